@@ -1,0 +1,121 @@
+//! What users and administrators do to jobs: cancel, signal, hold, requeue, suspend and change them.
+
+use muster_model::*;
+
+use crate::Cluster;
+
+const SIGKILL: i32 = 9;
+
+impl Cluster {
+    /// Acts on every job that the filter picks. Jobs that were named get a refusal if nothing could be done to them;
+    /// those that were only matched are passed over, unless it is another user's that were asked for.
+    pub fn act(&mut self, caller: &Caller, filter: &Filter, action: &Action) -> Acted {
+        let mut acted = Acted::default();
+        if filter.jobs.is_empty() {
+            let picked = self.jobs.values().filter(|job| !job.has_ended() && filter.matches(job));
+            for id in picked.map(|job| job.id).collect::<Vec<_>>() {
+                match self.act_on(caller, id, None, action) {
+                    Ok(id) => acted.done.push(id),
+                    Err(why @ Refusal::NotOwner { .. }) if !filter.uids.is_empty() => acted.refused = vec![why],
+                    Err(_) => {}
+                }
+            }
+            return acted;
+        }
+        let others = Filter { jobs: Vec::new(), ..filter.clone() };
+        for name in &filter.jobs {
+            let mut named = self.members(name.id);
+            named.retain(|id| self.jobs[id].is_named_by(name));
+            let mut refusal = named.is_empty().then_some(Refusal::UnknownJob(name.id));
+            named.retain(|id| others.matches(&self.jobs[id]));
+            let done_before = acted.done.len();
+            for id in named {
+                match self.act_on(caller, id, name.tasks.as_ref(), action) {
+                    Ok(id) => acted.done.push(id),
+                    Err(why @ Refusal::WrongState { .. }) => refusal = refusal.or(Some(why)),
+                    Err(why) => refusal = Some(why),
+                }
+            }
+            // Some tasks of an array will have ended, or not yet started, and that is no fault.
+            let is_excused = acted.done.len() > done_before && matches!(refusal, Some(Refusal::WrongState { .. }));
+            acted.refused.extend(refusal.filter(|_| !is_excused));
+        }
+        acted
+    }
+
+    fn act_on(&mut self, caller: &Caller, id: JobId, tasks: Option<&IndexSet>, action: &Action) -> Result<JobId, Refusal> {
+        let job = self.owned_job(caller, id)?;
+        check(caller, &job, action)?;
+        let id = tasks.map_or(Ok(id), |tasks| self.split_off(id, tasks))?;
+        let by = caller.identity.uid;
+        match action {
+            Action::Cancel | Action::Signal(SIGKILL, SignalTarget::Steps | SignalTarget::Everything) => {
+                self.stop(id, Stop::Cancelled { by });
+                if action != &Action::Cancel {
+                    job.steps.iter().for_each(|step| self.stop_step(id, step.id, Stop::Cancelled { by }, false));
+                }
+            }
+            Action::CancelStep(step) => self.stop_step(id, *step, Stop::Cancelled { by }, false),
+            Action::Signal(signal, target) => {
+                for step in &job.steps {
+                    if let Some(reach) = reach(*target, step.id) {
+                        self.control(id, step.id, Control::Signal(*signal, reach));
+                    }
+                }
+            }
+            Action::Hold(kind) => {
+                let hold = if caller.admin { kind.unwrap_or(Hold::Admin) } else { job.hold.unwrap_or(Hold::User) };
+                self.record(id, Event::Held { hold, by });
+            }
+            Action::Release if job.hold.is_some() => drop(self.record(id, Event::Released { by })),
+            Action::Release => {}
+            Action::Requeue { hold } if job.has_ended() => self.requeue_ended(id, hold.then_some(Hold::User)),
+            Action::Requeue { hold } => self.stop(id, Stop::Requeued { by, hold: *hold }),
+            Action::Suspend => self.change_clock(id, Event::Suspended { by }),
+            Action::Resume => self.change_clock(id, Event::Resumed { by }),
+            Action::Change(changes) => self.change(caller, id, changes)?,
+        }
+        Ok(id)
+    }
+
+    /// Records an event that moves a job's time limit, and tells its steps.
+    pub(crate) fn change_clock(&mut self, id: JobId, event: Event) {
+        self.record(id, event);
+        let job = self.jobs[&id].clone();
+        for step in job.steps.iter().filter(|_| job.is_running()) {
+            self.control(id, step.id, job.clock(self.now));
+        }
+    }
+}
+
+/// Whether the job's state, and the caller's rights, allow the action.
+fn check(caller: &Caller, job: &Job, action: &Action) -> Result<(), Refusal> {
+    let state = job.state();
+    let allowed = match action {
+        Action::CancelStep(step) | Action::Signal(_, SignalTarget::Step(step)) if job.step(*step).is_none() => {
+            return Err(Refusal::UnknownStep(job.id, *step));
+        }
+        Action::Release if job.hold == Some(Hold::Admin) && !caller.admin => {
+            return Err(Refusal::NotAdmin("lift an administrator's hold".into()));
+        }
+        Action::Suspend | Action::Resume if !caller.admin => return Err(Refusal::NotAdmin("suspend or resume a job".into())),
+        Action::Requeue { .. } if job.script.is_none() || !job.request.requeue => return Err(Refusal::NotRequeueable(job.id)),
+        Action::Cancel | Action::CancelStep(_) | Action::Change(_) | Action::Release => !job.has_ended(),
+        Action::Signal(SIGKILL, SignalTarget::Steps | SignalTarget::Everything) => !job.has_ended(),
+        Action::Signal(..) => job.run.is_some() && !job.has_ended(),
+        Action::Hold(_) => job.is_pending() || job.is_running(),
+        Action::Requeue { .. } => job.is_running() || (job.has_ended() && job.run.is_some()),
+        Action::Suspend => state == State::Running,
+        Action::Resume => state == State::Suspended,
+    };
+    if allowed { Ok(()) } else { Err(Refusal::WrongState { job: job.id, state }) }
+}
+
+fn reach(target: SignalTarget, step: StepId) -> Option<Reach> {
+    match (target, step) {
+        (SignalTarget::Script, StepId::Batch) => Some(Reach::Tasks),
+        (SignalTarget::Steps, StepId::Numbered(_)) | (SignalTarget::Everything, _) => Some(Reach::Descendants),
+        (SignalTarget::Step(named), _) if named == step => Some(Reach::Descendants),
+        _ => None,
+    }
+}

@@ -1,0 +1,197 @@
+//! Lets a job into the queue, or refuses it with the reason.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use muster_model::*;
+
+use crate::Cluster;
+use crate::nodes::Group;
+use crate::placement::Fitting;
+use crate::queue::Want;
+
+/// The most tasks in one job or step. It bounds the lists of ranks, which overcommitted CPUs would not.
+pub(crate) const MAX_TASKS: u32 = 1 << 22;
+const MAX_COMPONENTS: usize = 128;
+
+impl Cluster {
+    /// A job without a script is attended: it lasts until its client releases it.
+    pub fn submit(&mut self, caller: &Caller, submission: Submission, script: Option<Batch>) -> Result<JobId, Refusal> {
+        if let Some(&id) = self.by_key.get(&(caller.identity.uid, submission.key)) {
+            return Ok(id);
+        }
+        let jobs = self.admit(caller, submission, script)?;
+        let id = jobs[0].id;
+        jobs.into_iter().for_each(|job| self.create(job));
+        Ok(id)
+    }
+
+    /// The job that a submission would make, with the run that it would get if no other job were waiting.
+    pub fn rehearse(&self, caller: &Caller, submission: Submission) -> Result<Job, Refusal> {
+        let mut jobs = self.admit(caller, submission, Some(Batch::default()))?;
+        let wants: Vec<_> = jobs.iter().map(Want::of).collect();
+        let mut job = jobs.swap_remove(0);
+        if let Some((start, mut placed)) = self.earliest_start(&wants) {
+            let placed = placed.swap_remove(0);
+            let share = |claim: &crate::placement::Claim| Share {
+                node: self.nodes.all[claim.node].name().to_owned(),
+                cpus: IndexSet::below(claim.amount.cpus),
+                memory_mb: claim.amount.memory_mb,
+            };
+            let shares = placed.claims.iter().map(share).collect();
+            job.apply(start.max(job.request.begin.unwrap_or(start)), Event::Started { terms: placed.terms, shares });
+        }
+        Ok(job)
+    }
+
+    /// Makes at least one job, and queues none.
+    fn admit(&self, caller: &Caller, submission: Submission, script: Option<Batch>) -> Result<Vec<Job>, Refusal> {
+        let Submission { key, components, array_tasks } = submission;
+        if self.closing {
+            return Err(Refusal::Unavailable("the cluster is being stopped".into()));
+        }
+        if !(1..=MAX_COMPONENTS).contains(&components.len()) {
+            return Err(Refusal::Invalid(format!("a job has from 1 to {MAX_COMPONENTS} components")));
+        }
+        if let Some(tasks) = &array_tasks {
+            self.check_array(tasks, script.is_some() && components.len() == 1)?;
+        }
+        let count = components.len() as u32;
+        let leader = self.fresh_ids(count)?;
+        let (owner, script) = (Arc::new(caller.identity.clone()), script.map(Arc::new));
+        let job = |(mut request, offset): (JobRequest, u32)| {
+            let throttle = request.array.as_ref().and_then(|array| array.throttle);
+            request.array = array_tasks.as_ref().map(|tasks| ArrayRequest::over(tasks, throttle));
+            if request.nice < 0 && !caller.admin {
+                return Err(Refusal::NotAdmin("raise a job's priority".into()));
+            }
+            let terms = self.check_request(&mut request)?;
+            let id = JobId(leader.0 + offset);
+            Ok(Job {
+                id,
+                key,
+                owner: owner.clone(),
+                script: script.clone(),
+                terms,
+                array: array_tasks.clone().map(|tasks| ArrayPlace { id, tasks }),
+                component: (count > 1).then_some(Component { leader, offset, count }),
+                attended: script.is_none(),
+                submitted: self.now,
+                phase: Phase::Pending,
+                hold: request.hold.then_some(Hold::User),
+                dependency: self.resolve_dependency(None, request.dependency.clone())?,
+                request: Arc::new(request),
+                blocked: None,
+                attempt: 0,
+                node_failures: 0,
+                run: None,
+                ended: None,
+                steps: Vec::new(),
+                next_step: 0,
+                exit: Exit::SUCCESS,
+                worst_step_exit: Exit::SUCCESS,
+                usage: Usage::default(),
+                failure: None,
+            })
+        };
+        let jobs = components.into_iter().zip(0..).map(job).collect::<Result<Vec<_>, _>>()?;
+        if count > 1 && self.place(&jobs.iter().map(Want::of).collect::<Vec<_>>(), &|node, _| self.nodes.all[node].whole()).is_none() {
+            return Err(Refusal::Misfit { partition: jobs[0].terms.partition.clone(), misfit: Misfit::Together, elsewhere: Vec::new() });
+        }
+        Ok(jobs)
+    }
+
+    /// The first of `count` unused ids.
+    pub(crate) fn fresh_ids(&self, count: u32) -> Result<JobId, Refusal> {
+        match self.last_job.0.checked_add(count) {
+            Some(_) => Ok(JobId(self.last_job.0 + 1)),
+            None => Err(Refusal::Unavailable("every job id has been used".into())),
+        }
+    }
+
+    fn check_array(&self, tasks: &IndexSet, is_one_script: bool) -> Result<(), Refusal> {
+        match tasks.last() {
+            Some(last) if last >= self.config.max_array_size => {
+                Err(Refusal::ArrayTooLarge { last, max_size: self.config.max_array_size })
+            }
+            Some(_) if is_one_script => Ok(()),
+            _ => Err(Refusal::Invalid("an array has at least one task, and is a batch job of one component".into())),
+        }
+    }
+
+    /// Fills in the partitions, best tier first, and returns the terms of the first.
+    pub(crate) fn check_request(&self, request: &mut JobRequest) -> Result<Terms, Refusal> {
+        self.check_shape(&request.shape)?;
+        if let Some(qos) = request.qos.as_ref().filter(|&qos| qos != DEFAULT_QOS) {
+            return Err(Refusal::UnknownQos(qos.clone()));
+        }
+        let mut partitions = self.named_partitions(&request.partitions)?;
+        partitions.sort_by_key(|partition| Reverse(partition.view.tier));
+        request.partitions = partitions.iter().map(|partition| partition.view.name.clone()).collect();
+
+        let takes = |partition: &Group| self.misfit_in(partition, request).is_none();
+        let others = |test: &dyn Fn(&Group) -> bool| {
+            self.nodes.partitions.iter().filter(|other| test(other)).map(|other| other.view.name.clone()).collect()
+        };
+        for partition in &partitions {
+            let (name, max) = (partition.view.name.clone(), partition.view.max_time);
+            if matches!(partition.view.state, PartitionState::Drain | PartitionState::Inactive) {
+                return Err(Refusal::PartitionClosed(name));
+            }
+            if let Some(asked) = request.time_limit.filter(|&asked| asked > max) {
+                let longer = others(&|other| other.view.max_time >= asked && takes(other));
+                return Err(Refusal::TooLong { asked, partition: name, max, longer });
+            }
+        }
+        let first = partitions[0];
+        if let Some(misfit) = self.misfit_in(first, request).filter(|_| !partitions[1..].iter().any(|other| takes(other))) {
+            return Err(Refusal::Misfit { partition: first.view.name.clone(), misfit, elsewhere: others(&takes) });
+        }
+        let terms = first.terms(&request.shape, request.time_limit);
+        match latest_start(request, terms.time_limit) {
+            Some(latest) if latest < self.now.max(request.begin.unwrap_or_default()) => Err(Refusal::Deadline),
+            _ => Ok(terms),
+        }
+    }
+
+    fn check_shape(&self, shape: &Shape) -> Result<(), Refusal> {
+        let counts = [shape.tasks, shape.tasks_per_node, shape.cpus_per_task, shape.nodes.map(|nodes| nodes.min)];
+        let placed = shape.tasks_on_required.iter().flatten();
+        if counts.iter().flatten().chain(placed).any(|&count| count == 0) || shape.least_tasks() > MAX_TASKS {
+            return Err(Refusal::Invalid(format!("a job has from 1 to {MAX_TASKS} tasks, each with a CPU and a node")));
+        }
+        let mut named = shape.required_nodes.iter().chain(&shape.excluded_nodes);
+        if let Some(name) = named.find(|name| self.nodes.find(name).is_none()) {
+            return Err(Refusal::UnknownNode(name.clone()));
+        }
+        let mut features = shape.constraint.iter().flat_map(|constraint| constraint.features());
+        match features.find(|name| !self.nodes.all.iter().any(|node| node.features().contains(name))) {
+            Some(name) => {
+                let known: std::collections::BTreeSet<_> = self.nodes.all.iter().flat_map(|node| node.features()).collect();
+                Err(Refusal::UnknownFeature { name: name.clone(), known: known.into_iter().cloned().collect() })
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// At least one.
+    fn named_partitions(&self, names: &[String]) -> Result<Vec<&Group>, Refusal> {
+        let known = || self.nodes.partitions.iter().map(|partition| partition.view.name.clone()).collect();
+        if names.is_empty() {
+            let default = self.nodes.partitions.iter().find(|partition| partition.view.is_default);
+            return default.map(|default| vec![default]).ok_or_else(|| Refusal::NoDefaultPartition { known: known() });
+        }
+        let unknown = |name: &String| Refusal::UnknownPartition { name: name.clone(), known: known() };
+        names.iter().map(|name| self.nodes.partition(name).ok_or_else(|| unknown(name))).collect()
+    }
+
+    fn misfit_in(&self, partition: &Group, request: &JobRequest) -> Option<Misfit> {
+        let memory = partition.terms(&request.shape, request.time_limit).memory;
+        Fitting { nodes: &self.nodes, partition, shape: &request.shape, memory }.misfit()
+    }
+}
+
+/// The last moment at which a job with a deadline can start.
+pub(crate) fn latest_start(request: &JobRequest, limit: TimeLimit) -> Option<Timestamp> {
+    Some(request.deadline?.plus_seconds(-limit.seconds().unwrap_or(0)))
+}

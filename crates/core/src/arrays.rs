@@ -1,0 +1,79 @@
+//! Job arrays: their running totals, and how tasks come to have jobs of their own.
+
+use std::collections::BTreeSet;
+
+use muster_model::*;
+
+use crate::Cluster;
+
+#[derive(Default)]
+pub(crate) struct Array {
+    /// Its jobs that are in memory.
+    pub members: BTreeSet<JobId>,
+    pub pending: BTreeSet<JobId>,
+    pub running: u32,
+    /// Tasks that have not ended.
+    pub live: IndexSet,
+    /// Tasks that ended in any way but success. These are remembered after their jobs have left memory.
+    pub failed: IndexSet,
+    pub last_start: Option<Timestamp>,
+}
+
+impl Array {
+    pub(crate) fn add(&mut self, job: &Job) {
+        let Some(place) = &job.array else { return };
+        self.last_start = self.last_start.max(job.started());
+        match job.phase {
+            Phase::Pending => drop(self.pending.insert(job.id)),
+            Phase::Running | Phase::Ending(_) => self.running += u32::from(job.run.is_some()),
+            Phase::Ended(_) if job.state() == State::Completed => {}
+            Phase::Ended(_) => self.failed = self.failed.union(&place.tasks),
+        }
+        if !job.has_ended() {
+            self.live = self.live.union(&place.tasks);
+        }
+    }
+
+    pub(crate) fn remove(&mut self, job: &Job) {
+        let Some(place) = &job.array else { return };
+        match job.phase {
+            Phase::Pending => drop(self.pending.remove(&job.id)),
+            Phase::Running | Phase::Ending(_) => self.running -= u32::from(job.run.is_some()),
+            Phase::Ended(_) => self.failed = self.failed.minus(&place.tasks),
+        }
+        self.live = self.live.minus(&place.tasks);
+    }
+}
+
+impl Cluster {
+    pub(crate) fn is_throttled(&self, job: &Job) -> bool {
+        let throttle = job.request.array.as_ref().and_then(|array| array.throttle);
+        throttle.zip(self.arrays.get(&job.family())).is_some_and(|(most, array)| array.running >= most)
+    }
+
+    /// Returns a job that stands for just those of this job's tasks that are in `tasks`.
+    pub(crate) fn split_off(&mut self, id: JobId, tasks: &IndexSet) -> Result<JobId, Refusal> {
+        let job = self.jobs.get(&id).ok_or(Refusal::UnknownJob(id))?;
+        let Some(place) = &job.array else { return Ok(id) };
+        let tasks = tasks.intersection(&place.tasks);
+        if tasks == place.tasks || !job.is_pending() {
+            return Ok(id);
+        }
+        let array = Some(ArrayPlace { id: place.id, tasks: tasks.clone() });
+        let own = Job { id: self.fresh_ids(1)?, array, ..Job::clone(job) };
+        let own_id = own.id;
+        self.record(id, Event::TasksSplitOff(tasks));
+        self.create(own);
+        Ok(own_id)
+    }
+
+    /// The jobs in memory that an id can mean: itself, and the rest of its array or heterogeneous job.
+    pub(crate) fn members(&self, id: JobId) -> Vec<JobId> {
+        match (self.arrays.get(&id), self.jobs.get(&id).map(|job| job.component)) {
+            (Some(array), _) => array.members.iter().copied().collect(),
+            (_, Some(Some(own))) if own.leader == id => own.ids().filter(|id| self.jobs.contains_key(id)).collect(),
+            (_, Some(_)) => vec![id],
+            (None, None) => Vec::new(),
+        }
+    }
+}

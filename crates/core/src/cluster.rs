@@ -1,0 +1,168 @@
+//! The cluster's state, and the one way in which a job changes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use muster_model::*;
+
+use crate::arrays::Array;
+use crate::nodes::Nodes;
+use crate::queue::Queue;
+
+/// After a restart, nodes get this long to report jobs that ended in good time before any is called late.
+const RESTART_GRACE_SECONDS: i64 = 60;
+
+/// A server drives this in rounds:
+///
+/// 1. [`advance`](Self::advance) to the present;
+/// 2. any number of commands, such as [`submit`](Self::submit) or [`step_reported`](Self::step_reported);
+/// 3. [`finish_round`](Self::finish_round), which starts what can start and gives back changes and effects;
+/// 4. commit the changes, and only then send the replies and carry out the effects.
+///
+/// If the commit fails, the cluster is ahead of the store and must be built again from it.
+pub struct Cluster {
+    pub(crate) config: Config,
+    pub(crate) now: Timestamp,
+    pub(crate) nodes: Nodes,
+    pub(crate) jobs: BTreeMap<JobId, Arc<Job>>,
+    pub(crate) last_job: JobId,
+    pub(crate) no_timeouts_before: Timestamp,
+    /// Starts no more jobs.
+    pub(crate) closing: bool,
+
+    // Indexes, which all follow from `jobs`.
+    pub(crate) queue: Queue,
+    pub(crate) arrays: HashMap<JobId, Array>,
+    pub(crate) by_key: HashMap<(u32, RetryKey), JobId>,
+    /// Live jobs by owner and name, in order of submission.
+    pub(crate) by_name: HashMap<(u32, String), BTreeSet<(JobId, JobId)>>,
+    /// Pairs of an awaited job and one that waits for it.
+    pub(crate) dependents: BTreeSet<(JobId, JobId)>,
+    pub(crate) alarms: BTreeSet<(Timestamp, JobId)>,
+    pub(crate) alarm_of: HashMap<JobId, Timestamp>,
+
+    /// Waiting jobs whose circumstances have changed. A list, and not recursion, since chains of them can be long.
+    pub(crate) to_review: BTreeSet<JobId>,
+    pub(crate) may_schedule: bool,
+    pub(crate) changes: Changes,
+    pub(crate) effects: Vec<Effect>,
+}
+
+/// Something to be done outside. Those for a node are made again when it rejoins, so they may be lost or repeated.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Launch { node: String, job: Arc<Job>, step: StepId },
+    Control { node: String, step: StepKey, control: Control },
+    /// The step's report is stored, and the node may drop it.
+    Forget { node: String, step: StepKey },
+    Epilog { node: String, job: Arc<Job> },
+    /// `failed_tasks` is set when the message is about a whole array.
+    Mail { job: Arc<Job>, occasion: Occasion, failed_tasks: Option<IndexSet> },
+}
+
+impl Cluster {
+    pub fn new(config: Config, snapshot: Snapshot, now: Timestamp) -> Self {
+        let mut cluster = Self {
+            nodes: Nodes::new(&config, snapshot.nodes, snapshot.partitions, now),
+            last_job: snapshot.last_job.max(JobId(config.first_job_id.saturating_sub(1))),
+            config,
+            now,
+            jobs: BTreeMap::new(),
+            no_timeouts_before: now.plus_seconds(RESTART_GRACE_SECONDS),
+            closing: false,
+            queue: Queue::default(),
+            arrays: HashMap::new(),
+            by_key: HashMap::new(),
+            by_name: HashMap::new(),
+            dependents: BTreeSet::new(),
+            alarms: BTreeSet::new(),
+            alarm_of: HashMap::new(),
+            to_review: BTreeSet::new(),
+            may_schedule: true,
+            changes: Changes::default(),
+            effects: Vec::new(),
+        };
+        cluster.recall(snapshot.jobs);
+        cluster
+    }
+
+    /// Takes in jobs from the store. Those that ended long ago stay only for this round.
+    pub fn recall(&mut self, jobs: Vec<Job>) {
+        for job in jobs {
+            let id = job.id;
+            if !self.jobs.contains_key(&id) {
+                self.insert(job);
+                self.to_review.insert(id);
+            }
+        }
+    }
+
+    /// Moves the clock on, and acts on whatever has come due. A clock that goes back stands still.
+    pub fn advance(&mut self, now: Timestamp) {
+        self.now = self.now.max(now);
+        self.give_up_silent_nodes();
+        while let Some(&(due, id)) = self.alarms.first().filter(|alarm| alarm.0 <= self.now) {
+            self.set_alarm(id, None);
+            self.alarm_rang(id, due);
+        }
+    }
+
+    pub fn finish_round(&mut self) -> (Changes, Vec<Effect>) {
+        self.review_waiting_jobs();
+        while std::mem::take(&mut self.may_schedule) && !self.closing {
+            self.schedule();
+        }
+        (std::mem::take(&mut self.changes), std::mem::take(&mut self.effects))
+    }
+
+    /// When there must be another round even if nothing happens.
+    pub fn next_alarm(&self) -> Option<Timestamp> {
+        let node_timeout = self.nodes.longest_silence().map(|(since, _)| self.node_timeout(since));
+        self.alarms.first().map(|alarm| alarm.0).into_iter().chain(node_timeout).min()
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    pub fn job(&self, id: JobId) -> Option<&Arc<Job>> {
+        self.jobs.get(&id)
+    }
+
+    /// The job, if the caller is its owner or an administrator.
+    pub fn owned_job(&self, caller: &Caller, id: JobId) -> Result<Arc<Job>, Refusal> {
+        let job = self.jobs.get(&id).ok_or(Refusal::UnknownJob(id))?;
+        match caller.may_act_for(&job.owner) {
+            true => Ok(job.clone()),
+            false => Err(Refusal::NotOwner { job: id, owner: job.owner.user.clone() }),
+        }
+    }
+
+    pub(crate) fn create(&mut self, job: Job) {
+        self.last_job = job.id;
+        self.to_review.insert(job.id);
+        self.changes.records.push(Record { job: job.id, at: self.now, event: Event::Created(Box::new(job.clone())) });
+        self.insert(job);
+    }
+
+    /// Changes a job. Returns the step that the event ended.
+    pub(crate) fn record(&mut self, id: JobId, event: Event) -> Option<Step> {
+        let moves_job = !matches!(
+            event,
+            Event::Blocked(_) | Event::StepStarted(_) | Event::StepStopping { .. } | Event::StepReported { .. }
+        );
+        if moves_job {
+            self.unindex(id);
+        }
+        let ended_step = Arc::make_mut(self.jobs.get_mut(&id)?).apply(self.now, event.clone());
+        self.changes.records.push(Record { job: id, at: self.now, event });
+        if moves_job {
+            self.index(id);
+        }
+        ended_step
+    }
+}

@@ -1,0 +1,134 @@
+//! Lays a step's tasks out over its job's nodes and CPUs.
+
+use muster_model::*;
+
+use crate::placement::{Candidate, choose, total_room};
+
+/// The step's parts, or None while other steps hold what it needs.
+pub(crate) fn lay_out(job: &Job, request: &StepRequest) -> Result<Option<Vec<Part>>, StepMisfit> {
+    let when_idle = Layout { job, request, others: &[] }.parts()?;
+    if request.overlap || job.steps.iter().all(|step| !step.holds_cpus) {
+        return Ok(Some(when_idle));
+    }
+    Ok(Layout { job, request, others: &job.steps }.parts().ok())
+}
+
+struct Layout<'a> {
+    job: &'a Job,
+    request: &'a StepRequest,
+    others: &'a [Step],
+}
+
+impl Layout<'_> {
+    fn task_cpus(&self) -> u32 {
+        self.request.cpus_per_task.unwrap_or(1).max(1)
+    }
+
+    fn parts(&self) -> Result<Vec<Part>, StepMisfit> {
+        let shares = self.job.shares();
+        let place_of = |name: &String| {
+            shares.iter().position(|share| share.node == *name).ok_or_else(|| StepMisfit::NodeOutside(name.clone()))
+        };
+        let ranks = match &self.request.distribution {
+            Distribution::Arbitrary(hosts) => self.as_listed(&hosts.iter().map(place_of).collect::<Result<Vec<_>, _>>()?)?,
+            _ => self.by_rule(&self.request.required_nodes.iter().map(place_of).collect::<Result<Vec<_>, _>>()?)?,
+        };
+        Ok(ranks.into_iter().map(|(place, ranks)| self.part(&shares[place], ranks)).collect())
+    }
+
+    fn as_listed(&self, places: &[usize]) -> Result<Vec<(usize, Vec<u32>)>, StepMisfit> {
+        let mut ranks = vec![Vec::new(); self.job.shares().len()];
+        places.iter().zip(0..).for_each(|(&place, rank)| ranks[place].push(rank));
+        for (share, ranks) in self.job.shares().iter().zip(&ranks) {
+            if ranks.len() as u32 > self.room(share) {
+                return Err(self.shortage(ranks.len() as u32, self.room(share)));
+            }
+        }
+        Ok(ranks.into_iter().enumerate().filter(|(_, ranks)| !ranks.is_empty()).collect())
+    }
+
+    fn by_rule(&self, required: &[usize]) -> Result<Vec<(usize, Vec<u32>)>, StepMisfit> {
+        let request = self.request;
+        let usable = self.job.shares().iter().enumerate().skip(request.skip_nodes as usize);
+        let usable: Vec<_> = usable.filter(|(_, share)| !request.excluded_nodes.contains(&share.node)).collect();
+        let range = request.nodes.unwrap_or(NodeCount { min: 1, max: u32::MAX });
+        let least = range.min.max(required.len() as u32).max(1);
+        if (usable.len() as u32) < least {
+            return Err(StepMisfit::Nodes { asked: least, usable: usable.len() as u32 });
+        }
+        let candidates = usable.iter().map(|&(place, share)| Candidate { place, room: self.room(share) });
+        let (forced, others): (Vec<_>, Vec<_>) =
+            candidates.filter(|candidate| candidate.room > 0).partition(|candidate| required.contains(&candidate.place));
+        let count = range.max.min((forced.len() + others.len()) as u32).min(request.tasks.unwrap_or(u32::MAX)).max(least);
+        let tasks = request.tasks.unwrap_or(count.saturating_mul(request.tasks_per_node.unwrap_or(1))).max(count);
+        let mut roomiest: Vec<_> = forced.iter().chain(&others).copied().collect();
+        roomiest.sort_by_key(|candidate| std::cmp::Reverse(candidate.room));
+        let shortage = self.shortage(tasks, total_room(roomiest.iter().take(count as usize)));
+        let has_required = forced.len() == required.len();
+        let chosen = choose(forced, others, count, tasks).filter(|_| has_required).ok_or(shortage)?;
+        let ranks = deal(&request.distribution, tasks, &chosen.iter().map(|candidate| candidate.room).collect::<Vec<_>>());
+        Ok(chosen.iter().map(|candidate| candidate.place).zip(ranks).collect())
+    }
+
+    fn shortage(&self, tasks: u32, room: u32) -> StepMisfit {
+        let held_mb = self.job.shares().iter().map(|share| share.memory_mb).max().unwrap_or(0);
+        let on_node = tasks.div_ceil(self.job.shares().len() as u32).saturating_mul(self.task_cpus());
+        match self.request.memory.map(|memory| memory.on_node(on_node, held_mb)) {
+            Some(asked_mb) if asked_mb > held_mb => StepMisfit::Memory { asked_mb, held_mb },
+            _ => StepMisfit::Cpus { tasks, cpus_per_task: self.task_cpus(), room },
+        }
+    }
+
+    fn others_on<'s>(&'s self, share: &'s Share, holds: fn(&Step) -> bool) -> impl Iterator<Item = &'s Part> {
+        self.others.iter().filter(move |step| holds(step)).filter_map(|step| step.part(&share.node))
+    }
+
+    fn free_cpus(&self, share: &Share) -> IndexSet {
+        self.others_on(share, |step| step.holds_cpus).fold(share.cpus.clone(), |free, part| free.minus(&part.cpus))
+    }
+
+    /// How many of the step's tasks a node can take.
+    fn room(&self, share: &Share) -> u32 {
+        let request = self.request;
+        let cpus = self.free_cpus(share).len();
+        let held_mb: u64 = self.others_on(share, |step| step.holds_memory).map(|part| part.memory_mb).sum();
+        let free_mb = share.memory_mb.saturating_sub(held_mb);
+        let cpus = match request.memory {
+            _ if !request.exact && cpus < share.cpus.len() => 0,
+            Some(Memory::PerCpu(mb)) => free_mb.checked_div(mb).map_or(cpus, |by_memory| by_memory.min(cpus.into()) as u32),
+            Some(Memory::PerNode(mb)) if mb > free_mb => 0,
+            _ => cpus,
+        };
+        let fit = if request.overcommit && cpus > 0 { u32::MAX } else { cpus / self.task_cpus() };
+        fit.min(request.tasks_per_node.unwrap_or(u32::MAX))
+    }
+
+    fn part(&self, share: &Share, ranks: Vec<u32>) -> Part {
+        let free = self.free_cpus(share);
+        let cpus = if self.request.exact { free.lowest((ranks.len() as u32).saturating_mul(self.task_cpus())) } else { free };
+        let memory = self.request.memory.unwrap_or(self.job.terms.memory);
+        let memory_mb = memory.on_node(cpus.len(), share.memory_mb).min(share.memory_mb);
+        Part { node: share.node.clone(), ranks, cpus, memory_mb, report: None }
+    }
+}
+
+/// Gives each node its ranks. There is room for them all, and there are no fewer tasks than nodes.
+fn deal(distribution: &Distribution, tasks: u32, room: &[u32]) -> Vec<Vec<u32>> {
+    let (limits, turn) = match distribution {
+        Distribution::Block | Distribution::Arbitrary(_) => (spread(tasks, room), u32::MAX),
+        Distribution::Packed => (room.to_vec(), u32::MAX),
+        Distribution::Cyclic => (room.to_vec(), 1),
+        Distribution::Plane(size) => (room.to_vec(), (*size).max(1)),
+    };
+    let mut ranks = vec![Vec::new(); room.len()];
+    let mut next = 0;
+    while next < tasks {
+        for node in 0..ranks.len() {
+            let owed_to_later_nodes = if ranks[node].is_empty() { (ranks.len() - node - 1) as u32 } else { 0 };
+            let count = turn.min(limits[node] - ranks[node].len() as u32).min(tasks - next - owed_to_later_nodes);
+            ranks[node].extend(next..next + count);
+            next += count;
+        }
+    }
+    ranks
+}

@@ -1,0 +1,26 @@
+//! The scheduler, as one deterministic state machine with no I/O and no clock. See [`Cluster`].
+//!
+//! This crate is internal to Muster and has no stable interface.
+
+mod actions;
+mod admission;
+mod arrays;
+mod backfill;
+mod changes;
+mod cluster;
+mod dependencies;
+mod index;
+mod layout;
+mod lifecycle;
+mod membership;
+mod misfit;
+mod nodes;
+mod placement;
+mod queue;
+mod schedule;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod views;
+
+pub use cluster::{Cluster, Effect};

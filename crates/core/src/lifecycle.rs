@@ -1,0 +1,248 @@
+//! A job's way from the queue to its end: starting, stopping, timing out and being requeued.
+
+use muster_model::*;
+
+use crate::admission::latest_start;
+use crate::schedule::Placed;
+use crate::{Cluster, Effect};
+
+/// A job that has lost this many nodes is not requeued again, in case it is what brings them down.
+const MAX_NODE_FAILURES: u32 = 5;
+
+impl Cluster {
+    pub(crate) fn start(&mut self, leader: JobId, placed: Vec<Placed>) {
+        let components: Vec<_> = self.starting_together(leader).iter().map(|job| job.id).collect();
+        let first_task = self.jobs.get(&leader).and_then(|job| job.array.as_ref()?.tasks.first());
+        let Ok(own) = first_task.map_or(Ok(leader), |task| self.split_off(leader, &IndexSet::one(task))) else { return };
+        for (id, Placed { terms, claims }) in [own].into_iter().chain(components.into_iter().skip(1)).zip(placed) {
+            let shares = claims.iter().map(|claim| {
+                let node = &self.nodes.all[claim.node];
+                let cpus = IndexSet::below(node.hardware.cpus()).minus(&node.used_cpus).lowest(claim.amount.cpus);
+                Share { node: node.name().to_owned(), cpus, memory_mb: claim.amount.memory_mb }
+            });
+            let is_first = self.arrays.get(&self.jobs[&id].family()).is_none_or(|array| array.last_start.is_none());
+            self.record(id, Event::Started { terms, shares: shares.collect() });
+            self.wake_dependents(&self.jobs[&id].clone());
+            self.mail_about_task(id, Occasion::Begin, is_first);
+        }
+        self.start_script(own);
+    }
+
+    /// A job's client is done with it. `exit` is None if the client gave up, or has gone.
+    pub fn release(&mut self, caller: &Caller, id: JobId, exit: Option<Exit>) -> Result<(), Refusal> {
+        let job = self.owned_job(caller, id)?;
+        match exit {
+            _ if job.script.is_some() => return Err(Refusal::Invalid("a batch job has no client to release it".into())),
+            Some(exit) if job.is_running() => self.end(id, Outcome::Finished, exit, self.now),
+            _ => self.stop(id, Stop::Cancelled { by: caller.identity.uid }),
+        }
+        Ok(())
+    }
+
+    /// The job's client has gone without a word.
+    pub fn abandon(&mut self, id: JobId) {
+        if self.jobs.get(&id).is_some_and(|job| job.attended) {
+            self.stop(id, Stop::Abandoned);
+        }
+    }
+
+    /// Leaves an allocation standing without its client.
+    pub fn detach(&mut self, caller: &Caller, id: JobId) -> Result<(), Refusal> {
+        self.owned_job(caller, id)?;
+        for member in self.members(id) {
+            self.record(member, Event::Detached);
+        }
+        Ok(())
+    }
+
+    /// Starts and accepts nothing more, and cancels what runs.
+    pub fn close(&mut self, by: u32) {
+        self.closing = true;
+        for id in self.running_jobs() {
+            self.stop(id, Stop::Cancelled { by });
+        }
+    }
+
+    pub(crate) fn stop(&mut self, id: JobId, why: Stop) {
+        self.end(id, Outcome::Stopped(why), Exit::SUCCESS, self.now);
+    }
+
+    /// The components of a heterogeneous job can end alone, unless they have yet to start or must start again.
+    pub(crate) fn end(&mut self, id: JobId, outcome: Outcome, exit: Exit, at: Timestamp) {
+        let Some(job) = self.jobs.get(&id) else { return };
+        let restarts = matches!(&outcome, Outcome::Stopped(why) if self.restarts(job, why).is_some());
+        let together = job.component.filter(|own| own.leader == id || job.is_pending() || restarts);
+        for member in together.map_or(vec![id], |own| own.ids().collect()) {
+            let exit = if member == id { exit } else { Exit::SUCCESS };
+            self.end_one(member, outcome.clone(), exit, at);
+        }
+    }
+
+    fn end_one(&mut self, id: JobId, outcome: Outcome, exit: Exit, at: Timestamp) {
+        let Some(job) = self.jobs.get(&id).cloned() else { return };
+        let was_to_restart = job.stopped().is_some_and(|why| self.restarts(&job, why).is_some());
+        let is_cancel = matches!(outcome, Outcome::Stopped(Stop::Cancelled { .. }));
+        match job.phase {
+            Phase::Pending | Phase::Running => {}
+            Phase::Ending(_) if was_to_restart && is_cancel => {}
+            Phase::Ending(_) | Phase::Ended(_) => return,
+        }
+        let why = if let Outcome::Stopped(why) = &outcome { why.clone() } else { Stop::JobEnded };
+        self.record(id, Event::Ending { outcome, exit });
+        for step in &job.steps {
+            self.stop_step(id, step.id, why.clone(), true);
+        }
+        self.finish_if_quiet(id, at);
+    }
+
+    /// Once a job's last step has ended, at `at`, runs its epilogs or ends it.
+    pub(crate) fn finish_if_quiet(&mut self, id: JobId, at: Timestamp) {
+        let Some(job) = self.jobs.get(&id).cloned() else { return };
+        let in_epilog = job.run.as_ref().is_some_and(|run| !run.awaited_epilogs.is_empty());
+        if !matches!(job.phase, Phase::Ending(_)) || !job.steps.is_empty() || in_epilog {
+            return;
+        }
+        let is_up = |name: &&str| self.nodes.find(name).is_some_and(|node| self.nodes.all[node].record.down.is_none());
+        // A node that ran a prolog must hear of the job's end too, even if there is no epilog to run.
+        let has_hooks = self.config.prolog.is_some() || self.config.epilog.is_some();
+        let nodes: Vec<_> = job.nodes().filter(|_| has_hooks).filter(is_up).map(str::to_owned).collect();
+        if nodes.is_empty() {
+            return self.finish(id, at);
+        }
+        self.effects.extend(nodes.iter().map(|node| Effect::Epilog { node: node.clone(), job: job.clone() }));
+        self.record(id, Event::EpilogsStarted(nodes));
+    }
+
+    /// A failed epilog drains its node.
+    pub fn epilog_ended(&mut self, node: &str, id: JobId, attempt: u32, failure: Option<String>) {
+        let Some(run) = self.jobs.get(&id).filter(|job| job.attempt == attempt).and_then(|job| job.run.as_ref()) else { return };
+        if !run.awaited_epilogs.iter().any(|awaited| awaited == node) {
+            return;
+        }
+        let is_last = run.awaited_epilogs.len() == 1;
+        if let Some(failure) = failure {
+            self.drain_for_fault(node, failure);
+        }
+        self.record(id, Event::EpilogEnded { node: node.to_owned() });
+        if is_last {
+            self.finish(id, self.now);
+        }
+    }
+
+    fn finish(&mut self, id: JobId, at: Timestamp) {
+        self.record(id, Event::Ended { at });
+        let job = self.jobs[&id].clone();
+        if let Some(hold) = job.stopped().and_then(|why| self.restarts(&job, why)) {
+            return self.requeue_ended(id, hold);
+        }
+        self.wake_dependents(&job);
+        let array = self.arrays.get(&job.family());
+        let is_last = array.is_none_or(|array| array.live.is_empty());
+        let each_task = job.request.mail.as_ref().is_some_and(|mail| mail.each_task);
+        let failed = match array {
+            Some(array) if !each_task => !array.failed.is_empty(),
+            _ => job.state() != State::Completed,
+        };
+        let wants_fail = job.request.mail.as_ref().is_some_and(|mail| mail.when.contains(&Occasion::Fail));
+        self.mail_about_task(id, if failed && wants_fail { Occasion::Fail } else { Occasion::End }, is_last);
+    }
+
+    pub(crate) fn requeue_ended(&mut self, id: JobId, hold: Option<Hold>) {
+        self.record(id, Event::Requeued { hold });
+        self.wake_dependents(&self.jobs[&id].clone());
+        self.mail(id, Occasion::Requeue);
+    }
+
+    /// Whether a job that stops for this reason goes back to the queue, and if so with what hold.
+    fn restarts(&self, job: &Job, why: &Stop) -> Option<Option<Hold>> {
+        let may = job.script.is_some() && job.request.requeue && job.node_failures < MAX_NODE_FAILURES;
+        match why {
+            Stop::Requeued { hold, .. } => Some(hold.then_some(Hold::User)),
+            Stop::NodeFailure { .. } if may => Some(None),
+            // A prolog that fails for this job would otherwise drain every node in turn.
+            Stop::Prolog { .. } if may => Some(Some(Hold::User)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn review_waiting_jobs(&mut self) {
+        while let Some(id) = self.to_review.pop_first() {
+            let Some(job) = self.jobs.get(&id).filter(|job| job.is_pending()) else { continue };
+            if latest_start(&job.request, job.terms.time_limit).is_some_and(|latest| latest < self.now) {
+                self.stop(id, Stop::Deadline);
+                continue;
+            }
+            self.review_dependency(id);
+            let job = self.jobs[&id].clone();
+            self.set_alarm(id, self.alarm_for(&job));
+            self.take_place_in_queue(&job);
+        }
+    }
+
+    /// The next time at which the clock alone changes something for this job.
+    pub(crate) fn alarm_for(&self, job: &Job) -> Option<Timestamp> {
+        match job.phase {
+            Phase::Pending => {
+                let too_late = latest_start(&job.request, job.terms.time_limit).map(|at| Timestamp(at.0.saturating_add(1)));
+                let begin = job.request.begin.filter(|&begin| begin > self.now);
+                [begin, too_late, self.dependency_alarm(job)].into_iter().flatten().min()
+            }
+            Phase::Running => {
+                let reminders = time_reminders(job).map(|(due, _)| due).filter(|&due| due > self.now);
+                reminders.chain([job.expires().max(self.no_timeouts_before)]).min()
+            }
+            Phase::Ending(_) => None,
+            Phase::Ended(_) => job.ended.map(|at| at.plus_seconds(self.config.ended_job_seconds.into())),
+        }
+    }
+
+    pub(crate) fn alarm_rang(&mut self, id: JobId, due: Timestamp) {
+        let Some(job) = self.jobs.get(&id).cloned() else { return };
+        match job.phase {
+            Phase::Pending => drop(self.to_review.insert(id)),
+            Phase::Running => {
+                let passed = due..=self.now;
+                for (_, occasion) in time_reminders(&job).filter(|(at, _)| passed.contains(at)) {
+                    self.mail(id, occasion);
+                }
+                self.set_alarm(id, self.alarm_for(&job));
+                if job.expires().max(self.no_timeouts_before) <= self.now {
+                    self.stop(id, Stop::TimeLimit);
+                }
+            }
+            Phase::Ending(_) => {}
+            Phase::Ended(_) => {
+                // Those who wait for it must have seen how it ended.
+                self.review_waiting_jobs();
+                self.forget(id);
+            }
+        }
+    }
+
+    /// An array gets one message, when `speaks_for_array`, unless its owner wants one for each task.
+    fn mail_about_task(&mut self, id: JobId, occasion: Occasion, speaks_for_array: bool) {
+        if speaks_for_array || self.jobs[&id].request.mail.as_ref().is_some_and(|mail| mail.each_task) {
+            self.mail(id, occasion);
+        }
+    }
+
+    pub(crate) fn mail(&mut self, id: JobId, occasion: Occasion) {
+        let job = &self.jobs[&id];
+        if let Some(mail) = job.request.mail.as_ref().filter(|mail| mail.when.contains(&occasion)) {
+            let whole = !mail.each_task && matches!(occasion, Occasion::Begin | Occasion::End | Occasion::Fail);
+            let failed_tasks = self.arrays.get(&job.family()).filter(|_| whole).map(|array| array.failed.clone());
+            self.effects.push(Effect::Mail { job: job.clone(), occasion, failed_tasks });
+        }
+    }
+}
+
+/// When a running job will have used each share of its time that its owner wants to hear of.
+fn time_reminders(job: &Job) -> impl Iterator<Item = (Timestamp, Occasion)> {
+    job.request.mail.iter().flat_map(|mail| &mail.when).filter_map(|&occasion| match occasion {
+        Occasion::TimeUsed(percent) if job.expires() != Timestamp::NEVER => {
+            let left = job.terms.time_limit.seconds()? * (100 - i64::from(percent)) / 100;
+            Some((job.expires().plus_seconds(-left), occasion))
+        }
+        _ => None,
+    })
+}

@@ -1,0 +1,177 @@
+//! Nodes joining, falling silent and being taken out of service; and administrators' changes to partitions.
+
+use std::collections::HashSet;
+
+use muster_model::*;
+
+use crate::nodes::NodeIndex;
+use crate::{Cluster, Effect};
+
+const NOT_RESPONDING: &str = "Not responding";
+
+impl Cluster {
+    /// An agent has connected. Brings it and the record into agreement, and returns false if it is a submit host.
+    pub fn node_joined(&mut self, name: &str, contact: Contact, inventory: Inventory) -> bool {
+        let known = self.nodes.find(name).map(|index| &self.nodes.all[index]);
+        if !self.config.nodes.is_empty() && known.is_none_or(|node| node.declared.is_none() && node.jobs.is_empty()) {
+            return false;
+        }
+        let index = self.nodes.find_or_add(name, self.now);
+        let record = &mut self.nodes.all[index].record;
+        let has_rebooted = record.contact.as_ref().is_some_and(|old| old.incarnation != contact.incarnation);
+        record.down.take_if(|remark| remark.by.is_none());
+        self.nodes.set_contact(&self.config, index, contact);
+        self.nodes.set_silent(index, None);
+        self.save_node(index);
+
+        for (key, report) in inventory.ended {
+            self.step_reported(name, key, report);
+        }
+        if has_rebooted {
+            self.fail_jobs_on(index);
+        }
+        let running: HashSet<_> = inventory.running.iter().copied().collect();
+        for id in self.nodes.all[index].jobs.clone() {
+            self.repeat_orders(name, id, &running);
+        }
+        let strays: Vec<_> = inventory.running.into_iter().filter(|&key| !self.expects(name, key)).collect();
+        let control = Control::Stop { why: Stop::NodeFailure { node: name.to_owned() }, gently: false };
+        self.effects.extend(strays.iter().map(|&step| Effect::Control { node: name.to_owned(), step, control: control.clone() }));
+        self.nodes.all[index].strays = strays.into_iter().collect();
+        true
+    }
+
+    /// Says again whatever the node may have missed about one job.
+    fn repeat_orders(&mut self, name: &str, id: JobId, running: &HashSet<StepKey>) {
+        let job = self.jobs[&id].clone();
+        let node = || name.to_owned();
+        if job.run.as_ref().is_some_and(|run| run.awaited_epilogs.contains(&node())) {
+            self.effects.push(Effect::Epilog { node: node(), job: job.clone() });
+        }
+        for step in job.steps.iter().filter(|step| step.live_parts().any(|part| part.node == name)) {
+            let key = job.step_key(step.id);
+            let control = |control| Effect::Control { node: node(), step: key, control };
+            match (step.stop.clone(), running.contains(&key)) {
+                (Some(why), true) => self.effects.push(control(Control::Stop { why, gently: true })),
+                (Some(why), false) => self.take_report(name, key, Report::stopped(why)),
+                (None, true) => self.effects.push(control(job.clock(self.now))),
+                (None, false) => self.effects.push(Effect::Launch { node: node(), job: job.clone(), step: step.id }),
+            }
+        }
+    }
+
+    /// An agent's connection has closed. Its jobs run on, and are given up only if it stays away.
+    pub fn node_left(&mut self, name: &str) {
+        if let Some(index) = self.nodes.find(name).filter(|&index| self.nodes.all[index].silent_since.is_none()) {
+            self.nodes.set_silent(index, Some(self.now));
+            self.may_schedule = true;
+        }
+    }
+
+    pub(crate) fn node_timeout(&self, silent_since: Timestamp) -> Timestamp {
+        silent_since.plus_seconds(self.config.node_timeout_seconds.into())
+    }
+
+    pub(crate) fn give_up_silent_nodes(&mut self) {
+        while let Some((_, index)) = self.nodes.longest_silence().filter(|&(since, _)| self.node_timeout(since) <= self.now) {
+            self.nodes.stop_waiting_for(index);
+            self.nodes.all[index].record.down.get_or_insert(Remark { reason: NOT_RESPONDING.into(), by: None, at: self.now });
+            self.save_node(index);
+            self.fail_jobs_on(index);
+        }
+    }
+
+    /// Ends or requeues a node's jobs without waiting to hear from it.
+    fn fail_jobs_on(&mut self, index: NodeIndex) {
+        let name = self.nodes.all[index].name().to_owned();
+        let why = Stop::NodeFailure { node: name.clone() };
+        for id in self.nodes.all[index].jobs.clone() {
+            let attempt = self.jobs[&id].attempt;
+            if self.jobs[&id].is_running() {
+                self.stop(id, why.clone());
+            }
+            let job = self.jobs[&id].clone();
+            for key in job.steps.iter().map(|step| job.step_key(step.id)) {
+                if self.expects(&name, key) {
+                    self.nodes.all[index].strays.insert(key);
+                    self.take_report(&name, key, Report::stopped(why.clone()));
+                }
+            }
+            if self.nodes.all[index].record.down.is_some() {
+                self.epilog_ended(&name, id, attempt, None);
+            }
+        }
+    }
+
+    pub(crate) fn drain_for_fault(&mut self, name: &str, reason: String) {
+        if let Some(index) = self.nodes.find(name) {
+            self.nodes.all[index].record.drain.get_or_insert(Remark { reason, by: None, at: self.now });
+            self.save_node(index);
+        }
+    }
+
+    fn save_node(&mut self, index: NodeIndex) {
+        self.changes.nodes.push(self.nodes.all[index].record.clone());
+        self.may_schedule = true;
+    }
+
+    fn known_nodes(&self, names: &[String]) -> Result<Vec<NodeIndex>, Refusal> {
+        names.iter().map(|name| self.nodes.find(name).ok_or_else(|| Refusal::UnknownNode(name.clone()))).collect()
+    }
+
+    pub fn change_nodes(&mut self, caller: &Caller, names: &[String], change: &NodeChange) -> Result<(), Refusal> {
+        if !caller.admin {
+            return Err(Refusal::NotAdmin("change a node".into()));
+        }
+        let at = self.now;
+        let remark = |reason: &String| Some(Remark { reason: reason.clone(), by: Some(caller.identity.user.clone()), at });
+        for index in self.known_nodes(names)? {
+            let record = &mut self.nodes.all[index].record;
+            match change {
+                NodeChange::Drain(reason) => record.drain = remark(reason),
+                NodeChange::Down(reason) => record.down = remark(reason),
+                NodeChange::Undrain => record.drain = None,
+                NodeChange::Resume => (record.drain, record.down) = (None, None),
+            }
+            self.save_node(index);
+            match change {
+                NodeChange::Down(_) => self.fail_jobs_on(index),
+                NodeChange::Resume if self.nodes.all[index].silent_since.is_some() => self.nodes.set_silent(index, Some(at)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn change_partition(&mut self, caller: &Caller, name: &str, new: PartitionChange) -> Result<(), Refusal> {
+        if !caller.admin {
+            return Err(Refusal::NotAdmin("change a partition".into()));
+        }
+        self.known_nodes(new.nodes.as_deref().unwrap_or_default())?;
+        let mut records = self.nodes.partition_records();
+        let Some(position) = records.iter().position(|record| record.config.name == name) else {
+            let known = records.into_iter().map(|record| record.config.name).collect();
+            return Err(Refusal::UnknownPartition { name: name.to_owned(), known });
+        };
+        if new.is_default == Some(true) {
+            records.iter_mut().for_each(|record| record.change.is_default = Some(false));
+        }
+        let old = std::mem::take(&mut records[position].change);
+        records[position].change = PartitionChange {
+            state: new.state.or(old.state),
+            is_default: new.is_default.or(old.is_default),
+            default_time: new.default_time.or(old.default_time),
+            max_time: new.max_time.or(old.max_time),
+            max_nodes: new.max_nodes.or(old.max_nodes),
+            tier: new.tier.or(old.tier),
+            nodes: new.nodes.or(old.nodes),
+        };
+        self.changes.partitions.clone_from(&records);
+        self.nodes.regroup(&self.config, records);
+        if new.tier.is_some() {
+            self.to_review.extend(self.jobs.keys());
+        }
+        self.may_schedule = true;
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! Works out why a job could not run in a partition even if the partition were empty.
+
+use muster_model::*;
+
+use crate::nodes::Node;
+use crate::placement::Fitting;
+
+impl Fitting<'_> {
+    pub(crate) fn misfit(&self) -> Option<Misfit> {
+        match self.place(&|index| self.nodes.all[index].whole()) {
+            Some(_) => None,
+            None => Some(self.explain()),
+        }
+    }
+
+    fn explain(&self) -> Misfit {
+        let shape = self.shape;
+        let members: Vec<_> =
+            self.partition.members.iter().map(|&index| &self.nodes.all[index]).filter(|node| node.hardware.cpus() > 0).collect();
+        if members.is_empty() {
+            return Misfit::NoNodes;
+        }
+        for name in &shape.required_nodes {
+            match members.iter().find(|node| node.name() == name) {
+                None => return Misfit::NodeOutside(name.clone()),
+                Some(_) if shape.excluded_nodes.contains(name) => return Misfit::NodeExcluded(name.clone()),
+                Some(node) if !self.admits(node) => return Misfit::NodeLacksFeatures(name.clone()),
+                Some(node) if self.room(node, node.whole()) == 0 => return self.too_small(&[node]),
+                Some(_) => {}
+            }
+        }
+        let admitted: Vec<_> = members.iter().copied().filter(|node| self.admits(node)).collect();
+        let mut rooms: Vec<_> = admitted.iter().map(|node| self.room(node, node.whole())).filter(|&room| room > 0).collect();
+        let asked = shape.least_nodes();
+        if rooms.is_empty() && !admitted.is_empty() {
+            return self.too_small(&admitted);
+        }
+        if (rooms.len() as u32) < asked {
+            return Misfit::Nodes { asked, usable: rooms.len() as u32, narrowed: rooms.len() < members.len() };
+        }
+        let Some(range) = self.node_range() else {
+            let max = self.partition.view.max_nodes.into_iter().chain(shape.nodes.map(|nodes| nodes.max)).min();
+            return Misfit::NodeLimit { asked, max: max.unwrap_or(0) };
+        };
+        rooms.sort_unstable_by(|a, b| b.cmp(a));
+        rooms.truncate(range.max as usize);
+        let room = rooms.iter().fold(0u32, |sum, &room| sum.saturating_add(room));
+        match shape.tasks {
+            Some(asked) if asked > room => Misfit::Tasks { asked, room, nodes: rooms.len() as u32 },
+            _ => Misfit::Features,
+        }
+    }
+
+    /// None of these nodes holds the least that the job puts on one.
+    fn too_small(&self, nodes: &[&Node]) -> Misfit {
+        let shape = self.shape;
+        let tasks = nodes.first().and_then(|node| self.tasks_together(node)).filter(|_| !shape.overcommit).unwrap_or(1);
+        let (tasks, cpus_per_task) = match shape.min_cpus_per_node {
+            Some(floor) if floor > tasks.saturating_mul(shape.task_cpus()) => (1, floor),
+            _ => (tasks, shape.task_cpus()),
+        };
+        let cpus = tasks.saturating_mul(cpus_per_task);
+        let wide_enough = nodes.iter().filter(|node| node.hardware.cpus() >= cpus);
+        match wide_enough.map(|node| node.hardware.memory_mb).max() {
+            Some(largest_mb) => Misfit::MemoryOnNode {
+                asked_mb: self.memory.on_node(cpus, largest_mb),
+                cpus: matches!(self.memory, Memory::PerCpu(_)).then_some(cpus),
+                largest_mb,
+            },
+            None => {
+                let largest = nodes.iter().map(|node| node.hardware.cpus()).max().unwrap_or(0);
+                Misfit::CpusOnNode { tasks, cpus_per_task, largest }
+            }
+        }
+    }
+}

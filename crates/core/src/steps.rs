@@ -1,0 +1,171 @@
+//! Starts and stops steps, and takes in the nodes' reports on them.
+
+use muster_model::*;
+
+use crate::admission::MAX_TASKS;
+use crate::layout::lay_out;
+use crate::{Cluster, Effect};
+
+impl Cluster {
+    /// Starts a step in one job, or one in each of several components with their ranks numbered as one world.
+    /// Returns None while they must wait for other steps.
+    pub fn start_steps(
+        &mut self,
+        caller: &Caller,
+        key: RetryKey,
+        requests: &[(JobId, StepRequest)],
+    ) -> Result<Option<Vec<(StepKey, Step)>>, Refusal> {
+        let mut steps: Vec<(StepKey, Step)> = Vec::new();
+        let mut is_retry = false;
+        for (id, request) in requests {
+            let job = self.owned_job(caller, *id)?;
+            if steps.iter().any(|(earlier, _)| earlier.job == *id) {
+                return Err(Refusal::Invalid("a step names one component twice".into()));
+            }
+            let step = match job.steps.iter().find(|step| step.key == key && step.id != StepId::Batch) {
+                Some(step) => {
+                    is_retry = true;
+                    step.clone()
+                }
+                None => match self.plan_step(&job, key, request)? {
+                    Some(step) => step,
+                    None => return Ok(None),
+                },
+            };
+            steps.push((job.step_key(step.id), step));
+        }
+        if !is_retry {
+            join_worlds(&mut steps);
+            for (key, step) in &steps {
+                self.launch(key.job, step.clone());
+            }
+        }
+        Ok(Some(steps))
+    }
+
+    fn plan_step(&self, job: &Job, key: RetryKey, request: &StepRequest) -> Result<Option<Step>, Refusal> {
+        if !job.is_running() {
+            return Err(Refusal::WrongState { job: job.id, state: job.state() });
+        }
+        let most = request.tasks.unwrap_or(request.tasks_per_node.unwrap_or(1).saturating_mul(job.shares().len() as u32));
+        if !(1..=MAX_TASKS).contains(&most) || request.distribution == Distribution::Arbitrary(Vec::new()) {
+            return Err(Refusal::Invalid(format!("a step has from 1 to {MAX_TASKS} tasks")));
+        }
+        let parts = lay_out(job, request).map_err(Refusal::StepMisfit)?.filter(|_| !job.is_suspended());
+        Ok(parts.map(|parts| Step {
+            name: request.name.clone(),
+            submit_line: Some(request.submit_line.clone()),
+            cpus_per_task: request.cpus_per_task.unwrap_or(1),
+            holds_cpus: !request.overlap,
+            holds_memory: !request.overlap && matches!(request.memory, Some(Memory::PerNode(_) | Memory::PerCpu(_))),
+            time_limit: request.time_limit,
+            ..self.plain_step(StepId::Numbered(job.next_step), key, parts)
+        }))
+    }
+
+    fn plain_step(&self, id: StepId, key: RetryKey, parts: Vec<Part>) -> Step {
+        Step {
+            id,
+            key,
+            name: id.to_string(),
+            submit_line: None,
+            started: self.now,
+            ended: None,
+            parts,
+            cpus_per_task: 1,
+            holds_cpus: false,
+            holds_memory: false,
+            time_limit: None,
+            stop: None,
+            world: None,
+        }
+    }
+
+    pub(crate) fn start_script(&mut self, id: JobId) {
+        let job = &self.jobs[&id];
+        if let Some(Share { node, cpus, memory_mb }) = job.shares().first().filter(|_| job.script.is_some()).cloned() {
+            let part = Part { node, ranks: vec![0], cpus, memory_mb, report: None };
+            self.launch(id, self.plain_step(StepId::Batch, job.key, vec![part]));
+        }
+    }
+
+    fn launch(&mut self, id: JobId, step: Step) {
+        let (step_id, nodes): (_, Vec<_>) = (step.id, step.nodes().map(str::to_owned).collect());
+        self.record(id, Event::StepStarted(step));
+        let job = &self.jobs[&id];
+        self.effects.extend(nodes.into_iter().map(|node| Effect::Launch { node, job: job.clone(), step: step_id }));
+    }
+
+    pub(crate) fn stop_step(&mut self, id: JobId, step: StepId, why: Stop, gently: bool) {
+        if self.jobs.get(&id).and_then(|job| job.step(step)).is_some_and(|step| step.stop.is_none()) {
+            self.record(id, Event::StepStopping { step, why: why.clone() });
+        }
+        self.control(id, step, Control::Stop { why, gently });
+    }
+
+    pub(crate) fn control(&mut self, id: JobId, step: StepId, control: Control) {
+        let Some(job) = self.jobs.get(&id) else { return };
+        let to = |part: &Part| Effect::Control { node: part.node.clone(), step: job.step_key(step), control: control.clone() };
+        self.effects.extend(job.step(step).into_iter().flat_map(Step::live_parts).map(to));
+    }
+
+    /// Whether a node is meant to be running its part of this step.
+    pub fn expects(&self, node: &str, key: StepKey) -> bool {
+        let step = self.jobs.get(&key.job).filter(|job| job.attempt == key.attempt).and_then(|job| job.step(key.step));
+        step.and_then(|step| step.part(node)).is_some_and(|part| part.report.is_none())
+    }
+
+    /// A node says that its part of a step has ended. It may say so more than once, or too late.
+    pub fn step_reported(&mut self, node: &str, key: StepKey, report: Report) {
+        self.effects.push(Effect::Forget { node: node.to_owned(), step: key });
+        if let Some(index) = self.nodes.find(node) {
+            self.may_schedule |= self.nodes.all[index].strays.remove(&key);
+        }
+        self.take_report(node, key, report);
+    }
+
+    pub(crate) fn take_report(&mut self, node: &str, key: StepKey, report: Report) {
+        if !self.expects(node, key) {
+            return;
+        }
+        let (id, is_script) = (key.job, key.step == StepId::Batch);
+        let (stop, exit) = (report.stop.clone(), report.exit);
+        if let Some(Stop::Prolog { .. }) = stop {
+            self.drain_for_fault(node, report.failure.clone().unwrap_or_default());
+        }
+        let step = self.record(id, Event::StepReported { step: key.step, node: node.to_owned(), report });
+        let job = &self.jobs[&id];
+        let fate = match stop {
+            Some(why @ (Stop::NodeFailure { .. } | Stop::Prolog { .. })) => Some(Outcome::Stopped(why)),
+            stop if is_script => Some(stop.map_or(Outcome::Finished, Outcome::Stopped)),
+            // A node's clock can reach the job's limit a moment before the server's does.
+            Some(Stop::TimeLimit) if job.expires() <= self.now.plus_seconds(1) => Some(Outcome::Stopped(Stop::TimeLimit)),
+            _ => None,
+        };
+        let at = step.and_then(|step| step.ended).unwrap_or(self.now);
+        match fate {
+            // The report was held up past the time limit, but the script had ended before it.
+            Some(outcome @ Outcome::Finished) if job.stopped() == Some(&Stop::TimeLimit) => {
+                self.record(id, Event::Ending { outcome, exit });
+            }
+            Some(outcome @ Outcome::Finished) => self.end(id, outcome, exit, at),
+            Some(outcome) => self.end(id, outcome, Exit::SUCCESS, at),
+            None => {}
+        }
+        self.finish_if_quiet(id, at);
+    }
+}
+
+/// Numbers the ranks of several steps on from each other, and tells each about all.
+fn join_worlds(steps: &mut [(StepKey, Step)]) {
+    if steps.len() < 2 {
+        return;
+    }
+    let mut offset = 0;
+    for (_, step) in steps.iter_mut() {
+        step.parts.iter_mut().flat_map(|part| &mut part.ranks).for_each(|rank| *rank += offset);
+        offset += step.tasks();
+    }
+    let world: Vec<_> = steps.iter().flat_map(|(_, step)| step.world()).collect();
+    steps.iter_mut().for_each(|(_, step)| step.world = Some(world.clone()));
+}

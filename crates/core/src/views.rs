@@ -1,0 +1,86 @@
+//! Answers to questions. Nothing here changes anything.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use muster_model::*;
+
+use crate::Cluster;
+use crate::nodes::Node;
+
+impl Cluster {
+    /// In order of id.
+    pub fn jobs(&self, filter: &Filter) -> Vec<Arc<Job>> {
+        let shown = |job: &Arc<Job>| filter.matches(job).then(|| self.with_obstacle(job));
+        if filter.jobs.is_empty() {
+            return self.jobs.values().filter_map(shown).collect();
+        }
+        let named: BTreeSet<_> = filter.jobs.iter().flat_map(|name| self.members(name.id)).collect();
+        named.iter().filter_map(|id| shown(&self.jobs[id])).collect()
+    }
+
+    /// The scheduler looks only at the first job of each line, so the others take their reason from it.
+    fn with_obstacle(&self, job: &Arc<Job>) -> Arc<Job> {
+        let leader = job.component.map_or(job.id, |component| component.leader);
+        let blocked = match self.queue.head_of_line(leader).and_then(|head| self.jobs.get(&head)) {
+            Some(head) if head.id == leader => head.blocked,
+            Some(head) => head.blocked.filter(|&blocked| blocked != Blocked::Resources),
+            None => (job.is_pending() && self.is_throttled(job)).then_some(Blocked::Throttle),
+        };
+        if blocked == job.blocked { job.clone() } else { Arc::new(Job { blocked, ..Job::clone(job) }) }
+    }
+
+    pub fn knows(&self, id: JobId) -> bool {
+        self.jobs.contains_key(&id) || self.arrays.contains_key(&id)
+    }
+
+    /// Whether any of a job, array or heterogeneous job has yet to end.
+    pub fn is_alive(&self, id: JobId) -> bool {
+        match self.arrays.get(&id) {
+            Some(array) => !array.live.is_empty(),
+            None => self.members(id).iter().any(|member| !self.jobs[member].has_ended()),
+        }
+    }
+
+    /// The jobs that hold any node.
+    pub fn running_jobs(&self) -> BTreeSet<JobId> {
+        self.nodes.all.iter().flat_map(|node| &node.jobs).copied().collect()
+    }
+
+    pub fn attended_jobs(&self) -> Vec<JobId> {
+        self.jobs.values().filter(|job| job.attended && !job.has_ended() && job.id == job.family()).map(|job| job.id).collect()
+    }
+
+    pub fn node(&self, name: &str) -> Option<NodeView> {
+        self.nodes.find(name).map(|index| node_view(&self.nodes.all[index]))
+    }
+
+    pub fn view(&self) -> ClusterView {
+        ClusterView {
+            name: self.config.name.clone(),
+            nodes: self.nodes.current(&self.config).into_iter().map(|index| node_view(&self.nodes.all[index])).collect(),
+            partitions: self.nodes.partitions.iter().map(|partition| partition.view.clone()).collect(),
+        }
+    }
+
+    /// Root on a compute node is the easiest root to become, so by default it is not trusted to administer.
+    pub fn accepts_administration_from(&self, host: &str) -> bool {
+        match &self.config.admin_hosts {
+            Some(hosts) => hosts.0.iter().any(|name| name == host),
+            None if self.config.nodes.is_empty() => false,
+            None => self.nodes.find(host).is_none_or(|index| self.nodes.all[index].declared.is_none()),
+        }
+    }
+}
+
+fn node_view(node: &Node) -> NodeView {
+    NodeView {
+        record: node.record.clone(),
+        hardware: node.hardware,
+        features: node.features().to_vec(),
+        responding: node.silent_since.is_none(),
+        binds: node.binds(),
+        used_cpus: node.used_cpus.len(),
+        used_memory_mb: node.used_memory_mb,
+    }
+}

@@ -1,0 +1,300 @@
+//! `muster.toml`.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::{Hardware, Memory, PartitionState, TimeLimit, hostlist};
+
+pub const SERVER_PORT: u16 = 7817;
+pub const AGENT_PORT: u16 = 7818;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub name: String,
+    pub port: u16,
+    pub first_job_id: u32,
+    /// One more than the highest index that an array may use.
+    pub max_array_size: u32,
+    pub default_memory_per_cpu_mb: Option<u64>,
+    pub default_memory_per_node_mb: Option<u64>,
+    /// Between SIGTERM and SIGKILL.
+    pub kill_wait_seconds: u32,
+    /// How long a node may be out of touch before its jobs are given up.
+    pub node_timeout_seconds: u32,
+    /// How long an ended job stays in the queue's listing.
+    pub ended_job_seconds: u32,
+    pub admin_hosts: Option<Hosts>,
+    /// A program that takes a whole message on its input, as `sendmail -t` does.
+    pub sendmail: Option<PathBuf>,
+    /// Run on each of a job's nodes, as the agent's user, before and after the job.
+    pub prolog: Option<PathBuf>,
+    pub epilog: Option<PathBuf>,
+    /// Run as the job's user before and after each task.
+    pub task_prolog: Option<PathBuf>,
+    pub task_epilog: Option<PathBuf>,
+    #[serde(rename = "node", skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<NodeConfig>,
+    #[serde(rename = "partition", skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<PartitionConfig>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            name: "muster".into(),
+            port: SERVER_PORT,
+            first_job_id: 1,
+            max_array_size: 1_000_001,
+            default_memory_per_cpu_mb: None,
+            default_memory_per_node_mb: None,
+            kill_wait_seconds: 30,
+            node_timeout_seconds: 300,
+            ended_job_seconds: 300,
+            admin_hosts: None,
+            sendmail: None,
+            prolog: None,
+            epilog: None,
+            task_prolog: None,
+            task_epilog: None,
+            nodes: Vec::new(),
+            partitions: Vec::new(),
+        }
+    }
+}
+
+/// What is not declared here is what the node's agent finds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeConfig {
+    pub names: Hosts,
+    pub cpus: Option<u32>,
+    pub sockets: Option<u32>,
+    pub cores_per_socket: Option<u32>,
+    pub threads_per_core: Option<u32>,
+    pub memory_mb: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<String>,
+}
+
+impl NodeConfig {
+    pub fn hardware(&self, found: Hardware) -> Hardware {
+        let memory_mb = self.memory_mb.unwrap_or(found.memory_mb);
+        if [self.cpus, self.sockets, self.cores_per_socket, self.threads_per_core].iter().all(Option::is_none) {
+            return Hardware { memory_mb, ..found };
+        }
+        let (sockets, threads_per_core) = (self.sockets.unwrap_or(1), self.threads_per_core.unwrap_or(1));
+        let by_cpus = self.cpus.and_then(|cpus| cpus.checked_div(sockets.saturating_mul(threads_per_core)));
+        Hardware {
+            sockets,
+            cores_per_socket: self.cores_per_socket.or(by_cpus).unwrap_or(1),
+            threads_per_core,
+            memory_mb,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PartitionConfig {
+    pub name: String,
+    /// None means every node.
+    pub nodes: Option<Hosts>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub default: bool,
+    pub state: Option<PartitionState>,
+    pub default_time: Option<WrittenTime>,
+    pub max_time: Option<WrittenTime>,
+    pub max_nodes: Option<u32>,
+    pub default_memory_per_cpu_mb: Option<u64>,
+    pub default_memory_per_node_mb: Option<u64>,
+    pub priority_tier: Option<u16>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadConfig {
+    #[error(transparent)]
+    Syntax(#[from] toml::de::Error),
+    #[error("{0}")]
+    Meaning(String),
+}
+
+/// A host's name has to fit in a certificate and in a host list.
+pub fn is_host_name(name: &str) -> bool {
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+            && label.trim_matches('-') == label
+    };
+    name.len() <= 200 && name.split('.').all(is_label)
+}
+
+impl Config {
+    pub fn parse(text: &str) -> Result<Self, BadConfig> {
+        let config: Self = toml::from_str(text)?;
+        config.check().map_err(BadConfig::Meaning)?;
+        Ok(config)
+    }
+
+    pub fn to_toml(&self) -> Result<String, toml::ser::Error> {
+        toml::to_string(self)
+    }
+
+    /// The memory of a job that asks for none, if the site has said.
+    pub fn default_memory(&self, partition: &PartitionConfig) -> Option<Memory> {
+        let per_node = |mb| if mb == 0 { Memory::WholeNode } else { Memory::PerNode(mb) };
+        let either = |cpu: Option<u64>, node: Option<u64>| cpu.map(Memory::PerCpu).or(node.map(per_node));
+        either(partition.default_memory_per_cpu_mb, partition.default_memory_per_node_mb)
+            .or(either(self.default_memory_per_cpu_mb, self.default_memory_per_node_mb))
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        if self.first_job_id == 0 {
+            return Err("first_job_id must be 1 or more".into());
+        }
+        one_default_memory("the cluster", self.default_memory_per_cpu_mb, self.default_memory_per_node_mb)?;
+        let programs = [&self.sendmail, &self.prolog, &self.epilog, &self.task_prolog, &self.task_epilog];
+        if let Some(path) = programs.into_iter().flatten().find(|path| !path.is_absolute()) {
+            return Err(format!("{path:?} must be a full path, starting with /"));
+        }
+        let nodes = self.check_nodes()?;
+        let mut names = HashSet::new();
+        for partition in &self.partitions {
+            partition.check(&nodes)?;
+            if !names.insert(&partition.name) {
+                return Err(format!("there are two partitions named {}; remove or rename one", partition.name));
+            }
+        }
+        match self.partitions.iter().filter(|partition| partition.default).collect::<Vec<_>>().as_slice() {
+            [a, b, ..] => Err(format!("partitions {} and {} are both the default; only one can be", a.name, b.name)),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_nodes(&self) -> Result<HashSet<&String>, String> {
+        let mut names = HashSet::new();
+        for node in &self.nodes {
+            if let Some(name) = node.names.0.iter().find(|&name| !names.insert(name)) {
+                return Err(format!("node {name} is listed twice; remove one of the entries"));
+            }
+            let cpus =
+                node.hardware(Hardware { sockets: 1, cores_per_socket: 1, threads_per_core: 1, memory_mb: 1 }).cpus();
+            if !(1..=65_536).contains(&cpus) || node.memory_mb == Some(0) {
+                return Err(format!("node {} must have some memory, and from 1 to 65536 CPUs", node.names));
+            }
+            if let Some(declared) = node.cpus.filter(|&declared| declared != cpus) {
+                return Err(format!(
+                    "node {} has cpus = {declared}, but its sockets, cores and threads make {cpus}; correct or remove one",
+                    node.names
+                ));
+            }
+        }
+        Ok(names)
+    }
+}
+
+impl PartitionConfig {
+    fn check(&self, listed: &HashSet<&String>) -> Result<(), String> {
+        let name = &self.name;
+        if name.is_empty() || name.contains(|c: char| c == ',' || c.is_whitespace()) {
+            return Err(format!("partition name {name:?} must not be empty or have commas or spaces"));
+        }
+        one_default_memory(name, self.default_memory_per_cpu_mb, self.default_memory_per_node_mb)?;
+        let mut members = self.nodes.iter().flat_map(|nodes| &nodes.0);
+        if let Some(node) = members.find(|node| !listed.is_empty() && !listed.contains(node)) {
+            return Err(format!("partition {name} has node {node}, which no [[node]] entry lists"));
+        }
+        match self.default_time.zip(self.max_time) {
+            Some((default, max)) if default.0 > max.0 => {
+                Err(format!("partition {name} has a default_time of {}, above its max_time of {}", default.0, max.0))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn one_default_memory(owner: &str, per_cpu: Option<u64>, per_node: Option<u64>) -> Result<(), String> {
+    match per_cpu.and(per_node) {
+        Some(_) => Err(format!("{owner} has both default_memory_per_cpu_mb and default_memory_per_node_mb; keep one")),
+        None => Ok(()),
+    }
+}
+
+/// Names that are written as a host list.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Hosts(pub Vec<String>);
+
+impl std::fmt::Display for Hosts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&hostlist::compress(self.0.iter().map(String::as_str)))
+    }
+}
+
+impl Serialize for Hosts {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Hosts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let names = hostlist::expand(&String::deserialize(deserializer)?)
+            .map_err(|error| de::Error::custom(format!("not a host list: {error}")))?;
+        match names.iter().find(|name| !is_host_name(name)) {
+            Some(name) => Err(de::Error::custom(format!("{name:?} is not a host name: use letters, digits, - and _"))),
+            None => Ok(Self(names)),
+        }
+    }
+}
+
+/// A time limit that is written as it is for a job, such as `"1-12:00:00"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WrittenTime(pub TimeLimit);
+
+impl Serialize for WrittenTime {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for WrittenTime {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)
+            .map_err(|_: D::Error| de::Error::custom("a time goes in quotes, such as \"04:00:00\""))?;
+        text.parse().map(Self).map_err(|error| de::Error::custom(format!("not a time limit: {error}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SITE: &str = "[[node]]\nnames = \"n[1-2]\"\ncpus = 8\n[[partition]]\nname = \"short\"\nmax_time = \"30\"\n";
+
+    fn complaint(text: &str) -> String {
+        Config::parse(text).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn reads_what_it_writes() {
+        let config = Config::parse(SITE).unwrap();
+        assert_eq!(config.nodes[0].names.0, ["n1", "n2"]);
+        assert_eq!(Config::parse(&config.to_toml().unwrap()).unwrap(), config);
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        let saved = format!("\u{feff}{}", SITE.replace('\n', "\r\n"));
+        assert_eq!(Config::parse(&saved).unwrap(), Config::parse(SITE).unwrap());
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        assert!(complaint(&SITE.replace("cpus", "cpu")).contains("line 3"));
+        assert!(complaint(&SITE.replace("\"30\"", "\"1h\"")).contains("not a time limit"));
+        assert!(complaint(&format!("{SITE}nodes = \"n3\"")).contains("node n3"));
+        assert!(complaint(&SITE.replace("cpus = 8", "cpus = 8\nsockets = 3")).contains("make 6"));
+    }
+}

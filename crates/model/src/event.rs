@@ -1,0 +1,182 @@
+//! The record of a job's life. The server's memory after a restart, and every row of accounting, is these replayed.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::*;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    /// The first event of every job, whether submitted or split off an array.
+    Created(Box<Job>),
+    /// These tasks of an array now have a job of their own.
+    TasksSplitOff(IndexSet),
+    Held {
+        hold: Hold,
+        by: u32,
+    },
+    Released {
+        by: u32,
+    },
+    Changed {
+        by: u32,
+        request: Arc<JobRequest>,
+        terms: Terms,
+    },
+    DependencyChanged(Option<Dependency>),
+    Blocked(Option<Blocked>),
+    Started {
+        terms: Terms,
+        shares: Vec<Share>,
+    },
+    Suspended {
+        by: u32,
+    },
+    Resumed {
+        by: u32,
+    },
+    /// Its client has left on purpose, and the allocation stays.
+    Detached,
+    StepStarted(Step),
+    StepStopping {
+        step: StepId,
+        why: Stop,
+    },
+    StepReported {
+        step: StepId,
+        node: String,
+        report: Report,
+    },
+    Ending {
+        outcome: Outcome,
+        exit: Exit,
+    },
+    EpilogsStarted(Vec<String>),
+    EpilogEnded {
+        node: String,
+    },
+    /// Nothing of it runs any more.
+    Ended {
+        at: Timestamp,
+    },
+    /// It is pending again, as a new attempt.
+    Requeued {
+        hold: Option<Hold>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub job: JobId,
+    pub at: Timestamp,
+    pub event: Event,
+}
+
+impl Job {
+    /// Returns the step that the event ended, which the job then forgets.
+    pub fn apply(&mut self, at: Timestamp, event: Event) -> Option<Step> {
+        match event {
+            Event::Created(job) => *self = *job,
+            Event::TasksSplitOff(tasks) => {
+                let array = self.array.as_mut()?;
+                array.tasks = array.tasks.minus(&tasks);
+            }
+            Event::Held { hold, .. } => self.hold = Some(hold),
+            Event::Released { .. } => self.hold = None,
+            Event::Changed { request, terms, .. } => (self.request, self.terms) = (request, terms),
+            Event::DependencyChanged(dependency) => self.dependency = dependency,
+            Event::Blocked(blocked) => self.blocked = blocked,
+            Event::Started { terms, shares } => {
+                (self.phase, self.terms, self.blocked) = (Phase::Running, terms, None);
+                let awaited_epilogs = Vec::new();
+                self.run = Some(Run { started: at, shares, suspended_since: None, suspended_ms: 0, awaited_epilogs });
+            }
+            Event::Suspended { .. } => self.run.as_mut()?.suspended_since = Some(at),
+            Event::Resumed { .. } => self.resume(at),
+            Event::Detached => self.attended = false,
+            Event::StepStarted(step) => {
+                if let StepId::Numbered(number) = step.id {
+                    self.next_step = number.saturating_add(1);
+                }
+                self.steps.push(step);
+            }
+            Event::StepStopping { step, why } => self.steps.iter_mut().find(|own| own.id == step)?.stop = Some(why),
+            Event::StepReported { step, node, report } => return self.take_report(at, step, &node, report),
+            Event::Ending { outcome, exit } => {
+                self.resume(at);
+                (self.phase, self.exit) = (Phase::Ending(outcome), exit);
+            }
+            Event::EpilogsStarted(nodes) => self.run.as_mut()?.awaited_epilogs = nodes,
+            Event::EpilogEnded { node } => self.run.as_mut()?.awaited_epilogs.retain(|awaited| *awaited != node),
+            Event::Ended { at } => {
+                if let Phase::Ending(outcome) = &self.phase {
+                    (self.phase, self.ended) = (Phase::Ended(outcome.clone()), Some(at));
+                }
+            }
+            Event::Requeued { hold } => {
+                self.node_failures += u32::from(matches!(self.stopped(), Some(Stop::NodeFailure { .. })));
+                self.attempt += 1;
+                (self.phase, self.hold, self.submitted) = (Phase::Pending, hold, at);
+                (self.run, self.ended, self.blocked, self.next_step) = (None, None, None, 0);
+                (self.exit, self.worst_step_exit, self.usage, self.failure) = Default::default();
+            }
+        }
+        None
+    }
+
+    fn resume(&mut self, at: Timestamp) {
+        if let Some(run) = &mut self.run
+            && let Some(since) = run.suspended_since.take()
+        {
+            run.suspended_ms += at.since(since).as_millis() as i64;
+        }
+    }
+
+    fn take_report(&mut self, at: Timestamp, id: StepId, node: &str, report: Report) -> Option<Step> {
+        let position = self.steps.iter().position(|step| step.id == id)?;
+        let step = &mut self.steps[position];
+        // A report can wait out the server's absence, so the node's time counts, as far as it is believable.
+        let ended = report.ended.unwrap_or(at).min(at).max(step.started);
+        step.parts.iter_mut().find(|part| part.node == node)?.report = Some(Report { ended: Some(ended), ..report });
+        if step.live_parts().next().is_some() {
+            return None;
+        }
+        let mut step = self.steps.remove(position);
+        step.ended = step.reports().filter_map(|report| report.ended).max();
+        self.usage.add(step.usage());
+        match id {
+            StepId::Batch => {
+                self.failure = step.reports().find_map(|report| Some(format!("{node}: {}", report.failure.as_ref()?)))
+            }
+            StepId::Numbered(_) => self.worst_step_exit = self.worst_step_exit.max(step.exit()),
+        }
+        Some(step)
+    }
+}
+
+/// One run of a job, with all of its steps.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub job: Job,
+    pub steps: Vec<Step>,
+}
+
+/// Replays one job's events into its attempts, oldest first.
+pub fn replay(events: impl IntoIterator<Item = (Timestamp, Event)>) -> Vec<Attempt> {
+    let mut events = events.into_iter();
+    let Some((_, Event::Created(mut job))) = events.next() else { return Vec::new() };
+    let (mut attempts, mut steps) = (Vec::new(), Vec::new());
+    for (at, event) in events {
+        if matches!(event, Event::Requeued { .. }) {
+            attempts.push(Attempt { job: (*job).clone(), steps: std::mem::take(&mut steps) });
+        }
+        steps.extend(job.apply(at, event));
+    }
+    steps.extend(job.steps.iter().cloned());
+    attempts.push(Attempt { job: *job, steps });
+    for attempt in &mut attempts {
+        attempt.steps.sort_by_key(|step| step.id);
+    }
+    attempts
+}

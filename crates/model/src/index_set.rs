@@ -1,0 +1,133 @@
+//! Sets of small numbers, kept as ranges: a node's CPUs, an array's tasks.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The ranges are inclusive and sorted, and never touch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "Vec<(u32, u32)>")]
+pub struct IndexSet(Vec<(u32, u32)>);
+
+impl From<Vec<(u32, u32)>> for IndexSet {
+    fn from(mut ranges: Vec<(u32, u32)>) -> Self {
+        ranges.retain(|(low, high)| low <= high);
+        ranges.sort_unstable();
+        ranges.dedup_by(|next, kept| {
+            let touches = next.0 <= kept.1.saturating_add(1);
+            if touches {
+                kept.1 = kept.1.max(next.1);
+            }
+            touches
+        });
+        Self(ranges)
+    }
+}
+
+impl FromIterator<u32> for IndexSet {
+    fn from_iter<I: IntoIterator<Item = u32>>(indexes: I) -> Self {
+        indexes.into_iter().map(|index| (index, index)).collect::<Vec<_>>().into()
+    }
+}
+
+impl IndexSet {
+    pub fn one(index: u32) -> Self {
+        Self(vec![(index, index)])
+    }
+
+    /// Zero up to, but not including, `count`.
+    pub fn below(count: u32) -> Self {
+        Self(count.checked_sub(1).map(|last| (0, last)).into_iter().collect())
+    }
+
+    pub fn len(&self) -> u32 {
+        self.0.iter().fold(0, |sum, (low, high)| sum.saturating_add(high - low).saturating_add(1))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn first(&self) -> Option<u32> {
+        self.0.first().map(|range| range.0)
+    }
+
+    pub fn last(&self) -> Option<u32> {
+        self.0.last().map(|range| range.1)
+    }
+
+    /// The member of a set of one.
+    pub fn only(&self) -> Option<u32> {
+        self.first().filter(|&first| Some(first) == self.last())
+    }
+
+    pub fn contains(&self, index: u32) -> bool {
+        self.0.get(self.0.partition_point(|range| range.1 < index)).is_some_and(|range| range.0 <= index)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
+        self.0.iter().flat_map(|&(low, high)| low..=high)
+    }
+
+    pub fn lowest(&self, count: u32) -> Self {
+        self.iter().take(count as usize).collect()
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        [self.0.as_slice(), &other.0].concat().into()
+    }
+
+    pub fn minus(&self, other: &Self) -> Self {
+        let mut kept = Vec::with_capacity(self.0.len() + 1);
+        for &(low, high) in &self.0 {
+            let mut rest = Some(low);
+            let cuts = &other.0[other.0.partition_point(|cut| cut.1 < low)..];
+            for &(cut_low, cut_high) in cuts.iter().take_while(|cut| cut.0 <= high) {
+                kept.extend(rest.filter(|&from| from < cut_low).map(|from| (from, cut_low - 1)));
+                rest = cut_high.checked_add(1);
+            }
+            kept.extend(rest.filter(|&from| from <= high).map(|from| (from, high)));
+        }
+        Self(kept)
+    }
+
+    pub fn intersection(&self, other: &Self) -> Self {
+        self.minus(&self.minus(other))
+    }
+}
+
+impl fmt::Display for IndexSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (position, (low, high)) in self.0.iter().enumerate() {
+            let comma = if position == 0 { "" } else { "," };
+            if low == high { write!(f, "{comma}{low}") } else { write!(f, "{comma}{low}-{high}") }?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::collection::btree_set;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn indexes() -> impl Strategy<Value = BTreeSet<u32>> {
+        btree_set(prop_oneof![0..40u32, u32::MAX - 3..], 0..30)
+    }
+
+    proptest! {
+        #[test]
+        fn behaves_like_a_set(a in indexes(), b in indexes(), probe in 0..40u32) {
+            let (left, right): (IndexSet, IndexSet) = (a.iter().copied().collect(), b.iter().copied().collect());
+            prop_assert_eq!(left.len() as usize, a.len());
+            prop_assert_eq!(left.contains(probe), a.contains(&probe));
+            prop_assert_eq!(left.union(&right), a.union(&b).copied().collect());
+            prop_assert_eq!(left.minus(&right), a.difference(&b).copied().collect());
+            prop_assert_eq!(left.intersection(&right), a.intersection(&b).copied().collect());
+        }
+    }
+}

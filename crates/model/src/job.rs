@@ -1,0 +1,309 @@
+//! A job: what was asked for, and how far it has come. Only an [`Event`](crate::Event) changes one.
+
+use std::sync::Arc;
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::*;
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub key: RetryKey,
+    pub owner: Arc<Identity>,
+    pub request: Arc<JobRequest>,
+    /// None for an allocation that a client uses itself.
+    pub script: Option<Arc<Batch>>,
+    pub terms: Terms,
+    pub array: Option<ArrayPlace>,
+    pub component: Option<Component>,
+    /// A client stays with the job, which ends if the client goes.
+    pub attended: bool,
+    pub submitted: Timestamp,
+    pub phase: Phase,
+    pub hold: Option<Hold>,
+    /// What is left of the dependency that was asked for.
+    pub dependency: Option<Dependency>,
+    /// What the scheduler last found in its way.
+    pub blocked: Option<Blocked>,
+    /// How many times it has been requeued.
+    pub attempt: u32,
+    pub node_failures: u32,
+    pub run: Option<Run>,
+    pub ended: Option<Timestamp>,
+    /// The steps that have not ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Step>,
+    pub next_step: u32,
+    pub exit: Exit,
+    pub worst_step_exit: Exit,
+    /// Of the steps that have ended.
+    #[serde(default, skip_serializing_if = "Usage::is_nothing")]
+    pub usage: Usage,
+    /// Why its script could not start, and where.
+    pub failure: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    pub stored: StoredScript,
+    pub arguments: Vec<BString>,
+}
+
+/// What a partition's defaults made of the request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    pub partition: String,
+    pub time_limit: TimeLimit,
+    pub memory: Memory,
+}
+
+/// An array starts as one job that stands for all its tasks. A task gets a job of its own when it starts or is
+/// changed, and the last one keeps the array's id.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ArrayPlace {
+    pub id: JobId,
+    pub tasks: IndexSet,
+}
+
+/// A heterogeneous job is several jobs with consecutive ids, which start and end together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Component {
+    pub leader: JobId,
+    pub offset: u32,
+    pub count: u32,
+}
+
+impl Component {
+    pub fn ids(self) -> impl Iterator<Item = JobId> {
+        (0..self.count).map(move |offset| JobId(self.leader.0 + offset))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    Pending,
+    Running,
+    /// Its fate is known, but it still has processes.
+    Ending(Outcome),
+    Ended(Outcome),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    /// Its script or client came to its own end.
+    Finished,
+    Stopped(Stop),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hold {
+    User,
+    Admin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Blocked {
+    /// It is first in its partition, and waits for room.
+    Resources,
+    /// It could not run even on an empty cluster, until nodes come back.
+    NodesUnavailable,
+    PartitionDown,
+    PartitionInactive,
+    /// It no longer fits its partition's limits.
+    PartitionLimit,
+    Throttle,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub started: Timestamp,
+    pub shares: Vec<Share>,
+    pub suspended_since: Option<Timestamp>,
+    pub suspended_ms: i64,
+    /// Nodes on which the site's epilog has yet to end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaited_epilogs: Vec<String>,
+}
+
+/// What a job has of one node. CPUs are numbered from 0 in the order of the node's sockets and cores.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    pub node: String,
+    pub cpus: IndexSet,
+    pub memory_mb: u64,
+}
+
+/// A job's or step's state as users know it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum State {
+    Pending,
+    Running,
+    Suspended,
+    Completing,
+    Completed,
+    Cancelled,
+    Failed,
+    Timeout,
+    NodeFail,
+    Deadline,
+    Requeued,
+}
+
+impl State {
+    fn after(stop: Option<&Stop>, exit: Exit) -> Self {
+        match stop {
+            None if exit == Exit::SUCCESS => Self::Completed,
+            None | Some(Stop::TaskFailure { .. } | Stop::Prolog { .. }) => Self::Failed,
+            Some(Stop::TimeLimit) => Self::Timeout,
+            Some(Stop::Deadline) => Self::Deadline,
+            Some(Stop::NodeFailure { .. }) => Self::NodeFail,
+            Some(Stop::Requeued { .. }) => Self::Requeued,
+            Some(Stop::Cancelled { .. } | Stop::HopelessDependency | Stop::JobEnded | Stop::Abandoned) => {
+                Self::Cancelled
+            }
+        }
+    }
+}
+
+impl Step {
+    /// A step that anything but its own exit code ended counts as cancelled; the job's state tells why.
+    pub fn state(&self) -> State {
+        match (self.ended, State::after(self.stopped(), self.exit())) {
+            (None, _) => State::Running,
+            (_, State::Timeout | State::Requeued) => State::Cancelled,
+            (_, State::Failed) if matches!(self.exit(), Exit::Signal(_)) => State::Cancelled,
+            (_, state) => state,
+        }
+    }
+}
+
+impl Job {
+    pub fn state(&self) -> State {
+        match &self.phase {
+            Phase::Pending => State::Pending,
+            Phase::Running if self.is_suspended() => State::Suspended,
+            Phase::Running => State::Running,
+            Phase::Ending(_) => State::Completing,
+            Phase::Ended(_) => State::after(self.stopped(), self.exit),
+        }
+    }
+
+    pub fn stopped(&self) -> Option<&Stop> {
+        match &self.phase {
+            Phase::Ending(Outcome::Stopped(stop)) | Phase::Ended(Outcome::Stopped(stop)) => Some(stop),
+            _ => None,
+        }
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.phase == Phase::Pending
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.phase == Phase::Running
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.suspended_since.is_some())
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Ended(_))
+    }
+
+    /// The id of its array or heterogeneous job, or else its own.
+    pub fn family(&self) -> JobId {
+        self.array.as_ref().map(|array| array.id).or(self.component.map(|part| part.leader)).unwrap_or(self.id)
+    }
+
+    /// Its index, if it is exactly one task of an array.
+    pub fn array_task(&self) -> Option<u32> {
+        self.array.as_ref()?.tasks.only()
+    }
+
+    pub fn is_named_by(&self, name: &JobRef) -> bool {
+        match (&name.tasks, name.component) {
+            (Some(tasks), _) => {
+                self.array.as_ref().is_some_and(|own| own.id == name.id && !own.tasks.intersection(tasks).is_empty())
+            }
+            (None, Some(offset)) => self.component.is_some_and(|own| own.leader == name.id && own.offset == offset),
+            (None, None) => self.id == name.id || self.family() == name.id,
+        }
+    }
+
+    pub fn shares(&self) -> &[Share] {
+        self.run.as_ref().map_or(&[], |run| &run.shares)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &str> {
+        self.shares().iter().map(|share| share.node.as_str())
+    }
+
+    pub fn cpus(&self) -> u32 {
+        self.shares().iter().map(|share| share.cpus.len()).sum()
+    }
+
+    pub fn memory_mb(&self) -> u64 {
+        self.shares().iter().map(|share| share.memory_mb).sum()
+    }
+
+    pub fn started(&self) -> Option<Timestamp> {
+        self.run.as_ref().map(|run| run.started)
+    }
+
+    /// When its time runs out. A suspended job's clock stands still.
+    pub fn expires(&self) -> Timestamp {
+        match &self.run {
+            Some(run) if run.suspended_since.is_none() => {
+                self.terms.time_limit.after(Timestamp(run.started.0 + run.suspended_ms))
+            }
+            _ => Timestamp::NEVER,
+        }
+    }
+
+    /// What its supervisors need to enforce its time limit by their own clocks.
+    pub fn clock(&self, now: Timestamp) -> Control {
+        let expires = self.expires();
+        let left_ms = (expires != Timestamp::NEVER).then(|| expires.since(now).as_millis() as u64);
+        Control::Clock { left_ms, suspended: self.is_suspended() }
+    }
+
+    pub fn elapsed_seconds(&self, now: Timestamp) -> i64 {
+        let Some(run) = &self.run else { return 0 };
+        let until = run.suspended_since.or(self.ended).unwrap_or(now);
+        (until.seconds() - run.started.seconds() - run.suspended_ms / 1000).max(0)
+    }
+
+    pub fn step(&self, id: StepId) -> Option<&Step> {
+        self.steps.iter().find(|step| step.id == id)
+    }
+
+    pub fn step_key(&self, step: StepId) -> StepKey {
+        StepKey { job: self.id, attempt: self.attempt, step }
+    }
+
+    /// The number of tasks that the request names or implies.
+    pub fn asked_tasks(&self) -> Option<u32> {
+        let shape = &self.request.shape;
+        let nodes = if self.run.is_some() { self.shares().len() as u32 } else { shape.least_nodes() };
+        shape.tasks.or(shape.tasks_per_node.map(|each| each.saturating_mul(nodes)))
+    }
+
+    /// How many tasks each of its nodes is meant for.
+    pub fn tasks_on_nodes(&self) -> Vec<u32> {
+        let shape = &self.request.shape;
+        let tasks = self.asked_tasks();
+        let room = |share: &Share| {
+            let by_cpus =
+                if shape.overcommit && tasks.is_some() { u32::MAX } else { share.cpus.len() / shape.task_cpus() };
+            by_cpus.min(shape.tasks_per_node.unwrap_or(u32::MAX))
+        };
+        let room: Vec<_> = self.shares().iter().map(room).collect();
+        tasks.map_or_else(|| room.clone(), |tasks| spread(tasks, &room))
+    }
+}

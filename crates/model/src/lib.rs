@@ -1,0 +1,37 @@
+//! Muster's plain types: jobs, steps, nodes, requests, host lists and configuration.
+//!
+//! This crate is internal to Muster and has no stable interface. The serialised names of its types are another
+//! matter: they are stored on disk and sent between hosts, so a field may be added with a default but never renamed.
+
+mod config;
+mod constraint;
+mod dependency;
+mod durable;
+mod event;
+pub mod hostlist;
+mod ids;
+mod index_set;
+mod job;
+mod node;
+mod payload;
+mod query;
+mod refusal;
+mod request;
+mod step;
+mod time;
+
+pub use config::*;
+pub use constraint::*;
+pub use dependency::*;
+pub use durable::*;
+pub use event::*;
+pub use ids::*;
+pub use index_set::*;
+pub use job::*;
+pub use node::*;
+pub use payload::*;
+pub use query::*;
+pub use refusal::*;
+pub use request::*;
+pub use step::*;
+pub use time::*;

@@ -1,0 +1,116 @@
+//! What a job or step runs. The scheduler never looks inside these, and only their owner may read them.
+
+use std::collections::BTreeMap;
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+
+use crate::IndexSet;
+
+pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
+
+/// The SHA-256 of stored bytes, which is how equal scripts and environments are stored once.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Digest(pub BString);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredScript {
+    pub text: Digest,
+    pub context: Digest,
+}
+
+pub type Environment = BTreeMap<BString, BString>;
+
+/// What a process inherits from the one that asked for it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Context {
+    pub environment: Environment,
+    /// The variables go on top of those of a fresh login on the node.
+    pub login: bool,
+    pub umask: u32,
+    /// Soft limits, by names such as `NOFILE`.
+    pub limits: Vec<(String, u64)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Script {
+    pub text: BString,
+    pub arguments: Vec<BString>,
+    pub context: Context,
+}
+
+/// The tasks of a step.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tasks {
+    /// A rank runs the first program that covers it.
+    pub programs: Vec<Program>,
+    pub context: Context,
+    pub work_dir: BString,
+    pub input: Input,
+    pub output: Output,
+    pub error: Output,
+    pub append: bool,
+    /// The first rank gets a terminal of this size.
+    pub terminal: Option<WindowSize>,
+    /// Standard output is a terminal, so that C programs do not hold it back.
+    pub unbuffered: bool,
+    /// The tasks are told the job's numbers of nodes and tasks, and not the step's.
+    pub keeps_job_counts: bool,
+    pub pmi: bool,
+    pub pmix: bool,
+    pub binding: Binding,
+    pub report_binding: bool,
+    /// Programs that run, as the user, before and after each task.
+    pub prolog: Option<BString>,
+    pub epilog: Option<BString>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    /// None covers every rank.
+    pub ranks: Option<IndexSet>,
+    pub argv: Vec<BString>,
+    /// `%t` and `%o` in the arguments stand for the rank and its place among `ranks`.
+    pub substitute: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Input {
+    /// The client's input goes to every task.
+    #[default]
+    Client,
+    ClientTo(u32),
+    /// A file name pattern, opened on the node.
+    File(BString),
+    Nothing,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Output {
+    #[default]
+    Client,
+    /// A file name pattern, opened on the node.
+    File(BString),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WindowSize {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+/// Which of the step's CPUs each task may run on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Binding {
+    /// All of them.
+    #[default]
+    Step,
+    /// Its own.
+    Threads,
+    /// Its own, and the step's others on the same cores.
+    Cores,
+    /// Its own, and the step's others on the same sockets.
+    Sockets,
+}

@@ -1,0 +1,95 @@
+//! Ways to pick jobs, and things to do to them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Change, Hold, Job, JobId, JobRef, Refusal, State, StepId, Timestamp};
+
+/// A job must match every list that is not empty, and may match any entry in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Filter {
+    pub jobs: Vec<JobRef>,
+    pub uids: Vec<u32>,
+    pub gids: Vec<u32>,
+    pub states: Vec<State>,
+    pub names: Vec<String>,
+    pub partitions: Vec<String>,
+    pub accounts: Vec<String>,
+    pub qos: Vec<String>,
+    pub wckeys: Vec<String>,
+    pub nodes: Vec<String>,
+}
+
+/// The quality of service of a job that names none.
+pub const DEFAULT_QOS: &str = "normal";
+
+impl Filter {
+    pub fn job(job: impl Into<JobRef>) -> Self {
+        Self { jobs: vec![job.into()], ..Self::default() }
+    }
+
+    pub fn matches(&self, job: &Job) -> bool {
+        fn any<T>(list: &[T], test: impl FnMut(&T) -> bool) -> bool {
+            list.is_empty() || list.iter().any(test)
+        }
+        let request = &job.request;
+        any(&self.uids, |&uid| uid == job.owner.uid)
+            && any(&self.states, |&state| state == job.state())
+            && any(&self.gids, |&gid| gid == job.owner.gid)
+            && any(&self.jobs, |name| job.is_named_by(name))
+            && any(&self.names, |name| *name == request.name)
+            && any(&self.partitions, |name| {
+                *name == job.terms.partition || (job.is_pending() && request.partitions.contains(name))
+            })
+            && any(&self.accounts, |name| request.account.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name)))
+            && any(&self.qos, |name| request.qos.as_deref().unwrap_or(DEFAULT_QOS) == name)
+            && any(&self.wckeys, |name| request.wckey.as_ref() == Some(name))
+            && any(&self.nodes, |name| job.nodes().any(|node| node == name))
+    }
+}
+
+/// Jobs in the record that were alive at some time in a window.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HistoryQuery {
+    pub filter: Filter,
+    pub from: Option<Timestamp>,
+    pub to: Option<Timestamp>,
+    /// Also the earlier attempts of requeued jobs.
+    pub every_attempt: bool,
+    pub without_steps: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Cancel,
+    CancelStep(StepId),
+    Signal(i32, SignalTarget),
+    /// An administrator's hold is the stronger kind unless this says otherwise.
+    Hold(Option<Hold>),
+    Release,
+    Requeue {
+        hold: bool,
+    },
+    Suspend,
+    Resume,
+    Change(Vec<Change>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SignalTarget {
+    /// Every step but the script.
+    Steps,
+    Step(StepId),
+    /// The script's own process.
+    Script,
+    /// The script, all that it started, and the steps.
+    Everything,
+}
+
+/// What came of an action.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Acted {
+    pub done: Vec<JobId>,
+    pub refused: Vec<Refusal>,
+}

@@ -1,0 +1,111 @@
+//! Why the server says no. These are facts and numbers; the commands put them into words.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{JobId, State, StepId, TimeLimit};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    UnknownJob(JobId),
+    UnknownStep(JobId, StepId),
+    UnknownNode(String),
+    UnknownPartition {
+        name: String,
+        known: Vec<String>,
+    },
+    UnknownFeature {
+        name: String,
+        known: Vec<String>,
+    },
+    UnknownQos(String),
+    NoDefaultPartition {
+        known: Vec<String>,
+    },
+    PartitionClosed(String),
+    NotOwner {
+        job: JobId,
+        owner: String,
+    },
+    /// Only an administrator may do this.
+    NotAdmin(String),
+    /// The job's state does not allow it.
+    WrongState {
+        job: JobId,
+        state: State,
+    },
+    NotRequeueable(JobId),
+    NoScript(JobId),
+    TooLong {
+        asked: TimeLimit,
+        partition: String,
+        max: TimeLimit,
+        longer: Vec<String>,
+    },
+    /// No nodes of the partition could ever hold the job. `elsewhere` are the partitions that could.
+    Misfit {
+        partition: String,
+        misfit: Misfit,
+        elsewhere: Vec<String>,
+    },
+    StepMisfit(StepMisfit),
+    ArrayTooLarge {
+        last: u32,
+        max_size: u32,
+    },
+    /// A dependency names a job that is not known, or closes a circle.
+    BadDependency {
+        on: JobId,
+        circular: bool,
+    },
+    /// The job cannot end by its deadline.
+    Deadline,
+    /// A request that makes no sense, which Muster's own commands do not send.
+    Invalid(String),
+    /// The server cannot serve just now, for this reason.
+    Unavailable(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Misfit {
+    NoNodes,
+    NodeOutside(String),
+    NodeExcluded(String),
+    NodeLacksFeatures(String),
+    /// Of the nodes that pass the constraint and are not excluded, there are too few.
+    Nodes {
+        asked: u32,
+        usable: u32,
+        narrowed: bool,
+    },
+    NodeLimit {
+        asked: u32,
+        max: u32,
+    },
+    CpusOnNode {
+        tasks: u32,
+        cpus_per_task: u32,
+        largest: u32,
+    },
+    /// `cpus` is set if the memory was asked for by the CPU.
+    MemoryOnNode {
+        asked_mb: u64,
+        cpus: Option<u32>,
+        largest_mb: u64,
+    },
+    Tasks {
+        asked: u32,
+        room: u32,
+        nodes: u32,
+    },
+    Features,
+    /// Each component of a heterogeneous job fits, but not all at once.
+    Together,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StepMisfit {
+    NodeOutside(String),
+    Nodes { asked: u32, usable: u32 },
+    Cpus { tasks: u32, cpus_per_task: u32, room: u32 },
+    Memory { asked_mb: u64, held_mb: u64 },
+}

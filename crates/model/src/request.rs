@@ -1,0 +1,251 @@
+//! What a user asks for.
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::{Constraint, Dependency, IndexSet, RetryKey, TimeLimit, Timestamp};
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobRequest {
+    pub name: String,
+    /// The job runs in whichever has room first. None means the default partition.
+    pub partitions: Vec<String>,
+    pub shape: Shape,
+    pub time_limit: Option<TimeLimit>,
+    pub array: Option<ArrayRequest>,
+    pub hold: bool,
+    pub begin: Option<Timestamp>,
+    /// The job is dropped once it could no longer end by this time.
+    pub deadline: Option<Timestamp>,
+    pub dependency: Option<Dependency>,
+    pub cancel_if_hopeless: bool,
+    pub nice: i32,
+    pub requeue: bool,
+    pub warning: Option<Warning>,
+    pub mail: Option<MailRequest>,
+    pub account: Option<String>,
+    pub qos: Option<String>,
+    pub comment: Option<String>,
+    pub wckey: Option<String>,
+    pub work_dir: BString,
+    pub submit_dir: BString,
+    pub submit_line: String,
+    /// The path of the script, or the program.
+    pub command: Option<String>,
+    /// File name patterns for the script's streams.
+    pub input: Option<BString>,
+    pub output: Option<BString>,
+    pub error: Option<BString>,
+    pub append: bool,
+}
+
+/// The resources that a job needs. Waiting jobs of one shape stand in one line.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shape {
+    pub nodes: Option<NodeCount>,
+    pub tasks: Option<u32>,
+    pub tasks_per_node: Option<u32>,
+    pub cpus_per_task: Option<u32>,
+    pub min_cpus_per_node: Option<u32>,
+    pub memory: Option<Memory>,
+    pub exclusive: bool,
+    /// Tasks may share CPUs, so each node needs only one task's worth.
+    pub overcommit: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub required_nodes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub excluded_nodes: Vec<String>,
+    /// Where a user placed each task: how many fall on each of the required nodes.
+    pub tasks_on_required: Option<Vec<u32>>,
+    pub constraint: Option<Box<Constraint>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct NodeCount {
+    pub min: u32,
+    pub max: u32,
+}
+
+impl NodeCount {
+    pub fn exactly(count: u32) -> Self {
+        Self { min: count, max: count }
+    }
+}
+
+/// In megabytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Memory {
+    PerNode(u64),
+    PerCpu(u64),
+    WholeNode,
+}
+
+impl Memory {
+    pub fn on_node(self, cpus: u32, node_mb: u64) -> u64 {
+        match self {
+            Self::PerNode(mb) => mb,
+            Self::PerCpu(mb) => mb.saturating_mul(cpus.into()),
+            Self::WholeNode => node_mb,
+        }
+    }
+}
+
+impl Shape {
+    pub fn task_cpus(&self) -> u32 {
+        self.cpus_per_task.unwrap_or(1).max(1)
+    }
+
+    /// The fewest nodes that could hold the job, however large they are.
+    pub fn least_nodes(&self) -> u32 {
+        let for_tasks = self.tasks.zip(self.tasks_per_node).map_or(1, |(tasks, each)| tasks.div_ceil(each.max(1)));
+        let counted = self.constraint.iter().flat_map(|constraint| &constraint.counted);
+        let for_features = counted.fold(0u32, |sum, (_, count)| sum.saturating_add(*count));
+        self.nodes.map_or(1, |nodes| nodes.min).max(for_tasks).max(for_features).max(self.required_nodes.len() as u32)
+    }
+
+    pub fn least_tasks(&self) -> u32 {
+        self.tasks.unwrap_or(self.least_nodes().saturating_mul(self.tasks_per_node.unwrap_or(1)))
+    }
+
+    pub fn least_cpus(&self) -> u32 {
+        let tasks = if self.overcommit { self.least_nodes() } else { self.least_tasks() };
+        let floor = self.least_nodes().saturating_mul(self.min_cpus_per_node.unwrap_or(1));
+        tasks.saturating_mul(self.task_cpus()).max(floor)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ArrayRequest {
+    pub count: u32,
+    pub first: u32,
+    pub last: u32,
+    pub stride: u32,
+    /// The most tasks that run at once.
+    pub throttle: Option<u32>,
+}
+
+impl ArrayRequest {
+    pub fn over(tasks: &IndexSet, throttle: Option<u32>) -> Self {
+        let (count, first, last) = (tasks.len(), tasks.first().unwrap_or(0), tasks.last().unwrap_or(0));
+        let gap = tasks.iter().nth(1).map_or(1, |second| second - first);
+        let even = gap > 1 && tasks.iter().eq((first..=last).step_by(gap as usize));
+        Self { count, first, last, stride: if even { gap } else { 1 }, throttle }
+    }
+}
+
+/// A signal that comes before the time limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warning {
+    pub signal: i32,
+    pub seconds_before: u32,
+    /// It goes to the script, and not to the steps.
+    pub to_script: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MailRequest {
+    pub to: Option<String>,
+    pub when: Vec<Occasion>,
+    /// One message for each task of an array, and not one for the whole.
+    pub each_task: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Occasion {
+    HopelessDependency,
+    Begin,
+    End,
+    Fail,
+    Requeue,
+    /// This percentage of the time limit has gone.
+    TimeUsed(u8),
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StepRequest {
+    pub name: String,
+    /// The step takes as many nodes in this range as it can. None means up to all of the job's.
+    pub nodes: Option<NodeCount>,
+    pub tasks: Option<u32>,
+    pub tasks_per_node: Option<u32>,
+    pub cpus_per_task: Option<u32>,
+    pub memory: Option<Memory>,
+    pub required_nodes: Vec<String>,
+    pub excluded_nodes: Vec<String>,
+    /// How many of the job's first nodes to pass over.
+    pub skip_nodes: u32,
+    pub distribution: Distribution,
+    /// Takes only the CPUs that its tasks need, and not all that the job has on its nodes.
+    pub exact: bool,
+    /// Shares its CPUs with other steps.
+    pub overlap: bool,
+    /// May have more tasks than CPUs.
+    pub overcommit: bool,
+    pub time_limit: Option<TimeLimit>,
+    pub submit_line: String,
+}
+
+/// Which ranks go to which nodes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Distribution {
+    #[default]
+    Block,
+    /// Blocks, with each node filled before the next is used.
+    Packed,
+    Cyclic,
+    /// So many ranks to each node in turn.
+    Plane(u32),
+    /// The node of each rank.
+    Arbitrary(Vec<String>),
+}
+
+/// One change to a job that is already queued.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    Name(String),
+    Comment(Option<String>),
+    Account(Option<String>),
+    Qos(Option<String>),
+    Wckey(Option<String>),
+    Partitions(Vec<String>),
+    TimeLimit(TimeLimit),
+    /// Minutes to add to the time limit.
+    TimeLimitBy(i64),
+    Begin(Timestamp),
+    Deadline(Timestamp),
+    Dependency(Option<Dependency>),
+    Nice(i32),
+    Requeue(bool),
+    Throttle(Option<u32>),
+    Nodes(NodeCount),
+    Tasks(u32),
+    TasksPerNode(u32),
+    CpusPerTask(u32),
+    MinCpusPerNode(u32),
+    Memory(Memory),
+    Constraint(Option<Box<Constraint>>),
+    RequiredNodes(Vec<String>),
+    ExcludedNodes(Vec<String>),
+    MailTo(String),
+    MailWhen(Vec<Occasion>, bool),
+    WorkDir(BString),
+    Input(BString),
+    Output(BString),
+    Error(BString),
+}
+
+/// A job to be queued.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Submission {
+    pub key: RetryKey,
+    /// One request, or one for each component of a heterogeneous job.
+    pub components: Vec<JobRequest>,
+    pub array_tasks: Option<IndexSet>,
+}

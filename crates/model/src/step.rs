@@ -1,0 +1,281 @@
+//! A step: tasks that start together within a job.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::{IndexSet, RetryKey, StepId, TimeLimit, Timestamp};
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    pub id: StepId,
+    pub key: RetryKey,
+    pub name: String,
+    pub submit_line: Option<String>,
+    pub started: Timestamp,
+    pub ended: Option<Timestamp>,
+    pub parts: Vec<Part>,
+    pub cpus_per_task: u32,
+    /// Other steps must wait for its CPUs.
+    pub holds_cpus: bool,
+    /// Other steps that ask for memory must wait for its memory.
+    pub holds_memory: bool,
+    pub time_limit: Option<TimeLimit>,
+    /// Why the server is ending it.
+    pub stop: Option<Stop>,
+    /// Of a step that spans the components of a heterogeneous job: the nodes and ranks of all of it.
+    pub world: Option<Vec<(String, Vec<u32>)>>,
+}
+
+/// A step's share of one node.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    pub node: String,
+    pub ranks: Vec<u32>,
+    pub cpus: IndexSet,
+    pub memory_mb: u64,
+    pub report: Option<Report>,
+}
+
+/// How a step ended on one node.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    /// The worst of the tasks'.
+    pub exit: Exit,
+    /// When the last process ended, by the node's clock.
+    pub ended: Option<Timestamp>,
+    /// Why the tasks did not run to their own end.
+    pub stop: Option<Stop>,
+    /// Why a task could not start.
+    pub failure: Option<String>,
+    pub usage: Usage,
+    /// A task reached MPI's start-up.
+    pub used_mpi: bool,
+    /// Processes that the tasks left behind, which were killed.
+    pub leftovers: u32,
+}
+
+impl Report {
+    /// For a part of which nothing more will be heard.
+    pub fn stopped(stop: Stop) -> Self {
+        Self { stop: Some(stop), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// The largest task's peak.
+    pub max_rss_kb: u64,
+    pub max_rss_rank: u32,
+    /// The sum of the tasks' peaks.
+    pub total_rss_kb: u64,
+    pub user_ms: u64,
+    pub system_ms: u64,
+}
+
+impl Usage {
+    pub fn is_nothing(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn add(&mut self, other: Self) {
+        if other.max_rss_kb > self.max_rss_kb {
+            (self.max_rss_kb, self.max_rss_rank) = (other.max_rss_kb, other.max_rss_rank);
+        }
+        self.total_rss_kb += other.total_rss_kb;
+        self.user_ms += other.user_ms;
+        self.system_ms += other.system_ms;
+    }
+}
+
+/// Ordered from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+}
+
+impl Default for Exit {
+    fn default() -> Self {
+        Self::SUCCESS
+    }
+}
+
+impl From<ExitStatus> for Exit {
+    fn from(status: ExitStatus) -> Self {
+        status.signal().map_or(Self::Code(status.code().unwrap_or(1) as u8), |signal| Self::Signal(signal as u8))
+    }
+}
+
+impl Exit {
+    pub const SUCCESS: Self = Self::Code(0);
+
+    /// As a shell would put it in `$?`.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => signal.saturating_add(128),
+        }
+    }
+}
+
+/// Why a job or step was ended from outside.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stop {
+    Cancelled {
+        by: u32,
+    },
+    TimeLimit,
+    Requeued {
+        by: u32,
+        hold: bool,
+    },
+    NodeFailure {
+        node: String,
+    },
+    /// The job could no longer meet its deadline.
+    Deadline,
+    HopelessDependency,
+    /// The site's prolog failed.
+    Prolog {
+        node: String,
+    },
+    /// The step outlived its job's script or client.
+    JobEnded,
+    /// Its `srun` or `salloc` has gone.
+    Abandoned,
+    /// One task failed, or called `MPI_Abort`, and took the others with it.
+    TaskFailure {
+        rank: u32,
+        exit: Exit,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Reach {
+    /// The tasks themselves.
+    Tasks,
+    /// The tasks and everything that they started.
+    Descendants,
+}
+
+/// What can be done to a running step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Control {
+    Signal(i32, Reach),
+    /// Ends it: with SIGTERM first and SIGKILL later if `gently`, else with SIGKILL at once.
+    Stop {
+        why: Stop,
+        gently: bool,
+    },
+    /// Its job's time left, in milliseconds, and whether it is suspended, which stops the clock.
+    Clock {
+        left_ms: Option<u64>,
+        suspended: bool,
+    },
+}
+
+impl Step {
+    pub fn tasks(&self) -> u32 {
+        self.parts.iter().map(|part| part.ranks.len() as u32).sum()
+    }
+
+    pub fn cpus(&self) -> u32 {
+        self.parts.iter().map(|part| part.cpus.len()).sum()
+    }
+
+    pub fn memory_mb(&self) -> u64 {
+        self.parts.iter().map(|part| part.memory_mb).sum()
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &str> {
+        self.parts.iter().map(|part| part.node.as_str())
+    }
+
+    pub fn part(&self, node: &str) -> Option<&Part> {
+        self.parts.iter().find(|part| part.node == node)
+    }
+
+    pub fn live_parts(&self) -> impl Iterator<Item = &Part> {
+        self.parts.iter().filter(|part| part.report.is_none())
+    }
+
+    pub fn reports(&self) -> impl Iterator<Item = &Report> {
+        self.parts.iter().filter_map(|part| part.report.as_ref())
+    }
+
+    /// What cut it short. This is the nodes' word, since tasks may end by themselves before a stop reaches them.
+    pub fn stopped(&self) -> Option<&Stop> {
+        self.reports().find_map(|report| report.stop.as_ref())
+    }
+
+    pub fn exit(&self) -> Exit {
+        match self.stopped() {
+            Some(Stop::TaskFailure { exit, .. }) => *exit,
+            _ => self.reports().map(|report| report.exit).max().unwrap_or_default(),
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        let mut total = Usage::default();
+        self.reports().for_each(|report| total.add(report.usage));
+        total
+    }
+
+    /// The nodes and ranks that make one MPI world.
+    pub fn world(&self) -> Vec<(String, Vec<u32>)> {
+        let own = || self.parts.iter().map(|part| (part.node.clone(), part.ranks.clone())).collect();
+        self.world.clone().unwrap_or_else(own)
+    }
+}
+
+/// Shares tasks among nodes as evenly as their room allows, the first nodes taking what is left over.
+/// Tasks for which there is no room are left out.
+pub fn spread(tasks: u32, room: &[u32]) -> Vec<u32> {
+    let held_at = |level: u32| room.iter().map(|&room| u64::from(room.min(level))).sum::<u64>();
+    let (mut level, mut too_high) = (0, u64::from(tasks) + 1);
+    while u64::from(level) + 1 < too_high {
+        let middle = u64::from(level).midpoint(too_high) as u32;
+        if held_at(middle) <= tasks.into() { level = middle } else { too_high = middle.into() }
+    }
+    let mut left = u64::from(tasks) - held_at(level);
+    let share = |&room: &u32| {
+        let extra = left > 0 && room > level;
+        left -= u64::from(extra);
+        room.min(level) + u32::from(extra)
+    };
+    room.iter().map(share).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn spreads_evenly_within_room() {
+        assert_eq!(spread(10, &[4, 4, 4]), [4, 3, 3]);
+        assert_eq!(spread(8, &[7, 1]), [7, 1]);
+        assert_eq!(spread(u32::MAX, &[2, 3]), [2, 3]);
+    }
+
+    proptest! {
+        #[test]
+        fn places_every_task_that_fits(tasks in 0..200u32, room in prop::collection::vec(0..40u32, 1..8)) {
+            let counts = spread(tasks, &room);
+            prop_assert_eq!(counts.iter().sum::<u32>(), tasks.min(room.iter().sum()));
+            let most = *counts.iter().max().unwrap();
+            for (&count, &room) in counts.iter().zip(&room) {
+                prop_assert!(count == room || (count < room && count + 1 >= most));
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! A job that `srun` or `salloc` makes for itself, and that lasts only while the command does.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use muster_model::*;
+use muster_slurm::options::{JobOptions, Stopped};
+use muster_slurm::{Command, wording};
+use muster_wire::client::Request;
+
+use crate::cluster::Cluster;
+use crate::{caller, console};
+
+pub(crate) struct Allocation {
+    cluster: Cluster,
+    /// The job, or each of its components, as it started.
+    pub jobs: Vec<Job>,
+}
+
+/// The job's components each time that its state changes.
+pub(crate) type News = Receiver<Result<Vec<Job>>>;
+
+impl Allocation {
+    /// Waits in the queue. No signal needs handling meanwhile, since the job is withdrawn however this process ends.
+    pub(crate) fn obtain(
+        cluster: &Cluster,
+        command: Command,
+        options: &JobOptions,
+        submission: Submission,
+    ) -> Result<(Self, News)> {
+        let news = attend(cluster.clone(), submission);
+        let say = |message: String| console::inform_unless(options.quiet, message);
+        let give_up =
+            options.immediate.map(|seconds| Instant::now() + Duration::from_secs(seconds.min(u32::MAX.into())));
+        let mut waiting: Option<Job> = None;
+        loop {
+            let jobs = match give_up.zip(waiting.as_ref()) {
+                Some((at, job)) => match news.recv_timeout(at.saturating_duration_since(Instant::now())) {
+                    Err(RecvTimeoutError::Timeout) => {
+                        cluster.ask::<()>(&Request::Release(job.id, None))?;
+                        let status = caller::exit_status("SLURM_EXIT_IMMEDIATE").unwrap_or(1);
+                        return Err(Stopped::Error { message: wording::obstacle(job), status }.into());
+                    }
+                    jobs => jobs??,
+                },
+                None => news.recv()??,
+            };
+            let job = jobs.first().context("the server named no job")?;
+            let id = job.id;
+            if job.is_running() {
+                if waiting.is_some() {
+                    say(format!("job {id} has been allocated resources"));
+                }
+                return Ok((Self { cluster: cluster.patient(), jobs }, news));
+            } else if let Some(why) = job.stopped() {
+                return Err(anyhow!("Job allocation {id} has been revoked\nThat is because {}.", wording::cause(why)));
+            } else if waiting.replace(job.clone()).is_none() && options.immediate != Some(0) {
+                if command == Command::Salloc {
+                    say(format!("Pending job allocation {id}"));
+                }
+                say(format!("job {id} queued and waiting for resources"));
+            }
+        }
+    }
+
+    pub(crate) fn id(&self) -> JobId {
+        self.jobs[0].id
+    }
+
+    /// Returns when the job has ended.
+    pub(crate) fn release(self, exit: Option<Exit>) -> Result<()> {
+        self.cluster.ask(&Request::Release(self.id(), exit))
+    }
+}
+
+/// Holds the connection that tells the server that the job's client is alive.
+fn attend(cluster: Cluster, submission: Submission) -> News {
+    let (tell, news) = mpsc::channel();
+    thread::spawn(move || {
+        let follow = || {
+            let first = |mut connection: crate::cluster::Connection| {
+                Ok(connection.answer::<Vec<Job>>()?.map(|jobs| (connection, jobs)))
+            };
+            let (mut connection, mut jobs) = cluster.converse(&Request::Allocate(submission), first)?;
+            loop {
+                let live = jobs.first().filter(|job| !job.has_ended()).map(|job| job.id);
+                let _ = tell.send(Ok(jobs));
+                let Some(id) = live else { return Ok(()) };
+                (connection, jobs) = match connection.answer() {
+                    Ok(Ok(jobs)) => (connection, jobs),
+                    _ => cluster.patient().converse(&Request::Attend(id), first)?,
+                };
+            }
+        };
+        let _ = follow().map_err(|error| tell.send(Err(error)));
+    });
+    news
+}

@@ -1,0 +1,71 @@
+//! What a job inherits from the command that asks for it.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use anyhow::{Context as _, Result};
+use bstr::BString;
+use muster_model::{Context, Environment, RetryKey};
+use muster_slurm::Command;
+use muster_slurm::options::JobOptions;
+use nix::sys::stat::{Mode, umask};
+
+pub(crate) fn bytes(text: impl Into<OsString>) -> BString {
+    text.into().into_vec().into()
+}
+
+pub(crate) fn path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+/// The last part of a path, as the name of a job or step.
+pub(crate) fn base_name(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}
+
+pub(crate) fn work_dir() -> Result<BString> {
+    Ok(bytes(std::env::current_dir().context("cannot tell what the working folder is; cd to one that exists")?))
+}
+
+/// Without its domain.
+pub(crate) fn host_name() -> Result<String> {
+    Ok(nix::unistd::gethostname()?.to_string_lossy().split('.').next().unwrap_or_default().to_owned())
+}
+
+pub(crate) fn environment() -> Environment {
+    std::env::vars_os().map(|(name, value)| (bytes(name), bytes(value))).collect()
+}
+
+pub(crate) fn is_in_a_job() -> bool {
+    std::env::var_os("SLURM_JOB_ID").is_some() && std::env::var_os(muster_wire::files::SOCKET_VARIABLE).is_some()
+}
+
+pub(crate) fn context(options: &JobOptions, environment: Environment) -> Context {
+    let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
+    umask(mask);
+    let chosen = std::env::var("SLURM_UMASK").ok().and_then(|digits| u32::from_str_radix(&digits, 8).ok());
+    let limits = muster_node::limits::current().filter(|(name, _)| options.propagates(name));
+    Context {
+        environment,
+        login: false,
+        umask: chosen.unwrap_or(mask.bits()),
+        limits: limits.map(|(name, soft)| (name.to_owned(), soft)).collect(),
+    }
+}
+
+/// Cut short where it is too long to be of use in a listing.
+pub(crate) fn command_line(command: Command, words: &[OsString]) -> String {
+    let words: Vec<_> =
+        [command.name().into()].into_iter().chain(words.iter().map(|word| word.to_string_lossy())).collect();
+    words.join(" ").chars().take(4096).collect()
+}
+
+pub(crate) fn retry_key() -> Result<RetryKey> {
+    Ok(RetryKey(u64::from_ne_bytes(muster_wire::random()?)))
+}
+
+/// The status with which `sbatch`, `srun` or `salloc` ends for this kind of reason, unless the variable names another.
+pub(crate) fn exit_status(variable: &str) -> Option<u8> {
+    std::env::var(variable).ok()?.parse().ok()
+}

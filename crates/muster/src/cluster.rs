@@ -1,0 +1,253 @@
+//! Finds the cluster and asks it things, waiting out a daemon's restart.
+
+use std::io::{self, BufReader, IsTerminal, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use muster_model::*;
+use muster_slurm::wording;
+use muster_wire::client::{About, Opening, Page, Request, Target};
+use muster_wire::files::{self, AGENT_SOCKET, RUN_DIR, SERVER_SOCKET, SOCKET_VARIABLE};
+use muster_wire::{PROTOCOL, frame};
+use serde::de::DeserializeOwned;
+
+use crate::personal::Personal;
+use crate::{caller, console};
+
+pub(crate) const SYSTEM_CONFIG: &str = "/etc/muster/muster.toml";
+const UNREACHABLE: &str = "Unable to contact slurm controller (connect failure)";
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(crate) struct Refused(pub Refusal);
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&wording::refusal(&self.0))
+    }
+}
+
+impl std::error::Error for Refused {}
+
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    /// To be tried in order.
+    sockets: Vec<PathBuf>,
+    personal: Option<Personal>,
+    /// Starts the personal cluster if it is not running.
+    starts: bool,
+    /// Never gives up. That is right within a job, which has a time limit of its own and much to lose.
+    patient: bool,
+}
+
+pub(crate) struct Connection(BufReader<UnixStream>);
+
+impl Connection {
+    pub(crate) fn answer<T: DeserializeOwned>(&mut self) -> io::Result<Result<T, Refusal>> {
+        frame::read(&mut self.0)
+    }
+
+    pub(crate) fn set_timeout(&self, timeout: Duration) -> io::Result<()> {
+        self.0.get_ref().set_read_timeout(Some(timeout))
+    }
+
+    pub(crate) fn into_socket(self) -> UnixStream {
+        self.0.into_inner()
+    }
+}
+
+fn slurm_conf() -> Option<PathBuf> {
+    let usual = [
+        "/etc/slurm/slurm.conf",
+        "/etc/slurm-llnl/slurm.conf",
+        "/usr/local/etc/slurm.conf",
+        "/run/slurm/conf/slurm.conf",
+    ];
+    let mut paths = std::env::var_os("SLURM_CONF").map(PathBuf::from).into_iter().chain(usual.map(PathBuf::from));
+    paths.find(|path| path.is_file() && std::fs::File::open(path).is_ok())
+}
+
+impl Cluster {
+    pub(crate) fn find() -> Result<Self> {
+        Self::locate(false)
+    }
+
+    /// For the commands that make jobs.
+    pub(crate) fn find_or_start() -> Result<Self> {
+        Self::locate(true)
+    }
+
+    pub(crate) fn personal(personal: Personal) -> Self {
+        Self { sockets: vec![personal.socket()], personal: Some(personal), starts: false, patient: false }
+    }
+
+    fn locate(wants_to_start: bool) -> Result<Self> {
+        let at = |sockets| Self { sockets, personal: None, starts: false, patient: caller::is_in_a_job() };
+        if let Some(socket) = std::env::var_os(SOCKET_VARIABLE).filter(|socket| !socket.is_empty()) {
+            return Ok(at(vec![socket.into()]));
+        }
+        let system = [SERVER_SOCKET, AGENT_SOCKET].map(PathBuf::from);
+        if system.iter().any(|socket| socket.exists()) {
+            return Ok(at(system.into()));
+        }
+        let personal = Personal::locate()?;
+        // A socket, even one left by a crash, shows that the user has chosen a personal cluster here.
+        if !personal.socket().exists() {
+            if let Some(sign) = [RUN_DIR, SYSTEM_CONFIG].into_iter().find(|sign| Path::new(sign).exists()) {
+                bail!(
+                    "{UNREACHABLE}\nThis host belongs to a cluster ({sign} exists), but no Muster daemon runs here.\nHave its administrator start `muster agent` or `muster server`, or start a personal cluster with `muster up`."
+                );
+            }
+            if let Some(conf) = slurm_conf().filter(|_| wants_to_start) {
+                bail!(
+                    "this is Muster, on a host that belongs to a Slurm cluster ({} exists)\nUse Slurm's own command to run there, or start a personal cluster on this host with `muster up`.",
+                    conf.display()
+                );
+            }
+        }
+        Ok(Self { starts: wants_to_start, ..Self::personal(personal) })
+    }
+
+    pub(crate) fn patient(&self) -> Self {
+        Self { patient: true, starts: false, ..self.clone() }
+    }
+
+    /// The one that answers now.
+    pub(crate) fn socket(&self) -> &Path {
+        self.sockets.iter().find(|socket| files::connect(socket).is_ok()).unwrap_or(&self.sockets[0])
+    }
+
+    pub(crate) fn open(&self, target: Target, then: &[u8]) -> io::Result<Connection> {
+        let mut socket = Err(io::ErrorKind::NotFound.into());
+        for path in &self.sockets {
+            socket = socket.or_else(|_: io::Error| files::connect(path));
+        }
+        let mut socket = socket?;
+        // If the daemon turns this away, it may close before it has read it all, and its answer then says why.
+        let _ = socket.write_all(&[&frame::encode(&Opening { protocol: PROTOCOL, target })?, then].concat());
+        Ok(Connection(BufReader::with_capacity(64 << 10, socket)))
+    }
+
+    /// Sends the request and lets `listen` read the answer, all over again if the connection breaks.
+    pub(crate) fn converse<T>(
+        &self,
+        request: &Request,
+        mut listen: impl FnMut(Connection) -> io::Result<Result<T, Refusal>>,
+    ) -> Result<T> {
+        let request = frame::encode(request)?;
+        let (mut pause, mut away_since, mut has_said) = (Duration::from_millis(10), None, false);
+        loop {
+            let began = Instant::now();
+            let cause = match self.open(Target::Server, &request) {
+                Ok(connection) => match listen(connection) {
+                    Ok(answer) => return Ok(answer.map_err(Refused)?),
+                    Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                        bail!("cannot read the server's answer: {error}")
+                    }
+                    Err(_) => "the daemon on this host has no contact with the server".to_owned(),
+                },
+                Err(error) => self.when_absent(&error)?,
+            };
+            // A conversation that lasted was contact, so the wait starts afresh.
+            let since =
+                *away_since.insert(away_since.filter(|_| began.elapsed() < PATIENCE / 2).unwrap_or_else(Instant::now));
+            ensure!(
+                self.patient || since.elapsed() < PATIENCE,
+                "{UNREACHABLE}\nFor {} s, {cause}.",
+                PATIENCE.as_secs()
+            );
+            if since.elapsed() > Duration::from_secs(2)
+                && io::stderr().is_terminal()
+                && !std::mem::replace(&mut has_said, true)
+            {
+                console::inform(format_args!("waiting, since {cause}"));
+            }
+            thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(500));
+        }
+    }
+
+    /// Returns the cause, if waiting may help.
+    fn when_absent(&self, error: &io::Error) -> Result<String> {
+        let cause = format!("no daemon answers at {}: {error}", self.sockets[self.sockets.len() - 1].display());
+        match &self.personal {
+            _ if self.patient => Ok(cause),
+            Some(personal) if self.starts => personal.start(None).map(|()| cause),
+            Some(personal) => {
+                personal.check_host()?;
+                bail!(
+                    "{UNREACHABLE}\nNo cluster is running. Start a personal one with `muster up`, or just submit a job."
+                )
+            }
+            None if self.sockets.iter().any(|socket| socket.exists())
+                && error.kind() != io::ErrorKind::PermissionDenied =>
+            {
+                Ok(cause)
+            }
+            None => Err(anyhow!("{UNREACHABLE}\nThere is {cause}.")),
+        }
+    }
+
+    pub(crate) fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        self.converse(request, |mut connection| connection.answer())
+    }
+
+    fn list<T: DeserializeOwned>(&self, request: &Request) -> Result<Vec<T>> {
+        self.converse(request, |mut connection| {
+            let mut all = Vec::new();
+            loop {
+                let Page { items, is_last } = match connection.answer()? {
+                    Ok(page) => page,
+                    Err(refusal) => return Ok(Err(refusal)),
+                };
+                all.extend(items);
+                if is_last {
+                    return Ok(Ok(all));
+                }
+            }
+        })
+    }
+
+    pub(crate) fn jobs(&self, filter: Filter) -> Result<Vec<Job>> {
+        self.list(&Request::Jobs(filter))
+    }
+
+    pub(crate) fn history(&self, query: HistoryQuery) -> Result<Vec<Attempt>> {
+        self.list(&Request::History(query))
+    }
+
+    /// The latest attempt of a job, or of each in its family.
+    pub(crate) fn record_of(&self, job: impl Into<JobRef>) -> Result<Vec<Attempt>> {
+        self.history(HistoryQuery { filter: Filter::job(job), ..HistoryQuery::default() })
+    }
+
+    pub(crate) fn act(&self, filter: Filter, action: Action) -> Result<Acted> {
+        self.ask(&Request::Act(filter, action))
+    }
+
+    pub(crate) fn view(&self) -> Result<ClusterView> {
+        self.ask(&Request::Cluster)
+    }
+
+    pub(crate) fn about(&self) -> Result<About> {
+        self.ask(&Request::About)
+    }
+
+    /// Checks the names given to `--clusters`, and returns this cluster's if there were any.
+    pub(crate) fn check_name(&self, names: &[String]) -> Result<Option<String>> {
+        if names.is_empty() {
+            return Ok(None);
+        }
+        let own = self.about()?.config.name;
+        let is_named = names.iter().any(|name| *name == own || name == "all");
+        ensure!(
+            is_named,
+            "No cluster '{}' known by database\nThis cluster is {own}, and it knows no others; drop --clusters.",
+            names.join(",")
+        );
+        Ok(Some(own))
+    }
+}

@@ -1,0 +1,84 @@
+//! Muster's own commands.
+
+mod agent;
+mod down;
+mod import;
+mod server;
+mod up;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, FromArgMatches, Parser};
+use muster_model::Config;
+use muster_wire::client::Request;
+use muster_wire::files::SOCKET_VARIABLE;
+
+use crate::cluster::Cluster;
+use crate::console;
+use crate::personal::{self, Personal};
+
+/// A workload manager for HPC clusters that runs Slurm's job scripts and commands
+#[derive(Parser)]
+#[command(name = "muster", version)]
+enum Command {
+    /// Start a personal cluster on this machine
+    Up(up::Arguments),
+    /// Stop the personal cluster
+    Down(down::Arguments),
+    /// Run a cluster's server, in the foreground
+    Server(server::Arguments),
+    /// Print the token with which hosts join; keep it like a root password
+    Token,
+    /// Join this host to a cluster, and run in the foreground
+    Agent(agent::Arguments),
+    /// Print the muster.toml that matches a slurm.conf
+    Import { slurm_conf: PathBuf },
+    /// Give Muster the names of Slurm's commands in a folder
+    Links { dir: PathBuf },
+    #[command(name = personal::COMMAND, hide = true)]
+    PersonalDaemon,
+}
+
+pub(crate) fn run() -> Result<u8> {
+    let slurm =
+        muster_slurm::Command::ALL.map(|command| format!("  {:<9} {}", command.name(), command.usage().2)).join("\n");
+    let matches =
+        Command::command().after_help(format!("Slurm's commands, each with its own --help:\n{slurm}")).get_matches();
+    match Command::from_arg_matches(&matches)? {
+        Command::Up(arguments) => up::run(&arguments),
+        Command::Down(arguments) => down::run(&arguments),
+        Command::Server(arguments) => run_daemon(server::run(arguments)),
+        Command::Token => Ok(console::print(Cluster::find()?.ask::<String>(&Request::Token)? + "\n")?),
+        Command::Agent(arguments) => run_daemon(agent::run(arguments)),
+        Command::Import { slurm_conf } => import::run(&slurm_conf),
+        Command::Links { dir } => links(&dir),
+        Command::PersonalDaemon => Personal::locate()?.serve(),
+    }?;
+    Ok(0)
+}
+
+fn links(dir: &Path) -> Result<()> {
+    let foreign = muster_node::links::make(dir).with_context(|| format!("cannot make links in {}", dir.display()))?;
+    foreign
+        .iter()
+        .for_each(|path| console::warn(format_args!("left {} alone, since it is not Muster's", path.display())));
+    Ok(())
+}
+
+/// A daemon needs no orderly shutdown: it is built to be killed at any moment.
+pub(crate) fn run_daemon(daemon: impl Future<Output = Result<()>>) -> Result<()> {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+    muster_node::limits::allow_many_files();
+    crate::step::block_on(daemon)
+}
+
+pub(crate) fn read_config(path: &Path) -> Result<Config> {
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Config::parse(&text).with_context(|| path.display().to_string())
+}
+
+/// Where a daemon serves this host's commands.
+fn socket(usual: &str) -> Result<PathBuf> {
+    Ok(std::path::absolute(std::env::var_os(SOCKET_VARIABLE).unwrap_or_else(|| usual.into()))?)
+}

@@ -1,0 +1,42 @@
+//! `muster up`.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use clap::value_parser;
+use muster_wire::files::{AGENT_SOCKET, SERVER_SOCKET, SOCKET_VARIABLE};
+
+use crate::console;
+use crate::personal::{Personal, Size};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Make this many virtual nodes, which share this machine; 1 is the machine itself [default: as last time]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=256))]
+    nodes: Option<u32>,
+    /// Declare this many CPUs on each node [default: as many as the machine has]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=65_536))]
+    cpus: Option<u32>,
+}
+
+pub(super) fn run(&Arguments { nodes, cpus }: &Arguments) -> Result<()> {
+    let personal = Personal::locate()?;
+    let size = nodes.or(cpus).map(|_| Size { nodes, cpus });
+    if personal.is_running() {
+        let running = personal.size()?;
+        ensure!(
+            size.is_none_or(|size| size == running),
+            "the personal cluster is running with another size; stop it first with `muster down`"
+        );
+        console::inform("the personal cluster is already running");
+    }
+    personal.start(size)?;
+    let elsewhere = std::env::var_os(SOCKET_VARIABLE).is_some_and(|socket| socket != personal.socket());
+    if elsewhere || [SERVER_SOCKET, AGENT_SOCKET].iter().any(|socket| Path::new(socket).exists()) {
+        console::inform(format_args!(
+            "commands here go to another cluster; to use this one, export {SOCKET_VARIABLE}={}",
+            personal.socket().display()
+        ));
+    }
+    Ok(())
+}

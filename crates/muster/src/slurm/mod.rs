@@ -1,0 +1,126 @@
+//! Slurm's commands.
+
+mod sacct;
+mod salloc;
+mod sattach;
+mod sbatch;
+mod sbcast;
+mod scancel;
+mod scontrol;
+mod sinfo;
+mod squeue;
+mod srun;
+mod sstat;
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use anyhow::{Error, Result, bail};
+use muster_model::*;
+use muster_slurm::options::{JobOptions, QueryOptions};
+use muster_slurm::values::dates;
+use muster_slurm::{Command, wording};
+use muster_wire::client::Request;
+
+use crate::cluster::Cluster;
+use crate::{caller, console};
+
+/// Returns the exit status.
+pub(crate) fn run(command: Command, words: &[OsString]) -> Result<u8> {
+    console::speak_as(command.name());
+    let query = |run: fn(QueryOptions, Vec<OsString>) -> Result<u8>| {
+        let (options, others) = QueryOptions::gather(command, words)?;
+        run(options, others)
+    };
+    let submit = |run: fn(&[OsString]) -> Result<u8>| {
+        run(words).or_else(|error| match (console::fail(&error), caller::exit_status("SLURM_EXIT_ERROR")) {
+            (1, Some(chosen)) => Ok(chosen),
+            (status, _) => Ok(status),
+        })
+    };
+    match command {
+        Command::Sbatch => submit(sbatch::run),
+        Command::Srun => submit(srun::run),
+        Command::Salloc => submit(salloc::run),
+        Command::Squeue => query(squeue::run),
+        Command::Sinfo => query(sinfo::run),
+        Command::Sacct => query(sacct::run),
+        Command::Sstat => query(sstat::run),
+        Command::Scancel => query(scancel::run),
+        Command::Scontrol => query(scontrol::run),
+        Command::Sattach => query(sattach::run),
+        Command::Sbcast if words.first().is_some_and(|word| word == sbcast::RECEIVE) => sbcast::receive(&words[1..]),
+        Command::Sbcast => query(sbcast::run),
+    }
+}
+
+/// What a job's components ask for. `adjust` completes each request.
+fn submission(
+    components: &[JobOptions],
+    name: &str,
+    adjust: impl Fn(&JobOptions, &mut JobRequest),
+) -> Result<Submission> {
+    let (here, mut warnings) = (caller::work_dir()?, Vec::new());
+    let mut requests = Vec::new();
+    for options in components {
+        let mut request = options.job_request(name, &here, &mut warnings).map_err(Error::msg)?;
+        adjust(options, &mut request);
+        if options.verbose {
+            console::inform(wording::request(&request));
+        }
+        requests.push(request);
+    }
+    warnings.iter().for_each(console::warn);
+    Ok(Submission {
+        key: caller::retry_key()?,
+        components: requests,
+        array_tasks: components[0].array.clone().map(|(tasks, _)| tasks),
+    })
+}
+
+/// `--test-only`.
+fn rehearse(cluster: &Cluster, submission: Submission) -> Result<u8> {
+    let job: Job = cluster.ask(&Request::Rehearse(submission)).map_err(|error| error.context("allocation failure"))?;
+    console::inform(match job.started().filter(|&start| start != Timestamp::NEVER) {
+        Some(start) => format!(
+            "Job {} to start at {} using {} processors on nodes {} in partition {}",
+            job.id,
+            dates::iso(start),
+            job.cpus(),
+            hostlist::compress(job.nodes()),
+            job.terms.partition
+        ),
+        None => format!("Job {} would be queued in partition {}, with no start time yet", job.id, job.terms.partition),
+    });
+    Ok(0)
+}
+
+/// Prints a listing, again and again under `--iterate`. The long forms start with the date.
+fn print_listing(options: &QueryOptions, cluster: &Cluster, listing: impl Fn() -> Result<String>) -> Result<u8> {
+    let name = cluster.check_name(&options.clusters)?;
+    loop {
+        let mut text = String::new();
+        if !options.no_header && !options.json {
+            text.extend(
+                (options.long || options.iterate_seconds.is_some())
+                    .then(|| dates::format(dates::now(), "%a %b %d %H:%M:%S %Y\n")),
+            );
+            text.extend(name.as_ref().map(|name| format!("CLUSTER: {name}\n")));
+        }
+        console::print(text + &listing()?)?;
+        let Some(seconds) = options.iterate_seconds else { return Ok(0) };
+        console::print("\n")?;
+        std::thread::sleep(Duration::from_secs(seconds.into()));
+    }
+}
+
+fn expect_no_more(words: &[OsString]) -> Result<()> {
+    match words.first() {
+        Some(word) => bail!("Unrecognized option: {}", word.to_string_lossy()),
+        None => Ok(()),
+    }
+}
+
+fn texts(words: &[OsString]) -> Vec<String> {
+    words.iter().map(|word| word.to_string_lossy().into_owned()).collect()
+}

@@ -1,0 +1,170 @@
+//! `sacct`.
+
+use std::ffi::OsString;
+
+use anyhow::{Context, Error, Result, ensure};
+use bstr::BString;
+use muster_model::*;
+use muster_slurm::fields::jobs::{self, Row, TABLE};
+use muster_slurm::fields::{Layout, Style};
+use muster_slurm::json;
+use muster_slurm::options::{Format, QueryOptions};
+use muster_slurm::values::{dates, ids};
+use muster_wire::client::Request;
+
+use crate::cluster::Cluster;
+use crate::console;
+
+const USUAL: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
+const BRIEF: &str = "JobID,State,ExitCode";
+const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,\
+    AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AllocCPUS,Elapsed,State,ExitCode,\
+    AveCPUFreq,ReqCPUFreqMin,ReqCPUFreqMax,ReqCPUFreqGov,ReqMem,ConsumedEnergy,MaxDiskRead,MaxDiskReadNode,MaxDiskReadTask,\
+    AveDiskRead,MaxDiskWrite,MaxDiskWriteNode,MaxDiskWriteTask,AveDiskWrite,ReqTRES,AllocTRES,TRESUsageInAve,TRESUsageInMax,\
+    TRESUsageInMaxNode,TRESUsageInMaxTask,TRESUsageInMin,TRESUsageInMinNode,TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,\
+    TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,TRESUsageOutTot";
+
+pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
+    super::expect_no_more(&others)?;
+    if options.list_fields {
+        return list_fields();
+    }
+    let layout = layout(
+        &options,
+        if options.brief {
+            BRIEF
+        } else if options.long {
+            LONG
+        } else {
+            USUAL
+        },
+    )?;
+    let cluster = Cluster::find()?;
+    cluster.check_name(&options.clusters)?;
+    let needs_name = options.json || layout.columns.iter().any(|column| column.field.is_named("Cluster"));
+    let (name, now) = (if needs_name { cluster.about()?.config.name } else { String::new() }, dates::now());
+    let attempts = load(&cluster, &options)?;
+    let jobs = attempts
+        .iter()
+        .map(|Attempt { job, steps }| (Row { job, step: None, now, cluster: &name, accounting: true }, steps));
+    let jobs: Vec<_> = jobs.filter(|(row, _)| is_wanted(row, &options)).collect();
+    if options.script {
+        ensure!(!options.jobs.is_empty(), "--batch-script needs --jobs");
+        for (Row { job, .. }, _) in jobs {
+            let script: BString = cluster.ask(&Request::Script(job.id))?;
+            let header = if options.no_header {
+                String::new()
+            } else {
+                format!("Batch Script for {}\n{}\n", ids::show(job), "-".repeat(80))
+            };
+            console::print([header.as_bytes(), &script].concat())?;
+        }
+    } else if options.json {
+        console::print(json::document(
+            &name,
+            "jobs",
+            jobs.iter().map(|(row, steps)| json::accounted_job(row, steps)).collect(),
+        ))?;
+    } else {
+        let with_steps = jobs.iter().flat_map(|&(row, steps)| {
+            [row].into_iter().chain(steps.iter().map(move |step| Row { step: Some(step), ..row }))
+        });
+        let is_named = |row: &Row| match row.step {
+            Some(step) => options.jobs.iter().any(|named| named.covers(row.job, step.id)),
+            None => options
+                .jobs
+                .iter()
+                .any(|named| row.job.is_named_by(&named.job) && (named.step.is_none() || options.allocations)),
+        };
+        print_table(&layout, &options, with_steps.filter(|row| options.jobs.is_empty() || is_named(row)))?;
+    }
+    Ok(0)
+}
+
+pub(super) fn list_fields() -> Result<u8> {
+    let mut names: Vec<_> =
+        TABLE.iter().filter_map(|field| field.accounting_name()).map(|name| format!("{name:<20}")).collect();
+    names.sort_by_key(|name| name.to_ascii_lowercase());
+    console::print(names.chunks(4).map(|line| line.concat() + "\n").collect::<String>())?;
+    Ok(0)
+}
+
+pub(super) fn layout(options: &QueryOptions, usual: &str) -> Result<Layout<jobs::Getter>> {
+    let fields = if let Some(Format::Names(fields)) = &options.format { fields } else { usual };
+    let delimiter = options.parsable.map(|ends_line| (options.delimiter.as_deref().unwrap_or("|"), ends_line));
+    Layout::accounting(TABLE, fields, delimiter).map_err(Error::msg).context("Invalid field requested")
+}
+
+pub(super) fn print_table<'a>(
+    layout: &Layout<jobs::Getter>,
+    options: &QueryOptions,
+    rows: impl Iterator<Item = Row<'a>>,
+) -> Result<()> {
+    let (mut text, style) = (String::new(), Style { accounting: true, units: options.units, ..Style::default() });
+    if !options.no_header {
+        layout.header(&mut text);
+        if options.parsable.is_none() {
+            layout.rule(&mut text);
+        }
+    }
+    rows.for_each(|row| layout.line(&mut text, &style, |value| value(&row)));
+    Ok(console::print(text)?)
+}
+
+fn load(cluster: &Cluster, options: &QueryOptions) -> Result<Vec<Attempt>> {
+    let Some(mut filter) = options.filter() else { return Ok(Vec::new()) };
+    let caller = nix::unistd::getuid();
+    if options.all_users {
+        filter.uids.clear();
+    } else if filter.uids.is_empty() && filter.jobs.is_empty() && !caller.is_root() {
+        filter.uids.push(caller.as_raw());
+    }
+    let usual_from = if filter.states.is_empty() { dates::start_of_today } else { dates::now };
+    let from = options.from.or_else(|| filter.jobs.is_empty().then(usual_from));
+    let names = filter.jobs.clone();
+    let query = HistoryQuery {
+        filter,
+        from,
+        to: options.to,
+        every_attempt: options.duplicates,
+        without_steps: options.allocations,
+    };
+    let mut attempts = Vec::new();
+    for Attempt { mut job, mut steps } in cluster.history(query)? {
+        if options.truncate {
+            truncate(&mut job, &mut steps, from.unwrap_or_default(), options.to.unwrap_or(Timestamp::NEVER));
+        }
+        // Only a job that has not run can stand for several tasks, and it has no steps.
+        attempts.extend(
+            jobs::narrow(job, &names, options.each_task)
+                .into_iter()
+                .map(|job| Attempt { job, steps: std::mem::take(&mut steps) }),
+        );
+    }
+    attempts
+        .sort_by_key(|Attempt { job, .. }| (job.family(), job.array.as_ref().and_then(|array| array.tasks.first())));
+    Ok(attempts)
+}
+
+fn truncate(job: &mut Job, steps: &mut [Step], from: Timestamp, to: Timestamp) {
+    let cut = |start: &mut Timestamp, end: &mut Option<Timestamp>| {
+        *start = (*start).max(from);
+        *end = end.map(|end| end.min(to)).or(Some(to).filter(|&to| to < dates::now()));
+    };
+    job.run.iter_mut().for_each(|run| cut(&mut run.started, &mut job.ended));
+    steps.iter_mut().for_each(|step| cut(&mut step.started, &mut step.ended));
+}
+
+fn is_wanted(row: &Row, options: &QueryOptions) -> bool {
+    let (limit, constraint) = (row.job.terms.time_limit, &row.job.request.shape.constraint);
+    options.node_counts.as_ref().is_none_or(|counts| counts.contains(&row.nodes()))
+        && options.cpu_counts.as_ref().is_none_or(|counts| counts.contains(&row.cpus()))
+        && options.min_time.is_none_or(|min| limit >= min)
+        && options.max_time.or(options.min_time).is_none_or(|max| limit <= max)
+        && options
+            .features
+            .iter()
+            .all(|wanted| constraint.iter().flat_map(|own| own.features()).any(|feature| feature == wanted))
+        && (options.with_reasons.is_empty()
+            || options.with_reasons.iter().any(|reason| reason.eq_ignore_ascii_case(row.reason())))
+}

@@ -1,0 +1,89 @@
+//! `salloc`.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::process;
+
+use anyhow::{Context, Result};
+use muster_model::*;
+use muster_slurm::options::JobOptions;
+use muster_slurm::{Command, environment, wording};
+use muster_wire::client::Request;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::allocation::{Allocation, News};
+use crate::cluster::Cluster;
+use crate::personal::Personal;
+use crate::{caller, console, step};
+
+pub(super) fn run(words: &[OsString]) -> Result<u8> {
+    let (typed, mut rests): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Salloc, words)?.into_iter().unzip();
+    let components = JobOptions::gather(Command::Salloc, &[], &typed)?;
+    let options = &components[components.len() - 1];
+    let shell = || vec![std::env::var_os("SHELL").unwrap_or_else(|| "/bin/sh".into())];
+    let argv = rests.pop().filter(|argv| !argv.is_empty()).unwrap_or_else(shell);
+    let submission =
+        super::submission(&components, if options.no_shell { "no-shell" } else { "interactive" }, |_, request| {
+            request.submit_line = caller::command_line(Command::Salloc, words);
+        })?;
+    let cluster = Cluster::find_or_start()?;
+    cluster.check_name(&options.clusters)?;
+    let (allocation, news) =
+        Allocation::obtain(&cluster, Command::Salloc, options, submission).context("Job submit/allocate failed")?;
+    let id = allocation.id();
+    let bell = if options.bell && io::stderr().is_terminal() { "\x07" } else { "" };
+    console::inform_unless(options.quiet, format_args!("Granted job allocation {id}{bell}"));
+    if options.no_shell {
+        return cluster.ask(&Request::Detach(id)).map(|()| 0);
+    }
+
+    let exit = program(&cluster, options, &allocation.jobs, &argv)
+        .and_then(|program| step::block_on(oversee(program, news, options.kill_command)));
+    console::inform_unless(options.quiet, format_args!("Relinquishing job allocation {id}"));
+    allocation.release(Some(*exit.as_ref().unwrap_or(&Exit::Code(1))))?;
+    Ok(exit?.status())
+}
+
+fn program(cluster: &Cluster, options: &JobOptions, jobs: &[Job], argv: &[OsString]) -> Result<process::Command> {
+    let mut variables = options.exported(caller::environment(), true);
+    environment::set_for_job(&mut variables, &cluster.about()?.config.name, &jobs[0], jobs);
+    environment::point_at_cluster(&mut variables, &caller::bytes(commands_dir()?), &caller::bytes(cluster.socket()));
+    let mut program = process::Command::new(&argv[0]);
+    program
+        .args(&argv[1..])
+        .env_clear()
+        .envs(variables.iter().map(|(name, value)| (caller::path(name), caller::path(value))));
+    options.chdir.as_ref().map(|dir| program.current_dir(caller::path(dir)));
+    Ok(program)
+}
+
+/// A folder in which `srun` is this program.
+fn commands_dir() -> Result<PathBuf> {
+    let own = std::env::current_exe()?;
+    let is_ours = |dir: &PathBuf| dir.is_absolute() && dir.join("srun").canonicalize().is_ok_and(|srun| srun == own);
+    let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).find(is_ours);
+    on_path.map_or_else(|| Personal::locate()?.commands(), Ok)
+}
+
+async fn oversee(mut program: process::Command, news: News, kill_with: Option<i32>) -> Result<Exit> {
+    // The terminal sends these to the program too, and they are its own to deal with.
+    let _ignored = [signal(SignalKind::interrupt())?, signal(SignalKind::quit())?];
+    let mut child =
+        program.spawn().with_context(|| format!("Unable to exec command {:?}", Path::new(program.get_program())))?;
+    let pid = Pid::from_raw(child.id() as i32);
+    let revoked = tokio::task::spawn_blocking(move || {
+        news.iter().flatten().find_map(|jobs| Some((jobs.first()?.id, jobs[0].stopped()?.clone())))
+    });
+    let mut ended = tokio::task::spawn_blocking(move || child.wait());
+    tokio::select! {
+        status = &mut ended => return Ok(status??.into()),
+        Ok(Some((id, why))) = revoked => {
+            console::inform(format_args!("Job allocation {id} has been revoked, because {}", wording::cause(&why)));
+            let _ = kill_with.and_then(|number| Signal::try_from(number).ok()).map(|signal| kill(pid, signal));
+        }
+    }
+    Ok(ended.await??.into())
+}

@@ -1,0 +1,149 @@
+//! `sbatch`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use bstr::{BString, ByteSlice};
+use muster_model::*;
+use muster_slurm::Command;
+use muster_slurm::options::JobOptions;
+use muster_slurm::script::BatchScript;
+use muster_wire::client::{Request, Submitted};
+
+use crate::cluster::Cluster;
+use crate::{caller, console};
+
+pub(super) fn run(words: &[OsString]) -> Result<u8> {
+    let (typed, mut rests): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Sbatch, words)?.into_iter().unzip();
+    let rest = rests.pop().unwrap_or_default();
+    let path = rest.first().map(Path::new);
+    let wrap = JobOptions::gather(Command::Sbatch, &[], &typed)?.pop().and_then(|options| options.wrap);
+    ensure!(
+        wrap.is_none() || path.is_none(),
+        "Script arguments not permitted with --wrap option\nPut the whole command in quotes after --wrap."
+    );
+    let (name, script) = match (wrap, path) {
+        (Some(line), _) => ("wrap".into(), wrapped(&line)),
+        (None, Some(path)) => (caller::base_name(path), read_script(Some(path))?),
+        (None, None) => ("sbatch".into(), read_script(None)?),
+    };
+    let components = JobOptions::gather(Command::Sbatch, &script.directives, &typed)?;
+    ensure!(
+        script.directives.iter().flatten().all(|given| given.name() != "wrap"),
+        "--wrap works only on the command line; take it out of the script"
+    );
+    let (first, last) = (&components[0], &components[components.len() - 1]);
+    script.warnings.iter().filter(|_| !last.quiet).for_each(console::warn);
+    if script.has_foreign_directives && !last.ignore_pbs && script.directives[0].is_empty() {
+        console::warn("#PBS and #BSUB lines are not read; write them as #SBATCH lines");
+    }
+
+    let command = path.map(std::path::absolute).transpose()?.map(|path| path.to_string_lossy().into_owned());
+    let submission = super::submission(&components, &name, |options, request| {
+        (request.command, request.requeue) = (command.clone(), !options.no_requeue);
+        request.submit_line = caller::command_line(Command::Sbatch, words);
+    })?;
+    let cluster = Cluster::find_or_start()?;
+    let cluster_name = cluster.check_name(&last.clusters)?;
+    if last.test_only {
+        return super::rehearse(&cluster, submission);
+    }
+    let script = Script {
+        text: script.text,
+        arguments: rest.iter().skip(1).map(caller::bytes).collect(),
+        context: context(first)?,
+    };
+    let Submitted { id, missing_mailer } =
+        cluster.ask(&Request::Submit(submission, script)).context("Batch job submission failed")?;
+    match (last.parsable, cluster_name) {
+        (true, None) => console::print(format!("{id}\n")),
+        (true, Some(name)) => console::print(format!("{id};{name}\n")),
+        _ if last.quiet => Ok(()),
+        (false, None) => console::print(format!("Submitted batch job {id}\n")),
+        (false, Some(name)) => console::print(format!("Submitted batch job {id} on cluster {name}\n")),
+    }?;
+    if let Some(program) = missing_mailer.filter(|_| !last.quiet) {
+        console::warn(format_args!("--mail-type will send nothing, since the server has no {program}"));
+    }
+    if last.wait { await_status(&cluster.patient(), id) } else { Ok(0) }
+}
+
+/// The line is the user's own shell text, so nothing in it is taken for a directive.
+fn wrapped(line: &[u8]) -> BatchScript {
+    let text = [b"#!/bin/sh\n", line, b"\n"].concat().into();
+    BatchScript { text, directives: vec![Vec::new()], warnings: Vec::new(), has_foreign_directives: false }
+}
+
+fn read_script(path: Option<&Path>) -> Result<BatchScript> {
+    let name = path.map_or("the script".into(), Path::to_string_lossy);
+    let read = || {
+        let source: Box<dyn Read> = match path {
+            Some(path) => Box::new(File::open(on_search_path(path))?),
+            None => Box::new(io::stdin()),
+        };
+        let mut text = Vec::new();
+        // With room for line ends that will shrink, and enough over to tell that it is too large.
+        source.take(2 * MAX_SCRIPT_BYTES as u64 + 8).read_to_end(&mut text).map(|_| text)
+    };
+    Ok(BatchScript::read(&name, &read().map_err(|error| anyhow!("Unable to open file {name}\n{error}."))?)?)
+}
+
+/// A bare name that is not in the working folder may be on the `PATH`.
+fn on_search_path(name: &Path) -> PathBuf {
+    let dirs =
+        std::env::var_os("PATH").filter(|_| !name.exists() && name.components().count() == 1).unwrap_or_default();
+    std::env::split_paths(&dirs)
+        .map(|dir| dir.join(name))
+        .find(|path| path.is_file())
+        .unwrap_or_else(|| name.to_owned())
+}
+
+fn context(options: &JobOptions) -> Result<Context> {
+    let export = &options.export;
+    let mut environment = match &options.export_file {
+        Some(file) => options.exported(exported_from(file)?, true),
+        None => options.exported(caller::environment(), true),
+    };
+    // Steps take this as their own --export.
+    environment.extend(
+        export
+            .text
+            .clone()
+            .filter(|text| !text.eq_ignore_ascii_case(b"ALL"))
+            .map(|text| ("SLURM_EXPORT_ENV".into(), text)),
+    );
+    let login = options.login_environment || (export.restricted && !export.bare);
+    Ok(Context { login, ..caller::context(options, environment) })
+}
+
+fn exported_from(file: &BString) -> Result<Environment> {
+    let path = if file.iter().all(u8::is_ascii_digit) {
+        format!("/dev/fd/{file}").into()
+    } else {
+        caller::path(file).to_owned()
+    };
+    let text = std::fs::read(path).with_context(|| format!("cannot read --export-file={file}"))?;
+    Ok(text
+        .split_str("\0")
+        .filter_map(|entry| entry.split_once_str("="))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect())
+}
+
+/// The highest exit code in the job or array; or 1 for one that did not end with a code of its own.
+fn await_status(cluster: &Cluster, id: JobId) -> Result<u8> {
+    cluster.ask::<()>(&Request::AwaitEnd(id))?;
+    let status = |Attempt { job, .. }: Attempt| match (job.stopped(), job.exit) {
+        (None, Exit::Code(code)) => code,
+        _ => 1,
+    };
+    Ok(cluster
+        .history(HistoryQuery { filter: Filter::job(id), without_steps: true, ..HistoryQuery::default() })?
+        .into_iter()
+        .map(status)
+        .max()
+        .unwrap_or(1))
+}

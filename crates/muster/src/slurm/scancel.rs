@@ -1,0 +1,88 @@
+//! `scancel`.
+
+use std::ffi::OsString;
+
+use anyhow::{Context, Error, Result, ensure};
+use muster_model::*;
+use muster_slurm::options::QueryOptions;
+use muster_slurm::values::{ids, states};
+use muster_slurm::{printable, wording};
+
+use crate::cluster::Cluster;
+use crate::console;
+
+pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
+    let named = ids::parse(&super::texts(&others).join(",")).map_err(Error::msg).context("Invalid job id")?;
+    let Some(filter) = options.filter() else { return Ok(0) };
+    ensure!(
+        !named.is_empty() || filter != Filter::default(),
+        "No job identification provided\nName a job, or pick jobs with an option such as --me."
+    );
+    let cluster = Cluster::find()?;
+    cluster.check_name(&options.clusters)?;
+
+    let with = |jobs| Filter { jobs, ..filter.clone() };
+    let whole: Vec<_> = named.iter().filter(|named| named.step.is_none()).map(|named| named.job.clone()).collect();
+    let mut requests: Vec<_> = named
+        .iter()
+        .filter(|named| named.step.is_some())
+        .map(|named| (with(vec![named.job.clone()]), named.step))
+        .collect();
+    if !whole.is_empty() || named.is_empty() {
+        requests.extend(
+            if options.interactive { confirmed(&cluster, with(whole))? } else { Some(with(whole)) }
+                .map(|filter| (filter, None)),
+        );
+    }
+    let mut status = 0;
+    for (filter, step) in requests {
+        let action = match (options.signal, step) {
+            (None, None | Some(StepId::Batch)) => Action::Cancel,
+            (None, Some(step)) => Action::CancelStep(step),
+            (Some(signal), Some(step)) => Action::Signal(signal, SignalTarget::Step(step)),
+            (Some(signal), None) => Action::Signal(signal, options.signal_target.unwrap_or(SignalTarget::Steps)),
+        };
+        let Acted { done, refused } = cluster.act(filter, action)?;
+        for id in done.iter().filter(|_| options.verbose) {
+            console::inform(
+                options.signal.map_or(format!("Terminating job {id}"), |signal| format!("Signal {signal} to job {id}")),
+            );
+        }
+        for refusal in &refused {
+            // To cancel what has already gone is no failure.
+            let (id, is_moot) = match refusal {
+                Refusal::UnknownJob(id) | Refusal::UnknownStep(id, _) => (id.to_string(), true),
+                Refusal::WrongState { job, state } => (job.to_string(), *state != State::Pending),
+                Refusal::NotOwner { job, .. } => (job.to_string(), false),
+                _ => (String::new(), false),
+            };
+            if !is_moot || options.verbose || (options.signal.is_some() && !options.quiet) {
+                console::error(format_args!("Kill job error on job id {id}: {}", wording::refusal(refusal)));
+            }
+            status |= u8::from(!is_moot);
+        }
+    }
+    Ok(status)
+}
+
+/// Asks about each job that the filter picks. None if every answer is no.
+fn confirmed(cluster: &Cluster, filter: Filter) -> Result<Option<Filter>> {
+    let mut jobs = Vec::new();
+    for job in cluster.jobs(filter.clone())?.into_iter().filter(|job| states::LIVE.contains(&job.state())) {
+        for job in muster_slurm::fields::jobs::narrow(job, &filter.jobs, false) {
+            if console::confirm(format_args!(
+                "Cancel job_id={} name={} partition={}?",
+                ids::show(&job),
+                printable(&job.request.name),
+                job.terms.partition
+            ))? {
+                jobs.push(JobRef {
+                    id: job.family(),
+                    tasks: job.array.map(|array| array.tasks),
+                    component: job.component.map(|own| own.offset),
+                });
+            }
+        }
+    }
+    Ok((!jobs.is_empty()).then_some(Filter { jobs, ..filter }))
+}

@@ -1,0 +1,216 @@
+//! `scontrol`.
+
+use std::ffi::OsString;
+
+use anyhow::{Context, Error, Result, bail, ensure};
+use bstr::BString;
+use muster_model::*;
+use muster_slurm::fields::jobs::{Row, narrow};
+use muster_slurm::options::QueryOptions;
+use muster_slurm::records::{self, Record};
+use muster_slurm::update::{self, Update, keyword};
+use muster_slurm::values::{self, dates, ids};
+use muster_slurm::{SLURM_VERSION, json, wording};
+use muster_wire::client::{About, Request};
+
+use crate::cluster::{Cluster, Refused};
+use crate::console;
+
+type Verb = fn(&QueryOptions, &[String]) -> Result<u8>;
+
+const VERBS: &[(&str, Verb)] = &[
+    ("show", show),
+    ("update", update),
+    ("hold", |options, words| act_on_named(options, words, Action::Hold(None))),
+    ("uhold", |options, words| act_on_named(options, words, Action::Hold(Some(Hold::User)))),
+    ("release", |options, words| act_on_named(options, words, Action::Release)),
+    ("requeue", |options, words| act_on_named(options, words, Action::Requeue { hold: false })),
+    ("requeuehold", |options, words| act_on_named(options, words, Action::Requeue { hold: true })),
+    ("suspend", |options, words| act_on_named(options, words, Action::Suspend)),
+    ("resume", |options, words| act_on_named(options, words, Action::Resume)),
+    ("write", write),
+    ("ping", |options, _| print(format!("Slurmctld(primary) at {} is UP\n", connect(options)?.about()?.host))),
+    ("version", |_, _| print(format!("slurm {SLURM_VERSION}\n"))),
+];
+
+const SHOWN: &[(&str, Verb)] = &[
+    ("jobs jobid", show_jobs),
+    ("steps", show_steps),
+    ("nodes nodename", show_nodes),
+    ("partitions partitionname", show_partitions),
+    ("config", |options, _| {
+        let About { config, host, version, started } = connect(options)?.about()?;
+        print(records::config(&config, &host, &version, started))
+    }),
+    ("hostnames", |_, words| print(named_hosts(words)?.iter().map(|name| format!("{name}\n")).collect::<String>())),
+    ("hostlist", |_, words| print(hostlist::compress(named_hosts(words)?.iter().map(String::as_str)) + "\n")),
+    ("hostlistsorted", |_, words| {
+        let mut names = named_hosts(words)?;
+        names.sort_by(|a, b| hostlist::natural_order(a).cmp(&hostlist::natural_order(b)));
+        print(hostlist::compress(names.iter().map(String::as_str)) + "\n")
+    }),
+    ("reservations", |_, _| print("No reservations in the system\n")),
+    ("licenses", |_, _| print("No licenses configured in Slurm.\n")),
+];
+
+pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
+    choose(&options, &super::texts(&others), VERBS)
+}
+
+fn show(options: &QueryOptions, words: &[String]) -> Result<u8> {
+    // Both `show job 12` and `show job=12`.
+    let words: Vec<_> = words.iter().flat_map(|word| word.splitn(2, '=')).map(str::to_owned).collect();
+    choose(options, &words, SHOWN)
+}
+
+fn choose(options: &QueryOptions, words: &[String], choices: &[(&str, Verb)]) -> Result<u8> {
+    let (word, rest) = words.split_first().context("too few arguments; see scontrol --help")?;
+    keyword(word, choices).map_err(Error::msg).context("invalid keyword")?(options, rest)
+}
+
+fn connect(options: &QueryOptions) -> Result<Cluster> {
+    let cluster = Cluster::find()?;
+    cluster.check_name(&options.clusters)?;
+    Ok(cluster)
+}
+
+fn print(text: impl AsRef<[u8]>) -> Result<u8> {
+    Ok(console::print(text).map(|()| 0)?)
+}
+
+fn print_records(options: &QueryOptions, records: impl Iterator<Item = Record>) -> Result<u8> {
+    print(records.map(|record| record.show(options.one_line)).collect::<String>())
+}
+
+fn named_hosts(words: &[String]) -> Result<Vec<String>> {
+    let of_job = || std::env::var("SLURM_JOB_NODELIST").or_else(|_| std::env::var("SLURM_NODELIST")).ok();
+    let list = Some(words.join(",")).filter(|list| !list.is_empty()).or_else(of_job).context("host list is empty")?;
+    values::hosts(&list).map_err(Error::msg).with_context(|| format!("Invalid hostlist {list}"))
+}
+
+fn named_jobs(words: &[String]) -> Result<Vec<ids::Named>> {
+    ids::parse(&words.join(",")).map_err(Error::msg).context("Invalid job id specified")
+}
+
+/// The jobs with these names, or all; and the cluster's name, if JSON needs it.
+fn load_jobs(options: &QueryOptions, named: &[ids::Named]) -> Result<(Vec<Job>, String)> {
+    let (cluster, names) = (connect(options)?, named.iter().map(|named| named.job.clone()).collect::<Vec<_>>());
+    let jobs = cluster.jobs(Filter { jobs: names.clone(), ..Filter::default() }).context("slurm_load_jobs error")?;
+    if let Some(name) = names.first().filter(|_| jobs.is_empty()) {
+        return Err(Error::from(Refused(Refusal::UnknownJob(name.id))).context("slurm_load_jobs error"));
+    }
+    let jobs = jobs.into_iter().flat_map(|job| narrow(job, &names, false)).collect();
+    Ok((jobs, if options.json { cluster.about()?.config.name } else { String::new() }))
+}
+
+fn show_jobs(options: &QueryOptions, words: &[String]) -> Result<u8> {
+    let (jobs, cluster) = load_jobs(options, &named_jobs(words)?)?;
+    let rows = jobs.iter().map(|job| Row { job, step: None, now: dates::now(), cluster: &cluster, accounting: false });
+    match options.json {
+        true => print(json::document(&cluster, "jobs", rows.map(|row| json::job(&row)).collect())),
+        false if jobs.is_empty() => print("No jobs in the system\n"),
+        false => print_records(options, rows.map(|row| records::job(&row, options.details))),
+    }
+}
+
+fn show_steps(options: &QueryOptions, words: &[String]) -> Result<u8> {
+    let named = named_jobs(words)?;
+    let (jobs, cluster) = load_jobs(options, &named)?;
+    let steps = jobs.iter().flat_map(|job| job.steps.iter().map(move |step| (job, step)));
+    let steps = steps.filter(|(job, step)| named.is_empty() || named.iter().any(|named| named.covers(job, step.id)));
+    let rows: Vec<_> = steps
+        .map(|(job, step)| {
+            (Row { job, step: Some(step), now: dates::now(), cluster: &cluster, accounting: false }, step)
+        })
+        .collect();
+    match options.json {
+        true => {
+            print(json::document(&cluster, "steps", rows.iter().map(|(row, step)| json::step(row, step)).collect()))
+        }
+        false if rows.is_empty() && named.is_empty() => print("No job steps in the system\n"),
+        false if rows.is_empty() => not_found("Job step", &words[0]),
+        false => print_records(options, rows.iter().map(|(row, _)| records::step(row))),
+    }
+}
+
+/// Slurm says this on standard output.
+fn not_found(kind: &str, name: &str) -> Result<u8> {
+    print(format!("{kind} {name} not found\n")).map(|_| 1)
+}
+
+fn show_nodes(options: &QueryOptions, words: &[String]) -> Result<u8> {
+    let view = connect(options)?.view()?;
+    let names = values::hosts(&words.join(",")).map_err(Error::msg)?;
+    if let Some(name) = names.iter().find(|&name| view.nodes.iter().all(|node| node.record.name != *name)) {
+        return not_found("Node", name);
+    }
+    let nodes = view.nodes.iter().filter(|node| names.is_empty() || names.contains(&node.record.name));
+    match options.json {
+        true => {
+            print(json::document(&view.name, "nodes", nodes.map(|node| json::node(node, &view.partitions)).collect()))
+        }
+        false => print_records(options, nodes.map(|node| records::node(node, &view.partitions))),
+    }
+}
+
+fn show_partitions(options: &QueryOptions, words: &[String]) -> Result<u8> {
+    let view = connect(options)?.view()?;
+    let partitions: Vec<_> =
+        view.partitions.iter().filter(|partition| words.is_empty() || words.contains(&partition.name)).collect();
+    match options.json {
+        _ if partitions.is_empty() => not_found("Partition", &words.join(",")),
+        true => print(json::document(&view.name, "partitions", partitions.into_iter().map(json::partition).collect())),
+        false => {
+            print_records(options, partitions.into_iter().map(|partition| records::partition(partition, &view.nodes)))
+        }
+    }
+}
+
+fn act_on_named(options: &QueryOptions, words: &[String], action: Action) -> Result<u8> {
+    let mut filter = Filter::default();
+    for word in words {
+        match word.split_once('=').map(|(key, value)| (key.to_ascii_lowercase(), value)) {
+            Some((key, name)) if key == "name" || key == "jobname" => filter.names.push(name.to_owned()),
+            other => filter.jobs.extend(
+                named_jobs(&[other.map_or(word.as_str(), |(_, ids)| ids).to_owned()])?
+                    .into_iter()
+                    .map(|named| named.job),
+            ),
+        }
+    }
+    ensure!(filter != Filter::default(), "too few arguments; name a job");
+    act(&connect(options)?, filter, action)
+}
+
+fn act(cluster: &Cluster, filter: Filter, action: Action) -> Result<u8> {
+    let refused = cluster.act(filter, action)?.refused;
+    refused.iter().map(wording::refusal).for_each(console::error);
+    Ok(u8::from(!refused.is_empty()))
+}
+
+fn update(options: &QueryOptions, words: &[String]) -> Result<u8> {
+    let update = update::parse(words).map_err(Error::msg).context("Invalid input")?;
+    let cluster = connect(options)?;
+    match update {
+        Update::Jobs(jobs, _) if jobs.is_empty() => bail!("Invalid job id specified"),
+        Update::Jobs(jobs, actions) => actions.into_iter().try_fold(0, |status, action| {
+            Ok(status | act(&cluster, Filter { jobs: jobs.clone(), ..Filter::default() }, action)?)
+        }),
+        Update::Nodes(names, change) => cluster.ask(&Request::ChangeNodes(names, change)).map(|()| 0),
+        Update::Partition(name, change) => cluster.ask(&Request::ChangePartition(name, change)).map(|()| 0),
+    }
+}
+
+fn write(options: &QueryOptions, words: &[String]) -> Result<u8> {
+    let ([what, job] | [what, job, _]) = words else { bail!("write: scontrol write batch_script JOB [FILE]") };
+    keyword(what, &[("batch_script", ())]).map_err(Error::msg)?;
+    let id = named_jobs(std::slice::from_ref(job))?.first().context("name a job")?.job.id;
+    let script: BString = connect(options)?.ask(&Request::Script(id)).context("job script retrieval failed")?;
+    match words.get(2).cloned().unwrap_or_else(|| format!("slurm-{id}.sh")) {
+        file if file == "-" => print(script),
+        file => {
+            std::fs::write(&file, script).with_context(|| format!("cannot write {file}"))?;
+            print(format!("batch script for job {id} written to {file}\n"))
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! `sstat`.
+
+use std::ffi::OsString;
+
+use anyhow::{Context, Result, ensure};
+use muster_model::*;
+use muster_slurm::fields::jobs::Row;
+use muster_slurm::options::QueryOptions;
+use muster_slurm::values::{dates, ids};
+use muster_wire::client::{Admission, Purpose, Request};
+
+use super::sacct;
+use crate::cluster::{Cluster, Refused};
+use crate::{console, step};
+
+const USUAL: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS,MaxPages,MaxPagesNode,\
+    MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,TRESUsageInAve,TRESUsageInMax,TRESUsageInTot";
+
+pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
+    if options.list_fields {
+        return sacct::list_fields();
+    }
+    options.jobs.extend(ids::parse(&super::texts(&others).join(",")).map_err(anyhow::Error::msg)?);
+    ensure!(!options.jobs.is_empty(), "You must specify a job, with --jobs");
+    let (layout, cluster) = (sacct::layout(&options, USUAL)?, Cluster::find()?);
+    let mut measured = Vec::new();
+    for named in &options.jobs {
+        let before = measured.len();
+        for job in cluster.jobs(Filter::job(named.job.clone()))? {
+            let mut steps: Vec<_> =
+                job.steps.iter().map(|step| step.id).filter(|&step| named.covers(&job, step)).collect();
+            steps.sort_by_key(|&step| (step == StepId::Batch, step));
+            steps.truncate(if options.steps { usize::MAX } else { 1 });
+            for step in steps {
+                match measure(&cluster, job.id, step) {
+                    Ok(step) => measured.push((job.clone(), step)),
+                    Err(error) => console::error(format_args!("{error:#}")),
+                }
+            }
+        }
+        if measured.len() == before {
+            console::error(format_args!("no steps running for job {}", named.job.id));
+        }
+    }
+    let now = dates::now();
+    sacct::print_table(
+        &layout,
+        &options,
+        measured.iter().map(|(job, step)| Row { job, step: Some(step), now, cluster: "", accounting: true }),
+    )?;
+    Ok(0)
+}
+
+/// The step, with each node's usage so far in place of its report.
+fn measure(cluster: &Cluster, job: JobId, step: StepId) -> Result<Step> {
+    let admission: Admission = cluster.ask(&Request::Admit(job, step))?;
+    let mut step = admission.step.clone();
+    for (index, part) in step.parts.iter_mut().enumerate().filter(|(_, part)| part.report.is_none()) {
+        let answer = cluster
+            .open(step::target(&admission, index, Purpose::Measure), &[])
+            .and_then(|mut supervisor| supervisor.answer());
+        let usage = answer.with_context(|| format!("no answer from {}", part.node))?.map_err(Refused)?;
+        part.report = Some(Report { usage, ..Report::default() });
+    }
+    Ok(step)
+}

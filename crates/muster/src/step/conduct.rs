@@ -1,0 +1,257 @@
+//! Decides what a step's news and the client's signals mean for the step as a whole.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use muster_model::*;
+use muster_mpi::Hub;
+use muster_slurm::values::dates;
+use muster_slurm::wording;
+use muster_wire::client::Purpose;
+use muster_wire::tasks::{FromNode, MpiOut, ToNode};
+use nix::sys::signal::Signal::{self, *};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+
+use super::link::{Link, News, Order};
+use super::output::{Item, Printer};
+use super::terminal::{RawMode, window_size};
+use super::{Plan, Policy, Source, input};
+use crate::cluster::Cluster;
+use crate::console;
+
+const SECOND_INTERRUPT: Duration = Duration::from_secs(1);
+
+struct Conductor {
+    job: Job,
+    step: StepId,
+    policy: Policy,
+    drives: bool,
+    names: Vec<String>,
+    nodes: Vec<UnboundedSender<Order>>,
+    printer: std::sync::mpsc::Sender<Item>,
+    hub: Hub,
+    running: IndexSet,
+    worst: Exit,
+    /// What the step is being ended for. An abort's code is the step's, whatever its other tasks then die of.
+    stop: Option<Stop>,
+    has_announced_stop: bool,
+    uses_mpi: bool,
+    /// The first task that failed without finalising MPI. If the others use MPI, they would wait for it for ever.
+    deserter: Option<(u32, Exit)>,
+    first_end: Option<(Instant, u32)>,
+    last_interrupt: Option<Instant>,
+}
+
+pub(super) async fn run(cluster: Cluster, plan: Plan) -> Result<Exit> {
+    let Plan { job, admissions, purpose, input, outputs, policy } = plan;
+    let drives = purpose == Purpose::Drive;
+    let mut signals = signals(drives)?;
+    let (tell, mut news) = mpsc::unbounded_channel();
+    let (mut nodes, mut inputs) = (Vec::new(), Vec::new());
+    let parts = admissions
+        .iter()
+        .flat_map(|admission| admission.step.parts.iter().enumerate().map(move |(part, own)| (admission, part, own)));
+    for (node, (admission, part, own)) in parts.clone().enumerate() {
+        let ((order, orders), (feed, fed)) = (mpsc::unbounded_channel(), mpsc::channel(1));
+        let (cluster, admission, news) = (cluster.clone(), admission.clone(), tell.clone());
+        tokio::spawn(Link { cluster, admission, part, purpose, orders, input: fed, node, news }.run());
+        nodes.push(order);
+        inputs.extend((!matches!(input, Source::Standard(Some(rank)) if !own.ranks.contains(&rank))).then_some(feed));
+    }
+    drop(tell);
+
+    let ranks: Vec<_> = parts.clone().map(|(.., part)| part.ranks.clone()).collect();
+    let running: IndexSet = ranks.iter().flatten().copied().collect();
+    let (printer, items) = std::sync::mpsc::channel();
+    let mut conductor = Conductor {
+        names: parts.map(|(.., part)| part.node.clone()).collect(),
+        step: admissions[0].key.step,
+        hub: Hub::new(ranks),
+        nodes: nodes.clone(),
+        job,
+        policy,
+        drives,
+        printer,
+        running,
+        worst: Exit::SUCCESS,
+        stop: None,
+        has_announced_stop: false,
+        uses_mpi: false,
+        deserter: None,
+        first_end: None,
+        last_interrupt: None,
+    };
+    // The tasks have already started, so if a file cannot be opened they are ended, in good order, before it is said.
+    let opened =
+        input::open(&input).and_then(|input| Ok((input, Printer::open(outputs, policy, conductor.running.len())?)));
+    let ((input, printer), failure) = match opened {
+        Ok(opened) => (opened, None),
+        Err(error) => {
+            conductor.end(Stop::Abandoned, false);
+            (
+                (None, Printer::open([(); 2].map(|()| super::Destination::Files(Default::default())), policy, 0)?),
+                Some(error),
+            )
+        }
+    };
+    let _raw_mode = policy.terminal.then(RawMode::enter);
+    input.map(|input| thread::spawn(move || input::pump(input, inputs, drives)));
+    let printing = thread::spawn(move || printer.run(&items, &nodes));
+
+    loop {
+        let overdue = conductor.first_end.zip(policy.wait_after_first).filter(|_| conductor.stop.is_none());
+        let wait = overdue.map_or(Duration::ZERO, |((at, _), wait)| wait.saturating_sub(at.elapsed()));
+        tokio::select! {
+            next = news.recv() => match next {
+                Some((node, news)) => conductor.hear(node, news),
+                None => break,
+            },
+            Some(signal) = signals.recv() => conductor.signalled(signal),
+            () = tokio::time::sleep(wait), if overdue.is_some() => conductor.wait_is_over(),
+        }
+    }
+    let exit = conductor.exit();
+    drop(conductor);
+    let is_whole = printing.join().unwrap_or(false);
+    failure.map_or(Ok(if is_whole { exit } else { exit.max(Exit::Code(1)) }), Err)
+}
+
+/// A watcher just dies of its signals, and leaves the step alone.
+fn signals(drives: bool) -> Result<UnboundedReceiver<Signal>> {
+    let (tell, signals) = mpsc::unbounded_channel();
+    for kind in [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH].into_iter().filter(|_| drives) {
+        // Under nohup the step is meant to outlive its terminal.
+        if kind == SIGHUP && muster_node::is_ignored(kind) {
+            continue;
+        }
+        let (mut arrivals, tell) = (signal(SignalKind::from_raw(kind as i32))?, tell.clone());
+        tokio::spawn(async move { while arrivals.recv().await.is_some() && tell.send(kind).is_ok() {} });
+    }
+    Ok(signals)
+}
+
+impl Conductor {
+    fn say(&self, message: impl std::fmt::Display) {
+        let _ = self.printer.send(Item::Notice(console::line(message)));
+    }
+
+    fn broadcast(&self, message: &ToNode) {
+        self.nodes.iter().filter(|_| self.drives).for_each(|node| drop(node.send(Order::Send(message.clone()))));
+    }
+
+    fn end(&mut self, why: Stop, gently: bool) {
+        let why = self.stop.get_or_insert(why).clone();
+        self.broadcast(&ToNode::Stop { why, gently });
+    }
+
+    fn exit(&self) -> Exit {
+        match self.stop {
+            Some(Stop::TaskFailure { exit, .. }) => exit,
+            _ => self.worst,
+        }
+    }
+
+    fn hear(&mut self, node: usize, news: News) {
+        match news {
+            News::Message(count, message) => {
+                self.take(node, message);
+                let _ = self.printer.send(Item::Handled { node, count });
+            }
+            News::Closed(None) => {}
+            News::Closed(Some(Report { exit, stop, failure, .. })) => {
+                let cause =
+                    failure.or(stop.as_ref().map(wording::cause)).unwrap_or_else(|| "it ended out of reach".into());
+                self.say(format_args!("error: lost the step on {}, because {cause}", self.names[node]));
+                self.worst = self.worst.max(exit).max(Exit::Code(1));
+                self.end(stop.unwrap_or(Stop::Abandoned), true);
+            }
+        }
+    }
+
+    fn take(&mut self, node: usize, message: FromNode) {
+        match message {
+            FromNode::Output { rank, descriptor, bytes } => {
+                drop(self.printer.send(Item::Output { rank, descriptor, bytes }))
+            }
+            FromNode::Exited { rank, exit, left_mpi } => self.task_ended(node, rank, exit, left_mpi),
+            FromNode::Trouble(text) => self.say(format_args!("error: {}: {text}", self.names[node])),
+            FromNode::Stopping(why) => {
+                if !std::mem::replace(&mut self.has_announced_stop, true) {
+                    self.say(format_args!(
+                        "error: {}",
+                        wording::stop_notice(&self.job, self.step, &self.names[node], &why, dates::now())
+                    ));
+                }
+                // What ends one node's tasks ends them all.
+                if self.stop.is_none() {
+                    self.end(why, true);
+                }
+            }
+            FromNode::Mpi(MpiOut::Started) => self.uses_mpi = true,
+            FromNode::Mpi(MpiOut::Abort { rank, code }) => {
+                self.end(Stop::TaskFailure { rank, exit: Exit::Code(code) }, false)
+            }
+            FromNode::Mpi(message) => {
+                self.hub
+                    .take(node, message)
+                    .into_iter()
+                    .for_each(|(to, message)| drop(self.nodes[to].send(Order::Send(ToNode::Mpi(message)))));
+            }
+            FromNode::Finished(report) => self.worst = self.worst.max(report.exit),
+        }
+        if let Some((rank, exit)) =
+            self.deserter.filter(|_| self.uses_mpi && self.stop.is_none() && !self.running.is_empty())
+        {
+            self.end(Stop::TaskFailure { rank, exit }, true);
+        }
+    }
+
+    fn task_ended(&mut self, node: usize, rank: u32, exit: Exit, left_mpi: bool) {
+        let _ = self.printer.send(Item::TaskEnded(rank));
+        self.running = self.running.minus(&IndexSet::one(rank));
+        self.first_end.get_or_insert((Instant::now(), rank));
+        let how = match exit {
+            Exit::SUCCESS => return,
+            Exit::Code(code) => format!("Exited with exit code {code}"),
+            Exit::Signal(signal) => wording::death(signal),
+        };
+        if self.stop.is_none() {
+            self.say(format_args!("error: {}: task {rank}: {how}", self.names[node]));
+        }
+        self.deserter = self.deserter.or((!left_mpi).then_some((rank, exit)));
+        if self.policy.kill_on_bad_exit && self.stop.is_none() && !self.running.is_empty() {
+            self.end(Stop::TaskFailure { rank, exit }, true);
+        }
+    }
+
+    fn wait_is_over(&mut self) {
+        let rank = self.first_end.map_or(0, |(_, rank)| rank);
+        self.say(format_args!("task {rank} has ended, and --wait has run out for tasks {}", self.running));
+        self.end(Stop::Cancelled { by: nix::unistd::getuid().as_raw() }, false);
+    }
+
+    fn signalled(&mut self, signal: Signal) {
+        let cancelled = Stop::Cancelled { by: nix::unistd::getuid().as_raw() };
+        let is_second = signal == SIGINT
+            && self.last_interrupt.replace(Instant::now()).is_some_and(|last| last.elapsed() < SECOND_INTERRUPT);
+        match signal {
+            SIGWINCH if self.policy.terminal => self.broadcast(&ToNode::Resize(window_size())),
+            SIGWINCH => {}
+            SIGINT if self.stop.is_some() => self.end(cancelled, false),
+            SIGINT if self.policy.forward_interrupt => self.broadcast(&ToNode::Signal(signal as i32)),
+            SIGINT if is_second || self.policy.quit_on_interrupt => {
+                self.broadcast(&ToNode::Signal(signal as i32));
+                self.end(cancelled, true);
+            }
+            SIGINT if self.policy.quiet => {}
+            SIGINT => self.say(format_args!(
+                "interrupt (one more within 1 sec to abort)\nStep {}.{}: tasks {} are running.",
+                self.job.id, self.step, self.running
+            )),
+            SIGTERM | SIGHUP | SIGQUIT => self.end(cancelled, true),
+            _ => self.broadcast(&ToNode::Signal(signal as i32)),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The connection to one node's supervisor, which is made again as often as it breaks.
+
+use std::io;
+use std::time::Duration;
+
+use anyhow::Result;
+use muster_model::*;
+use muster_wire::channel::{Outbox, Packet};
+use muster_wire::client::{Admission, Purpose, Request};
+use muster_wire::frame;
+use muster_wire::tasks::{FromNode, ToNode};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::sync::mpsc::{Receiver, UnboundedReceiver, UnboundedSender};
+
+use crate::cluster::Cluster;
+
+pub(super) enum Order {
+    Send(ToNode),
+    /// So many of the node's messages have been dealt with.
+    Handled(u64),
+}
+
+pub(super) enum News {
+    /// With its number, counted from one.
+    Message(u64, FromNode),
+    /// The last news. If the node never said that it had finished, this is what the server knows of it.
+    Closed(Option<Report>),
+}
+
+pub(super) struct Link {
+    pub cluster: Cluster,
+    pub admission: Admission,
+    pub part: usize,
+    pub purpose: Purpose,
+    pub orders: UnboundedReceiver<Order>,
+    /// Read only while the node keeps up.
+    pub input: Receiver<ToNode>,
+    pub node: usize,
+    pub news: UnboundedSender<(usize, News)>,
+}
+
+#[derive(Default)]
+struct Progress {
+    outbox: Outbox,
+    received: u64,
+    handled: u64,
+    has_finished: bool,
+}
+
+impl Link {
+    pub(super) async fn run(mut self) {
+        let (mut progress, mut pause) = (Progress::default(), Duration::from_millis(5));
+        let report = loop {
+            if self.converse(&mut progress).await.is_ok() || self.purpose == Purpose::Watch {
+                break None;
+            }
+            let (cluster, admission, part) = (self.cluster.clone(), self.admission.clone(), self.part);
+            match tokio::task::spawn_blocking(move || inquire(&cluster, &admission, part)).await {
+                Ok(Ok(admission)) => self.admission = admission,
+                Ok(Err(report)) => break Some(*report).filter(|_| !progress.has_finished),
+                Err(_) => {}
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(500));
+        };
+        let _ = self.news.send((self.node, News::Closed(report)));
+    }
+
+    /// Returns Ok once the node's last message has been acknowledged.
+    async fn converse(&mut self, progress: &mut Progress) -> io::Result<()> {
+        let socket = self.cluster.open(super::target(&self.admission, self.part, self.purpose), &[])?.into_socket();
+        socket.set_nonblocking(true)?;
+        let (mut reader, mut writer) = UnixStream::from_std(socket)?.into_split();
+        let (mut unread, mut acknowledged) = (Vec::new(), 0);
+        let mut unsent = frame::encode(&Packet::<()>::Resume { received: progress.received })?;
+        progress.outbox.disconnected();
+        loop {
+            if acknowledged < progress.handled && unsent.is_empty() {
+                acknowledged = progress.handled;
+                frame::write(&mut unsent, &Packet::<()>::Handled { count: acknowledged })?;
+            }
+            while let Some(frame) = progress.outbox.next_frame() {
+                unsent.extend_from_slice(frame);
+            }
+            if progress.has_finished && acknowledged == progress.received && unsent.is_empty() {
+                return Ok(());
+            }
+            unread.reserve(128 << 10);
+            tokio::select! {
+                count = reader.read_buf(&mut unread) => {
+                    if count? == 0 {
+                        return Err(io::ErrorKind::UnexpectedEof.into());
+                    }
+                    while let Some(packet) = frame::take(&mut unread)? {
+                        self.take(packet, progress);
+                    }
+                }
+                // A failure to write is left for reading to find, after whatever the node said last.
+                count = writer.write(&unsent), if !unsent.is_empty() => drop(unsent.drain(..count.unwrap_or(unsent.len()))),
+                Some(order) = self.orders.recv() => match order {
+                    Order::Send(message) => progress.outbox.push(&message)?,
+                    Order::Handled(count) => progress.handled = count,
+                },
+                Some(input) = self.input.recv(), if progress.outbox.has_room() => progress.outbox.push(&input)?,
+            }
+        }
+    }
+
+    fn take(&self, packet: Packet<FromNode>, progress: &mut Progress) {
+        match packet {
+            Packet::Resume { received } => progress.outbox.resume(received),
+            Packet::Handled { count } => progress.outbox.handled(count),
+            Packet::Message(message) => {
+                progress.received += 1;
+                progress.has_finished |= matches!(message, FromNode::Finished(_));
+                let _ = self.news.send((self.node, News::Message(progress.received, message)));
+            }
+        }
+    }
+}
+
+/// Asks the server how to reach a part of a step now; or, if it has ended, how it did.
+fn inquire(cluster: &Cluster, Admission { key, step, .. }: &Admission, part: usize) -> Result<Admission, Box<Report>> {
+    let report = match cluster.ask::<Admission>(&Request::Admit(key.job, key.step)) {
+        Ok(now) if now.key == *key => match now.step.parts.get(part).and_then(|part| part.report.clone()) {
+            None => return Ok(now),
+            report => report,
+        },
+        _ => {
+            let steps = cluster
+                .record_of(key.job)
+                .into_iter()
+                .flatten()
+                .filter(|attempt| attempt.job.id == key.job)
+                .flat_map(|attempt| attempt.steps);
+            steps
+                .filter(|ended| ended.key == step.key && ended.id == step.id)
+                .find_map(|ended| ended.parts.get(part)?.report.clone())
+        }
+    };
+    Err(Box::new(report.unwrap_or_else(|| Report::stopped(Stop::JobEnded))))
+}

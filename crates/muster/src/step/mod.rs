@@ -1,0 +1,136 @@
+//! The client's side of a running step: its input and output, its signals, the meeting of its MPI ranks, and its end.
+
+mod conduct;
+mod input;
+mod link;
+mod output;
+mod terminal;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use muster_model::*;
+use muster_slurm::options::{JobOptions, Stopped};
+use muster_wire::client::{Admission, Purpose, Request, Target, Visit};
+
+pub(crate) use self::terminal::window_size;
+use crate::cluster::Cluster;
+use crate::{caller, console};
+
+/// A step that starts within this time is not said to have waited.
+const MOMENT: Duration = Duration::from_secs(1);
+
+pub(crate) struct Plan {
+    pub job: Job,
+    /// One for each component that the step spans.
+    pub admissions: Vec<Admission>,
+    pub purpose: Purpose,
+    pub input: Source,
+    /// For output and for errors.
+    pub outputs: [Destination; 2],
+    pub policy: Policy,
+}
+
+pub(crate) enum Source {
+    /// This process's input, for every rank or for one.
+    Standard(Option<u32>),
+    File(PathBuf),
+    Nothing,
+}
+
+pub(crate) enum Destination {
+    /// This process's own stream, from every rank or from one.
+    Standard(Option<u32>),
+    File(PathBuf),
+    /// By rank. What the other ranks write is dropped.
+    Files(HashMap<u32, PathBuf>),
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Policy {
+    pub label: bool,
+    pub unbuffered: bool,
+    pub append: bool,
+    pub terminal: bool,
+    pub quiet: bool,
+    pub kill_on_bad_exit: bool,
+    pub wait_after_first: Option<Duration>,
+    pub quit_on_interrupt: bool,
+    pub forward_interrupt: bool,
+}
+
+impl From<&JobOptions> for Policy {
+    fn from(options: &JobOptions) -> Self {
+        Self {
+            label: options.label && !options.pty,
+            unbuffered: options.unbuffered || options.pty,
+            append: options.request.append,
+            terminal: options.pty,
+            quiet: options.quiet,
+            kill_on_bad_exit: options.kill_on_bad_exit,
+            wait_after_first: options.wait_after_first.map(Duration::from_secs),
+            quit_on_interrupt: options.quit_on_interrupt,
+            forward_interrupt: options.no_status || options.pty,
+        }
+    }
+}
+
+/// Runs a future on this thread, and does not wait for other threads that it leaves blocked.
+pub(crate) fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(future);
+    runtime.shutdown_background();
+    outcome
+}
+
+/// The supervisor of one of a step's parts.
+pub(crate) fn target(admission: &Admission, part: usize, purpose: Purpose) -> Target {
+    let visit = Visit { step: admission.key, ticket: admission.ticket.clone(), purpose };
+    Target::Supervisor {
+        node: admission.step.parts[part].node.clone(),
+        address: admission.addresses[part].clone(),
+        visit,
+    }
+}
+
+/// Asks for a step, and waits while other steps have its CPUs.
+pub(crate) fn start(
+    cluster: &Cluster,
+    steps: Vec<(JobId, StepRequest, Tasks)>,
+    options: &JobOptions,
+) -> Result<Vec<Admission>> {
+    let job = steps[0].0;
+    let mut patience =
+        options.immediate.map_or(MOMENT, |seconds| Duration::from_secs(seconds).max(Duration::from_millis(100)));
+    let mut has_waited = false;
+    let started = cluster.converse(&Request::StartStep(caller::retry_key()?, steps), |mut connection| {
+        loop {
+            match connection.answer::<Option<Vec<Admission>>>() {
+                Ok(Ok(None)) => connection.set_timeout(patience)?,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    if options.immediate.is_some() {
+                        return Ok(Ok(None));
+                    }
+                    let advice = "Other steps have its CPUs. To run steps side by side, give each --exact, or --overlap.";
+                    console::inform_unless(options.quiet || has_waited, format_args!("Job {job} step creation temporarily disabled, retrying (Requested nodes are busy)\n{advice}"));
+                    (has_waited, patience) = (true, Duration::from_secs(u32::MAX.into()));
+                    connection.set_timeout(patience)?;
+                }
+                answer => return answer,
+            }
+        }
+    })?;
+    let status = caller::exit_status("SLURM_EXIT_IMMEDIATE").unwrap_or(1);
+    let admissions = started
+        .ok_or(Stopped::Error { message: "Requested nodes are busy\nOther steps have its CPUs.".into(), status })?;
+    console::inform_unless(options.quiet || !has_waited, format_args!("Step created for job {job}"));
+    Ok(admissions)
+}
+
+/// Stays with a step until it has ended on every node, and returns the worst of its tasks' exits.
+pub(crate) fn drive(cluster: &Cluster, plan: Plan) -> Result<Exit> {
+    block_on(conduct::run(cluster.patient(), plan))
+}

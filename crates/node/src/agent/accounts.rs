@@ -1,0 +1,54 @@
+//! Looks up the owners of jobs on this node.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use muster_model::Identity;
+use nix::unistd::{User, geteuid, getgrouplist};
+
+use super::Agent;
+use crate::briefing::{Account, bytes};
+
+/// Long enough to spare a directory server an array's worth of questions, and short enough to notice a new group.
+const LASTS: Duration = Duration::from_secs(10);
+
+pub(super) type Cache = HashMap<(u32, u32), (Account, Instant)>;
+
+impl Agent {
+    pub(super) async fn account(&self, owner: &Identity) -> Result<Account> {
+        let key = (owner.uid, owner.gid);
+        if let Some((account, _)) = self.state().accounts.get(&key).filter(|(_, since)| since.elapsed() < LASTS) {
+            return Ok(account.clone());
+        }
+        let owner = owner.clone();
+        let account = tokio::task::spawn_blocking(move || look_up(&owner)).await??;
+        self.state().accounts.insert(key, (account.clone(), Instant::now()));
+        Ok(account)
+    }
+}
+
+fn look_up(owner: &Identity) -> Result<Account> {
+    let &Identity { uid, gid, user: ref name, .. } = owner;
+    let is_own = geteuid().as_raw() == uid;
+    ensure!(is_own || geteuid().is_root(), "the node's agent does not run as root, so it cannot run {name}'s jobs");
+    let user = User::from_uid(uid.into()).with_context(|| format!("cannot look up user {name}"))?;
+    let Some(user) = user else {
+        // Containers often run under a uid that has no name.
+        ensure!(is_own, "the node has no user with {name}'s id, {uid}; give users the same ids on every host");
+        let home = std::env::home_dir().unwrap_or_else(|| "/".into());
+        return Ok(Account {
+            name: name.clone(),
+            uid,
+            gid,
+            groups: vec![gid],
+            home: bytes(&home),
+            shell: "/bin/sh".into(),
+        });
+    };
+    let groups = getgrouplist(&CString::new(user.name.as_str())?, user.gid)
+        .with_context(|| format!("cannot look up {name}'s groups"))?;
+    let groups = groups.into_iter().map(u32::from).collect();
+    Ok(Account { name: user.name, uid, gid, groups, home: bytes(&user.dir), shell: bytes(&user.shell) })
+}

@@ -1,0 +1,127 @@
+//! The agent: this host's link to the server, and to its own supervisors.
+
+mod accounts;
+mod enrolment;
+mod hooks;
+mod session;
+mod steps;
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result};
+use muster_model::{Contact, StepKey};
+use muster_wire::hosts::Notice;
+use muster_wire::{Gateway, Network, VERSION, files};
+use tokio::sync::{Notify, mpsc};
+
+pub use self::enrolment::enrol;
+use crate::topology::{self, Cpu};
+use crate::zygote::Zygote;
+
+pub struct Settings {
+    pub name: String,
+    /// An absolute path.
+    pub state_dir: PathBuf,
+    pub network: Network,
+    pub server_address: String,
+    /// Where other agents reach this one.
+    pub port: u16,
+    /// Where this host's commands reach the cluster.
+    pub socket: PathBuf,
+    /// It is one of several nodes on this machine.
+    pub is_virtual: bool,
+}
+
+pub struct Agent {
+    settings: Settings,
+    contact: Contact,
+    cpus: Vec<Cpu>,
+    state: Mutex<State>,
+    /// Tells visitors that some step's supervisor has started, or never will.
+    step_settled: Notify,
+    _lock: File,
+}
+
+#[derive(Default)]
+struct State {
+    steps: HashMap<StepKey, steps::Slot>,
+    /// The present session's. Without one, notices are dropped, since the next session opens with an inventory.
+    notices: Option<mpsc::UnboundedSender<Notice>>,
+    zygote: Zygote,
+    accounts: accounts::Cache,
+    hooks: hooks::Hooks,
+}
+
+impl Agent {
+    /// Finds the supervisors that an earlier agent left running.
+    pub fn start(settings: Settings) -> Result<Arc<Self>> {
+        let dir = settings.state_dir.clone();
+        let lock = files::claim_state_dir(&dir, "agent")?;
+        let cpus = topology::cpus().context("cannot find this host's CPUs")?;
+        let contact = Contact {
+            found: topology::hardware(&cpus)?,
+            address: String::new(),
+            incarnation: incarnation(&settings)?,
+            version: VERSION.into(),
+            is_virtual: settings.is_virtual,
+        };
+        let agent = Arc::new(Self {
+            settings,
+            contact,
+            cpus,
+            state: Mutex::default(),
+            step_settled: Notify::new(),
+            _lock: lock,
+        });
+        let prepare = || {
+            files::make_dir(&agent.steps_dir(), 0o711)?;
+            crate::links::make(&agent.commands_dir())?;
+            agent.adopt_steps()
+        };
+        prepare().with_context(|| format!("cannot use {} as the state folder", dir.display()))?;
+        Ok(agent)
+    }
+
+    /// Starts to serve this host's commands.
+    pub fn serve_commands(&self) -> Result<()> {
+        let Settings { network, server_address, socket, .. } = &self.settings;
+        Gateway::new(network.clone(), server_address.clone(), network.clone()).listen(socket)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn steps_dir(&self) -> PathBuf {
+        self.settings.state_dir.join("steps")
+    }
+
+    fn commands_dir(&self) -> PathBuf {
+        self.settings.state_dir.join("bin")
+    }
+}
+
+impl State {
+    fn notify(&self, notice: Notice) {
+        let _ = self.notices.as_ref().map(|notices| notices.send(notice));
+    }
+}
+
+/// The files that keep a step from starting twice are not synced, so they can be trusted only within one boot of
+/// the host and one life of the state folder.
+fn incarnation(settings: &Settings) -> Result<String> {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("cannot read the kernel's boot id")?;
+    let path = settings.state_dir.join("incarnation");
+    let folder: u64 = match files::load_secret(&path)? {
+        Some(folder) => folder,
+        None => {
+            let folder = u64::from_ne_bytes(muster_wire::random()?);
+            files::save_secret(&path, &folder)?;
+            folder
+        }
+    };
+    Ok(format!("{}/{folder:x}", boot.trim()))
+}

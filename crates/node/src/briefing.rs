@@ -1,0 +1,91 @@
+//! What an agent and a supervisor share: the supervisor's socket, and the files beside it.
+//!
+//! A supervisor can outlive an upgrade of its agent, so a field may be added here with a default but never renamed.
+//!
+//! The files say how far a step got, whatever crashed. With only a socket, it never started. With an empty report,
+//! its tasks were started. With a whole report, they have ended.
+
+use std::path::{Path, PathBuf};
+
+use bstr::BString;
+use muster_model::StepKey;
+use muster_wire::client::Visit;
+use muster_wire::hosts::Launch;
+use serde::{Deserialize, Serialize};
+
+use crate::topology::Cpu;
+
+/// The first message on a connection. An agent then sends `Control`s, and gets a `Report` at the end.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Greeting {
+    Start(Box<Briefing>),
+    /// From an agent that has restarted.
+    Adopt,
+    Visit(Visit),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Briefing {
+    pub protocol: u32,
+    pub launch: Launch,
+    pub account: Account,
+    /// The step's, in the order in which its tasks get them. None where tasks are not bound.
+    pub cpus: Option<Vec<Cpu>>,
+    pub files: StepFiles,
+    /// Where the job finds Muster's commands, and where they find the cluster.
+    pub commands: BString,
+    pub socket: BString,
+    pub is_virtual: bool,
+}
+
+/// The job's owner, as this node knows them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Account {
+    pub name: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub home: BString,
+    pub shell: BString,
+}
+
+/// Holds the path that the step's files have before their extensions.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct StepFiles(BString);
+
+pub(crate) fn bytes(path: &Path) -> BString {
+    path.as_os_str().as_encoded_bytes().into()
+}
+
+pub(crate) fn path(bytes: &[u8]) -> &Path {
+    Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes))
+}
+
+impl StepFiles {
+    pub(crate) fn new(steps_dir: &Path, step: StepKey) -> Self {
+        Self(bytes(&steps_dir.join(step.to_string())))
+    }
+
+    fn with(&self, extension: &str) -> PathBuf {
+        path(&[&self.0, extension.as_bytes()].concat()).to_owned()
+    }
+
+    pub(crate) fn socket(&self) -> PathBuf {
+        self.with(".socket")
+    }
+
+    pub(crate) fn report(&self) -> PathBuf {
+        self.with(".report")
+    }
+
+    pub(crate) fn script(&self) -> PathBuf {
+        self.with(".script")
+    }
+
+    /// The socket goes last, since it is what a restarted agent looks for.
+    pub(crate) fn remove(&self) {
+        for file in [self.script(), self.report(), self.socket()] {
+            let _ = std::fs::remove_file(file);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The step's `srun`, which may come and go, and any `sattach` that is watching.
+
+use muster_model::Stop;
+use muster_wire::channel::{Outbox, Packet};
+use muster_wire::frame;
+use muster_wire::tasks::{FromNode, ToNode};
+
+use super::link::{Link, Poll, Ready};
+
+const MAX_WATCHERS: usize = 32;
+
+#[derive(Default)]
+struct Client {
+    link: Option<Link>,
+    outbox: Outbox,
+    received: u64,
+    acknowledged: u64,
+}
+
+pub(super) struct Clients {
+    /// None for a script, and once the client has gone for good.
+    driver: Option<Client>,
+    watchers: Vec<Client>,
+}
+
+impl Clients {
+    pub(super) fn new(has_driver: bool) -> Self {
+        Self { driver: has_driver.then(Client::default), watchers: Vec::new() }
+    }
+
+    pub(super) fn attach(&mut self, link: Link, drives: bool) {
+        match &mut self.driver {
+            Some(driver) if drives => driver.attach(link),
+            _ if drives || self.watchers.len() == MAX_WATCHERS => {}
+            _ => {
+                let mut watcher = Client::default();
+                watcher.attach(link);
+                self.watchers.push(watcher);
+            }
+        }
+    }
+
+    /// False while a driver is expected and absent.
+    pub(super) fn is_attended(&self) -> bool {
+        self.driver.as_ref().is_none_or(|driver| driver.link.is_some())
+    }
+
+    /// Only the driver can slow the tasks down.
+    pub(super) fn has_room(&self) -> bool {
+        self.driver.as_ref().is_none_or(|driver| driver.outbox.has_room())
+    }
+
+    pub(super) fn have_everything(&self) -> bool {
+        self.driver.as_ref().is_none_or(|driver| driver.outbox.is_empty())
+    }
+
+    /// A watcher that falls behind misses output.
+    pub(super) fn send(&mut self, message: FromNode) {
+        let wanted = |watcher: &&mut Client| match message {
+            FromNode::Output { .. } => watcher.outbox.has_room(),
+            FromNode::Mpi(_) => false,
+            _ => true,
+        };
+        for client in self.watchers.iter_mut().filter(wanted).chain(&mut self.driver) {
+            if let Err(error) = client.outbox.push(&message) {
+                let _ = client.outbox.push(&FromNode::Trouble(error.to_string()));
+            }
+        }
+    }
+
+    pub(super) fn watch<'fd>(&'fd self, poll: &mut Poll<'fd>) {
+        self.driver
+            .iter()
+            .chain(&self.watchers)
+            .filter_map(|client| client.link.as_ref())
+            .for_each(|link| link.watch(poll));
+    }
+
+    pub(super) fn hear(&mut self, ready: &Ready) -> Vec<ToNode> {
+        let mut messages = Vec::new();
+        self.watchers.retain_mut(|watcher| watcher.hear(ready, &mut messages) && watcher.link.is_some());
+        if self.driver.take_if(|driver| !driver.hear(ready, &mut messages)).is_some() {
+            messages.push(ToNode::Stop { why: Stop::Abandoned, gently: false });
+        }
+        messages
+    }
+
+    /// Without `wants_more`, what the clients sent is not acknowledged, which soon stops their input.
+    pub(super) fn flush(&mut self, wants_more: bool) {
+        self.driver.iter_mut().chain(&mut self.watchers).for_each(|client| client.flush(wants_more));
+    }
+}
+
+impl Client {
+    fn attach(&mut self, mut link: Link) {
+        link.send(&Packet::<()>::Resume { received: self.received });
+        self.outbox.disconnected();
+        (self.link, self.acknowledged) = (Some(link), 0);
+    }
+
+    /// Returns false if the client has gone for good.
+    fn hear(&mut self, ready: &Ready, messages: &mut Vec<ToNode>) -> bool {
+        let Some(link) = &mut self.link else { return true };
+        link.fill_if(ready);
+        loop {
+            match link.receive() {
+                Ok(Some(Packet::Resume { received })) => self.outbox.resume(received),
+                Ok(Some(Packet::Handled { count })) => self.outbox.handled(count),
+                Ok(Some(Packet::Message(message))) => {
+                    self.received += 1;
+                    messages.push(message);
+                }
+                Ok(None) => return true,
+                Err(error) => {
+                    self.link = None;
+                    return !frame::is_hang_up(&error);
+                }
+            }
+        }
+    }
+
+    fn flush(&mut self, acknowledge: bool) {
+        let Some(link) = &mut self.link else { return };
+        if acknowledge && self.acknowledged < self.received {
+            link.send(&Packet::<()>::Handled { count: self.received });
+            self.acknowledged = self.received;
+        }
+        while let Some(frame) = self.outbox.next_frame() {
+            link.unsent.extend_from_slice(frame);
+        }
+        link.flush();
+    }
+}

@@ -1,0 +1,380 @@
+//! A supervisor owns one step's tasks on one node, from their start until their report is safe.
+//!
+//! It needs neither the agent nor the server to do so. It has one thread, which blocks only in `poll`: anything that
+//! touches a user's files, and so might hang, is done by a child that runs as that user.
+
+mod clients;
+mod clock;
+mod family;
+pub mod limits;
+mod link;
+mod login;
+mod mpi;
+mod streams;
+pub(crate) mod task;
+
+use std::collections::HashMap;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, fchown};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, bail};
+use muster_model::*;
+use muster_wire::client::Purpose;
+use muster_wire::frame;
+use muster_wire::hosts::Work;
+use muster_wire::tasks::{FromNode, ToNode};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, getpid, setsid};
+
+use self::clients::Clients;
+use self::clock::{Alarm, Clock};
+use self::link::{Link, Poll, Ready};
+use self::mpi::Mpi;
+use self::streams::Streams;
+use self::task::Starter;
+use crate::briefing::{Briefing, Greeting};
+use crate::sys::{self, Reaped};
+
+/// How long a step that is being stopped waits for its client to take the last of its output.
+const LAST_WORDS: Duration = Duration::from_secs(5);
+/// How long helpers, such as a task's epilog, get once the tasks have ended.
+const HELPER_TIME: Duration = Duration::from_secs(60);
+
+/// Returns the process's exit status.
+pub(crate) fn run(listener: UnixListener) -> i32 {
+    let supervise = || {
+        setsid()?;
+        prctl::set_name(c"muster-step")?;
+        prctl::set_child_subreaper(true)?;
+        sys::set_ignored(Signal::SIGCHLD, false);
+        nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
+        let (mut agent, _) = listener.accept()?;
+        let Greeting::Start(briefing) = frame::read(&mut agent)? else { bail!("it was never told what to run") };
+        Supervisor::start(&briefing, listener, agent).and_then(Supervisor::run).with_context(|| briefing.launch.key())
+    };
+    i32::from(supervise().inspect_err(|error| eprintln!("a supervisor failed: {error:#}")).is_err())
+}
+
+struct Supervisor<'a> {
+    briefing: &'a Briefing,
+    starter: Starter<'a>,
+    listener: UnixListener,
+    deaths: SignalFd,
+    agent: Option<Link>,
+    /// Connections that have yet to say what they want.
+    newcomers: Vec<Link>,
+    clients: Clients,
+    streams: Streams,
+    mpi: Mpi,
+    clock: Clock,
+    /// The running tasks, each with its place among this node's.
+    tasks: HashMap<Pid, usize>,
+    /// Children that work for the step without being part of it.
+    helpers: Vec<Pid>,
+    stage: Stage,
+    report: Report,
+    report_file: File,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Running,
+    /// Everything has had SIGTERM.
+    Stopping,
+    /// Everything gets SIGKILL, until nothing is left.
+    Killing,
+    /// There are no processes, but there may be output in the pipes.
+    Draining,
+    /// The client has been sent everything, and has yet to take it.
+    Parting,
+    Done,
+}
+
+impl<'a> Supervisor<'a> {
+    fn start(briefing: &'a Briefing, listener: UnixListener, agent: UnixStream) -> Result<Self> {
+        let launch = &briefing.launch;
+        let child_signal = SigSet::from(Signal::SIGCHLD);
+        child_signal.thread_block()?;
+        listener.set_nonblocking(true)?;
+        let mut supervisor = Self {
+            briefing,
+            starter: Starter::new(briefing)?,
+            listener,
+            deaths: SignalFd::with_flags(&child_signal, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
+            agent: Some(Link::new(agent)?),
+            newcomers: Vec::new(),
+            clients: Clients::new(launch.step.id != StepId::Batch),
+            streams: Streams::default(),
+            mpi: Mpi::new(launch)?,
+            clock: Clock::new(launch),
+            tasks: HashMap::new(),
+            helpers: Vec::new(),
+            stage: Stage::Running,
+            report: Report::default(),
+            // From here on the step counts as started, and will never be started again.
+            report_file: OpenOptions::new().write(true).create_new(true).mode(0o600).open(briefing.files.report())?,
+        };
+        if let Err(error) = supervisor.start_tasks() {
+            supervisor.fail(format!("{error:#}"));
+        }
+        supervisor.control(launch.clock.clone());
+        Ok(supervisor)
+    }
+
+    fn start_tasks(&mut self) -> Result<()> {
+        let Briefing { launch, account, files, .. } = self.briefing;
+        if let Work::Script(script) = &launch.work {
+            let mut file = OpenOptions::new().write(true).create_new(true).mode(0o500).open(files.script())?;
+            file.write_all(&script.text).context("cannot save the script")?;
+            fchown(&file, Some(account.uid), None)?;
+        }
+        for (place, &rank) in launch.part.ranks.iter().enumerate() {
+            let ends = self.streams.add(&launch.work, rank)?;
+            let wire_up = self.mpi.add(rank, self.briefing.is_virtual)?;
+            self.tasks.insert(self.starter.start_task(place, ends, wire_up).context("cannot start a task")?, place);
+        }
+        Ok(())
+    }
+
+    fn run(mut self) -> Result<()> {
+        self.reap();
+        loop {
+            self.move_on();
+            self.clients.flush(self.streams.has_room_for_input());
+            if self.stage == Stage::Done || (self.stage == Stage::Parting && self.clients.have_everything()) {
+                break;
+            }
+            let ready = self.wait()?;
+            self.meet_newcomers(&ready);
+            self.hear_agent(&ready);
+            self.hear_clients(&ready);
+            self.streams.pump(&ready, &mut self.clients);
+            self.serve_mpi(&ready);
+            if ready.contains(&self.deaths) {
+                while self.deaths.read_signal()?.is_some() {}
+                self.reap();
+            }
+            while let Some(alarm) = self.clock.next_due() {
+                self.ring(alarm);
+            }
+        }
+        let _ = fs::remove_file(self.briefing.files.script());
+        // Either will do: the file for an agent that is away, and the socket for a disk that is full.
+        let saved = frame::write(&mut self.report_file, &self.report);
+        if let Some(agent) = &mut self.agent {
+            agent.send(&self.report);
+            agent.flush();
+        }
+        Ok(saved?)
+    }
+
+    fn wait(&self) -> io::Result<Ready> {
+        let mut poll = Poll::default();
+        poll.read(&self.deaths);
+        poll.read(&self.listener);
+        self.agent.iter().chain(&self.newcomers).for_each(|link| link.watch(&mut poll));
+        self.clients.watch(&mut poll);
+        self.streams.watch(&mut poll, self.clients.has_room());
+        self.mpi.watch(&mut poll);
+        poll.wait(self.clock.next_alarm())
+    }
+
+    fn meet_newcomers(&mut self, ready: &Ready) {
+        if ready.contains(&self.listener) {
+            let accepted = self.listener.incoming().map_while(Result::ok).filter_map(|socket| Link::new(socket).ok());
+            self.newcomers.extend(accepted);
+        }
+        for mut link in std::mem::take(&mut self.newcomers) {
+            link.fill();
+            match link.receive() {
+                Ok(None) => self.newcomers.push(link),
+                Ok(Some(Greeting::Adopt)) => self.agent = Some(link),
+                Ok(Some(Greeting::Visit(visit))) if self.briefing.launch.ticket.admits(&visit.ticket) => {
+                    match visit.purpose {
+                        Purpose::Measure => {
+                            link.send(&Ok::<_, Refusal>(self.usage_so_far()));
+                            link.flush();
+                        }
+                        purpose => self.clients.attach(link, purpose == Purpose::Drive),
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn usage_so_far(&self) -> Usage {
+        let (mut usage, ranks) = (self.report.usage, &self.briefing.launch.part.ranks);
+        let processes = family::Census::take();
+        self.tasks
+            .iter()
+            .for_each(|(&pid, &place)| usage.add(Usage { max_rss_rank: ranks[place], ..processes.usage(pid) }));
+        usage
+    }
+
+    fn hear_agent(&mut self, ready: &Ready) {
+        let Some(mut agent) = self.agent.take() else { return };
+        agent.fill_if(ready);
+        loop {
+            match agent.receive() {
+                Ok(Some(control)) => self.control(control),
+                Ok(None) => return self.agent = Some(agent),
+                Err(_) => return,
+            }
+        }
+    }
+
+    fn hear_clients(&mut self, ready: &Ready) {
+        for message in self.clients.hear(ready) {
+            match message {
+                ToNode::Input(bytes) => self.streams.feed(&bytes),
+                ToNode::InputEnded => self.streams.end_input(),
+                ToNode::Resize(size) => self.streams.resize(size),
+                ToNode::Signal(signal) => self.control(Control::Signal(signal, Reach::Descendants)),
+                ToNode::Stop { why, gently } => self.stop(why, gently),
+                ToNode::Mpi(message) => self.mpi.deliver(message),
+            }
+        }
+        self.clock.set_client_present(self.clients.is_attended());
+    }
+
+    fn serve_mpi(&mut self, ready: &Ready) {
+        let served = self.mpi.serve(ready, &self.starter, &mut self.clients);
+        self.helpers.extend(served.host);
+        self.report.used_mpi |= served.started;
+        if let Some(failure) = served.failure {
+            self.fail(failure);
+        }
+    }
+
+    fn control(&mut self, control: Control) {
+        match control {
+            Control::Signal(signal, Reach::Tasks) => self.tasks.keys().for_each(|&pid| sys::kill(pid, signal)),
+            Control::Signal(signal, Reach::Descendants) => drop(self.signal_all(&[signal])),
+            Control::Stop { why, gently } => self.stop(why, gently),
+            Control::Clock { left_ms, suspended } => {
+                if self.clock.set(left_ms, suspended) {
+                    self.signal_all(&[if suspended { libc::SIGSTOP } else { libc::SIGCONT }]);
+                }
+            }
+        }
+    }
+
+    fn ring(&mut self, alarm: Alarm) {
+        match alarm {
+            Alarm::Warning(signal, reach) => self.control(Control::Signal(signal, reach)),
+            Alarm::TimeLimit => self.stop(Stop::TimeLimit, true),
+            Alarm::ClientOverdue => self.stop(Stop::Abandoned, true),
+            Alarm::Kill => self.kill(),
+            Alarm::HelpersOverdue => {
+                self.helpers.clear();
+                self.kill();
+            }
+            Alarm::LastWords if self.stage >= Stage::Draining => self.stage = Stage::Done,
+            Alarm::LastWords => self.clock.ring_at(Alarm::LastWords, Instant::now() + LAST_WORDS),
+        }
+    }
+
+    /// Returns how many processes there were.
+    fn signal_all(&self, signals: &[i32]) -> usize {
+        let family = family::Census::take().descendants(getpid(), &self.helpers);
+        for &signal in signals {
+            family.iter().for_each(|&pid| sys::kill(pid, signal));
+        }
+        family.len()
+    }
+
+    /// The step cannot go on, through no fault of its tasks.
+    fn fail(&mut self, failure: String) {
+        self.clients.send(FromNode::Trouble(failure.clone()));
+        self.report.exit = self.report.exit.max(Exit::Code(1));
+        self.report.failure.get_or_insert(failure);
+        self.stop(Stop::TaskFailure { rank: self.briefing.launch.part.ranks[0], exit: Exit::Code(1) }, false);
+    }
+
+    fn stop(&mut self, why: Stop, gently: bool) {
+        self.clock.ring_at(Alarm::LastWords, Instant::now() + LAST_WORDS);
+        if self.stage == Stage::Running {
+            self.clients.send(FromNode::Stopping(why.clone()));
+            self.helpers.extend(self.starter.announce(&why));
+            self.report.stop = Some(why);
+            self.stage = Stage::Stopping;
+            if gently {
+                self.signal_all(&[libc::SIGTERM, libc::SIGCONT]);
+                let kill_wait = Duration::from_secs(self.briefing.launch.site.kill_wait_seconds.into());
+                self.clock.ring_at(Alarm::Kill, Instant::now() + kill_wait);
+            }
+        }
+        if !gently {
+            self.kill();
+        }
+    }
+
+    fn kill(&mut self) {
+        if self.stage <= Stage::Killing {
+            self.stage = Stage::Killing;
+            self.signal_all(&[libc::SIGKILL]);
+        }
+    }
+
+    fn reap(&mut self) {
+        let has_children = loop {
+            match sys::reap() {
+                Reaped::Child(pid, exit, usage) => self.child_ended(pid, exit, usage),
+                Reaped::NoneYet => break true,
+                Reaped::NoChildren => break false,
+            }
+        };
+        if self.tasks.is_empty() {
+            self.mpi.close();
+            self.clock
+                .ring_at(Alarm::HelpersOverdue, Instant::now() + HELPER_TIME.max(self.clock.time_to(Alarm::Kill)));
+        }
+        match self.stage {
+            Stage::Running | Stage::Stopping | Stage::Killing if !has_children => {
+                self.stage = Stage::Draining;
+                self.report.ended = Some(SystemTime::now().into());
+                self.report.failure = self.report.failure.take().or_else(|| self.starter.first_failure());
+            }
+            Stage::Running if self.tasks.is_empty() => {
+                self.stage = Stage::Killing;
+                self.report.leftovers = self.signal_all(&[libc::SIGKILL]) as u32;
+            }
+            // A process can fork between being seen and being killed.
+            Stage::Killing => self.kill(),
+            _ => {}
+        }
+    }
+
+    fn child_ended(&mut self, pid: Pid, exit: Exit, usage: Usage) {
+        let Some(place) = self.tasks.remove(&pid) else {
+            match self.helpers.iter().position(|&helper| helper == pid) {
+                Some(helper) => drop(self.helpers.swap_remove(helper)),
+                None => self.report.usage.add(Usage {
+                    user_ms: usage.user_ms,
+                    system_ms: usage.system_ms,
+                    ..Usage::default()
+                }),
+            }
+            return;
+        };
+        let rank = self.briefing.launch.part.ranks[place];
+        self.report.exit = self.report.exit.max(exit);
+        self.report.usage.add(Usage { max_rss_rank: rank, ..usage });
+        self.streams.task_ended(place, &mut self.clients);
+        self.clients.send(FromNode::Exited { rank, exit, left_mpi: self.mpi.has_finalised(place) });
+        self.helpers.extend(self.starter.start_epilogs(place));
+    }
+
+    fn move_on(&mut self) {
+        if self.stage == Stage::Draining && self.streams.drain(&mut self.clients) {
+            self.clients.send(FromNode::Finished(self.report.clone()));
+            self.stage = Stage::Parting;
+        }
+    }
+}

@@ -1,0 +1,388 @@
+//! Everything between a fork and the user's program: identity, CPUs, folder, files, environment and limits.
+//!
+//! A child gives up root before it touches any path or variable that the user chose.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context as _, Result};
+use bstr::{BString, ByteSlice};
+use muster_model::*;
+use muster_slurm::environment::{self, Place};
+use muster_slurm::{file_pattern, wording};
+use muster_wire::hosts::Work;
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{self, Gid, Pid};
+
+use super::mpi::WireUp;
+use super::streams::Ends;
+use super::{limits, login};
+use crate::briefing::{Briefing, bytes, path};
+use crate::sys;
+use crate::topology::Cpu;
+
+/// Variables through which a task would find an outer step's MPI world.
+const OUTER_WIRE_UP: [&str; 9] = [
+    "PMI_FD",
+    "PMI_RANK",
+    "PMI_SIZE",
+    "PMI_PORT",
+    "PMI_JOBID",
+    "PMIX_SERVER_",
+    "PMIX_DSTORE_",
+    "PMIX_RANK",
+    "PMIX_NAMESPACE",
+];
+
+pub(super) struct Starter<'a> {
+    briefing: &'a Briefing,
+    /// Tasks that cannot start say why here, a line each.
+    failures: (PipeReader, PipeWriter),
+    /// Tasks can share a file. The first truncates it, and the others wait for it to close its end of this.
+    gate: (PipeReader, Option<PipeWriter>),
+}
+
+impl<'a> Starter<'a> {
+    pub(super) fn new(briefing: &'a Briefing) -> io::Result<Self> {
+        let (reader, writer) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
+        let (gate, keeper) = io::pipe()?;
+        Ok(Self { briefing, failures: (reader.into(), writer.into()), gate: (gate, Some(keeper)) })
+    }
+
+    pub(super) fn first_failure(&self) -> Option<String> {
+        let mut lines = [0; 4096];
+        let length = (&self.failures.0).read(&mut lines).ok()?;
+        Some(lines[..length].lines().next()?.to_str_lossy().into_owned())
+    }
+
+    /// Runs `work` in a child that is the job's user. What goes wrong goes to the node's log.
+    pub(super) fn as_user(&self, keep: &[RawFd], work: impl FnOnce() -> Result<()>) -> io::Result<Pid> {
+        sys::fork(keep, || {
+            let done = self.become_user().and_then(|()| work());
+            i32::from(
+                done.inspect_err(|error| eprintln!("a helper of {} failed: {error:#}", self.briefing.launch.key()))
+                    .is_err(),
+            )
+        })
+    }
+
+    pub(super) fn start_task(&mut self, place: usize, ends: Ends, wire_up: WireUp) -> io::Result<Pid> {
+        let keeper = self.gate.1.take();
+        let passed = ends.standard.iter().chain([&wire_up.socket]).flatten().map(AsRawFd::as_raw_fd);
+        let keep: Vec<_> = passed
+            .chain([self.failures.1.as_raw_fd(), self.gate.0.as_raw_fd()])
+            .chain(keeper.as_ref().map(AsRawFd::as_raw_fd))
+            .collect();
+        sys::fork(&keep, || {
+            let Err(error) = self.become_task(place, ends, wire_up, keeper);
+            let _ = (&self.failures.1).write_all(format!("{error:#}\n").as_bytes());
+            eprintln!("muster: error: {}: {error:#}", self.briefing.launch.part.node);
+            // As Slurm does, a program that cannot be run exits with the system's error number.
+            error.downcast_ref::<CannotRun>().map_or(1, |cannot| cannot.errno as i32)
+        })
+    }
+
+    fn become_user(&self) -> Result<()> {
+        let account = &self.briefing.account;
+        SigSet::all().thread_unblock()?;
+        limits::unlock_memory();
+        if unistd::geteuid().is_root() {
+            unistd::setgroups(&account.groups.iter().copied().map(Gid::from).collect::<Vec<_>>())
+                .context("cannot take the user's groups")?;
+            unistd::setgid(account.gid.into()).context("cannot take the user's group")?;
+            unistd::setuid(account.uid.into()).context("cannot become the user")?;
+        }
+        umask(Mode::from_bits_truncate(self.context().umask));
+        // Changing user clears this, so it comes after.
+        Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
+    }
+
+    fn become_task(
+        &self,
+        place: usize,
+        ends: Ends,
+        wire_up: WireUp,
+        keeper: Option<PipeWriter>,
+    ) -> Result<std::convert::Infallible> {
+        unistd::setsid()?;
+        // Until the task has its own, this is the node's log, which is no place for a user's words.
+        let nothing = OwnedFd::from(OpenOptions::new().read(true).write(true).open("/dev/null")?);
+        redirect(ends.standard.each_ref().map(|end| Some(end.as_ref().unwrap_or(&nothing))))?;
+        if ends.is_terminal {
+            sys::control_terminal(io::stdin())?;
+            unistd::fchown(io::stdin(), Some(self.briefing.account.uid.into()), None)?;
+        }
+        self.become_user()?;
+        let entered = std::env::set_current_dir(self.work_dir());
+        self.open_files(place, keeper)?;
+        if let Err(error) = entered {
+            eprintln!("muster: error: couldn't chdir to {:?}: {error}: going to /tmp instead", self.work_dir());
+            std::env::set_current_dir("/tmp")?;
+        }
+        self.bind(place)?;
+
+        let mut environment = self.environment(place);
+        environment.extend(wire_up.variables.into_iter().map(|(name, value)| (name.into(), value.into())));
+        for (name, value) in wire_up.defaults {
+            environment.entry(name.into()).or_insert(value.into());
+        }
+        let [site_prolog, _] = self.site_hooks();
+        for prolog in
+            site_prolog.into_iter().chain(self.tasks().and_then(|tasks| tasks.prolog.as_ref()).map(|own| path(own)))
+        {
+            login::run_prolog(prolog, &mut environment)?;
+        }
+        if let Some(socket) = &wire_up.socket {
+            fcntl(socket, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        }
+        let argv = self.argv(place);
+        let (program, arguments) = argv.split_first().context("there is no program for this task")?;
+        let mut command = login::command(&find_program(program, &environment), &environment);
+        command.arg0(path(program)).args(arguments.iter().map(|argument| path(argument)));
+        limits::apply(&self.context().limits);
+        let errno = nix::errno::Errno::try_from(command.exec()).unwrap_or(nix::errno::Errno::EINVAL);
+        let what = match &self.briefing.launch.work {
+            Work::Script(script) => format!(
+                "the script, whose first line is {:?}",
+                script.text.lines().next().unwrap_or_default().as_bstr()
+            ),
+            Work::Tasks(_) => program.to_string(),
+        };
+        Err(CannotRun { what, errno }.into())
+    }
+
+    fn tasks(&self) -> Option<&'a Tasks> {
+        if let Work::Tasks(tasks) = &self.briefing.launch.work { Some(tasks) } else { None }
+    }
+
+    fn context(&self) -> &'a Context {
+        match &self.briefing.launch.work {
+            Work::Script(script) => &script.context,
+            Work::Tasks(tasks) => &tasks.context,
+        }
+    }
+
+    fn work_dir(&self) -> &'a Path {
+        path(self.tasks().map_or(&self.briefing.launch.job.request.work_dir, |tasks| &tasks.work_dir))
+    }
+
+    fn site_hooks(&self) -> [Option<&'a Path>; 2] {
+        let site = &self.briefing.launch.site;
+        [site.task_prolog.as_deref(), site.task_epilog.as_deref()]
+    }
+
+    fn place(&self, local: usize) -> Place<'a> {
+        let launch = &self.briefing.launch;
+        Place {
+            cluster: &launch.site.cluster,
+            job: &launch.job,
+            components: &launch.components,
+            step: &launch.step,
+            part: &launch.part,
+            local,
+        }
+    }
+
+    /// The files for input, output and error, where those are files.
+    fn file_names(&self, place: usize) -> [Option<PathBuf>; 3] {
+        let patterns = match self.tasks() {
+            Some(Tasks { input, output, error, .. }) => {
+                let file =
+                    |route: &Output| if let Output::File(pattern) = route { Some(pattern.clone()) } else { None };
+                [if let Input::File(pattern) = input { Some(pattern.clone()) } else { None }, file(output), file(error)]
+            }
+            None => file_pattern::of_script(&self.briefing.launch.job),
+        };
+        let subject = self.place(place).subject();
+        patterns.map(|pattern| Some(self.work_dir().join(path(&file_pattern::expand(&pattern?, &subject)))))
+    }
+
+    fn open_files(&self, place: usize, keeper: Option<PipeWriter>) -> Result<()> {
+        let names = self.file_names(place);
+        let append = self.tasks().map_or(self.briefing.launch.job.request.append, |tasks| tasks.append);
+        let of_first = if place == 0 { [None, None, None] } else { self.file_names(0) };
+        let open = |name: &PathBuf| {
+            let is_shared = of_first[1..].iter().flatten().any(|first| first == name);
+            if is_shared {
+                io::copy(&mut &self.gate.0, &mut io::sink())?;
+            }
+            open_log(name, !append && !is_shared)
+                .map(OwnedFd::from)
+                .with_context(|| format!("cannot write to {name:?}"))
+        };
+        let [input, output, error] = &names;
+        // The error stream comes first, so that there is somewhere to say that another could not be opened.
+        redirect([None, None, error.as_ref().map(open).transpose()?.as_ref()])?;
+        match output {
+            Some(_) if output == error => unistd::dup2_stdout(io::stderr())?,
+            _ => redirect([None, output.as_ref().map(open).transpose()?.as_ref(), None])?,
+        }
+        drop(keeper);
+        if let Some(name) = input {
+            unistd::dup2_stdin(File::open(name).with_context(|| format!("cannot read {name:?}"))?)?;
+        }
+        Ok(())
+    }
+
+    fn bind(&self, place: usize) -> Result<()> {
+        let launch = &self.briefing.launch;
+        let (binding, reported) =
+            self.tasks().map_or((Binding::Step, false), |tasks| (tasks.binding, tasks.report_binding));
+        let cpus = self
+            .briefing
+            .cpus
+            .as_ref()
+            .map(|cpus| cpus_of_task(cpus, binding, place, launch.step.cpus_per_task as usize));
+        if let Some(cpus) = &cpus {
+            let mut set = CpuSet::new();
+            cpus.iter().try_for_each(|id| set.set(id as usize))?;
+            sched_setaffinity(Pid::from_raw(0), &set).with_context(|| format!("cannot bind to CPUs {cpus}"))?;
+        }
+        if reported {
+            let outcome = cpus.map_or("not bound, since the node's CPUs are declared or virtual".into(), |cpus| {
+                format!("CPUs {cpus}")
+            });
+            io::stderr().write_all(
+                format!("cpu-bind - {}, task {}: {outcome}\n", launch.part.node, launch.part.ranks[place]).as_bytes(),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn environment(&self, place: usize) -> Environment {
+        let Briefing { account, commands, socket, .. } = self.briefing;
+        let mut variables = if self.context().login { login::environment(account) } else { Environment::new() };
+        variables.extend(self.context().environment.clone());
+        variables.retain(|name, _| !OUTER_WIRE_UP.iter().any(|prefix| name.starts_with_str(prefix)));
+        environment::set_for_task(
+            &mut variables,
+            &self.place(place),
+            self.tasks().is_some_and(|tasks| tasks.keeps_job_counts),
+        );
+        variables.insert("SLURM_TASK_PID".into(), std::process::id().to_string().into());
+        if let Ok(dir) = std::env::current_dir() {
+            // The shell's own PWD may spell the same folder through a link, and then it is kept.
+            let is_right = variables
+                .get(b"PWD".as_bstr())
+                .is_some_and(|pwd| fs::canonicalize(path(pwd)).is_ok_and(|pwd| pwd == dir));
+            variables.extend((!is_right).then(|| ("PWD".into(), bytes(&dir))));
+        }
+        variables.entry("PATH".into()).or_insert(login::PLAIN_PATH.into());
+        environment::point_at_cluster(&mut variables, commands, socket);
+        variables
+    }
+
+    fn argv(&self, place: usize) -> Vec<BString> {
+        match &self.briefing.launch.work {
+            Work::Script(script) => {
+                [bytes(&self.briefing.files.script())].into_iter().chain(script.arguments.clone()).collect()
+            }
+            Work::Tasks(tasks) => {
+                muster_slurm::multi_prog::argv(&tasks.programs, self.place(place).rank_in_step()).unwrap_or_default()
+            }
+        }
+    }
+
+    /// Runs the user's task epilog, and then the site's, if there are any.
+    pub(super) fn start_epilogs(&self, place: usize) -> Option<Pid> {
+        let own = self.tasks().and_then(|tasks| tasks.epilog.as_ref()).map(|own| path(own));
+        let epilogs: Vec<_> = own.into_iter().chain(self.site_hooks()[1]).collect();
+        let run = || {
+            let _ = std::env::set_current_dir(self.work_dir());
+            let environment = self.environment(place);
+            for epilog in &epilogs {
+                let status = login::command(epilog, &environment).stderr(std::process::Stdio::null()).status();
+                status.with_context(|| format!("cannot run the task epilog {epilog:?}"))?;
+            }
+            Ok(())
+        };
+        if epilogs.is_empty() { None } else { self.as_user(&[], run).ok() }
+    }
+
+    /// Says in a script's log why it is being stopped. A step's own client says so for a step.
+    pub(super) fn announce(&self, why: &Stop) -> Option<Pid> {
+        let launch = &self.briefing.launch;
+        let [_, _, log] = self.file_names(0);
+        let log = log.filter(|_| self.tasks().is_none())?;
+        let notice =
+            wording::stop_notice(&launch.job, launch.step.id, &launch.part.node, why, SystemTime::now().into());
+        self.as_user(&[], || {
+            Ok(OpenOptions::new().append(true).open(log)?.write_all(format!("muster: error: {notice}\n").as_bytes())?)
+        })
+        .ok()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {what}: {}", errno.desc())]
+struct CannotRun {
+    what: String,
+    errno: nix::errno::Errno,
+}
+
+fn redirect([input, output, error]: [Option<&OwnedFd>; 3]) -> nix::Result<()> {
+    input.map(unistd::dup2_stdin).transpose()?;
+    output.map(unistd::dup2_stdout).transpose()?;
+    error.map(unistd::dup2_stderr).transpose().map(drop)
+}
+
+/// Always for appending, so that several writers never overwrite each other. Makes the folder if it is missing.
+pub fn open_log(name: &Path, truncate: bool) -> io::Result<File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let open =
+        || OpenOptions::new().write(true).create(true).truncate(truncate).custom_flags(libc::O_APPEND).open(name);
+    match (open(), name.parent()) {
+        (Err(error), Some(dir)) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(dir).and_then(|()| open())
+        }
+        (opened, _) => opened,
+    }
+}
+
+/// As Slurm does, looks in the working folder for a name that is not on the `PATH`.
+fn find_program(name: &[u8], environment: &Environment) -> PathBuf {
+    let dirs = environment.get(b"PATH".as_bstr()).into_iter().flat_map(|dirs| dirs.split_str(":")).chain([&b"."[..]]);
+    let is_runnable = |file: &PathBuf| file.is_file() && unistd::access(file, unistd::AccessFlags::X_OK).is_ok();
+    let mut candidates =
+        dirs.filter(|dir| !dir.is_empty() && !name.contains(&b'/')).map(|dir| path(dir).join(path(name)));
+    candidates.find(is_runnable).unwrap_or_else(|| path(name).to_owned())
+}
+
+/// Tasks take the step's CPUs in turn, and start again from the first if there are too few.
+fn cpus_of_task(step: &[Cpu], binding: Binding, place: usize, each: usize) -> IndexSet {
+    let own: Vec<_> = step.iter().cycle().skip(place * each % step.len().max(1)).take(each.min(step.len())).collect();
+    let goes_with = |a: &Cpu, b: &Cpu| match binding {
+        Binding::Step => true,
+        Binding::Sockets => a.socket == b.socket,
+        Binding::Cores => (a.socket, a.core) == (b.socket, b.core),
+        Binding::Threads => a == b,
+    };
+    step.iter().filter(|cpu| own.iter().any(|own| goes_with(own, cpu))).map(|cpu| cpu.id as u32).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_gets_its_own_cpus_and_their_neighbours() {
+        // Two sockets of two cores, whose second threads are numbered from 4.
+        let step: Vec<_> =
+            [0, 4, 1, 5, 2, 6, 3, 7].map(|id| Cpu { socket: id % 4 / 2, core: id % 2, id: id as usize }).into();
+        let cpus = |binding, place, each| cpus_of_task(&step, binding, place, each).to_string();
+        assert_eq!(cpus(Binding::Threads, 1, 1), "4");
+        assert_eq!(cpus(Binding::Cores, 1, 1), "0,4");
+        assert_eq!(cpus(Binding::Cores, 1, 4), "2-3,6-7");
+        assert_eq!(cpus(Binding::Sockets, 2, 1), "0-1,4-5");
+        assert_eq!(cpus(Binding::Step, 2, 1), "0-7");
+        assert_eq!(cpus(Binding::Threads, 8, 1), "0");
+    }
+}

@@ -1,0 +1,111 @@
+//! The system calls for which there is no safe wrapper.
+#![allow(unsafe_code)]
+
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitStatus;
+
+use muster_model::{Exit, Usage, WindowSize};
+use nix::errno::Errno;
+use nix::sys::signal::{SigHandler, Signal};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::unistd::{ForkResult, Pid};
+
+/// Runs `child` in a new process, which has only the standard descriptors and those in `keep`, and ends with the
+/// status that `child` returns. Only the zygote and what it forks call this, and they have one thread.
+pub(crate) fn fork(keep: &[RawFd], child: impl FnOnce() -> i32) -> io::Result<Pid> {
+    // SAFETY: with one thread, the child inherits no lock that is held.
+    if let ForkResult::Parent { child } = unsafe { nix::unistd::fork() }? {
+        return Ok(child);
+    }
+    let run = || {
+        let names = std::fs::read_dir("/proc/self/fd").ok()?.flatten();
+        let open: Vec<RawFd> = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        for fd in open.into_iter().filter(|fd| *fd > 2 && !keep.contains(fd)) {
+            // SAFETY: their owners are in the parent's frames, to which this process never returns.
+            unsafe { libc::close(fd) };
+        }
+        Some(child())
+    };
+    let status = catch_unwind(AssertUnwindSafe(run)).ok().flatten().unwrap_or(1);
+    // SAFETY: ending without the parent's exit handlers is always sound.
+    unsafe { libc::_exit(status) }
+}
+
+pub(crate) enum Reaped {
+    Child(Pid, Exit, Usage),
+    NoneYet,
+    NoChildren,
+}
+
+pub(crate) fn reap() -> Reaped {
+    // SAFETY: all zeros is a valid `rusage`, and wait4 writes only through the two pointers.
+    let (pid, status, usage) = unsafe {
+        let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
+        (libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut usage), ExitStatus::from_raw(status), usage)
+    };
+    let milliseconds = |time: libc::timeval| time.tv_sec as u64 * 1000 + time.tv_usec as u64 / 1000;
+    let (rss_kb, user_ms, system_ms) =
+        (usage.ru_maxrss as u64, milliseconds(usage.ru_utime), milliseconds(usage.ru_stime));
+    match pid {
+        0 => Reaped::NoneYet,
+        ..0 => Reaped::NoChildren,
+        _ => {
+            let usage = Usage { max_rss_kb: rss_kb, max_rss_rank: 0, total_rss_kb: rss_kb, user_ms, system_ms };
+            Reaped::Child(Pid::from_raw(pid), status.into(), usage)
+        }
+    }
+}
+
+/// Takes a number, since `Signal` has no room for the real-time signals.
+pub(crate) fn kill(pid: Pid, signal: i32) {
+    // SAFETY: it takes no pointers. It fails only for a process that has gone, or is no longer the user's.
+    unsafe { libc::kill(pid.as_raw(), signal) };
+}
+
+pub(crate) fn set_ignored(signal: Signal, ignored: bool) {
+    // SAFETY: neither disposition runs any code. It fails only for SIGKILL and SIGSTOP, which cannot be ignored.
+    let _ = unsafe { nix::sys::signal::signal(signal, if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl }) };
+}
+
+/// None when the other end has closed.
+pub(crate) fn receive_descriptor(socket: impl AsFd) -> io::Result<Option<OwnedFd>> {
+    let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
+    let mut data = [IoSliceMut::new(&mut byte)];
+    let message = recvmsg::<()>(socket.as_fd().as_raw_fd(), &mut data, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let sent = message
+        .cmsgs()?
+        .find_map(|part| if let ControlMessageOwned::ScmRights(fds) = part { fds.first().copied() } else { None });
+    // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+    Ok(sent.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }))
+}
+
+pub(crate) fn resize_terminal(terminal: impl AsFd, size: WindowSize) -> io::Result<()> {
+    let size = libc::winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the request reads one `winsize`.
+    Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size) })?;
+    Ok(())
+}
+
+pub(crate) fn control_terminal(terminal: impl AsFd) -> io::Result<()> {
+    // SAFETY: the request takes no pointer.
+    Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCSCTTY, 0) })?;
+    Ok(())
+}
+
+pub fn terminal_size(terminal: impl AsFd) -> io::Result<WindowSize> {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the request writes one `winsize`.
+    Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size) })?;
+    Ok(WindowSize { rows: size.ws_row, columns: size.ws_col })
+}
+
+pub fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action = std::mem::zeroed::<libc::sigaction>();
+        libc::sigaction(signal as i32, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}

@@ -1,0 +1,73 @@
+//! Forks a supervisor for each listening socket that the agent sends it.
+//!
+//! It is a fresh copy of the program, so it has one thread, little memory to copy and none of the agent's keys. It
+//! never sees a job: each supervisor reads its own from the first connection to its socket.
+
+use std::io::{self, IoSlice};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use nix::sys::signal::Signal;
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+
+use crate::{supervisor, sys};
+
+/// The name under which the program is to call [`run`].
+pub const NAME: &str = "muster-zygote";
+/// Names a libpmix that is not where the system's loader looks.
+pub(crate) const PMIX_LIBRARY_VARIABLE: &str = "MUSTER_LIBPMIX";
+
+/// Returns when the agent has gone.
+pub fn run() -> io::Result<()> {
+    // Whatever started the agent may have been ignoring signals, which jobs would inherit.
+    for signal in Signal::iterator() {
+        sys::set_ignored(signal, matches!(signal, Signal::SIGCHLD | Signal::SIGPIPE));
+    }
+    while let Some(listener) = sys::receive_descriptor(io::stdin())? {
+        if let Err(error) = sys::fork(&[listener.as_raw_fd()], || supervisor::run(listener.into())) {
+            eprintln!("cannot fork a supervisor: {error}");
+        }
+    }
+    Ok(())
+}
+
+/// The agent's handle on its zygote, which starts with the first step.
+#[derive(Default)]
+pub(crate) struct Zygote(Option<(Child, UnixStream)>);
+
+impl Zygote {
+    pub(crate) fn fork_supervisor(&mut self, listener: &UnixListener) -> io::Result<()> {
+        self.0.take_if(|(process, _)| !matches!(process.try_wait(), Ok(None)));
+        let (_, socket) = match &mut self.0 {
+            Some(running) => running,
+            none => none.insert(start()?),
+        };
+        let rights = [listener.as_raw_fd()];
+        sendmsg::<()>(
+            socket.as_raw_fd(),
+            &[IoSlice::new(&[0])],
+            &[ControlMessage::ScmRights(&rights)],
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        )?;
+        Ok(())
+    }
+}
+
+fn start() -> io::Result<(Child, UnixStream)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let inherited = ["LD_LIBRARY_PATH", "TZ", PMIX_LIBRARY_VARIABLE].map(|name| Some((name, std::env::var_os(name)?)));
+    // This path is the running program even after an upgrade has replaced its file.
+    let process = Command::new("/proc/self/exe")
+        .arg0(NAME)
+        .env_clear()
+        .envs(inherited.into_iter().flatten())
+        .envs([("PMIX_MCA_gds", "hash"), ("PMIX_MCA_psec", "native")])
+        .current_dir("/")
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .spawn()?;
+    Ok((process, ours))
+}

@@ -1,0 +1,127 @@
+//! The server: joins the scheduler to the store and to the network.
+//!
+//! This crate is internal to Muster and has no stable interface.
+
+mod agents;
+mod attendance;
+mod clients;
+mod dispatch;
+mod engine;
+mod mail;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use muster_model::{Config, JobId, Timestamp};
+use muster_store::Store;
+use muster_wire::hosts::Call;
+use muster_wire::{Authority, Exchange, Gateway, Incoming, Network, Peer, files, frame};
+use tokio::sync::Notify;
+
+use crate::engine::Engine;
+
+pub struct Settings {
+    pub config: Config,
+    pub state_dir: PathBuf,
+    /// The name of the server's own host.
+    pub host: String,
+    /// Its agents are in this process, so it opens no port; and its owner may stop it with a command.
+    pub personal: bool,
+    /// The user that the server runs as, who administers it beside root.
+    pub owner: u32,
+}
+
+pub struct Server {
+    settings: Settings,
+    engine: Engine,
+    authority: Arc<Authority>,
+    epoch: u64,
+    started: Timestamp,
+    gateway_networks: (Network, Network),
+    /// How many times a client has come to attend each job.
+    attendance: Mutex<HashMap<JobId, u64>>,
+    stopped: Notify,
+    _lock: File,
+}
+
+impl Server {
+    /// Recovers the state and starts to serve agents: those on `exchange`, and unless it is personal, other hosts.
+    pub async fn start(settings: Settings, exchange: &Exchange) -> Result<Arc<Self>> {
+        let lock = files::claim_state_dir(&settings.state_dir, "server")?;
+        let authority = Arc::new(Authority::load_or_create(&settings.state_dir.join("authority"))?);
+        let database = database(&settings.state_dir);
+        let recover = || {
+            let store = Store::open(&database)?;
+            anyhow::Ok((store.next_epoch()?, Engine::start(settings.config.clone(), store, authority.clone())?))
+        };
+        let (epoch, engine) = recover().with_context(|| format!("cannot open the state in {}", database.display()))?;
+        let local = Network::in_memory(Peer::Server, exchange);
+        let remote = (!settings.personal).then(|| Network::tls(&authority.server_credentials()?)).transpose()?;
+        let server = Arc::new(Self {
+            gateway_networks: (local.clone(), remote.clone().unwrap_or(local.clone())),
+            settings,
+            engine,
+            authority,
+            epoch,
+            started: engine::now(),
+            attendance: Mutex::default(),
+            stopped: Notify::new(),
+            _lock: lock,
+        });
+        for network in [local].into_iter().chain(remote) {
+            let handler = server.clone();
+            network
+                .listen(server.settings.config.port, move |incoming| {
+                    drop(tokio::spawn(handler.clone().answer(incoming)))
+                })
+                .await?;
+        }
+        for job in server.engine.call(|state| Ok(state.cluster.attended_jobs())).await.unwrap_or_default() {
+            server.expect_return(job, 0);
+        }
+        Ok(server)
+    }
+
+    /// Starts to serve this host's commands.
+    pub fn serve_commands(&self, socket: &Path) -> Result<()> {
+        let (to_server, to_agents) = self.gateway_networks.clone();
+        Gateway::new(to_server, String::new(), to_agents).listen(socket)
+    }
+
+    /// Returns when the server has been told to stop, or with an error when it cannot go on.
+    pub async fn wait(&self) -> Result<()> {
+        tokio::select! {
+            () = self.stopped.notified() => Ok(()),
+            () = self.engine.died() => anyhow::bail!("the scheduler has stopped; the log above says why"),
+        }
+    }
+
+    async fn answer(self: Arc<Self>, Incoming { peer, ip, mut stream }: Incoming) -> std::io::Result<()> {
+        let limit = if peer == Peer::Stranger { frame::MAX_GREETING_BYTES } else { frame::MAX_FRAME_BYTES };
+        match (frame::receive_up_to(&mut stream, limit).await?, peer) {
+            (Call::Enrol { secret, name, public_key }, _) => {
+                let certificate =
+                    self.authority.enrol(&secret, &name, &public_key).map_err(|error| format!("{error:#}"));
+                match &certificate {
+                    Ok(_) => tracing::info!("enrolled {name}"),
+                    Err(why) => tracing::warn!("refused to enrol {name:?}: {why}"),
+                }
+                frame::send(&mut stream, &certificate).await
+            }
+            (Call::Join(hello), Peer::Agent(name)) => self.serve_agent(name, ip, hello, stream).await,
+            (Call::Client(identity), Peer::Agent(host)) => self.serve_client(identity, Some(host), stream).await,
+            (Call::Client(identity), Peer::Server) => self.serve_client(identity, None, stream).await,
+            (_, peer) => {
+                tracing::warn!("{peer:?} made a call that it may not make");
+                Ok(())
+            }
+        }
+    }
+}
+
+fn database(state_dir: &Path) -> PathBuf {
+    state_dir.join("muster.db")
+}

@@ -1,0 +1,54 @@
+//! Hands jobs' mail to the host's sendmail, one message at a time and away from the engine.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, SyncSender};
+
+use muster_model::{Config, IndexSet, Job, Occasion};
+
+const MAX_UNSENT: usize = 10_000;
+
+pub(crate) fn program(config: &Config) -> &Path {
+    config.sendmail.as_deref().unwrap_or(Path::new("/usr/sbin/sendmail"))
+}
+
+pub(crate) struct Mailer {
+    cluster: String,
+    program: PathBuf,
+    /// Its thread starts with the first message.
+    outbox: Option<SyncSender<String>>,
+}
+
+impl Mailer {
+    pub(crate) fn new(config: &Config) -> Self {
+        Self { cluster: config.name.clone(), program: program(config).to_owned(), outbox: None }
+    }
+
+    pub(crate) fn send(&mut self, job: &Job, occasion: Occasion, failed_tasks: Option<&IndexSet>) {
+        let Some(message) = muster_slurm::mail::compose(&self.cluster, job, occasion, failed_tasks) else {
+            return tracing::warn!("job {} has no address to which mail can go", job.id);
+        };
+        let outbox = self.outbox.get_or_insert_with(|| {
+            let ((outbox, unsent), program) = (mpsc::sync_channel::<String>(MAX_UNSENT), self.program.clone());
+            std::thread::spawn(move || {
+                for error in unsent.iter().filter_map(|message| deliver(&program, &message).err()) {
+                    tracing::warn!("cannot send mail through {}: {error}", program.display());
+                }
+            });
+            outbox
+        });
+        if outbox.try_send(message).is_err() {
+            tracing::warn!("dropped mail about job {}: {MAX_UNSENT} messages are waiting to be sent", job.id);
+        }
+    }
+}
+
+fn deliver(program: &Path, message: &str) -> io::Result<()> {
+    let mut sendmail = Command::new(program).args(["-i", "-t"]).stdin(Stdio::piped()).spawn()?;
+    let written = sendmail.stdin.take().map_or(Ok(()), |mut input| input.write_all(message.as_bytes()));
+    match sendmail.wait()? {
+        status if status.success() => written,
+        status => Err(io::Error::other(status.to_string())),
+    }
+}

@@ -1,0 +1,218 @@
+//! The `SLURM_*` variables of jobs, steps and tasks.
+
+use bstr::{BString, ByteSlice};
+use muster_model::*;
+
+use crate::file_pattern::Subject;
+use crate::values::dependency;
+
+/// The starts of the names, after `SLURM_`, of the variables that tell a process about the job or step that it is in.
+const OF_A_JOB: &str = "ARRAY_ CLUSTER_NAME CPUS_ CPU_BIND DIST EXPORT_ENV GPUS GTIDS HET_ JOB LAUNCH_ LOCALID MEM_ NNODES NODE NPROCS \
+    NTASKS OPEN_MODE OVERCOMMIT PRIO_PROCESS PROCID PTY_ RESTART_COUNT SCRIPT_CONTEXT SRUN_ STEP SUBMIT_ TASK_PID TASKS_PER_NODE \
+    THREADS_PER_CORE TOPOLOGY_ TRES_ UMASK WORKING_CLUSTER";
+
+/// Each makes a launcher pass the option on to the `srun` that starts its daemons.
+const LAUNCHER_ARGUMENTS: [&str; 4] = [
+    "OMPI_MCA_plm_slurm_args",
+    "PRTE_MCA_plm_slurm_args",
+    "HYDRA_LAUNCHER_EXTRA_ARGS",
+    "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS",
+];
+
+/// Such a variable must not pass to another job.
+pub fn describes_a_job(name: &[u8]) -> bool {
+    name == b"SLURMD_NODENAME"
+        || name
+            .strip_prefix(b"SLURM_")
+            .is_some_and(|rest| OF_A_JOB.split(' ').any(|start| rest.starts_with(start.as_bytes())))
+}
+
+/// One task of a step.
+pub struct Place<'a> {
+    pub cluster: &'a str,
+    pub job: &'a Job,
+    pub components: &'a [Job],
+    pub step: &'a Step,
+    pub part: &'a Part,
+    /// Its place among the node's tasks.
+    pub local: usize,
+}
+
+impl<'a> Place<'a> {
+    fn rank(&self) -> u32 {
+        self.part.ranks[self.local]
+    }
+
+    /// Differs from its rank only in a later component of a heterogeneous step.
+    pub fn rank_in_step(&self) -> u32 {
+        self.rank() - self.step.parts.iter().filter_map(|part| part.ranks.first()).min().unwrap_or(&0)
+    }
+
+    fn node_index(&self) -> u32 {
+        self.step.world().iter().position(|(_, ranks)| *ranks == self.part.ranks).unwrap_or(0) as u32
+    }
+
+    pub fn subject(&self) -> Subject<'a> {
+        Subject {
+            job: self.job,
+            step: self.step.id,
+            node: Some(&self.part.node),
+            node_index: self.node_index(),
+            rank: self.rank(),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Variables(Vec<(String, BString)>);
+
+impl Variables {
+    /// `names` go after `SLURM_`.
+    fn set(&mut self, names: &str, value: impl ToString) {
+        let value = BString::from(value.to_string());
+        self.0.extend(names.split(' ').map(|name| (format!("SLURM_{name}"), value.clone())));
+    }
+
+    fn set_some(&mut self, names: &str, value: Option<impl ToString>) {
+        value.into_iter().for_each(|value| self.set(names, value));
+    }
+
+    fn put_into(self, environment: &mut Environment) {
+        environment.extend(self.0.into_iter().map(|(name, value)| (name.into(), value)));
+    }
+}
+
+/// Such as `4(x2),3`.
+fn run_lengths(counts: &[u32]) -> String {
+    let run = |run: &[u32]| if run.len() == 1 { run[0].to_string() } else { format!("{}(x{})", run[0], run.len()) };
+    counts.chunk_by(|a, b| a == b).map(run).collect::<Vec<_>>().join(",")
+}
+
+fn of_component(job: &Job) -> Variables {
+    let (request, mut variables) = (&job.request, Variables::default());
+    variables.set("JOB_ID JOBID", job.id);
+    variables.set("JOB_NAME", &request.name);
+    variables.set("JOB_PARTITION", &job.terms.partition);
+    variables.set_some("JOB_ACCOUNT", request.account.as_ref());
+    variables.set("JOB_QOS", request.qos.as_deref().unwrap_or(DEFAULT_QOS));
+    variables.set("JOB_NODELIST NODELIST", hostlist::compress(job.nodes()));
+    variables.set("JOB_NUM_NODES NNODES", job.shares().len());
+    variables
+        .set("JOB_CPUS_PER_NODE", run_lengths(&job.shares().iter().map(|share| share.cpus.len()).collect::<Vec<_>>()));
+    variables.set("TASKS_PER_NODE", run_lengths(&job.tasks_on_nodes()));
+    variables.set_some("NTASKS NPROCS", job.asked_tasks());
+    variables.set_some("NTASKS_PER_NODE", request.shape.tasks_per_node);
+    variables.set_some("CPUS_PER_TASK", request.shape.cpus_per_task);
+    variables.set_some("OVERCOMMIT", request.shape.overcommit.then_some(1));
+    match job.terms.memory {
+        Memory::PerCpu(mb) => variables.set("MEM_PER_CPU", mb),
+        Memory::PerNode(mb) => variables.set("MEM_PER_NODE", mb),
+        Memory::WholeNode => variables.set_some("MEM_PER_NODE", job.shares().iter().map(|share| share.memory_mb).min()),
+    }
+    variables
+}
+
+fn of_job(cluster: &str, job: &Job, components: &[Job]) -> Variables {
+    let (request, mut variables) = (&job.request, of_component(job));
+    variables.set("CLUSTER_NAME", cluster);
+    variables.set("JOB_USER", &job.owner.user);
+    variables.set("JOB_UID", job.owner.uid);
+    variables.set("JOB_GID", job.owner.gid);
+    variables.set("SUBMIT_HOST", &job.owner.host);
+    variables.0.push(("SLURM_SUBMIT_DIR".into(), request.submit_dir.clone()));
+    variables.set_some("JOB_START_TIME", job.started().map(Timestamp::seconds));
+    variables
+        .set_some("JOB_END_TIME", Some(job.expires()).filter(|&end| end != Timestamp::NEVER).map(Timestamp::seconds));
+    variables.set_some("JOB_DEPENDENCY", request.dependency.as_ref().map(|asked| dependency::show(asked, false)));
+    variables.set_some("RESTART_COUNT", Some(job.attempt).filter(|&count| count > 0));
+    if let Some((array, task)) = request.array.as_ref().zip(job.array_task()) {
+        variables.set("ARRAY_JOB_ID", job.family());
+        let numbers =
+            [("ID", task), ("COUNT", array.count), ("MIN", array.first), ("MAX", array.last), ("STEP", array.stride)];
+        numbers.into_iter().for_each(|(name, number)| variables.set(&format!("ARRAY_TASK_{name}"), number));
+    }
+    variables.set_some("HET_SIZE", job.component.map(|component| component.count));
+    for (job, component) in components.iter().filter_map(|job| Some((job, job.component?))) {
+        let suffixed = of_component(job)
+            .0
+            .into_iter()
+            .map(|(name, value)| (format!("{name}_HET_GROUP_{}", component.offset), value));
+        variables.0.extend(suffixed);
+    }
+    variables
+}
+
+/// For a script, or for the program that `salloc` runs.
+pub fn set_for_job(environment: &mut Environment, cluster: &str, job: &Job, components: &[Job]) {
+    of_job(cluster, job, components).put_into(environment);
+    for name in LAUNCHER_ARGUMENTS {
+        let arguments = environment.entry(name.into()).or_default();
+        if !arguments.contains_str("--external-launcher") {
+            *arguments = [b"--external-launcher ", arguments.as_slice()].concat().trim_ascii_end().into();
+        }
+    }
+    for name in ["HYDRA_BOOTSTRAP", "I_MPI_HYDRA_BOOTSTRAP"] {
+        environment.entry(name.into()).or_insert("slurm".into());
+    }
+}
+
+pub fn set_for_task(environment: &mut Environment, place: &Place, keeps_job_counts: bool) {
+    let Place { cluster, job, components, step, part, local } = *place;
+    let mut variables = Variables::default();
+    if step.id == StepId::Batch {
+        set_for_job(environment, cluster, job, components);
+        environment.insert("ENVIRONMENT".into(), "BATCH".into());
+    } else {
+        // What a script has changed of its own job's variables stays changed.
+        let is_inside = environment.get(b"SLURM_JOB_ID".as_bstr()).is_some_and(|id| *id == job.id.to_string());
+        variables = of_job(cluster, job, components);
+        variables.0.retain(|(name, _)| !is_inside || !environment.contains_key(name.as_bytes().as_bstr()));
+        let world = step.world();
+        let counts: Vec<_> = world.iter().map(|(_, ranks)| ranks.len() as u32).collect();
+        variables.set("STEP_ID STEPID", step.id);
+        variables.set("STEP_NODELIST", hostlist::compress(world.iter().map(|(node, _)| node.as_str())));
+        variables.set("STEP_TASKS_PER_NODE TASKS_PER_NODE", run_lengths(&counts));
+        variables.set(if keeps_job_counts { "STEP_NUM_NODES" } else { "STEP_NUM_NODES NNODES" }, counts.len());
+        variables.set(
+            if keeps_job_counts { "STEP_NUM_TASKS" } else { "STEP_NUM_TASKS NTASKS NPROCS" },
+            counts.iter().sum::<u32>(),
+        );
+        let has_count = step.cpus_per_task > 1 || environment.contains_key(b"SLURM_CPUS_PER_TASK".as_bstr());
+        variables.set_some("CPUS_PER_TASK", has_count.then_some(step.cpus_per_task));
+    }
+    variables.set("PROCID", place.rank());
+    variables.set("LOCALID", local);
+    variables.set("NODEID", place.node_index());
+    variables.set("GTIDS", part.ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
+    variables.set("CPUS_ON_NODE", part.cpus.len());
+    variables.set("TOPOLOGY_ADDR", &part.node);
+    variables.set("TOPOLOGY_ADDR_PATTERN", "node");
+    variables.put_into(environment);
+    environment.insert("SLURMD_NODENAME".into(), part.node.as_str().into());
+    environment.entry("HOSTNAME".into()).and_modify(|name| *name = part.node.as_str().into());
+}
+
+/// Makes Slurm's command names lead to this cluster.
+pub fn point_at_cluster(environment: &mut Environment, commands: &[u8], socket: &[u8]) {
+    let path = environment.entry("PATH".into()).or_default();
+    *path = bstr::join(":", [commands].into_iter().chain(path.split_str(":").filter(|dir| *dir != commands))).into();
+    environment.insert("MUSTER_SOCKET".into(), socket.into());
+    // A login shell can put a real Slurm first on the PATH again. This makes it fail, and not act on our job's id.
+    environment.insert("SLURM_CONF".into(), "/dev/null".into());
+}
+
+/// For the site's prolog or epilog.
+pub fn for_hook(kind: &str, cluster: &str, job: &Job, node: &str) -> Environment {
+    let (mut variables, mut environment) = (of_job(cluster, job, &[]), Environment::new());
+    variables.set("SCRIPT_CONTEXT", format!("{kind}_slurmd"));
+    variables.set("UID", job.owner.uid);
+    variables.set("JOB_GROUP", &job.owner.group);
+    variables.set("JOB_WORK_DIR", &job.request.work_dir);
+    variables.set("JOB_RESTART_COUNT", job.attempt);
+    variables.set_some("JOB_COMMENT", job.request.comment.as_ref());
+    variables.set_some("JOB_CONSTRAINTS", job.request.shape.constraint.as_ref().map(|constraint| &constraint.text));
+    variables.set_some("JOB_EXIT_CODE2", (kind == "epilog").then(|| crate::fields::exit_code(job.exit)));
+    variables.put_into(&mut environment);
+    environment.insert("SLURMD_NODENAME".into(), node.into());
+    environment
+}

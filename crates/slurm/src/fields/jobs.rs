@@ -1,0 +1,394 @@
+//! The fields of jobs and steps.
+
+use muster_model::*;
+
+use super::Value::{self, *};
+use super::{Field, exit_code};
+use crate::file_pattern::paths_of_script;
+use crate::values::{dependency, ids, states};
+
+/// A job, or one step of it.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub job: &'a Job,
+    pub step: Option<&'a Step>,
+    pub now: Timestamp,
+    pub cluster: &'a str,
+    /// Accounting leaves a step's row blank where a field belongs to the job.
+    pub accounting: bool,
+}
+
+pub type Getter = fn(&Row) -> Value;
+
+/// The priority of a job that is neither held nor niced.
+const BASE_PRIORITY: i64 = 1 << 30;
+
+pub fn priority(job: &Job) -> u32 {
+    if job.hold.is_some() { 0 } else { (BASE_PRIORITY - i64::from(job.request.nice)).max(1) as u32 }
+}
+
+pub fn memory_asked(job: &Job) -> u64 {
+    let shape = &job.request.shape;
+    match job.terms.memory {
+        Memory::PerCpu(mb) => mb.saturating_mul(shape.least_cpus().into()),
+        Memory::PerNode(mb) => mb.saturating_mul(shape.least_nodes().into()),
+        Memory::WholeNode => job.memory_mb(),
+    }
+}
+
+fn host_list(names: &[String]) -> String {
+    hostlist::compress(names.iter().map(String::as_str))
+}
+
+impl Row<'_> {
+    fn request(&self) -> &JobRequest {
+        &self.job.request
+    }
+
+    fn shape(&self) -> &Shape {
+        &self.job.request.shape
+    }
+
+    fn of_job(&self, value: impl Into<Value>) -> Value {
+        if self.accounting && self.step.is_some() { Value::BLANK } else { value.into() }
+    }
+
+    fn id(&self, job: String) -> Value {
+        let within =
+            self.job.array.as_ref().and_then(|array| array.tasks.first()).or(self.job.component.map(|own| own.offset));
+        let (text, step) = match self.step.map(|step| step.id) {
+            Some(id @ StepId::Numbered(number)) => (format!("{job}.{id}"), number),
+            Some(id) => (format!("{job}.{id}"), u32::MAX),
+            None => (job, 0),
+        };
+        Ranked([self.job.family().0, within.unwrap_or(0), step], text)
+    }
+
+    pub fn state(&self) -> State {
+        self.step.map_or(self.job.state(), Step::state)
+    }
+
+    fn long_state(&self) -> Value {
+        let name = states::names(self.state()).0;
+        let text = match self.job.stopped() {
+            Some(Stop::Cancelled { by }) if self.accounting && self.step.is_none() && self.job.has_ended() => {
+                format!("{name} by {by}")
+            }
+            _ => name.to_owned(),
+        };
+        Ranked([self.state() as u32, 0, 0], text)
+    }
+
+    fn has_run(&self) -> bool {
+        self.job.run.is_some()
+    }
+
+    pub fn nodes(&self) -> u32 {
+        let of_job = if self.has_run() { self.job.shares().len() as u32 } else { self.shape().least_nodes() };
+        self.step.map_or(of_job, |step| step.parts.len() as u32)
+    }
+
+    fn cpus_given(&self) -> u32 {
+        self.step.map_or(self.job.cpus(), Step::cpus)
+    }
+
+    pub fn cpus(&self) -> u32 {
+        if self.has_run() { self.cpus_given() } else { self.shape().least_cpus() }
+    }
+
+    pub fn tasks(&self) -> u32 {
+        self.step.map_or(self.job.asked_tasks().unwrap_or(self.nodes()), Step::tasks)
+    }
+
+    pub fn node_list(&self) -> String {
+        self.step.map_or_else(|| hostlist::compress(self.job.nodes()), |step| hostlist::compress(step.nodes()))
+    }
+
+    fn partitions(&self) -> String {
+        if self.job.is_pending() { self.request().partitions.join(",") } else { self.job.terms.partition.clone() }
+    }
+
+    pub fn reason(&self) -> &'static str {
+        states::reason(self.job, self.now)
+    }
+
+    fn reason_or_nodes(&self) -> Value {
+        match self.state() {
+            State::Pending | State::Failed | State::Timeout | State::Deadline => format!("({})", self.reason()).into(),
+            _ => self.node_list().into(),
+        }
+    }
+
+    pub fn eligible(&self) -> Option<Timestamp> {
+        let is_kept_back = self.job.is_pending() && (self.job.hold.is_some() || self.job.dependency.is_some());
+        (!is_kept_back).then(|| self.request().begin.unwrap_or_default().max(self.job.submitted))
+    }
+
+    /// A listing looks ahead where it can; accounting says only what has happened.
+    pub fn start(&self) -> Option<Timestamp> {
+        let planned =
+            self.request().begin.filter(|&begin| begin > self.now && !self.accounting && self.job.is_pending());
+        self.step.map(|step| step.started).or(self.job.started()).or(planned)
+    }
+
+    pub fn end(&self) -> Option<Timestamp> {
+        let planned = Some(self.job.expires()).filter(|&end| end != Timestamp::NEVER && !self.accounting);
+        self.step.map_or(self.job.ended.or(planned), |step| step.ended)
+    }
+
+    pub fn elapsed(&self) -> i64 {
+        self.step.map_or(self.job.elapsed_seconds(self.now), |step| {
+            (step.ended.unwrap_or(self.now).seconds() - step.started.seconds()).max(0)
+        })
+    }
+
+    fn waited(&self) -> i64 {
+        (self.job.started().or(self.job.ended).unwrap_or(self.now).seconds() - self.job.submitted.seconds()).max(0)
+    }
+
+    fn limit(&self) -> TimeLimit {
+        self.step.map_or(self.job.terms.time_limit, |step| step.time_limit.unwrap_or(TimeLimit::Unlimited))
+    }
+
+    pub fn exit(&self) -> Exit {
+        self.step.map_or(self.job.exit, Step::exit)
+    }
+
+    pub fn resources_given(&self) -> Value {
+        let megabytes = self.step.map_or(self.job.memory_mb(), Step::memory_mb);
+        if self.has_run() {
+            Resources { cpus: self.cpus_given(), megabytes, nodes: self.nodes(), billed: self.step.is_none() }
+        } else {
+            Value::NULL
+        }
+    }
+
+    pub fn resources_asked(&self) -> Value {
+        Resources {
+            cpus: self.shape().least_cpus(),
+            megabytes: memory_asked(self.job),
+            nodes: self.shape().least_nodes(),
+            billed: true,
+        }
+    }
+
+    fn cpu_time(&self) -> Usage {
+        self.step.map_or(self.job.usage, Step::usage)
+    }
+
+    /// Blank for a job, and for a step that has not reported.
+    fn measured(&self, value: impl FnOnce(&Step, Usage) -> Value) -> Value {
+        self.step.filter(|step| step.reports().next().is_some()).map_or(Value::BLANK, |step| value(step, step.usage()))
+    }
+
+    fn path(&self, stream: usize) -> Value {
+        self.of_job(Value::or_null(self.job.script.as_ref().map(|_| paths_of_script(self.job)[stream].clone())))
+    }
+
+    fn component(&self, value: impl FnOnce(Component) -> Value) -> Value {
+        self.job.component.map_or(Value::NOT_APPLICABLE, value)
+    }
+}
+
+fn usage_list(usage: Usage, tasks: u32) -> Value {
+    let tasks = u64::from(tasks.max(1));
+    format!(
+        "cpu={},mem={}K",
+        Clock(((usage.user_ms + usage.system_ms) / 1000 / tasks) as i64),
+        usage.total_rss_kb / tasks
+    )
+    .into()
+}
+
+const fn both(listed: &'static str, name: &'static str, width: i32, value: Getter) -> Field<Getter> {
+    Field { listed, accounted: (name, width), value }
+}
+
+const fn listed(listed: &'static str, value: Getter) -> Field<Getter> {
+    both(listed, "", 0, value)
+}
+
+const fn accounted(name: &'static str, width: i32, value: Getter) -> Field<Getter> {
+    both("", name, width, value)
+}
+
+/// For what Muster does not have or measure.
+const fn absent(listed: &'static str, name: &'static str, width: i32) -> Field<Getter> {
+    both(listed, name, width, |_| Value::NULL)
+}
+
+#[rustfmt::skip]
+pub const TABLE: &[Field<Getter>] = &[
+    both("JOBID|%i JobArrayID StepID", "JobID", -12, |r| r.id(ids::show(r.job))),
+    both("JOBID|%A JobID", "JobIDRaw", -12, |r| if r.accounting { r.id(r.job.id.to_string()) } else { r.job.id.0.into() }),
+    both("NAME|%j Name StepName", "JobName", 10, |r| r.step.map_or(&r.request().name, |step| &step.name).as_str().into()),
+    listed("ARRAY_JOB_ID|%F ArrayJobID", |r| r.job.array.as_ref().map_or(r.job.id, |array| array.id).0.into()),
+    listed("ARRAY_TASK_ID|%K ArrayTaskID", |r| r.job.array_task().map(Value::from).or(ids::show_tasks(r.job).map(Text)).unwrap_or(Value::NOT_APPLICABLE)),
+    listed("HET_JOB_ID|HetJobID", |r| r.component(|own| own.leader.0.into())),
+    listed("HET_JOB_OFFSET|HetJobOffset", |r| r.component(|own| own.offset.into())),
+    listed("HET_JOB_ID_SET|HetJobIDSet", |r| r.component(|own| own.ids().map(|id| id.0).collect::<IndexSet>().to_string().into())),
+    both("CLUSTER|Cluster", "Cluster", 10, |r| r.cluster.into()),
+
+    both("USER|%u UserName", "User", 9, |r| r.of_job(r.job.owner.user.as_str())),
+    both("UID|%U UserID", "UID", 6, |r| r.of_job(r.job.owner.uid)),
+    both("GROUP|%g GroupName", "Group", 9, |r| r.of_job(r.job.owner.group.as_str())),
+    both("GROUP|%G GroupID", "GID", 6, |r| r.of_job(r.job.owner.gid)),
+    both("ACCOUNT|%a Account", "Account", 10, |r| Value::or_null(r.request().account.as_ref())),
+    both("QOS|%q QOS", "QOS", 10, |r| r.of_job(r.request().qos.as_deref().unwrap_or(DEFAULT_QOS))),
+    accounted("QOSREQ", 10, |r| r.of_job(Value::or_null(r.request().qos.as_ref()))),
+    both("WCKEY|%w WCKey", "WCKey", 10, |r| r.of_job(Value::or_null(r.request().wckey.as_ref()))),
+    both("COMMENT|%k Comment", "Comment", 14, |r| r.of_job(Value::or_null(r.request().comment.as_ref()))),
+    both("SYSTEM_COMMENT|system_comment SystemComment", "SystemComment", 15, |r| Value::or_null(r.step.map_or(r.job.failure.clone(), |step| step.reports().find_map(|report| report.failure.clone())))),
+    listed("ALLOC_NODES|AllocNodes", |r| r.job.owner.host.as_str().into()),
+
+    both("STATE|%T State StepState", "State", 10, |r| r.long_state()),
+    listed("ST|%t StateCompact", |r| Ranked([r.state() as u32, 0, 0], states::names(r.state()).1.into())),
+    both("REASON|%r Reason", "Reason", 22, |r| r.of_job(if r.accounting && !r.job.is_pending() { "None" } else { r.reason() })),
+    listed("NODELIST(REASON)|%R ReasonList", |r| r.reason_or_nodes()),
+    both("EXIT_CODE|exit_code ExitCode", "ExitCode", 8, |r| exit_code(r.exit()).into()),
+    both("DERIVED_EC|DerivedEC", "DerivedExitCode", 15, |r| r.of_job(exit_code(r.job.worst_step_exit))),
+    accounted("FailedNode", 10, |r| r.of_job(if let Some(Stop::NodeFailure { node }) = r.job.stopped() { node } else { "" })),
+    both("RESTART_COUNT|RestartCnt", "Restarts", 8, |r| r.of_job(r.job.attempt)),
+    listed("REQUEUE|Requeue", |r| u32::from(r.request().requeue).into()),
+    listed("DEPENDENCY|%E Dependency", |r| Value::or_null(r.job.dependency.as_ref().map(|left| dependency::show(left, true)))),
+    both("PRIORITY|%Q PriorityLong", "Priority", 10, |r| r.of_job(priority(r.job))),
+    listed("PRIORITY|%p Priority", |r| Ranked([priority(r.job), 0, 0], format!("{:.14}", f64::from(priority(r.job)) / f64::from(u32::MAX)))),
+    listed("NICE|%y Nice", |r| Number(r.request().nice.into())),
+
+    both("SUBMIT_TIME|%V SubmitTime", "Submit", 19, |r| Time(Some(r.step.map_or(r.job.submitted, |step| step.started)))),
+    both("ELIGIBLE_TIME|EligibleTime", "Eligible", 19, |r| Time(r.step.map_or(r.eligible(), |step| Some(step.started)))),
+    listed("ACCRUE_TIME|AccrueTime", |r| Time(r.eligible())),
+    both("START_TIME|%S StartTime", "Start", 19, |r| if r.accounting && r.job.has_ended() && !r.has_run() { "None".into() } else { Time(r.start()) }),
+    both("END_TIME|%e EndTime", "End", 19, |r| Time(r.end())),
+    listed("DEADLINE|Deadline", |r| r.request().deadline.map_or(Value::NOT_APPLICABLE, |at| Time(Some(at)))),
+    both("TIME|%M TimeUsed", "Elapsed", 10, |r| Seconds(r.elapsed())),
+    accounted("ElapsedRaw", 10, |r| Number(r.elapsed())),
+    both("TIME_LIMIT|%l TimeLimit", "Timelimit Time", 10, |r| r.of_job(Limit(r.limit()))),
+    accounted("TimelimitRaw", 10, |r| r.of_job(r.limit().seconds().map_or("UNLIMITED".into(), |seconds| Number(seconds / 60)))),
+    listed("TIME_LEFT|%L TimeLeft", |r| r.limit().seconds().map_or(Limit(TimeLimit::Unlimited), |seconds| Seconds((seconds - r.elapsed()).max(0)))),
+    listed("PENDING_TIME|PendingTime", |r| Number(r.waited())),
+    accounted("Planned Reserved", 10, |r| r.of_job(Seconds(r.waited()))),
+    accounted("PlannedCPU ResvCPU", 10, |r| r.of_job(Seconds(r.waited() * i64::from(r.shape().least_cpus())))),
+    accounted("PlannedCPURAW ResvCPURAW", 13, |r| r.of_job(Number(r.waited() * i64::from(r.shape().least_cpus())))),
+    accounted("Suspended", 10, |r| Seconds(r.job.run.as_ref().map_or(0, |run| run.suspended_ms / 1000))),
+
+    both("PARTITION|%P Partition", "Partition", 10, |r| r.of_job(r.partitions())),
+    both("NODELIST|%N NodeList Nodes", "NodeList", 15, |r| if r.accounting && !r.has_run() { "None assigned".into() } else { r.node_list().into() }),
+    listed("EXEC_HOST|%B BatchHost", |r| r.job.nodes().next().unwrap_or("n/a").into()),
+    both("NODES|%D NumNodes", "NNodes", 8, |r| r.nodes().into()),
+    listed("MAX_NODES|MaxNodes", |r| r.shape().nodes.filter(|_| !r.has_run()).map_or(r.nodes(), |nodes| nodes.max).into()),
+    accounted("AllocNodes", 10, |r| if r.has_run() { r.nodes() } else { 0 }.into()),
+    accounted("ReqNodes", 8, |r| r.step.map_or(r.shape().least_nodes(), |_| r.nodes()).into()),
+    both("CPUS|%C NumCPUs", "NCPUS", 10, |r| r.cpus().into()),
+    listed("MAX_CPUS|MaxCPUs", |r| r.cpus().into()),
+    accounted("AllocCPUS", 10, |r| r.cpus_given().into()),
+    accounted("ReqCPUS", 8, |r| r.step.map_or(r.shape().least_cpus(), Step::cpus).into()),
+    both("TASKS|NumTasks", "NTasks", 8, |r| if r.accounting && r.step.is_none() { Value::BLANK } else { r.tasks().into() }),
+    listed("CPUS_PER_TASK|cpus-per-task", |r| r.shape().task_cpus().into()),
+    listed("NTASKS_PER_NODE|NTPerNode", |r| r.shape().tasks_per_node.unwrap_or(0).into()),
+    listed("MIN_CPUS|%c MinCpus", |r| r.shape().task_cpus().saturating_mul(r.shape().tasks_per_node.unwrap_or(1)).max(r.shape().min_cpus_per_node.unwrap_or(0)).into()),
+    listed("MIN_MEMORY|%m MinMemory", |r| Megabytes(r.job.terms.memory.on_node(1, 0))),
+    accounted("ReqMem", 10, |r| r.of_job(Megabytes(memory_asked(r.job)))),
+    listed("TRES_ALLOC|tres-alloc tres", |r| if r.has_run() { r.resources_given() } else { r.resources_asked() }),
+    accounted("AllocTRES", 10, |r| r.resources_given()),
+    accounted("ReqTRES", 10, |r| r.of_job(r.resources_asked())),
+    both("FEATURES|%f Feature", "Constraints", 19, |r| r.of_job(Value::or_null(r.shape().constraint.as_ref().map(|constraint| &constraint.text)))),
+    listed("REQ_NODES|%n ReqNodes", |r| host_list(&r.shape().required_nodes).into()),
+    listed("EXC_NODES|%x ExcNodes", |r| host_list(&r.shape().excluded_nodes).into()),
+    listed("OVER_SUBSCRIBE|%h OverSubscribe", |r| if r.shape().exclusive { "NO" } else { "OK" }.into()),
+
+    listed("BATCH_FLAG|BatchFlag", |r| u32::from(r.job.script.is_some()).into()),
+    listed("COMMAND|%o Command", |r| Value::or_null(r.request().command.as_ref())),
+    accounted("SubmitLine", 20, |r| Value::or_null(r.step.map_or(Some(&r.request().submit_line), |step| step.submit_line.as_ref()))),
+    both("WORK_DIR|%Z WorkDir", "WorkDir", 20, |r| r.of_job(r.request().work_dir.to_string())),
+    both("STDIN|StdIn", "StdIn", 20, |r| r.path(0)),
+    both("STDOUT|StdOut", "StdOut", 20, |r| r.path(1)),
+    both("STDERR|StdErr", "StdErr", 20, |r| r.path(2)),
+
+    accounted("CPUTime", 10, |r| Seconds(r.elapsed() * i64::from(r.cpus_given()))),
+    accounted("CPUTimeRAW", 10, |r| Number(r.elapsed() * i64::from(r.cpus_given()))),
+    accounted("TotalCPU", 10, |r| CpuMilliseconds(r.cpu_time().user_ms + r.cpu_time().system_ms)),
+    accounted("UserCPU", 10, |r| CpuMilliseconds(r.cpu_time().user_ms)),
+    accounted("SystemCPU", 10, |r| CpuMilliseconds(r.cpu_time().system_ms)),
+    accounted("AveCPU", 10, |r| r.measured(|step, usage| Seconds(((usage.user_ms + usage.system_ms) / 1000) as i64 / i64::from(step.tasks().max(1))))),
+    accounted("MaxRSS", 10, |r| r.measured(|_, usage| Kilobytes(usage.max_rss_kb))),
+    accounted("MaxRSSNode", 10, |r| r.measured(|step, usage| Value::or_null(step.parts.iter().find(|part| part.ranks.contains(&usage.max_rss_rank)).map(|part| &part.node)))),
+    accounted("MaxRSSTask", 10, |r| r.measured(|_, usage| usage.max_rss_rank.into())),
+    accounted("AveRSS", 10, |r| r.measured(|step, usage| Kilobytes(usage.total_rss_kb / u64::from(step.tasks().max(1))))),
+    accounted("TRESUsageInTot", 14, |r| r.measured(|_, usage| usage_list(usage, 1))),
+    accounted("TRESUsageInAve", 14, |r| r.measured(|step, usage| usage_list(usage, step.tasks()))),
+    accounted("TRESUsageInMax", 14, |r| r.measured(|_, usage| format!("mem={}K", usage.max_rss_kb).into())),
+
+    // The rest are about things that Muster does not have, and say what Slurm says when they are not in use.
+    listed("MIN_TMP_DISK|%d MinTmpDisk", |_| Number(0)),
+    listed("CONTIGUOUS|%O Contiguous", |_| Number(0)),
+    listed("ALLOC_SID|AllocSID", |_| Number(0)),
+    listed("REBOOT|Reboot", |_| Number(0)),
+    listed("REQ_SWITCH|ReqSwitch", |_| Number(0)),
+    listed("WAIT4SWITCH|Wait4Switch", |_| Number(0)),
+    listed("BOARDS_PER_NODE|BoardsPerNode", |_| Number(0)),
+    listed("SOCKETS_PER_BOARD|SPerBoard", |_| Number(0)),
+    listed("NTASKS_PER_BOARD|NTPerBoard", |_| Number(0)),
+    listed("TIME_MIN|MinTime", |_| Seconds(0)),
+    listed("DELAY_BOOT|DelayBoot", |_| Seconds(0)),
+    listed("PROFILE|Profile", |_| "NotSet".into()),
+    listed("S:C:T|%z SCT", |_| "*:*:*".into()),
+    listed("SOCKETS_PER_NODE|%H Sockets", |_| "*".into()),
+    listed("CORES_PER_SOCKET|%I Cores", |_| "*".into()),
+    listed("THREADS_PER_CORE|%J Threads", |_| "*".into()),
+    listed("|%s SelectJobInfo", |_| Value::BLANK),
+    listed("ORIGIN|Origin", |_| "NA".into()),
+    listed("ORIGIN_RAW|OriginRaw", |_| "NA".into()),
+    listed("ACTIVE_SIBLINGS|SiblingsActive", |_| "NA".into()),
+    listed("ACTIVE_SIBLINGS_RAW|SiblingsActiveRaw", |_| "NA".into()),
+    listed("VIABLE_SIBLINGS|SiblingsViable", |_| "NA".into()),
+    listed("VIABLE_SIBLINGS_RAW|SiblingsViableRaw", |_| "NA".into()),
+    listed("CORE_SPEC|%X CoreSpec", |_| Value::NOT_APPLICABLE),
+    listed("NTASKS_PER_CORE|NTPerCore", |_| Value::NOT_APPLICABLE),
+    listed("NTASKS_PER_SOCKET|NTPerSocket", |_| Value::NOT_APPLICABLE),
+    listed("LAST_SCHED_EVAL|LastSchedEval", |_| Value::NOT_APPLICABLE),
+    listed("PREEMPT_TIME|PreemptTime", |_| Value::NOT_APPLICABLE),
+    listed("RESIZE_TIME|ResizeTime", |_| Value::NOT_APPLICABLE),
+    listed("CPU_FREQ|CPUFreq", |_| Value::NOT_APPLICABLE),
+    listed("TRES_PER_NODE|%b tres-per-node gres", |_| Value::NOT_APPLICABLE),
+    listed("TRES_PER_JOB|tres-per-job", |_| Value::NOT_APPLICABLE),
+    listed("TRES_PER_STEP|tres-per-step", |_| Value::NOT_APPLICABLE),
+    listed("TRES_PER_SOCKET|tres-per-socket", |_| Value::NOT_APPLICABLE),
+    listed("TRES_PER_TASK|tres-per-task", |_| Value::NOT_APPLICABLE),
+    listed("TRES_BIND|tres-bind", |_| Value::NOT_APPLICABLE),
+    listed("TRES_FREQ|tres-freq", |_| Value::NOT_APPLICABLE),
+    listed("CPUS_PER_TRES|cpus-per-tres", |_| Value::NOT_APPLICABLE),
+    listed("MEM_PER_TRES|mem-per-tres", |_| Value::NOT_APPLICABLE),
+    absent("RESERVATION|%v Reservation", "Reservation", 20), absent("LICENSES|%W Licenses", "Licenses", 10),
+    absent("ADMIN_COMMENT|admin_comment AdminComment", "AdminComment", 15), absent("ASSOC_ID|AssocID", "AssocID", 7),
+    absent("CONTAINER|Container", "Container", 19), absent("CONTAINER_ID|ContainerID", "", 0), absent("MCSLABEL|MCSLabel", "McsLabel", 12),
+    absent("SCHEDNODES|%Y SchedNodes", "", 0), absent("BURST_BUFFER|BurstBuffer", "", 0), absent("BURST_BUFFER_STATE|BurstBufferState", "", 0),
+    absent("CLUSTER_FEATURES|ClusterFeature", "", 0), absent("NETWORK|Network", "", 0), absent("PREFER|Prefer", "", 0), absent("RESV_PORTS|ResvPort", "", 0),
+    absent("", "BlockID", 16), absent("", "DBIndex", 10), absent("", "SLUID", 14), absent("", "Extra", 14), absent("", "Flags", 19), absent("", "Layout", 9),
+    absent("", "QOSRAW", 6), absent("", "WCKeyID", 10), absent("", "ReservationId", 8), absent("", "ReqReservation", 20), absent("", "SegmentSize", 11),
+    absent("", "ConsumedEnergy", 14), absent("", "ConsumedEnergyRaw", 17), absent("", "AveCPUFreq", 10),
+    absent("", "ReqCPUFreq", 10), absent("", "ReqCPUFreqMin", 13), absent("", "ReqCPUFreqMax", 13), absent("", "ReqCPUFreqGov", 13),
+    absent("", "MinCPU", 10), absent("", "MinCPUNode", 10), absent("", "MinCPUTask", 10),
+    absent("", "MaxVMSize", 10), absent("", "MaxVMSizeNode", 14), absent("", "MaxVMSizeTask", 14), absent("", "AveVMSize", 10),
+    absent("", "MaxPages", 8), absent("", "MaxPagesNode", 12), absent("", "MaxPagesTask", 14), absent("", "AvePages", 10),
+    absent("", "MaxDiskRead", 12), absent("", "MaxDiskReadNode", 15), absent("", "MaxDiskReadTask", 15), absent("", "AveDiskRead", 14),
+    absent("", "MaxDiskWrite", 12), absent("", "MaxDiskWriteNode", 16), absent("", "MaxDiskWriteTask", 16), absent("", "AveDiskWrite", 14),
+    absent("", "TRESUsageInMaxNode", 18), absent("", "TRESUsageInMaxTask", 18),
+    absent("", "TRESUsageInMin", 14), absent("", "TRESUsageInMinNode", 18), absent("", "TRESUsageInMinTask", 18),
+    absent("", "TRESUsageOutTot", 15), absent("", "TRESUsageOutAve", 15),
+    absent("", "TRESUsageOutMax", 15), absent("", "TRESUsageOutMaxNode", 19), absent("", "TRESUsageOutMaxTask", 19),
+    absent("", "TRESUsageOutMin", 15), absent("", "TRESUsageOutMinNode", 19), absent("", "TRESUsageOutMinTask", 19),
+];
+
+/// One job for each of its tasks that the names pick; or, without `unfold`, one for all of those.
+pub fn narrow(job: Job, names: &[JobRef], unfold: bool) -> Vec<Job> {
+    let Some(place) = job.array.as_ref().filter(|place| place.tasks.only().is_none()) else { return vec![job] };
+    let picked =
+        names.iter().filter(|name| job.is_named_by(name)).map(|name| name.tasks.as_ref().unwrap_or(&place.tasks));
+    let tasks = picked
+        .cloned()
+        .reduce(|a, b| a.union(&b))
+        .map_or(place.tasks.clone(), |picked| picked.intersection(&place.tasks));
+    let with = |tasks| Job { array: Some(ArrayPlace { id: place.id, tasks }), ..job.clone() };
+    if unfold { tasks.iter().map(IndexSet::one).map(with).collect() } else { vec![with(tasks)] }
+}

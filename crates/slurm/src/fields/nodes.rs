@@ -1,0 +1,187 @@
+//! The fields of nodes and partitions, and how nodes come to share a line.
+
+use std::collections::HashMap;
+
+use muster_model::*;
+
+use self::Getter::{Node, Partition as Of, Size, Total};
+use super::Value::{self, *};
+use super::{Field, Layout};
+use crate::values::states;
+
+#[derive(Clone, Copy)]
+pub enum Getter {
+    Partition(fn(&Partition) -> Value),
+    /// Nodes that differ in it get lines of their own.
+    Node(fn(&NodeView) -> Value),
+    /// Nodes that differ in it share a line, which shows the least.
+    Size(fn(&NodeView) -> Value),
+    Total(fn(&[&NodeView]) -> Value),
+    Cluster,
+}
+
+pub struct Row<'a> {
+    pub partition: &'a Partition,
+    pub nodes: Vec<&'a NodeView>,
+    pub cluster: &'a str,
+}
+
+impl Getter {
+    pub fn of(&self, row: &Row) -> Value {
+        match self {
+            Self::Partition(value) => value(row.partition),
+            Self::Node(value) => row.nodes.first().map_or(Missing("n/a"), |node| value(node)),
+            Self::Size(value) => match row.nodes.iter().map(|node| value(node)).min() {
+                Some(least) if row.nodes.iter().any(|node| value(node) != least) => AtLeast(Box::new(least)),
+                least => least.unwrap_or(Number(0)),
+            },
+            Self::Total(value) => value(&row.nodes),
+            Self::Cluster => row.cluster.into(),
+        }
+    }
+}
+
+/// Gathers each partition's nodes into lines on which the layout's fields agree.
+pub fn merge<'a>(partitions: Vec<Row<'a>>, layout: &Layout<Getter>, exact: bool) -> Vec<Row<'a>> {
+    let (mut rows, mut places) = (Vec::<Row>::new(), HashMap::new());
+    for Row { partition, nodes, cluster } in partitions {
+        for node in nodes.iter().copied().map(Some).chain(nodes.is_empty().then_some(None)) {
+            let key = layout.columns.iter().filter_map(|column| match column.field.value {
+                Getter::Partition(value) => Some(value(partition)),
+                Getter::Node(value) => node.map(value),
+                Getter::Size(value) if exact => node.map(value),
+                _ => None,
+            });
+            let place = *places.entry(key.collect::<Vec<_>>()).or_insert_with(|| {
+                rows.push(Row { partition, nodes: Vec::new(), cluster });
+                rows.len() - 1
+            });
+            rows[place].nodes.extend(node);
+        }
+    }
+    for row in &mut rows {
+        row.nodes.sort_by_key(|node| hostlist::natural_order(&node.record.name));
+        row.nodes.dedup_by_key(|node| &node.record.name);
+    }
+    rows
+}
+
+pub fn remark(node: &NodeView) -> Option<&Remark> {
+    node.record
+        .drain
+        .as_ref()
+        .filter(|drain| drain.by.is_some())
+        .or(node.record.down.as_ref())
+        .or(node.record.drain.as_ref())
+}
+
+fn is_in_service(node: &NodeView) -> bool {
+    node.responding && remark(node).is_none()
+}
+
+/// Allocated, idle, other and total.
+fn counts(nodes: &[&NodeView], used_and_total: fn(&NodeView) -> (u32, u32)) -> [u32; 4] {
+    nodes.iter().fold([0; 4], |[allocated, idle, other, all], node| {
+        let (used, total) = used_and_total(node);
+        let (free, rest) =
+            if is_in_service(node) { (total.saturating_sub(used), 0) } else { (0, total.saturating_sub(used)) };
+        [allocated + used, idle + free, other + rest, all + total]
+    })
+}
+
+pub fn node_counts(nodes: &[&NodeView]) -> [u32; 4] {
+    counts(nodes, |node| (node.used_cpus.min(1), 1))
+}
+
+pub fn cpu_counts(nodes: &[&NodeView]) -> [u32; 4] {
+    counts(nodes, |node| (node.used_cpus, node.hardware.cpus()))
+}
+
+fn slashed(counts: &[u32]) -> Value {
+    counts.iter().map(u32::to_string).collect::<Vec<_>>().join("/").into()
+}
+
+/// Sorts as Slurm's states do: from down, through idle, to drained.
+fn state(node: &NodeView, name: String) -> Value {
+    let load = if node.record.down.is_some() {
+        0
+    } else {
+        1 + u32::from(node.used_cpus > 0) * (1 + u32::from(node.used_cpus < node.hardware.cpus()))
+    };
+    Ranked([(!node.responding).into(), node.record.drain.is_some().into(), load], name)
+}
+
+fn by_name(nodes: &[&NodeView], text: String) -> Value {
+    let number = nodes
+        .first()
+        .and_then(|node| hostlist::natural_order(&node.record.name).1)
+        .map_or(0, |(number, _)| number as u32);
+    let stem = nodes.first().map_or("", |node| hostlist::natural_order(&node.record.name).0).bytes().chain([0; 8]);
+    let stem = stem.take(8).fold(0u64, |key, byte| key << 8 | u64::from(byte));
+    Ranked([(stem >> 32) as u32, stem as u32, number], text)
+}
+
+fn limit(limit: TimeLimit) -> Value {
+    limit.seconds().map_or(Missing("infinite"), Seconds)
+}
+
+const fn field(listed: &'static str, value: Getter) -> Field<Getter> {
+    Field { listed, accounted: ("", 0), value }
+}
+
+#[rustfmt::skip]
+pub const TABLE: &[Field<Getter>] = &[
+    field("PARTITION|%P Partition", Of(|p| format!("{}{}", p.name, if p.is_default { "*" } else { "" }).into())),
+    field("PARTITION|%R PartitionName", Of(|p| p.name.as_str().into())),
+    field("AVAIL|%a Available", Of(|p| states::of_partition(p.state).into())),
+    field("TIMELIMIT|%l Time", Of(|p| limit(p.max_time))),
+    field("DEFAULTTIME|%L DefaultTime", Of(|p| p.default_time.map_or(Missing("n/a"), limit))),
+    field("JOB_SIZE|%s Size", Of(|p| p.max_nodes.map_or("1-infinite".into(), |max| format!("1-{max}").into()))),
+    field("PRIO_TIER|%p PriorityTier", Of(|p| u32::from(p.tier).into())),
+    field("CLUSTER|%V Cluster", Getter::Cluster),
+
+    field("NODELIST|%N NodeList", Total(|nodes| by_name(nodes, hostlist::compress(nodes.iter().map(|node| node.record.name.as_str()))))),
+    field("NODES|%D Nodes", Total(|nodes| (nodes.len() as u32).into())),
+    field("NODES(A/I)|%A NodeAI", Total(|nodes| slashed(&node_counts(nodes)[..2]))),
+    field("NODES(A/I/O/T)|%F NodeAIOT", Total(|nodes| slashed(&node_counts(nodes)))),
+    field("CPUS(A/I/O/T)|%C CPUsState", Total(|nodes| slashed(&cpu_counts(nodes)))),
+
+    field("HOSTNAMES|%n NodeHost", Node(|n| by_name(&[n], n.record.name.clone()))),
+    field("NODE_ADDR|%o NodeAddr", Node(|n| by_name(&[n], n.record.name.clone()))),
+    field("STATE|%t StateCompact", Node(|n| state(n, states::of_node(n).1))),
+    field("STATE|%T StateLong", Node(|n| state(n, states::of_node(n).0))),
+    field("STATECOMPLETE|StateComplete", Node(|n| state(n, states::flags_of_node(n).join("+").to_lowercase()))),
+    field("REASON|%E Reason", Node(|n| remark(n).map_or("none", |remark| &remark.reason).into())),
+    field("USER|%u User", Node(|n| remark(n).map_or("Unknown", |remark| remark.by.as_deref().unwrap_or("muster")).into())),
+    field("USER|%U UserLong", Node(|n| remark(n).map_or("Unknown", |remark| remark.by.as_deref().unwrap_or("muster")).into())),
+    field("TIMESTAMP|%H TimeStamp", Node(|n| remark(n).map_or(Missing("Unknown"), |remark| Time(Some(Timestamp::from_seconds(remark.at.seconds())))))),
+    field("AVAIL_FEATURES|%f Features", Node(|n| Value::or_null(Some(n.features.join(","))))),
+    field("ACTIVE_FEATURES|%b features_act", Node(|n| Value::or_null(Some(n.features.join(","))))),
+    field("VERSION|%v Version", Node(|n| n.record.contact.as_ref().map_or(Value::NOT_APPLICABLE, |contact| contact.version.as_str().into()))),
+    field("PORT|Port", Node(|n| Value::or_null(n.record.contact.as_ref().and_then(|contact| Some(contact.address.rsplit_once(':')?.1))))),
+    field("ALLOCMEM|AllocMem", Node(|n| Number(n.used_memory_mb as i64))),
+    field("CPUS|%c CPUs", Size(|n| n.hardware.cpus().into())),
+    field("MEMORY|%m Memory", Size(|n| Number(n.hardware.memory_mb as i64))),
+    field("SOCKETS|%X Sockets", Size(|n| n.hardware.sockets.into())),
+    field("CORES|%Y Cores", Size(|n| n.hardware.cores_per_socket.into())),
+    field("THREADS|%Z Threads", Size(|n| n.hardware.threads_per_core.into())),
+    field("S:C:T|%z SocketCoreThread", Size(|n| format!("{}:{}:{}", n.hardware.sockets, n.hardware.cores_per_socket, n.hardware.threads_per_core).into())),
+
+    // The rest are about things that Muster does not have or measure.
+    field("FREE_MEM|%e FreeMem", Total(|_| Value::NOT_APPLICABLE)),
+    field("CPU_LOAD|%O CPUsLoad", Total(|_| Value::NOT_APPLICABLE)),
+    field("GRES|%G Gres", Total(|_| Value::NULL)),
+    field("GRES_USED|GresUsed", Total(|_| Value::NULL)),
+    field("COMMENT|Comment", Total(|_| Value::NULL)),
+    field("EXTRA|Extra", Total(|_| Value::NULL)),
+    field("RESERVATION|%i Reservation", Total(|_| Value::BLANK)),
+    field("TMP_DISK|%d Disk", Total(|_| Number(0))),
+    field("WEIGHT|%w Weight", Total(|_| Number(1))),
+    field("PRIO_JOB_FACTOR|%I PriorityJobFactor", Total(|_| Number(1))),
+    field("GROUPS|%g Groups", Total(|_| "all".into())),
+    field("ALLOCNODES|%S AllocNodes", Total(|_| "all".into())),
+    field("ROOT|%r Root", Total(|_| "no".into())),
+    field("OVERSUBSCRIBE|%h OverSubscribe", Total(|_| "NO".into())),
+    field("PREEMPT_MODE|%M PreemptMode", Total(|_| "OFF".into())),
+    field("MAX_CPUS_PER_NODE|%B MaxCPUsPerNode", Total(|_| "UNLIMITED".into())),
+];

@@ -1,0 +1,136 @@
+//! A field's value, which sorts as what it is and is shown as each command shows such things.
+
+use muster_model::{Clock, Exit, TimeLimit, Timestamp};
+
+use crate::printable;
+use crate::values::dates;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Value {
+    /// What a listing says in its place. Accounting leaves it blank.
+    Missing(&'static str),
+    Text(String),
+    /// Text that sorts by the numbers with it.
+    Ranked([u32; 3], String),
+    Number(i64),
+    Seconds(i64),
+    Limit(TimeLimit),
+    Time(Option<Timestamp>),
+    Megabytes(u64),
+    Kilobytes(u64),
+    CpuMilliseconds(u64),
+    /// A list such as `cpu=4,mem=2G,node=1`.
+    Resources {
+        cpus: u32,
+        megabytes: u64,
+        nodes: u32,
+        billed: bool,
+    },
+    /// The least of several that differ.
+    AtLeast(Box<Value>),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Units {
+    #[default]
+    Fitting,
+    AsKept,
+    /// This power of 1024 kilobytes.
+    Fixed(usize),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style {
+    pub accounting: bool,
+    /// Times in full, as `scontrol` has them.
+    pub full_times: bool,
+    pub units: Units,
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<u32> for Value {
+    fn from(number: u32) -> Self {
+        Self::Number(number.into())
+    }
+}
+
+impl Value {
+    pub const BLANK: Self = Self::Missing("");
+    pub const NULL: Self = Self::Missing("(null)");
+    pub const NOT_APPLICABLE: Self = Self::Missing("N/A");
+
+    pub fn or_null(text: Option<impl Into<String>>) -> Self {
+        text.map(Into::into).filter(|text| !text.is_empty()).map_or(Self::NULL, Self::Text)
+    }
+
+    pub fn show(self, style: &Style) -> String {
+        let in_full = style.accounting || style.full_times;
+        match self {
+            Self::Missing(_) if style.accounting => String::new(),
+            Self::Missing(word) => word.into(),
+            Self::Text(text) | Self::Ranked(_, text) if text.contains(char::is_control) => printable(&text),
+            Self::Text(text) | Self::Ranked(_, text) => text,
+            Self::Number(number) => number.to_string(),
+            Self::Seconds(seconds) if in_full || seconds >= 86_400 => Clock(seconds).to_string(),
+            Self::Seconds(seconds @ 3600..) => {
+                format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+            }
+            Self::Seconds(seconds) => format!("{}:{:02}", seconds / 60, seconds % 60),
+            Self::Limit(limit) => {
+                limit.seconds().map_or("UNLIMITED".into(), |seconds| Self::Seconds(seconds).show(style))
+            }
+            Self::Time(Some(at)) if at != Timestamp::NEVER => dates::show(at),
+            Self::Time(_) => if in_full { "Unknown" } else { "N/A" }.into(),
+            Self::Megabytes(size) => show_size(size, 1, style.units),
+            Self::Kilobytes(size) => show_size(size, 0, style.units),
+            Self::CpuMilliseconds(ms @ 1..3_600_000) => {
+                format!("{:02}:{:02}.{:03}", ms / 60_000, ms / 1000 % 60, ms % 1000)
+            }
+            Self::CpuMilliseconds(ms) => Clock((ms / 1000) as i64).to_string(),
+            Self::Resources { cpus, megabytes, nodes, billed } => {
+                let list = format!("cpu={cpus},mem={},node={nodes}", show_size(megabytes, 1, style.units));
+                match (billed, style.accounting) {
+                    (true, true) => format!("billing={cpus},{list}"),
+                    (true, false) => format!("{list},billing={cpus}"),
+                    (false, _) => list,
+                }
+            }
+            Self::AtLeast(least) => least.show(style) + "+",
+        }
+    }
+}
+
+/// Moves up a unit only while that leaves a whole or a half, so that nothing is rounded away.
+fn show_size(size: u64, kept_in: usize, units: Units) -> String {
+    let (mut size, mut unit) = (size as f64, kept_in);
+    match units {
+        _ if size == 0.0 => return "0".into(),
+        Units::AsKept => {}
+        Units::Fixed(wanted) => (size, unit) = (size * 1024f64.powi(unit as i32 - wanted as i32), wanted),
+        Units::Fitting => {
+            while size >= 1024.0 && size % 512.0 == 0.0 && unit < 4 {
+                (size, unit) = (size / 1024.0, unit + 1);
+            }
+        }
+    }
+    format!("{size:.*}{}", if size.fract() == 0.0 { 0 } else { 2 }, ["K", "M", "G", "T", "P"][unit])
+}
+
+/// `status:signal`.
+pub fn exit_code(exit: Exit) -> String {
+    match exit {
+        Exit::Code(code) => format!("{code}:0"),
+        Exit::Signal(signal) => format!("0:{signal}"),
+    }
+}

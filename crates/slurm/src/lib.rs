@@ -1,0 +1,74 @@
+//! Slurm's language: its options, directives, variables, output formats and `slurm.conf`. No other library crate
+//! knows how Slurm spells anything.
+//!
+//! This crate is internal to Muster and has no stable interface.
+
+pub mod environment;
+pub mod fields;
+pub mod file_pattern;
+pub mod import;
+pub mod json;
+pub mod mail;
+pub mod multi_prog;
+pub mod options;
+pub mod records;
+pub mod request;
+pub mod script;
+pub mod update;
+pub mod values;
+pub mod wording;
+
+/// The release of Slurm whose behaviour is followed. Launchers read it from `srun --version`.
+pub const SLURM_VERSION: &str = "26.05.3";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Sbatch,
+    Srun,
+    Salloc,
+    Squeue,
+    Sinfo,
+    Sacct,
+    Sstat,
+    Scancel,
+    Scontrol,
+    Sattach,
+    Sbcast,
+}
+
+impl Command {
+    pub const ALL: [Self; 11] = {
+        use Command::*;
+        [Sbatch, Srun, Salloc, Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast]
+    };
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|command| command.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        self.usage().0
+    }
+
+    /// Its name, what follows its options, and what it does.
+    pub fn usage(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Sbatch => ("sbatch", " [SCRIPT [ARGUMENT...]]", "Queue a script"),
+            Self::Srun => ("srun", " PROGRAM [ARGUMENT...]", "Run tasks, in the present job or in a new one"),
+            Self::Salloc => ("salloc", " [PROGRAM [ARGUMENT...]]", "Hold nodes while a program or a shell runs here"),
+            Self::Squeue => ("squeue", "", "List waiting and running jobs"),
+            Self::Sinfo => ("sinfo", "", "List partitions and nodes"),
+            Self::Sacct => ("sacct", "", "List past and present jobs, with their steps"),
+            Self::Sstat => ("sstat", "", "Show what running steps have used"),
+            Self::Scancel => ("scancel", " [JOB[_TASK][.STEP]...]", "Cancel or signal jobs"),
+            Self::Scontrol => ("scontrol", " COMMAND", "Show or change jobs, nodes and partitions"),
+            Self::Sattach => ("sattach", " JOB.STEP", "Follow a running step's output"),
+            Self::Sbcast => ("sbcast", " SOURCE DESTINATION", "Copy a file to each of a job's nodes"),
+        }
+    }
+}
+
+/// Makes a user's text safe to print on another user's terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "?")
+}

@@ -1,0 +1,204 @@
+//! What the options of `sbatch`, `srun` and `salloc` are gathered in.
+
+use std::ffi::OsString;
+
+use bstr::{BString, ByteSlice};
+use muster_model::*;
+
+use super::{Given, Options, Origin, Row, Stopped, apply, from_environment, job_table, read};
+use crate::Command;
+use crate::values::Parsed;
+
+#[derive(Clone, Debug, Default)]
+pub struct JobOptions {
+    /// As much of the request as options give directly.
+    pub request: JobRequest,
+    pub name: Option<String>,
+    pub array: Option<(IndexSet, Option<u32>)>,
+    pub chdir: Option<BString>,
+    pub clusters: Vec<String>,
+    pub no_requeue: bool,
+    pub fewest_nodes: bool,
+    pub distribution: Option<Distribution>,
+    pub export: Export,
+    pub export_file: Option<BString>,
+    pub login_environment: bool,
+    /// The limits to pass on. None means the usual ones.
+    pub propagate: Option<Vec<String>>,
+    pub quiet: bool,
+    pub verbose: bool,
+    pub test_only: bool,
+    /// Seconds to wait for resources.
+    pub immediate: Option<u64>,
+
+    pub wrap: Option<BString>,
+    pub parsable: bool,
+    pub wait: bool,
+    pub ignore_pbs: bool,
+
+    pub no_shell: bool,
+    pub bell: bool,
+    pub kill_command: Option<i32>,
+
+    pub job: Option<JobRef>,
+    pub components: Option<IndexSet>,
+    pub exact: bool,
+    pub overlap: bool,
+    pub relative: u32,
+    pub external_launcher: bool,
+    /// Whether to offer PMI and PMIx.
+    pub mpi: Option<(bool, bool)>,
+    pub list_mpi: bool,
+    pub binding: (Binding, bool),
+    pub multi_prog: bool,
+    pub label: bool,
+    pub unbuffered: bool,
+    pub pty: bool,
+    pub preserve_env: bool,
+    pub kill_on_bad_exit: bool,
+    /// Seconds that the other tasks get after the first has ended.
+    pub wait_after_first: Option<u64>,
+    pub quit_on_interrupt: bool,
+    pub no_status: bool,
+    pub prolog: Option<BString>,
+    pub epilog: Option<BString>,
+    pub task_prolog: Option<BString>,
+    pub task_epilog: Option<BString>,
+
+    /// The options that came last from a variable. Inside a job, these describe the job and are not demands.
+    pub inherited: Vec<&'static str>,
+}
+
+impl Options for JobOptions {
+    const TABLE: &'static [Row<Self>] = job_table::TABLE;
+    const USAGE_STATUS: u8 = 255;
+}
+
+pub type Layer = Vec<Given<JobOptions>>;
+
+impl Given<JobOptions> {
+    /// Whether the option shapes only a new job, and so can do nothing for a step in one that runs.
+    pub fn is_only_for_new_jobs(&self) -> bool {
+        ["hold", "begin", "deadline", "dependency", "nice", "signal", "mail-type", "constraint", "mincpus"]
+            .contains(&self.name())
+    }
+}
+
+impl JobOptions {
+    /// Reads a command line that may hold several components, with a lone colon between each two. Each comes back
+    /// with the words that followed its options.
+    pub fn read_components(command: Command, words: &[OsString]) -> Result<Vec<(Layer, Vec<OsString>)>, Stopped> {
+        let (mut components, mut unread) = (Vec::new(), words.to_vec());
+        loop {
+            let (given, mut rest) = read(command, &unread, &Origin::CommandLine)?;
+            // Only srun's components have programs of their own.
+            let colon = rest.iter().position(|word| word == ":").filter(|&at| at == 0 || command == Command::Srun);
+            if let Some(at) = colon {
+                unread = rest.drain(at..).skip(1).collect();
+            }
+            components.push((given, rest));
+            if colon.is_none() {
+                return Ok(components);
+            }
+        }
+    }
+
+    /// The options of each component: its directives, then the environment, then its part of the command line.
+    pub fn gather(command: Command, directives: &[Layer], typed: &[Layer]) -> Result<Vec<Self>, Stopped> {
+        let mut variables = from_environment(command);
+        if command != Command::Srun && std::env::var_os("SLURM_JOB_ID").is_some() {
+            variables.retain(|given| !matches!(&given.origin, Origin::Variable(name) if crate::environment::describes_a_job(name.as_bytes())));
+        }
+        let mut components: Vec<Self> = Vec::new();
+        for index in 0..directives.len().max(typed.len()) {
+            let mut options = components.last().map(Self::for_next_component).unwrap_or_default();
+            for layer in
+                [directives.get(index), Some(&variables).filter(|_| index == 0), typed.get(index)].into_iter().flatten()
+            {
+                options.take(command, layer)?;
+            }
+            components.push(options);
+        }
+        Ok(components)
+    }
+
+    fn take(&mut self, command: Command, layer: &Layer) -> Result<(), Stopped> {
+        let find =
+            |name| layer.iter().find(|given| given.name() == name && !matches!(given.origin, Origin::Variable(_)));
+        if let Some((a, b)) = find("mem").zip(find("mem-per-cpu")) {
+            let message = format!(
+                "--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive\nKeep either --mem{} or --mem-per-cpu{}.",
+                a.origin, b.origin
+            );
+            return Err(Stopped::Error { message, status: 1 });
+        }
+        for given in layer {
+            let name = if given.name() == "mem-per-cpu" { "mem" } else { given.name() };
+            self.inherited.retain(|earlier| *earlier != name);
+            self.inherited.extend(matches!(given.origin, Origin::Variable(_)).then_some(name));
+        }
+        apply(command, self, layer)
+    }
+
+    /// A later component keeps the options of the one before, except for its size and place.
+    fn for_next_component(&self) -> Self {
+        let mut next = self.clone();
+        let Shape { memory, excluded_nodes, .. } = std::mem::take(&mut next.request.shape);
+        next.request.shape = Shape {
+            memory: memory.filter(|memory| matches!(memory, Memory::PerNode(_))),
+            excluded_nodes,
+            ..Shape::default()
+        };
+        (next.request.partitions, next.request.mail, next.components) = (Vec::new(), None, None);
+        next
+    }
+
+    pub fn was_typed(&self, name: &str) -> bool {
+        !self.inherited.contains(&name)
+    }
+
+    pub(super) fn mail(&mut self) -> &mut MailRequest {
+        self.request.mail.get_or_insert(MailRequest { to: None, when: Vec::new(), each_task: false })
+    }
+}
+
+/// Which of the caller's variables a job gets.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Export {
+    /// As it was written.
+    pub text: Option<BString>,
+    /// Only the named ones, and Slurm's own.
+    pub restricted: bool,
+    /// Not even those of a fresh login.
+    pub bare: bool,
+    pub named: Vec<(BString, Option<BString>)>,
+}
+
+impl Export {
+    pub(super) fn parse(text: BString) -> Parsed<Self> {
+        let mut export = Self { text: Some(text.clone()), restricted: true, ..Self::default() };
+        let mut quote = None;
+        let ends_item = |&byte: &u8| {
+            quote = if quote == Some(byte) { None } else { quote.or(Some(byte).filter(|byte| b"'\"".contains(byte))) };
+            quote.is_none() && byte == b','
+        };
+        for item in text.split(ends_item).map(<[u8]>::trim_ascii_start).filter(|item| !item.is_empty()) {
+            match (item.to_ascii_uppercase().as_slice(), unquoted(item).split_once_str("=")) {
+                (b"ALL", _) => export.restricted = false,
+                (b"NONE", _) => {}
+                (b"NIL", _) => export.bare = true,
+                (_, Some((b"", _))) => return Err("a variable has no name".into()),
+                (_, Some((name, value))) => export.named.push((name.into(), Some(unquoted(value).into()))),
+                (_, None) => export.named.push((unquoted(item).into(), None)),
+            }
+        }
+        Ok(export)
+    }
+}
+
+fn unquoted(text: &[u8]) -> &[u8] {
+    match text {
+        [b'"', inner @ .., b'"'] | [b'\'', inner @ .., b'\''] => inner,
+        _ => text,
+    }
+}

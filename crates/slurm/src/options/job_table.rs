@@ -1,0 +1,217 @@
+//! The rows of `sbatch`, `srun` and `salloc`.
+
+use super::{Apply, Export, JobOptions, Row, Support, help, no_effect, refused, row, set, version};
+use crate::Command::{self, Salloc, Sbatch, Srun};
+use crate::values::dates::{self, Looking};
+use crate::values::*;
+
+const ALL: &[Command] = &[Sbatch, Srun, Salloc];
+const SBATCH: &[Command] = &[Sbatch];
+const SRUN: &[Command] = &[Srun];
+const SALLOC: &[Command] = &[Salloc];
+const RUNNERS: &[Command] = &[Sbatch, Srun];
+const WAITERS: &[Command] = &[Srun, Salloc];
+
+const NO_GPUS: &str = "Muster does not schedule GPUs or other generic resources";
+const NO_LAYOUT: &str = "Muster does not place jobs by socket or core; use --cpus-per-task and --cpu-bind";
+const NO_CONTAINERS: &str = "Muster starts no containers; run apptainer or podman as the job's program";
+const NO_BURST_BUFFERS: &str = "Muster has no burst buffers; copy the files in the job's script";
+const NO_SWITCHES: &str = "Muster has no map of the network, so all nodes count as being on one switch";
+const NO_REBOOTS: &str = "Muster never reboots a node";
+const NO_BROADCAST: &str = "srun does not copy its program; copy it first with sbcast";
+
+const fn works(
+    spelling: &'static str,
+    commands: &'static [Command],
+    text: &'static str,
+    apply: Apply<JobOptions>,
+) -> Row<JobOptions> {
+    row(spelling, commands, text, Support::Works(apply))
+}
+
+#[rustfmt::skip]
+pub(super) const TABLE: &[Row<JobOptions>] = &[
+    // What the job is.
+    works("-J --job-name=NAME", ALL, "Name the job or step", |o, v| set(&mut o.name, v.text())).env("SBATCH_JOB_NAME SLURM_JOB_NAME"),
+    works("--comment=TEXT", ALL, "Keep a remark with the job", |o, v| set(&mut o.request.comment, optional(&v.text()))),
+    works("-A --account=NAME", ALL, "Record the job under this account", |o, v| set(&mut o.request.account, optional(&v.text().to_lowercase()))).env("*_ACCOUNT"),
+    works("--wckey=KEY", ALL, "Record the job under this key", |o, v| set(&mut o.request.wckey, optional(&v.text()))).env("*_WCKEY"),
+    works("-q --qos=NAME", ALL, "The quality of service; there is one, called normal", |o, v| set(&mut o.request.qos, optional(&v.text().to_lowercase()))).env("*_QOS"),
+    works("-M --clusters=NAME", ALL, "Make sure that this is the named cluster", |o, v| set(&mut o.clusters, list(&v.text()))).env("+SLURM_CLUSTERS SBATCH_CLUSTERS SALLOC_CLUSTERS"),
+    works("--wrap=COMMAND", SBATCH, "Run this line of sh in place of a script", |o, v| set(&mut o.wrap, v.bytes())),
+    works("-a --array=INDEXES", SBATCH, "Run the script once for each index, such as 0-9, 1,4,7 or 0-99:5%4", |o, v| set(&mut o.array, array(&v.text())?))
+        .env("SBATCH_ARRAY_INX").phrase("Invalid job array specification"),
+
+    // What it needs.
+    works("-p --partition=NAMES", ALL, "Run in the first of these partitions that has room", |o, v| set(&mut o.request.partitions, list(&v.text()))).env("*_PARTITION"),
+    works("-t --time=TIME", ALL, "The time limit: minutes, hh:mm:ss or days-hh:mm:ss", |o, v| set(&mut o.request.time_limit, time_limit(&v.text())?)).env("*_TIMELIMIT"),
+    works("-N --nodes=MIN[-MAX]", ALL, "The number of nodes", |o, v| set(&mut o.request.shape.nodes, node_count(&v.text())?)).env("SLURM_JOB_NUM_NODES SLURM_NNODES"),
+    works("--use-min-nodes", ALL, "Of a range of nodes, take the fewest", |o, _| set(&mut o.fewest_nodes, true)).env("*_USE_MIN_NODES"),
+    works("-n --ntasks=N", ALL, "The number of tasks", |o, v| set(&mut o.request.shape.tasks, count(&v.text())?)).env("SLURM_NPROCS SLURM_NTASKS"),
+    works("--ntasks-per-node --tasks-per-node=N", ALL, "The tasks on each node; with --ntasks, the most", |o, v| set(&mut o.request.shape.tasks_per_node, count(&v.text())?)).env("SLURM_NTASKS_PER_NODE"),
+    works("-c --cpus-per-task=N", ALL, "The CPUs of each task", |o, v| set(&mut o.request.shape.cpus_per_task, count(&v.text())?)).env("SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK"),
+    works("--mincpus=N", ALL, "The fewest CPUs on each node", |o, v| set(&mut o.request.shape.min_cpus_per_node, count(&v.text())?)),
+    works("--mem=SIZE", ALL, "The memory on each node, such as 4G; 0 takes all of it", |o, v| set(&mut o.request.shape.memory, memory_per_node(&v.text())?)).env("*_MEM_PER_NODE"),
+    works("--mem-per-cpu=SIZE", ALL, "The memory for each CPU", |o, v| set(&mut o.request.shape.memory, memory_per_cpu(&v.text())?)).env("*_MEM_PER_CPU"),
+    works("--exclusive[=user]", ALL, "Take whole nodes; for a step inside a job, the same as --exact", |o, v| {
+        set(&mut o.request.shape.exclusive, one_of(&v.or("exclusive"), &[("exclusive", true), ("user", true), ("mcs", true), ("topo", true), ("1", true), ("0", false)])?)
+    }).env("*_EXCLUSIVE"),
+    works("-O --overcommit", ALL, "Let tasks share CPUs", |o, _| set(&mut o.request.shape.overcommit, true)).env("*_OVERCOMMIT"),
+    works("-w --nodelist=HOSTS", ALL, "Include these nodes, or those in this file", |o, v| set(&mut o.request.shape.required_nodes, hosts(&v.text())?)).phrase("Invalid node name specified"),
+    works("-F --nodefile=FILE", ALL, "Include the nodes in this file", |o, v| set(&mut o.request.shape.required_nodes, hosts_in_file(&v.text())?)),
+    works("-x --exclude=HOSTS", ALL, "Keep off these nodes, or those in this file", |o, v| set(&mut o.request.shape.excluded_nodes, hosts(&v.text())?)).phrase("Invalid node name specified"),
+    works("-C --constraint=FEATURES", ALL, "Use nodes with these features, such as a&b, a|b, [a|b] or [a*2&b*1]", |o, v| set(&mut o.request.shape.constraint, constraint(&v.text())?))
+        .env("*_CONSTRAINT").phrase("Invalid feature specification"),
+    works("-m --distribution=LAYOUT", ALL, "Deal ranks to nodes by block, cyclic, plane=N or arbitrary", |o, v| set(&mut o.distribution, distribution(&v.text())?)).env("SBATCH_DISTRIBUTION SLURM_DISTRIBUTION"),
+
+    // When it runs.
+    works("-H --hold", ALL, "Wait until `scontrol release`", |o, _| set(&mut o.request.hold, true)),
+    works("-b --begin=TIME", ALL, "Start no earlier than this, such as 16:00 or now+2hours", |o, v| set(&mut o.request.begin, dates::parse(&v.text(), Looking::Ahead)?)),
+    works("--deadline=TIME", ALL, "Drop the job once it could not end by this time", |o, v| set(&mut o.request.deadline, dates::parse(&v.text(), Looking::Ahead)?)),
+    works("-d --dependency=CONDITIONS", ALL, "Wait for other jobs, such as afterok:12 or singleton", |o, v| set(&mut o.request.dependency, dependency::parse(&v.text())?))
+        .env("SLURM_DEPENDENCY").phrase("Job dependency problem"),
+    works("--kill-on-invalid-dep=yes|no", SBATCH, "Cancel the job if its dependency can never be met", |o, v| set(&mut o.request.cancel_if_hopeless, yes_or_no(&v.text())?)),
+    works("--nice[=N]", ALL, "Let other jobs go first (100 if no number is given)", |o, v| set(&mut o.request.nice, number::<i32>(&v.or("100"))?)),
+    works("-I --immediate[=SECONDS]", WAITERS, "Give up if there is no room within this time", |o, v| set(&mut o.immediate, number::<u64>(&v.or("0"))?)).env("*_IMMEDIATE"),
+    works("--requeue", SBATCH, "Run again after a node fails, as is the default", |o, _| set(&mut o.no_requeue, false)).env("SBATCH_REQUEUE"),
+    works("--no-requeue", SBATCH, "Never run again", |o, _| set(&mut o.no_requeue, true)).env("SBATCH_NO_REQUEUE"),
+    works("--signal=[B:]SIGNAL[@SECONDS]", ALL, "Signal the steps, or with B: the script, before the time limit", |o, v| set(&mut o.request.warning, warning(&v.text())?)).env("*_SIGNAL"),
+    works("--mail-type=EVENTS", ALL, "Send mail at BEGIN, END, FAIL, REQUEUE, TIME_LIMIT_80, ALL and so on", |o, v| {
+        let (when, each_task) = mail_types(&v.text())?;
+        if when.is_empty() && !each_task { o.mail().when.clear() }
+        o.mail().when.extend(when);
+        o.mail().each_task |= each_task;
+        Ok(())
+    }),
+    works("--mail-user=ADDRESS", ALL, "Send that mail here", |o, v| set(&mut o.mail().to, optional(&v.text()))),
+
+    // What it runs in.
+    works("-D --chdir=DIR", ALL, "Run in this folder", |o, v| set(&mut o.chdir, v.bytes())).env("SLURM_WORKING_DIR SLURM_REMOTE_CWD"),
+    works("-i --input=FILE", RUNNERS, "Read input from this file; for srun also all, none or a rank", |o, v| set(&mut o.request.input, v.bytes())).env("SBATCH_INPUT SLURM_STDINMODE"),
+    works("-o --output=FILE", RUNNERS, "Write output to this file, with %j, %x, %A, %a, %t and so on filled in", |o, v| set(&mut o.request.output, v.bytes())).env("SBATCH_OUTPUT SLURM_STDOUTMODE"),
+    works("-e --error=FILE", RUNNERS, "Write errors to this file", |o, v| set(&mut o.request.error, v.bytes())).env("SBATCH_ERROR SLURM_STDERRMODE"),
+    works("--open-mode=append|truncate", RUNNERS, "Keep or empty those files", |o, v| {
+        set(&mut o.request.append, one_of(&v.text(), &[("append", true), ("a", true), ("truncate", false), ("t", false)])?)
+    }).env("*_OPEN_MODE"),
+    works("--export=VARIABLES", RUNNERS, "Pass on ALL, NONE, NIL, or the named variables, such as ALL,A=1", |o, v| set(&mut o.export, Export::parse(v.bytes())?)).env("SBATCH_EXPORT SLURM_EXPORT_ENV SRUN_EXPORT_ENV"),
+    works("--export-file=FILE", SBATCH, "Take the variables from this file or descriptor, with a zero byte after each", |o, v| set(&mut o.export_file, v.bytes())),
+    works("--get-user-env[=MODE]", SBATCH, "Start from the variables of a fresh login on the node", |o, _| set(&mut o.login_environment, true)).env("SBATCH_GET_USER_ENV"),
+    works("--propagate[=LIMITS]", RUNNERS, "Pass on only these resource limits, or ALL or NONE", |o, v| {
+        let known = ["ALL", "NONE", "AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK"].map(|name| (name, name.to_owned()));
+        set(&mut o.propagate, list_of(&v.or("ALL"), |name| one_of(name, &known))?)
+    }),
+
+    // How the command behaves.
+    works("--parsable", SBATCH, "Print only the job's id", |o, _| set(&mut o.parsable, true)),
+    works("-W --wait", SBATCH, "Return when the job has ended, with its exit status", |o, _| set(&mut o.wait, true)).env("SBATCH_WAIT"),
+    works("--test-only", RUNNERS, "Check the request and say when it could start, without queuing it", |o, _| set(&mut o.test_only, true)),
+    works("--ignore-pbs", SBATCH, "Do not warn about #PBS and #BSUB lines, which Muster never reads", |o, _| set(&mut o.ignore_pbs, true)).env("SBATCH_IGNORE_PBS"),
+    works("-Q --quiet", ALL, "Print only errors", |o, _| set(&mut o.quiet, true)),
+    works("-v --verbose", ALL, "Say what was asked for and what was given", |o, _| set(&mut o.verbose, true)).env("*_DEBUG"),
+    works("--no-shell", SALLOC, "Return at once, and leave the allocation for `srun --jobid`", |o, _| set(&mut o.no_shell, true)),
+    works("--bell", SALLOC, "Ring the terminal's bell when the nodes are granted", |o, _| set(&mut o.bell, true)).env("SALLOC_BELL"),
+    works("--no-bell", SALLOC, "Do not ring it", |o, _| set(&mut o.bell, false)).env("SALLOC_NO_BELL"),
+    works("-K --kill-command[=SIGNAL]", SALLOC, "Signal the program if the allocation is taken away", |o, v| set(&mut o.kill_command, signal(&v.or("TERM"))?)).env("SALLOC_KILL_CMD"),
+    help("-h --help --usage", ALL),
+    version(ALL),
+
+    // Steps.
+    works("--jobid=JOB", SRUN, "Run inside this job", |o, v| set(&mut o.job, ids::parse(&v.text())?.pop().map(|named| named.job))).env("SLURM_JOBID SLURM_JOB_ID"),
+    works("--het-group --pack-group=INDEXES", SRUN, "Run in these components of a heterogeneous job", |o, v| set(&mut o.components, array(&v.text())?.0)),
+    works("--exact", SRUN, "Take only the CPUs that the tasks need, so that other steps can run", |o, _| set(&mut o.exact, true)).env("SLURM_EXACT"),
+    works("--overlap", SRUN, "Share CPUs with other steps", |o, _| set(&mut o.overlap, true)).env("SLURM_OVERLAP"),
+    works("-r --relative=N", SRUN, "Pass over the job's first N nodes", |o, v| set(&mut o.relative, number::<u32>(&v.text())?)),
+    works("--external-launcher", SRUN, "Start another launcher's daemons, with all of the job's CPUs and no PMI", |o, _| set(&mut o.external_launcher, true)),
+    works("--mpi=pmix|pmi2|none|list", SRUN, "Offer only this to MPI; by default both pmix and pmi2 are offered", |o, v| match v.text().as_str() {
+        "list" => set(&mut o.list_mpi, true),
+        kind => set(&mut o.mpi, one_of(kind.split("_v").next().unwrap_or(kind), &[("pmix", (false, true)), ("pmi2", (true, false)), ("none", (false, false))])?),
+    }).env("SLURM_MPI_TYPE").phrase("Invalid MPI type"),
+    works("--cpu-bind --cpu_bind=KIND", SRUN, "Bind each task to its threads, cores or sockets; verbose reports it", |o, v| set(&mut o.binding, binding(&v.text())?)).env("SLURM_CPU_BIND"),
+    works("--multi-prog", SRUN, "The program is a file that gives each rank its own", |o, _| set(&mut o.multi_prog, true)),
+    works("-l --label", SRUN, "Put the rank before each line", |o, _| set(&mut o.label, true)).env("SLURM_LABELIO"),
+    works("-u --unbuffered", SRUN, "Pass on output at once, even half a line", |o, _| set(&mut o.unbuffered, true)).env("SLURM_UNBUFFEREDIO"),
+    works("--pty", SRUN, "Give the first task a terminal", |o, _| set(&mut o.pty, true)),
+    works("-E --preserve-env", SRUN, "Leave SLURM_NNODES and SLURM_NTASKS as the job's", |o, _| set(&mut o.preserve_env, true)),
+    works("-K --kill-on-bad-exit[=0|1]", SRUN, "End the step when a task fails", |o, v| set(&mut o.kill_on_bad_exit, yes_or_no(&v.or("1"))?)).env("SLURM_KILL_BAD_EXIT"),
+    works("-W --wait=SECONDS", SRUN, "End the step this long after its first task ends", |o, v| set(&mut o.wait_after_first, Some(number(&v.text())?).filter(|&seconds| seconds > 0))).env("SLURM_WAIT"),
+    works("--quit-on-interrupt", SRUN, "End the step at the first Ctrl-C", |o, _| set(&mut o.quit_on_interrupt, true)),
+    works("-X --disable-status", SRUN, "Pass Ctrl-C straight to the tasks", |o, _| set(&mut o.no_status, true)).env("SLURM_DISABLE_STATUS"),
+    works("--prolog=PROGRAM", SRUN, "Run this here before the step", |o, v| set(&mut o.prolog, Some(v.bytes()).filter(|name| name != "none"))).env("SLURM_PROLOG"),
+    works("--epilog=PROGRAM", SRUN, "Run this here after the step", |o, v| set(&mut o.epilog, Some(v.bytes()).filter(|name| name != "none"))).env("SLURM_EPILOG"),
+    works("--task-prolog=PROGRAM", SRUN, "Run this before each task; it may print export, unset and print lines", |o, v| set(&mut o.task_prolog, v.bytes())).env("SLURM_TASK_PROLOG"),
+    works("--task-epilog=PROGRAM", SRUN, "Run this after each task", |o, v| set(&mut o.task_epilog, v.bytes())).env("SLURM_TASK_EPILOG"),
+
+    no_effect("--acctg-freq=INTERVALS", ALL, "Usage comes from the kernel's totals, and is not sampled").env("*_ACCTG_FREQ"),
+    no_effect("--time-min=TIME", ALL, "A job always gets its whole time limit, which is at least this"),
+    no_effect("-s --oversubscribe", ALL, "It only permits sharing CPUs, which no partition does"),
+    no_effect("--wait-all-nodes=0|1", &[Sbatch, Salloc], "A job is given only nodes that are up, so all are ready at its start").env("*_WAIT_ALL_NODES"),
+    no_effect("--switches=N[@TIME]", ALL, NO_SWITCHES).env("*_REQ_SWITCH"),
+    no_effect("--delay-boot=MINUTES", ALL, NO_REBOOTS).env("*_DELAY_BOOT"),
+    no_effect("--mcs-label=LABEL", ALL, "Nodes are not set apart by security label"),
+    no_effect("--msg-timeout=SECONDS", SRUN, "srun waits out a daemon's absence by itself"),
+    no_effect("-T --threads=N", SRUN, "srun does not need a thread for each node").env("SLURM_THREADS"),
+    no_effect("--slurmd-debug=LEVEL", SRUN, "Supervisors have no debugging output; what goes wrong is always shown"),
+    no_effect("--compress[=KIND]", SRUN, "It applies only to --bcast").env("SLURM_COMPRESS"),
+    no_effect("--bcast-exclude=PATHS", SRUN, "It applies only to --bcast").env("SLURM_BCAST_EXCLUDE"),
+    no_effect("--send-libs[=yes|no]", SRUN, "It applies only to --bcast").env("SLURM_SEND_LIBS"),
+    no_effect("--get-user-env[=MODE]", SALLOC, "salloc's program runs here, in the user's own environment"),
+    no_effect("--stepmgr", &[Sbatch, Salloc], "The server handles steps without help from the nodes"),
+
+    refused("--gres=RESOURCES", ALL, NO_GPUS).env("*_GRES"),
+    refused("--gres-flags=FLAGS", ALL, NO_GPUS).env("*_GRES_FLAGS"),
+    refused("-G --gpus=N", ALL, NO_GPUS).env("*_GPUS"),
+    refused("--gpus-per-node=N", ALL, NO_GPUS).env("*_GPUS_PER_NODE"),
+    refused("--gpus-per-socket=N", ALL, NO_GPUS),
+    refused("--gpus-per-task=N", ALL, NO_GPUS).env("*_GPUS_PER_TASK"),
+    refused("--cpus-per-gpu=N", ALL, NO_GPUS).env("*_CPUS_PER_GPU"),
+    refused("--mem-per-gpu=SIZE", ALL, NO_GPUS).env("*_MEM_PER_GPU"),
+    refused("--ntasks-per-gpu=N", ALL, NO_GPUS).env("SLURM_NTASKS_PER_GPU"),
+    refused("--gpu-bind=KIND", ALL, NO_GPUS).env("*_GPU_BIND"),
+    refused("--gpu-freq=FREQUENCY", ALL, NO_GPUS).env("*_GPU_FREQ"),
+    refused("--accel-bind=KIND", SRUN, NO_GPUS),
+    refused("--tres-bind=KIND", ALL, NO_GPUS).env("*_TRES_BIND"),
+    refused("--tres-per-task=RESOURCES", ALL, NO_GPUS).env("SBATCH_TRES_PER_TASK SRUN_TRES_PER_TASK"),
+    refused("--hint=HINT", ALL, NO_LAYOUT).env("*_HINT"),
+    refused("--threads-per-core=N", ALL, NO_LAYOUT).env("*_THREADS_PER_CORE"),
+    refused("--ntasks-per-core=N", ALL, NO_LAYOUT).env("SLURM_NTASKS_PER_CORE"),
+    refused("--ntasks-per-socket=N", ALL, NO_LAYOUT).env("SLURM_NTASKS_PER_SOCKET"),
+    refused("--sockets-per-node=N", ALL, NO_LAYOUT),
+    refused("--cores-per-socket=N", ALL, NO_LAYOUT),
+    refused("-B --extra-node-info=S:C:T", ALL, NO_LAYOUT),
+    refused("-S --core-spec=N", ALL, NO_LAYOUT).env("*_CORE_SPEC"),
+    refused("--thread-spec=N", ALL, NO_LAYOUT).env("*_THREAD_SPEC"),
+    refused("--mem-bind --mem_bind=KIND", ALL, "Muster does not bind memory; run the program under numactl").env("*_MEM_BIND"),
+    refused("--tmp=SIZE", ALL, "Muster does not know the size of nodes' disks; choose nodes with --constraint"),
+    refused("-L --licenses=NAMES", ALL, "Muster does not count licences"),
+    refused("--reservation=NAME", ALL, "Muster has no reservations").env("*_RESERVATION"),
+    refused("--priority=N", ALL, "A job's priority cannot be set outright; use --nice"),
+    refused("--prefer=FEATURES", ALL, "Features can only be required; use --constraint"),
+    refused("--batch=FEATURES", SBATCH, "The script always runs on the job's first node; use --constraint").env("SBATCH_BATCH"),
+    refused("--contiguous", ALL, "Muster does not keep nodes consecutive; name them with --nodelist"),
+    refused("--spread-job", ALL, "Use --nodes with --ntasks-per-node to spread tasks evenly").env("*_SPREAD_JOB"),
+    refused("--segment=N", ALL, NO_SWITCHES),
+    refused("--consolidate-segments", ALL, NO_SWITCHES),
+    refused("--spread-segments", ALL, NO_SWITCHES),
+    refused("-k --no-kill[=off]", ALL, "A job always ends, or is requeued, when one of its nodes fails").env("*_NO_KILL"),
+    refused("--oom-kill-step[=0|1]", ALL, "Muster does not enforce memory; use --kill-on-bad-exit"),
+    refused("--wait-for-children", SRUN, "A step ends with its tasks; have each wait for its own children"),
+    refused("--cpu-freq=FREQUENCY", ALL, "Muster does not change CPUs' frequencies").env("SLURM_CPU_FREQ_REQ"),
+    refused("--power=FLAGS", ALL, "Muster does not manage power").env("*_POWER"),
+    refused("--reboot", ALL, NO_REBOOTS),
+    refused("--network=KIND", ALL, "Muster does not configure the network").env("*_NETWORK"),
+    refused("--resv-ports[=N]", ALL, "Muster reserves no ports; MPI does not need them").env("SLURM_RESV_PORTS"),
+    refused("--profile=KINDS", ALL, "Muster writes no profiles; sacct and sstat show what a job used").env("*_PROFILE"),
+    refused("--bb=SPECIFICATION", ALL, NO_BURST_BUFFERS).env("SALLOC_BURST_BUFFER SLURM_BURST_BUFFER"),
+    refused("--bbf=FILE", ALL, NO_BURST_BUFFERS),
+    refused("--container=BUNDLE", ALL, NO_CONTAINERS).env("SBATCH_CONTAINER SALLOC_CONTAINER SRUN_CONTAINER"),
+    refused("--container-id=ID", ALL, NO_CONTAINERS),
+    refused("--container-type=TYPE", ALL, NO_CONTAINERS),
+    refused("--cluster-constraint=FEATURES", ALL, "Muster does not federate clusters"),
+    refused("--extra=TEXT", ALL, "Use --comment to keep text with a job"),
+    refused("--resources=RESOURCES", ALL, "Muster has no hierarchical resources"),
+    refused("--uid=USER", ALL, "A job belongs to whoever submits it; use sudo -u"),
+    refused("--gid=GROUP", ALL, "A job has the group of whoever submits it; use sg or newgrp"),
+    refused("--x11[=NODES]", WAITERS, "Muster does not forward X11; use salloc, and ssh -X to the node"),
+    refused("-Z --no-allocate", SRUN, "Tasks run only inside a job"),
+    refused("--bcast[=PATH]", SRUN, NO_BROADCAST).env("SLURM_BCAST"),
+];

@@ -1,0 +1,119 @@
+//! What the options of the commands that look at jobs, or act on them, are gathered in.
+
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+
+use muster_model::*;
+
+use super::{Options, Origin, Row, Stopped, apply, from_environment, query_table, read};
+use crate::Command;
+use crate::fields::Units;
+use crate::values::ids::Named;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Such as `%.8i %j`.
+    Letters(String),
+    /// Such as `JobID:.8,Name`, or for accounting `JobID%8,JobName`.
+    Names(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct QueryOptions {
+    /// Without its jobs and states, which are below.
+    pub filter: Filter,
+    pub jobs: Vec<Named>,
+    /// An empty list is one of states that no job is ever in.
+    pub states: Option<Vec<State>>,
+    /// Jobs were asked for by a licence or reservation, which no job has.
+    pub matches_nothing: bool,
+    pub all_users: bool,
+    pub clusters: Vec<String>,
+
+    pub format: Option<Format>,
+    pub sort: Option<String>,
+    pub long: bool,
+    pub no_header: bool,
+    pub json: bool,
+    pub units: Units,
+    pub iterate_seconds: Option<u32>,
+    pub quiet: bool,
+    pub verbose: bool,
+
+    pub each_task: bool,
+    pub each_partition: bool,
+    pub steps: bool,
+    pub start_times: bool,
+
+    pub node_states: Vec<String>,
+    pub responding: Option<bool>,
+    pub each_node: bool,
+    pub exact: bool,
+    pub summary: bool,
+    pub reasons: bool,
+    pub reservations: bool,
+
+    pub from: Option<Timestamp>,
+    pub to: Option<Timestamp>,
+    pub truncate: bool,
+    pub allocations: bool,
+    pub duplicates: bool,
+    pub brief: bool,
+    pub script: bool,
+    pub list_fields: bool,
+    /// Some(true) ends each row with the delimiter too.
+    pub parsable: Option<bool>,
+    pub delimiter: Option<String>,
+    pub node_counts: Option<RangeInclusive<u32>>,
+    pub cpu_counts: Option<RangeInclusive<u32>>,
+    pub min_time: Option<TimeLimit>,
+    pub max_time: Option<TimeLimit>,
+    pub features: Vec<String>,
+    pub with_reasons: Vec<String>,
+
+    pub signal: Option<i32>,
+    pub signal_target: Option<SignalTarget>,
+    pub interactive: bool,
+
+    pub one_line: bool,
+    pub details: bool,
+
+    pub label: bool,
+    pub layout: bool,
+    /// The only rank of input, of output and of error.
+    pub only_rank: [Option<u32>; 3],
+
+    pub force: bool,
+    pub preserve: bool,
+}
+
+impl Options for QueryOptions {
+    const TABLE: &'static [Row<Self>] = query_table::TABLE;
+    const USAGE_STATUS: u8 = 1;
+}
+
+impl QueryOptions {
+    /// The options and the other words. A typed option replaces its variable, even where repeats would add up.
+    pub fn gather(command: Command, words: &[OsString]) -> Result<(Self, Vec<OsString>), Stopped> {
+        let (typed, others) = read(command, words, &Origin::CommandLine)?;
+        let mut variables = from_environment::<Self>(command);
+        let overrides = |typed: &str, variable: &str| {
+            typed == variable
+                || (typed, variable) == ("me", "user")
+                || (variable.eq_ignore_ascii_case("format") && ["long", "brief"].contains(&typed))
+        };
+        variables.retain(|variable| !typed.iter().any(|typed| overrides(typed.name(), variable.name())));
+        let mut options = Self::default();
+        apply(command, &mut options, &variables)?;
+        apply(command, &mut options, &typed)?;
+        Ok((options, others))
+    }
+
+    /// None if nothing could match.
+    pub fn filter(&self) -> Option<Filter> {
+        let (jobs, states) =
+            (self.jobs.iter().map(|named| named.job.clone()).collect(), self.states.clone().unwrap_or_default());
+        let is_empty = self.matches_nothing || (self.states.is_some() && states.is_empty());
+        (!is_empty).then(|| Filter { jobs, states, ..self.filter.clone() })
+    }
+}

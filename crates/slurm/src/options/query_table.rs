@@ -1,0 +1,192 @@
+//! The rows of the commands that look at jobs and nodes, or act on them.
+
+use muster_model::{NodeCount, SignalTarget};
+
+use super::{Apply, Format, QueryOptions, Row, Support, Value, help, no_effect, refused, row, set, version};
+use crate::Command::{self, Sacct, Sattach, Sbcast, Scancel, Scontrol, Sinfo, Squeue, Sstat};
+use crate::fields::Units;
+use crate::values::dates::{self, Looking};
+use crate::values::*;
+
+const ALL: &[Command] = &[Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast];
+const SQUEUE: &[Command] = &[Squeue];
+const SINFO: &[Command] = &[Sinfo];
+const SACCT: &[Command] = &[Sacct];
+const SCANCEL: &[Command] = &[Scancel];
+const SCONTROL: &[Command] = &[Scontrol];
+const SATTACH: &[Command] = &[Sattach];
+const SBCAST: &[Command] = &[Sbcast];
+const LISTS: &[Command] = &[Squeue, Sinfo];
+const PICKERS: &[Command] = &[Squeue, Scancel];
+const ACCOUNTS: &[Command] = &[Sacct, Sstat];
+const FEDERATED: &[Command] = &[Squeue, Sinfo, Sacct, Scontrol];
+
+const ONE_CLUSTER: &str = "There is only the one cluster";
+const ONE_STREAM: &str = "The file goes to the nodes as one stream";
+
+/// For lists that add up when their option is repeated.
+fn add<T>(list: &mut Vec<T>, more: Vec<T>) -> Parsed<()> {
+    list.extend(more);
+    Ok(())
+}
+
+fn add_states(options: &mut QueryOptions, value: &Value) -> Parsed<()> {
+    add(options.states.get_or_insert_default(), states::parse(&value.text())?)
+}
+
+fn add_jobs(options: &mut QueryOptions, value: &Value) -> Parsed<()> {
+    add(&mut options.jobs, ids::parse(&value.text())?)
+}
+
+fn add_fields(options: &mut QueryOptions, value: &Value) -> Parsed<()> {
+    let earlier = if let Some(Format::Names(earlier)) = options.format.take() { earlier + "," } else { String::new() };
+    set(&mut options.format, Format::Names(earlier + &value.text()))
+}
+
+fn range(value: &Value) -> Parsed<std::ops::RangeInclusive<u32>> {
+    node_count(&value.text()).map(|NodeCount { min, max }| min..=max)
+}
+
+const fn works(
+    spelling: &'static str,
+    commands: &'static [Command],
+    text: &'static str,
+    apply: Apply<QueryOptions>,
+) -> Row<QueryOptions> {
+    row(spelling, commands, text, Support::Works(apply))
+}
+
+#[rustfmt::skip]
+pub(super) const TABLE: &[Row<QueryOptions>] = &[
+    // Which jobs.
+    works("-j --jobs[=JOBS]", SQUEUE, "Only these jobs", add_jobs).phrase("Invalid job id"),
+    works("-j --jobs=JOBS", ACCOUNTS, "Only these jobs or steps", add_jobs).phrase("Bad job/step specified"),
+    works("-j --jobid=JOB", SBCAST, "The job to whose nodes to copy", add_jobs).env("+SLURM_JOB_ID"),
+    works("-u --user --users=USERS", PICKERS, "Only these users' jobs", |o, v| add(&mut o.filter.uids, list_of(&v.text(), uid)?)).env("SQUEUE_USERS SCANCEL_USER"),
+    works("-u --user --uid=USERS", SACCT, "These users' jobs, and not the caller's", |o, v| match v.text().as_str() {
+        "-1" => set(&mut o.all_users, true),
+        users => add(&mut o.filter.uids, list_of(users, uid)?),
+    }),
+    works("--me", PICKERS, "Only the caller's jobs", |o, _| set(&mut o.filter.uids, vec![nix::unistd::getuid().as_raw()])),
+    works("-a --allusers", SACCT, "Every user's jobs", |o, _| set(&mut o.all_users, true)),
+    works("-g --group --gid=GROUPS", SACCT, "Only these groups' jobs", |o, v| add(&mut o.filter.gids, list_of(&v.text(), gid)?)),
+    works("-t --states=STATES", SQUEUE, "Only jobs in these states, or all", add_states).env("SQUEUE_STATES").phrase("Invalid job state specified"),
+    works("-t --state=STATE", SCANCEL, "Only jobs in this state", add_states).env("SCANCEL_STATE").phrase("Invalid job state specified"),
+    works("-s --state=STATES", SACCT, "Only jobs that were in these states within the time window", add_states),
+    works("-n --name --jobname=NAMES", PICKERS, "Only jobs with these names", |o, v| add(&mut o.filter.names, list(&v.text()))).env("SQUEUE_NAMES SCANCEL_NAME"),
+    works("--name=NAMES", SACCT, "Only jobs with these names", |o, v| add(&mut o.filter.names, list(&v.text()))),
+    works("-p --partition --partitions=NAMES", &[Squeue, Sinfo, Scancel], "Only these partitions", |o, v| add(&mut o.filter.partitions, list(&v.text()))).env("*_PARTITION"),
+    works("-r --partition=NAMES", SACCT, "Only these partitions", |o, v| add(&mut o.filter.partitions, list(&v.text()))),
+    works("-A --account --accounts=NAMES", &[Squeue, Sacct, Scancel], "Only these accounts' jobs", |o, v| add(&mut o.filter.accounts, list(&v.text()))).env("SQUEUE_ACCOUNT SCANCEL_ACCOUNT"),
+    works("-q --qos=NAMES", &[Squeue, Sacct, Scancel], "Only jobs with this quality of service", |o, v| add(&mut o.filter.qos, list(&v.text().to_lowercase()))).env("SQUEUE_QOS SCANCEL_QOS"),
+    works("--wckey=KEY", SCANCEL, "Only jobs with this key", |o, v| add(&mut o.filter.wckeys, list(&v.text()))).env("SCANCEL_WCKEY"),
+    works("-W --wckeys=KEYS", SACCT, "Only jobs with these keys", |o, v| add(&mut o.filter.wckeys, list(&v.text()))),
+    works("-w --nodelist --nodes=HOSTS", PICKERS, "Only jobs on these nodes", |o, v| add(&mut o.filter.nodes, hosts(&v.text())?)),
+    works("-N --nodelist=HOSTS", SACCT, "Only jobs that ran on these nodes", |o, v| add(&mut o.filter.nodes, hosts(&v.text())?)),
+    works("-R --reservation=NAME", PICKERS, "Only jobs in this reservation, and so none", |o, _| set(&mut o.matches_nothing, true)),
+    works("-L --licenses=NAMES", SQUEUE, "Only jobs with these licences, and so none", |o, _| set(&mut o.matches_nothing, true)).env("SQUEUE_LICENSES"),
+    works("-S --starttime=TIME", SACCT, "Jobs alive since this time; by default since midnight", |o, v| set(&mut o.from, dates::parse(&v.text(), Looking::Back)?)).phrase("Invalid time specification"),
+    works("-E --endtime=TIME", SACCT, "Jobs alive before this time", |o, v| set(&mut o.to, dates::parse(&v.text(), Looking::Back)?.plus_seconds(1))).phrase("Invalid time specification"),
+    works("-T --truncate", SACCT, "Cut start and end times to that window", |o, _| set(&mut o.truncate, true)),
+    works("-i --nnodes=MIN[-MAX]", SACCT, "Only jobs with so many nodes", |o, v| set(&mut o.node_counts, range(v)?)),
+    works("-I --ncpus=MIN[-MAX]", SACCT, "Only jobs with so many CPUs", |o, v| set(&mut o.cpu_counts, range(v)?)),
+    works("-k --timelimit-min=TIME", SACCT, "Only jobs with this time limit; with -K, at least this", |o, v| set(&mut o.min_time, time_limit(&v.text())?)),
+    works("-K --timelimit-max=TIME", SACCT, "Only jobs with at most this time limit", |o, v| set(&mut o.max_time, time_limit(&v.text())?)),
+    works("-C --constraints=FEATURES", SACCT, "Only jobs that asked for all these features", |o, v| add(&mut o.features, list(&v.text()))),
+    works("-R --reason=REASONS", SACCT, "Only jobs with these reasons", |o, v| add(&mut o.with_reasons, list(&v.text()))),
+    works("-D --duplicates", SACCT, "Also the earlier runs of requeued jobs", |o, _| set(&mut o.duplicates, true)),
+    works("-X --allocations", SACCT, "Jobs without their steps", |o, _| set(&mut o.allocations, true)),
+    works("-s --steps[=STEPS]", SQUEUE, "List steps: all, or these", |o, v| set(&mut o.steps, true).and(add_jobs(o, v))),
+    works("-a --allsteps", &[Sstat], "All of a job's steps, and not only the first", |o, _| set(&mut o.steps, true)),
+    works("-M --clusters=NAME", &[Squeue, Sinfo, Sacct, Scancel, Scontrol], "Make sure that this is the named cluster", |o, v| set(&mut o.clusters, list(&v.text()))).env("+SLURM_CLUSTERS"),
+
+    // Which nodes.
+    works("-n --nodes=HOSTS", SINFO, "Only these nodes", |o, v| add(&mut o.filter.nodes, hosts(&v.text())?)),
+    works("-t --states=STATES", SINFO, "Only nodes in these states; & joins states that must all hold", |o, v| add(&mut o.node_states, list(&v.text()))),
+    works("-d --dead", SINFO, "Only nodes that are out of touch", |o, _| set(&mut o.responding, false)),
+    works("-r --responding", SINFO, "Only nodes that are in touch", |o, _| set(&mut o.responding, true)),
+    works("-R --list-reasons", SINFO, "Say why nodes are down or drained", |o, _| set(&mut o.reasons, true)),
+    works("-T --reservation", SINFO, "List the reservations, of which there are none", |o, _| set(&mut o.reservations, true)),
+
+    // How it looks.
+    works("-O --Format=FIELDS", LISTS, "The columns by name, such as JobID:.8,State", |o, v| set(&mut o.format, Format::Names(v.text()))).env("SQUEUE_FORMAT2"),
+    works("-o --format=FORMAT", LISTS, "The columns by letter, such as '%.8i %T'", |o, v| set(&mut o.format, Format::Letters(v.text()))).env("*_FORMAT"),
+    works("-o --format --fields=FIELDS", ACCOUNTS, "The columns, such as JobID,JobName%30,State", add_fields).env("SACCT_FORMAT"),
+    works("-e --helpformat", ACCOUNTS, "List the fields", |o, _| set(&mut o.list_fields, true)),
+    works("-l --long", &[Squeue, Sinfo, Sacct], "Show more columns", |o, _| set(&mut o.long, true)),
+    works("-b --brief", SACCT, "Show only the id, state and exit code", |o, _| set(&mut o.brief, true)),
+    works("-h --noheader", LISTS, "Leave out the header", |o, _| set(&mut o.no_header, true)),
+    works("-n --noheader", ACCOUNTS, "Leave out the header", |o, _| set(&mut o.no_header, true)),
+    works("-p --parsable", ACCOUNTS, "End each field with |", |o, _| set(&mut o.parsable, true)),
+    works("-P --parsable2", ACCOUNTS, "Put | between fields", |o, _| set(&mut o.parsable, false)),
+    works("--delimiter=TEXT", SACCT, "Use this in place of |", |o, v| set(&mut o.delimiter, v.text())),
+    works("--json[=VERSION]", FEDERATED, "Print JSON", |o, _| set(&mut o.json, true)),
+    works("--noconvert", &[Squeue, Sinfo, Sacct, Sstat], "Leave sizes in the unit in which they are kept", |o, _| set(&mut o.units, Units::AsKept)),
+    works("--units=K|M|G|T|P", SACCT, "Show sizes in this unit", |o, v| set(&mut o.units, Units::Fixed(one_of(&v.text(), &[("K", 0), ("M", 1), ("G", 2), ("T", 3), ("P", 4)])?))),
+    works("-S --sort=KEYS", LISTS, "Sort by these fields; a minus reverses one", |o, v| set(&mut o.sort, v.text())).env("*_SORT"),
+    works("-i --iterate=SECONDS", LISTS, "List again and again", |o, v| set(&mut o.iterate_seconds, count(&v.text())?)),
+    works("-r --array", SQUEUE, "A line for each task of an array", |o, _| set(&mut o.each_task, true)).env("SQUEUE_ARRAY"),
+    works("--array", SACCT, "A line for each task of an array", |o, _| set(&mut o.each_task, true)),
+    works("-P --priority", SQUEUE, "A line for each partition in which a job waits", |o, _| set(&mut o.each_partition, true)).env("SQUEUE_PRIORITY"),
+    works("--start", SQUEUE, "List waiting jobs, with their start times where those are known", |o, _| set(&mut o.start_times, true)),
+    works("-N --Node", SINFO, "A line for each node", |o, _| set(&mut o.each_node, true)),
+    works("-e --exact", SINFO, "Never merge nodes of different sizes", |o, _| set(&mut o.exact, true)),
+    works("-s --summarize", SINFO, "A line for each partition", |o, _| set(&mut o.summary, true)),
+    works("-B --batch-script", SACCT, "Print the jobs' scripts", |o, _| set(&mut o.script, true)),
+    works("-o --oneliner", SCONTROL, "A line for each record", |o, _| set(&mut o.one_line, true)),
+    works("-d --details", SCONTROL, "Also show each job's CPUs and memory by node", |o, _| set(&mut o.details, true)),
+
+    // What is done.
+    works("-s --signal=SIGNAL", SCANCEL, "Send this signal to the steps, in place of cancelling", |o, v| set(&mut o.signal, signal(&v.text())?)).phrase("Unknown job signal"),
+    works("-b --batch", SCANCEL, "Signal only the script", |o, _| set(&mut o.signal_target, SignalTarget::Script)).env("SCANCEL_BATCH"),
+    works("-f --full", SCANCEL, "Signal the script, all that it started, and the steps", |o, _| set(&mut o.signal_target, SignalTarget::Everything)).env("SCANCEL_FULL"),
+    works("-i --interactive", SCANCEL, "Ask about each job", |o, _| set(&mut o.interactive, true)).env("SCANCEL_INTERACTIVE"),
+    works("-l --label", SATTACH, "Put the rank before each line", |o, _| set(&mut o.label, true)),
+    works("--layout", SATTACH, "Only show which ranks are where", |o, _| set(&mut o.layout, true)),
+    works("--input-filter=RANK", SATTACH, "Send input only to this rank's node", |o, v| set(&mut o.only_rank[0], number::<u32>(&v.text())?)),
+    works("--output-filter=RANK", SATTACH, "Show only this rank's output", |o, v| set(&mut o.only_rank[1], number::<u32>(&v.text())?)),
+    works("--error-filter=RANK", SATTACH, "Show only this rank's errors", |o, v| set(&mut o.only_rank[2], number::<u32>(&v.text())?)),
+    works("-f --force", SBCAST, "Replace a file that is there", |o, _| set(&mut o.force, true)).env("SBCAST_FORCE"),
+    works("-p --preserve", SBCAST, "Keep the file's times as well as its mode", |o, _| set(&mut o.preserve, true)).env("SBCAST_PRESERVE"),
+    works("-Q --quiet", &[Scancel, Scontrol, Sattach], "Print only serious errors", |o, _| set(&mut o.quiet, true)),
+    works("-v --verbose", SCANCEL, "Name each job, and those that had already ended", |o, _| set(&mut o.verbose, true)).env("SCANCEL_VERBOSE"),
+    help("--help --usage", &[Squeue, Sinfo, Scancel]),
+    help("-h --help --usage", &[Sacct, Sstat, Scontrol, Sbcast]),
+    help("-h -u --help --usage", SATTACH),
+    version(ALL),
+
+    no_effect("-v --verbose", &[Squeue, Sinfo, Sacct, Sstat, Scontrol, Sattach, Sbcast], "There is nothing more to say"),
+    no_effect("-a --all", &[Squeue, Sinfo, Scontrol], "No partition is hidden"),
+    no_effect("--hide", &[Squeue, Sinfo, Scontrol], "No partition is hidden"),
+    no_effect("-F --future", &[Sinfo, Scontrol], "No node is hidden"),
+    no_effect("--federation", FEDERATED, ONE_CLUSTER),
+    no_effect("--local", FEDERATED, ONE_CLUSTER),
+    no_effect("--sibling", &[Squeue, Scontrol], ONE_CLUSTER),
+    no_effect("-L --allclusters", SACCT, ONE_CLUSTER),
+    no_effect("--array-unique", SQUEUE, "Waiting tasks that are alike already share a line"),
+    no_effect("--only-job-state", SQUEUE, "It spares Slurm's server, and a full listing is cheap here"),
+    no_effect("--expand-patterns", &[Squeue, Sacct], "File names are always shown filled in"),
+    no_effect("--use-local-uid", SACCT, "A job's user name is the one that it had at submission"),
+    no_effect("--ctld", SCANCEL, "Signals always go by way of the server"),
+    no_effect("-H --hurry", SCANCEL, "There are no burst buffers to wait for"),
+    no_effect("-C --compress[=KIND]", SBCAST, ONE_STREAM),
+    no_effect("-F --fanout --treewidth=N", SBCAST, ONE_STREAM),
+    no_effect("-s --size=SIZE", SBCAST, ONE_STREAM),
+    no_effect("-t --timeout=SECONDS", SBCAST, "sbcast waits out a daemon's absence by itself"),
+    no_effect("--exclude=PATHS", SBCAST, "It applies only to --send-libs"),
+
+    refused("--yaml[=VERSION]", FEDERATED, "Use --json, which YAML readers accept"),
+    refused("--sibling=CLUSTER", SCANCEL, ONE_CLUSTER),
+    refused("-c --completion", SACCT, "There is one record of jobs, which sacct reads without this"),
+    refused("-f --file=FILE", SACCT, "There is one record of jobs, which sacct reads without this"),
+    refused("-x --associations=IDS", SACCT, "Muster has no associations; use --user and --account"),
+    refused("-F --flags=FLAGS", SACCT, "Muster does not record which scheduler started a job"),
+    refused("--env-vars", SACCT, "A job's environment is never handed out"),
+    refused("--whole-hetjob[=yes|no]", SACCT, "Name the job for all of it, or JOB+N for one component"),
+    refused("-i --pidformat", &[Sstat], "Muster does not list process ids; run ps with srun --overlap"),
+    refused("-u --uid=USER", SCONTROL, "A command acts as whoever runs it; use sudo -u"),
+    refused("--pty", SATTACH, "Only srun can have a step's terminal; use srun --jobid --overlap --pty"),
+    refused("--send-libs[=yes|no]", SBCAST, "Copy each library with its own sbcast").env("SBCAST_SEND_LIBS"),
+    refused("-Z --no-allocation", SBCAST, "Files are copied only inside a job"),
+    refused("-w --nodelist=HOSTS", SBCAST, "Files are copied only inside a job"),
+];

@@ -1,0 +1,224 @@
+//! What `scontrol show` prints: records of `Key=Value` words, a few to a line.
+
+use muster_model::*;
+
+use crate::fields::jobs::{self, Row};
+use crate::fields::nodes::remark;
+use crate::fields::{Style, Units, Value};
+use crate::values::{MAIL_TYPES, dates, ids, states};
+use crate::{SLURM_VERSION, printable, wording};
+
+const STYLE: Style = Style { accounting: false, full_times: true, units: Units::Fitting };
+
+pub struct Record(Vec<String>);
+
+impl Record {
+    pub fn show(&self, one_line: bool) -> String {
+        let lines: Vec<_> = self.0.iter().map(|line| printable(line)).collect();
+        if one_line { lines.join(" ") + "\n" } else { lines.join("\n   ") + "\n\n" }
+    }
+}
+
+/// Fills each `{field}` in from the field table.
+fn fill(template: &str, row: &Row) -> String {
+    let mut pieces = template.split('{');
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for (name, rest) in pieces.filter_map(|piece| piece.split_once('}')) {
+        let value =
+            jobs::TABLE.iter().find(|field| field.is_named(name)).map_or(Value::NULL, |field| (field.value)(row));
+        text += &if value == "".into() { Value::NULL } else { value }.show(&STYLE);
+        text += rest;
+    }
+    text
+}
+
+pub fn job(row: &Row, details: bool) -> Record {
+    let (job, request) = (row.job, &row.job.request);
+    let throttle =
+        request.array.as_ref().and_then(|array| array.throttle).map(|most| format!(" ArrayTaskThrottle={most}"));
+    let family = match (ids::show_tasks(job), job.component) {
+        (Some(tasks), _) => format!(" ArrayJobId={} ArrayTaskId={tasks}{}", job.family(), throttle.unwrap_or_default()),
+        (None, Some(_)) => fill(" HetJobId={HetJobID} HetJobOffset={HetJobOffset}", row),
+        (None, None) => String::new(),
+    };
+    let per = if matches!(job.terms.memory, Memory::PerCpu(_)) { "CPU" } else { "Node" };
+    let each = |template: &str| Some(fill(template, row));
+    let when = |condition: bool, template: &str| each(template).filter(|_| condition);
+    let head = [
+        Some(format!("JobId={}{family} JobName={}", job.id, request.name)),
+        when(job.component.is_some(), "HetJobIdSet={HetJobIDSet}"),
+        each("UserId={%u}({%U}) GroupId={%g}({%G}) MCS_label=N/A"),
+        each("Priority={%Q} Nice={%y} Account={%a} QOS={%q}")
+            .map(|line| line + &when(request.wckey.is_some(), " WCKey={%w}").unwrap_or_default()),
+        each("JobState={%T} Reason={%r} Dependency={%E}"),
+        each("Requeue={Requeue} Restarts={RestartCnt} BatchFlag={BatchFlag} Reboot=0 ExitCode={ExitCode}"),
+        when(details, "DerivedExitCode={DerivedEC}"),
+        each("RunTime={%M} TimeLimit={%l} TimeMin=N/A"),
+        each("SubmitTime={%V} EligibleTime={EligibleTime}"),
+        each("AccrueTime={AccrueTime}"),
+        each("StartTime={%S} EndTime={%e} Deadline={Deadline}"),
+        each("Partition={%P} AllocNode:Sid={AllocNodes}:0"),
+        each("ReqNodeList={%n} ExcNodeList={%x}"),
+        Some(format!("NodeList={}", row.node_list())),
+        when(job.run.is_some(), "BatchHost={%B}"),
+        each("NumNodes={%D} NumCPUs={%C} NumTasks={NumTasks} CPUs/Task={cpus-per-task} ReqB:S:C:T=0:0:*:*"),
+        Some(format!("ReqTRES={}", row.resources_asked().show(&STYLE))),
+        Some(format!("AllocTRES={}", row.resources_given().show(&STYLE))),
+        each("Socks/Node=* NtasksPerN:B:S:C={NTPerNode}:0:*:* CoreSpec=*"),
+    ];
+    let shares = job.shares().iter().filter(|_| details);
+    let shares =
+        shares.map(|share| format!("  Nodes={} CPU_IDs={} Mem={} GRES=", share.node, share.cpus, share.memory_mb));
+    let mail = request.mail.as_ref().filter(|mail| !mail.when.is_empty()).map(|mail| {
+        let names = MAIL_TYPES.iter().filter(|(_, occasion)| mail.when.contains(occasion)).map(|(name, _)| *name);
+        let names: Vec<_> = names.chain(mail.each_task.then_some("ARRAY_TASKS")).collect();
+        format!("MailUser={} MailType={}", mail.to.as_ref().unwrap_or(&job.owner.user), names.join(","))
+    });
+    let is_batch = job.script.is_some();
+    let tail = [
+        each(&format!("MinCPUsNode={{%c}} MinMemory{per}={{%m}} MinTmpDiskNode=0")),
+        each("Features={%f} DelayBoot=00:00:00"),
+        each("OverSubscribe={%h} Contiguous=0 Licenses=(null) Network=(null)"),
+        each("Command={%o}"),
+        each("WorkDir={%Z}"),
+        when(request.comment.is_some(), "Comment={%k}"),
+        job.failure.clone().or(job.stopped().map(wording::cause)).map(|why| format!("SystemComment={why}")),
+        when(is_batch, "StdErr={StdErr}"),
+        when(is_batch, "StdIn={StdIn}"),
+        when(is_batch, "StdOut={StdOut}"),
+        mail,
+    ];
+    Record(head.into_iter().flatten().chain(shares).chain(tail.into_iter().flatten()).collect())
+}
+
+pub fn step(row: &Row) -> Record {
+    let lines = [
+        "StepId={%i} UserId={%U} StartTime={%S} TimeLimit={%l}",
+        "State={%T} Partition={%P} NodeList={%N}",
+        "Nodes={%D} CPUs={%C} Tasks={NumTasks} Name={%j} Network=(null)",
+        "TRES={tres-alloc}",
+    ];
+    Record(lines.map(|line| fill(line, row)).into())
+}
+
+fn size(megabytes: u64) -> String {
+    Value::Megabytes(megabytes).show(&STYLE)
+}
+
+pub fn node(node: &NodeView, partitions: &[Partition]) -> Record {
+    let (name, hardware, cpus) = (&node.record.name, node.hardware, node.hardware.cpus());
+    let features = Value::or_null(Some(node.features.join(","))).show(&STYLE);
+    let partitions: Vec<_> = partitions
+        .iter()
+        .filter(|partition| partition.nodes.contains(name))
+        .map(|partition| partition.name.as_str())
+        .collect();
+    let used = if node.used_cpus == 0 {
+        String::new()
+    } else {
+        format!("cpu={},mem={}", node.used_cpus, size(node.used_memory_mb))
+    };
+    let binding = match &node.record.contact {
+        _ if node.binds => "Tasks are bound to their job's CPUs".into(),
+        Some(contact) if contact.is_virtual => {
+            "Binding is skipped, since virtual nodes share this machine's CPUs".into()
+        }
+        Some(contact) => {
+            format!("Binding is skipped, since {cpus} CPUs are declared and {} were found", contact.found.cpus())
+        }
+        None => "Its agent has never joined".into(),
+    };
+    let mut lines = vec![
+        format!("NodeName={name} CoresPerSocket={}", hardware.cores_per_socket),
+        format!("CPUAlloc={} CPUEfctv={cpus} CPUTot={cpus} CPULoad=N/A", node.used_cpus),
+        format!("AvailableFeatures={features}"),
+        format!("ActiveFeatures={features}"),
+        "Gres=(null)".into(),
+        format!(
+            "NodeAddr={name} NodeHostName={name} Version={}",
+            node.record.contact.as_ref().map_or("N/A", |contact| &contact.version)
+        ),
+        format!(
+            "RealMemory={} AllocMem={} FreeMem=N/A Sockets={} Boards=1",
+            hardware.memory_mb, node.used_memory_mb, hardware.sockets
+        ),
+        format!(
+            "State={} ThreadsPerCore={} TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
+            states::flags_of_node(node).join("+"),
+            hardware.threads_per_core
+        ),
+        format!("Partitions={}", partitions.join(",")),
+        format!("CfgTRES=cpu={cpus},mem={},billing={cpus}", size(hardware.memory_mb)),
+        format!("AllocTRES={used}"),
+    ];
+    lines.extend(remark(node).map(|remark| {
+        format!("Reason={} [{}@{}]", remark.reason, remark.by.as_deref().unwrap_or("muster"), dates::iso(remark.at))
+    }));
+    lines.push(format!("Comment={binding}. Memory is scheduled, and not enforced."));
+    Record(lines)
+}
+
+pub fn partition(partition: &Partition, nodes: &[NodeView]) -> Record {
+    let members = || nodes.iter().filter(|node| partition.nodes.contains(&node.record.name)).map(|node| node.hardware);
+    let (cpus, memory_mb): (u32, u64) =
+        (members().map(|hardware| hardware.cpus()).sum(), members().map(|hardware| hardware.memory_mb).sum());
+    let (count, names) = (partition.nodes.len(), hostlist::compress(partition.nodes.iter().map(String::as_str)));
+    Record(vec![
+        format!("PartitionName={}", partition.name),
+        "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL".into(),
+        format!("AllocNodes=ALL Default={} QoS=N/A", if partition.is_default { "YES" } else { "NO" }),
+        format!(
+            "DefaultTime={} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
+            partition.default_time.map_or("NONE".into(), |time| time.to_string())
+        ),
+        format!(
+            "MaxNodes={} MaxTime={} MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
+            partition.max_nodes.map_or("UNLIMITED".into(), |max| max.to_string()),
+            partition.max_time
+        ),
+        format!("Nodes={}", Value::or_null(Some(names)).show(&STYLE)),
+        format!("PriorityJobFactor=1 PriorityTier={} RootOnly=NO ReqResv=NO OverSubscribe=NO", partition.tier),
+        "OverTimeLimit=NONE PreemptMode=OFF".into(),
+        format!(
+            "State={} TotalCPUs={cpus} TotalNodes={count} SelectTypeParameters=NONE",
+            states::of_partition(partition.state).to_uppercase()
+        ),
+        match partition.default_memory {
+            Some(Memory::PerCpu(mb)) => format!("DefMemPerCPU={mb} MaxMemPerNode=UNLIMITED"),
+            Some(Memory::PerNode(mb)) => format!("DefMemPerNode={mb} MaxMemPerNode=UNLIMITED"),
+            _ => "DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED".into(),
+        },
+        format!("TRES=cpu={cpus},mem={},node={count},billing={cpus}", size(memory_mb)),
+    ])
+}
+
+/// Under the names that `slurm.conf` has for the same settings.
+pub fn config(config: &Config, host: &str, version: &str, started: Timestamp) -> String {
+    let path =
+        |path: &Option<std::path::PathBuf>| path.as_ref().map_or("(null)".into(), |path| path.display().to_string());
+    let memory = |megabytes: Option<u64>| megabytes.map_or("UNLIMITED".into(), |megabytes| megabytes.to_string());
+    let settings = [
+        ("BOOT_TIME", dates::iso(started)),
+        ("ClusterName", config.name.clone()),
+        ("DefMemPerCPU", memory(config.default_memory_per_cpu_mb)),
+        ("DefMemPerNode", memory(config.default_memory_per_node_mb)),
+        ("Epilog", path(&config.epilog)),
+        ("FirstJobId", config.first_job_id.to_string()),
+        ("KillWait", format!("{} sec", config.kill_wait_seconds)),
+        ("MaxArraySize", config.max_array_size.to_string()),
+        ("MinJobAge", format!("{} sec", config.ended_job_seconds)),
+        ("MUSTER_VERSION", version.into()),
+        ("Prolog", path(&config.prolog)),
+        ("SchedulerType", "sched/backfill".into()),
+        ("SelectType", "select/cons_tres".into()),
+        ("SelectTypeParameters", "CR_CPU_MEMORY".into()),
+        ("SLURM_VERSION", SLURM_VERSION.into()),
+        ("SlurmctldHost[0]", host.into()),
+        ("SlurmctldPort", config.port.to_string()),
+        ("SlurmdTimeout", format!("{} sec", config.node_timeout_seconds)),
+        ("TaskEpilog", path(&config.task_epilog)),
+        ("TaskProlog", path(&config.task_prolog)),
+    ];
+    let lines: String = settings.iter().map(|(name, value)| format!("{name:<23} = {value}\n")).collect();
+    format!("Configuration data as of {}\n{lines}\nSlurmctld(primary) at {host} is UP\n", dates::iso(dates::now()))
+}

@@ -1,0 +1,223 @@
+//! Turns options into what the server is asked for.
+
+use std::collections::HashSet;
+
+use bstr::{BString, ByteSlice};
+use muster_model::*;
+
+use crate::environment::describes_a_job;
+use crate::options::JobOptions;
+use crate::values::{Parsed, hosts_in_file};
+
+fn without_repeats(names: &[String]) -> Vec<String> {
+    let mut seen = HashSet::new();
+    names.iter().filter(|&name| seen.insert(name)).cloned().collect()
+}
+
+impl JobOptions {
+    /// `here` is the caller's working folder.
+    pub fn work_dir(&self, here: &BString) -> BString {
+        match &self.chdir {
+            Some(dir) if dir.starts_with(b"/") => dir.clone(),
+            Some(dir) => bstr::join("/", [here.trim_end_with(|c| c == '/'), dir]).into(),
+            None => here.clone(),
+        }
+    }
+
+    /// The node of each rank, if the user lists them.
+    fn arbitrary_hosts(&self) -> Parsed<Option<Vec<String>>> {
+        if !matches!(self.distribution, Some(Distribution::Arbitrary(_))) {
+            return Ok(None);
+        }
+        let shape = &self.request.shape;
+        let mut hosts = match std::env::var("SLURM_HOSTFILE") {
+            Ok(path) if shape.required_nodes.is_empty() => hosts_in_file(&path)?,
+            _ => shape.required_nodes.clone(),
+        };
+        let tasks = shape.tasks.filter(|_| self.was_typed("ntasks")).map_or(hosts.len().max(1), |tasks| tasks as usize);
+        if hosts.len() < tasks {
+            return Err(format!(
+                "--distribution=arbitrary needs a node for each of {tasks} tasks in --nodelist or SLURM_HOSTFILE, and has {}",
+                hosts.len()
+            ));
+        }
+        hosts.truncate(tasks);
+        Ok(Some(hosts))
+    }
+
+    /// The request for a new job, which is called `name` unless the options say otherwise.
+    pub fn job_request(&self, name: &str, here: &BString, warnings: &mut Vec<String>) -> Parsed<JobRequest> {
+        let mut request = self.request.clone();
+        request.name = self.name.clone().unwrap_or_else(|| name.to_owned());
+        (request.work_dir, request.submit_dir) = (self.work_dir(here), here.clone());
+        request.array = self.array.as_ref().map(|(tasks, throttle)| ArrayRequest::over(tasks, *throttle));
+        request.mail.take_if(|mail| mail.when.is_empty() && mail.to.is_none());
+        if let Some(address) =
+            request.mail.as_ref().and_then(|mail| mail.to.as_ref()).filter(|to| !crate::mail::is_address(to))
+        {
+            warnings.push(format!("--mail-user={address:?} is not a plain address, so no mail will be sent"));
+        }
+        let shape = &mut request.shape;
+        shape.required_nodes = without_repeats(&shape.required_nodes);
+        if let Some(hosts) = self.arbitrary_hosts()? {
+            shape.required_nodes = without_repeats(&hosts);
+            let tasks_on = |node| hosts.iter().filter(|&host| host == node).count() as u32;
+            shape.tasks_on_required = Some(shape.required_nodes.iter().map(tasks_on).collect());
+            (shape.tasks, shape.nodes) =
+                (Some(hosts.len() as u32), Some(NodeCount::exactly(shape.required_nodes.len() as u32)));
+        }
+        if let Some(nodes) = shape.nodes.as_mut().filter(|_| self.fewest_nodes) {
+            nodes.max = nodes.min;
+        }
+        reconcile(shape, warnings)?;
+        Ok(request)
+    }
+
+    /// The request for a step in a job that was made for it.
+    pub fn only_step_request(&self, name: &str, job: &Job) -> Parsed<StepRequest> {
+        let nodes = job.shares().len() as u32;
+        Ok(StepRequest {
+            nodes: Some(NodeCount::exactly(nodes)),
+            tasks: Some(job.asked_tasks().unwrap_or(nodes)),
+            tasks_per_node: job.request.shape.tasks_per_node,
+            cpus_per_task: job.request.shape.cpus_per_task,
+            ..self.plain_step_request(self.name.as_deref().unwrap_or(name))?
+        })
+    }
+
+    fn plain_step_request(&self, name: &str) -> Parsed<StepRequest> {
+        let distribution =
+            self.arbitrary_hosts()?.map(Distribution::Arbitrary).or(self.distribution.clone()).unwrap_or_default();
+        Ok(StepRequest {
+            name: name.to_owned(),
+            distribution,
+            overcommit: self.request.shape.overcommit,
+            ..StepRequest::default()
+        })
+    }
+
+    /// The request for a step in a job that already runs.
+    ///
+    /// What the user typed is a demand. What comes from the job, through its variables or its record, only fills the
+    /// gaps, and gives way where it would contradict what was typed.
+    pub fn step_request(&self, name: &str, job: &Job, warnings: &mut Vec<String>) -> Parsed<StepRequest> {
+        let (mut typed, mut inherited) = (self.request.shape.clone(), Shape::default());
+        let typed_or_inherited = |name: &str, typed: &mut Option<u32>| typed.take_if(|_| !self.was_typed(name));
+        inherited.tasks = typed_or_inherited("ntasks", &mut typed.tasks);
+        inherited.tasks_per_node = typed_or_inherited("ntasks-per-node", &mut typed.tasks_per_node);
+        inherited.cpus_per_task = typed_or_inherited("cpus-per-task", &mut typed.cpus_per_task);
+        inherited.nodes = typed.nodes.take_if(|_| !self.was_typed("nodes"));
+        // The variables may be absent, or be those of another job or component.
+        if job.component.is_some()
+            || std::env::var("SLURM_JOB_ID").ok() != Some(job.id.to_string())
+            || inherited.nodes.is_none()
+        {
+            inherited = Shape { tasks: job.asked_tasks(), nodes: None, ..job.request.shape.clone() };
+        }
+        typed.required_nodes = without_repeats(&typed.required_nodes);
+        let plain =
+            self.plain_step_request(self.name.as_deref().filter(|_| self.was_typed("job-name")).unwrap_or(name))?;
+        if !matches!(plain.distribution, Distribution::Arbitrary(_)) {
+            reconcile(&mut typed, warnings)?;
+        }
+
+        let job_nodes = inherited.nodes.map_or(job.shares().len() as u32, |nodes| nodes.max);
+        let listed = Some(typed.required_nodes.len() as u32).filter(|&count| count > 0);
+        let least = typed.least_nodes();
+        let nodes = typed.nodes.unwrap_or(NodeCount { min: least, max: listed.unwrap_or(job_nodes).max(least) });
+        let uses_all_nodes = nodes.max >= job_nodes && typed.excluded_nodes.is_empty() && self.relative == 0;
+        let tasks = match (typed.tasks, typed.tasks_per_node.or(inherited.tasks_per_node.filter(|_| !uses_all_nodes))) {
+            (None, None) => inherited.tasks.map(|tasks| tasks.max(nodes.min)),
+            (tasks, _) => tasks,
+        };
+        let still_fits = |each: &u32| tasks.is_none_or(|tasks| tasks <= each.saturating_mul(nodes.max));
+        let cpus_per_task = typed.cpus_per_task.or(inherited.cpus_per_task);
+        let request = StepRequest {
+            nodes: Some(nodes),
+            tasks,
+            tasks_per_node: typed.tasks_per_node.or(inherited.tasks_per_node.filter(still_fits)),
+            cpus_per_task,
+            memory: typed.memory.filter(|_| self.was_typed("mem")),
+            required_nodes: typed.required_nodes,
+            excluded_nodes: typed.excluded_nodes,
+            skip_nodes: self.relative,
+            exact: self.exact || (typed.exclusive && self.was_typed("exclusive")) || cpus_per_task.is_some(),
+            overlap: self.overlap,
+            overcommit: plain.overcommit || inherited.overcommit,
+            time_limit: self.request.time_limit,
+            ..plain
+        };
+        Ok(match self.external_launcher {
+            true => StepRequest { exact: false, overlap: true, overcommit: true, memory: None, ..request },
+            false => request,
+        })
+    }
+
+    /// What the job or step gets of the caller's variables. With `is_new_job`, those of the caller's own job stay behind.
+    pub fn exported(&self, mut own: Environment, is_new_job: bool) -> Environment {
+        if is_new_job && own.contains_key(b"SLURM_JOB_ID".as_bstr()) {
+            own.retain(|name, _| !describes_a_job(name));
+        }
+        let export = &self.export;
+        let named = export
+            .named
+            .iter()
+            .filter_map(|(name, value)| Some((name.clone(), value.as_ref().or(own.get(name))?.clone())));
+        let named: Vec<_> = named.collect();
+        own.retain(|name, _| !export.restricted || name.starts_with(b"SLURM_"));
+        own.extend(named);
+        let mut set = |name: &str, value: String| own.insert(name.into(), value.into());
+        if let Some(distribution) = &self.distribution {
+            let name = match distribution {
+                Distribution::Block => "block",
+                Distribution::Packed => "block,pack",
+                Distribution::Cyclic => "cyclic",
+                Distribution::Arbitrary(_) => "arbitrary",
+                Distribution::Plane(size) => {
+                    set("SLURM_DIST_PLANESIZE", size.to_string());
+                    "plane"
+                }
+            };
+            set("SLURM_DISTRIBUTION", name.into());
+        }
+        if self.request.append {
+            set("SLURM_OPEN_MODE", "a".into());
+        }
+        own
+    }
+
+    /// Locked memory is left at the node's most unless it is asked for, since InfiniBand needs it.
+    pub fn propagates(&self, limit: &str) -> bool {
+        self.propagate
+            .as_ref()
+            .map_or(limit != "MEMLOCK", |names| names.iter().any(|name| name == limit || name == "ALL"))
+    }
+}
+
+/// Settles counts that disagree, or says why they cannot be settled.
+fn reconcile(shape: &mut Shape, warnings: &mut Vec<String>) -> Parsed<()> {
+    let listed = shape.required_nodes.len() as u32;
+    if let Some(tasks) = shape.tasks.filter(|&tasks| tasks < listed) {
+        return Err(format!(
+            "--nodelist names {listed} nodes, but --ntasks={tasks} cannot use them all; name fewer or raise --ntasks"
+        ));
+    }
+    let Some(nodes) = &mut shape.nodes else { return Ok(()) };
+    if listed > nodes.max {
+        return Err(format!(
+            "--nodelist names {listed} nodes, and the job must have all of them, but --nodes allows {}; use --exclude to choose among nodes",
+            nodes.max
+        ));
+    }
+    if let Some(tasks) = shape.tasks.filter(|&tasks| tasks < nodes.min) {
+        warnings.push(format!("can't run {tasks} processes on {} nodes, setting nnodes to {tasks}", nodes.min));
+        *nodes = NodeCount::exactly(tasks);
+    }
+    match shape.tasks.zip(shape.tasks_per_node) {
+        Some((tasks, each)) if tasks > each.saturating_mul(nodes.max) => Err(format!(
+            "--ntasks={tasks} is more than --nodes={} x --ntasks-per-node={each}; drop one of the three options",
+            nodes.max
+        )),
+        _ => Ok(()),
+    }
+}

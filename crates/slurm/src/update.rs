@@ -1,0 +1,185 @@
+//! Reads the `Key=Value` words of `scontrol update`.
+
+use muster_model::*;
+
+use crate::values::dates::{self, Looking};
+use crate::values::*;
+
+pub const COMMANDS: &str = "
+Commands:
+  show job|step|node|partition [NAME]     show config     ping     version
+  show hostnames|hostlist|hostlistsorted HOSTS
+  hold|uhold|release|requeue|requeuehold|suspend|resume JOBS
+  update JobId=JOB KEY=VALUE...
+  update NodeName=HOSTS State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
+  update PartitionName=NAME KEY=VALUE...
+  write batch_script JOB [FILE]
+";
+
+#[derive(Debug, PartialEq)]
+pub enum Update {
+    Jobs(Vec<JobRef>, Vec<Action>),
+    Nodes(Vec<String>, NodeChange),
+    Partition(String, PartitionChange),
+}
+
+type Reader<T> = fn(&str) -> Parsed<T>;
+
+const JOB_KEYS: &[(&str, Reader<Change>)] = &[
+    ("JobName Name", |text| Ok(Change::Name(text.into()))),
+    ("Comment", |text| Ok(Change::Comment(optional(text)))),
+    ("Account", |text| Ok(Change::Account(optional(&text.to_lowercase())))),
+    ("QOS", |text| Ok(Change::Qos(optional(&text.to_lowercase())))),
+    ("WCKey", |text| Ok(Change::Wckey(optional(text)))),
+    ("Partition", |text| Ok(Change::Partitions(list(text)))),
+    ("TimeLimit Time", |text| match text.split_at_checked(1) {
+        Some((sign @ ("+" | "-"), by)) if text != "-1" => {
+            let minutes = time_limit(by)?.seconds().ok_or("write how much to add or take away")? / 60;
+            Ok(Change::TimeLimitBy(if sign == "+" { minutes } else { -minutes }))
+        }
+        _ => time_limit(text).map(Change::TimeLimit),
+    }),
+    ("StartTime EligibleTime", |text| dates::parse(text, Looking::Ahead).map(Change::Begin)),
+    ("Deadline", |text| dates::parse(text, Looking::Ahead).map(Change::Deadline)),
+    ("Dependency", |text| dependency::parse(text).map(Change::Dependency)),
+    ("Nice", |text| number(text).map(Change::Nice)),
+    ("Requeue", |text| yes_or_no(text).map(Change::Requeue)),
+    ("ArrayTaskThrottle", |text| Ok(Change::Throttle(Some(number(text)?).filter(|&most| most > 0)))),
+    ("NumNodes", |text| node_count(text).map(Change::Nodes)),
+    ("NumTasks", |text| count(text).map(Change::Tasks)),
+    ("TasksPerNode", |text| count(text).map(Change::TasksPerNode)),
+    ("CPUsPerTask", |text| count(text).map(Change::CpusPerTask)),
+    ("MinCPUsNode", |text| count(text).map(Change::MinCpusPerNode)),
+    ("MinMemoryNode", |text| memory_per_node(text).map(Change::Memory)),
+    ("MinMemoryCPU", |text| memory_per_cpu(text).map(Change::Memory)),
+    ("Features", |text| constraint(text).map(Change::Constraint)),
+    ("ReqNodeList NodeList", |text| hosts(text).map(Change::RequiredNodes)),
+    ("ExcNodeList", |text| hosts(text).map(Change::ExcludedNodes)),
+    ("MailUser", |text| Ok(Change::MailTo(text.into()))),
+    ("MailType", |text| mail_types(text).map(|(when, each_task)| Change::MailWhen(when, each_task))),
+    (
+        "WorkDir",
+        |text| if text.starts_with('/') { Ok(Change::WorkDir(text.into())) } else { Err("write a full path".into()) },
+    ),
+    ("StdIn", |text| Ok(Change::Input(text.into()))),
+    ("StdOut", |text| Ok(Change::Output(text.into()))),
+    ("StdErr", |text| Ok(Change::Error(text.into()))),
+];
+
+type Setter = fn(&mut PartitionChange, &str) -> Parsed<()>;
+
+const PARTITION_KEYS: &[(&str, Setter)] = &[
+    ("State", |change, text| one_of(text, &states::PARTITION_STATES).map(|state| change.state = Some(state))),
+    ("Default", |change, text| yes_or_no(text).map(|is| change.is_default = Some(is))),
+    ("DefaultTime", |change, text| time_limit(text).map(|time| change.default_time = Some(time))),
+    ("MaxTime", |change, text| time_limit(text).map(|time| change.max_time = Some(time))),
+    ("MaxNodes", |change, text| {
+        count(text).or(one_of(text, &[("UNLIMITED", u32::MAX)])).map(|max| change.max_nodes = Some(max))
+    }),
+    ("PriorityTier", |change, text| number(text).map(|tier| change.tier = Some(tier))),
+    ("Nodes", |change, text| hosts(text).map(|nodes| change.nodes = Some(nodes))),
+];
+
+/// A whole name in either case, or the start of just one.
+pub fn keyword<T: Copy>(word: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    let word = word.to_ascii_lowercase();
+    let matching = |test: fn(&str, &str) -> bool| {
+        choices
+            .iter()
+            .filter(|(names, _)| names.split(' ').any(|name| test(&name.to_ascii_lowercase(), &word)))
+            .collect::<Vec<_>>()
+    };
+    match (matching(|name, word| name == word).as_slice(), matching(|name, word| name.starts_with(word)).as_slice()) {
+        ([(_, choice)], _) | (_, [(_, choice)]) => Ok(*choice),
+        _ => {
+            let names: Vec<_> = choices.iter().filter_map(|(names, _)| names.split(' ').next()).collect();
+            Err(format!("{word:?} is not one of {}", names.join(", ")))
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Subject {
+    Job,
+    Node,
+    Partition,
+}
+
+pub fn parse(words: &[String]) -> Parsed<Update> {
+    let subjects =
+        [("JobId Job", Subject::Job), ("NodeName Node", Subject::Node), ("PartitionName", Subject::Partition)];
+    let (mut pairs, mut words) = (Vec::new(), words.iter());
+    while let Some(word) = words.next() {
+        pairs.push(match word.split_once('=') {
+            Some((key, value)) if key.ends_with(['+', '-']) => {
+                (&key[..key.len() - 1], format!("{}{value}", &key[key.len() - 1..]))
+            }
+            Some((key, value)) => (key, value.to_owned()),
+            None => (
+                word.as_str(),
+                words
+                    .next()
+                    .filter(|_| pairs.is_empty())
+                    .ok_or_else(|| format!("{word:?} has no value; write Key=Value"))?
+                    .clone(),
+            ),
+        });
+    }
+    // A job's id names the subject wherever it stands, since Partition= is also one of a job's own keys.
+    let at = pairs.iter().position(|(key, _)| key.eq_ignore_ascii_case("JobId"));
+    let at = at
+        .or(pairs.iter().position(|(key, _)| keyword(key, &subjects).is_ok()))
+        .ok_or("name a JobId, a NodeName or a PartitionName")?;
+    let (key, name) = pairs.remove(at);
+    if pairs.is_empty() {
+        return Err("no changes are given; write Key=Value".into());
+    }
+    let in_context = |key: &str, value: &str, why: String| format!("{key}={value}: {why}");
+    match keyword(key, &subjects)? {
+        Subject::Job => {
+            let read = |(key, value): &(&str, String)| {
+                keyword(key, JOB_KEYS).and_then(|read| read(value)).map_err(|why| in_context(key, value, why))
+            };
+            let holds: Vec<_> = pairs
+                .extract_if(.., |(key, value)| key.eq_ignore_ascii_case("Priority") && value == "0")
+                .map(|_| Action::Hold(None))
+                .collect();
+            let changes =
+                Some(pairs.iter().map(read).collect::<Parsed<Vec<_>>>()?).filter(|changes| !changes.is_empty());
+            Ok(Update::Jobs(
+                ids::parse(&name)?.into_iter().map(|named| named.job).collect(),
+                changes.map(Action::Change).into_iter().chain(holds).collect(),
+            ))
+        }
+        Subject::Node => Ok(Update::Nodes(hosts(&name)?, node_change(&pairs)?)),
+        Subject::Partition => {
+            let mut change = PartitionChange::default();
+            for (key, value) in &pairs {
+                keyword(key, PARTITION_KEYS)
+                    .and_then(|set| set(&mut change, value))
+                    .map_err(|why| in_context(key, value, why))?;
+            }
+            Ok(Update::Partition(name, change))
+        }
+    }
+}
+
+fn node_change(pairs: &[(&str, String)]) -> Parsed<NodeChange> {
+    let mut values = [""; 2];
+    for (key, value) in pairs {
+        values[keyword(key, &[("State", 0), ("Reason", 1)])?] = value;
+    }
+    let [state, reason] = values;
+    let (drain, down) = (NodeChange::Drain(reason.into()), NodeChange::Down(reason.into()));
+    let states = [
+        ("DRAIN", drain),
+        ("DOWN", down),
+        ("RESUME", NodeChange::Resume),
+        ("IDLE", NodeChange::Resume),
+        ("UNDRAIN", NodeChange::Undrain),
+    ];
+    match one_of(state, &states).map_err(|why| format!("the State {why}"))? {
+        NodeChange::Drain(_) | NodeChange::Down(_) if reason.is_empty() => Err("say why, with Reason=TEXT".into()),
+        change => Ok(change),
+    }
+}

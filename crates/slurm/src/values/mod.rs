@@ -1,0 +1,276 @@
+//! Reads the values that options take. An error says what to write instead.
+
+mod constraint;
+pub mod dates;
+pub mod dependency;
+pub mod ids;
+pub mod states;
+
+use std::str::FromStr;
+
+use muster_model::*;
+use nix::sys::signal::Signal;
+use nix::unistd::{Group, User};
+
+pub use self::constraint::constraint;
+
+pub type Parsed<T> = Result<T, String>;
+
+pub fn number<T: FromStr>(text: &str) -> Parsed<T> {
+    text.trim().parse().map_err(|_| "write a whole number".into())
+}
+
+/// One or more, where `k` means 1024.
+pub fn count(text: &str) -> Parsed<u32> {
+    let (digits, scale) = text.strip_suffix(['k', 'K']).map_or((text, 1), |digits| (digits, 1024));
+    let count = number::<u32>(digits).ok().and_then(|count| count.checked_mul(scale));
+    count.filter(|&count| count > 0).ok_or_else(|| "write a whole number, 1 or more".into())
+}
+
+pub fn yes_or_no(text: &str) -> Parsed<bool> {
+    one_of(text, &[("1", true), ("yes", true), ("true", true), ("0", false), ("no", false), ("false", false)])
+}
+
+/// In either case.
+pub fn one_of<T: Clone>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    found.map(|(_, value)| value.clone()).ok_or_else(|| format!("{text:?} is not one of {}", names()))
+}
+
+pub fn list(text: &str) -> Vec<String> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+}
+
+pub fn list_of<T>(text: &str, item: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> {
+    list(text).iter().map(|text| item(text)).collect()
+}
+
+/// None if it is empty.
+pub fn optional(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.to_owned())
+}
+
+pub fn time_limit(text: &str) -> Parsed<TimeLimit> {
+    text.trim().parse().map_err(|error: BadTimeLimit| error.to_string())
+}
+
+/// Megabytes, rounded up.
+pub fn megabytes(text: &str) -> Parsed<u64> {
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let power = ["K", "M", "G", "T", "P"].iter().position(|prefix| {
+        let unit = if unit.is_empty() { "M".into() } else { unit.to_ascii_uppercase() };
+        unit.strip_prefix(prefix).is_some_and(|rest| ["", "B", "IB"].contains(&rest))
+    });
+    let kilobytes =
+        digits.parse::<u64>().ok().zip(power).and_then(|(number, power)| number.checked_mul(1 << (10 * power)));
+    kilobytes
+        .map(|kilobytes| kilobytes.div_ceil(1024))
+        .ok_or_else(|| "write a whole number and K, M, G or T, such as 1500M or 4G".into())
+}
+
+pub fn memory_per_node(text: &str) -> Parsed<Memory> {
+    let megabytes = if text.eq_ignore_ascii_case("MaxMemPerNode") { 0 } else { megabytes(text)? };
+    Ok(if megabytes == 0 { Memory::WholeNode } else { Memory::PerNode(megabytes) })
+}
+
+pub fn memory_per_cpu(text: &str) -> Parsed<Memory> {
+    megabytes(text).map(|megabytes| if megabytes == 0 { Memory::WholeNode } else { Memory::PerCpu(megabytes) })
+}
+
+pub fn node_count(text: &str) -> Parsed<NodeCount> {
+    let (min, max) = text.split_once('-').unwrap_or((text, text));
+    match (count(min), count(max)) {
+        (Ok(min), Ok(max)) if min <= max => Ok(NodeCount { min, max }),
+        _ => Err("write a number of nodes, or a rising range such as 2-4".into()),
+    }
+}
+
+/// A host list; or, if it has a slash, a file of them.
+pub fn hosts(text: &str) -> Parsed<Vec<String>> {
+    if text.contains('/') { hosts_in_file(text) } else { hostlist::expand(text).map_err(|error| error.to_string()) }
+}
+
+/// Lines of host lists, with comments after `#`. `node1*4` names a host four times.
+pub fn hosts_in_file(path: &str) -> Parsed<Vec<String>> {
+    let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}"))?;
+    let mut hosts = Vec::new();
+    for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+        let line = line.split('#').next().unwrap_or_default().trim();
+        let (names, times) = line.rsplit_once('*').map_or((line, Ok(1)), |(names, times)| (names, count(times)));
+        let (names, times) = match (hostlist::expand(names), times) {
+            (Ok(names), Ok(times)) if hosts.len() + names.len() * times as usize <= hostlist::MAX_HOSTS => {
+                (names, times)
+            }
+            _ => return Err(format!("line {number} of {path} is not a host list, or makes it too long")),
+        };
+        hosts.extend(names.into_iter().flat_map(|name| std::iter::repeat_n(name, times as usize)));
+    }
+    Ok(hosts)
+}
+
+/// Indexes such as `1-7:2,10`.
+pub fn indexes(text: &str) -> Parsed<IndexSet> {
+    /// A range with a stride is kept index by index, so its length needs a bound.
+    const MAX_STRIDED: usize = 4_000_001;
+    let mut ranges = Vec::new();
+    for item in text.split(',') {
+        let (range, stride) = item.split_once(':').unwrap_or((item, "1"));
+        let (low, high) = range.split_once('-').unwrap_or((range, range));
+        match (number::<u32>(low), number::<u32>(high), number::<u32>(stride)) {
+            (Ok(low), Ok(high), Ok(1)) if low <= high => ranges.push((low, high)),
+            (Ok(low), Ok(high), Ok(stride @ 2..)) if low <= high => {
+                if ranges.len() + ((high - low) / stride) as usize >= MAX_STRIDED {
+                    return Err(format!("it has more than {MAX_STRIDED} indexes"));
+                }
+                ranges.extend((low..=high).step_by(stride as usize).map(|index| (index, index)));
+            }
+            _ => return Err(format!("{item:?} is not an index or a rising range; write such as 0-9, 1,4,7 or 0-20:5")),
+        }
+    }
+    Ok(ranges.into())
+}
+
+/// An array's indexes, and the most tasks that may run at once.
+pub fn array(text: &str) -> Parsed<(IndexSet, Option<u32>)> {
+    let text = text.replace(['[', ']'], "");
+    let (tasks, throttle) = text.split_once('%').unwrap_or((&text, "0"));
+    let throttle: u32 = number(throttle).map_err(|_| "after % write how many tasks may run at once")?;
+    Ok((indexes(tasks)?, (throttle > 0).then_some(throttle)))
+}
+
+pub fn signal(text: &str) -> Parsed<i32> {
+    let name = text.to_ascii_uppercase();
+    let named =
+        format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name)).parse::<Signal>().ok().map(|signal| signal as i32);
+    let numbered = text.parse().ok().filter(|number| (1..=64).contains(number));
+    named.or(numbered).ok_or_else(|| format!("{text:?} is not a signal; write such as USR1, TERM or 10"))
+}
+
+/// `[B:]SIGNAL[@SECONDS]`. The flag `R` is about reservations, and changes nothing where there are none.
+pub fn warning(text: &str) -> Parsed<Warning> {
+    let (flags, rest) = text.split_once(':').unwrap_or(("", text));
+    if flags.contains(|flag| !"BRbr".contains(flag)) {
+        return Err("before the colon write B, to signal the script and not its steps".into());
+    }
+    let (name, seconds) = rest.split_once('@').unwrap_or((rest, "60"));
+    let seconds_before =
+        number::<u16>(seconds).map_err(|_| "after @ write the seconds before the time limit, up to 65535")?.into();
+    Ok(Warning { signal: signal(name)?, seconds_before, to_script: flags.contains(['B', 'b']) })
+}
+
+pub const MAIL_TYPES: [(&str, Occasion); 9] = [
+    ("INVALID_DEPEND", Occasion::HopelessDependency),
+    ("BEGIN", Occasion::Begin),
+    ("END", Occasion::End),
+    ("FAIL", Occasion::Fail),
+    ("REQUEUE", Occasion::Requeue),
+    ("TIME_LIMIT", Occasion::TimeUsed(100)),
+    ("TIME_LIMIT_90", Occasion::TimeUsed(90)),
+    ("TIME_LIMIT_80", Occasion::TimeUsed(80)),
+    ("TIME_LIMIT_50", Occasion::TimeUsed(50)),
+];
+
+/// The occasions, and whether each task of an array has its own.
+pub fn mail_types(text: &str) -> Parsed<(Vec<Occasion>, bool)> {
+    let (mut when, mut each_task) = (Vec::new(), false);
+    for name in list(&text.to_ascii_uppercase()) {
+        match name.as_str() {
+            "NONE" => return Ok((Vec::new(), false)),
+            "ALL" => when.extend(MAIL_TYPES[..5].iter().map(|(_, occasion)| occasion)),
+            "ARRAY_TASKS" => each_task = true,
+            // The end of a burst buffer's work, of which there is none.
+            "STAGE_OUT" => {}
+            name => when.push(one_of(name, &MAIL_TYPES).map_err(|why| why + ", ARRAY_TASKS, ALL, NONE")?),
+        }
+    }
+    when.sort();
+    when.dedup();
+    Ok((when, each_task))
+}
+
+pub fn uid(text: &str) -> Parsed<u32> {
+    let named = User::from_name(text).ok().flatten().map(|user| user.uid.as_raw());
+    named.or(text.parse().ok()).ok_or_else(|| format!("this host has no user {text:?}"))
+}
+
+pub fn gid(text: &str) -> Parsed<u32> {
+    let named = Group::from_name(text).ok().flatten().map(|group| group.gid.as_raw());
+    named.or(text.parse().ok()).ok_or_else(|| format!("this host has no group {text:?}"))
+}
+
+/// How ranks go to nodes. What follows a colon is about sockets and cores, and is checked but left to `--cpu-bind`.
+/// An arbitrary layout comes back without its hosts.
+pub fn distribution(text: &str) -> Parsed<Distribution> {
+    let (levels, packing) = text.split_once(',').unwrap_or((text, "nopack"));
+    let packed = one_of(packing, &[("pack", true), ("nopack", false)])?;
+    let mut levels = levels.split(':');
+    let first = levels.next().unwrap_or_default();
+    levels.try_for_each(|level| one_of(level, &[("block", ()), ("cyclic", ()), ("fcyclic", ()), ("*", ())]))?;
+    if let Some(size) = first.strip_prefix("plane") {
+        let size = size.strip_prefix('=').map(str::to_owned).or_else(|| std::env::var("SLURM_DIST_PLANESIZE").ok());
+        return count(&size.unwrap_or_default()).map(Distribution::Plane).map_err(|_| "write plane=SIZE".into());
+    }
+    let block = if packed { Distribution::Packed } else { Distribution::Block };
+    let arbitrary = Distribution::Arbitrary(Vec::new());
+    one_of(first, &[("block", block.clone()), ("*", block), ("cyclic", Distribution::Cyclic), ("arbitrary", arbitrary)])
+}
+
+/// The binding, and whether each task reports it.
+pub fn binding(text: &str) -> Parsed<(Binding, bool)> {
+    let (mut binding, mut reported) = (Binding::Step, false);
+    for word in list(&text.to_ascii_lowercase()) {
+        match word.as_str() {
+            "q" | "quiet" => reported = false,
+            "v" | "verbose" => reported = true,
+            "no" | "none" => binding = Binding::Step,
+            "thread" | "threads" | "rank" => binding = Binding::Threads,
+            "core" | "cores" => binding = Binding::Cores,
+            "socket" | "sockets" => binding = Binding::Sockets,
+            _ => return Err("Muster binds to none, threads, cores or sockets, with quiet or verbose".into()),
+        }
+    }
+    Ok((binding, reported))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn reads_sizes() {
+        for (text, expected) in [("500", 500), ("2g", 2048), ("4Gb", 4096), ("1025K", 2), ("1TiB", 1 << 20)] {
+            assert_eq!(megabytes(text), Ok(expected), "{text}");
+        }
+        for text in ["1.5G", "lots", "", "G", "4X", "99999999999999999P"] {
+            assert!(megabytes(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn reads_arrays() {
+        let read = |text| array(text).map(|(tasks, throttle)| (tasks.to_string(), throttle));
+        assert_eq!(read("[1-7:3,2,2]%2"), Ok(("1-2,4,7".into(), Some(2))));
+        for text in ["5-1", "a-c", "1-4:0", "1..3", "", "1%x", "0-4000000000:2"] {
+            assert!(read(text).is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_size_is_the_same_in_any_unit(gigabytes in 0..1_000_000u64, unit in 0..3usize, tail in "[bB]?") {
+            let text = format!("{}{}{tail}", gigabytes << (10 * unit), ["G", "m", "K"][unit]);
+            prop_assert_eq!(megabytes(&text), Ok(gigabytes * 1024));
+        }
+
+        #[test]
+        fn an_array_is_the_union_of_its_ranges(ranges in prop::collection::vec((0..300u32, 0..50u32, 1..9usize), 1..6)) {
+            let text: Vec<_> = ranges.iter().map(|(low, length, stride)| format!("{low}-{}:{stride}", low + length)).collect();
+            let expected: IndexSet = ranges.iter().flat_map(|&(low, length, stride)| (low..=low + length).step_by(stride)).collect();
+            prop_assert_eq!(indexes(&expected.to_string()), Ok(expected.clone()));
+            prop_assert_eq!(indexes(&text.join(",")), Ok(expected));
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The names of states, and of the reasons for them.
+
+use muster_model::*;
+
+use super::{Parsed, list};
+
+const JOB_STATES: [(State, &str, &str); 11] = [
+    (State::Pending, "PENDING", "PD"),
+    (State::Running, "RUNNING", "R"),
+    (State::Suspended, "SUSPENDED", "S"),
+    (State::Completing, "COMPLETING", "CG"),
+    (State::Completed, "COMPLETED", "CD"),
+    (State::Cancelled, "CANCELLED", "CA"),
+    (State::Failed, "FAILED", "F"),
+    (State::Timeout, "TIMEOUT", "TO"),
+    (State::NodeFail, "NODE_FAIL", "NF"),
+    (State::Deadline, "DEADLINE", "DL"),
+    (State::Requeued, "REQUEUED", "RQ"),
+];
+
+/// Slurm's other states. They may be asked for, and no job is ever in them.
+const UNREACHED: &str = "BOOT_FAIL BF CONFIGURING CF OUT_OF_MEMORY OOM PREEMPTED PR RESIZING RS RESV_DEL_HOLD RD \
+    REQUEUE_FED RF REQUEUE_HOLD RH REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO STOPPED ST";
+
+pub const LIVE: [State; 4] = [State::Pending, State::Running, State::Suspended, State::Completing];
+
+/// The long name and the short.
+pub fn names(state: State) -> (&'static str, &'static str) {
+    JOB_STATES.iter().find(|row| row.0 == state).map_or(("", ""), |row| (row.1, row.2))
+}
+
+pub fn parse(text: &str) -> Parsed<Vec<State>> {
+    let mut states = Vec::new();
+    for name in list(&text.to_ascii_uppercase()) {
+        let before = states.len();
+        states.extend(JOB_STATES.iter().filter(|row| [row.1, row.2, "ALL"].contains(&name.as_str())).map(|row| row.0));
+        if states.len() == before && !UNREACHED.split(' ').any(|known| known == name) {
+            return Err(format!("{name} is not a state; they are {}", JOB_STATES.map(|row| row.1).join(", ")));
+        }
+    }
+    Ok(states)
+}
+
+pub fn reason(job: &Job, now: Timestamp) -> &'static str {
+    match job.state() {
+        State::Pending => match (job.hold, job.dependency.as_ref().map(Dependency::verdict), job.blocked) {
+            (Some(Hold::User), ..) => "JobHeldUser",
+            (Some(Hold::Admin), ..) => "JobHeldAdmin",
+            (_, Some(Verdict::Hopeless), _) => "DependencyNeverSatisfied",
+            (_, Some(_), _) => "Dependency",
+            _ if job.request.begin.is_some_and(|begin| begin > now) => "BeginTime",
+            (.., Some(Blocked::Resources)) => "Resources",
+            (.., Some(Blocked::NodesUnavailable)) => "ReqNodeNotAvail",
+            (.., Some(Blocked::PartitionDown)) => "PartitionDown",
+            (.., Some(Blocked::PartitionInactive)) => "PartitionInactive",
+            (.., Some(Blocked::PartitionLimit)) => "PartitionTimeLimit",
+            (.., Some(Blocked::Throttle)) => "JobArrayTaskLimit",
+            (.., None) => "Priority",
+        },
+        State::Failed if job.failure.is_some() => "JobLaunchFailure",
+        State::Failed if matches!(job.exit, Exit::Signal(_)) => "RaisedSignal",
+        State::Failed => "NonZeroExitCode",
+        State::Timeout => "TimeLimit",
+        State::NodeFail => "NodeDown",
+        State::Deadline => "DeadLine",
+        _ if job.stopped() == Some(&Stop::HopelessDependency) => "DependencyNeverSatisfied",
+        _ => "None",
+    }
+}
+
+/// How much of a node is in use.
+fn load(node: &NodeView) -> &'static str {
+    match node.used_cpus {
+        _ if node.record.down.is_some() => "down",
+        0 if node.record.contact.is_none() => "unknown",
+        0 => "idle",
+        used if used < node.hardware.cpus() => "mixed",
+        _ => "allocated",
+    }
+}
+
+/// A node's long and short state, with a star if it is out of touch. An idle node that takes no jobs is never shown
+/// as plain `idle`.
+pub fn of_node(node: &NodeView) -> (String, String) {
+    let (long, short) = match (load(node), node.record.drain.is_some()) {
+        ("mixed" | "allocated", true) => ("draining", "drng"),
+        (_, true) => ("drained", "drain"),
+        ("mixed", _) => ("mixed", "mix"),
+        ("allocated", _) => ("allocated", "alloc"),
+        ("unknown", _) => ("unknown", "unk"),
+        (other, _) => (other, other),
+    };
+    let star = if node.responding { "" } else { "*" };
+    (format!("{long}{star}"), format!("{short}{star}"))
+}
+
+/// Such as `IDLE` and `DRAIN`.
+pub fn flags_of_node(node: &NodeView) -> Vec<String> {
+    let flags = [node.record.drain.as_ref().map(|_| "DRAIN"), (!node.responding).then_some("NOT_RESPONDING")];
+    [load(node).to_ascii_uppercase()].into_iter().chain(flags.into_iter().flatten().map(str::to_owned)).collect()
+}
+
+const UNREACHED_BY_NODES: &str = "blocked cloud comp completing fail failing future futr inval maint npc perfctrs planned plnd \
+    power_down powered_down powering_down powering_up reboot_issued reboot_requested reserved resv";
+
+pub fn node_is(node: &NodeView, state: &str) -> Parsed<bool> {
+    let (long, _) = of_node(node);
+    Ok(match state.to_ascii_lowercase().as_str() {
+        "all" => true,
+        "alloc" | "allocated" => node.used_cpus > 0,
+        "mix" | "mixed" => load(node) == "mixed",
+        "idle" => load(node) == "idle" && node.responding,
+        "down" => load(node) == "down",
+        "unk" | "unknown" => load(node) == "unknown",
+        "drain" => node.record.drain.is_some(),
+        "drng" | "draining" => long.starts_with("draining"),
+        "drained" => long.starts_with("drained"),
+        "no_respond" | "not_responding" => !node.responding,
+        other if UNREACHED_BY_NODES.split(' ').any(|known| known == other) => false,
+        other => {
+            return Err(format!("{other} is not a node's state; write such as idle, mixed, allocated, drain or down"));
+        }
+    })
+}
+
+pub const PARTITION_STATES: [(&str, PartitionState); 4] = [
+    ("up", PartitionState::Up),
+    ("down", PartitionState::Down),
+    ("drain", PartitionState::Drain),
+    ("inactive", PartitionState::Inactive),
+];
+
+pub fn of_partition(state: PartitionState) -> &'static str {
+    PARTITION_STATES.iter().find(|row| row.1 == state).map_or("", |row| row.0)
+}

@@ -1,0 +1,269 @@
+//! Puts the server's refusals, and the reasons for a job's end, into words.
+//!
+//! The first line is Slurm's own phrase, which people search for and programs match. The lines after it give the
+//! cause, the numbers and the next step.
+
+use muster_model::*;
+
+use crate::values::{dates, states};
+
+/// As an option would give it.
+fn size(megabytes: u64) -> String {
+    if megabytes >= 4096 { format!("{}G", megabytes / 1024) } else { format!("{megabytes}M") }
+}
+
+pub fn refusal(refusal: &Refusal) -> String {
+    let (phrase, explanation) = match refusal {
+        Refusal::UnknownJob(_) => ("Invalid job id specified", String::new()),
+        Refusal::UnknownStep(job, step) => {
+            ("Invalid job id specified", format!("Job {job} has no running step {step}; squeue --steps lists them."))
+        }
+        Refusal::UnknownNode(name) => {
+            ("Invalid node name specified", format!("There is no node {name}; sinfo -N lists them."))
+        }
+        Refusal::UnknownPartition { name, known } => (
+            "Invalid partition name specified",
+            format!("There is no partition {name}. Use --partition with one of: {}.", known.join(", ")),
+        ),
+        Refusal::UnknownFeature { name, known } if known.is_empty() => (
+            "Invalid feature specification",
+            format!("No node has the feature {name}, or any other; drop --constraint."),
+        ),
+        Refusal::UnknownFeature { name, known } => (
+            "Invalid feature specification",
+            format!("No node has the feature {name}. Use --constraint with: {}.", known.join(", ")),
+        ),
+        Refusal::UnknownQos(name) => (
+            "Invalid qos specification",
+            format!("There is no quality of service {name}, only {DEFAULT_QOS}; drop --qos."),
+        ),
+        Refusal::NoDefaultPartition { known } => (
+            "No partition specified or system default partition",
+            format!("Use --partition with one of: {}.", known.join(", ")),
+        ),
+        Refusal::PartitionClosed(name) => (
+            "Required partition not available (inactive or drain)",
+            format!("Partition {name} takes no new jobs just now; sinfo lists the others."),
+        ),
+        Refusal::NotOwner { job, owner } => ("Access/permission denied", format!("Job {job} belongs to {owner}.")),
+        Refusal::NotAdmin(what) => (
+            "Access/permission denied",
+            format!(
+                "Only an administrator can {what}. That is root, on the server's host or on one that admin_hosts allows."
+            ),
+        ),
+        Refusal::WrongState { job, state } => {
+            let phrase = match state {
+                State::Pending => "Job is pending execution",
+                State::Running | State::Suspended => "Job is no longer pending execution",
+                _ => "Job/step already completing or completed",
+            };
+            (phrase, format!("Job {job} is {}.", states::names(*state).0))
+        }
+        Refusal::NotRequeueable(job) => (
+            "Requested operation is presently disabled",
+            format!("Job {job} has no script, or was submitted with --no-requeue."),
+        ),
+        Refusal::NoScript(job) => {
+            ("Job is not a batch job", format!("Job {job} was made by srun or salloc, and has no script."))
+        }
+        Refusal::TooLong { asked, partition, max, longer } => (
+            "Requested time limit is invalid (missing or exceeds some limit)",
+            format!(
+                "--time={asked} is over the {max} that partition {partition} allows.\nUse --time={max}{}.",
+                or_partition(longer)
+            ),
+        ),
+        Refusal::Misfit { partition, misfit, elsewhere } => {
+            let (phrase, cause, fix) = explain_misfit(partition, misfit);
+            (phrase, format!("{cause}.\n{fix}{}.", or_partition(elsewhere)))
+        }
+        Refusal::StepMisfit(misfit) => explain_step_misfit(misfit),
+        Refusal::ArrayTooLarge { last, max_size } => (
+            "Invalid job array specification",
+            format!("--array goes up to {last}, but the highest index allowed is {}.", max_size.saturating_sub(1)),
+        ),
+        Refusal::BadDependency { on, circular: true } => {
+            ("Circular job dependency", format!("Job {on} is this job, or waits for it."))
+        }
+        Refusal::BadDependency { on, circular: false } => {
+            ("Job dependency problem", format!("--dependency names {on}, and there is no such job or array."))
+        }
+        Refusal::Deadline => (
+            "Requested time limit is invalid (missing or exceeds some limit)",
+            "With its time limit the job cannot end by its --deadline; lower --time.".into(),
+        ),
+        Refusal::Invalid(why) | Refusal::Unavailable(why) => (why.as_str(), String::new()),
+    };
+    format!("{phrase}\n{explanation}").trim_end().lines().map(crate::printable).collect::<Vec<_>>().join("\n")
+}
+
+fn or_partition(others: &[String]) -> String {
+    others.first().map_or(String::new(), |other| format!(", or use --partition={other}, where it fits as it is"))
+}
+
+/// The phrase, the cause and the fix.
+fn explain_misfit(partition: &str, misfit: &Misfit) -> (&'static str, String, String) {
+    let (cause, fix) = match misfit {
+        Misfit::NoNodes => (format!("Partition {partition} has no nodes yet"), "Start `muster agent` on a host".into()),
+        Misfit::NodeOutside(node) => {
+            return (
+                "Requested nodes not in this partition",
+                format!("{node} is not in partition {partition}"),
+                "Name another in --nodelist".into(),
+            );
+        }
+        Misfit::NodeExcluded(node) => {
+            (format!("{node} is in both --nodelist and --exclude"), "Take it out of one".into())
+        }
+        Misfit::NodeLacksFeatures(node) => {
+            (format!("{node}, in --nodelist, does not pass --constraint"), "Drop one of the two".into())
+        }
+        Misfit::Nodes { asked, usable, narrowed } => {
+            let which = if *narrowed { " that pass --constraint and --exclude and are large enough" } else { "" };
+            let fix =
+                if *usable == 0 { "Loosen --constraint or --exclude".into() } else { format!("Use --nodes={usable}") };
+            (format!("The job needs {asked} nodes, and partition {partition} has {usable}{which}"), fix)
+        }
+        Misfit::NodeLimit { asked, max } => {
+            return (
+                "Node count specification invalid",
+                format!("The job needs {asked} nodes, and may have at most {max} in partition {partition}"),
+                format!("Fit it on {max}"),
+            );
+        }
+        Misfit::CpusOnNode { tasks, cpus_per_task, largest } => {
+            let cpus = u64::from(*tasks) * u64::from(*cpus_per_task);
+            let fix = match (largest / cpus_per_task.max(&1), largest / tasks.max(&1)) {
+                (0, 0) => format!("Use --ntasks-per-node=1 --cpus-per-task={largest}"),
+                (0, each) => format!("Use --cpus-per-task={each}"),
+                (fewer, _) => format!("Use --ntasks-per-node={fewer}"),
+            };
+            (
+                format!(
+                    "Each node needs {tasks} x {cpus_per_task} = {cpus} CPUs (tasks x CPUs for each), but the largest in partition {partition} has {largest}"
+                ),
+                fix,
+            )
+        }
+        Misfit::MemoryOnNode { asked_mb, cpus, largest_mb } => {
+            let (sum, fix) = match cpus.map(|cpus| u64::from(cpus.max(1))) {
+                Some(cpus) => (
+                    format!("{cpus} CPUs x {} MB = ", asked_mb / cpus),
+                    format!("Use --mem-per-cpu={}", size(largest_mb / cpus)),
+                ),
+                None => (String::new(), format!("Use --mem={}", size(*largest_mb))),
+            };
+            (
+                format!(
+                    "Each node needs {sum}{asked_mb} MB, but the largest in partition {partition} has {largest_mb} MB"
+                ),
+                fix + ", or --mem=0 for all of a node's memory",
+            )
+        }
+        Misfit::Tasks { asked, room, nodes } => (
+            format!(
+                "The job has {asked} tasks, but the {nodes} node(s) that it can have in partition {partition} hold {room} of that size"
+            ),
+            format!("Use --ntasks={room}, or --overcommit to let tasks share CPUs"),
+        ),
+        Misfit::Features => (
+            format!("Too few nodes in partition {partition} pass --constraint in the way that it asks"),
+            "Loosen it, or ask for fewer nodes".into(),
+        ),
+        Misfit::Together => ("Each component fits, but they do not all fit at once".into(), "Make one smaller".into()),
+    };
+    ("Requested node configuration is not available", cause, fix)
+}
+
+fn explain_step_misfit(misfit: &StepMisfit) -> (&'static str, String) {
+    match misfit {
+        StepMisfit::NodeOutside(node) => {
+            ("Requested node configuration is not available", format!("{node} is not one of the job's nodes."))
+        }
+        StepMisfit::Nodes { asked, usable } => (
+            "Requested node configuration is not available",
+            format!("The step needs {asked} nodes, and the job has {usable} that it can use."),
+        ),
+        StepMisfit::Cpus { tasks, cpus_per_task, room } => (
+            "More processors requested than permitted",
+            format!(
+                "The step has {tasks} tasks of {cpus_per_task} CPU(s), and its nodes have room for {room}.\nAsk for more in the job, or for less in the step."
+            ),
+        ),
+        StepMisfit::Memory { asked_mb, held_mb } => (
+            "Memory specification can not be satisfied",
+            format!("The step needs {asked_mb} MB on a node, and the job has {held_mb} MB there."),
+        ),
+    }
+}
+
+/// Follows "because".
+pub fn cause(why: &Stop) -> String {
+    match why {
+        Stop::Cancelled { by } => format!("user {by} cancelled it"),
+        Stop::TimeLimit => "it reached its time limit".into(),
+        Stop::Requeued { by, .. } => format!("user {by} requeued it"),
+        Stop::NodeFailure { node } => format!("node {node} failed"),
+        Stop::Deadline => "it could no longer end by its deadline".into(),
+        Stop::HopelessDependency => "its dependency can never be met".into(),
+        Stop::Prolog { node } => format!("the prolog failed on {node}"),
+        Stop::JobEnded => "its job ended".into(),
+        Stop::Abandoned => "its srun or salloc has gone".into(),
+        Stop::TaskFailure { rank, exit } => format!("task {rank} failed with status {}", exit.status()),
+    }
+}
+
+/// The line in a log that says why its job or step was stopped.
+pub fn stop_notice(job: &Job, step: StepId, node: &str, why: &Stop, at: Timestamp) -> String {
+    let what = if step == StepId::Batch { format!("JOB {}", job.id) } else { format!("STEP {}.{step}", job.id) };
+    let due = match why {
+        Stop::TimeLimit => " DUE TO TIME LIMIT",
+        Stop::Requeued { .. } => " DUE TO JOB REQUEUE",
+        Stop::NodeFailure { .. } => " DUE TO NODE FAILURE",
+        Stop::TaskFailure { .. } => " DUE TO TASK FAILURE",
+        _ => "",
+    };
+    format!("*** {what} ON {node} CANCELLED AT {}{due} *** because {}", dates::iso(at), cause(why))
+}
+
+/// Why a waiting job has not started.
+pub fn obstacle(job: &Job) -> String {
+    match states::reason(job, dates::now()) {
+        "Resources" | "Priority" => format!(
+            "Requested nodes are busy\nOther jobs have the room in partition {}; squeue lists them.",
+            job.terms.partition
+        ),
+        reason => format!("Immediate execution impossible\nThe job would wait, with the reason {reason}."),
+    }
+}
+
+/// For `--verbose`.
+pub fn request(request: &JobRequest) -> String {
+    let shape = &request.shape;
+    let memory = match shape.memory {
+        Some(Memory::PerNode(mb)) => format!("{mb} MB on each node"),
+        Some(Memory::PerCpu(mb)) => format!("{mb} MB for each CPU"),
+        Some(Memory::WholeNode) => "all of each node's memory".into(),
+        None => "the default memory".into(),
+    };
+    let time = request.time_limit.map_or("the default time".into(), |limit| limit.to_string());
+    let (name, tasks, cpus, nodes) = (&request.name, shape.least_tasks(), shape.task_cpus(), shape.least_nodes());
+    format!("{name} asks for {tasks} task(s) x {cpus} CPU(s) on at least {nodes} node(s), with {memory}, for {time}")
+}
+
+/// What a shell would say of a process that died of this signal.
+pub fn death(signal: u8) -> String {
+    use nix::sys::signal::Signal::{self, *};
+    match Signal::try_from(i32::from(signal)) {
+        Ok(SIGKILL) => "Killed".into(),
+        Ok(SIGTERM) => "Terminated".into(),
+        Ok(SIGSEGV) => "Segmentation fault".into(),
+        Ok(SIGABRT) => "Aborted".into(),
+        Ok(SIGBUS) => "Bus error".into(),
+        Ok(SIGFPE) => "Floating point exception".into(),
+        Ok(SIGILL) => "Illegal instruction".into(),
+        Ok(other) => format!("Killed by {other}"),
+        Err(_) => format!("Killed by signal {signal}"),
+    }
+}

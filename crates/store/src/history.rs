@@ -1,0 +1,67 @@
+//! Finds jobs in the record.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+
+use muster_model::*;
+
+use crate::{Result, Store};
+
+impl Store {
+    /// Passes on each matching attempt, in order of job id, until `found` has had enough.
+    pub fn history(&self, query: &HistoryQuery, mut found: impl FnMut(Attempt) -> ControlFlow<()>) -> Result<()> {
+        let (from, to) = (query.from.unwrap_or(Timestamp(i64::MIN)), query.to.unwrap_or(Timestamp::NEVER));
+        let filter = Filter { states: Vec::new(), ..query.filter.clone() };
+        for id in self.candidates(&filter, from, to)? {
+            let mut attempts = self.attempts(id)?;
+            if !query.every_attempt {
+                attempts.drain(..attempts.len().saturating_sub(1));
+            }
+            for mut attempt in attempts {
+                let job = &attempt.job;
+                let overlaps = |(start, end): (Timestamp, Option<Timestamp>)| start <= to && end.is_none_or(|end| end >= from);
+                let in_window = match query.filter.states.as_slice() {
+                    [] => overlaps((job.submitted, job.ended)),
+                    states if query.from.is_none() && query.to.is_none() => states.contains(&job.state()),
+                    states => states.iter().any(|&state| time_in_state(job, state).is_some_and(overlaps)),
+                };
+                if !in_window || !filter.matches(job) {
+                    continue;
+                }
+                if query.without_steps {
+                    attempt.steps.clear();
+                }
+                if found(attempt).is_break() {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn candidates(&self, filter: &Filter, from: Timestamp, to: Timestamp) -> Result<BTreeSet<JobId>> {
+        let mut ids = BTreeSet::new();
+        for name in &filter.jobs {
+            ids.extend(self.family_ids(name.id)?);
+        }
+        if filter.jobs.is_empty() {
+            let only_uid = if let [uid] = filter.uids.as_slice() { Some(uid) } else { None };
+            ids.extend(self.job_ids(
+                "SELECT id FROM jobs WHERE (ended IS NULL OR ended >= ?1) AND submitted <= ?2 AND coalesce(uid = ?3, 1)",
+                rusqlite::params![from.0, to.0, only_uid],
+            )?);
+        }
+        Ok(ids)
+    }
+}
+
+/// From when to when the job was in a state. A final state has only the moment at which it was reached.
+fn time_in_state(job: &Job, state: State) -> Option<(Timestamp, Option<Timestamp>)> {
+    match (state, job.started()) {
+        (State::Pending, Some(started)) if started == job.submitted => None,
+        (State::Pending, started) => Some((job.submitted, started.or(job.ended))),
+        (State::Running, started) => Some((started?, job.ended)),
+        _ if state == job.state() => Some((job.ended.unwrap_or(job.submitted), job.ended)),
+        _ => None,
+    }
+}

@@ -1,0 +1,153 @@
+//! The cluster's certificate authority, and the token with which a host joins.
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use bstr::BString;
+use muster_model::{RetryKey, StepKey, is_host_name};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, PKCS_ED25519, PublicKeyData};
+use ring::hmac;
+use ring::rand::{SecureRandom, SystemRandom};
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+
+use crate::client::Ticket;
+use crate::{Peer, files};
+
+const TOKEN_PREFIX: &str = "muster1-";
+const SECRET_BYTES: usize = 32;
+
+pub fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| anyhow!("the kernel gave no random numbers"))?;
+    Ok(bytes)
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Authority {
+    key: BString,
+    certificate: BString,
+    join_secret: BString,
+    ticket_secret: BString,
+}
+
+/// What a host shows to prove which it is, and what it checks the others against. All in DER.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Credentials {
+    pub authority: BString,
+    pub certificate: BString,
+    pub key: BString,
+}
+
+/// Carries the authority's certificate, so that a new host knows the real server before it tells it the secret.
+pub struct Token {
+    pub authority: BString,
+    pub secret: BString,
+}
+
+/// A new key. Only its public half leaves the host.
+pub struct KeyRequest {
+    pub key: BString,
+    pub public_key: BString,
+}
+
+impl KeyRequest {
+    pub fn new() -> Result<Self> {
+        let key = KeyPair::generate_for(&PKCS_ED25519)?;
+        Ok(Self { key: key.serialize_der().into(), public_key: key.public_key_raw().into() })
+    }
+}
+
+struct PublicKey<'a>(&'a [u8]);
+
+impl PublicKeyData for PublicKey<'_> {
+    fn der_bytes(&self) -> &[u8] {
+        self.0
+    }
+
+    fn algorithm(&self) -> &'static rcgen::SignatureAlgorithm {
+        &PKCS_ED25519
+    }
+}
+
+/// Certificates keep rcgen's dates, from 1975 to 4096, so that no wrong clock can lock a host out.
+fn authority_parameters() -> CertificateParams {
+    let mut parameters = CertificateParams::default();
+    parameters.distinguished_name.push(DnType::CommonName, "Muster");
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    parameters
+}
+
+impl Authority {
+    pub fn load_or_create(path: &Path) -> Result<Self> {
+        if let Some(authority) = files::load_secret(path)? {
+            return Ok(authority);
+        }
+        let key = KeyPair::generate_for(&PKCS_ED25519)?;
+        let authority = Self {
+            certificate: authority_parameters().self_signed(&key)?.der().as_ref().into(),
+            key: key.serialize_der().into(),
+            join_secret: random::<SECRET_BYTES>()?.into(),
+            ticket_secret: random::<SECRET_BYTES>()?.into(),
+        };
+        files::save_secret(path, &authority)?;
+        Ok(authority)
+    }
+
+    pub fn token(&self) -> Token {
+        Token { authority: self.certificate.clone(), secret: self.join_secret.clone() }
+    }
+
+    pub fn server_credentials(&self) -> Result<Credentials> {
+        let KeyRequest { key, public_key } = KeyRequest::new()?;
+        Ok(Credentials {
+            authority: self.certificate.clone(),
+            certificate: self.certify(&Peer::Server, &public_key)?,
+            key,
+        })
+    }
+
+    pub fn enrol(&self, secret: &[u8], name: &str, public_key: &[u8]) -> Result<BString> {
+        ensure!(
+            bool::from(secret.ct_eq(&self.join_secret)),
+            "the token is wrong; get this cluster's with `muster token`"
+        );
+        ensure!(is_host_name(name), "{name:?} is not a host name; give another with --name");
+        self.certify(&Peer::Agent(name.to_owned()), public_key)
+    }
+
+    fn certify(&self, peer: &Peer, public_key: &[u8]) -> Result<BString> {
+        let issuer = Issuer::new(authority_parameters(), KeyPair::try_from(self.key.as_slice())?);
+        let parameters = CertificateParams::new([peer.certified_name()])?;
+        Ok(parameters.signed_by(&PublicKey(public_key), &issuer)?.der().as_ref().into())
+    }
+
+    pub fn ticket(&self, step: StepKey, key: RetryKey) -> Ticket {
+        let signer = hmac::Key::new(hmac::HMAC_SHA256, &self.ticket_secret);
+        Ticket(hmac::sign(&signer, format!("{step} {}", key.0).as_bytes()).as_ref().into())
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{TOKEN_PREFIX}{}", URL_SAFE_NO_PAD.encode([self.secret.as_slice(), &self.authority].concat()))
+    }
+}
+
+impl FromStr for Token {
+    type Err = anyhow::Error;
+
+    /// A token is long, and a terminal or an editor may have folded it, so anything invisible is passed over.
+    fn from_str(text: &str) -> Result<Self> {
+        let text: String = text.chars().filter(|&c| !c.is_whitespace() && c != '\u{feff}').collect();
+        let encoded =
+            text.strip_prefix(TOKEN_PREFIX).with_context(|| format!("it does not start with {TOKEN_PREFIX}"))?;
+        let bytes = URL_SAFE_NO_PAD.decode(encoded).context("it is cut short or changed")?;
+        let (secret, authority) = bytes.split_at_checked(SECRET_BYTES).context("it is cut short")?;
+        Ok(Self { authority: authority.into(), secret: secret.into() })
+    }
+}

@@ -1,0 +1,103 @@
+//! Delivers messages once and in order across connections that break.
+//!
+//! Each end keeps what it has sent until the other says that it has been dealt with. On a new connection each first
+//! says how many it has received, and the other goes on from there. Holding back the acknowledgement is how a slow
+//! reader slows the writer, while urgent messages still get through.
+
+use std::collections::VecDeque;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use crate::frame;
+
+/// Bulk data waits while this much is unacknowledged.
+const WINDOW_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Packet<T> {
+    Resume { received: u64 },
+    Message(T),
+    Handled { count: u64 },
+}
+
+/// The sending half of one end.
+#[derive(Debug, Default)]
+pub struct Outbox {
+    kept: VecDeque<Vec<u8>>,
+    kept_bytes: usize,
+    /// The number of the first message in `kept`.
+    first: u64,
+    /// The number of the next to write, once the other end has said where to go on from.
+    next: Option<u64>,
+}
+
+impl Outbox {
+    pub fn push(&mut self, message: &impl Serialize) -> io::Result<()> {
+        let frame = frame::encode(&Packet::Message(message))?;
+        self.kept_bytes += frame.len();
+        self.kept.push_back(frame);
+        Ok(())
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.kept_bytes < WINDOW_BYTES
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.kept.is_empty()
+    }
+
+    pub fn disconnected(&mut self) {
+        self.next = None;
+    }
+
+    pub fn resume(&mut self, received: u64) {
+        self.next = Some(received);
+    }
+
+    pub fn handled(&mut self, count: u64) {
+        while self.first < count
+            && let Some(frame) = self.kept.pop_front()
+        {
+            self.kept_bytes -= frame.len();
+            self.first += 1;
+        }
+    }
+
+    /// The next frame to write on the present connection.
+    pub fn next_frame(&mut self) -> Option<&[u8]> {
+        let next = self.next?.max(self.first);
+        let frame = self.kept.get((next - self.first) as usize)?;
+        self.next = Some(next + 1);
+        Some(frame)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn written(outbox: &mut Outbox) -> Vec<u8> {
+        let next = || match frame::read(&mut outbox.next_frame()?).unwrap() {
+            Packet::Message(number) => Some(number),
+            other => panic!("{other:?}"),
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    #[test]
+    fn goes_on_from_what_the_other_end_has_received() {
+        let mut outbox = Outbox::default();
+        (0..5u8).for_each(|number| outbox.push(&number).unwrap());
+        assert_eq!(written(&mut outbox), [], "nothing goes before the other end has spoken");
+        outbox.resume(0);
+        assert_eq!(written(&mut outbox), [0, 1, 2, 3, 4]);
+        outbox.handled(2);
+        outbox.disconnected();
+        outbox.resume(3);
+        assert_eq!(written(&mut outbox), [3, 4]);
+        outbox.handled(5);
+        assert!(outbox.is_empty());
+    }
+}

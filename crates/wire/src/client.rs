@@ -1,0 +1,124 @@
+//! What a command says on its host's socket: an [`Opening`], and then, to the server, one [`Request`].
+
+use bstr::BString;
+use muster_model::*;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Opening {
+    pub protocol: u32,
+    pub target: Target,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Target {
+    Server,
+    /// The supervisor of a step on one node. What follows is in [`tasks`](crate::tasks).
+    Supervisor {
+        node: String,
+        address: String,
+        visit: Visit,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Visit {
+    pub step: StepKey,
+    pub ticket: Ticket,
+    pub purpose: Purpose,
+}
+
+/// The server's signature on one step. It gives it to the step's owner and to the step's nodes, and no one else.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ticket(pub BString);
+
+impl Ticket {
+    pub fn admits(&self, shown: &Self) -> bool {
+        subtle::ConstantTimeEq::ct_eq(self.0.as_slice(), shown.0.as_slice()).into()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// To be the step's `srun`, without which it does not go on.
+    Drive,
+    /// To see its output from now on, and give it input.
+    Watch,
+    /// For one [`Usage`].
+    Measure,
+}
+
+/// Every answer is a `Result<T, Refusal>`, with the `T` that is named here.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// [`Submitted`].
+    Submit(Submission, Script),
+    /// The [`Job`] that it would make.
+    Rehearse(Submission),
+    /// Submits a job without a script, and then goes on as `Attend`.
+    Allocate(Submission),
+    /// The job's components, as a `Vec<Job>`, now and each time that its state changes until it has ended.
+    /// If the client goes, so does the job.
+    Attend(JobId),
+    /// `()`, once the job has ended. The exit status is None if the client gives up.
+    Release(JobId, Option<Exit>),
+    /// `()`.
+    Detach(JobId),
+    /// `()`, once all of a job or array has ended.
+    AwaitEnd(JobId),
+    /// `Option<Vec<Admission>>`: None at once if the step must wait, and then Some when it has started.
+    StartStep(RetryKey, Vec<(JobId, StepRequest, Tasks)>),
+    /// An [`Admission`] to a running step.
+    Admit(JobId, StepId),
+    /// [`Page`]s of [`Job`].
+    Jobs(Filter),
+    /// [`Page`]s of [`Attempt`].
+    History(HistoryQuery),
+    /// The script's text.
+    Script(JobId),
+    /// [`Acted`].
+    Act(Filter, Action),
+    /// A [`ClusterView`].
+    Cluster,
+    /// [`About`].
+    About,
+    /// `()`.
+    ChangeNodes(Vec<String>, NodeChange),
+    /// `()`.
+    ChangePartition(String, PartitionChange),
+    /// A join token, as a `String`.
+    Token,
+    /// The running jobs that keep a personal cluster from stopping, as a `Vec<JobId>`; or none, once it has stopped.
+    Stop { cancel_running: bool },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Submitted {
+    pub id: JobId,
+    /// Mail was asked for, and the server has no such program to send it with.
+    pub missing_mailer: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub is_last: bool,
+}
+
+/// A step, and what it takes to reach its supervisors.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Admission {
+    pub key: StepKey,
+    pub step: Step,
+    pub ticket: Ticket,
+    /// The agent of each of the step's parts.
+    pub addresses: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct About {
+    pub config: Config,
+    pub host: String,
+    pub version: String,
+    pub started: Timestamp,
+}

@@ -1,0 +1,94 @@
+//! The daemons' files and sockets.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub const RUN_DIR: &str = "/run/muster";
+/// A host may have both a server and an agent, so each has its own socket, and a command tries them in this order.
+pub const SERVER_SOCKET: &str = "/run/muster/server.sock";
+pub const AGENT_SOCKET: &str = "/run/muster/agent.sock";
+/// Names the socket of a cluster that is neither the system's nor the user's own.
+pub const SOCKET_VARIABLE: &str = "MUSTER_SOCKET";
+
+/// Makes a folder with exactly this mode, whatever the umask. One that exists is left as it is.
+pub fn make_dir(path: &Path, mode: u32) -> io::Result<()> {
+    if !path.is_dir() {
+        if let Some(parent) = path.parent().filter(|parent| !parent.as_os_str().is_empty()) {
+            make_dir(parent, mode)?;
+        }
+        DirBuilder::new().recursive(true).mode(mode).create(path)?;
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
+    }
+    Ok(())
+}
+
+/// Takes a lock that lasts until the file is dropped or the process dies. None if another process has it.
+pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
+    let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+/// Makes a daemon's state folder, and keeps other daemons of its `kind` out of it. Users may pass through the
+/// folder, to reach their scripts, but not list it.
+pub fn claim_state_dir(dir: &Path, kind: &str) -> Result<File> {
+    let lock = make_dir(dir, 0o711).and_then(|()| try_lock(&dir.join(format!("{kind}.lock"))));
+    match lock.with_context(|| format!("cannot use {} as the state folder", dir.display()))? {
+        Some(lock) => Ok(lock),
+        None => bail!("another {kind} is using {}; stop it, or name another state folder", dir.display()),
+    }
+}
+
+/// Reads a secret that [`save_secret`] wrote. None if there is no such file.
+pub fn load_secret<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => {
+            let bytes = read.with_context(|| format!("cannot read {}", path.display()))?;
+            rmp_serde::from_slice(&bytes).map(Some).with_context(|| format!("{} is damaged", path.display()))
+        }
+    }
+}
+
+/// After a crash the file is either whole or absent.
+pub fn save_secret(path: &Path, secret: &impl Serialize) -> Result<()> {
+    let (bytes, draft) = (rmp_serde::to_vec_named(secret)?, path.with_extension("new"));
+    let write = || {
+        let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(&bytes)?;
+        file.sync_all()?;
+        fs::rename(&draft, path)?;
+        File::open(path.parent().unwrap_or(Path::new(".")))?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn connect(path: &Path) -> io::Result<UnixStream> {
+    with_short_path(path, |path| UnixStream::connect(path))
+}
+
+pub fn bind(path: &Path) -> io::Result<UnixListener> {
+    with_short_path(path, |path| UnixListener::bind(path))
+}
+
+/// A socket's address holds about 100 bytes, and a state folder's path can be longer.
+fn with_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    match path.parent().zip(path.file_name()) {
+        Some((dir, name)) if path.as_os_str().len() > 100 => {
+            let dir = OpenOptions::new().read(true).custom_flags(nix::libc::O_PATH).open(dir)?;
+            open(&PathBuf::from(format!("/proc/self/fd/{}", dir.as_raw_fd())).join(name))
+        }
+        _ => open(path),
+    }
+}

@@ -1,0 +1,136 @@
+//! The socket on which a host's commands reach the cluster.
+//!
+//! The gateway asks the kernel who is connecting, says so to the server, and from then on only carries bytes. Nothing
+//! that a client writes can change who it is taken for.
+
+use std::collections::HashMap;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use muster_model::{Identity, Refusal};
+use nix::unistd::{Group, User, geteuid};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::client::{Opening, Target};
+use crate::hosts::Call;
+use crate::network::pause_after;
+use crate::{Network, PROTOCOL, Peer, files, frame};
+
+/// Looking a name up can take a trip to a directory server.
+const NAMES_LAST: Duration = Duration::from_secs(60);
+
+pub struct Gateway {
+    to_server: Network,
+    server_address: String,
+    to_agents: Network,
+    known: Mutex<HashMap<(u32, u32), (Identity, Instant)>>,
+}
+
+impl Gateway {
+    pub fn new(to_server: Network, server_address: String, to_agents: Network) -> Self {
+        Self { to_server, server_address, to_agents, known: Mutex::default() }
+    }
+
+    /// Serves the socket from now on.
+    pub fn listen(self, socket: &Path) -> Result<()> {
+        ensure!(
+            files::connect(socket).is_err(),
+            "another Muster daemon is serving {}; stop it first",
+            socket.display()
+        );
+        let bind = || {
+            socket.parent().map_or(Ok(()), |dir| files::make_dir(dir, 0o755))?;
+            let _ = fs::remove_file(socket);
+            let listener = files::bind(socket)?;
+            fs::set_permissions(socket, Permissions::from_mode(if geteuid().is_root() { 0o666 } else { 0o600 }))?;
+            listener.set_nonblocking(true)?;
+            UnixListener::from_std(listener)
+        };
+        let advice = format!("run as root, or name another socket in {}", files::SOCKET_VARIABLE);
+        let listener = bind().with_context(|| format!("cannot listen on {} ({advice})", socket.display()))?;
+        let gateway = Arc::new(self);
+        tokio::spawn(async move {
+            loop {
+                match listener.accept().await {
+                    // A client whose request cannot be carried finds its connection closed, and tries again.
+                    Ok((client, _)) => drop(tokio::spawn(gateway.clone().carry(client))),
+                    Err(error) => pause_after(error).await,
+                }
+            }
+        });
+        Ok(())
+    }
+
+    async fn carry(self: Arc<Self>, mut client: UnixStream) -> io::Result<()> {
+        let credentials = client.peer_cred()?;
+        let opening: Opening = frame::receive_up_to(&mut client, frame::MAX_GREETING_BYTES).await?;
+        let own = geteuid();
+        let objection = if opening.protocol > PROTOCOL {
+            Some("this command is newer than the daemon on this host; restart the daemon")
+        } else if !own.is_root() && credentials.uid() != own.as_raw() {
+            Some("the daemon on this host does not run as root, so it serves only the user who started it")
+        } else {
+            None
+        };
+        if let Some(objection) = objection {
+            return frame::send(&mut client, &Err::<(), _>(Refusal::Unavailable(objection.into()))).await;
+        }
+        let (mut upstream, call) = match opening.target {
+            Target::Server => {
+                let identity = self.identify(credentials.uid(), credentials.gid()).await?;
+                (self.to_server.open(&Peer::Server, &self.server_address).await?, Call::Client(identity))
+            }
+            Target::Supervisor { node, address, visit } => {
+                (self.to_agents.open(&Peer::Agent(node), &address).await?, Call::Visit(visit))
+            }
+        };
+        frame::send(&mut upstream, &call).await?;
+        splice(&mut client, &mut upstream).await;
+        upstream.write_all(&frame::HANG_UP).await?;
+        upstream.flush().await
+    }
+
+    async fn identify(&self, uid: u32, gid: u32) -> io::Result<Identity> {
+        let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((identity, _)) = known().get(&(uid, gid)).filter(|(_, since)| since.elapsed() < NAMES_LAST) {
+            return Ok(identity.clone());
+        }
+        let look_up = move || Identity {
+            uid,
+            gid,
+            user: User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name),
+            group: Group::from_gid(gid.into()).ok().flatten().map_or_else(|| gid.to_string(), |group| group.name),
+            // The server takes the host from the certificate.
+            host: String::new(),
+        };
+        let identity = tokio::task::spawn_blocking(look_up).await?;
+        known().insert((uid, gid), (identity.clone(), Instant::now()));
+        Ok(identity)
+    }
+}
+
+/// Carries bytes both ways until one side has no more to say.
+pub async fn splice(a: impl AsyncRead + AsyncWrite, b: impl AsyncRead + AsyncWrite) {
+    let ((from_a, to_a), (from_b, to_b)) = (tokio::io::split(a), tokio::io::split(b));
+    tokio::select! {
+        () = pump(from_a, to_b) => {}
+        () = pump(from_b, to_a) => {}
+    }
+}
+
+async fn pump(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
+    let mut buffer = Vec::with_capacity(64 << 10);
+    while from.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
+        if to.write_all(&buffer).await.is_err() {
+            // That side has closed, but what it said last may still be on its way in the other direction.
+            return std::future::pending().await;
+        }
+        buffer.clear();
+    }
+}

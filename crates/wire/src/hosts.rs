@@ -1,0 +1,98 @@
+//! What daemons say to each other. Every stream between two of them opens with a [`Call`].
+
+use std::path::PathBuf;
+
+use bstr::BString;
+use muster_model::*;
+use serde::{Deserialize, Serialize};
+
+use crate::client::{Ticket, Visit};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Call {
+    /// A new agent asks for a certificate. The answer is a `Result<BString, String>`.
+    Enrol { secret: BString, name: String, public_key: BString },
+    /// An agent's standing connection. The answer is a `Result<Welcome, String>`, and then [`Order`]s come one way
+    /// and [`Notice`]s go the other.
+    Join(Hello),
+    /// A command's request follows, from a user for whom the caller vouches.
+    Client(Identity),
+    /// A command's conversation with a supervisor follows.
+    Visit(Visit),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: u32,
+    /// The server fills in the address, from where it sees the agent and this port.
+    pub contact: Contact,
+    pub port: u16,
+    pub inventory: Inventory,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    pub protocol: u32,
+    /// Grows each time that a server takes the lead.
+    pub epoch: u64,
+    /// Other servers to try when this one is gone.
+    pub servers: Vec<String>,
+    pub is_node: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    Launch(Box<Launch>),
+    Control(StepKey, Control),
+    Forget(StepKey),
+    /// The job has ended. Sent only where there is a prolog or an epilog.
+    Epilog {
+        program: Option<PathBuf>,
+        job: Box<Job>,
+        cluster: String,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Notice {
+    Ended(StepKey, Report),
+    EpilogEnded { job: JobId, attempt: u32, failure: Option<String> },
+}
+
+/// All that a node needs to run its part of a step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    /// Without its steps.
+    pub job: Job,
+    /// Of a heterogeneous job: all of it.
+    pub components: Vec<Job>,
+    pub step: Step,
+    pub part: Part,
+    pub work: Work,
+    pub ticket: Ticket,
+    pub clock: Control,
+    pub site: Site,
+}
+
+impl Launch {
+    pub fn key(&self) -> StepKey {
+        self.job.step_key(self.step.id)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Work {
+    Script(Script),
+    Tasks(Box<Tasks>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Site {
+    pub cluster: String,
+    pub kill_wait_seconds: u32,
+    /// The node's CPUs are real ones, to which tasks can be bound.
+    pub binds: bool,
+    pub prolog: Option<PathBuf>,
+    pub task_prolog: Option<PathBuf>,
+    pub task_epilog: Option<PathBuf>,
+}

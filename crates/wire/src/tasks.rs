@@ -1,0 +1,87 @@
+//! What `srun` and a step's supervisors say to each other, over a [`channel`](crate::channel).
+
+use bstr::BString;
+use muster_model::{Exit, Report, Stop, WindowSize};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Descriptor {
+    Output,
+    Error,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum FromNode {
+    Output {
+        rank: u32,
+        descriptor: Descriptor,
+        bytes: BString,
+    },
+    /// `left_mpi` is true if the task had finalised MPI, so that the others can do without it.
+    Exited {
+        rank: u32,
+        exit: Exit,
+        left_mpi: bool,
+    },
+    /// The step is being ended from outside.
+    Stopping(Stop),
+    /// Something that the user should know.
+    Trouble(String),
+    Mpi(MpiOut),
+    /// The last message.
+    Finished(Report),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ToNode {
+    Input(BString),
+    InputEnded,
+    Resize(WindowSize),
+    Signal(i32),
+    Stop { why: Stop, gently: bool },
+    Mpi(MpiIn),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Dialect {
+    Pmi,
+    Pmix,
+}
+
+/// From one node's share of an MPI world to the others.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MpiOut {
+    /// A task has begun MPI's start-up.
+    Started,
+    /// All of this node's ranks have reached a fence, bringing this.
+    Fence(Dialect, BString),
+    /// Asks a rank's node for what the rank has published.
+    Fetch {
+        id: u64,
+        rank: u32,
+    },
+    Fetched {
+        asker: u32,
+        id: u64,
+        data: Option<BString>,
+    },
+    Abort {
+        rank: u32,
+        code: u8,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MpiIn {
+    /// Every node has reached the fence, and this is what they all brought.
+    Fence(Dialect, BString),
+    Fetch {
+        asker: u32,
+        id: u64,
+        rank: u32,
+    },
+    Fetched {
+        id: u64,
+        data: Option<BString>,
+    },
+}

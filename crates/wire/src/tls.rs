@@ -1,0 +1,69 @@
+//! Mutual TLS, with the cluster's own authority as the only root.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::{Credentials, Peer};
+
+/// A connection whose other end has answered nothing for this long is closed.
+const SILENCE: Duration = Duration::from_secs(20);
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds quickly with only a C compiler")]
+fn ring() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn roots(authority: &[u8]) -> Result<Arc<RootCertStore>> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from(authority)).context("the cluster's certificate is cut short or changed")?;
+    Ok(Arc::new(roots))
+}
+
+fn chain_and_key(own: &Credentials) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
+    (vec![own.certificate.to_vec().into()], PrivatePkcs8KeyDer::from(own.key.to_vec()).into())
+}
+
+/// Without credentials, a host can only enrol.
+pub(crate) fn connector(authority: &[u8], own: Option<&Credentials>) -> Result<TlsConnector> {
+    let config = ClientConfig::builder_with_provider(ring()).with_safe_default_protocol_versions()?;
+    let config = config.with_root_certificates(roots(authority)?);
+    let config = match own.map(chain_and_key) {
+        Some((chain, key)) => config.with_client_auth_cert(chain, key)?,
+        None => config.with_no_client_auth(),
+    };
+    Ok(Arc::new(config).into())
+}
+
+pub(crate) fn acceptor(own: &Credentials, admits_strangers: bool) -> Result<TlsAcceptor> {
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots(&own.authority)?, ring());
+    let verifier = if admits_strangers { verifier.allow_unauthenticated() } else { verifier }.build()?;
+    let (chain, key) = chain_and_key(own);
+    let config = ServerConfig::builder_with_provider(ring()).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(config.with_client_cert_verifier(verifier).with_single_cert(chain, key)?).into())
+}
+
+/// Who a verified certificate says that its holder is.
+pub(crate) fn holder(chain: Option<&[CertificateDer]>) -> Peer {
+    let certificate = chain.and_then(<[_]>::first).and_then(|der| webpki::EndEntityCert::try_from(der).ok());
+    certificate
+        .and_then(|certificate| certificate.valid_dns_names().next().map(Peer::certified_as))
+        .unwrap_or(Peer::Stranger)
+}
+
+/// The kernel's own probes find a dead peer, so an idle daemon never wakes.
+pub(crate) fn tune(socket: &TcpStream) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let socket = SockRef::from(socket);
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(SILENCE / 2).with_interval(SILENCE / 10))?;
+    socket.set_tcp_user_timeout(Some(SILENCE))
+}
