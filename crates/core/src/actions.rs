@@ -43,7 +43,13 @@ impl Cluster {
         acted
     }
 
-    fn act_on(&mut self, caller: &Caller, id: JobId, tasks: Option<&IndexSet>, action: &Action) -> Result<JobId, Refusal> {
+    fn act_on(
+        &mut self,
+        caller: &Caller,
+        id: JobId,
+        tasks: Option<&IndexSet>,
+        action: &Action,
+    ) -> Result<JobId, Refusal> {
         let job = self.owned_job(caller, id)?;
         check(caller, &job, action)?;
         let id = tasks.map_or(Ok(id), |tasks| self.split_off(id, tasks))?;
@@ -98,8 +104,12 @@ fn check(caller: &Caller, job: &Job, action: &Action) -> Result<(), Refusal> {
         Action::Release if job.hold == Some(Hold::Admin) && !caller.admin => {
             return Err(Refusal::NotAdmin("lift an administrator's hold".into()));
         }
-        Action::Suspend | Action::Resume if !caller.admin => return Err(Refusal::NotAdmin("suspend or resume a job".into())),
-        Action::Requeue { .. } if job.script.is_none() || !job.request.requeue => return Err(Refusal::NotRequeueable(job.id)),
+        Action::Suspend | Action::Resume if !caller.admin => {
+            return Err(Refusal::NotAdmin("suspend or resume a job".into()));
+        }
+        Action::Requeue { .. } if job.script.is_none() || !job.request.requeue => {
+            return Err(Refusal::NotRequeueable(job.id));
+        }
         Action::Cancel | Action::CancelStep(_) | Action::Change(_) | Action::Release => !job.has_ended(),
         Action::Signal(SIGKILL, SignalTarget::Steps | SignalTarget::Everything) => !job.has_ended(),
         Action::Signal(..) => job.run.is_some() && !job.has_ended(),

@@ -95,8 +95,16 @@ impl Cluster {
             })
         };
         let jobs = components.into_iter().zip(0..).map(job).collect::<Result<Vec<_>, _>>()?;
-        if count > 1 && self.place(&jobs.iter().map(Want::of).collect::<Vec<_>>(), &|node, _| self.nodes.all[node].whole()).is_none() {
-            return Err(Refusal::Misfit { partition: jobs[0].terms.partition.clone(), misfit: Misfit::Together, elsewhere: Vec::new() });
+        if count > 1
+            && self
+                .place(&jobs.iter().map(Want::of).collect::<Vec<_>>(), &|node, _| self.nodes.all[node].whole())
+                .is_none()
+        {
+            return Err(Refusal::Misfit {
+                partition: jobs[0].terms.partition.clone(),
+                misfit: Misfit::Together,
+                elsewhere: Vec::new(),
+            });
         }
         Ok(jobs)
     }
@@ -144,7 +152,9 @@ impl Cluster {
             }
         }
         let first = partitions[0];
-        if let Some(misfit) = self.misfit_in(first, request).filter(|_| !partitions[1..].iter().any(|other| takes(other))) {
+        if let Some(misfit) =
+            self.misfit_in(first, request).filter(|_| !partitions[1..].iter().any(|other| takes(other)))
+        {
             return Err(Refusal::Misfit { partition: first.view.name.clone(), misfit, elsewhere: others(&takes) });
         }
         let terms = first.terms(&request.shape, request.time_limit);
@@ -167,7 +177,8 @@ impl Cluster {
         let mut features = shape.constraint.iter().flat_map(|constraint| constraint.features());
         match features.find(|name| !self.nodes.all.iter().any(|node| node.features().contains(name))) {
             Some(name) => {
-                let known: std::collections::BTreeSet<_> = self.nodes.all.iter().flat_map(|node| node.features()).collect();
+                let known: std::collections::BTreeSet<_> =
+                    self.nodes.all.iter().flat_map(|node| node.features()).collect();
                 Err(Refusal::UnknownFeature { name: name.clone(), known: known.into_iter().cloned().collect() })
             }
             None => Ok(()),

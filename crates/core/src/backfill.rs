@@ -90,7 +90,8 @@ impl Cluster {
         let end = |job: &Job| if job.is_running() { job.expires().max(self.now) } else { self.now };
         let ends: BTreeSet<_> = running.map(|job| (end(job), job.id)).collect();
         let mut ends = ends.into_iter().peekable();
-        let mut future = Reservation { start: self.now, spare: self.nodes.all.iter().map(|node| node.free()).collect() };
+        let mut future =
+            Reservation { start: self.now, spare: self.nodes.all.iter().map(|node| node.free()).collect() };
         loop {
             if let Some(placed) = self.place(wants, &|node, _| future.spare[node]) {
                 return Some((future, placed));

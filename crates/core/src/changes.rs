@@ -45,7 +45,18 @@ impl Cluster {
 
 fn suits_running_job(change: &Change) -> bool {
     use Change::*;
-    matches!(change, Name(_) | Comment(_) | TimeLimit(_) | TimeLimitBy(_) | Requeue(_) | Throttle(_) | MailTo(_) | MailWhen(..) | Nice(_))
+    matches!(
+        change,
+        Name(_)
+            | Comment(_)
+            | TimeLimit(_)
+            | TimeLimitBy(_)
+            | Requeue(_)
+            | Throttle(_)
+            | MailTo(_)
+            | MailWhen(..)
+            | Nice(_)
+    )
 }
 
 fn apply(request: &mut JobRequest, change: Change, limit: TimeLimit) {

@@ -51,13 +51,31 @@ pub struct Cluster {
 /// Something to be done outside. Those for a node are made again when it rejoins, so they may be lost or repeated.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
-    Launch { node: String, job: Arc<Job>, step: StepId },
-    Control { node: String, step: StepKey, control: Control },
+    Launch {
+        node: String,
+        job: Arc<Job>,
+        step: StepId,
+    },
+    Control {
+        node: String,
+        step: StepKey,
+        control: Control,
+    },
     /// The step's report is stored, and the node may drop it.
-    Forget { node: String, step: StepKey },
-    Epilog { node: String, job: Arc<Job> },
+    Forget {
+        node: String,
+        step: StepKey,
+    },
+    Epilog {
+        node: String,
+        job: Arc<Job>,
+    },
     /// `failed_tasks` is set when the message is about a whole array.
-    Mail { job: Arc<Job>, occasion: Occasion, failed_tasks: Option<IndexSet> },
+    Mail {
+        job: Arc<Job>,
+        occasion: Occasion,
+        failed_tasks: Option<IndexSet>,
+    },
 }
 
 impl Cluster {

@@ -125,7 +125,9 @@ impl Cluster {
         };
         let Progress { started, ended, failed } = self.progress(job, milestone, target);
         let (met, hopeless) = match milestone {
-            Milestone::Started { minutes_ago } => (started.is_some_and(|at| delayed(at, minutes_ago) <= self.now), false),
+            Milestone::Started { minutes_ago } => {
+                (started.is_some_and(|at| delayed(at, minutes_ago) <= self.now), false)
+            }
             Milestone::Ended => (ended, false),
             Milestone::Succeeded | Milestone::CounterpartSucceeded => (ended && !failed, ended && failed),
             Milestone::Failed => (ended && failed, ended && !failed),
@@ -140,10 +142,17 @@ impl Cluster {
     fn progress(&self, waiter: &Job, milestone: Milestone, target: Target) -> Progress {
         let Some(array) = self.arrays.get(&target.id()).filter(|_| !matches!(target, Target::Job(_))) else {
             // A job leaves memory only after its end has been judged, so what is left to wait for is a delay.
-            return self.jobs.get(&target.id()).map_or(Progress { started: Some(Timestamp(0)), ended: true, failed: false }, |job| {
-                let ended = job.has_ended();
-                Progress { started: job.started().or(job.ended), ended, failed: ended && job.state() != State::Completed }
-            });
+            return self.jobs.get(&target.id()).map_or(
+                Progress { started: Some(Timestamp(0)), ended: true, failed: false },
+                |job| {
+                    let ended = job.has_ended();
+                    Progress {
+                        started: job.started().or(job.ended),
+                        ended,
+                        failed: ended && job.state() != State::Completed,
+                    }
+                },
+            );
         };
         let tasks = match (target, &waiter.array) {
             (Target::Task(_, task), _) => IndexSet::one(task),
@@ -151,7 +160,8 @@ impl Cluster {
             _ => IndexSet::below(u32::MAX),
         };
         let touches = |other: &IndexSet| !other.intersection(&tasks).is_empty();
-        let is_waiting = array.pending.iter().filter_map(|id| self.jobs.get(id)?.array.as_ref()).any(|place| touches(&place.tasks));
+        let is_waiting =
+            array.pending.iter().filter_map(|id| self.jobs.get(id)?.array.as_ref()).any(|place| touches(&place.tasks));
         Progress {
             started: (!is_waiting).then(|| array.last_start.unwrap_or_default()),
             ended: !touches(&array.live),

@@ -91,7 +91,9 @@ impl Cluster {
     pub(crate) fn starting_together(&self, leader: JobId) -> Vec<Arc<Job>> {
         match self.jobs.get(&leader) {
             Some(job) => match job.component {
-                Some(own) => own.ids().filter_map(|id| self.jobs.get(&id)).filter(|job| !job.has_ended()).cloned().collect(),
+                Some(own) => {
+                    own.ids().filter_map(|id| self.jobs.get(&id)).filter(|job| !job.has_ended()).cloned().collect()
+                }
                 None => vec![job.clone()],
             },
             None => Vec::new(),

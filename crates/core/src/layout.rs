@@ -30,7 +30,9 @@ impl Layout<'_> {
             shares.iter().position(|share| share.node == *name).ok_or_else(|| StepMisfit::NodeOutside(name.clone()))
         };
         let ranks = match &self.request.distribution {
-            Distribution::Arbitrary(hosts) => self.as_listed(&hosts.iter().map(place_of).collect::<Result<Vec<_>, _>>()?)?,
+            Distribution::Arbitrary(hosts) => {
+                self.as_listed(&hosts.iter().map(place_of).collect::<Result<Vec<_>, _>>()?)?
+            }
             _ => self.by_rule(&self.request.required_nodes.iter().map(place_of).collect::<Result<Vec<_>, _>>()?)?,
         };
         Ok(ranks.into_iter().map(|(place, ranks)| self.part(&shares[place], ranks)).collect())
@@ -57,16 +59,19 @@ impl Layout<'_> {
             return Err(StepMisfit::Nodes { asked: least, usable: usable.len() as u32 });
         }
         let candidates = usable.iter().map(|&(place, share)| Candidate { place, room: self.room(share) });
-        let (forced, others): (Vec<_>, Vec<_>) =
-            candidates.filter(|candidate| candidate.room > 0).partition(|candidate| required.contains(&candidate.place));
-        let count = range.max.min((forced.len() + others.len()) as u32).min(request.tasks.unwrap_or(u32::MAX)).max(least);
+        let (forced, others): (Vec<_>, Vec<_>) = candidates
+            .filter(|candidate| candidate.room > 0)
+            .partition(|candidate| required.contains(&candidate.place));
+        let count =
+            range.max.min((forced.len() + others.len()) as u32).min(request.tasks.unwrap_or(u32::MAX)).max(least);
         let tasks = request.tasks.unwrap_or(count.saturating_mul(request.tasks_per_node.unwrap_or(1))).max(count);
         let mut roomiest: Vec<_> = forced.iter().chain(&others).copied().collect();
         roomiest.sort_by_key(|candidate| std::cmp::Reverse(candidate.room));
         let shortage = self.shortage(tasks, total_room(roomiest.iter().take(count as usize)));
         let has_required = forced.len() == required.len();
         let chosen = choose(forced, others, count, tasks).filter(|_| has_required).ok_or(shortage)?;
-        let ranks = deal(&request.distribution, tasks, &chosen.iter().map(|candidate| candidate.room).collect::<Vec<_>>());
+        let ranks =
+            deal(&request.distribution, tasks, &chosen.iter().map(|candidate| candidate.room).collect::<Vec<_>>());
         Ok(chosen.iter().map(|candidate| candidate.place).zip(ranks).collect())
     }
 
@@ -95,7 +100,9 @@ impl Layout<'_> {
         let free_mb = share.memory_mb.saturating_sub(held_mb);
         let cpus = match request.memory {
             _ if !request.exact && cpus < share.cpus.len() => 0,
-            Some(Memory::PerCpu(mb)) => free_mb.checked_div(mb).map_or(cpus, |by_memory| by_memory.min(cpus.into()) as u32),
+            Some(Memory::PerCpu(mb)) => {
+                free_mb.checked_div(mb).map_or(cpus, |by_memory| by_memory.min(cpus.into()) as u32)
+            }
             Some(Memory::PerNode(mb)) if mb > free_mb => 0,
             _ => cpus,
         };
@@ -105,7 +112,8 @@ impl Layout<'_> {
 
     fn part(&self, share: &Share, ranks: Vec<u32>) -> Part {
         let free = self.free_cpus(share);
-        let cpus = if self.request.exact { free.lowest((ranks.len() as u32).saturating_mul(self.task_cpus())) } else { free };
+        let cpus =
+            if self.request.exact { free.lowest((ranks.len() as u32).saturating_mul(self.task_cpus())) } else { free };
         let memory = self.request.memory.unwrap_or(self.job.terms.memory);
         let memory_mb = memory.on_node(cpus.len(), share.memory_mb).min(share.memory_mb);
         Part { node: share.node.clone(), ranks, cpus, memory_mb, report: None }

@@ -13,7 +13,9 @@ impl Cluster {
     pub(crate) fn start(&mut self, leader: JobId, placed: Vec<Placed>) {
         let components: Vec<_> = self.starting_together(leader).iter().map(|job| job.id).collect();
         let first_task = self.jobs.get(&leader).and_then(|job| job.array.as_ref()?.tasks.first());
-        let Ok(own) = first_task.map_or(Ok(leader), |task| self.split_off(leader, &IndexSet::one(task))) else { return };
+        let Ok(own) = first_task.map_or(Ok(leader), |task| self.split_off(leader, &IndexSet::one(task))) else {
+            return;
+        };
         for (id, Placed { terms, claims }) in [own].into_iter().chain(components.into_iter().skip(1)).zip(placed) {
             let shares = claims.iter().map(|claim| {
                 let node = &self.nodes.all[claim.node];
@@ -32,7 +34,9 @@ impl Cluster {
     pub fn release(&mut self, caller: &Caller, id: JobId, exit: Option<Exit>) -> Result<(), Refusal> {
         let job = self.owned_job(caller, id)?;
         match exit {
-            _ if job.script.is_some() => return Err(Refusal::Invalid("a batch job has no client to release it".into())),
+            _ if job.script.is_some() => {
+                return Err(Refusal::Invalid("a batch job has no client to release it".into()));
+            }
             Some(exit) if job.is_running() => self.end(id, Outcome::Finished, exit, self.now),
             _ => self.stop(id, Stop::Cancelled { by: caller.identity.uid }),
         }
@@ -115,7 +119,9 @@ impl Cluster {
 
     /// A failed epilog drains its node.
     pub fn epilog_ended(&mut self, node: &str, id: JobId, attempt: u32, failure: Option<String>) {
-        let Some(run) = self.jobs.get(&id).filter(|job| job.attempt == attempt).and_then(|job| job.run.as_ref()) else { return };
+        let Some(run) = self.jobs.get(&id).filter(|job| job.attempt == attempt).and_then(|job| job.run.as_ref()) else {
+            return;
+        };
         if !run.awaited_epilogs.iter().any(|awaited| awaited == node) {
             return;
         }
@@ -183,7 +189,8 @@ impl Cluster {
     pub(crate) fn alarm_for(&self, job: &Job) -> Option<Timestamp> {
         match job.phase {
             Phase::Pending => {
-                let too_late = latest_start(&job.request, job.terms.time_limit).map(|at| Timestamp(at.0.saturating_add(1)));
+                let too_late =
+                    latest_start(&job.request, job.terms.time_limit).map(|at| Timestamp(at.0.saturating_add(1)));
                 let begin = job.request.begin.filter(|&begin| begin > self.now);
                 [begin, too_late, self.dependency_alarm(job)].into_iter().flatten().min()
             }

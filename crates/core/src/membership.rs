@@ -36,7 +36,11 @@ impl Cluster {
         }
         let strays: Vec<_> = inventory.running.into_iter().filter(|&key| !self.expects(name, key)).collect();
         let control = Control::Stop { why: Stop::NodeFailure { node: name.to_owned() }, gently: false };
-        self.effects.extend(strays.iter().map(|&step| Effect::Control { node: name.to_owned(), step, control: control.clone() }));
+        self.effects.extend(strays.iter().map(|&step| Effect::Control {
+            node: name.to_owned(),
+            step,
+            control: control.clone(),
+        }));
         self.nodes.all[index].strays = strays.into_iter().collect();
         true
     }
@@ -73,9 +77,15 @@ impl Cluster {
     }
 
     pub(crate) fn give_up_silent_nodes(&mut self) {
-        while let Some((_, index)) = self.nodes.longest_silence().filter(|&(since, _)| self.node_timeout(since) <= self.now) {
+        while let Some((_, index)) =
+            self.nodes.longest_silence().filter(|&(since, _)| self.node_timeout(since) <= self.now)
+        {
             self.nodes.stop_waiting_for(index);
-            self.nodes.all[index].record.down.get_or_insert(Remark { reason: NOT_RESPONDING.into(), by: None, at: self.now });
+            self.nodes.all[index].record.down.get_or_insert(Remark {
+                reason: NOT_RESPONDING.into(),
+                by: None,
+                at: self.now,
+            });
             self.save_node(index);
             self.fail_jobs_on(index);
         }
@@ -124,7 +134,8 @@ impl Cluster {
             return Err(Refusal::NotAdmin("change a node".into()));
         }
         let at = self.now;
-        let remark = |reason: &String| Some(Remark { reason: reason.clone(), by: Some(caller.identity.user.clone()), at });
+        let remark =
+            |reason: &String| Some(Remark { reason: reason.clone(), by: Some(caller.identity.user.clone()), at });
         for index in self.known_nodes(names)? {
             let record = &mut self.nodes.all[index].record;
             match change {
@@ -136,7 +147,9 @@ impl Cluster {
             self.save_node(index);
             match change {
                 NodeChange::Down(_) => self.fail_jobs_on(index),
-                NodeChange::Resume if self.nodes.all[index].silent_since.is_some() => self.nodes.set_silent(index, Some(at)),
+                NodeChange::Resume if self.nodes.all[index].silent_since.is_some() => {
+                    self.nodes.set_silent(index, Some(at))
+                }
                 _ => {}
             }
         }

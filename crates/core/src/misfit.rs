@@ -15,8 +15,13 @@ impl Fitting<'_> {
 
     fn explain(&self) -> Misfit {
         let shape = self.shape;
-        let members: Vec<_> =
-            self.partition.members.iter().map(|&index| &self.nodes.all[index]).filter(|node| node.hardware.cpus() > 0).collect();
+        let members: Vec<_> = self
+            .partition
+            .members
+            .iter()
+            .map(|&index| &self.nodes.all[index])
+            .filter(|node| node.hardware.cpus() > 0)
+            .collect();
         if members.is_empty() {
             return Misfit::NoNodes;
         }
@@ -30,7 +35,8 @@ impl Fitting<'_> {
             }
         }
         let admitted: Vec<_> = members.iter().copied().filter(|node| self.admits(node)).collect();
-        let mut rooms: Vec<_> = admitted.iter().map(|node| self.room(node, node.whole())).filter(|&room| room > 0).collect();
+        let mut rooms: Vec<_> =
+            admitted.iter().map(|node| self.room(node, node.whole())).filter(|&room| room > 0).collect();
         let asked = shape.least_nodes();
         if rooms.is_empty() && !admitted.is_empty() {
             return self.too_small(&admitted);

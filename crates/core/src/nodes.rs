@@ -50,7 +50,10 @@ impl Node {
     }
 
     pub(crate) fn takes_jobs(&self) -> bool {
-        self.silent_since.is_none() && self.record.drain.is_none() && self.record.down.is_none() && self.strays.is_empty()
+        self.silent_since.is_none()
+            && self.record.drain.is_none()
+            && self.record.down.is_none()
+            && self.strays.is_empty()
     }
 
     pub(crate) fn whole(&self) -> Free {
@@ -64,7 +67,10 @@ impl Node {
 
     /// Declared CPUs may not exist, and those of virtual nodes are each other's.
     pub(crate) fn binds(&self) -> bool {
-        self.record.contact.as_ref().is_some_and(|contact| !contact.is_virtual && contact.found.cpus() == self.hardware.cpus())
+        self.record
+            .contact
+            .as_ref()
+            .is_some_and(|contact| !contact.is_virtual && contact.found.cpus() == self.hardware.cpus())
     }
 
     fn settle_hardware(&mut self) {
@@ -102,7 +108,12 @@ pub(crate) struct Nodes {
 }
 
 impl Nodes {
-    pub(crate) fn new(config: &Config, records: Vec<NodeRecord>, changed: Vec<PartitionRecord>, now: Timestamp) -> Self {
+    pub(crate) fn new(
+        config: &Config,
+        records: Vec<NodeRecord>,
+        changed: Vec<PartitionRecord>,
+        now: Timestamp,
+    ) -> Self {
         let mut nodes = Self::default();
         for record in records {
             let index = nodes.find_or_add(&record.name, now);
@@ -190,7 +201,8 @@ impl Nodes {
             let PartitionRecord { config: own, change } = &record;
             let named = change.nodes.as_ref().or(own.nodes.as_ref().map(|hosts| &hosts.0));
             let named: Option<HashSet<&str>> = named.map(|names| names.iter().map(String::as_str).collect());
-            let is_member = |&index: &NodeIndex| named.as_ref().is_none_or(|named| named.contains(self.all[index].name()));
+            let is_member =
+                |&index: &NodeIndex| named.as_ref().is_none_or(|named| named.contains(self.all[index].name()));
             let members: Vec<_> = current.iter().copied().filter(is_member).collect();
             let even_share = |&index: &NodeIndex| {
                 let whole = self.all[index].whole();

@@ -77,15 +77,17 @@ impl Fitting<'_> {
 
     pub(crate) fn admits(&self, node: &Node) -> bool {
         let mut every = self.shape.constraint.iter().flat_map(|constraint| &constraint.every);
-        !self.shape.excluded_nodes.iter().any(|name| name == node.name()) && every.all(|test| test.passes(node.features()))
+        !self.shape.excluded_nodes.iter().any(|name| name == node.name())
+            && every.all(|test| test.passes(node.features()))
     }
 
     /// The tasks that must all go on one node, wherever it is.
     pub(crate) fn tasks_together(&self, node: &Node) -> Option<u32> {
         let shape = self.shape;
-        let placed = shape.tasks_on_required.as_ref().and_then(|counts| {
-            counts.get(shape.required_nodes.iter().position(|name| name == node.name())?).copied()
-        });
+        let placed = shape
+            .tasks_on_required
+            .as_ref()
+            .and_then(|counts| counts.get(shape.required_nodes.iter().position(|name| name == node.name())?).copied());
         placed.or(shape.tasks_per_node.map(|each| each.min(shape.tasks.unwrap_or(each))))
     }
 
@@ -96,7 +98,9 @@ impl Fitting<'_> {
             return 0;
         }
         let cpus = match self.memory {
-            Memory::PerCpu(mb) => free.memory_mb.checked_div(mb).map_or(free.cpus, |by_memory| by_memory.min(free.cpus.into()) as u32),
+            Memory::PerCpu(mb) => {
+                free.memory_mb.checked_div(mb).map_or(free.cpus, |by_memory| by_memory.min(free.cpus.into()) as u32)
+            }
             memory if memory.on_node(0, node.hardware.memory_mb) > free.memory_mb => 0,
             _ => free.cpus,
         };
@@ -123,8 +127,9 @@ impl Fitting<'_> {
     /// Takes out the nodes that the job names, and those that its feature counts call for.
     fn take_forced(&self, others: &mut Vec<Candidate>) -> Option<Vec<Candidate>> {
         let required = &self.shape.required_nodes;
-        let mut forced: Vec<_> =
-            others.extract_if(.., |candidate| required.iter().any(|name| name == self.node_at(candidate).name())).collect();
+        let mut forced: Vec<_> = others
+            .extract_if(.., |candidate| required.iter().any(|name| name == self.node_at(candidate).name()))
+            .collect();
         if forced.len() < required.len() {
             return None;
         }
@@ -174,7 +179,12 @@ fn fewest_nodes(forced: &[Candidate], others: &[Candidate], tasks: u32) -> Optio
 }
 
 /// Makes up `count` nodes that hold `tasks`: the first in order if they will do, and else the roomiest.
-pub(crate) fn choose(mut chosen: Vec<Candidate>, mut others: Vec<Candidate>, count: u32, tasks: u32) -> Option<Vec<Candidate>> {
+pub(crate) fn choose(
+    mut chosen: Vec<Candidate>,
+    mut others: Vec<Candidate>,
+    count: u32,
+    tasks: u32,
+) -> Option<Vec<Candidate>> {
     let more = (count as usize).checked_sub(chosen.len()).filter(|&more| more <= others.len())?;
     if total_room(chosen.iter().chain(&others[..more])) < tasks {
         others.sort_by_key(|candidate| Reverse(candidate.room));

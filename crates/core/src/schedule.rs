@@ -55,7 +55,8 @@ impl Cluster {
     /// None if all that is in the way is a job further up the queue.
     fn obstacle(&self, plan: &Plan, wants: &[Want]) -> Option<Blocked> {
         if let Some(want) = wants.iter().find(|want| self.open_partitions(want).next().is_none()) {
-            let state = want.partitions.first().and_then(|name| self.nodes.partition(name)).map(|first| first.view.state);
+            let state =
+                want.partitions.first().and_then(|name| self.nodes.partition(name)).map(|first| first.view.state);
             return Some(match state {
                 Some(PartitionState::Down) => Blocked::PartitionDown,
                 Some(PartitionState::Inactive) | None => Blocked::PartitionInactive,
@@ -89,7 +90,8 @@ impl Cluster {
                     let taken = placed.iter().flat_map(|earlier| &earlier.claims).filter(|claim| claim.node == node);
                     taken.fold(offer(node, terms.time_limit), |free, claim| free.minus(claim.amount))
                 };
-                let claims = Fitting { nodes: &self.nodes, partition, shape: &want.shape, memory: terms.memory }.place(&left)?;
+                let claims =
+                    Fitting { nodes: &self.nodes, partition, shape: &want.shape, memory: terms.memory }.place(&left)?;
                 Some(Placed { terms, claims })
             })?;
             placed.push(next);

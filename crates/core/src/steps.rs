@@ -47,7 +47,8 @@ impl Cluster {
         if !job.is_running() {
             return Err(Refusal::WrongState { job: job.id, state: job.state() });
         }
-        let most = request.tasks.unwrap_or(request.tasks_per_node.unwrap_or(1).saturating_mul(job.shares().len() as u32));
+        let most =
+            request.tasks.unwrap_or(request.tasks_per_node.unwrap_or(1).saturating_mul(job.shares().len() as u32));
         if !(1..=MAX_TASKS).contains(&most) || request.distribution == Distribution::Arbitrary(Vec::new()) {
             return Err(Refusal::Invalid(format!("a step has from 1 to {MAX_TASKS} tasks")));
         }
@@ -105,7 +106,11 @@ impl Cluster {
 
     pub(crate) fn control(&mut self, id: JobId, step: StepId, control: Control) {
         let Some(job) = self.jobs.get(&id) else { return };
-        let to = |part: &Part| Effect::Control { node: part.node.clone(), step: job.step_key(step), control: control.clone() };
+        let to = |part: &Part| Effect::Control {
+            node: part.node.clone(),
+            step: job.step_key(step),
+            control: control.clone(),
+        };
         self.effects.extend(job.step(step).into_iter().flat_map(Step::live_parts).map(to));
     }
 
@@ -139,7 +144,9 @@ impl Cluster {
             Some(why @ (Stop::NodeFailure { .. } | Stop::Prolog { .. })) => Some(Outcome::Stopped(why)),
             stop if is_script => Some(stop.map_or(Outcome::Finished, Outcome::Stopped)),
             // A node's clock can reach the job's limit a moment before the server's does.
-            Some(Stop::TimeLimit) if job.expires() <= self.now.plus_seconds(1) => Some(Outcome::Stopped(Stop::TimeLimit)),
+            Some(Stop::TimeLimit) if job.expires() <= self.now.plus_seconds(1) => {
+                Some(Outcome::Stopped(Stop::TimeLimit))
+            }
             _ => None,
         };
         let at = step.and_then(|step| step.ended).unwrap_or(self.now);

@@ -48,7 +48,11 @@ impl Cluster {
     }
 
     pub fn attended_jobs(&self) -> Vec<JobId> {
-        self.jobs.values().filter(|job| job.attended && !job.has_ended() && job.id == job.family()).map(|job| job.id).collect()
+        self.jobs
+            .values()
+            .filter(|job| job.attended && !job.has_ended() && job.id == job.family())
+            .map(|job| job.id)
+            .collect()
     }
 
     pub fn node(&self, name: &str) -> Option<NodeView> {
@@ -58,7 +62,12 @@ impl Cluster {
     pub fn view(&self) -> ClusterView {
         ClusterView {
             name: self.config.name.clone(),
-            nodes: self.nodes.current(&self.config).into_iter().map(|index| node_view(&self.nodes.all[index])).collect(),
+            nodes: self
+                .nodes
+                .current(&self.config)
+                .into_iter()
+                .map(|index| node_view(&self.nodes.all[index]))
+                .collect(),
             partitions: self.nodes.partitions.iter().map(|partition| partition.view.clone()).collect(),
         }
     }

@@ -30,12 +30,7 @@ impl Server {
             )
             .await;
         }
-        contact.address = match ip {
-            // Others cannot reach the server's own host by its loopback address.
-            Some(ip) if ip.is_loopback() && !contact.is_virtual => format!("{}:{port}", self.settings.host),
-            Some(ip) => SocketAddr::new(ip, port).to_string(),
-            None => String::new(),
-        };
+        contact.address = ip.map(|ip| SocketAddr::new(ip, port).to_string()).unwrap_or_default();
         let (orders, unsent) = mpsc::channel(MAX_UNREAD_ORDERS);
         let (own, node) = (orders.downgrade(), name.clone());
         let joined = self.engine.call(move |state| {

@@ -1,6 +1,7 @@
 //! Answers one request from a command.
 
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -45,12 +46,30 @@ struct Asker {
     identity: Identity,
     is_privileged: bool,
     is_on_server: bool,
+    /// For an asker on another host, which cannot reach an agent beside the server by its loopback address.
+    server_host: Option<String>,
 }
 
 impl Asker {
     fn caller(&self, state: &State) -> Caller {
         let is_trusted_host = self.is_on_server || state.cluster.accepts_administration_from(&self.identity.host);
         Caller { identity: self.identity.clone(), admin: self.is_privileged && is_trusted_host }
+    }
+
+    fn admission(&self, state: &State, key: StepKey, step: Step) -> Admission {
+        let address = |name| {
+            let seen = state.cluster.node(name).and_then(|node| node.record.contact).unwrap_or_default().address;
+            match (seen.parse::<SocketAddr>(), &self.server_host) {
+                (Ok(seen), Some(host)) if seen.ip().is_loopback() => format!("{host}:{}", seen.port()),
+                _ => seen,
+            }
+        };
+        Admission {
+            key,
+            ticket: state.authority.ticket(key, step.key),
+            addresses: step.nodes().map(address).collect(),
+            step,
+        }
     }
 
     /// The job, from the record if need be, if it is the asker's to look into.
@@ -66,11 +85,13 @@ impl Server {
         self: Arc<Self>,
         identity: Identity,
         host: Option<String>,
+        ip: Option<IpAddr>,
         stream: Stream,
     ) -> io::Result<()> {
         let asker = Asker {
             is_privileged: [0, self.settings.owner].contains(&identity.uid),
             is_on_server: host.is_none(),
+            server_host: ip.filter(|ip| !ip.is_loopback()).map(|_| self.settings.host.clone()),
             identity: Identity { host: host.unwrap_or_else(|| self.settings.host.clone()), ..identity },
         };
         let mut client = Client(stream);
@@ -126,7 +147,7 @@ impl Server {
             Request::Admit(id, step) => {
                 let admit = move |state: &mut State| {
                     let job = asker.own_job(state, id)?;
-                    Ok(admission(
+                    Ok(asker.admission(
                         state,
                         job.step_key(step),
                         job.step(step).ok_or(Refusal::UnknownStep(id, step))?.clone(),
@@ -244,7 +265,7 @@ impl Server {
             let kept = started.iter().zip(&tasks).map(|((key, _), tasks)| (key.job, key.step, Some(tasks.clone())));
             state.commit.step_tasks.extend(kept);
             Ok(Progress::Done(Some(
-                started.into_iter().map(|(key, step)| admission(state, key, step)).collect::<Vec<_>>(),
+                started.into_iter().map(|(key, step)| asker.admission(state, key, step)).collect::<Vec<_>>(),
             )))
         });
         let first_try = try_once.clone();
@@ -333,10 +354,4 @@ fn recall_awaited(state: &mut State, submission: &Submission) -> Result<(), Refu
         Awaited::Job(_, target) => state.recall(target.id()),
         Awaited::Singleton => Ok(()),
     })
-}
-
-fn admission(state: &State, key: StepKey, step: Step) -> Admission {
-    let address = |name| state.cluster.node(name).and_then(|node| node.record.contact).map(|contact| contact.address);
-    let addresses = step.nodes().map(|name| address(name).unwrap_or_default()).collect();
-    Admission { key, ticket: state.authority.ticket(key, step.key), addresses, step }
 }

@@ -73,11 +73,10 @@ impl Server {
         });
         for network in [local].into_iter().chain(remote) {
             let handler = server.clone();
-            network
-                .listen(server.settings.config.port, move |incoming| {
-                    drop(tokio::spawn(handler.clone().answer(incoming)))
-                })
-                .await?;
+            let answer = move |incoming| drop(tokio::spawn(handler.clone().answer(incoming)));
+            if let port @ 1.. = network.listen(server.settings.config.port, answer).await? {
+                tracing::info!("serving agents on port {port}");
+            }
         }
         for job in server.engine.call(|state| Ok(state.cluster.attended_jobs())).await.unwrap_or_default() {
             server.expect_return(job, 0);
@@ -112,8 +111,8 @@ impl Server {
                 frame::send(&mut stream, &certificate).await
             }
             (Call::Join(hello), Peer::Agent(name)) => self.serve_agent(name, ip, hello, stream).await,
-            (Call::Client(identity), Peer::Agent(host)) => self.serve_client(identity, Some(host), stream).await,
-            (Call::Client(identity), Peer::Server) => self.serve_client(identity, None, stream).await,
+            (Call::Client(identity), Peer::Agent(host)) => self.serve_client(identity, Some(host), ip, stream).await,
+            (Call::Client(identity), Peer::Server) => self.serve_client(identity, None, ip, stream).await,
             (_, peer) => {
                 tracing::warn!("{peer:?} made a call that it may not make");
                 Ok(())

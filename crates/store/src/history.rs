@@ -19,7 +19,8 @@ impl Store {
             }
             for mut attempt in attempts {
                 let job = &attempt.job;
-                let overlaps = |(start, end): (Timestamp, Option<Timestamp>)| start <= to && end.is_none_or(|end| end >= from);
+                let overlaps =
+                    |(start, end): (Timestamp, Option<Timestamp>)| start <= to && end.is_none_or(|end| end >= from);
                 let in_window = match query.filter.states.as_slice() {
                     [] => overlaps((job.submitted, job.ended)),
                     states if query.from.is_none() && query.to.is_none() => states.contains(&job.state()),

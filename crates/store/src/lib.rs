@@ -76,7 +76,9 @@ impl Store {
         for (job, step, tasks) in &commit.step_tasks {
             let step = step.to_string();
             match tasks {
-                Some(tasks) => self.execute("REPLACE INTO step_tasks VALUES (?, ?, ?)", params![job.0, step, encode(tasks)?]),
+                Some(tasks) => {
+                    self.execute("REPLACE INTO step_tasks VALUES (?, ?, ?)", params![job.0, step, encode(tasks)?])
+                }
                 None => self.execute("DELETE FROM step_tasks WHERE job = ? AND step = ?", params![job.0, step]),
             }?;
         }
@@ -101,7 +103,10 @@ impl Store {
         match event {
             Event::Created(job) => {
                 let family = Some(job.family().0).filter(|&family| family != id);
-                self.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, NULL, 0)", params![id, family, job.owner.uid, job.submitted.0])
+                self.execute(
+                    "INSERT INTO jobs VALUES (?, ?, ?, ?, NULL, 0)",
+                    params![id, family, job.owner.uid, job.submitted.0],
+                )
             }
             Event::Ending { outcome, exit } => {
                 let failed = (outcome, exit) != (&Outcome::Finished, &Exit::SUCCESS);

@@ -24,7 +24,7 @@ pub(super) struct Arguments {
 pub(super) async fn run(Arguments { config, state_dir }: Arguments) -> Result<()> {
     let path = config.or_else(|| Some(PathBuf::from(SYSTEM_CONFIG)).filter(|usual| usual.exists()));
     let config = path.map_or_else(|| Ok(Config::default()), |path| super::read_config(&path))?;
-    let (port, socket) = (config.port, super::socket(SERVER_SOCKET)?);
+    let socket = super::socket(SERVER_SOCKET)?;
     let owner = nix::unistd::geteuid().as_raw();
     let settings = Settings {
         config,
@@ -35,6 +35,6 @@ pub(super) async fn run(Arguments { config, state_dir }: Arguments) -> Result<()
     };
     let server = Server::start(settings, &Exchange::default()).await?;
     server.serve_commands(&socket)?;
-    tracing::info!("serving agents on port {port}, and commands on {}", socket.display());
+    tracing::info!("serving commands on {}", socket.display());
     server.wait().await
 }

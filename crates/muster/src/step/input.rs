@@ -31,7 +31,7 @@ pub(super) fn pump(mut input: File, mut nodes: Vec<Sender<ToNode>>, ends: bool) 
             Ok(count @ 1..) => nodes.retain(|node| node.blocking_send(ToNode::Input(buffer[..count].into())).is_ok()),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                drop(poll(&mut [PollFd::new(input.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE))
+                let _ = poll(&mut [PollFd::new(input.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
             }
             // Nothing tells a process that it has been brought to the foreground.
             Err(_) if input.is_terminal() => std::thread::sleep(Duration::from_millis(200)),

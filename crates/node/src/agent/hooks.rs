@@ -17,9 +17,12 @@ use crate::briefing::path;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// How it went, once it has run.
+type Prolog = OnceCell<Result<(), String>>;
+
 #[derive(Default)]
 pub(super) struct Hooks {
-    prologs: HashMap<(JobId, u32), Arc<OnceCell<Result<(), String>>>>,
+    prologs: HashMap<(JobId, u32), Arc<Prolog>>,
     running_epilogs: HashSet<(JobId, u32)>,
 }
 

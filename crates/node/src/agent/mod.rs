@@ -106,7 +106,9 @@ impl Agent {
 
 impl State {
     fn notify(&self, notice: Notice) {
-        let _ = self.notices.as_ref().map(|notices| notices.send(notice));
+        if let Some(notices) = &self.notices {
+            let _ = notices.send(notice);
+        }
     }
 }
 

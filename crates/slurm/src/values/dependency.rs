@@ -23,9 +23,11 @@ pub fn parse(text: &str) -> Parsed<Option<Dependency>> {
     for item in text.split([',', '?']) {
         // Without burst buffers, the end of their work is the end of the job.
         let item = item.replace("afterburstbuffer:", "afterany:");
+        // What `squeue` prints may be handed back.
+        let item = item.trim_end_matches("(unfulfilled)").trim_end_matches("(failed)");
         match item.split_once(':') {
             None if item.eq_ignore_ascii_case("singleton") => awaited.push(Awaited::Singleton),
-            None => awaited.push(job(Milestone::Ended, &item)?),
+            None => awaited.push(job(Milestone::Ended, item)?),
             Some((kind, ids)) => {
                 let milestone = one_of(kind, &KINDS)?;
                 ids.split(':').try_for_each(|id| job(milestone, id).map(|job| awaited.push(job)))?;
@@ -37,8 +39,6 @@ pub fn parse(text: &str) -> Parsed<Option<Dependency>> {
 }
 
 fn job(milestone: Milestone, text: &str) -> Parsed<Awaited> {
-    // What `squeue` prints may be handed back.
-    let text = text.trim_end_matches("(unfulfilled)").trim_end_matches("(failed)");
     let (id, milestone) = match text.split_once('+') {
         Some((id, minutes)) if matches!(milestone, Milestone::Started { .. }) => {
             (id, Milestone::Started { minutes_ago: number(minutes)? })

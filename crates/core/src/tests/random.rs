@@ -1,0 +1,159 @@
+//! Random histories. The rig checks the invariants throughout, and at the end everything that can run must have.
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+
+use super::*;
+
+#[derive(Clone, Debug)]
+enum Move {
+    Submit { request: Box<JobRequest>, tasks: u32, components: usize, awaits: Option<(Milestone, Index)> },
+    Act(Index, Option<u32>, Action),
+    Step(Index, StepRequest),
+    Report(Index, u8),
+    Leave(bool),
+    Join(bool, u8),
+    Wait(i64),
+    Restart,
+}
+
+fn request() -> impl Strategy<Value = JobRequest> {
+    let counts =
+        (prop::option::of(1..3u32), prop::option::of(1..9u32), prop::option::of(1..4u32), prop::option::of(1..3u32));
+    let memory = prop::option::of(prop_oneof![
+        Just(Memory::WholeNode),
+        (1..4500u64).prop_map(Memory::PerNode),
+        (1..2500u64).prop_map(Memory::PerCpu)
+    ]);
+    (counts, memory, any::<[bool; 4]>(), 1..5u32).prop_map(
+        |((nodes, tasks, tasks_per_node, cpus_per_task), memory, flags, minutes)| JobRequest {
+            shape: Shape {
+                nodes: nodes.map(NodeCount::exactly),
+                tasks,
+                tasks_per_node,
+                cpus_per_task,
+                memory,
+                exclusive: flags[0] && flags[1],
+                ..Shape::default()
+            },
+            array: flags[2].then(|| ArrayRequest::over(&IndexSet::one(0), Some(2))),
+            requeue: flags[3],
+            cancel_if_hopeless: true,
+            ..wants(1, 1, minutes)
+        },
+    )
+}
+
+fn moves() -> impl Strategy<Value = Move> {
+    use Milestone::*;
+    let milestone =
+        prop::sample::select(vec![Started { minutes_ago: 1 }, Ended, Succeeded, Failed, CounterpartSucceeded]);
+    let actions = vec![
+        Action::Cancel,
+        Action::Hold(None),
+        Action::Release,
+        Action::Requeue { hold: false },
+        Action::Suspend,
+        Action::Resume,
+    ];
+    let distribution = prop::sample::select(vec![
+        Distribution::Block,
+        Distribution::Packed,
+        Distribution::Cyclic,
+        Distribution::Plane(2),
+    ]);
+    let step = (prop::option::of(1..7u32), any::<[bool; 3]>(), distribution).prop_map(
+        |(tasks, [exact, overlap, overcommit], distribution)| StepRequest {
+            tasks,
+            exact,
+            overlap,
+            overcommit,
+            distribution,
+            ..StepRequest::default()
+        },
+    );
+    let submit =
+        (request(), 0..5u32, prop_oneof![4 => Just(1), 1 => Just(2)], prop::option::of((milestone, any::<Index>())));
+    prop_oneof![
+        5 => submit.prop_map(|(request, tasks, components, awaits)| Move::Submit { request: Box::new(request), tasks, components, awaits }),
+        4 => (any::<Index>(), prop::option::of(0..4u32), prop::sample::select(actions)).prop_map(|(job, task, action)| Move::Act(job, task, action)),
+        3 => (any::<Index>(), step).prop_map(|(job, step)| Move::Step(job, step)),
+        5 => (any::<Index>(), 0..2u8).prop_map(|(part, code)| Move::Report(part, code)),
+        1 => any::<bool>().prop_map(Move::Leave),
+        2 => (any::<bool>(), 0..2u8).prop_map(|(node, boot)| Move::Join(node, boot)),
+        2 => (0..200i64).prop_map(Move::Wait),
+        1 => Just(Move::Restart),
+    ]
+}
+
+impl Rig {
+    fn live_parts(&self) -> Vec<(String, StepKey, Option<Stop>)> {
+        let steps =
+            self.cluster.jobs.values().flat_map(|job| job.steps.iter().map(move |step| (job.step_key(step.id), step)));
+        steps
+            .flat_map(|(key, step)| step.live_parts().map(move |part| (part.node.clone(), key, step.stop.clone())))
+            .collect()
+    }
+
+    fn play(&mut self, next: Move) {
+        let jobs: Vec<_> = self.cluster.jobs.keys().copied().chain([JobId(9999)]).collect();
+        let node = |second| if second { "n2" } else { "n1" };
+        match next {
+            Move::Submit { mut request, tasks, components, awaits } => {
+                request.dependency = awaits.and_then(|(milestone, job)| after(milestone, *job.get(&jobs)).dependency);
+                let _ = self.try_submit(vec![*request; components], Some(IndexSet::below(tasks)).filter(|_| tasks > 1));
+            }
+            Move::Act(job, task, action) => drop(self.act(
+                0,
+                JobRef { id: *job.get(&jobs), tasks: task.map(IndexSet::one), component: None },
+                action,
+            )),
+            Move::Step(job, request) => {
+                self.keys += 1;
+                let (key, asked) = (RetryKey(self.keys), request.tasks);
+                if let Ok(Some(steps)) =
+                    self.round(|cluster| cluster.start_steps(&caller(1), key, &[(*job.get(&jobs), request)]))
+                {
+                    let step = &steps[0].1;
+                    let ranks: IndexSet = step.parts.iter().flat_map(|part| part.ranks.iter().copied()).collect();
+                    assert_eq!(ranks, IndexSet::below(asked.unwrap_or(step.tasks())));
+                    assert!(step.parts.iter().all(|part| !part.ranks.is_empty() && !part.cpus.is_empty()));
+                }
+            }
+            Move::Report(part, code) if !self.live_parts().is_empty() => {
+                let (node, key, stop) = part.get(&self.live_parts()).clone();
+                self.round(|cluster| {
+                    cluster.step_reported(&node, key, Report { exit: Exit::Code(code), stop, ..Report::default() })
+                });
+            }
+            Move::Report(..) => {}
+            Move::Leave(second) => self.round(|cluster| cluster.node_left(node(second))),
+            Move::Join(second, boot) => self.join(node(second), &boot.to_string(), &[]),
+            Move::Wait(seconds) => self.wait(seconds),
+            Move::Restart => self.restart(),
+        }
+    }
+}
+
+proptest! {
+    #[test]
+    fn no_history_breaks_an_invariant_or_strands_a_job(history in prop::collection::vec(moves(), 1..50)) {
+        let mut rig = Rig::new();
+        history.into_iter().for_each(|next| rig.play(next));
+
+        for _ in 0..500 {
+            if rig.cluster.jobs.values().all(|job| job.has_ended()) {
+                return Ok(());
+            }
+            ["n1", "n2"].into_iter().for_each(|node| rig.join(node, "last", &[]));
+            for action in [Action::Release, Action::Resume] {
+                rig.round(|cluster| cluster.act(&caller(0), &Filter::default(), &action));
+            }
+            for (node, key, stop) in rig.live_parts() {
+                rig.round(|cluster| cluster.step_reported(&node, key, Report { stop, ..Report::default() }));
+            }
+            rig.wait(20);
+        }
+        prop_assert!(false, "stranded: {:#?}", rig.cluster.jobs.values().find(|job| !job.has_ended()));
+    }
+}

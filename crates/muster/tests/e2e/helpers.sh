@@ -1,0 +1,23 @@
+# What every test's script can call.
+
+submit() { sbatch --parsable "$@"; }
+
+# eventually COMMAND...: tries until the command succeeds.
+eventually() {
+    local deadline=$((SECONDS + 100))
+    until "$@" >/dev/null 2>&1; do
+        ((SECONDS < deadline)) || { echo "never true: $*"; return 1; }
+        sleep 0.02
+    done
+}
+
+# prints TEXT COMMAND...: succeeds if the command prints just that.
+prints() { [[ $("${@:2}") == "$1" ]]; }
+
+finish() { eventually prints '' squeue -h -j "$1"; }
+
+# record JOB FIELDS: the job's own row of accounting.
+record() { sacct -nXP -j "$1" -o "$2"; }
+
+# A job's command that lasts until the test makes the file `go`.
+export until_go='until [ -e go ]; do sleep 0.02; done'

@@ -1,0 +1,100 @@
+//! A home folder of its own for each test, and a cluster in it.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+const MUSTER: &str = env!("CARGO_BIN_EXE_muster");
+
+pub(crate) struct Site {
+    home: TempDir,
+    /// Named to the commands, so that they never reach a real cluster on the machine that runs the tests.
+    pub socket: Option<PathBuf>,
+}
+
+impl Site {
+    pub(crate) fn without_cluster() -> Self {
+        let home = tempfile::tempdir().unwrap();
+        let site = Self { socket: Some(home.path().join(".local/state/muster/socket")), home };
+        assert!(Command::new(MUSTER).arg("links").arg(site.path("bin")).status().unwrap().success());
+        std::os::unix::fs::symlink(MUSTER, site.path("bin/muster")).unwrap();
+        site
+    }
+
+    /// A personal cluster of two virtual nodes, with four CPUs each.
+    pub(crate) fn new() -> Self {
+        Self::configured("")
+    }
+
+    /// `$HOME` in the configuration stands for the test's folder.
+    pub(crate) fn configured(config: &str) -> Self {
+        let site = Self::without_cluster();
+        let config = config.replace("$HOME", site.home.path().to_str().unwrap());
+        site.write(".config/muster/muster.toml", format!("kill_wait_seconds = 1\n{config}"));
+        site.run("muster up --nodes 2 --cpus 4");
+        site
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, text: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    pub(crate) fn shell(&self, script: &str) -> Command {
+        let mut shell = Command::new("bash");
+        shell.arg("-c").arg(format!("{}\n{script}", include_str!("helpers.sh")));
+        shell
+            .env_clear()
+            .env("HOME", self.home.path())
+            .envs(self.socket.as_ref().map(|socket| ("MUSTER_SOCKET", socket)));
+        shell.env("PATH", format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap()));
+        shell.current_dir(self.home.path()).stdin(Stdio::null());
+        shell
+    }
+
+    /// What the script prints. Its last command must succeed, and so must every wait.
+    #[track_caller]
+    pub(crate) fn run(&self, script: &str) -> String {
+        let output = self.shell(script).output().unwrap();
+        let (text, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        eprint!("{errors}");
+        assert!(output.status.success() && !text.contains("never true:"), "{}: {text}", output.status);
+        text.into_owned()
+    }
+
+    #[track_caller]
+    pub(crate) fn expect(&self, script: &str, lines: &[&str]) {
+        assert_eq!(self.run(script).lines().collect::<Vec<_>>(), lines);
+    }
+
+    /// What the script says on stderr. It must fail, and print nothing else.
+    #[track_caller]
+    pub(crate) fn complaint(&self, script: &str) -> String {
+        let output = self.shell(script).output().unwrap();
+        assert!(!output.status.success() && output.stdout.is_empty(), "{script}: {output:?}");
+        String::from_utf8_lossy(&output.stderr).into_owned()
+    }
+
+    /// Kills the personal cluster's process, which is whatever serves this test's socket.
+    pub(crate) fn crash(&self) {
+        let socket = muster_wire::files::connect(self.socket.as_ref().unwrap()).unwrap();
+        kill(Pid::from_raw(getsockopt(&socket, PeerCredentials).unwrap().pid()), Signal::SIGKILL).unwrap();
+        fs::File::open(self.path(".local/state/muster/server.lock")).unwrap().lock_shared().unwrap();
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        let _ = self.shell("touch go; muster down --yes").output();
+    }
+}
