@@ -10,3 +10,9 @@ mod world;
 pub use hub::Hub;
 pub use pmi::Pmi;
 pub use world::World;
+
+/// Settings for Open MPI in a job whose nodes are all one machine. It names shared memory after the host, so ranks on
+/// different nodes would take each other's; and it passes over loopback, which may be the only network there is.
+pub const ON_VIRTUAL_NODES: [(&str, &str); 2] = [("OMPI_MCA_btl", "tcp,self"), ("OMPI_MCA_btl_tcp_if_include", "lo")];
+/// The first of those troubles, where two components of a heterogeneous step share a real node.
+pub const ON_A_NODE_TWICE: (&str, &str) = ("OMPI_MCA_btl", "^vader,sm");

@@ -6,7 +6,7 @@ use std::path::Path;
 use bstr::ByteSlice;
 use muster_model::*;
 
-use crate::script::split_words;
+use crate::script::{Backslash, split_words};
 use crate::values::*;
 
 /// The starts of the names of settings about Slurm's own daemons, files and plug-ins.
@@ -65,7 +65,8 @@ impl Import {
                 line.pop();
                 line.extend(lines.next().map_or(&[][..], |(next, _)| next.trim_ascii_end()));
             }
-            let words = split_words(&line.replace(" =", "=").replace("= ", "=")).map_err(|(_, why)| fault(why))?;
+            let words = split_words(&line.replace(" =", "=").replace("= ", "="), Backslash::EscapesOutsideQuotes)
+                .map_err(|(_, why)| fault(why))?;
             let words: Vec<_> = words.iter().map(ToString::to_string).collect();
             if let [include, other] = words.as_slice()
                 && is(include, "Include")

@@ -3,7 +3,7 @@
 use bstr::{BString, ByteSlice};
 use muster_model::{IndexSet, Program};
 
-use crate::script::split_words;
+use crate::script::{Backslash, split_words};
 use crate::values::{Parsed, indexes};
 
 /// `extra` goes on the end of every program's arguments.
@@ -12,7 +12,7 @@ pub fn parse(name: &str, text: &[u8], extra: &[BString]) -> Parsed<Vec<Program>>
     let mut programs = Vec::new();
     for (line, number) in text.lines().zip(1..) {
         let fault = |why: String| format!("line {number} of {name}: {why}");
-        match split_words(line).map_err(|(_, why)| fault(why))?.as_slice() {
+        match split_words(line, Backslash::EscapesOutsideQuotes).map_err(|(_, why)| fault(why))?.as_slice() {
             [] => {}
             [_] => return Err(fault("write the ranks, and then their program".into())),
             [ranks, argv @ ..] => {

@@ -71,7 +71,7 @@ impl BatchScript {
         let error = |what: String| {
             usage_error::<JobOptions>(format!("Invalid directive found in batch script{origin}\n{what}"))
         };
-        let words = split_words(text).map_err(|(at, what)| {
+        let words = split_words(text, Backslash::EscapesEverywhere).map_err(|(at, what)| {
             let column = PREFIX.len() + text[..at].chars().count();
             error(format!("#SBATCH{}\n{:column$}^ {what}", text.to_str_lossy().replace(char::is_control, " "), ""))
         })?;
@@ -124,8 +124,14 @@ fn check_runnable(name: &str, text: &[u8]) -> Result<(), String> {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Backslash {
+    EscapesEverywhere,
+    EscapesOutsideQuotes,
+}
+
 /// Splits at spaces, with quotes, backslashes and a comment, but no expansion. An error has its place in the text.
-pub(crate) fn split_words(text: &[u8]) -> Result<Vec<BString>, (usize, String)> {
+pub(crate) fn split_words(text: &[u8], backslash: Backslash) -> Result<Vec<BString>, (usize, String)> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<BString>, None);
     let mut characters = text.char_indices();
     while let Some((start, end, c)) = characters.next() {
@@ -133,7 +139,9 @@ pub(crate) fn split_words(text: &[u8]) -> Result<Vec<BString>, (usize, String)> 
             word.as_ref().is_none_or(|word| word == "-" || (word.starts_with(b"--") && !word.contains(&b'=')));
         let mut keep = |bytes: &[u8]| word.get_or_insert_default().extend_from_slice(bytes);
         match (quote, c) {
-            (_, '\\') => keep(characters.next().map_or(b"\\", |(start, end, _)| &text[start..end])),
+            (_, '\\') if quote.is_none() || backslash == Backslash::EscapesEverywhere => {
+                keep(characters.next().map_or(b"\\", |(start, end, _)| &text[start..end]))
+            }
             (Some((_, opening)), _) if c == opening => quote = None,
             (Some(_), _) => keep(&text[start..end]),
             (None, '"' | '\'') => {
@@ -209,7 +217,7 @@ mod tests {
         #[test]
         fn any_bytes_survive_quoting(words in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..8), 0..5)) {
             let quoted = words.iter().map(|word| [b"'", word.replace("\\", "\\\\").replace("'", "\\'").as_slice(), b"'"].concat());
-            prop_assert_eq!(split_words(&bstr::join(" ", quoted)).unwrap(), words);
+            prop_assert_eq!(split_words(&bstr::join(" ", quoted), Backslash::EscapesEverywhere).unwrap(), words);
         }
     }
 }

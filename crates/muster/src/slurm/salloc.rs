@@ -49,7 +49,14 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
 
 fn program(cluster: &Cluster, options: &JobOptions, jobs: &[Job], argv: &[OsString]) -> Result<process::Command> {
     let mut variables = options.exported(caller::environment(), true);
-    environment::set_for_job(&mut variables, &cluster.about()?.config.name, &jobs[0], jobs);
+    let view = cluster.view()?;
+    environment::set_for_job(&mut variables, &view.name, &jobs[0], jobs);
+    // An mpirun here is on the same machine as its ranks, and counts as one more node.
+    if view.nodes.iter().filter_map(|node| node.record.contact.as_ref()).any(|contact| contact.is_virtual) {
+        for (name, value) in muster_mpi::ON_VIRTUAL_NODES {
+            variables.entry(name.into()).or_insert(value.into());
+        }
+    }
     environment::point_at_cluster(&mut variables, &caller::bytes(commands_dir()?), &caller::bytes(cluster.socket()));
     let mut program = process::Command::new(&argv[0]);
     program

@@ -82,7 +82,7 @@ fn mail_prologs_and_epilogs_reach_the_sites_programs() {
         "sendmail = '$HOME/sendmail'\nprolog = '$HOME/hook'\nepilog = '$HOME/hook'\ntask_prolog = '$HOME/task'",
     );
     site.write("sendmail", "#!/bin/sh\ncat >>$(dirname $0)/mail\n");
-    site.write("hook", "#!/bin/sh\ncd $(dirname $0); echo $SLURM_SCRIPT_CONTEXT $SLURMD_NODENAME >>hooks; [ $SLURM_JOB_NAME != bad ]\n");
+    site.write("hook", "#!/bin/sh\ncd $(dirname $0); echo $SLURM_SCRIPT_CONTEXT $SLURMD_NODENAME >>hooks; [ \"$SLURM_JOB_NAME\" != bad ]\n");
     site.write("task", "#!/bin/sh\necho export FROM_PROLOG=yes\n");
     site.expect(
         r#"chmod +x sendmail hook task

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::getsockopt;
@@ -51,7 +51,17 @@ impl Site {
     }
 
     pub(crate) fn shell(&self, script: &str) -> Command {
-        let mut shell = Command::new("bash");
+        self.prepare(Command::new("bash"), script)
+    }
+
+    /// A script that hangs fails its test, and does not hold up the others for ever.
+    fn output(&self, script: &str) -> Output {
+        let mut limited = Command::new("timeout");
+        limited.args(["--signal=KILL", "150", "bash"]);
+        self.prepare(limited, script).output().unwrap()
+    }
+
+    fn prepare(&self, mut shell: Command, script: &str) -> Command {
         shell.arg("-c").arg(format!("{}\n{script}", include_str!("helpers.sh")));
         shell
             .env_clear()
@@ -65,7 +75,7 @@ impl Site {
     /// What the script prints. Its last command must succeed, and so must every wait.
     #[track_caller]
     pub(crate) fn run(&self, script: &str) -> String {
-        let output = self.shell(script).output().unwrap();
+        let output = self.output(script);
         let (text, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
         eprint!("{errors}");
         assert!(output.status.success() && !text.contains("never true:"), "{}: {text}", output.status);
@@ -80,7 +90,7 @@ impl Site {
     /// What the script says on stderr. It must fail, and print nothing else.
     #[track_caller]
     pub(crate) fn complaint(&self, script: &str) -> String {
-        let output = self.shell(script).output().unwrap();
+        let output = self.output(script);
         assert!(!output.status.success() && output.stdout.is_empty(), "{script}: {output:?}");
         String::from_utf8_lossy(&output.stderr).into_owned()
     }

@@ -110,7 +110,7 @@ impl<'a> Supervisor<'a> {
             newcomers: Vec::new(),
             clients: Clients::new(launch.step.id != StepId::Batch),
             streams: Streams::default(),
-            mpi: Mpi::new(launch)?,
+            mpi: Mpi::new(launch, briefing.is_virtual)?,
             clock: Clock::new(launch),
             tasks: HashMap::new(),
             helpers: Vec::new(),
@@ -135,7 +135,7 @@ impl<'a> Supervisor<'a> {
         }
         for (place, &rank) in launch.part.ranks.iter().enumerate() {
             let ends = self.streams.add(&launch.work, rank)?;
-            let wire_up = self.mpi.add(rank, self.briefing.is_virtual)?;
+            let wire_up = self.mpi.add(rank)?;
             self.tasks.insert(self.starter.start_task(place, ends, wire_up).context("cannot start a task")?, place);
         }
         Ok(())

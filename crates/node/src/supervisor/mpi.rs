@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use muster_mpi::pmix::{self, FromHost};
-use muster_mpi::{Pmi, World};
+use muster_mpi::{ON_A_NODE_TWICE, ON_VIRTUAL_NODES, Pmi, World};
 use muster_wire::hosts::{Launch, Work};
 use muster_wire::tasks::{Dialect, FromNode, MpiIn, MpiOut};
 use nix::unistd::Pid;
@@ -27,7 +27,7 @@ pub(super) struct WireUp {
     pub socket: Option<OwnedFd>,
     pub variables: Vec<(String, String)>,
     /// Set only where the user has not.
-    pub defaults: Vec<(&'static str, String)>,
+    pub defaults: Vec<(&'static str, &'static str)>,
 }
 
 #[derive(Default)]
@@ -40,6 +40,7 @@ pub(super) struct Served {
 
 pub(super) struct Mpi {
     world: World,
+    defaults: Vec<(&'static str, &'static str)>,
     pmi: Option<Pmi>,
     pmi_links: Vec<Option<Link>>,
     /// Held until a task connects, when it goes to the host with the host's end of `pmix_link`.
@@ -49,7 +50,7 @@ pub(super) struct Mpi {
 }
 
 impl Mpi {
-    pub(super) fn new(Launch { job, step, part, work, .. }: &Launch) -> io::Result<Self> {
+    pub(super) fn new(Launch { job, step, part, work, .. }: &Launch, is_virtual: bool) -> io::Result<Self> {
         let nodes = step.world();
         let own = nodes.iter().position(|(_, ranks)| *ranks == part.ranks).ok_or(io::ErrorKind::InvalidData)?;
         let world = World { name: format!("muster.{}.{:x}", job.family(), step.key.0), nodes, own };
@@ -61,12 +62,26 @@ impl Mpi {
                 (Some((TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, hosts)), Some(Link::new(ours)?));
         }
         let pmi = pmi.then(|| Pmi::new(world.clone()));
-        Ok(Self { world, pmi, pmi_links: Vec::new(), pmix_dormant, pmix_link, pmix_finalised: HashSet::new() })
+        let defaults = if is_virtual && (job.shares().len() > 1 || job.component.is_some()) {
+            ON_VIRTUAL_NODES.into()
+        } else {
+            let is_twice = world.nodes.iter().filter(|(node, _)| *node == part.node).count() > 1;
+            is_twice.then_some(ON_A_NODE_TWICE).into_iter().collect()
+        };
+        Ok(Self {
+            world,
+            defaults,
+            pmi,
+            pmi_links: Vec::new(),
+            pmix_dormant,
+            pmix_link,
+            pmix_finalised: HashSet::new(),
+        })
     }
 
     /// Makes the wire-up of the next task.
-    pub(super) fn add(&mut self, rank: u32, is_virtual: bool) -> io::Result<WireUp> {
-        let mut wire_up = WireUp::default();
+    pub(super) fn add(&mut self, rank: u32) -> io::Result<WireUp> {
+        let mut wire_up = WireUp { defaults: self.defaults.clone(), ..WireUp::default() };
         if self.pmi.is_some() {
             let (ours, theirs) = UnixStream::pair()?;
             let numbers = [("PMI_FD", theirs.as_raw_fd() as u32), ("PMI_RANK", rank), ("PMI_SIZE", self.world.size())];
@@ -78,11 +93,7 @@ impl Mpi {
             wire_up.variables.extend(pmix::task_variables(&self.world, rank, listener.local_addr()?.port()));
             if self.pmi.is_some() {
                 // MPICH 5 gives up when it is offered both, unless it is told which to take.
-                wire_up.defaults.push(("MPIR_CVAR_PMI_VERSION", "1".into()));
-            }
-            if is_virtual && self.world.nodes.len() > 1 {
-                // Virtual nodes reach each other by loopback, which Open MPI passes over, and may have nothing else.
-                wire_up.defaults.push(("OMPI_MCA_btl_tcp_if_include", "lo".into()));
+                wire_up.defaults.push(("MPIR_CVAR_PMI_VERSION", "1"));
             }
         }
         Ok(wire_up)
