@@ -6,6 +6,7 @@ use std::sync::Arc;
 use muster_model::*;
 
 use crate::Cluster;
+use crate::accounts::entitle;
 use crate::nodes::Group;
 use crate::placement::Fitting;
 use crate::queue::Want;
@@ -37,6 +38,7 @@ impl Cluster {
                 node: self.nodes.all[claim.node].name().to_owned(),
                 cpus: IndexSet::below(claim.amount.cpus),
                 memory_mb: claim.amount.memory_mb,
+                ..Share::default()
             };
             let shares = placed.claims.iter().map(share).collect();
             job.apply(start.max(job.request.begin.unwrap_or(start)), Event::Started { terms: placed.terms, shares });
@@ -65,7 +67,8 @@ impl Cluster {
             if request.nice < 0 && !caller.admin {
                 return Err(Refusal::NotAdmin("raise a job's priority".into()));
             }
-            let terms = self.check_request(&mut request)?;
+            let terms = self.check_request(&owner, &mut request)?;
+            self.check_jobs_queued(&owner, &request, array_tasks.as_ref().map_or(count, IndexSet::len))?;
             let id = JobId(leader.0 + offset);
             Ok(Job {
                 id,
@@ -128,11 +131,10 @@ impl Cluster {
     }
 
     /// Fills in the partitions, best tier first, and returns the terms of the first.
-    pub(crate) fn check_request(&self, request: &mut JobRequest) -> Result<Terms, Refusal> {
+    pub(crate) fn check_request(&self, owner: &Identity, request: &mut JobRequest) -> Result<Terms, Refusal> {
         self.check_shape(&request.shape)?;
-        if let Some(qos) = request.qos.as_ref().filter(|&qos| qos != DEFAULT_QOS) {
-            return Err(Refusal::UnknownQos(qos.clone()));
-        }
+        self.check_licences(request)?;
+        entitle(&self.directory, owner, request)?;
         let mut partitions = self.named_partitions(&request.partitions)?;
         partitions.sort_by_key(|partition| Reverse(partition.view.tier));
         request.partitions = partitions.iter().map(|partition| partition.view.name.clone()).collect();
@@ -158,6 +160,10 @@ impl Cluster {
             return Err(Refusal::Misfit { partition: first.view.name.clone(), misfit, elsewhere: others(&takes) });
         }
         let terms = first.terms(&request.shape, request.time_limit);
+        // A job that names no time gets no more than its quality of service allows.
+        let cap = self.qos_of(request).and_then(|qos| qos.max_time).filter(|&max| max < terms.time_limit);
+        request.time_limit = request.time_limit.or(cap);
+        let terms = first.terms(&request.shape, request.time_limit);
         match latest_start(request, terms.time_limit) {
             Some(latest) if latest < self.now.max(request.begin.unwrap_or_default()) => Err(Refusal::Deadline),
             _ => Ok(terms),
@@ -165,7 +171,13 @@ impl Cluster {
     }
 
     fn check_shape(&self, shape: &Shape) -> Result<(), Refusal> {
-        let counts = [shape.tasks, shape.tasks_per_node, shape.cpus_per_task, shape.nodes.map(|nodes| nodes.min)];
+        let counts = [
+            shape.tasks,
+            shape.tasks_per_node,
+            shape.cpus_per_task,
+            shape.nodes.map(|nodes| nodes.min),
+            shape.gpus.as_ref().map(|gpus| gpus.gpus.count),
+        ];
         let placed = shape.tasks_on_required.iter().flatten();
         if counts.iter().flatten().chain(placed).any(|&count| count == 0) || shape.least_tasks() > MAX_TASKS {
             return Err(Refusal::Invalid(format!("a job has from 1 to {MAX_TASKS} tasks, each with a CPU and a node")));

@@ -100,8 +100,7 @@ impl Cluster {
             while let Some((_, id)) = ends.next_if(|&(end, _)| end == future.start) {
                 for share in self.jobs[&id].shares() {
                     if let Some(node) = self.nodes.find(&share.node).filter(|&node| self.nodes.all[node].takes_jobs()) {
-                        future.spare[node].cpus += share.cpus.len();
-                        future.spare[node].memory_mb += share.memory_mb;
+                        future.spare[node] = future.spare[node].with(share);
                     }
                 }
             }

@@ -25,7 +25,11 @@ impl Cluster {
             apply(&mut request, change.clone(), job.terms.time_limit);
         }
         let terms = if job.is_pending() {
-            self.check_request(&mut request)?
+            let terms = self.check_request(&job.owner, &mut request)?;
+            if request.qos != job.request.qos {
+                self.check_jobs_queued(&job.owner, &request, job.array.as_ref().map_or(1, |array| array.tasks.len()))?;
+            }
+            terms
         } else {
             let time_limit = request.time_limit.unwrap_or(job.terms.time_limit);
             if time_limit > job.terms.time_limit && !caller.admin {

@@ -26,12 +26,14 @@ pub struct Cluster {
     pub(crate) nodes: Nodes,
     pub(crate) jobs: BTreeMap<JobId, Arc<Job>>,
     pub(crate) last_job: JobId,
+    pub(crate) directory: Directory,
     pub(crate) no_timeouts_before: Timestamp,
     /// Starts no more jobs.
     pub(crate) closing: bool,
 
     // Indexes, which all follow from `jobs`.
     pub(crate) queue: Queue,
+    pub(crate) used_licences: HashMap<String, u32>,
     pub(crate) arrays: HashMap<JobId, Array>,
     pub(crate) by_key: HashMap<(u32, RetryKey), JobId>,
     /// Live jobs by owner and name, in order of submission.
@@ -88,7 +90,9 @@ impl Cluster {
             jobs: BTreeMap::new(),
             no_timeouts_before: now.plus_seconds(RESTART_GRACE_SECONDS),
             closing: false,
+            directory: snapshot.directory,
             queue: Queue::default(),
+            used_licences: HashMap::new(),
             arrays: HashMap::new(),
             by_key: HashMap::new(),
             by_name: HashMap::new(),

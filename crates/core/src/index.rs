@@ -38,6 +38,7 @@ impl Cluster {
         }
         if !job.has_ended() {
             self.nodes.occupy(&job);
+            self.count_licences(&job, u32::saturating_add);
             self.by_name.entry(name_key(&job)).or_default().insert((job.family(), id));
         }
         self.dependents.extend(awaited(&job).map(|target| (target, id)));
@@ -52,6 +53,7 @@ impl Cluster {
         }
         if !job.has_ended() {
             self.nodes.vacate(&job);
+            self.count_licences(&job, u32::saturating_sub);
             let key = name_key(&job);
             if self.by_name.get_mut(&key).is_some_and(|jobs| jobs.remove(&(job.family(), id)) && jobs.is_empty()) {
                 self.by_name.remove(&key);
@@ -82,7 +84,8 @@ impl Cluster {
         if components.iter().all(|job| self.is_ready(job)) {
             let wants: Vec<_> = components.iter().map(|job| Want::of(job)).collect();
             let tiers = wants[0].partitions.iter().filter_map(|name| self.nodes.partition(name));
-            let rank = Rank::of(first, tiers.map(|partition| partition.view.tier).max().unwrap_or(0));
+            let tier = tiers.map(|partition| partition.view.tier).max().unwrap_or(0);
+            let rank = Rank::of(first, tier, self.qos_of(&first.request).map_or(0, |qos| qos.priority));
             self.queue.insert(rank, wants);
             self.may_schedule = true;
         }
@@ -106,6 +109,7 @@ impl Cluster {
             && job.request.begin.is_none_or(|begin| begin <= self.now)
             && job.dependency.is_none()
             && !self.is_throttled(job)
+            && self.exceeded_time_limit(job).is_none()
     }
 }
 

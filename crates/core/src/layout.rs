@@ -2,7 +2,7 @@
 
 use muster_model::*;
 
-use crate::placement::{Candidate, choose, total_room};
+use crate::placement::{Candidate, Room, choose, total_room};
 
 /// The step's parts, or None while other steps hold what it needs.
 pub(crate) fn lay_out(job: &Job, request: &StepRequest) -> Result<Option<Vec<Part>>, StepMisfit> {
@@ -35,7 +35,15 @@ impl Layout<'_> {
             }
             _ => self.by_rule(&self.request.required_nodes.iter().map(place_of).collect::<Result<Vec<_>, _>>()?)?,
         };
-        Ok(ranks.into_iter().map(|(place, ranks)| self.part(&shares[place], ranks)).collect())
+        let free_gpus: Vec<_> = ranks.iter().map(|(place, _)| self.free_gpus(&shares[*place])).collect();
+        let of_job = spread(self.gpus_per(Per::Job), &free_gpus.iter().map(IndexSet::len).collect::<Vec<_>>());
+        let part = |((place, ranks), (free, of_job)): ((usize, Vec<u32>), (IndexSet, u32))| {
+            let wanted =
+                |gpus: &GpuRequest| if gpus.per == Per::Job { of_job } else { gpus.total(1, ranks.len() as u32) };
+            let gpus = free.lowest(self.request.gpus.as_ref().map_or(u32::MAX, wanted));
+            self.part(&shares[place], ranks, gpus)
+        };
+        Ok(ranks.into_iter().zip(free_gpus.into_iter().zip(of_job)).map(part).collect())
     }
 
     fn as_listed(&self, places: &[usize]) -> Result<Vec<(usize, Vec<u32>)>, StepMisfit> {
@@ -58,28 +66,44 @@ impl Layout<'_> {
         if (usable.len() as u32) < least {
             return Err(StepMisfit::Nodes { asked: least, usable: usable.len() as u32 });
         }
-        let candidates = usable.iter().map(|&(place, share)| Candidate { place, room: self.room(share) });
+        let candidates = usable.iter().map(|&(place, share)| Candidate {
+            place,
+            room: Room { tasks: self.room(share), gpus: self.free_gpus(share).len() },
+        });
         let (forced, others): (Vec<_>, Vec<_>) = candidates
-            .filter(|candidate| candidate.room > 0)
+            .filter(|candidate| candidate.room.tasks > 0)
             .partition(|candidate| required.contains(&candidate.place));
         let count =
             range.max.min((forced.len() + others.len()) as u32).min(request.tasks.unwrap_or(u32::MAX)).max(least);
         let tasks = request.tasks.unwrap_or(count.saturating_mul(request.tasks_per_node.unwrap_or(1))).max(count);
         let mut roomiest: Vec<_> = forced.iter().chain(&others).copied().collect();
-        roomiest.sort_by_key(|candidate| std::cmp::Reverse(candidate.room));
-        let shortage = self.shortage(tasks, total_room(roomiest.iter().take(count as usize)));
+        roomiest.sort_by_key(|candidate| std::cmp::Reverse(candidate.room.tasks));
+        let shortage = self.shortage(tasks, total_room(roomiest.iter().take(count as usize)).tasks);
         let has_required = forced.len() == required.len();
-        let chosen = choose(forced, others, count, tasks).filter(|_| has_required).ok_or(shortage)?;
-        let ranks =
-            deal(&request.distribution, tasks, &chosen.iter().map(|candidate| candidate.room).collect::<Vec<_>>());
+        let chosen = choose(forced, others, count, Room { tasks, gpus: self.gpus_per(Per::Job) })
+            .filter(|_| has_required)
+            .ok_or(shortage)?;
+        let ranks = deal(
+            &request.distribution,
+            tasks,
+            &chosen.iter().map(|candidate| candidate.room.tasks).collect::<Vec<_>>(),
+        );
         Ok(chosen.iter().map(|candidate| candidate.place).zip(ranks).collect())
     }
 
     fn shortage(&self, tasks: u32, room: u32) -> StepMisfit {
         let held_mb = self.job.shares().iter().map(|share| share.memory_mb).max().unwrap_or(0);
         let on_node = tasks.div_ceil(self.job.shares().len() as u32).saturating_mul(self.task_cpus());
-        match self.request.memory.map(|memory| memory.on_node(on_node, held_mb)) {
+        match self.request.memory.map(|memory| memory.on_node(on_node, 1, held_mb)) {
             Some(asked_mb) if asked_mb > held_mb => StepMisfit::Memory { asked_mb, held_mb },
+            _ if self
+                .request
+                .gpus
+                .as_ref()
+                .is_some_and(|gpus| gpus.gpus.count > 0 && (room == 0 || gpus.total(1, tasks) > self.job.gpus())) =>
+            {
+                StepMisfit::Gpus { held: self.job.gpus() }
+            }
             _ => StepMisfit::Cpus { tasks, cpus_per_task: self.task_cpus(), room },
         }
     }
@@ -90,6 +114,20 @@ impl Layout<'_> {
 
     fn free_cpus(&self, share: &Share) -> IndexSet {
         self.others_on(share, |step| step.holds_cpus).fold(share.cpus.clone(), |free, part| free.minus(&part.cpus))
+    }
+
+    fn gpus_per(&self, per: Per) -> u32 {
+        self.request.gpus.as_ref().filter(|gpus| gpus.per == per).map_or(0, |gpus| gpus.gpus.count)
+    }
+
+    /// A step that asks for no GPUs sees all of its job's.
+    fn free_gpus(&self, share: &Share) -> IndexSet {
+        let Some(wanted) = &self.request.gpus else { return share.gpus.clone() };
+        let of_kind = |kind| {
+            share.gpus_by_kind.iter().find(|(own, _)| own == kind).map(|(_, gpus)| gpus.clone()).unwrap_or_default()
+        };
+        let suitable = wanted.gpus.kind.as_ref().map_or(share.gpus.clone(), of_kind);
+        self.others_on(share, |step| step.holds_gpus).fold(suitable, |free, part| free.minus(&part.gpus))
     }
 
     /// How many of the step's tasks a node can take.
@@ -107,16 +145,19 @@ impl Layout<'_> {
             _ => cpus,
         };
         let fit = if request.overcommit && cpus > 0 { u32::MAX } else { cpus / self.task_cpus() };
-        fit.min(request.tasks_per_node.unwrap_or(u32::MAX))
+        let gpus = self.free_gpus(share).len();
+        let by_gpus =
+            if gpus < self.gpus_per(Per::Node) { Some(0) } else { gpus.checked_div(self.gpus_per(Per::Task)) };
+        fit.min(request.tasks_per_node.unwrap_or(u32::MAX)).min(by_gpus.unwrap_or(u32::MAX))
     }
 
-    fn part(&self, share: &Share, ranks: Vec<u32>) -> Part {
+    fn part(&self, share: &Share, ranks: Vec<u32>, gpus: IndexSet) -> Part {
         let free = self.free_cpus(share);
         let cpus =
             if self.request.exact { free.lowest((ranks.len() as u32).saturating_mul(self.task_cpus())) } else { free };
         let memory = self.request.memory.unwrap_or(self.job.terms.memory);
-        let memory_mb = memory.on_node(cpus.len(), share.memory_mb).min(share.memory_mb);
-        Part { node: share.node.clone(), ranks, cpus, memory_mb, report: None }
+        let memory_mb = memory.on_node(cpus.len(), gpus.len(), share.memory_mb).min(share.memory_mb);
+        Part { node: share.node.clone(), ranks, cpus, gpus, memory_mb, report: None }
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Muster and has no stable interface.
 
+mod accounts;
 mod actions;
 mod admission;
 mod arrays;
@@ -11,6 +12,7 @@ mod cluster;
 mod dependencies;
 mod index;
 mod layout;
+mod licences;
 mod lifecycle;
 mod membership;
 mod misfit;

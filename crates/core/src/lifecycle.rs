@@ -17,11 +17,9 @@ impl Cluster {
             return;
         };
         for (id, Placed { terms, claims }) in [own].into_iter().chain(components.into_iter().skip(1)).zip(placed) {
-            let shares = claims.iter().map(|claim| {
-                let node = &self.nodes.all[claim.node];
-                let cpus = IndexSet::below(node.hardware.cpus()).minus(&node.used_cpus).lowest(claim.amount.cpus);
-                Share { node: node.name().to_owned(), cpus, memory_mb: claim.amount.memory_mb }
-            });
+            let shares = claims
+                .iter()
+                .map(|claim| self.nodes.all[claim.node].share(claim.amount, &self.jobs[&id].request.shape));
             let is_first = self.arrays.get(&self.jobs[&id].family()).is_none_or(|array| array.last_start.is_none());
             self.record(id, Event::Started { terms, shares: shares.collect() });
             self.wake_dependents(&self.jobs[&id].clone());

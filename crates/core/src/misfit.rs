@@ -53,28 +53,50 @@ impl Fitting<'_> {
         let room = rooms.iter().fold(0u32, |sum, &room| sum.saturating_add(room));
         match shape.tasks {
             Some(asked) if asked > room => Misfit::Tasks { asked, room, nodes: rooms.len() as u32 },
-            _ => Misfit::Features,
+            _ => match shape.gpus.clone().filter(|gpus| gpus.per == Per::Job) {
+                Some(asked) => {
+                    let mut counts: Vec<_> =
+                        admitted.iter().map(|node| self.suitable_gpus(node, node.whole()).count_ones()).collect();
+                    counts.sort_unstable();
+                    Misfit::Gpus { asked, most: counts.iter().rev().take(range.max as usize).sum() }
+                }
+                None => Misfit::Features,
+            },
         }
     }
 
     /// None of these nodes holds the least that the job puts on one.
     fn too_small(&self, nodes: &[&Node]) -> Misfit {
         let shape = self.shape;
+        let most_gpus = nodes.iter().map(|node| self.suitable_gpus(node, node.whole()).count_ones()).max().unwrap_or(0);
+        let gpus = shape
+            .gpus
+            .as_ref()
+            .map_or(0, |gpus| if gpus.per == Per::Job { 1 } else { gpus.total(1, shape.tasks_per_node.unwrap_or(1)) });
+        if let Some(asked) = shape.gpus.clone().filter(|_| gpus > most_gpus) {
+            return Misfit::Gpus { asked, most: most_gpus };
+        }
+        let largest_mb = nodes.iter().map(|node| node.hardware.disk_mb).max().unwrap_or(0);
+        if let Some(asked_mb) = shape.disk_mb.filter(|&asked_mb| asked_mb > largest_mb) {
+            return Misfit::Disk { asked_mb, largest_mb };
+        }
+        let usable_cpus = |node: &Node| node.hardware.cpus() / node.threads(shape).0 * node.threads(shape).1;
+        let for_gpus = shape.gpus.as_ref().and_then(|gpus| gpus.cpus_per_gpu).map(|each| each.saturating_mul(gpus));
         let tasks = nodes.first().and_then(|node| self.tasks_together(node)).filter(|_| !shape.overcommit).unwrap_or(1);
-        let (tasks, cpus_per_task) = match shape.min_cpus_per_node {
+        let (tasks, cpus_per_task) = match shape.min_cpus_per_node.max(for_gpus) {
             Some(floor) if floor > tasks.saturating_mul(shape.task_cpus()) => (1, floor),
             _ => (tasks, shape.task_cpus()),
         };
         let cpus = tasks.saturating_mul(cpus_per_task);
-        let wide_enough = nodes.iter().filter(|node| node.hardware.cpus() >= cpus);
+        let wide_enough = nodes.iter().filter(|node| usable_cpus(node) >= cpus);
         match wide_enough.map(|node| node.hardware.memory_mb).max() {
             Some(largest_mb) => Misfit::MemoryOnNode {
-                asked_mb: self.memory.on_node(cpus, largest_mb),
+                asked_mb: self.memory.on_node(cpus, gpus, largest_mb),
                 cpus: matches!(self.memory, Memory::PerCpu(_)).then_some(cpus),
                 largest_mb,
             },
             None => {
-                let largest = nodes.iter().map(|node| node.hardware.cpus()).max().unwrap_or(0);
+                let largest = nodes.iter().map(|node| usable_cpus(node)).max().unwrap_or(0);
                 Misfit::CpusOnNode { tasks, cpus_per_task, largest }
             }
         }

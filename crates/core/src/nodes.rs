@@ -9,6 +9,21 @@ const ONLY_PARTITION: &str = "main";
 /// A node's place in [`Nodes`], which never changes.
 pub(crate) type NodeIndex = usize;
 
+/// A bit for each of a node's GPUs.
+pub(crate) type GpuBits = u64;
+
+fn bits(numbers: impl Iterator<Item = u32>) -> GpuBits {
+    numbers.fold(0, |bits, number| bits | 1u64.checked_shl(number).unwrap_or(0))
+}
+
+pub(crate) fn numbers(bits: GpuBits) -> IndexSet {
+    (0..GpuBits::BITS).filter(|number| bits >> number & 1 == 1).collect()
+}
+
+pub(crate) fn lowest_bits(of: GpuBits, count: u32) -> GpuBits {
+    if of == 0 { 0 } else { bits(numbers(of).iter().take(count as usize)) }
+}
+
 #[derive(Default)]
 pub(crate) struct Node {
     pub record: NodeRecord,
@@ -19,6 +34,7 @@ pub(crate) struct Node {
     pub silent_since: Option<Timestamp>,
     pub used_cpus: IndexSet,
     pub used_memory_mb: u64,
+    pub used_gpus: GpuBits,
     pub jobs: BTreeSet<JobId>,
     /// Steps that it still runs although they were given up. It gets no new work until they have ended.
     pub strays: HashSet<StepKey>,
@@ -28,15 +44,32 @@ pub(crate) struct Node {
 pub(crate) struct Free {
     pub cpus: u32,
     pub memory_mb: u64,
+    pub gpus: GpuBits,
 }
 
 impl Free {
     pub(crate) fn minus(self, other: Self) -> Self {
-        Self { cpus: self.cpus.saturating_sub(other.cpus), memory_mb: self.memory_mb.saturating_sub(other.memory_mb) }
+        Self {
+            cpus: self.cpus.saturating_sub(other.cpus),
+            memory_mb: self.memory_mb.saturating_sub(other.memory_mb),
+            gpus: self.gpus & !other.gpus,
+        }
     }
 
     pub(crate) fn min(self, other: Self) -> Self {
-        Self { cpus: self.cpus.min(other.cpus), memory_mb: self.memory_mb.min(other.memory_mb) }
+        Self {
+            cpus: self.cpus.min(other.cpus),
+            memory_mb: self.memory_mb.min(other.memory_mb),
+            gpus: self.gpus & other.gpus,
+        }
+    }
+
+    pub(crate) fn with(self, share: &Share) -> Self {
+        Self {
+            cpus: self.cpus + share.held_cpus().len(),
+            memory_mb: self.memory_mb + share.memory_mb,
+            gpus: self.gpus | bits(share.gpus.iter()),
+        }
     }
 }
 
@@ -49,6 +82,49 @@ impl Node {
         self.declared.as_ref().map_or(&[], |declared| &declared.features)
     }
 
+    pub(crate) fn gpus(&self) -> &[Gpus] {
+        self.declared.as_ref().map_or(&[], |declared| &declared.gpus)
+    }
+
+    pub(crate) fn gpus_of_kind(&self, kind: Option<&String>) -> GpuBits {
+        bits(gpus_of_kind(self.gpus(), kind))
+    }
+
+    /// The threads of each core, and how many of them a job uses.
+    pub(crate) fn threads(&self, shape: &Shape) -> (u32, u32) {
+        let all = self.hardware.threads_per_core.max(1);
+        (all, shape.threads_per_core.unwrap_or(all).clamp(1, all))
+    }
+
+    /// Picks the very cores and GPUs for an amount that is free: the lowest cores, unless the job limits its tasks
+    /// on each socket, and then a task's worth from each socket in turn.
+    pub(crate) fn share(&self, amount: Free, shape: &Shape) -> Share {
+        let ((threads, used_threads), per_socket) = (self.threads(shape), self.hardware.cores_per_socket.max(1));
+        let free = IndexSet::below(self.hardware.cpus()).minus(&self.used_cpus);
+        let held = match shape.tasks_per_socket {
+            None => free.lowest(amount.cpus),
+            Some(_) => {
+                let (free, turn) =
+                    (Vec::from_iter(free.iter()), (shape.task_cpus().div_ceil(used_threads) * threads) as usize);
+                let sockets = free.chunk_by(|a, b| a / threads / per_socket == b / threads / per_socket);
+                let mut turns: Vec<_> = sockets.flat_map(|socket| socket.chunks(turn).enumerate()).collect();
+                turns.sort_by_key(|&(round, _)| round);
+                turns.into_iter().flat_map(|(_, cpus)| cpus).copied().take(amount.cpus as usize).collect()
+            }
+        };
+        let idle_cpus: IndexSet = held.iter().filter(|cpu| cpu % threads >= used_threads).collect();
+        let kinds = self.gpus().iter().filter_map(|gpus| gpus.kind.as_ref());
+        let gpus_by_kind = kinds.map(|kind| (kind.clone(), numbers(amount.gpus & self.gpus_of_kind(Some(kind)))));
+        Share {
+            node: self.name().to_owned(),
+            cpus: held.minus(&idle_cpus),
+            idle_cpus,
+            gpus: numbers(amount.gpus),
+            gpus_by_kind: gpus_by_kind.filter(|(_, gpus)| !gpus.is_empty()).collect(),
+            memory_mb: amount.memory_mb,
+        }
+    }
+
     pub(crate) fn takes_jobs(&self) -> bool {
         self.silent_since.is_none()
             && self.record.drain.is_none()
@@ -57,11 +133,11 @@ impl Node {
     }
 
     pub(crate) fn whole(&self) -> Free {
-        Free { cpus: self.hardware.cpus(), memory_mb: self.hardware.memory_mb }
+        Free { cpus: self.hardware.cpus(), memory_mb: self.hardware.memory_mb, gpus: self.gpus_of_kind(None) }
     }
 
     pub(crate) fn free(&self) -> Free {
-        let used = Free { cpus: self.used_cpus.len(), memory_mb: self.used_memory_mb };
+        let used = Free { cpus: self.used_cpus.len(), memory_mb: self.used_memory_mb, gpus: self.used_gpus };
         if self.takes_jobs() { self.whole().minus(used) } else { Free::default() }
     }
 
@@ -228,7 +304,8 @@ impl Nodes {
     pub(crate) fn occupy(&mut self, job: &Job) {
         for (node, share) in job.shares().iter().filter_map(|share| Some((self.by_name.get(&share.node)?, share))) {
             let node = &mut self.all[*node];
-            node.used_cpus = node.used_cpus.union(&share.cpus);
+            node.used_cpus = node.used_cpus.union(&share.held_cpus());
+            node.used_gpus |= bits(share.gpus.iter());
             node.used_memory_mb += share.memory_mb;
             node.jobs.insert(job.id);
         }
@@ -237,7 +314,8 @@ impl Nodes {
     pub(crate) fn vacate(&mut self, job: &Job) {
         for (node, share) in job.shares().iter().filter_map(|share| Some((self.by_name.get(&share.node)?, share))) {
             let node = &mut self.all[*node];
-            node.used_cpus = node.used_cpus.minus(&share.cpus);
+            node.used_cpus = node.used_cpus.minus(&share.held_cpus());
+            node.used_gpus &= !bits(share.gpus.iter());
             node.used_memory_mb -= share.memory_mb;
             node.jobs.remove(&job.id);
         }

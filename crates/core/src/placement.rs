@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use muster_model::*;
 
-use crate::nodes::{Free, Group, Node, NodeIndex, Nodes};
+use crate::nodes::{Free, GpuBits, Group, Node, NodeIndex, Nodes, lowest_bits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Claim {
@@ -13,10 +13,26 @@ pub(crate) struct Claim {
 }
 
 /// A node with room for at least one task. `place` is its position in the order of preference.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Candidate {
     pub place: usize,
-    pub room: u32,
+    pub room: Room,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Room {
+    pub tasks: u32,
+    pub gpus: u32,
+}
+
+impl Room {
+    fn plus(self, other: Self) -> Self {
+        Self { tasks: self.tasks.saturating_add(other.tasks), gpus: self.gpus.saturating_add(other.gpus) }
+    }
+
+    fn holds(self, need: Self) -> bool {
+        self.tasks >= need.tasks && self.gpus >= need.gpus
+    }
 }
 
 /// One job in one partition.
@@ -40,16 +56,17 @@ impl Fitting<'_> {
         let shape = self.shape;
         let candidates = self.partition.members.iter().enumerate().filter_map(|(place, &index)| {
             let node = &self.nodes.all[index];
-            let room = self.room(node, free(index));
-            let suits = room > 0 && self.admits(node) && alike.is_none_or(|test| test.passes(node.features()));
-            suits.then_some(Candidate { place, room })
+            let free = free(index);
+            let tasks = self.room(node, free);
+            let suits = tasks > 0 && self.admits(node) && alike.is_none_or(|test| test.passes(node.features()));
+            suits.then(|| Candidate { place, room: Room { tasks, gpus: self.usable(node, free).1 } })
         });
-        let (tasks, range) = (shape.tasks.unwrap_or(0), self.node_range()?);
+        let (need, range) = (self.need(), self.node_range()?);
 
         // Most jobs fit on one node, and then the first that has room will do.
         if range.min == 1 && shape.nodes.is_none_or(|nodes| nodes.max == 1) && !self.has_forced_nodes() {
-            match candidates.clone().find(|candidate| candidate.room >= tasks) {
-                Some(candidate) => return Some(self.claims(&[candidate])),
+            match candidates.clone().find(|candidate| candidate.room.holds(need)) {
+                Some(candidate) => return Some(self.claims(&[candidate], free)),
                 None if range.max == 1 => return None,
                 None => {}
             }
@@ -58,20 +75,21 @@ impl Fitting<'_> {
         let forced = self.take_forced(&mut others)?;
         let count = match shape.nodes {
             Some(_) => range.max.min((forced.len() + others.len()) as u32),
-            None => fewest_nodes(&forced, &others, tasks)?.max(range.min),
+            None => fewest_nodes(&forced, &others, need)?.max(range.min),
         };
         if !(range.min..=range.max).contains(&count) {
             return None;
         }
-        choose(forced, others, count, tasks).map(|chosen| self.claims(&chosen))
+        choose(forced, others, count, need).map(|chosen| self.claims(&chosen, free))
     }
 
     pub(crate) fn node_range(&self) -> Option<NodeCount> {
         let shape = self.shape;
         let min = shape.least_nodes();
-        let by_tasks = shape.tasks.unwrap_or(if shape.nodes.is_some() { u32::MAX } else { min });
+        let by_gpus = Some(self.gpus_per(Per::Job)).filter(|&gpus| gpus > 0);
+        let by_tasks = shape.tasks.or(by_gpus).unwrap_or(if shape.nodes.is_some() { u32::MAX } else { min });
         let max = shape.nodes.map_or(u32::MAX, |nodes| nodes.max).min(by_tasks.max(min));
-        let max = max.min(self.partition.view.max_nodes.unwrap_or(u32::MAX));
+        let max = max.min(by_gpus.unwrap_or(u32::MAX)).min(self.partition.view.max_nodes.unwrap_or(u32::MAX));
         (min <= max).then_some(NodeCount { min, max })
     }
 
@@ -91,24 +109,50 @@ impl Fitting<'_> {
         placed.or(shape.tasks_per_node.map(|each| each.min(shape.tasks.unwrap_or(each))))
     }
 
+    fn gpus_per(&self, per: Per) -> u32 {
+        self.shape.gpus.as_ref().filter(|gpus| gpus.per == per).map_or(0, |gpus| gpus.gpus.count)
+    }
+
+    fn cpus_per_gpu(&self) -> u32 {
+        self.shape.gpus.as_ref().and_then(|gpus| gpus.cpus_per_gpu).unwrap_or(0)
+    }
+
+    /// The free GPUs that are of the job's type.
+    pub(crate) fn suitable_gpus(&self, node: &Node, free: Free) -> GpuBits {
+        self.shape.gpus.as_ref().map_or(0, |gpus| free.gpus & node.gpus_of_kind(gpus.gpus.kind.as_ref()))
+    }
+
+    /// How many CPUs and GPUs the job could use there, given the memory and CPUs that must go with each.
+    fn usable(&self, node: &Node, free: Free) -> (u32, u32) {
+        let (threads, used_threads) = node.threads(self.shape);
+        let (cpus, gpus) = (free.cpus / threads * used_threads, self.suitable_gpus(node, free).count_ones());
+        let by_memory = |count: u32, each_mb| {
+            free.memory_mb.checked_div(each_mb).map_or(count, |most| most.min(count.into()) as u32)
+        };
+        let (cpus, gpus) = match self.memory {
+            Memory::PerCpu(mb) => (by_memory(cpus, mb), gpus),
+            Memory::PerGpu(mb) => (cpus, by_memory(gpus, mb)),
+            memory if memory.on_node(0, 0, node.hardware.memory_mb) > free.memory_mb => (0, 0),
+            _ => (cpus, gpus),
+        };
+        (cpus, gpus.min(cpus.checked_div(self.cpus_per_gpu()).unwrap_or(gpus)))
+    }
+
     /// How many of the job's tasks the node can take.
     pub(crate) fn room(&self, node: &Node, free: Free) -> u32 {
         let shape = self.shape;
         if free.cpus == 0 || (shape.exclusive && free.cpus < node.hardware.cpus()) {
             return 0;
         }
-        let cpus = match self.memory {
-            Memory::PerCpu(mb) => {
-                free.memory_mb.checked_div(mb).map_or(free.cpus, |by_memory| by_memory.min(free.cpus.into()) as u32)
-            }
-            memory if memory.on_node(0, node.hardware.memory_mb) > free.memory_mb => 0,
-            _ => free.cpus,
-        };
+        let (cpus, gpus) = self.usable(node, free);
         let fit = match cpus / shape.task_cpus() {
-            _ if cpus < shape.min_cpus_per_node.unwrap_or(0) => 0,
+            _ if cpus < shape.min_cpus_per_node.unwrap_or(0) || node.hardware.disk_mb < shape.disk_mb.unwrap_or(0) => 0,
+            _ if gpus < self.gpus_per(Per::Node).max(shape.gpus.is_some().into()) => 0,
             1.. if shape.overcommit => u32::MAX,
             fit => fit,
         };
+        let by_sockets = shape.tasks_per_socket.map_or(u32::MAX, |each| each.saturating_mul(node.hardware.sockets));
+        let fit = fit.min(by_sockets).min(gpus.checked_div(self.gpus_per(Per::Task)).unwrap_or(u32::MAX));
         self.tasks_together(node).map_or(fit, |together| if fit >= together { together } else { 0 })
     }
 
@@ -142,54 +186,75 @@ impl Fitting<'_> {
         Some(forced)
     }
 
-    /// Every node gets one task, and the rest fill the nodes in order.
-    fn claims(&self, chosen: &[Candidate]) -> Vec<Claim> {
-        let shape = self.shape;
-        let mut unplaced = shape.tasks.unwrap_or(0).saturating_sub(chosen.len() as u32);
+    /// Every node gets one task and one of the job's own GPUs, and the rest fill the nodes in order.
+    fn claims(&self, chosen: &[Candidate], free: &dyn Fn(NodeIndex) -> Free) -> Vec<Claim> {
+        let (shape, need) = (self.shape, self.need());
+        let [mut tasks_left, mut gpus_left] =
+            [need.tasks, need.gpus].map(|all| all.saturating_sub(chosen.len() as u32));
+        let take = |left: &mut u32, room: u32| {
+            let extra = room.saturating_sub(1).min(*left);
+            *left -= extra;
+            1 + extra
+        };
         let claim = |candidate: &Candidate| {
-            let node = self.node_at(candidate);
-            let extra = unplaced.min(candidate.room - 1);
-            unplaced -= extra;
-            let tasks = if shape.overcommit { 1 } else { self.tasks_together(node).unwrap_or(1 + extra) };
-            let whole = node.whole();
-            let cpus = match shape.exclusive {
-                true => whole.cpus,
-                false => (tasks * shape.task_cpus()).max(shape.min_cpus_per_node.unwrap_or(0)),
+            let (index, node) = (self.partition.members[candidate.place], self.node_at(candidate));
+            let tasks = take(&mut tasks_left, candidate.room.tasks);
+            let tasks = self.tasks_together(node).unwrap_or(tasks);
+            let gpus = shape.gpus.as_ref().map_or(0, |gpus| match gpus.per {
+                Per::Job => take(&mut gpus_left, candidate.room.gpus),
+                Per::Node | Per::Task => gpus.total(1, tasks),
+            });
+            let (whole, (threads, used_threads)) = (node.whole(), node.threads(shape));
+            let for_tasks = if shape.overcommit { 1 } else { tasks } * shape.task_cpus();
+            let cpus = for_tasks.max(shape.min_cpus_per_node.unwrap_or(0)).max(gpus * self.cpus_per_gpu());
+            let (cpus, bits) = match shape.exclusive {
+                true => (whole.cpus / threads * used_threads, whole.gpus),
+                false => (cpus, lowest_bits(self.suitable_gpus(node, free(index)), gpus)),
             };
-            let memory_mb = self.memory.on_node(cpus, whole.memory_mb).min(whole.memory_mb);
-            Claim { node: self.partition.members[candidate.place], amount: Free { cpus, memory_mb } }
+            let memory_mb = self.memory.on_node(cpus, bits.count_ones(), whole.memory_mb).min(whole.memory_mb);
+            // Jobs never share a core.
+            Claim { node: index, amount: Free { cpus: cpus.div_ceil(used_threads) * threads, memory_mb, gpus: bits } }
         };
         chosen.iter().map(claim).collect()
     }
+
+    /// What the nodes must hold between them.
+    fn need(&self) -> Room {
+        Room { tasks: self.shape.tasks.unwrap_or(0), gpus: self.gpus_per(Per::Job) }
+    }
 }
 
-pub(crate) fn total_room<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> u32 {
-    candidates.into_iter().fold(0, |sum, candidate| sum.saturating_add(candidate.room))
+pub(crate) fn total_room<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> Room {
+    candidates.into_iter().fold(Room::default(), |sum, candidate| sum.plus(candidate.room))
 }
 
-fn fewest_nodes(forced: &[Candidate], others: &[Candidate], tasks: u32) -> Option<u32> {
-    let mut rooms: Vec<_> = others.iter().map(|candidate| candidate.room).collect();
-    rooms.sort_unstable();
-    let (mut count, mut room) = (forced.len() as u32, total_room(forced));
-    while room < tasks {
-        room = room.saturating_add(rooms.pop()?);
+fn sort_roomiest_first(candidates: &mut [Candidate], need: Room) {
+    candidates.sort_by_key(|candidate| Reverse((candidate.room.gpus.min(need.gpus), candidate.room.tasks)));
+}
+
+fn fewest_nodes(forced: &[Candidate], others: &[Candidate], need: Room) -> Option<u32> {
+    let mut others = others.to_vec();
+    sort_roomiest_first(&mut others, need);
+    let (mut count, mut room) = (0, total_room(forced));
+    while !room.holds(need) {
+        room = room.plus(others.get(count)?.room);
         count += 1;
     }
-    Some(count)
+    Some((forced.len() + count) as u32)
 }
 
-/// Makes up `count` nodes that hold `tasks`: the first in order if they will do, and else the roomiest.
+/// Makes up `count` nodes that hold `need`: the first in order if they will do, and else the roomiest.
 pub(crate) fn choose(
     mut chosen: Vec<Candidate>,
     mut others: Vec<Candidate>,
     count: u32,
-    tasks: u32,
+    need: Room,
 ) -> Option<Vec<Candidate>> {
     let more = (count as usize).checked_sub(chosen.len()).filter(|&more| more <= others.len())?;
-    if total_room(chosen.iter().chain(&others[..more])) < tasks {
-        others.sort_by_key(|candidate| Reverse(candidate.room));
+    if !total_room(chosen.iter().chain(&others[..more])).holds(need) {
+        sort_roomiest_first(&mut others, need);
     }
     chosen.extend(&others[..more]);
-    chosen.sort_unstable();
-    (total_room(&chosen) >= tasks).then_some(chosen)
+    chosen.sort_unstable_by_key(|candidate| candidate.place);
+    total_room(&chosen).holds(need).then_some(chosen)
 }

@@ -29,6 +29,7 @@ impl Want {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     tier: Reverse<u16>,
+    qos_priority: Reverse<u32>,
     nice: i32,
     family: JobId,
     first_task: Option<u32>,
@@ -36,9 +37,16 @@ pub(crate) struct Rank {
 }
 
 impl Rank {
-    pub(crate) fn of(job: &Job, tier: u16) -> Self {
+    pub(crate) fn of(job: &Job, tier: u16, qos_priority: u32) -> Self {
         let first_task = job.array.as_ref().and_then(|array| array.tasks.first());
-        Self { tier: Reverse(tier), nice: job.request.nice, family: job.family(), first_task, job: job.id }
+        Self {
+            tier: Reverse(tier),
+            qos_priority: Reverse(qos_priority),
+            nice: job.request.nice,
+            family: job.family(),
+            first_task,
+            job: job.id,
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! One pass over the queue, in order of rank, starting every job that fits without delaying one ahead of it.
 
+use std::collections::BTreeSet;
+
 use muster_model::*;
 
 use crate::Cluster;
@@ -23,17 +25,18 @@ pub(crate) type Offer<'a> = &'a dyn Fn(NodeIndex, TimeLimit) -> Free;
 impl Cluster {
     pub(crate) fn schedule(&mut self) {
         let mut plan = Plan::default();
-        let (mut cursor, mut stuck) = (None, 0);
+        let (mut cursor, mut stuck, mut promised_licences) = (None, 0, BTreeSet::new());
         while let Some((rank, wants)) = self.queue.next_head(cursor).filter(|_| stuck < MAX_STUCK_LINES) {
             cursor = Some(rank);
-            if let Some(placed) = self.place_around(&mut plan, &wants) {
+            let has_licences = self.has_licences(&wants, &mut promised_licences);
+            if has_licences && let Some(placed) = self.place_around(&mut plan, &wants) {
                 plan.take(self.now, &placed);
                 self.start(rank.job, placed);
                 self.review_waiting_jobs();
                 continue;
             }
             stuck += 1;
-            let blocked = self.obstacle(&plan, &wants);
+            let blocked = if has_licences { self.obstacle(&plan, &wants) } else { Some(Blocked::Licences) };
             if blocked == Some(Blocked::Resources) {
                 plan.protect(wants);
             }

@@ -59,6 +59,7 @@ impl Cluster {
             cpus_per_task: request.cpus_per_task.unwrap_or(1),
             holds_cpus: !request.overlap,
             holds_memory: !request.overlap && matches!(request.memory, Some(Memory::PerNode(_) | Memory::PerCpu(_))),
+            holds_gpus: !request.overlap && request.gpus.is_some(),
             time_limit: request.time_limit,
             ..self.plain_step(StepId::Numbered(job.next_step), key, parts)
         }))
@@ -76,6 +77,7 @@ impl Cluster {
             cpus_per_task: 1,
             holds_cpus: false,
             holds_memory: false,
+            holds_gpus: false,
             time_limit: None,
             stop: None,
             world: None,
@@ -84,8 +86,10 @@ impl Cluster {
 
     pub(crate) fn start_script(&mut self, id: JobId) {
         let job = &self.jobs[&id];
-        if let Some(Share { node, cpus, memory_mb }) = job.shares().first().filter(|_| job.script.is_some()).cloned() {
-            let part = Part { node, ranks: vec![0], cpus, memory_mb, report: None };
+        if let Some(Share { node, cpus, gpus, memory_mb, .. }) =
+            job.shares().first().filter(|_| job.script.is_some()).cloned()
+        {
+            let part = Part { node, ranks: vec![0], cpus, gpus, memory_mb, report: None };
             self.launch(id, self.plain_step(StepId::Batch, job.key, vec![part]));
         }
     }

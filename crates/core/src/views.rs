@@ -6,7 +6,7 @@ use std::sync::Arc;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::nodes::Node;
+use crate::nodes::{Node, numbers};
 
 impl Cluster {
     /// In order of id.
@@ -25,6 +25,7 @@ impl Cluster {
         let blocked = match self.queue.head_of_line(leader).and_then(|head| self.jobs.get(&head)) {
             Some(head) if head.id == leader => head.blocked,
             Some(head) => head.blocked.filter(|&blocked| blocked != Blocked::Resources),
+            None if job.is_pending() && self.exceeded_time_limit(job).is_some() => Some(Blocked::QosTimeLimit),
             None => (job.is_pending() && self.is_throttled(job)).then_some(Blocked::Throttle),
         };
         if blocked == job.blocked { job.clone() } else { Arc::new(Job { blocked, ..Job::clone(job) }) }
@@ -62,6 +63,16 @@ impl Cluster {
     pub fn view(&self) -> ClusterView {
         ClusterView {
             name: self.config.name.clone(),
+            licences: self
+                .config
+                .licenses
+                .iter()
+                .map(|(name, &total)| Licence {
+                    name: name.clone(),
+                    total,
+                    used: self.used_licences.get(name).copied().unwrap_or(0),
+                })
+                .collect(),
             nodes: self
                 .nodes
                 .current(&self.config)
@@ -91,5 +102,7 @@ fn node_view(node: &Node) -> NodeView {
         binds: node.binds(),
         used_cpus: node.used_cpus.len(),
         used_memory_mb: node.used_memory_mb,
+        gpus: node.gpus().into(),
+        used_gpus: numbers(node.used_gpus),
     }
 }

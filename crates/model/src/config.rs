@@ -1,11 +1,11 @@
 //! `muster.toml`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::{Hardware, Memory, PartitionState, TimeLimit, hostlist};
+use crate::{Gpus, Hardware, MAX_GPUS_PER_NODE, Memory, PartitionState, TimeLimit, hostlist};
 
 pub const SERVER_PORT: u16 = 7817;
 pub const AGENT_PORT: u16 = 7818;
@@ -35,6 +35,8 @@ pub struct Config {
     /// Run as the job's user before and after each task.
     pub task_prolog: Option<PathBuf>,
     pub task_epilog: Option<PathBuf>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub licenses: BTreeMap<String, u32>,
     #[serde(rename = "node", skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<NodeConfig>,
     #[serde(rename = "partition", skip_serializing_if = "Vec::is_empty")]
@@ -59,6 +61,7 @@ impl Default for Config {
             epilog: None,
             task_prolog: None,
             task_epilog: None,
+            licenses: BTreeMap::new(),
             nodes: Vec::new(),
             partitions: Vec::new(),
         }
@@ -75,15 +78,20 @@ pub struct NodeConfig {
     pub cores_per_socket: Option<u32>,
     pub threads_per_core: Option<u32>,
     pub memory_mb: Option<u64>,
+    pub tmp_disk_mb: Option<u64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub features: Vec<String>,
+    /// In the order of their device numbers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<Gpus>,
 }
 
 impl NodeConfig {
     pub fn hardware(&self, found: Hardware) -> Hardware {
-        let memory_mb = self.memory_mb.unwrap_or(found.memory_mb);
+        let (memory_mb, disk_mb) =
+            (self.memory_mb.unwrap_or(found.memory_mb), self.tmp_disk_mb.unwrap_or(found.disk_mb));
         if [self.cpus, self.sockets, self.cores_per_socket, self.threads_per_core].iter().all(Option::is_none) {
-            return Hardware { memory_mb, ..found };
+            return Hardware { memory_mb, disk_mb, ..found };
         }
         let (sockets, threads_per_core) = (self.sockets.unwrap_or(1), self.threads_per_core.unwrap_or(1));
         let by_cpus = self.cpus.and_then(|cpus| cpus.checked_div(sockets.saturating_mul(threads_per_core)));
@@ -92,6 +100,7 @@ impl NodeConfig {
             cores_per_socket: self.cores_per_socket.or(by_cpus).unwrap_or(1),
             threads_per_core,
             memory_mb,
+            disk_mb,
         }
     }
 }
@@ -179,10 +188,14 @@ impl Config {
             if let Some(name) = node.names.0.iter().find(|&name| !names.insert(name)) {
                 return Err(format!("node {name} is listed twice; remove one of the entries"));
             }
-            let cpus =
-                node.hardware(Hardware { sockets: 1, cores_per_socket: 1, threads_per_core: 1, memory_mb: 1 }).cpus();
+            let cpus = node
+                .hardware(Hardware { sockets: 1, cores_per_socket: 1, threads_per_core: 1, ..Hardware::default() })
+                .cpus();
             if !(1..=65_536).contains(&cpus) || node.memory_mb == Some(0) {
                 return Err(format!("node {} must have some memory, and from 1 to 65536 CPUs", node.names));
+            }
+            if node.gpus.iter().map(|gpus| u64::from(gpus.count)).sum::<u64>() > MAX_GPUS_PER_NODE.into() {
+                return Err(format!("node {} may have at most {MAX_GPUS_PER_NODE} GPUs", node.names));
             }
             if let Some(declared) = node.cpus.filter(|&declared| declared != cpus) {
                 return Err(format!(

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Job, JobId, NodeRecord, PartitionChange, PartitionConfig, Record};
+use crate::{Directory, Job, JobId, NodeRecord, PartitionChange, PartitionConfig, Record};
 
 /// Everything that one commit makes durable.
 #[derive(Debug, Default)]
@@ -10,6 +10,7 @@ pub struct Changes {
     pub records: Vec<Record>,
     pub nodes: Vec<NodeRecord>,
     pub partitions: Vec<PartitionRecord>,
+    pub directory: Option<Directory>,
 }
 
 /// What a server starts from.
@@ -18,6 +19,7 @@ pub struct Snapshot {
     /// The jobs that are alive or have just ended, and the failed tasks of arrays that are alive.
     pub jobs: Vec<Job>,
     pub last_job: JobId,
+    pub directory: Directory,
     pub nodes: Vec<NodeRecord>,
     pub partitions: Vec<PartitionRecord>,
 }

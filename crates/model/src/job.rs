@@ -116,6 +116,9 @@ pub enum Blocked {
     /// It no longer fits its partition's limits.
     PartitionLimit,
     Throttle,
+    Licences,
+    /// It is longer than its quality of service allows.
+    QosTimeLimit,
 }
 
 #[skip_serializing_none]
@@ -131,11 +134,25 @@ pub struct Run {
 }
 
 /// What a job has of one node. CPUs are numbered from 0 in the order of the node's sockets and cores.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Share {
     pub node: String,
     pub cpus: IndexSet,
+    /// The other threads of its cores, which no one may use.
+    #[serde(default, skip_serializing_if = "IndexSet::is_empty")]
+    pub idle_cpus: IndexSet,
+    #[serde(default, skip_serializing_if = "IndexSet::is_empty")]
+    pub gpus: IndexSet,
+    /// Those of its GPUs that are of each named type.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus_by_kind: Vec<(String, IndexSet)>,
     pub memory_mb: u64,
+}
+
+impl Share {
+    pub fn held_cpus(&self) -> IndexSet {
+        self.cpus.union(&self.idle_cpus)
+    }
 }
 
 /// A job's or step's state as users know it.
@@ -248,6 +265,10 @@ impl Job {
         self.shares().iter().map(|share| share.cpus.len()).sum()
     }
 
+    pub fn gpus(&self) -> u32 {
+        self.shares().iter().map(|share| share.gpus.len()).sum()
+    }
+
     pub fn memory_mb(&self) -> u64 {
         self.shares().iter().map(|share| share.memory_mb).sum()
     }
@@ -301,7 +322,10 @@ impl Job {
         let room = |share: &Share| {
             let by_cpus =
                 if shape.overcommit && tasks.is_some() { u32::MAX } else { share.cpus.len() / shape.task_cpus() };
-            by_cpus.min(shape.tasks_per_node.unwrap_or(u32::MAX))
+            let each = shape.gpus.as_ref().filter(|gpus| gpus.per == Per::Task).map_or(0, |gpus| gpus.gpus.count);
+            by_cpus
+                .min(shape.tasks_per_node.unwrap_or(u32::MAX))
+                .min(share.gpus.len().checked_div(each).unwrap_or(u32::MAX))
         };
         let room: Vec<_> = self.shares().iter().map(room).collect();
         tasks.map_or_else(|| room.clone(), |tasks| spread(tasks, &room))

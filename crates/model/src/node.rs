@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Memory, Report, StepKey, TimeLimit, Timestamp};
+use crate::{Gpus, IndexSet, Memory, Report, StepKey, TimeLimit, Timestamp};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hardware {
@@ -10,6 +10,8 @@ pub struct Hardware {
     pub cores_per_socket: u32,
     pub threads_per_core: u32,
     pub memory_mb: u64,
+    /// The size of the file system that holds `/tmp`.
+    pub disk_mb: u64,
 }
 
 impl Hardware {
@@ -61,6 +63,8 @@ pub struct NodeView {
     pub binds: bool,
     pub used_cpus: u32,
     pub used_memory_mb: u64,
+    pub gpus: Vec<Gpus>,
+    pub used_gpus: IndexSet,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,6 +119,14 @@ pub struct ClusterView {
     pub name: String,
     pub nodes: Vec<NodeView>,
     pub partitions: Vec<Partition>,
+    pub licences: Vec<Licence>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Licence {
+    pub name: String,
+    pub total: u32,
+    pub used: u32,
 }
 
 /// What an agent has when it joins.

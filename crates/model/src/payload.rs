@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use crate::IndexSet;
+use crate::{GpuBinding, IndexSet};
 
 pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
 
@@ -62,6 +62,7 @@ pub struct Tasks {
     pub pmix: bool,
     pub binding: Binding,
     pub report_binding: bool,
+    pub gpu_binding: GpuBinding,
     /// Programs that run, as the user, before and after each task.
     pub prolog: Option<BString>,
     pub epilog: Option<BString>,

@@ -18,6 +18,7 @@ pub struct Filter {
     pub qos: Vec<String>,
     pub wckeys: Vec<String>,
     pub nodes: Vec<String>,
+    pub licences: Vec<String>,
 }
 
 /// The quality of service of a job that names none.
@@ -44,6 +45,7 @@ impl Filter {
             && any(&self.accounts, |name| request.account.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name)))
             && any(&self.qos, |name| request.qos.as_deref().unwrap_or(DEFAULT_QOS) == name)
             && any(&self.wckeys, |name| request.wckey.as_ref() == Some(name))
+            && any(&self.licences, |name| request.shape.licences.iter().any(|(own, _)| own == name))
             && any(&self.nodes, |name| job.nodes().any(|node| node == name))
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, State, StepId, TimeLimit};
+use crate::{GpuRequest, JobId, State, StepId, TimeLimit};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Refusal {
@@ -17,7 +17,24 @@ pub enum Refusal {
         name: String,
         known: Vec<String>,
     },
-    UnknownQos(String),
+    NotTheirAccount {
+        asked: String,
+        theirs: Vec<String>,
+    },
+    NotTheirQos {
+        asked: String,
+        theirs: Vec<String>,
+    },
+    TooManyJobs {
+        qos: String,
+        queued: u32,
+        max: u32,
+    },
+    Licences {
+        name: String,
+        asked: u32,
+        total: u32,
+    },
     NoDefaultPartition {
         known: Vec<String>,
     },
@@ -98,6 +115,15 @@ pub enum Misfit {
         nodes: u32,
     },
     Features,
+    /// `most` is on one node unless the request is for the whole job.
+    Gpus {
+        asked: Box<GpuRequest>,
+        most: u32,
+    },
+    Disk {
+        asked_mb: u64,
+        largest_mb: u64,
+    },
     /// Each component of a heterogeneous job fits, but not all at once.
     Together,
 }
@@ -107,5 +133,6 @@ pub enum StepMisfit {
     NodeOutside(String),
     Nodes { asked: u32, usable: u32 },
     Cpus { tasks: u32, cpus_per_task: u32, room: u32 },
+    Gpus { held: u32 },
     Memory { asked_mb: u64, held_mb: u64 },
 }

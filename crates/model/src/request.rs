@@ -4,7 +4,7 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{Constraint, Dependency, IndexSet, RetryKey, TimeLimit, Timestamp};
+use crate::{Constraint, Dependency, GpuRequest, IndexSet, RetryKey, TimeLimit, Timestamp};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +63,14 @@ pub struct Shape {
     /// Where a user placed each task: how many fall on each of the required nodes.
     pub tasks_on_required: Option<Vec<u32>>,
     pub constraint: Option<Box<Constraint>>,
+    pub gpus: Option<Box<GpuRequest>>,
+    /// Uses only so many threads of each core, and keeps the others idle.
+    pub threads_per_core: Option<u32>,
+    pub tasks_per_socket: Option<u32>,
+    /// The least size of each node's temporary disk.
+    pub disk_mb: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub licences: Vec<(String, u32)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -82,14 +90,16 @@ impl NodeCount {
 pub enum Memory {
     PerNode(u64),
     PerCpu(u64),
+    PerGpu(u64),
     WholeNode,
 }
 
 impl Memory {
-    pub fn on_node(self, cpus: u32, node_mb: u64) -> u64 {
+    pub fn on_node(self, cpus: u32, gpus: u32, node_mb: u64) -> u64 {
         match self {
             Self::PerNode(mb) => mb,
             Self::PerCpu(mb) => mb.saturating_mul(cpus.into()),
+            Self::PerGpu(mb) => mb.saturating_mul(gpus.into()),
             Self::WholeNode => node_mb,
         }
     }
@@ -115,7 +125,13 @@ impl Shape {
     pub fn least_cpus(&self) -> u32 {
         let tasks = if self.overcommit { self.least_nodes() } else { self.least_tasks() };
         let floor = self.least_nodes().saturating_mul(self.min_cpus_per_node.unwrap_or(1));
-        tasks.saturating_mul(self.task_cpus()).max(floor)
+        let for_gpus =
+            self.gpus.as_ref().and_then(|gpus| gpus.cpus_per_gpu).unwrap_or(0).saturating_mul(self.least_gpus());
+        tasks.saturating_mul(self.task_cpus()).max(floor).max(for_gpus)
+    }
+
+    pub fn least_gpus(&self) -> u32 {
+        self.gpus.as_ref().map_or(0, |gpus| gpus.total(self.least_nodes(), self.least_tasks()))
     }
 }
 
@@ -181,6 +197,8 @@ pub struct StepRequest {
     pub excluded_nodes: Vec<String>,
     /// How many of the job's first nodes to pass over.
     pub skip_nodes: u32,
+    /// None shares all of the job's.
+    pub gpus: Option<GpuRequest>,
     pub distribution: Distribution,
     /// Takes only the CPUs that its tasks need, and not all that the job has on its nodes.
     pub exact: bool,

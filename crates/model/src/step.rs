@@ -23,6 +23,8 @@ pub struct Step {
     pub holds_cpus: bool,
     /// Other steps that ask for memory must wait for its memory.
     pub holds_memory: bool,
+    /// Other steps that ask for GPUs must wait for its GPUs.
+    pub holds_gpus: bool,
     pub time_limit: Option<TimeLimit>,
     /// Why the server is ending it.
     pub stop: Option<Stop>,
@@ -37,6 +39,8 @@ pub struct Part {
     pub node: String,
     pub ranks: Vec<u32>,
     pub cpus: IndexSet,
+    #[serde(default, skip_serializing_if = "IndexSet::is_empty")]
+    pub gpus: IndexSet,
     pub memory_mb: u64,
     pub report: Option<Report>,
 }
@@ -189,6 +193,10 @@ impl Step {
 
     pub fn cpus(&self) -> u32 {
         self.parts.iter().map(|part| part.cpus.len()).sum()
+    }
+
+    pub fn gpus(&self) -> u32 {
+        self.parts.iter().map(|part| part.gpus.len()).sum()
     }
 
     pub fn memory_mb(&self) -> u64 {

@@ -33,7 +33,8 @@ pub(crate) fn cpus() -> io::Result<Vec<Cpu>> {
 }
 
 pub(crate) fn hardware(cpus: &[Cpu]) -> io::Result<Hardware> {
-    Ok(Hardware { memory_mb: nix::sys::sysinfo::sysinfo()?.ram_total() >> 20, ..arrangement(cpus) })
+    let disk_mb = nix::sys::statvfs::statvfs("/tmp").map_or(0, |disk| (disk.blocks() * disk.fragment_size()) >> 20);
+    Ok(Hardware { memory_mb: nix::sys::sysinfo::sysinfo()?.ram_total() >> 20, disk_mb, ..arrangement(cpus) })
 }
 
 /// CPUs that do not make a regular grid, such as a laptop's two kinds of core, count as so many plain cores.
@@ -45,12 +46,12 @@ fn arrangement(cpus: &[Cpu]) -> Hardware {
         sockets,
         cores_per_socket: cores / sockets.max(1),
         threads_per_core: count / cores.max(1),
-        memory_mb: 0,
+        ..Hardware::default()
     };
     if grid.cpus() == count {
         grid
     } else {
-        Hardware { sockets: 1, cores_per_socket: count, threads_per_core: 1, memory_mb: 0 }
+        Hardware { sockets: 1, cores_per_socket: count, threads_per_core: 1, ..Hardware::default() }
     }
 }
 

@@ -194,6 +194,14 @@ impl Server {
                     )
                     .await
             }
+            Request::Directory => client.reply(&engine.call(|state| Ok(state.cluster.directory().clone())).await).await,
+            Request::ReplaceDirectory(changed) => {
+                client
+                    .reply(
+                        &engine.call(move |state| state.cluster.replace_directory(&asker.caller(state), changed)).await,
+                    )
+                    .await
+            }
             Request::Token => client.reply(&self.token(&asker)).await,
             Request::Stop { cancel_running } => {
                 let in_the_way = self.stop(asker, cancel_running).await;
@@ -217,7 +225,7 @@ impl Server {
         let stored = StoredScript { text: text.digest.clone(), context: context.digest.clone() };
         let wants_mail =
             submission.components.iter().filter_map(|request| request.mail.as_ref()).any(|mail| !mail.when.is_empty());
-        let id = self.engine.call(move |state| {
+        let submitted = self.engine.call(move |state| {
             recall_awaited(state, &submission)?;
             let id = state.cluster.submit(
                 &asker.caller(state),
@@ -225,11 +233,13 @@ impl Server {
                 Some(Batch { stored, arguments: script.arguments }),
             )?;
             state.commit.blobs.extend([text, context]);
-            Ok(id)
+            Ok((id, state.cluster.job(id).and_then(|job| state.cluster.exceeded_time_limit(job))))
         });
+        let (id, exceeded_time_limit) = submitted.await?;
         let mailer = mail::program(&self.settings.config);
         Ok(Submitted {
-            id: id.await?,
+            id,
+            exceeded_time_limit,
             missing_mailer: (wants_mail && !mailer.exists()).then(|| mailer.display().to_string()),
         })
     }

@@ -7,7 +7,7 @@ use crate::file_pattern::Subject;
 use crate::values::dependency;
 
 /// The starts of the names, after `SLURM_`, of the variables that tell a process about the job or step that it is in.
-const OF_A_JOB: &str = "ARRAY_ CLUSTER_NAME CPUS_ CPU_BIND DIST EXPORT_ENV GPUS GTIDS HET_ JOB LAUNCH_ LOCALID MEM_ NNODES NODE NPROCS \
+const OF_A_JOB: &str = "ARRAY_ CLUSTER_NAME CPUS_ CPU_BIND DIST EXPORT_ENV GPU GTIDS HET_ JOB LAUNCH_ LOCALID MEM_ NNODES NODE NPROCS \
     NTASKS OPEN_MODE OVERCOMMIT PRIO_PROCESS PROCID PTY_ RESTART_COUNT SCRIPT_CONTEXT SRUN_ STEP SUBMIT_ TASK_PID TASKS_PER_NODE \
     THREADS_PER_CORE TOPOLOGY_ TRES_ UMASK WORKING_CLUSTER";
 
@@ -82,6 +82,10 @@ impl Variables {
     }
 }
 
+fn with_commas(numbers: &[u32]) -> String {
+    numbers.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
+}
+
 /// Such as `4(x2),3`.
 fn run_lengths(counts: &[u32]) -> String {
     let run = |run: &[u32]| if run.len() == 1 { run[0].to_string() } else { format!("{}(x{})", run[0], run.len()) };
@@ -104,8 +108,21 @@ fn of_component(job: &Job) -> Variables {
     variables.set_some("NTASKS_PER_NODE", request.shape.tasks_per_node);
     variables.set_some("CPUS_PER_TASK", request.shape.cpus_per_task);
     variables.set_some("OVERCOMMIT", request.shape.overcommit.then_some(1));
+    variables.set_some("NTASKS_PER_SOCKET", request.shape.tasks_per_socket);
+    variables.set_some("THREADS_PER_CORE", request.shape.threads_per_core);
+    variables.set_some("JOB_LICENSES", crate::values::show_licences(&request.shape.licences));
+    if let Some(wanted) = &request.shape.gpus {
+        let name = match wanted.per {
+            Per::Job => "GPUS",
+            Per::Node => "GPUS_PER_NODE",
+            Per::Task => "GPUS_PER_TASK",
+        };
+        variables.set(name, &wanted.gpus);
+        variables.set_some("CPUS_PER_GPU", wanted.cpus_per_gpu);
+    }
     match job.terms.memory {
         Memory::PerCpu(mb) => variables.set("MEM_PER_CPU", mb),
+        Memory::PerGpu(mb) => variables.set("MEM_PER_GPU", mb),
         Memory::PerNode(mb) => variables.set("MEM_PER_NODE", mb),
         Memory::WholeNode => variables.set_some("MEM_PER_NODE", job.shares().iter().map(|share| share.memory_mb).min()),
     }
@@ -156,7 +173,8 @@ pub fn set_for_job(environment: &mut Environment, cluster: &str, job: &Job, comp
     }
 }
 
-pub fn set_for_task(environment: &mut Environment, place: &Place, keeps_job_counts: bool) {
+pub fn set_for_task(environment: &mut Environment, place: &Place, tasks: Option<&Tasks>) {
+    let keeps_job_counts = tasks.is_some_and(|tasks| tasks.keeps_job_counts);
     let Place { cluster, job, components, step, part, local } = *place;
     let mut variables = Variables::default();
     if step.id == StepId::Batch {
@@ -183,7 +201,20 @@ pub fn set_for_task(environment: &mut Environment, place: &Place, keeps_job_coun
     variables.set("PROCID", place.rank());
     variables.set("LOCALID", local);
     variables.set("NODEID", place.node_index());
-    variables.set("GTIDS", part.ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
+    variables.set("GTIDS", with_commas(&part.ranks));
+    if job.gpus() > 0 {
+        let gpus =
+            tasks.map(|tasks| tasks.gpu_binding).unwrap_or_default().pick(&Vec::from_iter(part.gpus.iter()), local);
+        let own = if step.id == StepId::Batch { "SLURM_JOB_GPUS" } else { "SLURM_STEP_GPUS" };
+        for (name, value) in [
+            (own, with_commas(&gpus)),
+            ("SLURM_GPUS_ON_NODE", part.gpus.len().to_string()),
+            ("CUDA_VISIBLE_DEVICES", with_commas(&gpus)),
+        ] {
+            environment.remove(name.as_bytes().as_bstr());
+            environment.extend((!gpus.is_empty()).then(|| (name.into(), value.into())));
+        }
+    }
     variables.set("CPUS_ON_NODE", part.cpus.len());
     variables.set("TOPOLOGY_ADDR", &part.node);
     variables.set("TOPOLOGY_ADDR_PATTERN", "node");

@@ -109,7 +109,7 @@ impl Import {
         }
         let settings = [defaults.clone(), settings].concat();
         if is(&kind, "NodeName") {
-            let mut node = NodeConfig { names: Hosts(hosts(&name)?), ..NodeConfig::default() };
+            let mut node = NodeConfig { names: Hosts(hosts(&name)?), tmp_disk_mb: Some(0), ..NodeConfig::default() };
             let left = unused(settings, |key, value| node_setting(&mut node, key, value))?;
             // Slurm lets CPUs count cores where there are threads, and then its product is what is really there.
             node.cpus.take_if(|_| node.cores_per_socket.is_some());
@@ -165,6 +165,8 @@ fn cluster_setting(config: &mut Config, key: &str, value: &str) -> Parsed<bool> 
         "maxarraysize" => config.max_array_size = number(value)?,
         "defmempercpu" => config.default_memory_per_cpu_mb = Some(memory(value)?).filter(|&mb| mb > 0),
         "defmempernode" => config.default_memory_per_node_mb = Some(memory(value)?),
+        "licenses" => config.licenses = licences(value)?.into_iter().collect(),
+        "grestypes" => return Ok(is(value, "gpu")),
         "killwait" => config.kill_wait_seconds = number(value)?,
         "slurmdtimeout" if value != "0" => config.node_timeout_seconds = number(value)?,
         "minjobage" if value != "0" => config.ended_job_seconds = number(value)?,
@@ -188,6 +190,12 @@ fn node_setting(node: &mut NodeConfig, key: &str, value: &str) -> Parsed<bool> {
         "threadspercore" => node.threads_per_core = Some(count(value)?),
         "realmemory" => node.memory_mb = Some(megabytes(value)?),
         "feature" | "features" => node.features = list(value),
+        "tmpdisk" => node.tmp_disk_mb = Some(megabytes(value)?),
+        "gres" => {
+            let each: Vec<_> = list(value).iter().map(|item| generic_resource(item)).collect();
+            node.gpus = each.iter().flatten().cloned().collect();
+            return Ok(each.iter().all(Result::is_ok));
+        }
         "boards" => return Ok(value == "1"),
         "state" => return Ok(is(value, "UNKNOWN") || is(value, "IDLE")),
         _ => return Ok(false),
@@ -243,19 +251,18 @@ mod tests {
     fn follows_defaults_sets_and_includes_and_says_what_is_left() {
         let main = "ClusterName=Site\r\nSlurmUser=slurm\r\nPreemptMode=REQUEUE # why\r\ninclude nodes.conf\r\n\
             NodeSet=fast Feature=ib\r\nPartitionName=p Nodes=fast \\\r\n  MaxTime=1-0 Default=YES\r\n";
-        let nodes =
-            "NodeName=DEFAULT CPUs=8 RealMemory=1000\nNodeName=a[1-2] Features=ib Gres=gpu:1\nNodeName=b CPUs=4\n";
+        let nodes = "NodeName=DEFAULT CPUs=8 RealMemory=1000\nNodeName=a[1-2] Features=ib Gres=gpu:1 Weight=5\nNodeName=b CPUs=4\n";
         let import =
             import(&[("slurm.conf", main), ("nodes.conf", nodes), ("cgroup.conf", "ConstrainCores=yes")]).unwrap();
         let expected = r#"
             name = "site"
             max_array_size = 1001
-            node = [{ names = "a[1-2]", cpus = 8, memory_mb = 1000, features = ["ib"] }, { names = "b", cpus = 4, memory_mb = 1000 }]
+            node = [{ names = "a[1-2]", tmp_disk_mb = 0, cpus = 8, memory_mb = 1000, features = ["ib"], gpus = ["1"] }, { names = "b", tmp_disk_mb = 0, cpus = 4, memory_mb = 1000 }]
             partition = [{ name = "p", nodes = "a[1-2]", max_time = "24:00:00", default = true }]"#;
         assert_eq!(import.config, Config::parse(expected).unwrap());
         assert_eq!(
             Vec::from_iter(import.left_out.values().flatten()),
-            ["ConstrainCores=yes", "Gres=gpu:1", "PreemptMode=REQUEUE"]
+            ["ConstrainCores=yes", "Weight=5", "PreemptMode=REQUEUE"]
         );
         assert_eq!(Vec::from_iter(import.not_needed), ["SlurmUser"]);
     }

@@ -5,8 +5,12 @@ use serde_json::{Value, json};
 
 use crate::fields::jobs::{Row, memory_asked, priority};
 use crate::fields::nodes::{self, cpu_counts, node_counts, remark};
+use crate::fields::{Style, Units};
 use crate::file_pattern::paths_of_script;
 use crate::values::{dependency, ids, states};
+
+/// Leaves what is missing blank.
+const BLANKS: Style = Style { accounting: true, full_times: false, units: Units::Fitting };
 
 pub fn document(cluster: &str, key: &str, items: Vec<Value>) -> String {
     let version: Vec<_> = crate::SLURM_VERSION.split('.').collect();
@@ -48,7 +52,7 @@ fn resources(cpus: u32, megabytes: u64, nodes: u32) -> Value {
 }
 
 fn memory(job: &Job) -> [Value; 2] {
-    let (amount, is_per_cpu) = (Some(job.terms.memory.on_node(1, 0)), matches!(job.terms.memory, Memory::PerCpu(_)));
+    let (amount, is_per_cpu) = (Some(job.terms.memory.on_node(1, 1, 0)), matches!(job.terms.memory, Memory::PerCpu(_)));
     [number(amount.filter(|_| is_per_cpu)), number(amount.filter(|_| !is_per_cpu))]
 }
 
@@ -100,7 +104,7 @@ pub fn job(row: &Row) -> Value {
             "features": request.shape.constraint.as_ref().map_or("", |constraint| &constraint.text),
             "required_nodes": hosts(&request.shape.required_nodes), "excluded_nodes": hosts(&request.shape.excluded_nodes),
             "tres_req_str": list(row.resources_asked()), "tres_alloc_str": list(row.resources_given()),
-            "command": text(&request.command), "current_working_directory": request.work_dir.to_string(),
+            "tres_per_node": row.gpus_per(Per::Node).show(&BLANKS), "command": text(&request.command), "current_working_directory": request.work_dir.to_string(),
             "standard_input": input, "standard_output": output, "standard_error": error,
         }),
     ])
@@ -161,7 +165,7 @@ pub fn node(node: &NodeView, partitions: &[Partition]) -> Value {
         "cpus": hardware.cpus(), "effective_cpus": hardware.cpus(), "sockets": hardware.sockets, "cores": hardware.cores_per_socket,
         "threads": hardware.threads_per_core, "real_memory": hardware.memory_mb, "alloc_memory": node.used_memory_mb,
         "alloc_cpus": node.used_cpus, "alloc_idle_cpus": hardware.cpus().saturating_sub(node.used_cpus),
-        "features": node.features, "active_features": node.features, "gres": "", "gres_used": "",
+        "features": node.features, "active_features": node.features, "gres": nodes::gpus(node).show(&BLANKS), "gres_used": nodes::used_gpus(node).show(&BLANKS),
         "reason": remark(node).map_or("", |remark| &remark.reason),
     })
 }
@@ -197,7 +201,7 @@ pub fn node_group(row: &nodes::Row) -> Value {
         "threads": range(|hardware| hardware.threads_per_core.into()),
         "memory": merged([range(|hardware| hardware.memory_mb), json!({"allocated": row.nodes.iter().map(|node| node.used_memory_mb).sum::<u64>()})]),
         "features": {"total": features, "active": features},
-        "gres": {"total": "", "used": ""},
+        "gres": {"total": first.map(|node| nodes::gpus(node).show(&BLANKS)), "used": first.map(|node| nodes::used_gpus(node).show(&BLANKS))},
         "reason": {"description": first.and_then(|node| remark(node)).map_or("", |remark| &remark.reason)},
     })
 }

@@ -3,6 +3,7 @@
 //!
 //! This crate is internal to Muster and has no stable interface.
 
+pub mod accounts;
 pub mod environment;
 pub mod fields;
 pub mod file_pattern;
@@ -34,12 +35,13 @@ pub enum Command {
     Scontrol,
     Sattach,
     Sbcast,
+    Sacctmgr,
 }
 
 impl Command {
-    pub const ALL: [Self; 11] = {
+    pub const ALL: [Self; 12] = {
         use Command::*;
-        [Sbatch, Srun, Salloc, Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast]
+        [Sbatch, Srun, Salloc, Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast, Sacctmgr]
     };
 
     pub fn named(name: &str) -> Option<Self> {
@@ -62,6 +64,7 @@ impl Command {
             Self::Sstat => ("sstat", "", "Show what running steps have used"),
             Self::Scancel => ("scancel", " [JOB[_TASK][.STEP]...]", "Cancel or signal jobs"),
             Self::Scontrol => ("scontrol", " COMMAND", "Show or change jobs, nodes and partitions"),
+            Self::Sacctmgr => ("sacctmgr", " COMMAND", "Show or change accounts, users and qualities of service"),
             Self::Sattach => ("sattach", " JOB.STEP", "Follow a running step's output"),
             Self::Sbcast => ("sbcast", " SOURCE DESTINATION", "Copy a file to each of a job's nodes"),
         }

@@ -3,7 +3,7 @@
 use muster_model::*;
 
 use crate::fields::jobs::{self, Row};
-use crate::fields::nodes::remark;
+use crate::fields::nodes::{self, remark};
 use crate::fields::{Style, Units, Value};
 use crate::values::{MAIL_TYPES, dates, ids, states};
 use crate::{SLURM_VERSION, printable, wording};
@@ -66,9 +66,15 @@ pub fn job(row: &Row, details: bool) -> Record {
         Some(format!("AllocTRES={}", row.resources_given().show(&STYLE))),
         each("Socks/Node=* NtasksPerN:B:S:C={NTPerNode}:0:*:* CoreSpec=*"),
     ];
+    let gpus = |share: &Share| match share.gpus_by_kind.as_slice() {
+        _ if share.gpus.is_empty() => String::new(),
+        [(kind, _)] => format!("gpu:{kind}:{}(IDX:{})", share.gpus.len(), share.gpus),
+        _ => format!("gpu:{}(IDX:{})", share.gpus.len(), share.gpus),
+    };
     let shares = job.shares().iter().filter(|_| details);
-    let shares =
-        shares.map(|share| format!("  Nodes={} CPU_IDs={} Mem={} GRES=", share.node, share.cpus, share.memory_mb));
+    let shares = shares.map(|share| {
+        format!("  Nodes={} CPU_IDs={} Mem={} GRES={}", share.node, share.cpus, share.memory_mb, gpus(share))
+    });
     let mail = request.mail.as_ref().filter(|mail| !mail.when.is_empty()).map(|mail| {
         let names = MAIL_TYPES.iter().filter(|(_, occasion)| mail.when.contains(occasion)).map(|(name, _)| *name);
         let names: Vec<_> = names.chain(mail.each_task.then_some("ARRAY_TASKS")).collect();
@@ -76,9 +82,9 @@ pub fn job(row: &Row, details: bool) -> Record {
     });
     let is_batch = job.script.is_some();
     let tail = [
-        each(&format!("MinCPUsNode={{%c}} MinMemory{per}={{%m}} MinTmpDiskNode=0")),
+        each(&format!("MinCPUsNode={{%c}} MinMemory{per}={{%m}} MinTmpDiskNode={{%d}}")),
         each("Features={%f} DelayBoot=00:00:00"),
-        each("OverSubscribe={%h} Contiguous=0 Licenses=(null) Network=(null)"),
+        each("OverSubscribe={%h} Contiguous=0 Licenses={%W} Network=(null)"),
         each("Command={%o}"),
         each("WorkDir={%Z}"),
         when(request.comment.is_some(), "Comment={%k}"),
@@ -86,6 +92,7 @@ pub fn job(row: &Row, details: bool) -> Record {
         when(is_batch, "StdErr={StdErr}"),
         when(is_batch, "StdIn={StdIn}"),
         when(is_batch, "StdOut={StdOut}"),
+        request.shape.gpus.as_ref().map(|wanted| format!("TresPer{:?}=gres/gpu:{}", wanted.per, wanted.gpus)),
         mail,
     ];
     Record(head.into_iter().flatten().chain(shares).chain(tail.into_iter().flatten()).collect())
@@ -99,6 +106,17 @@ pub fn step(row: &Row) -> Record {
         "TRES={tres-alloc}",
     ];
     Record(lines.map(|line| fill(line, row)).into())
+}
+
+fn gpu_count(count: u32) -> String {
+    if count == 0 { String::new() } else { format!(",gres/gpu={count}") }
+}
+
+pub fn licence(Licence { name, total, used }: &Licence) -> Record {
+    Record(vec![
+        format!("LicenseName={name}"),
+        format!("Total={total} Used={used} Free={} Reserved=0 Remote=no", total.saturating_sub(*used)),
+    ])
 }
 
 fn size(megabytes: u64) -> String {
@@ -133,7 +151,7 @@ pub fn node(node: &NodeView, partitions: &[Partition]) -> Record {
         format!("CPUAlloc={} CPUEfctv={cpus} CPUTot={cpus} CPULoad=N/A", node.used_cpus),
         format!("AvailableFeatures={features}"),
         format!("ActiveFeatures={features}"),
-        "Gres=(null)".into(),
+        format!("Gres={}", nodes::gpus(node).show(&STYLE)),
         format!(
             "NodeAddr={name} NodeHostName={name} Version={}",
             node.record.contact.as_ref().map_or("N/A", |contact| &contact.version)
@@ -143,18 +161,23 @@ pub fn node(node: &NodeView, partitions: &[Partition]) -> Record {
             hardware.memory_mb, node.used_memory_mb, hardware.sockets
         ),
         format!(
-            "State={} ThreadsPerCore={} TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A",
+            "State={} ThreadsPerCore={} TmpDisk={} Weight=1 Owner=N/A MCS_label=N/A",
             states::flags_of_node(node).join("+"),
-            hardware.threads_per_core
+            hardware.threads_per_core,
+            hardware.disk_mb
         ),
         format!("Partitions={}", partitions.join(",")),
-        format!("CfgTRES=cpu={cpus},mem={},billing={cpus}", size(hardware.memory_mb)),
-        format!("AllocTRES={used}"),
+        format!(
+            "CfgTRES=cpu={cpus},mem={},billing={cpus}{}",
+            size(hardware.memory_mb),
+            gpu_count(node.gpus.iter().map(|gpus| gpus.count).sum())
+        ),
+        format!("AllocTRES={used}{}", gpu_count(node.used_gpus.len())),
     ];
     lines.extend(remark(node).map(|remark| {
         format!("Reason={} [{}@{}]", remark.reason, remark.by.as_deref().unwrap_or("muster"), dates::iso(remark.at))
     }));
-    lines.push(format!("Comment={binding}. Memory is scheduled, and not enforced."));
+    lines.push(format!("Comment={binding}. Memory and GPUs are scheduled, and not enforced."));
     Record(lines)
 }
 
@@ -162,6 +185,12 @@ pub fn partition(partition: &Partition, nodes: &[NodeView]) -> Record {
     let members = || nodes.iter().filter(|node| partition.nodes.contains(&node.record.name)).map(|node| node.hardware);
     let (cpus, memory_mb): (u32, u64) =
         (members().map(|hardware| hardware.cpus()).sum(), members().map(|hardware| hardware.memory_mb).sum());
+    let gpus = nodes
+        .iter()
+        .filter(|node| partition.nodes.contains(&node.record.name))
+        .flat_map(|node| &node.gpus)
+        .map(|gpus| gpus.count)
+        .sum();
     let (count, names) = (partition.nodes.len(), hostlist::compress(partition.nodes.iter().map(String::as_str)));
     Record(vec![
         format!("PartitionName={}", partition.name),
@@ -188,7 +217,7 @@ pub fn partition(partition: &Partition, nodes: &[NodeView]) -> Record {
             Some(Memory::PerNode(mb)) => format!("DefMemPerNode={mb} MaxMemPerNode=UNLIMITED"),
             _ => "DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED".into(),
         },
-        format!("TRES=cpu={cpus},mem={},node={count},billing={cpus}", size(memory_mb)),
+        format!("TRES=cpu={cpus},mem={},node={count},billing={cpus}{}", size(memory_mb), gpu_count(gpus)),
     ])
 }
 

@@ -69,8 +69,43 @@ impl JobOptions {
         if let Some(nodes) = shape.nodes.as_mut().filter(|_| self.fewest_nodes) {
             nodes.max = nodes.min;
         }
+        if shape.task_cpus() == 1 {
+            shape.threads_per_core = shape.threads_per_core.or(self.tasks_per_core);
+        }
+        shape.gpus = self.gpu_request(shape)?.filter(|wanted| wanted.gpus.count > 0).map(Box::new);
+        if shape.gpus.is_none() && (self.cpus_per_gpu.is_some() || matches!(shape.memory, Some(Memory::PerGpu(_)))) {
+            return Err("--cpus-per-gpu and --mem-per-gpu need GPUs; add --gpus or --gres".into());
+        }
         reconcile(shape, warnings)?;
         Ok(request)
+    }
+
+    /// Where tasks share GPUs, works out the number of either from that of the other.
+    fn gpu_request(&self, shape: &mut Shape) -> Parsed<Option<GpuRequest>> {
+        let (gpus, per) = match (self.gpus.clone(), self.tasks_per_gpu, shape.tasks) {
+            (None, None, _) => return Ok(None),
+            (None, Some(each), Some(tasks)) => (Gpus { kind: None, count: tasks.div_ceil(each) }, Per::Job),
+            (None | Some((_, Per::Task)), Some(_), _) => {
+                return Err(
+                    "--ntasks-per-gpu needs --ntasks, --gpus or --gres, and cannot go with --gpus-per-task".into()
+                );
+            }
+            (Some((gpus, per)), each, _) => {
+                let tasks = if per == Per::Job { &mut shape.tasks } else { &mut shape.tasks_per_node };
+                *tasks = tasks.or(each.map(|each| each.saturating_mul(gpus.count)));
+                (gpus, per)
+            }
+        };
+        Ok(Some(GpuRequest { gpus, per, cpus_per_gpu: self.cpus_per_gpu }))
+    }
+
+    pub fn gpu_binding(&self) -> GpuBinding {
+        let per_task = self
+            .gpus
+            .as_ref()
+            .filter(|(_, per)| *per == Per::Task)
+            .map(|(gpus, _)| GpuBinding::GpusPerTask(gpus.count));
+        self.gpu_binding.or(per_task).or(self.tasks_per_gpu.map(GpuBinding::TasksPerGpu)).unwrap_or_default()
     }
 
     /// The request for a step in a job that was made for it.
@@ -81,6 +116,7 @@ impl JobOptions {
             tasks: Some(job.asked_tasks().unwrap_or(nodes)),
             tasks_per_node: job.request.shape.tasks_per_node,
             cpus_per_task: job.request.shape.cpus_per_task,
+            gpus: job.request.shape.gpus.as_deref().filter(|gpus| gpus.per == Per::Task).cloned(),
             ..self.plain_step_request(self.name.as_deref().unwrap_or(name))?
         })
     }
@@ -115,6 +151,10 @@ impl JobOptions {
             inherited = Shape { tasks: job.asked_tasks(), nodes: None, ..job.request.shape.clone() };
         }
         typed.required_nodes = without_repeats(&typed.required_nodes);
+        let gpus = match self.gpus.as_ref().filter(|_| self.was_typed("gpus")) {
+            Some(_) => self.gpu_request(&mut typed)?,
+            None => job.request.shape.gpus.as_deref().filter(|gpus| gpus.per == Per::Task).cloned(),
+        };
         let plain =
             self.plain_step_request(self.name.as_deref().filter(|_| self.was_typed("job-name")).unwrap_or(name))?;
         if !matches!(plain.distribution, Distribution::Arbitrary(_)) {
@@ -141,6 +181,7 @@ impl JobOptions {
             required_nodes: typed.required_nodes,
             excluded_nodes: typed.excluded_nodes,
             skip_nodes: self.relative,
+            gpus,
             exact: self.exact || (typed.exclusive && self.was_typed("exclusive")) || cpus_per_task.is_some(),
             overlap: self.overlap,
             overcommit: plain.overcommit || inherited.overcommit,
@@ -148,7 +189,7 @@ impl JobOptions {
             ..plain
         };
         Ok(match self.external_launcher {
-            true => StepRequest { exact: false, overlap: true, overcommit: true, memory: None, ..request },
+            true => StepRequest { exact: false, overlap: true, overcommit: true, memory: None, gpus: None, ..request },
             false => request,
         })
     }
@@ -179,6 +220,17 @@ impl JobOptions {
                 }
             };
             set("SLURM_DISTRIBUTION", name.into());
+        }
+        if let Some(tasks) = self.tasks_per_gpu {
+            set("SLURM_NTASKS_PER_GPU", tasks.to_string());
+        }
+        if let Some(binding) = self.gpu_binding {
+            let name = match binding {
+                GpuBinding::All => "none".into(),
+                GpuBinding::GpusPerTask(gpus) => format!("per_task:{gpus}"),
+                GpuBinding::TasksPerGpu(tasks) => format!("single:{tasks}"),
+            };
+            set("SLURM_GPU_BIND", name);
         }
         if self.request.append {
             set("SLURM_OPEN_MODE", "a".into());

@@ -7,6 +7,8 @@ use muster_model::*;
 
 use crate::values::{dates, states};
 
+const BAD_ACCOUNT: &str = "Invalid account or account/partition combination specified";
+
 /// As an option would give it.
 fn size(megabytes: u64) -> String {
     if megabytes >= 4096 { format!("{}G", megabytes / 1024) } else { format!("{megabytes}M") }
@@ -33,9 +35,31 @@ pub fn refusal(refusal: &Refusal) -> String {
             "Invalid feature specification",
             format!("No node has the feature {name}. Use --constraint with: {}.", known.join(", ")),
         ),
-        Refusal::UnknownQos(name) => (
+        Refusal::NotTheirAccount { theirs, .. } if theirs.is_empty() => {
+            (BAD_ACCOUNT, "You are in no account; an administrator adds you with sacctmgr add user.".into())
+        }
+        Refusal::NotTheirAccount { asked, theirs } => (
+            BAD_ACCOUNT,
+            format!("You are not in the account {asked}. Use --account with one of: {}.", theirs.join(", ")),
+        ),
+        Refusal::NotTheirQos { asked, theirs } => (
             "Invalid qos specification",
-            format!("There is no quality of service {name}, only {DEFAULT_QOS}; drop --qos."),
+            format!(
+                "The job cannot have the quality of service {asked}. Use --qos with one of: {}.",
+                theirs.join(", ")
+            ),
+        ),
+        Refusal::TooManyJobs { qos, queued, max } => (
+            "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)",
+            format!(
+                "QOSMaxSubmitJobPerUserLimit: {qos} allows each user {max} job(s), and you have {queued}.\nWait for one to end, or cancel one."
+            ),
+        ),
+        Refusal::Licences { name, asked, total } => (
+            "Invalid license specification",
+            format!(
+                "The job needs {asked} of the licence {name}, and the cluster has {total}; scontrol show licenses lists them."
+            ),
         ),
         Refusal::NoDefaultPartition { known } => (
             "No partition specified or system default partition",
@@ -167,6 +191,30 @@ fn explain_misfit(partition: &str, misfit: &Misfit) -> (&'static str, String, St
             ),
             format!("Use --ntasks={room}, or --overcommit to let tasks share CPUs"),
         ),
+        Misfit::Gpus { asked, most } => {
+            let (count, kind) =
+                (asked.gpus.count, asked.gpus.kind.as_ref().map_or(String::new(), |kind| format!(" of type {kind}")));
+            let (each, place) = match asked.per {
+                Per::Job => ("", "the nodes that it can have"),
+                Per::Node => (" on each node", "the best node"),
+                Per::Task => (" for each task", "the best node"),
+            };
+            let fix = if *most == 0 {
+                "See sinfo -o '%P %G' for the GPUs that there are".into()
+            } else {
+                format!("Ask for at most {most}")
+            };
+            (
+                format!(
+                    "The job needs {count} GPU(s){kind}{each}, and in partition {partition} there are {most} on {place}"
+                ),
+                fix,
+            )
+        }
+        Misfit::Disk { asked_mb, largest_mb } => (
+            format!("--tmp is {asked_mb} MB, but the largest /tmp in partition {partition} has {largest_mb} MB"),
+            format!("Use --tmp={}", size(*largest_mb)),
+        ),
         Misfit::Features => (
             format!("Too few nodes in partition {partition} pass --constraint in the way that it asks"),
             "Loosen it, or ask for fewer nodes".into(),
@@ -190,6 +238,10 @@ fn explain_step_misfit(misfit: &StepMisfit) -> (&'static str, String) {
             format!(
                 "The step has {tasks} tasks of {cpus_per_task} CPU(s), and its nodes have room for {room}.\nAsk for more in the job, or for less in the step."
             ),
+        ),
+        StepMisfit::Gpus { held } => (
+            "Invalid generic resource (gres) specification",
+            format!("The job has {held} GPU(s), which is too few of that type on the step's nodes."),
         ),
         StepMisfit::Memory { asked_mb, held_mb } => (
             "Memory specification can not be satisfied",
@@ -244,6 +296,7 @@ pub fn request(request: &JobRequest) -> String {
     let memory = match shape.memory {
         Some(Memory::PerNode(mb)) => format!("{mb} MB on each node"),
         Some(Memory::PerCpu(mb)) => format!("{mb} MB for each CPU"),
+        Some(Memory::PerGpu(mb)) => format!("{mb} MB for each GPU"),
         Some(Memory::WholeNode) => "all of each node's memory".into(),
         None => "the default memory".into(),
     };

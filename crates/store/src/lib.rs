@@ -58,8 +58,8 @@ pub struct Commit {
 
 impl Commit {
     fn is_empty(&self) -> bool {
-        let Changes { records, nodes, partitions } = &self.changes;
-        records.is_empty() && nodes.is_empty() && partitions.is_empty()
+        let Changes { records, nodes, partitions, directory } = &self.changes;
+        records.is_empty() && nodes.is_empty() && partitions.is_empty() && directory.is_none()
     }
 }
 
@@ -90,6 +90,9 @@ impl Store {
         }
         for partition in &commit.changes.partitions {
             self.execute("REPLACE INTO partitions VALUES (?, ?)", params![partition.config.name, encode(partition)?])?;
+        }
+        if let Some(directory) = &commit.changes.directory {
+            self.execute("REPLACE INTO directory VALUES (1, ?)", [encode(directory)?])?;
         }
         Ok(transaction.commit()?)
     }
@@ -131,6 +134,7 @@ impl Store {
         Ok(Snapshot {
             jobs: self.latest_attempts(ids)?,
             last_job: JobId(self.db.query_row("SELECT coalesce(max(id), 0) FROM jobs", [], |row| row.get(0))?),
+            directory: self.bodies("SELECT body FROM directory", [])?.pop().unwrap_or_default(),
             nodes: self.bodies("SELECT body FROM nodes", [])?,
             partitions: self.bodies("SELECT body FROM partitions", [])?,
         })

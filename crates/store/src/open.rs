@@ -22,6 +22,7 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE step_tasks (job INTEGER, step TEXT, body BLOB NOT NULL, PRIMARY KEY (job, step));
     CREATE TABLE nodes (name TEXT PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE partitions (name TEXT PRIMARY KEY, body BLOB NOT NULL);
+    CREATE TABLE directory (only INTEGER PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE leader (epoch INTEGER NOT NULL);
     INSERT INTO leader VALUES (0);
 "];

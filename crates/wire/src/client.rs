@@ -86,6 +86,10 @@ pub enum Request {
     ChangeNodes(Vec<String>, NodeChange),
     /// `()`.
     ChangePartition(String, PartitionChange),
+    /// The [`Directory`].
+    Directory,
+    /// `()`.
+    ReplaceDirectory(Directory),
     /// A join token, as a `String`.
     Token,
     /// The running jobs that keep a personal cluster from stopping, as a `Vec<JobId>`; or none, once it has stopped.
@@ -97,6 +101,8 @@ pub struct Submitted {
     pub id: JobId,
     /// Mail was asked for, and the server has no such program to send it with.
     pub missing_mailer: Option<String>,
+    /// The job will wait for ever, since its quality of service allows only this much time.
+    pub exceeded_time_limit: Option<TimeLimit>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

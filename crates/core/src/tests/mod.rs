@@ -10,10 +10,11 @@ use muster_model::*;
 
 use crate::{Cluster, Effect};
 
-/// Two nodes of 4 CPUs and 4000 MB.
+/// Two nodes of 4 CPUs, 4000 MB and 3 GPUs.
 const SMALL: &str = r#"
     node_timeout_seconds = 30
-    node = [{ names = "n[1-2]", cpus = 4, memory_mb = 4000 }]
+    node = [{ names = "n[1-2]", cpus = 4, memory_mb = 4000, gpus = ["old:1", "new:2"] }]
+    licenses = { seat = 2 }
     partition = [{ name = "main", default_time = "60", max_time = "240" }]
 "#;
 
@@ -43,7 +44,11 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
-        let cluster = Cluster::new(Config::parse(SMALL).unwrap(), Snapshot::default(), Timestamp(0));
+        Self::with(SMALL)
+    }
+
+    fn with(config: &str) -> Self {
+        let cluster = Cluster::new(Config::parse(config).unwrap(), Snapshot::default(), Timestamp(0));
         let mut rig = Self { cluster, events: BTreeMap::new(), nodes: BTreeMap::new(), effects: Vec::new(), keys: 0 };
         rig.wait(100);
         ["n1", "n2"].into_iter().for_each(|node| rig.join(node, "boot", &[]));
@@ -71,7 +76,7 @@ impl Rig {
         let jobs: Vec<_> = self.events.keys().map(|&id| self.job(id)).collect();
         let last_job = jobs.last().map(|job| job.id).unwrap_or_default();
         let snapshot =
-            Snapshot { jobs, last_job, nodes: self.nodes.values().cloned().collect(), partitions: Vec::new() };
+            Snapshot { jobs, last_job, nodes: self.nodes.values().cloned().collect(), ..Snapshot::default() };
         self.cluster = Cluster::new(self.cluster.config.clone(), snapshot, self.cluster.now);
         self.wait(0);
     }
@@ -130,6 +135,10 @@ impl Rig {
                     "job {id} is queued if it is ready"
                 );
             }
+            if let Some(wanted) = job.request.shape.gpus.as_ref().filter(|_| job.run.is_some()) {
+                let nodes = job.shares().len() as u32;
+                assert!(job.gpus() >= wanted.total(nodes, job.asked_tasks().unwrap_or(nodes)), "job {id} has its GPUs");
+            }
             for share in job.shares() {
                 let parts = job.steps.iter().filter(|step| step.holds_cpus).filter_map(|step| step.part(&share.node));
                 assert!(
@@ -141,10 +150,17 @@ impl Rig {
         for node in &cluster.nodes.all {
             let live = cluster.jobs.values().filter(|job| !job.has_ended());
             let shares: Vec<_> = live.flat_map(|job| job.shares()).filter(|share| share.node == node.name()).collect();
-            assert_eq!(disjoint_union(shares.iter().map(|share| &share.cpus)), node.used_cpus);
+            assert_eq!(disjoint_union(shares.iter().flat_map(|share| [&share.cpus, &share.idle_cpus])), node.used_cpus);
+            assert_eq!(disjoint_union(shares.iter().map(|share| &share.gpus)), crate::nodes::numbers(node.used_gpus));
             assert_eq!(shares.iter().map(|share| share.memory_mb).sum::<u64>(), node.used_memory_mb);
             assert!(node.used_cpus.len() <= node.hardware.cpus() && node.used_memory_mb <= node.hardware.memory_mb);
         }
+        let seats = cluster
+            .running_jobs()
+            .into_iter()
+            .flat_map(|id| &cluster.jobs[&id].request.shape.licences)
+            .map(|(_, count)| count);
+        assert!(seats.sum::<u32>() <= 2, "no licence is used twice");
         for (id, array) in &cluster.arrays {
             let live: Vec<_> = cluster.jobs.values().filter(|job| job.family() == *id && !job.has_ended()).collect();
             assert_eq!(disjoint_union(live.iter().map(|job| &job.array.as_ref().unwrap().tasks)), array.live);

@@ -25,14 +25,22 @@ fn request() -> impl Strategy<Value = JobRequest> {
         (1..4500u64).prop_map(Memory::PerNode),
         (1..2500u64).prop_map(Memory::PerCpu)
     ]);
-    (counts, memory, any::<[bool; 4]>(), 1..5u32).prop_map(
-        |((nodes, tasks, tasks_per_node, cpus_per_task), memory, flags, minutes)| JobRequest {
+    let per = prop::sample::select(vec![Per::Job, Per::Node, Per::Task]);
+    let gpus = (prop::option::of("old|new"), 1..5u32, per, prop::option::of(1..3u32));
+    let gpus = gpus.prop_map(|(kind, count, per, cpus_per_gpu)| {
+        Box::new(GpuRequest { gpus: Gpus { kind, count }, per, cpus_per_gpu })
+    });
+    let extras = (prop::option::weighted(0.3, gpus), prop::collection::vec((Just("seat".to_owned()), 1..2u32), 0..2));
+    (counts, memory, any::<[bool; 4]>(), 1..5u32, extras).prop_map(
+        |((nodes, tasks, tasks_per_node, cpus_per_task), memory, flags, minutes, (gpus, licences))| JobRequest {
             shape: Shape {
                 nodes: nodes.map(NodeCount::exactly),
                 tasks,
                 tasks_per_node,
                 cpus_per_task,
                 memory,
+                gpus,
+                licences,
                 exclusive: flags[0] && flags[1],
                 ..Shape::default()
             },

@@ -104,3 +104,20 @@ fn only_the_owner_or_an_administrator_touches_a_job() {
     assert!(matches!(rig.act(1, job, Action::Release)[..], [Refusal::NotAdmin(_)]));
     assert_eq!(rig.states([job]), [Pending]);
 }
+
+#[test]
+fn cores_are_whole_and_can_come_from_each_socket_in_turn() {
+    let mut rig = Rig::with(
+        "node = [{ names = 'n[1-2]', sockets = 2, cores_per_socket = 4, threads_per_core = 2, memory_mb = 16 }]",
+    );
+    let mut cpus = |shape| {
+        let job = rig.submit(JobRequest { shape, ..JobRequest::default() });
+        let share = rig.job(job).shares()[0].clone();
+        rig.script_ends(job, 0);
+        format!("{} and {}", share.cpus, share.idle_cpus)
+    };
+    let three = Shape { tasks: Some(3), ..Shape::default() };
+    assert_eq!(cpus(three.clone()), "0-3 and ");
+    assert_eq!(cpus(Shape { threads_per_core: Some(1), ..three.clone() }), "0,2,4 and 1,3,5");
+    assert_eq!(cpus(Shape { cpus_per_task: Some(2), tasks_per_socket: Some(2), ..three }), "0-3,8-9 and ");
+}

@@ -1,6 +1,7 @@
 //! Slurm's commands.
 
 mod sacct;
+mod sacctmgr;
 mod salloc;
 mod sattach;
 mod sbatch;
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, bail};
 use muster_model::*;
+use muster_slurm::fields::{Layout, Style, Value};
 use muster_slurm::options::{JobOptions, QueryOptions};
 use muster_slurm::values::dates;
 use muster_slurm::{Command, wording};
@@ -45,6 +47,7 @@ pub(crate) fn run(command: Command, words: &[OsString]) -> Result<u8> {
         Command::Squeue => query(squeue::run),
         Command::Sinfo => query(sinfo::run),
         Command::Sacct => query(sacct::run),
+        Command::Sacctmgr => query(sacctmgr::run),
         Command::Sstat => query(sstat::run),
         Command::Scancel => query(scancel::run),
         Command::Scontrol => query(scontrol::run),
@@ -112,6 +115,24 @@ fn print_listing(options: &QueryOptions, cluster: &Cluster, listing: impl Fn() -
         console::print("\n")?;
         std::thread::sleep(Duration::from_secs(seconds.into()));
     }
+}
+
+/// Prints a table as the accounting commands do.
+fn print_accounting<F, R>(
+    layout: &Layout<F>,
+    options: &QueryOptions,
+    rows: impl Iterator<Item = R>,
+    value: impl Fn(&F, &R) -> Value,
+) -> Result<()> {
+    let (mut text, style) = (String::new(), Style { accounting: true, units: options.units, ..Style::default() });
+    if !options.no_header {
+        layout.header(&mut text);
+        if options.parsable.is_none() {
+            layout.rule(&mut text);
+        }
+    }
+    rows.for_each(|row| layout.line(&mut text, &style, |getter| value(getter, &row)));
+    Ok(console::print(text)?)
 }
 
 fn expect_no_more(words: &[OsString]) -> Result<()> {

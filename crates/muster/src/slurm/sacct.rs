@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use anyhow::{Context, Error, Result, ensure};
 use bstr::BString;
 use muster_model::*;
+use muster_slurm::fields::Layout;
 use muster_slurm::fields::jobs::{self, Row, TABLE};
-use muster_slurm::fields::{Layout, Style};
 use muster_slurm::json;
 use muster_slurm::options::{Format, QueryOptions};
 use muster_slurm::values::{dates, ids};
@@ -76,7 +76,12 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
                 .iter()
                 .any(|named| row.job.is_named_by(&named.job) && (named.step.is_none() || options.allocations)),
         };
-        print_table(&layout, &options, with_steps.filter(|row| options.jobs.is_empty() || is_named(row)))?;
+        super::print_accounting(
+            &layout,
+            &options,
+            with_steps.filter(|row| options.jobs.is_empty() || is_named(row)),
+            |value, row| value(row),
+        )?;
     }
     Ok(0)
 }
@@ -93,22 +98,6 @@ pub(super) fn layout(options: &QueryOptions, usual: &str) -> Result<Layout<jobs:
     let fields = if let Some(Format::Names(fields)) = &options.format { fields } else { usual };
     let delimiter = options.parsable.map(|ends_line| (options.delimiter.as_deref().unwrap_or("|"), ends_line));
     Layout::accounting(TABLE, fields, delimiter).map_err(Error::msg).context("Invalid field requested")
-}
-
-pub(super) fn print_table<'a>(
-    layout: &Layout<jobs::Getter>,
-    options: &QueryOptions,
-    rows: impl Iterator<Item = Row<'a>>,
-) -> Result<()> {
-    let (mut text, style) = (String::new(), Style { accounting: true, units: options.units, ..Style::default() });
-    if !options.no_header {
-        layout.header(&mut text);
-        if options.parsable.is_none() {
-            layout.rule(&mut text);
-        }
-    }
-    rows.for_each(|row| layout.line(&mut text, &style, |value| value(&row)));
-    Ok(console::print(text)?)
 }
 
 fn load(cluster: &Cluster, options: &QueryOptions) -> Result<Vec<Attempt>> {

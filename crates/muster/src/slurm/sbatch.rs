@@ -56,7 +56,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         arguments: rest.iter().skip(1).map(caller::bytes).collect(),
         context: context(first)?,
     };
-    let Submitted { id, missing_mailer } =
+    let Submitted { id, missing_mailer, exceeded_time_limit } =
         cluster.ask(&Request::Submit(submission, script)).context("Batch job submission failed")?;
     match (last.parsable, cluster_name) {
         (true, None) => console::print(format!("{id}\n")),
@@ -65,6 +65,11 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         (false, None) => console::print(format!("Submitted batch job {id}\n")),
         (false, Some(name)) => console::print(format!("Submitted batch job {id} on cluster {name}\n")),
     }?;
+    if let Some(max) = exceeded_time_limit {
+        console::warn(format_args!(
+            "job {id} cannot start, since its quality of service allows only {max}\nShorten it with: scontrol update JobId={id} TimeLimit={max}"
+        ));
+    }
     if let Some(program) = missing_mailer.filter(|_| !last.quiet) {
         console::warn(format_args!("--mail-type will send nothing, since the server has no {program}"));
     }

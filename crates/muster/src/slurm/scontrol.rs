@@ -50,7 +50,13 @@ const SHOWN: &[(&str, Verb)] = &[
         print(hostlist::compress(names.iter().map(String::as_str)) + "\n")
     }),
     ("reservations", |_, _| print("No reservations in the system\n")),
-    ("licenses", |_, _| print("No licenses configured in Slurm.\n")),
+    ("licenses", |options, words| match connect(options)?.view()?.licences {
+        none if none.is_empty() => print("No licenses configured in Slurm.\n"),
+        all => print_records(
+            options,
+            all.iter().filter(|own| words.is_empty() || words.contains(&own.name)).map(records::licence),
+        ),
+    }),
 ];
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {

@@ -234,6 +234,7 @@ fn tasks(Part { options, programs, .. }: &Part, is_new_job: bool) -> Result<Task
         pmix,
         binding: options.binding.0,
         report_binding: options.binding.1,
+        gpu_binding: options.gpu_binding(),
         prolog: options.task_prolog.clone(),
         epilog: options.task_epilog.clone(),
     })

@@ -43,11 +43,8 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
         }
     }
     let now = dates::now();
-    sacct::print_table(
-        &layout,
-        &options,
-        measured.iter().map(|(job, step)| Row { job, step: Some(step), now, cluster: "", accounting: true }),
-    )?;
+    let rows = measured.iter().map(|(job, step)| Row { job, step: Some(step), now, cluster: "", accounting: true });
+    super::print_accounting(&layout, &options, rows, |value, row| value(row))?;
     Ok(0)
 }
 

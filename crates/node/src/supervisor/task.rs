@@ -262,11 +262,7 @@ impl<'a> Starter<'a> {
         let mut variables = if self.context().login { login::environment(account) } else { Environment::new() };
         variables.extend(self.context().environment.clone());
         variables.retain(|name, _| !OUTER_WIRE_UP.iter().any(|prefix| name.starts_with_str(prefix)));
-        environment::set_for_task(
-            &mut variables,
-            &self.place(place),
-            self.tasks().is_some_and(|tasks| tasks.keeps_job_counts),
-        );
+        environment::set_for_task(&mut variables, &self.place(place), self.tasks());
         variables.insert("SLURM_TASK_PID".into(), std::process::id().to_string().into());
         if let Ok(dir) = std::env::current_dir() {
             // The shell's own PWD may spell the same folder through a link, and then it is kept.

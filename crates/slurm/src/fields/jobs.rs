@@ -5,7 +5,7 @@ use muster_model::*;
 use super::Value::{self, *};
 use super::{Field, exit_code};
 use crate::file_pattern::paths_of_script;
-use crate::values::{dependency, ids, states};
+use crate::values::{dependency, ids, show_licences, states};
 
 /// A job, or one step of it.
 #[derive(Clone, Copy)]
@@ -32,6 +32,7 @@ pub fn memory_asked(job: &Job) -> u64 {
     match job.terms.memory {
         Memory::PerCpu(mb) => mb.saturating_mul(shape.least_cpus().into()),
         Memory::PerNode(mb) => mb.saturating_mul(shape.least_nodes().into()),
+        Memory::PerGpu(mb) => mb.saturating_mul(shape.least_gpus().into()),
         Memory::WholeNode => job.memory_mb(),
     }
 }
@@ -154,10 +155,26 @@ impl Row<'_> {
         self.step.map_or(self.job.exit, Step::exit)
     }
 
+    fn other_resources(&self, gpus: u32) -> String {
+        let licences = self
+            .shape()
+            .licences
+            .iter()
+            .filter(|_| self.step.is_none())
+            .map(|(name, count)| format!(",license/{name}={count}"));
+        (gpus > 0).then(|| format!(",gres/gpu={gpus}")).into_iter().chain(licences).collect()
+    }
+
     pub fn resources_given(&self) -> Value {
         let megabytes = self.step.map_or(self.job.memory_mb(), Step::memory_mb);
         if self.has_run() {
-            Resources { cpus: self.cpus_given(), megabytes, nodes: self.nodes(), billed: self.step.is_none() }
+            Resources {
+                cpus: self.cpus_given(),
+                megabytes,
+                nodes: self.nodes(),
+                others: self.other_resources(self.step.map_or(self.job.gpus(), Step::gpus)),
+                billed: self.step.is_none(),
+            }
         } else {
             Value::NULL
         }
@@ -168,6 +185,7 @@ impl Row<'_> {
             cpus: self.shape().least_cpus(),
             megabytes: memory_asked(self.job),
             nodes: self.shape().least_nodes(),
+            others: self.other_resources(self.shape().least_gpus()),
             billed: true,
         }
     }
@@ -183,6 +201,14 @@ impl Row<'_> {
 
     fn path(&self, stream: usize) -> Value {
         self.of_job(Value::or_null(self.job.script.as_ref().map(|_| paths_of_script(self.job)[stream].clone())))
+    }
+
+    pub fn gpus_per(&self, per: Per) -> Value {
+        self.shape()
+            .gpus
+            .as_ref()
+            .filter(|gpus| gpus.per == per)
+            .map_or(Value::NOT_APPLICABLE, |wanted| format!("gres/gpu:{}", wanted.gpus).into())
     }
 
     fn component(&self, value: impl FnOnce(Component) -> Value) -> Value {
@@ -263,13 +289,13 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("DEADLINE|Deadline", |r| r.request().deadline.map_or(Value::NOT_APPLICABLE, |at| Time(Some(at)))),
     both("TIME|%M TimeUsed", "Elapsed", 10, |r| Seconds(r.elapsed())),
     accounted("ElapsedRaw", 10, |r| Number(r.elapsed())),
-    both("TIME_LIMIT|%l TimeLimit", "Timelimit Time", 10, |r| r.of_job(Limit(r.limit()))),
+    both("TIME_LIMIT|%l TimeLimit", "Timelimit,Time", 10, |r| r.of_job(Limit(r.limit()))),
     accounted("TimelimitRaw", 10, |r| r.of_job(r.limit().seconds().map_or("UNLIMITED".into(), |seconds| Number(seconds / 60)))),
     listed("TIME_LEFT|%L TimeLeft", |r| r.limit().seconds().map_or(Limit(TimeLimit::Unlimited), |seconds| Seconds((seconds - r.elapsed()).max(0)))),
     listed("PENDING_TIME|PendingTime", |r| Number(r.waited())),
-    accounted("Planned Reserved", 10, |r| r.of_job(Seconds(r.waited()))),
-    accounted("PlannedCPU ResvCPU", 10, |r| r.of_job(Seconds(r.waited() * i64::from(r.shape().least_cpus())))),
-    accounted("PlannedCPURAW ResvCPURAW", 13, |r| r.of_job(Number(r.waited() * i64::from(r.shape().least_cpus())))),
+    accounted("Planned,Reserved", 10, |r| r.of_job(Seconds(r.waited()))),
+    accounted("PlannedCPU,ResvCPU", 10, |r| r.of_job(Seconds(r.waited() * i64::from(r.shape().least_cpus())))),
+    accounted("PlannedCPURAW,ResvCPURAW", 13, |r| r.of_job(Number(r.waited() * i64::from(r.shape().least_cpus())))),
     accounted("Suspended", 10, |r| Seconds(r.job.run.as_ref().map_or(0, |run| run.suspended_ms / 1000))),
 
     both("PARTITION|%P Partition", "Partition", 10, |r| r.of_job(r.partitions())),
@@ -287,7 +313,7 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("CPUS_PER_TASK|cpus-per-task", |r| r.shape().task_cpus().into()),
     listed("NTASKS_PER_NODE|NTPerNode", |r| r.shape().tasks_per_node.unwrap_or(0).into()),
     listed("MIN_CPUS|%c MinCpus", |r| r.shape().task_cpus().saturating_mul(r.shape().tasks_per_node.unwrap_or(1)).max(r.shape().min_cpus_per_node.unwrap_or(0)).into()),
-    listed("MIN_MEMORY|%m MinMemory", |r| Megabytes(r.job.terms.memory.on_node(1, 0))),
+    listed("MIN_MEMORY|%m MinMemory", |r| Megabytes(r.job.terms.memory.on_node(1, 1, 0))),
     accounted("ReqMem", 10, |r| r.of_job(Megabytes(memory_asked(r.job)))),
     listed("TRES_ALLOC|tres-alloc tres", |r| if r.has_run() { r.resources_given() } else { r.resources_asked() }),
     accounted("AllocTRES", 10, |r| r.resources_given()),
@@ -295,6 +321,13 @@ pub const TABLE: &[Field<Getter>] = &[
     both("FEATURES|%f Feature", "Constraints", 19, |r| r.of_job(Value::or_null(r.shape().constraint.as_ref().map(|constraint| &constraint.text)))),
     listed("REQ_NODES|%n ReqNodes", |r| host_list(&r.shape().required_nodes).into()),
     listed("EXC_NODES|%x ExcNodes", |r| host_list(&r.shape().excluded_nodes).into()),
+    both("LICENSES|%W Licenses", "Licenses", 10, |r| r.of_job(Value::or_null(show_licences(&r.shape().licences)))),
+    listed("MIN_TMP_DISK|%d MinTmpDisk", |r| Megabytes(r.shape().disk_mb.unwrap_or(0))),
+    listed("THREADS_PER_CORE|%J Threads", |r| r.shape().threads_per_core.map_or("*".into(), Value::from)),
+    listed("NTASKS_PER_SOCKET|NTPerSocket", |r| r.shape().tasks_per_socket.map_or(Value::NOT_APPLICABLE, Value::from)),
+    listed("TRES_PER_NODE|%b tres-per-node gres", |r| r.gpus_per(Per::Node)),
+    listed("TRES_PER_JOB|tres-per-job", |r| r.gpus_per(Per::Job)),
+    listed("TRES_PER_TASK|tres-per-task", |r| r.gpus_per(Per::Task)),
     listed("OVER_SUBSCRIBE|%h OverSubscribe", |r| if r.shape().exclusive { "NO" } else { "OK" }.into()),
 
     listed("BATCH_FLAG|BatchFlag", |r| u32::from(r.job.script.is_some()).into()),
@@ -320,7 +353,6 @@ pub const TABLE: &[Field<Getter>] = &[
     accounted("TRESUsageInMax", 14, |r| r.measured(|_, usage| format!("mem={}K", usage.max_rss_kb).into())),
 
     // The rest are about things that Muster does not have, and say what Slurm says when they are not in use.
-    listed("MIN_TMP_DISK|%d MinTmpDisk", |_| Number(0)),
     listed("CONTIGUOUS|%O Contiguous", |_| Number(0)),
     listed("ALLOC_SID|AllocSID", |_| Number(0)),
     listed("REBOOT|Reboot", |_| Number(0)),
@@ -335,7 +367,6 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("S:C:T|%z SCT", |_| "*:*:*".into()),
     listed("SOCKETS_PER_NODE|%H Sockets", |_| "*".into()),
     listed("CORES_PER_SOCKET|%I Cores", |_| "*".into()),
-    listed("THREADS_PER_CORE|%J Threads", |_| "*".into()),
     listed("|%s SelectJobInfo", |_| Value::BLANK),
     listed("ORIGIN|Origin", |_| "NA".into()),
     listed("ORIGIN_RAW|OriginRaw", |_| "NA".into()),
@@ -345,21 +376,17 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("VIABLE_SIBLINGS_RAW|SiblingsViableRaw", |_| "NA".into()),
     listed("CORE_SPEC|%X CoreSpec", |_| Value::NOT_APPLICABLE),
     listed("NTASKS_PER_CORE|NTPerCore", |_| Value::NOT_APPLICABLE),
-    listed("NTASKS_PER_SOCKET|NTPerSocket", |_| Value::NOT_APPLICABLE),
     listed("LAST_SCHED_EVAL|LastSchedEval", |_| Value::NOT_APPLICABLE),
     listed("PREEMPT_TIME|PreemptTime", |_| Value::NOT_APPLICABLE),
     listed("RESIZE_TIME|ResizeTime", |_| Value::NOT_APPLICABLE),
     listed("CPU_FREQ|CPUFreq", |_| Value::NOT_APPLICABLE),
-    listed("TRES_PER_NODE|%b tres-per-node gres", |_| Value::NOT_APPLICABLE),
-    listed("TRES_PER_JOB|tres-per-job", |_| Value::NOT_APPLICABLE),
     listed("TRES_PER_STEP|tres-per-step", |_| Value::NOT_APPLICABLE),
     listed("TRES_PER_SOCKET|tres-per-socket", |_| Value::NOT_APPLICABLE),
-    listed("TRES_PER_TASK|tres-per-task", |_| Value::NOT_APPLICABLE),
     listed("TRES_BIND|tres-bind", |_| Value::NOT_APPLICABLE),
     listed("TRES_FREQ|tres-freq", |_| Value::NOT_APPLICABLE),
     listed("CPUS_PER_TRES|cpus-per-tres", |_| Value::NOT_APPLICABLE),
     listed("MEM_PER_TRES|mem-per-tres", |_| Value::NOT_APPLICABLE),
-    absent("RESERVATION|%v Reservation", "Reservation", 20), absent("LICENSES|%W Licenses", "Licenses", 10),
+    absent("RESERVATION|%v Reservation", "Reservation", 20), 
     absent("ADMIN_COMMENT|admin_comment AdminComment", "AdminComment", 15), absent("ASSOC_ID|AssocID", "AssocID", 7),
     absent("CONTAINER|Container", "Container", 19), absent("CONTAINER_ID|ContainerID", "", 0), absent("MCSLABEL|MCSLabel", "McsLabel", 12),
     absent("SCHEDNODES|%Y SchedNodes", "", 0), absent("BURST_BUFFER|BurstBuffer", "", 0), absent("BURST_BUFFER_STATE|BurstBufferState", "", 0),

@@ -1,5 +1,6 @@
 //! The field table. A row describes a column once, for `-o %x`, `-O Name`, accounting's `--format`, and sorting.
 
+pub mod accounts;
 pub mod jobs;
 pub mod nodes;
 mod value;
@@ -13,7 +14,7 @@ use crate::values::{Parsed, number};
 pub struct Field<F> {
     /// For `squeue` or `sinfo`: the header, a bar, and then the field's letter and names, such as `ST|%t StateCompact`.
     listed: &'static str,
-    /// For `sacct` and `sstat`: names, of which the first is the header, and the width, which is negative for text on
+    /// For accounting: names between commas, of which the first is the header, and the width, which is negative for text on
     /// the left.
     accounted: (&'static str, i32),
     pub value: F,
@@ -37,7 +38,7 @@ impl<F> Field<F> {
     }
 
     pub fn accounting_name(&self) -> Option<&'static str> {
-        self.accounted.0.split(' ').next().filter(|name| !name.is_empty())
+        self.accounted.0.split(',').next().filter(|name| !name.is_empty())
     }
 }
 
@@ -120,15 +121,13 @@ impl<F> Layout<F> {
         for item in fields.split([',', ' ']).filter(|item| !item.is_empty()) {
             let (name, width) = item.split_once('%').map_or((item, None), |(name, width)| (name, Some(width)));
             let width: Option<i32> = width.map(number).transpose().map_err(|why| format!("after {name}% {why}"))?;
-            let named = |test: &dyn Fn(&str) -> bool| accounted().find(|field| field.accounted.0.split(' ').any(test));
+            let named = |test: &dyn Fn(&str) -> bool| accounted().find(|field| field.accounted.0.split(',').any(test));
             let starts_with_name =
                 |own: &str| own.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
             let fields: Vec<_> = match named(&|own| own.eq_ignore_ascii_case(name)) {
                 None if name.eq_ignore_ascii_case("all") => accounted().collect(),
                 exact => vec![
-                    exact
-                        .or_else(|| named(&starts_with_name))
-                        .ok_or_else(|| format!("there is no field {name:?}; --helpformat lists them"))?,
+                    exact.or_else(|| named(&starts_with_name)).ok_or_else(|| format!("there is no field {name:?}"))?,
                 ],
             };
             columns.extend(fields.into_iter().map(|field| {

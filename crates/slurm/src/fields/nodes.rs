@@ -121,6 +121,23 @@ fn by_name(nodes: &[&NodeView], text: String) -> Value {
     Ranked([(stem >> 32) as u32, stem as u32, number], text)
 }
 
+pub fn gpus(node: &NodeView) -> Value {
+    Value::or_null(Some(node.gpus.iter().map(|gpus| format!("gpu:{gpus}")).collect::<Vec<_>>().join(",")))
+}
+
+pub fn used_gpus(node: &NodeView) -> Value {
+    let of_kind = |all: &Gpus| {
+        let used: IndexSet =
+            gpus_of_kind(&node.gpus, all.kind.as_ref()).filter(|&number| node.used_gpus.contains(number)).collect();
+        format!(
+            "gpu:{}(IDX:{})",
+            Gpus { count: used.len(), ..all.clone() },
+            if used.is_empty() { "N/A".into() } else { used.to_string() }
+        )
+    };
+    Value::or_null(Some(node.gpus.iter().map(of_kind).collect::<Vec<_>>().join(",")))
+}
+
 fn limit(limit: TimeLimit) -> Value {
     limit.seconds().map_or(Missing("infinite"), Seconds)
 }
@@ -159,6 +176,9 @@ pub const TABLE: &[Field<Getter>] = &[
     field("ACTIVE_FEATURES|%b features_act", Node(|n| Value::or_null(Some(n.features.join(","))))),
     field("VERSION|%v Version", Node(|n| n.record.contact.as_ref().map_or(Value::NOT_APPLICABLE, |contact| contact.version.as_str().into()))),
     field("PORT|Port", Node(|n| Value::or_null(n.record.contact.as_ref().and_then(|contact| Some(contact.address.rsplit_once(':')?.1))))),
+    field("GRES|%G Gres", Node(gpus)),
+    field("GRES_USED|GresUsed", Node(used_gpus)),
+    field("TMP_DISK|%d Disk", Size(|n| Number(n.hardware.disk_mb as i64))),
     field("ALLOCMEM|AllocMem", Node(|n| Number(n.used_memory_mb as i64))),
     field("CPUS|%c CPUs", Size(|n| n.hardware.cpus().into())),
     field("MEMORY|%m Memory", Size(|n| Number(n.hardware.memory_mb as i64))),
@@ -170,12 +190,9 @@ pub const TABLE: &[Field<Getter>] = &[
     // The rest are about things that Muster does not have or measure.
     field("FREE_MEM|%e FreeMem", Total(|_| Value::NOT_APPLICABLE)),
     field("CPU_LOAD|%O CPUsLoad", Total(|_| Value::NOT_APPLICABLE)),
-    field("GRES|%G Gres", Total(|_| Value::NULL)),
-    field("GRES_USED|GresUsed", Total(|_| Value::NULL)),
     field("COMMENT|Comment", Total(|_| Value::NULL)),
     field("EXTRA|Extra", Total(|_| Value::NULL)),
     field("RESERVATION|%i Reservation", Total(|_| Value::BLANK)),
-    field("TMP_DISK|%d Disk", Total(|_| Number(0))),
     field("WEIGHT|%w Weight", Total(|_| Number(1))),
     field("PRIO_JOB_FACTOR|%I PriorityJobFactor", Total(|_| Number(1))),
     field("GROUPS|%g Groups", Total(|_| "all".into())),

@@ -24,6 +24,8 @@ pub enum Value {
         cpus: u32,
         megabytes: u64,
         nodes: u32,
+        /// GPUs and licences, each after a comma.
+        others: String,
         billed: bool,
     },
     /// The least of several that differ.
@@ -98,12 +100,14 @@ impl Value {
                 format!("{:02}:{:02}.{:03}", ms / 60_000, ms / 1000 % 60, ms % 1000)
             }
             Self::CpuMilliseconds(ms) => Clock((ms / 1000) as i64).to_string(),
-            Self::Resources { cpus, megabytes, nodes, billed } => {
-                let list = format!("cpu={cpus},mem={},node={nodes}", show_size(megabytes, 1, style.units));
+            Self::Resources { cpus, megabytes, nodes, others, billed } => {
+                // Only accounting's lists change their unit.
+                let units = if style.accounting { style.units } else { Units::Fitting };
+                let rest = format!("mem={},node={nodes}", show_size(megabytes, 1, units));
                 match (billed, style.accounting) {
-                    (true, true) => format!("billing={cpus},{list}"),
-                    (true, false) => format!("{list},billing={cpus}"),
-                    (false, _) => list,
+                    (true, true) => format!("billing={cpus},cpu={cpus}{others},{rest}"),
+                    (true, false) => format!("cpu={cpus},{rest},billing={cpus}{others}"),
+                    (false, _) => format!("cpu={cpus}{others},{rest}"),
                 }
             }
             Self::AtLeast(least) => least.show(style) + "+",

@@ -19,6 +19,11 @@ pub struct JobOptions {
     pub clusters: Vec<String>,
     pub no_requeue: bool,
     pub fewest_nodes: bool,
+    pub gpus: Option<(Gpus, Per)>,
+    pub cpus_per_gpu: Option<u32>,
+    pub tasks_per_gpu: Option<u32>,
+    pub gpu_binding: Option<GpuBinding>,
+    pub tasks_per_core: Option<u32>,
     pub distribution: Option<Distribution>,
     pub export: Export,
     pub export_file: Option<BString>,
@@ -74,13 +79,17 @@ impl Options for JobOptions {
     const USAGE_STATUS: u8 = 255;
 }
 
+const MEMORY: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
+const GPUS: [&str; 4] = ["gpus", "gres", "gpus-per-node", "gpus-per-task"];
+
 pub type Layer = Vec<Given<JobOptions>>;
 
 impl Given<JobOptions> {
     /// Whether the option shapes only a new job, and so can do nothing for a step in one that runs.
     pub fn is_only_for_new_jobs(&self) -> bool {
-        ["hold", "begin", "deadline", "dependency", "nice", "signal", "mail-type", "constraint", "mincpus"]
-            .contains(&self.name())
+        ["licenses", "tmp"].contains(&self.name())
+            || ["hold", "begin", "deadline", "dependency", "nice", "signal", "mail-type", "constraint", "mincpus"]
+                .contains(&self.name())
     }
 }
 
@@ -125,15 +134,22 @@ impl JobOptions {
     fn take(&mut self, command: Command, layer: &Layer) -> Result<(), Stopped> {
         let find =
             |name| layer.iter().find(|given| given.name() == name && !matches!(given.origin, Origin::Variable(_)));
-        if let Some((a, b)) = find("mem").zip(find("mem-per-cpu")) {
+        if let [a, b, ..] = MEMORY.into_iter().filter_map(find).collect::<Vec<_>>()[..] {
             let message = format!(
-                "--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive\nKeep either --mem{} or --mem-per-cpu{}.",
-                a.origin, b.origin
+                "--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive\nKeep either --{}{} or --{}{}.",
+                a.name(),
+                a.origin,
+                b.name(),
+                b.origin
             );
             return Err(Stopped::Error { message, status: 1 });
         }
         for given in layer {
-            let name = if given.name() == "mem-per-cpu" { "mem" } else { given.name() };
+            // Options that set the same thing count as one.
+            let name = [&MEMORY[..], &GPUS]
+                .into_iter()
+                .find(|group| group.contains(&given.name()))
+                .map_or(given.name(), |group| group[0]);
             self.inherited.retain(|earlier| *earlier != name);
             self.inherited.extend(matches!(given.origin, Origin::Variable(_)).then_some(name));
         }
@@ -150,6 +166,7 @@ impl JobOptions {
             ..Shape::default()
         };
         (next.request.partitions, next.request.mail, next.components) = (Vec::new(), None, None);
+        (next.gpus, next.cpus_per_gpu, next.tasks_per_gpu, next.tasks_per_core) = (None, None, None, None);
         next
     }
 

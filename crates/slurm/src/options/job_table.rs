@@ -1,5 +1,7 @@
 //! The rows of `sbatch`, `srun` and `salloc`.
 
+use muster_model::{Memory, Per};
+
 use super::{Apply, Export, JobOptions, Row, Support, help, no_effect, refused, row, set, version};
 use crate::Command::{self, Salloc, Sbatch, Srun};
 use crate::values::dates::{self, Looking};
@@ -12,8 +14,9 @@ const SALLOC: &[Command] = &[Salloc];
 const RUNNERS: &[Command] = &[Sbatch, Srun];
 const WAITERS: &[Command] = &[Srun, Salloc];
 
-const NO_GPUS: &str = "Muster does not schedule GPUs or other generic resources";
-const NO_LAYOUT: &str = "Muster does not place jobs by socket or core; use --cpus-per-task and --cpu-bind";
+const PLAIN_GPUS: &str = "Muster only counts GPUs; use --gpus, --gpus-per-task, --cpus-per-task and --gpu-bind";
+const NO_LAYOUT: &str =
+    "Muster does not choose nodes by their sockets, or set cores aside; use --constraint and --cpus-per-task";
 const NO_CONTAINERS: &str = "Muster starts no containers; run apptainer or podman as the job's program";
 const NO_BURST_BUFFERS: &str = "Muster has no burst buffers; copy the files in the job's script";
 const NO_SWITCHES: &str = "Muster has no map of the network, so all nodes count as being on one switch";
@@ -34,10 +37,10 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     // What the job is.
     works("-J --job-name=NAME", ALL, "Name the job or step", |o, v| set(&mut o.name, v.text())).env("SBATCH_JOB_NAME SLURM_JOB_NAME"),
     works("--comment=TEXT", ALL, "Keep a remark with the job", |o, v| set(&mut o.request.comment, optional(&v.text()))),
-    works("-A --account=NAME", ALL, "Record the job under this account", |o, v| set(&mut o.request.account, optional(&v.text().to_lowercase()))).env("*_ACCOUNT"),
+    works("-A --account=NAME", ALL, "Run under this account", |o, v| set(&mut o.request.account, optional(&v.text().to_lowercase()))).env("*_ACCOUNT"),
     works("--wckey=KEY", ALL, "Record the job under this key", |o, v| set(&mut o.request.wckey, optional(&v.text()))).env("*_WCKEY"),
-    works("-q --qos=NAME", ALL, "The quality of service; there is one, called normal", |o, v| set(&mut o.request.qos, optional(&v.text().to_lowercase()))).env("*_QOS"),
-    works("-M --clusters=NAME", ALL, "Make sure that this is the named cluster", |o, v| set(&mut o.clusters, list(&v.text()))).env("+SLURM_CLUSTERS SBATCH_CLUSTERS SALLOC_CLUSTERS"),
+    works("-q --qos=NAME", ALL, "Run under this quality of service", |o, v| set(&mut o.request.qos, optional(&v.text().to_lowercase()))).env("*_QOS"),
+    works("-M --clusters --cluster=NAME", ALL, "Make sure that this is the named cluster", |o, v| set(&mut o.clusters, list(&v.text()))).env("+SLURM_CLUSTERS SBATCH_CLUSTERS SALLOC_CLUSTERS"),
     works("--wrap=COMMAND", SBATCH, "Run this line of sh in place of a script", |o, v| set(&mut o.wrap, v.bytes())),
     works("-a --array=INDEXES", SBATCH, "Run the script once for each index, such as 0-9, 1,4,7 or 0-99:5%4", |o, v| set(&mut o.array, array(&v.text())?))
         .env("SBATCH_ARRAY_INX").phrase("Invalid job array specification"),
@@ -53,6 +56,23 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     works("--mincpus=N", ALL, "The fewest CPUs on each node", |o, v| set(&mut o.request.shape.min_cpus_per_node, count(&v.text())?)),
     works("--mem=SIZE", ALL, "The memory on each node, such as 4G; 0 takes all of it", |o, v| set(&mut o.request.shape.memory, memory_per_node(&v.text())?)).env("*_MEM_PER_NODE"),
     works("--mem-per-cpu=SIZE", ALL, "The memory for each CPU", |o, v| set(&mut o.request.shape.memory, memory_per_cpu(&v.text())?)).env("*_MEM_PER_CPU"),
+    works("--mem-per-gpu=SIZE", ALL, "The memory for each GPU", |o, v| set(&mut o.request.shape.memory, Memory::PerGpu(megabytes(&v.text())?))).env("*_MEM_PER_GPU"),
+    works("--gres=gpu[:TYPE][:N]", ALL, "The GPUs on each node; none takes a step's away", |o, v| set(&mut o.gpus, (generic_resource(&v.text())?, Per::Node)))
+        .env("*_GRES").phrase("Invalid generic resource (gres) specification"),
+    works("--gpus-per-node=[TYPE:]N", ALL, "The GPUs on each node", |o, v| set(&mut o.gpus, (v.text().parse()?, Per::Node))).env("*_GPUS_PER_NODE"),
+    works("-G --gpus=[TYPE:]N", ALL, "The GPUs of the whole job", |o, v| set(&mut o.gpus, (v.text().parse()?, Per::Job))).env("*_GPUS"),
+    works("--gpus-per-task=[TYPE:]N", ALL, "The GPUs of each task", |o, v| set(&mut o.gpus, (v.text().parse()?, Per::Task))).env("*_GPUS_PER_TASK"),
+    works("--cpus-per-gpu=N", ALL, "The CPUs for each GPU", |o, v| set(&mut o.cpus_per_gpu, count(&v.text())?)).env("*_CPUS_PER_GPU"),
+    works("--ntasks-per-gpu=N", ALL, "The tasks that share each GPU", |o, v| set(&mut o.tasks_per_gpu, count(&v.text())?)).env("SLURM_NTASKS_PER_GPU"),
+    works("--gpu-bind=KIND", ALL, "Which GPUs each task sees: none, closest, per_task:N or single:N", |o, v| set(&mut o.gpu_binding, gpu_binding(&v.text())?)).env("*_GPU_BIND"),
+    works("--threads-per-core=N", ALL, "Give the job only so many threads of each of its cores", |o, v| set(&mut o.request.shape.threads_per_core, count(&v.text())?)).env("*_THREADS_PER_CORE"),
+    works("--hint=HINT", ALL, "With nomultithread or compute_bound, give the job one thread of each core", |o, v| {
+        set(&mut o.request.shape.threads_per_core, one_of(&v.text(), &[("nomultithread", Some(1)), ("compute_bound", Some(1)), ("multithread", None)])?)
+    }).env("+SLURM_HINT SBATCH_HINT SALLOC_HINT"),
+    works("--ntasks-per-core=N", ALL, "The most of the job's tasks on each core", |o, v| set(&mut o.tasks_per_core, count(&v.text())?)).env("SLURM_NTASKS_PER_CORE"),
+    works("--ntasks-per-socket=N", ALL, "Take so many tasks for each socket at most, from the sockets in turn", |o, v| set(&mut o.request.shape.tasks_per_socket, count(&v.text())?)).env("SLURM_NTASKS_PER_SOCKET"),
+    works("--tmp=SIZE", ALL, "Use nodes whose /tmp is at least this large", |o, v| set(&mut o.request.shape.disk_mb, megabytes(&v.text())?)),
+    works("-L --licenses=NAMES", ALL, "Wait for these licences, such as matlab:2", |o, v| set(&mut o.request.shape.licences, licences(&v.text())?)).phrase("Invalid license specification"),
     works("--exclusive[=user]", ALL, "Take whole nodes; for a step inside a job, the same as --exact", |o, v| {
         set(&mut o.request.shape.exclusive, one_of(&v.or("exclusive"), &[("exclusive", true), ("user", true), ("mcs", true), ("topo", true), ("1", true), ("0", false)])?)
     }).env("*_EXCLUSIVE"),
@@ -142,6 +162,7 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     works("--task-epilog=PROGRAM", SRUN, "Run this after each task", |o, v| set(&mut o.task_epilog, v.bytes())).env("SLURM_TASK_EPILOG"),
 
     no_effect("--acctg-freq=INTERVALS", ALL, "Usage comes from the kernel's totals, and is not sampled").env("*_ACCTG_FREQ"),
+    no_effect("--gres-flags=FLAGS", ALL, "Every core counts as being close to every GPU").env("*_GRES_FLAGS"),
     no_effect("--time-min=TIME", ALL, "A job always gets its whole time limit, which is at least this"),
     no_effect("-s --oversubscribe", ALL, "It only permits sharing CPUs, which no partition does"),
     no_effect("--wait-all-nodes=0|1", &[Sbatch, Salloc], "A job is given only nodes that are up, so all are ready at its start").env("*_WAIT_ALL_NODES"),
@@ -157,32 +178,17 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     no_effect("--get-user-env[=MODE]", SALLOC, "salloc's program runs here, in the user's own environment"),
     no_effect("--stepmgr", &[Sbatch, Salloc], "The server handles steps without help from the nodes"),
 
-    refused("--gres=RESOURCES", ALL, NO_GPUS).env("*_GRES"),
-    refused("--gres-flags=FLAGS", ALL, NO_GPUS).env("*_GRES_FLAGS"),
-    refused("-G --gpus=N", ALL, NO_GPUS).env("*_GPUS"),
-    refused("--gpus-per-node=N", ALL, NO_GPUS).env("*_GPUS_PER_NODE"),
-    refused("--gpus-per-socket=N", ALL, NO_GPUS),
-    refused("--gpus-per-task=N", ALL, NO_GPUS).env("*_GPUS_PER_TASK"),
-    refused("--cpus-per-gpu=N", ALL, NO_GPUS).env("*_CPUS_PER_GPU"),
-    refused("--mem-per-gpu=SIZE", ALL, NO_GPUS).env("*_MEM_PER_GPU"),
-    refused("--ntasks-per-gpu=N", ALL, NO_GPUS).env("SLURM_NTASKS_PER_GPU"),
-    refused("--gpu-bind=KIND", ALL, NO_GPUS).env("*_GPU_BIND"),
-    refused("--gpu-freq=FREQUENCY", ALL, NO_GPUS).env("*_GPU_FREQ"),
-    refused("--accel-bind=KIND", SRUN, NO_GPUS),
-    refused("--tres-bind=KIND", ALL, NO_GPUS).env("*_TRES_BIND"),
-    refused("--tres-per-task=RESOURCES", ALL, NO_GPUS).env("SBATCH_TRES_PER_TASK SRUN_TRES_PER_TASK"),
-    refused("--hint=HINT", ALL, NO_LAYOUT).env("*_HINT"),
-    refused("--threads-per-core=N", ALL, NO_LAYOUT).env("*_THREADS_PER_CORE"),
-    refused("--ntasks-per-core=N", ALL, NO_LAYOUT).env("SLURM_NTASKS_PER_CORE"),
-    refused("--ntasks-per-socket=N", ALL, NO_LAYOUT).env("SLURM_NTASKS_PER_SOCKET"),
+    refused("--gpus-per-socket=N", ALL, PLAIN_GPUS),
+    refused("--gpu-freq=FREQUENCY", ALL, PLAIN_GPUS).env("*_GPU_FREQ"),
+    refused("--accel-bind=KIND", SRUN, PLAIN_GPUS),
+    refused("--tres-bind=KIND", ALL, PLAIN_GPUS).env("*_TRES_BIND"),
+    refused("--tres-per-task=RESOURCES", ALL, PLAIN_GPUS).env("SBATCH_TRES_PER_TASK SRUN_TRES_PER_TASK"),
     refused("--sockets-per-node=N", ALL, NO_LAYOUT),
     refused("--cores-per-socket=N", ALL, NO_LAYOUT),
     refused("-B --extra-node-info=S:C:T", ALL, NO_LAYOUT),
     refused("-S --core-spec=N", ALL, NO_LAYOUT).env("*_CORE_SPEC"),
     refused("--thread-spec=N", ALL, NO_LAYOUT).env("*_THREAD_SPEC"),
     refused("--mem-bind --mem_bind=KIND", ALL, "Muster does not bind memory; run the program under numactl").env("*_MEM_BIND"),
-    refused("--tmp=SIZE", ALL, "Muster does not know the size of nodes' disks; choose nodes with --constraint"),
-    refused("-L --licenses=NAMES", ALL, "Muster does not count licences"),
     refused("--reservation=NAME", ALL, "Muster has no reservations").env("*_RESERVATION"),
     refused("--priority=N", ALL, "A job's priority cannot be set outright; use --nice"),
     refused("--prefer=FEATURES", ALL, "Features can only be required; use --constraint"),

@@ -14,10 +14,11 @@ pub(super) fn help(command: Command) -> String {
     let mut text = format!("{summary}.\n\nUsage: {name} [OPTION...]{rest}\n\n");
     add_help::<JobOptions>(&mut text, command);
     add_help::<QueryOptions>(&mut text, command);
-    if command == Command::Scontrol {
-        text += crate::update::COMMANDS;
+    text + match command {
+        Command::Scontrol => crate::update::COMMANDS,
+        Command::Sacctmgr => crate::accounts::COMMANDS,
+        _ => "",
     }
-    text
 }
 
 fn add_help<T: Options>(text: &mut String, command: Command) {

@@ -25,7 +25,7 @@ pub struct QueryOptions {
     pub jobs: Vec<Named>,
     /// An empty list is one of states that no job is ever in.
     pub states: Option<Vec<State>>,
-    /// Jobs were asked for by a licence or reservation, which no job has.
+    /// Jobs were asked for by a reservation, which no job has.
     pub matches_nothing: bool,
     pub all_users: bool,
     pub clusters: Vec<String>,

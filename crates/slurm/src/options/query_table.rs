@@ -3,12 +3,12 @@
 use muster_model::{NodeCount, SignalTarget};
 
 use super::{Apply, Format, QueryOptions, Row, Support, Value, help, no_effect, refused, row, set, version};
-use crate::Command::{self, Sacct, Sattach, Sbcast, Scancel, Scontrol, Sinfo, Squeue, Sstat};
+use crate::Command::{self, Sacct, Sacctmgr, Sattach, Sbcast, Scancel, Scontrol, Sinfo, Squeue, Sstat};
 use crate::fields::Units;
 use crate::values::dates::{self, Looking};
 use crate::values::*;
 
-const ALL: &[Command] = &[Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast];
+const ALL: &[Command] = &[Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast, Sacctmgr];
 const SQUEUE: &[Command] = &[Squeue];
 const SINFO: &[Command] = &[Sinfo];
 const SACCT: &[Command] = &[Sacct];
@@ -19,6 +19,7 @@ const SBCAST: &[Command] = &[Sbcast];
 const LISTS: &[Command] = &[Squeue, Sinfo];
 const PICKERS: &[Command] = &[Squeue, Scancel];
 const ACCOUNTS: &[Command] = &[Sacct, Sstat];
+const TABLES: &[Command] = &[Sacct, Sstat, Sacctmgr];
 const FEDERATED: &[Command] = &[Squeue, Sinfo, Sacct, Scontrol];
 
 const ONE_CLUSTER: &str = "There is only the one cluster";
@@ -84,7 +85,7 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     works("-w --nodelist --nodes=HOSTS", PICKERS, "Only jobs on these nodes", |o, v| add(&mut o.filter.nodes, hosts(&v.text())?)),
     works("-N --nodelist=HOSTS", SACCT, "Only jobs that ran on these nodes", |o, v| add(&mut o.filter.nodes, hosts(&v.text())?)),
     works("-R --reservation=NAME", PICKERS, "Only jobs in this reservation, and so none", |o, _| set(&mut o.matches_nothing, true)),
-    works("-L --licenses=NAMES", SQUEUE, "Only jobs with these licences, and so none", |o, _| set(&mut o.matches_nothing, true)).env("SQUEUE_LICENSES"),
+    works("-L --licenses=NAMES", SQUEUE, "Only jobs with these licences", |o, v| add(&mut o.filter.licences, list(&v.text()))).env("SQUEUE_LICENSES"),
     works("-S --starttime=TIME", SACCT, "Jobs alive since this time; by default since midnight", |o, v| set(&mut o.from, dates::parse(&v.text(), Looking::Back)?)).phrase("Invalid time specification"),
     works("-E --endtime=TIME", SACCT, "Jobs alive before this time", |o, v| set(&mut o.to, dates::parse(&v.text(), Looking::Back)?.plus_seconds(1))).phrase("Invalid time specification"),
     works("-T --truncate", SACCT, "Cut start and end times to that window", |o, _| set(&mut o.truncate, true)),
@@ -116,9 +117,9 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     works("-l --long", &[Squeue, Sinfo, Sacct], "Show more columns", |o, _| set(&mut o.long, true)),
     works("-b --brief", SACCT, "Show only the id, state and exit code", |o, _| set(&mut o.brief, true)),
     works("-h --noheader", LISTS, "Leave out the header", |o, _| set(&mut o.no_header, true)),
-    works("-n --noheader", ACCOUNTS, "Leave out the header", |o, _| set(&mut o.no_header, true)),
-    works("-p --parsable", ACCOUNTS, "End each field with |", |o, _| set(&mut o.parsable, true)),
-    works("-P --parsable2", ACCOUNTS, "Put | between fields", |o, _| set(&mut o.parsable, false)),
+    works("-n --noheader", TABLES, "Leave out the header", |o, _| set(&mut o.no_header, true)),
+    works("-p --parsable", TABLES, "End each field with |", |o, _| set(&mut o.parsable, true)),
+    works("-P --parsable2", TABLES, "Put | between fields", |o, _| set(&mut o.parsable, false)),
     works("--delimiter=TEXT", SACCT, "Use this in place of |", |o, v| set(&mut o.delimiter, v.text())),
     works("--json[=VERSION]", FEDERATED, "Print JSON", |o, _| set(&mut o.json, true)),
     works("--noconvert", &[Squeue, Sinfo, Sacct, Sstat], "Leave sizes in the unit in which they are kept", |o, _| set(&mut o.units, Units::AsKept)),
@@ -148,10 +149,12 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     works("--error-filter=RANK", SATTACH, "Show only this rank's errors", |o, v| set(&mut o.only_rank[2], number::<u32>(&v.text())?)),
     works("-f --force", SBCAST, "Replace a file that is there", |o, _| set(&mut o.force, true)).env("SBCAST_FORCE"),
     works("-p --preserve", SBCAST, "Keep the file's times as well as its mode", |o, _| set(&mut o.preserve, true)).env("SBCAST_PRESERVE"),
-    works("-Q --quiet", &[Scancel, Scontrol, Sattach], "Print only serious errors", |o, _| set(&mut o.quiet, true)),
+    works("-i --immediate", &[Sacctmgr], "Make the change without asking", |o, _| set(&mut o.force, true)),
+    works("-s --associations", &[Sacctmgr], "A line for each account of each user", |o, _| set(&mut o.details, true)),
+    works("-Q --quiet", &[Scancel, Scontrol, Sattach, Sacctmgr], "Print only serious errors", |o, _| set(&mut o.quiet, true)),
     works("-v --verbose", SCANCEL, "Name each job, and those that had already ended", |o, _| set(&mut o.verbose, true)).env("SCANCEL_VERBOSE"),
     help("--help --usage", &[Squeue, Sinfo, Scancel]),
-    help("-h --help --usage", &[Sacct, Sstat, Scontrol, Sbcast]),
+    help("-h --help --usage", &[Sacct, Sstat, Scontrol, Sbcast, Sacctmgr]),
     help("-h -u --help --usage", SATTACH),
     version(ALL),
 
@@ -179,7 +182,7 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     refused("--sibling=CLUSTER", SCANCEL, ONE_CLUSTER),
     refused("-c --completion", SACCT, "There is one record of jobs, which sacct reads without this"),
     refused("-f --file=FILE", SACCT, "There is one record of jobs, which sacct reads without this"),
-    refused("-x --associations=IDS", SACCT, "Muster has no associations; use --user and --account"),
+    refused("-x --associations=IDS", SACCT, "Associations have no numbers; use --user and --account"),
     refused("-F --flags=FLAGS", SACCT, "Muster does not record which scheduler started a job"),
     refused("--env-vars", SACCT, "A job's environment is never handed out"),
     refused("--whole-hetjob[=yes|no]", SACCT, "Name the job for all of it, or JOB+N for one component"),

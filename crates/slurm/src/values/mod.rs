@@ -139,6 +139,41 @@ pub fn array(text: &str) -> Parsed<(IndexSet, Option<u32>)> {
     Ok((indexes(tasks)?, (throttle > 0).then_some(throttle)))
 }
 
+/// `gpu[:TYPE][:COUNT]`, or `none`.
+pub fn generic_resource(text: &str) -> Parsed<Gpus> {
+    let text = text.trim_start_matches("gres/").trim_start_matches("gres:");
+    match text.split_once(':').unwrap_or((text, "1")) {
+        ("none", _) => Ok(Gpus::default()),
+        ("gpu", gpus) if !gpus.contains(',') => Ok(gpus.parse()?),
+        _ => Err("the only generic resource is gpu, of one type; write such as gpu:2 or gpu:a100:2".into()),
+    }
+}
+
+/// Such as `matlab:2,ansys`.
+pub fn licences(text: &str) -> Parsed<Vec<(String, u32)>> {
+    let mut all = std::collections::BTreeMap::<String, u32>::new();
+    for item in list(text) {
+        let (name, seats) = item.split_once([':', '*']).unwrap_or((&item, "1"));
+        let total = all.entry(name.to_owned()).or_default();
+        *total = total.saturating_add(count(seats)?);
+    }
+    Ok(all.into_iter().collect())
+}
+
+pub fn show_licences(licences: &[(String, u32)]) -> Option<String> {
+    optional(&licences.iter().map(|(name, seats)| format!("{name}:{seats}")).collect::<Vec<_>>().join(","))
+}
+
+/// Every core counts as being as close to one GPU as to another.
+pub fn gpu_binding(text: &str) -> Parsed<GpuBinding> {
+    match text.split_once(':').unwrap_or((text, "")) {
+        ("none" | "closest", "") => Ok(GpuBinding::All),
+        ("per_task", gpus) => count(gpus).map(GpuBinding::GpusPerTask),
+        ("single", tasks) => count(tasks).map(GpuBinding::TasksPerGpu),
+        _ => Err("Muster binds GPUs by none, closest, per_task:N or single:N".into()),
+    }
+}
+
 pub fn signal(text: &str) -> Parsed<i32> {
     let name = text.to_ascii_uppercase();
     let named =

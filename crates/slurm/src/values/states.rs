@@ -55,6 +55,8 @@ pub fn reason(job: &Job, now: Timestamp) -> &'static str {
             (.., Some(Blocked::PartitionInactive)) => "PartitionInactive",
             (.., Some(Blocked::PartitionLimit)) => "PartitionTimeLimit",
             (.., Some(Blocked::Throttle)) => "JobArrayTaskLimit",
+            (.., Some(Blocked::Licences)) => "Licenses",
+            (.., Some(Blocked::QosTimeLimit)) => "QOSMaxWallDurationPerJobLimit",
             (.., None) => "Priority",
         },
         State::Failed if job.failure.is_some() => "JobLaunchFailure",

@@ -1,0 +1,90 @@
+//! A node's GPUs, and a job's wish for some.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay, skip_serializing_none};
+
+/// The scheduler keeps a node's free GPUs as the bits of one word.
+pub const MAX_GPUS_PER_NODE: u32 = u64::BITS;
+
+/// So many GPUs, perhaps of one type. It is written `a100:2`, or `2`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
+pub struct Gpus {
+    pub kind: Option<String>,
+    pub count: u32,
+}
+
+impl FromStr for Gpus {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (kind, count) = match text.split_once(':') {
+            Some((kind, count)) => (Some(kind), count),
+            None if text.bytes().all(|byte| byte.is_ascii_digit()) => (None, text),
+            None => (Some(text), "1"),
+        };
+        let count = count.parse().map_err(|_| "write a number of GPUs, or a type and a number such as a100:2")?;
+        Ok(Self { kind: kind.map(str::to_lowercase), count })
+    }
+}
+
+impl fmt::Display for Gpus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.kind.iter().try_for_each(|kind| write!(f, "{kind}:"))?;
+        self.count.fmt(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Per {
+    Job,
+    Node,
+    Task,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct GpuRequest {
+    pub gpus: Gpus,
+    pub per: Per,
+    pub cpus_per_gpu: Option<u32>,
+}
+
+impl GpuRequest {
+    pub fn total(&self, nodes: u32, tasks: u32) -> u32 {
+        self.gpus.count.saturating_mul(match self.per {
+            Per::Job => 1,
+            Per::Node => nodes,
+            Per::Task => tasks,
+        })
+    }
+}
+
+/// The numbers of those of a node's GPUs that are of a type, or of all of them.
+pub fn gpus_of_kind<'a>(node: &'a [Gpus], kind: Option<&'a String>) -> impl Iterator<Item = u32> + 'a {
+    let each = node.iter().flat_map(|gpus| std::iter::repeat_n(gpus.kind.as_ref(), gpus.count as usize));
+    each.zip(0..).filter(move |(own, _)| kind.is_none() || *own == kind).map(|(_, number)| number)
+}
+
+/// Which of a node's share of a step's GPUs each task sees.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GpuBinding {
+    #[default]
+    All,
+    GpusPerTask(u32),
+    TasksPerGpu(u32),
+}
+
+impl GpuBinding {
+    /// `local` is the task's place among the node's. Tasks start again from the first GPU if there are too few.
+    pub fn pick(self, gpus: &[u32], local: usize) -> Vec<u32> {
+        let (first, count) = match self {
+            Self::All => (0, gpus.len()),
+            Self::GpusPerTask(count) => (local * count as usize, count as usize),
+            Self::TasksPerGpu(tasks) => (local / tasks.max(1) as usize, 1),
+        };
+        gpus.iter().copied().cycle().skip(first % gpus.len().max(1)).take(count.min(gpus.len())).collect()
+    }
+}

@@ -1,0 +1,61 @@
+use crate::site::Site;
+
+fn site() -> Site {
+    let site = Site::without_cluster();
+    let nodes = "node = [{ names = 'a', cpus = 8, threads_per_core = 2, gpus = ['old:1', 'new:2'] }, { names = 'b', cpus = 4 }]";
+    site.write(".config/muster/muster.toml", format!("licenses = {{ seat = 1 }}\n{nodes}"));
+    site.run("muster up");
+    site
+}
+
+#[test]
+fn jobs_steps_and_tasks_see_their_own_gpus() {
+    site().expect(
+        r#"show='echo ${CUDA_VISIBLE_DEVICES-none}'
+        srun --gres=gpu:new:2 sh -c "$show"
+        srun -n3 --gpus-per-task=1 sh -c "$show" | sort | xargs
+        srun --gpus=2 --ntasks-per-gpu=2 sh -c "$show" | sort | xargs
+        salloc --gpus=3 sh -c 'for gres in gpu:new:1 none; do srun --gres=$gres sh -c "$0"; done' "$show""#,
+        &["1,2", "0 1 2", "0 0 1 1", "1", "none"],
+    );
+}
+
+#[test]
+fn a_job_has_whole_cores_and_may_leave_their_second_threads_idle() {
+    site().expect(
+        "srun -w a printenv SLURM_CPUS_ON_NODE; srun -w a -c2 --hint=nomultithread sh -c 'echo $SLURM_CPUS_ON_NODE; sinfo -h -n a -o %C'",
+        &["2", "2", "4/4/0/8"],
+    );
+}
+
+#[test]
+fn a_job_waits_for_a_licence() {
+    site().expect(
+        r#"for n in 1 2; do sbatch -Q -L seat --wrap "$until_go"; done; squeue -h -S i -o %r; touch go; finish 2; record 2 State"#,
+        &["None", "Licenses", "COMPLETED"],
+    );
+}
+
+#[test]
+fn accounts_give_defaults_and_limits_and_outlast_a_crash() {
+    let site = site();
+    site.run(
+        "set -e; sacctmgr -i add qos short MaxWall=5 MaxSubmitJobsPerUser=2; sacctmgr -i add account lab
+        sacctmgr -i add user $(id -un) Account=lab QOS=normal,short DefaultQOS=short",
+    );
+    site.crash();
+    site.expect(
+        "muster up; sacctmgr -nP show user withassoc format=account,qos
+        sbatch -t 6 --wrap true 2>&1 | grep -c 'allows only 00:05:00'; sbatch -QH --wrap true; squeue -h -S i -o '%a %q %l %r'",
+        &["lab|normal,short", "1", "lab short 6:00 QOSMaxWallDurationPerJobLimit", "lab short 5:00 JobHeldUser"],
+    );
+    for (command, expected) in [
+        ("sbatch --wrap true", "QOSMaxSubmitJobPerUserLimit"),
+        ("sbatch -A other --wrap true", "one of: lab"),
+        ("sacctmgr -i modify qos short set GrpJobs=1", "Unknown option: grpjobs"),
+        ("sacctmgr -i modify user $(id -un) set QOS=normal DefaultQOS=normal", "job 1 still uses"),
+    ] {
+        let complaint = site.complaint(command);
+        assert!(complaint.contains(expected), "{command}: {complaint}");
+    }
+}
