@@ -19,7 +19,7 @@ impl Cluster {
             return Ok(());
         }
         if changed.revision != self.directory.revision + 1 {
-            return Err(Refusal::Unavailable("someone else has just changed the accounts; try again".into()));
+            return Err(Refusal::Invalid("someone else has just changed the accounts; try again".into()));
         }
         let was_allowed = |job: &&Job| {
             !job.has_ended() && entitle(&self.directory, &job.owner, &mut JobRequest::clone(&job.request)).is_ok()

@@ -77,6 +77,10 @@ impl Cluster {
             Action::Release => {}
             Action::Requeue { hold } if job.has_ended() => self.requeue_ended(id, hold.then_some(Hold::User)),
             Action::Requeue { hold } => self.stop(id, Stop::Requeued { by, hold: *hold }),
+            Action::Tell(text) => {
+                // A step's client writes to the script's log anyway, so one step is enough.
+                job.steps.iter().take(1).for_each(|step| self.control(id, step.id, Control::Tell(text.clone())));
+            }
             Action::Suspend => self.change_clock(id, Event::Suspended { by }),
             Action::Resume => self.change_clock(id, Event::Resumed { by }),
             Action::Change(changes) => self.change(caller, id, changes)?,
@@ -115,6 +119,7 @@ fn check(caller: &Caller, job: &Job, action: &Action) -> Result<(), Refusal> {
         Action::Signal(..) => job.run.is_some() && !job.has_ended(),
         Action::Hold(_) => job.is_pending() || job.is_running(),
         Action::Requeue { .. } => job.is_running() || (job.has_ended() && job.run.is_some()),
+        Action::Tell(_) => job.is_running(),
         Action::Suspend => state == State::Running,
         Action::Resume => state == State::Suspended,
     };

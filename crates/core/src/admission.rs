@@ -11,13 +11,18 @@ use crate::nodes::Group;
 use crate::placement::Fitting;
 use crate::queue::Want;
 
-/// The most tasks in one job or step. It bounds the lists of ranks, which overcommitted CPUs would not.
+/// The most tasks in one job or step.
 pub(crate) const MAX_TASKS: u32 = 1 << 22;
 const MAX_COMPONENTS: usize = 128;
 
 impl Cluster {
     /// A job without a script is attended: it lasts until its client releases it.
-    pub fn submit(&mut self, caller: &Caller, submission: Submission, script: Option<Batch>) -> Result<JobId, Refusal> {
+    pub fn submit(
+        &mut self,
+        caller: &Caller,
+        submission: Submission,
+        script: Option<StoredScript>,
+    ) -> Result<JobId, Refusal> {
         if let Some(&id) = self.by_key.get(&(caller.identity.uid, submission.key)) {
             return Ok(id);
         }
@@ -29,7 +34,7 @@ impl Cluster {
 
     /// The job that a submission would make, with the run that it would get if no other job were waiting.
     pub fn rehearse(&self, caller: &Caller, submission: Submission) -> Result<Job, Refusal> {
-        let mut jobs = self.admit(caller, submission, Some(Batch::default()))?;
+        let mut jobs = self.admit(caller, submission, Some(StoredScript::default()))?;
         let wants: Vec<_> = jobs.iter().map(Want::of).collect();
         let mut job = jobs.swap_remove(0);
         if let Some((start, mut placed)) = self.earliest_start(&wants) {
@@ -47,7 +52,12 @@ impl Cluster {
     }
 
     /// Makes at least one job, and queues none.
-    fn admit(&self, caller: &Caller, submission: Submission, script: Option<Batch>) -> Result<Vec<Job>, Refusal> {
+    fn admit(
+        &self,
+        caller: &Caller,
+        submission: Submission,
+        script: Option<StoredScript>,
+    ) -> Result<Vec<Job>, Refusal> {
         let Submission { key, components, array_tasks } = submission;
         if self.closing {
             return Err(Refusal::Unavailable("the cluster is being stopped".into()));
@@ -182,7 +192,8 @@ impl Cluster {
         if counts.iter().flatten().chain(placed).any(|&count| count == 0) || shape.least_tasks() > MAX_TASKS {
             return Err(Refusal::Invalid(format!("a job has from 1 to {MAX_TASKS} tasks, each with a CPU and a node")));
         }
-        let mut named = shape.required_nodes.iter().chain(&shape.excluded_nodes);
+        let mut named =
+            shape.required_nodes.iter().chain(&shape.excluded_nodes).chain(shape.only_nodes.iter().flatten());
         if let Some(name) = named.find(|name| self.nodes.find(name).is_none()) {
             return Err(Refusal::UnknownNode(name.clone()));
         }

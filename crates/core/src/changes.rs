@@ -93,7 +93,9 @@ fn apply(request: &mut JobRequest, change: Change, limit: TimeLimit) {
         Change::MinCpusPerNode(cpus) => shape.min_cpus_per_node = Some(cpus),
         Change::Memory(memory) => shape.memory = Some(memory),
         Change::Constraint(constraint) => shape.constraint = constraint,
-        Change::RequiredNodes(nodes) => (shape.required_nodes, shape.tasks_on_required) = (nodes, None),
+        Change::RequiredNodes(nodes) => {
+            (shape.required_nodes, shape.only_nodes, shape.tasks_on_required) = (nodes, None, None)
+        }
         Change::ExcludedNodes(nodes) => shape.excluded_nodes = nodes,
         Change::MailTo(address) => request.mail.get_or_insert_with(no_mail).to = Some(address),
         Change::MailWhen(when, each_task) => {

@@ -2,7 +2,7 @@
 
 use muster_model::*;
 
-use crate::placement::{Candidate, Room, choose, total_room};
+use crate::placement::{Candidate, MAX_OVERCOMMITTED, Room, choose, total_room};
 
 /// The step's parts, or None while other steps hold what it needs.
 pub(crate) fn lay_out(job: &Job, request: &StepRequest) -> Result<Option<Vec<Part>>, StepMisfit> {
@@ -144,7 +144,7 @@ impl Layout<'_> {
             Some(Memory::PerNode(mb)) if mb > free_mb => 0,
             _ => cpus,
         };
-        let fit = if request.overcommit && cpus > 0 { u32::MAX } else { cpus / self.task_cpus() };
+        let fit = if request.overcommit && cpus > 0 { cpus.max(MAX_OVERCOMMITTED) } else { cpus / self.task_cpus() };
         let gpus = self.free_gpus(share).len();
         let by_gpus =
             if gpus < self.gpus_per(Per::Node) { Some(0) } else { gpus.checked_div(self.gpus_per(Per::Task)) };

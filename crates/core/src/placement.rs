@@ -6,6 +6,9 @@ use muster_model::*;
 
 use crate::nodes::{Free, GpuBits, Group, Node, NodeIndex, Nodes, lowest_bits};
 
+/// The most tasks that a node takes when they share its CPUs.
+pub(crate) const MAX_OVERCOMMITTED: u32 = 1024;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Claim {
     pub node: NodeIndex,
@@ -95,7 +98,8 @@ impl Fitting<'_> {
 
     pub(crate) fn admits(&self, node: &Node) -> bool {
         let mut every = self.shape.constraint.iter().flat_map(|constraint| &constraint.every);
-        !self.shape.excluded_nodes.iter().any(|name| name == node.name())
+        self.shape.only_nodes.as_ref().is_none_or(|names| names.iter().any(|name| name == node.name()))
+            && !self.shape.excluded_nodes.iter().any(|name| name == node.name())
             && every.all(|test| test.passes(node.features()))
     }
 
@@ -148,7 +152,7 @@ impl Fitting<'_> {
         let fit = match cpus / shape.task_cpus() {
             _ if cpus < shape.min_cpus_per_node.unwrap_or(0) || node.hardware.disk_mb < shape.disk_mb.unwrap_or(0) => 0,
             _ if gpus < self.gpus_per(Per::Node).max(shape.gpus.is_some().into()) => 0,
-            1.. if shape.overcommit => u32::MAX,
+            fit @ 1.. if shape.overcommit => fit.max(MAX_OVERCOMMITTED),
             fit => fit,
         };
         let by_sockets = shape.tasks_per_socket.map_or(u32::MAX, |each| each.saturating_mul(node.hardware.sockets));

@@ -54,8 +54,8 @@ impl Cluster {
         }
         let parts = lay_out(job, request).map_err(Refusal::StepMisfit)?.filter(|_| !job.is_suspended());
         Ok(parts.map(|parts| Step {
-            name: request.name.clone(),
-            submit_line: Some(request.submit_line.clone()),
+            name: shortened(&request.name),
+            submit_line: Some(shortened(&request.submit_line)),
             cpus_per_task: request.cpus_per_task.unwrap_or(1),
             holds_cpus: !request.overlap,
             holds_memory: !request.overlap && matches!(request.memory, Some(Memory::PerNode(_) | Memory::PerCpu(_))),
@@ -165,6 +165,11 @@ impl Cluster {
         }
         self.finish_if_quiet(id, at);
     }
+}
+
+/// A job carries all of its live steps wherever it is listed.
+fn shortened(text: &str) -> String {
+    text.chars().take(1024).collect()
 }
 
 /// Numbers the ranks of several steps on from each other, and tells each about all.

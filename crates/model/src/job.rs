@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bstr::BString;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -16,7 +15,7 @@ pub struct Job {
     pub owner: Arc<Identity>,
     pub request: Arc<JobRequest>,
     /// None for an allocation that a client uses itself.
-    pub script: Option<Arc<Batch>>,
+    pub script: Option<Arc<StoredScript>>,
     pub terms: Terms,
     pub array: Option<ArrayPlace>,
     pub component: Option<Component>,
@@ -45,12 +44,6 @@ pub struct Job {
     pub usage: Usage,
     /// Why its script could not start, and where.
     pub failure: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Batch {
-    pub stored: StoredScript,
-    pub arguments: Vec<BString>,
 }
 
 /// What a partition's defaults made of the request.

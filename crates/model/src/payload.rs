@@ -16,6 +16,7 @@ pub struct Digest(pub BString);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredScript {
     pub text: Digest,
+    pub arguments: Digest,
     pub context: Digest,
 }
 

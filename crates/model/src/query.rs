@@ -73,6 +73,7 @@ pub enum Action {
     Requeue {
         hold: bool,
     },
+    Tell(String),
     Suspend,
     Resume,
     Change(Vec<Change>),

@@ -76,7 +76,7 @@ pub enum Refusal {
     },
     /// The job cannot end by its deadline.
     Deadline,
-    /// A request that makes no sense, which Muster's own commands do not send.
+    /// It cannot be done, for this reason.
     Invalid(String),
     /// The server cannot serve just now, for this reason.
     Unavailable(String),

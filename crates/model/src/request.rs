@@ -60,6 +60,8 @@ pub struct Shape {
     pub required_nodes: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub excluded_nodes: Vec<String>,
+    /// Where a user named more nodes than the job needs: those from which it is to have its own.
+    pub only_nodes: Option<Vec<String>>,
     /// Where a user placed each task: how many fall on each of the required nodes.
     pub tasks_on_required: Option<Vec<u32>>,
     pub constraint: Option<Box<Constraint>>,

@@ -179,6 +179,8 @@ pub enum Control {
         why: Stop,
         gently: bool,
     },
+    /// A line for its log, or for its client to show.
+    Tell(String),
     /// Its job's time left, in milliseconds, and whether it is suspended, which stops the clock.
     Clock {
         left_ms: Option<u64>,

@@ -143,6 +143,7 @@ impl Cluster {
             let began = Instant::now();
             let cause = match self.open(Target::Server, &request) {
                 Ok(connection) => match listen(connection) {
+                    Ok(Err(Refusal::Unavailable(why))) if self.patient => why,
                     Ok(answer) => return Ok(answer.map_err(Refused)?),
                     Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                         bail!("cannot read the server's answer: {error}")

@@ -1,29 +1,33 @@
 //! Answers one request from a command.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
-use std::ops::ControlFlow;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use muster_model::*;
-use muster_store::{Blob, Store};
-use muster_wire::client::{About, Admission, Page, Request, Submitted};
+use muster_wire::client::{About, Request};
 use muster_wire::{Stream, VERSION, frame};
 use serde::Serialize;
-use tokio::sync::mpsc;
+use tokio::io::AsyncWriteExt;
 
+use crate::Server;
+use crate::asker::Asker;
 use crate::engine::{Progress, State, unavailable};
-use crate::{Server, database, mail};
+use crate::submissions::prepare;
 
 /// Room for the largest script, and an environment as large as the kernel lets a process have.
 const MAX_REQUEST_BYTES: usize = 16 << 20;
-const PAGE_ITEMS: usize = 500;
 
 pub(crate) struct Client(Stream);
 
 impl Client {
     pub(crate) async fn reply<T: Serialize>(&mut self, answer: &Result<T, Refusal>) -> io::Result<()> {
-        frame::send(&mut self.0, answer).await
+        self.send_frame(&frame::encode(answer)?).await
+    }
+
+    pub(crate) async fn send_frame(&mut self, frame: &[u8]) -> io::Result<()> {
+        self.0.write_all(frame).await?;
+        self.0.flush().await
     }
 
     /// A client says nothing after its request, so anything that can be read means that it has gone.
@@ -37,45 +41,6 @@ impl Client {
     async fn reply_when<T: Serialize>(&mut self, waiting: impl Future<Output = Result<T, Refusal>>) -> io::Result<()> {
         let answer = self.unless_gone(waiting).await?;
         self.reply(&answer).await
-    }
-}
-
-/// A caller whose rights have yet to be looked up.
-#[derive(Clone)]
-struct Asker {
-    identity: Identity,
-    is_privileged: bool,
-    is_on_server: bool,
-    /// For an asker on another host, which cannot reach an agent beside the server by its loopback address.
-    server_host: Option<String>,
-}
-
-impl Asker {
-    fn caller(&self, state: &State) -> Caller {
-        let is_trusted_host = self.is_on_server || state.cluster.accepts_administration_from(&self.identity.host);
-        Caller { identity: self.identity.clone(), admin: self.is_privileged && is_trusted_host }
-    }
-
-    fn admission(&self, state: &State, key: StepKey, step: Step) -> Admission {
-        let address = |name| {
-            let seen = state.cluster.node(name).and_then(|node| node.record.contact).unwrap_or_default().address;
-            match (seen.parse::<SocketAddr>(), &self.server_host) {
-                (Ok(seen), Some(host)) if seen.ip().is_loopback() => format!("{host}:{}", seen.port()),
-                _ => seen,
-            }
-        };
-        Admission {
-            key,
-            ticket: state.authority.ticket(key, step.key),
-            addresses: step.nodes().map(address).collect(),
-            step,
-        }
-    }
-
-    /// The job, from the record if need be, if it is the asker's to look into.
-    fn own_job(&self, state: &mut State, id: JobId) -> Result<Arc<Job>, Refusal> {
-        state.recall(id)?;
-        state.cluster.owned_job(&self.caller(state), id)
     }
 }
 
@@ -109,14 +74,14 @@ impl Server {
             Request::Submit(submission, script) => client.reply(&self.submit(asker, submission, script).await).await,
             Request::Rehearse(submission) => {
                 let rehearse = move |state: &mut State| {
-                    recall_awaited(state, &submission)?;
+                    prepare(state, &submission)?;
                     state.cluster.rehearse(&asker.caller(state), submission)
                 };
                 client.reply(&engine.call(rehearse).await).await
             }
             Request::Allocate(submission) => {
                 let allocate = move |state: &mut State| {
-                    recall_awaited(state, &submission)?;
+                    prepare(state, &submission)?;
                     state.cluster.submit(&asker.caller(state), submission, None)
                 };
                 self.attend_or_refuse(client, engine.call(allocate).await).await
@@ -159,18 +124,12 @@ impl Server {
             Request::History(query) => self.list_history(client, query).await,
             Request::Script(id) => {
                 let read = move |state: &mut State| {
-                    let batch = asker.own_job(state, id)?.script.clone().ok_or(Refusal::NoScript(id))?;
-                    state.store.blob::<bstr::BString>(&batch.stored.text).map_err(unavailable)
+                    let stored = asker.own_job(state, id)?.script.clone().ok_or(Refusal::NoScript(id))?;
+                    state.store.blob::<bstr::BString>(&stored.text).map_err(unavailable)
                 };
                 client.reply(&engine.call(read).await).await
             }
-            Request::Act(filter, action) => {
-                client
-                    .reply(
-                        &engine.call(move |state| Ok(state.cluster.act(&asker.caller(state), &filter, &action))).await,
-                    )
-                    .await
-            }
+            Request::Act(filter, action) => client.reply(&self.act(asker, filter, action).await).await,
             Request::Cluster => client.reply(&engine.call(|state| Ok(state.cluster.view())).await).await,
             Request::About => {
                 let (config, host) = (self.settings.config.clone(), self.settings.host.clone());
@@ -214,34 +173,6 @@ impl Server {
                 replied
             }
         }
-    }
-
-    async fn submit(&self, asker: Asker, submission: Submission, script: Script) -> Result<Submitted, Refusal> {
-        if script.text.len() > MAX_SCRIPT_BYTES {
-            return Err(Refusal::Invalid(format!("a script may have at most {MAX_SCRIPT_BYTES} bytes")));
-        }
-        let (text, context) =
-            (Blob::new(&script.text).map_err(unavailable)?, Blob::new(&script.context).map_err(unavailable)?);
-        let stored = StoredScript { text: text.digest.clone(), context: context.digest.clone() };
-        let wants_mail =
-            submission.components.iter().filter_map(|request| request.mail.as_ref()).any(|mail| !mail.when.is_empty());
-        let submitted = self.engine.call(move |state| {
-            recall_awaited(state, &submission)?;
-            let id = state.cluster.submit(
-                &asker.caller(state),
-                submission,
-                Some(Batch { stored, arguments: script.arguments }),
-            )?;
-            state.commit.blobs.extend([text, context]);
-            Ok((id, state.cluster.job(id).and_then(|job| state.cluster.exceeded_time_limit(job))))
-        });
-        let (id, exceeded_time_limit) = submitted.await?;
-        let mailer = mail::program(&self.settings.config);
-        Ok(Submitted {
-            id,
-            exceeded_time_limit,
-            missing_mailer: (wants_mail && !mailer.exists()).then(|| mailer.display().to_string()),
-        })
     }
 
     async fn attend_or_refuse(self: &Arc<Self>, client: &mut Client, job: Result<JobId, Refusal>) -> io::Result<()> {
@@ -289,44 +220,6 @@ impl Server {
         }
     }
 
-    async fn list_jobs(&self, client: &mut Client, filter: Filter) -> io::Result<()> {
-        let jobs = match self.engine.call(move |state| Ok(state.cluster.jobs(&filter))).await {
-            Ok(jobs) => jobs,
-            refused => return client.reply(&refused).await,
-        };
-        let mut pages = jobs.chunks(PAGE_ITEMS);
-        let last = pages.next_back().unwrap_or_default();
-        for (items, is_last) in pages.map(|items| (items, false)).chain([(last, true)]) {
-            client.reply(&Ok(Page { items: items.to_vec(), is_last })).await?;
-        }
-        Ok(())
-    }
-
-    /// Reads on a connection and a thread of its own, so that no submission waits for a long query.
-    async fn list_history(&self, client: &mut Client, query: HistoryQuery) -> io::Result<()> {
-        let (pages, mut ready) = mpsc::channel(2);
-        let path = database(&self.settings.state_dir);
-        tokio::task::spawn_blocking(move || {
-            let mut items = Vec::new();
-            let found = |attempt| {
-                items.push(attempt);
-                let is_full = items.len() == PAGE_ITEMS;
-                match is_full
-                    && pages.blocking_send(Ok(Page { items: std::mem::take(&mut items), is_last: false })).is_err()
-                {
-                    true => ControlFlow::Break(()),
-                    false => ControlFlow::Continue(()),
-                }
-            };
-            let read = Store::open_to_read(&path).and_then(|store| store.history(&query, found));
-            let _ = pages.blocking_send(read.map(|()| Page { items, is_last: true }).map_err(unavailable));
-        });
-        while let Some(page) = ready.recv().await {
-            client.reply(&page).await?;
-        }
-        Ok(())
-    }
-
     fn token(&self, asker: &Asker) -> Result<String, Refusal> {
         if self.settings.personal {
             return Err(Refusal::Invalid(
@@ -355,13 +248,4 @@ impl Server {
         });
         stop.await
     }
-}
-
-/// A dependency may name a job that ended long ago.
-fn recall_awaited(state: &mut State, submission: &Submission) -> Result<(), Refusal> {
-    let dependencies = submission.components.iter().filter_map(|request| request.dependency.as_ref());
-    dependencies.flat_map(|dependency| &dependency.conditions).try_for_each(|condition| match condition.on {
-        Awaited::Job(_, target) => state.recall(target.id()),
-        Awaited::Singleton => Ok(()),
-    })
 }

@@ -46,10 +46,10 @@ impl State {
     fn launch(&self, node: &str, job: &Job, id: StepId) -> Result<Launch> {
         let step = job.step(id).context("the job has no such step")?;
         let work = match job.script.as_ref().filter(|_| id == StepId::Batch) {
-            Some(batch) => Work::Script(Script {
-                text: self.store.blob(&batch.stored.text).context("cannot read the stored script")?,
-                context: self.store.blob(&batch.stored.context).context("cannot read the stored environment")?,
-                arguments: batch.arguments.clone(),
+            Some(stored) => Work::Script(Script {
+                text: self.store.blob(&stored.text).context("cannot read the stored script")?,
+                context: self.store.blob(&stored.context).context("cannot read the stored environment")?,
+                arguments: self.store.blob(&stored.arguments).context("cannot read the stored arguments")?,
             }),
             None => Work::Tasks(Box::new(self.store.step_tasks(job.id, id)?.context("the step has already ended")?)),
         };

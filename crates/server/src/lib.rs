@@ -3,11 +3,14 @@
 //! This crate is internal to Muster and has no stable interface.
 
 mod agents;
+mod asker;
 mod attendance;
 mod clients;
 mod dispatch;
 mod engine;
+mod listings;
 mod mail;
+mod submissions;
 
 use std::collections::HashMap;
 use std::fs::File;

@@ -161,8 +161,13 @@ impl JobOptions {
             reconcile(&mut typed, warnings)?;
         }
 
+        if let Some(only) = &typed.only_nodes {
+            typed.excluded_nodes.extend(job.nodes().map(str::to_owned).filter(|node| !only.contains(node)));
+        }
+
         let job_nodes = inherited.nodes.map_or(job.shares().len() as u32, |nodes| nodes.max);
-        let listed = Some(typed.required_nodes.len() as u32).filter(|&count| count > 0);
+        // Inside a job, the listed nodes are only some that the step must include.
+        let listed = Some(typed.required_nodes.len() as u32).filter(|&count| count > 0 && inherited.nodes.is_none());
         let least = typed.least_nodes();
         let nodes = typed.nodes.unwrap_or(NodeCount { min: least, max: listed.unwrap_or(job_nodes).max(least) });
         let uses_all_nodes = nodes.max >= job_nodes && typed.excluded_nodes.is_empty() && self.relative == 0;
@@ -232,6 +237,9 @@ impl JobOptions {
             };
             set("SLURM_GPU_BIND", name);
         }
+        if let Some(name) = self.name.clone().filter(|_| !is_new_job && self.was_typed("job-name")) {
+            set("SLURM_JOB_NAME", name);
+        }
         if self.request.append {
             set("SLURM_OPEN_MODE", "a".into());
         }
@@ -248,19 +256,12 @@ impl JobOptions {
 
 /// Settles counts that disagree, or says why they cannot be settled.
 fn reconcile(shape: &mut Shape, warnings: &mut Vec<String>) -> Parsed<()> {
-    let listed = shape.required_nodes.len() as u32;
-    if let Some(tasks) = shape.tasks.filter(|&tasks| tasks < listed) {
-        return Err(format!(
-            "--nodelist names {listed} nodes, but --ntasks={tasks} cannot use them all; name fewer or raise --ntasks"
-        ));
+    let most_nodes = shape.nodes.map(|nodes| nodes.max).into_iter().chain(shape.tasks).min();
+    if let Some(most) = most_nodes.filter(|&most| (most as usize) < shape.required_nodes.len()) {
+        shape.only_nodes = Some(std::mem::take(&mut shape.required_nodes));
+        shape.nodes.get_or_insert(NodeCount::exactly(most));
     }
     let Some(nodes) = &mut shape.nodes else { return Ok(()) };
-    if listed > nodes.max {
-        return Err(format!(
-            "--nodelist names {listed} nodes, and the job must have all of them, but --nodes allows {}; use --exclude to choose among nodes",
-            nodes.max
-        ));
-    }
     if let Some(tasks) = shape.tasks.filter(|&tasks| tasks < nodes.min) {
         warnings.push(format!("can't run {tasks} processes on {} nodes, setting nnodes to {tasks}", nodes.min));
         *nodes = NodeCount::exactly(tasks);

@@ -13,6 +13,7 @@ Commands:
   update JobId=JOB KEY=VALUE...
   update NodeName=HOSTS State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
   update PartitionName=NAME KEY=VALUE...
+  notify JOB TEXT
   write batch_script JOB [FILE]
 ";
 

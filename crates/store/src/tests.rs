@@ -17,7 +17,7 @@ fn played(store: &mut Store) -> Cluster {
         ..Submission::default()
     };
     cluster
-        .submit(&Caller { identity: Identity::default(), admin: false }, submission, Some(Batch::default()))
+        .submit(&Caller { identity: Identity::default(), admin: false }, submission, Some(StoredScript::default()))
         .unwrap();
     for (job, code) in [(JobId(2), 0), (JobId(3), 1)] {
         store.commit(&Commit { changes: cluster.finish_round().0, ..Commit::default() }).unwrap();

@@ -79,7 +79,7 @@ impl Gateway {
             None
         };
         if let Some(objection) = objection {
-            return frame::send(&mut client, &Err::<(), _>(Refusal::Unavailable(objection.into()))).await;
+            return frame::send(&mut client, &Err::<(), _>(Refusal::Invalid(objection.into()))).await;
         }
         let (mut upstream, call) = match opening.target {
             Target::Server => {

@@ -91,7 +91,7 @@ impl Rig {
     fn try_submit(&mut self, components: Vec<JobRequest>, array_tasks: Option<IndexSet>) -> Result<JobId, Refusal> {
         self.keys += 1;
         let submission = Submission { key: RetryKey(self.keys), components, array_tasks };
-        self.round(|cluster| cluster.submit(&caller(1), submission, Some(Batch::default())))
+        self.round(|cluster| cluster.submit(&caller(1), submission, Some(StoredScript::default())))
     }
 
     fn submit(&mut self, request: JobRequest) -> JobId {

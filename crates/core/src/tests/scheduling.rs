@@ -69,7 +69,7 @@ fn a_failure_travels_down_a_long_chain() {
             .submit(
                 &caller(1),
                 Submission { key: RetryKey(key), components, array_tasks: None },
-                Some(Batch::default()),
+                Some(StoredScript::default()),
             )
             .unwrap()
     };

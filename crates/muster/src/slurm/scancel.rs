@@ -51,12 +51,15 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         for refusal in &refused {
             // To cancel what has already gone is no failure.
             let (id, is_moot) = match refusal {
-                Refusal::UnknownJob(id) | Refusal::UnknownStep(id, _) => (id.to_string(), true),
-                Refusal::WrongState { job, state } => (job.to_string(), *state != State::Pending),
+                Refusal::UnknownJob(id) => (id.to_string(), options.signal.is_none()),
+                Refusal::UnknownStep(id, step) => (format!("{id}.{step}"), false),
+                Refusal::WrongState { job, state } => {
+                    (job.to_string(), *state != State::Pending && options.signal.is_none())
+                }
                 Refusal::NotOwner { job, .. } => (job.to_string(), false),
                 _ => (String::new(), false),
             };
-            if !is_moot || options.verbose || (options.signal.is_some() && !options.quiet) {
+            if options.verbose || (!is_moot && !options.quiet) || matches!(refusal, Refusal::NotOwner { .. }) {
                 console::error(format_args!("Kill job error on job id {id}: {}", wording::refusal(refusal)));
             }
             status |= u8::from(!is_moot);

@@ -29,6 +29,21 @@ const VERBS: &[(&str, Verb)] = &[
     ("suspend", |options, words| act_on_named(options, words, Action::Suspend)),
     ("resume", |options, words| act_on_named(options, words, Action::Resume)),
     ("write", write),
+    ("notify", |options, words| {
+        let (job, text) = words.split_first().context("name a job, and then the message")?;
+        act_on_named(options, std::slice::from_ref(job), Action::Tell(text.join(" ")))
+    }),
+    ("reconfigure", |_, _| bail!("reconfigure is not supported\nRestart the server, which disturbs no job.")),
+    ("shutdown", |_, _| {
+        bail!("shutdown is not supported\nStop the daemons as they were started, or use `muster down`.")
+    }),
+    ("create delete", |_, _| {
+        bail!(
+            "create and delete are not supported\nNodes and partitions are in muster.toml, and there are no reservations."
+        )
+    }),
+    ("top", |_, _| bail!("top is not supported\nGive your other jobs a Nice value with scontrol update.")),
+    ("listpids pidinfo", |_, _| bail!("listpids and pidinfo are not supported\nRun ps with srun --jobid --overlap.")),
     ("ping", |options, _| print(format!("Slurmctld(primary) at {} is UP\n", connect(options)?.about()?.host))),
     ("version", |_, _| print(format!("slurm {SLURM_VERSION}\n"))),
 ];

@@ -18,7 +18,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let cluster = Cluster::find().context("slurm_load_partitions")?;
     super::print_listing(&options, &cluster, || {
         let view = cluster.view().context("slurm_load_partitions")?;
-        if options.reservations { Ok(String::new()) } else { listing(&view, &options) }
+        if options.reservations { Ok("No reservations in the system\n".into()) } else { listing(&view, &options) }
     })
 }
 

@@ -70,7 +70,7 @@ fn arrays_dependencies_and_holds_work_together() {
 fn cancelling_warns_first_and_then_leaves_no_process() {
     Site::new().expect(
         r#"sbatch -Q --wrap 'trap "touch warned" TERM; setsid sh -c "trap \"\" TERM; echo \$\$ >stray; exec sleep 600" & while :; do sleep 0.02; done'
-        eventually test -s stray; scancel 1; finish 1
+        eventually test -s stray; scontrol notify 1 last call; eventually grep -q "last call" slurm-1.out; scancel 1; finish 1
         ls warned; test -e /proc/$(<stray) || echo gone; grep -o 'JOB 1 ON node1 CANCELLED' slurm-1.out"#,
         &["warned", "gone", "JOB 1 ON node1 CANCELLED"],
     );

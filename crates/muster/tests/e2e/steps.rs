@@ -46,7 +46,7 @@ fn a_task_can_have_a_terminal() {
 fn what_is_typed_for_a_step_beats_what_it_inherits() {
     Site::new().expect(
         r#"cat >inside <<'END'
-for options in '' -N1 -n1 --ntasks-per-node=1 '-w node2' '-x node1' '-n2 -c2'; do srun $options printenv SLURM_STEP_TASKS_PER_NODE | uniq; done
+for options in '' -N1 -n1 --ntasks-per-node=1 '-N1 -w node2,node1' '-x node1' '-n2 -c2'; do srun $options printenv SLURM_STEP_TASKS_PER_NODE | uniq; done
 END
         salloc -N2 --ntasks-per-node=3 sh inside | xargs"#,
         &["3(x2) 3 1 1(x2) 3 3 1(x2)"],

@@ -3,6 +3,7 @@
 //! It needs neither the agent nor the server to do so. It has one thread, which blocks only in `poll`: anything that
 //! touches a user's files, and so might hang, is done by a child that runs as that user.
 
+mod binding;
 mod clients;
 mod clock;
 mod family;
@@ -22,9 +23,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use muster_model::*;
+use muster_slurm::wording;
 use muster_wire::client::Purpose;
 use muster_wire::frame;
-use muster_wire::hosts::Work;
+use muster_wire::hosts::{Launch, Work};
 use muster_wire::tasks::{FromNode, ToNode};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
@@ -257,6 +259,11 @@ impl<'a> Supervisor<'a> {
             Control::Signal(signal, Reach::Tasks) => self.tasks.keys().for_each(|&pid| sys::kill(pid, signal)),
             Control::Signal(signal, Reach::Descendants) => drop(self.signal_all(&[signal])),
             Control::Stop { why, gently } => self.stop(why, gently),
+            Control::Tell(text) => {
+                let text = muster_slurm::printable(&text);
+                self.helpers.extend(self.starter.append_to_log(&text));
+                self.clients.send(FromNode::Trouble(text));
+            }
             Control::Clock { left_ms, suspended } => {
                 if self.clock.set(left_ms, suspended) {
                     self.signal_all(&[if suspended { libc::SIGSTOP } else { libc::SIGCONT }]);
@@ -301,7 +308,9 @@ impl<'a> Supervisor<'a> {
         self.clock.ring_at(Alarm::LastWords, Instant::now() + LAST_WORDS);
         if self.stage == Stage::Running {
             self.clients.send(FromNode::Stopping(why.clone()));
-            self.helpers.extend(self.starter.announce(&why));
+            let Launch { job, step, part, .. } = &self.briefing.launch;
+            let notice = wording::stop_notice(job, step.id, &part.node, &why, SystemTime::now().into());
+            self.helpers.extend(self.starter.append_to_log(&notice));
             self.report.stop = Some(why);
             self.stage = Stage::Stopping;
             if gently {

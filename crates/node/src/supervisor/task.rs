@@ -7,13 +7,12 @@ use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::{Context as _, Result};
 use bstr::{BString, ByteSlice};
 use muster_model::*;
 use muster_slurm::environment::{self, Place};
-use muster_slurm::{file_pattern, wording};
+use muster_slurm::file_pattern;
 use muster_wire::hosts::Work;
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::sched::{CpuSet, sched_setaffinity};
@@ -22,12 +21,12 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Gid, Pid};
 
+use super::binding::cpus_of_task;
 use super::mpi::WireUp;
 use super::streams::Ends;
 use super::{limits, login};
 use crate::briefing::{Briefing, bytes, path};
 use crate::sys;
-use crate::topology::Cpu;
 
 /// Variables through which a task would find an outer step's MPI world.
 const OUTER_WIRE_UP: [&str; 9] = [
@@ -303,17 +302,11 @@ impl<'a> Starter<'a> {
         if epilogs.is_empty() { None } else { self.as_user(&[], run).ok() }
     }
 
-    /// Says in a script's log why it is being stopped. A step's own client says so for a step.
-    pub(super) fn announce(&self, why: &Stop) -> Option<Pid> {
-        let launch = &self.briefing.launch;
+    /// Does nothing for a step, whose own client is told instead.
+    pub(super) fn append_to_log(&self, notice: &str) -> Option<Pid> {
         let [_, _, log] = self.file_names(0);
-        let log = log.filter(|_| self.tasks().is_none())?;
-        let notice =
-            wording::stop_notice(&launch.job, launch.step.id, &launch.part.node, why, SystemTime::now().into());
-        self.as_user(&[], || {
-            Ok(OpenOptions::new().append(true).open(log)?.write_all(format!("muster: error: {notice}\n").as_bytes())?)
-        })
-        .ok()
+        let (log, line) = (log.filter(|_| self.tasks().is_none())?, format!("muster: error: {notice}\n"));
+        self.as_user(&[], || Ok(OpenOptions::new().append(true).open(log)?.write_all(line.as_bytes())?)).ok()
     }
 }
 
@@ -350,35 +343,4 @@ fn find_program(name: &[u8], environment: &Environment) -> PathBuf {
     let mut candidates =
         dirs.filter(|dir| !dir.is_empty() && !name.contains(&b'/')).map(|dir| path(dir).join(path(name)));
     candidates.find(is_runnable).unwrap_or_else(|| path(name).to_owned())
-}
-
-/// Tasks take the step's CPUs in turn, and start again from the first if there are too few.
-fn cpus_of_task(step: &[Cpu], binding: Binding, place: usize, each: usize) -> IndexSet {
-    let own: Vec<_> = step.iter().cycle().skip(place * each % step.len().max(1)).take(each.min(step.len())).collect();
-    let goes_with = |a: &Cpu, b: &Cpu| match binding {
-        Binding::Step => true,
-        Binding::Sockets => a.socket == b.socket,
-        Binding::Cores => (a.socket, a.core) == (b.socket, b.core),
-        Binding::Threads => a == b,
-    };
-    step.iter().filter(|cpu| own.iter().any(|own| goes_with(own, cpu))).map(|cpu| cpu.id as u32).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_task_gets_its_own_cpus_and_their_neighbours() {
-        // Two sockets of two cores, whose second threads are numbered from 4.
-        let step: Vec<_> =
-            [0, 4, 1, 5, 2, 6, 3, 7].map(|id| Cpu { socket: id % 4 / 2, core: id % 2, id: id as usize }).into();
-        let cpus = |binding, place, each| cpus_of_task(&step, binding, place, each).to_string();
-        assert_eq!(cpus(Binding::Threads, 1, 1), "4");
-        assert_eq!(cpus(Binding::Cores, 1, 1), "0,4");
-        assert_eq!(cpus(Binding::Cores, 1, 4), "2-3,6-7");
-        assert_eq!(cpus(Binding::Sockets, 2, 1), "0-1,4-5");
-        assert_eq!(cpus(Binding::Step, 2, 1), "0-7");
-        assert_eq!(cpus(Binding::Threads, 8, 1), "0");
-    }
 }

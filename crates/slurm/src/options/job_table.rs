@@ -50,7 +50,7 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     works("-t --time=TIME", ALL, "The time limit: minutes, hh:mm:ss or days-hh:mm:ss", |o, v| set(&mut o.request.time_limit, time_limit(&v.text())?)).env("*_TIMELIMIT"),
     works("-N --nodes=MIN[-MAX]", ALL, "The number of nodes", |o, v| set(&mut o.request.shape.nodes, node_count(&v.text())?)).env("SLURM_JOB_NUM_NODES SLURM_NNODES"),
     works("--use-min-nodes", ALL, "Of a range of nodes, take the fewest", |o, _| set(&mut o.fewest_nodes, true)).env("*_USE_MIN_NODES"),
-    works("-n --ntasks=N", ALL, "The number of tasks", |o, v| set(&mut o.request.shape.tasks, count(&v.text())?)).env("SLURM_NPROCS SLURM_NTASKS"),
+    works("-n --ntasks=N", ALL, "The number of tasks", |o, v| set(&mut o.request.shape.tasks, count(&v.text())?)).env("SLURM_NPROCS SLURM_NTASKS").phrase("Invalid number of tasks"),
     works("--ntasks-per-node --tasks-per-node=N", ALL, "The tasks on each node; with --ntasks, the most", |o, v| set(&mut o.request.shape.tasks_per_node, count(&v.text())?)).env("SLURM_NTASKS_PER_NODE"),
     works("-c --cpus-per-task=N", ALL, "The CPUs of each task", |o, v| set(&mut o.request.shape.cpus_per_task, count(&v.text())?)).env("SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK"),
     works("--mincpus=N", ALL, "The fewest CPUs on each node", |o, v| set(&mut o.request.shape.min_cpus_per_node, count(&v.text())?)),
@@ -77,7 +77,7 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
         set(&mut o.request.shape.exclusive, one_of(&v.or("exclusive"), &[("exclusive", true), ("user", true), ("mcs", true), ("topo", true), ("1", true), ("0", false)])?)
     }).env("*_EXCLUSIVE"),
     works("-O --overcommit", ALL, "Let tasks share CPUs", |o, _| set(&mut o.request.shape.overcommit, true)).env("*_OVERCOMMIT"),
-    works("-w --nodelist=HOSTS", ALL, "Include these nodes, or those in this file", |o, v| set(&mut o.request.shape.required_nodes, hosts(&v.text())?)).phrase("Invalid node name specified"),
+    works("-w --nodelist=HOSTS", ALL, "Include these nodes, or those in this file; of more than are needed, use some", |o, v| set(&mut o.request.shape.required_nodes, hosts(&v.text())?)).phrase("Invalid node name specified"),
     works("-F --nodefile=FILE", ALL, "Include the nodes in this file", |o, v| set(&mut o.request.shape.required_nodes, hosts_in_file(&v.text())?)),
     works("-x --exclude=HOSTS", ALL, "Keep off these nodes, or those in this file", |o, v| set(&mut o.request.shape.excluded_nodes, hosts(&v.text())?)).phrase("Invalid node name specified"),
     works("-C --constraint=FEATURES", ALL, "Use nodes with these features, such as a&b, a|b, [a|b] or [a*2&b*1]", |o, v| set(&mut o.request.shape.constraint, constraint(&v.text())?))

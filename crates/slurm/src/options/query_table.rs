@@ -170,6 +170,7 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     no_effect("--only-job-state", SQUEUE, "It spares Slurm's server, and a full listing is cheap here"),
     no_effect("--expand-patterns", &[Squeue, Sacct], "File names are always shown filled in"),
     no_effect("--use-local-uid", SACCT, "A job's user name is the one that it had at submission"),
+    no_effect("-c --cron", SCANCEL, "There are no scrontab jobs"),
     no_effect("--ctld", SCANCEL, "Signals always go by way of the server"),
     no_effect("-H --hurry", SCANCEL, "There are no burst buffers to wait for"),
     no_effect("-C --compress[=KIND]", SBCAST, ONE_STREAM),
@@ -178,6 +179,7 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     no_effect("-t --timeout=SECONDS", SBCAST, "sbcast waits out a daemon's absence by itself"),
     no_effect("--exclude=PATHS", SBCAST, "It applies only to --send-libs"),
 
+    refused("--notme", SQUEUE, "Name the other users with --user"),
     refused("--yaml[=VERSION]", FEDERATED, "Use --json, which YAML readers accept"),
     refused("--sibling=CLUSTER", SCANCEL, ONE_CLUSTER),
     refused("-c --completion", SACCT, "There is one record of jobs, which sacct reads without this"),

@@ -1,0 +1,48 @@
+//! Who a request is from, and what they may see.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use muster_model::*;
+use muster_wire::client::Admission;
+
+use crate::engine::State;
+
+/// A caller whose rights have yet to be looked up.
+#[derive(Clone)]
+pub(crate) struct Asker {
+    pub(crate) identity: Identity,
+    pub(crate) is_privileged: bool,
+    pub(crate) is_on_server: bool,
+    /// For an asker on another host, which cannot reach an agent beside the server by its loopback address.
+    pub(crate) server_host: Option<String>,
+}
+
+impl Asker {
+    pub(crate) fn caller(&self, state: &State) -> Caller {
+        let is_trusted_host = self.is_on_server || state.cluster.accepts_administration_from(&self.identity.host);
+        Caller { identity: self.identity.clone(), admin: self.is_privileged && is_trusted_host }
+    }
+
+    pub(crate) fn admission(&self, state: &State, key: StepKey, step: Step) -> Admission {
+        let address = |name| {
+            let seen = state.cluster.node(name).and_then(|node| node.record.contact).unwrap_or_default().address;
+            match (seen.parse::<SocketAddr>(), &self.server_host) {
+                (Ok(seen), Some(host)) if seen.ip().is_loopback() => format!("{host}:{}", seen.port()),
+                _ => seen,
+            }
+        };
+        Admission {
+            key,
+            ticket: state.authority.ticket(key, step.key),
+            addresses: step.nodes().map(address).collect(),
+            step,
+        }
+    }
+
+    /// The job, from the record if need be, if it is the asker's to look into.
+    pub(crate) fn own_job(&self, state: &mut State, id: JobId) -> Result<Arc<Job>, Refusal> {
+        state.recall(id)?;
+        state.cluster.owned_job(&self.caller(state), id)
+    }
+}

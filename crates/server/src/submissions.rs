@@ -1,0 +1,83 @@
+//! New jobs: what is checked and stored before the cluster sees one.
+
+use muster_model::*;
+use muster_store::Blob;
+use muster_wire::client::Submitted;
+use muster_wire::frame;
+use serde::Serialize;
+
+use crate::asker::Asker;
+use crate::engine::{State, unavailable};
+use crate::{Server, mail};
+
+/// A job's options stay in memory and go into every listing. This is room for ten thousand dependencies.
+const MAX_OPTION_BYTES: usize = 1 << 20;
+
+pub(crate) fn check_size(options: &impl Serialize) -> Result<(), Refusal> {
+    match frame::encode(options) {
+        Ok(bytes) if bytes.len() <= MAX_OPTION_BYTES => Ok(()),
+        _ => Err(Refusal::Invalid(format!("a job's options may take at most {MAX_OPTION_BYTES} bytes"))),
+    }
+}
+
+/// Call before the cluster is given a submission, whose dependencies may name jobs that ended long ago.
+pub(crate) fn prepare(state: &mut State, submission: &Submission) -> Result<(), Refusal> {
+    check_size(&submission.components)?;
+    let mut dependencies = submission.components.iter().filter_map(|request| request.dependency.as_ref());
+    dependencies.try_for_each(|dependency| state.recall_awaited(dependency))
+}
+
+impl State {
+    pub(crate) fn recall_awaited(&mut self, dependency: &Dependency) -> Result<(), Refusal> {
+        dependency.conditions.iter().try_for_each(|condition| match condition.on {
+            Awaited::Job(_, target) => self.recall(target.id()),
+            Awaited::Singleton => Ok(()),
+        })
+    }
+}
+
+impl Server {
+    pub(crate) async fn submit(
+        &self,
+        asker: Asker,
+        submission: Submission,
+        script: Script,
+    ) -> Result<Submitted, Refusal> {
+        if script.text.len() > MAX_SCRIPT_BYTES {
+            return Err(Refusal::Invalid(format!("a script may have at most {MAX_SCRIPT_BYTES} bytes")));
+        }
+        let blobs = || Ok([Blob::new(&script.text)?, Blob::new(&script.arguments)?, Blob::new(&script.context)?]);
+        let blobs = blobs().map_err(|error: muster_store::Error| unavailable(error))?;
+        let [text, arguments, context] = blobs.each_ref().map(|blob| blob.digest.clone());
+        let mut mails = submission.components.iter().filter_map(|request| request.mail.as_ref());
+        let mailer = mail::program(&self.settings.config);
+        let lacks_mailer = mails.any(|mail| !mail.when.is_empty()) && !mailer.exists();
+        let missing_mailer = lacks_mailer.then(|| mailer.display().to_string());
+        let submit = move |state: &mut State| {
+            prepare(state, &submission)?;
+            let id = state.cluster.submit(
+                &asker.caller(state),
+                submission,
+                Some(StoredScript { text, arguments, context }),
+            )?;
+            state.commit.blobs.extend(blobs);
+            let exceeded_time_limit = state.cluster.job(id).and_then(|job| state.cluster.exceeded_time_limit(job));
+            Ok(Submitted { id, missing_mailer, exceeded_time_limit })
+        };
+        self.engine.call(submit).await
+    }
+
+    pub(crate) async fn act(&self, asker: Asker, filter: Filter, action: Action) -> Result<Acted, Refusal> {
+        check_size(&action)?;
+        let act = move |state: &mut State| {
+            let changes = if let Action::Change(changes) = &action { changes.as_slice() } else { &[] };
+            for change in changes {
+                if let Change::Dependency(Some(dependency)) = change {
+                    state.recall_awaited(dependency)?;
+                }
+            }
+            Ok(state.cluster.act(&asker.caller(state), &filter, &action))
+        };
+        self.engine.call(act).await
+    }
+}
