@@ -124,10 +124,20 @@ pub struct PartitionConfig {
 
 #[derive(Debug, thiserror::Error)]
 pub enum BadConfig {
-    #[error(transparent)]
-    Syntax(#[from] toml::de::Error),
+    #[error("{0}{1}")]
+    Syntax(Box<toml::de::Error>, &'static str),
     #[error("{0}")]
     Meaning(String),
+}
+
+/// The parser's own words do not help with a character that looks right.
+fn pasted_character_near(text: &str, at: usize) -> Option<&'static str> {
+    let start = text.get(..at)?.rfind('\n').map_or(0, |end| end + 1);
+    text[start..].lines().next()?.chars().find_map(|c| match c {
+        '\u{2018}'..='\u{201f}' => Some("That line has curly quotes; retype them as straight ones."),
+        _ if c.is_whitespace() && !c.is_ascii() => Some("That line has a no-break space; retype it as a plain one."),
+        _ => None,
+    })
 }
 
 /// A host's name has to fit in a certificate and in a host list.
@@ -142,7 +152,10 @@ pub fn is_host_name(name: &str) -> bool {
 
 impl Config {
     pub fn parse(text: &str) -> Result<Self, BadConfig> {
-        let config: Self = toml::from_str(text)?;
+        let config: Self = toml::from_str(text).map_err(|error| {
+            let hint = error.span().and_then(|span| pasted_character_near(text, span.start)).unwrap_or_default();
+            BadConfig::Syntax(Box::new(error), hint)
+        })?;
         config.check().map_err(BadConfig::Meaning)?;
         Ok(config)
     }
@@ -305,6 +318,7 @@ mod tests {
 
     #[test]
     fn mistakes_are_named() {
+        assert!(complaint(&SITE.replace("cpus =", "cpus\u{a0}=")).contains("no-break space"));
         assert!(complaint(&SITE.replace("cpus", "cpu")).contains("line 3"));
         assert!(complaint(&SITE.replace("\"30\"", "\"1h\"")).contains("not a time limit"));
         assert!(complaint(&format!("{SITE}nodes = \"n3\"")).contains("node n3"));
