@@ -86,7 +86,7 @@ impl Cluster {
                 owner: owner.clone(),
                 script: script.clone(),
                 terms,
-                array: array_tasks.clone().map(|tasks| ArrayPlace { id, tasks }),
+                array: array_tasks.clone().map(|tasks| ArrayPlace { id, tasks, is_remainder: true }),
                 component: (count > 1).then_some(Component { leader, offset, count }),
                 attended: script.is_none(),
                 submitted: self.now,

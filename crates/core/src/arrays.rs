@@ -59,7 +59,7 @@ impl Cluster {
         if tasks == place.tasks || !job.is_pending() {
             return Ok(id);
         }
-        let array = Some(ArrayPlace { id: place.id, tasks: tasks.clone() });
+        let array = Some(ArrayPlace { id: place.id, tasks: tasks.clone(), is_remainder: false });
         let own = Job { id: self.fresh_ids(1)?, array, ..Job::clone(job) };
         let own_id = own.id;
         self.record(id, Event::TasksSplitOff(tasks));

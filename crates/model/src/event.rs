@@ -89,6 +89,7 @@ impl Job {
             Event::Blocked(blocked) => self.blocked = blocked,
             Event::Started { terms, shares } => {
                 (self.phase, self.terms, self.blocked) = (Phase::Running, terms, None);
+                self.array.iter_mut().for_each(|array| array.is_remainder = false);
                 let awaited_epilogs = Vec::new();
                 self.run = Some(Run { started: at, shares, suspended_since: None, suspended_ms: 0, awaited_epilogs });
             }

@@ -60,6 +60,8 @@ pub struct Terms {
 pub struct ArrayPlace {
     pub id: JobId,
     pub tasks: IndexSet,
+    /// It is the record of the tasks that have not been singled out, even if only one is left.
+    pub is_remainder: bool,
 }
 
 /// A heterogeneous job is several jobs with consecutive ids, which start and end together.
@@ -168,7 +170,7 @@ impl State {
     fn after(stop: Option<&Stop>, exit: Exit) -> Self {
         match stop {
             None if exit == Exit::SUCCESS => Self::Completed,
-            None | Some(Stop::TaskFailure { .. } | Stop::Prolog { .. }) => Self::Failed,
+            None | Some(Stop::TaskFailure { .. } | Stop::BadExit { .. } | Stop::Prolog { .. }) => Self::Failed,
             Some(Stop::TimeLimit) => Self::Timeout,
             Some(Stop::Deadline) => Self::Deadline,
             Some(Stop::NodeFailure { .. }) => Self::NodeFail,

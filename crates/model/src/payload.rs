@@ -49,6 +49,8 @@ pub struct Tasks {
     pub programs: Vec<Program>,
     pub context: Context,
     pub work_dir: BString,
+    /// Where the nodes can reach the client's host. The server fills it in.
+    pub client_address: String,
     pub input: Input,
     pub output: Output,
     pub error: Output,
@@ -104,7 +106,7 @@ pub struct WindowSize {
 }
 
 /// Which of the step's CPUs each task may run on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Binding {
     /// All of them.
     #[default]
@@ -115,4 +117,6 @@ pub enum Binding {
     Cores,
     /// Its own, and the step's others on the same sockets.
     Sockets,
+    /// Each of a node's tasks gets the next of these sets, which have the kernel's numbers.
+    Listed(Vec<IndexSet>),
 }

@@ -155,7 +155,11 @@ pub enum Stop {
     JobEnded,
     /// Its `srun` or `salloc` has gone.
     Abandoned,
-    /// One task failed, or called `MPI_Abort`, and took the others with it.
+    /// One task failed, and its client had been told to end the others if any did.
+    BadExit {
+        rank: u32,
+    },
+    /// One task called `MPI_Abort`, or left the others unable to go on. Its exit stands for them all.
     TaskFailure {
         rank: u32,
         exit: Exit,

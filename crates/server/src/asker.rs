@@ -16,6 +16,8 @@ pub(crate) struct Asker {
     pub(crate) is_on_server: bool,
     /// For an asker on another host, which cannot reach an agent beside the server by its loopback address.
     pub(crate) server_host: Option<String>,
+    /// Where the nodes can reach its host.
+    pub(crate) address: String,
 }
 
 impl Asker {

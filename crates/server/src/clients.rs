@@ -1,7 +1,7 @@
 //! Answers one request from a command.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use muster_model::*;
@@ -53,10 +53,14 @@ impl Server {
         ip: Option<IpAddr>,
         stream: Stream,
     ) -> io::Result<()> {
+        let remote = ip.filter(|ip| !ip.is_loopback());
+        let own_address =
+            || if self.settings.personal { Ipv4Addr::LOCALHOST.to_string() } else { self.settings.host.clone() };
         let asker = Asker {
+            address: remote.map_or_else(own_address, |ip| ip.to_string()),
             is_privileged: [0, self.settings.owner].contains(&identity.uid),
             is_on_server: host.is_none(),
-            server_host: ip.filter(|ip| !ip.is_loopback()).map(|_| self.settings.host.clone()),
+            server_host: remote.map(|_| self.settings.host.clone()),
             identity: Identity { host: host.unwrap_or_else(|| self.settings.host.clone()), ..identity },
         };
         let mut client = Client(stream);
@@ -195,8 +199,10 @@ impl Server {
         key: RetryKey,
         steps: Vec<(JobId, StepRequest, Tasks)>,
     ) -> io::Result<()> {
-        let (requests, tasks): (Vec<_>, Vec<_>) =
-            steps.into_iter().map(|(job, request, tasks)| ((job, request), tasks)).unzip();
+        let (requests, tasks): (Vec<_>, Vec<_>) = steps
+            .into_iter()
+            .map(|(job, request, tasks)| ((job, request), Tasks { client_address: asker.address.clone(), ..tasks }))
+            .unzip();
         let try_once = Arc::new(move |state: &mut State| {
             let &(first, _) = requests.first().ok_or(Refusal::Invalid("a step needs a job".into()))?;
             let family = asker.own_job(state, first)?.component.map_or(first, |component| component.leader);

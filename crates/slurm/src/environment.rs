@@ -188,6 +188,7 @@ pub fn set_for_task(environment: &mut Environment, place: &Place, tasks: Option<
         let world = step.world();
         let counts: Vec<_> = world.iter().map(|(_, ranks)| ranks.len() as u32).collect();
         variables.set("STEP_ID STEPID", step.id);
+        variables.set_some("LAUNCH_NODE_IPADDR SRUN_COMM_HOST", tasks.map(|tasks| &tasks.client_address));
         variables.set("STEP_NODELIST", hostlist::compress(world.iter().map(|(node, _)| node.as_str())));
         variables.set("STEP_TASKS_PER_NODE TASKS_PER_NODE", run_lengths(&counts));
         variables.set(if keeps_job_counts { "STEP_NUM_NODES" } else { "STEP_NUM_NODES NNODES" }, counts.len());

@@ -263,6 +263,7 @@ pub fn cause(why: &Stop) -> String {
         Stop::Prolog { node } => format!("the prolog failed on {node}"),
         Stop::JobEnded => "its job ended".into(),
         Stop::Abandoned => "its srun or salloc has gone".into(),
+        Stop::BadExit { rank } => format!("task {rank} failed, under --kill-on-bad-exit"),
         Stop::TaskFailure { rank, exit } => format!("task {rank} failed with status {}", exit.status()),
     }
 }
@@ -274,7 +275,7 @@ pub fn stop_notice(job: &Job, step: StepId, node: &str, why: &Stop, at: Timestam
         Stop::TimeLimit => " DUE TO TIME LIMIT",
         Stop::Requeued { .. } => " DUE TO JOB REQUEUE",
         Stop::NodeFailure { .. } => " DUE TO NODE FAILURE",
-        Stop::TaskFailure { .. } => " DUE TO TASK FAILURE",
+        Stop::TaskFailure { .. } | Stop::BadExit { .. } => " DUE TO TASK FAILURE",
         _ => "",
     };
     format!("*** {what} ON {node} CANCELLED AT {}{due} *** because {}", dates::iso(at), cause(why))

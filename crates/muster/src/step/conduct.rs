@@ -222,7 +222,7 @@ impl Conductor {
         }
         self.deserter = self.deserter.or((!left_mpi).then_some((rank, exit)));
         if self.policy.kill_on_bad_exit && self.stop.is_none() && !self.running.is_empty() {
-            self.end(Stop::TaskFailure { rank, exit }, true);
+            self.end(Stop::BadExit { rank }, true);
         }
     }
 

@@ -53,12 +53,11 @@ fn a_long_state_path_works_and_real_cpus_are_bound() {
     let mut site = Site::without_cluster();
     let deep = site.path(&"deep/".repeat(30));
     site.socket = Some(deep.join("muster/socket"));
-    let script = format!(
-        "export XDG_STATE_HOME={}; muster up; srun nproc; srun -n $(nproc) --cpu-bind=threads grep Cpus_allowed_list /proc/self/status >cpus
-        muster down; [[ $(sort -u cpus | wc -l) == $(nproc) ]]",
-        deep.display()
-    );
-    site.expect(&script, &["1"]);
+    let script = r#"muster up; [[ $(srun nproc) == $(srun printenv SLURM_CPUS_ON_NODE) ]] && echo kept to its own
+        srun -n $(nproc) --cpu-bind=threads grep Cpus_allowed_list /proc/self/status >cpus
+        [[ $(sort -u cpus | wc -l) == $(nproc) ]] && echo one each
+        srun --cpu-bind=map_cpu:1000 true 2>&1 | grep -c 'names CPUs 1000'; muster down"#;
+    site.expect(&format!("export XDG_STATE_HOME={}; {script}", deep.display()), &["kept to its own", "one each", "1"]);
 }
 
 #[test]

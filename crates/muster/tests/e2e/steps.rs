@@ -33,7 +33,7 @@ fn signals_reach_the_tasks_and_one_failure_can_end_them_all() {
         r#"srun -N2 bash -c "trap 'echo got it; exit' USR1; touch up.\$SLURM_PROCID; $until_go" & eventually test -e up.0 -a -e up.1
         kill -USR1 $!; wait
         srun -N2 -K sh -c '[ $SLURM_PROCID = 0 ] || exit 9; exec sleep 600'; echo $?"#,
-        &["got it", "got it", "9"],
+        &["got it", "got it", "143"],
     );
 }
 

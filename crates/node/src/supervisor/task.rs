@@ -15,13 +15,12 @@ use muster_slurm::environment::{self, Place};
 use muster_slurm::file_pattern;
 use muster_wire::hosts::Work;
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
-use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Gid, Pid};
 
-use super::binding::cpus_of_task;
+use super::binding::bind;
 use super::mpi::WireUp;
 use super::streams::Ends;
 use super::{limits, login};
@@ -234,17 +233,9 @@ impl<'a> Starter<'a> {
     fn bind(&self, place: usize) -> Result<()> {
         let launch = &self.briefing.launch;
         let (binding, reported) =
-            self.tasks().map_or((Binding::Step, false), |tasks| (tasks.binding, tasks.report_binding));
-        let cpus = self
-            .briefing
-            .cpus
-            .as_ref()
-            .map(|cpus| cpus_of_task(cpus, binding, place, launch.step.cpus_per_task as usize));
-        if let Some(cpus) = &cpus {
-            let mut set = CpuSet::new();
-            cpus.iter().try_for_each(|id| set.set(id as usize))?;
-            sched_setaffinity(Pid::from_raw(0), &set).with_context(|| format!("cannot bind to CPUs {cpus}"))?;
-        }
+            self.tasks().map_or((&Binding::Step, false), |tasks| (&tasks.binding, tasks.report_binding));
+        let each = launch.step.cpus_per_task as usize;
+        let cpus = self.briefing.cpus.as_ref().map(|step| bind(step, binding, place, each)).transpose()?;
         if reported {
             let outcome = cpus.map_or("not bound, since the node's CPUs are declared or virtual".into(), |cpus| {
                 format!("CPUs {cpus}")

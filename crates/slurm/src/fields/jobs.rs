@@ -409,13 +409,15 @@ pub const TABLE: &[Field<Getter>] = &[
 
 /// One job for each of its tasks that the names pick; or, without `unfold`, one for all of those.
 pub fn narrow(job: Job, names: &[JobRef], unfold: bool) -> Vec<Job> {
-    let Some(place) = job.array.as_ref().filter(|place| place.tasks.only().is_none()) else { return vec![job] };
+    let Some(place) = job.array.as_ref() else { return vec![job] };
     let picked =
         names.iter().filter(|name| job.is_named_by(name)).map(|name| name.tasks.as_ref().unwrap_or(&place.tasks));
     let tasks = picked
         .cloned()
         .reduce(|a, b| a.union(&b))
         .map_or(place.tasks.clone(), |picked| picked.intersection(&place.tasks));
-    let with = |tasks| Job { array: Some(ArrayPlace { id: place.id, tasks }), ..job.clone() };
+    let is_remainder =
+        place.is_remainder && !unfold && names.iter().all(|name| name.id != place.id || name.tasks.is_none());
+    let with = |tasks| Job { array: Some(ArrayPlace { id: place.id, tasks, is_remainder }), ..job.clone() };
     if unfold { tasks.iter().map(IndexSet::one).map(with).collect() } else { vec![with(tasks)] }
 }

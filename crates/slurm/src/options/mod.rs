@@ -320,10 +320,9 @@ pub fn apply<T: Options>(command: Command, options: &mut T, given: &[Given<T>]) 
             })?,
             Support::NoEffect => {}
             Support::Refused => {
-                return Err(Stopped::Error {
-                    message: format!("--{name}{origin} is not supported\n{}.", row.text),
-                    status: 1,
-                });
+                let phrase = row.phrase.map(|phrase| format!("{phrase}\n")).unwrap_or_default();
+                let message = format!("{phrase}--{name}{origin} is not supported\n{}.", row.text);
+                return Err(Stopped::Error { message, status: 1 });
             }
             Support::Answers(answer) => return Err(Stopped::Answer(answer(command))),
         }

@@ -51,7 +51,8 @@ pub fn show_tasks(job: &Job) -> Option<String> {
 }
 
 pub fn show(job: &Job) -> String {
-    match (job.array_task(), show_tasks(job), job.component) {
+    let is_folded = job.array.as_ref().is_some_and(|place| place.is_remainder);
+    match (job.array_task().filter(|_| !is_folded), show_tasks(job), job.component) {
         (Some(task), ..) => format!("{}_{task}", job.family()),
         (None, Some(tasks), _) => format!("{}_[{tasks}]", job.family()),
         (None, None, Some(component)) => format!("{}+{}", component.leader, component.offset),

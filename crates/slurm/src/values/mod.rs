@@ -1,5 +1,6 @@
 //! Reads the values that options take. An error says what to write instead.
 
+mod binding;
 mod constraint;
 pub mod dates;
 pub mod dependency;
@@ -12,6 +13,7 @@ use muster_model::*;
 use nix::sys::signal::Signal;
 use nix::unistd::{Group, User};
 
+pub use self::binding::binding;
 pub use self::constraint::constraint;
 
 pub type Parsed<T> = Result<T, String>;
@@ -249,23 +251,6 @@ pub fn distribution(text: &str) -> Parsed<Distribution> {
     let block = if packed { Distribution::Packed } else { Distribution::Block };
     let arbitrary = Distribution::Arbitrary(Vec::new());
     one_of(first, &[("block", block.clone()), ("*", block), ("cyclic", Distribution::Cyclic), ("arbitrary", arbitrary)])
-}
-
-/// The binding, and whether each task reports it.
-pub fn binding(text: &str) -> Parsed<(Binding, bool)> {
-    let (mut binding, mut reported) = (Binding::Step, false);
-    for word in list(&text.to_ascii_lowercase()) {
-        match word.as_str() {
-            "q" | "quiet" => reported = false,
-            "v" | "verbose" => reported = true,
-            "no" | "none" => binding = Binding::Step,
-            "thread" | "threads" | "rank" => binding = Binding::Threads,
-            "core" | "cores" => binding = Binding::Cores,
-            "socket" | "sockets" => binding = Binding::Sockets,
-            _ => return Err("Muster binds to none, threads, cores or sockets, with quiet or verbose".into()),
-        }
-    }
-    Ok((binding, reported))
 }
 
 #[cfg(test)]
