@@ -212,7 +212,8 @@ impl Config {
             }
             if let Some(declared) = node.cpus.filter(|&declared| declared != cpus) {
                 return Err(format!(
-                    "node {} has cpus = {declared}, but its sockets, cores and threads make {cpus}; correct or remove one",
+                    "node {} has cpus = {declared}, but its sockets, cores and threads make {cpus}; correct or \
+                     remove one",
                     node.names
                 ));
             }

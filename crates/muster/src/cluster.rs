@@ -98,12 +98,16 @@ impl Cluster {
         if !personal.socket().exists() {
             if let Some(sign) = [RUN_DIR, SYSTEM_CONFIG].into_iter().find(|sign| Path::new(sign).exists()) {
                 bail!(
-                    "{UNREACHABLE}\nThis host belongs to a cluster ({sign} exists), but no Muster daemon runs here.\nHave its administrator start `muster agent` or `muster server`, or start a personal cluster with `muster up`."
+                    "{UNREACHABLE}\n\
+                     This host belongs to a cluster ({sign} exists), but no Muster daemon runs here.\n\
+                     Have its administrator start `muster agent` or `muster server`, or start a personal cluster with \
+                     `muster up`."
                 );
             }
             if let Some(conf) = slurm_conf().filter(|_| wants_to_start) {
                 bail!(
-                    "this is Muster, on a host that belongs to a Slurm cluster ({} exists)\nUse Slurm's own command to run there, or start a personal cluster on this host with `muster up`.",
+                    "this is Muster, on a host that belongs to a Slurm cluster ({} exists)\n\
+                     Use Slurm's own command to run there, or start a personal cluster on this host with `muster up`.",
                     conf.display()
                 );
             }
@@ -175,7 +179,10 @@ impl Cluster {
     fn when_absent(&self, error: &io::Error) -> Result<String> {
         let cause = format!("no daemon answers at {}: {error}", self.sockets[self.sockets.len() - 1].display());
         match &self.personal {
-            _ if self.patient => Ok(cause),
+            // A personal cluster that was stopped on purpose has taken its socket away.
+            personal if self.patient && personal.as_ref().is_none_or(|personal| personal.socket().exists()) => {
+                Ok(cause)
+            }
             Some(personal) if self.starts => personal.start(None).map(|()| cause),
             Some(personal) => {
                 personal.check_host()?;

@@ -70,7 +70,9 @@ impl Personal {
         let mark = self.dir.join("host");
         match fs::read_to_string(&mark) {
             Ok(owner) if owner != caller::host_name()? => bail!(
-                "your personal cluster belongs to the host {owner}\nUse it there, or stop it there with `muster down`. For another one here, set XDG_STATE_HOME.\nIf {owner} is gone, or is this host's old name, remove {}.",
+                "your personal cluster belongs to the host {owner}\n\
+                 Use it there, or stop it there with `muster down`. For another one here, set XDG_STATE_HOME.\n\
+                 If {owner} is gone, or is this host's old name, remove {}.",
                 mark.display()
             ),
             _ => Ok(()),

@@ -34,7 +34,9 @@ impl Client {
     pub(crate) async fn unless_gone<T>(&mut self, waiting: impl Future<Output = T>) -> io::Result<T> {
         tokio::select! {
             done = waiting => Ok(done),
-            gone = frame::receive_up_to::<()>(&mut self.0, 0) => Err(gone.err().unwrap_or(io::ErrorKind::InvalidData.into())),
+            gone = frame::receive_up_to::<()>(&mut self.0, 0) => {
+                Err(gone.err().unwrap_or(io::ErrorKind::InvalidData.into()))
+            }
         }
     }
 

@@ -10,9 +10,10 @@ use crate::script::{Backslash, split_words};
 use crate::values::*;
 
 /// The starts of the names of settings about Slurm's own daemons, files and plug-ins.
-const NOT_NEEDED: &str = "accountingstoragehost accountingstoragetype accountingstorageport accountingstorageuser accountingstoreflags \
-    auth cred cgroupplugin cgroupautomount controlmachine jobacctgather jobcomp maxjobcount mpidefault proctracktype \
-    schedulertype selecttype= slurmctld slurmd slurmuser statesavelocation switchtype taskplugin";
+const NOT_NEEDED: &str = "accountingstoragehost accountingstoragetype accountingstorageport accountingstorageuser \
+    accountingstoreflags auth cred cgroupplugin cgroupautomount controlmachine jobacctgather jobcomp maxjobcount \
+    mpidefault proctracktype schedulertype selecttype= slurmctld slurmd slurmuser statesavelocation switchtype \
+    taskplugin";
 const MAX_INCLUDE_DEPTH: usize = 16;
 
 type Settings = Vec<(String, String)>;
@@ -251,7 +252,10 @@ mod tests {
     fn follows_defaults_sets_and_includes_and_says_what_is_left() {
         let main = "ClusterName=Site\r\nSlurmUser=slurm\r\nPreemptMode=REQUEUE # why\r\ninclude nodes.conf\r\n\
             NodeSet=fast Feature=ib\r\nPartitionName=p Nodes=fast \\\r\n  MaxTime=1-0 Default=YES\r\n";
-        let nodes = "NodeName=DEFAULT CPUs=8 RealMemory=1000\nNodeName=a[1-2] Features=ib Gres=gpu:1 Weight=5\nNodeName=b CPUs=4\n";
+        let nodes = "NodeName=DEFAULT CPUs=8 RealMemory=1000\n\
+            NodeName=a[1-2] Features=ib Gres=gpu:1 Weight=5\n\
+            NodeName=b CPUs=4\n\
+            ";
         let import =
             import(&[("slurm.conf", main), ("nodes.conf", nodes), ("cgroup.conf", "ConstrainCores=yes")]).unwrap();
         let expected = r#"

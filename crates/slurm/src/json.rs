@@ -14,7 +14,8 @@ const BLANKS: Style = Style { accounting: true, full_times: false, units: Units:
 
 pub fn document(cluster: &str, key: &str, items: Vec<Value>) -> String {
     let version: Vec<_> = crate::SLURM_VERSION.split('.').collect();
-    let slurm = json!({"version": {"major": version[0], "minor": version[1], "micro": version[2]}, "release": crate::SLURM_VERSION, "cluster": cluster});
+    let slurm = json!({"version": {"major": version[0], "minor": version[1], "micro": version[2]},
+        "release": crate::SLURM_VERSION, "cluster": cluster});
     let meta = json!({"plugin": {"data_parser": "data_parser/v0.0.44"}, "slurm": slurm});
     format!("{:#}\n", json!({key: items, "meta": meta, "errors": [], "warnings": []}))
 }
@@ -82,29 +83,39 @@ pub fn job(row: &Row) -> Value {
     merged([
         json!({
             "job_id": job.id, "name": request.name, "cluster": row.cluster, "partition": job.terms.partition,
-            "user_id": job.owner.uid, "user_name": job.owner.user, "group_id": job.owner.gid, "group_name": job.owner.group,
-            "account": text(&request.account), "qos": request.qos.as_deref().unwrap_or(DEFAULT_QOS), "comment": text(&request.comment),
+            "user_id": job.owner.uid, "user_name": job.owner.user, "group_id": job.owner.gid,
+            "group_name": job.owner.group,
+            "account": text(&request.account), "qos": request.qos.as_deref().unwrap_or(DEFAULT_QOS),
+            "comment": text(&request.comment),
             "wckey": text(&request.wckey), "allocating_node": job.owner.host, "batch_flag": job.script.is_some(),
-            "array_job_id": number(Some(job.array.as_ref().map_or(0, |array| array.id.0))), "array_task_id": number(job.array_task()),
+            "array_job_id": number(Some(job.array.as_ref().map_or(0,
+            |array| array.id.0))), "array_task_id": number(job.array_task()),
             "array_task_string": ids::show_tasks(job).filter(|_| job.array_task().is_none()).unwrap_or_default(),
             "het_job_id": number(Some(job.component.map_or(0, |own| own.leader.0))),
             "het_job_offset": number(Some(job.component.map_or(0, |own| own.offset))),
         }),
         json!({
             "job_state": [states::names(job.state()).0], "state_reason": row.reason(), "hold": job.hold.is_some(),
-            "exit_code": exit(job.exit), "derived_exit_code": exit(job.worst_step_exit), "restart_cnt": job.attempt, "requeue": request.requeue,
+            "exit_code": exit(job.exit), "derived_exit_code": exit(job.worst_step_exit), "restart_cnt": job.attempt,
+            "requeue": request.requeue,
             "dependency": job.dependency.as_ref().map(|left| dependency::show(left, true)).unwrap_or_default(),
             "priority": number(Some(priority(job))), "nice": request.nice, "time_limit": minutes(job.terms.time_limit),
-            "submit_time": time(Some(job.submitted)), "eligible_time": time(row.eligible()), "start_time": time(row.start()), "end_time": time(row.end()),
+            "submit_time": time(Some(job.submitted)), "eligible_time": time(row.eligible()),
+            "start_time": time(row.start()), "end_time": time(row.end()),
         }),
         json!({
-            "nodes": row.node_list(), "batch_host": job.nodes().next().unwrap_or_default(), "node_count": number(Some(row.nodes())),
-            "cpus": number(Some(row.cpus())), "tasks": number(Some(row.tasks())), "cpus_per_task": number(Some(request.shape.task_cpus())),
-            "tasks_per_node": number(Some(request.shape.tasks_per_node.unwrap_or(0))), "memory_per_cpu": per_cpu, "memory_per_node": per_node,
+            "nodes": row.node_list(), "batch_host": job.nodes().next().unwrap_or_default(),
+            "node_count": number(Some(row.nodes())),
+            "cpus": number(Some(row.cpus())), "tasks": number(Some(row.tasks())),
+            "cpus_per_task": number(Some(request.shape.task_cpus())),
+            "tasks_per_node": number(Some(request.shape.tasks_per_node.unwrap_or(0))), "memory_per_cpu": per_cpu,
+            "memory_per_node": per_node,
             "features": request.shape.constraint.as_ref().map_or("", |constraint| &constraint.text),
-            "required_nodes": hosts(&request.shape.required_nodes), "excluded_nodes": hosts(&request.shape.excluded_nodes),
+            "required_nodes": hosts(&request.shape.required_nodes),
+            "excluded_nodes": hosts(&request.shape.excluded_nodes),
             "tres_req_str": list(row.resources_asked()), "tres_alloc_str": list(row.resources_given()),
-            "tres_per_node": row.gpus_per(Per::Node).show(&BLANKS), "command": text(&request.command), "current_working_directory": request.work_dir.to_string(),
+            "tres_per_node": row.gpus_per(Per::Node).show(&BLANKS), "command": text(&request.command),
+            "current_working_directory": request.work_dir.to_string(),
             "standard_input": input, "standard_output": output, "standard_error": error,
         }),
     ])
@@ -122,10 +133,12 @@ pub fn step(row: &Row, step: &Step) -> Value {
         "nodes": {"count": step.parts.len(), "range": row.node_list(), "list": step.nodes().collect::<Vec<_>>()},
         "tasks": {"count": step.tasks()},
         "time": {
-            "elapsed": row.elapsed(), "start": number(Some(step.started.seconds())), "end": number(Some(seconds(step.ended))),
+            "elapsed": row.elapsed(), "start": number(Some(step.started.seconds())),
+            "end": number(Some(seconds(step.ended))),
             "user": cpu(usage.user_ms), "system": cpu(usage.system_ms), "total": cpu(usage.user_ms + usage.system_ms),
         },
-        "tres": {"allocated": resources(step.cpus(), step.memory_mb(), step.parts.len() as u32), "requested": {"max": peak}},
+        "tres": {"allocated": resources(step.cpus(), step.memory_mb(), step.parts.len() as u32),
+        "requested": {"max": peak}},
     })
 }
 
@@ -136,21 +149,26 @@ pub fn accounted_job(row: &Row, steps: &[Step]) -> Value {
     let given = if job.run.is_some() { resources(job.cpus(), job.memory_mb(), row.nodes()) } else { json!([]) };
     let facts = json!({
         "job_id": job.id, "name": request.name, "cluster": row.cluster, "partition": job.terms.partition,
-        "user": job.owner.user, "group": job.owner.group, "account": text(&request.account), "qos": request.qos.as_deref().unwrap_or(DEFAULT_QOS),
-        "nodes": Some(row.node_list()).filter(|nodes| !nodes.is_empty()).unwrap_or("None assigned".into()), "allocation_nodes": job.shares().len(),
+        "user": job.owner.user, "group": job.owner.group, "account": text(&request.account),
+        "qos": request.qos.as_deref().unwrap_or(DEFAULT_QOS),
+        "nodes": Some(row.node_list()).filter(|nodes| !nodes.is_empty()).unwrap_or("None assigned".into()),
+        "allocation_nodes": job.shares().len(),
         "exit_code": exit(job.exit), "derived_exit_code": exit(job.worst_step_exit), "restart_cnt": job.attempt,
-        "working_directory": request.work_dir.to_string(), "submit_line": request.submit_line, "priority": number(Some(priority(job))),
+        "working_directory": request.work_dir.to_string(), "submit_line": request.submit_line,
+        "priority": number(Some(priority(job))),
     });
     let groups = json!({
         "state": {"current": [states::names(job.state()).0], "reason": row.reason()},
         "comment": {"job": text(&request.comment), "system": text(&job.failure), "administrator": ""},
         "array": {"job_id": job.array.as_ref().map_or(0, |array| array.id.0), "task_id": number(job.array_task())},
         "time": {
-            "submission": job.submitted.seconds(), "eligible": seconds(row.eligible()), "start": seconds(row.start()), "end": seconds(row.end()),
+            "submission": job.submitted.seconds(), "eligible": seconds(row.eligible()), "start": seconds(row.start()),
+            "end": seconds(row.end()),
             "elapsed": row.elapsed(), "limit": minutes(job.terms.time_limit),
         },
         "required": {"CPUs": request.shape.least_cpus(), "memory_per_cpu": per_cpu, "memory_per_node": per_node},
-        "tres": {"allocated": given, "requested": resources(request.shape.least_cpus(), memory_asked(job), request.shape.least_nodes())},
+        "tres": {"allocated": given,
+        "requested": resources(request.shape.least_cpus(), memory_asked(job), request.shape.least_nodes())},
         "steps": steps.iter().map(|own| step(&Row { step: Some(own), ..*row }, own)).collect::<Vec<_>>(),
     });
     merged([facts, groups])
@@ -162,10 +180,12 @@ pub fn node(node: &NodeView, partitions: &[Partition]) -> Value {
         partitions.iter().filter(|partition| partition.nodes.contains(name)).map(|partition| &partition.name).collect();
     json!({
         "name": name, "hostname": name, "address": name, "state": states::flags_of_node(node), "partitions": partitions,
-        "cpus": hardware.cpus(), "effective_cpus": hardware.cpus(), "sockets": hardware.sockets, "cores": hardware.cores_per_socket,
+        "cpus": hardware.cpus(), "effective_cpus": hardware.cpus(), "sockets": hardware.sockets,
+        "cores": hardware.cores_per_socket,
         "threads": hardware.threads_per_core, "real_memory": hardware.memory_mb, "alloc_memory": node.used_memory_mb,
         "alloc_cpus": node.used_cpus, "alloc_idle_cpus": hardware.cpus().saturating_sub(node.used_cpus),
-        "features": node.features, "active_features": node.features, "gres": nodes::gpus(node).show(&BLANKS), "gres_used": nodes::used_gpus(node).show(&BLANKS),
+        "features": node.features, "active_features": node.features, "gres": nodes::gpus(node).show(&BLANKS),
+        "gres_used": nodes::used_gpus(node).show(&BLANKS),
         "reason": remark(node).map_or("", |remark| &remark.reason),
     })
 }
@@ -173,7 +193,8 @@ pub fn node(node: &NodeView, partitions: &[Partition]) -> Value {
 pub fn partition(partition: &Partition) -> Value {
     json!({
         "name": partition.name,
-        "nodes": {"configured": hostlist::compress(partition.nodes.iter().map(String::as_str)), "total": partition.nodes.len()},
+        "nodes": {"configured": hostlist::compress(partition.nodes.iter().map(String::as_str)),
+        "total": partition.nodes.len()},
         "defaults": {"time": partition.default_time.map_or(number(None::<u32>), minutes)},
         "maximums": {"time": minutes(partition.max_time), "nodes": number(partition.max_nodes)},
         "priority": {"tier": partition.tier},
@@ -194,14 +215,17 @@ pub fn node_group(row: &nodes::Row) -> Value {
     json!({
         "partition": partition(row.partition),
         "node": {"state": first.map(|node| states::flags_of_node(node)).unwrap_or_default()},
-        "nodes": merged([split(node_counts(&row.nodes)), json!({"nodes": row.nodes.iter().map(|node| &node.record.name).collect::<Vec<_>>()})]),
+        "nodes": merged([split(node_counts(&row.nodes)),
+        json!({"nodes": row.nodes.iter().map(|node| &node.record.name).collect::<Vec<_>>()})]),
         "cpus": merged([split(cpu_counts(&row.nodes)), range(|hardware| hardware.cpus().into())]),
         "sockets": range(|hardware| hardware.sockets.into()),
         "cores": range(|hardware| hardware.cores_per_socket.into()),
         "threads": range(|hardware| hardware.threads_per_core.into()),
-        "memory": merged([range(|hardware| hardware.memory_mb), json!({"allocated": row.nodes.iter().map(|node| node.used_memory_mb).sum::<u64>()})]),
+        "memory": merged([range(|hardware| hardware.memory_mb),
+        json!({"allocated": row.nodes.iter().map(|node| node.used_memory_mb).sum::<u64>()})]),
         "features": {"total": features, "active": features},
-        "gres": {"total": first.map(|node| nodes::gpus(node).show(&BLANKS)), "used": first.map(|node| nodes::used_gpus(node).show(&BLANKS))},
+        "gres": {"total": first.map(|node| nodes::gpus(node).show(&BLANKS)),
+        "used": first.map(|node| nodes::used_gpus(node).show(&BLANKS))},
         "reason": {"description": first.and_then(|node| remark(node)).map_or("", |remark| &remark.reason)},
     })
 }

@@ -49,7 +49,10 @@ pub fn compose(cluster: &str, job: &Job, occasion: Occasion, failed_tasks: Optio
     ];
     let body: String = details.into_iter().flatten().map(|line| printable(&line) + "\n").collect();
     let subject = header_text(&format!("Slurm {id} Name={name} {news}"));
-    let kind = "Auto-Submitted: auto-generated\nMIME-Version: 1.0\nContent-Type: text/plain; charset=utf-8\nContent-Transfer-Encoding: 8bit";
+    let kind = "Auto-Submitted: auto-generated\n\
+        MIME-Version: 1.0\n\
+        Content-Type: text/plain; charset=utf-8\n\
+        Content-Transfer-Encoding: 8bit";
     is_address(to).then(|| format!("To: {to}\nSubject: {subject}\n{kind}\n\n{body}"))
 }
 

@@ -37,7 +37,8 @@ impl JobOptions {
         let tasks = shape.tasks.filter(|_| self.was_typed("ntasks")).map_or(hosts.len().max(1), |tasks| tasks as usize);
         if hosts.len() < tasks {
             return Err(format!(
-                "--distribution=arbitrary needs a node for each of {tasks} tasks in --nodelist or SLURM_HOSTFILE, and has {}",
+                "--distribution=arbitrary needs a node for each of {tasks} tasks in --nodelist or SLURM_HOSTFILE, \
+                 and has {}",
                 hosts.len()
             ));
         }
@@ -199,7 +200,7 @@ impl JobOptions {
         })
     }
 
-    /// What the job or step gets of the caller's variables. With `is_new_job`, those of the caller's own job stay behind.
+    /// What the job or step gets of the caller's variables. A new job gets none of those of the caller's own.
     pub fn exported(&self, mut own: Environment, is_new_job: bool) -> Environment {
         if is_new_job && own.contains_key(b"SLURM_JOB_ID".as_bstr()) {
             own.retain(|name, _| !describes_a_job(name));

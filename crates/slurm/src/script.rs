@@ -44,7 +44,8 @@ impl BatchScript {
                 // A script that writes other scripts has directives that are not its own.
                 (Some(_), Some(command)) if !in_here_document => {
                     script.warnings.push(format!(
-                        "line {number} of {name} is an #SBATCH line after the first command, on line {command}, so it and any later ones are not read; move them up"
+                        "line {number} of {name} is an #SBATCH line after the first command, on line {command}, so it \
+                         and any later ones are not read; move them up"
                     ));
                     break;
                 }
@@ -108,7 +109,8 @@ fn check_runnable(name: &str, text: &[u8]) -> Result<(), String> {
         Err(format!("{not_a_script}\n{name} is saved as UTF-16, which no shell reads. Save it as UTF-8."))
     } else if !text.starts_with(b"#!") {
         Err(format!(
-            "{not_a_script}\nThe first line of {name} must name its interpreter, such as #!/bin/bash, with nothing before it."
+            "{not_a_script}\n\
+             The first line of {name} must name its interpreter, such as #!/bin/bash, with nothing before it."
         ))
     } else if let Some(at) = text.find_byte(0) {
         Err(format!(

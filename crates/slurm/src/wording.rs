@@ -52,13 +52,15 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::TooManyJobs { qos, queued, max } => (
             "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)",
             format!(
-                "QOSMaxSubmitJobPerUserLimit: {qos} allows each user {max} job(s), and you have {queued}.\nWait for one to end, or cancel one."
+                "QOSMaxSubmitJobPerUserLimit: {qos} allows each user {max} job(s), and you have {queued}.\n\
+                 Wait for one to end, or cancel one."
             ),
         ),
         Refusal::Licences { name, asked, total } => (
             "Invalid license specification",
             format!(
-                "The job needs {asked} of the licence {name}, and the cluster has {total}; scontrol show licenses lists them."
+                "The job needs {asked} of the licence {name}, and the cluster has {total}; scontrol show licenses \
+                 lists them."
             ),
         ),
         Refusal::NoDefaultPartition { known } => (
@@ -73,7 +75,8 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::NotAdmin(what) => (
             "Access/permission denied",
             format!(
-                "Only an administrator can {what}. That is root, on the server's host or on one that admin_hosts allows."
+                "Only an administrator can {what}. That is root, on the server's host or on one that admin_hosts \
+                 allows."
             ),
         ),
         Refusal::WrongState { job, state } => {
@@ -166,7 +169,8 @@ fn explain_misfit(partition: &str, misfit: &Misfit) -> (&'static str, String, St
             };
             (
                 format!(
-                    "Each node needs {tasks} x {cpus_per_task} = {cpus} CPUs (tasks x CPUs for each), but the largest in partition {partition} has {largest}"
+                    "Each node needs {tasks} x {cpus_per_task} = {cpus} CPUs (tasks x CPUs for each), but the largest \
+                     in partition {partition} has {largest}"
                 ),
                 fix,
             )
@@ -188,7 +192,8 @@ fn explain_misfit(partition: &str, misfit: &Misfit) -> (&'static str, String, St
         }
         Misfit::Tasks { asked, room, nodes } => (
             format!(
-                "The job has {asked} tasks, but the {nodes} node(s) that it can have in partition {partition} hold {room} of that size"
+                "The job has {asked} tasks, but the {nodes} node(s) that it can have in partition {partition} hold \
+                 {room} of that size"
             ),
             format!("Use --ntasks={room}, or --overcommit to let tasks share CPUs"),
         ),
@@ -237,7 +242,8 @@ fn explain_step_misfit(misfit: &StepMisfit) -> (&'static str, String) {
         StepMisfit::Cpus { tasks, cpus_per_task, room } => (
             "More processors requested than permitted",
             format!(
-                "The step has {tasks} tasks of {cpus_per_task} CPU(s), and its nodes have room for {room}.\nAsk for more in the job, or for less in the step."
+                "The step has {tasks} tasks of {cpus_per_task} CPU(s), and its nodes have room for {room}.\n\
+                 Ask for more in the job, or for less in the step."
             ),
         ),
         StepMisfit::Gpus { held } => (

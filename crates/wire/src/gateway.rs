@@ -46,9 +46,12 @@ impl Gateway {
         );
         let bind = || {
             socket.parent().map_or(Ok(()), |dir| files::make_dir(dir, 0o755))?;
-            let _ = fs::remove_file(socket);
-            let listener = files::bind(socket)?;
-            fs::set_permissions(socket, Permissions::from_mode(if geteuid().is_root() { 0o666 } else { 0o600 }))?;
+            // By way of a rename, so that no command finds the socket missing, or not yet open to it.
+            let draft = socket.with_extension("new");
+            let _ = fs::remove_file(&draft);
+            let listener = files::bind(&draft)?;
+            fs::set_permissions(&draft, Permissions::from_mode(if geteuid().is_root() { 0o666 } else { 0o600 }))?;
+            fs::rename(draft, socket)?;
             listener.set_nonblocking(true)?;
             UnixListener::from_std(listener)
         };

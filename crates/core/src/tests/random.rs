@@ -83,8 +83,11 @@ fn moves() -> impl Strategy<Value = Move> {
     let submit =
         (request(), 0..5u32, prop_oneof![4 => Just(1), 1 => Just(2)], prop::option::of((milestone, any::<Index>())));
     prop_oneof![
-        5 => submit.prop_map(|(request, tasks, components, awaits)| Move::Submit { request: Box::new(request), tasks, components, awaits }),
-        4 => (any::<Index>(), prop::option::of(0..4u32), prop::sample::select(actions)).prop_map(|(job, task, action)| Move::Act(job, task, action)),
+        5 => submit.prop_map(|(request, tasks, components, awaits)| {
+            Move::Submit { request: Box::new(request), tasks, components, awaits }
+        }),
+        4 => (any::<Index>(), prop::option::of(0..4u32), prop::sample::select(actions))
+            .prop_map(|(job, task, action)| Move::Act(job, task, action)),
         3 => (any::<Index>(), step).prop_map(|(job, step)| Move::Step(job, step)),
         5 => (any::<Index>(), 0..2u8).prop_map(|(part, code)| Move::Report(part, code)),
         1 => any::<bool>().prop_map(Move::Leave),

@@ -160,7 +160,8 @@ impl Library {
         HOST.get_or_init(|| host);
         // SAFETY: the site chose the library, and this process has no rights but the job's user's.
         let handle = unsafe { libloading::Library::new(path) }.context(
-            "an MPI program needs PMIx, which this node lacks; install the package libpmix2 (Debian, Ubuntu) or pmix (Red Hat, SUSE)",
+            "an MPI program needs PMIx, which this node lacks; install the package libpmix2 (Debian, Ubuntu) or pmix \
+             (Red Hat, SUSE)",
         )?;
         // SAFETY: the signature is that of pmix_server.h, and the module and the settings last for ever.
         let status = unsafe {

@@ -67,7 +67,8 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     }?;
     if let Some(max) = exceeded_time_limit {
         console::warn(format_args!(
-            "job {id} cannot start, since its quality of service allows only {max}\nShorten it with: scontrol update JobId={id} TimeLimit={max}"
+            "job {id} cannot start, since its quality of service allows only {max}\n\
+             Shorten it with: scontrol update JobId={id} TimeLimit={max}"
         ));
     }
     if let Some(program) = missing_mailer.filter(|_| !last.quiet) {

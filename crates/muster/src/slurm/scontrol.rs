@@ -39,7 +39,8 @@ const VERBS: &[(&str, Verb)] = &[
     }),
     ("create delete", |_, _| {
         bail!(
-            "create and delete are not supported\nNodes and partitions are in muster.toml, and there are no reservations."
+            "create and delete are not supported\n\
+             Nodes and partitions are in muster.toml, and there are no reservations."
         )
     }),
     ("top", |_, _| bail!("top is not supported\nGive your other jobs a Nice value with scontrol update.")),

@@ -97,7 +97,9 @@ impl Link {
                     }
                 }
                 // A failure to write is left for reading to find, after whatever the node said last.
-                count = writer.write(&unsent), if !unsent.is_empty() => drop(unsent.drain(..count.unwrap_or(unsent.len()))),
+                count = writer.write(&unsent), if !unsent.is_empty() => {
+                    unsent.drain(..count.unwrap_or(unsent.len()));
+                }
                 Some(order) = self.orders.recv() => match order {
                     Order::Send(message) => progress.outbox.push(&message)?,
                     Order::Handled(count) => progress.handled = count,

@@ -23,6 +23,9 @@ use crate::{caller, console};
 /// A step that starts within this time is not said to have waited.
 const MOMENT: Duration = Duration::from_secs(1);
 
+const WAITING: &str = "step creation temporarily disabled, retrying (Requested nodes are busy)\n\
+    Other steps have its CPUs. To run steps side by side, give each --exact, or --overlap.";
+
 pub(crate) struct Plan {
     pub job: Job,
     /// One for each component that the step spans.
@@ -114,8 +117,7 @@ pub(crate) fn start(
                     if options.immediate.is_some() {
                         return Ok(Ok(None));
                     }
-                    let advice = "Other steps have its CPUs. To run steps side by side, give each --exact, or --overlap.";
-                    console::inform_unless(options.quiet || has_waited, format_args!("Job {job} step creation temporarily disabled, retrying (Requested nodes are busy)\n{advice}"));
+                    console::inform_unless(options.quiet || has_waited, format_args!("Job {job} {WAITING}"));
                     (has_waited, patience) = (true, Duration::from_secs(u32::MAX.into()));
                     connection.set_timeout(patience)?;
                 }

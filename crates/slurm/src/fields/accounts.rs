@@ -34,8 +34,10 @@ const fn field(names: &'static str, width: i32, value: Getter) -> Field<Getter> 
 pub const TABLE: &[Field<Getter>] = &[
     field("Cluster", 10, |r| Some(r.cluster.into())),
     field("Account", 10, |r| Some(r.account?.0.as_str().into())),
-    field("Descr,Description", 20, |r| r.account.map(|(name, own)| own.description.as_ref().unwrap_or(name).as_str().into())),
-    field("Org,Organization", 20, |r| r.account.map(|(name, own)| own.organization.as_ref().unwrap_or(name).as_str().into())),
+    field("Descr,Description", 20,
+        |r| r.account.map(|(name, own)| own.description.as_ref().unwrap_or(name).as_str().into())),
+    field("Org,Organization", 20,
+        |r| r.account.map(|(name, own)| own.organization.as_ref().unwrap_or(name).as_str().into())),
     field("Share,Fairshare", 9, |r| Some(r.account?.1.shares.filter(|_| r.user.is_none()).unwrap_or(1).into())),
     field("User", 10, |r| Some(r.user?.0.as_str().into())),
     field("Def Acct,DefaultAccount", 10, |r| Some(r.user?.1.default_account.as_str().into())),

@@ -14,8 +14,8 @@ use crate::values::{Parsed, number};
 pub struct Field<F> {
     /// For `squeue` or `sinfo`: the header, a bar, and then the field's letter and names, such as `ST|%t StateCompact`.
     listed: &'static str,
-    /// For accounting: names between commas, of which the first is the header, and the width, which is negative for text on
-    /// the left.
+    /// For accounting: names between commas, of which the first is the header; and the width, which is negative for
+    /// text on the left.
     accounted: (&'static str, i32),
     pub value: F,
 }

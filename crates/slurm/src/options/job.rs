@@ -7,6 +7,7 @@ use muster_model::*;
 
 use super::{Given, Options, Origin, Row, Stopped, apply, from_environment, job_table, read};
 use crate::Command;
+use crate::environment::describes_a_job;
 use crate::values::Parsed;
 
 #[derive(Clone, Debug, Default)]
@@ -116,7 +117,8 @@ impl JobOptions {
     pub fn gather(command: Command, directives: &[Layer], typed: &[Layer]) -> Result<Vec<Self>, Stopped> {
         let mut variables = from_environment(command);
         if command != Command::Srun && std::env::var_os("SLURM_JOB_ID").is_some() {
-            variables.retain(|given| !matches!(&given.origin, Origin::Variable(name) if crate::environment::describes_a_job(name.as_bytes())));
+            variables
+                .retain(|given| !matches!(&given.origin, Origin::Variable(name) if describes_a_job(name.as_bytes())));
         }
         let mut components: Vec<Self> = Vec::new();
         for index in 0..directives.len().max(typed.len()) {

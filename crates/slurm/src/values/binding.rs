@@ -31,7 +31,7 @@ pub fn binding(text: &str) -> Parsed<(Binding, bool)> {
             ("socket" | "sockets", _) => binding = Binding::Sockets,
             _ => {
                 return Err(
-                    "write none, threads, cores, sockets, map_cpu:LIST or mask_cpu:LIST, with quiet or verbose".into()
+                    "write none, threads, cores, sockets, map_cpu:LIST or mask_cpu:LIST, with quiet or verbose".into(),
                 );
             }
         }

@@ -106,10 +106,16 @@ mod tests {
 
     proptest! {
         #[test]
-        fn operators_apply_from_left_to_right(terms in prop::collection::vec(("[&|]", "[a-d]"), 1..7), has in prop::collection::vec("[a-d]", 0..4)) {
+        fn operators_apply_from_left_to_right(
+            terms in prop::collection::vec(("[&|]", "[a-d]"), 1..7),
+            has in prop::collection::vec("[a-d]", 0..4),
+        ) {
             let text: String = terms.iter().map(|(operator, name)| format!("{operator}{name}")).collect();
-            let apply = |so_far: bool, (operator, name): &(String, String)| if operator == "&" { so_far && has.contains(name) } else { so_far || has.contains(name) };
-            prop_assert_eq!(test(&text[1..]).unwrap().passes(&has), terms[1..].iter().fold(has.contains(&terms[0].1), apply));
+            let apply = |so_far: bool, (operator, name): &(String, String)| {
+                if operator == "&" { so_far && has.contains(name) } else { so_far || has.contains(name) }
+            };
+            let expected = terms[1..].iter().fold(has.contains(&terms[0].1), apply);
+            prop_assert_eq!(test(&text[1..]).unwrap().passes(&has), expected);
         }
     }
 }

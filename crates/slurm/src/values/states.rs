@@ -102,8 +102,8 @@ pub fn flags_of_node(node: &NodeView) -> Vec<String> {
     [load(node).to_ascii_uppercase()].into_iter().chain(flags.into_iter().flatten().map(str::to_owned)).collect()
 }
 
-const UNREACHED_BY_NODES: &str = "blocked cloud comp completing fail failing future futr inval maint npc perfctrs planned plnd \
-    power_down powered_down powering_down powering_up reboot_issued reboot_requested reserved resv";
+const UNREACHED_BY_NODES: &str = "blocked cloud comp completing fail failing future futr inval maint npc perfctrs \
+    planned plnd power_down powered_down powering_down powering_up reboot_issued reboot_requested reserved resv";
 
 pub fn node_is(node: &NodeView, state: &str) -> Parsed<bool> {
     let (long, _) = of_node(node);
