@@ -57,10 +57,10 @@ impl Cluster {
         Ok(())
     }
 
-    /// Starts and accepts nothing more, and cancels what runs.
+    /// Starts and accepts nothing more. Cancels what runs, and what waits with a client that will not outlast this.
     pub fn close(&mut self, by: u32) {
         self.closing = true;
-        for id in self.running_jobs() {
+        for id in self.running_jobs().into_iter().chain(self.attended_jobs()) {
             self.stop(id, Stop::Cancelled { by });
         }
     }

@@ -38,6 +38,6 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
         cluster.ask::<Vec<JobId>>(&Request::Stop { cancel_running: true })?;
     }
     personal.await_exit()?;
-    console::inform("stopped the personal cluster; any waiting jobs will run when it next starts");
+    console::inform("stopped the personal cluster; any waiting batch jobs will run when it next starts");
     Ok(())
 }

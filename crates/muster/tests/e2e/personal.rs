@@ -26,10 +26,10 @@ fn down_spares_running_jobs_unless_told_and_keeps_waiting_ones() {
     site.run("sbatch -N2 --exclusive --wrap 'touch up; sleep 600'; sbatch --wrap 'echo later'; eventually test -e up");
     assert!(site.complaint("muster down").contains("1 job(s) are running"));
     assert!(site.complaint("muster up --nodes 3").contains("another size"));
-    site.run("muster down --yes");
+    site.run("srun true 2>said & eventually grep -q queued said; muster down --yes; wait");
     site.expect(
-        "muster up; finish 2; cat slurm-2.out; record 1 State | cut -c-9; sinfo -h -o %N",
-        &["later", "CANCELLED", "node[1-2]"],
+        "muster up; finish 2; cat slurm-2.out; for job in 1 3; do record $job State | cut -c-9; done; sinfo -h -o %N",
+        &["later", "CANCELLED", "CANCELLED", "node[1-2]"],
     );
 }
 
