@@ -319,6 +319,8 @@ pub fn apply<T: Options>(command: Command, options: &mut T, given: &[Given<T>]) 
                 Stopped::Error { message, status: if row.phrase.is_some() { 1 } else { T::USAGE_STATUS } }
             })?,
             Support::NoEffect => {}
+            // Wrappers write `--reservation=$NAME` whether or not they have one, and that asks for nothing.
+            Support::Refused if row.takes() == Takes::Value && value.os().is_empty() => {}
             Support::Refused => {
                 let phrase = row.phrase.map(|phrase| format!("{phrase}\n")).unwrap_or_default();
                 let message = format!("{phrase}--{name}{origin} is not supported\n{}.", row.text);
@@ -358,6 +360,12 @@ mod tests {
     #[test]
     fn options_end_at_the_script() {
         assert_eq!(sbatch("--nice job.sh -J other").unwrap().1, ["job.sh", "-J", "other"]);
+    }
+
+    #[test]
+    fn asking_for_none_of_what_is_unsupported_is_no_mistake() {
+        assert_eq!(sbatch("--reservation= job.sh").unwrap().1, ["job.sh"]);
+        assert!(sbatch("--reboot job.sh").is_err());
     }
 
     #[test]
