@@ -63,6 +63,8 @@ fn start() -> io::Result<(Child, UnixStream)> {
     let process = Command::new("/proc/self/exe")
         .arg0(NAME)
         .env_clear()
+        // Without it libpmix looks the user up, and crashes if this host has no entry for them.
+        .env("HOME", "/")
         .envs(inherited.into_iter().flatten())
         .envs([("PMIX_MCA_gds", "hash"), ("PMIX_MCA_psec", "native")])
         .current_dir("/")
