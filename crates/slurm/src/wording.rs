@@ -148,7 +148,7 @@ fn explain_misfit(partition: &str, misfit: &Misfit) -> (&'static str, String, St
         }
         Misfit::Nodes { asked, usable, narrowed } => {
             let which =
-                if *narrowed { "  that pass --constraint, --nodelist and --exclude and are large enough" } else { "" };
+                if *narrowed { " that pass --constraint, --nodelist and --exclude and are large enough" } else { "" };
             let fix =
                 if *usable == 0 { "Loosen --constraint or --exclude".into() } else { format!("Use --nodes={usable}") };
             (format!("The job needs {asked} nodes, and partition {partition} has {usable}{which}"), fix)
