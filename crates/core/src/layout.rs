@@ -117,7 +117,7 @@ impl Layout<'_> {
     }
 
     fn gpus_per(&self, per: Per) -> u32 {
-        self.request.gpus.as_ref().filter(|gpus| gpus.per == per).map_or(0, |gpus| gpus.gpus.count)
+        self.request.gpus.as_ref().map_or(0, |gpus| gpus.count_per(per))
     }
 
     /// A step that asks for no GPUs sees all of its job's.

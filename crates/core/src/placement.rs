@@ -89,7 +89,7 @@ impl Fitting<'_> {
     pub(crate) fn node_range(&self) -> Option<NodeCount> {
         let shape = self.shape;
         let min = shape.least_nodes();
-        let by_gpus = Some(self.gpus_per(Per::Job)).filter(|&gpus| gpus > 0);
+        let by_gpus = Some(self.shape.gpus_per(Per::Job)).filter(|&gpus| gpus > 0);
         let by_tasks = shape.tasks.or(by_gpus).unwrap_or(if shape.nodes.is_some() { u32::MAX } else { min });
         let max = shape.nodes.map_or(u32::MAX, |nodes| nodes.max).min(by_tasks.max(min));
         let max = max.min(by_gpus.unwrap_or(u32::MAX)).min(self.partition.view.max_nodes.unwrap_or(u32::MAX));
@@ -113,14 +113,6 @@ impl Fitting<'_> {
         placed.or(shape.tasks_per_node.map(|each| each.min(shape.tasks.unwrap_or(each))))
     }
 
-    fn gpus_per(&self, per: Per) -> u32 {
-        self.shape.gpus.as_ref().filter(|gpus| gpus.per == per).map_or(0, |gpus| gpus.gpus.count)
-    }
-
-    fn cpus_per_gpu(&self) -> u32 {
-        self.shape.gpus.as_ref().and_then(|gpus| gpus.cpus_per_gpu).unwrap_or(0)
-    }
-
     /// The free GPUs that are of the job's type.
     pub(crate) fn suitable_gpus(&self, node: &Node, free: Free) -> GpuBits {
         self.shape.gpus.as_ref().map_or(0, |gpus| free.gpus & node.gpus_of_kind(gpus.gpus.kind.as_ref()))
@@ -139,7 +131,7 @@ impl Fitting<'_> {
             memory if memory.on_node(0, 0, node.hardware.memory_mb) > free.memory_mb => (0, 0),
             _ => (cpus, gpus),
         };
-        (cpus, gpus.min(cpus.checked_div(self.cpus_per_gpu()).unwrap_or(gpus)))
+        (cpus, gpus.min(cpus.checked_div(self.shape.cpus_per_gpu()).unwrap_or(gpus)))
     }
 
     /// How many of the job's tasks the node can take.
@@ -151,12 +143,12 @@ impl Fitting<'_> {
         let (cpus, gpus) = self.usable(node, free);
         let fit = match cpus / shape.task_cpus() {
             _ if cpus < shape.min_cpus_per_node.unwrap_or(0) || node.hardware.disk_mb < shape.disk_mb.unwrap_or(0) => 0,
-            _ if gpus < self.gpus_per(Per::Node).max(shape.gpus.is_some().into()) => 0,
+            _ if gpus < self.shape.gpus_per(Per::Node).max(shape.gpus.is_some().into()) => 0,
             fit @ 1.. if shape.overcommit => fit.max(MAX_OVERCOMMITTED),
             fit => fit,
         };
         let by_sockets = shape.tasks_per_socket.map_or(u32::MAX, |each| each.saturating_mul(node.hardware.sockets));
-        let fit = fit.min(by_sockets).min(gpus.checked_div(self.gpus_per(Per::Task)).unwrap_or(u32::MAX));
+        let fit = fit.min(by_sockets).min(gpus.checked_div(self.shape.gpus_per(Per::Task)).unwrap_or(u32::MAX));
         self.tasks_together(node).map_or(fit, |together| if fit >= together { together } else { 0 })
     }
 
@@ -210,7 +202,7 @@ impl Fitting<'_> {
             });
             let (whole, (threads, used_threads)) = (node.whole(), node.threads(shape));
             let for_tasks = if shape.overcommit { 1 } else { tasks } * shape.task_cpus();
-            let cpus = for_tasks.max(shape.min_cpus_per_node.unwrap_or(0)).max(gpus * self.cpus_per_gpu());
+            let cpus = for_tasks.max(shape.min_cpus_per_node.unwrap_or(0)).max(gpus * self.shape.cpus_per_gpu());
             let (cpus, bits) = match shape.exclusive {
                 true => (whole.cpus / threads * used_threads, whole.gpus),
                 false => (cpus, lowest_bits(self.suitable_gpus(node, free(index)), gpus)),
@@ -224,7 +216,7 @@ impl Fitting<'_> {
 
     /// What the nodes must hold between them.
     fn need(&self) -> Room {
-        Room { tasks: self.shape.tasks.unwrap_or(0), gpus: self.gpus_per(Per::Job) }
+        Room { tasks: self.shape.tasks.unwrap_or(0), gpus: self.shape.gpus_per(Per::Job) }
     }
 }
 

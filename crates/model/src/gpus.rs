@@ -53,6 +53,11 @@ pub struct GpuRequest {
 }
 
 impl GpuRequest {
+    /// Zero unless the GPUs were asked for in that way.
+    pub fn count_per(&self, per: Per) -> u32 {
+        if self.per == per { self.gpus.count } else { 0 }
+    }
+
     pub fn total(&self, nodes: u32, tasks: u32) -> u32 {
         self.gpus.count.saturating_mul(match self.per {
             Per::Job => 1,

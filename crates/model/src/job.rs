@@ -317,7 +317,7 @@ impl Job {
         let room = |share: &Share| {
             let by_cpus =
                 if shape.overcommit && tasks.is_some() { u32::MAX } else { share.cpus.len() / shape.task_cpus() };
-            let each = shape.gpus.as_ref().filter(|gpus| gpus.per == Per::Task).map_or(0, |gpus| gpus.gpus.count);
+            let each = shape.gpus_per(Per::Task);
             by_cpus
                 .min(shape.tasks_per_node.unwrap_or(u32::MAX))
                 .min(share.gpus.len().checked_div(each).unwrap_or(u32::MAX))

@@ -4,7 +4,7 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{Constraint, Dependency, GpuRequest, IndexSet, RetryKey, TimeLimit, Timestamp};
+use crate::{Constraint, Dependency, GpuRequest, IndexSet, Per, RetryKey, TimeLimit, Timestamp};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,9 +127,16 @@ impl Shape {
     pub fn least_cpus(&self) -> u32 {
         let tasks = if self.overcommit { self.least_nodes() } else { self.least_tasks() };
         let floor = self.least_nodes().saturating_mul(self.min_cpus_per_node.unwrap_or(1));
-        let for_gpus =
-            self.gpus.as_ref().and_then(|gpus| gpus.cpus_per_gpu).unwrap_or(0).saturating_mul(self.least_gpus());
+        let for_gpus = self.cpus_per_gpu().saturating_mul(self.least_gpus());
         tasks.saturating_mul(self.task_cpus()).max(floor).max(for_gpus)
+    }
+
+    pub fn gpus_per(&self, per: Per) -> u32 {
+        self.gpus.as_ref().map_or(0, |gpus| gpus.count_per(per))
+    }
+
+    pub fn cpus_per_gpu(&self) -> u32 {
+        self.gpus.as_ref().and_then(|gpus| gpus.cpus_per_gpu).unwrap_or(0)
     }
 
     pub fn least_gpus(&self) -> u32 {

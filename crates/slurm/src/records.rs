@@ -2,7 +2,7 @@
 
 use muster_model::*;
 
-use crate::fields::jobs::{self, Row};
+use crate::fields::jobs::{self, Row, gpu_count};
 use crate::fields::nodes::{self, remark};
 use crate::fields::{Style, Units, Value};
 use crate::values::{MAIL_TYPES, dates, ids, states};
@@ -108,10 +108,6 @@ pub fn step(row: &Row) -> Record {
     Record(lines.map(|line| fill(line, row)).into())
 }
 
-fn gpu_count(count: u32) -> String {
-    if count == 0 { String::new() } else { format!(",gres/gpu={count}") }
-}
-
 pub fn licence(Licence { name, total, used }: &Licence) -> Record {
     Record(vec![
         format!("LicenseName={name}"),
@@ -182,15 +178,10 @@ pub fn node(node: &NodeView, partitions: &[Partition]) -> Record {
 }
 
 pub fn partition(partition: &Partition, nodes: &[NodeView]) -> Record {
-    let members = || nodes.iter().filter(|node| partition.nodes.contains(&node.record.name)).map(|node| node.hardware);
+    let members = || nodes.iter().filter(|node| partition.nodes.contains(&node.record.name));
     let (cpus, memory_mb): (u32, u64) =
-        (members().map(|hardware| hardware.cpus()).sum(), members().map(|hardware| hardware.memory_mb).sum());
-    let gpus = nodes
-        .iter()
-        .filter(|node| partition.nodes.contains(&node.record.name))
-        .flat_map(|node| &node.gpus)
-        .map(|gpus| gpus.count)
-        .sum();
+        (members().map(|node| node.hardware.cpus()).sum(), members().map(|node| node.hardware.memory_mb).sum());
+    let gpus = members().flat_map(|node| &node.gpus).map(|gpus| gpus.count).sum();
     let (count, names) = (partition.nodes.len(), hostlist::compress(partition.nodes.iter().map(String::as_str)));
     Record(vec![
         format!("PartitionName={}", partition.name),

@@ -48,8 +48,8 @@ impl Store {
         if filter.jobs.is_empty() {
             let only_uid = if let [uid] = filter.uids.as_slice() { Some(uid) } else { None };
             ids.extend(self.job_ids(
-                "SELECT id FROM jobs WHERE (ended IS NULL OR ended >= ?1) AND submitted <= ?2 AND coalesce(uid = ?3, \
-                 1)",
+                "SELECT id FROM jobs WHERE (ended IS NULL OR ended >= ?1) AND submitted <= ?2 \
+                 AND coalesce(uid = ?3, 1)",
                 rusqlite::params![from.0, to.0, only_uid],
             )?);
         }

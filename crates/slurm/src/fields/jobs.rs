@@ -7,6 +7,11 @@ use super::{Field, exit_code};
 use crate::file_pattern::paths_of_script;
 use crate::values::{dependency, ids, show_licences, states};
 
+/// The GPUs' entry in a list of resources, with its comma.
+pub(crate) fn gpu_count(count: u32) -> String {
+    if count == 0 { String::new() } else { format!(",gres/gpu={count}") }
+}
+
 /// A job, or one step of it.
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
@@ -162,7 +167,7 @@ impl Row<'_> {
             .iter()
             .filter(|_| self.step.is_none())
             .map(|(name, count)| format!(",license/{name}={count}"));
-        (gpus > 0).then(|| format!(",gres/gpu={gpus}")).into_iter().chain(licences).collect()
+        [gpu_count(gpus)].into_iter().chain(licences).collect()
     }
 
     pub fn resources_given(&self) -> Value {
@@ -413,7 +418,7 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("TRES_FREQ|tres-freq", |_| Value::NOT_APPLICABLE),
     listed("CPUS_PER_TRES|cpus-per-tres", |_| Value::NOT_APPLICABLE),
     listed("MEM_PER_TRES|mem-per-tres", |_| Value::NOT_APPLICABLE),
-    absent("RESERVATION|%v Reservation", "Reservation", 20), 
+    absent("RESERVATION|%v Reservation", "Reservation", 20),
     absent("ADMIN_COMMENT|admin_comment AdminComment", "AdminComment", 15), absent("ASSOC_ID|AssocID", "AssocID", 7),
     absent("CONTAINER|Container", "Container", 19), absent("CONTAINER_ID|ContainerID", "", 0),
         absent("MCSLABEL|MCSLabel", "McsLabel", 12),

@@ -88,9 +88,20 @@ pub type Layer = Vec<Given<JobOptions>>;
 impl Given<JobOptions> {
     /// Whether the option shapes only a new job, and so can do nothing for a step in one that runs.
     pub fn is_only_for_new_jobs(&self) -> bool {
-        ["licenses", "tmp"].contains(&self.name())
-            || ["hold", "begin", "deadline", "dependency", "nice", "signal", "mail-type", "constraint", "mincpus"]
-                .contains(&self.name())
+        [
+            "licenses",
+            "tmp",
+            "hold",
+            "begin",
+            "deadline",
+            "dependency",
+            "nice",
+            "signal",
+            "mail-type",
+            "constraint",
+            "mincpus",
+        ]
+        .contains(&self.name())
     }
 }
 
