@@ -1,6 +1,7 @@
 //! Lets a job into the queue, or refuses it with the reason.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use muster_model::*;
@@ -103,7 +104,7 @@ impl Cluster {
                 next_step: 0,
                 exit: Exit::SUCCESS,
                 worst_step_exit: Exit::SUCCESS,
-                usage: Usage::default(),
+                cpu_time: CpuTime::default(),
                 failure: None,
             })
         };
@@ -197,11 +198,15 @@ impl Cluster {
         if let Some(name) = named.find(|name| self.nodes.find(name).is_none()) {
             return Err(Refusal::UnknownNode(name.clone()));
         }
+        let known = || self.config.nodes.iter().flat_map(|node| node.resources.keys());
+        if let Some((name, _)) = shape.resources.iter().find(|(name, _)| !known().any(|own| own == name)) {
+            let known = BTreeSet::from_iter(known().cloned()).into_iter().collect();
+            return Err(Refusal::UnknownResource { name: name.clone(), known });
+        }
         let mut features = shape.constraint.iter().flat_map(|constraint| constraint.features());
         match features.find(|name| !self.nodes.all.iter().any(|node| node.features().contains(name))) {
             Some(name) => {
-                let known: std::collections::BTreeSet<_> =
-                    self.nodes.all.iter().flat_map(|node| node.features()).collect();
+                let known: BTreeSet<_> = self.nodes.all.iter().flat_map(|node| node.features()).collect();
                 Err(Refusal::UnknownFeature { name: name.clone(), known: known.into_iter().cloned().collect() })
             }
             None => Ok(()),

@@ -8,7 +8,8 @@ use std::collections::BTreeSet;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::nodes::{Free, NodeIndex};
+use crate::amount::Free;
+use crate::nodes::NodeIndex;
 use crate::queue::{Want, Wants};
 use crate::schedule::Placed;
 
@@ -100,7 +101,7 @@ impl Cluster {
             while let Some((_, id)) = ends.next_if(|&(end, _)| end == future.start) {
                 for share in self.jobs[&id].shares() {
                     if let Some(node) = self.nodes.find(&share.node).filter(|&node| self.nodes.all[node].takes_jobs()) {
-                        future.spare[node] = future.spare[node].with(share);
+                        future.spare[node] = future.spare[node].plus(self.nodes.all[node].amount_of(share));
                     }
                 }
             }

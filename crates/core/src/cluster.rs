@@ -72,6 +72,13 @@ pub enum Effect {
         node: String,
         job: Arc<Job>,
     },
+    /// The node may remove the job's scratch folder.
+    Vacate {
+        node: String,
+        job: JobId,
+        attempt: u32,
+        failed: bool,
+    },
     /// `failed_tasks` is set when the message is about a whole array.
     Mail {
         job: Arc<Job>,

@@ -2,18 +2,21 @@
 
 use muster_model::*;
 
+use crate::nodes::{Node, Nodes};
+use crate::picking::Need;
 use crate::placement::{Candidate, MAX_OVERCOMMITTED, Room, choose, total_room};
 
 /// The step's parts, or None while other steps hold what it needs.
-pub(crate) fn lay_out(job: &Job, request: &StepRequest) -> Result<Option<Vec<Part>>, StepMisfit> {
-    let when_idle = Layout { job, request, others: &[] }.parts()?;
+pub(crate) fn lay_out(nodes: &Nodes, job: &Job, request: &StepRequest) -> Result<Option<Vec<Part>>, StepMisfit> {
+    let when_idle = Layout { nodes, job, request, others: &[] }.parts()?;
     if request.overlap || job.steps.iter().all(|step| !step.holds_cpus) {
         return Ok(Some(when_idle));
     }
-    Ok(Layout { job, request, others: &job.steps }.parts().ok())
+    Ok(Layout { nodes, job, request, others: &job.steps }.parts().ok())
 }
 
 struct Layout<'a> {
+    nodes: &'a Nodes,
     job: &'a Job,
     request: &'a StepRequest,
     others: &'a [Step],
@@ -112,8 +115,20 @@ impl Layout<'_> {
         self.others.iter().filter(move |step| holds(step)).filter_map(|step| step.part(&share.node))
     }
 
+    fn node(&self, share: &Share) -> Option<&Node> {
+        self.nodes.find(&share.node).map(|index| &self.nodes.all[index])
+    }
+
+    /// The job's, less the threads that the step leaves idle.
+    fn usable_cpus(&self, share: &Share) -> IndexSet {
+        match self.node(share).map(|node| node.threads(self.request.threads_per_core)) {
+            Some((all, used)) if used < all => share.cpus.iter().filter(|cpu| cpu % all < used).collect(),
+            _ => share.cpus.clone(),
+        }
+    }
+
     fn free_cpus(&self, share: &Share) -> IndexSet {
-        self.others_on(share, |step| step.holds_cpus).fold(share.cpus.clone(), |free, part| free.minus(&part.cpus))
+        self.others_on(share, |step| step.holds_cpus).fold(self.usable_cpus(share), |free, part| free.minus(&part.cpus))
     }
 
     fn gpus_per(&self, per: Per) -> u32 {
@@ -137,7 +152,7 @@ impl Layout<'_> {
         let held_mb: u64 = self.others_on(share, |step| step.holds_memory).map(|part| part.memory_mb).sum();
         let free_mb = share.memory_mb.saturating_sub(held_mb);
         let cpus = match request.memory {
-            _ if !request.exact && cpus < share.cpus.len() => 0,
+            _ if !request.exact && cpus < self.usable_cpus(share).len() => 0,
             Some(Memory::PerCpu(mb)) => {
                 free_mb.checked_div(mb).map_or(cpus, |by_memory| by_memory.min(cpus.into()) as u32)
             }
@@ -148,13 +163,23 @@ impl Layout<'_> {
         let gpus = self.free_gpus(share).len();
         let by_gpus =
             if gpus < self.gpus_per(Per::Node) { Some(0) } else { gpus.checked_div(self.gpus_per(Per::Task)) };
-        fit.min(request.tasks_per_node.unwrap_or(u32::MAX)).min(by_gpus.unwrap_or(u32::MAX))
+        let sockets = self.node(share).map_or(1, |node| node.hardware.sockets);
+        let by_sockets = request.tasks_per_socket.map(|each| each.saturating_mul(sockets));
+        [request.tasks_per_node, by_gpus, by_sockets].into_iter().flatten().fold(fit, u32::min)
     }
 
     fn part(&self, share: &Share, ranks: Vec<u32>, gpus: IndexSet) -> Part {
         let free = self.free_cpus(share);
-        let cpus =
-            if self.request.exact { free.lowest((ranks.len() as u32).saturating_mul(self.task_cpus())) } else { free };
+        let need = Need {
+            cpus: (ranks.len() as u32).saturating_mul(self.task_cpus()),
+            each: self.task_cpus(),
+            gpus: &gpus,
+            order: self.request.socket_order,
+        };
+        let cpus = match self.node(share) {
+            Some(node) if self.request.exact => node.pick_cpus(&free, &need),
+            _ => free,
+        };
         let memory = self.request.memory.unwrap_or(self.job.terms.memory);
         let memory_mb = memory.on_node(cpus.len(), gpus.len(), share.memory_mb).min(share.memory_mb);
         Part { node: share.node.clone(), ranks, cpus, gpus, memory_mb, report: None }

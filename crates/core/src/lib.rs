@@ -5,6 +5,7 @@
 mod accounts;
 mod actions;
 mod admission;
+mod amount;
 mod arrays;
 mod backfill;
 mod changes;
@@ -17,6 +18,7 @@ mod lifecycle;
 mod membership;
 mod misfit;
 mod nodes;
+mod picking;
 mod placement;
 mod queue;
 mod schedule;

@@ -136,6 +136,7 @@ impl Cluster {
     fn finish(&mut self, id: JobId, at: Timestamp) {
         self.record(id, Event::Ended { at });
         let job = self.jobs[&id].clone();
+        job.nodes().for_each(|node| self.vacate(node, id, job.attempt));
         if let Some(hold) = job.stopped().and_then(|why| self.restarts(&job, why)) {
             return self.requeue_ended(id, hold);
         }
@@ -149,6 +150,13 @@ impl Cluster {
         };
         let wants_fail = job.request.mail.as_ref().is_some_and(|mail| mail.when.contains(&Occasion::Fail));
         self.mail_about_task(id, if failed && wants_fail { Occasion::Fail } else { Occasion::End }, is_last);
+    }
+
+    /// An attempt of which no more is known counts as failed, so that a site that keeps such files keeps its.
+    pub(crate) fn vacate(&mut self, node: &str, id: JobId, attempt: u32) {
+        let state = self.jobs.get(&id).filter(|job| job.attempt == attempt).map(|job| job.state());
+        let failed = !matches!(state, Some(State::Completed | State::Cancelled | State::Requeued));
+        self.effects.push(Effect::Vacate { node: node.to_owned(), job: id, attempt, failed });
     }
 
     pub(crate) fn requeue_ended(&mut self, id: JobId, hold: Option<Hold>) {

@@ -34,6 +34,11 @@ impl Cluster {
         for id in self.nodes.all[index].jobs.clone() {
             self.repeat_orders(name, id, &running);
         }
+        for (id, attempt) in inventory.hosted {
+            if self.jobs.get(&id).is_none_or(|job| job.attempt != attempt || job.has_ended()) {
+                self.vacate(name, id, attempt);
+            }
+        }
         let strays: Vec<_> = inventory.running.into_iter().filter(|&key| !self.expects(name, key)).collect();
         let control = Control::Stop { why: Stop::NodeFailure { node: name.to_owned() }, gently: false };
         self.effects.extend(strays.iter().map(|&step| Effect::Control {

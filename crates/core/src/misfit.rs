@@ -76,11 +76,29 @@ impl Fitting<'_> {
         if let Some(asked) = shape.gpus.clone().filter(|_| gpus > most_gpus) {
             return Misfit::Gpus { asked, most: most_gpus };
         }
+        if !nodes.iter().any(|node| self.has_sockets(node)) {
+            return Misfit::Sockets {
+                sockets: shape.sockets.unwrap_or(1),
+                cores_per_socket: shape.cores_per_socket.unwrap_or(1),
+            };
+        }
+        let shortages: Option<Vec<_>> = nodes.iter().map(|node| self.short_resource(node, node.whole())).collect();
+        if let Some(&[(name, asked), ..]) = shortages.as_deref() {
+            let counts = nodes.iter().flat_map(|node| node.resources()).filter(|(own, _)| *own == name);
+            return Misfit::Resource {
+                name: name.clone(),
+                asked: *asked,
+                most: counts.map(|(_, &count)| count).max().unwrap_or(0),
+            };
+        }
         let largest_mb = nodes.iter().map(|node| node.hardware.disk_mb).max().unwrap_or(0);
         if let Some(asked_mb) = shape.disk_mb.filter(|&asked_mb| asked_mb > largest_mb) {
             return Misfit::Disk { asked_mb, largest_mb };
         }
-        let usable_cpus = |node: &Node| node.hardware.cpus() / node.threads(shape).0 * node.threads(shape).1;
+        let usable_cpus = |node: &Node| {
+            let (threads, used_threads) = node.threads(shape.threads_per_core);
+            node.hardware.cpus() / threads * used_threads
+        };
         let for_gpus = shape.gpus.as_ref().and_then(|gpus| gpus.cpus_per_gpu).map(|each| each.saturating_mul(gpus));
         let tasks = nodes.first().and_then(|node| self.tasks_together(node)).filter(|_| !shape.overcommit).unwrap_or(1);
         let (tasks, cpus_per_task) = match shape.min_cpus_per_node.max(for_gpus) {

@@ -4,25 +4,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use muster_model::*;
 
+use crate::amount::{Free, GpuBits, bits};
+
 const ONLY_PARTITION: &str = "main";
 
 /// A node's place in [`Nodes`], which never changes.
 pub(crate) type NodeIndex = usize;
-
-/// A bit for each of a node's GPUs.
-pub(crate) type GpuBits = u64;
-
-fn bits(numbers: impl Iterator<Item = u32>) -> GpuBits {
-    numbers.fold(0, |bits, number| bits | 1u64.checked_shl(number).unwrap_or(0))
-}
-
-pub(crate) fn numbers(bits: GpuBits) -> IndexSet {
-    (0..GpuBits::BITS).filter(|number| bits >> number & 1 == 1).collect()
-}
-
-pub(crate) fn lowest_bits(of: GpuBits, count: u32) -> GpuBits {
-    if of == 0 { 0 } else { bits(numbers(of).iter().take(count as usize)) }
-}
 
 #[derive(Default)]
 pub(crate) struct Node {
@@ -30,47 +17,17 @@ pub(crate) struct Node {
     /// None for a node that the configuration does not list.
     pub declared: Option<NodeConfig>,
     pub hardware: Hardware,
+    pub gpus: Vec<Gpus>,
+    pub localities: Vec<Locality>,
+    /// All that it has.
+    whole: Free,
     /// None while its agent is connected.
     pub silent_since: Option<Timestamp>,
     pub used_cpus: IndexSet,
-    pub used_memory_mb: u64,
-    pub used_gpus: GpuBits,
+    pub used: Free,
     pub jobs: BTreeSet<JobId>,
     /// Steps that it still runs although they were given up. It gets no new work until they have ended.
     pub strays: HashSet<StepKey>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Free {
-    pub cpus: u32,
-    pub memory_mb: u64,
-    pub gpus: GpuBits,
-}
-
-impl Free {
-    pub(crate) fn minus(self, other: Self) -> Self {
-        Self {
-            cpus: self.cpus.saturating_sub(other.cpus),
-            memory_mb: self.memory_mb.saturating_sub(other.memory_mb),
-            gpus: self.gpus & !other.gpus,
-        }
-    }
-
-    pub(crate) fn min(self, other: Self) -> Self {
-        Self {
-            cpus: self.cpus.min(other.cpus),
-            memory_mb: self.memory_mb.min(other.memory_mb),
-            gpus: self.gpus & other.gpus,
-        }
-    }
-
-    pub(crate) fn with(self, share: &Share) -> Self {
-        Self {
-            cpus: self.cpus + share.held_cpus().len(),
-            memory_mb: self.memory_mb + share.memory_mb,
-            gpus: self.gpus | bits(share.gpus.iter()),
-        }
-    }
 }
 
 impl Node {
@@ -82,47 +39,43 @@ impl Node {
         self.declared.as_ref().map_or(&[], |declared| &declared.features)
     }
 
-    pub(crate) fn gpus(&self) -> &[Gpus] {
-        self.declared.as_ref().map_or(&[], |declared| &declared.gpus)
+    /// In the order that they have in a [`Free`].
+    pub(crate) fn resources(&self) -> impl Iterator<Item = (&String, &u64)> {
+        self.declared.iter().flat_map(|declared| &declared.resources)
+    }
+
+    pub(crate) fn resource_slot(&self, name: &str) -> Option<usize> {
+        self.resources().position(|(own, _)| own == name)
+    }
+
+    /// Leaves out those that the node does not have.
+    pub(crate) fn counted(&self, named: &[(String, u64)]) -> [u64; MAX_RESOURCES_PER_NODE] {
+        let mut counts = [0; MAX_RESOURCES_PER_NODE];
+        for (slot, count) in named.iter().filter_map(|(name, count)| Some((self.resource_slot(name)?, count))) {
+            counts[slot] = *count;
+        }
+        counts
+    }
+
+    pub(crate) fn amount_of(&self, share: &Share) -> Free {
+        let (gpus, counted) = (bits(share.gpus.iter()), self.counted(&share.resources));
+        Free { cpus: share.cpus.len() + share.idle_cpus.len(), memory_mb: share.memory_mb, gpus, counted }
+    }
+
+    /// The agent's GPUs stand for declared ones if there are enough of them.
+    pub(crate) fn found_gpus(&self) -> &[FoundGpu] {
+        let found = self.record.contact.as_ref().map_or(&[][..], |contact| &contact.topology.gpus);
+        found.get(..self.whole.gpus.count_ones() as usize).unwrap_or_default()
+    }
+
+    /// The threads of each core, and how many of them are used under a limit.
+    pub(crate) fn threads(&self, limit: Option<u32>) -> (u32, u32) {
+        let all = self.hardware.threads_per_core.max(1);
+        (all, limit.unwrap_or(all).clamp(1, all))
     }
 
     pub(crate) fn gpus_of_kind(&self, kind: Option<&String>) -> GpuBits {
-        bits(gpus_of_kind(self.gpus(), kind))
-    }
-
-    /// The threads of each core, and how many of them a job uses.
-    pub(crate) fn threads(&self, shape: &Shape) -> (u32, u32) {
-        let all = self.hardware.threads_per_core.max(1);
-        (all, shape.threads_per_core.unwrap_or(all).clamp(1, all))
-    }
-
-    /// Picks the very cores and GPUs for an amount that is free: the lowest cores, unless the job limits its tasks
-    /// on each socket, and then a task's worth from each socket in turn.
-    pub(crate) fn share(&self, amount: Free, shape: &Shape) -> Share {
-        let ((threads, used_threads), per_socket) = (self.threads(shape), self.hardware.cores_per_socket.max(1));
-        let free = IndexSet::below(self.hardware.cpus()).minus(&self.used_cpus);
-        let held = match shape.tasks_per_socket {
-            None => free.lowest(amount.cpus),
-            Some(_) => {
-                let (free, turn) =
-                    (Vec::from_iter(free.iter()), (shape.task_cpus().div_ceil(used_threads) * threads) as usize);
-                let sockets = free.chunk_by(|a, b| a / threads / per_socket == b / threads / per_socket);
-                let mut turns: Vec<_> = sockets.flat_map(|socket| socket.chunks(turn).enumerate()).collect();
-                turns.sort_by_key(|&(round, _)| round);
-                turns.into_iter().flat_map(|(_, cpus)| cpus).copied().take(amount.cpus as usize).collect()
-            }
-        };
-        let idle_cpus: IndexSet = held.iter().filter(|cpu| cpu % threads >= used_threads).collect();
-        let kinds = self.gpus().iter().filter_map(|gpus| gpus.kind.as_ref());
-        let gpus_by_kind = kinds.map(|kind| (kind.clone(), numbers(amount.gpus & self.gpus_of_kind(Some(kind)))));
-        Share {
-            node: self.name().to_owned(),
-            cpus: held.minus(&idle_cpus),
-            idle_cpus,
-            gpus: numbers(amount.gpus),
-            gpus_by_kind: gpus_by_kind.filter(|(_, gpus)| !gpus.is_empty()).collect(),
-            memory_mb: amount.memory_mb,
-        }
+        bits(gpus_of_kind(&self.gpus, kind))
     }
 
     pub(crate) fn takes_jobs(&self) -> bool {
@@ -133,12 +86,11 @@ impl Node {
     }
 
     pub(crate) fn whole(&self) -> Free {
-        Free { cpus: self.hardware.cpus(), memory_mb: self.hardware.memory_mb, gpus: self.gpus_of_kind(None) }
+        self.whole
     }
 
     pub(crate) fn free(&self) -> Free {
-        let used = Free { cpus: self.used_cpus.len(), memory_mb: self.used_memory_mb, gpus: self.used_gpus };
-        if self.takes_jobs() { self.whole().minus(used) } else { Free::default() }
+        if self.takes_jobs() { self.whole().minus(self.used) } else { Free::default() }
     }
 
     /// Declared CPUs may not exist, and those of virtual nodes are each other's.
@@ -150,8 +102,20 @@ impl Node {
     }
 
     fn settle_hardware(&mut self) {
-        let found = self.record.contact.as_ref().map(|contact| contact.found).unwrap_or_default();
-        self.hardware = self.declared.as_ref().map_or(found, |declared| declared.hardware(found));
+        let (Contact { found, topology, .. }, declared) =
+            (self.record.contact.clone().unwrap_or_default(), self.declared.clone().unwrap_or_default());
+        self.hardware = declared.hardware(found);
+        let alike = topology.gpus.chunk_by(|a, b| a.kind == b.kind);
+        let found_gpus = alike.map(|run| Gpus { kind: Some(run[0].kind.clone()), count: run.len() as u32 });
+        self.gpus = if declared.gpus.is_empty() { found_gpus.collect() } else { declared.gpus };
+        let (cpus, each) = (self.hardware.cpus(), self.hardware.cores_per_socket * self.hardware.threads_per_core);
+        let socket = |socket| Locality { socket, cpus: (socket * each..(socket + 1) * each).collect() };
+        self.localities = match self.binds() && self.hardware.threads_per_core == found.threads_per_core {
+            true => topology.localities,
+            false => (0..self.hardware.sockets).map(socket).collect(),
+        };
+        let counted = self.counted(&Vec::from_iter(declared.resources));
+        self.whole = Free { cpus, memory_mb: self.hardware.memory_mb, gpus: self.gpus_of_kind(None), counted };
     }
 }
 
@@ -305,8 +269,7 @@ impl Nodes {
         for (node, share) in job.shares().iter().filter_map(|share| Some((self.by_name.get(&share.node)?, share))) {
             let node = &mut self.all[*node];
             node.used_cpus = node.used_cpus.union(&share.held_cpus());
-            node.used_gpus |= bits(share.gpus.iter());
-            node.used_memory_mb += share.memory_mb;
+            node.used = node.used.plus(node.amount_of(share));
             node.jobs.insert(job.id);
         }
     }
@@ -315,8 +278,7 @@ impl Nodes {
         for (node, share) in job.shares().iter().filter_map(|share| Some((self.by_name.get(&share.node)?, share))) {
             let node = &mut self.all[*node];
             node.used_cpus = node.used_cpus.minus(&share.held_cpus());
-            node.used_gpus &= !bits(share.gpus.iter());
-            node.used_memory_mb -= share.memory_mb;
+            node.used = node.used.minus(node.amount_of(share));
             node.jobs.remove(&job.id);
         }
     }

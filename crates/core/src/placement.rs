@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use muster_model::*;
 
-use crate::nodes::{Free, GpuBits, Group, Node, NodeIndex, Nodes, lowest_bits};
+use crate::amount::{Free, GpuBits};
+use crate::nodes::{Group, Node, NodeIndex, Nodes};
 
 /// The most tasks that a node takes when they share its CPUs.
 pub(crate) const MAX_OVERCOMMITTED: u32 = 1024;
@@ -120,7 +121,7 @@ impl Fitting<'_> {
 
     /// How many CPUs and GPUs the job could use there, given the memory and CPUs that must go with each.
     fn usable(&self, node: &Node, free: Free) -> (u32, u32) {
-        let (threads, used_threads) = node.threads(self.shape);
+        let (threads, used_threads) = node.threads(self.shape.threads_per_core);
         let (cpus, gpus) = (free.cpus / threads * used_threads, self.suitable_gpus(node, free).count_ones());
         let by_memory = |count: u32, each_mb| {
             free.memory_mb.checked_div(each_mb).map_or(count, |most| most.min(count.into()) as u32)
@@ -134,10 +135,21 @@ impl Fitting<'_> {
         (cpus, gpus.min(cpus.checked_div(self.shape.cpus_per_gpu()).unwrap_or(gpus)))
     }
 
+    pub(crate) fn has_sockets(&self, node: &Node) -> bool {
+        let Hardware { sockets, cores_per_socket, .. } = node.hardware;
+        self.shape.sockets <= Some(sockets) && self.shape.cores_per_socket <= Some(cores_per_socket)
+    }
+
+    pub(crate) fn short_resource(&self, node: &Node, free: Free) -> Option<&(String, u64)> {
+        let left = |name| node.resource_slot(name).map_or(0, |slot| free.counted[slot]);
+        self.shape.resources.iter().find(|(name, count)| left(name) < *count)
+    }
+
     /// How many of the job's tasks the node can take.
     pub(crate) fn room(&self, node: &Node, free: Free) -> u32 {
         let shape = self.shape;
-        if free.cpus == 0 || (shape.exclusive && free.cpus < node.hardware.cpus()) {
+        let is_taken = free.cpus == 0 || (shape.exclusive && free.cpus < node.hardware.cpus());
+        if is_taken || !self.has_sockets(node) || self.short_resource(node, free).is_some() {
             return 0;
         }
         let (cpus, gpus) = self.usable(node, free);
@@ -200,16 +212,23 @@ impl Fitting<'_> {
                 Per::Job => take(&mut gpus_left, candidate.room.gpus),
                 Per::Node | Per::Task => gpus.total(1, tasks),
             });
-            let (whole, (threads, used_threads)) = (node.whole(), node.threads(shape));
+            let (whole, (threads, used_threads)) = (node.whole(), node.threads(shape.threads_per_core));
             let for_tasks = if shape.overcommit { 1 } else { tasks } * shape.task_cpus();
             let cpus = for_tasks.max(shape.min_cpus_per_node.unwrap_or(0)).max(gpus * self.shape.cpus_per_gpu());
-            let (cpus, bits) = match shape.exclusive {
-                true => (whole.cpus / threads * used_threads, whole.gpus),
-                false => (cpus, lowest_bits(self.suitable_gpus(node, free(index)), gpus)),
+            let (cpus, gpus, counted) = match shape.exclusive {
+                true => (whole.cpus / threads * used_threads, whole.gpus, whole.counted),
+                false => (
+                    cpus,
+                    node.pick_gpus(self.suitable_gpus(node, free(index)), gpus, shape),
+                    node.counted(&shape.resources),
+                ),
             };
-            let memory_mb = self.memory.on_node(cpus, bits.count_ones(), whole.memory_mb).min(whole.memory_mb);
+            let memory_mb = self.memory.on_node(cpus, gpus.count_ones(), whole.memory_mb).min(whole.memory_mb);
             // Jobs never share a core.
-            Claim { node: index, amount: Free { cpus: cpus.div_ceil(used_threads) * threads, memory_mb, gpus: bits } }
+            Claim {
+                node: index,
+                amount: Free { cpus: cpus.div_ceil(used_threads) * threads, memory_mb, gpus, counted },
+            }
         };
         chosen.iter().map(claim).collect()
     }

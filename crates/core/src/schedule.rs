@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use muster_model::*;
 
 use crate::Cluster;
+use crate::amount::Free;
 use crate::backfill::Plan;
-use crate::nodes::{Free, Group, NodeIndex};
+use crate::nodes::{Group, NodeIndex};
 use crate::placement::{Claim, Fitting};
 use crate::queue::Want;
 

@@ -52,13 +52,14 @@ impl Cluster {
         if !(1..=MAX_TASKS).contains(&most) || request.distribution == Distribution::Arbitrary(Vec::new()) {
             return Err(Refusal::Invalid(format!("a step has from 1 to {MAX_TASKS} tasks")));
         }
-        let parts = lay_out(job, request).map_err(Refusal::StepMisfit)?.filter(|_| !job.is_suspended());
+        let parts = lay_out(&self.nodes, job, request).map_err(Refusal::StepMisfit)?.filter(|_| !job.is_suspended());
         Ok(parts.map(|parts| Step {
             name: shortened(&request.name),
             submit_line: Some(shortened(&request.submit_line)),
             cpus_per_task: request.cpus_per_task.unwrap_or(1),
             holds_cpus: !request.overlap,
             holds_memory: !request.overlap && matches!(request.memory, Some(Memory::PerNode(_) | Memory::PerCpu(_))),
+            caps_memory: request.memory.is_some(),
             holds_gpus: !request.overlap && request.gpus.is_some(),
             time_limit: request.time_limit,
             ..self.plain_step(StepId::Numbered(job.next_step), key, parts)
@@ -77,6 +78,7 @@ impl Cluster {
             cpus_per_task: 1,
             holds_cpus: false,
             holds_memory: false,
+            caps_memory: false,
             holds_gpus: false,
             time_limit: None,
             stop: None,
@@ -142,7 +144,8 @@ impl Cluster {
         if let Some(Stop::Prolog { .. }) = stop {
             self.drain_for_fault(node, report.failure.clone().unwrap_or_default());
         }
-        let step = self.record(id, Event::StepReported { step: key.step, node: node.to_owned(), report });
+        let step =
+            self.record(id, Event::StepReported { step: key.step, node: node.to_owned(), report: Box::new(report) });
         let job = &self.jobs[&id];
         let fate = match stop {
             Some(why @ (Stop::NodeFailure { .. } | Stop::Prolog { .. })) => Some(Outcome::Stopped(why)),
@@ -160,7 +163,10 @@ impl Cluster {
                 self.record(id, Event::Ending { outcome, exit });
             }
             Some(outcome @ Outcome::Finished) => self.end(id, outcome, exit, at),
-            Some(outcome) => self.end(id, outcome, Exit::SUCCESS, at),
+            Some(Outcome::Stopped(why)) => {
+                let exit = Exit::SUCCESS.after(Some(&why));
+                self.end(id, Outcome::Stopped(why), exit, at);
+            }
             None => {}
         }
         self.finish_if_quiet(id, at);

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::nodes::{Node, numbers};
+use crate::amount::numbers;
+use crate::nodes::Node;
 
 impl Cluster {
     /// In order of id.
@@ -57,7 +58,7 @@ impl Cluster {
     }
 
     pub fn node(&self, name: &str) -> Option<NodeView> {
-        self.nodes.find(name).map(|index| node_view(&self.nodes.all[index]))
+        self.nodes.find(name).map(|index| node_view(&self.config, &self.nodes.all[index]))
     }
 
     pub fn view(&self) -> ClusterView {
@@ -77,7 +78,7 @@ impl Cluster {
                 .nodes
                 .current(&self.config)
                 .into_iter()
-                .map(|index| node_view(&self.nodes.all[index]))
+                .map(|index| node_view(&self.config, &self.nodes.all[index]))
                 .collect(),
             partitions: self.nodes.partitions.iter().map(|partition| partition.view.clone()).collect(),
         }
@@ -93,7 +94,22 @@ impl Cluster {
     }
 }
 
-fn node_view(node: &Node) -> NodeView {
+/// What the node's jobs are not held to, and why.
+fn unenforced(config: &Config, node: &Node) -> Vec<(Enforced, Unenforced)> {
+    let has_gpu_files = node.declared.as_ref().is_some_and(|declared| !declared.gpu_files.is_empty());
+    let why = |limit| match limit {
+        _ if !config.enforce.contains(&limit) => Some(Unenforced::SwitchedOff),
+        Enforced::Cpus if !node.binds() => Some(Unenforced::Declared),
+        Enforced::Gpus if !has_gpu_files && node.found_gpus().is_empty() => Some(Unenforced::Declared),
+        _ => {
+            let mut unable = node.record.contact.iter().flat_map(|contact| &contact.cannot_enforce);
+            unable.find(|(own, _)| *own == limit).map(|(_, why)| Unenforced::Unable(why.clone()))
+        }
+    };
+    Enforced::ALL.into_iter().filter_map(|limit| Some((limit, why(limit)?))).collect()
+}
+
+fn node_view(config: &Config, node: &Node) -> NodeView {
     NodeView {
         record: node.record.clone(),
         hardware: node.hardware,
@@ -101,8 +117,15 @@ fn node_view(node: &Node) -> NodeView {
         responding: node.silent_since.is_none(),
         binds: node.binds(),
         used_cpus: node.used_cpus.len(),
-        used_memory_mb: node.used_memory_mb,
-        gpus: node.gpus().into(),
-        used_gpus: numbers(node.used_gpus),
+        used_memory_mb: node.used.memory_mb,
+        gpus: node.gpus.clone(),
+        used_gpus: numbers(node.used.gpus),
+        gpu_files: node.declared.as_ref().map(|declared| declared.gpu_files.clone()).unwrap_or_default(),
+        resources: node
+            .resources()
+            .zip(node.used.counted)
+            .map(|((name, &all), used)| (name.clone(), all, used))
+            .collect(),
+        unenforced: unenforced(config, node),
     }
 }

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::{Gpus, Hardware, MAX_GPUS_PER_NODE, Memory, PartitionState, TimeLimit, hostlist};
+use crate::{Enforced, Gpus, Hardware, MAX_GPUS_PER_NODE, Memory, PartitionState, TimeLimit, hostlist};
 
 pub const SERVER_PORT: u16 = 7817;
 pub const AGENT_PORT: u16 = 7818;
+/// The scheduler keeps what is free on a node in a few words, which it copies freely.
+pub const MAX_RESOURCES_PER_NODE: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -27,6 +29,11 @@ pub struct Config {
     /// How long an ended job stays in the queue's listing.
     pub ended_job_seconds: u32,
     pub admin_hosts: Option<Hosts>,
+    /// What jobs are held to, on nodes that can.
+    pub enforce: Vec<Enforced>,
+    /// Where each job's temporary folder is made.
+    pub scratch_dir: Option<PathBuf>,
+    pub keep_failed_scratch: Option<WrittenTime>,
     /// A program that takes a whole message on its input, as `sendmail -t` does.
     pub sendmail: Option<PathBuf>,
     /// Run on each of a job's nodes, as the agent's user, before and after the job.
@@ -56,6 +63,9 @@ impl Default for Config {
             node_timeout_seconds: 300,
             ended_job_seconds: 300,
             admin_hosts: None,
+            enforce: Enforced::ALL.into(),
+            scratch_dir: None,
+            keep_failed_scratch: None,
             sendmail: None,
             prolog: None,
             epilog: None,
@@ -84,9 +94,35 @@ pub struct NodeConfig {
     /// In the order of their device numbers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<Gpus>,
+    /// One for each of those.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpu_files: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub resources: BTreeMap<String, u64>,
 }
 
 impl NodeConfig {
+    fn check_devices(&self) -> Result<(), String> {
+        let (gpus, files) = (self.gpus.iter().map(|gpus| gpus.count as usize).sum::<usize>(), self.gpu_files.len());
+        if gpus > MAX_GPUS_PER_NODE as usize || self.resources.len() > MAX_RESOURCES_PER_NODE {
+            return Err(format!("may have at most {MAX_GPUS_PER_NODE} GPUs and {MAX_RESOURCES_PER_NODE} resources"));
+        }
+        if files > 0 && files != gpus {
+            return Err(format!("has {gpus} GPU(s) in gpus, and {files} gpu_files; give one file for each"));
+        }
+        let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_".contains(&byte);
+        match self
+            .resources
+            .keys()
+            .find(|name| ["", "gpu", "none"].contains(&name.as_str()) || !name.bytes().all(is_plain))
+        {
+            Some(name) => {
+                Err(format!("has a resource {name:?}; name it in small letters and digits, and put GPUs in gpus"))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub fn hardware(&self, found: Hardware) -> Hardware {
         let (memory_mb, disk_mb) =
             (self.memory_mb.unwrap_or(found.memory_mb), self.tmp_disk_mb.unwrap_or(found.disk_mb));
@@ -177,8 +213,10 @@ impl Config {
             return Err("first_job_id must be 1 or more".into());
         }
         one_default_memory("the cluster", self.default_memory_per_cpu_mb, self.default_memory_per_node_mb)?;
-        let programs = [&self.sendmail, &self.prolog, &self.epilog, &self.task_prolog, &self.task_epilog];
-        if let Some(path) = programs.into_iter().flatten().find(|path| !path.is_absolute()) {
+        let paths =
+            [&self.scratch_dir, &self.sendmail, &self.prolog, &self.epilog, &self.task_prolog, &self.task_epilog];
+        let devices = self.nodes.iter().flat_map(|node| &node.gpu_files);
+        if let Some(path) = paths.into_iter().flatten().chain(devices).find(|path| !path.is_absolute()) {
             return Err(format!("{path:?} must be a full path, starting with /"));
         }
         let nodes = self.check_nodes()?;
@@ -207,9 +245,7 @@ impl Config {
             if !(1..=65_536).contains(&cpus) || node.memory_mb == Some(0) {
                 return Err(format!("node {} must have some memory, and from 1 to 65536 CPUs", node.names));
             }
-            if node.gpus.iter().map(|gpus| u64::from(gpus.count)).sum::<u64>() > MAX_GPUS_PER_NODE.into() {
-                return Err(format!("node {} may have at most {MAX_GPUS_PER_NODE} GPUs", node.names));
-            }
+            node.check_devices().map_err(|why| format!("node {} {why}", node.names))?;
             if let Some(declared) = node.cpus.filter(|&declared| declared != cpus) {
                 return Err(format!(
                     "node {} has cpus = {declared}, but its sockets, cores and threads make {cpus}; correct or \

@@ -46,7 +46,7 @@ pub enum Event {
     StepReported {
         step: StepId,
         node: String,
-        report: Report,
+        report: Box<Report>,
     },
     Ending {
         outcome: Outcome,
@@ -103,7 +103,7 @@ impl Job {
                 self.steps.push(step);
             }
             Event::StepStopping { step, why } => self.steps.iter_mut().find(|own| own.id == step)?.stop = Some(why),
-            Event::StepReported { step, node, report } => return self.take_report(at, step, &node, report),
+            Event::StepReported { step, node, report } => return self.take_report(at, step, &node, *report),
             Event::Ending { outcome, exit } => {
                 self.resume(at);
                 (self.phase, self.exit) = (Phase::Ending(outcome), exit);
@@ -120,7 +120,7 @@ impl Job {
                 self.attempt += 1;
                 (self.phase, self.hold, self.submitted) = (Phase::Pending, hold, at);
                 (self.run, self.ended, self.blocked, self.next_step) = (None, None, None, 0);
-                (self.exit, self.worst_step_exit, self.usage, self.failure) = Default::default();
+                (self.exit, self.worst_step_exit, self.cpu_time, self.failure) = Default::default();
             }
         }
         None
@@ -145,7 +145,7 @@ impl Job {
         }
         let mut step = self.steps.remove(position);
         step.ended = step.reports().filter_map(|report| report.ended).max();
-        self.usage.add(step.usage());
+        self.cpu_time += step.usage().cpu;
         match id {
             StepId::Batch => {
                 self.failure = step.reports().find_map(|report| Some(format!("{node}: {}", report.failure.as_ref()?)))

@@ -72,24 +72,3 @@ pub fn gpus_of_kind<'a>(node: &'a [Gpus], kind: Option<&'a String>) -> impl Iter
     let each = node.iter().flat_map(|gpus| std::iter::repeat_n(gpus.kind.as_ref(), gpus.count as usize));
     each.zip(0..).filter(move |(own, _)| kind.is_none() || *own == kind).map(|(_, number)| number)
 }
-
-/// Which of a node's share of a step's GPUs each task sees.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum GpuBinding {
-    #[default]
-    All,
-    GpusPerTask(u32),
-    TasksPerGpu(u32),
-}
-
-impl GpuBinding {
-    /// `local` is the task's place among the node's. Tasks start again from the first GPU if there are too few.
-    pub fn pick(self, gpus: &[u32], local: usize) -> Vec<u32> {
-        let (first, count) = match self {
-            Self::All => (0, gpus.len()),
-            Self::GpusPerTask(count) => (local * count as usize, count as usize),
-            Self::TasksPerGpu(tasks) => (local / tasks.max(1) as usize, 1),
-        };
-        gpus.iter().copied().cycle().skip(first % gpus.len().max(1)).take(count.min(gpus.len())).collect()
-    }
-}

@@ -70,7 +70,13 @@ impl IndexSet {
     }
 
     pub fn lowest(&self, count: u32) -> Self {
-        self.iter().take(count as usize).collect()
+        let mut left = count;
+        let head = |&(low, high): &(u32, u32)| {
+            let last = high.min(low.saturating_add(left.checked_sub(1)?));
+            left -= last - low + 1;
+            Some((low, last))
+        };
+        Self(self.0.iter().map_while(head).collect())
     }
 
     pub fn union(&self, other: &Self) -> Self {
@@ -125,6 +131,7 @@ mod tests {
             let (left, right): (IndexSet, IndexSet) = (a.iter().copied().collect(), b.iter().copied().collect());
             prop_assert_eq!(left.len() as usize, a.len());
             prop_assert_eq!(left.contains(probe), a.contains(&probe));
+            prop_assert_eq!(left.lowest(probe), a.iter().copied().take(probe as usize).collect());
             prop_assert_eq!(left.union(&right), a.union(&b).copied().collect());
             prop_assert_eq!(left.minus(&right), a.difference(&b).copied().collect());
             prop_assert_eq!(left.intersection(&right), a.intersection(&b).copied().collect());

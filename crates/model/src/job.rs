@@ -40,8 +40,8 @@ pub struct Job {
     pub exit: Exit,
     pub worst_step_exit: Exit,
     /// Of the steps that have ended.
-    #[serde(default, skip_serializing_if = "Usage::is_nothing")]
-    pub usage: Usage,
+    #[serde(default, skip_serializing_if = "CpuTime::is_nothing")]
+    pub cpu_time: CpuTime,
     /// Why its script could not start, and where.
     pub failure: Option<String>,
 }
@@ -142,6 +142,8 @@ pub struct Share {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gpus_by_kind: Vec<(String, IndexSet)>,
     pub memory_mb: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<(String, u64)>,
 }
 
 impl Share {
@@ -164,12 +166,16 @@ pub enum State {
     NodeFail,
     Deadline,
     Requeued,
+    OutOfMemory,
 }
 
 impl State {
     fn after(stop: Option<&Stop>, exit: Exit) -> Self {
         match stop {
             None if exit == Exit::SUCCESS => Self::Completed,
+            None | Some(Stop::TaskFailure { .. } | Stop::BadExit { .. }) if exit == Exit::OutOfMemory => {
+                Self::OutOfMemory
+            }
             None | Some(Stop::TaskFailure { .. } | Stop::BadExit { .. } | Stop::Prolog { .. }) => Self::Failed,
             Some(Stop::TimeLimit) => Self::Timeout,
             Some(Stop::Deadline) => Self::Deadline,
@@ -250,6 +256,10 @@ impl Job {
 
     pub fn shares(&self) -> &[Share] {
         self.run.as_ref().map_or(&[], |run| &run.shares)
+    }
+
+    pub fn share_of(&self, node: &str) -> Option<&Share> {
+        self.shares().iter().find(|share| share.node == node)
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &str> {

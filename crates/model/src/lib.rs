@@ -3,6 +3,7 @@
 //! This crate is internal to Muster and has no stable interface. The serialised names of its types are another
 //! matter: they are stored on disk and sent between hosts, so a field may be added with a default but never renamed.
 
+mod binding;
 mod config;
 mod constraint;
 mod dependency;
@@ -14,6 +15,7 @@ pub mod hostlist;
 mod ids;
 mod index_set;
 mod job;
+mod locality;
 mod node;
 mod payload;
 mod query;
@@ -21,7 +23,9 @@ mod refusal;
 mod request;
 mod step;
 mod time;
+mod usage;
 
+pub use binding::*;
 pub use config::*;
 pub use constraint::*;
 pub use dependency::*;
@@ -32,6 +36,7 @@ pub use gpus::*;
 pub use ids::*;
 pub use index_set::*;
 pub use job::*;
+pub use locality::*;
 pub use node::*;
 pub use payload::*;
 pub use query::*;
@@ -39,3 +44,4 @@ pub use refusal::*;
 pub use request::*;
 pub use step::*;
 pub use time::*;
+pub use usage::*;

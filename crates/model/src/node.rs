@@ -1,8 +1,10 @@
 //! Nodes and partitions, as the server keeps and shows them.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Gpus, IndexSet, Memory, Report, StepKey, TimeLimit, Timestamp};
+use crate::{Gpus, IndexSet, JobId, Locality, Memory, Report, StepKey, TimeLimit, Timestamp};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hardware {
@@ -36,6 +38,11 @@ pub struct NodeRecord {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Contact {
     pub found: Hardware,
+    #[serde(default)]
+    pub topology: Topology,
+    /// What the node cannot hold jobs to, and why.
+    #[serde(default)]
+    pub cannot_enforce: Vec<(Enforced, String)>,
     /// Where other agents reach it.
     pub address: String,
     /// Changes when the host reboots or loses its state, and so all of its jobs.
@@ -43,6 +50,55 @@ pub struct Contact {
     pub version: String,
     /// It shares its machine with other nodes.
     pub is_virtual: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Topology {
+    pub localities: Vec<Locality>,
+    pub numa_nodes: u32,
+    pub gpus: Vec<FoundGpu>,
+    /// InfiniBand and RoCE ports.
+    pub fabric: Vec<FabricPort>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FoundGpu {
+    pub kind: String,
+    /// The CPUs on its side of the machine.
+    pub near: IndexSet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FabricPort {
+    /// Such as `mlx5_0:1`.
+    pub name: String,
+    pub is_ethernet: bool,
+    pub is_active: bool,
+    /// As the kernel words it.
+    pub rate: String,
+}
+
+/// What a cgroup can hold a job to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Enforced {
+    Cpus,
+    Memory,
+    Gpus,
+}
+
+impl Enforced {
+    pub const ALL: [Self; 3] = [Self::Cpus, Self::Memory, Self::Gpus];
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unenforced {
+    SwitchedOff,
+    /// Its agent cannot, for this reason.
+    Unable(String),
+    /// The CPUs or GPUs are declared, and are not ones that the agent knows.
+    Declared,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +121,11 @@ pub struct NodeView {
     pub used_memory_mb: u64,
     pub gpus: Vec<Gpus>,
     pub used_gpus: IndexSet,
+    /// Those that are declared.
+    pub gpu_files: Vec<PathBuf>,
+    /// The name of each counted resource, how much there is, and how much is in use.
+    pub resources: Vec<(String, u64, u64)>,
+    pub unenforced: Vec<(Enforced, Unenforced)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,4 +196,7 @@ pub struct Inventory {
     pub running: Vec<StepKey>,
     /// Ended steps that the server has not yet said it has stored.
     pub ended: Vec<(StepKey, Report)>,
+    /// Jobs, with their attempts, for which it has made scratch folders and of whose end it has not heard.
+    #[serde(default)]
+    pub hosted: Vec<(JobId, u32)>,
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use crate::{GpuBinding, IndexSet};
+use crate::{Bindings, IndexSet};
 
 pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
 
@@ -63,9 +63,9 @@ pub struct Tasks {
     pub keeps_job_counts: bool,
     pub pmi: bool,
     pub pmix: bool,
-    pub binding: Binding,
-    pub report_binding: bool,
-    pub gpu_binding: GpuBinding,
+    pub bindings: Bindings,
+    /// Overrides the job's.
+    pub ends_on_oom: Option<bool>,
     /// Programs that run, as the user, before and after each task.
     pub prolog: Option<BString>,
     pub epilog: Option<BString>,
@@ -103,20 +103,4 @@ pub enum Output {
 pub struct WindowSize {
     pub rows: u16,
     pub columns: u16,
-}
-
-/// Which of the step's CPUs each task may run on.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Binding {
-    /// All of them.
-    #[default]
-    Step,
-    /// Its own.
-    Threads,
-    /// Its own, and the step's others on the same cores.
-    Cores,
-    /// Its own, and the step's others on the same sockets.
-    Sockets,
-    /// Each of a node's tasks gets the next of these sets, which have the kernel's numbers.
-    Listed(Vec<IndexSet>),
 }

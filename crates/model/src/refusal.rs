@@ -17,6 +17,10 @@ pub enum Refusal {
         name: String,
         known: Vec<String>,
     },
+    UnknownResource {
+        name: String,
+        known: Vec<String>,
+    },
     NotTheirAccount {
         asked: String,
         theirs: Vec<String>,
@@ -123,6 +127,15 @@ pub enum Misfit {
     Disk {
         asked_mb: u64,
         largest_mb: u64,
+    },
+    Resource {
+        name: String,
+        asked: u64,
+        most: u64,
+    },
+    Sockets {
+        sockets: u32,
+        cores_per_socket: u32,
     },
     /// Each component of a heterogeneous job fits, but not all at once.
     Together,

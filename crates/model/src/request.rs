@@ -4,7 +4,7 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{Constraint, Dependency, GpuRequest, IndexSet, Per, RetryKey, TimeLimit, Timestamp};
+use crate::{Constraint, Dependency, GpuRequest, IndexSet, Per, RetryKey, SocketOrder, TimeLimit, Timestamp};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub struct JobRequest {
     pub cancel_if_hopeless: bool,
     pub nice: i32,
     pub requeue: bool,
+    /// A step ends when the kernel kills any of its processes for want of memory.
+    pub ends_on_oom: Option<bool>,
     pub warning: Option<Warning>,
     pub mail: Option<MailRequest>,
     pub account: Option<String>,
@@ -69,6 +71,12 @@ pub struct Shape {
     /// Uses only so many threads of each core, and keeps the others idle.
     pub threads_per_core: Option<u32>,
     pub tasks_per_socket: Option<u32>,
+    /// The least that each node must have.
+    pub sockets: Option<u32>,
+    pub cores_per_socket: Option<u32>,
+    /// What it takes on each node of the site's counted resources, such as scratch space.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<(String, u64)>,
     /// The least size of each node's temporary disk.
     pub disk_mb: Option<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -209,6 +217,9 @@ pub struct StepRequest {
     /// None shares all of the job's.
     pub gpus: Option<GpuRequest>,
     pub distribution: Distribution,
+    pub socket_order: SocketOrder,
+    pub threads_per_core: Option<u32>,
+    pub tasks_per_socket: Option<u32>,
     /// Takes only the CPUs that its tasks need, and not all that the job has on its nodes.
     pub exact: bool,
     /// Shares its CPUs with other steps.

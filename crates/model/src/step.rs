@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{IndexSet, RetryKey, StepId, TimeLimit, Timestamp};
+use crate::{GpuUsage, IndexSet, RetryKey, Series, StepId, TimeLimit, Timestamp, Usage};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +23,8 @@ pub struct Step {
     pub holds_cpus: bool,
     /// Other steps that ask for memory must wait for its memory.
     pub holds_memory: bool,
+    /// It asked for memory of its own, and is held to that as well as to its job's.
+    pub caps_memory: bool,
     /// Other steps that ask for GPUs must wait for its GPUs.
     pub holds_gpus: bool,
     pub time_limit: Option<TimeLimit>,
@@ -59,6 +61,13 @@ pub struct Report {
     /// Why a task could not start.
     pub failure: Option<String>,
     pub usage: Usage,
+    /// The most that the kernel charged to the step at once. Unlike a task's peak, it counts cached files.
+    pub cgroup_peak_kb: Option<u64>,
+    /// How many processes the kernel killed for want of memory.
+    pub oom_kills: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<GpuUsage>,
+    pub series: Series,
     /// A task reached MPI's start-up.
     pub used_mpi: bool,
     /// Processes that the tasks left behind, which were killed.
@@ -72,38 +81,13 @@ impl Report {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Usage {
-    /// The largest task's peak.
-    pub max_rss_kb: u64,
-    pub max_rss_rank: u32,
-    /// The sum of the tasks' peaks.
-    pub total_rss_kb: u64,
-    pub user_ms: u64,
-    pub system_ms: u64,
-}
-
-impl Usage {
-    pub fn is_nothing(&self) -> bool {
-        *self == Self::default()
-    }
-
-    pub fn add(&mut self, other: Self) {
-        if other.max_rss_kb > self.max_rss_kb {
-            (self.max_rss_kb, self.max_rss_rank) = (other.max_rss_kb, other.max_rss_rank);
-        }
-        self.total_rss_kb += other.total_rss_kb;
-        self.user_ms += other.user_ms;
-        self.system_ms += other.system_ms;
-    }
-}
-
 /// Ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Exit {
     Code(u8),
     Signal(u8),
+    /// The kernel killed it, or something that it started, for want of memory.
+    OutOfMemory,
 }
 
 impl Default for Exit {
@@ -121,11 +105,21 @@ impl From<ExitStatus> for Exit {
 impl Exit {
     pub const SUCCESS: Self = Self::Code(0);
 
-    /// As a shell would put it in `$?`.
+    /// A step's, given the worst of its tasks'. The task that brought the others down speaks for them all, unless it
+    /// only noticed that one had run out of memory.
+    pub fn after(self, stop: Option<&Stop>) -> Self {
+        match stop {
+            Some(Stop::TaskFailure { exit, .. }) if self != Self::OutOfMemory => *exit,
+            _ => self,
+        }
+    }
+
+    /// What a command that waited for it exits with.
     pub fn status(self) -> u8 {
         match self {
             Self::Code(code) => code,
             Self::Signal(signal) => signal.saturating_add(128),
+            Self::OutOfMemory => 1,
         }
     }
 }
@@ -231,15 +225,12 @@ impl Step {
     }
 
     pub fn exit(&self) -> Exit {
-        match self.stopped() {
-            Some(Stop::TaskFailure { exit, .. }) => *exit,
-            _ => self.reports().map(|report| report.exit).max().unwrap_or_default(),
-        }
+        self.reports().map(|report| report.exit).max().unwrap_or_default().after(self.stopped())
     }
 
     pub fn usage(&self) -> Usage {
         let mut total = Usage::default();
-        self.reports().for_each(|report| total.add(report.usage));
+        self.reports().for_each(|report| total += report.usage);
         total
     }
 

@@ -13,7 +13,9 @@ use muster_wire::client::Visit;
 use muster_wire::hosts::Launch;
 use serde::{Deserialize, Serialize};
 
-use crate::topology::Cpu;
+use crate::cgroup::Cgroups;
+use crate::machine::Cpu;
+use crate::machine::gpus::Gpu;
 
 /// The first message on a connection. An agent then sends `Control`s, and gets a `Report` at the end.
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,8 +31,13 @@ pub(crate) struct Briefing {
     pub protocol: u32,
     pub launch: Launch,
     pub account: Account,
-    /// The step's, in the order in which its tasks get them. None where tasks are not bound.
-    pub cpus: Option<Vec<Cpu>>,
+    /// The step's. There are none where tasks are not bound.
+    pub cpus: Vec<Cpu>,
+    /// All of the node's.
+    pub gpus: Vec<Gpu>,
+    pub cgroups: Cgroups,
+    pub scratch: PathBuf,
+    pub host_file: BString,
     pub files: StepFiles,
     /// Where the job finds Muster's commands, and where they find the cluster.
     pub commands: BString,
@@ -87,5 +94,12 @@ impl StepFiles {
         for file in [self.script(), self.report(), self.socket()] {
             let _ = std::fs::remove_file(file);
         }
+    }
+}
+
+impl Briefing {
+    /// The step's, with their numbers on the node.
+    pub(crate) fn own_gpus(&self) -> Vec<(u32, &Gpu)> {
+        self.launch.part.gpus.iter().filter_map(|number| Some((number, self.gpus.get(number as usize)?))).collect()
     }
 }

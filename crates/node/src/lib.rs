@@ -10,10 +10,13 @@
 
 mod agent;
 mod briefing;
+mod cgroup;
 pub mod links;
+mod machine;
+mod seating;
 mod supervisor;
 mod sys;
-mod topology;
+
 pub mod zygote;
 
 pub use agent::{Agent, Settings, enrol};

@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitStatus;
 
-use muster_model::{Exit, Usage, WindowSize};
+use muster_model::{CpuTime, Exit, IndexSet, Usage, WindowSize};
 use nix::errno::Errno;
 use nix::sys::signal::{SigHandler, Signal};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
@@ -47,15 +47,12 @@ pub(crate) fn reap() -> Reaped {
         (libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut usage), ExitStatus::from_raw(status), usage)
     };
     let milliseconds = |time: libc::timeval| time.tv_sec as u64 * 1000 + time.tv_usec as u64 / 1000;
-    let (rss_kb, user_ms, system_ms) =
-        (usage.ru_maxrss as u64, milliseconds(usage.ru_utime), milliseconds(usage.ru_stime));
+    let cpu = CpuTime { user_ms: milliseconds(usage.ru_utime), system_ms: milliseconds(usage.ru_stime) };
+    let usage = Usage { cpu, rss_kb: (usage.ru_maxrss as u64).into(), ..Usage::default() };
     match pid {
         0 => Reaped::NoneYet,
         ..0 => Reaped::NoChildren,
-        _ => {
-            let usage = Usage { max_rss_kb: rss_kb, max_rss_rank: 0, total_rss_kb: rss_kb, user_ms, system_ms };
-            Reaped::Child(Pid::from_raw(pid), status.into(), usage)
-        }
+        _ => Reaped::Child(Pid::from_raw(pid), status.into(), usage),
     }
 }
 
@@ -108,4 +105,55 @@ pub fn is_ignored(signal: Signal) -> bool {
         let mut action = std::mem::zeroed::<libc::sigaction>();
         libc::sigaction(signal as i32, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
+}
+
+/// Has this process take its memory from these NUMA nodes; or if that is a preference, from the first while it can.
+pub(crate) fn bind_memory(numa_nodes: &IndexSet, is_preference: bool) -> io::Result<()> {
+    const BITS: u32 = libc::c_ulong::BITS;
+    let mut mask: [libc::c_ulong; 16] = [0; 16];
+    for node in numa_nodes.iter() {
+        *mask.get_mut((node / BITS) as usize).ok_or(Errno::EINVAL)? |= 1 << (node % BITS);
+    }
+    let mode = if is_preference { libc::MPOL_PREFERRED } else { libc::MPOL_BIND };
+    // SAFETY: it reads no more bits than it is told that the mask has.
+    Errno::result(unsafe { libc::syscall(libc::SYS_set_mempolicy, mode, mask.as_ptr(), mask.len() * BITS as usize) })?;
+    Ok(())
+}
+
+/// A `bpf_insn`.
+#[repr(C)]
+pub(crate) struct Instruction {
+    operation: u8,
+    registers: u8,
+    offset: i16,
+    value: i32,
+}
+
+impl Instruction {
+    pub(crate) fn new(operation: u8, target: u8, source: u8, offset: i16, value: i32) -> Self {
+        let registers = if cfg!(target_endian = "little") { source << 4 | target } else { target << 4 | source };
+        Self { operation, registers, offset, value }
+    }
+}
+
+/// Has a version 2 cgroup ask `program`, as well as any that those above it have, before a device is opened.
+pub(crate) fn filter_devices(cgroup: impl AsFd, program: &[Instruction]) -> io::Result<()> {
+    const PROG_LOAD: i32 = 5;
+    const PROG_ATTACH: i32 = 8;
+    const PROG_TYPE_CGROUP_DEVICE: u32 = 15;
+    const CGROUP_DEVICE: u32 = 6;
+    const ALLOW_MULTI: u32 = 2;
+    /// The start of a `bpf_attr`: the program's type, length, address and licence. The kernel takes the rest as zeros.
+    #[repr(C)]
+    struct Load(u32, u32, u64, u64);
+
+    let load = Load(PROG_TYPE_CGROUP_DEVICE, program.len() as u32, program.as_ptr() as u64, c"MIT".as_ptr() as u64);
+    // SAFETY: it only reads `load` and what that points to, and what it returns is a new descriptor.
+    let loaded = unsafe {
+        OwnedFd::from_raw_fd(Errno::result(libc::syscall(libc::SYS_bpf, PROG_LOAD, &load, size_of::<Load>()))? as RawFd)
+    };
+    let attach = [cgroup.as_fd().as_raw_fd() as u32, loaded.as_raw_fd() as u32, CGROUP_DEVICE, ALLOW_MULTI];
+    // SAFETY: it only reads `attach`, whose size it is given.
+    Errno::result(unsafe { libc::syscall(libc::SYS_bpf, PROG_ATTACH, &attach, size_of_val(&attach)) })?;
+    Ok(())
 }

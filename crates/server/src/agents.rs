@@ -71,7 +71,7 @@ impl Server {
         loop {
             let (notice, name) = (frame::receive(&mut from_agent).await?, name.to_owned());
             self.engine.tell(move |state| match notice {
-                Notice::Ended(step, report) => state.cluster.step_reported(&name, step, report),
+                Notice::Ended(step, report) => state.cluster.step_reported(&name, step, *report),
                 Notice::EpilogEnded { job, attempt, failure } => {
                     state.cluster.epilog_ended(&name, job, attempt, failure)
                 }

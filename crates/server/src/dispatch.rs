@@ -32,6 +32,10 @@ impl State {
                 let (program, cluster) = (config.epilog.clone(), config.name.clone());
                 (node, Order::Epilog { program, job: Box::new(without_steps(&job)), cluster })
             }
+            Effect::Vacate { node, job, attempt, failed } => {
+                let keep = self.cluster.config().keep_failed_scratch.filter(|_| failed).map(|time| time.0);
+                (node, Order::Vacate { job, attempt, keep })
+            }
             Effect::Mail { job, occasion, failed_tasks } => {
                 return self.mailer.send(&job, occasion, failed_tasks.as_ref());
             }
@@ -55,6 +59,12 @@ impl State {
         };
         let config = self.cluster.config();
         let components = job.component.into_iter().flat_map(Component::ids).filter_map(|id| self.cluster.job(id));
+        let view = self.cluster.node(node).context("there is no such node")?;
+        let is_enforced = |limit: &Enforced| {
+            view.unenforced.iter().all(|(other, _)| other != limit)
+                && (*limit != Enforced::Gpus || !view.gpus.is_empty())
+        };
+        let scratch_dir = config.scratch_dir.as_deref().unwrap_or("/tmp".as_ref());
         Ok(Launch {
             job: without_steps(job),
             components: components.map(|component| without_steps(component)).collect(),
@@ -66,7 +76,11 @@ impl State {
             site: Site {
                 cluster: config.name.clone(),
                 kill_wait_seconds: config.kill_wait_seconds,
-                binds: self.cluster.node(node).is_some_and(|node| node.binds),
+                binds: view.binds,
+                enforce: Enforced::ALL.into_iter().filter(is_enforced).collect(),
+                gpus: view.gpus.iter().map(|gpus| gpus.count).sum(),
+                gpu_files: view.gpu_files,
+                scratch: scratch_dir.join(self.authority.scratch_name(job.id, job.attempt)),
                 prolog: config.prolog.clone(),
                 task_prolog: config.task_prolog.clone(),
                 task_epilog: config.task_epilog.clone(),

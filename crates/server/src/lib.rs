@@ -113,7 +113,7 @@ impl Server {
                 }
                 frame::send(&mut stream, &certificate).await
             }
-            (Call::Join(hello), Peer::Agent(name)) => self.serve_agent(name, ip, hello, stream).await,
+            (Call::Join(hello), Peer::Agent(name)) => self.serve_agent(name, ip, *hello, stream).await,
             (Call::Client(identity), Peer::Agent(host)) => self.serve_client(identity, Some(host), ip, stream).await,
             (Call::Client(identity), Peer::Server) => self.serve_client(identity, None, ip, stream).await,
             (_, peer) => {

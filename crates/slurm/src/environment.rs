@@ -7,9 +7,13 @@ use crate::file_pattern::Subject;
 use crate::values::dependency;
 
 /// The starts of the names, after `SLURM_`, of the variables that tell a process about the job or step that it is in.
-const OF_A_JOB: &str = "ARRAY_ CLUSTER_NAME CPUS_ CPU_BIND DIST EXPORT_ENV GPU GTIDS HET_ JOB LAUNCH_ LOCALID MEM_ \
+const OF_A_JOB: &str = "ARRAY_ CLUSTER_NAME CPUS_ CPU_BIND DIST EXPORT_ENV GPU GRES_FLAGS GTIDS HET_ JOB LAUNCH_ LOCALID MEM_ \
     NNODES NODE NPROCS NTASKS OPEN_MODE OVERCOMMIT PRIO_PROCESS PROCID PTY_ RESTART_COUNT SCRIPT_CONTEXT SRUN_ STEP \
-    SUBMIT_ TASK_PID TASKS_PER_NODE THREADS_PER_CORE TOPOLOGY_ TRES_ UMASK WORKING_CLUSTER";
+    SUBMIT_ TASK_PID TASKS_PER_NODE THREADS_PER_CORE TMPDIR TOPOLOGY_ TRES_ UMASK WORKING_CLUSTER";
+
+pub const HOST_FILE: &str = "MUSTER_HOSTFILE";
+pub const CUDA_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+pub const ROCR_DEVICES: &str = "ROCR_VISIBLE_DEVICES";
 
 /// Each makes a launcher pass the option on to the `srun` that starts its daemons.
 const LAUNCHER_ARGUMENTS: [&str; 4] = [
@@ -21,7 +25,7 @@ const LAUNCHER_ARGUMENTS: [&str; 4] = [
 
 /// Such a variable must not pass to another job.
 pub fn describes_a_job(name: &[u8]) -> bool {
-    name == b"SLURMD_NODENAME"
+    ["SLURMD_NODENAME", HOST_FILE, CUDA_DEVICES, ROCR_DEVICES].iter().any(|own| own.as_bytes() == name)
         || name
             .strip_prefix(b"SLURM_")
             .is_some_and(|rest| OF_A_JOB.split(' ').any(|start| rest.starts_with(start.as_bytes())))
@@ -203,18 +207,11 @@ pub fn set_for_task(environment: &mut Environment, place: &Place, tasks: Option<
     variables.set("LOCALID", local);
     variables.set("NODEID", place.node_index());
     variables.set("GTIDS", with_commas(&part.ranks));
-    if job.gpus() > 0 {
-        let gpus =
-            tasks.map(|tasks| tasks.gpu_binding).unwrap_or_default().pick(&Vec::from_iter(part.gpus.iter()), local);
-        let own = if step.id == StepId::Batch { "SLURM_JOB_GPUS" } else { "SLURM_STEP_GPUS" };
-        for (name, value) in [
-            (own, with_commas(&gpus)),
-            ("SLURM_GPUS_ON_NODE", part.gpus.len().to_string()),
-            ("CUDA_VISIBLE_DEVICES", with_commas(&gpus)),
-        ] {
-            environment.remove(name.as_bytes().as_bstr());
-            environment.extend((!gpus.is_empty()).then(|| (name.into(), value.into())));
-        }
+    let own_gpus = if step.id == StepId::Batch { "JOB_GPUS" } else { "STEP_GPUS" };
+    environment.retain(|name, _| name != "SLURM_STEP_GPUS" && name != "SLURM_GPUS_ON_NODE");
+    if !part.gpus.is_empty() {
+        variables.set(own_gpus, with_commas(&Vec::from_iter(part.gpus.iter())));
+        variables.set("GPUS_ON_NODE", part.gpus.len());
     }
     variables.set("CPUS_ON_NODE", part.cpus.len());
     variables.set("TOPOLOGY_ADDR", &part.node);
@@ -222,6 +219,14 @@ pub fn set_for_task(environment: &mut Environment, place: &Place, tasks: Option<
     variables.put_into(environment);
     environment.insert("SLURMD_NODENAME".into(), part.node.as_str().into());
     environment.entry("HOSTNAME".into()).and_modify(|name| *name = part.node.as_str().into());
+}
+
+/// A line for each of the job's tasks, which every `mpirun` reads as one slot.
+pub fn host_file(job: &Job) -> String {
+    job.nodes()
+        .zip(job.tasks_on_nodes())
+        .map(|(node, tasks)| format!("{node}\n").repeat(tasks.max(1) as usize))
+        .collect()
 }
 
 /// Makes Slurm's command names lead to this cluster.

@@ -1,7 +1,7 @@
 //! Reads a `slurm.conf` into Muster's configuration, and says what it had to leave out.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use muster_model::*;
@@ -17,6 +17,8 @@ const NOT_NEEDED: &str = "accountingstoragehost accountingstoragetype accounting
 const MAX_INCLUDE_DEPTH: usize = 16;
 
 type Settings = Vec<(String, String)>;
+/// Gets a line's settings, and gives back those that it could not use.
+type Take = fn(&mut Import, Settings) -> Parsed<Settings>;
 
 #[derive(Default)]
 pub struct Import {
@@ -27,20 +29,23 @@ pub struct Import {
     node_defaults: Settings,
     partition_defaults: Settings,
     node_sets: HashMap<String, Vec<String>>,
+    /// The nodes that a line of gres.conf is for, if it is not for all, and its files.
+    gpu_files: Vec<(Option<Vec<String>>, Vec<PathBuf>)>,
 }
 
 pub fn read(slurm_conf: &Path) -> Parsed<Import> {
     let mut import = Import::default();
     // Where Slurm's default is not Muster's.
     import.config.max_array_size = 1001;
-    import.read_file(slurm_conf, 0, &Import::take_line)?;
-    for name in
-        ["gres.conf", "cgroup.conf"].map(|name| slurm_conf.with_file_name(name)).iter().filter(|path| path.exists())
-    {
-        import.read_file(name, 0, &|_, settings| {
-            Ok(settings.into_iter().filter(|(key, _)| !is(key, "NodeName")).collect())
-        })?;
+    import.read_file(slurm_conf, 0, Import::take_line)?;
+    import.config.enforce.clear();
+    let others: [(_, Take); 2] = [("gres.conf", Import::take_devices), ("cgroup.conf", Import::take_constraints)];
+    for (path, take) in others.map(|(name, take)| (slurm_conf.with_file_name(name), take)) {
+        if path.exists() {
+            import.read_file(&path, 0, take)?;
+        }
     }
+    import.attach_gpu_files();
     import.config.check()?;
     Ok(import)
 }
@@ -50,13 +55,7 @@ fn is(key: &str, name: &str) -> bool {
 }
 
 impl Import {
-    /// `take` gets each line's settings, and gives back those that it could not use.
-    fn read_file(
-        &mut self,
-        path: &Path,
-        depth: usize,
-        take: &dyn Fn(&mut Self, Settings) -> Parsed<Settings>,
-    ) -> Parsed<()> {
+    fn read_file(&mut self, path: &Path, depth: usize, take: Take) -> Parsed<()> {
         let text = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         let mut lines = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).lines().zip(1..);
         while let Some((line, number)) = lines.next() {
@@ -124,6 +123,53 @@ impl Import {
         Ok(left)
     }
 
+    fn take_constraints(&mut self, settings: Settings) -> Parsed<Settings> {
+        let names = [
+            ("constraincores", Enforced::Cpus),
+            ("constrainramspace", Enforced::Memory),
+            ("constraindevices", Enforced::Gpus),
+        ];
+        unused(settings, |key, value| match one_of(key, &names) {
+            Ok(limit) => {
+                yes_or_no(value).map(|is_on| self.config.enforce.extend(is_on.then_some(limit))).map(|()| true)
+            }
+            Err(_) => Ok(key == "constrainswapspace" && is(value, "yes")),
+        })
+    }
+
+    /// Types and counts are in slurm.conf too, so only the files are news.
+    fn take_devices(&mut self, settings: Settings) -> Parsed<Settings> {
+        let is_gpu = settings.iter().any(|(key, value)| is(key, "Name") && is(value, "gpu"));
+        let (mut nodes, mut files) = (None, Vec::new());
+        let left = unused(settings, |key, value| {
+            match key {
+                "nodename" => nodes = Some(hosts(value)?),
+                "file" if is_gpu => files = hostlist::expand(value).map_err(|error| error.to_string())?,
+                _ => return Ok(["name", "type", "count", "autodetect"].contains(&key)),
+            }
+            Ok(true)
+        });
+        self.gpu_files.push((nodes, files.into_iter().map(PathBuf::from).collect()));
+        left
+    }
+
+    /// Splits an entry whose nodes have different files.
+    fn attach_gpu_files(&mut self) {
+        for entry in std::mem::take(&mut self.config.nodes) {
+            let files_of = |name: &String| {
+                let lines =
+                    self.gpu_files.iter().filter(|(nodes, _)| nodes.as_ref().is_none_or(|nodes| nodes.contains(name)));
+                let gpus = entry.gpus.iter().map(|gpus| gpus.count as usize).sum();
+                lines.flat_map(|(_, files)| files).take(gpus).cloned().collect::<Vec<_>>()
+            };
+            let alike = entry.names.0.chunk_by(|a, b| files_of(a) == files_of(b));
+            let entries: Vec<_> = alike
+                .map(|names| NodeConfig { names: Hosts(names.into()), gpu_files: files_of(&names[0]), ..entry.clone() })
+                .collect();
+            self.config.nodes.extend(entries);
+        }
+    }
+
     fn add_node_set(&mut self, name: String, settings: Settings) -> Parsed<Settings> {
         let members = self.node_sets.entry(name).or_default();
         unused(settings, |key, value| {
@@ -167,7 +213,8 @@ fn cluster_setting(config: &mut Config, key: &str, value: &str) -> Parsed<bool> 
         "defmempercpu" => config.default_memory_per_cpu_mb = Some(memory(value)?).filter(|&mb| mb > 0),
         "defmempernode" => config.default_memory_per_node_mb = Some(memory(value)?),
         "licenses" => config.licenses = licences(value)?.into_iter().collect(),
-        "grestypes" => return Ok(is(value, "gpu")),
+        "grestypes" => {}
+        "tmpfs" => config.scratch_dir = Some(value.into()),
         "killwait" => config.kill_wait_seconds = number(value)?,
         "slurmdtimeout" if value != "0" => config.node_timeout_seconds = number(value)?,
         "minjobage" if value != "0" => config.ended_job_seconds = number(value)?,
@@ -193,8 +240,9 @@ fn node_setting(node: &mut NodeConfig, key: &str, value: &str) -> Parsed<bool> {
         "feature" | "features" => node.features = list(value),
         "tmpdisk" => node.tmp_disk_mb = Some(megabytes(value)?),
         "gres" => {
-            let each: Vec<_> = list(value).iter().map(|item| generic_resource(item)).collect();
-            node.gpus = each.iter().flatten().cloned().collect();
+            let each: Vec<_> = list(value).iter().map(|item| generic_resources(item)).collect();
+            node.gpus = each.iter().flatten().flat_map(|one| one.gpus.clone()).collect();
+            node.resources = each.iter().flatten().flat_map(|one| one.counted.clone()).collect();
             return Ok(each.iter().all(Result::is_ok));
         }
         "boards" => return Ok(value == "1"),
@@ -253,20 +301,32 @@ mod tests {
         let main = "ClusterName=Site\r\nSlurmUser=slurm\r\nPreemptMode=REQUEUE # why\r\ninclude nodes.conf\r\n\
             NodeSet=fast Feature=ib\r\nPartitionName=p Nodes=fast \\\r\n  MaxTime=1-0 Default=YES\r\n";
         let nodes = "NodeName=DEFAULT CPUs=8 RealMemory=1000\n\
-            NodeName=a[1-2] Features=ib Gres=gpu:1 Weight=5\n\
+            NodeName=a[1-2] Features=ib Gres=gpu:2,nvme:1k Weight=5\n\
             NodeName=b CPUs=4\n\
             ";
-        let import =
-            import(&[("slurm.conf", main), ("nodes.conf", nodes), ("cgroup.conf", "ConstrainCores=yes")]).unwrap();
+        let import = import(&[
+            ("slurm.conf", main),
+            ("nodes.conf", nodes),
+            ("gres.conf", "NodeName=a2 Name=gpu File=/dev/g[0-1] Cores=0-3"),
+            ("cgroup.conf", "ConstrainCores=yes"),
+        ])
+        .unwrap();
         let expected = r#"
             name = "site"
             max_array_size = 1001
-            node = [{ names = "a[1-2]", tmp_disk_mb = 0, cpus = 8, memory_mb = 1000, features = ["ib"], gpus = ["1"] }, { names = "b", tmp_disk_mb = 0, cpus = 4, memory_mb = 1000 }]
+            enforce = ["cpus"]
+            node = [
+                { names = "a1", LIKE_A },
+                { names = "a2", LIKE_A, gpu_files = ["/dev/g0", "/dev/g1"] },
+                { names = "b", tmp_disk_mb = 0, cpus = 4, memory_mb = 1000 },
+            ]
             partition = [{ name = "p", nodes = "a[1-2]", max_time = "24:00:00", default = true }]"#;
-        assert_eq!(import.config, Config::parse(expected).unwrap());
+        let like_a =
+            "tmp_disk_mb = 0, cpus = 8, memory_mb = 1000, features = ['ib'], gpus = ['2'], resources.nvme = 1024";
+        assert_eq!(import.config, Config::parse(&expected.replace("LIKE_A", like_a)).unwrap());
         assert_eq!(
             Vec::from_iter(import.left_out.values().flatten()),
-            ["ConstrainCores=yes", "Weight=5", "PreemptMode=REQUEUE"]
+            ["Cores=0-3", "Weight=5", "PreemptMode=REQUEUE"]
         );
         assert_eq!(Vec::from_iter(import.not_needed), ["SlurmUser"]);
     }

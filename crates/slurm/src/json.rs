@@ -36,6 +36,7 @@ fn exit(exit: Exit) -> Value {
     let (status, code, signal) = match exit {
         Exit::Code(code) => (if code == 0 { "SUCCESS" } else { "ERROR" }, Some(code), None),
         Exit::Signal(signal) => ("SIGNALED", None, Some(signal)),
+        Exit::OutOfMemory => ("SIGNALED", None, Some(125)),
     };
     let name = signal
         .and_then(|signal| nix::sys::signal::Signal::try_from(i32::from(signal)).ok())
@@ -114,18 +115,42 @@ pub fn job(row: &Row) -> Value {
             "required_nodes": hosts(&request.shape.required_nodes),
             "excluded_nodes": hosts(&request.shape.excluded_nodes),
             "tres_req_str": list(row.resources_asked()), "tres_alloc_str": list(row.resources_given()),
-            "tres_per_node": row.gpus_per(Per::Node).show(&BLANKS), "command": text(&request.command),
+            "tres_per_node": row.generic_per(Per::Node).show(&BLANKS), "command": text(&request.command),
             "current_working_directory": request.work_dir.to_string(),
             "standard_input": input, "standard_output": output, "standard_error": error,
         }),
     ])
 }
 
+/// Muster's own member, which Slurm does not have.
+fn usage_on_node(part: &Part) -> Option<Value> {
+    let report @ Report { usage, .. } = part.report.as_ref()?;
+    let sample = |at: &Sample| {
+        json!({
+            "ms": at.ms, "cpu_ms": at.cpu_ms, "rss_kb": at.rss_kb,
+            "read_bytes": at.read_bytes, "written_bytes": at.written_bytes, "reads": at.reads, "writes": at.writes,
+            "gpu_busy_ms": at.gpu_busy_ms, "gpu_memory_mb": at.gpu_memory_mb,
+        })
+    };
+    let gpu = |gpu: &GpuUsage| {
+        json!({"number": gpu.number, "watched_ms": gpu.watched_ms, "busy_ms": gpu.busy_ms,
+            "peak_memory_mb": gpu.peak_memory_mb})
+    };
+    Some(json!({
+        "node": part.node, "cpu_ms": usage.cpu.total_ms(), "max_rss_kb": usage.rss_kb.most,
+        "cgroup_peak_kb": report.cgroup_peak_kb, "oom_kills": report.oom_kills,
+        "read_bytes": usage.read_bytes.total, "written_bytes": usage.written_bytes.total,
+        "reads": usage.reads, "writes": usage.writes,
+        "gpus": report.gpus.iter().map(gpu).collect::<Vec<_>>(),
+        "samples": report.series.samples().iter().map(sample).collect::<Vec<_>>(),
+    }))
+}
+
 pub fn step(row: &Row, step: &Step) -> Value {
     let usage = step.usage();
     let cpu = |ms: u64| json!({"seconds": ms / 1000, "microseconds": ms % 1000 * 1000});
     let peak =
-        json!([{"type": "mem", "name": "", "id": 2, "count": usage.max_rss_kb * 1024, "task": usage.max_rss_rank}]);
+        json!([{"type": "mem", "name": "", "id": 2, "count": usage.rss_kb.most * 1024, "task": usage.rss_kb.rank}]);
     json!({
         "step": {"id": format!("{}.{}", row.job.id, step.id), "name": step.name},
         "state": [states::names(step.state()).0],
@@ -135,10 +160,11 @@ pub fn step(row: &Row, step: &Step) -> Value {
         "time": {
             "elapsed": row.elapsed(), "start": number(Some(step.started.seconds())),
             "end": number(Some(seconds(step.ended))),
-            "user": cpu(usage.user_ms), "system": cpu(usage.system_ms), "total": cpu(usage.user_ms + usage.system_ms),
+            "user": cpu(usage.cpu.user_ms), "system": cpu(usage.cpu.system_ms), "total": cpu(usage.cpu.total_ms()),
         },
         "tres": {"allocated": resources(step.cpus(), step.memory_mb(), step.parts.len() as u32),
         "requested": {"max": peak}},
+        "usage_by_node": step.parts.iter().filter_map(usage_on_node).collect::<Vec<_>>(),
     })
 }
 
@@ -184,8 +210,8 @@ pub fn node(node: &NodeView, partitions: &[Partition]) -> Value {
         "cores": hardware.cores_per_socket,
         "threads": hardware.threads_per_core, "real_memory": hardware.memory_mb, "alloc_memory": node.used_memory_mb,
         "alloc_cpus": node.used_cpus, "alloc_idle_cpus": hardware.cpus().saturating_sub(node.used_cpus),
-        "features": node.features, "active_features": node.features, "gres": nodes::gpus(node).show(&BLANKS),
-        "gres_used": nodes::used_gpus(node).show(&BLANKS),
+        "features": node.features, "active_features": node.features, "gres": nodes::generic_resources(node).show(&BLANKS),
+        "gres_used": nodes::used_generic_resources(node).show(&BLANKS),
         "reason": remark(node).map_or("", |remark| &remark.reason),
     })
 }
@@ -224,8 +250,8 @@ pub fn node_group(row: &nodes::Row) -> Value {
         "memory": merged([range(|hardware| hardware.memory_mb),
         json!({"allocated": row.nodes.iter().map(|node| node.used_memory_mb).sum::<u64>()})]),
         "features": {"total": features, "active": features},
-        "gres": {"total": first.map(|node| nodes::gpus(node).show(&BLANKS)),
-        "used": first.map(|node| nodes::used_gpus(node).show(&BLANKS))},
+        "gres": {"total": first.map(|node| nodes::generic_resources(node).show(&BLANKS)),
+        "used": first.map(|node| nodes::used_generic_resources(node).show(&BLANKS))},
         "reason": {"description": first.and_then(|node| remark(node)).map_or("", |remark| &remark.reason)},
     })
 }

@@ -61,10 +61,10 @@ pub fn job(row: &Row, details: bool) -> Record {
         each("ReqNodeList={%n} ExcNodeList={%x}"),
         Some(format!("NodeList={}", row.node_list())),
         when(job.run.is_some(), "BatchHost={%B}"),
-        each("NumNodes={%D} NumCPUs={%C} NumTasks={NumTasks} CPUs/Task={cpus-per-task} ReqB:S:C:T=0:0:*:*"),
+        each("NumNodes={%D} NumCPUs={%C} NumTasks={NumTasks} CPUs/Task={cpus-per-task} ReqB:S:C:T=0:0:{%I}:{%J}"),
         Some(format!("ReqTRES={}", row.resources_asked().show(&STYLE))),
         Some(format!("AllocTRES={}", row.resources_given().show(&STYLE))),
-        each("Socks/Node=* NtasksPerN:B:S:C={NTPerNode}:0:*:* CoreSpec=*"),
+        each("Socks/Node={%H} NtasksPerN:B:S:C={NTPerNode}:0:*:* CoreSpec=*"),
     ];
     let gpus = |share: &Share| match share.gpus_by_kind.as_slice() {
         _ if share.gpus.is_empty() => String::new(),
@@ -80,6 +80,11 @@ pub fn job(row: &Row, details: bool) -> Record {
         let names: Vec<_> = names.chain(mail.each_task.then_some("ARRAY_TASKS")).collect();
         format!("MailUser={} MailType={}", mail.to.as_ref().unwrap_or(&job.owner.user), names.join(","))
     });
+    let generic = |per| {
+        Some(row.generic_per(per))
+            .filter(|list| *list != Value::NOT_APPLICABLE)
+            .map(|list| format!("TresPer{per:?}={}", list.show(&STYLE)))
+    };
     let is_batch = job.script.is_some();
     let tail = [
         each(&format!("MinCPUsNode={{%c}} MinMemory{per}={{%m}} MinTmpDiskNode={{%d}}")),
@@ -92,7 +97,9 @@ pub fn job(row: &Row, details: bool) -> Record {
         when(is_batch, "StdErr={StdErr}"),
         when(is_batch, "StdIn={StdIn}"),
         when(is_batch, "StdOut={StdOut}"),
-        request.shape.gpus.as_ref().map(|wanted| format!("TresPer{:?}=gres/gpu:{}", wanted.per, wanted.gpus)),
+        generic(Per::Job),
+        generic(Per::Node),
+        generic(Per::Task),
         mail,
     ];
     Record(head.into_iter().flatten().chain(shares).chain(tail.into_iter().flatten()).collect())
@@ -119,6 +126,34 @@ fn size(megabytes: u64) -> String {
     Value::Megabytes(megabytes).show(&STYLE)
 }
 
+/// What the node holds its jobs to, and why not to the rest.
+fn containment(node: &NodeView) -> String {
+    let Some(contact) = &node.record.contact else { return "Its agent has never joined.".into() };
+    let sentence = |limit| {
+        let (held, loose) = match limit {
+            Enforced::Cpus => ("Jobs are held to their CPUs", "CPUs are kept by affinity and not enforced"),
+            Enforced::Memory => ("Memory is enforced", "Memory is not enforced"),
+            Enforced::Gpus => ("GPUs are isolated", "GPU isolation is not enforced"),
+        };
+        match node.unenforced.iter().find(|(own, _)| *own == limit).map(|(_, why)| why) {
+            _ if limit == Enforced::Cpus && !node.binds && contact.is_virtual => {
+                "Binding is skipped, since virtual nodes share this machine's CPUs.".into()
+            }
+            _ if limit == Enforced::Cpus && !node.binds => format!(
+                "Binding is skipped, since {} CPUs are declared and {} were found.",
+                node.hardware.cpus(),
+                contact.found.cpus()
+            ),
+            None => format!("{held}."),
+            Some(Unenforced::SwitchedOff) => format!("{loose}, since `enforce` in muster.toml leaves that out."),
+            Some(Unenforced::Unable(why)) => format!("{loose}, since {why}."),
+            Some(Unenforced::Declared) => format!("{loose}, since they were not found and have no gpu_files."),
+        }
+    };
+    let limits = Enforced::ALL.into_iter().filter(|&limit| limit != Enforced::Gpus || !node.gpus.is_empty());
+    limits.map(sentence).collect::<Vec<_>>().join(" ")
+}
+
 pub fn node(node: &NodeView, partitions: &[Partition]) -> Record {
     let (name, hardware, cpus) = (&node.record.name, node.hardware, node.hardware.cpus());
     let features = Value::or_null(Some(node.features.join(","))).show(&STYLE);
@@ -132,22 +167,12 @@ pub fn node(node: &NodeView, partitions: &[Partition]) -> Record {
     } else {
         format!("cpu={},mem={}", node.used_cpus, size(node.used_memory_mb))
     };
-    let binding = match &node.record.contact {
-        _ if node.binds => "Tasks are bound to their job's CPUs".into(),
-        Some(contact) if contact.is_virtual => {
-            "Binding is skipped, since virtual nodes share this machine's CPUs".into()
-        }
-        Some(contact) => {
-            format!("Binding is skipped, since {cpus} CPUs are declared and {} were found", contact.found.cpus())
-        }
-        None => "Its agent has never joined".into(),
-    };
     let mut lines = vec![
         format!("NodeName={name} CoresPerSocket={}", hardware.cores_per_socket),
         format!("CPUAlloc={} CPUEfctv={cpus} CPUTot={cpus} CPULoad=N/A", node.used_cpus),
         format!("AvailableFeatures={features}"),
         format!("ActiveFeatures={features}"),
-        format!("Gres={}", nodes::gpus(node).show(&STYLE)),
+        format!("Gres={}", nodes::generic_resources(node).show(&STYLE)),
         format!(
             "NodeAddr={name} NodeHostName={name} Version={}",
             node.record.contact.as_ref().map_or("N/A", |contact| &contact.version)
@@ -173,7 +198,18 @@ pub fn node(node: &NodeView, partitions: &[Partition]) -> Record {
     lines.extend(remark(node).map(|remark| {
         format!("Reason={} [{}@{}]", remark.reason, remark.by.as_deref().unwrap_or("muster"), dates::iso(remark.at))
     }));
-    lines.push(format!("Comment={binding}. Memory and GPUs are scheduled, and not enforced."));
+    if let Some(Contact { topology, .. }) = &node.record.contact {
+        let port = |port: &FabricPort| {
+            let (kind, state) = (
+                if port.is_ethernet { "RoCE" } else { "InfiniBand" },
+                if port.is_active { &port.rate } else { "down" },
+            );
+            format!("{}({kind},{state})", port.name).replace(' ', "")
+        };
+        let fabric = Value::or_null(Some(topology.fabric.iter().map(port).collect::<Vec<_>>().join(",")));
+        lines.push(format!("NumaNodes={} Fabric={}", topology.numa_nodes, fabric.show(&STYLE)));
+    }
+    lines.push(format!("Comment={}", containment(node)));
     Record(lines)
 }
 

@@ -6,8 +6,9 @@ use bstr::{BString, ByteSlice};
 use muster_model::*;
 
 use crate::environment::describes_a_job;
+use crate::gpus::GpuOptions;
 use crate::options::JobOptions;
-use crate::values::{Parsed, hosts_in_file};
+use crate::values::{Layout, Parsed, hosts_in_file};
 
 fn without_repeats(names: &[String]) -> Vec<String> {
     let mut seen = HashSet::new();
@@ -26,7 +27,7 @@ impl JobOptions {
 
     /// The node of each rank, if the user lists them.
     fn arbitrary_hosts(&self) -> Parsed<Option<Vec<String>>> {
-        if !matches!(self.distribution, Some(Distribution::Arbitrary(_))) {
+        if !matches!(self.distribution, Some(Layout { nodes: Distribution::Arbitrary(_), .. })) {
             return Ok(None);
         }
         let shape = &self.request.shape;
@@ -70,43 +71,47 @@ impl JobOptions {
         if let Some(nodes) = shape.nodes.as_mut().filter(|_| self.fewest_nodes) {
             nodes.max = nodes.min;
         }
-        if shape.task_cpus() == 1 {
-            shape.threads_per_core = shape.threads_per_core.or(self.tasks_per_core);
-        }
-        shape.gpus = self.gpu_request(shape)?.filter(|wanted| wanted.gpus.count > 0).map(Box::new);
-        if shape.gpus.is_none() && (self.cpus_per_gpu.is_some() || matches!(shape.memory, Some(Memory::PerGpu(_)))) {
+        shape.threads_per_core = self.threads_per_core(shape.cpus_per_task);
+        warnings.extend(self.caveats.iter().map(ToString::to_string));
+        shape.gpus = self.gpus.request(shape)?.filter(|wanted| wanted.gpus.count > 0).map(Box::new);
+        if shape.gpus.is_none() && (self.gpus.cpus_per_gpu.is_some() || matches!(shape.memory, Some(Memory::PerGpu(_))))
+        {
             return Err("--cpus-per-gpu and --mem-per-gpu need GPUs; add --gpus or --gres".into());
         }
         reconcile(shape, warnings)?;
         Ok(request)
     }
 
-    /// Where tasks share GPUs, works out the number of either from that of the other.
-    fn gpu_request(&self, shape: &mut Shape) -> Parsed<Option<GpuRequest>> {
-        let (gpus, per) = match (self.gpus.clone(), self.tasks_per_gpu, shape.tasks) {
-            (None, None, _) => return Ok(None),
-            (None, Some(each), Some(tasks)) => (Gpus { kind: None, count: tasks.div_ceil(each) }, Per::Job),
-            (None | Some((_, Per::Task)), Some(_), _) => {
-                return Err(
-                    "--ntasks-per-gpu needs --ntasks, --gpus or --gres, and cannot go with --gpus-per-task".into()
-                );
-            }
-            (Some((gpus, per)), each, _) => {
-                let tasks = if per == Per::Job { &mut shape.tasks } else { &mut shape.tasks_per_node };
-                *tasks = tasks.or(each.map(|each| each.saturating_mul(gpus.count)));
-                (gpus, per)
-            }
-        };
-        Ok(Some(GpuRequest { gpus, per, cpus_per_gpu: self.cpus_per_gpu }))
+    /// What was typed about GPUs stands alone, and what a step inherits counts only if nothing was.
+    fn typed_gpus(&self) -> Option<GpuOptions> {
+        let mut typed = self.gpus.clone();
+        typed.per_job.take_if(|_| !self.was_typed("gpus"));
+        typed.per_node.take_if(|_| !self.was_typed("gpus-per-node"));
+        typed.per_task.take_if(|_| !self.was_typed("gpus-per-task"));
+        typed.tasks_per_gpu.take_if(|_| typed.per_task.is_some() && !self.was_typed("ntasks-per-gpu"));
+        let has_any = typed.counts().next().is_some();
+        has_any.then_some(typed)
     }
 
-    pub fn gpu_binding(&self) -> GpuBinding {
-        let per_task = self
-            .gpus
-            .as_ref()
-            .filter(|(_, per)| *per == Per::Task)
-            .map(|(gpus, _)| GpuBinding::GpusPerTask(gpus.count));
-        self.gpu_binding.or(per_task).or(self.tasks_per_gpu.map(GpuBinding::TasksPerGpu)).unwrap_or_default()
+    pub fn bindings(&self) -> Bindings {
+        // Another launcher binds its own ranks, and its daemon must be able to reach all that they may have.
+        if self.external_launcher {
+            return Bindings { cpus: Bound { to: CpuBinding::All, reported: false }, ..Bindings::default() };
+        }
+        let Layout { sockets, cores_in_turn, .. } = self.distribution.clone().unwrap_or_default();
+        let mut bindings = Bindings { sockets, cores_in_turn, ..self.bindings.clone() };
+        if !self.binds_gpus {
+            bindings.gpus.to = self.typed_gpus().as_ref().unwrap_or(&self.gpus).binding();
+        }
+        bindings
+    }
+
+    /// A limit on each core's tasks comes to one on its threads.
+    fn threads_per_core(&self, cpus_per_task: Option<u32>) -> Option<u32> {
+        self.request
+            .shape
+            .threads_per_core
+            .or(self.tasks_per_core.map(|tasks| tasks.saturating_mul(cpus_per_task.unwrap_or(1))))
     }
 
     /// The request for a step in a job that was made for it.
@@ -123,11 +128,13 @@ impl JobOptions {
     }
 
     fn plain_step_request(&self, name: &str) -> Parsed<StepRequest> {
-        let distribution =
-            self.arbitrary_hosts()?.map(Distribution::Arbitrary).or(self.distribution.clone()).unwrap_or_default();
+        let layout = self.distribution.clone().unwrap_or_default();
         Ok(StepRequest {
             name: name.to_owned(),
-            distribution,
+            distribution: self.arbitrary_hosts()?.map_or(layout.nodes, Distribution::Arbitrary),
+            socket_order: layout.sockets,
+            threads_per_core: self.threads_per_core(self.request.shape.cpus_per_task),
+            tasks_per_socket: self.request.shape.tasks_per_socket,
             overcommit: self.request.shape.overcommit,
             ..StepRequest::default()
         })
@@ -152,10 +159,18 @@ impl JobOptions {
             inherited = Shape { tasks: job.asked_tasks(), nodes: None, ..job.request.shape.clone() };
         }
         typed.required_nodes = without_repeats(&typed.required_nodes);
-        let gpus = match self.gpus.as_ref().filter(|_| self.was_typed("gpus")) {
-            Some(_) => self.gpu_request(&mut typed)?,
+        let gpus = match self.typed_gpus() {
+            Some(gpus) => gpus.request(&mut typed)?,
             None => job.request.shape.gpus.as_deref().filter(|gpus| gpus.per == Per::Task).cloned(),
         };
+        for (name, asked) in &typed.resources {
+            let has_enough = |share: &Share| share.resources.iter().any(|(own, held)| own == name && held >= asked);
+            if !job.shares().iter().any(has_enough) {
+                return Err(format!(
+                    "Invalid generic resource (gres) specification\nThe step needs {asked} of {name}, which is more than its job has."
+                ));
+            }
+        }
         let plain =
             self.plain_step_request(self.name.as_deref().filter(|_| self.was_typed("job-name")).unwrap_or(name))?;
         if !matches!(plain.distribution, Distribution::Arbitrary(_)) {
@@ -195,7 +210,15 @@ impl JobOptions {
             ..plain
         };
         Ok(match self.external_launcher {
-            true => StepRequest { exact: false, overlap: true, overcommit: true, memory: None, gpus: None, ..request },
+            true => StepRequest {
+                exact: false,
+                overlap: true,
+                overcommit: true,
+                memory: None,
+                gpus: None,
+                tasks_per_socket: None,
+                ..request
+            },
             false => request,
         })
     }
@@ -214,29 +237,19 @@ impl JobOptions {
         own.retain(|name, _| !export.restricted || name.starts_with(b"SLURM_"));
         own.extend(named);
         let mut set = |name: &str, value: String| own.insert(name.into(), value.into());
-        if let Some(distribution) = &self.distribution {
-            let name = match distribution {
-                Distribution::Block => "block",
-                Distribution::Packed => "block,pack",
-                Distribution::Cyclic => "cyclic",
-                Distribution::Arbitrary(_) => "arbitrary",
-                Distribution::Plane(size) => {
-                    set("SLURM_DIST_PLANESIZE", size.to_string());
-                    "plane"
-                }
-            };
-            set("SLURM_DISTRIBUTION", name.into());
+        if let Some(layout) = &self.distribution {
+            set("SLURM_DISTRIBUTION", layout.text.clone());
+            if let Distribution::Plane(size) = layout.nodes {
+                set("SLURM_DIST_PLANESIZE", size.to_string());
+            }
         }
-        if let Some(tasks) = self.tasks_per_gpu {
-            set("SLURM_NTASKS_PER_GPU", tasks.to_string());
-        }
-        if let Some(binding) = self.gpu_binding {
-            let name = match binding {
-                GpuBinding::All => "none".into(),
-                GpuBinding::GpusPerTask(gpus) => format!("per_task:{gpus}"),
-                GpuBinding::TasksPerGpu(tasks) => format!("single:{tasks}"),
-            };
-            set("SLURM_GPU_BIND", name);
+        let of_gpus = [
+            ("SLURM_NTASKS_PER_GPU", self.gpus.tasks_per_gpu.map(|tasks| tasks.to_string())),
+            ("SLURM_GPUS_PER_TASK", self.gpus.per_task.as_ref().map(Gpus::to_string)),
+        ];
+        let of_gpus = of_gpus.into_iter().filter_map(|(name, value)| Some((name, value?)));
+        for (name, value) in of_gpus.chain(self.for_steps.clone()) {
+            set(name, value);
         }
         if let Some(name) = self.name.clone().filter(|_| !is_new_job && self.was_typed("job-name")) {
             set("SLURM_JOB_NAME", name);

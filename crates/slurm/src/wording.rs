@@ -35,6 +35,13 @@ pub fn refusal(refusal: &Refusal) -> String {
             "Invalid feature specification",
             format!("No node has the feature {name}. Use --constraint with: {}.", known.join(", ")),
         ),
+        Refusal::UnknownResource { name, known } => (
+            "Invalid generic resource (gres) specification",
+            format!(
+                "No node has a resource called {name}. Use --gres with: {}.",
+                [&["gpu".into()], &known[..]].concat().join(", ")
+            ),
+        ),
         Refusal::NotTheirAccount { theirs, .. } if theirs.is_empty() => {
             (BAD_ACCOUNT, "You are in no account; an administrator adds you with sacctmgr add user.".into())
         }
@@ -221,6 +228,14 @@ fn explain_misfit(partition: &str, misfit: &Misfit) -> (&'static str, String, St
             format!("--tmp is {asked_mb} MB, but the largest /tmp in partition {partition} has {largest_mb} MB"),
             format!("Use --tmp={}", size(*largest_mb)),
         ),
+        Misfit::Resource { name, asked, most } => (
+            format!("Each node needs {asked} of {name}, but the most on one in partition {partition} is {most}"),
+            format!("Use --gres={name}:{most}"),
+        ),
+        Misfit::Sockets { sockets, cores_per_socket } => (
+            format!("No node in partition {partition} has {sockets} socket(s) of {cores_per_socket} core(s) or more"),
+            "See sinfo -e -o '%P %z' for what there is".into(),
+        ),
         Misfit::Features => (
             format!("Too few nodes in partition {partition} pass --constraint in the way that it asks"),
             "Loosen it, or ask for fewer nodes".into(),
@@ -270,6 +285,7 @@ pub fn cause(why: &Stop) -> String {
         Stop::JobEnded => "its job ended".into(),
         Stop::Abandoned => "its srun or salloc has gone".into(),
         Stop::BadExit { rank } => format!("task {rank} failed, under --kill-on-bad-exit"),
+        Stop::TaskFailure { exit: Exit::OutOfMemory, .. } => "it ran out of memory".into(),
         Stop::TaskFailure { rank, exit } => format!("task {rank} failed with status {}", exit.status()),
     }
 }
@@ -285,6 +301,22 @@ pub fn stop_notice(job: &Job, step: StepId, node: &str, why: &Stop, at: Timestam
         _ => "",
     };
     format!("*** {what} ON {node} CANCELLED AT {}{due} *** because {}", dates::iso(at), cause(why))
+}
+
+/// The line in a log that says that the kernel has killed some of a step's processes.
+pub fn out_of_memory(job: &Job, step: &Step, part: &Part, kills: u64) -> String {
+    let of_job = job.share_of(&part.node).map_or(0, |share| share.memory_mb);
+    let (whose, limit_mb) = if step.caps_memory { ("step", part.memory_mb) } else { ("job", of_job) };
+    format!(
+        "Detected {kills} oom_kill event{} in StepId={}.{}: it ran out of memory, and the kernel killed {}. The {whose} \
+         may use {limit_mb} MB on {}; ask for more, such as with --mem={}.",
+        if kills == 1 { "" } else { "s" },
+        job.id,
+        step.id,
+        if kills == 1 { "a process".into() } else { format!("{kills} processes") },
+        part.node,
+        size(limit_mb * 2)
+    )
 }
 
 /// Why a waiting job has not started.
@@ -313,9 +345,14 @@ pub fn request(request: &JobRequest) -> String {
     format!("{name} asks for {tasks} task(s) x {cpus} CPU(s) on at least {nodes} node(s), with {memory}, for {time}")
 }
 
-/// What a shell would say of a process that died of this signal.
-pub fn death(signal: u8) -> String {
+/// What a shell would say of a task that failed.
+pub fn death(exit: Exit) -> String {
     use nix::sys::signal::Signal::{self, *};
+    let signal = match exit {
+        Exit::Code(code) => return format!("Exited with exit code {code}"),
+        Exit::OutOfMemory => return "Out Of Memory".into(),
+        Exit::Signal(signal) => signal,
+    };
     match Signal::try_from(i32::from(signal)) {
         Ok(SIGKILL) => "Killed".into(),
         Ok(SIGTERM) => "Terminated".into(),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bstr::BString;
-use muster_model::{RetryKey, StepKey, is_host_name};
+use muster_model::{JobId, RetryKey, StepKey, is_host_name};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, PKCS_ED25519, PublicKeyData};
 use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
@@ -127,8 +127,18 @@ impl Authority {
     }
 
     pub fn ticket(&self, step: StepKey, key: RetryKey) -> Ticket {
-        let signer = hmac::Key::new(hmac::HMAC_SHA256, &self.ticket_secret);
-        Ticket(hmac::sign(&signer, format!("{step} {}", key.0).as_bytes()).as_ref().into())
+        Ticket(self.sign(&format!("{step} {}", key.0)).as_ref().into())
+    }
+
+    /// A name that no other user can foresee, and so take first.
+    pub fn scratch_name(&self, job: JobId, attempt: u32) -> String {
+        let tag = self.sign(&format!("scratch {job} {attempt}"));
+        let tag = tag.as_ref()[..5].iter().fold(0u64, |tag, &byte| tag << 8 | u64::from(byte));
+        format!("{}{job}.{tag:010x}", crate::hosts::SCRATCH_PREFIX)
+    }
+
+    fn sign(&self, text: &str) -> hmac::Tag {
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &self.ticket_secret), text.as_bytes())
     }
 }
 

@@ -44,7 +44,7 @@ pub enum Purpose {
     Drive,
     /// To see its output from now on, and give it input.
     Watch,
-    /// For one [`Usage`].
+    /// For one [`Report`] of what it has used so far.
     Measure,
 }
 

@@ -14,7 +14,7 @@ pub enum Call {
     Enrol { secret: BString, name: String, public_key: BString },
     /// An agent's standing connection. The answer is a `Result<Welcome, String>`, and then [`Order`]s come one way
     /// and [`Notice`]s go the other.
-    Join(Hello),
+    Join(Box<Hello>),
     /// A command's request follows, from a user for whom the caller vouches.
     Client(Identity),
     /// A command's conversation with a supervisor follows.
@@ -45,7 +45,13 @@ pub enum Order {
     Launch(Box<Launch>),
     Control(StepKey, Control),
     Forget(StepKey),
-    /// The job has ended. Sent only where there is a prolog or an epilog.
+    /// The job has ended, and its scratch folder is to go after this long.
+    Vacate {
+        job: JobId,
+        attempt: u32,
+        keep: Option<TimeLimit>,
+    },
+    /// The job's steps have ended. Sent only where there is a prolog or an epilog.
     Epilog {
         program: Option<PathBuf>,
         job: Box<Job>,
@@ -55,9 +61,12 @@ pub enum Order {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Notice {
-    Ended(StepKey, Report),
+    Ended(StepKey, Box<Report>),
     EpilogEnded { job: JobId, attempt: u32, failure: Option<String> },
 }
+
+/// What the name of every job's scratch folder starts with.
+pub const SCRATCH_PREFIX: &str = "muster-job.";
 
 /// All that a node needs to run its part of a step.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -92,6 +101,12 @@ pub struct Site {
     pub kill_wait_seconds: u32,
     /// The node's CPUs are real ones, to which tasks can be bound.
     pub binds: bool,
+    pub enforce: Vec<Enforced>,
+    /// How many GPUs the node is taken to have, and their files if those are declared.
+    pub gpus: u32,
+    pub gpu_files: Vec<PathBuf>,
+    /// The job's own folder, which has one name on all its nodes, since launchers pass TMPDIR on as it is.
+    pub scratch: PathBuf,
     pub prolog: Option<PathBuf>,
     pub task_prolog: Option<PathBuf>,
     pub task_epilog: Option<PathBuf>,

@@ -1,7 +1,7 @@
 //! What `srun` and a step's supervisors say to each other, over a [`channel`](crate::channel).
 
 use bstr::BString;
-use muster_model::{Exit, Report, Stop, WindowSize};
+use muster_model::{Exit, Stop, WindowSize};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub enum FromNode {
     Trouble(String),
     Mpi(MpiOut),
     /// The last message.
-    Finished(Report),
+    Finished(Exit),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use crate::{Cluster, Effect};
 /// Two nodes of 4 CPUs, 4000 MB and 3 GPUs.
 const SMALL: &str = r#"
     node_timeout_seconds = 30
-    node = [{ names = "n[1-2]", cpus = 4, memory_mb = 4000, gpus = ["old:1", "new:2"] }]
+    node = [{ names = "n[1-2]", cpus = 4, sockets = 2, memory_mb = 4000, resources = { nvme = 10 }, gpus = ["old:1", "new:2"] }]
     licenses = { seat = 2 }
     partition = [{ name = "main", default_time = "60", max_time = "240" }]
 "#;
@@ -84,7 +84,7 @@ impl Rig {
     fn join(&mut self, node: &str, incarnation: &str, running: &[StepKey]) {
         let contact = Contact { incarnation: incarnation.into(), ..Contact::default() };
         self.round(|cluster| {
-            cluster.node_joined(node, contact, Inventory { running: running.into(), ended: Vec::new() })
+            cluster.node_joined(node, contact, Inventory { running: running.into(), ..Inventory::default() })
         });
     }
 
@@ -151,9 +151,12 @@ impl Rig {
             let live = cluster.jobs.values().filter(|job| !job.has_ended());
             let shares: Vec<_> = live.flat_map(|job| job.shares()).filter(|share| share.node == node.name()).collect();
             assert_eq!(disjoint_union(shares.iter().flat_map(|share| [&share.cpus, &share.idle_cpus])), node.used_cpus);
-            assert_eq!(disjoint_union(shares.iter().map(|share| &share.gpus)), crate::nodes::numbers(node.used_gpus));
-            assert_eq!(shares.iter().map(|share| share.memory_mb).sum::<u64>(), node.used_memory_mb);
-            assert!(node.used_cpus.len() <= node.hardware.cpus() && node.used_memory_mb <= node.hardware.memory_mb);
+            assert_eq!(disjoint_union(shares.iter().map(|share| &share.gpus)), crate::amount::numbers(node.used.gpus));
+            assert_eq!(shares.iter().map(|share| share.memory_mb).sum::<u64>(), node.used.memory_mb);
+            assert_eq!(node.used_cpus.len(), node.used.cpus);
+            let counted = shares.iter().flat_map(|share| &share.resources).map(|(_, count)| count);
+            assert_eq!(counted.sum::<u64>(), node.used.counted[0]);
+            assert_eq!(node.used.min(node.whole()), node.used, "no node is overfull");
         }
         let seats = cluster
             .running_jobs()

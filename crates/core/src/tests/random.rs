@@ -9,7 +9,7 @@ use super::*;
 enum Move {
     Submit { request: Box<JobRequest>, tasks: u32, components: usize, awaits: Option<(Milestone, Index)> },
     Act(Index, Option<u32>, Action),
-    Step(Index, StepRequest),
+    Step(Index, Box<StepRequest>),
     Report(Index, u8),
     Leave(bool),
     Join(bool, u8),
@@ -30,24 +30,29 @@ fn request() -> impl Strategy<Value = JobRequest> {
     let gpus = gpus.prop_map(|(kind, count, per, cpus_per_gpu)| {
         Box::new(GpuRequest { gpus: Gpus { kind, count }, per, cpus_per_gpu })
     });
-    let extras = (prop::option::weighted(0.3, gpus), prop::collection::vec((Just("seat".to_owned()), 1..2u32), 0..2));
+    let resources = prop::collection::vec((Just("nvme".to_owned()), 1..12u64), 0..2);
+    let extras =
+        (prop::option::weighted(0.3, gpus), prop::collection::vec((Just("seat".to_owned()), 1..2u32), 0..2), resources);
     (counts, memory, any::<[bool; 4]>(), 1..5u32, extras).prop_map(
-        |((nodes, tasks, tasks_per_node, cpus_per_task), memory, flags, minutes, (gpus, licences))| JobRequest {
-            shape: Shape {
-                nodes: nodes.map(NodeCount::exactly),
-                tasks,
-                tasks_per_node,
-                cpus_per_task,
-                memory,
-                gpus,
-                licences,
-                exclusive: flags[0] && flags[1],
-                ..Shape::default()
-            },
-            array: flags[2].then(|| ArrayRequest::over(&IndexSet::one(0), Some(2))),
-            requeue: flags[3],
-            cancel_if_hopeless: true,
-            ..wants(1, 1, minutes)
+        |((nodes, tasks, tasks_per_node, cpus_per_task), memory, flags, minutes, (gpus, licences, resources))| {
+            JobRequest {
+                shape: Shape {
+                    nodes: nodes.map(NodeCount::exactly),
+                    tasks,
+                    tasks_per_node,
+                    cpus_per_task,
+                    memory,
+                    gpus,
+                    licences,
+                    resources,
+                    exclusive: flags[0] && flags[1],
+                    ..Shape::default()
+                },
+                array: flags[2].then(|| ArrayRequest::over(&IndexSet::one(0), Some(2))),
+                requeue: flags[3],
+                cancel_if_hopeless: true,
+                ..wants(1, 1, minutes)
+            }
         },
     )
 }
@@ -88,7 +93,7 @@ fn moves() -> impl Strategy<Value = Move> {
         }),
         4 => (any::<Index>(), prop::option::of(0..4u32), prop::sample::select(actions))
             .prop_map(|(job, task, action)| Move::Act(job, task, action)),
-        3 => (any::<Index>(), step).prop_map(|(job, step)| Move::Step(job, step)),
+        3 => (any::<Index>(), step).prop_map(|(job, step)| Move::Step(job, Box::new(step))),
         5 => (any::<Index>(), 0..2u8).prop_map(|(part, code)| Move::Report(part, code)),
         1 => any::<bool>().prop_map(Move::Leave),
         2 => (any::<bool>(), 0..2u8).prop_map(|(node, boot)| Move::Join(node, boot)),
@@ -123,7 +128,7 @@ impl Rig {
                 self.keys += 1;
                 let (key, asked) = (RetryKey(self.keys), request.tasks);
                 if let Ok(Some(steps)) =
-                    self.round(|cluster| cluster.start_steps(&caller(1), key, &[(*job.get(&jobs), request)]))
+                    self.round(|cluster| cluster.start_steps(&caller(1), key, &[(*job.get(&jobs), *request)]))
                 {
                     let step = &steps[0].1;
                     let ranks: IndexSet = step.parts.iter().flat_map(|part| part.ranks.iter().copied()).collect();

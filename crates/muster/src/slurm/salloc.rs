@@ -1,7 +1,7 @@
 //! `salloc`.
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process;
 
@@ -40,8 +40,15 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         return cluster.ask(&Request::Detach(id)).map(|()| 0);
     }
 
-    let exit = program(&cluster, options, &allocation.jobs, &argv)
-        .and_then(|program| step::block_on(oversee(program, news, options.kill_command)));
+    let run = || {
+        let mut hosts =
+            tempfile::Builder::new().prefix("muster-hosts.").tempfile().context("cannot make a host file")?;
+        hosts.write_all(environment::host_file(&allocation.jobs[0]).as_bytes())?;
+        let mut program = program(&cluster, options, &allocation.jobs, &argv)?;
+        program.env(environment::HOST_FILE, hosts.path());
+        step::block_on(oversee(program, news, options.kill_command))
+    };
+    let exit = run();
     console::inform_unless(options.quiet, format_args!("Relinquishing job allocation {id}"));
     allocation.release(Some(*exit.as_ref().unwrap_or(&Exit::Code(1))))?;
     Ok(exit?.status())

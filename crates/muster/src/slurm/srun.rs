@@ -232,10 +232,10 @@ fn tasks(Part { options, programs, .. }: &Part, is_new_job: bool) -> Result<Task
         keeps_job_counts: options.preserve_env,
         pmi,
         pmix,
-        binding: options.binding.0.clone(),
+        bindings: options.bindings(),
+        ends_on_oom: options.request.ends_on_oom,
         client_address: String::new(),
-        report_binding: options.binding.1,
-        gpu_binding: options.gpu_binding(),
+
         prolog: options.task_prolog.clone(),
         epilog: options.task_epilog.clone(),
     })

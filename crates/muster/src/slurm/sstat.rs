@@ -60,8 +60,7 @@ fn measure(cluster: &Cluster, job: JobId, step: StepId) -> Result<Step> {
         let answer = cluster
             .open(step::target(&admission, index, Purpose::Measure), &[])
             .and_then(|mut supervisor| supervisor.answer());
-        let usage = answer.with_context(|| format!("no answer from {}", part.node))?.map_err(Refused)?;
-        part.report = Some(Report { usage, ..Report::default() });
+        part.report = Some(answer.with_context(|| format!("no answer from {}", part.node))?.map_err(Refused)?);
     }
     Ok(step)
 }

@@ -147,10 +147,7 @@ impl Conductor {
     }
 
     fn exit(&self) -> Exit {
-        match self.stop {
-            Some(Stop::TaskFailure { exit, .. }) => exit,
-            _ => self.worst,
-        }
+        self.worst.after(self.stop.as_ref())
     }
 
     fn hear(&mut self, node: usize, news: News) {
@@ -160,7 +157,8 @@ impl Conductor {
                 let _ = self.printer.send(Item::Handled { node, count });
             }
             News::Closed(None) => {}
-            News::Closed(Some(Report { exit, stop, failure, .. })) => {
+            News::Closed(Some(report)) => {
+                let Report { exit, stop, failure, .. } = *report;
                 let cause =
                     failure.or(stop.as_ref().map(wording::cause)).unwrap_or_else(|| "it ended out of reach".into());
                 self.say(format_args!("error: lost the step on {}, because {cause}", self.names[node]));
@@ -199,7 +197,7 @@ impl Conductor {
                     .into_iter()
                     .for_each(|(to, message)| drop(self.nodes[to].send(Order::Send(ToNode::Mpi(message)))));
             }
-            FromNode::Finished(report) => self.worst = self.worst.max(report.exit),
+            FromNode::Finished(exit) => self.worst = self.worst.max(exit),
         }
         if let Some((rank, exit)) =
             self.deserter.filter(|_| self.uses_mpi && self.stop.is_none() && !self.running.is_empty())
@@ -212,13 +210,11 @@ impl Conductor {
         let _ = self.printer.send(Item::TaskEnded(rank));
         self.running = self.running.minus(&IndexSet::one(rank));
         self.first_end.get_or_insert((Instant::now(), rank));
-        let how = match exit {
-            Exit::SUCCESS => return,
-            Exit::Code(code) => format!("Exited with exit code {code}"),
-            Exit::Signal(signal) => wording::death(signal),
-        };
+        if exit == Exit::SUCCESS {
+            return;
+        }
         if self.stop.is_none() {
-            self.say(format_args!("error: {}: task {rank}: {how}", self.names[node]));
+            self.say(format_args!("error: {}: task {rank}: {}", self.names[node], wording::death(exit)));
         }
         self.deserter = self.deserter.or((!left_mpi).then_some((rank, exit)));
         if self.policy.kill_on_bad_exit && self.stop.is_none() && !self.running.is_empty() {

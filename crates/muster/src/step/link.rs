@@ -25,7 +25,7 @@ pub(super) enum News {
     /// With its number, counted from one.
     Message(u64, FromNode),
     /// The last news. If the node never said that it had finished, this is what the server knows of it.
-    Closed(Option<Report>),
+    Closed(Option<Box<Report>>),
 }
 
 pub(super) struct Link {
@@ -58,7 +58,7 @@ impl Link {
             let (cluster, admission, part) = (self.cluster.clone(), self.admission.clone(), self.part);
             match tokio::task::spawn_blocking(move || inquire(&cluster, &admission, part)).await {
                 Ok(Ok(admission)) => self.admission = admission,
-                Ok(Err(report)) => break Some(*report).filter(|_| !progress.has_finished),
+                Ok(Err(report)) => break Some(report).filter(|_| !progress.has_finished),
                 Err(_) => {}
             }
             tokio::time::sleep(pause).await;

@@ -2,11 +2,16 @@
 
 mod batch;
 mod clients;
+#[cfg(feature = "root-tests")]
+mod containment;
 mod durability;
 mod hosts;
 #[cfg(feature = "hpc-tests")]
 mod hpc;
 mod personal;
+mod placement;
 mod resources;
+mod scratch;
 mod site;
 mod steps;
+mod usage;

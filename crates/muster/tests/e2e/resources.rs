@@ -1,11 +1,8 @@
 use crate::site::Site;
 
 fn site() -> Site {
-    let site = Site::without_cluster();
     let nodes = "node = [{ names = 'a', cpus = 8, threads_per_core = 2, gpus = ['old:1', 'new:2'] }, { names = 'b', cpus = 4 }]";
-    site.write(".config/muster/muster.toml", format!("licenses = {{ seat = 1 }}\n{nodes}"));
-    site.run("muster up");
-    site
+    Site::with_nodes(&format!("licenses = {{ seat = 1 }}\n{nodes}"))
 }
 
 #[test]
@@ -16,7 +13,7 @@ fn jobs_steps_and_tasks_see_their_own_gpus() {
         srun -n3 --gpus-per-task=1 sh -c "$show" | sort | xargs
         srun --gpus=2 --ntasks-per-gpu=2 sh -c "$show" | sort | xargs
         salloc --gpus=3 sh -c 'for gres in gpu:new:1 none; do srun --gres=$gres sh -c "$0"; done' "$show""#,
-        &["1,2", "0 1 2", "0 0 1 1", "1", "none"],
+        &["1,2", "0 1 2", "0 0 1 1", "1", ""],
     );
 }
 

@@ -41,6 +41,25 @@ impl Site {
         site
     }
 
+    /// A personal cluster whose one node is this machine.
+    pub(crate) fn real() -> Self {
+        Self::with_nodes("")
+    }
+
+    /// With the nodes that the configuration lists.
+    pub(crate) fn with_nodes(config: &str) -> Self {
+        let site = Self::without_cluster();
+        site.write(".config/muster/muster.toml", config);
+        site.run("muster up");
+        site
+    }
+
+    /// Of a job's first step.
+    pub(crate) fn usage_on_first_node(&self, job: &str) -> serde_json::Value {
+        let mut record: serde_json::Value = serde_json::from_str(&self.run(&format!("sacct --json -j {job}"))).unwrap();
+        record["jobs"][0]["steps"][0]["usage_by_node"][0].take()
+    }
+
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.home.path().join(name)
     }

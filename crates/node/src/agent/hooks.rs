@@ -12,10 +12,8 @@ use muster_slurm::environment;
 use muster_wire::hosts::{Launch, Notice};
 use tokio::sync::OnceCell;
 
-use super::Agent;
+use super::{Agent, PATH};
 use crate::briefing::path;
-
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// How it went, once it has run.
 type Prolog = OnceCell<Result<(), String>>;

@@ -3,12 +3,13 @@
 mod accounts;
 mod enrolment;
 mod hooks;
+mod hosting;
 mod session;
 mod steps;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
@@ -18,8 +19,12 @@ use muster_wire::{Gateway, Network, VERSION, files};
 use tokio::sync::{Notify, mpsc};
 
 pub use self::enrolment::enrol;
-use crate::topology::{self, Cpu};
+use crate::cgroup::Parents;
+use crate::machine::Machine;
 use crate::zygote::Zygote;
+
+/// For programs that the agent runs itself.
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub struct Settings {
     pub name: String,
@@ -38,7 +43,8 @@ pub struct Settings {
 pub struct Agent {
     settings: Settings,
     contact: Contact,
-    cpus: Vec<Cpu>,
+    machine: Machine,
+    cgroups: Parents,
     state: Mutex<State>,
     /// Tells visitors that some step's supervisor has started, or never will.
     step_settled: Notify,
@@ -50,6 +56,7 @@ struct State {
     steps: HashMap<StepKey, steps::Slot>,
     /// The present session's. Without one, notices are dropped, since the next session opens with an inventory.
     notices: Option<mpsc::UnboundedSender<Notice>>,
+    guests: HashMap<hosting::Guest, hosting::Lease>,
     zygote: Zygote,
     accounts: accounts::Cache,
     hooks: hooks::Hooks,
@@ -60,18 +67,23 @@ impl Agent {
     pub fn start(settings: Settings) -> Result<Arc<Self>> {
         let dir = settings.state_dir.clone();
         let lock = files::claim_state_dir(&dir, "agent")?;
-        let cpus = topology::cpus().context("cannot find this host's CPUs")?;
+        let machine = Machine::find(settings.is_virtual).context("cannot find this host's CPUs")?;
+        let folder = folder_id(&dir)?;
+        let cgroups = Parents::find(&format!("{:08x}", folder as u32));
         let contact = Contact {
-            found: topology::hardware(&cpus)?,
+            found: machine.hardware()?,
+            topology: machine.topology(),
+            cannot_enforce: cgroups.cannot_enforce(),
             address: String::new(),
-            incarnation: incarnation(&settings)?,
+            incarnation: incarnation(folder)?,
             version: VERSION.into(),
             is_virtual: settings.is_virtual,
         };
         let agent = Arc::new(Self {
             settings,
             contact,
-            cpus,
+            machine,
+            cgroups,
             state: Mutex::default(),
             step_settled: Notify::new(),
             _lock: lock,
@@ -114,16 +126,17 @@ impl State {
 
 /// The files that keep a step from starting twice are not synced, so they can be trusted only within one boot of
 /// the host and one life of the state folder.
-fn incarnation(settings: &Settings) -> Result<String> {
+fn incarnation(folder: u64) -> Result<String> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("cannot read the kernel's boot id")?;
-    let path = settings.state_dir.join("incarnation");
-    let folder: u64 = match files::load_secret(&path)? {
-        Some(folder) => folder,
-        None => {
-            let folder = u64::from_ne_bytes(muster_wire::random()?);
-            files::save_secret(&path, &folder)?;
-            folder
-        }
-    };
     Ok(format!("{}/{folder:x}", boot.trim()))
+}
+
+/// A random number that lasts as long as the state folder.
+fn folder_id(state_dir: &Path) -> Result<u64> {
+    let path = state_dir.join("incarnation");
+    if let Some(id) = files::load_secret(&path)? {
+        return Ok(id);
+    }
+    let id = u64::from_ne_bytes(muster_wire::random()?);
+    files::save_secret(&path, &id).map(|()| id)
 }

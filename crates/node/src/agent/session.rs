@@ -59,7 +59,7 @@ impl Agent {
         };
         frame::send(
             &mut stream,
-            &Call::Join(Hello { protocol: PROTOCOL, contact: self.contact.clone(), port, inventory }),
+            &Call::Join(Box::new(Hello { protocol: PROTOCOL, contact: self.contact.clone(), port, inventory })),
         )
         .await?;
         let welcome = frame::receive::<Result<Welcome, String>>(&mut stream).await?.map_err(io::Error::other)?;
@@ -92,6 +92,7 @@ impl Agent {
                 Order::Launch(launch) => self.launch(*launch),
                 Order::Control(step, control) => self.control(step, control),
                 Order::Forget(step) => self.forget(step),
+                Order::Vacate { job, attempt, keep } => self.vacate((job, attempt), keep),
                 Order::Epilog { program, job, cluster } => self.epilog(program, *job, cluster),
             }
         }

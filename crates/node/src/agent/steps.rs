@@ -16,22 +16,23 @@ use tokio::sync::mpsc;
 
 use super::{Agent, State};
 use crate::briefing::{Briefing, Greeting, StepFiles, bytes};
+use crate::machine::gpus;
 
 /// A client can get here before the server's order does.
 const VISITOR_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) enum Slot {
     Live { controls: mpsc::UnboundedSender<Control>, has_supervisor: bool },
-    Ended(Report),
+    Ended(Box<Report>),
 }
 
 impl State {
     pub(super) fn inventory(&self) -> Inventory {
-        let mut inventory = Inventory::default();
+        let mut inventory = Inventory { hosted: self.guests.keys().copied().collect(), ..Inventory::default() };
         for (&step, slot) in &self.steps {
             match slot {
                 Slot::Live { .. } => inventory.running.push(step),
-                Slot::Ended(report) => inventory.ended.push((step, report.clone())),
+                Slot::Ended(report) => inventory.ended.push((step, Report::clone(report))),
             }
         }
         inventory
@@ -67,12 +68,14 @@ impl Agent {
     }
 
     async fn start_supervisor(&self, launch: Launch) -> Result<UnixStream, Box<Report>> {
-        let step = launch.key();
+        let (step, site) = (launch.key(), &launch.site);
         let failed = |stop, failure: String| {
             tracing::warn!("cannot start {step}: {failure}");
             Box::new(Report { exit: Exit::Code(1), stop, failure: Some(failure), ..Report::default() })
         };
         let account = self.account(&launch.job.owner).await.map_err(|error| failed(None, format!("{error:#}")))?;
+        let [scratch, host_file] =
+            self.host(&launch, &account).await.map_err(|error| failed(None, format!("{error:#}")))?;
         self.prolog(&launch)
             .await
             .map_err(|failure| failed(Some(Stop::Prolog { node: self.settings.name.clone() }), failure))?;
@@ -83,8 +86,13 @@ impl Agent {
                 .part
                 .cpus
                 .iter()
-                .map(|place| self.cpus.get(place as usize).copied().filter(|_| launch.site.binds))
+                .filter(|_| site.binds)
+                .filter_map(|place| self.machine.cpus.get(place as usize).copied())
                 .collect(),
+            cgroups: self.cgroups.of_step(step, &site.enforce),
+            gpus: gpus::as_numbered(&self.machine.gpus, site.gpus, &site.gpu_files),
+            scratch,
+            host_file: bytes(&host_file),
             files: self.files(step),
             commands: bytes(&self.commands_dir()),
             socket: bytes(&self.settings.socket),
@@ -126,14 +134,14 @@ impl Agent {
             }
             std::future::pending().await
         };
-        tokio::select! {
-            report = frame::receive(&mut reports) => report.ok().or_else(|| self.saved_report(step)),
-            never = pass_on => never,
-        }
+        let report = tokio::select! { report = frame::receive(&mut reports) => report.ok(), never = pass_on => never, };
+        report.or_else(|| self.tidy_after(step))
     }
 
-    /// Of a step whose supervisor has gone.
-    fn saved_report(&self, step: StepKey) -> Option<Report> {
+    /// Kills whatever a supervisor that has gone has left running, and returns its report.
+    fn tidy_after(&self, step: StepKey) -> Option<Report> {
+        self.cgroups.of_step(step, &Enforced::ALL).destroy();
+
         let mut file = File::open(self.files(step).report()).ok()?;
         Some(frame::read(&mut file).unwrap_or_else(|_| self.lost()))
     }
@@ -144,7 +152,7 @@ impl Agent {
     }
 
     fn ended(&self, step: StepKey, report: Report) {
-        let mut state = self.state();
+        let (mut state, report) = (self.state(), Box::new(report));
         state.steps.insert(step, Slot::Ended(report.clone()));
         state.notify(Notice::Ended(step, report));
         self.step_settled.notify_waiters();
@@ -153,11 +161,13 @@ impl Agent {
     pub(super) fn adopt_steps(self: &Arc<Self>) -> io::Result<()> {
         for entry in fs::read_dir(self.steps_dir())? {
             let name = entry?.file_name();
-            let Some(step) = name.to_str().and_then(|name| StepKey::parse(name.strip_suffix(".socket")?)) else {
+            let name = name.to_string_lossy();
+            let Some(step) = name.strip_suffix(".socket").and_then(StepKey::parse) else {
+                self.adopt_lease(&name);
                 continue;
             };
             let Ok(mut supervisor) = connect(&self.files(step)) else {
-                self.settle_adopted(step, self.saved_report(step));
+                self.settle_adopted(step, self.tidy_after(step));
                 continue;
             };
             let (agent, (controls, unsent)) = (self.clone(), mpsc::unbounded_channel());

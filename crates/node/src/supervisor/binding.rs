@@ -1,38 +1,81 @@
-//! Which of a step's CPUs each task may run on.
+//! Ties a task to its seat: in the kernel, and in the variables that GPU libraries read.
 
-use anyhow::{Context, Result, ensure};
-use muster_model::{Binding, IndexSet};
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use bstr::ByteSlice;
+use muster_model::{Bindings, Environment, IndexSet, Part};
+use muster_slurm::environment::{CUDA_DEVICES, ROCR_DEVICES};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 
-use crate::topology::Cpu;
+use crate::machine::gpus::{Gpu, Source};
+use crate::seating::Seat;
+use crate::sys;
 
-/// Keeps this process to its CPUs, and returns them.
-pub(super) fn bind(step: &[Cpu], binding: &Binding, place: usize, each: usize) -> Result<IndexSet> {
-    let (cpus, allowed) = (cpus_of_task(step, binding, place, each), cpus_of_task(step, &Binding::Step, place, each));
-    ensure!(
-        cpus.minus(&allowed).is_empty(),
-        "--cpu-bind names CPUs {cpus}, but the step has {allowed} here; take whole nodes with --exclusive"
-    );
-    let mut set = CpuSet::new();
-    cpus.iter().try_for_each(|id| set.set(id as usize))?;
-    sched_setaffinity(Pid::this(), &set).with_context(|| format!("cannot bind to CPUs {cpus}"))?;
-    Ok(cpus)
+pub(super) fn bind(seat: &Seat, bindings: &Bindings) -> Result<()> {
+    let Seat { cpus, numa_nodes, .. } = seat;
+    if !cpus.is_empty() {
+        let mut set = CpuSet::new();
+        cpus.iter().try_for_each(|id| set.set(id as usize))?;
+        sched_setaffinity(Pid::this(), &set).with_context(|| format!("cannot bind to CPUs {cpus}"))?;
+    }
+    if !numa_nodes.is_empty() {
+        sys::bind_memory(numa_nodes, bindings.memory_is_preference)
+            .with_context(|| format!("--mem-bind cannot take memory from NUMA node {numa_nodes}"))?;
+    }
+    Ok(())
 }
 
-/// Tasks take the step's CPUs in turn, and start again from the first if there are too few.
-fn cpus_of_task(step: &[Cpu], binding: &Binding, place: usize, each: usize) -> IndexSet {
-    if let Binding::Listed(sets) = binding {
-        return sets.iter().cycle().nth(place).cloned().unwrap_or_default();
-    }
-    let own: Vec<_> = step.iter().cycle().skip(place * each % step.len().max(1)).take(each.min(step.len())).collect();
-    let goes_with = |a: &Cpu, b: &Cpu| match binding {
-        Binding::Step | Binding::Listed(_) => true,
-        Binding::Sockets => a.socket == b.socket,
-        Binding::Cores => (a.socket, a.core) == (b.socket, b.core),
-        Binding::Threads => a == b,
+fn mask(set: &IndexSet) -> String {
+    let digit = |place: u32| (0..4).filter(|bit| set.contains(place * 4 + bit)).map(|bit| 1 << bit).sum::<u32>();
+    (0..=set.last().unwrap_or(0) / 4).rev().map(|place| format!("{:x}", digit(place))).collect()
+}
+
+/// Gives the lines that `verbose` asks for in one write, so that tasks' lines do not mix.
+pub(super) fn report(seat: &Seat, bindings: &Bindings, part: &Part, place: usize) -> io::Result<()> {
+    let line = |what: &str, unit: &str, set: &IndexSet| {
+        let task = format!("{}, task {:2} {place:2} [{}]", part.node, part.ranks[place], Pid::this());
+        match set.is_empty() {
+            true => format!("{what}-bind=NONE - {task}: not bound\n"),
+            false => format!("{what}-bind=MASK - {task}: mask 0x{} set ({unit} {set})\n", mask(set)),
+        }
     };
-    step.iter().filter(|cpu| own.iter().any(|own| goes_with(own, cpu))).map(|cpu| cpu.id as u32).collect()
+    let lines = [
+        bindings.cpus.reported.then(|| line("cpu", "CPUs", &seat.cpus)),
+        bindings.memory.reported.then(|| line("mem", "NUMA nodes", &seat.numa_nodes)),
+        bindings.gpus.reported.then(|| line("gpu", "GPUs", &seat.gpus.iter().copied().collect())),
+    ];
+    io::stderr().write_all(String::from_iter(lines.into_iter().flatten()).as_bytes())
+}
+
+/// Names a task's `own` GPUs as its libraries number them, which is among those that it can open. `openable` is None
+/// where that is all of them.
+pub(super) fn show_gpus(variables: &mut Environment, node: &[Gpu], own: &[u32], openable: Option<&[u32]>) {
+    let is_for_cuda: fn(&&Gpu) -> bool = |gpu| !matches!(gpu.source, Source::Amd { .. });
+    let is_for_rocr: fn(&&Gpu) -> bool = |gpu| !matches!(gpu.source, Source::Nvidia { .. });
+    // ROCm applies CUDA's variable on top of its own, so a GPU whose maker is known gets only one.
+    for (name, is_for) in
+        [(CUDA_DEVICES, is_for_cuda), (ROCR_DEVICES, is_for_rocr)].into_iter().filter(|_| !node.is_empty())
+    {
+        let among = |numbers: &[u32]| {
+            Vec::from_iter(numbers.iter().filter_map(|&number| node.get(number as usize)).filter(is_for))
+        };
+        let number = |gpu: &Gpu| match openable {
+            Some(openable) => among(openable).iter().filter(|other| other.ordinal < gpu.ordinal).count().to_string(),
+            None => gpu.ordinal.to_string(),
+        };
+        let numbers: Vec<_> = among(own).into_iter().map(number).collect();
+        // Only an empty list hides GPUs that can be opened.
+        let must_hide = own.is_empty() && openable.is_none() && node.iter().any(|gpu| is_for(&gpu));
+        match numbers.is_empty() && !must_hide {
+            true => variables.remove(name.as_bytes().as_bstr()),
+            false => variables.insert(name.into(), numbers.join(",").into()),
+        };
+    }
+    if node.iter().any(|gpu| matches!(gpu.source, Source::Nvidia { .. })) {
+        variables.entry("CUDA_DEVICE_ORDER".into()).or_insert("PCI_BUS_ID".into());
+    }
 }
 
 #[cfg(test)]
@@ -40,16 +83,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_task_gets_its_own_cpus_and_their_neighbours() {
-        // Two sockets of two cores, whose second threads are numbered from 4.
-        let step: Vec<_> =
-            [0, 4, 1, 5, 2, 6, 3, 7].map(|id| Cpu { socket: id % 4 / 2, core: id % 2, id: id as usize }).into();
-        let cpus = |binding, place, each| cpus_of_task(&step, &binding, place, each).to_string();
-        assert_eq!(cpus(Binding::Threads, 1, 1), "4");
-        assert_eq!(cpus(Binding::Cores, 1, 1), "0,4");
-        assert_eq!(cpus(Binding::Cores, 1, 4), "2-3,6-7");
-        assert_eq!(cpus(Binding::Sockets, 2, 1), "0-1,4-5");
-        assert_eq!(cpus(Binding::Step, 2, 1), "0-7");
-        assert_eq!(cpus(Binding::Threads, 8, 1), "0");
+    fn gpus_are_numbered_as_each_library_will_find_them() {
+        let shown = |source: Source, own: &[u32], openable: Option<&[u32]>| {
+            let node = [0, 1, 2, 3].map(|ordinal| Gpu { ordinal, source: source.clone(), ..Gpu::default() });
+            let mut variables = Environment::from([(CUDA_DEVICES.into(), "7".into())]);
+            show_gpus(&mut variables, &node, own, openable);
+            [CUDA_DEVICES, ROCR_DEVICES]
+                .map(|name| variables.remove(name.as_bytes().as_bstr()).unwrap_or("unset".into()))
+        };
+        let (nvidia, amd) = (Source::Nvidia { index: 0 }, Source::Amd { device: "/".into() });
+        assert_eq!(shown(nvidia.clone(), &[1, 3], None), ["1,3", "unset"]);
+        assert_eq!(shown(nvidia.clone(), &[1, 3], Some(&[1, 3])), ["0,1", "unset"]);
+        assert_eq!(shown(nvidia.clone(), &[3], Some(&[1, 3])), ["1", "unset"]);
+        assert_eq!(shown(nvidia.clone(), &[], None), ["", "unset"]);
+        assert_eq!(shown(nvidia, &[], Some(&[])), ["unset", "unset"]);
+        assert_eq!(shown(amd.clone(), &[2], None), ["unset", "2"]);
+        assert_eq!(shown(amd, &[2], Some(&[2])), ["unset", "0"]);
+        assert_eq!(shown(Source::Declared, &[2], None), ["2", "2"]);
     }
 }

@@ -17,6 +17,7 @@ pub(super) enum Alarm {
     Kill,
     HelpersOverdue,
     LastWords,
+    Sample,
 }
 
 pub(super) struct Clock {

@@ -10,7 +10,10 @@ mod family;
 pub mod limits;
 mod link;
 mod login;
+mod measuring;
+mod meter;
 mod mpi;
+mod scratch;
 mod streams;
 pub(crate) mod task;
 
@@ -36,6 +39,7 @@ use nix::unistd::{Pid, getpid, setsid};
 use self::clients::Clients;
 use self::clock::{Alarm, Clock};
 use self::link::{Link, Poll, Ready};
+use self::meter::Meter;
 use self::mpi::Mpi;
 use self::streams::Streams;
 use self::task::Starter;
@@ -74,6 +78,7 @@ struct Supervisor<'a> {
     streams: Streams,
     mpi: Mpi,
     clock: Clock,
+    meter: Meter,
     /// The running tasks, each with its place among this node's.
     tasks: HashMap<Pid, usize>,
     /// Children that work for the step without being part of it.
@@ -114,6 +119,7 @@ impl<'a> Supervisor<'a> {
             streams: Streams::default(),
             mpi: Mpi::new(launch, briefing.is_virtual)?,
             clock: Clock::new(launch),
+            meter: Meter::new(),
             tasks: HashMap::new(),
             helpers: Vec::new(),
             stage: Stage::Running,
@@ -135,11 +141,14 @@ impl<'a> Supervisor<'a> {
             file.write_all(&script.text).context("cannot save the script")?;
             fchown(&file, Some(account.uid), None)?;
         }
+        self.starter.prepare()?;
         for (place, &rank) in launch.part.ranks.iter().enumerate() {
             let ends = self.streams.add(&launch.work, rank)?;
             let wire_up = self.mpi.add(rank)?;
             self.tasks.insert(self.starter.start_task(place, ends, wire_up).context("cannot start a task")?, place);
         }
+        self.plan_sample();
+        self.helpers.extend(self.meter.watch_gpus(&self.briefing.own_gpus())?);
         Ok(())
     }
 
@@ -157,6 +166,7 @@ impl<'a> Supervisor<'a> {
             self.hear_clients(&ready);
             self.streams.pump(&ready, &mut self.clients);
             self.serve_mpi(&ready);
+            self.meter.hear_gpus(&ready, &mut self.report.gpus);
             if ready.contains(&self.deaths) {
                 while self.deaths.read_signal()?.is_some() {}
                 self.reap();
@@ -183,6 +193,7 @@ impl<'a> Supervisor<'a> {
         self.clients.watch(&mut poll);
         self.streams.watch(&mut poll, self.clients.has_room());
         self.mpi.watch(&mut poll);
+        self.meter.watch(&mut poll);
         poll.wait(self.clock.next_alarm())
     }
 
@@ -199,7 +210,7 @@ impl<'a> Supervisor<'a> {
                 Ok(Some(Greeting::Visit(visit))) if self.briefing.launch.ticket.admits(&visit.ticket) => {
                     match visit.purpose {
                         Purpose::Measure => {
-                            link.send(&Ok::<_, Refusal>(self.usage_so_far()));
+                            link.send(&Ok::<_, Refusal>(self.report_so_far()));
                             link.flush();
                         }
                         purpose => self.clients.attach(link, purpose == Purpose::Drive),
@@ -208,15 +219,6 @@ impl<'a> Supervisor<'a> {
                 _ => {}
             }
         }
-    }
-
-    fn usage_so_far(&self) -> Usage {
-        let (mut usage, ranks) = (self.report.usage, &self.briefing.launch.part.ranks);
-        let processes = family::Census::take();
-        self.tasks
-            .iter()
-            .for_each(|(&pid, &place)| usage.add(Usage { max_rss_rank: ranks[place], ..processes.usage(pid) }));
-        usage
     }
 
     fn hear_agent(&mut self, ready: &Ready) {
@@ -259,11 +261,7 @@ impl<'a> Supervisor<'a> {
             Control::Signal(signal, Reach::Tasks) => self.tasks.keys().for_each(|&pid| sys::kill(pid, signal)),
             Control::Signal(signal, Reach::Descendants) => drop(self.signal_all(&[signal])),
             Control::Stop { why, gently } => self.stop(why, gently),
-            Control::Tell(text) => {
-                let text = muster_slurm::printable(&text);
-                self.helpers.extend(self.starter.append_to_log(&text));
-                self.clients.send(FromNode::Trouble(text));
-            }
+            Control::Tell(text) => self.tell(muster_slurm::printable(&text)),
             Control::Clock { left_ms, suspended } => {
                 if self.clock.set(left_ms, suspended) {
                     self.signal_all(&[if suspended { libc::SIGSTOP } else { libc::SIGCONT }]);
@@ -272,12 +270,18 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    fn tell(&mut self, text: String) {
+        self.helpers.extend(self.starter.append_to_log(&text));
+        self.clients.send(FromNode::Trouble(text));
+    }
+
     fn ring(&mut self, alarm: Alarm) {
         match alarm {
             Alarm::Warning(signal, reach) => self.control(Control::Signal(signal, reach)),
             Alarm::TimeLimit => self.stop(Stop::TimeLimit, true),
             Alarm::ClientOverdue => self.stop(Stop::Abandoned, true),
             Alarm::Kill => self.kill(),
+            Alarm::Sample => self.sample(),
             Alarm::HelpersOverdue => {
                 self.helpers.clear();
                 self.kill();
@@ -298,7 +302,7 @@ impl<'a> Supervisor<'a> {
 
     /// The step cannot go on, through no fault of its tasks.
     fn fail(&mut self, failure: String) {
-        self.clients.send(FromNode::Trouble(failure.clone()));
+        self.tell(failure.clone());
         self.report.exit = self.report.exit.max(Exit::Code(1));
         self.report.failure.get_or_insert(failure);
         self.stop(Stop::TaskFailure { rank: self.briefing.launch.part.ranks[0], exit: Exit::Code(1) }, false);
@@ -333,7 +337,7 @@ impl<'a> Supervisor<'a> {
 
     fn reap(&mut self) {
         let has_children = loop {
-            match sys::reap() {
+            match self.meter.reap() {
                 Reaped::Child(pid, exit, usage) => self.child_ended(pid, exit, usage),
                 Reaped::NoneYet => break true,
                 Reaped::NoChildren => break false,
@@ -341,12 +345,15 @@ impl<'a> Supervisor<'a> {
         };
         if self.tasks.is_empty() {
             self.mpi.close();
+            self.meter.stop_watching_gpus(&self.helpers);
             self.clock
                 .ring_at(Alarm::HelpersOverdue, Instant::now() + HELPER_TIME.max(self.clock.time_to(Alarm::Kill)));
         }
         match self.stage {
             Stage::Running | Stage::Stopping | Stage::Killing if !has_children => {
                 self.stage = Stage::Draining;
+                self.take_last_measures();
+                self.briefing.cgroups.remove();
                 self.report.ended = Some(SystemTime::now().into());
                 self.report.failure = self.report.failure.take().or_else(|| self.starter.first_failure());
             }
@@ -361,20 +368,20 @@ impl<'a> Supervisor<'a> {
     }
 
     fn child_ended(&mut self, pid: Pid, exit: Exit, usage: Usage) {
-        let Some(place) = self.tasks.remove(&pid) else {
-            match self.helpers.iter().position(|&helper| helper == pid) {
-                Some(helper) => drop(self.helpers.swap_remove(helper)),
-                None => self.report.usage.add(Usage {
-                    user_ms: usage.user_ms,
-                    system_ms: usage.system_ms,
-                    ..Usage::default()
-                }),
-            }
+        if let Some(helper) = self.helpers.iter().position(|&helper| helper == pid) {
+            self.helpers.swap_remove(helper);
             return;
-        };
+        }
+        let place = self.tasks.remove(&pid);
+        self.report.usage += self.credit(usage, place);
+        let was_running = self.stage == Stage::Running;
+        self.notice_oom_kills();
+        let Some(place) = place else { return };
         let rank = self.briefing.launch.part.ranks[place];
+        // A shell whose child was killed exits with the same status.
+        let was_killed = exit.status() == Exit::Signal(libc::SIGKILL as u8).status();
+        let exit = if was_running && was_killed && self.report.oom_kills > 0 { Exit::OutOfMemory } else { exit };
         self.report.exit = self.report.exit.max(exit);
-        self.report.usage.add(Usage { max_rss_rank: rank, ..usage });
         self.streams.task_ended(place, &mut self.clients);
         self.clients.send(FromNode::Exited { rank, exit, left_mpi: self.mpi.has_finalised(place) });
         self.helpers.extend(self.starter.start_epilogs(place));
@@ -382,7 +389,7 @@ impl<'a> Supervisor<'a> {
 
     fn move_on(&mut self) {
         if self.stage == Stage::Draining && self.streams.drain(&mut self.clients) {
-            self.clients.send(FromNode::Finished(self.report.clone()));
+            self.clients.send(FromNode::Finished(self.report.exit));
             self.stage = Stage::Parting;
         }
     }

@@ -13,18 +13,19 @@ use bstr::{BString, ByteSlice};
 use muster_model::*;
 use muster_slurm::environment::{self, Place};
 use muster_slurm::file_pattern;
-use muster_wire::hosts::Work;
+use muster_wire::hosts::{Launch, Work};
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Gid, Pid};
 
-use super::binding::bind;
 use super::mpi::WireUp;
 use super::streams::Ends;
-use super::{limits, login};
+use super::{binding, limits, login, scratch};
 use crate::briefing::{Briefing, bytes, path};
+use crate::cgroup::Limits;
+use crate::seating::{Seat, Seating};
 use crate::sys;
 
 /// Variables through which a task would find an outer step's MPI world.
@@ -42,6 +43,8 @@ const OUTER_WIRE_UP: [&str; 9] = [
 
 pub(super) struct Starter<'a> {
     briefing: &'a Briefing,
+    bindings: Bindings,
+    seats: Vec<Seat>,
     /// Tasks that cannot start say why here, a line each.
     failures: (PipeReader, PipeWriter),
     /// Tasks can share a file. The first truncates it, and the others wait for it to close its end of this.
@@ -52,7 +55,46 @@ impl<'a> Starter<'a> {
     pub(super) fn new(briefing: &'a Briefing) -> io::Result<Self> {
         let (reader, writer) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
         let (gate, keeper) = io::pipe()?;
-        Ok(Self { briefing, failures: (reader.into(), writer.into()), gate: (gate, Some(keeper)) })
+        let bindings = if let Work::Tasks(tasks) = &briefing.launch.work {
+            tasks.bindings.clone()
+        } else {
+            Bindings { cpus: Bound { to: CpuBinding::All, reported: false }, ..Bindings::default() }
+        };
+        Ok(Self {
+            briefing,
+            bindings,
+            seats: Vec::new(),
+            failures: (reader.into(), writer.into()),
+            gate: (gate, Some(keeper)),
+        })
+    }
+
+    /// Call before any task is started.
+    pub(super) fn prepare(&mut self) -> Result<()> {
+        let Briefing { launch: Launch { job, step, part, .. }, cpus, cgroups, .. } = self.briefing;
+        let (gpus, tasks) = (self.briefing.own_gpus(), part.ranks.len());
+        self.seats =
+            Seating { cpus, gpus, tasks, cpus_per_task: step.cpus_per_task, bindings: &self.bindings }.seats()?;
+        cgroups.create(&Limits {
+            cpus: cpus.iter().map(|cpu| cpu.id).collect(),
+            job_mb: job.share_of(&part.node).map_or(0, |share| share.memory_mb),
+            step_mb: step.caps_memory.then_some(part.memory_mb),
+        })
+    }
+
+    /// The GPUs that a task may open where they are isolated.
+    fn openable_gpus(&self, place: usize) -> Vec<u32> {
+        if self.bindings.shares_gpus {
+            self.briefing.launch.part.gpus.iter().collect()
+        } else {
+            self.seats[place].gpus.clone()
+        }
+    }
+
+    fn enter_cgroups(&self, place: usize) -> Result<()> {
+        let openable = self.openable_gpus(place);
+        let others = self.briefing.gpus.iter().zip(0..).filter(|(_, number)| !openable.contains(number));
+        self.briefing.cgroups.enter(place, others.flat_map(|(gpu, _)| &gpu.files))
     }
 
     pub(super) fn first_failure(&self) -> Option<String> {
@@ -63,8 +105,12 @@ impl<'a> Starter<'a> {
 
     /// Runs `work` in a child that is the job's user. What goes wrong goes to the node's log.
     pub(super) fn as_user(&self, keep: &[RawFd], work: impl FnOnce() -> Result<()>) -> io::Result<Pid> {
+        self.start_helper(keep, || self.become_user().and_then(|()| work()))
+    }
+
+    fn start_helper(&self, keep: &[RawFd], work: impl FnOnce() -> Result<()>) -> io::Result<Pid> {
         sys::fork(keep, || {
-            let done = self.become_user().and_then(|()| work());
+            let done = work();
             i32::from(
                 done.inspect_err(|error| eprintln!("a helper of {} failed: {error:#}", self.briefing.launch.key()))
                     .is_err(),
@@ -118,6 +164,7 @@ impl<'a> Starter<'a> {
             sys::control_terminal(io::stdin())?;
             unistd::fchown(io::stdin(), Some(self.briefing.account.uid.into()), None)?;
         }
+        self.enter_cgroups(place)?;
         self.become_user()?;
         let entered = std::env::set_current_dir(self.work_dir());
         self.open_files(place, keeper)?;
@@ -125,7 +172,8 @@ impl<'a> Starter<'a> {
             eprintln!("muster: error: couldn't chdir to {:?}: {error}: going to /tmp instead", self.work_dir());
             std::env::set_current_dir("/tmp")?;
         }
-        self.bind(place)?;
+        binding::bind(&self.seats[place], &self.bindings)?;
+        binding::report(&self.seats[place], &self.bindings, &self.briefing.launch.part, place)?;
 
         let mut environment = self.environment(place);
         environment.extend(wire_up.variables.into_iter().map(|(name, value)| (name.into(), value.into())));
@@ -157,7 +205,7 @@ impl<'a> Starter<'a> {
         Err(CannotRun { what, errno }.into())
     }
 
-    fn tasks(&self) -> Option<&'a Tasks> {
+    pub(super) fn tasks(&self) -> Option<&'a Tasks> {
         if let Work::Tasks(tasks) = &self.briefing.launch.work { Some(tasks) } else { None }
     }
 
@@ -230,29 +278,16 @@ impl<'a> Starter<'a> {
         Ok(())
     }
 
-    fn bind(&self, place: usize) -> Result<()> {
-        let launch = &self.briefing.launch;
-        let (binding, reported) =
-            self.tasks().map_or((&Binding::Step, false), |tasks| (&tasks.binding, tasks.report_binding));
-        let each = launch.step.cpus_per_task as usize;
-        let cpus = self.briefing.cpus.as_ref().map(|step| bind(step, binding, place, each)).transpose()?;
-        if reported {
-            let outcome = cpus.map_or("not bound, since the node's CPUs are declared or virtual".into(), |cpus| {
-                format!("CPUs {cpus}")
-            });
-            io::stderr().write_all(
-                format!("cpu-bind - {}, task {}: {outcome}\n", launch.part.node, launch.part.ranks[place]).as_bytes(),
-            )?;
-        }
-        Ok(())
-    }
-
     fn environment(&self, place: usize) -> Environment {
-        let Briefing { account, commands, socket, .. } = self.briefing;
+        let Briefing { account, commands, socket, gpus, cgroups, host_file, .. } = self.briefing;
         let mut variables = if self.context().login { login::environment(account) } else { Environment::new() };
         variables.extend(self.context().environment.clone());
         variables.retain(|name, _| !OUTER_WIRE_UP.iter().any(|prefix| name.starts_with_str(prefix)));
         environment::set_for_task(&mut variables, &self.place(place), self.tasks());
+        let openable = cgroups.isolates_gpus().then(|| self.openable_gpus(place));
+        binding::show_gpus(&mut variables, gpus, &self.seats[place].gpus, openable.as_deref());
+        scratch::point_at(&mut variables, self.briefing);
+        variables.insert(environment::HOST_FILE.into(), host_file.clone());
         variables.insert("SLURM_TASK_PID".into(), std::process::id().to_string().into());
         if let Ok(dir) = std::env::current_dir() {
             // The shell's own PWD may spell the same folder through a link, and then it is kept.
@@ -282,6 +317,8 @@ impl<'a> Starter<'a> {
         let own = self.tasks().and_then(|tasks| tasks.epilog.as_ref()).map(|own| path(own));
         let epilogs: Vec<_> = own.into_iter().chain(self.site_hooks()[1]).collect();
         let run = || {
+            self.enter_cgroups(place)?;
+            self.become_user()?;
             let _ = std::env::set_current_dir(self.work_dir());
             let environment = self.environment(place);
             for epilog in &epilogs {
@@ -290,7 +327,7 @@ impl<'a> Starter<'a> {
             }
             Ok(())
         };
-        if epilogs.is_empty() { None } else { self.as_user(&[], run).ok() }
+        if epilogs.is_empty() { None } else { self.start_helper(&[], run).ok() }
     }
 
     /// Does nothing for a step, whose own client is told instead.

@@ -3,6 +3,7 @@
 use muster_model::*;
 
 use super::Value::{self, *};
+use super::usage::{Used, put_out};
 use super::{Field, exit_code};
 use crate::file_pattern::paths_of_script;
 use crate::values::{dependency, ids, show_licences, states};
@@ -40,6 +41,10 @@ pub fn memory_asked(job: &Job) -> u64 {
         Memory::PerGpu(mb) => mb.saturating_mul(shape.least_gpus().into()),
         Memory::WholeNode => job.memory_mb(),
     }
+}
+
+fn or_star(count: Option<u32>) -> String {
+    count.map_or("*".into(), |count| count.to_string())
 }
 
 fn host_list(names: &[String]) -> String {
@@ -120,7 +125,9 @@ impl Row<'_> {
 
     fn reason_or_nodes(&self) -> Value {
         match self.state() {
-            State::Pending | State::Failed | State::Timeout | State::Deadline => format!("({})", self.reason()).into(),
+            State::Pending | State::Failed | State::Timeout | State::Deadline | State::OutOfMemory => {
+                format!("({})", self.reason()).into()
+            }
             _ => self.node_list().into(),
         }
     }
@@ -167,7 +174,10 @@ impl Row<'_> {
             .iter()
             .filter(|_| self.step.is_none())
             .map(|(name, count)| format!(",license/{name}={count}"));
-        [gpu_count(gpus)].into_iter().chain(licences).collect()
+        let counted = self.shape().resources.iter().filter(|_| self.step.is_none());
+        let counted =
+            counted.map(|(name, count)| format!(",gres/{name}={}", count.saturating_mul(self.nodes().into())));
+        [gpu_count(gpus)].into_iter().chain(counted).chain(licences).collect()
     }
 
     pub fn resources_given(&self) -> Value {
@@ -195,40 +205,30 @@ impl Row<'_> {
         }
     }
 
-    fn cpu_time(&self) -> Usage {
-        self.step.map_or(self.job.usage, Step::usage)
+    fn cpu_time(&self) -> CpuTime {
+        self.step.map_or(self.job.cpu_time, |step| step.usage().cpu)
     }
 
     /// Blank for a job, and for a step that has not reported.
-    fn measured(&self, value: impl FnOnce(&Step, Usage) -> Value) -> Value {
-        self.step.filter(|step| step.reports().next().is_some()).map_or(Value::BLANK, |step| value(step, step.usage()))
+    fn measured(&self, value: impl FnOnce(Used) -> Value) -> Value {
+        self.step.filter(|step| step.reports().next().is_some()).map_or(Value::BLANK, |step| value(Used::by(step)))
     }
 
     fn path(&self, stream: usize) -> Value {
         self.of_job(Value::or_null(self.job.script.as_ref().map(|_| paths_of_script(self.job)[stream].clone())))
     }
 
-    pub fn gpus_per(&self, per: Per) -> Value {
-        self.shape()
-            .gpus
-            .as_ref()
-            .filter(|gpus| gpus.per == per)
-            .map_or(Value::NOT_APPLICABLE, |wanted| format!("gres/gpu:{}", wanted.gpus).into())
+    pub fn generic_per(&self, per: Per) -> Value {
+        let gpus =
+            self.shape().gpus.iter().filter(|gpus| gpus.per == per).map(|wanted| format!("gres/gpu:{}", wanted.gpus));
+        let counted = self.shape().resources.iter().filter(|_| per == Per::Node);
+        let all: Vec<_> = gpus.chain(counted.map(|(name, count)| format!("gres/{name}:{count}"))).collect();
+        if all.is_empty() { Value::NOT_APPLICABLE } else { all.join(",").into() }
     }
 
     fn component(&self, value: impl FnOnce(Component) -> Value) -> Value {
         self.job.component.map_or(Value::NOT_APPLICABLE, value)
     }
-}
-
-fn usage_list(usage: Usage, tasks: u32) -> Value {
-    let tasks = u64::from(tasks.max(1));
-    format!(
-        "cpu={},mem={}K",
-        Clock(((usage.user_ms + usage.system_ms) / 1000 / tasks) as i64),
-        usage.total_rss_kb / tasks
-    )
-    .into()
 }
 
 const fn both(listed: &'static str, name: &'static str, width: i32, value: Getter) -> Field<Getter> {
@@ -349,11 +349,15 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("EXC_NODES|%x ExcNodes", |r| host_list(&r.shape().excluded_nodes).into()),
     both("LICENSES|%W Licenses", "Licenses", 10, |r| r.of_job(Value::or_null(show_licences(&r.shape().licences)))),
     listed("MIN_TMP_DISK|%d MinTmpDisk", |r| Megabytes(r.shape().disk_mb.unwrap_or(0))),
-    listed("THREADS_PER_CORE|%J Threads", |r| r.shape().threads_per_core.map_or("*".into(), Value::from)),
+    listed("SOCKETS_PER_NODE|%H Sockets", |r| or_star(r.shape().sockets).into()),
+    listed("CORES_PER_SOCKET|%I Cores", |r| or_star(r.shape().cores_per_socket).into()),
+    listed("THREADS_PER_CORE|%J Threads", |r| or_star(r.shape().threads_per_core).into()),
+    listed("S:C:T|%z SCT",
+        |r| [r.shape().sockets, r.shape().cores_per_socket, r.shape().threads_per_core].map(or_star).join(":").into()),
     listed("NTASKS_PER_SOCKET|NTPerSocket", |r| r.shape().tasks_per_socket.map_or(Value::NOT_APPLICABLE, Value::from)),
-    listed("TRES_PER_NODE|%b tres-per-node gres", |r| r.gpus_per(Per::Node)),
-    listed("TRES_PER_JOB|tres-per-job", |r| r.gpus_per(Per::Job)),
-    listed("TRES_PER_TASK|tres-per-task", |r| r.gpus_per(Per::Task)),
+    listed("TRES_PER_NODE|%b tres-per-node gres", |r| r.generic_per(Per::Node)),
+    listed("TRES_PER_JOB|tres-per-job", |r| r.generic_per(Per::Job)),
+    listed("TRES_PER_TASK|tres-per-task", |r| r.generic_per(Per::Task)),
     listed("OVER_SUBSCRIBE|%h OverSubscribe", |r| if r.shape().exclusive { "NO" } else { "OK" }.into()),
 
     listed("BATCH_FLAG|BatchFlag", |r| u32::from(r.job.script.is_some()).into()),
@@ -367,22 +371,28 @@ pub const TABLE: &[Field<Getter>] = &[
 
     accounted("CPUTime", 10, |r| Seconds(r.elapsed() * i64::from(r.cpus_given()))),
     accounted("CPUTimeRAW", 10, |r| Number(r.elapsed() * i64::from(r.cpus_given()))),
-    accounted("TotalCPU", 10, |r| CpuMilliseconds(r.cpu_time().user_ms + r.cpu_time().system_ms)),
+    accounted("TotalCPU", 10, |r| CpuMilliseconds(r.cpu_time().total_ms())),
     accounted("UserCPU", 10, |r| CpuMilliseconds(r.cpu_time().user_ms)),
     accounted("SystemCPU", 10, |r| CpuMilliseconds(r.cpu_time().system_ms)),
-    accounted("AveCPU", 10,
-        |r| r.measured(|step, usage| Seconds(((usage.user_ms + usage.system_ms) / 1000) as i64 / i64::from(step.tasks()
-        .max(1))))),
-    accounted("MaxRSS", 10, |r| r.measured(|_, usage| Kilobytes(usage.max_rss_kb))),
-    accounted("MaxRSSNode", 10,
-        |r| r.measured(|step, usage| Value::or_null(step.parts.iter()
-        .find(|part| part.ranks.contains(&usage.max_rss_rank)).map(|part| &part.node)))),
-    accounted("MaxRSSTask", 10, |r| r.measured(|_, usage| usage.max_rss_rank.into())),
-    accounted("AveRSS", 10,
-        |r| r.measured(|step, usage| Kilobytes(usage.total_rss_kb / u64::from(step.tasks().max(1))))),
-    accounted("TRESUsageInTot", 14, |r| r.measured(|_, usage| usage_list(usage, 1))),
-    accounted("TRESUsageInAve", 14, |r| r.measured(|step, usage| usage_list(usage, step.tasks()))),
-    accounted("TRESUsageInMax", 14, |r| r.measured(|_, usage| format!("mem={}K", usage.max_rss_kb).into())),
+    accounted("AveCPU", 10, |r| r.measured(|used| Seconds((used.mean(used.all.cpu.total_ms()) / 1000) as i64))),
+    accounted("MaxRSS", 10, |r| r.measured(|used| Kilobytes(used.all.rss_kb.most))),
+    accounted("MaxRSSNode", 10, |r| r.measured(|used| used.node(used.all.rss_kb))),
+    accounted("MaxRSSTask", 10, |r| r.measured(|used| used.all.rss_kb.rank.into())),
+    accounted("AveRSS", 10, |r| r.measured(|used| Kilobytes(used.mean(used.all.rss_kb.total)))),
+    accounted("MaxDiskRead", 12, |r| r.measured(|used| Bytes(used.all.read_bytes.most))),
+    accounted("MaxDiskReadNode", 15, |r| r.measured(|used| used.node(used.all.read_bytes))),
+    accounted("MaxDiskReadTask", 15, |r| r.measured(|used| used.all.read_bytes.rank.into())),
+    accounted("AveDiskRead", 14, |r| r.measured(|used| Bytes(used.mean(used.all.read_bytes.total)))),
+    accounted("MaxDiskWrite", 12, |r| r.measured(|used| Bytes(used.all.written_bytes.most))),
+    accounted("MaxDiskWriteNode", 16, |r| r.measured(|used| used.node(used.all.written_bytes))),
+    accounted("MaxDiskWriteTask", 16, |r| r.measured(|used| used.all.written_bytes.rank.into())),
+    accounted("AveDiskWrite", 14, |r| r.measured(|used| Bytes(used.mean(used.all.written_bytes.total)))),
+    accounted("TRESUsageInTot", 14, |r| r.measured(|used| used.taken_in(1))),
+    accounted("TRESUsageInAve", 14, |r| r.measured(|used| used.taken_in(used.tasks()))),
+    accounted("TRESUsageInMax", 14, |r| r.measured(|used| used.most_taken_in())),
+    accounted("TRESUsageOutTot", 15, |r| r.measured(|used| put_out(used.all.written_bytes.total))),
+    accounted("TRESUsageOutAve", 15, |r| r.measured(|used| put_out(used.mean(used.all.written_bytes.total)))),
+    accounted("TRESUsageOutMax", 15, |r| r.measured(|used| put_out(used.all.written_bytes.most))),
 
     // The rest are about things that Muster does not have, and say what Slurm says when they are not in use.
     listed("CONTIGUOUS|%O Contiguous", |_| Number(0)),
@@ -396,9 +406,6 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("TIME_MIN|MinTime", |_| Seconds(0)),
     listed("DELAY_BOOT|DelayBoot", |_| Seconds(0)),
     listed("PROFILE|Profile", |_| "NotSet".into()),
-    listed("S:C:T|%z SCT", |_| "*:*:*".into()),
-    listed("SOCKETS_PER_NODE|%H Sockets", |_| "*".into()),
-    listed("CORES_PER_SOCKET|%I Cores", |_| "*".into()),
     listed("|%s SelectJobInfo", |_| Value::BLANK),
     listed("ORIGIN|Origin", |_| "NA".into()),
     listed("ORIGIN_RAW|OriginRaw", |_| "NA".into()),
@@ -438,14 +445,9 @@ pub const TABLE: &[Field<Getter>] = &[
         absent("", "AveVMSize", 10),
     absent("", "MaxPages", 8), absent("", "MaxPagesNode", 12), absent("", "MaxPagesTask", 14),
         absent("", "AvePages", 10),
-    absent("", "MaxDiskRead", 12), absent("", "MaxDiskReadNode", 15), absent("", "MaxDiskReadTask", 15),
-        absent("", "AveDiskRead", 14),
-    absent("", "MaxDiskWrite", 12), absent("", "MaxDiskWriteNode", 16), absent("", "MaxDiskWriteTask", 16),
-        absent("", "AveDiskWrite", 14),
     absent("", "TRESUsageInMaxNode", 18), absent("", "TRESUsageInMaxTask", 18),
     absent("", "TRESUsageInMin", 14), absent("", "TRESUsageInMinNode", 18), absent("", "TRESUsageInMinTask", 18),
-    absent("", "TRESUsageOutTot", 15), absent("", "TRESUsageOutAve", 15),
-    absent("", "TRESUsageOutMax", 15), absent("", "TRESUsageOutMaxNode", 19), absent("", "TRESUsageOutMaxTask", 19),
+    absent("", "TRESUsageOutMaxNode", 19), absent("", "TRESUsageOutMaxTask", 19),
     absent("", "TRESUsageOutMin", 15), absent("", "TRESUsageOutMinNode", 19), absent("", "TRESUsageOutMinTask", 19),
 ];
 

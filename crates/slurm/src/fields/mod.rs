@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod jobs;
 pub mod nodes;
+mod usage;
 mod value;
 
 use std::cmp::Ordering;

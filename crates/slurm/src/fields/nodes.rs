@@ -121,11 +121,14 @@ fn by_name(nodes: &[&NodeView], text: String) -> Value {
     Ranked([(stem >> 32) as u32, stem as u32, number], text)
 }
 
-pub fn gpus(node: &NodeView) -> Value {
-    Value::or_null(Some(node.gpus.iter().map(|gpus| format!("gpu:{gpus}")).collect::<Vec<_>>().join(",")))
+pub fn generic_resources(node: &NodeView) -> Value {
+    let counted = node.resources.iter().map(|(name, all, _)| format!("{name}:{all}"));
+    Value::or_null(Some(
+        node.gpus.iter().map(|gpus| format!("gpu:{gpus}")).chain(counted).collect::<Vec<_>>().join(","),
+    ))
 }
 
-pub fn used_gpus(node: &NodeView) -> Value {
+pub fn used_generic_resources(node: &NodeView) -> Value {
     let of_kind = |all: &Gpus| {
         let used: IndexSet =
             gpus_of_kind(&node.gpus, all.kind.as_ref()).filter(|&number| node.used_gpus.contains(number)).collect();
@@ -135,7 +138,8 @@ pub fn used_gpus(node: &NodeView) -> Value {
             if used.is_empty() { "N/A".into() } else { used.to_string() }
         )
     };
-    Value::or_null(Some(node.gpus.iter().map(of_kind).collect::<Vec<_>>().join(",")))
+    let counted = node.resources.iter().map(|(name, _, used)| format!("{name}:{used}"));
+    Value::or_null(Some(node.gpus.iter().map(of_kind).chain(counted).collect::<Vec<_>>().join(",")))
 }
 
 fn limit(limit: TimeLimit) -> Value {
@@ -183,8 +187,8 @@ pub const TABLE: &[Field<Getter>] = &[
     field("PORT|Port",
         Node(|n| Value::or_null(n.record.contact.as_ref()
         .and_then(|contact| Some(contact.address.rsplit_once(':')?.1))))),
-    field("GRES|%G Gres", Node(gpus)),
-    field("GRES_USED|GresUsed", Node(used_gpus)),
+    field("GRES|%G Gres", Node(generic_resources)),
+    field("GRES_USED|GresUsed", Node(used_generic_resources)),
     field("TMP_DISK|%d Disk", Size(|n| Number(n.hardware.disk_mb as i64))),
     field("ALLOCMEM|AllocMem", Node(|n| Number(n.used_memory_mb as i64))),
     field("CPUS|%c CPUs", Size(|n| n.hardware.cpus().into())),

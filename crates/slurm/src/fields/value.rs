@@ -18,6 +18,7 @@ pub enum Value {
     Time(Option<Timestamp>),
     Megabytes(u64),
     Kilobytes(u64),
+    Bytes(u64),
     CpuMilliseconds(u64),
     /// A list such as `cpu=4,mem=2G,node=1`.
     Resources {
@@ -96,6 +97,12 @@ impl Value {
             Self::Time(_) => if in_full { "Unknown" } else { "N/A" }.into(),
             Self::Megabytes(size) => show_size(size, 1, style.units),
             Self::Kilobytes(size) => show_size(size, 0, style.units),
+            Self::Bytes(0) => "0".into(),
+            Self::Bytes(size) => match style.units {
+                Units::AsKept => size.to_string(),
+                Units::Fixed(_) => show_size(size.div_ceil(1024), 0, style.units),
+                Units::Fitting => format!("{:.2}M", size as f64 / f64::from(1 << 20)),
+            },
             Self::CpuMilliseconds(ms @ 1..3_600_000) => {
                 format!("{:02}:{:02}.{:03}", ms / 60_000, ms / 1000 % 60, ms % 1000)
             }
@@ -136,5 +143,6 @@ pub fn exit_code(exit: Exit) -> String {
     match exit {
         Exit::Code(code) => format!("{code}:0"),
         Exit::Signal(signal) => format!("0:{signal}"),
+        Exit::OutOfMemory => "0:125".into(),
     }
 }

@@ -8,7 +8,8 @@ use muster_model::*;
 use super::{Given, Options, Origin, Row, Stopped, apply, from_environment, job_table, read};
 use crate::Command;
 use crate::environment::describes_a_job;
-use crate::values::Parsed;
+use crate::gpus::GpuOptions;
+use crate::values::*;
 
 #[derive(Clone, Debug, Default)]
 pub struct JobOptions {
@@ -20,12 +21,15 @@ pub struct JobOptions {
     pub clusters: Vec<String>,
     pub no_requeue: bool,
     pub fewest_nodes: bool,
-    pub gpus: Option<(Gpus, Per)>,
-    pub cpus_per_gpu: Option<u32>,
-    pub tasks_per_gpu: Option<u32>,
-    pub gpu_binding: Option<GpuBinding>,
+    pub gpus: GpuOptions,
+    pub bindings: Bindings,
+    pub binds_gpus: bool,
+    /// The variables through which the job's steps get options that are meant for them.
+    pub for_steps: Vec<(&'static str, String)>,
+    /// Where Muster does less than an option asks.
+    pub caveats: Vec<&'static str>,
     pub tasks_per_core: Option<u32>,
-    pub distribution: Option<Distribution>,
+    pub distribution: Option<Layout>,
     pub export: Export,
     pub export_file: Option<BString>,
     pub login_environment: bool,
@@ -55,7 +59,7 @@ pub struct JobOptions {
     /// Whether to offer PMI and PMIx.
     pub mpi: Option<(bool, bool)>,
     pub list_mpi: bool,
-    pub binding: (Binding, bool),
+
     pub multi_prog: bool,
     pub label: bool,
     pub unbuffered: bool,
@@ -81,7 +85,8 @@ impl Options for JobOptions {
 }
 
 const MEMORY: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
-const GPUS: [&str; 4] = ["gpus", "gres", "gpus-per-node", "gpus-per-task"];
+const GPUS_ON_NODE: [&str; 2] = ["gpus-per-node", "gres"];
+const GPUS_OF_TASK: [&str; 2] = ["gpus-per-task", "tres-per-task"];
 
 pub type Layer = Vec<Given<JobOptions>>;
 
@@ -100,6 +105,8 @@ impl Given<JobOptions> {
             "mail-type",
             "constraint",
             "mincpus",
+            "sockets-per-node",
+            "cores-per-socket",
         ]
         .contains(&self.name())
     }
@@ -159,7 +166,7 @@ impl JobOptions {
         }
         for given in layer {
             // Options that set the same thing count as one.
-            let name = [&MEMORY[..], &GPUS]
+            let name = [&MEMORY[..], &GPUS_ON_NODE, &GPUS_OF_TASK]
                 .into_iter()
                 .find(|group| group.contains(&given.name()))
                 .map_or(given.name(), |group| group[0]);
@@ -179,12 +186,59 @@ impl JobOptions {
             ..Shape::default()
         };
         (next.request.partitions, next.request.mail, next.components) = (Vec::new(), None, None);
-        (next.gpus, next.cpus_per_gpu, next.tasks_per_gpu, next.tasks_per_core) = (None, None, None, None);
+        (next.gpus, next.tasks_per_core) = Default::default();
         next
     }
 
     pub fn was_typed(&self, name: &str) -> bool {
         !self.inherited.contains(&name)
+    }
+
+    /// Returns the text.
+    pub(super) fn pass_on(&mut self, variable: &'static str, text: String) -> String {
+        self.for_steps.push((variable, text.clone()));
+        text
+    }
+
+    pub(super) fn set_gres(&mut self, text: &str) -> Parsed<()> {
+        let Generic { mut gpus, counted } = generic_resources(text)?;
+        if gpus.len() > 1 {
+            return Err("a job has GPUs of one type; for more, use a heterogeneous job".into());
+        }
+        (self.gpus.per_node, self.request.shape.resources) = (gpus.pop(), counted);
+        Ok(())
+    }
+
+    pub(super) fn set_per_task(&mut self, text: &str) -> Parsed<()> {
+        let Generic { mut gpus, counted } = generic_resources(text)?;
+        self.gpus.per_task = gpus.pop();
+        for (name, amount) in counted {
+            let cpus = u32::try_from(amount).ok().filter(|_| name == "cpu");
+            self.request.shape.cpus_per_task =
+                Some(cpus.ok_or("write cpu=N or gres/gpu:N; ask for others with --gres")?);
+            self.inherited.retain(|name| *name != "cpus-per-task");
+        }
+        Ok(())
+    }
+
+    pub(super) fn bind_gpus(&mut self, text: &str) -> Parsed<()> {
+        (self.bindings.gpus, self.binds_gpus) = (gpu_binding(&self.pass_on("SLURM_GPU_BIND", text.into()))?, true);
+        Ok(())
+    }
+
+    pub(super) fn set_gres_flags(&mut self, text: String) -> Parsed<()> {
+        for flag in list(&self.pass_on("SLURM_GRES_FLAGS", text)) {
+            match flag.as_str() {
+            "allow-task-sharing" => self.bindings.shares_gpus = true,
+            "enforce-binding" => self.caveats.push(
+                "--gres-flags=enforce-binding: the job gets cores near its GPUs if they are free, and does not wait for them",
+            ),
+            // These allow what is always allowed.
+            "disable-binding" | "multiple-tasks-per-sharing" => {}
+            _ => return Err("write allow-task-sharing, enforce-binding or disable-binding".into()),
+        }
+        }
+        Ok(())
     }
 
     pub(super) fn mail(&mut self) -> &mut MailRequest {

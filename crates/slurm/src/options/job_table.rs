@@ -1,6 +1,6 @@
 //! The rows of `sbatch`, `srun` and `salloc`.
 
-use muster_model::{Memory, Per};
+use muster_model::{Gpus, Memory};
 
 use super::{Apply, Export, JobOptions, Row, Support, help, no_effect, refused, row, set, version};
 use crate::Command::{self, Salloc, Sbatch, Srun};
@@ -14,9 +14,7 @@ const SALLOC: &[Command] = &[Salloc];
 const RUNNERS: &[Command] = &[Sbatch, Srun];
 const WAITERS: &[Command] = &[Srun, Salloc];
 
-const PLAIN_GPUS: &str = "Muster only counts GPUs; use --gpus, --gpus-per-task, --cpus-per-task and --gpu-bind";
-const NO_LAYOUT: &str =
-    "Muster does not choose nodes by their sockets, or set cores aside; use --constraint and --cpus-per-task";
+const NO_SPARE_CORES: &str = "Muster sets no cores aside; leave some unused with --ntasks-per-node";
 const NO_CONTAINERS: &str = "Muster starts no containers; run apptainer or podman as the job's program";
 const NO_BURST_BUFFERS: &str = "Muster has no burst buffers; copy the files in the job's script";
 const NO_SWITCHES: &str = "Muster has no map of the network, so all nodes count as being on one switch";
@@ -76,26 +74,54 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
         |o, v| set(&mut o.request.shape.memory, memory_per_cpu(&v.text())?)).env("*_MEM_PER_CPU"),
     works("--mem-per-gpu=SIZE", ALL, "The memory for each GPU",
         |o, v| set(&mut o.request.shape.memory, Memory::PerGpu(megabytes(&v.text())?))).env("*_MEM_PER_GPU"),
-    works("--gres=gpu[:TYPE][:N]", ALL, "The GPUs on each node; none takes a step's away",
-        |o, v| set(&mut o.gpus, (generic_resource(&v.text())?, Per::Node)))
-        .env("*_GRES").phrase("Invalid generic resource (gres) specification"),
+    works("--gres=NAME[:TYPE][:N]", ALL,
+        "The GPUs and counted resources on each node, such as gpu:a100:2,nvme:100; none takes a step's away",
+        |o, v| o.set_gres(&v.text())).env("*_GRES").phrase("Invalid generic resource (gres) specification"),
     works("--gpus-per-node=[TYPE:]N", ALL, "The GPUs on each node",
-        |o, v| set(&mut o.gpus, (v.text().parse()?, Per::Node))).env("*_GPUS_PER_NODE"),
+        |o, v| set(&mut o.gpus.per_node, v.text().parse::<Gpus>()?)).env("*_GPUS_PER_NODE"),
     works("-G --gpus=[TYPE:]N", ALL, "The GPUs of the whole job",
-        |o, v| set(&mut o.gpus, (v.text().parse()?, Per::Job))).env("*_GPUS"),
+        |o, v| set(&mut o.gpus.per_job, v.text().parse::<Gpus>()?)).env("*_GPUS"),
+    works("--gpus-per-socket=[TYPE:]N", ALL, "The GPUs for each of --sockets-per-node, from the sockets in turn",
+        |o, v| set(&mut o.gpus.per_socket, v.text().parse::<Gpus>()?)),
     works("--gpus-per-task=[TYPE:]N", ALL, "The GPUs of each task",
-        |o, v| set(&mut o.gpus, (v.text().parse()?, Per::Task))).env("*_GPUS_PER_TASK"),
+        |o, v| set(&mut o.gpus.per_task, v.text().parse::<Gpus>()?)).env("*_GPUS_PER_TASK"),
+    works("--tres-per-task=RESOURCES", ALL, "The CPUs and GPUs of each task, such as cpu=4,gres/gpu:1",
+        |o, v| o.set_per_task(&v.text())).env("SBATCH_TRES_PER_TASK SRUN_TRES_PER_TASK"),
     works("--cpus-per-gpu=N", ALL, "The CPUs for each GPU",
-        |o, v| set(&mut o.cpus_per_gpu, count(&v.text())?)).env("*_CPUS_PER_GPU"),
+        |o, v| set(&mut o.gpus.cpus_per_gpu, count(&v.text())?)).env("*_CPUS_PER_GPU"),
     works("--ntasks-per-gpu=N", ALL, "The tasks that share each GPU",
-        |o, v| set(&mut o.tasks_per_gpu, count(&v.text())?)).env("SLURM_NTASKS_PER_GPU"),
-    works("--gpu-bind=KIND", ALL, "Which GPUs each task sees: none, closest, per_task:N or single:N",
-        |o, v| set(&mut o.gpu_binding, gpu_binding(&v.text())?)).env("*_GPU_BIND"),
-    works("--threads-per-core=N", ALL, "Give the job only so many threads of each of its cores",
+        |o, v| set(&mut o.gpus.tasks_per_gpu, count(&v.text())?)).env("SLURM_NTASKS_PER_GPU"),
+    works("--gpu-bind=KIND", ALL,
+        "Which GPUs each task sees: none, closest, per_task:N, single:N, map_gpu or mask_gpu; verbose reports it",
+        |o, v| o.bind_gpus(&v.text())).env("*_GPU_BIND"),
+    works("--tres-bind=gres/gpu:KIND", ALL, "The same as --gpu-bind",
+        |o, v| o.bind_gpus(v.text().strip_prefix("gres/gpu:").ok_or("only GPUs are bound; write gres/gpu:KIND")?))
+        .env("*_TRES_BIND"),
+    works("--gres-flags=FLAGS", ALL,
+        "allow-task-sharing lets tasks open each other's GPUs; enforce-binding warns that near cores are only preferred",
+        |o, v| o.set_gres_flags(v.text())).env("*_GRES_FLAGS"),
+    works("--mem-bind --mem_bind=KIND", ALL,
+        "Bind each task's memory to NUMA nodes: local, rank, map_mem or mask_mem, with prefer or verbose", |o, v| {
+        (o.bindings.memory, o.bindings.memory_is_preference) = memory_binding(&o.pass_on("SLURM_MEM_BIND", v.text()))?;
+        Ok(())
+    }).env("*_MEM_BIND"),
+    works("--oom-kill-step[=0|1]", ALL, "End a step when any of its processes runs out of memory",
+        |o, v| set(&mut o.request.ends_on_oom, yes_or_no(&v.or("1"))?)).env("SLURM_OOM_KILL_STEP"),
+    works("--sockets-per-node=N", ALL, "Use nodes with at least this many sockets",
+        |o, v| set(&mut o.request.shape.sockets, count(&v.text())?)),
+    works("--cores-per-socket=N", ALL, "Use nodes with at least this many cores in each socket",
+        |o, v| set(&mut o.request.shape.cores_per_socket, count(&v.text())?)),
+    works("-B --extra-node-info=S:C:T", ALL, "Those two and --threads-per-core at once", |o, v| {
+        let shape = &mut o.request.shape;
+        [shape.sockets, shape.cores_per_socket, shape.threads_per_core] = node_layout(&v.text())?;
+        Ok(())
+    }),
+    works("--threads-per-core=N", ALL, "Use only so many threads of each core",
         |o, v| set(&mut o.request.shape.threads_per_core, count(&v.text())?)).env("*_THREADS_PER_CORE"),
-    works("--hint=HINT", ALL, "With nomultithread or compute_bound, give the job one thread of each core", |o, v| {
+    works("--hint=HINT", ALL, "Use one thread of each core, unless the hint is multithread", |o, v| {
         set(&mut o.request.shape.threads_per_core,
-        one_of(&v.text(), &[("nomultithread", Some(1)), ("compute_bound", Some(1)), ("multithread", None)])?)
+        one_of(&v.text(), &[("nomultithread", Some(1)), ("compute_bound", Some(1)), ("memory_bound", Some(1)),
+        ("multithread", None)])?)
     }).env("+SLURM_HINT SBATCH_HINT SALLOC_HINT"),
     works("--ntasks-per-core=N", ALL, "The most of the job's tasks on each core",
         |o, v| set(&mut o.tasks_per_core, count(&v.text())?)).env("SLURM_NTASKS_PER_CORE"),
@@ -121,8 +147,9 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     works("-C --constraint=FEATURES", ALL, "Use nodes with these features, such as a&b, a|b, [a|b] or [a*2&b*1]",
         |o, v| set(&mut o.request.shape.constraint, constraint(&v.text())?))
         .env("*_CONSTRAINT").phrase("Invalid feature specification"),
-    works("-m --distribution=LAYOUT", ALL, "Deal ranks to nodes by block, cyclic, plane=N or arbitrary",
-        |o, v| set(&mut o.distribution, distribution(&v.text())?)).env("SBATCH_DISTRIBUTION SLURM_DISTRIBUTION"),
+    works("-m --distribution=LAYOUT", ALL, 
+        "Deal ranks to nodes by block, cyclic, plane=N or arbitrary; after a colon, to sockets by block, cyclic or fcyclic",
+        |o, v| set(&mut o.distribution, layout(&v.text())?)).env("SBATCH_DISTRIBUTION SLURM_DISTRIBUTION"),
 
     // When it runs.
     works("-H --hold", ALL, "Wait until `scontrol release`", |o, _| set(&mut o.request.hold, true)),
@@ -219,8 +246,8 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
         &[("pmix", (false, true)), ("pmi2", (true, false)), ("none", (false, false))])?),
     }).env("SLURM_MPI_TYPE").phrase("Invalid MPI type"),
     works("--cpu-bind --cpu_bind=KIND", SRUN,
-        "Bind each task to its threads, cores or sockets, or by map_cpu or mask_cpu; verbose reports it",
-        |o, v| set(&mut o.binding, binding(&v.text())?)).env("SLURM_CPU_BIND"),
+        "Bind each task to none, threads, cores, ldoms or sockets, or by a map or masks; verbose reports it",
+        |o, v| set(&mut o.bindings.cpus, cpu_binding(&v.text())?)).env("SLURM_CPU_BIND"),
     works("--multi-prog", SRUN, "The program is a file that gives each rank its own",
         |o, _| set(&mut o.multi_prog, true)),
     works("-l --label", SRUN, "Put the rank before each line", |o, _| set(&mut o.label, true)).env("SLURM_LABELIO"),
@@ -245,9 +272,8 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     works("--task-epilog=PROGRAM", SRUN, "Run this after each task",
         |o, v| set(&mut o.task_epilog, v.bytes())).env("SLURM_TASK_EPILOG"),
 
-    no_effect("--acctg-freq=INTERVALS", ALL, "Usage comes from the kernel's totals, and is not sampled")
+    no_effect("--acctg-freq=INTERVALS", ALL, "Totals are the kernel's own, and samples space themselves out")
         .env("*_ACCTG_FREQ"),
-    no_effect("--gres-flags=FLAGS", ALL, "Every core counts as being close to every GPU").env("*_GRES_FLAGS"),
     no_effect("--time-min=TIME", ALL, "A job always gets its whole time limit, which is at least this"),
     no_effect("-s --oversubscribe", ALL, "It only permits sharing CPUs, which no partition does"),
     no_effect("--wait-all-nodes=0|1", &[Sbatch, Salloc],
@@ -264,18 +290,10 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     no_effect("--get-user-env[=MODE]", SALLOC, "salloc's program runs here, in the user's own environment"),
     no_effect("--stepmgr", &[Sbatch, Salloc], "The server handles steps without help from the nodes"),
 
-    refused("--gpus-per-socket=N", ALL, PLAIN_GPUS),
-    refused("--gpu-freq=FREQUENCY", ALL, PLAIN_GPUS).env("*_GPU_FREQ"),
-    refused("--accel-bind=KIND", SRUN, PLAIN_GPUS),
-    refused("--tres-bind=KIND", ALL, PLAIN_GPUS).env("*_TRES_BIND"),
-    refused("--tres-per-task=RESOURCES", ALL, PLAIN_GPUS).env("SBATCH_TRES_PER_TASK SRUN_TRES_PER_TASK"),
-    refused("--sockets-per-node=N", ALL, NO_LAYOUT),
-    refused("--cores-per-socket=N", ALL, NO_LAYOUT),
-    refused("-B --extra-node-info=S:C:T", ALL, NO_LAYOUT),
-    refused("-S --core-spec=N", ALL, NO_LAYOUT).env("*_CORE_SPEC"),
-    refused("--thread-spec=N", ALL, NO_LAYOUT).env("*_THREAD_SPEC"),
-    refused("--mem-bind --mem_bind=KIND", ALL, "Muster does not bind memory; run the program under numactl")
-        .env("*_MEM_BIND"),
+    refused("--gpu-freq=FREQUENCY", ALL, "Muster does not change GPUs' frequencies").env("*_GPU_FREQ"),
+    refused("--accel-bind=KIND", SRUN, "Use --gpu-bind=closest"),
+    refused("-S --core-spec=N", ALL, NO_SPARE_CORES).env("*_CORE_SPEC"),
+    refused("--thread-spec=N", ALL, NO_SPARE_CORES).env("*_THREAD_SPEC"),
     refused("--reservation=NAME", ALL, "Muster has no reservations").env("*_RESERVATION")
         .phrase("Requested reservation is invalid"),
     refused("--priority=N", ALL, "A job's priority cannot be set outright; use --nice"),
@@ -289,7 +307,6 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     refused("--spread-segments", ALL, NO_SWITCHES),
     refused("-k --no-kill[=off]", ALL, "A job always ends, or is requeued, when one of its nodes fails")
         .env("*_NO_KILL"),
-    refused("--oom-kill-step[=0|1]", ALL, "Muster does not enforce memory; use --kill-on-bad-exit"),
     refused("--wait-for-children", SRUN, "A step ends with its tasks; have each wait for its own children"),
     refused("--cpu-freq=FREQUENCY", ALL, "Muster does not change CPUs' frequencies").env("SLURM_CPU_FREQ_REQ"),
     refused("--power=FLAGS", ALL, "Muster does not manage power").env("*_POWER"),

@@ -7,13 +7,14 @@ pub mod dependency;
 pub mod ids;
 pub mod states;
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use muster_model::*;
 use nix::sys::signal::Signal;
 use nix::unistd::{Group, User};
 
-pub use self::binding::binding;
+pub use self::binding::{Layout, cpu_binding, gpu_binding, layout, memory_binding};
 pub use self::constraint::constraint;
 
 pub type Parsed<T> = Result<T, String>;
@@ -141,19 +142,43 @@ pub fn array(text: &str) -> Parsed<(IndexSet, Option<u32>)> {
     Ok((indexes(tasks)?, (throttle > 0).then_some(throttle)))
 }
 
-/// `gpu[:TYPE][:COUNT]`, or `none`.
-pub fn generic_resource(text: &str) -> Parsed<Gpus> {
-    let text = text.trim_start_matches("gres/").trim_start_matches("gres:");
-    match text.split_once(':').unwrap_or((text, "1")) {
-        ("none", _) => Ok(Gpus::default()),
-        ("gpu", gpus) if !gpus.contains(',') => Ok(gpus.parse()?),
-        _ => Err("the only generic resource is gpu, of one type; write such as gpu:2 or gpu:a100:2".into()),
+/// What a `--gres` lists.
+#[derive(Default)]
+pub struct Generic {
+    pub gpus: Vec<Gpus>,
+    pub counted: Vec<(String, u64)>,
+}
+
+/// Such as `gpu:a100:2,nvme:100`, or `none`.
+pub fn generic_resources(text: &str) -> Parsed<Generic> {
+    let (mut gpus, mut counted) = (Vec::new(), BTreeMap::new());
+    for item in list(&text.to_ascii_lowercase()) {
+        let item = item.trim_start_matches("gres/").trim_start_matches("gres:");
+        match item.split_once([':', '=']).unwrap_or((item, "1")) {
+            ("none", _) => gpus.push(Gpus::default()),
+            ("gpu", wanted) => gpus.push(wanted.replace('=', ":").parse()?),
+            (name, amount) => {
+                let power = amount.chars().last().and_then(|unit| "kmgtp".find(unit)).map_or(0, |place| place + 1);
+                let amount = amount[..amount.len() - power.min(1)].parse::<u64>().ok();
+                let amount = amount.and_then(|amount| amount.checked_mul(1 << (10 * power)));
+                let hint = || format!("write {name}:NUMBER; only GPUs have types");
+                counted.insert(name.to_owned(), amount.ok_or_else(hint)?);
+            }
+        }
     }
+    Ok(Generic { gpus, counted: counted.into_iter().filter(|&(_, amount)| amount > 0).collect() })
+}
+
+/// `SOCKETS[:CORES[:THREADS]]`, where any may be `*`.
+pub fn node_layout(text: &str) -> Parsed<[Option<u32>; 3]> {
+    let mut counts = text.splitn(3, ':').map(|text| (text != "*").then(|| count(text)));
+    let mut next = || counts.next().flatten().transpose();
+    Ok([next()?, next()?, next()?])
 }
 
 /// Such as `matlab:2,ansys`.
 pub fn licences(text: &str) -> Parsed<Vec<(String, u32)>> {
-    let mut all = std::collections::BTreeMap::<String, u32>::new();
+    let mut all = BTreeMap::<String, u32>::new();
     for item in list(text) {
         let (name, seats) = item.split_once([':', '*']).unwrap_or((&item, "1"));
         let total = all.entry(name.to_owned()).or_default();
@@ -164,16 +189,6 @@ pub fn licences(text: &str) -> Parsed<Vec<(String, u32)>> {
 
 pub fn show_licences(licences: &[(String, u32)]) -> Option<String> {
     optional(&licences.iter().map(|(name, seats)| format!("{name}:{seats}")).collect::<Vec<_>>().join(","))
-}
-
-/// Every core counts as being as close to one GPU as to another.
-pub fn gpu_binding(text: &str) -> Parsed<GpuBinding> {
-    match text.split_once(':').unwrap_or((text, "")) {
-        ("none" | "closest", "") => Ok(GpuBinding::All),
-        ("per_task", gpus) => count(gpus).map(GpuBinding::GpusPerTask),
-        ("single", tasks) => count(tasks).map(GpuBinding::TasksPerGpu),
-        _ => Err("Muster binds GPUs by none, closest, per_task:N or single:N".into()),
-    }
 }
 
 pub fn signal(text: &str) -> Parsed<i32> {
@@ -234,23 +249,6 @@ pub fn uid(text: &str) -> Parsed<u32> {
 pub fn gid(text: &str) -> Parsed<u32> {
     let named = Group::from_name(text).ok().flatten().map(|group| group.gid.as_raw());
     named.or(text.parse().ok()).ok_or_else(|| format!("this host has no group {text:?}"))
-}
-
-/// How ranks go to nodes. What follows a colon is about sockets and cores, and is checked but left to `--cpu-bind`.
-/// An arbitrary layout comes back without its hosts.
-pub fn distribution(text: &str) -> Parsed<Distribution> {
-    let (levels, packing) = text.split_once(',').unwrap_or((text, "nopack"));
-    let packed = one_of(packing, &[("pack", true), ("nopack", false)])?;
-    let mut levels = levels.split(':');
-    let first = levels.next().unwrap_or_default();
-    levels.try_for_each(|level| one_of(level, &[("block", ()), ("cyclic", ()), ("fcyclic", ()), ("*", ())]))?;
-    if let Some(size) = first.strip_prefix("plane") {
-        let size = size.strip_prefix('=').map(str::to_owned).or_else(|| std::env::var("SLURM_DIST_PLANESIZE").ok());
-        return count(&size.unwrap_or_default()).map(Distribution::Plane).map_err(|_| "write plane=SIZE".into());
-    }
-    let block = if packed { Distribution::Packed } else { Distribution::Block };
-    let arbitrary = Distribution::Arbitrary(Vec::new());
-    one_of(first, &[("block", block.clone()), ("*", block), ("cyclic", Distribution::Cyclic), ("arbitrary", arbitrary)])
 }
 
 #[cfg(test)]

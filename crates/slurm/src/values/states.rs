@@ -4,7 +4,7 @@ use muster_model::*;
 
 use super::{Parsed, list};
 
-const JOB_STATES: [(State, &str, &str); 11] = [
+const JOB_STATES: [(State, &str, &str); 12] = [
     (State::Pending, "PENDING", "PD"),
     (State::Running, "RUNNING", "R"),
     (State::Suspended, "SUSPENDED", "S"),
@@ -16,10 +16,11 @@ const JOB_STATES: [(State, &str, &str); 11] = [
     (State::NodeFail, "NODE_FAIL", "NF"),
     (State::Deadline, "DEADLINE", "DL"),
     (State::Requeued, "REQUEUED", "RQ"),
+    (State::OutOfMemory, "OUT_OF_MEMORY", "OOM"),
 ];
 
 /// Slurm's other states. They may be asked for, and no job is ever in them.
-const UNREACHED: &str = "BOOT_FAIL BF CONFIGURING CF OUT_OF_MEMORY OOM PREEMPTED PR RESIZING RS RESV_DEL_HOLD RD \
+const UNREACHED: &str = "BOOT_FAIL BF CONFIGURING CF PREEMPTED PR RESIZING RS RESV_DEL_HOLD RD \
     REQUEUE_FED RF REQUEUE_HOLD RH REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO STOPPED ST";
 
 pub const LIVE: [State; 4] = [State::Pending, State::Running, State::Suspended, State::Completing];
@@ -62,6 +63,7 @@ pub fn reason(job: &Job, now: Timestamp) -> &'static str {
         State::Failed if job.failure.is_some() => "JobLaunchFailure",
         State::Failed if matches!(job.exit, Exit::Signal(_)) => "RaisedSignal",
         State::Failed => "NonZeroExitCode",
+        State::OutOfMemory => "OutOfMemory",
         State::Timeout => "TimeLimit",
         State::NodeFail => "NodeDown",
         State::Deadline => "DeadLine",

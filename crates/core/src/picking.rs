@@ -1,0 +1,75 @@
+//! Picks the very cores and GPUs of a node, once it is known how many are to be had.
+
+use muster_model::*;
+
+use crate::amount::{Free, GpuBits, bits, numbers};
+use crate::nodes::Node;
+
+/// So many CPUs, for tasks that have `each` and use these GPUs.
+pub(crate) struct Need<'a> {
+    pub cpus: u32,
+    pub each: u32,
+    pub gpus: &'a IndexSet,
+    pub order: SocketOrder,
+}
+
+impl Node {
+    fn near(&self, gpu: u32) -> IndexSet {
+        self.found_gpus().get(gpu as usize).filter(|_| self.binds()).map(|found| found.near.clone()).unwrap_or_default()
+    }
+
+    /// From one side of the machine if any has enough; but from each in turn for a job that counts sockets.
+    pub(crate) fn pick_gpus(&self, free: GpuBits, count: u32, shape: &Shape) -> GpuBits {
+        let free = Vec::from_iter(numbers(free).iter());
+        let sides = free.chunk_by(|&a, &b| self.near(a) == self.near(b));
+        let mut ranked: Vec<_> = sides
+            .flat_map(|side| {
+                let rank =
+                    move |turn| if shape.sockets > Some(1) { turn } else { usize::from(side.len() < count as usize) };
+                side.iter().enumerate().map(move |(turn, &gpu)| (rank(turn), gpu))
+            })
+            .collect();
+        ranked.sort_unstable();
+        bits(ranked.into_iter().map(|(_, gpu)| gpu).take(count as usize))
+    }
+
+    pub(crate) fn pick_cpus(&self, free: &IndexSet, need: &Need) -> IndexSet {
+        if self.localities.len() < 2 || need.cpus >= free.len() {
+            return free.lowest(need.cpus);
+        }
+        let mut dealer = Dealer::new(&self.localities, free, need.cpus, need.order, self.hardware.threads_per_core);
+        let (tasks, gpus) = (need.cpus.div_ceil(need.each), Vec::from_iter(need.gpus.iter()));
+        (0..tasks).fold(IndexSet::default(), |picked, task| {
+            let gpu = gpus.get(task as usize * gpus.len() / tasks as usize);
+            let near = gpu.map(|&gpu| self.near(gpu)).unwrap_or_default();
+            picked.union(&dealer.take(need.each.min(need.cpus - picked.len()), &near))
+        })
+    }
+
+    /// For an amount that is free, and is whole cores.
+    pub(crate) fn share(&self, amount: Free, shape: &Shape) -> Share {
+        let ((threads, used_threads), gpus) = (self.threads(shape.threads_per_core), numbers(amount.gpus));
+        // Jobs are packed, which leaves whole sockets for others, unless they speak of sockets.
+        let is_spread = shape.tasks_per_socket.is_some() || shape.sockets > Some(1);
+        let need = Need {
+            cpus: amount.cpus,
+            each: shape.task_cpus().div_ceil(used_threads).saturating_mul(threads),
+            gpus: &gpus,
+            order: if is_spread { SocketOrder::Cyclic } else { SocketOrder::Block },
+        };
+        let held = self.pick_cpus(&IndexSet::below(self.hardware.cpus()).minus(&self.used_cpus), &need);
+        let idle_cpus: IndexSet = held.iter().filter(|cpu| cpu % threads >= used_threads).collect();
+        let kinds = self.gpus.iter().filter_map(|gpus| gpus.kind.as_ref());
+        let gpus_by_kind = kinds.map(|kind| (kind.clone(), numbers(amount.gpus & self.gpus_of_kind(Some(kind)))));
+        let resources = self.resources().zip(amount.counted).filter(|&(_, count)| count > 0);
+        Share {
+            node: self.name().to_owned(),
+            cpus: held.minus(&idle_cpus),
+            idle_cpus,
+            gpus,
+            gpus_by_kind: gpus_by_kind.filter(|(_, gpus)| !gpus.is_empty()).collect(),
+            memory_mb: amount.memory_mb,
+            resources: resources.map(|((name, _), count)| (name.clone(), count)).collect(),
+        }
+    }
+}

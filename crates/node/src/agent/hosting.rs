@@ -1,0 +1,142 @@
+//! What a job has on a node from its first step there until its end: a scratch folder and a host file.
+//!
+//! A lease in the state folder says where the scratch folder is, so that a restarted agent still removes it.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, bail};
+use muster_model::{JobId, TimeLimit, Timestamp};
+use muster_slurm::environment;
+use muster_wire::hosts::Launch;
+use muster_wire::{files, frame};
+use serde::{Deserialize, Serialize};
+
+use super::{Agent, PATH};
+use crate::briefing::Account;
+
+/// A job's id and attempt.
+pub(super) type Guest = (JobId, u32);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Lease {
+    dir: PathBuf,
+    uid: u32,
+    gid: u32,
+    /// Set once the job has ended, if its folder is being kept.
+    until: Option<Timestamp>,
+}
+
+impl Agent {
+    fn guest_file(&self, (job, attempt): Guest, extension: &str) -> PathBuf {
+        self.steps_dir().join(format!("{job}.{attempt}.{extension}"))
+    }
+
+    fn save_lease(&self, guest: Guest, lease: &Lease) -> io::Result<()> {
+        frame::write(&mut File::create(self.guest_file(guest, "lease"))?, lease)
+    }
+
+    /// Returns the job's scratch folder and its host file.
+    pub(super) async fn host(&self, Launch { job, site, .. }: &Launch, account: &Account) -> Result<[PathBuf; 2]> {
+        let mut dir = site.scratch.clone();
+        if self.settings.is_virtual {
+            dir.as_mut_os_string().push(format!(".{}", self.settings.name));
+        }
+        let guest = (job.id, job.attempt);
+        let hosts = self.guest_file(guest, "hosts");
+        let known = self.state().guests.get(&guest).cloned();
+        let lease = known.clone().unwrap_or(Lease { dir, uid: account.uid, gid: account.gid, until: None });
+        if known.is_none() {
+            let write = || {
+                fs::write(&hosts, environment::host_file(job))?;
+                fs::set_permissions(&hosts, Permissions::from_mode(0o644))?;
+                self.save_lease(guest, &lease)
+            };
+            write().with_context(|| format!("cannot write in {}", self.steps_dir().display()))?;
+            self.state().guests.insert(guest, lease.clone());
+        }
+        let dir = lease.dir.clone();
+        let made = tokio::task::spawn_blocking(move || lease.make()).await?;
+        made.with_context(|| {
+            format!("cannot make the job's scratch folder {}; see scratch_dir in muster.toml", dir.display())
+        })?;
+        Ok([dir, hosts])
+    }
+
+    pub(super) fn vacate(self: &Arc<Self>, guest: Guest, keep: Option<TimeLimit>) {
+        let Some(mut lease) = self.state().guests.remove(&guest) else { return };
+        let _ = fs::remove_file(self.guest_file(guest, "hosts"));
+        lease.until = keep.map(|time| time.after(SystemTime::now().into()));
+        if lease.until.is_some() {
+            let _ = self.save_lease(guest, &lease);
+        }
+        self.end_lease(guest, lease);
+    }
+
+    fn end_lease(self: &Arc<Self>, guest: Guest, lease: Lease) {
+        let file = self.guest_file(guest, "lease");
+        tokio::spawn(async move {
+            match lease.until {
+                Some(Timestamp::NEVER) => return drop(fs::remove_file(file)),
+                Some(until) => tokio::time::sleep(until.since(SystemTime::now().into())).await,
+                None => {}
+            }
+            tokio::task::spawn_blocking(move || match lease.remove() {
+                Ok(()) => drop(fs::remove_file(file)),
+                Err(error) => tracing::warn!("cannot remove {}: {error}", lease.dir.display()),
+            });
+        });
+    }
+
+    /// Takes over a file in the steps' folder, if it is a lease.
+    pub(super) fn adopt_lease(self: &Arc<Self>, name: &str) -> Option<()> {
+        let (job, attempt) = name.strip_suffix(".lease")?.split_once('.')?;
+        let guest = (JobId(job.parse().ok()?), attempt.parse().ok()?);
+        match frame::read(&mut File::open(self.guest_file(guest, "lease")).ok()?).ok()? {
+            lease @ Lease { until: Some(_), .. } => self.end_lease(guest, lease),
+            lease => drop(self.state().guests.insert(guest, lease)),
+        }
+        Some(())
+    }
+}
+
+impl Lease {
+    fn make(&self) -> Result<()> {
+        self.dir.parent().map(|parent| files::make_dir(parent, 0o755)).transpose()?;
+        let open = || OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(&self.dir);
+        match DirBuilder::new().mode(0o700).create(&self.dir) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            made => return Ok(made.and_then(|()| fchown(open()?, Some(self.uid), Some(self.gid)))?),
+        }
+        // Another step, or another node on a shared disk, may have made it and not yet given it away.
+        for _ in 0..200 {
+            if fs::symlink_metadata(&self.dir)?.uid() == self.uid {
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        bail!("someone else has taken its name")
+    }
+
+    /// What is in the folder is the user's, so it is they who remove it.
+    fn remove(&self) -> io::Result<()> {
+        const EMPTY_IT: &str = r#"find "$0" -xdev -type d ! -perm -u=rwx -exec chmod u=rwx {} ';'
+            exec rm -rf --one-file-system "$0""#;
+        let remove_if_empty = || match fs::remove_dir(&self.dir) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        };
+        remove_if_empty().or_else(|_| {
+            let mut shell = Command::new("/bin/sh");
+            shell.args(["-c", EMPTY_IT]).arg(&self.dir).env_clear().env("PATH", PATH).current_dir("/");
+            shell.stdin(Stdio::null()).stderr(Stdio::null()).uid(self.uid).gid(self.gid).status()?;
+            remove_if_empty()
+        })
+    }
+}

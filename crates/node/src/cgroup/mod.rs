@@ -1,0 +1,193 @@
+//! Holds steps to their CPUs, memory and GPUs, with either version of cgroups.
+//!
+//! ```text
+//! the agent's own cgroup
+//! └ muster.AGENT.JOB.ATTEMPT   the job's memory
+//!   └ STEP                     the step's CPUs, and its memory if it asked for its own
+//!     └ PLACE                  one task's GPUs
+//! ```
+//!
+//! Version 2 has one such tree. Version 1 has a tree for each limit, and there only memory's has the job's level.
+//! Supervisors stay outside, and make and remove these themselves.
+
+mod devices;
+mod parents;
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use muster_model::IndexSet;
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::parents::Parents;
+use crate::sys;
+
+/// A step's cgroup for each limit to which it is held.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Cgroups {
+    is_unified: bool,
+    job: Option<PathBuf>,
+    cpus: Option<PathBuf>,
+    memory: Option<PathBuf>,
+    gpus: Option<PathBuf>,
+}
+
+pub(crate) struct Limits {
+    pub cpus: IndexSet,
+    pub job_mb: u64,
+    pub step_mb: Option<u64>,
+}
+
+fn write(file: &Path, text: &str) -> io::Result<()> {
+    OpenOptions::new().write(true).open(file)?.write_all(text.as_bytes())
+}
+
+fn set(group: &Path, name: &str, value: impl ToString) -> Result<()> {
+    let (file, value) = (group.join(name), value.to_string());
+    write(&file, &value).with_context(|| format!("cannot write {value:?} to {}", file.display()))
+}
+
+fn make(group: &Path) -> Result<()> {
+    // Another step's supervisor can remove the job's level between the making of that and of this.
+    let outcomes = (0..100).map(|_| fs::create_dir_all(group));
+    let is_final = |outcome: &io::Result<()>| !matches!(outcome, Err(error) if [Some(libc::ENOENT), Some(libc::ENODEV)].contains(&error.raw_os_error()));
+    outcomes
+        .into_iter()
+        .find(is_final)
+        .unwrap_or(Err(ErrorKind::NotFound.into()))
+        .with_context(|| format!("cannot make the cgroup {}", group.display()))
+}
+
+fn children(group: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(group).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+}
+
+fn own_members(group: &Path) -> Vec<Pid> {
+    let listed = fs::read_to_string(group.join("cgroup.procs")).unwrap_or_default();
+    // A process in another namespace is listed as 0.
+    listed.lines().filter_map(|pid| pid.parse().ok()).filter(|&pid| pid > 0).map(Pid::from_raw).collect()
+}
+
+fn members(group: &Path) -> Vec<Pid> {
+    own_members(group).into_iter().chain(children(group).flat_map(|child| members(&child))).collect()
+}
+
+/// Returns whether it has gone.
+fn remove(group: &Path) -> bool {
+    let alone = || fs::remove_dir(group).err().is_none_or(|error| error.kind() == ErrorKind::NotFound);
+    alone() || (children(group).all(|child| remove(&child)) && alone())
+}
+
+impl Cgroups {
+    fn each(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.memory, &self.cpus, &self.gpus].into_iter().flatten().take(if self.is_unified { 1 } else { 3 })
+    }
+
+    pub(crate) fn isolates_gpus(&self) -> bool {
+        self.gpus.is_some()
+    }
+
+    /// Each of a job's steps sets the job's limits again, so that it does not matter which is first.
+    pub(crate) fn create(&self, limits: &Limits) -> Result<()> {
+        self.each().try_for_each(|group| make(group))?;
+        if let Some(job) = self.job.as_ref().filter(|_| self.is_unified) {
+            let wanted = [self.cpus.as_ref().map(|_| "+cpuset"), self.memory.as_ref().map(|_| "+memory")];
+            let wanted = Vec::from_iter(wanted.into_iter().flatten()).join(" ");
+            // systemd takes controllers away again from a unit that it has not delegated.
+            job.parent()
+                .into_iter()
+                .chain([&**job])
+                .try_for_each(|group| set(group, "cgroup.subtree_control", &wanted))?;
+        }
+        if let Some(step) = &self.cpus {
+            set(step, "cpuset.cpus", &limits.cpus)?;
+            if !self.is_unified {
+                set(step, "cpuset.mems", fs::read_to_string(step.with_file_name("cpuset.mems"))?)?;
+            }
+        }
+        if let Some((job, step)) = self.job.as_ref().zip(self.memory.as_ref()) {
+            self.limit_memory(job, limits.job_mb)?;
+            self.limit_memory(step, limits.step_mb.unwrap_or(0))?;
+        }
+        Ok(())
+    }
+
+    fn limit_memory(&self, group: &Path, megabytes: u64) -> Result<()> {
+        let bytes = megabytes.saturating_mul(1 << 20);
+        let (memory, swap, swap_limit) = match self.is_unified {
+            true => ("memory.max", "memory.swap.max", 0),
+            false => ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", bytes),
+        };
+        if bytes > 0 {
+            set(group, memory, bytes)?;
+            // A kernel that does not account for swap has no such file.
+            let _ = set(group, swap, swap_limit);
+        }
+        Ok(())
+    }
+
+    /// Moves this process, which must have one thread, into the cgroups of the task at `place`.
+    pub(crate) fn enter<'a>(&self, place: usize, forbidden: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+        let task = self.gpus.as_ref().map(|step| step.join(place.to_string()));
+        if let Some(task) = task.as_ref().filter(|task| !task.exists()) {
+            make(task)?;
+            devices::forbid(task, self.is_unified, forbidden).context("cannot keep the task from other GPUs")?;
+        }
+        let mut groups = [&task, &self.memory, &self.cpus].into_iter().flatten();
+        match self.is_unified {
+            true => groups.next().map_or(Ok(()), |group| set(group, "cgroup.procs", 0)),
+            // A thread that moves itself spares the kernel a lock that can stall for milliseconds.
+            false => groups.try_for_each(|group| set(group, "tasks", 0)),
+        }
+    }
+
+    /// None if the step has no cgroup.
+    pub(crate) fn members(&self) -> Option<Vec<Pid>> {
+        self.each().next().map(|group| members(group))
+    }
+
+    fn read_memory(&self, of_unified: &str, of_legacy: &str) -> Option<String> {
+        fs::read_to_string(self.memory.as_ref()?.join(if self.is_unified { of_unified } else { of_legacy })).ok()
+    }
+
+    pub(crate) fn peak_kb(&self) -> Option<u64> {
+        Some(self.read_memory("memory.peak", "memory.max_usage_in_bytes")?.trim().parse::<u64>().ok()? >> 10)
+    }
+
+    /// The kernel counts a kill before it sends the signal, so whoever reaps the process finds it here.
+    pub(crate) fn oom_kills(&self) -> Option<u64> {
+        let events = self.read_memory("memory.events", "memory.oom_control")?;
+        events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+    }
+
+    /// Returns whether they have gone, which they cannot while they have processes.
+    pub(crate) fn remove(&self) -> bool {
+        let left = self.each().filter(|group| !remove(group)).count();
+        // This fails while the job has other steps here.
+        let _ = self.job.as_ref().map(fs::remove_dir);
+        left == 0
+    }
+
+    /// Kills what is in them at once, and goes on with that in the background until they can be removed.
+    pub(crate) fn destroy(self) {
+        let attempt = move || {
+            self.each().flat_map(|group| members(group)).for_each(|pid| sys::kill(pid, libc::SIGKILL));
+            self.remove()
+        };
+        if !attempt() {
+            tokio::spawn(async move {
+                // A process that is stuck in the kernel can take any time to die.
+                let mut pause = Duration::from_millis(5);
+                while !attempt() {
+                    tokio::time::sleep(pause).await;
+                    pause = (pause * 2).min(Duration::from_secs(60));
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The hardware that the agent may hand out, as sysfs describes it.
+
+pub(crate) mod gpus;
+#[cfg(test)]
+mod tests;
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use muster_model::*;
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use self::gpus::Gpu;
+
+/// These are the kernel's numbers. A core has that of its first thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Cpu {
+    pub socket: u32,
+    pub numa_node: u32,
+    pub core: u32,
+    pub id: u32,
+}
+
+pub(crate) struct Machine {
+    /// The server knows each by its place in this list.
+    pub cpus: Vec<Cpu>,
+    pub gpus: Vec<Gpu>,
+    fabric: Vec<FabricPort>,
+}
+
+fn read(path: PathBuf) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+fn read_set(path: PathBuf) -> Option<IndexSet> {
+    muster_slurm::values::indexes(&read(path)?).ok()
+}
+
+/// The names in a folder that may not exist, with numbers in their order.
+fn names_in(dir: &Path) -> Vec<String> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort_by(|a, b| hostlist::natural_order(a).cmp(&hostlist::natural_order(b)));
+    names
+}
+
+/// Numbers the CPUs by their places, which must have those of a socket and a NUMA node together.
+pub(crate) fn localities(cpus: &[Cpu]) -> Vec<Locality> {
+    let sockets = cpus.chunk_by(|a, b| a.socket == b.socket).zip(0..);
+    let parts = sockets.flat_map(|(cpus, socket)| {
+        cpus.chunk_by(|a, b| a.numa_node == b.numa_node).map(move |part| (socket, part.len()))
+    });
+    let mut places = 0..;
+    parts.map(|(socket, count)| Locality { socket, cpus: places.by_ref().take(count).collect() }).collect()
+}
+
+/// The places in `cpus` of those that have these numbers.
+pub(crate) fn places(cpus: &[Cpu], ids: &IndexSet) -> IndexSet {
+    cpus.iter().zip(0..).filter(|(cpu, _)| ids.contains(cpu.id)).map(|(_, place)| place).collect()
+}
+
+impl Machine {
+    /// With only the CPUs on which this process may run. A virtual node has no GPUs, which would be the others' too.
+    pub(crate) fn find(is_virtual: bool) -> io::Result<Self> {
+        let (affinity, sysfs) = (sched_getaffinity(Pid::this())?, Path::new("/sys"));
+        let allowed = (0..CpuSet::count()).filter(|&id| affinity.is_set(id) == Ok(true)).map(|id| id as u32);
+        let gpus = if is_virtual { Vec::new() } else { [gpus::nvidia(sysfs), gpus::amd(sysfs)].concat() };
+        Ok(Self::read(sysfs, &allowed.collect(), gpus))
+    }
+
+    fn read(sysfs: &Path, allowed: &IndexSet, gpus: Vec<Gpu>) -> Self {
+        Self {
+            cpus: cpus(&sysfs.join("devices/system"), allowed),
+            gpus,
+            fabric: fabric(&sysfs.join("class/infiniband")),
+        }
+    }
+
+    /// Sockets of different sizes count as one.
+    fn arrangement(&self) -> Hardware {
+        let sockets: Vec<_> = self.cpus.chunk_by(|a, b| a.socket == b.socket).map(<[Cpu]>::len).collect();
+        let sockets = if sockets.iter().min() == sockets.iter().max() { sockets.len().max(1) as u32 } else { 1 };
+        let threads_per_core = self.cpus.chunk_by(|a, b| a.core == b.core).next().map_or(1, <[Cpu]>::len) as u32;
+        let cores_per_socket = self.cpus.len() as u32 / sockets / threads_per_core;
+        Hardware { sockets, cores_per_socket, threads_per_core, ..Hardware::default() }
+    }
+
+    pub(crate) fn hardware(&self) -> io::Result<Hardware> {
+        let disk_mb = nix::sys::statvfs::statvfs("/tmp").map_or(0, |disk| (disk.blocks() * disk.fragment_size()) >> 20);
+        Ok(Hardware { memory_mb: nix::sys::sysinfo::sysinfo()?.ram_total() >> 20, disk_mb, ..self.arrangement() })
+    }
+
+    pub(crate) fn topology(&self) -> Topology {
+        let found = |gpu: &Gpu| FoundGpu { kind: gpu.kind.clone(), near: places(&self.cpus, &gpu.near) };
+        Topology {
+            localities: localities(&self.cpus),
+            numa_nodes: self.cpus.iter().map(|cpu| cpu.numa_node).collect::<IndexSet>().len(),
+            gpus: self.gpus.iter().map(found).collect(),
+            fabric: self.fabric.clone(),
+        }
+    }
+}
+
+/// Where cores differ in their threads, as a laptop's two kinds do, each gives only as many as the least.
+fn cpus(system: &Path, allowed: &IndexSet) -> Vec<Cpu> {
+    let numa_node = |name: String| {
+        Some((name.strip_prefix("node")?.parse().ok()?, read_set(system.join("node").join(name).join("cpulist"))?))
+    };
+    let numa_nodes: Vec<(u32, _)> = names_in(&system.join("node")).into_iter().filter_map(numa_node).collect();
+    let cpu = |id| {
+        let topology = system.join(format!("cpu/cpu{id}/topology"));
+        Cpu {
+            socket: read(topology.join("physical_package_id")).and_then(|text| text.parse().ok()).unwrap_or(0),
+            numa_node: numa_nodes.iter().find(|(_, cpus)| cpus.contains(id)).map_or(0, |&(number, _)| number),
+            core: read_set(topology.join("thread_siblings_list")).and_then(|threads| threads.first()).unwrap_or(id),
+            id,
+        }
+    };
+    let mut cpus: Vec<_> = allowed.iter().map(cpu).collect();
+    cpus.sort();
+    let cores = || cpus.chunk_by(|a, b| a.core == b.core);
+    let threads = cores().map(<[Cpu]>::len).min().unwrap_or(0);
+    cores().flat_map(|core| &core[..threads]).copied().collect()
+}
+
+fn fabric(adapters: &Path) -> Vec<FabricPort> {
+    let mut found = Vec::new();
+    for adapter in names_in(adapters) {
+        let ports = adapters.join(&adapter).join("ports");
+        found.extend(names_in(&ports).into_iter().map(|port| {
+            let fact = |name| read(ports.join(&port).join(name)).unwrap_or_default();
+            FabricPort {
+                name: format!("{adapter}:{port}"),
+                is_ethernet: fact("link_layer") == "Ethernet",
+                is_active: fact("state").ends_with("ACTIVE"),
+                rate: fact("rate").split(" (").next().unwrap_or_default().to_owned(),
+            }
+        }));
+    }
+    found
+}

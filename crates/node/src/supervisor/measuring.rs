@@ -1,0 +1,79 @@
+//! Keeps a supervisor's report up to date with what its step uses, and notices when that is too much memory.
+
+use std::time::{Duration, Instant};
+
+use muster_model::*;
+use muster_slurm::wording;
+use muster_wire::hosts::Launch;
+use nix::unistd::getpid;
+
+use super::clock::Alarm;
+use super::family::Census;
+use super::{Stage, Supervisor};
+
+impl Supervisor<'_> {
+    /// `place` is None for a process that has outlived its parent, whose peak is no task's.
+    pub(super) fn credit(&self, usage: Usage, place: Option<usize>) -> Usage {
+        let ranks = &self.briefing.launch.part.ranks;
+        place.map_or(Usage { rss_kb: Tally::default(), ..usage }, |place| usage.of_task(ranks[place]))
+    }
+
+    /// With the memory that its processes have now.
+    fn usage_so_far(&self) -> (Usage, u64) {
+        let census = self.briefing.cgroups.members().map_or_else(Census::take, Census::of);
+        let (mut total, mut total_rss_kb) = (self.report.usage, 0);
+        for child in census.children(getpid()).filter(|child| !self.helpers.contains(child)) {
+            let (usage, rss_kb) = census.usage(child);
+            total += self.credit(usage, self.tasks.get(&child).copied());
+            total_rss_kb += rss_kb;
+        }
+        (total, total_rss_kb)
+    }
+
+    pub(super) fn report_so_far(&self) -> Report {
+        let cgroup_peak_kb = self.report.cgroup_peak_kb.or_else(|| self.briefing.cgroups.peak_kb());
+        Report { usage: self.usage_so_far().0, cgroup_peak_kb, ..self.report.clone() }
+    }
+
+    fn ends_on_oom(&self) -> bool {
+        let own = self.starter.tasks().and_then(|tasks| tasks.ends_on_oom);
+        own.or(self.briefing.launch.job.request.ends_on_oom) == Some(true)
+    }
+
+    pub(super) fn plan_sample(&mut self) {
+        let pause = if self.ends_on_oom() { Duration::from_secs(1) } else { self.meter.pause() };
+        self.clock.ring_at(Alarm::Sample, Instant::now() + pause);
+    }
+
+    pub(super) fn sample(&mut self) {
+        if self.stage < Stage::Draining {
+            let (usage, rss_kb) = self.usage_so_far();
+            self.meter.sample(&mut self.report, usage, rss_kb);
+            self.notice_oom_kills();
+            self.plan_sample();
+        }
+    }
+
+    /// A step that ended before its first sample has only totals.
+    pub(super) fn take_last_measures(&mut self) {
+        self.report.cgroup_peak_kb = self.briefing.cgroups.peak_kb();
+        if !self.report.series.samples().is_empty() {
+            let usage = self.report.usage;
+            self.meter.sample(&mut self.report, usage, 0);
+        }
+    }
+
+    pub(super) fn notice_oom_kills(&mut self) {
+        let Some(kills) = self.briefing.cgroups.oom_kills().filter(|&kills| kills > self.report.oom_kills) else {
+            return;
+        };
+        let Launch { job, step, part, .. } = &self.briefing.launch;
+        if std::mem::replace(&mut self.report.oom_kills, kills) == 0 {
+            self.report.exit = Exit::OutOfMemory;
+            self.tell(wording::out_of_memory(job, step, part, kills));
+            if self.ends_on_oom() {
+                self.stop(Stop::TaskFailure { rank: part.ranks[0], exit: Exit::OutOfMemory }, false);
+            }
+        }
+    }
+}
