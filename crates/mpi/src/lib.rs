@@ -16,3 +16,6 @@ pub use world::World;
 pub const ON_VIRTUAL_NODES: [(&str, &str); 2] = [("OMPI_MCA_btl", "tcp,self"), ("OMPI_MCA_btl_tcp_if_include", "lo")];
 /// The first of those troubles, where two components of a heterogeneous step share a real node.
 pub const ON_A_NODE_TWICE: (&str, &str) = ("OMPI_MCA_btl", "^vader,sm");
+
+/// Where a node's CPUs are declared or virtual. Open MPI 5's `mpirun` refuses to bind more ranks than it finds cores.
+pub const WHERE_UNBOUND: (&str, &str) = ("PRTE_MCA_hwloc_default_binding_policy", "none");

@@ -10,6 +10,8 @@ use crate::gpus::GpuOptions;
 use crate::options::JobOptions;
 use crate::values::{Layout, Parsed, hosts_in_file};
 
+const ARBITRARY_HOSTS: &str = "SLURM_ARBITRARY_NODELIST";
+
 fn without_repeats(names: &[String]) -> Vec<String> {
     let mut seen = HashSet::new();
     names.iter().filter(|&name| seen.insert(name)).cloned().collect()
@@ -27,13 +29,20 @@ impl JobOptions {
 
     /// The node of each rank, if the user lists them.
     fn arbitrary_hosts(&self) -> Parsed<Option<Vec<String>>> {
-        if !matches!(self.distribution, Some(Layout { nodes: Distribution::Arbitrary(_), .. })) {
+        let shape = &self.request.shape;
+        // A step that says where it is to run does not take its job's list.
+        let has_own_shape = !shape.required_nodes.is_empty()
+            || (shape.nodes.is_some() && self.was_typed("nodes"))
+            || (shape.tasks_per_node.is_some() && self.was_typed("ntasks-per-node"));
+        if !matches!(self.distribution, Some(Layout { nodes: Distribution::Arbitrary(_), .. }))
+            || (has_own_shape && !self.was_typed("distribution"))
+        {
             return Ok(None);
         }
-        let shape = &self.request.shape;
-        let mut hosts = match std::env::var("SLURM_HOSTFILE") {
-            Ok(path) if shape.required_nodes.is_empty() => hosts_in_file(&path)?,
-            _ => shape.required_nodes.clone(),
+        let mut hosts = match (std::env::var("SLURM_HOSTFILE"), std::env::var(ARBITRARY_HOSTS)) {
+            _ if !shape.required_nodes.is_empty() => shape.required_nodes.clone(),
+            (Ok(path), _) => hosts_in_file(&path)?,
+            (_, of_job) => hostlist::expand(&of_job.unwrap_or_default()).map_err(|error| error.to_string())?,
         };
         let tasks = shape.tasks.filter(|_| self.was_typed("ntasks")).map_or(hosts.len().max(1), |tasks| tasks as usize);
         if hosts.len() < tasks {
@@ -131,7 +140,11 @@ impl JobOptions {
         let layout = self.distribution.clone().unwrap_or_default();
         Ok(StepRequest {
             name: name.to_owned(),
-            distribution: self.arbitrary_hosts()?.map_or(layout.nodes, Distribution::Arbitrary),
+            distribution: match (self.arbitrary_hosts()?, layout.nodes) {
+                (Some(hosts), _) => Distribution::Arbitrary(hosts),
+                (None, Distribution::Arbitrary(_)) => Distribution::Block,
+                (None, rule) => rule,
+            },
             socket_order: layout.sockets,
             threads_per_core: self.threads_per_core(self.request.shape.cpus_per_task),
             tasks_per_socket: self.request.shape.tasks_per_socket,
@@ -237,8 +250,13 @@ impl JobOptions {
         own.retain(|name, _| !export.restricted || name.starts_with(b"SLURM_"));
         own.extend(named);
         let mut set = |name: &str, value: String| own.insert(name.into(), value.into());
+        let listed = self.arbitrary_hosts().ok().flatten();
+        if let Some(hosts) = listed.as_ref().filter(|_| is_new_job) {
+            set(ARBITRARY_HOSTS, hostlist::compress(hosts.iter().map(String::as_str)));
+        }
         if let Some(layout) = &self.distribution {
-            set("SLURM_DISTRIBUTION", layout.text.clone());
+            let is_dropped = matches!(layout.nodes, Distribution::Arbitrary(_)) && listed.is_none();
+            set("SLURM_DISTRIBUTION", if is_dropped { "block".into() } else { layout.text.clone() });
             if let Distribution::Plane(size) = layout.nodes {
                 set("SLURM_DIST_PLANESIZE", size.to_string());
             }

@@ -58,11 +58,12 @@ fn program(cluster: &Cluster, options: &JobOptions, jobs: &[Job], argv: &[OsStri
     let mut variables = options.exported(caller::environment(), true);
     let view = cluster.view()?;
     environment::set_for_job(&mut variables, &view.name, &jobs[0], jobs);
+    let nodes = || view.nodes.iter().filter(|node| jobs[0].share_of(&node.record.name).is_some());
     // An mpirun here is on the same machine as its ranks, and counts as one more node.
-    if view.nodes.iter().filter_map(|node| node.record.contact.as_ref()).any(|contact| contact.is_virtual) {
-        for (name, value) in muster_mpi::ON_VIRTUAL_NODES {
-            variables.entry(name.into()).or_insert(value.into());
-        }
+    let is_virtual = nodes().filter_map(|node| node.record.contact.as_ref()).any(|contact| contact.is_virtual);
+    let where_unbound = nodes().any(|node| !node.binds).then_some(muster_mpi::WHERE_UNBOUND);
+    for (name, value) in muster_mpi::ON_VIRTUAL_NODES.into_iter().filter(|_| is_virtual).chain(where_unbound) {
+        variables.entry(name.into()).or_insert(value.into());
     }
     environment::point_at_cluster(&mut variables, &caller::bytes(commands_dir()?), &caller::bytes(cluster.socket()));
     let mut program = process::Command::new(&argv[0]);

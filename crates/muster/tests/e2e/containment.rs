@@ -104,3 +104,11 @@ fn nothing_is_left_of_a_job_even_if_its_supervisor_is_killed() {
         &["0", "NODE_FAIL"],
     );
 }
+
+#[test]
+fn locked_memory_is_as_high_as_the_node_allows() {
+    Site::real().expect(
+        r#"most=$(ulimit -l unlimited 2>/dev/null; ulimit -Hl); ulimit -Sl 64; [ $(srun sh -c 'ulimit -l') = $most ] && echo same"#,
+        &["same"],
+    );
+}

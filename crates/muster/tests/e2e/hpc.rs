@@ -94,3 +94,12 @@ fn lmod_works_with_the_callers_environment_and_with_a_fresh_login() {
         &["loaded", "loaded"],
     );
 }
+
+#[test]
+fn without_libpmix_a_step_fails_and_names_the_package() {
+    let site = Site::without_cluster();
+    site.write("program.c", HELLO);
+    site.run("mpicc.openmpi program.c; MUSTER_LIBPMIX=/nowhere/libpmix.so muster up --nodes 2");
+    let complaint = site.complaint("srun -N2 ./a.out");
+    assert!(complaint.contains("libpmix2"), "{complaint}");
+}

@@ -82,3 +82,12 @@ fn components_of_a_heterogeneous_job_make_one_world() {
         &["first 0 3", "second 1 3", "second 2 3"],
     );
 }
+
+#[test]
+fn a_step_follows_its_jobs_arbitrary_layout_unless_it_has_a_shape_of_its_own() {
+    Site::new().expect(
+        r#"sbatch -QW -m arbitrary -w node2,node1,node2 --wrap 'for options in -l "-l -N2 -n2"; do
+            srun $options printenv SLURMD_NODENAME | sort | xargs; done'; cat slurm-1.out"#,
+        &["0: node2 1: node1 2: node2", "0: node1 1: node2"],
+    );
+}

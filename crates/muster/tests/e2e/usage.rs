@@ -23,5 +23,5 @@ fn a_series_follows_a_running_step_and_ends_at_its_totals() {
     assert!(samples.iter().any(|sample| sample["rss_kb"].as_u64() > Some(60_000)), "{used}");
     assert!(samples[0]["cpu_ms"].as_u64() < last["cpu_ms"].as_u64(), "{used}");
     assert_eq!([&last["cpu_ms"], &last["writes"]], [&used["cpu_ms"], &used["writes"]]);
-assert!((500..510).contains(&used["writes"].as_u64().unwrap()), "{used}");
+    assert!((500..510).contains(&used["writes"].as_u64().unwrap()), "{used}");
 }

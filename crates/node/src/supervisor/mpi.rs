@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use muster_mpi::pmix::{self, FromHost};
-use muster_mpi::{ON_A_NODE_TWICE, ON_VIRTUAL_NODES, Pmi, World};
+use muster_mpi::{ON_A_NODE_TWICE, ON_VIRTUAL_NODES, Pmi, WHERE_UNBOUND, World};
 use muster_wire::hosts::{Launch, Work};
 use muster_wire::tasks::{Dialect, FromNode, MpiIn, MpiOut};
 use nix::unistd::Pid;
@@ -50,7 +50,7 @@ pub(super) struct Mpi {
 }
 
 impl Mpi {
-    pub(super) fn new(Launch { job, step, part, work, .. }: &Launch, is_virtual: bool) -> io::Result<Self> {
+    pub(super) fn new(Launch { job, step, part, work, site, .. }: &Launch, is_virtual: bool) -> io::Result<Self> {
         let nodes = step.world();
         let own = nodes.iter().position(|(_, ranks)| *ranks == part.ranks).ok_or(io::ErrorKind::InvalidData)?;
         let world = World { name: format!("muster.{}.{:x}", job.family(), step.key.0), nodes, own };
@@ -62,12 +62,13 @@ impl Mpi {
                 (Some((TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, hosts)), Some(Link::new(ours)?));
         }
         let pmi = pmi.then(|| Pmi::new(world.clone()));
-        let defaults = if is_virtual && (job.shares().len() > 1 || job.component.is_some()) {
+        let mut defaults: Vec<_> = if is_virtual && (job.shares().len() > 1 || job.component.is_some()) {
             ON_VIRTUAL_NODES.into()
         } else {
             let is_twice = world.nodes.iter().filter(|(node, _)| *node == part.node).count() > 1;
             is_twice.then_some(ON_A_NODE_TWICE).into_iter().collect()
         };
+        defaults.extend((!site.binds).then_some(WHERE_UNBOUND));
         Ok(Self {
             world,
             defaults,
