@@ -1,4 +1,4 @@
-//! Holds jobs to the directory of accounts and qualities of service.
+//! Holds jobs to the directory of accounts, and decides who may change it.
 
 use muster_model::*;
 
@@ -9,10 +9,20 @@ impl Cluster {
         &self.directory
     }
 
+    /// The rights that the directory gives someone who is on a host from which administration is accepted.
+    pub fn trusted_caller(&self, identity: Identity) -> Caller {
+        let Some(user) = self.directory.users.get(&identity.user) else {
+            return Caller { identity, ..Caller::default() };
+        };
+        let below = |top| self.directory.accounts.keys().filter(move |name| self.directory.is_within(name, top));
+        let coordinates = user.coordinates.iter().flat_map(|top| below(top)).cloned().collect();
+        Caller { role: user.role.min(Role::Administrator), coordinates, identity }
+    }
+
     /// Takes a changed copy of the directory, unless it has been changed since the copy was made.
     pub fn replace_directory(&mut self, caller: &Caller, changed: Directory) -> Result<(), Refusal> {
-        if !caller.admin {
-            return Err(Refusal::NotAdmin("change accounts".into()));
+        if caller.coordinates.is_empty() {
+            caller.must_be(Role::Operator, "change accounts")?;
         }
         let changed = Directory { revision: changed.revision.saturating_add(1), ..changed };
         if changed == self.directory {
@@ -21,61 +31,65 @@ impl Cluster {
         if changed.revision != self.directory.revision + 1 {
             return Err(Refusal::Invalid("someone else has just changed the accounts; try again".into()));
         }
-        let was_allowed = |job: &&Job| {
-            !job.has_ended() && entitle(&self.directory, &job.owner, &mut JobRequest::clone(&job.request)).is_ok()
-        };
-        let is_stranded = |job: &&Job| entitle(&changed, &job.owner, &mut JobRequest::clone(&job.request)).is_err();
-        if !self.directory.users.is_empty()
-            && let Some(job) = self.jobs.values().map(|job| &**job).filter(was_allowed).find(is_stranded)
-        {
-            return Err(Refusal::Invalid(format!(
-                "job {} still uses what would be taken away; cancel it or wait for it",
-                job.id
-            )));
-        }
-        self.changes.directory = Some(changed.clone());
+        changed.check().map_err(Refusal::Invalid)?;
+        let differences = self.directory.differences(&changed);
+        let (role, what) = crate::rights::needed(caller, [&self.directory, &changed], &differences);
+        caller.must_be(role, &what)?;
+        self.jobs.values().filter(|job| !job.has_ended()).try_for_each(|job| self.check_kept(job, &changed))?;
+
+        self.audit(caller, Audited::Directory(Box::new(differences)));
+        self.changes.facts.push(Fact::Directory(changed.clone()));
         self.directory = changed;
-        self.to_review.extend(self.jobs.keys());
+        self.review_everything();
         Ok(())
     }
 
+    fn check_kept(&self, job: &Job, changed: &Directory) -> Result<(), Refusal> {
+        let (user, account, qos) =
+            (&job.owner.user, job.request.account.as_deref().unwrap_or_default(), job.request.qos());
+        let what = if self.directory.membership(user, account).is_some() && changed.membership(user, account).is_none()
+        {
+            format!("{user}'s place in the account {account}")
+        } else if !changed.qos.contains_key(qos) {
+            format!("the qos {qos}")
+        } else {
+            return Ok(());
+        };
+        Err(Refusal::InUse { what, job: job.id })
+    }
+
     pub(crate) fn qos_of(&self, request: &JobRequest) -> Option<&Qos> {
-        self.directory.qos.get(request.qos.as_deref().unwrap_or(DEFAULT_QOS))
+        self.directory.qos.get(request.qos())
     }
 
-    /// The limit of its quality of service that keeps a job waiting, if there is one.
-    pub fn exceeded_time_limit(&self, job: &Job) -> Option<TimeLimit> {
-        self.qos_of(&job.request)?.max_time.filter(|&max| job.terms.time_limit > max)
+    /// A job that was queued before its owner was listed goes on as it was.
+    pub(crate) fn has_lost_qos(&self, job: &Job) -> bool {
+        let (user, account) = (job.owner.user.as_str(), job.request.account.as_deref().unwrap_or_default());
+        job.owner.uid != 0
+            && self.directory.membership(user, account).is_some()
+            && !self.directory.allows_qos(Some(user), account, job.request.qos())
     }
 
-    pub(crate) fn check_jobs_queued(&self, owner: &Identity, request: &JobRequest, more: u32) -> Result<(), Refusal> {
-        let Some(max) = self.qos_of(request).and_then(|qos| qos.max_jobs_queued_per_user) else { return Ok(()) };
-        let own = self
-            .jobs
-            .values()
-            .filter(|job| job.owner.uid == owner.uid && job.request.qos == request.qos && !job.has_ended());
-        let queued: u32 = own.map(|job| job.array.as_ref().map_or(1, |array| array.tasks.len())).sum();
-        match queued.saturating_add(more) > max {
-            true => Err(Refusal::TooManyJobs { qos: request.qos.clone().unwrap_or(DEFAULT_QOS.into()), queued, max }),
-            false => Ok(()),
-        }
+    /// Fills in the owner's default account and quality of service, and checks that both are theirs to use.
+    pub(crate) fn entitle(&self, owner: &Identity, request: &mut JobRequest) -> Result<(), Refusal> {
+        let (directory, name) = (&self.directory, Some(owner.user.as_str()));
+        let user = directory.users.get(&owner.user).filter(|_| directory.lists_users());
+        request.account = request.account.take().or_else(|| Some(user?.default_account.clone()));
+        let account = request.account.as_deref().unwrap_or_default();
+        let allowed = match user {
+            _ if !directory.lists_users() => directory.qos.keys().cloned().collect(),
+            Some(user) if user.accounts.contains_key(account) && (owner.uid != 0 || account != ROOT) => {
+                directory.allowed_qos(name, account)
+            }
+            _ if owner.uid == 0 => directory.qos.keys().cloned().collect(),
+            _ => {
+                let theirs = user.iter().flat_map(|user| user.accounts.keys().cloned()).collect();
+                return Err(Refusal::NotTheirAccount { asked: account.into(), theirs });
+            }
+        };
+        let only = if let [only] = allowed.as_slice() { Some(only) } else { None };
+        let usual = user.and_then(|_| directory.default_qos(name, account)).or(only);
+        let qos = request.qos.get_or_insert_with(|| usual.map_or(DEFAULT_QOS.into(), String::clone));
+        if allowed.contains(qos) { Ok(()) } else { Err(Refusal::NotTheirQos { asked: qos.clone(), theirs: allowed }) }
     }
-}
-
-/// Fills in the owner's default account and quality of service, and checks that both are theirs to use.
-pub(crate) fn entitle(directory: &Directory, owner: &Identity, request: &mut JobRequest) -> Result<(), Refusal> {
-    let (allowed, usual) = match directory.users.get(&owner.user) {
-        None if directory.users.is_empty() || owner.uid == 0 => (directory.qos.keys().cloned().collect(), None),
-        user => {
-            let user = user.cloned().unwrap_or_default();
-            let account = request.account.get_or_insert(user.default_account);
-            let not_theirs =
-                || Refusal::NotTheirAccount { asked: account.clone(), theirs: user.accounts.keys().cloned().collect() };
-            let membership = user.accounts.get(account).ok_or_else(not_theirs)?;
-            let only = if let [only] = membership.qos.as_slice() { Some(only.clone()) } else { None };
-            (membership.qos.clone(), membership.default_qos.clone().or(only))
-        }
-    };
-    let qos = request.qos.get_or_insert(usual.unwrap_or(DEFAULT_QOS.into()));
-    if allowed.contains(qos) { Ok(()) } else { Err(Refusal::NotTheirQos { asked: qos.clone(), theirs: allowed }) }
 }

@@ -10,6 +10,27 @@ impl Cluster {
     /// Acts on every job that the filter picks. Jobs that were named get a refusal if nothing could be done to them;
     /// those that were only matched are passed over, unless it is another user's that were asked for.
     pub fn act(&mut self, caller: &Caller, filter: &Filter, action: &Action) -> Acted {
+        let acted = self.act_on_all(caller, filter, action);
+        let is_anyones_right = matches!(
+            action,
+            Action::Cancel | Action::CancelStep(_) | Action::Signal(..) | Action::Requeue { .. } | Action::Tell(_)
+        );
+        let took_rights = |job: &Job| {
+            job.owner.uid != caller.identity.uid || (!is_anyones_right && caller.manages(job.request.account.as_ref()))
+        };
+        let audited: IndexSet = acted
+            .done
+            .iter()
+            .filter(|id| self.jobs.get(id).is_some_and(|job| took_rights(job)))
+            .map(|id| id.0)
+            .collect();
+        if !audited.is_empty() {
+            self.audit(caller, Audited::Jobs(audited, action.clone()));
+        }
+        acted
+    }
+
+    fn act_on_all(&mut self, caller: &Caller, filter: &Filter, action: &Action) -> Acted {
         let mut acted = Acted::default();
         if filter.jobs.is_empty() {
             let picked = self.jobs.values().filter(|job| !job.has_ended() && filter.matches(job));
@@ -50,8 +71,17 @@ impl Cluster {
         tasks: Option<&IndexSet>,
         action: &Action,
     ) -> Result<JobId, Refusal> {
-        let job = self.owned_job(caller, id)?;
+        let manages = self.jobs.get(&id).is_some_and(|job| caller.manages(job.request.account.as_ref()));
+        let job = if manages { self.jobs[&id].clone() } else { self.owned_job(caller, id)? };
         check(caller, &job, action)?;
+        if *action == Action::Approve
+            || (*action == Action::Release
+                && job.is_pending()
+                && job.hold.is_none()
+                && self.awaited_approval(&job).is_some())
+        {
+            caller.must_be(Role::Operator, "approve a job")?;
+        }
         let id = tasks.map_or(Ok(id), |tasks| self.split_off(id, tasks))?;
         let by = caller.identity.uid;
         match action {
@@ -70,11 +100,19 @@ impl Cluster {
                 }
             }
             Action::Hold(kind) => {
-                let hold = if caller.admin { kind.unwrap_or(Hold::Admin) } else { job.hold.unwrap_or(Hold::User) };
+                let hold = if manages { kind.unwrap_or(Hold::Admin) } else { job.hold.unwrap_or(Hold::User) };
                 self.record(id, Event::Held { hold, by });
             }
-            Action::Release if job.hold.is_some() => drop(self.record(id, Event::Released { by })),
-            Action::Release => {}
+            Action::Release | Action::Approve => {
+                if job.hold.is_some() && *action == Action::Release {
+                    self.record(id, Event::Released { by });
+                }
+                if let Some((up_to, _)) =
+                    self.awaited_approval(&job).filter(|_| job.is_pending() && caller.role >= Role::Operator)
+                {
+                    self.record(id, Event::Approved { by, up_to });
+                }
+            }
             Action::Requeue { hold } if job.has_ended() => self.requeue_ended(id, hold.then_some(Hold::User)),
             Action::Requeue { hold } => self.stop(id, Stop::Requeued { by, hold: *hold }),
             Action::Tell(text) => {
@@ -105,11 +143,11 @@ fn check(caller: &Caller, job: &Job, action: &Action) -> Result<(), Refusal> {
         Action::CancelStep(step) | Action::Signal(_, SignalTarget::Step(step)) if job.step(*step).is_none() => {
             return Err(Refusal::UnknownStep(job.id, *step));
         }
-        Action::Release if job.hold == Some(Hold::Admin) && !caller.admin => {
-            return Err(Refusal::NotAdmin("lift an administrator's hold".into()));
+        Action::Release if job.hold == Some(Hold::Admin) && !caller.manages(job.request.account.as_ref()) => {
+            return Err(Refusal::NeedsRole(Role::Operator, "lift an operator's hold".into()));
         }
-        Action::Suspend | Action::Resume if !caller.admin => {
-            return Err(Refusal::NotAdmin("suspend or resume a job".into()));
+        Action::Suspend | Action::Resume if caller.role < Role::Operator => {
+            return Err(Refusal::NeedsRole(Role::Operator, "suspend or resume a job".into()));
         }
         Action::Requeue { .. } if job.script.is_none() || !job.request.requeue => {
             return Err(Refusal::NotRequeueable(job.id));
@@ -119,6 +157,7 @@ fn check(caller: &Caller, job: &Job, action: &Action) -> Result<(), Refusal> {
         Action::Signal(..) => job.run.is_some() && !job.has_ended(),
         Action::Hold(_) => job.is_pending() || job.is_running(),
         Action::Requeue { .. } => job.is_running() || (job.has_ended() && job.run.is_some()),
+        Action::Approve => job.is_pending(),
         Action::Tell(_) => job.is_running(),
         Action::Suspend => state == State::Running,
         Action::Resume => state == State::Suspended,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::accounts::entitle;
+use crate::limits::Payer;
 use crate::nodes::Group;
 use crate::placement::Fitting;
 use crate::queue::Want;
@@ -29,27 +29,8 @@ impl Cluster {
         }
         let jobs = self.admit(caller, submission, script)?;
         let id = jobs[0].id;
-        jobs.into_iter().for_each(|job| self.create(job));
+        jobs.into_iter().for_each(|job| self.create(Job { priority: self.standing(&job).priority(), ..job }));
         Ok(id)
-    }
-
-    /// The job that a submission would make, with the run that it would get if no other job were waiting.
-    pub fn rehearse(&self, caller: &Caller, submission: Submission) -> Result<Job, Refusal> {
-        let mut jobs = self.admit(caller, submission, Some(StoredScript::default()))?;
-        let wants: Vec<_> = jobs.iter().map(Want::of).collect();
-        let mut job = jobs.swap_remove(0);
-        if let Some((start, mut placed)) = self.earliest_start(&wants) {
-            let placed = placed.swap_remove(0);
-            let share = |claim: &crate::placement::Claim| Share {
-                node: self.nodes.all[claim.node].name().to_owned(),
-                cpus: IndexSet::below(claim.amount.cpus),
-                memory_mb: claim.amount.memory_mb,
-                ..Share::default()
-            };
-            let shares = placed.claims.iter().map(share).collect();
-            job.apply(start.max(job.request.begin.unwrap_or(start)), Event::Started { terms: placed.terms, shares });
-        }
-        Ok(job)
     }
 
     /// Makes at least one job, and queues none.
@@ -75,11 +56,11 @@ impl Cluster {
         let job = |(mut request, offset): (JobRequest, u32)| {
             let throttle = request.array.as_ref().and_then(|array| array.throttle);
             request.array = array_tasks.as_ref().map(|tasks| ArrayRequest::over(tasks, throttle));
-            if request.nice < 0 && !caller.admin {
-                return Err(Refusal::NotAdmin("raise a job's priority".into()));
+            if request.nice < 0 {
+                caller.must_be(Role::Operator, "raise a job's priority")?;
             }
-            let terms = self.check_request(&owner, &mut request)?;
-            self.check_jobs_queued(&owner, &request, array_tasks.as_ref().map_or(count, IndexSet::len))?;
+            let terms = self.check_request(&owner, &mut request, script.is_some())?;
+            self.check_submissions(&Payer::of(&owner, &request), array_tasks.as_ref().map_or(count, IndexSet::len))?;
             let id = JobId(leader.0 + offset);
             Ok(Job {
                 id,
@@ -91,6 +72,10 @@ impl Cluster {
                 component: (count > 1).then_some(Component { leader, offset, count }),
                 attended: script.is_none(),
                 submitted: self.now,
+                freed: self.now,
+                approved: None,
+                priority: 0,
+                estimate: None,
                 phase: Phase::Pending,
                 hold: request.hold.then_some(Hold::User),
                 dependency: self.resolve_dependency(None, request.dependency.clone())?,
@@ -109,16 +94,16 @@ impl Cluster {
             })
         };
         let jobs = components.into_iter().zip(0..).map(job).collect::<Result<Vec<_>, _>>()?;
-        if count > 1
-            && self
-                .place(&jobs.iter().map(Want::of).collect::<Vec<_>>(), &|node, _| self.nodes.all[node].whole())
-                .is_none()
+        let (first, wants) = (&jobs[0], jobs.iter().map(|job| Want::of(&job.request)));
+        if jobs
+            .iter()
+            .any(|job| (&job.request.account, job.request.qos()) != (&first.request.account, first.request.qos()))
         {
-            return Err(Refusal::Misfit {
-                partition: jobs[0].terms.partition.clone(),
-                misfit: Misfit::Together,
-                elsewhere: Vec::new(),
-            });
+            return Err(Refusal::Invalid("a job's components have one account and one quality of service".into()));
+        }
+        if count > 1 && self.place(&Vec::from_iter(wants), None, &|node, _| self.nodes.all[node].whole()).is_none() {
+            let partition = first.terms.partition.clone();
+            return Err(Refusal::Misfit { partition, misfit: Misfit::Together, elsewhere: Vec::new() });
         }
         Ok(jobs)
     }
@@ -142,10 +127,16 @@ impl Cluster {
     }
 
     /// Fills in the partitions, best tier first, and returns the terms of the first.
-    pub(crate) fn check_request(&self, owner: &Identity, request: &mut JobRequest) -> Result<Terms, Refusal> {
+    pub(crate) fn check_request(
+        &self,
+        owner: &Identity,
+        request: &mut JobRequest,
+        is_batch: bool,
+    ) -> Result<Terms, Refusal> {
         self.check_shape(&request.shape)?;
         self.check_licences(request)?;
-        entitle(&self.directory, owner, request)?;
+        self.entitle(owner, request)?;
+        self.check_reservation(owner, request)?;
         let mut partitions = self.named_partitions(&request.partitions)?;
         partitions.sort_by_key(|partition| Reverse(partition.view.tier));
         request.partitions = partitions.iter().map(|partition| partition.view.name.clone()).collect();
@@ -159,6 +150,12 @@ impl Cluster {
             if matches!(partition.view.state, PartitionState::Drain | PartitionState::Inactive) {
                 return Err(Refusal::PartitionClosed(name));
             }
+            if partition.view.batch_only && !is_batch {
+                return Err(Refusal::BatchOnly {
+                    partition: name,
+                    elsewhere: others(&|other| !other.view.batch_only && takes(other)),
+                });
+            }
             if let Some(asked) = request.time_limit.filter(|&asked| asked > max) {
                 let longer = others(&|other| other.view.max_time >= asked && takes(other));
                 return Err(Refusal::TooLong { asked, partition: name, max, longer });
@@ -170,11 +167,25 @@ impl Cluster {
         {
             return Err(Refusal::Misfit { partition: first.view.name.clone(), misfit, elsewhere: others(&takes) });
         }
+        // A job that names no time gets no more than its limits allow.
+        let usual = partitions.iter().map(|partition| partition.terms(&request.shape, None).time_limit);
+        let cap = self.longest_time(&Payer::of(owner, request)).filter(|&most| Some(most) < usual.clone().max());
+        request.time_limit = request.time_limit.or(cap.and_then(|cap| usual.chain([cap]).min()));
         let terms = first.terms(&request.shape, request.time_limit);
-        // A job that names no time gets no more than its quality of service allows.
-        let cap = self.qos_of(request).and_then(|qos| qos.max_time).filter(|&max| max < terms.time_limit);
-        request.time_limit = request.time_limit.or(cap);
-        let terms = first.terms(&request.shape, request.time_limit);
+        if self.qos_of(request).is_some_and(|qos| qos.refuses_over_limit)
+            && let Some(breach) = self.lasting_breach(owner, request, &terms)
+        {
+            return Err(Refusal::OverLimit(breach, 0));
+        }
+        if let Some(name) = &request.reservation
+            && self.place(&[Want::of(request)], None, &|node, _| self.nodes.all[node].whole()).is_none()
+        {
+            return Err(Refusal::Misfit {
+                partition: terms.partition,
+                misfit: Misfit::Reservation(name.clone()),
+                elsewhere: Vec::new(),
+            });
+        }
         match latest_start(request, terms.time_limit) {
             Some(latest) if latest < self.now.max(request.begin.unwrap_or_default()) => Err(Refusal::Deadline),
             _ => Ok(terms),
@@ -225,8 +236,21 @@ impl Cluster {
     }
 
     fn misfit_in(&self, partition: &Group, request: &JobRequest) -> Option<Misfit> {
-        let memory = partition.terms(&request.shape, request.time_limit).memory;
-        Fitting { nodes: &self.nodes, partition, shape: &request.shape, memory }.misfit()
+        Fitting::new(&self.nodes, partition, &request.shape, &partition.terms(&request.shape, request.time_limit))
+            .misfit()
+    }
+
+    pub(crate) fn partitions_of<'a>(&'a self, request: &'a JobRequest) -> impl Iterator<Item = &'a Group> {
+        request.partitions.iter().filter_map(|name| self.nodes.partition(name))
+    }
+
+    /// If the job needs an operator's word: the longest time limit that it could get, and the longest that needs none.
+    pub(crate) fn awaited_approval(&self, job: &Job) -> Option<(TimeLimit, TimeLimit)> {
+        let limit =
+            |partition: &Partition| job.request.time_limit.or(partition.default_time).unwrap_or(partition.max_time);
+        let each =
+            self.partitions_of(&job.request).map(|partition| (limit(&partition.view), partition.view.approval_above));
+        each.filter(|&(limit, free)| limit > free && Some(limit) > job.approved).max()
     }
 }
 

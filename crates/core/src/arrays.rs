@@ -6,7 +6,7 @@ use muster_model::*;
 
 use crate::Cluster;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Array {
     /// Its jobs that are in memory.
     pub members: BTreeSet<JobId>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use muster_model::*;
 
 use crate::Cluster;
+use crate::limits::Payer;
 
 impl Cluster {
     pub(crate) fn change(&mut self, caller: &Caller, id: JobId, changes: &[Change]) -> Result<(), Refusal> {
@@ -16,8 +17,12 @@ impl Cluster {
                 return Err(Refusal::WrongState { job: id, state: job.state() });
             }
             match change {
-                Change::Nice(nice) if *nice < request.nice.min(0) && !caller.admin => {
-                    return Err(Refusal::NotAdmin("raise a job's priority".into()));
+                Change::Nice(nice) if *nice < request.nice.min(0) => {
+                    caller.must_be(Role::Operator, "raise a job's priority")?
+                }
+                // These would have the job read or write, as its owner, what someone else chose.
+                Change::WorkDir(_) | Change::Input(_) | Change::Output(_) | Change::Error(_) | Change::Name(_) => {
+                    drop(self.owned_job(caller, id)?)
                 }
                 Change::Dependency(new) => dependency = Some(self.resolve_dependency(Some(&job), new.clone())?),
                 _ => {}
@@ -25,15 +30,23 @@ impl Cluster {
             apply(&mut request, change.clone(), job.terms.time_limit);
         }
         let terms = if job.is_pending() {
-            let terms = self.check_request(&job.owner, &mut request)?;
-            if request.qos != job.request.qos {
-                self.check_jobs_queued(&job.owner, &request, job.array.as_ref().map_or(1, |array| array.tasks.len()))?;
+            let terms = self.check_request(&job.owner, &mut request, job.script.is_some())?;
+            if Payer::of(&job.owner, &request) != Payer::of(&job.owner, &job.request) {
+                if job.component.is_some() {
+                    return Err(Refusal::Invalid(
+                        "a job's components keep their account and quality of service".into(),
+                    ));
+                }
+                self.tallies.count(&job, u64::saturating_sub);
+                let checked = self.check_submissions(&Payer::of(&job.owner, &request), job.count());
+                self.tallies.count(&job, u64::saturating_add);
+                checked?;
             }
             terms
         } else {
             let time_limit = request.time_limit.unwrap_or(job.terms.time_limit);
-            if time_limit > job.terms.time_limit && !caller.admin {
-                return Err(Refusal::NotAdmin("give a running job more time".into()));
+            if time_limit > job.terms.time_limit {
+                caller.must_be(Role::Operator, "give a running job more time")?;
             }
             Terms { time_limit, ..job.terms.clone() }
         };
@@ -71,6 +84,7 @@ fn apply(request: &mut JobRequest, change: Change, limit: TimeLimit) {
         Change::Comment(comment) => request.comment = comment,
         Change::Account(account) => request.account = account,
         Change::Qos(qos) => request.qos = qos,
+        Change::Reservation(name) => request.reservation = name,
         Change::Wckey(wckey) => request.wckey = wckey,
         Change::Partitions(partitions) => request.partitions = partitions,
         Change::TimeLimit(limit) => request.time_limit = Some(limit),

@@ -6,8 +6,13 @@ use std::sync::Arc;
 use muster_model::*;
 
 use crate::arrays::Array;
+use crate::fair_share::ByMember;
+use crate::licences::Seats;
+use crate::limits::Tallies;
 use crate::nodes::Nodes;
+use crate::priority::Scales;
 use crate::queue::Queue;
+use crate::reservations::Booking;
 
 /// After a restart, nodes get this long to report jobs that ended in good time before any is called late.
 const RESTART_GRACE_SECONDS: i64 = 60;
@@ -20,20 +25,29 @@ const RESTART_GRACE_SECONDS: i64 = 60;
 /// 4. commit the changes, and only then send the replies and carry out the effects.
 ///
 /// If the commit fails, the cluster is ahead of the store and must be built again from it.
+#[derive(Clone, Default)]
 pub struct Cluster {
-    pub(crate) config: Config,
+    pub(crate) config: Arc<Config>,
     pub(crate) now: Timestamp,
     pub(crate) nodes: Nodes,
     pub(crate) jobs: BTreeMap<JobId, Arc<Job>>,
     pub(crate) last_job: JobId,
     pub(crate) directory: Directory,
+    pub(crate) reservations: Vec<Booking>,
+    pub(crate) seats_outside: Vec<SeatsOutside>,
+    pub(crate) licence_fault: Option<String>,
+    pub(crate) charges: ByMember<Charge>,
+    pub(crate) habits: HashMap<u32, Habit>,
+    pub(crate) scales: Scales,
+    pub(crate) noted_configuration: String,
     pub(crate) no_timeouts_before: Timestamp,
     /// Starts no more jobs.
     pub(crate) closing: bool,
 
     // Indexes, which all follow from `jobs`.
     pub(crate) queue: Queue,
-    pub(crate) used_licences: HashMap<String, u32>,
+    pub(crate) used_seats: Seats,
+    pub(crate) tallies: Tallies,
     pub(crate) arrays: HashMap<JobId, Array>,
     pub(crate) by_key: HashMap<(u32, RetryKey), JobId>,
     /// Live jobs by owner and name, in order of submission.
@@ -90,28 +104,34 @@ pub enum Effect {
 impl Cluster {
     pub fn new(config: Config, snapshot: Snapshot, now: Timestamp) -> Self {
         let mut cluster = Self {
-            nodes: Nodes::new(&config, snapshot.nodes, snapshot.partitions, now),
             last_job: snapshot.last_job.max(JobId(config.first_job_id.saturating_sub(1))),
-            config,
+            config: config.into(),
             now,
-            jobs: BTreeMap::new(),
             no_timeouts_before: now.plus_seconds(RESTART_GRACE_SECONDS),
-            closing: false,
-            directory: snapshot.directory,
-            queue: Queue::default(),
-            used_licences: HashMap::new(),
-            arrays: HashMap::new(),
-            by_key: HashMap::new(),
-            by_name: HashMap::new(),
-            dependents: BTreeSet::new(),
-            alarms: BTreeSet::new(),
-            alarm_of: HashMap::new(),
-            to_review: BTreeSet::new(),
-            may_schedule: true,
-            changes: Changes::default(),
-            effects: Vec::new(),
+            ..Self::default()
         };
+        let (mut partitions, mut reservations) = Default::default();
+        for fact in snapshot.facts {
+            match fact {
+                Fact::Node(record) => {
+                    let index = cluster.nodes.find_or_add(&record.name, now);
+                    cluster.nodes.all[index].record = *record;
+                }
+                Fact::Partitions(kept) => partitions = kept,
+                Fact::Directory(kept) => cluster.directory = kept,
+                Fact::Reservations(kept) => reservations = kept,
+                Fact::Seats(kept) => cluster.seats_outside = kept,
+                Fact::Charge(kept) => {
+                    drop(cluster.charges.entry(kept.user.clone()).or_default().insert(kept.account.clone(), kept))
+                }
+                Fact::Habit(kept) => drop(cluster.habits.insert(kept.uid, kept)),
+                Fact::Configuration(kept) => cluster.noted_configuration = kept,
+            }
+        }
+        cluster.nodes.declare(&cluster.config, partitions, now);
+        cluster.reservations = reservations.into_iter().map(|reservation| cluster.book(reservation)).collect();
         cluster.recall(snapshot.jobs);
+        cluster.review_everything();
         cluster
     }
 
@@ -128,7 +148,9 @@ impl Cluster {
 
     /// Moves the clock on, and acts on whatever has come due. A clock that goes back stands still.
     pub fn advance(&mut self, now: Timestamp) {
+        self.may_schedule |= self.reservation_changes().min().is_some_and(|at| at <= now);
         self.now = self.now.max(now);
+        self.end_reservations();
         self.give_up_silent_nodes();
         while let Some(&(due, id)) = self.alarms.first().filter(|alarm| alarm.0 <= self.now) {
             self.set_alarm(id, None);
@@ -138,19 +160,25 @@ impl Cluster {
 
     pub fn finish_round(&mut self) -> (Changes, Vec<Effect>) {
         self.review_waiting_jobs();
+        self.rank_afresh_if_due();
         while std::mem::take(&mut self.may_schedule) && !self.closing {
             self.schedule();
         }
         (std::mem::take(&mut self.changes), std::mem::take(&mut self.effects))
     }
 
+    /// Whether this round has yet to commit something.
+    pub fn has_changed(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
     /// When there must be another round even if nothing happens.
     pub fn next_alarm(&self) -> Option<Timestamp> {
         let node_timeout = self.nodes.longest_silence().map(|(since, _)| self.node_timeout(since));
-        self.alarms.first().map(|alarm| alarm.0).into_iter().chain(node_timeout).min()
+        self.alarms.first().map(|alarm| alarm.0).into_iter().chain(node_timeout).chain(self.reservation_changes()).min()
     }
 
-    pub fn config(&self) -> &Config {
+    pub fn config(&self) -> &Arc<Config> {
         &self.config
     }
 
@@ -162,13 +190,24 @@ impl Cluster {
         self.jobs.get(&id)
     }
 
-    /// The job, if the caller is its owner or an administrator.
+    /// The job, if the caller is its owner or root.
     pub fn owned_job(&self, caller: &Caller, id: JobId) -> Result<Arc<Job>, Refusal> {
         let job = self.jobs.get(&id).ok_or(Refusal::UnknownJob(id))?;
         match caller.may_act_for(&job.owner) {
             true => Ok(job.clone()),
             false => Err(Refusal::NotOwner { job: id, owner: job.owner.user.clone() }),
         }
+    }
+
+    pub fn audit(&mut self, caller: &Caller, what: Audited) {
+        self.changes.audit.push(AuditEntry { at: self.now, by: caller.identity.clone(), what });
+    }
+
+    /// Call when the rules have changed.
+    pub(crate) fn review_everything(&mut self) {
+        self.to_review.extend(self.jobs.values().filter(|job| job.is_pending()).map(|job| job.id));
+        self.rank_afresh();
+        self.may_schedule = true;
     }
 
     pub(crate) fn create(&mut self, job: Job) {

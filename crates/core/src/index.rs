@@ -5,7 +5,9 @@ use std::sync::Arc;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::queue::{Rank, Want};
+use crate::licences::count_seats;
+use crate::limits::Payer;
+use crate::queue::{Line, Turn, Want};
 
 impl Cluster {
     pub(crate) fn insert(&mut self, job: Job) {
@@ -38,7 +40,7 @@ impl Cluster {
         }
         if !job.has_ended() {
             self.nodes.occupy(&job);
-            self.count_licences(&job, u32::saturating_add);
+            self.count_holdings(&job, u32::saturating_add, u64::saturating_add);
             self.by_name.entry(name_key(&job)).or_default().insert((job.family(), id));
         }
         self.dependents.extend(awaited(&job).map(|target| (target, id)));
@@ -53,7 +55,7 @@ impl Cluster {
         }
         if !job.has_ended() {
             self.nodes.vacate(&job);
-            self.count_licences(&job, u32::saturating_sub);
+            self.count_holdings(&job, u32::saturating_sub, u64::saturating_sub);
             let key = name_key(&job);
             if self.by_name.get_mut(&key).is_some_and(|jobs| jobs.remove(&(job.family(), id)) && jobs.is_empty()) {
                 self.by_name.remove(&key);
@@ -63,6 +65,13 @@ impl Cluster {
             self.dependents.remove(&(target, id));
         }
         self.may_schedule = true;
+    }
+
+    fn count_holdings(&mut self, job: &Job, seats: fn(u32, u32) -> u32, amounts: fn(u64, u64) -> u64) {
+        self.tallies.count(job, amounts);
+        if job.run.is_some() {
+            count_seats(&mut self.used_seats, &job.request.shape, seats);
+        }
     }
 
     pub(crate) fn set_alarm(&mut self, id: JobId, due: Option<Timestamp>) {
@@ -75,18 +84,16 @@ impl Cluster {
         }
     }
 
-    /// A job stands in the queue while only resources keep it from starting. A heterogeneous job stands there once.
+    /// A job stands in the queue while only resources and limits keep it from starting. A heterogeneous job stands there once.
     pub(crate) fn take_place_in_queue(&mut self, job: &Job) {
         let leader = job.component.map_or(job.id, |component| component.leader);
         self.queue.remove(leader);
         let components = self.starting_together(leader);
         let Some(first) = components.first().filter(|first| first.id == leader) else { return };
         if components.iter().all(|job| self.is_ready(job)) {
-            let wants: Vec<_> = components.iter().map(|job| Want::of(job)).collect();
-            let tiers = wants[0].partitions.iter().filter_map(|name| self.nodes.partition(name));
-            let tier = tiers.map(|partition| partition.view.tier).max().unwrap_or(0);
-            let rank = Rank::of(first, tier, self.qos_of(&first.request).map_or(0, |qos| qos.priority));
-            self.queue.insert(rank, wants);
+            let wants = components.iter().map(|job| Want::of(&job.request)).collect();
+            let line = Line { wants, payer: Payer::of(&first.owner, &first.request), nice: first.request.nice };
+            self.queue.insert(Turn::of(first), line);
             self.may_schedule = true;
         }
     }
@@ -108,8 +115,21 @@ impl Cluster {
             && job.hold.is_none()
             && job.request.begin.is_none_or(|begin| begin <= self.now)
             && job.dependency.is_none()
-            && !self.is_throttled(job)
-            && self.exceeded_time_limit(job).is_none()
+            && self.hindrance(job).is_none()
+    }
+
+    /// What a job will wait for until someone acts.
+    pub fn stuck(&self, job: &Job) -> Option<Blocked> {
+        let approval = || self.awaited_approval(job).map(|(_, free)| Blocked::Approval(free));
+        self.lasting_breach(&job.owner, &job.request, &job.terms).map(Blocked::Limit).or_else(approval)
+    }
+
+    /// What keeps a job out of the queue, other than what its own record shows.
+    pub(crate) fn hindrance(&self, job: &Job) -> Option<Blocked> {
+        let approval = self.awaited_approval(job).map(|(_, free)| Blocked::Approval(free));
+        approval
+            .or_else(|| self.has_lost_qos(job).then_some(Blocked::QosWithdrawn))
+            .or_else(|| self.is_throttled(job).then_some(Blocked::Throttle))
     }
 }
 

@@ -1,11 +1,28 @@
-//! Licences, which are counted across the cluster.
+//! Licences, which are counted across the cluster, and beyond it where a licence server is read.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use muster_model::*;
 
 use crate::Cluster;
 use crate::queue::Want;
+
+/// So many seats of each licence.
+pub(crate) type Seats = BTreeMap<String, u32>;
+
+pub(crate) fn seats_wanted(wants: &[Want]) -> Seats {
+    let mut seats = Seats::new();
+    wants.iter().for_each(|want| count_seats(&mut seats, &want.shape, u32::saturating_add));
+    seats
+}
+
+/// `how` adds a job's seats, or takes them away.
+pub(crate) fn count_seats(seats: &mut Seats, shape: &Shape, how: fn(u32, u32) -> u32) {
+    for (name, count) in &shape.licences {
+        let sum = seats.entry(name.clone()).or_default();
+        *sum = how(*sum, *count);
+    }
+}
 
 impl Cluster {
     pub(crate) fn check_licences(&self, request: &JobRequest) -> Result<(), Refusal> {
@@ -16,32 +33,82 @@ impl Cluster {
         }
     }
 
-    /// Whether the job can have its licences now. Those for which it waits are `promised` to it, and then no job
-    /// behind it may take them.
-    pub(crate) fn has_licences(&self, wants: &[Want], promised: &mut BTreeSet<String>) -> bool {
-        let wanted = || wants.iter().flat_map(|want| &want.shape.licences);
-        let is_short = |name: &&String| {
-            let needed =
-                wanted().filter(|(own, _)| own == *name).fold(0u32, |sum, (_, count)| sum.saturating_add(*count));
-            let free = self
-                .config
-                .licenses
-                .get(*name)
-                .unwrap_or(&0)
-                .saturating_sub(*self.used_licences.get(*name).unwrap_or(&0));
-            needed > free || promised.contains(*name)
-        };
-        let short: Vec<_> = wanted().map(|(name, _)| name).filter(is_short).cloned().collect();
-        let has_all = short.is_empty();
-        promised.extend(short);
-        has_all
+    fn outside(&self, name: &str) -> Option<&SeatsOutside> {
+        self.seats_outside.iter().find(|seats| seats.licence == name).filter(|_| self.config.license_command.is_some())
     }
 
-    /// `count` adds a job's licences to those in use, or takes them away.
-    pub(crate) fn count_licences(&mut self, job: &Job, count: fn(u32, u32) -> u32) {
-        for (name, held) in job.request.shape.licences.iter().filter(|_| job.run.is_some()) {
-            let used = self.used_licences.entry(name.clone()).or_default();
-            *used = count(*used, *held);
+    /// How many more jobs could have, if they held `used`.
+    pub(crate) fn free_seats(&self, name: &str, used: &Seats) -> u32 {
+        let left = self.outside(name).map_or(u32::MAX, |seats| seats.issued.saturating_sub(seats.taken));
+        let total = self.config.licenses.get(name).copied().unwrap_or(0);
+        total.min(left).saturating_sub(used.get(name).copied().unwrap_or(0))
+    }
+
+    pub(crate) fn has_seats(&self, wanted: &Seats, used: &Seats) -> bool {
+        wanted.iter().all(|(name, &count)| count <= self.free_seats(name, used))
+    }
+
+    pub(crate) fn licences(&self) -> Vec<Licence> {
+        let licence = |(name, &total): (&String, _)| Licence {
+            name: name.clone(),
+            total,
+            used: self.used_seats.get(name).copied().unwrap_or(0),
+            free: self.free_seats(name, &self.used_seats),
+            outside: self.outside(name).cloned(),
+            fault: self.licence_fault.clone().filter(|_| self.config.license_command.is_some()),
+        };
+        self.config.licenses.iter().map(licence).collect()
+    }
+
+    /// Takes what the licence server says, or why it could not be read. A licence that it leaves out keeps its count.
+    pub fn seats_read(&mut self, readings: Result<Vec<SeatReading>, String>) {
+        let mut all = self.seats_outside.clone();
+        all.retain(|seats| self.config.licenses.contains_key(&seats.licence));
+        for name in self.config.licenses.keys() {
+            let feature = name.split('@').next().unwrap_or(name);
+            let own: Vec<_> =
+                readings.iter().flatten().filter(|read| read.feature.eq_ignore_ascii_case(feature)).collect();
+            if !own.is_empty() {
+                all.retain(|seats| seats.licence != *name);
+                all.push(self.count_outside(name, &own));
+            }
+        }
+        all.sort_by(|a, b| a.licence.cmp(&b.licence));
+        self.licence_fault = readings.err().or_else(|| match all.iter().find(|seats| seats.at < self.now) {
+            Some(seats) => Some(format!("it no longer counts {}", seats.licence)),
+            None => all.is_empty().then(|| "it counts none of the cluster's licences".into()),
+        });
+        let counts = |all: &[SeatsOutside]| all.iter().map(|seats| (seats.issued, seats.taken)).collect::<Vec<_>>();
+        if counts(&all) != counts(&self.seats_outside) {
+            self.changes.facts.push(Fact::Seats(all.clone()));
+            self.may_schedule = true;
+        }
+        self.seats_outside = all;
+    }
+
+    /// A seat that a job has already checked out must not be counted again.
+    fn count_outside(&self, name: &str, readings: &[&SeatReading]) -> SeatsOutside {
+        let sum =
+            |part: fn(&SeatReading) -> u32| readings.iter().fold(0u32, |sum, read| sum.saturating_add(part(read)));
+        let (in_use, held) = (sum(|read| read.in_use), self.used_seats.get(name).copied().unwrap_or(0));
+        let is_holder = |host: &str| {
+            let node = self.nodes.find(host).or_else(|| self.nodes.find(host.split('.').next()?));
+            let mut jobs = node.iter().flat_map(|&node| &self.nodes.all[node].jobs).map(|id| &self.jobs[id]);
+            jobs.any(|job| job.request.shape.licences.iter().any(|(own, _)| own == name))
+        };
+        let mut checkouts = readings.iter().flat_map(|read| &read.checkouts).peekable();
+        let ours = match checkouts.peek() {
+            Some(_) => {
+                checkouts.filter(|(host, _)| is_holder(host)).fold(0u32, |sum, (_, seats)| sum.saturating_add(*seats))
+            }
+            // With only totals, those that were outside before are taken to be so still.
+            None => in_use.saturating_sub(self.outside(name).map_or(0, |seats| seats.taken)),
+        };
+        SeatsOutside {
+            licence: name.into(),
+            issued: sum(|read| read.issued),
+            taken: in_use.saturating_sub(ours.min(held)),
+            at: self.now,
         }
     }
 }

@@ -17,12 +17,13 @@ impl Cluster {
             return;
         };
         for (id, Placed { terms, claims }) in [own].into_iter().chain(components.into_iter().skip(1)).zip(placed) {
-            let shares = claims
-                .iter()
-                .map(|claim| self.nodes.all[claim.node].share(claim.amount, &self.jobs[&id].request.shape));
+            let (shares, priority) =
+                (self.shares(&self.jobs[&id].request.shape, &claims), self.standing(&self.jobs[&id]).priority());
             let is_first = self.arrays.get(&self.jobs[&id].family()).is_none_or(|array| array.last_start.is_none());
-            self.record(id, Event::Started { terms, shares: shares.collect() });
-            self.wake_dependents(&self.jobs[&id].clone());
+            self.record(id, Event::Started { terms, shares, priority });
+            let job = self.jobs[&id].clone();
+            self.charge(&job);
+            self.wake_dependents(&job);
             self.mail_about_task(id, Occasion::Begin, is_first);
         }
         self.start_script(own);
@@ -136,6 +137,10 @@ impl Cluster {
     fn finish(&mut self, id: JobId, at: Timestamp) {
         self.record(id, Event::Ended { at });
         let job = self.jobs[&id].clone();
+        if job.run.is_some() {
+            self.charge(&job);
+            self.learn_from(&job);
+        }
         job.nodes().for_each(|node| self.vacate(node, id, job.attempt));
         if let Some(hold) = job.stopped().and_then(|why| self.restarts(&job, why)) {
             return self.requeue_ended(id, hold);
@@ -155,7 +160,7 @@ impl Cluster {
     /// An attempt of which no more is known counts as failed, so that a site that keeps such files keeps its.
     pub(crate) fn vacate(&mut self, node: &str, id: JobId, attempt: u32) {
         let state = self.jobs.get(&id).filter(|job| job.attempt == attempt).map(|job| job.state());
-        let failed = !matches!(state, Some(State::Completed | State::Cancelled | State::Requeued));
+        let failed = !matches!(state, Some(State::Completed | State::Cancelled | State::Requeued | State::Preempted));
         self.effects.push(Effect::Vacate { node: node.to_owned(), job: id, attempt, failed });
     }
 
@@ -170,6 +175,7 @@ impl Cluster {
         let may = job.script.is_some() && job.request.requeue && job.node_failures < MAX_NODE_FAILURES;
         match why {
             Stop::Requeued { hold, .. } => Some(hold.then_some(Hold::User)),
+            Stop::Preempted { requeues: true, .. } => Some(None),
             Stop::NodeFailure { .. } if may => Some(None),
             // A prolog that fails for this job would otherwise drain every node in turn.
             Stop::Prolog { .. } if may => Some(Some(Hold::User)),

@@ -126,22 +126,22 @@ impl Cluster {
     }
 
     fn save_node(&mut self, index: NodeIndex) {
-        self.changes.nodes.push(self.nodes.all[index].record.clone());
+        self.changes.facts.push(Fact::Node(Box::new(self.nodes.all[index].record.clone())));
         self.may_schedule = true;
     }
 
-    fn known_nodes(&self, names: &[String]) -> Result<Vec<NodeIndex>, Refusal> {
+    pub(crate) fn known_nodes(&self, names: &[String]) -> Result<Vec<NodeIndex>, Refusal> {
         names.iter().map(|name| self.nodes.find(name).ok_or_else(|| Refusal::UnknownNode(name.clone()))).collect()
     }
 
     pub fn change_nodes(&mut self, caller: &Caller, names: &[String], change: &NodeChange) -> Result<(), Refusal> {
-        if !caller.admin {
-            return Err(Refusal::NotAdmin("change a node".into()));
-        }
+        caller.must_be(Role::Administrator, "change a node")?;
         let at = self.now;
         let remark =
             |reason: &String| Some(Remark { reason: reason.clone(), by: Some(caller.identity.user.clone()), at });
-        for index in self.known_nodes(names)? {
+        let nodes = self.known_nodes(names)?;
+        self.audit(caller, Audited::Nodes(names.into(), change.clone()));
+        for index in nodes {
             let record = &mut self.nodes.all[index].record;
             match change {
                 NodeChange::Drain(reason) => record.drain = remark(reason),
@@ -162,15 +162,14 @@ impl Cluster {
     }
 
     pub fn change_partition(&mut self, caller: &Caller, name: &str, new: PartitionChange) -> Result<(), Refusal> {
-        if !caller.admin {
-            return Err(Refusal::NotAdmin("change a partition".into()));
-        }
+        caller.must_be(Role::Administrator, "change a partition")?;
         self.known_nodes(new.nodes.as_deref().unwrap_or_default())?;
         let mut records = self.nodes.partition_records();
         let Some(position) = records.iter().position(|record| record.config.name == name) else {
             let known = records.into_iter().map(|record| record.config.name).collect();
             return Err(Refusal::UnknownPartition { name: name.to_owned(), known });
         };
+        self.audit(caller, Audited::Partition(name.into(), new.clone()));
         if new.is_default == Some(true) {
             records.iter_mut().for_each(|record| record.change.is_default = Some(false));
         }
@@ -184,12 +183,9 @@ impl Cluster {
             tier: new.tier.or(old.tier),
             nodes: new.nodes.or(old.nodes),
         };
-        self.changes.partitions.clone_from(&records);
+        self.changes.facts.push(Fact::Partitions(records.clone()));
         self.nodes.regroup(&self.config, records);
-        if new.tier.is_some() {
-            self.to_review.extend(self.jobs.keys());
-        }
-        self.may_schedule = true;
+        self.review_everything();
         Ok(())
     }
 }

@@ -9,8 +9,19 @@ impl Fitting<'_> {
     pub(crate) fn misfit(&self) -> Option<Misfit> {
         match self.place(&|index| self.nodes.all[index].whole()) {
             Some(_) => None,
-            None => Some(self.explain()),
+            None => self.memory_over_rule().or_else(|| Some(self.explain())),
         }
+    }
+
+    /// A job that has whole nodes takes no one else's memory, and one that takes the default has what the site chose.
+    pub(crate) fn memory_over_rule(&self) -> Option<Misfit> {
+        let most_mb =
+            self.partition.view.max_memory_per_cpu_mb.filter(|_| !self.exclusive && self.shape.memory.is_some())?;
+        let each = |total: u32| total.div_ceil(self.shape.least_nodes());
+        let node_mb = self.partition.members.iter().map(|&node| self.nodes.all[node].hardware.memory_mb).min()?;
+        let cpus = each(self.shape.least_cpus());
+        let asked_mb = self.memory.on_node(cpus, each(self.shape.least_gpus()), node_mb);
+        (asked_mb > most_mb.saturating_mul(cpus.into())).then_some(Misfit::MemoryPerCpu { asked_mb, cpus, most_mb })
     }
 
     fn explain(&self) -> Misfit {

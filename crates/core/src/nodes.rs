@@ -11,7 +11,7 @@ const ONLY_PARTITION: &str = "main";
 /// A node's place in [`Nodes`], which never changes.
 pub(crate) type NodeIndex = usize;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Node {
     pub record: NodeRecord,
     /// None for a node that the configuration does not list.
@@ -119,6 +119,7 @@ impl Node {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Group {
     pub record: PartitionRecord,
     pub view: Partition,
@@ -134,11 +135,12 @@ impl Group {
             partition: self.view.name.clone(),
             time_limit: time_limit.or(self.view.default_time).unwrap_or(self.view.max_time),
             memory: shape.memory.unwrap_or(self.default_memory),
+            exclusive: shape.exclusive.unwrap_or(self.view.whole_nodes),
         }
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Nodes {
     pub all: Vec<Node>,
     pub partitions: Vec<Group>,
@@ -148,33 +150,24 @@ pub(crate) struct Nodes {
 }
 
 impl Nodes {
-    pub(crate) fn new(
-        config: &Config,
-        records: Vec<NodeRecord>,
-        changed: Vec<PartitionRecord>,
-        now: Timestamp,
-    ) -> Self {
-        let mut nodes = Self::default();
-        for record in records {
-            let index = nodes.find_or_add(&record.name, now);
-            nodes.all[index].record = record;
-        }
+    /// What was `changed` in a partition holds as long as its configuration is the same.
+    pub(crate) fn declare(&mut self, config: &Config, changed: Vec<PartitionRecord>, now: Timestamp) {
+        self.all.iter_mut().for_each(|node| node.declared = None);
         for declared in &config.nodes {
             let each = NodeConfig { names: Hosts::default(), ..declared.clone() };
             for name in &declared.names.0 {
-                let index = nodes.find_or_add(name, now);
-                nodes.all[index].declared = Some(each.clone());
+                let index = self.find_or_add(name, now);
+                self.all[index].declared = Some(each.clone());
             }
         }
-        nodes.all.iter_mut().for_each(Node::settle_hardware);
+        self.all.iter_mut().for_each(Node::settle_hardware);
         let implied = [PartitionConfig { name: ONLY_PARTITION.into(), ..PartitionConfig::default() }];
         let configured = if config.partitions.is_empty() { &implied[..] } else { &config.partitions };
         let record = |partition: &PartitionConfig| {
             let kept = changed.iter().find(|record| record.config == *partition).cloned();
             kept.unwrap_or(PartitionRecord { config: partition.clone(), change: PartitionChange::default() })
         };
-        nodes.regroup(config, configured.iter().map(record).collect());
-        nodes
+        self.regroup(config, configured.iter().map(record).collect());
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<NodeIndex> {
@@ -258,8 +251,19 @@ impl Nodes {
                 max_nodes: change.max_nodes.or(own.max_nodes).filter(|&max| max != u32::MAX),
                 default_memory: config.default_memory(own),
                 tier: change.tier.or(own.priority_tier).unwrap_or(1),
+                priority: own.priority.unwrap_or(0),
+                max_memory_per_cpu_mb: config.max_memory_per_cpu(own),
+                whole_nodes: own.whole_nodes.unwrap_or(false),
+                batch_only: own.batch_only.unwrap_or(config.batch_only),
+                approval_above: own
+                    .approval_above
+                    .or(config.approval_above)
+                    .map_or(TimeLimit::Unlimited, |time| time.0),
+                preemption: (own.preemptible == Some(true)).then_some(config.preempted_jobs),
             };
-            let leanest = Memory::PerCpu(members.iter().filter_map(even_share).min().unwrap_or(0));
+            let leanest = Memory::PerCpu(
+                members.iter().filter_map(even_share).chain(view.max_memory_per_cpu_mb).min().unwrap_or(0),
+            );
             Group { default_memory: view.default_memory.unwrap_or(leanest), record, view, members }
         };
         self.partitions = records.into_iter().map(group).collect();

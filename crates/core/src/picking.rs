@@ -58,7 +58,11 @@ impl Node {
             order: if is_spread { SocketOrder::Cyclic } else { SocketOrder::Block },
         };
         let held = self.pick_cpus(&IndexSet::below(self.hardware.cpus()).minus(&self.used_cpus), &need);
-        let idle_cpus: IndexSet = held.iter().filter(|cpu| cpu % threads >= used_threads).collect();
+        let idle_cpus: IndexSet = if used_threads < threads {
+            held.iter().filter(|cpu| cpu % threads >= used_threads).collect()
+        } else {
+            IndexSet::default()
+        };
         let kinds = self.gpus.iter().filter_map(|gpus| gpus.kind.as_ref());
         let gpus_by_kind = kinds.map(|kind| (kind.clone(), numbers(amount.gpus & self.gpus_of_kind(Some(kind)))));
         let resources = self.resources().zip(amount.counted).filter(|&(_, count)| count > 0);

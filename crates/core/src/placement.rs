@@ -45,11 +45,19 @@ pub(crate) struct Fitting<'a> {
     pub partition: &'a Group,
     pub shape: &'a Shape,
     pub memory: Memory,
+    pub exclusive: bool,
 }
 
-impl Fitting<'_> {
+impl<'a> Fitting<'a> {
+    pub(crate) fn new(nodes: &'a Nodes, partition: &'a Group, shape: &'a Shape, terms: &Terms) -> Self {
+        Self { nodes, partition, shape, memory: terms.memory, exclusive: terms.exclusive }
+    }
+
     /// Finds room in what `free` says that each node has.
     pub(crate) fn place(&self, free: &dyn Fn(NodeIndex) -> Free) -> Option<Vec<Claim>> {
+        if self.memory_over_rule().is_some() {
+            return None;
+        }
         match self.shape.constraint.as_ref().map_or(&[][..], |constraint| &constraint.alike) {
             [] => self.place_alike(free, None),
             alike => alike.iter().find_map(|test| self.place_alike(free, Some(test))),
@@ -148,7 +156,7 @@ impl Fitting<'_> {
     /// How many of the job's tasks the node can take.
     pub(crate) fn room(&self, node: &Node, free: Free) -> u32 {
         let shape = self.shape;
-        let is_taken = free.cpus == 0 || (shape.exclusive && free.cpus < node.hardware.cpus());
+        let is_taken = free.cpus == 0 || (self.exclusive && free.cpus < node.hardware.cpus());
         if is_taken || !self.has_sockets(node) || self.short_resource(node, free).is_some() {
             return 0;
         }
@@ -215,7 +223,7 @@ impl Fitting<'_> {
             let (whole, (threads, used_threads)) = (node.whole(), node.threads(shape.threads_per_core));
             let for_tasks = if shape.overcommit { 1 } else { tasks } * shape.task_cpus();
             let cpus = for_tasks.max(shape.min_cpus_per_node.unwrap_or(0)).max(gpus * self.shape.cpus_per_gpu());
-            let (cpus, gpus, counted) = match shape.exclusive {
+            let (cpus, gpus, counted) = match self.exclusive {
                 true => (whole.cpus / threads * used_threads, whole.gpus, whole.counted),
                 false => (
                     cpus,

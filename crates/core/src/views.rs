@@ -7,12 +7,12 @@ use muster_model::*;
 
 use crate::Cluster;
 use crate::amount::numbers;
-use crate::nodes::Node;
+use crate::nodes::{Node, NodeIndex};
 
 impl Cluster {
     /// In order of id.
     pub fn jobs(&self, filter: &Filter) -> Vec<Arc<Job>> {
-        let shown = |job: &Arc<Job>| filter.matches(job).then(|| self.with_obstacle(job));
+        let shown = |job: &Arc<Job>| filter.matches(job).then(|| self.as_listed(job));
         if filter.jobs.is_empty() {
             return self.jobs.values().filter_map(shown).collect();
         }
@@ -21,15 +21,24 @@ impl Cluster {
     }
 
     /// The scheduler looks only at the first job of each line, so the others take their reason from it.
-    fn with_obstacle(&self, job: &Arc<Job>) -> Arc<Job> {
+    fn as_listed(&self, job: &Arc<Job>) -> Arc<Job> {
+        if !job.is_pending() {
+            return job.clone();
+        }
         let leader = job.component.map_or(job.id, |component| component.leader);
         let blocked = match self.queue.head_of_line(leader).and_then(|head| self.jobs.get(&head)) {
-            Some(head) if head.id == leader => head.blocked,
-            Some(head) => head.blocked.filter(|&blocked| blocked != Blocked::Resources),
-            None if job.is_pending() && self.exceeded_time_limit(job).is_some() => Some(Blocked::QosTimeLimit),
-            None => (job.is_pending() && self.is_throttled(job)).then_some(Blocked::Throttle),
+            Some(head) if head.id == leader => head.blocked.clone(),
+            Some(head) => {
+                head.blocked.clone().filter(|blocked| !matches!(blocked, Blocked::Resources | Blocked::Preempting))
+            }
+            None => self.hindrance(job),
         };
-        if blocked == job.blocked { job.clone() } else { Arc::new(Job { blocked, ..Job::clone(job) }) }
+        let priority = self.standing(job).priority();
+        if (&blocked, priority) == (&job.blocked, job.priority) {
+            job.clone()
+        } else {
+            Arc::new(Job { blocked, priority, ..Job::clone(job) })
+        }
     }
 
     pub fn knows(&self, id: JobId) -> bool {
@@ -58,28 +67,20 @@ impl Cluster {
     }
 
     pub fn node(&self, name: &str) -> Option<NodeView> {
-        self.nodes.find(name).map(|index| node_view(&self.config, &self.nodes.all[index]))
+        self.nodes.find(name).map(|index| self.node_view(index))
+    }
+
+    pub fn is_node(&self, name: &str) -> bool {
+        self.config.nodes.is_empty()
+            || self.nodes.find(name).is_some_and(|index| self.nodes.all[index].declared.is_some())
     }
 
     pub fn view(&self) -> ClusterView {
         ClusterView {
             name: self.config.name.clone(),
-            licences: self
-                .config
-                .licenses
-                .iter()
-                .map(|(name, &total)| Licence {
-                    name: name.clone(),
-                    total,
-                    used: self.used_licences.get(name).copied().unwrap_or(0),
-                })
-                .collect(),
-            nodes: self
-                .nodes
-                .current(&self.config)
-                .into_iter()
-                .map(|index| node_view(&self.config, &self.nodes.all[index]))
-                .collect(),
+            licences: self.licences(),
+            reservations: self.all_reservations(),
+            nodes: self.nodes.current(&self.config).into_iter().map(|index| self.node_view(index)).collect(),
             partitions: self.nodes.partitions.iter().map(|partition| partition.view.clone()).collect(),
         }
     }
@@ -88,8 +89,8 @@ impl Cluster {
     pub fn accepts_administration_from(&self, host: &str) -> bool {
         match &self.config.admin_hosts {
             Some(hosts) => hosts.0.iter().any(|name| name == host),
-            None if self.config.nodes.is_empty() => false,
-            None => self.nodes.find(host).is_none_or(|index| self.nodes.all[index].declared.is_none()),
+
+            None => !self.is_node(host),
         }
     }
 }
@@ -109,23 +110,33 @@ fn unenforced(config: &Config, node: &Node) -> Vec<(Enforced, Unenforced)> {
     Enforced::ALL.into_iter().filter_map(|limit| Some((limit, why(limit)?))).collect()
 }
 
-fn node_view(config: &Config, node: &Node) -> NodeView {
-    NodeView {
-        record: node.record.clone(),
-        hardware: node.hardware,
-        features: node.features().to_vec(),
-        responding: node.silent_since.is_none(),
-        binds: node.binds(),
-        used_cpus: node.used_cpus.len(),
-        used_memory_mb: node.used.memory_mb,
-        gpus: node.gpus.clone(),
-        used_gpus: numbers(node.used.gpus),
-        gpu_files: node.declared.as_ref().map(|declared| declared.gpu_files.clone()).unwrap_or_default(),
-        resources: node
-            .resources()
-            .zip(node.used.counted)
-            .map(|((name, &all), used)| (name.clone(), all, used))
-            .collect(),
-        unenforced: unenforced(config, node),
+impl Cluster {
+    fn node_view(&self, index: NodeIndex) -> NodeView {
+        let (config, node) = (&self.config, &self.nodes.all[index]);
+        let active = self
+            .reservations
+            .iter()
+            .filter(|booking| booking.reservation.is_active(self.now) && booking.nodes.contains(&index));
+        let reservation =
+            active.map(|booking| &booking.reservation).max_by_key(|reservation| reservation.is_maintenance);
+        NodeView {
+            reservation: reservation.map(|reservation| (reservation.name.clone(), reservation.is_maintenance)),
+            record: node.record.clone(),
+            hardware: node.hardware,
+            features: node.features().to_vec(),
+            responding: node.silent_since.is_none(),
+            binds: node.binds(),
+            used_cpus: node.used_cpus.len(),
+            used_memory_mb: node.used.memory_mb,
+            gpus: node.gpus.clone(),
+            used_gpus: numbers(node.used.gpus),
+            gpu_files: node.declared.as_ref().map(|declared| declared.gpu_files.clone()).unwrap_or_default(),
+            resources: node
+                .resources()
+                .zip(node.used.counted)
+                .map(|((name, &all), used)| (name.clone(), all, used))
+                .collect(),
+            unenforced: unenforced(config, node),
+        }
     }
 }

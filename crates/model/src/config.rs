@@ -5,7 +5,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::{Enforced, Gpus, Hardware, MAX_GPUS_PER_NODE, Memory, PartitionState, TimeLimit, hostlist};
+use crate::{
+    Enforced, Gpus, Hardware, MAX_GPUS_PER_NODE, Memory, PartitionState, Preemption, PriorityConfig, TimeLimit,
+    hostlist,
+};
 
 pub const SERVER_PORT: u16 = 7817;
 pub const AGENT_PORT: u16 = 7818;
@@ -22,6 +25,15 @@ pub struct Config {
     pub max_array_size: u32,
     pub default_memory_per_cpu_mb: Option<u64>,
     pub default_memory_per_node_mb: Option<u64>,
+    pub max_memory_per_cpu_mb: Option<u64>,
+    pub batch_only: bool,
+    /// Longer jobs wait for an operator's word.
+    pub approval_above: Option<WrittenTime>,
+    pub preempted_jobs: Preemption,
+    pub keep_records_days: Option<u32>,
+    /// A line of sh that prints what `lmstat -a` does.
+    pub license_command: Option<String>,
+    pub license_poll_seconds: u32,
     /// Between SIGTERM and SIGKILL.
     pub kill_wait_seconds: u32,
     /// How long a node may be out of touch before its jobs are given up.
@@ -44,6 +56,7 @@ pub struct Config {
     pub task_epilog: Option<PathBuf>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub licenses: BTreeMap<String, u32>,
+    pub priority: PriorityConfig,
     #[serde(rename = "node", skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<NodeConfig>,
     #[serde(rename = "partition", skip_serializing_if = "Vec::is_empty")]
@@ -59,6 +72,14 @@ impl Default for Config {
             max_array_size: 1_000_001,
             default_memory_per_cpu_mb: None,
             default_memory_per_node_mb: None,
+            max_memory_per_cpu_mb: None,
+            batch_only: false,
+            approval_above: None,
+            preempted_jobs: Preemption::Requeue,
+            keep_records_days: None,
+            license_command: None,
+            license_poll_seconds: 30,
+            priority: PriorityConfig::default(),
             kill_wait_seconds: 30,
             node_timeout_seconds: 300,
             ended_job_seconds: 300,
@@ -156,6 +177,12 @@ pub struct PartitionConfig {
     pub default_memory_per_cpu_mb: Option<u64>,
     pub default_memory_per_node_mb: Option<u64>,
     pub priority_tier: Option<u16>,
+    pub priority: Option<u32>,
+    pub max_memory_per_cpu_mb: Option<u64>,
+    pub whole_nodes: Option<bool>,
+    pub batch_only: Option<bool>,
+    pub approval_above: Option<WrittenTime>,
+    pub preemptible: Option<bool>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -208,9 +235,19 @@ impl Config {
             .or(either(self.default_memory_per_cpu_mb, self.default_memory_per_node_mb))
     }
 
+    pub fn max_memory_per_cpu(&self, partition: &PartitionConfig) -> Option<u64> {
+        partition.max_memory_per_cpu_mb.or(self.max_memory_per_cpu_mb).filter(|&mb| mb > 0)
+    }
+
     pub fn check(&self) -> Result<(), String> {
         if self.first_job_id == 0 {
             return Err("first_job_id must be 1 or more".into());
+        }
+        if self.license_poll_seconds == 0 || (self.license_command.is_some() && self.licenses.is_empty()) {
+            return Err("license_command needs licenses to count, and a license_poll_seconds of 1 or more".into());
+        }
+        if self.keep_records_days.is_some_and(|days| u64::from(days) * 86_400 <= self.ended_job_seconds.into()) {
+            return Err("keep_records_days must be longer than ended_job_seconds; leave it out to keep all".into());
         }
         one_default_memory("the cluster", self.default_memory_per_cpu_mb, self.default_memory_per_node_mb)?;
         let paths =
@@ -223,6 +260,15 @@ impl Config {
         let mut names = HashSet::new();
         for partition in &self.partitions {
             partition.check(&nodes)?;
+            if let (Some(Memory::PerCpu(usual)), Some(most)) =
+                (self.default_memory(partition), self.max_memory_per_cpu(partition))
+                && usual > most
+            {
+                return Err(format!(
+                    "partition {} has a default of {usual} MB for each CPU, above its max_memory_per_cpu_mb of {most}",
+                    partition.name
+                ));
+            }
             if !names.insert(&partition.name) {
                 return Err(format!("there are two partitions named {}; remove or rename one", partition.name));
             }

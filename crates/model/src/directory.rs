@@ -1,12 +1,14 @@
-//! Who may run jobs, under which accounts and qualities of service.
+//! Who may run jobs, under which accounts and qualities of service, and within which limits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DEFAULT_QOS, TimeLimit};
+use crate::{DEFAULT_QOS, Limits, Measure, Preemption, Role, Scope};
 
-/// While it lists no users, anyone may run, and an account is only a label.
+/// The account at the top of the tree, and the user who is always in it.
+pub const ROOT: &str = "root";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Directory {
@@ -19,46 +21,223 @@ pub struct Directory {
 
 impl Default for Directory {
     fn default() -> Self {
-        let qos = [(DEFAULT_QOS.to_owned(), Qos::default())].into();
-        Self { revision: 0, accounts: BTreeMap::new(), users: BTreeMap::new(), qos }
+        let qos = QosChoice { all: Some([DEFAULT_QOS.into()].into()), ..QosChoice::default() };
+        let account = Account { association: Association { qos, ..Association::default() }, ..Account::default() };
+        let user = User { role: Role::Administrator, ..User::in_account(ROOT) };
+        Self {
+            revision: 0,
+            accounts: [(ROOT.into(), account)].into(),
+            users: [(ROOT.into(), user)].into(),
+            qos: [(DEFAULT_QOS.into(), Qos::default())].into(),
+        }
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Account {
+    /// None only for the root.
+    pub parent: Option<String>,
     pub description: Option<String>,
     pub organization: Option<String>,
-    pub shares: Option<u32>,
+    pub association: Association,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct User {
     pub default_account: String,
-    pub accounts: BTreeMap<String, Membership>,
+    pub role: Role,
+    /// Accounts whose jobs, members and sub-accounts they manage.
+    pub coordinates: BTreeSet<String>,
+    pub accounts: BTreeMap<String, Association>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+impl User {
+    pub fn in_account(account: &str) -> Self {
+        let accounts = [(account.into(), Association::default())].into();
+        Self { default_account: account.into(), accounts, ..Self::default() }
+    }
+}
+
+/// The terms of an account, or of one user in it. What it leaves unsaid is as it is for the account above.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Membership {
-    pub qos: Vec<String>,
+pub struct Association {
+    pub shares: Shares,
+    pub priority: Option<u32>,
+    pub qos: QosChoice,
     pub default_qos: Option<String>,
+    pub limits: Limits,
 }
 
-impl Default for Membership {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Shares {
+    Own(u32),
+    /// It stands or falls with the account above.
+    Parent,
+}
+
+impl Default for Shares {
     fn default() -> Self {
-        Self { qos: vec![DEFAULT_QOS.to_owned()], default_qos: None }
+        Self::Own(1)
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+pub struct QosChoice {
+    /// In place of those of the account above.
+    pub all: Option<BTreeSet<String>>,
+    /// Those that are added to them, or taken away.
+    pub exceptions: BTreeMap<String, bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Qos {
-    /// Within a partition tier, jobs of a higher one go first.
+    pub description: Option<String>,
     pub priority: u32,
-    pub preempts: Vec<String>,
-    pub max_jobs_queued_per_user: Option<u32>,
-    /// A longer job is accepted, and waits until the limit or the job is changed.
-    pub max_time: Option<TimeLimit>,
+    pub preempts: BTreeSet<String>,
+    /// What becomes of its own jobs, if not what the configuration says.
+    pub preemption: Option<Preemption>,
+    /// A job that could never start within the limits is refused, and does not wait for them to change.
+    pub refuses_over_limit: bool,
+    pub limits: Limits,
+}
+
+impl Directory {
+    /// Until then anyone may run, and an account is only a label.
+    pub fn lists_users(&self) -> bool {
+        self.users.keys().any(|name| name != ROOT)
+    }
+
+    /// An account and those above it. It ends even if they make a circle.
+    pub fn ancestry(&self, account: &str) -> impl Iterator<Item = (&String, &Account)> + use<'_> {
+        let above = |(_, own): &(_, &Account)| self.accounts.get_key_value(own.parent.as_ref()?);
+        std::iter::successors(self.accounts.get_key_value(account), above).take(self.accounts.len())
+    }
+
+    pub fn is_within(&self, account: &str, top: &str) -> bool {
+        self.ancestry(account).any(|(name, _)| name == top)
+    }
+
+    pub fn membership(&self, user: &str, account: &str) -> Option<&Association> {
+        self.users.get(user)?.accounts.get(account)
+    }
+
+    /// A user's association or an account's own, and then those above it.
+    pub fn chain(&self, user: Option<&str>, account: &str) -> impl Iterator<Item = &Association> + use<'_> {
+        let own = user.and_then(|user| self.membership(user, account));
+        own.into_iter().chain(self.ancestry(account).map(|(_, account)| &account.association))
+    }
+
+    pub fn allows_qos(&self, user: Option<&str>, account: &str, name: &str) -> bool {
+        let verdict = |Association { qos, .. }: &Association| {
+            qos.exceptions.get(name).copied().or_else(|| Some(qos.all.as_ref()?.contains(name)))
+        };
+        self.chain(user, account).find_map(verdict).unwrap_or(name == DEFAULT_QOS)
+    }
+
+    pub fn allowed_qos(&self, user: Option<&str>, account: &str) -> Vec<String> {
+        self.qos.keys().filter(|name| self.allows_qos(user, account, name)).cloned().collect()
+    }
+
+    /// A default from above counts only where it is allowed.
+    pub fn default_qos(&self, user: Option<&str>, account: &str) -> Option<&String> {
+        let nearest = self.chain(user, account).find_map(|association| association.default_qos.as_ref());
+        nearest.filter(|name| self.allows_qos(user, account, name))
+    }
+
+    pub fn priority(&self, user: Option<&str>, account: &str) -> Option<u32> {
+        self.chain(user, account).find_map(|association| association.priority)
+    }
+
+    /// A limit on a whole group stays with that group, and the others are passed down.
+    pub fn limits(&self, user: Option<&str>, account: &str) -> BTreeMap<&(Scope, Measure), u64> {
+        let mut limits = BTreeMap::new();
+        for (height, association) in self.chain(user, account).enumerate() {
+            for (key, &most) in association.limits.iter().filter(|(key, _)| height == 0 || key.0 != Scope::Group) {
+                limits.entry(key).or_insert(most);
+            }
+        }
+        limits
+    }
+
+    /// Each with its user, if it is not an account's own, and its account.
+    pub fn associations(&self) -> impl Iterator<Item = (Option<&str>, &str, &Association)> {
+        let of_users = self.users.iter().flat_map(|(name, user)| {
+            user.accounts.iter().map(move |(account, own)| (Some(name.as_str()), account.as_str(), own))
+        });
+        self.accounts.iter().map(|(name, account)| (None, name.as_str(), &account.association)).chain(of_users)
+    }
+
+    /// Says what names something that is not there, if anything does.
+    pub fn check(&self) -> Result<(), String> {
+        if self.membership(ROOT, ROOT).is_none() || !self.qos.contains_key(DEFAULT_QOS) {
+            return Err(format!("the account and user {ROOT}, and the qos {DEFAULT_QOS}, cannot be deleted"));
+        }
+        self.check_texts()?;
+        let parents = self.accounts.values().flat_map(|account| &account.parent);
+        let of_users = self.users.values().flat_map(|user| user.accounts.keys().chain(&user.coordinates));
+        if let Some(name) = parents.chain(of_users).find(|&name| !self.accounts.contains_key(name)) {
+            return Err(format!("there is no account {name}; add it first"));
+        }
+        let is_rooted =
+            |name: &&String| self.ancestry(name).last().is_some_and(|(top, own)| top == ROOT && own.parent.is_none());
+        if let Some(name) = self.accounts.keys().find(|name| !is_rooted(name)) {
+            return Err(format!("the account {name} would be below itself; choose another parent"));
+        }
+        if let Some((name, user)) =
+            self.users.iter().find(|(_, user)| !user.accounts.contains_key(&user.default_account))
+        {
+            return Err(format!(
+                "{name} would not be in their default account, {}; change that first",
+                user.default_account
+            ));
+        }
+        let chosen =
+            self.associations().flat_map(|(.., own)| own.qos.all.iter().flatten().chain(own.qos.exceptions.keys()));
+        if let Some(name) =
+            chosen.chain(self.qos.values().flat_map(|qos| &qos.preempts)).find(|&name| !self.qos.contains_key(name))
+        {
+            return Err(format!("there is no qos {name}; add it first"));
+        }
+        for (user, account, own) in self.associations() {
+            if let Some(default) = own.default_qos.as_ref().filter(|name| !self.allows_qos(user, account, name)) {
+                return Err(format!(
+                    "{} would not have their default qos, {default}; change that first",
+                    user.unwrap_or(account)
+                ));
+            }
+        }
+        self.check_preemption()
+    }
+
+    /// Each has to be told from what is around it in a list, and in a dump.
+    fn check_texts(&self) -> Result<(), String> {
+        let is_odd = |c: char| c.is_control() || c.is_whitespace() || ",:='\"|".contains(c);
+        let mut names = self.accounts.keys().chain(self.users.keys()).chain(self.qos.keys());
+        if let Some(name) = names.find(|name| name.is_empty() || name.contains(is_odd) || name.starts_with(['+', '-']))
+        {
+            return Err(format!("{name:?} cannot be a name; leave out spaces, quotes, commas and colons"));
+        }
+        let of_accounts = self.accounts.values().flat_map(|own| own.description.iter().chain(&own.organization));
+        let mut texts = of_accounts.chain(self.qos.values().flat_map(|qos| &qos.description));
+        match texts.find(|text| text.contains(char::is_control) || text.contains("':")) {
+            Some(text) => Err(format!("{text:?} must be one line, with no colon after a quote")),
+            None => Ok(()),
+        }
+    }
+
+    /// Jobs that preempted each other in a circle would never end.
+    fn check_preemption(&self) -> Result<(), String> {
+        let mut open: BTreeSet<_> = self.qos.keys().collect();
+        while let Some(&name) =
+            open.iter().find(|&&name| self.qos[name].preempts.iter().all(|lower| !open.contains(lower)))
+        {
+            open.remove(name);
+        }
+        open.first().map_or(Ok(()), |name| Err(format!("the qos {name} would preempt in a circle; break it")))
+    }
 }

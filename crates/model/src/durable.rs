@@ -2,15 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Directory, Job, JobId, NodeRecord, PartitionChange, PartitionConfig, Record};
+use crate::*;
 
 /// Everything that one commit makes durable.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Changes {
     pub records: Vec<Record>,
-    pub nodes: Vec<NodeRecord>,
-    pub partitions: Vec<PartitionRecord>,
-    pub directory: Option<Directory>,
+    pub facts: Vec<Fact>,
+    pub audit: Vec<AuditEntry>,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.facts.is_empty() && self.audit.is_empty()
+    }
 }
 
 /// What a server starts from.
@@ -19,9 +24,36 @@ pub struct Snapshot {
     /// The jobs that are alive or have just ended, and the failed tasks of arrays that are alive.
     pub jobs: Vec<Job>,
     pub last_job: JobId,
-    pub directory: Directory,
-    pub nodes: Vec<NodeRecord>,
-    pub partitions: Vec<PartitionRecord>,
+    pub facts: Vec<Fact>,
+}
+
+/// State other than jobs, of which only the latest under each key is kept.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fact {
+    Node(Box<NodeRecord>),
+    Partitions(Vec<PartitionRecord>),
+    Directory(Directory),
+    Reservations(Vec<Reservation>),
+    Seats(Vec<SeatsOutside>),
+    Charge(Charge),
+    Habit(Habit),
+    /// As TOML, so that the next can be told from it.
+    Configuration(String),
+}
+
+impl Fact {
+    pub fn key(&self) -> String {
+        match self {
+            Self::Node(node) => format!("node {}", node.name),
+            Self::Partitions(_) => "partitions".into(),
+            Self::Directory(_) => "directory".into(),
+            Self::Reservations(_) => "reservations".into(),
+            Self::Seats(_) => "seats".into(),
+            Self::Charge(charge) => format!("charge {:?} {:?}", charge.user, charge.account),
+            Self::Habit(habit) => format!("habit {}", habit.uid),
+            Self::Configuration(_) => "configuration".into(),
+        }
+    }
 }
 
 /// An administrator's changes to a partition, and the configuration to which they were made.

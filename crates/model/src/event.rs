@@ -19,6 +19,10 @@ pub enum Event {
     Released {
         by: u32,
     },
+    Approved {
+        by: u32,
+        up_to: TimeLimit,
+    },
     Changed {
         by: u32,
         request: Arc<JobRequest>,
@@ -29,6 +33,7 @@ pub enum Event {
     Started {
         terms: Terms,
         shares: Vec<Share>,
+        priority: u32,
     },
     Suspended {
         by: u32,
@@ -83,12 +88,13 @@ impl Job {
                 array.tasks = array.tasks.minus(&tasks);
             }
             Event::Held { hold, .. } => self.hold = Some(hold),
-            Event::Released { .. } => self.hold = None,
+            Event::Released { .. } => (self.hold, self.freed) = (None, at),
+            Event::Approved { up_to, .. } => (self.approved, self.freed) = (Some(up_to), at),
             Event::Changed { request, terms, .. } => (self.request, self.terms) = (request, terms),
-            Event::DependencyChanged(dependency) => self.dependency = dependency,
+            Event::DependencyChanged(dependency) => (self.dependency, self.freed) = (dependency, at),
             Event::Blocked(blocked) => self.blocked = blocked,
-            Event::Started { terms, shares } => {
-                (self.phase, self.terms, self.blocked) = (Phase::Running, terms, None);
+            Event::Started { terms, shares, priority } => {
+                (self.phase, self.terms, self.blocked, self.priority) = (Phase::Running, terms, None, priority);
                 self.array.iter_mut().for_each(|array| array.is_remainder = false);
                 let awaited_epilogs = Vec::new();
                 self.run = Some(Run { started: at, shares, suspended_since: None, suspended_ms: 0, awaited_epilogs });
@@ -118,7 +124,7 @@ impl Job {
             Event::Requeued { hold } => {
                 self.node_failures += u32::from(matches!(self.stopped(), Some(Stop::NodeFailure { .. })));
                 self.attempt += 1;
-                (self.phase, self.hold, self.submitted) = (Phase::Pending, hold, at);
+                (self.phase, self.hold, self.submitted, self.freed) = (Phase::Pending, hold, at, at);
                 (self.run, self.ended, self.blocked, self.next_step) = (None, None, None, 0);
                 (self.exit, self.worst_step_exit, self.cpu_time, self.failure) = Default::default();
             }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::IndexSet;
+use crate::{IndexSet, Refusal};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId(pub u32);
@@ -87,15 +87,38 @@ pub struct Identity {
     pub host: String,
 }
 
-/// An identity, and whether the server lets it administer the cluster from that host.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Role {
+    #[default]
+    User,
+    /// Manages jobs, accounts and reservations.
+    Operator,
+    /// Also manages nodes, partitions, qualities of service and the configuration.
+    Administrator,
+    /// Can also act as any user.
+    Root,
+}
+
+/// An identity, and the rights that the server grants it from that host.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Caller {
     pub identity: Identity,
-    pub admin: bool,
+    pub role: Role,
+    /// The accounts that they coordinate, with those below them.
+    pub coordinates: Vec<String>,
 }
 
 impl Caller {
     pub fn may_act_for(&self, owner: &Identity) -> bool {
-        self.admin || self.identity.uid == owner.uid
+        self.role == Role::Root || self.identity.uid == owner.uid
+    }
+
+    pub fn manages(&self, account: Option<&String>) -> bool {
+        self.role >= Role::Operator || account.is_some_and(|account| self.coordinates.contains(account))
+    }
+
+    /// `what` follows "only an operator can".
+    pub fn must_be(&self, role: Role, what: &str) -> Result<(), Refusal> {
+        if self.role >= role { Ok(()) } else { Err(Refusal::NeedsRole(role, what.into())) }
     }
 }

@@ -22,6 +22,15 @@ pub struct Job {
     /// A client stays with the job, which ends if the client goes.
     pub attended: bool,
     pub submitted: Timestamp,
+    /// When it last ceased to be held or to wait for other jobs.
+    pub freed: Timestamp,
+    /// The longest time limit that an operator has approved for it.
+    pub approved: Option<TimeLimit>,
+    /// As it was when the job was submitted or started. A listing has a waiting job's present one.
+    pub priority: u32,
+    /// Only a command that has asked for it has this.
+    #[serde(skip)]
+    pub estimate: Option<Box<Estimate>>,
     pub phase: Phase,
     pub hold: Option<Hold>,
     /// What is left of the dependency that was asked for.
@@ -52,6 +61,8 @@ pub struct Terms {
     pub partition: String,
     pub time_limit: TimeLimit,
     pub memory: Memory,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exclusive: bool,
 }
 
 /// An array starts as one job that stands for all its tasks. A task gets a job of its own when it starts or is
@@ -100,7 +111,7 @@ pub enum Hold {
     Admin,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Blocked {
     /// It is first in its partition, and waits for room.
     Resources,
@@ -112,8 +123,21 @@ pub enum Blocked {
     PartitionLimit,
     Throttle,
     Licences,
-    /// It is longer than its quality of service allows.
-    QosTimeLimit,
+    Limit(Box<Breach>),
+    /// Its owner may no longer use its quality of service.
+    QosWithdrawn,
+    /// It is longer than this, and so needs an operator's word.
+    Approval(TimeLimit),
+    /// Other jobs are being ended to make room for it.
+    Preempting,
+    /// Its own reservation has yet to begin.
+    ReservationAhead,
+    ReservationGone,
+    /// It would run into this reservation, which is not its own.
+    NodesReserved {
+        name: String,
+        is_maintenance: bool,
+    },
 }
 
 #[skip_serializing_none]
@@ -167,6 +191,7 @@ pub enum State {
     Deadline,
     Requeued,
     OutOfMemory,
+    Preempted,
 }
 
 impl State {
@@ -178,6 +203,7 @@ impl State {
             }
             None | Some(Stop::TaskFailure { .. } | Stop::BadExit { .. } | Stop::Prolog { .. }) => Self::Failed,
             Some(Stop::TimeLimit) => Self::Timeout,
+            Some(Stop::Preempted { .. }) => Self::Preempted,
             Some(Stop::Deadline) => Self::Deadline,
             Some(Stop::NodeFailure { .. }) => Self::NodeFail,
             Some(Stop::Requeued { .. }) => Self::Requeued,
@@ -193,7 +219,7 @@ impl Step {
     pub fn state(&self) -> State {
         match (self.ended, State::after(self.stopped(), self.exit())) {
             (None, _) => State::Running,
-            (_, State::Timeout | State::Requeued) => State::Cancelled,
+            (_, State::Timeout | State::Requeued | State::Preempted) => State::Cancelled,
             (_, State::Failed) if matches!(self.exit(), Exit::Signal(_)) => State::Cancelled,
             (_, state) => state,
         }
@@ -244,6 +270,21 @@ impl Job {
         self.array.as_ref()?.tasks.only()
     }
 
+    /// Names it, or the first of its tasks, in a way that lasts when an array is split.
+    pub fn lasting_name(&self) -> (JobId, Option<u32>) {
+        self.array.as_ref().map_or((self.id, None), |array| (array.id, array.tasks.first()))
+    }
+
+    /// How many jobs it stands for.
+    pub fn count(&self) -> u32 {
+        self.array.as_ref().map_or(1, |array| array.tasks.len())
+    }
+
+    /// From when only resources and limits can have kept it waiting.
+    pub fn eligible(&self) -> Timestamp {
+        self.freed.max(self.request.begin.unwrap_or_default())
+    }
+
     pub fn is_named_by(&self, name: &JobRef) -> bool {
         match (&name.tasks, name.component) {
             (Some(tasks), _) => {
@@ -276,6 +317,11 @@ impl Job {
 
     pub fn memory_mb(&self) -> u64 {
         self.shares().iter().map(|share| share.memory_mb).sum()
+    }
+
+    /// How much of a resource it has, or had.
+    pub fn held(&self, resource: &Measure) -> u64 {
+        self.request.shape.holdings(self.shares()).filter(|(own, _)| own == resource).map(|(_, amount)| amount).sum()
     }
 
     pub fn started(&self) -> Option<Timestamp> {

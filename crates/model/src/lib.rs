@@ -3,6 +3,7 @@
 //! This crate is internal to Muster and has no stable interface. The serialised names of its types are another
 //! matter: they are stored on disk and sent between hosts, so a field may be added with a default but never renamed.
 
+mod audit;
 mod binding;
 mod config;
 mod constraint;
@@ -15,16 +16,21 @@ pub mod hostlist;
 mod ids;
 mod index_set;
 mod job;
+mod licence;
+mod limits;
 mod locality;
 mod node;
 mod payload;
+mod priority;
 mod query;
 mod refusal;
 mod request;
+mod reservation;
 mod step;
 mod time;
 mod usage;
 
+pub use audit::*;
 pub use binding::*;
 pub use config::*;
 pub use constraint::*;
@@ -36,12 +42,16 @@ pub use gpus::*;
 pub use ids::*;
 pub use index_set::*;
 pub use job::*;
+pub use licence::*;
+pub use limits::*;
 pub use locality::*;
 pub use node::*;
 pub use payload::*;
+pub use priority::*;
 pub use query::*;
 pub use refusal::*;
 pub use request::*;
+pub use reservation::*;
 pub use step::*;
 pub use time::*;
 pub use usage::*;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Gpus, IndexSet, JobId, Locality, Memory, Report, StepKey, TimeLimit, Timestamp};
+use crate::{Gpus, IndexSet, JobId, Licence, Locality, Memory, Report, Reservation, StepKey, TimeLimit, Timestamp};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hardware {
@@ -126,6 +126,8 @@ pub struct NodeView {
     /// The name of each counted resource, how much there is, and how much is in use.
     pub resources: Vec<(String, u64, u64)>,
     pub unenforced: Vec<(Enforced, Unenforced)>,
+    /// The name of one that has it now, and whether that is for maintenance.
+    pub reservation: Option<(String, bool)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,6 +162,22 @@ pub struct Partition {
     pub default_memory: Option<Memory>,
     /// Jobs in a higher tier are considered first.
     pub tier: u16,
+    pub priority: u32,
+    pub max_memory_per_cpu_mb: Option<u64>,
+    pub whole_nodes: bool,
+    pub batch_only: bool,
+    pub approval_above: TimeLimit,
+    /// What becomes of its jobs when one from a higher tier needs their room.
+    pub preemption: Option<Preemption>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Preemption {
+    /// A job that cannot be requeued is cancelled.
+    #[default]
+    Requeue,
+    Cancel,
 }
 
 /// What an administrator has changed in a partition, which holds until its configuration changes.
@@ -181,13 +199,7 @@ pub struct ClusterView {
     pub nodes: Vec<NodeView>,
     pub partitions: Vec<Partition>,
     pub licences: Vec<Licence>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Licence {
-    pub name: String,
-    pub total: u32,
-    pub used: u32,
+    pub reservations: Vec<Reservation>,
 }
 
 /// What an agent has when it joins.

@@ -19,6 +19,7 @@ pub struct Filter {
     pub wckeys: Vec<String>,
     pub nodes: Vec<String>,
     pub licences: Vec<String>,
+    pub reservations: Vec<String>,
 }
 
 /// The quality of service of a job that names none.
@@ -43,7 +44,8 @@ impl Filter {
                 *name == job.terms.partition || (job.is_pending() && request.partitions.contains(name))
             })
             && any(&self.accounts, |name| request.account.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name)))
-            && any(&self.qos, |name| request.qos.as_deref().unwrap_or(DEFAULT_QOS) == name)
+            && any(&self.qos, |name| request.qos() == name)
+            && any(&self.reservations, |name| request.reservation.as_ref() == Some(name))
             && any(&self.wckeys, |name| request.wckey.as_ref() == Some(name))
             && any(&self.licences, |name| request.shape.licences.iter().any(|(own, _)| own == name))
             && any(&self.nodes, |name| job.nodes().any(|node| node == name))
@@ -69,7 +71,9 @@ pub enum Action {
     Signal(i32, SignalTarget),
     /// An administrator's hold is the stronger kind unless this says otherwise.
     Hold(Option<Hold>),
+    /// From an operator, this approves the job too.
     Release,
+    Approve,
     Requeue {
         hold: bool,
     },

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{GpuRequest, JobId, State, StepId, TimeLimit};
+use crate::{Breach, GpuRequest, JobId, Role, State, StepId, TimeLimit};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Refusal {
@@ -29,10 +29,27 @@ pub enum Refusal {
         asked: String,
         theirs: Vec<String>,
     },
-    TooManyJobs {
-        qos: String,
-        queued: u32,
-        max: u32,
+    /// With what other jobs already count for.
+    OverLimit(Box<Breach>, u64),
+    BatchOnly {
+        partition: String,
+        elsewhere: Vec<String>,
+    },
+    UnknownReservation(String),
+    NotTheirReservation {
+        name: String,
+        users: Vec<String>,
+        accounts: Vec<String>,
+    },
+    ReservationInUse(JobId),
+    /// A new reservation would take this job's nodes.
+    NodesBusy(JobId),
+    /// Or those of this reservation.
+    NodesReserved(String),
+    /// Something that would be taken out of the directory or the configuration is this job's.
+    InUse {
+        what: String,
+        job: JobId,
     },
     Licences {
         name: String,
@@ -47,8 +64,8 @@ pub enum Refusal {
         job: JobId,
         owner: String,
     },
-    /// Only an administrator may do this.
-    NotAdmin(String),
+    /// The least role that may do this.
+    NeedsRole(Role, String),
     /// The job's state does not allow it.
     WrongState {
         job: JobId,
@@ -113,12 +130,20 @@ pub enum Misfit {
         cpus: Option<u32>,
         largest_mb: u64,
     },
+    /// For so many CPUs on a node, the memory is over the most that the site allows for each.
+    MemoryPerCpu {
+        asked_mb: u64,
+        cpus: u32,
+        most_mb: u64,
+    },
     Tasks {
         asked: u32,
         room: u32,
         nodes: u32,
     },
     Features,
+    /// It does not fit on those of the partition's nodes that this one has.
+    Reservation(String),
     /// `most` is on one node unless the request is for the whole job.
     Gpus {
         asked: Box<GpuRequest>,

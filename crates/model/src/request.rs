@@ -4,7 +4,9 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{Constraint, Dependency, GpuRequest, IndexSet, Per, RetryKey, SocketOrder, TimeLimit, Timestamp};
+use crate::{
+    Constraint, DEFAULT_QOS, Dependency, GpuRequest, IndexSet, Per, RetryKey, SocketOrder, TimeLimit, Timestamp,
+};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +32,7 @@ pub struct JobRequest {
     pub mail: Option<MailRequest>,
     pub account: Option<String>,
     pub qos: Option<String>,
+    pub reservation: Option<String>,
     pub comment: Option<String>,
     pub wckey: Option<String>,
     pub work_dir: BString,
@@ -55,7 +58,8 @@ pub struct Shape {
     pub cpus_per_task: Option<u32>,
     pub min_cpus_per_node: Option<u32>,
     pub memory: Option<Memory>,
-    pub exclusive: bool,
+    /// None leaves it to the partition.
+    pub exclusive: Option<bool>,
     /// Tasks may share CPUs, so each node needs only one task's worth.
     pub overcommit: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -115,7 +119,21 @@ impl Memory {
     }
 }
 
+impl JobRequest {
+    pub fn qos(&self) -> &str {
+        self.qos.as_deref().unwrap_or(DEFAULT_QOS)
+    }
+}
+
 impl Shape {
+    /// Zero for whole nodes' memory, which is not known until they are.
+    pub fn least_memory_mb(&self, memory: Memory) -> u64 {
+        match memory {
+            Memory::PerNode(mb) => mb.saturating_mul(self.least_nodes().into()),
+            memory => memory.on_node(self.least_cpus(), self.least_gpus(), 0),
+        }
+    }
+
     pub fn task_cpus(&self) -> u32 {
         self.cpus_per_task.unwrap_or(1).max(1)
     }
@@ -251,6 +269,7 @@ pub enum Change {
     Comment(Option<String>),
     Account(Option<String>),
     Qos(Option<String>),
+    Reservation(Option<String>),
     Wckey(Option<String>),
     Partitions(Vec<String>),
     TimeLimit(TimeLimit),

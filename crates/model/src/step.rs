@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{GpuUsage, IndexSet, RetryKey, Series, StepId, TimeLimit, Timestamp, Usage};
+use crate::{GpuUsage, IndexSet, JobId, RetryKey, Series, StepId, TimeLimit, Timestamp, Usage};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -137,6 +137,10 @@ pub enum Stop {
     },
     NodeFailure {
         node: String,
+    },
+    Preempted {
+        by: JobId,
+        requeues: bool,
     },
     /// The job could no longer meet its deadline.
     Deadline,

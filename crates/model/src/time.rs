@@ -51,6 +51,11 @@ impl TimeLimit {
         }
     }
 
+    /// Rounded up.
+    pub fn covering(time: Duration) -> Self {
+        u32::try_from(time.as_millis().div_ceil(60_000).max(1)).map_or(Self::Unlimited, Self::Minutes)
+    }
+
     pub fn after(self, start: Timestamp) -> Timestamp {
         self.seconds().map_or(Timestamp::NEVER, |seconds| start.plus_seconds(seconds))
     }

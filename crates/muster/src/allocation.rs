@@ -1,5 +1,6 @@
 //! A job that `srun` or `salloc` makes for itself, and that lasts only while the command does.
 
+use std::ffi::OsString;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use muster_slurm::options::{JobOptions, Stopped};
 use muster_slurm::{Command, wording};
 use muster_wire::client::Request;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Refused};
 use crate::{caller, console};
 
 pub(crate) struct Allocation {
@@ -27,6 +28,7 @@ impl Allocation {
     pub(crate) fn obtain(
         cluster: &Cluster,
         command: Command,
+        words: &[OsString],
         options: &JobOptions,
         submission: Submission,
     ) -> Result<(Self, News)> {
@@ -45,7 +47,7 @@ impl Allocation {
                     }
                     jobs => jobs??,
                 },
-                None => news.recv()??,
+                None => news.recv()?.map_err(|error| with_batch_line(error, command, words))?,
             };
             let job = jobs.first().context("the server named no job")?;
             let id = job.id;
@@ -61,6 +63,11 @@ impl Allocation {
                     say(format!("Pending job allocation {id}"));
                 }
                 say(format!("job {id} queued and waiting for resources"));
+                job.blocked
+                    .as_ref()
+                    .and_then(|blocked| wording::stuck(id, blocked))
+                    .into_iter()
+                    .for_each(console::warn);
             }
         }
     }
@@ -72,6 +79,15 @@ impl Allocation {
     /// Returns when the job has ended.
     pub(crate) fn release(self, exit: Option<Exit>) -> Result<()> {
         self.cluster.ask(&Request::Release(self.id(), exit))
+    }
+}
+
+fn with_batch_line(error: anyhow::Error, command: Command, words: &[OsString]) -> anyhow::Error {
+    match (error.downcast_ref(), JobOptions::as_batch_line(command, words)) {
+        (Some(Refused(Refusal::BatchOnly { .. })), Some(line)) => {
+            anyhow!("{error}\n  {}", muster_slurm::printable(&line))
+        }
+        _ => error,
     }
 }
 

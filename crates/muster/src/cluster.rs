@@ -19,6 +19,11 @@ use crate::{caller, console};
 
 pub(crate) const SYSTEM_CONFIG: &str = "/etc/muster/muster.toml";
 const UNREACHABLE: &str = "Unable to contact slurm controller (connect failure)";
+/// So that they fit in one message.
+const MAX_ESTIMATES: usize = 200_000;
+/// How long the server looks ahead for a listing that is about start times, and for one that only includes them.
+pub(crate) const LONG_LOOK: Duration = Duration::from_secs(5);
+pub(crate) const GLANCE: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
@@ -203,7 +208,7 @@ impl Cluster {
         self.converse(request, |mut connection| connection.answer())
     }
 
-    fn list<T: DeserializeOwned>(&self, request: &Request) -> Result<Vec<T>> {
+    pub(crate) fn list<T: DeserializeOwned>(&self, request: &Request) -> Result<Vec<T>> {
         self.converse(request, |mut connection| {
             let mut all = Vec::new();
             loop {
@@ -221,6 +226,19 @@ impl Cluster {
 
     pub(crate) fn jobs(&self, filter: Filter) -> Result<Vec<Job>> {
         self.list(&Request::Jobs(filter))
+    }
+
+    /// Gives each waiting job its estimate, as far as the server can look ahead within `patience`.
+    pub(crate) fn estimate(&self, jobs: &mut [Job], patience: Duration) -> Result<()> {
+        let waiting: Vec<_> =
+            jobs.iter_mut().filter(|job| job.is_pending() && job.hold.is_none()).take(MAX_ESTIMATES).collect();
+        if !waiting.is_empty() {
+            let request =
+                Request::Estimates(waiting.iter().map(|job| job.lasting_name()).collect(), patience.as_millis() as u32);
+            let estimates: Vec<Option<Box<Estimate>>> = self.ask(&request)?;
+            waiting.into_iter().zip(estimates).for_each(|(job, estimate)| job.estimate = estimate);
+        }
+        Ok(())
     }
 
     pub(crate) fn history(&self, query: HistoryQuery) -> Result<Vec<Attempt>> {

@@ -4,7 +4,11 @@ use std::fmt::Display;
 use std::io::{self, BufRead, Write};
 use std::sync::OnceLock;
 
+use muster_model::Refusal;
+use muster_slurm::accounts::limits;
 use muster_slurm::options::Stopped;
+
+use crate::cluster::Refused;
 
 static SPEAKER: OnceLock<&str> = OnceLock::new();
 
@@ -66,6 +70,10 @@ pub(crate) fn fail(cause: &anyhow::Error) -> u8 {
         }
         None => 1,
     };
+    // Slurm names a limit on a line of its own, before the refusal.
+    if let Some(Refused(Refusal::OverLimit(breach, _))) = cause.downcast_ref() {
+        error(limits::reason(breach));
+    }
     error(format_args!("{cause:#}"));
     status
 }

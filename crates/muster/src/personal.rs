@@ -137,8 +137,9 @@ impl Personal {
         std::env::set_current_dir("/")?;
         let names: Vec<_> = config.nodes.iter().flat_map(|node| node.names.0.clone()).collect();
         let exchange = Exchange::default();
+        let (personal, own_host) = (self.clone(), host.clone());
         let settings = muster_server::Settings {
-            config,
+            read_config: Box::new(move || Ok(personal.config(&own_host)?.0)),
             state_dir: self.dir.clone(),
             host,
             personal: true,

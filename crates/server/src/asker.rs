@@ -23,7 +23,13 @@ pub(crate) struct Asker {
 impl Asker {
     pub(crate) fn caller(&self, state: &State) -> Caller {
         let is_trusted_host = self.is_on_server || state.cluster.accepts_administration_from(&self.identity.host);
-        Caller { identity: self.identity.clone(), admin: self.is_privileged && is_trusted_host }
+        let identity = self.identity.clone();
+        match (is_trusted_host, self.is_privileged) {
+            (true, true) => Caller { identity, role: Role::Root, ..Caller::default() },
+            (true, false) => state.cluster.trusted_caller(identity),
+            // Root there could pass for any operator.
+            (false, _) => Caller { identity, ..Caller::default() },
+        }
     }
 
     pub(crate) fn admission(&self, state: &State, key: StepKey, step: Step) -> Admission {

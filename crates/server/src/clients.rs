@@ -3,7 +3,9 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
+use std::time::Duration;
 
+use muster_core::Cluster;
 use muster_model::*;
 use muster_wire::client::{About, Request};
 use muster_wire::{Stream, VERSION, frame};
@@ -78,12 +80,11 @@ impl Server {
         let engine = &self.engine;
         match request {
             Request::Submit(submission, script) => client.reply(&self.submit(asker, submission, script).await).await,
-            Request::Rehearse(submission) => {
-                let rehearse = move |state: &mut State| {
-                    prepare(state, &submission)?;
-                    state.cluster.rehearse(&asker.caller(state), submission)
-                };
-                client.reply(&engine.call(rehearse).await).await
+            Request::Rehearse { submission, is_batch } => {
+                client.reply(&self.rehearse(asker, submission, is_batch).await).await
+            }
+            Request::Estimates(names, ms) => {
+                client.reply(&self.estimates(names, Duration::from_millis(ms.into())).await).await
             }
             Request::Allocate(submission) => {
                 let allocate = move |state: &mut State| {
@@ -110,9 +111,7 @@ impl Server {
                 };
                 client.reply_when(release).await
             }
-            Request::Detach(id) => {
-                client.reply(&engine.call(move |state| state.cluster.detach(&asker.caller(state), id)).await).await
-            }
+            Request::Detach(id) => self.ask(client, asker, move |cluster, caller| cluster.detach(caller, id)).await,
             Request::AwaitEnd(id) => client.reply_when(self.await_end(id)).await,
             Request::StartStep(key, steps) => self.start_step(client, asker, key, steps).await,
             Request::Admit(id, step) => {
@@ -127,6 +126,8 @@ impl Server {
                 client.reply(&engine.call(admit).await).await
             }
             Request::Jobs(filter) => self.list_jobs(client, filter).await,
+            Request::Standings(filter) => self.list_standings(client, filter).await,
+            Request::Audit(from, to) => self.list_audit(client, asker, from, to).await,
             Request::History(query) => self.list_history(client, query).await,
             Request::Script(id) => {
                 let read = move |state: &mut State| {
@@ -136,38 +137,30 @@ impl Server {
                 client.reply(&engine.call(read).await).await
             }
             Request::Act(filter, action) => client.reply(&self.act(asker, filter, action).await).await,
-            Request::Cluster => client.reply(&engine.call(|state| Ok(state.cluster.view())).await).await,
+            Request::Cluster => self.ask(client, asker, |cluster, _| Ok(cluster.view())).await,
             Request::About => {
-                let (config, host) = (self.settings.config.clone(), self.settings.host.clone());
+                let (config, host) = (Config::clone(&self.config.borrow()), self.settings.host.clone());
                 client.reply(&Ok(About { config, host, version: VERSION.into(), started: self.started })).await
             }
             Request::ChangeNodes(names, change) => {
-                client
-                    .reply(
-                        &engine
-                            .call(move |state| state.cluster.change_nodes(&asker.caller(state), &names, &change))
-                            .await,
-                    )
-                    .await
+                self.ask(client, asker, move |cluster, caller| cluster.change_nodes(caller, &names, &change)).await
             }
             Request::ChangePartition(name, change) => {
-                client
-                    .reply(
-                        &engine
-                            .call(move |state| state.cluster.change_partition(&asker.caller(state), &name, change))
-                            .await,
-                    )
-                    .await
+                self.ask(client, asker, move |cluster, caller| cluster.change_partition(caller, &name, change)).await
             }
-            Request::Directory => client.reply(&engine.call(|state| Ok(state.cluster.directory().clone())).await).await,
+            Request::ChangeReservation(change) => {
+                self.ask(client, asker, |cluster, caller| cluster.change_reservation(caller, change)).await
+            }
+            Request::Directory => self.ask(client, asker, |cluster, _| Ok(cluster.directory().clone())).await,
             Request::ReplaceDirectory(changed) => {
-                client
-                    .reply(
-                        &engine.call(move |state| state.cluster.replace_directory(&asker.caller(state), changed)).await,
-                    )
-                    .await
+                self.ask(client, asker, |cluster, caller| cluster.replace_directory(caller, changed)).await
             }
-            Request::Token => client.reply(&self.token(&asker)).await,
+            Request::FairShares => self.ask(client, asker, |cluster, _| Ok(cluster.fair_shares())).await,
+            Request::ResetUsage(members) => {
+                self.ask(client, asker, |cluster, caller| cluster.reset_usage(caller, members)).await
+            }
+            Request::Reconfigure => client.reply(&self.reconfigure(asker).await).await,
+            Request::Token => client.reply(&self.token(asker).await).await,
             Request::Stop { cancel_running } => {
                 let in_the_way = self.stop(asker, cancel_running).await;
                 let replied = client.reply(&in_the_way).await;
@@ -179,6 +172,20 @@ impl Server {
                 replied
             }
         }
+    }
+
+    /// For a request that is one call on the cluster.
+    async fn ask<T: Serialize + Send + 'static>(
+        &self,
+        client: &mut Client,
+        asker: Asker,
+        call: impl FnOnce(&mut Cluster, &Caller) -> Result<T, Refusal> + Send + 'static,
+    ) -> io::Result<()> {
+        let answer = self.engine.call(move |state| {
+            let caller = asker.caller(state);
+            call(&mut state.cluster, &caller)
+        });
+        client.reply(&answer.await).await
     }
 
     async fn attend_or_refuse(self: &Arc<Self>, client: &mut Client, job: Result<JobId, Refusal>) -> io::Result<()> {
@@ -228,16 +235,20 @@ impl Server {
         }
     }
 
-    fn token(&self, asker: &Asker) -> Result<String, Refusal> {
+    async fn token(&self, asker: Asker) -> Result<String, Refusal> {
         if self.settings.personal {
             return Err(Refusal::Invalid(
                 "a personal cluster takes no other hosts; start one that does with `muster server`".into(),
             ));
         }
-        match asker.is_privileged && asker.is_on_server {
-            true => Ok(self.authority.token().to_string()),
-            false => Err(Refusal::NotAdmin(format!("get the token, and only on {}", self.settings.host))),
+        if !asker.is_privileged || !asker.is_on_server {
+            return Err(Refusal::NeedsRole(Role::Root, format!("get the token, and only on {}", self.settings.host)));
         }
+        let note = move |state: &mut State| {
+            state.cluster.audit(&asker.caller(state), Audited::TokenShown);
+            Ok(())
+        };
+        self.engine.call(note).await.map(|()| self.authority.token().to_string())
     }
 
     async fn stop(&self, asker: Asker, cancel_running: bool) -> Result<Vec<JobId>, Refusal> {

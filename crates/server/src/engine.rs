@@ -29,6 +29,8 @@ pub(crate) struct State {
     pub sessions: HashMap<String, Session>,
     pub authority: Arc<Authority>,
     pub mailer: Mailer,
+    /// How many rounds have changed anything.
+    pub commits: u64,
     /// Steps that could not be sent to their nodes, to be reported in the next round.
     pub failed_launches: Vec<(String, StepKey, Report)>,
     /// Woken by the next event of a job, or of any job in its family.
@@ -58,11 +60,17 @@ fn recover(config: Config, store: &Store) -> muster_store::Result<Cluster> {
 }
 
 impl Engine {
-    pub(crate) fn start(config: Config, store: Store, authority: Arc<Authority>) -> anyhow::Result<Self> {
+    pub(crate) fn start(
+        config: Config,
+        starter: &Caller,
+        store: Store,
+        authority: Arc<Authority>,
+    ) -> anyhow::Result<Self> {
         let mailer = Mailer::new(&config);
-        let cluster = recover(config, &store)?;
+        let mut cluster = recover(config, &store)?;
+        cluster.note_configuration(starter);
         let (commit, sessions, failed_launches, waiters) = Default::default();
-        let state = State { cluster, store, commit, sessions, authority, mailer, failed_launches, waiters };
+        let state = State { cluster, store, commit, sessions, authority, mailer, commits: 0, failed_launches, waiters };
         let ((tasks, queued), (alive, pulse)) = (mpsc::channel(), watch::channel(()));
         std::thread::Builder::new().name("engine".into()).spawn(move || {
             let _pulse = pulse;
@@ -131,6 +139,7 @@ impl State {
     fn run(mut self, queued: &Receiver<Task>) -> muster_store::Result<()> {
         let mut pause = Duration::ZERO;
         loop {
+            let config = self.cluster.config().clone();
             let first = match queued.recv_timeout(pause) {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 first => first.ok(),
@@ -144,7 +153,7 @@ impl State {
             let committed = self.finish_round();
             if let Err(error) = &committed {
                 tracing::error!("cannot save the state, so the last changes are undone: {error}");
-                self.cluster = recover(self.cluster.config().clone(), &self.store)?;
+                self.cluster = recover(Config::clone(&config), &self.store)?;
                 // Agents join again, and so repeat whatever the failed round had heard from them.
                 self.sessions.clear();
                 self.waiters.clear();
@@ -170,6 +179,7 @@ impl State {
                 commit.step_tasks.push((*job, *step, None));
             }
         }
+        self.commits += u64::from(!commit.changes.is_empty());
         self.store.commit(&commit)?;
         effects.into_iter().for_each(|effect| self.dispatch(effect));
         for record in &commit.changes.records {

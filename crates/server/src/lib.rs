@@ -8,9 +8,12 @@ mod attendance;
 mod clients;
 mod dispatch;
 mod engine;
+mod forecasts;
+mod licences;
 mod listings;
 mod mail;
 mod submissions;
+mod upkeep;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -18,16 +21,18 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
-use muster_model::{Config, JobId, Timestamp};
+use muster_model::{Caller, Config, Identity, JobId, Timestamp};
 use muster_store::Store;
 use muster_wire::hosts::Call;
 use muster_wire::{Authority, Exchange, Gateway, Incoming, Network, Peer, files, frame};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::engine::Engine;
+use crate::forecasts::Forecasts;
 
 pub struct Settings {
-    pub config: Config,
+    /// Called at the start, and at each `scontrol reconfigure`.
+    pub read_config: Box<dyn Fn() -> Result<Config> + Send + Sync>,
     pub state_dir: PathBuf,
     /// The name of the server's own host.
     pub host: String,
@@ -39,7 +44,9 @@ pub struct Settings {
 
 pub struct Server {
     settings: Settings,
+    config: watch::Sender<Arc<Config>>,
     engine: Engine,
+    forecasts: Forecasts,
     authority: Arc<Authority>,
     epoch: u64,
     started: Timestamp,
@@ -53,12 +60,16 @@ pub struct Server {
 impl Server {
     /// Recovers the state and starts to serve agents: those on `exchange`, and unless it is personal, other hosts.
     pub async fn start(settings: Settings, exchange: &Exchange) -> Result<Arc<Self>> {
+        let config = (settings.read_config)()?;
+        let identity =
+            Identity { uid: settings.owner, user: "muster".into(), host: settings.host.clone(), ..Identity::default() };
+        let starter = Caller { identity, ..Caller::default() };
         let lock = files::claim_state_dir(&settings.state_dir, "server")?;
         let authority = Arc::new(Authority::load_or_create(&settings.state_dir.join("authority"))?);
         let database = database(&settings.state_dir);
         let recover = || {
             let store = Store::open(&database)?;
-            anyhow::Ok((store.next_epoch()?, Engine::start(settings.config.clone(), store, authority.clone())?))
+            anyhow::Ok((store.next_epoch()?, Engine::start(config.clone(), &starter, store, authority.clone())?))
         };
         let (epoch, engine) = recover().with_context(|| format!("cannot open the state in {}", database.display()))?;
         let local = Network::in_memory(Peer::Server, exchange);
@@ -66,7 +77,9 @@ impl Server {
         let server = Arc::new(Self {
             gateway_networks: (local.clone(), remote.clone().unwrap_or(local.clone())),
             settings,
+            config: watch::Sender::new(Arc::new(config)),
             engine,
+            forecasts: Forecasts::default(),
             authority,
             epoch,
             started: engine::now(),
@@ -74,10 +87,13 @@ impl Server {
             stopped: Notify::new(),
             _lock: lock,
         });
+        let port = server.config.borrow().port;
+        tokio::spawn(server.clone().poll_licences());
+        tokio::spawn(server.clone().purge_records());
         for network in [local].into_iter().chain(remote) {
             let handler = server.clone();
             let answer = move |incoming| drop(tokio::spawn(handler.clone().answer(incoming)));
-            if let port @ 1.. = network.listen(server.settings.config.port, answer).await? {
+            if let port @ 1.. = network.listen(port, answer).await? {
                 tracing::info!("serving agents on port {port}");
             }
         }

@@ -10,13 +10,21 @@ use muster_wire::frame;
 use serde::Serialize;
 use tokio::sync::mpsc;
 
+use crate::asker::Asker;
 use crate::clients::Client;
-use crate::engine::unavailable;
+use crate::engine::{State, unavailable};
 use crate::{Server, database};
 
 const PAGE_ITEMS: usize = 500;
 
 impl Client {
+    async fn send_list<T: Serialize>(&mut self, list: Result<Vec<T>, Refusal>) -> io::Result<()> {
+        match list {
+            Ok(items) => self.send_pages(&items, true).await,
+            refused => self.reply(&refused).await,
+        }
+    }
+
     async fn send_pages<T: Serialize>(&mut self, mut items: &[T], ends_list: bool) -> io::Result<()> {
         let mut size = PAGE_ITEMS;
         loop {
@@ -40,11 +48,37 @@ impl Client {
 }
 
 impl Server {
+    pub(crate) async fn list_standings(&self, client: &mut Client, filter: Filter) -> io::Result<()> {
+        let standings = self.engine.call(move |State { cluster, .. }| {
+            let waiting = cluster.jobs(&Filter { states: vec![muster_model::State::Pending], ..filter });
+            Ok(waiting.into_iter().map(|job| (job.clone(), cluster.standing(&job))).collect())
+        });
+        client.send_list(standings.await).await
+    }
+
+    pub(crate) async fn list_audit(
+        &self,
+        client: &mut Client,
+        asker: Asker,
+        from: Timestamp,
+        to: Timestamp,
+    ) -> io::Result<()> {
+        let path = database(&self.settings.state_dir);
+        let entries = match self
+            .engine
+            .call(move |state| asker.caller(state).must_be(Role::Operator, "read the audit log"))
+            .await
+        {
+            Ok(()) => tokio::task::spawn_blocking(move || Store::open_to_read(&path)?.audit(from, to))
+                .await?
+                .map_err(unavailable),
+            Err(refusal) => Err(refusal),
+        };
+        client.send_list(entries).await
+    }
+
     pub(crate) async fn list_jobs(&self, client: &mut Client, filter: Filter) -> io::Result<()> {
-        match self.engine.call(move |state| Ok(state.cluster.jobs(&filter))).await {
-            Ok(jobs) => client.send_pages(&jobs, true).await,
-            refused => client.reply(&refused).await,
-        }
+        client.send_list(self.engine.call(move |state| Ok(state.cluster.jobs(&filter))).await).await
     }
 
     /// Reads on a connection and a thread of its own, so that no submission waits for a long query.

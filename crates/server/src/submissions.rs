@@ -50,7 +50,7 @@ impl Server {
         let blobs = blobs().map_err(|error: muster_store::Error| unavailable(error))?;
         let [text, arguments, context] = blobs.each_ref().map(|blob| blob.digest.clone());
         let mut mails = submission.components.iter().filter_map(|request| request.mail.as_ref());
-        let mailer = mail::program(&self.settings.config);
+        let mailer = mail::program(&self.config.borrow()).to_owned();
         let lacks_mailer = mails.any(|mail| !mail.when.is_empty()) && !mailer.exists();
         let missing_mailer = lacks_mailer.then(|| mailer.display().to_string());
         let submit = move |state: &mut State| {
@@ -60,9 +60,8 @@ impl Server {
                 submission,
                 Some(StoredScript { text, arguments, context }),
             )?;
-            state.commit.blobs.extend(blobs);
-            let exceeded_time_limit = state.cluster.job(id).and_then(|job| state.cluster.exceeded_time_limit(job));
-            Ok(Submitted { id, missing_mailer, exceeded_time_limit })
+            state.commit.blobs.extend(blobs.map(|blob| (id, blob)));
+            Ok(Submitted { id, missing_mailer, stuck: state.cluster.job(id).and_then(|job| state.cluster.stuck(job)) })
         };
         self.engine.call(submit).await
     }

@@ -103,7 +103,8 @@ fn of_component(job: &Job) -> Variables {
     variables.set("JOB_NAME", &request.name);
     variables.set("JOB_PARTITION", &job.terms.partition);
     variables.set_some("JOB_ACCOUNT", request.account.as_ref());
-    variables.set("JOB_QOS", request.qos.as_deref().unwrap_or(DEFAULT_QOS));
+    variables.set("JOB_QOS", request.qos());
+    variables.set_some("JOB_RESERVATION", request.reservation.as_ref());
     variables.set("JOB_NODELIST NODELIST", hostlist::compress(job.nodes()));
     variables.set("JOB_NUM_NODES NNODES", job.shares().len());
     variables

@@ -26,6 +26,7 @@ pub struct Import {
     /// Settings that change what users get, and that Muster cannot follow, by file.
     pub left_out: BTreeMap<String, BTreeSet<String>>,
     pub not_needed: BTreeSet<String>,
+    preempts_by_partition: bool,
     node_defaults: Settings,
     partition_defaults: Settings,
     node_sets: HashMap<String, Vec<String>>,
@@ -37,7 +38,9 @@ pub fn read(slurm_conf: &Path) -> Parsed<Import> {
     let mut import = Import::default();
     // Where Slurm's default is not Muster's.
     import.config.max_array_size = 1001;
+    import.config.priority.weights = Weights::default();
     import.read_file(slurm_conf, 0, Import::take_line)?;
+    import.settle_preemption();
     import.config.enforce.clear();
     let others: [(_, Take); 2] = [("gres.conf", Import::take_devices), ("cgroup.conf", Import::take_constraints)];
     for (path, take) in others.map(|(name, take)| (slurm_conf.with_file_name(name), take)) {
@@ -100,6 +103,10 @@ impl Import {
             "nodename" => &mut self.node_defaults,
             "partitionname" => &mut self.partition_defaults,
             "nodeset" => return self.add_node_set(name, settings.split_off(1)),
+            "preempttype" if is(&name, "preempt/partition_prio") => {
+                self.preempts_by_partition = true;
+                return Ok(Vec::new());
+            }
             _ => return unused(settings, |key, value| cluster_setting(&mut self.config, key, value)),
         };
         settings.remove(0);
@@ -121,6 +128,14 @@ impl Import {
         self.config.partitions.iter_mut().for_each(|earlier| earlier.default &= !partition.default);
         self.config.partitions.push(partition);
         Ok(left)
+    }
+
+    /// Under Slurm's preemption by partition, every partition gives way that does not say otherwise.
+    fn settle_preemption(&mut self) {
+        for partition in &mut self.config.partitions {
+            partition.preemptible =
+                (self.preempts_by_partition && partition.preemptible != Some(false)).then_some(true);
+        }
     }
 
     fn take_constraints(&mut self, settings: Settings) -> Parsed<Settings> {
@@ -205,6 +220,7 @@ fn memory(text: &str) -> Parsed<u64> {
 }
 
 fn cluster_setting(config: &mut Config, key: &str, value: &str) -> Parsed<bool> {
+    let weights = &mut config.priority.weights;
     let is_one_program = value.starts_with('/') && !value.contains('*');
     match key {
         "clustername" => config.name = value.to_lowercase(),
@@ -213,7 +229,20 @@ fn cluster_setting(config: &mut Config, key: &str, value: &str) -> Parsed<bool> 
         "defmempercpu" => config.default_memory_per_cpu_mb = Some(memory(value)?).filter(|&mb| mb > 0),
         "defmempernode" => config.default_memory_per_node_mb = Some(memory(value)?),
         "licenses" => config.licenses = licences(value)?.into_iter().collect(),
-        "grestypes" => {}
+        "maxmempercpu" => config.max_memory_per_cpu_mb = Some(memory(value)?).filter(|&mb| mb > 0),
+        "priorityweightage" => weights.age = number(value)?,
+        "priorityweightassoc" => weights.association = number(value)?,
+        "priorityweightfairshare" => weights.fair_share = number(value)?,
+        "priorityweightjobsize" => weights.size = number(value)?,
+        "priorityweightpartition" => weights.partition = number(value)?,
+        "priorityweightqos" => weights.qos = number(value)?,
+        "prioritymaxage" => config.priority.max_age = WrittenTime(time_limit(value)?),
+        "prioritydecayhalflife" => config.priority.half_life = WrittenTime(time_limit(value)?),
+        "preemptmode" => match one_of(value, &PREEMPT_MODES) {
+            Ok(Some(mode)) => config.preempted_jobs = mode,
+            _ => return Ok(is(value, "OFF")),
+        },
+        "grestypes" | "accountingstoragetres" => {}
         "tmpfs" => config.scratch_dir = Some(value.into()),
         "killwait" => config.kill_wait_seconds = number(value)?,
         "slurmdtimeout" if value != "0" => config.node_timeout_seconds = number(value)?,
@@ -224,6 +253,13 @@ fn cluster_setting(config: &mut Config, key: &str, value: &str) -> Parsed<bool> 
         "taskepilog" if is_one_program => config.task_epilog = Some(value.into()),
         // These are how Muster always behaves.
         "enforcepartlimits" => return Ok(is(value, "ALL")),
+        "prioritytype" => return Ok(is(value, "priority/multifactor")),
+        "preempttype" => return Ok(is(value, "preempt/qos")),
+        "accountingstorageenforce" => {
+            return Ok(["limits", "qos"]
+                .iter()
+                .all(|flag| list(value).iter().any(|own| is(own, flag) || is(own, "all"))));
+        }
         "returntoservice" => return Ok(value == "2"),
         _ => return Ok(false),
     }
@@ -280,6 +316,11 @@ fn partition_setting(
         }
         "defmempercpu" => partition.default_memory_per_cpu_mb = Some(memory(value)?).filter(|&mb| mb > 0),
         "defmempernode" => partition.default_memory_per_node_mb = Some(memory(value)?),
+        "maxmempercpu" => partition.max_memory_per_cpu_mb = Some(memory(value)?),
+        "priorityjobfactor" => partition.priority = Some(number(value)?),
+        "oversubscribe" if is(value, "EXCLUSIVE") => partition.whole_nodes = Some(true),
+        "oversubscribe" => return Ok(is(value, "NO")),
+        "preemptmode" if is(value, "OFF") => partition.preemptible = Some(false),
         "prioritytier" | "priority" => partition.priority_tier = Some(number(value)?),
         _ => return Ok(false),
     }
@@ -298,7 +339,7 @@ mod tests {
 
     #[test]
     fn follows_defaults_sets_and_includes_and_says_what_is_left() {
-        let main = "ClusterName=Site\r\nSlurmUser=slurm\r\nPreemptMode=REQUEUE # why\r\ninclude nodes.conf\r\n\
+        let main = "ClusterName=Site\r\nSlurmUser=slurm\r\nPreemptMode=SUSPEND # why\r\ninclude nodes.conf\r\n\
             NodeSet=fast Feature=ib\r\nPartitionName=p Nodes=fast \\\r\n  MaxTime=1-0 Default=YES\r\n";
         let nodes = "NodeName=DEFAULT CPUs=8 RealMemory=1000\n\
             NodeName=a[1-2] Features=ib Gres=gpu:2,nvme:1k Weight=5\n\
@@ -315,6 +356,7 @@ mod tests {
             name = "site"
             max_array_size = 1001
             enforce = ["cpus"]
+            priority.weights = {}
             node = [
                 { names = "a1", LIKE_A },
                 { names = "a2", LIKE_A, gpu_files = ["/dev/g0", "/dev/g1"] },
@@ -326,7 +368,7 @@ mod tests {
         assert_eq!(import.config, Config::parse(&expected.replace("LIKE_A", like_a)).unwrap());
         assert_eq!(
             Vec::from_iter(import.left_out.values().flatten()),
-            ["Cores=0-3", "Weight=5", "PreemptMode=REQUEUE"]
+            ["Cores=0-3", "Weight=5", "PreemptMode=SUSPEND"]
         );
         assert_eq!(Vec::from_iter(import.not_needed), ["SlurmUser"]);
     }

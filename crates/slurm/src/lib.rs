@@ -14,7 +14,9 @@ pub mod mail;
 pub mod multi_prog;
 pub mod options;
 pub mod records;
+pub mod reports;
 pub mod request;
+pub mod reservations;
 pub mod script;
 pub mod update;
 pub mod values;
@@ -37,12 +39,18 @@ pub enum Command {
     Sattach,
     Sbcast,
     Sacctmgr,
+    Sshare,
+    Sprio,
+    Sreport,
 }
 
 impl Command {
-    pub const ALL: [Self; 12] = {
+    pub const ALL: [Self; 15] = {
         use Command::*;
-        [Sbatch, Srun, Salloc, Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast, Sacctmgr]
+        [
+            Sbatch, Srun, Salloc, Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast, Sacctmgr, Sshare,
+            Sprio, Sreport,
+        ]
     };
 
     pub fn named(name: &str) -> Option<Self> {
@@ -66,6 +74,9 @@ impl Command {
             Self::Scancel => ("scancel", " [JOB[_TASK][.STEP]...]", "Cancel or signal jobs"),
             Self::Scontrol => ("scontrol", " COMMAND", "Show or change jobs, nodes and partitions"),
             Self::Sacctmgr => ("sacctmgr", " COMMAND", "Show or change accounts, users and qualities of service"),
+            Self::Sshare => ("sshare", "", "Show each account's and user's share, and what they have used"),
+            Self::Sprio => ("sprio", "", "Show what waiting jobs' priorities are made of"),
+            Self::Sreport => ("sreport", " REPORT", "Sum up the cluster's use, by account and by user"),
             Self::Sattach => ("sattach", " JOB.STEP", "Follow a running step's output"),
             Self::Sbcast => ("sbcast", " SOURCE DESTINATION", "Copy a file to each of a job's nodes"),
         }

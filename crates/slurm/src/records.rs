@@ -5,12 +5,12 @@ use muster_model::*;
 use crate::fields::jobs::{self, Row, gpu_count};
 use crate::fields::nodes::{self, remark};
 use crate::fields::{Style, Units, Value};
-use crate::values::{MAIL_TYPES, dates, ids, states};
+use crate::values::{MAIL_TYPES, PREEMPT_MODES, dates, ids, name_of, states};
 use crate::{SLURM_VERSION, printable, wording};
 
 const STYLE: Style = Style { accounting: false, full_times: true, units: Units::Fitting };
 
-pub struct Record(Vec<String>);
+pub struct Record(pub(crate) Vec<String>);
 
 impl Record {
     pub fn show(&self, one_line: bool) -> String {
@@ -59,7 +59,10 @@ pub fn job(row: &Row, details: bool) -> Record {
         each("StartTime={%S} EndTime={%e} Deadline={Deadline}"),
         each("Partition={%P} AllocNode:Sid={AllocNodes}:0"),
         each("ReqNodeList={%n} ExcNodeList={%x}"),
-        Some(format!("NodeList={}", row.node_list())),
+        Some(
+            format!("NodeList={}", row.node_list())
+                + &when(job.estimate.is_some(), " SchedNodeList={%Y}").unwrap_or_default(),
+        ),
         when(job.run.is_some(), "BatchHost={%B}"),
         each("NumNodes={%D} NumCPUs={%C} NumTasks={NumTasks} CPUs/Task={cpus-per-task} ReqB:S:C:T=0:0:{%I}:{%J}"),
         Some(format!("ReqTRES={}", row.resources_asked().show(&STYLE))),
@@ -89,11 +92,16 @@ pub fn job(row: &Row, details: bool) -> Record {
     let tail = [
         each(&format!("MinCPUsNode={{%c}} MinMemory{per}={{%m}} MinTmpDiskNode={{%d}}")),
         each("Features={%f} DelayBoot=00:00:00"),
+        when(request.reservation.is_some(), "Reservation={%v}"),
         each("OverSubscribe={%h} Contiguous=0 Licenses={%W} Network=(null)"),
         each("Command={%o}"),
         each("WorkDir={%Z}"),
         when(request.comment.is_some(), "Comment={%k}"),
-        job.failure.clone().or(job.stopped().map(wording::cause)).map(|why| format!("SystemComment={why}")),
+        job.failure
+            .clone()
+            .or(job.stopped().map(wording::cause))
+            .or_else(|| Some(wording::stuck(job.id, job.blocked.as_ref()?)?.replace(".\n", ". ").replace('\n', ". ")))
+            .map(|why| format!("SystemComment={why}")),
         when(is_batch, "StdErr={StdErr}"),
         when(is_batch, "StdIn={StdIn}"),
         when(is_batch, "StdOut={StdOut}"),
@@ -115,11 +123,14 @@ pub fn step(row: &Row) -> Record {
     Record(lines.map(|line| fill(line, row)).into())
 }
 
-pub fn licence(Licence { name, total, used }: &Licence) -> Record {
-    Record(vec![
-        format!("LicenseName={name}"),
-        format!("Total={total} Used={used} Free={} Reserved=0 Remote=no", total.saturating_sub(*used)),
-    ])
+pub fn licence(Licence { name, total, used, free, outside, fault }: &Licence) -> Record {
+    let remote = if outside.is_some() { "yes" } else { "no" };
+    let counts = format!("Total={total} Used={used} Free={free} Reserved=0 Remote={remote}");
+    let outside = outside.iter().map(|seats| {
+        format!("Issued={} UsedOutside={} LastUpdate={}", seats.issued, seats.taken, dates::show(seats.at))
+    });
+    let fault = fault.iter().map(|why| format!("Fault=The last count stands, since license_command failed: {why}"));
+    Record([format!("LicenseName={name}"), counts].into_iter().chain(outside).chain(fault).collect())
 }
 
 fn size(megabytes: u64) -> String {
@@ -195,6 +206,7 @@ pub fn node(node: &NodeView, partitions: &[Partition]) -> Record {
         ),
         format!("AllocTRES={used}{}", gpu_count(node.used_gpus.len())),
     ];
+    lines.extend(node.reservation.iter().map(|(name, _)| format!("ReservationName={name}")));
     lines.extend(remark(node).map(|remark| {
         format!("Reason={} [{}@{}]", remark.reason, remark.by.as_deref().unwrap_or("muster"), dates::iso(remark.at))
     }));
@@ -219,7 +231,13 @@ pub fn partition(partition: &Partition, nodes: &[NodeView]) -> Record {
         (members().map(|node| node.hardware.cpus()).sum(), members().map(|node| node.hardware.memory_mb).sum());
     let gpus = members().flat_map(|node| &node.gpus).map(|gpus| gpus.count).sum();
     let (count, names) = (partition.nodes.len(), hostlist::compress(partition.nodes.iter().map(String::as_str)));
-    Record(vec![
+    let most_memory =
+        partition.max_memory_per_cpu_mb.map_or("MaxMemPerNode=UNLIMITED".into(), |mb| format!("MaxMemPerCPU={mb}"));
+    let rules = [
+        partition.batch_only.then(|| "BatchOnly=YES".to_owned()),
+        partition.approval_above.seconds().map(|_| format!("ApprovalAbove={}", partition.approval_above)),
+    ];
+    let lines = [
         format!("PartitionName={}", partition.name),
         "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL".into(),
         format!("AllocNodes=ALL Default={} QoS=N/A", if partition.is_default { "YES" } else { "NO" }),
@@ -233,19 +251,25 @@ pub fn partition(partition: &Partition, nodes: &[NodeView]) -> Record {
             partition.max_time
         ),
         format!("Nodes={}", Value::or_null(Some(names)).show(&STYLE)),
-        format!("PriorityJobFactor=1 PriorityTier={} RootOnly=NO ReqResv=NO OverSubscribe=NO", partition.tier),
-        "OverTimeLimit=NONE PreemptMode=OFF".into(),
+        format!(
+            "PriorityJobFactor={} PriorityTier={} RootOnly=NO ReqResv=NO OverSubscribe={}",
+            partition.priority.max(1),
+            partition.tier,
+            nodes::oversubscribe(partition)
+        ),
+        format!("OverTimeLimit=NONE PreemptMode={}", nodes::preempt_mode(partition)),
         format!(
             "State={} TotalCPUs={cpus} TotalNodes={count} SelectTypeParameters=NONE",
             states::of_partition(partition.state).to_uppercase()
         ),
         match partition.default_memory {
-            Some(Memory::PerCpu(mb)) => format!("DefMemPerCPU={mb} MaxMemPerNode=UNLIMITED"),
-            Some(Memory::PerNode(mb)) => format!("DefMemPerNode={mb} MaxMemPerNode=UNLIMITED"),
-            _ => "DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED".into(),
+            Some(Memory::PerCpu(mb)) => format!("DefMemPerCPU={mb} {most_memory}"),
+            Some(Memory::PerNode(mb)) => format!("DefMemPerNode={mb} {most_memory}"),
+            _ => format!("DefMemPerNode=UNLIMITED {most_memory}"),
         },
         format!("TRES=cpu={cpus},mem={},node={count},billing={cpus}{}", size(memory_mb), gpu_count(gpus)),
-    ])
+    ];
+    Record(lines.into_iter().chain(rules.into_iter().flatten()).collect())
 }
 
 /// Under the names that `slurm.conf` has for the same settings.
@@ -253,6 +277,7 @@ pub fn config(config: &Config, host: &str, version: &str, started: Timestamp) ->
     let path =
         |path: &Option<std::path::PathBuf>| path.as_ref().map_or("(null)".into(), |path| path.display().to_string());
     let memory = |megabytes: Option<u64>| megabytes.map_or("UNLIMITED".into(), |megabytes| megabytes.to_string());
+    let weights = config.priority.weights;
     let settings = [
         ("BOOT_TIME", dates::iso(started)),
         ("ClusterName", config.name.clone()),
@@ -262,8 +287,19 @@ pub fn config(config: &Config, host: &str, version: &str, started: Timestamp) ->
         ("FirstJobId", config.first_job_id.to_string()),
         ("KillWait", format!("{} sec", config.kill_wait_seconds)),
         ("MaxArraySize", config.max_array_size.to_string()),
+        ("MaxMemPerCPU", memory(config.max_memory_per_cpu_mb)),
         ("MinJobAge", format!("{} sec", config.ended_job_seconds)),
         ("MUSTER_VERSION", version.into()),
+        ("PreemptMode", name_of(&Some(config.preempted_jobs), &PREEMPT_MODES).to_uppercase()),
+        ("PriorityDecayHalfLife", config.priority.half_life.0.to_string()),
+        ("PriorityMaxAge", config.priority.max_age.0.to_string()),
+        ("PriorityType", "priority/multifactor".into()),
+        ("PriorityWeightAge", weights.age.to_string()),
+        ("PriorityWeightAssoc", weights.association.to_string()),
+        ("PriorityWeightFairShare", weights.fair_share.to_string()),
+        ("PriorityWeightJobSize", weights.size.to_string()),
+        ("PriorityWeightPartition", weights.partition.to_string()),
+        ("PriorityWeightQOS", weights.qos.to_string()),
         ("Prolog", path(&config.prolog)),
         ("SchedulerType", "sched/backfill".into()),
         ("SelectType", "select/cons_tres".into()),

@@ -216,7 +216,9 @@ impl JobOptions {
             excluded_nodes: typed.excluded_nodes,
             skip_nodes: self.relative,
             gpus,
-            exact: self.exact || (typed.exclusive && self.was_typed("exclusive")) || cpus_per_task.is_some(),
+            exact: self.exact
+                || (typed.exclusive == Some(true) && self.was_typed("exclusive"))
+                || cpus_per_task.is_some(),
             overlap: self.overlap,
             overcommit: plain.overcommit || inherited.overcommit,
             time_limit: self.request.time_limit,

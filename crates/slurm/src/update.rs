@@ -7,12 +7,17 @@ use crate::values::*;
 
 pub const COMMANDS: &str = "
 Commands:
-  show job|step|node|partition [NAME]     show config     ping     version
+  show job|step|node|partition|reservation|license [NAME]
+  show config     reconfigure     ping     version
   show hostnames|hostlist|hostlistsorted HOSTS
   hold|uhold|release|requeue|requeuehold|suspend|resume JOBS
   update JobId=JOB KEY=VALUE...
   update NodeName=HOSTS State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
   update PartitionName=NAME KEY=VALUE...
+  create reservation [ReservationName=NAME] StartTime=TIME Duration=TIME|EndTime=TIME Nodes=HOSTS|ALL|NodeCnt=N
+      Users=NAMES|Accounts=NAMES [PartitionName=NAME] [Flags=MAINT,IGNORE_JOBS,OVERLAP,DAILY,WEEKLY]
+  update ReservationName=NAME KEY=VALUE...
+  delete ReservationName=NAME
   notify JOB TEXT
   write batch_script JOB [FILE]
 ";
@@ -31,6 +36,7 @@ const JOB_KEYS: &[(&str, Reader<Change>)] = &[
     ("Comment", |text| Ok(Change::Comment(optional(text)))),
     ("Account", |text| Ok(Change::Account(optional(&text.to_lowercase())))),
     ("QOS", |text| Ok(Change::Qos(optional(&text.to_lowercase())))),
+    ("ReservationName", |text| Ok(Change::Reservation(optional(text)))),
     ("WCKey", |text| Ok(Change::Wckey(optional(text)))),
     ("Partition", |text| Ok(Change::Partitions(list(text)))),
     ("TimeLimit Time", |text| match text.split_at_checked(1) {
@@ -183,4 +189,26 @@ fn node_change(pairs: &[(&str, String)]) -> Parsed<NodeChange> {
         NodeChange::Drain(_) | NodeChange::Down(_) if reason.is_empty() => Err("say why, with Reason=TEXT".into()),
         change => Ok(change),
     }
+}
+
+pub(crate) fn show_node_change(change: &NodeChange) -> String {
+    match change {
+        NodeChange::Drain(reason) => format!("State=DRAIN Reason={reason}"),
+        NodeChange::Down(reason) => format!("State=DOWN Reason={reason}"),
+        NodeChange::Undrain => "State=UNDRAIN".into(),
+        NodeChange::Resume => "State=RESUME".into(),
+    }
+}
+
+pub(crate) fn show_partition_change(change: &PartitionChange) -> String {
+    let settings = [
+        change.state.map(|state| format!("State={}", states::of_partition(state).to_uppercase())),
+        change.is_default.map(|is| format!("Default={}", if is { "YES" } else { "NO" })),
+        change.default_time.map(|time| format!("DefaultTime={time}")),
+        change.max_time.map(|time| format!("MaxTime={time}")),
+        change.max_nodes.map(|most| format!("MaxNodes={most}")),
+        change.tier.map(|tier| format!("PriorityTier={tier}")),
+        change.nodes.as_ref().map(|nodes| format!("Nodes={}", hostlist::compress(nodes.iter().map(String::as_str)))),
+    ];
+    Vec::from_iter(settings.into_iter().flatten()).join(" ")
 }

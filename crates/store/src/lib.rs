@@ -4,9 +4,11 @@
 
 mod history;
 mod open;
+mod purge;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use muster_model::*;
@@ -51,26 +53,23 @@ impl Blob {
 #[derive(Default)]
 pub struct Commit {
     pub changes: Changes,
-    pub blobs: Vec<Blob>,
+    /// Each with the job that was submitted with it.
+    pub blobs: Vec<(JobId, Blob)>,
     /// What a step runs is kept only until the step has ended, which None says.
     pub step_tasks: Vec<(JobId, StepId, Option<Tasks>)>,
 }
 
-impl Commit {
-    fn is_empty(&self) -> bool {
-        let Changes { records, nodes, partitions, directory } = &self.changes;
-        records.is_empty() && nodes.is_empty() && partitions.is_empty() && directory.is_none()
-    }
-}
+const NOTE_USE: &str = "INSERT INTO blob_uses VALUES (?1, ?2) ON CONFLICT DO UPDATE SET last_job = max(last_job, ?2)";
 
 impl Store {
     /// When this returns, the commit is on the disk.
     pub fn commit(&mut self, commit: &Commit) -> Result<()> {
-        if commit.is_empty() {
+        if commit.changes.is_empty() {
             return Ok(());
         }
         let transaction = self.db.unchecked_transaction()?;
-        for blob in &commit.blobs {
+        for (job, blob) in &commit.blobs {
+            self.execute(NOTE_USE, params![blob.digest.0.as_slice(), job.0])?;
             self.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", params![blob.digest.0.as_slice(), blob.bytes])?;
         }
         for (job, step, tasks) in &commit.step_tasks {
@@ -85,14 +84,12 @@ impl Store {
         for record in &commit.changes.records {
             self.append(record)?;
         }
-        for node in &commit.changes.nodes {
-            self.execute("REPLACE INTO nodes VALUES (?, ?)", params![node.name, encode(node)?])?;
+        let latest: BTreeMap<_, _> = commit.changes.facts.iter().map(|fact| (fact.key(), fact)).collect();
+        for (key, fact) in latest {
+            self.execute("REPLACE INTO facts VALUES (?, ?)", params![key, encode(fact)?])?;
         }
-        for partition in &commit.changes.partitions {
-            self.execute("REPLACE INTO partitions VALUES (?, ?)", params![partition.config.name, encode(partition)?])?;
-        }
-        if let Some(directory) = &commit.changes.directory {
-            self.execute("REPLACE INTO directory VALUES (1, ?)", [encode(directory)?])?;
+        for entry in &commit.changes.audit {
+            self.execute("INSERT INTO audit VALUES (NULL, ?, ?)", params![entry.at.0, encode(entry)?])?;
         }
         Ok(transaction.commit()?)
     }
@@ -123,6 +120,7 @@ impl Store {
 
     /// What a server needs to start, with the jobs that ended at `ended_since` or later.
     pub fn snapshot(&self, ended_since: Timestamp) -> Result<Snapshot> {
+        const LAST_JOB: &str = "SELECT max(last_forgotten, coalesce((SELECT max(id) FROM jobs), 0)) FROM leader";
         let ids = self.job_ids(
             "SELECT id FROM jobs WHERE ended IS NULL
              UNION SELECT id FROM jobs WHERE ended >= ?
@@ -133,11 +131,14 @@ impl Store {
         )?;
         Ok(Snapshot {
             jobs: self.latest_attempts(ids)?,
-            last_job: JobId(self.db.query_row("SELECT coalesce(max(id), 0) FROM jobs", [], |row| row.get(0))?),
-            directory: self.bodies("SELECT body FROM directory", [])?.pop().unwrap_or_default(),
-            nodes: self.bodies("SELECT body FROM nodes", [])?,
-            partitions: self.bodies("SELECT body FROM partitions", [])?,
+            last_job: JobId(self.db.query_row(LAST_JOB, [], |row| row.get(0))?),
+            facts: self.bodies("SELECT body FROM facts", [])?,
         })
+    }
+
+    /// Oldest first.
+    pub fn audit(&self, from: Timestamp, to: Timestamp) -> Result<Vec<AuditEntry>> {
+        self.bodies("SELECT body FROM audit WHERE at BETWEEN ? AND ? ORDER BY number", [from.0, to.0])
     }
 
     /// A job, with the rest of its array or heterogeneous job.

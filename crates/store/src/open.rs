@@ -20,11 +20,11 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX jobs_by_end ON jobs (ended);
     CREATE TABLE blobs (digest BLOB PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE step_tasks (job INTEGER, step TEXT, body BLOB NOT NULL, PRIMARY KEY (job, step));
-    CREATE TABLE nodes (name TEXT PRIMARY KEY, body BLOB NOT NULL);
-    CREATE TABLE partitions (name TEXT PRIMARY KEY, body BLOB NOT NULL);
-    CREATE TABLE directory (only INTEGER PRIMARY KEY, body BLOB NOT NULL);
-    CREATE TABLE leader (epoch INTEGER NOT NULL);
-    INSERT INTO leader VALUES (0);
+    CREATE TABLE blob_uses (digest BLOB PRIMARY KEY, last_job INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE facts (key TEXT PRIMARY KEY, body BLOB NOT NULL);
+    CREATE TABLE audit (number INTEGER PRIMARY KEY, at INTEGER NOT NULL, body BLOB NOT NULL);
+    CREATE TABLE leader (epoch INTEGER NOT NULL, last_forgotten INTEGER NOT NULL);
+    INSERT INTO leader VALUES (0, 0);
 "];
 
 /// NFS, Lustre, GPFS, BeeGFS, CephFS and SMB, where the shared memory of SQLite's write-ahead log is not safe.

@@ -16,9 +16,7 @@ fn played(store: &mut Store) -> Cluster {
         array_tasks: Some(IndexSet::below(3)),
         ..Submission::default()
     };
-    cluster
-        .submit(&Caller { identity: Identity::default(), admin: false }, submission, Some(StoredScript::default()))
-        .unwrap();
+    cluster.submit(&Caller::default(), submission, Some(StoredScript::default())).unwrap();
     for (job, code) in [(JobId(2), 0), (JobId(3), 1)] {
         store.commit(&Commit { changes: cluster.finish_round().0, ..Commit::default() }).unwrap();
         cluster.advance(cluster.now().plus_seconds(10));
@@ -39,7 +37,7 @@ fn a_restart_finds_the_live_jobs_and_their_arrays_failures() {
     let cluster = played(&mut Store::open(&path).unwrap());
     let snapshot = Store::open(&path).unwrap().snapshot(Timestamp::NEVER).unwrap();
     assert_eq!(snapshot.jobs, [1, 3].map(|id| Job::clone(cluster.job(JobId(id)).unwrap())));
-    assert_eq!((snapshot.last_job, snapshot.nodes.len()), (JobId(3), 1));
+    assert_eq!((snapshot.last_job, snapshot.facts.len()), (JobId(3), 1));
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "only the server may read it");
 }
 
@@ -75,4 +73,26 @@ fn a_newer_or_damaged_database_is_refused_and_left_alone() {
     std::fs::write(&path, [7; 8192]).unwrap();
     assert!(Store::open(&path).is_err());
     assert_eq!(std::fs::read(&path).unwrap(), [7; 8192]);
+}
+
+#[test]
+fn a_purge_spares_live_arrays_and_frees_scripts_but_no_id() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut store = Store::open(&dir.path().join("state")).unwrap();
+    let mut cluster = played(&mut store);
+    assert_eq!(store.purge(Timestamp::NEVER, 10).unwrap(), 0);
+
+    cluster.step_reported("n", StepKey { job: JobId(1), attempt: 0, step: StepId::Batch }, Report::default());
+    let script = Blob::new(&"script").unwrap();
+    let digest = script.digest.clone();
+    store
+        .commit(&Commit { changes: cluster.finish_round().0, blobs: vec![(JobId(1), script)], ..Commit::default() })
+        .unwrap();
+    assert_eq!(store.purge(Timestamp::from_seconds(15), 10).unwrap(), 1);
+    assert_eq!(store.blob::<String>(&digest).unwrap(), "script");
+
+    assert_eq!(store.purge(Timestamp::NEVER, 10).unwrap(), 2);
+    let snapshot = store.snapshot(Timestamp(0)).unwrap();
+    assert_eq!((snapshot.jobs.len(), snapshot.last_job), (0, JobId(3)));
+    assert!(store.blob::<String>(&digest).is_err());
 }

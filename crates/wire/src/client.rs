@@ -53,8 +53,16 @@ pub enum Purpose {
 pub enum Request {
     /// [`Submitted`].
     Submit(Submission, Script),
-    /// The [`Job`] that it would make.
-    Rehearse(Submission),
+    /// The [`Job`] that it would make, and an `Option<Estimate>`.
+    Rehearse { submission: Submission, is_batch: bool },
+    /// An `Option<Estimate>` for each of these jobs' lasting names, as far as so many milliseconds allow.
+    Estimates(Vec<(JobId, Option<u32>)>, u32),
+    /// [`Page`]s of waiting [`Job`]s, each with its [`Standing`].
+    Standings(Filter),
+    /// A `Vec<FairShare>`.
+    FairShares,
+    /// [`Page`]s of [`AuditEntry`], from one time to another.
+    Audit(Timestamp, Timestamp),
     /// Submits a job without a script, and then goes on as `Attend`.
     Allocate(Submission),
     /// The job's components, as a `Vec<Job>`, now and each time that its state changes until it has ended.
@@ -90,6 +98,12 @@ pub enum Request {
     Directory,
     /// `()`.
     ReplaceDirectory(Directory),
+    /// `()`. Each user is named with an account.
+    ResetUsage(Vec<(String, String)>),
+    /// The reservation's name.
+    ChangeReservation(ReservationChange),
+    /// `()`.
+    Reconfigure,
     /// A join token, as a `String`.
     Token,
     /// The running jobs that keep a personal cluster from stopping, as a `Vec<JobId>`; or none, once it has stopped.
@@ -101,8 +115,8 @@ pub struct Submitted {
     pub id: JobId,
     /// Mail was asked for, and the server has no such program to send it with.
     pub missing_mailer: Option<String>,
-    /// The job will wait for ever, since its quality of service allows only this much time.
-    pub exceeded_time_limit: Option<TimeLimit>,
+    /// What the job will wait for until someone acts.
+    pub stuck: Option<Blocked>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,9 +1,11 @@
 //! Muster's own commands.
 
 mod agent;
+mod approve;
 mod down;
 mod import;
 mod server;
+mod simulate;
 mod up;
 
 use std::path::{Path, PathBuf};
@@ -34,6 +36,10 @@ enum Command {
     Agent(agent::Arguments),
     /// Print the muster.toml that matches a slurm.conf
     Import { slurm_conf: PathBuf },
+    /// List the jobs that wait for approval, or approve some
+    Approve { jobs: Vec<String> },
+    /// Replay a trace, or this cluster's own past, through the scheduler
+    Simulate(simulate::Arguments),
     /// Give Muster the names of Slurm's commands in a folder
     Links { dir: PathBuf },
     #[command(name = personal::COMMAND, hide = true)]
@@ -52,6 +58,8 @@ pub(crate) fn run() -> Result<u8> {
         Command::Token => Ok(console::print(Cluster::find()?.ask::<String>(&Request::Token)? + "\n")?),
         Command::Agent(arguments) => run_daemon(agent::run(arguments)),
         Command::Import { slurm_conf } => import::run(&slurm_conf),
+        Command::Approve { jobs } => return approve::run(&jobs),
+        Command::Simulate(arguments) => simulate::run(&arguments),
         Command::Links { dir } => links(&dir),
         Command::PersonalDaemon => Personal::locate()?.serve(),
     }?;

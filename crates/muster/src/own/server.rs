@@ -1,6 +1,6 @@
 //! `muster server`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use muster_model::Config;
@@ -22,12 +22,14 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(Arguments { config, state_dir }: Arguments) -> Result<()> {
-    let path = config.or_else(|| Some(PathBuf::from(SYSTEM_CONFIG)).filter(|usual| usual.exists()));
-    let config = path.map_or_else(|| Ok(Config::default()), |path| super::read_config(&path))?;
+    let read_config = Box::new(move || {
+        let path = config.as_deref().or(Some(SYSTEM_CONFIG.as_ref()).filter(|usual: &&Path| usual.exists()));
+        path.map_or_else(|| Ok(Config::default()), super::read_config)
+    });
     let socket = super::socket(SERVER_SOCKET)?;
     let owner = nix::unistd::geteuid().as_raw();
     let settings = Settings {
-        config,
+        read_config,
         state_dir: std::path::absolute(state_dir)?,
         host: caller::host_name()?,
         personal: false,

@@ -1,7 +1,7 @@
 //! Slurm's commands.
 
 mod sacct;
-mod sacctmgr;
+pub(crate) mod sacctmgr;
 mod salloc;
 mod sattach;
 mod sbatch;
@@ -9,16 +9,19 @@ mod sbcast;
 mod scancel;
 mod scontrol;
 mod sinfo;
+mod sprio;
 mod squeue;
+mod sreport;
 mod srun;
+mod sshare;
 mod sstat;
 
 use std::ffi::OsString;
 use std::time::Duration;
 
-use anyhow::{Error, Result, bail};
+use anyhow::{Context, Error, Result, bail};
 use muster_model::*;
-use muster_slurm::fields::{Layout, Style, Value};
+use muster_slurm::fields::{Field, Layout, Style, Value};
 use muster_slurm::options::{JobOptions, QueryOptions};
 use muster_slurm::values::dates;
 use muster_slurm::{Command, wording};
@@ -26,6 +29,8 @@ use muster_wire::client::Request;
 
 use crate::cluster::Cluster;
 use crate::{caller, console};
+
+const NO_RESERVATIONS: &str = "No reservations in the system\n";
 
 /// Returns the exit status.
 pub(crate) fn run(command: Command, words: &[OsString]) -> Result<u8> {
@@ -48,6 +53,9 @@ pub(crate) fn run(command: Command, words: &[OsString]) -> Result<u8> {
         Command::Sinfo => query(sinfo::run),
         Command::Sacct => query(sacct::run),
         Command::Sacctmgr => query(sacctmgr::run),
+        Command::Sshare => query(sshare::run),
+        Command::Sprio => query(sprio::run),
+        Command::Sreport => query(sreport::run),
         Command::Sstat => query(sstat::run),
         Command::Scancel => query(scancel::run),
         Command::Scontrol => query(scontrol::run),
@@ -82,19 +90,18 @@ fn submission(
 }
 
 /// `--test-only`.
-fn rehearse(cluster: &Cluster, submission: Submission) -> Result<u8> {
-    let job: Job = cluster.ask(&Request::Rehearse(submission)).map_err(|error| error.context("allocation failure"))?;
-    console::inform(match job.started().filter(|&start| start != Timestamp::NEVER) {
-        Some(start) => format!(
-            "Job {} to start at {} using {} processors on nodes {} in partition {}",
+fn rehearse(cluster: &Cluster, submission: Submission, is_batch: bool) -> Result<u8> {
+    let (job, estimate): (Job, _) =
+        cluster.ask(&Request::Rehearse { submission, is_batch }).context("allocation failure")?;
+    console::inform(match estimate {
+        Some(Estimate { start, nodes, cpus, partition }) => format!(
+            "Job {} to start at {} using {cpus} processors on nodes {nodes} in partition {partition}",
             job.id,
-            dates::iso(start),
-            job.cpus(),
-            hostlist::compress(job.nodes()),
-            job.terms.partition
+            dates::iso(start)
         ),
         None => format!("Job {} would be queued in partition {}, with no start time yet", job.id, job.terms.partition),
     });
+    job.blocked.as_ref().and_then(|blocked| wording::stuck(job.id, blocked)).into_iter().for_each(console::warn);
     Ok(0)
 }
 
@@ -115,6 +122,30 @@ fn print_listing(options: &QueryOptions, cluster: &Cluster, listing: impl Fn() -
         console::print("\n")?;
         std::thread::sleep(Duration::from_secs(seconds.into()));
     }
+}
+
+fn accounting_layout<F>(table: &'static [Field<F>], fields: &str, options: &QueryOptions) -> Result<Layout<F>> {
+    let delimiter = options.parsable.map(|ends_line| (options.delimiter.as_deref().unwrap_or("|"), ends_line));
+    Layout::accounting(table, fields, delimiter).map_err(Error::msg).context("Invalid field requested")
+}
+
+fn list_fields<F>(table: &[Field<F>]) -> Result<u8> {
+    let mut names: Vec<_> =
+        table.iter().filter_map(|field| field.accounting_name()).map(|name| format!("{name:<20}")).collect();
+    names.sort_by_key(|name| name.to_ascii_lowercase());
+    console::print(names.chunks(4).map(|line| line.concat() + "\n").collect::<String>())?;
+    Ok(0)
+}
+
+/// Prints a table as the accounting commands do, with its columns as wide as its values need.
+fn print_whole<F, R>(
+    mut layout: Layout<F>,
+    options: &QueryOptions,
+    rows: &[R],
+    value: impl Fn(&F, &R) -> Value,
+) -> Result<()> {
+    layout.fit(rows, &Style { accounting: true, ..Style::default() }, &value);
+    print_accounting(&layout, options, rows.iter(), |getter, row| value(getter, row))
 }
 
 /// Prints a table as the accounting commands do.

@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Result, ensure};
 use bstr::BString;
 use muster_model::*;
 use muster_slurm::fields::Layout;
 use muster_slurm::fields::jobs::{self, Row, TABLE};
 use muster_slurm::json;
-use muster_slurm::options::{Format, QueryOptions};
+use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{dates, ids};
 use muster_wire::client::Request;
 
@@ -28,7 +28,7 @@ const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,Max
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     super::expect_no_more(&others)?;
     if options.list_fields {
-        return list_fields();
+        return super::list_fields(TABLE);
     }
     let layout = layout(
         &options,
@@ -87,18 +87,8 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     Ok(0)
 }
 
-pub(super) fn list_fields() -> Result<u8> {
-    let mut names: Vec<_> =
-        TABLE.iter().filter_map(|field| field.accounting_name()).map(|name| format!("{name:<20}")).collect();
-    names.sort_by_key(|name| name.to_ascii_lowercase());
-    console::print(names.chunks(4).map(|line| line.concat() + "\n").collect::<String>())?;
-    Ok(0)
-}
-
 pub(super) fn layout(options: &QueryOptions, usual: &str) -> Result<Layout<jobs::Getter>> {
-    let fields = if let Some(Format::Names(fields)) = &options.format { fields } else { usual };
-    let delimiter = options.parsable.map(|ends_line| (options.delimiter.as_deref().unwrap_or("|"), ends_line));
-    Layout::accounting(TABLE, fields, delimiter).map_err(Error::msg).context("Invalid field requested")
+    super::accounting_layout(TABLE, options.field_names().unwrap_or(usual), options)
 }
 
 fn load(cluster: &Cluster, options: &QueryOptions) -> Result<Vec<Attempt>> {
@@ -156,5 +146,5 @@ fn is_wanted(row: &Row, options: &QueryOptions) -> bool {
             .iter()
             .all(|wanted| constraint.iter().flat_map(|own| own.features()).any(|feature| feature == wanted))
         && (options.with_reasons.is_empty()
-            || options.with_reasons.iter().any(|reason| reason.eq_ignore_ascii_case(row.reason())))
+            || options.with_reasons.iter().any(|reason| reason.eq_ignore_ascii_case(&row.reason())))
 }

@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result, ensure};
-use muster_model::Directory;
-use muster_slurm::accounts::{Statement, Verb};
-use muster_slurm::fields::Layout;
-use muster_slurm::fields::accounts::{TABLE, usual_fields};
+use muster_model::{AuditEntry, Directory, Timestamp};
+use muster_slurm::accounts::{Entity, Statement, Verb, audit, dump};
+use muster_slurm::fields::Value;
+use muster_slurm::fields::accounts::{AUDIT, TABLE};
 use muster_slurm::options::QueryOptions;
+use muster_slurm::printable;
 use muster_wire::client::Request;
 
 use crate::cluster::Cluster;
@@ -17,32 +18,86 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let mut statement = Statement::parse(&super::texts(&others)).map_err(Error::msg)?;
     statement.with_associations |= options.details;
     let cluster = Cluster::find()?;
-    cluster.check_name(&statement.clusters)?;
-    let before: Directory = cluster.ask(&Request::Directory)?;
-    if statement.verb == Verb::Show {
-        let fields = statement.format.as_deref().unwrap_or(usual_fields(statement.entity, statement.with_associations));
-        let layout = Layout::accounting(TABLE, fields, options.parsable.map(|ends_line| ("|", ends_line)))
-            .map_err(Error::msg)
-            .context("Unknown field")?;
-        let name = cluster.about()?.config.name;
-        let rows = statement.rows(&before, &name);
-        super::print_accounting(&layout, &options, rows.iter(), |value, row| {
-            value(row).unwrap_or(muster_slurm::fields::Value::BLANK)
-        })?;
-        return Ok(0);
+    if statement.verb != Verb::Load {
+        cluster.check_name(&statement.clusters)?;
     }
-
-    let mut after = before.clone();
-    statement.apply(&mut after).map_err(Error::msg)?;
-    ensure!(after != before, "Nothing changed\nWhat was named is already so, or does not exist.");
-    if before.users.is_empty() && !after.users.is_empty() {
-        console::inform_unless(options.quiet, "from now on, only root and the users who have been added may run jobs");
-    }
-    ensure!(
-        options.force || console::confirm("Make this change?")?,
-        "Changes discarded; --immediate makes them without asking"
-    );
-    cluster.ask::<()>(&Request::ReplaceDirectory(after))?;
-    statement.idle_settings().for_each(console::warn);
+    let (before, name): (Directory, _) = (cluster.ask(&Request::Directory)?, cluster.about()?.config.name);
+    let fields = statement.format.clone().unwrap_or_else(|| statement.usual_fields());
+    match statement.verb {
+        Verb::Show if statement.entity == Entity::Transaction => show_audit(&cluster, &statement, &fields, &options),
+        Verb::Show => {
+            let (layout, rows) = (super::accounting_layout(TABLE, &fields, &options)?, statement.rows(&before, &name));
+            super::print_accounting(&layout, &options, rows.iter(), |value, row| value(row).unwrap_or(Value::BLANK))
+        }
+        Verb::Dump => {
+            let file = statement.file.unwrap_or_else(|| format!("{name}.cfg"));
+            std::fs::write(&file, dump::write(&before, &name)).with_context(|| format!("cannot write {file}"))?;
+            console::inform_unless(options.quiet, format_args!("wrote {file}"));
+            Ok(())
+        }
+        Verb::Load => {
+            let start = if statement.clean {
+                Directory { revision: before.revision, ..Directory::default() }
+            } else {
+                before.clone()
+            };
+            let after = load(statement.file.as_deref().context("name the file to load")?, start)?;
+            commit(&cluster, &before, after, &options)
+        }
+        Verb::Add | Verb::Modify | Verb::Delete => {
+            let mut after = before.clone();
+            let has_found = statement.apply(&mut after).map_err(Error::msg)?;
+            ensure!(
+                has_found,
+                if statement.verb == Verb::Add {
+                    "Nothing new added\nWhat was named is already there."
+                } else {
+                    "Nothing changed\nWhat was named is not there."
+                }
+            );
+            let reset = statement.usage_to_reset(&after);
+            commit(&cluster, &before, after, &options)?;
+            if reset.is_empty() { Ok(()) } else { cluster.ask(&Request::ResetUsage(reset)) }
+        }
+    }?;
     Ok(0)
+}
+
+pub(crate) fn load(file: &str, mut directory: Directory) -> Result<Directory> {
+    let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {file}"))?;
+    let warnings = dump::load(&text, &mut directory)
+        .map_err(Error::msg)
+        .with_context(|| format!("nothing was loaded from {file}"))?;
+    warnings.iter().for_each(|warning| console::warn(printable(warning)));
+    Ok(directory)
+}
+
+/// Shows what will change, and asks.
+fn commit(cluster: &Cluster, before: &Directory, after: Directory, options: &QueryOptions) -> Result<()> {
+    let line =
+        |[action, subject, particulars]: audit::Deed| printable(&format!(" {action}: {subject} {particulars}")) + "\n";
+    let mut changes = audit::of_directory(before, &after).into_iter().map(line).collect::<String>();
+    if !before.lists_users() && after.lists_users() {
+        changes += " Only root and the users who have been added may now run jobs.\n";
+    }
+    if !options.force {
+        console::print(std::mem::take(&mut changes))?;
+        ensure!(console::confirm("Make this change?")?, "Changes discarded; --immediate makes them without asking");
+    }
+    cluster.ask::<()>(&Request::ReplaceDirectory(after))?;
+    Ok(console::print(if options.quiet { "" } else { &changes })?)
+}
+
+fn show_audit(cluster: &Cluster, statement: &Statement, fields: &str, options: &QueryOptions) -> Result<()> {
+    let [from, to] = statement.window;
+    let mut entries: Vec<AuditEntry> =
+        cluster.list(&Request::Audit(from.unwrap_or_default(), to.unwrap_or(Timestamp::NEVER)))?;
+    entries.retain(|entry| statement.users.is_empty() || statement.users.contains(&entry.by.user));
+    let rows: Vec<_> = entries
+        .iter()
+        .flat_map(|entry| audit::of_entry(&entry.what).into_iter().map(move |deed| (entry, deed)))
+        .collect();
+    super::print_whole(super::accounting_layout(AUDIT, fields, options)?, options, &rows, |value, (entry, deed)| {
+        value(entry, deed)
+    })
 }

@@ -31,8 +31,8 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         })?;
     let cluster = Cluster::find_or_start()?;
     cluster.check_name(&options.clusters)?;
-    let (allocation, news) =
-        Allocation::obtain(&cluster, Command::Salloc, options, submission).context("Job submit/allocate failed")?;
+    let (allocation, news) = Allocation::obtain(&cluster, Command::Salloc, words, options, submission)
+        .context("Job submit/allocate failed")?;
     let id = allocation.id();
     let bell = if options.bell && io::stderr().is_terminal() { "\x07" } else { "" };
     console::inform_unless(options.quiet, format_args!("Granted job allocation {id}{bell}"));

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, anyhow, ensure};
 use bstr::{BString, ByteSlice};
 use muster_model::*;
-use muster_slurm::Command;
 use muster_slurm::options::JobOptions;
 use muster_slurm::script::BatchScript;
+use muster_slurm::{Command, wording};
 use muster_wire::client::{Request, Submitted};
 
 use crate::cluster::Cluster;
@@ -49,14 +49,14 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let cluster = Cluster::find_or_start()?;
     let cluster_name = cluster.check_name(&last.clusters)?;
     if last.test_only {
-        return super::rehearse(&cluster, submission);
+        return super::rehearse(&cluster, submission, true);
     }
     let script = Script {
         text: script.text,
         arguments: rest.iter().skip(1).map(caller::bytes).collect(),
         context: context(first)?,
     };
-    let Submitted { id, missing_mailer, exceeded_time_limit } =
+    let Submitted { id, missing_mailer, stuck } =
         cluster.ask(&Request::Submit(submission, script)).context("Batch job submission failed")?;
     match (last.parsable, cluster_name) {
         (true, None) => console::print(format!("{id}\n")),
@@ -65,12 +65,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         (false, None) => console::print(format!("Submitted batch job {id}\n")),
         (false, Some(name)) => console::print(format!("Submitted batch job {id} on cluster {name}\n")),
     }?;
-    if let Some(max) = exceeded_time_limit {
-        console::warn(format_args!(
-            "job {id} cannot start, since its quality of service allows only {max}\n\
-             Shorten it with: scontrol update JobId={id} TimeLimit={max}"
-        ));
-    }
+    stuck.and_then(|blocked| wording::stuck(id, &blocked)).into_iter().for_each(console::warn);
     if let Some(program) = missing_mailer.filter(|_| !last.quiet) {
         console::warn(format_args!("--mail-type will send nothing, since the server has no {program}"));
     }

@@ -10,10 +10,10 @@ use muster_slurm::options::QueryOptions;
 use muster_slurm::records::{self, Record};
 use muster_slurm::update::{self, Update, keyword};
 use muster_slurm::values::{self, dates, ids};
-use muster_slurm::{SLURM_VERSION, json, wording};
+use muster_slurm::{SLURM_VERSION, json, reservations, wording};
 use muster_wire::client::{About, Request};
 
-use crate::cluster::{Cluster, Refused};
+use crate::cluster::{Cluster, GLANCE, Refused};
 use crate::console;
 
 type Verb = fn(&QueryOptions, &[String]) -> Result<u8>;
@@ -33,16 +33,12 @@ const VERBS: &[(&str, Verb)] = &[
         let (job, text) = words.split_first().context("name a job, and then the message")?;
         act_on_named(options, std::slice::from_ref(job), Action::Tell(text.join(" ")))
     }),
-    ("reconfigure", |_, _| bail!("reconfigure is not supported\nRestart the server, which disturbs no job.")),
+    ("reconfigure", |options, _| connect(options)?.ask(&Request::Reconfigure).map(|()| 0)),
     ("shutdown", |_, _| {
         bail!("shutdown is not supported\nStop the daemons as they were started, or use `muster down`.")
     }),
-    ("create delete", |_, _| {
-        bail!(
-            "create and delete are not supported\n\
-             Nodes and partitions are in muster.toml, and there are no reservations."
-        )
-    }),
+    ("create", create),
+    ("delete", delete),
     ("top", |_, _| bail!("top is not supported\nGive your other jobs a Nice value with scontrol update.")),
     ("listpids pidinfo", |_, _| bail!("listpids and pidinfo are not supported\nRun ps with srun --jobid --overlap.")),
     ("ping", |options, _| print(format!("Slurmctld(primary) at {} is UP\n", connect(options)?.about()?.host))),
@@ -65,7 +61,7 @@ const SHOWN: &[(&str, Verb)] = &[
         names.sort_by(|a, b| hostlist::natural_order(a).cmp(&hostlist::natural_order(b)));
         print(hostlist::compress(names.iter().map(String::as_str)) + "\n")
     }),
-    ("reservations", |_, _| print("No reservations in the system\n")),
+    ("reservations", show_reservations),
     ("licenses", |options, words| match connect(options)?.view()?.licences {
         none if none.is_empty() => print("No licenses configured in Slurm.\n"),
         all => print_records(
@@ -121,7 +117,8 @@ fn load_jobs(options: &QueryOptions, named: &[ids::Named]) -> Result<(Vec<Job>, 
     if let Some(name) = names.first().filter(|_| jobs.is_empty()) {
         return Err(Error::from(Refused(Refusal::UnknownJob(name.id))).context("slurm_load_jobs error"));
     }
-    let jobs = jobs.into_iter().flat_map(|job| narrow(job, &names, false)).collect();
+    let mut jobs: Vec<_> = jobs.into_iter().flat_map(|job| narrow(job, &names, false)).collect();
+    cluster.estimate(&mut jobs, GLANCE)?;
     Ok((jobs, if options.json { cluster.about()?.config.name } else { String::new() }))
 }
 
@@ -211,6 +208,9 @@ fn act(cluster: &Cluster, filter: Filter, action: Action) -> Result<u8> {
 }
 
 fn update(options: &QueryOptions, words: &[String]) -> Result<u8> {
+    if let Some(name) = reservations::named_in(words) {
+        return update_reservation(options, name, words);
+    }
     let update = update::parse(words).map_err(Error::msg).context("Invalid input")?;
     let cluster = connect(options)?;
     match update {
@@ -221,6 +221,54 @@ fn update(options: &QueryOptions, words: &[String]) -> Result<u8> {
         Update::Nodes(names, change) => cluster.ask(&Request::ChangeNodes(names, change)).map(|()| 0),
         Update::Partition(name, change) => cluster.ask(&Request::ChangePartition(name, change)).map(|()| 0),
     }
+}
+
+const ONLY_RESERVATIONS: &str = "only reservations are made and deleted here\nNodes and partitions are in muster.toml; change that, and run scontrol reconfigure.";
+
+fn show_reservations(options: &QueryOptions, words: &[String]) -> Result<u8> {
+    let view = connect(options)?.view()?;
+    let named: Vec<_> = view.reservations.iter().filter(|own| words.is_empty() || words.contains(&own.name)).collect();
+    match words {
+        [] if named.is_empty() => print(super::NO_RESERVATIONS),
+        [name, ..] if named.is_empty() => not_found("Reservation", name),
+        _ => print_records(options, named.into_iter().map(|own| reservations::record(own, &view.nodes))),
+    }
+}
+
+fn create(options: &QueryOptions, words: &[String]) -> Result<u8> {
+    let settings = match words.split_first() {
+        Some((first, rest)) if keyword(first, &[("reservation", ())]).is_ok() => rest,
+        _ => reservations::named_in(words).map(|_| words).context(ONLY_RESERVATIONS)?,
+    };
+    let (cluster, now) = (connect(options)?, dates::now());
+    let mut new = Reservation { start: now, end: now, ..Reservation::default() };
+    let count =
+        reservations::change(&mut new, settings, &cluster.view()?).map_err(Error::msg).context("Invalid input")?;
+    let request = Request::ChangeReservation(ReservationChange::Create(new, count));
+    print(format!(
+        "Reservation created: {}\n",
+        cluster.ask::<String>(&request).context("Error creating the reservation")?
+    ))
+}
+
+fn update_reservation(options: &QueryOptions, name: String, words: &[String]) -> Result<u8> {
+    let cluster = connect(options)?;
+    let view = cluster.view()?;
+    let mut own = view
+        .reservations
+        .iter()
+        .find(|own| own.name == name)
+        .cloned()
+        .ok_or(Refused(Refusal::UnknownReservation(name)))?;
+    let count = reservations::change(&mut own, words, &view).map_err(Error::msg).context("Invalid input")?;
+    let request = Request::ChangeReservation(ReservationChange::Update(own, count));
+    cluster.ask::<String>(&request).context("Error updating the reservation")?;
+    print("Reservation updated.\n")
+}
+
+fn delete(options: &QueryOptions, words: &[String]) -> Result<u8> {
+    let name = reservations::named_in(words).context(ONLY_RESERVATIONS)?;
+    connect(options)?.ask::<String>(&Request::ChangeReservation(ReservationChange::Delete(name))).map(|_| 0)
 }
 
 fn write(options: &QueryOptions, words: &[String]) -> Result<u8> {

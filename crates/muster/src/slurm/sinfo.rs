@@ -7,9 +7,9 @@ use anyhow::{Context, Error, Result};
 use muster_model::*;
 use muster_slurm::fields::nodes::{self, Row, TABLE};
 use muster_slurm::fields::{self, Layout, Style};
-use muster_slurm::json;
 use muster_slurm::options::{Format, QueryOptions};
 use muster_slurm::values::{Parsed, states};
+use muster_slurm::{json, reservations};
 
 use crate::cluster::Cluster;
 
@@ -18,7 +18,11 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let cluster = Cluster::find().context("slurm_load_partitions")?;
     super::print_listing(&options, &cluster, || {
         let view = cluster.view().context("slurm_load_partitions")?;
-        if options.reservations { Ok("No reservations in the system\n".into()) } else { listing(&view, &options) }
+        match (options.reservations, view.reservations.as_slice()) {
+            (false, _) => listing(&view, &options),
+            (true, []) => Ok(super::NO_RESERVATIONS.into()),
+            (true, all) => Ok(reservations::table(all, !options.no_header)),
+        }
     })
 }
 

@@ -10,7 +10,7 @@ use muster_slurm::json;
 use muster_slurm::options::{Format, QueryOptions};
 use muster_slurm::values::{dates, ids, states};
 
-use crate::cluster::{Cluster, Refused};
+use crate::cluster::{Cluster, GLANCE, LONG_LOOK, Refused};
 
 pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     // The list of jobs may stand apart from its option.
@@ -33,8 +33,13 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     let cluster = Cluster::find().context("slurm_load_jobs error")?;
     let needs_name = options.json || layout.columns.iter().any(|column| column.field.is_named("Cluster"));
     let name = if needs_name { cluster.about()?.config.name } else { String::new() };
+    let shows_start =
+        layout.columns.iter().any(|column| ["%S", "%e", "%Y"].iter().any(|letter| column.field.is_named(letter)));
     super::print_listing(&options, &cluster, || {
-        let jobs = load(&cluster, &options).context("slurm_load_jobs error")?;
+        let mut jobs = load(&cluster, &options).context("slurm_load_jobs error")?;
+        if shows_start || options.json {
+            cluster.estimate(&mut jobs, if options.json && !options.start_times { GLANCE } else { LONG_LOOK })?;
+        }
         let mut rows = rows(&jobs, &options, &name);
         let usual_order = if options.steps {
             "P,i"

@@ -54,10 +54,10 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let cluster = Cluster::find_or_start()?;
     cluster.check_name(&options.clusters)?;
     if options.test_only {
-        return super::rehearse(&cluster, submission);
+        return super::rehearse(&cluster, submission, false);
     }
-    let (allocation, _) =
-        Allocation::obtain(&cluster, Command::Srun, &options, submission).context("Unable to allocate resources")?;
+    let (allocation, _) = Allocation::obtain(&cluster, Command::Srun, words, &options, submission)
+        .context("Unable to allocate resources")?;
     let steps = allocation
         .jobs
         .iter()

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result, ensure};
 use muster_model::*;
-use muster_slurm::fields::jobs::Row;
+use muster_slurm::fields::jobs::{Row, TABLE};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{dates, ids};
 use muster_wire::client::{Admission, Purpose, Request};
@@ -22,7 +22,7 @@ const USUAL: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRS
 
 pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     if options.list_fields {
-        return sacct::list_fields();
+        return super::list_fields(TABLE);
     }
     options.jobs.extend(ids::parse(&super::texts(&others).join(",")).map_err(anyhow::Error::msg)?);
     ensure!(!options.jobs.is_empty(), "You must specify a job, with --jobs");

@@ -82,7 +82,7 @@ impl Node {
     /// Starts a job and its one step, and leaves them running.
     fn srun(&mut self, line: &str, show: fn(&Seat) -> String) -> String {
         self.keys += 1;
-        let (caller, key) = (Caller { identity: Identity::default(), admin: false }, RetryKey(self.keys));
+        let (caller, key) = (Caller::default(), RetryKey(self.keys));
         let words: Vec<_> = line.split(' ').map(OsString::from).collect();
         let (typed, _) = JobOptions::read_components(Command::Srun, &words).unwrap().remove(0);
         let options = JobOptions::gather(Command::Srun, &[], &[typed]).unwrap().remove(0);

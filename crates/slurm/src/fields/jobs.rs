@@ -1,5 +1,7 @@
 //! The fields of jobs and steps.
 
+use std::borrow::Cow;
+
 use muster_model::*;
 
 use super::Value::{self, *};
@@ -26,20 +28,15 @@ pub struct Row<'a> {
 
 pub type Getter = fn(&Row) -> Value;
 
-/// The priority of a job that is neither held nor niced.
-const BASE_PRIORITY: i64 = 1 << 30;
-
 pub fn priority(job: &Job) -> u32 {
-    if job.hold.is_some() { 0 } else { (BASE_PRIORITY - i64::from(job.request.nice)).max(1) as u32 }
+    if job.hold.is_some() { 0 } else { job.priority }
 }
 
 pub fn memory_asked(job: &Job) -> u64 {
-    let shape = &job.request.shape;
-    match job.terms.memory {
-        Memory::PerCpu(mb) => mb.saturating_mul(shape.least_cpus().into()),
-        Memory::PerNode(mb) => mb.saturating_mul(shape.least_nodes().into()),
-        Memory::PerGpu(mb) => mb.saturating_mul(shape.least_gpus().into()),
-        Memory::WholeNode => job.memory_mb(),
+    if job.terms.memory == Memory::WholeNode {
+        job.memory_mb()
+    } else {
+        job.request.shape.least_memory_mb(job.terms.memory)
     }
 }
 
@@ -119,7 +116,7 @@ impl Row<'_> {
         if self.job.is_pending() { self.request().partitions.join(",") } else { self.job.terms.partition.clone() }
     }
 
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Cow<'static, str> {
         states::reason(self.job, self.now)
     }
 
@@ -134,18 +131,23 @@ impl Row<'_> {
 
     pub fn eligible(&self) -> Option<Timestamp> {
         let is_kept_back = self.job.is_pending() && (self.job.hold.is_some() || self.job.dependency.is_some());
-        (!is_kept_back).then(|| self.request().begin.unwrap_or_default().max(self.job.submitted))
+        (!is_kept_back).then(|| self.job.eligible())
     }
 
     /// A listing looks ahead where it can; accounting says only what has happened.
     pub fn start(&self) -> Option<Timestamp> {
-        let planned =
-            self.request().begin.filter(|&begin| begin > self.now && !self.accounting && self.job.is_pending());
+        let begin = self.request().begin.filter(|&begin| begin > self.now && !self.accounting && self.job.is_pending());
+        let planned = self.job.estimate.as_ref().map(|estimate| estimate.start).or(begin);
         self.step.map(|step| step.started).or(self.job.started()).or(planned)
     }
 
     pub fn end(&self) -> Option<Timestamp> {
-        let planned = Some(self.job.expires()).filter(|&end| end != Timestamp::NEVER && !self.accounting);
+        let end = self
+            .job
+            .estimate
+            .as_ref()
+            .map_or(self.job.expires(), |estimate| self.job.terms.time_limit.after(estimate.start));
+        let planned = Some(end).filter(|&end| end != Timestamp::NEVER && !self.accounting);
         self.step.map_or(self.job.ended.or(planned), |step| step.ended)
     }
 
@@ -269,7 +271,7 @@ pub const TABLE: &[Field<Getter>] = &[
     both("GROUP|%g GroupName", "Group", 9, |r| r.of_job(r.job.owner.group.as_str())),
     both("GROUP|%G GroupID", "GID", 6, |r| r.of_job(r.job.owner.gid)),
     both("ACCOUNT|%a Account", "Account", 10, |r| Value::or_null(r.request().account.as_ref())),
-    both("QOS|%q QOS", "QOS", 10, |r| r.of_job(r.request().qos.as_deref().unwrap_or(DEFAULT_QOS))),
+    both("QOS|%q QOS", "QOS", 10, |r| r.of_job(r.request().qos())),
     accounted("QOSREQ", 10, |r| r.of_job(Value::or_null(r.request().qos.as_ref()))),
     both("WCKEY|%w WCKey", "WCKey", 10, |r| r.of_job(Value::or_null(r.request().wckey.as_ref()))),
     both("COMMENT|%k Comment", "Comment", 14, |r| r.of_job(Value::or_null(r.request().comment.as_ref()))),
@@ -281,7 +283,7 @@ pub const TABLE: &[Field<Getter>] = &[
     both("STATE|%T State StepState", "State", 10, |r| r.long_state()),
     listed("ST|%t StateCompact", |r| Ranked([r.state() as u32, 0, 0], states::names(r.state()).1.into())),
     both("REASON|%r Reason", "Reason", 22,
-        |r| r.of_job(if r.accounting && !r.job.is_pending() { "None" } else { r.reason() })),
+        |r| r.of_job(if r.accounting && !r.job.is_pending() { "None".into() } else { r.reason().into_owned() })),
     listed("NODELIST(REASON)|%R ReasonList", |r| r.reason_or_nodes()),
     both("EXIT_CODE|exit_code ExitCode", "ExitCode", 8, |r| exit_code(r.exit()).into()),
     both("DERIVED_EC|DerivedEC", "DerivedExitCode", 15, |r| r.of_job(exit_code(r.job.worst_step_exit))),
@@ -321,6 +323,9 @@ pub const TABLE: &[Field<Getter>] = &[
     both("PARTITION|%P Partition", "Partition", 10, |r| r.of_job(r.partitions())),
     both("NODELIST|%N NodeList Nodes", "NodeList", 15,
         |r| if r.accounting && !r.has_run() { "None assigned".into() } else { r.node_list().into() }),
+    listed("SCHEDNODES|%Y SchedNodes", |r| Value::or_null(r.job.estimate.as_ref().map(|estimate| &estimate.nodes))),
+    both("RESERVATION|%v Reservation", "Reservation", 20,
+        |r| r.of_job(Value::or_null(r.request().reservation.as_ref()))),
     listed("EXEC_HOST|%B BatchHost", |r| r.job.nodes().next().unwrap_or("n/a").into()),
     both("NODES|%D NumNodes", "NNodes", 8, |r| r.nodes().into()),
     listed("MAX_NODES|MaxNodes", |r| r.shape().nodes.filter(|_| !r.has_run()).map_or(r.nodes(),
@@ -358,7 +363,7 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("TRES_PER_NODE|%b tres-per-node gres", |r| r.generic_per(Per::Node)),
     listed("TRES_PER_JOB|tres-per-job", |r| r.generic_per(Per::Job)),
     listed("TRES_PER_TASK|tres-per-task", |r| r.generic_per(Per::Task)),
-    listed("OVER_SUBSCRIBE|%h OverSubscribe", |r| if r.shape().exclusive { "NO" } else { "OK" }.into()),
+    listed("OVER_SUBSCRIBE|%h OverSubscribe", |r| if r.job.terms.exclusive { "NO" } else { "OK" }.into()),
 
     listed("BATCH_FLAG|BatchFlag", |r| u32::from(r.job.script.is_some()).into()),
     listed("COMMAND|%o Command", |r| Value::or_null(r.request().command.as_ref())),
@@ -425,11 +430,10 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("TRES_FREQ|tres-freq", |_| Value::NOT_APPLICABLE),
     listed("CPUS_PER_TRES|cpus-per-tres", |_| Value::NOT_APPLICABLE),
     listed("MEM_PER_TRES|mem-per-tres", |_| Value::NOT_APPLICABLE),
-    absent("RESERVATION|%v Reservation", "Reservation", 20),
     absent("ADMIN_COMMENT|admin_comment AdminComment", "AdminComment", 15), absent("ASSOC_ID|AssocID", "AssocID", 7),
     absent("CONTAINER|Container", "Container", 19), absent("CONTAINER_ID|ContainerID", "", 0),
         absent("MCSLABEL|MCSLabel", "McsLabel", 12),
-    absent("SCHEDNODES|%Y SchedNodes", "", 0), absent("BURST_BUFFER|BurstBuffer", "", 0),
+    absent("BURST_BUFFER|BurstBuffer", "", 0),
         absent("BURST_BUFFER_STATE|BurstBufferState", "", 0),
     absent("CLUSTER_FEATURES|ClusterFeature", "", 0), absent("NETWORK|Network", "", 0), absent("PREFER|Prefer", "", 0),
         absent("RESV_PORTS|ResvPort", "", 0),

@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod jobs;
 pub mod nodes;
+pub mod priority;
 mod usage;
 mod value;
 
@@ -22,6 +23,14 @@ pub struct Field<F> {
 }
 
 impl<F> Field<F> {
+    pub(crate) const fn listed(names: &'static str, value: F) -> Self {
+        Self { listed: names, accounted: ("", 0), value }
+    }
+
+    pub(crate) const fn accounted(names: &'static str, width: i32, value: F) -> Self {
+        Self { listed: "", accounted: (names, width), value }
+    }
+
     fn header(&self) -> &'static str {
         self.listed.split('|').next().unwrap_or_default()
     }
@@ -149,6 +158,14 @@ impl<F> Layout<F> {
         Ok(Self { prefix: String::new(), columns, cut_mark: "+" })
     }
 
+    /// Widens each column that would cut one of these rows' values.
+    pub fn fit<R>(&mut self, rows: &[R], style: &Style, value: impl Fn(&F, &R) -> Value) {
+        for Column { field, width, .. } in &mut self.columns {
+            let lengths = rows.iter().map(|row| value(&field.value, row).show(style).chars().count());
+            *width = width.map(|width| lengths.fold(width, usize::max).min(MAX_WIDTH));
+        }
+    }
+
     pub fn header(&self, out: &mut String) {
         self.write(out, "", |column| column.header.to_owned());
     }
@@ -158,11 +175,11 @@ impl<F> Layout<F> {
         self.write(out, "", |column| "-".repeat(column.width.unwrap_or(0)));
     }
 
-    pub fn line(&self, out: &mut String, style: &Style, value: impl Fn(&F) -> Value) {
+    pub fn line(&self, out: &mut String, style: &Style, mut value: impl FnMut(&F) -> Value) {
         self.write(out, self.cut_mark, |column| value(&column.field.value).show(style));
     }
 
-    fn write(&self, out: &mut String, cut_mark: &str, text: impl Fn(&Column<F>) -> String) {
+    fn write(&self, out: &mut String, cut_mark: &str, mut text: impl FnMut(&Column<F>) -> String) {
         out.push_str(&self.prefix);
         for column in &self.columns {
             let text = text(column);

@@ -7,7 +7,7 @@ use muster_model::*;
 use self::Getter::{Node, Partition as Of, Size, Total};
 use super::Value::{self, *};
 use super::{Field, Layout};
-use crate::values::states;
+use crate::values::{PREEMPT_MODES, name_of, states};
 
 #[derive(Clone, Copy)]
 pub enum Getter {
@@ -142,12 +142,20 @@ pub fn used_generic_resources(node: &NodeView) -> Value {
     Value::or_null(Some(node.gpus.iter().map(of_kind).chain(counted).collect::<Vec<_>>().join(",")))
 }
 
+pub(crate) fn oversubscribe(partition: &Partition) -> &'static str {
+    if partition.whole_nodes { "EXCLUSIVE" } else { "NO" }
+}
+
+pub(crate) fn preempt_mode(partition: &Partition) -> String {
+    partition.preemption.map_or("OFF".into(), |_| name_of(&partition.preemption, &PREEMPT_MODES).to_uppercase())
+}
+
 fn limit(limit: TimeLimit) -> Value {
     limit.seconds().map_or(Missing("infinite"), Seconds)
 }
 
 const fn field(listed: &'static str, value: Getter) -> Field<Getter> {
-    Field { listed, accounted: ("", 0), value }
+    Field::listed(listed, value)
 }
 
 #[rustfmt::skip]
@@ -159,6 +167,9 @@ pub const TABLE: &[Field<Getter>] = &[
     field("DEFAULTTIME|%L DefaultTime", Of(|p| p.default_time.map_or(Missing("n/a"), limit))),
     field("JOB_SIZE|%s Size", Of(|p| p.max_nodes.map_or("1-infinite".into(), |max| format!("1-{max}").into()))),
     field("PRIO_TIER|%p PriorityTier", Of(|p| u32::from(p.tier).into())),
+    field("PRIO_JOB_FACTOR|%I PriorityJobFactor", Of(|p| p.priority.max(1).into())),
+    field("OVERSUBSCRIBE|%h OverSubscribe", Of(|p| oversubscribe(p).into())),
+    field("PREEMPT_MODE|%M PreemptMode", Of(|p| preempt_mode(p).into())),
     field("CLUSTER|%V Cluster", Getter::Cluster),
 
     field("NODELIST|%N NodeList",
@@ -173,6 +184,7 @@ pub const TABLE: &[Field<Getter>] = &[
     field("STATE|%t StateCompact", Node(|n| state(n, states::of_node(n).1))),
     field("STATE|%T StateLong", Node(|n| state(n, states::of_node(n).0))),
     field("STATECOMPLETE|StateComplete", Node(|n| state(n, states::flags_of_node(n).join("+").to_lowercase()))),
+    field("RESERVATION|%i Reservation", Node(|n| n.reservation.as_ref().map_or("", |(name, _)| name).into())),
     field("REASON|%E Reason", Node(|n| remark(n).map_or("none", |remark| &remark.reason).into())),
     field("USER|%u User", Node(|n| remark(n).map_or("Unknown",
         |remark| remark.by.as_deref().unwrap_or("muster")).into())),
@@ -205,13 +217,10 @@ pub const TABLE: &[Field<Getter>] = &[
     field("CPU_LOAD|%O CPUsLoad", Total(|_| Value::NOT_APPLICABLE)),
     field("COMMENT|Comment", Total(|_| Value::NULL)),
     field("EXTRA|Extra", Total(|_| Value::NULL)),
-    field("RESERVATION|%i Reservation", Total(|_| Value::BLANK)),
     field("WEIGHT|%w Weight", Total(|_| Number(1))),
-    field("PRIO_JOB_FACTOR|%I PriorityJobFactor", Total(|_| Number(1))),
     field("GROUPS|%g Groups", Total(|_| "all".into())),
     field("ALLOCNODES|%S AllocNodes", Total(|_| "all".into())),
     field("ROOT|%r Root", Total(|_| "no".into())),
-    field("OVERSUBSCRIBE|%h OverSubscribe", Total(|_| "NO".into())),
-    field("PREEMPT_MODE|%M PreemptMode", Total(|_| "OFF".into())),
+    
     field("MAX_CPUS_PER_NODE|%B MaxCPUsPerNode", Total(|_| "UNLIMITED".into())),
 ];

@@ -105,6 +105,7 @@ impl Given<JobOptions> {
             "mail-type",
             "constraint",
             "mincpus",
+            "reservation",
             "sockets-per-node",
             "cores-per-socket",
         ]

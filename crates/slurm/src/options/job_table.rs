@@ -52,6 +52,8 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     // What it needs.
     works("-p --partition=NAMES", ALL, "Run in the first of these partitions that has room",
         |o, v| set(&mut o.request.partitions, list(&v.text()))).env("*_PARTITION"),
+    works("--reservation=NAME", ALL, "Run on this reservation's nodes",
+        |o, v| set(&mut o.request.reservation, optional(&v.text()))).env("*_RESERVATION"),
     works("-t --time=TIME", ALL, "The time limit: minutes, hh:mm:ss or days-hh:mm:ss",
         |o, v| set(&mut o.request.time_limit, time_limit(&v.text())?)).env("*_TIMELIMIT"),
     works("-N --nodes=MIN[-MAX]", ALL, "The number of nodes",
@@ -136,6 +138,8 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
         one_of(&v.or("exclusive"),
         &[("exclusive", true), ("user", true), ("mcs", true), ("topo", true), ("1", true), ("0", false)])?)
     }).env("*_EXCLUSIVE"),
+    works("-s --oversubscribe", ALL, "Share nodes where a partition gives whole ones; CPUs are never shared",
+        |o, _| set(&mut o.request.shape.exclusive, false)),
     works("-O --overcommit", ALL, "Let tasks share CPUs",
         |o, _| set(&mut o.request.shape.overcommit, true)).env("*_OVERCOMMIT"),
     works("-w --nodelist=HOSTS", ALL, "Include these nodes, or those in this file; of more than are needed, use some",
@@ -275,7 +279,6 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     no_effect("--acctg-freq=INTERVALS", ALL, "Totals are the kernel's own, and samples space themselves out")
         .env("*_ACCTG_FREQ"),
     no_effect("--time-min=TIME", ALL, "A job always gets its whole time limit, which is at least this"),
-    no_effect("-s --oversubscribe", ALL, "It only permits sharing CPUs, which no partition does"),
     no_effect("--wait-all-nodes=0|1", &[Sbatch, Salloc],
         "A job is given only nodes that are up, so all are ready at its start").env("*_WAIT_ALL_NODES"),
     no_effect("--switches=N[@TIME]", ALL, NO_SWITCHES).env("*_REQ_SWITCH"),
@@ -294,8 +297,6 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     refused("--accel-bind=KIND", SRUN, "Use --gpu-bind=closest"),
     refused("-S --core-spec=N", ALL, NO_SPARE_CORES).env("*_CORE_SPEC"),
     refused("--thread-spec=N", ALL, NO_SPARE_CORES).env("*_THREAD_SPEC"),
-    refused("--reservation=NAME", ALL, "Muster has no reservations").env("*_RESERVATION")
-        .phrase("Requested reservation is invalid"),
     refused("--priority=N", ALL, "A job's priority cannot be set outright; use --nice"),
     refused("--prefer=FEATURES", ALL, "Features can only be required; use --constraint"),
     refused("--batch=FEATURES", SBATCH, "The script always runs on the job's first node; use --constraint")

@@ -17,6 +17,7 @@ pub(super) fn help(command: Command) -> String {
     text + match command {
         Command::Scontrol => crate::update::COMMANDS,
         Command::Sacctmgr => crate::accounts::COMMANDS,
+        Command::Sreport => crate::reports::COMMANDS,
         _ => "",
     }
 }

@@ -3,6 +3,7 @@
 //!
 //! No option is ignored in silence: a row either works, or says why it has no effect here, or is refused by name.
 
+mod batch_line;
 mod job;
 mod job_table;
 pub mod manual;

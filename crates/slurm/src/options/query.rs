@@ -8,6 +8,7 @@ use muster_model::*;
 use super::{Options, Origin, Row, Stopped, apply, from_environment, query_table, read};
 use crate::Command;
 use crate::fields::Units;
+use crate::reports::Unit;
 use crate::values::ids::Named;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,8 +26,8 @@ pub struct QueryOptions {
     pub jobs: Vec<Named>,
     /// An empty list is one of states that no job is ever in.
     pub states: Option<Vec<State>>,
-    /// Jobs were asked for by a reservation, which no job has.
-    pub matches_nothing: bool,
+    pub user_names: Vec<String>,
+    pub only_users: bool,
     pub all_users: bool,
     pub clusters: Vec<String>,
 
@@ -71,6 +72,11 @@ pub struct QueryOptions {
     pub features: Vec<String>,
     pub with_reasons: Vec<String>,
 
+    pub normalised: bool,
+    pub weights: bool,
+    pub time_unit: Unit,
+    pub resources: Vec<String>,
+
     pub signal: Option<i32>,
     pub signal_target: Option<SignalTarget>,
     pub interactive: bool,
@@ -109,11 +115,15 @@ impl QueryOptions {
         Ok((options, others))
     }
 
+    pub fn field_names(&self) -> Option<&str> {
+        if let Some(Format::Names(fields)) = &self.format { Some(fields) } else { None }
+    }
+
     /// None if nothing could match.
     pub fn filter(&self) -> Option<Filter> {
         let (jobs, states) =
             (self.jobs.iter().map(|named| named.job.clone()).collect(), self.states.clone().unwrap_or_default());
-        let is_empty = self.matches_nothing || (self.states.is_some() && states.is_empty());
+        let is_empty = self.states.is_some() && states.is_empty();
         (!is_empty).then(|| Filter { jobs, states, ..self.filter.clone() })
     }
 }

@@ -3,12 +3,17 @@
 use muster_model::{NodeCount, SignalTarget};
 
 use super::{Apply, Format, QueryOptions, Row, Support, Value, help, no_effect, refused, row, set, version};
-use crate::Command::{self, Sacct, Sacctmgr, Sattach, Sbcast, Scancel, Scontrol, Sinfo, Squeue, Sstat};
+use crate::Command::{self, *};
 use crate::fields::Units;
+use crate::reports::Unit;
 use crate::values::dates::{self, Looking};
 use crate::values::*;
 
-const ALL: &[Command] = &[Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast, Sacctmgr];
+const ALL: &[Command] =
+    &[Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast, Sacctmgr, Sshare, Sprio, Sreport];
+const SSHARE: &[Command] = &[Sshare];
+const SPRIO: &[Command] = &[Sprio];
+const SREPORT: &[Command] = &[Sreport];
 const SQUEUE: &[Command] = &[Squeue];
 const SINFO: &[Command] = &[Sinfo];
 const SACCT: &[Command] = &[Sacct];
@@ -19,7 +24,7 @@ const SBCAST: &[Command] = &[Sbcast];
 const LISTS: &[Command] = &[Squeue, Sinfo];
 const PICKERS: &[Command] = &[Squeue, Scancel];
 const ACCOUNTS: &[Command] = &[Sacct, Sstat];
-const TABLES: &[Command] = &[Sacct, Sstat, Sacctmgr];
+const TABLES: &[Command] = &[Sacct, Sstat, Sacctmgr, Sshare, Sreport];
 const FEDERATED: &[Command] = &[Squeue, Sinfo, Sacct, Scontrol];
 
 const ONE_CLUSTER: &str = "There is only the one cluster";
@@ -60,10 +65,10 @@ const fn works(
 #[rustfmt::skip]
 pub(super) const TABLE: &[Row<QueryOptions>] = &[
     // Which jobs.
-    works("-j --jobs[=JOBS]", SQUEUE, "Only these jobs", add_jobs).phrase("Invalid job id"),
+    works("-j --jobs[=JOBS]", &[Squeue, Sprio], "Only these jobs", add_jobs).phrase("Invalid job id"),
     works("-j --jobs=JOBS", ACCOUNTS, "Only these jobs or steps", add_jobs).phrase("Bad job/step specified"),
     works("-j --jobid=JOB", SBCAST, "The job to whose nodes to copy", add_jobs).env("+SLURM_JOB_ID"),
-    works("-u --user --users=USERS", PICKERS, "Only these users' jobs",
+    works("-u --user --users=USERS", &[Squeue, Scancel, Sprio], "Only these users' jobs",
         |o, v| add(&mut o.filter.uids, list_of(&v.text(), uid)?)).env("SQUEUE_USERS SCANCEL_USER"),
     works("-u --user --uid=USERS", SACCT, "These users' jobs, and not the caller's", |o, v| match v.text().as_str() {
         "-1" => set(&mut o.all_users, true),
@@ -82,11 +87,11 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     works("-n --name --jobname=NAMES", PICKERS, "Only jobs with these names",
         |o, v| add(&mut o.filter.names, list(&v.text()))).env("SQUEUE_NAMES SCANCEL_NAME"),
     works("--name=NAMES", SACCT, "Only jobs with these names", |o, v| add(&mut o.filter.names, list(&v.text()))),
-    works("-p --partition --partitions=NAMES", &[Squeue, Sinfo, Scancel], "Only these partitions",
+    works("-p --partition --partitions=NAMES", &[Squeue, Sinfo, Scancel, Sprio], "Only these partitions",
         |o, v| add(&mut o.filter.partitions, list(&v.text()))).env("*_PARTITION"),
     works("-r --partition=NAMES", SACCT, "Only these partitions",
         |o, v| add(&mut o.filter.partitions, list(&v.text()))),
-    works("-A --account --accounts=NAMES", &[Squeue, Sacct, Scancel], "Only these accounts' jobs",
+    works("-A --account --accounts=NAMES", &[Squeue, Sacct, Scancel, Sshare], "Only these accounts",
         |o, v| add(&mut o.filter.accounts, list(&v.text()))).env("SQUEUE_ACCOUNT SCANCEL_ACCOUNT"),
     works("-q --qos=NAMES", &[Squeue, Sacct, Scancel], "Only jobs with this quality of service",
         |o, v| add(&mut o.filter.qos, list(&v.text().to_lowercase()))).env("SQUEUE_QOS SCANCEL_QOS"),
@@ -97,8 +102,11 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
         |o, v| add(&mut o.filter.nodes, hosts(&v.text())?)),
     works("-N --nodelist=HOSTS", SACCT, "Only jobs that ran on these nodes",
         |o, v| add(&mut o.filter.nodes, hosts(&v.text())?)),
-    works("-R --reservation=NAME", PICKERS, "Only jobs in this reservation, and so none",
-        |o, _| set(&mut o.matches_nothing, true)),
+    works("-R --reservation=NAME", PICKERS, "Only jobs in this reservation",
+        |o, v| add(&mut o.filter.reservations, list(&v.text()))),
+    works("-u --users=USERS", SSHARE, "These users, and not the caller", |o, v| add(&mut o.user_names, list(&v.text()))),
+    works("-a --all", SSHARE, "Every user", |o, _| set(&mut o.all_users, true)),
+    works("-U --Users", SSHARE, "Leave out the accounts' own lines", |o, _| set(&mut o.only_users, true)),
     works("-L --licenses=NAMES", SQUEUE, "Only jobs with these licences",
         |o, v| add(&mut o.filter.licences, list(&v.text()))).env("SQUEUE_LICENSES"),
     works("-S --starttime=TIME", SACCT, "Jobs alive since this time; by default since midnight",
@@ -122,7 +130,8 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     works("-s --steps[=STEPS]", SQUEUE, "List steps: all, or these",
         |o, v| set(&mut o.steps, true).and(add_jobs(o, v))),
     works("-a --allsteps", &[Sstat], "All of a job's steps, and not only the first", |o, _| set(&mut o.steps, true)),
-    works("-M --clusters=NAME", &[Squeue, Sinfo, Sacct, Scancel, Scontrol], "Make sure that this is the named cluster",
+    works("-M --clusters=NAME", &[Squeue, Sinfo, Sacct, Scancel, Scontrol, Sshare, Sprio, Sreport],
+        "Make sure that this is the named cluster",
         |o, v| set(&mut o.clusters, list(&v.text()))).env("+SLURM_CLUSTERS"),
 
     // Which nodes.
@@ -132,20 +141,27 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     works("-d --dead", SINFO, "Only nodes that are out of touch", |o, _| set(&mut o.responding, false)),
     works("-r --responding", SINFO, "Only nodes that are in touch", |o, _| set(&mut o.responding, true)),
     works("-R --list-reasons", SINFO, "Say why nodes are down or drained", |o, _| set(&mut o.reasons, true)),
-    works("-T --reservation", SINFO, "List the reservations, of which there are none",
+    works("-T --reservation", SINFO, "List the reservations",
         |o, _| set(&mut o.reservations, true)),
 
     // How it looks.
     works("-O --Format=FIELDS", LISTS, "The columns by name, such as JobID:.8,State",
         |o, v| set(&mut o.format, Format::Names(v.text()))).env("SQUEUE_FORMAT2"),
-    works("-o --format=FORMAT", LISTS, "The columns by letter, such as '%.8i %T'",
+    works("-o --format=FORMAT", &[Squeue, Sinfo, Sprio], "The columns by letter, such as '%.8i %T'",
         |o, v| set(&mut o.format, Format::Letters(v.text()))).env("*_FORMAT"),
     works("-o --format --fields=FIELDS", ACCOUNTS, "The columns, such as JobID,JobName%30,State", add_fields)
         .env("SACCT_FORMAT"),
-    works("-e --helpformat", ACCOUNTS, "List the fields", |o, _| set(&mut o.list_fields, true)),
-    works("-l --long", &[Squeue, Sinfo, Sacct], "Show more columns", |o, _| set(&mut o.long, true)),
+    works("-o --format=FIELDS", SSHARE, "The columns, such as Account,User,FairShare", add_fields),
+    works("-n --norm", SPRIO, "Show each factor from 0 to 1, without its weight", |o, _| set(&mut o.normalised, true)),
+    works("-w --weights", SPRIO, "Show only the factors' weights", |o, _| set(&mut o.weights, true)),
+    works("-t --time=UNIT", SREPORT, "Seconds, Minutes, Hours, Percent, SecPer, MinPer or HourPer",
+        |o, v| set(&mut o.time_unit, Unit::parse(&v.text())?)),
+    works("-T --tres=RESOURCES", SREPORT, "Count these in place of CPUs, such as cpu,gres/gpu",
+        |o, v| add(&mut o.resources, list(&v.text()))),
+    works("-e --helpformat", &[Sacct, Sstat, Sshare], "List the fields", |o, _| set(&mut o.list_fields, true)),
+    works("-l --long", &[Squeue, Sinfo, Sacct, Sshare, Sprio], "Show more columns", |o, _| set(&mut o.long, true)),
     works("-b --brief", SACCT, "Show only the id, state and exit code", |o, _| set(&mut o.brief, true)),
-    works("-h --noheader", LISTS, "Leave out the header", |o, _| set(&mut o.no_header, true)),
+    works("-h --noheader", &[Squeue, Sinfo, Sprio], "Leave out the header", |o, _| set(&mut o.no_header, true)),
     works("-n --noheader", TABLES, "Leave out the header", |o, _| set(&mut o.no_header, true)),
     works("-p --parsable", TABLES, "End each field with |", |o, _| set(&mut o.parsable, true)),
     works("-P --parsable2", TABLES, "Put | between fields", |o, _| set(&mut o.parsable, false)),
@@ -156,7 +172,7 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     works("--units=K|M|G|T|P", SACCT, "Show sizes in this unit",
         |o, v| set(&mut o.units,
         Units::Fixed(one_of(&v.text(), &[("K", 0), ("M", 1), ("G", 2), ("T", 3), ("P", 4)])?))),
-    works("-S --sort=KEYS", LISTS, "Sort by these fields; a minus reverses one",
+    works("-S --sort=KEYS", &[Squeue, Sinfo, Sprio], "Sort by these fields; a minus reverses one",
         |o, v| set(&mut o.sort, v.text())).env("*_SORT"),
     works("-i --iterate=SECONDS", LISTS, "List again and again", |o, v| set(&mut o.iterate_seconds, count(&v.text())?)),
     works("-r --array", SQUEUE, "A line for each task of an array",
@@ -164,7 +180,7 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     works("--array", SACCT, "A line for each task of an array", |o, _| set(&mut o.each_task, true)),
     works("-P --priority", SQUEUE, "A line for each partition in which a job waits",
         |o, _| set(&mut o.each_partition, true)).env("SQUEUE_PRIORITY"),
-    works("--start", SQUEUE, "List waiting jobs, with their start times where those are known",
+    works("--start", SQUEUE, "List waiting jobs, with when and where each should start",
         |o, _| set(&mut o.start_times, true)),
     works("-N --Node", SINFO, "A line for each node", |o, _| set(&mut o.each_node, true)),
     works("-e --exact", SINFO, "Never merge nodes of different sizes", |o, _| set(&mut o.exact, true)),
@@ -199,19 +215,21 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
         |o, _| set(&mut o.quiet, true)),
     works("-v --verbose", SCANCEL, "Name each job, and those that had already ended",
         |o, _| set(&mut o.verbose, true)).env("SCANCEL_VERBOSE"),
-    help("--help --usage", &[Squeue, Sinfo, Scancel]),
-    help("-h --help --usage", &[Sacct, Sstat, Scontrol, Sbcast, Sacctmgr]),
+    help("--help --usage", &[Squeue, Sinfo, Scancel, Sshare, Sprio]),
+    help("-h --help --usage", &[Sacct, Sstat, Scontrol, Sbcast, Sacctmgr, Sreport]),
     help("-h -u --help --usage", SATTACH),
     version(ALL),
 
-    no_effect("-v --verbose", &[Squeue, Sinfo, Sacct, Sstat, Scontrol, Sattach, Sbcast],
+    no_effect("-v --verbose", &[Squeue, Sinfo, Sacct, Sstat, Scontrol, Sattach, Sbcast, Sshare, Sprio, Sreport],
         "There is nothing more to say"),
     no_effect("-a --all", &[Squeue, Sinfo, Scontrol], "No partition is hidden"),
+    no_effect("-a --all_clusters", SREPORT, ONE_CLUSTER),
+    no_effect("-m --partition", SSHARE, "No association is tied to a partition"),
     no_effect("--hide", &[Squeue, Sinfo, Scontrol], "No partition is hidden"),
     no_effect("-F --future", &[Sinfo, Scontrol], "No node is hidden"),
-    no_effect("--federation", FEDERATED, ONE_CLUSTER),
-    no_effect("--local", FEDERATED, ONE_CLUSTER),
-    no_effect("--sibling", &[Squeue, Scontrol], ONE_CLUSTER),
+    no_effect("--federation", &[Squeue, Sinfo, Sacct, Scontrol, Sprio, Sreport], ONE_CLUSTER),
+    no_effect("--local", &[Squeue, Sinfo, Sacct, Scontrol, Sprio, Sreport], ONE_CLUSTER),
+    no_effect("--sibling", &[Squeue, Scontrol, Sprio], ONE_CLUSTER),
     no_effect("-L --allclusters", SACCT, ONE_CLUSTER),
     no_effect("--array-unique", SQUEUE, "Waiting tasks that are alike already share a line"),
     no_effect("--only-job-state", SQUEUE, "It spares Slurm's server, and a full listing is cheap here"),

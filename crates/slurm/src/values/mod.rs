@@ -41,6 +41,15 @@ pub fn one_of<T: Clone>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     found.map(|(_, value)| value.clone()).ok_or_else(|| format!("{text:?} is not one of {}", names()))
 }
 
+/// The inverse of [`one_of`].
+pub fn name_of<T: PartialEq>(value: &T, choices: &[(&'static str, T)]) -> &'static str {
+    choices.iter().find(|(_, own)| own == value).map_or("", |(name, _)| name)
+}
+
+/// The first leaves it to the cluster.
+pub const PREEMPT_MODES: [(&str, Option<Preemption>); 3] =
+    [("cluster", None), ("requeue", Some(Preemption::Requeue)), ("cancel", Some(Preemption::Cancel))];
+
 pub fn list(text: &str) -> Vec<String> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
 }
@@ -199,7 +208,7 @@ pub fn signal(text: &str) -> Parsed<i32> {
     named.or(numbered).ok_or_else(|| format!("{text:?} is not a signal; write such as USR1, TERM or 10"))
 }
 
-/// `[B:]SIGNAL[@SECONDS]`. The flag `R` is about reservations, and changes nothing where there are none.
+/// `[B:]SIGNAL[@SECONDS]`. The flag `R` is about waiting out a reservation's start delay, which none has.
 pub fn warning(text: &str) -> Parsed<Warning> {
     let (flags, rest) = text.split_once(':').unwrap_or(("", text));
     if flags.contains(|flag| !"BRbr".contains(flag)) {

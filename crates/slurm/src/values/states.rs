@@ -1,10 +1,12 @@
 //! The names of states, and of the reasons for them.
 
+use std::borrow::Cow;
+
 use muster_model::*;
 
 use super::{Parsed, list};
 
-const JOB_STATES: [(State, &str, &str); 12] = [
+const JOB_STATES: [(State, &str, &str); 13] = [
     (State::Pending, "PENDING", "PD"),
     (State::Running, "RUNNING", "R"),
     (State::Suspended, "SUSPENDED", "S"),
@@ -17,10 +19,11 @@ const JOB_STATES: [(State, &str, &str); 12] = [
     (State::Deadline, "DEADLINE", "DL"),
     (State::Requeued, "REQUEUED", "RQ"),
     (State::OutOfMemory, "OUT_OF_MEMORY", "OOM"),
+    (State::Preempted, "PREEMPTED", "PR"),
 ];
 
 /// Slurm's other states. They may be asked for, and no job is ever in them.
-const UNREACHED: &str = "BOOT_FAIL BF CONFIGURING CF PREEMPTED PR RESIZING RS RESV_DEL_HOLD RD \
+const UNREACHED: &str = "BOOT_FAIL BF CONFIGURING CF RESIZING RS RESV_DEL_HOLD RD \
     REQUEUE_FED RF REQUEUE_HOLD RH REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO STOPPED ST";
 
 pub const LIVE: [State; 4] = [State::Pending, State::Running, State::Suspended, State::Completing];
@@ -42,22 +45,30 @@ pub fn parse(text: &str) -> Parsed<Vec<State>> {
     Ok(states)
 }
 
-pub fn reason(job: &Job, now: Timestamp) -> &'static str {
-    match job.state() {
-        State::Pending => match (job.hold, job.dependency.as_ref().map(Dependency::verdict), job.blocked) {
+pub fn reason(job: &Job, now: Timestamp) -> Cow<'static, str> {
+    Cow::Borrowed(match job.state() {
+        State::Pending => match (job.hold, job.dependency.as_ref().map(Dependency::verdict), &job.blocked) {
             (Some(Hold::User), ..) => "JobHeldUser",
             (Some(Hold::Admin), ..) => "JobHeldAdmin",
             (_, Some(Verdict::Hopeless), _) => "DependencyNeverSatisfied",
             (_, Some(_), _) => "Dependency",
             _ if job.request.begin.is_some_and(|begin| begin > now) => "BeginTime",
-            (.., Some(Blocked::Resources)) => "Resources",
+            (.., Some(Blocked::Resources | Blocked::Preempting)) => "Resources",
             (.., Some(Blocked::NodesUnavailable)) => "ReqNodeNotAvail",
             (.., Some(Blocked::PartitionDown)) => "PartitionDown",
             (.., Some(Blocked::PartitionInactive)) => "PartitionInactive",
             (.., Some(Blocked::PartitionLimit)) => "PartitionTimeLimit",
             (.., Some(Blocked::Throttle)) => "JobArrayTaskLimit",
             (.., Some(Blocked::Licences)) => "Licenses",
-            (.., Some(Blocked::QosTimeLimit)) => "QOSMaxWallDurationPerJobLimit",
+            (.., Some(Blocked::Limit(breach))) => return crate::accounts::limits::reason(breach).into(),
+            (.., Some(Blocked::QosWithdrawn)) => "InvalidQOS",
+            (.., Some(Blocked::Approval(_))) => "AwaitingApproval",
+            (.., Some(Blocked::ReservationAhead)) => "Reservation",
+            (.., Some(Blocked::ReservationGone)) => "ReservationDeleted",
+            (.., Some(Blocked::NodesReserved { is_maintenance: true, .. })) => {
+                "ReqNodeNotAvail, Reserved for maintenance"
+            }
+            (.., Some(Blocked::NodesReserved { .. })) => "ReqNodeNotAvail, May be reserved for other job",
             (.., None) => "Priority",
         },
         State::Failed if job.failure.is_some() => "JobLaunchFailure",
@@ -69,7 +80,11 @@ pub fn reason(job: &Job, now: Timestamp) -> &'static str {
         State::Deadline => "DeadLine",
         _ if job.stopped() == Some(&Stop::HopelessDependency) => "DependencyNeverSatisfied",
         _ => "None",
-    }
+    })
+}
+
+fn is_in_maintenance(node: &NodeView) -> bool {
+    matches!(node.reservation, Some((_, true)))
 }
 
 /// How much of a node is in use.
@@ -89,23 +104,36 @@ pub fn of_node(node: &NodeView) -> (String, String) {
     let (long, short) = match (load(node), node.record.drain.is_some()) {
         ("mixed" | "allocated", true) => ("draining", "drng"),
         (_, true) => ("drained", "drain"),
+        ("idle", _) if is_in_maintenance(node) => ("maint", "maint"),
+        ("idle", _) if node.reservation.is_some() => ("reserved", "resv"),
         ("mixed", _) => ("mixed", "mix"),
         ("allocated", _) => ("allocated", "alloc"),
         ("unknown", _) => ("unknown", "unk"),
         (other, _) => (other, other),
     };
-    let star = if node.responding { "" } else { "*" };
+    let star = if !node.responding {
+        "*"
+    } else if is_in_maintenance(node) && long != "maint" {
+        "$"
+    } else {
+        ""
+    };
     (format!("{long}{star}"), format!("{short}{star}"))
 }
 
 /// Such as `IDLE` and `DRAIN`.
 pub fn flags_of_node(node: &NodeView) -> Vec<String> {
-    let flags = [node.record.drain.as_ref().map(|_| "DRAIN"), (!node.responding).then_some("NOT_RESPONDING")];
+    let flags = [
+        node.record.drain.as_ref().map(|_| "DRAIN"),
+        is_in_maintenance(node).then_some("MAINTENANCE"),
+        node.reservation.as_ref().map(|_| "RESERVED"),
+        (!node.responding).then_some("NOT_RESPONDING"),
+    ];
     [load(node).to_ascii_uppercase()].into_iter().chain(flags.into_iter().flatten().map(str::to_owned)).collect()
 }
 
-const UNREACHED_BY_NODES: &str = "blocked cloud comp completing fail failing future futr inval maint npc perfctrs \
-    planned plnd power_down powered_down powering_down powering_up reboot_issued reboot_requested reserved resv";
+const UNREACHED_BY_NODES: &str = "blocked cloud comp completing fail failing future futr inval npc perfctrs \
+    planned plnd power_down powered_down powering_down powering_up reboot_issued reboot_requested";
 
 pub fn node_is(node: &NodeView, state: &str) -> Parsed<bool> {
     let (long, _) = of_node(node);
@@ -116,6 +144,8 @@ pub fn node_is(node: &NodeView, state: &str) -> Parsed<bool> {
         "idle" => load(node) == "idle" && node.responding,
         "down" => load(node) == "down",
         "unk" | "unknown" => load(node) == "unknown",
+        "maint" => is_in_maintenance(node),
+        "resv" | "reserved" => node.reservation.is_some(),
         "drain" => node.record.drain.is_some(),
         "drng" | "draining" => long.starts_with("draining"),
         "drained" => long.starts_with("drained"),
@@ -135,5 +165,5 @@ pub const PARTITION_STATES: [(&str, PartitionState); 4] = [
 ];
 
 pub fn of_partition(state: PartitionState) -> &'static str {
-    PARTITION_STATES.iter().find(|row| row.1 == state).map_or("", |row| row.0)
+    super::name_of(&state, &PARTITION_STATES)
 }

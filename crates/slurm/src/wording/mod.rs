@@ -3,7 +3,11 @@
 //! The first line is Slurm's own phrase, which people search for and programs match. The lines after it give the
 //! cause, the numbers and the next step.
 
+mod rules;
+
 use muster_model::*;
+
+pub use self::rules::stuck;
 
 use crate::values::{dates, states};
 
@@ -56,12 +60,40 @@ pub fn refusal(refusal: &Refusal) -> String {
                 theirs.join(", ")
             ),
         ),
-        Refusal::TooManyJobs { qos, queued, max } => (
+        Refusal::OverLimit(breach, held) => (
             "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)",
+            rules::breach(breach, *held),
+        ),
+        Refusal::BatchOnly { partition, elsewhere } => (
+            "Access/permission denied",
             format!(
-                "QOSMaxSubmitJobPerUserLimit: {qos} allows each user {max} job(s), and you have {queued}.\n\
-                 Wait for one to end, or cancel one."
+                "Partition {partition} takes only batch jobs (batch_only). Submit this with sbatch{}.",
+                or_partition(elsewhere)
             ),
+        ),
+        Refusal::UnknownReservation(name) => (
+            "Requested reservation is invalid",
+            format!("There is no reservation {name}; scontrol show reservations lists them."),
+        ),
+        Refusal::NotTheirReservation { name, users, accounts } => {
+            let lists = [("users", users), ("accounts", accounts)].into_iter().filter(|(_, names)| !names.is_empty());
+            let lists: Vec<_> = lists.map(|(what, names)| format!("the {what} {}", names.join(", "))).collect();
+            ("Access denied to requested reservation", format!("Reservation {name} is for {}.", lists.join(", in ")))
+        }
+        Refusal::ReservationInUse(job) => {
+            ("Requested reservation is in use", format!("Job {job} has it; cancel that first."))
+        }
+        Refusal::NodesBusy(job) => (
+            "Requested nodes are busy",
+            format!("Job {job} may still be running there then. Start later, or add Flags=IGNORE_JOBS."),
+        ),
+        Refusal::NodesReserved(name) => (
+            "Requested reservation overlaps with another reservation",
+            format!("Reservation {name} has those nodes then. Choose others, or add Flags=OVERLAP."),
+        ),
+        Refusal::InUse { what, job } => (
+            "Job(s) active, cancel job(s) before remove",
+            format!("Job {job} still uses {what}, so nothing was changed."),
         ),
         Refusal::Licences { name, asked, total } => (
             "Invalid license specification",
@@ -79,13 +111,7 @@ pub fn refusal(refusal: &Refusal) -> String {
             format!("Partition {name} takes no new jobs just now; sinfo lists the others."),
         ),
         Refusal::NotOwner { job, owner } => ("Access/permission denied", format!("Job {job} belongs to {owner}.")),
-        Refusal::NotAdmin(what) => (
-            "Access/permission denied",
-            format!(
-                "Only an administrator can {what}. That is root, on the server's host or on one that admin_hosts \
-                 allows."
-            ),
-        ),
+        Refusal::NeedsRole(role, what) => ("Access/permission denied", rules::who_can(*role, what)),
         Refusal::WrongState { job, state } => {
             let phrase = match state {
                 State::Pending => "Job is pending execution",
@@ -236,6 +262,20 @@ fn explain_misfit(partition: &str, misfit: &Misfit) -> (&'static str, String, St
             format!("No node in partition {partition} has {sockets} socket(s) of {cores_per_socket} core(s) or more"),
             "See sinfo -e -o '%P %z' for what there is".into(),
         ),
+        Misfit::MemoryPerCpu { asked_mb, cpus, most_mb } => {
+            let (needed, each) = (asked_mb.div_ceil(*most_mb), size(most_mb * u64::from(*cpus)));
+            return (
+                "Memory specification can not be satisfied",
+                format!(
+                    "The job asks for {asked_mb} MB with {cpus} CPU(s) on a node, and partition {partition} allows {most_mb} MB for each CPU (max_memory_per_cpu_mb)"
+                ),
+                format!("Use --mem={each}, or take {needed} CPUs on each node with --mem-per-cpu={most_mb}M"),
+            );
+        }
+        Misfit::Reservation(name) => (
+            format!("The job does not fit on the nodes that reservation {name} has in partition {partition}"),
+            "See scontrol show reservations for what it has".into(),
+        ),
         Misfit::Features => (
             format!("Too few nodes in partition {partition} pass --constraint in the way that it asks"),
             "Loosen it, or ask for fewer nodes".into(),
@@ -279,6 +319,7 @@ pub fn cause(why: &Stop) -> String {
         Stop::TimeLimit => "it reached its time limit".into(),
         Stop::Requeued { by, .. } => format!("user {by} requeued it"),
         Stop::NodeFailure { node } => format!("node {node} failed"),
+        Stop::Preempted { by, .. } => format!("job {by}, which outranks it, needed its room"),
         Stop::Deadline => "it could no longer end by its deadline".into(),
         Stop::HopelessDependency => "its dependency can never be met".into(),
         Stop::Prolog { node } => format!("the prolog failed on {node}"),
@@ -295,6 +336,7 @@ pub fn stop_notice(job: &Job, step: StepId, node: &str, why: &Stop, at: Timestam
     let what = if step == StepId::Batch { format!("JOB {}", job.id) } else { format!("STEP {}.{step}", job.id) };
     let due = match why {
         Stop::TimeLimit => " DUE TO TIME LIMIT",
+        Stop::Preempted { .. } => " DUE TO PREEMPTION",
         Stop::Requeued { .. } => " DUE TO JOB REQUEUE",
         Stop::NodeFailure { .. } => " DUE TO NODE FAILURE",
         Stop::TaskFailure { .. } | Stop::BadExit { .. } => " DUE TO TASK FAILURE",
@@ -321,7 +363,7 @@ pub fn out_of_memory(job: &Job, step: &Step, part: &Part, kills: u64) -> String 
 
 /// Why a waiting job has not started.
 pub fn obstacle(job: &Job) -> String {
-    match states::reason(job, dates::now()) {
+    match &*states::reason(job, dates::now()) {
         "Resources" | "Priority" => format!(
             "Requested nodes are busy\nOther jobs have the room in partition {}; squeue lists them.",
             job.terms.partition

@@ -1,0 +1,49 @@
+//! Changes the configuration of a running cluster.
+
+use muster_model::*;
+
+use crate::Cluster;
+
+impl Cluster {
+    /// No job is disturbed, so a configuration that would strand one is refused.
+    pub fn reconfigure(&mut self, caller: &Caller, config: Config) -> Result<(), Refusal> {
+        caller.must_be(Role::Administrator, "reconfigure the cluster")?;
+        if config.port != self.config.port {
+            return Err(Refusal::Invalid(
+                "port changes only when the server is restarted, which disturbs no job".into(),
+            ));
+        }
+        let live: Vec<_> = self.jobs.values().filter(|job| !job.has_ended()).cloned().collect();
+        let mut nodes = self.nodes.clone();
+        live.iter().for_each(|job| nodes.vacate(job));
+        nodes.declare(&config, self.nodes.partition_records(), self.now);
+        let current = nodes.current(&config);
+        for job in &live {
+            let is_gone = |name: &&str| nodes.find(name).is_none_or(|node| !current.contains(&node));
+            let node = job.nodes().find(is_gone).map(|name| format!("the node {name}"));
+            let partition = nodes
+                .partition(&job.terms.partition)
+                .is_none()
+                .then(|| format!("the partition {}", job.terms.partition));
+            node.or(partition).map_or(Ok(()), |what| Err(Refusal::InUse { what, job: job.id }))?;
+            nodes.occupy(job);
+        }
+        self.last_job = self.last_job.max(JobId(config.first_job_id.saturating_sub(1)));
+        (self.nodes, self.config) = (nodes, config.into());
+        self.reservations = self.all_reservations().into_iter().map(|reservation| self.book(reservation)).collect();
+        self.changes.facts.push(Fact::Partitions(self.nodes.partition_records()));
+        self.note_configuration(caller);
+        self.review_everything();
+        Ok(())
+    }
+
+    /// Puts the configuration in the audit log, if it is not the last one that was used.
+    pub fn note_configuration(&mut self, caller: &Caller) {
+        let new = self.config.to_toml().unwrap_or_default();
+        let old = std::mem::replace(&mut self.noted_configuration, new.clone());
+        if old != new {
+            self.changes.facts.push(Fact::Configuration(new.clone()));
+            self.audit(caller, Audited::Configuration([old, new]));
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The record of what administrators have done.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Action, Directory, Identity, IndexSet, NodeChange, PartitionChange, Reservation, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuditEntry {
+    pub at: Timestamp,
+    pub by: Identity,
+    pub what: Audited,
+}
+
+/// A pair is how something was, and how it became.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Audited {
+    /// Only the entries that differ.
+    Directory(Box<[Directory; 2]>),
+    /// Users, each with an account.
+    UsageReset(Vec<(String, String)>),
+    Nodes(Vec<String>, NodeChange),
+    Partition(String, PartitionChange),
+    Reservation(Box<[Option<Reservation>; 2]>),
+    /// As TOML.
+    Configuration([String; 2]),
+    /// By their ids.
+    Jobs(IndexSet, Action),
+    TokenShown,
+}
+
+impl Directory {
+    /// Those entries of each that the other does not have, or has otherwise.
+    pub fn differences(&self, other: &Self) -> [Self; 2] {
+        let only = |own: &Self, other: &Self| {
+            let mut own = own.clone();
+            own.accounts.retain(|name, entry| other.accounts.get(name) != Some(entry));
+            own.users.retain(|name, entry| other.users.get(name) != Some(entry));
+            own.qos.retain(|name, entry| other.qos.get(name) != Some(entry));
+            own
+        };
+        [only(self, other), only(other, self)]
+    }
+}

@@ -1,0 +1,58 @@
+//! `sshare`.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+
+use anyhow::Result;
+use muster_model::{Directory, FairShare, ROOT};
+use muster_slurm::accounts::in_tree_order;
+use muster_slurm::fields::Value;
+use muster_slurm::fields::priority::{SHARES, ShareRow};
+use muster_slurm::options::QueryOptions;
+use muster_wire::client::Request;
+use nix::unistd::{User, getuid};
+
+use crate::cluster::Cluster;
+
+const USUAL: &str = "Account,User,RawShares,NormShares,RawUsage,EffectvUsage,FairShare";
+const LONG: &str = "Account,User,RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare,LevelFS,GrpTRESMins,\
+    TRESRunMins";
+
+pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
+    super::expect_no_more(&others)?;
+    if options.list_fields {
+        return super::list_fields(SHARES);
+    }
+    let layout = super::accounting_layout(
+        SHARES,
+        options.field_names().unwrap_or(if options.long { LONG } else { USUAL }),
+        &options,
+    )?;
+    let cluster = Cluster::find()?;
+    cluster.check_name(&options.clusters)?;
+    let (directory, shares): (Directory, Vec<FairShare>) =
+        (cluster.ask(&Request::Directory)?, cluster.ask(&Request::FairShares)?);
+    let shares: HashMap<_, _> =
+        shares.iter().map(|share| ((share.user.as_deref(), share.account.as_str()), share)).collect();
+    if options.user_names.is_empty() {
+        options.user_names.extend(User::from_uid(getuid())?.map(|caller| caller.name));
+    }
+
+    let accounts = &options.filter.accounts;
+    let is_named =
+        |account: &str| accounts.is_empty() || accounts.iter().any(|name| name.eq_ignore_ascii_case(account));
+    let is_shown = |user: Option<&str>| match user {
+        Some(user) => options.all_users || options.user_names.iter().any(|name| name == user),
+        None => !options.only_users,
+    };
+    let (name, all_cpu_seconds) =
+        (cluster.about()?.config.name, shares.get(&(None, ROOT)).map_or(0.0, |root| root.cpu_seconds));
+    let row = |(user, account)| {
+        let shown_above = directory.ancestry(account).filter(|(name, _)| is_named(name) && !options.only_users).count();
+        let depth = shown_above.saturating_sub(Option::is_none(&user).into());
+        Some(ShareRow { share: shares.get(&(user, account))?, depth, all_cpu_seconds, cluster: &name })
+    };
+    let rows = in_tree_order(&directory).into_iter().filter(|&(user, account)| is_named(account) && is_shown(user));
+    super::print_accounting(&layout, &options, rows.filter_map(row), |value, row| value(row).unwrap_or(Value::BLANK))?;
+    Ok(0)
+}

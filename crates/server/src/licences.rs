@@ -1,0 +1,102 @@
+//! Reads a FlexLM licence server, through the site's own command.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bstr::ByteSlice;
+use muster_model::SeatReading;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use tokio::process::Command;
+
+use crate::Server;
+
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
+
+impl Server {
+    pub(crate) async fn poll_licences(self: Arc<Self>) {
+        let (mut configs, mut last_fault) = (self.config.subscribe(), None);
+        loop {
+            let config = configs.borrow_and_update().clone();
+            let pause = Duration::from_secs(config.license_poll_seconds.into());
+            if let Some(line) = &config.license_command {
+                let readings = run(line, pause.max(LEAST_PATIENCE)).await.map(|output| parse(&output.to_str_lossy()));
+                let fault = readings.as_ref().err().cloned();
+                if let Some(fault) = fault.as_ref().filter(|_| fault != last_fault) {
+                    tracing::warn!("the last count of licences stands, since license_command failed: {fault}");
+                }
+                last_fault = fault;
+                self.engine.tell(move |state| state.cluster.seats_read(readings));
+            }
+            tokio::select! {
+                _ = configs.changed() => {}
+                () = tokio::time::sleep(pause), if config.license_command.is_some() => {}
+            }
+        }
+    }
+}
+
+async fn run(line: &str, patience: Duration) -> Result<Vec<u8>, String> {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", line]).process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let child = shell.spawn().map_err(|error| format!("cannot run it: {error}"))?;
+    let group = child.id().map(|id| Pid::from_raw(id as i32));
+    let Ok(output) = tokio::time::timeout(patience, child.wait_with_output()).await else {
+        let _ = group.map(|group| killpg(group, Signal::SIGKILL));
+        return Err(format!("it gave no answer in {} s", patience.as_secs()));
+    };
+    let output = output.map_err(|error| error.to_string())?;
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    let last_words =
+        output.stdout.lines().chain(output.stderr.lines()).map(<[u8]>::trim_ascii).rfind(|line| !line.is_empty());
+    Err(format!("it ended with {}: {:.200}", output.status, last_words.unwrap_or_default().to_str_lossy()))
+}
+
+/// A feature opens with `Users of NAME:  (Total of 10 licenses issued;  Total of 3 licenses in use)`, and then has a
+/// line for each checkout: `USER HOST DISPLAY (v44) (SERVER/PORT HANDLE), start Mon 3/2 9:10, 2 licenses`.
+fn parse(output: &str) -> Vec<SeatReading> {
+    let leading_number = |text: &str| text.split_whitespace().next()?.parse::<u32>().ok();
+    let checkout = |line: &str| {
+        let (who, when) = line.split_once("), start ")?;
+        let seats = when.split(',').skip(1).find(|part| part.contains("license")).and_then(leading_number);
+        Some((who.split_whitespace().nth(1)?.to_owned(), seats.unwrap_or(1)))
+    };
+    let reading = |section: &str| {
+        let (feature, rest) = section.split_once(':')?;
+        let mut totals = rest.lines().next()?.split("Total of").skip(1).map(leading_number);
+        let (issued, in_use) = (totals.next()??, totals.next()??);
+        Some(SeatReading {
+            feature: feature.trim().into(),
+            issued,
+            in_use,
+            checkouts: rest.lines().filter_map(checkout).collect(),
+        })
+    };
+    output.split("Users of ").skip(1).filter_map(reading).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_totals_and_checkouts_and_passes_over_what_is_not_counted() {
+        let output = "Feature usage info:\r\n\r\n\
+            Users of MATLAB:  (Total of 10 licenses issued;  Total of 3 licenses in use)\r\n\r\n\
+              \"MATLAB\" v44, vendor: MLM, expiry: 01-jan-0000\r\n  floating license\r\n\r\n\
+                a desk7 /dev/tty (v44) (flex/27000 101), start Mon 3/2 9:10\r\n\
+                b node1.site :0 (v44) (flex/27000 202), start Mon 3/2 9:12, 2 licenses (linger: 0)\r\n\
+            Users of Free:  (Uncounted, node-locked)\r\n\
+            Users of Broken:  (Error: 4 licenses, unsupported by licensed server)\r\n\
+            Users of SIMULINK:  (Total of 1 license issued;  Total of 0 licenses in use)\r\n";
+        let checkouts = vec![("desk7".into(), 1), ("node1.site".into(), 2)];
+        let matlab = SeatReading { feature: "MATLAB".into(), issued: 10, in_use: 3, checkouts };
+        assert_eq!(
+            parse(output),
+            [matlab, SeatReading { feature: "SIMULINK".into(), issued: 1, ..SeatReading::default() }]
+        );
+    }
+}

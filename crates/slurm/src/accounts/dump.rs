@@ -1,0 +1,186 @@
+//! The file that `sacctmgr dump` writes and `sacctmgr load` reads, in Slurm's format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_model::*;
+
+use super::edit::{account_entry, member_entry, set_for_member};
+use super::in_tree_order;
+use super::settings::{self, Setting, Written};
+use crate::values::{Parsed, one_of};
+
+fn line(kind: &str, name: &str, settings: Written) -> String {
+    let settings: String = settings.iter().map(|(key, value)| format!(":{key}={value}")).collect();
+    format!("{kind} - '{name}'{settings}\n")
+}
+
+pub fn write(directory: &Directory, cluster: &str) -> String {
+    // Older Slurm reads no line about a qos, so there is none where there is nothing to say.
+    let qos = directory.qos.iter().filter(|(name, qos)| *name != DEFAULT_QOS || **qos != Qos::default());
+    let mut text: String = qos.map(|(name, qos)| line("QOS", name, settings::of_qos(qos))).collect();
+    text += &line("Cluster", cluster, settings::of_association(&directory.accounts[ROOT].association));
+    for (_, parent) in in_tree_order(directory).into_iter().filter(|(user, _)| user.is_none()) {
+        let users = directory.users.iter().filter_map(|(name, user)| {
+            Some(line(
+                "User",
+                name,
+                [settings::of_user(user), settings::of_association(user.accounts.get(parent)?)].concat(),
+            ))
+        });
+        let accounts = directory.accounts.iter().filter(|(_, account)| account.parent.as_deref() == Some(parent));
+        let members: String =
+            users.chain(accounts.map(|(name, account)| line("Account", name, settings::of_account(account)))).collect();
+        text.extend((!members.is_empty()).then(|| line("Parent", parent, Vec::new()) + &members));
+    }
+    text
+}
+
+/// Splits at the colons that are not within quotes, a time or a type of GPU.
+fn pieces(text: &str) -> Vec<String> {
+    let mut pieces: Vec<String> = Vec::new();
+    for piece in text.split(':') {
+        let is_open = |last: &str| {
+            let value = last.split_once('=').map_or(last, |(_, value)| value).trim();
+            let is_in_quotes =
+                value.chars().next().is_some_and(|first| "'\"".contains(first) && !value[1..].ends_with(first));
+            is_in_quotes || value.ends_with("gres/gpu") || !(piece.contains('=') || piece.trim().is_empty())
+        };
+        match pieces.last_mut().filter(|last| is_open(last)) {
+            Some(last) => *last += &format!(":{piece}"),
+            None => pieces.push(piece.into()),
+        }
+    }
+    pieces
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Qos,
+    Cluster,
+    Parent,
+    Account,
+    User,
+}
+
+const KINDS: [(&str, Kind); 5] = [
+    ("QOS", Kind::Qos),
+    ("Cluster", Kind::Cluster),
+    ("Parent", Kind::Parent),
+    ("Account", Kind::Account),
+    ("User", Kind::User),
+];
+
+/// Adds what the file has to the directory, and changes what is in both. Returns warnings of what it left out.
+pub fn load(text: &str, directory: &mut Directory) -> Parsed<Vec<String>> {
+    let (mut parent, mut left_out) = (ROOT.to_owned(), BTreeMap::<String, IndexSet>::new());
+    for (line, number) in text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..) {
+        if !line.is_empty() && !line.starts_with('#') {
+            for why in load_line(line, &mut parent, directory).map_err(|why| format!("line {number}: {why}"))? {
+                let lines = left_out.entry(why).or_default();
+                *lines = lines.union(&IndexSet::one(number));
+            }
+        }
+    }
+    let mut warnings: Vec<_> = left_out.iter().map(|(why, lines)| format!("line {lines}: left out {why}")).collect();
+    let chosen =
+        directory.associations().flat_map(|(.., own)| own.qos.all.iter().flatten().chain(own.qos.exceptions.keys()));
+    for name in chosen.filter(|&name| !directory.qos.contains_key(name)).cloned().collect::<BTreeSet<_>>() {
+        warnings
+            .push(format!("the file names the qos {name} and does not define it, so it has no limits or priority yet"));
+        directory.qos.insert(name, Qos::default());
+    }
+    directory.check().map(|()| warnings)
+}
+
+/// Returns the settings that Muster cannot follow.
+fn load_line(line: &str, parent: &mut String, directory: &mut Directory) -> Parsed<Vec<String>> {
+    if line.contains(|c| matches!(c, '\u{2010}'..='\u{201f}')) && !line.contains("Description") {
+        return Err("it has a curly quote or a long dash; retype that as a plain one".into());
+    }
+    let (kind, rest) = line.split_once('-').ok_or("write such as Account - 'name':Fairshare=1")?;
+    let (kind, pieces) = (one_of(kind.trim(), &KINDS)?, pieces(rest.trim()));
+    let name = pieces[0].trim().trim_matches(['\'', '"']);
+    let lower = name.to_lowercase();
+    match kind {
+        Kind::Parent if !directory.accounts.contains_key(&lower) => {
+            return Err(format!("no line above has made the account {name}"));
+        }
+        Kind::Parent => parent.clone_from(&lower),
+        Kind::Account if lower != ROOT => account_entry(directory, &lower).parent = Some(parent.clone()),
+        Kind::User => drop(member_entry(directory, name, parent)),
+        Kind::Qos => drop(directory.qos.entry(lower.clone()).or_default()),
+        Kind::Cluster | Kind::Account => {}
+    }
+    let mut left_out = Vec::new();
+    for piece in pieces[1..].iter().filter(|piece| !piece.trim().is_empty()) {
+        let (key, value) = piece.split_once('=').map_or((&**piece, ""), |(key, value)| (key.trim(), value.trim()));
+        let Ok(whole) = Setting::parse(key, value) else {
+            left_out.push(format!("{key}, which Muster does not have"));
+            continue;
+        };
+        // One resource or flag that is unknown here must not take the others in its list with it.
+        for setting in whole.item_by_item() {
+            let applied = match kind {
+                Kind::Qos => setting.apply_to_qos(directory.qos.entry(lower.clone()).or_default()),
+                Kind::Cluster => setting.apply_to_account(account_entry(directory, ROOT)),
+                Kind::Parent | Kind::Account => setting.apply_to_account(account_entry(directory, &lower)),
+                Kind::User => set_for_member(directory, name, parent, &setting),
+            };
+            match applied {
+                Err(why) if setting.may_be_unsupported() => left_out.push(why),
+                applied => applied?,
+            }
+        }
+    }
+    Ok(left_out)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::accounts::Statement;
+
+    fn loaded(text: &str) -> Parsed<(Directory, Vec<String>)> {
+        let mut directory = Directory::default();
+        load(text, &mut directory).map(|warnings| (directory, warnings))
+    }
+
+    #[test]
+    fn reads_a_sites_file_and_says_what_it_leaves_out() {
+        let text = "\u{feff}# A comment\r\nCluster - 'old':Fairshare=1:QOS='normal'\r\nParent - 'root'\r\n\
+            Account - Dept:Description='a: b':GrpTRES=billing=9,gres/gpu:a100=2,mem=4G:MaxWall=1:30:00:GrpWall=5\r\n\r\n\
+            Parent - dept\r\nUser - 'u-1':Fairshare=2147483647:QOS='+long':GrpWall=5:\r\n";
+        let (directory, warnings) = loaded(text).unwrap();
+        let expected = "Account - 'dept':Description='a: b':Fairshare=1:GrpTRES=gres/gpu:a100=2,mem=4G:MaxWallDurationPerJob=90\n\
+            Parent - 'dept'\nUser - 'u-1':DefaultAccount='dept':Fairshare=2147483647:QOS='+long'\n";
+        assert!(write(&directory, "new").ends_with(expected), "{}", write(&directory, "new"));
+        assert!(
+            warnings[0].starts_with("line 4: left out GrpTRES=billing=9")
+                && warnings[1].starts_with("line 4,7: left out GrpWall")
+        );
+        assert!(warnings[2].contains("qos long") && warnings.len() == 3);
+        assert!(loaded("\nAccount - a:MaxJobs=many").unwrap_err().starts_with("line 2: MaxJobs=many"));
+    }
+
+    const STATEMENTS: &str = "(add|modify) account [abc] set (Parent=[abc]|Fairshare=(parent|[0-9])|Description=[x:=',]{1,4}|\
+        QOS[+-]?=(q|r|normal)|GrpTRES=(cpu|mem|gres/gpu:t4|license/L)=[1-9][0-9]{0,4}|MaxWall=[1-9]:00:00)|\
+        (add|modify) user [uv] Account=[abc] set (MaxJobs=[0-9]|AdminLevel=Operator|DefaultQOS=q|Priority=3)|\
+        (add|modify) qos [qr] set (Preempt=[qr]|MaxTRESPU=node=2|MaxSubmitPA=1|Flags=DenyOnLimit|PreemptMode=cancel)|\
+        add coordinator Account=[abc] Names=u|delete (account [abc]|qos q|user u Account=a)";
+
+    proptest! {
+        #[test]
+        fn loads_what_it_dumps(statements in prop::collection::vec(STATEMENTS, 0..40)) {
+            let mut directory = Directory::default();
+            for words in statements.iter().map(|line| Vec::from_iter(line.split(' ').map(str::to_owned))) {
+                let mut changed = directory.clone();
+                if Statement::parse(&words).unwrap().apply(&mut changed).is_ok() {
+                    directory = changed;
+                }
+            }
+            prop_assert_eq!(loaded(&write(&directory, "c")), Ok((directory, Vec::new())));
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! The `Key=Value` settings of accounts, users and qualities of service: reading them, and writing them back.
+
+use std::collections::BTreeSet;
+
+use muster_model::*;
+
+use super::limits::{self, Limit};
+use crate::update::keyword;
+use crate::values::*;
+
+/// How a dump spells shares that are the parent's.
+const PARENTS_SHARES: u32 = i32::MAX as u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Key {
+    Description,
+    Organization,
+    Parent,
+    DefaultAccount,
+    AdminLevel,
+    Coordinator,
+    Shares,
+    Priority,
+    Qos,
+    DefaultQos,
+    RawUsage,
+    Preempt,
+    PreemptMode,
+    Flags,
+    Limit(Limit),
+}
+
+const KEYS: [(&str, Key); 14] = [
+    ("Description Descr", Key::Description),
+    ("Organization", Key::Organization),
+    ("Parent", Key::Parent),
+    ("DefaultAccount", Key::DefaultAccount),
+    ("AdminLevel", Key::AdminLevel),
+    ("Coordinator", Key::Coordinator),
+    ("Fairshare Shares", Key::Shares),
+    ("Priority", Key::Priority),
+    ("QOS QOSLevel", Key::Qos),
+    ("DefaultQOS", Key::DefaultQos),
+    ("RawUsage", Key::RawUsage),
+    ("Preempt", Key::Preempt),
+    ("PreemptMode", Key::PreemptMode),
+    ("Flags", Key::Flags),
+];
+
+#[derive(Clone, Debug)]
+pub(super) struct Setting {
+    pub key: Key,
+    name: String,
+    /// The `+` or `-` before the equals sign, if there was one.
+    sign: Option<char>,
+    pub value: String,
+}
+
+pub(super) type Written = Vec<(&'static str, String)>;
+
+impl Setting {
+    pub(super) fn parse(name: &str, value: &str) -> Parsed<Self> {
+        let keys: Vec<_> =
+            KEYS.into_iter().chain(limits::NAMES.map(|(names, limit)| (names, Key::Limit(limit)))).collect();
+        let (plain, sign) =
+            (name.trim_end_matches(['+', '-']), name.chars().last().filter(|last| "+-".contains(*last)));
+        let unknown =
+            |_| format!("Unknown option: {name}\nMuster has no such setting; sacctmgr --help lists those that it has.");
+        let key = keyword(plain, &keys).map_err(unknown)?;
+        if sign.is_some() && !matches!(key, Key::Qos | Key::Preempt | Key::Flags) {
+            return Err(format!("{plain} is no list, so it takes = and not {name}="));
+        }
+        Ok(Self { key, name: name.into(), sign, value: value.trim_matches(['\'', '"']).into() })
+    }
+
+    /// Puts the setting before what is wrong with it.
+    fn attempt(&self, change: impl FnOnce(&str) -> Parsed<()>) -> Parsed<()> {
+        change(&self.value).map_err(|why| format!("{}={}: {why}", self.name, self.value))
+    }
+
+    /// Each with whether it is added or taken away, unless they are all that there is to be.
+    fn names(&self) -> Vec<(String, Option<bool>)> {
+        let name = |item: String| {
+            let sign = item.chars().next().filter(|first| "+-".contains(*first)).or(self.sign);
+            (item.trim_start_matches(['+', '-']).to_owned(), sign.map(|sign| sign == '+'))
+        };
+        list(&self.value.to_lowercase()).into_iter().filter(|item| item != "-1").map(name).collect()
+    }
+
+    fn change_set(&self, set: &mut BTreeSet<String>) {
+        if self.sign.is_none() && self.names().iter().all(|(_, is_added)| is_added.is_none()) {
+            set.clear();
+        }
+        for (name, is_added) in self.names() {
+            let _ = if is_added == Some(false) { set.remove(&name) } else { set.insert(name) };
+        }
+    }
+
+    fn change_qos_choice(&self, choice: &mut QosChoice) {
+        let names = self.names();
+        match &mut choice.all {
+            _ if names.is_empty() => *choice = QosChoice::default(),
+            Some(all) => self.change_set(all),
+            None if names.iter().all(|(_, is_added)| is_added.is_none()) => {
+                *choice =
+                    QosChoice { all: Some(names.into_iter().map(|(name, _)| name).collect()), ..QosChoice::default() }
+            }
+            None => choice.exceptions.extend(names.into_iter().map(|(name, is_added)| (name, is_added != Some(false)))),
+        }
+    }
+
+    /// A list of resources or flags as one setting for each, and any other as itself.
+    pub(super) fn item_by_item(self) -> Vec<Self> {
+        match self.key {
+            Key::Flags | Key::Limit((_, None)) => {
+                list(&self.value).into_iter().map(|value| Self { value, sign: Some('+'), ..self.clone() }).collect()
+            }
+            _ => vec![self],
+        }
+    }
+
+    /// Whether a value that is refused here can be one that Slurm has.
+    pub(super) fn may_be_unsupported(&self) -> bool {
+        let is_unknown_resource = || limits::resource(self.value.split('=').next().unwrap_or_default()).is_err();
+        matches!(self.key, Key::Flags | Key::PreemptMode)
+            || (matches!(self.key, Key::Limit((_, None))) && is_unknown_resource())
+    }
+
+    pub(super) fn is_about_user(&self) -> bool {
+        matches!(self.key, Key::DefaultAccount | Key::AdminLevel | Key::Coordinator)
+    }
+
+    pub(super) fn apply_to_user(&self, user: &mut User) -> Parsed<()> {
+        self.attempt(|text| {
+            match self.key {
+                Key::DefaultAccount => user.default_account = text.to_lowercase(),
+                Key::AdminLevel => user.role = keyword(text, &ROLES)?,
+                _ => self.change_set(&mut user.coordinates),
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn apply_to_account(&self, account: &mut Account) -> Parsed<()> {
+        match self.key {
+            Key::Description => account.description = optional(&self.value),
+            Key::Organization => account.organization = optional(&self.value),
+            Key::Parent => account.parent = Some(self.value.to_lowercase()),
+            _ => return self.apply_to_association(&mut account.association),
+        }
+        Ok(())
+    }
+
+    pub(super) fn apply_to_association(&self, own: &mut Association) -> Parsed<()> {
+        self.attempt(|text| {
+            match self.key {
+                Key::Shares if text.eq_ignore_ascii_case("parent") || number(text) == Ok(PARENTS_SHARES) => {
+                    own.shares = Shares::Parent
+                }
+                Key::Shares => own.shares = unless_cleared(text)?.map(Shares::Own).unwrap_or_default(),
+                Key::Priority => own.priority = unless_cleared(text)?,
+                Key::Qos => self.change_qos_choice(&mut own.qos),
+                Key::DefaultQos => own.default_qos = self.names().pop().map(|(name, _)| name),
+                Key::RawUsage => one_of(text, &[("0", ())])?,
+                Key::Limit((Scope::Account, _) | (Scope::User, None | Some(Measure::Cpus | Measure::Nodes))) => {
+                    return Err(
+                        "only a qos has that; for one user or account, use GrpTRES, GrpJobs or GrpSubmitJobs".into()
+                    );
+                }
+                Key::Limit(limit) => limits::set(&mut own.limits, limit, text)?,
+                _ => return Err("that cannot be set here".into()),
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn apply_to_qos(&self, qos: &mut Qos) -> Parsed<()> {
+        self.attempt(|text| {
+            match self.key {
+                Key::Description => qos.description = optional(text),
+                Key::Priority => qos.priority = unless_cleared(text)?.unwrap_or(0),
+                Key::Preempt => self.change_set(&mut qos.preempts),
+                Key::PreemptMode => qos.preemption = one_of(text, &PREEMPT_MODES)?,
+                Key::Flags => {
+                    let mut flags = BTreeSet::from_iter(qos.refuses_over_limit.then(|| "denyonlimit".to_owned()));
+                    self.change_set(&mut flags);
+                    qos.refuses_over_limit = flags.remove("denyonlimit");
+                    flags
+                        .first()
+                        .map_or(Ok(()), |flag| Err(format!("{flag} is not supported; the only flag is DenyOnLimit")))?;
+                }
+                Key::Limit(limit) => limits::set(&mut qos.limits, limit, text)?,
+                _ => return Err("a qos has no such setting".into()),
+            }
+            Ok(())
+        })
+    }
+}
+
+fn unless_cleared(text: &str) -> Parsed<Option<u32>> {
+    (text != "-1").then(|| number(text)).transpose()
+}
+
+const ROLES: [(&str, Role); 3] =
+    [("None", Role::User), ("Operator", Role::Operator), ("Administrator", Role::Administrator)];
+
+pub(crate) fn show_role(role: Role) -> &'static str {
+    ROLES.iter().find(|row| row.1 == role).unwrap_or(&ROLES[2]).0
+}
+
+pub(crate) fn show_shares(shares: Shares) -> String {
+    if let Shares::Own(count) = shares { count.to_string() } else { "parent".into() }
+}
+
+fn written<const N: usize>(settings: [(&'static str, Option<String>); N], limits: &Limits, of_qos: bool) -> Written {
+    let limit = |(names, limit): (&'static str, Limit)| {
+        let name = names.split(' ').find(|name| of_qos && name.ends_with("PerUser")).or(names.split(' ').next())?;
+        let is_listed_elsewhere = limit.1.is_some_and(|measure| limits::resource_name(measure).is_some());
+        Some((
+            name,
+            limits::show(limits.iter().map(|(key, &most)| (key, most)), limit).filter(|_| !is_listed_elsewhere)?,
+        ))
+    };
+    let plain = settings.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    plain.chain(limits::NAMES.into_iter().filter_map(limit)).collect()
+}
+
+fn quoted(text: impl AsRef<str>) -> String {
+    format!("'{}'", text.as_ref())
+}
+
+fn quoted_list(names: impl IntoIterator<Item = String>) -> Option<String> {
+    optional(&Vec::from_iter(names).join(",")).map(quoted)
+}
+
+pub(super) fn of_association(own: &Association) -> Written {
+    let exceptions =
+        own.qos.exceptions.iter().map(|(name, &is_added)| format!("{}{name}", if is_added { '+' } else { '-' }));
+    let settings = [
+        ("DefaultQOS", own.default_qos.as_ref().map(quoted)),
+        ("Fairshare", Some(if let Shares::Own(count) = own.shares { count } else { PARENTS_SHARES }.to_string())),
+        ("Priority", own.priority.map(|priority| priority.to_string())),
+        ("QOS", quoted_list(own.qos.all.iter().flatten().cloned().chain(exceptions))),
+    ];
+    written(settings, &own.limits, false)
+}
+
+pub(super) fn of_account(own: &Account) -> Written {
+    let texts = [
+        ("Description", own.description.as_ref().map(quoted)),
+        ("Organization", own.organization.as_ref().map(quoted)),
+    ];
+    [written(texts, &Limits::new(), false), of_association(&own.association)].concat()
+}
+
+pub(super) fn of_user(own: &User) -> Written {
+    let settings = [
+        ("DefaultAccount", Some(quoted(&own.default_account))),
+        ("AdminLevel", (own.role != Role::User).then(|| quoted(show_role(own.role)))),
+        ("Coordinator", quoted_list(own.coordinates.clone())),
+    ];
+    written(settings, &Limits::new(), false)
+}
+
+pub(super) fn of_qos(own: &Qos) -> Written {
+    let settings = [
+        ("Description", own.description.as_ref().map(quoted)),
+        ("Flags", own.refuses_over_limit.then(|| quoted("DenyOnLimit"))),
+        ("Preempt", quoted_list(own.preempts.clone())),
+        ("PreemptMode", own.preemption.map(|_| quoted(name_of(&own.preemption, &PREEMPT_MODES)))),
+        ("Priority", (own.priority > 0).then(|| own.priority.to_string())),
+    ];
+    written(settings, &own.limits, true)
+}

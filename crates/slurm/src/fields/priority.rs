@@ -1,0 +1,96 @@
+//! The fields of `sprio` and `sshare`.
+
+use muster_model::*;
+
+use super::{Field, Value};
+use crate::accounts::show_shares;
+
+pub struct JobRow<'a> {
+    pub job: &'a Job,
+    pub standing: Standing,
+    pub weights: Weights,
+    pub cluster: &'a str,
+}
+
+pub type JobGetter = fn(&JobRow) -> Value;
+
+/// Sorts as the number that it is, which is from 0 to 1.
+fn fraction(value: f64, digits: usize) -> Value {
+    Value::Ranked([(value * f64::from(u32::MAX)) as u32, 0, 0], format!("{value:.digits$}"))
+}
+
+fn weighted(factor: f64, weight: u32) -> Value {
+    Value::Number((factor * f64::from(weight)) as i64)
+}
+
+const fn field(names: &'static str, value: JobGetter) -> Field<JobGetter> {
+    Field::listed(names, value)
+}
+
+pub const JOBS: &[Field<JobGetter>] = &[
+    field("JOBID|%i", |r| r.job.id.0.into()),
+    field("PARTITION|%r", |r| r.job.request.partitions.join(",").into()),
+    field("USER|%u", |r| r.job.owner.user.as_str().into()),
+    field("ACCOUNT|%o", |r| Value::or_null(r.job.request.account.as_ref())),
+    field("QOSNAME|%n", |r| r.job.request.qos().into()),
+    field("CLUSTER|%c", |r| r.cluster.into()),
+    field("PRIORITY|%Y", |r| r.standing.priority().into()),
+    field("PRIORITY|%y", |r| fraction(f64::from(r.standing.priority()) / f64::from(u32::MAX), 14)),
+    field("SITE|%S", |r| Value::Number(r.standing.by_policy)),
+    field("NICE|%N", |r| Value::Number(r.job.request.nice.into())),
+    field("AGE|%A", |r| weighted(r.standing.factors.age, r.weights.age)),
+    field("AGE|%a", |r| fraction(r.standing.factors.age, 7)),
+    field("ASSOC|%B", |r| weighted(r.standing.factors.association, r.weights.association)),
+    field("ASSOC|%b", |r| fraction(r.standing.factors.association, 7)),
+    field("FAIRSHARE|%F", |r| weighted(r.standing.factors.fair_share, r.weights.fair_share)),
+    field("FAIRSHARE|%f", |r| fraction(r.standing.factors.fair_share, 7)),
+    field("JOBSIZE|%J", |r| weighted(r.standing.factors.size, r.weights.size)),
+    field("JOBSIZE|%j", |r| fraction(r.standing.factors.size, 7)),
+    field("PARTITION|%P", |r| weighted(r.standing.factors.partition, r.weights.partition)),
+    field("PARTITION|%p", |r| fraction(r.standing.factors.partition, 7)),
+    field("QOS|%Q", |r| weighted(r.standing.factors.qos, r.weights.qos)),
+    field("QOS|%q", |r| fraction(r.standing.factors.qos, 7)),
+    field("TRES|%T %t", |_| Value::BLANK),
+];
+
+pub struct ShareRow<'a> {
+    pub share: &'a FairShare,
+    /// How far the account's name is indented.
+    pub depth: usize,
+    pub all_cpu_seconds: f64,
+    pub cluster: &'a str,
+}
+
+pub type ShareGetter = fn(&ShareRow) -> Option<Value>;
+
+impl ShareRow<'_> {
+    /// None for the root, which has no siblings to be compared with.
+    fn compared(&self) -> Option<&FairShare> {
+        Some(self.share).filter(|share| share.user.is_some() || share.account != ROOT)
+    }
+}
+
+fn decimal(value: f64) -> Option<Value> {
+    Some(format!("{value:.6}").into())
+}
+
+pub const SHARES: &[Field<ShareGetter>] = &[
+    Field::accounted("Account", -20, |r| Some(format!("{:1$}{2}", "", r.depth, r.share.account).into())),
+    Field::accounted("User", 10, |r| r.share.user.clone().map(Value::from)),
+    Field::accounted("Cluster", 10, |r| Some(r.cluster.into())),
+    Field::accounted("RawShares", 10, |r| Some(show_shares(r.compared()?.shares).into())),
+    Field::accounted("NormShares", 11, |r| decimal(r.share.part_of_shares)),
+    Field::accounted("RawUsage", 11, |r| Some(Value::Number(r.share.cpu_seconds as i64))),
+    Field::accounted("NormUsage", 11, |r| {
+        decimal(r.compared()?.cpu_seconds / r.all_cpu_seconds.max(f64::MIN_POSITIVE))
+    }),
+    Field::accounted("EffectvUsage", 13, |r| decimal(r.share.part_of_use)),
+    Field::accounted("FairShare", 10, |r| decimal(r.share.user.as_ref().map(|_| r.share.factor)?)),
+    Field::accounted("LevelFS", 10, |r| decimal(r.compared()?.desert())),
+    // Muster does not have or measure the rest.
+    Field::accounted("Partition", 12, |_| None),
+    Field::accounted("ID", 6, |_| None),
+    Field::accounted("GrpTRESMins", 30, |_| None),
+    Field::accounted("GrpTRESRaw", 30, |_| None),
+    Field::accounted("TRESRunMins", 30, |_| None),
+];

@@ -1,0 +1,326 @@
+//! The reports of `sreport`, which are worked out from the record of jobs.
+
+use std::collections::BTreeMap;
+
+use muster_model::*;
+
+use crate::accounts::in_tree_order;
+use crate::accounts::limits::{resource, resource_name};
+use crate::fields::{Field, Value};
+use crate::update::keyword;
+use crate::values::dates::{self, Looking};
+use crate::values::*;
+
+pub const COMMANDS: &str = "
+Reports:
+  cluster utilization
+  cluster AccountUtilizationByUser [Tree]
+  cluster UserUtilizationByAccount
+  user TopUsage [TopCount=N] [Group]
+  job SizesByAccount
+
+Each takes Start=TIME and End=TIME (by default yesterday), Accounts=NAMES, Users=NAMES and Format=FIELDS.
+";
+
+/// The fewest CPUs of each size of job but the first.
+const SIZES: [u32; 4] = [50, 250, 500, 1000];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Utilization,
+    ByAccount,
+    ByUser,
+    Top,
+    Sizes,
+}
+
+/// The seconds in a unit, and whether a percentage of the cluster's time is shown.
+#[derive(Clone, Copy, Debug)]
+pub struct Unit(Option<u64>, bool);
+
+const UNITS: [(&str, Unit); 7] = [
+    ("Seconds", Unit(Some(1), false)),
+    ("Minutes", Unit(Some(60), false)),
+    ("Hours", Unit(Some(3600), false)),
+    ("SecPer", Unit(Some(1), true)),
+    ("MinPer", Unit(Some(60), true)),
+    ("HourPer", Unit(Some(3600), true)),
+    ("Percent", Unit(None, true)),
+];
+
+impl Default for Unit {
+    fn default() -> Self {
+        UNITS[1].1
+    }
+}
+
+impl Unit {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        let is_whole = text.len() > 4 || text.to_lowercase().starts_with('p');
+        keyword(text, if is_whole { &UNITS } else { &UNITS[..3] })
+    }
+
+    fn name(self) -> String {
+        let time = UNITS.iter().find(|(_, unit)| unit.0 == self.0 && !unit.1).map(|(name, _)| *name);
+        Vec::from_iter(time.into_iter().chain(self.1.then_some("Percentage of Total"))).join("/")
+    }
+}
+
+pub struct Report {
+    kind: Kind,
+    pub from: Timestamp,
+    pub to: Timestamp,
+    pub clusters: Vec<String>,
+    format: Option<String>,
+    accounts: Vec<String>,
+    users: Vec<String>,
+    as_tree: bool,
+    /// A user's accounts share one line.
+    is_grouped: bool,
+    top: u32,
+    resources: Vec<Measure>,
+    unit: Unit,
+}
+
+#[derive(Clone)]
+pub struct Row {
+    cluster: String,
+    account: String,
+    user: String,
+    resource: String,
+    /// In seconds of one of the resource, by the size of job.
+    used: [u64; 5],
+    available: u64,
+    unit: Unit,
+}
+
+impl Row {
+    fn total(&self) -> u64 {
+        self.used.iter().sum()
+    }
+
+    fn percent(&self, seconds: u64) -> String {
+        format!("{:.2}%", 100.0 * seconds as f64 / self.available.max(1) as f64)
+    }
+
+    fn time(&self, seconds: u64) -> Value {
+        match self.unit.0.map(|each| (seconds + each / 2) / each) {
+            Some(count) if self.unit.1 => format!("{count}({})", self.percent(seconds)).into(),
+            Some(count) => count.to_string().into(),
+            None => self.percent(seconds).into(),
+        }
+    }
+
+    fn proper_name(&self) -> Option<String> {
+        let user = nix::unistd::User::from_name(&self.user).ok()??;
+        user.gecos.to_string_lossy().split(',').next().map(Into::into)
+    }
+}
+
+pub type Getter = fn(&Row) -> Value;
+
+pub const TABLE: &[Field<Getter>] = &[
+    Field::accounted("Cluster", 9, |r| r.cluster.as_str().into()),
+    Field::accounted("Account,Accounts", 15, |r| r.account.as_str().into()),
+    Field::accounted("Login", 9, |r| r.user.as_str().into()),
+    Field::accounted("Proper Name,Proper", 15, |r| Value::or_null(r.proper_name())),
+    Field::accounted("TRES Name,TresName", 14, |r| r.resource.as_str().into()),
+    Field::accounted("Used", 8, |r| r.time(r.total())),
+    Field::accounted("Allocated", 9, |r| r.time(r.total())),
+    Field::accounted("Idle", 8, |r| r.time(r.available.saturating_sub(r.total()))),
+    Field::accounted("Reported", 8, |r| r.time(r.available)),
+    Field::accounted("0-49 CPUs,Size1", 13, |r| r.time(r.used[0])),
+    Field::accounted("50-249 CPUs,Size2", 13, |r| r.time(r.used[1])),
+    Field::accounted("250-499 CPUs,Size3", 13, |r| r.time(r.used[2])),
+    Field::accounted("500-999 CPUs,Size4", 13, |r| r.time(r.used[3])),
+    Field::accounted(">= 1000 CPUs,Size5", 13, |r| r.time(r.used[4])),
+    Field::accounted("% of cluster,Part", 12, |r| r.percent(r.total()).into()),
+    // Muster does not measure the rest.
+    Field::accounted("Down", 8, |_| Value::BLANK),
+    Field::accounted("PLND Down,PlannedDown", 9, |_| Value::BLANK),
+    Field::accounted("Planned,Reserved", 8, |_| Value::BLANK),
+    Field::accounted("Energy", 8, |_| Value::BLANK),
+];
+
+impl Report {
+    pub fn parse(words: &[String], unit: Unit, resources: &[String]) -> Parsed<Self> {
+        let [subject, name, rest @ ..] = words else { return Err("name a report; see sreport --help".into()) };
+        let of_cluster = [
+            ("Utilization", Kind::Utilization),
+            ("AccountUtilizationByUser", Kind::ByAccount),
+            ("UserUtilizationByAccount", Kind::ByUser),
+        ];
+        let subjects: [(_, &[_]); 3] = [
+            ("cluster", &of_cluster),
+            ("user", &[("TopUsage", Kind::Top)]),
+            ("job", &[("SizesByAccount", Kind::Sizes)]),
+        ];
+        let (today, (clusters, accounts, users)) = (dates::start_of_today(), Default::default());
+        let resources = resources.iter().map(|name| resource(name)).collect::<Parsed<_>>()?;
+        let (kind, from) = (keyword(name, keyword(subject, &subjects)?)?, today.plus_seconds(-86_400));
+        let mut report = Self {
+            kind,
+            from,
+            to: today,
+            clusters,
+            format: None,
+            accounts,
+            users,
+            as_tree: false,
+            is_grouped: false,
+            top: 10,
+            resources,
+            unit,
+        };
+        for word in rest {
+            let (key, value) = word.split_once('=').unwrap_or((word, ""));
+            report.take(key, value).map_err(|why| format!("{word}: {why}"))?;
+        }
+        report.to = report.to.min(dates::now());
+        if report.from >= report.to {
+            return Err("the report would cover no time; give an End that is after its Start, such as End=now".into());
+        }
+        Ok(report)
+    }
+
+    fn take(&mut self, key: &str, value: &str) -> Parsed<()> {
+        let keys = ["Start", "End", "Accounts", "Users", "Clusters", "Format", "Tree", "Group", "TopCount"];
+        match keyword(key, &keys.map(|key| (key, key)))? {
+            "Start" => self.from = dates::parse(value, Looking::Back)?,
+            "End" => self.to = dates::parse(value, Looking::Back)?,
+            "Accounts" => self.accounts.extend(list(&value.to_lowercase())),
+            "Users" => self.users.extend(list(value)),
+            "Clusters" => self.clusters.extend(list(value)),
+            "Format" => self.format = Some(value.into()),
+            "Tree" => self.as_tree = true,
+            "Group" => self.is_grouped = true,
+            _ => self.top = count(value)?,
+        }
+        Ok(())
+    }
+
+    pub fn fields(&self) -> String {
+        let (resource, energy) = if self.resources.is_empty() { ("", ",Energy") } else { ("TresName,", "") };
+        let account = if self.as_tree { "Account%-20" } else { "Account" };
+        self.format.clone().unwrap_or(match self.kind {
+            Kind::Utilization => format!("Cluster,{resource}Allocated,Down,PlannedDown,Idle,Planned,Reported"),
+            Kind::ByAccount => format!("Cluster,{account},Login,Proper,{resource}Used{energy}"),
+            Kind::ByUser | Kind::Top => format!("Cluster,Login,Proper,Account,{resource}Used{energy}"),
+            Kind::Sizes => format!("Cluster,Account%9,{resource}Size1,Size2,Size3,Size4,Size5,Part"),
+        })
+    }
+
+    pub fn title(&self) -> String {
+        let name = match self.kind {
+            Kind::Utilization => "Cluster Utilization".into(),
+            Kind::ByAccount => "Cluster/Account/User Utilization".into(),
+            Kind::ByUser => "Cluster/User/Account Utilization".into(),
+            Kind::Top => format!("Top {} Users", self.top),
+            Kind::Sizes => "Job Sizes".to_owned(),
+        };
+        let length = if self.kind == Kind::Utilization {
+            String::new()
+        } else {
+            format!(" ({} secs)", self.to.since(self.from).as_secs())
+        };
+        let what = if self.kind == Kind::Sizes {
+            "Time reported in"
+        } else if self.resources.is_empty() {
+            "Usage reported in CPU"
+        } else {
+            "Usage reported in TRES"
+        };
+        let (from, to, rule) = (dates::iso(self.from), dates::iso(self.to.plus_seconds(-1)), "-".repeat(80));
+        format!("{rule}\n{name} {from} - {to}{length}\n{what} {}\n{rule}\n", self.unit.name())
+    }
+
+    pub fn rows(&self, jobs: &[Job], directory: &Directory, cluster: &ClusterView) -> Vec<Row> {
+        let resources = if self.resources.is_empty() { &[Measure::Cpus][..] } else { &self.resources };
+        resources.iter().flat_map(|resource| self.rows_of(resource, jobs, directory, cluster)).collect()
+    }
+
+    fn rows_of(&self, resource: &Measure, jobs: &[Job], directory: &Directory, cluster: &ClusterView) -> Vec<Row> {
+        let blank = Row {
+            cluster: cluster.name.clone(),
+            account: String::new(),
+            user: String::new(),
+            resource: resource_name(resource).unwrap_or_default(),
+            used: [0; 5],
+            available: capacity(resource, cluster) * self.to.since(self.from).as_secs(),
+            unit: self.unit,
+        };
+        let mut rows = BTreeMap::<(&str, &str), Row>::new();
+        for (job, started) in jobs.iter().filter_map(|job| Some((job, job.started()?))) {
+            let ms = job.ended.unwrap_or(self.to).min(self.to).since(started.max(self.from)).as_millis() as u64;
+            let seconds = (job.held(resource) as f64 * ms as f64 / 1000.0).round() as u64;
+            for (account, user) in self.charged_to(job, directory).into_iter().filter(|_| seconds > 0) {
+                let row = rows.entry((account, user)).or_insert_with(|| Row {
+                    account: account.into(),
+                    user: user.into(),
+                    ..blank.clone()
+                });
+                row.used[SIZES.partition_point(|&least| least <= job.cpus())] += seconds;
+            }
+        }
+        let mut rows: Vec<_> = rows.into_values().collect();
+        match self.kind {
+            Kind::Utilization if rows.is_empty() => rows.push(blank),
+            Kind::ByAccount => {
+                let order: BTreeMap<_, _> = in_tree_order(directory)
+                    .into_iter()
+                    .filter(|(user, _)| user.is_none())
+                    .map(|(_, account)| account)
+                    .zip(0..)
+                    .collect();
+                rows.sort_by_key(|row| order.get(row.account.as_str()).copied().unwrap_or(u32::MAX));
+                for row in rows.iter_mut().filter(|_| self.as_tree) {
+                    let depth = directory.ancestry(&row.account).skip(1).count() + usize::from(!row.user.is_empty());
+                    row.account.insert_str(0, &" ".repeat(depth));
+                }
+            }
+            Kind::ByUser | Kind::Top => rows.sort_by_key(|row| std::cmp::Reverse(row.total())),
+            Kind::Utilization | Kind::Sizes => {}
+        }
+        rows.truncate(if self.kind == Kind::Top { self.top as usize } else { usize::MAX });
+        rows
+    }
+
+    /// The accounts and users of the lines that a job adds to.
+    fn charged_to<'a>(&self, job: &'a Job, directory: &'a Directory) -> Vec<(&'a str, &'a str)> {
+        let (account, user) = (job.request.account.as_deref().unwrap_or(ROOT), job.owner.user.as_str());
+        // An account that is only a label, or has been deleted, stands just below the root.
+        let mut above: Vec<_> = directory.ancestry(account).map(|(name, _)| name.as_str()).collect();
+        above.extend([account, ROOT].into_iter().take(if above.is_empty() { 2 } else { 0 }));
+        let highest =
+            above.iter().rposition(|name| self.accounts.is_empty() || self.accounts.iter().any(|own| own == name));
+        let Some(highest) = highest.filter(|_| self.users.is_empty() || self.users.contains(&job.owner.user)) else {
+            return Vec::new();
+        };
+        match self.kind {
+            Kind::Utilization => vec![("", "")],
+            Kind::ByAccount => above[..=highest]
+                .iter()
+                .filter(|_| self.users.is_empty())
+                .map(|&name| (name, ""))
+                .chain([(account, user)])
+                .collect(),
+            Kind::ByUser | Kind::Top => vec![(if self.is_grouped { "" } else { account }, user)],
+            Kind::Sizes => vec![(above[highest.saturating_sub(1)], "")],
+        }
+    }
+}
+
+/// As the cluster is now.
+fn capacity(resource: &Measure, cluster: &ClusterView) -> u64 {
+    let of_node = |node: &NodeView| match resource {
+        Measure::Cpus => node.hardware.cpus().into(),
+        Measure::MemoryMb => node.hardware.memory_mb,
+        Measure::Nodes => 1,
+        Measure::Gpus(kind) => gpus_of_kind(&node.gpus, kind.as_ref()).count() as u64,
+        Measure::Counted(name) => node.resources.iter().filter(|own| own.0 == *name).map(|own| own.1).sum(),
+        _ => 0,
+    };
+    let seats =
+        cluster.licences.iter().filter(|licence| matches!(resource, Measure::Licence(name) if *name == licence.name));
+    cluster.nodes.iter().map(of_node).chain(seats.map(|licence| licence.total.into())).sum()
+}

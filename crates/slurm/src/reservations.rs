@@ -1,0 +1,199 @@
+//! Reservations, as `scontrol` takes and shows them.
+
+use muster_model::*;
+
+use crate::records::Record;
+use crate::update::keyword;
+use crate::values::dates::{self, Looking};
+use crate::values::*;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    Name,
+    Start,
+    End,
+    Duration,
+    Partition,
+    Nodes,
+    NodeCount,
+    Users,
+    Accounts,
+    Flags,
+    Comment,
+}
+
+const KEYS: [(&str, Key); 11] = [
+    ("ReservationName", Key::Name),
+    ("StartTime", Key::Start),
+    ("EndTime", Key::End),
+    ("Duration", Key::Duration),
+    ("PartitionName", Key::Partition),
+    ("Nodes", Key::Nodes),
+    ("NodeCnt NodeCount", Key::NodeCount),
+    ("Users", Key::Users),
+    ("Accounts", Key::Accounts),
+    ("Flags", Key::Flags),
+    ("Comment", Key::Comment),
+];
+
+/// The reservation that the words of a `scontrol update` or `delete` are about, if it is one.
+pub fn named_in(words: &[String]) -> Option<String> {
+    let is_key = |word: &str| word.len() > 2 && keyword(word, &KEYS) == Ok(Key::Name);
+    let is_about_job = words.iter().any(|word| word.to_lowercase().starts_with("job"));
+    match words {
+        [key, name] if is_key(key) => Some(name.clone()),
+        _ => words
+            .iter()
+            .filter_map(|word| word.split_once('='))
+            .find(|(key, _)| is_key(key) && !is_about_job)
+            .map(|(_, name)| name.into()),
+    }
+}
+
+/// A list is replaced, unless a sign before the equals sign adds to it or takes from it.
+fn change_list(names: &mut Vec<String>, sign: &str, given: Vec<String>) -> Parsed<()> {
+    if given.iter().any(|name| name.starts_with(['-', '+'])) {
+        return Err("list those who are to have it; to change a list, write += or -=".into());
+    }
+    names.retain(|name| !sign.is_empty() && !given.contains(name));
+    names.extend(given.into_iter().filter(|_| sign != "-"));
+    Ok(())
+}
+
+fn set_flags(own: &mut Reservation, sign: &str, text: &str) -> Parsed<()> {
+    for flag in list(&text.to_uppercase()) {
+        let is_on = sign != "-" && !flag.starts_with('-');
+        match flag.trim_start_matches(['+', '-']) {
+            "MAINT" | "MAINTENANCE" => own.is_maintenance = is_on,
+            "OVERLAP" => own.may_overlap = is_on,
+            "IGNORE_JOBS" => own.ignores_jobs = is_on,
+            "DAILY" => own.repeats_after_days = is_on.then_some(1),
+            "WEEKLY" => own.repeats_after_days = is_on.then_some(7),
+            _ => return Err(format!("{flag} is not one of MAINT, IGNORE_JOBS, OVERLAP, DAILY, WEEKLY")),
+        }
+    }
+    Ok(())
+}
+
+/// Applies `Key=Value` words. Returns how many of the reservation's nodes it is to keep, if not all.
+pub fn change(own: &mut Reservation, words: &[String], cluster: &ClusterView) -> Parsed<Option<u32>> {
+    let mut settings = Vec::new();
+    for word in words {
+        let (name, text) = word.split_once('=').ok_or_else(|| format!("{word:?} has no value; write Key=Value"))?;
+        let (name, sign) = name.split_at(name.trim_end_matches(['+', '-']).len());
+        settings.push((keyword(name, &KEYS)?, sign, text, word));
+    }
+    // An end counts from the start, and all nodes are those of the partition.
+    settings.sort_by_key(|&(key, ..)| key);
+    let (mut count, names_nodes) = (None, settings.iter().any(|&(key, ..)| key == Key::Nodes));
+    for (key, sign, text, word) in settings {
+        let mut apply = || {
+            match key {
+                Key::Name => own.name = text.into(),
+                Key::Start => {
+                    let (start, length) = (dates::parse(text, Looking::Ahead)?, own.end.0.saturating_sub(own.start.0));
+                    let end =
+                        if own.end == Timestamp::NEVER { own.end } else { Timestamp(start.0.saturating_add(length)) };
+                    (own.start, own.end) = (start, end);
+                }
+                Key::End => own.end = dates::parse(text, Looking::Ahead)?,
+                Key::Duration => {
+                    own.end = match (sign, time_limit(text)?) {
+                        ("", length) => length.after(own.start),
+                        ("+", more) => more.after(own.end),
+                        (_, less) => own.end.plus_seconds(-less.seconds().ok_or("write how much to take away")?),
+                    }
+                }
+                Key::Partition => own.partition = optional(text),
+                Key::Nodes if text.eq_ignore_ascii_case("ALL") => {
+                    own.nodes = all_nodes(own.partition.as_ref(), cluster)?
+                }
+                Key::Nodes => change_list(&mut own.nodes, sign, hosts(text)?)?,
+                Key::NodeCount => count = Some(self::count(text)?),
+                Key::Users => change_list(&mut own.users, sign, list(text))?,
+                Key::Accounts => change_list(&mut own.accounts, sign, list(&text.to_lowercase()))?,
+                Key::Flags => set_flags(own, sign, text)?,
+                Key::Comment => own.comment = optional(text),
+            }
+            Parsed::Ok(())
+        };
+        apply().map_err(|why| format!("{word}: {why}"))?;
+    }
+    if count.is_some() && !names_nodes {
+        let usual =
+            cluster.partitions.iter().find(|partition| partition.is_default).map(|partition| partition.name.clone());
+        own.partition = own.partition.take().or(usual);
+        own.nodes = all_nodes(own.partition.as_ref(), cluster)?;
+    }
+    own.partition.as_ref().map(|name| all_nodes(Some(name), cluster)).transpose()?;
+    Ok(count)
+}
+
+fn all_nodes(partition: Option<&String>, cluster: &ClusterView) -> Parsed<Vec<String>> {
+    let Some(name) = partition else { return Ok(cluster.nodes.iter().map(|node| node.record.name.clone()).collect()) };
+    let partition = cluster.partitions.iter().find(|partition| partition.name == *name);
+    partition.map(|partition| partition.nodes.clone()).ok_or_else(|| format!("there is no partition {name}"))
+}
+
+pub(crate) fn settings(own: &Reservation) -> Vec<(&'static str, String)> {
+    let flags = [
+        (own.is_maintenance, "MAINT"),
+        (own.may_overlap, "OVERLAP"),
+        (own.ignores_jobs, "IGNORE_JOBS"),
+        (own.repeats_after_days == Some(1), "DAILY"),
+        (own.repeats_after_days == Some(7), "WEEKLY"),
+    ];
+    let is_endless = own.end == Timestamp::NEVER;
+    vec![
+        ("StartTime", dates::show(own.start)),
+        ("EndTime", if is_endless { "Unknown".into() } else { dates::show(own.end) }),
+        (
+            "Duration",
+            if is_endless { "UNLIMITED".into() } else { Clock(own.end.seconds() - own.start.seconds()).to_string() },
+        ),
+        ("Nodes", hostlist::compress(own.nodes.iter().map(String::as_str))),
+        ("PartitionName", own.partition.clone().unwrap_or_default()),
+        ("Flags", flags.iter().filter(|flag| flag.0).map(|flag| flag.1).collect::<Vec<_>>().join(",")),
+        ("Users", own.users.join(",")),
+        ("Accounts", own.accounts.join(",")),
+        ("Comment", own.comment.clone().unwrap_or_default()),
+    ]
+}
+
+fn state(own: &Reservation) -> &'static str {
+    if own.is_active(dates::now()) { "ACTIVE" } else { "INACTIVE" }
+}
+
+pub fn record(own: &Reservation, nodes: &[NodeView]) -> Record {
+    let show = |(key, value): &(&str, String)| {
+        format!("{key}={}", if value.is_empty() && *key != "Flags" { "(null)" } else { value })
+    };
+    let settings: Vec<_> = settings(own).iter().map(show).collect();
+    let [start, end, duration, hosts, partition, flags, users, accounts, comment] = &settings[..] else {
+        return Record(settings);
+    };
+    let hardware = || nodes.iter().filter(|node| own.nodes.contains(&node.record.name)).map(|node| node.hardware);
+    let cores: u32 = hardware().map(|node| node.sockets * node.cores_per_socket).sum();
+    let lines = [
+        format!("ReservationName={} {start} {end} {duration}", own.name),
+        format!("{hosts} NodeCnt={} CoreCnt={cores} Features=(null) {partition} {flags}", own.nodes.len()),
+        format!("TRES=cpu={}", hardware().map(|node| node.cpus()).sum::<u32>()),
+        format!("{users} Groups=(null) {accounts} Licenses=(null) State={} BurstBuffer=(null)", state(own)),
+        "MaxStartDelay=(null)".into(),
+    ];
+    Record(lines.into_iter().chain(own.comment.as_ref().map(|_| comment.clone())).collect())
+}
+
+/// For `sinfo --reservation`.
+pub fn table(all: &[Reservation], with_header: bool) -> String {
+    let width = all.iter().map(|own| own.name.chars().count()).max().unwrap_or(0).max(9);
+    let line = |[name, state, start, end, duration, nodes]: [&str; 6]| {
+        crate::printable(&format!("{name:width$}  {state:>8}  {start:>19}  {end:>19}  {duration:>11}  {nodes}")) + "\n"
+    };
+    let row = |own: &Reservation| {
+        let settings = settings(own);
+        line([&own.name, state(own), &settings[0].1, &settings[1].1, &settings[2].1, &settings[3].1])
+    };
+    let header = with_header.then(|| line(["RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST"]));
+    header.into_iter().chain(all.iter().map(row)).collect()
+}
