@@ -8,7 +8,6 @@ use crate::Cluster;
 use crate::backfill::{Future, Plan, Promise};
 use crate::licences::seats_wanted;
 use crate::queue::Line;
-use crate::schedule::Placed;
 
 impl Cluster {
     /// What would become of `victim`, if `job` may preempt it.
@@ -77,10 +76,7 @@ impl Cluster {
 }
 
 /// Takes candidates in their order until the job fits, and then spares each that it can do without.
-fn fewest<'a>(
-    mut victims: Vec<&'a Job>,
-    without: impl Fn(&[&Job]) -> Option<(Vec<Placed>, Future)>,
-) -> Option<(Vec<&'a Job>, (Vec<Placed>, Future))> {
+fn fewest<Fit>(mut victims: Vec<&Job>, without: impl Fn(&[&Job]) -> Option<Fit>) -> Option<(Vec<&Job>, Fit)> {
     let counts = Vec::from_iter(0..victims.len());
     victims.truncate(counts.partition_point(|&count| without(&victims[..count]).is_none()));
     let mut outcome = without(&victims)?;

@@ -109,7 +109,7 @@ pub struct Qos {
 impl Directory {
     /// Until then anyone may run, and an account is only a label.
     pub fn lists_users(&self) -> bool {
-        self.users.keys().any(|name| name != ROOT)
+        self.users.iter().any(|(name, user)| name != ROOT || user.accounts.len() > 1)
     }
 
     /// An account and those above it. It ends even if they make a circle.

@@ -1,10 +1,12 @@
 //! A cluster in a few lines, which checks every invariant after every round.
 
 mod faults;
+mod invariants;
+mod policy;
 mod random;
 mod scheduling;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use muster_model::*;
 
@@ -19,7 +21,34 @@ const SMALL: &str = r#"
 "#;
 
 fn caller(uid: u32) -> Caller {
-    Caller { identity: Identity { uid, ..Identity::default() }, admin: uid == 0 }
+    let identity = Identity { uid, user: format!("u{uid}"), ..Identity::default() };
+    Caller { identity, role: if uid == 0 { Role::Root } else { Role::User }, ..Caller::default() }
+}
+
+/// u1 is in `dept` and coordinates it, u2 is in `team` below that, and u3 is an operator in `other`. The qos `high`
+/// preempts `low`. The invariants hold jobs to these limits.
+fn directory() -> Directory {
+    use {Measure::*, Scope as Per};
+    let mut directory = Directory::default();
+    let accounts = [
+        ("dept", ROOT, vec![((Per::Group, Gpus(None)), 3), ((Per::Group, Jobs), 4), ((Per::User, Jobs), 3)]),
+        ("team", "dept", vec![((Per::Group, Cpus), 5), ((Per::User, Submissions), 6)]),
+        ("other", ROOT, vec![]),
+    ];
+    for ((name, parent, limits), user) in accounts.into_iter().zip(["u1", "u2", "u3"]) {
+        let association = Association { limits: limits.into_iter().collect(), ..Association::default() };
+        directory
+            .accounts
+            .insert(name.into(), Account { parent: Some(parent.into()), association, ..Account::default() });
+        directory.users.insert(user.into(), User::in_account(name));
+    }
+    let limits = [((Per::User, Nodes), 1), ((Per::Job, MemoryMb), 3500)].into();
+    directory.qos.insert("high".into(), Qos { priority: 1, preempts: ["low".into()].into(), limits, ..Qos::default() });
+    directory.qos.insert("low".into(), Qos::default());
+    directory.accounts.get_mut(ROOT).unwrap().association.qos.all = Some(directory.qos.keys().cloned().collect());
+    directory.users.get_mut("u1").unwrap().coordinates.insert("dept".into());
+    directory.users.get_mut("u3").unwrap().role = Role::Operator;
+    directory
 }
 
 fn wants(nodes: u32, tasks: u32, minutes: u32) -> JobRequest {
@@ -36,7 +65,9 @@ struct Rig {
     cluster: Cluster,
     /// Stands in for the store.
     events: BTreeMap<JobId, Vec<(Timestamp, Event)>>,
-    nodes: BTreeMap<String, NodeRecord>,
+    facts: BTreeMap<String, Fact>,
+    /// The user who submits.
+    user: u32,
     /// Those of the last round.
     effects: Vec<Effect>,
     keys: u64,
@@ -49,9 +80,16 @@ impl Rig {
 
     fn with(config: &str) -> Self {
         let cluster = Cluster::new(Config::parse(config).unwrap(), Snapshot::default(), Timestamp(0));
-        let mut rig = Self { cluster, events: BTreeMap::new(), nodes: BTreeMap::new(), effects: Vec::new(), keys: 0 };
+        let mut rig =
+            Self { cluster, events: BTreeMap::new(), facts: BTreeMap::new(), user: 1, effects: Vec::new(), keys: 0 };
         rig.wait(100);
         ["n1", "n2"].into_iter().for_each(|node| rig.join(node, "boot", &[]));
+        rig
+    }
+
+    fn with_directory(config: &str) -> Self {
+        let mut rig = Self::with(config);
+        rig.round(|cluster| cluster.replace_directory(&caller(0), directory())).unwrap();
         rig
     }
 
@@ -59,11 +97,18 @@ impl Rig {
         let result = commands(&mut self.cluster);
         let changes;
         (changes, self.effects) = self.cluster.finish_round();
+        for record in changes.records.iter().filter(|record| matches!(record.event, Event::Started { .. })) {
+            self.cluster
+                .job(record.job)
+                .filter(|job| job.is_running())
+                .into_iter()
+                .for_each(|job| self.check_start(job));
+        }
         changes
             .records
             .into_iter()
             .for_each(|record| self.events.entry(record.job).or_default().push((record.at, record.event)));
-        self.nodes.extend(changes.nodes.into_iter().map(|node| (node.name.clone(), node)));
+        self.facts.extend(changes.facts.into_iter().map(|fact| (fact.key(), fact)));
         self.check();
         result
     }
@@ -75,9 +120,8 @@ impl Rig {
     fn restart(&mut self) {
         let jobs: Vec<_> = self.events.keys().map(|&id| self.job(id)).collect();
         let last_job = jobs.last().map(|job| job.id).unwrap_or_default();
-        let snapshot =
-            Snapshot { jobs, last_job, nodes: self.nodes.values().cloned().collect(), ..Snapshot::default() };
-        self.cluster = Cluster::new(self.cluster.config.clone(), snapshot, self.cluster.now);
+        let snapshot = Snapshot { jobs, last_job, facts: self.facts.values().cloned().collect() };
+        self.cluster = Cluster::new(Config::clone(&self.cluster.config), snapshot, self.cluster.now);
         self.wait(0);
     }
 
@@ -91,10 +135,16 @@ impl Rig {
     fn try_submit(&mut self, components: Vec<JobRequest>, array_tasks: Option<IndexSet>) -> Result<JobId, Refusal> {
         self.keys += 1;
         let submission = Submission { key: RetryKey(self.keys), components, array_tasks };
-        self.round(|cluster| cluster.submit(&caller(1), submission, Some(StoredScript::default())))
+        let caller = caller(self.user);
+        self.round(|cluster| cluster.submit(&caller, submission, Some(StoredScript::default())))
     }
 
     fn submit(&mut self, request: JobRequest) -> JobId {
+        self.submit_as(1, request)
+    }
+
+    fn submit_as(&mut self, user: u32, request: JobRequest) -> JobId {
+        self.user = user;
         self.try_submit(vec![request], None).unwrap()
     }
 
@@ -120,66 +170,4 @@ impl Rig {
     fn launches(&self) -> usize {
         self.effects.iter().filter(|effect| matches!(effect, Effect::Launch { .. })).count()
     }
-
-    fn check(&self) {
-        let cluster = &self.cluster;
-        for (&id, job) in &cluster.jobs {
-            assert_eq!(**job, self.job(id), "memory and the record agree");
-            assert!(job.steps.is_empty() || (job.run.is_some() && !job.has_ended()), "only a job with nodes has steps");
-            let is_stuck = job.state() == State::Completing && job.steps.is_empty();
-            assert!(!is_stuck, "job {id} has nothing left to wait for");
-            if job.component.is_none() {
-                assert_eq!(
-                    cluster.queue.head_of_line(id).is_some(),
-                    cluster.is_ready(job),
-                    "job {id} is queued if it is ready"
-                );
-            }
-            if let Some(wanted) = job.request.shape.gpus.as_ref().filter(|_| job.run.is_some()) {
-                let nodes = job.shares().len() as u32;
-                assert!(job.gpus() >= wanted.total(nodes, job.asked_tasks().unwrap_or(nodes)), "job {id} has its GPUs");
-            }
-            for share in job.shares() {
-                let parts = job.steps.iter().filter(|step| step.holds_cpus).filter_map(|step| step.part(&share.node));
-                assert!(
-                    disjoint_union(parts.map(|part| &part.cpus)).minus(&share.cpus).is_empty(),
-                    "steps keep to their job"
-                );
-            }
-        }
-        for node in &cluster.nodes.all {
-            let live = cluster.jobs.values().filter(|job| !job.has_ended());
-            let shares: Vec<_> = live.flat_map(|job| job.shares()).filter(|share| share.node == node.name()).collect();
-            assert_eq!(disjoint_union(shares.iter().flat_map(|share| [&share.cpus, &share.idle_cpus])), node.used_cpus);
-            assert_eq!(disjoint_union(shares.iter().map(|share| &share.gpus)), crate::amount::numbers(node.used.gpus));
-            assert_eq!(shares.iter().map(|share| share.memory_mb).sum::<u64>(), node.used.memory_mb);
-            assert_eq!(node.used_cpus.len(), node.used.cpus);
-            let counted = shares.iter().flat_map(|share| &share.resources).map(|(_, count)| count);
-            assert_eq!(counted.sum::<u64>(), node.used.counted[0]);
-            assert_eq!(node.used.min(node.whole()), node.used, "no node is overfull");
-        }
-        let seats = cluster
-            .running_jobs()
-            .into_iter()
-            .flat_map(|id| &cluster.jobs[&id].request.shape.licences)
-            .map(|(_, count)| count);
-        assert!(seats.sum::<u32>() <= 2, "no licence is used twice");
-        for (id, array) in &cluster.arrays {
-            let live: Vec<_> = cluster.jobs.values().filter(|job| job.family() == *id && !job.has_ended()).collect();
-            assert_eq!(disjoint_union(live.iter().map(|job| &job.array.as_ref().unwrap().tasks)), array.live);
-            assert_eq!(
-                live.iter().filter(|job| job.is_pending()).map(|job| job.id).collect::<BTreeSet<_>>(),
-                array.pending
-            );
-            let throttle = live.first().and_then(|job| job.request.array.as_ref()?.throttle);
-            assert!(throttle.is_none_or(|most| array.running <= most), "an array keeps to its throttle");
-        }
-    }
-}
-
-fn disjoint_union<'a>(sets: impl Iterator<Item = &'a IndexSet>) -> IndexSet {
-    sets.fold(IndexSet::default(), |all, set| {
-        assert!(all.intersection(set).is_empty(), "{set} is also in {all}");
-        all.union(set)
-    })
 }

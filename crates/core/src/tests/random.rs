@@ -7,6 +7,8 @@ use super::*;
 
 #[derive(Clone, Debug)]
 enum Move {
+    As(u32, &'static str),
+    Reserve { second: bool, minutes: [i64; 2] },
     Submit { request: Box<JobRequest>, tasks: u32, components: usize, awaits: Option<(Milestone, Index)> },
     Act(Index, Option<u32>, Action),
     Step(Index, Box<StepRequest>),
@@ -45,12 +47,13 @@ fn request() -> impl Strategy<Value = JobRequest> {
                     gpus,
                     licences,
                     resources,
-                    exclusive: flags[0] && flags[1],
+                    exclusive: (flags[0] && flags[1]).then_some(true),
                     ..Shape::default()
                 },
                 array: flags[2].then(|| ArrayRequest::over(&IndexSet::one(0), Some(2))),
                 requeue: flags[3],
                 cancel_if_hopeless: true,
+                reservation: (flags[0] && !flags[1] && flags[3]).then(|| "r".into()),
                 ..wants(1, 1, minutes)
             }
         },
@@ -99,7 +102,17 @@ fn moves() -> impl Strategy<Value = Move> {
         2 => (any::<bool>(), 0..2u8).prop_map(|(node, boot)| Move::Join(node, boot)),
         2 => (0..200i64).prop_map(Move::Wait),
         1 => Just(Move::Restart),
+        3 => (1..4u32, prop::sample::select(vec!["normal", "high", "low"])).prop_map(|(user, qos)| Move::As(user, qos)),
+        1 => (any::<bool>(), [0..4i64, 1..6i64]).prop_map(|(second, minutes)| Move::Reserve { second, minutes }),
     ]
+}
+
+/// No end of other jobs would let it start.
+fn waits_for_someone(job: &Job) -> bool {
+    match &job.blocked {
+        Some(Blocked::Limit(breach)) => breach.asked > breach.most,
+        blocked => *blocked == Some(Blocked::ReservationGone),
+    }
 }
 
 impl Rig {
@@ -111,11 +124,28 @@ impl Rig {
             .collect()
     }
 
-    fn play(&mut self, next: Move) {
+    /// `qos` is that of the jobs to come.
+    fn play(&mut self, next: Move, qos: &mut Option<String>) {
         let jobs: Vec<_> = self.cluster.jobs.keys().copied().chain([JobId(9999)]).collect();
         let node = |second| if second { "n2" } else { "n1" };
         match next {
+            Move::As(user, name) => (self.user, *qos) = (user, Some(name.into())),
+            Move::Reserve { second, minutes: [wait, length] } => {
+                let start = self.cluster.now.plus_seconds(wait * 60);
+                let (nodes, users) = (vec![node(second).into()], ["u1", "u2", "u3"].map(Into::into).into());
+                let new = Reservation {
+                    name: "r".into(),
+                    start,
+                    end: start.plus_seconds(length * 60),
+                    nodes,
+                    users,
+                    ..Reservation::default()
+                };
+                let _ =
+                    self.round(|cluster| cluster.change_reservation(&caller(0), ReservationChange::Create(new, None)));
+            }
             Move::Submit { mut request, tasks, components, awaits } => {
+                request.qos.clone_from(qos);
                 request.dependency = awaits.and_then(|(milestone, job)| after(milestone, *job.get(&jobs)).dependency);
                 let _ = self.try_submit(vec![*request; components], Some(IndexSet::below(tasks)).filter(|_| tasks > 1));
             }
@@ -128,7 +158,7 @@ impl Rig {
                 self.keys += 1;
                 let (key, asked) = (RetryKey(self.keys), request.tasks);
                 if let Ok(Some(steps)) =
-                    self.round(|cluster| cluster.start_steps(&caller(1), key, &[(*job.get(&jobs), *request)]))
+                    self.round(|cluster| cluster.start_steps(&caller(0), key, &[(*job.get(&jobs), *request)]))
                 {
                     let step = &steps[0].1;
                     let ranks: IndexSet = step.parts.iter().flat_map(|part| part.ranks.iter().copied()).collect();
@@ -153,9 +183,10 @@ impl Rig {
 
 proptest! {
     #[test]
-    fn no_history_breaks_an_invariant_or_strands_a_job(history in prop::collection::vec(moves(), 1..50)) {
-        let mut rig = Rig::new();
-        history.into_iter().for_each(|next| rig.play(next));
+    fn no_history_breaks_an_invariant_or_strands_a_job(history in prop::collection::vec(moves(), 1..60), has_rules: bool, is_responsive: bool) {
+        let config = format!("priority.policy = '{}'\n{SMALL}", if is_responsive { "responsive" } else { "backfill" });
+        let (mut rig, mut qos) = (if has_rules { Rig::with_directory(&config) } else { Rig::with(&config) }, None);
+        history.into_iter().for_each(|next| rig.play(next, &mut qos));
 
         for _ in 0..500 {
             if rig.cluster.jobs.values().all(|job| job.has_ended()) {
@@ -165,11 +196,29 @@ proptest! {
             for action in [Action::Release, Action::Resume] {
                 rig.round(|cluster| cluster.act(&caller(0), &Filter::default(), &action));
             }
+            for job in rig.cluster.jobs(&Filter::default()).into_iter().filter(|job| waits_for_someone(job)) {
+                rig.act(0, job.id, Action::Cancel);
+            }
             for (node, key, stop) in rig.live_parts() {
                 rig.round(|cluster| cluster.step_reported(&node, key, Report { stop, ..Report::default() }));
             }
             rig.wait(20);
         }
         prop_assert!(false, "stranded: {:#?}", rig.cluster.jobs.values().find(|job| !job.has_ended()));
+    }
+
+    #[test]
+    fn no_later_job_delays_the_first_that_waits(requests in prop::collection::vec(request(), 2..25)) {
+        let (mut rig, mut first) = (Rig::new(), None);
+        for request in requests {
+            let Ok(id) = rig.try_submit(vec![JobRequest { array: None, ..request }], None) else { continue };
+            if first.is_none() && rig.job(id).is_pending() {
+                first = Some((id, rig.estimates([id])));
+            }
+        }
+        if let Some((id, alone)) = first {
+            prop_assert!(alone[0].is_some());
+            prop_assert_eq!(rig.estimates([id]), alone);
+        }
     }
 }

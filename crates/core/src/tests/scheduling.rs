@@ -101,7 +101,7 @@ fn only_the_owner_or_an_administrator_touches_a_job() {
     assert!(matches!(rig.act(2, job, Action::Cancel)[..], [Refusal::NotOwner { .. }]));
     assert_eq!(rig.act(0, job, Action::Hold(None)), []);
     assert_eq!(rig.act(1, job, Action::Hold(None)), [], "which does not make the hold the owner's own");
-    assert!(matches!(rig.act(1, job, Action::Release)[..], [Refusal::NotAdmin(_)]));
+    assert!(matches!(rig.act(1, job, Action::Release)[..], [Refusal::NeedsRole(..)]));
     assert_eq!(rig.states([job]), [Pending]);
 }
 

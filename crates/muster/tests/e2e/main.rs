@@ -1,5 +1,6 @@
 //! The real program, driven from a shell as a user would drive it.
 
+mod accounts;
 mod batch;
 mod clients;
 #[cfg(feature = "root-tests")]
@@ -11,7 +12,9 @@ mod hpc;
 mod personal;
 mod placement;
 mod resources;
+mod rules;
 mod scratch;
+mod simulate;
 mod site;
 mod steps;
 mod usage;

@@ -32,27 +32,3 @@ fn a_job_waits_for_a_licence() {
         &["None", "Licenses", "COMPLETED"],
     );
 }
-
-#[test]
-fn accounts_give_defaults_and_limits_and_outlast_a_crash() {
-    let site = site();
-    site.run(
-        "set -e; sacctmgr -i add qos short MaxWall=5 MaxSubmitJobsPerUser=2; sacctmgr -i add account lab
-        sacctmgr -i add user $(id -un) Account=lab QOS=normal,short DefaultQOS=short",
-    );
-    site.crash();
-    site.expect(
-        "muster up; sacctmgr -nP show user withassoc format=account,qos
-        sbatch -t 6 --wrap true 2>&1 | grep -c 'allows only 00:05:00'; sbatch -QH --wrap true; squeue -h -S i -o '%a %q %l %r'",
-        &["lab|normal,short", "1", "lab short 6:00 QOSMaxWallDurationPerJobLimit", "lab short 5:00 JobHeldUser"],
-    );
-    for (command, expected) in [
-        ("sbatch --wrap true", "QOSMaxSubmitJobPerUserLimit"),
-        ("sbatch -A other --wrap true", "one of: lab"),
-        ("sacctmgr -i modify qos short set GrpJobs=1", "Unknown option: grpjobs"),
-        ("sacctmgr -i modify user $(id -un) set QOS=normal DefaultQOS=normal", "job 1 still uses"),
-    ] {
-        let complaint = site.complaint(command);
-        assert!(complaint.contains(expected), "{command}: {complaint}");
-    }
-}

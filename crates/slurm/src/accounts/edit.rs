@@ -134,6 +134,7 @@ impl Statement {
         let of_users = directory.users.values_mut().flat_map(|user| user.accounts.values_mut());
         for Association { qos, .. } in directory.accounts.values_mut().map(|own| &mut own.association).chain(of_users) {
             qos.all.iter_mut().for_each(|all| all.retain(stays));
+            qos.all.take_if(|all| all.is_empty());
             qos.exceptions.retain(|name, _| stays(name));
         }
         true

@@ -107,6 +107,8 @@ impl Setting {
             }
             None => choice.exceptions.extend(names.into_iter().map(|(name, is_added)| (name, is_added != Some(false)))),
         }
+        // An empty list means the parent's, as it does in a dump.
+        choice.all.take_if(|all| all.is_empty());
     }
 
     /// A list of resources or flags as one setting for each, and any other as itself.
