@@ -55,6 +55,7 @@ pub struct Contact {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Topology {
+    pub cpu_model: Option<String>,
     pub localities: Vec<Locality>,
     pub numa_nodes: u32,
     pub gpus: Vec<FoundGpu>,

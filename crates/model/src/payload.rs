@@ -32,6 +32,8 @@ pub struct Context {
     pub umask: u32,
     /// Soft limits, by names such as `NOFILE`.
     pub limits: Vec<(String, u64)>,
+    /// Of the job's working folder, when it was submitted.
+    pub git_commit: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{GpuUsage, IndexSet, JobId, RetryKey, Series, StepId, TimeLimit, Timestamp, Usage};
+use crate::{Average, GpuUsage, IndexSet, JobId, RetryKey, Series, StepId, TimeLimit, Timestamp, Usage};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +68,8 @@ pub struct Report {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<GpuUsage>,
     pub series: Series,
+    /// Threads that were running, or waiting for a CPU.
+    pub ready_threads: Average,
     /// A task reached MPI's start-up.
     pub used_mpi: bool,
     /// Processes that the tasks left behind, which were killed.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct Usage {
     pub cpu: CpuTime,
+    pub task_cpu_ms: Tally,
     /// Of each task's peak.
     pub rss_kb: Tally,
     /// These count every read and write call, whether a disk, a network file system or a pipe served it.
@@ -67,7 +68,8 @@ impl AddAssign for Tally {
 impl Usage {
     /// Credits all of it to one task.
     pub fn of_task(mut self, rank: u32) -> Self {
-        for tally in [&mut self.rss_kb, &mut self.read_bytes, &mut self.written_bytes] {
+        self.task_cpu_ms = self.cpu.total_ms().into();
+        for tally in [&mut self.task_cpu_ms, &mut self.rss_kb, &mut self.read_bytes, &mut self.written_bytes] {
             (tally.most, tally.rank) = (tally.total, rank);
         }
         self
@@ -77,11 +79,26 @@ impl Usage {
 impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.cpu += other.cpu;
+        self.task_cpu_ms += other.task_cpu_ms;
         self.rss_kb += other.rss_kb;
         self.read_bytes += other.read_bytes;
         self.written_bytes += other.written_bytes;
         self.reads += other.reads;
         self.writes += other.writes;
+    }
+}
+
+/// Of something that is counted now and then.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Average {
+    pub sum: u64,
+    pub counts: u64,
+}
+
+impl Average {
+    /// None until it has been counted twice, since once may be a fluke.
+    pub fn mean(self) -> Option<f64> {
+        (self.counts > 1).then(|| self.sum as f64 / self.counts as f64)
     }
 }
 

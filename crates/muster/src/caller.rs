@@ -6,10 +6,11 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use bstr::BString;
-use muster_model::{Context, Environment, RetryKey};
+use muster_model::{Context, Environment, Identity, RetryKey};
 use muster_slurm::Command;
 use muster_slurm::options::JobOptions;
 use nix::sys::stat::{Mode, umask};
+use nix::unistd::{User, getgid, getuid};
 
 pub(crate) fn bytes(text: impl Into<OsString>) -> BString {
     text.into().into_vec().into()
@@ -33,6 +34,20 @@ pub(crate) fn host_name() -> Result<String> {
     Ok(nix::unistd::gethostname()?.to_string_lossy().split('.').next().unwrap_or_default().to_owned())
 }
 
+pub(crate) fn identity() -> Identity {
+    let (uid, gid) = (getuid(), getgid().as_raw());
+    let user = User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name);
+    Identity { uid: uid.as_raw(), gid, user, ..Identity::default() }
+}
+
+/// Only a folder that is in a repository pays for starting git.
+pub(crate) fn git_commit(dir: &Path) -> Option<String> {
+    dir.ancestors().find(|dir| dir.join(".git").exists())?;
+    let output =
+        std::process::Command::new("git").args(["rev-parse", "--verify", "HEAD"]).current_dir(dir).output().ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
 pub(crate) fn environment() -> Environment {
     std::env::vars_os().map(|(name, value)| (bytes(name), bytes(value))).collect()
 }
@@ -49,6 +64,7 @@ pub(crate) fn context(options: &JobOptions, environment: Environment) -> Context
     Context {
         environment,
         login: false,
+        git_commit: None,
         umask: chosen.unwrap_or(mask.bits()),
         limits: limits.map(|(name, soft)| (name.to_owned(), soft)).collect(),
     }

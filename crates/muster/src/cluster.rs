@@ -120,6 +120,11 @@ impl Cluster {
         Ok(Self { starts: wants_to_start, ..Self::personal(personal) })
     }
 
+    /// Whether a daemon serves here, or has left its socket.
+    pub(crate) fn exists(&self) -> bool {
+        self.personal.is_none() || self.sockets[0].exists()
+    }
+
     pub(crate) fn patient(&self) -> Self {
         Self { patient: true, starts: false, ..self.clone() }
     }

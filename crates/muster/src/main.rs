@@ -1,9 +1,11 @@
 //! The `muster` program, which also answers to the names of Slurm's commands.
 
+mod advice;
 mod allocation;
 mod caller;
 mod cluster;
 mod console;
+mod idle;
 mod own;
 mod personal;
 mod slurm;
@@ -25,6 +27,7 @@ fn main() -> ExitCode {
         (Some(command), _) => slurm::run(command, &words[1..]),
         (None, Some(command)) => slurm::run(command, &words[2..]),
         _ if name(0) == zygote::NAME => zygote::run().map(|()| 0).map_err(Into::into),
+        _ if name(0) == "seff" => <advice::report::Seff as clap::Parser>::parse().run().map(|()| 0),
         _ => own::run(),
     };
     outcome.unwrap_or_else(|error| console::fail(&error)).into()

@@ -20,6 +20,7 @@ mod sys;
 pub mod zygote;
 
 pub use agent::{Agent, Settings, enrol};
+pub use machine::cpu_info;
 pub use supervisor::limits;
 pub use supervisor::task::open_log;
 pub use sys::{is_ignored, terminal_size};

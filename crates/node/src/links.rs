@@ -11,7 +11,7 @@ pub fn make(dir: &Path) -> io::Result<Vec<PathBuf>> {
     let program = std::env::current_exe()?;
     muster_wire::files::make_dir(dir, 0o755)?;
     let mut foreign = Vec::new();
-    for name in Command::ALL.map(Command::name) {
+    for name in Command::ALL.map(Command::name).into_iter().chain(["seff"]) {
         let link = dir.join(name);
         let is_ours = |target: &PathBuf| target.file_name() == program.file_name() || target.ends_with("muster");
         match fs::read_link(&link) {

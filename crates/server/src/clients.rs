@@ -132,7 +132,16 @@ impl Server {
             Request::Script(id) => {
                 let read = move |state: &mut State| {
                     let stored = asker.own_job(state, id)?.script.clone().ok_or(Refusal::NoScript(id))?;
-                    state.store.blob::<bstr::BString>(&stored.text).map_err(unavailable)
+                    let StoredScript { text, arguments, context } = &*stored;
+                    let store = &state.store;
+                    let script = || {
+                        Ok(Script {
+                            text: store.blob(text)?,
+                            arguments: store.blob(arguments)?,
+                            context: store.blob(context)?,
+                        })
+                    };
+                    script().map_err(|error: muster_store::Error| unavailable(error))
                 };
                 client.reply(&engine.call(read).await).await
             }

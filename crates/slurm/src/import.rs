@@ -219,7 +219,7 @@ fn memory(text: &str) -> Parsed<u64> {
     if is(text, "UNLIMITED") { Ok(0) } else { megabytes(text) }
 }
 
-fn cluster_setting(config: &mut Config, key: &str, value: &str) -> Parsed<bool> {
+pub(crate) fn cluster_setting(config: &mut Config, key: &str, value: &str) -> Parsed<bool> {
     let weights = &mut config.priority.weights;
     let is_one_program = value.starts_with('/') && !value.contains('*');
     match key {
@@ -266,7 +266,7 @@ fn cluster_setting(config: &mut Config, key: &str, value: &str) -> Parsed<bool> 
     Ok(true)
 }
 
-fn node_setting(node: &mut NodeConfig, key: &str, value: &str) -> Parsed<bool> {
+pub(crate) fn node_setting(node: &mut NodeConfig, key: &str, value: &str) -> Parsed<bool> {
     match key {
         "cpus" | "procs" => node.cpus = Some(count(value)?),
         "sockets" | "socketsperboard" => node.sockets = Some(count(value)?),
@@ -288,7 +288,7 @@ fn node_setting(node: &mut NodeConfig, key: &str, value: &str) -> Parsed<bool> {
     Ok(true)
 }
 
-fn partition_setting(
+pub(crate) fn partition_setting(
     partition: &mut PartitionConfig,
     sets: &HashMap<String, Vec<String>>,
     key: &str,

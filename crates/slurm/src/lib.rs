@@ -7,6 +7,7 @@ pub mod accounts;
 pub mod environment;
 pub mod fields;
 pub mod file_pattern;
+pub mod foreign;
 pub mod gpus;
 pub mod import;
 pub mod json;

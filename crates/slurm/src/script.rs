@@ -10,7 +10,7 @@ use crate::Command;
 use crate::options::{self, Given, JobOptions, Origin, Stopped, usage_error};
 
 /// What word processors and web pages make of a hyphen.
-pub(crate) const DASHES: [char; 8] =
+pub const DASHES: [char; 8] =
     ['\u{2010}', '\u{2011}', '\u{2012}', '\u{2013}', '\u{2014}', '\u{2015}', '\u{2212}', '\u{ff0d}'];
 const ZERO_WIDTH: [char; 3] = ['\u{200b}', '\u{2060}', '\u{feff}'];
 const PREFIX: &[u8] = b"#SBATCH";
@@ -26,7 +26,7 @@ pub struct BatchScript {
 
 impl BatchScript {
     pub fn read(name: &str, saved: &[u8]) -> Result<Self, Stopped> {
-        let text = saved.strip_prefix("\u{feff}".as_bytes()).unwrap_or(saved).replace("\r\n", "\n");
+        let text = plain(saved);
         check_runnable(name, &text).map_err(|message| Stopped::Error { message, status: 1 })?;
         let mut script = Self {
             text: BString::default(),
@@ -39,7 +39,15 @@ impl BatchScript {
             let trimmed = line.trim_start_with(|c| c.is_whitespace() || ZERO_WIDTH.contains(&c));
             match (line.strip_prefix(PREFIX), first_command) {
                 (Some(rest), None) => {
-                    script.add_directive(rest, Origin::Directive { script: name.to_owned(), line: number })?
+                    match read_directive(rest, &Origin::Directive { script: name.to_owned(), line: number })? {
+                        Some(given) => script
+                            .directives
+                            .last_mut()
+                            .into_iter()
+                            .zip([given])
+                            .for_each(|(own, given)| own.extend(given)),
+                        None => script.directives.push(Vec::new()),
+                    }
                 }
                 // A script that writes other scripts has directives that are not its own.
                 (Some(_), Some(command)) if !in_here_document => {
@@ -67,34 +75,34 @@ impl BatchScript {
         script.text = text.into();
         Ok(script)
     }
+}
 
-    fn add_directive(&mut self, text: &[u8], origin: Origin) -> Result<(), Stopped> {
-        let error = |what: String| {
-            usage_error::<JobOptions>(format!("Invalid directive found in batch script{origin}\n{what}"))
-        };
-        let words = split_words(text, Backslash::EscapesEverywhere).map_err(|(at, what)| {
-            let column = PREFIX.len() + text[..at].chars().count();
-            error(format!("#SBATCH{}\n{:column$}^ {what}", text.to_str_lossy().replace(char::is_control, " "), ""))
-        })?;
-        let words: Vec<_> = words.into_iter().map(|word| OsString::from_vec(word.into())).collect();
-        match options::read(Command::Sbatch, &words, &origin)? {
-            (given, others) if others.is_empty() => {
-                self.directives.last_mut().into_iter().zip([given]).for_each(|(own, given)| own.extend(given))
-            }
-            (given, others) if given.is_empty() && (others == ["hetjob"] || others == ["packjob"]) => {
-                self.directives.push(Vec::new())
-            }
-            (_, others) => {
-                let advice =
-                    "Write --option=value with no spaces around the =, and put a value with spaces in straight quotes.";
-                return Err(error(format!("{:?} is not an option. {advice}", others[0])));
-            }
+/// With Unix line ends, and without a byte-order mark.
+pub fn plain(saved: &[u8]) -> Vec<u8> {
+    saved.strip_prefix("\u{feff}".as_bytes()).unwrap_or(saved).replace("\r\n", "\n")
+}
+
+/// Reads what follows `#SBATCH`. None stands for the line that starts another component.
+pub fn read_directive(text: &[u8], origin: &Origin) -> Result<Option<Vec<Given<JobOptions>>>, Stopped> {
+    let error =
+        |what: String| usage_error::<JobOptions>(format!("Invalid directive found in batch script{origin}\n{what}"));
+    let words = split_words(text, Backslash::EscapesEverywhere).map_err(|(at, what)| {
+        let column = PREFIX.len() + text[..at].chars().count();
+        error(format!("#SBATCH{}\n{:column$}^ {what}", text.to_str_lossy().replace(char::is_control, " "), ""))
+    })?;
+    let words: Vec<_> = words.into_iter().map(|word| OsString::from_vec(word.into())).collect();
+    match options::read(Command::Sbatch, &words, origin)? {
+        (given, others) if others.is_empty() => Ok(Some(given)),
+        (given, others) if given.is_empty() && (others == ["hetjob"] || others == ["packjob"]) => Ok(None),
+        (_, others) => {
+            let advice =
+                "Write --option=value with no spaces around the =, and put a value with spaces in straight quotes.";
+            Err(error(format!("{:?} is not an option. {advice}", others[0])))
         }
-        Ok(())
     }
 }
 
-fn check_runnable(name: &str, text: &[u8]) -> Result<(), String> {
+pub fn check_runnable(name: &str, text: &[u8]) -> Result<(), String> {
     let not_a_script = "This does not look like a batch script";
     if text.len() > MAX_SCRIPT_BYTES {
         Err(format!(

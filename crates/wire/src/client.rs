@@ -82,7 +82,7 @@ pub enum Request {
     Jobs(Filter),
     /// [`Page`]s of [`Attempt`].
     History(HistoryQuery),
-    /// The script's text.
+    /// The [`Script`].
     Script(JobId),
     /// [`Acted`].
     Act(Filter, Action),

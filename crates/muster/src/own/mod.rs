@@ -17,8 +17,8 @@ use muster_wire::client::Request;
 use muster_wire::files::SOCKET_VARIABLE;
 
 use crate::cluster::Cluster;
-use crate::console;
 use crate::personal::{self, Personal};
+use crate::{advice, console};
 
 /// A workload manager for HPC clusters that runs Slurm's job scripts and commands
 #[derive(Parser)]
@@ -36,6 +36,16 @@ enum Command {
     Agent(agent::Arguments),
     /// Print the muster.toml that matches a slurm.conf
     Import { slurm_conf: PathBuf },
+    /// Find the mistakes in a job script, before it is submitted
+    Check(advice::check::Arguments),
+    /// Say why a job waits, failed or is slow
+    Why(advice::why::Arguments),
+    /// Show how a job ran and what it used, or how two differed
+    Report(advice::report::Arguments),
+    /// Show how much of its CPUs and memory a job used
+    Seff(advice::report::Seff),
+    /// Prove the cluster, or your account, with small real jobs
+    Doctor(advice::doctor::Arguments),
     /// List the jobs that wait for approval, or approve some
     Approve { jobs: Vec<String> },
     /// Replay a trace, or this cluster's own past, through the scheduler
@@ -44,6 +54,8 @@ enum Command {
     Links { dir: PathBuf },
     #[command(name = personal::COMMAND, hide = true)]
     PersonalDaemon,
+    #[command(subcommand, hide = true)]
+    Probe(advice::doctor::Role),
 }
 
 pub(crate) fn run() -> Result<u8> {
@@ -58,6 +70,12 @@ pub(crate) fn run() -> Result<u8> {
         Command::Token => Ok(console::print(Cluster::find()?.ask::<String>(&Request::Token)? + "\n")?),
         Command::Agent(arguments) => run_daemon(agent::run(arguments)),
         Command::Import { slurm_conf } => import::run(&slurm_conf),
+        Command::Check(arguments) => return Ok(advice::check::run(arguments)),
+        Command::Why(arguments) => advice::why::run(arguments),
+        Command::Report(arguments) => advice::report::run(&arguments),
+        Command::Seff(seff) => seff.run(),
+        Command::Doctor(arguments) => return advice::doctor::run(&arguments),
+        Command::Probe(role) => role.play(),
         Command::Approve { jobs } => return approve::run(&jobs),
         Command::Simulate(arguments) => simulate::run(&arguments),
         Command::Links { dir } => links(&dir),

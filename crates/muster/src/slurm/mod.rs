@@ -4,7 +4,7 @@ mod sacct;
 pub(crate) mod sacctmgr;
 mod salloc;
 mod sattach;
-mod sbatch;
+pub(crate) mod sbatch;
 mod sbcast;
 mod scancel;
 mod scontrol;

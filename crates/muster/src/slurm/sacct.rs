@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 
 use anyhow::{Result, ensure};
-use bstr::BString;
 use muster_model::*;
 use muster_slurm::fields::Layout;
 use muster_slurm::fields::jobs::{self, Row, TABLE};
@@ -52,7 +51,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     if options.script {
         ensure!(!options.jobs.is_empty(), "--batch-script needs --jobs");
         for (Row { job, .. }, _) in jobs {
-            let script: BString = cluster.ask(&Request::Script(job.id))?;
+            let Script { text: script, .. } = cluster.ask(&Request::Script(job.id))?;
             let header = if options.no_header {
                 String::new()
             } else {

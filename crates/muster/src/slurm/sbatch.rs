@@ -1,8 +1,9 @@
 //! `sbatch`.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
@@ -14,7 +15,7 @@ use muster_slurm::{Command, wording};
 use muster_wire::client::{Request, Submitted};
 
 use crate::cluster::Cluster;
-use crate::{caller, console};
+use crate::{advice, caller, console};
 
 pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let (typed, mut rests): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Sbatch, words)?.into_iter().unzip();
@@ -51,6 +52,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     if last.test_only {
         return super::rehearse(&cluster, submission, true);
     }
+    let to_check = (!last.quiet && io::stderr().is_terminal()).then(|| script.text.clone());
     let script = Script {
         text: script.text,
         arguments: rest.iter().skip(1).map(caller::bytes).collect(),
@@ -69,6 +71,9 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     if let Some(program) = missing_mailer.filter(|_| !last.quiet) {
         console::warn(format_args!("--mail-type will send nothing, since the server has no {program}"));
     }
+    if let Some(text) = to_check {
+        advice::check::warn_of_mistakes(&script_name(path), &text, &typed);
+    }
     if last.wait { await_status(&cluster.patient(), id) } else { Ok(0) }
 }
 
@@ -78,8 +83,15 @@ fn wrapped(line: &[u8]) -> BatchScript {
     BatchScript { text, directives: vec![Vec::new()], warnings: Vec::new(), has_foreign_directives: false }
 }
 
+fn script_name(path: Option<&Path>) -> Cow<'_, str> {
+    path.map_or("the script".into(), Path::to_string_lossy)
+}
+
 fn read_script(path: Option<&Path>) -> Result<BatchScript> {
-    let name = path.map_or("the script".into(), Path::to_string_lossy);
+    Ok(BatchScript::read(&script_name(path), &saved_script(path)?)?)
+}
+
+pub(crate) fn saved_script(path: Option<&Path>) -> Result<Vec<u8>> {
     let read = || {
         let source: Box<dyn Read> = match path {
             Some(path) => Box::new(File::open(on_search_path(path))?),
@@ -89,7 +101,7 @@ fn read_script(path: Option<&Path>) -> Result<BatchScript> {
         // With room for line ends that will shrink, and enough over to tell that it is too large.
         source.take(2 * MAX_SCRIPT_BYTES as u64 + 8).read_to_end(&mut text).map(|_| text)
     };
-    Ok(BatchScript::read(&name, &read().map_err(|error| anyhow!("Unable to open file {name}\n{error}."))?)?)
+    read().map_err(|error| anyhow!("Unable to open file {}\n{error}.", script_name(path)))
 }
 
 /// A bare name that is not in the working folder may be on the `PATH`.
@@ -117,7 +129,8 @@ fn context(options: &JobOptions) -> Result<Context> {
             .map(|text| ("SLURM_EXPORT_ENV".into(), text)),
     );
     let login = options.login_environment || (export.restricted && !export.bare);
-    Ok(Context { login, ..caller::context(options, environment) })
+    let git_commit = caller::git_commit(caller::path(&options.work_dir(&caller::work_dir()?)));
+    Ok(Context { login, git_commit, ..caller::context(options, environment) })
 }
 
 fn exported_from(file: &BString) -> Result<Environment> {

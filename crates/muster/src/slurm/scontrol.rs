@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result, bail, ensure};
-use bstr::BString;
 use muster_model::*;
 use muster_slurm::fields::jobs::{Row, narrow};
 use muster_slurm::options::QueryOptions;
@@ -275,7 +274,8 @@ fn write(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let ([what, job] | [what, job, _]) = words else { bail!("write: scontrol write batch_script JOB [FILE]") };
     keyword(what, &[("batch_script", ())]).map_err(Error::msg)?;
     let id = named_jobs(std::slice::from_ref(job))?.first().context("name a job")?.job.id;
-    let script: BString = connect(options)?.ask(&Request::Script(id)).context("job script retrieval failed")?;
+    let Script { text: script, .. } =
+        connect(options)?.ask(&Request::Script(id)).context("job script retrieval failed")?;
     match words.get(2).cloned().unwrap_or_else(|| format!("slurm-{id}.sh")) {
         file if file == "-" => print(script),
         file => {

@@ -2,15 +2,14 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use muster_model::*;
 use muster_slurm::fields::jobs::{Row, TABLE};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{dates, ids};
-use muster_wire::client::{Admission, Purpose, Request};
 
 use super::sacct;
-use crate::cluster::{Cluster, Refused};
+use crate::cluster::Cluster;
 use crate::{console, step};
 
 const USUAL: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS,\
@@ -36,7 +35,7 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
             steps.sort_by_key(|&step| (step == StepId::Batch, step));
             steps.truncate(if options.steps { usize::MAX } else { 1 });
             for step in steps {
-                match measure(&cluster, job.id, step) {
+                match step::measure(&cluster, job.id, step) {
                     Ok(step) => measured.push((job.clone(), step)),
                     Err(error) => console::error(format_args!("{error:#}")),
                 }
@@ -50,17 +49,4 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     let rows = measured.iter().map(|(job, step)| Row { job, step: Some(step), now, cluster: "", accounting: true });
     super::print_accounting(&layout, &options, rows, |value, row| value(row))?;
     Ok(0)
-}
-
-/// The step, with each node's usage so far in place of its report.
-fn measure(cluster: &Cluster, job: JobId, step: StepId) -> Result<Step> {
-    let admission: Admission = cluster.ask(&Request::Admit(job, step))?;
-    let mut step = admission.step.clone();
-    for (index, part) in step.parts.iter_mut().enumerate().filter(|(_, part)| part.report.is_none()) {
-        let answer = cluster
-            .open(step::target(&admission, index, Purpose::Measure), &[])
-            .and_then(|mut supervisor| supervisor.answer());
-        part.report = Some(answer.with_context(|| format!("no answer from {}", part.node))?.map_err(Refused)?);
-    }
-    Ok(step)
 }

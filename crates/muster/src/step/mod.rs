@@ -11,13 +11,13 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use muster_model::*;
 use muster_slurm::options::{JobOptions, Stopped};
 use muster_wire::client::{Admission, Purpose, Request, Target, Visit};
 
 pub(crate) use self::terminal::window_size;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Refused};
 use crate::{caller, console};
 
 /// A step that starts within this time is not said to have waited.
@@ -135,4 +135,17 @@ pub(crate) fn start(
 /// Stays with a step until it has ended on every node, and returns the worst of its tasks' exits.
 pub(crate) fn drive(cluster: &Cluster, plan: Plan) -> Result<Exit> {
     block_on(conduct::run(cluster.patient(), plan))
+}
+
+/// The step, with each node's usage so far in place of its report.
+pub(crate) fn measure(cluster: &Cluster, job: JobId, step: StepId) -> Result<Step> {
+    let admission: Admission = cluster.ask(&Request::Admit(job, step))?;
+    let mut step = admission.step.clone();
+    for (index, part) in step.parts.iter_mut().enumerate().filter(|(_, part)| part.report.is_none()) {
+        let answer = cluster
+            .open(target(&admission, index, Purpose::Measure), &[])
+            .and_then(|mut supervisor| supervisor.answer());
+        part.report = Some(answer.with_context(|| format!("no answer from {}", part.node))?.map_err(Refused)?);
+    }
+    Ok(step)
 }

@@ -21,3 +21,6 @@ record() { sacct -nXP -j "$1" -o "$2"; }
 
 # A job's command that lasts until the test makes the file `go`.
 export until_go='until [ -e go ]; do sleep 0.02; done'
+
+# cause JOB: the id that `muster why` gives.
+cause() { muster why --json "$1" | sed -n 's/^  "cause": "\?\([a-z-]*\).*/\1/p'; }

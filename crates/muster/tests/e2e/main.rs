@@ -1,6 +1,7 @@
 //! The real program, driven from a shell as a user would drive it.
 
 mod accounts;
+mod advice;
 mod batch;
 mod clients;
 #[cfg(feature = "root-tests")]
@@ -18,3 +19,4 @@ mod simulate;
 mod site;
 mod steps;
 mod usage;
+mod why;

@@ -35,6 +35,15 @@ fn read(path: PathBuf) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
+/// The first CPU's value for a line of /proc/cpuinfo.
+pub fn cpu_info(name: &str) -> Option<String> {
+    let text = read("/proc/cpuinfo".into())?;
+    text.lines()
+        .filter_map(|line| line.split_once(':'))
+        .find(|(own, _)| own.trim() == name)
+        .map(|(_, value)| value.trim().into())
+}
+
 fn read_set(path: PathBuf) -> Option<IndexSet> {
     muster_slurm::values::indexes(&read(path)?).ok()
 }
@@ -96,6 +105,7 @@ impl Machine {
     pub(crate) fn topology(&self) -> Topology {
         let found = |gpu: &Gpu| FoundGpu { kind: gpu.kind.clone(), near: places(&self.cpus, &gpu.near) };
         Topology {
+            cpu_model: cpu_info("model name"),
             localities: localities(&self.cpus),
             numa_nodes: self.cpus.iter().map(|cpu| cpu.numa_node).collect::<IndexSet>().len(),
             gpus: self.gpus.iter().map(found).collect(),

@@ -65,6 +65,14 @@ impl Census {
         self.0.get(&parent).into_iter().flatten().copied()
     }
 
+    /// How many threads of these processes are running, or waiting for a CPU.
+    pub(super) fn ready_threads(processes: &[Pid]) -> u64 {
+        let threads =
+            processes.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten());
+        let lines = threads.filter_map(|thread| fs::read(thread.path().join("stat")).ok());
+        lines.filter(|line| line.rsplit_once_str(") ").is_some_and(|(_, rest)| rest.starts_with(b"R"))).count() as u64
+    }
+
     /// What a process and those below it have used so far, counted as it will be when it ends; and the memory that
     /// they have now.
     pub(super) fn usage(&self, root: Pid) -> (Usage, u64) {

@@ -18,9 +18,12 @@ impl Supervisor<'_> {
         place.map_or(Usage { rss_kb: Tally::default(), ..usage }, |place| usage.of_task(ranks[place]))
     }
 
+    fn census(&self) -> Census {
+        self.briefing.cgroups.members().map_or_else(Census::take, Census::of)
+    }
+
     /// With the memory that its processes have now.
-    fn usage_so_far(&self) -> (Usage, u64) {
-        let census = self.briefing.cgroups.members().map_or_else(Census::take, Census::of);
+    fn usage_so_far(&self, census: &Census) -> (Usage, u64) {
         let (mut total, mut total_rss_kb) = (self.report.usage, 0);
         for child in census.children(getpid()).filter(|child| !self.helpers.contains(child)) {
             let (usage, rss_kb) = census.usage(child);
@@ -32,7 +35,7 @@ impl Supervisor<'_> {
 
     pub(super) fn report_so_far(&self) -> Report {
         let cgroup_peak_kb = self.report.cgroup_peak_kb.or_else(|| self.briefing.cgroups.peak_kb());
-        Report { usage: self.usage_so_far().0, cgroup_peak_kb, ..self.report.clone() }
+        Report { usage: self.usage_so_far(&self.census()).0, cgroup_peak_kb, ..self.report.clone() }
     }
 
     fn ends_on_oom(&self) -> bool {
@@ -47,7 +50,10 @@ impl Supervisor<'_> {
 
     pub(super) fn sample(&mut self) {
         if self.stage < Stage::Draining {
-            let (usage, rss_kb) = self.usage_so_far();
+            let census = self.census();
+            let (usage, rss_kb) = self.usage_so_far(&census);
+            self.report.ready_threads.sum += Census::ready_threads(&census.descendants(getpid(), &self.helpers));
+            self.report.ready_threads.counts += 1;
             self.meter.sample(&mut self.report, usage, rss_kb);
             self.notice_oom_kills();
             self.plan_sample();

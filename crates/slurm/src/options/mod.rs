@@ -198,6 +198,10 @@ impl<T> Given<T> {
     pub fn name(&self) -> &'static str {
         self.row.name()
     }
+
+    pub fn text(&self) -> String {
+        self.value.text()
+    }
 }
 
 /// Why a command stops before it has done anything.

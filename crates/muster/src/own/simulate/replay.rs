@@ -7,7 +7,7 @@ use muster_core::{Cluster, Playback};
 use muster_model::*;
 use muster_slurm::wording;
 
-use crate::console;
+use crate::{console, idle};
 
 /// A run that is shorter counts as this long in a slowdown, or the shortest jobs would make up all of the mean.
 const SHORTEST_SECONDS: f64 = 10.0;
@@ -51,7 +51,8 @@ impl Workload {
         let mut order: Vec<_> =
             self.arrivals.iter().enumerate().filter_map(|(place, job)| Some((place, job.as_ref()?))).collect();
         order.sort_by_key(|(_, job)| job.at);
-        let mut playback = self.start(config, directory, order.first().map_or(Timestamp(0), |(_, job)| job.at));
+        let start = order.first().map_or(Timestamp(0), |(_, job)| job.at);
+        let mut playback = Playback::new(idle::cluster(config, directory, self.nodes.clone(), start));
         let (mut fates, mut coming) = (vec![Fate::Skipped; self.arrivals.len()], order.into_iter().peekable());
         let (mut queued, mut refusals) = (HashMap::new(), BTreeMap::new());
         while let Some(now) = playback.next_change().into_iter().chain(coming.peek().map(|(_, job)| job.at)).min() {
@@ -81,20 +82,6 @@ impl Workload {
             fates,
             cpus: playback.cluster().view().nodes.iter().map(|node| u64::from(node.hardware.cpus())).sum(),
         }
-    }
-
-    /// With every node up, and every job that needs approval given it at once.
-    fn start(&self, mut config: Config, directory: Directory, now: Timestamp) -> Playback {
-        config.approval_above = None;
-        config.partitions.iter_mut().for_each(|partition| partition.approval_above = None);
-        let declared: Vec<_> =
-            config.nodes.iter().flat_map(|node| &node.names.0).map(|name| (name.clone(), Contact::default())).collect();
-        let mut cluster =
-            Cluster::new(config, Snapshot { facts: vec![Fact::Directory(directory)], ..Snapshot::default() }, now);
-        for (name, contact) in BTreeMap::from_iter(declared.into_iter().chain(self.nodes.clone())) {
-            cluster.node_joined(&name, contact, Inventory::default());
-        }
-        Playback::new(cluster)
     }
 
     pub(super) fn waits(&self, outcome: &Outcome) -> Vec<Option<Duration>> {

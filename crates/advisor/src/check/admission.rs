@@ -1,0 +1,178 @@
+//! The request, against the cluster and against what was likely meant.
+
+use muster_model::*;
+use muster_slurm::values::dates;
+use muster_slurm::wording;
+
+use super::finding::{Finding, error, warning};
+use super::{Case, Site};
+use crate::words::{self, nearest};
+
+const SIZES: &str = "cpus-per-task ntasks-per-node ntasks nodes";
+const MEMORY: &str = "mem mem-per-cpu mem-per-gpu";
+const GPUS: &str = "gres gpus gpus-per-node gpus-per-task";
+/// No one means fewer megabytes than this.
+const LEAST_MEANT_MB: u32 = 100;
+
+pub(super) fn findings(case: &Case) -> Vec<Finding> {
+    let of_site = case
+        .site
+        .iter()
+        .flat_map(|site| [refused(case, site), stuck(case, site), unavailable(case, site), failed_before(case, site)]);
+    of_site.chain([unitless_memory(case), short_time(case)]).flatten().collect()
+}
+
+/// The pitfall, and the options that can be at fault.
+fn blame(refusal: &Refusal) -> (&'static str, &'static str) {
+    match refusal {
+        Refusal::NotTheirAccount { .. } => ("bad-account", "account"),
+        Refusal::NotTheirQos { .. } => ("bad-account", "qos"),
+        Refusal::UnknownPartition { .. } | Refusal::NoDefaultPartition { .. } => ("bad-account", "partition"),
+        Refusal::PartitionClosed(_) => ("pending-unavailable", "partition"),
+        Refusal::OverLimit(breach, _) => ("qos-limit", limited_by(breach)),
+        Refusal::Licences { .. } => ("matlab-licence", "licenses"),
+        Refusal::TooLong { .. } | Refusal::Deadline => ("time-over-limit", "time"),
+        Refusal::BadDependency { .. } => ("dependency-never", "dependency"),
+        Refusal::UnknownResource { .. } | Refusal::Misfit { misfit: Misfit::Gpus { .. }, .. } => {
+            ("gpu-unavailable", GPUS)
+        }
+        Refusal::UnknownFeature { .. } => ("over-node-size", "constraint"),
+        Refusal::UnknownNode(_) => ("over-node-size", "nodelist exclude"),
+        Refusal::Misfit { misfit, .. } => match misfit {
+            Misfit::MemoryOnNode { .. } | Misfit::MemoryPerCpu { .. } => ("over-node-size", MEMORY),
+            Misfit::Nodes { .. } | Misfit::NodeLimit { .. } => ("over-node-size", "nodes"),
+            Misfit::NodeOutside(_) | Misfit::NodeExcluded(_) | Misfit::NodeLacksFeatures(_) => {
+                ("over-node-size", "nodelist")
+            }
+            Misfit::Features => ("over-node-size", "constraint"),
+            Misfit::Disk { .. } => ("over-node-size", "tmp"),
+            Misfit::Resource { .. } => ("over-node-size", "gres"),
+            _ => ("over-node-size", SIZES),
+        },
+        Refusal::UnknownReservation(_) | Refusal::NotTheirReservation { .. } => ("bad-account", "reservation"),
+        Refusal::ArrayTooLarge { .. } => ("qos-limit", "array"),
+        _ => ("refused", ""),
+    }
+}
+
+fn limited_by(breach: &Breach) -> &'static str {
+    match breach.measure {
+        Measure::Minutes => "time",
+        Measure::Submissions | Measure::Jobs => "array",
+        Measure::MemoryMb => MEMORY,
+        Measure::Gpus(_) | Measure::Counted(_) => GPUS,
+        Measure::Licence(_) => "licenses",
+        Measure::Cpus | Measure::Nodes => SIZES,
+    }
+}
+
+/// The cause and the fix, out of a message that starts with Slurm's phrase.
+fn parts(message: &str) -> (String, String) {
+    let told = message.split_once('\n').map_or(message, |(_, told)| told);
+    match told.rsplit_once('\n').or(told.split_once(". ")) {
+        Some((cause, fix)) => (format!("{}.", cause.replace('\n', " ").trim_end_matches('.')), fix.into()),
+        None => (told.into(), "Change the request.".into()),
+    }
+}
+
+fn refused(case: &Case, site: &Site) -> Option<Finding> {
+    let refusal = site.refusal.as_ref()?;
+    let (mut id, mut options) = blame(refusal);
+    // Too few nodes are large enough, and it is the GPUs that they lack.
+    if let Refusal::Misfit { misfit: Misfit::Nodes { narrowed: true, .. }, .. } = refusal
+        && case.draft.option(GPUS).is_some()
+    {
+        (id, options) = ("gpu-unavailable", GPUS);
+    }
+    let (cause, mut fix) = parts(&wording::refusal(refusal));
+    if let Refusal::NotTheirAccount { asked, theirs: known }
+    | Refusal::NotTheirQos { asked, theirs: known }
+    | Refusal::UnknownPartition { name: asked, known }
+    | Refusal::UnknownFeature { name: asked, known } = refusal
+        && let Some(meant) = nearest(asked, known.iter().map(String::as_str))
+    {
+        fix = format!("Did you mean {meant}? {fix}");
+    }
+    let line = case.draft.line_of(options);
+    let is_explained = case.draft.findings.iter().any(|other| other.line == line && other.id == "directive-variable")
+        || (id == "refused" && !case.draft.unread_options.is_empty());
+    (!is_explained).then(|| error(id, line, cause, fix))
+}
+
+fn stuck(case: &Case, site: &Site) -> Option<Finding> {
+    let job = site.placed.first().filter(|_| site.refusal.is_none())?;
+    if job.dependency.as_ref().is_some_and(|dependency| dependency.verdict() == Verdict::Hopeless) {
+        let message = "The job that this depends on has ended in a way that can never satisfy it.";
+        let fix = "Depend on a new run of it, or use afterany.";
+        return Some(error("dependency-never", case.draft.line_of("dependency"), message, fix));
+    }
+    let Some(blocked @ Blocked::Limit(breach)) = &job.blocked else { return None };
+    let (cause, fix) = parts(&wording::stuck(job.id, blocked)?);
+    Some(error("qos-limit", case.draft.line_of(limited_by(breach)), cause, fix))
+}
+
+fn unavailable(case: &Case, site: &Site) -> Option<Finding> {
+    let (job, request) = (case.placed()?, case.request().filter(|request| request.reservation.is_none())?);
+    let out = site.view.nodes.iter().filter(|node| !crate::why::is_in_service(node)).map(|node| &node.record.name);
+    let out: Vec<_> = out.filter(|name| request.shape.required_nodes.contains(name)).collect();
+    if !out.is_empty() {
+        let message = format!("The job would wait for {}, which takes no jobs just now.", words::hosts(out));
+        return Some(warning("pending-unavailable", case.draft.line_of("nodelist"), message, "Drop --nodelist."));
+    }
+    let partition = site.view.partitions.iter().find(|partition| partition.name == job.terms.partition)?;
+    let window = site.view.reservations.iter().find(|window| {
+        (site.now..job.terms.time_limit.after(site.now)).contains(&window.start)
+            && partition.nodes.iter().all(|node| window.nodes.contains(node))
+    })?;
+    let (left, end) = (window.start.since(site.now).as_secs() / 60, dates::iso(window.end));
+    let message = format!("The job would run into the reservation {}, so it cannot start before {end}.", window.name);
+    let fix = format!("To start before that, use --time={} or less.", TimeLimit::Minutes(left.max(2) as u32 - 1));
+    Some(warning("pending-unavailable", case.draft.line_of("time"), message, fix))
+}
+
+fn failed_before(case: &Case, site: &Site) -> Option<Finding> {
+    let (earlier, job) = (site.earlier.as_ref()?, case.placed()?);
+    let (id, option, what) = match earlier.state() {
+        State::Timeout if job.terms.time_limit <= earlier.terms.time_limit => ("timeout", "time", "time"),
+        State::OutOfMemory if job.memory_mb() <= earlier.memory_mb() => ("oom", "mem", "memory"),
+        _ => return None,
+    };
+    let message = format!("This same script ran out of {what} as job {}, and would get no more now.", earlier.id);
+    let line = case.draft.line_of(if id == "oom" { MEMORY } else { option });
+    Some(warning(id, line, message, format!("Raise --{option}; see muster why {}.", earlier.id)))
+}
+
+fn unitless_memory(case: &Case) -> Option<Finding> {
+    let (value, line) = case.draft.option(MEMORY)?;
+    let megabytes = value.parse().ok().filter(|megabytes: &u32| (1..LEAST_MEANT_MB).contains(megabytes))?;
+    let message = format!("With no unit, this is {megabytes} MB, in which little can run.");
+    let fix = format!("Write {value}G, or {value}M if that is what you mean.");
+    Some(warning("oom", line, message, fix).replacing(value, format!("{value}G")))
+}
+
+/// `2:00` is two minutes, which some people do mean. So there must be a sign that the script expects more.
+fn short_time(case: &Case) -> Option<Finding> {
+    let (value, line) = case.draft.option("time").filter(|(value, _)| !value.contains('-'))?;
+    let limit = value.parse::<TimeLimit>().ok()?.seconds()?;
+    let as_hours = match value.matches(':').count() {
+        0 => format!("{value}:00:00"),
+        1 => format!("{value}:00"),
+        _ => return None,
+    };
+    let waits = case.shell.commands.iter().filter(|command| command.is("timeout sleep"));
+    let longest = waits.filter_map(|command| command.words[1..].iter().find_map(|word| seconds(word))).max();
+    let remark = case.draft.text.lines().nth(line - 1)?.split_once(" #").unwrap_or_default().1.to_lowercase();
+    let sign = match longest {
+        Some(longest) if longest > limit => format!("the script allows for {}", words::duration(longest)),
+        _ if remark.contains("hour") && !remark.contains("min") && limit <= 24 * 60 => "its remark says hours".into(),
+        _ => return None,
+    };
+    let message = format!("--time={value} is {}, but {sign}.", words::duration(limit));
+    Some(warning("time-format", line, message, format!("For hours, write {as_hours}.")).replacing(value, as_hours))
+}
+
+/// As `sleep` reads it.
+fn seconds(word: &str) -> Option<i64> {
+    let unit = [("m", 60), ("h", 3600), ("d", 86_400), ("s", 1), ("", 1)];
+    unit.iter().find_map(|(suffix, each)| word.strip_suffix(suffix)?.parse::<i64>().ok()?.checked_mul(*each))
+}

@@ -1,0 +1,59 @@
+//! Records as one web page, which needs nothing else and runs no script.
+
+use maud::{DOCTYPE, Markup, html};
+
+use super::{Gauge, Record};
+
+const STYLE: &str = ":root { color-scheme: light dark } body { font: 15px system-ui; max-width: 50em; margin: 2em auto } \
+    th { text-align: left; vertical-align: top; padding-right: 1.5em; white-space: nowrap } td { overflow-wrap: anywhere } \
+    figure { margin: 1em 0 } svg { width: 100%; background: #8881 } pre { background: #8881; padding: 1em; overflow: auto }";
+const WIDTH: f64 = 600.0;
+const HEIGHT: f64 = 80.0;
+
+fn plot(gauge: &Gauge) -> Markup {
+    let (step, height) = (WIDTH / gauge.values.len() as f64, |value: f64| HEIGHT * (1.0 - 0.95 * value / gauge.most()));
+    let outline: String = gauge.values.iter().map(|&value| format!("V{:.1}h{step:.2}", height(value))).collect();
+    html! {
+        figure {
+            figcaption {
+                (gauge.name) " over the run: " (gauge.told) ". "
+                @if gauge.asked.is_some() { "The dashed line is what the job had." }
+                @else { "The top is " (format!("{:.1}", gauge.most())) " MB/s." }
+            }
+            svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" aria-label=(gauge.told) {
+                path d={ "M0 " (HEIGHT) (outline) "V" (HEIGHT) "Z" } fill="#48c" {}
+                @if let Some(asked) = gauge.asked {
+                    path d={ "M0 " (height(asked)) "H" (WIDTH) } stroke="currentColor" stroke-dasharray="4" {}
+                }
+            }
+        }
+    }
+}
+
+/// With what differs first, if there are two.
+pub fn page(records: &[Record]) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head { meta charset="utf-8"; title { (records.first().map(Record::title).unwrap_or_default()) } style { (STYLE) } }
+            body {
+                @if let [first, second] = records {
+                    h1 { "What differed" }
+                    table {
+                        tr { th {} th { (first.job) } th { (second.job) } }
+                        @for row in first.differences(second) {
+                            tr { th { (row.what) } td { (row.first.unwrap_or_default()) } td { (row.second.unwrap_or_default()) } }
+                        }
+                    }
+                }
+                @for record in records {
+                    h1 { (record.title()) }
+                    table { @for (name, value) in record.rows() { tr { th { (name) } td { (value) } } } }
+                    @for gauge in record.gauges().iter().filter(|gauge| !gauge.values.is_empty()) { (plot(gauge)) }
+                    @if let Some(script) = &record.script { pre { (script) } }
+                }
+            }
+        }
+    };
+    page.into_string() + "\n"
+}

@@ -1,0 +1,212 @@
+//! Why a job ended badly: from what was recorded, and failing that from its log.
+
+use muster_model::*;
+use muster_slurm::values::dependency;
+use muster_slurm::wording;
+
+use super::{Cause, Facts, cause};
+use crate::used::Used;
+use crate::words::{self, count, duration, size, size_option};
+
+pub(super) const CHECKPOINT: &str = "Submit it again if need be. Write checkpoints under a temporary name and then rename them, so that none is half written.";
+const SIGILL: u8 = 4;
+const SIGKILL: u8 = 9;
+const SIGSEGV: u8 = 11;
+
+pub(super) fn cause_of(facts: &Facts, used: &Used) -> Option<Cause> {
+    let recorded = out_of_memory(facts, used).or_else(|| never_started(facts)).or_else(|| stopped(facts, used));
+    recorded.or_else(|| match facts.job().state() {
+        State::Failed => Some(failed(facts, used)),
+        State::Completed => masked(facts).or_else(|| killed_in_background(facts)).or_else(|| singletons(facts)),
+        _ => None,
+    })
+}
+
+fn out_of_memory(facts: &Facts, used: &Used) -> Option<Cause> {
+    let (job, steps) = (facts.job(), &facts.attempt.steps);
+    let is_killed = |part: &&Part| part.report.as_ref().is_some_and(|report| report.exit == Exit::OutOfMemory);
+    let (step, part) = steps.iter().rev().find_map(|step| Some((step, step.parts.iter().find(is_killed)?)))?;
+    let share = job.share_of(&part.node)?;
+    let (whose, limit_mb) = if step.caps_memory { ("step", part.memory_mb) } else { ("job", share.memory_mb) };
+    let made_of = match job.terms.memory {
+        Memory::PerCpu(mb) if !step.caps_memory => format!(" ({} x {})", count(share.cpus.len(), "CPU"), size(mb)),
+        _ => String::new(),
+    };
+    let origin = if job.request.shape.memory.is_none() && !step.caps_memory { ", which was the default" } else { "" };
+    let more = match job.terms.memory {
+        Memory::PerCpu(mb) => format!("--mem-per-cpu={}", size_option(mb * 2)),
+        _ => format!("--mem={}", size_option(limit_mb * 2)),
+    };
+    let fix = if step.caps_memory { "Raise the --mem of that srun.".into() } else { facts.again_with(&more) };
+    let killed = format!(
+        "The kernel killed a process of step {} at the {whose}'s limit of {}{made_of}{origin}.",
+        step.id,
+        size(limit_mb)
+    );
+    let summary = format!("ran out of memory on {} after {}", part.node, duration(used.seconds));
+    Some(cause("oom", summary, fix).with([killed]).with(part.report.as_ref().and_then(rising)))
+}
+
+fn rising(report: &Report) -> Option<String> {
+    let samples: Vec<_> = report.series.samples().iter().filter(|sample| sample.rss_kb > 0).collect();
+    let (middle, last) = (samples.get(samples.len() / 2)?, samples.last()?);
+    let mb_a_minute = last.rss_kb.checked_sub(middle.rss_kb * 11 / 10).map(|_| last.rss_kb - middle.rss_kb)? * 60_000
+        / 1024
+        / last.ms.checked_sub(middle.ms).filter(|&ms| ms > 0)?;
+    Some(format!("Use was still rising, by about {} a minute.", size(mb_a_minute)))
+}
+
+fn never_started(facts: &Facts) -> Option<Cause> {
+    let why = facts.job().failure.as_ref()?;
+    let (id, fix) = match () {
+        _ if why.contains("No space") || why.contains("quota") => ("disk-full", "Free some space."),
+        _ if why.contains("cannot write to") => ("log-path", "Give --output a folder that you can write to."),
+        _ => ("launch-failure", "Check the script's first line and its folder with muster check."),
+    };
+    Some(cause(id, "could not start", fix).with([why.clone()]))
+}
+
+/// Slurm's record does not say which node failed, or which job took the room.
+pub(super) fn stop_cause(stop: &Stop) -> String {
+    match stop {
+        Stop::Preempted { by: JobId(0), .. } => "a job that outranks it needed its room".into(),
+        Stop::NodeFailure { node } if node.is_empty() => "one of its nodes failed".into(),
+        _ => wording::cause(stop),
+    }
+}
+
+fn stopped(facts: &Facts, used: &Used) -> Option<Cause> {
+    let (job, stop) = (facts.job(), facts.job().stopped()?);
+    let when = if job.run.is_some() { format!("after {}", duration(used.seconds)) } else { "before it started".into() };
+    let told = |id, fix: &str| cause(id, format!("was ended {when}, since {}", stop_cause(stop)), fix);
+    Some(match stop {
+        Stop::TimeLimit => {
+            let longer = TimeLimit::Minutes((job.terms.time_limit.seconds()? / 30).try_into().ok()?);
+            let origin =
+                job.request.time_limit.is_none().then(|| "That was the default, since it gave no --time.".into());
+            let summary = format!("was killed at its time limit of {}", job.terms.time_limit);
+            cause("timeout", summary, facts.again_with(&format!("--time={longer}"))).with(origin)
+        }
+        Stop::NodeFailure { .. } | Stop::Preempted { .. } => told("node-fail", CHECKPOINT),
+        Stop::HopelessDependency => {
+            let asked =
+                job.request.dependency.iter().map(|own| format!("It waited for {}.", dependency::show(own, false)));
+            told("dependency-never", "Run muster why on the job that it waited for.").with(asked)
+        }
+        Stop::Cancelled { by } if *by == job.owner.uid => {
+            cause("cancelled", format!("was cancelled by its owner {when}"), "Submit it again, if that was not meant.")
+        }
+        Stop::Cancelled { .. } | Stop::Requeued { .. } => told("cancelled", "Ask them why."),
+        Stop::Deadline => told("deadline", "Give it a later --deadline, or a shorter --time."),
+        Stop::Prolog { .. } => told("node-fail", "Tell the administrator; it is no fault of the job's."),
+        Stop::Abandoned => told("abandoned", "Use sbatch for work that must outlast your terminal."),
+        Stop::JobEnded | Stop::BadExit { .. } | Stop::TaskFailure { .. } => return None,
+    })
+}
+
+fn failed_steps(facts: &Facts) -> impl Iterator<Item = &Step> {
+    let has_failed = |step: &&Step| step.exit() != Exit::SUCCESS && step.stopped().is_none_or(is_own_doing);
+    facts.attempt.steps.iter().filter(|step| step.id != StepId::Batch).filter(has_failed)
+}
+
+fn is_own_doing(stop: &Stop) -> bool {
+    matches!(stop, Stop::BadExit { .. } | Stop::TaskFailure { .. })
+}
+
+fn step_ending(step: &Step) -> String {
+    let failure = step.reports().find_map(|report| report.failure.clone());
+    let how = failure.or(step.stopped().map(wording::cause)).unwrap_or_else(|| wording::death(step.exit()));
+    format!("Step {} ({}) failed: {how}.", step.id, step.name)
+}
+
+fn failed(facts: &Facts, used: &Used) -> Cause {
+    let job = facts.job();
+    let exit = failed_steps(facts).last().map_or(job.exit, Step::exit);
+    let signal = match exit {
+        Exit::Signal(signal) => Some(signal),
+        Exit::Code(code) => code.checked_sub(128),
+        Exit::OutOfMemory => None,
+    };
+    let is_missing = |report: &Report| report.failure.as_ref().is_some_and(|why| why.contains("No such file"));
+    let is_patchy = failed_steps(facts).any(|step| step.reports().any(is_missing) && !step.reports().all(is_missing));
+    let known = match (signal, facts.log.known_trouble()) {
+        _ if is_patchy => cause("local-files", "did not find its program on some of its nodes", "Copy it with sbcast."),
+        (_, Some(trouble)) => trouble,
+        _ if facts.is_from_slurm && facts.log.fault.is_some() && used.seconds <= 1 => cause(
+            "log-path",
+            "failed at once and left no log, most likely since that could not be made",
+            "Make the log's folder first.",
+        ),
+        (Some(SIGILL), _) => {
+            cause("binary-mismatch", "ran an instruction that the CPU lacks", "Build it without -march=native.")
+        }
+        (Some(SIGSEGV), _) => cause("crash", "crashed", "Run it under gdb.").with(facts.log.ending()),
+        (Some(SIGKILL), _) => {
+            let peak = format!("It had used {} of {}.", size(used.peak_mb()), size(job.memory_mb()));
+            cause("killed", "was killed, but not at its own memory limit", "Ask whether its node ran out of memory.")
+                .with([peak])
+        }
+        _ => {
+            let summary = format!("failed after {}, and Muster does not know why", duration(used.seconds));
+            cause("unknown", summary, "Add set -x to the script, to see which command fails.").with(facts.log.ending())
+        }
+    };
+    known
+        .with(failed_steps(facts).take(3).map(step_ending))
+        .with([format!("It ended so: {}.", wording::death(job.exit))])
+}
+
+/// A job's status is only that of its script's last command.
+fn masked(facts: &Facts) -> Option<Cause> {
+    let fix = "Put set -eo pipefail after the directives, so that a failure ends the job.";
+    let trouble = facts.log.known_trouble();
+    let failures: Vec<_> = failed_steps(facts).map(step_ending).collect();
+    if failures.is_empty() {
+        let trouble = trouble?;
+        let id = if matches!(trouble.id, "crash" | "python-error") { "exit-masked" } else { trouble.id };
+        let summary = format!("is marked COMPLETED, but {}", trouble.summary);
+        return Some(Cause { id, summary, fix: format!("{} {fix}", trouble.fix), ..trouble });
+    }
+    let summary = format!("is marked COMPLETED, but {} failed", count(failures.len() as u32, "step"));
+    let told = trouble.map_or_else(|| facts.log.ending(), |trouble| [trouble.evidence, vec![trouble.fix]].concat());
+    Some(cause("exit-masked", summary, fix).with(failures.into_iter().take(3)).with(told))
+}
+
+fn killed_in_background(facts: &Facts) -> Option<Cause> {
+    let steps = &facts.attempt.steps;
+    let left: u32 =
+        steps.iter().filter(|step| step.id == StepId::Batch).flat_map(Step::reports).map(|own| own.leftovers).sum();
+    let cut: Vec<_> =
+        steps.iter().filter(|step| matches!(step.stopped(), Some(Stop::JobEnded | Stop::Abandoned))).collect();
+    // Some programs leave helpers behind, which is no loss.
+    let has_background =
+        facts.script.as_ref().is_none_or(|script| script.shell.commands.iter().any(|own| own.at.in_background));
+    let evidence = match cut.is_empty() {
+        true if left > 0 && has_background => format!("{left} of its processes were still running, and were killed."),
+        true => {
+            let unawaited = facts.script.as_ref().filter(|_| facts.is_from_slurm)?.shell.left_running()?;
+            format!("Nothing waits for line {} of its script.", unawaited.at.line)
+        }
+        false => {
+            format!("These steps were still running, and were killed: {}.", words::list(cut.iter().map(|step| step.id)))
+        }
+    };
+    let summary = "is marked COMPLETED, but its script ended before its background work";
+    Some(cause("background-no-wait", summary, "End the script with wait.").with([evidence]))
+}
+
+fn singletons(facts: &Facts) -> Option<Cause> {
+    let step =
+        facts.attempt.steps.iter().find(|step| step.tasks() > 1 && step.reports().all(|report| !report.used_mpi))?;
+    let is_alone = |line: &&str| {
+        let numbers: Vec<_> = line.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty()).collect();
+        let is_of_ranks = ["rank", "process"].iter().any(|word| line.to_lowercase().contains(word));
+        is_of_ranks && numbers.windows(2).any(|pair| pair == ["0", "1"])
+    };
+    let alone: Vec<_> = facts.log.text.lines().filter(is_alone).collect();
+    let summary = format!("ran {} separate copies of {}, each as rank 0 of 1", step.tasks(), step.name);
+    (alone.len() >= step.tasks() as usize).then(|| {
+        cause("mpi-singletons", summary, "Use srun --mpi=pmix, or the library's own mpirun.")
+            .with(facts.log.quote(alone[0]))
+    })
+}

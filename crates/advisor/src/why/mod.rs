@@ -1,0 +1,172 @@
+//! `muster why`: why a job waits, failed or is slow.
+
+mod ended;
+mod signatures;
+mod slow;
+mod waiting;
+
+use muster_model::*;
+use muster_slurm::printable;
+use muster_slurm::values::{ids, states};
+use serde::Serialize;
+
+use crate::check::Draft;
+use crate::used::Used;
+use crate::words::{self, base_name};
+
+pub struct Facts {
+    /// With what its running steps have used so far.
+    pub attempt: Attempt,
+    /// Its attempts before it was requeued.
+    pub earlier: Vec<Job>,
+    /// Slurm's word for why it waits.
+    pub reason: String,
+    /// For a waiting job: the cluster, its live jobs, and the jobs that it depends on.
+    pub view: Option<ClusterView>,
+    pub others: Vec<Job>,
+    pub log: Log,
+    pub script: Option<Draft>,
+    /// Use is known only for whole steps, and not for each node.
+    pub is_from_slurm: bool,
+    pub now: Timestamp,
+}
+
+#[derive(Default)]
+pub struct Log {
+    pub path: String,
+    /// Its start and its end, if it is long.
+    pub text: String,
+    pub fault: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Answer {
+    pub job: String,
+    pub state: &'static str,
+    /// None if nothing is wrong.
+    pub cause: Option<&'static str>,
+    pub summary: String,
+    pub evidence: Vec<String>,
+    pub fix: Option<String>,
+}
+
+/// One thing that is wrong. Its summary follows the job's name.
+struct Cause {
+    id: &'static str,
+    summary: String,
+    evidence: Vec<String>,
+    fix: String,
+}
+
+fn cause(id: &'static str, summary: impl Into<String>, fix: impl Into<String>) -> Cause {
+    Cause { id, summary: summary.into(), evidence: Vec::new(), fix: fix.into() }
+}
+
+impl Cause {
+    fn with(mut self, evidence: impl IntoIterator<Item = String>) -> Self {
+        self.evidence.extend(evidence);
+        self
+    }
+}
+
+pub(crate) fn is_in_service(node: &NodeView) -> bool {
+    node.responding && node.record.down.is_none() && node.record.drain.is_none()
+}
+
+/// Of an array's tasks or a job's components, the one that most needs explaining.
+pub fn most_telling(attempts: &[Attempt]) -> Option<&Attempt> {
+    attempts.iter().min_by_key(|Attempt { job, steps }| match job.state() {
+        State::Pending => 2,
+        State::Running | State::Suspended | State::Completing => 3,
+        State::Cancelled => 4,
+        State::Completed if steps.iter().all(|step| step.state() == State::Completed) => 5,
+        State::Completed => 1,
+        _ => 0,
+    })
+}
+
+pub fn explain(facts: &Facts) -> Answer {
+    let (job, used) = (&facts.attempt.job, Used::of(&facts.attempt, facts.now));
+    let mut causes =
+        if job.is_pending() { waiting::causes(facts) } else { Vec::from_iter(ended::cause_of(facts, &used)) };
+    if matches!(job.state(), State::Running | State::Completed | State::Timeout) {
+        causes.extend(slow::cause_of(facts, &used));
+    }
+    causes.extend(facts.earlier.iter().rev().find_map(requeued));
+    let name = format!("Job {} ({})", ids::show(job), job.request.name);
+    let mut answer = Answer {
+        job: ids::show(job),
+        state: states::names(job.state()).0,
+        cause: causes.first().map(|first| first.id),
+        summary: format!(
+            "{name} {}.",
+            causes.first().map_or_else(|| untroubled(job, &used), |first| first.summary.clone())
+        ),
+        evidence: Vec::new(),
+        fix: causes.first().map(|first| first.fix.clone()),
+    };
+    for (place, cause) in causes.into_iter().enumerate() {
+        answer.evidence.extend((place > 0).then(|| format!("It also {}.", cause.summary)));
+        answer.evidence.extend(cause.evidence);
+    }
+    let lost = facts.script.iter().flat_map(Draft::lost_directives).filter(|_| answer.cause.is_some());
+    answer.evidence.extend(lost.map(|finding| format!("Line {} of its script: {}", finding.line, finding.message)));
+    answer.evidence.extend(facts.log.fault.iter().map(|why| format!("Its log could not be read: {why}.")));
+    if facts.is_from_slurm && matches!(answer.cause, None | Some("unknown" | "idle-allocation")) && !job.is_pending() {
+        answer.evidence.push("Slurm does not record threads, GPU use, leftover processes or use over time.".into());
+    }
+    answer
+}
+
+fn requeued(earlier: &Job) -> Option<Cause> {
+    let stop = earlier.stopped().filter(|stop| matches!(stop, Stop::NodeFailure { .. } | Stop::Preempted { .. }))?;
+    let summary = format!("was requeued, since {}", ended::stop_cause(stop));
+    Some(cause("node-fail", summary, ended::CHECKPOINT))
+}
+
+fn untroubled(job: &Job, used: &Used) -> String {
+    let time = words::duration(used.seconds);
+    match job.state() {
+        State::Completed => format!("completed in {time}, and shows no sign of trouble"),
+        State::Suspended => format!("was suspended by an administrator after {time}"),
+        _ => format!("has run for {time} on {}, and shows no sign of trouble", words::hosts(job.nodes())),
+    }
+}
+
+impl Facts {
+    fn job(&self) -> &Job {
+        &self.attempt.job
+    }
+
+    /// The command that submits it again, with one more option, which overrides any that the script has.
+    fn again_with(&self, option: &str) -> String {
+        let job = self.job();
+        let name = option.split('=').next().unwrap_or(option);
+        let is_replaced =
+            |word: &str| word.starts_with(name) || (name.starts_with("--mem") && word.starts_with("--mem"));
+        let script = job.request.command.as_deref().map(base_name).filter(|_| job.script.is_some());
+        let words: Vec<_> = job.request.submit_line.split(' ').collect();
+        let Some(place) = words.iter().position(|word| Some(base_name(word)) == script) else {
+            return format!("Submit it again with {option}.");
+        };
+        let is_dropped =
+            |at: usize| is_replaced(words[at]) || (is_replaced(words[at - 1]) && !words[at - 1].contains('='));
+        let kept = (1..place).filter(|&at| !is_dropped(at)).map(|at| words[at]);
+        ["sbatch"]
+            .into_iter()
+            .chain(kept)
+            .chain([option])
+            .chain(words[place..].iter().copied())
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+}
+
+impl Answer {
+    pub fn show(&self) -> String {
+        let evidence = self.evidence.iter().map(|line| format!("  {line}"));
+        let lines =
+            [self.summary.clone()].into_iter().chain(evidence).chain(self.fix.iter().map(|fix| format!("Try: {fix}")));
+        lines.map(|line| printable(&line) + "\n").collect()
+    }
+}

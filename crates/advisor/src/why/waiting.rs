@@ -1,0 +1,280 @@
+//! Everything that keeps a job waiting, and what would start it sooner.
+
+use muster_model::*;
+use muster_slurm::values::{dates, dependency, ids, states};
+use muster_slurm::wording;
+
+use super::{Cause, Facts, cause, is_in_service};
+use crate::words::{self, count, duration, size};
+
+pub(super) fn causes(facts: &Facts) -> Vec<Cause> {
+    let job = facts.job();
+    let early = job.request.begin.filter(|&begin| begin > facts.now).map(|begin| {
+        cause("begin-time", format!("is not to start before {}", dates::iso(begin)), update(job, "StartTime=now"))
+    });
+    let mut all: Vec<_> = [depending(facts), held(job), early].into_iter().flatten().collect();
+    let is_queued = all.is_empty() || job.blocked.is_some();
+    all.extend(facts.view.as_ref().filter(|_| is_queued).map(|view| blocked(facts, view)));
+    let estimate = job.estimate.as_ref().map(|estimate| {
+        let wait = duration(estimate.start.since(facts.now).as_secs() as i64);
+        format!("It should start by {}, in {wait}, if other jobs use all their time.", dates::iso(estimate.start))
+    });
+    all.iter_mut().take(1).for_each(|first| first.evidence.extend(estimate.clone()));
+    all
+}
+
+fn update(job: &Job, setting: &str) -> String {
+    format!("scontrol update JobId={} {setting}", job.id)
+}
+
+fn held(job: &Job) -> Option<Cause> {
+    Some(match job.hold? {
+        Hold::User => cause("held", "is held", format!("scontrol release {}", job.id)),
+        Hold::Admin => {
+            cause("held", "is held by an administrator", "Ask them to release it.").with(job.failure.clone())
+        }
+    })
+}
+
+fn depending(facts: &Facts) -> Option<Cause> {
+    let (job, own) = (facts.job(), facts.job().dependency.as_ref()?);
+    let is_awaited = |other: &&Job| {
+        other.id != job.id
+            && own.conditions.iter().any(|condition| match condition.on {
+                Awaited::Job(_, Target::Task(id, task)) => other.lasting_name() == (id, Some(task)),
+                Awaited::Job(_, target) => other.is_named_by(&target.id().into()),
+                Awaited::Singleton => other.owner.uid == job.owner.uid && other.request.name == job.request.name,
+            })
+    };
+    let mut awaited: Vec<_> = facts.others.iter().filter(is_awaited).collect();
+    awaited.sort_by_key(|other| other.state() == State::Completed);
+    let told =
+        awaited.iter().take(4).map(|other| format!("Job {} is {}.", ids::show(other), states::names(other.state()).0));
+    let (asked, first) =
+        (dependency::show(own, false), awaited.first().map(|other| ids::show(other)).unwrap_or_default());
+    let drop_it = update(job, "Dependency=");
+    Some(
+        match own.verdict() == Verdict::Hopeless || facts.reason == "DependencyNeverSatisfied" {
+            true => cause(
+                "dependency-never",
+                format!("will never start, since {asked} can no longer come true"),
+                format!("muster why {first}; then scancel {}, or {drop_it}", job.id),
+            ),
+            false => cause("dependency", format!("waits for {asked}"), format!("muster why {first}")),
+        }
+        .with(told),
+    )
+}
+
+fn running(facts: &Facts) -> impl Iterator<Item = &Job> {
+    facts.others.iter().filter(|other| other.run.is_some() && !other.has_ended())
+}
+
+fn holders<'a>(jobs: impl Iterator<Item = &'a Job>) -> Option<String> {
+    let names: Vec<_> = jobs.map(|job| format!("{} ({})", ids::show(job), job.owner.user)).collect();
+    (!names.is_empty()).then(|| format!("job{} {}", if names.len() > 1 { "s" } else { "" }, words::list(names)))
+}
+
+fn blocked(facts: &Facts, view: &ClusterView) -> Cause {
+    let (job, reason) = (facts.job(), facts.reason.as_str());
+    let partition = view.partitions.iter().find(|partition| partition.name == job.terms.partition);
+    let in_service = nodes_for(job, view, partition).filter(|node| is_in_service(node)).count() as u32;
+    match (&job.blocked, reason) {
+        (Some(Blocked::Approval(free)), _) => {
+            let fix = format!(
+                "Ask an operator to run muster approve {}, or {}",
+                job.id,
+                update(job, &format!("TimeLimit={free}"))
+            );
+            cause("approval", format!("waits for approval, as do all that are longer than {free}"), fix)
+        }
+        (_, "Licenses") => licences(facts, view),
+        (_, "JobArrayTaskLimit") => {
+            cause("qos-limit", "is at its array's own limit on running tasks", update(job, "ArrayTaskThrottle=N"))
+        }
+        (_, "PartitionTimeLimit" | "PartitionNodeLimit" | "PartitionConfig") => {
+            let most = partition.map_or(TimeLimit::Unlimited, |partition| partition.max_time);
+            let summary = format!("asks for more than partition {} allows, and will never start", job.terms.partition);
+            let told = format!("It asks for {}, and the partition allows {most}.", job.terms.time_limit);
+            cause("time-over-limit", summary, update(job, &format!("TimeLimit={most}"))).with([told])
+        }
+        (_, "PartitionDown" | "PartitionInactive") => {
+            let summary = format!("is in partition {}, which starts no jobs just now", job.terms.partition);
+            cause("pending-unavailable", summary, update(job, "Partition=OTHER"))
+        }
+        (_, "Reservation") => cause("reservation", "waits for its reservation to begin", "scontrol show reservations"),
+        (_, "ReservationDeleted") => cause("reservation", "has lost its reservation", update(job, "ReservationName=")),
+        (_, "InvalidQOS" | "InvalidAccount") => {
+            cause("bad-account", "may no longer use its account or QOS", update(job, "QOS=OTHER"))
+        }
+        _ if ["QOS", "Assoc", "Max"].iter().any(|start| reason.starts_with(start)) => limited(facts),
+        _ if reason.starts_with("ReqNodeNotAvail") || reason.starts_with("Nodes required") => {
+            unavailable(facts, view, partition)
+        }
+        (_, "Resources" | "Priority") if in_service < job.request.shape.least_nodes() => {
+            unavailable(facts, view, partition)
+        }
+        (_, "Resources" | "Priority" | "None") => busy(facts, view, partition),
+        _ => cause(
+            "unknown",
+            format!("waits with the reason {reason}, which Muster does not know"),
+            "See JOB REASON CODES in man squeue.",
+        ),
+    }
+}
+
+fn licences(facts: &Facts, view: &ClusterView) -> Cause {
+    let wanted = &facts.job().request.shape.licences;
+    let own = view.licences.iter().filter(|licence| wanted.iter().any(|(name, _)| *name == licence.name));
+    let told = own.clone().flat_map(|licence| {
+        let has_some = |other: &&Job| other.request.shape.licences.iter().any(|(name, _)| *name == licence.name);
+        [
+            Some(format!("{} of the {} seats for {} are free.", licence.free, licence.total, licence.name)),
+            holders(running(facts).filter(has_some)).map(|jobs| format!("{} are held by {jobs}.", licence.used)),
+            licence.outside.as_ref().map(|seats| format!("{} are taken outside the cluster.", seats.taken)),
+            licence
+                .fault
+                .as_ref()
+                .map(|why| format!("That count is old, since the licence server cannot be read: {why}.")),
+        ]
+    });
+    let names = words::list(wanted.iter().map(|(name, seats)| count(*seats, &format!("{name} licence"))));
+    cause("matlab-licence", format!("waits for {names}"), "Wait, or ask for fewer seats.").with(told.flatten())
+}
+
+fn limited(facts: &Facts) -> Cause {
+    let job = facts.job();
+    let breach = if let Some(Blocked::Limit(breach)) = &job.blocked { Some(breach) } else { None };
+    let is_own = |other: &&Job| match breach.map(|breach| (&breach.holder, breach.scope)) {
+        Some((_, Scope::Job)) => false,
+        Some((Holder::Qos(name), Scope::Group)) => other.request.qos() == name,
+        Some((Holder::Account(_), Scope::Group) | (_, Scope::Account)) => other.request.account == job.request.account,
+        _ => other.owner.uid == job.owner.uid,
+    };
+    let told = breach.map(|breach| wording::refusal(&Refusal::OverLimit(breach.clone(), 0)));
+    let mut lines = told.iter().flat_map(|told| told.lines().skip(1)).map(String::from);
+    let (rule, fix) =
+        (lines.next(), lines.next().unwrap_or("See the limits with sacctmgr show qos, or show associations.".into()));
+    let using = holders(running(facts).filter(is_own)).map(|jobs| format!("Against it count {jobs}."));
+    cause("qos-limit", format!("is held back by the limit {}", facts.reason), fix).with(rule).with(using)
+}
+
+fn nodes_for<'a>(
+    job: &'a Job,
+    view: &'a ClusterView,
+    partition: Option<&'a Partition>,
+) -> impl Iterator<Item = &'a NodeView> {
+    let Shape { required_nodes, excluded_nodes, .. } = &job.request.shape;
+    view.nodes.iter().filter(move |node| {
+        let name = &node.record.name;
+        let is_wanted =
+            required_nodes.contains(name) || (required_nodes.len() as u32) < job.request.shape.least_nodes();
+        is_wanted && !excluded_nodes.contains(name) && partition.is_some_and(|partition| partition.nodes.contains(name))
+    })
+}
+
+fn unavailable(facts: &Facts, view: &ClusterView, partition: Option<&Partition>) -> Cause {
+    let job = facts.job();
+    let is_in_the_way = |window: &&Reservation| {
+        window.overlaps(facts.now, job.terms.time_limit.after(facts.now))
+            && nodes_for(job, view, partition).any(|node| window.nodes.contains(&node.record.name))
+    };
+    let out = nodes_for(job, view, partition).filter(|node| !is_in_service(node)).take(4).map(|node| {
+        let remark = node.record.down.as_ref().or(node.record.drain.as_ref());
+        format!(
+            "{} takes no jobs: {}.",
+            node.record.name,
+            remark.map_or("it does not respond", |remark| &remark.reason)
+        )
+    });
+    let Some(window) = view.reservations.iter().filter(is_in_the_way).min_by_key(|window| window.start) else {
+        let fix = if job.request.shape.required_nodes.is_empty() {
+            "Ask for fewer nodes.".into()
+        } else {
+            update(job, "ReqNodeList=")
+        };
+        return cause("pending-unavailable", "needs nodes that are out of service", fix).with(out);
+    };
+    let fix = match window.start.since(facts.now).as_secs() / 60 {
+        ..2 => "Wait for it to end.".into(),
+        left => update(job, &format!("TimeLimit={}", TimeLimit::Minutes(left as u32 - 1))),
+    };
+    let told = format!(
+        "That lasts from {} to {}, and the job asks for {}.",
+        dates::iso(window.start),
+        dates::iso(window.end),
+        job.terms.time_limit
+    );
+    cause("pending-unavailable", format!("would run into the reservation {}", window.name), fix).with([told]).with(out)
+}
+
+fn free_cpus(node: &NodeView) -> u32 {
+    if is_in_service(node) { node.hardware.cpus().saturating_sub(node.used_cpus) } else { 0 }
+}
+
+/// Roughly, and as if nothing else waited.
+fn has_room(job: &Job, view: &ClusterView, partition: &Partition, as_whole_nodes: bool) -> bool {
+    let shape = &job.request.shape;
+    let nodes = shape.least_nodes();
+    let can_spread = shape.nodes.is_none() && shape.tasks_per_node.is_none();
+    let cpus = if can_spread { shape.task_cpus() } else { shape.least_cpus().div_ceil(nodes) };
+    let gpus = shape.least_gpus().div_ceil(nodes);
+    let fits = |node: &&NodeView| {
+        let Hardware { memory_mb, .. } = node.hardware;
+        free_cpus(node) >= cpus
+            && memory_mb.saturating_sub(node.used_memory_mb) >= job.terms.memory.on_node(cpus, gpus, memory_mb)
+            && node.gpus.iter().map(|own| own.count).sum::<u32>() >= node.used_gpus.len() + gpus
+            && !(as_whole_nodes && node.used_cpus > 0)
+    };
+    let free: Vec<_> = nodes_for(job, view, Some(partition)).filter(fits).map(free_cpus).collect();
+    free.len() as u32 >= nodes && free.iter().sum::<u32>() >= shape.least_cpus()
+}
+
+fn busy(facts: &Facts, view: &ClusterView, partition: Option<&Partition>) -> Cause {
+    let (job, shape) = (facts.job(), &facts.job().request.shape);
+    let nodes: Vec<_> = nodes_for(job, view, partition).collect();
+    let gpus = if shape.least_gpus() > 0 { format!(", {}", count(shape.least_gpus(), "GPU")) } else { String::new() };
+    let whole = if job.terms.exclusive { "whole node" } else { "node" };
+    let (cpus, memory) = (count(shape.least_cpus(), "CPU"), size(shape.least_memory_mb(job.terms.memory)));
+    let free: u32 = nodes.iter().map(|node| free_cpus(node)).sum();
+    let free_mb: u64 = nodes.iter().map(|node| node.hardware.memory_mb.saturating_sub(node.used_memory_mb)).sum();
+    let is_there = |other: &&Job| nodes.iter().any(|node| other.share_of(&node.record.name).is_some());
+    let is_ahead = |other: &&Job| {
+        let is_ready = other.is_pending() && other.hold.is_none() && other.dependency.is_none();
+        is_ready && other.terms.partition == job.terms.partition && (other.priority, job.id) > (job.priority, other.id)
+    };
+    let ahead: Vec<_> = facts.others.iter().filter(is_ahead).collect();
+    let told = [
+        Some(format!("It needs {cpus}{gpus} and {memory} on {}.", count(shape.least_nodes(), whole))),
+        Some(format!("Its nodes have {} and {} free.", count(free, "CPU"), size(free_mb))),
+        holders(running(facts).filter(is_there)).map(|jobs| format!("The rest is held by {jobs}.")),
+        Some(
+            holders(ahead.iter().copied())
+                .map_or("It is first in line.".into(), |jobs| format!("It is behind {jobs}.")),
+        ),
+    ];
+    let fits = |partition: &Partition| has_room(job, view, partition, job.terms.exclusive || partition.whole_nodes);
+    let gap = ahead
+        .iter()
+        .filter_map(|other| other.estimate.as_ref())
+        .map(|own| own.start.since(facts.now).as_secs() / 60)
+        .min();
+    let is_open = |other: &&Partition| other.state == PartitionState::Up && other.max_time >= job.terms.time_limit;
+    let elsewhere =
+        view.partitions.iter().filter(is_open).find(|other| other.name != job.terms.partition && fits(other));
+    let fix = match (gap.filter(|&gap| gap > 1 && partition.is_some_and(fits)), elsewhere) {
+        (Some(gap), _) => {
+            let shorter =
+                update(job, &format!("TimeLimit={}", TimeLimit::Minutes(gap.min(u32::MAX.into()) as u32 - 1)));
+            format!("{shorter}, if that is enough; it could then run before the jobs ahead of it")
+        }
+        _ if shape.exclusive == Some(true) && partition.is_some_and(|own| has_room(job, view, own, false)) => {
+            "Submit it without --exclusive; there is room beside other jobs.".into()
+        }
+        (_, Some(other)) => format!("{}, where there is room now", update(job, &format!("Partition={}", other.name))),
+        _ if free > 0 => "Wait, or ask for no more than is free, with a short --time.".into(),
+        _ => "Wait; a shorter --time lets a job slip into gaps.".into(),
+    };
+    cause("pending-busy", format!("waits for room in partition {}", job.terms.partition), fix)
+        .with(told.into_iter().flatten())
+}

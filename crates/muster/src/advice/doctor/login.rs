@@ -1,0 +1,48 @@
+//! Work that belongs in a job, and runs on a login host.
+
+use std::process::Command;
+
+use muster_advisor::doctor::{Status, Verdict};
+use muster_model::ClusterView;
+
+use crate::caller;
+
+const HEAVY_CPU_SECONDS: u64 = 60;
+const HEAVY_MEMORY_PERCENT: f64 = 25.0;
+const FIRST_USER_UID: u32 = 1000;
+
+/// Only for root, and on a host that runs no jobs.
+pub(super) fn heavy_processes(view: &ClusterView) -> Option<Verdict> {
+    let host = caller::host_name().ok().filter(|_| caller::identity().uid == 0)?;
+    if view
+        .nodes
+        .iter()
+        .any(|node| node.record.name == host || node.record.contact.as_ref().is_some_and(|own| own.is_virtual))
+    {
+        return None;
+    }
+    let listed = Command::new("ps")
+        .args(["-eo", "pid=,uid=,user:32=,etimes=,times=,pmem=,comm=", "--sort=-times"])
+        .output()
+        .ok()?;
+    let heavy = |line: &str| {
+        let [pid, uid, user, age, cpu, memory, name, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let (age, cpu): (u64, u64) = (age.parse().ok()?, cpu.parse().ok()?);
+        let is_heavy =
+            (cpu >= HEAVY_CPU_SECONDS && cpu * 2 >= age) || memory.parse::<f64>().ok()? >= HEAVY_MEMORY_PERCENT;
+        (is_heavy && uid.parse::<u32>().ok()? >= FIRST_USER_UID)
+            .then(|| format!("{name} of {user} (process {pid}: {} min of CPU time, {memory}% of memory)", cpu / 60))
+    };
+    let found: Vec<_> = String::from_utf8_lossy(&listed.stdout).lines().filter_map(heavy).take(10).collect();
+    Some(match found.is_empty() {
+        true => Verdict::new("login", Status::Ok, format!("Nothing long and heavy runs on {host}.")),
+        false => Verdict::new(
+            "login",
+            Status::Warning,
+            format!("These run on {host}, outside any job: {}.", found.join(", ")),
+        )
+        .fix("Ask their owners to use sbatch or salloc."),
+    })
+}

@@ -1,0 +1,24 @@
+//! The commands that explain. They gather facts, from Muster or from a Slurm cluster, for the advisor to judge.
+
+pub(crate) mod check;
+pub(crate) mod doctor;
+mod host;
+pub(crate) mod report;
+mod scheduler;
+mod slurm;
+pub(crate) mod why;
+
+use anyhow::Result;
+use muster_model::JobRef;
+use muster_slurm::values::ids;
+
+fn job_name(text: &str) -> Result<JobRef, String> {
+    match <[_; 1]>::try_from(ids::parse(text)?) {
+        Ok([named]) if named.step.is_none() => Ok(named.job),
+        _ => Err("name one job, such as 1234, or one task of an array, such as 1234_5".into()),
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    Ok(crate::console::print(serde_json::to_string_pretty(value)? + "\n")?)
+}

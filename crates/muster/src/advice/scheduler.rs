@@ -1,0 +1,131 @@
+//! The same questions, put to Muster or to Slurm.
+
+use std::process::Command;
+
+use anyhow::{Context as _, Result};
+use muster_model::*;
+use muster_slurm::values::{dates, states};
+use muster_wire::client::Request;
+
+use super::slurm::Slurm;
+use crate::cluster::{Cluster, LONG_LOOK};
+use crate::{caller, console, step};
+
+/// How far back to look for someone's own jobs, in days. The nearer is tried first.
+const LOOKS_BACK: [i64; 2] = [1, 30];
+
+pub(super) enum Scheduler {
+    Muster(Cluster),
+    Slurm(Slurm),
+}
+
+impl Scheduler {
+    /// Slurm only where there is no sign of Muster.
+    pub(super) fn find() -> Result<Self> {
+        let muster = Cluster::find()?;
+        Ok(Slurm::find().filter(|_| !muster.exists()).map_or(Self::Muster(muster), Self::Slurm))
+    }
+
+    pub(super) fn is_slurm(&self) -> bool {
+        matches!(self, Self::Slurm(_))
+    }
+
+    /// One of Slurm's commands, as this cluster has it.
+    pub(super) fn command(&self, name: &str) -> Result<Command> {
+        let mut own = Command::new(std::env::current_exe()?);
+        own.arg(name);
+        Ok(if let Self::Slurm(slurm) = self { slurm.command(name) } else { own })
+    }
+
+    pub(super) fn view(&self) -> Result<ClusterView> {
+        match self {
+            Self::Muster(cluster) => cluster.view(),
+            Self::Slurm(slurm) => Ok(slurm.config()?.1),
+        }
+    }
+
+    /// The latest attempt of each of the job's tasks or components, and then the earlier ones. There is at least one.
+    pub(super) fn attempts(&self, name: &JobRef) -> Result<(Vec<Attempt>, Vec<Job>)> {
+        let mut all = match self {
+            Self::Muster(cluster) => cluster.history(HistoryQuery {
+                filter: Filter::job(name.clone()),
+                every_attempt: true,
+                ..HistoryQuery::default()
+            })?,
+            Self::Slurm(slurm) => slurm.attempts(&name.id.to_string())?,
+        };
+        all.retain(|attempt| attempt.job.is_named_by(name));
+        let last: std::collections::HashMap<_, _> =
+            all.iter().enumerate().map(|(place, own)| (own.job.id, place)).collect();
+        let (latest, earlier): (Vec<_>, Vec<_>) =
+            all.into_iter().enumerate().partition(|(place, own)| last[&own.job.id] == *place);
+        latest.first().with_context(|| format!("there is no job {}; sacct lists yours", name.id))?;
+        Ok((latest.into_iter().map(|(_, own)| own).collect(), earlier.into_iter().map(|(_, own)| own.job).collect()))
+    }
+
+    /// The caller's newest that passes the test.
+    pub(super) fn latest(&self, is_wanted: impl Fn(&Job) -> bool) -> Result<Option<Job>> {
+        let (uid, now) = (caller::identity().uid, dates::now());
+        for from in LOOKS_BACK.map(|days| now.plus_seconds(-days * 86_400)) {
+            let jobs: Vec<_> = match self {
+                Self::Muster(cluster) => {
+                    let filter = Filter { uids: vec![uid], ..Filter::default() };
+                    let query = HistoryQuery {
+                        filter: filter.clone(),
+                        from: Some(from),
+                        without_steps: true,
+                        ..HistoryQuery::default()
+                    };
+                    cluster.history(query)?.into_iter().map(|own| own.job).chain(cluster.jobs(filter)?).collect()
+                }
+                Self::Slurm(slurm) => {
+                    let past =
+                        slurm.history(&["--allocations", "--user", &uid.to_string(), "--starttime", &dates::iso(from)]);
+                    past.unwrap_or_default().into_iter().map(|own| own.job).chain(self.live_jobs()?).collect()
+                }
+            };
+            let own = jobs.into_iter().filter(|job| job.owner.uid == uid && is_wanted(job));
+            if let Some(job) = own.max_by_key(|job| (job.family(), job.id)) {
+                return Ok(Some(job));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn live_jobs(&self) -> Result<Vec<Job>> {
+        match self {
+            Self::Muster(cluster) => {
+                let mut jobs = cluster.jobs(Filter::default())?;
+                cluster.estimate(&mut jobs, LONG_LOOK).map(|()| jobs)
+            }
+            Self::Slurm(slurm) => Ok(slurm.live_jobs(None)?.into_iter().map(|(job, _)| job).collect()),
+        }
+    }
+
+    pub(super) fn reason(&self, job: &Job) -> Result<String> {
+        let Self::Slurm(slurm) = self else { return Ok(states::reason(job, dates::now()).into()) };
+        let all = slurm.live_jobs(Some(&job.id.to_string()))?;
+        Ok(all.into_iter().find(|(own, _)| own.id == job.id).map(|(_, reason)| reason).unwrap_or_default())
+    }
+
+    /// Only the job's owner and administrators get it. Slurm does not give what it was submitted with.
+    pub(super) fn script(&self, job: &Job) -> Result<(Vec<u8>, Option<Context>)> {
+        match self {
+            Self::Muster(cluster) => {
+                cluster.ask(&Request::Script(job.id)).map(|own: Script| (own.text.into(), Some(own.context)))
+            }
+            Self::Slurm(slurm) => Ok((slurm.script(job)?.into(), None)),
+        }
+    }
+
+    /// Fills in what its running steps have used so far.
+    pub(super) fn measure(&self, Attempt { job, steps }: &mut Attempt) {
+        let Self::Muster(cluster) = self else { return };
+        for running in steps.iter_mut().filter(|own| own.ended.is_none()) {
+            match step::measure(cluster, job.id, running.id) {
+                Ok(measured) => *running = measured,
+                Err(error) => console::warn(format_args!("cannot see what step {} has used: {error:#}", running.id)),
+            }
+        }
+    }
+}
