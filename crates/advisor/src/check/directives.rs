@@ -141,6 +141,12 @@ impl Draft {
         words.map(base_name).find(|&word| word != "env" && !word.starts_with('-')).unwrap_or_default()
     }
 
+    /// A remark shows it being submitted with options, and it has none, so what it leaves out may yet come.
+    pub(super) fn expects_options(&self) -> bool {
+        let shows_usage = |line: &str| line.starts_with("# ") && line.contains(" sbatch -");
+        !self.is_final && self.options.iter().all(|(.., line)| line.is_some()) && self.text.lines().any(shows_usage)
+    }
+
     /// Such a shell reads the user's profile, in which anything may be set up.
     pub(super) fn has_login_shell(&self) -> bool {
         let mut words = self.text.lines().next().unwrap_or_default().split_whitespace();

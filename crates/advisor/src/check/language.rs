@@ -77,7 +77,7 @@ fn unset(case: &Case, at: Place, name: &str) -> Option<Finding> {
             && command.words.iter().any(|word| word == "nounset" || (word.starts_with('-') && word.contains('u')))
     });
     // To print an empty value does no harm.
-    if !is_strict && line.trim_start().starts_with("echo") {
+    if (!is_strict && line.trim_start().starts_with("echo")) || case.draft.expects_options() {
         return None;
     }
     let option = match own {

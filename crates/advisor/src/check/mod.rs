@@ -115,7 +115,7 @@ impl Case<'_> {
 
     /// The job as it would run.
     fn placed(&self) -> Option<&Job> {
-        let site = self.site.filter(|site| site.refusal.is_none())?;
+        let site = self.site.filter(|site| site.refusal.is_none() && !self.draft.expects_options())?;
         self.request().and(site.placed.first()).filter(|job| job.run.is_some())
     }
 

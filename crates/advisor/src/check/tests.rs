@@ -105,6 +105,7 @@ fn what_only_looks_wrong_draws_nothing() {
         ("-n1", "source ~/.bashrc\nconda activate x"),
         ("-a 1-9", "mkdir $SLURM_ARRAY_TASK_ID; cd $SLURM_ARRAY_TASK_ID\n./a >out"),
         ("-n1", "./a $SLURM_ARRAY_TASK_ID $SLURM_TMPDIR"),
+        ("-t5", "# Usage: sbatch -c 8 job.sh\n./a $SLURM_CPUS_PER_TASK"),
         ("-n4", "srun ./a -np 4 --mca x"),
         ("-n4", "L=\"torchrun --nnodes 2 --node_rank \\$SLURM_PROCID\"\nsrun bash -c \"$L t.py\""),
         ("-n2", "./a <input file> &\nmpirun -np <ranks> ./a\nwait"),

@@ -56,7 +56,7 @@ fn unbalanced(facts: &Facts, _: &Used) -> Option<Cause> {
     facts.attempt.steps.iter().find_map(|step| {
         let (tally, others) = (step.usage().task_cpu_ms, u64::from(step.tasks().checked_sub(1)?));
         let usual_ms = tally.total.saturating_sub(tally.most).checked_div(others)?;
-        (tally.most >= 1000 && tally.most > usual_ms * 2).then(|| {
+        (tally.most >= 1000 && tally.most > usual_ms * 3).then(|| {
             let [most, usual] = [tally.most, usual_ms].map(|ms| duration(ms as i64 / 1000));
             let told = format!(
                 "In step {}, rank {} used {most} of CPU time, and the others {usual} each.",

@@ -30,6 +30,14 @@ impl Scheduler {
         matches!(self, Self::Slurm(_))
     }
 
+    /// On Slurm, only root is known to be.
+    pub(super) fn is_administrator(&self) -> bool {
+        let me = caller::identity();
+        let is_listed =
+            |directory: Directory| directory.users.get(&me.user).is_some_and(|user| user.role >= Role::Operator);
+        me.uid == 0 || matches!(self, Self::Muster(cluster) if cluster.ask(&Request::Directory).is_ok_and(is_listed))
+    }
+
     /// One of Slurm's commands, as this cluster has it.
     pub(super) fn command(&self, name: &str) -> Result<Command> {
         let mut own = Command::new(std::env::current_exe()?);

@@ -67,7 +67,8 @@ fn nvidia_gpus_are_found_and_their_use_is_recorded() {
         r#"cc -shared -fPIC nvml.c -o libnvidia-ml.so.1; LD_LIBRARY_PATH=$PWD muster up; sinfo -h -o %G | cut -d, -f1,2
         sbatch -Q --gres=gpu:a100 --wrap "echo \$CUDA_VISIBLE_DEVICES \$CUDA_DEVICE_ORDER; $until_go"
         used() { "$@" -nP -j 1.batch -o TRESUsageInMax | grep -oE 'gres/gpumem=2048M,gres/gpuutil=(49|50)'; }
-        eventually used sstat; touch go; finish 1; used sacct | wc -l; cat slurm-1.out"#,
-        &["gpu:a100:1,gpu:t4:1", "1", "0 PCI_BUS_ID"],
+        eventually used sstat; touch go; finish 1; used sacct | wc -l; cat slurm-1.out
+        rm go; sbatch -Q --gres=gpu:t4 --wrap "$until_go"; eventually prints idle-allocation cause 2; muster why 2 | grep -c GPU"#,
+        &["gpu:a100:1,gpu:t4:1", "1", "0 PCI_BUS_ID", "2"],
     );
 }

@@ -72,13 +72,19 @@ const KINDS: [(&str, Kind); 5] = [
 
 /// Adds what the file has to the directory, and changes what is in both. Returns warnings of what it left out.
 pub fn load(text: &str, directory: &mut Directory) -> Parsed<Vec<String>> {
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
+    let lines: Vec<_> = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).collect();
+    // With `clean`, a file that is misread as empty would remove everything.
+    if text.trim_end().replace("\r\n", "\n").contains('\r') {
+        return Err("its lines end in a carriage return alone; save it with Unix (LF) line ends".into());
+    } else if lines.is_empty() {
+        return Err("it has no entries; make one with sacctmgr dump".into());
+    }
     let (mut parent, mut left_out) = (ROOT.to_owned(), BTreeMap::<String, IndexSet>::new());
-    for (line, number) in text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..) {
-        if !line.is_empty() && !line.starts_with('#') {
-            for why in load_line(line, &mut parent, directory).map_err(|why| format!("line {number}: {why}"))? {
-                let lines = left_out.entry(why).or_default();
-                *lines = lines.union(&IndexSet::one(number));
-            }
+    for (line, number) in lines {
+        for why in load_line(line, &mut parent, directory).map_err(|why| format!("line {number}: {why}"))? {
+            let lines = left_out.entry(why).or_default();
+            *lines = lines.union(&IndexSet::one(number));
         }
     }
     let mut warnings: Vec<_> = left_out.iter().map(|(why, lines)| format!("line {lines}: left out {why}")).collect();
@@ -161,6 +167,7 @@ mod tests {
                 && warnings[1].starts_with("line 4,7: left out GrpWall")
         );
         assert!(warnings[2].contains("qos long") && warnings.len() == 3);
+        assert!(loaded("# A comment\rAccount - a\r").unwrap_err().contains("carriage return") && loaded("").is_err());
         assert!(loaded("\nAccount - a:MaxJobs=many").unwrap_err().starts_with("line 2: MaxJobs=many"));
     }
 

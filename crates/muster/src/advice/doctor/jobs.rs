@@ -33,6 +33,12 @@ impl Failure {
         self.is_refusal && ["QOS", "Assoc"].iter().any(|sign| self.heard.complaints.contains(sign))
     }
 
+    /// The nodes that did start, which deserve a job without the others.
+    pub(super) fn survivors(&self, group: &Group) -> Option<Group> {
+        let nodes: Vec<_> = group.nodes.iter().filter(|node| self.heard.started.contains(node)).cloned().collect();
+        (1..group.nodes.len()).contains(&nodes.len()).then(|| Group { nodes, ..group.clone() })
+    }
+
     pub(super) fn verdict(&self, group: &Group) -> Verdict {
         let Heard { started, complaints, is_late, .. } = &self.heard;
         let silent: Vec<_> = group.nodes.iter().filter(|node| !started.contains(node)).collect();
@@ -48,12 +54,16 @@ impl Failure {
                 message,
                 "Choose another --account or --partition, or have an administrator add you with sacctmgr.",
             )
+        } else if said.contains("same ids") {
+            failed("identity", said, "Give users the same ids on every host.")
+        } else if said.contains("scratch folder") {
+            failed("scratch", said, "Free or mend that folder, or point scratch_dir at another.")
         } else if *is_late {
             let fix =
                 "See that those hosts are up and reachable, and that no file system hangs there; or raise --patience.";
             failed("nodes", format!("No answer came from {hosts}. {said}"), fix)
         } else {
-            let fix = "The working folder, and the muster program, must be at the same paths on every node.";
+            let fix = "The muster program must be at the same path on every node.";
             failed("nodes", format!("The job failed on {hosts}. {said}"), fix)
         }
     }

@@ -11,9 +11,9 @@ const HEAVY_CPU_SECONDS: u64 = 60;
 const HEAVY_MEMORY_PERCENT: f64 = 25.0;
 const FIRST_USER_UID: u32 = 1000;
 
-/// Only for root, and on a host that runs no jobs.
+/// Only on a host that runs no jobs.
 pub(super) fn heavy_processes(view: &ClusterView) -> Option<Verdict> {
-    let host = caller::host_name().ok().filter(|_| caller::identity().uid == 0)?;
+    let host = caller::host_name().ok()?;
     if view
         .nodes
         .iter()

@@ -94,6 +94,7 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
             }
             Err(failure) => {
                 queue.retain(|other| !failure.is_refusal || other.partition != group.partition);
+                queue.extend(failure.survivors(&group));
                 tell(failure.verdict(&group));
             }
         }
@@ -114,7 +115,7 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
     }
     nodes.push(here);
     tell(doctor::of_licences(&view, &brief.licence_servers, &nodes));
-    login::heavy_processes(&view).into_iter().for_each(tell);
+    scheduler.is_administrator().then(|| login::heavy_processes(&view)).flatten().into_iter().for_each(tell);
     Ok(())
 }
 

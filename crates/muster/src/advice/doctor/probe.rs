@@ -29,6 +29,7 @@ use crate::{caller, console};
 
 pub(super) const MEMORY_MB: u64 = 200;
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+const PATIENCE_AFTER_FAILURE_SECONDS: u64 = 10;
 const FLEXLM_PORT: u16 = 27000;
 const INSTRUCTION_SETS: [&str; 9] = ["sse", "ssse", "avx", "fma", "bmi", "amx", "f16c", "asimd", "sve"];
 
@@ -195,7 +196,12 @@ fn probe(brief: &Brief) -> Result<()> {
 
 /// `srun` has all its options.
 pub(super) fn conduct(mut srun: Command, nodes: usize, brief: &Brief) -> Result<Heard> {
-    srun.arg(std::env::current_exe()?).args(["probe", "look", &serde_json::to_string(brief)?]);
+    // The others would wait for a probe that has failed.
+    srun.arg(format!("--wait={PATIENCE_AFTER_FAILURE_SECONDS}")).arg(std::env::current_exe()?).args([
+        "probe",
+        "look",
+        &serde_json::to_string(brief)?,
+    ]);
     let mut complaints = tempfile::tempfile().or_else(|_| tempfile::tempfile_in(&brief.folder))?;
     let mut srun = srun.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(complaints.try_clone()?).spawn()?;
     let (mut input, output) = (srun.stdin.take(), srun.stdout.take().context("srun has no output")?);

@@ -47,7 +47,7 @@ impl<'a> Trace<'a> {
         };
         let lines = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).lines().zip(1..).map(line);
         let trace = Self { lines: lines.collect::<Result<_>>()? };
-        ensure!(trace.entries().next().is_some(), "it has no jobs");
+        ensure!(trace.entries().next().is_some(), "it has no jobs, or its lines end in a carriage return alone");
         Ok(trace)
     }
 
