@@ -1,7 +1,7 @@
 //! The request, against the cluster and against what was likely meant.
 
 use muster_model::*;
-use muster_slurm::values::dates;
+use muster_slurm::values::{dates, states};
 use muster_slurm::wording;
 
 use super::finding::{Finding, error, warning};
@@ -15,10 +15,9 @@ const GPUS: &str = "gres gpus gpus-per-node gpus-per-task";
 const LEAST_MEANT_MB: u32 = 100;
 
 pub(super) fn findings(case: &Case) -> Vec<Finding> {
-    let of_site = case
-        .site
-        .iter()
-        .flat_map(|site| [refused(case, site), stuck(case, site), unavailable(case, site), failed_before(case, site)]);
+    let of_site = case.site.iter().flat_map(|site| {
+        [refused, stuck, hopeless, out_of_service, maintenance, failed_before].map(|rule| rule(case, site))
+    });
     of_site.chain([unitless_memory(case), short_time(case)]).flatten().collect()
 }
 
@@ -95,30 +94,46 @@ fn refused(case: &Case, site: &Site) -> Option<Finding> {
     }
     let line = case.draft.line_of(options);
     let is_explained = case.draft.findings.iter().any(|other| other.line == line && other.id == "directive-variable")
-        || (id == "refused" && !case.draft.unread_options.is_empty());
+        || (id == "refused" && (!case.draft.unread_options.is_empty() || out_of_service(case, site).is_some()));
     (!is_explained).then(|| error(id, line, cause, fix))
 }
 
 fn stuck(case: &Case, site: &Site) -> Option<Finding> {
     let job = site.placed.first().filter(|_| site.refusal.is_none())?;
-    if job.dependency.as_ref().is_some_and(|dependency| dependency.verdict() == Verdict::Hopeless) {
-        let message = "The job that this depends on has ended in a way that can never satisfy it.";
-        let fix = "Depend on a new run of it, or use afterany.";
-        return Some(error("dependency-never", case.draft.line_of("dependency"), message, fix));
-    }
     let Some(blocked @ Blocked::Limit(breach)) = &job.blocked else { return None };
     let (cause, fix) = parts(&wording::stuck(job.id, blocked)?);
     Some(error("qos-limit", case.draft.line_of(limited_by(breach)), cause, fix))
 }
 
-fn unavailable(case: &Case, site: &Site) -> Option<Finding> {
-    let (job, request) = (case.placed()?, case.request().filter(|request| request.reservation.is_none())?);
+fn hopeless(case: &Case, site: &Site) -> Option<Finding> {
+    let asked = case.request()?.dependency.as_ref().filter(|asked| !asked.any)?;
+    let dooms = |job: &&Job| {
+        let unwanted = if job.state() == State::Completed { Milestone::Failed } else { Milestone::Succeeded };
+        job.has_ended()
+            && job.array.is_none()
+            && asked.conditions.iter().any(|own| own.on == Awaited::Job(unwanted, Target::Job(job.id)))
+    };
+    let job = site.awaited.iter().find(dooms)?;
+    let message = format!("Job {} has ended as {}, so this can never come true.", job.id, states::names(job.state()).0);
+    Some(error(
+        "dependency-never",
+        case.draft.line_of("dependency"),
+        message,
+        "Depend on a new run of it, or use afterany.",
+    ))
+}
+
+fn out_of_service(case: &Case, site: &Site) -> Option<Finding> {
+    let required = &case.shape()?.required_nodes;
     let out = site.view.nodes.iter().filter(|node| !crate::why::is_in_service(node)).map(|node| &node.record.name);
-    let out: Vec<_> = out.filter(|name| request.shape.required_nodes.contains(name)).collect();
-    if !out.is_empty() {
-        let message = format!("The job would wait for {}, which takes no jobs just now.", words::hosts(out));
-        return Some(warning("pending-unavailable", case.draft.line_of("nodelist"), message, "Drop --nodelist."));
-    }
+    let out: Vec<_> = out.filter(|name| required.contains(name)).collect();
+    let message = format!("The job would wait for {}, which takes no jobs just now.", words::hosts(&out));
+    (!out.is_empty())
+        .then(|| warning("pending-unavailable", case.draft.line_of("nodelist"), message, "Drop --nodelist."))
+}
+
+fn maintenance(case: &Case, site: &Site) -> Option<Finding> {
+    let job = case.placed().filter(|_| case.draft.option("reservation").is_none())?;
     let partition = site.view.partitions.iter().find(|partition| partition.name == job.terms.partition)?;
     let window = site.view.reservations.iter().find(|window| {
         (site.now..job.terms.time_limit.after(site.now)).contains(&window.start)

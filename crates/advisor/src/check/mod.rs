@@ -66,6 +66,8 @@ pub struct Site {
     pub refusal: Option<Refusal>,
     /// The job's components, as they would run on an idle cluster or else wait there.
     pub placed: Vec<Job>,
+    /// Those on which it depends.
+    pub awaited: Vec<Job>,
     /// The last run of this very script.
     pub earlier: Option<Job>,
     pub now: Timestamp,

@@ -110,24 +110,22 @@ fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<S
     let contacts: Vec<_> =
         view.nodes.iter().filter_map(|node| Some((node.record.name.clone(), node.record.contact.clone()?))).collect();
     let (own_name, own) = (caller::host_name()?, idle::place(config, directory, contacts, submission, now));
-    let (mut placed, mut refusal, mut slurm) = (own.clone().unwrap_or_default(), None, None);
-    match &scheduler {
+    let placed = own.clone().unwrap_or_default();
+    let (refusal, slurm) = match &scheduler {
         Scheduler::Muster(cluster) => {
             let submission = Submission { key: caller::retry_key()?, ..submission.clone() };
-            match cluster.ask::<(Job, Option<Estimate>)>(&Request::Rehearse { submission, is_batch: true }) {
-                Ok((job, _)) => placed.iter_mut().take(1).for_each(|own| own.dependency.clone_from(&job.dependency)),
-                Err(error) => refusal = Some(error.downcast::<Refused>()?.0),
-            }
+            let rehearsed = cluster.ask::<(Job, Option<Estimate>)>(&Request::Rehearse { submission, is_batch: true });
+            (rehearsed.err().map(|error| error.downcast().map(|Refused(why)| why)).transpose()?, None)
         }
         Scheduler::Slurm(real) => {
-            slurm = real.release();
-            refusal = match (real.objection(options, &script)?, own) {
+            let refusal = match (real.objection(options, &script)?, own) {
                 // Slurm may queue such a job, and never start it.
                 (None, own) => own.err().filter(|why| matches!(why, Refusal::TooLong { .. })),
                 (Some(said), own) => Some(own.err().unwrap_or(Refusal::Invalid(format!("Slurm refuses it: {said}")))),
             };
+            (refusal, real.release())
         }
-    }
+    };
     let is_elsewhere = |node: &NodeView| {
         node.record.name != own_name && !node.record.contact.as_ref().is_some_and(|contact| contact.is_virtual)
     };
@@ -137,7 +135,8 @@ fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<S
             && scheduler.script(job).is_ok_and(|(text, _)| text.trim_ascii() == script.trim_ascii())
     };
     let (has_other_hosts, earlier) = (view.nodes.iter().any(is_elsewhere), earlier.filter(has_failed_so));
-    Ok(Site { view, slurm, has_other_hosts, refusal, placed, earlier, now })
+    let awaited = scheduler.awaited(submission.components[0].dependency.as_ref());
+    Ok(Site { awaited, view, slurm, has_other_hosts, refusal, placed, earlier, now })
 }
 
 /// For a job that has just been queued: those findings that are certain, and that `sbatch` has not itself given.

@@ -1,5 +1,6 @@
 //! The same questions, put to Muster or to Slurm.
 
+use std::collections::{BTreeSet, HashMap};
 use std::process::Command;
 
 use anyhow::{Context as _, Result};
@@ -63,12 +64,20 @@ impl Scheduler {
             Self::Slurm(slurm) => slurm.attempts(&name.id.to_string())?,
         };
         all.retain(|attempt| attempt.job.is_named_by(name));
-        let last: std::collections::HashMap<_, _> =
-            all.iter().enumerate().map(|(place, own)| (own.job.id, place)).collect();
+        let last: HashMap<_, _> = all.iter().enumerate().map(|(place, own)| (own.job.id, place)).collect();
         let (latest, earlier): (Vec<_>, Vec<_>) =
             all.into_iter().enumerate().partition(|(place, own)| last[&own.job.id] == *place);
         latest.first().with_context(|| format!("there is no job {}; sacct lists yours", name.id))?;
         Ok((latest.into_iter().map(|(_, own)| own).collect(), earlier.into_iter().map(|(_, own)| own.job).collect()))
+    }
+
+    /// The jobs that a dependency names, as far as they are known.
+    pub(super) fn awaited(&self, dependency: Option<&Dependency>) -> Vec<Job> {
+        let conditions = dependency.into_iter().flat_map(|own| &own.conditions);
+        let ids =
+            conditions.filter_map(|own| if let Awaited::Job(_, target) = own.on { Some(target.id()) } else { None });
+        let known = BTreeSet::from_iter(ids).into_iter().filter_map(|id| self.attempts(&id.into()).ok());
+        known.flat_map(|(latest, _)| latest).map(|own| own.job).collect()
     }
 
     /// The caller's newest that passes the test.

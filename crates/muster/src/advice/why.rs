@@ -44,14 +44,9 @@ pub(crate) fn run(arguments: Arguments) -> Result<()> {
         (view, others) = (Some(scheduler.view()?), scheduler.live_jobs()?);
         attempt.job = others.iter().find(|job| job.id == attempt.job.id).unwrap_or(&attempt.job).clone();
         reason = scheduler.reason(&attempt.job)?;
-        for condition in attempt.job.dependency.iter().flat_map(|dependency| &dependency.conditions) {
-            let Awaited::Job(_, target) = condition.on else { continue };
-            if !others.iter().any(|job| job.family() == target.id()) {
-                others.extend(
-                    scheduler.attempts(&target.id().into()).into_iter().flat_map(|own| own.0).map(|own| own.job),
-                );
-            }
-        }
+        let awaited = scheduler.awaited(attempt.job.dependency.as_ref());
+        others.retain(|job| awaited.iter().all(|own| own.id != job.id));
+        others.extend(awaited);
     }
     scheduler.measure(&mut attempt);
     let script = scheduler
