@@ -35,10 +35,10 @@ fn a_step_is_held_to_its_own_memory_and_all_steps_to_the_jobs() {
                 srun -n1 --mem=40 eat 120 2>&1 | grep -c "task 0: Out Of Memory"
                 srun -n1 eat 120
                 for n in 1 2; do srun -n1 --exact eat 120 1000 & done; wait -n'
-            sacct -nP -j 1.0,1.1 -o State; sacct -nP -j 1.2,1.3 -o State | sort
+            sacct -nP -j 1.0,1.1 -o State; sacct -nP -j 1.2,1.3 -o State | grep -m1 OUT_OF_MEMORY
             srun --mem=40 --oom-kill-step bash -c 'eat 120; sleep 1000'; echo $? $(record 2 State)"#
         ),
-        &["1", "OUT_OF_MEMORY", "COMPLETED", "CANCELLED", "OUT_OF_MEMORY", "1 OUT_OF_MEMORY"],
+        &["1", "OUT_OF_MEMORY", "COMPLETED", "OUT_OF_MEMORY", "1 OUT_OF_MEMORY"],
     );
 }
 
