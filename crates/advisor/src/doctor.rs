@@ -222,10 +222,7 @@ pub fn has_room(node: &NodeView, memory_mb: u64) -> bool {
 pub fn of_service(view: &ClusterView, wanted: &[String], tried: &[String]) -> Verdict {
     let nodes = view.nodes.iter().filter(|node| wanted.contains(&node.record.name));
     let (well, out): (Vec<_>, Vec<_>) = nodes.partition(|node| crate::why::is_in_service(node));
-    let told = out.iter().map(|node| {
-        let remark = node.record.down.as_ref().or(node.record.drain.as_ref());
-        format!("{} ({})", node.record.name, remark.map_or("it does not respond", |remark| &remark.reason))
-    });
+    let told = out.iter().map(|node| format!("{} ({})", node.record.name, crate::why::outage(node)));
     let busy: Vec<_> = well.iter().map(|node| &node.record.name).filter(|name| !tried.contains(name)).collect();
     if !out.is_empty() {
         let is_meant =

@@ -62,28 +62,8 @@ impl Cluster {
             caps_memory: request.memory.is_some(),
             holds_gpus: !request.overlap && request.gpus.is_some(),
             time_limit: request.time_limit,
-            ..self.plain_step(StepId::Numbered(job.next_step), key, parts)
+            ..Step::plain(StepId::Numbered(job.next_step), key, self.now, parts)
         }))
-    }
-
-    fn plain_step(&self, id: StepId, key: RetryKey, parts: Vec<Part>) -> Step {
-        Step {
-            id,
-            key,
-            name: id.to_string(),
-            submit_line: None,
-            started: self.now,
-            ended: None,
-            parts,
-            cpus_per_task: 1,
-            holds_cpus: false,
-            holds_memory: false,
-            caps_memory: false,
-            holds_gpus: false,
-            time_limit: None,
-            stop: None,
-            world: None,
-        }
     }
 
     pub(crate) fn start_script(&mut self, id: JobId) {
@@ -92,7 +72,7 @@ impl Cluster {
             job.shares().first().filter(|_| job.script.is_some()).cloned()
         {
             let part = Part { node, ranks: vec![0], cpus, gpus, memory_mb, report: None };
-            self.launch(id, self.plain_step(StepId::Batch, job.key, vec![part]));
+            self.launch(id, Step::plain(StepId::Batch, job.key, self.now, vec![part]));
         }
     }
 

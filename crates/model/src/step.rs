@@ -193,6 +193,27 @@ pub enum Control {
 }
 
 impl Step {
+    /// One that is named by its id, and keeps nothing from other steps.
+    pub fn plain(id: StepId, key: RetryKey, started: Timestamp, parts: Vec<Part>) -> Self {
+        Self {
+            id,
+            key,
+            name: id.to_string(),
+            submit_line: None,
+            started,
+            ended: None,
+            parts,
+            cpus_per_task: 1,
+            holds_cpus: false,
+            holds_memory: false,
+            caps_memory: false,
+            holds_gpus: false,
+            time_limit: None,
+            stop: None,
+            world: None,
+        }
+    }
+
     pub fn tasks(&self) -> u32 {
         self.parts.iter().map(|part| part.ranks.len() as u32).sum()
     }

@@ -73,6 +73,11 @@ pub(crate) fn is_in_service(node: &NodeView) -> bool {
     node.responding && node.record.down.is_none() && node.record.drain.is_none()
 }
 
+/// Why a node is not in service.
+pub(crate) fn outage(node: &NodeView) -> &str {
+    node.record.down.as_ref().or(node.record.drain.as_ref()).map_or("it does not respond", |remark| &remark.reason)
+}
+
 /// Of an array's tasks or a job's components, the one that most needs explaining.
 pub fn most_telling(attempts: &[Attempt]) -> Option<&Attempt> {
     attempts.iter().min_by_key(|Attempt { job, steps }| match job.state() {

@@ -4,7 +4,7 @@ use muster_model::*;
 use muster_slurm::values::{dates, dependency, ids, states};
 use muster_slurm::wording;
 
-use super::{Cause, Facts, cause, is_in_service};
+use super::{Cause, Facts, cause, is_in_service, outage};
 use crate::words::{self, count, duration, size};
 
 pub(super) fn causes(facts: &Facts) -> Vec<Cause> {
@@ -179,14 +179,10 @@ fn unavailable(facts: &Facts, view: &ClusterView, partition: Option<&Partition>)
         window.overlaps(facts.now, job.terms.time_limit.after(facts.now))
             && nodes_for(job, view, partition).any(|node| window.nodes.contains(&node.record.name))
     };
-    let out = nodes_for(job, view, partition).filter(|node| !is_in_service(node)).take(4).map(|node| {
-        let remark = node.record.down.as_ref().or(node.record.drain.as_ref());
-        format!(
-            "{} takes no jobs: {}.",
-            node.record.name,
-            remark.map_or("it does not respond", |remark| &remark.reason)
-        )
-    });
+    let out = nodes_for(job, view, partition)
+        .filter(|node| !is_in_service(node))
+        .take(4)
+        .map(|node| format!("{} takes no jobs: {}.", node.record.name, outage(node)));
     let Some(window) = view.reservations.iter().filter(is_in_the_way).min_by_key(|window| window.start) else {
         let fix = if job.request.shape.required_nodes.is_empty() {
             "Ask for fewer nodes.".into()

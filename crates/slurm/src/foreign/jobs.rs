@@ -192,23 +192,8 @@ fn step(fields: &Fields) -> Option<Step> {
         let ranks = ranks.by_ref().take(count as usize).collect();
         Part { node, ranks, cpus: IndexSet::default(), gpus: IndexSet::default(), memory_mb: 0, report: report.take() }
     };
-    Some(Step {
-        id,
-        key: RetryKey(0),
-        name: fields.text("JobName"),
-        submit_line: fields.get("SubmitLine").map(Into::into),
-        started: fields.time("Start")?,
-        ended,
-        parts: nodes.into_iter().zip(counts).map(part).collect(),
-        cpus_per_task: 1,
-        holds_cpus: false,
-        holds_memory: false,
-        caps_memory: false,
-        holds_gpus: false,
-        time_limit: None,
-        stop: None,
-        world: None,
-    })
+    let plain = Step::plain(id, RetryKey(0), fields.time("Start")?, nodes.into_iter().zip(counts).map(part).collect());
+    Some(Step { name: fields.text("JobName"), submit_line: fields.get("SubmitLine").map(Into::into), ended, ..plain })
 }
 
 /// `sacct` lists each job's steps after it.
