@@ -45,8 +45,7 @@ impl Cluster {
         }
         let others = Filter { jobs: Vec::new(), ..filter.clone() };
         for name in &filter.jobs {
-            let mut named = self.members(name.id);
-            named.retain(|id| self.jobs[id].is_named_by(name));
+            let mut named = self.named_by(name);
             let mut refusal = named.is_empty().then_some(Refusal::UnknownJob(name.id));
             named.retain(|id| others.matches(&self.jobs[id]));
             let done_before = acted.done.len();

@@ -15,6 +15,7 @@ use crate::queue::Want;
 /// The most tasks in one job or step.
 pub(crate) const MAX_TASKS: u32 = 1 << 22;
 const MAX_COMPONENTS: usize = 128;
+const USUAL_MAX_JOBS_PER_USER: u32 = 200_000;
 
 impl Cluster {
     /// A job without a script is attended: it lasts until its client releases it.
@@ -24,13 +25,17 @@ impl Cluster {
         submission: Submission,
         script: Option<StoredScript>,
     ) -> Result<JobId, Refusal> {
-        if let Some(&id) = self.by_key.get(&(caller.identity.uid, submission.key)) {
+        if let Some(id) = self.submitted_with(caller.identity.uid, submission.key) {
             return Ok(id);
         }
         let jobs = self.admit(caller, submission, script)?;
         let id = jobs[0].id;
         jobs.into_iter().for_each(|job| self.create(Job { priority: self.standing(&job).priority(), ..job }));
         Ok(id)
+    }
+
+    pub fn submitted_with(&self, uid: u32, key: RetryKey) -> Option<JobId> {
+        self.by_key.get(&(uid, key)).copied()
     }
 
     /// Makes at least one job, and queues none.
@@ -51,6 +56,10 @@ impl Cluster {
             self.check_array(tasks, script.is_some() && components.len() == 1)?;
         }
         let count = components.len() as u32;
+        let most = self.config.max_jobs_per_user.unwrap_or(USUAL_MAX_JOBS_PER_USER);
+        if self.live_jobs.get(&caller.identity.uid).unwrap_or(&0).saturating_add(count) > most {
+            return Err(Refusal::TooManyJobs(most));
+        }
         let leader = self.fresh_ids(count)?;
         let (owner, script) = (Arc::new(caller.identity.clone()), script.map(Arc::new));
         let job = |(mut request, offset): (JobRequest, u32)| {

@@ -67,6 +67,10 @@ impl Cluster {
         Ok(own_id)
     }
 
+    pub(crate) fn named_by(&self, name: &JobRef) -> Vec<JobId> {
+        self.members(name.id).into_iter().filter(|id| self.jobs[id].is_named_by(name)).collect()
+    }
+
     /// The jobs in memory that an id can mean: itself, and the rest of its array or heterogeneous job.
     pub(crate) fn members(&self, id: JobId) -> Vec<JobId> {
         match (self.arrays.get(&id), self.jobs.get(&id).map(|job| job.component)) {

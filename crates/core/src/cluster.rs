@@ -15,7 +15,7 @@ use crate::queue::Queue;
 use crate::reservations::Booking;
 
 /// After a restart, nodes get this long to report jobs that ended in good time before any is called late.
-const RESTART_GRACE_SECONDS: i64 = 60;
+pub(crate) const RESTART_GRACE_SECONDS: i64 = 60;
 
 /// A server drives this in rounds:
 ///
@@ -41,6 +41,7 @@ pub struct Cluster {
     pub(crate) scales: Scales,
     pub(crate) noted_configuration: String,
     pub(crate) no_timeouts_before: Timestamp,
+    pub(crate) backup: Option<Backup>,
     /// Starts no more jobs.
     pub(crate) closing: bool,
 
@@ -48,6 +49,8 @@ pub struct Cluster {
     pub(crate) queue: Queue,
     pub(crate) used_seats: Seats,
     pub(crate) tallies: Tallies,
+    /// How many live jobs each user has.
+    pub(crate) live_jobs: HashMap<u32, u32>,
     pub(crate) arrays: HashMap<JobId, Array>,
     pub(crate) by_key: HashMap<(u32, RetryKey), JobId>,
     /// Live jobs by owner and name, in order of submission.
@@ -126,11 +129,15 @@ impl Cluster {
                 }
                 Fact::Habit(kept) => drop(cluster.habits.insert(kept.uid, kept)),
                 Fact::Configuration(kept) => cluster.noted_configuration = kept,
+                Fact::Backup(kept) => cluster.backup = Some(kept),
             }
         }
         cluster.nodes.declare(&cluster.config, partitions, now);
         cluster.reservations = reservations.into_iter().map(|reservation| cluster.book(reservation)).collect();
         cluster.recall(snapshot.jobs);
+        cluster.restore();
+        cluster.last_job =
+            cluster.last_job.max(cluster.backup.and_then(|backup| backup.restored_up_to).unwrap_or_default());
         cluster.review_everything();
         cluster
     }

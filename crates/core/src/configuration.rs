@@ -8,9 +8,9 @@ impl Cluster {
     /// No job is disturbed, so a configuration that would strand one is refused.
     pub fn reconfigure(&mut self, caller: &Caller, config: Config) -> Result<(), Refusal> {
         caller.must_be(Role::Administrator, "reconfigure the cluster")?;
-        if config.port != self.config.port {
+        if (config.port, &config.store) != (self.config.port, &self.config.store) {
             return Err(Refusal::Invalid(
-                "port changes only when the server is restarted, which disturbs no job".into(),
+                "port or store changes only when the server is restarted, which disturbs no job".into(),
             ));
         }
         let live: Vec<_> = self.jobs.values().filter(|job| !job.has_ended()).cloned().collect();

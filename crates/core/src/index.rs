@@ -67,10 +67,12 @@ impl Cluster {
         self.may_schedule = true;
     }
 
-    fn count_holdings(&mut self, job: &Job, seats: fn(u32, u32) -> u32, amounts: fn(u64, u64) -> u64) {
+    fn count_holdings(&mut self, job: &Job, counts: fn(u32, u32) -> u32, amounts: fn(u64, u64) -> u64) {
         self.tallies.count(job, amounts);
+        let live = self.live_jobs.entry(job.owner.uid).or_default();
+        *live = counts(*live, 1);
         if job.run.is_some() {
-            count_seats(&mut self.used_seats, &job.request.shape, seats);
+            count_seats(&mut self.used_seats, &job.request.shape, counts);
         }
     }
 

@@ -34,6 +34,7 @@ mod schedule;
 mod steps;
 #[cfg(test)]
 mod tests;
+mod time_jumps;
 mod views;
 
 pub use cluster::{Cluster, Effect};

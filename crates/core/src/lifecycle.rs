@@ -176,7 +176,9 @@ impl Cluster {
         match why {
             Stop::Requeued { hold, .. } => Some(hold.then_some(Hold::User)),
             Stop::Preempted { requeues: true, .. } => Some(None),
-            Stop::NodeFailure { .. } if may => Some(None),
+            Stop::NodeFailure { .. } if may => {
+                Some(job.started().filter(|&started| self.predates_backup(started)).map(|_| Hold::User))
+            }
             // A prolog that fails for this job would otherwise drain every node in turn.
             Stop::Prolog { .. } if may => Some(Some(Hold::User)),
             _ => None,

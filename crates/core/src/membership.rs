@@ -5,9 +5,11 @@ use std::collections::HashSet;
 use muster_model::*;
 
 use crate::nodes::NodeIndex;
+use crate::time_jumps::unrecorded_end;
 use crate::{Cluster, Effect};
 
 const NOT_RESPONDING: &str = "Not responding";
+pub(crate) const OUT_OF_ROOM: &str = "The disk of its state folder is full";
 
 impl Cluster {
     /// An agent has connected. Brings it and the record into agreement, and returns false if it is a submit host.
@@ -20,6 +22,7 @@ impl Cluster {
         let record = &mut self.nodes.all[index].record;
         let has_rebooted = record.contact.as_ref().is_some_and(|old| old.incarnation != contact.incarnation);
         record.down.take_if(|remark| remark.by.is_none());
+        record.drain.take_if(|remark| remark.by.is_none() && remark.reason == OUT_OF_ROOM);
         self.nodes.set_contact(&self.config, index, contact);
         self.nodes.set_silent(index, None);
         self.save_node(index);
@@ -50,6 +53,15 @@ impl Cluster {
         true
     }
 
+    /// A request to join can be overtaken by the agent's next, and its inventory is then out of date.
+    pub fn has_later_contact(&self, name: &str, contact: &Contact) -> bool {
+        const LONGEST_DELAY_MS: u64 = 120_000;
+        let known = self.nodes.find(name).and_then(|index| self.nodes.all[index].record.contact.as_ref());
+        known
+            .filter(|known| known.incarnation == contact.incarnation)
+            .is_some_and(|known| (1..LONGEST_DELAY_MS).contains(&known.uptime_ms.saturating_sub(contact.uptime_ms)))
+    }
+
     /// Says again whatever the node may have missed about one job.
     fn repeat_orders(&mut self, name: &str, id: JobId, running: &HashSet<StepKey>) {
         let job = self.jobs[&id].clone();
@@ -64,6 +76,9 @@ impl Cluster {
                 (Some(why), true) => self.effects.push(control(Control::Stop { why, gently: true })),
                 (Some(why), false) => self.take_report(name, key, Report::stopped(why)),
                 (None, true) => self.effects.push(control(job.clock(self.now))),
+                (None, false) if self.predates_backup(step.started) => {
+                    self.take_report(name, key, unrecorded_end(name, step.id))
+                }
                 (None, false) => self.effects.push(Effect::Launch { node: node(), job: job.clone(), step: step.id }),
             }
         }
@@ -85,15 +100,15 @@ impl Cluster {
         while let Some((_, index)) =
             self.nodes.longest_silence().filter(|&(since, _)| self.node_timeout(since) <= self.now)
         {
-            self.nodes.stop_waiting_for(index);
-            self.nodes.all[index].record.down.get_or_insert(Remark {
-                reason: NOT_RESPONDING.into(),
-                by: None,
-                at: self.now,
-            });
-            self.save_node(index);
-            self.fail_jobs_on(index);
+            self.give_up(index, NOT_RESPONDING);
         }
+    }
+
+    fn give_up(&mut self, index: NodeIndex, reason: &str) {
+        self.nodes.stop_waiting_for(index);
+        self.nodes.all[index].record.down.get_or_insert(Remark { reason: reason.into(), by: None, at: self.now });
+        self.save_node(index);
+        self.fail_jobs_on(index);
     }
 
     /// Ends or requeues a node's jobs without waiting to hear from it.
@@ -122,6 +137,14 @@ impl Cluster {
         if let Some(index) = self.nodes.find(name) {
             self.nodes.all[index].record.drain.get_or_insert(Remark { reason, by: None, at: self.now });
             self.save_node(index);
+        }
+    }
+
+    /// Gives up the jobs of a host whose key no longer counts. It is back in service if it joins with a new one.
+    pub fn node_revoked(&mut self, name: &str) {
+        self.node_left(name);
+        if let Some(index) = self.nodes.find(name) {
+            self.give_up(index, "Revoked");
         }
     }
 

@@ -209,6 +209,12 @@ impl Nodes {
         self.silences.extend(since.map(|since| (since, index)));
     }
 
+    pub(crate) fn move_silences(&mut self, by_ms: i64) {
+        for (since, index) in std::mem::take(&mut self.silences) {
+            self.set_silent(index, Some(since.plus_ms(by_ms)));
+        }
+    }
+
     pub(crate) fn stop_waiting_for(&mut self, index: NodeIndex) {
         if let Some(since) = self.all[index].silent_since {
             self.silences.remove(&(since, index));

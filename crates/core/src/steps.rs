@@ -4,6 +4,7 @@ use muster_model::*;
 
 use crate::admission::MAX_TASKS;
 use crate::layout::lay_out;
+use crate::membership::OUT_OF_ROOM;
 use crate::{Cluster, Effect};
 
 impl Cluster {
@@ -123,6 +124,9 @@ impl Cluster {
         let (stop, exit) = (report.stop.clone(), report.exit);
         if let Some(Stop::Prolog { .. }) = stop {
             self.drain_for_fault(node, report.failure.clone().unwrap_or_default());
+        }
+        if report.is_out_of_room {
+            self.drain_for_fault(node, OUT_OF_ROOM.into());
         }
         let step =
             self.record(id, Event::StepReported { step: key.step, node: node.to_owned(), report: Box::new(report) });

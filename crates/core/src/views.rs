@@ -12,11 +12,13 @@ use crate::nodes::{Node, NodeIndex};
 impl Cluster {
     /// In order of id.
     pub fn jobs(&self, filter: &Filter) -> Vec<Arc<Job>> {
-        let shown = |job: &Arc<Job>| filter.matches(job).then(|| self.as_listed(job));
+        let others = Filter { jobs: Vec::new(), ..filter.clone() };
+        let shown = |job: &Arc<Job>| others.matches(job).then(|| self.as_listed(job));
         if filter.jobs.is_empty() {
             return self.jobs.values().filter_map(shown).collect();
         }
-        let named: BTreeSet<_> = filter.jobs.iter().flat_map(|name| self.members(name.id)).collect();
+
+        let named: BTreeSet<_> = filter.jobs.iter().flat_map(|name| self.named_by(name)).collect();
         named.iter().filter_map(|id| shown(&self.jobs[id])).collect()
     }
 
@@ -89,8 +91,8 @@ impl Cluster {
     pub fn accepts_administration_from(&self, host: &str) -> bool {
         match &self.config.admin_hosts {
             Some(hosts) => hosts.0.iter().any(|name| name == host),
-
-            None => !self.is_node(host),
+            // Nor is one that has been taken out of the configuration.
+            None => !self.is_node(host) && self.nodes.find(host).is_none(),
         }
     }
 }

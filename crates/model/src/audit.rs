@@ -26,6 +26,9 @@ pub enum Audited {
     /// By their ids.
     Jobs(IndexSet, Action),
     TokenShown,
+    TokenRotated,
+    HostsRevoked(Vec<String>),
+    BackedUp,
 }
 
 impl Directory {

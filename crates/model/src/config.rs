@@ -15,12 +15,19 @@ pub const AGENT_PORT: u16 = 7818;
 /// The scheduler keeps what is free on a node in a few words, which it copies freely.
 pub const MAX_RESOURCES_PER_NODE: usize = 4;
 
+/// Commands are sent this and refuse keys that they do not know, so a new key is not serialised until it is set.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub name: String,
     pub port: u16,
+    /// A `postgres://` URL. It may have a password in it, so it is never sent or shown.
+    #[serde(skip_serializing)]
+    pub store: Option<String>,
     pub first_job_id: u32,
+    /// Waiting and running, with an array's waiting tasks counted as one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_jobs_per_user: Option<u32>,
     /// One more than the highest index that an array may use.
     pub max_array_size: u32,
     pub default_memory_per_cpu_mb: Option<u64>,
@@ -68,7 +75,9 @@ impl Default for Config {
         Self {
             name: "muster".into(),
             port: SERVER_PORT,
+            store: None,
             first_job_id: 1,
+            max_jobs_per_user: None,
             max_array_size: 1_000_001,
             default_memory_per_cpu_mb: None,
             default_memory_per_node_mb: None,
@@ -240,6 +249,16 @@ impl Config {
     }
 
     pub fn check(&self) -> Result<(), String> {
+        if self.store.is_some() && self.port == 0 {
+            return Err("with a store, port cannot be 0, since agents must know where a standby will listen".into());
+        }
+        if self
+            .store
+            .as_ref()
+            .is_some_and(|url| !["postgres://", "postgresql://"].iter().any(|start| url.starts_with(start)))
+        {
+            return Err("store must start with postgres://; leave it out to keep the state in the state folder".into());
+        }
         if self.first_job_id == 0 {
             return Err("first_job_id must be 1 or more".into());
         }

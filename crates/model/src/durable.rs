@@ -1,5 +1,7 @@
 //! What passes between the scheduler and the store.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::*;
@@ -39,6 +41,29 @@ pub enum Fact {
     Habit(Habit),
     /// As TOML, so that the next can be told from it.
     Configuration(String),
+    Backup(Backup),
+}
+
+/// Says that the state is a backup's, or once was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backup {
+    pub taken: Timestamp,
+    /// Set once a server has started from it: the ids up to this one may have been given out since it was taken.
+    pub restored_up_to: Option<JobId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StoreLocation {
+    File(PathBuf),
+    /// A URL, which may have a password in it.
+    Postgres(String),
+}
+
+impl StoreLocation {
+    /// Whether other servers may be using it.
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Postgres(_))
+    }
 }
 
 impl Fact {
@@ -52,6 +77,7 @@ impl Fact {
             Self::Charge(charge) => format!("charge {:?} {:?}", charge.user, charge.account),
             Self::Habit(habit) => format!("habit {}", habit.uid),
             Self::Configuration(_) => "configuration".into(),
+            Self::Backup(_) => "backup".into(),
         }
     }
 }

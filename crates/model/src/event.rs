@@ -69,6 +69,10 @@ pub enum Event {
     Requeued {
         hold: Option<Hold>,
     },
+    /// The server's clock was set. The job's times move with it, so that the time that it has had stays true.
+    ClockStepped {
+        by_ms: i64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -127,6 +131,14 @@ impl Job {
                 (self.phase, self.hold, self.submitted, self.freed) = (Phase::Pending, hold, at, at);
                 (self.run, self.ended, self.blocked, self.next_step) = (None, None, None, 0);
                 (self.exit, self.worst_step_exit, self.cpu_time, self.failure) = Default::default();
+            }
+            Event::ClockStepped { by_ms } => {
+                let run =
+                    self.run.iter_mut().flat_map(|run| [&mut run.started].into_iter().chain(&mut run.suspended_since));
+                let steps = self.steps.iter_mut().map(|step| &mut step.started);
+                for time in [&mut self.submitted, &mut self.freed].into_iter().chain(run).chain(steps) {
+                    *time = time.plus_ms(by_ms);
+                }
             }
         }
         None

@@ -351,6 +351,19 @@ impl Job {
         (until.seconds() - run.started.seconds() - run.suspended_ms / 1000).max(0)
     }
 
+    /// For other users, who may not see the command lines, in which `--wrap` and `--export` put scripts and variables.
+    pub fn redacted(&self) -> Self {
+        let request = Arc::new(JobRequest { submit_line: String::new(), ..JobRequest::clone(&self.request) });
+        let mut job = Self {
+            request,
+            key: RetryKey::default(),
+            script: self.script.as_ref().map(|_| Arc::default()),
+            ..self.clone()
+        };
+        job.steps.iter_mut().for_each(Step::redact);
+        job
+    }
+
     pub fn step(&self, id: StepId) -> Option<&Step> {
         self.steps.iter().find(|step| step.id == id)
     }

@@ -47,6 +47,9 @@ pub struct Contact {
     pub address: String,
     /// Changes when the host reboots or loses its state, and so all of its jobs.
     pub incarnation: String,
+    /// The host's, when its agent asked to join. Zero if it did not say.
+    #[serde(default)]
+    pub uptime_ms: u64,
     pub version: String,
     /// It shares its machine with other nodes.
     pub is_virtual: bool,

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bindings, IndexSet};
+use crate::{Bindings, IndexSet, Refusal};
 
 pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
+/// Above what Linux lets a program start with.
+pub const MAX_ENVIRONMENT_BYTES: usize = 8 << 20;
 
 /// The SHA-256 of stored bytes, which is how equal scripts and environments are stored once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -36,11 +38,31 @@ pub struct Context {
     pub git_commit: Option<String>,
 }
 
+impl Context {
+    pub fn check_size(&self) -> Result<(), Refusal> {
+        match self.environment.iter().map(|(name, value)| name.len() + value.len()).sum() {
+            0..=MAX_ENVIRONMENT_BYTES => Ok(()),
+            size => Err(Refusal::Invalid(format!(
+                "the environment has {size} bytes, and may have {MAX_ENVIRONMENT_BYTES}\nPut large values in files, or name only the variables that are needed with --export."
+            ))),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Script {
     pub text: BString,
     pub arguments: Vec<BString>,
     pub context: Context,
+}
+
+impl Script {
+    pub fn check_size(&self) -> Result<(), Refusal> {
+        match self.text.len() {
+            0..=MAX_SCRIPT_BYTES => self.context.check_size(),
+            _ => Err(Refusal::Invalid(format!("a script may have at most {MAX_SCRIPT_BYTES} bytes"))),
+        }
+    }
 }
 
 /// The tasks of a step.

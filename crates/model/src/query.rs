@@ -30,6 +30,35 @@ impl Filter {
         Self { jobs: vec![job.into()], ..Self::default() }
     }
 
+    /// Every job is compared with every entry, except in the list of jobs.
+    pub fn check_size(&self) -> Result<(), Refusal> {
+        const MAX_NODES: usize = 20_000;
+        const MAX_OTHERS: usize = 2_000;
+        let Self {
+            jobs: _,
+            nodes,
+            uids,
+            gids,
+            states,
+            names,
+            partitions,
+            accounts,
+            qos,
+            wckeys,
+            licences,
+            reservations,
+        } = self;
+        let words = [names, partitions, accounts, qos, wckeys, licences, reservations].map(Vec::len);
+        match nodes.len() <= MAX_NODES
+            && words.iter().chain(&[uids.len(), gids.len(), states.len()]).sum::<usize>() <= MAX_OTHERS
+        {
+            true => Ok(()),
+            false => Err(Refusal::Invalid(format!(
+                "jobs can be picked by at most {MAX_NODES} nodes and {MAX_OTHERS} other values at once; split the list"
+            ))),
+        }
+    }
+
     pub fn matches(&self, job: &Job) -> bool {
         fn any<T>(list: &[T], test: impl FnMut(&T) -> bool) -> bool {
             list.is_empty() || list.iter().any(test)
@@ -48,7 +77,7 @@ impl Filter {
             && any(&self.reservations, |name| request.reservation.as_ref() == Some(name))
             && any(&self.wckeys, |name| request.wckey.as_ref() == Some(name))
             && any(&self.licences, |name| request.shape.licences.iter().any(|(own, _)| own == name))
-            && any(&self.nodes, |name| job.nodes().any(|node| node == name))
+            && (self.nodes.is_empty() || job.nodes().any(|node| self.nodes.iter().any(|name| node == name)))
     }
 }
 

@@ -90,6 +90,8 @@ pub enum Refusal {
         last: u32,
         max_size: u32,
     },
+    /// The user has this many, which is the most that anyone may.
+    TooManyJobs(u32),
     /// A dependency names a job that is not known, or closes a circle.
     BadDependency {
         on: JobId,

@@ -74,6 +74,11 @@ pub struct Report {
     pub used_mpi: bool,
     /// Processes that the tasks left behind, which were killed.
     pub leftovers: u32,
+    /// It never started, since the node has no room for its own files.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_out_of_room: bool,
+    /// When the report was sent, by the node's clock. The server takes it out, to correct `ended` by.
+    pub sent: Option<Timestamp>,
 }
 
 impl Report {
@@ -212,6 +217,11 @@ impl Step {
             stop: None,
             world: None,
         }
+    }
+
+    /// For other users. The key is in the name of its MPI world, which is all that PMIx's library asks of a client.
+    pub fn redact(&mut self) {
+        (self.key, self.submit_line) = Default::default();
     }
 
     pub fn tasks(&self) -> u32 {

@@ -151,13 +151,14 @@ impl Cluster {
         request: &Request,
         mut listen: impl FnMut(Connection) -> io::Result<Result<T, Refusal>>,
     ) -> Result<T> {
-        let request = frame::encode(request)?;
+        request.check_size().map_err(Refused)?;
+        let (mut encoded, first_sent) = (frame::encode(request)?, Instant::now());
         let (mut pause, mut away_since, mut has_said) = (Duration::from_millis(10), None, false);
         loop {
             let began = Instant::now();
-            let cause = match self.open(Target::Server, &request) {
+            let cause = match self.open(Target::Server, &encoded) {
                 Ok(connection) => match listen(connection) {
-                    Ok(Err(Refusal::Unavailable(why))) if self.patient => why,
+                    Ok(Err(Refusal::Unavailable(why))) if self.patient || request.is_question() => why,
                     Ok(answer) => return Ok(answer.map_err(Refused)?),
                     Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                         bail!("cannot read the server's answer: {error}")
@@ -182,6 +183,10 @@ impl Cluster {
             }
             thread::sleep(pause);
             pause = (pause * 2).min(Duration::from_millis(500));
+            if let Request::Submit(submission, script) = request {
+                encoded =
+                    frame::encode(&Request::SubmitAgain(submission.clone(), script.clone(), first_sent.elapsed()))?;
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use muster_model::{Config, Hosts, NodeConfig, is_host_name};
 use muster_node::Agent;
-use muster_server::Server;
+use muster_server::{Seat, Server};
 use muster_wire::{Exchange, Network, Peer, files};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -122,13 +122,14 @@ impl Personal {
     /// Is the cluster's process. It tells [`start`](Self::start) how that went on its standard output.
     pub(crate) fn serve(&self) -> Result<()> {
         detach()?;
-        own::run_daemon(async {
+        let serve = async {
             let started = self.assemble().await;
             console::print(started.as_ref().map_or_else(|error| format!("{error:#}"), |_| READY.into()))?;
             nix::unistd::dup2_stdout(File::create("/dev/null")?)?;
             started?.wait().await?;
             Ok([self.socket(), self.dir.join("host")].iter().try_for_each(fs::remove_file)?)
-        })
+        };
+        own::as_daemon(|| crate::step::block_on(serve))
     }
 
     async fn assemble(&self) -> Result<Arc<Server>> {
@@ -141,17 +142,18 @@ impl Personal {
         let settings = muster_server::Settings {
             read_config: Box::new(move || Ok(personal.config(&own_host)?.0)),
             state_dir: self.dir.clone(),
+            address: host.clone(),
             host,
             personal: true,
             owner: nix::unistd::geteuid().as_raw(),
         };
-        let server = Server::start(settings, &exchange).await?;
+        let server = Server::start(Seat::claim(settings)?.await_lead(&self.socket()).await?, &exchange).await?;
         for name in names {
             let agent = Agent::start(muster_node::Settings {
                 state_dir: self.dir.join("nodes").join(&name),
                 network: Network::in_memory(Peer::Agent(name.clone()), &exchange),
                 name,
-                server_address: String::new(),
+                servers: Vec::new(),
                 port: 0,
                 socket: self.socket(),
                 is_virtual,

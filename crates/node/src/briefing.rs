@@ -5,6 +5,7 @@
 //! The files say how far a step got, whatever crashed. With only a socket, it never started. With an empty report,
 //! its tasks were started. With a whole report, they have ended.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
@@ -102,4 +103,8 @@ impl Briefing {
     pub(crate) fn own_gpus(&self) -> Vec<(u32, &Gpu)> {
         self.launch.part.gpus.iter().filter_map(|number| Some((number, self.gpus.get(number as usize)?))).collect()
     }
+}
+
+pub(crate) fn is_out_of_room(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use muster_model::*;
 use muster_wire::client::Admission;
 
-use crate::engine::State;
+use crate::engine::{Engine, State};
 
 /// A caller whose rights have yet to be looked up.
 #[derive(Clone)]
@@ -42,10 +42,14 @@ impl Asker {
         };
         Admission {
             key,
-            ticket: state.authority.ticket(key, step.key),
+            ticket: state.keys.lock().authority.ticket(key, step.key),
             addresses: step.nodes().map(address).collect(),
             step,
         }
+    }
+
+    pub(crate) async fn look_up(self, engine: &Engine) -> Result<Caller, Refusal> {
+        engine.call(move |state| Ok(self.caller(state))).await
     }
 
     /// The job, from the record if need be, if it is the asker's to look into.

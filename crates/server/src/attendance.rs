@@ -62,8 +62,15 @@ impl Server {
         }
     }
 
+    /// Call at the start.
+    pub(crate) async fn expect_clients(self: Arc<Self>) {
+        for job in self.engine.call(|state| Ok(state.cluster.attended_jobs())).await.unwrap_or_default() {
+            self.expect_return(job, 0);
+        }
+    }
+
     /// Ends the job unless its client has arrived again, since its `last_arrival`, before the time is up.
-    pub(crate) fn expect_return(self: &Arc<Self>, id: JobId, last_arrival: u64) {
+    fn expect_return(self: &Arc<Self>, id: JobId, last_arrival: u64) {
         self.arrivals().entry(id).or_insert(last_arrival);
         let server = self.clone();
         tokio::spawn(async move {

@@ -8,19 +8,32 @@ use std::time::Duration;
 use muster_core::Cluster;
 use muster_model::*;
 use muster_wire::client::{About, Request};
+use muster_wire::hosts::within;
 use muster_wire::{Stream, VERSION, frame};
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 
 use crate::Server;
 use crate::asker::Asker;
-use crate::engine::{Progress, State, unavailable};
+use crate::engine::{ASKING_USER, Progress, State, unavailable};
 use crate::submissions::prepare;
 
 /// Room for the largest script, and an environment as large as the kernel lets a process have.
 const MAX_REQUEST_BYTES: usize = 16 << 20;
 
+/// Larger requests wait their turn once a user has this much in the server. Small ones, such as `scancel`'s, never do.
+pub(crate) const MAX_REQUEST_BYTES_PER_USER: u32 = 64 << 20;
+const SMALL_REQUEST_BYTES: usize = 32 << 10;
+/// A client that takes longer to send its request, or to read one message, is dropped. It asks again if it wakes up.
+const CLIENT_TIME: Option<Duration> = Some(Duration::from_secs(30));
+
 pub(crate) struct Client(Stream);
+
+/// Reads on until the client has gone, or the answer could be lost in a reset.
+pub(crate) async fn turn_away(mut stream: Stream, why: String) -> io::Result<()> {
+    frame::send(&mut stream, &Err::<(), _>(Refusal::Invalid(why))).await?;
+    within(CLIENT_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await.map(drop)
+}
 
 impl Client {
     pub(crate) async fn reply<T: Serialize>(&mut self, answer: &Result<T, Refusal>) -> io::Result<()> {
@@ -28,7 +41,7 @@ impl Client {
     }
 
     pub(crate) async fn send_frame(&mut self, frame: &[u8]) -> io::Result<()> {
-        self.0.write_all(frame).await?;
+        within(CLIENT_TIME, self.0.write_all(frame)).await?;
         self.0.flush().await
     }
 
@@ -49,37 +62,53 @@ impl Client {
 }
 
 impl Server {
-    /// `host` is None for the server's own.
+    /// `host` is None for a server's own.
     pub(crate) async fn serve_client(
         self: Arc<Self>,
         identity: Identity,
         host: Option<String>,
         ip: Option<IpAddr>,
-        stream: Stream,
+        mut stream: Stream,
     ) -> io::Result<()> {
-        let remote = ip.filter(|ip| !ip.is_loopback());
-        let own_address =
-            || if self.settings.personal { Ipv4Addr::LOCALHOST.to_string() } else { self.settings.host.clone() };
+        let (settings, uid, remote) = (self.settings(), identity.uid, ip.filter(|ip| !ip.is_loopback()));
+        let own_address = || if settings.personal { Ipv4Addr::LOCALHOST.to_string() } else { settings.host.clone() };
         let asker = Asker {
             address: remote.map_or_else(own_address, |ip| ip.to_string()),
-            is_privileged: [0, self.settings.owner].contains(&identity.uid),
+            is_privileged: [0, settings.owner].contains(&uid),
             is_on_server: host.is_none(),
-            server_host: remote.map(|_| self.settings.host.clone()),
-            identity: Identity { host: host.unwrap_or_else(|| self.settings.host.clone()), ..identity },
+            server_host: remote.map(|_| settings.host.clone()),
+            identity: Identity { host: host.unwrap_or(identity.host), ..identity },
+        };
+        let unreadable = |error| format!("the server cannot read the request: {error}");
+        let length = match within(CLIENT_TIME, frame::receive_length(&mut stream, MAX_REQUEST_BYTES)).await {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return turn_away(stream, unreadable(error)).await;
+            }
+            length => length?,
+        };
+        let _room = if length > SMALL_REQUEST_BYTES { self.request_bytes.take(uid, length as u32).await } else { None };
+        let request: Request = match within(CLIENT_TIME, frame::receive_untrusted(&mut stream, length)).await {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return turn_away(stream, unreadable(error)).await;
+            }
+            request => request?,
         };
         let mut client = Client(stream);
-        match frame::receive_up_to(&mut client.0, MAX_REQUEST_BYTES).await {
-            Ok(request) => self.answer_request(&mut client, asker, request).await,
-            Err(error) => {
-                client.reply::<()>(&Err(Refusal::Invalid(format!("the server cannot read the request: {error}")))).await
-            }
+        match request.check_size() {
+            Ok(()) => ASKING_USER.scope(uid, self.answer_request(&mut client, asker, request)).await,
+            refused => client.reply(&refused).await,
         }
     }
 
     async fn answer_request(self: &Arc<Self>, client: &mut Client, asker: Asker, request: Request) -> io::Result<()> {
         let engine = &self.engine;
         match request {
-            Request::Submit(submission, script) => client.reply(&self.submit(asker, submission, script).await).await,
+            Request::Submit(submission, script) => {
+                client.reply(&self.submit(asker, submission, script, None).await).await
+            }
+            Request::SubmitAgain(submission, script, ago) => {
+                client.reply(&self.submit(asker, submission, script, Some(ago)).await).await
+            }
             Request::Rehearse { submission, is_batch } => {
                 client.reply(&self.rehearse(asker, submission, is_batch).await).await
             }
@@ -125,30 +154,21 @@ impl Server {
                 };
                 client.reply(&engine.call(admit).await).await
             }
-            Request::Jobs(filter) => self.list_jobs(client, filter).await,
-            Request::Standings(filter) => self.list_standings(client, filter).await,
+            Request::Jobs(filter) => self.list_jobs(client, asker, filter).await,
+            Request::Standings(filter) => self.list_standings(client, asker, filter).await,
             Request::Audit(from, to) => self.list_audit(client, asker, from, to).await,
-            Request::History(query) => self.list_history(client, query).await,
+            Request::History(query) => self.list_history(client, asker, query).await,
             Request::Script(id) => {
                 let read = move |state: &mut State| {
                     let stored = asker.own_job(state, id)?.script.clone().ok_or(Refusal::NoScript(id))?;
-                    let StoredScript { text, arguments, context } = &*stored;
-                    let store = &state.store;
-                    let script = || {
-                        Ok(Script {
-                            text: store.blob(text)?,
-                            arguments: store.blob(arguments)?,
-                            context: store.blob(context)?,
-                        })
-                    };
-                    script().map_err(|error: muster_store::Error| unavailable(error))
+                    state.store.script(&stored).map_err(unavailable)
                 };
                 client.reply(&engine.call(read).await).await
             }
             Request::Act(filter, action) => client.reply(&self.act(asker, filter, action).await).await,
             Request::Cluster => self.ask(client, asker, |cluster, _| Ok(cluster.view())).await,
             Request::About => {
-                let (config, host) = (Config::clone(&self.config.borrow()), self.settings.host.clone());
+                let (config, host) = (Config::clone(&self.config.borrow()), self.settings().host.clone());
                 client.reply(&Ok(About { config, host, version: VERSION.into(), started: self.started })).await
             }
             Request::ChangeNodes(names, change) => {
@@ -169,7 +189,10 @@ impl Server {
                 self.ask(client, asker, |cluster, caller| cluster.reset_usage(caller, members)).await
             }
             Request::Reconfigure => client.reply(&self.reconfigure(asker).await).await,
-            Request::Token => client.reply(&self.token(asker).await).await,
+            Request::Token => client.reply(&self.token(asker, false).await).await,
+            Request::RotateToken => client.reply(&self.token(asker, true).await).await,
+            Request::Revoke(names) => client.reply(&self.revoke(asker, names).await).await,
+            Request::BackUp => client.reply(&self.locate_for_backup(asker).await).await,
             Request::Stop { cancel_running } => {
                 let in_the_way = self.stop(asker, cancel_running).await;
                 let replied = client.reply(&in_the_way).await;
@@ -244,24 +267,8 @@ impl Server {
         }
     }
 
-    async fn token(&self, asker: Asker) -> Result<String, Refusal> {
-        if self.settings.personal {
-            return Err(Refusal::Invalid(
-                "a personal cluster takes no other hosts; start one that does with `muster server`".into(),
-            ));
-        }
-        if !asker.is_privileged || !asker.is_on_server {
-            return Err(Refusal::NeedsRole(Role::Root, format!("get the token, and only on {}", self.settings.host)));
-        }
-        let note = move |state: &mut State| {
-            state.cluster.audit(&asker.caller(state), Audited::TokenShown);
-            Ok(())
-        };
-        self.engine.call(note).await.map(|()| self.authority.token().to_string())
-    }
-
     async fn stop(&self, asker: Asker, cancel_running: bool) -> Result<Vec<JobId>, Refusal> {
-        if !self.settings.personal || !asker.is_privileged {
+        if !self.settings().personal || !asker.is_privileged {
             return Err(Refusal::Invalid(
                 "this is not a personal cluster; its administrator stops `muster server`".into(),
             ));

@@ -5,21 +5,34 @@
 //! the server is, the more each commit carries.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
+use anyhow::{Context, anyhow};
 use muster_core::Cluster;
 use muster_model::*;
 use muster_store::{Commit, Store};
-use muster_wire::Authority;
 use tokio::sync::{oneshot, watch};
 
 use crate::dispatch::Session;
+use crate::keys::{Keys, SharedKeys};
 use crate::mail::Mailer;
+use crate::shares::Turns;
+use crate::tenure::Tenure;
 
 /// Bounds how long the first task of a round waits for its reply.
-const MAX_ROUND: usize = 512;
+const MAX_ROUND: Duration = Duration::from_millis(20);
+/// After a failed commit the engine starts nothing of its own for this long, so that questions get their answers.
+const REST: Duration = Duration::from_secs(2);
+/// The date has been set if it has moved by this much more, or less, than time has.
+const CLOCK_STEP: Duration = Duration::from_secs(2);
+
+tokio::task_local! {
+    /// The user in whose turn this task's calls are taken.
+    pub(crate) static ASKING_USER: u32;
+}
 
 pub(crate) struct State {
     pub cluster: Cluster,
@@ -27,7 +40,7 @@ pub(crate) struct State {
     /// What this round will commit beside the cluster's changes.
     pub commit: Commit,
     pub sessions: HashMap<String, Session>,
-    pub authority: Arc<Authority>,
+    pub keys: SharedKeys,
     pub mailer: Mailer,
     /// How many rounds have changed anything.
     pub commits: u64,
@@ -35,6 +48,10 @@ pub(crate) struct State {
     pub failed_launches: Vec<(String, StepKey, Report)>,
     /// Woken by the next event of a job, or of any job in its family.
     waiters: HashMap<JobId, Vec<oneshot::Sender<()>>>,
+    tenure: Tenure,
+    rests_until: Instant,
+    /// Both clocks, as they were at the last round.
+    clocks: (Timestamp, Instant),
 }
 
 type Reply = Box<dyn FnOnce(Result<(), Refusal>) + Send>;
@@ -42,7 +59,7 @@ type Task = Box<dyn FnOnce(&mut State) -> Option<Reply> + Send>;
 
 pub(crate) struct Engine {
     /// Each client has one task here at a time, and each agent one for each step, so this needs no bound of its own.
-    tasks: Sender<Task>,
+    tasks: Sender<(Option<u32>, Task)>,
     alive: watch::Sender<()>,
 }
 
@@ -64,19 +81,36 @@ impl Engine {
         config: Config,
         starter: &Caller,
         store: Store,
-        authority: Arc<Authority>,
+        keys: SharedKeys,
+        tenure: Tenure,
     ) -> anyhow::Result<Self> {
         let mailer = Mailer::new(&config);
         let mut cluster = recover(config, &store)?;
         cluster.note_configuration(starter);
-        let (commit, sessions, failed_launches, waiters) = Default::default();
-        let state = State { cluster, store, commit, sessions, authority, mailer, commits: 0, failed_launches, waiters };
+        let (commit, sessions, commits, failed_launches, waiters) = Default::default();
+        let (rests_until, clocks) = (Instant::now(), (now(), Instant::now()));
+        let mut state = State {
+            cluster,
+            store,
+            commit,
+            sessions,
+            keys,
+            mailer,
+            commits,
+            failed_launches,
+            waiters,
+            tenure,
+            rests_until,
+            clocks,
+        };
         let ((tasks, queued), (alive, pulse)) = (mpsc::channel(), watch::channel(()));
         std::thread::Builder::new().name("engine".into()).spawn(move || {
-            let _pulse = pulse;
-            if let Err(error) = state.run(&queued) {
-                tracing::error!("cannot read the state again after a failed commit: {error}");
+            let (mut turns, mut replies) = (Turns::new(), Vec::new());
+            if let Err(error) = state.run(&queued, &mut turns, &mut replies) {
+                tracing::error!("{error:#}");
             }
+            // This goes before the tasks and the replies do, so that their callers can tell why.
+            drop(pulse);
         })?;
         Ok(Self { tasks, alive })
     }
@@ -85,24 +119,33 @@ impl Engine {
         self.alive.closed().await;
     }
 
-    /// Returns the task's result once all that it changed, or saw, is on the disk.
+    /// Returns the task's result once all that it changed, or saw, is on the disk. If that cannot be known, since the
+    /// lead is lost, it never returns: the client's connection closes, and it asks the next leader.
     pub(crate) async fn call<T: Send + 'static>(
         &self,
         task: impl FnOnce(&mut State) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.tasks.send(Box::new(|state| {
+        self.queue(Box::new(|state| {
             let result = task(state);
             Some(Box::new(|committed| drop(reply.send(committed.and(result)))))
         }));
-        answer.await.unwrap_or_else(|_| Err(Refusal::Unavailable("the server is stopping".into())))
+        match answer.await {
+            Ok(result) => result,
+            Err(_) if self.alive.is_closed() => std::future::pending().await,
+            Err(_) => Err(Refusal::Invalid("the request met a fault in the server, whose log has the details".into())),
+        }
     }
 
     pub(crate) fn tell(&self, task: impl FnOnce(&mut State) + Send + 'static) {
-        let _ = self.tasks.send(Box::new(|state| {
+        self.queue(Box::new(|state| {
             task(state);
             None
         }));
+    }
+
+    fn queue(&self, task: Task) {
+        let _ = self.tasks.send((ASKING_USER.try_with(|uid| *uid).ok(), task));
     }
 
     /// Runs `check` now, and again after each event of the jobs that it says to wait for, until it has an answer.
@@ -136,42 +179,96 @@ pub(crate) enum Progress<T> {
 }
 
 impl State {
-    fn run(mut self, queued: &Receiver<Task>) -> muster_store::Result<()> {
+    fn run(
+        &mut self,
+        queued: &Receiver<(Option<u32>, Task)>,
+        turns: &mut Turns<Task>,
+        replies: &mut Vec<Reply>,
+    ) -> anyhow::Result<()> {
         let mut pause = Duration::ZERO;
         loop {
-            let config = self.cluster.config().clone();
-            let first = match queued.recv_timeout(pause) {
+            match queued.recv_timeout(if turns.is_empty() { pause } else { Duration::ZERO }) {
+                Ok(task) => turns.push(task),
+                Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                first => first.ok(),
+            }
+            let config = self.cluster.config().clone();
+            let tasks = std::iter::from_fn(|| {
+                queued.try_iter().for_each(|task| turns.push(task));
+                turns.pop()
+            });
+            // A bug that one request finds costs only the round, since the store has all that came before it.
+            let round = catch_unwind(AssertUnwindSafe(|| self.round(tasks, replies)));
+            let verdict = match round.unwrap_or_else(|_| Err(anyhow!("it met a fault of its own"))) {
+                Err(error) if error.downcast_ref().is_some_and(muster_store::Error::ends_lead) => return Err(error),
+                Err(error) => {
+                    tracing::error!("cannot save the state, so the last changes are undone: {error}");
+                    self.undo(&config).context("cannot read the state again after a failed commit")?;
+                    Err(Refusal::Unavailable(format!("the server cannot save its state: {error}")))
+                }
+                Ok(()) => Ok(()),
             };
-            self.cluster.advance(now());
-            for (node, step, report) in self.failed_launches.drain(..) {
-                self.cluster.step_reported(&node, step, report);
-            }
-            let tasks = first.into_iter().chain(queued.try_iter()).take(MAX_ROUND);
-            let replies: Vec<_> = tasks.filter_map(|task| task(&mut self)).collect();
-            let committed = self.finish_round();
-            if let Err(error) = &committed {
-                tracing::error!("cannot save the state, so the last changes are undone: {error}");
-                self.cluster = recover(Config::clone(&config), &self.store)?;
-                // Agents join again, and so repeat whatever the failed round had heard from them.
-                self.sessions.clear();
-                self.waiters.clear();
-            }
-            let committed = committed.map_err(unavailable);
-            replies.into_iter().for_each(|reply| reply(committed.clone()));
+            replies.drain(..).for_each(|reply| reply(verdict.clone()));
             let alarm = self.cluster.next_alarm().map_or(Duration::MAX, |alarm| alarm.since(now()));
-            pause = match committed {
-                Err(_) => alarm.max(Duration::from_secs(1)),
+            pause = match verdict {
+                Err(_) => REST,
                 Ok(()) if self.failed_launches.is_empty() => alarm,
                 Ok(()) => Duration::ZERO,
             };
         }
     }
 
-    fn finish_round(&mut self) -> muster_store::Result<()> {
+    fn round(&mut self, tasks: impl Iterator<Item = Task>, replies: &mut Vec<Reply>) -> anyhow::Result<()> {
+        let began = Instant::now();
+        self.read_clocks();
+        for (node, step, report) in self.failed_launches.drain(..) {
+            self.cluster.step_reported(&node, step, report);
+        }
+        for task in tasks {
+            match task(self) {
+                // It has seen nothing that a crash could undo.
+                Some(reply) if !self.cluster.has_changed() && self.commit.is_empty() && self.tenure.holds() => {
+                    reply(Ok(()))
+                }
+                reply => replies.extend(reply),
+            }
+            if began.elapsed() > MAX_ROUND {
+                break;
+            }
+        }
+        self.finish_round()
+    }
+
+    fn read_clocks(&mut self) {
+        let (old_date, then) = std::mem::replace(&mut self.clocks, (now(), Instant::now()));
+        let (date, passed) = (self.clocks.0, self.clocks.1 - then);
+        let step_ms = date.0 - old_date.0 - passed.as_millis() as i64;
+        if Duration::from_millis(step_ms.unsigned_abs()) > CLOCK_STEP {
+            tracing::warn!("the clock has jumped by {} s; no job gains or loses time by it", step_ms / 1000);
+            self.cluster.clock_stepped(step_ms);
+        }
+        self.cluster.advance(date);
+    }
+
+    fn undo(&mut self, config: &Config) -> anyhow::Result<()> {
+        self.cluster = recover(config.clone(), &self.store)?;
+        *self.keys.lock() = Keys::load(&self.store)?;
+        self.commit = Commit::default();
+        // Agents join again, and so repeat whatever the failed round had heard from them.
+        self.sessions.clear();
+        self.waiters.clear();
+        self.rests_until = Instant::now() + REST;
+        Ok(())
+    }
+
+    pub(crate) fn is_resting(&self) -> bool {
+        Instant::now() < self.rests_until
+    }
+
+    fn finish_round(&mut self) -> anyhow::Result<()> {
         let (changes, effects) = self.cluster.finish_round();
-        let mut commit = Commit { changes, ..std::mem::take(&mut self.commit) };
+        let mut commit = std::mem::take(&mut self.commit);
+        commit.changes = changes;
         for Record { job, event, .. } in &commit.changes.records {
             if let Event::StepReported { step: step @ StepId::Numbered(_), .. } = event
                 && self.cluster.job(*job).is_none_or(|job| job.step(*step).is_none())
@@ -181,7 +278,10 @@ impl State {
         }
         self.commits += u64::from(!commit.changes.is_empty());
         self.store.commit(&commit)?;
-        effects.into_iter().for_each(|effect| self.dispatch(effect));
+        if !self.tenure.holds() {
+            return Err(muster_store::Error::Deposed.into());
+        }
+        effects.into_iter().try_for_each(|effect| self.dispatch(effect))?;
         for record in &commit.changes.records {
             let family = self.cluster.job(record.job).map(|job| job.family());
             for id in [record.job].into_iter().chain(family) {

@@ -6,29 +6,39 @@ mod agents;
 mod asker;
 mod attendance;
 mod clients;
+pub mod database;
 mod dispatch;
 mod engine;
+mod enrolment;
 mod forecasts;
+mod keys;
 mod licences;
+mod lineage;
 mod listings;
 mod mail;
+mod seat;
+mod shares;
 mod submissions;
+mod tenure;
 mod upkeep;
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result};
-use muster_model::{Caller, Config, Identity, JobId, Timestamp};
-use muster_store::Store;
-use muster_wire::hosts::Call;
-use muster_wire::{Authority, Exchange, Gateway, Incoming, Network, Peer, files, frame};
+use anyhow::Result;
+use muster_model::{Config, JobId, Timestamp};
+use muster_wire::hosts::{Call, REVOKED};
+use muster_wire::{Exchange, Gateway, Incoming, Network, Peer, Servers, frame};
 use tokio::sync::{Notify, watch};
 
 use crate::engine::Engine;
 use crate::forecasts::Forecasts;
+use crate::keys::SharedKeys;
+pub use crate::seat::{Lead, Seat};
+use crate::shares::Allowance;
+use crate::tenure::Tenure;
 
 pub struct Settings {
     /// Called at the start, and at each `scontrol reconfigure`.
@@ -36,100 +46,108 @@ pub struct Settings {
     pub state_dir: PathBuf,
     /// The name of the server's own host.
     pub host: String,
+    /// Where other hosts reach it.
+    pub address: String,
     /// Its agents are in this process, so it opens no port; and its owner may stop it with a command.
     pub personal: bool,
     /// The user that the server runs as, who administers it beside root.
     pub owner: u32,
 }
 
+/// A leader. Its tasks run until their runtime is dropped, which is how it steps down.
 pub struct Server {
-    settings: Settings,
+    seat: Arc<Seat>,
     config: watch::Sender<Arc<Config>>,
     engine: Engine,
     forecasts: Forecasts,
-    authority: Arc<Authority>,
-    epoch: u64,
+    keys: SharedKeys,
+    tenure: Tenure,
     started: Timestamp,
     gateway_networks: (Network, Network),
     /// How many times a client has come to attend each job.
     attendance: Mutex<HashMap<JobId, u64>>,
+    request_bytes: Allowance,
+    listings: Allowance,
     stopped: Notify,
-    _lock: File,
+}
+
+pub enum Ending {
+    Stopped,
+    /// Another server may lead by now.
+    LostLead,
 }
 
 impl Server {
-    /// Recovers the state and starts to serve agents: those on `exchange`, and unless it is personal, other hosts.
-    pub async fn start(settings: Settings, exchange: &Exchange) -> Result<Arc<Self>> {
-        let config = (settings.read_config)()?;
-        let identity =
-            Identity { uid: settings.owner, user: "muster".into(), host: settings.host.clone(), ..Identity::default() };
-        let starter = Caller { identity, ..Caller::default() };
-        let lock = files::claim_state_dir(&settings.state_dir, "server")?;
-        let authority = Arc::new(Authority::load_or_create(&settings.state_dir.join("authority"))?);
-        let database = database(&settings.state_dir);
-        let recover = || {
-            let store = Store::open(&database)?;
-            anyhow::Ok((store.next_epoch()?, Engine::start(config.clone(), &starter, store, authority.clone())?))
-        };
-        let (epoch, engine) = recover().with_context(|| format!("cannot open the state in {}", database.display()))?;
+    /// Starts to serve agents: those on `exchange`, and unless it is personal, other hosts.
+    pub async fn start(lead: Lead, exchange: &Exchange) -> Result<Arc<Self>> {
+        let Lead { seat, config, tenure, keys, engine } = lead;
         let local = Network::in_memory(Peer::Server, exchange);
-        let remote = (!settings.personal).then(|| Network::tls(&authority.server_credentials()?)).transpose()?;
+        let remote = || Network::tls(&keys.lock().authority.server_credentials()?);
+        let (remote, port) = ((!seat.settings.personal).then(remote).transpose()?, config.port);
         let server = Arc::new(Self {
             gateway_networks: (local.clone(), remote.clone().unwrap_or(local.clone())),
-            settings,
+            seat,
             config: watch::Sender::new(Arc::new(config)),
             engine,
             forecasts: Forecasts::default(),
-            authority,
-            epoch,
+            keys,
+            tenure,
             started: engine::now(),
             attendance: Mutex::default(),
+            request_bytes: Allowance::of(clients::MAX_REQUEST_BYTES_PER_USER),
+            listings: Allowance::of(listings::MAX_LISTINGS_PER_USER),
             stopped: Notify::new(),
-            _lock: lock,
         });
-        let port = server.config.borrow().port;
         tokio::spawn(server.clone().poll_licences());
         tokio::spawn(server.clone().purge_records());
+        tokio::spawn(server.clone().expect_clients());
         for network in [local].into_iter().chain(remote) {
-            let handler = server.clone();
-            let answer = move |incoming| drop(tokio::spawn(handler.clone().answer(incoming)));
+            let handler = Arc::downgrade(&server);
+            let answer = move |incoming| drop(handler.upgrade().map(|server| tokio::spawn(server.answer(incoming))));
             if let port @ 1.. = network.listen(port, answer).await? {
                 tracing::info!("serving agents on port {port}");
             }
         }
-        for job in server.engine.call(|state| Ok(state.cluster.attended_jobs())).await.unwrap_or_default() {
-            server.expect_return(job, 0);
-        }
         Ok(server)
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.seat.settings
     }
 
     /// Starts to serve this host's commands.
     pub fn serve_commands(&self, socket: &Path) -> Result<()> {
-        let (to_server, to_agents) = self.gateway_networks.clone();
-        Gateway::new(to_server, String::new(), to_agents).listen(socket)
+        let (to_self, to_agents) = self.gateway_networks.clone();
+        Gateway::new(self.settings().host.clone(), Servers::new(to_self, Vec::new()).into(), to_agents).listen(socket)
     }
 
-    /// Returns when the server has been told to stop, or with an error when it cannot go on.
-    pub async fn wait(&self) -> Result<()> {
+    pub async fn wait(&self) -> Result<Ending> {
         tokio::select! {
-            () = self.stopped.notified() => Ok(()),
-            () = self.engine.died() => anyhow::bail!("the scheduler has stopped; the log above says why"),
+            () = self.stopped.notified() => Ok(Ending::Stopped),
+            () = self.tenure.lapse() => Ok(Ending::LostLead),
+            () = self.engine.died() => match self.seat.location.is_shared() {
+                true => Ok(Ending::LostLead),
+                false => anyhow::bail!("the scheduler has stopped; the log above says why"),
+            },
         }
     }
 
-    async fn answer(self: Arc<Self>, Incoming { peer, ip, mut stream }: Incoming) -> std::io::Result<()> {
+    async fn answer(self: Arc<Self>, Incoming { peer, ip, fingerprint, mut stream }: Incoming) -> io::Result<()> {
+        let is_revoked =
+            matches!((&peer, &fingerprint), (Peer::Agent(name), Some(shown)) if !self.keys.lock().accepts(name, shown));
         let limit = if peer == Peer::Stranger { frame::MAX_GREETING_BYTES } else { frame::MAX_FRAME_BYTES };
         match (frame::receive_up_to(&mut stream, limit).await?, peer) {
             (Call::Enrol { secret, name, public_key }, _) => {
-                let certificate =
-                    self.authority.enrol(&secret, &name, &public_key).map_err(|error| format!("{error:#}"));
+                let ip = ip.ok_or(io::ErrorKind::PermissionDenied)?;
+                let Ok(certificate) = self.enrol(secret, name.clone(), public_key, ip).await else { return Ok(()) };
                 match &certificate {
                     Ok(_) => tracing::info!("enrolled {name}"),
-                    Err(why) => tracing::warn!("refused to enrol {name:?}: {why}"),
+                    Err(why) => tracing::warn!("refused to enrol {name:?} at {ip}: {why}"),
                 }
                 frame::send(&mut stream, &certificate).await
             }
-            (Call::Join(hello), Peer::Agent(name)) => self.serve_agent(name, ip, *hello, stream).await,
+            (Call::Client(_), _) if is_revoked => clients::turn_away(stream, REVOKED.into()).await,
+            (Call::Join(hello), Peer::Agent(name)) => self.serve_agent(name, ip.zip(fingerprint), *hello, stream).await,
             (Call::Client(identity), Peer::Agent(host)) => self.serve_client(identity, Some(host), ip, stream).await,
             (Call::Client(identity), Peer::Server) => self.serve_client(identity, None, ip, stream).await,
             (_, peer) => {
@@ -138,8 +156,4 @@ impl Server {
             }
         }
     }
-}
-
-fn database(state_dir: &Path) -> PathBuf {
-    state_dir.join("muster.db")
 }

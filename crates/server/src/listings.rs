@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use muster_model::*;
 use muster_store::Store;
@@ -10,18 +11,32 @@ use muster_wire::frame;
 use serde::Serialize;
 use tokio::sync::mpsc;
 
+use crate::Server;
 use crate::asker::Asker;
 use crate::clients::Client;
-use crate::engine::{State, unavailable};
-use crate::{Server, database};
+use crate::engine::unavailable;
 
 const PAGE_ITEMS: usize = 500;
+/// Others wait their turn.
+pub(crate) const MAX_LISTINGS_PER_USER: u32 = 16;
+/// A search of the record counts as so many, since it has a thread and a connection to the database.
+const HISTORY_WEIGHT: u32 = 4;
+
+/// Command lines, in which `--wrap` and `--export` put scripts and variables, are only for the owner and root.
+fn as_seen_by(reader: &Caller, job: Arc<Job>) -> Arc<Job> {
+    if reader.may_act_for(&job.owner) { job } else { job.redacted().into() }
+}
 
 impl Client {
-    async fn send_list<T: Serialize>(&mut self, list: Result<Vec<T>, Refusal>) -> io::Result<()> {
-        match list {
-            Ok(items) => self.send_pages(&items, true).await,
-            refused => self.reply(&refused).await,
+    async fn send_list<T, U: Serialize>(&mut self, list: Vec<T>, show: impl Fn(T) -> U) -> io::Result<()> {
+        let mut list = list.into_iter();
+        loop {
+            let page: Vec<_> = list.by_ref().take(PAGE_ITEMS).map(&show).collect();
+            self.send_pages(&page, list.len() == 0).await?;
+            if list.len() == 0 {
+                return Ok(());
+            }
+            tokio::task::yield_now().await;
         }
     }
 
@@ -48,12 +63,17 @@ impl Client {
 }
 
 impl Server {
-    pub(crate) async fn list_standings(&self, client: &mut Client, filter: Filter) -> io::Result<()> {
-        let standings = self.engine.call(move |State { cluster, .. }| {
+    pub(crate) async fn list_standings(&self, client: &mut Client, asker: Asker, filter: Filter) -> io::Result<()> {
+        let _turn = self.listings.take(asker.identity.uid, 1).await;
+        let standings = self.engine.call(move |state| {
+            let (reader, cluster) = (asker.caller(state), &state.cluster);
             let waiting = cluster.jobs(&Filter { states: vec![muster_model::State::Pending], ..filter });
-            Ok(waiting.into_iter().map(|job| (job.clone(), cluster.standing(&job))).collect())
+            Ok((reader, Vec::from_iter(waiting.into_iter().map(|job| (cluster.standing(&job), job)))))
         });
-        client.send_list(standings.await).await
+        match standings.await {
+            Ok((reader, all)) => client.send_list(all, |(standing, job)| (as_seen_by(&reader, job), standing)).await,
+            refused => client.reply(&refused.map(drop)).await,
+        }
     }
 
     pub(crate) async fn list_audit(
@@ -63,31 +83,40 @@ impl Server {
         from: Timestamp,
         to: Timestamp,
     ) -> io::Result<()> {
-        let path = database(&self.settings.state_dir);
-        let entries = match self
-            .engine
-            .call(move |state| asker.caller(state).must_be(Role::Operator, "read the audit log"))
-            .await
-        {
-            Ok(()) => tokio::task::spawn_blocking(move || Store::open_to_read(&path)?.audit(from, to))
-                .await?
-                .map_err(unavailable),
-            Err(refusal) => Err(refusal),
-        };
-        client.send_list(entries).await
+        let allowed = |caller: Caller| caller.must_be(Role::Operator, "read the audit log");
+        if let refused @ Err(_) = asker.look_up(&self.engine).await.and_then(allowed) {
+            return client.reply(&refused).await;
+        }
+        let location = self.seat.location.clone();
+        match tokio::task::spawn_blocking(move || Store::open_beside(&location)?.audit(from, to)).await? {
+            Ok(entries) => client.send_list(entries, |entry| entry).await,
+            Err(error) => client.reply::<()>(&Err(unavailable(error))).await,
+        }
     }
 
-    pub(crate) async fn list_jobs(&self, client: &mut Client, filter: Filter) -> io::Result<()> {
-        client.send_list(self.engine.call(move |state| Ok(state.cluster.jobs(&filter))).await).await
+    pub(crate) async fn list_jobs(&self, client: &mut Client, asker: Asker, filter: Filter) -> io::Result<()> {
+        let _turn = self.listings.take(asker.identity.uid, 1).await;
+        match self.engine.call(move |state| Ok((asker.caller(state), state.cluster.jobs(&filter)))).await {
+            Ok((reader, jobs)) => client.send_list(jobs, |job| as_seen_by(&reader, job)).await,
+            refused => client.reply(&refused.map(drop)).await,
+        }
     }
 
     /// Reads on a connection and a thread of its own, so that no submission waits for a long query.
-    pub(crate) async fn list_history(&self, client: &mut Client, query: HistoryQuery) -> io::Result<()> {
-        let (batches, mut ready) = mpsc::channel(2);
-        let path = database(&self.settings.state_dir);
+    pub(crate) async fn list_history(&self, client: &mut Client, asker: Asker, query: HistoryQuery) -> io::Result<()> {
+        let _turn = self.listings.take(asker.identity.uid, HISTORY_WEIGHT).await;
+        let reader = match asker.look_up(&self.engine).await {
+            Ok(reader) => reader,
+            refused => return client.reply(&refused.map(drop)).await,
+        };
+        let ((batches, mut ready), location) = (mpsc::channel(2), self.seat.location.clone());
         let reading = tokio::task::spawn_blocking(move || {
             let mut batch = Vec::new();
-            Store::open_to_read(&path)?.history(&query, |attempt| {
+            Store::open_beside(&location)?.history(&query, |mut attempt| {
+                if !reader.may_act_for(&attempt.job.owner) {
+                    attempt.job = attempt.job.redacted();
+                    attempt.steps.iter_mut().for_each(Step::redact);
+                }
                 batch.push(attempt);
                 let is_unwanted =
                     batch.len() == PAGE_ITEMS && batches.blocking_send(std::mem::take(&mut batch)).is_err();

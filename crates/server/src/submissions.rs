@@ -1,28 +1,20 @@
 //! New jobs: what is checked and stored before the cluster sees one.
 
+use std::time::Duration;
+
 use muster_model::*;
 use muster_store::Blob;
 use muster_wire::client::Submitted;
-use muster_wire::frame;
-use serde::Serialize;
 
 use crate::asker::Asker;
 use crate::engine::{State, unavailable};
 use crate::{Server, mail};
 
-/// A job's options stay in memory and go into every listing. This is room for ten thousand dependencies.
-const MAX_OPTION_BYTES: usize = 1 << 20;
-
-pub(crate) fn check_size(options: &impl Serialize) -> Result<(), Refusal> {
-    match frame::encode(options) {
-        Ok(bytes) if bytes.len() <= MAX_OPTION_BYTES => Ok(()),
-        _ => Err(Refusal::Invalid(format!("a job's options may take at most {MAX_OPTION_BYTES} bytes"))),
-    }
-}
+/// Allows for the time that a retry spent on its way, and for the clocks of two servers.
+const RETRY_SLACK_SECONDS: i64 = 600;
 
 /// Call before the cluster is given a submission, whose dependencies may name jobs that ended long ago.
 pub(crate) fn prepare(state: &mut State, submission: &Submission) -> Result<(), Refusal> {
-    check_size(&submission.components)?;
     let mut dependencies = submission.components.iter().filter_map(|request| request.dependency.as_ref());
     dependencies.try_for_each(|dependency| state.recall_awaited(dependency))
 }
@@ -42,10 +34,8 @@ impl Server {
         asker: Asker,
         submission: Submission,
         script: Script,
+        first_sent: Option<Duration>,
     ) -> Result<Submitted, Refusal> {
-        if script.text.len() > MAX_SCRIPT_BYTES {
-            return Err(Refusal::Invalid(format!("a script may have at most {MAX_SCRIPT_BYTES} bytes")));
-        }
         let blobs = || Ok([Blob::new(&script.text)?, Blob::new(&script.arguments)?, Blob::new(&script.context)?]);
         let blobs = blobs().map_err(|error: muster_store::Error| unavailable(error))?;
         let [text, arguments, context] = blobs.each_ref().map(|blob| blob.digest.clone());
@@ -54,6 +44,16 @@ impl Server {
         let lacks_mailer = mails.any(|mail| !mail.when.is_empty()) && !mailer.exists();
         let missing_mailer = lacks_mailer.then(|| mailer.display().to_string());
         let submit = move |state: &mut State| {
+            // The first try may have made a job that has ended, and left the memory, since.
+            if let Some(ago) = first_sent {
+                let since =
+                    state.cluster.now().plus_seconds(-RETRY_SLACK_SECONDS.saturating_add_unsigned(ago.as_secs()));
+                if let Some(id) =
+                    state.store.ended_submission(asker.identity.uid, submission.key, since).map_err(unavailable)?
+                {
+                    return Ok(Submitted { id, missing_mailer, stuck: None });
+                }
+            }
             prepare(state, &submission)?;
             let id = state.cluster.submit(
                 &asker.caller(state),
@@ -67,7 +67,6 @@ impl Server {
     }
 
     pub(crate) async fn act(&self, asker: Asker, filter: Filter, action: Action) -> Result<Acted, Refusal> {
-        check_size(&action)?;
         let act = move |state: &mut State| {
             let changes = if let Action::Change(changes) = &action { changes.as_slice() } else { &[] };
             for change in changes {

@@ -1,4 +1,4 @@
-//! Changes the configuration, and forgets old jobs.
+//! Changes the configuration, allows backups, and forgets old jobs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,12 +17,12 @@ const PURGED_AT_ONCE: usize = 500;
 impl Server {
     pub(crate) async fn reconfigure(&self, asker: Asker) -> Result<(), Refusal> {
         // The file's mistakes quote it, so they are only for those who may read it.
-        let caller = self.engine.call(move |state| Ok(asker.caller(state))).await?;
+        let caller = asker.look_up(&self.engine).await?;
         caller.must_be(Role::Administrator, "reconfigure the cluster")?;
         let refusal = |error| {
             Refusal::Invalid(format!("the configuration stays as it was, since there is a mistake in {error:#}"))
         };
-        let config = (self.settings.read_config)().map_err(refusal)?;
+        let config = (self.settings().read_config)().map_err(refusal)?;
         let apply = move |state: &mut State| {
             let before: Vec<_> = state.sessions.keys().filter(|name| state.cluster.is_node(name)).cloned().collect();
             state.cluster.reconfigure(&caller, config)?;
@@ -33,6 +33,18 @@ impl Server {
         };
         self.config.send_replace(self.engine.call(apply).await?);
         Ok(())
+    }
+
+    /// The command makes the copy, so that the server never writes where a client says.
+    pub(crate) async fn locate_for_backup(&self, asker: Asker) -> Result<StoreLocation, Refusal> {
+        self.must_hold_keys(&asker, "make a backup")?;
+        let note = move |state: &mut State| {
+            state.cluster.audit(&asker.caller(state), Audited::BackedUp);
+            Ok(())
+        };
+        // A full disk is a good reason for a backup.
+        let _ = self.engine.call(note).await;
+        Ok(self.seat.location.clone())
     }
 
     pub(crate) async fn purge_records(self: Arc<Self>) {

@@ -17,7 +17,14 @@ pub fn document(cluster: &str, key: &str, items: Vec<Value>) -> String {
     let slurm = json!({"version": {"major": version[0], "minor": version[1], "micro": version[2]},
         "release": crate::SLURM_VERSION, "cluster": cluster});
     let meta = json!({"plugin": {"data_parser": "data_parser/v0.0.44"}, "slurm": slurm});
-    format!("{:#}\n", json!({key: items, "meta": meta, "errors": [], "warnings": []}))
+    printable(format!("{:#}", json!({key: items, "meta": meta, "errors": [], "warnings": []})))
+}
+
+/// Ends the line, and escapes the control characters that JSON lets through and terminals act on.
+pub fn printable(json: String) -> String {
+    let escape =
+        |json: String, c: char| if json.contains(c) { json.replace(c, &format!("\\u{:04x}", c as u32)) } else { json };
+    ('\u{7f}'..='\u{9f}').fold(json, escape) + "\n"
 }
 
 fn number(number: Option<impl Into<Value>>) -> Value {

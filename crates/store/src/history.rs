@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 
 use muster_model::*;
 
+use crate::database::sql;
 use crate::{Result, Store};
 
 impl Store {
@@ -12,12 +13,12 @@ impl Store {
     pub fn history(&self, query: &HistoryQuery, mut found: impl FnMut(Attempt) -> ControlFlow<()>) -> Result<()> {
         let (from, to) = (query.from.unwrap_or(Timestamp(i64::MIN)), query.to.unwrap_or(Timestamp::NEVER));
         let filter = Filter { states: Vec::new(), ..query.filter.clone() };
-        for id in self.candidates(&filter, from, to)? {
-            let mut attempts = self.attempts(id)?;
-            if !query.every_attempt {
-                attempts.drain(..attempts.len().saturating_sub(1));
-            }
-            for mut attempt in attempts {
+        for batch in self.attempts(&self.candidates(&filter, from, to)?) {
+            let wanted = |attempts: Vec<Attempt>| {
+                let earlier = if query.every_attempt { 0 } else { attempts.len().saturating_sub(1) };
+                attempts.into_iter().skip(earlier)
+            };
+            for mut attempt in batch?.into_iter().flat_map(wanted) {
                 let job = &attempt.job;
                 let overlaps =
                     |(start, end): (Timestamp, Option<Timestamp>)| start <= to && end.is_none_or(|end| end >= from);
@@ -40,20 +41,21 @@ impl Store {
         Ok(())
     }
 
-    fn candidates(&self, filter: &Filter, from: Timestamp, to: Timestamp) -> Result<BTreeSet<JobId>> {
+    fn candidates(&self, filter: &Filter, from: Timestamp, to: Timestamp) -> Result<Vec<JobId>> {
+        const ANYONES: &str = "SELECT id FROM jobs WHERE ended IS NULL AND submitted <= ?2
+            UNION ALL SELECT id FROM jobs WHERE ended >= ?1 AND submitted <= ?2";
+        const ONE_USERS: &str = "SELECT id FROM jobs WHERE ended IS NULL AND submitted <= ?2 AND uid = ?3
+            UNION ALL SELECT id FROM jobs WHERE uid = ?3 AND ended >= ?1 AND submitted <= ?2";
         let mut ids = BTreeSet::new();
         for name in &filter.jobs {
             ids.extend(self.family_ids(name.id)?);
         }
-        if filter.jobs.is_empty() {
-            let only_uid = if let [uid] = filter.uids.as_slice() { Some(uid) } else { None };
-            ids.extend(self.job_ids(
-                "SELECT id FROM jobs WHERE (ended IS NULL OR ended >= ?1) AND submitted <= ?2 \
-                 AND coalesce(uid = ?3, 1)",
-                rusqlite::params![from.0, to.0, only_uid],
-            )?);
+        match (&filter.jobs[..], &filter.uids[..]) {
+            ([], &[uid]) => ids.extend(self.job_ids(sql!(ONE_USERS, from.0, to.0, uid))?),
+            ([], _) => ids.extend(self.job_ids(sql!(ANYONES, from.0, to.0))?),
+            _ => {}
         }
-        Ok(ids)
+        Ok(ids.into_iter().collect())
     }
 }
 

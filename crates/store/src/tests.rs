@@ -1,13 +1,73 @@
+//! One suite, for both databases.
+
 use std::ops::ControlFlow;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use muster_core::Cluster;
+use muster_model::*;
+use tempfile::TempDir;
 
 use super::*;
 
+macro_rules! on_both {
+    ($($test:ident),* $(,)?) => {
+        mod on_sqlite {
+            $(#[test] fn $test() { super::$test(&super::new_file().1) })*
+        }
+        #[cfg(feature = "postgres-tests")]
+        mod on_postgres {
+            $(#[test] fn $test() {
+                let server = crate::scratch::ScratchPostgres::new().unwrap();
+                super::$test(&muster_model::StoreLocation::Postgres(server.url()))
+            })*
+        }
+    };
+}
+
+on_both! {
+    a_restart_finds_the_live_jobs_and_their_arrays_failures,
+    history_picks_by_time_and_by_state_at_that_time,
+    a_purge_spares_live_arrays_and_frees_scripts_but_no_id,
+    a_newer_database_is_refused,
+    a_deposed_leader_can_write_nothing,
+    a_lease_that_was_renewed_is_not_taken,
+    a_commit_that_fails_leaves_nothing,
+    a_copy_is_whole_and_overwrites_no_cluster,
+    every_format_opens_whole,
+}
+
+fn new_file() -> (TempDir, StoreLocation) {
+    let dir = tempfile::tempdir().unwrap();
+    let location = StoreLocation::File(dir.path().join("state"));
+    (dir, location)
+}
+
+fn leader(location: &StoreLocation) -> Store {
+    let mut store = Store::open(location).unwrap();
+    store.take_lead(store.lease().unwrap(), Timestamp(0)).unwrap().unwrap();
+    store
+}
+
+fn secret(name: &str) -> Commit {
+    let mut commit = Commit::default();
+    commit.set_secret(name, &name).unwrap();
+    commit
+}
+
+fn whole_record(store: &Store) -> Vec<Attempt> {
+    let mut all = Vec::new();
+    let keep = |attempt| {
+        all.push(attempt);
+        ControlFlow::Continue(())
+    };
+    store.history(&HistoryQuery { every_attempt: true, ..HistoryQuery::default() }, keep).unwrap();
+    all
+}
+
 /// Runs an array of three on a node with room for one: task 0 succeeds at second 10, task 1 fails at second 20, and
 /// task 2, which has the array's id, is left running.
-fn played(store: &mut Store) -> Cluster {
+fn played(store: &Store) -> Cluster {
     let config = Config::parse("node = [{ names = \"n\", cpus = 1, memory_mb = 1 }]").unwrap();
     let mut cluster = Cluster::new(config, Snapshot::default(), Timestamp(0));
     cluster.node_joined("n", Contact::default(), Inventory::default());
@@ -18,7 +78,7 @@ fn played(store: &mut Store) -> Cluster {
     };
     cluster.submit(&Caller::default(), submission, Some(StoredScript::default())).unwrap();
     for (job, code) in [(JobId(2), 0), (JobId(3), 1)] {
-        store.commit(&Commit { changes: cluster.finish_round().0, ..Commit::default() }).unwrap();
+        store.commit(&Commit::of(cluster.finish_round().0)).unwrap();
         cluster.advance(cluster.now().plus_seconds(10));
         cluster.step_reported(
             "n",
@@ -26,26 +86,20 @@ fn played(store: &mut Store) -> Cluster {
             Report { exit: Exit::Code(code), ..Report::default() },
         );
     }
-    store.commit(&Commit { changes: cluster.finish_round().0, ..Commit::default() }).unwrap();
+    store.commit(&Commit::of(cluster.finish_round().0)).unwrap();
     cluster
 }
 
-#[test]
-fn a_restart_finds_the_live_jobs_and_their_arrays_failures() {
-    let dir = tempfile::tempdir().unwrap();
-    let path = dir.path().join("state");
-    let cluster = played(&mut Store::open(&path).unwrap());
-    let snapshot = Store::open(&path).unwrap().snapshot(Timestamp::NEVER).unwrap();
+fn a_restart_finds_the_live_jobs_and_their_arrays_failures(location: &StoreLocation) {
+    let cluster = played(&leader(location));
+    let snapshot = leader(location).snapshot(Timestamp::NEVER).unwrap();
     assert_eq!(snapshot.jobs, [1, 3].map(|id| Job::clone(cluster.job(JobId(id)).unwrap())));
     assert_eq!((snapshot.last_job, snapshot.facts.len()), (JobId(3), 1));
-    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "only the server may read it");
 }
 
-#[test]
-fn history_picks_by_time_and_by_state_at_that_time() {
-    let dir = tempfile::tempdir().unwrap();
-    let mut store = Store::open(&dir.path().join("state")).unwrap();
-    played(&mut store);
+fn history_picks_by_time_and_by_state_at_that_time(location: &StoreLocation) {
+    played(&leader(location));
+    let store = Store::open_beside(location).unwrap();
     let tasks = |states: &[State], from, to| {
         let filter = Filter { states: states.into(), ..Filter::default() };
         let (from, to) = (Some(Timestamp::from_seconds(from)), Some(Timestamp::from_seconds(to)));
@@ -63,31 +117,16 @@ fn history_picks_by_time_and_by_state_at_that_time() {
     assert_eq!(tasks(&[State::Completed, State::Failed], 5, 15), "0");
 }
 
-#[test]
-fn a_newer_or_damaged_database_is_refused_and_left_alone() {
-    let dir = tempfile::tempdir().unwrap();
-    let path = dir.path().join("state");
-    Store::open(&path).unwrap().db.pragma_update(None, "user_version", 99).unwrap();
-    assert!(matches!(Store::open(&path), Err(Error::TooNew(_, 99))));
-
-    std::fs::write(&path, [7; 8192]).unwrap();
-    assert!(Store::open(&path).is_err());
-    assert_eq!(std::fs::read(&path).unwrap(), [7; 8192]);
-}
-
-#[test]
-fn a_purge_spares_live_arrays_and_frees_scripts_but_no_id() {
-    let dir = tempfile::tempdir().unwrap();
-    let mut store = Store::open(&dir.path().join("state")).unwrap();
-    let mut cluster = played(&mut store);
+fn a_purge_spares_live_arrays_and_frees_scripts_but_no_id(location: &StoreLocation) {
+    let store = leader(location);
+    let mut cluster = played(&store);
     assert_eq!(store.purge(Timestamp::NEVER, 10).unwrap(), 0);
 
     cluster.step_reported("n", StepKey { job: JobId(1), attempt: 0, step: StepId::Batch }, Report::default());
-    let script = Blob::new(&"script").unwrap();
+    let (mut commit, script) = (Commit::of(cluster.finish_round().0), Blob::new(&"script").unwrap());
     let digest = script.digest.clone();
-    store
-        .commit(&Commit { changes: cluster.finish_round().0, blobs: vec![(JobId(1), script)], ..Commit::default() })
-        .unwrap();
+    commit.blobs.push((JobId(1), script));
+    store.commit(&commit).unwrap();
     assert_eq!(store.purge(Timestamp::from_seconds(15), 10).unwrap(), 1);
     assert_eq!(store.blob::<String>(&digest).unwrap(), "script");
 
@@ -95,4 +134,109 @@ fn a_purge_spares_live_arrays_and_frees_scripts_but_no_id() {
     let snapshot = store.snapshot(Timestamp(0)).unwrap();
     assert_eq!((snapshot.jobs.len(), snapshot.last_job), (0, JobId(3)));
     assert!(store.blob::<String>(&digest).is_err());
+}
+
+fn a_newer_database_is_refused(location: &StoreLocation) {
+    Store::open(location).unwrap().db.set_format(99).unwrap();
+    assert!(matches!(Store::open(location), Err(Error::TooNew(99))));
+}
+
+fn a_deposed_leader_can_write_nothing(location: &StoreLocation) {
+    let old = leader(location);
+    // A connection that the new leader does not know of, and so does not close.
+    let unnoticed = Store { epoch: old.epoch, ..Store::open(location).unwrap() };
+    old.commit(&secret("before")).unwrap();
+    let new = leader(location);
+    assert!(old.commit(&secret("after")).unwrap_err().ends_lead());
+    assert!(matches!(unnoticed.commit(&secret("after")), Err(Error::Deposed)));
+    assert!(matches!(unnoticed.renew(old.epoch), Err(Error::Deposed)));
+    assert_eq!(new.secrets::<String>("").unwrap(), [("before".into(), "before".into())]);
+}
+
+fn a_lease_that_was_renewed_is_not_taken(location: &StoreLocation) {
+    let (first, mut standby) = (leader(location), Store::open(location).unwrap());
+    let seen = standby.lease().unwrap();
+    first.renew(first.epoch).unwrap();
+    assert_eq!(standby.take_lead(seen, Timestamp(0)).unwrap(), None);
+    assert_eq!(standby.take_lead(standby.lease().unwrap(), Timestamp(0)).unwrap(), Some(first.epoch + 1));
+}
+
+fn a_commit_that_fails_leaves_nothing(location: &StoreLocation) {
+    let store = leader(location);
+    let job = Job::clone(played(&store).job(JobId(1)).unwrap());
+    let before = whole_record(&store);
+    let again = Record { job: job.id, at: Timestamp(0), event: Event::Created(Box::new(job)) };
+    let error = store.commit(&Commit::of(Changes { records: vec![again], ..Changes::default() })).unwrap_err();
+    assert!(!error.ends_lead(), "{error}");
+    assert_eq!(whole_record(&store), before);
+    store.commit(&secret("later")).unwrap();
+}
+
+fn a_copy_is_whole_and_overwrites_no_cluster(location: &StoreLocation) {
+    let ((_first_dir, first), (_last_dir, last)) = (new_file(), new_file());
+    let (first, between, last) = (leader(&first), Store::open(location).unwrap(), Store::open(&last).unwrap());
+    played(&first);
+    first.commit(&secret("key")).unwrap();
+    assert_eq!((first.copy_to(&between).unwrap(), between.copy_to(&last).unwrap()), (3, 3));
+    assert_eq!(whole_record(&last), whole_record(&first));
+    assert_eq!(last.secrets::<String>("k").unwrap(), [("ey".into(), "key".into())]);
+    assert!(last.copy_to(&between).unwrap_err().to_string().contains("already holds"));
+}
+
+/// Each fixture has the jobs that `fixtures/make` submits.
+fn every_format_opens_whole(location: &StoreLocation) {
+    for format in (1..=FORMAT).rev() {
+        let (dir, file) = new_file();
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/{format}.sql"));
+        let db = rusqlite::Connection::open(dir.path().join("state")).unwrap();
+        db.execute_batch(&std::fs::read_to_string(fixture).unwrap()).unwrap();
+        assert_eq!(db.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(format));
+        let store = Store::open(location).unwrap();
+        for table in format::TABLES.into_iter().filter(|&table| table != "leader") {
+            store.db.run_script(&format!("DELETE FROM {table}")).unwrap();
+        }
+        store.db.run_script("UPDATE leader SET epoch = 0").unwrap();
+        Store::open(&file).unwrap().copy_to(&store).unwrap();
+
+        let row =
+            |Attempt { job, steps, .. }: Attempt| format!("{} {:?} {}", job.request.name, job.state(), steps.len());
+        let rows = [
+            "steps Failed 2",
+            "again Requeued 1",
+            "again Completed 1",
+            "sweep Completed 1",
+            "sweep Completed 1",
+            "held Pending 0",
+            "after Pending 0",
+        ];
+        assert_eq!(Vec::from_iter(whole_record(&store).into_iter().map(row)), rows, "format {format}");
+        let Snapshot { jobs, facts, .. } = store.snapshot(Timestamp::NEVER).unwrap();
+        assert!(store.script(jobs[0].script.as_ref().unwrap()).unwrap().text.ends_with(b"echo kept\n"));
+        assert!(facts.iter().any(|fact| matches!(fact, Fact::Directory(all) if all.accounts.contains_key("physics"))));
+        assert!(facts.iter().any(|fact| matches!(fact, Fact::Reservations(all) if all.len() == 1)));
+        assert!(!store.audit(Timestamp(0), Timestamp::NEVER).unwrap().is_empty());
+    }
+}
+
+#[test]
+fn the_file_is_private_and_is_left_alone_when_it_is_damaged() {
+    let (dir, location) = new_file();
+    let path = dir.path().join("state");
+    played(&leader(&location));
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0);
+
+    let whole = std::fs::read(&path).unwrap();
+    let overwritten = [&whole[..4096], &[7; 4096], &whole[8192..]].concat();
+    for damaged in [vec![7; 8192], overwritten, whole[..whole.len() / 2].to_vec()] {
+        std::fs::write(&path, &damaged).unwrap();
+        assert!(matches!(Store::open(&location), Err(Error::Damaged(_))));
+        assert_eq!(std::fs::read(&path).unwrap(), damaged);
+    }
+}
+
+#[test]
+fn no_message_shows_a_password() {
+    for url in ["postgres://me:p@ss@db/muster?sslmode=disable", "postgres://db/muster?user=me&password=p"] {
+        assert_eq!(describe(&StoreLocation::Postgres(url.into())), "postgres://db/muster");
+    }
 }

@@ -1,22 +1,22 @@
 //! The cluster's certificate authority, and the token with which a host joins.
 
 use std::fmt;
-use std::path::Path;
+
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bstr::BString;
-use muster_model::{JobId, RetryKey, StepKey, is_host_name};
+use muster_model::{Digest, JobId, RetryKey, StepKey, is_host_name};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, PKCS_ED25519, PublicKeyData};
 use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
+use crate::Peer;
 use crate::client::Ticket;
-use crate::{Peer, files};
 
 const TOKEN_PREFIX: &str = "muster1-";
 const SECRET_BYTES: usize = 32;
@@ -31,8 +31,28 @@ pub fn random<const N: usize>() -> Result<[u8; N]> {
 pub struct Authority {
     key: BString,
     certificate: BString,
-    join_secret: BString,
     ticket_secret: BString,
+}
+
+/// The part of a token that can be replaced without disturbing the hosts that have joined.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct JoinSecret {
+    join_secret: BString,
+}
+
+impl JoinSecret {
+    pub fn new() -> Result<Self> {
+        Ok(Self { join_secret: random::<SECRET_BYTES>()?.into() })
+    }
+
+    pub fn admits(&self, shown: &[u8]) -> bool {
+        shown.ct_eq(&self.join_secret).into()
+    }
+}
+
+/// The same key and name always get the same certificate, and so the same one of these.
+pub fn fingerprint(certificate: &[u8]) -> Digest {
+    Digest(ring::digest::digest(&ring::digest::SHA256, certificate).as_ref().into())
 }
 
 /// What a host shows to prove which it is, and what it checks the others against. All in DER.
@@ -83,23 +103,22 @@ fn authority_parameters() -> CertificateParams {
 }
 
 impl Authority {
-    pub fn load_or_create(path: &Path) -> Result<Self> {
-        if let Some(authority) = files::load_secret(path)? {
-            return Ok(authority);
-        }
+    pub fn new() -> Result<Self> {
         let key = KeyPair::generate_for(&PKCS_ED25519)?;
-        let authority = Self {
+        Ok(Self {
             certificate: authority_parameters().self_signed(&key)?.der().as_ref().into(),
             key: key.serialize_der().into(),
-            join_secret: random::<SECRET_BYTES>()?.into(),
             ticket_secret: random::<SECRET_BYTES>()?.into(),
-        };
-        files::save_secret(path, &authority)?;
-        Ok(authority)
+        })
     }
 
-    pub fn token(&self) -> Token {
-        Token { authority: self.certificate.clone(), secret: self.join_secret.clone() }
+    /// Tells this cluster from any other.
+    pub fn fingerprint(&self) -> Digest {
+        fingerprint(&self.certificate)
+    }
+
+    pub fn token(&self, secret: &JoinSecret) -> Token {
+        Token { authority: self.certificate.clone(), secret: secret.join_secret.clone() }
     }
 
     pub fn server_credentials(&self) -> Result<Credentials> {
@@ -111,11 +130,7 @@ impl Authority {
         })
     }
 
-    pub fn enrol(&self, secret: &[u8], name: &str, public_key: &[u8]) -> Result<BString> {
-        ensure!(
-            bool::from(secret.ct_eq(&self.join_secret)),
-            "the token is wrong; get this cluster's with `muster token`"
-        );
+    pub fn enrol(&self, name: &str, public_key: &[u8]) -> Result<BString> {
         ensure!(is_host_name(name), "{name:?} is not a host name; give another with --name");
         self.certify(&Peer::Agent(name.to_owned()), public_key)
     }

@@ -1,5 +1,7 @@
 //! What a command says on its host's socket: an [`Opening`], and then, to the server, one [`Request`].
 
+use std::time::Duration;
+
 use bstr::BString;
 use muster_model::*;
 use serde::{Deserialize, Serialize};
@@ -53,6 +55,8 @@ pub enum Purpose {
 pub enum Request {
     /// [`Submitted`].
     Submit(Submission, Script),
+    /// As `Submit`, from a client that first sent it this long ago, and heard nothing.
+    SubmitAgain(Submission, Script, Duration),
     /// The [`Job`] that it would make, and an `Option<Estimate>`.
     Rehearse { submission: Submission, is_batch: bool },
     /// An `Option<Estimate>` for each of these jobs' lasting names, as far as so many milliseconds allow.
@@ -106,8 +110,62 @@ pub enum Request {
     Reconfigure,
     /// A join token, as a `String`.
     Token,
+    /// A new join token, as a `String`. The old one no longer works.
+    RotateToken,
+    /// `()`.
+    Revoke(Vec<String>),
+    /// The [`StoreLocation`].
+    BackUp,
     /// The running jobs that keep a personal cluster from stopping, as a `Vec<JobId>`; or none, once it has stopped.
     Stop { cancel_running: bool },
+}
+
+impl Request {
+    /// Refuses what would take the server too much time or memory.
+    pub fn check_size(&self) -> Result<(), Refusal> {
+        match self {
+            Self::Submit(submission, script) | Self::SubmitAgain(submission, script, _) => {
+                check_options(submission).and_then(|()| script.check_size())
+            }
+            Self::Allocate(submission) | Self::Rehearse { submission, .. } => check_options(submission),
+            Self::StartStep(_, steps) => steps.iter().try_for_each(|(.., tasks)| tasks.context.check_size()),
+            Self::Act(filter, action) => check_options(action).and_then(|()| filter.check_size()),
+            Self::Jobs(filter) | Self::Standings(filter) | Self::History(HistoryQuery { filter, .. }) => {
+                filter.check_size()
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether it changes nothing, and so loses nothing by waiting for a server that is in trouble.
+    pub fn is_question(&self) -> bool {
+        use Request::*;
+        matches!(
+            self,
+            Rehearse { .. }
+                | Estimates(..)
+                | Standings(_)
+                | FairShares
+                | Audit(..)
+                | AwaitEnd(_)
+                | Admit(..)
+                | Jobs(_)
+                | History(_)
+                | Script(_)
+                | Cluster
+                | About
+                | Directory
+        )
+    }
+}
+
+fn check_options(options: &impl Serialize) -> Result<(), Refusal> {
+    /// A job's options stay in memory and go into every listing. This is room for ten thousand dependencies.
+    const MAX_OPTION_BYTES: usize = 1 << 20;
+    match crate::frame::encode(options) {
+        Ok(bytes) if bytes.len() <= MAX_OPTION_BYTES => Ok(()),
+        _ => Err(Refusal::Invalid(format!("a job's options may take at most {MAX_OPTION_BYTES} bytes"))),
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

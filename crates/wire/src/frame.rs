@@ -9,6 +9,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use crate::weight;
+
 pub const HANG_UP: [u8; 4] = [0; 4];
 pub const MAX_FRAME_BYTES: usize = 64 << 20;
 /// For a peer that has not yet shown who it is.
@@ -42,7 +44,11 @@ fn decode<T: DeserializeOwned>(body: &[u8], length: usize) -> io::Result<T> {
     if body.len() < length {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    rmp_serde::from_slice(body).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+    rmp_serde::from_slice(body).map_err(unreadable)
+}
+
+fn unreadable(error: rmp_serde::decode::Error) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, error)
 }
 
 /// Memory is taken as bytes arrive, and not on the word of the header.
@@ -68,12 +74,29 @@ pub async fn receive<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -
 }
 
 pub async fn receive_up_to<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<T> {
+    let length = receive_length(from, limit).await?;
+    decode(&receive_bytes(from, length).await?, length)
+}
+
+pub async fn receive_length(from: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<usize> {
     let mut header = [0; 4];
     from.read_exact(&mut header).await?;
-    let length = body_length(header, limit)?;
-    let mut body = room_for(length);
-    from.take(length as u64).read_to_end(&mut body).await?;
+    body_length(header, limit)
+}
+
+/// The body of a message that any user may have written.
+pub async fn receive_untrusted<T: DeserializeOwned>(
+    from: &mut (impl AsyncRead + Unpin),
+    length: usize,
+) -> io::Result<T> {
+    let body = receive_bytes(from, length).await?;
+    weight::check(&body).map_err(unreadable)?;
     decode(&body, length)
+}
+
+async fn receive_bytes(from: &mut (impl AsyncRead + Unpin), length: usize) -> io::Result<Vec<u8>> {
+    let mut body = room_for(length);
+    from.take(length as u64).read_to_end(&mut body).await.map(|_| body)
 }
 
 pub async fn send(to: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> io::Result<()> {

@@ -13,28 +13,43 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use muster_model::{Identity, Refusal};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{Group, User, geteuid};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
 use crate::client::{Opening, Target};
 use crate::hosts::Call;
 use crate::network::pause_after;
-use crate::{Network, PROTOCOL, Peer, files, frame};
+use crate::{Network, PROTOCOL, Peer, Servers, files, frame};
 
 /// Looking a name up can take a trip to a directory server.
 const NAMES_LAST: Duration = Duration::from_secs(60);
 
+/// An `srun` has one for each of its nodes.
+const MAX_CONNECTIONS_PER_USER: u64 = 4096;
+/// A client sends its opening as soon as it has connected.
+const OPENING_TIME: Duration = Duration::from_secs(60);
+
 pub struct Gateway {
-    to_server: Network,
-    server_address: String,
+    host: String,
+    servers: Arc<Servers>,
     to_agents: Network,
     known: Mutex<HashMap<(u32, u32), (Identity, Instant)>>,
+    connections: Mutex<HashMap<u32, Arc<Semaphore>>>,
+}
+
+/// No one user may have the larger part of the daemon's descriptors.
+fn connections_per_user() -> usize {
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
+    MAX_CONNECTIONS_PER_USER.min(descriptors / 4) as usize
 }
 
 impl Gateway {
-    pub fn new(to_server: Network, server_address: String, to_agents: Network) -> Self {
-        Self { to_server, server_address, to_agents, known: Mutex::default() }
+    pub fn new(host: String, servers: Arc<Servers>, to_agents: Network) -> Self {
+        Self { host, servers, to_agents, known: Mutex::default(), connections: Mutex::default() }
     }
 
     /// Serves the socket from now on.
@@ -72,7 +87,15 @@ impl Gateway {
 
     async fn carry(self: Arc<Self>, mut client: UnixStream) -> io::Result<()> {
         let credentials = client.peer_cred()?;
-        let opening: Opening = frame::receive_up_to(&mut client, frame::MAX_GREETING_BYTES).await?;
+        let Some(_place) = self.place_for(credentials.uid()) else {
+            let why = format!(
+                "you have {} connections to Muster on this host, which is the most; let some commands end",
+                connections_per_user()
+            );
+            return frame::send(&mut client, &Err::<(), _>(Refusal::Unavailable(why))).await;
+        };
+        let opening: Opening =
+            timeout(OPENING_TIME, frame::receive_up_to(&mut client, frame::MAX_GREETING_BYTES)).await??;
         let own = geteuid();
         let objection = if opening.protocol > PROTOCOL {
             Some("this command is newer than the daemon on this host; restart the daemon")
@@ -87,7 +110,7 @@ impl Gateway {
         let (mut upstream, call) = match opening.target {
             Target::Server => {
                 let identity = self.identify(credentials.uid(), credentials.gid()).await?;
-                (self.to_server.open(&Peer::Server, &self.server_address).await?, Call::Client(identity))
+                (self.servers.open().await?, Call::Client(identity))
             }
             Target::Supervisor { node, address, visit } => {
                 (self.to_agents.open(&Peer::Agent(node), &address).await?, Call::Visit(visit))
@@ -99,18 +122,29 @@ impl Gateway {
         upstream.flush().await
     }
 
+    fn place_for(&self, uid: u32) -> Option<OwnedSemaphorePermit> {
+        let mut connections = self.connections.lock().unwrap_or_else(PoisonError::into_inner);
+        connections
+            .entry(uid)
+            .or_insert_with(|| Semaphore::new(connections_per_user()).into())
+            .clone()
+            .try_acquire_owned()
+            .ok()
+    }
+
     async fn identify(&self, uid: u32, gid: u32) -> io::Result<Identity> {
         let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((identity, _)) = known().get(&(uid, gid)).filter(|(_, since)| since.elapsed() < NAMES_LAST) {
             return Ok(identity.clone());
         }
+        let host = self.host.clone();
         let look_up = move || Identity {
             uid,
             gid,
             user: User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name),
             group: Group::from_gid(gid.into()).ok().flatten().map_or_else(|| gid.to_string(), |group| group.name),
-            // The server takes the host from the certificate.
-            host: String::new(),
+            // The server believes this only of another server.
+            host,
         };
         let identity = tokio::task::spawn_blocking(look_up).await?;
         known().insert((uid, gid), (identity.clone(), Instant::now()));
@@ -128,6 +162,7 @@ pub async fn splice(a: impl AsyncRead + AsyncWrite, b: impl AsyncRead + AsyncWri
 }
 
 async fn pump(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
+    // Pages that are never written to cost nothing, so an idle stream is cheap.
     let mut buffer = Vec::with_capacity(64 << 10);
     while from.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
         if to.write_all(&buffer).await.is_err() {

@@ -1,12 +1,31 @@
 //! What daemons say to each other. Every stream between two of them opens with a [`Call`].
 
+use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bstr::BString;
 use muster_model::*;
 use serde::{Deserialize, Serialize};
 
 use crate::client::{Ticket, Visit};
+
+/// A peer that has said nothing for this long is taken to be gone.
+pub const SILENCE: Duration = Duration::from_secs(20);
+/// The first protocol with [`Order::Pulse`], [`Order::Servers`] and [`Notice::Pulse`].
+pub const PULSES_SINCE: u32 = 2;
+/// A side that has nothing to say sends so many pulses in the time after which it would be given up.
+pub const PULSES_PER_SILENCE: u32 = 4;
+
+/// The answer to a [`Call::Join`] after which there is no use in trying again with the same key.
+pub const REVOKED: &str = "this host's key has been revoked; to join again, start its agent with the present token";
+
+/// Gives up on a peer after `patience`, if there is one.
+pub async fn within<T>(patience: Option<Duration>, heard: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    let Some(patience) = patience else { return heard.await };
+    let silent = |_| io::Error::new(io::ErrorKind::TimedOut, format!("it was silent for {} s", patience.as_secs()));
+    tokio::time::timeout(patience, heard).await.map_err(silent)?
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Call {
@@ -38,6 +57,9 @@ pub struct Welcome {
     /// Other servers to try when this one is gone.
     pub servers: Vec<String>,
     pub is_node: bool,
+    /// The agent is to look for another server after this long with no order. None if there are no pulses.
+    #[serde(default)]
+    pub patience: Option<Duration>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,6 +67,9 @@ pub enum Order {
     Launch(Box<Launch>),
     Control(StepKey, Control),
     Forget(StepKey),
+    Pulse,
+    /// Replaces those of the [`Welcome`].
+    Servers(Vec<String>),
     /// The job has ended, and its scratch folder is to go after this long.
     Vacate {
         job: JobId,
@@ -62,6 +87,7 @@ pub enum Order {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Notice {
     Ended(StepKey, Box<Report>),
+    Pulse,
     EpilogEnded { job: JobId, attempt: u32, failure: Option<String> },
 }
 

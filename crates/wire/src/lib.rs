@@ -12,13 +12,16 @@ mod gateway;
 pub mod hosts;
 mod mux;
 mod network;
+mod servers;
 pub mod tasks;
 mod tls;
+mod weight;
 
-pub use authority::{Authority, Credentials, KeyRequest, Token, random};
+pub use authority::{Authority, Credentials, JoinSecret, KeyRequest, Token, fingerprint, random};
 pub use gateway::{Gateway, splice};
 pub use network::{Exchange, Incoming, Network, Peer, Stream};
+pub use servers::{Servers, with_port};
 
-/// Raised when a change cannot be made by adding fields.
-pub const PROTOCOL: u32 = 1;
+/// Raised when a change cannot be made by adding fields. A server speaks every earlier one too.
+pub const PROTOCOL: u32 = 2;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -4,14 +4,17 @@ use std::future::poll_fn;
 use std::io;
 use std::task::Poll;
 
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::AbortHandle;
 use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+use tokio_util::io::InspectWriter;
 use yamux::{Config, Connection, Mode};
 
 use crate::Stream;
 
-const MAX_STREAMS: usize = 16_384;
+/// Far above what one user may have, since to go over it closes the connection.
+const MAX_STREAMS: usize = 1 << 18;
 
 fn config() -> Config {
     let mut config = Config::default();
@@ -19,20 +22,23 @@ fn config() -> Config {
     config
 }
 
-/// Opens streams on a connection, which lasts while this does.
+/// Opens streams on a connection, which lasts while this or any of them does.
 #[derive(Clone)]
-pub(crate) struct Opener(mpsc::Sender<oneshot::Sender<Stream>>);
+pub(crate) struct Opener {
+    requests: mpsc::Sender<oneshot::Sender<Stream>>,
+    task: AbortHandle,
+}
 
 impl Opener {
     pub(crate) fn new(socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Self {
         let mut connection = Connection::new(socket.compat(), config(), Mode::Client);
         let (opener, mut requests) = mpsc::channel::<oneshot::Sender<Stream>>(64);
         let mut waiting = None;
-        tokio::spawn(poll_fn(move |context| {
+        let task = tokio::spawn(poll_fn(move |context| {
             loop {
                 if waiting.is_none() {
                     match requests.poll_recv(context) {
-                        Poll::Ready(None) => return Poll::Ready(()),
+                        Poll::Ready(None) => return connection.poll_close(context).map(drop),
                         Poll::Ready(request) => waiting = request,
                         Poll::Pending => {}
                     }
@@ -51,24 +57,38 @@ impl Opener {
                 return connection.poll_next_inbound(context).map(drop);
             }
         }));
-        Self(opener)
+        Self { requests: opener, task: task.abort_handle() }
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.0.is_closed()
+        self.requests.is_closed()
+    }
+
+    pub(crate) fn close(&self) {
+        self.task.abort();
     }
 
     pub(crate) async fn open(&self) -> io::Result<Stream> {
         let (request, stream) = oneshot::channel();
-        let _ = self.0.send(request).await;
-        stream.await.map_err(|_| io::ErrorKind::ConnectionReset.into())
+        let _ = self.requests.send(request).await;
+        let (stream, connection) = (stream.await.map_err(|_| io::ErrorKind::ConnectionReset)?, self.clone());
+        // The closure is there only to keep the connection.
+        Ok(Box::new(InspectWriter::new(stream, move |_: &[u8]| _ = &connection)))
     }
 }
 
-/// Passes on each stream that the other end opens, until the connection closes.
-pub(crate) async fn accept_streams(socket: impl AsyncRead + AsyncWrite + Unpin, mut opened: impl FnMut(Stream)) {
+/// Passes on the streams that the other end opens, until it closes the connection or opens too many.
+pub(crate) async fn accept_streams(
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    mut most: usize,
+    opened: impl Fn(Stream) + Clone + Send + 'static,
+) {
     let mut connection = Connection::new(socket.compat(), config(), Mode::Server);
     while let Some(Ok(stream)) = poll_fn(|context| connection.poll_next_inbound(context)).await {
-        opened(Box::new(stream.compat()));
+        let Some(fewer) = most.checked_sub(1) else { return };
+        let (mut stream, opened) = (stream.compat(), opened.clone());
+        most = fewer;
+        // The other end opens no more than 256 streams that have had no answer, and some wait for hours for theirs.
+        tokio::spawn(async move { stream.write(&[]).await.map(|_| opened(Box::new(stream))) });
     }
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use muster_model::Digest;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -14,9 +15,9 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::mux::{Opener, accept_streams};
-use crate::{Credentials, tls};
+use crate::{Credentials, fingerprint, tls};
 
-const HANDSHAKE: Duration = Duration::from_secs(10);
+pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
 const SERVER_NAME: &str = "server.muster";
 const AGENT_DOMAIN: &str = ".agent.muster";
 
@@ -54,6 +55,8 @@ pub struct Incoming {
     pub peer: Peer,
     /// None within a process.
     pub ip: Option<IpAddr>,
+    /// None within a process, and for a stranger.
+    pub fingerprint: Option<Digest>,
     pub stream: Stream,
 }
 
@@ -63,14 +66,20 @@ type Handler = Arc<dyn Fn(Incoming) + Send + Sync>;
 #[derive(Clone, Default)]
 pub struct Exchange(Arc<Mutex<HashMap<Peer, Handler>>>);
 
-type Connection = Arc<tokio::sync::Mutex<Option<Opener>>>;
-
 #[derive(Clone)]
 pub struct Network(Arc<Medium>);
 
 enum Medium {
-    Memory { own: Peer, exchange: Exchange },
-    Tls { own: Option<Credentials>, connector: TlsConnector, connections: Mutex<HashMap<(Peer, String), Connection>> },
+    Memory {
+        own: Peer,
+        exchange: Exchange,
+    },
+    Tls {
+        own: Option<Credentials>,
+        connector: TlsConnector,
+        /// The latest to each peer, with its address.
+        connections: Mutex<HashMap<Peer, (String, Opener)>>,
+    },
 }
 
 impl Network {
@@ -101,23 +110,35 @@ impl Network {
                 handler.ok_or(io::ErrorKind::ConnectionRefused)?(Incoming {
                     peer: own.clone(),
                     ip: None,
+                    fingerprint: None,
                     stream: Box::new(far),
                 });
                 Ok(Box::new(near))
             }
-            Medium::Tls { connector, connections, .. } => {
-                let key = (peer.clone(), address.to_owned());
-                let slot = connections.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
-                let opener = async {
-                    let mut slot = slot.lock().await;
-                    match slot.as_ref().filter(|opener| !opener.is_closed()) {
-                        Some(opener) => io::Result::Ok(opener.clone()),
-                        None => Ok(slot.insert(dial(connector, peer, address).await?).clone()),
-                    }
-                };
-                timeout(HANDSHAKE, opener).await??.open().await
+            // Users choose the address, so nothing waits for another's dial, and a failed one leaves nothing behind.
+            Medium::Tls { connections, .. } => {
+                let lock = || connections.lock().unwrap_or_else(PoisonError::into_inner);
+                let known = || lock().get(peer).filter(|(own, opener)| own == address && !opener.is_closed()).cloned();
+                if let Some((_, opener)) = known() {
+                    return opener.open().await;
+                }
+                let dialled = self.dial(peer, address).await?;
+                let opener = known().map_or(dialled, |(_, quicker)| quicker);
+                lock().insert(peer.clone(), (address.to_owned(), opener.clone()));
+                opener.open().await
             }
         }
+    }
+
+    pub(crate) async fn dial(&self, peer: &Peer, address: &str) -> io::Result<Opener> {
+        let Medium::Tls { connector, .. } = &*self.0 else { return Err(io::ErrorKind::Unsupported.into()) };
+        let name = ServerName::try_from(peer.certified_name()).map_err(io::Error::other)?;
+        let connect = async {
+            let socket = TcpStream::connect(address).await?;
+            tls::tune(&socket)?;
+            connector.connect(name, socket).await
+        };
+        Ok(Opener::new(timeout(HANDSHAKE, connect).await??))
     }
 
     /// Gives `handler` every stream that others open. Returns the port, which the kernel picks if `port` is 0.
@@ -142,13 +163,6 @@ impl Network {
             }
         }
     }
-}
-
-async fn dial(connector: &TlsConnector, peer: &Peer, address: &str) -> io::Result<Opener> {
-    let socket = TcpStream::connect(address).await?;
-    tls::tune(&socket)?;
-    let name = ServerName::try_from(peer.certified_name()).map_err(io::Error::other)?;
-    Ok(Opener::new(connector.connect(name, socket).await?))
 }
 
 async fn accept(listener: TcpListener, acceptor: TlsAcceptor, handler: Handler) {
@@ -176,18 +190,15 @@ pub(crate) async fn pause_after(error: io::Error) {
 async fn serve(socket: TcpStream, ip: IpAddr, acceptor: TlsAcceptor, handler: Handler) -> io::Result<()> {
     tls::tune(&socket)?;
     let socket = timeout(HANDSHAKE, acceptor.accept(socket)).await??;
-    let peer = tls::holder(socket.get_ref().1.peer_certificates());
-    let mut opened = 0;
-    let streams = accept_streams(socket, |stream| {
-        opened += 1;
+    let chain = socket.get_ref().1.peer_certificates();
+    let (peer, fingerprint) = (tls::holder(chain), chain.and_then(<[_]>::first).map(|own| fingerprint(own)));
+    let is_stranger = peer == Peer::Stranger;
+    let opened =
+        move |stream| handler(Incoming { peer: peer.clone(), ip: Some(ip), fingerprint: fingerprint.clone(), stream });
+    match is_stranger {
         // A stranger gets one stream, and a moment, in which to enrol.
-        if peer != Peer::Stranger || opened == 1 {
-            handler(Incoming { peer: peer.clone(), ip: Some(ip), stream });
-        }
-    });
-    match peer {
-        Peer::Stranger => timeout(HANDSHAKE, streams).await?,
-        _ => streams.await,
+        true => timeout(HANDSHAKE, accept_streams(socket, 1, opened)).await?,
+        false => accept_streams(socket, usize::MAX, opened).await,
     }
     Ok(())
 }
@@ -197,19 +208,16 @@ mod tests {
     use tokio::sync::mpsc;
 
     use super::*;
-    use crate::{Authority, KeyRequest, frame};
+    use crate::{Authority, JoinSecret, KeyRequest, frame};
 
     fn authority() -> Authority {
-        Authority::load_or_create(&tempfile::tempdir().unwrap().path().join("authority")).unwrap()
+        Authority::new().unwrap()
     }
 
     fn enrolled(authority: &Authority, name: &str) -> Credentials {
-        let (KeyRequest { key, public_key }, token) = (KeyRequest::new().unwrap(), authority.token());
-        Credentials {
-            certificate: authority.enrol(&token.secret, name, &public_key).unwrap(),
-            authority: token.authority,
-            key,
-        }
+        let (KeyRequest { key, public_key }, token) =
+            (KeyRequest::new().unwrap(), authority.token(&JoinSecret::new().unwrap()));
+        Credentials { certificate: authority.enrol(name, &public_key).unwrap(), authority: token.authority, key }
     }
 
     /// Who the listener takes the caller for, or None if the caller gets no answer.
@@ -255,12 +263,26 @@ mod tests {
         );
     }
 
+    #[tokio::test]
+    async fn streams_that_get_no_answer_hold_up_no_others() {
+        let (credentials, (seen, mut accepted)) =
+            (authority().server_credentials().unwrap(), mpsc::unbounded_channel());
+        let network = Network::tls(&credentials).unwrap();
+        let port = network.listen(0, move |incoming| drop(seen.send(incoming))).await.unwrap();
+        let mut open = Vec::new();
+        for _ in 0..600 {
+            let mut stream = network.open(&Peer::Server, &format!("127.0.0.1:{port}")).await.unwrap();
+            frame::send(&mut stream, &"hello").await.unwrap();
+            open.push((stream, accepted.recv().await.unwrap()));
+        }
+        assert_eq!(frame::receive::<String>(&mut open[599].1.stream).await.unwrap(), "hello");
+    }
+
     #[test]
-    fn enrolment_needs_the_secret() {
-        let (authority, key) = (authority(), KeyRequest::new().unwrap());
-        assert!(authority.enrol(&[0; 32], "node1", &key.public_key).is_err());
-        let text = authority.token().to_string();
+    fn a_folded_token_still_has_its_secret() {
+        let secret = JoinSecret::new().unwrap();
+        let text = authority().token(&secret).to_string();
         let folded: crate::Token = format!("{}\r\n{}\n", &text[..80], &text[80..]).parse().unwrap();
-        assert!(authority.enrol(&folded.secret, "node1", &key.public_key).is_ok());
+        assert!(secret.admits(&folded.secret) && !secret.admits(&[0; 32]));
     }
 }

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustls::crypto::CryptoProvider;
@@ -13,10 +12,8 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use crate::hosts::SILENCE;
 use crate::{Credentials, Peer};
-
-/// A connection whose other end has answered nothing for this long is closed.
-const SILENCE: Duration = Duration::from_secs(20);
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds quickly with only a C compiler")]
 fn ring() -> Arc<CryptoProvider> {
@@ -60,7 +57,7 @@ pub(crate) fn holder(chain: Option<&[CertificateDer]>) -> Peer {
         .unwrap_or(Peer::Stranger)
 }
 
-/// The kernel's own probes find a dead peer, so an idle daemon never wakes.
+/// The kernel's own probes find a dead peer.
 pub(crate) fn tune(socket: &TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let socket = SockRef::from(socket);

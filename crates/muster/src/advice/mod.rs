@@ -20,5 +20,5 @@ fn job_name(text: &str) -> Result<JobRef, String> {
 }
 
 fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    Ok(crate::console::print(serde_json::to_string_pretty(value)? + "\n")?)
+    Ok(crate::console::print(muster_slurm::json::printable(serde_json::to_string_pretty(value)?))?)
 }

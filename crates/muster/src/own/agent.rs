@@ -1,21 +1,22 @@
 //! `muster agent`.
 
-use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use muster_model::{AGENT_PORT, SERVER_PORT};
 use muster_node::{Agent, Settings};
 use muster_wire::files::AGENT_SOCKET;
+use muster_wire::hosts::REVOKED;
 use muster_wire::{Network, Token};
 
 use crate::caller;
+use crate::step::block_on;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// The server
-    #[arg(long, value_name = "HOST[:PORT]")]
-    join: String,
+    /// The server; or several, with commas, where there are standbys
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', required = true)]
+    join: Vec<String>,
     /// A file with the output of `muster token`; needed only the first time
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -30,17 +31,23 @@ pub(super) struct Arguments {
     port: u16,
 }
 
-pub(super) async fn run(Arguments { join, token_file, state_dir, name, port }: Arguments) -> Result<()> {
-    let server_address = match join.parse::<Ipv6Addr>() {
-        Ok(address) => format!("[{address}]:{SERVER_PORT}"),
-        Err(_) if join.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok()) => join,
-        Err(_) => format!("{join}:{SERVER_PORT}"),
-    };
-    let (name, state_dir) = (name.map_or_else(caller::host_name, Ok)?, std::path::absolute(state_dir)?);
+pub(super) fn run(arguments: &Arguments) -> Result<()> {
+    match block_on(serve(arguments)) {
+        // The key has been thrown away, and the token may be a new one.
+        Err(error) if error.to_string() == REVOKED && arguments.token_file.is_some() => {
+            block_on(serve(arguments)).context("this host's key has been revoked")
+        }
+        ended => ended,
+    }
+}
+
+async fn serve(&Arguments { ref join, ref token_file, ref state_dir, ref name, port }: &Arguments) -> Result<()> {
+    let servers: Vec<_> = join.iter().map(|server| muster_wire::with_port(server.trim(), SERVER_PORT)).collect();
+    let (name, state_dir) = (name.clone().map_or_else(caller::host_name, Ok)?, std::path::absolute(state_dir)?);
     let token = token_file.as_deref().map(read_token).transpose()?;
-    let network = Network::tls(&muster_node::enrol(&state_dir, &name, &server_address, token).await?)?;
+    let network = Network::tls(&muster_node::enrol(&state_dir, &name, &servers, token.as_ref()).await?)?;
     let socket = super::socket(AGENT_SOCKET)?;
-    let agent = Agent::start(Settings { name, state_dir, network, server_address, port, socket, is_virtual: false })?;
+    let agent = Agent::start(Settings { name, state_dir, network, servers, port, socket, is_virtual: false })?;
     agent.serve_commands()?;
     match agent.run(None).await? {}
 }

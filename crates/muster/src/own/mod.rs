@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser};
-use muster_model::Config;
+use muster_model::{Config, hostlist};
 use muster_wire::client::Request;
 use muster_wire::files::SOCKET_VARIABLE;
 
@@ -31,7 +31,26 @@ enum Command {
     /// Run a cluster's server, in the foreground
     Server(server::Arguments),
     /// Print the token with which hosts join; keep it like a root password
-    Token,
+    Token {
+        /// Replace it first; the hosts that have joined are not disturbed
+        #[arg(long)]
+        rotate: bool,
+    },
+    /// Shut hosts out of the cluster, and replace the token
+    Revoke {
+        #[arg(required = true, value_name = "HOSTS")]
+        hosts: Vec<String>,
+    },
+    /// Copy the running cluster's state, with its keys, to a new file
+    Backup { file: PathBuf },
+    /// Put a backup in the place of a stopped server's state
+    Restore {
+        file: PathBuf,
+        #[command(flatten)]
+        place: server::Place,
+    },
+    /// Move a stopped server's state to the PostgreSQL database that its configuration names
+    Migrate(server::Place),
     /// Join this host to a cluster, and run in the foreground
     Agent(agent::Arguments),
     /// Print the muster.toml that matches a slurm.conf
@@ -66,9 +85,13 @@ pub(crate) fn run() -> Result<u8> {
     match Command::from_arg_matches(&matches)? {
         Command::Up(arguments) => up::run(&arguments),
         Command::Down(arguments) => down::run(&arguments),
-        Command::Server(arguments) => run_daemon(server::run(arguments)),
-        Command::Token => Ok(console::print(Cluster::find()?.ask::<String>(&Request::Token)? + "\n")?),
-        Command::Agent(arguments) => run_daemon(agent::run(arguments)),
+        Command::Server(arguments) => as_daemon(|| server::run(arguments)),
+        Command::Token { rotate } => token(rotate),
+        Command::Revoke { hosts } => revoke(&hosts),
+        Command::Backup { file } => server::back_up(&file),
+        Command::Restore { file, place } => server::restore(&file, &place),
+        Command::Migrate(place) => server::migrate(&place),
+        Command::Agent(arguments) => as_daemon(|| agent::run(&arguments)),
         Command::Import { slurm_conf } => import::run(&slurm_conf),
         Command::Check(arguments) => return Ok(advice::check::run(arguments)),
         Command::Why(arguments) => advice::why::run(arguments),
@@ -84,6 +107,18 @@ pub(crate) fn run() -> Result<u8> {
     Ok(0)
 }
 
+fn token(rotate: bool) -> Result<()> {
+    let token: String = Cluster::find()?.ask(if rotate { &Request::RotateToken } else { &Request::Token })?;
+    Ok(console::print(token + "\n")?)
+}
+
+fn revoke(lists: &[String]) -> Result<()> {
+    let hosts = hostlist::expand(&lists.join(",")).map_err(anyhow::Error::msg)?;
+    Cluster::find()?.ask::<()>(&Request::Revoke(hosts))?;
+    console::inform("revoked; the token has been replaced too, and `muster token` prints the new one");
+    Ok(())
+}
+
 fn links(dir: &Path) -> Result<()> {
     let foreign = muster_node::links::make(dir).with_context(|| format!("cannot make links in {}", dir.display()))?;
     foreign
@@ -93,10 +128,10 @@ fn links(dir: &Path) -> Result<()> {
 }
 
 /// A daemon needs no orderly shutdown: it is built to be killed at any moment.
-pub(crate) fn run_daemon(daemon: impl Future<Output = Result<()>>) -> Result<()> {
+pub(crate) fn as_daemon(daemon: impl FnOnce() -> Result<()>) -> Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
     muster_node::limits::allow_many_files();
-    crate::step::block_on(daemon)
+    daemon()
 }
 
 pub(crate) fn read_config(path: &Path) -> Result<Config> {

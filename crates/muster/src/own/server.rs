@@ -1,42 +1,98 @@
-//! `muster server`.
+//! `muster server`, and the commands that move its state.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use muster_model::Config;
-use muster_server::{Server, Settings};
+use muster_server::{Ending, Seat, Server, Settings, database};
 use muster_wire::Exchange;
+use muster_wire::client::Request;
 use muster_wire::files::SERVER_SOCKET;
 
-use crate::caller;
-use crate::cluster::SYSTEM_CONFIG;
+use crate::cluster::{Cluster, SYSTEM_CONFIG};
+use crate::step::block_on;
+use crate::{caller, console};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
+    #[command(flatten)]
+    place: Place,
+    /// Where other hosts reach this one, if it is to take over from another server [default: its host name]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    address: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Place {
     /// The configuration [default: /etc/muster/muster.toml, if it exists]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Where the jobs and the cluster's keys are kept
+    /// The server's own folder, which has the jobs and the cluster's keys unless the configuration names a `store`
     #[arg(long, value_name = "DIR")]
     state_dir: PathBuf,
 }
 
-pub(super) async fn run(Arguments { config, state_dir }: Arguments) -> Result<()> {
-    let read_config = Box::new(move || {
-        let path = config.as_deref().or(Some(SYSTEM_CONFIG.as_ref()).filter(|usual: &&Path| usual.exists()));
-        path.map_or_else(|| Ok(Config::default()), super::read_config)
-    });
-    let socket = super::socket(SERVER_SOCKET)?;
-    let owner = nix::unistd::geteuid().as_raw();
-    let settings = Settings {
-        read_config,
-        state_dir: std::path::absolute(state_dir)?,
-        host: caller::host_name()?,
+impl Place {
+    fn read_config(&self) -> Result<Config> {
+        let path = self.config.as_deref().or(Some(SYSTEM_CONFIG.as_ref()).filter(|usual: &&Path| usual.exists()));
+        let Some(path) = path else { return Ok(Config::default()) };
+        let config = super::read_config(path)?;
+        if config.store.as_deref().is_some_and(database::has_password) && path.metadata()?.mode() & 0o004 != 0 {
+            console::warn(format_args!(
+                "everyone can read {}, and the password in it is as good as root's; make it private, or use PGPASSWORD",
+                path.display()
+            ));
+        }
+        Ok(config)
+    }
+}
+
+pub(super) fn run(Arguments { place, address }: Arguments) -> Result<()> {
+    let (socket, host) = (super::socket(SERVER_SOCKET)?, caller::host_name()?);
+    let seat = Seat::claim(Settings {
+        state_dir: std::path::absolute(&place.state_dir)?,
+        read_config: Box::new(move || place.read_config()),
+        address: address.unwrap_or_else(|| host.clone()),
+        host,
         personal: false,
-        owner,
-    };
-    let server = Server::start(settings, &Exchange::default()).await?;
-    server.serve_commands(&socket)?;
-    tracing::info!("serving commands on {}", socket.display());
-    server.wait().await
+        owner: nix::unistd::geteuid().as_raw(),
+    })?;
+    // Each has a runtime of its own, whose end closes every port and connection that it had.
+    loop {
+        let lead = block_on(seat.await_lead(&socket))?;
+        let serve = async {
+            let server = Server::start(lead, &Exchange::default()).await?;
+            server.serve_commands(&socket)?;
+            tracing::info!("serving commands on {}", socket.display());
+            server.wait().await
+        };
+        match block_on(serve)? {
+            Ending::Stopped => return Ok(()),
+            Ending::LostLead => tracing::warn!("this server has lost the lead"),
+        }
+    }
+}
+
+pub(super) fn back_up(file: &Path) -> Result<()> {
+    let location = Cluster::find()?.ask(&Request::BackUp)?;
+    let jobs = database::back_up(&location, file).with_context(|| format!("cannot back up to {}", file.display()))?;
+    console::inform(format_args!("saved {jobs} jobs and the cluster's keys in {}; keep it private", file.display()));
+    Ok(())
+}
+
+pub(super) fn restore(file: &Path, place: &Place) -> Result<()> {
+    let restored = database::restore(file, &place.state_dir, &place.read_config()?);
+    let jobs = restored.with_context(|| format!("cannot restore {}", file.display()))?;
+    console::inform(format_args!(
+        "restored {jobs} jobs; now start the server\n\
+         Jobs that may have run since the backup will be held, for their owners to release or cancel."
+    ));
+    Ok(())
+}
+
+pub(super) fn migrate(place: &Place) -> Result<()> {
+    let jobs = database::migrate(&place.state_dir, &place.read_config()?).context("cannot move the state")?;
+    console::inform(format_args!("moved {jobs} jobs and the cluster's keys to PostgreSQL; now start the server"));
+    Ok(())
 }

@@ -5,44 +5,60 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use bstr::BString;
-use muster_wire::hosts::Call;
-use muster_wire::{Credentials, KeyRequest, Network, Peer, Token, files, frame};
+use muster_wire::hosts::{Call, SILENCE, within};
+use muster_wire::{Credentials, KeyRequest, Network, Servers, Token, files, frame};
+use serde::{Deserialize, Serialize};
 
 use super::session::Backoff;
 
-/// Returns the host's credentials: those that it has, unless the token is another cluster's or the name is new.
-/// Waits for a server that is not up yet.
-pub async fn enrol(state_dir: &Path, name: &str, server: &str, token: Option<Token>) -> Result<Credentials> {
-    let path = state_dir.join("credentials");
-    let kept = files::load_secret::<(String, Credentials)>(&path)?.filter(|(kept_name, kept)| {
-        kept_name == name && token.as_ref().is_none_or(|token| token.authority == kept.authority)
-    });
-    if let Some((_, credentials)) = kept {
-        return Ok(credentials);
+const FILE: &str = "credentials";
+
+#[derive(Serialize, Deserialize)]
+struct Enrolled(String, Credentials);
+
+/// Returns the host's credentials, and waits for a server that is not up yet if it must enrol. It must if it has none
+/// for this name, or if the token is another cluster's.
+pub async fn enrol(state_dir: &Path, name: &str, servers: &[String], token: Option<&Token>) -> Result<Credentials> {
+    let is_right = |Enrolled(kept_name, kept): &Enrolled| {
+        kept_name == name && token.is_none_or(|token| token.authority == kept.authority)
+    };
+    match files::load_secret(&state_dir.join(FILE))?.filter(is_right) {
+        Some(Enrolled(_, credentials)) => Ok(credentials),
+        None => enrol_afresh(state_dir, name, servers, token).await,
     }
+}
+
+/// The server no longer accepts the key, so the next start is to enrol.
+pub(super) fn discard_key(state_dir: &Path) -> io::Result<()> {
+    std::fs::remove_file(state_dir.join(FILE))
+}
+
+async fn enrol_afresh(state_dir: &Path, name: &str, servers: &[String], token: Option<&Token>) -> Result<Credentials> {
     let Token { authority, secret } =
-        token.context("this host has not joined yet; name a file with the output of `muster token` in --token-file")?;
-    let (network, KeyRequest { key, public_key }) = (Network::as_stranger(&authority)?, KeyRequest::new()?);
-    let call = Call::Enrol { secret, name: name.to_owned(), public_key };
+        token.context("this host has not joined; name a file with the output of `muster token` in --token-file")?;
+    let (network, KeyRequest { key, public_key }) = (Network::as_stranger(authority)?, KeyRequest::new()?);
+    let call = Call::Enrol { secret: secret.clone(), name: name.to_owned(), public_key };
     let mut backoff = Backoff::default();
     let certificate = loop {
-        match ask(&network, server, &call).await {
+        // A stranger gets only one stream on a connection.
+        match ask(&Servers::new(network.clone(), servers.into()), &call).await {
             Ok(answer) => break answer.map_err(|why| anyhow!("the server refused this host: {why}"))?,
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                let server = servers.join(" or ");
                 return Err(error)
                     .context(format!("{server} is not the server that made this token; run `muster token` there"));
             }
-            Err(error) => backoff.wait(server, &error).await,
+            Err(error) => backoff.wait(servers, &error).await,
         }
     };
-    let credentials = Credentials { authority, certificate, key };
+    let credentials = Credentials { authority: authority.clone(), certificate, key };
     files::make_dir(state_dir, 0o711).with_context(|| format!("cannot make {}", state_dir.display()))?;
-    files::save_secret(&path, &(name, &credentials))?;
+    files::save_secret(&state_dir.join(FILE), &Enrolled(name.into(), credentials.clone()))?;
     Ok(credentials)
 }
 
-async fn ask(network: &Network, server: &str, call: &Call) -> io::Result<Result<BString, String>> {
-    let mut stream = network.open(&Peer::Server, server).await?;
+async fn ask(servers: &Servers, call: &Call) -> io::Result<Result<BString, String>> {
+    let mut stream = servers.open().await?;
     frame::send(&mut stream, call).await?;
-    frame::receive(&mut stream).await
+    within(Some(SILENCE), frame::receive(&mut stream)).await
 }

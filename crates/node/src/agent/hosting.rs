@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use muster_model::{JobId, TimeLimit, Timestamp};
 use muster_slurm::environment;
 use muster_wire::hosts::Launch;
@@ -39,7 +39,8 @@ impl Agent {
     }
 
     fn save_lease(&self, guest: Guest, lease: &Lease) -> io::Result<()> {
-        frame::write(&mut File::create(self.guest_file(guest, "lease"))?, lease)
+        let file = self.guest_file(guest, "lease");
+        frame::write(&mut OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file)?, lease)
     }
 
     /// Returns the job's scratch folder and its host file.
@@ -63,8 +64,9 @@ impl Agent {
         }
         let dir = lease.dir.clone();
         let made = tokio::task::spawn_blocking(move || lease.make()).await?;
-        made.with_context(|| {
-            format!("cannot make the job's scratch folder {}; see scratch_dir in muster.toml", dir.display())
+        // Flattened, since this disk being full says nothing of the state folder's.
+        made.map_err(|why| {
+            anyhow!("cannot make the job's scratch folder {}; see scratch_dir in muster.toml: {why:#}", dir.display())
         })?;
         Ok([dir, hosts])
     }

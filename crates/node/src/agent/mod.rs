@@ -4,7 +4,10 @@ mod accounts;
 mod enrolment;
 mod hooks;
 mod hosting;
+mod ledger;
 mod session;
+#[cfg(test)]
+mod simulation;
 mod steps;
 
 use std::collections::HashMap;
@@ -13,12 +16,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
-use muster_model::{Contact, StepKey};
+use muster_model::Contact;
 use muster_wire::hosts::Notice;
-use muster_wire::{Gateway, Network, VERSION, files};
+use muster_wire::{Gateway, Network, Servers, VERSION, files};
 use tokio::sync::{Notify, mpsc};
 
 pub use self::enrolment::enrol;
+use self::ledger::Ledger;
 use crate::cgroup::Parents;
 use crate::machine::Machine;
 use crate::zygote::Zygote;
@@ -31,7 +35,8 @@ pub struct Settings {
     /// An absolute path.
     pub state_dir: PathBuf,
     pub network: Network,
-    pub server_address: String,
+    /// None within a process. The agent adds those that a leader tells it of.
+    pub servers: Vec<String>,
     /// Where other agents reach this one.
     pub port: u16,
     /// Where this host's commands reach the cluster.
@@ -42,6 +47,7 @@ pub struct Settings {
 
 pub struct Agent {
     settings: Settings,
+    servers: Arc<Servers>,
     contact: Contact,
     machine: Machine,
     cgroups: Parents,
@@ -51,9 +57,10 @@ pub struct Agent {
     _lock: File,
 }
 
-#[derive(Default)]
 struct State {
-    steps: HashMap<StepKey, steps::Slot>,
+    ledger: Ledger<steps::Supervisor>,
+    /// The disk of the state folder is full.
+    awaits_room: bool,
     /// The present session's. Without one, notices are dropped, since the next session opens with an inventory.
     notices: Option<mpsc::UnboundedSender<Notice>>,
     guests: HashMap<hosting::Guest, hosting::Lease>,
@@ -76,18 +83,25 @@ impl Agent {
             cannot_enforce: cgroups.cannot_enforce(),
             address: String::new(),
             incarnation: incarnation(folder)?,
+            uptime_ms: 0,
             version: VERSION.into(),
             is_virtual: settings.is_virtual,
         };
+        let servers = Arc::new(Servers::new(settings.network.clone(), Vec::new()));
+        let (notices, guests, zygote, accounts, hooks) = Default::default();
+        let state =
+            State { ledger: Ledger::new(&settings.name), awaits_room: false, notices, guests, zygote, accounts, hooks };
         let agent = Arc::new(Self {
             settings,
+            servers,
             contact,
             machine,
             cgroups,
-            state: Mutex::default(),
+            state: Mutex::new(state),
             step_settled: Notify::new(),
             _lock: lock,
         });
+        agent.try_servers(files::load_secret(&agent.servers_file())?.unwrap_or_default());
         let prepare = || {
             files::make_dir(&agent.steps_dir(), 0o711)?;
             crate::links::make(&agent.commands_dir())?;
@@ -99,8 +113,8 @@ impl Agent {
 
     /// Starts to serve this host's commands.
     pub fn serve_commands(&self) -> Result<()> {
-        let Settings { network, server_address, socket, .. } = &self.settings;
-        Gateway::new(network.clone(), server_address.clone(), network.clone()).listen(socket)
+        let Settings { name, network, socket, .. } = &self.settings;
+        Gateway::new(name.clone(), self.servers.clone(), network.clone()).listen(socket)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -117,6 +131,11 @@ impl Agent {
 }
 
 impl State {
+    /// Ends the present session.
+    fn join_again(&mut self) {
+        self.notices = None;
+    }
+
     fn notify(&self, notice: Notice) {
         if let Some(notices) = &self.notices {
             let _ = notices.send(notice);

@@ -2,16 +2,19 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use muster_wire::hosts::{Call, Hello, Order, Welcome};
-use muster_wire::{Incoming, PROTOCOL, Peer, frame};
+use muster_model::{Contact, Inventory, Report};
+use muster_wire::hosts::{Call, Hello, Notice, Order, PULSES_PER_SILENCE, REVOKED, SILENCE, Welcome, within};
+use muster_wire::{Incoming, PROTOCOL, files, frame};
+use nix::time::ClockId;
 use tokio::io::{AsyncRead, BufReader};
 use tokio::sync::{mpsc, oneshot};
 
-use super::Agent;
+use super::{Agent, enrolment};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -23,18 +26,23 @@ pub(super) struct Backoff {
 }
 
 impl Backoff {
-    pub(super) async fn wait(&mut self, server: &str, cause: &io::Error) {
+    pub(super) async fn wait(&mut self, servers: &[String], cause: &io::Error) {
         if self.last_cause != cause.to_string() {
             self.last_cause = cause.to_string();
-            tracing::warn!("no contact with the server {server}: {cause}; trying again");
+            tracing::warn!("no contact with the server {}: {cause}; trying again", servers.join(" or "));
         }
         self.pause = (self.pause * 2).clamp(Duration::from_millis(20), LONGEST_PAUSE);
         tokio::time::sleep(self.pause).await;
     }
 }
 
+/// Lets the server tell how far this host's clock is from its own.
+fn stamp(report: &mut Report) {
+    report.sent = Some(SystemTime::now().into());
+}
+
 impl Agent {
-    /// Runs for ever, unless the port cannot be had. `joined` is sent when the server has first welcomed this host.
+    /// Runs for ever, unless the port cannot be had or the host is revoked. `joined` is sent when the server has first welcomed this host.
     pub async fn run(self: Arc<Self>, joined: Option<oneshot::Sender<()>>) -> Result<Infallible> {
         let agent = self.clone();
         let port = self
@@ -42,53 +50,98 @@ impl Agent {
             .network
             .listen(self.settings.port, move |incoming| drop(tokio::spawn(agent.clone().answer(incoming))))
             .await?;
-        let mut standing = Standing { joined, epoch: 0, backoff: Backoff::default() };
+        let mut standing = Standing { joined, backoff: Backoff::default() };
         loop {
             let Err(cause) = self.session(port, &mut standing).await;
-            standing.backoff.wait(&self.settings.server_address, &cause).await;
+            if cause.to_string() == REVOKED {
+                // The server has given up this host's jobs, and may be running them elsewhere.
+                self.stop_every_step().await;
+                enrolment::discard_key(&self.settings.state_dir)?;
+                return Err(cause.into());
+            }
+            if cause.kind() == io::ErrorKind::TimedOut {
+                self.servers.abandon_leader();
+            }
+            let servers = self.servers.addresses().clone();
+            standing.backoff.wait(&servers, &cause).await;
         }
     }
 
     async fn session(self: &Arc<Self>, port: u16, standing: &mut Standing) -> io::Result<Infallible> {
-        let mut stream = self.settings.network.open(&Peer::Server, &self.settings.server_address).await?;
+        let mut stream = self.servers.open().await?;
         let (notices, mut unsent) = mpsc::unbounded_channel();
-        let inventory = {
+        let mut inventory = {
             let mut state = self.state();
             state.notices = Some(notices);
-            state.inventory()
+            Inventory { hosted: state.guests.keys().copied().collect(), ..state.ledger.inventory() }
         };
-        frame::send(
-            &mut stream,
-            &Call::Join(Box::new(Hello { protocol: PROTOCOL, contact: self.contact.clone(), port, inventory })),
-        )
-        .await?;
-        let welcome = frame::receive::<Result<Welcome, String>>(&mut stream).await?.map_err(io::Error::other)?;
-        if welcome.epoch < standing.epoch {
-            return Err(io::Error::other(
-                "its state is older than it was; if it was restored on purpose, restart this agent",
-            ));
+        inventory.ended.iter_mut().for_each(|(_, report)| stamp(report));
+        let uptime_ms = Duration::from(ClockId::CLOCK_BOOTTIME.now()?).as_millis() as u64;
+        let hello =
+            Hello { protocol: PROTOCOL, contact: Contact { uptime_ms, ..self.contact.clone() }, port, inventory };
+        let greet = async {
+            frame::send(&mut stream, &Call::Join(Box::new(hello))).await?;
+            frame::receive::<Result<Welcome, String>>(&mut stream).await?.map_err(io::Error::other)
+        };
+        let Welcome { epoch, servers, is_node, patience, .. } = within(Some(SILENCE), greet).await?;
+        if !self.state().ledger.follows(epoch) {
+            self.servers.abandon_leader();
+            return Err(io::Error::other("another server has led since it did; if that is not so, restart this agent"));
         }
-        (standing.epoch, standing.backoff) = (welcome.epoch, Backoff::default());
+        self.learn_of_servers(servers);
+        standing.backoff = Backoff::default();
         standing.joined.take().map(|joined| joined.send(()));
-        tracing::info!("{} joined as a {}", self.settings.name, if welcome.is_node { "node" } else { "submit host" });
+        tracing::info!("{} joined as a {}", self.settings.name, if is_node { "node" } else { "submit host" });
 
         let (from_server, mut to_server) = tokio::io::split(stream);
         let report = async {
-            while let Some(notice) = unsent.recv().await {
+            let pause = patience.map(|_| SILENCE / PULSES_PER_SILENCE);
+            while let Some(mut notice) =
+                within(pause, async { Ok(unsent.recv().await) }).await.unwrap_or(Some(Notice::Pulse))
+            {
+                if let Notice::Ended(_, report) = &mut notice {
+                    stamp(report);
+                }
                 frame::send(&mut to_server, &notice).await?;
             }
             Err(io::Error::other("the inventory has changed"))
         };
         tokio::select! {
-            ended = self.obey(from_server) => ended,
+            ended = self.obey(from_server, patience) => ended,
             ended = report => ended,
         }
     }
 
-    async fn obey(self: &Arc<Self>, from_server: impl AsyncRead + Unpin) -> io::Result<Infallible> {
+    pub(super) fn servers_file(&self) -> PathBuf {
+        self.settings.state_dir.join("servers")
+    }
+
+    /// Returns whether the list has changed.
+    pub(super) fn try_servers(&self, told: Vec<String>) -> bool {
+        let own = &self.settings.servers;
+        let all = Vec::from_iter(own.iter().cloned().chain(told.into_iter().filter(|told| !own.contains(told))));
+        std::mem::replace(&mut *self.servers.addresses(), all.clone()) != all
+    }
+
+    /// They are kept, so that this host finds a leader even if it restarts after the one that it was given has gone.
+    fn learn_of_servers(&self, told: Vec<String>) {
+        if self.try_servers(told.clone())
+            && let Err(error) = files::save_secret(&self.servers_file(), &told)
+        {
+            tracing::warn!("{error:#}");
+        }
+    }
+
+    async fn obey(
+        self: &Arc<Self>,
+        from_server: impl AsyncRead + Unpin,
+        patience: Option<Duration>,
+    ) -> io::Result<Infallible> {
         let mut from_server = BufReader::with_capacity(64 << 10, from_server);
         loop {
-            match frame::receive(&mut from_server).await? {
+            match within(patience, frame::receive(&mut from_server)).await? {
+                Order::Pulse => {}
+                Order::Servers(told) => self.learn_of_servers(told),
                 Order::Launch(launch) => self.launch(*launch),
                 Order::Control(step, control) => self.control(step, control),
                 Order::Forget(step) => self.forget(step),
@@ -109,6 +162,5 @@ impl Agent {
 /// What lasts from one session to the next.
 struct Standing {
     joined: Option<oneshot::Sender<()>>,
-    epoch: u64,
     backoff: Backoff,
 }

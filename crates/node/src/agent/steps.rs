@@ -14,29 +14,25 @@ use muster_wire::{PROTOCOL, Stream, files, frame, splice};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
-use super::{Agent, State};
-use crate::briefing::{Briefing, Greeting, StepFiles, bytes};
+use super::Agent;
+use super::ledger::{Ledger, Remains};
+use crate::briefing::{self, Briefing, Greeting, StepFiles, bytes};
 use crate::machine::gpus;
 
 /// A client can get here before the server's order does.
 const VISITOR_PATIENCE: Duration = Duration::from_secs(2);
 
-pub(super) enum Slot {
-    Live { controls: mpsc::UnboundedSender<Control>, has_supervisor: bool },
-    Ended(Box<Report>),
+const TIME_TO_DIE: Duration = Duration::from_secs(10);
+/// How often a node whose disk is full looks for room.
+const BETWEEN_PROBES: Duration = Duration::from_secs(2);
+
+pub(super) struct Supervisor {
+    controls: mpsc::UnboundedSender<Control>,
+    has_started: bool,
 }
 
-impl State {
-    pub(super) fn inventory(&self) -> Inventory {
-        let mut inventory = Inventory { hosted: self.guests.keys().copied().collect(), ..Inventory::default() };
-        for (&step, slot) in &self.steps {
-            match slot {
-                Slot::Live { .. } => inventory.running.push(step),
-                Slot::Ended(report) => inventory.ended.push((step, Report::clone(report))),
-            }
-        }
-        inventory
-    }
+fn is_out_of_room(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(briefing::is_out_of_room)
 }
 
 fn connect(files: &StepFiles) -> io::Result<UnixStream> {
@@ -50,20 +46,19 @@ impl Agent {
         StepFiles::new(&self.steps_dir(), step)
     }
 
-    /// An order that comes twice starts one step.
     pub(super) fn launch(self: &Arc<Self>, launch: Launch) {
         let (step, (controls, unsent)) = (launch.key(), mpsc::unbounded_channel());
-        match self.state().steps.entry(step) {
-            std::collections::hash_map::Entry::Occupied(_) => return,
-            vacant => vacant.insert_entry(Slot::Live { controls, has_supervisor: false }),
-        };
+        if !self.state().ledger.open(step, Supervisor { controls, has_started: false }) {
+            return;
+        }
         let agent = self.clone();
         tokio::spawn(async move {
-            let report = match agent.start_supervisor(launch).await {
-                Ok(supervisor) => agent.tend(step, supervisor, unsent).await.unwrap_or_else(|| agent.lost()),
-                Err(report) => *report,
+            let remains = match agent.start_supervisor(launch).await {
+                Ok(supervisor) => agent.tend(step, supervisor, unsent).await,
+                Err(report) => Remains::Ended(report),
             };
-            agent.ended(step, report);
+            // Trying again here would only fail again, so another node is to have the job.
+            agent.settle(step, if let Remains::NeverStarted = remains { Remains::Died } else { remains });
         });
     }
 
@@ -73,9 +68,14 @@ impl Agent {
             tracing::warn!("cannot start {step}: {failure}");
             Box::new(Report { exit: Exit::Code(1), stop, failure: Some(failure), ..Report::default() })
         };
+        let node_failed = |error: anyhow::Error| {
+            let report = failed(Some(Stop::NodeFailure { node: self.settings.name.clone() }), format!("{error:#}"));
+            Box::new(Report { is_out_of_room: is_out_of_room(&error), ..*report })
+        };
         let account = self.account(&launch.job.owner).await.map_err(|error| failed(None, format!("{error:#}")))?;
-        let [scratch, host_file] =
-            self.host(&launch, &account).await.map_err(|error| failed(None, format!("{error:#}")))?;
+        let [scratch, host_file] = self.host(&launch, &account).await.map_err(|error| {
+            if is_out_of_room(&error) { node_failed(error) } else { failed(None, format!("{error:#}")) }
+        })?;
         self.prolog(&launch)
             .await
             .map_err(|failure| failed(Some(Stop::Prolog { node: self.settings.name.clone() }), failure))?;
@@ -99,7 +99,7 @@ impl Agent {
             is_virtual: self.settings.is_virtual,
             launch,
         };
-        self.brief(briefing).await.map_err(|error| failed(self.lost().stop, format!("{error:#}")))
+        self.brief(briefing).await.map_err(node_failed)
     }
 
     /// The agent listens and connects before the supervisor exists, so that the first connection is its own.
@@ -116,15 +116,15 @@ impl Agent {
         Ok(supervisor)
     }
 
-    /// Passes controls on until the supervisor ends. None if it never started its tasks.
+    /// Passes controls on until the supervisor ends.
     async fn tend(
         &self,
         step: StepKey,
         mut supervisor: UnixStream,
         mut unsent: mpsc::UnboundedReceiver<Control>,
-    ) -> Option<Report> {
-        if let Some(Slot::Live { has_supervisor, .. }) = self.state().steps.get_mut(&step) {
-            *has_supervisor = true;
+    ) -> Remains {
+        if let Some(supervisor) = self.state().ledger.supervisor(step) {
+            supervisor.has_started = true;
         }
         self.step_settled.notify_waiters();
         let (mut reports, mut controls) = supervisor.split();
@@ -135,27 +135,45 @@ impl Agent {
             std::future::pending().await
         };
         let report = tokio::select! { report = frame::receive(&mut reports) => report.ok(), never = pass_on => never, };
-        report.or_else(|| self.tidy_after(step))
+        report.map_or_else(|| self.tidy_after(step), Remains::Ended)
     }
 
-    /// Kills whatever a supervisor that has gone has left running, and returns its report.
-    fn tidy_after(&self, step: StepKey) -> Option<Report> {
+    /// Kills whatever a supervisor that has gone has left running.
+    fn tidy_after(&self, step: StepKey) -> Remains {
         self.cgroups.of_step(step, &Enforced::ALL).destroy();
-
-        let mut file = File::open(self.files(step).report()).ok()?;
-        Some(frame::read(&mut file).unwrap_or_else(|_| self.lost()))
+        match File::open(self.files(step).report()) {
+            Ok(mut file) => frame::read(&mut file).map_or(Remains::Died, Remains::Ended),
+            Err(_) => Remains::NeverStarted,
+        }
     }
 
-    fn lost(&self) -> Report {
-        let failure = Some("its supervisor died".into());
-        Report { failure, ..Report::stopped(Stop::NodeFailure { node: self.settings.name.clone() }) }
-    }
-
-    fn ended(&self, step: StepKey, report: Report) {
-        let (mut state, report) = (self.state(), Box::new(report));
-        state.steps.insert(step, Slot::Ended(report.clone()));
-        state.notify(Notice::Ended(step, report));
+    fn settle(self: &Arc<Self>, step: StepKey, remains: Remains) {
+        let mut state = self.state();
+        if let Some(report) = state.ledger.settle(step, remains) {
+            if report.is_out_of_room && !std::mem::replace(&mut state.awaits_room, true) {
+                tokio::spawn(self.clone().await_room());
+            }
+            state.notify(Notice::Ended(step, report));
+        } else {
+            self.files(step).remove();
+            state.join_again();
+        }
         self.step_settled.notify_waiters();
+    }
+
+    /// The server has drained this node, and gives it work again when it next joins.
+    async fn await_room(self: Arc<Self>) {
+        let probe = self.steps_dir().join("probe");
+        loop {
+            tokio::time::sleep(BETWEEN_PROBES).await;
+            let has_room = fs::write(&probe, vec![0; MAX_SCRIPT_BYTES]).is_ok();
+            let _ = fs::remove_file(&probe);
+            if has_room {
+                let mut state = self.state();
+                state.awaits_room = false;
+                return state.join_again();
+            }
+        }
     }
 
     pub(super) fn adopt_steps(self: &Arc<Self>) -> io::Result<()> {
@@ -167,59 +185,58 @@ impl Agent {
                 continue;
             };
             let Ok(mut supervisor) = connect(&self.files(step)) else {
-                self.settle_adopted(step, self.tidy_after(step));
+                self.settle(step, self.tidy_after(step));
                 continue;
             };
             let (agent, (controls, unsent)) = (self.clone(), mpsc::unbounded_channel());
-            self.state().steps.insert(step, Slot::Live { controls, has_supervisor: true });
+            self.state().ledger.open(step, Supervisor { controls, has_started: true });
             tokio::spawn(async move {
                 let _ = frame::send(&mut supervisor, &Greeting::Adopt).await;
-                agent.settle_adopted(step, agent.tend(step, supervisor, unsent).await);
+                agent.settle(step, agent.tend(step, supervisor, unsent).await);
             });
         }
         Ok(())
     }
 
-    fn settle_adopted(&self, step: StepKey, report: Option<Report>) {
-        if let Some(report) = report {
-            return self.ended(step, report);
+    pub(super) fn control(&self, step: StepKey, control: Control) {
+        if let Some(supervisor) = self.state().ledger.supervisor(step) {
+            let _ = supervisor.controls.send(control);
         }
-        // It never started. Joining again without it has the server send it once more.
-        self.files(step).remove();
-        let mut state = self.state();
-        state.steps.remove(&step);
-        state.notices = None;
     }
 
-    pub(super) fn control(&self, step: StepKey, control: Control) {
-        if let Some(Slot::Live { controls, .. }) = self.state().steps.get(&step) {
-            let _ = controls.send(control);
-        }
+    /// Returns when they have ended, or have had their time in which to.
+    pub(super) async fn stop_every_step(&self) {
+        let running = self.state().ledger.inventory().running;
+        let stop = Control::Stop { why: Stop::NodeFailure { node: self.settings.name.clone() }, gently: false };
+        running.into_iter().for_each(|step| self.control(step, stop.clone()));
+        self.until(TIME_TO_DIE, |ledger| ledger.inventory().running.is_empty()).await.ok();
+    }
+
+    async fn until(&self, patience: Duration, holds: impl Fn(&mut Ledger<Supervisor>) -> bool) -> io::Result<()> {
+        let settled = async {
+            loop {
+                let changed = self.step_settled.notified();
+                if holds(&mut self.state().ledger) {
+                    return;
+                }
+                changed.await;
+            }
+        };
+        Ok(tokio::time::timeout(patience, settled).await?)
     }
 
     pub(super) fn forget(&self, step: StepKey) {
-        let mut state = self.state();
-        if matches!(state.steps.get(&step), Some(Slot::Ended(_))) {
-            state.steps.remove(&step);
+        if self.state().ledger.forget(step) {
             self.files(step).remove();
         }
     }
 
     /// Connects a client to a supervisor, which checks its ticket.
     pub(super) async fn admit(&self, visit: Visit, stream: Stream) -> io::Result<()> {
-        let settled = async {
-            loop {
-                let changed = self.step_settled.notified();
-                if matches!(
-                    self.state().steps.get(&visit.step),
-                    Some(Slot::Live { has_supervisor: true, .. } | Slot::Ended(_))
-                ) {
-                    return;
-                }
-                changed.await;
-            }
+        let is_settled = |ledger: &mut Ledger<Supervisor>| {
+            ledger.has_ended(visit.step) || ledger.supervisor(visit.step).is_some_and(|own| own.has_started)
         };
-        tokio::time::timeout(VISITOR_PATIENCE, settled).await?;
+        self.until(VISITOR_PATIENCE, is_settled).await?;
         let mut supervisor = connect(&self.files(visit.step))?;
         frame::send(&mut supervisor, &Greeting::Visit(visit)).await?;
         splice(stream, supervisor).await;

@@ -8,6 +8,10 @@ use muster_wire::tasks::{FromNode, ToNode};
 use super::link::{Link, Poll, Ready};
 
 const MAX_WATCHERS: usize = 32;
+/// A client stops well short of this, if it waits for acknowledgements as it should. One that does not is dropped.
+const MAX_UNACKNOWLEDGED_INPUT_BYTES: usize = 8 << 20;
+/// So is one that acknowledges what it has not read.
+const MAX_UNSENT_BYTES: usize = 2 * frame::MAX_FRAME_BYTES;
 
 #[derive(Default)]
 struct Client {
@@ -15,6 +19,7 @@ struct Client {
     outbox: Outbox,
     received: u64,
     acknowledged: u64,
+    unacknowledged_input_bytes: usize,
 }
 
 pub(super) struct Clients {
@@ -107,10 +112,17 @@ impl Client {
                 Ok(Some(Packet::Resume { received })) => self.outbox.resume(received),
                 Ok(Some(Packet::Handled { count })) => self.outbox.handled(count),
                 Ok(Some(Packet::Message(message))) => {
+                    if let ToNode::Input(bytes) = &message {
+                        self.unacknowledged_input_bytes += bytes.len();
+                    }
+                    if self.unacknowledged_input_bytes > MAX_UNACKNOWLEDGED_INPUT_BYTES {
+                        self.link = None;
+                        return false;
+                    }
                     self.received += 1;
                     messages.push(message);
                 }
-                Ok(None) => return true,
+                Ok(None) => return link.unsent.len() <= MAX_UNSENT_BYTES,
                 Err(error) => {
                     self.link = None;
                     return !frame::is_hang_up(&error);
@@ -123,7 +135,7 @@ impl Client {
         let Some(link) = &mut self.link else { return };
         if acknowledge && self.acknowledged < self.received {
             link.send(&Packet::<()>::Handled { count: self.received });
-            self.acknowledged = self.received;
+            (self.acknowledged, self.unacknowledged_input_bytes) = (self.received, 0);
         }
         while let Some(frame) = self.outbox.next_frame() {
             link.unsent.extend_from_slice(frame);

@@ -20,7 +20,7 @@ pub(crate) mod task;
 use std::collections::HashMap;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, fchown};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, fchown};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -43,13 +43,14 @@ use self::meter::Meter;
 use self::mpi::Mpi;
 use self::streams::Streams;
 use self::task::Starter;
-use crate::briefing::{Briefing, Greeting};
+use crate::briefing::{Briefing, Greeting, is_out_of_room};
 use crate::sys::{self, Reaped};
 
 /// How long a step that is being stopped waits for its client to take the last of its output.
 const LAST_WORDS: Duration = Duration::from_secs(5);
 /// How long helpers, such as a task's epilog, get once the tasks have ended.
 const HELPER_TIME: Duration = Duration::from_secs(60);
+const BETWEEN_SAVES: Duration = Duration::from_secs(1);
 
 /// Returns the process's exit status.
 pub(crate) fn run(listener: UnixListener) -> i32 {
@@ -127,20 +128,28 @@ impl<'a> Supervisor<'a> {
             // From here on the step counts as started, and will never be started again.
             report_file: OpenOptions::new().write(true).create_new(true).mode(0o600).open(briefing.files.report())?,
         };
-        if let Err(error) = supervisor.start_tasks() {
+        if let Err(error) = supervisor.save_script() {
+            // That is no fault of the job's, so another node is to have it.
+            supervisor.report.is_out_of_room = is_out_of_room(&error);
+            supervisor.report.failure = Some(format!("cannot save the script: {error}"));
+            supervisor.stop(Stop::NodeFailure { node: launch.part.node.clone() }, false);
+        } else if let Err(error) = supervisor.start_tasks() {
             supervisor.fail(format!("{error:#}"));
         }
         supervisor.control(launch.clock.clone());
         Ok(supervisor)
     }
 
-    fn start_tasks(&mut self) -> Result<()> {
+    fn save_script(&self) -> io::Result<()> {
         let Briefing { launch, account, files, .. } = self.briefing;
-        if let Work::Script(script) = &launch.work {
-            let mut file = OpenOptions::new().write(true).create_new(true).mode(0o500).open(files.script())?;
-            file.write_all(&script.text).context("cannot save the script")?;
-            fchown(&file, Some(account.uid), None)?;
-        }
+        let Work::Script(script) = &launch.work else { return Ok(()) };
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o500).open(files.script())?;
+        file.write_all(&script.text)?;
+        fchown(&file, Some(account.uid), None)
+    }
+
+    fn start_tasks(&mut self) -> Result<()> {
+        let launch = &self.briefing.launch;
         self.starter.prepare()?;
         for (place, &rank) in launch.part.ranks.iter().enumerate() {
             let ends = self.streams.add(&launch.work, rank)?;
@@ -176,13 +185,28 @@ impl<'a> Supervisor<'a> {
             }
         }
         let _ = fs::remove_file(self.briefing.files.script());
-        // Either will do: the file for an agent that is away, and the socket for a disk that is full.
-        let saved = frame::write(&mut self.report_file, &self.report);
-        if let Some(agent) = &mut self.agent {
-            agent.send(&self.report);
-            agent.flush();
+        self.hand_in_report()
+    }
+
+    /// The file is for an agent that is away. If the disk is full, this process keeps the report instead, and gives it
+    /// to each agent that comes, until one has removed the step's files.
+    fn hand_in_report(mut self) -> Result<()> {
+        let report = frame::encode(&self.report)?;
+        loop {
+            let is_saved = self.report_file.write_all_at(&report, 0).is_ok();
+            if let Some(mut agent) = self.agent.take() {
+                agent.unsent.clone_from(&report);
+                agent.flush();
+            }
+            if is_saved || !self.briefing.files.socket().exists() {
+                return Ok(());
+            }
+            let mut poll = Poll::default();
+            poll.read(&self.listener);
+            self.newcomers.iter().for_each(|link| link.watch(&mut poll));
+            let ready = poll.wait(Some(Instant::now() + BETWEEN_SAVES))?;
+            self.meet_newcomers(&ready);
         }
-        Ok(saved?)
     }
 
     fn wait(&self) -> io::Result<Ready> {
@@ -205,7 +229,7 @@ impl<'a> Supervisor<'a> {
         for mut link in std::mem::take(&mut self.newcomers) {
             link.fill();
             match link.receive() {
-                Ok(None) => self.newcomers.push(link),
+                Ok(None) if link.unread.len() <= frame::MAX_GREETING_BYTES * 2 => self.newcomers.push(link),
                 Ok(Some(Greeting::Adopt)) => self.agent = Some(link),
                 Ok(Some(Greeting::Visit(visit))) if self.briefing.launch.ticket.admits(&visit.ticket) => {
                     match visit.purpose {

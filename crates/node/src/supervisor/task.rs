@@ -41,6 +41,8 @@ const OUTER_WIRE_UP: [&str; 9] = [
     "PMIX_NAMESPACE",
 ];
 
+const LOG_SECONDS: u32 = 5;
+
 pub(super) struct Starter<'a> {
     briefing: &'a Briefing,
     bindings: Bindings,
@@ -334,7 +336,12 @@ impl<'a> Starter<'a> {
     pub(super) fn append_to_log(&self, notice: &str) -> Option<Pid> {
         let [_, _, log] = self.file_names(0);
         let (log, line) = (log.filter(|_| self.tasks().is_none())?, format!("muster: error: {notice}\n"));
-        self.as_user(&[], || Ok(OpenOptions::new().append(true).open(log)?.write_all(line.as_bytes())?)).ok()
+        let append = || {
+            // A log that hangs is not to hold up the job's end.
+            unistd::alarm::set(LOG_SECONDS);
+            Ok(OpenOptions::new().append(true).open(log)?.write_all(line.as_bytes())?)
+        };
+        self.as_user(&[], append).ok()
     }
 }
 

@@ -99,6 +99,9 @@ pub fn of_entry(what: &Audited) -> Vec<Deed> {
             ("Modify Partition", name.clone(), crate::update::show_partition_change(change))
         }
         Audited::Jobs(ids, action) => ("Modify Jobs", ids.to_string(), format!("{action:?}")),
+        Audited::TokenRotated => ("Rotate Token", String::new(), String::new()),
+        Audited::HostsRevoked(names) => ("Revoke Hosts", hosts(names), String::new()),
+        Audited::BackedUp => ("Back Up", String::new(), String::new()),
         Audited::TokenShown => ("Show Token", String::new(), String::new()),
     };
     vec![[action.into(), subject, particulars]]

@@ -19,6 +19,7 @@ fn size(megabytes: u64) -> String {
 }
 
 pub fn refusal(refusal: &Refusal) -> String {
+    const OVER_POLICY: &str = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)";
     let (phrase, explanation) = match refusal {
         Refusal::UnknownJob(_) => ("Invalid job id specified", String::new()),
         Refusal::UnknownStep(job, step) => {
@@ -60,10 +61,7 @@ pub fn refusal(refusal: &Refusal) -> String {
                 theirs.join(", ")
             ),
         ),
-        Refusal::OverLimit(breach, held) => (
-            "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)",
-            rules::breach(breach, *held),
-        ),
+        Refusal::OverLimit(breach, held) => (OVER_POLICY, rules::breach(breach, *held)),
         Refusal::BatchOnly { partition, elsewhere } => (
             "Access/permission denied",
             format!(
@@ -152,6 +150,12 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::Deadline => (
             "Requested time limit is invalid (missing or exceeds some limit)",
             "With its time limit the job cannot end by its --deadline; lower --time.".into(),
+        ),
+        Refusal::TooManyJobs(most) => (
+            OVER_POLICY,
+            format!(
+                "One user may have {most} jobs at once (max_jobs_per_user). An array counts as one; use --array, or wait."
+            ),
         ),
         Refusal::Invalid(why) | Refusal::Unavailable(why) => (why.as_str(), String::new()),
     };

@@ -1,0 +1,157 @@
+//! A server before it leads: it has its state folder, knows its store, and stands by while another server has that.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use muster_model::{Caller, Config, Identity, StoreLocation};
+use muster_store::{Error, Lease, Store};
+use muster_wire::{Gateway, Network, Servers, files};
+
+use crate::engine::{Engine, now};
+use crate::keys::{self, Keys, SharedKeys};
+use crate::lineage::Lineage;
+use crate::tenure::{TAKEOVER, Tenure};
+use crate::{Settings, database};
+
+const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
+
+pub struct Seat {
+    pub(crate) settings: Settings,
+    /// As it was at the start.
+    config: Config,
+    pub(crate) location: StoreLocation,
+    _lock: File,
+}
+
+/// The right to serve, with the state recovered.
+pub struct Lead {
+    pub(crate) seat: Arc<Seat>,
+    pub(crate) config: Config,
+    pub(crate) tenure: Tenure,
+    pub(crate) keys: SharedKeys,
+    pub(crate) engine: Engine,
+}
+
+/// What a standby keeps between two looks at the lease.
+#[derive(Default)]
+struct Watch {
+    seen: Option<(Lease, Instant)>,
+    /// Through which this host's commands reach the leader.
+    servers: Option<Arc<Servers>>,
+    /// Why the store cannot be reached.
+    fault: Option<String>,
+}
+
+impl Seat {
+    pub fn claim(settings: Settings) -> Result<Arc<Self>> {
+        let config = (settings.read_config)()?;
+        ensure!(
+            !settings.personal || config.store.is_none(),
+            "a personal cluster keeps its state in its own folder; take `store` out of muster.toml"
+        );
+        let lock = files::claim_state_dir(&settings.state_dir, "server")?;
+        let location = database::location(&settings.state_dir, &config);
+        Ok(Arc::new(Self { settings, config, location, _lock: lock }))
+    }
+
+    /// Returns when this server leads. Until then it passes the commands that come to `socket` on to the one that does.
+    pub async fn await_lead(self: &Arc<Self>, socket: &Path) -> Result<Lead> {
+        let (seat, socket) = (self.clone(), socket.to_owned());
+        let persist = move || {
+            let mut watch = Watch::default();
+            loop {
+                match seat.stand_by(&socket, &mut watch) {
+                    Err(error) if error.downcast_ref().is_some_and(Error::ends_lead) => watch.note_fault(&error),
+                    led => return led,
+                }
+                std::thread::sleep(BETWEEN_LOOKS);
+            }
+        };
+        let led = tokio::task::spawn_blocking(persist).await?;
+        led.with_context(|| format!("cannot open the state in {}", muster_store::describe(&self.location)))
+    }
+
+    fn stand_by(self: &Arc<Self>, socket: &Path, watch: &mut Watch) -> Result<Lead> {
+        let lineage = Lineage::of(&self.settings.state_dir)?;
+        lineage.check_file(&self.location)?;
+        let mut store = Store::open(&self.location)?;
+        lineage.check(&store)?;
+        if self.location.is_shared() {
+            store.announce(&self.address())?;
+        }
+        (watch.seen, watch.fault) = (None, None);
+        loop {
+            let (lease, asked) = (store.lease()?, Instant::now());
+            // This process has the state folder, so whichever took the lease from there has let go of it.
+            let is_free = !self.location.is_shared() || [0, lineage.epoch()].contains(&lease.epoch);
+            if (is_free || watch.silence(lease) >= TAKEOVER)
+                && let Some(epoch) = store.take_lead(lease, now())?
+            {
+                return self.lead(store, Tenure::begin(&self.location, epoch, asked)?);
+            }
+            self.pass_commands_on(&store, socket, watch)?;
+            std::thread::sleep(BETWEEN_LOOKS);
+        }
+    }
+
+    fn lead(self: &Arc<Self>, store: Store, tenure: Tenure) -> Result<Lead> {
+        let Settings { state_dir, owner, host, .. } = &self.settings;
+        store.upgrade()?;
+        let keys = Keys::load_or_make(&store, state_dir)?;
+        Lineage::record(state_dir, &keys.authority, tenure.epoch)?;
+        let config = self.latest_config();
+        let identity = Identity { uid: *owner, user: "muster".into(), host: host.clone(), ..Identity::default() };
+        let (starter, keys) = (Caller { identity, ..Caller::default() }, SharedKeys::new(keys));
+        let engine = Engine::start(config.clone(), &starter, store, keys.clone(), tenure.clone())?;
+        Ok(Lead { seat: self.clone(), config, tenure, keys, engine })
+    }
+
+    /// A standby may have waited for months.
+    fn latest_config(&self) -> Config {
+        let read = (self.settings.read_config)();
+        let read = read.inspect_err(|error| tracing::error!("keeping the configuration of the start: {error:#}"));
+        let Config { port, store, .. } = self.config.clone();
+        Config { port, store, ..read.unwrap_or_else(|_| self.config.clone()) }
+    }
+
+    fn address(&self) -> String {
+        muster_wire::with_port(&self.settings.address, self.config.port)
+    }
+
+    fn pass_commands_on(&self, store: &Store, socket: &Path, watch: &mut Watch) -> Result<()> {
+        let others = Vec::from_iter(store.servers()?.into_iter().filter(|other| *other != self.address()));
+        if others.is_empty() {
+            return Ok(());
+        }
+        if let Some(servers) = &watch.servers {
+            *servers.addresses() = others;
+        } else if let Some(authority) = keys::authority(store)? {
+            let network = Network::tls(&authority.server_credentials()?)?;
+            let servers = watch.servers.insert(Arc::new(Servers::new(network.clone(), others)));
+            Gateway::new(self.settings.host.clone(), servers.clone(), network).listen(socket)?;
+            tracing::info!("standing by, since another server leads");
+        }
+        Ok(())
+    }
+}
+
+impl Watch {
+    /// For how long the lease is known to have been as it is.
+    fn silence(&mut self, lease: Lease) -> Duration {
+        if let Some((old, _)) = self.seen.take_if(|(old, _)| *old != lease)
+            && let Some(servers) = self.servers.as_ref().filter(|_| old.epoch != lease.epoch)
+        {
+            servers.abandon_leader();
+        }
+        self.seen.get_or_insert((lease, Instant::now())).1.elapsed()
+    }
+
+    fn note_fault(&mut self, error: &anyhow::Error) {
+        if self.fault.replace(error.to_string()) != self.fault {
+            tracing::warn!("{error}; trying again");
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Each user's share of the server, so that one's flood leaves the others their turn.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// Something of which each user may hold so much at once.
+pub(crate) struct Allowance {
+    most: u32,
+    held: Mutex<HashMap<u32, Arc<Semaphore>>>,
+}
+
+impl Allowance {
+    pub(crate) fn of(most: u32) -> Self {
+        Self { most, held: Mutex::default() }
+    }
+
+    pub(crate) async fn take(&self, uid: u32, amount: u32) -> Option<OwnedSemaphorePermit> {
+        let new = || Arc::new(Semaphore::new(self.most as usize));
+        let own = self.held.lock().unwrap_or_else(PoisonError::into_inner).entry(uid).or_insert_with(new).clone();
+        own.acquire_many_owned(amount.min(self.most)).await.ok()
+    }
+}
+
+/// A queue in which the users take turns. The daemons, whose uid is None, count as one user.
+pub(crate) struct Turns<T> {
+    lines: HashMap<Option<u32>, VecDeque<T>>,
+    order: VecDeque<Option<u32>>,
+}
+
+impl<T> Turns<T> {
+    pub(crate) fn new() -> Self {
+        Self { lines: HashMap::new(), order: VecDeque::new() }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.order.is_empty()
+    }
+
+    pub(crate) fn push(&mut self, (uid, item): (Option<u32>, T)) {
+        let line = self.lines.entry(uid).or_default();
+        self.order.extend(line.is_empty().then_some(uid));
+        line.push_back(item);
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<T> {
+        let uid = self.order.pop_front()?;
+        let line = self.lines.get_mut(&uid)?;
+        self.order.extend((line.len() > 1).then_some(uid));
+        line.pop_front()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_user_waits_for_one_item_of_a_flood() {
+        let mut turns = Turns::new();
+        [(1, 'a'), (1, 'b'), (1, 'c'), (2, 'x'), (2, 'y')]
+            .into_iter()
+            .for_each(|(uid, item)| turns.push((Some(uid), item)));
+        assert_eq!(String::from_iter(std::iter::from_fn(|| turns.pop())), "axbyc");
+        assert!(turns.is_empty());
+    }
+}

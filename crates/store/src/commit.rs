@@ -1,0 +1,123 @@
+//! Writes what a round has changed.
+
+use std::collections::BTreeMap;
+
+use muster_model::*;
+use serde::Serialize;
+
+use crate::database::{Statement, encode, sql};
+use crate::{Result, Store};
+
+/// A value that is stored once, however many jobs have it.
+pub struct Blob {
+    pub digest: Digest,
+    bytes: Vec<u8>,
+}
+
+impl Blob {
+    pub fn new(value: &impl Serialize) -> Result<Self> {
+        let bytes = encode(value)?;
+        Ok(Self { digest: Digest(ring::digest::digest(&ring::digest::SHA256, &bytes).as_ref().into()), bytes })
+    }
+}
+
+/// One transaction.
+#[derive(Default)]
+pub struct Commit {
+    pub changes: Changes,
+    /// Each with the job that was submitted with it.
+    pub blobs: Vec<(JobId, Blob)>,
+    /// What a step runs is kept only until the step has ended, which None says.
+    pub step_tasks: Vec<(JobId, StepId, Option<Tasks>)>,
+    secrets: Vec<(String, Vec<u8>)>,
+}
+
+impl Commit {
+    pub fn of(changes: Changes) -> Self {
+        Self { changes, ..Self::default() }
+    }
+
+    pub fn set_secret(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.secrets.push((name.into(), encode(value)?));
+        Ok(())
+    }
+
+    /// Blobs and tasks count for nothing without the events that name them.
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.secrets.is_empty()
+    }
+}
+
+impl Store {
+    /// When this returns, the commit is on the disk.
+    pub fn commit(&self, commit: &Commit) -> Result<()> {
+        const NOTE_USE: &str = "INSERT INTO blob_uses VALUES (?1, ?2)
+            ON CONFLICT (digest) DO UPDATE SET last_job = ?2 WHERE blob_uses.last_job < ?2";
+        const SET_TASKS: &str =
+            "INSERT INTO step_tasks VALUES (?1, ?2, ?3) ON CONFLICT (job, step) DO UPDATE SET body = ?3";
+        const SET_SECRET: &str = "INSERT INTO secrets VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET body = ?2";
+        const AUDIT: &str = "INSERT INTO audit VALUES ((SELECT coalesce(max(number), 0) + 1 FROM audit), ?1, ?2)";
+        if commit.is_empty() {
+            return Ok(());
+        }
+        let mut changes = Vec::new();
+        for (job, Blob { digest, bytes }) in &commit.blobs {
+            changes.push(sql!(NOTE_USE, &digest.0[..], job.0));
+            changes.push(sql!("INSERT INTO blobs VALUES (?1, ?2) ON CONFLICT DO NOTHING", &digest.0[..], &bytes[..]));
+        }
+        for (job, step, tasks) in &commit.step_tasks {
+            changes.push(match tasks {
+                Some(tasks) => sql!(SET_TASKS, job.0, step.to_string(), encode(tasks)?),
+                None => sql!("DELETE FROM step_tasks WHERE job = ?1 AND step = ?2", job.0, step.to_string()),
+            });
+        }
+        for record in &commit.changes.records {
+            changes.push(append(record)?);
+            changes.extend(index(record));
+        }
+        let latest: BTreeMap<_, _> = commit.changes.facts.iter().map(|fact| (fact.key(), fact)).collect();
+        for fact in latest.into_values() {
+            changes.push(set_fact(fact)?);
+        }
+        for entry in &commit.changes.audit {
+            changes.push(sql!(AUDIT, entry.at.0, encode(entry)?));
+        }
+        changes.extend(commit.secrets.iter().map(|(name, body)| sql!(SET_SECRET, &name[..], &body[..])));
+        self.write(changes)
+    }
+}
+
+pub(crate) fn set_fact(fact: &Fact) -> Result<Statement<'static>> {
+    Ok(sql!("INSERT INTO facts VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET body = ?2", fact.key(), encode(fact)?))
+}
+
+fn append(Record { job, at, event }: &Record) -> Result<Statement<'static>> {
+    const APPEND: &str =
+        "INSERT INTO events VALUES (?1, (SELECT coalesce(max(number) + 1, 0) FROM events WHERE job = ?1), ?2, ?3)";
+    Ok(sql!(APPEND, job.0, at.0, encode(event)?))
+}
+
+/// Keeps the `jobs` table true to the events.
+fn index(Record { job: JobId(id), event, .. }: &Record) -> Option<Statement<'static>> {
+    Some(match event {
+        Event::Created(job) => {
+            let family = Some(job.family().0).filter(|family| family != id);
+            sql!(
+                "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, NULL, 0, ?5)",
+                *id,
+                family,
+                job.owner.uid,
+                job.submitted.0,
+                job.key.0
+            )
+        }
+        Event::Ending { outcome, exit } => {
+            let failed = u32::from((outcome, exit) != (&Outcome::Finished, &Exit::SUCCESS));
+            sql!("UPDATE jobs SET failed = ?1 WHERE id = ?2 AND failed != ?1", failed, *id)
+        }
+        Event::Ended { at } => sql!("UPDATE jobs SET ended = ?1 WHERE id = ?2", at.0, *id),
+        Event::Requeued { .. } => sql!("UPDATE jobs SET ended = NULL WHERE id = ?1", *id),
+        Event::ClockStepped { by_ms } => sql!("UPDATE jobs SET submitted = submitted + ?1 WHERE id = ?2", *by_ms, *id),
+        _ => return None,
+    })
+}

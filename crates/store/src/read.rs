@@ -1,0 +1,100 @@
+//! Reads back what was committed.
+
+use muster_model::*;
+use serde::de::DeserializeOwned;
+
+use crate::database::sql;
+use crate::{Error, Result, Store};
+
+/// So many jobs' events are fetched at a time. No lock is held in between.
+const JOBS_AT_ONCE: usize = 256;
+
+impl Store {
+    /// What a server needs to start, with the jobs that ended at `ended_since` or later.
+    pub fn snapshot(&self, ended_since: Timestamp) -> Result<Snapshot> {
+        const WANTED: &str = "SELECT id FROM jobs WHERE ended IS NULL
+            UNION SELECT id FROM jobs WHERE ended >= ?1
+            UNION SELECT id FROM jobs WHERE failed = 1 AND id IN (SELECT family FROM jobs WHERE ended IS NULL)
+            UNION SELECT id FROM jobs WHERE failed = 1
+                AND family IN (SELECT coalesce(family, id) FROM jobs WHERE ended IS NULL)
+            ORDER BY id";
+        let used =
+            self.job_ids(sql!("SELECT coalesce(max(id), 0) FROM jobs UNION SELECT last_forgotten FROM leader"))?;
+        Ok(Snapshot {
+            jobs: self.latest_attempts(&self.job_ids(sql!(WANTED, ended_since.0))?)?,
+            last_job: used.into_iter().max().unwrap_or_default(),
+            facts: self.all(sql!("SELECT body FROM facts ORDER BY key"), |row| row.body(0))?,
+        })
+    }
+
+    /// Oldest first.
+    pub fn audit(&self, from: Timestamp, to: Timestamp) -> Result<Vec<AuditEntry>> {
+        self.all(sql!("SELECT body FROM audit WHERE at BETWEEN ?1 AND ?2 ORDER BY number", from.0, to.0), |row| {
+            row.body(0)
+        })
+    }
+
+    /// A job, with the rest of its array or heterogeneous job.
+    pub fn family(&self, id: JobId) -> Result<Vec<Job>> {
+        self.latest_attempts(&self.family_ids(id)?)
+    }
+
+    /// The job that a submission made, if it has ended since then.
+    pub fn ended_submission(&self, uid: u32, key: RetryKey, since: Timestamp) -> Result<Option<JobId>> {
+        const FIND: &str =
+            "SELECT coalesce(family, id) FROM jobs WHERE uid = ?1 AND ended >= ?2 AND retry_key = ?3 LIMIT 1";
+        Ok(self.job_ids(sql!(FIND, uid, since.0, key.0))?.pop())
+    }
+
+    pub fn script(&self, StoredScript { text, arguments, context }: &StoredScript) -> Result<Script> {
+        Ok(Script { text: self.blob(text)?, arguments: self.blob(arguments)?, context: self.blob(context)? })
+    }
+
+    pub(crate) fn blob<T: DeserializeOwned>(&self, digest: &Digest) -> Result<T> {
+        self.one(sql!("SELECT body FROM blobs WHERE digest = ?1", &digest.0[..]), |row| row.body(0))
+    }
+
+    pub fn step_tasks(&self, job: JobId, step: StepId) -> Result<Option<Tasks>> {
+        let query = sql!("SELECT body FROM step_tasks WHERE job = ?1 AND step = ?2", job.0, step.to_string());
+        Ok(self.all(query, |row| row.body(0))?.pop())
+    }
+
+    /// Those whose names start with `prefix`, each with the rest of its name.
+    pub fn secrets<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>> {
+        let query = sql!(
+            "SELECT substr(name, length(?1) + 1), body FROM secrets WHERE substr(name, 1, length(?1)) = ?1",
+            prefix
+        );
+        self.all(query, |row| Ok((row.text(0)?, row.body(1)?)))
+    }
+
+    pub(crate) fn family_ids(&self, id: JobId) -> Result<Vec<JobId>> {
+        self.job_ids(sql!(
+            "SELECT id FROM jobs WHERE id = ?1 UNION SELECT id FROM jobs WHERE family = ?1 ORDER BY id",
+            id.0
+        ))
+    }
+
+    fn latest_attempts(&self, ids: &[JobId]) -> Result<Vec<Job>> {
+        let mut jobs = Vec::with_capacity(ids.len());
+        for batch in self.attempts(ids) {
+            for mut attempts in batch? {
+                jobs.push(attempts.pop().ok_or_else(|| Error::Damaged("a job's events are missing".into()))?.job);
+            }
+        }
+        Ok(jobs)
+    }
+
+    /// Batches of jobs, each job as its attempts.
+    pub(crate) fn attempts(&self, ids: &[JobId]) -> impl Iterator<Item = Result<Vec<Vec<Attempt>>>> {
+        ids.chunks(JOBS_AT_ONCE).map(|ids| {
+            let query = |id: &JobId| sql!("SELECT at, body FROM events WHERE job = ?1 ORDER BY number", id.0);
+            let mut events = vec![Vec::new(); ids.len()];
+            self.db.run(&Vec::from_iter(ids.iter().map(query)), &mut |place, row| {
+                events[place].push((Timestamp(row.integer(0)?), row.body(1)?));
+                Ok(())
+            })?;
+            Ok(events.into_iter().map(replay).collect())
+        })
+    }
+}
