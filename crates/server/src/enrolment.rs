@@ -88,7 +88,9 @@ impl Server {
         let revoke = move |state: &mut State| {
             let caller = asker.caller(state);
             let mut keys = state.keys.lock();
-            if let Some(name) = names.iter().find(|name| keys.host(name).is_none() && !state.cluster.is_node(name)) {
+            if let Some(name) =
+                names.iter().find(|name| keys.host(name).is_none() && state.cluster.node(name).is_none())
+            {
                 return Err(Refusal::Invalid(format!("no host has joined as {name:?}; `sinfo -N` lists the nodes")));
             }
             keys.rotate(&mut state.commit).map_err(unavailable)?;

@@ -84,6 +84,17 @@ impl Command {
     }
 }
 
+/// For a list that an option names. None is anywhere near the limit unless it is the wrong file.
+pub fn read_list(path: &std::path::Path) -> std::io::Result<Vec<u8>> {
+    use std::io::Read;
+    const MAX_BYTES: usize = 16 << 20;
+    let mut text = Vec::new();
+    match std::fs::File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut text)? {
+        0..=MAX_BYTES => Ok(text),
+        _ => Err(std::io::Error::other(format!("it is over the limit of {} MB", MAX_BYTES >> 20))),
+    }
+}
+
 /// Makes a user's text safe to print on another user's terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "?")

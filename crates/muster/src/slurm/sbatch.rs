@@ -139,7 +139,7 @@ fn exported_from(file: &BString) -> Result<Environment> {
     } else {
         caller::path(file).to_owned()
     };
-    let text = std::fs::read(path).with_context(|| format!("cannot read --export-file={file}"))?;
+    let text = muster_slurm::read_list(&path).with_context(|| format!("cannot read --export-file={file}"))?;
     Ok(text
         .split_str("\0")
         .filter_map(|entry| entry.split_once_str("="))

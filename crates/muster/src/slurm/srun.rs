@@ -82,7 +82,7 @@ fn parts(components: Vec<JobOptions>, argvs: Vec<Vec<OsString>>, needs_no_progra
         );
         let first = argv.first().map_or(Path::new("srun"), |first| caller::path(first));
         let programs = if options.multi_prog && !argv.is_empty() {
-            let text = std::fs::read(first)
+            let text = muster_slurm::read_list(first)
                 .with_context(|| format!("cannot read the --multi-prog file {}", first.display()))?;
             multi_prog::parse(&first.to_string_lossy(), &text, &argv[1..]).map_err(Error::msg)?
         } else {

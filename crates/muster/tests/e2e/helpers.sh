@@ -24,3 +24,6 @@ export until_go='until [ -e go ]; do sleep 0.02; done'
 
 # cause JOB: the id that `muster why` gives.
 cause() { muster why --json "$1" | sed -n 's/^  "cause": "\?\([a-z-]*\).*/\1/p'; }
+
+# on NAME COMMAND...: runs it against that daemon.
+on() { MUSTER_SOCKET=$HOME/$1.sock "${@:2}"; }

@@ -1,78 +1,118 @@
-//! A server and agents as separate processes, over TLS on loopback.
+//! A cluster of several hosts: restarts, upgrades, and who may join.
 
-use std::process::Child;
+use nix::sys::signal::Signal;
 
+use crate::daemons::{Daemon, cluster};
 use crate::site::Site;
 
-struct Daemon(Child);
-
-impl Daemon {
-    fn start(site: &Site, name: &str, command: &str) -> Self {
-        let script = format!("MUSTER_SOCKET=$PWD/{name}.sock exec muster {command} --state-dir {name} 2>>{name}.log");
-        Self(site.shell(&script).spawn().unwrap())
-    }
-
-    fn server(site: &Site) -> Self {
-        let server = Self::start(site, "head", "server --config muster.toml");
-        site.run("eventually sinfo");
-        server
-    }
-
-    fn agent(site: &Site, name: &str) -> Self {
-        Self::start(site, name, &format!("agent --join 127.0.0.1:$(<port) --port 0 --name {name} --token-file token"))
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-fn cluster() -> (Site, Daemon, [Daemon; 2]) {
-    let mut site = Site::without_cluster();
-    site.socket = Some(site.path("head.sock"));
-    site.write("muster.toml", "port = 0");
-    let server = Daemon::server(&site);
-    site.run("grep -o 'port [0-9]*' head.log | cut -c6- >port; echo port = $(<port) >muster.toml; muster token >token");
-    let agents = ["a", "b"].map(|name| Daemon::agent(&site, name));
-    site.run("eventually prints 2 sinfo -h -t idle -o %D");
-    (site, server, agents)
-}
+const JOIN: &str = "muster agent --join $(<address) --port 0 --state-dir new";
 
 #[test]
 fn jobs_outlive_the_server_and_every_agent() {
-    let (site, server, agents) = cluster();
-    site.run(
-        r#"export MUSTER_SOCKET=$PWD/a.sock
-        sbatch -N2 -o out --wrap "srun sh -c 'echo before; $until_go; echo after'; exit 6"; sbatch -H --wrap true
-        eventually prints 2 grep -c before out"#,
-    );
+    let (site, server, agents) = cluster("");
+    site.start_long_job();
     drop((server, agents));
     site.run("touch go");
     let _agents = ["a", "b"].map(|name| Daemon::agent(&site, name));
-    let _server = Daemon::server(&site);
+    let _server = Daemon::server(&site, "head");
+    site.expect_long_job_whole();
+}
+
+#[test]
+fn commands_wait_for_a_server_that_is_away() {
+    let (site, server, _agents) = cluster("");
+    site.start_long_job();
+    drop(server);
+    let waiting =
+        "touch asked; on a squeue -h -j 1 -o %T >seen & on b submit --wrap true >id & sinfo -h -o %D >nodes; wait";
+    let mut commands = site.shell(waiting).spawn().unwrap();
+    site.run("eventually test -e nodes");
+    let _server = Daemon::server(&site, "head");
+    commands.wait().unwrap();
+    site.expect("cat seen id nodes; touch go; finish 1,3", &["RUNNING", "3", "2"]);
+}
+
+#[test]
+#[ignore = "needs an earlier build, named in MUSTER_EARLIER"]
+fn a_cluster_is_upgraded_host_by_host_under_a_running_job() {
+    let (site, earlier) = (Site::with_head(""), std::env::var("MUSTER_EARLIER").unwrap());
+    site.run(&format!("cp -P bin/muster new; cp {earlier} old; rm bin/*; ./old links bin; ln -s ../old bin/muster"));
+    let (server, agents) = (Daemon::server(&site, "head"), site.join_nodes("muster"));
+    site.start_long_job();
+    drop(server);
+    let _server = Daemon::server_by(&site, "head", "./new");
+    site.expect("eventually on a srun -N2 true; on b sacct -nXP -j 1 -o State", &["RUNNING"]);
+    // The token from before still works, and so does an agent that is left behind.
+    let _late = Daemon::agent(&site, "c");
+    site.run("eventually srun -w c true");
+    drop(agents);
+    let _agents = ["a", "b"].map(|name| Daemon::agent_by(&site, name, "./new"));
+    site.run("eventually on a ./new srun -N3 true");
+    site.expect_long_job_whole();
+}
+
+#[test]
+fn a_node_that_falls_silent_is_given_up_and_ends_the_old_copy_when_it_returns() {
+    let (site, _server, [a, _b]) = cluster("node_timeout_seconds = 1");
+    site.run(
+        r#"scontrol update NodeName=b State=DRAIN Reason=later
+        sbatch --wrap "echo \$\$ >pid.\$SLURMD_NODENAME; $until_go"; eventually test -s pid.a
+        scontrol update NodeName=b State=RESUME"#,
+    );
+    a.signal(Signal::SIGSTOP);
+    site.run("eventually prints NODE_FAIL sh -c 'sacct -nXPD -o State | head -1'; eventually test -s pid.b; kill -0 $(<pid.a)");
+    a.signal(Signal::SIGCONT);
     site.expect(
-        "finish 1; xargs <out; sacct -nP -o JobID,State,ExitCode | xargs",
-        &["before before after after", "1|FAILED|6:0 1.batch|FAILED|6:0 1.0|COMPLETED|0:0 2|PENDING|0:0"],
+        r#"eventually srun -w a true; kill -0 $(<pid.a) 2>/dev/null || echo gone; touch go; finish 1; sacct -nXPD -j 1 -o State,NodeList"#,
+        &["gone", "NODE_FAIL|a", "COMPLETED|b"],
     );
 }
 
 #[test]
 fn a_wrong_token_a_second_server_and_a_nodes_administrator_are_refused() {
-    let (site, _server, _agents) = cluster();
-    let join = "muster agent --join 127.0.0.1:$(<port) --port 0 --name c --state-dir c --token-file";
+    let (site, _server, _agents) = cluster("");
     site.run("sed -E 's/^(muster1-).{8}/\\1AAAAAAAA/' token >wrong; echo hello >junk");
-    for (command, expected) in [
-        (format!("{join} wrong"), "the token is wrong"),
-        (format!("{join} junk"), "does not hold the output of `muster token`"),
-        ("muster server --state-dir head".into(), "another server is using"),
-        ("MUSTER_SOCKET=a.sock muster token".into(), "Access/permission denied"),
-        ("MUSTER_SOCKET=a.sock scontrol update NodeName=b State=DRAIN Reason=x".into(), "Access/permission denied"),
-    ] {
-        let complaint = site.complaint(&command);
-        assert!(complaint.contains(expected), "{command}: {complaint}");
+    site.expect_complaint(&format!("{JOIN} --name c --token-file wrong"), "the token is wrong");
+    site.expect_complaint(&format!("{JOIN} --name c --token-file junk"), "does not hold the output of `muster token`");
+    site.expect_complaint(&format!("{JOIN} --name c"), "has not joined");
+    site.expect_complaint(&format!("{JOIN} --name a --token-file token"), "another host has the name a");
+    site.expect_complaint("muster server --state-dir head", "another server is using");
+    for deed in
+        ["muster token", "muster revoke b", "muster backup copy", "scontrol update NodeName=b State=DOWN Reason=x"]
+    {
+        site.expect_complaint(&format!("on a {deed}"), "Access/permission denied");
     }
     site.expect("sinfo -h -o '%N %t'", &["a,b idle"]);
+}
+
+#[test]
+fn a_new_token_disturbs_no_host_and_admits_one_that_has_lost_its_state() {
+    let (site, _server, [_a, b]) = cluster("");
+    site.run("mv token old; muster token --rotate >token; ! cmp -s old token");
+    site.expect_complaint(&format!("{JOIN} --name c --token-file old"), "has been replaced");
+    drop(b);
+    site.run("rm -r b");
+    let _b = Daemon::agent(&site, "b");
+    site.run("eventually srun -N2 true");
+}
+
+#[test]
+fn a_revoked_host_ends_its_jobs_and_stays_out_until_it_has_the_new_token() {
+    let (site, server, [a, _b]) = cluster("");
+    site.run(r#"sbatch -w a --no-requeue --wrap "echo \$\$ >pid; $until_go"; eventually test -s pid; cp -a a/credentials stolen"#);
+    site.expect_complaint("muster revoke typo", "no host has joined as");
+    site.run("muster revoke a");
+    assert!(a.has_failed());
+    site.expect(
+        "kill -0 $(<pid) 2>/dev/null || echo gone; record 1 State; sinfo -h -n a -o %E",
+        &["gone", "NODE_FAIL", "Revoked"],
+    );
+
+    drop(server);
+    let _server = Daemon::server(&site, "head");
+    site.run("cp stolen a/credentials");
+    assert!(Daemon::agent(&site, "a").has_failed());
+    site.run("muster token >token; cp stolen a/credentials");
+    let _a = Daemon::agent(&site, "a");
+    site.run("eventually srun -w a true");
 }

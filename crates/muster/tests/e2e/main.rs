@@ -2,14 +2,20 @@
 
 mod accounts;
 mod advice;
+mod backups;
 mod batch;
 mod clients;
 #[cfg(feature = "root-tests")]
 mod containment;
+mod daemons;
 mod durability;
+#[cfg(feature = "postgres-tests")]
+mod failover;
+mod faults;
 mod hosts;
 #[cfg(feature = "hpc-tests")]
 mod hpc;
+mod limits;
 mod personal;
 mod placement;
 mod resources;

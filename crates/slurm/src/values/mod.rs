@@ -105,7 +105,8 @@ pub fn hosts(text: &str) -> Parsed<Vec<String>> {
 
 /// Lines of host lists, with comments after `#`. `node1*4` names a host four times.
 pub fn hosts_in_file(path: &str) -> Parsed<Vec<String>> {
-    let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}"))?;
+    let text = crate::read_list(path.as_ref()).and_then(|text| std::io::read_to_string(&text[..]));
+    let text = text.map_err(|error| format!("cannot read {path}: {error}"))?;
     let mut hosts = Vec::new();
     for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
         let line = line.split('#').next().unwrap_or_default().trim();

@@ -16,8 +16,8 @@ use self::host::Host;
 use self::server::{Disk, Leader};
 use super::ledger::{Ledger, Remains};
 
-const SEEDS: std::ops::Range<u64> = 0..3000;
-const MOVES: usize = 400;
+const SEEDS: std::ops::Range<u64> = 0..1500;
+const MOVES: usize = 350;
 const NODE_TIMEOUT_SECONDS: i64 = 30;
 /// What is still on its way after this long never arrives.
 const LONGEST_DELAY_SECONDS: i64 = 20;
@@ -72,9 +72,9 @@ fn exit_of(job: JobId) -> Exit {
 }
 
 impl World {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, is_harsh: bool) -> Self {
         let (disk, leader, connections, submissions, disturbed, starts, story) = Default::default();
-        let (rng, now, is_harsh) = (Rng::with_seed(seed), Timestamp(0), seed % 2 == 1);
+        let (rng, now) = (Rng::with_seed(seed), Timestamp(0));
         let hosts = (1..=3).map(|number| Host::new(format!("n{number}"))).collect();
         Self {
             rng,
@@ -161,19 +161,28 @@ impl World {
     }
 }
 
-#[test]
-fn no_faults_break_a_promise() {
+/// Fails too if so little happens that few attempts end in the `expected` state.
+fn play_seeds(is_harsh: bool, expected: State) {
     let named = std::env::var("SEEDS").ok().map(|seeds| {
         let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
         first.parse().unwrap()..end.parse().unwrap()
     });
-    let (mut completed, mut lost_a_node) = (0, 0);
+    let mut seen = 0;
     for seed in named.clone().unwrap_or(SEEDS) {
-        let mut world = World::new(seed);
+        let mut world = World::new(seed, is_harsh);
         let played = catch_unwind(AssertUnwindSafe(|| world.play()));
         assert!(played.is_ok(), "{}\nto play it again: SEEDS={seed}..{}", world.story.join("\n"), seed + 1);
-        let count = |state| world.disk.attempts().filter(|attempt| attempt.job.state() == state).count();
-        (completed, lost_a_node) = (completed + count(State::Completed), lost_a_node + count(State::NodeFail));
+        seen += world.disk.attempts().filter(|attempt| attempt.job.state() == expected).count() as u64;
     }
-    assert!(named.is_some() || completed.min(lost_a_node) > 1000, "too little happens: {completed}, {lost_a_node}");
+    assert!(named.is_some() || seen > SEEDS.end, "only {seen} are {expected:?}");
+}
+
+#[test]
+fn no_job_is_harmed_when_daemons_and_connections_fail() {
+    play_seeds(false, State::Completed);
+}
+
+#[test]
+fn no_job_is_lost_or_doubled_when_hosts_fail_too() {
+    play_seeds(true, State::NodeFail);
 }

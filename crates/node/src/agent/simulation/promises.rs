@@ -4,11 +4,16 @@ use super::*;
 
 impl World {
     pub(super) fn check(&self) {
-        for (submission, printed) in &self.submissions {
-            let mut made = self.disk.jobs.values().filter(|job| job.key == submission.key).map(Job::family);
-            let first = made.next();
-            assert!(made.all(|other| Some(other) == first), "a retry has made a second job");
-            assert!(printed.is_none() || *printed == first, "job {printed:?} is lost");
+        let mut made = vec![None; self.submissions.len()];
+        for job in self.disk.jobs.values() {
+            assert_eq!(
+                *made[job.key.0 as usize].get_or_insert(job.family()),
+                job.family(),
+                "a retry made a second job"
+            );
+        }
+        for ((_, printed), made) in self.submissions.iter().zip(made) {
+            assert!(printed.is_none() || *printed == made, "job {printed:?} is lost");
         }
         for (&(step, _), &count) in &self.starts {
             assert_eq!(count, 1, "{step} has run twice");

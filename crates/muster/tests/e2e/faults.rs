@@ -1,0 +1,92 @@
+//! Disks that fill, clocks that jump, and files and readers that hang.
+
+#[cfg(any(feature = "root-tests", feature = "hpc-tests"))]
+use crate::daemons::Daemon;
+use crate::site::Site;
+
+/// Runs a daemon with a small disk of its own for its state.
+#[cfg(feature = "root-tests")]
+fn on_small_disk(name: &str) -> String {
+    format!(r#"unshare --mount sh -c 'mkdir {name}; mount -t tmpfs -o size=8m tmpfs {name}; exec "$@"' - muster"#)
+}
+
+#[cfg(feature = "root-tests")]
+fn filler(daemon: &Daemon, name: &str) -> String {
+    format!("/proc/{}/cwd/{name}/filler", daemon.pid())
+}
+
+#[test]
+#[cfg(feature = "root-tests")]
+fn a_server_with_a_full_disk_refuses_jobs_answers_questions_and_recovers() {
+    let site = Site::with_head("");
+    let (server, _agents) = (Daemon::server_by(&site, "head", &on_small_disk("head")), site.join_nodes("muster"));
+    site.start_long_job();
+    site.run(&format!("! cat /dev/zero >{}", filler(&server, "head")));
+    site.expect_complaint("sbatch --wrap 'touch refused'", "cannot save its state: its disk is full");
+    site.expect(
+        "squeue -h -j 1 -o %T; touch go; eventually prints 2 grep -c after out; record 2 State",
+        &["RUNNING", "PENDING"],
+    );
+    site.run(&format!("rm {}", filler(&server, "head")));
+    site.expect_long_job_whole();
+    site.run("sbatch -W --wrap true; test ! -e refused");
+}
+
+#[test]
+#[cfg(feature = "root-tests")]
+fn a_node_with_a_full_disk_keeps_its_exit_codes_and_takes_no_work_until_it_has_room() {
+    let site = Site::with_head("");
+    let server = Daemon::server(&site, "head");
+    site.run("muster token >token");
+    let a = Daemon::agent_by(&site, "a", &on_small_disk("a"));
+    site.run(r#"eventually srun true; sbatch --wrap "touch began; $until_go; exit 4"; eventually test -e began"#);
+    drop(server);
+    site.run(&format!("! cat /dev/zero >{}; touch go", filler(&a, "a")));
+    let _server = Daemon::server(&site, "head");
+    site.expect("finish 2; record 2 ExitCode", &["4:0"]);
+    site.run(&format!(
+        "eventually prints '' ls $(dirname {0})/steps; ! cat /dev/zero >>{0}; sbatch --wrap 'echo ran >>runs'
+        eventually prints 'The disk of its state folder is full' sinfo -h -o %E",
+        filler(&a, "a")
+    ));
+    site.expect(&format!("rm {}; finish 3; record 3 State; cat runs", filler(&a, "a")), &["COMPLETED", "ran"]);
+}
+
+#[test]
+#[cfg(feature = "hpc-tests")]
+fn a_jump_of_the_servers_clock_neither_kills_a_job_nor_stops_the_queue() {
+    const FAKED: &str = "env LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketimeMT.so.1) FAKETIME_TIMESTAMP_FILE=$HOME/offset \
+        FAKETIME_NO_CACHE=1 DONT_FAKE_MONOTONIC=1 muster";
+    let site = Site::with_head("");
+    site.write("offset", "+0");
+    let (_server, _agents) = (Daemon::server_by(&site, "head", FAKED), site.join_nodes("muster"));
+    site.run(r#"sbatch -t 10 --wrap "$until_go"; eventually prints RUNNING record 1 State"#);
+    for offset in ["+30d", "-30d", "+0"] {
+        site.expect(&format!("echo {offset} >next; mv next offset; srun -t 1 -N2 true; record 1 State"), &["RUNNING"]);
+    }
+    site.expect(
+        "touch go; finish 1; record 1 State; echo $(($(record 1 ElapsedRaw) < 600)); grep -c 'clock has jumped' head.log",
+        &["COMPLETED", "1", "3"],
+    );
+}
+
+/// Opening a pipe that has no reader hangs, as a folder whose file server has gone does.
+#[test]
+fn an_output_file_that_hangs_holds_up_only_its_job_which_can_be_cancelled() {
+    Site::new().expect(
+        "mkfifo stuck; sbatch -Q -w node1 -o stuck --wrap true; eventually prints RUNNING record 1 State
+        srun -w node1 echo others run; scancel 1; finish 1; record 1 State | cut -c-9",
+        &["others run", "CANCELLED"],
+    );
+}
+
+#[test]
+fn a_client_that_stops_reading_slows_only_its_own_step_which_can_be_cancelled() {
+    Site::new().expect(
+        r#"srun -w node1 sh -c 'echo $$ >pid; exec yes' >/dev/null & client=$!
+        eventually test -s pid; kill -STOP $client
+        is_held_up() { local before=$(grep wchar /proc/$(<pid)/io); srun -w node1 true; prints "$before" grep wchar /proc/$(<pid)/io; }
+        eventually is_held_up; scancel 1; finish 1; kill -CONT $client; wait; record 1 State | cut -c-9"#,
+        &["CANCELLED"],
+    );
+}
