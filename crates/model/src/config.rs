@@ -354,6 +354,15 @@ fn one_default_memory(owner: &str, per_cpu: Option<u64>, per_node: Option<u64>) 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hosts(pub Vec<String>);
 
+impl Hosts {
+    pub fn checked(names: Vec<String>) -> Result<Self, String> {
+        match names.iter().find(|name| !is_host_name(name)) {
+            Some(name) => Err(format!("{name:?} is not a host name: use letters, digits, - and _")),
+            None => Ok(Self(names)),
+        }
+    }
+}
+
 impl std::fmt::Display for Hosts {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&hostlist::compress(self.0.iter().map(String::as_str)))
@@ -370,10 +379,7 @@ impl<'de> Deserialize<'de> for Hosts {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let names = hostlist::expand(&String::deserialize(deserializer)?)
             .map_err(|error| de::Error::custom(format!("not a host list: {error}")))?;
-        match names.iter().find(|name| !is_host_name(name)) {
-            Some(name) => Err(de::Error::custom(format!("{name:?} is not a host name: use letters, digits, - and _"))),
-            None => Ok(Self(names)),
-        }
+        Self::checked(names).map_err(de::Error::custom)
     }
 }
 

@@ -116,7 +116,7 @@ impl Import {
         }
         let settings = [defaults.clone(), settings].concat();
         if is(&kind, "NodeName") {
-            let mut node = NodeConfig { names: Hosts(hosts(&name)?), tmp_disk_mb: Some(0), ..NodeConfig::default() };
+            let mut node = NodeConfig { names: Hosts::checked(hosts(&name)?)?, tmp_disk_mb: Some(0), ..NodeConfig::default() };
             let left = unused(settings, |key, value| node_setting(&mut node, key, value))?;
             // Slurm lets CPUs count cores where there are threads, and then its product is what is really there.
             node.cpus.take_if(|_| node.cores_per_socket.is_some());
@@ -297,9 +297,9 @@ pub(crate) fn partition_setting(
     match key {
         "nodes" if is(value, "ALL") => partition.nodes = None,
         "nodes" => {
-            partition.nodes = Some(Hosts(
+            partition.nodes = Some(Hosts::checked(
                 hosts(value)?.into_iter().flat_map(|name| sets.get(&name).cloned().unwrap_or(vec![name])).collect(),
-            ))
+            )?)
         }
         "default" => partition.default = yes_or_no(value)?,
         "state" => {
