@@ -32,7 +32,7 @@ pub fn user() -> Caller {
 pub fn finish_round(cluster: &mut Cluster) {
     for effect in cluster.finish_round().1 {
         match effect {
-            Effect::Launch { node, job, step } => launch(&node, &job, step),
+            Effect::Launch { parts, job, step } => parts.for_each(|place| launch(place, &job, step)),
             Effect::Mail { job, occasion, failed_tasks } => {
                 drop(mail::compose("c", &job, occasion, failed_tasks.as_ref()))
             }
@@ -41,11 +41,11 @@ pub fn finish_round(cluster: &mut Cluster) {
     }
 }
 
-fn launch(node: &str, job: &Job, step: StepId) {
+fn launch(place: usize, job: &Job, step: StepId) {
     let Some(step) = job.step(step) else { return };
-    let place = Place { cluster: "c", job, components: &[], step, part: step.part(node).unwrap(), local: 0 };
+    let place = Place { cluster: "c", job, components: &[], step, part: &step.parts[place], local: 0 };
     environment::set_for_task(&mut Environment::new(), &place, None);
-    environment::for_hook("prolog", "c", job, node);
+    environment::for_hook("prolog", "c", job, &place.part.node);
     environment::host_file(job);
     file_pattern::paths_of_script(job);
 }

@@ -3,6 +3,7 @@
 use muster_model::*;
 
 use crate::Cluster;
+use crate::limits::Payer;
 
 impl Cluster {
     pub fn directory(&self) -> &Directory {
@@ -35,7 +36,15 @@ impl Cluster {
         let differences = self.directory.differences(&changed);
         let (role, what) = crate::rights::needed(caller, [&self.directory, &changed], &differences);
         caller.must_be(role, &what)?;
-        self.jobs.values().filter(|job| !job.has_ended()).try_for_each(|job| self.check_kept(job, &changed))?;
+        if self.tallies.all().any(|(payer, _)| self.dropped_by(&changed, payer).is_some()) {
+            let in_use = |job: &Job| {
+                Some(Refusal::InUse {
+                    what: self.dropped_by(&changed, &Payer::of(&job.owner, &job.request))?,
+                    job: job.id,
+                })
+            };
+            self.jobs.values().filter(|job| !job.has_ended()).find_map(|job| in_use(job)).map_or(Ok(()), Err)?;
+        }
 
         self.audit(caller, Audited::Directory(Box::new(differences)));
         self.changes.facts.push(Fact::Directory(changed.clone()));
@@ -44,18 +53,12 @@ impl Cluster {
         Ok(())
     }
 
-    fn check_kept(&self, job: &Job, changed: &Directory) -> Result<(), Refusal> {
-        let (user, account, qos) =
-            (&job.owner.user, job.request.account.as_deref().unwrap_or_default(), job.request.qos());
-        let what = if self.directory.membership(user, account).is_some() && changed.membership(user, account).is_none()
-        {
-            format!("{user}'s place in the account {account}")
-        } else if !changed.qos.contains_key(qos) {
-            format!("the qos {qos}")
-        } else {
-            return Ok(());
-        };
-        Err(Refusal::InUse { what, job: job.id })
+    /// What the payer needs, and the changed directory lacks.
+    fn dropped_by(&self, changed: &Directory, Payer { user, account, qos }: &Payer) -> Option<String> {
+        if self.directory.membership(user, account).is_some() && changed.membership(user, account).is_none() {
+            return Some(format!("{user}'s place in the account {account}"));
+        }
+        (!changed.qos.contains_key(qos)).then(|| format!("the qos {qos}"))
     }
 
     pub(crate) fn qos_of(&self, request: &JobRequest) -> Option<&Qos> {

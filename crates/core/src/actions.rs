@@ -5,12 +5,46 @@ use muster_model::*;
 use crate::Cluster;
 
 const SIGKILL: i32 = 9;
+/// In case the rest of an action never comes.
+const LONGEST_PAUSE_SECONDS: i64 = 1;
 
 impl Cluster {
-    /// Acts on every job that the filter picks. Jobs that were named get a refusal if nothing could be done to them;
+    /// Acts on the jobs that the filter picks. Jobs that were named get a refusal if nothing could be done to them;
     /// those that were only matched are passed over, unless it is another user's that were asked for.
     pub fn act(&mut self, caller: &Caller, filter: &Filter, action: &Action) -> Acted {
-        let acted = self.act_on_all(caller, filter, action);
+        let (mut acted, mut rest) = (Acted::default(), Some(JobId(0)));
+        while let Some(from) = rest {
+            rest = self.act_from(from, caller, filter, action, &mut acted);
+        }
+        acted
+    }
+
+    /// Does a round's worth of that, and returns where to go on from. No job starts in between, or one that is about
+    /// to be cancelled could take the room of one that has been.
+    pub fn act_from(
+        &mut self,
+        from: JobId,
+        caller: &Caller,
+        filter: &Filter,
+        action: &Action,
+        acted: &mut Acted,
+    ) -> Option<JobId> {
+        let (done_before, mut rest) = (acted.done.len(), None);
+        if filter.jobs.is_empty() {
+            let picked;
+            (picked, rest) = self.slice(from, |job| (!job.has_ended() && filter.matches(job)).then_some(job.id));
+            self.act_on_picked(caller, filter, action, picked, acted);
+        } else {
+            self.act_on_named(caller, filter, action, acted);
+        }
+        if !acted.done.is_empty() && (rest.is_some() || from > JobId(0)) {
+            self.paused_until = rest.map(|_| self.now.plus_seconds(LONGEST_PAUSE_SECONDS));
+        }
+        self.audit_action(caller, action, &acted.done[done_before..]);
+        rest
+    }
+
+    fn audit_action(&mut self, caller: &Caller, action: &Action, done: &[JobId]) {
         let is_anyones_right = matches!(
             action,
             Action::Cancel | Action::CancelStep(_) | Action::Signal(..) | Action::Requeue { .. } | Action::Tell(_)
@@ -18,31 +52,31 @@ impl Cluster {
         let took_rights = |job: &Job| {
             job.owner.uid != caller.identity.uid || (!is_anyones_right && caller.manages(job.request.account.as_ref()))
         };
-        let audited: IndexSet = acted
-            .done
-            .iter()
-            .filter(|id| self.jobs.get(id).is_some_and(|job| took_rights(job)))
-            .map(|id| id.0)
-            .collect();
+        let audited = done.iter().filter(|id| self.jobs.get(id).is_some_and(|job| took_rights(job)));
+        let audited = IndexSet::from_iter(audited.map(|id| id.0));
         if !audited.is_empty() {
             self.audit(caller, Audited::Jobs(audited, action.clone()));
         }
-        acted
     }
 
-    fn act_on_all(&mut self, caller: &Caller, filter: &Filter, action: &Action) -> Acted {
-        let mut acted = Acted::default();
-        if filter.jobs.is_empty() {
-            let picked = self.jobs.values().filter(|job| !job.has_ended() && filter.matches(job));
-            for id in picked.map(|job| job.id).collect::<Vec<_>>() {
-                match self.act_on(caller, id, None, action) {
-                    Ok(id) => acted.done.push(id),
-                    Err(why @ Refusal::NotOwner { .. }) if !filter.uids.is_empty() => acted.refused = vec![why],
-                    Err(_) => {}
-                }
+    fn act_on_picked(
+        &mut self,
+        caller: &Caller,
+        filter: &Filter,
+        action: &Action,
+        picked: Vec<JobId>,
+        acted: &mut Acted,
+    ) {
+        for id in picked {
+            match self.act_on(caller, id, None, action) {
+                Ok(id) => acted.done.push(id),
+                Err(why @ Refusal::NotOwner { .. }) if !filter.uids.is_empty() => acted.refused = vec![why],
+                Err(_) => {}
             }
-            return acted;
         }
+    }
+
+    fn act_on_named(&mut self, caller: &Caller, filter: &Filter, action: &Action, acted: &mut Acted) {
         let others = Filter { jobs: Vec::new(), ..filter.clone() };
         for name in &filter.jobs {
             let mut named = self.named_by(name);
@@ -60,7 +94,6 @@ impl Cluster {
             let is_excused = acted.done.len() > done_before && matches!(refusal, Some(Refusal::WrongState { .. }));
             acted.refused.extend(refusal.filter(|_| !is_excused));
         }
-        acted
     }
 
     fn act_on(

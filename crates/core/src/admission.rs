@@ -9,6 +9,7 @@ use muster_model::*;
 use crate::Cluster;
 use crate::limits::Payer;
 use crate::nodes::Group;
+use crate::owners::Owned;
 use crate::placement::Fitting;
 use crate::queue::Want;
 
@@ -28,14 +29,18 @@ impl Cluster {
         if let Some(id) = self.submitted_with(caller.identity.uid, submission.key) {
             return Ok(id);
         }
+        self.nodes.regroup_if_changed(&self.config);
         let jobs = self.admit(caller, submission, script)?;
         let id = jobs[0].id;
-        jobs.into_iter().for_each(|job| self.create(Job { priority: self.standing(&job).priority(), ..job }));
+        for mut job in jobs {
+            self.commons.share(&mut job);
+            self.create(Job { priority: self.standing(&job).priority(), ..job });
+        }
         Ok(id)
     }
 
     pub fn submitted_with(&self, uid: u32, key: RetryKey) -> Option<JobId> {
-        self.by_key.get(&(uid, key)).copied()
+        self.owners.get(uid)?.by_key.get(&key).copied()
     }
 
     /// Makes at least one job, and queues none.
@@ -57,7 +62,7 @@ impl Cluster {
         }
         let count = components.len() as u32;
         let most = self.config.max_jobs_per_user.unwrap_or(USUAL_MAX_JOBS_PER_USER);
-        if self.live_jobs.get(&caller.identity.uid).unwrap_or(&0).saturating_add(count) > most {
+        if self.owners.get(caller.identity.uid).map_or(0, Owned::live_jobs).saturating_add(count) > most {
             return Err(Refusal::TooManyJobs(most));
         }
         let leader = self.fresh_ids(count)?;
@@ -110,7 +115,7 @@ impl Cluster {
         {
             return Err(Refusal::Invalid("a job's components have one account and one quality of service".into()));
         }
-        if count > 1 && self.place(&Vec::from_iter(wants), None, &|node, _| self.nodes.all[node].whole()).is_none() {
+        if count > 1 && !self.could_ever_place(&Vec::from_iter(wants)) {
             let partition = first.terms.partition.clone();
             return Err(Refusal::Misfit { partition, misfit: Misfit::Together, elsewhere: Vec::new() });
         }
@@ -187,7 +192,7 @@ impl Cluster {
             return Err(Refusal::OverLimit(breach, 0));
         }
         if let Some(name) = &request.reservation
-            && self.place(&[Want::of(request)], None, &|node, _| self.nodes.all[node].whole()).is_none()
+            && !self.could_ever_place(&[Want::of(request)])
         {
             return Err(Refusal::Misfit {
                 partition: terms.partition,

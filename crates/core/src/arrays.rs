@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use muster_model::*;
 
 use crate::Cluster;
+use crate::index::Depth;
 
 #[derive(Clone, Default)]
 pub(crate) struct Array {
@@ -20,35 +21,35 @@ pub(crate) struct Array {
 }
 
 impl Array {
-    pub(crate) fn add(&mut self, job: &Job) {
-        let Some(place) = &job.array else { return };
+    pub(crate) fn add(&mut self, job: &Job, depth: Depth) {
         self.last_start = self.last_start.max(job.started());
-        match job.phase {
-            Phase::Pending => drop(self.pending.insert(job.id)),
-            Phase::Running | Phase::Ending(_) => self.running += u32::from(job.run.is_some()),
-            Phase::Ended(_) if job.state() == State::Completed => {}
-            Phase::Ended(_) => self.failed = self.failed.union(&place.tasks),
-        }
-        if !job.has_ended() {
-            self.live = self.live.union(&place.tasks);
+        self.pending.extend(job.is_pending().then_some(job.id));
+        self.running += u32::from(job.run.is_some() && !job.has_ended());
+        if let Some((place, tasks)) = job.array.as_ref().zip(self.tasks_like(job)).filter(|_| depth == Depth::Life) {
+            tasks.add(&place.tasks);
         }
     }
 
-    pub(crate) fn remove(&mut self, job: &Job) {
-        let Some(place) = &job.array else { return };
-        match job.phase {
-            Phase::Pending => drop(self.pending.remove(&job.id)),
-            Phase::Running | Phase::Ending(_) => self.running -= u32::from(job.run.is_some()),
-            Phase::Ended(_) => self.failed = self.failed.minus(&place.tasks),
+    pub(crate) fn remove(&mut self, job: &Job, depth: Depth) {
+        self.pending.remove(&job.id);
+        self.running -= u32::from(job.run.is_some() && !job.has_ended());
+        if let Some((place, tasks)) = job.array.as_ref().zip(self.tasks_like(job)).filter(|_| depth == Depth::Life) {
+            tasks.remove(&place.tasks);
         }
-        self.live = self.live.minus(&place.tasks);
+    }
+
+    fn tasks_like(&mut self, job: &Job) -> Option<&mut IndexSet> {
+        match job.has_ended() {
+            false => Some(&mut self.live),
+            true => (job.state() != State::Completed).then_some(&mut self.failed),
+        }
     }
 }
 
 impl Cluster {
     pub(crate) fn is_throttled(&self, job: &Job) -> bool {
         let throttle = job.request.array.as_ref().and_then(|array| array.throttle);
-        throttle.zip(self.arrays.get(&job.family())).is_some_and(|(most, array)| array.running >= most)
+        throttle.is_some_and(|most| self.arrays.get(&job.family()).is_some_and(|array| array.running >= most))
     }
 
     /// Returns a job that stands for just those of this job's tasks that are in `tasks`.

@@ -37,9 +37,9 @@ impl Cluster {
                         "a job's components keep their account and quality of service".into(),
                     ));
                 }
-                self.tallies.count(&job, u64::saturating_sub);
+                self.tallies.count_submissions(&job, u64::saturating_sub);
                 let checked = self.check_submissions(&Payer::of(&job.owner, &request), job.count());
-                self.tallies.count(&job, u64::saturating_add);
+                self.tallies.count_submissions(&job, u64::saturating_add);
                 checked?;
             }
             terms

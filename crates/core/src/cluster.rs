@@ -1,21 +1,30 @@
 //! The cluster's state, and the one way in which a job changes.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use muster_model::*;
 
 use crate::arrays::Array;
 use crate::fair_share::ByMember;
+use crate::index::Depth;
 use crate::licences::Seats;
 use crate::limits::Tallies;
 use crate::nodes::Nodes;
+use crate::outlook::Promise;
+use crate::owners::Owners;
+use crate::placement::Claim;
 use crate::priority::Scales;
 use crate::queue::Queue;
 use crate::reservations::Booking;
+use crate::table::Table;
 
 /// After a restart, nodes get this long to report jobs that ended in good time before any is called late.
 pub(crate) const RESTART_GRACE_SECONDS: i64 = 60;
+/// So many jobs are reviewed, ranked, acted on or timed out in a round. The rest wait for the next, so that requests
+/// are answered in between.
+pub(crate) const WORK_PER_ROUND: usize = 1500;
 
 /// A server drives this in rounds:
 ///
@@ -30,7 +39,7 @@ pub struct Cluster {
     pub(crate) config: Arc<Config>,
     pub(crate) now: Timestamp,
     pub(crate) nodes: Nodes,
-    pub(crate) jobs: BTreeMap<JobId, Arc<Job>>,
+    pub(crate) jobs: Table<Arc<Job>>,
     pub(crate) last_job: JobId,
     pub(crate) directory: Directory,
     pub(crate) reservations: Vec<Booking>,
@@ -44,24 +53,29 @@ pub struct Cluster {
     pub(crate) backup: Option<Backup>,
     /// Starts no more jobs.
     pub(crate) closing: bool,
+    /// Starts no job until then, or until an action that is under way has reached the last job.
+    pub(crate) paused_until: Option<Timestamp>,
+    pub(crate) commons: Commons,
+    /// Those that took so long to make that they serve for more than one pass.
+    pub(crate) promises: Vec<Promise>,
 
     // Indexes, which all follow from `jobs`.
     pub(crate) queue: Queue,
     pub(crate) used_seats: Seats,
     pub(crate) tallies: Tallies,
-    /// How many live jobs each user has.
-    pub(crate) live_jobs: HashMap<u32, u32>,
+    pub(crate) owners: Owners,
+    /// What the jobs that have nodes will give back, and when.
+    pub(crate) endings: BTreeMap<(Timestamp, JobId), Arc<[Claim]>>,
     pub(crate) arrays: HashMap<JobId, Array>,
-    pub(crate) by_key: HashMap<(u32, RetryKey), JobId>,
-    /// Live jobs by owner and name, in order of submission.
-    pub(crate) by_name: HashMap<(u32, String), BTreeSet<(JobId, JobId)>>,
     /// Pairs of an awaited job and one that waits for it.
     pub(crate) dependents: BTreeSet<(JobId, JobId)>,
     pub(crate) alarms: BTreeSet<(Timestamp, JobId)>,
-    pub(crate) alarm_of: HashMap<JobId, Timestamp>,
+    pub(crate) alarm_of: Table<Timestamp>,
 
     /// Waiting jobs whose circumstances have changed. A list, and not recursion, since chains of them can be long.
     pub(crate) to_review: BTreeSet<JobId>,
+    /// Every job from this one on is to be reviewed too.
+    pub(crate) review_from: Option<JobId>,
     pub(crate) may_schedule: bool,
     pub(crate) changes: Changes,
     pub(crate) effects: Vec<Effect>,
@@ -71,7 +85,8 @@ pub struct Cluster {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
     Launch {
-        node: String,
+        /// Places among the step's parts.
+        parts: Range<usize>,
         job: Arc<Job>,
         step: StepId,
     },
@@ -134,7 +149,11 @@ impl Cluster {
         }
         cluster.nodes.declare(&cluster.config, partitions, now);
         cluster.reservations = reservations.into_iter().map(|reservation| cluster.book(reservation)).collect();
-        cluster.recall(snapshot.jobs);
+        for job in snapshot.jobs {
+            cluster.insert(job);
+            // All are reviewed below.
+            cluster.to_review.clear();
+        }
         cluster.restore();
         cluster.last_job =
             cluster.last_job.max(cluster.backup.and_then(|backup| backup.restored_up_to).unwrap_or_default());
@@ -143,12 +162,10 @@ impl Cluster {
     }
 
     /// Takes in jobs from the store. Those that ended long ago stay only for this round.
-    pub fn recall(&mut self, jobs: Vec<Job>) {
+    pub fn recall(&mut self, jobs: Vec<Arc<Job>>) {
         for job in jobs {
-            let id = job.id;
-            if !self.jobs.contains_key(&id) {
+            if !self.jobs.contains_key(&job.id) {
                 self.insert(job);
-                self.to_review.insert(id);
             }
         }
     }
@@ -159,19 +176,35 @@ impl Cluster {
         self.now = self.now.max(now);
         self.end_reservations();
         self.give_up_silent_nodes();
-        while let Some(&(due, id)) = self.alarms.first().filter(|alarm| alarm.0 <= self.now) {
+        self.may_schedule |= self.paused_until.take_if(|until| *until <= self.now).is_some();
+        for _ in 0..WORK_PER_ROUND {
+            let Some(&(due, id)) = self.alarms.first().filter(|alarm| alarm.0 <= self.now) else { break };
             self.set_alarm(id, None);
             self.alarm_rang(id, due);
         }
     }
 
     pub fn finish_round(&mut self) -> (Changes, Vec<Effect>) {
-        self.review_waiting_jobs();
+        self.nodes.regroup_if_changed(&self.config);
+        let mut work_left = WORK_PER_ROUND;
+        self.review_waiting_jobs(&mut work_left);
         self.rank_afresh_if_due();
-        while std::mem::take(&mut self.may_schedule) && !self.closing {
-            self.schedule();
+        while work_left > 0 && self.has_pass_to_make() {
+            self.schedule(&mut work_left);
         }
         (std::mem::take(&mut self.changes), std::mem::take(&mut self.effects))
+    }
+
+    fn has_pass_to_make(&self) -> bool {
+        self.may_schedule && !self.closing && self.paused_until.is_none()
+    }
+
+    /// Whether the last round left work for the next.
+    pub fn has_backlog(&self) -> bool {
+        self.has_pass_to_make()
+            || self.queue.has_stale_ranks()
+            || self.review_from.is_some()
+            || !self.to_review.is_empty()
     }
 
     /// Whether this round has yet to commit something.
@@ -182,7 +215,8 @@ impl Cluster {
     /// When there must be another round even if nothing happens.
     pub fn next_alarm(&self) -> Option<Timestamp> {
         let node_timeout = self.nodes.longest_silence().map(|(since, _)| self.node_timeout(since));
-        self.alarms.first().map(|alarm| alarm.0).into_iter().chain(node_timeout).chain(self.reservation_changes()).min()
+        let own = [self.alarms.first().map(|alarm| alarm.0), self.has_backlog().then_some(self.now), self.paused_until];
+        own.into_iter().flatten().chain(node_timeout).chain(self.reservation_changes()).min()
     }
 
     pub fn config(&self) -> &Arc<Config> {
@@ -212,31 +246,28 @@ impl Cluster {
 
     /// Call when the rules have changed.
     pub(crate) fn review_everything(&mut self) {
-        self.to_review.extend(self.jobs.values().filter(|job| job.is_pending()).map(|job| job.id));
+        self.review_from = Some(JobId(0));
         self.rank_afresh();
         self.may_schedule = true;
     }
 
     pub(crate) fn create(&mut self, job: Job) {
         self.last_job = job.id;
-        self.to_review.insert(job.id);
         self.changes.records.push(Record { job: job.id, at: self.now, event: Event::Created(Box::new(job.clone())) });
-        self.insert(job);
+        self.insert(job.into());
     }
 
     /// Changes a job. Returns the step that the event ended.
     pub(crate) fn record(&mut self, id: JobId, event: Event) -> Option<Step> {
-        let moves_job = !matches!(
-            event,
-            Event::Blocked(_) | Event::StepStarted(_) | Event::StepStopping { .. } | Event::StepReported { .. }
-        );
-        if moves_job {
-            self.unindex(id);
+        let (depth, before) = (Depth::of(&event), self.jobs.get(&id)?);
+        if let Some(depth) = depth {
+            self.unindex(&before.clone(), depth);
         }
-        let ended_step = Arc::make_mut(self.jobs.get_mut(&id)?).apply(self.now, event.clone());
+        let job = self.jobs.get_mut(&id)?;
+        let ended_step = Arc::make_mut(job).apply(self.now, event.clone());
         self.changes.records.push(Record { job: id, at: self.now, event });
-        if moves_job {
-            self.index(id);
+        if let Some((depth, job)) = depth.map(|depth| (depth, job.clone())) {
+            self.index(&job, depth);
         }
         ended_step
     }

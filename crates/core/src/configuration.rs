@@ -1,5 +1,7 @@
 //! Changes the configuration of a running cluster.
 
+use std::collections::BTreeSet;
+
 use muster_model::*;
 
 use crate::Cluster;
@@ -13,12 +15,14 @@ impl Cluster {
                 "port or store changes only when the server is restarted, which disturbs no job".into(),
             ));
         }
-        let live: Vec<_> = self.jobs.values().filter(|job| !job.has_ended()).cloned().collect();
+        let running = Vec::from_iter(self.endings.keys().map(|(_, id)| self.jobs[id].clone()));
         let mut nodes = self.nodes.clone();
-        live.iter().for_each(|job| nodes.vacate(job));
+        running.iter().for_each(|job| nodes.vacate(job));
         nodes.declare(&config, self.nodes.partition_records(), self.now);
-        let current = nodes.current(&config);
-        for job in &live {
+        let current = BTreeSet::from_iter(nodes.current(&config));
+        let keeps_partitions = self.nodes.partitions.iter().all(|own| nodes.partition(&own.view.name).is_some());
+        let waiting = (!keeps_partitions).then(|| self.jobs.values().filter(|job| job.is_pending()));
+        for job in running.iter().chain(waiting.into_iter().flatten()) {
             let is_gone = |name: &&str| nodes.find(name).is_none_or(|node| !current.contains(&node));
             let node = job.nodes().find(is_gone).map(|name| format!("the node {name}"));
             let partition = nodes
@@ -28,6 +32,8 @@ impl Cluster {
             node.or(partition).map_or(Ok(()), |what| Err(Refusal::InUse { what, job: job.id }))?;
             nodes.occupy(job);
         }
+        // A node's resources may now be in another order.
+        self.endings.iter_mut().for_each(|((_, id), claims)| *claims = nodes.claims_of(&self.jobs[id]));
         self.last_job = self.last_job.max(JobId(config.first_job_id.saturating_sub(1)));
         (self.nodes, self.config) = (nodes, config.into());
         self.reservations = self.all_reservations().into_iter().map(|reservation| self.book(reservation)).collect();

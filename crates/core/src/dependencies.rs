@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::index::{awaited, name_key};
+use crate::index::awaited;
 
 /// How far an awaited job, array or task has come.
 struct Progress {
@@ -55,12 +55,14 @@ impl Cluster {
         seen.contains(&job.id)
     }
 
+    pub(crate) fn dependents_of(&self, job: &Job) -> Vec<JobId> {
+        let waiting = |target| self.dependents.range((target, JobId(0))..=(target, JobId(u32::MAX)));
+        [job.id, job.family()].into_iter().flat_map(waiting).map(|&(_, waiter)| waiter).collect()
+    }
+
     /// Call when a job has started or ended.
     pub(crate) fn wake_dependents(&mut self, job: &Job) {
-        for target in [job.id, job.family()] {
-            let waiting = self.dependents.range((target, JobId(0))..=(target, JobId(u32::MAX)));
-            self.to_review.extend(waiting.map(|&(_, waiter)| waiter));
-        }
+        self.to_review.extend(self.dependents_of(job));
         if let Some(array) = self.arrays.get(&job.family())
             && job.request.array.as_ref().is_some_and(|array| array.throttle.is_some())
         {
@@ -71,10 +73,16 @@ impl Cluster {
 
     /// Only the oldest job of a name can have been waiting to be the only one.
     pub(crate) fn wake_next_namesake(&mut self, job: &Job) {
-        let Some(namesakes) = self.by_name.get(&name_key(job)) else { return };
-        if let Some(&(oldest, _)) = namesakes.first().filter(|&&(oldest, _)| oldest > job.family()) {
-            self.to_review.extend(namesakes.iter().take_while(|entry| entry.0 == oldest).map(|entry| entry.1));
+        if self.owners.get(job.owner.uid).is_none_or(|owned| owned.singletons == 0) {
+            return;
         }
+        let Some(oldest) =
+            self.namesakes(job).next().map(|oldest| oldest.family()).filter(|&oldest| oldest > job.family())
+        else {
+            return;
+        };
+        let next = Vec::from_iter(self.namesakes(job).take_while(|next| next.family() == oldest).map(|next| next.id));
+        self.to_review.extend(next);
     }
 
     /// Drops the conditions that now hold, and marks those that never will.
@@ -120,8 +128,12 @@ impl Cluster {
 
     fn judge(&self, job: &Job, on: Awaited) -> Verdict {
         let Awaited::Job(milestone, target) = on else {
-            let oldest = self.by_name.get(&name_key(job)).and_then(|namesakes| namesakes.first());
-            return if oldest.is_some_and(|oldest| oldest.0 < job.family()) { Verdict::Open } else { Verdict::Met };
+            let oldest = self.namesakes(job).next();
+            return if oldest.is_some_and(|oldest| oldest.family() < job.family()) {
+                Verdict::Open
+            } else {
+                Verdict::Met
+            };
         };
         let Progress { started, ended, failed } = self.progress(job, milestone, target);
         let (met, hopeless) = match milestone {

@@ -3,7 +3,7 @@
 //! Siblings are ranked by their part of the shares over their part of the use, and everyone under a more deserving
 //! account comes before anyone under a less deserving one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::f64::consts::LN_2;
 
 use muster_model::*;
@@ -11,7 +11,7 @@ use muster_model::*;
 use crate::Cluster;
 
 /// By user and then by account.
-pub(crate) type ByMember<T> = BTreeMap<String, BTreeMap<String, T>>;
+pub(crate) type ByMember<T> = HashMap<String, BTreeMap<String, T>>;
 
 /// Use is charged as it happens, with no timer: this is the sum, as of `now`, of a steady use that fades.
 fn faded(charge: &Charge, now: Timestamp, half_life: TimeLimit) -> f64 {
@@ -27,7 +27,7 @@ impl Cluster {
     /// Call when a job has started or ended.
     pub(crate) fn charge(&mut self, job: &Job) {
         let (user, account) = (&job.owner.user, job.request.account.as_deref().unwrap_or_default());
-        if self.directory.membership(user, account).is_some() || self.charged(user, account).is_some() {
+        if self.charged(user, account).is_some() || self.directory.membership(user, account).is_some() {
             self.set_charge(user, account, self.used(user, account));
         }
     }
@@ -45,7 +45,10 @@ impl Cluster {
         let cpus = own.map(|(_, held)| held.amount(&Measure::Cpus)).sum();
         let charge = Charge { user: user.into(), account: account.into(), at: self.now, cpu_seconds, cpus };
         self.changes.facts.push(Fact::Charge(charge.clone()));
-        self.charges.entry(user.into()).or_default().insert(account.into(), charge);
+        match self.charges.get_mut(user).and_then(|own| own.get_mut(account)) {
+            Some(old) => *old = charge,
+            None => _ = self.charges.entry(user.into()).or_default().insert(account.into(), charge),
+        }
     }
 
     /// Forgets what these users have used of these accounts.

@@ -9,15 +9,39 @@ use crate::licences::count_seats;
 use crate::limits::Payer;
 use crate::queue::{Line, Turn, Want};
 
-impl Cluster {
-    pub(crate) fn insert(&mut self, job: Job) {
-        let id = job.id;
-        if let Some(place) = &job.array {
-            self.arrays.entry(place.id).or_default().members.insert(id);
+/// Which indexes an event can change. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Depth {
+    /// What the job waits for, and when it will end.
+    Progress,
+    /// What it has of the nodes and licences.
+    Holdings,
+    /// That it is alive, and under what name and account.
+    Life,
+}
+
+impl Depth {
+    pub(crate) fn of(event: &Event) -> Option<Self> {
+        use Event::*;
+        match event {
+            Blocked(_) | Detached | EpilogsStarted(_) | EpilogEnded { .. } => None,
+            StepStarted(_) | StepStopping { .. } | StepReported { .. } => None,
+            Held { .. } | Released { .. } | Approved { .. } | DependencyChanged(_) => Some(Self::Progress),
+            Suspended { .. } | Resumed { .. } | ClockStepped { .. } | Ending { .. } => Some(Self::Progress),
+            Started { .. } => Some(Self::Holdings),
+            Created(_) | TasksSplitOff(_) | Changed { .. } | Ended { .. } | Requeued { .. } => Some(Self::Life),
         }
-        self.by_key.insert((job.owner.uid, job.key), job.family());
-        self.jobs.insert(id, Arc::new(job));
-        self.index(id);
+    }
+}
+
+impl Cluster {
+    pub(crate) fn insert(&mut self, job: Arc<Job>) {
+        if let Some(place) = &job.array {
+            self.arrays.entry(place.id).or_default().members.insert(job.id);
+        }
+        self.owners.of(&job).by_key.insert(job.key, job.family());
+        self.jobs.insert(job.id, job.clone());
+        self.index(&job, Depth::Life);
     }
 
     /// Leaves an ended job to the store.
@@ -30,73 +54,84 @@ impl Cluster {
             }
             self.arrays.remove(&job.family());
         }
-        self.by_key.remove(&(job.owner.uid, job.key));
+        self.owners.of(&job).by_key.remove(&job.key);
     }
 
-    pub(crate) fn index(&mut self, id: JobId) {
-        let Some(job) = self.jobs.get(&id).cloned() else { return };
-        if let Some(array) = self.arrays.get_mut(&job.family()) {
-            array.add(&job);
+    /// A waiting job gets its place in the queue when it is reviewed.
+    pub(crate) fn index(&mut self, job: &Job, depth: Depth) {
+        if let Some(array) = job.array.as_ref().and_then(|place| self.arrays.get_mut(&place.id)) {
+            array.add(job, depth);
         }
-        if !job.has_ended() {
-            self.nodes.occupy(&job);
-            self.count_holdings(&job, u32::saturating_add, u64::saturating_add);
-            self.by_name.entry(name_key(&job)).or_default().insert((job.family(), id));
+        self.count(job, depth, true);
+        self.set_alarm(job.id, self.alarm_for(job));
+        if job.is_pending() {
+            self.dependents.extend(awaited(job).map(|target| (target, job.id)));
+            self.to_review.insert(job.id);
+        } else if job.run.is_some() && !job.has_ended() {
+            self.endings.insert((expected_end(job), job.id), self.nodes.claims_of(job));
         }
-        self.dependents.extend(awaited(&job).map(|target| (target, id)));
-        self.set_alarm(id, self.alarm_for(&job));
-        self.take_place_in_queue(&job);
     }
 
-    pub(crate) fn unindex(&mut self, id: JobId) {
-        let Some(job) = self.jobs.get(&id).cloned() else { return };
-        if let Some(array) = self.arrays.get_mut(&job.family()) {
-            array.remove(&job);
+    pub(crate) fn unindex(&mut self, job: &Job, depth: Depth) {
+        if let Some(array) = job.array.as_ref().and_then(|place| self.arrays.get_mut(&place.id)) {
+            array.remove(job, depth);
         }
-        if !job.has_ended() {
-            self.nodes.vacate(&job);
-            self.count_holdings(&job, u32::saturating_sub, u64::saturating_sub);
-            let key = name_key(&job);
-            if self.by_name.get_mut(&key).is_some_and(|jobs| jobs.remove(&(job.family(), id)) && jobs.is_empty()) {
-                self.by_name.remove(&key);
-            }
-        }
-        for target in awaited(&job) {
-            self.dependents.remove(&(target, id));
+        self.count(job, depth, false);
+        if job.is_pending() {
+            awaited(job).for_each(|target| _ = self.dependents.remove(&(target, job.id)));
+            self.queue.remove(job.component.map_or(job.id, |component| component.leader));
+        } else {
+            self.endings.remove(&(expected_end(job), job.id));
         }
         self.may_schedule = true;
     }
 
-    fn count_holdings(&mut self, job: &Job, counts: fn(u32, u32) -> u32, amounts: fn(u64, u64) -> u64) {
-        self.tallies.count(job, amounts);
-        let live = self.live_jobs.entry(job.owner.uid).or_default();
-        *live = counts(*live, 1);
-        if job.run.is_some() {
+    fn count(&mut self, job: &Job, depth: Depth, adds: bool) {
+        if job.has_ended() {
+            return;
+        }
+        let counts = if adds { u32::saturating_add } else { u32::saturating_sub };
+        let amounts = if adds { u64::saturating_add } else { u64::saturating_sub };
+        if conditions(job).any(|condition| condition.on == Awaited::Singleton) {
+            let singletons = &mut self.owners.of(job).singletons;
+            *singletons = counts(*singletons, 1);
+        }
+        if depth >= Depth::Holdings && job.run.is_some() {
+            self.tallies.count_holdings(job, amounts);
             count_seats(&mut self.used_seats, &job.request.shape, counts);
+            if adds {
+                self.nodes.occupy(job);
+            } else {
+                self.nodes.vacate(job);
+                self.queue.wake(&job.owner.user);
+            }
+        }
+        if depth == Depth::Life {
+            self.tallies.count_submissions(job, amounts);
+            self.owners.set_live(job, adds);
         }
     }
 
     pub(crate) fn set_alarm(&mut self, id: JobId, due: Option<Timestamp>) {
-        if let Some(old) = self.alarm_of.remove(&id) {
-            self.alarms.remove(&(old, id));
-        }
-        if let Some(due) = due.filter(|&due| due != Timestamp::NEVER) {
-            self.alarm_of.insert(id, due);
-            self.alarms.insert((due, id));
-        }
+        let due = due.filter(|&due| due != Timestamp::NEVER);
+        let old = match due {
+            Some(due) => self.alarm_of.insert(id, due),
+            None => self.alarm_of.remove(&id),
+        };
+        old.map(|old| self.alarms.remove(&(old, id)));
+        self.alarms.extend(due.map(|due| (due, id)));
     }
 
     /// A job stands in the queue while only resources and limits keep it from starting. A heterogeneous job stands there once.
     pub(crate) fn take_place_in_queue(&mut self, job: &Job) {
         let leader = job.component.map_or(job.id, |component| component.leader);
-        self.queue.remove(leader);
+        self.may_schedule |= self.queue.remove(leader);
         let components = self.starting_together(leader);
         let Some(first) = components.first().filter(|first| first.id == leader) else { return };
         if components.iter().all(|job| self.is_ready(job)) {
             let wants = components.iter().map(|job| Want::of(&job.request)).collect();
             let line = Line { wants, payer: Payer::of(&first.owner, &first.request), nice: first.request.nice };
-            self.queue.insert(Turn::of(first), line);
-            self.may_schedule = true;
+            self.may_schedule |= self.queue.insert(Turn::of(first), line);
         }
     }
 
@@ -135,14 +170,18 @@ impl Cluster {
     }
 }
 
-pub(crate) fn name_key(job: &Job) -> (u32, String) {
-    (job.owner.uid, job.request.name.clone())
+/// If it uses all its time. One that is ending is as good as gone.
+fn expected_end(job: &Job) -> Timestamp {
+    if job.is_running() { job.expires() } else { Timestamp(0) }
+}
+
+fn conditions(job: &Job) -> impl Iterator<Item = &Condition> {
+    job.dependency.iter().filter(|_| job.is_pending()).flat_map(|dependency| &dependency.conditions)
 }
 
 /// The jobs that a waiting job's dependency still names.
 pub(crate) fn awaited(job: &Job) -> impl Iterator<Item = JobId> {
-    let conditions = job.dependency.iter().filter(|_| job.is_pending()).flat_map(|dependency| &dependency.conditions);
-    conditions.filter_map(|condition| match condition.on {
+    conditions(job).filter_map(|condition| match condition.on {
         Awaited::Job(_, target) => Some(target.id()),
         Awaited::Singleton => None,
     })

@@ -21,6 +21,8 @@ mod limits;
 mod membership;
 mod misfit;
 mod nodes;
+mod outlook;
+mod owners;
 mod picking;
 mod placement;
 mod playback;
@@ -32,9 +34,11 @@ mod responsive;
 mod rights;
 mod schedule;
 mod steps;
+mod table;
 #[cfg(test)]
 mod tests;
 mod time_jumps;
+mod vacancies;
 mod views;
 
 pub use cluster::{Cluster, Effect};

@@ -185,18 +185,33 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn review_waiting_jobs(&mut self) {
-        while let Some(id) = self.to_review.pop_first() {
-            let Some(job) = self.jobs.get(&id).filter(|job| job.is_pending()) else { continue };
-            if latest_start(&job.request, job.terms.time_limit).is_some_and(|latest| latest < self.now) {
-                self.stop(id, Stop::Deadline);
-                continue;
-            }
-            self.review_dependency(id);
-            let job = self.jobs[&id].clone();
-            self.set_alarm(id, self.alarm_for(&job));
-            self.take_place_in_queue(&job);
+    /// Leaves work over only if it has come to the last of them, so no job starts under rules that no longer hold.
+    pub(crate) fn review_waiting_jobs(&mut self, work_left: &mut usize) {
+        while *work_left > 0
+            && let Some(id) = self.to_review.pop_first().or_else(|| self.next_of_all())
+        {
+            self.review(id);
+            *work_left -= 1;
         }
+    }
+
+    fn next_of_all(&mut self) -> Option<JobId> {
+        let id = self.jobs.values_from(self.review_from.take()?).next()?.id;
+        self.review_from = id.0.checked_add(1).map(JobId);
+        Some(id)
+    }
+
+    fn review(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get(&id).filter(|job| job.is_pending()) else { return };
+        if latest_start(&job.request, job.terms.time_limit).is_some_and(|latest| latest < self.now) {
+            return self.stop(id, Stop::Deadline);
+        }
+        if job.dependency.is_some() {
+            self.review_dependency(id);
+        }
+        let job = self.jobs[&id].clone();
+        self.set_alarm(id, self.alarm_for(&job));
+        self.take_place_in_queue(&job);
     }
 
     /// The next time at which the clock alone changes something for this job.
@@ -234,7 +249,11 @@ impl Cluster {
             Phase::Ending(_) => {}
             Phase::Ended(_) => {
                 // Those who wait for it must have seen how it ended.
-                self.review_waiting_jobs();
+                for waiter in self.dependents_of(&job) {
+                    if self.to_review.remove(&waiter) || self.review_from.is_some() {
+                        self.review(waiter);
+                    }
+                }
                 self.forget(id);
             }
         }

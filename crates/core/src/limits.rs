@@ -1,6 +1,7 @@
 //! Keeps count of what each user's jobs hold, and finds the limit that one more would go over.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use muster_model::*;
 
@@ -80,27 +81,55 @@ impl Demand {
     }
 }
 
-/// What each payer's live jobs count for.
+/// What each payer's live jobs count for, by user and then in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Tallies(BTreeMap<Payer, Demand>);
+pub(crate) struct Tallies(HashMap<String, Arc<Vec<(Payer, Demand)>>>);
 
 impl Tallies {
     /// `how` adds the job, or takes it away.
-    pub(crate) fn count(&mut self, job: &Job, how: fn(u64, u64) -> u64) {
-        let mut demand = Demand::submissions(job.count());
-        if job.run.is_some() {
-            demand = demand.with_shares(&job.request.shape, &job.terms, job.shares());
-        }
-        let payer = Payer::of(&job.owner, &job.request);
-        let mut tally = self.0.remove(&payer).unwrap_or_default();
-        demand.amounts.iter().for_each(|(measure, &by)| change(&mut tally.amounts, measure, by, how));
-        demand.nodes.iter().for_each(|(node, &by)| change(&mut tally.nodes, node, by, how));
-        self.0.extend((!tally.amounts.is_empty()).then_some((payer, tally)));
+    pub(crate) fn count_submissions(&mut self, job: &Job, how: fn(u64, u64) -> u64) {
+        self.change(job, |tally| change(&mut tally.amounts, &Measure::Submissions, job.count().into(), how));
     }
 
-    pub(crate) fn of_user<'a>(&'a self, user: &'a str) -> impl Iterator<Item = (&'a Payer, &'a Demand)> {
-        self.0.range(Payer { user: user.into(), ..Payer::default() }..).take_while(move |(payer, _)| payer.user == user)
+    pub(crate) fn count_holdings(&mut self, job: &Job, how: fn(u64, u64) -> u64) {
+        self.change(job, |tally| {
+            let amounts = job.request.shape.holdings(job.shares()).chain([(Measure::Jobs, 1)]);
+            amounts.for_each(|(measure, by)| change(&mut tally.amounts, &measure, by, how));
+            job.shares().iter().for_each(|share| change(&mut tally.nodes, &share.node, 1, how));
+        });
     }
+
+    fn change(&mut self, Job { owner, request, .. }: &Job, change: impl FnOnce(&mut Demand)) {
+        let own = Arc::make_mut(match self.0.get_mut(&owner.user) {
+            Some(own) => own,
+            None => self.0.entry(owner.user.clone()).or_default(),
+        });
+        let key = (request.account.as_deref().unwrap_or_default(), request.qos());
+        let place = own.binary_search_by_key(&key, |(payer, _)| (&payer.account, &payer.qos)).unwrap_or_else(|place| {
+            own.insert(place, (Payer::of(owner, request), Demand::default()));
+            place
+        });
+        change(&mut own[place].1);
+        if own[place].1.amounts.is_empty() {
+            own.remove(place);
+        }
+        if own.is_empty() {
+            self.0.remove(&owner.user);
+        }
+    }
+
+    pub(crate) fn of_user(&self, user: &str) -> impl Iterator<Item = &(Payer, Demand)> {
+        self.0.get(user).into_iter().flat_map(|own| own.iter())
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &(Payer, Demand)> {
+        self.0.values().flat_map(|own| own.iter())
+    }
+}
+
+/// Whether only one user's jobs count against it.
+pub(crate) fn is_own_limit(breach: &Breach) -> bool {
+    matches!((&breach.holder, breach.scope), (_, Scope::Job | Scope::User) | (Holder::Member(_), _))
 }
 
 /// One limit, as it applies to a payer.
@@ -136,7 +165,7 @@ impl Cluster {
     /// The other jobs that count against a limit together with one of this payer's.
     fn sharing<'a>(&'a self, payer: &'a Payer, holder: &Holder, scope: Scope) -> Vec<&'a Demand> {
         let own = self.tallies.of_user(&payer.user);
-        let all = self.tallies.0.iter();
+        let all = self.tallies.all();
         let counted: &mut dyn Iterator<Item = _> = match (holder, scope) {
             (_, Scope::Job) => return Vec::new(),
             (Holder::Qos(qos), Scope::User) => &mut own.filter(move |(other, _)| other.qos == *qos),

@@ -23,7 +23,7 @@ impl Cluster {
         let has_rebooted = record.contact.as_ref().is_some_and(|old| old.incarnation != contact.incarnation);
         record.down.take_if(|remark| remark.by.is_none());
         record.drain.take_if(|remark| remark.by.is_none() && remark.reason == OUT_OF_ROOM);
-        self.nodes.set_contact(&self.config, index, contact);
+        self.nodes.set_contact(index, contact);
         self.nodes.set_silent(index, None);
         self.save_node(index);
 
@@ -50,6 +50,7 @@ impl Cluster {
             control: control.clone(),
         }));
         self.nodes.all[index].strays = strays.into_iter().collect();
+        self.nodes.refresh(index);
         true
     }
 
@@ -69,7 +70,8 @@ impl Cluster {
         if job.run.as_ref().is_some_and(|run| run.awaited_epilogs.contains(&node())) {
             self.effects.push(Effect::Epilog { node: node(), job: job.clone() });
         }
-        for step in job.steps.iter().filter(|step| step.live_parts().any(|part| part.node == name)) {
+        for step in &job.steps {
+            let Some(place) = step.place_of(name).filter(|&place| step.parts[place].report.is_none()) else { continue };
             let key = job.step_key(step.id);
             let control = |control| Effect::Control { node: node(), step: key, control };
             match (step.stop.clone(), running.contains(&key)) {
@@ -79,7 +81,9 @@ impl Cluster {
                 (None, false) if self.predates_backup(step.started) => {
                     self.take_report(name, key, unrecorded_end(name, step.id))
                 }
-                (None, false) => self.effects.push(Effect::Launch { node: node(), job: job.clone(), step: step.id }),
+                (None, false) => {
+                    self.effects.push(Effect::Launch { parts: place..place + 1, job: job.clone(), step: step.id })
+                }
             }
         }
     }
@@ -124,6 +128,7 @@ impl Cluster {
             for key in job.steps.iter().map(|step| job.step_key(step.id)) {
                 if self.expects(&name, key) {
                     self.nodes.all[index].strays.insert(key);
+                    self.nodes.refresh(index);
                     self.take_report(&name, key, Report::stopped(why.clone()));
                 }
             }
@@ -149,6 +154,7 @@ impl Cluster {
     }
 
     fn save_node(&mut self, index: NodeIndex) {
+        self.nodes.refresh(index);
         self.changes.facts.push(Fact::Node(Box::new(self.nodes.all[index].record.clone())));
         self.may_schedule = true;
     }

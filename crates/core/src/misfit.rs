@@ -7,7 +7,7 @@ use crate::placement::Fitting;
 
 impl Fitting<'_> {
     pub(crate) fn misfit(&self) -> Option<Misfit> {
-        match self.place(&|index| self.nodes.all[index].whole()) {
+        match self.place(&self.nodes.capacities, &|index| self.nodes.all[index].whole()) {
             Some(_) => None,
             None => self.memory_over_rule().or_else(|| Some(self.explain())),
         }
@@ -18,7 +18,7 @@ impl Fitting<'_> {
         let most_mb =
             self.partition.view.max_memory_per_cpu_mb.filter(|_| !self.exclusive && self.shape.memory.is_some())?;
         let each = |total: u32| total.div_ceil(self.shape.least_nodes());
-        let node_mb = self.partition.members.iter().map(|&node| self.nodes.all[node].hardware.memory_mb).min()?;
+        let node_mb = self.partition.leanest.memory_mb;
         let cpus = each(self.shape.least_cpus());
         let asked_mb = self.memory.on_node(cpus, each(self.shape.least_gpus()), node_mb);
         (asked_mb > most_mb.saturating_mul(cpus.into())).then_some(Misfit::MemoryPerCpu { asked_mb, cpus, most_mb })

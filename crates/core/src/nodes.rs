@@ -1,10 +1,14 @@
 //! The nodes, what is in use on them, and the partitions that group them.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use muster_model::*;
 
 use crate::amount::{Free, GpuBits, bits};
+use crate::placement::Claim;
+use crate::table::List;
+use crate::vacancies::{Gauge, Vacancies};
 
 const ONLY_PARTITION: &str = "main";
 
@@ -123,6 +127,10 @@ impl Node {
 pub(crate) struct Group {
     pub record: PartitionRecord,
     pub view: Partition,
+    /// Its place among the partitions.
+    pub number: usize,
+    /// The fewest CPUs, and the least memory, that any of its nodes has.
+    pub leanest: Gauge,
     /// In the order of their names.
     pub members: Vec<NodeIndex>,
     /// For a job that asks for none: the site's default, or else each CPU's even share of the leanest node.
@@ -142,9 +150,15 @@ impl Group {
 
 #[derive(Clone, Default)]
 pub(crate) struct Nodes {
-    pub all: Vec<Node>,
+    pub all: List<Node>,
     pub partitions: Vec<Group>,
-    by_name: HashMap<String, NodeIndex>,
+    /// What they have free now.
+    pub vacancies: Vacancies,
+    /// What they would have with no job running, and all in service.
+    pub capacities: Vacancies,
+    /// Some node's hardware is not what it was when they were last grouped.
+    has_changed: bool,
+    by_name: Arc<HashMap<String, NodeIndex>>,
     /// Nodes that are out of touch and not yet given up, since when.
     silences: BTreeSet<(Timestamp, NodeIndex)>,
 }
@@ -179,7 +193,8 @@ impl Nodes {
             let index = self.all.len();
             let record = NodeRecord { name: name.to_owned(), ..NodeRecord::default() };
             self.all.push(Node { record, ..Node::default() });
-            self.by_name.insert(name.to_owned(), index);
+            Arc::make_mut(&mut self.by_name).insert(name.to_owned(), index);
+            self.has_changed = true;
             self.set_silent(index, Some(now));
             index
         })
@@ -193,12 +208,22 @@ impl Nodes {
         self.partitions.iter().map(|partition| partition.record.clone()).collect()
     }
 
-    pub(crate) fn set_contact(&mut self, config: &Config, index: NodeIndex, contact: Contact) {
+    pub(crate) fn set_contact(&mut self, index: NodeIndex, contact: Contact) {
         let node = &mut self.all[index];
-        let before = node.hardware;
+        let before = (node.hardware, node.whole);
         node.record.contact = Some(contact);
         node.settle_hardware();
-        if node.hardware != before {
+        self.has_changed |= (node.hardware, node.whole) != before;
+    }
+
+    /// Call when what a node has free may have changed.
+    pub(crate) fn refresh(&mut self, index: NodeIndex) {
+        self.vacancies.set(index, self.all[index].free());
+    }
+
+    /// Nodes join by the thousand, so this is done once for all of a round's.
+    pub(crate) fn regroup_if_changed(&mut self, config: &Config) {
+        if self.has_changed {
             self.regroup(config, self.partition_records());
         }
     }
@@ -207,6 +232,7 @@ impl Nodes {
         self.stop_waiting_for(index);
         self.all[index].silent_since = since;
         self.silences.extend(since.map(|since| (since, index)));
+        self.refresh(index);
     }
 
     pub(crate) fn move_silences(&mut self, by_ms: i64) {
@@ -229,14 +255,14 @@ impl Nodes {
     pub(crate) fn current(&self, config: &Config) -> Vec<NodeIndex> {
         let belongs = |&index: &NodeIndex| config.nodes.is_empty() || self.all[index].declared.is_some();
         let mut current: Vec<_> = (0..self.all.len()).filter(belongs).collect();
-        current.sort_by_key(|&index| hostlist::natural_order(self.all[index].name()));
+        current.sort_by_cached_key(|&index| hostlist::natural_order(self.all[index].name()));
         current
     }
 
     pub(crate) fn regroup(&mut self, config: &Config, records: Vec<PartitionRecord>) {
         let current = self.current(config);
         let is_alone = records.len() == 1;
-        let group = |record: PartitionRecord| {
+        let group = |(number, record): (usize, PartitionRecord)| {
             let PartitionRecord { config: own, change } = &record;
             let named = change.nodes.as_ref().or(own.nodes.as_ref().map(|hosts| &hosts.0));
             let named: Option<HashSet<&str>> = named.map(|names| names.iter().map(String::as_str).collect());
@@ -267,29 +293,48 @@ impl Nodes {
                     .map_or(TimeLimit::Unlimited, |time| time.0),
                 preemption: (own.preemptible == Some(true)).then_some(config.preempted_jobs),
             };
-            let leanest = Memory::PerCpu(
+            let even = Memory::PerCpu(
                 members.iter().filter_map(even_share).chain(view.max_memory_per_cpu_mb).min().unwrap_or(0),
             );
-            Group { default_memory: view.default_memory.unwrap_or(leanest), record, view, members }
+            let wholes = members.iter().map(|&index| self.all[index].whole()).filter(|whole| whole.cpus > 0);
+            let Free { cpus, memory_mb, .. } = wholes.reduce(Free::min).unwrap_or_default();
+            let leanest = Gauge { cpus, gpus: 0, memory_mb };
+            Group { default_memory: view.default_memory.unwrap_or(even), record, view, number, leanest, members }
         };
-        self.partitions = records.into_iter().map(group).collect();
+        self.partitions = records.into_iter().enumerate().map(group).collect();
+        self.vacancies = Vacancies::new(&self.partitions, self.all.iter().map(Node::free).collect());
+        self.capacities = Vacancies::new(&self.partitions, self.all.iter().map(Node::whole).collect());
+        self.has_changed = false;
+    }
+
+    pub(crate) fn claims_of(&self, job: &Job) -> Arc<[Claim]> {
+        let claim =
+            |share: &Share| self.find(&share.node).map(|node| Claim { node, amount: self.all[node].amount_of(share) });
+        job.shares().iter().filter_map(claim).collect()
     }
 
     pub(crate) fn occupy(&mut self, job: &Job) {
-        for (node, share) in job.shares().iter().filter_map(|share| Some((self.by_name.get(&share.node)?, share))) {
-            let node = &mut self.all[*node];
-            node.used_cpus = node.used_cpus.union(&share.held_cpus());
+        self.change_each(job, |node, share| {
+            [&share.cpus, &share.idle_cpus].into_iter().for_each(|cpus| node.used_cpus.add(cpus));
             node.used = node.used.plus(node.amount_of(share));
             node.jobs.insert(job.id);
-        }
+        });
     }
 
     pub(crate) fn vacate(&mut self, job: &Job) {
-        for (node, share) in job.shares().iter().filter_map(|share| Some((self.by_name.get(&share.node)?, share))) {
-            let node = &mut self.all[*node];
-            node.used_cpus = node.used_cpus.minus(&share.held_cpus());
+        self.change_each(job, |node, share| {
+            [&share.cpus, &share.idle_cpus].into_iter().for_each(|cpus| node.used_cpus.remove(cpus));
             node.used = node.used.minus(node.amount_of(share));
             node.jobs.remove(&job.id);
+        });
+    }
+
+    fn change_each(&mut self, job: &Job, change: impl Fn(&mut Node, &Share)) {
+        for share in job.shares() {
+            if let Some(index) = self.find(&share.node) {
+                change(&mut self.all[index], share);
+                self.refresh(index);
+            }
         }
     }
 }

@@ -37,6 +37,14 @@ impl Node {
         if self.localities.len() < 2 || need.cpus >= free.len() {
             return free.lowest(need.cpus);
         }
+        // That is what the dealer would come to, a task at a time.
+        let mut each_left = self.localities.iter().map(|locality| locality.cpus.intersection(free));
+        if need.order == SocketOrder::Block
+            && need.gpus.is_empty()
+            && let Some(roomy) = each_left.find(|left| left.len() >= need.cpus)
+        {
+            return roomy.lowest(need.cpus);
+        }
         let mut dealer = Dealer::new(&self.localities, free, need.cpus, need.order, self.hardware.threads_per_core);
         let (tasks, gpus) = (need.cpus.div_ceil(need.each), Vec::from_iter(need.gpus.iter()));
         (0..tasks).fold(IndexSet::default(), |picked, task| {
@@ -48,16 +56,25 @@ impl Node {
 
     /// For an amount that is free, and is whole cores.
     pub(crate) fn share(&self, amount: Free, shape: &Shape) -> Share {
-        let ((threads, used_threads), gpus) = (self.threads(shape.threads_per_core), numbers(amount.gpus));
+        let (threads, used_threads) = self.threads(shape.threads_per_core);
         // Jobs are packed, which leaves whole sockets for others, unless they speak of sockets.
         let is_spread = shape.tasks_per_socket.is_some() || shape.sockets > Some(1);
         let need = Need {
             cpus: amount.cpus,
             each: shape.task_cpus().div_ceil(used_threads).saturating_mul(threads),
-            gpus: &gpus,
+            gpus: &numbers(amount.gpus),
             order: if is_spread { SocketOrder::Cyclic } else { SocketOrder::Block },
         };
-        let held = self.pick_cpus(&IndexSet::below(self.hardware.cpus()).minus(&self.used_cpus), &need);
+        self.share_of(
+            self.pick_cpus(&IndexSet::below(self.hardware.cpus()).minus(&self.used_cpus), &need),
+            amount,
+            shape,
+        )
+    }
+
+    /// `held` is the CPUs of whole cores.
+    pub(crate) fn share_of(&self, held: IndexSet, amount: Free, shape: &Shape) -> Share {
+        let ((threads, used_threads), gpus) = (self.threads(shape.threads_per_core), numbers(amount.gpus));
         let idle_cpus: IndexSet = if used_threads < threads {
             held.iter().filter(|cpu| cpu % threads >= used_threads).collect()
         } else {

@@ -1,11 +1,14 @@
 //! Chooses a job's nodes, and how much it takes of each.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::iter::successors;
 
 use muster_model::*;
 
 use crate::amount::{Free, GpuBits};
 use crate::nodes::{Group, Node, NodeIndex, Nodes};
+use crate::vacancies::{Gauge, Vacancies};
 
 /// The most tasks that a node takes when they share its CPUs.
 pub(crate) const MAX_OVERCOMMITTED: u32 = 1024;
@@ -39,6 +42,9 @@ impl Room {
     }
 }
 
+/// The first from this place on that has room for so many tasks.
+type NextCandidate<'a> = &'a dyn Fn(usize, u32) -> Option<Candidate>;
+
 /// One job in one partition.
 pub(crate) struct Fitting<'a> {
     pub nodes: &'a Nodes,
@@ -53,46 +59,66 @@ impl<'a> Fitting<'a> {
         Self { nodes, partition, shape, memory: terms.memory, exclusive: terms.exclusive }
     }
 
-    /// Finds room in what `free` says that each node has.
-    pub(crate) fn place(&self, free: &dyn Fn(NodeIndex) -> Free) -> Option<Vec<Claim>> {
+    /// Finds room in what `free` says that each node has, which is never more than its vacancy.
+    pub(crate) fn place(&self, vacancies: &Vacancies, free: &dyn Fn(NodeIndex) -> Free) -> Option<Vec<Claim>> {
         if self.memory_over_rule().is_some() {
             return None;
         }
+        let among = |alike: Option<&FeatureTest>| {
+            let next = |mut place, tasks| {
+                let least = self.least_for(tasks);
+                loop {
+                    place = vacancies.next(self.partition, place, least)?;
+                    let index = self.partition.members[place];
+                    let (node, free) = (&self.nodes.all[index], free(index));
+                    let room = self.room(node, free);
+                    if room >= tasks && self.admits(node) && alike.is_none_or(|test| test.passes(node.features())) {
+                        return Some(Candidate { place, room: Room { tasks: room, gpus: self.usable(node, free).1 } });
+                    }
+                    place += 1;
+                }
+            };
+            self.choose_nodes(&next).map(|chosen| self.claims(&chosen, free))
+        };
         match self.shape.constraint.as_ref().map_or(&[][..], |constraint| &constraint.alike) {
-            [] => self.place_alike(free, None),
-            alike => alike.iter().find_map(|test| self.place_alike(free, Some(test))),
+            [] => among(None),
+            alike => alike.iter().find_map(|test| among(Some(test))),
         }
     }
 
-    fn place_alike(&self, free: &dyn Fn(NodeIndex) -> Free, alike: Option<&FeatureTest>) -> Option<Vec<Claim>> {
-        let shape = self.shape;
-        let candidates = self.partition.members.iter().enumerate().filter_map(|(place, &index)| {
-            let node = &self.nodes.all[index];
-            let free = free(index);
-            let tasks = self.room(node, free);
-            let suits = tasks > 0 && self.admits(node) && alike.is_none_or(|test| test.passes(node.features()));
-            suits.then(|| Candidate { place, room: Room { tasks, gpus: self.usable(node, free).1 } })
-        });
-        let (need, range) = (self.need(), self.node_range()?);
+    /// What a node cannot do without if it is to have room for so many tasks.
+    fn least_for(&self, tasks: u32) -> Gauge {
+        let (shape, leanest) = (self.shape, self.partition.leanest);
+        let together = shape.tasks_per_node.filter(|_| shape.tasks_on_required.is_none());
+        let tasks =
+            if shape.overcommit { 1 } else { tasks.max(together.unwrap_or(1).min(shape.tasks.unwrap_or(u32::MAX))) };
+        let cpus = tasks.saturating_mul(shape.task_cpus()).max(shape.min_cpus_per_node.unwrap_or(1));
+        let gpus = shape.gpus_per(Per::Node).max(shape.gpus.is_some().into());
+        let memory_mb = self.memory.on_node(cpus, gpus, leanest.memory_mb);
+        Gauge { cpus: if self.exclusive { cpus.max(leanest.cpus) } else { cpus }, gpus, memory_mb }
+    }
 
+    fn choose_nodes(&self, next: NextCandidate) -> Option<Vec<Candidate>> {
+        let (shape, need, range) = (self.shape, self.need(), self.node_range()?);
+        let all = |tasks| successors(next(0, tasks), move |last| next(last.place + 1, tasks));
         // Most jobs fit on one node, and then the first that has room will do.
         if range.min == 1 && shape.nodes.is_none_or(|nodes| nodes.max == 1) && !self.has_forced_nodes() {
-            match candidates.clone().find(|candidate| candidate.room.holds(need)) {
-                Some(candidate) => return Some(self.claims(&[candidate], free)),
+            match all(need.tasks.max(1)).find(|candidate| candidate.room.holds(need)) {
+                Some(candidate) => return Some(vec![candidate]),
                 None if range.max == 1 => return None,
                 None => {}
             }
         }
-        let mut others: Vec<_> = candidates.collect();
+        let mut others = match self.has_forced_nodes() || need.gpus > 0 {
+            true => all(1).collect(),
+            false => shortlist(next, if shape.nodes.is_some() { NodeCount::exactly(range.max) } else { range }, need),
+        };
         let forced = self.take_forced(&mut others)?;
         let count = match shape.nodes {
             Some(_) => range.max.min((forced.len() + others.len()) as u32),
             None => fewest_nodes(&forced, &others, need)?.max(range.min),
         };
-        if !(range.min..=range.max).contains(&count) {
-            return None;
-        }
-        choose(forced, others, count, need).map(|chosen| self.claims(&chosen, free))
+        (range.min..=range.max).contains(&count).then(|| choose(forced, others, count, need))?
     }
 
     pub(crate) fn node_range(&self) -> Option<NodeCount> {
@@ -245,6 +271,30 @@ impl<'a> Fitting<'a> {
     fn need(&self) -> Room {
         Room { tasks: self.shape.tasks.unwrap_or(0), gpus: self.shape.gpus_per(Per::Job) }
     }
+}
+
+/// The candidates that could be chosen: the first in order, and each later one that is among the roomiest so far.
+fn shortlist(next: NextCandidate, count: NodeCount, need: Room) -> Vec<Candidate> {
+    let (min, max, need) = (count.min as usize, count.max as usize, u64::from(need.tasks));
+    let (mut listed, mut roomiest, mut held, mut least) = (Vec::<Candidate>::new(), BinaryHeap::new(), 0, 1);
+    while let Some(candidate) = next(listed.last().map_or(0, |last| last.place + 1), least) {
+        listed.push(candidate);
+        roomiest.push(Reverse(u64::from(candidate.room.tasks)));
+        held += u64::from(candidate.room.tasks);
+        if listed.len() == min && held >= need {
+            break;
+        }
+        while let Some(&Reverse(weakest)) = roomiest.peek() {
+            if roomiest.len() <= max && (roomiest.len() <= min || held - weakest < need) {
+                let is_enough = roomiest.len() == max || (roomiest.len() >= min && held >= need);
+                least = if is_enough { (weakest as u32).saturating_add(1) } else { 1 };
+                break;
+            }
+            roomiest.pop();
+            held -= weakest;
+        }
+    }
+    listed
 }
 
 pub(crate) fn total_room<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> Room {

@@ -19,6 +19,7 @@ impl Playback {
     pub fn new(mut cluster: Cluster) -> Self {
         cluster.config =
             Config { prolog: None, epilog: None, ended_job_seconds: 0, ..Config::clone(&cluster.config) }.into();
+        cluster.paused_until = None;
         let end = |job: &Job| (if job.is_running() { job.expires() } else { cluster.now }, job.id, job.attempt);
         Self { ends: cluster.running_jobs().iter().map(|id| end(&cluster.jobs[id])).collect(), cluster }
     }
@@ -46,7 +47,11 @@ impl Playback {
 
     /// Starts what can start. `started` is shown each job, and says how long it runs if that is not its time limit.
     pub fn schedule(&mut self, mut started: impl FnMut(&Job) -> Option<Duration>) {
-        for Record { job: id, at, event } in self.cluster.finish_round().0.records {
+        let mut records = self.cluster.finish_round().0.records;
+        while self.cluster.has_backlog() {
+            records.extend(self.cluster.finish_round().0.records);
+        }
+        for Record { job: id, at, event } in records {
             let Some(job) = self.cluster.jobs.get(&id) else { continue };
             let end = match event {
                 Event::Started { .. } if job.run.is_some() => {

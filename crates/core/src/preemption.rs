@@ -5,8 +5,9 @@ use std::cmp::Reverse;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::backfill::{Future, Plan, Promise};
+use crate::backfill::Plan;
 use crate::licences::seats_wanted;
+use crate::outlook::{Future, Promise};
 use crate::queue::Line;
 
 impl Cluster {
@@ -30,13 +31,19 @@ impl Cluster {
         self.partitions_of(&job.request).any(|partition| partition.view.preemption.is_some())
     }
 
+    pub(crate) fn may_preempt(&self, line: &Line) -> bool {
+        let partitions = || self.nodes.partitions.iter().map(|partition| &partition.view);
+        let outranks = |tier| partitions().any(|own| own.tier > tier && line.wants[0].partitions.contains(&own.name));
+        self.directory.qos.get(&line.payer.qos).is_some_and(|qos| !qos.preempts.is_empty())
+            || partitions().any(|other| other.preemption.is_some() && outranks(other.tier))
+    }
+
     /// Returns whether room is being made for the job, by this pass or an earlier one.
     pub(crate) fn make_room(&mut self, plan: &mut Plan, line: &Line, id: JobId) -> bool {
-        let job = self.jobs[&id].clone();
-        let by_qos = self.qos_of(&job.request).is_some_and(|qos| !qos.preempts.is_empty());
-        if !by_qos && self.nodes.partitions.iter().all(|partition| partition.view.preemption.is_none()) {
+        if !self.may_preempt(line) {
             return false;
         }
+        let job = self.jobs[&id].clone();
         let (mut soon, mut candidates) = (Future::from_now(self), Vec::new());
         for other in self.running_jobs().iter().map(|id| &*self.jobs[id]) {
             match other.is_running() {
@@ -53,9 +60,8 @@ impl Cluster {
         let without = |victims: &[&Job]| {
             let mut future = soon.clone();
             victims.iter().for_each(|victim| future.end(self, victim));
-            let placed = self
-                .has_seats(&seats, &future.used_seats)
-                .then(|| plan.place(self, &line.wants, &|node| future.free[node]));
+            let placed =
+                self.has_seats(&seats, &future.used_seats).then(|| plan.place(self, &line.wants, &future.vacancies));
             Some((self.within_limits(line, placed.flatten()?).ok()?, future))
         };
         let Some((victims, (placed, future))) = fewest(candidates, without) else { return false };

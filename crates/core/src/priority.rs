@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use muster_model::*;
 
 use crate::Cluster;
+use crate::cluster::WORK_PER_ROUND;
 use crate::fair_share::ByMember;
 use crate::queue::{Rank, Turn};
 
@@ -12,7 +13,8 @@ use crate::queue::{Rank, Turn};
 #[derive(Clone, Default)]
 pub(crate) struct Scales {
     at: Timestamp,
-    fair_shares: ByMember<f64>,
+    /// Each one's fair share, and the priority of their association.
+    members: ByMember<(f64, u32)>,
     top_qos: u32,
     top_association: u32,
     top_partition: u32,
@@ -26,24 +28,27 @@ impl Cluster {
         if self.queue.lines() > 0 && self.now.since(self.scales.at).as_millis() as usize >= work.max(1000) {
             self.rank_afresh();
         }
+        self.queue.drop_stale_ranks(WORK_PER_ROUND / 3);
+        self.rank_lines();
     }
 
     pub(crate) fn rank_afresh(&mut self) {
-        let (directory, mut fair_shares) = (&self.directory, ByMember::new());
+        let (directory, mut members) = (&self.directory, ByMember::new());
         for FairShare { user, account, factor, .. } in
             directory.lists_users().then(|| self.fair_shares()).into_iter().flatten()
         {
-            user.map(|user| fair_shares.entry(user).or_default().insert(account, factor));
+            let priority = directory.priority(user.as_deref(), &account).unwrap_or(0);
+            user.map(|user| members.entry(user).or_default().insert(account, (factor, priority)));
         }
         self.scales = Scales {
             at: self.now,
-            fair_shares,
+            members,
             top_qos: directory.qos.values().map(|qos| qos.priority).max().unwrap_or(0),
             top_association: directory.associations().filter_map(|(.., own)| own.priority).max().unwrap_or(0),
             top_partition: self.nodes.partitions.iter().map(|partition| partition.view.priority).max().unwrap_or(0),
             cpus: self.nodes.all.iter().fold(0, |sum, node| sum.saturating_add(node.hardware.cpus())),
         };
-        self.queue.forget_ranks();
+        self.queue.outdate_ranks();
     }
 
     /// Gives a rank to each line that has none, and returns the best of those.
@@ -74,10 +79,13 @@ impl Cluster {
         let part = |own: u32, top: u32| (f64::from(own) / f64::from(top.max(1))).min(1.0);
         let waited = now.since(job.eligible()).as_secs() * u64::from(job.dependency.is_none());
         let partition = self.partitions_of(request).map(|partition| partition.view.priority).max();
+        let listed = scales.members.get(user).and_then(|own| own.get(account)).copied();
+        let (fair_share, association) =
+            listed.unwrap_or_else(|| (1.0, self.directory.priority(Some(user), account).unwrap_or(0)));
         let factors = Factors {
             age: config.max_age.0.seconds().map_or(0.0, |most| (waited as f64 / most as f64).min(1.0)),
-            association: part(self.directory.priority(Some(user), account).unwrap_or(0), scales.top_association),
-            fair_share: scales.fair_shares.get(user).and_then(|own| own.get(account)).copied().unwrap_or(1.0),
+            association: part(association, scales.top_association),
+            fair_share,
             size: part(request.shape.least_cpus(), scales.cpus),
             partition: part(partition.unwrap_or(0), scales.top_partition),
             qos: part(self.qos_of(request).map_or(0, |qos| qos.priority), scales.top_qos),

@@ -5,12 +5,13 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use muster_model::*;
 
 use crate::limits::Payer;
+use crate::table::Table;
 
 /// All that placement needs to know of a job.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -61,78 +62,140 @@ pub(crate) struct Rank {
     pub turn: Turn,
 }
 
-#[derive(Clone, Default)]
+/// A line's place in [`Queue::lines`], which another takes once it has emptied.
+pub(crate) type LineId = u32;
+
+#[derive(Clone)]
 struct Members {
-    turns: BTreeSet<Turn>,
+    line: Arc<Line>,
+    /// Copies of the cluster share these until they change.
+    turns: Arc<BTreeSet<Turn>>,
     rank: Option<Rank>,
+    /// A pass has come to it since it got its rank.
+    was_visited: bool,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Queue {
-    lines: HashMap<Arc<Line>, Members>,
-    ranked: BTreeMap<Rank, Arc<Line>>,
+    lines: Vec<Members>,
+    emptied: Vec<LineId>,
+    ids: HashMap<Arc<Line>, LineId>,
+    places: Table<(Turn, LineId)>,
+    ranked: BTreeMap<Rank, LineId>,
     /// Lines whose first jobs have changed, and some that have since emptied.
-    unranked: Vec<Arc<Line>>,
-    places: HashMap<JobId, (Turn, Arc<Line>)>,
+    unranked: Vec<LineId>,
+    /// Lines that a limit holds back, which passes leave out until a job ends: one of this user's, or else anyone's.
+    asleep: HashMap<String, BTreeSet<LineId>>,
+    asleep_for_anyone: BTreeSet<LineId>,
+    /// Lines whose ranks are out of date.
+    stale: Range<LineId>,
 }
 
 impl Queue {
-    pub(crate) fn insert(&mut self, turn: Turn, line: Line) {
-        let line = self.lines.get_key_value(&line).map_or_else(|| Arc::new(line), |(same, _)| same.clone());
-        self.places.insert(turn.job, (turn, line.clone()));
-        let members = self.lines.entry(line.clone()).or_default();
-        members.turns.insert(turn);
-        if members.turns.first() == Some(&turn) {
-            members.rank.take().map(|rank| self.ranked.remove(&rank));
-            self.unranked.push(line);
+    /// Returns whether the job is first in its line.
+    pub(crate) fn insert(&mut self, turn: Turn, line: Line) -> bool {
+        let id = self.ids.get(&line).copied().unwrap_or_else(|| self.open(line.into()));
+        self.places.insert(turn.job, (turn, id));
+        let turns = Arc::make_mut(&mut self.lines[id as usize].turns);
+        turns.insert(turn);
+        let is_first = turns.first() == Some(&turn);
+        if is_first {
+            self.unrank(id);
         }
+        is_first
     }
 
-    pub(crate) fn remove(&mut self, job: JobId) {
-        let Some((turn, line)) = self.places.remove(&job) else { return };
-        let Some(members) = self.lines.get_mut(&line) else { return };
-        members.turns.remove(&turn);
-        let was_first = members.rank.take_if(|rank| rank.turn == turn).and_then(|rank| self.ranked.remove(&rank));
-        match members.turns.is_empty() {
-            true => drop(self.lines.remove(&line)),
-            false => self.unranked.extend(was_first),
+    fn open(&mut self, line: Arc<Line>) -> LineId {
+        let id = self.emptied.pop().unwrap_or(self.lines.len() as LineId);
+        self.ids.insert(line.clone(), id);
+        match self.lines.get_mut(id as usize) {
+            Some(members) => members.line = line,
+            None => self.lines.push(Members { line, turns: Arc::default(), rank: None, was_visited: false }),
         }
+        id
+    }
+
+    /// Returns whether the job was first in a line.
+    pub(crate) fn remove(&mut self, job: JobId) -> bool {
+        let Some((turn, id)) = self.places.remove(&job) else { return false };
+        let Members { line, turns, .. } = &mut self.lines[id as usize];
+        let was_first = turns.first() == Some(&turn);
+        Arc::make_mut(turns).remove(&turn);
+        if turns.is_empty() {
+            self.ids.remove(line);
+            self.emptied.push(id);
+        }
+        if was_first {
+            self.unrank(id);
+        }
+        was_first
+    }
+
+    fn unrank(&mut self, id: LineId) {
+        self.lines[id as usize].rank.take().map(|rank| self.ranked.remove(&rank));
+        self.unranked.push(id);
     }
 
     pub(crate) fn lines(&self) -> usize {
-        self.lines.len()
+        self.ids.len()
     }
 
-    pub(crate) fn forget_ranks(&mut self) {
-        self.lines.values_mut().for_each(|members| members.rank = None);
-        self.unranked.extend(std::mem::take(&mut self.ranked).into_values());
+    pub(crate) fn outdate_ranks(&mut self) {
+        self.stale = 0..self.lines.len() as LineId;
+    }
+
+    pub(crate) fn has_stale_ranks(&self) -> bool {
+        !self.stale.is_empty()
+    }
+
+    pub(crate) fn drop_stale_ranks(&mut self, most: usize) {
+        Vec::from_iter(self.stale.by_ref().take(most)).into_iter().for_each(|id| self.unrank(id));
     }
 
     /// A line that needs a rank, with its first job.
-    pub(crate) fn pop_unranked(&mut self) -> Option<(Arc<Line>, JobId)> {
+    pub(crate) fn pop_unranked(&mut self) -> Option<(LineId, JobId)> {
         loop {
-            let line = self.unranked.pop()?;
-            if let Some(first) =
-                self.lines.get(&line).filter(|own| own.rank.is_none()).and_then(|own| own.turns.first())
-            {
-                return Some((line, first.job));
+            let id = self.unranked.pop()?;
+            let Members { turns, rank, .. } = &self.lines[id as usize];
+            if let Some(first) = turns.first().filter(|_| rank.is_none()) {
+                return Some((id, first.job));
             }
         }
     }
 
-    pub(crate) fn set_rank(&mut self, line: Arc<Line>, rank: Rank) {
-        self.lines.get_mut(&line).into_iter().for_each(|members| members.rank = Some(rank));
-        self.ranked.insert(rank, line);
+    pub(crate) fn set_rank(&mut self, id: LineId, rank: Rank) {
+        let members = &mut self.lines[id as usize];
+        (members.rank, members.was_visited) = (Some(rank), false);
+        self.ranked.insert(rank, id);
     }
 
-    /// The best line that ranks behind `after`.
-    pub(crate) fn next_line(&self, after: Option<Rank>) -> Option<(Rank, Arc<Line>)> {
+    /// The best line that ranks behind `after`, and whether it has been visited before with that rank.
+    pub(crate) fn visit_next(&mut self, after: Option<Rank>) -> Option<(Rank, Arc<Line>, bool)> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
-        self.ranked.range((from, Bound::Unbounded)).next().map(|(&rank, line)| (rank, line.clone()))
+        let (&rank, &id) = self.ranked.range((from, Bound::Unbounded)).next()?;
+        let members = &mut self.lines[id as usize];
+        Some((rank, members.line.clone(), std::mem::replace(&mut members.was_visited, true)))
+    }
+
+    /// `is_own_limit` if only the jobs of the line's user count against it.
+    pub(crate) fn put_to_sleep(&mut self, rank: Rank, is_own_limit: bool) {
+        let Some(id) = self.ranked.remove(&rank) else { return };
+        let members = &mut self.lines[id as usize];
+        members.rank = None;
+        match is_own_limit {
+            true => self.asleep.entry(members.line.payer.user.clone()).or_default().insert(id),
+            false => self.asleep_for_anyone.insert(id),
+        };
+    }
+
+    /// Call when one of this user's jobs has let go of what it had.
+    pub(crate) fn wake(&mut self, user: &str) {
+        self.unranked.extend(self.asleep.remove(user).into_iter().flatten());
+        self.unranked.extend(std::mem::take(&mut self.asleep_for_anyone));
     }
 
     /// The first job in this job's line, if it stands in one.
     pub(crate) fn head_of_line(&self, job: JobId) -> Option<JobId> {
-        Some(self.lines.get(&self.places.get(&job)?.1)?.turns.first()?.job)
+        Some(self.lines[self.places.get(&job)?.1 as usize].turns.first()?.job)
     }
 }

@@ -78,10 +78,9 @@ impl Cluster {
     }
 
     fn launch(&mut self, id: JobId, step: Step) {
-        let (step_id, nodes): (_, Vec<_>) = (step.id, step.nodes().map(str::to_owned).collect());
+        let (step_id, parts) = (step.id, 0..step.parts.len());
         self.record(id, Event::StepStarted(step));
-        let job = &self.jobs[&id];
-        self.effects.extend(nodes.into_iter().map(|node| Effect::Launch { node, job: job.clone(), step: step_id }));
+        self.effects.push(Effect::Launch { parts, job: self.jobs[&id].clone(), step: step_id });
     }
 
     pub(crate) fn stop_step(&mut self, id: JobId, step: StepId, why: Stop, gently: bool) {
@@ -110,8 +109,9 @@ impl Cluster {
     /// A node says that its part of a step has ended. It may say so more than once, or too late.
     pub fn step_reported(&mut self, node: &str, key: StepKey, report: Report) {
         self.effects.push(Effect::Forget { node: node.to_owned(), step: key });
-        if let Some(index) = self.nodes.find(node) {
-            self.may_schedule |= self.nodes.all[index].strays.remove(&key);
+        if let Some(index) = self.nodes.find(node).filter(|&index| self.nodes.all[index].strays.remove(&key)) {
+            self.nodes.refresh(index);
+            self.may_schedule = true;
         }
         self.take_report(node, key, report);
     }

@@ -15,6 +15,8 @@ impl Cluster {
         self.no_timeouts_before =
             self.no_timeouts_before.plus_ms(by_ms).min(self.now.plus_seconds(RESTART_GRACE_SECONDS));
         self.nodes.move_silences(by_ms);
+        self.paused_until = self.paused_until.map(|until| until.plus_ms(by_ms));
+        self.promises.clear();
         // A waiting job keeps its dates, unless they would be in the future.
         let moves = |job: &&Job| !job.has_ended() && (job.run.is_some() || job.freed > self.now);
         for id in Vec::from_iter(self.jobs.values().map(|job| &**job).filter(moves).map(|job| job.id)) {

@@ -1,29 +1,46 @@
 //! Answers to questions. Nothing here changes anything.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::iter::successors;
 
 use muster_model::*;
 
 use crate::Cluster;
 use crate::amount::numbers;
+use crate::cluster::WORK_PER_ROUND;
 use crate::nodes::{Node, NodeIndex};
+
+/// Holding a job against a filter is much quicker than doing anything with it.
+const LOOKS_PER_ROUND: usize = 25 * WORK_PER_ROUND;
 
 impl Cluster {
     /// In order of id.
-    pub fn jobs(&self, filter: &Filter) -> Vec<Arc<Job>> {
-        let others = Filter { jobs: Vec::new(), ..filter.clone() };
-        let shown = |job: &Arc<Job>| others.matches(job).then(|| self.as_listed(job));
-        if filter.jobs.is_empty() {
-            return self.jobs.values().filter_map(shown).collect();
-        }
+    pub fn jobs(&self, filter: &Filter) -> Vec<Job> {
+        let slices =
+            successors(Some(self.jobs_from(JobId(0), filter)), |(_, rest)| Some(self.jobs_from((*rest)?, filter)));
+        slices.flat_map(|(jobs, _)| jobs).collect()
+    }
 
+    /// A round's worth of those, and where to go on from.
+    pub fn jobs_from(&self, from: JobId, filter: &Filter) -> (Vec<Job>, Option<JobId>) {
+        let others = Filter { jobs: Vec::new(), ..filter.clone() };
+        let shown = |job: &Job| others.matches(job).then(|| self.as_listed(job));
+        if filter.jobs.is_empty() {
+            return self.slice(from, shown);
+        }
         let named: BTreeSet<_> = filter.jobs.iter().flat_map(|name| self.named_by(name)).collect();
-        named.iter().filter_map(|id| shown(&self.jobs[id])).collect()
+        (named.iter().filter_map(|id| shown(&self.jobs[id])).collect(), None)
+    }
+
+    /// Picks from the jobs for as long as a round may. Also returns the next that it would look at.
+    pub(crate) fn slice<T>(&self, from: JobId, pick: impl Fn(&Job) -> Option<T>) -> (Vec<T>, Option<JobId>) {
+        let mut jobs = self.jobs.values_from(from);
+        let picked = jobs.by_ref().take(LOOKS_PER_ROUND).filter_map(|job| pick(job)).take(WORK_PER_ROUND).collect();
+        (picked, jobs.next().map(|job| job.id))
     }
 
     /// The scheduler looks only at the first job of each line, so the others take their reason from it.
-    fn as_listed(&self, job: &Arc<Job>) -> Arc<Job> {
+    fn as_listed(&self, job: &Job) -> Job {
         if !job.is_pending() {
             return job.clone();
         }
@@ -35,12 +52,7 @@ impl Cluster {
             }
             None => self.hindrance(job),
         };
-        let priority = self.standing(job).priority();
-        if (&blocked, priority) == (&job.blocked, job.priority) {
-            job.clone()
-        } else {
-            Arc::new(Job { blocked, priority, ..Job::clone(job) })
-        }
+        Job { blocked, priority: self.standing(job).priority(), ..job.clone() }
     }
 
     pub fn knows(&self, id: JobId) -> bool {
@@ -57,7 +69,7 @@ impl Cluster {
 
     /// The jobs that hold any node.
     pub fn running_jobs(&self) -> BTreeSet<JobId> {
-        self.nodes.all.iter().flat_map(|node| &node.jobs).copied().collect()
+        self.endings.keys().map(|&(_, id)| id).collect()
     }
 
     pub fn attended_jobs(&self) -> Vec<JobId> {
@@ -70,6 +82,11 @@ impl Cluster {
 
     pub fn node(&self, name: &str) -> Option<NodeView> {
         self.nodes.find(name).map(|index| self.node_view(index))
+    }
+
+    /// Where other agents reach it.
+    pub fn address_of(&self, node: &str) -> Option<&str> {
+        Some(&self.nodes.all[self.nodes.find(node)?].record.contact.as_ref()?.address)
     }
 
     pub fn is_node(&self, name: &str) -> bool {

@@ -1,6 +1,7 @@
 //! What passes between the scheduler and the store.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +25,7 @@ impl Changes {
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     /// The jobs that are alive or have just ended, and the failed tasks of arrays that are alive.
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<Arc<Job>>,
     pub last_job: JobId,
     pub facts: Vec<Fact>,
 }

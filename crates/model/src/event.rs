@@ -157,8 +157,10 @@ impl Job {
         let step = &mut self.steps[position];
         // A report can wait out the server's absence, so the node's time counts, as far as it is believable.
         let ended = report.ended.unwrap_or(at).min(at).max(step.started);
-        step.parts.iter_mut().find(|part| part.node == node)?.report = Some(Report { ended: Some(ended), ..report });
-        if step.live_parts().next().is_some() {
+        let place = step.place_of(node)?;
+        step.parts[place].report = Some(Report { ended: Some(ended), ..report });
+        // Nodes tend to report in order, so one that has yet to is soonest found from here on.
+        if step.parts[place..].iter().chain(&step.parts[..place]).any(|part| part.report.is_none()) {
             return None;
         }
         let mut step = self.steps.remove(position);

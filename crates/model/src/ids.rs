@@ -74,11 +74,11 @@ impl StepKey {
 }
 
 /// A random number that a client puts on a request, so that a retry after a lost reply does nothing twice.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RetryKey(pub u64);
 
 /// Who is asking, as the kernel of their host says.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity {
     pub uid: u32,
     pub gid: u32,

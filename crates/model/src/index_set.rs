@@ -1,6 +1,7 @@
 //! Sets of small numbers, kept as ranges: a node's CPUs, an array's tasks.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -79,6 +80,31 @@ impl IndexSet {
         Self(self.0.iter().map_while(head).collect())
     }
 
+    /// As [`union`](Self::union), but quick where this set is much the larger.
+    pub fn add(&mut self, other: &Self) {
+        for &(low, high) in &other.0 {
+            let touched = self.overlapping(low.saturating_sub(1), high.saturating_add(1));
+            let widen = |(low, high): (u32, u32), own: &(u32, u32)| (low.min(own.0), high.max(own.1));
+            let joined = self.0[touched.clone()].iter().fold((low, high), widen);
+            self.0.splice(touched, [joined]);
+        }
+    }
+
+    /// Likewise for [`minus`](Self::minus).
+    pub fn remove(&mut self, other: &Self) {
+        for &(low, high) in &other.0 {
+            let touched = self.overlapping(low, high);
+            let ranges = &self.0[touched.clone()];
+            let before = ranges.first().filter(|own| own.0 < low).map(|own| (own.0, low - 1));
+            let after = ranges.last().filter(|own| own.1 > high).map(|own| (high + 1, own.1));
+            self.0.splice(touched, before.into_iter().chain(after));
+        }
+    }
+
+    fn overlapping(&self, low: u32, high: u32) -> Range<usize> {
+        self.0.partition_point(|own| own.1 < low)..self.0.partition_point(|own| own.0 <= high)
+    }
+
     pub fn union(&self, other: &Self) -> Self {
         [self.0.as_slice(), &other.0].concat().into()
     }
@@ -134,6 +160,10 @@ mod tests {
             prop_assert_eq!(left.lowest(probe), a.iter().copied().take(probe as usize).collect());
             prop_assert_eq!(left.union(&right), a.union(&b).copied().collect());
             prop_assert_eq!(left.minus(&right), a.difference(&b).copied().collect());
+            let (mut more, mut fewer) = (left.clone(), left.clone());
+            more.add(&right);
+            fewer.remove(&right);
+            prop_assert_eq!((more, fewer), (left.union(&right), left.minus(&right)));
             prop_assert_eq!(left.intersection(&right), a.intersection(&b).copied().collect());
         }
     }

@@ -5,6 +5,7 @@
 
 mod audit;
 mod binding;
+mod commons;
 mod config;
 mod constraint;
 mod dependency;
@@ -32,6 +33,7 @@ mod usage;
 
 pub use audit::*;
 pub use binding::*;
+pub use commons::*;
 pub use config::*;
 pub use constraint::*;
 pub use dependency::*;

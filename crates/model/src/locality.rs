@@ -63,12 +63,13 @@ impl Dealer {
                     SocketOrder::Block => u32::from(!self.roomy[index]),
                     _ => self.turns[*socket as usize],
                 };
-                (cpus.len() < wanted, cpus.intersection(near).is_empty(), spread)
+                (cpus.len() < wanted, near.is_empty() || cpus.intersection(near).is_empty(), spread)
             });
             let Some((index, _)) = best.filter(|_| wanted > 0) else { return taken };
             let Locality { socket, cpus } = &mut self.localities[index];
             let more = cpus.lowest(wanted);
-            (*cpus, taken) = (cpus.minus(&more), taken.union(&more));
+            cpus.remove(&more);
+            taken.add(&more);
             // A task that is larger than a locality stays on its socket if it can.
             self.turns[*socket as usize] += u32::from(more.len() == wanted);
         }

@@ -15,7 +15,7 @@ pub const MAX_ENVIRONMENT_BYTES: usize = 8 << 20;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Digest(pub BString);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct StoredScript {
     pub text: Digest,
     pub arguments: Digest,

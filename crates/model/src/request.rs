@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobRequest {
     pub name: String,
@@ -170,7 +170,7 @@ impl Shape {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ArrayRequest {
     pub count: u32,
     pub first: u32,
@@ -190,7 +190,7 @@ impl ArrayRequest {
 }
 
 /// A signal that comes before the time limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Warning {
     pub signal: i32,
     pub seconds_before: u32,
@@ -198,7 +198,7 @@ pub struct Warning {
     pub to_script: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct MailRequest {
     pub to: Option<String>,
     pub when: Vec<Occasion>,
@@ -206,7 +206,7 @@ pub struct MailRequest {
     pub each_task: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Occasion {
     HopelessDependency,
     Begin,

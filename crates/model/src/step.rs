@@ -245,7 +245,13 @@ impl Step {
     }
 
     pub fn part(&self, node: &str) -> Option<&Part> {
-        self.parts.iter().find(|part| part.node == node)
+        self.place_of(node).map(|place| &self.parts[place])
+    }
+
+    /// Each of a wide step's nodes asks this, so it first tries the order that names such as `node12` are in.
+    pub fn place_of(&self, node: &str) -> Option<usize> {
+        let by_order = self.parts.binary_search_by_key(&(node.len(), node), |part| (part.node.len(), &part.node));
+        by_order.ok().or_else(|| self.parts.iter().position(|part| part.node == node))
     }
 
     pub fn live_parts(&self) -> impl Iterator<Item = &Part> {

@@ -7,7 +7,7 @@ mod pmi;
 pub mod pmix;
 mod world;
 
-pub use hub::Hub;
+pub use hub::{Answer, Hub};
 pub use pmi::Pmi;
 pub use world::World;
 

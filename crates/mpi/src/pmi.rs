@@ -239,12 +239,11 @@ fn take_frame(bytes: &mut Vec<u8>) -> Result<Option<Fields>, String> {
 
 #[cfg(test)]
 mod tests {
-    use muster_wire::tasks::MpiIn;
     use proptest::prelude::*;
 
     use super::*;
-    use crate::Hub;
     use crate::world::world;
+    use crate::{Answer, Hub};
 
     fn ask(pmi: &mut Pmi, task: usize, request: &str) -> String {
         pmi.serve(task, &mut request.into()).unwrap();
@@ -263,11 +262,11 @@ mod tests {
         assert_eq!(ask(&mut nodes[0], 0, "cmd=barrier_in\n"), "");
         assert_eq!(ask(&mut nodes[1], 0, &framed("cmd=kvs-fence;thrid=7;")), "");
 
-        let mut hub = Hub::new(vec![vec![0], vec![1]]);
+        let mut hub = Hub::new(&[vec![0], vec![1]]);
         for from in 0..2 {
-            for (to, message) in nodes[from].take_messages().into_iter().flat_map(|message| hub.take(from, message)) {
-                let MpiIn::Fence(Dialect::Pmi, pairs) = message else { panic!("{message:?}") };
-                nodes[to].fence_done(&pairs);
+            for answer in nodes[from].take_messages().into_iter().flat_map(|message| hub.take(from, message)) {
+                let Answer::Fence(Dialect::Pmi, pairs) = answer else { panic!("{answer:?}") };
+                nodes.iter_mut().for_each(|node| node.fence_done(&pairs));
             }
         }
         assert_eq!(ask(&mut nodes[0], 0, ""), "cmd=barrier_out rc=0\n");

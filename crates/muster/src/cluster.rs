@@ -11,6 +11,7 @@ use muster_model::*;
 use muster_slurm::wording;
 use muster_wire::client::{About, Opening, Page, Request, Target};
 use muster_wire::files::{self, AGENT_SOCKET, RUN_DIR, SERVER_SOCKET, SOCKET_VARIABLE};
+use muster_wire::listing::Entry;
 use muster_wire::{PROTOCOL, frame};
 use serde::de::DeserializeOwned;
 
@@ -219,6 +220,19 @@ impl Cluster {
     }
 
     pub(crate) fn list<T: DeserializeOwned>(&self, request: &Request) -> Result<Vec<T>> {
+        self.gather(request, |item, _| Ok(item))
+    }
+
+    pub(crate) fn jobs(&self, filter: Filter) -> Result<Vec<Job>> {
+        self.gather(&Request::Listing(filter), Entry::unpack)
+    }
+
+    /// `unpack` is given each item with those before it.
+    fn gather<T: DeserializeOwned, U>(
+        &self,
+        request: &Request,
+        unpack: fn(T, &[U]) -> io::Result<U>,
+    ) -> Result<Vec<U>> {
         self.converse(request, |mut connection| {
             let mut all = Vec::new();
             loop {
@@ -226,16 +240,14 @@ impl Cluster {
                     Ok(page) => page,
                     Err(refusal) => return Ok(Err(refusal)),
                 };
-                all.extend(items);
+                for item in items {
+                    all.push(unpack(item, &all)?);
+                }
                 if is_last {
                     return Ok(Ok(all));
                 }
             }
         })
-    }
-
-    pub(crate) fn jobs(&self, filter: Filter) -> Result<Vec<Job>> {
-        self.list(&Request::Jobs(filter))
     }
 
     /// Gives each waiting job its estimate, as far as the server can look ahead within `patience`.

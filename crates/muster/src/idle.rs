@@ -50,5 +50,5 @@ pub(crate) fn place(
     );
     cluster.submit(&caller, submission, Some(StoredScript::default()))?;
     cluster.finish_round();
-    Ok(cluster.jobs(&Filter::default()).iter().map(|job| Job::clone(job)).collect())
+    Ok(cluster.jobs(&Filter::default()))
 }

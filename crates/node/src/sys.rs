@@ -20,18 +20,29 @@ pub(crate) fn fork(keep: &[RawFd], child: impl FnOnce() -> i32) -> io::Result<Pi
     if let ForkResult::Parent { child } = unsafe { nix::unistd::fork() }? {
         return Ok(child);
     }
-    let run = || {
-        let names = std::fs::read_dir("/proc/self/fd").ok()?.flatten();
-        let open: Vec<RawFd> = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-        for fd in open.into_iter().filter(|fd| *fd > 2 && !keep.contains(fd)) {
-            // SAFETY: their owners are in the parent's frames, to which this process never returns.
-            unsafe { libc::close(fd) };
-        }
-        Some(child())
-    };
+    let run = || close_all_but(keep).map(|()| child());
     let status = catch_unwind(AssertUnwindSafe(run)).ok().flatten().unwrap_or(1);
     // SAFETY: ending without the parent's exit handlers is always sound.
     unsafe { libc::_exit(status) }
+}
+
+/// Only for a child of [`fork`], whose descriptors' owners are in the parent's frames, to which it never returns.
+fn close_all_but(keep: &[RawFd]) -> Option<()> {
+    let mut kept = Vec::from_iter(keep.iter().copied().filter(|&fd| fd > 2).chain([2, RawFd::MAX]));
+    kept.sort_unstable();
+    let mut gaps = kept.windows(2).filter(|pair| pair[1] - pair[0] > 1);
+    // SAFETY: it takes no pointers, and nothing will use these again.
+    if gaps.all(|pair| unsafe { libc::syscall(libc::SYS_close_range, pair[0] + 1, pair[1] - 1, 0) } == 0) {
+        return Some(());
+    }
+    // Linux before 5.9 has no such call.
+    let names = std::fs::read_dir("/proc/self/fd").ok()?.flatten();
+    let open: Vec<RawFd> = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().filter(|fd| *fd > 2 && !keep.contains(fd)) {
+        // SAFETY: likewise.
+        unsafe { libc::close(fd) };
+    }
+    Some(())
 }
 
 pub(crate) enum Reaped {
@@ -67,16 +78,31 @@ pub(crate) fn set_ignored(signal: Signal, ignored: bool) {
     let _ = unsafe { nix::sys::signal::signal(signal, if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl }) };
 }
 
-/// None when the other end has closed.
+/// Passes over bytes that come with none. None when the other end has closed.
 pub(crate) fn receive_descriptor(socket: impl AsFd) -> io::Result<Option<OwnedFd>> {
     let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
-    let mut data = [IoSliceMut::new(&mut byte)];
-    let message = recvmsg::<()>(socket.as_fd().as_raw_fd(), &mut data, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
-    let sent = message
-        .cmsgs()?
-        .find_map(|part| if let ControlMessageOwned::ScmRights(fds) = part { fds.first().copied() } else { None });
-    // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
-    Ok(sent.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }))
+    loop {
+        let mut data = [IoSliceMut::new(&mut byte)];
+        let message =
+            recvmsg::<()>(socket.as_fd().as_raw_fd(), &mut data, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+        let sent = message
+            .cmsgs()?
+            .find_map(|part| if let ControlMessageOwned::ScmRights(fds) = part { fds.first().copied() } else { None });
+        if sent.is_some() || message.bytes == 0 {
+            // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+            return Ok(sent.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
+        }
+    }
+}
+
+/// Has the allocator keep a few megabytes that are freed. Otherwise a process that carries a stream gives its buffers
+/// back to the kernel, and faults them in again, all the time.
+pub fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    for (threshold, bytes) in [(libc::M_MMAP_THRESHOLD, 1 << 20), (libc::M_TRIM_THRESHOLD, 4 << 20)] {
+        // SAFETY: it takes no pointers.
+        unsafe { libc::mallopt(threshold, bytes) };
+    }
 }
 
 pub(crate) fn resize_terminal(terminal: impl AsFd, size: WindowSize) -> io::Result<()> {

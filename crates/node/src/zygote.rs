@@ -44,16 +44,15 @@ impl Zygote {
             Some(running) => running,
             none => none.insert(start()?),
         };
-        let rights = [listener.as_raw_fd()];
-        sendmsg::<()>(
-            socket.as_raw_fd(),
-            &[IoSlice::new(&[0])],
-            &[ControlMessage::ScmRights(&rights)],
-            MsgFlags::MSG_NOSIGNAL,
-            None,
-        )?;
-        Ok(())
+        hand_over(listener, socket)
     }
+}
+
+/// Sends a step's socket to the zygote, or to a supervisor that is free.
+pub(crate) fn hand_over(listener: &UnixListener, to: &impl AsRawFd) -> io::Result<()> {
+    let rights = [ControlMessage::ScmRights(&[listener.as_raw_fd()])];
+    sendmsg::<()>(to.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+    Ok(())
 }
 
 fn start() -> io::Result<(Child, UnixStream)> {

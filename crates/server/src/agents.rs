@@ -49,7 +49,7 @@ impl Server {
                 let key = HostKey::Valid { fingerprint, ip };
                 state.keys.lock().set_host(&node, key, &mut state.commit).map_err(unavailable)?;
             }
-            state.sessions.insert(node.clone(), Session { orders, ip });
+            state.sessions.insert(node.clone(), Session { orders, ip, protocol });
             Ok(Ok(state.cluster.node_joined(&node, contact, inventory)))
         });
         let is_node = match joined.await {

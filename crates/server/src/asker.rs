@@ -6,6 +6,7 @@ use std::sync::Arc;
 use muster_model::*;
 use muster_wire::client::Admission;
 
+use crate::dispatch::Session;
 use crate::engine::{Engine, State};
 
 /// A caller whose rights have yet to be looked up.
@@ -33,19 +34,16 @@ impl Asker {
     }
 
     pub(crate) fn admission(&self, state: &State, key: StepKey, step: Step) -> Admission {
-        let address = |name| {
-            let seen = state.cluster.node(name).and_then(|node| node.record.contact).unwrap_or_default().address;
+        let address = |name: &str| {
+            let seen = state.cluster.address_of(name).unwrap_or_default();
             match (seen.parse::<SocketAddr>(), &self.server_host) {
                 (Ok(seen), Some(host)) if seen.ip().is_loopback() => format!("{host}:{}", seen.port()),
-                _ => seen,
+                _ => seen.to_owned(),
             }
         };
-        Admission {
-            key,
-            ticket: state.keys.lock().authority.ticket(key, step.key),
-            addresses: step.nodes().map(address).collect(),
-            step,
-        }
+        let addresses = step.nodes().map(address).collect();
+        let relays = step.nodes().all(|node| state.sessions.get(node).is_some_and(Session::relays));
+        Admission { key, ticket: state.keys.lock().authority.ticket(key, step.key), addresses, relays, step }
     }
 
     pub(crate) async fn look_up(self, engine: &Engine) -> Result<Caller, Refusal> {

@@ -9,6 +9,7 @@ use muster_core::Cluster;
 use muster_model::*;
 use muster_wire::client::{About, Request};
 use muster_wire::hosts::within;
+use muster_wire::listing::Packer;
 use muster_wire::{Stream, VERSION, frame};
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
@@ -154,7 +155,11 @@ impl Server {
                 };
                 client.reply(&engine.call(admit).await).await
             }
-            Request::Jobs(filter) => self.list_jobs(client, asker, filter).await,
+            Request::Jobs(filter) => self.list_jobs(client, asker, filter, |job| job).await,
+            Request::Listing(filter) => {
+                let mut packer = Packer::default();
+                self.list_jobs(client, asker, filter, |job| packer.pack(job)).await
+            }
             Request::Standings(filter) => self.list_standings(client, asker, filter).await,
             Request::Audit(from, to) => self.list_audit(client, asker, from, to).await,
             Request::History(query) => self.list_history(client, asker, query).await,

@@ -12,6 +12,7 @@ mod engine;
 mod enrolment;
 mod forecasts;
 mod keys;
+mod launches;
 mod licences;
 mod lineage;
 mod listings;

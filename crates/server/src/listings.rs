@@ -4,6 +4,7 @@ use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use muster_core::Cluster;
 use muster_model::*;
 use muster_store::Store;
 use muster_wire::client::Page;
@@ -23,57 +24,83 @@ pub(crate) const MAX_LISTINGS_PER_USER: u32 = 16;
 const HISTORY_WEIGHT: u32 = 4;
 
 /// Command lines, in which `--wrap` and `--export` put scripts and variables, are only for the owner and root.
-fn as_seen_by(reader: &Caller, job: Arc<Job>) -> Arc<Job> {
-    if reader.may_act_for(&job.owner) { job } else { job.redacted().into() }
+fn as_seen_by(reader: &Caller, job: Job) -> Job {
+    if reader.may_act_for(&job.owner) { job } else { job.redacted() }
+}
+
+fn encode_page<T: Serialize>(items: &[T], is_last: bool) -> io::Result<Vec<u8>> {
+    match frame::encode(&Ok::<_, Refusal>(Page { items: items.iter().collect(), is_last })) {
+        // Jobs with very many options or steps do not fit so many to a frame.
+        Err(_) if items.len() > 1 => {
+            let (first, second) = items.split_at(items.len() / 2);
+            Ok([encode_page(first, false)?, encode_page(second, is_last)?].concat())
+        }
+        frame => frame,
+    }
 }
 
 impl Client {
-    async fn send_list<T, U: Serialize>(&mut self, list: Vec<T>, show: impl Fn(T) -> U) -> io::Result<()> {
+    async fn send_list<T, U: Serialize>(
+        &mut self,
+        list: Vec<T>,
+        is_last: bool,
+        mut show: impl FnMut(T) -> U,
+    ) -> io::Result<()> {
         let mut list = list.into_iter();
         loop {
-            let page: Vec<_> = list.by_ref().take(PAGE_ITEMS).map(&show).collect();
-            self.send_pages(&page, list.len() == 0).await?;
+            let page: Vec<_> = list.by_ref().take(PAGE_ITEMS).map(&mut show).collect();
+            self.send_frame(&encode_page(&page, is_last && list.len() == 0)?).await?;
             if list.len() == 0 {
                 return Ok(());
             }
             tokio::task::yield_now().await;
         }
     }
-
-    async fn send_pages<T: Serialize>(&mut self, mut items: &[T], ends_list: bool) -> io::Result<()> {
-        let mut size = PAGE_ITEMS;
-        loop {
-            let (page, rest) = items.split_at(size.min(items.len()));
-            match frame::encode(&Ok::<_, Refusal>(Page {
-                items: page.iter().collect(),
-                is_last: ends_list && rest.is_empty(),
-            })) {
-                // Jobs with very many options or steps do not fit so many to a frame.
-                Err(_) if size > 1 => size /= 2,
-                frame => {
-                    self.send_frame(&frame?).await?;
-                    items = rest;
-                }
-            }
-            if items.is_empty() {
-                return Ok(());
-            }
-        }
-    }
 }
 
 impl Server {
+    pub(crate) async fn list_jobs<U: Serialize>(
+        &self,
+        client: &mut Client,
+        asker: Asker,
+        filter: Filter,
+        mut show: impl FnMut(Job) -> U,
+    ) -> io::Result<()> {
+        self.list_in_slices(client, asker, filter, |_, _| (), |job, ()| show(job)).await
+    }
+
     pub(crate) async fn list_standings(&self, client: &mut Client, asker: Asker, filter: Filter) -> io::Result<()> {
+        let waiting = Filter { states: vec![State::Pending], ..filter };
+        self.list_in_slices(client, asker, waiting, Cluster::standing, |job, standing| (job, standing)).await
+    }
+
+    /// The engine does other work between the slices. A job that is there throughout is listed once.
+    async fn list_in_slices<T: Send + 'static, U: Serialize>(
+        &self,
+        client: &mut Client,
+        asker: Asker,
+        filter: Filter,
+        about: fn(&Cluster, &Job) -> T,
+        mut show: impl FnMut(Job, T) -> U,
+    ) -> io::Result<()> {
         let _turn = self.listings.take(asker.identity.uid, 1).await;
-        let standings = self.engine.call(move |state| {
-            let (reader, cluster) = (asker.caller(state), &state.cluster);
-            let waiting = cluster.jobs(&Filter { states: vec![muster_model::State::Pending], ..filter });
-            Ok((reader, Vec::from_iter(waiting.into_iter().map(|job| (cluster.standing(&job), job)))))
-        });
-        match standings.await {
-            Ok((reader, all)) => client.send_list(all, |(standing, job)| (as_seen_by(&reader, job), standing)).await,
-            refused => client.reply(&refused.map(drop)).await,
+        let (question, mut rest) = (Arc::new((asker, filter)), Some(JobId(0)));
+        while let Some(from) = rest {
+            let question = question.clone();
+            let slice = self.engine.call(move |state| {
+                let (jobs, rest) = state.cluster.jobs_from(from, &question.1);
+                let more = Vec::from_iter(jobs.iter().map(|job| about(&state.cluster, job)));
+                Ok((question.0.caller(state), jobs, more, rest))
+            });
+            let (reader, jobs, more);
+            (reader, jobs, more, rest) = match slice.await {
+                Ok(slice) => slice,
+                refused => return client.reply(&refused.map(drop)).await,
+            };
+            let list = jobs.into_iter().zip(more).collect();
+            client.send_list(list, rest.is_none(), |(job, more)| show(as_seen_by(&reader, job), more)).await?;
         }
+        Ok(())
     }
 
     pub(crate) async fn list_audit(
@@ -89,16 +116,8 @@ impl Server {
         }
         let location = self.seat.location.clone();
         match tokio::task::spawn_blocking(move || Store::open_beside(&location)?.audit(from, to)).await? {
-            Ok(entries) => client.send_list(entries, |entry| entry).await,
+            Ok(entries) => client.send_list(entries, true, |entry| entry).await,
             Err(error) => client.reply::<()>(&Err(unavailable(error))).await,
-        }
-    }
-
-    pub(crate) async fn list_jobs(&self, client: &mut Client, asker: Asker, filter: Filter) -> io::Result<()> {
-        let _turn = self.listings.take(asker.identity.uid, 1).await;
-        match self.engine.call(move |state| Ok((asker.caller(state), state.cluster.jobs(&filter)))).await {
-            Ok((reader, jobs)) => client.send_list(jobs, |job| as_seen_by(&reader, job)).await,
-            refused => client.reply(&refused.map(drop)).await,
         }
     }
 
@@ -118,17 +137,17 @@ impl Server {
                     attempt.steps.iter_mut().for_each(Step::redact);
                 }
                 batch.push(attempt);
-                let is_unwanted =
-                    batch.len() == PAGE_ITEMS && batches.blocking_send(std::mem::take(&mut batch)).is_err();
+                let is_unwanted = batch.len() == PAGE_ITEMS
+                    && batches.blocking_send(encode_page(&std::mem::take(&mut batch), false)).is_err();
                 if is_unwanted { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             })?;
             muster_store::Result::Ok(batch)
         });
         while let Some(batch) = ready.recv().await {
-            client.send_pages(&batch, false).await?;
+            client.send_frame(&batch?).await?;
         }
         match reading.await? {
-            Ok(last) => client.send_pages(&last, true).await,
+            Ok(last) => client.send_frame(&encode_page(&last, true)?).await,
             Err(error) => client.reply::<()>(&Err(unavailable(error))).await,
         }
     }

@@ -1,5 +1,6 @@
 //! New jobs: what is checked and stored before the cluster sees one.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use muster_model::*;
@@ -67,15 +68,21 @@ impl Server {
     }
 
     pub(crate) async fn act(&self, asker: Asker, filter: Filter, action: Action) -> Result<Acted, Refusal> {
-        let act = move |state: &mut State| {
-            let changes = if let Action::Change(changes) = &action { changes.as_slice() } else { &[] };
-            for change in changes {
-                if let Change::Dependency(Some(dependency)) = change {
-                    state.recall_awaited(dependency)?;
+        let (order, mut acted, mut rest) = (Arc::new((asker, filter, action)), Acted::default(), Some(JobId(0)));
+        while let Some(from) = rest {
+            let order = order.clone();
+            let act = move |state: &mut State| {
+                let (asker, filter, action) = &*order;
+                let changes = if let Action::Change(changes) = action { changes.as_slice() } else { &[] };
+                for change in changes {
+                    if let Change::Dependency(Some(dependency)) = change {
+                        state.recall_awaited(dependency)?;
+                    }
                 }
-            }
-            Ok(state.cluster.act(&asker.caller(state), &filter, &action))
-        };
-        self.engine.call(act).await
+                Ok((state.cluster.act_from(from, &asker.caller(state), filter, action, &mut acted), acted))
+            };
+            (rest, acted) = self.engine.call(act).await?;
+        }
+        Ok(acted)
     }
 }

@@ -116,7 +116,8 @@ impl Import {
         }
         let settings = [defaults.clone(), settings].concat();
         if is(&kind, "NodeName") {
-            let mut node = NodeConfig { names: Hosts::checked(hosts(&name)?)?, tmp_disk_mb: Some(0), ..NodeConfig::default() };
+            let mut node =
+                NodeConfig { names: Hosts::checked(hosts(&name)?)?, tmp_disk_mb: Some(0), ..NodeConfig::default() };
             let left = unused(settings, |key, value| node_setting(&mut node, key, value))?;
             // Slurm lets CPUs count cores where there are threads, and then its product is what is really there.
             node.cpus.take_if(|_| node.cores_per_socket.is_some());

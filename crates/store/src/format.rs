@@ -19,7 +19,7 @@ const MIGRATIONS: &[&str] = &[
     CREATE TABLE leader (epoch INTEGER NOT NULL, last_forgotten INTEGER NOT NULL);
     INSERT INTO leader VALUES (0, 0);",
     "ALTER TABLE jobs ADD COLUMN retry_key INTEGER;
-    CREATE INDEX jobs_by_user ON jobs (uid, ended) WHERE ended IS NOT NULL;
+    CREATE INDEX jobs_by_user ON jobs (uid, ended, submitted) WHERE ended IS NOT NULL;
     ALTER TABLE leader ADD COLUMN beat INTEGER NOT NULL DEFAULT 0;
     CREATE TABLE secrets (name TEXT PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE servers (address TEXT PRIMARY KEY);",

@@ -1,9 +1,12 @@
 //! Reads back what was committed.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use muster_model::*;
 use serde::de::DeserializeOwned;
 
-use crate::database::sql;
+use crate::database::{sql, wrong_type};
 use crate::{Error, Result, Store};
 
 /// So many jobs' events are fetched at a time. No lock is held in between.
@@ -12,16 +15,20 @@ const JOBS_AT_ONCE: usize = 256;
 impl Store {
     /// What a server needs to start, with the jobs that ended at `ended_since` or later.
     pub fn snapshot(&self, ended_since: Timestamp) -> Result<Snapshot> {
-        const WANTED: &str = "SELECT id FROM jobs WHERE ended IS NULL
-            UNION SELECT id FROM jobs WHERE ended >= ?1
-            UNION SELECT id FROM jobs WHERE failed = 1 AND id IN (SELECT family FROM jobs WHERE ended IS NULL)
-            UNION SELECT id FROM jobs WHERE failed = 1
-                AND family IN (SELECT coalesce(family, id) FROM jobs WHERE ended IS NULL)
-            ORDER BY id";
+        const WANTED: &str = "SELECT id FROM jobs WHERE ended IS NULL UNION ALL SELECT id FROM jobs WHERE ended >= ?1";
+        const FAILED: &str = "SELECT id FROM jobs WHERE id = ?1 AND failed = 1 AND ended < ?2
+            UNION ALL SELECT id FROM jobs WHERE family = ?1 AND failed = 1 AND ended < ?2";
+        let mut jobs = self.latest_attempts(self.job_ids(sql!(WANTED, ended_since.0))?)?;
+        let is_kin = |job: &&Arc<Job>| !job.has_ended() && (job.array.is_some() || job.component.is_some());
+        let mut failed = Vec::new();
+        for family in BTreeSet::from_iter(jobs.iter().filter(is_kin).map(|job| job.family())) {
+            failed.extend(self.job_ids(sql!(FAILED, family.0, ended_since.0))?);
+        }
+        jobs.splice(..0, self.latest_attempts(failed)?);
         let used =
             self.job_ids(sql!("SELECT coalesce(max(id), 0) FROM jobs UNION SELECT last_forgotten FROM leader"))?;
         Ok(Snapshot {
-            jobs: self.latest_attempts(&self.job_ids(sql!(WANTED, ended_since.0))?)?,
+            jobs,
             last_job: used.into_iter().max().unwrap_or_default(),
             facts: self.all(sql!("SELECT body FROM facts ORDER BY key"), |row| row.body(0))?,
         })
@@ -35,8 +42,8 @@ impl Store {
     }
 
     /// A job, with the rest of its array or heterogeneous job.
-    pub fn family(&self, id: JobId) -> Result<Vec<Job>> {
-        self.latest_attempts(&self.family_ids(id)?)
+    pub fn family(&self, id: JobId) -> Result<Vec<Arc<Job>>> {
+        self.latest_attempts(self.family_ids(id)?)
     }
 
     /// The job that a submission made, if it has ended since then.
@@ -75,23 +82,29 @@ impl Store {
         ))
     }
 
-    fn latest_attempts(&self, ids: &[JobId]) -> Result<Vec<Job>> {
-        let mut jobs = Vec::with_capacity(ids.len());
-        for batch in self.attempts(ids) {
+    /// In order of id.
+    fn latest_attempts(&self, mut ids: Vec<JobId>) -> Result<Vec<Arc<Job>>> {
+        let (mut jobs, mut commons) = (Vec::with_capacity(ids.len()), Commons::default());
+        ids.sort_unstable();
+        for batch in self.attempts(&ids) {
             for mut attempts in batch? {
-                jobs.push(attempts.pop().ok_or_else(|| Error::Damaged("a job's events are missing".into()))?.job);
+                let mut job = attempts.pop().ok_or_else(|| Error::Damaged("a job's events are missing".into()))?.job;
+                commons.share(&mut job);
+                jobs.push(job.into());
             }
         }
         Ok(jobs)
     }
 
-    /// Batches of jobs, each job as its attempts.
+    /// Batches of jobs, each job as its attempts. The ids are in order.
     pub(crate) fn attempts(&self, ids: &[JobId]) -> impl Iterator<Item = Result<Vec<Vec<Attempt>>>> {
+        const EVENTS: &str = "SELECT job, at, body FROM events WHERE job BETWEEN ?1 AND ?2 ORDER BY job, number";
         ids.chunks(JOBS_AT_ONCE).map(|ids| {
-            let query = |id: &JobId| sql!("SELECT at, body FROM events WHERE job = ?1 ORDER BY number", id.0);
+            let runs = ids.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| sql!(EVENTS, run[0].0, run[run.len() - 1].0));
             let mut events = vec![Vec::new(); ids.len()];
-            self.db.run(&Vec::from_iter(ids.iter().map(query)), &mut |place, row| {
-                events[place].push((Timestamp(row.integer(0)?), row.body(1)?));
+            self.db.run(&Vec::from_iter(runs), &mut |_, row| {
+                let place = ids.binary_search(&JobId(row.integer(0)?)).map_err(|_| wrong_type())?;
+                events[place].push((Timestamp(row.integer(1)?), row.body(2)?));
                 Ok(())
             })?;
             Ok(events.into_iter().map(replay).collect())

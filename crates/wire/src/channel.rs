@@ -13,6 +13,8 @@ use crate::frame;
 
 /// Bulk data waits while this much is unacknowledged.
 const WINDOW_BYTES: usize = 1 << 20;
+/// A reader may let this much come before it acknowledges any.
+pub const ACKNOWLEDGED_BYTES: usize = WINDOW_BYTES / 4;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Packet<T> {

@@ -12,7 +12,7 @@ pub struct Opening {
     pub target: Target,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Target {
     Server,
     /// The supervisor of a step on one node. What follows is in [`tasks`](crate::tasks).
@@ -48,6 +48,8 @@ pub enum Purpose {
     Watch,
     /// For one [`Report`] of what it has used so far.
     Measure,
+    /// For what all nodes brought to the fence of this number, as a `BString`.
+    Fence(u64),
 }
 
 /// Every answer is a `Result<T, Refusal>`, with the `T` that is named here.
@@ -84,6 +86,8 @@ pub enum Request {
     Admit(JobId, StepId),
     /// [`Page`]s of [`Job`].
     Jobs(Filter),
+    /// The same jobs, as [`Page`]s of [`Entry`](crate::listing::Entry).
+    Listing(Filter),
     /// [`Page`]s of [`Attempt`].
     History(HistoryQuery),
     /// The [`Script`].
@@ -130,9 +134,10 @@ impl Request {
             Self::Allocate(submission) | Self::Rehearse { submission, .. } => check_options(submission),
             Self::StartStep(_, steps) => steps.iter().try_for_each(|(.., tasks)| tasks.context.check_size()),
             Self::Act(filter, action) => check_options(action).and_then(|()| filter.check_size()),
-            Self::Jobs(filter) | Self::Standings(filter) | Self::History(HistoryQuery { filter, .. }) => {
-                filter.check_size()
-            }
+            Self::Jobs(filter)
+            | Self::Listing(filter)
+            | Self::Standings(filter)
+            | Self::History(HistoryQuery { filter, .. }) => filter.check_size(),
             _ => Ok(()),
         }
     }
@@ -150,6 +155,7 @@ impl Request {
                 | AwaitEnd(_)
                 | Admit(..)
                 | Jobs(_)
+                | Listing(_)
                 | History(_)
                 | Script(_)
                 | Cluster
@@ -191,6 +197,9 @@ pub struct Admission {
     pub ticket: Ticket,
     /// The agent of each of the step's parts.
     pub addresses: Vec<String>,
+    /// Its supervisors can pass fences on to each other.
+    #[serde(default)]
+    pub relays: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -84,6 +84,12 @@ pub async fn receive_length(from: &mut (impl AsyncRead + Unpin), limit: usize) -
     body_length(header, limit)
 }
 
+/// A frame as it came, to be passed on or [`read`].
+pub async fn receive_whole(from: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
+    let length = receive_length(from, MAX_FRAME_BYTES).await?;
+    Ok([&(length as u32).to_be_bytes()[..], &receive_bytes(from, length).await?].concat())
+}
+
 /// The body of a message that any user may have written.
 pub async fn receive_untrusted<T: DeserializeOwned>(
     from: &mut (impl AsyncRead + Unpin),
@@ -106,12 +112,17 @@ pub async fn send(to: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) 
 
 /// Takes the first whole message off the front of a buffer, for readers that must not block.
 pub fn take<T: DeserializeOwned>(buffer: &mut Vec<u8>) -> io::Result<Option<T>> {
+    let Some((message, bytes)) = first(buffer)? else { return Ok(None) };
+    buffer.drain(..bytes);
+    Ok(Some(message))
+}
+
+/// Leaves it there, and says how long it is.
+pub fn first<T: DeserializeOwned>(buffer: &[u8]) -> io::Result<Option<(T, usize)>> {
     let Some((header, rest)) = buffer.split_first_chunk() else { return Ok(None) };
     let length = body_length(*header, MAX_FRAME_BYTES)?;
     let Some(body) = rest.get(..length) else { return Ok(None) };
-    let message = decode(body, length)?;
-    buffer.drain(..4 + length);
-    Ok(Some(message))
+    Ok(Some((decode(body, length)?, 4 + length)))
 }
 
 #[cfg(test)]

@@ -163,7 +163,7 @@ pub async fn splice(a: impl AsyncRead + AsyncWrite, b: impl AsyncRead + AsyncWri
 
 async fn pump(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
     // Pages that are never written to cost nothing, so an idle stream is cheap.
-    let mut buffer = Vec::with_capacity(64 << 10);
+    let mut buffer = Vec::with_capacity(128 << 10);
     while from.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
         if to.write_all(&buffer).await.is_err() {
             // That side has closed, but what it said last may still be on its way in the other direction.

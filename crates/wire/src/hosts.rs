@@ -9,11 +9,14 @@ use muster_model::*;
 use serde::{Deserialize, Serialize};
 
 use crate::client::{Ticket, Visit};
+use crate::relay::RelayedLaunch;
 
 /// A peer that has said nothing for this long is taken to be gone.
 pub const SILENCE: Duration = Duration::from_secs(20);
 /// The first protocol with [`Order::Pulse`], [`Order::Servers`] and [`Notice::Pulse`].
 pub const PULSES_SINCE: u32 = 2;
+/// The first in which launches and fences can be [relayed](crate::relay).
+pub const RELAYS_SINCE: u32 = 2;
 /// A side that has nothing to say sends so many pulses in the time after which it would be given up.
 pub const PULSES_PER_SILENCE: u32 = 4;
 
@@ -38,6 +41,8 @@ pub enum Call {
     Client(Identity),
     /// A command's conversation with a supervisor follows.
     Visit(Visit),
+    /// From a child in a launch's tree. The answer is a [`Common`](crate::relay::Common).
+    Fetch(StepKey, Ticket),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -65,6 +70,7 @@ pub struct Welcome {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     Launch(Box<Launch>),
+    LaunchRelayed(Box<RelayedLaunch>),
     Control(StepKey, Control),
     Forget(StepKey),
     Pulse,
@@ -121,7 +127,7 @@ pub enum Work {
     Tasks(Box<Tasks>),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Site {
     pub cluster: String,
     pub kill_wait_seconds: u32,

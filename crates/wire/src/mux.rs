@@ -4,10 +4,10 @@ use std::future::poll_fn;
 use std::io;
 use std::task::Poll;
 
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
-use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 use tokio_util::io::InspectWriter;
 use yamux::{Config, Connection, Mode};
 
@@ -16,10 +16,11 @@ use crate::Stream;
 /// Far above what one user may have, since to go over it closes the connection.
 const MAX_STREAMS: usize = 1 << 18;
 
-fn config() -> Config {
+fn connection<S: AsyncRead + AsyncWrite + Unpin>(socket: S, mode: Mode) -> Connection<Compat<BufWriter<S>>> {
     let mut config = Config::default();
-    config.set_max_connection_receive_window(None).set_max_num_streams(MAX_STREAMS).set_split_send_size(64 << 10);
-    config
+    config.set_max_connection_receive_window(None).set_max_num_streams(MAX_STREAMS).set_split_send_size(256 << 10);
+    // Or each message's header would be a packet of its own.
+    Connection::new(BufWriter::new(socket).compat(), config, mode)
 }
 
 /// Opens streams on a connection, which lasts while this or any of them does.
@@ -31,7 +32,7 @@ pub(crate) struct Opener {
 
 impl Opener {
     pub(crate) fn new(socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Self {
-        let mut connection = Connection::new(socket.compat(), config(), Mode::Client);
+        let mut connection = connection(socket, Mode::Client);
         let (opener, mut requests) = mpsc::channel::<oneshot::Sender<Stream>>(64);
         let mut waiting = None;
         let task = tokio::spawn(poll_fn(move |context| {
@@ -83,7 +84,7 @@ pub(crate) async fn accept_streams(
     mut most: usize,
     opened: impl Fn(Stream) + Clone + Send + 'static,
 ) {
-    let mut connection = Connection::new(socket.compat(), config(), Mode::Server);
+    let mut connection = connection(socket, Mode::Server);
     while let Some(Ok(stream)) = poll_fn(|context| connection.poll_next_inbound(context)).await {
         let Some(fewer) = most.checked_sub(1) else { return };
         let (mut stream, opened) = (stream.compat(), opened.clone());

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use muster_model::Digest;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -18,6 +18,8 @@ use crate::mux::{Opener, accept_streams};
 use crate::{Credentials, fingerprint, tls};
 
 pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
+/// By itself rustls reads 4 KB at a time.
+const READ_BYTES: usize = 64 << 10;
 const SERVER_NAME: &str = "server.muster";
 const AGENT_DOMAIN: &str = ".agent.muster";
 
@@ -136,7 +138,7 @@ impl Network {
         let connect = async {
             let socket = TcpStream::connect(address).await?;
             tls::tune(&socket)?;
-            connector.connect(name, socket).await
+            connector.connect(name, BufReader::with_capacity(READ_BYTES, socket)).await
         };
         Ok(Opener::new(timeout(HANDSHAKE, connect).await??))
     }
@@ -189,7 +191,7 @@ pub(crate) async fn pause_after(error: io::Error) {
 
 async fn serve(socket: TcpStream, ip: IpAddr, acceptor: TlsAcceptor, handler: Handler) -> io::Result<()> {
     tls::tune(&socket)?;
-    let socket = timeout(HANDSHAKE, acceptor.accept(socket)).await??;
+    let socket = timeout(HANDSHAKE, acceptor.accept(BufReader::with_capacity(READ_BYTES, socket))).await??;
     let chain = socket.get_ref().1.peer_certificates();
     let (peer, fingerprint) = (tls::holder(chain), chain.and_then(<[_]>::first).map(|own| fingerprint(own)));
     let is_stranger = peer == Peer::Stranger;

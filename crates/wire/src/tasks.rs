@@ -4,6 +4,8 @@ use bstr::BString;
 use muster_model::{Exit, Stop, WindowSize};
 use serde::{Deserialize, Serialize};
 
+use crate::client::Target;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Descriptor {
     Output,
@@ -28,6 +30,11 @@ pub enum FromNode {
     /// Something that the user should know.
     Trouble(String),
     Mpi(MpiOut),
+    /// Answers a [`Fence::AtParent`]. A node that does not have it is then sent it.
+    Relayed {
+        number: u64,
+        has_it: bool,
+    },
     /// The last message.
     Finished(Exit),
 }
@@ -38,8 +45,20 @@ pub enum ToNode {
     InputEnded,
     Resize(WindowSize),
     Signal(i32),
-    Stop { why: Stop, gently: bool },
+    Stop {
+        why: Stop,
+        gently: bool,
+    },
     Mpi(MpiIn),
+    /// For a wide step, in place of [`MpiIn::Fence`]. They are numbered from 0.
+    Fence(u64, Dialect, Fence),
+}
+
+/// What all nodes brought to a fence. It spreads through the same kind of tree as a [launch](crate::relay).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Fence {
+    Here(BString),
+    AtParent(Target),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

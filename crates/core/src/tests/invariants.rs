@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::limits::Tallies;
+use crate::vacancies::Vacancies;
 
 impl Rig {
     /// Worked out from the jobs alone, and not as the scheduler does it.
     fn check_limits(&self) {
         let live: Vec<&Job> = self.cluster.jobs.values().map(|job| &**job).filter(|job| !job.has_ended()).collect();
         let mut recounted = Tallies::default();
-        live.iter().for_each(|job| recounted.count(job, u64::saturating_add));
+        live.iter().for_each(|job| recounted.count_submissions(job, u64::saturating_add));
+        live.iter().filter(|job| job.run.is_some()).for_each(|job| recounted.count_holdings(job, u64::saturating_add));
         assert_eq!(recounted, self.cluster.tallies);
         if !self.cluster.directory.lists_users() {
             return;
@@ -48,7 +50,11 @@ impl Rig {
     pub(super) fn check(&self) {
         self.check_limits();
         let cluster = &self.cluster;
-        for (&id, job) in &cluster.jobs {
+        let free = cluster.nodes.all.iter().map(|node| node.free()).collect();
+        assert_eq!(cluster.nodes.vacancies, Vacancies::new(&cluster.nodes.partitions, free));
+        let on_nodes = BTreeSet::from_iter(cluster.nodes.all.iter().flat_map(|node| &node.jobs).copied());
+        assert_eq!((cluster.running_jobs(), cluster.endings.len()), (on_nodes.clone(), on_nodes.len()));
+        for (id, job) in cluster.jobs.values().map(|job| (job.id, job)) {
             assert_eq!(**job, self.job(id), "memory and the record agree");
             assert!(job.steps.is_empty() || (job.run.is_some() && !job.has_ended()), "only a job with nodes has steps");
             let is_stuck = job.state() == State::Completing && job.steps.is_empty();
@@ -72,7 +78,7 @@ impl Rig {
                 );
             }
         }
-        for node in &cluster.nodes.all {
+        for node in cluster.nodes.all.iter() {
             let live = cluster.jobs.values().filter(|job| !job.has_ended());
             let shares: Vec<_> = live.flat_map(|job| job.shares()).filter(|share| share.node == node.name()).collect();
             assert_eq!(disjoint_union(shares.iter().flat_map(|share| [&share.cpus, &share.idle_cpus])), node.used_cpus);

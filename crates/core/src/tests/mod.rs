@@ -7,6 +7,7 @@ mod random;
 mod scheduling;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use muster_model::*;
 
@@ -118,7 +119,7 @@ impl Rig {
     }
 
     fn restart(&mut self) {
-        let jobs: Vec<_> = self.events.keys().map(|&id| self.job(id)).collect();
+        let jobs: Vec<_> = self.events.keys().map(|&id| Arc::new(self.job(id))).collect();
         let last_job = jobs.last().map(|job| job.id).unwrap_or_default();
         let snapshot = Snapshot { jobs, last_job, facts: self.facts.values().cloned().collect() };
         self.cluster = Cluster::new(Config::clone(&self.cluster.config), snapshot, self.cluster.now);

@@ -126,7 +126,7 @@ impl Rig {
 
     /// `qos` is that of the jobs to come.
     fn play(&mut self, next: Move, qos: &mut Option<String>) {
-        let jobs: Vec<_> = self.cluster.jobs.keys().copied().chain([JobId(9999)]).collect();
+        let jobs: Vec<_> = self.cluster.jobs.values().map(|job| job.id).chain([JobId(9999)]).collect();
         let node = |second| if second { "n2" } else { "n1" };
         match next {
             Move::As(user, name) => (self.user, *qos) = (user, Some(name.into())),

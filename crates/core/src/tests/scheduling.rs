@@ -76,6 +76,10 @@ fn a_failure_travels_down_a_long_chain() {
     let last = rig.round(|cluster| (100..5000).fold(first, |before, key| link(cluster, (before, key))));
     let tidy = rig.submit(after(Milestone::Ended, last));
     rig.script_ends(first, 1);
+    assert_eq!(rig.states([last]), [Pending], "one round does only so much");
+    while rig.cluster.has_backlog() {
+        rig.wait(0);
+    }
     assert_eq!(rig.states([first, last, tidy]), [Failed, Cancelled, Running]);
 }
 

@@ -74,6 +74,9 @@ fn load(cluster: &Cluster, options: &QueryOptions) -> Result<Vec<Job>> {
     {
         return Err(Refused(Refusal::UnknownJob(id)).into());
     }
+    if !options.each_partition && found.iter().all(|job| job.array.is_none()) {
+        return Ok(found);
+    }
     let jobs = found.into_iter().flat_map(|job| jobs::narrow(job, &filter.jobs, options.each_task));
     Ok(if options.each_partition { jobs.flat_map(in_each_partition).collect() } else { jobs.collect() })
 }

@@ -1,11 +1,12 @@
 //! Decides what a step's news and the client's signals mean for the step as a whole.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use muster_model::*;
-use muster_mpi::Hub;
+use muster_mpi::{Answer, Hub};
 use muster_slurm::values::dates;
 use muster_slurm::wording;
 use muster_wire::client::Purpose;
@@ -14,6 +15,7 @@ use nix::sys::signal::Signal::{self, *};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
+use super::fences::Fences;
 use super::link::{Link, News, Order};
 use super::output::{Item, Printer};
 use super::terminal::{RawMode, window_size};
@@ -32,6 +34,7 @@ struct Conductor {
     nodes: Vec<UnboundedSender<Order>>,
     printer: std::sync::mpsc::Sender<Item>,
     hub: Hub,
+    fences: Fences,
     running: IndexSet,
     worst: Exit,
     /// What the step is being ended for. An abort's code is the step's, whatever its other tasks then die of.
@@ -46,7 +49,7 @@ struct Conductor {
 
 pub(super) async fn run(cluster: Cluster, plan: Plan) -> Result<Exit> {
     let Plan { job, admissions, purpose, input, outputs, policy } = plan;
-    let drives = purpose == Purpose::Drive;
+    let (drives, admissions) = (purpose == Purpose::Drive, Vec::from_iter(admissions.into_iter().map(Arc::new)));
     let mut signals = signals(drives)?;
     let (tell, mut news) = mpsc::unbounded_channel();
     let (mut nodes, mut inputs) = (Vec::new(), Vec::new());
@@ -66,9 +69,10 @@ pub(super) async fn run(cluster: Cluster, plan: Plan) -> Result<Exit> {
     let running: IndexSet = ranks.iter().flatten().copied().collect();
     let (printer, items) = std::sync::mpsc::channel();
     let mut conductor = Conductor {
+        fences: Fences::new(parts.clone().map(|(admission, part, _)| (admission.clone(), part)).collect()),
         names: parts.map(|(.., part)| part.node.clone()).collect(),
         step: admissions[0].key.step,
-        hub: Hub::new(ranks),
+        hub: Hub::new(&ranks),
         nodes: nodes.clone(),
         job,
         policy,
@@ -137,6 +141,10 @@ impl Conductor {
         let _ = self.printer.send(Item::Notice(console::line(message)));
     }
 
+    fn send(&self, node: usize, message: ToNode) {
+        let _ = self.nodes[node].send(Order::Send(message));
+    }
+
     fn broadcast(&self, message: &ToNode) {
         self.nodes.iter().filter(|_| self.drives).for_each(|node| drop(node.send(Order::Send(message.clone()))));
     }
@@ -154,7 +162,7 @@ impl Conductor {
         match news {
             News::Message(count, message) => {
                 self.take(node, message);
-                let _ = self.printer.send(Item::Handled { node, count });
+                count.map(|count| self.printer.send(Item::Handled { node, count }));
             }
             News::Closed(None) => {}
             News::Closed(Some(report)) => {
@@ -191,11 +199,18 @@ impl Conductor {
             FromNode::Mpi(MpiOut::Abort { rank, code }) => {
                 self.end(Stop::TaskFailure { rank, exit: Exit::Code(code) }, false)
             }
-            FromNode::Mpi(message) => {
-                self.hub
-                    .take(node, message)
+            FromNode::Mpi(message) => match self.hub.take(node, message) {
+                Some(Answer::To(to, message)) => self.send(to, ToNode::Mpi(message)),
+                Some(Answer::Fence(dialect, data)) => self
+                    .fences
+                    .spread(dialect, data)
                     .into_iter()
-                    .for_each(|(to, message)| drop(self.nodes[to].send(Order::Send(ToNode::Mpi(message)))));
+                    .enumerate()
+                    .for_each(|(to, message)| self.send(to, message)),
+                None => {}
+            },
+            FromNode::Relayed { number, has_it } => {
+                self.fences.relayed(number, has_it).into_iter().for_each(|message| self.send(node, message))
             }
             FromNode::Finished(exit) => self.worst = self.worst.max(exit),
         }
@@ -208,7 +223,7 @@ impl Conductor {
 
     fn task_ended(&mut self, node: usize, rank: u32, exit: Exit, left_mpi: bool) {
         let _ = self.printer.send(Item::TaskEnded(rank));
-        self.running = self.running.minus(&IndexSet::one(rank));
+        self.running.remove(&IndexSet::one(rank));
         self.first_end.get_or_insert((Instant::now(), rank));
         if exit == Exit::SUCCESS {
             return;

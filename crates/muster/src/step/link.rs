@@ -1,11 +1,12 @@
 //! The connection to one node's supervisor, which is made again as often as it breaks.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use muster_model::*;
-use muster_wire::channel::{Outbox, Packet};
+use muster_wire::channel::{ACKNOWLEDGED_BYTES, Outbox, Packet};
 use muster_wire::client::{Admission, Purpose, Request};
 use muster_wire::frame;
 use muster_wire::tasks::{FromNode, ToNode};
@@ -22,15 +23,15 @@ pub(super) enum Order {
 }
 
 pub(super) enum News {
-    /// With its number, counted from one.
-    Message(u64, FromNode),
+    /// With its number, counted from one, if the node is to be told when it has been dealt with.
+    Message(Option<u64>, FromNode),
     /// The last news. If the node never said that it had finished, this is what the server knows of it.
     Closed(Option<Box<Report>>),
 }
 
 pub(super) struct Link {
     pub cluster: Cluster,
-    pub admission: Admission,
+    pub admission: Arc<Admission>,
     pub part: usize,
     pub purpose: Purpose,
     pub orders: UnboundedReceiver<Order>,
@@ -46,6 +47,8 @@ struct Progress {
     received: u64,
     handled: u64,
     has_finished: bool,
+    /// Since the last message that is to be acknowledged.
+    bytes: usize,
 }
 
 impl Link {
@@ -57,7 +60,7 @@ impl Link {
             }
             let (cluster, admission, part) = (self.cluster.clone(), self.admission.clone(), self.part);
             match tokio::task::spawn_blocking(move || inquire(&cluster, &admission, part)).await {
-                Ok(Ok(admission)) => self.admission = admission,
+                Ok(Ok(admission)) => self.admission = admission.into(),
                 Ok(Err(report)) => break Some(report).filter(|_| !progress.has_finished),
                 Err(_) => {}
             }
@@ -92,9 +95,12 @@ impl Link {
                     if count? == 0 {
                         return Err(io::ErrorKind::UnexpectedEof.into());
                     }
-                    while let Some(packet) = frame::take(&mut unread)? {
-                        self.take(packet, progress);
+                    let mut taken = 0;
+                    while let Some((packet, bytes)) = frame::first(&unread[taken..])? {
+                        self.take(packet, bytes, progress);
+                        taken += bytes;
                     }
+                    unread.drain(..taken);
                 }
                 // A failure to write is left for reading to find, after whatever the node said last.
                 count = writer.write(&unsent), if !unsent.is_empty() => {
@@ -109,14 +115,17 @@ impl Link {
         }
     }
 
-    fn take(&self, packet: Packet<FromNode>, progress: &mut Progress) {
+    fn take(&self, packet: Packet<FromNode>, bytes: usize, progress: &mut Progress) {
         match packet {
             Packet::Resume { received } => progress.outbox.resume(received),
             Packet::Handled { count } => progress.outbox.handled(count),
             Packet::Message(message) => {
                 progress.received += 1;
                 progress.has_finished |= matches!(message, FromNode::Finished(_));
-                let _ = self.news.send((self.node, News::Message(progress.received, message)));
+                progress.bytes += bytes;
+                let is_due = progress.has_finished || progress.bytes >= ACKNOWLEDGED_BYTES;
+                progress.bytes = if is_due { 0 } else { progress.bytes };
+                let _ = self.news.send((self.node, News::Message(is_due.then_some(progress.received), message)));
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The client's side of a running step: its input and output, its signals, the meeting of its MPI ranks, and its end.
 
 mod conduct;
+mod fences;
 mod input;
 mod link;
 mod output;

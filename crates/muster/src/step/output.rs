@@ -96,10 +96,10 @@ impl Printer {
     pub(super) fn run(mut self, items: &Receiver<Item>, nodes: &[UnboundedSender<Order>]) -> bool {
         for item in items {
             match item {
-                Item::Output { rank, descriptor, bytes } => self.add(rank, descriptor, &bytes, false, nodes),
+                Item::Output { rank, descriptor, bytes } => self.add(rank, descriptor, bytes.into(), false, nodes),
                 Item::TaskEnded(rank) => [Descriptor::Output, Descriptor::Error]
                     .into_iter()
-                    .for_each(|own| self.add(rank, own, &[], true, nodes)),
+                    .for_each(|own| self.add(rank, own, Vec::new(), true, nodes)),
                 Item::Notice(text) => self.write(
                     1,
                     text.replace('\n', if self.policy.terminal { "\r\n" } else { "\n" }).as_bytes(),
@@ -109,7 +109,7 @@ impl Printer {
             }
         }
         for (rank, descriptor) in self.lines.keys().copied().collect::<Vec<_>>() {
-            self.add(rank, descriptor, &[], true, nodes);
+            self.add(rank, descriptor, Vec::new(), true, nodes);
         }
         !self.has_lost_output
     }
@@ -118,7 +118,7 @@ impl Printer {
         &mut self,
         rank: u32,
         descriptor: Descriptor,
-        bytes: &[u8],
+        bytes: Vec<u8>,
         is_last: bool,
         nodes: &[UnboundedSender<Order>],
     ) {
@@ -128,7 +128,11 @@ impl Printer {
         };
         let Some(&file) = file else { return };
         let line = self.lines.entry((rank, descriptor)).or_default();
-        line.held.extend_from_slice(bytes);
+        if line.held.is_empty() {
+            line.held = bytes
+        } else {
+            line.held.extend_from_slice(&bytes)
+        }
         let whole_lines = line.held.rfind_byte(b'\n').map_or(0, |at| at + 1);
         let holds_rest = !is_last && !self.policy.unbuffered && line.held.len() - whole_lines < MAX_LINE_BYTES;
         let rest = line.held.split_off(if holds_rest { whole_lines } else { line.held.len() });

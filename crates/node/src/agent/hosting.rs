@@ -21,6 +21,8 @@ use serde::{Deserialize, Serialize};
 use super::{Agent, PATH};
 use crate::briefing::Account;
 
+const MAX_SHARED_TASKS: u32 = 256;
+
 /// A job's id and attempt.
 pub(super) type Guest = (JobId, u32);
 
@@ -50,13 +52,19 @@ impl Agent {
             dir.as_mut_os_string().push(format!(".{}", self.settings.name));
         }
         let guest = (job.id, job.attempt);
-        let hosts = self.guest_file(guest, "hosts");
+        // Jobs with so many tasks on this node alone all have the same host file, which stays.
+        let is_shared = job.shares().len() == 1 && job.tasks_on_nodes()[0] <= MAX_SHARED_TASKS;
+        let shared = || self.steps_dir().join(format!("{}.{}.hostfile", self.settings.name, job.tasks_on_nodes()[0]));
+        let hosts = if is_shared { shared() } else { self.guest_file(guest, "hosts") };
         let known = self.state().guests.get(&guest).cloned();
         let lease = known.clone().unwrap_or(Lease { dir, uid: account.uid, gid: account.gid, until: None });
         if known.is_none() {
             let write = || {
-                fs::write(&hosts, environment::host_file(job))?;
-                fs::set_permissions(&hosts, Permissions::from_mode(0o644))?;
+                let text = environment::host_file(job);
+                if !hosts.metadata().is_ok_and(|file| file.len() == text.len() as u64 && file.mode() & 0o004 != 0) {
+                    fs::write(&hosts, text)?;
+                    fs::set_permissions(&hosts, Permissions::from_mode(0o644))?;
+                }
                 self.save_lease(guest, &lease)
             };
             write().with_context(|| format!("cannot write in {}", self.steps_dir().display()))?;

@@ -8,6 +8,7 @@ mod ledger;
 mod session;
 #[cfg(test)]
 mod simulation;
+mod spares;
 mod steps;
 
 use std::collections::HashMap;
@@ -18,6 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 use muster_model::Contact;
 use muster_wire::hosts::Notice;
+use muster_wire::relay::Relay;
 use muster_wire::{Gateway, Network, Servers, VERSION, files};
 use tokio::sync::{Notify, mpsc};
 
@@ -51,6 +53,7 @@ pub struct Agent {
     contact: Contact,
     machine: Machine,
     cgroups: Parents,
+    relay: Relay,
     state: Mutex<State>,
     /// Tells visitors that some step's supervisor has started, or never will.
     step_settled: Notify,
@@ -65,6 +68,7 @@ struct State {
     notices: Option<mpsc::UnboundedSender<Notice>>,
     guests: HashMap<hosting::Guest, hosting::Lease>,
     zygote: Zygote,
+    spares: Vec<spares::Spare>,
     accounts: accounts::Cache,
     hooks: hooks::Hooks,
 }
@@ -88,15 +92,24 @@ impl Agent {
             is_virtual: settings.is_virtual,
         };
         let servers = Arc::new(Servers::new(settings.network.clone(), Vec::new()));
-        let (notices, guests, zygote, accounts, hooks) = Default::default();
-        let state =
-            State { ledger: Ledger::new(&settings.name), awaits_room: false, notices, guests, zygote, accounts, hooks };
+        let (notices, guests, zygote, spares, accounts, hooks) = Default::default();
+        let state = State {
+            ledger: Ledger::new(&settings.name),
+            awaits_room: false,
+            notices,
+            guests,
+            zygote,
+            spares,
+            accounts,
+            hooks,
+        };
         let agent = Arc::new(Self {
             settings,
             servers,
             contact,
             machine,
             cgroups,
+            relay: Relay::default(),
             state: Mutex::new(state),
             step_settled: Notify::new(),
             _lock: lock,

@@ -142,7 +142,8 @@ impl Agent {
             match within(patience, frame::receive(&mut from_server)).await? {
                 Order::Pulse => {}
                 Order::Servers(told) => self.learn_of_servers(told),
-                Order::Launch(launch) => self.launch(*launch),
+                Order::Launch(launch) => self.launch(launch.key(), async { Ok(*launch) }),
+                Order::LaunchRelayed(order) => self.launch(order.step, self.clone().fetch(*order)),
                 Order::Control(step, control) => self.control(step, control),
                 Order::Forget(step) => self.forget(step),
                 Order::Vacate { job, attempt, keep } => self.vacate((job, attempt), keep),
@@ -154,6 +155,7 @@ impl Agent {
     async fn answer(self: Arc<Self>, Incoming { mut stream, .. }: Incoming) -> io::Result<()> {
         match frame::receive_up_to(&mut stream, frame::MAX_GREETING_BYTES).await? {
             Call::Visit(visit) => self.admit(visit, stream).await,
+            Call::Fetch(step, ticket) => self.relay.serve(step, &ticket, stream).await,
             _ => Err(io::ErrorKind::PermissionDenied.into()),
         }
     }

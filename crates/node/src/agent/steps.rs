@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use muster_model::*;
 use muster_wire::client::Visit;
 use muster_wire::hosts::{Launch, Notice};
+use muster_wire::relay::{Common, RelayedLaunch};
 use muster_wire::{PROTOCOL, Stream, files, frame, splice};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
@@ -46,15 +47,35 @@ impl Agent {
         StepFiles::new(&self.steps_dir(), step)
     }
 
-    pub(super) fn launch(self: &Arc<Self>, launch: Launch) {
-        let (step, (controls, unsent)) = (launch.key(), mpsc::unbounded_channel());
+    pub(super) async fn fetch(self: Arc<Self>, order: RelayedLaunch) -> io::Result<Launch> {
+        let common = self.relay.fetch(&self.settings.network, &order).await?;
+        frame::read::<Common>(&mut common.as_slice())?.for_part(order.place, order.site)
+    }
+
+    pub(super) fn launch(
+        self: &Arc<Self>,
+        step: StepKey,
+        launch: impl Future<Output = io::Result<Launch>> + Send + 'static,
+    ) {
+        let (controls, unsent) = mpsc::unbounded_channel();
         if !self.state().ledger.open(step, Supervisor { controls, has_started: false }) {
             return;
         }
         let agent = self.clone();
         tokio::spawn(async move {
+            let launch = launch
+                .await
+                .inspect_err(|error| tracing::warn!("asking the server for {step}, since its parent failed: {error}"));
+            let Ok(launch) = launch else { return agent.settle(step, Remains::NeverStarted) };
+            let uid = launch.job.owner.uid;
             let remains = match agent.start_supervisor(launch).await {
-                Ok(supervisor) => agent.tend(step, supervisor, unsent).await,
+                Ok(mut supervisor) => match agent.tend(step, &mut supervisor, unsent).await {
+                    Some(report) => {
+                        agent.keep_spare(uid, supervisor);
+                        Remains::Ended(report)
+                    }
+                    None => agent.tidy_after(step),
+                },
                 Err(report) => Remains::Ended(report),
             };
             // Trying again here would only fail again, so another node is to have the job.
@@ -108,7 +129,7 @@ impl Agent {
         let listener = files::bind(&path).with_context(|| format!("cannot make {}", path.display()))?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         let mut supervisor = connect(&briefing.files)?;
-        self.state().zygote.fork_supervisor(&listener).context("cannot reach the zygote")?;
+        self.state().find_supervisor(briefing.account.uid, &listener).context("cannot reach the zygote")?;
         drop(listener);
         frame::send(&mut supervisor, &Greeting::Start(Box::new(briefing)))
             .await
@@ -116,13 +137,13 @@ impl Agent {
         Ok(supervisor)
     }
 
-    /// Passes controls on until the supervisor ends.
+    /// Passes controls on until the supervisor reports, or has gone.
     async fn tend(
         &self,
         step: StepKey,
-        mut supervisor: UnixStream,
+        supervisor: &mut UnixStream,
         mut unsent: mpsc::UnboundedReceiver<Control>,
-    ) -> Remains {
+    ) -> Option<Box<Report>> {
         if let Some(supervisor) = self.state().ledger.supervisor(step) {
             supervisor.has_started = true;
         }
@@ -134,8 +155,8 @@ impl Agent {
             }
             std::future::pending().await
         };
-        let report = tokio::select! { report = frame::receive(&mut reports) => report.ok(), never = pass_on => never, };
-        report.map_or_else(|| self.tidy_after(step), Remains::Ended)
+        tokio::select! { report = frame::receive(&mut reports) => report.ok(), never = pass_on => never,
+        }
     }
 
     /// Kills whatever a supervisor that has gone has left running.
@@ -192,7 +213,8 @@ impl Agent {
             self.state().ledger.open(step, Supervisor { controls, has_started: true });
             tokio::spawn(async move {
                 let _ = frame::send(&mut supervisor, &Greeting::Adopt).await;
-                agent.settle(step, agent.tend(step, supervisor, unsent).await);
+                let report = agent.tend(step, &mut supervisor, unsent).await;
+                agent.settle(step, report.map_or_else(|| agent.tidy_after(step), Remains::Ended));
             });
         }
         Ok(())

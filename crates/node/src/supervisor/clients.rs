@@ -63,7 +63,7 @@ impl Clients {
     pub(super) fn send(&mut self, message: FromNode) {
         let wanted = |watcher: &&mut Client| match message {
             FromNode::Output { .. } => watcher.outbox.has_room(),
-            FromNode::Mpi(_) => false,
+            FromNode::Mpi(_) | FromNode::Relayed { .. } => false,
             _ => true,
         };
         for client in self.watchers.iter_mut().filter(wanted).chain(&mut self.driver) {
@@ -137,9 +137,11 @@ impl Client {
             link.send(&Packet::<()>::Handled { count: self.received });
             (self.acknowledged, self.unacknowledged_input_bytes) = (self.received, 0);
         }
-        while let Some(frame) = self.outbox.next_frame() {
-            link.unsent.extend_from_slice(frame);
-        }
         link.flush();
+        while link.unsent.is_empty()
+            && let Some(frame) = self.outbox.next_frame()
+        {
+            link.send_frame(frame);
+        }
     }
 }

@@ -39,5 +39,6 @@ pub(super) fn apply(limits: &[(String, u64)]) {
 
 /// As near to `soft` as the node's hard limit allows.
 fn set(resource: Resource, soft: u64) {
-    let _ = getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, soft.min(hard), hard));
+    let _ = getrlimit(resource)
+        .and_then(|(old, hard)| if old == soft.min(hard) { Ok(()) } else { setrlimit(resource, soft.min(hard), hard) });
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{self, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
@@ -74,6 +75,15 @@ impl Link {
         Ok(Self { socket, unread: Vec::new(), unsent: Vec::new(), closed: false })
     }
 
+    pub(super) fn into_socket(self) -> UnixStream {
+        self.socket
+    }
+
+    /// Whatever the other end sends from now on fails.
+    pub(super) fn stop_reading(&self) {
+        let _ = self.socket.shutdown(Shutdown::Read);
+    }
+
     pub(super) fn watch<'fd>(&'fd self, poll: &mut Poll<'fd>) {
         poll.read(&self.socket);
         if !self.unsent.is_empty() {
@@ -104,6 +114,12 @@ impl Link {
 
     pub(super) fn send(&mut self, message: &impl Serialize) {
         self.closed |= frame::write(&mut self.unsent, message).is_err();
+    }
+
+    /// Copies only what the socket does not take at once. Nothing else may be unsent.
+    pub(super) fn send_frame(&mut self, frame: &[u8]) {
+        let written = (&self.socket).write(frame).unwrap_or(0);
+        self.unsent.extend_from_slice(&frame[written..]);
     }
 
     /// A failure to write is left for reading to find, after whatever the other end said last.

@@ -7,6 +7,7 @@ mod binding;
 mod clients;
 mod clock;
 mod family;
+mod fences;
 pub mod limits;
 mod link;
 mod login;
@@ -38,12 +39,13 @@ use nix::unistd::{Pid, getpid, setsid};
 
 use self::clients::Clients;
 use self::clock::{Alarm, Clock};
+use self::fences::Fences;
 use self::link::{Link, Poll, Ready};
 use self::meter::Meter;
 use self::mpi::Mpi;
 use self::streams::Streams;
 use self::task::Starter;
-use crate::briefing::{Briefing, Greeting, is_out_of_room};
+use crate::briefing::{Briefing, Greeting, is_out_of_room, path};
 use crate::sys::{self, Reaped};
 
 /// How long a step that is being stopped waits for its client to take the last of its output.
@@ -52,19 +54,30 @@ const LAST_WORDS: Duration = Duration::from_secs(5);
 const HELPER_TIME: Duration = Duration::from_secs(60);
 const BETWEEN_SAVES: Duration = Duration::from_secs(1);
 
-/// Returns the process's exit status.
+/// Sees to one step after another, for as long as the agent has more. Returns the process's exit status.
 pub(crate) fn run(listener: UnixListener) -> i32 {
     let supervise = || {
         setsid()?;
-        prctl::set_name(c"muster-step")?;
         prctl::set_child_subreaper(true)?;
         sys::set_ignored(Signal::SIGCHLD, false);
         nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
-        let (mut agent, _) = listener.accept()?;
-        let Greeting::Start(briefing) = frame::read(&mut agent)? else { bail!("it was never told what to run") };
-        Supervisor::start(&briefing, listener, agent).and_then(Supervisor::run).with_context(|| briefing.launch.key())
+        let mut next = Some(listener);
+        while let Some(agent) = next.take().map(see_to_step).transpose()?.flatten() {
+            prctl::set_name(c"muster-spare")?;
+            agent.set_nonblocking(false)?;
+            next = sys::receive_descriptor(agent).ok().flatten().map(UnixListener::from);
+        }
+        anyhow::Ok(())
     };
     i32::from(supervise().inspect_err(|error| eprintln!("a supervisor failed: {error:#}")).is_err())
+}
+
+/// Returns the connection on which the agent may send the next step's socket.
+fn see_to_step(listener: UnixListener) -> Result<Option<UnixStream>> {
+    prctl::set_name(c"muster-step")?;
+    let (mut agent, _) = listener.accept()?;
+    let Greeting::Start(briefing) = frame::read(&mut agent)? else { bail!("it was never told what to run") };
+    Supervisor::start(&briefing, listener, agent).and_then(Supervisor::run).with_context(|| briefing.launch.key())
 }
 
 struct Supervisor<'a> {
@@ -78,6 +91,7 @@ struct Supervisor<'a> {
     clients: Clients,
     streams: Streams,
     mpi: Mpi,
+    fences: Fences<'a>,
     clock: Clock,
     meter: Meter,
     /// The running tasks, each with its place among this node's.
@@ -119,6 +133,7 @@ impl<'a> Supervisor<'a> {
             clients: Clients::new(launch.step.id != StepId::Batch),
             streams: Streams::default(),
             mpi: Mpi::new(launch, briefing.is_virtual)?,
+            fences: Fences::new(path(&briefing.socket)),
             clock: Clock::new(launch),
             meter: Meter::new(),
             tasks: HashMap::new(),
@@ -161,7 +176,7 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    fn run(mut self) -> Result<()> {
+    fn run(mut self) -> Result<Option<UnixStream>> {
         self.reap();
         loop {
             self.move_on();
@@ -190,16 +205,22 @@ impl<'a> Supervisor<'a> {
 
     /// The file is for an agent that is away. If the disk is full, this process keeps the report instead, and gives it
     /// to each agent that comes, until one has removed the step's files.
-    fn hand_in_report(mut self) -> Result<()> {
+    fn hand_in_report(mut self) -> Result<Option<UnixStream>> {
         let report = frame::encode(&self.report)?;
         loop {
             let is_saved = self.report_file.write_all_at(&report, 0).is_ok();
             if let Some(mut agent) = self.agent.take() {
+                if !is_saved {
+                    agent.stop_reading();
+                }
                 agent.unsent.clone_from(&report);
                 agent.flush();
+                if is_saved && agent.unsent.is_empty() {
+                    return Ok(Some(agent.into_socket()));
+                }
             }
             if is_saved || !self.briefing.files.socket().exists() {
-                return Ok(());
+                return Ok(None);
             }
             let mut poll = Poll::default();
             poll.read(&self.listener);
@@ -217,6 +238,7 @@ impl<'a> Supervisor<'a> {
         self.clients.watch(&mut poll);
         self.streams.watch(&mut poll, self.clients.has_room());
         self.mpi.watch(&mut poll);
+        self.fences.watch(&mut poll);
         self.meter.watch(&mut poll);
         poll.wait(self.clock.next_alarm())
     }
@@ -237,6 +259,7 @@ impl<'a> Supervisor<'a> {
                             link.send(&Ok::<_, Refusal>(self.report_so_far()));
                             link.flush();
                         }
+                        Purpose::Fence(number) => self.fences.admit(link, number),
                         purpose => self.clients.attach(link, purpose == Purpose::Drive),
                     }
                 }
@@ -266,12 +289,14 @@ impl<'a> Supervisor<'a> {
                 ToNode::Signal(signal) => self.control(Control::Signal(signal, Reach::Descendants)),
                 ToNode::Stop { why, gently } => self.stop(why, gently),
                 ToNode::Mpi(message) => self.mpi.deliver(message),
+                ToNode::Fence(number, dialect, fence) => self.fences.hear(number, dialect, fence, &mut self.clients),
             }
         }
         self.clock.set_client_present(self.clients.is_attended());
     }
 
     fn serve_mpi(&mut self, ready: &Ready) {
+        self.fences.pump(ready, &mut self.clients).into_iter().for_each(|fence| self.mpi.deliver(fence));
         let served = self.mpi.serve(ready, &self.starter, &mut self.clients);
         self.helpers.extend(served.host);
         self.report.used_mpi |= served.started;

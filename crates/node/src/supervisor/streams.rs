@@ -15,8 +15,10 @@ use super::clients::Clients;
 use super::link::{Poll, Ready, write_some};
 use crate::sys;
 
-/// A pipe's capacity, so that one read empties it.
-const CHUNK_BYTES: usize = 64 << 10;
+/// What a pipe holds at first.
+const PIPE_BYTES: usize = 64 << 10;
+/// What it is made to hold for a task that writes fast. One read empties it.
+const CHUNK_BYTES: usize = 256 << 10;
 
 /// A task's ends of its input, output and error. One that is None is a file, or nothing.
 #[derive(Default)]
@@ -134,7 +136,7 @@ impl Streams {
     }
 
     pub(super) fn has_room_for_input(&self) -> bool {
-        self.sinks.iter().all(|sink| sink.unwritten.len() < CHUNK_BYTES)
+        self.sinks.iter().all(|sink| sink.unwritten.len() < PIPE_BYTES)
     }
 
     pub(super) fn watch<'fd>(&'fd self, poll: &mut Poll<'fd>, wants_output: bool) {
@@ -170,6 +172,9 @@ impl Source {
     fn pass_on(&self, clients: &mut Clients) -> Flow {
         let mut bytes = Vec::with_capacity(CHUNK_BYTES);
         let read = (&self.file).take(CHUNK_BYTES as u64).read_to_end(&mut bytes);
+        if bytes.len() >= PIPE_BYTES / 2 {
+            let _ = fcntl(&self.file, FcntlArg::F_SETPIPE_SZ(CHUNK_BYTES as i32));
+        }
         if !bytes.is_empty() {
             clients.send(FromNode::Output { rank: self.rank, descriptor: self.descriptor, bytes: bytes.into() });
             return Flow::Some;

@@ -295,7 +295,7 @@ pub const TABLE: &[Field<Getter>] = &[
         |r| Value::or_null(r.job.dependency.as_ref().map(|left| dependency::show(left, true)))),
     both("PRIORITY|%Q PriorityLong", "Priority", 10, |r| r.of_job(priority(r.job))),
     listed("PRIORITY|%p Priority",
-        |r| Ranked([priority(r.job), 0, 0], format!("{:.14}", f64::from(priority(r.job)) / f64::from(u32::MAX)))),
+        |r| Value::Fraction(priority(r.job))),
     listed("NICE|%y Nice", |r| Number(r.request().nice.into())),
 
     both("SUBMIT_TIME|%V SubmitTime", "Submit", 19, |r| Time(Some(r.step.map_or(r.job.submitted,

@@ -185,11 +185,11 @@ impl<F> Layout<F> {
             let text = text(column);
             let length = text.chars().count();
             let width = column.width.unwrap_or(length);
-            let padding = std::iter::repeat_n(' ', width.saturating_sub(length));
+            let padding = std::iter::repeat_n(" ", width.saturating_sub(length));
             match (length > width, column.on_right) {
                 (true, _) => out.extend(text.chars().take(width - cut_mark.len()).chain(cut_mark.chars())),
-                (false, true) => out.extend(padding.chain(text.chars())),
-                (false, false) => out.extend(text.chars().chain(padding)),
+                (false, true) => out.extend(padding.chain([text.as_str()])),
+                (false, false) => out.extend([text.as_str()].into_iter().chain(padding)),
             }
             out.push_str(&column.suffix);
         }

@@ -13,6 +13,8 @@ pub enum Value {
     /// Text that sorts by the numbers with it.
     Ranked([u32; 3], String),
     Number(i64),
+    /// As a part of the largest that there can be.
+    Fraction(u32),
     Seconds(i64),
     Limit(TimeLimit),
     Time(Option<Timestamp>),
@@ -85,6 +87,7 @@ impl Value {
             Self::Text(text) | Self::Ranked(_, text) if text.contains(char::is_control) => printable(&text),
             Self::Text(text) | Self::Ranked(_, text) => text,
             Self::Number(number) => number.to_string(),
+            Self::Fraction(part) => format!("{:.14}", f64::from(part) / f64::from(u32::MAX)),
             Self::Seconds(seconds) if in_full || seconds >= 86_400 => Clock(seconds).to_string(),
             Self::Seconds(seconds @ 3600..) => {
                 format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)

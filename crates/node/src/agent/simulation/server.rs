@@ -55,8 +55,11 @@ impl World {
         };
         let Disk { jobs, facts, epoch, .. } = &mut self.disk;
         let last_job = jobs.keys().last().copied().unwrap_or_default();
-        let snapshot =
-            Snapshot { jobs: jobs.values().cloned().collect(), last_job, facts: facts.values().cloned().collect() };
+        let snapshot = Snapshot {
+            jobs: jobs.values().cloned().map(Into::into).collect(),
+            last_job,
+            facts: facts.values().cloned().collect(),
+        };
         *epoch += 1;
         let (cluster, sessions) = (Cluster::new(config, snapshot, self.now), vec![Err(self.now); self.hosts.len()]);
         self.leader = Some(Leader { cluster, epoch: *epoch, sessions });
@@ -91,11 +94,18 @@ impl World {
     }
 
     fn carry_out(&mut self, leader: &Leader, effect: Effect) {
-        let (Effect::Launch { node, .. } | Effect::Control { node, .. } | Effect::Forget { node, .. }) = &effect else {
-            return;
-        };
-        let host = self.hosts.iter().position(|host| host.name == *node).unwrap();
-        let order = match &effect {
+        match &effect {
+            Effect::Launch { parts, job, step } => job.step(*step).unwrap().parts[parts.clone()]
+                .iter()
+                .for_each(|part| self.order(leader, &part.node, &effect)),
+            Effect::Control { node, .. } | Effect::Forget { node, .. } => self.order(leader, node, &effect),
+            _ => {}
+        }
+    }
+
+    fn order(&mut self, leader: &Leader, node: &str, effect: &Effect) {
+        let host = self.hosts.iter().position(|host| host.name == node).unwrap();
+        let order = match effect {
             Effect::Launch { job, step, .. } => {
                 let given_up = self.hosts[host].running().filter(|&step| !leader.cluster.expects(node, step));
                 Down::Launch(job.step_key(*step), given_up.collect())

@@ -1,0 +1,100 @@
+//! A large centre: nodes of 128 cores, users in accounts, and a queue of jobs of many shapes.
+
+use std::fs;
+
+use muster_core::Cluster;
+use muster_model::*;
+
+const SHAPES_PER_USER: u64 = 12;
+
+/// So many tenths of the full size.
+#[derive(Clone, Copy)]
+pub(crate) struct Size(pub u32);
+
+impl Size {
+    pub(crate) fn nodes(self) -> u32 {
+        1000 * self.0
+    }
+
+    pub(crate) fn users(self) -> u32 {
+        100 * self.0
+    }
+
+    pub(crate) fn jobs(self) -> u32 {
+        100_000 * self.0
+    }
+
+    pub(crate) fn config(self) -> String {
+        format!("node = [{{ names = \"n[1-{}]\", cpus = 128, sockets = 2, memory_mb = 512000 }}]", self.nodes())
+    }
+
+    /// With every node up. The users are ranked by fair share, and each may run 2,000 jobs.
+    pub(crate) fn cluster(self, now: Timestamp) -> Cluster {
+        let mut cluster = Cluster::new(Config::parse(&self.config()).unwrap(), Snapshot::default(), now);
+        let mut directory = Directory::default();
+        for uid in 1..=self.users() {
+            let (name, limits) = (format!("group{}", uid / 20), [((Scope::User, Measure::Jobs), 2000)].into());
+            let association = Association { limits, ..Association::default() };
+            directory.users.insert(user(uid).identity.user, User::in_account(&name));
+            directory.accounts.insert(name, Account { parent: Some(ROOT.into()), association, ..Account::default() });
+        }
+        cluster.replace_directory(&root(), directory).unwrap();
+        for number in 1..=self.nodes() {
+            cluster.node_joined(&format!("n{number}"), Contact::default(), Inventory::default());
+        }
+        cluster
+    }
+}
+
+pub(crate) fn set_partition(cluster: &mut Cluster, state: PartitionState) {
+    cluster.change_partition(&root(), "main", PartitionChange { state: Some(state), ..Default::default() }).unwrap();
+}
+
+pub(crate) fn root() -> Caller {
+    Caller { role: Role::Root, ..Caller::default() }
+}
+
+pub(crate) fn user(uid: u32) -> Caller {
+    let identity = Identity { uid, gid: uid, user: format!("user{uid}"), group: "users".into(), host: "login".into() };
+    Caller { identity, ..Caller::default() }
+}
+
+/// Of a hundred: 55 of one core, 30 threaded, 10 of tasks that go anywhere, 4 of a node, and one of up to 32 nodes.
+fn shape(random: &mut fastrand::Rng) -> Shape {
+    let memory = Some(Memory::PerCpu(random.choice([1000, 2000, 4000, 8000]).unwrap()));
+    let nodes = |count| Shape { nodes: Some(NodeCount::exactly(count)), exclusive: Some(true), ..Shape::default() };
+    match random.u32(..100) {
+        ..55 => Shape { memory, ..Shape::default() },
+        55..85 => Shape { cpus_per_task: Some(2 << random.u32(..5)), memory, ..Shape::default() },
+        85..95 => Shape { tasks: Some(8 << random.u32(..6)), memory, ..Shape::default() },
+        95..99 => nodes(1),
+        _ => nodes(2 << random.u32(..5)),
+    }
+}
+
+/// One of the user's few kinds of job. With `is_unique` it has a name and a command line that no other has.
+pub(crate) fn submission(uid: u32, random: &mut fastrand::Rng, is_unique: bool) -> Submission {
+    let (kind, key) = (random.u64(..SHAPES_PER_USER), random.u64(..));
+    let (mut own, dir) =
+        (fastrand::Rng::with_seed(u64::from(uid) * SHAPES_PER_USER + kind), format!("/home/user{uid}/study"));
+    let name = format!("run{}", if is_unique { key } else { kind });
+    let request = JobRequest {
+        shape: shape(&mut own),
+        time_limit: own.choice([10, 60, 240, 1440]).map(TimeLimit::Minutes),
+        submit_line: format!("sbatch --job-name={name} run.sh"),
+        command: Some(format!("{dir}/run.sh")),
+        work_dir: dir.as_str().into(),
+        submit_dir: dir.into(),
+        requeue: true,
+        name,
+        ..JobRequest::default()
+    };
+    Submission { key: RetryKey(key), components: vec![request], array_tasks: None }
+}
+
+/// The memory that a process has in RAM. `pid` may be `self`.
+pub(crate) fn resident_bytes(pid: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let kb = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
+    kb.unwrap().parse::<u64>().unwrap() << 10
+}

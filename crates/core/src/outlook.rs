@@ -1,0 +1,156 @@
+//! Looks ahead to when a waiting job would fit, if the running jobs use all their time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Included};
+use std::sync::Arc;
+
+use muster_model::*;
+
+use crate::Cluster;
+use crate::amount::Free;
+use crate::licences::{Seats, count_seats, seats_wanted};
+use crate::nodes::NodeIndex;
+use crate::placement::Claim;
+use crate::queue::{Turn, Want};
+use crate::schedule::{Placed, all_of_it};
+use crate::vacancies::Vacancies;
+
+/// A promise serves later passes for a millisecond for each so many jobs that were looked at to make it. So making
+/// promises takes a small share of the time on any cluster, and on most each is made afresh.
+const JOBS_PER_MS: usize = 100;
+
+/// The cluster as it would be once some jobs had ended.
+#[derive(Clone)]
+pub(crate) struct Future {
+    pub at: Timestamp,
+    pub vacancies: Vacancies,
+    pub used_seats: Seats,
+}
+
+impl Future {
+    pub(crate) fn from_now(cluster: &Cluster) -> Self {
+        Self { at: cluster.now, vacancies: cluster.nodes.vacancies.clone(), used_seats: cluster.used_seats.clone() }
+    }
+
+    pub(crate) fn end(&mut self, cluster: &Cluster, job: &Job) {
+        count_seats(&mut self.used_seats, &job.request.shape, u32::saturating_sub);
+        self.change(cluster, &cluster.nodes.claims_of(job), Free::plus);
+    }
+
+    fn change(&mut self, cluster: &Cluster, claims: &[Claim], how: fn(Free, Free) -> Free) {
+        for &Claim { node, amount } in claims.iter().filter(|claim| cluster.nodes.all[claim.node].takes_jobs()) {
+            self.vacancies.set(node, how(self.vacancies.of(node), amount));
+        }
+    }
+}
+
+/// What will be left, at its start, of the nodes and licences that a waiting job needs.
+#[derive(Clone)]
+pub(crate) struct Promise {
+    start: Timestamp,
+    pub nodes: BTreeMap<NodeIndex, Free>,
+    pub seats: Seats,
+    /// Its job, and until when later passes may use it.
+    pub serves: Option<(Turn, Timestamp)>,
+}
+
+impl Promise {
+    pub(crate) fn new(cluster: &Cluster, future: &Future, wants: &[Want], placed: &[Placed]) -> Self {
+        let claims = placed.iter().flat_map(|component| &component.claims);
+        let mut promise = Self {
+            start: future.at,
+            nodes: claims.map(|claim| (claim.node, future.vacancies.of(claim.node))).collect(),
+            seats: seats_wanted(wants),
+            serves: None,
+        };
+        promise.seats.iter_mut().for_each(|(name, seats)| *seats = cluster.free_seats(name, &future.used_seats));
+        wants.iter().zip(placed).for_each(|(want, placed)| promise.take(want, placed));
+        promise
+    }
+
+    /// A job with no time limit outlasts even a promise that has no date.
+    pub(crate) fn overlaps(&self, end: Timestamp) -> bool {
+        end > self.start || end == Timestamp::NEVER
+    }
+
+    pub(crate) fn take(&mut self, want: &Want, placed: &Placed) {
+        for claim in &placed.claims {
+            self.nodes.entry(claim.node).and_modify(|spare| *spare = spare.minus(claim.amount));
+        }
+        for (name, count) in &want.shape.licences {
+            self.seats.get_mut(name).into_iter().for_each(|spare| *spare = spare.saturating_sub(*count));
+        }
+    }
+}
+
+/// A future that can be moved to any time, for one waiting job.
+struct Outlook<'a> {
+    cluster: &'a Cluster,
+    wants: &'a [Want],
+    seats: Seats,
+    future: Future,
+    /// How many jobs it has ended, or brought back.
+    moved: usize,
+}
+
+impl Outlook<'_> {
+    fn place_at(&mut self, at: Timestamp) -> Option<Vec<Placed>> {
+        let (cluster, future) = (self.cluster, &mut self.future);
+        let is_later = at > future.at;
+        for (&(_, id), claims) in cluster.endings_between(at.min(future.at), at.max(future.at)) {
+            future.change(cluster, claims, if is_later { Free::plus } else { Free::minus });
+            if !self.seats.is_empty() {
+                let how = if is_later { u32::saturating_sub } else { u32::saturating_add };
+                count_seats(&mut future.used_seats, &cluster.jobs[&id].request.shape, how);
+            }
+            self.moved += 1;
+        }
+        future.at = at;
+        let has_seats = cluster.has_seats(&self.seats, &future.used_seats);
+        has_seats.then(|| cluster.place(self.wants, Some(at), &future.vacancies, &all_of_it))?
+    }
+}
+
+impl Cluster {
+    /// Between two turning points a job that fits at one time fits at any later one, so this takes ever longer
+    /// strides until it does, and then halves the last of them.
+    pub(crate) fn look_ahead(&self, first: Turn, wants: &[Want]) -> Option<Promise> {
+        let future = Future { at: Timestamp(i64::MIN), ..Future::from_now(self) };
+        let mut outlook = Outlook { cluster: self, wants, seats: seats_wanted(wants), future, moved: 0 };
+        let (turning_points, mut too_soon, mut at) = (self.turning_points(wants), self.now, self.now);
+        while outlook.place_at(at).is_none() {
+            let stride = self.endings_between(at, Timestamp::NEVER).take(1 + outlook.moved / 4).last();
+            let turning_point = turning_points.iter().copied().find(|&point| point > at);
+            (too_soon, at) = (at, stride.map(|(&(end, _), _)| end).into_iter().chain(turning_point).min()?);
+        }
+        let mut ends = Vec::from_iter(self.endings_between(too_soon, at).map(|(&(end, _), _)| end));
+        ends.dedup();
+        let soonest = ends.get(ends.partition_point(|&end| outlook.place_at(end).is_none()));
+        let placed = outlook.place_at(soonest.copied().unwrap_or(at))?;
+        let serves = Some((first, self.now.plus_ms((outlook.moved / JOBS_PER_MS) as i64)));
+        Some(Promise { serves, ..Promise::new(self, &outlook.future, wants, &placed) })
+    }
+
+    fn endings_between(
+        &self,
+        after: Timestamp,
+        up_to: Timestamp,
+    ) -> impl Iterator<Item = (&(Timestamp, JobId), &Arc<[Claim]>)> {
+        self.endings.range((Excluded((after, JobId(u32::MAX))), Included((up_to, JobId(u32::MAX)))))
+    }
+
+    /// The first and last moments at which reservations leave a node to the job.
+    fn turning_points(&self, wants: &[Want]) -> BTreeSet<Timestamp> {
+        let mut points = BTreeSet::new();
+        for Reservation { start, end, .. } in self.reservations.iter().map(|booking| &booking.reservation) {
+            points.extend(
+                [*start].into_iter().chain([end.plus_ms(-1), *end].into_iter().filter(|_| *end != Timestamp::NEVER)),
+            );
+            for want in wants {
+                let limits = self.open_partitions(want).map(|own| own.terms(&want.shape, want.time_limit).time_limit);
+                points.extend(limits.filter_map(|limit| Some(start.plus_seconds(-limit.seconds()?))));
+            }
+        }
+        points
+    }
+}

@@ -1,0 +1,52 @@
+//! Lets jobs share one copy of what they have in common, which for the jobs of a sweep is most of their memory.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash};
+use std::sync::{Arc, Weak};
+
+use crate::{Identity, Job, JobRequest, StoredScript};
+
+/// Values that were seen before this many others are not shared with later ones.
+const MAX_REMEMBERED: usize = 1 << 16;
+
+#[derive(Default)]
+pub struct Commons {
+    owners: Seen<Identity>,
+    requests: Seen<JobRequest>,
+    scripts: Seen<StoredScript>,
+}
+
+/// A copy starts with nothing, which costs no time and changes no job.
+impl Clone for Commons {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl Commons {
+    pub fn share(&mut self, job: &mut Job) {
+        self.owners.share(&mut job.owner);
+        self.requests.share(&mut job.request);
+        job.script.iter_mut().for_each(|script| self.scripts.share(script));
+    }
+}
+
+/// By their hashes.
+#[derive(Default)]
+struct Seen<T>(HashMap<u64, Weak<T>>);
+
+impl<T: Eq + Hash> Seen<T> {
+    fn share(&mut self, value: &mut Arc<T>) {
+        if self.0.len() == self.0.capacity() {
+            let has_room = self.0.len() < MAX_REMEMBERED;
+            self.0.retain(|_, seen| has_room && seen.strong_count() > 0);
+            self.0.reserve(self.0.len());
+        }
+        let hash = self.0.hasher().hash_one(&*value);
+        let seen = self.0.entry(hash).or_default();
+        match seen.upgrade().filter(|same| same == value) {
+            Some(same) => *value = same,
+            None => *seen = Arc::downgrade(value),
+        }
+    }
+}

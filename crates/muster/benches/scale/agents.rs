@@ -1,0 +1,118 @@
+//! Stand-ins for agents, which enrol, join, relay launches and answer `srun` as real ones do, over TLS on loopback.
+//!
+//! They start no process. They check each launch's digest, but do not decode it, which real ones do side by side.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use muster_model::*;
+use muster_wire::channel::Packet;
+use muster_wire::hosts::{Call, Hello, Notice, Order, Welcome};
+use muster_wire::relay::Relay;
+use muster_wire::tasks::{FromNode, ToNode};
+use muster_wire::{Incoming, Network, PROTOCOL, Servers, Stream, Token, frame};
+use tokio::io::BufReader;
+use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::task::JoinSet;
+
+use crate::workload::Size;
+use crate::{Head, print};
+
+#[derive(Clone)]
+struct StandIn {
+    network: Network,
+    relay: Relay,
+    notices: UnboundedSender<Notice>,
+    /// Told whenever this one has joined, or has all that it needs to start a step.
+    progress: UnboundedSender<()>,
+}
+
+impl StandIn {
+    async fn run(network: Network, servers: Vec<String>, progress: UnboundedSender<()>) -> io::Result<()> {
+        let (notices, mut unsent) = mpsc::unbounded_channel();
+        let own = Self { network: network.clone(), relay: Relay::default(), notices, progress };
+        let host = own.clone();
+        let port = network.listen(0, move |Incoming { stream, .. }| drop(tokio::spawn(host.clone().answer(stream))));
+        let found = Hardware { sockets: 2, cores_per_socket: 64, threads_per_core: 1, memory_mb: 512_000, disk_mb: 0 };
+        let (contact, port) = (Contact { found, ..Contact::default() }, port.await.unwrap());
+        let mut stream = Servers::new(network, servers).open().await?;
+        frame::send(
+            &mut stream,
+            &Call::Join(Hello { protocol: PROTOCOL, contact, port, inventory: Inventory::default() }.into()),
+        )
+        .await?;
+        frame::receive::<Result<Welcome, String>>(&mut stream).await?.unwrap();
+        own.progress.send(()).unwrap();
+        let (orders, mut to_server) = tokio::io::split(stream);
+        tokio::spawn(async move {
+            while let Some(notice) = unsent.recv().await
+                && frame::send(&mut to_server, &notice).await.is_ok()
+            {}
+        });
+        let mut orders = BufReader::new(orders);
+        loop {
+            match frame::receive(&mut orders).await? {
+                Order::LaunchRelayed(order) => {
+                    own.relay.fetch(&own.network, &order).await.unwrap();
+                    own.progress.send(()).unwrap();
+                }
+                Order::Pulse => own.notices.send(Notice::Pulse).unwrap(),
+                _ => {}
+            }
+        }
+    }
+
+    async fn answer(self, mut stream: Stream) -> io::Result<()> {
+        let visit = match frame::receive(&mut stream).await? {
+            Call::Fetch(step, ticket) => return self.relay.serve(step, &ticket, stream).await,
+            Call::Visit(visit) => visit,
+            other => panic!("{other:?}"),
+        };
+        frame::send(&mut stream, &Packet::<()>::Resume { received: 0 }).await?;
+        frame::send(&mut stream, &Packet::Message(FromNode::Finished(Exit::SUCCESS))).await?;
+        while !matches!(frame::receive::<Packet<ToNode>>(&mut stream).await?, Packet::Handled { .. }) {}
+        self.notices.send(Notice::Ended(visit.step, Box::default())).map_err(io::Error::other)
+    }
+}
+
+pub(crate) fn run(size: Size) {
+    let count = size.nodes() as usize / 10;
+    println!("{count} stand-in agents");
+    muster_node::limits::allow_many_files();
+    let mut head = Head::new("");
+    head.start();
+    let (token, servers) = (head.run("token").parse::<Token>().unwrap(), vec![format!("127.0.0.1:{}", head.port)]);
+    let (shared, (progress, mut heard)) = (Arc::new((token, servers.clone())), mpsc::unbounded_channel());
+    let mut all_heard = async || {
+        for _ in 0..count {
+            heard.recv().await;
+        }
+    };
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let (began, mut enrolments) = (Instant::now(), JoinSet::new());
+        for name in (1..=count).map(|number| format!("n{number}")) {
+            let (dir, shared) = (head.path(&name), shared.clone());
+            enrolments.spawn(async move { muster_node::enrol(&dir, &name, &shared.1, Some(&shared.0)).await.unwrap() });
+        }
+        let enrolled = enrolments.join_all().await;
+        print("all enrol", began.elapsed(), "");
+
+        let began = Instant::now();
+        for credentials in enrolled {
+            tokio::spawn(StandIn::run(Network::tls(&credentials).unwrap(), servers.clone(), progress.clone()));
+        }
+        all_heard().await;
+        print("all join", began.elapsed(), "");
+
+        for what in ["the first step", "the next step"] {
+            let began = Instant::now();
+            let mut srun =
+                tokio::process::Command::from(head.command(&format!("srun -N{count} true"))).spawn().unwrap();
+            all_heard().await;
+            let started = began.elapsed();
+            assert!(srun.wait().await.unwrap().success());
+            print(&format!("{what} starts on all"), started, &format!("srun has ended after {:.1?}", began.elapsed()));
+        }
+    });
+}

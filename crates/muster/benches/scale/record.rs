@@ -1,0 +1,107 @@
+//! A server on a store that the core has filled.
+
+use std::iter::repeat_n;
+use std::process::Stdio;
+use std::time::{Instant, SystemTime};
+
+use muster_core::{Cluster, Effect};
+use muster_model::*;
+use muster_slurm::values::dates;
+use muster_store::{Commit, Store};
+
+use crate::workload::{Size, resident_bytes, set_partition, submission, user};
+use crate::{Head, print};
+
+const JOBS_PER_ROUND: u32 = 1000;
+const DAY_SECONDS: i64 = 86_400;
+const SBATCH: &str = "sbatch --hold --wrap true";
+
+struct Filler {
+    size: Size,
+    cluster: Cluster,
+    store: Store,
+    random: fastrand::Rng,
+}
+
+impl Filler {
+    fn new(head: &Head, size: Size, from: Timestamp) -> Self {
+        let mut store = Store::open(&StoreLocation::File(head.path("muster.db"))).unwrap();
+        store.take_lead(store.lease().unwrap(), from).unwrap();
+        Self { size, cluster: size.cluster(from), store, random: fastrand::Rng::with_seed(1) }
+    }
+
+    /// Submits a round's jobs, and returns all that then follows.
+    fn round(&mut self) -> Vec<Effect> {
+        for _ in 0..JOBS_PER_ROUND {
+            let uid = self.random.u32(1..=self.size.users());
+            self.cluster
+                .submit(&user(uid), submission(uid, &mut self.random, false), Some(StoredScript::default()))
+                .unwrap();
+        }
+        let (mut commit, mut effects) = (Commit::default(), Vec::new());
+        while self.cluster.has_changed() || self.cluster.has_backlog() {
+            let (changes, more) = self.cluster.finish_round();
+            commit.changes.records.extend(changes.records);
+            commit.changes.facts.extend(changes.facts);
+            effects.extend(more);
+        }
+        self.store.commit(&commit).unwrap();
+        effects
+    }
+}
+
+pub(crate) fn restart(size: Size) {
+    println!("{} nodes, {} waiting jobs", size.nodes(), size.jobs());
+    let mut head = Head::new(&size.config());
+    let mut filler = Filler::new(&head, size, SystemTime::now().into());
+    set_partition(&mut filler.cluster, PartitionState::Down);
+    (0..size.jobs() / JOBS_PER_ROUND).for_each(|_| drop(filler.round()));
+    drop(filler);
+
+    let (began, question) = (Instant::now(), format!("squeue -h -j {}", size.jobs()));
+    head.start();
+    assert_eq!(head.run(&question).lines().count(), 1);
+    let took = began.elapsed();
+    let bytes = resident_bytes(&head.server.as_ref().unwrap().id().to_string());
+    print("from the start until squeue -j answers", took, &format!("the server has {} MB", bytes >> 20));
+    head.time("squeue -j, while all are reviewed", repeat_n(question, 21));
+    head.time("squeue of one user's jobs", (1..=11).map(|uid| format!("squeue -h -u {uid}")));
+    head.time("squeue of all", ["squeue -h".into()]);
+    head.time("sbatch of an array of 1,000,000", repeat_n(format!("{SBATCH} --array=1-1000000"), 21));
+}
+
+/// A year's jobs, each of which runs for a round.
+pub(crate) fn history(size: Size) {
+    let (jobs, now) = (5 * size.jobs(), Timestamp::from(SystemTime::now()));
+    println!("{jobs} jobs of history, from {} users", size.users());
+    let (mut head, rounds) = (Head::new(&size.config()), i64::from(jobs / JOBS_PER_ROUND));
+    let mut filler = Filler::new(&head, size, now.plus_seconds(-366 * DAY_SECONDS));
+    for _ in 0..rounds {
+        for effect in filler.round() {
+            if let Effect::Launch { job, step, .. } = effect {
+                filler.cluster.step_reported(&job.shares()[0].node, job.step_key(step), Report::default());
+            }
+        }
+        filler.cluster.advance(filler.cluster.now().plus_seconds(365 * DAY_SECONDS / rounds));
+    }
+    drop(filler);
+
+    let (began, mut random) = (Instant::now(), fastrand::Rng::with_seed(2));
+    head.start();
+    print(
+        "the server's start",
+        began.elapsed(),
+        &format!("the store has {} MB", head.path("muster.db").metadata().unwrap().len() >> 20),
+    );
+    head.time("sacct of one job", (0..21).map(|_| format!("sacct -n -j {}", random.u32(1..=jobs))));
+    let one_day = |_| {
+        let (uid, from) = (random.u32(1..=size.users()), now.plus_seconds(-random.i64(2..365) * DAY_SECONDS));
+        format!("sacct -n -u {uid} -S {} -E {}", dates::iso(from), dates::iso(from.plus_seconds(DAY_SECONDS)))
+    };
+    head.time("sacct of one user's day", (0..21).map(one_day));
+    head.time("sbatch", repeat_n(SBATCH.into(), 201));
+    let mut query = head.command("sacct -a -S 2000-01-01").stdout(Stdio::null()).spawn().unwrap();
+    head.time("sbatch, during an sacct of everything", repeat_n(SBATCH.into(), 501));
+    assert_eq!(query.try_wait().unwrap(), None, "the query lasted as long");
+    query.kill().and_then(|()| query.wait()).unwrap();
+}

@@ -1,0 +1,55 @@
+//! Gives every node what all brought to a fence. That grows with their number, so most of a wide step's nodes are
+//! told to fetch it from a parent.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bstr::BString;
+use muster_wire::client::{Admission, Purpose};
+use muster_wire::relay::{self, FAN_OUT};
+use muster_wire::tasks::{Dialect, Fence, MpiIn, ToNode};
+
+/// Less than this costs no more to send than to say where it is.
+const MIN_RELAYED_BYTES: usize = 256;
+
+pub(super) struct Fences {
+    /// For each node, its step and its place in that.
+    nodes: Vec<(Arc<Admission>, usize)>,
+    next: u64,
+    /// Each with how many nodes have yet to say whether they have it.
+    in_transit: HashMap<u64, (usize, Dialect, BString)>,
+}
+
+impl Fences {
+    pub(super) fn new(nodes: Vec<(Arc<Admission>, usize)>) -> Self {
+        Self { nodes, next: 0, in_transit: HashMap::new() }
+    }
+
+    /// A message for each node.
+    pub(super) fn spread(&mut self, dialect: Dialect, data: BString) -> Vec<ToNode> {
+        let (count, number) = (self.nodes.len(), self.next);
+        if count <= FAN_OUT || self.nodes.iter().any(|(admission, _)| !admission.relays) {
+            return vec![ToNode::Mpi(MpiIn::Fence(dialect, data)); count];
+        }
+        let is_relayed = data.len() >= MIN_RELAYED_BYTES;
+        let fence = |node| match relay::parent(node).filter(|_| is_relayed).map(|parent| &self.nodes[parent]) {
+            Some((admission, part)) => Fence::AtParent(super::target(admission, *part, Purpose::Fence(number))),
+            None => Fence::Here(data.clone()),
+        };
+        let messages = (0..count).map(|node| ToNode::Fence(number, dialect, fence(node))).collect();
+        self.in_transit.extend(is_relayed.then_some((number, (count - FAN_OUT, dialect, data))));
+        self.next += 1;
+        messages
+    }
+
+    /// Returns the fence itself for a node whose parent has failed it.
+    pub(super) fn relayed(&mut self, number: u64, has_it: bool) -> Option<ToNode> {
+        let (unheard, dialect, data) = self.in_transit.get_mut(&number)?;
+        let message = (!has_it).then(|| ToNode::Fence(number, *dialect, Fence::Here(data.clone())));
+        *unheard -= 1;
+        if *unheard == 0 {
+            self.in_transit.remove(&number);
+        }
+        message
+    }
+}

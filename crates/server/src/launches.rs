@@ -1,0 +1,117 @@
+//! Tells a step's nodes what to run: each in full, or where they are many, by way of a [tree](muster_wire::relay).
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use bstr::BString;
+use muster_model::*;
+use muster_wire::hosts::{Order, Site, Work};
+use muster_wire::relay::{self, Common, FAN_OUT, RelayedLaunch, Source};
+use muster_wire::{fingerprint, frame};
+
+use crate::dispatch::without_steps;
+use crate::engine::State;
+
+impl State {
+    pub(crate) fn launch(&mut self, job: &Job, id: StepId, places: Range<usize>) -> Result<()> {
+        let Some(step) = job.step(id) else { return Ok(()) };
+        match self.orders_for(job, step, places.clone()) {
+            Ok(orders) => orders.into_iter().for_each(|(place, order)| self.order(&step.parts[place].node, order)),
+            // That is no fault of the job, which the next leader launches.
+            Err(error) if error.downcast_ref().is_some_and(muster_store::Error::ends_lead) => return Err(error),
+            Err(error) => {
+                tracing::error!("cannot launch {}: {error:#}", job.step_key(id));
+                let report = Report { exit: Exit::Code(1), failure: Some(format!("{error:#}")), ..Report::default() };
+                let failed = |part: &Part| (part.node.clone(), job.step_key(id), report.clone());
+                self.failed_launches.extend(step.parts[places].iter().map(failed));
+            }
+        }
+        Ok(())
+    }
+
+    fn orders_for(&self, job: &Job, step: &Step, places: Range<usize>) -> Result<Vec<(usize, Order)>> {
+        let (common, is_wide) = (self.common(job, step)?, places.len() > FAN_OUT);
+        // Other hosts cannot reach an agent that has joined by a loopback address, so those have a tree of their own.
+        let (mut direct, mut trees) = (Vec::new(), [Vec::new(), Vec::new()]);
+        for place in places {
+            match self.sessions.get(&step.parts[place].node) {
+                Some(own) if is_wide && own.relays() => {
+                    trees[usize::from(own.ip.is_some_and(|ip| ip.is_loopback()))].push(place)
+                }
+                Some(_) => direct.push(place),
+                None => {}
+            }
+        }
+        let mut orders = Vec::new();
+        for tree in trees.iter().filter(|tree| !tree.is_empty()) {
+            orders.extend(self.relayed(&common, tree)?);
+        }
+        for (common, place) in std::iter::repeat_n(common, direct.len()).zip(direct) {
+            orders
+                .push((place, Order::Launch(common.for_part(place, self.site(job, &step.parts[place].node)?)?.into())));
+        }
+        Ok(orders)
+    }
+
+    fn relayed(&self, common: &Common, tree: &[usize]) -> Result<Vec<(usize, Order)>> {
+        let (encoded, parts) = (Arc::new(BString::from(frame::encode(common)?)), &common.step.parts);
+        let digest = fingerprint(&encoded);
+        let at_parent = |node: &String| {
+            let address = self.cluster.address_of(node).unwrap_or_default().to_owned();
+            Source::Parent { node: node.clone(), address, digest: digest.clone() }
+        };
+        let order = |(at, &place): (usize, &usize)| {
+            let launch = RelayedLaunch {
+                step: common.job.step_key(common.step.id),
+                place,
+                site: self.site(&common.job, &parts[place].node)?,
+                ticket: common.ticket.clone(),
+                has_children: relay::has_children(at, tree.len()),
+                source: relay::parent(at)
+                    .map_or(Source::Here(encoded.clone()), |parent| at_parent(&parts[tree[parent]].node)),
+            };
+            Ok((place, Order::LaunchRelayed(launch.into())))
+        };
+        tree.iter().enumerate().map(order).collect()
+    }
+
+    fn common(&self, job: &Job, step: &Step) -> Result<Common> {
+        let work = match job.script.as_ref().filter(|_| step.id == StepId::Batch) {
+            Some(stored) => Work::Script(self.store.script(stored).context("cannot read the stored script")?),
+            None => {
+                Work::Tasks(Box::new(self.store.step_tasks(job.id, step.id)?.context("the step has already ended")?))
+            }
+        };
+        let components = job.component.into_iter().flat_map(Component::ids).filter_map(|id| self.cluster.job(id));
+        Ok(Common {
+            job: without_steps(job),
+            components: components.map(|component| without_steps(component)).collect(),
+            step: step.clone(),
+            work,
+            ticket: self.keys.lock().authority.ticket(job.step_key(step.id), step.key),
+            clock: job.clock(self.cluster.now()),
+        })
+    }
+
+    fn site(&self, job: &Job, node: &str) -> Result<Site> {
+        let (config, view) = (self.cluster.config(), self.cluster.node(node).context("there is no such node")?);
+        let is_enforced = |limit: &Enforced| {
+            view.unenforced.iter().all(|(other, _)| other != limit)
+                && (*limit != Enforced::Gpus || !view.gpus.is_empty())
+        };
+        let scratch_dir = config.scratch_dir.as_deref().unwrap_or("/tmp".as_ref());
+        Ok(Site {
+            cluster: config.name.clone(),
+            kill_wait_seconds: config.kill_wait_seconds,
+            binds: view.binds,
+            enforce: Enforced::ALL.into_iter().filter(is_enforced).collect(),
+            gpus: view.gpus.iter().map(|gpus| gpus.count).sum(),
+            gpu_files: view.gpu_files,
+            scratch: scratch_dir.join(self.keys.lock().authority.scratch_name(job.id, job.attempt)),
+            prolog: config.prolog.clone(),
+            task_prolog: config.task_prolog.clone(),
+            task_epilog: config.task_epilog.clone(),
+        })
+    }
+}

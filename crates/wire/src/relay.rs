@@ -1,0 +1,164 @@
+//! Spreads a wide step's launch through a tree of its nodes.
+//!
+//! Most of a launch describes all of the step's nodes, so to send it to each would cost the server the square of their
+//! number. Each gets its own small order from the server, with that part's digest, and fetches the part from its
+//! parent. So no node has to believe another, and orders still come in the order in which they were given.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bstr::BString;
+use muster_model::*;
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::watch;
+
+use crate::client::Ticket;
+use crate::hosts::{Call, Launch, Site, Work, within};
+use crate::{Network, Peer, Stream, fingerprint, frame};
+
+pub const FAN_OUT: usize = 16;
+/// How long a node waits for its parent, and a parent keeps what its children may want.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// None for the first few, whose parent is the source itself.
+pub fn parent(place: usize) -> Option<usize> {
+    (place / FAN_OUT).checked_sub(1)
+}
+
+pub fn has_children(place: usize, nodes: usize) -> bool {
+    (place + 1) * FAN_OUT < nodes
+}
+
+/// The fields of a [`Launch`] that are the same on every node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Common {
+    pub job: Job,
+    pub components: Vec<Job>,
+    pub step: Step,
+    pub work: Work,
+    pub ticket: Ticket,
+    pub clock: Control,
+}
+
+impl Common {
+    /// `place` is among the step's parts.
+    pub fn for_part(self, place: usize, site: Site) -> io::Result<Launch> {
+        let Self { job, components, step, work, ticket, clock } = self;
+        let part = step.parts.get(place).ok_or(io::ErrorKind::InvalidData)?.clone();
+        Ok(Launch { job, components, step, part, work, ticket, clock, site })
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RelayedLaunch {
+    pub step: StepKey,
+    /// Among the step's parts.
+    pub place: usize,
+    pub site: Site,
+    pub ticket: Ticket,
+    pub has_children: bool,
+    /// Of the frame with the [`Common`].
+    pub source: Source,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Source {
+    Here(Arc<BString>),
+    Parent { node: String, address: String, digest: Digest },
+}
+
+/// What a node has for its children.
+#[derive(Clone, Default)]
+pub struct Relay(watch::Sender<HashMap<StepKey, (Ticket, Arc<BString>)>>);
+
+impl Relay {
+    /// Returns the frame with the [`Common`].
+    pub async fn fetch(&self, network: &Network, order: &RelayedLaunch) -> io::Result<Arc<BString>> {
+        let (step, ticket) = (order.step, order.ticket.clone());
+        let common = match &order.source {
+            Source::Here(common) => common.clone(),
+            Source::Parent { node, address, digest } => {
+                let ask = async {
+                    let mut parent = network.open(&Peer::Agent(node.clone()), address).await?;
+                    frame::send(&mut parent, &Call::Fetch(step, ticket.clone())).await?;
+                    frame::receive_whole(&mut parent).await
+                };
+                let common = within(Some(PATIENCE), ask).await?;
+                if fingerprint(&common) != *digest {
+                    return Err(io::Error::other(format!("{node} sent something that the server did not")));
+                }
+                Arc::new(common.into())
+            }
+        };
+        if order.has_children {
+            let held = self.0.clone();
+            held.send_modify(|held| _ = held.insert(step, (ticket, common.clone())));
+            tokio::spawn(async move {
+                tokio::time::sleep(PATIENCE).await;
+                held.send_modify(|held| _ = held.remove(&step));
+            });
+        }
+        Ok(common)
+    }
+
+    /// Answers a [`Call::Fetch`]. A child can ask before this node has had its own order.
+    pub async fn serve(&self, step: StepKey, shown: &Ticket, mut child: Stream) -> io::Result<()> {
+        let mut held = self.0.subscribe();
+        let answer = async {
+            let (ticket, common) =
+                held.wait_for(|held| held.contains_key(&step)).await.map_err(io::Error::other)?[&step].clone();
+            if !ticket.admits(shown) {
+                return Err(io::ErrorKind::PermissionDenied.into());
+            }
+            child.write_all(&common).await?;
+            child.shutdown().await
+        };
+        within(Some(PATIENCE), answer).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Exchange, Incoming};
+
+    #[tokio::test]
+    async fn a_child_needs_the_ticket_and_takes_only_what_the_server_sent() {
+        let (network, relay) =
+            (Network::in_memory(Peer::Agent("parent".into()), &Exchange::default()), Relay::default());
+        let parents = relay.clone();
+        let answer = move |Incoming { mut stream, .. }| {
+            let relay = parents.clone();
+            tokio::spawn(async move {
+                let Call::Fetch(step, ticket) = frame::receive(&mut stream).await? else { unreachable!() };
+                relay.serve(step, &ticket, stream).await
+            });
+        };
+        network.listen(0, answer).await.unwrap();
+        let (step, sent) = (StepKey::parse("1.0.0").unwrap(), Arc::new(BString::from(frame::encode(&"sent").unwrap())));
+        let order = |ticket: &str, source| RelayedLaunch {
+            step,
+            place: 0,
+            site: Site::default(),
+            ticket: Ticket(ticket.into()),
+            has_children: true,
+            source,
+        };
+        let child = async |ticket, expected: &[u8]| {
+            let source =
+                Source::Parent { node: "parent".into(), address: String::new(), digest: fingerprint(expected) };
+            Relay::default().fetch(&network, &order(ticket, source)).await.ok()
+        };
+        let own = order("right", Source::Here(sent.clone()));
+        let (early, _) = tokio::join!(child("right", &sent), async {
+            tokio::task::yield_now().await;
+            relay.fetch(&network, &own).await
+        });
+        assert_eq!(early, Some(sent.clone()));
+        assert_eq!(child("wrong", &sent).await, None);
+        assert_eq!(child("right", b"another").await, None);
+    }
+}
