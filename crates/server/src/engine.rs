@@ -11,7 +11,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, anyhow};
-use muster_core::Cluster;
+use muster_core::{Cluster, Effect};
 use muster_model::*;
 use muster_store::{Commit, Store};
 use tokio::sync::{oneshot, watch};
@@ -42,6 +42,8 @@ pub(crate) struct State {
     pub sessions: HashMap<String, Session>,
     pub keys: SharedKeys,
     pub mailer: Mailer,
+    /// The last that was launched, which an array's next task will want.
+    pub last_script: Option<(Arc<StoredScript>, Script)>,
     /// How many rounds have changed anything.
     pub commits: u64,
     /// Steps that could not be sent to their nodes, to be reported in the next round.
@@ -96,6 +98,7 @@ impl Engine {
             sessions,
             keys,
             mailer,
+            last_script: None,
             commits,
             failed_launches,
             waiters,
@@ -266,7 +269,7 @@ impl State {
     }
 
     fn finish_round(&mut self) -> anyhow::Result<()> {
-        let (changes, effects) = self.cluster.finish_round();
+        let (changes, mut effects) = self.cluster.finish_round();
         let mut commit = std::mem::take(&mut self.commit);
         commit.changes = changes;
         for Record { job, event, .. } in &commit.changes.records {
@@ -281,6 +284,8 @@ impl State {
         if !self.tenure.holds() {
             return Err(muster_store::Error::Deposed.into());
         }
+        // A free CPU is not to wait while its node tidies up.
+        effects.sort_by_key(|effect| matches!(effect, Effect::Forget { .. } | Effect::Vacate { .. }));
         effects.into_iter().try_for_each(|effect| self.dispatch(effect))?;
         for record in &commit.changes.records {
             let family = self.cluster.job(record.job).map(|job| job.family());

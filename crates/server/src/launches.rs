@@ -30,7 +30,7 @@ impl State {
         Ok(())
     }
 
-    fn orders_for(&self, job: &Job, step: &Step, places: Range<usize>) -> Result<Vec<(usize, Order)>> {
+    fn orders_for(&mut self, job: &Job, step: &Step, places: Range<usize>) -> Result<Vec<(usize, Order)>> {
         let (common, is_wide) = (self.common(job, step)?, places.len() > FAN_OUT);
         // Other hosts cannot reach an agent that has joined by a loopback address, so those have a tree of their own.
         let (mut direct, mut trees) = (Vec::new(), [Vec::new(), Vec::new()]);
@@ -76,9 +76,9 @@ impl State {
         tree.iter().enumerate().map(order).collect()
     }
 
-    fn common(&self, job: &Job, step: &Step) -> Result<Common> {
+    fn common(&mut self, job: &Job, step: &Step) -> Result<Common> {
         let work = match job.script.as_ref().filter(|_| step.id == StepId::Batch) {
-            Some(stored) => Work::Script(self.store.script(stored).context("cannot read the stored script")?),
+            Some(stored) => Work::Script(self.script(stored)?),
             None => {
                 Work::Tasks(Box::new(self.store.step_tasks(job.id, step.id)?.context("the step has already ended")?))
             }
@@ -92,6 +92,14 @@ impl State {
             ticket: self.keys.lock().authority.ticket(job.step_key(step.id), step.key),
             clock: job.clock(self.cluster.now()),
         })
+    }
+
+    fn script(&mut self, stored: &Arc<StoredScript>) -> Result<Script> {
+        let script = match self.last_script.take_if(|(last, _)| last == stored) {
+            Some((_, script)) => script,
+            None => self.store.script(stored).context("cannot read the stored script")?,
+        };
+        Ok(self.last_script.insert((stored.clone(), script)).1.clone())
     }
 
     fn site(&self, job: &Job, node: &str) -> Result<Site> {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::frame;
 
 /// Bulk data waits while this much is unacknowledged.
-const WINDOW_BYTES: usize = 1 << 20;
+const WINDOW_BYTES: usize = 2 << 20;
 /// A reader may let this much come before it acknowledges any.
 pub const ACKNOWLEDGED_BYTES: usize = WINDOW_BYTES / 4;
 

@@ -4,6 +4,7 @@ mod faults;
 mod invariants;
 mod policy;
 mod random;
+mod scale;
 mod scheduling;
 
 use std::collections::BTreeMap;

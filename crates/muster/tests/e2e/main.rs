@@ -26,3 +26,4 @@ mod site;
 mod steps;
 mod usage;
 mod why;
+mod wide;

@@ -54,7 +54,7 @@ impl Agent {
         let guest = (job.id, job.attempt);
         // Jobs with so many tasks on this node alone all have the same host file, which stays.
         let is_shared = job.shares().len() == 1 && job.tasks_on_nodes()[0] <= MAX_SHARED_TASKS;
-        let shared = || self.steps_dir().join(format!("{}.{}.hostfile", self.settings.name, job.tasks_on_nodes()[0]));
+        let shared = || self.steps_dir().join(format!("only.{}.{}.hosts", self.settings.name, job.tasks_on_nodes()[0]));
         let hosts = if is_shared { shared() } else { self.guest_file(guest, "hosts") };
         let known = self.state().guests.get(&guest).cloned();
         let lease = known.clone().unwrap_or(Lease { dir, uid: account.uid, gid: account.gid, until: None });
@@ -90,16 +90,20 @@ impl Agent {
     }
 
     fn end_lease(self: &Arc<Self>, guest: Guest, lease: Lease) {
-        let file = self.guest_file(guest, "lease");
+        let (agent, file) = (self.clone(), self.guest_file(guest, "lease"));
         tokio::spawn(async move {
             match lease.until {
                 Some(Timestamp::NEVER) => return drop(fs::remove_file(file)),
                 Some(until) => tokio::time::sleep(until.since(SystemTime::now().into())).await,
                 None => {}
             }
-            tokio::task::spawn_blocking(move || match lease.remove() {
+            agent.do_soon(move || match lease.remove_if_empty() {
                 Ok(()) => drop(fs::remove_file(file)),
-                Err(error) => tracing::warn!("cannot remove {}: {error}", lease.dir.display()),
+                // Emptying it can take any time, so it has a thread of its own.
+                Err(_) => drop(tokio::task::spawn_blocking(move || match lease.remove() {
+                    Ok(()) => drop(fs::remove_file(file)),
+                    Err(error) => tracing::warn!("cannot remove {}: {error}", lease.dir.display()),
+                })),
             });
         });
     }
@@ -138,15 +142,13 @@ impl Lease {
     fn remove(&self) -> io::Result<()> {
         const EMPTY_IT: &str = r#"find "$0" -xdev -type d ! -perm -u=rwx -exec chmod u=rwx {} ';'
             exec rm -rf --one-file-system "$0""#;
-        let remove_if_empty = || match fs::remove_dir(&self.dir) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed,
-        };
-        remove_if_empty().or_else(|_| {
-            let mut shell = Command::new("/bin/sh");
-            shell.args(["-c", EMPTY_IT]).arg(&self.dir).env_clear().env("PATH", PATH).current_dir("/");
-            shell.stdin(Stdio::null()).stderr(Stdio::null()).uid(self.uid).gid(self.gid).status()?;
-            remove_if_empty()
-        })
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", EMPTY_IT]).arg(&self.dir).env_clear().env("PATH", PATH).current_dir("/");
+        shell.stdin(Stdio::null()).stderr(Stdio::null()).uid(self.uid).gid(self.gid).status()?;
+        self.remove_if_empty()
+    }
+
+    fn remove_if_empty(&self) -> io::Result<()> {
+        fs::remove_dir(&self.dir).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
     }
 }

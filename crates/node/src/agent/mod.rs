@@ -1,6 +1,7 @@
 //! The agent: this host's link to the server, and to its own supervisors.
 
 mod accounts;
+mod chores;
 mod enrolment;
 mod hooks;
 mod hosting;
@@ -69,6 +70,7 @@ struct State {
     guests: HashMap<hosting::Guest, hosting::Lease>,
     zygote: Zygote,
     spares: Vec<spares::Spare>,
+    chores: Vec<chores::Chore>,
     accounts: accounts::Cache,
     hooks: hooks::Hooks,
 }
@@ -92,7 +94,7 @@ impl Agent {
             is_virtual: settings.is_virtual,
         };
         let servers = Arc::new(Servers::new(settings.network.clone(), Vec::new()));
-        let (notices, guests, zygote, spares, accounts, hooks) = Default::default();
+        let (notices, guests, zygote, spares, chores, accounts, hooks) = Default::default();
         let state = State {
             ledger: Ledger::new(&settings.name),
             awaits_room: false,
@@ -100,6 +102,7 @@ impl Agent {
             guests,
             zygote,
             spares,
+            chores,
             accounts,
             hooks,
         };

@@ -247,9 +247,10 @@ impl Agent {
         Ok(tokio::time::timeout(patience, settled).await?)
     }
 
-    pub(super) fn forget(&self, step: StepKey) {
+    pub(super) fn forget(self: &Arc<Self>, step: StepKey) {
         if self.state().ledger.forget(step) {
-            self.files(step).remove();
+            let files = self.files(step);
+            self.do_soon(move || files.remove());
         }
     }
 

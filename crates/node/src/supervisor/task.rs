@@ -1,6 +1,6 @@
 //! Everything between a fork and the user's program: identity, CPUs, folder, files, environment and limits.
 //!
-//! A child gives up root before it touches any path or variable that the user chose.
+//! A child gives up root before it touches any path, or runs anything with any variable, that the user chose.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -51,6 +51,12 @@ pub(super) struct Starter<'a> {
     failures: (PipeReader, PipeWriter),
     /// Tasks can share a file. The first truncates it, and the others wait for it to close its end of this.
     gate: (PipeReader, Option<PipeWriter>),
+}
+
+struct Prepared {
+    files: [Option<PathBuf>; 3],
+    /// None where they depend on a login.
+    variables: Option<Environment>,
 }
 
 impl<'a> Starter<'a> {
@@ -127,8 +133,13 @@ impl<'a> Starter<'a> {
             .chain([self.failures.1.as_raw_fd(), self.gate.0.as_raw_fd()])
             .chain(keeper.as_ref().map(AsRawFd::as_raw_fd))
             .collect();
+        // A new process must fault in all the code that it runs, so what needs no user's rights is done here.
+        let prepared = Prepared {
+            files: self.file_names(place),
+            variables: (!self.context().login).then(|| self.variables(place, Environment::new())),
+        };
         sys::fork(&keep, || {
-            let Err(error) = self.become_task(place, ends, wire_up, keeper);
+            let Err(error) = self.become_task(place, prepared, ends, wire_up, keeper);
             let _ = (&self.failures.1).write_all(format!("{error:#}\n").as_bytes());
             eprintln!("muster: error: {}: {error:#}", self.briefing.launch.part.node);
             // As Slurm does, a program that cannot be run exits with the system's error number.
@@ -154,6 +165,7 @@ impl<'a> Starter<'a> {
     fn become_task(
         &self,
         place: usize,
+        prepared: Prepared,
         ends: Ends,
         wire_up: WireUp,
         keeper: Option<PipeWriter>,
@@ -169,7 +181,7 @@ impl<'a> Starter<'a> {
         self.enter_cgroups(place)?;
         self.become_user()?;
         let entered = std::env::set_current_dir(self.work_dir());
-        self.open_files(place, keeper)?;
+        self.open_files(place, &prepared.files, keeper)?;
         if let Err(error) = entered {
             eprintln!("muster: error: couldn't chdir to {:?}: {error}: going to /tmp instead", self.work_dir());
             std::env::set_current_dir("/tmp")?;
@@ -177,7 +189,7 @@ impl<'a> Starter<'a> {
         binding::bind(&self.seats[place], &self.bindings)?;
         binding::report(&self.seats[place], &self.bindings, &self.briefing.launch.part, place)?;
 
-        let mut environment = self.environment(place);
+        let mut environment = self.environment(place, prepared.variables);
         environment.extend(wire_up.variables.into_iter().map(|(name, value)| (name.into(), value.into())));
         for (name, value) in wire_up.defaults {
             environment.entry(name.into()).or_insert(value.into());
@@ -253,8 +265,7 @@ impl<'a> Starter<'a> {
         patterns.map(|pattern| Some(self.work_dir().join(path(&file_pattern::expand(&pattern?, &subject)))))
     }
 
-    fn open_files(&self, place: usize, keeper: Option<PipeWriter>) -> Result<()> {
-        let names = self.file_names(place);
+    fn open_files(&self, place: usize, names: &[Option<PathBuf>; 3], keeper: Option<PipeWriter>) -> Result<()> {
         let append = self.tasks().map_or(self.briefing.launch.job.request.append, |tasks| tasks.append);
         let of_first = if place == 0 { [None, None, None] } else { self.file_names(0) };
         let open = |name: &PathBuf| {
@@ -266,7 +277,7 @@ impl<'a> Starter<'a> {
                 .map(OwnedFd::from)
                 .with_context(|| format!("cannot write to {name:?}"))
         };
-        let [input, output, error] = &names;
+        let [input, output, error] = names;
         // The error stream comes first, so that there is somewhere to say that another could not be opened.
         redirect([None, None, error.as_ref().map(open).transpose()?.as_ref()])?;
         match output {
@@ -280,16 +291,26 @@ impl<'a> Starter<'a> {
         Ok(())
     }
 
-    fn environment(&self, place: usize) -> Environment {
-        let Briefing { account, commands, socket, gpus, cgroups, host_file, .. } = self.briefing;
-        let mut variables = if self.context().login { login::environment(account) } else { Environment::new() };
+    /// Puts the job's on top of those of a login.
+    fn variables(&self, place: usize, mut variables: Environment) -> Environment {
+        let Briefing { commands, socket, gpus, cgroups, host_file, .. } = self.briefing;
         variables.extend(self.context().environment.clone());
         variables.retain(|name, _| !OUTER_WIRE_UP.iter().any(|prefix| name.starts_with_str(prefix)));
         environment::set_for_task(&mut variables, &self.place(place), self.tasks());
         let openable = cgroups.isolates_gpus().then(|| self.openable_gpus(place));
         binding::show_gpus(&mut variables, gpus, &self.seats[place].gpus, openable.as_deref());
-        scratch::point_at(&mut variables, self.briefing);
         variables.insert(environment::HOST_FILE.into(), host_file.clone());
+        variables.entry("PATH".into()).or_insert(login::PLAIN_PATH.into());
+        environment::point_at_cluster(&mut variables, commands, socket);
+        variables
+    }
+
+    /// Runs as the user, in the task's own process.
+    fn environment(&self, place: usize, prepared: Option<Environment>) -> Environment {
+        let login =
+            || if self.context().login { login::environment(&self.briefing.account) } else { Environment::new() };
+        let mut variables = prepared.unwrap_or_else(|| self.variables(place, login()));
+        scratch::point_at(&mut variables, self.briefing);
         variables.insert("SLURM_TASK_PID".into(), std::process::id().to_string().into());
         if let Ok(dir) = std::env::current_dir() {
             // The shell's own PWD may spell the same folder through a link, and then it is kept.
@@ -298,8 +319,6 @@ impl<'a> Starter<'a> {
                 .is_some_and(|pwd| fs::canonicalize(path(pwd)).is_ok_and(|pwd| pwd == dir));
             variables.extend((!is_right).then(|| ("PWD".into(), bytes(&dir))));
         }
-        variables.entry("PATH".into()).or_insert(login::PLAIN_PATH.into());
-        environment::point_at_cluster(&mut variables, commands, socket);
         variables
     }
 
@@ -322,7 +341,7 @@ impl<'a> Starter<'a> {
             self.enter_cgroups(place)?;
             self.become_user()?;
             let _ = std::env::set_current_dir(self.work_dir());
-            let environment = self.environment(place);
+            let environment = self.environment(place, None);
             for epilog in &epilogs {
                 let status = login::command(epilog, &environment).stderr(std::process::Stdio::null()).status();
                 status.with_context(|| format!("cannot run the task epilog {epilog:?}"))?;
