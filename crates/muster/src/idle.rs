@@ -23,6 +23,7 @@ pub(crate) fn cluster(
     for (name, contact) in BTreeMap::from_iter(declared.into_iter().chain(nodes)) {
         cluster.node_joined(&name, contact, Inventory::default());
     }
+    cluster.finish_round();
     cluster
 }
 

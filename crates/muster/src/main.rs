@@ -2,13 +2,16 @@
 
 mod advice;
 mod allocation;
+mod bench;
 mod caller;
 mod cluster;
 mod console;
 mod idle;
 mod own;
 mod personal;
+mod site;
 mod slurm;
+mod starters;
 mod step;
 
 use std::ffi::OsString;

@@ -31,7 +31,7 @@ pub(crate) struct Personal {
     dir: PathBuf,
 }
 
-fn xdg_dir(variable: &str, under_home: &str) -> Result<PathBuf> {
+pub(crate) fn xdg_dir(variable: &str, under_home: &str) -> Result<PathBuf> {
     let named = std::env::var_os(variable).map(PathBuf::from).filter(|dir| dir.is_absolute());
     let dir = named.or_else(|| Some(std::env::home_dir()?.join(under_home)));
     Ok(std::path::absolute(dir.with_context(|| format!("there is no home folder; set HOME or {variable}"))?)?

@@ -20,7 +20,7 @@ mod sys;
 pub mod zygote;
 
 pub use agent::{Agent, Settings, enrol};
-pub use machine::cpu_info;
+pub use machine::{Cpu, Machine, cpu_info};
 pub use supervisor::limits;
 pub use supervisor::task::open_log;
 pub use sys::{is_ignored, keep_freed_memory, terminal_size};

@@ -1,12 +1,14 @@
 //! Reads back what was committed.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::panic::resume_unwind;
+use std::sync::{Arc, mpsc};
+use std::thread;
 
 use muster_model::*;
 use serde::de::DeserializeOwned;
 
-use crate::database::{sql, wrong_type};
+use crate::database::{Row, Value, sql, wrong_type};
 use crate::{Error, Result, Store};
 
 /// So many jobs' events are fetched at a time. No lock is held in between.
@@ -82,32 +84,55 @@ impl Store {
         ))
     }
 
-    /// In order of id.
+    /// In order of id. With many, one thread decodes while this one reads.
     fn latest_attempts(&self, mut ids: Vec<JobId>) -> Result<Vec<Arc<Job>>> {
-        let (mut jobs, mut commons) = (Vec::with_capacity(ids.len()), Commons::default());
         ids.sort_unstable();
-        for batch in self.attempts(&ids) {
-            for mut attempts in batch? {
-                let mut job = attempts.pop().ok_or_else(|| Error::Damaged("a job's events are missing".into()))?.job;
-                commons.share(&mut job);
-                jobs.push(job.into());
-            }
+        if ids.len() <= JOBS_AT_ONCE {
+            return latest([self.events(&ids)]);
         }
-        Ok(jobs)
+        let (read, unread) = mpsc::sync_channel(8);
+        thread::scope(|scope| {
+            let decoder = scope.spawn(|| latest(unread));
+            // It stops listening only at an error, which it returns.
+            let _ = ids.chunks(JOBS_AT_ONCE).try_for_each(move |ids| read.send(self.events(ids)));
+            decoder.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })
     }
 
     /// Batches of jobs, each job as its attempts. The ids are in order.
     pub(crate) fn attempts(&self, ids: &[JobId]) -> impl Iterator<Item = Result<Vec<Vec<Attempt>>>> {
-        const EVENTS: &str = "SELECT job, at, body FROM events WHERE job BETWEEN ?1 AND ?2 ORDER BY job, number";
-        ids.chunks(JOBS_AT_ONCE).map(|ids| {
-            let runs = ids.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| sql!(EVENTS, run[0].0, run[run.len() - 1].0));
-            let mut events = vec![Vec::new(); ids.len()];
-            self.db.run(&Vec::from_iter(runs), &mut |_, row| {
-                let place = ids.binary_search(&JobId(row.integer(0)?)).map_err(|_| wrong_type())?;
-                events[place].push((Timestamp(row.integer(1)?), row.body(2)?));
-                Ok(())
-            })?;
-            Ok(events.into_iter().map(replay).collect())
-        })
+        ids.chunks(JOBS_AT_ONCE).map(|ids| self.events(ids)?.into_iter().map(decode).collect())
     }
+
+    fn events(&self, ids: &[JobId]) -> Result<Vec<Events>> {
+        const EVENTS: &str = "SELECT job, at, body FROM events WHERE job BETWEEN ?1 AND ?2 ORDER BY job, number";
+        let runs = ids.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| sql!(EVENTS, run[0].0, run[run.len() - 1].0));
+        let mut events = Vec::from_iter(ids.iter().map(|_| Events::new()));
+        self.db.run(&Vec::from_iter(runs), &mut |_, row| {
+            let place = ids.binary_search(&JobId(row.integer(0)?)).map_err(|_| wrong_type())?;
+            events[place].push(Row(row.0.into_iter().map(Value::into_owned).collect()));
+            Ok(())
+        })?;
+        Ok(events)
+    }
+}
+
+/// One job's.
+type Events = Vec<Row<'static>>;
+
+fn decode(events: Events) -> Result<Vec<Attempt>> {
+    let events = events.iter().map(|row| Ok((Timestamp(row.integer(1)?), row.body(2)?)));
+    Ok(replay(events.collect::<Result<Vec<_>>>()?))
+}
+
+fn latest(batches: impl IntoIterator<Item = Result<Vec<Events>>>) -> Result<Vec<Arc<Job>>> {
+    let (mut jobs, mut commons) = (Vec::new(), Commons::default());
+    for batch in batches {
+        for events in batch? {
+            let mut job = decode(events)?.pop().ok_or_else(|| Error::Damaged("a job's events are missing".into()))?.job;
+            commons.share(&mut job);
+            jobs.push(job.into());
+        }
+    }
+    Ok(jobs)
 }

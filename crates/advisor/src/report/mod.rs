@@ -12,7 +12,7 @@ use muster_slurm::values::{dates, ids, states};
 use serde::Serialize;
 
 pub use self::efficiency::efficiency;
-pub use self::page::page;
+pub use self::page::{STYLE, page};
 use crate::check::{Draft, product};
 use crate::used::{Moment, Used};
 use crate::words::{self, duration, size, size_option};

@@ -4,7 +4,7 @@ use maud::{DOCTYPE, Markup, html};
 
 use super::{Gauge, Record};
 
-const STYLE: &str = ":root { color-scheme: light dark } body { font: 15px system-ui; max-width: 50em; margin: 2em auto } \
+pub const STYLE: &str = ":root { color-scheme: light dark } body { font: 15px system-ui; max-width: 50em; margin: 2em auto } \
     th { text-align: left; vertical-align: top; padding-right: 1.5em; white-space: nowrap } td { overflow-wrap: anywhere } \
     figure { margin: 1em 0 } svg { width: 100%; background: #8881 } pre { background: #8881; padding: 1em; overflow: auto }";
 const WIDTH: f64 = 600.0;

@@ -69,7 +69,7 @@ impl Cause {
     }
 }
 
-pub(crate) fn is_in_service(node: &NodeView) -> bool {
+pub fn is_in_service(node: &NodeView) -> bool {
     node.responding && node.record.down.is_none() && node.record.drain.is_none()
 }
 

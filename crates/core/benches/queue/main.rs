@@ -130,8 +130,10 @@ impl Bench {
         let copy = self.round(|cluster| cluster.clone());
         self.print("copy for a forecast", 1);
         self.churn(self.size.jobs() / 100);
+        // As the server does.
+        std::thread::spawn(|| drop(copy));
+        self.churn(self.size.jobs() / 50);
         self.print_starts("go on beside the copy");
-        drop(copy);
 
         let (mut listed, mut rest) = (0, Some(JobId(0)));
         while let Some(from) = rest {

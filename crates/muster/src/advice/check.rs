@@ -51,16 +51,7 @@ fn examine(Arguments { fix, json, words }: &Arguments) -> Result<u8> {
         console::inform(format_args!("only {name} is checked; as for sbatch, the words after it are its arguments"));
     }
     let mut saved = crate::slurm::sbatch::saved_script(Some(path))?;
-    let look = |saved: &[u8]| -> Result<_> {
-        let draft = Draft::read(&name, saved, &typed, &caller::work_dir()?);
-        let site = draft.submission.as_ref().map(|submission| site(submission, options, saved)).transpose();
-        let site = site.unwrap_or_else(|error| {
-            let why = error.to_string().lines().last().unwrap_or_default().to_owned();
-            console::inform(format_args!("the script is not held against a cluster's nodes and limits\n{why}"));
-            None
-        });
-        Ok((check::findings(&draft, site.as_ref(), &host(&draft)), draft, site))
-    };
+    let look = |saved: &[u8]| look(&name, saved, &typed, options);
     let (mut findings, mut draft, mut site) = look(&saved)?;
     if *fix && findings.iter().any(Finding::is_mechanical) {
         saved = check::mend(&saved, &findings);
@@ -82,6 +73,23 @@ fn examine(Arguments { fix, json, words }: &Arguments) -> Result<u8> {
         console::print(told + &check::describe(&draft, site.as_ref()) + &summary)?;
     }
     Ok(u8::from(!findings.is_empty()))
+}
+
+/// `options` are the words that `typed` was read from.
+pub(crate) fn look(
+    name: &str,
+    saved: &[u8],
+    typed: &[Layer],
+    options: &[OsString],
+) -> Result<(Vec<Finding>, Draft, Option<Site>)> {
+    let draft = Draft::read(name, saved, typed, &caller::work_dir()?);
+    let site = draft.submission.as_ref().map(|submission| site(submission, options, saved)).transpose();
+    let site = site.unwrap_or_else(|error| {
+        let why = error.to_string().lines().last().unwrap_or_default().to_owned();
+        console::inform(format_args!("the script is not held against a cluster's nodes and limits\n{why}"));
+        None
+    });
+    Ok((check::findings(&draft, site.as_ref(), &host(&draft)), draft, site))
 }
 
 fn host(draft: &Draft) -> Host {

@@ -21,11 +21,11 @@ const TRY_MODULES: &str = r#"declare -F module >/dev/null || exit 1
         stage
     done"#;
 
-pub(super) struct Host {
+pub(crate) struct Host {
     pub work_dir: PathBuf,
 }
 
-pub(super) fn on_path(program: &str, path: &str) -> Option<PathBuf> {
+pub(crate) fn on_path(program: &str, path: &str) -> Option<PathBuf> {
     let is_program = |file: &PathBuf| file.is_file() && access(file, AccessFlags::X_OK).is_ok();
     std::env::split_paths(path).map(|dir| dir.join(program)).find(is_program)
 }

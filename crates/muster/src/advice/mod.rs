@@ -2,9 +2,9 @@
 
 pub(crate) mod check;
 pub(crate) mod doctor;
-mod host;
+pub(crate) mod host;
 pub(crate) mod report;
-mod scheduler;
+pub(crate) mod scheduler;
 mod slurm;
 pub(crate) mod why;
 
@@ -19,6 +19,6 @@ fn job_name(text: &str) -> Result<JobRef, String> {
     }
 }
 
-fn print_json(value: &impl serde::Serialize) -> Result<()> {
+pub(crate) fn print_json(value: &impl serde::Serialize) -> Result<()> {
     Ok(crate::console::print(muster_slurm::json::printable(serde_json::to_string_pretty(value)?))?)
 }

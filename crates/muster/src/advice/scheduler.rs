@@ -15,24 +15,24 @@ use crate::{caller, console, step};
 /// How far back to look for someone's own jobs, in days. The nearer is tried first.
 const LOOKS_BACK: [i64; 2] = [1, 30];
 
-pub(super) enum Scheduler {
+pub(crate) enum Scheduler {
     Muster(Cluster),
     Slurm(Slurm),
 }
 
 impl Scheduler {
     /// Slurm only where there is no sign of Muster.
-    pub(super) fn find() -> Result<Self> {
+    pub(crate) fn find() -> Result<Self> {
         let muster = Cluster::find()?;
         Ok(Slurm::find().filter(|_| !muster.exists()).map_or(Self::Muster(muster), Self::Slurm))
     }
 
-    pub(super) fn is_slurm(&self) -> bool {
+    pub(crate) fn is_slurm(&self) -> bool {
         matches!(self, Self::Slurm(_))
     }
 
     /// On Slurm, only root is known to be.
-    pub(super) fn is_administrator(&self) -> bool {
+    pub(crate) fn is_administrator(&self) -> bool {
         let me = caller::identity();
         let is_listed =
             |directory: Directory| directory.users.get(&me.user).is_some_and(|user| user.role >= Role::Operator);
@@ -40,13 +40,13 @@ impl Scheduler {
     }
 
     /// One of Slurm's commands, as this cluster has it.
-    pub(super) fn command(&self, name: &str) -> Result<Command> {
+    pub(crate) fn command(&self, name: &str) -> Result<Command> {
         let mut own = Command::new(std::env::current_exe()?);
         own.arg(name);
         Ok(if let Self::Slurm(slurm) = self { slurm.command(name) } else { own })
     }
 
-    pub(super) fn view(&self) -> Result<ClusterView> {
+    pub(crate) fn view(&self) -> Result<ClusterView> {
         match self {
             Self::Muster(cluster) => cluster.view(),
             Self::Slurm(slurm) => Ok(slurm.config()?.1),
@@ -54,7 +54,7 @@ impl Scheduler {
     }
 
     /// The latest attempt of each of the job's tasks or components, and then the earlier ones. There is at least one.
-    pub(super) fn attempts(&self, name: &JobRef) -> Result<(Vec<Attempt>, Vec<Job>)> {
+    pub(crate) fn attempts(&self, name: &JobRef) -> Result<(Vec<Attempt>, Vec<Job>)> {
         let mut all = match self {
             Self::Muster(cluster) => cluster.history(HistoryQuery {
                 filter: Filter::job(name.clone()),
@@ -72,7 +72,7 @@ impl Scheduler {
     }
 
     /// The jobs that a dependency names, as far as they are known.
-    pub(super) fn awaited(&self, dependency: Option<&Dependency>) -> Vec<Job> {
+    pub(crate) fn awaited(&self, dependency: Option<&Dependency>) -> Vec<Job> {
         let conditions = dependency.into_iter().flat_map(|own| &own.conditions);
         let ids =
             conditions.filter_map(|own| if let Awaited::Job(_, target) = own.on { Some(target.id()) } else { None });
@@ -81,7 +81,7 @@ impl Scheduler {
     }
 
     /// The caller's newest that passes the test.
-    pub(super) fn latest(&self, is_wanted: impl Fn(&Job) -> bool) -> Result<Option<Job>> {
+    pub(crate) fn latest(&self, is_wanted: impl Fn(&Job) -> bool) -> Result<Option<Job>> {
         let (uid, now) = (caller::identity().uid, dates::now());
         for from in LOOKS_BACK.map(|days| now.plus_seconds(-days * 86_400)) {
             let jobs: Vec<_> = match self {
@@ -109,7 +109,7 @@ impl Scheduler {
         Ok(None)
     }
 
-    pub(super) fn live_jobs(&self) -> Result<Vec<Job>> {
+    pub(crate) fn live_jobs(&self) -> Result<Vec<Job>> {
         match self {
             Self::Muster(cluster) => {
                 let mut jobs = cluster.jobs(Filter::default())?;
@@ -119,14 +119,14 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn reason(&self, job: &Job) -> Result<String> {
+    pub(crate) fn reason(&self, job: &Job) -> Result<String> {
         let Self::Slurm(slurm) = self else { return Ok(states::reason(job, dates::now()).into()) };
         let all = slurm.live_jobs(Some(&job.id.to_string()))?;
         Ok(all.into_iter().find(|(own, _)| own.id == job.id).map(|(_, reason)| reason).unwrap_or_default())
     }
 
     /// Only the job's owner and administrators get it. Slurm does not give what it was submitted with.
-    pub(super) fn script(&self, job: &Job) -> Result<(Vec<u8>, Option<Context>)> {
+    pub(crate) fn script(&self, job: &Job) -> Result<(Vec<u8>, Option<Context>)> {
         match self {
             Self::Muster(cluster) => {
                 cluster.ask(&Request::Script(job.id)).map(|own: Script| (own.text.into(), Some(own.context)))
@@ -136,7 +136,7 @@ impl Scheduler {
     }
 
     /// Fills in what its running steps have used so far.
-    pub(super) fn measure(&self, Attempt { job, steps }: &mut Attempt) {
+    pub(crate) fn measure(&self, Attempt { job, steps }: &mut Attempt) {
         let Self::Muster(cluster) = self else { return };
         for running in steps.iter_mut().filter(|own| own.ended.is_none()) {
             match step::measure(cluster, job.id, running.id) {

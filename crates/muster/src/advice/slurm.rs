@@ -12,13 +12,13 @@ use muster_slurm::foreign::{self, DELIMITER, Fields, SACCT_FIELDS};
 
 use crate::{caller, idle};
 
-pub(super) struct Slurm {
+pub(crate) struct Slurm {
     dir: PathBuf,
 }
 
 impl Slurm {
     /// The first on the `PATH` that is not Muster.
-    pub(super) fn find() -> Option<Self> {
+    pub(crate) fn find() -> Option<Self> {
         let own = std::env::current_exe().ok()?;
         let is_slurms = |dir: &PathBuf| {
             dir.join("scontrol").canonicalize().is_ok_and(|path| path != own && !path.ends_with("muster"))
@@ -26,7 +26,7 @@ impl Slurm {
         std::env::split_paths(&std::env::var_os("PATH")?).find(is_slurms).map(|dir| Self { dir })
     }
 
-    pub(super) fn command(&self, name: &str) -> Command {
+    pub(crate) fn command(&self, name: &str) -> Command {
         let mut command = Command::new(self.dir.join(name));
         command.env("SLURM_TIME_FORMAT", "standard").env("SLURM_BITSTR_LEN", "0").stdin(Stdio::null());
         command
@@ -47,14 +47,25 @@ impl Slurm {
         Ok(Fields::of_scontrol(&self.ask("scontrol", &[&["--all", "--oneliner", "show"], what].concat())?))
     }
 
-    pub(super) fn release(&self) -> Option<(u32, u32)> {
+    pub(crate) fn release(&self) -> Option<(u32, u32)> {
         let version = self.ask("sbatch", &["--version"]).ok()?;
         let mut numbers = version.split_whitespace().last()?.split('.').map(|number| number.parse().ok());
         numbers.next()?.zip(numbers.next()?)
     }
 
+    /// The kinds of `srun --mpi` that it has, unless the site has chosen one.
+    pub(crate) fn mpi_kinds(&self) -> Option<String> {
+        let settings = Fields::of_settings(&self.ask("scontrol", &["show", "config"]).ok()?);
+        let listed = settings
+            .get("MpiDefault")
+            .is_none_or(|own| own == "none")
+            .then(|| self.command("srun").arg("--mpi=list").output())?
+            .ok()?;
+        Some(String::from_utf8_lossy(&[listed.stdout, listed.stderr].concat()).into_owned())
+    }
+
     /// With the view that Muster would give of it.
-    pub(super) fn config(&self) -> Result<(Config, ClusterView)> {
+    pub(crate) fn config(&self) -> Result<(Config, ClusterView)> {
         let general = Fields::of_settings(&self.ask("scontrol", &["show", "config"])?);
         let (nodes, licences) = (self.show(&["nodes"])?, self.show(&["licenses"])?);
         let config = foreign::config(&general, &nodes, &self.show(&["partitions"])?, &licences);
@@ -64,7 +75,7 @@ impl Slurm {
     }
 
     /// As much of it as concerns the caller. A site may have no accounts.
-    pub(super) fn directory(&self) -> Directory {
+    pub(crate) fn directory(&self) -> Directory {
         let user = caller::identity().user;
         let show = |what, format| {
             self.ask("sacctmgr", &["-nP", "show", what, "where", &format!("user={user}"), format]).unwrap_or_default()
@@ -74,7 +85,7 @@ impl Slurm {
     }
 
     /// What `sbatch` says against the script, if anything. Nothing is queued.
-    pub(super) fn objection(&self, options: &[OsString], script: &[u8]) -> Result<Option<String>> {
+    pub(crate) fn objection(&self, options: &[OsString], script: &[u8]) -> Result<Option<String>> {
         let mut file = tempfile::tempfile()?;
         file.write_all(script).and_then(|()| file.rewind())?;
         let output = self.command("sbatch").arg("--test-only").args(options).stdin(file).output()?;
@@ -84,19 +95,19 @@ impl Slurm {
     }
 
     /// Each with Slurm's reason for its state.
-    pub(super) fn live_jobs(&self, id: Option<&str>) -> Result<Vec<(Job, String)>> {
+    pub(crate) fn live_jobs(&self, id: Option<&str>) -> Result<Vec<(Job, String)>> {
         let records = self.show(&["job"].into_iter().chain(id).collect::<Vec<_>>())?;
         Ok(records.iter().filter_map(|own| Some((foreign::job(own)?, own.get("Reason")?.replace("_", " ")))).collect())
     }
 
-    pub(super) fn history(&self, selection: &[&str]) -> Result<Vec<Attempt>> {
+    pub(crate) fn history(&self, selection: &[&str]) -> Result<Vec<Attempt>> {
         let form = ["--parsable2", "--duplicates", "--delimiter", DELIMITER, "--format", SACCT_FIELDS];
         Ok(foreign::attempts(&Fields::of_sacct(&self.ask("sacct", &[&form, selection].concat())?)))
     }
 
     /// The controller knows more of a job than the database, but only for minutes after its end; and a site may have
     /// no database.
-    pub(super) fn attempts(&self, id: &str) -> Result<Vec<Attempt>> {
+    pub(crate) fn attempts(&self, id: &str) -> Result<Vec<Attempt>> {
         let (recorded, live) = (self.history(&["--jobs", id]), self.live_jobs(Some(id)).unwrap_or_default());
         let mut all = if live.is_empty() { recorded? } else { recorded.unwrap_or_default() };
         for (mut job, _) in live {
@@ -113,7 +124,7 @@ impl Slurm {
         Ok(all)
     }
 
-    pub(super) fn script(&self, job: &Job) -> Result<String> {
+    pub(crate) fn script(&self, job: &Job) -> Result<String> {
         let id = job.id.to_string();
         let recorded =
             || Some(self.ask("sacct", &["--batch-script", "--jobs", &id]).ok()?.split_once("--\n")?.1.to_owned());

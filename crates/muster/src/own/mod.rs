@@ -18,12 +18,14 @@ use muster_wire::files::SOCKET_VARIABLE;
 
 use crate::cluster::Cluster;
 use crate::personal::{self, Personal};
-use crate::{advice, console};
+use crate::{advice, bench, console, starters};
 
 /// A workload manager for HPC clusters that runs Slurm's job scripts and commands
 #[derive(Parser)]
 #[command(name = "muster", version)]
 enum Command {
+    /// Write a job script for this cluster: serial, openmp, mpi, hybrid, gpu, array, matlab or checkpoint
+    New(starters::new::Arguments),
     /// Start a personal cluster on this machine
     Up(up::Arguments),
     /// Stop the personal cluster
@@ -65,6 +67,16 @@ enum Command {
     Seff(advice::report::Seff),
     /// Prove the cluster, or your account, with small real jobs
     Doctor(advice::doctor::Arguments),
+    /// Open MATLAB on a compute node, or let it submit jobs
+    #[command(subcommand)]
+    Matlab(starters::matlab::Command),
+    /// Publish a checkpoint, or find the newest that is whole
+    #[command(subcommand)]
+    Checkpoint(starters::checkpoint::Command),
+    /// Print a row of a table as shell variables, for a task of an array
+    Row { table: PathBuf, number: usize },
+    /// Measure the cluster, or how a script scales, with real jobs
+    Bench(bench::Arguments),
     /// List the jobs that wait for approval, or approve some
     Approve { jobs: Vec<String> },
     /// Replay a trace, or this cluster's own past, through the scheduler
@@ -83,6 +95,11 @@ pub(crate) fn run() -> Result<u8> {
     let matches =
         Command::command().after_help(format!("Slurm's commands, each with its own --help:\n{slurm}")).get_matches();
     match Command::from_arg_matches(&matches)? {
+        Command::New(arguments) => return starters::new::run(&arguments),
+        Command::Matlab(command) => command.run(),
+        Command::Checkpoint(command) => return Ok(command.run()),
+        Command::Row { table, number } => starters::table::print_row(&table, number),
+        Command::Bench(arguments) => return bench::run(arguments),
         Command::Up(arguments) => up::run(&arguments),
         Command::Down(arguments) => down::run(&arguments),
         Command::Server(arguments) => as_daemon(|| server::run(arguments)),

@@ -23,6 +23,7 @@ mod rules;
 mod scratch;
 mod simulate;
 mod site;
+mod starters;
 mod steps;
 mod usage;
 mod why;

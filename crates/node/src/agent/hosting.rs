@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
-use muster_model::{JobId, TimeLimit, Timestamp};
+use muster_model::{Enforced, JobId, StepId, StepKey, TimeLimit, Timestamp};
 use muster_slurm::environment;
 use muster_wire::hosts::Launch;
 use muster_wire::{files, frame};
@@ -81,7 +81,12 @@ impl Agent {
 
     pub(super) fn vacate(self: &Arc<Self>, guest: Guest, keep: Option<TimeLimit>) {
         let Some(mut lease) = self.state().guests.remove(&guest) else { return };
-        let _ = fs::remove_file(self.guest_file(guest, "hosts"));
+        let script = StepKey { job: guest.0, attempt: guest.1, step: StepId::Batch };
+        let (cgroups, hosts) = (self.cgroups.of_step(script, &Enforced::ALL), self.guest_file(guest, "hosts"));
+        self.do_soon(move || {
+            cgroups.remove_job();
+            let _ = fs::remove_file(hosts);
+        });
         lease.until = keep.map(|time| time.after(SystemTime::now().into()));
         if lease.until.is_some() {
             let _ = self.save_lease(guest, &lease);

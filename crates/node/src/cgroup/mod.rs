@@ -7,8 +7,9 @@
 //!     └ PLACE                  one task's GPUs
 //! ```
 //!
-//! Version 2 has one such tree. Version 1 has a tree for each limit, and there only memory's has the job's level.
-//! Supervisors stay outside, and make and remove these themselves.
+//! Version 2 has one such tree. Version 1 has a tree for each limit, and there only memory's has the job's level. Its
+//! memory cgroups are dear and may have both processes and children, so a script has none but its job's.
+//! Supervisors stay outside, make these, and remove their own. The agent removes the job's when the job has ended.
 
 mod devices;
 mod parents;
@@ -52,14 +53,7 @@ fn set(group: &Path, name: &str, value: impl ToString) -> Result<()> {
 }
 
 fn make(group: &Path) -> Result<()> {
-    // Another step's supervisor can remove the job's level between the making of that and of this.
-    let outcomes = (0..100).map(|_| fs::create_dir_all(group));
-    let is_final = |outcome: &io::Result<()>| !matches!(outcome, Err(error) if [Some(libc::ENOENT), Some(libc::ENODEV)].contains(&error.raw_os_error()));
-    outcomes
-        .into_iter()
-        .find(is_final)
-        .unwrap_or(Err(ErrorKind::NotFound.into()))
-        .with_context(|| format!("cannot make the cgroup {}", group.display()))
+    fs::create_dir_all(group).with_context(|| format!("cannot make the cgroup {}", group.display()))
 }
 
 fn children(group: &Path) -> impl Iterator<Item = PathBuf> {
@@ -165,19 +159,23 @@ impl Cgroups {
         events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
     }
 
-    /// Returns whether they have gone, which they cannot while they have processes.
+    /// Returns whether the step's own have gone, which they cannot while they have processes.
     pub(crate) fn remove(&self) -> bool {
-        let left = self.each().filter(|group| !remove(group)).count();
-        // This fails while the job has other steps here.
-        let _ = self.job.as_ref().map(fs::remove_dir);
-        left == 0
+        self.each().filter(|&group| Some(group) != self.job.as_ref() && !remove(group)).count() == 0
+    }
+
+    pub(crate) fn remove_job(self) {
+        if let Some(job) = self.job.filter(|job| !remove(job)) {
+            Self { memory: Some(job), ..Self::default() }.destroy();
+        }
     }
 
     /// Kills what is in them at once, and goes on with that in the background until they can be removed.
     pub(crate) fn destroy(self) {
         let attempt = move || {
-            self.each().flat_map(|group| members(group)).for_each(|pid| sys::kill(pid, libc::SIGKILL));
-            self.remove()
+            let left = Vec::from_iter(self.each().flat_map(|group| members(group)));
+            left.iter().for_each(|&pid| sys::kill(pid, libc::SIGKILL));
+            self.remove() && left.is_empty()
         };
         if !attempt() {
             tokio::spawn(async move {

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use muster_model::{Enforced, StepKey};
+use muster_model::{Enforced, StepId, StepKey};
 
 use super::{Cgroups, devices, own_members, write};
 
@@ -67,13 +67,9 @@ impl Parents {
             Some(parent.as_ref().ok().filter(|_| enforce.contains(limit))?.join(format!("{job}{joint}{}", key.step)))
         });
         let nested = memory.iter().chain(cpus.iter().chain(&gpus).filter(|_| self.is_unified)).next();
-        Cgroups {
-            is_unified: self.is_unified,
-            job: nested.and_then(|step| step.parent()).map(Into::into),
-            cpus,
-            memory,
-            gpus,
-        }
+        let job = nested.and_then(|step| step.parent()).map(Path::to_owned);
+        let memory = if self.is_unified || key.step != StepId::Batch { memory } else { job.clone() };
+        Cgroups { is_unified: self.is_unified, job, cpus, memory, gpus }
     }
 }
 

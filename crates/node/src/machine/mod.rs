@@ -17,18 +17,18 @@ use self::gpus::Gpu;
 
 /// These are the kernel's numbers. A core has that of its first thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Cpu {
+pub struct Cpu {
     pub socket: u32,
     pub numa_node: u32,
     pub core: u32,
     pub id: u32,
 }
 
-pub(crate) struct Machine {
+pub struct Machine {
     /// The server knows each by its place in this list.
     pub cpus: Vec<Cpu>,
-    pub gpus: Vec<Gpu>,
-    fabric: Vec<FabricPort>,
+    pub(crate) gpus: Vec<Gpu>,
+    pub fabric: Vec<FabricPort>,
 }
 
 fn read(path: PathBuf) -> Option<String> {
@@ -73,7 +73,7 @@ pub(crate) fn places(cpus: &[Cpu], ids: &IndexSet) -> IndexSet {
 
 impl Machine {
     /// With only the CPUs on which this process may run. A virtual node has no GPUs, which would be the others' too.
-    pub(crate) fn find(is_virtual: bool) -> io::Result<Self> {
+    pub fn find(is_virtual: bool) -> io::Result<Self> {
         let (affinity, sysfs) = (sched_getaffinity(Pid::this())?, Path::new("/sys"));
         let allowed = (0..CpuSet::count()).filter(|&id| affinity.is_set(id) == Ok(true)).map(|id| id as u32);
         let gpus = if is_virtual { Vec::new() } else { [gpus::nvidia(sysfs), gpus::amd(sysfs)].concat() };
@@ -97,12 +97,12 @@ impl Machine {
         Hardware { sockets, cores_per_socket, threads_per_core, ..Hardware::default() }
     }
 
-    pub(crate) fn hardware(&self) -> io::Result<Hardware> {
+    pub fn hardware(&self) -> io::Result<Hardware> {
         let disk_mb = nix::sys::statvfs::statvfs("/tmp").map_or(0, |disk| (disk.blocks() * disk.fragment_size()) >> 20);
         Ok(Hardware { memory_mb: nix::sys::sysinfo::sysinfo()?.ram_total() >> 20, disk_mb, ..self.arrangement() })
     }
 
-    pub(crate) fn topology(&self) -> Topology {
+    pub fn topology(&self) -> Topology {
         let found = |gpu: &Gpu| FoundGpu { kind: gpu.kind.clone(), near: places(&self.cpus, &gpu.near) };
         Topology {
             cpu_model: cpu_info("model name"),

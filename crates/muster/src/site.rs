@@ -1,0 +1,147 @@
+//! Where a job that Muster writes for its user is to run, and what that place has.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use muster_advisor::why::is_in_service;
+use muster_model::*;
+use muster_slurm::values;
+
+use crate::advice::host::on_path;
+use crate::advice::scheduler::Scheduler;
+use crate::{caller, idle};
+
+#[derive(Clone, Default, clap::Args)]
+pub(crate) struct Choices {
+    /// [default: the cluster's default; for GPUs, one that has them]
+    #[arg(short, long, global = true)]
+    pub partition: Option<String>,
+    /// The account to charge
+    #[arg(short = 'A', long, global = true, value_parser = plain_word)]
+    pub account: Option<String>,
+    /// The quality of service
+    #[arg(short, long, global = true, value_parser = plain_word)]
+    pub qos: Option<String>,
+    /// The time limit, as for sbatch
+    #[arg(short, long, global = true, value_parser = values::time_limit)]
+    pub time: Option<TimeLimit>,
+}
+
+/// One that needs no quotes in a directive, a command or a file's name.
+pub(crate) fn plain_word(text: &str) -> Result<String, String> {
+    let is_plain =
+        text.starts_with(char::is_alphanumeric) && text.chars().all(|c| c.is_alphanumeric() || "._+-".contains(c));
+    is_plain.then(|| text.into()).ok_or("start it with a letter or digit, and use only those and . _ + -".into())
+}
+
+pub(crate) struct Site {
+    pub scheduler: Scheduler,
+    pub view: ClusterView,
+    pub partition: Partition,
+    /// Those of the partition that would do. There is at least one.
+    pub nodes: Vec<NodeView>,
+    /// There is no cluster yet, and this describes the personal one that the first job will start.
+    pub is_imagined: bool,
+}
+
+fn has_gpus(node: &NodeView) -> bool {
+    !node.gpus.is_empty()
+}
+
+impl Site {
+    pub(crate) fn find(choices: &Choices, needs_gpus: bool) -> Result<Self> {
+        let scheduler = Scheduler::find()?;
+        let is_imagined = matches!(&scheduler, Scheduler::Muster(cluster) if !cluster.exists());
+        let view = if is_imagined { this_machine()? } else { scheduler.view()? };
+        let suitable = |partition: &Partition| {
+            let own = view.nodes.iter().filter(|node| partition.nodes.contains(&node.record.name));
+            Vec::from_iter(own.filter(|node| node.hardware.cpus() > 0 && (has_gpus(node) || !needs_gpus)).cloned())
+        };
+        let names = Vec::from_iter(view.partitions.iter().map(|partition| partition.name.as_str())).join(", ");
+        let partition = match &choices.partition {
+            Some(name) => view
+                .partitions
+                .iter()
+                .find(|partition| partition.name == *name)
+                .with_context(|| format!("there is no partition {name}; there are {names}"))?,
+            // Of those with GPUs, the one that has least else is the one that is meant for them.
+            None => {
+                let usable = view.partitions.iter().map(|partition| (partition, suitable(partition).len()));
+                let best = usable.min_by_key(|&(own, count)| {
+                    (count == 0, own.state != PartitionState::Up, !own.is_default, own.nodes.len() - count)
+                });
+                best.context("the cluster has no partition")?.0
+            }
+        };
+        let (partition, nodes) = (partition.clone(), suitable(partition));
+        ensure!(
+            !nodes.is_empty(),
+            "partition {} has no node{}; sinfo -o '%P %D %G' shows what each has",
+            partition.name,
+            if needs_gpus { " with a GPU" } else { "" }
+        );
+        Ok(Self { scheduler, view, partition, nodes, is_imagined })
+    }
+
+    pub(crate) fn in_service(&self) -> impl Iterator<Item = &NodeView> {
+        self.nodes.iter().filter(|node| is_in_service(node))
+    }
+
+    /// The most that one job can have now, but at least one.
+    pub(crate) fn most_nodes(&self) -> u32 {
+        (self.in_service().count() as u32).min(self.partition.max_nodes.unwrap_or(u32::MAX)).max(1)
+    }
+
+    /// What every one of the nodes has.
+    pub(crate) fn least<T: Ord + Default>(&self, of: impl Fn(&NodeView) -> T) -> T {
+        self.nodes.iter().map(of).min().unwrap_or_default()
+    }
+
+    /// The chosen limit; or else `usual`, if the partition allows that without anyone's approval.
+    pub(crate) fn time(&self, choices: &Choices, usual: TimeLimit) -> TimeLimit {
+        choices.time.unwrap_or(usual.min(self.partition.max_time).min(self.partition.approval_above))
+    }
+
+    pub(crate) fn matlab_licence(&self) -> Option<&str> {
+        let mut names = self.view.licences.iter().map(|licence| licence.name.as_str());
+        names.find(|name| name.to_lowercase().split('@').next() == Some("matlab"))
+    }
+
+    /// The words that start an MPI program that was built with the MPI on `path`.
+    pub(crate) fn mpi_launcher(&self, path: &str) -> String {
+        let Scheduler::Slurm(slurm) = &self.scheduler else { return "srun".into() };
+        let version = on_path("mpirun", path).and_then(|mpirun| Command::new(mpirun).arg("--version").output().ok());
+        let is_open_mpi = version.is_none_or(|said| String::from_utf8_lossy(&said.stdout).contains("open-mpi"));
+        match slurm.mpi_kinds() {
+            None => "srun",
+            Some(kinds) if is_open_mpi && kinds.contains("pmix") => "srun --mpi=pmix",
+            Some(_) => "srun --mpi=pmi2",
+        }
+        .into()
+    }
+}
+
+fn this_machine() -> Result<ClusterView> {
+    let machine = muster_node::Machine::find(false)?;
+    let contact = Contact { found: machine.hardware()?, topology: machine.topology(), ..Contact::default() };
+    Ok(idle::cluster(Config::default(), Directory::default(), vec![(caller::host_name()?, contact)], Timestamp(0))
+        .view())
+}
+
+pub(crate) fn search_path() -> String {
+    std::env::var("PATH").unwrap_or_default()
+}
+
+/// As one word of a shell script.
+pub(crate) fn quoted(path: impl AsRef<Path>) -> Result<String> {
+    let text = path.as_ref().to_str().with_context(|| format!("{:?} is not UTF-8; rename it", path.as_ref()))?;
+    Ok(shlex::try_quote(text)?.into_owned())
+}
+
+/// How a script is to call this program.
+pub(crate) fn own_command() -> Result<String> {
+    let own = std::env::current_exe()?;
+    let is_on_path = on_path("muster", &search_path()).and_then(|found| found.canonicalize().ok()) == Some(own.clone());
+    if is_on_path { Ok("muster".into()) } else { quoted(own) }
+}
