@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustls::crypto::CryptoProvider;
-use rustls::crypto::ring::{default_provider, kx_group};
+use rustls::crypto::ring::kx_group;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -19,7 +19,7 @@ use crate::{Credentials, Peer};
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds quickly with only a C compiler")]
 fn ring() -> Arc<CryptoProvider> {
     // Its own first choice, P-384, makes a handshake take three times as long.
-    Arc::new(CryptoProvider { kx_groups: vec![kx_group::X25519], ..default_provider() })
+    Arc::new(CryptoProvider { kx_groups: vec![kx_group::X25519], ..rustls::crypto::ring::default_provider() })
 }
 
 fn roots(authority: &[u8]) -> Result<Arc<RootCertStore>> {
