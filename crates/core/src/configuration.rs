@@ -10,9 +10,9 @@ impl Cluster {
     /// No job is disturbed, so a configuration that would strand one is refused.
     pub fn reconfigure(&mut self, caller: &Caller, config: Config) -> Result<(), Refusal> {
         caller.must_be(Role::Administrator, "reconfigure the cluster")?;
-        if (config.port, &config.store) != (self.config.port, &self.config.store) {
+        if (config.port, &config.store, config.metrics) != (self.config.port, &self.config.store, self.config.metrics) {
             return Err(Refusal::Invalid(
-                "port or store changes only when the server is restarted, which disturbs no job".into(),
+                "port, store or metrics changes only when the server is restarted, which disturbs no job".into(),
             ));
         }
         let running = Vec::from_iter(self.endings.keys().map(|(_, id)| self.jobs[id].clone()));

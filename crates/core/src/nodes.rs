@@ -82,6 +82,10 @@ impl Node {
         bits(gpus_of_kind(&self.gpus, kind))
     }
 
+    pub(crate) fn lasts_until(&self, end: Timestamp) -> bool {
+        self.record.contact.as_ref().and_then(|contact| contact.grant).is_none_or(|grant| end <= grant.until)
+    }
+
     pub(crate) fn takes_jobs(&self) -> bool {
         self.silent_since.is_none()
             && self.record.drain.is_none()
@@ -106,12 +110,19 @@ impl Node {
     }
 
     fn settle_hardware(&mut self) {
-        let (Contact { found, topology, .. }, declared) =
+        let (Contact { found, topology, grant, .. }, mut declared) =
             (self.record.contact.clone().unwrap_or_default(), self.declared.clone().unwrap_or_default());
+        if let Some(Grant { cpus, memory_mb, mut gpus, .. }) = grant {
+            (declared.cpus, declared.memory_mb) =
+                ((cpus != found.cpus()).then_some(cpus), memory_mb.or(declared.memory_mb));
+            for own in &mut declared.gpus {
+                (own.count, gpus) = (own.count.min(gpus), gpus.saturating_sub(own.count));
+            }
+        }
         self.hardware = declared.hardware(found);
         let alike = topology.gpus.chunk_by(|a, b| a.kind == b.kind);
         let found_gpus = alike.map(|run| Gpus { kind: Some(run[0].kind.clone()), count: run.len() as u32 });
-        self.gpus = if declared.gpus.is_empty() { found_gpus.collect() } else { declared.gpus };
+        self.gpus = if declared.gpus.is_empty() && grant.is_none() { found_gpus.collect() } else { declared.gpus };
         let (cpus, each) = (self.hardware.cpus(), self.hardware.cores_per_socket * self.hardware.threads_per_core);
         let socket = |socket| Locality { socket, cpus: (socket * each..(socket + 1) * each).collect() };
         self.localities = match self.binds() && self.hardware.threads_per_core == found.threads_per_core {

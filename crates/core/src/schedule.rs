@@ -201,8 +201,9 @@ impl Cluster {
             let next = self.open_partitions(want).find_map(|partition| {
                 let mut terms = partition.terms(&want.shape, want.time_limit);
                 let access = self.access(want.reservation.as_deref(), at, &mut terms.time_limit)?;
-                let left = |node| {
-                    let offered = if access.admits(node) {
+                let left = |node: NodeIndex| {
+                    let lasts = at.is_none_or(|at| self.nodes.all[node].lasts_until(terms.time_limit.after(at)));
+                    let offered = if lasts && access.admits(node) {
                         offer(node, terms.time_limit, vacancies.of(node))
                     } else {
                         Free::default()

@@ -32,8 +32,17 @@ impl Cluster {
         (named.iter().filter_map(|id| shown(&self.jobs[id])).collect(), None)
     }
 
+    /// Shows a round's worth of the jobs, and returns where to go on from.
+    pub fn visit_jobs(&self, from: JobId, mut visit: impl FnMut(&Job)) -> Option<JobId> {
+        self.slice(from, |job| {
+            visit(job);
+            None::<()>
+        })
+        .1
+    }
+
     /// Picks from the jobs for as long as a round may. Also returns the next that it would look at.
-    pub(crate) fn slice<T>(&self, from: JobId, pick: impl Fn(&Job) -> Option<T>) -> (Vec<T>, Option<JobId>) {
+    pub(crate) fn slice<T>(&self, from: JobId, mut pick: impl FnMut(&Job) -> Option<T>) -> (Vec<T>, Option<JobId>) {
         let mut jobs = self.jobs.values_from(from);
         let picked = jobs.by_ref().take(LOOKS_PER_ROUND).filter_map(|job| pick(job)).take(WORK_PER_ROUND).collect();
         (picked, jobs.next().map(|job| job.id))

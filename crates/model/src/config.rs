@@ -24,6 +24,9 @@ pub struct Config {
     /// A `postgres://` URL. It may have a password in it, so it is never sent or shown.
     #[serde(skip_serializing)]
     pub store: Option<String>,
+    /// Where Prometheus can read the server's metrics.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<std::net::SocketAddr>,
     pub first_job_id: u32,
     /// Waiting and running, with an array's waiting tasks counted as one.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,6 +79,7 @@ impl Default for Config {
             name: "muster".into(),
             port: SERVER_PORT,
             store: None,
+            metrics: None,
             first_job_id: 1,
             max_jobs_per_user: None,
             max_array_size: 1_000_001,

@@ -53,6 +53,18 @@ pub struct Contact {
     pub version: String,
     /// It shares its machine with other nodes.
     pub is_virtual: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<Grant>,
+}
+
+/// What another scheduler has given an agent of its host. It holds over anything that is declared or found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub cpus: u32,
+    pub memory_mb: Option<u64>,
+    pub gpus: u32,
+    /// By when every job is to have ended.
+    pub until: Timestamp,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -126,6 +126,10 @@ impl Cluster {
         self.personal.is_none() || self.sockets[0].exists()
     }
 
+    pub(crate) fn is_personal(&self) -> bool {
+        self.personal.is_some()
+    }
+
     pub(crate) fn patient(&self) -> Self {
         Self { patient: true, starts: false, ..self.clone() }
     }

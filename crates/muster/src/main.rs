@@ -9,10 +9,12 @@ mod console;
 mod idle;
 mod own;
 mod personal;
+mod pilots;
 mod site;
 mod slurm;
 mod starters;
 mod step;
+mod web;
 
 use std::ffi::OsString;
 use std::path::Path;

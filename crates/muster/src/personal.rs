@@ -14,21 +14,25 @@ use muster_wire::{Exchange, Network, Peer, files};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
+use crate::pilots::{self, Fleet};
 use crate::{caller, console, own};
 
 /// The hidden command that is the cluster's process.
 pub(crate) const COMMAND: &str = "personal-daemon";
 const READY: &str = "ready";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Size {
     pub nodes: Option<u32>,
     pub cpus: Option<u32>,
+    /// Its nodes are allocations on a Slurm cluster.
+    #[serde(default)]
+    pub on_slurm: Option<pilots::Plan>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Personal {
-    dir: PathBuf,
+    pub dir: PathBuf,
 }
 
 pub(crate) fn xdg_dir(variable: &str, under_home: &str) -> Result<PathBuf> {
@@ -126,7 +130,12 @@ impl Personal {
             let started = self.assemble().await;
             console::print(started.as_ref().map_or_else(|error| format!("{error:#}"), |_| READY.into()))?;
             nix::unistd::dup2_stdout(File::create("/dev/null")?)?;
-            started?.wait().await?;
+            let server = started?;
+            let fleet = self.size()?.on_slurm.map(|plan| Fleet::launch(plan, self.clone()));
+            server.wait().await?;
+            if let Some(fleet) = fleet {
+                tokio::task::spawn_blocking(|| fleet.disband()).await?;
+            }
             Ok([self.socket(), self.dir.join("host")].iter().try_for_each(fs::remove_file)?)
         };
         own::as_daemon(|| crate::step::block_on(serve))
@@ -136,7 +145,9 @@ impl Personal {
         let host = Some(caller::host_name()?).filter(|name| is_host_name(name)).unwrap_or_else(|| "localhost".into());
         let (config, is_virtual) = self.config(&host)?;
         std::env::set_current_dir("/")?;
-        let names: Vec<_> = config.nodes.iter().flat_map(|node| node.names.0.clone()).collect();
+        let takes_hosts = self.size()?.on_slurm.is_some();
+        let names: Vec<_> =
+            config.nodes.iter().filter(|_| !takes_hosts).flat_map(|node| node.names.0.clone()).collect();
         let exchange = Exchange::default();
         let (personal, own_host) = (self.clone(), host.clone());
         let settings = muster_server::Settings {
@@ -145,6 +156,7 @@ impl Personal {
             address: host.clone(),
             host,
             personal: true,
+            takes_hosts,
             owner: nix::unistd::geteuid().as_raw(),
         };
         let server = Server::start(Seat::claim(settings)?.await_lead(&self.socket()).await?, &exchange).await?;
@@ -157,6 +169,7 @@ impl Personal {
                 port: 0,
                 socket: self.socket(),
                 is_virtual,
+                grant: None,
             })?;
             let (tell, joined) = oneshot::channel();
             tokio::spawn(agent.run(Some(tell)));
@@ -170,7 +183,10 @@ impl Personal {
     fn config(&self, host: &str) -> Result<(Config, bool)> {
         let path = xdg_dir("XDG_CONFIG_HOME", ".config")?.join("muster.toml");
         let mut config = if path.exists() { own::read_config(&path)? } else { Config::default() };
-        let Size { nodes, cpus } = self.size()?;
+        let Size { nodes, cpus, on_slurm } = self.size()?;
+        if let Some(plan) = on_slurm {
+            return Ok((plan.configure(config).with_context(|| path.display().to_string())?, false));
+        }
         let is_virtual = nodes.map_or(!config.nodes.is_empty(), |count| count > 1);
         if nodes.is_some() || cpus.is_some() || config.nodes.is_empty() {
             let names = match nodes {

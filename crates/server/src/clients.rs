@@ -72,7 +72,8 @@ impl Server {
         mut stream: Stream,
     ) -> io::Result<()> {
         let (settings, uid, remote) = (self.settings(), identity.uid, ip.filter(|ip| !ip.is_loopback()));
-        let own_address = || if settings.personal { Ipv4Addr::LOCALHOST.to_string() } else { settings.host.clone() };
+        let own_address =
+            || if !settings.takes_hosts { Ipv4Addr::LOCALHOST.to_string() } else { settings.host.clone() };
         let asker = Asker {
             address: remote.map_or_else(own_address, |ip| ip.to_string()),
             is_privileged: [0, settings.owner].contains(&uid),

@@ -19,6 +19,7 @@ use tokio::sync::{oneshot, watch};
 use crate::dispatch::Session;
 use crate::keys::{Keys, SharedKeys};
 use crate::mail::Mailer;
+use crate::metrics::Meters;
 use crate::shares::Turns;
 use crate::tenure::Tenure;
 
@@ -42,6 +43,7 @@ pub(crate) struct State {
     pub sessions: HashMap<String, Session>,
     pub keys: SharedKeys,
     pub mailer: Mailer,
+    pub meters: Meters,
     /// The last that was launched, which an array's next task will want.
     pub last_script: Option<(Arc<StoredScript>, Script)>,
     /// How many rounds have changed anything.
@@ -98,6 +100,7 @@ impl Engine {
             sessions,
             keys,
             mailer,
+            meters: Meters::default(),
             last_script: None,
             commits,
             failed_launches,
@@ -239,7 +242,7 @@ impl State {
                 break;
             }
         }
-        self.finish_round()
+        self.finish_round().inspect(|()| self.meters.rounds.observe(began.elapsed().as_secs_f64()))
     }
 
     fn read_clocks(&mut self) {
@@ -280,7 +283,9 @@ impl State {
             }
         }
         self.commits += u64::from(!commit.changes.is_empty());
+        let began = Instant::now();
         self.store.commit(&commit)?;
+        self.meters.note(&self.cluster, &commit, began.elapsed());
         if !self.tenure.holds() {
             return Err(muster_store::Error::Deposed.into());
         }

@@ -30,7 +30,8 @@ impl Server {
         if !self.keys.lock().join_secret.admits(&secret) {
             return Ok(Err(WRONG_TOKEN.into()));
         }
-        let holder = name.clone();
+        // A personal cluster's nodes are allocations, each on whatever host it gets.
+        let (holder, may_move) = (name.clone(), self.settings().personal);
         let session = self.engine.call(move |state| Ok(state.sessions.get(&holder).map(|own| own.orders.clone())));
         if let Some(orders) = session.await? {
             let _ = orders.try_send(Order::Pulse);
@@ -43,7 +44,8 @@ impl Server {
                 Err(error) => return Ok(Err(format!("{error:#}"))),
                 Ok(certificate) => certificate,
             };
-            let is_elsewhere = matches!(keys.host(&name), Some(HostKey::Valid { ip: old, .. }) if *old != ip);
+            let is_elsewhere =
+                matches!(keys.host(&name), Some(HostKey::Valid { ip: old, .. }) if *old != ip && !may_move);
             if is_elsewhere || state.sessions.get(&name).is_some_and(|session| !session.orders.is_closed()) {
                 return Ok(Err(format!(
                     "another host has the name {name}; give this one its own with --name, or if it takes that \
@@ -66,7 +68,11 @@ impl Server {
 
     fn must_manage_hosts(&self, asker: &Asker, deed: &str) -> Result<(), Refusal> {
         const ALONE: &str = "a personal cluster takes no other hosts; start one that does with `muster server`";
-        if self.settings().personal { Err(Refusal::Invalid(ALONE.into())) } else { self.must_hold_keys(asker, deed) }
+        if !self.settings().takes_hosts {
+            Err(Refusal::Invalid(ALONE.into()))
+        } else {
+            self.must_hold_keys(asker, deed)
+        }
     }
 
     pub(crate) async fn token(&self, asker: Asker, rotate: bool) -> Result<String, Refusal> {

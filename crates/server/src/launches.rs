@@ -109,7 +109,10 @@ impl State {
                 && (*limit != Enforced::Gpus || !view.gpus.is_empty())
         };
         let scratch_dir = config.scratch_dir.as_deref().unwrap_or("/tmp".as_ref());
+        let host = |node| Some(self.cluster.address_of(node)?.rsplit_once(':')?.0);
+        let is_granted = view.record.contact.as_ref().is_some_and(|contact| contact.grant.is_some());
         Ok(Site {
+            shares_host: is_granted && job.nodes().any(|other| other != node && host(other) == host(node)),
             cluster: config.name.clone(),
             kill_wait_seconds: config.kill_wait_seconds,
             binds: view.binds,

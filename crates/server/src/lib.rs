@@ -17,6 +17,7 @@ mod licences;
 mod lineage;
 mod listings;
 mod mail;
+mod metrics;
 mod seat;
 mod shares;
 mod submissions;
@@ -49,8 +50,10 @@ pub struct Settings {
     pub host: String,
     /// Where other hosts reach it.
     pub address: String,
-    /// Its agents are in this process, so it opens no port; and its owner may stop it with a command.
+    /// Its owner is its only user, and may stop it with a command.
     pub personal: bool,
+    /// Otherwise its agents are in this process, and it opens no port.
+    pub takes_hosts: bool,
     /// The user that the server runs as, who administers it beside root.
     pub owner: u32,
 }
@@ -79,12 +82,12 @@ pub enum Ending {
 }
 
 impl Server {
-    /// Starts to serve agents: those on `exchange`, and unless it is personal, other hosts.
+    /// Starts to serve agents: those on `exchange`, and if it takes them, other hosts.
     pub async fn start(lead: Lead, exchange: &Exchange) -> Result<Arc<Self>> {
         let Lead { seat, config, tenure, keys, engine } = lead;
         let local = Network::in_memory(Peer::Server, exchange);
         let remote = || Network::tls(&keys.lock().authority.server_credentials()?);
-        let (remote, port) = ((!seat.settings.personal).then(remote).transpose()?, config.port);
+        let (remote, port) = (seat.settings.takes_hosts.then(remote).transpose()?, config.port);
         let server = Arc::new(Self {
             gateway_networks: (local.clone(), remote.clone().unwrap_or(local.clone())),
             seat,
@@ -99,6 +102,7 @@ impl Server {
             listings: Allowance::of(listings::MAX_LISTINGS_PER_USER),
             stopped: Notify::new(),
         });
+        server.clone().serve_metrics().await?;
         tokio::spawn(server.clone().poll_licences());
         tokio::spawn(server.clone().purge_records());
         tokio::spawn(server.clone().expect_clients());

@@ -113,8 +113,8 @@ impl Seat {
     fn latest_config(&self) -> Config {
         let read = (self.settings.read_config)();
         let read = read.inspect_err(|error| tracing::error!("keeping the configuration of the start: {error:#}"));
-        let Config { port, store, .. } = self.config.clone();
-        Config { port, store, ..read.unwrap_or_else(|_| self.config.clone()) }
+        let Config { port, store, metrics, .. } = self.config.clone();
+        Config { port, store, metrics, ..read.unwrap_or_else(|_| self.config.clone()) }
     }
 
     fn address(&self) -> String {

@@ -134,6 +134,9 @@ pub struct Site {
     /// The node's CPUs are real ones, to which tasks can be bound.
     pub binds: bool,
     pub enforce: Vec<Enforced>,
+    /// Another of the job's nodes is another allocation on this very host.
+    #[serde(default)]
+    pub shares_host: bool,
     /// How many GPUs the node is taken to have, and their files if those are declared.
     pub gpus: u32,
     pub gpu_files: Vec<PathBuf>,

@@ -78,7 +78,8 @@ struct Amounts {
 }
 
 /// A row of the record, with a plot where it changed over time.
-struct Gauge {
+#[derive(Serialize)]
+pub struct Gauge {
     name: &'static str,
     told: String,
     values: Vec<f64>,
@@ -173,7 +174,7 @@ impl Record {
         format!("Job {} ({}) of {}: {}", self.job, self.name, self.user, self.state)
     }
 
-    fn rows(&self) -> Vec<(String, String)> {
+    pub fn rows(&self) -> Vec<(String, String)> {
         let plain = [
             ("Submitted as", self.submit_line.clone()),
             ("Started", self.started.clone().unwrap_or_default()),
@@ -197,7 +198,7 @@ impl Record {
         all.filter(|(_, value)| !value.is_empty()).collect()
     }
 
-    fn gauges(&self) -> Vec<Gauge> {
+    pub fn gauges(&self) -> Vec<Gauge> {
         let (asked, used) = (&self.asked, &self.used);
         let gauge = |name, told, value: fn(&Moment) -> f64, asked| Gauge {
             name,

@@ -196,7 +196,7 @@ proptest! {
             for action in [Action::Release, Action::Resume] {
                 rig.round(|cluster| cluster.act(&caller(0), &Filter::default(), &action));
             }
-            for job in rig.cluster.jobs(&Filter::default()).into_iter().filter(|job| waits_for_someone(job)) {
+            for job in rig.cluster.jobs(&Filter::default()).into_iter().filter(waits_for_someone) {
                 rig.act(0, job.id, Action::Cancel);
             }
             for (node, key, stop) in rig.live_parts() {

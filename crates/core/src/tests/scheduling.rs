@@ -125,3 +125,20 @@ fn cores_are_whole_and_can_come_from_each_socket_in_turn() {
     assert_eq!(cpus(Shape { threads_per_core: Some(1), ..three.clone() }), "0,2,4 and 1,3,5");
     assert_eq!(cpus(Shape { cpus_per_task: Some(2), tasks_per_socket: Some(2), ..three }), "0-3,8-9 and ");
 }
+
+#[test]
+fn a_granted_node_has_only_its_grant_and_takes_no_job_that_would_outlast_it() {
+    let mut rig = Rig::new();
+    let grant = Some(Grant { cpus: 2, memory_mb: Some(2000), gpus: 1, until: rig.cluster.now.plus_seconds(600) });
+    rig.round(|cluster| {
+        ["n1", "n2"]
+            .map(|node| cluster.node_joined(node, Contact { grant, ..Contact::default() }, Inventory::default()))
+    });
+    let node = rig.cluster.node("n1").unwrap();
+    assert_eq!(
+        (node.hardware.cpus(), node.hardware.memory_mb, node.gpus.iter().map(|own| own.count).sum()),
+        (2, 2000, 1)
+    );
+    let jobs = [11, 10].map(|minutes| rig.submit(wants(1, 1, minutes)));
+    assert_eq!(rig.states(jobs), [Pending, Running]);
+}

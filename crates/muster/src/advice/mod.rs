@@ -5,14 +5,14 @@ pub(crate) mod doctor;
 pub(crate) mod host;
 pub(crate) mod report;
 pub(crate) mod scheduler;
-mod slurm;
+pub(crate) mod slurm;
 pub(crate) mod why;
 
 use anyhow::Result;
 use muster_model::JobRef;
 use muster_slurm::values::ids;
 
-fn job_name(text: &str) -> Result<JobRef, String> {
+pub(crate) fn job_name(text: &str) -> Result<JobRef, String> {
     match <[_; 1]>::try_from(ids::parse(text)?) {
         Ok([named]) if named.step.is_none() => Ok(named.job),
         _ => Err("name one job, such as 1234, or one task of an array, such as 1234_5".into()),

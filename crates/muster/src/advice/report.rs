@@ -51,7 +51,7 @@ fn own_attempt(scheduler: &Scheduler, name: &JobRef) -> Result<(Attempt, Option<
     Ok((attempt, payload.ok()))
 }
 
-fn record(scheduler: &Scheduler, name: &JobRef) -> Result<Record> {
+pub(crate) fn record(scheduler: &Scheduler, name: &JobRef) -> Result<Record> {
     let (attempt, payload) = own_attempt(scheduler, name)?;
     let (job, (text, context)) = (&attempt.job, payload.unzip());
     ensure!(job.run.is_some(), "job {} has not run; muster why {0} says why", job.id);

@@ -12,8 +12,9 @@ use muster_slurm::foreign::{self, DELIMITER, Fields, SACCT_FIELDS};
 
 use crate::{caller, idle};
 
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Slurm {
-    dir: PathBuf,
+    pub dir: PathBuf,
 }
 
 impl Slurm {
@@ -32,7 +33,7 @@ impl Slurm {
         command
     }
 
-    fn ask(&self, name: &str, words: &[&str]) -> Result<String> {
+    pub(crate) fn ask(&self, name: &str, words: &[&str]) -> Result<String> {
         let output = self.command(name).args(words).output().with_context(|| format!("cannot run Slurm's {name}"))?;
         let complaint = String::from_utf8_lossy(&output.stderr);
         ensure!(

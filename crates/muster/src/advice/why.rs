@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -36,7 +36,12 @@ pub(crate) fn run(arguments: Arguments) -> Result<()> {
             scheduler.latest(|_| true)?.context("you have had no job in the last 30 days; name one")?.family().into()
         }
     };
-    let (attempts, mut earlier) = scheduler.attempts(&name)?;
+    let answer = answer(&scheduler, &name)?;
+    if arguments.json { super::print_json(&answer) } else { Ok(console::print(answer.show())?) }
+}
+
+pub(crate) fn answer(scheduler: &Scheduler, name: &JobRef) -> Result<why::Answer> {
+    let (attempts, mut earlier) = scheduler.attempts(name)?;
     let mut attempt = why::most_telling(&attempts).context("it has no record")?.clone();
     earlier.retain(|job| job.id == attempt.job.id);
     let (mut view, mut others, mut reason) = (None, Vec::new(), String::new());
@@ -68,7 +73,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<()> {
         let (alike, all) = (count(&|job| job.state() == state), count(&|_| true));
         answer.evidence.push(format!("{alike} of the {all} parts of job {} are {}.", name.id, answer.state));
     }
-    if arguments.json { super::print_json(&answer) } else { Ok(console::print(answer.show())?) }
+    Ok(answer)
 }
 
 /// Slurm's database does not have the names of a job's logs, but its script may.
@@ -80,13 +85,17 @@ fn recall_logs(job: &mut Job, script: Option<&Draft>) {
 }
 
 /// Its output, and then its errors if they are apart.
-fn log(job: &Job) -> Log {
+pub(crate) fn log_files(job: &Job) -> Vec<PathBuf> {
     let [_, output, error] = file_pattern::of_script(job);
     let name = |pattern: bstr::BString| file_pattern::expand(&pattern, &Subject::first_task(job, StepId::Batch));
-    let mut paths: Vec<_> = [output, error].into_iter().flatten().map(name).collect();
-    paths.dedup();
+    let mut names: Vec<_> = [output, error].into_iter().flatten().map(name).collect();
+    names.dedup();
+    names.iter().map(|name| caller::path(&job.request.work_dir).join(caller::path(name))).collect()
+}
+
+fn log(job: &Job) -> Log {
     let mut log = Log::default();
-    for path in paths.iter().map(|name| caller::path(&job.request.work_dir).join(caller::path(name))) {
+    for path in log_files(job) {
         match ends_of(&path) {
             Ok(text) if text.is_empty() && !log.text.is_empty() => {}
             Ok(text) => (log.path, log.text) = (path.display().to_string(), log.text + &String::from_utf8_lossy(&text)),

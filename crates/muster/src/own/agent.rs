@@ -47,12 +47,13 @@ async fn serve(&Arguments { ref join, ref token_file, ref state_dir, ref name, p
     let token = token_file.as_deref().map(read_token).transpose()?;
     let network = Network::tls(&muster_node::enrol(&state_dir, &name, &servers, token.as_ref()).await?)?;
     let socket = super::socket(AGENT_SOCKET)?;
-    let agent = Agent::start(Settings { name, state_dir, network, servers, port, socket, is_virtual: false })?;
+    let agent =
+        Agent::start(Settings { name, state_dir, network, servers, port, socket, is_virtual: false, grant: None })?;
     agent.serve_commands()?;
     match agent.run(None).await? {}
 }
 
-fn read_token(path: &Path) -> Result<Token> {
+pub(crate) fn read_token(path: &Path) -> Result<Token> {
     let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     text.parse().with_context(|| format!("{} does not hold the output of `muster token`", path.display()))
 }

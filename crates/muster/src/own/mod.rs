@@ -1,10 +1,12 @@
 //! Muster's own commands.
 
-mod agent;
+pub(crate) mod agent;
 mod approve;
 mod down;
 mod import;
+mod manual;
 mod server;
+mod setup;
 mod simulate;
 mod up;
 
@@ -18,11 +20,19 @@ use muster_wire::files::SOCKET_VARIABLE;
 
 use crate::cluster::Cluster;
 use crate::personal::{self, Personal};
-use crate::{advice, bench, console, starters};
+use crate::{advice, bench, console, pilots, starters, web};
+
+const START: &str = "\
+Where to start:
+  muster srun -n2 hostname   run something now; with no cluster, this starts one on this machine
+  muster new mpi             write a job script for this cluster, for sbatch
+  muster why                 why your last job waits, failed or is slow
+  muster web                 all of that in a browser
+  muster init, muster join   make a cluster of several hosts";
 
 /// A workload manager for HPC clusters that runs Slurm's job scripts and commands
 #[derive(Parser)]
-#[command(name = "muster", version)]
+#[command(name = "muster", version, before_help = START)]
 enum Command {
     /// Write a job script for this cluster: serial, openmp, mpi, hybrid, gpu, array, matlab or checkpoint
     New(starters::new::Arguments),
@@ -30,6 +40,12 @@ enum Command {
     Up(up::Arguments),
     /// Stop the personal cluster
     Down(down::Arguments),
+    /// Show the cluster and your jobs in a browser
+    Web(web::Arguments),
+    /// Make this host the server of a new cluster, as root
+    Init(setup::Init),
+    /// Make this host one of a cluster's, as root; the token is read from the input
+    Join(setup::Join),
     /// Run a cluster's server, in the foreground
     Server(server::Arguments),
     /// Print the token with which hosts join; keep it like a root password
@@ -83,6 +99,10 @@ enum Command {
     Simulate(simulate::Arguments),
     /// Give Muster the names of Slurm's commands in a folder
     Links { dir: PathBuf },
+    /// Write the manual pages and shell completions, under a folder such as /usr/local/share
+    Manual { dir: PathBuf },
+    #[command(hide = true)]
+    Pilot(pilots::agent::Arguments),
     #[command(name = personal::COMMAND, hide = true)]
     PersonalDaemon,
     #[command(subcommand, hide = true)]
@@ -100,6 +120,11 @@ pub(crate) fn run() -> Result<u8> {
         Command::Checkpoint(command) => return Ok(command.run()),
         Command::Row { table, number } => starters::table::print_row(&table, number),
         Command::Bench(arguments) => return bench::run(arguments),
+        Command::Web(arguments) => web::run(&arguments),
+        Command::Init(arguments) => arguments.run(),
+        Command::Join(arguments) => arguments.run(),
+        Command::Manual { dir } => manual::write(Command::command(), &dir),
+        Command::Pilot(arguments) => as_daemon(|| pilots::agent::run(arguments)),
         Command::Up(arguments) => up::run(&arguments),
         Command::Down(arguments) => down::run(&arguments),
         Command::Server(arguments) => as_daemon(|| server::run(arguments)),

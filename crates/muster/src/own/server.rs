@@ -56,6 +56,7 @@ pub(super) fn run(Arguments { place, address }: Arguments) -> Result<()> {
         address: address.unwrap_or_else(|| host.clone()),
         host,
         personal: false,
+        takes_hosts: true,
         owner: nix::unistd::geteuid().as_raw(),
     })?;
     // Each has a runtime of its own, whose end closes every port and connection that it had.

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use clap::value_parser;
 use muster_wire::files::{AGENT_SOCKET, SERVER_SOCKET, SOCKET_VARIABLE};
 
-use crate::console;
 use crate::personal::{Personal, Size};
+use crate::{console, pilots};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -17,20 +17,27 @@ pub(super) struct Arguments {
     /// Declare this many CPUs on each node [default: as many as the machine has]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=65_536))]
     cpus: Option<u32>,
+    /// Take the nodes from this scheduler, as allocations, when jobs wait for them
+    #[arg(long, value_parser = ["slurm"], conflicts_with_all = ["nodes", "cpus"])]
+    on: Option<String>,
+    #[command(flatten)]
+    fleet: pilots::Arguments,
 }
 
-pub(super) fn run(&Arguments { nodes, cpus }: &Arguments) -> Result<()> {
+pub(super) fn run(&Arguments { nodes, cpus, ref on, ref fleet }: &Arguments) -> Result<()> {
     let personal = Personal::locate()?;
-    let size = nodes.or(cpus).map(|_| Size { nodes, cpus });
+    let on_slurm = on.as_ref().map(|_| fleet.plan(personal.size()?.on_slurm)).transpose()?;
+    let size = Some(Size { nodes, cpus, on_slurm }).filter(|size| *size != Size::default());
     if personal.is_running() {
         let running = personal.size()?;
         ensure!(
-            size.is_none_or(|size| size == running),
+            size.as_ref().is_none_or(|size| *size == running),
             "the personal cluster is running with another size; stop it first with `muster down`"
         );
         console::inform("the personal cluster is already running");
     }
     personal.start(size)?;
+    personal.size()?.on_slurm.iter().for_each(|plan| console::inform(plan.describe()));
     let elsewhere = std::env::var_os(SOCKET_VARIABLE).is_some_and(|socket| socket != personal.socket());
     if elsewhere || [SERVER_SOCKET, AGENT_SOCKET].iter().any(|socket| Path::new(socket).exists()) {
         console::inform(format_args!(

@@ -5,7 +5,7 @@ pub(crate) mod matlab;
 pub(crate) mod new;
 mod software;
 pub(crate) mod table;
-mod templates;
+pub(crate) mod templates;
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};

@@ -24,7 +24,7 @@ const PARAMETERS: &str = "size,rate\n10,0.1\n10,0.5\n20,0.1\n20,0.5\n";
 const MAKES_FOLDERS: (u32, u32) = (23, 2);
 const MATLAB_MB_PER_PROCESS: u64 = 2048;
 
-#[derive(clap::Args)]
+#[derive(clap::Parser)]
 pub(crate) struct Arguments {
     /// With none, the kinds are listed
     kind: Option<String>,
@@ -262,36 +262,49 @@ impl Arguments {
     }
 }
 
+impl Arguments {
+    /// The job's name, and its script.
+    pub(crate) fn script(&self, templates: &Templates) -> Result<(String, String)> {
+        let (kind, names) =
+            (self.kind.as_deref().unwrap_or_default(), Vec::from_iter(templates.kinds().map(|(name, _)| name)));
+        ensure!(names.contains(&kind), "there is no template {kind}; there are {}", names.join(", "));
+        let values = self.values(kind)?;
+        self.refuse_unused(kind, &values, |values| templates.render(kind, values))?;
+        Ok((values.name.clone(), templates.render(kind, &values)?))
+    }
+}
+
+/// Writes those that the script of a job of this name uses, if they are missing.
+pub(crate) fn write_examples(name: &str, script: &str) -> Result<()> {
+    for (ending, text) in [(".c", PI), ("-counter.sh", COUNTER), (".csv", PARAMETERS)] {
+        let example = format!("{name}{ending}");
+        if plain_word(name).is_ok()
+            && script.contains(&format!("\"$SLURM_SUBMIT_DIR\"/{example}"))
+            && fs::symlink_metadata(&example).is_err()
+        {
+            write_new(example.as_ref(), text).context("cannot write the example")?;
+            console::inform(format_args!("wrote {example}, as an example"));
+        }
+    }
+    Ok(())
+}
+
 /// Fails if `muster check` finds fault with the script.
 pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
     let templates = Templates::load()?;
-    let Some(kind) = arguments.kind.as_deref() else {
+    if arguments.kind.is_none() {
         console::print(String::from_iter(templates.kinds().map(|(name, about)| format!("{name:<12} {about}\n"))))?;
         return Ok(0);
-    };
-    let names = Vec::from_iter(templates.kinds().map(|(name, _)| name));
-    ensure!(names.contains(&kind), "there is no template {kind}; there are {}", names.join(", "));
-    let values = arguments.values(kind)?;
-    arguments.refuse_unused(kind, &values, |values| templates.render(kind, values))?;
-    let (script, path) =
-        (templates.render(kind, &values)?, arguments.output.clone().unwrap_or(format!("{}.sh", values.name).into()));
+    }
+    let (job_name, script) = arguments.script(&templates)?;
+    let path = arguments.output.clone().unwrap_or(format!("{job_name}.sh").into());
     let (name, is_printed) = (path.display().to_string(), path == Path::new("-"));
     if is_printed {
         console::print(&script)?
     } else {
         write_new(&path, &script)?
     }
-
-    for (ending, text) in [(".c", PI), ("-counter.sh", COUNTER), (".csv", PARAMETERS)] {
-        let example = format!("{}{ending}", values.name);
-        if script.contains(&format!("\"$SLURM_SUBMIT_DIR\"/{example}"))
-            && fs::symlink_metadata(&example).is_err()
-            && arguments.program.as_ref().is_none_or(|own| !own.contains(&example))
-        {
-            write_new(example.as_ref(), text).context("cannot write the example")?;
-            console::inform(format_args!("wrote {example}, as an example"));
-        }
-    }
+    write_examples(&job_name, &script)?;
     let (findings, draft, _) = advice::check::look(&name, script.as_bytes(), &[Vec::new()], &[])?;
     if !findings.is_empty() {
         let told = String::from_iter(findings.iter().map(|finding| finding.show(&name, &draft.text)));
@@ -300,7 +313,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
         let sbatch = if on_path("sbatch", &crate::site::search_path()).is_some() {
             "sbatch".into()
         } else {
-            format!("{} sbatch", values.muster)
+            format!("{} sbatch", own_command()?)
         };
         console::inform(format_args!("wrote {name}; run it with: {sbatch} {}", quoted(&path)?));
     }

@@ -35,10 +35,10 @@ const BUILT_IN: [(&str, &str); 13] = built_in!(
 const COMMENT: (&str, &str) = ("<#", "#>");
 
 /// Each one's text, by name.
-pub(super) struct Templates(BTreeMap<String, String>);
+pub(crate) struct Templates(BTreeMap<String, String>);
 
 impl Templates {
-    pub(super) fn load() -> Result<Self> {
+    pub(crate) fn load() -> Result<Self> {
         let mut all = BTreeMap::from(BUILT_IN.map(|(name, text)| (name.into(), text.into())));
         let named = std::env::var_os("MUSTER_TEMPLATES").map(PathBuf::from);
         let own = xdg_dir("XDG_CONFIG_HOME", ".config")?.join("templates");
@@ -60,14 +60,14 @@ impl Templates {
     }
 
     /// Each with the comment that it opens with.
-    pub(super) fn kinds(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub(crate) fn kinds(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().filter(|(name, _)| !name.starts_with('_')).map(|(name, text)| {
             let about = text.strip_prefix(COMMENT.0).and_then(|rest| rest.split_once(COMMENT.1));
             (name.as_str(), about.map_or("", |(about, _)| about.trim()))
         })
     }
 
-    pub(super) fn render(&self, name: &str, values: &impl Serialize) -> Result<String> {
+    pub(crate) fn render(&self, name: &str, values: &impl Serialize) -> Result<String> {
         let mut engine = Environment::new();
         engine.set_syntax(SyntaxConfig::builder().comment_delimiters(COMMENT.0, COMMENT.1).build()?);
         engine.set_auto_escape_callback(|_| AutoEscape::None);

@@ -4,6 +4,8 @@ mod accounts;
 mod advice;
 mod backups;
 mod batch;
+#[cfg(feature = "browser-tests")]
+mod browser;
 mod clients;
 #[cfg(feature = "root-tests")]
 mod containment;
@@ -26,5 +28,7 @@ mod site;
 mod starters;
 mod steps;
 mod usage;
+#[cfg(feature = "browser-tests")]
+mod web;
 mod why;
 mod wide;

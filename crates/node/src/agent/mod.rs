@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
-use muster_model::Contact;
+use muster_model::{Contact, Grant};
 use muster_wire::hosts::Notice;
 use muster_wire::relay::Relay;
 use muster_wire::{Gateway, Network, Servers, VERSION, files};
@@ -46,6 +46,8 @@ pub struct Settings {
     pub socket: PathBuf,
     /// It is one of several nodes on this machine.
     pub is_virtual: bool,
+    /// For one in another scheduler's job: what it may use, and the ordinals of those GPUs.
+    pub grant: Option<(Grant, Vec<u32>)>,
 }
 
 pub struct Agent {
@@ -80,7 +82,8 @@ impl Agent {
     pub fn start(settings: Settings) -> Result<Arc<Self>> {
         let dir = settings.state_dir.clone();
         let lock = files::claim_state_dir(&dir, "agent")?;
-        let machine = Machine::find(settings.is_virtual).context("cannot find this host's CPUs")?;
+        let mut machine = Machine::find(settings.is_virtual).context("cannot find this host's CPUs")?;
+        settings.grant.iter().for_each(|(_, gpus)| machine.put_gpus_first(gpus));
         let folder = folder_id(&dir)?;
         let cgroups = Parents::find(&format!("{:08x}", folder as u32));
         let contact = Contact {
@@ -92,6 +95,7 @@ impl Agent {
             uptime_ms: 0,
             version: VERSION.into(),
             is_virtual: settings.is_virtual,
+            grant: settings.grant.as_ref().map(|(grant, _)| *grant),
         };
         let servers = Arc::new(Servers::new(settings.network.clone(), Vec::new()));
         let (notices, guests, zygote, spares, chores, accounts, hooks) = Default::default();
@@ -131,6 +135,13 @@ impl Agent {
     pub fn serve_commands(&self) -> Result<()> {
         let Settings { name, network, socket, .. } = &self.settings;
         Gateway::new(name.clone(), self.servers.clone(), network.clone()).listen(socket)
+    }
+
+    /// Whether it has a server to take orders from, or a step that is running.
+    pub fn is_of_use(&self) -> bool {
+        let state = self.state();
+        state.notices.as_ref().is_some_and(|session| !session.is_closed())
+            || !state.ledger.inventory().running.is_empty()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

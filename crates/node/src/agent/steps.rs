@@ -23,6 +23,7 @@ use crate::machine::gpus;
 /// A client can get here before the server's order does.
 const VISITOR_PATIENCE: Duration = Duration::from_secs(2);
 
+const TIME_TO_BE_KILLED: Duration = Duration::from_secs(2);
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
 /// How often a node whose disk is full looks for room.
 const BETWEEN_PROBES: Duration = Duration::from_secs(2);
@@ -71,6 +72,13 @@ impl Agent {
             let remains = match agent.start_supervisor(launch).await {
                 Ok(mut supervisor) => match agent.tend(step, &mut supervisor, unsent).await {
                     Some(report) => {
+                        // When an allocation ends, a task can be killed a moment before its agent, and that is no fault of the job's.
+                        let was_killed = [libc::SIGTERM, libc::SIGKILL]
+                            .map(|signal| Exit::Signal(signal as u8).status())
+                            .contains(&report.exit.status());
+                        if agent.settings.grant.is_some() && was_killed && report.stop.is_none() {
+                            tokio::time::sleep(TIME_TO_BE_KILLED).await;
+                        }
                         agent.keep_spare(uid, supervisor);
                         Remains::Ended(report)
                     }

@@ -88,6 +88,18 @@ impl Machine {
         }
     }
 
+    /// Jobs are given the first so many, which are then these.
+    pub(crate) fn put_gpus_first(&mut self, ordinals: &[u32]) {
+        let found = |&ordinal: &u32| {
+            self.gpus.iter().find(|gpu| gpu.ordinal == ordinal).cloned().unwrap_or(Gpu { ordinal, ..Gpu::default() })
+        };
+        self.gpus = ordinals
+            .iter()
+            .map(found)
+            .chain(self.gpus.iter().filter(|gpu| !ordinals.contains(&gpu.ordinal)).cloned())
+            .collect();
+    }
+
     /// Sockets of different sizes count as one.
     fn arrangement(&self) -> Hardware {
         let sockets: Vec<_> = self.cpus.chunk_by(|a, b| a.socket == b.socket).map(<[Cpu]>::len).collect();

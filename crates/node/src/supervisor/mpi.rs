@@ -65,7 +65,7 @@ impl Mpi {
         let mut defaults: Vec<_> = if is_virtual && (job.shares().len() > 1 || job.component.is_some()) {
             ON_VIRTUAL_NODES.into()
         } else {
-            let is_twice = world.nodes.iter().filter(|(node, _)| *node == part.node).count() > 1;
+            let is_twice = site.shares_host || world.nodes.iter().filter(|(node, _)| *node == part.node).count() > 1;
             is_twice.then_some(ON_A_NODE_TWICE).into_iter().collect()
         };
         defaults.extend((!site.binds).then_some(WHERE_UNBOUND));

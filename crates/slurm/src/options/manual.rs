@@ -9,7 +9,7 @@ fn spelling<T>(row: &Row<T>) -> String {
     row.spelling.replace(" -", ", -")
 }
 
-pub(super) fn help(command: Command) -> String {
+pub fn help(command: Command) -> String {
     let (name, rest, summary) = command.usage();
     let mut text = format!("{summary}.\n\nUsage: {name} [OPTION...]{rest}\n\n");
     add_help::<JobOptions>(&mut text, command);

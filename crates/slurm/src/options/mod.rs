@@ -18,6 +18,7 @@ use bstr::BString;
 use lexopt::Arg;
 
 pub use self::job::{Export, JobOptions, Layer};
+pub use self::manual::help as help_text;
 pub use self::query::{Format, QueryOptions};
 use crate::Command;
 use crate::values::Parsed;

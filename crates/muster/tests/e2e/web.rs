@@ -1,0 +1,134 @@
+//! `muster web` in a real browser, and the server's metrics.
+
+use std::net::TcpListener;
+
+use crate::browser::{Browser, Listener};
+use crate::site::Site;
+
+const MARKUP: &str = "<img src=x onerror=document.title=1>";
+
+fn web(site: &Site) -> Listener {
+    Listener::start(site, "muster web", |line| Some(line.into()))
+}
+
+#[test]
+fn a_job_is_written_checked_submitted_watched_and_cancelled() {
+    let site = Site::new();
+    let web = web(&site);
+    let browser = Browser::open(&site, &web.1);
+    site.write(
+        "work",
+        format!(
+            "#!/bin/bash\necho '{MARKUP}'; cd; until [ -e more ]; do sleep 0.02; done; echo 'and €more'; sleep 600"
+        ),
+    );
+    site.run("chmod +x work");
+
+    browser.press("New job");
+    browser.see("No findings");
+    browser.type_in("kind", "openmp");
+    browser.see("4 threads");
+    browser.type_in("program", "./work");
+    browser.type_in("cpus-per-task", "39");
+    browser.see("Use --cpus-per-task=4");
+    browser.photograph(&site, "form");
+    browser.type_in("cpus-per-task", "\u{e003}");
+    browser.see("3 threads");
+    browser.press("Submit");
+    browser.see(MARKUP);
+    site.write("more", "");
+    browser.see("and €more");
+    browser.evaluate("new Promise(done => setInterval(() => document.querySelector('figure svg') && done(), 20))");
+    browser.photograph(&site, "job");
+
+    browser.press("Requeue");
+    site.run("eventually prints 1 squeue -h -t R -O RestartCnt:1");
+    browser.press("Cancel");
+    browser.see("CANCELLED");
+    assert_eq!(browser.evaluate("[document.images.length, document.title]").to_string(), r#"[0,"muster · Muster"]"#);
+}
+
+#[test]
+fn the_cluster_and_its_jobs_are_shown_as_they_change() {
+    let site = Site::with_nodes(
+        r#"name = "physics"
+        approval_above = "12:00:00"
+        licenses = { matlab = 4 }
+        node = [{ names = "node[1-6]", cpus = 32, memory_mb = 65536 }, { names = "gpu1", cpus = 16, memory_mb = 65536, gpus = ["4"] }]"#,
+    );
+    site.run(
+        "run() { sbatch -Q -J \"$@\" --wrap 'sleep 600'; }
+        scontrol update NodeName=node6 State=DRAIN Reason='new memory'
+        run train -G3 -c12 -t360; run climate -N3 --exclusive -t240; run filter -c20 -L matlab:2 -t60; run mesh -c8 -t120
+        run plasma -N5 --exclusive -t180; run spectra -N2 --exclusive -t300; run month -t30-0",
+    );
+    let web = web(&site);
+    let browser = Browser::open(&site, &web.1);
+    for text in ["4 running, 3 waiting", "3 / 4", "2 / 4", "5 plasma"] {
+        browser.see(text);
+    }
+    browser.photograph(&site, "cluster");
+
+    browser.press("Jobs");
+    browser.see("1–7 of 7");
+    site.run(&format!("sbatch -J '{MARKUP}' -N5 --exclusive -t500 --wrap true"));
+    browser.see(MARKUP);
+    browser.photograph(&site, "jobs");
+    browser.type_in("text", "ONERROR");
+    browser.see("1–1 of 1");
+    browser.press("8");
+    browser.press("Hold");
+    browser.press("Release");
+    browser.see("Hold");
+    assert_eq!(browser.evaluate("document.images.length"), 0);
+
+    browser.go(&format!("{}#admin", web.1));
+    ["month", "new memory", "CPU hours"].into_iter().for_each(|text| browser.see(text));
+    browser.photograph(&site, "administration");
+    browser.press("Approve");
+    browser.press("Resume");
+    site.run("eventually prints '' sinfo -hR; eventually sh -c '! squeue -j 7 -o %r | grep -i -e approv -e held'");
+}
+
+#[test]
+fn only_the_page_itself_and_scripts_that_have_the_secret_are_answered() {
+    let site = Site::new();
+    let (web, other) = (web(&site), web(&site));
+    site.run("sbatch -H --wrap true");
+    let browser = Browser::open(&site, &format!("{}api/cluster", other.1));
+    browser.evaluate(&format!(
+        "fetch('{}api/jobs/1/cancel', {{ method: 'POST', mode: 'no-cors' }}).catch(() => null)",
+        web.1
+    ));
+    site.expect(
+        &format!(
+            "url={}; status() {{ curl -so /dev/null -w '%{{http_code}}\\n' \"$@\"; }}
+            status ${{url%/*/}}/api/jobs; status ${{url%?/}}x/api/jobs; status -H 'Host: evil.example' ${{url}}api/jobs
+            status -H 'Origin: http://127.0.0.1:1' -X POST ${{url}}api/jobs/1/cancel; status -H 'Sec-Fetch-Site: cross-site' ${{url}}api/jobs
+            squeue -h -o %T; status -H 'Host: localhost:9000' -H 'Origin: http://localhost:9000' -X POST ${{url}}api/jobs/1/cancel
+            status ${{url}}api/jobs/77; curl -s --json '{{\"script\": \"#!/bin/sh\\ntrue\"}}' ${{url}}api/jobs",
+            web.1
+        ),
+        &["403", "403", "403", "403", "403", "PENDING", "200", "400", r#"{"id":"2","warnings":""}"#],
+    );
+}
+
+#[test]
+fn metrics_count_jobs_nodes_and_waits() {
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let site = Site::configured(&format!("metrics = \"{address}\""));
+    let metrics = site.run(&format!(
+        "sbatch -W --wrap false; sbatch -c3 -w node1 --wrap \"$until_go\"; sbatch -H -a 1-5 --wrap true
+        scontrol update NodeName=node2 State=DRAIN Reason=test; curl -s http://{address}/metrics"
+    ));
+    for line in [
+        r#"muster_jobs{partition="main",state="pending"} 5"#,
+        r#"muster_jobs{partition="main",state="running"} 1"#,
+        r#"muster_jobs_ended_total{state="failed"} 1"#,
+        r#"muster_nodes{state="drained"} 1"#,
+        r#"muster_cpus_used{node="node1"} 3"#,
+        "muster_wait_seconds_count 2",
+    ] {
+        assert!(metrics.lines().any(|own| own == line), "no {line} in {metrics}");
+    }
+}

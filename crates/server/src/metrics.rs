@@ -1,0 +1,186 @@
+//! Metrics for Prometheus. They name no user or job, since whoever can reach the port can read them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use muster_core::Cluster;
+use muster_model::*;
+use muster_slurm::values::states;
+use muster_store::Commit;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio::sync::Mutex;
+
+use crate::Server;
+
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+
+/// What the engine counts as it goes. Clones share the counts.
+#[derive(Clone)]
+pub(crate) struct Meters {
+    pub rounds: Histogram,
+    commits: Histogram,
+    waits: Histogram,
+    ends: Family<Labels, Counter>,
+}
+
+impl Default for Meters {
+    fn default() -> Self {
+        let (quick, slow) =
+            (|| Histogram::new(exponential_buckets(0.000_125, 2.0, 14)), exponential_buckets(1.0, 4.0, 10));
+        Self { rounds: quick(), commits: quick(), waits: Histogram::new(slow), ends: Family::default() }
+    }
+}
+
+fn state_label(state: State) -> (&'static str, String) {
+    ("state", states::names(state).0.to_lowercase())
+}
+
+/// The encoder writes a label's value as it is.
+fn label(name: &'static str, value: &str) -> (&'static str, String) {
+    (name, value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+}
+
+impl Meters {
+    pub(crate) fn note(&self, cluster: &Cluster, commit: &Commit, took: Duration) {
+        if cluster.config().metrics.is_none() || commit.is_empty() {
+            return;
+        }
+        self.commits.observe(took.as_secs_f64());
+        for Record { job, at, event } in &commit.changes.records {
+            match (event, cluster.job(*job)) {
+                (Event::Started { .. }, Some(job)) => self.waits.observe(at.since(job.eligible()).as_secs_f64()),
+                (Event::Ended { .. }, Some(job)) => {
+                    let state = if job.has_ended() { job.state() } else { State::Requeued };
+                    self.ends.get_or_create(&vec![state_label(state)]).inc_by(job.count().into());
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// For each partition and state, how many jobs there are, and since when the first has been free to start.
+type Census = BTreeMap<String, BTreeMap<State, (u64, Timestamp)>>;
+
+fn count(census: &mut Census, job: &Job) {
+    if let Some((count, since)) = census.get_mut(&job.terms.partition).and_then(|own| own.get_mut(&job.state())) {
+        *count += u64::from(job.count());
+        *since = if job.hold.is_none() && job.dependency.is_none() { job.eligible().min(*since) } else { *since };
+    }
+}
+
+fn gauges(registry: &mut Registry, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, u64)>) {
+    let family = Family::<Labels, Gauge>::default();
+    values
+        .into_iter()
+        .for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value.try_into().unwrap_or(i64::MAX)));
+    registry.register(name, help, family);
+}
+
+fn describe(registry: &mut Registry, view: &ClusterView, census: &Census, now: Timestamp) {
+    let each = || {
+        census
+            .iter()
+            .flat_map(|(name, own)| own.iter().map(move |(&state, &own)| (label("partition", name), state, own)))
+    };
+    gauges(
+        registry,
+        "jobs",
+        "Live jobs",
+        each().map(|(partition, state, (count, _))| (vec![partition, state_label(state)], count)),
+    );
+    let waits = each()
+        .filter(|(_, state, _)| *state == State::Pending)
+        .map(|(partition, _, (_, since))| (vec![partition], now.since(since).as_secs()));
+    gauges(registry, "longest_wait_seconds", "Of a waiting job that is free to start", waits);
+
+    let health = |node: &NodeView| match node.record {
+        NodeRecord { down: Some(_), .. } => "down",
+        _ if !node.responding => "silent",
+        NodeRecord { drain: Some(_), .. } => "drained",
+        _ => "up",
+    };
+    let nodes = ["up", "drained", "silent", "down"]
+        .map(|own| (vec![label("state", own)], view.nodes.iter().filter(|node| health(node) == own).count() as u64));
+    gauges(registry, "nodes", "Nodes by their health", nodes);
+    let of_nodes = |amount: fn(&NodeView) -> u64| {
+        view.nodes.iter().map(move |node| (vec![label("node", &node.record.name)], amount(node)))
+    };
+    let of_licences = |amount: fn(&Licence) -> u32| {
+        view.licences.iter().map(move |own| (vec![label("licence", &own.name)], amount(own).into()))
+    };
+    gauges(
+        registry,
+        "node_up",
+        "Whether it takes jobs",
+        of_nodes(|node| (node.responding && node.record.down.is_none() && node.record.drain.is_none()).into()),
+    );
+    gauges(registry, "cpus", "All that it has", of_nodes(|node| node.hardware.cpus().into()));
+    gauges(registry, "cpus_used", "Held by jobs", of_nodes(|node| node.used_cpus.into()));
+    gauges(registry, "memory_bytes", "All that it has", of_nodes(|node| node.hardware.memory_mb << 20));
+    gauges(registry, "memory_used_bytes", "Held by jobs", of_nodes(|node| node.used_memory_mb << 20));
+    gauges(
+        registry,
+        "gpus",
+        "All that it has",
+        of_nodes(|node| node.gpus.iter().map(|own| u64::from(own.count)).sum()),
+    );
+    gauges(registry, "gpus_used", "Held by jobs", of_nodes(|node| node.used_gpus.len().into()));
+    gauges(registry, "licences", "All that there are", of_licences(|own| own.total));
+    gauges(registry, "licences_used", "Held by jobs", of_licences(|own| own.used));
+}
+
+impl Server {
+    pub(crate) async fn serve_metrics(self: Arc<Self>) -> Result<()> {
+        let Some(address) = self.config.borrow().metrics else { return Ok(()) };
+        let listener =
+            TcpListener::bind(address).await.with_context(|| format!("cannot serve metrics on {address}"))?;
+        let one_at_a_time = Arc::new(Mutex::new(()));
+        let answer = async move || {
+            let _turn = one_at_a_time.lock().await;
+            self.metrics()
+                .await
+                .map(|text| ([(header::CONTENT_TYPE, CONTENT_TYPE)], text))
+                .ok_or(StatusCode::SERVICE_UNAVAILABLE)
+        };
+        tokio::spawn(axum::serve(listener, Router::new().route("/metrics", get(answer))).into_future());
+        Ok(())
+    }
+
+    async fn metrics(&self) -> Option<String> {
+        let (view, meters, now) = self
+            .engine
+            .call(|state| Ok((state.cluster.view(), state.meters.clone(), state.cluster.now())))
+            .await
+            .ok()?;
+        let live = || states::LIVE.iter().map(|&state| (state, (0, now))).collect();
+        let (mut census, mut rest) =
+            (Census::from_iter(view.partitions.iter().map(|own| (own.name.clone(), live()))), Some(JobId(0)));
+        while let Some(from) = rest {
+            let slice = self
+                .engine
+                .call(move |state| Ok((state.cluster.visit_jobs(from, |job| count(&mut census, job)), census)));
+            (rest, census) = slice.await.ok()?;
+        }
+        let (mut registry, mut text) = (Registry::with_prefix("muster"), String::new());
+        describe(&mut registry, &view, &census, now);
+        registry.register("jobs_ended", "Attempts that have ended, by how", meters.ends);
+        registry.register("wait_seconds", "From when a job was free to start until it did", meters.waits);
+        registry.register("round_seconds", "The scheduler's rounds, each with its commit", meters.rounds);
+        registry.register("commit_seconds", "Writes to the store", meters.commits);
+        encode(&mut text, &registry).ok().map(|()| text)
+    }
+}
