@@ -215,7 +215,7 @@ impl Cluster {
             {
                 Ok(cause)
             }
-            None => Err(anyhow!("{UNREACHABLE}\nThere is {cause}.")),
+            None => Err(anyhow!("{UNREACHABLE}\nOn this host, {cause}.")),
         }
     }
 

@@ -60,6 +60,7 @@ export function table(names, rows) {
 export function duration(seconds) {
   if (seconds == null) return 'no limit';
   if (seconds < 120) return `${seconds} s`;
+  if (seconds >= 3 * 86400) return `${(seconds / 86400).toFixed(1)} days`;
   return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 

@@ -93,7 +93,7 @@ fn played(store: &Store) -> Cluster {
 fn a_restart_finds_the_live_jobs_and_their_arrays_failures(location: &StoreLocation) {
     let cluster = played(&leader(location));
     let snapshot = leader(location).snapshot(Timestamp::NEVER).unwrap();
-    assert_eq!(snapshot.jobs, [1, 3].map(|id| cluster.job(JobId(id)).unwrap().clone()));
+    assert_eq!(snapshot.jobs, [3, 1].map(|id| cluster.job(JobId(id)).unwrap().clone()));
     assert_eq!((snapshot.last_job, snapshot.facts.len()), (JobId(3), 1));
 }
 

@@ -38,7 +38,8 @@ proptest! {
         roomiest.sort_by_key(|node| 8 - room(node));
         let holding = |all: &[usize], count| all.get(..count).filter(|some| some.iter().map(room).sum::<u32>() >= tasks).map(Vec::from);
         let mut counts = nodes.map_or(1..=jobs.len(), |count| count as usize..=count as usize);
-        let mut expected = counts.find_map(|count| holding(&in_order, count).or(holding(&roomiest, count)));
+        let alone = in_order.iter().find(|node| counts.contains(&1) && room(node) >= tasks).map(|&node| vec![node]);
+        let mut expected = alone.or(counts.find_map(|count| holding(&in_order, count).or(holding(&roomiest, count))));
         expected.iter_mut().for_each(|nodes| nodes.sort());
 
         let placed = cluster.place(&want(nodes, tasks), None, &cluster.nodes.vacancies, &all_of_it);
@@ -63,13 +64,15 @@ proptest! {
 fn no_job_starts_between_the_rounds_of_a_large_cancellation() {
     let mut rig = Rig::new();
     let count = WORK_PER_ROUND as u64 + 100;
-    rig.round(|cluster| {
-        for key in 0..count {
-            let submission =
-                Submission { key: RetryKey(key + 100), components: vec![wants(2, 8, 10)], array_tasks: None };
-            cluster.submit(&caller(1), submission, None).unwrap();
-        }
-    });
+    for keys in [0..count / 2, count / 2..count] {
+        rig.round(|cluster| {
+            for key in keys {
+                let submission =
+                    Submission { key: RetryKey(key + 100), components: vec![wants(2, 8, 10)], array_tasks: None };
+                cluster.submit(&caller(1), submission, None).unwrap();
+            }
+        });
+    }
     let others = rig.submit_as(2, wants(2, 8, 10));
     assert_eq!(rig.states([JobId(1), others]), [State::Running, State::Pending]);
     assert_eq!(rig.cluster.jobs(&Filter::default()).len() as u64, count + 1);

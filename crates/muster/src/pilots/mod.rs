@@ -29,6 +29,7 @@ const NODE_TIMEOUT_SECONDS: u32 = 20;
 const UNUSABLE: [&str; 9] = ["array", "wrap", "wait", "job-name", "test-only", "hold", "requeue", "output", "clusters"];
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub(crate) struct Arguments {
     /// With --on: the most allocations to have or ask for at once
     #[arg(long, value_name = "N", default_value = "2", requires = "on", value_parser = clap::value_parser!(u32).range(1..=1000))]

@@ -61,6 +61,7 @@ pub(super) fn summary(job: &Job) -> Value {
         "state": states::names(job.state()).0,
         "reason": job.is_pending().then(|| states::reason(job, now)),
         "nodes": hostlist::compress(job.nodes()),
+        "node_count": if has_run { job.shares().len() as u32 } else { shape.least_nodes() },
         "cpus": if has_run { job.cpus() } else { shape.least_cpus() },
         "gpus": if has_run { job.gpus() } else { shape.least_gpus() },
         "submitted": job.submitted.seconds(),

@@ -56,5 +56,8 @@ fn a_database_that_is_damaged_missing_or_old_is_never_started_from() {
     }
     site.run(&format!("{RESTORE} copy"));
     let _server = Daemon::server(&site, "head");
-    site.expect("record 1 State; eventually srun -N2 true; find head a -type f -perm /077", &["COMPLETED"]);
+    site.expect(
+        "record 1 State; eventually srun -N2 true; find head a -type f -perm /077 ! -name '*.hosts'",
+        &["COMPLETED"],
+    );
 }

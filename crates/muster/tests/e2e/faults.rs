@@ -45,7 +45,7 @@ fn a_node_with_a_full_disk_keeps_its_exit_codes_and_takes_no_work_until_it_has_r
     let _server = Daemon::server(&site, "head");
     site.expect("finish 2; record 2 ExitCode", &["4:0"]);
     site.run(&format!(
-        "eventually prints '' ls $(dirname {0})/steps; ! cat /dev/zero >>{0}; sbatch --wrap 'echo ran >>runs'
+        "eventually prints '' ls -I '*.hosts' $(dirname {0})/steps; ! cat /dev/zero >>{0}; sbatch --wrap 'echo ran >>runs'
         eventually prints 'The disk of its state folder is full' sinfo -h -o %E",
         filler(&a, "a")
     ));
