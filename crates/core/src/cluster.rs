@@ -154,6 +154,7 @@ impl Cluster {
             // All are reviewed below.
             cluster.to_review.clear();
         }
+        (0..cluster.nodes.all.len()).for_each(|index| cluster.nodes.forget_grant(index));
         cluster.restore();
         cluster.last_job =
             cluster.last_job.max(cluster.backup.and_then(|backup| backup.restored_up_to).unwrap_or_default());

@@ -23,7 +23,7 @@ impl Cluster {
         let has_rebooted = record.contact.as_ref().is_some_and(|old| old.incarnation != contact.incarnation);
         record.down.take_if(|remark| remark.by.is_none());
         record.drain.take_if(|remark| remark.by.is_none() && remark.reason == OUT_OF_ROOM);
-        self.nodes.set_contact(index, contact);
+        self.nodes.set_contact(index, Some(contact));
         self.nodes.set_silent(index, None);
         self.save_node(index);
 
@@ -113,6 +113,7 @@ impl Cluster {
         self.nodes.all[index].record.down.get_or_insert(Remark { reason: reason.into(), by: None, at: self.now });
         self.save_node(index);
         self.fail_jobs_on(index);
+        self.nodes.forget_grant(index);
     }
 
     /// Ends or requeues a node's jobs without waiting to hear from it.

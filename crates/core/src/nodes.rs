@@ -219,10 +219,18 @@ impl Nodes {
         self.partitions.iter().map(|partition| partition.record.clone()).collect()
     }
 
-    pub(crate) fn set_contact(&mut self, index: NodeIndex, contact: Contact) {
+    /// The next allocation under this name may be quite another, so one that is out of touch is as declared again.
+    pub(crate) fn forget_grant(&mut self, index: NodeIndex) {
+        let node = &self.all[index];
+        if node.jobs.is_empty() && node.record.contact.as_ref().is_some_and(|contact| contact.grant.is_some()) {
+            self.set_contact(index, None);
+        }
+    }
+
+    pub(crate) fn set_contact(&mut self, index: NodeIndex, contact: Option<Contact>) {
         let node = &mut self.all[index];
         let before = (node.hardware, node.whole);
-        node.record.contact = Some(contact);
+        node.record.contact = contact;
         node.settle_hardware();
         self.has_changed |= (node.hardware, node.whole) != before;
     }

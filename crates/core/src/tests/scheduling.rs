@@ -129,6 +129,7 @@ fn cores_are_whole_and_can_come_from_each_socket_in_turn() {
 #[test]
 fn a_granted_node_has_only_its_grant_and_takes_no_job_that_would_outlast_it() {
     let mut rig = Rig::new();
+    let declared = rig.cluster.node("n2").unwrap().hardware.cpus();
     let grant = Some(Grant { cpus: 2, memory_mb: Some(2000), gpus: 1, until: rig.cluster.now.plus_seconds(600) });
     rig.round(|cluster| {
         ["n1", "n2"]
@@ -141,4 +142,8 @@ fn a_granted_node_has_only_its_grant_and_takes_no_job_that_would_outlast_it() {
     );
     let jobs = [11, 10].map(|minutes| rig.submit(wants(1, 1, minutes)));
     assert_eq!(rig.states(jobs), [Pending, Running]);
+
+    rig.round(|cluster| cluster.node_left("n2"));
+    rig.wait(1000);
+    assert_eq!(rig.cluster.node("n2").unwrap().hardware.cpus(), declared);
 }
