@@ -224,8 +224,13 @@ impl Arguments {
             .as_deref()
             .map(|text| if kind == "matlab" { matlab_statement(text) } else { Ok(anchored(text)) })
             .transpose()?;
-        let Table { names, rows } =
-            self.table.as_deref().map_or_else(|| Table::parse(PARAMETERS.as_bytes()), Table::read)?;
+        let read = self.table.as_deref().map_or_else(|| Table::parse(PARAMETERS.as_bytes()), Table::read)?;
+        if let Some(value) = read.doubtful_value() {
+            console::warn(format_args!(
+                "the table has {value:?}, which tasks get as it is; if that is one number, write it like 1234.5"
+            ));
+        }
+        let Table { names, rows } = read;
         let table = self.table.clone().unwrap_or(format!("{}.csv", values.name).into());
         let place = if table.is_relative() { "\"$SLURM_SUBMIT_DIR\"/" } else { "" };
         Ok(Values { table: format!("{place}{}", quoted(table)?), columns: names, rows: rows.len(), ..values })

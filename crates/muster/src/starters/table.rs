@@ -21,6 +21,13 @@ impl Table {
         read().with_context(|| format!("cannot use the table {}", path.display()))
     }
 
+    /// One that may be a number as a spreadsheet writes it, which a program would read only as far as its comma.
+    pub(super) fn doubtful_value(&self) -> Option<&String> {
+        let is_part = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_digit() || "-.".contains(c));
+        let parts = |value: &String| Vec::from_iter(value.split([',', '\u{a0}', '\u{202f}']).map(is_part));
+        self.rows.iter().flatten().find(|value| parts(value).len() > 1 && !parts(value).contains(&false))
+    }
+
     pub(super) fn parse(saved: &[u8]) -> Result<Self> {
         let text = saved
             .to_str()
@@ -51,6 +58,10 @@ impl Table {
             }
         }
         ensure!(rows.len() > 1, "it needs a row of names, and then a row of values for each task");
+        // A spreadsheet saves columns that were only ever formatted.
+        while rows.iter().all(|row| row.last().is_some_and(String::is_empty)) {
+            rows.iter_mut().for_each(|row| _ = row.pop());
+        }
         let names = rows.remove(0);
         for (place, name) in names.iter().enumerate() {
             let is_name = name.starts_with(|c: char| c.is_ascii_alphabetic())

@@ -77,6 +77,9 @@ impl Templates {
         let all = self.0.clone();
         engine.set_loader(move |name| Ok(all.get(name).cloned()));
         let rendered = engine.get_template(name).and_then(|template| template.render(values));
-        rendered.map_err(|error| anyhow!("there is a mistake in the template {name}.sh: {error}"))
+        // Nothing may come before the #! line.
+        rendered
+            .map(|text| text.trim_start().into())
+            .map_err(|error| anyhow!("there is a mistake in the template {name}.sh: {error}"))
     }
 }

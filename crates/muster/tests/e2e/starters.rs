@@ -20,13 +20,17 @@ fn a_script_that_is_written_before_there_is_a_cluster_runs_on_the_first() {
 #[test]
 fn a_table_is_read_as_spreadsheets_save_it() {
     let site = Site::new();
-    for saved in ["a,b\n1,\"x, $y\"\n2,z", "\u{feff}a;b\r\n1;x, $y\r\n\r\n2;z\r\n;\r\n", "a\tb\n 1 \tx, $y\n2\tz\n\n"] {
+    for saved in
+        ["a,b\n1,\"x, $y\"\n2,z", "\u{feff}a;b\r\n1;x, $y\r\n\r\n2;z\r\n;\r\n", "a\tb\t\n 1 \tx, $y\t\n2\tz\t\n\n"]
+    {
         site.write("my table", saved);
         site.expect(
             "rm -rf results; muster new array --table 'my table' -o - | sbatch -QW; cat results/*/{1,2}/output.log",
             &["a=1 b=x, $y", "a=2 b=z"],
         );
     }
+    site.write("commas", "a;b\n1,5;x");
+    site.expect("muster new array --table commas 2>&1 | grep -c 'has \"1,5\"'", &["1"]);
     for (saved, cause) in [
         ("a,b\n1\n", "line 2 has 1 values"),
         ("1,2\n3,4\n", "can be none"),
