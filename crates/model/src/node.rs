@@ -57,6 +57,9 @@ pub struct Contact {
     pub grant: Option<Grant>,
 }
 
+/// What a node's reason for being drained starts with, while another scheduler has yet to give it a host.
+pub const AWAITS_ALLOCATION: &str = "Awaits an allocation";
+
 /// What another scheduler has given an agent of its host. It holds over anything that is declared or found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {

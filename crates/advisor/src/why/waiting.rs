@@ -175,6 +175,15 @@ fn nodes_for<'a>(
 
 fn unavailable(facts: &Facts, view: &ClusterView, partition: Option<&Partition>) -> Cause {
     let job = facts.job();
+    let awaited = nodes_for(job, view, partition).filter_map(|node| {
+        let detail = node.record.drain.as_ref()?.reason.strip_prefix(AWAITS_ALLOCATION)?;
+        Some(format!("{} has none{detail}.", node.record.name))
+    });
+    let mut awaited = awaited.take(4).peekable();
+    if awaited.peek().is_some() {
+        let fix = "Wait. Slurm's own squeue --me --start says for how long.".to_owned();
+        return cause("pending-unavailable", "waits for an allocation from Slurm", fix).with(awaited);
+    }
     let is_in_the_way = |window: &&Reservation| {
         window.overlaps(facts.now, job.terms.time_limit.after(facts.now))
             && nodes_for(job, view, partition).any(|node| window.nodes.contains(&node.record.name))

@@ -125,12 +125,19 @@ impl Keeper {
             Vec::from_iter((1..=self.plan.berths).map(|berth| self.berth(&view, berth))),
         );
         for (number, &berth) in (1..).zip(&berths) {
+            let names = self.plan.names(number);
+            let is_open =
+                view.nodes.iter().any(|node| names.contains(&node.record.name) && node.record.drain.is_none());
+            if berth == Berth::Empty && is_open {
+                self.close(number, "")?;
+            }
             let Some(pilot) = self.pilots.get_mut(&number) else { continue };
+            pilot.unwanted_since = (!demand.keeps(berth)).then(|| pilot.unwanted_since.unwrap_or_else(Instant::now));
+            let unwanted_for = pilot.unwanted_since.map(|since| since.elapsed().as_secs());
             if berth != Berth::Awaited && !std::mem::replace(&mut pilot.has_joined, true) {
                 self.delay.0 = Duration::ZERO;
-            }
-            pilot.unwanted_since = (!demand.keeps(berth)).then(|| pilot.unwanted_since.unwrap_or_else(Instant::now));
-            if pilot.unwanted_since.is_some_and(|since| since.elapsed().as_secs() >= self.plan.idle_seconds.into()) {
+                self.open(number)?;
+            } else if unwanted_for >= Some(self.plan.idle_seconds.into()) {
                 self.give_back(number)?;
             }
         }
@@ -176,16 +183,24 @@ impl Keeper {
         Ok(())
     }
 
-    fn change(&self, berth: u32, change: NodeChange) -> Result<()> {
-        self.cluster.ask(&Request::ChangeNodes(self.plan.names(berth), change))
+    fn open(&self, berth: u32) -> Result<()> {
+        self.cluster.ask(&Request::ChangeNodes(self.plan.names(berth), NodeChange::Undrain))
     }
 
-    /// Waits ever longer before the next, and leaves the cause where `sinfo -R` and `muster why` show it.
+    /// `sinfo -R` and `muster why` show the detail.
+    fn close(&self, berth: u32, detail: &str) -> Result<()> {
+        self.cluster.ask(&Request::ChangeNodes(
+            self.plan.names(berth),
+            NodeChange::Drain(format!("{AWAITS_ALLOCATION}{detail}")),
+        ))
+    }
+
+    /// Waits ever longer before the next.
     fn hold_back(&mut self, berth: u32, why: &str) -> Result<()> {
         tracing::error!("{why}");
         let delay = (self.delay.0 * 2).clamp(BETWEEN_QUESTIONS, LONGEST_DELAY);
         self.delay = (delay, Instant::now() + delay);
-        self.change(berth, NodeChange::Drain(why.into()))
+        self.close(berth, &format!(": {why}"))
     }
 
     fn submit(&mut self, berth: u32) -> Result<()> {
@@ -221,15 +236,16 @@ impl Keeper {
         let printed = self.plan.slurm.ask("sbatch", &words)?;
         let job = printed.split([';', '\n']).next().context("Slurm's sbatch gave no id")?.to_owned();
         tracing::info!("asked Slurm for an allocation, as job {job}");
+        let detail = format!(": it has asked Slurm, as job {job}");
         self.pilots.insert(berth, Pilot { job, has_joined: false, unwanted_since: None });
-        self.change(berth, NodeChange::Undrain)
+        self.close(berth, &detail)
     }
 
     /// A job may have started since the last look, so the nodes are closed first.
     fn give_back(&mut self, berth: u32) -> Result<()> {
-        self.change(berth, NodeChange::Drain("Given back to Slurm".into()))?;
+        self.close(berth, "")?;
         if self.berth(&self.cluster.view()?, berth) == Berth::Busy {
-            return self.change(berth, NodeChange::Undrain);
+            return self.open(berth);
         }
         let Some(pilot) = self.pilots.get_mut(&berth) else { return Ok(()) };
         tracing::info!("giving back Slurm's job {}", pilot.job);
