@@ -40,7 +40,7 @@ function timeline({ now, jobs }) {
       ? [mark('bar planned', part(job.started), part(end(job)))]
       : [mark('bar', part(job.started), part(now)), mark('bar ahead', part(now), part(end(job)))];
     const track = el('div', { className: 'track' }, bars, mark('now', part(now), part(now)));
-    const size = job.node_count > 1 ? `${job.node_count} nodes` : `${job.cpus} CPUs`;
+    const size = job.node_count > 1 ? `${job.node_count} nodes` : `${job.cpus} CPU${job.cpus === 1 ? '' : 's'}`;
     return el('div', { className: 'lane' }, jobLink(job, ` ${job.name} · ${job.user} · ${size}`), track);
   };
   const ticks = el('div', { className: 'ticks dim' }, [0, 1, 2, 3, 4].map(quarter => el('span', {}, tick(quarter))));

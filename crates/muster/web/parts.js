@@ -31,7 +31,7 @@ export function keepFresh(place, draw, pause = () => 2000) {
   let timer, turn = 0, hasFailed = false;
   async function again() {
     clearTimeout(timer);
-    const own = ++turn;
+    const [own, began] = [++turn, performance.now()];
     try {
       if (own === 1 || !document.hidden) await draw(() => own === turn);
       if (hasFailed) complain(null);
@@ -40,7 +40,8 @@ export function keepFresh(place, draw, pause = () => 2000) {
       hasFailed = place.isConnected;
       if (hasFailed) complain(error);
     }
-    if (own === turn) timer = setTimeout(() => place.isConnected && again(), pause());
+    // What is slow to answer is asked more seldom.
+    if (own === turn) timer = setTimeout(() => place.isConnected && again(), Math.max(pause(), 5 * (performance.now() - began)));
   }
   again();
   return again;
