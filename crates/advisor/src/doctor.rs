@@ -212,7 +212,7 @@ pub fn of_licences(view: &ClusterView, servers: &[String], hosts: &[Sight]) -> V
 
 pub fn has_room(node: &NodeView, memory_mb: u64) -> bool {
     let Hardware { memory_mb: all_mb, .. } = node.hardware;
-    crate::why::is_in_service(node)
+    node.is_in_service()
         && node.reservation.is_none()
         && node.used_cpus < node.hardware.cpus()
         && node.used_memory_mb + memory_mb <= all_mb
@@ -221,7 +221,7 @@ pub fn has_room(node: &NodeView, memory_mb: u64) -> bool {
 /// `tried` are the nodes that had room for a probe.
 pub fn of_service(view: &ClusterView, wanted: &[String], tried: &[String]) -> Verdict {
     let nodes = view.nodes.iter().filter(|node| wanted.contains(&node.record.name));
-    let (well, out): (Vec<_>, Vec<_>) = nodes.partition(|node| crate::why::is_in_service(node));
+    let (well, out): (Vec<_>, Vec<_>) = nodes.partition(|node| node.is_in_service());
     let told = out.iter().map(|node| format!("{} ({})", node.record.name, crate::why::outage(node)));
     let busy: Vec<_> = well.iter().map(|node| &node.record.name).filter(|name| !tried.contains(name)).collect();
     if !out.is_empty() {

@@ -149,6 +149,16 @@ pub struct NodeView {
     pub reservation: Option<(String, bool)>,
 }
 
+impl NodeView {
+    pub fn is_in_service(&self) -> bool {
+        self.responding && self.record.down.is_none() && self.record.drain.is_none()
+    }
+
+    pub fn gpu_count(&self) -> u32 {
+        self.gpus.iter().map(|gpus| gpus.count).sum()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NodeChange {
     Drain(String),

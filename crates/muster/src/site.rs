@@ -4,7 +4,6 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use muster_advisor::why::is_in_service;
 use muster_model::*;
 use muster_slurm::values;
 
@@ -85,7 +84,7 @@ impl Site {
     }
 
     pub(crate) fn in_service(&self) -> impl Iterator<Item = &NodeView> {
-        self.nodes.iter().filter(|node| is_in_service(node))
+        self.nodes.iter().filter(|node| node.is_in_service())
     }
 
     /// The most that one job can have now, but at least one.

@@ -117,7 +117,7 @@ impl State {
             kill_wait_seconds: config.kill_wait_seconds,
             binds: view.binds,
             enforce: Enforced::ALL.into_iter().filter(is_enforced).collect(),
-            gpus: view.gpus.iter().map(|gpus| gpus.count).sum(),
+            gpus: view.gpu_count(),
             gpu_files: view.gpu_files,
             scratch: scratch_dir.join(self.keys.lock().authority.scratch_name(job.id, job.attempt)),
             prolog: config.prolog.clone(),

@@ -122,22 +122,12 @@ fn describe(registry: &mut Registry, view: &ClusterView, census: &Census, now: T
     let of_licences = |amount: fn(&Licence) -> u32| {
         view.licences.iter().map(move |own| (vec![label("licence", &own.name)], amount(own).into()))
     };
-    gauges(
-        registry,
-        "node_up",
-        "Whether it takes jobs",
-        of_nodes(|node| (node.responding && node.record.down.is_none() && node.record.drain.is_none()).into()),
-    );
+    gauges(registry, "node_up", "Whether it takes jobs", of_nodes(|node| node.is_in_service().into()));
     gauges(registry, "cpus", "All that it has", of_nodes(|node| node.hardware.cpus().into()));
     gauges(registry, "cpus_used", "Held by jobs", of_nodes(|node| node.used_cpus.into()));
     gauges(registry, "memory_bytes", "All that it has", of_nodes(|node| node.hardware.memory_mb << 20));
     gauges(registry, "memory_used_bytes", "Held by jobs", of_nodes(|node| node.used_memory_mb << 20));
-    gauges(
-        registry,
-        "gpus",
-        "All that it has",
-        of_nodes(|node| node.gpus.iter().map(|own| u64::from(own.count)).sum()),
-    );
+    gauges(registry, "gpus", "All that it has", of_nodes(|node| node.gpu_count().into()));
     gauges(registry, "gpus_used", "Held by jobs", of_nodes(|node| node.used_gpus.len().into()));
     gauges(registry, "licences", "All that there are", of_licences(|own| own.total));
     gauges(registry, "licences_used", "Held by jobs", of_licences(|own| own.used));

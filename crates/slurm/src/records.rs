@@ -199,11 +199,7 @@ pub fn node(node: &NodeView, partitions: &[Partition]) -> Record {
             hardware.disk_mb
         ),
         format!("Partitions={}", partitions.join(",")),
-        format!(
-            "CfgTRES=cpu={cpus},mem={},billing={cpus}{}",
-            size(hardware.memory_mb),
-            gpu_count(node.gpus.iter().map(|gpus| gpus.count).sum())
-        ),
+        format!("CfgTRES=cpu={cpus},mem={},billing={cpus}{}", size(hardware.memory_mb), gpu_count(node.gpu_count())),
         format!("AllocTRES={used}{}", gpu_count(node.used_gpus.len())),
     ];
     lines.extend(node.reservation.iter().map(|(name, _)| format!("ReservationName={name}")));

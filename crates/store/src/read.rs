@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::panic::resume_unwind;
-use std::sync::Arc;
-use std::sync::mpsc::{self, TrySendError};
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use muster_model::*;
@@ -85,7 +84,7 @@ impl Store {
         ))
     }
 
-    /// In order of id. With many, a second thread helps.
+    /// In order of id. With many, one thread decodes while this one reads.
     fn latest_attempts(&self, mut ids: Vec<JobId>) -> Result<Vec<Arc<Job>>> {
         ids.sort_unstable();
         if ids.len() <= JOBS_AT_ONCE {
@@ -94,16 +93,9 @@ impl Store {
         let (read, unread) = mpsc::sync_channel(8);
         thread::scope(|scope| {
             let decoder = scope.spawn(|| latest(unread));
-            // Decoding takes longer than reading, so this thread does whatever the other has no room for.
-            let left_over = ids.chunks(JOBS_AT_ONCE).filter_map(move |ids| match read.try_send(self.events(ids)) {
-                Err(TrySendError::Full(batch)) => Some(batch),
-                // It stops listening only at an error, which it returns.
-                Ok(()) | Err(TrySendError::Disconnected(_)) => None,
-            });
-            let mut jobs = latest(left_over)?;
-            jobs.extend(decoder.join().unwrap_or_else(|panic| resume_unwind(panic))?);
-            jobs.sort_by_cached_key(|job| job.id);
-            Ok(jobs)
+            // It stops listening only at an error, which it returns.
+            let _ = ids.chunks(JOBS_AT_ONCE).try_for_each(move |ids| read.send(self.events(ids)));
+            decoder.join().unwrap_or_else(|panic| resume_unwind(panic))
         })
     }
 

@@ -125,7 +125,7 @@ fn hopeless(case: &Case, site: &Site) -> Option<Finding> {
 
 fn out_of_service(case: &Case, site: &Site) -> Option<Finding> {
     let required = &case.shape()?.required_nodes;
-    let out = site.view.nodes.iter().filter(|node| !crate::why::is_in_service(node)).map(|node| &node.record.name);
+    let out = site.view.nodes.iter().filter(|node| !node.is_in_service()).map(|node| &node.record.name);
     let out: Vec<_> = out.filter(|name| required.contains(name)).collect();
     let message = format!("The job would wait for {}, which takes no jobs just now.", words::hosts(&out));
     (!out.is_empty())

@@ -69,10 +69,6 @@ impl Cause {
     }
 }
 
-pub fn is_in_service(node: &NodeView) -> bool {
-    node.responding && node.record.down.is_none() && node.record.drain.is_none()
-}
-
 /// Why a node is not in service.
 pub(crate) fn outage(node: &NodeView) -> &str {
     node.record.down.as_ref().or(node.record.drain.as_ref()).map_or("it does not respond", |remark| &remark.reason)

@@ -4,7 +4,7 @@ use muster_model::*;
 use muster_slurm::values::{dates, dependency, ids, states};
 use muster_slurm::wording;
 
-use super::{Cause, Facts, cause, is_in_service, outage};
+use super::{Cause, Facts, cause, outage};
 use crate::words::{self, count, duration, size};
 
 pub(super) fn causes(facts: &Facts) -> Vec<Cause> {
@@ -78,7 +78,7 @@ fn holders<'a>(jobs: impl Iterator<Item = &'a Job>) -> Option<String> {
 fn blocked(facts: &Facts, view: &ClusterView) -> Cause {
     let (job, reason) = (facts.job(), facts.reason.as_str());
     let partition = view.partitions.iter().find(|partition| partition.name == job.terms.partition);
-    let in_service = nodes_for(job, view, partition).filter(|node| is_in_service(node)).count() as u32;
+    let in_service = nodes_for(job, view, partition).filter(|node| node.is_in_service()).count() as u32;
     match (&job.blocked, reason) {
         (Some(Blocked::Approval(free)), _) => {
             let fix = format!(
@@ -189,7 +189,7 @@ fn unavailable(facts: &Facts, view: &ClusterView, partition: Option<&Partition>)
             && nodes_for(job, view, partition).any(|node| window.nodes.contains(&node.record.name))
     };
     let out = nodes_for(job, view, partition)
-        .filter(|node| !is_in_service(node))
+        .filter(|node| !node.is_in_service())
         .take(4)
         .map(|node| format!("{} takes no jobs: {}.", node.record.name, outage(node)));
     let Some(window) = view.reservations.iter().filter(is_in_the_way).min_by_key(|window| window.start) else {
@@ -214,7 +214,7 @@ fn unavailable(facts: &Facts, view: &ClusterView, partition: Option<&Partition>)
 }
 
 fn free_cpus(node: &NodeView) -> u32 {
-    if is_in_service(node) { node.hardware.cpus().saturating_sub(node.used_cpus) } else { 0 }
+    if node.is_in_service() { node.hardware.cpus().saturating_sub(node.used_cpus) } else { 0 }
 }
 
 /// Roughly, and as if nothing else waited.
@@ -228,7 +228,7 @@ fn has_room(job: &Job, view: &ClusterView, partition: &Partition, as_whole_nodes
         let Hardware { memory_mb, .. } = node.hardware;
         free_cpus(node) >= cpus
             && memory_mb.saturating_sub(node.used_memory_mb) >= job.terms.memory.on_node(cpus, gpus, memory_mb)
-            && node.gpus.iter().map(|own| own.count).sum::<u32>() >= node.used_gpus.len() + gpus
+            && node.gpu_count() >= node.used_gpus.len() + gpus
             && !(as_whole_nodes && node.used_cpus > 0)
     };
     let free: Vec<_> = nodes_for(job, view, Some(partition)).filter(fits).map(free_cpus).collect();

@@ -129,8 +129,9 @@ impl Arguments {
             self.describe(&mut outcome.machine, &processor);
             outcome.peak_gflops = outcome.machine.peak_gflops();
         }
-        ensure!(!runs().is_empty(), "HPL gave no result; its files are in {}", desk.0.display());
-        Ok(runs())
+        let runs = runs();
+        ensure!(!runs.is_empty(), "HPL gave no result; its files are in {}", desk.0.display());
+        Ok(runs)
     }
 }
 

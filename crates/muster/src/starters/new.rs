@@ -236,8 +236,8 @@ impl Arguments {
         Ok(Values { table: format!("{place}{}", quoted(table)?), columns: names, rows: rows.len(), ..values })
     }
 
-    /// An option that a template has no use for leaves its script as it would be with another value.
-    fn refuse_unused(&self, kind: &str, values: &Values, render: impl Fn(&Values) -> Result<String>) -> Result<()> {
+    /// Refuses an option that the template has no use for, which leaves its script as it would be with another value.
+    fn render(&self, templates: &Templates, kind: &str, values: &Values) -> Result<String> {
         let Needs { cpus_per_task, gpus, mem, modules, choices } = &self.needs;
         let changes: [(_, _, fn(&mut Values)); 13] = [
             ("nodes", self.nodes.is_some(), |values| values.nodes += 1),
@@ -254,28 +254,25 @@ impl Arguments {
             ("qos", choices.qos.is_some(), |values| values.qos = None),
             ("time", choices.time.is_some(), |values| values.time.clear()),
         ];
-        let script = render(values)?;
+        let script = templates.render(kind, values)?;
         for (option, _, change) in changes.into_iter().filter(|(_, is_given, _)| *is_given) {
             let mut changed = values.clone();
             change(&mut changed);
             ensure!(
-                render(&changed).ok().as_ref() != Some(&script),
+                templates.render(kind, &changed).ok().as_ref() != Some(&script),
                 "a script of the kind {kind} has no use for --{option}; `muster new` lists the other kinds"
             );
         }
-        Ok(())
+        Ok(script)
     }
-}
 
-impl Arguments {
     /// The job's name, and its script.
     pub(crate) fn script(&self, templates: &Templates) -> Result<(String, String)> {
         let (kind, names) =
             (self.kind.as_deref().unwrap_or_default(), Vec::from_iter(templates.kinds().map(|(name, _)| name)));
         ensure!(names.contains(&kind), "there is no template {kind}; there are {}", names.join(", "));
         let values = self.values(kind)?;
-        self.refuse_unused(kind, &values, |values| templates.render(kind, values))?;
-        Ok((values.name.clone(), templates.render(kind, &values)?))
+        Ok((values.name.clone(), self.render(templates, kind, &values)?))
     }
 }
 

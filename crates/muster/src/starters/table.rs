@@ -24,8 +24,8 @@ impl Table {
     /// One that may be a number as a spreadsheet writes it, which a program would read only as far as its comma.
     pub(super) fn doubtful_value(&self) -> Option<&String> {
         let is_part = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_digit() || "-.".contains(c));
-        let parts = |value: &String| Vec::from_iter(value.split([',', '\u{a0}', '\u{202f}']).map(is_part));
-        self.rows.iter().flatten().find(|value| parts(value).len() > 1 && !parts(value).contains(&false))
+        let separators = [',', '\u{a0}', '\u{202f}'];
+        self.rows.iter().flatten().find(|value| value.contains(separators) && value.split(separators).all(is_part))
     }
 
     pub(super) fn parse(saved: &[u8]) -> Result<Self> {

@@ -105,7 +105,7 @@ impl Web {
                 "used_cpus": node.used_cpus,
                 "memory_mb": node.hardware.memory_mb,
                 "used_memory_mb": node.used_memory_mb,
-                "gpus": node.gpus.iter().map(|own| own.count).sum::<u32>(),
+                "gpus": node.gpu_count(),
                 "used_gpus": node.used_gpus.len(),
             })
         };

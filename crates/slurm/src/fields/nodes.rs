@@ -75,16 +75,12 @@ pub fn remark(node: &NodeView) -> Option<&Remark> {
         .or(node.record.drain.as_ref())
 }
 
-fn is_in_service(node: &NodeView) -> bool {
-    node.responding && remark(node).is_none()
-}
-
 /// Allocated, idle, other and total.
 fn counts(nodes: &[&NodeView], used_and_total: fn(&NodeView) -> (u32, u32)) -> [u32; 4] {
     nodes.iter().fold([0; 4], |[allocated, idle, other, all], node| {
         let (used, total) = used_and_total(node);
         let (free, rest) =
-            if is_in_service(node) { (total.saturating_sub(used), 0) } else { (0, total.saturating_sub(used)) };
+            if node.is_in_service() { (total.saturating_sub(used), 0) } else { (0, total.saturating_sub(used)) };
         [allocated + used, idle + free, other + rest, all + total]
     })
 }
