@@ -136,8 +136,10 @@ impl Keeper {
             let unwanted_for = pilot.unwanted_since.map(|since| since.elapsed().as_secs());
             if berth != Berth::Awaited && !std::mem::replace(&mut pilot.has_joined, true) {
                 self.delay.0 = Duration::ZERO;
-                self.open(number)?;
-            } else if unwanted_for >= Some(self.plan.idle_seconds.into()) {
+                // The jobs that were seen to wait may now start, so they are no reason to ask for more.
+                return self.open(number);
+            }
+            if unwanted_for >= Some(self.plan.idle_seconds.into()) {
                 self.give_back(number)?;
             }
         }
