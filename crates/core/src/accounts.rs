@@ -3,7 +3,7 @@
 use muster_model::*;
 
 use crate::Cluster;
-use crate::limits::Payer;
+use crate::tallies::Payer;
 
 impl Cluster {
     pub fn directory(&self) -> &Directory {
@@ -26,7 +26,7 @@ impl Cluster {
             caller.must_be(Role::Operator, "change accounts")?;
         }
         let changed = Directory { revision: changed.revision.saturating_add(1), ..changed };
-        if changed == self.directory {
+        if changed == *self.directory {
             return Ok(());
         }
         if changed.revision != self.directory.revision + 1 {
@@ -48,7 +48,7 @@ impl Cluster {
 
         self.audit(caller, Audited::Directory(Box::new(differences)));
         self.changes.facts.push(Fact::Directory(changed.clone()));
-        self.directory = changed;
+        self.directory = changed.into();
         self.review_everything();
         Ok(())
     }
@@ -58,7 +58,7 @@ impl Cluster {
         if self.directory.membership(user, account).is_some() && changed.membership(user, account).is_none() {
             return Some(format!("{user}'s place in the account {account}"));
         }
-        (!changed.qos.contains_key(qos)).then(|| format!("the qos {qos}"))
+        (!changed.qos.contains_key(&**qos)).then(|| format!("the qos {qos}"))
     }
 
     pub(crate) fn qos_of(&self, request: &JobRequest) -> Option<&Qos> {

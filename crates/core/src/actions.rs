@@ -3,6 +3,7 @@
 use muster_model::*;
 
 use crate::Cluster;
+use crate::cluster::WORK_PER_ROUND;
 
 const SIGKILL: i32 = 9;
 /// In case the rest of an action never comes.
@@ -32,7 +33,8 @@ impl Cluster {
         let (done_before, mut rest) = (acted.done.len(), None);
         if filter.jobs.is_empty() {
             let picked;
-            (picked, rest) = self.slice(from, |job| (!job.has_ended() && filter.matches(job)).then_some(job.id));
+            (picked, rest) =
+                self.slice(from, WORK_PER_ROUND, |job| (!job.has_ended() && filter.matches(job)).then_some(job.id));
             self.act_on_picked(caller, filter, action, picked, acted);
         } else {
             self.act_on_named(caller, filter, action, acted);

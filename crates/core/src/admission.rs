@@ -7,11 +7,11 @@ use std::sync::Arc;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::limits::Payer;
 use crate::nodes::Group;
 use crate::owners::Owned;
 use crate::placement::Fitting;
 use crate::queue::Want;
+use crate::tallies::Payer;
 
 /// The most tasks in one job or step.
 pub(crate) const MAX_TASKS: u32 = 1 << 22;

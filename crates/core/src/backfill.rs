@@ -3,6 +3,7 @@
 //! That first job gets a promise: the earliest time at which it fits if running jobs use all their time, and the nodes
 //! and licences that it then takes. A later job must either end by that time or keep to what the promise leaves over.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use muster_model::*;
@@ -11,7 +12,7 @@ use crate::Cluster;
 use crate::amount::Free;
 use crate::licences::seats_wanted;
 use crate::outlook::Promise;
-use crate::queue::{Line, Turn, Want};
+use crate::queue::{Line, Turn, Want, Wants};
 use crate::schedule::Placed;
 use crate::vacancies::Vacancies;
 
@@ -24,6 +25,8 @@ pub(crate) struct Plan {
     promises: Vec<Promise>,
     /// From earlier passes, and not in force unless their jobs are protected again.
     earlier: Vec<Promise>,
+    /// Those that have found no room, by their addresses.
+    hopeless: HashMap<usize, Wants>,
 }
 
 impl Plan {
@@ -52,6 +55,15 @@ impl Plan {
     pub(crate) fn protects_one_like(&self, want: &Want) -> bool {
         let is_like = |ahead: &Want| ahead.partitions == want.partitions && ahead.reservation == want.reservation;
         self.protected.iter().any(|(_, line)| is_like(&line.wants[0]))
+    }
+
+    /// Whatever makes room also calls for another pass, so in this one what has found none need not look again.
+    pub(crate) fn unless_hopeless<T>(&mut self, wants: &Wants, place: impl FnOnce() -> Option<T>) -> Option<T> {
+        let Entry::Vacant(unknown) = self.hopeless.entry(Arc::as_ptr(wants).addr()) else { return None };
+        place().or_else(|| {
+            unknown.insert(wants.clone());
+            None
+        })
     }
 
     pub(crate) fn make_promises(&mut self, cluster: &Cluster) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::limits::Payer;
+use crate::tallies::Payer;
 
 impl Cluster {
     pub(crate) fn change(&mut self, caller: &Caller, id: JobId, changes: &[Change]) -> Result<(), Refusal> {

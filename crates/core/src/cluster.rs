@@ -1,30 +1,31 @@
 //! The cluster's state, and the one way in which a job changes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
+use imbl::{OrdMap, OrdSet};
 use muster_model::*;
 
 use crate::arrays::Array;
 use crate::fair_share::ByMember;
 use crate::index::Depth;
 use crate::licences::Seats;
-use crate::limits::Tallies;
 use crate::nodes::Nodes;
 use crate::outlook::Promise;
 use crate::owners::Owners;
-use crate::placement::Claim;
+use crate::placement::Claims;
 use crate::priority::Scales;
 use crate::queue::Queue;
 use crate::reservations::Booking;
 use crate::table::Table;
+use crate::tallies::Tallies;
 
 /// After a restart, nodes get this long to report jobs that ended in good time before any is called late.
 pub(crate) const RESTART_GRACE_SECONDS: i64 = 60;
 /// So many jobs are reviewed, ranked, acted on or timed out in a round. The rest wait for the next, so that requests
 /// are answered in between.
-pub(crate) const WORK_PER_ROUND: usize = 1500;
+pub(crate) const WORK_PER_ROUND: usize = 500;
 
 /// A server drives this in rounds:
 ///
@@ -41,13 +42,13 @@ pub struct Cluster {
     pub(crate) nodes: Nodes,
     pub(crate) jobs: Table<Arc<Job>>,
     pub(crate) last_job: JobId,
-    pub(crate) directory: Directory,
+    pub(crate) directory: Arc<Directory>,
     pub(crate) reservations: Vec<Booking>,
     pub(crate) seats_outside: Vec<SeatsOutside>,
     pub(crate) licence_fault: Option<String>,
     pub(crate) charges: ByMember<Charge>,
     pub(crate) habits: HashMap<u32, Habit>,
-    pub(crate) scales: Scales,
+    pub(crate) scales: Arc<Scales>,
     pub(crate) noted_configuration: String,
     pub(crate) no_timeouts_before: Timestamp,
     pub(crate) backup: Option<Backup>,
@@ -65,11 +66,11 @@ pub struct Cluster {
     pub(crate) tallies: Tallies,
     pub(crate) owners: Owners,
     /// What the jobs that have nodes will give back, and when.
-    pub(crate) endings: BTreeMap<(Timestamp, JobId), Arc<[Claim]>>,
+    pub(crate) endings: OrdMap<(Timestamp, JobId), Claims>,
     pub(crate) arrays: HashMap<JobId, Array>,
     /// Pairs of an awaited job and one that waits for it.
     pub(crate) dependents: BTreeSet<(JobId, JobId)>,
-    pub(crate) alarms: BTreeSet<(Timestamp, JobId)>,
+    pub(crate) alarms: OrdSet<(Timestamp, JobId)>,
     pub(crate) alarm_of: Table<Timestamp>,
 
     /// Waiting jobs whose circumstances have changed. A list, and not recursion, since chains of them can be long.
@@ -136,11 +137,11 @@ impl Cluster {
                     cluster.nodes.all[index].record = *record;
                 }
                 Fact::Partitions(kept) => partitions = kept,
-                Fact::Directory(kept) => cluster.directory = kept,
+                Fact::Directory(kept) => cluster.directory = kept.into(),
                 Fact::Reservations(kept) => reservations = kept,
                 Fact::Seats(kept) => cluster.seats_outside = kept,
                 Fact::Charge(kept) => {
-                    drop(cluster.charges.entry(kept.user.clone()).or_default().insert(kept.account.clone(), kept))
+                    drop(cluster.charges.entry((&kept.user).into()).or_default().insert((&kept.account).into(), kept))
                 }
                 Fact::Habit(kept) => drop(cluster.habits.insert(kept.uid, kept)),
                 Fact::Configuration(kept) => cluster.noted_configuration = kept,
@@ -179,7 +180,7 @@ impl Cluster {
         self.give_up_silent_nodes();
         self.may_schedule |= self.paused_until.take_if(|until| *until <= self.now).is_some();
         for _ in 0..WORK_PER_ROUND {
-            let Some(&(due, id)) = self.alarms.first().filter(|alarm| alarm.0 <= self.now) else { break };
+            let Some(&(due, id)) = self.alarms.get_min().filter(|alarm| alarm.0 <= self.now) else { break };
             self.set_alarm(id, None);
             self.alarm_rang(id, due);
         }
@@ -216,7 +217,8 @@ impl Cluster {
     /// When there must be another round even if nothing happens.
     pub fn next_alarm(&self) -> Option<Timestamp> {
         let node_timeout = self.nodes.longest_silence().map(|(since, _)| self.node_timeout(since));
-        let own = [self.alarms.first().map(|alarm| alarm.0), self.has_backlog().then_some(self.now), self.paused_until];
+        let own =
+            [self.alarms.get_min().map(|alarm| alarm.0), self.has_backlog().then_some(self.now), self.paused_until];
         own.into_iter().flatten().chain(node_timeout).chain(self.reservation_changes()).min()
     }
 

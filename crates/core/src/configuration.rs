@@ -33,7 +33,7 @@ impl Cluster {
             nodes.occupy(job);
         }
         // A node's resources may now be in another order.
-        self.endings.iter_mut().for_each(|((_, id), claims)| *claims = nodes.claims_of(&self.jobs[id]));
+        self.endings = self.endings.keys().map(|&(end, id)| ((end, id), nodes.claims_of(&self.jobs[&id]))).collect();
         self.last_job = self.last_job.max(JobId(config.first_job_id.saturating_sub(1)));
         (self.nodes, self.config) = (nodes, config.into());
         self.reservations = self.all_reservations().into_iter().map(|reservation| self.book(reservation)).collect();

@@ -6,12 +6,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::f64::consts::LN_2;
 
+use compact_str::CompactString;
 use muster_model::*;
 
 use crate::Cluster;
 
 /// By user and then by account.
-pub(crate) type ByMember<T> = HashMap<String, BTreeMap<String, T>>;
+pub(crate) type ByMember<T> = HashMap<CompactString, BTreeMap<CompactString, T>>;
 
 /// Use is charged as it happens, with no timer: this is the sum, as of `now`, of a steady use that fades.
 fn faded(charge: &Charge, now: Timestamp, half_life: TimeLimit) -> f64 {
@@ -44,11 +45,9 @@ impl Cluster {
         let own = self.tallies.of_user(user).filter(|(payer, _)| payer.account == account);
         let cpus = own.map(|(_, held)| held.amount(&Measure::Cpus)).sum();
         let charge = Charge { user: user.into(), account: account.into(), at: self.now, cpu_seconds, cpus };
-        self.changes.facts.push(Fact::Charge(charge.clone()));
-        match self.charges.get_mut(user).and_then(|own| own.get_mut(account)) {
-            Some(old) => *old = charge,
-            None => _ = self.charges.entry(user.into()).or_default().insert(account.into(), charge),
-        }
+        let kept = self.charges.entry(user.into()).or_default().entry(account.into()).or_insert_with(|| charge.clone());
+        (kept.at, kept.cpu_seconds, kept.cpus) = (self.now, cpu_seconds, cpus);
+        self.changes.facts.push(Fact::Charge(charge));
     }
 
     /// Forgets what these users have used of these accounts.

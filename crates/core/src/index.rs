@@ -6,8 +6,8 @@ use muster_model::*;
 
 use crate::Cluster;
 use crate::licences::count_seats;
-use crate::limits::Payer;
 use crate::queue::{Line, Turn, Want};
+use crate::tallies::Payer;
 
 /// Which indexes an event can change. Each includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,7 +97,7 @@ impl Cluster {
             *singletons = counts(*singletons, 1);
         }
         if depth >= Depth::Holdings && job.run.is_some() {
-            self.tallies.count_holdings(job, amounts);
+            self.tallies.count_holdings(job, &self.nodes, amounts);
             count_seats(&mut self.used_seats, &job.request.shape, counts);
             if adds {
                 self.nodes.occupy(job);
@@ -129,7 +129,7 @@ impl Cluster {
         let components = self.starting_together(leader);
         let Some(first) = components.first().filter(|first| first.id == leader) else { return };
         if components.iter().all(|job| self.is_ready(job)) {
-            let wants = components.iter().map(|job| Want::of(&job.request)).collect();
+            let wants = Arc::new(components.iter().map(|job| Want::of(&job.request)).collect());
             let line = Line { wants, payer: Payer::of(&first.owner, &first.request), nice: first.request.nice };
             self.may_schedule |= self.queue.insert(Turn::of(first), line);
         }

@@ -35,6 +35,7 @@ mod rights;
 mod schedule;
 mod steps;
 mod table;
+mod tallies;
 #[cfg(test)]
 mod tests;
 mod time_jumps;

@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use compact_str::CompactString;
 use muster_model::*;
 
 use crate::amount::{Free, GpuBits, bits};
-use crate::placement::Claim;
+use crate::placement::{Claim, Claims};
 use crate::table::List;
 use crate::vacancies::{Gauge, Vacancies};
 
@@ -167,9 +168,11 @@ pub(crate) struct Nodes {
     pub vacancies: Vacancies,
     /// What they would have with no job running, and all in service.
     pub capacities: Vacancies,
+    /// Whether each takes jobs, in a form that is quick to go through.
+    in_service: Vec<bool>,
     /// Some node's hardware is not what it was when they were last grouped.
     has_changed: bool,
-    by_name: Arc<HashMap<String, NodeIndex>>,
+    by_name: Arc<HashMap<CompactString, NodeIndex>>,
     /// Nodes that are out of touch and not yet given up, since when.
     silences: BTreeSet<(Timestamp, NodeIndex)>,
 }
@@ -204,7 +207,8 @@ impl Nodes {
             let index = self.all.len();
             let record = NodeRecord { name: name.to_owned(), ..NodeRecord::default() };
             self.all.push(Node { record, ..Node::default() });
-            Arc::make_mut(&mut self.by_name).insert(name.to_owned(), index);
+            self.in_service.push(false);
+            Arc::make_mut(&mut self.by_name).insert(name.into(), index);
             self.has_changed = true;
             self.set_silent(index, Some(now));
             index
@@ -238,6 +242,11 @@ impl Nodes {
     /// Call when what a node has free may have changed.
     pub(crate) fn refresh(&mut self, index: NodeIndex) {
         self.vacancies.set(index, self.all[index].free());
+        self.in_service[index] = self.all[index].takes_jobs();
+    }
+
+    pub(crate) fn takes_jobs(&self, index: NodeIndex) -> bool {
+        self.in_service[index]
     }
 
     /// Nodes join by the thousand, so this is done once for all of a round's.
@@ -322,11 +331,12 @@ impl Nodes {
         };
         self.partitions = records.into_iter().enumerate().map(group).collect();
         self.vacancies = Vacancies::new(&self.partitions, self.all.iter().map(Node::free).collect());
+        self.in_service = self.all.iter().map(Node::takes_jobs).collect();
         self.capacities = Vacancies::new(&self.partitions, self.all.iter().map(Node::whole).collect());
         self.has_changed = false;
     }
 
-    pub(crate) fn claims_of(&self, job: &Job) -> Arc<[Claim]> {
+    pub(crate) fn claims_of(&self, job: &Job) -> Claims {
         let claim =
             |share: &Share| self.find(&share.node).map(|node| Claim { node, amount: self.all[node].amount_of(share) });
         job.shares().iter().filter_map(claim).collect()

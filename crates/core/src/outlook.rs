@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included};
-use std::sync::Arc;
 
 use muster_model::*;
 
@@ -10,7 +9,7 @@ use crate::Cluster;
 use crate::amount::Free;
 use crate::licences::{Seats, count_seats, seats_wanted};
 use crate::nodes::NodeIndex;
-use crate::placement::Claim;
+use crate::placement::{Claim, Claims};
 use crate::queue::{Turn, Want};
 use crate::schedule::{Placed, all_of_it};
 use crate::vacancies::Vacancies;
@@ -38,7 +37,7 @@ impl Future {
     }
 
     fn change(&mut self, cluster: &Cluster, claims: &[Claim], how: fn(Free, Free) -> Free) {
-        for &Claim { node, amount } in claims.iter().filter(|claim| cluster.nodes.all[claim.node].takes_jobs()) {
+        for &Claim { node, amount } in claims.iter().filter(|claim| cluster.nodes.takes_jobs(claim.node)) {
             self.vacancies.set(node, how(self.vacancies.of(node), amount));
         }
     }
@@ -135,7 +134,7 @@ impl Cluster {
         &self,
         after: Timestamp,
         up_to: Timestamp,
-    ) -> impl Iterator<Item = (&(Timestamp, JobId), &Arc<[Claim]>)> {
+    ) -> impl Iterator<Item = (&(Timestamp, JobId), &Claims)> {
         self.endings.range((Excluded((after, JobId(u32::MAX))), Included((up_to, JobId(u32::MAX)))))
     }
 

@@ -1,25 +1,25 @@
 //! Each user's jobs, by the keys with which they were submitted and by their names.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
+use imbl::{OrdMap, OrdSet};
 use muster_model::*;
 
 use crate::Cluster;
 
-/// Copies of the cluster share a user's part until it changes.
 #[derive(Clone, Default)]
 pub(crate) struct Owners {
-    each: HashMap<u32, Arc<Owned>>,
+    each: HashMap<u32, Owned>,
     names: RandomState,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Owned {
-    pub by_key: BTreeMap<RetryKey, JobId>,
+    pub by_key: OrdMap<RetryKey, JobId>,
     /// The hash of the name, the family and the id.
-    live: BTreeSet<(u64, JobId, JobId)>,
+    live: OrdSet<(u64, JobId, JobId)>,
     /// How many wait to be the only job of their name.
     pub singletons: u32,
 }
@@ -32,11 +32,11 @@ impl Owned {
 
 impl Owners {
     pub(crate) fn get(&self, uid: u32) -> Option<&Owned> {
-        self.each.get(&uid).map(Arc::as_ref)
+        self.each.get(&uid)
     }
 
     pub(crate) fn of(&mut self, job: &Job) -> &mut Owned {
-        Arc::make_mut(self.each.entry(job.owner.uid).or_default())
+        self.each.entry(job.owner.uid).or_default()
     }
 
     pub(crate) fn set_live(&mut self, job: &Job, is_live: bool) {

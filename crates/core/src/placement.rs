@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 use std::iter::successors;
 
 use muster_model::*;
+use smallvec::SmallVec;
 
 use crate::amount::{Free, GpuBits};
 use crate::nodes::{Group, Node, NodeIndex, Nodes};
@@ -18,6 +19,9 @@ pub(crate) struct Claim {
     pub node: NodeIndex,
     pub amount: Free,
 }
+
+/// A running job's, which most often are one.
+pub(crate) type Claims = SmallVec<[Claim; 1]>;
 
 /// A node with room for at least one task. `place` is its position in the order of preference.
 #[derive(Clone, Copy, Debug)]

@@ -34,7 +34,7 @@ impl Cluster {
     pub(crate) fn may_preempt(&self, line: &Line) -> bool {
         let partitions = || self.nodes.partitions.iter().map(|partition| &partition.view);
         let outranks = |tier| partitions().any(|own| own.tier > tier && line.wants[0].partitions.contains(&own.name));
-        self.directory.qos.get(&line.payer.qos).is_some_and(|qos| !qos.preempts.is_empty())
+        self.directory.qos.get(&*line.payer.qos).is_some_and(|qos| !qos.preempts.is_empty())
             || partitions().any(|other| other.preemption.is_some() && outranks(other.tier))
     }
 

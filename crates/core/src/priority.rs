@@ -1,6 +1,7 @@
 //! Works out waiting jobs' priorities, and keeps the queue's lines in their order.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use muster_model::*;
 
@@ -10,7 +11,7 @@ use crate::fair_share::ByMember;
 use crate::queue::{Rank, Turn};
 
 /// What priorities are measured against. It is made afresh now and then, and all lines are then ranked again.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Scales {
     at: Timestamp,
     /// Each one's fair share, and the priority of their association.
@@ -28,7 +29,7 @@ impl Cluster {
         if self.queue.lines() > 0 && self.now.since(self.scales.at).as_millis() as usize >= work.max(1000) {
             self.rank_afresh();
         }
-        self.queue.drop_stale_ranks(WORK_PER_ROUND / 3);
+        self.queue.drop_stale_ranks(WORK_PER_ROUND);
         self.rank_lines();
     }
 
@@ -38,16 +39,16 @@ impl Cluster {
             directory.lists_users().then(|| self.fair_shares()).into_iter().flatten()
         {
             let priority = directory.priority(user.as_deref(), &account).unwrap_or(0);
-            user.map(|user| members.entry(user).or_default().insert(account, (factor, priority)));
+            user.map(|user| members.entry(user.into()).or_default().insert(account.into(), (factor, priority)));
         }
-        self.scales = Scales {
+        self.scales = Arc::new(Scales {
             at: self.now,
             members,
             top_qos: directory.qos.values().map(|qos| qos.priority).max().unwrap_or(0),
             top_association: directory.associations().filter_map(|(.., own)| own.priority).max().unwrap_or(0),
             top_partition: self.nodes.partitions.iter().map(|partition| partition.view.priority).max().unwrap_or(0),
             cpus: self.nodes.all.iter().fold(0, |sum, node| sum.saturating_add(node.hardware.cpus())),
-        };
+        });
         self.queue.outdate_ranks();
     }
 

@@ -8,10 +8,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::{Bound, Range};
 use std::sync::Arc;
 
+use compact_str::CompactString;
 use muster_model::*;
 
-use crate::limits::Payer;
 use crate::table::Table;
+use crate::tallies::Payer;
 
 /// All that placement needs to know of a job.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,11 +30,13 @@ impl Want {
     }
 }
 
+/// One, or one for each component. Lines that want the same mostly share these.
+pub(crate) type Wants = Arc<Vec<Want>>;
+
 /// What a line's jobs have in common.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Line {
-    /// One, or one for each component.
-    pub wants: Vec<Want>,
+    pub wants: Wants,
     pub payer: Payer,
     pub nice: i32,
 }
@@ -80,12 +83,13 @@ pub(crate) struct Queue {
     lines: Vec<Members>,
     emptied: Vec<LineId>,
     ids: HashMap<Arc<Line>, LineId>,
+    wants: Seen<Vec<Want>>,
     places: Table<(Turn, LineId)>,
     ranked: BTreeMap<Rank, LineId>,
     /// Lines whose first jobs have changed, and some that have since emptied.
     unranked: Vec<LineId>,
     /// Lines that a limit holds back, which passes leave out until a job ends: one of this user's, or else anyone's.
-    asleep: HashMap<String, BTreeSet<LineId>>,
+    asleep: HashMap<CompactString, BTreeSet<LineId>>,
     asleep_for_anyone: BTreeSet<LineId>,
     /// Lines whose ranks are out of date.
     stale: Range<LineId>,
@@ -94,7 +98,7 @@ pub(crate) struct Queue {
 impl Queue {
     /// Returns whether the job is first in its line.
     pub(crate) fn insert(&mut self, turn: Turn, line: Line) -> bool {
-        let id = self.ids.get(&line).copied().unwrap_or_else(|| self.open(line.into()));
+        let id = self.ids.get(&line).copied().unwrap_or_else(|| self.open(line));
         self.places.insert(turn.job, (turn, id));
         let turns = Arc::make_mut(&mut self.lines[id as usize].turns);
         turns.insert(turn);
@@ -105,7 +109,9 @@ impl Queue {
         is_first
     }
 
-    fn open(&mut self, line: Arc<Line>) -> LineId {
+    fn open(&mut self, mut line: Line) -> LineId {
+        self.wants.share(&mut line.wants);
+        let line = Arc::new(line);
         let id = self.emptied.pop().unwrap_or(self.lines.len() as LineId);
         self.ids.insert(line.clone(), id);
         match self.lines.get_mut(id as usize) {
@@ -169,12 +175,16 @@ impl Queue {
         self.ranked.insert(rank, id);
     }
 
-    /// The best line that ranks behind `after`, and whether it has been visited before with that rank.
-    pub(crate) fn visit_next(&mut self, after: Option<Rank>) -> Option<(Rank, Arc<Line>, bool)> {
-        let from = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let (&rank, &id) = self.ranked.range((from, Bound::Unbounded)).next()?;
-        let members = &mut self.lines[id as usize];
-        Some((rank, members.line.clone(), std::mem::replace(&mut members.was_visited, true)))
+    /// The lines that rank behind `after`, best first, and whether each has been visited before with that rank.
+    pub(crate) fn behind(&self, after: Option<Rank>) -> impl Iterator<Item = (Rank, &Line, bool)> {
+        let ranked = self.ranked.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        ranked.map(|(&rank, &id)| (rank, &*self.lines[id as usize].line, self.lines[id as usize].was_visited))
+    }
+
+    pub(crate) fn visit(&mut self, rank: Rank) -> Arc<Line> {
+        let members = &mut self.lines[self.ranked[&rank] as usize];
+        members.was_visited = true;
+        members.line.clone()
     }
 
     /// `is_own_limit` if only the jobs of the line's user count against it.

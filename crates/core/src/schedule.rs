@@ -8,10 +8,11 @@ use crate::Cluster;
 use crate::amount::Free;
 use crate::backfill::Plan;
 use crate::licences::{Seats, seats_wanted};
-use crate::limits::{Demand, is_own_limit};
+use crate::limits::is_own_limit;
 use crate::nodes::{Group, NodeIndex};
 use crate::placement::{Claim, Fitting};
-use crate::queue::{Line, Turn, Want};
+use crate::queue::{Line, Turn, Want, Wants};
+use crate::tallies::Demand;
 use crate::vacancies::Vacancies;
 
 /// A pass ends after this many lines that found no room, so that its cost has a bound.
@@ -49,12 +50,20 @@ impl Cluster {
             if self.rank_lines().is_some_and(|best| Some(best) <= cursor) || *work_left == 0 {
                 return false;
             }
-            let Some((rank, line, was_visited)) = self.queue.visit_next(cursor) else { break };
-            let first = rank.turn.job;
+            let must_visit = |&(_, line, was_visited): &(_, &Line, bool)| {
+                let waits = (EXPLAINED_LINES..MAX_STUCK_LINES).contains(&stuck)
+                    && was_visited
+                    && self.can_only_wait(plan, line);
+                stuck += usize::from(waits);
+                !waits
+            };
+            let Some((rank, ..)) = self.queue.behind(cursor).find(must_visit).filter(|_| stuck < MAX_STUCK_LINES)
+            else {
+                break;
+            };
+            let (line, first) = (self.queue.visit(rank), rank.turn.job);
             cursor = Some(rank);
-            if stuck >= EXPLAINED_LINES && was_visited && self.can_only_wait(plan, &line) {
-                stuck += 1;
-            } else if let Some(breach) = self.least_breach(&line, first) {
+            if let Some(breach) = self.least_breach(&line, first) {
                 self.queue.put_to_sleep(rank, is_own_limit(&breach));
                 self.set_blocked(first, Some(Blocked::Limit(breach)));
             } else {
@@ -78,10 +87,13 @@ impl Cluster {
         true
     }
 
-    fn can_only_wait(&self, plan: &Plan, line: &Line) -> bool {
-        plan.protects_one_like(&line.wants[0])
-            && !self.may_preempt(line)
-            && self.place(&line.wants, Some(self.now), &self.nodes.vacancies, &all_of_it).is_none()
+    fn can_only_wait(&self, plan: &mut Plan, line: &Line) -> bool {
+        plan.protects_one_like(&line.wants[0]) && !self.may_preempt(line) && self.place_now(plan, &line.wants).is_none()
+    }
+
+    /// Regardless of promises.
+    fn place_now(&self, plan: &mut Plan, wants: &Wants) -> Option<Vec<Placed>> {
+        plan.unless_hopeless(wants, || self.place(wants, Some(self.now), &self.nodes.vacancies, &all_of_it))
     }
 
     /// A limit that the line's first job would go over wherever it was placed.
@@ -131,6 +143,7 @@ impl Cluster {
             let share = |&Claim { node, amount }: &Claim| {
                 self.nodes.all[node].share_of(IndexSet::below(amount.cpus), amount, &want.shape)
             };
+            let demand = demand.on_nodes(placed.claims.iter().map(|claim| claim.node));
             demand.with_shares(&want.shape, &placed.terms, &Vec::from_iter(placed.claims.iter().map(share)))
         };
         match self.breach(&line.payer, || line.wants.iter().zip(&placed).fold(Demand::default(), add)) {
@@ -143,8 +156,8 @@ impl Cluster {
         claims.iter().map(|claim| self.nodes.all[claim.node].share(claim.amount, shape)).collect()
     }
 
-    fn place_around(&self, plan: &mut Plan, wants: &[Want]) -> Option<Vec<Placed>> {
-        let placed = self.place(wants, Some(self.now), &self.nodes.vacancies, &all_of_it)?;
+    fn place_around(&self, plan: &mut Plan, wants: &Wants) -> Option<Vec<Placed>> {
+        let placed = self.place_now(plan, wants)?;
         if plan.is_empty() {
             return Some(placed);
         }

@@ -1,36 +1,45 @@
 //! Collections whose copies share all that neither has changed, so that a large cluster is quickly copied.
 
-use std::collections::BTreeMap;
+use std::mem::take;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use muster_model::JobId;
 
-const PAGE: usize = 64;
+const SLOTS_PER_PAGE: usize = 64;
+const PAGES_PER_BOOK: usize = 1024;
 
-/// Something for each of some jobs. Ids come in runs, so they are kept in pages.
+type Page<T> = Arc<[Option<T>; SLOTS_PER_PAGE]>;
+
+/// Something for each of some jobs. Ids come in runs, so they are kept in pages, and those in books.
 #[derive(Clone)]
-pub(crate) struct Table<T>(BTreeMap<usize, Arc<[Option<T>; PAGE]>>);
+pub(crate) struct Table<T>(Vec<Vec<Option<Page<T>>>>);
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self(Vec::new())
     }
 }
 
-fn page_and_slot(id: &JobId) -> (usize, usize) {
-    (id.0 as usize / PAGE, id.0 as usize % PAGE)
+fn book_page_and_slot(id: &JobId) -> (usize, usize, usize) {
+    let page = id.0 as usize / SLOTS_PER_PAGE;
+    (page / PAGES_PER_BOOK, page % PAGES_PER_BOOK, id.0 as usize % SLOTS_PER_PAGE)
+}
+
+fn grown_to<T: Default>(list: &mut Vec<T>, place: usize) -> &mut T {
+    list.resize_with(list.len().max(place + 1), T::default);
+    &mut list[place]
 }
 
 impl<T: Clone> Table<T> {
     pub(crate) fn get(&self, id: &JobId) -> Option<&T> {
-        let (page, slot) = page_and_slot(id);
-        self.0.get(&page)?[slot].as_ref()
+        let (book, page, slot) = book_page_and_slot(id);
+        self.0.get(book)?.get(page)?.as_ref()?[slot].as_ref()
     }
 
     pub(crate) fn get_mut(&mut self, id: &JobId) -> Option<&mut T> {
-        let (page, slot) = page_and_slot(id);
-        Arc::make_mut(self.0.get_mut(&page)?)[slot].as_mut()
+        let (book, page, slot) = book_page_and_slot(id);
+        Arc::make_mut(self.0.get_mut(book)?.get_mut(page)?.as_mut()?)[slot].as_mut()
     }
 
     pub(crate) fn contains_key(&self, id: &JobId) -> bool {
@@ -38,22 +47,28 @@ impl<T: Clone> Table<T> {
     }
 
     pub(crate) fn insert(&mut self, id: JobId, value: T) -> Option<T> {
-        let (page, slot) = page_and_slot(&id);
-        Arc::make_mut(self.0.entry(page).or_insert_with(|| Arc::new([const { None }; PAGE])))[slot].replace(value)
+        let (book, page, slot) = book_page_and_slot(&id);
+        let page = grown_to(grown_to(&mut self.0, book), page);
+        Arc::make_mut(page.get_or_insert_with(|| Arc::new([const { None }; SLOTS_PER_PAGE])))[slot].replace(value)
     }
 
     pub(crate) fn remove(&mut self, id: &JobId) -> Option<T> {
-        let (page, slot) = page_and_slot(id);
-        let slots = Arc::make_mut(self.0.get_mut(&page)?);
-        let value = slots[slot].take()?;
+        self.get(id)?;
+        let (book, page, slot) = book_page_and_slot(id);
+        let book = &mut self.0[book];
+        let slots = Arc::make_mut(book[page].as_mut()?);
+        let value = slots[slot].take();
         if slots.iter().all(Option::is_none) {
-            self.0.remove(&page);
+            book[page] = None;
+            if book.iter().all(Option::is_none) {
+                *book = Vec::new();
+            }
         }
-        Some(value)
+        value
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.iter().all(Vec::is_empty)
     }
 
     /// In order of id.
@@ -62,8 +77,13 @@ impl<T: Clone> Table<T> {
     }
 
     pub(crate) fn values_from(&self, id: JobId) -> impl Iterator<Item = &T> {
-        let (first, slot) = page_and_slot(&id);
-        self.0.range(first..).flat_map(move |(&page, slots)| &slots[if page == first { slot } else { 0 }..]).flatten()
+        let (book, mut page, mut slot) = book_page_and_slot(&id);
+        let has_first = self.0.get(book).and_then(|book| book.get(page)).is_some();
+        slot *= usize::from(has_first);
+        let pages = self.0.iter().skip(book).flat_map(move |book| book.iter().skip(take(&mut page)));
+        pages
+            .flat_map(move |page| page.as_deref().map_or(&[][..], |slots| slots).iter().skip(take(&mut slot)))
+            .flatten()
     }
 }
 
@@ -107,5 +127,35 @@ impl<T> Index<usize> for List<T> {
 impl<T: Clone> IndexMut<usize> for List<T> {
     fn index_mut(&mut self, place: usize) -> &mut T {
         Arc::make_mut(&mut self.0[place])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Near the edges of pages and books.
+    fn id() -> impl Strategy<Value = u32> {
+        prop_oneof![0..4u32, 62..66u32, 190..194u32, 65_534..65_538u32, 200_000..200_002u32, u32::MAX - 1..]
+    }
+
+    proptest! {
+        #[test]
+        fn a_table_behaves_like_a_map(changes in vec((id(), any::<bool>()), 0..40), from in id()) {
+            let (mut table, mut expected) = (Table::default(), BTreeSet::new());
+            for (id, adds) in changes {
+                match adds {
+                    true => prop_assert_eq!(table.insert(JobId(id), id), expected.replace(id)),
+                    false => prop_assert_eq!(table.remove(&JobId(id)), expected.take(&id)),
+                }
+            }
+            prop_assert_eq!(table.is_empty(), expected.is_empty());
+            prop_assert_eq!(Vec::from_iter(table.values_from(JobId(from))), Vec::from_iter(expected.range(from..)));
+        }
     }
 }

@@ -10,8 +10,9 @@ use crate::amount::numbers;
 use crate::cluster::WORK_PER_ROUND;
 use crate::nodes::{Node, NodeIndex};
 
-/// Holding a job against a filter is much quicker than doing anything with it.
-const LOOKS_PER_ROUND: usize = 25 * WORK_PER_ROUND;
+/// Listing a job is quicker than doing anything with it, and holding it against a filter is quicker still.
+const LISTED_PER_ROUND: usize = 3 * WORK_PER_ROUND;
+const LOOKS_PER_ROUND: usize = 60 * WORK_PER_ROUND;
 
 impl Cluster {
     /// In order of id.
@@ -26,7 +27,7 @@ impl Cluster {
         let others = Filter { jobs: Vec::new(), ..filter.clone() };
         let shown = |job: &Job| others.matches(job).then(|| self.as_listed(job));
         if filter.jobs.is_empty() {
-            return self.slice(from, shown);
+            return self.slice(from, LISTED_PER_ROUND, shown);
         }
         let named: BTreeSet<_> = filter.jobs.iter().flat_map(|name| self.named_by(name)).collect();
         (named.iter().filter_map(|id| shown(&self.jobs[id])).collect(), None)
@@ -34,7 +35,7 @@ impl Cluster {
 
     /// Shows a round's worth of the jobs, and returns where to go on from.
     pub fn visit_jobs(&self, from: JobId, mut visit: impl FnMut(&Job)) -> Option<JobId> {
-        self.slice(from, |job| {
+        self.slice(from, LISTED_PER_ROUND, |job| {
             visit(job);
             None::<()>
         })
@@ -42,9 +43,14 @@ impl Cluster {
     }
 
     /// Picks from the jobs for as long as a round may. Also returns the next that it would look at.
-    pub(crate) fn slice<T>(&self, from: JobId, mut pick: impl FnMut(&Job) -> Option<T>) -> (Vec<T>, Option<JobId>) {
+    pub(crate) fn slice<T>(
+        &self,
+        from: JobId,
+        most: usize,
+        mut pick: impl FnMut(&Job) -> Option<T>,
+    ) -> (Vec<T>, Option<JobId>) {
         let mut jobs = self.jobs.values_from(from);
-        let picked = jobs.by_ref().take(LOOKS_PER_ROUND).filter_map(|job| pick(job)).take(WORK_PER_ROUND).collect();
+        let picked = jobs.by_ref().take(LOOKS_PER_ROUND).filter_map(|job| pick(job)).take(most).collect();
         (picked, jobs.next().map(|job| job.id))
     }
 

@@ -9,18 +9,11 @@ use crate::{Identity, Job, JobRequest, StoredScript};
 /// Values that were seen before this many others are not shared with later ones.
 const MAX_REMEMBERED: usize = 1 << 16;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Commons {
     owners: Seen<Identity>,
     requests: Seen<JobRequest>,
     scripts: Seen<StoredScript>,
-}
-
-/// A copy starts with nothing, which costs no time and changes no job.
-impl Clone for Commons {
-    fn clone(&self) -> Self {
-        Self::default()
-    }
 }
 
 impl Commons {
@@ -31,12 +24,24 @@ impl Commons {
     }
 }
 
-/// By their hashes.
-#[derive(Default)]
-struct Seen<T>(HashMap<u64, Weak<T>>);
+/// Values that are in use, by their hashes.
+pub struct Seen<T>(HashMap<u64, Weak<T>>);
+
+impl<T> Default for Seen<T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+/// A copy starts with nothing, which costs no time and changes no value.
+impl<T> Clone for Seen<T> {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
 
 impl<T: Eq + Hash> Seen<T> {
-    fn share(&mut self, value: &mut Arc<T>) {
+    pub fn share(&mut self, value: &mut Arc<T>) {
         if self.0.len() == self.0.capacity() {
             let has_room = self.0.len() < MAX_REMEMBERED;
             self.0.retain(|_, seen| has_room && seen.strong_count() > 0);

@@ -4,14 +4,24 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
+
+/// Most sets have one or two, which take no allocation.
+type Ranges = SmallVec<[(u32, u32); 2]>;
 
 /// The ranges are inclusive and sorted, and never touch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(from = "Vec<(u32, u32)>")]
-pub struct IndexSet(Vec<(u32, u32)>);
+#[serde(from = "Ranges")]
+pub struct IndexSet(Ranges);
 
 impl From<Vec<(u32, u32)>> for IndexSet {
-    fn from(mut ranges: Vec<(u32, u32)>) -> Self {
+    fn from(ranges: Vec<(u32, u32)>) -> Self {
+        Ranges::from(ranges).into()
+    }
+}
+
+impl From<Ranges> for IndexSet {
+    fn from(mut ranges: Ranges) -> Self {
         ranges.retain(|(low, high)| low <= high);
         ranges.sort_unstable();
         ranges.dedup_by(|next, kept| {
@@ -27,13 +37,13 @@ impl From<Vec<(u32, u32)>> for IndexSet {
 
 impl FromIterator<u32> for IndexSet {
     fn from_iter<I: IntoIterator<Item = u32>>(indexes: I) -> Self {
-        indexes.into_iter().map(|index| (index, index)).collect::<Vec<_>>().into()
+        indexes.into_iter().map(|index| (index, index)).collect::<Ranges>().into()
     }
 }
 
 impl IndexSet {
     pub fn one(index: u32) -> Self {
-        Self(vec![(index, index)])
+        Self(smallvec![(index, index)])
     }
 
     /// Zero up to, but not including, `count`.
@@ -86,7 +96,7 @@ impl IndexSet {
             let touched = self.overlapping(low.saturating_sub(1), high.saturating_add(1));
             let widen = |(low, high): (u32, u32), own: &(u32, u32)| (low.min(own.0), high.max(own.1));
             let joined = self.0[touched.clone()].iter().fold((low, high), widen);
-            self.0.splice(touched, [joined]);
+            self.replace(touched, [joined]);
         }
     }
 
@@ -97,8 +107,13 @@ impl IndexSet {
             let ranges = &self.0[touched.clone()];
             let before = ranges.first().filter(|own| own.0 < low).map(|own| (own.0, low - 1));
             let after = ranges.last().filter(|own| own.1 > high).map(|own| (high + 1, own.1));
-            self.0.splice(touched, before.into_iter().chain(after));
+            self.replace(touched, before.into_iter().chain(after));
         }
+    }
+
+    fn replace(&mut self, old: Range<usize>, new: impl IntoIterator<Item = (u32, u32)>) {
+        self.0.drain(old.clone());
+        self.0.insert_many(old.start, new);
     }
 
     fn overlapping(&self, low: u32, high: u32) -> Range<usize> {
@@ -106,11 +121,11 @@ impl IndexSet {
     }
 
     pub fn union(&self, other: &Self) -> Self {
-        [self.0.as_slice(), &other.0].concat().into()
+        Ranges::from_iter(self.0.iter().chain(&other.0).copied()).into()
     }
 
     pub fn minus(&self, other: &Self) -> Self {
-        let mut kept = Vec::with_capacity(self.0.len() + 1);
+        let mut kept = Ranges::new();
         for &(low, high) in &self.0 {
             let mut rest = Some(low);
             let cuts = &other.0[other.0.partition_point(|cut| cut.1 < low)..];

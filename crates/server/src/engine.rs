@@ -24,7 +24,7 @@ use crate::shares::Turns;
 use crate::tenure::Tenure;
 
 /// Bounds how long the first task of a round waits for its reply.
-const MAX_ROUND: Duration = Duration::from_millis(20);
+const MAX_ROUND: Duration = Duration::from_millis(10);
 /// After a failed commit the engine starts nothing of its own for this long, so that questions get their answers.
 const REST: Duration = Duration::from_secs(2);
 /// The date has been set if it has moved by this much more, or less, than time has.

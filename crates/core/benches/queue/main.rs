@@ -8,8 +8,9 @@ use muster_core::{Cluster, Effect};
 use muster_model::*;
 use workload::{Size, resident_bytes, root, set_partition, submission, user};
 
-/// What a server would take into one round of 10 ms, at 50,000 a second.
-const EVENTS_PER_ROUND: usize = 500;
+const SUBMISSIONS_PER_ROUND: usize = 250;
+/// For how long a server takes events into one round.
+const MAX_ROUND: Duration = Duration::from_millis(10);
 
 struct Bench {
     size: Size,
@@ -72,8 +73,8 @@ impl Bench {
 
     fn submit(&mut self, jobs: u32, is_unique: bool) {
         let before = resident_bytes("self");
-        for _ in 0..jobs as usize / EVENTS_PER_ROUND {
-            let uids = Vec::from_iter((0..EVENTS_PER_ROUND).map(|_| self.random.u32(1..=self.size.users())));
+        for _ in 0..jobs as usize / SUBMISSIONS_PER_ROUND {
+            let uids = Vec::from_iter((0..SUBMISSIONS_PER_ROUND).map(|_| self.random.u32(1..=self.size.users())));
             let batch =
                 Vec::from_iter(uids.into_iter().map(|uid| (user(uid), submission(uid, &mut self.random, is_unique))));
             self.round(|cluster| {
@@ -89,11 +90,17 @@ impl Bench {
     /// Ends running jobs at random, and so starts others, until `starts` have.
     fn churn(&mut self, starts: u32) {
         while self.starts < starts {
-            let mut pick = || self.running.swap_remove(self.random.usize(..self.running.len()));
-            let ended = Vec::from_iter((0..EVENTS_PER_ROUND).map(|_| pick()));
+            let (mut running, mut random) = (std::mem::take(&mut self.running), self.random.fork());
             self.round(|cluster| {
-                ended.iter().for_each(|(step, node)| cluster.step_reported(node, *step, Report::default()))
+                let began = Instant::now();
+                while began.elapsed() < MAX_ROUND {
+                    let (step, node) = running.swap_remove(random.usize(..running.len()));
+                    cluster.step_reported(&node, step, Report::default());
+                }
             });
+            running.append(&mut self.running);
+            self.running = running;
+            self.work_off_backlog();
         }
     }
 

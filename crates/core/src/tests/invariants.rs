@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::limits::Tallies;
+use crate::tallies::Tallies;
 use crate::vacancies::Vacancies;
 
 impl Rig {
@@ -12,7 +12,9 @@ impl Rig {
         let live: Vec<&Job> = self.cluster.jobs.values().map(|job| &**job).filter(|job| !job.has_ended()).collect();
         let mut recounted = Tallies::default();
         live.iter().for_each(|job| recounted.count_submissions(job, u64::saturating_add));
-        live.iter().filter(|job| job.run.is_some()).for_each(|job| recounted.count_holdings(job, u64::saturating_add));
+        live.iter()
+            .filter(|job| job.run.is_some())
+            .for_each(|job| recounted.count_holdings(job, &self.cluster.nodes, u64::saturating_add));
         assert_eq!(recounted, self.cluster.tallies);
         if !self.cluster.directory.lists_users() {
             return;
@@ -52,6 +54,7 @@ impl Rig {
         let cluster = &self.cluster;
         let free = cluster.nodes.all.iter().map(|node| node.free()).collect();
         assert_eq!(cluster.nodes.vacancies, Vacancies::new(&cluster.nodes.partitions, free));
+        assert!(cluster.nodes.all.iter().zip(0..).all(|(node, at)| node.takes_jobs() == cluster.nodes.takes_jobs(at)));
         let on_nodes = BTreeSet::from_iter(cluster.nodes.all.iter().flat_map(|node| &node.jobs).copied());
         assert_eq!((cluster.running_jobs(), cluster.endings.len()), (on_nodes.clone(), on_nodes.len()));
         for (id, job) in cluster.jobs.values().map(|job| (job.id, job)) {
