@@ -121,7 +121,7 @@ pub enum Effect {
 }
 
 impl Cluster {
-    pub fn new(config: Config, snapshot: Snapshot, now: Timestamp) -> Self {
+    pub fn new(config: Config, mut snapshot: Snapshot, now: Timestamp) -> Self {
         let mut cluster = Self {
             last_job: snapshot.last_job.max(JobId(config.first_job_id.saturating_sub(1))),
             config: config.into(),
@@ -150,6 +150,8 @@ impl Cluster {
         }
         cluster.nodes.declare(&cluster.config, partitions, now);
         cluster.reservations = reservations.into_iter().map(|reservation| cluster.book(reservation)).collect();
+        // One user's indexes fit in the processor's cache, and everyone's do not.
+        snapshot.jobs.sort_by_cached_key(|job| job.owner.uid);
         for job in snapshot.jobs {
             cluster.insert(job);
             // All are reviewed below.

@@ -1,8 +1,9 @@
 //! Lets jobs share one copy of what they have in common, which for the jobs of a sweep is most of their memory.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
 use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
 
 use crate::{Identity, Job, JobRequest, StoredScript};
 
@@ -24,12 +25,12 @@ impl Commons {
     }
 }
 
-/// Values that are in use, by their hashes.
+/// Values that are in use, by their hashes. A collision only keeps two copies, so a quick hash will do.
 pub struct Seen<T>(HashMap<u64, Weak<T>>);
 
 impl<T> Default for Seen<T> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self(HashMap::default())
     }
 }
 

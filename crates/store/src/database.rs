@@ -75,14 +75,21 @@ impl Row<'_> {
         if let Some(Value::Text(text)) = self.0.get(column) { Ok(text.as_ref().into()) } else { Err(wrong_type()) }
     }
 
+    pub(crate) fn bytes(&self, column: usize) -> Result<&[u8]> {
+        if let Some(Value::Bytes(bytes)) = self.0.get(column) { Ok(bytes) } else { Err(wrong_type()) }
+    }
+
     pub(crate) fn body<T: DeserializeOwned>(&self, column: usize) -> Result<T> {
-        let Some(Value::Bytes(bytes)) = self.0.get(column) else { return Err(wrong_type()) };
-        rmp_serde::from_slice(bytes).map_err(|error| Error::Damaged(format!("a record cannot be read: {error}")))
+        decode(self.bytes(column)?)
     }
 }
 
 pub(crate) fn wrong_type() -> Error {
     Error::Damaged("a column has the wrong kind of value".into())
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    rmp_serde::from_slice(bytes).map_err(|error| Error::Damaged(format!("a record cannot be read: {error}")))
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {

@@ -1,6 +1,7 @@
 //! Reads back what was committed.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::panic::resume_unwind;
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -8,11 +9,13 @@ use std::thread;
 use muster_model::*;
 use serde::de::DeserializeOwned;
 
-use crate::database::{Row, Value, sql, wrong_type};
+use crate::database::{decode, sql};
 use crate::{Error, Result, Store};
 
 /// So many jobs' events are fetched at a time. No lock is held in between.
 const JOBS_AT_ONCE: usize = 256;
+/// As many as one reader can keep busy.
+const MAX_DECODERS: usize = 4;
 
 impl Store {
     /// What a server needs to start, with the jobs that ended at `ended_since` or later.
@@ -84,54 +87,78 @@ impl Store {
         ))
     }
 
-    /// In order of id. With many, one thread decodes while this one reads.
+    /// In order of id. With many, other threads decode while this one reads.
     fn latest_attempts(&self, mut ids: Vec<JobId>) -> Result<Vec<Arc<Job>>> {
         ids.sort_unstable();
-        if ids.len() <= JOBS_AT_ONCE {
-            return latest([self.events(&ids)]);
-        }
-        let (read, unread) = mpsc::sync_channel(8);
+        let jobs = match ids.len() {
+            ..=JOBS_AT_ONCE => latest([self.events(&ids)])?,
+            _ => self.latest_of_many(&ids)?,
+        };
+        if jobs.len() == ids.len() { Ok(jobs) } else { Err(Error::Damaged("a job's events are missing".into())) }
+    }
+
+    fn latest_of_many(&self, ids: &[JobId]) -> Result<Vec<Arc<Job>>> {
+        let count = thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_DECODERS));
         thread::scope(|scope| {
-            let decoder = scope.spawn(|| latest(unread));
-            // It stops listening only at an error, which it returns.
-            let _ = ids.chunks(JOBS_AT_ONCE).try_for_each(move |ids| read.send(self.events(ids)));
-            decoder.join().unwrap_or_else(|panic| resume_unwind(panic))
+            let start = |(read, unread)| (read, scope.spawn(|| latest(unread)));
+            let (queues, decoders): (Vec<_>, Vec<_>) = (0..count).map(|_| start(mpsc::sync_channel(8))).unzip();
+            let mut turns = ids.chunks(JOBS_AT_ONCE).zip(queues.iter().cycle());
+            // A decoder stops listening only at an error, which it returns.
+            let _ = turns.try_for_each(|(ids, queue)| queue.send(self.events(ids)).map_err(drop));
+            drop(queues);
+            let mut jobs = Vec::new();
+            for decoder in decoders {
+                jobs.extend(decoder.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+            }
+            jobs.sort_by_cached_key(|job| job.id);
+            Ok(jobs)
         })
     }
 
     /// Batches of jobs, each job as its attempts. The ids are in order.
     pub(crate) fn attempts(&self, ids: &[JobId]) -> impl Iterator<Item = Result<Vec<Vec<Attempt>>>> {
-        ids.chunks(JOBS_AT_ONCE).map(|ids| self.events(ids)?.into_iter().map(decode).collect())
+        ids.chunks(JOBS_AT_ONCE).map(|ids| self.events(ids)?.replayed().collect())
     }
 
-    fn events(&self, ids: &[JobId]) -> Result<Vec<Events>> {
+    fn events(&self, ids: &[JobId]) -> Result<Events> {
         const EVENTS: &str = "SELECT job, at, body FROM events WHERE job BETWEEN ?1 AND ?2 ORDER BY job, number";
         let runs = ids.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| sql!(EVENTS, run[0].0, run[run.len() - 1].0));
-        let mut events = Vec::from_iter(ids.iter().map(|_| Events::new()));
+        let mut events = Events::default();
         self.db.run(&Vec::from_iter(runs), &mut |_, row| {
-            let place = ids.binary_search(&JobId(row.integer(0)?)).map_err(|_| wrong_type())?;
-            events[place].push(Row(row.0.into_iter().map(Value::into_owned).collect()));
+            let start = events.bodies.len();
+            events.bodies.extend_from_slice(row.bytes(2)?);
+            events.each.push((JobId(row.integer(0)?), Timestamp(row.integer(1)?), start..events.bodies.len()));
             Ok(())
         })?;
         Ok(events)
     }
 }
 
-/// One job's.
-type Events = Vec<Row<'static>>;
-
-fn decode(events: Events) -> Result<Vec<Attempt>> {
-    let events = events.iter().map(|row| Ok((Timestamp(row.integer(1)?), row.body(2)?)));
-    Ok(replay(events.collect::<Result<Vec<_>>>()?))
+/// Some jobs', in order. They are in one piece, since threads that free each other's memory wait for each other.
+#[derive(Default)]
+struct Events {
+    each: Vec<(JobId, Timestamp, Range<usize>)>,
+    bodies: Vec<u8>,
 }
 
-fn latest(batches: impl IntoIterator<Item = Result<Vec<Events>>>) -> Result<Vec<Arc<Job>>> {
+impl Events {
+    /// Each job's attempts.
+    fn replayed(&self) -> impl Iterator<Item = Result<Vec<Attempt>>> {
+        self.each.chunk_by(|a, b| a.0 == b.0).map(|own| {
+            let events = own.iter().map(|(_, at, body)| Ok((*at, decode(&self.bodies[body.clone()])?)));
+            Ok(replay(events.collect::<Result<Vec<_>>>()?))
+        })
+    }
+}
+
+fn latest(batches: impl IntoIterator<Item = Result<Events>>) -> Result<Vec<Arc<Job>>> {
     let (mut jobs, mut commons) = (Vec::new(), Commons::default());
     for batch in batches {
-        for events in batch? {
-            let mut job = decode(events)?.pop().ok_or_else(|| Error::Damaged("a job's events are missing".into()))?.job;
-            commons.share(&mut job);
-            jobs.push(job.into());
+        for attempts in batch?.replayed() {
+            if let Some(Attempt { mut job, .. }) = attempts?.pop() {
+                commons.share(&mut job);
+                jobs.push(job.into());
+            }
         }
     }
     Ok(jobs)

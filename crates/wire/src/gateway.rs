@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,6 +16,7 @@ use anyhow::{Context, Result, ensure};
 use muster_model::{Identity, Refusal};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{Group, User, geteuid};
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -23,7 +25,7 @@ use tokio::time::timeout;
 use crate::client::{Opening, Target};
 use crate::hosts::Call;
 use crate::network::pause_after;
-use crate::{Network, PROTOCOL, Peer, Servers, files, frame};
+use crate::{BURST_BYTES, Network, PROTOCOL, Peer, Servers, files, frame};
 
 /// Looking a name up can take a trip to a directory server.
 const NAMES_LAST: Duration = Duration::from_secs(60);
@@ -113,6 +115,7 @@ impl Gateway {
                 (self.servers.open().await?, Call::Client(identity))
             }
             Target::Supervisor { node, address, visit } => {
+                make_room_for_bursts(&client);
                 (self.to_agents.open(&Peer::Agent(node), &address).await?, Call::Visit(visit))
             }
         };
@@ -150,6 +153,11 @@ impl Gateway {
         known().insert((uid, gid), (identity.clone(), Instant::now()));
         Ok(identity)
     }
+}
+
+/// For a local socket that carries tasks' output. The kernel may allow less, which is only slower.
+pub fn make_room_for_bursts(socket: &impl AsFd) {
+    let _ = SockRef::from(socket).set_send_buffer_size(BURST_BYTES);
 }
 
 /// Carries bytes both ways until one side has no more to say.

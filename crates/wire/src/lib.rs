@@ -20,10 +20,12 @@ mod tls;
 mod weight;
 
 pub use authority::{Authority, Credentials, JoinSecret, KeyRequest, Token, fingerprint, random};
-pub use gateway::{Gateway, splice};
+pub use gateway::{Gateway, make_room_for_bursts, splice};
 pub use network::{Exchange, Incoming, Network, Peer, Stream};
 pub use servers::{Servers, with_port};
 
 /// Raised when a change cannot be made by adding fields. A server speaks every earlier one too.
 pub const PROTOCOL: u32 = 2;
+/// What the buffers along a stream may hold. A write that fills one wakes its reader, which costs more than the bytes.
+const BURST_BYTES: usize = 512 << 10;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -11,7 +11,7 @@ use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompat
 use tokio_util::io::InspectWriter;
 use yamux::{Config, Connection, Mode};
 
-use crate::Stream;
+use crate::{BURST_BYTES, Stream};
 
 /// Far above what one user may have, since to go over it closes the connection.
 const MAX_STREAMS: usize = 1 << 18;
@@ -20,7 +20,7 @@ fn connection<S: AsyncRead + AsyncWrite + Unpin>(socket: S, mode: Mode) -> Conne
     let mut config = Config::default();
     config.set_max_connection_receive_window(None).set_max_num_streams(MAX_STREAMS).set_split_send_size(256 << 10);
     // Or each message's header would be a packet of its own.
-    Connection::new(BufWriter::new(socket).compat(), config, mode)
+    Connection::new(BufWriter::with_capacity(BURST_BYTES, socket).compat(), config, mode)
 }
 
 /// Opens streams on a connection, which lasts while this or any of them does.

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::mux::{Opener, accept_streams};
-use crate::{Credentials, fingerprint, tls};
+use crate::{BURST_BYTES, Credentials, fingerprint, tls};
 
 pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
 /// By itself rustls reads 4 KB at a time.
@@ -138,7 +138,11 @@ impl Network {
         let connect = async {
             let socket = TcpStream::connect(address).await?;
             tls::tune(&socket)?;
-            connector.connect(name, BufReader::with_capacity(READ_BYTES, socket)).await
+            connector
+                .connect_with(name, BufReader::with_capacity(READ_BYTES, socket), |tls| {
+                    tls.set_buffer_limit(Some(BURST_BYTES))
+                })
+                .await
         };
         Ok(Opener::new(timeout(HANDSHAKE, connect).await??))
     }
@@ -191,7 +195,9 @@ pub(crate) async fn pause_after(error: io::Error) {
 
 async fn serve(socket: TcpStream, ip: IpAddr, acceptor: TlsAcceptor, handler: Handler) -> io::Result<()> {
     tls::tune(&socket)?;
-    let socket = timeout(HANDSHAKE, acceptor.accept(BufReader::with_capacity(READ_BYTES, socket))).await??;
+    let socket = BufReader::with_capacity(READ_BYTES, socket);
+    let socket =
+        timeout(HANDSHAKE, acceptor.accept_with(socket, |tls| tls.set_buffer_limit(Some(BURST_BYTES)))).await??;
     let chain = socket.get_ref().1.peer_certificates();
     let (peer, fingerprint) = (tls::holder(chain), chain.and_then(<[_]>::first).map(|own| fingerprint(own)));
     let is_stranger = peer == Peer::Stranger;

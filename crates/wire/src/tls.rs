@@ -48,7 +48,10 @@ pub(crate) fn acceptor(own: &Credentials, admits_strangers: bool) -> Result<TlsA
     let verifier = if admits_strangers { verifier.allow_unauthenticated() } else { verifier }.build()?;
     let (chain, key) = chain_and_key(own);
     let config = ServerConfig::builder_with_provider(ring()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(config.with_client_cert_verifier(verifier).with_single_cert(chain, key)?).into())
+    let mut config = config.with_client_cert_verifier(verifier).with_single_cert(chain, key)?;
+    // Connections last, so there is hardly ever one to resume.
+    config.send_tls13_tickets = 0;
+    Ok(Arc::new(config).into())
 }
 
 /// Who a verified certificate says that its holder is.

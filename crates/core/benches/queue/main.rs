@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use muster_core::{Cluster, Effect};
 use muster_model::*;
-use workload::{Size, resident_bytes, root, set_partition, submission, user};
+use workload::{Size, resident_bytes, root, script, set_partition, submission, user};
 
 const SUBMISSIONS_PER_ROUND: usize = 250;
 /// For how long a server takes events into one round.
@@ -79,7 +79,7 @@ impl Bench {
                 Vec::from_iter(uids.into_iter().map(|uid| (user(uid), submission(uid, &mut self.random, is_unique))));
             self.round(|cluster| {
                 for (caller, submission) in batch {
-                    cluster.submit(&caller, submission, Some(StoredScript::default())).unwrap();
+                    cluster.submit(&caller, submission, script(caller.identity.uid)).unwrap();
                 }
             });
         }
@@ -123,7 +123,7 @@ impl Bench {
 
         let mut array = submission(1, &mut self.random, false);
         (array.array_tasks, array.components[0].hold) = (Some(IndexSet::below(1_000_000)), true);
-        self.round(|cluster| cluster.submit(&user(1), array, Some(StoredScript::default()))).unwrap();
+        self.round(|cluster| cluster.submit(&user(1), array, script(1))).unwrap();
         self.print("submit an array of 1,000,000", 1);
 
         self.set_partition(PartitionState::Up);

@@ -92,6 +92,12 @@ pub(crate) fn submission(uid: u32, random: &mut fastrand::Rng, is_unique: bool) 
     Submission { key: RetryKey(key), components: vec![request], array_tasks: None }
 }
 
+/// Each user has one.
+pub(crate) fn script(uid: u32) -> Option<StoredScript> {
+    let digest = || Digest(uid.to_be_bytes().repeat(8).into());
+    Some(StoredScript { text: digest(), arguments: digest(), context: digest() })
+}
+
 /// The memory that a process has in RAM. `pid` may be `self`.
 pub(crate) fn resident_bytes(pid: &str) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();

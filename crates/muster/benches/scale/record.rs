@@ -9,7 +9,7 @@ use muster_model::*;
 use muster_slurm::values::dates;
 use muster_store::{Commit, Store};
 
-use crate::workload::{Size, resident_bytes, set_partition, submission, user};
+use crate::workload::{Size, resident_bytes, script, set_partition, submission, user};
 use crate::{Head, print};
 
 const JOBS_PER_ROUND: u32 = 1000;
@@ -34,9 +34,7 @@ impl Filler {
     fn round(&mut self) -> Vec<Effect> {
         for _ in 0..JOBS_PER_ROUND {
             let uid = self.random.u32(1..=self.size.users());
-            self.cluster
-                .submit(&user(uid), submission(uid, &mut self.random, false), Some(StoredScript::default()))
-                .unwrap();
+            self.cluster.submit(&user(uid), submission(uid, &mut self.random, false), script(uid)).unwrap();
         }
         let (mut commit, mut effects) = (Commit::default(), Vec::new());
         while self.cluster.has_changed() || self.cluster.has_backlog() {

@@ -98,6 +98,7 @@ impl Clients {
 
 impl Client {
     fn attach(&mut self, mut link: Link) {
+        link.make_room_for_bursts();
         link.send(&Packet::<()>::Resume { received: self.received });
         self.outbox.disconnected();
         (self.link, self.acknowledged) = (Some(link), 0);

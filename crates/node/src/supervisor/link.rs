@@ -79,6 +79,10 @@ impl Link {
         self.socket
     }
 
+    pub(super) fn make_room_for_bursts(&self) {
+        muster_wire::make_room_for_bursts(&self.socket);
+    }
+
     /// Whatever the other end sends from now on fails.
     pub(super) fn stop_reading(&self) {
         let _ = self.socket.shutdown(Shutdown::Read);
