@@ -5,8 +5,8 @@
 //! The files say how far a step got, whatever crashed. With only a socket, it never started. With an empty report,
 //! its tasks were started. With a whole report, they have ended.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use bstr::BString;
 use muster_model::StepKey;
@@ -90,10 +90,17 @@ impl StepFiles {
         self.with(".script")
     }
 
+    /// Fails if the socket has gone. A report is never passed on, since a power cut could bring its old words back.
+    pub(crate) fn pass_to(&self, next: &Self) -> io::Result<()> {
+        let _ = fs::remove_file(self.report());
+        let _ = fs::rename(self.script(), next.script());
+        fs::rename(self.socket(), next.socket())
+    }
+
     /// The socket goes last, since it is what a restarted agent looks for.
     pub(crate) fn remove(&self) {
         for file in [self.script(), self.report(), self.socket()] {
-            let _ = std::fs::remove_file(file);
+            let _ = fs::remove_file(file);
         }
     }
 }

@@ -48,9 +48,9 @@ impl Zygote {
     }
 }
 
-/// Sends a step's socket to the zygote, or to a supervisor that is free.
-pub(crate) fn hand_over(listener: &UnixListener, to: &impl AsRawFd) -> io::Result<()> {
-    let rights = [ControlMessage::ScmRights(&[listener.as_raw_fd()])];
+/// Sends a socket to the zygote, or to a supervisor that is free.
+pub(crate) fn hand_over(socket: &impl AsRawFd, to: &impl AsRawFd) -> io::Result<()> {
+    let rights = [ControlMessage::ScmRights(&[socket.as_raw_fd()])];
     sendmsg::<()>(to.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
     Ok(())
 }

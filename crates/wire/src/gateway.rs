@@ -32,6 +32,7 @@ const NAMES_LAST: Duration = Duration::from_secs(60);
 
 /// An `srun` has one for each of its nodes.
 const MAX_CONNECTIONS_PER_USER: u64 = 4096;
+const MAX_PUMPED_BYTES: usize = 128 << 10;
 /// A client sends its opening as soon as it has connected.
 const OPENING_TIME: Duration = Duration::from_secs(60);
 
@@ -170,13 +171,13 @@ pub async fn splice(a: impl AsyncRead + AsyncWrite, b: impl AsyncRead + AsyncWri
 }
 
 async fn pump(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
-    // Pages that are never written to cost nothing, so an idle stream is cheap.
-    let mut buffer = Vec::with_capacity(128 << 10);
-    while from.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
-        if to.write_all(&buffer).await.is_err() {
+    // Most streams carry one short message, and there can be thousands.
+    let mut buffer = vec![0; 4 << 10];
+    while let Ok(count @ 1..) = from.read(&mut buffer).await {
+        if to.write_all(&buffer[..count]).await.is_err() {
             // That side has closed, but what it said last may still be on its way in the other direction.
             return std::future::pending().await;
         }
-        buffer.clear();
+        buffer.resize(buffer.len().max(2 * count).min(MAX_PUMPED_BYTES), 0);
     }
 }

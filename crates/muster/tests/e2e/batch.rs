@@ -116,3 +116,15 @@ fn the_query_commands_give_json() {
         assert_eq!(document.pointer(pointer).unwrap(), expected, "{command}");
     }
 }
+
+#[test]
+fn each_task_gets_the_script_as_submitted_whatever_the_last_did_to_its_own() {
+    let site = Site::new();
+    let spoil = r#"case $SLURM_ARRAY_TASK_ID in 2) chmod 0 $0;; 3) chmod u+w $0; printf '#!/bin/sh\necho gone' 1<>$0; chmod u-w $0;; esac"#;
+    site.write("job.sh", format!("#!/bin/sh\necho kept $(stat -c %a $0); {spoil}; exit\n"));
+    site.expect(
+        "sbatch -Q -H -w node1 -c4 -a 1-4 job.sh; sbatch -Q -H -w node1 -c4 -o other --wrap 'echo other'
+        scontrol release 1,2; finish 1,2; cat slurm-1_?.out other",
+        &["kept 500", "kept 500", "kept 500", "kept 500", "other"],
+    );
+}

@@ -51,6 +51,26 @@ fn cached_files_count_towards_the_cgroups_peak_and_not_the_tasks() {
 }
 
 #[test]
+fn a_job_that_follows_another_has_its_own_limit_peak_and_fate() {
+    let site = Site::new();
+    site.expect(
+        &format!(
+            r#"{EAT}; {LEFT}
+            next() {{ sbatch -Q -H -w node1 -c4 --mem=$1 --wrap "cat /proc/self/cgroup >cgroups; $2"; }}
+            next 200 'eat 100'; next 200 true; next 50 'eat 100'; next 50 true; next 200 'eat 100'
+            next 200 'head -c 50M /dev/zero >cached'; next 200 true
+            scontrol release 1,2,3,4,5,6,7; finish 1,2,3,4,5,6,7; record 1,2,3,4,5,6,7 State | xargs
+            eventually prints 0 left"#
+        ),
+        &["COMPLETED COMPLETED OUT_OF_MEMORY COMPLETED COMPLETED COMPLETED COMPLETED"],
+    );
+    for job in ["2", "7"] {
+        let used = site.usage_on_first_node(job);
+        assert!(used["cgroup_peak_kb"].as_u64().unwrap() < 20_000, "{used}");
+    }
+}
+
+#[test]
 fn a_task_cannot_widen_its_cpus() {
     Site::real().expect(
         r#"srun --hint=nomultithread sh -c 'taskset -pc "$0" $$ >/dev/null; nproc' $(cat /sys/devices/system/cpu/online)

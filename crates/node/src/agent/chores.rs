@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::Agent;
 
-const GATHERING: Duration = Duration::from_millis(20);
+/// Long enough for the next job to [take over](super::spares) what it can use.
+const GATHERING: Duration = Duration::from_millis(200);
 
 pub(super) type Chore = Box<dyn FnOnce() + Send>;
 

@@ -1,45 +1,77 @@
-//! Supervisors whose steps have ended. Using one again saves a fork, and a fifth of what a short job costs.
+//! Supervisors whose steps have ended. A step that takes one over needs no fork, and renames the last one's socket,
+//! script and cgroup where it would have made its own. That is a third of what a short job costs.
 //!
-//! What a supervisor has known stays in its memory, so it serves only one user.
+//! What a supervisor has known stays in its memory, so it serves only one user. The last step's files are removed as
+//! [chores](super::chores) in any case, and whatever has gone by then is not taken over.
 
-use std::io;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net;
 use std::sync::Arc;
 use std::time::Duration;
 
+use muster_model::{Enforced, Report, StepId, StepKey};
+use muster_wire::hosts::Launch;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Agent, State};
+use crate::briefing::Briefing;
 use crate::zygote::hand_over;
 
 const KEPT_FOR: Duration = Duration::from_secs(1);
 
+/// What decides whether one step can follow another.
+#[derive(Clone, Copy)]
+pub(super) struct Tenant {
+    step: StepKey,
+    uid: u32,
+    job_mb: Option<u64>,
+}
+
+impl Tenant {
+    pub(super) fn of(launch: &Launch) -> Self {
+        let job_mb = launch.job.share_of(&launch.part.node).map(|share| share.memory_mb);
+        Self { step: launch.key(), uid: launch.job.owner.uid, job_mb }
+    }
+}
+
 /// It ends when this is dropped.
 pub(super) struct Spare {
-    uid: u32,
+    last: Tenant,
+    /// A cgroup's count of kills cannot be reset.
+    had_kills: bool,
     supervisor: UnixStream,
     until: Instant,
 }
 
 impl Agent {
-    pub(super) fn keep_spare(self: &Arc<Self>, uid: u32, supervisor: UnixStream) {
+    pub(super) fn keep_spare(self: &Arc<Self>, last: Tenant, report: &Report, supervisor: UnixStream) {
         let (agent, until) = (self.clone(), Instant::now() + KEPT_FOR);
-        self.state().spares.push(Spare { uid, supervisor, until });
+        self.state().spares.push(Spare { last, had_kills: report.oom_kills > 0, supervisor, until });
         tokio::spawn(async move {
             sleep_until(until).await;
             agent.state().spares.retain(|spare| spare.until > until);
         });
     }
+
+    /// Returns the connection on which to brief it.
+    pub(super) fn reuse_supervisor(&self, briefing: &Briefing) -> Option<net::UnixStream> {
+        let next = Tenant::of(&briefing.launch);
+        let Spare { last, had_kills, supervisor, .. } = self.state().take_spare(next.uid)?;
+        let (ours, theirs) = net::UnixStream::pair().ok()?;
+        self.files(last.step).pass_to(&briefing.files).ok()?;
+        hand_over(&theirs, &supervisor).inspect_err(|_| briefing.files.remove()).ok()?;
+        let has_left = !self.state().guests.contains_key(&(last.step.job, last.step.attempt));
+        if has_left && last.step.step == StepId::Batch && last.job_mb == next.job_mb && !had_kills {
+            briefing.cgroups.take_over(&self.cgroups.of_step(last.step, &Enforced::ALL));
+        }
+        Some(ours)
+    }
 }
 
 impl State {
-    pub(super) fn find_supervisor(&mut self, uid: u32, listener: &UnixListener) -> io::Result<()> {
-        while let Some(latest) = self.spares.iter().rposition(|spare| spare.uid == uid) {
-            if hand_over(listener, &self.spares.remove(latest).supervisor).is_ok() {
-                return Ok(());
-            }
-        }
-        self.zygote.fork_supervisor(listener)
+    /// The files of a step whose report the server has yet to store are still needed.
+    fn take_spare(&mut self, uid: u32) -> Option<Spare> {
+        let is_free = |Spare { last, .. }: &Spare| last.uid == uid && !self.ledger.has_ended(last.step);
+        Some(self.spares.remove(self.spares.iter().rposition(is_free)?))
     }
 }

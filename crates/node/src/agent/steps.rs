@@ -3,6 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use tokio::sync::mpsc;
 
 use super::Agent;
 use super::ledger::{Ledger, Remains};
+use super::spares::Tenant;
 use crate::briefing::{self, Briefing, Greeting, StepFiles, bytes};
 use crate::machine::gpus;
 
@@ -38,13 +40,16 @@ fn is_out_of_room(error: &anyhow::Error) -> bool {
 }
 
 fn connect(files: &StepFiles) -> io::Result<UnixStream> {
-    let socket = files::connect(&files.socket())?;
+    unblocked(files::connect(&files.socket())?)
+}
+
+fn unblocked(socket: net::UnixStream) -> io::Result<UnixStream> {
     socket.set_nonblocking(true)?;
     UnixStream::from_std(socket)
 }
 
 impl Agent {
-    fn files(&self, step: StepKey) -> StepFiles {
+    pub(super) fn files(&self, step: StepKey) -> StepFiles {
         StepFiles::new(&self.steps_dir(), step)
     }
 
@@ -68,7 +73,7 @@ impl Agent {
                 .await
                 .inspect_err(|error| tracing::warn!("asking the server for {step}, since its parent failed: {error}"));
             let Ok(launch) = launch else { return agent.settle(step, Remains::NeverStarted) };
-            let uid = launch.job.owner.uid;
+            let tenant = Tenant::of(&launch);
             let remains = match agent.start_supervisor(launch).await {
                 Ok(mut supervisor) => match agent.tend(step, &mut supervisor, unsent).await {
                     Some(report) => {
@@ -79,7 +84,7 @@ impl Agent {
                         if agent.settings.grant.is_some() && was_killed && report.stop.is_none() {
                             tokio::time::sleep(TIME_TO_BE_KILLED).await;
                         }
-                        agent.keep_spare(uid, supervisor);
+                        agent.keep_spare(tenant, &report, supervisor);
                         Remains::Ended(report)
                     }
                     None => agent.tidy_after(step),
@@ -132,13 +137,18 @@ impl Agent {
     }
 
     /// The agent listens and connects before the supervisor exists, so that the first connection is its own.
-    async fn brief(&self, briefing: Briefing) -> Result<UnixStream> {
-        let path = briefing.files.socket();
+    fn fork_supervisor(&self, step: &StepFiles) -> Result<net::UnixStream> {
+        let path = step.socket();
         let listener = files::bind(&path).with_context(|| format!("cannot make {}", path.display()))?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-        let mut supervisor = connect(&briefing.files)?;
-        self.state().find_supervisor(briefing.account.uid, &listener).context("cannot reach the zygote")?;
-        drop(listener);
+        let supervisor = files::connect(&path)?;
+        self.state().zygote.fork_supervisor(&listener).context("cannot reach the zygote")?;
+        Ok(supervisor)
+    }
+
+    async fn brief(&self, briefing: Briefing) -> Result<UnixStream> {
+        let supervisor = self.reuse_supervisor(&briefing).map_or_else(|| self.fork_supervisor(&briefing.files), Ok)?;
+        let mut supervisor = unblocked(supervisor)?;
         frame::send(&mut supervisor, &Greeting::Start(Box::new(briefing)))
             .await
             .context("the supervisor did not start")?;
@@ -268,6 +278,10 @@ impl Agent {
             ledger.has_ended(visit.step) || ledger.supervisor(visit.step).is_some_and(|own| own.has_started)
         };
         self.until(VISITOR_PATIENCE, is_settled).await?;
+        // Its supervisor may be a spare by now, which answers no one.
+        if self.state().ledger.has_ended(visit.step) {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
         let mut supervisor = connect(&self.files(visit.step))?;
         frame::send(&mut supervisor, &Greeting::Visit(visit)).await?;
         splice(stream, supervisor).await;

@@ -16,6 +16,7 @@ mod parents;
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -26,6 +27,9 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::parents::Parents;
 use crate::sys;
+
+/// Of files that the last job left in the cache, which count in the next one's peak.
+const MAX_INHERITED_BYTES: u64 = 1 << 20;
 
 /// A step's cgroup for each limit to which it is held.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -84,6 +88,17 @@ impl Cgroups {
 
     pub(crate) fn isolates_gpus(&self) -> bool {
         self.gpus.is_some()
+    }
+
+    /// Makes this job's memory cgroup of an ended job's that had the same limit, if that is as good as new. Only version 1
+    /// can rename one, and there each would otherwise stay in the kernel for as long as its job's output is cached.
+    pub(crate) fn take_over(&self, ended: &Self) -> Option<()> {
+        let (old, new) = ended.job.as_ref().zip(self.job.as_ref()).filter(|_| !self.is_unified)?;
+        let charged: u64 = fs::read_to_string(old.join("memory.usage_in_bytes")).ok()?.trim().parse().ok()?;
+        let has_children = old.metadata().ok()?.nlink() > 2;
+        (charged <= MAX_INHERITED_BYTES && !has_children).then_some(())?;
+        set(old, "memory.max_usage_in_bytes", 0).ok()?;
+        fs::rename(old, new).ok()
     }
 
     /// Each of a job's steps sets the job's limits again, so that it does not matter which is first.

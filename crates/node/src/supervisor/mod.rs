@@ -21,7 +21,7 @@ pub(crate) mod task;
 use std::collections::HashMap;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -53,6 +53,7 @@ const LAST_WORDS: Duration = Duration::from_secs(5);
 /// How long helpers, such as a task's epilog, get once the tasks have ended.
 const HELPER_TIME: Duration = Duration::from_secs(60);
 const BETWEEN_SAVES: Duration = Duration::from_secs(1);
+const SCRIPT_MODE: u32 = 0o500;
 
 /// Sees to one step after another, for as long as the agent has more. Returns the process's exit status.
 pub(crate) fn run(listener: UnixListener) -> i32 {
@@ -61,21 +62,21 @@ pub(crate) fn run(listener: UnixListener) -> i32 {
         prctl::set_child_subreaper(true)?;
         sys::set_ignored(Signal::SIGCHLD, false);
         nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
-        let mut next = Some(listener);
-        while let Some(agent) = next.take().map(see_to_step).transpose()?.flatten() {
+        let mut next = Some(listener.accept()?.0);
+        listener.set_nonblocking(true)?;
+        while let Some(agent) = next.take().map(|agent| see_to_step(&listener, agent)).transpose()?.flatten() {
             prctl::set_name(c"muster-spare")?;
             agent.set_nonblocking(false)?;
-            next = sys::receive_descriptor(agent).ok().flatten().map(UnixListener::from);
+            next = sys::receive_descriptor(agent).ok().flatten().map(UnixStream::from);
         }
         anyhow::Ok(())
     };
     i32::from(supervise().inspect_err(|error| eprintln!("a supervisor failed: {error:#}")).is_err())
 }
 
-/// Returns the connection on which the agent may send the next step's socket.
-fn see_to_step(listener: UnixListener) -> Result<Option<UnixStream>> {
+/// Returns the connection on which the agent may send one for the next step.
+fn see_to_step(listener: &UnixListener, mut agent: UnixStream) -> Result<Option<UnixStream>> {
     prctl::set_name(c"muster-step")?;
-    let (mut agent, _) = listener.accept()?;
     let Greeting::Start(briefing) = frame::read(&mut agent)? else { bail!("it was never told what to run") };
     Supervisor::start(&briefing, listener, agent).and_then(Supervisor::run).with_context(|| briefing.launch.key())
 }
@@ -83,7 +84,7 @@ fn see_to_step(listener: UnixListener) -> Result<Option<UnixStream>> {
 struct Supervisor<'a> {
     briefing: &'a Briefing,
     starter: Starter<'a>,
-    listener: UnixListener,
+    listener: &'a UnixListener,
     deaths: SignalFd,
     agent: Option<Link>,
     /// Connections that have yet to say what they want.
@@ -118,11 +119,10 @@ enum Stage {
 }
 
 impl<'a> Supervisor<'a> {
-    fn start(briefing: &'a Briefing, listener: UnixListener, agent: UnixStream) -> Result<Self> {
+    fn start(briefing: &'a Briefing, listener: &'a UnixListener, agent: UnixStream) -> Result<Self> {
         let launch = &briefing.launch;
         let child_signal = SigSet::from(Signal::SIGCHLD);
         child_signal.thread_block()?;
-        listener.set_nonblocking(true)?;
         let mut supervisor = Self {
             briefing,
             starter: Starter::new(briefing)?,
@@ -158,7 +158,16 @@ impl<'a> Supervisor<'a> {
     fn save_script(&self) -> io::Result<()> {
         let Briefing { launch, account, files, .. } = self.briefing;
         let Work::Script(script) = &launch.work else { return Ok(()) };
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o500).open(files.script())?;
+        // The last step's may be there, and its user may have changed it.
+        if let Ok(found) = fs::symlink_metadata(files.script()) {
+            let is_alike = (found.uid(), found.mode(), found.len())
+                == (account.uid, libc::S_IFREG | SCRIPT_MODE, script.text.len() as u64);
+            if is_alike && fs::read(files.script())? == script.text {
+                return Ok(());
+            }
+            fs::remove_file(files.script())?;
+        }
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(SCRIPT_MODE).open(files.script())?;
         file.write_all(&script.text)?;
         fchown(&file, Some(account.uid), None)
     }
@@ -199,7 +208,6 @@ impl<'a> Supervisor<'a> {
                 self.ring(alarm);
             }
         }
-        let _ = fs::remove_file(self.briefing.files.script());
         self.hand_in_report()
     }
 
@@ -222,6 +230,7 @@ impl<'a> Supervisor<'a> {
             if is_saved || !self.briefing.files.socket().exists() {
                 return Ok(None);
             }
+            let _ = fs::remove_file(self.briefing.files.script());
             let mut poll = Poll::default();
             poll.read(&self.listener);
             self.newcomers.iter().for_each(|link| link.watch(&mut poll));
