@@ -32,7 +32,7 @@ const NAMES_LAST: Duration = Duration::from_secs(60);
 
 /// An `srun` has one for each of its nodes.
 const MAX_CONNECTIONS_PER_USER: u64 = 4096;
-const MAX_PUMPED_BYTES: usize = 128 << 10;
+const MAX_PUMPED_BYTES: usize = 64 << 10;
 /// A client sends its opening as soon as it has connected.
 const OPENING_TIME: Duration = Duration::from_secs(60);
 

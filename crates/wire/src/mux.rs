@@ -11,16 +11,19 @@ use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompat
 use tokio_util::io::InspectWriter;
 use yamux::{Config, Connection, Mode};
 
-use crate::{BURST_BYTES, Stream};
+use crate::Stream;
 
 /// Far above what one user may have, since to go over it closes the connection.
 const MAX_STREAMS: usize = 1 << 18;
+const FRAME_BYTES: usize = 32 << 10;
+/// Half of a stream's window, with headers, so that both ends work at once.
+const WRITE_BYTES: usize = 136 << 10;
 
 fn connection<S: AsyncRead + AsyncWrite + Unpin>(socket: S, mode: Mode) -> Connection<Compat<BufWriter<S>>> {
     let mut config = Config::default();
-    config.set_max_connection_receive_window(None).set_max_num_streams(MAX_STREAMS).set_split_send_size(256 << 10);
+    config.set_max_connection_receive_window(None).set_max_num_streams(MAX_STREAMS).set_split_send_size(FRAME_BYTES);
     // Or each message's header would be a packet of its own.
-    Connection::new(BufWriter::with_capacity(BURST_BYTES, socket).compat(), config, mode)
+    Connection::new(BufWriter::with_capacity(WRITE_BYTES, socket).compat(), config, mode)
 }
 
 /// Opens streams on a connection, which lasts while this or any of them does.
