@@ -102,7 +102,7 @@ pub enum Effect {
         step: StepKey,
     },
     Epilog {
-        node: String,
+        nodes: Vec<String>,
         job: Arc<Job>,
     },
     /// The node may remove the job's scratch folder.

@@ -112,7 +112,7 @@ impl Cluster {
         if nodes.is_empty() {
             return self.finish(id, at);
         }
-        self.effects.extend(nodes.iter().map(|node| Effect::Epilog { node: node.clone(), job: job.clone() }));
+        self.effects.push(Effect::Epilog { nodes: nodes.clone(), job });
         self.record(id, Event::EpilogsStarted(nodes));
     }
 

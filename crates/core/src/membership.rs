@@ -68,7 +68,7 @@ impl Cluster {
         let job = self.jobs[&id].clone();
         let node = || name.to_owned();
         if job.run.as_ref().is_some_and(|run| run.awaited_epilogs.contains(&node())) {
-            self.effects.push(Effect::Epilog { node: node(), job: job.clone() });
+            self.effects.push(Effect::Epilog { nodes: vec![node()], job: job.clone() });
         }
         for step in &job.steps {
             let Some(place) = step.place_of(name).filter(|&place| step.parts[place].report.is_none()) else { continue };

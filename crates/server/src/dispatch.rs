@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use anyhow::Result;
 use muster_core::Effect;
 use muster_model::*;
+use muster_slurm::environment;
 use muster_wire::hosts::{Order, RELAYS_SINCE};
 use tokio::sync::mpsc;
 
@@ -30,10 +31,9 @@ impl State {
             Effect::Launch { parts, job, step } => return self.launch(&job, step, parts),
             Effect::Control { node, step, control } => (node, Order::Control(step, control)),
             Effect::Forget { node, step } => (node, Order::Forget(step)),
-            Effect::Epilog { node, job } => {
-                let config = self.cluster.config();
-                let (program, cluster) = (config.epilog.clone(), config.name.clone());
-                (node, Order::Epilog { program, job: Box::new(without_steps(&job)), cluster })
+            Effect::Epilog { nodes, job } => {
+                self.order_epilogs(&nodes, &job);
+                return Ok(());
             }
             Effect::Vacate { node, job, attempt, failed } => {
                 let keep = self.cluster.config().keep_failed_scratch.filter(|_| failed).map(|time| time.0);
@@ -46,6 +46,17 @@ impl State {
         };
         self.order(&node, order);
         Ok(())
+    }
+
+    fn order_epilogs(&mut self, nodes: &[String], job: &Job) {
+        let (config, bare) = (self.cluster.config().clone(), Job { run: None, ..without_steps(job) });
+        let variables = environment::for_hook("epilog", &config.name, job);
+        for node in nodes {
+            let Some(session) = self.sessions.get(node) else { continue };
+            let job = Box::new(if session.relays() { bare.clone() } else { without_steps(job) });
+            let (program, cluster) = (config.epilog.clone(), config.name.clone());
+            self.order(node, Order::Epilog { program, job, cluster, variables: variables.clone() });
+        }
     }
 
     /// An agent that is absent, or too far behind to keep, is told everything again when it next joins.

@@ -240,8 +240,8 @@ pub fn point_at_cluster(environment: &mut Environment, commands: &[u8], socket: 
     environment.insert("SLURM_CONF".into(), "/dev/null".into());
 }
 
-/// For the site's prolog or epilog.
-pub fn for_hook(kind: &str, cluster: &str, job: &Job, node: &str) -> Environment {
+/// For the site's prolog or epilog, on any of the job's nodes.
+pub fn for_hook(kind: &str, cluster: &str, job: &Job) -> Environment {
     let (mut variables, mut environment) = (of_job(cluster, job, &[]), Environment::new());
     variables.set("SCRIPT_CONTEXT", format!("{kind}_slurmd"));
     variables.set("UID", job.owner.uid);
@@ -252,6 +252,5 @@ pub fn for_hook(kind: &str, cluster: &str, job: &Job, node: &str) -> Environment
     variables.set_some("JOB_CONSTRAINTS", job.request.shape.constraint.as_ref().map(|constraint| &constraint.text));
     variables.set_some("JOB_EXIT_CODE2", (kind == "epilog").then(|| crate::fields::exit_code(job.exit)));
     variables.put_into(&mut environment);
-    environment.insert("SLURMD_NODENAME".into(), node.into());
     environment
 }

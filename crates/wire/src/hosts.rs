@@ -15,7 +15,7 @@ use crate::relay::RelayedLaunch;
 pub const SILENCE: Duration = Duration::from_secs(20);
 /// The first protocol with [`Order::Pulse`], [`Order::Servers`] and [`Notice::Pulse`].
 pub const PULSES_SINCE: u32 = 2;
-/// The first in which launches and fences can be [relayed](crate::relay).
+/// The first in which launches and fences can be [relayed](crate::relay), and an epilog comes with its variables.
 pub const RELAYS_SINCE: u32 = 2;
 /// A side that has nothing to say sends so many pulses in the time after which it would be given up.
 pub const PULSES_PER_SILENCE: u32 = 4;
@@ -85,8 +85,10 @@ pub enum Order {
     /// The job's steps have ended. Sent only where there is a prolog or an epilog.
     Epilog {
         program: Option<PathBuf>,
+        /// Without its nodes, which can be thousands; but an agent of the first protocol needs them, and `cluster`.
         job: Box<Job>,
         cluster: String,
+        variables: Environment,
     },
 }
 

@@ -82,7 +82,7 @@ fn mail_prologs_and_epilogs_reach_the_sites_programs() {
         "sendmail = '$HOME/sendmail'\nprolog = '$HOME/hook'\nepilog = '$HOME/hook'\ntask_prolog = '$HOME/task'",
     );
     site.write("sendmail", "#!/bin/sh\ncat >>$(dirname $0)/mail\n");
-    site.write("hook", "#!/bin/sh\ncd $(dirname $0); echo $SLURM_SCRIPT_CONTEXT $SLURMD_NODENAME >>hooks; [ \"$SLURM_JOB_NAME\" != bad ]\n");
+    site.write("hook", "#!/bin/sh\ncd $(dirname $0); echo $SLURM_SCRIPT_CONTEXT $SLURMD_NODENAME/$SLURM_JOB_NUM_NODES >>hooks; [ \"$SLURM_JOB_NAME\" != bad ]\n");
     site.write("task", "#!/bin/sh\necho export FROM_PROLOG=yes\n");
     site.expect(
         r#"chmod +x sendmail hook task
@@ -92,7 +92,7 @@ fn mail_prologs_and_epilogs_reach_the_sites_programs() {
         sbatch -Q -J bad -w node2 --wrap 'touch ran'; eventually prints JobHeldUser squeue -h -o %r
         sinfo -h -t drain -o %N; test ! -e ran"#,
         &[
-            "epilog_slurmd node1 epilog_slurmd node2 prolog_slurmd node1 prolog_slurmd node2",
+            "epilog_slurmd node1/2 epilog_slurmd node2/2 prolog_slurmd node1/2 prolog_slurmd node2/2",
             "yes yes",
             "To: me@example.org",
             "Subject: Slurm Job_id=1 Name=two?Bcc: x Ended",

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use muster_model::{Job, JobId};
+use muster_model::{Environment, Job, JobId};
 use muster_slurm::environment;
 use muster_wire::hosts::{Launch, Notice};
 use tokio::sync::OnceCell;
@@ -36,7 +36,7 @@ impl Agent {
         let once = self.state().hooks.prologs.entry((job.id, job.attempt)).or_default().clone();
         let run = async || {
             if !self.prolog_mark(job).exists() {
-                self.run_hook("prolog", program, job, &site.cluster).await?;
+                self.run_hook("prolog", program, job, &environment::for_hook("prolog", &site.cluster, job)).await?;
                 fs::write(self.prolog_mark(job), "")
                     .map_err(|error| format!("cannot note that the prolog ran: {error}"))?;
             }
@@ -45,7 +45,7 @@ impl Agent {
         once.get_or_init(run).await.clone()
     }
 
-    pub(super) fn epilog(self: &Arc<Self>, program: Option<PathBuf>, job: Job, cluster: String) {
+    pub(super) fn epilog(self: &Arc<Self>, program: Option<PathBuf>, job: Job, variables: Environment) {
         let key = (job.id, job.attempt);
         if !self.state().hooks.running_epilogs.insert(key) {
             return;
@@ -53,7 +53,7 @@ impl Agent {
         let agent = self.clone();
         tokio::spawn(async move {
             let failure = match program {
-                Some(program) => agent.run_hook("epilog", &program, &job, &cluster).await.err(),
+                Some(program) => agent.run_hook("epilog", &program, &job, &variables).await.err(),
                 None => None,
             };
             let _ = fs::remove_file(agent.prolog_mark(&job));
@@ -64,8 +64,7 @@ impl Agent {
         });
     }
 
-    async fn run_hook(&self, kind: &str, program: &Path, job: &Job, cluster: &str) -> Result<(), String> {
-        let variables = environment::for_hook(kind, cluster, job, &self.settings.name);
+    async fn run_hook(&self, kind: &str, program: &Path, job: &Job, variables: &Environment) -> Result<(), String> {
         let mut command = Command::new(program);
         command.env_clear().envs(variables.iter().map(|(name, value)| (path(name), path(value))));
         command.env(
@@ -75,6 +74,7 @@ impl Agent {
         );
         command
             .env(muster_wire::files::SOCKET_VARIABLE, &self.settings.socket)
+            .env("SLURMD_NODENAME", &self.settings.name)
             .current_dir("/")
             .stdin(Stdio::null())
             .process_group(0);

@@ -147,7 +147,7 @@ impl Agent {
                 Order::Control(step, control) => self.control(step, control),
                 Order::Forget(step) => self.forget(step),
                 Order::Vacate { job, attempt, keep } => self.vacate((job, attempt), keep),
-                Order::Epilog { program, job, cluster } => self.epilog(program, *job, cluster),
+                Order::Epilog { program, job, variables, .. } => self.epilog(program, *job, variables),
             }
         }
     }
