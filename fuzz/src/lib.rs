@@ -45,7 +45,7 @@ fn launch(place: usize, job: &Job, step: StepId) {
     let Some(step) = job.step(step) else { return };
     let place = Place { cluster: "c", job, components: &[], step, part: &step.parts[place], local: 0 };
     environment::set_for_task(&mut Environment::new(), &place, None);
-    environment::for_hook("prolog", "c", job, &place.part.node);
+    environment::for_hook("prolog", "c", job);
     environment::host_file(job);
     file_pattern::paths_of_script(job);
 }
