@@ -45,8 +45,7 @@ impl Cluster {
         let own = self.tallies.of_user(user).filter(|(payer, _)| payer.account == account);
         let cpus = own.map(|(_, held)| held.amount(&Measure::Cpus)).sum();
         let charge = Charge { user: user.into(), account: account.into(), at: self.now, cpu_seconds, cpus };
-        let kept = self.charges.entry(user.into()).or_default().entry(account.into()).or_insert_with(|| charge.clone());
-        (kept.at, kept.cpu_seconds, kept.cpus) = (self.now, cpu_seconds, cpus);
+        self.charges.entry(user.into()).or_default().insert(account.into(), charge.clone());
         self.changes.facts.push(Fact::Charge(charge));
     }
 

@@ -93,7 +93,7 @@ impl Bench {
             let (mut running, mut random) = (std::mem::take(&mut self.running), self.random.fork());
             self.round(|cluster| {
                 let began = Instant::now();
-                while began.elapsed() < MAX_ROUND {
+                while began.elapsed() < MAX_ROUND && !running.is_empty() {
                     let (step, node) = running.swap_remove(random.usize(..running.len()));
                     cluster.step_reported(&node, step, Report::default());
                 }
