@@ -116,7 +116,7 @@ impl Cluster {
             return Err(Refusal::Invalid("a job's components have one account and one quality of service".into()));
         }
         if count > 1 && !self.could_ever_place(&Vec::from_iter(wants)) {
-            let partition = first.terms.partition.clone();
+            let partition = first.terms.partition.to_string();
             return Err(Refusal::Misfit { partition, misfit: Misfit::Together, elsewhere: Vec::new() });
         }
         Ok(jobs)
@@ -195,7 +195,7 @@ impl Cluster {
             && !self.could_ever_place(&[Want::of(request)])
         {
             return Err(Refusal::Misfit {
-                partition: terms.partition,
+                partition: terms.partition.into(),
                 misfit: Misfit::Reservation(name.clone()),
                 elsewhere: Vec::new(),
             });

@@ -3,9 +3,10 @@
 //! That first job gets a promise: the earliest time at which it fits if running jobs use all their time, and the nodes
 //! and licences that it then takes. A later job must either end by that time or keep to what the promise leaves over.
 
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use muster_model::*;
 
 use crate::Cluster;

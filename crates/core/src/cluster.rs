@@ -1,9 +1,10 @@
 //! The cluster's state, and the one way in which a job changes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use imbl::{OrdMap, OrdSet};
 use muster_model::*;
 
@@ -141,7 +142,7 @@ impl Cluster {
                 Fact::Reservations(kept) => reservations = kept,
                 Fact::Seats(kept) => cluster.seats_outside = kept,
                 Fact::Charge(kept) => {
-                    drop(cluster.charges.entry((&kept.user).into()).or_default().insert((&kept.account).into(), kept))
+                    drop(cluster.charges.entry(kept.user.clone()).or_default().insert(kept.account.clone(), kept))
                 }
                 Fact::Habit(kept) => drop(cluster.habits.insert(kept.uid, kept)),
                 Fact::Configuration(kept) => cluster.noted_configuration = kept,

@@ -3,10 +3,11 @@
 //! Siblings are ranked by their part of the shares over their part of the use, and everyone under a more deserving
 //! account comes before anyone under a less deserving one.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::f64::consts::LN_2;
 
 use compact_str::CompactString;
+use foldhash::HashMap;
 use muster_model::*;
 
 use crate::Cluster;

@@ -63,7 +63,8 @@ impl Layout<'_> {
     fn by_rule(&self, required: &[usize]) -> Result<Vec<(usize, Vec<u32>)>, StepMisfit> {
         let request = self.request;
         let usable = self.job.shares().iter().enumerate().skip(request.skip_nodes as usize);
-        let usable: Vec<_> = usable.filter(|(_, share)| !request.excluded_nodes.contains(&share.node)).collect();
+        let usable: Vec<_> =
+            usable.filter(|(_, share)| request.excluded_nodes.iter().all(|name| share.node != name)).collect();
         let range = request.nodes.unwrap_or(NodeCount { min: 1, max: u32::MAX });
         let least = range.min.max(required.len() as u32).max(1);
         if (usable.len() as u32) < least {

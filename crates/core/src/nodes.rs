@@ -1,9 +1,10 @@
 //! The nodes, what is in use on them, and the partitions that group them.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use compact_str::CompactString;
+use foldhash::HashMap;
 use muster_model::*;
 
 use crate::amount::{Free, GpuBits, bits};
@@ -152,7 +153,7 @@ pub(crate) struct Group {
 impl Group {
     pub(crate) fn terms(&self, shape: &Shape, time_limit: Option<TimeLimit>) -> Terms {
         Terms {
-            partition: self.view.name.clone(),
+            partition: self.view.name.as_str().into(),
             time_limit: time_limit.or(self.view.default_time).unwrap_or(self.view.max_time),
             memory: shape.memory.unwrap_or(self.default_memory),
             exclusive: shape.exclusive.unwrap_or(self.view.whole_nodes),

@@ -1,9 +1,9 @@
 //! Each user's jobs, by the keys with which they were submitted and by their names.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use imbl::{OrdMap, OrdSet};
 use muster_model::*;
 

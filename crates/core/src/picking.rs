@@ -84,7 +84,7 @@ impl Node {
         let gpus_by_kind = kinds.map(|kind| (kind.clone(), numbers(amount.gpus & self.gpus_of_kind(Some(kind)))));
         let resources = self.resources().zip(amount.counted).filter(|&(_, count)| count > 0);
         Share {
-            node: self.name().to_owned(),
+            node: self.name().into(),
             cpus: held.minus(&idle_cpus),
             idle_cpus,
             gpus,

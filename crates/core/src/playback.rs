@@ -103,7 +103,7 @@ impl Forecast {
         let (playback, known) = (&mut self.playback, self.estimates.len());
         let start = playback.cluster.now;
         playback.schedule(|job| {
-            let (nodes, partition) = (hostlist::compress(job.nodes()), job.terms.partition.clone());
+            let (nodes, partition) = (hostlist::compress(job.nodes()), job.terms.partition.to_string());
             self.estimates.entry(job.lasting_name()).or_insert(Estimate { start, nodes, cpus: job.cpus(), partition });
             None
         });

@@ -34,7 +34,7 @@ impl Cluster {
     }
 
     pub(crate) fn rank_afresh(&mut self) {
-        let (directory, mut members) = (&self.directory, ByMember::new());
+        let (directory, mut members) = (&self.directory, ByMember::default());
         for FairShare { user, account, factor, .. } in
             directory.lists_users().then(|| self.fair_shares()).into_iter().flatten()
         {

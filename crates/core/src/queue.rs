@@ -4,11 +4,12 @@
 //! so a scheduling pass costs as much as there are lines, however long they are.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use compact_str::CompactString;
+use foldhash::HashMap;
 use muster_model::*;
 
 use crate::table::Table;
@@ -24,7 +25,7 @@ pub(crate) struct Want {
 }
 
 impl Want {
-    pub(crate) fn of(JobRequest { partitions, shape, time_limit, reservation, .. }: &JobRequest) -> Self {
+    pub(crate) fn of(JobSettings { partitions, shape, time_limit, reservation, .. }: &JobSettings) -> Self {
         let (partitions, shape, reservation) = (partitions.clone(), shape.clone(), reservation.clone());
         Self { partitions, shape, time_limit: *time_limit, reservation }
     }

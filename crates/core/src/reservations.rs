@@ -110,7 +110,7 @@ impl Cluster {
     }
 
     /// Checks that the job may use the one that it names, and gives it that one's partition if it names none.
-    pub(crate) fn check_reservation(&self, owner: &Identity, request: &mut JobRequest) -> Result<(), Refusal> {
+    pub(crate) fn check_reservation(&self, owner: &Identity, request: &mut JobSettings) -> Result<(), Refusal> {
         let Some(name) = &request.reservation else { return Ok(()) };
         let Reservation { users, accounts, partition, .. } = self.known_reservation(name)?;
         let is_in =

@@ -93,7 +93,7 @@ impl Cluster {
     pub(crate) fn control(&mut self, id: JobId, step: StepId, control: Control) {
         let Some(job) = self.jobs.get(&id) else { return };
         let to = |part: &Part| Effect::Control {
-            node: part.node.clone(),
+            node: part.node.to_string(),
             step: job.step_key(step),
             control: control.clone(),
         };

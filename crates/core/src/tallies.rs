@@ -1,9 +1,10 @@
 //! Keeps count of what each user's jobs hold.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use compact_str::CompactString;
+use foldhash::HashMap;
 use muster_model::*;
 
 use crate::nodes::{NodeIndex, Nodes};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 
-use crate::{Identity, Job, JobRequest, StoredScript};
+use crate::{Identity, Job, JobRequest, JobSettings, StoredScript};
 
 /// Values that were seen before this many others are not shared with later ones.
 const MAX_REMEMBERED: usize = 1 << 16;
@@ -14,12 +14,14 @@ const MAX_REMEMBERED: usize = 1 << 16;
 pub struct Commons {
     owners: Seen<Identity>,
     requests: Seen<JobRequest>,
+    settings: Seen<JobSettings>,
     scripts: Seen<StoredScript>,
 }
 
 impl Commons {
     pub fn share(&mut self, job: &mut Job) {
         self.owners.share(&mut job.owner);
+        self.settings.share(&mut Arc::make_mut(&mut job.request).settings);
         self.requests.share(&mut job.request);
         job.script.iter_mut().for_each(|script| self.scripts.share(script));
     }

@@ -100,8 +100,7 @@ impl Job {
             Event::Started { terms, shares, priority } => {
                 (self.phase, self.terms, self.blocked, self.priority) = (Phase::Running, terms, None, priority);
                 self.array.iter_mut().for_each(|array| array.is_remainder = false);
-                let awaited_epilogs = Vec::new();
-                self.run = Some(Run { started: at, shares, suspended_since: None, suspended_ms: 0, awaited_epilogs });
+                self.run = Some(Run { started: at, shares, ..Run::default() }.into());
             }
             Event::Suspended { .. } => self.run.as_mut()?.suspended_since = Some(at),
             Event::Resumed { .. } => self.resume(at),
@@ -110,10 +109,12 @@ impl Job {
                 if let StepId::Numbered(number) = step.id {
                     self.next_step = number.saturating_add(1);
                 }
+                // Most jobs never have a second.
+                self.steps.reserve_exact(usize::from(self.steps.is_empty()));
                 self.steps.push(step);
             }
             Event::StepStopping { step, why } => self.steps.iter_mut().find(|own| own.id == step)?.stop = Some(why),
-            Event::StepReported { step, node, report } => return self.take_report(at, step, &node, *report),
+            Event::StepReported { step, node, report } => return self.take_report(at, step, &node, report),
             Event::Ending { outcome, exit } => {
                 self.resume(at);
                 (self.phase, self.exit) = (Phase::Ending(outcome), exit);
@@ -152,13 +153,13 @@ impl Job {
         }
     }
 
-    fn take_report(&mut self, at: Timestamp, id: StepId, node: &str, report: Report) -> Option<Step> {
+    fn take_report(&mut self, at: Timestamp, id: StepId, node: &str, mut report: Box<Report>) -> Option<Step> {
         let position = self.steps.iter().position(|step| step.id == id)?;
         let step = &mut self.steps[position];
         // A report can wait out the server's absence, so the node's time counts, as far as it is believable.
-        let ended = report.ended.unwrap_or(at).min(at).max(step.started);
+        report.ended = Some(report.ended.unwrap_or(at).min(at).max(step.started));
         let place = step.place_of(node)?;
-        step.parts[place].report = Some(Report { ended: Some(ended), ..report });
+        step.parts[place].report = Some(report);
         // Nodes tend to report in order, so one that has yet to is soonest found from here on.
         if step.parts[place..].iter().chain(&step.parts[..place]).any(|part| part.report.is_none()) {
             return None;

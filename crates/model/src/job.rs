@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -40,7 +41,7 @@ pub struct Job {
     /// How many times it has been requeued.
     pub attempt: u32,
     pub node_failures: u32,
-    pub run: Option<Run>,
+    pub run: Option<Box<Run>>,
     pub ended: Option<Timestamp>,
     /// The steps that have not ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -58,7 +59,7 @@ pub struct Job {
 /// What a partition's defaults made of the request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
-    pub partition: String,
+    pub partition: CompactString,
     pub time_limit: TimeLimit,
     pub memory: Memory,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -141,7 +142,7 @@ pub enum Blocked {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub started: Timestamp,
     pub shares: Vec<Share>,
@@ -155,7 +156,7 @@ pub struct Run {
 /// What a job has of one node. CPUs are numbered from 0 in the order of the node's sockets and cores.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Share {
-    pub node: String,
+    pub node: CompactString,
     pub cpus: IndexSet,
     /// The other threads of its cores, which no one may use.
     #[serde(default, skip_serializing_if = "IndexSet::is_empty")]

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use crate::{Shares, TimeLimit, Timestamp, WrittenTime};
@@ -83,8 +84,8 @@ impl Standing {
 /// What one user has used of one account, which fades with time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Charge {
-    pub user: String,
-    pub account: String,
+    pub user: CompactString,
+    pub account: CompactString,
     pub at: Timestamp,
     pub cpu_seconds: f64,
     /// What their jobs have held since.

@@ -1,5 +1,8 @@
 //! What a user asks for.
 
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -8,11 +11,52 @@ use crate::{
     Constraint, DEFAULT_QOS, Dependency, GpuRequest, IndexSet, Per, RetryKey, SocketOrder, TimeLimit, Timestamp,
 };
 
+/// The words that tell the jobs of a sweep apart, and the settings that they share, which read as its own fields.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobRequest {
     pub name: String,
+    pub submit_line: String,
+    /// File name patterns for the script's streams.
+    pub output: Option<BString>,
+    pub error: Option<BString>,
+    #[serde(flatten)]
+    pub settings: Arc<JobSettings>,
+}
+
+impl JobRequest {
+    /// As one job that waits for nothing but room.
+    pub fn unhindered(mut self) -> Self {
+        (self.array, self.hold, self.begin, self.dependency, self.reservation) = Default::default();
+        self
+    }
+}
+
+impl Deref for JobRequest {
+    type Target = JobSettings;
+
+    fn deref(&self) -> &JobSettings {
+        &self.settings
+    }
+}
+
+impl DerefMut for JobRequest {
+    fn deref_mut(&mut self) -> &mut JobSettings {
+        Arc::make_mut(&mut self.settings)
+    }
+}
+
+impl From<JobSettings> for JobRequest {
+    fn from(settings: JobSettings) -> Self {
+        Self { name: String::new(), submit_line: String::new(), output: None, error: None, settings: settings.into() }
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobSettings {
     /// The job runs in whichever has room first. None means the default partition.
     pub partitions: Vec<String>,
     pub shape: Shape,
@@ -37,13 +81,10 @@ pub struct JobRequest {
     pub wckey: Option<String>,
     pub work_dir: BString,
     pub submit_dir: BString,
-    pub submit_line: String,
     /// The path of the script, or the program.
     pub command: Option<String>,
-    /// File name patterns for the script's streams.
+    /// A file name pattern.
     pub input: Option<BString>,
-    pub output: Option<BString>,
-    pub error: Option<BString>,
     pub append: bool,
 }
 
@@ -119,7 +160,7 @@ impl Memory {
     }
 }
 
-impl JobRequest {
+impl JobSettings {
     pub fn qos(&self) -> &str {
         self.qos.as_deref().unwrap_or(DEFAULT_QOS)
     }

@@ -3,6 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -38,13 +39,13 @@ pub struct Step {
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {
-    pub node: String,
+    pub node: CompactString,
     pub ranks: Vec<u32>,
     pub cpus: IndexSet,
     #[serde(default, skip_serializing_if = "IndexSet::is_empty")]
     pub gpus: IndexSet,
     pub memory_mb: u64,
-    pub report: Option<Report>,
+    pub report: Option<Box<Report>>,
 }
 
 /// How a step ended on one node.
@@ -259,7 +260,7 @@ impl Step {
     }
 
     pub fn reports(&self) -> impl Iterator<Item = &Report> {
-        self.parts.iter().filter_map(|part| part.report.as_ref())
+        self.parts.iter().filter_map(|part| part.report.as_deref())
     }
 
     /// What cut it short. This is the nodes' word, since tasks may end by themselves before a stop reaches them.
@@ -279,7 +280,7 @@ impl Step {
 
     /// The nodes and ranks that make one MPI world.
     pub fn world(&self) -> Vec<(String, Vec<u32>)> {
-        let own = || self.parts.iter().map(|part| (part.node.clone(), part.ranks.clone())).collect();
+        let own = || self.parts.iter().map(|part| (part.node.to_string(), part.ranks.clone())).collect();
         self.world.clone().unwrap_or_else(own)
     }
 }

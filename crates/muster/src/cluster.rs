@@ -11,7 +11,7 @@ use muster_model::*;
 use muster_slurm::wording;
 use muster_wire::client::{About, Opening, Page, Request, Target};
 use muster_wire::files::{self, AGENT_SOCKET, RUN_DIR, SERVER_SOCKET, SOCKET_VARIABLE};
-use muster_wire::listing::Entry;
+use muster_wire::listing::{Entry, Unpacker};
 use muster_wire::{PROTOCOL, frame};
 use serde::de::DeserializeOwned;
 
@@ -224,31 +224,41 @@ impl Cluster {
     }
 
     pub(crate) fn list<T: DeserializeOwned>(&self, request: &Request) -> Result<Vec<T>> {
-        self.gather(request, |item, _| Ok(item))
+        self.gather(request, Vec::new, |all, items| {
+            all.extend(items);
+            Ok(())
+        })
     }
 
     pub(crate) fn jobs(&self, filter: Filter) -> Result<Vec<Job>> {
-        self.gather(&Request::Listing(filter), Entry::unpack)
+        self.fold_jobs(filter, Vec::new, Vec::push)
     }
 
-    /// `unpack` is given each item with those before it.
-    fn gather<T: DeserializeOwned, U>(
+    /// Takes each job as it comes, and so needs no room for them all.
+    pub(crate) fn fold_jobs<S>(&self, filter: Filter, begin: impl Fn() -> S, add: impl Fn(&mut S, Job)) -> Result<S> {
+        let add_page = |(sum, unpacker): &mut (S, Unpacker), entries: Vec<Entry>| {
+            entries.into_iter().try_for_each(|entry| unpacker.unpack(entry).map(|job| add(sum, job)))
+        };
+        Ok(self.gather(&Request::Listing(filter), || (begin(), Unpacker::default()), add_page)?.0)
+    }
+
+    /// It begins again if the connection breaks.
+    fn gather<T: DeserializeOwned, S>(
         &self,
         request: &Request,
-        unpack: fn(T, &[U]) -> io::Result<U>,
-    ) -> Result<Vec<U>> {
+        begin: impl Fn() -> S,
+        add_page: impl Fn(&mut S, Vec<T>) -> io::Result<()>,
+    ) -> Result<S> {
         self.converse(request, |mut connection| {
-            let mut all = Vec::new();
+            let mut sum = begin();
             loop {
                 let Page { items, is_last } = match connection.answer()? {
                     Ok(page) => page,
                     Err(refusal) => return Ok(Err(refusal)),
                 };
-                for item in items {
-                    all.push(unpack(item, &all)?);
-                }
+                add_page(&mut sum, items)?;
                 if is_last {
-                    return Ok(Ok(all));
+                    return Ok(Ok(sum));
                 }
             }
         })

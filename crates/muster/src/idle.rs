@@ -35,14 +35,7 @@ pub(crate) fn place(
     submission: &Submission,
     now: Timestamp,
 ) -> Result<Vec<Job>, Refusal> {
-    let free = |request: &JobRequest| JobRequest {
-        array: None,
-        hold: false,
-        begin: None,
-        dependency: None,
-        reservation: None,
-        ..request.clone()
-    };
+    let free = |request: &JobRequest| request.clone().unhindered();
     let submission =
         Submission { components: submission.components.iter().map(free).collect(), ..Submission::default() };
     let (mut cluster, caller) = (

@@ -23,7 +23,7 @@ impl State {
             Err(error) => {
                 tracing::error!("cannot launch {}: {error:#}", job.step_key(id));
                 let report = Report { exit: Exit::Code(1), failure: Some(format!("{error:#}")), ..Report::default() };
-                let failed = |part: &Part| (part.node.clone(), job.step_key(id), report.clone());
+                let failed = |part: &Part| (part.node.to_string(), job.step_key(id), report.clone());
                 self.failed_launches.extend(step.parts[places].iter().map(failed));
             }
         }
@@ -35,7 +35,7 @@ impl State {
         // Other hosts cannot reach an agent that has joined by a loopback address, so those have a tree of their own.
         let (mut direct, mut trees) = (Vec::new(), [Vec::new(), Vec::new()]);
         for place in places {
-            match self.sessions.get(&step.parts[place].node) {
+            match self.sessions.get(step.parts[place].node.as_str()) {
                 Some(own) if is_wide && own.relays() => {
                     trees[usize::from(own.ip.is_some_and(|ip| ip.is_loopback()))].push(place)
                 }
@@ -57,9 +57,9 @@ impl State {
     fn relayed(&self, common: &Common, tree: &[usize]) -> Result<Vec<(usize, Order)>> {
         let (encoded, parts) = (Arc::new(BString::from(frame::encode(common)?)), &common.step.parts);
         let digest = fingerprint(&encoded);
-        let at_parent = |node: &String| {
+        let at_parent = |node: &str| {
             let address = self.cluster.address_of(node).unwrap_or_default().to_owned();
-            Source::Parent { node: node.clone(), address, digest: digest.clone() }
+            Source::Parent { node: node.into(), address, digest: digest.clone() }
         };
         let order = |(at, &place): (usize, &usize)| {
             let launch = RelayedLaunch {

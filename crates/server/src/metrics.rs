@@ -76,7 +76,8 @@ impl Meters {
 type Census = BTreeMap<String, BTreeMap<State, (u64, Timestamp)>>;
 
 fn count(census: &mut Census, job: &Job) {
-    if let Some((count, since)) = census.get_mut(&job.terms.partition).and_then(|own| own.get_mut(&job.state())) {
+    if let Some((count, since)) = census.get_mut(job.terms.partition.as_str()).and_then(|own| own.get_mut(&job.state()))
+    {
         *count += u64::from(job.count());
         *since = if job.hold.is_none() && job.dependency.is_none() { job.eligible().min(*since) } else { *since };
     }

@@ -132,7 +132,7 @@ pub fn job(row: &Row) -> Value {
 
 /// Muster's own member, which Slurm does not have.
 fn usage_on_node(part: &Part) -> Option<Value> {
-    let report @ Report { usage, .. } = part.report.as_ref()?;
+    let report @ Report { usage, .. } = part.report.as_deref()?;
     let sample = |at: &Sample| {
         json!({
             "ms": at.ms, "cpu_ms": at.cpu_ms, "rss_kb": at.rss_kb,

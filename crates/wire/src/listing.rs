@@ -1,10 +1,10 @@
 //! Makes a list of jobs short. Most in a deep queue differ from an earlier one in a few numbers, and only those are sent.
 
-use std::collections::HashMap;
-use std::hash::BuildHasher;
 use std::io;
 use std::sync::Arc;
 
+use bstr::BString;
+use foldhash::HashMap;
 use muster_model::*;
 use serde::{Deserialize, Serialize};
 
@@ -17,21 +17,25 @@ pub enum Entry {
     Like(usize, Particulars),
 }
 
-/// The id, the times of submission and of freedom, the priority; and if they differ, the name and the command line.
+/// The id, the times of submission and of freedom, the priority; and its words, if they differ.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Particulars(JobId, Timestamp, Timestamp, u32, Option<(String, String)>);
+pub struct Particulars(JobId, Timestamp, Timestamp, u32, Option<Box<Words>>);
+
+/// The name, the command line, and the files for output and errors.
+type Words = (String, String, Option<BString>, Option<BString>);
 
 impl Particulars {
     fn of(job: &Job, other: &Job) -> Self {
-        let words = (job.request != other.request).then(|| (job.request.name.clone(), job.request.submit_line.clone()));
-        Self(job.id, job.submitted, job.freed, job.priority, words)
+        let JobRequest { name, submit_line, output, error, settings: _ } = &*job.request;
+        let words = || (name.clone(), submit_line.clone(), output.clone(), error.clone()).into();
+        Self(job.id, job.submitted, job.freed, job.priority, (job.request != other.request).then(words))
     }
 
     fn put_in(&self, job: &mut Job) {
         (job.id, job.submitted, job.freed, job.priority) = (self.0, self.1, self.2, self.3);
         if let Some(words) = &self.4 {
             let request = Arc::make_mut(&mut job.request);
-            (request.name, request.submit_line) = words.clone();
+            (request.name, request.submit_line, request.output, request.error) = Words::clone(words);
         }
     }
 }
@@ -39,8 +43,8 @@ impl Particulars {
 #[derive(Default)]
 pub struct Packer {
     packed: usize,
-    /// The latest whole job of each owner and shape, with its place.
-    models: HashMap<u64, (usize, Job)>,
+    /// The latest whole job of each owner and settings, with its place. Equal settings nearly always have one address.
+    models: HashMap<(u32, usize), (usize, Job)>,
     no_script: Arc<StoredScript>,
 }
 
@@ -48,7 +52,7 @@ impl Packer {
     /// No command has a use for a job's key, or for the digests of its script, so they are left blank.
     pub fn pack(&mut self, mut job: Job) -> Entry {
         (job.key, job.script) = (RetryKey::default(), job.script.map(|_| self.no_script.clone()));
-        let kind = self.models.hasher().hash_one((job.owner.uid, &job.request.shape, job.request.time_limit));
+        let kind = (job.owner.uid, Arc::as_ptr(&job.request.settings).addr());
         self.packed += 1;
         if let Some((place, model)) = self.models.get(&kind) {
             let own = Particulars::of(&job, model);
@@ -66,12 +70,20 @@ impl Packer {
     }
 }
 
-impl Entry {
-    pub fn unpack(self, earlier: &[Job]) -> io::Result<Job> {
-        match self {
-            Self::Whole(job) => Ok(*job),
-            Self::Like(place, own) => {
-                let mut job = earlier.get(place).ok_or(io::ErrorKind::InvalidData)?.clone();
+#[derive(Default)]
+pub struct Unpacker {
+    unpacked: usize,
+    /// The jobs that came whole, by their places.
+    models: HashMap<usize, Box<Job>>,
+}
+
+impl Unpacker {
+    pub fn unpack(&mut self, entry: Entry) -> io::Result<Job> {
+        self.unpacked += 1;
+        match entry {
+            Entry::Whole(job) => Ok(Job::clone(self.models.entry(self.unpacked - 1).or_insert(job))),
+            Entry::Like(place, own) => {
+                let mut job = Job::clone(self.models.get(&place).ok_or(io::ErrorKind::InvalidData)?);
                 own.put_in(&mut job);
                 Ok(job)
             }

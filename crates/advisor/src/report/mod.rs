@@ -139,7 +139,7 @@ impl Record {
             state: states::names(job.state()).0,
             started: job.started().map(dates::iso),
             submit_line: job.request.submit_line.clone(),
-            partition: job.terms.partition.clone(),
+            partition: job.terms.partition.to_string(),
             shape: product(job),
             nodes: words::hosts(job.nodes()),
             cpu_models: facts.cpu_models.clone(),

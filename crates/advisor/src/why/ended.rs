@@ -44,7 +44,7 @@ fn out_of_memory(facts: &Facts, used: &Used) -> Option<Cause> {
         size(limit_mb)
     );
     let summary = format!("ran out of memory on {} after {}", part.node, duration(used.seconds));
-    Some(cause("oom", summary, fix).with([killed]).with(part.report.as_ref().and_then(rising)))
+    Some(cause("oom", summary, fix).with([killed]).with(part.report.as_deref().and_then(rising)))
 }
 
 fn rising(report: &Report) -> Option<String> {

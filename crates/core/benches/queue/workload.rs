@@ -78,17 +78,16 @@ pub(crate) fn submission(uid: u32, random: &mut fastrand::Rng, is_unique: bool) 
     let (mut own, dir) =
         (fastrand::Rng::with_seed(u64::from(uid) * SHAPES_PER_USER + kind), format!("/home/user{uid}/study"));
     let name = format!("run{}", if is_unique { key } else { kind });
-    let request = JobRequest {
+    let settings = JobSettings {
         shape: shape(&mut own),
         time_limit: own.choice([10, 60, 240, 1440]).map(TimeLimit::Minutes),
-        submit_line: format!("sbatch --job-name={name} run.sh"),
         command: Some(format!("{dir}/run.sh")),
         work_dir: dir.as_str().into(),
         submit_dir: dir.into(),
         requeue: true,
-        name,
-        ..JobRequest::default()
+        ..JobSettings::default()
     };
+    let request = JobRequest { submit_line: format!("sbatch --job-name={name} run.sh"), name, ..settings.into() };
     Submission { key: RetryKey(key), components: vec![request], array_tasks: None }
 }
 

@@ -25,7 +25,7 @@ fn a_launch_is_repeated_only_to_a_node_that_never_had_it() {
 #[test]
 fn a_reboot_requeues_or_fails_the_nodes_jobs() {
     let mut rig = Rig::new();
-    let (again, once) = (rig.submit(wants(1, 1, 10)), rig.submit(JobRequest { requeue: false, ..wants(1, 1, 10) }));
+    let (again, once) = (rig.submit(wants(1, 1, 10)), rig.submit(JobSettings { requeue: false, ..wants(1, 1, 10) }));
     rig.join("n1", "another boot", &[]);
     assert_eq!((rig.states([again, once]), rig.job(again).attempt), ([Running, NodeFail], 1));
 }

@@ -53,14 +53,14 @@ fn directory() -> Directory {
     directory
 }
 
-fn wants(nodes: u32, tasks: u32, minutes: u32) -> JobRequest {
+fn wants(nodes: u32, tasks: u32, minutes: u32) -> JobSettings {
     let shape = Shape { nodes: Some(NodeCount::exactly(nodes)), tasks: Some(tasks), ..Shape::default() };
-    JobRequest { shape, time_limit: Some(TimeLimit::Minutes(minutes)), requeue: true, ..JobRequest::default() }
+    JobSettings { shape, time_limit: Some(TimeLimit::Minutes(minutes)), requeue: true, ..JobSettings::default() }
 }
 
-fn after(milestone: Milestone, job: JobId) -> JobRequest {
+fn after(milestone: Milestone, job: JobId) -> JobSettings {
     let conditions = vec![Condition { on: Awaited::Job(milestone, Target::Job(job)), verdict: Verdict::Open }];
-    JobRequest { dependency: Some(Dependency { any: false, conditions }), ..wants(1, 1, 10) }
+    JobSettings { dependency: Some(Dependency { any: false, conditions }), ..wants(1, 1, 10) }
 }
 
 struct Rig {
@@ -134,18 +134,19 @@ impl Rig {
         });
     }
 
-    fn try_submit(&mut self, components: Vec<JobRequest>, array_tasks: Option<IndexSet>) -> Result<JobId, Refusal> {
+    fn try_submit(&mut self, components: Vec<JobSettings>, array_tasks: Option<IndexSet>) -> Result<JobId, Refusal> {
         self.keys += 1;
+        let components = components.into_iter().map(Into::into).collect();
         let submission = Submission { key: RetryKey(self.keys), components, array_tasks };
         let caller = caller(self.user);
         self.round(|cluster| cluster.submit(&caller, submission, Some(StoredScript::default())))
     }
 
-    fn submit(&mut self, request: JobRequest) -> JobId {
+    fn submit(&mut self, request: JobSettings) -> JobId {
         self.submit_as(1, request)
     }
 
-    fn submit_as(&mut self, user: u32, request: JobRequest) -> JobId {
+    fn submit_as(&mut self, user: u32, request: JobSettings) -> JobId {
         self.user = user;
         self.try_submit(vec![request], None).unwrap()
     }

@@ -3,11 +3,11 @@ use muster_model::State::*;
 use super::*;
 use crate::Forecast;
 
-fn with_qos(name: &str, request: JobRequest) -> JobRequest {
-    JobRequest { qos: Some(name.into()), ..request }
+fn with_qos(name: &str, request: JobSettings) -> JobSettings {
+    JobSettings { qos: Some(name.into()), ..request }
 }
 
-fn with_seats(count: u32, mut request: JobRequest) -> JobRequest {
+fn with_seats(count: u32, mut request: JobSettings) -> JobSettings {
     request.shape.licences = vec![("seat".into(), count)];
     request
 }
@@ -87,7 +87,7 @@ fn only_as_many_jobs_are_preempted_as_need_be_and_the_room_goes_to_the_preemptor
     let mut rig = Rig::with_directory(SMALL);
     let safe = rig.submit_as(3, wants(1, 2, 60));
     let [old, wide] = [2, 4].map(|tasks| rig.submit_as(3, with_qos("low", wants(1, tasks, 60))));
-    let top = rig.submit_as(1, JobRequest { nice: 1_000_000, ..with_qos("high", wants(1, 3, 60)) });
+    let top = rig.submit_as(1, JobSettings { nice: 1_000_000, ..with_qos("high", wants(1, 3, 60)) });
     assert_eq!(rig.states([safe, old, wide, top]), [Running, Running, Completing, Pending]);
     rig.script_ends(wide, 0);
     assert_eq!((rig.states([old, wide, top]), rig.job(wide).attempt), ([Running, Pending, Running], 1));
@@ -101,7 +101,7 @@ fn a_higher_tier_preempts_a_partition_that_allows_it() {
         "preempted_jobs = 'cancel'\nnode = [{{ names = 'n[1-2]', cpus = 1, memory_mb = 1 }}]\n{partitions}"
     ));
     let low = rig.submit(wants(2, 2, 60));
-    let top = rig.submit(JobRequest { partitions: vec!["top".into()], ..wants(1, 1, 60) });
+    let top = rig.submit(JobSettings { partitions: vec!["top".into()], ..wants(1, 1, 60) });
     rig.script_ends(low, 0);
     assert_eq!(rig.states([low, top]), [Preempted, Running]);
 }
@@ -112,7 +112,7 @@ fn a_reservation_keeps_out_jobs_that_would_run_into_it_and_ends_its_own() {
     let name = rig.reserve(30..90, &["n1", "n2"]).unwrap();
     assert_eq!(rig.reserve(60..120, &["n2"]), Err(Refusal::NodesReserved(name.clone())));
     let [long, short] = [31, 30].map(|minutes| rig.submit(wants(1, 1, minutes)));
-    let own = rig.submit_as(2, JobRequest { reservation: Some(name), ..wants(1, 1, 240) });
+    let own = rig.submit_as(2, JobSettings { reservation: Some(name), ..wants(1, 1, 240) });
     assert_eq!(rig.states([long, short, own]), [Pending, Running, Pending]);
     assert_eq!(rig.estimates([long, own]), [Some(90), Some(30)]);
     rig.wait(30 * 60);
@@ -126,10 +126,10 @@ fn estimates_follow_the_queue_dependencies_and_throttles() {
     let mut rig = Rig::new();
     let [_, second, third] = [10, 20, 30].map(|minutes| rig.submit(wants(2, 8, minutes)));
     let dependent = rig.submit(after(Milestone::Succeeded, third));
-    let array = JobRequest { array: Some(ArrayRequest::over(&IndexSet::one(0), Some(1))), ..wants(1, 1, 5) };
+    let array = JobSettings { array: Some(ArrayRequest::over(&IndexSet::one(0), Some(1))), ..wants(1, 1, 5) };
     let array = rig.try_submit(vec![array], Some(IndexSet::below(3))).unwrap();
     let (last, held) =
-        (rig.submit(after(Milestone::Ended, array)), rig.submit(JobRequest { hold: true, ..wants(1, 1, 1) }));
+        (rig.submit(after(Milestone::Ended, array)), rig.submit(JobSettings { hold: true, ..wants(1, 1, 1) }));
     assert_eq!(rig.estimates([second, third, dependent, array, held]), [Some(10), Some(30), Some(60), Some(60), None]);
     assert!(rig.estimates([last])[0] > Some(60));
 }
@@ -195,7 +195,7 @@ fn a_coordinator_manages_only_what_is_below_their_account_and_within_its_limits(
 #[test]
 fn an_operator_manages_jobs_but_cannot_act_as_their_owners() {
     let mut rig = Rig::with_directory(SMALL);
-    let [own, other] = [2, 3].map(|user| rig.submit_as(user, JobRequest { hold: true, ..wants(1, 1, 10) }));
+    let [own, other] = [2, 3].map(|user| rig.submit_as(user, JobSettings { hold: true, ..wants(1, 1, 10) }));
     let [coordinator, operator] = [1, 3].map(|user| rig.cluster.trusted_caller(caller(user).identity));
     let mut may =
         |caller, job, action| rig.round(|cluster| cluster.act(caller, &Filter::job(job), &action)).refused.is_empty();

@@ -9,7 +9,7 @@ use super::*;
 enum Move {
     As(u32, &'static str),
     Reserve { second: bool, minutes: [i64; 2] },
-    Submit { request: Box<JobRequest>, tasks: u32, components: usize, awaits: Option<(Milestone, Index)> },
+    Submit { request: Box<JobSettings>, tasks: u32, components: usize, awaits: Option<(Milestone, Index)> },
     Act(Index, Option<u32>, Action),
     Step(Index, Box<StepRequest>),
     Report(Index, u8),
@@ -19,7 +19,7 @@ enum Move {
     Restart,
 }
 
-fn request() -> impl Strategy<Value = JobRequest> {
+fn request() -> impl Strategy<Value = JobSettings> {
     let counts =
         (prop::option::of(1..3u32), prop::option::of(1..9u32), prop::option::of(1..4u32), prop::option::of(1..3u32));
     let memory = prop::option::of(prop_oneof![
@@ -37,7 +37,7 @@ fn request() -> impl Strategy<Value = JobRequest> {
         (prop::option::weighted(0.3, gpus), prop::collection::vec((Just("seat".to_owned()), 1..2u32), 0..2), resources);
     (counts, memory, any::<[bool; 4]>(), 1..5u32, extras).prop_map(
         |((nodes, tasks, tasks_per_node, cpus_per_task), memory, flags, minutes, (gpus, licences, resources))| {
-            JobRequest {
+            JobSettings {
                 shape: Shape {
                     nodes: nodes.map(NodeCount::exactly),
                     tasks,
@@ -120,7 +120,7 @@ impl Rig {
         let steps =
             self.cluster.jobs.values().flat_map(|job| job.steps.iter().map(move |step| (job.step_key(step.id), step)));
         steps
-            .flat_map(|(key, step)| step.live_parts().map(move |part| (part.node.clone(), key, step.stop.clone())))
+            .flat_map(|(key, step)| step.live_parts().map(move |part| (part.node.to_string(), key, step.stop.clone())))
             .collect()
     }
 
@@ -211,7 +211,7 @@ proptest! {
     fn no_later_job_delays_the_first_that_waits(requests in prop::collection::vec(request(), 2..25)) {
         let (mut rig, mut first) = (Rig::new(), None);
         for request in requests {
-            let Ok(id) = rig.try_submit(vec![JobRequest { array: None, ..request }], None) else { continue };
+            let Ok(id) = rig.try_submit(vec![JobSettings { array: None, ..request }], None) else { continue };
             if first.is_none() && rig.job(id).is_pending() {
                 first = Some((id, rig.estimates([id])));
             }

@@ -67,8 +67,11 @@ fn no_job_starts_between_the_rounds_of_a_large_cancellation() {
     for keys in [0..count / 2, count / 2..count] {
         rig.round(|cluster| {
             for key in keys {
-                let submission =
-                    Submission { key: RetryKey(key + 100), components: vec![wants(2, 8, 10)], array_tasks: None };
+                let submission = Submission {
+                    key: RetryKey(key + 100),
+                    components: vec![wants(2, 8, 10).into()],
+                    array_tasks: None,
+                };
                 cluster.submit(&caller(1), submission, None).unwrap();
             }
         });

@@ -45,7 +45,7 @@ fn a_job_that_can_never_fit_is_refused_with_the_numbers() {
     assert_eq!(misfit(wants(2, 9, 10)), Misfit::Tasks { asked: 9, room: 8, nodes: 2 });
     let shape = Shape { cpus_per_task: Some(2), memory: Some(Memory::PerCpu(2500)), ..Shape::default() };
     assert_eq!(
-        misfit(JobRequest { shape, ..JobRequest::default() }),
+        misfit(JobSettings { shape, ..JobSettings::default() }),
         Misfit::MemoryOnNode { asked_mb: 5000, cpus: Some(2), largest_mb: 4000 }
     );
     assert!(rig.events.is_empty());
@@ -64,7 +64,7 @@ fn a_failure_travels_down_a_long_chain() {
     let mut rig = Rig::new();
     let first = rig.submit(wants(1, 1, 10));
     let link = |cluster: &mut Cluster, (before, key): (JobId, u64)| {
-        let components = vec![JobRequest { cancel_if_hopeless: true, ..after(Milestone::Succeeded, before) }];
+        let components = vec![JobSettings { cancel_if_hopeless: true, ..after(Milestone::Succeeded, before) }.into()];
         cluster
             .submit(
                 &caller(1),
@@ -101,7 +101,7 @@ fn steps_wait_for_each_others_cpus_unless_they_overlap() {
 #[test]
 fn only_the_owner_or_an_administrator_touches_a_job() {
     let mut rig = Rig::new();
-    let job = rig.submit(JobRequest { hold: true, ..wants(1, 1, 10) });
+    let job = rig.submit(JobSettings { hold: true, ..wants(1, 1, 10) });
     assert!(matches!(rig.act(2, job, Action::Cancel)[..], [Refusal::NotOwner { .. }]));
     assert_eq!(rig.act(0, job, Action::Hold(None)), []);
     assert_eq!(rig.act(1, job, Action::Hold(None)), [], "which does not make the hold the owner's own");
@@ -115,7 +115,7 @@ fn cores_are_whole_and_can_come_from_each_socket_in_turn() {
         "node = [{ names = 'n[1-2]', sockets = 2, cores_per_socket = 4, threads_per_core = 2, memory_mb = 16 }]",
     );
     let mut cpus = |shape| {
-        let job = rig.submit(JobRequest { shape, ..JobRequest::default() });
+        let job = rig.submit(JobSettings { shape, ..JobSettings::default() });
         let share = rig.job(job).shares()[0].clone();
         rig.script_ends(job, 0);
         format!("{} and {}", share.cpus, share.idle_cpus)

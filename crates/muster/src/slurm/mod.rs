@@ -117,7 +117,7 @@ fn print_listing(options: &QueryOptions, cluster: &Cluster, listing: impl Fn() -
             );
             text.extend(name.as_ref().map(|name| format!("CLUSTER: {name}\n")));
         }
-        console::print(text + &listing()?)?;
+        [text, listing()?].into_iter().try_for_each(console::print)?;
         let Some(seconds) = options.iterate_seconds else { return Ok(0) };
         console::print("\n")?;
         std::thread::sleep(Duration::from_secs(seconds.into()));

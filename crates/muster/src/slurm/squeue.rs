@@ -1,11 +1,14 @@
 //! `squeue`.
 
+use std::cell::LazyCell;
 use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
 use muster_model::*;
-use muster_slurm::fields::jobs::{self, Row, TABLE};
-use muster_slurm::fields::{self, Layout, Style};
+use muster_slurm::fields::jobs::{self, Getter, Row, TABLE};
+use muster_slurm::fields::{Layout, Sorter, Style};
 use muster_slurm::json;
 use muster_slurm::options::{Format, QueryOptions};
 use muster_slurm::values::{dates, ids, states};
@@ -30,79 +33,114 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
         .filter(|column| options.steps && column.field.is_named("%i"))
         .for_each(|column| column.header = "STEPID");
 
+    let usual_order = match options {
+        QueryOptions { steps: true, .. } => "P,i",
+        QueryOptions { start_times: true, .. } => "S,i",
+        _ => "P,t,-p,i",
+    };
+    let order = options.sort.as_deref().unwrap_or(usual_order);
+
     let cluster = Cluster::find().context("slurm_load_jobs error")?;
-    let needs_name = options.json || layout.columns.iter().any(|column| column.field.is_named("Cluster"));
-    let name = if needs_name { cluster.about()?.config.name } else { String::new() };
-    let shows_start =
-        layout.columns.iter().any(|column| ["%S", "%e", "%Y"].iter().any(|letter| column.field.is_named(letter)));
-    super::print_listing(&options, &cluster, || {
-        let mut jobs = load(&cluster, &options).context("slurm_load_jobs error")?;
-        if shows_start || options.json {
-            cluster.estimate(&mut jobs, if options.json && !options.start_times { GLANCE } else { LONG_LOOK })?;
-        }
-        let mut rows = rows(&jobs, &options, &name);
-        let usual_order = if options.steps {
-            "P,i"
-        } else if options.start_times {
-            "S,i"
-        } else {
-            "P,t,-p,i"
-        };
-        fields::sort(TABLE, options.sort.as_deref().unwrap_or(usual_order), &mut rows, |value, row| value(row))
-            .map_err(Error::msg)
-            .context("Invalid sort specification")?;
-        if options.json {
-            let items = rows.iter().map(|row| row.step.map_or_else(|| json::job(row), |step| json::step(row, step)));
-            return Ok(json::document(&name, if options.steps { "steps" } else { "jobs" }, items.collect()));
-        }
-        let (mut text, style) = (String::new(), Style { units: options.units, ..Style::default() });
-        if !options.no_header {
-            layout.header(&mut text);
-        }
-        rows.iter().for_each(|row| layout.line(&mut text, &style, |value| value(row)));
-        Ok(text)
-    })
+    let shows = |names: &[&str]| layout.columns.iter().any(|own| names.iter().any(|name| own.field.is_named(name)));
+    let name = if options.json || shows(&["Cluster"]) { cluster.about()?.config.name } else { String::new() };
+    let glances = options.json && !options.start_times;
+    let look_ahead = (options.json || shows(&["%S", "%e", "%Y"])).then_some(if glances { GLANCE } else { LONG_LOOK });
+    let query = Query { cluster: &cluster, options: &options, name: &name, look_ahead };
+    super::print_listing(
+        &options,
+        &cluster,
+        || if options.json { query.json(order) } else { query.table(order, &layout) },
+    )
 }
 
-fn load(cluster: &Cluster, options: &QueryOptions) -> Result<Vec<Job>> {
-    let Some(filter) = options.filter() else { return Ok(Vec::new()) };
-    let found = cluster.jobs(filter.clone())?;
-    // One id that is not known at all is an error, but in a list it is only left out.
-    if let [JobRef { id, .. }] = *filter.jobs
-        && found.is_empty()
-        && cluster.jobs(Filter::job(id))?.is_empty()
-    {
-        return Err(Refused(Refusal::UnknownJob(id)).into());
+struct Query<'a> {
+    cluster: &'a Cluster,
+    options: &'a QueryOptions,
+    /// The cluster's.
+    name: &'a str,
+    /// How long the server may work on start times, if they are shown.
+    look_ahead: Option<Duration>,
+}
+
+fn sorter<T>(order: &str) -> Result<Sorter<Getter, T>> {
+    Sorter::new(TABLE, order).map_err(Error::msg).context("Invalid sort specification")
+}
+
+impl Query<'_> {
+    fn json(&self, order: &str) -> Result<String> {
+        let items = self.fold_rows(sorter(order)?, |items, row| {
+            items.add(row.step.map_or_else(|| json::job(row), |step| json::step(row, step)), |value, _| value(row));
+        })?;
+        Ok(json::document(self.name, if self.options.steps { "steps" } else { "jobs" }, items.finish().collect()))
     }
-    if !options.each_partition && found.iter().all(|job| job.array.is_none()) {
-        return Ok(found);
+
+    /// Lines are laid out while the server is still sending, and put in order afterwards.
+    fn table(&self, order: &str, layout: &Layout<Getter>) -> Result<String> {
+        let style = Style { units: self.options.units, ..Style::default() };
+        let (lines, spans) = self.fold_rows((String::new(), sorter(order)?), |(lines, spans), row| {
+            let start = lines.len();
+            layout.line(lines, &style, |value| value(row));
+            spans.add(start..lines.len(), |value, _| value(row));
+        })?;
+        let mut text = String::new();
+        if !self.options.no_header {
+            layout.header(&mut text);
+        }
+        text.reserve(lines.len());
+        text.extend(spans.finish().map(|span| &lines[span]));
+        Ok(text)
     }
-    let jobs = found.into_iter().flat_map(|job| jobs::narrow(job, &filter.jobs, options.each_task));
-    Ok(if options.each_partition { jobs.flat_map(in_each_partition).collect() } else { jobs.collect() })
+
+    fn fold_rows<S: Clone>(&self, mut sum: S, add: impl Fn(&mut S, &Row)) -> Result<S> {
+        // The server may be waited for, so the time is taken when the first job has come.
+        let (now, named) = (LazyCell::new(dates::now), &self.options.jobs);
+        let add_rows = |sum: &mut S, job: Job| {
+            let row = Row { job: &job, step: None, now: *now, cluster: self.name, accounting: false };
+            if !self.options.steps {
+                return add(sum, &row);
+            }
+            let is_named = |step: &&Step| named.is_empty() || named.iter().any(|name| name.covers(&job, step.id));
+            job.steps.iter().filter(is_named).for_each(|step| add(sum, &Row { step: Some(step), ..row }));
+        };
+        let Some(patience) = self.look_ahead else { return self.fold_jobs(sum, add_rows) };
+        let mut jobs = self.fold_jobs(Vec::new(), Vec::push)?;
+        self.cluster.estimate(&mut jobs, patience)?;
+        jobs.into_iter().for_each(|job| add_rows(&mut sum, job));
+        Ok(sum)
+    }
+
+    fn fold_jobs<S: Clone>(&self, empty: S, add: impl Fn(&mut S, Job)) -> Result<S> {
+        let Some(filter) = self.options.filter() else { return Ok(empty) };
+        let QueryOptions { each_task, each_partition, .. } = *self.options;
+        let add_parts = |(sum, has_any): &mut (S, bool), job: Job| {
+            *has_any = true;
+            if job.array.is_none() && !each_partition {
+                return add(sum, job);
+            }
+            let parts = jobs::narrow(job, &filter.jobs, each_task).into_iter();
+            parts
+                .flat_map(|job| if each_partition { in_each_partition(job) } else { vec![job] })
+                .for_each(|job| add(sum, job));
+        };
+        let load = || {
+            let (sum, has_any) = self.cluster.fold_jobs(filter.clone(), || (empty.clone(), false), add_parts)?;
+            match *filter.jobs {
+                // One id that is not known at all is an error, but in a list it is only left out.
+                [JobRef { id, .. }] if !has_any && self.cluster.jobs(Filter::job(id))?.is_empty() => {
+                    Err(Error::new(Refused(Refusal::UnknownJob(id))))
+                }
+                _ => Ok(sum),
+            }
+        };
+        load().context("slurm_load_jobs error")
+    }
 }
 
 fn in_each_partition(job: Job) -> Vec<Job> {
-    let only_in = |name: &String| Job {
-        request: JobRequest { partitions: vec![name.clone()], ..JobRequest::clone(&job.request) }.into(),
-        ..job.clone()
+    let only_in = |name: &String| {
+        let mut own = job.clone();
+        Arc::make_mut(&mut own.request).partitions = vec![name.clone()];
+        own
     };
     if job.is_pending() { job.request.partitions.iter().map(only_in).collect() } else { vec![job] }
-}
-
-fn rows<'a>(jobs: &'a [Job], options: &QueryOptions, cluster: &'a str) -> Vec<Row<'a>> {
-    let now = dates::now();
-    let rows = jobs.iter().map(|job| Row { job, step: None, now, cluster, accounting: false });
-    if !options.steps {
-        return rows.collect();
-    }
-    let is_named =
-        |job, step: &Step| options.jobs.is_empty() || options.jobs.iter().any(|named| named.covers(job, step.id));
-    rows.flat_map(|row| {
-        row.job
-            .steps
-            .iter()
-            .filter(move |step| is_named(row.job, step))
-            .map(move |step| Row { step: Some(step), ..row })
-    })
-    .collect()
 }

@@ -70,7 +70,7 @@ pub(super) async fn run(cluster: Cluster, plan: Plan) -> Result<Exit> {
     let (printer, items) = std::sync::mpsc::channel();
     let mut conductor = Conductor {
         fences: Fences::new(parts.clone().map(|(admission, part, _)| (admission.clone(), part)).collect()),
-        names: parts.map(|(.., part)| part.node.clone()).collect(),
+        names: parts.map(|(.., part)| part.node.to_string()).collect(),
         step: admissions[0].key.step,
         hub: Hub::new(&ranks),
         nodes: nodes.clone(),

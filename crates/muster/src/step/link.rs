@@ -150,5 +150,5 @@ fn inquire(cluster: &Cluster, Admission { key, step, .. }: &Admission, part: usi
                 .find_map(|ended| ended.parts.get(part)?.report.clone())
         }
     };
-    Err(Box::new(report.unwrap_or_else(|| Report::stopped(Stop::JobEnded))))
+    Err(report.unwrap_or_else(|| Report::stopped(Stop::JobEnded).into()))
 }

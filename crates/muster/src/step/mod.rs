@@ -94,7 +94,7 @@ pub(crate) fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> 
 pub(crate) fn target(admission: &Admission, part: usize, purpose: Purpose) -> Target {
     let visit = Visit { step: admission.key, ticket: admission.ticket.clone(), purpose };
     Target::Supervisor {
-        node: admission.step.parts[part].node.clone(),
+        node: admission.step.parts[part].node.to_string(),
         address: admission.addresses[part].clone(),
         visit,
     }

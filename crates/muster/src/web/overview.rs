@@ -150,7 +150,8 @@ impl Web {
             .extend(state.as_deref().map(states::parse).transpose().map_err(Error::msg)?.into_iter().flatten());
         let text = text.as_deref().unwrap_or_default().trim().to_lowercase();
         let has_text = |job: &Job| {
-            let mut words = [&job.request.name, &job.terms.partition].into_iter().chain(&job.request.account);
+            let mut words =
+                [job.request.name.as_str(), &job.terms.partition].into_iter().chain(job.request.account.as_deref());
             words.any(|word| word.to_lowercase().contains(&text)) || ids::show(job).starts_with(&text)
         };
         let picked =

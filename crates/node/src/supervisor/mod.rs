@@ -147,7 +147,7 @@ impl<'a> Supervisor<'a> {
             // That is no fault of the job's, so another node is to have it.
             supervisor.report.is_out_of_room = is_out_of_room(&error);
             supervisor.report.failure = Some(format!("cannot save the script: {error}"));
-            supervisor.stop(Stop::NodeFailure { node: launch.part.node.clone() }, false);
+            supervisor.stop(Stop::NodeFailure { node: launch.part.node.to_string() }, false);
         } else if let Err(error) = supervisor.start_tasks() {
             supervisor.fail(format!("{error:#}"));
         }

@@ -113,7 +113,7 @@ impl Row<'_> {
     }
 
     fn partitions(&self) -> String {
-        if self.job.is_pending() { self.request().partitions.join(",") } else { self.job.terms.partition.clone() }
+        if self.job.is_pending() { self.request().partitions.join(",") } else { self.job.terms.partition.to_string() }
     }
 
     pub fn reason(&self) -> Cow<'static, str> {

@@ -4,11 +4,11 @@ pub mod accounts;
 pub mod jobs;
 pub mod nodes;
 pub mod priority;
+mod sorter;
 mod usage;
 mod value;
 
-use std::cmp::Ordering;
-
+pub use self::sorter::{Sorter, sort};
 pub use self::value::{Style, Units, Value, exit_code};
 use crate::options::Format;
 use crate::values::{Parsed, number};
@@ -71,6 +71,10 @@ pub struct Layout<F: 'static> {
 
 /// No terminal is this wide, and padding takes memory.
 const MAX_WIDTH: usize = 1 << 16;
+static BLANKS: &str = match str::from_utf8(&[b' '; MAX_WIDTH]) {
+    Ok(blanks) => blanks,
+    Err(_) => unreachable!(),
+};
 
 /// Splits `[.][width]rest`. A minus, as in C, is taken to mean the left, which is where text goes anyway.
 fn size(text: &str) -> (bool, Option<usize>, &str) {
@@ -183,42 +187,17 @@ impl<F> Layout<F> {
         out.push_str(&self.prefix);
         for column in &self.columns {
             let text = text(column);
-            let length = text.chars().count();
-            let width = column.width.unwrap_or(length);
-            let padding = std::iter::repeat_n(" ", width.saturating_sub(length));
-            match (length > width, column.on_right) {
-                (true, _) => out.extend(text.chars().take(width - cut_mark.len()).chain(cut_mark.chars())),
-                (false, true) => out.extend(padding.chain([text.as_str()])),
-                (false, false) => out.extend([text.as_str()].into_iter().chain(padding)),
+            let length = column.width.map_or(0, |_| text.chars().count());
+            let width = column.width.unwrap_or(0);
+            match (width.checked_sub(length), column.on_right) {
+                (None, _) => out.extend(text.chars().take(width - cut_mark.len()).chain(cut_mark.chars())),
+                (Some(spare), true) => out.extend([&BLANKS[..spare], &text]),
+                (Some(spare), false) => out.extend([&text, &BLANKS[..spare]]),
             }
             out.push_str(&column.suffix);
         }
         out.push('\n');
     }
-}
-
-/// Sorts by keys such as `P,-t`: letters or names, each reversed by a minus. Rows that tie keep their order.
-pub fn sort<F, R>(
-    table: &'static [Field<F>],
-    keys: &str,
-    rows: &mut Vec<R>,
-    value: impl Fn(&F, &R) -> Value,
-) -> Parsed<()> {
-    let key = |key: &str| {
-        let name = key.trim_start_matches(['+', '-', '#']);
-        let field = find(table, &if name.len() == 1 { format!("%{name}") } else { name.to_owned() })?;
-        Ok((field, key.starts_with('-')))
-    };
-    let keys = keys.split(',').filter(|key| !key.is_empty()).map(key).collect::<Parsed<Vec<_>>>()?;
-    let mut keyed: Vec<(Vec<_>, R)> =
-        rows.drain(..).map(|row| (keys.iter().map(|(field, _)| value(&field.value, &row)).collect(), row)).collect();
-    keyed.sort_by(|(a, _), (b, _)| {
-        let mut orders =
-            a.iter().zip(b).zip(&keys).map(|((a, b), (_, reversed))| if *reversed { b.cmp(a) } else { a.cmp(b) });
-        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-    });
-    rows.extend(keyed.into_iter().map(|(_, row)| row));
-    Ok(())
 }
 
 #[cfg(test)]

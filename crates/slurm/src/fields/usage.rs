@@ -29,7 +29,9 @@ impl<'a> Used<'a> {
 
     /// That of the task which gave most to it.
     pub(super) fn node(self, tally: Tally) -> Value {
-        Value::or_null(self.step.parts.iter().find(|part| part.ranks.contains(&tally.rank)).map(|part| &part.node))
+        Value::or_null(
+            self.step.parts.iter().find(|part| part.ranks.contains(&tally.rank)).map(|part| part.node.as_str()),
+        )
     }
 
     /// Peak memory, and the mean share of the time that they were busy, each made one by `fold`.

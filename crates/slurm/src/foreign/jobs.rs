@@ -60,7 +60,7 @@ fn shares(fields: &Fields) -> Vec<Share> {
         |resource| spread(count(fields, resource), &vec![u32::MAX; nodes.len()]).into_iter().map(IndexSet::below);
     let memory_mb = (fields.amount(RESOURCES, "mem") >> 20) / nodes.len().max(1) as u64;
     let all = nodes.iter().cloned().zip(even("cpu").zip(even("gres/gpu")));
-    all.map(|(node, (cpus, gpus))| Share { node, cpus, gpus, memory_mb, ..Share::default() }).collect()
+    all.map(|(node, (cpus, gpus))| Share { node: node.into(), cpus, gpus, memory_mb, ..Share::default() }).collect()
 }
 
 fn shape(fields: &Fields) -> Shape {
@@ -125,7 +125,12 @@ pub fn job(fields: &Fields) -> Option<Job> {
         key: RetryKey(0),
         script: (fields.get("BatchFlag") == Some("1")).then(Arc::default),
         estimate: start.filter(|_| phase == Phase::Pending).map(estimate),
-        terms: Terms { partition, time_limit, memory: shape.memory?, exclusive: shape.exclusive.is_some() },
+        terms: Terms {
+            partition: partition.into(),
+            time_limit,
+            memory: shape.memory?,
+            exclusive: shape.exclusive.is_some(),
+        },
         array: array(fields),
         component: None,
         attended: false,
@@ -141,7 +146,7 @@ pub fn job(fields: &Fields) -> Option<Job> {
         blocked: None,
         attempt: fields.number("Restarts").unwrap_or(0),
         node_failures: 0,
-        run: run.filter(|run| !run.shares.is_empty()),
+        run: run.filter(|run| !run.shares.is_empty()).map(Box::new),
         ended: fields.time("EndTime End").filter(|_| matches!(phase, Phase::Ended(_))),
         phase,
         steps: Vec::new(),
@@ -153,17 +158,19 @@ pub fn job(fields: &Fields) -> Option<Job> {
         owner: Arc::new(owner),
         request: Arc::new(JobRequest {
             name: fields.text("JobName"),
-            shape,
-            time_limit: Some(time_limit),
-            begin: fields.time("EligibleTime").filter(|_| reason == "BeginTime"),
-            account: fields.get("Account").map(Into::into),
-            qos: fields.get("QOS").map(Into::into),
-            work_dir: fields.text("WorkDir").into(),
             submit_line: fields.text("SubmitLine"),
-            command: fields.get("Command").map(Into::into),
             output: fields.get("StdOut").map(Into::into),
             error: fields.get("StdErr").map(Into::into),
-            ..JobRequest::default()
+            settings: Arc::new(JobSettings {
+                shape,
+                time_limit: Some(time_limit),
+                begin: fields.time("EligibleTime").filter(|_| reason == "BeginTime"),
+                account: fields.get("Account").map(Into::into),
+                qos: fields.get("QOS").map(Into::into),
+                work_dir: fields.text("WorkDir").into(),
+                command: fields.get("Command").map(Into::into),
+                ..JobSettings::default()
+            }),
         }),
     })
 }
@@ -190,7 +197,14 @@ fn step(fields: &Fields) -> Option<Step> {
     let (counts, mut ranks) = (spread(fields.number("NTasks").unwrap_or(1), &vec![1 << 16; nodes.len()]), 0..);
     let part = |(node, count): (String, u32)| {
         let ranks = ranks.by_ref().take(count as usize).collect();
-        Part { node, ranks, cpus: IndexSet::default(), gpus: IndexSet::default(), memory_mb: 0, report: report.take() }
+        Part {
+            node: node.into(),
+            ranks,
+            cpus: IndexSet::default(),
+            gpus: IndexSet::default(),
+            memory_mb: 0,
+            report: report.take().map(Box::new),
+        }
     };
     let plain = Step::plain(id, RetryKey(0), fields.time("Start")?, nodes.into_iter().zip(counts).map(part).collect());
     Some(Step { name: fields.text("JobName"), submit_line: fields.get("SubmitLine").map(Into::into), ended, ..plain })

@@ -13,19 +13,12 @@ use crate::cluster::Cluster;
 fn arrival(job: &Job) -> Option<Arrival> {
     let (started, ended) = job.started().zip(job.ended)?;
     let is_throttled = job.request.array.as_ref().is_some_and(|array| array.throttle.is_some());
-    let own = JobRequest::clone(&job.request);
+    let mut request = JobRequest::clone(&job.request).unhindered();
+    request.deadline = None;
     Some(Arrival {
         at: if is_throttled { started } else { job.eligible().min(started) },
         owner: Identity::clone(&job.owner),
-        request: JobRequest {
-            array: None,
-            hold: false,
-            begin: None,
-            deadline: None,
-            dependency: None,
-            reservation: None,
-            ..own
-        },
+        request,
         is_batch: job.script.is_some(),
         run: ended.since(started),
     })

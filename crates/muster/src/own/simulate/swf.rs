@@ -81,12 +81,13 @@ impl<'a> Trace<'a> {
             Some(Arrival {
                 at: Timestamp(seconds(job.submitted)?.as_millis() as i64),
                 owner: Identity { uid, user: format!("user{}", job.user), ..Identity::default() },
-                request: JobRequest {
+                request: JobSettings {
                     shape: Shape { tasks: Some(cpus), ..Shape::default() },
                     time_limit: limit.map(TimeLimit::covering),
                     requeue: true,
-                    ..JobRequest::default()
-                },
+                    ..JobSettings::default()
+                }
+                .into(),
                 is_batch: true,
                 run,
             })

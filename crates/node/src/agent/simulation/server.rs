@@ -160,7 +160,7 @@ impl World {
         let shape = Shape { nodes: Some(NodeCount::exactly(nodes)), tasks: Some(nodes), ..Shape::default() };
         let array_tasks = (self.rng.u32(..5) == 0).then(|| IndexSet::below(3));
         let array = array_tasks.as_ref().map(|tasks| ArrayRequest::over(tasks, None));
-        let request = JobRequest { shape, array, requeue: self.rng.bool(), ..JobRequest::default() };
+        let request = JobSettings { shape, array, requeue: self.rng.bool(), ..JobSettings::default() }.into();
         let key = RetryKey(self.submissions.len() as u64);
         self.submissions.push((Submission { key, components: vec![request], array_tasks }, None));
         self.submit(self.submissions.len() - 1);
