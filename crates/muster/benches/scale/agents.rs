@@ -89,7 +89,8 @@ pub(crate) fn run(size: Size) {
             heard.recv().await;
         }
     };
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+    // Real agents do not wait for each other, so the stand-ins get every core.
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
         let (began, mut enrolments) = (Instant::now(), JoinSet::new());
         for name in (1..=count).map(|number| format!("n{number}")) {
             let (dir, shared) = (head.path(&name), shared.clone());
