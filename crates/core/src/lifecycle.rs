@@ -121,7 +121,7 @@ impl Cluster {
         let Some(run) = self.jobs.get(&id).filter(|job| job.attempt == attempt).and_then(|job| job.run.as_ref()) else {
             return;
         };
-        if !run.awaited_epilogs.iter().any(|awaited| awaited == node) {
+        if !run.awaited_epilogs.contains(node) {
             return;
         }
         let is_last = run.awaited_epilogs.len() == 1;

@@ -67,7 +67,7 @@ impl Cluster {
     fn repeat_orders(&mut self, name: &str, id: JobId, running: &HashSet<StepKey>) {
         let job = self.jobs[&id].clone();
         let node = || name.to_owned();
-        if job.run.as_ref().is_some_and(|run| run.awaited_epilogs.contains(&node())) {
+        if job.run.as_ref().is_some_and(|run| run.awaited_epilogs.contains(name)) {
             self.effects.push(Effect::Epilog { nodes: vec![node()], job: job.clone() });
         }
         for step in &job.steps {

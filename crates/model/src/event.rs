@@ -119,8 +119,8 @@ impl Job {
                 self.resume(at);
                 (self.phase, self.exit) = (Phase::Ending(outcome), exit);
             }
-            Event::EpilogsStarted(nodes) => self.run.as_mut()?.awaited_epilogs = nodes,
-            Event::EpilogEnded { node } => self.run.as_mut()?.awaited_epilogs.retain(|awaited| *awaited != node),
+            Event::EpilogsStarted(nodes) => self.run.as_mut()?.awaited_epilogs = nodes.into_iter().collect(),
+            Event::EpilogEnded { node } => _ = self.run.as_mut()?.awaited_epilogs.remove(&node),
             Event::Ended { at } => {
                 if let Phase::Ending(outcome) = &self.phase {
                     (self.phase, self.ended) = (Phase::Ended(outcome.clone()), Some(at));

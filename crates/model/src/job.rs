@@ -1,5 +1,6 @@
 //! A job: what was asked for, and how far it has come. Only an [`Event`](crate::Event) changes one.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use compact_str::CompactString;
@@ -149,8 +150,8 @@ pub struct Run {
     pub suspended_since: Option<Timestamp>,
     pub suspended_ms: i64,
     /// Nodes on which the site's epilog has yet to end.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub awaited_epilogs: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub awaited_epilogs: BTreeSet<String>,
 }
 
 /// What a job has of one node. CPUs are numbered from 0 in the order of the node's sockets and cores.

@@ -117,7 +117,7 @@ pub fn job(fields: &Fields) -> Option<Job> {
         shares: shares(fields),
         suspended_since: None,
         suspended_ms: 0,
-        awaited_epilogs: Vec::new(),
+        awaited_epilogs: Default::default(),
     });
     let estimate = |start| Box::new(Estimate { start, nodes: String::new(), cpus: 0, partition: partition.clone() });
     Some(Job {
