@@ -3,8 +3,6 @@
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     if std::env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|env| env == "gnu") {
-        // At a fixed address there are not 27,000 pointers to be set, in pages that each fork must then copy.
-        println!("cargo::rustc-link-arg-bins=-no-pie");
         // The unwinder is all that it would load libgcc_s for.
         println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
     }

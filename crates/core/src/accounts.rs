@@ -17,7 +17,7 @@ impl Cluster {
         };
         let below = |top| self.directory.accounts.keys().filter(move |name| self.directory.is_within(name, top));
         let coordinates = user.coordinates.iter().flat_map(|top| below(top)).cloned().collect();
-        Caller { role: user.role.min(Role::Administrator), coordinates, identity }
+        Caller { role: user.role.min(Role::Administrator), coordinates, identity, is_on_untrusted_host: false }
     }
 
     /// Takes a changed copy of the directory, unless it has been changed since the copy was made.

@@ -3,9 +3,10 @@
 use muster_model::*;
 
 use crate::Cluster;
-use crate::cluster::WORK_PER_ROUND;
+use crate::cluster::{WORK_PER_ROUND, weight};
 
 const SIGKILL: i32 = 9;
+const SIGCONT: i32 = 18;
 /// In case the rest of an action never comes.
 const LONGEST_PAUSE_SECONDS: i64 = 1;
 
@@ -13,9 +14,11 @@ impl Cluster {
     /// Acts on the jobs that the filter picks. Jobs that were named get a refusal if nothing could be done to them;
     /// those that were only matched are passed over, unless it is another user's that were asked for.
     pub fn act(&mut self, caller: &Caller, filter: &Filter, action: &Action) -> Acted {
-        let (mut acted, mut rest) = (Acted::default(), Some(JobId(0)));
-        while let Some(from) = rest {
-            rest = self.act_from(from, caller, filter, action, &mut acted);
+        let (mut acted, mut rest) = (Acted::default(), Some(ActionCursor::default()));
+        while let Some(cursor) = rest {
+            let more;
+            (more, rest) = self.act_from(cursor, caller, filter, action);
+            acted.append(more);
         }
         acted
     }
@@ -24,26 +27,22 @@ impl Cluster {
     /// to be cancelled could take the room of one that has been.
     pub fn act_from(
         &mut self,
-        from: JobId,
+        mut cursor: ActionCursor,
         caller: &Caller,
         filter: &Filter,
         action: &Action,
-        acted: &mut Acted,
-    ) -> Option<JobId> {
-        let (done_before, mut rest) = (acted.done.len(), None);
-        if filter.jobs.is_empty() {
-            let picked;
-            (picked, rest) =
-                self.slice(from, WORK_PER_ROUND, |job| (!job.has_ended() && filter.matches(job)).then_some(job.id));
-            self.act_on_picked(caller, filter, action, picked, acted);
-        } else {
-            self.act_on_named(caller, filter, action, acted);
+    ) -> (Acted, Option<ActionCursor>) {
+        let (mut acted, has_paused) = (Acted::default(), cursor.has_acted);
+        let is_over = match filter.jobs.is_empty() {
+            true => self.act_on_picked(caller, filter, action, &mut cursor, &mut acted),
+            false => self.act_on_named(caller, filter, action, &mut cursor, &mut acted),
+        };
+        cursor.has_acted |= !acted.done.is_empty();
+        if has_paused || (cursor.has_acted && !is_over) {
+            self.paused_until = (!is_over).then(|| self.now.plus_seconds(LONGEST_PAUSE_SECONDS));
         }
-        if !acted.done.is_empty() && (rest.is_some() || from > JobId(0)) {
-            self.paused_until = rest.map(|_| self.now.plus_seconds(LONGEST_PAUSE_SECONDS));
-        }
-        self.audit_action(caller, action, &acted.done[done_before..]);
-        rest
+        self.audit_action(caller, action, &acted.done);
+        (acted, (!is_over).then_some(cursor))
     }
 
     fn audit_action(&mut self, caller: &Caller, action: &Action, done: &[JobId]) {
@@ -61,41 +60,80 @@ impl Cluster {
         }
     }
 
+    /// Returns whether it has come to the last job.
     fn act_on_picked(
         &mut self,
         caller: &Caller,
         filter: &Filter,
         action: &Action,
-        picked: Vec<JobId>,
+        cursor: &mut ActionCursor,
         acted: &mut Acted,
-    ) {
+    ) -> bool {
+        let pick = |job: &Job| (!job.has_ended() && filter.matches(job)).then_some(job.id);
+        let (picked, rest) = self.slice(cursor.from, WORK_PER_ROUND, pick);
         for id in picked {
             match self.act_on(caller, id, None, action) {
                 Ok(id) => acted.done.push(id),
-                Err(why @ Refusal::NotOwner { .. }) if !filter.uids.is_empty() => acted.refused = vec![why],
+                Err(why @ Refusal::NotOwner { .. }) if !filter.uids.is_empty() => cursor.refusal = Some(why),
                 Err(_) => {}
             }
         }
+        match rest {
+            Some(from) => cursor.from = from,
+            None => acted.refused.extend(cursor.refusal.take()),
+        }
+        rest.is_none()
     }
 
-    fn act_on_named(&mut self, caller: &Caller, filter: &Filter, action: &Action, acted: &mut Acted) {
-        let others = Filter { jobs: Vec::new(), ..filter.clone() };
-        for name in &filter.jobs {
-            let mut named = self.named_by(name);
-            let mut refusal = named.is_empty().then_some(Refusal::UnknownJob(name.id));
-            named.retain(|id| others.matches(&self.jobs[id]));
-            let done_before = acted.done.len();
-            for id in named {
+    /// Returns whether it has come to the last name.
+    fn act_on_named(
+        &mut self,
+        caller: &Caller,
+        filter: &Filter,
+        action: &Action,
+        cursor: &mut ActionCursor,
+        acted: &mut Acted,
+    ) -> bool {
+        let mut work = 0;
+        while let Some(name) = filter.jobs.get(cursor.name) {
+            if work >= WORK_PER_ROUND {
+                return false;
+            }
+            let (named, unseen) = self.named_from(name, cursor.from, WORK_PER_ROUND);
+            if cursor.last.is_none() {
+                cursor.refusal = Some(Refusal::UnknownJob(name.id));
+            }
+            let last = *cursor.last.get_or_insert(if name.tasks.is_some() { self.last_job } else { JobId(u32::MAX) });
+            work += if unseen.is_some() { WORK_PER_ROUND / 10 } else { 1 };
+            for id in named.into_iter().filter(|&id| id <= last) {
+                if work > WORK_PER_ROUND + WORK_PER_ROUND / 10 {
+                    cursor.from = id;
+                    return false;
+                }
+                work += weight(&self.jobs[&id]);
+                cursor.refusal.take_if(|why| matches!(why, Refusal::UnknownJob(_)));
+                if !filter.matches_if_named(&self.jobs[&id]) {
+                    continue;
+                }
                 match self.act_on(caller, id, name.tasks.as_ref(), action) {
-                    Ok(id) => acted.done.push(id),
-                    Err(why @ Refusal::WrongState { .. }) => refusal = refusal.or(Some(why)),
-                    Err(why) => refusal = Some(why),
+                    Ok(id) => {
+                        acted.done.push(id);
+                        cursor.has_acted_on_name = true;
+                    }
+                    Err(why @ Refusal::WrongState { .. }) => _ = cursor.refusal.get_or_insert(why),
+                    Err(why) => cursor.refusal = Some(why),
                 }
             }
+            if let Some(from) = unseen.filter(|&from| from <= last) {
+                cursor.from = from;
+                continue;
+            }
             // Some tasks of an array will have ended, or not yet started, and that is no fault.
-            let is_excused = acted.done.len() > done_before && matches!(refusal, Some(Refusal::WrongState { .. }));
-            acted.refused.extend(refusal.filter(|_| !is_excused));
+            let is_excused = cursor.has_acted_on_name && matches!(cursor.refusal, Some(Refusal::WrongState { .. }));
+            acted.refused.extend(cursor.refusal.take().filter(|_| !is_excused));
+            *cursor = ActionCursor { name: cursor.name + 1, has_acted: cursor.has_acted, ..ActionCursor::default() };
         }
+        true
     }
 
     fn act_on(
@@ -116,7 +154,11 @@ impl Cluster {
         {
             caller.must_be(Role::Operator, "approve a job")?;
         }
-        let id = tasks.map_or(Ok(id), |tasks| self.split_off(id, tasks))?;
+        let id = match tasks {
+            None => id,
+            Some(tasks) if *action == Action::Cancel => self.split_off_to_end(id, tasks)?,
+            Some(tasks) => self.split_off(id, tasks)?,
+        };
         let by = caller.identity.uid;
         match action {
             Action::Cancel | Action::Signal(SIGKILL, SignalTarget::Steps | SignalTarget::Everything) => {
@@ -147,7 +189,10 @@ impl Cluster {
                     self.record(id, Event::Approved { by, up_to });
                 }
             }
-            Action::Requeue { hold } if job.has_ended() => self.requeue_ended(id, hold.then_some(Hold::User)),
+            Action::Requeue { hold } if job.has_ended() => {
+                self.readmit(&job)?;
+                self.requeue_ended(id, *hold);
+            }
             Action::Requeue { hold } => self.stop(id, Stop::Requeued { by, hold: *hold }),
             Action::Tell(text) => {
                 // A step's client writes to the script's log anyway, so one step is enough.
@@ -188,6 +233,8 @@ fn check(caller: &Caller, job: &Job, action: &Action) -> Result<(), Refusal> {
         }
         Action::Cancel | Action::CancelStep(_) | Action::Change(_) | Action::Release => !job.has_ended(),
         Action::Signal(SIGKILL, SignalTarget::Steps | SignalTarget::Everything) => !job.has_ended(),
+        // Its processes would run while its clock stood still.
+        Action::Signal(SIGCONT, _) if job.is_suspended() => false,
         Action::Signal(..) => job.run.is_some() && !job.has_ended(),
         Action::Hold(_) => job.is_pending() || job.is_running(),
         Action::Requeue { .. } => job.is_running() || (job.has_ended() && job.run.is_some()),

@@ -51,9 +51,7 @@ impl Cluster {
         script: Option<StoredScript>,
     ) -> Result<Vec<Job>, Refusal> {
         let Submission { key, components, array_tasks } = submission;
-        if self.closing {
-            return Err(Refusal::Unavailable("the cluster is being stopped".into()));
-        }
+        self.check_open()?;
         if !(1..=MAX_COMPONENTS).contains(&components.len()) {
             return Err(Refusal::Invalid(format!("a job has from 1 to {MAX_COMPONENTS} components")));
         }
@@ -61,10 +59,7 @@ impl Cluster {
             self.check_array(tasks, script.is_some() && components.len() == 1)?;
         }
         let count = components.len() as u32;
-        let most = self.config.max_jobs_per_user.unwrap_or(USUAL_MAX_JOBS_PER_USER);
-        if self.owners.get(caller.identity.uid).map_or(0, Owned::live_jobs).saturating_add(count) > most {
-            return Err(Refusal::TooManyJobs(most));
-        }
+        self.check_job_count(&caller.identity, count)?;
         let leader = self.fresh_ids(count)?;
         let (owner, script) = (Arc::new(caller.identity.clone()), script.map(Arc::new));
         let job = |(mut request, offset): (JobRequest, u32)| {
@@ -105,9 +100,12 @@ impl Cluster {
                 worst_step_exit: Exit::SUCCESS,
                 cpu_time: CpuTime::default(),
                 failure: None,
+                mishaps: None,
+                is_from_untrusted_host: caller.is_on_untrusted_host,
             })
         };
         let jobs = components.into_iter().zip(0..).map(job).collect::<Result<Vec<_>, _>>()?;
+        jobs.iter().try_for_each(|job| self.check_not_barred(job))?;
         let (first, wants) = (&jobs[0], jobs.iter().map(|job| Want::of(&job.request)));
         if jobs
             .iter()
@@ -120,6 +118,25 @@ impl Cluster {
             return Err(Refusal::Misfit { partition, misfit: Misfit::Together, elsewhere: Vec::new() });
         }
         Ok(jobs)
+    }
+
+    /// An ended job goes back into the queue only if it could be submitted now.
+    pub(crate) fn readmit(&self, job: &Job) -> Result<(), Refusal> {
+        self.check_open()?;
+        self.check_job_count(&job.owner, 1)?;
+        let mut request = JobRequest::clone(&job.request);
+        self.check_request(&job.owner, &mut request, job.script.is_some())?;
+        self.check_submissions(&Payer::of(&job.owner, &request), job.count())
+    }
+
+    fn check_open(&self) -> Result<(), Refusal> {
+        if self.closing { Err(Refusal::Unavailable("the cluster is being stopped".into())) } else { Ok(()) }
+    }
+
+    fn check_job_count(&self, owner: &Identity, more: u32) -> Result<(), Refusal> {
+        let most = self.config.max_jobs_per_user.unwrap_or(USUAL_MAX_JOBS_PER_USER);
+        let live = self.owners.get(owner.uid).map_or(0, Owned::live_jobs);
+        if live.saturating_add(more) > most { Err(Refusal::TooManyJobs(most)) } else { Ok(()) }
     }
 
     /// The first of `count` unused ids.

@@ -1,11 +1,18 @@
-//! Job arrays: their running totals, and how tasks come to have jobs of their own.
+//! Job arrays: their running totals, which job has each task, and how tasks come to have jobs of their own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use muster_model::*;
 
 use crate::Cluster;
 use crate::index::Depth;
+
+/// A job whose tasks are in more ranges than this is not indexed by them.
+const MAX_INDEXED_RANGES: usize = 8;
+/// A task's own record repeats its array's command line and dependency only up to these sizes.
+const MAX_REPEATED_LINE_CHARS: usize = 2048;
+const MAX_REPEATED_CONDITIONS: usize = 32;
 
 #[derive(Clone, Default)]
 pub(crate) struct Array {
@@ -18,6 +25,12 @@ pub(crate) struct Array {
     /// Tasks that ended in any way but success. These are remembered after their jobs have left memory.
     pub failed: IndexSet,
     pub last_start: Option<Timestamp>,
+    /// From the first task of a range to its last, and the member that has it.
+    by_task: BTreeMap<u32, (u32, JobId)>,
+    /// The members that are not in `by_task`.
+    scattered: BTreeSet<JobId>,
+    /// A request, and the abridged copy that the tasks which are split off share.
+    abridged: Option<[Arc<JobRequest>; 2]>,
 }
 
 impl Array {
@@ -25,16 +38,38 @@ impl Array {
         self.last_start = self.last_start.max(job.started());
         self.pending.extend(job.is_pending().then_some(job.id));
         self.running += u32::from(job.run.is_some() && !job.has_ended());
-        if let Some((place, tasks)) = job.array.as_ref().zip(self.tasks_like(job)).filter(|_| depth == Depth::Life) {
-            tasks.add(&place.tasks);
+        let Some(ArrayPlace { tasks, .. }) = job.array.as_ref().filter(|_| depth == Depth::Life) else { return };
+        if let Some(total) = self.tasks_like(job) {
+            total.add(tasks);
+        }
+        if tasks.ranges().nth(MAX_INDEXED_RANGES).is_some() {
+            self.scattered.insert(job.id);
+        } else {
+            self.by_task.extend(tasks.ranges().map(|(first, last)| (first, (last, job.id))));
         }
     }
 
     pub(crate) fn remove(&mut self, job: &Job, depth: Depth) {
         self.pending.remove(&job.id);
         self.running -= u32::from(job.run.is_some() && !job.has_ended());
-        if let Some((place, tasks)) = job.array.as_ref().zip(self.tasks_like(job)).filter(|_| depth == Depth::Life) {
-            tasks.remove(&place.tasks);
+        let Some(ArrayPlace { tasks, .. }) = job.array.as_ref().filter(|_| depth == Depth::Life) else { return };
+        if let Some(total) = self.tasks_like(job) {
+            total.remove(tasks);
+        }
+        self.unindex_tasks(job);
+    }
+
+    /// The totals keep what the job did.
+    pub(crate) fn forget(&mut self, job: &Job) {
+        self.members.remove(&job.id);
+        self.unindex_tasks(job);
+    }
+
+    fn unindex_tasks(&mut self, job: &Job) {
+        if !self.scattered.remove(&job.id) {
+            for (first, _) in job.array.iter().flat_map(|place| place.tasks.ranges()) {
+                self.by_task.remove(&first);
+            }
         }
     }
 
@@ -44,32 +79,97 @@ impl Array {
             true => (job.state() != State::Completed).then_some(&mut self.failed),
         }
     }
+
+    /// The members that may have some of these tasks.
+    fn candidates(&self, tasks: &IndexSet) -> BTreeSet<JobId> {
+        let mut found = self.scattered.clone();
+        for (low, high) in tasks.ranges() {
+            let overlapping = self.by_task.range(..=high).rev().take_while(|(_, (last, _))| *last >= low);
+            found.extend(overlapping.map(|(_, (_, member))| *member));
+        }
+        found
+    }
+
+    fn request_for_tasks(&mut self, whole: &Arc<JobRequest>) -> Arc<JobRequest> {
+        let has_long_list = whole.dependency.as_ref().is_some_and(|all| all.conditions.len() > MAX_REPEATED_CONDITIONS);
+        if !has_long_list && whole.submit_line.len() <= MAX_REPEATED_LINE_CHARS {
+            return whole.clone();
+        }
+        self.abridged.take_if(|[source, _]| !Arc::ptr_eq(source, whole));
+        let abridge = || {
+            let mut request = JobRequest::clone(whole);
+            request.submit_line = whole.submit_line.chars().take(MAX_REPEATED_LINE_CHARS).collect();
+            request.dependency.take_if(|_| has_long_list);
+            [whole.clone(), request.into()]
+        };
+        self.abridged.get_or_insert_with(abridge)[1].clone()
+    }
+}
+
+pub(crate) fn throttle(job: &Job) -> Option<u32> {
+    job.request.array.as_ref()?.throttle
 }
 
 impl Cluster {
-    pub(crate) fn is_throttled(&self, job: &Job) -> bool {
-        let throttle = job.request.array.as_ref().and_then(|array| array.throttle);
-        throttle.is_some_and(|most| self.arrays.get(&job.family()).is_some_and(|array| array.running >= most))
+    /// How many more of the job's array may run at once.
+    pub(crate) fn room_under_throttle(&self, job: &Job) -> u32 {
+        let running = || self.arrays.get(&job.family()).map_or(0, |array| array.running);
+        throttle(job).map_or(u32::MAX, |most| most.saturating_sub(running()))
     }
 
     /// Returns a job that stands for just those of this job's tasks that are in `tasks`.
     pub(crate) fn split_off(&mut self, id: JobId, tasks: &IndexSet) -> Result<JobId, Refusal> {
+        self.split_off_with(id, tasks, |job| job.dependency.clone())
+    }
+
+    /// For tasks that are about to be cancelled, and so need no copy of what they wait for.
+    pub(crate) fn split_off_to_end(&mut self, id: JobId, tasks: &IndexSet) -> Result<JobId, Refusal> {
+        self.split_off_with(id, tasks, |_| None)
+    }
+
+    fn split_off_with(
+        &mut self,
+        id: JobId,
+        tasks: &IndexSet,
+        dependency: fn(&Job) -> Option<Dependency>,
+    ) -> Result<JobId, Refusal> {
         let job = self.jobs.get(&id).ok_or(Refusal::UnknownJob(id))?;
         let Some(place) = &job.array else { return Ok(id) };
         let tasks = tasks.intersection(&place.tasks);
-        if tasks == place.tasks || !job.is_pending() {
+        if tasks.len() == place.tasks.len() || !job.is_pending() {
             return Ok(id);
         }
-        let array = Some(ArrayPlace { id: place.id, tasks: tasks.clone(), is_remainder: false });
-        let own = Job { id: self.fresh_ids(1)?, array, ..Job::clone(job) };
-        let own_id = own.id;
+        let new_id = self.fresh_ids(1)?;
+        let part = Job {
+            id: new_id,
+            array: Some(ArrayPlace { id: place.id, tasks: tasks.clone(), is_remainder: false }),
+            request: self.arrays.entry(place.id).or_default().request_for_tasks(&job.request),
+            dependency: dependency(job),
+            ..Job::clone(job)
+        };
         self.record(id, Event::TasksSplitOff(tasks));
-        self.create(own);
-        Ok(own_id)
+        self.create(part);
+        Ok(new_id)
     }
 
     pub(crate) fn named_by(&self, name: &JobRef) -> Vec<JobId> {
-        self.members(name.id).into_iter().filter(|id| self.jobs[id].is_named_by(name)).collect()
+        self.named_from(name, JobId(0), usize::MAX).0
+    }
+
+    /// The jobs with this name, in order from an id on, looking at about `most`. Also returns where to go on from.
+    pub(crate) fn named_from(&self, name: &JobRef, from: JobId, most: usize) -> (Vec<JobId>, Option<JobId>) {
+        let (mut found, rest) = match (self.arrays.get(&name.id), &name.tasks) {
+            (Some(array), Some(tasks)) if tasks.len() as usize <= most => {
+                (Vec::from_iter(array.candidates(tasks)), None)
+            }
+            (Some(array), _) => {
+                let mut members = array.members.range(from..).copied();
+                (members.by_ref().take(most).collect(), members.next())
+            }
+            (None, _) => (self.members(name.id), None),
+        };
+        found.retain(|id| *id >= from && self.jobs[id].is_named_by(name));
+        (found, rest)
     }
 
     /// The jobs in memory that an id can mean: itself, and the rest of its array or heterogeneous job.

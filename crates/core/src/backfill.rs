@@ -12,7 +12,7 @@ use muster_model::*;
 use crate::Cluster;
 use crate::amount::Free;
 use crate::licences::seats_wanted;
-use crate::outlook::Promise;
+use crate::outlook::{Future, Promise};
 use crate::queue::{Line, Turn, Want, Wants};
 use crate::schedule::Placed;
 use crate::vacancies::Vacancies;
@@ -26,6 +26,12 @@ pub(crate) struct Plan {
     promises: Vec<Promise>,
     /// From earlier passes, and not in force unless their jobs are protected again.
     earlier: Vec<Promise>,
+    /// These keep the room that preemption is making from other jobs.
+    for_preemptors: Vec<Promise>,
+    /// The cluster once the jobs that are ending have gone, and those that preempt have taken their places.
+    pub soon: Option<Future>,
+    /// How many jobs the last line has preempted.
+    pub preempted: usize,
     /// Those that have found no room, by their addresses.
     hopeless: HashMap<usize, Wants>,
 }
@@ -42,15 +48,19 @@ impl Plan {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.protected.is_empty() && self.promises.is_empty()
+        self.protected.is_empty() && self.for_preemptors.is_empty()
     }
 
     pub(crate) fn protect(&mut self, first: Turn, line: Arc<Line>) {
         self.protected.push((first, line));
     }
 
-    pub(crate) fn keep(&mut self, promise: Promise) {
-        self.promises.push(promise);
+    pub(crate) fn protects(&self, first: Turn) -> bool {
+        self.protected.last().is_some_and(|(turn, _)| *turn == first)
+    }
+
+    pub(crate) fn keep_for_preemptors(&mut self, promise: Promise) {
+        self.for_preemptors.push(promise);
     }
 
     pub(crate) fn protects_one_like(&self, want: &Want) -> bool {
@@ -72,14 +82,26 @@ impl Plan {
         for (first, line) in unpromised {
             let earlier =
                 self.earlier.extract_if(.., |promise| promise.serves.is_some_and(|(turn, _)| turn == *first)).next();
-            self.promises.extend(earlier.or_else(|| cluster.look_ahead(*first, &line.wants)));
+            self.promises.extend(
+                earlier.or_else(|| Some(cluster.look_ahead(*first, &line.wants)?.not_before_a_change(cluster))),
+            );
         }
     }
 
     /// Places a job that would start now, without breaking a promise.
-    pub(crate) fn place(&self, cluster: &Cluster, wants: &[Want], vacancies: &Vacancies) -> Option<Vec<Placed>> {
-        let in_the_way =
-            |limit: TimeLimit| self.promises.iter().filter(move |promise| promise.overlaps(limit.after(cluster.now)));
+    pub(crate) fn place_now(&self, cluster: &Cluster, wants: &[Want]) -> Option<Vec<Placed>> {
+        self.place(cluster, wants, &cluster.nodes.vacancies, &self.for_preemptors)
+    }
+
+    /// Places a job that preempts. What earlier ones will take is already missing from `soon`.
+    pub(crate) fn place_soon(&self, cluster: &Cluster, wants: &[Want], soon: &Future) -> Option<Vec<Placed>> {
+        self.place(cluster, wants, &soon.vacancies, &[])
+    }
+
+    fn place(&self, cluster: &Cluster, wants: &[Want], vacancies: &Vacancies, more: &[Promise]) -> Option<Vec<Placed>> {
+        let in_the_way = |limit: TimeLimit| {
+            self.promises.iter().chain(more).filter(move |promise| promise.overlaps(limit.after(cluster.now)))
+        };
         let spare = |node, limit, free: Free| {
             in_the_way(limit).filter_map(|promise| promise.nodes.get(&node)).fold(free, |free, &spare| free.min(spare))
         };
@@ -91,7 +113,10 @@ impl Plan {
 
     /// Accounts for a job that starts now.
     pub(crate) fn take(&mut self, now: Timestamp, wants: &[Want], placed: &[Placed]) {
-        for promise in self.promises.iter_mut().chain(&mut self.earlier) {
+        if let Some(soon) = &mut self.soon {
+            soon.take(wants, placed);
+        }
+        for promise in self.promises.iter_mut().chain(&mut self.earlier).chain(&mut self.for_preemptors) {
             for (want, component) in wants.iter().zip(placed) {
                 if promise.overlaps(component.terms.time_limit.after(now)) {
                     promise.take(want, component);

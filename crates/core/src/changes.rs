@@ -9,7 +9,7 @@ use crate::tallies::Payer;
 
 impl Cluster {
     pub(crate) fn change(&mut self, caller: &Caller, id: JobId, changes: &[Change]) -> Result<(), Refusal> {
-        let job = self.jobs[&id].clone();
+        let job = if caller.is_on_untrusted_host { self.job_to_enter(caller, id)? } else { self.jobs[&id].clone() };
         let mut request = JobRequest::clone(&job.request);
         let mut dependency = None;
         for change in changes {

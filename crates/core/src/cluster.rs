@@ -1,6 +1,6 @@
 //! The cluster's state, and the one way in which a job changes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,24 +9,35 @@ use imbl::{OrdMap, OrdSet};
 use muster_model::*;
 
 use crate::arrays::Array;
+use crate::dependents::Dependents;
 use crate::fair_share::ByMember;
 use crate::index::Depth;
 use crate::licences::Seats;
-use crate::nodes::Nodes;
+use crate::nodes::{NodeIndex, Nodes};
 use crate::outlook::Promise;
 use crate::owners::Owners;
 use crate::placement::Claims;
 use crate::priority::Scales;
 use crate::queue::Queue;
 use crate::reservations::Booking;
+use crate::schedule::Sweep;
 use crate::table::Table;
 use crate::tallies::Tallies;
+use crate::trust::ServerHosts;
 
 /// After a restart, nodes get this long to report jobs that ended in good time before any is called late.
 pub(crate) const RESTART_GRACE_SECONDS: i64 = 60;
-/// So many jobs are reviewed, ranked, acted on or timed out in a round. The rest wait for the next, so that requests
+/// A round reviews, acts on or times out jobs of this much [`weight`]. The rest wait for the next, so that requests
 /// are answered in between.
 pub(crate) const WORK_PER_ROUND: usize = 500;
+
+/// What it costs to deal with a job, where a plain one costs 1.
+pub(crate) fn weight(job: &Job) -> usize {
+    let conditions = job.dependency.as_ref().map_or(0, |dependency| dependency.conditions.len());
+    let Shape { required_nodes, excluded_nodes, .. } = &job.request.shape;
+    let parts: usize = job.steps.iter().map(|step| step.parts.len()).sum();
+    1 + (conditions + required_nodes.len() + excluded_nodes.len()) / 32 + (job.shares().len() + parts) / 4
+}
 
 /// A server drives this in rounds:
 ///
@@ -35,7 +46,8 @@ pub(crate) const WORK_PER_ROUND: usize = 500;
 /// 3. [`finish_round`](Self::finish_round), which starts what can start and gives back changes and effects;
 /// 4. commit the changes, and only then send the replies and carry out the effects.
 ///
-/// If the commit fails, the cluster is ahead of the store and must be built again from it.
+/// If the commit fails, the cluster is ahead of the store. It is then [frozen](Self::freeze) until the same changes
+/// have been committed, or else built again from the store.
 #[derive(Clone, Default)]
 pub struct Cluster {
     pub(crate) config: Arc<Config>,
@@ -53,6 +65,20 @@ pub struct Cluster {
     pub(crate) noted_configuration: String,
     pub(crate) no_timeouts_before: Timestamp,
     pub(crate) backup: Option<Backup>,
+    pub(crate) awaits_nodes_until: Option<Timestamp>,
+    pub(crate) servers: ServerHosts,
+    /// The nodes from which the cluster can be administered.
+    pub(crate) trusted_nodes: BTreeSet<NodeIndex>,
+    /// Users whose failed prolog has drained a node, and who have run no step since.
+    pub(crate) prolog_suspects: BTreeSet<u32>,
+    /// Some whose steps have run lately.
+    pub(crate) recent_users: VecDeque<String>,
+    /// Jobs that have left memory, for as long as others wait for them.
+    pub(crate) past: HashMap<JobId, PastJob>,
+    /// Its changes cannot be saved, so it starts nothing and rings no alarm.
+    pub(crate) is_frozen: bool,
+    /// It has no nodes behind it.
+    pub(crate) is_played_back: bool,
     /// Starts no more jobs.
     pub(crate) closing: bool,
     /// Starts no job until then, or until an action that is under way has reached the last job.
@@ -69,8 +95,7 @@ pub struct Cluster {
     /// What the jobs that have nodes will give back, and when.
     pub(crate) endings: OrdMap<(Timestamp, JobId), Claims>,
     pub(crate) arrays: HashMap<JobId, Array>,
-    /// Pairs of an awaited job and one that waits for it.
-    pub(crate) dependents: BTreeSet<(JobId, JobId)>,
+    pub(crate) dependents: Dependents,
     pub(crate) alarms: OrdSet<(Timestamp, JobId)>,
     pub(crate) alarm_of: Table<Timestamp>,
 
@@ -78,7 +103,11 @@ pub struct Cluster {
     pub(crate) to_review: BTreeSet<JobId>,
     /// Every job from this one on is to be reviewed too.
     pub(crate) review_from: Option<JobId>,
+    /// Room or rules have changed, so any waiting job may now be able to start.
     pub(crate) may_schedule: bool,
+    /// Only the queue has changed, so lines that found no room before would find none now.
+    pub(crate) has_queue_moved: bool,
+    pub(crate) sweep: Option<Sweep>,
     pub(crate) changes: Changes,
     pub(crate) effects: Vec<Effect>,
 }
@@ -151,6 +180,8 @@ impl Cluster {
         }
         cluster.nodes.declare(&cluster.config, partitions, now);
         cluster.reservations = reservations.into_iter().map(|reservation| cluster.book(reservation)).collect();
+        cluster.recall_past(snapshot.past);
+        snapshot.jobs.retain(|job| job.count() > 0);
         // One user's indexes fit in the processor's cache, and everyone's do not.
         snapshot.jobs.sort_by_cached_key(|job| job.owner.uid);
         for job in snapshot.jobs {
@@ -160,16 +191,15 @@ impl Cluster {
         }
         (0..cluster.nodes.all.len()).for_each(|index| cluster.nodes.forget_grant(index));
         cluster.restore();
-        cluster.last_job =
-            cluster.last_job.max(cluster.backup.and_then(|backup| backup.restored_up_to).unwrap_or_default());
+        cluster.find_trusted_nodes();
         cluster.review_everything();
         cluster
     }
 
-    /// Takes in jobs from the store. Those that ended long ago stay only for this round.
+    /// Takes in a whole family of jobs from the store. Those that ended long ago soon leave again.
     pub fn recall(&mut self, jobs: Vec<Arc<Job>>) {
         for job in jobs {
-            if !self.jobs.contains_key(&job.id) {
+            if !self.jobs.contains_key(&job.id) && job.count() > 0 {
                 self.insert(job);
             }
         }
@@ -179,11 +209,17 @@ impl Cluster {
     pub fn advance(&mut self, now: Timestamp) {
         self.may_schedule |= self.reservation_changes().min().is_some_and(|at| at <= now);
         self.now = self.now.max(now);
+        if self.is_frozen {
+            return;
+        }
+        self.awaits_nodes_until.take_if(|until| *until <= self.now);
         self.end_reservations();
         self.give_up_silent_nodes();
         self.may_schedule |= self.paused_until.take_if(|until| *until <= self.now).is_some();
-        for _ in 0..WORK_PER_ROUND {
+        let mut work = 0;
+        while work < WORK_PER_ROUND {
             let Some(&(due, id)) = self.alarms.get_min().filter(|alarm| alarm.0 <= self.now) else { break };
+            work += self.jobs.get(&id).map_or(1, |job| weight(job));
             self.set_alarm(id, None);
             self.alarm_rang(id, due);
         }
@@ -194,22 +230,34 @@ impl Cluster {
         let mut work_left = WORK_PER_ROUND;
         self.review_waiting_jobs(&mut work_left);
         self.rank_afresh_if_due();
+        self.has_queue_moved |= self.sweep.is_some();
         while work_left > 0 && self.has_pass_to_make() {
             self.schedule(&mut work_left);
         }
+        self.past.retain(|&id, _| self.dependents.is_awaited(id));
         (std::mem::take(&mut self.changes), std::mem::take(&mut self.effects))
     }
 
+    fn may_start_jobs(&self) -> bool {
+        !self.closing && !self.is_frozen && self.paused_until.is_none() && self.awaits_nodes_until.is_none()
+    }
+
     fn has_pass_to_make(&self) -> bool {
-        self.may_schedule && !self.closing && self.paused_until.is_none()
+        (self.may_schedule || self.has_queue_moved) && self.may_start_jobs()
     }
 
     /// Whether the last round left work for the next.
     pub fn has_backlog(&self) -> bool {
         self.has_pass_to_make()
+            || (self.sweep.is_some() && self.may_start_jobs())
             || self.queue.has_stale_ranks()
             || self.review_from.is_some()
             || !self.to_review.is_empty()
+    }
+
+    /// How many changes this round has made so far.
+    pub fn change_count(&self) -> usize {
+        self.changes.records.len() + self.changes.facts.len() + self.changes.audit.len()
     }
 
     /// Whether this round has yet to commit something.
@@ -220,8 +268,12 @@ impl Cluster {
     /// When there must be another round even if nothing happens.
     pub fn next_alarm(&self) -> Option<Timestamp> {
         let node_timeout = self.nodes.longest_silence().map(|(since, _)| self.node_timeout(since));
-        let own =
-            [self.alarms.get_min().map(|alarm| alarm.0), self.has_backlog().then_some(self.now), self.paused_until];
+        let own = [
+            self.alarms.get_min().map(|alarm| alarm.0),
+            self.has_backlog().then_some(self.now),
+            self.paused_until,
+            self.awaits_nodes_until,
+        ];
         own.into_iter().flatten().chain(node_timeout).chain(self.reservation_changes()).min()
     }
 
@@ -231,6 +283,10 @@ impl Cluster {
 
     pub fn now(&self) -> Timestamp {
         self.now
+    }
+
+    pub fn last_job(&self) -> JobId {
+        self.last_job
     }
 
     pub fn job(&self, id: JobId) -> Option<&Arc<Job>> {
@@ -258,7 +314,7 @@ impl Cluster {
     }
 
     pub(crate) fn create(&mut self, job: Job) {
-        self.last_job = job.id;
+        self.last_job = self.last_job.max(job.id);
         self.changes.records.push(Record { job: job.id, at: self.now, event: Event::Created(Box::new(job.clone())) });
         self.insert(job.into());
     }

@@ -24,7 +24,8 @@ impl Cluster {
         let waiting = (!keeps_partitions).then(|| self.jobs.values().filter(|job| job.is_pending()));
         for job in running.iter().chain(waiting.into_iter().flatten()) {
             let is_gone = |name: &&str| nodes.find(name).is_none_or(|node| !current.contains(&node));
-            let node = job.nodes().find(is_gone).map(|name| format!("the node {name}"));
+            let node =
+                job.held_shares().map(|share| share.node.as_str()).find(is_gone).map(|name| format!("the node {name}"));
             let partition = nodes
                 .partition(&job.terms.partition)
                 .is_none()
@@ -39,6 +40,7 @@ impl Cluster {
         self.reservations = self.all_reservations().into_iter().map(|reservation| self.book(reservation)).collect();
         self.changes.facts.push(Fact::Partitions(self.nodes.partition_records()));
         self.note_configuration(caller);
+        self.find_trusted_nodes();
         self.review_everything();
         Ok(())
     }

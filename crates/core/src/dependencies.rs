@@ -5,17 +5,47 @@ use std::collections::BTreeSet;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::index::awaited;
+use crate::dependents::{Extent, Watch};
 
 /// How far an awaited job, array or task has come.
 struct Progress {
     /// When the last of it started, or ended without starting.
     started: Option<Timestamp>,
     ended: bool,
-    failed: bool,
+    /// None if no one knows, which meets no condition on how it ended.
+    failed: Option<bool>,
 }
 
 impl Cluster {
+    /// Takes in what the store knows of jobs that have left memory. It is kept only while some job waits for them.
+    pub fn recall_past(&mut self, jobs: Vec<PastJob>) {
+        self.past.extend(jobs.into_iter().map(|job| (job.id, job)));
+    }
+
+    /// Call before an ended job leaves memory.
+    pub(crate) fn keep_past_if_awaited(&mut self, job: &Job) {
+        let started = job.started().or(job.ended).unwrap_or(self.now);
+        let alone = PastJob { id: job.id, started, failed: job.state() != State::Completed, array: None };
+        if let Some(array) = self.arrays.get(&job.family()).filter(|array| array.members.len() == 1)
+            && self.dependents.is_awaited(job.family())
+        {
+            let tasks = job.request.array.clone().map(|tasks| (tasks, array.failed.clone()));
+            let whole =
+                PastJob { id: job.family(), started: array.last_start.unwrap_or(started), array: tasks, ..alone };
+            self.past.insert(whole.id, whole);
+        }
+        if self.dependents.is_awaited(job.id) && !self.arrays.contains_key(&job.id) {
+            self.past.insert(job.id, alone);
+        }
+    }
+
+    /// The indexes of an array that is in memory, or in the past.
+    fn array_request(&self, id: JobId) -> Option<&ArrayRequest> {
+        match self.arrays.get(&id) {
+            Some(array) => self.jobs[array.members.first()?].request.array.as_ref(),
+            None => self.past.get(&id)?.array.as_ref().map(|(tasks, _)| tasks),
+        }
+    }
     /// Checks that the targets exist, tells arrays from jobs, and refuses a circle through `waiter`.
     pub(crate) fn resolve_dependency(
         &self,
@@ -23,50 +53,60 @@ impl Cluster {
         dependency: Option<Dependency>,
     ) -> Result<Option<Dependency>, Refusal> {
         let Some(mut dependency) = dependency else { return Ok(None) };
+        let mut seen = BTreeSet::new();
         for condition in &mut dependency.conditions {
             condition.verdict = Verdict::Open;
             let Awaited::Job(_, target) = &mut condition.on else { continue };
             let on = target.id();
-            match (*target, self.arrays.contains_key(&on)) {
-                (Target::Task(..), true) => {}
-                (_, true) => *target = Target::Array(on),
-                (Target::Job(_), false) if self.jobs.contains_key(&on) => {}
+            match (*target, self.array_request(on)) {
+                (Target::Task(_, task), Some(array)) if array.may_have(task) => {}
+                (Target::Job(_) | Target::Array(_), Some(_)) => *target = Target::Array(on),
+                (Target::Job(_), None) if self.jobs.contains_key(&on) || self.past.contains_key(&on) => {}
                 _ => return Err(Refusal::BadDependency { on, circular: false }),
             }
-            if waiter.is_some_and(|waiter| self.waits_for(*target, waiter)) {
+            if waiter.is_some_and(|waiter| self.waits_for(*target, waiter, &mut seen)) {
                 return Err(Refusal::BadDependency { on, circular: true });
             }
         }
         Ok(Some(dependency))
     }
 
-    /// Whether `target` is `job`, or waits for it through any chain.
-    fn waits_for(&self, target: Target, job: &Job) -> bool {
-        let tasks = if let Target::Task(_, task) = target { Some(IndexSet::one(task)) } else { None };
-        let name = JobRef { id: target.id(), tasks, component: None };
-        let mut unvisited = self.members(name.id);
-        unvisited.retain(|id| self.jobs[id].is_named_by(&name));
-        let mut seen = BTreeSet::new();
-        while let Some(id) = unvisited.pop() {
-            if seen.insert(id) {
-                unvisited.extend(awaited(&self.jobs[&id]).flat_map(|target| self.members(target)));
+    /// Whether `target` is `job`, or waits for it through any chain. Those in `seen` are known not to.
+    fn waits_for(&self, target: Target, job: &Job, seen: &mut BTreeSet<(JobId, Option<u32>)>) -> bool {
+        let mut unvisited = vec![target];
+        while let Some(target) = unvisited.pop() {
+            let task = if let Target::Task(_, task) = target { Some(task) } else { None };
+            if !seen.insert((target.id(), task)) {
+                continue;
+            }
+            let name = JobRef { id: target.id(), tasks: task.map(IndexSet::one), component: None };
+            if job.is_named_by(&name) {
+                return true;
+            }
+            let waiting = match self.arrays.get(&name.id).filter(|_| task.is_none()) {
+                Some(array) => array.pending.iter().copied().collect(),
+                None => self.named_by(&name),
+            };
+            for other in waiting.iter().map(|id| &self.jobs[id]).filter(|other| other.is_pending()) {
+                unvisited.extend(other.dependency.iter().flat_map(Dependency::targets));
             }
         }
-        seen.contains(&job.id)
-    }
-
-    pub(crate) fn dependents_of(&self, job: &Job) -> Vec<JobId> {
-        let waiting = |target| self.dependents.range((target, JobId(0))..=(target, JobId(u32::MAX)));
-        [job.id, job.family()].into_iter().flat_map(waiting).map(|&(_, waiter)| waiter).collect()
+        false
     }
 
     /// Call when a job has started or ended.
     pub(crate) fn wake_dependents(&mut self, job: &Job) {
-        self.to_review.extend(self.dependents_of(job));
-        if let Some(array) = self.arrays.get(&job.family())
-            && job.request.array.as_ref().is_some_and(|array| array.throttle.is_some())
-        {
-            self.to_review.extend(&array.pending);
+        let mut tell = |target, extents| self.to_review.extend(self.dependents.tell(target, extents));
+        tell(job.id, Extent::Whole..=Extent::Whole);
+        if let Some((place, array)) = job.array.as_ref().zip(self.arrays.get(&job.family())) {
+            let has_left_queue = job.is_running() || job.run.is_none();
+            if array.live.is_empty() || (array.pending.is_empty() && has_left_queue) {
+                tell(place.id, Extent::Whole..=Extent::Whole);
+            }
+            tell(place.id, Extent::EachTask..=Extent::EachTask);
+            if let Some((first, last)) = place.tasks.first().zip(place.tasks.last()) {
+                tell(place.id, Extent::Task(first)..=Extent::Task(last));
+            }
         }
         self.wake_next_namesake(job);
     }
@@ -88,41 +128,79 @@ impl Cluster {
     /// Drops the conditions that now hold, and marks those that never will.
     pub(crate) fn review_dependency(&mut self, id: JobId) {
         self.split_by_counterparts(id);
-        let Some(job) = self.jobs.get(&id).cloned() else { return };
-        let Some(mut dependency) = job.dependency.clone() else { return };
+        let news = self.dependents.take_news(id);
+        let job = &self.jobs[&id];
+        let Some(dependency) = &job.dependency else { return };
         let was_hopeless = dependency.verdict() == Verdict::Hopeless;
-        for condition in dependency.conditions.iter_mut().filter(|condition| condition.verdict == Verdict::Open) {
-            condition.verdict = self.judge(&job, condition.on);
+        let mut verdicts = Vec::new();
+        for (condition, position) in dependency.conditions.iter().zip(0..) {
+            let is_timed = matches!(condition.on, Awaited::Job(Milestone::Started { minutes_ago: 1.. }, _));
+            let may_have_changed =
+                Watch::of(job, condition).is_none_or(|watch| is_timed || news.binary_search(&watch).is_ok());
+            if condition.verdict == Verdict::Open && may_have_changed {
+                verdicts.push((position, self.judge(job, condition.on)));
+            }
         }
-        let verdict = dependency.verdict();
-        dependency.conditions.retain(|condition| condition.verdict != Verdict::Met);
-        let left = (verdict != Verdict::Met).then_some(dependency);
-        if left != job.dependency {
-            self.record(id, Event::DependencyChanged(left));
-        }
-        if verdict == Verdict::Hopeless {
+        verdicts.retain(|&(_, verdict)| verdict != Verdict::Open);
+        self.record_verdicts(id, verdicts);
+
+        let job = &self.jobs[&id];
+        if job.dependency.as_ref().is_some_and(|left| left.verdict() == Verdict::Hopeless) {
+            let is_to_be_cancelled = job.request.cancel_if_hopeless;
             if !was_hopeless {
                 self.mail(id, Occasion::HopelessDependency);
             }
-            if job.request.cancel_if_hopeless {
+            if is_to_be_cancelled {
                 self.stop(id, Stop::HopelessDependency);
             }
         }
     }
 
+    /// Records only what has changed, and keeps the indexes true to it.
+    fn record_verdicts(&mut self, id: JobId, verdicts: Vec<(u32, Verdict)>) {
+        let job = &self.jobs[&id];
+        let Some(Dependency { any, conditions }) = &job.dependency else { return };
+        let met = verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::Met).count();
+        if met == conditions.len() || (*any && met > 0) {
+            self.record(id, Event::DependencyChanged(None));
+            return;
+        }
+        if verdicts.is_empty() {
+            return;
+        }
+        let judged = || verdicts.iter().map(|&(position, _)| &conditions[position as usize]);
+        let mut unwatched = BTreeSet::from_iter(judged().filter_map(|condition| Watch::of(job, condition)));
+        if judged().any(|condition| condition.on == Awaited::Singleton) {
+            self.owners.of(job).singletons -= 1;
+        }
+        self.record(id, Event::ConditionsJudged(verdicts));
+        for watch in Watch::all_of(&self.jobs[&id]) {
+            unwatched.remove(&watch);
+        }
+        self.dependents.remove(id, unwatched);
+    }
+
     /// Tasks whose counterparts have succeeded, or failed, part from those whose counterparts have yet to end.
     fn split_by_counterparts(&mut self, id: JobId) {
-        let conditions = self.jobs.get(&id).and_then(|job| job.dependency.clone()).unwrap_or_default().conditions;
-        for condition in conditions {
-            let Awaited::Job(Milestone::CounterpartSucceeded, Target::Array(other)) = condition.on else { continue };
-            let (Some(own), Some(other)) = (&self.jobs[&id].array, self.arrays.get(&other)) else { continue };
-            let ended = own.tasks.minus(&other.live);
-            for tasks in [ended.minus(&other.failed), ended.intersection(&other.failed)] {
+        let watches = Watch::all_of(&self.jobs[&id]).filter(|Watch(_, extent)| *extent == Extent::EachTask);
+        for Watch(other, _) in Vec::from_iter(watches) {
+            let (Some(place), Some((live, failed))) = (&self.jobs[&id].array, self.live_and_failed_tasks(other)) else {
+                continue;
+            };
+            let ended = live.map_or(place.tasks.clone(), |live| place.tasks.minus(live));
+            for tasks in [ended.minus(failed), ended.intersection(failed)] {
                 if !tasks.is_empty() {
                     // Without a fresh id they stay together, and wait for all their counterparts.
                     let _ = self.split_off(id, &tasks);
                 }
             }
+        }
+    }
+
+    fn live_and_failed_tasks(&self, array: JobId) -> Option<(Option<&IndexSet>, &IndexSet)> {
+        match self.arrays.get(&array) {
+            Some(array) => Some((Some(&array.live), &array.failed)),
+            None => self.past.get(&array)?.array.as_ref().map(|(_, failed)| (None, failed)),
         }
     }
 
@@ -141,8 +219,8 @@ impl Cluster {
                 (started.is_some_and(|at| delayed(at, minutes_ago) <= self.now), false)
             }
             Milestone::Ended => (ended, false),
-            Milestone::Succeeded | Milestone::CounterpartSucceeded => (ended && !failed, ended && failed),
-            Milestone::Failed => (ended && failed, ended && !failed),
+            Milestone::Succeeded | Milestone::CounterpartSucceeded => (ended && failed == Some(false), ended),
+            Milestone::Failed => (ended && failed == Some(true), ended),
         };
         match (met, hopeless) {
             (true, _) => Verdict::Met,
@@ -152,39 +230,40 @@ impl Cluster {
     }
 
     fn progress(&self, waiter: &Job, milestone: Milestone, target: Target) -> Progress {
-        let Some(array) = self.arrays.get(&target.id()).filter(|_| !matches!(target, Target::Job(_))) else {
-            // A job leaves memory only after its end has been judged, so what is left to wait for is a delay.
-            return self.jobs.get(&target.id()).map_or(
-                Progress { started: Some(Timestamp(0)), ended: true, failed: false },
-                |job| {
-                    let ended = job.has_ended();
-                    Progress {
-                        started: job.started().or(job.ended),
-                        ended,
-                        failed: ended && job.state() != State::Completed,
-                    }
-                },
-            );
-        };
+        let id = target.id();
+        let unknown = Progress { started: Some(Timestamp(0)), ended: true, failed: None };
         let tasks = match (target, &waiter.array) {
-            (Target::Task(_, task), _) => IndexSet::one(task),
-            (_, Some(own)) if milestone == Milestone::CounterpartSucceeded => own.tasks.clone(),
-            _ => IndexSet::below(u32::MAX),
+            (Target::Job(_), _) => return self.progress_of_job(id).unwrap_or(unknown),
+            (Target::Task(_, task), _) => Some(IndexSet::one(task)),
+            (_, Some(place)) if milestone == Milestone::CounterpartSucceeded => Some(place.tasks.clone()),
+            _ => None,
         };
-        let touches = |other: &IndexSet| !other.intersection(&tasks).is_empty();
-        let is_waiting =
-            array.pending.iter().filter_map(|id| self.jobs.get(id)?.array.as_ref()).any(|place| touches(&place.tasks));
-        Progress {
-            started: (!is_waiting).then(|| array.last_start.unwrap_or_default()),
-            ended: !touches(&array.live),
-            failed: touches(&array.failed),
-        }
+        let Some((live, failed)) = self.live_and_failed_tasks(id) else { return unknown };
+        let touches = |other: &IndexSet| tasks.as_ref().map_or(!other.is_empty(), |tasks| other.intersects(tasks));
+        let started = match (self.arrays.get(&id), target) {
+            (None, _) => self.past.get(&id).map(|past| past.started),
+            (Some(array), Target::Task(..)) => {
+                let holder = self.named_by(&JobRef { id, tasks: tasks.clone(), component: None }).pop();
+                holder.map_or(array.last_start.or(unknown.started), |holder| self.progress_of_job(holder)?.started)
+            }
+            (Some(array), _) => array.pending.is_empty().then(|| array.last_start.unwrap_or_default()),
+        };
+        Progress { started, ended: !live.is_some_and(touches), failed: Some(touches(failed)) }
+    }
+
+    fn progress_of_job(&self, id: JobId) -> Option<Progress> {
+        let Some(job) = self.jobs.get(&id) else {
+            let past = self.past.get(&id)?;
+            return Some(Progress { started: Some(past.started), ended: true, failed: Some(past.failed) });
+        };
+        let failed = Some(job.state() != State::Completed);
+        Some(Progress { started: job.started().or(job.ended), ended: job.has_ended(), failed })
     }
 
     /// When the first of a job's delayed conditions comes to hold.
     pub(crate) fn dependency_alarm(&self, job: &Job) -> Option<Timestamp> {
         let due = |condition: &Condition| match condition.on {
-            Awaited::Job(milestone @ Milestone::Started { minutes_ago }, target) => {
+            Awaited::Job(milestone @ Milestone::Started { minutes_ago: minutes_ago @ 1.. }, target) => {
                 self.progress(job, milestone, target).started.map(|at| delayed(at, minutes_ago))
             }
             _ => None,

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use muster_model::*;
 
 use crate::Cluster;
+use crate::arrays::throttle;
+use crate::dependents::Watch;
+use crate::faults::nodes_to_avoid;
 use crate::licences::count_seats;
 use crate::queue::{Line, Turn, Want};
 use crate::tallies::Payer;
@@ -25,11 +28,15 @@ impl Depth {
         use Event::*;
         match event {
             Blocked(_) | Detached | EpilogsStarted(_) | EpilogEnded { .. } => None,
-            StepStarted(_) | StepStopping { .. } | StepReported { .. } => None,
-            Held { .. } | Released { .. } | Approved { .. } | DependencyChanged(_) => Some(Self::Progress),
+            StepStarted(_) | StepStopping { .. } | StepReported { .. } | StepsNumbered { .. } => None,
+            // To index a long list again for each of its conditions would cost the square of its length.
+            ConditionsJudged(_) => None,
+            HeldFor(_) | Held { .. } | Released { .. } | Approved { .. } | DependencyChanged(_) => Some(Self::Progress),
             Suspended { .. } | Resumed { .. } | ClockStepped { .. } | Ending { .. } => Some(Self::Progress),
-            Started { .. } => Some(Self::Holdings),
-            Created(_) | TasksSplitOff(_) | Changed { .. } | Ended { .. } | Requeued { .. } => Some(Self::Life),
+            Started { .. } | NodesFreed(_) => Some(Self::Holdings),
+            Created(_) | Adopted(_) | TasksSplitOff(_) | Changed { .. } | Ended { .. } | Requeued { .. } => {
+                Some(Self::Life)
+            }
         }
     }
 }
@@ -46,15 +53,24 @@ impl Cluster {
 
     /// Leaves an ended job to the store.
     pub(crate) fn forget(&mut self, id: JobId) {
-        let Some(job) = self.jobs.remove(&id) else { return };
+        if let Some(job) = self.jobs.get(&id).cloned() {
+            self.keep_past_if_awaited(&job);
+            self.remove(&job);
+        }
+    }
+
+    /// The job has ended, or is in no other index.
+    pub(crate) fn remove(&mut self, job: &Job) {
+        self.jobs.remove(&job.id);
+        self.set_alarm(job.id, None);
         if let Some(array) = self.arrays.get_mut(&job.family()) {
-            array.members.remove(&id);
+            array.forget(job);
             if !array.members.is_empty() {
                 return;
             }
             self.arrays.remove(&job.family());
         }
-        self.owners.of(&job).by_key.remove(&job.key);
+        self.owners.of(job).by_key.remove(&job.key);
     }
 
     /// A waiting job gets its place in the queue when it is reviewed.
@@ -65,7 +81,7 @@ impl Cluster {
         self.count(job, depth, true);
         self.set_alarm(job.id, self.alarm_for(job));
         if job.is_pending() {
-            self.dependents.extend(awaited(job).map(|target| (target, job.id)));
+            self.dependents.add(job);
             self.to_review.insert(job.id);
         } else if job.run.is_some() && !job.has_ended() {
             self.endings.insert((expected_end(job), job.id), self.nodes.claims_of(job));
@@ -78,7 +94,7 @@ impl Cluster {
         }
         self.count(job, depth, false);
         if job.is_pending() {
-            awaited(job).for_each(|target| _ = self.dependents.remove(&(target, job.id)));
+            self.dependents.remove(job.id, Watch::all_of(job));
             self.queue.remove(job.component.map_or(job.id, |component| component.leader));
         } else {
             self.endings.remove(&(expected_end(job), job.id));
@@ -103,7 +119,7 @@ impl Cluster {
                 self.nodes.occupy(job);
             } else {
                 self.nodes.vacate(job);
-                self.queue.wake(&job.owner.user);
+                self.queue.wake(&job.owner.user, job.family());
             }
         }
         if depth == Depth::Life {
@@ -125,14 +141,25 @@ impl Cluster {
     /// A job stands in the queue while only resources and limits keep it from starting. A heterogeneous job stands there once.
     pub(crate) fn take_place_in_queue(&mut self, job: &Job) {
         let leader = job.component.map_or(job.id, |component| component.leader);
-        self.may_schedule |= self.queue.remove(leader);
+        self.has_queue_moved |= self.queue.remove(leader);
         let components = self.starting_together(leader);
         let Some(first) = components.first().filter(|first| first.id == leader) else { return };
         if components.iter().all(|job| self.is_ready(job)) {
-            let wants = Arc::new(components.iter().map(|job| Want::of(&job.request)).collect());
-            let line = Line { wants, payer: Payer::of(&first.owner, &first.request), nice: first.request.nice };
-            self.may_schedule |= self.queue.insert(Turn::of(first), line);
+            let line = Line {
+                wants: Arc::new(components.iter().map(|job| self.want_of(job)).collect()),
+                payer: Payer::of(&first.owner, &first.request),
+                nice: first.request.nice,
+                throttle: throttle(first).map(|most| (first.family(), most)),
+            };
+            self.has_queue_moved |= self.queue.insert(Turn::of(first), line);
         }
+    }
+
+    /// What the job asked for, less the nodes that it must keep off.
+    pub(crate) fn want_of(&self, job: &Job) -> Want {
+        let mut want = Want::of(&job.request);
+        want.shape.excluded_nodes.extend(nodes_to_avoid(job).cloned().chain(self.barred_nodes(job)));
+        want
     }
 
     pub(crate) fn starting_together(&self, leader: JobId) -> Vec<Arc<Job>> {
@@ -164,9 +191,7 @@ impl Cluster {
     /// What keeps a job out of the queue, other than what its own record shows.
     pub(crate) fn hindrance(&self, job: &Job) -> Option<Blocked> {
         let approval = self.awaited_approval(job).map(|(_, free)| Blocked::Approval(free));
-        approval
-            .or_else(|| self.has_lost_qos(job).then_some(Blocked::QosWithdrawn))
-            .or_else(|| self.is_throttled(job).then_some(Blocked::Throttle))
+        approval.or_else(|| self.has_lost_qos(job).then_some(Blocked::QosWithdrawn))
     }
 }
 
@@ -177,12 +202,4 @@ fn expected_end(job: &Job) -> Timestamp {
 
 fn conditions(job: &Job) -> impl Iterator<Item = &Condition> {
     job.dependency.iter().filter(|_| job.is_pending()).flat_map(|dependency| &dependency.conditions)
-}
-
-/// The jobs that a waiting job's dependency still names.
-pub(crate) fn awaited(job: &Job) -> impl Iterator<Item = JobId> {
-    conditions(job).filter_map(|condition| match condition.on {
-        Awaited::Job(_, target) => Some(target.id()),
-        Awaited::Singleton => None,
-    })
 }

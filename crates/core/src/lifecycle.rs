@@ -3,6 +3,7 @@
 use muster_model::*;
 
 use crate::admission::latest_start;
+use crate::cluster::weight;
 use crate::schedule::Placed;
 use crate::{Cluster, Effect};
 
@@ -73,7 +74,7 @@ impl Cluster {
     /// The components of a heterogeneous job can end alone, unless they have yet to start or must start again.
     pub(crate) fn end(&mut self, id: JobId, outcome: Outcome, exit: Exit, at: Timestamp) {
         let Some(job) = self.jobs.get(&id) else { return };
-        let restarts = matches!(&outcome, Outcome::Stopped(why) if self.restarts(job, why).is_some());
+        let restarts = matches!(&outcome, Outcome::Stopped(why) if self.restarts(job, why));
         let together = job.component.filter(|own| own.leader == id || job.is_pending() || restarts);
         for member in together.map_or(vec![id], |own| own.ids().collect()) {
             let exit = if member == id { exit } else { Exit::SUCCESS };
@@ -83,7 +84,7 @@ impl Cluster {
 
     fn end_one(&mut self, id: JobId, outcome: Outcome, exit: Exit, at: Timestamp) {
         let Some(job) = self.jobs.get(&id).cloned() else { return };
-        let was_to_restart = job.stopped().is_some_and(|why| self.restarts(&job, why).is_some());
+        let was_to_restart = job.stopped().is_some_and(|why| self.restarts(&job, why));
         let is_cancel = matches!(outcome, Outcome::Stopped(Stop::Cancelled { .. }));
         match job.phase {
             Phase::Pending | Phase::Running => {}
@@ -98,43 +99,7 @@ impl Cluster {
         self.finish_if_quiet(id, at);
     }
 
-    /// Once a job's last step has ended, at `at`, runs its epilogs or ends it.
-    pub(crate) fn finish_if_quiet(&mut self, id: JobId, at: Timestamp) {
-        let Some(job) = self.jobs.get(&id).cloned() else { return };
-        let in_epilog = job.run.as_ref().is_some_and(|run| !run.awaited_epilogs.is_empty());
-        if !matches!(job.phase, Phase::Ending(_)) || !job.steps.is_empty() || in_epilog {
-            return;
-        }
-        let is_up = |name: &&str| self.nodes.find(name).is_some_and(|node| self.nodes.all[node].record.down.is_none());
-        // A node that ran a prolog must hear of the job's end too, even if there is no epilog to run.
-        let has_hooks = self.config.prolog.is_some() || self.config.epilog.is_some();
-        let nodes: Vec<_> = job.nodes().filter(|_| has_hooks).filter(is_up).map(str::to_owned).collect();
-        if nodes.is_empty() {
-            return self.finish(id, at);
-        }
-        self.effects.push(Effect::Epilog { nodes: nodes.clone(), job });
-        self.record(id, Event::EpilogsStarted(nodes));
-    }
-
-    /// A failed epilog drains its node.
-    pub fn epilog_ended(&mut self, node: &str, id: JobId, attempt: u32, failure: Option<String>) {
-        let Some(run) = self.jobs.get(&id).filter(|job| job.attempt == attempt).and_then(|job| job.run.as_ref()) else {
-            return;
-        };
-        if !run.awaited_epilogs.contains(node) {
-            return;
-        }
-        let is_last = run.awaited_epilogs.len() == 1;
-        if let Some(failure) = failure {
-            self.drain_for_fault(node, failure);
-        }
-        self.record(id, Event::EpilogEnded { node: node.to_owned() });
-        if is_last {
-            self.finish(id, self.now);
-        }
-    }
-
-    fn finish(&mut self, id: JobId, at: Timestamp) {
+    pub(crate) fn finish(&mut self, id: JobId, at: Timestamp) {
         self.record(id, Event::Ended { at });
         let job = self.jobs[&id].clone();
         if job.run.is_some() {
@@ -142,8 +107,13 @@ impl Cluster {
             self.learn_from(&job);
         }
         job.nodes().for_each(|node| self.vacate(node, id, job.attempt));
-        if let Some(hold) = job.stopped().and_then(|why| self.restarts(&job, why)) {
-            return self.requeue_ended(id, hold);
+        if let Some(why) = job.stopped().filter(|why| self.restarts(&job, why)) {
+            let fault = job.ending_fault();
+            self.requeue_ended(id, matches!(why, Stop::Requeued { hold: true, .. }));
+            if job.hold.is_none() && fault.is_some_and(|fault| self.would_fail_again(&self.jobs[&id], fault)) {
+                self.record(id, Event::HeldFor(HoldCause::Faults));
+            }
+            return;
         }
         self.wake_dependents(&job);
         let array = self.arrays.get(&job.family());
@@ -164,24 +134,24 @@ impl Cluster {
         self.effects.push(Effect::Vacate { node: node.to_owned(), job: id, attempt, failed });
     }
 
-    pub(crate) fn requeue_ended(&mut self, id: JobId, hold: Option<Hold>) {
+    /// A hold that the job already has stays as it is.
+    pub(crate) fn requeue_ended(&mut self, id: JobId, is_to_be_held: bool) {
+        let hold = self.jobs[&id].hold.or(is_to_be_held.then_some(Hold::User));
         self.record(id, Event::Requeued { hold });
         self.wake_dependents(&self.jobs[&id].clone());
         self.mail(id, Occasion::Requeue);
     }
 
-    /// Whether a job that stops for this reason goes back to the queue, and if so with what hold.
-    fn restarts(&self, job: &Job, why: &Stop) -> Option<Option<Hold>> {
-        let may = job.script.is_some() && job.request.requeue && job.node_failures < MAX_NODE_FAILURES;
+    /// Whether a job that stops for this reason goes back to the queue.
+    fn restarts(&self, job: &Job, why: &Stop) -> bool {
         match why {
-            Stop::Requeued { hold, .. } => Some(hold.then_some(Hold::User)),
-            Stop::Preempted { requeues: true, .. } => Some(None),
-            Stop::NodeFailure { .. } if may => {
-                Some(job.started().filter(|&started| self.predates_backup(started)).map(|_| Hold::User))
-            }
-            // A prolog that fails for this job would otherwise drain every node in turn.
-            Stop::Prolog { .. } if may => Some(Some(Hold::User)),
-            _ => None,
+            Stop::Requeued { .. } | Stop::Preempted { requeues: true, .. } => true,
+            Stop::NodeFailure { .. } | Stop::Prolog { .. } if job.script.is_some() => match self.fault_behind(job, why)
+            {
+                Some(fault) => fault.is_before_script || job.request.requeue,
+                None => job.request.requeue && job.node_failures < MAX_NODE_FAILURES,
+            },
+            _ => false,
         }
     }
 
@@ -190,8 +160,8 @@ impl Cluster {
         while *work_left > 0
             && let Some(id) = self.to_review.pop_first().or_else(|| self.next_of_all())
         {
+            *work_left = work_left.saturating_sub(self.jobs.get(&id).map_or(1, |job| weight(job)));
             self.review(id);
-            *work_left -= 1;
         }
     }
 
@@ -209,6 +179,7 @@ impl Cluster {
         if job.dependency.is_some() {
             self.review_dependency(id);
         }
+        self.hold_if_stranded(id);
         let job = self.jobs[&id].clone();
         self.set_alarm(id, self.alarm_for(&job));
         self.take_place_in_queue(&job);
@@ -227,7 +198,7 @@ impl Cluster {
                 let reminders = time_reminders(job).map(|(due, _)| due).filter(|&due| due > self.now);
                 reminders.chain([job.expires().max(self.no_timeouts_before)]).min()
             }
-            Phase::Ending(_) => None,
+            Phase::Ending(_) => self.linger_alarm(job),
             Phase::Ended(_) => job.ended.map(|at| at.plus_seconds(self.config.ended_job_seconds.into())),
         }
     }
@@ -246,16 +217,8 @@ impl Cluster {
                     self.stop(id, Stop::TimeLimit);
                 }
             }
-            Phase::Ending(_) => {}
-            Phase::Ended(_) => {
-                // Those who wait for it must have seen how it ended.
-                for waiter in self.dependents_of(&job) {
-                    if self.to_review.remove(&waiter) || self.review_from.is_some() {
-                        self.review(waiter);
-                    }
-                }
-                self.forget(id);
-            }
+            Phase::Ending(_) => self.free_quiet_nodes(&job),
+            Phase::Ended(_) => self.forget(id),
         }
     }
 

@@ -63,11 +63,22 @@ impl Cluster {
     /// A limit that the demand would go over, and what other jobs count for against it. One that it goes over all by
     /// itself comes first, since no waiting cures that. The demand is worked out only if there are limits.
     pub(crate) fn breach(&self, payer: &Payer, demand: impl FnOnce() -> Demand) -> Option<(Box<Breach>, u64)> {
+        self.breach_beside(payer, demand, None)
+    }
+
+    /// Likewise, if other jobs of the payer's that have yet to start will count for `promised`.
+    pub(crate) fn breach_beside(
+        &self,
+        payer: &Payer,
+        demand: impl FnOnce() -> Demand,
+        promised: Option<&Demand>,
+    ) -> Option<(Box<Breach>, u64)> {
         let rules = Some(self.rules(payer)).filter(|rules| !rules.is_empty())?;
         let demand = demand();
         let breach = |Rule { holder: (kind, name), scope, measure, most }: Rule| {
             let (holder, asked) = (kind(name.into()), Some(demand.amount(measure)).filter(|&asked| asked > 0)?);
-            let others = self.sharing(payer, &holder, scope);
+            let mut others = self.sharing(payer, &holder, scope);
+            others.extend(promised.filter(|_| scope != Scope::Job));
             let (held, together) = if *measure == Measure::Nodes {
                 let held: BTreeSet<_> = others.iter().flat_map(|other| other.nodes()).collect();
                 let new = demand.nodes().filter(|node| !held.contains(node)).count();

@@ -5,11 +5,12 @@ use std::collections::HashSet;
 use muster_model::*;
 
 use crate::nodes::NodeIndex;
-use crate::time_jumps::unrecorded_end;
+
 use crate::{Cluster, Effect};
 
 const NOT_RESPONDING: &str = "Not responding";
-pub(crate) const OUT_OF_ROOM: &str = "The disk of its state folder is full";
+/// The only drain that lifted itself in format 2, which had no mark for it.
+const OUT_OF_ROOM: &str = "The disk of its state folder is full";
 
 impl Cluster {
     /// An agent has connected. Brings it and the record into agreement, and returns false if it is a submit host.
@@ -18,17 +19,25 @@ impl Cluster {
         if !self.config.nodes.is_empty() && known.is_none_or(|node| node.declared.is_none() && node.jobs.is_empty()) {
             return false;
         }
+        let is_ahead = self.is_ahead_of_record(name);
         let index = self.nodes.find_or_add(name, self.now);
         let record = &mut self.nodes.all[index].record;
         let has_rebooted = record.contact.as_ref().is_some_and(|old| old.incarnation != contact.incarnation);
         record.down.take_if(|remark| remark.by.is_none());
-        record.drain.take_if(|remark| remark.by.is_none() && remark.reason == OUT_OF_ROOM);
+        record.is_ahead_of_record = is_ahead;
         self.nodes.set_contact(index, Some(contact));
         self.nodes.set_silent(index, None);
-        self.save_node(index);
+        self.weigh_trust(index);
 
         for (key, report) in inventory.ended {
             self.step_reported(name, key, report);
+        }
+        // After those reports, whose faults may since have passed.
+        let record = &mut self.nodes.all[index].record;
+        let awaited_recovery = std::mem::take(&mut record.awaits_recovery);
+        record.drain.take_if(|remark| awaited_recovery || (remark.by.is_none() && remark.reason == OUT_OF_ROOM));
+        if let Some(reason) = &inventory.failed_check {
+            self.drain_until_recovery(index, reason);
         }
         if has_rebooted {
             self.fail_jobs_on(index);
@@ -43,14 +52,19 @@ impl Cluster {
             }
         }
         let strays: Vec<_> = inventory.running.into_iter().filter(|&key| !self.expects(name, key)).collect();
-        let control = Control::Stop { why: Stop::NodeFailure { node: name.to_owned() }, gently: false };
-        self.effects.extend(strays.iter().map(|&step| Effect::Control {
-            node: name.to_owned(),
-            step,
-            control: control.clone(),
-        }));
-        self.nodes.all[index].strays = strays.into_iter().collect();
-        self.nodes.refresh(index);
+        for &step in &strays {
+            // An agent too old to describe a job that began after the backup is left to finish it.
+            let may_be_news = |job: &Job| job.is_pending() && job.attempt <= step.attempt;
+            if !is_ahead || self.jobs.get(&step.job).is_some_and(|job| !may_be_news(job)) {
+                let control = Control::Stop { why: Stop::NodeFailure { node: name.to_owned() }, gently: false };
+                self.effects.push(Effect::Control { node: name.to_owned(), step, control });
+            }
+        }
+        let node = &mut self.nodes.all[index];
+        node.strays = strays.into_iter().collect();
+        node.record.is_ahead_of_record = false;
+        self.save_node(index);
+        self.check_for_awaited_nodes();
         true
     }
 
@@ -73,14 +87,16 @@ impl Cluster {
         for step in &job.steps {
             let Some(place) = step.place_of(name).filter(|&place| step.parts[place].report.is_none()) else { continue };
             let key = job.step_key(step.id);
+            // What was done about an earlier step may have ended this one.
+            if !self.expects(name, key) {
+                continue;
+            }
             let control = |control| Effect::Control { node: node(), step: key, control };
             match (step.stop.clone(), running.contains(&key)) {
                 (Some(why), true) => self.effects.push(control(Control::Stop { why, gently: true })),
                 (Some(why), false) => self.take_report(name, key, Report::stopped(why)),
                 (None, true) => self.effects.push(control(job.clock(self.now))),
-                (None, false) if self.predates_backup(step.started) => {
-                    self.take_report(name, key, unrecorded_end(name, step.id))
-                }
+                (None, false) if self.is_ahead_of_record(name) => self.end_unrecorded(name, key),
                 (None, false) => {
                     self.effects.push(Effect::Launch { parts: place..place + 1, job: job.clone(), step: step.id })
                 }
@@ -117,12 +133,16 @@ impl Cluster {
     }
 
     /// Ends or requeues a node's jobs without waiting to hear from it.
-    fn fail_jobs_on(&mut self, index: NodeIndex) {
+    pub(crate) fn fail_jobs_on(&mut self, index: NodeIndex) {
         let name = self.nodes.all[index].name().to_owned();
         let why = Stop::NodeFailure { node: name.clone() };
         for id in self.nodes.all[index].jobs.clone() {
             let attempt = self.jobs[&id].attempt;
             if self.jobs[&id].is_running() {
+                // It may have come to its end since the backup, so it is not to run again unasked.
+                if self.is_ahead_of_record(&name) && self.jobs[&id].hold.is_none() {
+                    self.record(id, Event::HeldFor(HoldCause::Restore));
+                }
                 self.stop(id, why.clone());
             }
             let job = self.jobs[&id].clone();
@@ -139,13 +159,6 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn drain_for_fault(&mut self, name: &str, reason: String) {
-        if let Some(index) = self.nodes.find(name) {
-            self.nodes.all[index].record.drain.get_or_insert(Remark { reason, by: None, at: self.now });
-            self.save_node(index);
-        }
-    }
-
     /// Gives up the jobs of a host whose key no longer counts. It is back in service if it joins with a new one.
     pub fn node_revoked(&mut self, name: &str) {
         self.node_left(name);
@@ -154,7 +167,7 @@ impl Cluster {
         }
     }
 
-    fn save_node(&mut self, index: NodeIndex) {
+    pub(crate) fn save_node(&mut self, index: NodeIndex) {
         self.nodes.refresh(index);
         self.changes.facts.push(Fact::Node(Box::new(self.nodes.all[index].record.clone())));
         self.may_schedule = true;
@@ -178,6 +191,10 @@ impl Cluster {
                 NodeChange::Down(reason) => record.down = remark(reason),
                 NodeChange::Undrain => record.drain = None,
                 NodeChange::Resume => (record.drain, record.down) = (None, None),
+            }
+            record.awaits_recovery &= matches!(change, NodeChange::Down(_));
+            if matches!(change, NodeChange::Undrain | NodeChange::Resume) {
+                self.prolog_suspects.clear();
             }
             self.save_node(index);
             match change {

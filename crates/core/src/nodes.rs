@@ -34,6 +34,8 @@ pub(crate) struct Node {
     pub jobs: BTreeSet<JobId>,
     /// Steps that it still runs although they were given up. It gets no new work until they have ended.
     pub strays: HashSet<StepKey>,
+    /// The last user whose prolog failed here, if no step has run here since.
+    pub prolog_failed_for: Option<u32>,
 }
 
 impl Node {
@@ -276,6 +278,11 @@ impl Nodes {
         }
     }
 
+    /// Out of touch, and not yet given up.
+    pub(crate) fn is_awaited(&self, index: NodeIndex) -> bool {
+        self.all[index].silent_since.is_some_and(|since| self.silences.contains(&(since, index)))
+    }
+
     pub(crate) fn longest_silence(&self) -> Option<(Timestamp, NodeIndex)> {
         self.silences.first().copied()
     }
@@ -340,7 +347,7 @@ impl Nodes {
     pub(crate) fn claims_of(&self, job: &Job) -> Claims {
         let claim =
             |share: &Share| self.find(&share.node).map(|node| Claim { node, amount: self.all[node].amount_of(share) });
-        job.shares().iter().filter_map(claim).collect()
+        job.held_shares().filter_map(claim).collect()
     }
 
     pub(crate) fn occupy(&mut self, job: &Job) {
@@ -360,7 +367,7 @@ impl Nodes {
     }
 
     fn change_each(&mut self, job: &Job, change: impl Fn(&mut Node, &Share)) {
-        for share in job.shares() {
+        for share in job.held_shares() {
             if let Some(index) = self.find(&share.node) {
                 change(&mut self.all[index], share);
                 self.refresh(index);

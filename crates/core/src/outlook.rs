@@ -36,6 +36,20 @@ impl Future {
         self.change(cluster, &cluster.nodes.claims_of(job), Free::plus);
     }
 
+    /// Undoes [`end`](Self::end).
+    pub(crate) fn keep(&mut self, cluster: &Cluster, job: &Job) {
+        count_seats(&mut self.used_seats, &job.request.shape, u32::saturating_add);
+        self.change(cluster, &cluster.nodes.claims_of(job), Free::minus);
+    }
+
+    /// Starts a job.
+    pub(crate) fn take(&mut self, wants: &[Want], placed: &[Placed]) {
+        wants.iter().for_each(|want| count_seats(&mut self.used_seats, &want.shape, u32::saturating_add));
+        for &Claim { node, amount } in placed.iter().flat_map(|component| &component.claims) {
+            self.vacancies.set(node, self.vacancies.of(node).minus(amount));
+        }
+    }
+
     fn change(&mut self, cluster: &Cluster, claims: &[Claim], how: fn(Free, Free) -> Free) {
         for &Claim { node, amount } in claims.iter().filter(|claim| cluster.nodes.takes_jobs(claim.node)) {
             self.vacancies.set(node, how(self.vacancies.of(node), amount));
@@ -54,17 +68,29 @@ pub(crate) struct Promise {
 }
 
 impl Promise {
-    pub(crate) fn new(cluster: &Cluster, future: &Future, wants: &[Want], placed: &[Placed]) -> Self {
-        let claims = placed.iter().flat_map(|component| &component.claims);
-        let mut promise = Self {
-            start: future.at,
-            nodes: claims.map(|claim| (claim.node, future.vacancies.of(claim.node))).collect(),
-            seats: seats_wanted(wants),
-            serves: None,
-        };
-        promise.seats.iter_mut().for_each(|(name, seats)| *seats = cluster.free_seats(name, &future.used_seats));
+    fn new(cluster: &Cluster, future: &Future, wants: &[Want], placed: &[Placed]) -> Self {
+        let mut promise = Self::of_all_that_is_left(cluster, future, wants, placed);
         wants.iter().zip(placed).for_each(|(want, placed)| promise.take(want, placed));
         promise
+    }
+
+    /// For jobs that have already been started in `future`.
+    pub(crate) fn of_all_that_is_left(cluster: &Cluster, future: &Future, wants: &[Want], placed: &[Placed]) -> Self {
+        let claims = placed.iter().flat_map(|component| &component.claims);
+        let mut seats = seats_wanted(wants);
+        seats.iter_mut().for_each(|(name, seats)| *seats = cluster.free_seats(name, &future.used_seats));
+        let nodes = claims.map(|claim| (claim.node, future.vacancies.of(claim.node))).collect();
+        Self { start: future.at, nodes, seats, serves: None }
+    }
+
+    /// A waiting job that would fit now is held up by another's promise, and so cannot start until something changes.
+    /// Until then, shorter jobs may have its room.
+    pub(crate) fn not_before_a_change(mut self, cluster: &Cluster) -> Self {
+        let first_end = cluster.endings.get_min().map(|((end, _), _)| *end);
+        if let Some(change) = first_end.into_iter().chain(cluster.reservation_changes()).min() {
+            self.start = self.start.max(change);
+        }
+        self
     }
 
     /// A job with no time limit outlasts even a promise that has no date.

@@ -80,7 +80,10 @@ impl Node {
         } else {
             IndexSet::default()
         };
-        let kinds = self.gpus.iter().filter_map(|gpus| gpus.kind.as_ref());
+        // A type comes twice where another's device is between two of its own.
+        let first_of_kind =
+            |&(place, kind): &(usize, &Gpus)| self.gpus[..place].iter().all(|earlier| earlier.kind != kind.kind);
+        let kinds = self.gpus.iter().enumerate().filter(first_of_kind).filter_map(|(_, gpus)| gpus.kind.as_ref());
         let gpus_by_kind = kinds.map(|kind| (kind.clone(), numbers(amount.gpus & self.gpus_of_kind(Some(kind)))));
         let resources = self.resources().zip(amount.counted).filter(|&(_, count)| count > 0);
         Share {

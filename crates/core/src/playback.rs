@@ -19,7 +19,8 @@ impl Playback {
     pub fn new(mut cluster: Cluster) -> Self {
         cluster.config =
             Config { prolog: None, epilog: None, ended_job_seconds: 0, ..Config::clone(&cluster.config) }.into();
-        cluster.paused_until = None;
+        (cluster.paused_until, cluster.awaits_nodes_until) = (None, None);
+        (cluster.is_frozen, cluster.is_played_back) = (false, true);
         let end = |job: &Job| (if job.is_running() { job.expires() } else { cluster.now }, job.id, job.attempt);
         Self { ends: cluster.running_jobs().iter().map(|id| end(&cluster.jobs[id])).collect(), cluster }
     }

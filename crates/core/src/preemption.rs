@@ -1,14 +1,36 @@
 //! Ends running jobs to make room for one that outranks them, by its quality of service or its partition.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
+use std::iter::repeat_n;
 
 use muster_model::*;
 
 use crate::Cluster;
+use crate::amount::Free;
 use crate::backfill::Plan;
+use crate::cluster::WORK_PER_ROUND;
 use crate::licences::seats_wanted;
+use crate::nodes::NodeIndex;
 use crate::outlook::{Future, Promise};
 use crate::queue::Line;
+use crate::schedule::Placed;
+use crate::tallies::Demand;
+
+/// For one job, other nodes are tried so many times in order to spare a victim.
+const MAX_SECOND_THOUGHTS: usize = 64;
+
+/// Finds room for one line's jobs, one after another.
+struct Search<'a> {
+    cluster: &'a Cluster,
+    plan: &'a Plan,
+    line: &'a Line,
+    soon: Future,
+    /// In the order in which they are to go.
+    candidates: VecDeque<&'a Job>,
+    /// What the jobs that have been found room will count for.
+    promised: Demand,
+}
 
 impl Cluster {
     /// What would become of `victim`, if `job` may preempt it.
@@ -38,60 +60,130 @@ impl Cluster {
             || partitions().any(|other| other.preemption.is_some() && outranks(other.tier))
     }
 
-    /// Returns whether room is being made for the job, by this pass or an earlier one.
-    pub(crate) fn make_room(&mut self, plan: &mut Plan, line: &Line, id: JobId) -> bool {
+    pub(crate) fn has_preemption(&self) -> bool {
+        self.directory.qos.values().any(|qos| !qos.preempts.is_empty())
+            || self.nodes.partitions.iter().any(|partition| partition.view.preemption.is_some())
+    }
+
+    /// Makes room for as many of the line's jobs as it can, so that they all wait out one grace period together.
+    /// Returns whether room is being made for the first, by this pass or an earlier one.
+    pub(crate) fn make_room(&mut self, plan: &mut Plan, line: &Line, first: JobId) -> bool {
         if !self.may_preempt(line) {
             return false;
         }
-        let job = self.jobs[&id].clone();
-        let (mut soon, mut candidates) = (Future::from_now(self), Vec::new());
-        for other in self.running_jobs().iter().map(|id| &*self.jobs[id]) {
-            match other.is_running() {
-                true => candidates.extend(self.fate(&job, other).map(|_| other)),
-                false => soon.end(self, other),
+        plan.make_promises(self);
+        let job = self.jobs[&first].clone();
+        let running = self.endings.keys().map(|(_, id)| &*self.jobs[id]);
+        let (running, ending): (Vec<_>, Vec<_>) = running.partition(|other| other.is_running());
+        let is_under_way = ending.iter().any(|other| matches!(other.stopped(), Some(Stop::Preempted { .. })));
+        let soon = plan.soon.take().unwrap_or_else(|| {
+            let mut soon = Future::from_now(self);
+            ending.iter().for_each(|other| soon.end(self, other));
+            soon
+        });
+        let candidates = self.victims_in_order(&job, running);
+        let mut search = Search { cluster: self, plan, line, soon, candidates, promised: Demand::default() };
+
+        let (mut places, mut stops) = (Vec::new(), Vec::new());
+        let waiting = self.queue.line_of(first).flat_map(|id| repeat_n(id, self.jobs[&id].count() as usize));
+        for by in waiting.take(self.room_under_throttle(&job) as usize) {
+            let Some((victims, placed)) = search.next_place() else { break };
+            places.extend(placed);
+            for victim in victims {
+                let may_requeue = victim.script.is_some() && victim.request.requeue;
+                let requeues = may_requeue && self.fate(&job, victim) == Some(Preemption::Requeue);
+                stops.push((victim.id, Stop::Preempted { by, requeues }));
+            }
+            // These stops call for another pass, which goes on from here.
+            if stops.len() >= WORK_PER_ROUND {
+                break;
             }
         }
-        // The least important go first, and of those the youngest, which have least to lose.
-        candidates.sort_by_key(|victim| {
+        let soon = search.soon;
+        let is_preempting =
+            !stops.is_empty() || (!places.is_empty() && (is_under_way || job.blocked == Some(Blocked::Preempting)));
+        if is_preempting {
+            plan.keep_for_preemptors(Promise::of_all_that_is_left(self, &soon, &line.wants, &places));
+        }
+        plan.soon = Some(soon);
+        plan.preempted = stops.len();
+        stops.into_iter().for_each(|(victim, why)| self.stop(victim, why));
+        is_preempting
+    }
+
+    /// The least important go first, and of those the youngest, which have least to lose.
+    fn victims_in_order<'a>(&self, job: &Job, mut running: Vec<&'a Job>) -> VecDeque<&'a Job> {
+        running.retain(|other| self.fate(job, other).is_some());
+        running.sort_by_cached_key(|victim| {
             (self.qos_of(&victim.request).map(|qos| qos.priority), Reverse((victim.started(), victim.id)))
         });
-        plan.make_promises(self);
-        let seats = seats_wanted(&line.wants);
-        let without = |victims: &[&Job]| {
-            let mut future = soon.clone();
-            victims.iter().for_each(|victim| future.end(self, victim));
-            let placed =
-                self.has_seats(&seats, &future.used_seats).then(|| plan.place(self, &line.wants, &future.vacancies));
-            Some((self.within_limits(line, placed.flatten()?).ok()?, future))
-        };
-        let Some((victims, (placed, future))) = fewest(candidates, without) else { return false };
-        if victims.is_empty() && job.blocked != Some(Blocked::Preempting) {
-            return false;
-        }
-        let why = |victim: &Job| {
-            let requeues = self.fate(&job, victim) == Some(Preemption::Requeue)
-                && victim.script.is_some()
-                && victim.request.requeue;
-            (victim.id, Stop::Preempted { by: id, requeues })
-        };
-        let stops: Vec<_> = victims.into_iter().map(why).collect();
-        plan.keep(Promise::new(self, &future, &line.wants, &placed));
-        stops.into_iter().for_each(|(victim, why)| self.stop(victim, why));
-        true
+        running.into()
     }
 }
 
-/// Takes candidates in their order until the job fits, and then spares each that it can do without.
-fn fewest<Fit>(mut victims: Vec<&Job>, without: impl Fn(&[&Job]) -> Option<Fit>) -> Option<(Vec<&Job>, Fit)> {
-    let counts = Vec::from_iter(0..victims.len());
-    victims.truncate(counts.partition_point(|&count| without(&victims[..count]).is_none()));
-    let mut outcome = without(&victims)?;
-    for place in (0..victims.len()).rev() {
-        let spared = victims.remove(place);
-        match without(&victims) {
-            Some(better) => outcome = better,
-            None => victims.insert(place, spared),
+impl<'a> Search<'a> {
+    /// Ends candidates in their order until one more job fits, and then spares each that it can do without.
+    fn next_place(&mut self) -> Option<(Vec<&'a Job>, Vec<Placed>)> {
+        let mut ended = Vec::new();
+        let mut placed = loop {
+            if let Some(placed) = self.place() {
+                break placed;
+            }
+            if self.candidates.is_empty() {
+                ended.into_iter().for_each(|spared| self.soon.keep(self.cluster, spared));
+                return None;
+            }
+            // In growing strides, since a wide job is dear to place.
+            for victim in self.candidates.drain(..self.candidates.len().min(1 + ended.len() / 4)) {
+                self.soon.end(self.cluster, victim);
+                ended.push(victim);
+            }
+        };
+
+        let mut victims = Vec::new();
+        let mut needs = needs_by_node(&placed);
+        for victim in ended.into_iter().rev() {
+            self.soon.keep(self.cluster, victim);
+            if self.is_in_the_way(victim, &needs) {
+                let Some(elsewhere) = (victims.len() < MAX_SECOND_THOUGHTS).then(|| self.place()).flatten() else {
+                    self.soon.end(self.cluster, victim);
+                    victims.push(victim);
+                    continue;
+                };
+                needs = needs_by_node(&elsewhere);
+                placed = elsewhere;
+            }
+            self.candidates.push_front(victim);
         }
+        self.soon.take(&self.line.wants, &placed);
+        self.promised = self.cluster.with_placed(std::mem::take(&mut self.promised), self.line, &placed);
+        Some((victims, placed))
     }
-    Some((victims, outcome))
+
+    fn has_seats(&self) -> bool {
+        self.cluster.has_seats(&seats_wanted(&self.line.wants), &self.soon.used_seats)
+    }
+
+    fn place(&self) -> Option<Vec<Placed>> {
+        let Self { cluster, line, .. } = *self;
+        let placed = self.has_seats().then(|| self.plan.place_soon(cluster, &line.wants, &self.soon))??;
+        let demand = || cluster.with_placed(Demand::default(), line, &placed);
+        cluster.breach_beside(&line.payer, demand, Some(&self.promised)).is_none().then_some(placed)
+    }
+
+    /// Of a job that has just been put back.
+    fn is_in_the_way(&self, job: &Job, needs: &BTreeMap<NodeIndex, Free>) -> bool {
+        let lacks =
+            |node: NodeIndex| needs.get(&node).is_some_and(|&need| self.soon.vacancies.of(node).min(need) != need);
+        !self.has_seats() || self.cluster.nodes.claims_of(job).iter().any(|claim| lacks(claim.node))
+    }
+}
+
+fn needs_by_node(placed: &[Placed]) -> BTreeMap<NodeIndex, Free> {
+    let mut needs = BTreeMap::<_, Free>::new();
+    for claim in placed.iter().flat_map(|component| &component.claims) {
+        let need = needs.entry(claim.node).or_default();
+        *need = need.plus(claim.amount);
+    }
+    needs
 }

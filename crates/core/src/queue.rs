@@ -40,6 +40,8 @@ pub(crate) struct Line {
     pub wants: Wants,
     pub payer: Payer,
     pub nice: i32,
+    /// Their array, if it limits how many of its tasks run at once, and that limit.
+    pub throttle: Option<(JobId, u32)>,
 }
 
 /// A job's place in its line, which also settles ties between lines.
@@ -79,6 +81,14 @@ struct Members {
     was_visited: bool,
 }
 
+/// Whose job must end before a sleeping line could start one.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Waker {
+    User(CompactString),
+    Array(JobId),
+    Anyone,
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Queue {
     lines: Vec<Members>,
@@ -87,11 +97,12 @@ pub(crate) struct Queue {
     wants: Seen<Vec<Want>>,
     places: Table<(Turn, LineId)>,
     ranked: BTreeMap<Rank, LineId>,
+    /// Those of the ranked lines that every pass visits, however far back they are: new ones, and protected ones.
+    due: BTreeSet<Rank>,
     /// Lines whose first jobs have changed, and some that have since emptied.
     unranked: Vec<LineId>,
-    /// Lines that a limit holds back, which passes leave out until a job ends: one of this user's, or else anyone's.
-    asleep: HashMap<CompactString, BTreeSet<LineId>>,
-    asleep_for_anyone: BTreeSet<LineId>,
+    /// Lines that a limit holds back, which passes leave out until a job ends.
+    asleep: HashMap<Waker, BTreeSet<LineId>>,
     /// Lines whose ranks are out of date.
     stale: Range<LineId>,
 }
@@ -139,7 +150,10 @@ impl Queue {
     }
 
     fn unrank(&mut self, id: LineId) {
-        self.lines[id as usize].rank.take().map(|rank| self.ranked.remove(&rank));
+        if let Some(rank) = self.lines[id as usize].rank.take() {
+            self.ranked.remove(&rank);
+            self.due.remove(&rank);
+        }
         self.unranked.push(id);
     }
 
@@ -174,6 +188,7 @@ impl Queue {
         let members = &mut self.lines[id as usize];
         (members.rank, members.was_visited) = (Some(rank), false);
         self.ranked.insert(rank, id);
+        self.due.insert(rank);
     }
 
     /// The lines that rank behind `after`, best first, and whether each has been visited before with that rank.
@@ -182,27 +197,45 @@ impl Queue {
         ranked.map(|(&rank, &id)| (rank, &*self.lines[id as usize].line, self.lines[id as usize].was_visited))
     }
 
-    pub(crate) fn visit(&mut self, rank: Rank) -> Arc<Line> {
+    pub(crate) fn next_due(&self, after: Option<Rank>) -> Option<Rank> {
+        self.due.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next().copied()
+    }
+
+    /// Also returns whether it has been visited before with this rank.
+    pub(crate) fn visit(&mut self, rank: Rank) -> (Arc<Line>, bool) {
+        self.due.remove(&rank);
         let members = &mut self.lines[self.ranked[&rank] as usize];
-        members.was_visited = true;
-        members.line.clone()
+        (members.line.clone(), std::mem::replace(&mut members.was_visited, true))
     }
 
-    /// `is_own_limit` if only the jobs of the line's user count against it.
-    pub(crate) fn put_to_sleep(&mut self, rank: Rank, is_own_limit: bool) {
-        let Some(id) = self.ranked.remove(&rank) else { return };
-        let members = &mut self.lines[id as usize];
-        members.rank = None;
-        match is_own_limit {
-            true => self.asleep.entry(members.line.payer.user.clone()).or_default().insert(id),
-            false => self.asleep_for_anyone.insert(id),
-        };
+    pub(crate) fn keep_due(&mut self, rank: Rank) {
+        if self.ranked.contains_key(&rank) {
+            self.due.insert(rank);
+        }
     }
 
-    /// Call when one of this user's jobs has let go of what it had.
-    pub(crate) fn wake(&mut self, user: &str) {
-        self.unranked.extend(self.asleep.remove(user).into_iter().flatten());
-        self.unranked.extend(std::mem::take(&mut self.asleep_for_anyone));
+    /// Call on a line that has just been visited.
+    pub(crate) fn put_to_sleep(&mut self, rank: Rank, waker: Waker) {
+        if let Some(id) = self.ranked.remove(&rank) {
+            self.lines[id as usize].rank = None;
+            self.asleep.entry(waker).or_default().insert(id);
+        }
+    }
+
+    /// Call when a job of this user and family has let go of what it had.
+    pub(crate) fn wake(&mut self, user: &str, family: JobId) {
+        if self.asleep.is_empty() {
+            return;
+        }
+        for waker in [Waker::User(user.into()), Waker::Array(family), Waker::Anyone] {
+            self.unranked.extend(self.asleep.remove(&waker).into_iter().flatten());
+        }
+    }
+
+    /// The jobs in this job's line, in order.
+    pub(crate) fn line_of(&self, job: JobId) -> impl Iterator<Item = JobId> {
+        let line = self.places.get(&job).map(|&(_, id)| &self.lines[id as usize]);
+        line.into_iter().flat_map(|members| members.turns.iter().map(|turn| turn.job))
     }
 
     /// The first job in this job's line, if it stands in one.

@@ -1,4 +1,8 @@
 //! One pass over the queue, in order of rank, starting every job that fits without delaying one ahead of it.
+//!
+//! A pass looks at every line in the head of the queue, which ends after [`HEAD_LINES`] that found no room. In the
+//! tail behind that it looks only at the lines that are due, and at the next stretch of a [`Sweep`]. So a pass has a
+//! bounded cost, and yet every line is come to.
 
 use std::sync::Arc;
 
@@ -11,12 +15,12 @@ use crate::licences::{Seats, seats_wanted};
 use crate::limits::is_own_limit;
 use crate::nodes::{Group, NodeIndex};
 use crate::placement::{Claim, Fitting};
-use crate::queue::{Line, Turn, Want, Wants};
+use crate::queue::{Line, Rank, Turn, Waker, Want, Wants};
 use crate::tallies::Demand;
 use crate::vacancies::Vacancies;
 
-/// A pass ends after this many lines that found no room, so that its cost has a bound.
-const MAX_STUCK_LINES: usize = 1000;
+const HEAD_LINES: usize = 1000;
+const SWEPT_LINES_PER_PASS: usize = 2000;
 /// Beyond this many, the reason why a line waits is not worked out afresh in each pass, but only with its rank.
 const EXPLAINED_LINES: usize = 100;
 
@@ -24,6 +28,23 @@ const EXPLAINED_LINES: usize = 100;
 pub(crate) struct Placed {
     pub terms: Terms,
     pub claims: Vec<Claim>,
+}
+
+/// A walk through the tail of the queue, over many rounds, which begins when room or rules have changed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Sweep {
+    /// The last line that it has looked at.
+    reached: Option<Rank>,
+    /// Something has changed since it began, so another is to follow.
+    is_outdated: bool,
+}
+
+/// How far a pass has come.
+#[derive(Default)]
+struct Progress {
+    reached: Option<Rank>,
+    stuck: usize,
+    swept: usize,
 }
 
 /// What a node offers, of all that it has free, to a job with a given time limit.
@@ -36,55 +57,107 @@ pub(crate) fn all_of_it(_: NodeIndex, _: TimeLimit, free: Free) -> Free {
 impl Cluster {
     pub(crate) fn schedule(&mut self, work_left: &mut usize) {
         let mut plan = Plan::after(std::mem::take(&mut self.promises), self.now);
-        self.may_schedule = false;
+        if std::mem::take(&mut self.may_schedule) {
+            self.sweep = Some(self.sweep.map_or(Sweep::default(), |sweep| Sweep { is_outdated: true, ..sweep }));
+        }
+        self.has_queue_moved = false;
         let is_whole = self.pass(&mut plan, work_left);
-        self.may_schedule |= !is_whole;
+        self.has_queue_moved |= !is_whole;
         self.promises = plan.into_promises();
     }
 
     /// Returns false if it must begin again.
     fn pass(&mut self, plan: &mut Plan, work_left: &mut usize) -> bool {
-        let (mut cursor, mut stuck) = (None, 0);
-        while stuck < MAX_STUCK_LINES {
+        let mut progress = Progress::default();
+        loop {
             // What this pass has done can put a line ahead of those that it has been through.
-            if self.rank_lines().is_some_and(|best| Some(best) <= cursor) || *work_left == 0 {
+            if self.rank_lines().is_some_and(|best| Some(best) <= progress.reached) || *work_left == 0 {
                 return false;
             }
-            let must_visit = |&(_, line, was_visited): &(_, &Line, bool)| {
-                let waits = (EXPLAINED_LINES..MAX_STUCK_LINES).contains(&stuck)
-                    && was_visited
-                    && self.can_only_wait(plan, line);
-                stuck += usize::from(waits);
-                !waits
-            };
-            let Some((rank, ..)) = self.queue.behind(cursor).find(must_visit).filter(|_| stuck < MAX_STUCK_LINES)
-            else {
-                break;
-            };
-            let (line, first) = (self.queue.visit(rank), rank.turn.job);
-            cursor = Some(rank);
-            if let Some(breach) = self.least_breach(&line, first) {
-                self.queue.put_to_sleep(rank, is_own_limit(&breach));
-                self.set_blocked(first, Some(Blocked::Limit(breach)));
-            } else {
-                match self.find_room(plan, &line, rank.turn) {
-                    Ok(placed) => {
-                        *work_left = work_left.saturating_sub(placed.iter().map(|own| 1 + own.claims.len()).sum());
-                        plan.take(self.now, &line.wants, &placed);
-                        // A start makes no room, so all that another pass could change is why the lines ahead wait.
-                        let may_schedule = self.may_schedule || (1..EXPLAINED_LINES).contains(&stuck);
-                        self.start(first, placed);
-                        self.may_schedule = may_schedule;
-                    }
-                    Err(blocked) => {
-                        stuck += usize::from(!matches!(blocked, Some(Blocked::Limit(_))));
-                        self.set_blocked(first, blocked);
-                    }
-                }
-            }
+            let next = self.next_in_head(plan, &mut progress).or_else(|| self.next_in_tail(plan, &mut progress));
+            let Some(rank) = next else { return true };
+            progress.reached = Some(rank);
+            let work = self.visit(plan, rank, &mut progress);
+            *work_left = work_left.saturating_sub(work);
             self.review_waiting_jobs(work_left);
         }
-        true
+    }
+
+    fn next_in_head(&self, plan: &mut Plan, progress: &mut Progress) -> Option<Rank> {
+        for (rank, line, was_visited) in self.queue.behind(progress.reached) {
+            if progress.stuck >= HEAD_LINES {
+                break;
+            }
+            if progress.stuck < EXPLAINED_LINES || !was_visited || !self.can_only_wait(plan, line) {
+                return Some(rank);
+            }
+            progress.stuck += 1;
+            progress.reached = Some(rank);
+        }
+        None
+    }
+
+    fn next_in_tail(&mut self, plan: &mut Plan, progress: &mut Progress) -> Option<Rank> {
+        let due = self.queue.next_due(progress.reached);
+        let could_start_any = self.nodes.vacancies.has_a_free_cpu() || self.has_preemption();
+        let Some(mut sweep) = self.sweep.take().filter(|_| could_start_any) else { return due };
+        for (rank, line, _) in self.queue.behind(sweep.reached.max(progress.reached)) {
+            if progress.swept == SWEPT_LINES_PER_PASS || due.is_some_and(|due| due < rank) {
+                self.sweep = Some(sweep);
+                return due;
+            }
+            progress.swept += 1;
+            sweep.reached = Some(rank);
+            if Some(rank) == due || !self.can_only_wait(plan, line) {
+                self.sweep = Some(sweep);
+                return Some(rank);
+            }
+        }
+        let has_tail = progress.stuck >= HEAD_LINES;
+        self.sweep = (sweep.is_outdated && has_tail).then(Sweep::default);
+        due
+    }
+
+    /// Starts the line's first job, or records why not. Returns the work that no later pass will have to repeat.
+    fn visit(&mut self, plan: &mut Plan, rank: Rank, progress: &mut Progress) -> usize {
+        let (line, was_visited) = self.queue.visit(rank);
+        let first = rank.turn.job;
+        if let Some((array, _)) = line.throttle.filter(|_| self.room_under_throttle(&self.jobs[&first]) == 0) {
+            self.queue.put_to_sleep(rank, Waker::Array(array));
+            return 1;
+        }
+        if let Some(breach) = self.least_breach(&line, first) {
+            let waker = if is_own_limit(&breach) { Waker::User(line.payer.user.clone()) } else { Waker::Anyone };
+            self.queue.put_to_sleep(rank, waker);
+            self.set_blocked(first, Some(Blocked::Limit(breach)));
+            return 1;
+        }
+        let is_in_tail = progress.stuck >= HEAD_LINES;
+        match self.find_room(plan, &line, rank.turn) {
+            Ok(placed) => {
+                let work = placed.iter().map(|component| 1 + component.claims.len()).sum();
+                plan.take(self.now, &line.wants, &placed);
+                // A start makes no room, so all that another pass could change is why the lines ahead wait.
+                let may_schedule = self.may_schedule;
+                self.start(first, placed);
+                self.may_schedule = may_schedule;
+                self.has_queue_moved |= (1..EXPLAINED_LINES).contains(&progress.stuck);
+                // The line that is now first in its partition must be found before one behind it takes its room.
+                if is_in_tail && was_visited {
+                    let sweep = self.sweep.get_or_insert(Sweep { reached: Some(rank), is_outdated: false });
+                    sweep.reached = sweep.reached.min(Some(rank));
+                }
+                work
+            }
+            Err(blocked) => {
+                progress.stuck += 1;
+                if plan.protects(rank.turn) || blocked == Some(Blocked::Preempting) {
+                    self.queue.keep_due(rank);
+                }
+                self.set_blocked(first, blocked);
+                usize::from(is_in_tail && !was_visited) + std::mem::take(&mut plan.preempted)
+            }
+        }
     }
 
     fn can_only_wait(&self, plan: &mut Plan, line: &Line) -> bool {
@@ -137,7 +210,15 @@ impl Cluster {
     }
 
     /// Whole nodes and whole cores can come to more than the job asked for.
-    pub(crate) fn within_limits(&self, line: &Line, placed: Vec<Placed>) -> Result<Vec<Placed>, Blocked> {
+    fn within_limits(&self, line: &Line, placed: Vec<Placed>) -> Result<Vec<Placed>, Blocked> {
+        match self.breach(&line.payer, || self.with_placed(Demand::default(), line, &placed)) {
+            Some((breach, _)) => Err(Blocked::Limit(breach)),
+            None => Ok(placed),
+        }
+    }
+
+    /// Adds what one of the line's jobs would count for, if it ran there.
+    pub(crate) fn with_placed(&self, demand: Demand, line: &Line, placed: &[Placed]) -> Demand {
         let add = |demand: Demand, (want, placed): (&Want, &Placed)| {
             // Which CPUs they are counts for nothing here.
             let share = |&Claim { node, amount }: &Claim| {
@@ -146,10 +227,7 @@ impl Cluster {
             let demand = demand.on_nodes(placed.claims.iter().map(|claim| claim.node));
             demand.with_shares(&want.shape, &placed.terms, &Vec::from_iter(placed.claims.iter().map(share)))
         };
-        match self.breach(&line.payer, || line.wants.iter().zip(&placed).fold(Demand::default(), add)) {
-            Some((breach, _)) => Err(Blocked::Limit(breach)),
-            None => Ok(placed),
-        }
+        line.wants.iter().zip(placed).fold(demand, add)
     }
 
     pub(crate) fn shares(&self, shape: &Shape, claims: &[Claim]) -> Vec<Share> {
@@ -162,7 +240,7 @@ impl Cluster {
             return Some(placed);
         }
         plan.make_promises(self);
-        plan.place(self, wants, &self.nodes.vacancies)
+        plan.place_now(self, wants)
     }
 
     /// What would keep the job from starting even if no other were running. The nodes are looked into only for a job

@@ -4,7 +4,7 @@ use muster_model::*;
 
 use crate::admission::MAX_TASKS;
 use crate::layout::lay_out;
-use crate::membership::OUT_OF_ROOM;
+
 use crate::{Cluster, Effect};
 
 impl Cluster {
@@ -19,7 +19,7 @@ impl Cluster {
         let mut steps: Vec<(StepKey, Step)> = Vec::new();
         let mut is_retry = false;
         for (id, request) in requests {
-            let job = self.owned_job(caller, *id)?;
+            let job = self.job_to_enter(caller, *id)?;
             if steps.iter().any(|(earlier, _)| earlier.job == *id) {
                 return Err(Refusal::Invalid("a step names one component twice".into()));
             }
@@ -68,13 +68,15 @@ impl Cluster {
     }
 
     pub(crate) fn start_script(&mut self, id: JobId) {
-        let job = &self.jobs[&id];
-        if let Some(Share { node, cpus, gpus, memory_mb, .. }) =
-            job.shares().first().filter(|_| job.script.is_some()).cloned()
-        {
-            let part = Part { node, ranks: vec![0], cpus, gpus, memory_mb, report: None };
-            self.launch(id, Step::plain(StepId::Batch, job.key, self.now, vec![part]));
+        if let Some(step) = self.script_step(&self.jobs[&id]) {
+            self.launch(id, step);
         }
+    }
+
+    pub(crate) fn script_step(&self, job: &Job) -> Option<Step> {
+        let Share { node, cpus, gpus, memory_mb, .. } = job.shares().first().filter(|_| job.script.is_some())?.clone();
+        let part = Part { node, ranks: vec![0], cpus, gpus, memory_mb, report: None };
+        Some(Step::plain(StepId::Batch, job.key, self.now, vec![part]))
     }
 
     fn launch(&mut self, id: JobId, step: Step) {
@@ -107,11 +109,22 @@ impl Cluster {
     }
 
     /// A node says that its part of a step has ended. It may say so more than once, or too late.
-    pub fn step_reported(&mut self, node: &str, key: StepKey, report: Report) {
+    pub fn step_reported(&mut self, node: &str, key: StepKey, mut report: Report) {
         self.effects.push(Effect::Forget { node: node.to_owned(), step: key });
-        if let Some(index) = self.nodes.find(node).filter(|&index| self.nodes.all[index].strays.remove(&key)) {
+        let Some(index) = self.nodes.find(node) else { return };
+        let was_stray = self.nodes.all[index].strays.remove(&key);
+        if was_stray {
             self.nodes.refresh(index);
             self.may_schedule = true;
+        }
+        report.infer_fault();
+        // A node speaks only of itself.
+        if let Some(fault) = report.fault.as_deref().filter(|fault| fault.kind != FaultKind::Unkillable) {
+            report.stop = Report::faulted(node, fault.clone()).stop;
+        }
+        if was_stray || self.expects(node, key) {
+            let owner = self.jobs.get(&key.job).map(|job| job.owner.clone()).unwrap_or_default();
+            self.weigh_report(index, &owner, &report);
         }
         self.take_report(node, key, report);
     }
@@ -122,18 +135,13 @@ impl Cluster {
         }
         let (id, is_script) = (key.job, key.step == StepId::Batch);
         let (stop, exit) = (report.stop.clone(), report.exit);
-        if let Some(Stop::Prolog { .. }) = stop {
-            self.drain_for_fault(node, report.failure.clone().unwrap_or_default());
-        }
-        if report.is_out_of_room {
-            self.drain_for_fault(node, OUT_OF_ROOM.into());
-        }
+        let is_nodes_fault = report.fault.as_ref().is_some_and(|fault| fault.kind != FaultKind::Unkillable);
         let step =
             self.record(id, Event::StepReported { step: key.step, node: node.to_owned(), report: Box::new(report) });
         let job = &self.jobs[&id];
         let fate = match stop {
-            Some(why @ (Stop::NodeFailure { .. } | Stop::Prolog { .. })) => Some(Outcome::Stopped(why)),
-            stop if is_script => Some(stop.map_or(Outcome::Finished, Outcome::Stopped)),
+            // Any other reason for a step's end may be only its client's word.
+            stop if is_script || is_nodes_fault => Some(stop.map_or(Outcome::Finished, Outcome::Stopped)),
             // A node's clock can reach the job's limit a moment before the server's does.
             Some(Stop::TimeLimit) if job.expires() <= self.now.plus_seconds(1) => {
                 Some(Outcome::Stopped(Stop::TimeLimit))

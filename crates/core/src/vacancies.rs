@@ -56,6 +56,10 @@ impl Vacancies {
         Self { free, trees, leaves: leaves.into() }
     }
 
+    pub(crate) fn has_a_free_cpu(&self) -> bool {
+        self.trees.iter().any(|tree| tree[1].cpus > 0)
+    }
+
     pub(crate) fn of(&self, node: NodeIndex) -> Free {
         self.free.get(node).copied().unwrap_or_default()
     }

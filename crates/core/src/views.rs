@@ -7,7 +7,7 @@ use muster_model::*;
 
 use crate::Cluster;
 use crate::amount::numbers;
-use crate::cluster::WORK_PER_ROUND;
+use crate::cluster::{WORK_PER_ROUND, weight};
 use crate::nodes::{Node, NodeIndex};
 
 /// Listing a job is quicker than doing anything with it, and holding it against a filter is quicker still.
@@ -24,13 +24,19 @@ impl Cluster {
 
     /// A round's worth of those, and where to go on from.
     pub fn jobs_from(&self, from: JobId, filter: &Filter) -> (Vec<Job>, Option<JobId>) {
-        let others = Filter { jobs: Vec::new(), ..filter.clone() };
-        let shown = |job: &Job| others.matches(job).then(|| self.as_listed(job));
+        let shown = |job: &Job| filter.matches_if_named(job).then(|| self.as_listed(job));
         if filter.jobs.is_empty() {
             return self.slice(from, LISTED_PER_ROUND, shown);
         }
-        let named: BTreeSet<_> = filter.jobs.iter().flat_map(|name| self.named_by(name)).collect();
-        (named.iter().filter_map(|id| shown(&self.jobs[id])).collect(), None)
+        let (mut named, mut rest) = (BTreeSet::new(), None::<JobId>);
+        for name in &filter.jobs {
+            let (found, unseen) = self.named_from(name, from, LISTED_PER_ROUND);
+            named.extend(found);
+            rest = rest.into_iter().chain(unseen).min();
+        }
+        let mut named = named.into_iter().take_while(|&id| rest.is_none_or(|rest| id < rest));
+        let jobs = named.by_ref().take(LISTED_PER_ROUND).filter_map(|id| shown(&self.jobs[&id])).collect();
+        (jobs, named.next().or(rest))
     }
 
     /// Shows a round's worth of the jobs, and returns where to go on from.
@@ -49,9 +55,17 @@ impl Cluster {
         most: usize,
         mut pick: impl FnMut(&Job) -> Option<T>,
     ) -> (Vec<T>, Option<JobId>) {
-        let mut jobs = self.jobs.values_from(from);
-        let picked = jobs.by_ref().take(LOOKS_PER_ROUND).filter_map(|job| pick(job)).take(most).collect();
-        (picked, jobs.next().map(|job| job.id))
+        let (mut picked, mut work) = (Vec::new(), 0);
+        for (looks, job) in self.jobs.values_from(from).enumerate() {
+            if looks == LOOKS_PER_ROUND || work >= most {
+                return (picked, Some(job.id));
+            }
+            if let Some(item) = pick(job) {
+                picked.push(item);
+                work += weight(job);
+            }
+        }
+        (picked, None)
     }
 
     /// The scheduler looks only at the first job of each line, so the others take their reason from it.
@@ -61,6 +75,7 @@ impl Cluster {
         }
         let leader = job.component.map_or(job.id, |component| component.leader);
         let blocked = match self.queue.head_of_line(leader).and_then(|head| self.jobs.get(&head)) {
+            Some(_) if self.room_under_throttle(job) == 0 => Some(Blocked::Throttle),
             Some(head) if head.id == leader => head.blocked.clone(),
             Some(head) => {
                 head.blocked.clone().filter(|blocked| !matches!(blocked, Blocked::Resources | Blocked::Preempting))
@@ -99,6 +114,10 @@ impl Cluster {
         self.nodes.find(name).map(|index| self.node_view(index))
     }
 
+    pub fn takes_jobs(&self, node: &str) -> bool {
+        self.nodes.find(node).is_some_and(|index| self.nodes.takes_jobs(index))
+    }
+
     /// Where other agents reach it.
     pub fn address_of(&self, node: &str) -> Option<&str> {
         Some(&self.nodes.all[self.nodes.find(node)?].record.contact.as_ref()?.address)
@@ -116,15 +135,6 @@ impl Cluster {
             reservations: self.all_reservations(),
             nodes: self.nodes.current(&self.config).into_iter().map(|index| self.node_view(index)).collect(),
             partitions: self.nodes.partitions.iter().map(|partition| partition.view.clone()).collect(),
-        }
-    }
-
-    /// Root on a compute node is the easiest root to become, so by default it is not trusted to administer.
-    pub fn accepts_administration_from(&self, host: &str) -> bool {
-        match &self.config.admin_hosts {
-            Some(hosts) => hosts.0.iter().any(|name| name == host),
-            // Nor is one that has been taken out of the configuration.
-            None => !self.is_node(host) && self.nodes.find(host).is_none(),
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::{
 
 pub const SERVER_PORT: u16 = 7817;
 pub const AGENT_PORT: u16 = 7818;
+pub const USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS: u32 = 600;
 /// The scheduler keeps what is free on a node in a few words, which it copies freely.
 pub const MAX_RESOURCES_PER_NODE: usize = 4;
 
@@ -64,6 +65,9 @@ pub struct Config {
     /// Run as the job's user before and after each task.
     pub task_prolog: Option<PathBuf>,
     pub task_epilog: Option<PathBuf>,
+    /// For each of those four.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prolog_epilog_timeout_seconds: Option<u32>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub licenses: BTreeMap<String, u32>,
     pub priority: PriorityConfig,
@@ -105,6 +109,7 @@ impl Default for Config {
             epilog: None,
             task_prolog: None,
             task_epilog: None,
+            prolog_epilog_timeout_seconds: None,
             licenses: BTreeMap::new(),
             nodes: Vec::new(),
             partitions: Vec::new(),
@@ -262,6 +267,9 @@ impl Config {
             .is_some_and(|url| !["postgres://", "postgresql://"].iter().any(|start| url.starts_with(start)))
         {
             return Err("store must start with postgres://; leave it out to keep the state in the state folder".into());
+        }
+        if self.prolog_epilog_timeout_seconds == Some(0) {
+            return Err("prolog_epilog_timeout_seconds must be 1 or more".into());
         }
         if self.first_job_id == 0 {
             return Err("first_job_id must be 1 or more".into());

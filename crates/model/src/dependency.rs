@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::JobId;
+use crate::{ArrayRequest, IndexSet, JobId, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dependency {
@@ -58,7 +58,35 @@ pub enum Verdict {
     Hopeless,
 }
 
+/// All that a dependency needs to know of a job or array that has ended, and has left the server's memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PastJob {
+    pub id: JobId,
+    /// When the last of it started, or ended without starting.
+    pub started: Timestamp,
+    /// Whether the job with this very id failed.
+    pub failed: bool,
+    /// Of an array: its indexes, and those that failed.
+    pub array: Option<(ArrayRequest, IndexSet)>,
+}
+
 impl Dependency {
+    pub fn targets(&self) -> impl Iterator<Item = Target> {
+        self.conditions.iter().filter_map(|condition| match condition.on {
+            Awaited::Job(_, target) if condition.verdict == Verdict::Open => Some(target),
+            _ => None,
+        })
+    }
+
+    /// Gives the conditions at these positions their verdicts, and drops those that are met.
+    pub(crate) fn settle(&mut self, verdicts: &[(u32, Verdict)]) {
+        for &(position, verdict) in verdicts {
+            if let Some(condition) = self.conditions.get_mut(position as usize) {
+                condition.verdict = verdict;
+            }
+        }
+        self.conditions.retain(|condition| condition.verdict != Verdict::Met);
+    }
     pub fn verdict(&self) -> Verdict {
         let some = |verdict| self.conditions.iter().any(|condition| condition.verdict == verdict);
         let (decisive, otherwise) = match self.any && !self.conditions.is_empty() {

@@ -19,13 +19,21 @@ impl Changes {
     pub fn is_empty(&self) -> bool {
         self.records.is_empty() && self.facts.is_empty() && self.audit.is_empty()
     }
+
+    pub fn append(&mut self, mut later: Self) {
+        self.records.append(&mut later.records);
+        self.facts.append(&mut later.facts);
+        self.audit.append(&mut later.audit);
+    }
 }
 
 /// What a server starts from.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
-    /// The jobs that are alive or have just ended, and the failed tasks of arrays that are alive.
+    /// The jobs that are alive or have just ended, and every failed task of their arrays.
     pub jobs: Vec<Arc<Job>>,
+    /// Other jobs on which those depend.
+    pub past: Vec<PastJob>,
     pub last_job: JobId,
     pub facts: Vec<Fact>,
 }
@@ -45,12 +53,21 @@ pub enum Fact {
     Backup(Backup),
 }
 
+/// Stands for the failure of a step of which a restored cluster knows only that it is over.
+pub const UNRECORDED_END: &str = "how it ended is not in the backup that was restored";
+
 /// Says that the state is a backup's, or once was.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backup {
     pub taken: Timestamp,
     /// Set once a server has started from it: the ids up to this one may have been given out since it was taken.
     pub restored_up_to: Option<JobId>,
+    /// When that server started.
+    #[serde(default)]
+    pub restored: Option<Timestamp>,
+    /// The last id in the state that it replaced, if that could be read.
+    #[serde(default)]
+    pub last_replaced: JobId,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

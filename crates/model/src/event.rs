@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::*;
 
+/// A job remembers so many faults of its nodes.
+const KEPT_FAULTS: usize = 32;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
     /// The first event of every job, whether submitted or split off an array.
@@ -16,6 +19,8 @@ pub enum Event {
         hold: Hold,
         by: u32,
     },
+    /// Muster itself holds it. Its owner can release it.
+    HeldFor(HoldCause),
     Released {
         by: u32,
     },
@@ -29,6 +34,8 @@ pub enum Event {
         terms: Terms,
     },
     DependencyChanged(Option<Dependency>),
+    /// Some conditions are decided, by their positions in rising order. Those that are met are dropped.
+    ConditionsJudged(Vec<(u32, Verdict)>),
     Blocked(Option<Blocked>),
     Started {
         terms: Terms,
@@ -61,6 +68,8 @@ pub enum Event {
     EpilogEnded {
         node: String,
     },
+    /// It gives these back before it has ended on the others.
+    NodesFreed(Vec<String>),
     /// Nothing of it runs any more.
     Ended {
         at: Timestamp,
@@ -72,6 +81,12 @@ pub enum Event {
     /// The server's clock was set. The job's times move with it, so that the time that it has had stays true.
     ClockStepped {
         by_ms: i64,
+    },
+    /// After a restore: the job as a node has it, which is further than the backup had come.
+    Adopted(Box<Job>),
+    /// After a restore: the numbers below this have been given to steps.
+    StepsNumbered {
+        next: u32,
     },
 }
 
@@ -86,13 +101,23 @@ impl Job {
     /// Returns the step that the event ended, which the job then forgets.
     pub fn apply(&mut self, at: Timestamp, event: Event) -> Option<Step> {
         match event {
-            Event::Created(job) => *self = *job,
-            Event::TasksSplitOff(tasks) => {
-                let array = self.array.as_mut()?;
-                array.tasks = array.tasks.minus(&tasks);
+            Event::Created(job) | Event::Adopted(job) => *self = *job,
+            Event::TasksSplitOff(tasks) => self.array.as_mut()?.tasks.remove(&tasks),
+            Event::Held { hold, .. } => {
+                self.hold = Some(hold);
+                self.mishaps.iter_mut().for_each(|mishaps| mishaps.hold_cause = None);
             }
-            Event::Held { hold, .. } => self.hold = Some(hold),
-            Event::Released { .. } => (self.hold, self.freed) = (None, at),
+            Event::HeldFor(cause) => {
+                self.hold = Some(Hold::User);
+                self.mishaps.get_or_insert_default().hold_cause = Some(cause);
+            }
+            Event::Released { .. } => {
+                (self.hold, self.freed) = (None, at);
+                self.mishaps.take_if(|_| self.phase == Phase::Pending);
+            }
+            Event::ConditionsJudged(verdicts) => self.dependency.as_mut()?.settle(&verdicts),
+            Event::StepsNumbered { next } => self.next_step = next,
+            Event::NodesFreed(nodes) => self.run.as_mut()?.freed_nodes.extend(nodes),
             Event::Approved { up_to, .. } => (self.approved, self.freed) = (Some(up_to), at),
             Event::Changed { request, terms, .. } => (self.request, self.terms) = (request, terms),
             Event::DependencyChanged(dependency) => (self.dependency, self.freed) = (dependency, at),
@@ -107,7 +132,7 @@ impl Job {
             Event::Detached => self.attended = false,
             Event::StepStarted(step) => {
                 if let StepId::Numbered(number) = step.id {
-                    self.next_step = number.saturating_add(1);
+                    self.next_step = self.next_step.max(number.saturating_add(1));
                 }
                 // Most jobs never have a second.
                 self.steps.reserve_exact(usize::from(self.steps.is_empty()));
@@ -119,15 +144,22 @@ impl Job {
                 self.resume(at);
                 (self.phase, self.exit) = (Phase::Ending(outcome), exit);
             }
-            Event::EpilogsStarted(nodes) => self.run.as_mut()?.awaited_epilogs = nodes.into_iter().collect(),
-            Event::EpilogEnded { node } => _ = self.run.as_mut()?.awaited_epilogs.remove(&node),
+            Event::EpilogsStarted(nodes) => self.run.as_mut()?.awaited_epilogs.extend(nodes),
+            Event::EpilogEnded { node } => {
+                let run = self.run.as_mut()?;
+                run.awaited_epilogs.remove(&node);
+                run.ended_epilogs.insert(node);
+            }
             Event::Ended { at } => {
+                self.run.iter_mut().for_each(|run| run.ended_epilogs.clear());
                 if let Phase::Ending(outcome) = &self.phase {
                     (self.phase, self.ended) = (Phase::Ended(outcome.clone()), Some(at));
                 }
             }
             Event::Requeued { hold } => {
-                self.node_failures += u32::from(matches!(self.stopped(), Some(Stop::NodeFailure { .. })));
+                if matches!(self.stopped(), Some(Stop::NodeFailure { .. })) && self.ending_fault().is_none() {
+                    self.node_failures += 1;
+                }
                 self.attempt += 1;
                 (self.phase, self.hold, self.submitted, self.freed) = (Phase::Pending, hold, at, at);
                 (self.run, self.ended, self.blocked, self.next_step) = (None, None, None, 0);
@@ -153,8 +185,22 @@ impl Job {
         }
     }
 
+    fn remember_fault(&mut self, node: &str, step: StepId, fault: Fault) {
+        let attempt = self.attempt;
+        let faults = &mut self.mishaps.get_or_insert_default().faults;
+        // The first to go are from earlier attempts, since this one's decide what becomes of the job.
+        if faults.len() == KEPT_FAULTS {
+            faults.remove(if faults[0].attempt < attempt { 0 } else { KEPT_FAULTS - 1 });
+        }
+        let is_before_script = step == StepId::Batch && fault.is_before_start;
+        faults.push(NodeFault { node: node.to_owned(), attempt, fault, is_before_script });
+    }
+
     fn take_report(&mut self, at: Timestamp, id: StepId, node: &str, mut report: Box<Report>) -> Option<Step> {
         let position = self.steps.iter().position(|step| step.id == id)?;
+        if let Some(fault) = report.fault.as_deref() {
+            self.remember_fault(node, id, fault.clone());
+        }
         let step = &mut self.steps[position];
         // A report can wait out the server's absence, so the node's time counts, as far as it is believable.
         report.ended = Some(report.ended.unwrap_or(at).min(at).max(step.started));

@@ -19,6 +19,7 @@ impl fmt::Display for JobId {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobRef {
     pub id: JobId,
+    #[serde(default, serialize_with = "crate::index_set::serialize_compactly")]
     pub tasks: Option<IndexSet>,
     pub component: Option<u32>,
 }
@@ -106,6 +107,8 @@ pub struct Caller {
     pub role: Role,
     /// The accounts that they coordinate, with those below them.
     pub coordinates: Vec<String>,
+    /// Administration is not accepted from their host, whose root could be passing for them.
+    pub is_on_untrusted_host: bool,
 }
 
 impl Caller {

@@ -55,6 +55,28 @@ pub struct Job {
     pub cpu_time: CpuTime,
     /// Why its script could not start, and where.
     pub failure: Option<String>,
+    pub mishaps: Option<Box<Mishaps>>,
+    /// It was submitted on a host from which administration is not accepted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_untrusted_host: bool,
+}
+
+/// What has befallen a job through no fault of its own. Most jobs have none of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Mishaps {
+    /// The latest since it was last released, oldest first.
+    pub faults: Vec<NodeFault>,
+    /// Set while its hold is Muster's doing, and no person's.
+    pub hold_cause: Option<HoldCause>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HoldCause {
+    /// It may have run since the backup that was restored.
+    Restore,
+    /// It would most likely meet its faults again.
+    Faults,
 }
 
 /// What a partition's defaults made of the request.
@@ -152,6 +174,12 @@ pub struct Run {
     /// Nodes on which the site's epilog has yet to end.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub awaited_epilogs: BTreeSet<String>,
+    /// Those on which it has ended, until the job has.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub ended_epilogs: BTreeSet<String>,
+    /// Nodes that the job has given back, while it lingers on others.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub freed_nodes: BTreeSet<String>,
 }
 
 /// What a job has of one node. CPUs are numbered from 0 in the order of the node's sockets and cores.
@@ -289,9 +317,7 @@ impl Job {
 
     pub fn is_named_by(&self, name: &JobRef) -> bool {
         match (&name.tasks, name.component) {
-            (Some(tasks), _) => {
-                self.array.as_ref().is_some_and(|own| own.id == name.id && !own.tasks.intersection(tasks).is_empty())
-            }
+            (Some(tasks), _) => self.array.as_ref().is_some_and(|own| own.id == name.id && own.tasks.intersects(tasks)),
             (None, Some(offset)) => self.component.is_some_and(|own| own.leader == name.id && own.offset == offset),
             (None, None) => self.id == name.id || self.family() == name.id,
         }
@@ -299,6 +325,26 @@ impl Job {
 
     pub fn shares(&self) -> &[Share] {
         self.run.as_ref().map_or(&[], |run| &run.shares)
+    }
+
+    /// Those that it has not given back early.
+    pub fn held_shares(&self) -> impl Iterator<Item = &Share> {
+        self.run.iter().flat_map(|run| run.shares.iter().filter(|share| !run.freed_nodes.contains(share.node.as_str())))
+    }
+
+    pub fn faults(&self) -> &[NodeFault] {
+        self.mishaps.as_ref().map_or(&[], |mishaps| &mishaps.faults)
+    }
+
+    /// The fault that ended its present attempt, if one did.
+    pub fn ending_fault(&self) -> Option<&NodeFault> {
+        let (Stop::NodeFailure { node } | Stop::Prolog { node }) = self.stopped()? else { return None };
+        let is_cause = |met: &&NodeFault| met.node == *node && met.fault.kind != FaultKind::Unkillable;
+        self.faults().iter().filter(|met| met.attempt == self.attempt).find(is_cause)
+    }
+
+    pub fn hold_cause(&self) -> Option<HoldCause> {
+        self.mishaps.as_ref()?.hold_cause
     }
 
     pub fn share_of(&self, node: &str) -> Option<&Share> {

@@ -32,6 +32,12 @@ pub struct NodeRecord {
     pub drain: Option<Remark>,
     /// Its jobs were ended, and it takes no new ones.
     pub down: Option<Remark>,
+    /// The drain is for a failed check, and ends when the agent says that the node passes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_recovery: bool,
+    /// The state has been restored, and the node has yet to say what it has run since the backup.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_ahead_of_record: bool,
 }
 
 /// What a node's agent said when it last joined.
@@ -45,6 +51,9 @@ pub struct Contact {
     pub cannot_enforce: Vec<(Enforced, String)>,
     /// Where other agents reach it.
     pub address: String,
+    /// Its host's own name, which the node's need not be.
+    #[serde(default)]
+    pub host: String,
     /// Changes when the host reboots or loses its state, and so all of its jobs.
     pub incarnation: String,
     /// The host's, when its agent asked to join. Zero if it did not say.
@@ -240,4 +249,12 @@ pub struct Inventory {
     /// Jobs, with their attempts, for which it has made scratch folders and of whose end it has not heard.
     #[serde(default)]
     pub hosted: Vec<(JobId, u32)>,
+    /// The check that the node fails, if there is one.
+    #[serde(default)]
+    pub failed_check: Option<String>,
+    /// For a restored server: the last step that each of those jobs had here, and a recent job id.
+    #[serde(default)]
+    pub last_steps: Vec<StepKey>,
+    #[serde(default)]
+    pub recent_job: JobId,
 }

@@ -60,6 +60,11 @@ impl Filter {
     }
 
     pub fn matches(&self, job: &Job) -> bool {
+        self.matches_if_named(job) && (self.jobs.is_empty() || self.jobs.iter().any(|name| job.is_named_by(name)))
+    }
+
+    /// For a job that was found by its name.
+    pub fn matches_if_named(&self, job: &Job) -> bool {
         fn any<T>(list: &[T], test: impl FnMut(&T) -> bool) -> bool {
             list.is_empty() || list.iter().any(test)
         }
@@ -67,7 +72,6 @@ impl Filter {
         any(&self.uids, |&uid| uid == job.owner.uid)
             && any(&self.states, |&state| state == job.state())
             && any(&self.gids, |&gid| gid == job.owner.gid)
-            && any(&self.jobs, |name| job.is_named_by(name))
             && any(&self.names, |name| *name == request.name)
             && any(&self.partitions, |name| {
                 *name == job.terms.partition || (job.is_pending() && request.partitions.contains(name))
@@ -123,9 +127,34 @@ pub enum SignalTarget {
     Everything,
 }
 
+/// How far an action has come, when it takes more than one of the server's rounds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ActionCursor {
+    /// The position of a name in the filter.
+    pub name: usize,
+    pub from: JobId,
+    /// The last job that there was when that name was come to. Later ones are tasks that the action has split off.
+    pub last: Option<JobId>,
+    /// What will be said of that name, or of a filter with none.
+    pub refusal: Option<Refusal>,
+    pub has_acted_on_name: bool,
+    pub has_acted: bool,
+}
+
 /// What came of an action.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Acted {
     pub done: Vec<JobId>,
     pub refused: Vec<Refusal>,
+    /// Why the server could not save what it did, which a restart would therefore undo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsaved: Option<String>,
+}
+
+impl Acted {
+    pub fn append(&mut self, mut later: Self) {
+        self.done.append(&mut later.done);
+        self.refused.append(&mut later.refused);
+        self.unsaved = later.unsaved;
+    }
 }

@@ -228,6 +228,20 @@ impl ArrayRequest {
         let even = gap > 1 && tasks.iter().eq((first..=last).step_by(gap as usize));
         Self { count, first, last, stride: if even { gap } else { 1 }, throttle }
     }
+
+    /// False only for an index that is certainly not one of the array's.
+    pub fn may_have(&self, task: u32) -> bool {
+        (self.first..=self.last).contains(&task) && (task - self.first).is_multiple_of(self.stride)
+    }
+
+    /// Its indexes, if they are evenly spaced and so can be told from these numbers.
+    pub fn tasks(&self) -> Option<IndexSet> {
+        let gaps = self.last.checked_sub(self.first)?.checked_div(self.stride)?;
+        (gaps.checked_add(1) == Some(self.count)).then(|| match self.stride {
+            1 => vec![(self.first, self.last)].into(),
+            stride => (self.first..=self.last).step_by(stride as usize).collect(),
+        })
+    }
 }
 
 /// A signal that comes before the time limit.
@@ -345,5 +359,6 @@ pub struct Submission {
     pub key: RetryKey,
     /// One request, or one for each component of a heterogeneous job.
     pub components: Vec<JobRequest>,
+    #[serde(default, serialize_with = "crate::index_set::serialize_compactly")]
     pub array_tasks: Option<IndexSet>,
 }

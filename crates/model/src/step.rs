@@ -7,7 +7,9 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{Average, GpuUsage, IndexSet, JobId, RetryKey, Series, StepId, TimeLimit, Timestamp, Usage};
+use crate::{
+    Average, Fault, FaultKind, GpuUsage, IndexSet, JobId, RetryKey, Series, StepId, TimeLimit, Timestamp, Usage,
+};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,7 +77,8 @@ pub struct Report {
     pub used_mpi: bool,
     /// Processes that the tasks left behind, which were killed.
     pub leftovers: u32,
-    /// It never started, since the node has no room for its own files.
+    pub fault: Option<Box<Fault>>,
+    /// What older agents and supervisors say in place of a `fault`: the disk of the state folder is full.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_out_of_room: bool,
     /// When the report was sent, by the node's clock. The server takes it out, to correct `ended` by.
@@ -86,6 +89,27 @@ impl Report {
     /// For a part of which nothing more will be heard.
     pub fn stopped(stop: Stop) -> Self {
         Self { stop: Some(stop), ..Self::default() }
+    }
+
+    /// For a part that `node` could not start, or lost.
+    pub fn faulted(node: &str, fault: Fault) -> Self {
+        let node = node.to_owned();
+        let stop = if fault.kind == FaultKind::Prolog { Stop::Prolog { node } } else { Stop::NodeFailure { node } };
+        Self { failure: Some(fault.reason.clone()), fault: Some(fault.into()), ..Self::stopped(stop) }
+    }
+
+    /// Older agents have no `fault`, and say it in `stop`. But so can a client, by way of a supervisor, whose reports
+    /// are told from the agent's own by their time of ending.
+    pub fn infer_fault(&mut self) {
+        let is_agents_own = self.ended.is_none();
+        let Some(reason) = self.failure.clone().filter(|_| self.fault.is_none()) else { return };
+        let (kind, reason) = match self.stop {
+            _ if self.is_out_of_room => (FaultKind::FailedCheck, "The disk of its state folder is full".into()),
+            Some(Stop::Prolog { .. }) if is_agents_own => (FaultKind::Prolog, reason),
+            Some(Stop::NodeFailure { .. }) if is_agents_own => (FaultKind::SupervisorDied, reason),
+            _ => return,
+        };
+        self.fault = Some(Fault { kind, reason, is_before_start: kind != FaultKind::SupervisorDied }.into());
     }
 }
 

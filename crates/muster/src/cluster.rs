@@ -12,7 +12,7 @@ use muster_slurm::wording;
 use muster_wire::client::{About, Opening, Page, Request, Target};
 use muster_wire::files::{self, AGENT_SOCKET, RUN_DIR, SERVER_SOCKET, SOCKET_VARIABLE};
 use muster_wire::listing::{Entry, Unpacker};
-use muster_wire::{PROTOCOL, frame};
+use muster_wire::{OPENING_PROTOCOL, frame};
 use serde::de::DeserializeOwned;
 
 use crate::personal::Personal;
@@ -146,7 +146,7 @@ impl Cluster {
         }
         let mut socket = socket?;
         // If the daemon turns this away, it may close before it has read it all, and its answer then says why.
-        let _ = socket.write_all(&[&frame::encode(&Opening { protocol: PROTOCOL, target })?, then].concat());
+        let _ = socket.write_all(&[&frame::encode(&Opening { protocol: OPENING_PROTOCOL, target })?, then].concat());
         Ok(Connection(BufReader::with_capacity(64 << 10, socket)))
     }
 
@@ -186,7 +186,8 @@ impl Cluster {
             {
                 console::inform(format_args!("waiting, since {cause}"));
             }
-            thread::sleep(pause);
+            // Or all the commands that lost a server together would come back together.
+            thread::sleep(pause.mul_f32(0.5 + fastrand::f32()));
             pause = (pause * 2).min(Duration::from_millis(500));
             if let Request::Submit(submission, script) = request {
                 encoded =
@@ -287,7 +288,32 @@ impl Cluster {
     }
 
     pub(crate) fn act(&self, filter: Filter, action: Action) -> Result<Acted> {
-        self.ask(&Request::Act(filter, action))
+        let acted: Acted = match action {
+            // It does no harm twice, and so needs no receipt.
+            Action::Cancel => self.ask(&Request::Act(filter, action))?,
+            _ => self.ask_once(Request::Act(filter, action))?,
+        };
+        if let Some(why) = acted.unsaved.as_ref().filter(|_| !acted.done.is_empty()) {
+            console::warn(format_args!(
+                "the server cannot save its state: {why}\n\
+                 Running jobs are being ended. If it is restarted before it can save, waiting jobs will be back."
+            ));
+        }
+        Ok(acted)
+    }
+
+    /// For a request that must not be carried out again if its answer is lost.
+    pub(crate) fn ask_once<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        let keyed = Request::Once(caller::retry_key()?, request.into());
+        let answer = self.ask(&keyed);
+        let refusal = answer.as_ref().err().and_then(anyhow::Error::downcast_ref);
+        // Jobs run the new commands from the moment of an upgrade, when the server may still be the old one.
+        let is_too_new =
+            matches!(refusal, Some(Refused(Refusal::Invalid(why))) if why.contains("unknown variant `Once`"));
+        match &keyed {
+            Request::Once(_, request) if is_too_new => self.ask(request),
+            _ => answer,
+        }
     }
 
     pub(crate) fn view(&self) -> Result<ClusterView> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use muster_model::{Config, Hosts, NodeConfig, is_host_name};
 use muster_node::Agent;
-use muster_server::{Seat, Server};
+use muster_server::{Ending, Seat, Server};
 use muster_wire::{Exchange, Network, Peer, files};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -49,6 +49,11 @@ impl Personal {
 
     pub(crate) fn socket(&self) -> PathBuf {
         self.dir.join("socket")
+    }
+
+    /// It need not exist.
+    pub(crate) fn config_file() -> Result<PathBuf> {
+        Ok(xdg_dir("XDG_CONFIG_HOME", ".config")?.join("muster.toml"))
     }
 
     /// The folder in which Slurm's command names lead to this program, made on demand.
@@ -132,7 +137,10 @@ impl Personal {
             nix::unistd::dup2_stdout(File::create("/dev/null")?)?;
             let server = started?;
             let fleet = self.size()?.on_slurm.map(|plan| Fleet::launch(plan, self.clone()));
-            server.wait().await?;
+            // Its jobs run on, and the socket shows the commands in them that it is meant to come back.
+            if let Ending::Terminated = server.wait().await? {
+                return Ok(());
+            }
             if let Some(fleet) = fleet {
                 tokio::task::spawn_blocking(|| fleet.disband()).await?;
             }
@@ -152,6 +160,7 @@ impl Personal {
         let (personal, own_host) = (self.clone(), host.clone());
         let settings = muster_server::Settings {
             read_config: Box::new(move || Ok(personal.config(&own_host)?.0)),
+            config_file: Self::config_file()?,
             state_dir: self.dir.clone(),
             address: host.clone(),
             host,
@@ -181,7 +190,7 @@ impl Personal {
 
     /// The user's `muster.toml`, if they have one, with nodes; and whether those are virtual.
     fn config(&self, host: &str) -> Result<(Config, bool)> {
-        let path = xdg_dir("XDG_CONFIG_HOME", ".config")?.join("muster.toml");
+        let path = Self::config_file()?;
         let mut config = if path.exists() { own::read_config(&path)? } else { Config::default() };
         let Size { nodes, cpus, on_slurm } = self.size()?;
         if let Some(plan) = on_slurm {

@@ -86,6 +86,10 @@ impl StepFiles {
         self.with(".report")
     }
 
+    pub(crate) fn launch(&self) -> PathBuf {
+        self.with(".launch")
+    }
+
     pub(crate) fn script(&self) -> PathBuf {
         self.with(".script")
     }
@@ -99,7 +103,7 @@ impl StepFiles {
 
     /// The socket goes last, since it is what a restarted agent looks for.
     pub(crate) fn remove(&self) {
-        for file in [self.script(), self.report(), self.socket()] {
+        for file in [self.launch(), self.script(), self.report(), self.socket()] {
             let _ = fs::remove_file(file);
         }
     }
@@ -110,8 +114,4 @@ impl Briefing {
     pub(crate) fn own_gpus(&self) -> Vec<(u32, &Gpu)> {
         self.launch.part.gpus.iter().filter_map(|number| Some((number, self.gpus.get(number as usize)?))).collect()
     }
-}
-
-pub(crate) fn is_out_of_room(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }

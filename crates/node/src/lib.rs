@@ -23,4 +23,4 @@ pub use agent::{Agent, Settings, enrol};
 pub use machine::{Cpu, Machine, cpu_info};
 pub use supervisor::limits;
 pub use supervisor::task::open_log;
-pub use sys::{is_ignored, keep_freed_memory, terminal_size};
+pub use sys::{is_ignored, keep_freed_memory, restore_default_action, terminal_size};

@@ -78,6 +78,11 @@ pub(crate) fn set_ignored(signal: Signal, ignored: bool) {
     let _ = unsafe { nix::sys::signal::signal(signal, if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl }) };
 }
 
+/// Undoes a handler, which tokio would leave in place for good.
+pub fn restore_default_action(signal: Signal) {
+    set_ignored(signal, false);
+}
+
 /// Passes over bytes that come with none. None when the other end has closed.
 pub(crate) fn receive_descriptor(socket: impl AsFd) -> io::Result<Option<OwnedFd>> {
     let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));

@@ -39,12 +39,23 @@ pub(crate) struct Zygote(Option<(Child, UnixStream)>);
 
 impl Zygote {
     pub(crate) fn fork_supervisor(&mut self, listener: &UnixListener) -> io::Result<()> {
+        hand_over(listener, self.socket()?).or_else(|_| {
+            // It died a moment ago, and could not yet be reaped.
+            if let Some((mut dead, _)) = self.0.take() {
+                let _ = dead.kill().and_then(|()| dead.wait());
+            }
+            hand_over(listener, self.socket()?)
+        })
+    }
+
+    /// Starts the zygote, if it is not running.
+    pub(crate) fn socket(&mut self) -> io::Result<&UnixStream> {
         self.0.take_if(|(process, _)| !matches!(process.try_wait(), Ok(None)));
         let (_, socket) = match &mut self.0 {
             Some(running) => running,
             none => none.insert(start()?),
         };
-        hand_over(listener, socket)
+        Ok(socket)
     }
 }
 

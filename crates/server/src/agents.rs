@@ -2,15 +2,19 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use muster_model::{Contact, Digest, Report};
-use muster_wire::hosts::{Hello, Notice, Order, PULSES_PER_SILENCE, PULSES_SINCE, REVOKED, SILENCE, Welcome, within};
+use muster_model::{Contact, Digest, JobId, Report};
+use muster_wire::hosts::{
+    ADOPTION_SINCE, Hello, Notice, Order, PULSES_PER_SILENCE, PULSES_SINCE, REVOKED, SILENCE, Welcome, within,
+};
 use muster_wire::{PROTOCOL, Stream, frame};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::sync::mpsc;
 
 use crate::Server;
+use crate::adoption::ask_for_launches;
 use crate::dispatch::Session;
 use crate::engine::{State, now, unavailable};
 use crate::keys::HostKey;
@@ -29,7 +33,7 @@ fn correct_clock(report: &mut Report) {
 impl Server {
     /// An agent in another process has an address, and a certificate's fingerprint.
     pub(crate) async fn serve_agent(
-        &self,
+        self: &Arc<Self>,
         name: String,
         origin: Option<(IpAddr, Digest)>,
         hello: Hello,
@@ -39,9 +43,33 @@ impl Server {
         let ip = origin.as_ref().map(|(ip, _)| *ip);
         contact.address = ip.map(|ip| SocketAddr::new(ip, port).to_string()).unwrap_or_default();
         inventory.ended.iter_mut().for_each(|(_, report)| correct_clock(report));
+        let has_pulse = ip.is_some() && protocol >= PULSES_SINCE;
+        let mut welcome = Welcome {
+            protocol: PROTOCOL,
+            epoch: self.tenure.epoch,
+            servers: self.tenure.servers(),
+            is_node: false,
+            patience: has_pulse.then_some(if self.seat.location.is_shared() { VALIDITY } else { SILENCE }),
+            unknown_steps: Vec::new(),
+            last_job: JobId(0),
+        };
+
+        let mut launches = Vec::new();
+        if protocol >= ADOPTION_SINCE && !(inventory.running.is_empty() && inventory.ended.is_empty()) {
+            let node = name.clone();
+            let unknown =
+                self.engine.ask(move |state| Ok((state.cluster.steps_to_adopt(&node, &inventory), inventory)));
+            let Ok(answer) = unknown.await else { return Ok(()) };
+            (welcome.unknown_steps, inventory) = answer;
+            if !welcome.unknown_steps.is_empty() {
+                launches = ask_for_launches(&mut stream, &welcome).await?;
+                welcome.unknown_steps.clear();
+            }
+        }
+
         let (orders, unsent) = mpsc::channel(MAX_UNREAD_ORDERS);
         let (own, node) = (orders.downgrade(), name.clone());
-        let joined = self.engine.call(move |state| {
+        let joined = self.engine.insist(move |state| {
             if let Some(why) = state.objection_to(&node, protocol, &contact, origin.as_ref()) {
                 return Ok(Err(why));
             }
@@ -49,21 +77,21 @@ impl Server {
                 let key = HostKey::Valid { fingerprint, ip };
                 state.keys.lock().set_host(&node, key, &mut state.commit).map_err(unavailable)?;
             }
+            state.note_server_hosts();
+            let attended = state.adopt(&node, &inventory, launches).map_err(unavailable)?;
             state.sessions.insert(node.clone(), Session { orders, ip, protocol });
-            Ok(Ok(state.cluster.node_joined(&node, contact, inventory)))
+            Ok(Ok((state.cluster.node_joined(&node, contact, inventory), state.cluster.last_job(), attended)))
         });
-        let is_node = match joined.await {
-            Ok(Ok(is_node)) => is_node,
-            Ok(Err(why)) => return frame::send(&mut stream, &Err::<Welcome, _>(why)).await,
-            // That could not be saved, so the connection just closes, and the agent tries again.
+        let attended;
+        (welcome.is_node, welcome.last_job, attended) = match joined.await {
+            Ok((Ok(joined), _)) => joined,
+            Ok((Err(why), _)) => return frame::send(&mut stream, &Err::<Welcome, _>(why)).await,
+            // That was undone, so the connection just closes, and the agent tries again.
             Err(_) => return Ok(()),
         };
-        tracing::info!("{name} joined as a {}", if is_node { "node" } else { "submit host" });
+        tracing::info!("{name} joined as a {}", if welcome.is_node { "node" } else { "submit host" });
+        attended.into_iter().for_each(|job| self.expect_return(job, 0));
 
-        let has_pulse = ip.is_some() && protocol >= PULSES_SINCE;
-        let patience = has_pulse.then_some(if self.seat.location.is_shared() { VALIDITY } else { SILENCE });
-        let (epoch, servers) = (self.tenure.epoch, self.tenure.servers());
-        let welcome = Welcome { protocol: PROTOCOL, epoch, servers, is_node, patience };
         let (from_agent, to_agent) = tokio::io::split(stream);
         let ended = tokio::select! {
             ended = self.send_orders(to_agent, welcome, unsent) => ended,
@@ -143,7 +171,7 @@ impl State {
         let twin = self.sessions.get(name).and_then(|session| session.ip);
         match (origin, twin) {
             _ if protocol > PROTOCOL => Some("the agent is newer than the server; upgrade the server first".into()),
-            _ if self.is_resting() => Some("it cannot save its state; its log says why".into()),
+            _ if self.is_resting() => Some("it has just met a fault of its own; its log says more".into()),
             _ if self.cluster.has_later_contact(name, contact) => Some("it has had a later request to join".into()),
             (Some((_, fingerprint)), _) if !self.keys.lock().accepts(name, fingerprint) => Some(REVOKED.into()),
             (Some((ip, _)), Some(twin)) if *ip != twin => Some(format!("{name} is connected already, from {twin}")),

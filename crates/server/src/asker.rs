@@ -1,7 +1,6 @@
 //! Who a request is from, and what they may see.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use muster_model::*;
 use muster_wire::client::Admission;
@@ -29,7 +28,7 @@ impl Asker {
             (true, true) => Caller { identity, role: Role::Root, ..Caller::default() },
             (true, false) => state.cluster.trusted_caller(identity),
             // Root there could pass for any operator.
-            (false, _) => Caller { identity, ..Caller::default() },
+            (false, _) => Caller { identity, is_on_untrusted_host: true, ..Caller::default() },
         }
     }
 
@@ -47,12 +46,6 @@ impl Asker {
     }
 
     pub(crate) async fn look_up(self, engine: &Engine) -> Result<Caller, Refusal> {
-        engine.call(move |state| Ok(self.caller(state))).await
-    }
-
-    /// The job, from the record if need be, if it is the asker's to look into.
-    pub(crate) fn own_job(&self, state: &mut State, id: JobId) -> Result<Arc<Job>, Refusal> {
-        state.recall(id)?;
-        state.cluster.owned_job(&self.caller(state), id)
+        engine.ask(move |state| Ok(self.caller(state))).await
     }
 }

@@ -12,6 +12,7 @@ use muster_model::*;
 use muster_wire::frame;
 
 use crate::Server;
+use crate::asker::Asker;
 use crate::clients::Client;
 use crate::engine::Progress;
 
@@ -22,12 +23,43 @@ impl Server {
         self.attendance.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// For a client whose connection broke.
+    pub(crate) async fn attend_again(self: &Arc<Self>, client: &mut Client, asker: Asker, id: JobId) -> io::Result<()> {
+        let owner = asker.clone();
+        match self.engine.ask(move |state| state.cluster.owned_job(&owner.caller(state), id)).await {
+            Ok(job) if job.array.is_none() => self.attend(client, asker, id).await,
+            Ok(_) => client.reply::<()>(&Err(Refusal::Invalid("an array has no client to attend it".into()))).await,
+            Err(Refusal::UnknownJob(_)) => client.reply(&self.forgotten_job(&asker, id).await.map(|job| [job])).await,
+            refused => client.reply(&refused).await,
+        }
+    }
+
+    /// Returns when the job has ended; or at once if its end cannot be saved, so that the client is free to go.
+    pub(crate) async fn release(&self, asker: Asker, id: JobId, exit: Option<Exit>) -> Result<(), Refusal> {
+        let owner = asker.clone();
+        match self.engine.insist(move |state| state.cluster.release(&owner.caller(state), id, exit)).await {
+            Ok(((), None)) => self.await_end(id).await,
+            Ok(((), Some(_))) => Ok(()),
+            Err(Refusal::UnknownJob(_)) => self.forgotten_job(&asker, id).await.map(drop),
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    /// No one else would say it again, so this does if its round is undone.
+    async fn abandon(&self, id: JobId) {
+        let abandon = move |state: &mut crate::engine::State| {
+            state.cluster.abandon(id);
+            Ok(())
+        };
+        while let Err(Refusal::Unavailable(_)) = self.engine.insist(abandon).await {}
+    }
+
     /// Tells the client of each change in its job's state, until the job ends or the client goes.
-    pub(crate) async fn attend(self: &Arc<Self>, client: &mut Client, id: JobId) -> io::Result<()> {
+    pub(crate) async fn attend(self: &Arc<Self>, client: &mut Client, asker: Asker, id: JobId) -> io::Result<()> {
         let arrival = *self.arrivals().entry(id).and_modify(|count| *count += 1).or_insert(1);
-        let result = self.follow(client, id).await;
+        let result = self.follow(client, &asker, id).await;
         match &result {
-            Err(error) if frame::is_hang_up(error) => self.engine.tell(move |state| state.cluster.abandon(id)),
+            Err(error) if frame::is_hang_up(error) => self.abandon(id).await,
             Err(_) => {
                 self.expect_return(id, arrival);
                 return result;
@@ -38,19 +70,20 @@ impl Server {
         result
     }
 
-    async fn follow(&self, client: &mut Client, id: JobId) -> io::Result<()> {
+    async fn follow(&self, client: &mut Client, asker: &Asker, id: JobId) -> io::Result<()> {
         let mut told: Option<State> = None;
         loop {
             let change = self.engine.until(move |state| {
-                state.recall(id)?;
                 let components = state.cluster.jobs(&Filter::job(id));
                 let now = components.first().ok_or(Refusal::UnknownJob(id))?.state();
                 Ok(if told == Some(now) { Progress::WaitFor(id) } else { Progress::Done(components) })
             });
-            let components = client.unless_gone(change).await?;
-            if let Err(Refusal::Unavailable(why)) = components {
-                return Err(io::Error::other(why));
-            }
+            let components = match client.unless_gone(change).await? {
+                // Its round was undone, and the job is as it was before.
+                Err(Refusal::Unavailable(_)) => continue,
+                Err(Refusal::UnknownJob(_)) => self.forgotten_job(asker, id).await.map(|job| vec![Job::clone(&job)]),
+                components => components,
+            };
             if let Err(error) = client.reply(&components).await {
                 // If the client has hung up, that is still there to be read.
                 return client.unless_gone(std::future::pending::<()>()).await.and(Err::<(), _>(error));
@@ -64,21 +97,20 @@ impl Server {
 
     /// Call at the start.
     pub(crate) async fn expect_clients(self: Arc<Self>) {
-        for job in self.engine.call(|state| Ok(state.cluster.attended_jobs())).await.unwrap_or_default() {
+        for job in self.engine.ask(|state| Ok(state.cluster.attended_jobs())).await.unwrap_or_default() {
             self.expect_return(job, 0);
         }
     }
 
     /// Ends the job unless its client has arrived again, since its `last_arrival`, before the time is up.
-    fn expect_return(self: &Arc<Self>, id: JobId, last_arrival: u64) {
+    pub(crate) fn expect_return(self: &Arc<Self>, id: JobId, last_arrival: u64) {
         self.arrivals().entry(id).or_insert(last_arrival);
         let server = self.clone();
         tokio::spawn(async move {
             tokio::time::sleep(TIME_TO_RETURN).await;
-            let mut arrivals = server.arrivals();
-            if arrivals.get(&id) == Some(&last_arrival) {
-                arrivals.remove(&id);
-                server.engine.tell(move |state| state.cluster.abandon(id));
+            if server.arrivals().get(&id) == Some(&last_arrival) {
+                server.arrivals().remove(&id);
+                server.abandon(id).await;
             }
         });
     }

@@ -16,8 +16,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::Server;
 use crate::asker::Asker;
-use crate::engine::{ASKING_USER, Progress, State, unavailable};
-use crate::submissions::prepare;
+use crate::engine::{ASKING_USER, Progress, State};
 
 /// Room for the largest script, and an environment as large as the kernel lets a process have.
 const MAX_REQUEST_BYTES: usize = 16 << 20;
@@ -34,6 +33,17 @@ pub(crate) struct Client(Stream);
 pub(crate) async fn turn_away(mut stream: Stream, why: String) -> io::Result<()> {
     frame::send(&mut stream, &Err::<(), _>(Refusal::Invalid(why))).await?;
     within(CLIENT_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await.map(drop)
+}
+
+/// Whether a restored server is to keep the request waiting until its nodes have said what they run.
+fn needs_every_job(request: &Request) -> bool {
+    use Request::*;
+    match request {
+        Jobs(filter) | Listing(filter) => !filter.jobs.is_empty(),
+        Submit(..) | SubmitAgain(..) | Allocate(_) | Attend(_) | Release(..) | Detach(_) | AwaitEnd(_) => true,
+        StartStep(..) | Admit(..) | Act(..) | Once(..) => true,
+        _ => false,
+    }
 }
 
 impl Client {
@@ -71,6 +81,7 @@ impl Server {
         ip: Option<IpAddr>,
         mut stream: Stream,
     ) -> io::Result<()> {
+        let identity = self.with_name(identity).await;
         let (settings, uid, remote) = (self.settings(), identity.uid, ip.filter(|ip| !ip.is_loopback()));
         let own_address =
             || if !settings.takes_hosts { Ipv4Addr::LOCALHOST.to_string() } else { settings.host.clone() };
@@ -102,8 +113,22 @@ impl Server {
         }
     }
 
+    /// A host whose directory service is down may know a user only by number, which would be no name in the accounts.
+    async fn with_name(&self, mut identity: Identity) -> Identity {
+        if identity.user.parse() == Ok(identity.uid)
+            && let Ok(Some(name)) = self.user_names.find(identity.uid).await
+        {
+            identity.user = name;
+        }
+        identity
+    }
+
     async fn answer_request(self: &Arc<Self>, client: &mut Client, asker: Asker, request: Request) -> io::Result<()> {
-        let engine = &self.engine;
+        if needs_every_job(&request) {
+            self.engine.knows_its_jobs().await;
+        }
+        let (key, request) =
+            if let Request::Once(key, request) = request { (Some(key), *request) } else { (None, request) };
         match request {
             Request::Submit(submission, script) => {
                 client.reply(&self.submit(asker, submission, script, None).await).await
@@ -117,45 +142,16 @@ impl Server {
             Request::Estimates(names, ms) => {
                 client.reply(&self.estimates(names, Duration::from_millis(ms.into())).await).await
             }
-            Request::Allocate(submission) => {
-                let allocate = move |state: &mut State| {
-                    prepare(state, &submission)?;
-                    state.cluster.submit(&asker.caller(state), submission, None)
-                };
-                self.attend_or_refuse(client, engine.call(allocate).await).await
-            }
-            Request::Attend(id) => {
-                self.attend_or_refuse(
-                    client,
-                    engine.call(move |state| asker.own_job(state, id).map(|job| job.id)).await,
-                )
-                .await
-            }
-            Request::Release(id, exit) => {
-                let release = async {
-                    engine
-                        .call(move |state| {
-                            asker.own_job(state, id).and_then(|_| state.cluster.release(&asker.caller(state), id, exit))
-                        })
-                        .await?;
-                    self.await_end(id).await
-                };
-                client.reply_when(release).await
-            }
-            Request::Detach(id) => self.ask(client, asker, move |cluster, caller| cluster.detach(caller, id)).await,
+            Request::Allocate(submission) => match self.allocate(asker.clone(), submission).await {
+                Ok(id) => self.attend(client, asker, id).await,
+                refused => client.reply(&refused).await,
+            },
+            Request::Attend(id) => self.attend_again(client, asker, id).await,
+            Request::Release(id, exit) => client.reply_when(self.release(asker, id, exit)).await,
+            Request::Detach(id) => self.change(client, asker, move |cluster, caller| cluster.detach(caller, id)).await,
             Request::AwaitEnd(id) => client.reply_when(self.await_end(id)).await,
             Request::StartStep(key, steps) => self.start_step(client, asker, key, steps).await,
-            Request::Admit(id, step) => {
-                let admit = move |state: &mut State| {
-                    let job = asker.own_job(state, id)?;
-                    Ok(asker.admission(
-                        state,
-                        job.step_key(step),
-                        job.step(step).ok_or(Refusal::UnknownStep(id, step))?.clone(),
-                    ))
-                };
-                client.reply(&engine.call(admit).await).await
-            }
+            Request::Admit(id, step) => client.reply(&self.admit(asker, id, step).await).await,
             Request::Jobs(filter) => self.list_jobs(client, asker, filter, |job| job).await,
             Request::Listing(filter) => {
                 let mut packer = Packer::default();
@@ -164,38 +160,38 @@ impl Server {
             Request::Standings(filter) => self.list_standings(client, asker, filter).await,
             Request::Audit(from, to) => self.list_audit(client, asker, from, to).await,
             Request::History(query) => self.list_history(client, asker, query).await,
-            Request::Script(id) => {
-                let read = move |state: &mut State| {
-                    let stored = asker.own_job(state, id)?.script.clone().ok_or(Refusal::NoScript(id))?;
-                    state.store.script(&stored).map_err(unavailable)
-                };
-                client.reply(&engine.call(read).await).await
-            }
-            Request::Act(filter, action) => client.reply(&self.act(asker, filter, action).await).await,
-            Request::Cluster => self.ask(client, asker, |cluster, _| Ok(cluster.view())).await,
+            Request::Script(id) => client.reply(&self.script(asker, id).await).await,
+            Request::Act(filter, action) => client.reply(&self.act(asker, key, filter, action).await).await,
+            Request::Once(..) => client.reply::<()>(&Err(Refusal::Invalid("a request has only one key".into()))).await,
+            Request::Cluster => client.reply(&self.engine.ask(|state| Ok(state.cluster.view())).await).await,
             Request::About => {
-                let (config, host) = (Config::clone(&self.config.borrow()), self.settings().host.clone());
+                // Earlier releases' commands refuse a key that they do not know.
+                let config = Config { prolog_epilog_timeout_seconds: None, ..Config::clone(&self.config.borrow()) };
+                let host = self.settings().host.clone();
                 client.reply(&Ok(About { config, host, version: VERSION.into(), started: self.started })).await
             }
             Request::ChangeNodes(names, change) => {
-                self.ask(client, asker, move |cluster, caller| cluster.change_nodes(caller, &names, &change)).await
+                self.change(client, asker, move |cluster, caller| cluster.change_nodes(caller, &names, &change)).await
             }
             Request::ChangePartition(name, change) => {
-                self.ask(client, asker, move |cluster, caller| cluster.change_partition(caller, &name, change)).await
+                self.change(client, asker, move |cluster, caller| cluster.change_partition(caller, &name, change)).await
             }
             Request::ChangeReservation(change) => {
-                self.ask(client, asker, |cluster, caller| cluster.change_reservation(caller, change)).await
+                client.reply(&self.change_reservation(asker, key, change).await).await
             }
-            Request::Directory => self.ask(client, asker, |cluster, _| Ok(cluster.directory().clone())).await,
+            Request::Directory => {
+                client.reply(&self.engine.ask(|state| Ok(state.cluster.directory().clone())).await).await
+            }
             Request::ReplaceDirectory(changed) => {
-                self.ask(client, asker, |cluster, caller| cluster.replace_directory(caller, changed)).await
+                self.change(client, asker, |cluster, caller| cluster.replace_directory(caller, changed)).await
             }
-            Request::FairShares => self.ask(client, asker, |cluster, _| Ok(cluster.fair_shares())).await,
+            Request::FairShares => client.reply(&self.engine.ask(|state| Ok(state.cluster.fair_shares())).await).await,
             Request::ResetUsage(members) => {
-                self.ask(client, asker, |cluster, caller| cluster.reset_usage(caller, members)).await
+                self.change(client, asker, |cluster, caller| cluster.reset_usage(caller, members)).await
             }
             Request::Reconfigure => client.reply(&self.reconfigure(asker).await).await,
             Request::Token => client.reply(&self.token(asker, false).await).await,
+            Request::HostToken(host) => client.reply(&self.host_token(asker, host).await).await,
             Request::RotateToken => client.reply(&self.token(asker, true).await).await,
             Request::Revoke(names) => client.reply(&self.revoke(asker, names).await).await,
             Request::BackUp => client.reply(&self.locate_for_backup(asker).await).await,
@@ -212,8 +208,8 @@ impl Server {
         }
     }
 
-    /// For a request that is one call on the cluster.
-    async fn ask<T: Serialize + Send + 'static>(
+    /// For a request that is one change to the cluster.
+    async fn change<T: Serialize + Send + 'static>(
         &self,
         client: &mut Client,
         asker: Asker,
@@ -226,51 +222,10 @@ impl Server {
         client.reply(&answer.await).await
     }
 
-    async fn attend_or_refuse(self: &Arc<Self>, client: &mut Client, job: Result<JobId, Refusal>) -> io::Result<()> {
-        match job {
-            Ok(id) => self.attend(client, id).await,
-            refused => client.reply(&refused).await,
-        }
-    }
-
-    async fn await_end(&self, id: JobId) -> Result<(), Refusal> {
+    pub(crate) async fn await_end(&self, id: JobId) -> Result<(), Refusal> {
         self.engine
             .until(move |state| Ok(if state.cluster.is_alive(id) { Progress::WaitFor(id) } else { Progress::Done(()) }))
             .await
-    }
-
-    async fn start_step(
-        &self,
-        client: &mut Client,
-        asker: Asker,
-        key: RetryKey,
-        steps: Vec<(JobId, StepRequest, Tasks)>,
-    ) -> io::Result<()> {
-        let (requests, tasks): (Vec<_>, Vec<_>) = steps
-            .into_iter()
-            .map(|(job, request, tasks)| ((job, request), Tasks { client_address: asker.address.clone(), ..tasks }))
-            .unzip();
-        let try_once = Arc::new(move |state: &mut State| {
-            let &(first, _) = requests.first().ok_or(Refusal::Invalid("a step needs a job".into()))?;
-            let family = asker.own_job(state, first)?.component.map_or(first, |component| component.leader);
-            let Some(started) = state.cluster.start_steps(&asker.caller(state), key, &requests)? else {
-                return Ok(Progress::WaitFor(family));
-            };
-            let kept = started.iter().zip(&tasks).map(|((key, _), tasks)| (key.job, key.step, Some(tasks.clone())));
-            state.commit.step_tasks.extend(kept);
-            Ok(Progress::Done(Some(
-                started.into_iter().map(|(key, step)| asker.admission(state, key, step)).collect::<Vec<_>>(),
-            )))
-        });
-        let first_try = try_once.clone();
-        match self.engine.call(move |state| first_try(state)).await {
-            Ok(Progress::Done(started)) => client.reply(&Ok(started)).await,
-            Err(refusal) => client.reply::<()>(&Err(refusal)).await,
-            Ok(Progress::WaitFor(_)) => {
-                client.reply(&Ok(None::<()>)).await?;
-                client.reply_when(self.engine.until(move |state| try_once(state))).await
-            }
-        }
     }
 
     async fn stop(&self, asker: Asker, cancel_running: bool) -> Result<Vec<JobId>, Refusal> {
@@ -279,7 +234,7 @@ impl Server {
                 "this is not a personal cluster; its administrator stops `muster server`".into(),
             ));
         }
-        let stop = self.engine.until(move |state| {
+        let stop = self.engine.insist_until(move |state: &mut State| {
             let running = state.cluster.running_jobs();
             if !running.is_empty() && !cancel_running {
                 return Ok(Progress::Done(running.into_iter().collect()));

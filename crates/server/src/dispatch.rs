@@ -26,8 +26,8 @@ impl Session {
 }
 
 impl State {
-    pub(crate) fn dispatch(&mut self, effect: Effect) -> Result<()> {
-        let (node, order) = match effect {
+    pub(crate) fn dispatch(&mut self, effect: &Effect) -> Result<()> {
+        let (node, order) = match effect.clone() {
             Effect::Launch { parts, job, step } => return self.launch(&job, step, parts),
             Effect::Control { node, step, control } => (node, Order::Control(step, control)),
             Effect::Forget { node, step } => (node, Order::Forget(step)),
@@ -48,14 +48,32 @@ impl State {
         Ok(())
     }
 
+    /// An effect cannot be carried out. What its job would otherwise wait for is reported as having failed.
+    pub(crate) fn give_up_on(&mut self, effect: &Effect, why: &str) {
+        match effect {
+            Effect::Launch { parts, job, step } => self.fail_launch(job, *step, parts.clone(), why),
+            Effect::Epilog { nodes, job } => {
+                tracing::error!("cannot order the epilogs of job {}: {why}", job.id);
+                nodes.iter().for_each(|node| self.cluster.epilog_ended(node, job.id, job.attempt, None));
+            }
+            _ => tracing::error!("an order or a mail was not sent: {why}"),
+        }
+    }
+
     fn order_epilogs(&mut self, nodes: &[String], job: &Job) {
         let (config, bare) = (self.cluster.config().clone(), Job { run: None, ..without_steps(job) });
         let variables = environment::for_hook("epilog", &config.name, job);
         for node in nodes {
             let Some(session) = self.sessions.get(node) else { continue };
             let job = Box::new(if session.relays() { bare.clone() } else { without_steps(job) });
-            let (program, cluster) = (config.epilog.clone(), config.name.clone());
-            self.order(node, Order::Epilog { program, job, cluster, variables: variables.clone() });
+            let order = Order::Epilog {
+                program: config.epilog.clone(),
+                job,
+                cluster: config.name.clone(),
+                variables: variables.clone(),
+                timeout_seconds: config.prolog_epilog_timeout_seconds,
+            };
+            self.order(node, order);
         }
     }
 

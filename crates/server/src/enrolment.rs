@@ -26,8 +26,9 @@ impl Server {
         public_key: BString,
         ip: IpAddr,
     ) -> Result<Result<BString, String>, Refusal> {
-        const WRONG_TOKEN: &str = "the token is wrong, or has been replaced; get the present one with `muster token`";
-        if !self.keys.lock().join_secret.admits(&secret) {
+        const WRONG_TOKEN: &str = "the token is wrong, or has been replaced or used, or is for another host; \
+            get one with `muster token --host NAME`";
+        if !self.keys.lock().admits(&secret, &name, &public_key) {
             return Ok(Err(WRONG_TOKEN.into()));
         }
         // A personal cluster's nodes are allocations, each on whatever host it gets.
@@ -40,7 +41,7 @@ impl Server {
         let enrol = move |state: &mut State| {
             let mut keys = state.keys.lock();
             let certificate = match keys.authority.enrol(&name, &public_key) {
-                _ if !keys.join_secret.admits(&secret) => return Ok(Err(WRONG_TOKEN.into())),
+                _ if !keys.admits(&secret, &name, &public_key) => return Ok(Err(WRONG_TOKEN.into())),
                 Err(error) => return Ok(Err(format!("{error:#}"))),
                 Ok(certificate) => certificate,
             };
@@ -52,6 +53,7 @@ impl Server {
                      host's place, first run `muster revoke {name}` on the server"
                 )));
             }
+            keys.use_up_invitation(&name, public_key, &mut state.commit).map_err(unavailable)?;
             let key = HostKey::Valid { fingerprint: fingerprint(&certificate), ip };
             keys.set_host(&name, key, &mut state.commit).map_err(unavailable).map(|()| Ok(certificate))
         };
@@ -86,6 +88,20 @@ impl Server {
             Ok(keys.authority.token(&keys.join_secret).to_string())
         };
         self.engine.call(show).await
+    }
+
+    pub(crate) async fn host_token(&self, asker: Asker, host: String) -> Result<String, Refusal> {
+        self.must_manage_hosts(&asker, "get a token")?;
+        if !is_host_name(&host) {
+            return Err(Refusal::Invalid(format!("{host:?} is not a host name; each host needs a token of its own")));
+        }
+        let invite = move |state: &mut State| {
+            state.cluster.audit(&asker.caller(state), Audited::TokenShown);
+            let mut keys = state.keys.lock();
+            let secret = keys.invite(&host, &mut state.commit).map_err(unavailable)?;
+            Ok(keys.authority.token(&secret).to_string())
+        };
+        self.engine.call(invite).await
     }
 
     /// The token goes too, since the hosts have had it.

@@ -1,59 +1,121 @@
 //! Estimates start times, on a copy of the cluster and away from the engine.
+//!
+//! Looking ahead is done in short turns, so a question that wants a glance does not wait for one that wants seconds.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use muster_core::Forecast;
 use muster_model::*;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::Instant;
 
 use crate::Server;
 use crate::asker::Asker;
 use crate::engine::State;
-use crate::submissions::prepare;
+use crate::shares::Allowance;
+use crate::submissions::awaited_by;
 
 const LONGEST_LOOK: Duration = Duration::from_secs(5);
+const TURN: Duration = Duration::from_millis(10);
+/// How long a question waits for its last turn. A turn overruns where very many jobs start at one moment.
+const OVERTIME: Duration = Duration::from_secs(1);
+const MAX_THREADS: usize = 2;
+/// Each has a copy of the cluster.
+const MAX_REHEARSALS_PER_USER: u32 = 4;
 /// Estimates are dates, so they go stale even if nothing happens.
 const LASTS: Duration = Duration::from_secs(5);
 /// Where copying the cluster is slow, a copy serves until the engine has had this many times as long for its own work.
 const REST_AFTER_COPY: u32 = 20;
 
-/// The latest, which each question carries on as far as it needs.
-#[derive(Default)]
-pub(crate) struct Forecasts(Mutex<Option<Kept>>);
+type Name = (JobId, Option<u32>);
+type Shared = Arc<Mutex<Projection>>;
 
+pub(crate) struct Forecasts {
+    /// Each question carries it on as far as it needs.
+    latest: Mutex<Option<Kept>>,
+    threads: Arc<Semaphore>,
+    rehearsals: Allowance,
+}
+
+#[derive(Clone)]
 struct Kept {
-    forecast: Forecast,
+    copy: Shared,
     commits: u64,
     made: Instant,
     copy_took: Duration,
 }
 
-fn look(forecast: &mut Forecast, names: &[(JobId, Option<u32>)], patience: Duration) -> Vec<Option<Estimate>> {
-    let until = Instant::now() + patience.min(LONGEST_LOOK);
-    let mut is_open = true;
-    let estimate = |&name: &_| {
-        while forecast.estimate(name).is_none() && is_open {
-            is_open = forecast.look_further() && Instant::now() < until;
-        }
-        forecast.estimate(name).cloned()
-    };
-    names.iter().map(estimate).collect()
+struct Projection {
+    /// None only as it is dropped.
+    forecast: Option<Forecast>,
+    runtime: tokio::runtime::Handle,
 }
 
-async fn off_the_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| Refusal::Invalid(format!("cannot estimate start times: {error}")))
+/// Taking a large one apart is no work for the engine, or for the thread that serves every connection.
+impl Drop for Projection {
+    fn drop(&mut self) {
+        let forecast = self.forecast.take();
+        self.runtime.spawn_blocking(|| drop(forecast));
+    }
+}
+
+fn share(forecast: Forecast, runtime: tokio::runtime::Handle) -> Shared {
+    Arc::new(Mutex::new(Projection { forecast: Some(forecast), runtime }))
+}
+
+/// Adds to `found`, and returns whether there is any use in another turn.
+fn take_turn(forecast: &mut Forecast, names: &[Name], found: &mut Vec<Option<Estimate>>) -> bool {
+    let until = Instant::now() + TURN;
+    while let Some(&name) = names.get(found.len()) {
+        match forecast.estimate(name).cloned() {
+            known @ Some(_) => found.push(known),
+            None if Instant::now() > until => return true,
+            None if forecast.look_further() || forecast.estimate(name).is_some() => {}
+            None => break,
+        }
+    }
+    false
+}
+
+impl Forecasts {
+    pub(crate) fn new() -> Self {
+        let rehearsals = Allowance::of(MAX_REHEARSALS_PER_USER);
+        Self { latest: Mutex::default(), threads: Semaphore::new(MAX_THREADS).into(), rehearsals }
+    }
+
+    async fn look(&self, copy: Shared, names: Vec<Name>, patience: Duration) -> Vec<Option<Estimate>> {
+        let (count, names, until) = (names.len(), Arc::new(names), Instant::now() + patience.min(LONGEST_LOOK));
+        let turns = async {
+            let mut found = Vec::new();
+            while found.len() < count {
+                let mut copy = copy.clone().lock_owned().await;
+                let (thread, names) = (self.threads.clone().acquire_owned().await, names.clone());
+                let turn = tokio::task::spawn_blocking(move || {
+                    let _thread = thread;
+                    if let Some(forecast) = &mut copy.forecast
+                        && (!take_turn(forecast, &names, &mut found) || Instant::now() >= until)
+                    {
+                        found.extend(names[found.len()..].iter().map(|&name| forecast.estimate(name).cloned()));
+                    }
+                    found
+                });
+                found = turn.await.ok()?;
+            }
+            Some(found)
+        };
+        tokio::time::timeout_at(until + OVERTIME, turns).await.ok().flatten().unwrap_or_else(|| vec![None; count])
+    }
 }
 
 impl Server {
     pub(crate) async fn estimates(
         &self,
-        names: Vec<(JobId, Option<u32>)>,
+        names: Vec<Name>,
         patience: Duration,
     ) -> Result<Vec<Option<Estimate>>, Refusal> {
-        let mut slot = self.forecasts.0.lock().await;
-        let old = slot.take();
+        let mut latest = self.forecasts.latest.lock().await;
+        let (old, runtime) = (latest.take(), tokio::runtime::Handle::current());
         let renew = move |state: &mut State| {
             let is_good = |old: &Kept| match old.made.elapsed() {
                 age if old.commits == state.commits && !state.cluster.has_changed() => {
@@ -61,21 +123,14 @@ impl Server {
                 }
                 age => old.copy_took > Duration::from_millis(10) && age < old.copy_took * REST_AFTER_COPY,
             };
-            if old.as_ref().is_some_and(is_good) {
-                return Ok((old, None));
-            }
-            let (made, forecast) = (Instant::now(), Forecast::new(state.cluster.clone()));
-            Ok((Some(Kept { forecast, commits: state.commits, made, copy_took: made.elapsed() }), old))
+            Ok(old.filter(is_good).unwrap_or_else(|| {
+                let (made, copy) = (Instant::now(), share(Forecast::new(state.cluster.clone()), runtime));
+                Kept { copy, commits: state.commits, made, copy_took: made.elapsed() }
+            }))
         };
-        // The stale one comes back too, so that it is not the engine that takes it apart.
-        let (mut kept, stale) = self.engine.call(renew).await?;
-        let (estimates, kept) = off_the_runtime(move || {
-            drop(stale);
-            (kept.as_mut().map(|kept| look(&mut kept.forecast, &names, patience)).unwrap_or_default(), kept)
-        })
-        .await?;
-        *slot = kept;
-        Ok(estimates)
+        let copy = latest.insert(self.engine.ask(renew).await?).copy.clone();
+        drop(latest);
+        Ok(self.forecasts.look(copy, names, patience).await)
     }
 
     /// The job that a submission would make, and when it would start.
@@ -85,16 +140,16 @@ impl Server {
         submission: Submission,
         is_batch: bool,
     ) -> Result<(Job, Option<Estimate>), Refusal> {
-        let _one_at_a_time = self.forecasts.0.lock().await;
+        let _turn = self.forecasts.rehearsals.take(asker.identity.uid, 1).await;
+        let (awaited, runtime) = (awaited_by(&submission), tokio::runtime::Handle::current());
         let submit = move |state: &mut State| {
-            prepare(state, &submission)?;
             let mut copy = state.cluster.clone();
             let id = copy.submit(&asker.caller(state), submission, is_batch.then(StoredScript::default))?;
             let job = copy.job(id).ok_or(Refusal::UnknownJob(id))?;
-            Ok((Job { blocked: copy.stuck(job), ..Job::clone(job) }, copy))
+            Ok((Job { blocked: copy.stuck(job), ..Job::clone(job) }, share(Forecast::new(copy), runtime)))
         };
-        let (job, copy) = self.engine.call(submit).await?;
-        let name = job.lasting_name();
-        Ok((job, off_the_runtime(move || look(&mut Forecast::new(copy), &[name], LONGEST_LOOK).pop().flatten()).await?))
+        let (job, copy) = self.call_knowing(awaited, submit).await?;
+        let estimate = self.forecasts.look(copy, vec![job.lasting_name()], LONGEST_LOOK).await.pop().flatten();
+        Ok((job, estimate))
     }
 }

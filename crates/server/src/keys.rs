@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
+use bstr::BString;
 use muster_model::Digest;
 use muster_store::{Commit, Store};
 use muster_wire::{Authority, JoinSecret, files};
@@ -16,11 +17,22 @@ pub(crate) const FORMAT_1_FILE: &str = "authority";
 const AUTHORITY: &str = "authority";
 const JOIN_SECRET: &str = "join secret";
 const HOST: &str = "host ";
+const INVITATION: &str = "invitation ";
 
 pub(crate) struct Keys {
     pub authority: Authority,
     pub join_secret: JoinSecret,
     hosts: HashMap<String, HostKey>,
+    /// By the host's name. None for one that has been taken back.
+    invitations: HashMap<String, Option<Invitation>>,
+}
+
+/// The secret of a token that admits one host once.
+#[derive(Serialize, Deserialize)]
+struct Invitation {
+    secret: JoinSecret,
+    /// The public key that it has admitted, which may ask again if the answer is lost.
+    used_by: Option<BString>,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +63,12 @@ impl Keys {
     pub(crate) fn load(store: &Store) -> Result<Self> {
         let (authority, join_secret) =
             authority(store)?.zip(store.secrets(JOIN_SECRET)?.pop()).context("the cluster's keys are missing")?;
-        Ok(Self { authority, join_secret: join_secret.1, hosts: store.secrets(HOST)?.into_iter().collect() })
+        Ok(Self {
+            authority,
+            join_secret: join_secret.1,
+            hosts: store.secrets(HOST)?.into_iter().collect(),
+            invitations: store.secrets(INVITATION)?.into_iter().collect(),
+        })
     }
 
     pub(crate) fn load_or_make(store: &Store, state_dir: &Path) -> Result<Self> {
@@ -83,7 +100,39 @@ impl Keys {
         Ok(())
     }
 
+    /// Whether a token's secret lets a host enrol under this name, with this key.
+    pub(crate) fn admits(&self, secret: &[u8], name: &str, public_key: &BString) -> bool {
+        let is_open = |invitation: &Invitation| {
+            invitation.secret.admits(secret) && invitation.used_by.as_ref().is_none_or(|key| key == public_key)
+        };
+        self.join_secret.admits(secret) || self.invitations.get(name).and_then(Option::as_ref).is_some_and(is_open)
+    }
+
+    /// Replaces any earlier invitation of that host.
+    pub(crate) fn invite(&mut self, name: &str, commit: &mut Commit) -> Result<JoinSecret> {
+        let secret = JoinSecret::new()?;
+        self.set_invitation(name, Some(Invitation { secret: secret.clone(), used_by: None }), commit)?;
+        Ok(secret)
+    }
+
+    pub(crate) fn use_up_invitation(&mut self, name: &str, public_key: BString, commit: &mut Commit) -> Result<()> {
+        match self.invitations.remove(name).flatten() {
+            Some(open) => self.set_invitation(name, Some(Invitation { used_by: Some(public_key), ..open }), commit),
+            None => Ok(()),
+        }
+    }
+
+    fn set_invitation(&mut self, name: &str, invitation: Option<Invitation>, commit: &mut Commit) -> Result<()> {
+        commit.set_secret(&format!("{INVITATION}{name}"), &invitation)?;
+        self.invitations.insert(name.into(), invitation);
+        Ok(())
+    }
+
+    /// No earlier token works after this.
     pub(crate) fn rotate(&mut self, commit: &mut Commit) -> Result<()> {
+        for name in std::mem::take(&mut self.invitations).into_keys() {
+            commit.set_secret(&format!("{INVITATION}{name}"), &None::<Invitation>)?;
+        }
         self.join_secret = JoinSecret::new()?;
         Ok(commit.set_secret(JOIN_SECRET, &self.join_secret)?)
     }

@@ -20,14 +20,17 @@ impl State {
             Ok(orders) => orders.into_iter().for_each(|(place, order)| self.order(&step.parts[place].node, order)),
             // That is no fault of the job, which the next leader launches.
             Err(error) if error.downcast_ref().is_some_and(muster_store::Error::ends_lead) => return Err(error),
-            Err(error) => {
-                tracing::error!("cannot launch {}: {error:#}", job.step_key(id));
-                let report = Report { exit: Exit::Code(1), failure: Some(format!("{error:#}")), ..Report::default() };
-                let failed = |part: &Part| (part.node.to_string(), job.step_key(id), report.clone());
-                self.failed_launches.extend(step.parts[places].iter().map(failed));
-            }
+            Err(error) => self.fail_launch(job, id, places, &format!("{error:#}")),
         }
         Ok(())
+    }
+
+    pub(crate) fn fail_launch(&mut self, job: &Job, id: StepId, places: Range<usize>, why: &str) {
+        tracing::error!("cannot launch {}: {why}", job.step_key(id));
+        let report = Report { exit: Exit::Code(1), failure: Some(why.into()), ..Report::default() };
+        for part in job.step(id).map_or(&[][..], |step| &step.parts[places]) {
+            self.failed_launches.push((part.node.to_string(), job.step_key(id), report.clone()));
+        }
     }
 
     fn orders_for(&mut self, job: &Job, step: &Step, places: Range<usize>) -> Result<Vec<(usize, Order)>> {
@@ -85,13 +88,24 @@ impl State {
         };
         let components = job.component.into_iter().flat_map(Component::ids).filter_map(|id| self.cluster.job(id));
         Ok(Common {
-            job: without_steps(job),
+            job: self.with_whole_dependency(without_steps(job)),
             components: components.map(|component| without_steps(component)).collect(),
             step: step.clone(),
             work,
             ticket: self.keys.lock().authority.ticket(job.step_key(step.id), step.key),
             clock: job.clock(self.cluster.now()),
         })
+    }
+
+    /// A task's own record leaves out a long list, which its environment is still to have.
+    fn with_whole_dependency(&self, mut job: Job) -> Job {
+        if job.array.is_some()
+            && job.request.dependency.is_none()
+            && let Some(whole) = self.cluster.job(job.family()).and_then(|array| array.request.dependency.clone())
+        {
+            Arc::make_mut(&mut job.request).dependency = Some(whole);
+        }
+        job
     }
 
     fn script(&mut self, stored: &Arc<StoredScript>) -> Result<Script> {
@@ -123,6 +137,9 @@ impl State {
             prolog: config.prolog.clone(),
             task_prolog: config.task_prolog.clone(),
             task_epilog: config.task_epilog.clone(),
+            timeout_seconds: config.prolog_epilog_timeout_seconds,
+            other_users: self.cluster.other_users(&job.owner),
+            checks_owner: job.is_from_untrusted_host && self.cluster.is_trusted_node(node),
         })
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! This crate is internal to Muster and has no stable interface.
 
+mod actions;
+mod adoption;
 mod agents;
 mod asker;
 mod attendance;
@@ -18,8 +20,10 @@ mod lineage;
 mod listings;
 mod mail;
 mod metrics;
+mod record;
 mod seat;
 mod shares;
+mod steps;
 mod submissions;
 mod tenure;
 mod upkeep;
@@ -28,23 +32,32 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Result;
 use muster_model::{Config, JobId, Timestamp};
 use muster_wire::hosts::{Call, REVOKED};
+use muster_wire::names::Names;
 use muster_wire::{Exchange, Gateway, Incoming, Network, Peer, Servers, frame};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 
 use crate::engine::Engine;
 use crate::forecasts::Forecasts;
 use crate::keys::SharedKeys;
+use crate::record::Readers;
 pub use crate::seat::{Lead, Seat};
 use crate::shares::Allowance;
 use crate::tenure::Tenure;
 
+/// How long a server that is stopping waits for its store.
+const TIME_TO_CLOSE: Duration = Duration::from_secs(20);
+
 pub struct Settings {
     /// Called at the start, and at each `scontrol reconfigure`.
     pub read_config: Box<dyn Fn() -> Result<Config> + Send + Sync>,
+    /// Where that reads it from, if the file exists. Its text goes into backups.
+    pub config_file: PathBuf,
     pub state_dir: PathBuf,
     /// The name of the server's own host.
     pub host: String,
@@ -64,6 +77,8 @@ pub struct Server {
     config: watch::Sender<Arc<Config>>,
     engine: Engine,
     forecasts: Forecasts,
+    readers: Readers,
+    user_names: Names,
     keys: SharedKeys,
     tenure: Tenure,
     started: Timestamp,
@@ -75,8 +90,20 @@ pub struct Server {
     stopped: Notify,
 }
 
+/// Returns when the process has been asked to end, by SIGTERM or SIGINT.
+pub async fn terminated() -> io::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
+}
+
 pub enum Ending {
+    /// By its owner's command, with no job running.
     Stopped,
+    /// By a signal. Its jobs run on.
+    Terminated,
     /// Another server may lead by now.
     LostLead,
 }
@@ -90,10 +117,12 @@ impl Server {
         let (remote, port) = (seat.settings.takes_hosts.then(remote).transpose()?, config.port);
         let server = Arc::new(Self {
             gateway_networks: (local.clone(), remote.clone().unwrap_or(local.clone())),
+            readers: Readers::new(seat.location.clone()),
+            user_names: Names::of_users(),
             seat,
             config: watch::Sender::new(Arc::new(config)),
             engine,
-            forecasts: Forecasts::default(),
+            forecasts: Forecasts::new(),
             keys,
             tenure,
             started: engine::now(),
@@ -102,6 +131,7 @@ impl Server {
             listings: Allowance::of(listings::MAX_LISTINGS_PER_USER),
             stopped: Notify::new(),
         });
+        server.keep_config_text();
         server.clone().serve_metrics().await?;
         tokio::spawn(server.clone().poll_licences());
         tokio::spawn(server.clone().purge_records());
@@ -127,14 +157,18 @@ impl Server {
     }
 
     pub async fn wait(&self) -> Result<Ending> {
-        tokio::select! {
-            () = self.stopped.notified() => Ok(Ending::Stopped),
-            () = self.tenure.lapse() => Ok(Ending::LostLead),
+        let ending = tokio::select! {
+            () = self.stopped.notified() => Ending::Stopped,
+            signalled = terminated() => signalled.map(|()| Ending::Terminated)?,
+            () = self.tenure.lapse() => return Ok(Ending::LostLead),
             () = self.engine.died() => match self.seat.location.is_shared() {
-                true => Ok(Ending::LostLead),
+                true => return Ok(Ending::LostLead),
                 false => anyhow::bail!("the scheduler has stopped; the log above says why"),
             },
-        }
+        };
+        // All that was promised is on the disk in any case.
+        let _ = tokio::time::timeout(TIME_TO_CLOSE, self.engine.close()).await;
+        Ok(ending)
     }
 
     async fn answer(self: Arc<Self>, Incoming { peer, ip, fingerprint, mut stream }: Incoming) -> io::Result<()> {

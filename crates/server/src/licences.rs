@@ -1,14 +1,12 @@
 //! Reads a FlexLM licence server, through the site's own command.
 
-use std::process::Stdio;
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::ByteSlice;
+use muster_host::program::Program;
 use muster_model::SeatReading;
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
-use tokio::process::Command;
 
 use crate::Server;
 
@@ -39,20 +37,9 @@ impl Server {
 
 async fn run(line: &str, patience: Duration) -> Result<Vec<u8>, String> {
     let mut shell = Command::new("/bin/sh");
-    shell.args(["-c", line]).process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let child = shell.spawn().map_err(|error| format!("cannot run it: {error}"))?;
-    let group = child.id().map(|id| Pid::from_raw(id as i32));
-    let Ok(output) = tokio::time::timeout(patience, child.wait_with_output()).await else {
-        let _ = group.map(|group| killpg(group, Signal::SIGKILL));
-        return Err(format!("it gave no answer in {} s", patience.as_secs()));
-    };
-    let output = output.map_err(|error| error.to_string())?;
-    if output.status.success() {
-        return Ok(output.stdout);
-    }
-    let last_words =
-        output.stdout.lines().chain(output.stderr.lines()).map(<[u8]>::trim_ascii).rfind(|line| !line.is_empty());
-    Err(format!("it ended with {}: {:.200}", output.status, last_words.unwrap_or_default().to_str_lossy()))
+    shell.args(["-c", line]);
+    let ran = tokio::task::spawn_blocking(move || Program::new(shell, patience).run()).await;
+    ran.map_err(|error| error.to_string())?.map(|output| output.stdout).map_err(|failure| format!("it {failure}"))
 }
 
 /// A feature opens with `Users of NAME:  (Total of 10 licenses issued;  Total of 3 licenses in use)`, and then has a

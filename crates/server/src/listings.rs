@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use muster_core::Cluster;
 use muster_model::*;
-use muster_store::Store;
+
 use muster_wire::client::Page;
 use muster_wire::frame;
 use serde::Serialize;
@@ -15,7 +15,6 @@ use tokio::sync::mpsc;
 use crate::Server;
 use crate::asker::Asker;
 use crate::clients::Client;
-use crate::engine::unavailable;
 
 const PAGE_ITEMS: usize = 500;
 /// Others wait their turn.
@@ -87,7 +86,7 @@ impl Server {
         let (question, mut rest) = (Arc::new((asker, filter)), Some(JobId(0)));
         while let Some(from) = rest {
             let question = question.clone();
-            let slice = self.engine.call(move |state| {
+            let slice = self.engine.ask(move |state| {
                 let (jobs, rest) = state.cluster.jobs_from(from, &question.1);
                 let more = Vec::from_iter(jobs.iter().map(|job| about(&state.cluster, job)));
                 Ok((question.0.caller(state), jobs, more, rest))
@@ -114,10 +113,9 @@ impl Server {
         if let refused @ Err(_) = asker.look_up(&self.engine).await.and_then(allowed) {
             return client.reply(&refused).await;
         }
-        let location = self.seat.location.clone();
-        match tokio::task::spawn_blocking(move || Store::open_beside(&location)?.audit(from, to)).await? {
+        match self.readers.search(move |store| store.audit(from, to)).await {
             Ok(entries) => client.send_list(entries, true, |entry| entry).await,
-            Err(error) => client.reply::<()>(&Err(unavailable(error))).await,
+            refused => client.reply(&refused).await,
         }
     }
 
@@ -128,10 +126,10 @@ impl Server {
             Ok(reader) => reader,
             refused => return client.reply(&refused.map(drop)).await,
         };
-        let ((batches, mut ready), location) = (mpsc::channel(2), self.seat.location.clone());
-        let reading = tokio::task::spawn_blocking(move || {
+        let (batches, mut ready) = mpsc::channel(2);
+        let reading = self.readers.search(move |store| {
             let mut batch = Vec::new();
-            Store::open_beside(&location)?.history(&query, |mut attempt| {
+            store.history(&query, |mut attempt| {
                 if !reader.may_act_for(&attempt.job.owner) {
                     attempt.job = attempt.job.redacted();
                     attempt.steps.iter_mut().for_each(Step::redact);
@@ -141,14 +139,17 @@ impl Server {
                     && batches.blocking_send(encode_page(&std::mem::take(&mut batch), false)).is_err();
                 if is_unwanted { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             })?;
-            muster_store::Result::Ok(batch)
+            Ok(batch)
         });
-        while let Some(batch) = ready.recv().await {
-            client.send_frame(&batch?).await?;
-        }
-        match reading.await? {
+        let sending = async {
+            while let Some(batch) = ready.recv().await {
+                client.send_frame(&batch?).await?;
+            }
+            io::Result::Ok(())
+        };
+        match tokio::try_join!(async { Ok(reading.await) }, sending)?.0 {
             Ok(last) => client.send_frame(&encode_page(&last, true)?).await,
-            Err(error) => client.reply::<()>(&Err(unavailable(error))).await,
+            refused => client.reply(&refused).await,
         }
     }
 }

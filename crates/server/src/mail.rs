@@ -1,13 +1,15 @@
 //! Hands jobs' mail to the host's sendmail, one message at a time and away from the engine.
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::mpsc::{self, SyncSender};
+use std::time::Duration;
 
+use muster_host::program::{Failure, Program};
 use muster_model::{Config, IndexSet, Job, Occasion};
 
 const MAX_UNSENT: usize = 10_000;
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 pub(crate) fn program(config: &Config) -> &Path {
     config.sendmail.as_deref().unwrap_or(Path::new("/usr/sbin/sendmail"))
@@ -32,8 +34,8 @@ impl Mailer {
         let outbox = self.outbox.get_or_insert_with(|| {
             let ((outbox, unsent), program) = (mpsc::sync_channel::<String>(MAX_UNSENT), self.program.clone());
             std::thread::spawn(move || {
-                for error in unsent.iter().filter_map(|message| deliver(&program, &message).err()) {
-                    tracing::warn!("cannot send mail through {}: {error}", program.display());
+                for error in unsent.iter().filter_map(|message| deliver(&program, message).err()) {
+                    tracing::warn!("a mail is lost, since {} {error}", program.display());
                 }
             });
             outbox
@@ -44,11 +46,8 @@ impl Mailer {
     }
 }
 
-fn deliver(program: &Path, message: &str) -> io::Result<()> {
-    let mut sendmail = Command::new(program).args(["-i", "-t"]).stdin(Stdio::piped()).spawn()?;
-    let written = sendmail.stdin.take().map_or(Ok(()), |mut input| input.write_all(message.as_bytes()));
-    match sendmail.wait()? {
-        status if status.success() => written,
-        status => Err(io::Error::other(status.to_string())),
-    }
+fn deliver(program: &Path, message: String) -> Result<(), Failure> {
+    let mut sendmail = Command::new(program);
+    sendmail.args(["-i", "-t"]);
+    Program::new(sendmail, TIME_LIMIT).with_input(message.into()).run().map(drop)
 }

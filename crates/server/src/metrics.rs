@@ -154,7 +154,7 @@ impl Server {
     async fn metrics(&self) -> Option<String> {
         let (view, meters, now) = self
             .engine
-            .call(|state| Ok((state.cluster.view(), state.meters.clone(), state.cluster.now())))
+            .ask(|state| Ok((state.cluster.view(), state.meters.clone(), state.cluster.now())))
             .await
             .ok()?;
         let live = || states::LIVE.iter().map(|&state| (state, (0, now))).collect();
@@ -163,7 +163,7 @@ impl Server {
         while let Some(from) = rest {
             let slice = self
                 .engine
-                .call(move |state| Ok((state.cluster.visit_jobs(from, |job| count(&mut census, job)), census)));
+                .ask(move |state| Ok((state.cluster.visit_jobs(from, |job| count(&mut census, job)), census)));
             (rest, census) = slice.await.ok()?;
         }
         let (mut registry, mut text) = (Registry::with_prefix("muster"), String::new());

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use muster_model::{Caller, Config, Identity, StoreLocation};
+use muster_model::{Config, Identity, StoreLocation};
 use muster_store::{Error, Lease, Store};
 use muster_wire::{Gateway, Network, Servers, files};
 
-use crate::engine::{Engine, now};
+use crate::engine::{Engine, State, now};
 use crate::keys::{self, Keys, SharedKeys};
 use crate::lineage::Lineage;
 use crate::tenure::{TAKEOVER, Tenure};
@@ -104,8 +104,8 @@ impl Seat {
         Lineage::record(state_dir, &keys.authority, tenure.epoch)?;
         let config = self.latest_config();
         let identity = Identity { uid: *owner, user: "muster".into(), host: host.clone(), ..Identity::default() };
-        let (starter, keys) = (Caller { identity, ..Caller::default() }, SharedKeys::new(keys));
-        let engine = Engine::start(config.clone(), &starter, store, keys.clone(), tenure.clone())?;
+        let keys = SharedKeys::new(keys);
+        let engine = Engine::start(State::new(config.clone(), identity, store, keys.clone(), tenure.clone())?)?;
         Ok(Lead { seat: self.clone(), config, tenure, keys, engine })
     }
 

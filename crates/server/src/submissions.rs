@@ -1,6 +1,6 @@
 //! New jobs: what is checked and stored before the cluster sees one.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use muster_model::*;
@@ -9,24 +9,14 @@ use muster_wire::client::Submitted;
 
 use crate::asker::Asker;
 use crate::engine::{State, unavailable};
+use crate::record::targets;
 use crate::{Server, mail};
 
 /// Allows for the time that a retry spent on its way, and for the clocks of two servers.
 const RETRY_SLACK_SECONDS: i64 = 600;
 
-/// Call before the cluster is given a submission, whose dependencies may name jobs that ended long ago.
-pub(crate) fn prepare(state: &mut State, submission: &Submission) -> Result<(), Refusal> {
-    let mut dependencies = submission.components.iter().filter_map(|request| request.dependency.as_ref());
-    dependencies.try_for_each(|dependency| state.recall_awaited(dependency))
-}
-
-impl State {
-    pub(crate) fn recall_awaited(&mut self, dependency: &Dependency) -> Result<(), Refusal> {
-        dependency.conditions.iter().try_for_each(|condition| match condition.on {
-            Awaited::Job(_, target) => self.recall(target.id()),
-            Awaited::Singleton => Ok(()),
-        })
-    }
+pub(crate) fn awaited_by(submission: &Submission) -> BTreeSet<JobId> {
+    targets(submission.components.iter().filter_map(|request| request.dependency.as_ref()))
 }
 
 impl Server {
@@ -37,8 +27,7 @@ impl Server {
         script: Script,
         first_sent: Option<Duration>,
     ) -> Result<Submitted, Refusal> {
-        let blobs = || Ok([Blob::new(&script.text)?, Blob::new(&script.arguments)?, Blob::new(&script.context)?]);
-        let blobs = blobs().map_err(|error: muster_store::Error| unavailable(error))?;
+        let (blobs, awaited) = (Blob::of_script(&script).map_err(unavailable)?, awaited_by(&submission));
         let [text, arguments, context] = blobs.each_ref().map(|blob| blob.digest.clone());
         let mut mails = submission.components.iter().filter_map(|request| request.mail.as_ref());
         let mailer = mail::program(&self.config.borrow()).to_owned();
@@ -55,34 +44,26 @@ impl Server {
                     return Ok(Submitted { id, missing_mailer, stuck: None });
                 }
             }
-            prepare(state, &submission)?;
-            let id = state.cluster.submit(
-                &asker.caller(state),
-                submission,
-                Some(StoredScript { text, arguments, context }),
-            )?;
+            let id = state.submit(&asker.caller(state), submission, Some(StoredScript { text, arguments, context }))?;
             state.commit.blobs.extend(blobs.map(|blob| (id, blob)));
             Ok(Submitted { id, missing_mailer, stuck: state.cluster.job(id).and_then(|job| state.cluster.stuck(job)) })
         };
-        self.engine.call(submit).await
+        self.call_knowing(awaited, submit).await
     }
 
-    pub(crate) async fn act(&self, asker: Asker, filter: Filter, action: Action) -> Result<Acted, Refusal> {
-        let (order, mut acted, mut rest) = (Arc::new((asker, filter, action)), Acted::default(), Some(JobId(0)));
-        while let Some(from) = rest {
-            let order = order.clone();
-            let act = move |state: &mut State| {
-                let (asker, filter, action) = &*order;
-                let changes = if let Action::Change(changes) = action { changes.as_slice() } else { &[] };
-                for change in changes {
-                    if let Change::Dependency(Some(dependency)) = change {
-                        state.recall_awaited(dependency)?;
-                    }
-                }
-                Ok((state.cluster.act_from(from, &asker.caller(state), filter, action, &mut acted), acted))
-            };
-            (rest, acted) = self.engine.call(act).await?;
-        }
-        Ok(acted)
+    /// Queues a job that has no script.
+    pub(crate) async fn allocate(&self, asker: Asker, submission: Submission) -> Result<JobId, Refusal> {
+        let awaited = awaited_by(&submission);
+        self.call_knowing(awaited, move |state| state.submit(&asker.caller(state), submission, None)).await
+    }
+
+    pub(crate) async fn script(&self, asker: Asker, id: JobId) -> Result<Script, Refusal> {
+        let reader = asker.clone();
+        let job = match self.engine.ask(move |state| state.cluster.job_to_enter(&reader.caller(state), id)).await {
+            Err(Refusal::UnknownJob(_)) => self.forgotten_job(&asker, id).await?,
+            job => job?,
+        };
+        let stored = job.script.clone().ok_or(Refusal::NoScript(id))?;
+        self.readers.look_up(move |store| store.script(&stored)).await
     }
 }

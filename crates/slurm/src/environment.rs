@@ -146,7 +146,9 @@ fn of_job(cluster: &str, job: &Job, components: &[Job]) -> Variables {
     variables.set_some("JOB_START_TIME", job.started().map(Timestamp::seconds));
     variables
         .set_some("JOB_END_TIME", Some(job.expires()).filter(|&end| end != Timestamp::NEVER).map(Timestamp::seconds));
-    variables.set_some("JOB_DEPENDENCY", request.dependency.as_ref().map(|asked| dependency::show(asked, false)));
+    // Linux starts no program that has a variable of more than 128 KB.
+    let dependency = request.dependency.as_ref().map(|asked| dependency::show(asked, false));
+    variables.set_some("JOB_DEPENDENCY", dependency.filter(|text| text.len() < 127 << 10));
     variables.set_some("RESTART_COUNT", Some(job.attempt).filter(|&count| count > 0));
     if let Some((array, task)) = request.array.as_ref().zip(job.array_task()) {
         variables.set("ARRAY_JOB_ID", job.family());

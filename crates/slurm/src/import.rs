@@ -1,6 +1,7 @@
 //! Reads a `slurm.conf` into Muster's configuration, and says what it had to leave out.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::iter::repeat_n;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
@@ -30,8 +31,35 @@ pub struct Import {
     node_defaults: Settings,
     partition_defaults: Settings,
     node_sets: HashMap<String, Vec<String>>,
-    /// The nodes that a line of gres.conf is for, if it is not for all, and its files.
-    gpu_files: Vec<(Option<Vec<String>>, Vec<PathBuf>)>,
+    gpu_lines: Vec<GpuLine>,
+}
+
+/// A line of gres.conf.
+#[derive(Default)]
+struct GpuLine {
+    /// None if it is for all.
+    nodes: Option<Vec<String>>,
+    kind: Option<String>,
+    files: Vec<String>,
+}
+
+/// Slurm lets `CPUs` count cores or sockets where those have more threads, and it is `CPUs` that jobs are given.
+/// Returns the settings that give way to it.
+fn keep_cpu_count(node: &mut NodeConfig) -> Settings {
+    let Some(cpus) = node.cpus else { return Vec::new() };
+    let mut left = Vec::new();
+    let agrees = |node: &NodeConfig| node.hardware(Hardware::default()).cpus() == cpus;
+    if !agrees(node) {
+        left.extend(node.threads_per_core.take().filter(|&count| count > 1).map(|count| ("ThreadsPerCore", count)));
+    }
+    if !agrees(node) {
+        left.extend(node.cores_per_socket.take().map(|count| ("CoresPerSocket", count)));
+    }
+    if !agrees(node) {
+        left.extend(node.sockets.take().map(|count| ("Sockets", count)));
+    }
+    node.cpus.take_if(|_| node.cores_per_socket.is_some());
+    left.into_iter().map(|(key, count)| (key.to_owned(), count.to_string())).collect()
 }
 
 pub fn read(slurm_conf: &Path) -> Parsed<Import> {
@@ -118,9 +146,14 @@ impl Import {
         if is(&kind, "NodeName") {
             let mut node =
                 NodeConfig { names: Hosts::checked(hosts(&name)?)?, tmp_disk_mb: Some(0), ..NodeConfig::default() };
-            let left = unused(settings, |key, value| node_setting(&mut node, key, value))?;
-            // Slurm lets CPUs count cores where there are threads, and then its product is what is really there.
-            node.cpus.take_if(|_| node.cores_per_socket.is_some());
+            let boards =
+                settings.iter().rfind(|(key, _)| is(key, "Boards")).map(|(_, value)| count(value)).transpose()?;
+            let is_per_board = settings.iter().any(|(key, _)| is(key, "SocketsPerBoard"));
+            let mut left = unused(settings, |key, value| Ok(key == "boards" || node_setting(&mut node, key, value)?))?;
+            if let Some(boards) = boards.filter(|_| is_per_board || node.sockets.is_none()) {
+                node.sockets = Some(node.sockets.unwrap_or(1).saturating_mul(boards));
+            }
+            left.extend(keep_cpu_count(&mut node));
             self.config.nodes.push(node);
             return Ok(left);
         }
@@ -153,37 +186,58 @@ impl Import {
         })
     }
 
-    /// Types and counts are in slurm.conf too, so only the files are news.
+    /// Counts are in slurm.conf too, so what is news is the files of each type.
     fn take_devices(&mut self, settings: Settings) -> Parsed<Settings> {
         let is_gpu = settings.iter().any(|(key, value)| is(key, "Name") && is(value, "gpu"));
-        let (mut nodes, mut files) = (None, Vec::new());
+        let mut line = GpuLine::default();
         let left = unused(settings, |key, value| {
             match key {
-                "nodename" => nodes = Some(hosts(value)?),
-                "file" if is_gpu => files = hostlist::expand(value).map_err(|error| error.to_string())?,
-                _ => return Ok(["name", "type", "count", "autodetect"].contains(&key)),
+                "nodename" => line.nodes = Some(hosts(value)?),
+                "type" => line.kind = Some(value.to_lowercase()),
+                "file" if is_gpu => line.files = hostlist::expand(value).map_err(|error| error.to_string())?,
+                _ => return Ok(["name", "count", "autodetect"].contains(&key)),
             }
             Ok(true)
         });
-        self.gpu_files.push((nodes, files.into_iter().map(PathBuf::from).collect()));
+        self.gpu_lines.push(line);
         left
     }
 
     /// Splits an entry whose nodes have different files.
     fn attach_gpu_files(&mut self) {
         for entry in std::mem::take(&mut self.config.nodes) {
-            let files_of = |name: &String| {
-                let lines =
-                    self.gpu_files.iter().filter(|(nodes, _)| nodes.as_ref().is_none_or(|nodes| nodes.contains(name)));
-                let gpus = entry.gpus.iter().map(|gpus| gpus.count as usize).sum();
-                lines.flat_map(|(_, files)| files).take(gpus).cloned().collect::<Vec<_>>()
-            };
-            let alike = entry.names.0.chunk_by(|a, b| files_of(a) == files_of(b));
-            let entries: Vec<_> = alike
-                .map(|names| NodeConfig { names: Hosts(names.into()), gpu_files: files_of(&names[0]), ..entry.clone() })
-                .collect();
+            let devices = |name: &String| self.devices_of(name, &entry.gpus);
+            let mut entries = Vec::new();
+            for names in entry.names.0.chunk_by(|a, b| devices(a) == devices(b)) {
+                let (mut node, devices) =
+                    (NodeConfig { names: Hosts(names.into()), ..entry.clone() }, devices(&names[0]));
+                node.gpu_files = devices.iter().map(|(file, _)| PathBuf::from(file)).collect();
+                if devices.len() == entry.gpus.iter().map(|gpus| gpus.count as usize).sum::<usize>() {
+                    let runs = devices.chunk_by(|a, b| a.1 == b.1);
+                    node.gpus = runs.map(|run| Gpus { kind: run[0].1.clone(), count: run.len() as u32 }).collect();
+                }
+                entries.push(node);
+            }
             self.config.nodes.extend(entries);
         }
+    }
+
+    /// The file and type of each of a node's declared GPUs, in the order of the files, which is how they are numbered.
+    fn devices_of(&self, node: &String, declared: &[Gpus]) -> Vec<(&String, Option<String>)> {
+        let lines = self.gpu_lines.iter().filter(|line| line.nodes.as_ref().is_none_or(|nodes| nodes.contains(node)));
+        let mut free = Vec::from_iter(lines.flat_map(|line| line.files.iter().map(|file| (file, &line.kind))));
+        let mut wanted = Vec::from_iter(declared.iter().flat_map(|gpus| repeat_n(&gpus.kind, gpus.count as usize)));
+        // Those with no type take what is left.
+        wanted.sort_by_key(|kind| kind.is_none());
+        let mut devices = Vec::new();
+        for kind in wanted {
+            let exact = free.iter().position(|(_, own)| *own == kind);
+            let place = exact.or_else(|| free.iter().position(|(_, own)| own.is_none() || kind.is_none()));
+            devices
+                .extend(place.map(|place| free.remove(place)).map(|(file, own)| (file, kind.clone().or(own.clone()))));
+        }
+        devices.sort_by(|a, b| hostlist::natural_order(a.0).cmp(&hostlist::natural_order(b.0)));
+        devices
     }
 
     fn add_node_set(&mut self, name: String, settings: Settings) -> Parsed<Settings> {
@@ -245,6 +299,7 @@ pub(crate) fn cluster_setting(config: &mut Config, key: &str, value: &str) -> Pa
         },
         "grestypes" | "accountingstoragetres" => {}
         "tmpfs" => config.scratch_dir = Some(value.into()),
+        "prologepilogtimeout" if value != "0" => config.prolog_epilog_timeout_seconds = Some(number(value)?),
         "killwait" => config.kill_wait_seconds = number(value)?,
         "slurmdtimeout" if value != "0" => config.node_timeout_seconds = number(value)?,
         "minjobage" if value != "0" => config.ended_job_seconds = number(value)?,
@@ -372,6 +427,21 @@ mod tests {
             ["Cores=0-3", "Weight=5", "PreemptMode=SUSPEND"]
         );
         assert_eq!(Vec::from_iter(import.not_needed), ["SlurmUser"]);
+    }
+
+    #[test]
+    fn a_node_keeps_its_count_of_cpus_and_each_type_of_gpu_its_files() {
+        let main = "NodeName=cores CPUs=32 Sockets=2 CoresPerSocket=16 ThreadsPerCore=2\n\
+            NodeName=sockets CPUs=2 Sockets=2 CoresPerSocket=16 ThreadsPerCore=2\n\
+            NodeName=boards Boards=2 SocketsPerBoard=2 CoresPerSocket=3\n\
+            NodeName=gpus CPUs=4 Gres=gpu:v100:1,gpu:a100:2\n";
+        let gres = "Name=gpu Type=A100 File=/dev/nvidia[0,10]\nName=gpu Type=v100 File=/dev/nvidia9\n";
+        let import = import(&[("slurm.conf", main), ("gres.conf", gres)]).unwrap();
+        let nodes = &import.config.nodes;
+        assert_eq!(Vec::from_iter(nodes.iter().map(|node| node.hardware(Hardware::default()).cpus())), [32, 2, 12, 4]);
+        assert_eq!(Vec::from_iter(nodes[3].gpus.iter().map(Gpus::to_string)), ["a100:1", "v100:1", "a100:1"]);
+        assert_eq!(nodes[3].gpu_files, ["/dev/nvidia0", "/dev/nvidia9", "/dev/nvidia10"].map(PathBuf::from));
+        assert_eq!(Vec::from_iter(&import.left_out["slurm.conf"]), ["CoresPerSocket=16", "ThreadsPerCore=2"]);
     }
 
     #[test]

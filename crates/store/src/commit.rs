@@ -1,11 +1,12 @@
 //! Writes what a round has changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use muster_model::*;
 use serde::Serialize;
 
 use crate::database::{Statement, encode, sql};
+use crate::receipts::Receipt;
 use crate::{Result, Store};
 
 /// A value that is stored once, however many jobs have it.
@@ -15,6 +16,10 @@ pub struct Blob {
 }
 
 impl Blob {
+    /// Its text, its arguments and its context.
+    pub fn of_script(script: &Script) -> Result<[Self; 3]> {
+        Ok([Self::new(&script.text)?, Self::new(&script.arguments)?, Self::new(&script.context)?])
+    }
     pub fn new(value: &impl Serialize) -> Result<Self> {
         let bytes = encode(value)?;
         Ok(Self { digest: Digest(ring::digest::digest(&ring::digest::SHA256, &bytes).as_ref().into()), bytes })
@@ -30,6 +35,7 @@ pub struct Commit {
     /// What a step runs is kept only until the step has ended, which None says.
     pub step_tasks: Vec<(JobId, StepId, Option<Tasks>)>,
     secrets: Vec<(String, Vec<u8>)>,
+    pub(crate) receipts: Vec<Receipt>,
 }
 
 impl Commit {
@@ -42,9 +48,16 @@ impl Commit {
         Ok(())
     }
 
+    /// Leaves out all that is about these jobs.
+    pub fn leave_out(&mut self, jobs: &HashSet<JobId>) {
+        self.changes.records.retain(|record| !jobs.contains(&record.job));
+        self.blobs.retain(|(job, _)| !jobs.contains(job));
+        self.step_tasks.retain(|(job, ..)| !jobs.contains(job));
+    }
+
     /// Blobs and tasks count for nothing without the events that name them.
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty() && self.secrets.is_empty()
+        self.changes.is_empty() && self.secrets.is_empty() && self.receipts.is_empty()
     }
 }
 
@@ -83,6 +96,7 @@ impl Store {
             changes.push(sql!(AUDIT, entry.at.0, encode(entry)?));
         }
         changes.extend(commit.secrets.iter().map(|(name, body)| sql!(SET_SECRET, &name[..], &body[..])));
+        changes.extend(commit.receipts.iter().flat_map(Receipt::statements));
         self.write(changes)
     }
 }

@@ -1,6 +1,6 @@
 //! Copies the whole state: into a backup, out of one, or from SQLite to PostgreSQL.
 
-use muster_model::{Backup, Fact, Timestamp};
+use muster_model::{Backup, Fact, JobId};
 
 use crate::commit::set_fact;
 use crate::database::{Row, Statement, Value, sql};
@@ -28,14 +28,22 @@ impl Store {
     }
 
     /// The server that is started on a copy with this mark knows that jobs may have run since.
-    pub fn mark_as_backup(&self, taken: Timestamp) -> Result<()> {
-        self.execute(&[set_fact(&Fact::Backup(Backup { taken, restored_up_to: None }))?])
+    pub fn mark_as_backup(&self, mark: Backup) -> Result<()> {
+        self.execute(&[set_fact(&Fact::Backup(mark))?])
     }
 
-    /// Whether it has that mark, and no server has been started on it.
-    pub fn is_backup(&self) -> Result<bool> {
-        let facts = self.all(sql!("SELECT body FROM facts WHERE key = 'backup'"), |row| row.body(0))?;
-        Ok(matches!(facts[..], [Fact::Backup(Backup { restored_up_to: None, .. })]))
+    /// That mark, if no server has been started on it since.
+    pub fn backup_mark(&self) -> Result<Option<Backup>> {
+        Ok(match self.fact("backup")? {
+            Some(Fact::Backup(mark @ Backup { restored_up_to: None, .. })) => Some(mark),
+            _ => None,
+        })
+    }
+
+    /// The highest id that this state has given out, or that one did which it replaced.
+    pub fn last_id_in_use(&self) -> Result<JobId> {
+        let mark = if let Some(Fact::Backup(mark)) = self.fact("backup")? { mark } else { Backup::default() };
+        Ok(self.last_job()?.max(mark.last_replaced).max(mark.restored_up_to.unwrap_or_default()))
     }
 
     /// Leaves nothing of an SQLite database outside its one file.

@@ -26,6 +26,13 @@ pub(crate) trait Database: Send {
         Ok(())
     }
 
+    /// Called after each of the leader's commits, with what its fence returned.
+    fn note_commit(&self, _count: u64) {}
+
+    fn checkpoint(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Ends the connections of a leader that has fallen silent, and so frees its locks.
     fn disconnect_epoch(&self, _epoch: u64) -> Result<()> {
         Ok(())
@@ -37,7 +44,7 @@ pub(crate) struct Dialect {
     pub begin_reading: &'static str,
     /// Begins one that waits for any other that is changing the format.
     pub begin_migration: &'static str,
-    /// Has a row if the epoch is still `?1`, which it then remains until the transaction ends.
+    /// Gives a number if the epoch is still `?1`, which it then remains until the transaction ends.
     pub fence: &'static str,
 }
 

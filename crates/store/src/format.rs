@@ -23,13 +23,16 @@ const MIGRATIONS: &[&str] = &[
     ALTER TABLE leader ADD COLUMN beat INTEGER NOT NULL DEFAULT 0;
     CREATE TABLE secrets (name TEXT PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE servers (address TEXT PRIMARY KEY);",
+    "CREATE TABLE receipts (uid INTEGER, retry_key INTEGER, round INTEGER, at INTEGER NOT NULL, body BLOB NOT NULL,
+         PRIMARY KEY (uid, retry_key, round)) WITHOUT ROWID;
+     CREATE INDEX receipts_by_age ON receipts (at);",
 ];
 
 pub const FORMAT: usize = MIGRATIONS.len();
 
 /// Those that a copy has. It has no `servers`, since it may be used on other hosts.
-pub(crate) const TABLES: [&str; 9] =
-    ["events", "jobs", "blobs", "step_tasks", "blob_uses", "facts", "audit", "leader", "secrets"];
+pub(crate) const TABLES: [&str; 10] =
+    ["events", "jobs", "blobs", "step_tasks", "blob_uses", "facts", "audit", "leader", "secrets", "receipts"];
 
 impl Store {
     pub(crate) fn known_format(&self) -> Result<usize> {

@@ -27,7 +27,8 @@ impl Store {
                     states if query.from.is_none() && query.to.is_none() => states.contains(&job.state()),
                     states => states.iter().any(|&state| time_in_state(job, state).is_some_and(overlaps)),
                 };
-                if !in_window || !filter.matches(job) {
+                // A restore can leave a job with none of its array's tasks.
+                if !in_window || job.count() == 0 || !filter.matches(job) {
                     continue;
                 }
                 if query.without_steps {
@@ -47,8 +48,8 @@ impl Store {
         const ONE_USERS: &str = "SELECT id FROM jobs WHERE ended IS NULL AND submitted <= ?2 AND uid = ?3
             UNION ALL SELECT id FROM jobs WHERE uid = ?3 AND ended >= ?1 AND submitted <= ?2";
         let mut ids = BTreeSet::new();
-        for name in &filter.jobs {
-            ids.extend(self.family_ids(name.id)?);
+        for named in BTreeSet::from_iter(filter.jobs.iter().map(|name| name.id)) {
+            ids.extend(self.family_ids(named)?);
         }
         match (&filter.jobs[..], &filter.uids[..]) {
             ([], &[uid]) => ids.extend(self.job_ids(sql!(ONE_USERS, from.0, to.0, uid))?),

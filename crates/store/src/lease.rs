@@ -41,20 +41,23 @@ impl Store {
 
     pub fn renew(&self, epoch: u64) -> Result<()> {
         self.unless_deposed(&[sql!("UPDATE leader SET beat = beat + 1 WHERE epoch = ?1 RETURNING epoch", epoch)])
+            .map(drop)
     }
 
     /// Makes the changes in one transaction, if this connection took the lead and no other has since.
     pub(crate) fn write(&self, mut changes: Vec<Statement>) -> Result<()> {
         // The check comes last, so that a long transaction does not keep the lease from being renewed.
         changes.push(sql!(self.db.dialect().fence, self.epoch));
-        self.transaction("BEGIN", || self.unless_deposed(&changes))
+        let count = self.transaction("BEGIN", || self.unless_deposed(&changes))?;
+        self.db.note_commit(count);
+        Ok(())
     }
 
     /// Only a statement that has found the epoch returns a row.
-    fn unless_deposed(&self, statements: &[Statement]) -> Result<()> {
+    fn unless_deposed(&self, statements: &[Statement]) -> Result<u64> {
         let mut verdict = Err(Error::Deposed);
-        self.db.run(statements, &mut |_, _| {
-            verdict = Ok(());
+        self.db.run(statements, &mut |_, row| {
+            verdict = row.integer(0);
             Ok(())
         })?;
         verdict

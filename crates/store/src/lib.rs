@@ -8,9 +8,11 @@ mod database;
 mod format;
 mod history;
 mod lease;
+mod past;
 mod postgres;
 mod purge;
 mod read;
+mod receipts;
 #[cfg(any(test, feature = "scratch"))]
 pub mod scratch;
 mod sqlite;
@@ -25,7 +27,10 @@ pub use self::format::FORMAT;
 pub use self::lease::Lease;
 use self::postgres::Postgres;
 pub use self::postgres::has_password;
+pub use self::purge::UnusedBlob;
+pub use self::receipts::ReceiptKey;
 use self::sqlite::Sqlite;
+pub use self::sqlite::files_of;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -38,6 +43,14 @@ pub enum Error {
     Deposed,
     #[error("it is damaged ({0}), and has been left as it is\nPut a backup in its place with `muster restore`.")]
     Damaged(String),
+    #[error(
+        "it lacks its last {0} commit(s): its write-ahead log is damaged or missing, or it is an old copy\n\
+         Put a backup in its place with `muster restore`, or go on from what is left with `muster restore --salvage`."
+    )]
+    Behind(u64),
+    /// The commit is at odds with what is there, and will never be taken.
+    #[error("{0}")]
+    Conflict(String),
     #[error("it has format {0}, which only a newer Muster can read; upgrade this one")]
     TooNew(usize),
     #[error(transparent)]
@@ -47,6 +60,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the same commit may be taken later, as when the disk has room again.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::Io(_) | Self::Damaged(_))
+    }
+
     /// Whether the server should give up the lead, and try for it again.
     pub fn ends_lead(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::Deposed)
@@ -90,6 +108,17 @@ impl Store {
             StoreLocation::File(path) => Self::on(Sqlite::open_to_read(path)?),
             StoreLocation::Postgres(url) => Self::on(Postgres::connect(url)?),
         })
+    }
+
+    /// One that no other connection can reach, and that is gone when it is dropped.
+    pub fn in_memory() -> Result<Self> {
+        let store = Self::on(Sqlite::in_memory()?);
+        store.upgrade().map(|()| store)
+    }
+
+    /// Moves what is in SQLite's write-ahead log into the database's own file.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.db.checkpoint()
     }
 
     fn on(db: impl Database + 'static) -> Self {

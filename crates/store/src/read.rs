@@ -24,19 +24,36 @@ impl Store {
         const FAILED: &str = "SELECT id FROM jobs WHERE id = ?1 AND failed = 1 AND ended < ?2
             UNION ALL SELECT id FROM jobs WHERE family = ?1 AND failed = 1 AND ended < ?2";
         let mut jobs = self.latest_attempts(self.job_ids(sql!(WANTED, ended_since.0))?)?;
-        let is_kin = |job: &&Arc<Job>| !job.has_ended() && (job.array.is_some() || job.component.is_some());
+        // An array that is in memory at all is taken to have all its failures there.
+        let is_kin = |job: &&Arc<Job>| job.array.is_some() || job.component.is_some();
         let mut failed = Vec::new();
         for family in BTreeSet::from_iter(jobs.iter().filter(is_kin).map(|job| job.family())) {
             failed.extend(self.job_ids(sql!(FAILED, family.0, ended_since.0))?);
         }
         jobs.splice(..0, self.latest_attempts(failed)?);
-        let used =
-            self.job_ids(sql!("SELECT coalesce(max(id), 0) FROM jobs UNION SELECT last_forgotten FROM leader"))?;
+        let dependencies = jobs.iter().filter(|job| job.is_pending()).filter_map(|job| job.dependency.as_ref());
+        let mut awaited = BTreeSet::from_iter(dependencies.flat_map(Dependency::targets).map(Target::id));
+        for job in &jobs {
+            awaited.remove(&job.id);
+            awaited.remove(&job.array.as_ref().map_or(job.id, |place| place.id));
+        }
         Ok(Snapshot {
             jobs,
-            last_job: used.into_iter().max().unwrap_or_default(),
+            past: self.past_jobs(&Vec::from_iter(awaited))?,
+            last_job: self.last_job()?,
             facts: self.all(sql!("SELECT body FROM facts ORDER BY key"), |row| row.body(0))?,
         })
+    }
+
+    /// The highest id that a job has had.
+    pub(crate) fn last_job(&self) -> Result<JobId> {
+        const USED: &str = "SELECT coalesce(max(id), 0) FROM jobs UNION SELECT last_forgotten FROM leader";
+        Ok(self.job_ids(sql!(USED))?.into_iter().max().unwrap_or_default())
+    }
+
+    /// By its [key](Fact::key).
+    pub fn fact(&self, key: &str) -> Result<Option<Fact>> {
+        Ok(self.all(sql!("SELECT body FROM facts WHERE key = ?1", key), |row| row.body(0))?.pop())
     }
 
     /// Oldest first.
@@ -88,7 +105,7 @@ impl Store {
     }
 
     /// In order of id. With many, other threads decode while this one reads.
-    fn latest_attempts(&self, mut ids: Vec<JobId>) -> Result<Vec<Arc<Job>>> {
+    pub(crate) fn latest_attempts(&self, mut ids: Vec<JobId>) -> Result<Vec<Arc<Job>>> {
         ids.sort_unstable();
         let jobs = match ids.len() {
             ..=JOBS_AT_ONCE => latest([self.events(&ids)])?,

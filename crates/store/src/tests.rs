@@ -128,11 +128,12 @@ fn a_purge_spares_live_arrays_and_frees_scripts_but_no_id(location: &StoreLocati
     commit.blobs.push((JobId(1), script));
     store.commit(&commit).unwrap();
     assert_eq!(store.purge(Timestamp::from_seconds(15), 10).unwrap(), 1);
-    assert_eq!(store.blob::<String>(&digest).unwrap(), "script");
+    assert!(store.unused_blobs().unwrap().is_empty());
 
     assert_eq!(store.purge(Timestamp::NEVER, 10).unwrap(), 2);
     let snapshot = store.snapshot(Timestamp(0)).unwrap();
     assert_eq!((snapshot.jobs.len(), snapshot.last_job), (0, JobId(3)));
+    store.free_blobs(&store.unused_blobs().unwrap()).unwrap();
     assert!(store.blob::<String>(&digest).is_err());
 }
 

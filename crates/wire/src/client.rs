@@ -94,6 +94,8 @@ pub enum Request {
     Script(JobId),
     /// [`Acted`].
     Act(Filter, Action),
+    /// An `Act` or a `ChangeReservation`. If it comes again with the same key, it only gets the same answer.
+    Once(RetryKey, Box<Request>),
     /// A [`ClusterView`].
     Cluster,
     /// [`About`].
@@ -114,6 +116,8 @@ pub enum Request {
     Reconfigure,
     /// A join token, as a `String`.
     Token,
+    /// A token, as a `String`, with which only the host of this name can join, and only once.
+    HostToken(String),
     /// A new join token, as a `String`. The old one no longer works.
     RotateToken,
     /// `()`.
@@ -129,10 +133,11 @@ impl Request {
     pub fn check_size(&self) -> Result<(), Refusal> {
         match self {
             Self::Submit(submission, script) | Self::SubmitAgain(submission, script, _) => {
-                check_options(submission).and_then(|()| script.check_size())
+                check_options(&submission.components).and_then(|()| script.check_size())
             }
-            Self::Allocate(submission) | Self::Rehearse { submission, .. } => check_options(submission),
+            Self::Allocate(submission) | Self::Rehearse { submission, .. } => check_options(&submission.components),
             Self::StartStep(_, steps) => steps.iter().try_for_each(|(.., tasks)| tasks.context.check_size()),
+            Self::Once(_, request) => request.check_size(),
             Self::Act(filter, action) => check_options(action).and_then(|()| filter.check_size()),
             Self::Jobs(filter)
             | Self::Listing(filter)

@@ -10,12 +10,12 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use muster_model::{Identity, Refusal};
 use nix::sys::resource::{Resource, getrlimit};
-use nix::unistd::{Group, User, geteuid};
+use nix::unistd::geteuid;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
@@ -24,11 +24,9 @@ use tokio::time::timeout;
 
 use crate::client::{Opening, Target};
 use crate::hosts::Call;
+use crate::names::Names;
 use crate::network::pause_after;
 use crate::{BURST_BYTES, Network, PROTOCOL, Peer, Servers, files, frame};
-
-/// Looking a name up can take a trip to a directory server.
-const NAMES_LAST: Duration = Duration::from_secs(60);
 
 /// An `srun` has one for each of its nodes.
 const MAX_CONNECTIONS_PER_USER: u64 = 4096;
@@ -40,7 +38,8 @@ pub struct Gateway {
     host: String,
     servers: Arc<Servers>,
     to_agents: Network,
-    known: Mutex<HashMap<(u32, u32), (Identity, Instant)>>,
+    user_names: Names,
+    group_names: Names,
     connections: Mutex<HashMap<u32, Arc<Semaphore>>>,
 }
 
@@ -52,7 +51,14 @@ fn connections_per_user() -> usize {
 
 impl Gateway {
     pub fn new(host: String, servers: Arc<Servers>, to_agents: Network) -> Self {
-        Self { host, servers, to_agents, known: Mutex::default(), connections: Mutex::default() }
+        Self {
+            host,
+            servers,
+            to_agents,
+            user_names: Names::of_users(),
+            group_names: Names::of_groups(),
+            connections: Mutex::default(),
+        }
     }
 
     /// Serves the socket from now on.
@@ -112,7 +118,13 @@ impl Gateway {
         }
         let (mut upstream, call) = match opening.target {
             Target::Server => {
-                let identity = self.identify(credentials.uid(), credentials.gid()).await?;
+                let identity = match self.identify(credentials.uid(), credentials.gid()).await {
+                    Ok(identity) => identity,
+                    Err(error) => {
+                        let why = format!("{} cannot look up user {}: {error}", self.host, credentials.uid());
+                        return frame::send(&mut client, &Err::<(), _>(Refusal::Unavailable(why))).await;
+                    }
+                };
                 (self.servers.open().await?, Call::Client(identity))
             }
             Target::Supervisor { node, address, visit } => {
@@ -137,22 +149,18 @@ impl Gateway {
     }
 
     async fn identify(&self, uid: u32, gid: u32) -> io::Result<Identity> {
-        let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((identity, _)) = known().get(&(uid, gid)).filter(|(_, since)| since.elapsed() < NAMES_LAST) {
-            return Ok(identity.clone());
-        }
-        let host = self.host.clone();
-        let look_up = move || Identity {
+        let user = self.user_names.find(uid).await?;
+        // A group's name decides nothing.
+        let group = self.group_names.find(gid).await.ok().flatten();
+        Ok(Identity {
             uid,
             gid,
-            user: User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name),
-            group: Group::from_gid(gid.into()).ok().flatten().map_or_else(|| gid.to_string(), |group| group.name),
+            // Containers often run under an id that has no name.
+            user: user.unwrap_or_else(|| uid.to_string()),
+            group: group.unwrap_or_else(|| gid.to_string()),
             // The server believes this only of another server.
-            host,
-        };
-        let identity = tokio::task::spawn_blocking(look_up).await?;
-        known().insert((uid, gid), (identity.clone(), Instant::now()));
-        Ok(identity)
+            host: self.host.clone(),
+        })
     }
 }
 

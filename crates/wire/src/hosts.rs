@@ -17,11 +17,18 @@ pub const SILENCE: Duration = Duration::from_secs(20);
 pub const PULSES_SINCE: u32 = 2;
 /// The first in which launches and fences can be [relayed](crate::relay), and an epilog comes with its variables.
 pub const RELAYS_SINCE: u32 = 2;
+/// The first in which an agent can describe its steps to a restored server.
+pub const ADOPTION_SINCE: u32 = 3;
 /// A side that has nothing to say sends so many pulses in the time after which it would be given up.
 pub const PULSES_PER_SILENCE: u32 = 4;
 
 /// The answer to a [`Call::Join`] after which there is no use in trying again with the same key.
 pub const REVOKED: &str = "this host's key has been revoked; to join again, start its agent with the present token";
+
+/// The time limit of a prolog or an epilog.
+pub fn hook_timeout(seconds: Option<u32>) -> Duration {
+    Duration::from_secs(seconds.unwrap_or(USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS).into())
+}
 
 /// Gives up on a peer after `patience`, if there is one.
 pub async fn within<T>(patience: Option<Duration>, heard: impl Future<Output = io::Result<T>>) -> io::Result<T> {
@@ -65,6 +72,11 @@ pub struct Welcome {
     /// The agent is to look for another server after this long with no order. None if there are no pulses.
     #[serde(default)]
     pub patience: Option<Duration>,
+    /// If there are any, this is no welcome yet. The agent is to send an `Option<Launch>` for each, and await another.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_steps: Vec<StepKey>,
+    #[serde(default)]
+    pub last_job: JobId,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -89,6 +101,8 @@ pub enum Order {
         job: Box<Job>,
         cluster: String,
         variables: Environment,
+        #[serde(default)]
+        timeout_seconds: Option<u32>,
     },
 }
 
@@ -147,4 +161,13 @@ pub struct Site {
     pub prolog: Option<PathBuf>,
     pub task_prolog: Option<PathBuf>,
     pub task_epilog: Option<PathBuf>,
+    /// For each of those three.
+    #[serde(default)]
+    pub timeout_seconds: Option<u32>,
+    /// Users whom a healthy node knows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_users: Vec<String>,
+    /// This host is trusted and the job's was not, so the owner's name and group are to be checked against their id.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub checks_owner: bool,
 }

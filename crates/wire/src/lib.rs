@@ -12,6 +12,7 @@ mod gateway;
 pub mod hosts;
 pub mod listing;
 mod mux;
+pub mod names;
 mod network;
 pub mod relay;
 mod servers;
@@ -25,7 +26,10 @@ pub use network::{Exchange, Incoming, Network, Peer, Stream};
 pub use servers::{Servers, with_port};
 
 /// Raised when a change cannot be made by adding fields. A server speaks every earlier one too.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
+/// That of a command's [`Opening`](client::Opening). It is raised more seldom, since jobs run the new program's
+/// commands from the moment of an upgrade, while their host's daemon may still be the old one.
+pub const OPENING_PROTOCOL: u32 = 2;
 /// What the buffers along a stream may hold. A write that fills one wakes its reader, which costs more than the bytes.
 const BURST_BYTES: usize = 512 << 10;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

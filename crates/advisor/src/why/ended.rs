@@ -14,7 +14,8 @@ const SIGKILL: u8 = 9;
 const SIGSEGV: u8 = 11;
 
 pub(super) fn cause_of(facts: &Facts, used: &Used) -> Option<Cause> {
-    let recorded = out_of_memory(facts, used).or_else(|| never_started(facts)).or_else(|| stopped(facts, used));
+    let recorded = out_of_memory(facts, used).or_else(|| node_fault(facts.job()));
+    let recorded = recorded.or_else(|| never_started(facts)).or_else(|| stopped(facts, used));
     recorded.or_else(|| match facts.job().state() {
         State::Failed => Some(failed(facts, used)),
         State::Completed => masked(facts).or_else(|| killed_in_background(facts)).or_else(|| singletons(facts)),
@@ -56,7 +57,30 @@ fn rising(report: &Report) -> Option<String> {
     Some(format!("Use was still rising, by about {} a minute.", size(mb_a_minute)))
 }
 
+/// The last few that the job's nodes have had, a line each.
+pub(super) fn faults(job: &Job) -> Vec<String> {
+    let latest = &job.faults()[job.faults().len().saturating_sub(4)..];
+    let mut lines = Vec::from_iter(latest.iter().map(|met| format!("On {}: {}.", met.node, met.fault.reason)));
+    lines.dedup();
+    lines
+}
+
+fn node_fault(job: &Job) -> Option<Cause> {
+    let met = job.ending_fault()?;
+    let what = if met.is_before_script { "could not start" } else { "was ended" };
+    let fix = "Submit it again, and tell the administrator; it is no fault of the job's.";
+    Some(cause("node-fail", format!("{what}, because of a fault on {}", met.node), fix).with(faults(job)))
+}
+
+fn is_unrecorded(job: &Job) -> bool {
+    job.failure.as_ref().is_some_and(|why| why.ends_with(UNRECORDED_END))
+}
+
 fn never_started(facts: &Facts) -> Option<Cause> {
+    if is_unrecorded(facts.job()) {
+        let summary = "ended after the backup from which the cluster was restored, so how is not known";
+        return Some(cause("unknown", summary, "Read its output."));
+    }
     let why = facts.job().failure.as_ref()?;
     let (id, fix) = match () {
         _ if why.contains("No space") || why.contains("quota") => ("disk-full", "Free some space."),

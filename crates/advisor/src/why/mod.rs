@@ -5,6 +5,8 @@ mod signatures;
 mod slow;
 mod waiting;
 
+use std::collections::BTreeSet;
+
 use muster_model::*;
 use muster_slurm::printable;
 use muster_slurm::values::{ids, states};
@@ -90,10 +92,13 @@ pub fn explain(facts: &Facts) -> Answer {
     let (job, used) = (&facts.attempt.job, Used::of(&facts.attempt, facts.now));
     let mut causes =
         if job.is_pending() { waiting::causes(facts) } else { Vec::from_iter(ended::cause_of(facts, &used)) };
+    causes.extend(lingering(job));
     if matches!(job.state(), State::Running | State::Completed | State::Timeout) {
         causes.extend(slow::cause_of(facts, &used));
     }
-    causes.extend(facts.earlier.iter().rev().find_map(requeued));
+    if job.hold_cause() != Some(HoldCause::Faults) {
+        causes.extend(facts.earlier.iter().rev().find_map(requeued));
+    }
     let name = format!("Job {} ({})", ids::show(job), job.request.name);
     let mut answer = Answer {
         job: ids::show(job),
@@ -110,6 +115,8 @@ pub fn explain(facts: &Facts) -> Answer {
         answer.evidence.extend((place > 0).then(|| format!("It also {}.", cause.summary)));
         answer.evidence.extend(cause.evidence);
     }
+    let stuck = job.faults().iter().filter(|met| met.fault.kind == FaultKind::Unkillable && met.attempt == job.attempt);
+    answer.evidence.extend(stuck.map(|met| format!("It left {} drained: {}.", met.node, met.fault.reason)));
     let lost = facts.script.iter().flat_map(Draft::lost_directives).filter(|_| answer.cause.is_some());
     answer.evidence.extend(lost.map(|finding| format!("Line {} of its script: {}", finding.line, finding.message)));
     answer.evidence.extend(facts.log.fault.iter().map(|why| format!("Its log could not be read: {why}.")));
@@ -119,7 +126,25 @@ pub fn explain(facts: &Facts) -> Answer {
     answer
 }
 
+fn lingering(job: &Job) -> Option<Cause> {
+    let run = job.run.as_ref().filter(|_| job.state() == State::Completing)?;
+    let busy = BTreeSet::from_iter(job.steps.iter().flat_map(Step::live_parts).map(|part| part.node.as_str()));
+    let summary = match busy.is_empty() {
+        true => {
+            format!("waits for the site's epilog on {}", words::hosts(run.awaited_epilogs.iter().map(String::as_str)))
+        }
+        false => format!("waits for its processes to end on {}", words::hosts(busy.into_iter())),
+    };
+    Some(cause("completing", summary, "Wait. A node that takes too long is drained, and the job then ends."))
+}
+
 fn requeued(earlier: &Job) -> Option<Cause> {
+    if let Some(met) = earlier.ending_fault() {
+        let fix =
+            if met.is_before_script { "Tell the administrator; the job had not begun." } else { ended::CHECKPOINT };
+        let summary = format!("was requeued after a fault on {}", met.node);
+        return Some(cause("node-fail", summary, fix).with(ended::faults(earlier)));
+    }
     let stop = earlier.stopped().filter(|stop| matches!(stop, Stop::NodeFailure { .. } | Stop::Preempted { .. }))?;
     let summary = format!("was requeued, since {}", ended::stop_cause(stop));
     Some(cause("node-fail", summary, ended::CHECKPOINT))

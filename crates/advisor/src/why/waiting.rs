@@ -28,8 +28,21 @@ fn update(job: &Job, setting: &str) -> String {
 }
 
 fn held(job: &Job) -> Option<Cause> {
+    let release = format!("scontrol release {}", job.id);
     Some(match job.hold? {
-        Hold::User => cause("held", "is held", format!("scontrol release {}", job.id)),
+        Hold::User => match (job.hold_cause(), job.faults().last()) {
+            (Some(HoldCause::Restore), _) => {
+                let summary =
+                    "was held by Muster, since the cluster was restored from a backup and it may have run since";
+                cause("held", summary, format!("If its output shows that it has not: {release}"))
+            }
+            (Some(HoldCause::Faults), Some(last)) => {
+                let summary = format!("was held by Muster after a fault on {}", last.node);
+                cause("node-fail", summary, format!("Show this to the administrator. When it is mended: {release}"))
+                    .with(super::ended::faults(job))
+            }
+            _ => cause("held", "is held", release),
+        },
         Hold::Admin => {
             cause("held", "is held by an administrator", "Ask them to release it.").with(job.failure.clone())
         }

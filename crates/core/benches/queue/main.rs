@@ -150,9 +150,11 @@ impl Bench {
         self.print("list all", listed);
 
         let waiting = Filter { states: vec![State::Pending], ..Filter::default() };
-        let (mut acted, mut rest) = (Acted::default(), Some(JobId(0)));
-        while let Some(from) = rest {
-            rest = self.round(|cluster| cluster.act_from(from, &root(), &waiting, &Action::Cancel, &mut acted));
+        let (mut acted, mut rest) = (Acted::default(), Some(ActionCursor::default()));
+        while let Some(cursor) = rest {
+            let more;
+            (more, rest) = self.round(|cluster| cluster.act_from(cursor, &root(), &waiting, &Action::Cancel));
+            acted.append(more);
         }
         self.print("cancel all that wait", acted.done.len() as u32);
     }

@@ -83,7 +83,8 @@ impl Rig {
         }
         for node in cluster.nodes.all.iter() {
             let live = cluster.jobs.values().filter(|job| !job.has_ended());
-            let shares: Vec<_> = live.flat_map(|job| job.shares()).filter(|share| share.node == node.name()).collect();
+            let shares: Vec<_> =
+                live.flat_map(|job| job.held_shares()).filter(|share| share.node == node.name()).collect();
             assert_eq!(disjoint_union(shares.iter().flat_map(|share| [&share.cpus, &share.idle_cpus])), node.used_cpus);
             assert_eq!(disjoint_union(shares.iter().map(|share| &share.gpus)), crate::amount::numbers(node.used.gpus));
             assert_eq!(shares.iter().map(|share| share.memory_mb).sum::<u64>(), node.used.memory_mb);

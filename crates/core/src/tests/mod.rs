@@ -122,7 +122,7 @@ impl Rig {
     fn restart(&mut self) {
         let jobs: Vec<_> = self.events.keys().map(|&id| Arc::new(self.job(id))).collect();
         let last_job = jobs.last().map(|job| job.id).unwrap_or_default();
-        let snapshot = Snapshot { jobs, last_job, facts: self.facts.values().cloned().collect() };
+        let snapshot = Snapshot { jobs, past: Vec::new(), last_job, facts: self.facts.values().cloned().collect() };
         self.cluster = Cluster::new(Config::clone(&self.cluster.config), snapshot, self.cluster.now);
         self.wait(0);
     }

@@ -80,9 +80,11 @@ fn no_job_starts_between_the_rounds_of_a_large_cancellation() {
     assert_eq!(rig.states([JobId(1), others]), [State::Running, State::Pending]);
     assert_eq!(rig.cluster.jobs(&Filter::default()).len() as u64, count + 1);
 
-    let (own, mut acted) = (Filter { uids: vec![1], ..Filter::default() }, Acted::default());
-    let rest = rig.round(|cluster| cluster.act_from(JobId(0), &caller(1), &own, &Action::Cancel, &mut acted)).unwrap();
-    assert_eq!(rig.states([JobId(1), rest]), [State::Cancelled, State::Pending]);
-    assert_eq!(rig.round(|cluster| cluster.act_from(rest, &caller(1), &own, &Action::Cancel, &mut acted)), None);
-    assert_eq!((acted.done.len() as u64, rig.states([others])), (count, [State::Running]));
+    let own = Filter { uids: vec![1], ..Filter::default() };
+    let mut cancel = |cursor| rig.round(|cluster| cluster.act_from(cursor, &caller(1), &own, &Action::Cancel));
+    let (first, Some(rest)) = cancel(ActionCursor::default()) else { panic!("it took one round") };
+    assert_eq!(rig.states([JobId(1), rest.from]), [State::Cancelled, State::Pending]);
+    let (second, rest) = rig.round(|cluster| cluster.act_from(rest, &caller(1), &own, &Action::Cancel));
+    assert_eq!(((first.done.len() + second.done.len()) as u64, rest), (count, None));
+    assert_eq!(rig.states([others]), [State::Running]);
 }

@@ -5,6 +5,7 @@ mod approve;
 mod down;
 mod import;
 mod manual;
+mod restore;
 mod server;
 mod setup;
 mod simulate;
@@ -48,9 +49,12 @@ enum Command {
     Join(setup::Join),
     /// Run a cluster's server, in the foreground
     Server(server::Arguments),
-    /// Print the token with which hosts join; keep it like a root password
+    /// Print a token with which hosts join; keep it like a root password
     Token {
-        /// Replace it first; the hosts that have joined are not disturbed
+        /// Make one that admits only this host, and only once
+        #[arg(long, value_name = "NAME", conflicts_with = "rotate")]
+        host: Option<String>,
+        /// Replace the reusable one first, and cancel all others; the hosts that have joined are not disturbed
         #[arg(long)]
         rotate: bool,
     },
@@ -62,11 +66,7 @@ enum Command {
     /// Copy the running cluster's state, with its keys, to a new file
     Backup { file: PathBuf },
     /// Put a backup in the place of a stopped server's state
-    Restore {
-        file: PathBuf,
-        #[command(flatten)]
-        place: server::Place,
-    },
+    Restore(restore::Arguments),
     /// Move a stopped server's state to the PostgreSQL database that its configuration names
     Migrate(server::Place),
     /// Join this host to a cluster, and run in the foreground
@@ -128,10 +128,12 @@ pub(crate) fn run() -> Result<u8> {
         Command::Up(arguments) => up::run(&arguments),
         Command::Down(arguments) => down::run(&arguments),
         Command::Server(arguments) => as_daemon(|| server::run(arguments)),
-        Command::Token { rotate } => token(rotate),
+        Command::Token { host: Some(host), .. } => token(&Request::HostToken(host)),
+        Command::Token { rotate: true, .. } => token(&Request::RotateToken),
+        Command::Token { .. } => token(&Request::Token),
         Command::Revoke { hosts } => revoke(&hosts),
         Command::Backup { file } => server::back_up(&file),
-        Command::Restore { file, place } => server::restore(&file, &place),
+        Command::Restore(arguments) => restore::run(&arguments),
         Command::Migrate(place) => server::migrate(&place),
         Command::Agent(arguments) => as_daemon(|| agent::run(&arguments)),
         Command::Import { slurm_conf } => import::run(&slurm_conf),
@@ -149,8 +151,8 @@ pub(crate) fn run() -> Result<u8> {
     Ok(0)
 }
 
-fn token(rotate: bool) -> Result<()> {
-    let token: String = Cluster::find()?.ask(if rotate { &Request::RotateToken } else { &Request::Token })?;
+fn token(request: &Request) -> Result<()> {
+    let token: String = Cluster::find()?.ask(request)?;
     Ok(console::print(token + "\n")?)
 }
 

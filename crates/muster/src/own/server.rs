@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use muster_model::Config;
-use muster_server::{Ending, Seat, Server, Settings, database};
+use muster_server::{Ending, Seat, Server, Settings, database, terminated};
 use muster_wire::Exchange;
 use muster_wire::client::Request;
 use muster_wire::files::SERVER_SOCKET;
@@ -27,14 +27,14 @@ pub(super) struct Arguments {
 pub(super) struct Place {
     /// The configuration [default: /etc/muster/muster.toml, if it exists]
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// The server's own folder, which has the jobs and the cluster's keys unless the configuration names a `store`
     #[arg(long, value_name = "DIR")]
-    state_dir: PathBuf,
+    pub state_dir: PathBuf,
 }
 
 impl Place {
-    fn read_config(&self) -> Result<Config> {
+    pub(super) fn read_config(&self) -> Result<Config> {
         let path = self.config.as_deref().or(Some(SYSTEM_CONFIG.as_ref()).filter(|usual: &&Path| usual.exists()));
         let Some(path) = path else { return Ok(Config::default()) };
         let config = super::read_config(path)?;
@@ -52,6 +52,7 @@ pub(super) fn run(Arguments { place, address }: Arguments) -> Result<()> {
     let (socket, host) = (super::socket(SERVER_SOCKET)?, caller::host_name()?);
     let seat = Seat::claim(Settings {
         state_dir: std::path::absolute(&place.state_dir)?,
+        config_file: place.config.clone().unwrap_or(SYSTEM_CONFIG.into()),
         read_config: Box::new(move || place.read_config()),
         address: address.unwrap_or_else(|| host.clone()),
         host,
@@ -61,7 +62,13 @@ pub(super) fn run(Arguments { place, address }: Arguments) -> Result<()> {
     })?;
     // Each has a runtime of its own, whose end closes every port and connection that it had.
     loop {
-        let lead = block_on(seat.await_lead(&socket))?;
+        let stand_by = async {
+            tokio::select! {
+                lead = seat.await_lead(&socket) => lead.map(Some),
+                signalled = terminated() => Ok(signalled.map(|()| None)?),
+            }
+        };
+        let Some(lead) = block_on(stand_by)? else { return Ok(()) };
         let serve = async {
             let server = Server::start(lead, &Exchange::default()).await?;
             server.serve_commands(&socket)?;
@@ -69,7 +76,7 @@ pub(super) fn run(Arguments { place, address }: Arguments) -> Result<()> {
             server.wait().await
         };
         match block_on(serve)? {
-            Ending::Stopped => return Ok(()),
+            Ending::Stopped | Ending::Terminated => return Ok(()),
             Ending::LostLead => tracing::warn!("this server has lost the lead"),
         }
     }
@@ -78,16 +85,9 @@ pub(super) fn run(Arguments { place, address }: Arguments) -> Result<()> {
 pub(super) fn back_up(file: &Path) -> Result<()> {
     let location = Cluster::find()?.ask(&Request::BackUp)?;
     let jobs = database::back_up(&location, file).with_context(|| format!("cannot back up to {}", file.display()))?;
-    console::inform(format_args!("saved {jobs} jobs and the cluster's keys in {}; keep it private", file.display()));
-    Ok(())
-}
-
-pub(super) fn restore(file: &Path, place: &Place) -> Result<()> {
-    let restored = database::restore(file, &place.state_dir, &place.read_config()?);
-    let jobs = restored.with_context(|| format!("cannot restore {}", file.display()))?;
     console::inform(format_args!(
-        "restored {jobs} jobs; now start the server\n\
-         Jobs that may have run since the backup will be held, for their owners to release or cancel."
+        "saved {jobs} jobs, the configuration and the cluster's keys in {}; keep it private",
+        file.display()
     ));
     Ok(())
 }

@@ -63,11 +63,11 @@ impl Init {
         let port = cluster.about()?.config.port;
         let server = if port == SERVER_PORT { host.clone() } else { format!("{host}:{port}") };
         if !self.no_jobs {
-            join(&server, &cluster.ask::<String>(&Request::Token)?.parse()?)?;
+            join(&server, &cluster.ask::<String>(&Request::HostToken(host.clone()))?.parse()?)?;
         }
         console::inform(format_args!(
-            "the cluster is up. On each other host, as root:\n  ssh {host} muster token | muster join {server}\n\
-             Or run `muster join {server}` there, and paste what `muster token` prints here."
+            "the cluster is up. On each other host, as root:\n  ssh {host} muster token --host $(hostname -s) | muster join {server}\n\
+             Or run `muster join {server}` there, and paste what `muster token --host NAME` prints here."
         ));
         Ok(())
     }

@@ -42,7 +42,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
             (Some(signal), Some(step)) => Action::Signal(signal, SignalTarget::Step(step)),
             (Some(signal), None) => Action::Signal(signal, options.signal_target.unwrap_or(SignalTarget::Steps)),
         };
-        let Acted { done, refused } = cluster.act(filter, action)?;
+        let Acted { done, refused, .. } = cluster.act(filter, action)?;
         for id in done.iter().filter(|_| options.verbose) {
             console::inform(
                 options.signal.map_or(format!("Terminating job {id}"), |signal| format!("Signal {signal} to job {id}")),

@@ -246,7 +246,7 @@ fn create(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let request = Request::ChangeReservation(ReservationChange::Create(new, count));
     print(format!(
         "Reservation created: {}\n",
-        cluster.ask::<String>(&request).context("Error creating the reservation")?
+        cluster.ask_once::<String>(request).context("Error creating the reservation")?
     ))
 }
 
@@ -261,13 +261,13 @@ fn update_reservation(options: &QueryOptions, name: String, words: &[String]) ->
         .ok_or(Refused(Refusal::UnknownReservation(name)))?;
     let count = reservations::change(&mut own, words, &view).map_err(Error::msg).context("Invalid input")?;
     let request = Request::ChangeReservation(ReservationChange::Update(own, count));
-    cluster.ask::<String>(&request).context("Error updating the reservation")?;
+    cluster.ask_once::<String>(request).context("Error updating the reservation")?;
     print("Reservation updated.\n")
 }
 
 fn delete(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let name = reservations::named_in(words).context(ONLY_RESERVATIONS)?;
-    connect(options)?.ask::<String>(&Request::ChangeReservation(ReservationChange::Delete(name))).map(|_| 0)
+    connect(options)?.ask_once::<String>(Request::ChangeReservation(ReservationChange::Delete(name))).map(|_| 0)
 }
 
 fn write(options: &QueryOptions, words: &[String]) -> Result<u8> {

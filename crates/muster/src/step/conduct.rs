@@ -1,21 +1,23 @@
 //! Decides what a step's news and the client's signals mean for the step as a whole.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use muster_model::*;
 use muster_mpi::{Answer, Hub};
 use muster_slurm::values::dates;
 use muster_slurm::wording;
-use muster_wire::client::Purpose;
+use muster_wire::client::{Admission, Purpose};
 use muster_wire::tasks::{FromNode, MpiOut, ToNode};
 use nix::sys::signal::Signal::{self, *};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::fences::Fences;
+use super::inquiry::Inquiry;
 use super::link::{Link, News, Order};
 use super::output::{Item, Printer};
 use super::terminal::{RawMode, window_size};
@@ -24,6 +26,10 @@ use crate::cluster::Cluster;
 use crate::console;
 
 const SECOND_INTERRUPT: Duration = Duration::from_secs(1);
+/// How long a client that has been told to end waits for its reader.
+const LAST_WAIT: Duration = Duration::from_secs(3);
+const TIME_TO_KILL: Duration = Duration::from_secs(10);
+const HANDLED: [Signal; 8] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
 
 struct Conductor {
     job: Job,
@@ -45,6 +51,9 @@ struct Conductor {
     deserter: Option<(u32, Exit)>,
     first_end: Option<(Instant, u32)>,
     last_interrupt: Option<Instant>,
+    /// A signal has told this process to end the step.
+    is_told_to_end: bool,
+    gives_up_at: Option<Instant>,
 }
 
 pub(super) async fn run(cluster: Cluster, plan: Plan) -> Result<Exit> {
@@ -56,10 +65,14 @@ pub(super) async fn run(cluster: Cluster, plan: Plan) -> Result<Exit> {
     let parts = admissions
         .iter()
         .flat_map(|admission| admission.step.parts.iter().enumerate().map(move |(part, own)| (admission, part, own)));
+    let inquiry =
+        |admission: &Arc<Admission>| (admission.key, Arc::new(Inquiry::new(cluster.clone(), admission.clone())));
+    let inquiries = BTreeMap::from_iter(admissions.iter().map(inquiry));
     for (node, (admission, part, own)) in parts.clone().enumerate() {
+        let inquiry = inquiries[&admission.key].clone();
         let ((order, orders), (feed, fed)) = (mpsc::unbounded_channel(), mpsc::channel(1));
         let (cluster, admission, news) = (cluster.clone(), admission.clone(), tell.clone());
-        tokio::spawn(Link { cluster, admission, part, purpose, orders, input: fed, node, news }.run());
+        tokio::spawn(Link { cluster, admission, inquiry, part, purpose, orders, input: fed, node, news }.run());
         nodes.push(order);
         inputs.extend((!matches!(input, Source::Standard(Some(rank)) if !own.ranks.contains(&rank))).then_some(feed));
     }
@@ -86,6 +99,8 @@ pub(super) async fn run(cluster: Cluster, plan: Plan) -> Result<Exit> {
         deserter: None,
         first_end: None,
         last_interrupt: None,
+        is_told_to_end: false,
+        gives_up_at: None,
     };
     // The tasks have already started, so if a file cannot be opened they are ended, in good order, before it is said.
     let opened =
@@ -102,30 +117,54 @@ pub(super) async fn run(cluster: Cluster, plan: Plan) -> Result<Exit> {
     };
     let _raw_mode = policy.terminal.then(RawMode::enter);
     input.map(|input| thread::spawn(move || input::pump(input, inputs, drives)));
-    let printing = thread::spawn(move || printer.run(&items, &nodes));
+    let (tell_printed, mut printed) = tokio::sync::oneshot::channel();
+    thread::spawn(move || tell_printed.send(printer.run(&items, &nodes)));
 
     loop {
         let overdue = conductor.first_end.zip(policy.wait_after_first).filter(|_| conductor.stop.is_none());
         let wait = overdue.map_or(Duration::ZERO, |((at, _), wait)| wait.saturating_sub(at.elapsed()));
         tokio::select! {
             next = news.recv() => match next {
+                Some((node, News::Blocked(why))) => bail!(
+                    "cannot connect to all of the step's {} nodes, such as {}: {why}\n\
+                     Each takes one open file; see ulimit -Hn.",
+                    conductor.names.len(),
+                    conductor.names[node]
+                ),
                 Some((node, news)) => conductor.hear(node, news),
                 None => break,
             },
             Some(signal) = signals.recv() => conductor.signalled(signal),
             () = tokio::time::sleep(wait), if overdue.is_some() => conductor.wait_is_over(),
+            () = sleep_until(conductor.gives_up_at) => return Ok(conductor.exit().max(Exit::Signal(SIGKILL as u8))),
         }
     }
     let exit = conductor.exit();
+    let mut gives_up_at = conductor.is_told_to_end.then(|| Instant::now() + LAST_WAIT);
     drop(conductor);
-    let is_whole = printing.join().unwrap_or(false);
+    let is_whole = loop {
+        tokio::select! {
+            is_whole = &mut printed => break is_whole.unwrap_or(false),
+            Some(signal) = signals.recv() => if [SIGINT, SIGTERM, SIGHUP, SIGQUIT].contains(&signal) {
+                gives_up_at.get_or_insert(Instant::now() + LAST_WAIT);
+            },
+            () = sleep_until(gives_up_at) => break false,
+        }
+    };
     failure.map_or(Ok(if is_whole { exit } else { exit.max(Exit::Code(1)) }), Err)
+}
+
+async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+        None => std::future::pending().await,
+    }
 }
 
 /// A watcher just dies of its signals, and leaves the step alone.
 fn signals(drives: bool) -> Result<UnboundedReceiver<Signal>> {
     let (tell, signals) = mpsc::unbounded_channel();
-    for kind in [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH].into_iter().filter(|_| drives) {
+    for kind in HANDLED.into_iter().filter(|_| drives) {
         // Under nohup the step is meant to outlive its terminal.
         if kind == SIGHUP && muster_node::is_ignored(kind) {
             continue;
@@ -164,7 +203,7 @@ impl Conductor {
                 self.take(node, message);
                 count.map(|count| self.printer.send(Item::Handled { node, count }));
             }
-            News::Closed(None) => {}
+            News::Closed(None) | News::Blocked(_) => {}
             News::Closed(Some(report)) => {
                 let Report { exit, stop, failure, .. } = *report;
                 let cause =
@@ -243,6 +282,13 @@ impl Conductor {
         self.end(Stop::Cancelled { by: nix::unistd::getuid().as_raw() }, false);
     }
 
+    /// Kills the tasks, and soon stops waiting for nodes that are out of reach.
+    fn end_for_good(&mut self, why: Stop) {
+        self.is_told_to_end = true;
+        self.gives_up_at.get_or_insert(Instant::now() + TIME_TO_KILL);
+        self.end(why, false);
+    }
+
     fn signalled(&mut self, signal: Signal) {
         let cancelled = Stop::Cancelled { by: nix::unistd::getuid().as_raw() };
         let is_second = signal == SIGINT
@@ -250,9 +296,11 @@ impl Conductor {
         match signal {
             SIGWINCH if self.policy.terminal => self.broadcast(&ToNode::Resize(window_size())),
             SIGWINCH => {}
-            SIGINT if self.stop.is_some() => self.end(cancelled, false),
+
+            SIGINT if self.stop.is_some() => self.end_for_good(cancelled),
             SIGINT if self.policy.forward_interrupt => self.broadcast(&ToNode::Signal(signal as i32)),
             SIGINT if is_second || self.policy.quit_on_interrupt => {
+                self.is_told_to_end = true;
                 self.broadcast(&ToNode::Signal(signal as i32));
                 self.end(cancelled, true);
             }
@@ -261,7 +309,10 @@ impl Conductor {
                 "interrupt (one more within 1 sec to abort)\nStep {}.{}: tasks {} are running.",
                 self.job.id, self.step, self.running
             )),
-            SIGTERM | SIGHUP | SIGQUIT => self.end(cancelled, true),
+            SIGTERM | SIGHUP | SIGQUIT => {
+                self.is_told_to_end = true;
+                self.end(cancelled, true);
+            }
             _ => self.broadcast(&ToNode::Signal(signal as i32)),
         }
     }

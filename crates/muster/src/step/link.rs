@@ -2,19 +2,22 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use muster_model::*;
 use muster_wire::channel::{ACKNOWLEDGED_BYTES, Outbox, Packet};
-use muster_wire::client::{Admission, Purpose, Request};
+use muster_wire::client::{Admission, Purpose};
 use muster_wire::frame;
 use muster_wire::tasks::{FromNode, ToNode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver, UnboundedSender};
 
-use crate::cluster::Cluster;
+use super::inquiry::Inquiry;
+use crate::cluster::{Cluster, Refused};
+
+/// How long a link that has never been up waits for this host to allow another connection.
+const PATIENCE_WITH_LIMITS: Duration = Duration::from_secs(5);
 
 pub(super) enum Order {
     Send(ToNode),
@@ -25,6 +28,8 @@ pub(super) enum Order {
 pub(super) enum News {
     /// With its number, counted from one, if the node is to be told when it has been dealt with.
     Message(Option<u64>, FromNode),
+    /// This host allows no more connections, for this reason, so the step cannot be driven.
+    Blocked(String),
     /// The last news. If the node never said that it had finished, this is what the server knows of it.
     Closed(Option<Box<Report>>),
 }
@@ -32,6 +37,7 @@ pub(super) enum News {
 pub(super) struct Link {
     pub cluster: Cluster,
     pub admission: Arc<Admission>,
+    pub inquiry: Arc<Inquiry>,
     pub part: usize,
     pub purpose: Purpose,
     pub orders: UnboundedReceiver<Order>,
@@ -47,6 +53,7 @@ struct Progress {
     received: u64,
     handled: u64,
     has_finished: bool,
+    has_been_up: bool,
     /// Since the last message that is to be acknowledged.
     bytes: usize,
 }
@@ -54,17 +61,23 @@ struct Progress {
 impl Link {
     pub(super) async fn run(mut self) {
         let (mut progress, mut pause) = (Progress::default(), Duration::from_millis(5));
+        let mut blocked_since = None;
         let report = loop {
-            if self.converse(&mut progress).await.is_ok() || self.purpose == Purpose::Watch {
+            let Err(error) = self.converse(&mut progress).await else { break None };
+            if is_over_limit(&error) && !progress.has_been_up {
+                if blocked_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE_WITH_LIMITS {
+                    return drop(self.news.send((self.node, News::Blocked(error.to_string()))));
+                }
+            } else if self.purpose == Purpose::Watch {
                 break None;
+            } else {
+                blocked_since = None;
+                match self.inquiry.about(self.part).await {
+                    Ok(admission) => self.admission = admission,
+                    Err(report) => break Some(report).filter(|_| !progress.has_finished),
+                }
             }
-            let (cluster, admission, part) = (self.cluster.clone(), self.admission.clone(), self.part);
-            match tokio::task::spawn_blocking(move || inquire(&cluster, &admission, part)).await {
-                Ok(Ok(admission)) => self.admission = admission.into(),
-                Ok(Err(report)) => break Some(report).filter(|_| !progress.has_finished),
-                Err(_) => {}
-            }
-            tokio::time::sleep(pause).await;
+            tokio::time::sleep(pause.mul_f32(0.5 + fastrand::f32())).await;
             pause = (pause * 2).min(Duration::from_millis(500));
         };
         let _ = self.news.send((self.node, News::Closed(report)));
@@ -96,7 +109,7 @@ impl Link {
                         return Err(io::ErrorKind::UnexpectedEof.into());
                     }
                     let mut taken = 0;
-                    while let Some((packet, bytes)) = frame::first(&unread[taken..])? {
+                    while let Some((packet, bytes)) = frame::first(&unread[taken..]).map_err(|error| or_refusal(error, &unread))? {
                         self.take(packet, bytes, progress);
                         taken += bytes;
                     }
@@ -117,7 +130,10 @@ impl Link {
 
     fn take(&self, packet: Packet<FromNode>, bytes: usize, progress: &mut Progress) {
         match packet {
-            Packet::Resume { received } => progress.outbox.resume(received),
+            Packet::Resume { received } => {
+                progress.has_been_up = true;
+                progress.outbox.resume(received);
+            }
             Packet::Handled { count } => progress.outbox.handled(count),
             Packet::Message(message) => {
                 progress.received += 1;
@@ -131,24 +147,15 @@ impl Link {
     }
 }
 
-/// Asks the server how to reach a part of a step now; or, if it has ended, how it did.
-fn inquire(cluster: &Cluster, Admission { key, step, .. }: &Admission, part: usize) -> Result<Admission, Box<Report>> {
-    let report = match cluster.ask::<Admission>(&Request::Admit(key.job, key.step)) {
-        Ok(now) if now.key == *key => match now.step.parts.get(part).and_then(|part| part.report.clone()) {
-            None => return Ok(now),
-            report => report,
-        },
-        _ => {
-            let steps = cluster
-                .record_of(key.job)
-                .into_iter()
-                .flatten()
-                .filter(|attempt| attempt.job.id == key.job)
-                .flat_map(|attempt| attempt.steps);
-            steps
-                .filter(|ended| ended.key == step.key && ended.id == step.id)
-                .find_map(|ended| ended.parts.get(part)?.report.clone())
-        }
-    };
-    Err(report.unwrap_or_else(|| Report::stopped(Stop::JobEnded).into()))
+/// In place of the node's first packet, this host's daemon may say that the user has too many connections.
+fn or_refusal(error: io::Error, received: &[u8]) -> io::Error {
+    match frame::first::<Result<(), Refusal>>(received) {
+        Ok(Some((Err(refusal), _))) => io::Error::new(io::ErrorKind::QuotaExceeded, Refused(refusal)),
+        _ => error,
+    }
+}
+
+fn is_over_limit(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::QuotaExceeded
+        || matches!(error.raw_os_error(), Some(nix::libc::EMFILE | nix::libc::ENFILE))
 }

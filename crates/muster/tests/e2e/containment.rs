@@ -119,7 +119,7 @@ fn nothing_is_left_of_a_job_even_if_its_supervisor_is_killed() {
             r#"{LEFT}
             stray='cat /proc/self/cgroup >cgroups; setsid -f flock lock sh -c "touch locked; sleep 1000"; until [ -e locked ]; do sleep 0.02; done'
             sbatch -QW --wrap "$stray"; flock -n lock true && eventually prints 0 left && echo gone; rm locked
-            sbatch -QW --no-requeue --wrap "$stray; kill -9 \$PPID"; flock lock true; eventually prints 0 left; record 2 State"#
+            sbatch -QW --no-requeue --wrap "$stray; kill -9 \$(supervisor)"; flock lock true; eventually prints 0 left; record 2 State"#
         ),
         &["gone", "NODE_FAIL"],
     );

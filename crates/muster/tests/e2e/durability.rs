@@ -37,7 +37,7 @@ fn a_step_and_its_output_carry_on_through_a_crash() {
 #[test]
 fn a_job_whose_supervisor_dies_is_requeued() {
     Site::new().expect(
-        r#"sbatch -QW --wrap '[ -n "$SLURM_RESTART_COUNT" ] || { kill -9 $PPID; exec sleep 600; }'; sacct -nXPD -o State"#,
+        r#"sbatch -QW --wrap '[ -n "$SLURM_RESTART_COUNT" ] || { kill -9 $(supervisor); exec sleep 600; }'; sacct -nXPD -o State"#,
         &["NODE_FAIL", "COMPLETED"],
     );
 }

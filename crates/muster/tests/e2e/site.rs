@@ -24,6 +24,11 @@ impl Site {
         let site = Self { socket: Some(home.path().join(".local/state/muster/socket")), home };
         assert!(Command::new(MUSTER).arg("links").arg(site.path("bin")).status().unwrap().success());
         std::os::unix::fs::symlink(MUSTER, site.path("bin/muster")).unwrap();
+        // For a job's script to call. Its parent is only a stand-in.
+        site.write_program(
+            "bin/supervisor",
+            "p=$PPID; until [ $(cat /proc/$p/comm) = muster-step ]; do p=$(ps -o ppid= -p $p | xargs); done; echo $p",
+        );
         site
     }
 
@@ -67,6 +72,16 @@ impl Site {
     pub(crate) fn write(&self, name: &str, text: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), text).unwrap();
+    }
+
+    /// A script for sh. Another process writes it, since a file that a forked test had open could not be run.
+    pub(crate) fn write_program(&self, name: &str, commands: &str) {
+        let mut writer = Command::new("sh");
+        writer
+            .args(["-c", r#"printf '#!/bin/sh\n%s\n' "$1" >"$0" && chmod +x "$0""#])
+            .arg(self.path(name))
+            .arg(commands);
+        assert!(writer.status().unwrap().success());
     }
 
     pub(crate) fn shell(&self, script: &str) -> Command {

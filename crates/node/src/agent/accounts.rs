@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use muster_model::Identity;
+use muster_wire::hosts::Launch;
 use nix::unistd::{User, geteuid, getgrouplist};
 
 use super::Agent;
@@ -17,7 +18,20 @@ const LASTS: Duration = Duration::from_secs(10);
 pub(super) type Cache = HashMap<(u32, u32), (Account, Instant)>;
 
 impl Agent {
-    pub(super) async fn account(&self, owner: &Identity) -> Result<Account> {
+    pub(super) async fn account(&self, Launch { job, site, .. }: &Launch) -> Result<Account> {
+        let (owner, account) = (&job.owner, self.look_up(&job.owner).await?);
+        ensure!(
+            !site.checks_owner || (account.name == owner.user && account.groups.contains(&owner.gid)),
+            "{} says that user {} is {} in group {}, which this host does not confirm",
+            owner.host,
+            owner.uid,
+            owner.user,
+            owner.gid
+        );
+        Ok(account)
+    }
+
+    async fn look_up(&self, owner: &Identity) -> Result<Account> {
         let key = (owner.uid, owner.gid);
         if let Some((account, _)) = self.state().accounts.get(&key).filter(|(_, since)| since.elapsed() < LASTS) {
             return Ok(account.clone());
@@ -27,6 +41,19 @@ impl Agent {
         self.state().accounts.insert(key, (account.clone(), Instant::now()));
         Ok(account)
     }
+}
+
+/// One unknown user is no fault of the node's. It is when no one else is known either.
+pub(super) fn check_directory(owner: &Identity, others: &[String]) -> Result<()> {
+    let is_known = |name: &str| matches!(User::from_name(name), Ok(Some(_)));
+    let is_well = match User::from_uid(owner.uid.into()) {
+        Ok(Some(_)) => true,
+        _ if owner.uid == geteuid().as_raw() || others.iter().any(|name| is_known(name)) => true,
+        Ok(None) => others.is_empty() && is_known(muster_model::ROOT),
+        Err(_) => false,
+    };
+    ensure!(is_well, "It cannot look up users, such as {}; see to /etc/passwd, SSSD or LDAP there", owner.user);
+    Ok(())
 }
 
 fn look_up(owner: &Identity) -> Result<Account> {

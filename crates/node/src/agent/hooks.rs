@@ -1,91 +1,142 @@
 //! The site's prolog and epilog, which run once on a node for each job, as the agent's own user.
+//!
+//! How each went is kept, in memory and in a file, until the server has stored the job's end. So neither a repeated
+//! order nor a restart runs it again.
 
-use std::collections::{HashMap, HashSet};
-use std::fs;
-use std::os::unix::process::CommandExt;
+use std::collections::HashMap;
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 
-use muster_model::{Environment, Job, JobId};
+use muster_host::program::{Canceller, Program};
+use muster_model::Environment;
 use muster_slurm::environment;
-use muster_wire::hosts::{Launch, Notice};
+use muster_wire::hosts::{Launch, Notice, hook_timeout};
 use tokio::sync::OnceCell;
 
+use super::hosting::{Guest, guest_of};
 use super::{Agent, PATH};
 use crate::briefing::path;
 
+const PROLOG: &str = "prolog";
+const EPILOG: &str = "epilog";
+
 /// How it went, once it has run.
-type Prolog = OnceCell<Result<(), String>>;
+type Outcome = Arc<OnceCell<Result<(), String>>>;
+
+pub(super) type Hooks = HashMap<Guest, JobHooks>;
 
 #[derive(Default)]
-pub(super) struct Hooks {
-    prologs: HashMap<(JobId, u32), Arc<Prolog>>,
-    running_epilogs: HashSet<(JobId, u32)>,
+pub(super) struct JobHooks {
+    prolog: Outcome,
+    epilog: Outcome,
+    running_prolog: Option<Canceller>,
+}
+
+impl JobHooks {
+    fn cancel_prolog(&mut self) {
+        self.running_prolog.take().into_iter().for_each(Canceller::cancel);
+    }
 }
 
 impl Agent {
-    /// Tells a restarted agent that the prolog has run.
-    fn prolog_mark(&self, job: &Job) -> PathBuf {
-        self.steps_dir().join(format!("{}.{}.prolog", job.id, job.attempt))
-    }
-
-    /// The job's first step on this node runs the prolog, and any others wait for it.
-    pub(super) async fn prolog(&self, Launch { job, site, .. }: &Launch) -> Result<(), String> {
-        let Some(program) = &site.prolog else { return Ok(()) };
-        let once = self.state().hooks.prologs.entry((job.id, job.attempt)).or_default().clone();
-        let run = async || {
-            if !self.prolog_mark(job).exists() {
-                self.run_hook("prolog", program, job, &environment::for_hook("prolog", &site.cluster, job)).await?;
-                fs::write(self.prolog_mark(job), "")
-                    .map_err(|error| format!("cannot note that the prolog ran: {error}"))?;
-            }
-            Ok(())
+    /// The job's first step on this node starts the prolog, and any others wait for it. It goes on if they stop waiting.
+    pub(super) async fn prolog(self: &Arc<Self>, Launch { job, site, .. }: &Launch) -> Result<(), String> {
+        let Some(file) = site.prolog.clone() else { return Ok(()) };
+        let (agent, guest) = (self.clone(), (job.id, job.attempt));
+        let program = self.program(&file, &environment::for_hook(PROLOG, &site.cluster, job), site.timeout_seconds);
+        let outcome = {
+            let mut state = self.state();
+            let hooks = state.hooks.entry(guest).or_default();
+            hooks.running_prolog.get_or_insert_with(|| program.canceller());
+            hooks.prolog.clone()
         };
-        once.get_or_init(run).await.clone()
+        let run = async move { outcome.get_or_init(|| agent.run_once(PROLOG, guest, &file, program)).await.clone() };
+        tokio::spawn(run).await.map_err(|error| error.to_string())?
     }
 
-    pub(super) fn epilog(self: &Arc<Self>, program: Option<PathBuf>, job: Job, variables: Environment) {
-        let key = (job.id, job.attempt);
-        if !self.state().hooks.running_epilogs.insert(key) {
-            return;
-        }
-        let agent = self.clone();
+    /// The job has no step left here, so a prolog that still runs is ended first.
+    pub(super) fn epilog(
+        self: &Arc<Self>,
+        file: Option<PathBuf>,
+        guest: Guest,
+        variables: &Environment,
+        seconds: Option<u32>,
+    ) {
+        let (prolog, epilog) = {
+            let mut state = self.state();
+            let hooks = state.hooks.entry(guest).or_default();
+            hooks.cancel_prolog();
+            (hooks.prolog.clone(), hooks.epilog.clone())
+        };
+        let (agent, program) = (self.clone(), file.map(|file| (self.program(&file, variables, seconds), file)));
         tokio::spawn(async move {
+            let _ = prolog.get_or_init(async || Ok(())).await;
             let failure = match program {
-                Some(program) => agent.run_hook("epilog", &program, &job, &variables).await.err(),
+                Some((program, file)) => {
+                    epilog.get_or_init(|| agent.run_once(EPILOG, guest, &file, program)).await.clone().err()
+                }
                 None => None,
             };
-            let _ = fs::remove_file(agent.prolog_mark(&job));
-            let mut state = agent.state();
-            state.hooks.prologs.remove(&key);
-            state.hooks.running_epilogs.remove(&key);
-            state.notify(Notice::EpilogEnded { job: job.id, attempt: job.attempt, failure });
+            agent.state().notify(Notice::EpilogEnded { job: guest.0, attempt: guest.1, failure });
         });
     }
 
-    async fn run_hook(&self, kind: &str, program: &Path, job: &Job, variables: &Environment) -> Result<(), String> {
-        let mut command = Command::new(program);
-        command.env_clear().envs(variables.iter().map(|(name, value)| (path(name), path(value))));
-        command.env(
-            "PATH",
-            std::env::join_paths([self.commands_dir()].into_iter().chain(std::env::split_paths(PATH)))
-                .unwrap_or(PATH.into()),
-        );
+    /// The server has stored the job's end.
+    pub(super) fn forget_hooks(self: &Arc<Self>, guest: Guest) {
+        let Some(mut hooks) = self.state().hooks.remove(&guest) else { return };
+        hooks.cancel_prolog();
+        let files = [PROLOG, EPILOG].map(|kind| self.guest_file(guest, kind));
+        self.do_soon(move || files.iter().for_each(|file| drop(fs::remove_file(file))));
+    }
+
+    /// Takes over a file in the steps' folder, if it says how a hook went.
+    pub(super) fn adopt_hook(&self, name: &str) {
+        if let Some(guest) = [PROLOG, EPILOG].into_iter().find_map(|kind| guest_of(name, kind)) {
+            self.state().hooks.entry(guest).or_default();
+        }
+    }
+
+    fn program(&self, file: &Path, variables: &Environment, seconds: Option<u32>) -> Program {
+        let search_path = std::env::join_paths([self.commands_dir()].into_iter().chain(std::env::split_paths(PATH)));
+        let mut command = Command::new(file);
         command
+            .env_clear()
+            .envs(variables.iter().map(|(name, value)| (path(name), path(value))))
+            .env("PATH", search_path.unwrap_or(PATH.into()))
             .env(muster_wire::files::SOCKET_VARIABLE, &self.settings.socket)
             .env("SLURMD_NODENAME", &self.settings.name)
-            .current_dir("/")
-            .stdin(Stdio::null())
-            .process_group(0);
-        let failure =
-            match tokio::task::spawn_blocking(move || command.status()).await.unwrap_or_else(|error| Err(error.into()))
-            {
-                Ok(status) if status.success() => return Ok(()),
-                Ok(status) => status.to_string(),
-                Err(error) => error.to_string(),
-            };
-        let failure = format!("The {kind} {} failed for job {}: {failure}", program.display(), job.id);
+            .current_dir("/");
+        Program::new(command, hook_timeout(seconds))
+    }
+
+    /// The file is empty after a success, and otherwise says why it failed.
+    async fn run_once(&self, kind: &str, guest: Guest, file: &Path, program: Program) -> Result<(), String> {
+        let mark = self.guest_file(guest, kind);
+        let failure = match fs::read_to_string(&mark) {
+            Ok(failure) => failure,
+            Err(_) => {
+                let failure =
+                    match tokio::task::spawn_blocking(|| program.run()).await.map_err(|error| error.to_string())? {
+                        Ok(output) => {
+                            let _ = std::io::stderr().write_all(&output.stderr);
+                            String::new()
+                        }
+                        Err(failure) => format!("The {kind} {} of job {} {failure}", file.display(), guest.0),
+                    };
+                let opened = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&mark);
+                if opened.and_then(|mut mark| mark.write_all(failure.as_bytes())).is_err() {
+                    let _ = fs::remove_file(&mark);
+                }
+                failure
+            }
+        };
+        if failure.is_empty() {
+            return Ok(());
+        }
         tracing::error!("{failure}");
         Err(failure)
     }

@@ -11,13 +11,14 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use muster_model::{Enforced, JobId, StepId, StepKey, TimeLimit, Timestamp};
 use muster_slurm::environment;
 use muster_wire::hosts::Launch;
 use muster_wire::{files, frame};
 use serde::{Deserialize, Serialize};
 
+use super::health::check_room;
 use super::{Agent, PATH};
 use crate::briefing::Account;
 
@@ -35,8 +36,14 @@ pub(super) struct Lease {
     until: Option<Timestamp>,
 }
 
+/// Whose file this is, if it has this extension.
+pub(super) fn guest_of(file_name: &str, extension: &str) -> Option<Guest> {
+    let (job, attempt) = file_name.strip_suffix(extension)?.strip_suffix('.')?.split_once('.')?;
+    Some((JobId(job.parse().ok()?), attempt.parse().ok()?))
+}
+
 impl Agent {
-    fn guest_file(&self, (job, attempt): Guest, extension: &str) -> PathBuf {
+    pub(super) fn guest_file(&self, (job, attempt): Guest, extension: &str) -> PathBuf {
         self.steps_dir().join(format!("{job}.{attempt}.{extension}"))
     }
 
@@ -71,15 +78,17 @@ impl Agent {
             self.state().guests.insert(guest, lease.clone());
         }
         let dir = lease.dir.clone();
-        let made = tokio::task::spawn_blocking(move || lease.make()).await?;
-        // Flattened, since this disk being full says nothing of the state folder's.
-        made.map_err(|why| {
-            anyhow!("cannot make the job's scratch folder {}; see scratch_dir in muster.toml: {why:#}", dir.display())
-        })?;
+        // A job that is under way may have filled the disk itself, and its next step may be what empties it.
+        let needs_room = known.is_none();
+        let make = move || lease.make().and_then(|()| if needs_room { check_room(&lease.dir) } else { Ok(()) });
+        let made = tokio::task::spawn_blocking(make).await?;
+        made.with_context(|| format!("cannot make the job's scratch folder {}", dir.display()))?;
         Ok([dir, hosts])
     }
 
     pub(super) fn vacate(self: &Arc<Self>, guest: Guest, keep: Option<TimeLimit>) {
+        self.forget_hooks(guest);
+        self.state().records.forget_job(guest);
         let Some(mut lease) = self.state().guests.remove(&guest) else { return };
         let script = StepKey { job: guest.0, attempt: guest.1, step: StepId::Batch };
         let (cgroups, hosts) = (self.cgroups.of_step(script, &Enforced::ALL), self.guest_file(guest, "hosts"));
@@ -115,8 +124,7 @@ impl Agent {
 
     /// Takes over a file in the steps' folder, if it is a lease.
     pub(super) fn adopt_lease(self: &Arc<Self>, name: &str) -> Option<()> {
-        let (job, attempt) = name.strip_suffix(".lease")?.split_once('.')?;
-        let guest = (JobId(job.parse().ok()?), attempt.parse().ok()?);
+        let guest = guest_of(name, "lease")?;
         match frame::read(&mut File::open(self.guest_file(guest, "lease")).ok()?).ok()? {
             lease @ Lease { until: Some(_), .. } => self.end_lease(guest, lease),
             lease => drop(self.state().guests.insert(guest, lease)),

@@ -30,6 +30,17 @@ pub(super) enum Remains {
     Ended(Box<Report>),
 }
 
+impl Remains {
+    pub(super) fn into_report(self, node: &str) -> Box<Report> {
+        let (reason, is_before_start) = match self {
+            Self::NeverStarted => ("its supervisor died before it had started anything", true),
+            Self::Died => ("its supervisor died", false),
+            Self::Ended(report) => return report,
+        };
+        Report::faulted(node, Fault { kind: FaultKind::SupervisorDied, reason: reason.into(), is_before_start }).into()
+    }
+}
+
 impl<S> Ledger<S> {
     pub(super) fn new(node: &str) -> Self {
         Self { node: node.into(), steps: BTreeMap::new(), epoch: 0 }
@@ -73,11 +84,7 @@ impl<S> Ledger<S> {
         self.steps.remove(&step);
         let report = match remains {
             Remains::NeverStarted => return None,
-            Remains::Died => {
-                let stopped = Report::stopped(Stop::NodeFailure { node: self.node.clone() });
-                Box::new(Report { failure: Some("its supervisor died".into()), ..stopped })
-            }
-            Remains::Ended(report) => report,
+            remains => remains.into_report(&self.node),
         };
         self.steps.insert(step, Slot::Ended(report.clone()));
         Some(report)

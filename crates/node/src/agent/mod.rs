@@ -3,13 +3,16 @@
 mod accounts;
 mod chores;
 mod enrolment;
+mod health;
 mod hooks;
 mod hosting;
 mod ledger;
+mod records;
 mod session;
 #[cfg(test)]
 mod simulation;
 mod spares;
+mod starting;
 mod steps;
 
 use std::collections::HashMap;
@@ -60,13 +63,15 @@ pub struct Agent {
     state: Mutex<State>,
     /// Tells visitors that some step's supervisor has started, or never will.
     step_settled: Notify,
+    /// Held while the node is being checked.
+    checking: Arc<tokio::sync::Mutex<()>>,
     _lock: File,
 }
 
 struct State {
     ledger: Ledger<steps::Supervisor>,
-    /// The disk of the state folder is full.
-    awaits_room: bool,
+    health: health::Health,
+    records: records::Records,
     /// The present session's. Without one, notices are dropped, since the next session opens with an inventory.
     notices: Option<mpsc::UnboundedSender<Notice>>,
     guests: HashMap<hosting::Guest, hosting::Lease>,
@@ -91,6 +96,7 @@ impl Agent {
             topology: machine.topology(),
             cannot_enforce: cgroups.cannot_enforce(),
             address: String::new(),
+            host: nix::unistd::gethostname()?.to_string_lossy().split('.').next().unwrap_or_default().into(),
             incarnation: incarnation(folder)?,
             uptime_ms: 0,
             version: VERSION.into(),
@@ -101,7 +107,8 @@ impl Agent {
         let (notices, guests, zygote, spares, chores, accounts, hooks) = Default::default();
         let state = State {
             ledger: Ledger::new(&settings.name),
-            awaits_room: false,
+            health: health::Health::default(),
+            records: records::Records::load(&dir)?,
             notices,
             guests,
             zygote,
@@ -119,6 +126,7 @@ impl Agent {
             relay: Relay::default(),
             state: Mutex::new(state),
             step_settled: Notify::new(),
+            checking: Arc::default(),
             _lock: lock,
         });
         agent.try_servers(files::load_secret(&agent.servers_file())?.unwrap_or_default());

@@ -1,5 +1,6 @@
 //! Keeps the agent joined to the server, and lets other agents' clients visit its supervisors.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::io;
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use muster_model::{Contact, Inventory, Report};
 use muster_wire::hosts::{Call, Hello, Notice, Order, PULSES_PER_SILENCE, REVOKED, SILENCE, Welcome, within};
-use muster_wire::{Incoming, PROTOCOL, files, frame};
+use muster_wire::{Incoming, PROTOCOL, Stream, files, frame};
 use nix::time::ClockId;
 use tokio::io::{AsyncRead, BufReader};
 use tokio::sync::{mpsc, oneshot};
@@ -32,7 +33,8 @@ impl Backoff {
             tracing::warn!("no contact with the server {}: {cause}; trying again", servers.join(" or "));
         }
         self.pause = (self.pause * 2).clamp(Duration::from_millis(20), LONGEST_PAUSE);
-        tokio::time::sleep(self.pause).await;
+        // Or all the agents that lost a server together would come back together.
+        tokio::time::sleep(self.pause.mul_f32(0.5 + fastrand::f32())).await;
     }
 }
 
@@ -73,17 +75,20 @@ impl Agent {
         let mut inventory = {
             let mut state = self.state();
             state.notices = Some(notices);
-            Inventory { hosted: state.guests.keys().copied().collect(), ..state.ledger.inventory() }
+            Inventory {
+                hosted: Vec::from_iter(BTreeSet::from_iter(state.guests.keys().chain(state.hooks.keys()).copied())),
+                failed_check: state.health.failed_check(),
+                last_steps: state.records.last_steps(),
+                recent_job: state.records.recent_job,
+                ..state.ledger.inventory()
+            }
         };
         inventory.ended.iter_mut().for_each(|(_, report)| stamp(report));
         let uptime_ms = Duration::from(ClockId::CLOCK_BOOTTIME.now()?).as_millis() as u64;
         let hello =
             Hello { protocol: PROTOCOL, contact: Contact { uptime_ms, ..self.contact.clone() }, port, inventory };
-        let greet = async {
-            frame::send(&mut stream, &Call::Join(Box::new(hello))).await?;
-            frame::receive::<Result<Welcome, String>>(&mut stream).await?.map_err(io::Error::other)
-        };
-        let Welcome { epoch, servers, is_node, patience, .. } = within(Some(SILENCE), greet).await?;
+        let Welcome { epoch, servers, is_node, patience, last_job, .. } = self.greet(&mut stream, hello).await?;
+        self.note_job_id(last_job);
         if !self.state().ledger.follows(epoch) {
             self.servers.abandon_leader();
             return Err(io::Error::other("another server has led since it did; if that is not so, restart this agent"));
@@ -109,6 +114,21 @@ impl Agent {
         tokio::select! {
             ended = self.obey(from_server, patience) => ended,
             ended = report => ended,
+        }
+    }
+
+    /// A server that has been restored first asks about the steps that it lacks.
+    async fn greet(&self, server: &mut Stream, hello: Hello) -> io::Result<Welcome> {
+        within(Some(SILENCE), frame::send(server, &Call::Join(Box::new(hello)))).await?;
+        loop {
+            let answer: Result<Welcome, String> = within(Some(SILENCE), frame::receive(server)).await?;
+            let welcome = answer.map_err(io::Error::other)?;
+            if welcome.unknown_steps.is_empty() {
+                return Ok(welcome);
+            }
+            for step in welcome.unknown_steps {
+                within(Some(SILENCE), frame::send(server, &self.launch_of(step))).await?;
+            }
         }
     }
 
@@ -147,7 +167,9 @@ impl Agent {
                 Order::Control(step, control) => self.control(step, control),
                 Order::Forget(step) => self.forget(step),
                 Order::Vacate { job, attempt, keep } => self.vacate((job, attempt), keep),
-                Order::Epilog { program, job, variables, .. } => self.epilog(program, *job, variables),
+                Order::Epilog { program, job, variables, timeout_seconds, .. } => {
+                    self.epilog(program, (job.id, job.attempt), &variables, timeout_seconds)
+                }
             }
         }
     }

@@ -1,49 +1,41 @@
-//! Starts supervisors, finds them again after a restart, and keeps their reports until the server has stored them.
+//! Sees each step through, finds its supervisor again after a restart, and keeps its report until that is stored.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use muster_model::*;
 use muster_wire::client::Visit;
 use muster_wire::hosts::{Launch, Notice};
 use muster_wire::relay::{Common, RelayedLaunch};
-use muster_wire::{PROTOCOL, Stream, files, frame, splice};
+use muster_wire::{Stream, files, frame, splice};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 use super::Agent;
+use super::health::Checks;
 use super::ledger::{Ledger, Remains};
 use super::spares::Tenant;
-use crate::briefing::{self, Briefing, Greeting, StepFiles, bytes};
-use crate::machine::gpus;
+use crate::briefing::{Greeting, StepFiles};
 
 /// A client can get here before the server's order does.
 const VISITOR_PATIENCE: Duration = Duration::from_secs(2);
 
 const TIME_TO_BE_KILLED: Duration = Duration::from_secs(2);
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
-/// How often a node whose disk is full looks for room.
-const BETWEEN_PROBES: Duration = Duration::from_secs(2);
 
 pub(super) struct Supervisor {
     controls: mpsc::UnboundedSender<Control>,
     has_started: bool,
 }
 
-fn is_out_of_room(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(briefing::is_out_of_room)
-}
-
 fn connect(files: &StepFiles) -> io::Result<UnixStream> {
     unblocked(files::connect(&files.socket())?)
 }
 
-fn unblocked(socket: net::UnixStream) -> io::Result<UnixStream> {
+pub(super) fn unblocked(socket: net::UnixStream) -> io::Result<UnixStream> {
     socket.set_nonblocking(true)?;
     UnixStream::from_std(socket)
 }
@@ -73,86 +65,37 @@ impl Agent {
                 .await
                 .inspect_err(|error| tracing::warn!("asking the server for {step}, since its parent failed: {error}"));
             let Ok(launch) = launch else { return agent.settle(step, Remains::NeverStarted) };
-            let tenant = Tenant::of(&launch);
-            let remains = match agent.start_supervisor(launch).await {
-                Ok(mut supervisor) => match agent.tend(step, &mut supervisor, unsent).await {
-                    Some(report) => {
-                        // When an allocation ends, a task can be killed a moment before its agent, and that is no fault of the job's.
-                        let was_killed = [libc::SIGTERM, libc::SIGKILL]
-                            .map(|signal| Exit::Signal(signal as u8).status())
-                            .contains(&report.exit.status());
-                        if agent.settings.grant.is_some() && was_killed && report.stop.is_none() {
-                            tokio::time::sleep(TIME_TO_BE_KILLED).await;
-                        }
-                        agent.keep_spare(tenant, &report, supervisor);
-                        Remains::Ended(report)
-                    }
-                    None => agent.tidy_after(step),
-                },
-                Err(report) => Remains::Ended(report),
-            };
-            // Trying again here would only fail again, so another node is to have the job.
-            agent.settle(step, if let Remains::NeverStarted = remains { Remains::Died } else { remains });
+            agent.keep_record(&launch);
+            let (checks, was_sick) = (Checks::of(&launch), agent.state().health.failed_check().is_some());
+            let mut report = agent.run_step(launch, unsent).await;
+            agent.diagnose(step, Some(checks), &mut report).await;
+            // An administrator has resumed the node, and may have changed what its checks should be.
+            let shows_recovery = was_sick && step.step == StepId::Batch && report.fault.is_none();
+            agent.settle(step, Remains::Ended(report));
+            if shows_recovery {
+                agent.recover();
+            }
         });
     }
 
-    async fn start_supervisor(&self, launch: Launch) -> Result<UnixStream, Box<Report>> {
-        let (step, site) = (launch.key(), &launch.site);
-        let failed = |stop, failure: String| {
-            tracing::warn!("cannot start {step}: {failure}");
-            Box::new(Report { exit: Exit::Code(1), stop, failure: Some(failure), ..Report::default() })
+    async fn run_step(self: &Arc<Self>, launch: Launch, mut controls: mpsc::UnboundedReceiver<Control>) -> Box<Report> {
+        let (step, tenant) = (launch.key(), Tenant::of(&launch));
+        let mut supervisor = match self.start_supervisor(launch, &mut controls).await {
+            Ok(supervisor) => supervisor,
+            Err(report) => return report,
         };
-        let node_failed = |error: anyhow::Error| {
-            let report = failed(Some(Stop::NodeFailure { node: self.settings.name.clone() }), format!("{error:#}"));
-            Box::new(Report { is_out_of_room: is_out_of_room(&error), ..*report })
+        let Some(report) = self.tend(step, &mut supervisor, controls).await else {
+            return self.tidy_after(step).into_report(&self.settings.name);
         };
-        let account = self.account(&launch.job.owner).await.map_err(|error| failed(None, format!("{error:#}")))?;
-        let [scratch, host_file] = self.host(&launch, &account).await.map_err(|error| {
-            if is_out_of_room(&error) { node_failed(error) } else { failed(None, format!("{error:#}")) }
-        })?;
-        self.prolog(&launch)
-            .await
-            .map_err(|failure| failed(Some(Stop::Prolog { node: self.settings.name.clone() }), failure))?;
-        let briefing = Briefing {
-            protocol: PROTOCOL,
-            account,
-            cpus: launch
-                .part
-                .cpus
-                .iter()
-                .filter(|_| site.binds)
-                .filter_map(|place| self.machine.cpus.get(place as usize).copied())
-                .collect(),
-            cgroups: self.cgroups.of_step(step, &site.enforce),
-            gpus: gpus::as_numbered(&self.machine.gpus, site.gpus, &site.gpu_files),
-            scratch,
-            host_file: bytes(&host_file),
-            files: self.files(step),
-            commands: bytes(&self.commands_dir()),
-            socket: bytes(&self.settings.socket),
-            is_virtual: self.settings.is_virtual,
-            launch,
-        };
-        self.brief(briefing).await.map_err(node_failed)
-    }
-
-    /// The agent listens and connects before the supervisor exists, so that the first connection is its own.
-    fn fork_supervisor(&self, step: &StepFiles) -> Result<net::UnixStream> {
-        let path = step.socket();
-        let listener = files::bind(&path).with_context(|| format!("cannot make {}", path.display()))?;
-        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-        let supervisor = files::connect(&path)?;
-        self.state().zygote.fork_supervisor(&listener).context("cannot reach the zygote")?;
-        Ok(supervisor)
-    }
-
-    async fn brief(&self, briefing: Briefing) -> Result<UnixStream> {
-        let supervisor = self.reuse_supervisor(&briefing).map_or_else(|| self.fork_supervisor(&briefing.files), Ok)?;
-        let mut supervisor = unblocked(supervisor)?;
-        frame::send(&mut supervisor, &Greeting::Start(Box::new(briefing)))
-            .await
-            .context("the supervisor did not start")?;
-        Ok(supervisor)
+        // When an allocation ends, a task can be killed a moment before its agent, and that is no fault of the job's.
+        let kills = [libc::SIGTERM, libc::SIGKILL].map(|signal| Exit::Signal(signal as u8).status());
+        if self.settings.grant.is_some() && kills.contains(&report.exit.status()) && report.stop.is_none() {
+            tokio::time::sleep(TIME_TO_BE_KILLED).await;
+        }
+        if report.fault.is_none() {
+            self.keep_spare(tenant, &report, supervisor);
+        }
+        report
     }
 
     /// Passes controls on until the supervisor reports, or has gone.
@@ -189,30 +132,13 @@ impl Agent {
     fn settle(self: &Arc<Self>, step: StepKey, remains: Remains) {
         let mut state = self.state();
         if let Some(report) = state.ledger.settle(step, remains) {
-            if report.is_out_of_room && !std::mem::replace(&mut state.awaits_room, true) {
-                tokio::spawn(self.clone().await_room());
-            }
             state.notify(Notice::Ended(step, report));
         } else {
             self.files(step).remove();
+            state.records.forget_step(step);
             state.join_again();
         }
         self.step_settled.notify_waiters();
-    }
-
-    /// The server has drained this node, and gives it work again when it next joins.
-    async fn await_room(self: Arc<Self>) {
-        let probe = self.steps_dir().join("probe");
-        loop {
-            tokio::time::sleep(BETWEEN_PROBES).await;
-            let has_room = fs::write(&probe, vec![0; MAX_SCRIPT_BYTES]).is_ok();
-            let _ = fs::remove_file(&probe);
-            if has_room {
-                let mut state = self.state();
-                state.awaits_room = false;
-                return state.join_again();
-            }
-        }
     }
 
     pub(super) fn adopt_steps(self: &Arc<Self>) -> io::Result<()> {
@@ -221,6 +147,10 @@ impl Agent {
             let name = name.to_string_lossy();
             let Some(step) = name.strip_suffix(".socket").and_then(StepKey::parse) else {
                 self.adopt_lease(&name);
+                self.adopt_hook(&name);
+                // Its step was in its prolog, and will be launched again.
+                let launched = name.strip_suffix(".launch").and_then(StepKey::parse).map(|step| self.files(step));
+                launched.iter().filter(|files| !files.socket().exists()).for_each(StepFiles::remove);
                 continue;
             };
             let Ok(mut supervisor) = connect(&self.files(step)) else {
@@ -232,7 +162,13 @@ impl Agent {
             tokio::spawn(async move {
                 let _ = frame::send(&mut supervisor, &Greeting::Adopt).await;
                 let report = agent.tend(step, &mut supervisor, unsent).await;
-                agent.settle(step, report.map_or_else(|| agent.tidy_after(step), Remains::Ended));
+                let mut remains = report.map_or_else(|| agent.tidy_after(step), Remains::Ended);
+                if let Remains::Died = remains {
+                    let mut report = remains.into_report(&agent.settings.name);
+                    agent.diagnose(step, None, &mut report).await;
+                    remains = Remains::Ended(report);
+                }
+                agent.settle(step, remains);
             });
         }
         Ok(())
@@ -267,6 +203,7 @@ impl Agent {
 
     pub(super) fn forget(self: &Arc<Self>, step: StepKey) {
         if self.state().ledger.forget(step) {
+            self.state().records.forget_step(step);
             let files = self.files(step);
             self.do_soon(move || files.remove());
         }

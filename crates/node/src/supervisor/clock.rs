@@ -15,6 +15,7 @@ pub(super) enum Alarm {
     TimeLimit,
     ClientOverdue,
     Kill,
+    Unkillable,
     HelpersOverdue,
     LastWords,
     Sample,
@@ -67,6 +68,10 @@ impl Clock {
             );
         }
         changed
+    }
+
+    pub(super) fn is_suspended(&self) -> bool {
+        self.suspended_since.is_some()
     }
 
     pub(super) fn set_client_present(&mut self, is_present: bool) {

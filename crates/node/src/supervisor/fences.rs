@@ -8,7 +8,7 @@ use bstr::BString;
 use muster_wire::client::{Opening, Target};
 use muster_wire::relay::FAN_OUT;
 use muster_wire::tasks::{Dialect, Fence, FromNode, MpiIn};
-use muster_wire::{PROTOCOL, files};
+use muster_wire::{OPENING_PROTOCOL, files};
 
 use super::clients::Clients;
 use super::link::{Link, Poll, Ready};
@@ -60,7 +60,7 @@ impl<'a> Fences<'a> {
 
     fn call(&self, target: Target) -> io::Result<Link> {
         let mut parent = Link::new(files::connect(self.gateway)?)?;
-        parent.send(&Opening { protocol: PROTOCOL, target });
+        parent.send(&Opening { protocol: OPENING_PROTOCOL, target });
         Ok(parent)
     }
 

@@ -4,9 +4,11 @@
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow};
 use bstr::{BString, ByteSlice};
+use muster_host::program::Program;
 use muster_model::Environment;
 
 use crate::briefing::{Account, path};
@@ -51,10 +53,10 @@ pub(super) fn environment(account: &Account) -> Environment {
 }
 
 /// Runs a task prolog, and obeys the lines that it prints: `export NAME=value`, `unset NAME` and `print text`.
-pub(super) fn run_prolog(program: &Path, environment: &mut Environment) -> Result<()> {
-    let output = command(program, environment).stdin(Stdio::null()).stderr(Stdio::inherit()).output();
-    let output = output.with_context(|| format!("cannot run the task prolog {}", program.display()))?;
-    ensure!(output.status.success(), "the task prolog {} failed: {}", program.display(), output.status);
+pub(super) fn run_prolog(program: &Path, limit: Duration, environment: &mut Environment) -> Result<()> {
+    let output = Program::new(command(program, environment), limit).run();
+    let output = output.map_err(|failure| anyhow!("the task prolog {} {failure}", program.display()))?;
+    io::stderr().write_all(&output.stderr)?;
     for (verb, rest) in output.stdout.lines().filter_map(|line| line.trim_ascii_start().split_once_str(" ")) {
         match verb {
             b"export" => environment.extend(variable(rest.trim_ascii_start())),

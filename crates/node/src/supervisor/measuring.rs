@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use muster_model::*;
 use muster_slurm::wording;
 use muster_wire::hosts::Launch;
-use nix::unistd::getpid;
+use nix::unistd::{Pid, getpid};
 
 use super::clock::Alarm;
 use super::family::Census;
@@ -22,10 +22,17 @@ impl Supervisor<'_> {
         self.briefing.cgroups.members().map_or_else(Census::take, Census::of)
     }
 
+    /// The tasks, and the processes that have outlived their parents.
+    fn topmost(&self, census: &Census) -> Vec<Pid> {
+        let parents = [getpid()].into_iter().chain(self.stand_ins.iter().copied());
+        let children = parents.flat_map(|parent| census.children(parent));
+        children.filter(|child| !self.helpers.contains(child) && !self.stand_ins.contains(child)).collect()
+    }
+
     /// With the memory that its processes have now.
     fn usage_so_far(&self, census: &Census) -> (Usage, u64) {
         let (mut total, mut total_rss_kb) = (self.report.usage, 0);
-        for child in census.children(getpid()).filter(|child| !self.helpers.contains(child)) {
+        for child in self.topmost(census) {
             let (usage, rss_kb) = census.usage(child);
             total += self.credit(usage, self.tasks.get(&child).copied());
             total_rss_kb += rss_kb;
@@ -52,7 +59,13 @@ impl Supervisor<'_> {
         if self.stage < Stage::Draining {
             let census = self.census();
             let (usage, rss_kb) = self.usage_so_far(&census);
-            self.report.ready_threads.sum += Census::ready_threads(&census.descendants(getpid(), &self.helpers));
+            let mut processes = self.topmost(&census);
+            processes.extend(processes.clone().into_iter().flat_map(|top| census.descendants(top, &[])));
+            self.report.ready_threads.sum += Census::ready_threads(&processes);
+            // Its owner may have woken it from outside, to run while its clock stands still.
+            if self.clock.is_suspended() && self.stage == Stage::Running {
+                self.signal_all(&[libc::SIGSTOP]);
+            }
             self.report.ready_threads.counts += 1;
             self.meter.sample(&mut self.report, usage, rss_kb);
             self.notice_oom_kills();

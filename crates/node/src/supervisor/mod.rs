@@ -7,6 +7,7 @@ mod binding;
 mod clients;
 mod clock;
 mod family;
+mod faults;
 mod fences;
 pub mod limits;
 mod link;
@@ -15,10 +16,11 @@ mod measuring;
 mod meter;
 mod mpi;
 mod scratch;
+mod stand_in;
 mod streams;
 pub(crate) mod task;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
@@ -44,8 +46,8 @@ use self::link::{Link, Poll, Ready};
 use self::meter::Meter;
 use self::mpi::Mpi;
 use self::streams::Streams;
-use self::task::Starter;
-use crate::briefing::{Briefing, Greeting, is_out_of_room, path};
+use self::task::{Failure, Starter};
+use crate::briefing::{Briefing, Greeting, path};
 use crate::sys::{self, Reaped};
 
 /// How long a step that is being stopped waits for its client to take the last of its output.
@@ -99,6 +101,9 @@ struct Supervisor<'a> {
     tasks: HashMap<Pid, usize>,
     /// Children that work for the step without being part of it.
     helpers: Vec<Pid>,
+    stand_ins: HashSet<Pid>,
+    /// Those that the next [`Alarm::Unkillable`] is to find dead.
+    killed: Vec<Pid>,
     stage: Stage,
     report: Report,
     report_file: File,
@@ -138,16 +143,17 @@ impl<'a> Supervisor<'a> {
             meter: Meter::new(),
             tasks: HashMap::new(),
             helpers: Vec::new(),
+            stand_ins: HashSet::new(),
+            killed: Vec::new(),
             stage: Stage::Running,
             report: Report::default(),
             // From here on the step counts as started, and will never be started again.
             report_file: OpenOptions::new().write(true).create_new(true).mode(0o600).open(briefing.files.report())?,
         };
-        if let Err(error) = supervisor.save_script() {
-            // That is no fault of the job's, so another node is to have it.
-            supervisor.report.is_out_of_room = is_out_of_room(&error);
-            supervisor.report.failure = Some(format!("cannot save the script: {error}"));
-            supervisor.stop(Stop::NodeFailure { node: launch.part.node.to_string() }, false);
+        if let Err(error) =
+            supervisor.save_script().context("cannot save the script").and_then(|()| supervisor.starter.make_cgroups())
+        {
+            supervisor.cannot_start(format!("{error:#}"));
         } else if let Err(error) = supervisor.start_tasks() {
             supervisor.fail(format!("{error:#}"));
         }
@@ -174,11 +180,22 @@ impl<'a> Supervisor<'a> {
 
     fn start_tasks(&mut self) -> Result<()> {
         let launch = &self.briefing.launch;
-        self.starter.prepare()?;
+        self.starter.seat_tasks()?;
         for (place, &rank) in launch.part.ranks.iter().enumerate() {
             let ends = self.streams.add(&launch.work, rank)?;
             let wire_up = self.mpi.add(rank)?;
-            self.tasks.insert(self.starter.start_task(place, ends, wire_up).context("cannot start a task")?, place);
+            match self.starter.start_task(place, ends, wire_up) {
+                Ok((stand_in, task)) => {
+                    self.stand_ins.extend(stand_in);
+                    self.tasks.insert(task, place);
+                }
+                // With many tasks, it may be the step that asks too much.
+                Err(error) if place == 0 => self.cannot_start(format!("cannot start a task: {error}")),
+                Err(error) => return Err(error).context("cannot start a task"),
+            }
+            if self.stage != Stage::Running {
+                return Ok(());
+            }
         }
         self.plan_sample();
         self.helpers.extend(self.meter.watch_gpus(&self.briefing.own_gpus())?);
@@ -296,6 +313,8 @@ impl<'a> Supervisor<'a> {
                 ToNode::InputEnded => self.streams.end_input(),
                 ToNode::Resize(size) => self.streams.resize(size),
                 ToNode::Signal(signal) => self.control(Control::Signal(signal, Reach::Descendants)),
+                // Why a script ended decides its job's fate, which is for the server to say.
+                ToNode::Stop { .. } if self.briefing.launch.step.id == StepId::Batch => {}
                 ToNode::Stop { why, gently } => self.stop(why, gently),
                 ToNode::Mpi(message) => self.mpi.deliver(message),
                 ToNode::Fence(number, dialect, fence) => self.fences.hear(number, dialect, fence, &mut self.clients),
@@ -316,6 +335,7 @@ impl<'a> Supervisor<'a> {
 
     fn control(&mut self, control: Control) {
         match control {
+            Control::Signal(libc::SIGCONT, _) if self.clock.is_suspended() => {}
             Control::Signal(signal, Reach::Tasks) => self.tasks.keys().for_each(|&pid| sys::kill(pid, signal)),
             Control::Signal(signal, Reach::Descendants) => drop(self.signal_all(&[signal])),
             Control::Stop { why, gently } => self.stop(why, gently),
@@ -339,6 +359,7 @@ impl<'a> Supervisor<'a> {
             Alarm::TimeLimit => self.stop(Stop::TimeLimit, true),
             Alarm::ClientOverdue => self.stop(Stop::Abandoned, true),
             Alarm::Kill => self.kill(),
+            Alarm::Unkillable => self.give_up_on_survivors(),
             Alarm::Sample => self.sample(),
             Alarm::HelpersOverdue => {
                 self.helpers.clear();
@@ -349,13 +370,13 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Returns how many processes there were.
-    fn signal_all(&self, signals: &[i32]) -> usize {
+    /// Returns the processes.
+    fn signal_all(&self, signals: &[i32]) -> Vec<Pid> {
         let family = family::Census::take().descendants(getpid(), &self.helpers);
         for &signal in signals {
             family.iter().for_each(|&pid| sys::kill(pid, signal));
         }
-        family.len()
+        family
     }
 
     /// The step cannot go on, through no fault of its tasks.
@@ -389,7 +410,7 @@ impl<'a> Supervisor<'a> {
     fn kill(&mut self) {
         if self.stage <= Stage::Killing {
             self.stage = Stage::Killing;
-            self.signal_all(&[libc::SIGKILL]);
+            self.await_deaths(self.signal_all(&[libc::SIGKILL]));
         }
     }
 
@@ -413,11 +434,10 @@ impl<'a> Supervisor<'a> {
                 self.take_last_measures();
                 self.briefing.cgroups.remove();
                 self.report.ended = Some(SystemTime::now().into());
-                self.report.failure = self.report.failure.take().or_else(|| self.starter.first_failure());
             }
             Stage::Running if self.tasks.is_empty() => {
-                self.stage = Stage::Killing;
-                self.report.leftovers = self.signal_all(&[libc::SIGKILL]) as u32;
+                self.kill();
+                self.report.leftovers = self.killed.len() as u32;
             }
             // A process can fork between being seen and being killed.
             Stage::Killing => self.kill(),
@@ -430,11 +450,21 @@ impl<'a> Supervisor<'a> {
             self.helpers.swap_remove(helper);
             return;
         }
+        if self.stand_ins.remove(&pid) {
+            return;
+        }
         let place = self.tasks.remove(&pid);
         self.report.usage += self.credit(usage, place);
         let was_running = self.stage == Stage::Running;
         self.notice_oom_kills();
         let Some(place) = place else { return };
+        if exit != Exit::SUCCESS && self.report.failure.is_none() {
+            match self.starter.first_failure() {
+                Some(Failure::OfNode(reason)) => return self.cannot_start(reason),
+                Some(Failure::OfTask(reason)) => self.report.failure = Some(reason),
+                None => {}
+            }
+        }
         let rank = self.briefing.launch.part.ranks[place];
         // A shell whose child was killed exits with the same status.
         let was_killed = exit.status() == Exit::Signal(libc::SIGKILL as u8).status();

@@ -7,13 +7,15 @@ use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use bstr::{BString, ByteSlice};
+use muster_host::program::Program;
 use muster_model::*;
 use muster_slurm::environment::{self, Place};
 use muster_slurm::file_pattern;
-use muster_wire::hosts::{Launch, Work};
+use muster_wire::hosts::{Launch, Work, hook_timeout};
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
@@ -22,7 +24,7 @@ use nix::unistd::{self, Gid, Pid};
 
 use super::mpi::WireUp;
 use super::streams::Ends;
-use super::{binding, limits, login, scratch};
+use super::{binding, limits, login, scratch, stand_in};
 use crate::briefing::{Briefing, bytes, path};
 use crate::cgroup::Limits;
 use crate::seating::{Seat, Seating};
@@ -42,6 +44,17 @@ const OUTER_WIRE_UP: [&str; 9] = [
 ];
 
 const LOG_SECONDS: u32 = 5;
+/// A user's own task prolog or epilog has only their job's time limit.
+const NO_LIMIT: Duration = Duration::from_secs(u32::MAX as u64);
+/// The first byte of each line in [`Starter::failures`].
+const OF_NODE: char = 'N';
+const OF_TASK: char = 'T';
+
+/// Why a task could not start.
+pub(super) enum Failure {
+    OfNode(String),
+    OfTask(String),
+}
 
 pub(super) struct Starter<'a> {
     briefing: &'a Briefing,
@@ -78,11 +91,16 @@ impl<'a> Starter<'a> {
     }
 
     /// Call before any task is started.
-    pub(super) fn prepare(&mut self) -> Result<()> {
-        let Briefing { launch: Launch { job, step, part, .. }, cpus, cgroups, .. } = self.briefing;
+    pub(super) fn seat_tasks(&mut self) -> Result<()> {
+        let Briefing { launch: Launch { step, part, .. }, cpus, .. } = self.briefing;
         let (gpus, tasks) = (self.briefing.own_gpus(), part.ranks.len());
         self.seats =
             Seating { cpus, gpus, tasks, cpus_per_task: step.cpus_per_task, bindings: &self.bindings }.seats()?;
+        Ok(())
+    }
+
+    pub(super) fn make_cgroups(&self) -> Result<()> {
+        let Briefing { launch: Launch { job, step, part, .. }, cpus, cgroups, .. } = self.briefing;
         cgroups.create(&Limits {
             cpus: cpus.iter().map(|cpu| cpu.id).collect(),
             job_mb: job.share_of(&part.node).map_or(0, |share| share.memory_mb),
@@ -105,10 +123,14 @@ impl<'a> Starter<'a> {
         self.briefing.cgroups.enter(place, others.flat_map(|(gpu, _)| &gpu.files))
     }
 
-    pub(super) fn first_failure(&self) -> Option<String> {
+    pub(super) fn first_failure(&self) -> Option<Failure> {
         let mut lines = [0; 4096];
         let length = (&self.failures.0).read(&mut lines).ok()?;
-        Some(lines[..length].lines().next()?.to_str_lossy().into_owned())
+        let line = lines[..length].lines().next()?.to_str_lossy();
+        Some(match line.strip_prefix(OF_NODE) {
+            Some(reason) => Failure::OfNode(reason.into()),
+            None => Failure::OfTask(line.strip_prefix(OF_TASK)?.into()),
+        })
     }
 
     /// Runs `work` in a child that is the job's user. What goes wrong goes to the node's log.
@@ -126,7 +148,8 @@ impl<'a> Starter<'a> {
         })
     }
 
-    pub(super) fn start_task(&mut self, place: usize, ends: Ends, wire_up: WireUp) -> io::Result<Pid> {
+    /// Returns the task's stand-in, if it needs one, and the task.
+    pub(super) fn start_task(&mut self, place: usize, ends: Ends, wire_up: WireUp) -> io::Result<(Option<Pid>, Pid)> {
         let keeper = self.gate.1.take();
         let passed = ends.standard.iter().chain([&wire_up.socket]).flatten().map(AsRawFd::as_raw_fd);
         let keep: Vec<_> = passed
@@ -138,13 +161,21 @@ impl<'a> Starter<'a> {
             files: self.file_names(place),
             variables: (!self.context().login).then(|| self.variables(place, Environment::new())),
         };
-        sys::fork(&keep, || {
-            let Err(error) = self.become_task(place, prepared, ends, wire_up, keeper);
-            let _ = (&self.failures.1).write_all(format!("{error:#}\n").as_bytes());
+        let task = || {
+            if let Err(error) = self.enter_node(place, ends) {
+                let _ = (&self.failures.1).write_all(format!("{OF_NODE}{error:#}\n").as_bytes());
+                return 1;
+            }
+            let Err(error) = self.become_task(place, prepared, wire_up, keeper);
+            let _ = (&self.failures.1).write_all(format!("{OF_TASK}{error:#}\n").as_bytes());
             eprintln!("muster: error: {}: {error:#}", self.briefing.launch.part.node);
             // As Slurm does, a program that cannot be run exits with the system's error number.
             error.downcast_ref::<CannotRun>().map_or(1, |cannot| cannot.errno as i32)
-        })
+        };
+        match self.briefing.account.uid == unistd::geteuid().as_raw() {
+            true => stand_in::fork(&keep, task).map(|(stand_in, task)| (Some(stand_in), task)),
+            false => sys::fork(&keep, task).map(|task| (None, task)),
+        }
     }
 
     fn become_user(&self) -> Result<()> {
@@ -162,14 +193,8 @@ impl<'a> Starter<'a> {
         Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
     }
 
-    fn become_task(
-        &self,
-        place: usize,
-        prepared: Prepared,
-        ends: Ends,
-        wire_up: WireUp,
-        keeper: Option<PipeWriter>,
-    ) -> Result<std::convert::Infallible> {
+    /// The part of a task's start that nothing the user has chosen bears on, and so whose failure is the node's.
+    fn enter_node(&self, place: usize, ends: Ends) -> Result<()> {
         unistd::setsid()?;
         // Until the task has its own, this is the node's log, which is no place for a user's words.
         let nothing = OwnedFd::from(OpenOptions::new().read(true).write(true).open("/dev/null")?);
@@ -180,6 +205,24 @@ impl<'a> Starter<'a> {
         }
         self.enter_cgroups(place)?;
         self.become_user()?;
+        // Once its script has run, a job may have done anything to these.
+        if let Work::Script(_) = self.briefing.launch.work {
+            for file in [&self.briefing.files.script(), &self.briefing.scratch] {
+                unistd::access(file, unistd::AccessFlags::X_OK)
+                    .with_context(|| format!("the job cannot use {}", file.display()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn become_task(
+        &self,
+        place: usize,
+        prepared: Prepared,
+
+        wire_up: WireUp,
+        keeper: Option<PipeWriter>,
+    ) -> Result<std::convert::Infallible> {
         let entered = std::env::set_current_dir(self.work_dir());
         self.open_files(place, &prepared.files, keeper)?;
         if let Err(error) = entered {
@@ -195,10 +238,9 @@ impl<'a> Starter<'a> {
             environment.entry(name.into()).or_insert(value.into());
         }
         let [site_prolog, _] = self.site_hooks();
-        for prolog in
-            site_prolog.into_iter().chain(self.tasks().and_then(|tasks| tasks.prolog.as_ref()).map(|own| path(own)))
-        {
-            login::run_prolog(prolog, &mut environment)?;
+        let own_prolog = self.tasks().and_then(|tasks| tasks.prolog.as_ref()).map(|own| (path(own), NO_LIMIT));
+        for (prolog, limit) in site_prolog.into_iter().chain(own_prolog) {
+            login::run_prolog(prolog, limit, &mut environment)?;
         }
         if let Some(socket) = &wire_up.socket {
             fcntl(socket, FcntlArg::F_SETFD(FdFlag::empty()))?;
@@ -234,9 +276,10 @@ impl<'a> Starter<'a> {
         path(self.tasks().map_or(&self.briefing.launch.job.request.work_dir, |tasks| &tasks.work_dir))
     }
 
-    fn site_hooks(&self) -> [Option<&'a Path>; 2] {
+    /// The task prolog and the task epilog, each with its time limit.
+    fn site_hooks(&self) -> [Option<(&'a Path, Duration)>; 2] {
         let site = &self.briefing.launch.site;
-        [site.task_prolog.as_deref(), site.task_epilog.as_deref()]
+        [&site.task_prolog, &site.task_epilog].map(|hook| Some((hook.as_deref()?, hook_timeout(site.timeout_seconds))))
     }
 
     fn place(&self, local: usize) -> Place<'a> {
@@ -335,16 +378,20 @@ impl<'a> Starter<'a> {
 
     /// Runs the user's task epilog, and then the site's, if there are any.
     pub(super) fn start_epilogs(&self, place: usize) -> Option<Pid> {
-        let own = self.tasks().and_then(|tasks| tasks.epilog.as_ref()).map(|own| path(own));
+        let own = self.tasks().and_then(|tasks| tasks.epilog.as_ref()).map(|own| (path(own), NO_LIMIT));
         let epilogs: Vec<_> = own.into_iter().chain(self.site_hooks()[1]).collect();
         let run = || {
             self.enter_cgroups(place)?;
             self.become_user()?;
             let _ = std::env::set_current_dir(self.work_dir());
             let environment = self.environment(place, None);
-            for epilog in &epilogs {
-                let status = login::command(epilog, &environment).stderr(std::process::Stdio::null()).status();
-                status.with_context(|| format!("cannot run the task epilog {epilog:?}"))?;
+            for &(epilog, limit) in &epilogs {
+                // The node's log is no place for the words of a user's own.
+                if let Err(failure) = Program::new(login::command(epilog, &environment), limit).run()
+                    && limit != NO_LIMIT
+                {
+                    eprintln!("the task epilog {} of {} {failure}", epilog.display(), self.briefing.launch.key());
+                }
             }
             Ok(())
         };

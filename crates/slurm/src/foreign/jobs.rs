@@ -117,7 +117,7 @@ pub fn job(fields: &Fields) -> Option<Job> {
         shares: shares(fields),
         suspended_since: None,
         suspended_ms: 0,
-        awaited_epilogs: Default::default(),
+        ..Run::default()
     });
     let estimate = |start| Box::new(Estimate { start, nodes: String::new(), cpus: 0, partition: partition.clone() });
     Some(Job {
@@ -155,6 +155,8 @@ pub fn job(fields: &Fields) -> Option<Job> {
         worst_step_exit: Exit::SUCCESS,
         cpu_time: CpuTime::default(),
         failure: None,
+        mishaps: None,
+        is_from_untrusted_host: false,
         owner: Arc::new(owner),
         request: Arc::new(JobRequest {
             name: fields.text("JobName"),

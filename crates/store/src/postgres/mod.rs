@@ -154,6 +154,10 @@ impl From<tokio_postgres::Error> for Error {
         };
         match PASSING.iter().any(|class| said.code().code().starts_with(class)) {
             true => Self::Unreachable(said.message().into()),
+            // The classes for a value that it cannot hold, and for a broken constraint.
+            false if ["22", "23"].iter().any(|class| said.code().code().starts_with(class)) => {
+                Self::Conflict(format!("PostgreSQL says: {}", said.message()))
+            }
             false => Self::Refused(format!("PostgreSQL says: {}", said.message())),
         }
     }

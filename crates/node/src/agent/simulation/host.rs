@@ -10,6 +10,13 @@ pub(super) struct Host {
     pub connection: Option<usize>,
     /// The steps that have files in the state folder.
     pub supervisors: BTreeMap<StepKey, Supervisor>,
+    pub launches: BTreeMap<StepKey, HeldStep>,
+    /// How each epilog went, until its job has ended.
+    epilogs: BTreeMap<Guest, Option<String>>,
+    /// It can start nothing.
+    pub is_sick: bool,
+    /// Its agent has found that out.
+    failed_check: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -31,7 +38,17 @@ impl Supervisor {
 
 impl Host {
     pub(super) fn new(name: String) -> Self {
-        Self { name, boots: 0, ledger: None, connection: None, supervisors: BTreeMap::new() }
+        Self {
+            name,
+            boots: 0,
+            ledger: None,
+            connection: None,
+            supervisors: BTreeMap::new(),
+            launches: BTreeMap::new(),
+            epilogs: BTreeMap::new(),
+            is_sick: false,
+            failed_check: None,
+        }
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = StepKey> {
@@ -62,7 +79,9 @@ impl World {
             (Some(ledger), None, Some(leader)) => {
                 let contact =
                     Contact { incarnation: own.boots.to_string(), uptime_ms: self.now.0 as u64, ..Contact::default() };
-                let up = [Up::Hello(Box::new((contact, ledger.inventory())))].into();
+                let hosted = own.epilogs.keys().copied().collect();
+                let inventory = Inventory { hosted, failed_check: own.failed_check.clone(), ..ledger.inventory() };
+                let up = [Up::Hello(Box::new((contact, inventory)))].into();
                 own.connection = Some(self.connections.len());
                 self.connections.push(Connection { host, epoch: leader.epoch, up, down: [].into(), abandoned: None });
             }
@@ -79,7 +98,16 @@ impl World {
         self.note(format_args!("connection {id} is given up by its agent"));
     }
 
+    pub(super) fn heal(&mut self, host: usize) {
+        self.hosts[host].is_sick = false;
+        if self.hosts[host].failed_check.take().is_some() {
+            self.note(format_args!("n{} is well again", host + 1));
+            self.abandon_connection(host);
+        }
+    }
+
     pub(super) fn kill_agent(&mut self, host: usize) {
+        self.hosts[host].failed_check = None;
         self.note(format_args!("the agent of n{} dies", host + 1));
         self.abandon_connection(host);
         let Host { ledger, supervisors, .. } = &mut self.hosts[host];
@@ -109,16 +137,25 @@ impl World {
     }
 
     pub(super) fn obey(&mut self, host: usize) {
-        let repeats = self.fails(8);
-        let Host { name, ledger: Some(ledger), connection: Some(id), supervisors, .. } = &mut self.hosts[host] else {
+        let (repeats, hook_fails) = (self.fails(8), self.fails(25));
+        let Host { name, ledger: Some(ledger), connection: Some(id), supervisors, launches, epilogs, .. } =
+            &mut self.hosts[host]
+        else {
             return;
         };
-        let Connection { down, epoch, .. } = &mut self.connections[*id];
+        let Connection { down, up, epoch, .. } = &mut self.connections[*id];
         let Some(order) = (if repeats { down.front().cloned() } else { down.pop_front() }) else { return };
         self.story.push(format!("{:>7} {name} hears {order:?}", self.now.0));
         match order {
             Down::Welcome => assert!(ledger.follows(*epoch)),
-            Down::Launch(step, given_up) if ledger.open(step, ()) => {
+            Down::Epilog(guest) => {
+                let failure = epilogs.entry(guest).or_insert(hook_fails.then(|| "the epilog failed".into()));
+                up.push_back(Up::EpilogEnded(guest, failure.clone()));
+            }
+            Down::Vacate(guest) => drop(epilogs.remove(&guest)),
+            Down::Launch(Quiet(held), given_up) if ledger.open(held.job.step_key(held.step.id), ()) => {
+                let step = held.job.step_key(held.step.id);
+                launches.insert(step, *held);
                 let still_runs =
                     |old: &StepKey| old.job != step.job && matches!(supervisors.get(old), Some(Supervisor::Running(_)));
                 assert!(!given_up.iter().any(still_runs), "{name} takes new work before it has ended {given_up:?}");
@@ -137,15 +174,37 @@ impl World {
     /// Takes one of the host's steps on to its start, or its end.
     pub(super) fn run_a_process(&mut self, host: usize) {
         let Some(step) = self.rng.choice(Vec::from_iter(self.hosts[host].running())) else { return };
-        let lingers = self.fails(2);
-        let supervisor = self.hosts[host].supervisors.get_mut(&step).unwrap();
+        let (lingers, mishap) = (self.fails(2), self.fails(20).then(|| self.rng.bool()));
+        let Host { name, supervisors, launches, is_sick, failed_check, ledger, .. } = &mut self.hosts[host];
+        let supervisor = supervisors.get_mut(&step).unwrap();
+        let fault = match mishap {
+            _ if *is_sick => Some(FaultKind::FailedCheck),
+            Some(true) if self.has_hooks => Some(FaultKind::Prolog),
+            Some(false) => Some(FaultKind::Unsuitable),
+            _ => None,
+        };
         match supervisor.clone() {
+            Supervisor::Starting(None) if fault.is_some() && ledger.is_some() => {
+                let kind = fault.unwrap();
+                *failed_check = failed_check.take().or(is_sick.then(|| "it is sick".into()));
+                let report =
+                    Report::faulted(name, Fault { kind, reason: "it cannot start".into(), is_before_start: true });
+                *supervisor = Supervisor::Gone(Remains::Ended(report.into()));
+                self.notice_end(host, step);
+            }
             Supervisor::Starting(stop) => {
                 *supervisor = Supervisor::Running(stop);
-                *self.starts.entry((step, host)).or_default() += 1;
+                assert!(self.parts_run.insert((step, launches[&step].step.key, host)), "{step} has run twice");
+                assert!(step.step != StepId::Batch || self.scripts_run.insert(step), "{step} has run on two hosts");
+                let committed = self.disk.jobs.get(&step.job).is_some_and(|job| step.attempt <= job.attempt);
+                let family = launches[&step].job.family();
+                assert!(committed || self.disturbed_by_restore.contains(&family), "{step} ran before it was committed");
             }
             Supervisor::Running(stop) if !lingers => {
-                let report = stop.map_or(Report { exit: exit_of(step.job), ..Report::default() }, Report::stopped);
+                let mut report = stop.map_or(Report { exit: exit_of(step.job), ..Report::default() }, Report::stopped);
+                report.ended = Some(self.now);
+                let stuck = Fault { kind: FaultKind::Unkillable, reason: "it is stuck".into(), is_before_start: false };
+                report.fault = (mishap == Some(true)).then(|| stuck.into());
                 *supervisor = Supervisor::Gone(Remains::Ended(Box::new(report)));
                 self.note(format_args!("{step} ends on n{}", host + 1));
                 self.notice_end(host, step);

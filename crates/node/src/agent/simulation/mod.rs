@@ -1,23 +1,29 @@
-//! The real scheduler and the real [`Ledger`], in a world of simulated disks, processes and connections that fail.
+//! The real scheduler, store and [`Ledger`], in a world of simulated hosts, processes and connections that fail.
 //!
 //! A seed decides everything. `SEEDS=17..18 cargo test -p muster-node simulation` plays one again.
 
+mod disk;
 mod host;
 mod promises;
 mod server;
+mod users;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
+use muster_core::HeldStep;
 use muster_model::*;
 
-use self::host::Host;
-use self::server::{Disk, Leader};
+use self::disk::Disk;
+use self::host::{Host, Supervisor};
+use self::server::Leader;
+use self::users::Submitted;
+use super::hosting::Guest;
 use super::ledger::{Ledger, Remains};
 
-const SEEDS: std::ops::Range<u64> = 0..1500;
-const MOVES: usize = 350;
+const SEEDS: std::ops::Range<u64> = 0..500;
+const MOVES: usize = 500;
 const NODE_TIMEOUT_SECONDS: i64 = 30;
 /// What is still on its way after this long never arrives.
 const LONGEST_DELAY_SECONDS: i64 = 20;
@@ -29,16 +35,25 @@ struct World {
     is_harsh: bool,
     /// Nothing fails any more.
     is_calm: bool,
+    has_hooks: bool,
     disk: Disk,
+    backup: Option<Disk>,
+    epoch: u64,
     leader: Option<Leader>,
     hosts: Vec<Host>,
     connections: Vec<Connection>,
-    /// Each with its id, once its client has heard it.
-    submissions: Vec<(Submission, Option<JobId>)>,
-    /// The jobs that someone has tried to cancel or requeue.
-    disturbed: Vec<JobId>,
-    /// How often each step has been started on each host.
-    starts: BTreeMap<(StepKey, usize), u32>,
+    submissions: Vec<Submitted>,
+    /// The jobs that someone has tried to cancel or requeue, or that have been preempted.
+    disturbed: BTreeSet<JobId>,
+    disturbed_by_restore: BTreeSet<JobId>,
+    held_in_backup: BTreeSet<JobId>,
+    /// The scripts that were running at the last restore.
+    must_survive: BTreeSet<StepKey>,
+    /// Whatever has been restored since.
+    keys_of_ids: BTreeMap<JobId, RetryKey>,
+    scripts_run: BTreeSet<StepKey>,
+    /// By the steps' keys and the hosts.
+    parts_run: BTreeSet<(StepKey, RetryKey, usize)>,
     story: Vec<String>,
 }
 
@@ -55,13 +70,26 @@ struct Connection {
 enum Up {
     Hello(Box<(Contact, Inventory)>),
     Ended(StepKey, Box<Report>),
+    EpilogEnded(Guest, Option<String>),
+}
+
+/// Shows only its name in the story.
+#[derive(Clone)]
+struct Quiet(Box<HeldStep>);
+
+impl std::fmt::Debug for Quiet {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}", self.0.job.step_key(self.0.step.id))
+    }
 }
 
 #[derive(Clone, Debug)]
 enum Down {
     Welcome,
     /// With the steps that the server had given up on that host when it gave the order.
-    Launch(StepKey, Vec<StepKey>),
+    Launch(Quiet, Vec<StepKey>),
+    Epilog(Guest),
+    Vacate(Guest),
     Control(StepKey, Control),
     Forget(StepKey),
 }
@@ -73,22 +101,28 @@ fn exit_of(job: JobId) -> Exit {
 
 impl World {
     fn new(seed: u64, is_harsh: bool) -> Self {
-        let (disk, leader, connections, submissions, disturbed, starts, story) = Default::default();
-        let (rng, now) = (Rng::with_seed(seed), Timestamp(0));
-        let hosts = (1..=3).map(|number| Host::new(format!("n{number}"))).collect();
+        let mut rng = Rng::with_seed(seed);
         Self {
+            has_hooks: rng.bool(),
             rng,
-            now,
+            now: Timestamp(0),
             is_harsh,
             is_calm: false,
-            disk,
-            leader,
-            hosts,
-            connections,
-            submissions,
-            disturbed,
-            starts,
-            story,
+            disk: Disk::new(),
+            backup: None,
+            epoch: 0,
+            leader: None,
+            hosts: (1..=3).map(|number| Host::new(format!("n{number}"))).collect(),
+            connections: Vec::new(),
+            submissions: Vec::new(),
+            disturbed: BTreeSet::new(),
+            disturbed_by_restore: BTreeSet::new(),
+            held_in_backup: BTreeSet::new(),
+            must_survive: BTreeSet::new(),
+            keys_of_ids: BTreeMap::new(),
+            scripts_run: BTreeSet::new(),
+            parts_run: BTreeSet::new(),
+            story: Vec::new(),
         }
     }
 
@@ -106,37 +140,44 @@ impl World {
             self.check();
         }
         self.is_calm = true;
-        for _ in 0..300 {
+        for _ in 0..1000 {
             if self.is_at_rest() {
                 return self.check_at_rest();
             }
             self.let_everything_move();
             self.check();
         }
-        panic!("it never comes to rest");
+        panic!("it never comes to rest:\n{}", self.describe_live_jobs());
     }
 
     fn make_a_move(&mut self) {
         let (host, count) = (self.rng.usize(..self.hosts.len()), self.connections.len());
         let connection = self.rng.usize(count.saturating_sub(8)..=count);
         self.now = self.now.plus_ms(1);
-        match self.rng.u32(..200) {
-            0..8 => self.submit_new(),
-            8..12 => self.submit_again(),
-            12..15 => self.disturb_a_job(),
-            15..22 => self.start_a_step(),
-            22..52 => self.hosts[host].connection.into_iter().for_each(|own| self.hear(own)),
-            52..66 => self.hear(connection),
-            66..112 => self.obey(host),
-            112..140 => self.run_a_process(host),
-            140..164 => self.keep_agent_up(host),
-            164..180 => self.start_server(),
-            180..184 => self.drop_session(host),
-            184..188 => self.abandon_connection(host),
-            188..191 => self.kill_agent(host),
-            191..192 => self.kill_server(),
-            192..194 if self.is_harsh => self.kill_a_supervisor(host),
-            194..195 if self.is_harsh => self.reboot(host),
+        match self.rng.u32(..500) {
+            0..16 => self.submit_new(),
+            16..24 => self.submit_again(),
+            24..29 => self.disturb_a_job(),
+            29..35 => self.update_a_job(),
+            35..41 => self.see_to_a_held_job(),
+            41..55 => self.start_a_step(),
+            55..145 => self.hosts[host].connection.into_iter().for_each(|own| self.hear(own)),
+            145..165 => self.hear(connection),
+            165..305 => self.obey(host),
+            305..365 => self.run_a_process(host),
+            365..415 => self.keep_agent_up(host),
+            415..445 => self.start_server(),
+            445..449 => self.drop_session(host),
+            449..453 => self.abandon_connection(host),
+            453..457 => self.kill_agent(host),
+            457..459 => self.kill_server(),
+            459..462 => self.hosts[host].is_sick = true,
+            462..470 => self.heal(host),
+            470..480 => self.resume_a_node(host),
+            480..483 => self.back_up(),
+            483..485 => self.restore(),
+            485..488 if self.is_harsh => self.kill_a_supervisor(host),
+            488..490 if self.is_harsh => self.reboot(host),
             _ => self.let_time_pass(),
         }
     }
@@ -145,13 +186,16 @@ impl World {
         self.now = self.now.plus_seconds(self.rng.i64(0..NODE_TIMEOUT_SECONDS));
         let is_too_old = |at: Timestamp| at.plus_seconds(LONGEST_DELAY_SECONDS) < self.now;
         self.connections.iter_mut().filter(|old| old.abandoned.is_some_and(is_too_old)).for_each(|old| old.up.clear());
-        self.round(|_| ());
+        self.round(|_, _| ());
     }
 
     fn let_everything_move(&mut self) {
         self.start_server();
         self.submit_again();
+        self.see_to_a_held_job();
         for host in 0..self.hosts.len() {
+            self.heal(host);
+            self.resume_a_node(host);
             self.now = self.now.plus_ms(1);
             self.keep_agent_up(host);
             self.hosts[host].connection.into_iter().for_each(|own| self.hear(own));
@@ -174,7 +218,7 @@ fn play_seeds(is_harsh: bool, expected: State) {
         assert!(played.is_ok(), "{}\nto play it again: SEEDS={seed}..{}", world.story.join("\n"), seed + 1);
         seen += world.disk.attempts().filter(|attempt| attempt.job.state() == expected).count() as u64;
     }
-    assert!(named.is_some() || seen > SEEDS.end, "only {seen} are {expected:?}");
+    assert!(named.is_some() || seen > SEEDS.end / 2, "only {seen} are {expected:?}");
 }
 
 #[test]

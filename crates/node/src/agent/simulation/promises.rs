@@ -1,5 +1,7 @@
 //! What must hold after every move, and what must hold once the faults have stopped.
 
+use muster_core::Cluster;
+
 use super::*;
 
 impl World {
@@ -12,43 +14,154 @@ impl World {
                 "a retry made a second job"
             );
         }
-        for ((_, printed), made) in self.submissions.iter().zip(made) {
-            assert!(printed.is_none() || *printed == made, "job {printed:?} is lost");
+        for (Submitted { answer, may_be_lost, .. }, made) in self.submissions.iter().zip(made) {
+            let printed = answer.and_then(Result::ok);
+            assert!(printed.is_none() || printed == made || *may_be_lost, "job {printed:?} is lost");
         }
-        for (&(step, _), &count) in &self.starts {
-            assert_eq!(count, 1, "{step} has run twice");
-            assert!(step.attempt <= self.disk.jobs[&step.job].attempt, "{step} ran before it was committed");
-        }
+
         let Some(Leader { cluster, sessions, .. }) = &self.leader else { return };
         for (&id, job) in self.disk.jobs.iter().filter(|(_, job)| !job.has_ended()) {
             assert_eq!(cluster.job(id).map(|own| &**own), Some(job), "memory and the disk differ");
         }
         for (host, session) in self.hosts.iter().zip(sessions) {
-            let held = |job: &Job| job.share_of(&host.name).filter(|_| !job.has_ended()).map(|share| share.cpus.len());
-            assert!(self.disk.jobs.values().filter_map(held).sum::<u32>() <= 2, "{} is overfull", host.name);
+            let mut taken = IndexSet::default();
+            for share in self.shares_on(&host.name) {
+                assert!(!taken.intersects(&share.cpus), "two jobs have a CPU of {}", host.name);
+                taken.add(&share.cpus);
+            }
+            assert_eq!(cluster.node(&host.name).unwrap().used_cpus, taken.len());
             if self.is_harsh && session.is_err_and(|since| since.plus_seconds(NODE_TIMEOUT_SECONDS) <= cluster.now()) {
-                let is_kept = |job: &Job| job.is_running() && held(job).is_some();
+                let is_kept = |job: &Job| job.is_running() && job.share_of(&host.name).is_some();
                 assert!(!self.disk.jobs.values().any(is_kept), "{} is dead, and still has a job", host.name);
             }
         }
     }
 
+    fn shares_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Share> {
+        let live = self.disk.jobs.values().filter(|job| !job.has_ended());
+        live.flat_map(Job::held_shares).filter(move |share| share.node == node)
+    }
+
+    /// Of a record that has just been committed.
+    pub(super) fn check_record(&mut self, Record { job: id, event, .. }: &Record) {
+        let job = &self.disk.jobs[id];
+        match event {
+            Event::Created(_) => {
+                assert_eq!(*self.keys_of_ids.entry(*id).or_insert(job.key), job.key, "the id {id} is given twice");
+            }
+            Event::Started { .. } => job.request.dependency.iter().for_each(|asked| self.check_dependency(*id, asked)),
+            Event::Ending { outcome: Outcome::Stopped(Stop::Preempted { .. }), .. } => {
+                _ = self.disturbed.insert(job.family())
+            }
+            _ => {}
+        }
+    }
+
+    fn check_dependency(&self, id: JobId, asked: &Dependency) {
+        for condition in &asked.conditions {
+            let Awaited::Job(milestone, target) = condition.on else { continue };
+            let members = || self.disk.jobs.values().filter(|job| job.family() == target.id());
+            let successes: u32 = members().filter(|job| job.state() == State::Completed).map(Job::count).sum();
+            let has_succeeded =
+                members().next().is_some_and(|job| job.request.array.as_ref().map_or(1, |all| all.count) == successes);
+            let is_met = match milestone {
+                Milestone::Succeeded => has_succeeded,
+                Milestone::Failed => !has_succeeded && members().all(Job::has_ended),
+                _ => members().all(Job::has_ended),
+            };
+            // An adopted job's dependency was met in the past that has been lost.
+            assert!(
+                is_met
+                    || self.disk.jobs[&id].attempt > 0
+                    || self.disturbed_by_restore.contains(&self.disk.jobs[&id].family()) && members().next().is_none(),
+                "job {id} starts, though {condition:?}"
+            );
+        }
+    }
+
+    /// A job that fits now and delays no one has started. This is worked out from the record alone.
+    pub(super) fn check_nothing_is_idle(&self, cluster: &Cluster) {
+        if cluster.has_backlog() || cluster.awaits_nodes_until().is_some() {
+            return;
+        }
+        let holders = || self.disk.jobs.values().filter(|job| job.run.is_some() && !job.has_ended());
+        let is_ready = |job: &&Job| {
+            let throttle = job.request.array.as_ref().and_then(|array| array.throttle).unwrap_or(u32::MAX);
+            let running = holders().filter(|other| other.family() == job.family()).count() as u32;
+            job.is_pending() && job.hold.is_none() && job.dependency.is_none() && running < throttle
+        };
+        let ready = Vec::from_iter(self.disk.jobs.values().filter(is_ready));
+        if ready.is_empty() {
+            return;
+        }
+        let partitions = cluster.view().partitions;
+        let nodes_of = |job: &Job| &partitions.iter().find(|own| own.name == job.request.partitions[0]).unwrap().nodes;
+        let fits_on = |job: &Job, is_allowed: &dyn Fn(&String) -> bool| {
+            let has_failed = |node: &String| job.faults().iter().any(|met| met.node == *node);
+            let is_free =
+                |node: &&String| cluster.takes_jobs(node) && self.shares_on(node).count() < 2 && !has_failed(node);
+            nodes_of(job).iter().filter(is_free).filter(|node| is_allowed(node)).count() as u32
+                >= job.request.shape.least_nodes()
+        };
+        let first_end = holders().map(|job| if job.is_running() { job.expires() } else { self.now }).min();
+        assert!(!ready.iter().all(|job| fits_on(job, &|_| true)), "every waiting job fits");
+        for job in &ready {
+            let is_short = first_end.is_none_or(|end| job.terms.time_limit.after(self.now) <= end);
+            let is_unwanted =
+                |node: &String| ready.iter().all(|other| other.id == job.id || !nodes_of(other).contains(node));
+            assert!(
+                !fits_on(job, &|node| is_short || is_unwanted(node)),
+                "job {} fits, and would delay no one:\n{}",
+                job.id,
+                self.describe_live_jobs()
+            );
+        }
+    }
+
+    pub(super) fn describe_live_jobs(&self) -> String {
+        let describe = |job: &Job| {
+            let (Terms { partition, time_limit, .. }, nodes) = (&job.terms, hostlist::compress(job.nodes()));
+            let (phase, hold, blocked) = (&job.phase, job.hold, &job.blocked);
+            let wanted = job.request.shape.least_nodes();
+            format!(
+                "job {}: {wanted} node(s) of {partition} for {time_limit}, {phase:?} {nodes}, {hold:?} {blocked:?}\n",
+                job.id
+            )
+        };
+        self.disk.jobs.values().filter(|job| !job.has_ended()).map(describe).collect()
+    }
+
     pub(super) fn is_at_rest(&self) -> bool {
-        self.submissions.iter().all(|(_, id)| id.is_some())
+        !self.submissions.iter().any(Submitted::is_unanswered)
             && self.disk.jobs.values().all(Job::has_ended)
             && self.hosts.iter().all(|host| host.supervisors.is_empty())
     }
 
     pub(super) fn check_at_rest(&self) {
-        for Attempt { job, .. } in self.disk.attempts() {
+        for Attempt { job, .. } in self.disk.attempts().filter(|attempt| attempt.job.count() > 0) {
             let script = job.step_key(StepId::Batch);
-            let runs = self.starts.keys().filter(|(step, _)| *step == script).count();
+            let has_run = self.scripts_run.contains(&script);
             let has_finished = job.phase == Phase::Ended(Outcome::Finished);
-            assert!(runs <= 1, "{script} ran on two hosts");
-            assert!(!has_finished || (runs, job.exit) == (1, exit_of(job.id)), "{script} has a false record");
-            if !self.is_harsh && !self.disturbed.contains(&job.family()) {
-                assert!(has_finished && job.attempt == 0, "a restart has harmed {script}: {:?}", job.phase);
+            assert!(!has_finished || (has_run && job.exit == exit_of(job.id)), "{script} has a false record");
+
+            let is_last = job.attempt == self.disk.jobs[&job.id].attempt;
+            let has_met_fault = job.ending_fault().is_some();
+            if job.ending_fault().is_some_and(|met| met.is_before_script || job.request.requeue) {
+                assert!(!is_last, "{script} is ended by its node's fault");
+                assert!(!has_run || job.request.requeue, "{script} is requeued against its owner's wish");
             }
+            let is_undisturbed = !self.is_harsh && !self.disturbed.contains(&job.family());
+            if is_undisturbed && self.must_survive.contains(&script) {
+                assert!(has_finished || has_met_fault, "the restore has harmed {script}: {:?}", job.phase);
+            }
+            if is_undisturbed && !self.disturbed_by_restore.contains(&job.family()) {
+                let is_hopeless = job.stopped() == Some(&Stop::HopelessDependency);
+                assert!(has_finished || is_hopeless || has_met_fault, "a restart has harmed {script}: {:?}", job.phase);
+                assert_eq!(job.node_failures, 0, "a fault has used up one of the tries of {script}");
+            }
+        }
+        for script in self.must_survive.iter().filter(|_| !self.is_harsh) {
+            assert!(self.disk.jobs.contains_key(&script.job), "{script} was not adopted");
         }
     }
 }

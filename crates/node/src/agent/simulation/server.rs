@@ -1,17 +1,18 @@
-//! The server's side: rounds that may be cut short by a crash, and the users who cause them.
+//! The server's side: rounds that may be cut short by a crash, agents' messages, and restores.
 
 use muster_core::{Cluster, Effect};
 
 use super::*;
 
-#[derive(Default)]
-pub(super) struct Disk {
-    events: BTreeMap<JobId, Vec<(Timestamp, Event)>>,
-    /// As the events have them.
-    pub jobs: BTreeMap<JobId, Job>,
-    facts: BTreeMap<String, Fact>,
-    epoch: u64,
-}
+const ENDED_JOB_SECONDS: u32 = 10;
+/// The partitions overlap on one node, and the first gives way to the last.
+const CONFIG: &str = r#"
+    node = [{ names = "n[1-3]", cpus = 2, memory_mb = 2000 }]
+    partition = [
+        { name = "left", nodes = "n[1-2]", default = true, preemptible = true },
+        { name = "right", nodes = "n[2-3]" },
+        { name = "urgent", nodes = "n1", priority_tier = 2 },
+    ]"#;
 
 pub(super) struct Leader {
     pub cluster: Cluster,
@@ -20,51 +21,30 @@ pub(super) struct Leader {
     pub sessions: Vec<Result<usize, Timestamp>>,
 }
 
-impl Disk {
-    fn commit(&mut self, changes: Changes) {
-        for Record { job, at, event } in changes.records {
-            match event.clone() {
-                Event::Created(new) => assert!(self.jobs.insert(job, *new).is_none(), "job {job} is made twice"),
-                event => drop(self.jobs.get_mut(&job).unwrap().apply(at, event)),
-            }
-            self.events.entry(job).or_default().push((at, event));
-        }
-        self.facts.extend(changes.facts.into_iter().map(|fact| (fact.key(), fact)));
-    }
-
-    pub(super) fn attempts(&self) -> impl Iterator<Item = Attempt> {
-        self.events.values().flat_map(|events| replay(events.iter().cloned()))
-    }
-}
-
 impl World {
     pub(super) fn start_server(&mut self) {
         if self.leader.is_some() {
             return;
         }
+        let hook = self.has_hooks.then(|| "/hook".into());
         let config = Config {
             node_timeout_seconds: if self.is_harsh { NODE_TIMEOUT_SECONDS as u32 } else { u32::MAX },
-            ended_job_seconds: u32::MAX,
-            nodes: vec![NodeConfig {
-                names: Hosts(self.hosts.iter().map(|host| host.name.clone()).collect()),
-                cpus: Some(2),
-                memory_mb: Some(2000),
-                ..NodeConfig::default()
-            }],
-            ..Config::default()
+            ended_job_seconds: ENDED_JOB_SECONDS,
+            prolog: hook.clone(),
+            epilog: hook,
+            ..Config::parse(CONFIG).unwrap()
         };
-        let Disk { jobs, facts, epoch, .. } = &mut self.disk;
-        let last_job = jobs.keys().last().copied().unwrap_or_default();
-        let snapshot = Snapshot {
-            jobs: jobs.values().cloned().map(Into::into).collect(),
-            last_job,
-            facts: facts.values().cloned().collect(),
-        };
-        *epoch += 1;
+        self.epoch = self
+            .disk
+            .store
+            .take_lead(self.disk.store.lease().unwrap(), Timestamp(self.epoch as i64 + 1))
+            .unwrap()
+            .unwrap();
+        let snapshot = self.disk.store.snapshot(self.now.plus_seconds(-i64::from(ENDED_JOB_SECONDS))).unwrap();
         let (cluster, sessions) = (Cluster::new(config, snapshot, self.now), vec![Err(self.now); self.hosts.len()]);
-        self.leader = Some(Leader { cluster, epoch: *epoch, sessions });
+        self.leader = Some(Leader { cluster, epoch: self.epoch, sessions });
         self.note(format_args!("the server starts"));
-        self.round(|_| ());
+        self.round(|_, _| ());
     }
 
     pub(super) fn kill_server(&mut self) {
@@ -72,49 +52,87 @@ impl World {
         self.leader = None;
     }
 
+    pub(super) fn back_up(&mut self) {
+        if self.leader.is_some() {
+            self.note(format_args!("a backup is taken"));
+            self.backup = Some(self.disk.copy(Backup { taken: self.now, ..Backup::default() }));
+        }
+    }
+
+    /// The same backup may be restored again later.
+    pub(super) fn restore(&mut self) {
+        let Some(backup) = &self.backup else { return };
+        let mark = backup.store.backup_mark().unwrap().unwrap();
+        let restored = backup.copy(Backup { last_replaced: self.disk.store.last_id_in_use().unwrap(), ..mark });
+        self.kill_server();
+        self.note(format_args!("the backup is restored"));
+        let lost = std::mem::replace(&mut self.disk, restored);
+
+        self.must_survive.clear();
+        for job in lost.jobs.values().filter(|job| job.is_running()) {
+            let script = job.step_key(StepId::Batch);
+            let is_running = |host: &Host| matches!(host.supervisors.get(&script), Some(Supervisor::Running(None)));
+            self.must_survive.extend(self.hosts.iter().any(is_running).then_some(script));
+        }
+        self.submissions.iter_mut().for_each(|submission| submission.may_be_lost = true);
+        // Whatever the backup has of these, they have run since, or will be asked for again by no one.
+        self.disturbed_by_restore.extend(self.disk.jobs.values().chain(lost.jobs.values()).map(Job::family));
+        self.held_in_backup = self.disk.jobs.values().filter(|job| job.hold.is_some()).map(Job::family).collect();
+    }
+
     /// Returns the command's answer, if its client gets it.
-    pub(super) fn round<T>(&mut self, command: impl FnOnce(&mut Cluster) -> T) -> Option<T> {
+    pub(super) fn round<T>(&mut self, command: impl FnOnce(&mut Cluster, &Disk) -> T) -> Option<T> {
         let mut leader = self.leader.take()?;
         leader.cluster.advance(self.now);
-        let (answer, (changes, effects)) = (command(&mut leader.cluster), leader.cluster.finish_round());
+        let answer = command(&mut leader.cluster, &self.disk);
+        let (changes, effects) = leader.cluster.finish_round();
         if !changes.is_empty() && self.fails(40) {
             self.note(format_args!("the server dies before its commit"));
             return None;
         }
+        let records = changes.records.clone();
         self.disk.commit(changes);
+        records.iter().for_each(|record| self.check_record(record));
         for effect in effects {
-            if self.fails(80) {
+            if self.fails(150) {
                 self.note(format_args!("the server dies after its commit"));
                 return None;
             }
             self.carry_out(&leader, effect);
         }
+        self.check_nothing_is_idle(&leader.cluster);
         self.leader = Some(leader);
         (!self.fails(5)).then_some(answer)
     }
 
     fn carry_out(&mut self, leader: &Leader, effect: Effect) {
-        match &effect {
-            Effect::Launch { parts, job, step } => job.step(*step).unwrap().parts[parts.clone()]
-                .iter()
-                .for_each(|part| self.order(leader, &part.node, &effect)),
-            Effect::Control { node, .. } | Effect::Forget { node, .. } => self.order(leader, node, &effect),
-            _ => {}
+        match effect {
+            Effect::Launch { parts, job, step } => {
+                let step = job.step(step).unwrap();
+                for Part { node, .. } in &step.parts[parts] {
+                    let running = self.hosts[self.host_named(node)].running();
+                    let given_up = running.filter(|&step| !leader.cluster.expects(node, step)).collect();
+                    let job = Job { steps: Vec::new(), ..Job::clone(&job) };
+                    let held = HeldStep { job, components: Vec::new(), step: step.clone() };
+                    self.order(leader, node, Down::Launch(Quiet(held.into()), given_up));
+                }
+            }
+            Effect::Control { node, step, control } => self.order(leader, &node, Down::Control(step, control)),
+            Effect::Forget { node, step } => self.order(leader, &node, Down::Forget(step)),
+            Effect::Epilog { nodes, job } => {
+                nodes.iter().for_each(|node| self.order(leader, node, Down::Epilog((job.id, job.attempt))));
+            }
+            Effect::Vacate { node, job, attempt, .. } => self.order(leader, &node, Down::Vacate((job, attempt))),
+            Effect::Mail { .. } => {}
         }
     }
 
-    fn order(&mut self, leader: &Leader, node: &str, effect: &Effect) {
-        let host = self.hosts.iter().position(|host| host.name == node).unwrap();
-        let order = match effect {
-            Effect::Launch { job, step, .. } => {
-                let given_up = self.hosts[host].running().filter(|&step| !leader.cluster.expects(node, step));
-                Down::Launch(job.step_key(*step), given_up.collect())
-            }
-            Effect::Control { step, control, .. } => Down::Control(*step, control.clone()),
-            Effect::Forget { step, .. } => Down::Forget(*step),
-            _ => return,
-        };
-        if let Ok(connection) = leader.sessions[host] {
+    fn host_named(&self, node: &str) -> usize {
+        self.hosts.iter().position(|host| host.name == node).unwrap()
+    }
+
+    fn order(&mut self, leader: &Leader, node: &str, order: Down) {
+        if let Ok(connection) = leader.sessions[self.host_named(node)] {
             self.connections[connection].down.push_back(order);
         }
     }
@@ -124,26 +142,45 @@ impl World {
         let (repeats, epoch) = (self.fails(8), self.leader.as_ref().map(|leader| leader.epoch));
         let Some(connection) = self.connections.get_mut(id).filter(|own| Some(own.epoch) == epoch) else { return };
         let Some(message) = connection.up.pop_front() else { return };
-        let (host, name) = (connection.host, self.hosts[connection.host].name.clone());
+        if repeats && !matches!(message, Up::Hello(_)) {
+            connection.up.push_front(message.clone());
+        }
+        let name = self.hosts[connection.host].name.clone();
         match message {
-            Up::Hello(hello) => {
-                let ((contact, inventory), leader) = (*hello, self.leader.as_mut().unwrap());
-                if leader.cluster.has_later_contact(&name, &contact) {
-                    return connection.up.clear();
-                }
-                leader.sessions[host] = Ok(id);
-                connection.down.push_back(Down::Welcome);
-                self.note(format_args!("{name} joins on connection {id}, running {:?}", inventory.running));
-                self.round(|cluster| cluster.node_joined(&name, contact, inventory));
-            }
+            Up::Hello(hello) => self.join(id, hello.0, hello.1),
             Up::Ended(step, report) => {
-                if repeats {
-                    connection.up.push_front(Up::Ended(step, report.clone()));
-                }
-                self.note(format_args!("the server hears from {name} that {step} has ended"));
-                self.round(|cluster| cluster.step_reported(&name, step, *report));
+                let fault = report.fault.as_ref().map(|fault| fault.kind);
+                self.note(format_args!("the server hears from {name} that {step} has ended, with the fault {fault:?}"));
+                self.round(|cluster, _| cluster.step_reported(&name, step, *report));
+            }
+            Up::EpilogEnded((job, attempt), failure) => {
+                self.round(|cluster, _| cluster.epilog_ended(&name, job, attempt, failure));
             }
         }
+    }
+
+    fn join(&mut self, id: usize, contact: Contact, inventory: Inventory) {
+        let (connection, leader) = (&mut self.connections[id], self.leader.as_mut().unwrap());
+        let host = &self.hosts[connection.host];
+        let (name, unknown) = (host.name.clone(), leader.cluster.steps_to_adopt(&host.name, &inventory));
+        let cannot_be_asked = !unknown.is_empty() && connection.abandoned.is_some();
+        if cannot_be_asked || leader.cluster.has_later_contact(&name, &contact) {
+            return connection.up.clear();
+        }
+        let steps = Vec::from_iter(unknown.iter().filter_map(|step| host.launches.get(step).cloned()));
+        leader.sessions[connection.host] = Ok(id);
+        connection.down.push_back(Down::Welcome);
+        self.note(format_args!(
+            "{name} joins on connection {id}, running {:?}, with {unknown:?} unknown",
+            inventory.running
+        ));
+        self.round(|cluster, disk| {
+            for HeldStep { job, .. } in &steps {
+                cluster.recall(disk.store.family(job.family()).unwrap());
+            }
+            cluster.adopt(&name, &inventory, steps);
+            cluster.node_joined(&name, contact, inventory)
+        });
     }
 
     pub(super) fn drop_session(&mut self, host: usize) {
@@ -151,52 +188,7 @@ impl World {
         if let Some(session) = self.leader.as_mut().map(|leader| &mut leader.sessions[host]).filter(|own| own.is_ok()) {
             *session = Err(now);
             self.note(format_args!("the server loses {name}"));
-            self.round(|cluster| cluster.node_left(&name));
+            self.round(|cluster, _| cluster.node_left(&name));
         }
-    }
-
-    pub(super) fn submit_new(&mut self) {
-        let nodes = self.rng.u32(1..=2);
-        let shape = Shape { nodes: Some(NodeCount::exactly(nodes)), tasks: Some(nodes), ..Shape::default() };
-        let array_tasks = (self.rng.u32(..5) == 0).then(|| IndexSet::below(3));
-        let array = array_tasks.as_ref().map(|tasks| ArrayRequest::over(tasks, None));
-        let request = JobSettings { shape, array, requeue: self.rng.bool(), ..JobSettings::default() }.into();
-        let key = RetryKey(self.submissions.len() as u64);
-        self.submissions.push((Submission { key, components: vec![request], array_tasks }, None));
-        self.submit(self.submissions.len() - 1);
-    }
-
-    pub(super) fn submit_again(&mut self) {
-        self.submissions
-            .iter()
-            .position(|(_, id)| id.is_none())
-            .into_iter()
-            .for_each(|unanswered| self.submit(unanswered));
-    }
-
-    fn submit(&mut self, number: usize) {
-        let submission = self.submissions[number].0.clone();
-        let id = self
-            .round(|cluster| cluster.submit(&Caller::default(), submission, Some(StoredScript::default())).unwrap());
-        self.note(format_args!("submission {number} gets {id:?}"));
-        self.submissions[number].1 = id;
-    }
-
-    fn some_running_job(&mut self) -> Option<JobId> {
-        self.rng.choice(Vec::from_iter(self.disk.jobs.values().filter(|job| job.is_running()).map(|job| job.id)))
-    }
-
-    pub(super) fn disturb_a_job(&mut self) {
-        let Some(id) = self.some_running_job() else { return };
-        let action = if self.rng.bool() { Action::Cancel } else { Action::Requeue { hold: false } };
-        self.note(format_args!("{action:?} of job {id}"));
-        self.disturbed.push(self.disk.jobs[&id].family());
-        self.round(|cluster| cluster.act(&Caller::default(), &Filter::job(id), &action));
-    }
-
-    pub(super) fn start_a_step(&mut self) {
-        let Some(id) = self.some_running_job() else { return };
-        let key = RetryKey(self.rng.u64(..));
-        self.round(|cluster| cluster.start_steps(&Caller::default(), key, &[(id, StepRequest::default())]));
     }
 }

@@ -1,0 +1,116 @@
+//! What a node's fault means for the node, and for the job that met it.
+//!
+//! The agent says what kind of fault it is. This decides whether the node leaves service, and whether the job, which
+//! goes back to the queue without using up a try, is held there.
+
+use muster_model::*;
+
+use crate::Cluster;
+use crate::nodes::NodeIndex;
+use crate::queue::Want;
+
+/// A job is held once it has met so many faults that left their nodes in service, since it is the likelier cause.
+const MAX_SETBACKS: usize = 8;
+const MAX_REASON_CHARS: usize = 1000;
+/// Of each kind, in [`Cluster::other_users`].
+const OTHER_USERS: usize = 4;
+
+impl Cluster {
+    /// Takes in what a step's report says of its node's health. `owner` is that of the step's job.
+    pub(crate) fn weigh_report(&mut self, node: NodeIndex, owner: &Identity, report: &Report) {
+        let Some(Fault { kind, reason, .. }) = report.fault.as_deref() else {
+            if report.ended.is_some() {
+                self.note_clean_run(node, owner);
+            }
+            return;
+        };
+        match kind {
+            FaultKind::FailedCheck => self.drain_until_recovery(node, reason),
+            FaultKind::SupervisorsKeepDying | FaultKind::Unkillable => self.drain_for_fault(node, reason),
+            FaultKind::Prolog if self.blames_node_for_prolog(node, owner.uid) => self.drain_for_fault(node, reason),
+            FaultKind::Prolog | FaultKind::Unsuitable | FaultKind::SupervisorDied => {}
+        }
+    }
+
+    /// A prolog that fails for one user alone must not let that user drain one node after another. So a user's word
+    /// counts once, and again only after one of their steps has run; but two users' failures on a node always count.
+    fn blames_node_for_prolog(&mut self, node: NodeIndex, uid: u32) -> bool {
+        let is_second_user = self.nodes.all[node].prolog_failed_for.replace(uid).is_some_and(|other| other != uid);
+        self.prolog_suspects.insert(uid) || is_second_user
+    }
+
+    fn note_clean_run(&mut self, node: NodeIndex, owner: &Identity) {
+        self.prolog_suspects.remove(&owner.uid);
+        if self.nodes.all[node].prolog_failed_for.is_some() {
+            self.nodes.all[node].prolog_failed_for = None;
+        }
+        if owner.uid != 0 && !self.recent_users.contains(&owner.user) {
+            self.recent_users.push_front(owner.user.clone());
+            self.recent_users.truncate(OTHER_USERS);
+        }
+    }
+
+    /// Users whom a healthy node knows, by which its agent tells a failed directory service from one unknown user.
+    pub fn other_users(&self, owner: &Identity) -> Vec<String> {
+        let listed = self.directory.users.keys().filter(|name| *name != ROOT).take(OTHER_USERS);
+        self.recent_users.iter().chain(listed).filter(|name| **name != owner.user).cloned().collect()
+    }
+
+    pub(crate) fn drain_for_fault(&mut self, node: NodeIndex, reason: &str) {
+        let remark = self.own_remark(reason);
+        let record = &mut self.nodes.all[node].record;
+        // A reason that would lift itself gives way to one that will not.
+        if record.drain.is_none() || record.awaits_recovery {
+            (record.drain, record.awaits_recovery) = (Some(remark), false);
+            self.save_node(node);
+        }
+    }
+
+    pub(crate) fn drain_until_recovery(&mut self, node: NodeIndex, reason: &str) {
+        if self.nodes.all[node].record.drain.is_none() {
+            let remark = self.own_remark(reason);
+            let record = &mut self.nodes.all[node].record;
+            (record.drain, record.awaits_recovery) = (Some(remark), true);
+            self.save_node(node);
+        }
+    }
+
+    fn own_remark(&self, reason: &str) -> Remark {
+        Remark { reason: reason.chars().take(MAX_REASON_CHARS).collect(), by: None, at: self.now }
+    }
+
+    /// The fault for which a job stops. It may have been another component that met it.
+    pub(crate) fn fault_behind<'a>(&'a self, job: &'a Job, why: &Stop) -> Option<&'a NodeFault> {
+        let (Stop::NodeFailure { node } | Stop::Prolog { node }) = why else { return None };
+        let components = job.component.into_iter().flat_map(Component::ids).filter_map(|id| self.jobs.get(&id));
+        let mut faults = job.faults().iter().chain(components.flat_map(|component| component.faults()));
+        faults.find(|met| met.attempt == job.attempt && met.node == *node && met.fault.kind != FaultKind::Unkillable)
+    }
+
+    /// Whether a job that this fault has just sent back to the queue is to be held there.
+    pub(crate) fn would_fail_again(&self, job: &Job, last: &NodeFault) -> bool {
+        let is_drained = |node| self.nodes.all[node].record.drain.is_some();
+        let setbacks = job.faults().iter().filter(|met| met.fault.kind != FaultKind::FailedCheck).count();
+        (last.fault.kind == FaultKind::Prolog && self.nodes.find(&last.node).is_some_and(is_drained))
+            || setbacks >= MAX_SETBACKS
+    }
+
+    /// Holds a waiting job that could run only on nodes that have failed to start it.
+    pub(crate) fn hold_if_stranded(&mut self, id: JobId) {
+        let job = &self.jobs[&id];
+        if job.is_pending()
+            && job.hold.is_none()
+            && nodes_to_avoid(job).next().is_some()
+            && !self.could_ever_place(&[self.want_of(job)])
+            && self.could_ever_place(&[Want::of(&job.request)])
+        {
+            self.record(id, Event::HeldFor(HoldCause::Faults));
+        }
+    }
+}
+
+/// Those that could not start the job, until it is next released.
+pub(crate) fn nodes_to_avoid(job: &Job) -> impl Iterator<Item = &String> {
+    let is_particular = |met: &&NodeFault| matches!(met.fault.kind, FaultKind::Unsuitable | FaultKind::Prolog);
+    job.faults().iter().filter(is_particular).map(|met| &met.node)
+}

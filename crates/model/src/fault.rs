@@ -1,0 +1,39 @@
+//! What can go wrong on a node through no fault of a job's.
+
+use serde::{Deserialize, Serialize};
+
+/// Only a node's own agent declares one, in a step's report.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fault {
+    pub kind: FaultKind,
+    /// For the administrator, as the reason for a drain; and for the job's owner.
+    pub reason: String,
+    /// None of the step's own programs had been started.
+    pub is_before_start: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FaultKind {
+    /// The node fails one of its agent's checks. It is drained until it passes them.
+    FailedCheck,
+    /// The node passes its checks, but cannot start this job. It stays in service, and the job keeps off it.
+    Unsuitable,
+    /// The node is drained and the job held, unless the prolog seems to fail only for the job's owner.
+    Prolog,
+    /// The node stays in service.
+    SupervisorDied,
+    /// The node is drained until an administrator resumes it.
+    SupervisorsKeepDying,
+    /// Likewise. The job ends as it would have.
+    Unkillable,
+}
+
+/// A fault that one of a job's attempts met.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeFault {
+    pub node: String,
+    pub attempt: u32,
+    pub fault: Fault,
+    /// It came before the job's script had started.
+    pub is_before_script: bool,
+}

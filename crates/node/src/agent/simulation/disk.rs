@@ -1,0 +1,41 @@
+//! The real store, in memory, and beside it the same record in a form that is quick to check.
+
+use muster_store::{Commit, Store};
+
+use super::*;
+
+pub(super) struct Disk {
+    pub store: Store,
+    events: BTreeMap<JobId, Vec<(Timestamp, Event)>>,
+    /// As the events have them.
+    pub jobs: BTreeMap<JobId, Job>,
+}
+
+impl Disk {
+    pub(super) fn new() -> Self {
+        Self { store: Store::in_memory().unwrap(), events: BTreeMap::new(), jobs: BTreeMap::new() }
+    }
+
+    pub(super) fn commit(&mut self, changes: Changes) {
+        let commit = Commit::of(changes);
+        self.store.commit(&commit).unwrap();
+        for Record { job, at, event } in commit.changes.records {
+            match event.clone() {
+                Event::Created(new) => assert!(self.jobs.insert(job, *new).is_none(), "job {job} is made twice"),
+                event => drop(self.jobs.get_mut(&job).unwrap().apply(at, event)),
+            }
+            self.events.entry(job).or_default().push((at, event));
+        }
+    }
+
+    pub(super) fn copy(&self, mark: Backup) -> Self {
+        let store = Store::in_memory().unwrap();
+        self.store.copy_to(&store).unwrap();
+        store.mark_as_backup(mark).unwrap();
+        Self { store, events: self.events.clone(), jobs: self.jobs.clone() }
+    }
+
+    pub(super) fn attempts(&self) -> impl Iterator<Item = Attempt> {
+        self.events.values().flat_map(|events| replay(events.iter().cloned()))
+    }
+}

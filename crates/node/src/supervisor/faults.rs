@@ -1,0 +1,58 @@
+//! What a supervisor does when it is the node that fails the step.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use muster_model::*;
+use nix::unistd::{Pid, getpid};
+
+use super::clients::Clients;
+use super::clock::Alarm;
+use super::family::Census;
+use super::{Stage, Supervisor};
+
+/// How long a process has to die of SIGKILL.
+const TIME_TO_DIE: Duration = Duration::from_secs(60);
+
+impl Supervisor<'_> {
+    /// The agent will find out whether other jobs would fare the same.
+    pub(super) fn cannot_start(&mut self, reason: String) {
+        if self.stage != Stage::Running {
+            return;
+        }
+        let fault = Fault { kind: FaultKind::Unsuitable, reason, is_before_start: true };
+        let Report { stop, failure, fault, .. } = Report::faulted(&self.briefing.launch.part.node, fault);
+        (self.report.stop, self.report.failure, self.report.fault) = (stop, failure, fault);
+        // The client is to hear of it from the server. Otherwise its script could fail before the job was requeued.
+        self.clients = Clients::new(false);
+        self.kill();
+    }
+
+    /// Call with the processes that have just been sent SIGKILL.
+    pub(super) fn await_deaths(&mut self, killed: Vec<Pid>) {
+        if self.killed.is_empty() && !killed.is_empty() {
+            self.killed = killed;
+            self.clock.ring_at(Alarm::Unkillable, Instant::now() + TIME_TO_DIE);
+        }
+    }
+
+    /// Ends the step without the processes that are stuck in the kernel, if there are any.
+    pub(super) fn give_up_on_survivors(&mut self) {
+        let (killed, alive) = (std::mem::take(&mut self.killed), Census::take().descendants(getpid(), &self.helpers));
+        let Some(stuck) = alive.iter().find(|pid| killed.contains(pid)).filter(|_| self.stage == Stage::Killing) else {
+            return self.await_deaths(alive);
+        };
+        let name = std::fs::read_to_string(format!("/proc/{stuck}/comm")).unwrap_or_default();
+        let reason = format!(
+            "Process {stuck} ({}) of job {} cannot be killed; look for a hung file system or device, or reboot",
+            muster_slurm::printable(name.trim_end()),
+            self.briefing.launch.job.id
+        );
+        self.tell(reason.clone());
+        self.report.fault = Some(Fault { kind: FaultKind::Unkillable, reason, is_before_start: false }.into());
+        if !self.tasks.is_empty() {
+            self.report.exit = self.report.exit.max(Exit::Signal(libc::SIGKILL as u8));
+        }
+        self.report.ended = Some(SystemTime::now().into());
+        self.stage = Stage::Draining;
+    }
+}

@@ -1,0 +1,295 @@
+//! The engine's thread: one round after another.
+//!
+//! A round runs its tasks, lets the cluster schedule, and commits. A panic up to there costs only the round, since the
+//! store has all that came before it. After the commit come the effects, where a panic costs only that effect, and
+//! then the replies.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use muster_core::{Cluster, Effect, ServerHosts};
+use muster_model::*;
+use muster_store::{Commit, Store};
+use tokio::sync::{oneshot, watch};
+
+use super::unsaved::Unsaved;
+use super::{Progress, Reply, Status, Task, Verdict, now};
+use crate::dispatch::Session;
+use crate::keys::{Keys, SharedKeys};
+use crate::mail::Mailer;
+use crate::metrics::Meters;
+use crate::shares::Turns;
+use crate::tenure::Tenure;
+
+/// Bounds how long the first task of a round waits for its reply.
+const MAX_ROUND: Duration = Duration::from_millis(10);
+/// After a round is undone the engine starts nothing of its own for this long, so that questions get their answers.
+const REST: Duration = Duration::from_secs(2);
+/// The date has been set if it has moved by this much more, or less, than time has.
+const CLOCK_STEP: Duration = Duration::from_secs(2);
+
+pub(crate) struct State {
+    pub cluster: Cluster,
+    pub store: Store,
+    /// What the next commit will have beside this round's changes to the cluster.
+    pub commit: Commit,
+    pub sessions: HashMap<String, Session>,
+    pub keys: SharedKeys,
+    pub mailer: Mailer,
+    pub meters: Meters,
+    /// The last that was launched, which an array's next task will want.
+    pub last_script: Option<(Arc<StoredScript>, Script)>,
+    /// How many rounds have changed anything.
+    pub commits: u64,
+    /// Steps that were never sent to their nodes, to be reported in the next round.
+    pub failed_launches: Vec<(String, StepKey, Report)>,
+    /// Submitted in this round.
+    pub(super) new_jobs: Vec<JobId>,
+    pub(super) unsaved: Option<Unsaved>,
+    /// Woken by the next event of a job, or of any job in its family.
+    waiters: HashMap<JobId, Vec<oneshot::Sender<()>>>,
+    tenure: Tenure,
+    /// This server's host and user.
+    identity: Identity,
+    rests_until: Instant,
+    /// Both clocks, as they were at the last round.
+    clocks: (Timestamp, Instant),
+    is_closing: bool,
+}
+
+fn recover(config: Config, store: &Store) -> muster_store::Result<Cluster> {
+    let snapshot = store.snapshot(now().plus_seconds(-i64::from(config.ended_job_seconds)))?;
+    Ok(Cluster::new(config, snapshot, now()))
+}
+
+impl State {
+    pub(crate) fn new(
+        config: Config,
+        identity: Identity,
+        store: Store,
+        keys: SharedKeys,
+        tenure: Tenure,
+    ) -> anyhow::Result<Self> {
+        let mut state = Self {
+            mailer: Mailer::new(&config),
+            cluster: recover(config, &store)?,
+            store,
+            commit: Commit::default(),
+            sessions: HashMap::new(),
+            keys,
+            meters: Meters::default(),
+            last_script: None,
+            commits: 0,
+            failed_launches: Vec::new(),
+            new_jobs: Vec::new(),
+            unsaved: None,
+            waiters: HashMap::new(),
+            tenure,
+            identity: identity.clone(),
+            rests_until: Instant::now(),
+            clocks: (now(), Instant::now()),
+            is_closing: false,
+        };
+        state.cluster.note_configuration(&Caller { identity, ..Caller::default() });
+        state.note_server_hosts();
+        Ok(state)
+    }
+
+    /// Standbys come and go, so this is also called whenever a node joins.
+    pub(crate) fn note_server_hosts(&mut self) {
+        let standbys = self.tenure.servers();
+        let hosts = standbys.iter().filter_map(|address| Some(address.rsplit_once(':')?.0));
+        let names = hosts.flat_map(|host| [host, host.split('.').next().unwrap_or(host)]).chain([&*self.identity.host]);
+        self.cluster.set_server_hosts(ServerHosts { names: names.map(Into::into).collect(), uid: self.identity.uid });
+    }
+
+    /// A new job is taken back if its round cannot be saved.
+    pub(crate) fn submit(
+        &mut self,
+        caller: &Caller,
+        submission: Submission,
+        script: Option<StoredScript>,
+    ) -> Result<JobId, Refusal> {
+        let last_job = self.cluster.last_job();
+        let id = self.cluster.submit(caller, submission, script)?;
+        if id > last_job {
+            self.new_jobs.push(id);
+        }
+        Ok(id)
+    }
+
+    pub(super) fn status(&self) -> Status {
+        Status { can_save: self.unsaved.is_none(), knows_its_jobs: self.cluster.awaits_nodes_until().is_none() }
+    }
+
+    pub(super) fn close(&mut self) {
+        self.is_closing = true;
+    }
+
+    pub(super) fn check_or_wait<T>(
+        &mut self,
+        check: &impl Fn(&mut Self) -> Result<Progress<T>, Refusal>,
+        wake: oneshot::Sender<()>,
+    ) -> Result<Option<T>, Refusal> {
+        match check(self)? {
+            Progress::Done(answer) => Ok(Some(answer)),
+            Progress::WaitFor(job) => {
+                let waiters = self.waiters.entry(job).or_default();
+                waiters.retain(|waiter| !waiter.is_closed());
+                waiters.push(wake);
+                Ok(None)
+            }
+        }
+    }
+
+    pub(super) fn run(
+        &mut self,
+        queued: &Receiver<(Option<u32>, Task)>,
+        status: &watch::Sender<Status>,
+        turns: &mut Turns<Task>,
+        replies: &mut Vec<Reply>,
+    ) -> anyhow::Result<()> {
+        let mut pause = Duration::ZERO;
+        while !self.is_closing {
+            match queued.recv_timeout(if turns.is_empty() { pause } else { Duration::ZERO }) {
+                Ok(task) => turns.push(task),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            }
+            let tasks = std::iter::from_fn(|| {
+                queued.try_iter().for_each(|task| turns.push(task));
+                turns.pop()
+            });
+            let verdict = self.round(tasks, replies)?;
+            status.send_if_modified(|old| std::mem::replace(old, self.status()) != *old);
+            replies.drain(..).for_each(|reply| reply(&verdict));
+            pause = match (verdict, &self.unsaved) {
+                (Verdict::Undone, _) => REST,
+                _ if !self.failed_launches.is_empty() || self.cluster.has_changed() => Duration::ZERO,
+                (_, Some(unsaved)) => unsaved.time_to_retry(),
+                (_, None) => self.cluster.next_alarm().map_or(Duration::MAX, |alarm| alarm.since(now())),
+            };
+        }
+        self.store.checkpoint().context("cannot move the write-ahead log into the database")
+    }
+
+    /// An error ends the lead.
+    fn round(&mut self, tasks: impl Iterator<Item = Task>, replies: &mut Vec<Reply>) -> anyhow::Result<Verdict> {
+        let (began, config) = (Instant::now(), self.cluster.config().clone());
+        let work = || {
+            self.run_tasks(tasks, replies);
+            self.finish_and_commit()
+        };
+        let effects = match catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("it panicked"))) {
+            Ok(effects) => effects,
+            Err(error) if error.downcast_ref().is_some_and(muster_store::Error::ends_lead) => return Err(error),
+            Err(error) => {
+                tracing::error!("the server has met a fault of its own, and undoes its last changes: {error}");
+                self.undo(&config).context("cannot read the state again")?;
+                return Ok(Verdict::Undone);
+            }
+        };
+        if !self.tenure.holds() {
+            return Err(muster_store::Error::Deposed.into());
+        }
+        self.carry_out(effects)?;
+        self.meters.rounds.observe(began.elapsed().as_secs_f64());
+        Ok(self.why_unsaved().map_or(Verdict::Saved, |why| Verdict::Unsaved(why.into())))
+    }
+
+    fn run_tasks(&mut self, tasks: impl Iterator<Item = Task>, replies: &mut Vec<Reply>) {
+        let began = Instant::now();
+        self.new_jobs.clear();
+        self.read_clocks();
+        for (node, step, report) in self.failed_launches.drain(..) {
+            self.cluster.step_reported(&node, step, report);
+        }
+        for task in tasks {
+            let reply = task(self);
+            let has_seen_only_the_saved =
+                !self.cluster.has_changed() && self.commit.is_empty() && self.unsaved.is_none();
+            match reply {
+                Some(reply) if has_seen_only_the_saved && self.tenure.holds() => reply(&Verdict::Saved),
+                reply => replies.extend(reply),
+            }
+            if began.elapsed() > MAX_ROUND {
+                break;
+            }
+        }
+    }
+
+    fn read_clocks(&mut self) {
+        let (old_date, then) = std::mem::replace(&mut self.clocks, (now(), Instant::now()));
+        let (date, passed) = (self.clocks.0, self.clocks.1 - then);
+        let step_ms = date.0 - old_date.0 - passed.as_millis() as i64;
+        if Duration::from_millis(step_ms.unsigned_abs()) > CLOCK_STEP {
+            tracing::warn!("the clock has jumped by {} s; no job gains or loses time by it", step_ms / 1000);
+            self.cluster.clock_stepped(step_ms);
+        }
+        self.cluster.advance(date);
+    }
+
+    /// Returns the effects that may now be carried out.
+    fn finish_and_commit(&mut self) -> anyhow::Result<Vec<Effect>> {
+        let (changes, effects) = self.cluster.finish_round();
+        self.commits += u64::from(!changes.is_empty());
+        for Record { job: id, event, .. } in &changes.records {
+            let job = self.cluster.job(*id);
+            if let Event::StepReported { step: step @ StepId::Numbered(_), .. } = event
+                && job.is_none_or(|job| job.step(*step).is_none())
+            {
+                self.commit.step_tasks.push((*id, *step, None));
+            }
+            // Dropping a sender wakes its waiter, whose next check comes after this round.
+            self.waiters.remove(id);
+            job.map(|job| self.waiters.remove(&job.family()));
+        }
+        self.commit.changes.append(changes);
+        if !self.is_closing && self.unsaved.as_ref().is_some_and(|unsaved| !unsaved.time_to_retry().is_zero()) {
+            return Ok(self.hold_back(effects));
+        }
+        let began = Instant::now();
+        match self.store.commit(&self.commit) {
+            Ok(()) => {
+                let commit = std::mem::take(&mut self.commit);
+                self.meters.note(&self.cluster, &commit, began.elapsed());
+                Ok(self.resume_saving(&commit, effects))
+            }
+            Err(error) if error.may_pass() => Ok(self.stop_saving(&error, effects)),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn carry_out(&mut self, mut effects: Vec<Effect>) -> anyhow::Result<()> {
+        // A free CPU is not to wait while its node tidies up.
+        effects.sort_by_key(|effect| matches!(effect, Effect::Forget { .. } | Effect::Vacate { .. }));
+        for effect in effects {
+            match catch_unwind(AssertUnwindSafe(|| self.dispatch(&effect))) {
+                Ok(dispatched) => dispatched?,
+                Err(_) => self.give_up_on(&effect, "the server met a fault of its own"),
+            }
+        }
+        Ok(())
+    }
+
+    fn undo(&mut self, config: &Config) -> anyhow::Result<()> {
+        self.cluster = recover(config.clone(), &self.store)?;
+        self.note_server_hosts();
+        *self.keys.lock() = Keys::load(&self.store)?;
+        self.commit = Commit::default();
+        self.unsaved = None;
+        // Agents join again, and so repeat whatever the failed round had heard from them.
+        self.sessions.clear();
+        self.waiters.clear();
+        self.rests_until = Instant::now() + REST;
+        Ok(())
+    }
+
+    pub(crate) fn is_resting(&self) -> bool {
+        Instant::now() < self.rests_until
+    }
+}

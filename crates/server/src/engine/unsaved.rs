@@ -1,0 +1,112 @@
+//! What the engine does while the store takes no commits, as when its disk is full.
+//!
+//! It keeps the failed commit, adds to it, and tries it again now and then. The jobs that were submitted in the failed
+//! round are taken back, and other changes are refused from then on. Questions are answered, agents are heard, and jobs
+//! can be cancelled. An order to stop goes out at once, since the report that it brings says why it was given, and the
+//! node keeps that until it is saved. Every other effect waits for the commit.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use muster_core::Effect;
+use muster_model::*;
+use muster_store::Commit;
+
+use super::State;
+
+const BETWEEN_TRIES: Duration = Duration::from_secs(1);
+
+pub(super) struct Unsaved {
+    why: String,
+    since: Instant,
+    last_try: Instant,
+    effects: Vec<Effect>,
+    /// The parts that those effects would start.
+    launches: HashSet<(String, StepKey)>,
+}
+
+impl Unsaved {
+    pub(super) fn time_to_retry(&self) -> Duration {
+        BETWEEN_TRIES.saturating_sub(self.last_try.elapsed())
+    }
+}
+
+fn job_of(effect: &Effect) -> JobId {
+    match effect {
+        Effect::Launch { job, .. } | Effect::Epilog { job, .. } | Effect::Mail { job, .. } => job.id,
+        Effect::Control { step, .. } | Effect::Forget { step, .. } => step.job,
+        Effect::Vacate { job, .. } => *job,
+    }
+}
+
+fn launched_parts(effect: &Effect) -> Vec<(String, StepKey)> {
+    let Effect::Launch { parts, job, step } = effect else { return Vec::new() };
+    let parts = job.step(*step).map_or(&[][..], |step| &step.parts[parts.clone()]);
+    parts.iter().map(|part| (part.node.to_string(), job.step_key(*step))).collect()
+}
+
+impl State {
+    pub(super) fn why_unsaved(&self) -> Option<&str> {
+        self.unsaved.as_ref().map(|unsaved| unsaved.why.as_str())
+    }
+
+    /// A commit has failed. Returns the effects that need not wait for it.
+    pub(super) fn stop_saving(&mut self, error: &muster_store::Error, mut effects: Vec<Effect>) -> Vec<Effect> {
+        let (why, now) = (error.to_string(), Instant::now());
+        if self.why_unsaved() != Some(&why) {
+            tracing::error!("cannot save the state, and will take no new work until it can: {why}");
+        }
+        let first =
+            || Unsaved { why: String::new(), since: now, last_try: now, effects: Vec::new(), launches: HashSet::new() };
+        let unsaved = self.unsaved.get_or_insert_with(first);
+        (unsaved.why, unsaved.last_try) = (why, now);
+
+        self.cluster.freeze();
+        let withdrawn = HashSet::from_iter(self.new_jobs.drain(..).flat_map(|id| self.cluster.withdraw(id)));
+        self.commit.leave_out(&withdrawn);
+        effects.retain(|effect| !withdrawn.contains(&job_of(effect)));
+        self.hold_back(effects)
+    }
+
+    /// Returns the effects that need not wait.
+    pub(super) fn hold_back(&mut self, effects: Vec<Effect>) -> Vec<Effect> {
+        let Some(unsaved) = &mut self.unsaved else { return effects };
+        let mut urgent = Vec::new();
+        for effect in effects {
+            match &effect {
+                Effect::Control { node, step, control: Control::Stop { why, .. } } => {
+                    match unsaved.launches.remove(&(node.clone(), *step)) {
+                        true => self.failed_launches.push((node.clone(), *step, Report::stopped(why.clone()))),
+                        false => urgent.push(effect),
+                    }
+                }
+                // A node runs it only once, however often it is told to.
+                Effect::Epilog { .. } => urgent.push(effect),
+                _ => {
+                    unsaved.launches.extend(launched_parts(&effect));
+                    unsaved.effects.push(effect);
+                }
+            }
+        }
+        urgent
+    }
+
+    /// A commit has been made. Returns this round's effects, after any that were held back.
+    pub(super) fn resume_saving(&mut self, commit: &Commit, effects: Vec<Effect>) -> Vec<Effect> {
+        let Some(Unsaved { since, effects: mut held, .. }) = self.unsaved.take() else { return effects };
+        tracing::info!("the state is being saved again");
+        let starts = commit.changes.records.iter().filter(|record| matches!(record.event, Event::Started { .. }));
+        self.cluster.thaw(&Vec::from_iter(starts.map(|record| record.job)), since.elapsed().as_millis() as i64);
+
+        held.retain_mut(|effect| {
+            let is_wanted = launched_parts(effect).iter().any(|(node, step)| self.cluster.expects(node, *step));
+            let Effect::Launch { job, .. } = effect else { return true };
+            if let Some(current) = self.cluster.job(job.id) {
+                *job = current.clone();
+            }
+            is_wanted
+        });
+        held.extend(effects);
+        held
+    }
+}
