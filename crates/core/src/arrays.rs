@@ -20,7 +20,7 @@ pub(crate) struct Array {
     pub members: BTreeSet<JobId>,
     pub pending: BTreeSet<JobId>,
     pub running: u32,
-    /// Tasks that have not ended.
+    /// Tasks that have not ended. One that is split off stays in it, on its way to its own job.
     pub live: IndexSet,
     /// Tasks that ended in any way but success. These are remembered after their jobs have left memory.
     pub failed: IndexSet,
@@ -38,8 +38,10 @@ impl Array {
         self.last_start = self.last_start.max(job.started());
         self.pending.extend(job.is_pending().then_some(job.id));
         self.running += u32::from(job.run.is_some() && !job.has_ended());
-        let Some(ArrayPlace { tasks, .. }) = job.array.as_ref().filter(|_| depth == Depth::Life) else { return };
-        if let Some(total) = self.tasks_like(job) {
+        let Some(ArrayPlace { tasks, .. }) = job.array.as_ref().filter(|_| depth >= Depth::Tasks) else { return };
+        if depth == Depth::Life
+            && let Some(total) = self.tasks_like(job)
+        {
             total.add(tasks);
         }
         if tasks.ranges().nth(MAX_INDEXED_RANGES).is_some() {
@@ -52,8 +54,10 @@ impl Array {
     pub(crate) fn remove(&mut self, job: &Job, depth: Depth) {
         self.pending.remove(&job.id);
         self.running -= u32::from(job.run.is_some() && !job.has_ended());
-        let Some(ArrayPlace { tasks, .. }) = job.array.as_ref().filter(|_| depth == Depth::Life) else { return };
-        if let Some(total) = self.tasks_like(job) {
+        let Some(ArrayPlace { tasks, .. }) = job.array.as_ref().filter(|_| depth >= Depth::Tasks) else { return };
+        if depth == Depth::Life
+            && let Some(total) = self.tasks_like(job)
+        {
             total.remove(tasks);
         }
         self.unindex_tasks(job);

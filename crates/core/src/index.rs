@@ -19,6 +19,8 @@ pub(crate) enum Depth {
     Progress,
     /// What it has of the nodes and licences.
     Holdings,
+    /// How many tasks it stands for, and which.
+    Tasks,
     /// That it is alive, and under what name and account.
     Life,
 }
@@ -34,9 +36,8 @@ impl Depth {
             HeldFor(_) | Held { .. } | Released { .. } | Approved { .. } | DependencyChanged(_) => Some(Self::Progress),
             Suspended { .. } | Resumed { .. } | ClockStepped { .. } | Ending { .. } => Some(Self::Progress),
             Started { .. } | NodesFreed(_) => Some(Self::Holdings),
-            Created(_) | Adopted(_) | TasksSplitOff(_) | Changed { .. } | Ended { .. } | Requeued { .. } => {
-                Some(Self::Life)
-            }
+            TasksSplitOff(_) => Some(Self::Tasks),
+            Created(_) | Adopted(_) | Changed { .. } | Ended { .. } | Requeued { .. } => Some(Self::Life),
         }
     }
 }
@@ -122,7 +123,7 @@ impl Cluster {
                 self.queue.wake(&job.owner.user, job.family());
             }
         }
-        if depth == Depth::Life {
+        if depth >= Depth::Tasks {
             self.tallies.count_submissions(job, amounts);
             self.owners.set_live(job, adds);
         }

@@ -143,7 +143,7 @@ impl Cluster {
     }
 
     /// Whether a job that stops for this reason goes back to the queue.
-    fn restarts(&self, job: &Job, why: &Stop) -> bool {
+    pub(crate) fn restarts(&self, job: &Job, why: &Stop) -> bool {
         match why {
             Stop::Requeued { .. } | Stop::Preempted { requeues: true, .. } => true,
             Stop::NodeFailure { .. } | Stop::Prolog { .. } if job.script.is_some() => match self.fault_behind(job, why)

@@ -30,6 +30,9 @@ impl Cluster {
         self.weigh_trust(index);
 
         for (key, report) in inventory.ended {
+            if is_ahead {
+                self.hold_if_report_requeues(name, key, &report);
+            }
             self.step_reported(name, key, report);
         }
         // After those reports, whose faults may since have passed.

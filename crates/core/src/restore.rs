@@ -37,7 +37,8 @@ impl Cluster {
             for index in 0..self.nodes.all.len() {
                 self.mark_as_ahead(index);
             }
-            let waiting = self.jobs.values().filter(|job| job.is_pending() && job.hold.is_none());
+            let will_wait = |job: &Job| job.is_pending() || (!job.has_ended() && self.is_being_requeued(job));
+            let waiting = self.jobs.values().filter(|job| will_wait(job) && job.hold.is_none());
             for id in Vec::from_iter(waiting.map(|job| job.id)) {
                 self.record(id, Event::HeldFor(HoldCause::Restore));
             }
@@ -45,6 +46,18 @@ impl Cluster {
         self.awaits_nodes_until =
             self.backup.and_then(|backup| backup.restored).map(|at| at.plus_seconds(LONGEST_WAIT_SECONDS));
         self.check_for_awaited_nodes();
+    }
+
+    fn is_being_requeued(&self, job: &Job) -> bool {
+        job.stopped().is_some_and(|why| self.restarts(job, why))
+    }
+
+    /// The server that was replaced may have heard this report, and run the job again since.
+    pub(crate) fn hold_if_report_requeues(&mut self, node: &str, key: StepKey, report: &Report) {
+        let may_requeue = report.fault.is_some() || (key.step == StepId::Batch && report.stop.is_some());
+        if may_requeue && self.expects(node, key) && self.jobs[&key.job].hold.is_none() {
+            self.record(key.job, Event::HeldFor(HoldCause::Restore));
+        }
     }
 
     fn mark_as_ahead(&mut self, index: NodeIndex) {
@@ -246,6 +259,7 @@ impl Cluster {
             run: None,
             attempt: 0,
             next_step: 0,
+            steps: Vec::new(),
             mishaps: None,
             ..task.clone()
         });

@@ -9,6 +9,12 @@ use muster_model::JobId;
 const SLOTS_PER_PAGE: usize = 64;
 const PAGES_PER_BOOK: usize = 1024;
 
+#[cfg(test)]
+thread_local! {
+    /// A measure of work.
+    pub(crate) static LOOK_UPS: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+}
+
 type Page<T> = Arc<[Option<T>; SLOTS_PER_PAGE]>;
 
 /// Something for each of some jobs. Ids come in runs, so they are kept in pages, and those in books.
@@ -33,6 +39,8 @@ fn grown_to<T: Default>(list: &mut Vec<T>, place: usize) -> &mut T {
 
 impl<T: Clone> Table<T> {
     pub(crate) fn get(&self, id: &JobId) -> Option<&T> {
+        #[cfg(test)]
+        LOOK_UPS.set(LOOK_UPS.get() + 1);
         let (book, page, slot) = book_page_and_slot(id);
         self.0.get(book)?.get(page)?.as_ref()?[slot].as_ref()
     }

@@ -103,3 +103,33 @@ pub(crate) fn targets<'a>(dependencies: impl Iterator<Item = &'a Dependency>) ->
         |condition: &Condition| if let Awaited::Job(_, target) = condition.on { Some(target.id()) } else { None };
     conditions.filter_map(target).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn searches_past_the_bound_wait_and_hold_up_no_look_up() {
+        let dir = tempfile::tempdir().unwrap();
+        let location = StoreLocation::File(dir.path().join("muster.db"));
+        Store::open(&location).unwrap().upgrade().unwrap();
+        let readers = Arc::new(Readers::new(location));
+        let gate = Arc::new(Barrier::new(MAX_SEARCHES + 1));
+        let (opened, mut connections) = tokio::sync::mpsc::unbounded_channel();
+        for _ in 0..2 * MAX_SEARCHES {
+            let (readers, gate, opened) = (readers.clone(), gate.clone(), opened.clone());
+            let search = move |_: &Store| Ok((opened.send(()), gate.wait()));
+            tokio::spawn(async move { readers.search(search).await });
+        }
+        for _ in 0..2 {
+            for _ in 0..MAX_SEARCHES {
+                connections.recv().await.unwrap();
+            }
+            assert_eq!(readers.look_up(|store| store.owner_of(JobId(1))).await, Ok(None));
+            assert!(connections.is_empty());
+            gate.wait();
+        }
+    }
+}

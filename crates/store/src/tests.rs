@@ -29,6 +29,9 @@ on_both! {
     a_restart_finds_the_live_jobs_and_their_arrays_failures,
     history_picks_by_time_and_by_state_at_that_time,
     a_purge_spares_live_arrays_and_frees_scripts_but_no_id,
+    an_arrays_failures_are_known_for_as_long_as_any_of_it_is,
+    a_purge_frees_scripts_past_an_old_job_that_is_held,
+    a_receipt_is_found_before_and_after_its_commit,
     a_newer_database_is_refused,
     a_deposed_leader_can_write_nothing,
     a_lease_that_was_renewed_is_not_taken,
@@ -137,6 +140,68 @@ fn a_purge_spares_live_arrays_and_frees_scripts_but_no_id(location: &StoreLocati
     assert!(store.blob::<String>(&digest).is_err());
 }
 
+fn an_arrays_failures_are_known_for_as_long_as_any_of_it_is(location: &StoreLocation) {
+    let store = leader(location);
+    let mut cluster = played(&store);
+    let on = Awaited::Job(Milestone::Succeeded, Target::Job(JobId(1)));
+    let dependency = Some(Dependency { any: false, conditions: vec![Condition { on, verdict: Verdict::Open }] });
+    let components = vec![JobSettings { dependency, ..JobSettings::default() }.into()];
+    cluster.submit(&Caller::default(), Submission { key: RetryKey(1), components, array_tasks: None }, None).unwrap();
+    store.commit(&Commit::of(cluster.finish_round().0)).unwrap();
+    cluster.advance(cluster.now().plus_seconds(10));
+    cluster.step_reported("n", StepKey { job: JobId(1), attempt: 0, step: StepId::Batch }, Report::default());
+    // As if the server had died before it came to the job that waits.
+    let mut changes = cluster.finish_round().0;
+    changes.records.retain(|record| record.job == JobId(1));
+    store.commit(&Commit::of(changes)).unwrap();
+
+    let verdict = |ended_since| {
+        let mut restarted =
+            Cluster::new(Config::clone(cluster.config()), store.snapshot(ended_since).unwrap(), cluster.now());
+        restarted.finish_round();
+        restarted.job(JobId(4)).unwrap().dependency.as_ref().map(Dependency::verdict)
+    };
+    assert_eq!([Timestamp::from_seconds(25), Timestamp::NEVER].map(verdict), [Some(Verdict::Hopeless); 2]);
+    assert_eq!(store.past_jobs(&[JobId(1)]).unwrap()[0].array.as_ref().unwrap().1, IndexSet::one(1));
+    store.purge(Timestamp::from_seconds(25), 10).unwrap();
+    assert_eq!((store.past_jobs(&[JobId(1)]).unwrap(), verdict(Timestamp::NEVER)), (vec![], Some(Verdict::Hopeless)));
+}
+
+fn a_purge_frees_scripts_past_an_old_job_that_is_held(location: &StoreLocation) {
+    let store = leader(location);
+    let mut cluster = played(&store);
+    let mut submit = |key, text: &str| {
+        let blobs = Blob::of_script(&Script { text: text.into(), ..Script::default() }).unwrap();
+        let [text, arguments, context] = blobs.each_ref().map(|blob| blob.digest.clone());
+        let script = StoredScript { text, arguments, context };
+        let submission = Submission { key: RetryKey(key), components: vec![JobRequest::default()], array_tasks: None };
+        let id = cluster.submit(&Caller::default(), submission, Some(script.clone())).unwrap();
+        if key > 1 {
+            cluster.act(&Caller::default(), &Filter::job(id), &Action::Cancel);
+        }
+        let mut commit = Commit::of(cluster.finish_round().0);
+        commit.blobs.extend(blobs.map(|blob| (id, blob)));
+        store.commit(&commit).unwrap();
+        script
+    };
+    let scripts = [submit(1, "waits"), submit(2, "waits"), submit(3, "gone"), submit(4, "comes back")];
+    assert_eq!(store.purge(Timestamp::NEVER, 10).unwrap(), 3);
+    let unused = store.unused_blobs().unwrap();
+    submit(5, "comes back");
+    store.free_blobs(&unused).unwrap();
+    assert_eq!(scripts.map(|script| store.script(&script).is_ok()), [true, true, false, true]);
+}
+
+fn a_receipt_is_found_before_and_after_its_commit(location: &StoreLocation) {
+    let (store, key) = (leader(location), ReceiptKey { uid: 1, key: RetryKey(u64::MAX), round: 0 });
+    let mut commit = Commit::default();
+    commit.add_receipt(key, Timestamp(0), &7).unwrap();
+    assert_eq!(store.receipt(key, &commit).unwrap(), Some(7));
+    store.commit(&commit).unwrap();
+    let found = [key, ReceiptKey { uid: 2, ..key }].map(|key| store.receipt(key, &Commit::default()).unwrap());
+    assert_eq!(found, [Some(7), None]);
+}
+
 fn a_newer_database_is_refused(location: &StoreLocation) {
     Store::open(location).unwrap().db.set_format(99).unwrap();
     assert!(matches!(Store::open(location), Err(Error::TooNew(99))));
@@ -168,7 +233,7 @@ fn a_commit_that_fails_leaves_nothing(location: &StoreLocation) {
     let before = whole_record(&store);
     let again = Record { job: job.id, at: Timestamp(0), event: Event::Created(Box::new(job)) };
     let error = store.commit(&Commit::of(Changes { records: vec![again], ..Changes::default() })).unwrap_err();
-    assert!(!error.ends_lead(), "{error}");
+    assert!(!error.ends_lead() && !error.may_pass(), "{error}");
     assert_eq!(whole_record(&store), before);
     store.commit(&secret("later")).unwrap();
 }

@@ -60,7 +60,8 @@ impl Rig {
         for (id, job) in cluster.jobs.values().map(|job| (job.id, job)) {
             assert_eq!(**job, self.job(id), "memory and the record agree");
             assert!(job.steps.is_empty() || (job.run.is_some() && !job.has_ended()), "only a job with nodes has steps");
-            let is_stuck = job.state() == State::Completing && job.steps.is_empty();
+            let awaits_epilogs = job.run.as_ref().is_some_and(|run| !run.awaited_epilogs.is_empty());
+            let is_stuck = job.state() == State::Completing && job.steps.is_empty() && !awaits_epilogs;
             assert!(!is_stuck, "job {id} has nothing left to wait for");
             if job.component.is_none() {
                 assert_eq!(

@@ -1,11 +1,16 @@
 //! A cluster in a few lines, which checks every invariant after every round.
 
+mod dependencies;
 mod faults;
 mod invariants;
 mod policy;
 mod random;
+mod restore;
+mod rules;
 mod scale;
 mod scheduling;
+mod sick_nodes;
+mod work;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -217,3 +217,38 @@ fn a_new_configuration_holds_at_once_unless_it_would_strand_a_job() {
     assert_eq!(reconfigure("cpus = 4, sockets = 2, memory_mb = 4000", "cpus = 8, memory_mb = 8000"), Ok(()));
     assert_eq!(rig.states([running, waiting]), [Running, Running]);
 }
+
+#[test]
+fn urgent_jobs_displace_others_all_at_once_and_no_more_than_they_need() {
+    let partitions =
+        "partition = [{ name = 'main', default = true, preemptible = true }, { name = 'urgent', priority_tier = 2 }]";
+    let config = format!("node = [{{ names = 'n[1-2]', cpus = 4, memory_mb = 4000 }}]\n{partitions}");
+    let urgent = || JobSettings { partitions: vec!["urgent".into()], ..wants(1, 1, 10) };
+    let ending = |rig: &Rig| rig.cluster.jobs.values().filter(|job| job.state() == State::Completing).count();
+    let mut rig = Rig::with(&config);
+    rig.try_submit(vec![wants(1, 1, 10)], Some(IndexSet::below(8))).unwrap();
+
+    rig.try_submit(vec![urgent()], Some(IndexSet::below(3))).unwrap();
+    assert_eq!(ending(&rig), 3);
+    let throttled = JobSettings { array: Some(ArrayRequest::over(&IndexSet::one(0), Some(2))), ..urgent() };
+    rig.try_submit(vec![throttled], Some(IndexSet::below(100))).unwrap();
+    [2, 3].into_iter().for_each(|user| _ = rig.submit_as(user, urgent()));
+    assert_eq!(ending(&rig), 7);
+
+    while let Some(victim) = rig.cluster.jobs(&Filter { states: vec![State::Completing], ..Filter::default() }).pop() {
+        rig.script_ends(victim.id, 0);
+    }
+    let running = rig.cluster.jobs(&Filter { states: vec![State::Running], ..Filter::default() });
+    assert_eq!(running.iter().filter(|job| job.terms.partition == "urgent").count(), 7);
+    assert_eq!(rig.cluster.jobs.values().map(|job| job.attempt).sum::<u32>(), 7);
+}
+
+#[test]
+fn a_job_that_anothers_promise_holds_up_keeps_no_room_idle() {
+    let config = "node = [{ names = 'n[1-2]', cpus = 4, memory_mb = 4000 }]
+        partition = [{ name = 'main', default = true }, { name = 'other', nodes = 'n2' }]";
+    let mut rig = Rig::with(config);
+    let other = JobSettings { partitions: vec!["other".into()], ..wants(1, 4, 200) };
+    let jobs = [wants(1, 4, 100), wants(2, 8, 100), other, wants(1, 4, 50)].map(|request| rig.submit(request));
+    assert_eq!(rig.states(jobs), [State::Running, State::Pending, State::Pending, State::Running]);
+}

@@ -41,3 +41,18 @@ fn a_job_whose_supervisor_dies_is_requeued() {
         &["NODE_FAIL", "COMPLETED"],
     );
 }
+
+#[test]
+fn an_array_that_failed_long_ago_is_no_success_after_a_restart() {
+    let site = Site::configured("ended_job_seconds = 0");
+    site.run(
+        r#"sbatch -H -a 0-2 --wrap 'exit $((SLURM_ARRAY_TASK_ID == 0))'; sbatch -H -J early -d afterok:1 --wrap 'touch ran'
+        scontrol release 1; eventually prints early squeue -h -t all -o %j"#,
+    );
+    site.crash();
+    site.expect(
+        "muster up; scontrol release 2; sbatch -Q -d afterok:1 --wrap 'touch ran'; sbatch -QW -d afternotok:1 --wrap true
+        squeue -h -t pending -o %r; test ! -e ran",
+        &["DependencyNeverSatisfied", "DependencyNeverSatisfied"],
+    );
+}

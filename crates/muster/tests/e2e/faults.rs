@@ -34,6 +34,36 @@ fn a_server_with_a_full_disk_refuses_jobs_answers_questions_and_recovers() {
 
 #[test]
 #[cfg(feature = "root-tests")]
+fn a_failed_commit_drops_no_agent_and_keeps_a_cancellation_and_the_end_of_a_dead_salloc() {
+    let site = Site::with_head("");
+    let (server, _agents) = (Daemon::server_by(&site, "head", &on_small_disk("head")), site.join_nodes("muster"));
+    site.expect(
+        &format!(
+            r#"sbatch -Q --wrap "echo \$\$ >pid; $until_go"; salloc -Q sh -c "touch granted; $until_go" >/dev/null & salloc=$!
+            eventually test -s pid -a -e granted; lines=$(cat a.log b.log | wc -l)
+            cat /dev/zero >{0}; kill -9 $salloc; scancel 1; eventually test ! -e /proc/$(<pid); eventually prints '' squeue -h
+            rm {0}; eventually srun -N2 true; record 1,2 State | cut -c-9; touch go; echo $(($(cat a.log b.log | wc -l) - lines))"#,
+            filler(&server, "head")
+        ),
+        &["CANCELLED", "CANCELLED", "0"],
+    );
+}
+
+#[test]
+#[cfg(feature = "root-tests")]
+fn a_personal_cluster_whose_disk_is_full_can_be_stopped_with_its_jobs() {
+    Site::without_cluster().expect(
+        r#"mkdir -p .local/state; export -f eventually
+        unshare --mount bash -c '
+            mount -t tmpfs -o size=20m tmpfs .local/state && muster up || exit
+            sbatch -Q --wrap "echo \$\$ >pid; $until_go"; eventually test -s pid; cat /dev/zero >.local/state/filler
+            muster down --yes; eventually test ! -e /proc/$(<pid) && echo stopped; flock -n .local/state/muster/server.lock echo down'"#,
+        &["stopped", "down"],
+    );
+}
+
+#[test]
+#[cfg(feature = "root-tests")]
 fn a_node_with_a_full_disk_keeps_its_exit_codes_and_takes_no_work_until_it_has_room() {
     let site = Site::with_head("");
     let server = Daemon::server(&site, "head");
@@ -88,5 +118,15 @@ fn a_client_that_stops_reading_slows_only_its_own_step_which_can_be_cancelled() 
         is_held_up() { local before=$(grep wchar /proc/$(<pid)/io); srun -w node1 true; prints "$before" grep wchar /proc/$(<pid)/io; }
         eventually is_held_up; scancel 1; finish 1; kill -CONT $client; wait; record 1 State | cut -c-9"#,
         &["CANCELLED"],
+    );
+}
+
+#[test]
+fn sigterm_ends_an_srun_whose_reader_has_stopped() {
+    Site::new().expect(
+        r#"mkfifo pipe; exec 3<>pipe; srun sh -c 'echo $$ >pid; exec yes' >pipe 2>&1 & client=$!; eventually test -s pid
+        is_held_up() { local before=$(grep wchar /proc/$(<pid)/io); srun true; prints "$before" grep wchar /proc/$(<pid)/io; }
+        eventually is_held_up; kill -TERM $client; wait $client || echo ended; finish 1; record 1 State | cut -c-9"#,
+        &["ended", "CANCELLED"],
     );
 }

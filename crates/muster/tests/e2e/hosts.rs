@@ -1,5 +1,8 @@
 //! A cluster of several hosts: restarts, upgrades, and who may join.
 
+use std::fs::File;
+use std::io::Read;
+
 use nix::sys::signal::Signal;
 
 use crate::daemons::{Daemon, cluster};
@@ -115,4 +118,26 @@ fn a_revoked_host_ends_its_jobs_and_stays_out_until_it_has_the_new_token() {
     site.run("muster token >token; cp stolen a/credentials");
     let _a = Daemon::agent(&site, "a");
     site.run("eventually srun -w a true");
+}
+
+#[test]
+fn a_token_for_one_host_admits_only_that_host_and_only_once() {
+    let (site, server, _agents) = cluster("");
+    site.run("muster token --host c >token");
+    site.expect_complaint(&format!("{JOIN} --name d --token-file token"), "is for another host");
+    let c = Daemon::agent(&site, "c");
+    site.run("eventually srun -w c true");
+    drop((c, server));
+    let _server = Daemon::server(&site, "head");
+    site.expect_complaint(&format!("{JOIN} --name c --token-file token"), "has been replaced or used");
+    let _c = Daemon::agent(&site, "c");
+    site.run("eventually srun -w c true");
+}
+
+#[test]
+fn the_daemons_are_position_independent() {
+    const SHARED_OBJECT: u16 = 3;
+    let mut header = [0; 18];
+    File::open(env!("CARGO_BIN_EXE_muster")).unwrap().read_exact(&mut header).unwrap();
+    assert_eq!(u16::from_ne_bytes([header[16], header[17]]), SHARED_OBJECT);
 }

@@ -48,3 +48,36 @@ fn each_of_a_run_of_short_jobs_has_its_own_outcome_and_output() {
         &["60"],
     );
 }
+
+#[test]
+fn srun_raises_its_soft_limit_on_open_files_and_names_a_hard_one_that_is_too_low() {
+    let site = Site::without_cluster();
+    site.write("ring", RING);
+    site.run("muster up --nodes 40 --cpus 1");
+    site.expect("ulimit -Sn 32; srun --propagate=NONE -N40 bash ring | wc -l", &["120"]);
+    site.expect_complaint("ulimit -n 32; srun --propagate=NONE -N40 bash ring", "open files");
+    site.run("eventually prints '' squeue -h");
+}
+
+#[test]
+fn the_largest_array_is_accepted_however_it_is_stepped_and_can_be_cut_up() {
+    Site::new().expect(
+        "sbatch -QH -a 0-1000000:2 -o %a.out --wrap true; scancel $(seq -f 1_%g 4 4 12000)
+        scontrol release 1_1000000; eventually test -e 1000000.out
+        record 1_2,1_12000 State | cut -c-9; scancel 1; finish 1",
+        &["PENDING", "CANCELLED"],
+    );
+}
+
+/// The rehearsals have a million tasks to play through first.
+#[test]
+fn a_job_is_shown_while_other_estimates_are_being_worked_out() {
+    let site = Site::without_cluster();
+    site.expect(
+        r#"muster up --nodes 1 --cpus 1; sbatch -Q -t 100 --wrap "$until_go"; sbatch -Q -t 1 -a 1-1000000 --wrap true
+        job=$(submit -t 1 --wrap true)
+        for n in 1 2 3; do { sbatch --test-only -t 1 --wrap true 2>/dev/null; echo rehearsed >>order; } & done
+        scontrol show job $job >/dev/null; echo shown >>order; wait; scancel -t pending --me; head -1 order"#,
+        &["shown"],
+    );
+}

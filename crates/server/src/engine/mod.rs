@@ -5,6 +5,8 @@
 //! is, the more each commit carries. The exception is a store that [takes no commits](unsaved).
 
 mod round;
+#[cfg(test)]
+mod tests;
 mod unsaved;
 
 use std::sync::Arc;

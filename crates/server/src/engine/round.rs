@@ -47,6 +47,8 @@ pub(crate) struct State {
     pub commits: u64,
     /// Steps that were never sent to their nodes, to be reported in the next round.
     pub failed_launches: Vec<(String, StepKey, Report)>,
+    /// Carries out one effect.
+    pub(super) dispatch: fn(&mut Self, &Effect) -> anyhow::Result<()>,
     /// Submitted in this round.
     pub(super) new_jobs: Vec<JobId>,
     pub(super) unsaved: Option<Unsaved>,
@@ -85,6 +87,7 @@ impl State {
             last_script: None,
             commits: 0,
             failed_launches: Vec::new(),
+            dispatch: Self::dispatch,
             new_jobs: Vec::new(),
             unsaved: None,
             waiters: HashMap::new(),
@@ -268,7 +271,7 @@ impl State {
         // A free CPU is not to wait while its node tidies up.
         effects.sort_by_key(|effect| matches!(effect, Effect::Forget { .. } | Effect::Vacate { .. }));
         for effect in effects {
-            match catch_unwind(AssertUnwindSafe(|| self.dispatch(&effect))) {
+            match catch_unwind(AssertUnwindSafe(|| (self.dispatch)(self, &effect))) {
                 Ok(dispatched) => dispatched?,
                 Err(_) => self.give_up_on(&effect, "the server met a fault of its own"),
             }

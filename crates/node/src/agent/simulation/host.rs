@@ -158,7 +158,13 @@ impl World {
                 launches.insert(step, *held);
                 let still_runs =
                     |old: &StepKey| old.job != step.job && matches!(supervisors.get(old), Some(Supervisor::Running(_)));
-                assert!(!given_up.iter().any(still_runs), "{name} takes new work before it has ended {given_up:?}");
+                // An adopted job is on the node already, so its steps need not wait for what the node still has to end.
+                let is_adopted =
+                    step.step != StepId::Batch && self.disturbed_by_restore.contains(&launches[&step].job.family());
+                assert!(
+                    is_adopted || !given_up.iter().any(still_runs),
+                    "{name} takes new work before it has ended {given_up:?}"
+                );
                 supervisors.insert(step, Supervisor::Starting(None));
             }
             Down::Control(step, Control::Stop { why, .. }) if ledger.supervisor(step).is_some() => {

@@ -126,6 +126,18 @@ impl World {
         let mut jobs = self.disk.jobs.values().filter(|job| job.is_named_by(&name));
         let may_have_run =
             jobs.any(|job| job.hold_cause() == Some(HoldCause::Restore)) || self.held_in_backup.contains(&name.id);
+        if may_have_run {
+            // Its node may be so late that no one yet knows that it runs.
+            self.must_survive.retain(|script| {
+                let is_adopted = self
+                    .disk
+                    .jobs
+                    .get(&script.job)
+                    .is_some_and(|job| job.run.is_some() && job.attempt == script.attempt);
+                let mut launches = self.hosts.iter().filter_map(|host| host.launches.get(script));
+                is_adopted || !launches.any(|held| held.job.family() == name.id)
+            });
+        }
         self.act(name, if may_have_run { Action::Cancel } else { Action::Release });
     }
 
