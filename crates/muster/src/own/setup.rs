@@ -83,7 +83,7 @@ impl Join {
         );
         // On the command line, every user could read it.
         if io::stdin().is_terminal() {
-            console::inform(format_args!("paste what `muster token` prints on {}", self.server));
+            console::inform(format_args!("paste what `muster token --host NAME` prints on {}", self.server));
         }
         let line =
             io::stdin().lines().find(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty())).transpose()?;
