@@ -122,7 +122,11 @@ impl Server {
     /// Reads on a connection and a thread of its own, so that no submission waits for a long query.
     pub(crate) async fn list_history(&self, client: &mut Client, asker: Asker, query: HistoryQuery) -> io::Result<()> {
         let _turn = self.listings.take(asker.identity.uid, HISTORY_WEIGHT).await;
-        let reader = match asker.look_up(&self.engine).await {
+        let reader = self.engine.ask(move |state| {
+    state.retry_commit_now();
+    Ok(asker.caller(state))
+});
+let reader = match reader.await {
             Ok(reader) => reader,
             refused => return client.reply(&refused.map(drop)).await,
         };

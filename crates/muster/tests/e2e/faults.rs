@@ -126,7 +126,7 @@ fn sigterm_ends_an_srun_whose_reader_has_stopped() {
     Site::new().expect(
         r#"mkfifo pipe; exec 3<>pipe; srun sh -c 'echo $$ >pid; exec yes' >pipe 2>&1 & client=$!; eventually test -s pid
         is_held_up() { local before=$(grep wchar /proc/$(<pid)/io); srun true; prints "$before" grep wchar /proc/$(<pid)/io; }
-        eventually is_held_up; kill -TERM $client; wait $client || echo ended; finish 1; record 1 State | cut -c-9"#,
-        &["ended", "CANCELLED"],
+        eventually is_held_up; kill -TERM $client; wait $client || echo ended; finish 1; test ! -e /proc/$(<pid)"#,
+        &["ended"],
     );
 }

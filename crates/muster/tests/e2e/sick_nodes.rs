@@ -170,13 +170,13 @@ mod as_root {
     #[test]
     fn one_unknown_user_drains_no_node_and_a_node_that_knows_no_user_is_drained() {
         let (site, _daemons) =
-            with_sick_node("", "grep -v ^nobody: /etc/passwd >passwd; mount --bind passwd /etc/passwd");
+            with_sick_node("", "grep -v ^bin: /etc/passwd >passwd; mount --bind passwd /etc/passwd");
         site.expect(
             &format!(
                 "{AS}; as daemon sbatch -QW -w b --wrap true
-                as nobody sbatch -Q -w a --wrap true; eventually prints JobHeldUser squeue -h -o %r
+                as bin sbatch -Q -w a --wrap true; eventually prints JobHeldUser squeue -h -o %r
                 sinfo -h -o %T; muster why 2 | grep -c 'On a: the node has no user'
-                grep ^root: /etc/passwd >passwd; as nobody sbatch -QW --wrap true
+                grep ^root: /etc/passwd >passwd; as bin sbatch -QW --wrap true
                 record 3 State,NodeList; sinfo -h -n a -o %E | cut -d, -f1"
             ),
             &["idle", "1", "COMPLETED|b", "It cannot look up users"],
@@ -191,7 +191,7 @@ mod as_root {
             r#"muster down; truncate -s 16M image; mkfs.ext4 -q image; mkdir disk
             export -f eventually prints finish record cause
             unshare --mount bash -c '
-                mount -o loop image disk && muster up || exit; trap "fsfreeze -u disk" EXIT
+                mount -o loop image disk && mountpoint -q disk && muster up || exit; trap "fsfreeze -u disk" EXIT
                 sbatch -Q -N2 --exclusive --wrap "echo \$\$ >pid; while :; do echo >disk/file; done"
                 eventually test -e disk/file; fsfreeze -f disk; eventually prints D ps -o state= -p $(<pid); scancel 1
                 sbatch -QW -w node2 --wrap true; squeue -h -j 1 -o %T; cause 1

@@ -19,7 +19,7 @@ const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 pub(super) struct Unsaved {
     why: String,
     since: Instant,
-    last_try: Instant,
+    next_try: Instant,
     effects: Vec<Effect>,
     /// The parts that those effects would start.
     launches: HashSet<(String, StepKey)>,
@@ -27,7 +27,7 @@ pub(super) struct Unsaved {
 
 impl Unsaved {
     pub(super) fn time_to_retry(&self) -> Duration {
-        BETWEEN_TRIES.saturating_sub(self.last_try.elapsed())
+        self.next_try.saturating_duration_since(Instant::now())
     }
 }
 
@@ -50,6 +50,13 @@ impl State {
         self.unsaved.as_ref().map(|unsaved| unsaved.why.as_str())
     }
 
+    /// Has this round try the failed commit again, so that a reader of the store sees all that can be saved.
+    pub(crate) fn retry_commit_now(&mut self) {
+        if let Some(unsaved) = &mut self.unsaved {
+            unsaved.next_try = Instant::now();
+        }
+    }
+
     /// A commit has failed. Returns the effects that need not wait for it.
     pub(super) fn stop_saving(&mut self, error: &muster_store::Error, mut effects: Vec<Effect>) -> Vec<Effect> {
         let (why, now) = (error.to_string(), Instant::now());
@@ -57,9 +64,10 @@ impl State {
             tracing::error!("cannot save the state, and will take no new work until it can: {why}");
         }
         let first =
-            || Unsaved { why: String::new(), since: now, last_try: now, effects: Vec::new(), launches: HashSet::new() };
+            || Unsaved { why: String::new(), since: now, next_try: now, effects: Vec::new(), launches: HashSet::new() };
         let unsaved = self.unsaved.get_or_insert_with(first);
-        (unsaved.why, unsaved.last_try) = (why, now);
+        unsaved.why = why;
+unsaved.next_try = now + BETWEEN_TRIES;
 
         self.cluster.freeze();
         let withdrawn = HashSet::from_iter(self.new_jobs.drain(..).flat_map(|id| self.cluster.withdraw(id)));
