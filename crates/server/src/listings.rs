@@ -123,10 +123,10 @@ impl Server {
     pub(crate) async fn list_history(&self, client: &mut Client, asker: Asker, query: HistoryQuery) -> io::Result<()> {
         let _turn = self.listings.take(asker.identity.uid, HISTORY_WEIGHT).await;
         let reader = self.engine.ask(move |state| {
-    state.retry_commit_now();
-    Ok(asker.caller(state))
-});
-let reader = match reader.await {
+            state.retry_commit_now();
+            Ok(asker.caller(state))
+        });
+        let reader = match reader.await {
             Ok(reader) => reader,
             refused => return client.reply(&refused.map(drop)).await,
         };

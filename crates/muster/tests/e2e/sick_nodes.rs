@@ -169,8 +169,7 @@ mod as_root {
 
     #[test]
     fn one_unknown_user_drains_no_node_and_a_node_that_knows_no_user_is_drained() {
-        let (site, _daemons) =
-            with_sick_node("", "grep -v ^bin: /etc/passwd >passwd; mount --bind passwd /etc/passwd");
+        let (site, _daemons) = with_sick_node("", "grep -v ^bin: /etc/passwd >passwd; mount --bind passwd /etc/passwd");
         site.expect(
             &format!(
                 "{AS}; as daemon sbatch -QW -w b --wrap true
@@ -194,9 +193,9 @@ mod as_root {
                 mount -o loop image disk && mountpoint -q disk && muster up || exit; trap "fsfreeze -u disk" EXIT
                 sbatch -Q -N2 --exclusive --wrap "echo \$\$ >pid; while :; do echo >disk/file; done"
                 eventually test -e disk/file; fsfreeze -f disk; eventually prints D ps -o state= -p $(<pid); scancel 1
-                sbatch -QW -w node2 --wrap true; squeue -h -j 1 -o %T; cause 1
+                sbatch -QW -w node2 --wrap true; squeue -h -j 1 -o %T; muster why 1 | grep -c "processes to end on node1"
                 finish 1; sinfo -h -N -o "%N %T"; muster why 1 | grep -c "left node1 drained: .* cannot be killed"'"#,
-            &["COMPLETING", "completing", "node1 drained", "node2 idle", "1"],
+            &["COMPLETING", "1", "node1 drained", "node2 idle", "1"],
         );
     }
 }

@@ -67,7 +67,7 @@ impl State {
             || Unsaved { why: String::new(), since: now, next_try: now, effects: Vec::new(), launches: HashSet::new() };
         let unsaved = self.unsaved.get_or_insert_with(first);
         unsaved.why = why;
-unsaved.next_try = now + BETWEEN_TRIES;
+        unsaved.next_try = now + BETWEEN_TRIES;
 
         self.cluster.freeze();
         let withdrawn = HashSet::from_iter(self.new_jobs.drain(..).flat_map(|id| self.cluster.withdraw(id)));
