@@ -49,12 +49,28 @@ impl World {
             Event::Created(_) => {
                 assert_eq!(*self.keys_of_ids.entry(*id).or_insert(job.key), job.key, "the id {id} is given twice");
             }
-            Event::Started { .. } => job.request.dependency.iter().for_each(|asked| self.check_dependency(*id, asked)),
+            Event::Started { .. } => {
+                if let Some(asked) = &job.request.dependency {
+                    self.check_dependency(*id, asked);
+                }
+                self.excuse_late_scripts_in_the_way_of(*id);
+            }
             Event::Ending { outcome: Outcome::Stopped(Stop::Preempted { .. }), .. } => {
                 _ = self.disturbed.insert(job.family())
             }
             _ => {}
         }
+    }
+
+    /// A restored server waits only so long for its nodes. A job whose first node is later may lose its others.
+    fn excuse_late_scripts_in_the_way_of(&mut self, started: JobId) {
+        let new_job = &self.disk.jobs[&started];
+        self.must_survive.retain(|script| {
+            let is_known = |job: &Job| job.run.is_some() && job.attempt == script.attempt;
+            let mut launches = self.hosts.iter().filter_map(|host| host.launches.get(script));
+            self.disk.jobs.get(&script.job).is_some_and(is_known)
+                || !launches.any(|launch| launch.job.nodes().any(|node| new_job.share_of(node).is_some()))
+        });
     }
 
     fn check_dependency(&self, id: JobId, asked: &Dependency) {
