@@ -18,15 +18,15 @@ pub fn cluster() -> Cluster {
     thread_local!(static FRESH: Cluster = {
         let mut cluster = Cluster::new(Config::parse(CONFIG).unwrap(), Snapshot::default(), Timestamp(1 << 40));
         for node in ["n1", "n2", "n3"] {
-            cluster.node_joined(node, Contact::default(), Inventory::default());
+            cluster.node_joined(node, NodeRegistration::default(), Inventory::default());
         }
         cluster
     });
     FRESH.with(Cluster::clone)
 }
 
-pub fn user() -> Caller {
-    Caller { identity: Identity { uid: 1, user: "u".into(), ..Identity::default() }, ..Caller::default() }
+pub fn user() -> Principal {
+    Principal { identity: Identity { uid: 1, user: "u".into(), ..Identity::default() }, ..Principal::default() }
 }
 
 pub fn finish_round(cluster: &mut Cluster) {

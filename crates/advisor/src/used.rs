@@ -28,7 +28,7 @@ impl<'a> Used<'a> {
         Self { attempt, seconds, usage }
     }
 
-    fn reports(&self) -> impl Iterator<Item = &Report> {
+    fn reports(&self) -> impl Iterator<Item = &StepReport> {
         self.attempt.steps.iter().flat_map(Step::reports)
     }
 

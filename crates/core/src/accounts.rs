@@ -3,29 +3,29 @@
 use muster_model::*;
 
 use crate::Cluster;
-use crate::tallies::Payer;
+use crate::tallies::AssociationKey;
 
 impl Cluster {
-    pub fn directory(&self) -> &Directory {
+    pub fn directory(&self) -> &AccountTree {
         &self.directory
     }
 
     /// The rights that the directory gives someone who is on a host from which administration is accepted.
-    pub fn trusted_caller(&self, identity: Identity) -> Caller {
+    pub fn trusted_caller(&self, identity: Identity) -> Principal {
         let Some(user) = self.directory.users.get(&identity.user) else {
-            return Caller { identity, ..Caller::default() };
+            return Principal { identity, ..Principal::default() };
         };
         let below = |top| self.directory.accounts.keys().filter(move |name| self.directory.is_within(name, top));
         let coordinates = user.coordinates.iter().flat_map(|top| below(top)).cloned().collect();
-        Caller { role: user.role.min(Role::Administrator), coordinates, identity, is_on_untrusted_host: false }
+        Principal { role: user.role.min(Role::Administrator), coordinates, identity, is_on_untrusted_host: false }
     }
 
     /// Takes a changed copy of the directory, unless it has been changed since the copy was made.
-    pub fn replace_directory(&mut self, caller: &Caller, changed: Directory) -> Result<(), Refusal> {
+    pub fn replace_directory(&mut self, caller: &Principal, changed: AccountTree) -> Result<(), Refusal> {
         if caller.coordinates.is_empty() {
             caller.must_be(Role::Operator, "change accounts")?;
         }
-        let changed = Directory { revision: changed.revision.saturating_add(1), ..changed };
+        let changed = AccountTree { revision: changed.revision.saturating_add(1), ..changed };
         if changed == *self.directory {
             return Ok(());
         }
@@ -39,7 +39,7 @@ impl Cluster {
         if self.tallies.all().any(|(payer, _)| self.dropped_by(&changed, payer).is_some()) {
             let in_use = |job: &Job| {
                 Some(Refusal::InUse {
-                    what: self.dropped_by(&changed, &Payer::of(&job.owner, &job.request))?,
+                    what: self.dropped_by(&changed, &AssociationKey::of(&job.owner, &job.request))?,
                     job: job.id,
                 })
             };
@@ -54,7 +54,11 @@ impl Cluster {
     }
 
     /// What the payer needs, and the changed directory lacks.
-    fn dropped_by(&self, changed: &Directory, Payer { user, account, qos }: &Payer) -> Option<String> {
+    fn dropped_by(
+        &self,
+        changed: &AccountTree,
+        AssociationKey { user, account, qos }: &AssociationKey,
+    ) -> Option<String> {
         if self.directory.membership(user, account).is_some() && changed.membership(user, account).is_none() {
             return Some(format!("{user}'s place in the account {account}"));
         }

@@ -13,8 +13,8 @@ const LONGEST_PAUSE_SECONDS: i64 = 1;
 impl Cluster {
     /// Acts on the jobs that the filter picks. Jobs that were named get a refusal if nothing could be done to them;
     /// those that were only matched are passed over, unless it is another user's that were asked for.
-    pub fn act(&mut self, caller: &Caller, filter: &Filter, action: &Action) -> Acted {
-        let (mut acted, mut rest) = (Acted::default(), Some(ActionCursor::default()));
+    pub fn act(&mut self, caller: &Principal, filter: &Filter, action: &Action) -> ActionResult {
+        let (mut acted, mut rest) = (ActionResult::default(), Some(ActionCursor::default()));
         while let Some(cursor) = rest {
             let more;
             (more, rest) = self.act_from(cursor, caller, filter, action);
@@ -28,11 +28,11 @@ impl Cluster {
     pub fn act_from(
         &mut self,
         mut cursor: ActionCursor,
-        caller: &Caller,
+        caller: &Principal,
         filter: &Filter,
         action: &Action,
-    ) -> (Acted, Option<ActionCursor>) {
-        let (mut acted, has_paused) = (Acted::default(), cursor.has_acted);
+    ) -> (ActionResult, Option<ActionCursor>) {
+        let (mut acted, has_paused) = (ActionResult::default(), cursor.has_acted);
         let is_over = match filter.jobs.is_empty() {
             true => self.act_on_picked(caller, filter, action, &mut cursor, &mut acted),
             false => self.act_on_named(caller, filter, action, &mut cursor, &mut acted),
@@ -45,7 +45,7 @@ impl Cluster {
         (acted, (!is_over).then_some(cursor))
     }
 
-    fn audit_action(&mut self, caller: &Caller, action: &Action, done: &[JobId]) {
+    fn audit_action(&mut self, caller: &Principal, action: &Action, done: &[JobId]) {
         let is_anyones_right = matches!(
             action,
             Action::Cancel | Action::CancelStep(_) | Action::Signal(..) | Action::Requeue { .. } | Action::Tell(_)
@@ -63,11 +63,11 @@ impl Cluster {
     /// Returns whether it has come to the last job.
     fn act_on_picked(
         &mut self,
-        caller: &Caller,
+        caller: &Principal,
         filter: &Filter,
         action: &Action,
         cursor: &mut ActionCursor,
-        acted: &mut Acted,
+        acted: &mut ActionResult,
     ) -> bool {
         let pick = |job: &Job| (!job.has_ended() && filter.matches(job)).then_some(job.id);
         let (picked, rest) = self.slice(cursor.from, WORK_PER_ROUND, pick);
@@ -88,11 +88,11 @@ impl Cluster {
     /// Returns whether it has come to the last name.
     fn act_on_named(
         &mut self,
-        caller: &Caller,
+        caller: &Principal,
         filter: &Filter,
         action: &Action,
         cursor: &mut ActionCursor,
-        acted: &mut Acted,
+        acted: &mut ActionResult,
     ) -> bool {
         let mut work = 0;
         while let Some(name) = filter.jobs.get(cursor.name) {
@@ -138,7 +138,7 @@ impl Cluster {
 
     fn act_on(
         &mut self,
-        caller: &Caller,
+        caller: &Principal,
         id: JobId,
         tasks: Option<&IndexSet>,
         action: &Action,
@@ -162,12 +162,12 @@ impl Cluster {
         let by = caller.identity.uid;
         match action {
             Action::Cancel | Action::Signal(SIGKILL, SignalTarget::Steps | SignalTarget::Everything) => {
-                self.stop(id, Stop::Cancelled { by });
+                self.stop(id, StopReason::Cancelled { by });
                 if action != &Action::Cancel {
-                    job.steps.iter().for_each(|step| self.stop_step(id, step.id, Stop::Cancelled { by }, false));
+                    job.steps.iter().for_each(|step| self.stop_step(id, step.id, StopReason::Cancelled { by }, false));
                 }
             }
-            Action::CancelStep(step) => self.stop_step(id, *step, Stop::Cancelled { by }, false),
+            Action::CancelStep(step) => self.stop_step(id, *step, StopReason::Cancelled { by }, false),
             Action::Signal(signal, target) => {
                 for step in &job.steps {
                     if let Some(reach) = reach(*target, step.id) {
@@ -193,7 +193,7 @@ impl Cluster {
                 self.readmit(&job)?;
                 self.requeue_ended(id, *hold);
             }
-            Action::Requeue { hold } => self.stop(id, Stop::Requeued { by, hold: *hold }),
+            Action::Requeue { hold } => self.stop(id, StopReason::Requeued { by, hold: *hold }),
             Action::Tell(text) => {
                 // A step's client writes to the script's log anyway, so one step is enough.
                 job.steps.iter().take(1).for_each(|step| self.control(id, step.id, Control::Tell(text.clone())));
@@ -216,7 +216,7 @@ impl Cluster {
 }
 
 /// Whether the job's state, and the caller's rights, allow the action.
-fn check(caller: &Caller, job: &Job, action: &Action) -> Result<(), Refusal> {
+fn check(caller: &Principal, job: &Job, action: &Action) -> Result<(), Refusal> {
     let state = job.state();
     let allowed = match action {
         Action::CancelStep(step) | Action::Signal(_, SignalTarget::Step(step)) if job.step(*step).is_none() => {
@@ -240,8 +240,8 @@ fn check(caller: &Caller, job: &Job, action: &Action) -> Result<(), Refusal> {
         Action::Requeue { .. } => job.is_running() || (job.has_ended() && job.run.is_some()),
         Action::Approve => job.is_pending(),
         Action::Tell(_) => job.is_running(),
-        Action::Suspend => state == State::Running,
-        Action::Resume => state == State::Suspended,
+        Action::Suspend => state == JobState::Running,
+        Action::Resume => state == JobState::Suspended,
     };
     if allowed { Ok(()) } else { Err(Refusal::WrongState { job: job.id, state }) }
 }

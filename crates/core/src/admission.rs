@@ -7,11 +7,11 @@ use std::sync::Arc;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::nodes::Group;
-use crate::owners::Owned;
-use crate::placement::Fitting;
-use crate::queue::Want;
-use crate::tallies::Payer;
+use crate::nodes::Partition;
+use crate::owners::UserJobs;
+use crate::placement::NodeSelector;
+use crate::queue::ResourceRequest;
+use crate::tallies::AssociationKey;
 
 /// The most tasks in one job or step.
 pub(crate) const MAX_TASKS: u32 = 1 << 22;
@@ -22,7 +22,7 @@ impl Cluster {
     /// A job without a script is attended: it lasts until its client releases it.
     pub fn submit(
         &mut self,
-        caller: &Caller,
+        caller: &Principal,
         submission: Submission,
         script: Option<StoredScript>,
     ) -> Result<JobId, Refusal> {
@@ -39,14 +39,14 @@ impl Cluster {
         Ok(id)
     }
 
-    pub fn submitted_with(&self, uid: u32, key: RetryKey) -> Option<JobId> {
+    pub fn submitted_with(&self, uid: u32, key: IdempotencyKey) -> Option<JobId> {
         self.owners.get(uid)?.by_key.get(&key).copied()
     }
 
     /// Makes at least one job, and queues none.
     fn admit(
         &self,
-        caller: &Caller,
+        caller: &Principal,
         submission: Submission,
         script: Option<StoredScript>,
     ) -> Result<Vec<Job>, Refusal> {
@@ -69,7 +69,10 @@ impl Cluster {
                 caller.must_be(Role::Operator, "raise a job's priority")?;
             }
             let terms = self.check_request(&owner, &mut request, script.is_some())?;
-            self.check_submissions(&Payer::of(&owner, &request), array_tasks.as_ref().map_or(count, IndexSet::len))?;
+            self.check_submissions(
+                &AssociationKey::of(&owner, &request),
+                array_tasks.as_ref().map_or(count, IndexSet::len),
+            )?;
             let id = JobId(leader.0 + offset);
             Ok(Job {
                 id,
@@ -77,7 +80,7 @@ impl Cluster {
                 owner: owner.clone(),
                 script: script.clone(),
                 terms,
-                array: array_tasks.clone().map(|tasks| ArrayPlace { id, tasks, is_remainder: true }),
+                array: array_tasks.clone().map(|tasks| ArrayMembership { id, tasks, is_remainder: true }),
                 component: (count > 1).then_some(Component { leader, offset, count }),
                 attended: script.is_none(),
                 submitted: self.now,
@@ -106,7 +109,7 @@ impl Cluster {
         };
         let jobs = components.into_iter().zip(0..).map(job).collect::<Result<Vec<_>, _>>()?;
         jobs.iter().try_for_each(|job| self.check_not_barred(job))?;
-        let (first, wants) = (&jobs[0], jobs.iter().map(|job| Want::of(&job.request)));
+        let (first, wants) = (&jobs[0], jobs.iter().map(|job| ResourceRequest::of(&job.request)));
         if jobs
             .iter()
             .any(|job| (&job.request.account, job.request.qos()) != (&first.request.account, first.request.qos()))
@@ -115,7 +118,7 @@ impl Cluster {
         }
         if count > 1 && !self.could_ever_place(&Vec::from_iter(wants)) {
             let partition = first.terms.partition.to_string();
-            return Err(Refusal::Misfit { partition, misfit: Misfit::Together, elsewhere: Vec::new() });
+            return Err(Refusal::Misfit { partition, misfit: Unsatisfiable::Together, elsewhere: Vec::new() });
         }
         Ok(jobs)
     }
@@ -126,7 +129,7 @@ impl Cluster {
         self.check_job_count(&job.owner, 1)?;
         let mut request = JobRequest::clone(&job.request);
         self.check_request(&job.owner, &mut request, job.script.is_some())?;
-        self.check_submissions(&Payer::of(&job.owner, &request), job.count())
+        self.check_submissions(&AssociationKey::of(&job.owner, &request), job.count())
     }
 
     fn check_open(&self) -> Result<(), Refusal> {
@@ -135,7 +138,7 @@ impl Cluster {
 
     fn check_job_count(&self, owner: &Identity, more: u32) -> Result<(), Refusal> {
         let most = self.config.max_jobs_per_user.unwrap_or(USUAL_MAX_JOBS_PER_USER);
-        let live = self.owners.get(owner.uid).map_or(0, Owned::live_jobs);
+        let live = self.owners.get(owner.uid).map_or(0, UserJobs::live_jobs);
         if live.saturating_add(more) > most { Err(Refusal::TooManyJobs(most)) } else { Ok(()) }
     }
 
@@ -163,7 +166,7 @@ impl Cluster {
         owner: &Identity,
         request: &mut JobRequest,
         is_batch: bool,
-    ) -> Result<Terms, Refusal> {
+    ) -> Result<EffectiveLimits, Refusal> {
         self.check_shape(&request.shape)?;
         self.check_licences(request)?;
         self.entitle(owner, request)?;
@@ -172,8 +175,8 @@ impl Cluster {
         partitions.sort_by_key(|partition| Reverse(partition.view.tier));
         request.partitions = partitions.iter().map(|partition| partition.view.name.clone()).collect();
 
-        let takes = |partition: &Group| self.misfit_in(partition, request).is_none();
-        let others = |test: &dyn Fn(&Group) -> bool| {
+        let takes = |partition: &Partition| self.misfit_in(partition, request).is_none();
+        let others = |test: &dyn Fn(&Partition) -> bool| {
             self.nodes.partitions.iter().filter(|other| test(other)).map(|other| other.view.name.clone()).collect()
         };
         for partition in &partitions {
@@ -200,7 +203,8 @@ impl Cluster {
         }
         // A job that names no time gets no more than its limits allow.
         let usual = partitions.iter().map(|partition| partition.terms(&request.shape, None).time_limit);
-        let cap = self.longest_time(&Payer::of(owner, request)).filter(|&most| Some(most) < usual.clone().max());
+        let cap =
+            self.longest_time(&AssociationKey::of(owner, request)).filter(|&most| Some(most) < usual.clone().max());
         request.time_limit = request.time_limit.or(cap.and_then(|cap| usual.chain([cap]).min()));
         let terms = first.terms(&request.shape, request.time_limit);
         if self.qos_of(request).is_some_and(|qos| qos.refuses_over_limit)
@@ -209,11 +213,11 @@ impl Cluster {
             return Err(Refusal::OverLimit(breach, 0));
         }
         if let Some(name) = &request.reservation
-            && !self.could_ever_place(&[Want::of(request)])
+            && !self.could_ever_place(&[ResourceRequest::of(request)])
         {
             return Err(Refusal::Misfit {
                 partition: terms.partition.into(),
-                misfit: Misfit::Reservation(name.clone()),
+                misfit: Unsatisfiable::Reservation(name.clone()),
                 elsewhere: Vec::new(),
             });
         }
@@ -256,7 +260,7 @@ impl Cluster {
     }
 
     /// At least one.
-    fn named_partitions(&self, names: &[String]) -> Result<Vec<&Group>, Refusal> {
+    fn named_partitions(&self, names: &[String]) -> Result<Vec<&Partition>, Refusal> {
         let known = || self.nodes.partitions.iter().map(|partition| partition.view.name.clone()).collect();
         if names.is_empty() {
             let default = self.nodes.partitions.iter().find(|partition| partition.view.is_default);
@@ -266,19 +270,19 @@ impl Cluster {
         names.iter().map(|name| self.nodes.partition(name).ok_or_else(|| unknown(name))).collect()
     }
 
-    fn misfit_in(&self, partition: &Group, request: &JobRequest) -> Option<Misfit> {
-        Fitting::new(&self.nodes, partition, &request.shape, &partition.terms(&request.shape, request.time_limit))
+    fn misfit_in(&self, partition: &Partition, request: &JobRequest) -> Option<Unsatisfiable> {
+        NodeSelector::new(&self.nodes, partition, &request.shape, &partition.terms(&request.shape, request.time_limit))
             .misfit()
     }
 
-    pub(crate) fn partitions_of<'a>(&'a self, request: &'a JobRequest) -> impl Iterator<Item = &'a Group> {
+    pub(crate) fn partitions_of<'a>(&'a self, request: &'a JobRequest) -> impl Iterator<Item = &'a Partition> {
         request.partitions.iter().filter_map(|name| self.nodes.partition(name))
     }
 
     /// If the job needs an operator's word: the longest time limit that it could get, and the longest that needs none.
     pub(crate) fn awaited_approval(&self, job: &Job) -> Option<(TimeLimit, TimeLimit)> {
         let limit =
-            |partition: &Partition| job.request.time_limit.or(partition.default_time).unwrap_or(partition.max_time);
+            |partition: &PartitionView| job.request.time_limit.or(partition.default_time).unwrap_or(partition.max_time);
         let each =
             self.partitions_of(&job.request).map(|partition| (limit(&partition.view), partition.view.approval_above));
         each.filter(|&(limit, free)| limit > free && Some(limit) > job.approved).max()

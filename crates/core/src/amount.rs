@@ -16,7 +16,7 @@ pub(crate) fn numbers(bits: GpuBits) -> IndexSet {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Free {
+pub(crate) struct NodeResources {
     pub cpus: u32,
     pub memory_mb: u64,
     pub gpus: GpuBits,
@@ -24,7 +24,7 @@ pub(crate) struct Free {
     pub counted: [u64; MAX_RESOURCES_PER_NODE],
 }
 
-impl Free {
+impl NodeResources {
     fn combine(self, other: Self, gpus: GpuBits, each: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             cpus: each(self.cpus.into(), other.cpus.into()) as u32,

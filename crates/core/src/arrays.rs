@@ -6,7 +6,7 @@ use std::sync::Arc;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::index::Depth;
+use crate::index::IndexScope;
 
 /// A job whose tasks are in more ranges than this is not indexed by them.
 const MAX_INDEXED_RANGES: usize = 8;
@@ -15,7 +15,7 @@ const MAX_REPEATED_LINE_CHARS: usize = 2048;
 const MAX_REPEATED_CONDITIONS: usize = 32;
 
 #[derive(Clone, Default)]
-pub(crate) struct Array {
+pub(crate) struct ArrayIndex {
     /// Its jobs that are in memory.
     pub members: BTreeSet<JobId>,
     pub pending: BTreeSet<JobId>,
@@ -33,13 +33,15 @@ pub(crate) struct Array {
     abridged: Option<[Arc<JobRequest>; 2]>,
 }
 
-impl Array {
-    pub(crate) fn add(&mut self, job: &Job, depth: Depth) {
+impl ArrayIndex {
+    pub(crate) fn add(&mut self, job: &Job, depth: IndexScope) {
         self.last_start = self.last_start.max(job.started());
         self.pending.extend(job.is_pending().then_some(job.id));
         self.running += u32::from(job.run.is_some() && !job.has_ended());
-        let Some(ArrayPlace { tasks, .. }) = job.array.as_ref().filter(|_| depth >= Depth::Tasks) else { return };
-        if depth == Depth::Life
+        let Some(ArrayMembership { tasks, .. }) = job.array.as_ref().filter(|_| depth >= IndexScope::Tasks) else {
+            return;
+        };
+        if depth == IndexScope::Life
             && let Some(total) = self.tasks_like(job)
         {
             total.add(tasks);
@@ -51,11 +53,13 @@ impl Array {
         }
     }
 
-    pub(crate) fn remove(&mut self, job: &Job, depth: Depth) {
+    pub(crate) fn remove(&mut self, job: &Job, depth: IndexScope) {
         self.pending.remove(&job.id);
         self.running -= u32::from(job.run.is_some() && !job.has_ended());
-        let Some(ArrayPlace { tasks, .. }) = job.array.as_ref().filter(|_| depth >= Depth::Tasks) else { return };
-        if depth == Depth::Life
+        let Some(ArrayMembership { tasks, .. }) = job.array.as_ref().filter(|_| depth >= IndexScope::Tasks) else {
+            return;
+        };
+        if depth == IndexScope::Life
             && let Some(total) = self.tasks_like(job)
         {
             total.remove(tasks);
@@ -80,7 +84,7 @@ impl Array {
     fn tasks_like(&mut self, job: &Job) -> Option<&mut IndexSet> {
         match job.has_ended() {
             false => Some(&mut self.live),
-            true => (job.state() != State::Completed).then_some(&mut self.failed),
+            true => (job.state() != JobState::Completed).then_some(&mut self.failed),
         }
     }
 
@@ -146,7 +150,7 @@ impl Cluster {
         let new_id = self.fresh_ids(1)?;
         let part = Job {
             id: new_id,
-            array: Some(ArrayPlace { id: place.id, tasks: tasks.clone(), is_remainder: false }),
+            array: Some(ArrayMembership { id: place.id, tasks: tasks.clone(), is_remainder: false }),
             request: self.arrays.entry(place.id).or_default().request_for_tasks(&job.request),
             dependency: dependency(job),
             ..Job::clone(job)

@@ -10,39 +10,39 @@ use foldhash::HashMap;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::amount::Free;
+use crate::amount::NodeResources;
 use crate::licences::seats_wanted;
-use crate::outlook::{Future, Promise};
-use crate::queue::{Line, Turn, Want, Wants};
-use crate::schedule::Placed;
-use crate::vacancies::Vacancies;
+use crate::outlook::{BackfillReservation, Projection};
+use crate::queue::{JobClass, QueueKey, ResourceRequest, ResourceRequests};
+use crate::schedule::Placement;
+use crate::vacancies::FreeIndex;
 
 /// Lasts for one scheduling pass.
 #[derive(Default)]
-pub(crate) struct Plan {
-    protected: Vec<(Turn, Arc<Line>)>,
+pub(crate) struct BackfillPlan {
+    protected: Vec<(QueueKey, Arc<JobClass>)>,
     /// A promise costs a walk through the running jobs, so it is made only once some later job could start.
     promised: usize,
-    promises: Vec<Promise>,
+    promises: Vec<BackfillReservation>,
     /// From earlier passes, and not in force unless their jobs are protected again.
-    earlier: Vec<Promise>,
+    earlier: Vec<BackfillReservation>,
     /// These keep the room that preemption is making from other jobs.
-    for_preemptors: Vec<Promise>,
+    for_preemptors: Vec<BackfillReservation>,
     /// The cluster once the jobs that are ending have gone, and those that preempt have taken their places.
-    pub soon: Option<Future>,
+    pub soon: Option<Projection>,
     /// How many jobs the last line has preempted.
     pub preempted: usize,
     /// Those that have found no room, by their addresses.
-    hopeless: HashMap<usize, Wants>,
+    hopeless: HashMap<usize, ResourceRequests>,
 }
 
-impl Plan {
-    pub(crate) fn after(mut earlier: Vec<Promise>, now: Timestamp) -> Self {
+impl BackfillPlan {
+    pub(crate) fn after(mut earlier: Vec<BackfillReservation>, now: Timestamp) -> Self {
         earlier.retain(|promise| promise.serves.is_some_and(|(_, until)| now < until));
         Self { earlier, ..Self::default() }
     }
 
-    pub(crate) fn into_promises(mut self) -> Vec<Promise> {
+    pub(crate) fn into_promises(mut self) -> Vec<BackfillReservation> {
         self.earlier.append(&mut self.promises);
         self.earlier
     }
@@ -51,25 +51,30 @@ impl Plan {
         self.protected.is_empty() && self.for_preemptors.is_empty()
     }
 
-    pub(crate) fn protect(&mut self, first: Turn, line: Arc<Line>) {
+    pub(crate) fn protect(&mut self, first: QueueKey, line: Arc<JobClass>) {
         self.protected.push((first, line));
     }
 
-    pub(crate) fn protects(&self, first: Turn) -> bool {
+    pub(crate) fn protects(&self, first: QueueKey) -> bool {
         self.protected.last().is_some_and(|(turn, _)| *turn == first)
     }
 
-    pub(crate) fn keep_for_preemptors(&mut self, promise: Promise) {
+    pub(crate) fn keep_for_preemptors(&mut self, promise: BackfillReservation) {
         self.for_preemptors.push(promise);
     }
 
-    pub(crate) fn protects_one_like(&self, want: &Want) -> bool {
-        let is_like = |ahead: &Want| ahead.partitions == want.partitions && ahead.reservation == want.reservation;
+    pub(crate) fn protects_one_like(&self, want: &ResourceRequest) -> bool {
+        let is_like =
+            |ahead: &ResourceRequest| ahead.partitions == want.partitions && ahead.reservation == want.reservation;
         self.protected.iter().any(|(_, line)| is_like(&line.wants[0]))
     }
 
     /// Whatever makes room also calls for another pass, so in this one what has found none need not look again.
-    pub(crate) fn unless_hopeless<T>(&mut self, wants: &Wants, place: impl FnOnce() -> Option<T>) -> Option<T> {
+    pub(crate) fn unless_hopeless<T>(
+        &mut self,
+        wants: &ResourceRequests,
+        place: impl FnOnce() -> Option<T>,
+    ) -> Option<T> {
         let Entry::Vacant(unknown) = self.hopeless.entry(Arc::as_ptr(wants).addr()) else { return None };
         place().or_else(|| {
             unknown.insert(wants.clone());
@@ -89,30 +94,42 @@ impl Plan {
     }
 
     /// Places a job that would start now, without breaking a promise.
-    pub(crate) fn place_now(&self, cluster: &Cluster, wants: &[Want]) -> Option<Vec<Placed>> {
+    pub(crate) fn place_now(&self, cluster: &Cluster, wants: &[ResourceRequest]) -> Option<Vec<Placement>> {
         self.place(cluster, wants, &cluster.nodes.vacancies, &self.for_preemptors)
     }
 
     /// Places a job that preempts. What earlier ones will take is already missing from `soon`.
-    pub(crate) fn place_soon(&self, cluster: &Cluster, wants: &[Want], soon: &Future) -> Option<Vec<Placed>> {
+    pub(crate) fn place_soon(
+        &self,
+        cluster: &Cluster,
+        wants: &[ResourceRequest],
+        soon: &Projection,
+    ) -> Option<Vec<Placement>> {
         self.place(cluster, wants, &soon.vacancies, &[])
     }
 
-    fn place(&self, cluster: &Cluster, wants: &[Want], vacancies: &Vacancies, more: &[Promise]) -> Option<Vec<Placed>> {
+    fn place(
+        &self,
+        cluster: &Cluster,
+        wants: &[ResourceRequest],
+        vacancies: &FreeIndex,
+        more: &[BackfillReservation],
+    ) -> Option<Vec<Placement>> {
         let in_the_way = |limit: TimeLimit| {
             self.promises.iter().chain(more).filter(move |promise| promise.overlaps(limit.after(cluster.now)))
         };
-        let spare = |node, limit, free: Free| {
+        let spare = |node, limit, free: NodeResources| {
             in_the_way(limit).filter_map(|promise| promise.nodes.get(&node)).fold(free, |free, &spare| free.min(spare))
         };
         let placed = cluster.place(wants, Some(cluster.now), vacancies, &spare)?;
         let (longest, seats) = (placed.iter().map(|component| component.terms.time_limit).max()?, seats_wanted(wants));
-        let spares_seats = |promise: &Promise| promise.seats.iter().all(|(name, spare)| seats.get(name) <= Some(spare));
+        let spares_seats =
+            |promise: &BackfillReservation| promise.seats.iter().all(|(name, spare)| seats.get(name) <= Some(spare));
         in_the_way(longest).all(spares_seats).then_some(placed)
     }
 
     /// Accounts for a job that starts now.
-    pub(crate) fn take(&mut self, now: Timestamp, wants: &[Want], placed: &[Placed]) {
+    pub(crate) fn take(&mut self, now: Timestamp, wants: &[ResourceRequest], placed: &[Placement]) {
         if let Some(soon) = &mut self.soon {
             soon.take(wants, placed);
         }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::tallies::Payer;
+use crate::tallies::AssociationKey;
 
 impl Cluster {
-    pub(crate) fn change(&mut self, caller: &Caller, id: JobId, changes: &[Change]) -> Result<(), Refusal> {
+    pub(crate) fn change(&mut self, caller: &Principal, id: JobId, changes: &[Change]) -> Result<(), Refusal> {
         let job = if caller.is_on_untrusted_host { self.job_to_enter(caller, id)? } else { self.jobs[&id].clone() };
         let mut request = JobRequest::clone(&job.request);
         let mut dependency = None;
@@ -31,14 +31,14 @@ impl Cluster {
         }
         let terms = if job.is_pending() {
             let terms = self.check_request(&job.owner, &mut request, job.script.is_some())?;
-            if Payer::of(&job.owner, &request) != Payer::of(&job.owner, &job.request) {
+            if AssociationKey::of(&job.owner, &request) != AssociationKey::of(&job.owner, &job.request) {
                 if job.component.is_some() {
                     return Err(Refusal::Invalid(
                         "a job's components keep their account and quality of service".into(),
                     ));
                 }
                 self.tallies.count_submissions(&job, u64::saturating_sub);
-                let checked = self.check_submissions(&Payer::of(&job.owner, &request), job.count());
+                let checked = self.check_submissions(&AssociationKey::of(&job.owner, &request), job.count());
                 self.tallies.count_submissions(&job, u64::saturating_add);
                 checked?;
             }
@@ -48,7 +48,7 @@ impl Cluster {
             if time_limit > job.terms.time_limit {
                 caller.must_be(Role::Operator, "give a running job more time")?;
             }
-            Terms { time_limit, ..job.terms.clone() }
+            EffectiveLimits { time_limit, ..job.terms.clone() }
         };
         self.change_clock(id, Event::Changed { by: caller.identity.uid, request: Arc::new(request), terms });
         if let Some(dependency) = dependency {

@@ -8,21 +8,21 @@ use foldhash::HashMap;
 use imbl::{OrdMap, OrdSet};
 use muster_model::*;
 
-use crate::arrays::Array;
+use crate::arrays::ArrayIndex;
 use crate::dependents::Dependents;
 use crate::fair_share::ByMember;
-use crate::index::Depth;
-use crate::licences::Seats;
+use crate::index::IndexScope;
+use crate::licences::LicenceCounts;
 use crate::nodes::{NodeIndex, Nodes};
-use crate::outlook::Promise;
-use crate::owners::Owners;
+use crate::outlook::BackfillReservation;
+use crate::owners::JobsByUser;
 use crate::placement::Claims;
-use crate::priority::Scales;
+use crate::priority::PriorityScales;
 use crate::queue::Queue;
-use crate::reservations::Booking;
+use crate::reservations::ReservedNodes;
 use crate::schedule::Sweep;
 use crate::table::Table;
-use crate::tallies::Tallies;
+use crate::tallies::UsageCounters;
 use crate::trust::ServerHosts;
 
 /// After a restart, nodes get this long to report jobs that ended in good time before any is called late.
@@ -55,13 +55,13 @@ pub struct Cluster {
     pub(crate) nodes: Nodes,
     pub(crate) jobs: Table<Arc<Job>>,
     pub(crate) last_job: JobId,
-    pub(crate) directory: Arc<Directory>,
-    pub(crate) reservations: Vec<Booking>,
-    pub(crate) seats_outside: Vec<SeatsOutside>,
+    pub(crate) directory: Arc<AccountTree>,
+    pub(crate) reservations: Vec<ReservedNodes>,
+    pub(crate) seats_outside: Vec<ExternalLicenceUse>,
     pub(crate) licence_fault: Option<String>,
     pub(crate) charges: ByMember<Charge>,
-    pub(crate) habits: HashMap<u32, Habit>,
-    pub(crate) scales: Arc<Scales>,
+    pub(crate) habits: HashMap<u32, RuntimeHistory>,
+    pub(crate) scales: Arc<PriorityScales>,
     pub(crate) noted_configuration: String,
     pub(crate) no_timeouts_before: Timestamp,
     pub(crate) backup: Option<Backup>,
@@ -83,18 +83,18 @@ pub struct Cluster {
     pub(crate) closing: bool,
     /// Starts no job until then, or until an action that is under way has reached the last job.
     pub(crate) paused_until: Option<Timestamp>,
-    pub(crate) commons: Commons,
+    pub(crate) commons: Interner,
     /// Those that took so long to make that they serve for more than one pass.
-    pub(crate) promises: Vec<Promise>,
+    pub(crate) promises: Vec<BackfillReservation>,
 
     // Indexes, which all follow from `jobs`.
     pub(crate) queue: Queue,
-    pub(crate) used_seats: Seats,
-    pub(crate) tallies: Tallies,
-    pub(crate) owners: Owners,
+    pub(crate) used_seats: LicenceCounts,
+    pub(crate) tallies: UsageCounters,
+    pub(crate) owners: JobsByUser,
     /// What the jobs that have nodes will give back, and when.
     pub(crate) endings: OrdMap<(Timestamp, JobId), Claims>,
-    pub(crate) arrays: HashMap<JobId, Array>,
+    pub(crate) arrays: HashMap<JobId, ArrayIndex>,
     pub(crate) dependents: Dependents,
     pub(crate) alarms: OrdSet<(Timestamp, JobId)>,
     pub(crate) alarm_of: Table<Timestamp>,
@@ -145,7 +145,7 @@ pub enum Effect {
     /// `failed_tasks` is set when the message is about a whole array.
     Mail {
         job: Arc<Job>,
-        occasion: Occasion,
+        occasion: MailType,
         failed_tasks: Option<IndexSet>,
     },
 }
@@ -294,7 +294,7 @@ impl Cluster {
     }
 
     /// The job, if the caller is its owner or root.
-    pub fn owned_job(&self, caller: &Caller, id: JobId) -> Result<Arc<Job>, Refusal> {
+    pub fn owned_job(&self, caller: &Principal, id: JobId) -> Result<Arc<Job>, Refusal> {
         let job = self.jobs.get(&id).ok_or(Refusal::UnknownJob(id))?;
         match caller.may_act_for(&job.owner) {
             true => Ok(job.clone()),
@@ -302,7 +302,7 @@ impl Cluster {
         }
     }
 
-    pub fn audit(&mut self, caller: &Caller, what: Audited) {
+    pub fn audit(&mut self, caller: &Principal, what: Audited) {
         self.changes.audit.push(AuditEntry { at: self.now, by: caller.identity.clone(), what });
     }
 
@@ -315,19 +315,23 @@ impl Cluster {
 
     pub(crate) fn create(&mut self, job: Job) {
         self.last_job = self.last_job.max(job.id);
-        self.changes.records.push(Record { job: job.id, at: self.now, event: Event::Created(Box::new(job.clone())) });
+        self.changes.records.push(EventRecord {
+            job: job.id,
+            at: self.now,
+            event: Event::Created(Box::new(job.clone())),
+        });
         self.insert(job.into());
     }
 
     /// Changes a job. Returns the step that the event ended.
     pub(crate) fn record(&mut self, id: JobId, event: Event) -> Option<Step> {
-        let (depth, before) = (Depth::of(&event), self.jobs.get(&id)?);
+        let (depth, before) = (IndexScope::of(&event), self.jobs.get(&id)?);
         if let Some(depth) = depth {
             self.unindex(&before.clone(), depth);
         }
         let job = self.jobs.get_mut(&id)?;
         let ended_step = Arc::make_mut(job).apply(self.now, event.clone());
-        self.changes.records.push(Record { job: id, at: self.now, event });
+        self.changes.records.push(EventRecord { job: id, at: self.now, event });
         if let Some((depth, job)) = depth.map(|depth| (depth, job.clone())) {
             self.index(&job, depth);
         }

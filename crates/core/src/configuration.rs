@@ -8,7 +8,7 @@ use crate::Cluster;
 
 impl Cluster {
     /// No job is disturbed, so a configuration that would strand one is refused.
-    pub fn reconfigure(&mut self, caller: &Caller, config: Config) -> Result<(), Refusal> {
+    pub fn reconfigure(&mut self, caller: &Principal, config: Config) -> Result<(), Refusal> {
         caller.must_be(Role::Administrator, "reconfigure the cluster")?;
         if (config.port, &config.store, config.metrics) != (self.config.port, &self.config.store, self.config.metrics) {
             return Err(Refusal::Invalid(
@@ -46,7 +46,7 @@ impl Cluster {
     }
 
     /// Puts the configuration in the audit log, if it is not the last one that was used.
-    pub fn note_configuration(&mut self, caller: &Caller) {
+    pub fn note_configuration(&mut self, caller: &Principal) {
         let new = self.config.to_toml().unwrap_or_default();
         let old = std::mem::replace(&mut self.noted_configuration, new.clone());
         if old != new {

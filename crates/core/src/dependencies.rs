@@ -8,7 +8,7 @@ use crate::Cluster;
 use crate::dependents::{Extent, Watch};
 
 /// How far an awaited job, array or task has come.
-struct Progress {
+struct TargetProgress {
     /// When the last of it started, or ended without starting.
     started: Option<Timestamp>,
     ended: bool,
@@ -25,7 +25,7 @@ impl Cluster {
     /// Call before an ended job leaves memory.
     pub(crate) fn keep_past_if_awaited(&mut self, job: &Job) {
         let started = job.started().or(job.ended).unwrap_or(self.now);
-        let alone = PastJob { id: job.id, started, failed: job.state() != State::Completed, array: None };
+        let alone = PastJob { id: job.id, started, failed: job.state() != JobState::Completed, array: None };
         if let Some(array) = self.arrays.get(&job.family()).filter(|array| array.members.len() == 1)
             && self.dependents.is_awaited(job.family())
         {
@@ -55,13 +55,15 @@ impl Cluster {
         let Some(mut dependency) = dependency else { return Ok(None) };
         let mut seen = BTreeSet::new();
         for condition in &mut dependency.conditions {
-            condition.verdict = Verdict::Open;
+            condition.verdict = ConditionState::Open;
             let Awaited::Job(_, target) = &mut condition.on else { continue };
             let on = target.id();
             match (*target, self.array_request(on)) {
-                (Target::Task(_, task), Some(array)) if array.may_have(task) => {}
-                (Target::Job(_) | Target::Array(_), Some(_)) => *target = Target::Array(on),
-                (Target::Job(_), None) if self.jobs.contains_key(&on) || self.past.contains_key(&on) => {}
+                (DependencyTarget::Task(_, task), Some(array)) if array.may_have(task) => {}
+                (DependencyTarget::Job(_) | DependencyTarget::Array(_), Some(_)) => {
+                    *target = DependencyTarget::Array(on)
+                }
+                (DependencyTarget::Job(_), None) if self.jobs.contains_key(&on) || self.past.contains_key(&on) => {}
                 _ => return Err(Refusal::BadDependency { on, circular: false }),
             }
             if waiter.is_some_and(|waiter| self.waits_for(*target, waiter, &mut seen)) {
@@ -72,10 +74,10 @@ impl Cluster {
     }
 
     /// Whether `target` is `job`, or waits for it through any chain. Those in `seen` are known not to.
-    fn waits_for(&self, target: Target, job: &Job, seen: &mut BTreeSet<(JobId, Option<u32>)>) -> bool {
+    fn waits_for(&self, target: DependencyTarget, job: &Job, seen: &mut BTreeSet<(JobId, Option<u32>)>) -> bool {
         let mut unvisited = vec![target];
         while let Some(target) = unvisited.pop() {
-            let task = if let Target::Task(_, task) = target { Some(task) } else { None };
+            let task = if let DependencyTarget::Task(_, task) = target { Some(task) } else { None };
             if !seen.insert((target.id(), task)) {
                 continue;
             }
@@ -131,36 +133,36 @@ impl Cluster {
         let news = self.dependents.take_news(id);
         let job = &self.jobs[&id];
         let Some(dependency) = &job.dependency else { return };
-        let was_hopeless = dependency.verdict() == Verdict::Hopeless;
+        let was_hopeless = dependency.verdict() == ConditionState::Hopeless;
         let mut verdicts = Vec::new();
         for (condition, position) in dependency.conditions.iter().zip(0..) {
-            let is_timed = matches!(condition.on, Awaited::Job(Milestone::Started { minutes_ago: 1.. }, _));
+            let is_timed = matches!(condition.on, Awaited::Job(DependencyType::Started { minutes_ago: 1.. }, _));
             let may_have_changed =
                 Watch::of(job, condition).is_none_or(|watch| is_timed || news.binary_search(&watch).is_ok());
-            if condition.verdict == Verdict::Open && may_have_changed {
+            if condition.verdict == ConditionState::Open && may_have_changed {
                 verdicts.push((position, self.judge(job, condition.on)));
             }
         }
-        verdicts.retain(|&(_, verdict)| verdict != Verdict::Open);
+        verdicts.retain(|&(_, verdict)| verdict != ConditionState::Open);
         self.record_verdicts(id, verdicts);
 
         let job = &self.jobs[&id];
-        if job.dependency.as_ref().is_some_and(|left| left.verdict() == Verdict::Hopeless) {
+        if job.dependency.as_ref().is_some_and(|left| left.verdict() == ConditionState::Hopeless) {
             let is_to_be_cancelled = job.request.cancel_if_hopeless;
             if !was_hopeless {
-                self.mail(id, Occasion::HopelessDependency);
+                self.mail(id, MailType::HopelessDependency);
             }
             if is_to_be_cancelled {
-                self.stop(id, Stop::HopelessDependency);
+                self.stop(id, StopReason::HopelessDependency);
             }
         }
     }
 
     /// Records only what has changed, and keeps the indexes true to it.
-    fn record_verdicts(&mut self, id: JobId, verdicts: Vec<(u32, Verdict)>) {
+    fn record_verdicts(&mut self, id: JobId, verdicts: Vec<(u32, ConditionState)>) {
         let job = &self.jobs[&id];
         let Some(Dependency { any, conditions }) = &job.dependency else { return };
-        let met = verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::Met).count();
+        let met = verdicts.iter().filter(|(_, verdict)| *verdict == ConditionState::Met).count();
         if met == conditions.len() || (*any && met > 0) {
             self.record(id, Event::DependencyChanged(None));
             return;
@@ -204,66 +206,66 @@ impl Cluster {
         }
     }
 
-    fn judge(&self, job: &Job, on: Awaited) -> Verdict {
+    fn judge(&self, job: &Job, on: Awaited) -> ConditionState {
         let Awaited::Job(milestone, target) = on else {
             let oldest = self.namesakes(job).next();
             return if oldest.is_some_and(|oldest| oldest.family() < job.family()) {
-                Verdict::Open
+                ConditionState::Open
             } else {
-                Verdict::Met
+                ConditionState::Met
             };
         };
-        let Progress { started, ended, failed } = self.progress(job, milestone, target);
+        let TargetProgress { started, ended, failed } = self.progress(job, milestone, target);
         let (met, hopeless) = match milestone {
-            Milestone::Started { minutes_ago } => {
+            DependencyType::Started { minutes_ago } => {
                 (started.is_some_and(|at| delayed(at, minutes_ago) <= self.now), false)
             }
-            Milestone::Ended => (ended, false),
-            Milestone::Succeeded | Milestone::CounterpartSucceeded => (ended && failed == Some(false), ended),
-            Milestone::Failed => (ended && failed == Some(true), ended),
+            DependencyType::Ended => (ended, false),
+            DependencyType::Succeeded | DependencyType::CounterpartSucceeded => (ended && failed == Some(false), ended),
+            DependencyType::Failed => (ended && failed == Some(true), ended),
         };
         match (met, hopeless) {
-            (true, _) => Verdict::Met,
-            (_, true) => Verdict::Hopeless,
-            _ => Verdict::Open,
+            (true, _) => ConditionState::Met,
+            (_, true) => ConditionState::Hopeless,
+            _ => ConditionState::Open,
         }
     }
 
-    fn progress(&self, waiter: &Job, milestone: Milestone, target: Target) -> Progress {
+    fn progress(&self, waiter: &Job, milestone: DependencyType, target: DependencyTarget) -> TargetProgress {
         let id = target.id();
-        let unknown = Progress { started: Some(Timestamp(0)), ended: true, failed: None };
+        let unknown = TargetProgress { started: Some(Timestamp(0)), ended: true, failed: None };
         let tasks = match (target, &waiter.array) {
-            (Target::Job(_), _) => return self.progress_of_job(id).unwrap_or(unknown),
-            (Target::Task(_, task), _) => Some(IndexSet::one(task)),
-            (_, Some(place)) if milestone == Milestone::CounterpartSucceeded => Some(place.tasks.clone()),
+            (DependencyTarget::Job(_), _) => return self.progress_of_job(id).unwrap_or(unknown),
+            (DependencyTarget::Task(_, task), _) => Some(IndexSet::one(task)),
+            (_, Some(place)) if milestone == DependencyType::CounterpartSucceeded => Some(place.tasks.clone()),
             _ => None,
         };
         let Some((live, failed)) = self.live_and_failed_tasks(id) else { return unknown };
         let touches = |other: &IndexSet| tasks.as_ref().map_or(!other.is_empty(), |tasks| other.intersects(tasks));
         let started = match (self.arrays.get(&id), target) {
             (None, _) => self.past.get(&id).map(|past| past.started),
-            (Some(array), Target::Task(..)) => {
+            (Some(array), DependencyTarget::Task(..)) => {
                 let holder = self.named_by(&JobRef { id, tasks: tasks.clone(), component: None }).pop();
                 holder.map_or(array.last_start.or(unknown.started), |holder| self.progress_of_job(holder)?.started)
             }
             (Some(array), _) => array.pending.is_empty().then(|| array.last_start.unwrap_or_default()),
         };
-        Progress { started, ended: !live.is_some_and(touches), failed: Some(touches(failed)) }
+        TargetProgress { started, ended: !live.is_some_and(touches), failed: Some(touches(failed)) }
     }
 
-    fn progress_of_job(&self, id: JobId) -> Option<Progress> {
+    fn progress_of_job(&self, id: JobId) -> Option<TargetProgress> {
         let Some(job) = self.jobs.get(&id) else {
             let past = self.past.get(&id)?;
-            return Some(Progress { started: Some(past.started), ended: true, failed: Some(past.failed) });
+            return Some(TargetProgress { started: Some(past.started), ended: true, failed: Some(past.failed) });
         };
-        let failed = Some(job.state() != State::Completed);
-        Some(Progress { started: job.started().or(job.ended), ended: job.has_ended(), failed })
+        let failed = Some(job.state() != JobState::Completed);
+        Some(TargetProgress { started: job.started().or(job.ended), ended: job.has_ended(), failed })
     }
 
     /// When the first of a job's delayed conditions comes to hold.
     pub(crate) fn dependency_alarm(&self, job: &Job) -> Option<Timestamp> {
         let due = |condition: &Condition| match condition.on {
-            Awaited::Job(milestone @ Milestone::Started { minutes_ago: minutes_ago @ 1.. }, target) => {
+            Awaited::Job(milestone @ DependencyType::Started { minutes_ago: minutes_ago @ 1.. }, target) => {
                 self.progress(job, milestone, target).started.map(|at| delayed(at, minutes_ago))
             }
             _ => None,

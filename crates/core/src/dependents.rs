@@ -24,13 +24,17 @@ impl Watch {
 
     /// None for a condition that is decided, or is about no job in particular.
     pub(crate) fn of(waiter: &Job, condition: &Condition) -> Option<Self> {
-        let Condition { on: Awaited::Job(milestone, target), verdict: Verdict::Open } = *condition else { return None };
+        let Condition { on: Awaited::Job(milestone, target), verdict: ConditionState::Open } = *condition else {
+            return None;
+        };
         let extent = match target {
-            Target::Task(_, task) => Extent::Task(task),
-            Target::Array(_) if milestone == Milestone::CounterpartSucceeded && waiter.array.is_some() => {
+            DependencyTarget::Task(_, task) => Extent::Task(task),
+            DependencyTarget::Array(_)
+                if milestone == DependencyType::CounterpartSucceeded && waiter.array.is_some() =>
+            {
                 waiter.array_task().map_or(Extent::EachTask, Extent::Task)
             }
-            Target::Array(_) | Target::Job(_) => Extent::Whole,
+            DependencyTarget::Array(_) | DependencyTarget::Job(_) => Extent::Whole,
         };
         Some(Self(target.id(), extent))
     }

@@ -44,14 +44,14 @@ impl Cluster {
 
     fn set_charge(&mut self, user: &str, account: &str, cpu_seconds: f64) {
         let own = self.tallies.of_user(user).filter(|(payer, _)| payer.account == account);
-        let cpus = own.map(|(_, held)| held.amount(&Measure::Cpus)).sum();
+        let cpus = own.map(|(_, held)| held.amount(&Tres::Cpus)).sum();
         let charge = Charge { user: user.into(), account: account.into(), at: self.now, cpu_seconds, cpus };
         self.charges.entry(user.into()).or_default().insert(account.into(), charge.clone());
         self.changes.facts.push(Fact::Charge(charge));
     }
 
     /// Forgets what these users have used of these accounts.
-    pub fn reset_usage(&mut self, caller: &Caller, mut members: Vec<(String, String)>) -> Result<(), Refusal> {
+    pub fn reset_usage(&mut self, caller: &Principal, mut members: Vec<(String, String)>) -> Result<(), Refusal> {
         caller.must_be(Role::Operator, "reset usage")?;
         members.retain(|(user, account)| self.charged(user, account).is_some());
         members.iter().for_each(|(user, account)| self.set_charge(user, account, 0.0));

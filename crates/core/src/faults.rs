@@ -7,7 +7,7 @@ use muster_model::*;
 
 use crate::Cluster;
 use crate::nodes::NodeIndex;
-use crate::queue::Want;
+use crate::queue::ResourceRequest;
 
 /// A job is held once it has met so many faults that left their nodes in service, since it is the likelier cause.
 const MAX_SETBACKS: usize = 8;
@@ -17,7 +17,7 @@ const OTHER_USERS: usize = 4;
 
 impl Cluster {
     /// Takes in what a step's report says of its node's health. `owner` is that of the step's job.
-    pub(crate) fn weigh_report(&mut self, node: NodeIndex, owner: &Identity, report: &Report) {
+    pub(crate) fn weigh_report(&mut self, node: NodeIndex, owner: &Identity, report: &StepReport) {
         let Some(Fault { kind, reason, .. }) = report.fault.as_deref() else {
             if report.ended.is_some() {
                 self.note_clean_run(node, owner);
@@ -75,13 +75,13 @@ impl Cluster {
         }
     }
 
-    fn own_remark(&self, reason: &str) -> Remark {
-        Remark { reason: reason.chars().take(MAX_REASON_CHARS).collect(), by: None, at: self.now }
+    fn own_remark(&self, reason: &str) -> NodeReason {
+        NodeReason { reason: reason.chars().take(MAX_REASON_CHARS).collect(), by: None, at: self.now }
     }
 
     /// The fault for which a job stops. It may have been another component that met it.
-    pub(crate) fn fault_behind<'a>(&'a self, job: &'a Job, why: &Stop) -> Option<&'a NodeFault> {
-        let (Stop::NodeFailure { node } | Stop::Prolog { node }) = why else { return None };
+    pub(crate) fn fault_behind<'a>(&'a self, job: &'a Job, why: &StopReason) -> Option<&'a NodeFault> {
+        let (StopReason::NodeFailure { node } | StopReason::Prolog { node }) = why else { return None };
         let components = job.component.into_iter().flat_map(Component::ids).filter_map(|id| self.jobs.get(&id));
         let mut faults = job.faults().iter().chain(components.flat_map(|component| component.faults()));
         faults.find(|met| met.attempt == job.attempt && met.node == *node && met.fault.kind != FaultKind::Unkillable)
@@ -102,7 +102,7 @@ impl Cluster {
             && job.hold.is_none()
             && nodes_to_avoid(job).next().is_some()
             && !self.could_ever_place(&[self.want_of(job)])
-            && self.could_ever_place(&[Want::of(&job.request)])
+            && self.could_ever_place(&[ResourceRequest::of(&job.request)])
         {
             self.record(id, Event::HeldFor(HoldCause::Faults));
         }

@@ -9,12 +9,12 @@ use crate::arrays::throttle;
 use crate::dependents::Watch;
 use crate::faults::nodes_to_avoid;
 use crate::licences::count_seats;
-use crate::queue::{Line, Turn, Want};
-use crate::tallies::Payer;
+use crate::queue::{JobClass, QueueKey, ResourceRequest};
+use crate::tallies::AssociationKey;
 
 /// Which indexes an event can change. Each includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Depth {
+pub(crate) enum IndexScope {
     /// What the job waits for, and when it will end.
     Progress,
     /// What it has of the nodes and licences.
@@ -25,7 +25,7 @@ pub(crate) enum Depth {
     Life,
 }
 
-impl Depth {
+impl IndexScope {
     pub(crate) fn of(event: &Event) -> Option<Self> {
         use Event::*;
         match event {
@@ -49,7 +49,7 @@ impl Cluster {
         }
         self.owners.of(&job).by_key.insert(job.key, job.family());
         self.jobs.insert(job.id, job.clone());
-        self.index(&job, Depth::Life);
+        self.index(&job, IndexScope::Life);
     }
 
     /// Leaves an ended job to the store.
@@ -75,7 +75,7 @@ impl Cluster {
     }
 
     /// A waiting job gets its place in the queue when it is reviewed.
-    pub(crate) fn index(&mut self, job: &Job, depth: Depth) {
+    pub(crate) fn index(&mut self, job: &Job, depth: IndexScope) {
         if let Some(array) = job.array.as_ref().and_then(|place| self.arrays.get_mut(&place.id)) {
             array.add(job, depth);
         }
@@ -89,7 +89,7 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn unindex(&mut self, job: &Job, depth: Depth) {
+    pub(crate) fn unindex(&mut self, job: &Job, depth: IndexScope) {
         if let Some(array) = job.array.as_ref().and_then(|place| self.arrays.get_mut(&place.id)) {
             array.remove(job, depth);
         }
@@ -103,7 +103,7 @@ impl Cluster {
         self.may_schedule = true;
     }
 
-    fn count(&mut self, job: &Job, depth: Depth, adds: bool) {
+    fn count(&mut self, job: &Job, depth: IndexScope, adds: bool) {
         if job.has_ended() {
             return;
         }
@@ -113,7 +113,7 @@ impl Cluster {
             let singletons = &mut self.owners.of(job).singletons;
             *singletons = counts(*singletons, 1);
         }
-        if depth >= Depth::Holdings && job.run.is_some() {
+        if depth >= IndexScope::Holdings && job.run.is_some() {
             self.tallies.count_holdings(job, &self.nodes, amounts);
             count_seats(&mut self.used_seats, &job.request.shape, counts);
             if adds {
@@ -123,7 +123,7 @@ impl Cluster {
                 self.queue.wake(&job.owner.user, job.family());
             }
         }
-        if depth >= Depth::Tasks {
+        if depth >= IndexScope::Tasks {
             self.tallies.count_submissions(job, amounts);
             self.owners.set_live(job, adds);
         }
@@ -146,19 +146,19 @@ impl Cluster {
         let components = self.starting_together(leader);
         let Some(first) = components.first().filter(|first| first.id == leader) else { return };
         if components.iter().all(|job| self.is_ready(job)) {
-            let line = Line {
+            let line = JobClass {
                 wants: Arc::new(components.iter().map(|job| self.want_of(job)).collect()),
-                payer: Payer::of(&first.owner, &first.request),
+                payer: AssociationKey::of(&first.owner, &first.request),
                 nice: first.request.nice,
                 throttle: throttle(first).map(|most| (first.family(), most)),
             };
-            self.has_queue_moved |= self.queue.insert(Turn::of(first), line);
+            self.has_queue_moved |= self.queue.insert(QueueKey::of(first), line);
         }
     }
 
     /// What the job asked for, less the nodes that it must keep off.
-    pub(crate) fn want_of(&self, job: &Job) -> Want {
-        let mut want = Want::of(&job.request);
+    pub(crate) fn want_of(&self, job: &Job) -> ResourceRequest {
+        let mut want = ResourceRequest::of(&job.request);
         want.shape.excluded_nodes.extend(nodes_to_avoid(job).cloned().chain(self.barred_nodes(job)));
         want
     }
@@ -184,15 +184,15 @@ impl Cluster {
     }
 
     /// What a job will wait for until someone acts.
-    pub fn stuck(&self, job: &Job) -> Option<Blocked> {
-        let approval = || self.awaited_approval(job).map(|(_, free)| Blocked::Approval(free));
-        self.lasting_breach(&job.owner, &job.request, &job.terms).map(Blocked::Limit).or_else(approval)
+    pub fn stuck(&self, job: &Job) -> Option<PendingReason> {
+        let approval = || self.awaited_approval(job).map(|(_, free)| PendingReason::Approval(free));
+        self.lasting_breach(&job.owner, &job.request, &job.terms).map(PendingReason::Limit).or_else(approval)
     }
 
     /// What keeps a job out of the queue, other than what its own record shows.
-    pub(crate) fn hindrance(&self, job: &Job) -> Option<Blocked> {
-        let approval = self.awaited_approval(job).map(|(_, free)| Blocked::Approval(free));
-        approval.or_else(|| self.has_lost_qos(job).then_some(Blocked::QosWithdrawn))
+    pub(crate) fn hindrance(&self, job: &Job) -> Option<PendingReason> {
+        let approval = self.awaited_approval(job).map(|(_, free)| PendingReason::Approval(free));
+        approval.or_else(|| self.has_lost_qos(job).then_some(PendingReason::QosWithdrawn))
     }
 }
 

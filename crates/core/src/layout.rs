@@ -3,34 +3,41 @@
 use muster_model::*;
 
 use crate::nodes::{Node, Nodes};
-use crate::picking::Need;
-use crate::placement::{Candidate, MAX_OVERCOMMITTED, Room, choose, total_room};
+use crate::picking::CpuNeed;
+use crate::placement::{Candidate, Capacity, MAX_OVERCOMMITTED, choose, total_room};
 
 /// The step's parts, or None while other steps hold what it needs.
-pub(crate) fn lay_out(nodes: &Nodes, job: &Job, request: &StepRequest) -> Result<Option<Vec<Part>>, StepMisfit> {
-    let when_idle = Layout { nodes, job, request, others: &[] }.parts()?;
+pub(crate) fn lay_out(
+    nodes: &Nodes,
+    job: &Job,
+    request: &StepRequest,
+) -> Result<Option<Vec<StepNode>>, StepUnsatisfiable> {
+    let when_idle = StepLayout { nodes, job, request, others: &[] }.parts()?;
     if request.overlap || job.steps.iter().all(|step| !step.holds_cpus) {
         return Ok(Some(when_idle));
     }
-    Ok(Layout { nodes, job, request, others: &job.steps }.parts().ok())
+    Ok(StepLayout { nodes, job, request, others: &job.steps }.parts().ok())
 }
 
-struct Layout<'a> {
+struct StepLayout<'a> {
     nodes: &'a Nodes,
     job: &'a Job,
     request: &'a StepRequest,
     others: &'a [Step],
 }
 
-impl Layout<'_> {
+impl StepLayout<'_> {
     fn task_cpus(&self) -> u32 {
         self.request.cpus_per_task.unwrap_or(1).max(1)
     }
 
-    fn parts(&self) -> Result<Vec<Part>, StepMisfit> {
+    fn parts(&self) -> Result<Vec<StepNode>, StepUnsatisfiable> {
         let shares = self.job.shares();
         let place_of = |name: &String| {
-            shares.iter().position(|share| share.node == *name).ok_or_else(|| StepMisfit::NodeOutside(name.clone()))
+            shares
+                .iter()
+                .position(|share| share.node == *name)
+                .ok_or_else(|| StepUnsatisfiable::NodeOutside(name.clone()))
         };
         let ranks = match &self.request.distribution {
             Distribution::Arbitrary(hosts) => {
@@ -39,17 +46,17 @@ impl Layout<'_> {
             _ => self.by_rule(&self.request.required_nodes.iter().map(place_of).collect::<Result<Vec<_>, _>>()?)?,
         };
         let free_gpus: Vec<_> = ranks.iter().map(|(place, _)| self.free_gpus(&shares[*place])).collect();
-        let of_job = spread(self.gpus_per(Per::Job), &free_gpus.iter().map(IndexSet::len).collect::<Vec<_>>());
+        let of_job = spread(self.gpus_per(GpusPer::Job), &free_gpus.iter().map(IndexSet::len).collect::<Vec<_>>());
         let part = |((place, ranks), (free, of_job)): ((usize, Vec<u32>), (IndexSet, u32))| {
             let wanted =
-                |gpus: &GpuRequest| if gpus.per == Per::Job { of_job } else { gpus.total(1, ranks.len() as u32) };
+                |gpus: &GpuRequest| if gpus.per == GpusPer::Job { of_job } else { gpus.total(1, ranks.len() as u32) };
             let gpus = free.lowest(self.request.gpus.as_ref().map_or(u32::MAX, wanted));
             self.part(&shares[place], ranks, gpus)
         };
         Ok(ranks.into_iter().zip(free_gpus.into_iter().zip(of_job)).map(part).collect())
     }
 
-    fn as_listed(&self, places: &[usize]) -> Result<Vec<(usize, Vec<u32>)>, StepMisfit> {
+    fn as_listed(&self, places: &[usize]) -> Result<Vec<(usize, Vec<u32>)>, StepUnsatisfiable> {
         let mut ranks = vec![Vec::new(); self.job.shares().len()];
         places.iter().zip(0..).for_each(|(&place, rank)| ranks[place].push(rank));
         for (share, ranks) in self.job.shares().iter().zip(&ranks) {
@@ -60,7 +67,7 @@ impl Layout<'_> {
         Ok(ranks.into_iter().enumerate().filter(|(_, ranks)| !ranks.is_empty()).collect())
     }
 
-    fn by_rule(&self, required: &[usize]) -> Result<Vec<(usize, Vec<u32>)>, StepMisfit> {
+    fn by_rule(&self, required: &[usize]) -> Result<Vec<(usize, Vec<u32>)>, StepUnsatisfiable> {
         let request = self.request;
         let usable = self.job.shares().iter().enumerate().skip(request.skip_nodes as usize);
         let usable: Vec<_> =
@@ -68,11 +75,11 @@ impl Layout<'_> {
         let range = request.nodes.unwrap_or(NodeCount { min: 1, max: u32::MAX });
         let least = range.min.max(required.len() as u32).max(1);
         if (usable.len() as u32) < least {
-            return Err(StepMisfit::Nodes { asked: least, usable: usable.len() as u32 });
+            return Err(StepUnsatisfiable::Nodes { asked: least, usable: usable.len() as u32 });
         }
         let candidates = usable.iter().map(|&(place, share)| Candidate {
             place,
-            room: Room { tasks: self.room(share), gpus: self.free_gpus(share).len() },
+            room: Capacity { tasks: self.room(share), gpus: self.free_gpus(share).len() },
         });
         let (forced, others): (Vec<_>, Vec<_>) = candidates
             .filter(|candidate| candidate.room.tasks > 0)
@@ -84,7 +91,7 @@ impl Layout<'_> {
         roomiest.sort_by_key(|candidate| std::cmp::Reverse(candidate.room.tasks));
         let shortage = self.shortage(tasks, total_room(roomiest.iter().take(count as usize)).tasks);
         let has_required = forced.len() == required.len();
-        let chosen = choose(forced, others, count, Room { tasks, gpus: self.gpus_per(Per::Job) })
+        let chosen = choose(forced, others, count, Capacity { tasks, gpus: self.gpus_per(GpusPer::Job) })
             .filter(|_| has_required)
             .ok_or(shortage)?;
         let ranks = deal(
@@ -95,49 +102,53 @@ impl Layout<'_> {
         Ok(chosen.iter().map(|candidate| candidate.place).zip(ranks).collect())
     }
 
-    fn shortage(&self, tasks: u32, room: u32) -> StepMisfit {
+    fn shortage(&self, tasks: u32, room: u32) -> StepUnsatisfiable {
         let held_mb = self.job.shares().iter().map(|share| share.memory_mb).max().unwrap_or(0);
         let on_node = tasks.div_ceil(self.job.shares().len() as u32).saturating_mul(self.task_cpus());
         match self.request.memory.map(|memory| memory.on_node(on_node, 1, held_mb)) {
-            Some(asked_mb) if asked_mb > held_mb => StepMisfit::Memory { asked_mb, held_mb },
+            Some(asked_mb) if asked_mb > held_mb => StepUnsatisfiable::Memory { asked_mb, held_mb },
             _ if self
                 .request
                 .gpus
                 .as_ref()
                 .is_some_and(|gpus| gpus.gpus.count > 0 && (room == 0 || gpus.total(1, tasks) > self.job.gpus())) =>
             {
-                StepMisfit::Gpus { held: self.job.gpus() }
+                StepUnsatisfiable::Gpus { held: self.job.gpus() }
             }
-            _ => StepMisfit::Cpus { tasks, cpus_per_task: self.task_cpus(), room },
+            _ => StepUnsatisfiable::Cpus { tasks, cpus_per_task: self.task_cpus(), room },
         }
     }
 
-    fn others_on<'s>(&'s self, share: &'s Share, holds: fn(&Step) -> bool) -> impl Iterator<Item = &'s Part> {
+    fn others_on<'s>(
+        &'s self,
+        share: &'s NodeAllocation,
+        holds: fn(&Step) -> bool,
+    ) -> impl Iterator<Item = &'s StepNode> {
         self.others.iter().filter(move |step| holds(step)).filter_map(|step| step.part(&share.node))
     }
 
-    fn node(&self, share: &Share) -> Option<&Node> {
+    fn node(&self, share: &NodeAllocation) -> Option<&Node> {
         self.nodes.find(&share.node).map(|index| &self.nodes.all[index])
     }
 
     /// The job's, less the threads that the step leaves idle.
-    fn usable_cpus(&self, share: &Share) -> IndexSet {
+    fn usable_cpus(&self, share: &NodeAllocation) -> IndexSet {
         match self.node(share).map(|node| node.threads(self.request.threads_per_core)) {
             Some((all, used)) if used < all => share.cpus.iter().filter(|cpu| cpu % all < used).collect(),
             _ => share.cpus.clone(),
         }
     }
 
-    fn free_cpus(&self, share: &Share) -> IndexSet {
+    fn free_cpus(&self, share: &NodeAllocation) -> IndexSet {
         self.others_on(share, |step| step.holds_cpus).fold(self.usable_cpus(share), |free, part| free.minus(&part.cpus))
     }
 
-    fn gpus_per(&self, per: Per) -> u32 {
+    fn gpus_per(&self, per: GpusPer) -> u32 {
         self.request.gpus.as_ref().map_or(0, |gpus| gpus.count_per(per))
     }
 
     /// A step that asks for no GPUs sees all of its job's.
-    fn free_gpus(&self, share: &Share) -> IndexSet {
+    fn free_gpus(&self, share: &NodeAllocation) -> IndexSet {
         let Some(wanted) = &self.request.gpus else { return share.gpus.clone() };
         let of_kind = |kind| {
             share.gpus_by_kind.iter().find(|(own, _)| own == kind).map(|(_, gpus)| gpus.clone()).unwrap_or_default()
@@ -147,7 +158,7 @@ impl Layout<'_> {
     }
 
     /// How many of the step's tasks a node can take.
-    fn room(&self, share: &Share) -> u32 {
+    fn room(&self, share: &NodeAllocation) -> u32 {
         let request = self.request;
         let cpus = self.free_cpus(share).len();
         let held_mb: u64 = self.others_on(share, |step| step.holds_memory).map(|part| part.memory_mb).sum();
@@ -163,15 +174,15 @@ impl Layout<'_> {
         let fit = if request.overcommit && cpus > 0 { cpus.max(MAX_OVERCOMMITTED) } else { cpus / self.task_cpus() };
         let gpus = self.free_gpus(share).len();
         let by_gpus =
-            if gpus < self.gpus_per(Per::Node) { Some(0) } else { gpus.checked_div(self.gpus_per(Per::Task)) };
+            if gpus < self.gpus_per(GpusPer::Node) { Some(0) } else { gpus.checked_div(self.gpus_per(GpusPer::Task)) };
         let sockets = self.node(share).map_or(1, |node| node.hardware.sockets);
         let by_sockets = request.tasks_per_socket.map(|each| each.saturating_mul(sockets));
         [request.tasks_per_node, by_gpus, by_sockets].into_iter().flatten().fold(fit, u32::min)
     }
 
-    fn part(&self, share: &Share, ranks: Vec<u32>, gpus: IndexSet) -> Part {
+    fn part(&self, share: &NodeAllocation, ranks: Vec<u32>, gpus: IndexSet) -> StepNode {
         let free = self.free_cpus(share);
-        let need = Need {
+        let need = CpuNeed {
             cpus: (ranks.len() as u32).saturating_mul(self.task_cpus()),
             each: self.task_cpus(),
             gpus: &gpus,
@@ -183,7 +194,7 @@ impl Layout<'_> {
         };
         let memory = self.request.memory.unwrap_or(self.job.terms.memory);
         let memory_mb = memory.on_node(cpus.len(), gpus.len(), share.memory_mb).min(share.memory_mb);
-        Part { node: share.node.clone(), ranks, cpus, gpus, memory_mb, report: None }
+        StepNode { node: share.node.clone(), ranks, cpus, gpus, memory_mb, report: None }
     }
 }
 

@@ -49,6 +49,6 @@ mod vacancies;
 mod views;
 
 pub use cluster::{Cluster, Effect};
-pub use playback::{Forecast, Playback};
-pub use restore::HeldStep;
+pub use playback::{Forecast, Simulation};
+pub use restore::AdoptableStep;
 pub use trust::ServerHosts;

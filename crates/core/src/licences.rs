@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::queue::Want;
+use crate::queue::ResourceRequest;
 
 /// So many seats of each licence.
-pub(crate) type Seats = BTreeMap<String, u32>;
+pub(crate) type LicenceCounts = BTreeMap<String, u32>;
 
-pub(crate) fn seats_wanted(wants: &[Want]) -> Seats {
-    let mut seats = Seats::new();
+pub(crate) fn seats_wanted(wants: &[ResourceRequest]) -> LicenceCounts {
+    let mut seats = LicenceCounts::new();
     wants.iter().for_each(|want| count_seats(&mut seats, &want.shape, u32::saturating_add));
     seats
 }
 
 /// `how` adds a job's seats, or takes them away.
-pub(crate) fn count_seats(seats: &mut Seats, shape: &Shape, how: fn(u32, u32) -> u32) {
+pub(crate) fn count_seats(seats: &mut LicenceCounts, shape: &Shape, how: fn(u32, u32) -> u32) {
     for (name, count) in &shape.licences {
         let sum = seats.entry(name.clone()).or_default();
         *sum = how(*sum, *count);
@@ -33,18 +33,18 @@ impl Cluster {
         }
     }
 
-    fn outside(&self, name: &str) -> Option<&SeatsOutside> {
+    fn outside(&self, name: &str) -> Option<&ExternalLicenceUse> {
         self.seats_outside.iter().find(|seats| seats.licence == name).filter(|_| self.config.license_command.is_some())
     }
 
     /// How many more jobs could have, if they held `used`.
-    pub(crate) fn free_seats(&self, name: &str, used: &Seats) -> u32 {
+    pub(crate) fn free_seats(&self, name: &str, used: &LicenceCounts) -> u32 {
         let left = self.outside(name).map_or(u32::MAX, |seats| seats.issued.saturating_sub(seats.taken));
         let total = self.config.licenses.get(name).copied().unwrap_or(0);
         total.min(left).saturating_sub(used.get(name).copied().unwrap_or(0))
     }
 
-    pub(crate) fn has_seats(&self, wanted: &Seats, used: &Seats) -> bool {
+    pub(crate) fn has_seats(&self, wanted: &LicenceCounts, used: &LicenceCounts) -> bool {
         wanted.iter().all(|(name, &count)| count <= self.free_seats(name, used))
     }
 
@@ -61,7 +61,7 @@ impl Cluster {
     }
 
     /// Takes what the licence server says, or why it could not be read. A licence that it leaves out keeps its count.
-    pub fn seats_read(&mut self, readings: Result<Vec<SeatReading>, String>) {
+    pub fn seats_read(&mut self, readings: Result<Vec<LicenceReading>, String>) {
         let mut all = self.seats_outside.clone();
         all.retain(|seats| self.config.licenses.contains_key(&seats.licence));
         for name in self.config.licenses.keys() {
@@ -78,7 +78,8 @@ impl Cluster {
             Some(seats) => Some(format!("it no longer counts {}", seats.licence)),
             None => all.is_empty().then(|| "it counts none of the cluster's licences".into()),
         });
-        let counts = |all: &[SeatsOutside]| all.iter().map(|seats| (seats.issued, seats.taken)).collect::<Vec<_>>();
+        let counts =
+            |all: &[ExternalLicenceUse]| all.iter().map(|seats| (seats.issued, seats.taken)).collect::<Vec<_>>();
         if counts(&all) != counts(&self.seats_outside) {
             self.changes.facts.push(Fact::Seats(all.clone()));
             self.may_schedule = true;
@@ -87,9 +88,9 @@ impl Cluster {
     }
 
     /// A seat that a job has already checked out must not be counted again.
-    fn count_outside(&self, name: &str, readings: &[&SeatReading]) -> SeatsOutside {
+    fn count_outside(&self, name: &str, readings: &[&LicenceReading]) -> ExternalLicenceUse {
         let sum =
-            |part: fn(&SeatReading) -> u32| readings.iter().fold(0u32, |sum, read| sum.saturating_add(part(read)));
+            |part: fn(&LicenceReading) -> u32| readings.iter().fold(0u32, |sum, read| sum.saturating_add(part(read)));
         let (in_use, held) = (sum(|read| read.in_use), self.used_seats.get(name).copied().unwrap_or(0));
         let is_holder = |host: &str| {
             let node = self.nodes.find(host).or_else(|| self.nodes.find(host.split('.').next()?));
@@ -104,7 +105,7 @@ impl Cluster {
             // With only totals, those that were outside before are taken to be so still.
             None => in_use.saturating_sub(self.outside(name).map_or(0, |seats| seats.taken)),
         };
-        SeatsOutside {
+        ExternalLicenceUse {
             licence: name.into(),
             issued: sum(|read| read.issued),
             taken: in_use.saturating_sub(ours.min(held)),

@@ -4,20 +4,20 @@ use muster_model::*;
 
 use crate::admission::latest_start;
 use crate::cluster::weight;
-use crate::schedule::Placed;
+use crate::schedule::Placement;
 use crate::{Cluster, Effect};
 
 /// A job that has lost this many nodes is not requeued again, in case it is what brings them down.
 const MAX_NODE_FAILURES: u32 = 5;
 
 impl Cluster {
-    pub(crate) fn start(&mut self, leader: JobId, placed: Vec<Placed>) {
+    pub(crate) fn start(&mut self, leader: JobId, placed: Vec<Placement>) {
         let components: Vec<_> = self.starting_together(leader).iter().map(|job| job.id).collect();
         let first_task = self.jobs.get(&leader).and_then(|job| job.array.as_ref()?.tasks.first());
         let Ok(own) = first_task.map_or(Ok(leader), |task| self.split_off(leader, &IndexSet::one(task))) else {
             return;
         };
-        for (id, Placed { terms, claims }) in [own].into_iter().chain(components.into_iter().skip(1)).zip(placed) {
+        for (id, Placement { terms, claims }) in [own].into_iter().chain(components.into_iter().skip(1)).zip(placed) {
             let (shares, priority) =
                 (self.shares(&self.jobs[&id].request.shape, &claims), self.standing(&self.jobs[&id]).priority());
             let is_first = self.arrays.get(&self.jobs[&id].family()).is_none_or(|array| array.last_start.is_none());
@@ -25,20 +25,20 @@ impl Cluster {
             let job = self.jobs[&id].clone();
             self.charge(&job);
             self.wake_dependents(&job);
-            self.mail_about_task(id, Occasion::Begin, is_first);
+            self.mail_about_task(id, MailType::Begin, is_first);
         }
         self.start_script(own);
     }
 
     /// A job's client is done with it. `exit` is None if the client gave up, or has gone.
-    pub fn release(&mut self, caller: &Caller, id: JobId, exit: Option<Exit>) -> Result<(), Refusal> {
+    pub fn release(&mut self, caller: &Principal, id: JobId, exit: Option<Exit>) -> Result<(), Refusal> {
         let job = self.owned_job(caller, id)?;
         match exit {
             _ if job.script.is_some() => {
                 return Err(Refusal::Invalid("a batch job has no client to release it".into()));
             }
             Some(exit) if job.is_running() => self.end(id, Outcome::Finished, exit, self.now),
-            _ => self.stop(id, Stop::Cancelled { by: caller.identity.uid }),
+            _ => self.stop(id, StopReason::Cancelled { by: caller.identity.uid }),
         }
         Ok(())
     }
@@ -46,12 +46,12 @@ impl Cluster {
     /// The job's client has gone without a word.
     pub fn abandon(&mut self, id: JobId) {
         if self.jobs.get(&id).is_some_and(|job| job.attended) {
-            self.stop(id, Stop::Abandoned);
+            self.stop(id, StopReason::Abandoned);
         }
     }
 
     /// Leaves an allocation standing without its client.
-    pub fn detach(&mut self, caller: &Caller, id: JobId) -> Result<(), Refusal> {
+    pub fn detach(&mut self, caller: &Principal, id: JobId) -> Result<(), Refusal> {
         self.owned_job(caller, id)?;
         for member in self.members(id) {
             self.record(member, Event::Detached);
@@ -63,11 +63,11 @@ impl Cluster {
     pub fn close(&mut self, by: u32) {
         self.closing = true;
         for id in self.running_jobs().into_iter().chain(self.attended_jobs()) {
-            self.stop(id, Stop::Cancelled { by });
+            self.stop(id, StopReason::Cancelled { by });
         }
     }
 
-    pub(crate) fn stop(&mut self, id: JobId, why: Stop) {
+    pub(crate) fn stop(&mut self, id: JobId, why: StopReason) {
         self.end(id, Outcome::Stopped(why), Exit::SUCCESS, self.now);
     }
 
@@ -85,13 +85,13 @@ impl Cluster {
     fn end_one(&mut self, id: JobId, outcome: Outcome, exit: Exit, at: Timestamp) {
         let Some(job) = self.jobs.get(&id).cloned() else { return };
         let was_to_restart = job.stopped().is_some_and(|why| self.restarts(&job, why));
-        let is_cancel = matches!(outcome, Outcome::Stopped(Stop::Cancelled { .. }));
+        let is_cancel = matches!(outcome, Outcome::Stopped(StopReason::Cancelled { .. }));
         match job.phase {
             Phase::Pending | Phase::Running => {}
             Phase::Ending(_) if was_to_restart && is_cancel => {}
             Phase::Ending(_) | Phase::Ended(_) => return,
         }
-        let why = if let Outcome::Stopped(why) = &outcome { why.clone() } else { Stop::JobEnded };
+        let why = if let Outcome::Stopped(why) = &outcome { why.clone() } else { StopReason::JobEnded };
         self.record(id, Event::Ending { outcome, exit });
         for step in &job.steps {
             self.stop_step(id, step.id, why.clone(), true);
@@ -109,7 +109,7 @@ impl Cluster {
         job.nodes().for_each(|node| self.vacate(node, id, job.attempt));
         if let Some(why) = job.stopped().filter(|why| self.restarts(&job, why)) {
             let fault = job.ending_fault();
-            self.requeue_ended(id, matches!(why, Stop::Requeued { hold: true, .. }));
+            self.requeue_ended(id, matches!(why, StopReason::Requeued { hold: true, .. }));
             if job.hold.is_none() && fault.is_some_and(|fault| self.would_fail_again(&self.jobs[&id], fault)) {
                 self.record(id, Event::HeldFor(HoldCause::Faults));
             }
@@ -121,16 +121,19 @@ impl Cluster {
         let each_task = job.request.mail.as_ref().is_some_and(|mail| mail.each_task);
         let failed = match array {
             Some(array) if !each_task => !array.failed.is_empty(),
-            _ => job.state() != State::Completed,
+            _ => job.state() != JobState::Completed,
         };
-        let wants_fail = job.request.mail.as_ref().is_some_and(|mail| mail.when.contains(&Occasion::Fail));
-        self.mail_about_task(id, if failed && wants_fail { Occasion::Fail } else { Occasion::End }, is_last);
+        let wants_fail = job.request.mail.as_ref().is_some_and(|mail| mail.when.contains(&MailType::Fail));
+        self.mail_about_task(id, if failed && wants_fail { MailType::Fail } else { MailType::End }, is_last);
     }
 
     /// An attempt of which no more is known counts as failed, so that a site that keeps such files keeps its.
     pub(crate) fn vacate(&mut self, node: &str, id: JobId, attempt: u32) {
         let state = self.jobs.get(&id).filter(|job| job.attempt == attempt).map(|job| job.state());
-        let failed = !matches!(state, Some(State::Completed | State::Cancelled | State::Requeued | State::Preempted));
+        let failed = !matches!(
+            state,
+            Some(JobState::Completed | JobState::Cancelled | JobState::Requeued | JobState::Preempted)
+        );
         self.effects.push(Effect::Vacate { node: node.to_owned(), job: id, attempt, failed });
     }
 
@@ -139,18 +142,19 @@ impl Cluster {
         let hold = self.jobs[&id].hold.or(is_to_be_held.then_some(Hold::User));
         self.record(id, Event::Requeued { hold });
         self.wake_dependents(&self.jobs[&id].clone());
-        self.mail(id, Occasion::Requeue);
+        self.mail(id, MailType::Requeue);
     }
 
     /// Whether a job that stops for this reason goes back to the queue.
-    pub(crate) fn restarts(&self, job: &Job, why: &Stop) -> bool {
+    pub(crate) fn restarts(&self, job: &Job, why: &StopReason) -> bool {
         match why {
-            Stop::Requeued { .. } | Stop::Preempted { requeues: true, .. } => true,
-            Stop::NodeFailure { .. } | Stop::Prolog { .. } if job.script.is_some() => match self.fault_behind(job, why)
-            {
-                Some(fault) => fault.is_before_script || job.request.requeue,
-                None => job.request.requeue && job.node_failures < MAX_NODE_FAILURES,
-            },
+            StopReason::Requeued { .. } | StopReason::Preempted { requeues: true, .. } => true,
+            StopReason::NodeFailure { .. } | StopReason::Prolog { .. } if job.script.is_some() => {
+                match self.fault_behind(job, why) {
+                    Some(fault) => fault.is_before_script || job.request.requeue,
+                    None => job.request.requeue && job.node_failures < MAX_NODE_FAILURES,
+                }
+            }
             _ => false,
         }
     }
@@ -174,7 +178,7 @@ impl Cluster {
     fn review(&mut self, id: JobId) {
         let Some(job) = self.jobs.get(&id).filter(|job| job.is_pending()) else { return };
         if latest_start(&job.request, job.terms.time_limit).is_some_and(|latest| latest < self.now) {
-            return self.stop(id, Stop::Deadline);
+            return self.stop(id, StopReason::Deadline);
         }
         if job.dependency.is_some() {
             self.review_dependency(id);
@@ -214,7 +218,7 @@ impl Cluster {
                 }
                 self.set_alarm(id, self.alarm_for(&job));
                 if job.expires().max(self.no_timeouts_before) <= self.now {
-                    self.stop(id, Stop::TimeLimit);
+                    self.stop(id, StopReason::TimeLimit);
                 }
             }
             Phase::Ending(_) => self.free_quiet_nodes(&job),
@@ -223,16 +227,16 @@ impl Cluster {
     }
 
     /// An array gets one message, when `speaks_for_array`, unless its owner wants one for each task.
-    fn mail_about_task(&mut self, id: JobId, occasion: Occasion, speaks_for_array: bool) {
+    fn mail_about_task(&mut self, id: JobId, occasion: MailType, speaks_for_array: bool) {
         if speaks_for_array || self.jobs[&id].request.mail.as_ref().is_some_and(|mail| mail.each_task) {
             self.mail(id, occasion);
         }
     }
 
-    pub(crate) fn mail(&mut self, id: JobId, occasion: Occasion) {
+    pub(crate) fn mail(&mut self, id: JobId, occasion: MailType) {
         let job = &self.jobs[&id];
         if let Some(mail) = job.request.mail.as_ref().filter(|mail| mail.when.contains(&occasion)) {
-            let whole = !mail.each_task && matches!(occasion, Occasion::Begin | Occasion::End | Occasion::Fail);
+            let whole = !mail.each_task && matches!(occasion, MailType::Begin | MailType::End | MailType::Fail);
             let failed_tasks = self.arrays.get(&job.family()).filter(|_| whole).map(|array| array.failed.clone());
             self.effects.push(Effect::Mail { job: job.clone(), occasion, failed_tasks });
         }
@@ -240,9 +244,9 @@ impl Cluster {
 }
 
 /// When a running job will have used each share of its time that its owner wants to hear of.
-fn time_reminders(job: &Job) -> impl Iterator<Item = (Timestamp, Occasion)> {
+fn time_reminders(job: &Job) -> impl Iterator<Item = (Timestamp, MailType)> {
     job.request.mail.iter().flat_map(|mail| &mail.when).filter_map(|&occasion| match occasion {
-        Occasion::TimeUsed(percent) if job.expires() != Timestamp::NEVER => {
+        MailType::TimeUsed(percent) if job.expires() != Timestamp::NEVER => {
             let left = job.terms.time_limit.seconds()? * (100 - i64::from(percent)) / 100;
             Some((job.expires().plus_seconds(-left), occasion))
         }

@@ -14,7 +14,7 @@ const OUT_OF_ROOM: &str = "The disk of its state folder is full";
 
 impl Cluster {
     /// An agent has connected. Brings it and the record into agreement, and returns false if it is a submit host.
-    pub fn node_joined(&mut self, name: &str, contact: Contact, inventory: Inventory) -> bool {
+    pub fn node_joined(&mut self, name: &str, contact: NodeRegistration, inventory: Inventory) -> bool {
         let known = self.nodes.find(name).map(|index| &self.nodes.all[index]);
         if !self.config.nodes.is_empty() && known.is_none_or(|node| node.declared.is_none() && node.jobs.is_empty()) {
             return false;
@@ -59,7 +59,7 @@ impl Cluster {
             // An agent too old to describe a job that began after the backup is left to finish it.
             let may_be_news = |job: &Job| job.is_pending() && job.attempt <= step.attempt;
             if !is_ahead || self.jobs.get(&step.job).is_some_and(|job| !may_be_news(job)) {
-                let control = Control::Stop { why: Stop::NodeFailure { node: name.to_owned() }, gently: false };
+                let control = Control::Stop { why: StopReason::NodeFailure { node: name.to_owned() }, gently: false };
                 self.effects.push(Effect::Control { node: name.to_owned(), step, control });
             }
         }
@@ -72,7 +72,7 @@ impl Cluster {
     }
 
     /// A request to join can be overtaken by the agent's next, and its inventory is then out of date.
-    pub fn has_later_contact(&self, name: &str, contact: &Contact) -> bool {
+    pub fn has_later_contact(&self, name: &str, contact: &NodeRegistration) -> bool {
         const LONGEST_DELAY_MS: u64 = 120_000;
         let known = self.nodes.find(name).and_then(|index| self.nodes.all[index].record.contact.as_ref());
         known
@@ -97,7 +97,7 @@ impl Cluster {
             let control = |control| Effect::Control { node: node(), step: key, control };
             match (step.stop.clone(), running.contains(&key)) {
                 (Some(why), true) => self.effects.push(control(Control::Stop { why, gently: true })),
-                (Some(why), false) => self.take_report(name, key, Report::stopped(why)),
+                (Some(why), false) => self.take_report(name, key, StepReport::stopped(why)),
                 (None, true) => self.effects.push(control(job.clock(self.now))),
                 (None, false) if self.is_ahead_of_record(name) => self.end_unrecorded(name, key),
                 (None, false) => {
@@ -129,7 +129,7 @@ impl Cluster {
 
     fn give_up(&mut self, index: NodeIndex, reason: &str) {
         self.nodes.stop_waiting_for(index);
-        self.nodes.all[index].record.down.get_or_insert(Remark { reason: reason.into(), by: None, at: self.now });
+        self.nodes.all[index].record.down.get_or_insert(NodeReason { reason: reason.into(), by: None, at: self.now });
         self.save_node(index);
         self.fail_jobs_on(index);
         self.nodes.forget_grant(index);
@@ -138,7 +138,7 @@ impl Cluster {
     /// Ends or requeues a node's jobs without waiting to hear from it.
     pub(crate) fn fail_jobs_on(&mut self, index: NodeIndex) {
         let name = self.nodes.all[index].name().to_owned();
-        let why = Stop::NodeFailure { node: name.clone() };
+        let why = StopReason::NodeFailure { node: name.clone() };
         for id in self.nodes.all[index].jobs.clone() {
             let attempt = self.jobs[&id].attempt;
             if self.jobs[&id].is_running() {
@@ -153,7 +153,7 @@ impl Cluster {
                 if self.expects(&name, key) {
                     self.nodes.all[index].strays.insert(key);
                     self.nodes.refresh(index);
-                    self.take_report(&name, key, Report::stopped(why.clone()));
+                    self.take_report(&name, key, StepReport::stopped(why.clone()));
                 }
             }
             if self.nodes.all[index].record.down.is_some() {
@@ -180,11 +180,11 @@ impl Cluster {
         names.iter().map(|name| self.nodes.find(name).ok_or_else(|| Refusal::UnknownNode(name.clone()))).collect()
     }
 
-    pub fn change_nodes(&mut self, caller: &Caller, names: &[String], change: &NodeChange) -> Result<(), Refusal> {
+    pub fn change_nodes(&mut self, caller: &Principal, names: &[String], change: &NodeChange) -> Result<(), Refusal> {
         caller.must_be(Role::Administrator, "change a node")?;
         let at = self.now;
         let remark =
-            |reason: &String| Some(Remark { reason: reason.clone(), by: Some(caller.identity.user.clone()), at });
+            |reason: &String| Some(NodeReason { reason: reason.clone(), by: Some(caller.identity.user.clone()), at });
         let nodes = self.known_nodes(names)?;
         self.audit(caller, Audited::Nodes(names.into(), change.clone()));
         for index in nodes {
@@ -211,7 +211,7 @@ impl Cluster {
         Ok(())
     }
 
-    pub fn change_partition(&mut self, caller: &Caller, name: &str, new: PartitionChange) -> Result<(), Refusal> {
+    pub fn change_partition(&mut self, caller: &Principal, name: &str, new: PartitionChange) -> Result<(), Refusal> {
         caller.must_be(Role::Administrator, "change a partition")?;
         self.known_nodes(new.nodes.as_deref().unwrap_or_default())?;
         let mut records = self.nodes.partition_records();

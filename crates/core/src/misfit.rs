@@ -3,10 +3,10 @@
 use muster_model::*;
 
 use crate::nodes::Node;
-use crate::placement::Fitting;
+use crate::placement::NodeSelector;
 
-impl Fitting<'_> {
-    pub(crate) fn misfit(&self) -> Option<Misfit> {
+impl NodeSelector<'_> {
+    pub(crate) fn misfit(&self) -> Option<Unsatisfiable> {
         match self.place(&self.nodes.capacities, &|index| self.nodes.all[index].whole()) {
             Some(_) => None,
             None => self.memory_over_rule().or_else(|| Some(self.explain())),
@@ -14,17 +14,21 @@ impl Fitting<'_> {
     }
 
     /// A job that has whole nodes takes no one else's memory, and one that takes the default has what the site chose.
-    pub(crate) fn memory_over_rule(&self) -> Option<Misfit> {
+    pub(crate) fn memory_over_rule(&self) -> Option<Unsatisfiable> {
         let most_mb =
             self.partition.view.max_memory_per_cpu_mb.filter(|_| !self.exclusive && self.shape.memory.is_some())?;
         let each = |total: u32| total.div_ceil(self.shape.least_nodes());
         let node_mb = self.partition.leanest.memory_mb;
         let cpus = each(self.shape.least_cpus());
         let asked_mb = self.memory.on_node(cpus, each(self.shape.least_gpus()), node_mb);
-        (asked_mb > most_mb.saturating_mul(cpus.into())).then_some(Misfit::MemoryPerCpu { asked_mb, cpus, most_mb })
+        (asked_mb > most_mb.saturating_mul(cpus.into())).then_some(Unsatisfiable::MemoryPerCpu {
+            asked_mb,
+            cpus,
+            most_mb,
+        })
     }
 
-    fn explain(&self) -> Misfit {
+    fn explain(&self) -> Unsatisfiable {
         let shape = self.shape;
         let members: Vec<_> = self
             .partition
@@ -34,13 +38,13 @@ impl Fitting<'_> {
             .filter(|node| node.hardware.cpus() > 0)
             .collect();
         if members.is_empty() {
-            return Misfit::NoNodes;
+            return Unsatisfiable::NoNodes;
         }
         for name in &shape.required_nodes {
             match members.iter().find(|node| node.name() == name) {
-                None => return Misfit::NodeOutside(name.clone()),
-                Some(_) if shape.excluded_nodes.contains(name) => return Misfit::NodeExcluded(name.clone()),
-                Some(node) if !self.admits(node) => return Misfit::NodeLacksFeatures(name.clone()),
+                None => return Unsatisfiable::NodeOutside(name.clone()),
+                Some(_) if shape.excluded_nodes.contains(name) => return Unsatisfiable::NodeExcluded(name.clone()),
+                Some(node) if !self.admits(node) => return Unsatisfiable::NodeLacksFeatures(name.clone()),
                 Some(node) if self.room(node, node.whole()) == 0 => return self.too_small(&[node]),
                 Some(_) => {}
             }
@@ -53,42 +57,41 @@ impl Fitting<'_> {
             return self.too_small(&admitted);
         }
         if (rooms.len() as u32) < asked {
-            return Misfit::Nodes { asked, usable: rooms.len() as u32, narrowed: rooms.len() < members.len() };
+            return Unsatisfiable::Nodes { asked, usable: rooms.len() as u32, narrowed: rooms.len() < members.len() };
         }
         let Some(range) = self.node_range() else {
             let max = self.partition.view.max_nodes.into_iter().chain(shape.nodes.map(|nodes| nodes.max)).min();
-            return Misfit::NodeLimit { asked, max: max.unwrap_or(0) };
+            return Unsatisfiable::NodeLimit { asked, max: max.unwrap_or(0) };
         };
         rooms.sort_unstable_by(|a, b| b.cmp(a));
         rooms.truncate(range.max as usize);
         let room = rooms.iter().fold(0u32, |sum, &room| sum.saturating_add(room));
         match shape.tasks {
-            Some(asked) if asked > room => Misfit::Tasks { asked, room, nodes: rooms.len() as u32 },
-            _ => match shape.gpus.clone().filter(|gpus| gpus.per == Per::Job) {
+            Some(asked) if asked > room => Unsatisfiable::Tasks { asked, room, nodes: rooms.len() as u32 },
+            _ => match shape.gpus.clone().filter(|gpus| gpus.per == GpusPer::Job) {
                 Some(asked) => {
                     let mut counts: Vec<_> =
                         admitted.iter().map(|node| self.suitable_gpus(node, node.whole()).count_ones()).collect();
                     counts.sort_unstable();
-                    Misfit::Gpus { asked, most: counts.iter().rev().take(range.max as usize).sum() }
+                    Unsatisfiable::Gpus { asked, most: counts.iter().rev().take(range.max as usize).sum() }
                 }
-                None => Misfit::Features,
+                None => Unsatisfiable::Features,
             },
         }
     }
 
     /// None of these nodes holds the least that the job puts on one.
-    fn too_small(&self, nodes: &[&Node]) -> Misfit {
+    fn too_small(&self, nodes: &[&Node]) -> Unsatisfiable {
         let shape = self.shape;
         let most_gpus = nodes.iter().map(|node| self.suitable_gpus(node, node.whole()).count_ones()).max().unwrap_or(0);
-        let gpus = shape
-            .gpus
-            .as_ref()
-            .map_or(0, |gpus| if gpus.per == Per::Job { 1 } else { gpus.total(1, shape.tasks_per_node.unwrap_or(1)) });
+        let gpus = shape.gpus.as_ref().map_or(0, |gpus| {
+            if gpus.per == GpusPer::Job { 1 } else { gpus.total(1, shape.tasks_per_node.unwrap_or(1)) }
+        });
         if let Some(asked) = shape.gpus.clone().filter(|_| gpus > most_gpus) {
-            return Misfit::Gpus { asked, most: most_gpus };
+            return Unsatisfiable::Gpus { asked, most: most_gpus };
         }
         if !nodes.iter().any(|node| self.has_sockets(node)) {
-            return Misfit::Sockets {
+            return Unsatisfiable::Sockets {
                 sockets: shape.sockets.unwrap_or(1),
                 cores_per_socket: shape.cores_per_socket.unwrap_or(1),
             };
@@ -96,7 +99,7 @@ impl Fitting<'_> {
         let shortages: Option<Vec<_>> = nodes.iter().map(|node| self.short_resource(node, node.whole())).collect();
         if let Some(&[(name, asked), ..]) = shortages.as_deref() {
             let counts = nodes.iter().flat_map(|node| node.resources()).filter(|(own, _)| *own == name);
-            return Misfit::Resource {
+            return Unsatisfiable::Resource {
                 name: name.clone(),
                 asked: *asked,
                 most: counts.map(|(_, &count)| count).max().unwrap_or(0),
@@ -104,7 +107,7 @@ impl Fitting<'_> {
         }
         let largest_mb = nodes.iter().map(|node| node.hardware.disk_mb).max().unwrap_or(0);
         if let Some(asked_mb) = shape.disk_mb.filter(|&asked_mb| asked_mb > largest_mb) {
-            return Misfit::Disk { asked_mb, largest_mb };
+            return Unsatisfiable::Disk { asked_mb, largest_mb };
         }
         let usable_cpus = |node: &Node| {
             let (threads, used_threads) = node.threads(shape.threads_per_core);
@@ -119,14 +122,14 @@ impl Fitting<'_> {
         let cpus = tasks.saturating_mul(cpus_per_task);
         let wide_enough = nodes.iter().filter(|node| usable_cpus(node) >= cpus);
         match wide_enough.map(|node| node.hardware.memory_mb).max() {
-            Some(largest_mb) => Misfit::MemoryOnNode {
+            Some(largest_mb) => Unsatisfiable::MemoryOnNode {
                 asked_mb: self.memory.on_node(cpus, gpus, largest_mb),
                 cpus: matches!(self.memory, Memory::PerCpu(_)).then_some(cpus),
                 largest_mb,
             },
             None => {
                 let largest = nodes.iter().map(|node| usable_cpus(node)).max().unwrap_or(0);
-                Misfit::CpusOnNode { tasks, cpus_per_task, largest }
+                Unsatisfiable::CpusOnNode { tasks, cpus_per_task, largest }
             }
         }
     }

@@ -7,10 +7,10 @@ use compact_str::CompactString;
 use foldhash::HashMap;
 use muster_model::*;
 
-use crate::amount::{Free, GpuBits, bits};
+use crate::amount::{GpuBits, NodeResources, bits};
 use crate::placement::{Claim, Claims};
 use crate::table::List;
-use crate::vacancies::{Gauge, Vacancies};
+use crate::vacancies::{FreeIndex, NodeSummary};
 
 const ONLY_PARTITION: &str = "main";
 
@@ -26,11 +26,11 @@ pub(crate) struct Node {
     pub gpus: Vec<Gpus>,
     pub localities: Vec<Locality>,
     /// All that it has.
-    whole: Free,
+    whole: NodeResources,
     /// None while its agent is connected.
     pub silent_since: Option<Timestamp>,
     pub used_cpus: IndexSet,
-    pub used: Free,
+    pub used: NodeResources,
     pub jobs: BTreeSet<JobId>,
     /// Steps that it still runs although they were given up. It gets no new work until they have ended.
     pub strays: HashSet<StepKey>,
@@ -47,7 +47,7 @@ impl Node {
         self.declared.as_ref().map_or(&[], |declared| &declared.features)
     }
 
-    /// In the order that they have in a [`Free`].
+    /// In the order that they have in a [`NodeResources`].
     pub(crate) fn resources(&self) -> impl Iterator<Item = (&String, &u64)> {
         self.declared.iter().flat_map(|declared| &declared.resources)
     }
@@ -65,9 +65,9 @@ impl Node {
         counts
     }
 
-    pub(crate) fn amount_of(&self, share: &Share) -> Free {
+    pub(crate) fn amount_of(&self, share: &NodeAllocation) -> NodeResources {
         let (gpus, counted) = (bits(share.gpus.iter()), self.counted(&share.resources));
-        Free { cpus: share.cpus.len() + share.idle_cpus.len(), memory_mb: share.memory_mb, gpus, counted }
+        NodeResources { cpus: share.cpus.len() + share.idle_cpus.len(), memory_mb: share.memory_mb, gpus, counted }
     }
 
     /// The agent's GPUs stand for declared ones if there are enough of them.
@@ -97,12 +97,12 @@ impl Node {
             && self.strays.is_empty()
     }
 
-    pub(crate) fn whole(&self) -> Free {
+    pub(crate) fn whole(&self) -> NodeResources {
         self.whole
     }
 
-    pub(crate) fn free(&self) -> Free {
-        if self.takes_jobs() { self.whole().minus(self.used) } else { Free::default() }
+    pub(crate) fn free(&self) -> NodeResources {
+        if self.takes_jobs() { self.whole().minus(self.used) } else { NodeResources::default() }
     }
 
     /// Declared CPUs may not exist, and those of virtual nodes are each other's.
@@ -114,7 +114,7 @@ impl Node {
     }
 
     fn settle_hardware(&mut self) {
-        let (Contact { found, topology, grant, .. }, mut declared) =
+        let (NodeRegistration { found, topology, grant, .. }, mut declared) =
             (self.record.contact.clone().unwrap_or_default(), self.declared.clone().unwrap_or_default());
         if let Some(Grant { cpus, memory_mb, mut gpus, .. }) = grant {
             (declared.cpus, declared.memory_mb) =
@@ -134,27 +134,27 @@ impl Node {
             false => (0..self.hardware.sockets).map(socket).collect(),
         };
         let counted = self.counted(&Vec::from_iter(declared.resources));
-        self.whole = Free { cpus, memory_mb: self.hardware.memory_mb, gpus: self.gpus_of_kind(None), counted };
+        self.whole = NodeResources { cpus, memory_mb: self.hardware.memory_mb, gpus: self.gpus_of_kind(None), counted };
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct Group {
+pub(crate) struct Partition {
     pub record: PartitionRecord,
-    pub view: Partition,
+    pub view: PartitionView,
     /// Its place among the partitions.
     pub number: usize,
     /// The fewest CPUs, and the least memory, that any of its nodes has.
-    pub leanest: Gauge,
+    pub leanest: NodeSummary,
     /// In the order of their names.
     pub members: Vec<NodeIndex>,
     /// For a job that asks for none: the site's default, or else each CPU's even share of the leanest node.
     pub default_memory: Memory,
 }
 
-impl Group {
-    pub(crate) fn terms(&self, shape: &Shape, time_limit: Option<TimeLimit>) -> Terms {
-        Terms {
+impl Partition {
+    pub(crate) fn terms(&self, shape: &Shape, time_limit: Option<TimeLimit>) -> EffectiveLimits {
+        EffectiveLimits {
             partition: self.view.name.as_str().into(),
             time_limit: time_limit.or(self.view.default_time).unwrap_or(self.view.max_time),
             memory: shape.memory.unwrap_or(self.default_memory),
@@ -166,11 +166,11 @@ impl Group {
 #[derive(Clone, Default)]
 pub(crate) struct Nodes {
     pub all: List<Node>,
-    pub partitions: Vec<Group>,
+    pub partitions: Vec<Partition>,
     /// What they have free now.
-    pub vacancies: Vacancies,
+    pub vacancies: FreeIndex,
     /// What they would have with no job running, and all in service.
-    pub capacities: Vacancies,
+    pub capacities: FreeIndex,
     /// Whether each takes jobs, in a form that is quick to go through.
     in_service: Vec<bool>,
     /// Some node's hardware is not what it was when they were last grouped.
@@ -218,7 +218,7 @@ impl Nodes {
         })
     }
 
-    pub(crate) fn partition(&self, name: &str) -> Option<&Group> {
+    pub(crate) fn partition(&self, name: &str) -> Option<&Partition> {
         self.partitions.iter().find(|partition| partition.view.name == name)
     }
 
@@ -234,7 +234,7 @@ impl Nodes {
         }
     }
 
-    pub(crate) fn set_contact(&mut self, index: NodeIndex, contact: Option<Contact>) {
+    pub(crate) fn set_contact(&mut self, index: NodeIndex, contact: Option<NodeRegistration>) {
         let node = &mut self.all[index];
         let before = (node.hardware, node.whole);
         node.record.contact = contact;
@@ -309,7 +309,7 @@ impl Nodes {
                 let whole = self.all[index].whole();
                 whole.memory_mb.checked_div(whole.cpus.into())
             };
-            let view = Partition {
+            let view = PartitionView {
                 name: own.name.clone(),
                 nodes: members.iter().map(|&index| self.all[index].name().to_owned()).collect(),
                 is_default: change.is_default.unwrap_or(own.default || is_alone),
@@ -333,20 +333,21 @@ impl Nodes {
                 members.iter().filter_map(even_share).chain(view.max_memory_per_cpu_mb).min().unwrap_or(0),
             );
             let wholes = members.iter().map(|&index| self.all[index].whole()).filter(|whole| whole.cpus > 0);
-            let Free { cpus, memory_mb, .. } = wholes.reduce(Free::min).unwrap_or_default();
-            let leanest = Gauge { cpus, gpus: 0, memory_mb };
-            Group { default_memory: view.default_memory.unwrap_or(even), record, view, number, leanest, members }
+            let NodeResources { cpus, memory_mb, .. } = wholes.reduce(NodeResources::min).unwrap_or_default();
+            let leanest = NodeSummary { cpus, gpus: 0, memory_mb };
+            Partition { default_memory: view.default_memory.unwrap_or(even), record, view, number, leanest, members }
         };
         self.partitions = records.into_iter().enumerate().map(group).collect();
-        self.vacancies = Vacancies::new(&self.partitions, self.all.iter().map(Node::free).collect());
+        self.vacancies = FreeIndex::new(&self.partitions, self.all.iter().map(Node::free).collect());
         self.in_service = self.all.iter().map(Node::takes_jobs).collect();
-        self.capacities = Vacancies::new(&self.partitions, self.all.iter().map(Node::whole).collect());
+        self.capacities = FreeIndex::new(&self.partitions, self.all.iter().map(Node::whole).collect());
         self.has_changed = false;
     }
 
     pub(crate) fn claims_of(&self, job: &Job) -> Claims {
-        let claim =
-            |share: &Share| self.find(&share.node).map(|node| Claim { node, amount: self.all[node].amount_of(share) });
+        let claim = |share: &NodeAllocation| {
+            self.find(&share.node).map(|node| Claim { node, amount: self.all[node].amount_of(share) })
+        };
         job.held_shares().filter_map(claim).collect()
     }
 
@@ -366,7 +367,7 @@ impl Nodes {
         });
     }
 
-    fn change_each(&mut self, job: &Job, change: impl Fn(&mut Node, &Share)) {
+    fn change_each(&mut self, job: &Job, change: impl Fn(&mut Node, &NodeAllocation)) {
         for share in job.held_shares() {
             if let Some(index) = self.find(&share.node) {
                 change(&mut self.all[index], share);

@@ -6,13 +6,13 @@ use std::ops::Bound::{Excluded, Included};
 use muster_model::*;
 
 use crate::Cluster;
-use crate::amount::Free;
-use crate::licences::{Seats, count_seats, seats_wanted};
+use crate::amount::NodeResources;
+use crate::licences::{LicenceCounts, count_seats, seats_wanted};
 use crate::nodes::NodeIndex;
 use crate::placement::{Claim, Claims};
-use crate::queue::{Turn, Want};
-use crate::schedule::{Placed, all_of_it};
-use crate::vacancies::Vacancies;
+use crate::queue::{QueueKey, ResourceRequest};
+use crate::schedule::{Placement, all_of_it};
+use crate::vacancies::FreeIndex;
 
 /// A promise serves later passes for a millisecond for each so many jobs that were looked at to make it. So making
 /// promises takes a small share of the time on any cluster, and on most each is made afresh.
@@ -20,37 +20,37 @@ const JOBS_PER_MS: usize = 100;
 
 /// The cluster as it would be once some jobs had ended.
 #[derive(Clone)]
-pub(crate) struct Future {
+pub(crate) struct Projection {
     pub at: Timestamp,
-    pub vacancies: Vacancies,
-    pub used_seats: Seats,
+    pub vacancies: FreeIndex,
+    pub used_seats: LicenceCounts,
 }
 
-impl Future {
+impl Projection {
     pub(crate) fn from_now(cluster: &Cluster) -> Self {
         Self { at: cluster.now, vacancies: cluster.nodes.vacancies.clone(), used_seats: cluster.used_seats.clone() }
     }
 
     pub(crate) fn end(&mut self, cluster: &Cluster, job: &Job) {
         count_seats(&mut self.used_seats, &job.request.shape, u32::saturating_sub);
-        self.change(cluster, &cluster.nodes.claims_of(job), Free::plus);
+        self.change(cluster, &cluster.nodes.claims_of(job), NodeResources::plus);
     }
 
     /// Undoes [`end`](Self::end).
     pub(crate) fn keep(&mut self, cluster: &Cluster, job: &Job) {
         count_seats(&mut self.used_seats, &job.request.shape, u32::saturating_add);
-        self.change(cluster, &cluster.nodes.claims_of(job), Free::minus);
+        self.change(cluster, &cluster.nodes.claims_of(job), NodeResources::minus);
     }
 
     /// Starts a job.
-    pub(crate) fn take(&mut self, wants: &[Want], placed: &[Placed]) {
+    pub(crate) fn take(&mut self, wants: &[ResourceRequest], placed: &[Placement]) {
         wants.iter().for_each(|want| count_seats(&mut self.used_seats, &want.shape, u32::saturating_add));
         for &Claim { node, amount } in placed.iter().flat_map(|component| &component.claims) {
             self.vacancies.set(node, self.vacancies.of(node).minus(amount));
         }
     }
 
-    fn change(&mut self, cluster: &Cluster, claims: &[Claim], how: fn(Free, Free) -> Free) {
+    fn change(&mut self, cluster: &Cluster, claims: &[Claim], how: fn(NodeResources, NodeResources) -> NodeResources) {
         for &Claim { node, amount } in claims.iter().filter(|claim| cluster.nodes.takes_jobs(claim.node)) {
             self.vacancies.set(node, how(self.vacancies.of(node), amount));
         }
@@ -59,23 +59,28 @@ impl Future {
 
 /// What will be left, at its start, of the nodes and licences that a waiting job needs.
 #[derive(Clone)]
-pub(crate) struct Promise {
+pub(crate) struct BackfillReservation {
     start: Timestamp,
-    pub nodes: BTreeMap<NodeIndex, Free>,
-    pub seats: Seats,
+    pub nodes: BTreeMap<NodeIndex, NodeResources>,
+    pub seats: LicenceCounts,
     /// Its job, and until when later passes may use it.
-    pub serves: Option<(Turn, Timestamp)>,
+    pub serves: Option<(QueueKey, Timestamp)>,
 }
 
-impl Promise {
-    fn new(cluster: &Cluster, future: &Future, wants: &[Want], placed: &[Placed]) -> Self {
+impl BackfillReservation {
+    fn new(cluster: &Cluster, future: &Projection, wants: &[ResourceRequest], placed: &[Placement]) -> Self {
         let mut promise = Self::of_all_that_is_left(cluster, future, wants, placed);
         wants.iter().zip(placed).for_each(|(want, placed)| promise.take(want, placed));
         promise
     }
 
     /// For jobs that have already been started in `future`.
-    pub(crate) fn of_all_that_is_left(cluster: &Cluster, future: &Future, wants: &[Want], placed: &[Placed]) -> Self {
+    pub(crate) fn of_all_that_is_left(
+        cluster: &Cluster,
+        future: &Projection,
+        wants: &[ResourceRequest],
+        placed: &[Placement],
+    ) -> Self {
         let claims = placed.iter().flat_map(|component| &component.claims);
         let mut seats = seats_wanted(wants);
         seats.iter_mut().for_each(|(name, seats)| *seats = cluster.free_seats(name, &future.used_seats));
@@ -98,7 +103,7 @@ impl Promise {
         end > self.start || end == Timestamp::NEVER
     }
 
-    pub(crate) fn take(&mut self, want: &Want, placed: &Placed) {
+    pub(crate) fn take(&mut self, want: &ResourceRequest, placed: &Placement) {
         for claim in &placed.claims {
             self.nodes.entry(claim.node).and_modify(|spare| *spare = spare.minus(claim.amount));
         }
@@ -109,21 +114,21 @@ impl Promise {
 }
 
 /// A future that can be moved to any time, for one waiting job.
-struct Outlook<'a> {
+struct StartTimeSearch<'a> {
     cluster: &'a Cluster,
-    wants: &'a [Want],
-    seats: Seats,
-    future: Future,
+    wants: &'a [ResourceRequest],
+    seats: LicenceCounts,
+    future: Projection,
     /// How many jobs it has ended, or brought back.
     moved: usize,
 }
 
-impl Outlook<'_> {
-    fn place_at(&mut self, at: Timestamp) -> Option<Vec<Placed>> {
+impl StartTimeSearch<'_> {
+    fn place_at(&mut self, at: Timestamp) -> Option<Vec<Placement>> {
         let (cluster, future) = (self.cluster, &mut self.future);
         let is_later = at > future.at;
         for (&(_, id), claims) in cluster.endings_between(at.min(future.at), at.max(future.at)) {
-            future.change(cluster, claims, if is_later { Free::plus } else { Free::minus });
+            future.change(cluster, claims, if is_later { NodeResources::plus } else { NodeResources::minus });
             if !self.seats.is_empty() {
                 let how = if is_later { u32::saturating_sub } else { u32::saturating_add };
                 count_seats(&mut future.used_seats, &cluster.jobs[&id].request.shape, how);
@@ -139,9 +144,9 @@ impl Outlook<'_> {
 impl Cluster {
     /// Between two turning points a job that fits at one time fits at any later one, so this takes ever longer
     /// strides until it does, and then halves the last of them.
-    pub(crate) fn look_ahead(&self, first: Turn, wants: &[Want]) -> Option<Promise> {
-        let future = Future { at: Timestamp(i64::MIN), ..Future::from_now(self) };
-        let mut outlook = Outlook { cluster: self, wants, seats: seats_wanted(wants), future, moved: 0 };
+    pub(crate) fn look_ahead(&self, first: QueueKey, wants: &[ResourceRequest]) -> Option<BackfillReservation> {
+        let future = Projection { at: Timestamp(i64::MIN), ..Projection::from_now(self) };
+        let mut outlook = StartTimeSearch { cluster: self, wants, seats: seats_wanted(wants), future, moved: 0 };
         let (turning_points, mut too_soon, mut at) = (self.turning_points(wants), self.now, self.now);
         while outlook.place_at(at).is_none() {
             let stride = self.endings_between(at, Timestamp::NEVER).take(1 + outlook.moved / 4).last();
@@ -153,7 +158,7 @@ impl Cluster {
         let soonest = ends.get(ends.partition_point(|&end| outlook.place_at(end).is_none()));
         let placed = outlook.place_at(soonest.copied().unwrap_or(at))?;
         let serves = Some((first, self.now.plus_ms((outlook.moved / JOBS_PER_MS) as i64)));
-        Some(Promise { serves, ..Promise::new(self, &outlook.future, wants, &placed) })
+        Some(BackfillReservation { serves, ..BackfillReservation::new(self, &outlook.future, wants, &placed) })
     }
 
     fn endings_between(
@@ -165,7 +170,7 @@ impl Cluster {
     }
 
     /// The first and last moments at which reservations leave a node to the job.
-    fn turning_points(&self, wants: &[Want]) -> BTreeSet<Timestamp> {
+    fn turning_points(&self, wants: &[ResourceRequest]) -> BTreeSet<Timestamp> {
         let mut points = BTreeSet::new();
         for Reservation { start, end, .. } in self.reservations.iter().map(|booking| &booking.reservation) {
             points.extend(

@@ -10,32 +10,32 @@ use muster_model::*;
 use crate::Cluster;
 
 #[derive(Clone, Default)]
-pub(crate) struct Owners {
-    each: HashMap<u32, Owned>,
+pub(crate) struct JobsByUser {
+    each: HashMap<u32, UserJobs>,
     names: RandomState,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Owned {
-    pub by_key: OrdMap<RetryKey, JobId>,
+pub(crate) struct UserJobs {
+    pub by_key: OrdMap<IdempotencyKey, JobId>,
     /// The hash of the name, the family and the id.
     live: OrdSet<(u64, JobId, JobId)>,
     /// How many wait to be the only job of their name.
     pub singletons: u32,
 }
 
-impl Owned {
+impl UserJobs {
     pub(crate) fn live_jobs(&self) -> u32 {
         self.live.len() as u32
     }
 }
 
-impl Owners {
-    pub(crate) fn get(&self, uid: u32) -> Option<&Owned> {
+impl JobsByUser {
+    pub(crate) fn get(&self, uid: u32) -> Option<&UserJobs> {
         self.each.get(&uid)
     }
 
-    pub(crate) fn of(&mut self, job: &Job) -> &mut Owned {
+    pub(crate) fn of(&mut self, job: &Job) -> &mut UserJobs {
         self.each.entry(job.owner.uid).or_default()
     }
 
@@ -50,7 +50,7 @@ impl Cluster {
     /// The live jobs that have this one's owner and name, in order of submission.
     pub(crate) fn namesakes<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Arc<Job>> {
         let hash = self.owners.names.hash_one(&job.request.name);
-        let alike = move |owned: &'a Owned| owned.live.range((hash, JobId(0), JobId(0))..);
+        let alike = move |owned: &'a UserJobs| owned.live.range((hash, JobId(0), JobId(0))..);
         let alike = self.owners.get(job.owner.uid).into_iter().flat_map(alike).take_while(move |own| own.0 == hash);
         alike.map(|(.., id)| &self.jobs[id]).filter(|other| other.request.name == job.request.name)
     }

@@ -2,11 +2,11 @@
 
 use muster_model::*;
 
-use crate::amount::{Free, GpuBits, bits, numbers};
+use crate::amount::{GpuBits, NodeResources, bits, numbers};
 use crate::nodes::Node;
 
 /// So many CPUs, for tasks that have `each` and use these GPUs.
-pub(crate) struct Need<'a> {
+pub(crate) struct CpuNeed<'a> {
     pub cpus: u32,
     pub each: u32,
     pub gpus: &'a IndexSet,
@@ -33,7 +33,7 @@ impl Node {
         bits(ranked.into_iter().map(|(_, gpu)| gpu).take(count as usize))
     }
 
-    pub(crate) fn pick_cpus(&self, free: &IndexSet, need: &Need) -> IndexSet {
+    pub(crate) fn pick_cpus(&self, free: &IndexSet, need: &CpuNeed) -> IndexSet {
         if self.localities.len() < 2 || need.cpus >= free.len() {
             return free.lowest(need.cpus);
         }
@@ -45,7 +45,8 @@ impl Node {
         {
             return roomy.lowest(need.cpus);
         }
-        let mut dealer = Dealer::new(&self.localities, free, need.cpus, need.order, self.hardware.threads_per_core);
+        let mut dealer =
+            CpuAllocator::new(&self.localities, free, need.cpus, need.order, self.hardware.threads_per_core);
         let (tasks, gpus) = (need.cpus.div_ceil(need.each), Vec::from_iter(need.gpus.iter()));
         (0..tasks).fold(IndexSet::default(), |picked, task| {
             let gpu = gpus.get(task as usize * gpus.len() / tasks as usize);
@@ -55,11 +56,11 @@ impl Node {
     }
 
     /// For an amount that is free, and is whole cores.
-    pub(crate) fn share(&self, amount: Free, shape: &Shape) -> Share {
+    pub(crate) fn share(&self, amount: NodeResources, shape: &Shape) -> NodeAllocation {
         let (threads, used_threads) = self.threads(shape.threads_per_core);
         // Jobs are packed, which leaves whole sockets for others, unless they speak of sockets.
         let is_spread = shape.tasks_per_socket.is_some() || shape.sockets > Some(1);
-        let need = Need {
+        let need = CpuNeed {
             cpus: amount.cpus,
             each: shape.task_cpus().div_ceil(used_threads).saturating_mul(threads),
             gpus: &numbers(amount.gpus),
@@ -73,7 +74,7 @@ impl Node {
     }
 
     /// `held` is the CPUs of whole cores.
-    pub(crate) fn share_of(&self, held: IndexSet, amount: Free, shape: &Shape) -> Share {
+    pub(crate) fn share_of(&self, held: IndexSet, amount: NodeResources, shape: &Shape) -> NodeAllocation {
         let ((threads, used_threads), gpus) = (self.threads(shape.threads_per_core), numbers(amount.gpus));
         let idle_cpus: IndexSet = if used_threads < threads {
             held.iter().filter(|cpu| cpu % threads >= used_threads).collect()
@@ -86,7 +87,7 @@ impl Node {
         let kinds = self.gpus.iter().enumerate().filter(first_of_kind).filter_map(|(_, gpus)| gpus.kind.as_ref());
         let gpus_by_kind = kinds.map(|kind| (kind.clone(), numbers(amount.gpus & self.gpus_of_kind(Some(kind)))));
         let resources = self.resources().zip(amount.counted).filter(|&(_, count)| count > 0);
-        Share {
+        NodeAllocation {
             node: self.name().into(),
             cpus: held.minus(&idle_cpus),
             idle_cpus,

@@ -7,9 +7,9 @@ use std::iter::successors;
 use muster_model::*;
 use smallvec::SmallVec;
 
-use crate::amount::{Free, GpuBits};
-use crate::nodes::{Group, Node, NodeIndex, Nodes};
-use crate::vacancies::{Gauge, Vacancies};
+use crate::amount::{GpuBits, NodeResources};
+use crate::nodes::{Node, NodeIndex, Nodes, Partition};
+use crate::vacancies::{FreeIndex, NodeSummary};
 
 /// The most tasks that a node takes when they share its CPUs.
 pub(crate) const MAX_OVERCOMMITTED: u32 = 1024;
@@ -17,7 +17,7 @@ pub(crate) const MAX_OVERCOMMITTED: u32 = 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Claim {
     pub node: NodeIndex,
-    pub amount: Free,
+    pub amount: NodeResources,
 }
 
 /// A running job's, which most often are one.
@@ -27,16 +27,16 @@ pub(crate) type Claims = SmallVec<[Claim; 1]>;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Candidate {
     pub place: usize,
-    pub room: Room,
+    pub room: Capacity,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Room {
+pub(crate) struct Capacity {
     pub tasks: u32,
     pub gpus: u32,
 }
 
-impl Room {
+impl Capacity {
     fn plus(self, other: Self) -> Self {
         Self { tasks: self.tasks.saturating_add(other.tasks), gpus: self.gpus.saturating_add(other.gpus) }
     }
@@ -50,21 +50,21 @@ impl Room {
 type NextCandidate<'a> = &'a dyn Fn(usize, u32) -> Option<Candidate>;
 
 /// One job in one partition.
-pub(crate) struct Fitting<'a> {
+pub(crate) struct NodeSelector<'a> {
     pub nodes: &'a Nodes,
-    pub partition: &'a Group,
+    pub partition: &'a Partition,
     pub shape: &'a Shape,
     pub memory: Memory,
     pub exclusive: bool,
 }
 
-impl<'a> Fitting<'a> {
-    pub(crate) fn new(nodes: &'a Nodes, partition: &'a Group, shape: &'a Shape, terms: &Terms) -> Self {
+impl<'a> NodeSelector<'a> {
+    pub(crate) fn new(nodes: &'a Nodes, partition: &'a Partition, shape: &'a Shape, terms: &EffectiveLimits) -> Self {
         Self { nodes, partition, shape, memory: terms.memory, exclusive: terms.exclusive }
     }
 
     /// Finds room in what `free` says that each node has, which is never more than its vacancy.
-    pub(crate) fn place(&self, vacancies: &Vacancies, free: &dyn Fn(NodeIndex) -> Free) -> Option<Vec<Claim>> {
+    pub(crate) fn place(&self, vacancies: &FreeIndex, free: &dyn Fn(NodeIndex) -> NodeResources) -> Option<Vec<Claim>> {
         if self.memory_over_rule().is_some() {
             return None;
         }
@@ -77,7 +77,10 @@ impl<'a> Fitting<'a> {
                     let (node, free) = (&self.nodes.all[index], free(index));
                     let room = self.room(node, free);
                     if room >= tasks && self.admits(node) && alike.is_none_or(|test| test.passes(node.features())) {
-                        return Some(Candidate { place, room: Room { tasks: room, gpus: self.usable(node, free).1 } });
+                        return Some(Candidate {
+                            place,
+                            room: Capacity { tasks: room, gpus: self.usable(node, free).1 },
+                        });
                     }
                     place += 1;
                 }
@@ -91,15 +94,15 @@ impl<'a> Fitting<'a> {
     }
 
     /// What a node cannot do without if it is to have room for so many tasks.
-    fn least_for(&self, tasks: u32) -> Gauge {
+    fn least_for(&self, tasks: u32) -> NodeSummary {
         let (shape, leanest) = (self.shape, self.partition.leanest);
         let together = shape.tasks_per_node.filter(|_| shape.tasks_on_required.is_none());
         let tasks =
             if shape.overcommit { 1 } else { tasks.max(together.unwrap_or(1).min(shape.tasks.unwrap_or(u32::MAX))) };
         let cpus = tasks.saturating_mul(shape.task_cpus()).max(shape.min_cpus_per_node.unwrap_or(1));
-        let gpus = shape.gpus_per(Per::Node).max(shape.gpus.is_some().into());
+        let gpus = shape.gpus_per(GpusPer::Node).max(shape.gpus.is_some().into());
         let memory_mb = self.memory.on_node(cpus, gpus, leanest.memory_mb);
-        Gauge { cpus: if self.exclusive { cpus.max(leanest.cpus) } else { cpus }, gpus, memory_mb }
+        NodeSummary { cpus: if self.exclusive { cpus.max(leanest.cpus) } else { cpus }, gpus, memory_mb }
     }
 
     fn choose_nodes(&self, next: NextCandidate) -> Option<Vec<Candidate>> {
@@ -128,7 +131,7 @@ impl<'a> Fitting<'a> {
     pub(crate) fn node_range(&self) -> Option<NodeCount> {
         let shape = self.shape;
         let min = shape.least_nodes();
-        let by_gpus = Some(self.shape.gpus_per(Per::Job)).filter(|&gpus| gpus > 0);
+        let by_gpus = Some(self.shape.gpus_per(GpusPer::Job)).filter(|&gpus| gpus > 0);
         let by_tasks = shape.tasks.or(by_gpus).unwrap_or(if shape.nodes.is_some() { u32::MAX } else { min });
         let max = shape.nodes.map_or(u32::MAX, |nodes| nodes.max).min(by_tasks.max(min));
         let max = max.min(by_gpus.unwrap_or(u32::MAX)).min(self.partition.view.max_nodes.unwrap_or(u32::MAX));
@@ -153,12 +156,12 @@ impl<'a> Fitting<'a> {
     }
 
     /// The free GPUs that are of the job's type.
-    pub(crate) fn suitable_gpus(&self, node: &Node, free: Free) -> GpuBits {
+    pub(crate) fn suitable_gpus(&self, node: &Node, free: NodeResources) -> GpuBits {
         self.shape.gpus.as_ref().map_or(0, |gpus| free.gpus & node.gpus_of_kind(gpus.gpus.kind.as_ref()))
     }
 
     /// How many CPUs and GPUs the job could use there, given the memory and CPUs that must go with each.
-    fn usable(&self, node: &Node, free: Free) -> (u32, u32) {
+    fn usable(&self, node: &Node, free: NodeResources) -> (u32, u32) {
         let (threads, used_threads) = node.threads(self.shape.threads_per_core);
         let (cpus, gpus) = (free.cpus / threads * used_threads, self.suitable_gpus(node, free).count_ones());
         let by_memory = |count: u32, each_mb| {
@@ -178,13 +181,13 @@ impl<'a> Fitting<'a> {
         self.shape.sockets <= Some(sockets) && self.shape.cores_per_socket <= Some(cores_per_socket)
     }
 
-    pub(crate) fn short_resource(&self, node: &Node, free: Free) -> Option<&(String, u64)> {
+    pub(crate) fn short_resource(&self, node: &Node, free: NodeResources) -> Option<&(String, u64)> {
         let left = |name| node.resource_slot(name).map_or(0, |slot| free.counted[slot]);
         self.shape.resources.iter().find(|(name, count)| left(name) < *count)
     }
 
     /// How many of the job's tasks the node can take.
-    pub(crate) fn room(&self, node: &Node, free: Free) -> u32 {
+    pub(crate) fn room(&self, node: &Node, free: NodeResources) -> u32 {
         let shape = self.shape;
         let is_taken = free.cpus == 0 || (self.exclusive && free.cpus < node.hardware.cpus());
         if is_taken || !self.has_sockets(node) || self.short_resource(node, free).is_some() {
@@ -193,12 +196,12 @@ impl<'a> Fitting<'a> {
         let (cpus, gpus) = self.usable(node, free);
         let fit = match cpus / shape.task_cpus() {
             _ if cpus < shape.min_cpus_per_node.unwrap_or(0) || node.hardware.disk_mb < shape.disk_mb.unwrap_or(0) => 0,
-            _ if gpus < self.shape.gpus_per(Per::Node).max(shape.gpus.is_some().into()) => 0,
+            _ if gpus < self.shape.gpus_per(GpusPer::Node).max(shape.gpus.is_some().into()) => 0,
             fit @ 1.. if shape.overcommit => fit.max(MAX_OVERCOMMITTED),
             fit => fit,
         };
         let by_sockets = shape.tasks_per_socket.map_or(u32::MAX, |each| each.saturating_mul(node.hardware.sockets));
-        let fit = fit.min(by_sockets).min(gpus.checked_div(self.shape.gpus_per(Per::Task)).unwrap_or(u32::MAX));
+        let fit = fit.min(by_sockets).min(gpus.checked_div(self.shape.gpus_per(GpusPer::Task)).unwrap_or(u32::MAX));
         self.tasks_together(node).map_or(fit, |together| if fit >= together { together } else { 0 })
     }
 
@@ -233,7 +236,7 @@ impl<'a> Fitting<'a> {
     }
 
     /// Every node gets one task and one of the job's own GPUs, and the rest fill the nodes in order.
-    fn claims(&self, chosen: &[Candidate], free: &dyn Fn(NodeIndex) -> Free) -> Vec<Claim> {
+    fn claims(&self, chosen: &[Candidate], free: &dyn Fn(NodeIndex) -> NodeResources) -> Vec<Claim> {
         let (shape, need) = (self.shape, self.need());
         let [mut tasks_left, mut gpus_left] =
             [need.tasks, need.gpus].map(|all| all.saturating_sub(chosen.len() as u32));
@@ -247,8 +250,8 @@ impl<'a> Fitting<'a> {
             let tasks = take(&mut tasks_left, candidate.room.tasks);
             let tasks = self.tasks_together(node).unwrap_or(tasks);
             let gpus = shape.gpus.as_ref().map_or(0, |gpus| match gpus.per {
-                Per::Job => take(&mut gpus_left, candidate.room.gpus),
-                Per::Node | Per::Task => gpus.total(1, tasks),
+                GpusPer::Job => take(&mut gpus_left, candidate.room.gpus),
+                GpusPer::Node | GpusPer::Task => gpus.total(1, tasks),
             });
             let (whole, (threads, used_threads)) = (node.whole(), node.threads(shape.threads_per_core));
             let for_tasks = if shape.overcommit { 1 } else { tasks } * shape.task_cpus();
@@ -265,20 +268,20 @@ impl<'a> Fitting<'a> {
             // Jobs never share a core.
             Claim {
                 node: index,
-                amount: Free { cpus: cpus.div_ceil(used_threads) * threads, memory_mb, gpus, counted },
+                amount: NodeResources { cpus: cpus.div_ceil(used_threads) * threads, memory_mb, gpus, counted },
             }
         };
         chosen.iter().map(claim).collect()
     }
 
     /// What the nodes must hold between them.
-    fn need(&self) -> Room {
-        Room { tasks: self.shape.tasks.unwrap_or(0), gpus: self.shape.gpus_per(Per::Job) }
+    fn need(&self) -> Capacity {
+        Capacity { tasks: self.shape.tasks.unwrap_or(0), gpus: self.shape.gpus_per(GpusPer::Job) }
     }
 }
 
 /// The candidates that could be chosen: the first in order, and each later one that is among the roomiest so far.
-fn shortlist(next: NextCandidate, count: NodeCount, need: Room) -> Vec<Candidate> {
+fn shortlist(next: NextCandidate, count: NodeCount, need: Capacity) -> Vec<Candidate> {
     let (min, max, need) = (count.min as usize, count.max as usize, u64::from(need.tasks));
     let (mut listed, mut roomiest, mut held, mut least) = (Vec::<Candidate>::new(), BinaryHeap::new(), 0, 1);
     while let Some(candidate) = next(listed.last().map_or(0, |last| last.place + 1), least) {
@@ -301,15 +304,15 @@ fn shortlist(next: NextCandidate, count: NodeCount, need: Room) -> Vec<Candidate
     listed
 }
 
-pub(crate) fn total_room<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> Room {
-    candidates.into_iter().fold(Room::default(), |sum, candidate| sum.plus(candidate.room))
+pub(crate) fn total_room<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> Capacity {
+    candidates.into_iter().fold(Capacity::default(), |sum, candidate| sum.plus(candidate.room))
 }
 
-fn sort_roomiest_first(candidates: &mut [Candidate], need: Room) {
+fn sort_roomiest_first(candidates: &mut [Candidate], need: Capacity) {
     candidates.sort_by_key(|candidate| Reverse((candidate.room.gpus.min(need.gpus), candidate.room.tasks)));
 }
 
-fn fewest_nodes(forced: &[Candidate], others: &[Candidate], need: Room) -> Option<u32> {
+fn fewest_nodes(forced: &[Candidate], others: &[Candidate], need: Capacity) -> Option<u32> {
     let mut others = others.to_vec();
     sort_roomiest_first(&mut others, need);
     let (mut count, mut room) = (0, total_room(forced));
@@ -325,7 +328,7 @@ pub(crate) fn choose(
     mut chosen: Vec<Candidate>,
     mut others: Vec<Candidate>,
     count: u32,
-    need: Room,
+    need: Capacity,
 ) -> Option<Vec<Candidate>> {
     let more = (count as usize).checked_sub(chosen.len()).filter(|&more| more <= others.len())?;
     if !total_room(chosen.iter().chain(&others[..more])).holds(need) {

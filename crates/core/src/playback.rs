@@ -8,13 +8,13 @@ use muster_model::*;
 
 use crate::Cluster;
 
-pub struct Playback {
+pub struct Simulation {
     cluster: Cluster,
     /// When each attempt comes to its own end.
     ends: BTreeSet<(Timestamp, JobId, u32)>,
 }
 
-impl Playback {
+impl Simulation {
     /// Jobs that are already running use all their time.
     pub fn new(mut cluster: Cluster) -> Self {
         cluster.config =
@@ -52,14 +52,16 @@ impl Playback {
         while self.cluster.has_backlog() {
             records.extend(self.cluster.finish_round().0.records);
         }
-        for Record { job: id, at, event } in records {
+        for EventRecord { job: id, at, event } in records {
             let Some(job) = self.cluster.jobs.get(&id) else { continue };
             let end = match event {
                 Event::Started { .. } if job.run.is_some() => {
                     started(job).map_or(job.expires(), |time| Timestamp(at.0.saturating_add(time.as_millis() as i64)))
                 }
                 // One that runs past its time limit keeps its nodes, as a job that is slow to die would.
-                Event::Ending { outcome: Outcome::Stopped(why), .. } if why != Stop::TimeLimit && job.run.is_some() => {
+                Event::Ending { outcome: Outcome::Stopped(why), .. }
+                    if why != StopReason::TimeLimit && job.run.is_some() =>
+                {
                     at
                 }
                 _ => continue,
@@ -75,7 +77,7 @@ impl Playback {
         };
         cluster.end(id, Outcome::Finished, Exit::SUCCESS, cluster.now);
         for (step, part) in job.steps.iter().flat_map(|step| step.live_parts().map(move |part| (step, part))) {
-            cluster.take_report(&part.node, job.step_key(step.id), Report::default());
+            cluster.take_report(&part.node, job.step_key(step.id), StepReport::default());
         }
         job.nodes().for_each(|node| cluster.epilog_ended(node, id, attempt, None));
     }
@@ -83,7 +85,7 @@ impl Playback {
 
 /// When waiting jobs would start if no others came, and every job used all its time and then succeeded.
 pub struct Forecast {
-    playback: Playback,
+    playback: Simulation,
     estimates: HashMap<(JobId, Option<u32>), Estimate>,
     /// A repeating reservation makes changes for ever.
     changes_without_start: usize,
@@ -91,7 +93,7 @@ pub struct Forecast {
 
 impl Forecast {
     pub fn new(cluster: Cluster) -> Self {
-        Self { playback: Playback::new(cluster), estimates: HashMap::new(), changes_without_start: 0 }
+        Self { playback: Simulation::new(cluster), estimates: HashMap::new(), changes_without_start: 0 }
     }
 
     /// For a job's [lasting name](Job::lasting_name), if the forecast has come to its start.

@@ -7,29 +7,29 @@ use std::iter::repeat_n;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::amount::Free;
-use crate::backfill::Plan;
+use crate::amount::NodeResources;
+use crate::backfill::BackfillPlan;
 use crate::cluster::WORK_PER_ROUND;
 use crate::licences::seats_wanted;
 use crate::nodes::NodeIndex;
-use crate::outlook::{Future, Promise};
-use crate::queue::Line;
-use crate::schedule::Placed;
-use crate::tallies::Demand;
+use crate::outlook::{BackfillReservation, Projection};
+use crate::queue::JobClass;
+use crate::schedule::Placement;
+use crate::tallies::ResourceUse;
 
 /// For one job, other nodes are tried so many times in order to spare a victim.
 const MAX_SECOND_THOUGHTS: usize = 64;
 
 /// Finds room for one line's jobs, one after another.
-struct Search<'a> {
+struct VictimSearch<'a> {
     cluster: &'a Cluster,
-    plan: &'a Plan,
-    line: &'a Line,
-    soon: Future,
+    plan: &'a BackfillPlan,
+    line: &'a JobClass,
+    soon: Projection,
     /// In the order in which they are to go.
     candidates: VecDeque<&'a Job>,
     /// What the jobs that have been found room will count for.
-    promised: Demand,
+    promised: ResourceUse,
 }
 
 impl Cluster {
@@ -53,7 +53,7 @@ impl Cluster {
         self.partitions_of(&job.request).any(|partition| partition.view.preemption.is_some())
     }
 
-    pub(crate) fn may_preempt(&self, line: &Line) -> bool {
+    pub(crate) fn may_preempt(&self, line: &JobClass) -> bool {
         let partitions = || self.nodes.partitions.iter().map(|partition| &partition.view);
         let outranks = |tier| partitions().any(|own| own.tier > tier && line.wants[0].partitions.contains(&own.name));
         self.directory.qos.get(&*line.payer.qos).is_some_and(|qos| !qos.preempts.is_empty())
@@ -67,7 +67,7 @@ impl Cluster {
 
     /// Makes room for as many of the line's jobs as it can, so that they all wait out one grace period together.
     /// Returns whether room is being made for the first, by this pass or an earlier one.
-    pub(crate) fn make_room(&mut self, plan: &mut Plan, line: &Line, first: JobId) -> bool {
+    pub(crate) fn make_room(&mut self, plan: &mut BackfillPlan, line: &JobClass, first: JobId) -> bool {
         if !self.may_preempt(line) {
             return false;
         }
@@ -75,14 +75,14 @@ impl Cluster {
         let job = self.jobs[&first].clone();
         let running = self.endings.keys().map(|(_, id)| &*self.jobs[id]);
         let (running, ending): (Vec<_>, Vec<_>) = running.partition(|other| other.is_running());
-        let is_under_way = ending.iter().any(|other| matches!(other.stopped(), Some(Stop::Preempted { .. })));
+        let is_under_way = ending.iter().any(|other| matches!(other.stopped(), Some(StopReason::Preempted { .. })));
         let soon = plan.soon.take().unwrap_or_else(|| {
-            let mut soon = Future::from_now(self);
+            let mut soon = Projection::from_now(self);
             ending.iter().for_each(|other| soon.end(self, other));
             soon
         });
         let candidates = self.victims_in_order(&job, running);
-        let mut search = Search { cluster: self, plan, line, soon, candidates, promised: Demand::default() };
+        let mut search = VictimSearch { cluster: self, plan, line, soon, candidates, promised: ResourceUse::default() };
 
         let (mut places, mut stops) = (Vec::new(), Vec::new());
         let waiting = self.queue.line_of(first).flat_map(|id| repeat_n(id, self.jobs[&id].count() as usize));
@@ -92,7 +92,7 @@ impl Cluster {
             for victim in victims {
                 let may_requeue = victim.script.is_some() && victim.request.requeue;
                 let requeues = may_requeue && self.fate(&job, victim) == Some(Preemption::Requeue);
-                stops.push((victim.id, Stop::Preempted { by, requeues }));
+                stops.push((victim.id, StopReason::Preempted { by, requeues }));
             }
             // These stops call for another pass, which goes on from here.
             if stops.len() >= WORK_PER_ROUND {
@@ -100,10 +100,10 @@ impl Cluster {
             }
         }
         let soon = search.soon;
-        let is_preempting =
-            !stops.is_empty() || (!places.is_empty() && (is_under_way || job.blocked == Some(Blocked::Preempting)));
+        let is_preempting = !stops.is_empty()
+            || (!places.is_empty() && (is_under_way || job.blocked == Some(PendingReason::Preempting)));
         if is_preempting {
-            plan.keep_for_preemptors(Promise::of_all_that_is_left(self, &soon, &line.wants, &places));
+            plan.keep_for_preemptors(BackfillReservation::of_all_that_is_left(self, &soon, &line.wants, &places));
         }
         plan.soon = Some(soon);
         plan.preempted = stops.len();
@@ -121,9 +121,9 @@ impl Cluster {
     }
 }
 
-impl<'a> Search<'a> {
+impl<'a> VictimSearch<'a> {
     /// Ends candidates in their order until one more job fits, and then spares each that it can do without.
-    fn next_place(&mut self) -> Option<(Vec<&'a Job>, Vec<Placed>)> {
+    fn next_place(&mut self) -> Option<(Vec<&'a Job>, Vec<Placement>)> {
         let mut ended = Vec::new();
         let mut placed = loop {
             if let Some(placed) = self.place() {
@@ -164,23 +164,23 @@ impl<'a> Search<'a> {
         self.cluster.has_seats(&seats_wanted(&self.line.wants), &self.soon.used_seats)
     }
 
-    fn place(&self) -> Option<Vec<Placed>> {
+    fn place(&self) -> Option<Vec<Placement>> {
         let Self { cluster, line, .. } = *self;
         let placed = self.has_seats().then(|| self.plan.place_soon(cluster, &line.wants, &self.soon))??;
-        let demand = || cluster.with_placed(Demand::default(), line, &placed);
+        let demand = || cluster.with_placed(ResourceUse::default(), line, &placed);
         cluster.breach_beside(&line.payer, demand, Some(&self.promised)).is_none().then_some(placed)
     }
 
     /// Of a job that has just been put back.
-    fn is_in_the_way(&self, job: &Job, needs: &BTreeMap<NodeIndex, Free>) -> bool {
+    fn is_in_the_way(&self, job: &Job, needs: &BTreeMap<NodeIndex, NodeResources>) -> bool {
         let lacks =
             |node: NodeIndex| needs.get(&node).is_some_and(|&need| self.soon.vacancies.of(node).min(need) != need);
         !self.has_seats() || self.cluster.nodes.claims_of(job).iter().any(|claim| lacks(claim.node))
     }
 }
 
-fn needs_by_node(placed: &[Placed]) -> BTreeMap<NodeIndex, Free> {
-    let mut needs = BTreeMap::<_, Free>::new();
+fn needs_by_node(placed: &[Placement]) -> BTreeMap<NodeIndex, NodeResources> {
+    let mut needs = BTreeMap::<_, NodeResources>::new();
     for claim in placed.iter().flat_map(|component| &component.claims) {
         let need = needs.entry(claim.node).or_default();
         *need = need.plus(claim.amount);

@@ -8,11 +8,11 @@ use muster_model::*;
 use crate::Cluster;
 use crate::cluster::WORK_PER_ROUND;
 use crate::fair_share::ByMember;
-use crate::queue::{Rank, Turn};
+use crate::queue::{QueueKey, Rank};
 
 /// What priorities are measured against. It is made afresh now and then, and all lines are then ranked again.
 #[derive(Default)]
-pub(crate) struct Scales {
+pub(crate) struct PriorityScales {
     at: Timestamp,
     /// Each one's fair share, and the priority of their association.
     members: ByMember<(f64, u32)>,
@@ -41,7 +41,7 @@ impl Cluster {
             let priority = directory.priority(user.as_deref(), &account).unwrap_or(0);
             user.map(|user| members.entry(user.into()).or_default().insert(account.into(), (factor, priority)));
         }
-        self.scales = Arc::new(Scales {
+        self.scales = Arc::new(PriorityScales {
             at: self.now,
             members,
             top_qos: directory.qos.values().map(|qos| qos.priority).max().unwrap_or(0),
@@ -58,11 +58,11 @@ impl Cluster {
         while let Some((line, first)) = self.queue.pop_unranked() {
             let job = &self.jobs[&first];
             let rank = Rank {
-                is_preempting: Reverse(job.blocked == Some(Blocked::Preempting)),
+                is_preempting: Reverse(job.blocked == Some(PendingReason::Preempting)),
                 has_reservation: Reverse(job.request.reservation.is_some()),
                 tier: Reverse(self.partitions_of(&job.request).map(|partition| partition.view.tier).max().unwrap_or(0)),
                 priority: Reverse(self.standing_at(job, self.scales.at).total),
-                turn: Turn::of(job),
+                turn: QueueKey::of(job),
             };
             self.queue.set_rank(line, rank);
             best = Some(best.map_or(rank, |best| best.min(rank)));
@@ -70,11 +70,11 @@ impl Cluster {
         best
     }
 
-    pub fn standing(&self, job: &Job) -> Standing {
+    pub fn standing(&self, job: &Job) -> JobPriority {
         self.standing_at(job, self.now)
     }
 
-    fn standing_at(&self, job: &Job, now: Timestamp) -> Standing {
+    fn standing_at(&self, job: &Job, now: Timestamp) -> JobPriority {
         let (config, scales, request) = (&self.config.priority, &self.scales, &job.request);
         let (user, account) = (job.owner.user.as_str(), request.account.as_deref().unwrap_or_default());
         let part = |own: u32, top: u32| (f64::from(own) / f64::from(top.max(1))).min(1.0);
@@ -94,8 +94,11 @@ impl Cluster {
         let weighted = factors.each().into_iter().zip(config.weights.each());
         let usual =
             weighted.map(|(factor, weight)| (factor * f64::from(weight)) as i64).sum::<i64>() - i64::from(request.nice);
-        let total =
-            if config.policy == Policy::Responsive { self.responsive_priority(job, usual, waited) } else { usual };
-        Standing { factors, by_policy: total - usual, total }
+        let total = if config.policy == PriorityPolicy::Responsive {
+            self.responsive_priority(job, usual, waited)
+        } else {
+            usual
+        };
+        JobPriority { factors, by_policy: total - usual, total }
     }
 }

@@ -13,18 +13,18 @@ use foldhash::HashMap;
 use muster_model::*;
 
 use crate::table::Table;
-use crate::tallies::Payer;
+use crate::tallies::AssociationKey;
 
 /// All that placement needs to know of a job.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Want {
+pub(crate) struct ResourceRequest {
     pub partitions: Vec<String>,
     pub shape: Shape,
     pub time_limit: Option<TimeLimit>,
     pub reservation: Option<String>,
 }
 
-impl Want {
+impl ResourceRequest {
     pub(crate) fn of(JobSettings { partitions, shape, time_limit, reservation, .. }: &JobSettings) -> Self {
         let (partitions, shape, reservation) = (partitions.clone(), shape.clone(), reservation.clone());
         Self { partitions, shape, time_limit: *time_limit, reservation }
@@ -32,13 +32,13 @@ impl Want {
 }
 
 /// One, or one for each component. Lines that want the same mostly share these.
-pub(crate) type Wants = Arc<Vec<Want>>;
+pub(crate) type ResourceRequests = Arc<Vec<ResourceRequest>>;
 
 /// What a line's jobs have in common.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Line {
-    pub wants: Wants,
-    pub payer: Payer,
+pub(crate) struct JobClass {
+    pub wants: ResourceRequests,
+    pub payer: AssociationKey,
     pub nice: i32,
     /// Their array, if it limits how many of its tasks run at once, and that limit.
     pub throttle: Option<(JobId, u32)>,
@@ -46,12 +46,12 @@ pub(crate) struct Line {
 
 /// A job's place in its line, which also settles ties between lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Turn {
+pub(crate) struct QueueKey {
     name: (JobId, Option<u32>),
     pub job: JobId,
 }
 
-impl Turn {
+impl QueueKey {
     pub(crate) fn of(job: &Job) -> Self {
         Self { name: job.lasting_name(), job: job.id }
     }
@@ -65,17 +65,17 @@ pub(crate) struct Rank {
     pub has_reservation: Reverse<bool>,
     pub tier: Reverse<u16>,
     pub priority: Reverse<i64>,
-    pub turn: Turn,
+    pub turn: QueueKey,
 }
 
 /// A line's place in [`Queue::lines`], which another takes once it has emptied.
-pub(crate) type LineId = u32;
+pub(crate) type ClassId = u32;
 
 #[derive(Clone)]
-struct Members {
-    line: Arc<Line>,
+struct ClassEntry {
+    line: Arc<JobClass>,
     /// Copies of the cluster share these until they change.
-    turns: Arc<BTreeSet<Turn>>,
+    turns: Arc<BTreeSet<QueueKey>>,
     rank: Option<Rank>,
     /// A pass has come to it since it got its rank.
     was_visited: bool,
@@ -83,7 +83,7 @@ struct Members {
 
 /// Whose job must end before a sleeping line could start one.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Waker {
+pub(crate) enum WakeCondition {
     User(CompactString),
     Array(JobId),
     Anyone,
@@ -91,25 +91,25 @@ pub(crate) enum Waker {
 
 #[derive(Clone, Default)]
 pub(crate) struct Queue {
-    lines: Vec<Members>,
-    emptied: Vec<LineId>,
-    ids: HashMap<Arc<Line>, LineId>,
-    wants: Seen<Vec<Want>>,
-    places: Table<(Turn, LineId)>,
-    ranked: BTreeMap<Rank, LineId>,
+    lines: Vec<ClassEntry>,
+    emptied: Vec<ClassId>,
+    ids: HashMap<Arc<JobClass>, ClassId>,
+    wants: InternSet<Vec<ResourceRequest>>,
+    places: Table<(QueueKey, ClassId)>,
+    ranked: BTreeMap<Rank, ClassId>,
     /// Those of the ranked lines that every pass visits, however far back they are: new ones, and protected ones.
     due: BTreeSet<Rank>,
     /// Lines whose first jobs have changed, and some that have since emptied.
-    unranked: Vec<LineId>,
+    unranked: Vec<ClassId>,
     /// Lines that a limit holds back, which passes leave out until a job ends.
-    asleep: HashMap<Waker, BTreeSet<LineId>>,
+    asleep: HashMap<WakeCondition, BTreeSet<ClassId>>,
     /// Lines whose ranks are out of date.
-    stale: Range<LineId>,
+    stale: Range<ClassId>,
 }
 
 impl Queue {
     /// Returns whether the job is first in its line.
-    pub(crate) fn insert(&mut self, turn: Turn, line: Line) -> bool {
+    pub(crate) fn insert(&mut self, turn: QueueKey, line: JobClass) -> bool {
         let id = self.ids.get(&line).copied().unwrap_or_else(|| self.open(line));
         self.places.insert(turn.job, (turn, id));
         let turns = Arc::make_mut(&mut self.lines[id as usize].turns);
@@ -121,14 +121,14 @@ impl Queue {
         is_first
     }
 
-    fn open(&mut self, mut line: Line) -> LineId {
+    fn open(&mut self, mut line: JobClass) -> ClassId {
         self.wants.share(&mut line.wants);
         let line = Arc::new(line);
-        let id = self.emptied.pop().unwrap_or(self.lines.len() as LineId);
+        let id = self.emptied.pop().unwrap_or(self.lines.len() as ClassId);
         self.ids.insert(line.clone(), id);
         match self.lines.get_mut(id as usize) {
             Some(members) => members.line = line,
-            None => self.lines.push(Members { line, turns: Arc::default(), rank: None, was_visited: false }),
+            None => self.lines.push(ClassEntry { line, turns: Arc::default(), rank: None, was_visited: false }),
         }
         id
     }
@@ -136,7 +136,7 @@ impl Queue {
     /// Returns whether the job was first in a line.
     pub(crate) fn remove(&mut self, job: JobId) -> bool {
         let Some((turn, id)) = self.places.remove(&job) else { return false };
-        let Members { line, turns, .. } = &mut self.lines[id as usize];
+        let ClassEntry { line, turns, .. } = &mut self.lines[id as usize];
         let was_first = turns.first() == Some(&turn);
         Arc::make_mut(turns).remove(&turn);
         if turns.is_empty() {
@@ -149,7 +149,7 @@ impl Queue {
         was_first
     }
 
-    fn unrank(&mut self, id: LineId) {
+    fn unrank(&mut self, id: ClassId) {
         if let Some(rank) = self.lines[id as usize].rank.take() {
             self.ranked.remove(&rank);
             self.due.remove(&rank);
@@ -162,7 +162,7 @@ impl Queue {
     }
 
     pub(crate) fn outdate_ranks(&mut self) {
-        self.stale = 0..self.lines.len() as LineId;
+        self.stale = 0..self.lines.len() as ClassId;
     }
 
     pub(crate) fn has_stale_ranks(&self) -> bool {
@@ -174,17 +174,17 @@ impl Queue {
     }
 
     /// A line that needs a rank, with its first job.
-    pub(crate) fn pop_unranked(&mut self) -> Option<(LineId, JobId)> {
+    pub(crate) fn pop_unranked(&mut self) -> Option<(ClassId, JobId)> {
         loop {
             let id = self.unranked.pop()?;
-            let Members { turns, rank, .. } = &self.lines[id as usize];
+            let ClassEntry { turns, rank, .. } = &self.lines[id as usize];
             if let Some(first) = turns.first().filter(|_| rank.is_none()) {
                 return Some((id, first.job));
             }
         }
     }
 
-    pub(crate) fn set_rank(&mut self, id: LineId, rank: Rank) {
+    pub(crate) fn set_rank(&mut self, id: ClassId, rank: Rank) {
         let members = &mut self.lines[id as usize];
         (members.rank, members.was_visited) = (Some(rank), false);
         self.ranked.insert(rank, id);
@@ -192,7 +192,7 @@ impl Queue {
     }
 
     /// The lines that rank behind `after`, best first, and whether each has been visited before with that rank.
-    pub(crate) fn behind(&self, after: Option<Rank>) -> impl Iterator<Item = (Rank, &Line, bool)> {
+    pub(crate) fn behind(&self, after: Option<Rank>) -> impl Iterator<Item = (Rank, &JobClass, bool)> {
         let ranked = self.ranked.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
         ranked.map(|(&rank, &id)| (rank, &*self.lines[id as usize].line, self.lines[id as usize].was_visited))
     }
@@ -202,7 +202,7 @@ impl Queue {
     }
 
     /// Also returns whether it has been visited before with this rank.
-    pub(crate) fn visit(&mut self, rank: Rank) -> (Arc<Line>, bool) {
+    pub(crate) fn visit(&mut self, rank: Rank) -> (Arc<JobClass>, bool) {
         self.due.remove(&rank);
         let members = &mut self.lines[self.ranked[&rank] as usize];
         (members.line.clone(), std::mem::replace(&mut members.was_visited, true))
@@ -215,7 +215,7 @@ impl Queue {
     }
 
     /// Call on a line that has just been visited.
-    pub(crate) fn put_to_sleep(&mut self, rank: Rank, waker: Waker) {
+    pub(crate) fn put_to_sleep(&mut self, rank: Rank, waker: WakeCondition) {
         if let Some(id) = self.ranked.remove(&rank) {
             self.lines[id as usize].rank = None;
             self.asleep.entry(waker).or_default().insert(id);
@@ -227,7 +227,7 @@ impl Queue {
         if self.asleep.is_empty() {
             return;
         }
-        for waker in [Waker::User(user.into()), Waker::Array(family), Waker::Anyone] {
+        for waker in [WakeCondition::User(user.into()), WakeCondition::Array(family), WakeCondition::Anyone] {
             self.unranked.extend(self.asleep.remove(&waker).into_iter().flatten());
         }
     }

@@ -6,19 +6,19 @@ use muster_model::*;
 
 use crate::Cluster;
 use crate::nodes::NodeIndex;
-use crate::queue::Want;
-use crate::schedule::Placed;
+use crate::queue::ResourceRequest;
+use crate::schedule::Placement;
 
 #[derive(Clone)]
-pub(crate) struct Booking {
+pub(crate) struct ReservedNodes {
     pub reservation: Reservation,
     pub nodes: BTreeSet<NodeIndex>,
 }
 
 /// The nodes that a job may use over some stretch of time.
 pub(crate) struct Access<'a> {
-    own: Option<&'a Booking>,
-    barred: Vec<&'a Booking>,
+    own: Option<&'a ReservedNodes>,
+    barred: Vec<&'a ReservedNodes>,
 }
 
 impl Access<'_> {
@@ -29,7 +29,7 @@ impl Access<'_> {
 }
 
 impl Cluster {
-    pub(crate) fn booking(&self, name: &str) -> Option<&Booking> {
+    pub(crate) fn booking(&self, name: &str) -> Option<&ReservedNodes> {
         self.reservations.iter().find(|booking| booking.reservation.name == name)
     }
 
@@ -38,11 +38,11 @@ impl Cluster {
         let own = own.map(|name| self.booking(name).ok_or(())).transpose().ok()?;
         let Some(at) = at else { return Some(Access { own, barred: Vec::new() }) };
         let mut end = limit.after(at);
-        if let Some(Booking { reservation, .. }) = own {
+        if let Some(ReservedNodes { reservation, .. }) = own {
             reservation.is_active(at).then_some(())?;
             (*limit, end) = ((*limit).min(TimeLimit::covering(reservation.end.since(at))), end.min(reservation.end));
         }
-        let bars = |other: &&Booking| {
+        let bars = |other: &&ReservedNodes| {
             let gives_way = own.is_none_or(|own| other.reservation.is_maintenance && !own.reservation.is_maintenance);
             gives_way && other.reservation.overlaps(at, end)
         };
@@ -50,20 +50,24 @@ impl Cluster {
     }
 
     /// `otherwise` is where the job would go if there were no reservations.
-    pub(crate) fn reservation_in_the_way(&self, wants: &[Want], otherwise: Option<&[Placed]>) -> Option<Blocked> {
+    pub(crate) fn reservation_in_the_way(
+        &self,
+        wants: &[ResourceRequest],
+        otherwise: Option<&[Placement]>,
+    ) -> Option<PendingReason> {
         for name in wants.iter().filter_map(|want| want.reservation.as_ref()) {
             match self.booking(name) {
-                None => return Some(Blocked::ReservationGone),
-                Some(own) if !own.reservation.is_active(self.now) => return Some(Blocked::ReservationAhead),
+                None => return Some(PendingReason::ReservationGone),
+                Some(own) if !own.reservation.is_active(self.now) => return Some(PendingReason::ReservationAhead),
                 Some(_) => {}
             }
         }
-        wants.iter().zip(otherwise?).find_map(|(want, Placed { terms, claims })| {
+        wants.iter().zip(otherwise?).find_map(|(want, Placement { terms, claims })| {
             let barred =
                 self.access(want.reservation.as_deref(), Some(self.now), &mut terms.time_limit.clone())?.barred;
             let other =
                 &barred.iter().find(|other| claims.iter().any(|claim| other.nodes.contains(&claim.node)))?.reservation;
-            Some(Blocked::NodesReserved { name: other.name.clone(), is_maintenance: other.is_maintenance })
+            Some(PendingReason::NodesReserved { name: other.name.clone(), is_maintenance: other.is_maintenance })
         })
     }
 
@@ -79,7 +83,7 @@ impl Cluster {
             return;
         }
         let now = self.now;
-        self.reservations.retain_mut(|Booking { reservation, .. }| {
+        self.reservations.retain_mut(|ReservedNodes { reservation, .. }| {
             if let Some(period) = reservation.repeats_after_days.map(|days| i64::from(days.max(1)) * 86_400)
                 && reservation.end <= now
             {
@@ -101,8 +105,11 @@ impl Cluster {
         self.may_schedule = true;
     }
 
-    pub(crate) fn book(&self, reservation: Reservation) -> Booking {
-        Booking { nodes: reservation.nodes.iter().filter_map(|name| self.nodes.find(name)).collect(), reservation }
+    pub(crate) fn book(&self, reservation: Reservation) -> ReservedNodes {
+        ReservedNodes {
+            nodes: reservation.nodes.iter().filter_map(|name| self.nodes.find(name)).collect(),
+            reservation,
+        }
     }
 
     fn known_reservation(&self, name: &str) -> Result<&Reservation, Refusal> {
@@ -127,7 +134,7 @@ impl Cluster {
     }
 
     /// Returns the reservation's name.
-    pub fn change_reservation(&mut self, caller: &Caller, change: ReservationChange) -> Result<String, Refusal> {
+    pub fn change_reservation(&mut self, caller: &Principal, change: ReservationChange) -> Result<String, Refusal> {
         caller.must_be(Role::Operator, "change a reservation")?;
         let (name, old, new) = match change {
             ReservationChange::Create(mut new, count) => {
@@ -195,7 +202,7 @@ impl Cluster {
 
     fn objection(&self, new: &Reservation, node: NodeIndex) -> Option<Refusal> {
         let may_share = |reservation: &Reservation| reservation.is_maintenance || reservation.may_overlap;
-        let clashes = |Booking { reservation: other, nodes }: &&Booking| {
+        let clashes = |ReservedNodes { reservation: other, nodes }: &&ReservedNodes| {
             other.name != new.name
                 && nodes.contains(&node)
                 && other.overlaps(new.start, new.end)

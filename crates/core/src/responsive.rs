@@ -17,11 +17,11 @@ const OVERDUE: i64 = 1 << 31;
 
 impl Cluster {
     pub(crate) fn learn_from(&mut self, job: &Job) {
-        let is_telling = matches!(job.stopped(), None | Some(Stop::TimeLimit | Stop::Cancelled { .. }));
-        if self.config.priority.policy == Policy::Responsive && is_telling {
+        let is_telling = matches!(job.stopped(), None | Some(StopReason::TimeLimit | StopReason::Cancelled { .. }));
+        if self.config.priority.policy == PriorityPolicy::Responsive && is_telling {
             let uid = job.owner.uid;
             let seconds = u32::try_from(job.elapsed_seconds(self.now)).unwrap_or(u32::MAX);
-            let habit = self.habits.entry(uid).or_insert(Habit { uid, ..Habit::default() });
+            let habit = self.habits.entry(uid).or_insert(RuntimeHistory { uid, ..RuntimeHistory::default() });
             habit.runs.push_front((job.terms.time_limit, seconds));
             habit.runs.truncate(REMEMBERED_RUNS);
             self.changes.facts.push(Fact::Habit(habit.clone()));

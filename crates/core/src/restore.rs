@@ -18,7 +18,7 @@ const LONGEST_WAIT_SECONDS: i64 = 30;
 
 /// A step as its node was told of it.
 #[derive(Clone, Debug)]
-pub struct HeldStep {
+pub struct AdoptableStep {
     pub job: Job,
     /// Of a heterogeneous job: all of it.
     pub components: Vec<Job>,
@@ -53,7 +53,7 @@ impl Cluster {
     }
 
     /// The server that was replaced may have heard this report, and run the job again since.
-    pub(crate) fn hold_if_report_requeues(&mut self, node: &str, key: StepKey, report: &Report) {
+    pub(crate) fn hold_if_report_requeues(&mut self, node: &str, key: StepKey, report: &StepReport) {
         let may_requeue = report.fault.is_some() || (key.step == StepId::Batch && report.stop.is_some());
         if may_requeue && self.expects(node, key) && self.jobs[&key.job].hold.is_none() {
             self.record(key.job, Event::HeldFor(HoldCause::Restore));
@@ -101,7 +101,7 @@ impl Cluster {
     }
 
     /// Call just before the node joins. Any of these jobs that is in the store must be in memory.
-    pub fn adopt(&mut self, node: &str, inventory: &Inventory, mut steps: Vec<HeldStep>) {
+    pub fn adopt(&mut self, node: &str, inventory: &Inventory, mut steps: Vec<AdoptableStep>) {
         let Some(backup) = self.backup.filter(|_| self.is_ahead_of_record(node)) else { return };
         self.skip_ids_up_to(far_beyond(inventory.recent_job));
         steps.retain(|held| held.step.part(node).is_some() && held.job.share_of(node).is_some());
@@ -110,7 +110,7 @@ impl Cluster {
         let jobs = steps.iter().flat_map(|held| held.components.iter().chain([&held.job]));
         let others = jobs.flat_map(Job::nodes).filter(|name| *name != node);
         let others = BTreeSet::from_iter(others.filter_map(|name| self.nodes.find(name)));
-        for HeldStep { job, mut components, step } in steps {
+        for AdoptableStep { job, mut components, step } in steps {
             let key = job.step_key(step.id);
             // Its end is in the backup, and only the node's copy had yet to be dropped. A script's job shows that itself.
             let is_recorded = step.started < backup.taken.plus_seconds(-1) && !inventory.running.contains(&key);
@@ -203,8 +203,9 @@ impl Cluster {
         let mut found = Vec::new();
         for share in job.shares() {
             let Some(index) = self.nodes.find(&share.node) else { continue };
-            let overlaps =
-                |other: &Share| other.held_cpus().intersects(&share.held_cpus()) || other.gpus.intersects(&share.gpus);
+            let overlaps = |other: &NodeAllocation| {
+                other.held_cpus().intersects(&share.held_cpus()) || other.gpus.intersects(&share.gpus)
+            };
             let others = self.nodes.all[index].jobs.iter().filter(|&&other| other != job.id);
             found.extend(others.filter(|other| self.jobs[other].share_of(&share.node).is_some_and(overlaps)));
         }
@@ -213,7 +214,7 @@ impl Cluster {
 
     /// Leaves an array's task to the job that a node has for it, and that job with no other. False if it cannot.
     fn claim_task(&mut self, theirs: &Job) -> bool {
-        let Some(ArrayPlace { id: array, tasks: task, .. }) = &theirs.array else { return true };
+        let Some(ArrayMembership { id: array, tasks: task, .. }) = &theirs.array else { return true };
         if !self.knows(*array) {
             self.rebuild_array(theirs);
         }
@@ -251,7 +252,7 @@ impl Cluster {
             return;
         };
         let id = task.family();
-        let array = Some(ArrayPlace { id, tasks, is_remainder: true });
+        let array = Some(ArrayMembership { id, tasks, is_remainder: true });
         self.create(Job {
             id,
             array,
@@ -312,7 +313,7 @@ impl Cluster {
                 continue;
             }
             let may_requeue = job.script.is_some() && job.request.requeue;
-            let why = if may_requeue { Stop::Requeued { by: 0, hold: false } } else { Stop::JobEnded };
+            let why = if may_requeue { StopReason::Requeued { by: 0, hold: false } } else { StopReason::JobEnded };
             if job.is_running() {
                 self.record(member, Event::Ending { outcome: Outcome::Stopped(why.clone()), exit: Exit::SUCCESS });
             }
@@ -335,7 +336,7 @@ impl Cluster {
         if let Some(index) = self.nodes.find(node).filter(|_| !self.is_ahead_of_record(node)) {
             self.nodes.all[index].strays.insert(step);
             self.nodes.refresh(index);
-            let control = Control::Stop { why: Stop::JobEnded, gently: false };
+            let control = Control::Stop { why: StopReason::JobEnded, gently: false };
             self.effects.push(Effect::Control { node: node.to_owned(), step, control });
         }
     }
@@ -345,6 +346,6 @@ fn far_beyond(used: JobId) -> JobId {
     JobId(used.0.saturating_add(SKIPPED_IDS))
 }
 
-fn unrecorded_end() -> Report {
-    Report { failure: Some(UNRECORDED_END.into()), ..Report::stopped(Stop::JobEnded) }
+fn unrecorded_end() -> StepReport {
+    StepReport { failure: Some(UNRECORDED_END.into()), ..StepReport::stopped(StopReason::JobEnded) }
 }

@@ -4,9 +4,9 @@ use muster_model::*;
 
 /// The least role that the caller needs, given the accounts that they coordinate, and for what.
 pub(crate) fn needed(
-    caller: &Caller,
-    [before, after]: [&Directory; 2],
-    differences: &[Directory; 2],
+    caller: &Principal,
+    [before, after]: [&AccountTree; 2],
+    differences: &[AccountTree; 2],
 ) -> (Role, String) {
     if differences.iter().any(|side| !side.qos.is_empty()) {
         return (Role::Administrator, "change a quality of service".into());
@@ -51,7 +51,7 @@ pub(crate) fn needed(
 }
 
 /// Whether what is new in an association goes beyond the account above it.
-fn grants_more(directory: &Directory, above: &str, own: &Association, old: Option<&Association>) -> bool {
+fn grants_more(directory: &AccountTree, above: &str, own: &Association, old: Option<&Association>) -> bool {
     let (inherited, old) = (directory.limits(None, above), old.cloned().unwrap_or_default());
     let granted = |of: &Association| {
         let added = of.qos.exceptions.iter().filter(|(_, is_added)| **is_added).map(|(name, _)| name);

@@ -9,15 +9,15 @@ use std::sync::Arc;
 use muster_model::*;
 
 use crate::Cluster;
-use crate::amount::Free;
-use crate::backfill::Plan;
-use crate::licences::{Seats, seats_wanted};
+use crate::amount::NodeResources;
+use crate::backfill::BackfillPlan;
+use crate::licences::{LicenceCounts, seats_wanted};
 use crate::limits::is_own_limit;
-use crate::nodes::{Group, NodeIndex};
-use crate::placement::{Claim, Fitting};
-use crate::queue::{Line, Rank, Turn, Waker, Want, Wants};
-use crate::tallies::Demand;
-use crate::vacancies::Vacancies;
+use crate::nodes::{NodeIndex, Partition};
+use crate::placement::{Claim, NodeSelector};
+use crate::queue::{JobClass, QueueKey, Rank, ResourceRequest, ResourceRequests, WakeCondition};
+use crate::tallies::ResourceUse;
+use crate::vacancies::FreeIndex;
 
 const HEAD_LINES: usize = 1000;
 const SWEPT_LINES_PER_PASS: usize = 2000;
@@ -25,8 +25,8 @@ const SWEPT_LINES_PER_PASS: usize = 2000;
 const EXPLAINED_LINES: usize = 100;
 
 /// Where a job, or one component of it, would run.
-pub(crate) struct Placed {
-    pub terms: Terms,
+pub(crate) struct Placement {
+    pub terms: EffectiveLimits,
     pub claims: Vec<Claim>,
 }
 
@@ -41,22 +41,22 @@ pub(crate) struct Sweep {
 
 /// How far a pass has come.
 #[derive(Default)]
-struct Progress {
+struct PassProgress {
     reached: Option<Rank>,
     stuck: usize,
     swept: usize,
 }
 
 /// What a node offers, of all that it has free, to a job with a given time limit.
-pub(crate) type Offer<'a> = &'a dyn Fn(NodeIndex, TimeLimit, Free) -> Free;
+pub(crate) type Offer<'a> = &'a dyn Fn(NodeIndex, TimeLimit, NodeResources) -> NodeResources;
 
-pub(crate) fn all_of_it(_: NodeIndex, _: TimeLimit, free: Free) -> Free {
+pub(crate) fn all_of_it(_: NodeIndex, _: TimeLimit, free: NodeResources) -> NodeResources {
     free
 }
 
 impl Cluster {
     pub(crate) fn schedule(&mut self, work_left: &mut usize) {
-        let mut plan = Plan::after(std::mem::take(&mut self.promises), self.now);
+        let mut plan = BackfillPlan::after(std::mem::take(&mut self.promises), self.now);
         if std::mem::take(&mut self.may_schedule) {
             self.sweep = Some(self.sweep.map_or(Sweep::default(), |sweep| Sweep { is_outdated: true, ..sweep }));
         }
@@ -67,8 +67,8 @@ impl Cluster {
     }
 
     /// Returns false if it must begin again.
-    fn pass(&mut self, plan: &mut Plan, work_left: &mut usize) -> bool {
-        let mut progress = Progress::default();
+    fn pass(&mut self, plan: &mut BackfillPlan, work_left: &mut usize) -> bool {
+        let mut progress = PassProgress::default();
         loop {
             // What this pass has done can put a line ahead of those that it has been through.
             if self.rank_lines().is_some_and(|best| Some(best) <= progress.reached) || *work_left == 0 {
@@ -83,7 +83,7 @@ impl Cluster {
         }
     }
 
-    fn next_in_head(&self, plan: &mut Plan, progress: &mut Progress) -> Option<Rank> {
+    fn next_in_head(&self, plan: &mut BackfillPlan, progress: &mut PassProgress) -> Option<Rank> {
         for (rank, line, was_visited) in self.queue.behind(progress.reached) {
             if progress.stuck >= HEAD_LINES {
                 break;
@@ -97,7 +97,7 @@ impl Cluster {
         None
     }
 
-    fn next_in_tail(&mut self, plan: &mut Plan, progress: &mut Progress) -> Option<Rank> {
+    fn next_in_tail(&mut self, plan: &mut BackfillPlan, progress: &mut PassProgress) -> Option<Rank> {
         let due = self.queue.next_due(progress.reached);
         let could_start_any = self.nodes.vacancies.has_a_free_cpu() || self.has_preemption();
         let Some(mut sweep) = self.sweep.take().filter(|_| could_start_any) else { return due };
@@ -119,17 +119,21 @@ impl Cluster {
     }
 
     /// Starts the line's first job, or records why not. Returns the work that no later pass will have to repeat.
-    fn visit(&mut self, plan: &mut Plan, rank: Rank, progress: &mut Progress) -> usize {
+    fn visit(&mut self, plan: &mut BackfillPlan, rank: Rank, progress: &mut PassProgress) -> usize {
         let (line, was_visited) = self.queue.visit(rank);
         let first = rank.turn.job;
         if let Some((array, _)) = line.throttle.filter(|_| self.room_under_throttle(&self.jobs[&first]) == 0) {
-            self.queue.put_to_sleep(rank, Waker::Array(array));
+            self.queue.put_to_sleep(rank, WakeCondition::Array(array));
             return 1;
         }
         if let Some(breach) = self.least_breach(&line, first) {
-            let waker = if is_own_limit(&breach) { Waker::User(line.payer.user.clone()) } else { Waker::Anyone };
+            let waker = if is_own_limit(&breach) {
+                WakeCondition::User(line.payer.user.clone())
+            } else {
+                WakeCondition::Anyone
+            };
             self.queue.put_to_sleep(rank, waker);
-            self.set_blocked(first, Some(Blocked::Limit(breach)));
+            self.set_blocked(first, Some(PendingReason::Limit(breach)));
             return 1;
         }
         let is_in_tail = progress.stuck >= HEAD_LINES;
@@ -151,7 +155,7 @@ impl Cluster {
             }
             Err(blocked) => {
                 progress.stuck += 1;
-                if plan.protects(rank.turn) || blocked == Some(Blocked::Preempting) {
+                if plan.protects(rank.turn) || blocked == Some(PendingReason::Preempting) {
                     self.queue.keep_due(rank);
                 }
                 self.set_blocked(first, blocked);
@@ -160,32 +164,37 @@ impl Cluster {
         }
     }
 
-    fn can_only_wait(&self, plan: &mut Plan, line: &Line) -> bool {
+    fn can_only_wait(&self, plan: &mut BackfillPlan, line: &JobClass) -> bool {
         plan.protects_one_like(&line.wants[0]) && !self.may_preempt(line) && self.place_now(plan, &line.wants).is_none()
     }
 
     /// Regardless of promises.
-    fn place_now(&self, plan: &mut Plan, wants: &Wants) -> Option<Vec<Placed>> {
+    fn place_now(&self, plan: &mut BackfillPlan, wants: &ResourceRequests) -> Option<Vec<Placement>> {
         plan.unless_hopeless(wants, || self.place(wants, Some(self.now), &self.nodes.vacancies, &all_of_it))
     }
 
     /// A limit that the line's first job would go over wherever it was placed.
-    fn least_breach(&self, line: &Line, first: JobId) -> Option<Box<Breach>> {
-        let add = |demand: Demand, job: &Arc<Job>| demand.with_request(&job.request.shape, &job.terms);
-        let least = || self.starting_together(first).iter().fold(Demand::default(), add);
+    fn least_breach(&self, line: &JobClass, first: JobId) -> Option<Box<LimitViolation>> {
+        let add = |demand: ResourceUse, job: &Arc<Job>| demand.with_request(&job.request.shape, &job.terms);
+        let least = || self.starting_together(first).iter().fold(ResourceUse::default(), add);
         self.breach(&line.payer, least).map(|(breach, _)| breach)
     }
 
-    fn set_blocked(&mut self, id: JobId, blocked: Option<Blocked>) {
+    fn set_blocked(&mut self, id: JobId, blocked: Option<PendingReason>) {
         let old = &self.jobs[&id].blocked;
         if *old != blocked {
-            self.to_review.extend([old, &blocked].contains(&&Some(Blocked::Preempting)).then_some(id));
+            self.to_review.extend([old, &blocked].contains(&&Some(PendingReason::Preempting)).then_some(id));
             self.record(id, Event::Blocked(blocked));
         }
     }
 
     /// The error is None if all that is in the way is a job further up the queue.
-    fn find_room(&mut self, plan: &mut Plan, line: &Arc<Line>, first: Turn) -> Result<Vec<Placed>, Option<Blocked>> {
+    fn find_room(
+        &mut self,
+        plan: &mut BackfillPlan,
+        line: &Arc<JobClass>,
+        first: QueueKey,
+    ) -> Result<Vec<Placement>, Option<PendingReason>> {
         let seats = seats_wanted(&line.wants);
         if let Some(placed) =
             self.has_seats(&seats, &self.used_seats).then(|| self.place_around(plan, &line.wants)).flatten()
@@ -193,7 +202,7 @@ impl Cluster {
             return self.within_limits(line, placed).map_err(Some);
         }
         if self.make_room(plan, line, first.job) {
-            return Err(Some(Blocked::Preempting));
+            return Err(Some(PendingReason::Preempting));
         }
         let is_first = !plan.protects_one_like(&line.wants[0]);
         if let Some(blocked) = self.lasting_obstacle(&line.wants, &seats, is_first) {
@@ -203,23 +212,23 @@ impl Cluster {
             plan.protect(first, line.clone());
         }
         Err(if self.has_seats(&seats, &self.used_seats) {
-            is_first.then_some(Blocked::Resources)
+            is_first.then_some(PendingReason::Resources)
         } else {
-            Some(Blocked::Licences)
+            Some(PendingReason::Licences)
         })
     }
 
     /// Whole nodes and whole cores can come to more than the job asked for.
-    fn within_limits(&self, line: &Line, placed: Vec<Placed>) -> Result<Vec<Placed>, Blocked> {
-        match self.breach(&line.payer, || self.with_placed(Demand::default(), line, &placed)) {
-            Some((breach, _)) => Err(Blocked::Limit(breach)),
+    fn within_limits(&self, line: &JobClass, placed: Vec<Placement>) -> Result<Vec<Placement>, PendingReason> {
+        match self.breach(&line.payer, || self.with_placed(ResourceUse::default(), line, &placed)) {
+            Some((breach, _)) => Err(PendingReason::Limit(breach)),
             None => Ok(placed),
         }
     }
 
     /// Adds what one of the line's jobs would count for, if it ran there.
-    pub(crate) fn with_placed(&self, demand: Demand, line: &Line, placed: &[Placed]) -> Demand {
-        let add = |demand: Demand, (want, placed): (&Want, &Placed)| {
+    pub(crate) fn with_placed(&self, demand: ResourceUse, line: &JobClass, placed: &[Placement]) -> ResourceUse {
+        let add = |demand: ResourceUse, (want, placed): (&ResourceRequest, &Placement)| {
             // Which CPUs they are counts for nothing here.
             let share = |&Claim { node, amount }: &Claim| {
                 self.nodes.all[node].share_of(IndexSet::below(amount.cpus), amount, &want.shape)
@@ -230,11 +239,11 @@ impl Cluster {
         line.wants.iter().zip(placed).fold(demand, add)
     }
 
-    pub(crate) fn shares(&self, shape: &Shape, claims: &[Claim]) -> Vec<Share> {
+    pub(crate) fn shares(&self, shape: &Shape, claims: &[Claim]) -> Vec<NodeAllocation> {
         claims.iter().map(|claim| self.nodes.all[claim.node].share(claim.amount, shape)).collect()
     }
 
-    fn place_around(&self, plan: &mut Plan, wants: &Wants) -> Option<Vec<Placed>> {
+    fn place_around(&self, plan: &mut BackfillPlan, wants: &ResourceRequests) -> Option<Vec<Placement>> {
         let placed = self.place_now(plan, wants)?;
         if plan.is_empty() {
             return Some(placed);
@@ -245,49 +254,55 @@ impl Cluster {
 
     /// What would keep the job from starting even if no other were running. The nodes are looked into only for a job
     /// that `is_first`, or where there are reservations.
-    fn lasting_obstacle(&self, wants: &[Want], seats: &Seats, is_first: bool) -> Option<Blocked> {
+    fn lasting_obstacle(
+        &self,
+        wants: &[ResourceRequest],
+        seats: &LicenceCounts,
+        is_first: bool,
+    ) -> Option<PendingReason> {
         if let Some(want) = wants.iter().find(|want| self.open_partitions(want).next().is_none()) {
             let first = want.partitions.first().and_then(|name| self.nodes.partition(name));
             return Some(match first.map(|first| first.view.state) {
-                Some(PartitionState::Down) => Blocked::PartitionDown,
-                Some(PartitionState::Inactive) | None => Blocked::PartitionInactive,
-                Some(PartitionState::Up | PartitionState::Drain) => Blocked::PartitionLimit,
+                Some(PartitionState::Down) => PendingReason::PartitionDown,
+                Some(PartitionState::Inactive) | None => PendingReason::PartitionInactive,
+                Some(PartitionState::Up | PartitionState::Drain) => PendingReason::PartitionLimit,
             });
         }
-        if !self.has_seats(seats, &Seats::new()) {
-            return Some(Blocked::Licences);
+        if !self.has_seats(seats, &LicenceCounts::new()) {
+            return Some(PendingReason::Licences);
         }
-        let in_service =
-            |node: NodeIndex, _, whole| if self.nodes.all[node].takes_jobs() { whole } else { Free::default() };
+        let in_service = |node: NodeIndex, _, whole| {
+            if self.nodes.all[node].takes_jobs() { whole } else { NodeResources::default() }
+        };
         let when_empty = |at| self.place(wants, at, &self.nodes.capacities, &in_service);
         let is_behind = !is_first && self.reservations.is_empty() && wants[0].reservation.is_none();
         if is_behind || when_empty(Some(self.now)).is_some() {
             return None;
         }
         let but_for_reservations = when_empty(None);
-        self.reservation_in_the_way(wants, but_for_reservations.as_deref()).or(Some(Blocked::NodesUnavailable))
+        self.reservation_in_the_way(wants, but_for_reservations.as_deref()).or(Some(PendingReason::NodesUnavailable))
     }
 
-    pub(crate) fn open_partitions(&self, want: &Want) -> impl Iterator<Item = &Group> {
+    pub(crate) fn open_partitions(&self, want: &ResourceRequest) -> impl Iterator<Item = &Partition> {
         want.partitions.iter().filter_map(|name| self.nodes.partition(name)).filter(|partition| {
             matches!(partition.view.state, PartitionState::Up | PartitionState::Drain)
                 && want.time_limit.is_none_or(|limit| limit <= partition.view.max_time)
         })
     }
 
-    pub(crate) fn could_ever_place(&self, wants: &[Want]) -> bool {
+    pub(crate) fn could_ever_place(&self, wants: &[ResourceRequest]) -> bool {
         self.place(wants, None, &self.nodes.capacities, &all_of_it).is_some()
     }
 
     /// Places all the components or none, for a start `at` some time; or at none, which meets no reservation.
     pub(crate) fn place(
         &self,
-        wants: &[Want],
+        wants: &[ResourceRequest],
         at: Option<Timestamp>,
-        vacancies: &Vacancies,
+        vacancies: &FreeIndex,
         offer: Offer,
-    ) -> Option<Vec<Placed>> {
-        let mut placed: Vec<Placed> = Vec::new();
+    ) -> Option<Vec<Placement>> {
+        let mut placed: Vec<Placement> = Vec::new();
         for want in wants {
             let next = self.open_partitions(want).find_map(|partition| {
                 let mut terms = partition.terms(&want.shape, want.time_limit);
@@ -297,13 +312,13 @@ impl Cluster {
                     let offered = if lasts && access.admits(node) {
                         offer(node, terms.time_limit, vacancies.of(node))
                     } else {
-                        Free::default()
+                        NodeResources::default()
                     };
                     let taken = placed.iter().flat_map(|earlier| &earlier.claims).filter(|claim| claim.node == node);
                     taken.fold(offered, |free, claim| free.minus(claim.amount))
                 };
-                let claims = Fitting::new(&self.nodes, partition, &want.shape, &terms).place(vacancies, &left)?;
-                Some(Placed { terms, claims })
+                let claims = NodeSelector::new(&self.nodes, partition, &want.shape, &terms).place(vacancies, &left)?;
+                Some(Placement { terms, claims })
             })?;
             placed.push(next);
         }

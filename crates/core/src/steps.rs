@@ -12,8 +12,8 @@ impl Cluster {
     /// Returns None while they must wait for other steps.
     pub fn start_steps(
         &mut self,
-        caller: &Caller,
-        key: RetryKey,
+        caller: &Principal,
+        key: IdempotencyKey,
         requests: &[(JobId, StepRequest)],
     ) -> Result<Option<Vec<(StepKey, Step)>>, Refusal> {
         let mut steps: Vec<(StepKey, Step)> = Vec::new();
@@ -44,7 +44,7 @@ impl Cluster {
         Ok(Some(steps))
     }
 
-    fn plan_step(&self, job: &Job, key: RetryKey, request: &StepRequest) -> Result<Option<Step>, Refusal> {
+    fn plan_step(&self, job: &Job, key: IdempotencyKey, request: &StepRequest) -> Result<Option<Step>, Refusal> {
         if !job.is_running() {
             return Err(Refusal::WrongState { job: job.id, state: job.state() });
         }
@@ -74,8 +74,9 @@ impl Cluster {
     }
 
     pub(crate) fn script_step(&self, job: &Job) -> Option<Step> {
-        let Share { node, cpus, gpus, memory_mb, .. } = job.shares().first().filter(|_| job.script.is_some())?.clone();
-        let part = Part { node, ranks: vec![0], cpus, gpus, memory_mb, report: None };
+        let NodeAllocation { node, cpus, gpus, memory_mb, .. } =
+            job.shares().first().filter(|_| job.script.is_some())?.clone();
+        let part = StepNode { node, ranks: vec![0], cpus, gpus, memory_mb, report: None };
         Some(Step::plain(StepId::Batch, job.key, self.now, vec![part]))
     }
 
@@ -85,7 +86,7 @@ impl Cluster {
         self.effects.push(Effect::Launch { parts, job: self.jobs[&id].clone(), step: step_id });
     }
 
-    pub(crate) fn stop_step(&mut self, id: JobId, step: StepId, why: Stop, gently: bool) {
+    pub(crate) fn stop_step(&mut self, id: JobId, step: StepId, why: StopReason, gently: bool) {
         if self.jobs.get(&id).and_then(|job| job.step(step)).is_some_and(|step| step.stop.is_none()) {
             self.record(id, Event::StepStopping { step, why: why.clone() });
         }
@@ -94,7 +95,7 @@ impl Cluster {
 
     pub(crate) fn control(&mut self, id: JobId, step: StepId, control: Control) {
         let Some(job) = self.jobs.get(&id) else { return };
-        let to = |part: &Part| Effect::Control {
+        let to = |part: &StepNode| Effect::Control {
             node: part.node.to_string(),
             step: job.step_key(step),
             control: control.clone(),
@@ -109,7 +110,7 @@ impl Cluster {
     }
 
     /// A node says that its part of a step has ended. It may say so more than once, or too late.
-    pub fn step_reported(&mut self, node: &str, key: StepKey, mut report: Report) {
+    pub fn step_reported(&mut self, node: &str, key: StepKey, mut report: StepReport) {
         self.effects.push(Effect::Forget { node: node.to_owned(), step: key });
         let Some(index) = self.nodes.find(node) else { return };
         let was_stray = self.nodes.all[index].strays.remove(&key);
@@ -120,7 +121,7 @@ impl Cluster {
         report.infer_fault();
         // A node speaks only of itself.
         if let Some(fault) = report.fault.as_deref().filter(|fault| fault.kind != FaultKind::Unkillable) {
-            report.stop = Report::faulted(node, fault.clone()).stop;
+            report.stop = StepReport::faulted(node, fault.clone()).stop;
         }
         if was_stray || self.expects(node, key) {
             let owner = self.jobs.get(&key.job).map(|job| job.owner.clone()).unwrap_or_default();
@@ -129,7 +130,7 @@ impl Cluster {
         self.take_report(node, key, report);
     }
 
-    pub(crate) fn take_report(&mut self, node: &str, key: StepKey, report: Report) {
+    pub(crate) fn take_report(&mut self, node: &str, key: StepKey, report: StepReport) {
         if !self.expects(node, key) {
             return;
         }
@@ -143,15 +144,15 @@ impl Cluster {
             // Any other reason for a step's end may be only its client's word.
             stop if is_script || is_nodes_fault => Some(stop.map_or(Outcome::Finished, Outcome::Stopped)),
             // A node's clock can reach the job's limit a moment before the server's does.
-            Some(Stop::TimeLimit) if job.expires() <= self.now.plus_seconds(1) => {
-                Some(Outcome::Stopped(Stop::TimeLimit))
+            Some(StopReason::TimeLimit) if job.expires() <= self.now.plus_seconds(1) => {
+                Some(Outcome::Stopped(StopReason::TimeLimit))
             }
             _ => None,
         };
         let at = step.and_then(|step| step.ended).unwrap_or(self.now);
         match fate {
             // The report was held up past the time limit, but the script had ended before it.
-            Some(outcome @ Outcome::Finished) if job.stopped() == Some(&Stop::TimeLimit) => {
+            Some(outcome @ Outcome::Finished) if job.stopped() == Some(&StopReason::TimeLimit) => {
                 self.record(id, Event::Ending { outcome, exit });
             }
             Some(outcome @ Outcome::Finished) => self.end(id, outcome, exit, at),

@@ -14,14 +14,14 @@ type Arithmetic = fn(u64, u64) -> u64;
 
 /// Whose limits a job counts against.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Payer {
+pub(crate) struct AssociationKey {
     pub user: CompactString,
     /// Empty for none.
     pub account: CompactString,
     pub qos: CompactString,
 }
 
-impl Payer {
+impl AssociationKey {
     pub(crate) fn of(owner: &Identity, request: &JobRequest) -> Self {
         let account = request.account.as_deref().unwrap_or_default().into();
         Self { user: owner.user.as_str().into(), account, qos: request.qos().into() }
@@ -30,24 +30,24 @@ impl Payer {
 
 /// What some jobs count for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Demand {
+pub(crate) struct ResourceUse {
     /// The measures that every job has, each in its [`slot`].
     common: [u64; 7],
-    named: BTreeMap<Measure, u64>,
+    named: BTreeMap<Tres, u64>,
     /// With how many jobs are on each, since a node that several share counts once.
     nodes: BTreeMap<NodeIndex, u64>,
 }
 
-fn slot(measure: &Measure) -> Option<usize> {
+fn slot(measure: &Tres) -> Option<usize> {
     Some(match measure {
-        Measure::Submissions => 0,
-        Measure::Jobs => 1,
-        Measure::Minutes => 2,
-        Measure::Cpus => 3,
-        Measure::Gpus(None) => 4,
-        Measure::MemoryMb => 5,
-        Measure::Nodes => 6,
-        Measure::Gpus(Some(_)) | Measure::Counted(_) | Measure::Licence(_) => return None,
+        Tres::Submissions => 0,
+        Tres::Jobs => 1,
+        Tres::Minutes => 2,
+        Tres::Cpus => 3,
+        Tres::Gpus(None) => 4,
+        Tres::MemoryMb => 5,
+        Tres::Nodes => 6,
+        Tres::Gpus(Some(_)) | Tres::Counted(_) | Tres::Licence(_) => return None,
     })
 }
 
@@ -58,42 +58,40 @@ fn change<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K, by: u64, how: Arithmeti
     };
 }
 
-impl Demand {
+impl ResourceUse {
     pub(crate) fn submissions(count: u32) -> Self {
-        Self::default().with([(Measure::Submissions, count.into())])
+        Self::default().with([(Tres::Submissions, count.into())])
     }
 
-    fn change(&mut self, amounts: impl IntoIterator<Item = (Measure, u64)>, how: Arithmetic) {
+    fn change(&mut self, amounts: impl IntoIterator<Item = (Tres, u64)>, how: Arithmetic) {
         amounts.into_iter().for_each(|(measure, by)| match slot(&measure) {
             Some(slot) => self.common[slot] = how(self.common[slot], by),
             None => change(&mut self.named, measure, by, how),
         });
     }
 
-    fn with(mut self, amounts: impl IntoIterator<Item = (Measure, u64)>) -> Self {
+    fn with(mut self, amounts: impl IntoIterator<Item = (Tres, u64)>) -> Self {
         self.change(amounts, u64::saturating_add);
         self
     }
 
     /// Adds the least that a job could start with.
-    pub(crate) fn with_request(self, shape: &Shape, terms: &Terms) -> Self {
+    pub(crate) fn with_request(self, shape: &Shape, terms: &EffectiveLimits) -> Self {
         let (nodes, gpus) = (u64::from(shape.least_nodes()), u64::from(shape.least_gpus()));
         let kind = shape.gpus.as_ref().and_then(|wanted| wanted.gpus.kind.clone());
         self.with_shares(shape, terms, &[])
-            .with([(Measure::Cpus, shape.least_cpus().into()), (Measure::Nodes, nodes), (Measure::Gpus(None), gpus)])
-            .with([(Measure::MemoryMb, shape.least_memory_mb(terms.memory))])
-            .with(kind.map(|kind| (Measure::Gpus(Some(kind)), gpus)))
-            .with(
-                shape.resources.iter().map(|(name, each)| (Measure::Counted(name.clone()), each.saturating_mul(nodes))),
-            )
+            .with([(Tres::Cpus, shape.least_cpus().into()), (Tres::Nodes, nodes), (Tres::Gpus(None), gpus)])
+            .with([(Tres::MemoryMb, shape.least_memory_mb(terms.memory))])
+            .with(kind.map(|kind| (Tres::Gpus(Some(kind)), gpus)))
+            .with(shape.resources.iter().map(|(name, each)| (Tres::Counted(name.clone()), each.saturating_mul(nodes))))
     }
 
     /// Adds what a job is about to have.
-    pub(crate) fn with_shares(self, shape: &Shape, terms: &Terms, shares: &[Share]) -> Self {
+    pub(crate) fn with_shares(self, shape: &Shape, terms: &EffectiveLimits, shares: &[NodeAllocation]) -> Self {
         let minutes = terms.time_limit.seconds().map_or(u32::MAX.into(), |seconds| seconds as u64 / 60);
         // The components of a job run side by side.
-        let longer = minutes.saturating_sub(self.amount(&Measure::Minutes));
-        self.with([(Measure::Jobs, 1), (Measure::Minutes, longer)]).with(shape.holdings(shares))
+        let longer = minutes.saturating_sub(self.amount(&Tres::Minutes));
+        self.with([(Tres::Jobs, 1), (Tres::Minutes, longer)]).with(shape.holdings(shares))
     }
 
     pub(crate) fn on_nodes(mut self, nodes: impl Iterator<Item = NodeIndex>) -> Self {
@@ -101,7 +99,7 @@ impl Demand {
         self
     }
 
-    pub(crate) fn amount(&self, measure: &Measure) -> u64 {
+    pub(crate) fn amount(&self, measure: &Tres) -> u64 {
         slot(measure).map_or_else(|| self.named.get(measure).copied().unwrap_or(0), |slot| self.common[slot])
     }
 
@@ -112,29 +110,29 @@ impl Demand {
 
 /// What each payer's live jobs count for, by user and then in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Tallies(HashMap<CompactString, Arc<Vec<(Payer, Demand)>>>);
+pub(crate) struct UsageCounters(HashMap<CompactString, Arc<Vec<(AssociationKey, ResourceUse)>>>);
 
-impl Tallies {
+impl UsageCounters {
     pub(crate) fn count_submissions(&mut self, job: &Job, how: Arithmetic) {
-        self.change(job, |tally| tally.change([(Measure::Submissions, job.count().into())], how));
+        self.change(job, |tally| tally.change([(Tres::Submissions, job.count().into())], how));
     }
 
     pub(crate) fn count_holdings(&mut self, job: &Job, nodes: &Nodes, how: Arithmetic) {
         self.change(job, |tally| {
-            tally.change(job.request.shape.holdings(job.shares()).chain([(Measure::Jobs, 1)]), how);
+            tally.change(job.request.shape.holdings(job.shares()).chain([(Tres::Jobs, 1)]), how);
             job.nodes().filter_map(|name| nodes.find(name)).for_each(|node| change(&mut tally.nodes, node, 1, how));
         });
     }
 
-    fn change(&mut self, job: &Job, change: impl FnOnce(&mut Demand)) {
-        let payer = Payer::of(&job.owner, &job.request);
+    fn change(&mut self, job: &Job, change: impl FnOnce(&mut ResourceUse)) {
+        let payer = AssociationKey::of(&job.owner, &job.request);
         let own = Arc::make_mut(self.0.entry(payer.user.clone()).or_default());
         let place = own.binary_search_by(|(other, _)| other.cmp(&payer)).unwrap_or_else(|place| {
-            own.insert(place, (payer.clone(), Demand::default()));
+            own.insert(place, (payer.clone(), ResourceUse::default()));
             place
         });
         change(&mut own[place].1);
-        if own[place].1 == Demand::default() {
+        if own[place].1 == ResourceUse::default() {
             own.remove(place);
         }
         if own.is_empty() {
@@ -142,11 +140,11 @@ impl Tallies {
         }
     }
 
-    pub(crate) fn of_user(&self, user: &str) -> impl Iterator<Item = &(Payer, Demand)> {
+    pub(crate) fn of_user(&self, user: &str) -> impl Iterator<Item = &(AssociationKey, ResourceUse)> {
         self.0.get(user).into_iter().flat_map(|own| own.iter())
     }
 
-    pub(crate) fn all(&self) -> impl Iterator<Item = &(Payer, Demand)> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &(AssociationKey, ResourceUse)> {
         self.0.values().flat_map(|own| own.iter())
     }
 }

@@ -10,7 +10,7 @@ use muster_model::*;
 
 use crate::Cluster;
 use crate::nodes::NodeIndex;
-use crate::queue::Want;
+use crate::queue::ResourceRequest;
 
 /// Where the cluster's servers run, and as whom.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -86,12 +86,12 @@ impl Cluster {
         let barred = self.barred_nodes(job);
         let is_stranded = !barred.is_empty()
             && !self.could_ever_place(&[self.want_of(job)])
-            && self.could_ever_place(&[Want::of(&job.request)]);
+            && self.could_ever_place(&[ResourceRequest::of(&job.request)]);
         if is_stranded { Err(denial(&job.owner, &barred)) } else { Ok(()) }
     }
 
     /// The job, if the caller may run things in it, read its secrets, or change what it runs.
-    pub fn job_to_enter(&self, caller: &Caller, id: JobId) -> Result<Arc<Job>, Refusal> {
+    pub fn job_to_enter(&self, caller: &Principal, id: JobId) -> Result<Arc<Job>, Refusal> {
         let job = self.owned_job(caller, id)?;
         let host = &caller.identity.host;
         if !caller.is_on_untrusted_host || job.is_from_untrusted_host || !self.has_rights(&job.owner) {

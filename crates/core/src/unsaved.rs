@@ -7,7 +7,7 @@ use muster_model::*;
 
 use crate::Cluster;
 use crate::dependents::Extent;
-use crate::index::Depth;
+use crate::index::IndexScope;
 
 impl Cluster {
     pub fn freeze(&mut self) {
@@ -29,7 +29,7 @@ impl Cluster {
         let members = self.members(submitted);
         for id in &members {
             let job = self.jobs[id].clone();
-            self.unindex(&job, Depth::Life);
+            self.unindex(&job, IndexScope::Life);
             self.remove(&job);
             self.wake_next_namesake(&job);
             if job.run.is_some() {

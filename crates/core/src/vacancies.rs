@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use crate::amount::Free;
-use crate::nodes::{Group, NodeIndex};
+use crate::amount::NodeResources;
+use crate::nodes::{NodeIndex, Partition};
 
 /// In a tree, the most of each thing that any one node below has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Gauge {
+pub(crate) struct NodeSummary {
     pub cpus: u32,
     pub gpus: u32,
     pub memory_mb: u64,
 }
 
-impl Gauge {
-    fn of(free: Free) -> Self {
+impl NodeSummary {
+    fn of(free: NodeResources) -> Self {
         match free.cpus {
             0 => Self::default(),
             cpus => Self { cpus, gpus: free.gpus.count_ones(), memory_mb: free.memory_mb },
@@ -32,22 +32,22 @@ impl Gauge {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Vacancies {
-    free: Vec<Free>,
+pub(crate) struct FreeIndex {
+    free: Vec<NodeResources>,
     /// The root is at 1, the children of `n` are at `2n` and `2n + 1`, and the second half is the members.
-    trees: Vec<Vec<Gauge>>,
+    trees: Vec<Vec<NodeSummary>>,
     /// For each node, its trees and its leaf in each.
     leaves: Arc<Vec<Vec<(usize, usize)>>>,
 }
 
-impl Vacancies {
-    pub(crate) fn new(partitions: &[Group], free: Vec<Free>) -> Self {
+impl FreeIndex {
+    pub(crate) fn new(partitions: &[Partition], free: Vec<NodeResources>) -> Self {
         let (mut trees, mut leaves) = (Vec::new(), vec![Vec::new(); free.len()]);
-        for Group { members, .. } in partitions {
+        for Partition { members, .. } in partitions {
             let width = members.len().next_power_of_two();
-            let mut tree = vec![Gauge::default(); 2 * width];
+            let mut tree = vec![NodeSummary::default(); 2 * width];
             for (&node, leaf) in members.iter().zip(width..) {
-                tree[leaf] = Gauge::of(free[node]);
+                tree[leaf] = NodeSummary::of(free[node]);
                 leaves[node].push((trees.len(), leaf));
             }
             (1..width).rev().for_each(|at| tree[at] = tree[2 * at].max(tree[2 * at + 1]));
@@ -60,16 +60,16 @@ impl Vacancies {
         self.trees.iter().any(|tree| tree[1].cpus > 0)
     }
 
-    pub(crate) fn of(&self, node: NodeIndex) -> Free {
+    pub(crate) fn of(&self, node: NodeIndex) -> NodeResources {
         self.free.get(node).copied().unwrap_or_default()
     }
 
     /// A node that is in no partition yet is left for when it is.
-    pub(crate) fn set(&mut self, node: NodeIndex, free: Free) {
+    pub(crate) fn set(&mut self, node: NodeIndex, free: NodeResources) {
         let Some(leaves) = self.leaves.get(node) else { return };
         self.free[node] = free;
         for &(tree, mut at) in leaves {
-            let (tree, mut gauge) = (&mut self.trees[tree], Gauge::of(free));
+            let (tree, mut gauge) = (&mut self.trees[tree], NodeSummary::of(free));
             while at > 0 && std::mem::replace(&mut tree[at], gauge) != gauge {
                 (gauge, at) = (gauge.max(tree[at ^ 1]), at / 2);
             }
@@ -77,7 +77,7 @@ impl Vacancies {
     }
 
     /// The first of a partition's members, from the one at `place` on, that has `least`, which includes a CPU.
-    pub(crate) fn next(&self, partition: &Group, place: usize, least: Gauge) -> Option<usize> {
+    pub(crate) fn next(&self, partition: &Partition, place: usize, least: NodeSummary) -> Option<usize> {
         let tree = &self.trees[partition.number];
         let width = tree.len() / 2;
         let mut at = if place == 0 { 1 } else { Some(width + place).filter(|_| place < width)? };

@@ -75,11 +75,12 @@ impl Cluster {
         }
         let leader = job.component.map_or(job.id, |component| component.leader);
         let blocked = match self.queue.head_of_line(leader).and_then(|head| self.jobs.get(&head)) {
-            Some(_) if self.room_under_throttle(job) == 0 => Some(Blocked::Throttle),
+            Some(_) if self.room_under_throttle(job) == 0 => Some(PendingReason::Throttle),
             Some(head) if head.id == leader => head.blocked.clone(),
-            Some(head) => {
-                head.blocked.clone().filter(|blocked| !matches!(blocked, Blocked::Resources | Blocked::Preempting))
-            }
+            Some(head) => head
+                .blocked
+                .clone()
+                .filter(|blocked| !matches!(blocked, PendingReason::Resources | PendingReason::Preempting)),
             None => self.hindrance(job),
         };
         Job { blocked, priority: self.standing(job).priority(), ..job.clone() }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Directory, Identity, IndexSet, NodeChange, PartitionChange, Reservation, Timestamp};
+use crate::{AccountTree, Action, Identity, IndexSet, NodeChange, PartitionChange, Reservation, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AuditEntry {
@@ -15,7 +15,7 @@ pub struct AuditEntry {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Audited {
     /// Only the entries that differ.
-    Directory(Box<[Directory; 2]>),
+    Directory(Box<[AccountTree; 2]>),
     /// Users, each with an account.
     UsageReset(Vec<(String, String)>),
     Nodes(Vec<String>, NodeChange),
@@ -31,7 +31,7 @@ pub enum Audited {
     BackedUp,
 }
 
-impl Directory {
+impl AccountTree {
     /// Those entries of each that the other does not have, or has otherwise.
     pub fn differences(&self, other: &Self) -> [Self; 2] {
         let only = |own: &Self, other: &Self| {

@@ -11,14 +11,14 @@ use crate::{Identity, Job, JobRequest, JobSettings, StoredScript};
 const MAX_REMEMBERED: usize = 1 << 16;
 
 #[derive(Clone, Default)]
-pub struct Commons {
-    owners: Seen<Identity>,
-    requests: Seen<JobRequest>,
-    settings: Seen<JobSettings>,
-    scripts: Seen<StoredScript>,
+pub struct Interner {
+    owners: InternSet<Identity>,
+    requests: InternSet<JobRequest>,
+    settings: InternSet<JobSettings>,
+    scripts: InternSet<StoredScript>,
 }
 
-impl Commons {
+impl Interner {
     pub fn share(&mut self, job: &mut Job) {
         self.owners.share(&mut job.owner);
         self.settings.share(&mut Arc::make_mut(&mut job.request).settings);
@@ -28,22 +28,22 @@ impl Commons {
 }
 
 /// Values that are in use, by their hashes. A collision only keeps two copies, so a quick hash will do.
-pub struct Seen<T>(HashMap<u64, Weak<T>>);
+pub struct InternSet<T>(HashMap<u64, Weak<T>>);
 
-impl<T> Default for Seen<T> {
+impl<T> Default for InternSet<T> {
     fn default() -> Self {
         Self(HashMap::default())
     }
 }
 
 /// A copy starts with nothing, which costs no time and changes no value.
-impl<T> Clone for Seen<T> {
+impl<T> Clone for InternSet<T> {
     fn clone(&self) -> Self {
         Self::default()
     }
 }
 
-impl<T: Eq + Hash> Seen<T> {
+impl<T: Eq + Hash> InternSet<T> {
     pub fn share(&mut self, value: &mut Arc<T>) {
         if self.0.len() == self.0.capacity() {
             let has_room = self.0.len() < MAX_REMEMBERED;

@@ -14,18 +14,18 @@ pub struct Dependency {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Condition {
     pub on: Awaited,
-    pub verdict: Verdict,
+    pub verdict: ConditionState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Awaited {
-    Job(Milestone, Target),
+    Job(DependencyType, DependencyTarget),
     /// The end of the owner's earlier jobs of the same name.
     Singleton,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Milestone {
+pub enum DependencyType {
     Started {
         minutes_ago: u32,
     },
@@ -37,13 +37,13 @@ pub enum Milestone {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Target {
+pub enum DependencyTarget {
     Job(JobId),
     Array(JobId),
     Task(JobId, u32),
 }
 
-impl Target {
+impl DependencyTarget {
     pub fn id(self) -> JobId {
         match self {
             Self::Job(id) | Self::Array(id) | Self::Task(id, _) => id,
@@ -52,7 +52,7 @@ impl Target {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Verdict {
+pub enum ConditionState {
     Open,
     Met,
     Hopeless,
@@ -71,28 +71,28 @@ pub struct PastJob {
 }
 
 impl Dependency {
-    pub fn targets(&self) -> impl Iterator<Item = Target> {
+    pub fn targets(&self) -> impl Iterator<Item = DependencyTarget> {
         self.conditions.iter().filter_map(|condition| match condition.on {
-            Awaited::Job(_, target) if condition.verdict == Verdict::Open => Some(target),
+            Awaited::Job(_, target) if condition.verdict == ConditionState::Open => Some(target),
             _ => None,
         })
     }
 
     /// Gives the conditions at these positions their verdicts, and drops those that are met.
-    pub(crate) fn settle(&mut self, verdicts: &[(u32, Verdict)]) {
+    pub(crate) fn settle(&mut self, verdicts: &[(u32, ConditionState)]) {
         for &(position, verdict) in verdicts {
             if let Some(condition) = self.conditions.get_mut(position as usize) {
                 condition.verdict = verdict;
             }
         }
-        self.conditions.retain(|condition| condition.verdict != Verdict::Met);
+        self.conditions.retain(|condition| condition.verdict != ConditionState::Met);
     }
-    pub fn verdict(&self) -> Verdict {
+    pub fn verdict(&self) -> ConditionState {
         let some = |verdict| self.conditions.iter().any(|condition| condition.verdict == verdict);
         let (decisive, otherwise) = match self.any && !self.conditions.is_empty() {
-            true => (Verdict::Met, Verdict::Hopeless),
-            false => (Verdict::Hopeless, Verdict::Met),
+            true => (ConditionState::Met, ConditionState::Hopeless),
+            false => (ConditionState::Hopeless, ConditionState::Met),
         };
-        [decisive, Verdict::Open].into_iter().find(|&verdict| some(verdict)).unwrap_or(otherwise)
+        [decisive, ConditionState::Open].into_iter().find(|&verdict| some(verdict)).unwrap_or(otherwise)
     }
 }

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DEFAULT_QOS, Limits, Measure, Preemption, Role, Scope};
+use crate::{DEFAULT_QOS, LimitScope, Limits, Preemption, Role, Tres};
 
 /// The account at the top of the tree, and the user who is always in it.
 pub const ROOT: &str = "root";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Directory {
+pub struct AccountTree {
     /// Grows with each change, so that two administrators cannot undo each other's.
     pub revision: u64,
     pub accounts: BTreeMap<String, Account>,
@@ -19,7 +19,7 @@ pub struct Directory {
     pub qos: BTreeMap<String, Qos>,
 }
 
-impl Default for Directory {
+impl Default for AccountTree {
     fn default() -> Self {
         let qos = QosChoice { all: Some([DEFAULT_QOS.into()].into()), ..QosChoice::default() };
         let account = Account { association: Association { qos, ..Association::default() }, ..Account::default() };
@@ -106,7 +106,7 @@ pub struct Qos {
     pub limits: Limits,
 }
 
-impl Directory {
+impl AccountTree {
     /// Until then anyone may run, and an account is only a label.
     pub fn lists_users(&self) -> bool {
         self.users.iter().any(|(name, user)| name != ROOT || user.accounts.len() > 1)
@@ -154,10 +154,10 @@ impl Directory {
     }
 
     /// A limit on a whole group stays with that group, and the others are passed down.
-    pub fn limits(&self, user: Option<&str>, account: &str) -> BTreeMap<&(Scope, Measure), u64> {
+    pub fn limits(&self, user: Option<&str>, account: &str) -> BTreeMap<&(LimitScope, Tres), u64> {
         let mut limits = BTreeMap::new();
         for (height, association) in self.chain(user, account).enumerate() {
-            for (key, &most) in association.limits.iter().filter(|(key, _)| height == 0 || key.0 != Scope::Group) {
+            for (key, &most) in association.limits.iter().filter(|(key, _)| height == 0 || key.0 != LimitScope::Group) {
                 limits.entry(key).or_insert(most);
             }
         }

@@ -10,7 +10,7 @@ use crate::*;
 /// Everything that one commit makes durable.
 #[derive(Clone, Debug, Default)]
 pub struct Changes {
-    pub records: Vec<Record>,
+    pub records: Vec<EventRecord>,
     pub facts: Vec<Fact>,
     pub audit: Vec<AuditEntry>,
 }
@@ -43,11 +43,11 @@ pub struct Snapshot {
 pub enum Fact {
     Node(Box<NodeRecord>),
     Partitions(Vec<PartitionRecord>),
-    Directory(Directory),
+    Directory(AccountTree),
     Reservations(Vec<Reservation>),
-    Seats(Vec<SeatsOutside>),
+    Seats(Vec<ExternalLicenceUse>),
     Charge(Charge),
-    Habit(Habit),
+    Habit(RuntimeHistory),
     /// As TOML, so that the next can be told from it.
     Configuration(String),
     Backup(Backup),

@@ -31,15 +31,15 @@ pub enum Event {
     Changed {
         by: u32,
         request: Arc<JobRequest>,
-        terms: Terms,
+        terms: EffectiveLimits,
     },
     DependencyChanged(Option<Dependency>),
     /// Some conditions are decided, by their positions in rising order. Those that are met are dropped.
-    ConditionsJudged(Vec<(u32, Verdict)>),
-    Blocked(Option<Blocked>),
+    ConditionsJudged(Vec<(u32, ConditionState)>),
+    Blocked(Option<PendingReason>),
     Started {
-        terms: Terms,
-        shares: Vec<Share>,
+        terms: EffectiveLimits,
+        shares: Vec<NodeAllocation>,
         priority: u32,
     },
     Suspended {
@@ -53,12 +53,12 @@ pub enum Event {
     StepStarted(Step),
     StepStopping {
         step: StepId,
-        why: Stop,
+        why: StopReason,
     },
     StepReported {
         step: StepId,
         node: String,
-        report: Box<Report>,
+        report: Box<StepReport>,
     },
     Ending {
         outcome: Outcome,
@@ -91,7 +91,7 @@ pub enum Event {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
+pub struct EventRecord {
     pub job: JobId,
     pub at: Timestamp,
     pub event: Event,
@@ -157,7 +157,7 @@ impl Job {
                 }
             }
             Event::Requeued { hold } => {
-                if matches!(self.stopped(), Some(Stop::NodeFailure { .. })) && self.ending_fault().is_none() {
+                if matches!(self.stopped(), Some(StopReason::NodeFailure { .. })) && self.ending_fault().is_none() {
                     self.node_failures += 1;
                 }
                 self.attempt += 1;
@@ -196,7 +196,7 @@ impl Job {
         faults.push(NodeFault { node: node.to_owned(), attempt, fault, is_before_script });
     }
 
-    fn take_report(&mut self, at: Timestamp, id: StepId, node: &str, mut report: Box<Report>) -> Option<Step> {
+    fn take_report(&mut self, at: Timestamp, id: StepId, node: &str, mut report: Box<StepReport>) -> Option<Step> {
         let position = self.steps.iter().position(|step| step.id == id)?;
         if let Some(fault) = report.fault.as_deref() {
             self.remember_fault(node, id, fault.clone());

@@ -38,7 +38,7 @@ impl fmt::Display for Gpus {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Per {
+pub enum GpusPer {
     Job,
     Node,
     Task,
@@ -48,21 +48,21 @@ pub enum Per {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GpuRequest {
     pub gpus: Gpus,
-    pub per: Per,
+    pub per: GpusPer,
     pub cpus_per_gpu: Option<u32>,
 }
 
 impl GpuRequest {
     /// Zero unless the GPUs were asked for in that way.
-    pub fn count_per(&self, per: Per) -> u32 {
+    pub fn count_per(&self, per: GpusPer) -> u32 {
         if self.per == per { self.gpus.count } else { 0 }
     }
 
     pub fn total(&self, nodes: u32, tasks: u32) -> u32 {
         self.gpus.count.saturating_mul(match self.per {
-            Per::Job => 1,
-            Per::Node => nodes,
-            Per::Task => tasks,
+            GpusPer::Job => 1,
+            GpusPer::Node => nodes,
+            GpusPer::Task => tasks,
         })
     }
 }

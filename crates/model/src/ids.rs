@@ -76,7 +76,7 @@ impl StepKey {
 
 /// A random number that a client puts on a request, so that a retry after a lost reply does nothing twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct RetryKey(pub u64);
+pub struct IdempotencyKey(pub u64);
 
 /// Who is asking, as the kernel of their host says.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -102,7 +102,7 @@ pub enum Role {
 
 /// An identity, and the rights that the server grants it from that host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Caller {
+pub struct Principal {
     pub identity: Identity,
     pub role: Role,
     /// The accounts that they coordinate, with those below them.
@@ -111,7 +111,7 @@ pub struct Caller {
     pub is_on_untrusted_host: bool,
 }
 
-impl Caller {
+impl Principal {
     pub fn may_act_for(&self, owner: &Identity) -> bool {
         self.role == Role::Root || self.identity.uid == owner.uid
     }

@@ -13,13 +13,13 @@ use crate::*;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
     pub id: JobId,
-    pub key: RetryKey,
+    pub key: IdempotencyKey,
     pub owner: Arc<Identity>,
     pub request: Arc<JobRequest>,
     /// None for an allocation that a client uses itself.
     pub script: Option<Arc<StoredScript>>,
-    pub terms: Terms,
-    pub array: Option<ArrayPlace>,
+    pub terms: EffectiveLimits,
+    pub array: Option<ArrayMembership>,
     pub component: Option<Component>,
     /// A client stays with the job, which ends if the client goes.
     pub attended: bool,
@@ -38,7 +38,7 @@ pub struct Job {
     /// What is left of the dependency that was asked for.
     pub dependency: Option<Dependency>,
     /// What the scheduler last found in its way.
-    pub blocked: Option<Blocked>,
+    pub blocked: Option<PendingReason>,
     /// How many times it has been requeued.
     pub attempt: u32,
     pub node_failures: u32,
@@ -55,7 +55,7 @@ pub struct Job {
     pub cpu_time: CpuTime,
     /// Why its script could not start, and where.
     pub failure: Option<String>,
-    pub mishaps: Option<Box<Mishaps>>,
+    pub mishaps: Option<Box<FaultHistory>>,
     /// It was submitted on a host from which administration is not accepted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_from_untrusted_host: bool,
@@ -64,7 +64,7 @@ pub struct Job {
 /// What has befallen a job through no fault of its own. Most jobs have none of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Mishaps {
+pub struct FaultHistory {
     /// The latest since it was last released, oldest first.
     pub faults: Vec<NodeFault>,
     /// Set while its hold is Muster's doing, and no person's.
@@ -81,7 +81,7 @@ pub enum HoldCause {
 
 /// What a partition's defaults made of the request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct EffectiveLimits {
     pub partition: CompactString,
     pub time_limit: TimeLimit,
     pub memory: Memory,
@@ -92,7 +92,7 @@ pub struct Terms {
 /// An array starts as one job that stands for all its tasks. A task gets a job of its own when it starts or is
 /// changed, and the last one keeps the array's id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ArrayPlace {
+pub struct ArrayMembership {
     pub id: JobId,
     pub tasks: IndexSet,
     /// It is the record of the tasks that have not been singled out, even if only one is left.
@@ -126,7 +126,7 @@ pub enum Phase {
 pub enum Outcome {
     /// Its script or client came to its own end.
     Finished,
-    Stopped(Stop),
+    Stopped(StopReason),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,7 +136,7 @@ pub enum Hold {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Blocked {
+pub enum PendingReason {
     /// It is first in its partition, and waits for room.
     Resources,
     /// It could not run even on an empty cluster, until nodes come back.
@@ -147,7 +147,7 @@ pub enum Blocked {
     PartitionLimit,
     Throttle,
     Licences,
-    Limit(Box<Breach>),
+    Limit(Box<LimitViolation>),
     /// Its owner may no longer use its quality of service.
     QosWithdrawn,
     /// It is longer than this, and so needs an operator's word.
@@ -168,7 +168,7 @@ pub enum Blocked {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub started: Timestamp,
-    pub shares: Vec<Share>,
+    pub shares: Vec<NodeAllocation>,
     pub suspended_since: Option<Timestamp>,
     pub suspended_ms: i64,
     /// Nodes on which the site's epilog has yet to end.
@@ -184,7 +184,7 @@ pub struct Run {
 
 /// What a job has of one node. CPUs are numbered from 0 in the order of the node's sockets and cores.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Share {
+pub struct NodeAllocation {
     pub node: CompactString,
     pub cpus: IndexSet,
     /// The other threads of its cores, which no one may use.
@@ -200,7 +200,7 @@ pub struct Share {
     pub resources: Vec<(String, u64)>,
 }
 
-impl Share {
+impl NodeAllocation {
     pub fn held_cpus(&self) -> IndexSet {
         self.cpus.union(&self.idle_cpus)
     }
@@ -208,7 +208,7 @@ impl Share {
 
 /// A job's or step's state as users know it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum State {
+pub enum JobState {
     Pending,
     Running,
     Suspended,
@@ -224,50 +224,55 @@ pub enum State {
     Preempted,
 }
 
-impl State {
-    fn after(stop: Option<&Stop>, exit: Exit) -> Self {
+impl JobState {
+    fn after(stop: Option<&StopReason>, exit: Exit) -> Self {
         match stop {
             None if exit == Exit::SUCCESS => Self::Completed,
-            None | Some(Stop::TaskFailure { .. } | Stop::BadExit { .. }) if exit == Exit::OutOfMemory => {
+            None | Some(StopReason::TaskFailure { .. } | StopReason::BadExit { .. }) if exit == Exit::OutOfMemory => {
                 Self::OutOfMemory
             }
-            None | Some(Stop::TaskFailure { .. } | Stop::BadExit { .. } | Stop::Prolog { .. }) => Self::Failed,
-            Some(Stop::TimeLimit) => Self::Timeout,
-            Some(Stop::Preempted { .. }) => Self::Preempted,
-            Some(Stop::Deadline) => Self::Deadline,
-            Some(Stop::NodeFailure { .. }) => Self::NodeFail,
-            Some(Stop::Requeued { .. }) => Self::Requeued,
-            Some(Stop::Cancelled { .. } | Stop::HopelessDependency | Stop::JobEnded | Stop::Abandoned) => {
-                Self::Cancelled
+            None | Some(StopReason::TaskFailure { .. } | StopReason::BadExit { .. } | StopReason::Prolog { .. }) => {
+                Self::Failed
             }
+            Some(StopReason::TimeLimit) => Self::Timeout,
+            Some(StopReason::Preempted { .. }) => Self::Preempted,
+            Some(StopReason::Deadline) => Self::Deadline,
+            Some(StopReason::NodeFailure { .. }) => Self::NodeFail,
+            Some(StopReason::Requeued { .. }) => Self::Requeued,
+            Some(
+                StopReason::Cancelled { .. }
+                | StopReason::HopelessDependency
+                | StopReason::JobEnded
+                | StopReason::Abandoned,
+            ) => Self::Cancelled,
         }
     }
 }
 
 impl Step {
     /// A step that anything but its own exit code ended counts as cancelled; the job's state tells why.
-    pub fn state(&self) -> State {
-        match (self.ended, State::after(self.stopped(), self.exit())) {
-            (None, _) => State::Running,
-            (_, State::Timeout | State::Requeued | State::Preempted) => State::Cancelled,
-            (_, State::Failed) if matches!(self.exit(), Exit::Signal(_)) => State::Cancelled,
+    pub fn state(&self) -> JobState {
+        match (self.ended, JobState::after(self.stopped(), self.exit())) {
+            (None, _) => JobState::Running,
+            (_, JobState::Timeout | JobState::Requeued | JobState::Preempted) => JobState::Cancelled,
+            (_, JobState::Failed) if matches!(self.exit(), Exit::Signal(_)) => JobState::Cancelled,
             (_, state) => state,
         }
     }
 }
 
 impl Job {
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> JobState {
         match &self.phase {
-            Phase::Pending => State::Pending,
-            Phase::Running if self.is_suspended() => State::Suspended,
-            Phase::Running => State::Running,
-            Phase::Ending(_) => State::Completing,
-            Phase::Ended(_) => State::after(self.stopped(), self.exit),
+            Phase::Pending => JobState::Pending,
+            Phase::Running if self.is_suspended() => JobState::Suspended,
+            Phase::Running => JobState::Running,
+            Phase::Ending(_) => JobState::Completing,
+            Phase::Ended(_) => JobState::after(self.stopped(), self.exit),
         }
     }
 
-    pub fn stopped(&self) -> Option<&Stop> {
+    pub fn stopped(&self) -> Option<&StopReason> {
         match &self.phase {
             Phase::Ending(Outcome::Stopped(stop)) | Phase::Ended(Outcome::Stopped(stop)) => Some(stop),
             _ => None,
@@ -323,12 +328,12 @@ impl Job {
         }
     }
 
-    pub fn shares(&self) -> &[Share] {
+    pub fn shares(&self) -> &[NodeAllocation] {
         self.run.as_ref().map_or(&[], |run| &run.shares)
     }
 
     /// Those that it has not given back early.
-    pub fn held_shares(&self) -> impl Iterator<Item = &Share> {
+    pub fn held_shares(&self) -> impl Iterator<Item = &NodeAllocation> {
         self.run.iter().flat_map(|run| run.shares.iter().filter(|share| !run.freed_nodes.contains(share.node.as_str())))
     }
 
@@ -338,7 +343,7 @@ impl Job {
 
     /// The fault that ended its present attempt, if one did.
     pub fn ending_fault(&self) -> Option<&NodeFault> {
-        let (Stop::NodeFailure { node } | Stop::Prolog { node }) = self.stopped()? else { return None };
+        let (StopReason::NodeFailure { node } | StopReason::Prolog { node }) = self.stopped()? else { return None };
         let is_cause = |met: &&NodeFault| met.node == *node && met.fault.kind != FaultKind::Unkillable;
         self.faults().iter().filter(|met| met.attempt == self.attempt).find(is_cause)
     }
@@ -347,7 +352,7 @@ impl Job {
         self.mishaps.as_ref()?.hold_cause
     }
 
-    pub fn share_of(&self, node: &str) -> Option<&Share> {
+    pub fn share_of(&self, node: &str) -> Option<&NodeAllocation> {
         self.shares().iter().find(|share| share.node == node)
     }
 
@@ -368,7 +373,7 @@ impl Job {
     }
 
     /// How much of a resource it has, or had.
-    pub fn held(&self, resource: &Measure) -> u64 {
+    pub fn held(&self, resource: &Tres) -> u64 {
         self.request.shape.holdings(self.shares()).filter(|(own, _)| own == resource).map(|(_, amount)| amount).sum()
     }
 
@@ -404,7 +409,7 @@ impl Job {
         let request = Arc::new(JobRequest { submit_line: String::new(), ..JobRequest::clone(&self.request) });
         let mut job = Self {
             request,
-            key: RetryKey::default(),
+            key: IdempotencyKey::default(),
             script: self.script.as_ref().map(|_| Arc::default()),
             ..self.clone()
         };
@@ -431,10 +436,10 @@ impl Job {
     pub fn tasks_on_nodes(&self) -> Vec<u32> {
         let shape = &self.request.shape;
         let tasks = self.asked_tasks();
-        let room = |share: &Share| {
+        let room = |share: &NodeAllocation| {
             let by_cpus =
                 if shape.overcommit && tasks.is_some() { u32::MAX } else { share.cpus.len() / shape.task_cpus() };
-            let each = shape.gpus_per(Per::Task);
+            let each = shape.gpus_per(GpusPer::Task);
             by_cpus
                 .min(shape.tasks_per_node.unwrap_or(u32::MAX))
                 .min(share.gpus.len().checked_div(each).unwrap_or(u32::MAX))

@@ -10,14 +10,14 @@ pub struct Licence {
     pub total: u32,
     pub used: u32,
     pub free: u32,
-    pub outside: Option<SeatsOutside>,
+    pub outside: Option<ExternalLicenceUse>,
     /// Why the count of seats outside is not up to date.
     pub fault: Option<String>,
 }
 
 /// What a licence server says of one feature.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct SeatReading {
+pub struct LicenceReading {
     pub feature: String,
     pub issued: u32,
     pub in_use: u32,
@@ -27,7 +27,7 @@ pub struct SeatReading {
 
 /// What was last made of a reading.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SeatsOutside {
+pub struct ExternalLicenceUse {
     pub licence: String,
     pub issued: u32,
     pub taken: u32,

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Shape, Share};
+use crate::{NodeAllocation, Shape};
 
-pub type Limits = BTreeMap<(Scope, Measure), u64>;
+pub type Limits = BTreeMap<(LimitScope, Tres), u64>;
 
 /// What is counted together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Scope {
+pub enum LimitScope {
     Job,
     User,
     Account,
@@ -19,7 +19,7 @@ pub enum Scope {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Measure {
+pub enum Tres {
     /// Jobs that wait or run, where each task of an array is one.
     Submissions,
     /// Jobs that run.
@@ -36,7 +36,7 @@ pub enum Measure {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Holder {
+pub enum LimitHolder {
     Qos(String),
     Account(String),
     /// The job's owner, in this account.
@@ -45,10 +45,10 @@ pub enum Holder {
 
 /// A limit that a job would go over.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Breach {
-    pub holder: Holder,
-    pub scope: Scope,
-    pub measure: Measure,
+pub struct LimitViolation {
+    pub holder: LimitHolder,
+    pub scope: LimitScope,
+    pub measure: Tres,
     pub most: u64,
     /// What the job itself counts for.
     pub asked: u64,
@@ -56,16 +56,16 @@ pub struct Breach {
 
 impl Shape {
     /// The resources of a job of this shape that has these shares. A measure may come more than once.
-    pub fn holdings<'a>(&'a self, shares: &'a [Share]) -> impl Iterator<Item = (Measure, u64)> + 'a {
-        let of_share = |share: &'a Share| {
+    pub fn holdings<'a>(&'a self, shares: &'a [NodeAllocation]) -> impl Iterator<Item = (Tres, u64)> + 'a {
+        let of_share = |share: &'a NodeAllocation| {
             let kinds =
                 share.gpus_by_kind.iter().map(|(kind, gpus)| (Some(kind.clone()), gpus)).chain([(None, &share.gpus)]);
-            [(Measure::Cpus, share.cpus.len().into()), (Measure::MemoryMb, share.memory_mb), (Measure::Nodes, 1)]
+            [(Tres::Cpus, share.cpus.len().into()), (Tres::MemoryMb, share.memory_mb), (Tres::Nodes, 1)]
                 .into_iter()
-                .chain(kinds.map(|(kind, gpus)| (Measure::Gpus(kind), gpus.len().into())))
-                .chain(share.resources.iter().map(|(name, count)| (Measure::Counted(name.clone()), *count)))
+                .chain(kinds.map(|(kind, gpus)| (Tres::Gpus(kind), gpus.len().into())))
+                .chain(share.resources.iter().map(|(name, count)| (Tres::Counted(name.clone()), *count)))
         };
-        let licences = self.licences.iter().map(|(name, seats)| (Measure::Licence(name.clone()), u64::from(*seats)));
+        let licences = self.licences.iter().map(|(name, seats)| (Tres::Licence(name.clone()), u64::from(*seats)));
         shares.iter().flat_map(of_share).chain(licences)
     }
 }

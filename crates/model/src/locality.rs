@@ -25,7 +25,7 @@ pub enum SocketOrder {
 }
 
 /// Hands out free CPUs, a task at a time.
-pub struct Dealer {
+pub struct CpuAllocator {
     /// What is left of each.
     localities: Vec<Locality>,
     /// Those that could hold all the tasks.
@@ -36,7 +36,7 @@ pub struct Dealer {
     core: u32,
 }
 
-impl Dealer {
+impl CpuAllocator {
     /// `wanted` CPUs will be taken in all, and a core has `core` of them.
     pub fn new(localities: &[Locality], free: &IndexSet, wanted: u32, order: SocketOrder, core: u32) -> Self {
         let left = |whole: &Locality| Locality { socket: whole.socket, cpus: whole.cpus.intersection(free) };
@@ -91,7 +91,7 @@ mod tests {
         ) {
             let quarter = |index: u32| Locality { socket: index / 2, cpus: (index * 8..index * 8 + 8).collect() };
             let (localities, mut free) = ([0, 1, 2, 3].map(quarter), IndexSet::from_iter(free));
-            let mut dealer = Dealer::new(&localities, &free, sizes.iter().sum(), order, 1);
+            let mut dealer = CpuAllocator::new(&localities, &free, sizes.iter().sum(), order, 1);
             for size in sizes {
                 let held_by_one = |set: &IndexSet| localities.iter().any(|one| one.cpus.intersection(set).len() >= size);
                 let taken = dealer.take(size, &IndexSet::default());

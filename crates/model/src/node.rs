@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Gpus, IndexSet, JobId, Licence, Locality, Memory, Report, Reservation, StepKey, TimeLimit, Timestamp};
+use crate::{Gpus, IndexSet, JobId, Licence, Locality, Memory, Reservation, StepKey, StepReport, TimeLimit, Timestamp};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hardware {
@@ -27,11 +27,11 @@ impl Hardware {
 #[serde(default)]
 pub struct NodeRecord {
     pub name: String,
-    pub contact: Option<Contact>,
+    pub contact: Option<NodeRegistration>,
     /// It takes no new jobs.
-    pub drain: Option<Remark>,
+    pub drain: Option<NodeReason>,
     /// Its jobs were ended, and it takes no new ones.
-    pub down: Option<Remark>,
+    pub down: Option<NodeReason>,
     /// The drain is for a failed check, and ends when the agent says that the node passes.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub awaits_recovery: bool,
@@ -42,7 +42,7 @@ pub struct NodeRecord {
 
 /// What a node's agent said when it last joined.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Contact {
+pub struct NodeRegistration {
     pub found: Hardware,
     #[serde(default)]
     pub topology: Topology,
@@ -130,7 +130,7 @@ pub enum Unenforced {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Remark {
+pub struct NodeReason {
     pub reason: String,
     /// None when the server itself gave the reason.
     pub by: Option<String>,
@@ -189,7 +189,7 @@ pub enum PartitionState {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Partition {
+pub struct PartitionView {
     pub name: String,
     pub nodes: Vec<String>,
     pub is_default: bool,
@@ -235,7 +235,7 @@ pub struct PartitionChange {
 pub struct ClusterView {
     pub name: String,
     pub nodes: Vec<NodeView>,
-    pub partitions: Vec<Partition>,
+    pub partitions: Vec<PartitionView>,
     pub licences: Vec<Licence>,
     pub reservations: Vec<Reservation>,
 }
@@ -245,7 +245,7 @@ pub struct ClusterView {
 pub struct Inventory {
     pub running: Vec<StepKey>,
     /// Ended steps that the server has not yet said it has stored.
-    pub ended: Vec<(StepKey, Report)>,
+    pub ended: Vec<(StepKey, StepReport)>,
     /// Jobs, with their attempts, for which it has made scratch folders and of whose end it has not heard.
     #[serde(default)]
     pub hosted: Vec<(JobId, u32)>,

@@ -27,7 +27,7 @@ pub type Environment = BTreeMap<BString, BString>;
 /// What a process inherits from the one that asked for it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Context {
+pub struct ProcessContext {
     pub environment: Environment,
     /// The variables go on top of those of a fresh login on the node.
     pub login: bool,
@@ -38,7 +38,7 @@ pub struct Context {
     pub git_commit: Option<String>,
 }
 
-impl Context {
+impl ProcessContext {
     pub fn check_size(&self) -> Result<(), Refusal> {
         match self.environment.iter().map(|(name, value)| name.len() + value.len()).sum() {
             0..=MAX_ENVIRONMENT_BYTES => Ok(()),
@@ -53,7 +53,7 @@ impl Context {
 pub struct Script {
     pub text: BString,
     pub arguments: Vec<BString>,
-    pub context: Context,
+    pub context: ProcessContext,
 }
 
 impl Script {
@@ -70,8 +70,8 @@ impl Script {
 #[serde(default)]
 pub struct Tasks {
     /// A rank runs the first program that covers it.
-    pub programs: Vec<Program>,
-    pub context: Context,
+    pub programs: Vec<TaskProgram>,
+    pub context: ProcessContext,
     pub work_dir: BString,
     /// Where the nodes can reach the client's host. The server fills it in.
     pub client_address: String,
@@ -96,7 +96,7 @@ pub struct Tasks {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Program {
+pub struct TaskProgram {
     /// None covers every rank.
     pub ranks: Option<IndexSet>,
     pub argv: Vec<BString>,

@@ -10,7 +10,7 @@ use crate::{Shares, TimeLimit, Timestamp, WrittenTime};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PriorityConfig {
-    pub policy: Policy,
+    pub policy: PriorityPolicy,
     /// How long a job waits until its age counts in full.
     pub max_age: WrittenTime,
     /// Of past use, for fair share.
@@ -26,7 +26,7 @@ impl Default for PriorityConfig {
         let weights =
             Weights { age: 1000, fair_share: 10_000, qos: 10_000, association: 10_000, partition: 10_000, size: 0 };
         Self {
-            policy: Policy::Backfill,
+            policy: PriorityPolicy::Backfill,
             max_age: hours(7 * 24),
             half_life: hours(7 * 24),
             patience: hours(36),
@@ -37,7 +37,7 @@ impl Default for PriorityConfig {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Policy {
+pub enum PriorityPolicy {
     Backfill,
     /// Jobs that are expected to be short go first.
     Responsive,
@@ -65,7 +65,7 @@ impl<T> Factors<T> {
 
 /// A waiting job's priority, and how it came about.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Standing {
+pub struct JobPriority {
     /// Each from 0 to 1.
     pub factors: Factors<f64>,
     /// What the responsive policy adds.
@@ -74,7 +74,7 @@ pub struct Standing {
     pub total: i64,
 }
 
-impl Standing {
+impl JobPriority {
     /// As it is shown, where 0 would mean that the job is held.
     pub fn priority(&self) -> u32 {
         self.total.clamp(1, u32::MAX.into()) as u32
@@ -119,7 +119,7 @@ impl FairShare {
 
 /// A user's latest jobs, newest first: the time limit of each, and the seconds that it ran.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Habit {
+pub struct RuntimeHistory {
     pub uid: u32,
     pub runs: VecDeque<(TimeLimit, u32)>,
 }

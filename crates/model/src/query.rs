@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Hold, Job, JobId, JobRef, Refusal, State, StepId, Timestamp};
+use crate::{Change, Hold, Job, JobId, JobRef, JobState, Refusal, StepId, Timestamp};
 
 /// A job must match every list that is not empty, and may match any entry in it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,7 +11,7 @@ pub struct Filter {
     pub jobs: Vec<JobRef>,
     pub uids: Vec<u32>,
     pub gids: Vec<u32>,
-    pub states: Vec<State>,
+    pub states: Vec<JobState>,
     pub names: Vec<String>,
     pub partitions: Vec<String>,
     pub accounts: Vec<String>,
@@ -143,7 +143,7 @@ pub struct ActionCursor {
 
 /// What came of an action.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Acted {
+pub struct ActionResult {
     pub done: Vec<JobId>,
     pub refused: Vec<Refusal>,
     /// Why the server could not save what it did, which a restart would therefore undo.
@@ -151,7 +151,7 @@ pub struct Acted {
     pub unsaved: Option<String>,
 }
 
-impl Acted {
+impl ActionResult {
     pub fn append(&mut self, mut later: Self) {
         self.done.append(&mut later.done);
         self.refused.append(&mut later.refused);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Breach, GpuRequest, JobId, Role, State, StepId, TimeLimit};
+use crate::{GpuRequest, JobId, JobState, LimitViolation, Role, StepId, TimeLimit};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Refusal {
@@ -30,7 +30,7 @@ pub enum Refusal {
         theirs: Vec<String>,
     },
     /// With what other jobs already count for.
-    OverLimit(Box<Breach>, u64),
+    OverLimit(Box<LimitViolation>, u64),
     BatchOnly {
         partition: String,
         elsewhere: Vec<String>,
@@ -69,7 +69,7 @@ pub enum Refusal {
     /// The job's state does not allow it.
     WrongState {
         job: JobId,
-        state: State,
+        state: JobState,
     },
     NotRequeueable(JobId),
     NoScript(JobId),
@@ -82,10 +82,10 @@ pub enum Refusal {
     /// No nodes of the partition could ever hold the job. `elsewhere` are the partitions that could.
     Misfit {
         partition: String,
-        misfit: Misfit,
+        misfit: Unsatisfiable,
         elsewhere: Vec<String>,
     },
-    StepMisfit(StepMisfit),
+    StepMisfit(StepUnsatisfiable),
     ArrayTooLarge {
         last: u32,
         max_size: u32,
@@ -106,7 +106,7 @@ pub enum Refusal {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Misfit {
+pub enum Unsatisfiable {
     NoNodes,
     NodeOutside(String),
     NodeExcluded(String),
@@ -169,7 +169,7 @@ pub enum Misfit {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum StepMisfit {
+pub enum StepUnsatisfiable {
     NodeOutside(String),
     Nodes { asked: u32, usable: u32 },
     Cpus { tasks: u32, cpus_per_task: u32, room: u32 },

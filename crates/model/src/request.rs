@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::{
-    Constraint, DEFAULT_QOS, Dependency, GpuRequest, IndexSet, Per, RetryKey, SocketOrder, TimeLimit, Timestamp,
+    Constraint, DEFAULT_QOS, Dependency, GpuRequest, GpusPer, IdempotencyKey, IndexSet, SocketOrder, TimeLimit,
+    Timestamp,
 };
 
 /// The words that tell the jobs of a sweep apart, and the settings that they share, which read as its own fields.
@@ -72,7 +73,7 @@ pub struct JobSettings {
     pub requeue: bool,
     /// A step ends when the kernel kills any of its processes for want of memory.
     pub ends_on_oom: Option<bool>,
-    pub warning: Option<Warning>,
+    pub warning: Option<WarningSignal>,
     pub mail: Option<MailRequest>,
     pub account: Option<String>,
     pub qos: Option<String>,
@@ -198,7 +199,7 @@ impl Shape {
         tasks.saturating_mul(self.task_cpus()).max(floor).max(for_gpus)
     }
 
-    pub fn gpus_per(&self, per: Per) -> u32 {
+    pub fn gpus_per(&self, per: GpusPer) -> u32 {
         self.gpus.as_ref().map_or(0, |gpus| gpus.count_per(per))
     }
 
@@ -246,7 +247,7 @@ impl ArrayRequest {
 
 /// A signal that comes before the time limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Warning {
+pub struct WarningSignal {
     pub signal: i32,
     pub seconds_before: u32,
     /// It goes to the script, and not to the steps.
@@ -256,13 +257,13 @@ pub struct Warning {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct MailRequest {
     pub to: Option<String>,
-    pub when: Vec<Occasion>,
+    pub when: Vec<MailType>,
     /// One message for each task of an array, and not one for the whole.
     pub each_task: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Occasion {
+pub enum MailType {
     HopelessDependency,
     Begin,
     End,
@@ -346,7 +347,7 @@ pub enum Change {
     RequiredNodes(Vec<String>),
     ExcludedNodes(Vec<String>),
     MailTo(String),
-    MailWhen(Vec<Occasion>, bool),
+    MailWhen(Vec<MailType>, bool),
     WorkDir(BString),
     Input(BString),
     Output(BString),
@@ -356,7 +357,7 @@ pub enum Change {
 /// A job to be queued.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Submission {
-    pub key: RetryKey,
+    pub key: IdempotencyKey,
     /// One request, or one for each component of a heterogeneous job.
     pub components: Vec<JobRequest>,
     #[serde(default, serialize_with = "crate::index_set::serialize_compactly")]

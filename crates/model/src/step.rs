@@ -8,19 +8,19 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::{
-    Average, Fault, FaultKind, GpuUsage, IndexSet, JobId, RetryKey, Series, StepId, TimeLimit, Timestamp, Usage,
+    Average, Fault, FaultKind, GpuUsage, IdempotencyKey, IndexSet, JobId, Series, StepId, TimeLimit, Timestamp, Usage,
 };
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     pub id: StepId,
-    pub key: RetryKey,
+    pub key: IdempotencyKey,
     pub name: String,
     pub submit_line: Option<String>,
     pub started: Timestamp,
     pub ended: Option<Timestamp>,
-    pub parts: Vec<Part>,
+    pub parts: Vec<StepNode>,
     pub cpus_per_task: u32,
     /// Other steps must wait for its CPUs.
     pub holds_cpus: bool,
@@ -32,7 +32,7 @@ pub struct Step {
     pub holds_gpus: bool,
     pub time_limit: Option<TimeLimit>,
     /// Why the server is ending it.
-    pub stop: Option<Stop>,
+    pub stop: Option<StopReason>,
     /// Of a step that spans the components of a heterogeneous job: the nodes and ranks of all of it.
     pub world: Option<Vec<(String, Vec<u32>)>>,
 }
@@ -40,27 +40,27 @@ pub struct Step {
 /// A step's share of one node.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Part {
+pub struct StepNode {
     pub node: CompactString,
     pub ranks: Vec<u32>,
     pub cpus: IndexSet,
     #[serde(default, skip_serializing_if = "IndexSet::is_empty")]
     pub gpus: IndexSet,
     pub memory_mb: u64,
-    pub report: Option<Box<Report>>,
+    pub report: Option<Box<StepReport>>,
 }
 
 /// How a step ended on one node.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Report {
+pub struct StepReport {
     /// The worst of the tasks'.
     pub exit: Exit,
     /// When the last process ended, by the node's clock.
     pub ended: Option<Timestamp>,
     /// Why the tasks did not run to their own end.
-    pub stop: Option<Stop>,
+    pub stop: Option<StopReason>,
     /// Why a task could not start.
     pub failure: Option<String>,
     pub usage: Usage,
@@ -85,16 +85,20 @@ pub struct Report {
     pub sent: Option<Timestamp>,
 }
 
-impl Report {
+impl StepReport {
     /// For a part of which nothing more will be heard.
-    pub fn stopped(stop: Stop) -> Self {
+    pub fn stopped(stop: StopReason) -> Self {
         Self { stop: Some(stop), ..Self::default() }
     }
 
     /// For a part that `node` could not start, or lost.
     pub fn faulted(node: &str, fault: Fault) -> Self {
         let node = node.to_owned();
-        let stop = if fault.kind == FaultKind::Prolog { Stop::Prolog { node } } else { Stop::NodeFailure { node } };
+        let stop = if fault.kind == FaultKind::Prolog {
+            StopReason::Prolog { node }
+        } else {
+            StopReason::NodeFailure { node }
+        };
         Self { failure: Some(fault.reason.clone()), fault: Some(fault.into()), ..Self::stopped(stop) }
     }
 
@@ -105,8 +109,8 @@ impl Report {
         let Some(reason) = self.failure.clone().filter(|_| self.fault.is_none()) else { return };
         let (kind, reason) = match self.stop {
             _ if self.is_out_of_room => (FaultKind::FailedCheck, "The disk of its state folder is full".into()),
-            Some(Stop::Prolog { .. }) if is_agents_own => (FaultKind::Prolog, reason),
-            Some(Stop::NodeFailure { .. }) if is_agents_own => (FaultKind::SupervisorDied, reason),
+            Some(StopReason::Prolog { .. }) if is_agents_own => (FaultKind::Prolog, reason),
+            Some(StopReason::NodeFailure { .. }) if is_agents_own => (FaultKind::SupervisorDied, reason),
             _ => return,
         };
         self.fault = Some(Fault { kind, reason, is_before_start: kind != FaultKind::SupervisorDied }.into());
@@ -139,9 +143,9 @@ impl Exit {
 
     /// A step's, given the worst of its tasks'. The task that brought the others down speaks for them all, unless it
     /// only noticed that one had run out of memory.
-    pub fn after(self, stop: Option<&Stop>) -> Self {
+    pub fn after(self, stop: Option<&StopReason>) -> Self {
         match stop {
-            Some(Stop::TaskFailure { exit, .. }) if self != Self::OutOfMemory => *exit,
+            Some(StopReason::TaskFailure { exit, .. }) if self != Self::OutOfMemory => *exit,
             _ => self,
         }
     }
@@ -158,7 +162,7 @@ impl Exit {
 
 /// Why a job or step was ended from outside.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Stop {
+pub enum StopReason {
     Cancelled {
         by: u32,
     },
@@ -210,7 +214,7 @@ pub enum Control {
     Signal(i32, Reach),
     /// Ends it: with SIGTERM first and SIGKILL later if `gently`, else with SIGKILL at once.
     Stop {
-        why: Stop,
+        why: StopReason,
         gently: bool,
     },
     /// A line for its log, or for its client to show.
@@ -224,7 +228,7 @@ pub enum Control {
 
 impl Step {
     /// One that is named by its id, and keeps nothing from other steps.
-    pub fn plain(id: StepId, key: RetryKey, started: Timestamp, parts: Vec<Part>) -> Self {
+    pub fn plain(id: StepId, key: IdempotencyKey, started: Timestamp, parts: Vec<StepNode>) -> Self {
         Self {
             id,
             key,
@@ -269,7 +273,7 @@ impl Step {
         self.parts.iter().map(|part| part.node.as_str())
     }
 
-    pub fn part(&self, node: &str) -> Option<&Part> {
+    pub fn part(&self, node: &str) -> Option<&StepNode> {
         self.place_of(node).map(|place| &self.parts[place])
     }
 
@@ -279,16 +283,16 @@ impl Step {
         by_order.ok().or_else(|| self.parts.iter().position(|part| part.node == node))
     }
 
-    pub fn live_parts(&self) -> impl Iterator<Item = &Part> {
+    pub fn live_parts(&self) -> impl Iterator<Item = &StepNode> {
         self.parts.iter().filter(|part| part.report.is_none())
     }
 
-    pub fn reports(&self) -> impl Iterator<Item = &Report> {
+    pub fn reports(&self) -> impl Iterator<Item = &StepReport> {
         self.parts.iter().filter_map(|part| part.report.as_deref())
     }
 
     /// What cut it short. This is the nodes' word, since tasks may end by themselves before a stop reaches them.
-    pub fn stopped(&self) -> Option<&Stop> {
+    pub fn stopped(&self) -> Option<&StopReason> {
         self.reports().find_map(|report| report.stop.as_ref())
     }
 

@@ -104,16 +104,16 @@ impl FromStr for TimeLimit {
 impl fmt::Display for TimeLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.seconds() {
-            Some(seconds) => Clock(seconds).fmt(f),
+            Some(seconds) => ClockTime(seconds).fmt(f),
             None => f.write_str("UNLIMITED"),
         }
     }
 }
 
 /// Shows seconds as `[days-]hh:mm:ss`.
-pub struct Clock(pub i64);
+pub struct ClockTime(pub i64);
 
-impl fmt::Display for Clock {
+impl fmt::Display for ClockTime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seconds = self.0;
         if seconds >= 86_400 {

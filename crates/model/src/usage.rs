@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct Usage {
     pub cpu: CpuTime,
-    pub task_cpu_ms: Tally,
+    pub task_cpu_ms: TaskTotal,
     /// Of each task's peak.
-    pub rss_kb: Tally,
+    pub rss_kb: TaskTotal,
     /// These count every read and write call, whether a disk, a network file system or a pipe served it.
-    pub read_bytes: Tally,
-    pub written_bytes: Tally,
+    pub read_bytes: TaskTotal,
+    pub written_bytes: TaskTotal,
     pub reads: u64,
     pub writes: u64,
 }
@@ -26,7 +26,7 @@ pub struct CpuTime {
 
 /// A sum over tasks, and the task that gave most to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct TaskTotal {
     pub total: u64,
     pub most: u64,
     pub rank: u32,
@@ -49,14 +49,14 @@ impl AddAssign for CpuTime {
     }
 }
 
-impl From<u64> for Tally {
+impl From<u64> for TaskTotal {
     /// An amount that is no task's.
     fn from(total: u64) -> Self {
         Self { total, ..Self::default() }
     }
 }
 
-impl AddAssign for Tally {
+impl AddAssign for TaskTotal {
     fn add_assign(&mut self, other: Self) {
         self.total = self.total.saturating_add(other.total);
         if other.most > self.most {

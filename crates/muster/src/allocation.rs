@@ -11,27 +11,27 @@ use muster_slurm::options::{JobOptions, Stopped};
 use muster_slurm::{Command, wording};
 use muster_wire::client::Request;
 
-use crate::cluster::{Cluster, Refused};
+use crate::cluster::{Client, Refused};
 use crate::{caller, console};
 
 pub(crate) struct Allocation {
-    cluster: Cluster,
+    cluster: Client,
     /// The job, or each of its components, as it started.
     pub jobs: Vec<Job>,
 }
 
 /// The job's components each time that its state changes.
-pub(crate) type News = Receiver<Result<Vec<Job>>>;
+pub(crate) type JobUpdates = Receiver<Result<Vec<Job>>>;
 
 impl Allocation {
     /// Waits in the queue. No signal needs handling meanwhile, since the job is withdrawn however this process ends.
     pub(crate) fn obtain(
-        cluster: &Cluster,
+        cluster: &Client,
         command: Command,
         words: &[OsString],
         options: &JobOptions,
         submission: Submission,
-    ) -> Result<(Self, News)> {
+    ) -> Result<(Self, JobUpdates)> {
         let news = attend(cluster.clone(), submission);
         let say = |message: String| console::inform_unless(options.quiet, message);
         let give_up =
@@ -92,7 +92,7 @@ fn with_batch_line(error: anyhow::Error, command: Command, words: &[OsString]) -
 }
 
 /// Holds the connection that tells the server that the job's client is alive.
-fn attend(cluster: Cluster, submission: Submission) -> News {
+fn attend(cluster: Client, submission: Submission) -> JobUpdates {
     let (tell, news) = mpsc::channel();
     thread::spawn(move || {
         let follow = || {

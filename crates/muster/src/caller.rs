@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use bstr::BString;
-use muster_model::{Context, Environment, Identity, RetryKey};
+use muster_model::{Environment, IdempotencyKey, Identity, ProcessContext};
 use muster_slurm::Command;
 use muster_slurm::options::JobOptions;
 use nix::sys::stat::{Mode, umask};
@@ -56,12 +56,12 @@ pub(crate) fn is_in_a_job() -> bool {
     std::env::var_os("SLURM_JOB_ID").is_some() && std::env::var_os(muster_wire::files::SOCKET_VARIABLE).is_some()
 }
 
-pub(crate) fn context(options: &JobOptions, environment: Environment) -> Context {
+pub(crate) fn context(options: &JobOptions, environment: Environment) -> ProcessContext {
     let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
     umask(mask);
     let chosen = std::env::var("SLURM_UMASK").ok().and_then(|digits| u32::from_str_radix(&digits, 8).ok());
     let limits = muster_node::limits::current().filter(|(name, _)| options.propagates(name));
-    Context {
+    ProcessContext {
         environment,
         login: false,
         git_commit: None,
@@ -77,8 +77,8 @@ pub(crate) fn command_line(command: Command, words: &[OsString]) -> String {
     words.join(" ").chars().take(4096).collect()
 }
 
-pub(crate) fn retry_key() -> Result<RetryKey> {
-    Ok(RetryKey(u64::from_ne_bytes(muster_wire::random()?)))
+pub(crate) fn retry_key() -> Result<IdempotencyKey> {
+    Ok(IdempotencyKey(u64::from_ne_bytes(muster_wire::random()?)))
 }
 
 /// The status with which `sbatch`, `srun` or `salloc` ends for this kind of reason, unless the variable names another.

@@ -9,13 +9,13 @@ use std::{fmt, thread};
 use anyhow::{Result, anyhow, bail, ensure};
 use muster_model::*;
 use muster_slurm::wording;
-use muster_wire::client::{About, Opening, Page, Request, Target};
+use muster_wire::client::{About, Endpoint, Opening, Page, Request};
 use muster_wire::files::{self, AGENT_SOCKET, RUN_DIR, SERVER_SOCKET, SOCKET_VARIABLE};
 use muster_wire::listing::{Entry, Unpacker};
 use muster_wire::{OPENING_PROTOCOL, frame};
 use serde::de::DeserializeOwned;
 
-use crate::personal::Personal;
+use crate::personal::PersonalCluster;
 use crate::{caller, console};
 
 pub(crate) const SYSTEM_CONFIG: &str = "/etc/muster/muster.toml";
@@ -39,10 +39,10 @@ impl fmt::Display for Refused {
 impl std::error::Error for Refused {}
 
 #[derive(Clone)]
-pub(crate) struct Cluster {
+pub(crate) struct Client {
     /// To be tried in order.
     sockets: Vec<PathBuf>,
-    personal: Option<Personal>,
+    personal: Option<PersonalCluster>,
     /// Starts the personal cluster if it is not running.
     starts: bool,
     /// Never gives up. That is right within a job, which has a time limit of its own and much to lose.
@@ -76,7 +76,7 @@ fn slurm_conf() -> Option<PathBuf> {
     paths.find(|path| path.is_file() && std::fs::File::open(path).is_ok())
 }
 
-impl Cluster {
+impl Client {
     pub(crate) fn find() -> Result<Self> {
         Self::locate(false)
     }
@@ -86,7 +86,7 @@ impl Cluster {
         Self::locate(true)
     }
 
-    pub(crate) fn personal(personal: Personal) -> Self {
+    pub(crate) fn personal(personal: PersonalCluster) -> Self {
         Self { sockets: vec![personal.socket()], personal: Some(personal), starts: false, patient: false }
     }
 
@@ -99,7 +99,7 @@ impl Cluster {
         if system.iter().any(|socket| socket.exists()) {
             return Ok(at(system.into()));
         }
-        let personal = Personal::locate()?;
+        let personal = PersonalCluster::locate()?;
         // A socket, even one left by a crash, shows that the user has chosen a personal cluster here.
         if !personal.socket().exists() {
             if let Some(sign) = [RUN_DIR, SYSTEM_CONFIG].into_iter().find(|sign| Path::new(sign).exists()) {
@@ -139,7 +139,7 @@ impl Cluster {
         self.sockets.iter().find(|socket| files::connect(socket).is_ok()).unwrap_or(&self.sockets[0])
     }
 
-    pub(crate) fn open(&self, target: Target, then: &[u8]) -> io::Result<Connection> {
+    pub(crate) fn open(&self, target: Endpoint, then: &[u8]) -> io::Result<Connection> {
         let mut socket = Err(io::ErrorKind::NotFound.into());
         for path in &self.sockets {
             socket = socket.or_else(|_: io::Error| files::connect(path));
@@ -161,7 +161,7 @@ impl Cluster {
         let (mut pause, mut away_since, mut has_said) = (Duration::from_millis(10), None, false);
         loop {
             let began = Instant::now();
-            let cause = match self.open(Target::Server, &encoded) {
+            let cause = match self.open(Endpoint::Server, &encoded) {
                 Ok(connection) => match listen(connection) {
                     Ok(Err(Refusal::Unavailable(why))) if self.patient || request.is_question() => why,
                     Ok(answer) => return Ok(answer.map_err(Refused)?),
@@ -287,8 +287,8 @@ impl Cluster {
         self.history(HistoryQuery { filter: Filter::job(job), ..HistoryQuery::default() })
     }
 
-    pub(crate) fn act(&self, filter: Filter, action: Action) -> Result<Acted> {
-        let acted: Acted = match action {
+    pub(crate) fn act(&self, filter: Filter, action: Action) -> Result<ActionResult> {
+        let acted: ActionResult = match action {
             // It does no harm twice, and so needs no receipt.
             Action::Cancel => self.ask(&Request::Act(filter, action))?,
             _ => self.ask_once(Request::Act(filter, action))?,

@@ -10,14 +10,18 @@ use crate::caller;
 /// No job needs approval. `nodes` has what their agents found.
 pub(crate) fn cluster(
     mut config: Config,
-    directory: Directory,
-    nodes: Vec<(String, Contact)>,
+    directory: AccountTree,
+    nodes: Vec<(String, NodeRegistration)>,
     now: Timestamp,
 ) -> Cluster {
     config.approval_above = None;
     config.partitions.iter_mut().for_each(|partition| partition.approval_above = None);
-    let declared: Vec<_> =
-        config.nodes.iter().flat_map(|node| &node.names.0).map(|name| (name.clone(), Contact::default())).collect();
+    let declared: Vec<_> = config
+        .nodes
+        .iter()
+        .flat_map(|node| &node.names.0)
+        .map(|name| (name.clone(), NodeRegistration::default()))
+        .collect();
     let mut cluster =
         Cluster::new(config, Snapshot { facts: vec![Fact::Directory(directory)], ..Snapshot::default() }, now);
     for (name, contact) in BTreeMap::from_iter(declared.into_iter().chain(nodes)) {
@@ -30,8 +34,8 @@ pub(crate) fn cluster(
 /// The caller's job, or one task of it, as it would start if nothing held it back.
 pub(crate) fn place(
     config: Config,
-    directory: Directory,
-    nodes: Vec<(String, Contact)>,
+    directory: AccountTree,
+    nodes: Vec<(String, NodeRegistration)>,
     submission: &Submission,
     now: Timestamp,
 ) -> Result<Vec<Job>, Refusal> {
@@ -40,7 +44,7 @@ pub(crate) fn place(
         Submission { components: submission.components.iter().map(free).collect(), ..Submission::default() };
     let (mut cluster, caller) = (
         cluster(config, directory, nodes, now),
-        Caller { identity: caller::identity(), role: Role::Operator, ..Caller::default() },
+        Principal { identity: caller::identity(), role: Role::Operator, ..Principal::default() },
     );
     cluster.submit(&caller, submission, Some(StoredScript::default()))?;
     cluster.finish_round();

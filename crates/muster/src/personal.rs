@@ -9,8 +9,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use muster_model::{Config, Hosts, NodeConfig, is_host_name};
 use muster_node::Agent;
-use muster_server::{Ending, Seat, Server};
-use muster_wire::{Exchange, Network, Peer, files};
+use muster_server::{Candidate, Ending, Server};
+use muster_wire::{InProcessNetwork, Network, Peer, files};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
@@ -27,11 +27,11 @@ pub(crate) struct Size {
     pub cpus: Option<u32>,
     /// Its nodes are allocations on a Slurm cluster.
     #[serde(default)]
-    pub on_slurm: Option<pilots::Plan>,
+    pub on_slurm: Option<pilots::AllocationPlan>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Personal {
+pub(crate) struct PersonalCluster {
     pub dir: PathBuf,
 }
 
@@ -42,7 +42,7 @@ pub(crate) fn xdg_dir(variable: &str, under_home: &str) -> Result<PathBuf> {
         .join("muster"))
 }
 
-impl Personal {
+impl PersonalCluster {
     pub(crate) fn locate() -> Result<Self> {
         Ok(Self { dir: xdg_dir("XDG_STATE_HOME", ".local/state")? })
     }
@@ -156,7 +156,7 @@ impl Personal {
         let takes_hosts = self.size()?.on_slurm.is_some();
         let names: Vec<_> =
             config.nodes.iter().filter(|_| !takes_hosts).flat_map(|node| node.names.0.clone()).collect();
-        let exchange = Exchange::default();
+        let exchange = InProcessNetwork::default();
         let (personal, own_host) = (self.clone(), host.clone());
         let settings = muster_server::Settings {
             read_config: Box::new(move || Ok(personal.config(&own_host)?.0)),
@@ -168,7 +168,7 @@ impl Personal {
             takes_hosts,
             owner: nix::unistd::geteuid().as_raw(),
         };
-        let server = Server::start(Seat::claim(settings)?.await_lead(&self.socket()).await?, &exchange).await?;
+        let server = Server::start(Candidate::claim(settings)?.await_lead(&self.socket()).await?, &exchange).await?;
         for name in names {
             let agent = Agent::start(muster_node::Settings {
                 state_dir: self.dir.join("nodes").join(&name),

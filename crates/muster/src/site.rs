@@ -8,11 +8,11 @@ use muster_model::*;
 use muster_slurm::values;
 
 use crate::advice::host::on_path;
-use crate::advice::scheduler::Scheduler;
+use crate::advice::scheduler::Backend;
 use crate::{caller, idle};
 
 #[derive(Clone, Default, clap::Args)]
-pub(crate) struct Choices {
+pub(crate) struct TargetOptions {
     /// [default: the cluster's default; for GPUs, one that has them]
     #[arg(short, long, global = true)]
     pub partition: Option<String>,
@@ -34,10 +34,10 @@ pub(crate) fn plain_word(text: &str) -> Result<String, String> {
     is_plain.then(|| text.into()).ok_or("start it with a letter or digit, and use only those and . _ + -".into())
 }
 
-pub(crate) struct Site {
-    pub scheduler: Scheduler,
+pub(crate) struct JobTarget {
+    pub scheduler: Backend,
     pub view: ClusterView,
-    pub partition: Partition,
+    pub partition: PartitionView,
     /// Those of the partition that would do. There is at least one.
     pub nodes: Vec<NodeView>,
     /// There is no cluster yet, and this describes the personal one that the first job will start.
@@ -48,12 +48,12 @@ fn has_gpus(node: &NodeView) -> bool {
     !node.gpus.is_empty()
 }
 
-impl Site {
-    pub(crate) fn find(choices: &Choices, needs_gpus: bool) -> Result<Self> {
-        let scheduler = Scheduler::find()?;
-        let is_imagined = matches!(&scheduler, Scheduler::Muster(cluster) if !cluster.exists());
+impl JobTarget {
+    pub(crate) fn find(choices: &TargetOptions, needs_gpus: bool) -> Result<Self> {
+        let scheduler = Backend::find()?;
+        let is_imagined = matches!(&scheduler, Backend::Muster(cluster) if !cluster.exists());
         let view = if is_imagined { this_machine()? } else { scheduler.view()? };
-        let suitable = |partition: &Partition| {
+        let suitable = |partition: &PartitionView| {
             let own = view.nodes.iter().filter(|node| partition.nodes.contains(&node.record.name));
             Vec::from_iter(own.filter(|node| node.hardware.cpus() > 0 && (has_gpus(node) || !needs_gpus)).cloned())
         };
@@ -98,7 +98,7 @@ impl Site {
     }
 
     /// The chosen limit; or else `usual`, if the partition allows that without anyone's approval.
-    pub(crate) fn time(&self, choices: &Choices, usual: TimeLimit) -> TimeLimit {
+    pub(crate) fn time(&self, choices: &TargetOptions, usual: TimeLimit) -> TimeLimit {
         choices.time.unwrap_or(usual.min(self.partition.max_time).min(self.partition.approval_above))
     }
 
@@ -109,7 +109,7 @@ impl Site {
 
     /// The words that start an MPI program that was built with the MPI on `path`.
     pub(crate) fn mpi_launcher(&self, path: &str) -> String {
-        let Scheduler::Slurm(slurm) = &self.scheduler else { return "srun".into() };
+        let Backend::Slurm(slurm) = &self.scheduler else { return "srun".into() };
         let version = on_path("mpirun", path).and_then(|mpirun| Command::new(mpirun).arg("--version").output().ok());
         let is_open_mpi = version.is_none_or(|said| String::from_utf8_lossy(&said.stdout).contains("open-mpi"));
         match slurm.mpi_kinds() {
@@ -123,8 +123,9 @@ impl Site {
 
 fn this_machine() -> Result<ClusterView> {
     let machine = muster_node::Machine::find(false)?;
-    let contact = Contact { found: machine.hardware()?, topology: machine.topology(), ..Contact::default() };
-    Ok(idle::cluster(Config::default(), Directory::default(), vec![(caller::host_name()?, contact)], Timestamp(0))
+    let contact =
+        NodeRegistration { found: machine.hardware()?, topology: machine.topology(), ..NodeRegistration::default() };
+    Ok(idle::cluster(Config::default(), AccountTree::default(), vec![(caller::host_name()?, contact)], Timestamp(0))
         .view())
 }
 

@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use bstr::BString;
 use muster_model::StepKey;
-use muster_wire::client::Visit;
+use muster_wire::client::SupervisorRequest;
 use muster_wire::hosts::Launch;
 use serde::{Deserialize, Serialize};
 
@@ -21,17 +21,17 @@ use crate::machine::gpus::Gpu;
 /// The first message on a connection. An agent then sends `Control`s, and gets a `Report` at the end.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Greeting {
-    Start(Box<Briefing>),
+    Start(Box<StepSpec>),
     /// From an agent that has restarted.
     Adopt,
-    Visit(Visit),
+    Visit(SupervisorRequest),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Briefing {
+pub(crate) struct StepSpec {
     pub protocol: u32,
     pub launch: Launch,
-    pub account: Account,
+    pub account: LocalUser,
     /// The step's. There are none where tasks are not bound.
     pub cpus: Vec<Cpu>,
     /// All of the node's.
@@ -48,7 +48,7 @@ pub(crate) struct Briefing {
 
 /// The job's owner, as this node knows them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Account {
+pub(crate) struct LocalUser {
     pub name: String,
     pub uid: u32,
     pub gid: u32,
@@ -109,7 +109,7 @@ impl StepFiles {
     }
 }
 
-impl Briefing {
+impl StepSpec {
     /// The step's, with their numbers on the node.
     pub(crate) fn own_gpus(&self) -> Vec<(u32, &Gpu)> {
         self.launch.part.gpus.iter().filter_map(|number| Some((number, self.gpus.get(number as usize)?))).collect()

@@ -7,7 +7,7 @@ use crate::machine::gpus::Gpu;
 use crate::machine::{Cpu, localities, places};
 
 /// A step's part of a node.
-pub(crate) struct Seating<'a> {
+pub(crate) struct BindingPlanner<'a> {
     /// In the order of the node's. There are none where tasks are not bound.
     pub cpus: &'a [Cpu],
     /// With their numbers on the node.
@@ -19,7 +19,7 @@ pub(crate) struct Seating<'a> {
 
 /// An empty set of CPUs or NUMA nodes leaves the task unbound.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Seat {
+pub(crate) struct TaskBinding {
     pub cpus: IndexSet,
     pub numa_nodes: IndexSet,
     pub gpus: Vec<u32>,
@@ -30,8 +30,8 @@ fn item_for<T: Clone + Default>(list: &[T], task: usize) -> T {
     list.get(task % list.len().max(1)).cloned().unwrap_or_default()
 }
 
-impl Seating<'_> {
-    pub(crate) fn seats(&self) -> Result<Vec<Seat>> {
+impl BindingPlanner<'_> {
+    pub(crate) fn seats(&self) -> Result<Vec<TaskBinding>> {
         let gpus = (0..self.tasks).map(|task| self.gpus_of(task)).collect::<Result<Vec<_>>>()?;
         let (own_cpus, use_up_step) = self.deal_cpus(&gpus);
         let mut seats = Vec::new();
@@ -42,7 +42,7 @@ impl Seating<'_> {
                 gpus.retain(|(_, gpu)| is_near(gpu));
             }
             let gpus = gpus.into_iter().map(|(number, _)| number).collect();
-            seats.push(Seat { numa_nodes: self.memory_of(task, &cpus), cpus, gpus });
+            seats.push(TaskBinding { numa_nodes: self.memory_of(task, &cpus), cpus, gpus });
         }
         Ok(seats)
     }
@@ -76,7 +76,7 @@ impl Seating<'_> {
         };
         let firsts: Vec<_> = units.iter().map(|unit| unit[0]).collect();
         let (all, wanted) = (IndexSet::below(units.len() as u32), tasks.saturating_mul(each));
-        let fresh = || Dealer::new(&localities(&firsts), &all, wanted, self.bindings.sockets, 1);
+        let fresh = || CpuAllocator::new(&localities(&firsts), &all, wanted, self.bindings.sockets, 1);
         let (mut dealer, mut left) = (fresh(), all.len());
         let deal = |gpus: &Vec<(u32, &Gpu)>| {
             if left < each {

@@ -8,11 +8,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Server;
-use crate::asker::Asker;
-use crate::engine::{State, unavailable};
+use crate::asker::PeerCredentials;
+use crate::engine::{EngineState, unavailable};
 use crate::record::targets;
 
-impl State {
+impl EngineState {
     /// Runs `change`, unless a receipt shows that it has been run, and returns its first answer.
     fn once<T: Serialize + DeserializeOwned>(
         &mut self,
@@ -43,11 +43,11 @@ fn is_a_way_out(action: &Action) -> bool {
 impl Server {
     pub(crate) async fn act(
         &self,
-        asker: Asker,
-        key: Option<RetryKey>,
+        asker: PeerCredentials,
+        key: Option<IdempotencyKey>,
         filter: Filter,
         action: Action,
-    ) -> Result<Acted, Refusal> {
+    ) -> Result<ActionResult, Refusal> {
         let changes = if let Action::Change(changes) = &action { changes.as_slice() } else { &[] };
         let awaited = targets(changes.iter().filter_map(|change| match change {
             Change::Dependency(dependency) => dependency.as_ref(),
@@ -55,10 +55,10 @@ impl Server {
         }));
         let (uid, is_urgent) = (asker.identity.uid, is_a_way_out(&action));
         let order = Arc::new((asker, filter, action));
-        let (mut acted, mut rest, mut round) = (Acted::default(), Some(ActionCursor::default()), 0);
+        let (mut acted, mut rest, mut round) = (ActionResult::default(), Some(ActionCursor::default()), 0);
         while let Some(cursor) = rest {
             let (order, receipt) = (order.clone(), key.map(|key| ReceiptKey { uid, key, round }));
-            let act = move |state: &mut State| {
+            let act = move |state: &mut EngineState| {
                 let (asker, filter, action) = &*order;
                 state.once(receipt, |state| state.cluster.act_from(cursor, &asker.caller(state), filter, action))
             };
@@ -66,7 +66,7 @@ impl Server {
                 true => self.engine.insist(act).await?,
                 false => (self.call_knowing(awaited.clone(), act).await?, None),
             };
-            acted.append(Acted { unsaved, ..more });
+            acted.append(ActionResult { unsaved, ..more });
             (rest, round) = (next, round + 1);
         }
         Ok(acted)
@@ -74,12 +74,12 @@ impl Server {
 
     pub(crate) async fn change_reservation(
         &self,
-        asker: Asker,
-        key: Option<RetryKey>,
+        asker: PeerCredentials,
+        key: Option<IdempotencyKey>,
         change: ReservationChange,
     ) -> Result<String, Refusal> {
         let receipt = key.map(|key| ReceiptKey { uid: asker.identity.uid, key, round: 0 });
-        let change = move |state: &mut State| state.cluster.change_reservation(&asker.caller(state), change);
+        let change = move |state: &mut EngineState| state.cluster.change_reservation(&asker.caller(state), change);
         self.engine.call(move |state| state.once(receipt, change)?).await
     }
 }

@@ -2,13 +2,13 @@
 
 use std::io;
 
-use muster_core::HeldStep;
+use muster_core::AdoptableStep;
 use muster_model::*;
 use muster_store::Blob;
 use muster_wire::hosts::{Launch, SILENCE, Welcome, Work, within};
 use muster_wire::{Stream, frame};
 
-use crate::engine::State;
+use crate::engine::EngineState;
 
 /// Returns the launches that the agent still has, of the welcome's unknown steps.
 pub(crate) async fn ask_for_launches(agent: &mut Stream, welcome: &Welcome) -> io::Result<Vec<Launch>> {
@@ -21,7 +21,7 @@ pub(crate) async fn ask_for_launches(agent: &mut Stream, welcome: &Welcome) -> i
     Ok(launches)
 }
 
-impl State {
+impl EngineState {
     /// Returns the adopted jobs that have clients.
     pub(crate) fn adopt(
         &mut self,
@@ -39,7 +39,7 @@ impl State {
                 self.commit.blobs.extend(Blob::of_script(&script)?.map(|blob| (job.family(), blob)));
             }
             attended.extend(job.attended.then(|| job.family()));
-            steps.push(HeldStep { job, components, step });
+            steps.push(AdoptableStep { job, components, step });
         }
         if !steps.is_empty() {
             tracing::info!("{node} has {} step(s) that the restored state lacks", steps.len());

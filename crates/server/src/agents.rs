@@ -5,9 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_model::{Contact, Digest, JobId, Report};
+use muster_model::{Digest, JobId, NodeRegistration, StepReport};
 use muster_wire::hosts::{
-    ADOPTION_SINCE, Hello, Notice, Order, PULSES_PER_SILENCE, PULSES_SINCE, REVOKED, SILENCE, Welcome, within,
+    ADOPTION_SINCE, FromAgent, Hello, PULSES_PER_SILENCE, PULSES_SINCE, REVOKED, SILENCE, ToAgent, Welcome, within,
 };
 use muster_wire::{PROTOCOL, Stream, frame};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
@@ -15,8 +15,8 @@ use tokio::sync::mpsc;
 
 use crate::Server;
 use crate::adoption::ask_for_launches;
-use crate::dispatch::Session;
-use crate::engine::{State, now, unavailable};
+use crate::dispatch::AgentSession;
+use crate::engine::{EngineState, now, unavailable};
 use crate::keys::HostKey;
 use crate::tenure::VALIDITY;
 
@@ -24,7 +24,7 @@ use crate::tenure::VALIDITY;
 const MAX_UNREAD_ORDERS: usize = 1 << 16;
 
 /// Puts the report's time on the server's clock.
-fn correct_clock(report: &mut Report) {
+fn correct_clock(report: &mut StepReport) {
     if let Some((sent, ended)) = report.sent.take().zip(report.ended) {
         report.ended = Some(now().plus_ms(ended.0.saturating_sub(sent.0)));
     }
@@ -79,7 +79,7 @@ impl Server {
             }
             state.note_server_hosts();
             let attended = state.adopt(&node, &inventory, launches).map_err(unavailable)?;
-            state.sessions.insert(node.clone(), Session { orders, ip, protocol });
+            state.sessions.insert(node.clone(), AgentSession { orders, ip, protocol });
             Ok(Ok((state.cluster.node_joined(&node, contact, inventory), state.cluster.last_job(), attended)))
         });
         let attended;
@@ -119,12 +119,12 @@ impl Server {
         loop {
             let (notice, name) = (within(patience, frame::receive(&mut from_agent)).await?, name.to_owned());
             match notice {
-                Notice::Pulse => {}
-                Notice::Ended(step, mut report) => {
+                FromAgent::Pulse => {}
+                FromAgent::Ended(step, mut report) => {
                     correct_clock(&mut report);
                     self.engine.tell(move |state| state.cluster.step_reported(&name, step, *report));
                 }
-                Notice::EpilogEnded { job, attempt, failure } => {
+                FromAgent::EpilogEnded { job, attempt, failure } => {
                     self.engine.tell(move |state| state.cluster.epilog_ended(&name, job, attempt, failure));
                 }
             }
@@ -135,7 +135,7 @@ impl Server {
         &self,
         to_agent: impl AsyncWrite + Unpin,
         welcome: Welcome,
-        mut unsent: mpsc::Receiver<Order>,
+        mut unsent: mpsc::Receiver<ToAgent>,
     ) -> io::Result<()> {
         let mut to_agent = BufWriter::with_capacity(64 << 10, to_agent);
         let (mut servers, pause) = (welcome.servers.clone(), welcome.patience.map(|time| time / PULSES_PER_SILENCE));
@@ -145,14 +145,14 @@ impl Server {
                 Ok(None) => return Ok(()),
                 // A leader that was paused may have orders left from before.
                 _ if !self.tenure.holds() => return Err(io::Error::other("the lease has run out")),
-                Ok(Some(Order::Pulse)) if pause.is_none() => continue,
+                Ok(Some(ToAgent::Pulse)) if pause.is_none() => continue,
                 Ok(Some(order)) => order,
-                Err(_) => Order::Pulse,
+                Err(_) => ToAgent::Pulse,
             };
             to_agent.write_all(&frame::encode(&order)?).await?;
             if unsent.is_empty() {
                 if pause.is_some() && std::mem::replace(&mut servers, self.tenure.servers()) != servers {
-                    to_agent.write_all(&frame::encode(&Order::Servers(servers.clone()))?).await?;
+                    to_agent.write_all(&frame::encode(&ToAgent::Servers(servers.clone()))?).await?;
                 }
                 to_agent.flush().await?;
             }
@@ -160,12 +160,12 @@ impl Server {
     }
 }
 
-impl State {
+impl EngineState {
     fn objection_to(
         &self,
         name: &str,
         protocol: u32,
-        contact: &Contact,
+        contact: &NodeRegistration,
         origin: Option<&(IpAddr, Digest)>,
     ) -> Option<String> {
         let twin = self.sessions.get(name).and_then(|session| session.ip);

@@ -3,14 +3,14 @@
 use std::net::SocketAddr;
 
 use muster_model::*;
-use muster_wire::client::Admission;
+use muster_wire::client::StepCredential;
 
-use crate::dispatch::Session;
-use crate::engine::{Engine, State};
+use crate::dispatch::AgentSession;
+use crate::engine::{Engine, EngineState};
 
 /// A caller whose rights have yet to be looked up.
 #[derive(Clone)]
-pub(crate) struct Asker {
+pub(crate) struct PeerCredentials {
     pub(crate) identity: Identity,
     pub(crate) is_privileged: bool,
     pub(crate) is_on_server: bool,
@@ -20,19 +20,19 @@ pub(crate) struct Asker {
     pub(crate) address: String,
 }
 
-impl Asker {
-    pub(crate) fn caller(&self, state: &State) -> Caller {
+impl PeerCredentials {
+    pub(crate) fn caller(&self, state: &EngineState) -> Principal {
         let is_trusted_host = self.is_on_server || state.cluster.accepts_administration_from(&self.identity.host);
         let identity = self.identity.clone();
         match (is_trusted_host, self.is_privileged) {
-            (true, true) => Caller { identity, role: Role::Root, ..Caller::default() },
+            (true, true) => Principal { identity, role: Role::Root, ..Principal::default() },
             (true, false) => state.cluster.trusted_caller(identity),
             // Root there could pass for any operator.
-            (false, _) => Caller { identity, is_on_untrusted_host: true, ..Caller::default() },
+            (false, _) => Principal { identity, is_on_untrusted_host: true, ..Principal::default() },
         }
     }
 
-    pub(crate) fn admission(&self, state: &State, key: StepKey, step: Step) -> Admission {
+    pub(crate) fn admission(&self, state: &EngineState, key: StepKey, step: Step) -> StepCredential {
         let address = |name: &str| {
             let seen = state.cluster.address_of(name).unwrap_or_default();
             match (seen.parse::<SocketAddr>(), &self.server_host) {
@@ -41,11 +41,11 @@ impl Asker {
             }
         };
         let addresses = step.nodes().map(address).collect();
-        let relays = step.nodes().all(|node| state.sessions.get(node).is_some_and(Session::relays));
-        Admission { key, ticket: state.keys.lock().authority.ticket(key, step.key), addresses, relays, step }
+        let relays = step.nodes().all(|node| state.sessions.get(node).is_some_and(AgentSession::relays));
+        StepCredential { key, ticket: state.keys.lock().authority.ticket(key, step.key), addresses, relays, step }
     }
 
-    pub(crate) async fn look_up(self, engine: &Engine) -> Result<Caller, Refusal> {
+    pub(crate) async fn look_up(self, engine: &Engine) -> Result<Principal, Refusal> {
         engine.ask(move |state| Ok(self.caller(state))).await
     }
 }

@@ -12,8 +12,8 @@ use muster_model::*;
 use muster_wire::frame;
 
 use crate::Server;
-use crate::asker::Asker;
-use crate::clients::Client;
+use crate::asker::PeerCredentials;
+use crate::clients::ClientConnection;
 use crate::engine::Progress;
 
 const TIME_TO_RETURN: Duration = Duration::from_secs(600);
@@ -24,7 +24,12 @@ impl Server {
     }
 
     /// For a client whose connection broke.
-    pub(crate) async fn attend_again(self: &Arc<Self>, client: &mut Client, asker: Asker, id: JobId) -> io::Result<()> {
+    pub(crate) async fn attend_again(
+        self: &Arc<Self>,
+        client: &mut ClientConnection,
+        asker: PeerCredentials,
+        id: JobId,
+    ) -> io::Result<()> {
         let owner = asker.clone();
         match self.engine.ask(move |state| state.cluster.owned_job(&owner.caller(state), id)).await {
             Ok(job) if job.array.is_none() => self.attend(client, asker, id).await,
@@ -35,7 +40,7 @@ impl Server {
     }
 
     /// Returns when the job has ended; or at once if its end cannot be saved, so that the client is free to go.
-    pub(crate) async fn release(&self, asker: Asker, id: JobId, exit: Option<Exit>) -> Result<(), Refusal> {
+    pub(crate) async fn release(&self, asker: PeerCredentials, id: JobId, exit: Option<Exit>) -> Result<(), Refusal> {
         let owner = asker.clone();
         match self.engine.insist(move |state| state.cluster.release(&owner.caller(state), id, exit)).await {
             Ok(((), None)) => self.await_end(id).await,
@@ -47,7 +52,7 @@ impl Server {
 
     /// No one else would say it again, so this does if its round is undone.
     async fn abandon(&self, id: JobId) {
-        let abandon = move |state: &mut crate::engine::State| {
+        let abandon = move |state: &mut crate::engine::EngineState| {
             state.cluster.abandon(id);
             Ok(())
         };
@@ -55,7 +60,12 @@ impl Server {
     }
 
     /// Tells the client of each change in its job's state, until the job ends or the client goes.
-    pub(crate) async fn attend(self: &Arc<Self>, client: &mut Client, asker: Asker, id: JobId) -> io::Result<()> {
+    pub(crate) async fn attend(
+        self: &Arc<Self>,
+        client: &mut ClientConnection,
+        asker: PeerCredentials,
+        id: JobId,
+    ) -> io::Result<()> {
         let arrival = *self.arrivals().entry(id).and_modify(|count| *count += 1).or_insert(1);
         let result = self.follow(client, &asker, id).await;
         match &result {
@@ -70,8 +80,8 @@ impl Server {
         result
     }
 
-    async fn follow(&self, client: &mut Client, asker: &Asker, id: JobId) -> io::Result<()> {
-        let mut told: Option<State> = None;
+    async fn follow(&self, client: &mut ClientConnection, asker: &PeerCredentials, id: JobId) -> io::Result<()> {
+        let mut told: Option<JobState> = None;
         loop {
             let change = self.engine.until(move |state| {
                 let components = state.cluster.jobs(&Filter::job(id));

@@ -15,8 +15,8 @@ use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 
 use crate::Server;
-use crate::asker::Asker;
-use crate::engine::{ASKING_USER, Progress, State};
+use crate::asker::PeerCredentials;
+use crate::engine::{ASKING_USER, EngineState, Progress};
 
 /// Room for the largest script, and an environment as large as the kernel lets a process have.
 const MAX_REQUEST_BYTES: usize = 16 << 20;
@@ -27,7 +27,7 @@ const SMALL_REQUEST_BYTES: usize = 32 << 10;
 /// A client that takes longer to send its request, or to read one message, is dropped. It asks again if it wakes up.
 const CLIENT_TIME: Option<Duration> = Some(Duration::from_secs(30));
 
-pub(crate) struct Client(Stream);
+pub(crate) struct ClientConnection(Stream);
 
 /// Reads on until the client has gone, or the answer could be lost in a reset.
 pub(crate) async fn turn_away(mut stream: Stream, why: String) -> io::Result<()> {
@@ -46,7 +46,7 @@ fn needs_every_job(request: &Request) -> bool {
     }
 }
 
-impl Client {
+impl ClientConnection {
     pub(crate) async fn reply<T: Serialize>(&mut self, answer: &Result<T, Refusal>) -> io::Result<()> {
         self.send_frame(&frame::encode(answer)?).await
     }
@@ -85,7 +85,7 @@ impl Server {
         let (settings, uid, remote) = (self.settings(), identity.uid, ip.filter(|ip| !ip.is_loopback()));
         let own_address =
             || if !settings.takes_hosts { Ipv4Addr::LOCALHOST.to_string() } else { settings.host.clone() };
-        let asker = Asker {
+        let asker = PeerCredentials {
             address: remote.map_or_else(own_address, |ip| ip.to_string()),
             is_privileged: [0, settings.owner].contains(&uid),
             is_on_server: host.is_none(),
@@ -106,7 +106,7 @@ impl Server {
             }
             request => request?,
         };
-        let mut client = Client(stream);
+        let mut client = ClientConnection(stream);
         match request.check_size() {
             Ok(()) => ASKING_USER.scope(uid, self.answer_request(&mut client, asker, request)).await,
             refused => client.reply(&refused).await,
@@ -123,7 +123,12 @@ impl Server {
         identity
     }
 
-    async fn answer_request(self: &Arc<Self>, client: &mut Client, asker: Asker, request: Request) -> io::Result<()> {
+    async fn answer_request(
+        self: &Arc<Self>,
+        client: &mut ClientConnection,
+        asker: PeerCredentials,
+        request: Request,
+    ) -> io::Result<()> {
         if needs_every_job(&request) {
             self.engine.knows_its_jobs().await;
         }
@@ -211,9 +216,9 @@ impl Server {
     /// For a request that is one change to the cluster.
     async fn change<T: Serialize + Send + 'static>(
         &self,
-        client: &mut Client,
-        asker: Asker,
-        call: impl FnOnce(&mut Cluster, &Caller) -> Result<T, Refusal> + Send + 'static,
+        client: &mut ClientConnection,
+        asker: PeerCredentials,
+        call: impl FnOnce(&mut Cluster, &Principal) -> Result<T, Refusal> + Send + 'static,
     ) -> io::Result<()> {
         let answer = self.engine.call(move |state| {
             let caller = asker.caller(state);
@@ -228,13 +233,13 @@ impl Server {
             .await
     }
 
-    async fn stop(&self, asker: Asker, cancel_running: bool) -> Result<Vec<JobId>, Refusal> {
+    async fn stop(&self, asker: PeerCredentials, cancel_running: bool) -> Result<Vec<JobId>, Refusal> {
         if !self.settings().personal || !asker.is_privileged {
             return Err(Refusal::Invalid(
                 "this is not a personal cluster; its administrator stops `muster server`".into(),
             ));
         }
-        let stop = self.engine.insist_until(move |state: &mut State| {
+        let stop = self.engine.insist_until(move |state: &mut EngineState| {
             let running = state.cluster.running_jobs();
             if !running.is_empty() && !cancel_running {
                 return Ok(Progress::Done(running.into_iter().collect()));

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::engine::now;
 use crate::keys::Keys;
-use crate::lineage::Lineage;
+use crate::lineage::StoreIdentity;
 
 const FILE: &str = "muster.db";
 /// The name of the secret that has the text of `muster.toml`, or None if there is no such file.
@@ -94,7 +94,7 @@ impl Restore {
             }
             shared => copy(&self.source, &shared)?,
         };
-        Lineage::forget(state_dir);
+        StoreIdentity::forget(state_dir);
         Ok(jobs)
     }
 }
@@ -111,10 +111,10 @@ pub fn migrate(state_dir: &Path, config: &Config) -> Result<u64> {
     ensure!(file.exists(), "there is no {}; name the server's state folder", file.display());
     let _lock = files::claim_state_dir(state_dir, "server")?;
     let mut source = Store::open(&StoreLocation::File(file))?;
-    Lineage::of(state_dir)?.check(&source)?;
+    StoreIdentity::of(state_dir)?.check(&source)?;
     // The keys of format 1 are not in the database until a leader has put them there.
     let epoch = source.take_lead(source.lease()?, now())?.context("the database is in use")?;
-    Lineage::record(state_dir, &Keys::load_or_make(&source, state_dir)?.authority, epoch)?;
+    StoreIdentity::record(state_dir, &Keys::load_or_make(&source, state_dir)?.authority, epoch)?;
     copy(&source, &target)
 }
 

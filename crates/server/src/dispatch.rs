@@ -6,38 +6,38 @@ use anyhow::Result;
 use muster_core::Effect;
 use muster_model::*;
 use muster_slurm::environment;
-use muster_wire::hosts::{Order, RELAYS_SINCE};
+use muster_wire::hosts::{RELAYS_SINCE, ToAgent};
 use tokio::sync::mpsc;
 
-use crate::engine::State;
+use crate::engine::EngineState;
 
 /// An agent's standing connection.
-pub(crate) struct Session {
-    pub orders: mpsc::Sender<Order>,
+pub(crate) struct AgentSession {
+    pub orders: mpsc::Sender<ToAgent>,
     /// None within a process.
     pub ip: Option<IpAddr>,
     pub protocol: u32,
 }
 
-impl Session {
+impl AgentSession {
     pub(crate) fn relays(&self) -> bool {
         self.protocol >= RELAYS_SINCE
     }
 }
 
-impl State {
+impl EngineState {
     pub(crate) fn dispatch(&mut self, effect: &Effect) -> Result<()> {
         let (node, order) = match effect.clone() {
             Effect::Launch { parts, job, step } => return self.launch(&job, step, parts),
-            Effect::Control { node, step, control } => (node, Order::Control(step, control)),
-            Effect::Forget { node, step } => (node, Order::Forget(step)),
+            Effect::Control { node, step, control } => (node, ToAgent::Control(step, control)),
+            Effect::Forget { node, step } => (node, ToAgent::Forget(step)),
             Effect::Epilog { nodes, job } => {
                 self.order_epilogs(&nodes, &job);
                 return Ok(());
             }
             Effect::Vacate { node, job, attempt, failed } => {
                 let keep = self.cluster.config().keep_failed_scratch.filter(|_| failed).map(|time| time.0);
-                (node, Order::Vacate { job, attempt, keep })
+                (node, ToAgent::Vacate { job, attempt, keep })
             }
             Effect::Mail { job, occasion, failed_tasks } => {
                 self.mailer.send(&job, occasion, failed_tasks.as_ref());
@@ -66,7 +66,7 @@ impl State {
         for node in nodes {
             let Some(session) = self.sessions.get(node) else { continue };
             let job = Box::new(if session.relays() { bare.clone() } else { without_steps(job) });
-            let order = Order::Epilog {
+            let order = ToAgent::Epilog {
                 program: config.epilog.clone(),
                 job,
                 cluster: config.name.clone(),
@@ -78,7 +78,7 @@ impl State {
     }
 
     /// An agent that is absent, or too far behind to keep, is told everything again when it next joins.
-    pub(crate) fn order(&mut self, node: &str, order: Order) {
+    pub(crate) fn order(&mut self, node: &str, order: ToAgent) {
         if self.sessions.get(node).is_some_and(|session| session.orders.try_send(order).is_err()) {
             self.sessions.remove(node);
             self.cluster.node_left(node);

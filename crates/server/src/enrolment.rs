@@ -6,11 +6,11 @@ use std::time::Duration;
 use bstr::BString;
 use muster_model::*;
 use muster_wire::fingerprint;
-use muster_wire::hosts::Order;
+use muster_wire::hosts::ToAgent;
 
 use crate::Server;
-use crate::asker::Asker;
-use crate::engine::{State, unavailable};
+use crate::asker::PeerCredentials;
+use crate::engine::{EngineState, unavailable};
 use crate::keys::HostKey;
 
 /// A host that has rebooted resets its old connection as soon as something is sent on it.
@@ -35,10 +35,10 @@ impl Server {
         let (holder, may_move) = (name.clone(), self.settings().personal);
         let session = self.engine.call(move |state| Ok(state.sessions.get(&holder).map(|own| own.orders.clone())));
         if let Some(orders) = session.await? {
-            let _ = orders.try_send(Order::Pulse);
+            let _ = orders.try_send(ToAgent::Pulse);
             let _ = tokio::time::timeout(TIME_TO_RESET, orders.closed()).await;
         }
-        let enrol = move |state: &mut State| {
+        let enrol = move |state: &mut EngineState| {
             let mut keys = state.keys.lock();
             let certificate = match keys.authority.enrol(&name, &public_key) {
                 _ if !keys.admits(&secret, &name, &public_key) => return Ok(Err(WRONG_TOKEN.into())),
@@ -61,14 +61,14 @@ impl Server {
     }
 
     /// Root on another host could be anyone who has had the token.
-    pub(crate) fn must_hold_keys(&self, asker: &Asker, deed: &str) -> Result<(), Refusal> {
+    pub(crate) fn must_hold_keys(&self, asker: &PeerCredentials, deed: &str) -> Result<(), Refusal> {
         match asker.is_privileged && asker.is_on_server {
             true => Ok(()),
             false => Err(Refusal::NeedsRole(Role::Root, format!("{deed}, and only on {}", self.settings().host))),
         }
     }
 
-    fn must_manage_hosts(&self, asker: &Asker, deed: &str) -> Result<(), Refusal> {
+    fn must_manage_hosts(&self, asker: &PeerCredentials, deed: &str) -> Result<(), Refusal> {
         const ALONE: &str = "a personal cluster takes no other hosts; start one that does with `muster server`";
         if !self.settings().takes_hosts {
             Err(Refusal::Invalid(ALONE.into()))
@@ -77,9 +77,9 @@ impl Server {
         }
     }
 
-    pub(crate) async fn token(&self, asker: Asker, rotate: bool) -> Result<String, Refusal> {
+    pub(crate) async fn token(&self, asker: PeerCredentials, rotate: bool) -> Result<String, Refusal> {
         self.must_manage_hosts(&asker, "get the token")?;
-        let show = move |state: &mut State| {
+        let show = move |state: &mut EngineState| {
             state.cluster.audit(&asker.caller(state), if rotate { Audited::TokenRotated } else { Audited::TokenShown });
             let mut keys = state.keys.lock();
             if rotate {
@@ -90,12 +90,12 @@ impl Server {
         self.engine.call(show).await
     }
 
-    pub(crate) async fn host_token(&self, asker: Asker, host: String) -> Result<String, Refusal> {
+    pub(crate) async fn host_token(&self, asker: PeerCredentials, host: String) -> Result<String, Refusal> {
         self.must_manage_hosts(&asker, "get a token")?;
         if !is_host_name(&host) {
             return Err(Refusal::Invalid(format!("{host:?} is not a host name; each host needs a token of its own")));
         }
-        let invite = move |state: &mut State| {
+        let invite = move |state: &mut EngineState| {
             state.cluster.audit(&asker.caller(state), Audited::TokenShown);
             let mut keys = state.keys.lock();
             let secret = keys.invite(&host, &mut state.commit).map_err(unavailable)?;
@@ -105,9 +105,9 @@ impl Server {
     }
 
     /// The token goes too, since the hosts have had it.
-    pub(crate) async fn revoke(&self, asker: Asker, names: Vec<String>) -> Result<(), Refusal> {
+    pub(crate) async fn revoke(&self, asker: PeerCredentials, names: Vec<String>) -> Result<(), Refusal> {
         self.must_manage_hosts(&asker, "revoke a host")?;
-        let revoke = move |state: &mut State| {
+        let revoke = move |state: &mut EngineState| {
             let caller = asker.caller(state);
             let mut keys = state.keys.lock();
             if let Some(name) =

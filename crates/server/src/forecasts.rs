@@ -11,9 +11,9 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
 use crate::Server;
-use crate::asker::Asker;
-use crate::engine::State;
-use crate::shares::Allowance;
+use crate::asker::PeerCredentials;
+use crate::engine::EngineState;
+use crate::shares::UserQuota;
 use crate::submissions::awaited_by;
 
 const LONGEST_LOOK: Duration = Duration::from_secs(5);
@@ -29,31 +29,31 @@ const LASTS: Duration = Duration::from_secs(5);
 const REST_AFTER_COPY: u32 = 20;
 
 type Name = (JobId, Option<u32>);
-type Shared = Arc<Mutex<Projection>>;
+type Shared = Arc<Mutex<SharedForecast>>;
 
 pub(crate) struct Forecasts {
     /// Each question carries it on as far as it needs.
-    latest: Mutex<Option<Kept>>,
+    latest: Mutex<Option<CachedForecast>>,
     threads: Arc<Semaphore>,
-    rehearsals: Allowance,
+    rehearsals: UserQuota,
 }
 
 #[derive(Clone)]
-struct Kept {
+struct CachedForecast {
     copy: Shared,
     commits: u64,
     made: Instant,
     copy_took: Duration,
 }
 
-struct Projection {
+struct SharedForecast {
     /// None only as it is dropped.
     forecast: Option<Forecast>,
     runtime: tokio::runtime::Handle,
 }
 
 /// Taking a large one apart is no work for the engine, or for the thread that serves every connection.
-impl Drop for Projection {
+impl Drop for SharedForecast {
     fn drop(&mut self) {
         let forecast = self.forecast.take();
         self.runtime.spawn_blocking(|| drop(forecast));
@@ -61,7 +61,7 @@ impl Drop for Projection {
 }
 
 fn share(forecast: Forecast, runtime: tokio::runtime::Handle) -> Shared {
-    Arc::new(Mutex::new(Projection { forecast: Some(forecast), runtime }))
+    Arc::new(Mutex::new(SharedForecast { forecast: Some(forecast), runtime }))
 }
 
 /// Adds to `found`, and returns whether there is any use in another turn.
@@ -80,7 +80,7 @@ fn take_turn(forecast: &mut Forecast, names: &[Name], found: &mut Vec<Option<Est
 
 impl Forecasts {
     pub(crate) fn new() -> Self {
-        let rehearsals = Allowance::of(MAX_REHEARSALS_PER_USER);
+        let rehearsals = UserQuota::of(MAX_REHEARSALS_PER_USER);
         Self { latest: Mutex::default(), threads: Semaphore::new(MAX_THREADS).into(), rehearsals }
     }
 
@@ -116,8 +116,8 @@ impl Server {
     ) -> Result<Vec<Option<Estimate>>, Refusal> {
         let mut latest = self.forecasts.latest.lock().await;
         let (old, runtime) = (latest.take(), tokio::runtime::Handle::current());
-        let renew = move |state: &mut State| {
-            let is_good = |old: &Kept| match old.made.elapsed() {
+        let renew = move |state: &mut EngineState| {
+            let is_good = |old: &CachedForecast| match old.made.elapsed() {
                 age if old.commits == state.commits && !state.cluster.has_changed() => {
                     age < LASTS.max(old.copy_took * REST_AFTER_COPY)
                 }
@@ -125,7 +125,7 @@ impl Server {
             };
             Ok(old.filter(is_good).unwrap_or_else(|| {
                 let (made, copy) = (Instant::now(), share(Forecast::new(state.cluster.clone()), runtime));
-                Kept { copy, commits: state.commits, made, copy_took: made.elapsed() }
+                CachedForecast { copy, commits: state.commits, made, copy_took: made.elapsed() }
             }))
         };
         let copy = latest.insert(self.engine.ask(renew).await?).copy.clone();
@@ -136,13 +136,13 @@ impl Server {
     /// The job that a submission would make, and when it would start.
     pub(crate) async fn rehearse(
         &self,
-        asker: Asker,
+        asker: PeerCredentials,
         submission: Submission,
         is_batch: bool,
     ) -> Result<(Job, Option<Estimate>), Refusal> {
         let _turn = self.forecasts.rehearsals.take(asker.identity.uid, 1).await;
         let (awaited, runtime) = (awaited_by(&submission), tokio::runtime::Handle::current());
-        let submit = move |state: &mut State| {
+        let submit = move |state: &mut EngineState| {
             let mut copy = state.cluster.clone();
             let id = copy.submit(&asker.caller(state), submission, is_batch.then(StoredScript::default))?;
             let job = copy.job(id).ok_or(Refusal::UnknownJob(id))?;

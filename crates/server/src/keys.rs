@@ -24,12 +24,12 @@ pub(crate) struct Keys {
     pub join_secret: JoinSecret,
     hosts: HashMap<String, HostKey>,
     /// By the host's name. None for one that has been taken back.
-    invitations: HashMap<String, Option<Invitation>>,
+    invitations: HashMap<String, Option<HostToken>>,
 }
 
 /// The secret of a token that admits one host once.
 #[derive(Serialize, Deserialize)]
-struct Invitation {
+struct HostToken {
     secret: JoinSecret,
     /// The public key that it has admitted, which may ask again if the answer is lost.
     used_by: Option<BString>,
@@ -102,7 +102,7 @@ impl Keys {
 
     /// Whether a token's secret lets a host enrol under this name, with this key.
     pub(crate) fn admits(&self, secret: &[u8], name: &str, public_key: &BString) -> bool {
-        let is_open = |invitation: &Invitation| {
+        let is_open = |invitation: &HostToken| {
             invitation.secret.admits(secret) && invitation.used_by.as_ref().is_none_or(|key| key == public_key)
         };
         self.join_secret.admits(secret) || self.invitations.get(name).and_then(Option::as_ref).is_some_and(is_open)
@@ -111,18 +111,18 @@ impl Keys {
     /// Replaces any earlier invitation of that host.
     pub(crate) fn invite(&mut self, name: &str, commit: &mut Commit) -> Result<JoinSecret> {
         let secret = JoinSecret::new()?;
-        self.set_invitation(name, Some(Invitation { secret: secret.clone(), used_by: None }), commit)?;
+        self.set_invitation(name, Some(HostToken { secret: secret.clone(), used_by: None }), commit)?;
         Ok(secret)
     }
 
     pub(crate) fn use_up_invitation(&mut self, name: &str, public_key: BString, commit: &mut Commit) -> Result<()> {
         match self.invitations.remove(name).flatten() {
-            Some(open) => self.set_invitation(name, Some(Invitation { used_by: Some(public_key), ..open }), commit),
+            Some(open) => self.set_invitation(name, Some(HostToken { used_by: Some(public_key), ..open }), commit),
             None => Ok(()),
         }
     }
 
-    fn set_invitation(&mut self, name: &str, invitation: Option<Invitation>, commit: &mut Commit) -> Result<()> {
+    fn set_invitation(&mut self, name: &str, invitation: Option<HostToken>, commit: &mut Commit) -> Result<()> {
         commit.set_secret(&format!("{INVITATION}{name}"), &invitation)?;
         self.invitations.insert(name.into(), invitation);
         Ok(())
@@ -131,7 +131,7 @@ impl Keys {
     /// No earlier token works after this.
     pub(crate) fn rotate(&mut self, commit: &mut Commit) -> Result<()> {
         for name in std::mem::take(&mut self.invitations).into_keys() {
-            commit.set_secret(&format!("{INVITATION}{name}"), &None::<Invitation>)?;
+            commit.set_secret(&format!("{INVITATION}{name}"), &None::<HostToken>)?;
         }
         self.join_secret = JoinSecret::new()?;
         Ok(commit.set_secret(JOIN_SECRET, &self.join_secret)?)

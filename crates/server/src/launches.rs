@@ -6,14 +6,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use bstr::BString;
 use muster_model::*;
-use muster_wire::hosts::{Order, Site, Work};
-use muster_wire::relay::{self, Common, FAN_OUT, RelayedLaunch, Source};
+use muster_wire::hosts::{NodeSettings, ToAgent, Work};
+use muster_wire::relay::{self, FAN_OUT, RelayedLaunch, SharedLaunch, Source};
 use muster_wire::{fingerprint, frame};
 
 use crate::dispatch::without_steps;
-use crate::engine::State;
+use crate::engine::EngineState;
 
-impl State {
+impl EngineState {
     pub(crate) fn launch(&mut self, job: &Job, id: StepId, places: Range<usize>) -> Result<()> {
         let Some(step) = job.step(id) else { return Ok(()) };
         match self.orders_for(job, step, places.clone()) {
@@ -27,13 +27,13 @@ impl State {
 
     pub(crate) fn fail_launch(&mut self, job: &Job, id: StepId, places: Range<usize>, why: &str) {
         tracing::error!("cannot launch {}: {why}", job.step_key(id));
-        let report = Report { exit: Exit::Code(1), failure: Some(why.into()), ..Report::default() };
+        let report = StepReport { exit: Exit::Code(1), failure: Some(why.into()), ..StepReport::default() };
         for part in job.step(id).map_or(&[][..], |step| &step.parts[places]) {
             self.failed_launches.push((part.node.to_string(), job.step_key(id), report.clone()));
         }
     }
 
-    fn orders_for(&mut self, job: &Job, step: &Step, places: Range<usize>) -> Result<Vec<(usize, Order)>> {
+    fn orders_for(&mut self, job: &Job, step: &Step, places: Range<usize>) -> Result<Vec<(usize, ToAgent)>> {
         let (common, is_wide) = (self.common(job, step)?, places.len() > FAN_OUT);
         // Other hosts cannot reach an agent that has joined by a loopback address, so those have a tree of their own.
         let (mut direct, mut trees) = (Vec::new(), [Vec::new(), Vec::new()]);
@@ -51,13 +51,15 @@ impl State {
             orders.extend(self.relayed(&common, tree)?);
         }
         for (common, place) in std::iter::repeat_n(common, direct.len()).zip(direct) {
-            orders
-                .push((place, Order::Launch(common.for_part(place, self.site(job, &step.parts[place].node)?)?.into())));
+            orders.push((
+                place,
+                ToAgent::Launch(common.for_part(place, self.site(job, &step.parts[place].node)?)?.into()),
+            ));
         }
         Ok(orders)
     }
 
-    fn relayed(&self, common: &Common, tree: &[usize]) -> Result<Vec<(usize, Order)>> {
+    fn relayed(&self, common: &SharedLaunch, tree: &[usize]) -> Result<Vec<(usize, ToAgent)>> {
         let (encoded, parts) = (Arc::new(BString::from(frame::encode(common)?)), &common.step.parts);
         let digest = fingerprint(&encoded);
         let at_parent = |node: &str| {
@@ -74,12 +76,12 @@ impl State {
                 source: relay::parent(at)
                     .map_or(Source::Here(encoded.clone()), |parent| at_parent(&parts[tree[parent]].node)),
             };
-            Ok((place, Order::LaunchRelayed(launch.into())))
+            Ok((place, ToAgent::LaunchRelayed(launch.into())))
         };
         tree.iter().enumerate().map(order).collect()
     }
 
-    fn common(&mut self, job: &Job, step: &Step) -> Result<Common> {
+    fn common(&mut self, job: &Job, step: &Step) -> Result<SharedLaunch> {
         let work = match job.script.as_ref().filter(|_| step.id == StepId::Batch) {
             Some(stored) => Work::Script(self.script(stored)?),
             None => {
@@ -87,7 +89,7 @@ impl State {
             }
         };
         let components = job.component.into_iter().flat_map(Component::ids).filter_map(|id| self.cluster.job(id));
-        Ok(Common {
+        Ok(SharedLaunch {
             job: self.with_whole_dependency(without_steps(job)),
             components: components.map(|component| without_steps(component)).collect(),
             step: step.clone(),
@@ -116,7 +118,7 @@ impl State {
         Ok(self.last_script.insert((stored.clone(), script)).1.clone())
     }
 
-    fn site(&self, job: &Job, node: &str) -> Result<Site> {
+    fn site(&self, job: &Job, node: &str) -> Result<NodeSettings> {
         let (config, view) = (self.cluster.config(), self.cluster.node(node).context("there is no such node")?);
         let is_enforced = |limit: &Enforced| {
             view.unenforced.iter().all(|(other, _)| other != limit)
@@ -125,7 +127,7 @@ impl State {
         let scratch_dir = config.scratch_dir.as_deref().unwrap_or("/tmp".as_ref());
         let host = |node| Some(self.cluster.address_of(node)?.rsplit_once(':')?.0);
         let is_granted = view.record.contact.as_ref().is_some_and(|contact| contact.grant.is_some());
-        Ok(Site {
+        Ok(NodeSettings {
             shares_host: is_granted && job.nodes().any(|other| other != node && host(other) == host(node)),
             cluster: config.name.clone(),
             kill_wait_seconds: config.kill_wait_seconds,

@@ -38,7 +38,7 @@ use anyhow::Result;
 use muster_model::{Config, JobId, Timestamp};
 use muster_wire::hosts::{Call, REVOKED};
 use muster_wire::names::Names;
-use muster_wire::{Exchange, Gateway, Incoming, Network, Peer, Servers, frame};
+use muster_wire::{Gateway, InProcessNetwork, Incoming, Network, Peer, Servers, frame};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 
@@ -46,9 +46,9 @@ use crate::engine::Engine;
 use crate::forecasts::Forecasts;
 use crate::keys::SharedKeys;
 use crate::record::Readers;
-pub use crate::seat::{Lead, Seat};
-use crate::shares::Allowance;
-use crate::tenure::Tenure;
+pub use crate::seat::{Candidate, Leadership};
+use crate::shares::UserQuota;
+use crate::tenure::LeaderLease;
 
 /// How long a server that is stopping waits for its store.
 const TIME_TO_CLOSE: Duration = Duration::from_secs(20);
@@ -73,20 +73,20 @@ pub struct Settings {
 
 /// A leader. Its tasks run until their runtime is dropped, which is how it steps down.
 pub struct Server {
-    seat: Arc<Seat>,
+    seat: Arc<Candidate>,
     config: watch::Sender<Arc<Config>>,
     engine: Engine,
     forecasts: Forecasts,
     readers: Readers,
     user_names: Names,
     keys: SharedKeys,
-    tenure: Tenure,
+    tenure: LeaderLease,
     started: Timestamp,
     gateway_networks: (Network, Network),
     /// How many times a client has come to attend each job.
     attendance: Mutex<HashMap<JobId, u64>>,
-    request_bytes: Allowance,
-    listings: Allowance,
+    request_bytes: UserQuota,
+    listings: UserQuota,
     stopped: Notify,
 }
 
@@ -110,8 +110,8 @@ pub enum Ending {
 
 impl Server {
     /// Starts to serve agents: those on `exchange`, and if it takes them, other hosts.
-    pub async fn start(lead: Lead, exchange: &Exchange) -> Result<Arc<Self>> {
-        let Lead { seat, config, tenure, keys, engine } = lead;
+    pub async fn start(lead: Leadership, exchange: &InProcessNetwork) -> Result<Arc<Self>> {
+        let Leadership { seat, config, tenure, keys, engine } = lead;
         let local = Network::in_memory(Peer::Server, exchange);
         let remote = || Network::tls(&keys.lock().authority.server_credentials()?);
         let (remote, port) = (seat.settings.takes_hosts.then(remote).transpose()?, config.port);
@@ -127,8 +127,8 @@ impl Server {
             tenure,
             started: engine::now(),
             attendance: Mutex::default(),
-            request_bytes: Allowance::of(clients::MAX_REQUEST_BYTES_PER_USER),
-            listings: Allowance::of(listings::MAX_LISTINGS_PER_USER),
+            request_bytes: UserQuota::of(clients::MAX_REQUEST_BYTES_PER_USER),
+            listings: UserQuota::of(listings::MAX_LISTINGS_PER_USER),
             stopped: Notify::new(),
         });
         server.keep_config_text();

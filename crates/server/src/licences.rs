@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bstr::ByteSlice;
 use muster_host::program::Program;
-use muster_model::SeatReading;
+use muster_model::LicenceReading;
 
 use crate::Server;
 
@@ -44,7 +44,7 @@ async fn run(line: &str, patience: Duration) -> Result<Vec<u8>, String> {
 
 /// A feature opens with `Users of NAME:  (Total of 10 licenses issued;  Total of 3 licenses in use)`, and then has a
 /// line for each checkout: `USER HOST DISPLAY (v44) (SERVER/PORT HANDLE), start Mon 3/2 9:10, 2 licenses`.
-fn parse(output: &str) -> Vec<SeatReading> {
+fn parse(output: &str) -> Vec<LicenceReading> {
     let leading_number = |text: &str| text.split_whitespace().next()?.parse::<u32>().ok();
     let checkout = |line: &str| {
         let (who, when) = line.split_once("), start ")?;
@@ -55,7 +55,7 @@ fn parse(output: &str) -> Vec<SeatReading> {
         let (feature, rest) = section.split_once(':')?;
         let mut totals = rest.lines().next()?.split("Total of").skip(1).map(leading_number);
         let (issued, in_use) = (totals.next()??, totals.next()??);
-        Some(SeatReading {
+        Some(LicenceReading {
             feature: feature.trim().into(),
             issued,
             in_use,
@@ -80,10 +80,10 @@ mod tests {
             Users of Broken:  (Error: 4 licenses, unsupported by licensed server)\r\n\
             Users of SIMULINK:  (Total of 1 license issued;  Total of 0 licenses in use)\r\n";
         let checkouts = vec![("desk7".into(), 1), ("node1.site".into(), 2)];
-        let matlab = SeatReading { feature: "MATLAB".into(), issued: 10, in_use: 3, checkouts };
+        let matlab = LicenceReading { feature: "MATLAB".into(), issued: 10, in_use: 3, checkouts };
         assert_eq!(
             parse(output),
-            [matlab, SeatReading { feature: "SIMULINK".into(), issued: 1, ..SeatReading::default() }]
+            [matlab, LicenceReading { feature: "SIMULINK".into(), issued: 1, ..LicenceReading::default() }]
         );
     }
 }

@@ -12,7 +12,7 @@ use crate::keys;
 
 const FILE: &str = "lineage";
 
-pub(crate) struct Lineage {
+pub(crate) struct StoreIdentity {
     state_dir: PathBuf,
     last: Option<Term>,
 }
@@ -23,7 +23,7 @@ struct Term {
     epoch: u64,
 }
 
-impl Lineage {
+impl StoreIdentity {
     pub(crate) fn of(state_dir: &Path) -> Result<Self> {
         Ok(Self { state_dir: state_dir.into(), last: files::load_secret(&state_dir.join(FILE))? })
     }

@@ -13,8 +13,8 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 
 use crate::Server;
-use crate::asker::Asker;
-use crate::clients::Client;
+use crate::asker::PeerCredentials;
+use crate::clients::ClientConnection;
 
 const PAGE_ITEMS: usize = 500;
 /// Others wait their turn.
@@ -23,7 +23,7 @@ pub(crate) const MAX_LISTINGS_PER_USER: u32 = 16;
 const HISTORY_WEIGHT: u32 = 4;
 
 /// Command lines, in which `--wrap` and `--export` put scripts and variables, are only for the owner and root.
-fn as_seen_by(reader: &Caller, job: Job) -> Job {
+fn as_seen_by(reader: &Principal, job: Job) -> Job {
     if reader.may_act_for(&job.owner) { job } else { job.redacted() }
 }
 
@@ -38,7 +38,7 @@ fn encode_page<T: Serialize>(items: &[T], is_last: bool) -> io::Result<Vec<u8>> 
     }
 }
 
-impl Client {
+impl ClientConnection {
     async fn send_list<T, U: Serialize>(
         &mut self,
         list: Vec<T>,
@@ -60,24 +60,29 @@ impl Client {
 impl Server {
     pub(crate) async fn list_jobs<U: Serialize>(
         &self,
-        client: &mut Client,
-        asker: Asker,
+        client: &mut ClientConnection,
+        asker: PeerCredentials,
         filter: Filter,
         mut show: impl FnMut(Job) -> U,
     ) -> io::Result<()> {
         self.list_in_slices(client, asker, filter, |_, _| (), |job, ()| show(job)).await
     }
 
-    pub(crate) async fn list_standings(&self, client: &mut Client, asker: Asker, filter: Filter) -> io::Result<()> {
-        let waiting = Filter { states: vec![State::Pending], ..filter };
+    pub(crate) async fn list_standings(
+        &self,
+        client: &mut ClientConnection,
+        asker: PeerCredentials,
+        filter: Filter,
+    ) -> io::Result<()> {
+        let waiting = Filter { states: vec![JobState::Pending], ..filter };
         self.list_in_slices(client, asker, waiting, Cluster::standing, |job, standing| (job, standing)).await
     }
 
     /// The engine does other work between the slices. A job that is there throughout is listed once.
     async fn list_in_slices<T: Send + 'static, U: Serialize>(
         &self,
-        client: &mut Client,
-        asker: Asker,
+        client: &mut ClientConnection,
+        asker: PeerCredentials,
         filter: Filter,
         about: fn(&Cluster, &Job) -> T,
         mut show: impl FnMut(Job, T) -> U,
@@ -104,12 +109,12 @@ impl Server {
 
     pub(crate) async fn list_audit(
         &self,
-        client: &mut Client,
-        asker: Asker,
+        client: &mut ClientConnection,
+        asker: PeerCredentials,
         from: Timestamp,
         to: Timestamp,
     ) -> io::Result<()> {
-        let allowed = |caller: Caller| caller.must_be(Role::Operator, "read the audit log");
+        let allowed = |caller: Principal| caller.must_be(Role::Operator, "read the audit log");
         if let refused @ Err(_) = asker.look_up(&self.engine).await.and_then(allowed) {
             return client.reply(&refused).await;
         }
@@ -120,7 +125,12 @@ impl Server {
     }
 
     /// Reads on a connection and a thread of its own, so that no submission waits for a long query.
-    pub(crate) async fn list_history(&self, client: &mut Client, asker: Asker, query: HistoryQuery) -> io::Result<()> {
+    pub(crate) async fn list_history(
+        &self,
+        client: &mut ClientConnection,
+        asker: PeerCredentials,
+        query: HistoryQuery,
+    ) -> io::Result<()> {
         let _turn = self.listings.take(asker.identity.uid, HISTORY_WEIGHT).await;
         let reader = self.engine.ask(move |state| {
             state.retry_commit_now();

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
 use muster_host::program::{Failure, Program};
-use muster_model::{Config, IndexSet, Job, Occasion};
+use muster_model::{Config, IndexSet, Job, MailType};
 
 const MAX_UNSENT: usize = 10_000;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -27,7 +27,7 @@ impl Mailer {
         Self { cluster: config.name.clone(), program: program(config).to_owned(), outbox: None }
     }
 
-    pub(crate) fn send(&mut self, job: &Job, occasion: Occasion, failed_tasks: Option<&IndexSet>) {
+    pub(crate) fn send(&mut self, job: &Job, occasion: MailType, failed_tasks: Option<&IndexSet>) {
         let Some(message) = muster_slurm::mail::compose(&self.cluster, job, occasion, failed_tasks) else {
             return tracing::warn!("job {} has no address to which mail can go", job.id);
         };

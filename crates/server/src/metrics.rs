@@ -29,14 +29,14 @@ type Labels = Vec<(&'static str, String)>;
 
 /// What the engine counts as it goes. Clones share the counts.
 #[derive(Clone)]
-pub(crate) struct Meters {
+pub(crate) struct Counters {
     pub rounds: Histogram,
     commits: Histogram,
     waits: Histogram,
     ends: Family<Labels, Counter>,
 }
 
-impl Default for Meters {
+impl Default for Counters {
     fn default() -> Self {
         let (quick, slow) =
             (|| Histogram::new(exponential_buckets(0.000_125, 2.0, 14)), exponential_buckets(1.0, 4.0, 10));
@@ -44,7 +44,7 @@ impl Default for Meters {
     }
 }
 
-fn state_label(state: State) -> (&'static str, String) {
+fn state_label(state: JobState) -> (&'static str, String) {
     ("state", states::names(state).0.to_lowercase())
 }
 
@@ -53,17 +53,17 @@ fn label(name: &'static str, value: &str) -> (&'static str, String) {
     (name, value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 
-impl Meters {
+impl Counters {
     pub(crate) fn note(&self, cluster: &Cluster, commit: &Commit, took: Duration) {
         if cluster.config().metrics.is_none() || commit.is_empty() {
             return;
         }
         self.commits.observe(took.as_secs_f64());
-        for Record { job, at, event } in &commit.changes.records {
+        for EventRecord { job, at, event } in &commit.changes.records {
             match (event, cluster.job(*job)) {
                 (Event::Started { .. }, Some(job)) => self.waits.observe(at.since(job.eligible()).as_secs_f64()),
                 (Event::Ended { .. }, Some(job)) => {
-                    let state = if job.has_ended() { job.state() } else { State::Requeued };
+                    let state = if job.has_ended() { job.state() } else { JobState::Requeued };
                     self.ends.get_or_create(&vec![state_label(state)]).inc_by(job.count().into());
                 }
                 _ => {}
@@ -73,9 +73,9 @@ impl Meters {
 }
 
 /// For each partition and state, how many jobs there are, and since when the first has been free to start.
-type Census = BTreeMap<String, BTreeMap<State, (u64, Timestamp)>>;
+type JobCounts = BTreeMap<String, BTreeMap<JobState, (u64, Timestamp)>>;
 
-fn count(census: &mut Census, job: &Job) {
+fn count(census: &mut JobCounts, job: &Job) {
     if let Some((count, since)) = census.get_mut(job.terms.partition.as_str()).and_then(|own| own.get_mut(&job.state()))
     {
         *count += u64::from(job.count());
@@ -91,7 +91,7 @@ fn gauges(registry: &mut Registry, name: &str, help: &str, values: impl IntoIter
     registry.register(name, help, family);
 }
 
-fn describe(registry: &mut Registry, view: &ClusterView, census: &Census, now: Timestamp) {
+fn describe(registry: &mut Registry, view: &ClusterView, census: &JobCounts, now: Timestamp) {
     let each = || {
         census
             .iter()
@@ -104,7 +104,7 @@ fn describe(registry: &mut Registry, view: &ClusterView, census: &Census, now: T
         each().map(|(partition, state, (count, _))| (vec![partition, state_label(state)], count)),
     );
     let waits = each()
-        .filter(|(_, state, _)| *state == State::Pending)
+        .filter(|(_, state, _)| *state == JobState::Pending)
         .map(|(partition, _, (_, since))| (vec![partition], now.since(since).as_secs()));
     gauges(registry, "longest_wait_seconds", "Of a waiting job that is free to start", waits);
 
@@ -159,7 +159,7 @@ impl Server {
             .ok()?;
         let live = || states::LIVE.iter().map(|&state| (state, (0, now))).collect();
         let (mut census, mut rest) =
-            (Census::from_iter(view.partitions.iter().map(|own| (own.name.clone(), live()))), Some(JobId(0)));
+            (JobCounts::from_iter(view.partitions.iter().map(|own| (own.name.clone(), live()))), Some(JobId(0)));
         while let Some(from) = rest {
             let slice = self
                 .engine

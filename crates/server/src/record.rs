@@ -8,8 +8,8 @@ use muster_store::Store;
 use tokio::sync::Semaphore;
 
 use crate::Server;
-use crate::asker::Asker;
-use crate::engine::{State, unavailable};
+use crate::asker::PeerCredentials;
+use crate::engine::{EngineState, unavailable};
 
 /// Together with the engine's and the lease's, far fewer than PostgreSQL allows by default.
 const MAX_SEARCHES: usize = 8;
@@ -58,7 +58,7 @@ impl Readers {
 
 impl Server {
     /// A job that has left memory. Its events are read only if it is the asker's to look into.
-    pub(crate) async fn forgotten_job(&self, asker: &Asker, id: JobId) -> Result<Arc<Job>, Refusal> {
+    pub(crate) async fn forgotten_job(&self, asker: &PeerCredentials, id: JobId) -> Result<Arc<Job>, Refusal> {
         let caller = asker.clone().look_up(&self.engine).await?;
         let uid = self.readers.look_up(move |store| store.owner_of(id)).await?.ok_or(Refusal::UnknownJob(id))?;
         if !caller.may_act_for(&Identity { uid, ..Identity::default() }) {
@@ -72,12 +72,12 @@ impl Server {
     pub(crate) async fn call_knowing<T, F>(&self, targets: BTreeSet<JobId>, mut task: F) -> Result<T, Refusal>
     where
         T: Send + 'static,
-        F: FnOnce(&mut State) -> Result<T, Refusal> + Send + 'static,
+        F: FnOnce(&mut EngineState) -> Result<T, Refusal> + Send + 'static,
     {
         let (mut unread, mut past) = (targets, Vec::new());
         // More of them can leave memory while the store is being read.
         loop {
-            let attempt = move |state: &mut State| {
+            let attempt = move |state: &mut EngineState| {
                 let missing = Vec::from_iter(unread.iter().copied().filter(|&id| !state.cluster.knows(id)));
                 if missing.is_empty() {
                     state.cluster.recall_past(past);

@@ -10,15 +10,15 @@ use muster_model::{Config, Identity, StoreLocation};
 use muster_store::{Error, Lease, Store};
 use muster_wire::{Gateway, Network, Servers, files};
 
-use crate::engine::{Engine, State, now};
+use crate::engine::{Engine, EngineState, now};
 use crate::keys::{self, Keys, SharedKeys};
-use crate::lineage::Lineage;
-use crate::tenure::{TAKEOVER, Tenure};
+use crate::lineage::StoreIdentity;
+use crate::tenure::{LeaderLease, TAKEOVER};
 use crate::{Settings, database};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 
-pub struct Seat {
+pub struct Candidate {
     pub(crate) settings: Settings,
     /// As it was at the start.
     config: Config,
@@ -27,17 +27,17 @@ pub struct Seat {
 }
 
 /// The right to serve, with the state recovered.
-pub struct Lead {
-    pub(crate) seat: Arc<Seat>,
+pub struct Leadership {
+    pub(crate) seat: Arc<Candidate>,
     pub(crate) config: Config,
-    pub(crate) tenure: Tenure,
+    pub(crate) tenure: LeaderLease,
     pub(crate) keys: SharedKeys,
     pub(crate) engine: Engine,
 }
 
 /// What a standby keeps between two looks at the lease.
 #[derive(Default)]
-struct Watch {
+struct StandbyState {
     seen: Option<(Lease, Instant)>,
     /// Through which this host's commands reach the leader.
     servers: Option<Arc<Servers>>,
@@ -45,7 +45,7 @@ struct Watch {
     fault: Option<String>,
 }
 
-impl Seat {
+impl Candidate {
     pub fn claim(settings: Settings) -> Result<Arc<Self>> {
         let config = (settings.read_config)()?;
         ensure!(
@@ -58,10 +58,10 @@ impl Seat {
     }
 
     /// Returns when this server leads. Until then it passes the commands that come to `socket` on to the one that does.
-    pub async fn await_lead(self: &Arc<Self>, socket: &Path) -> Result<Lead> {
+    pub async fn await_lead(self: &Arc<Self>, socket: &Path) -> Result<Leadership> {
         let (seat, socket) = (self.clone(), socket.to_owned());
         let persist = move || {
-            let mut watch = Watch::default();
+            let mut watch = StandbyState::default();
             loop {
                 match seat.stand_by(&socket, &mut watch) {
                     Err(error) if error.downcast_ref().is_some_and(Error::ends_lead) => watch.note_fault(&error),
@@ -74,8 +74,8 @@ impl Seat {
         led.with_context(|| format!("cannot open the state in {}", muster_store::describe(&self.location)))
     }
 
-    fn stand_by(self: &Arc<Self>, socket: &Path, watch: &mut Watch) -> Result<Lead> {
-        let lineage = Lineage::of(&self.settings.state_dir)?;
+    fn stand_by(self: &Arc<Self>, socket: &Path, watch: &mut StandbyState) -> Result<Leadership> {
+        let lineage = StoreIdentity::of(&self.settings.state_dir)?;
         lineage.check_file(&self.location)?;
         let mut store = Store::open(&self.location)?;
         lineage.check(&store)?;
@@ -90,23 +90,23 @@ impl Seat {
             if (is_free || watch.silence(lease) >= TAKEOVER)
                 && let Some(epoch) = store.take_lead(lease, now())?
             {
-                return self.lead(store, Tenure::begin(&self.location, epoch, asked)?);
+                return self.lead(store, LeaderLease::begin(&self.location, epoch, asked)?);
             }
             self.pass_commands_on(&store, socket, watch)?;
             std::thread::sleep(BETWEEN_LOOKS);
         }
     }
 
-    fn lead(self: &Arc<Self>, store: Store, tenure: Tenure) -> Result<Lead> {
+    fn lead(self: &Arc<Self>, store: Store, tenure: LeaderLease) -> Result<Leadership> {
         let Settings { state_dir, owner, host, .. } = &self.settings;
         store.upgrade()?;
         let keys = Keys::load_or_make(&store, state_dir)?;
-        Lineage::record(state_dir, &keys.authority, tenure.epoch)?;
+        StoreIdentity::record(state_dir, &keys.authority, tenure.epoch)?;
         let config = self.latest_config();
         let identity = Identity { uid: *owner, user: "muster".into(), host: host.clone(), ..Identity::default() };
         let keys = SharedKeys::new(keys);
-        let engine = Engine::start(State::new(config.clone(), identity, store, keys.clone(), tenure.clone())?)?;
-        Ok(Lead { seat: self.clone(), config, tenure, keys, engine })
+        let engine = Engine::start(EngineState::new(config.clone(), identity, store, keys.clone(), tenure.clone())?)?;
+        Ok(Leadership { seat: self.clone(), config, tenure, keys, engine })
     }
 
     /// A standby may have waited for months.
@@ -121,7 +121,7 @@ impl Seat {
         muster_wire::with_port(&self.settings.address, self.config.port)
     }
 
-    fn pass_commands_on(&self, store: &Store, socket: &Path, watch: &mut Watch) -> Result<()> {
+    fn pass_commands_on(&self, store: &Store, socket: &Path, watch: &mut StandbyState) -> Result<()> {
         let others = Vec::from_iter(store.servers()?.into_iter().filter(|other| *other != self.address()));
         if others.is_empty() {
             return Ok(());
@@ -138,7 +138,7 @@ impl Seat {
     }
 }
 
-impl Watch {
+impl StandbyState {
     /// For how long the lease is known to have been as it is.
     fn silence(&mut self, lease: Lease) -> Duration {
         if let Some((old, _)) = self.seen.take_if(|(old, _)| *old != lease)

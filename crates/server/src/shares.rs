@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Something of which each user may hold so much at once.
-pub(crate) struct Allowance {
+pub(crate) struct UserQuota {
     most: u32,
     held: Mutex<HashMap<u32, Arc<Semaphore>>>,
 }
 
-impl Allowance {
+impl UserQuota {
     pub(crate) fn of(most: u32) -> Self {
         Self { most, held: Mutex::default() }
     }
@@ -24,12 +24,12 @@ impl Allowance {
 }
 
 /// A queue in which the users take turns. The daemons, whose uid is None, count as one user.
-pub(crate) struct Turns<T> {
+pub(crate) struct FairQueue<T> {
     lines: HashMap<Option<u32>, VecDeque<T>>,
     order: VecDeque<Option<u32>>,
 }
 
-impl<T> Turns<T> {
+impl<T> FairQueue<T> {
     pub(crate) fn new() -> Self {
         Self { lines: HashMap::new(), order: VecDeque::new() }
     }
@@ -58,7 +58,7 @@ mod tests {
 
     #[test]
     fn a_late_user_waits_for_one_item_of_a_flood() {
-        let mut turns = Turns::new();
+        let mut turns = FairQueue::new();
         [(1, 'a'), (1, 'b'), (1, 'c'), (2, 'x'), (2, 'y')]
             .into_iter()
             .for_each(|(uid, item)| turns.push((Some(uid), item)));

@@ -4,19 +4,19 @@ use std::io;
 use std::sync::Arc;
 
 use muster_model::*;
-use muster_wire::client::Admission;
+use muster_wire::client::StepCredential;
 
 use crate::Server;
-use crate::asker::Asker;
-use crate::clients::Client;
-use crate::engine::{Progress, State};
+use crate::asker::PeerCredentials;
+use crate::clients::ClientConnection;
+use crate::engine::{EngineState, Progress};
 
 impl Server {
     pub(crate) async fn start_step(
         &self,
-        client: &mut Client,
-        asker: Asker,
-        key: RetryKey,
+        client: &mut ClientConnection,
+        asker: PeerCredentials,
+        key: IdempotencyKey,
         steps: Vec<(JobId, StepRequest, Tasks)>,
     ) -> io::Result<()> {
         let (requests, tasks): (Vec<_>, Vec<_>) = steps
@@ -24,7 +24,7 @@ impl Server {
             .map(|(job, request, tasks)| ((job, request), Tasks { client_address: asker.address.clone(), ..tasks }))
             .unzip();
         let starter = asker.clone();
-        let try_once = Arc::new(move |state: &mut State| {
+        let try_once = Arc::new(move |state: &mut EngineState| {
             let &(first, _) = requests.first().ok_or(Refusal::Invalid("a step needs a job".into()))?;
             let Some(started) = state.cluster.start_steps(&starter.caller(state), key, &requests)? else {
                 let component = state.cluster.job(first).and_then(|job| job.component);
@@ -54,9 +54,14 @@ impl Server {
         client.reply(&started).await
     }
 
-    pub(crate) async fn admit(&self, asker: Asker, id: JobId, step: StepId) -> Result<Admission, Refusal> {
+    pub(crate) async fn admit(
+        &self,
+        asker: PeerCredentials,
+        id: JobId,
+        step: StepId,
+    ) -> Result<StepCredential, Refusal> {
         let visitor = asker.clone();
-        let admit = move |state: &mut State| {
+        let admit = move |state: &mut EngineState| {
             let job = state.cluster.job_to_enter(&visitor.caller(state), id)?;
             let running = job.step(step).ok_or(Refusal::UnknownStep(id, step))?;
             Ok(visitor.admission(state, job.step_key(step), running.clone()))

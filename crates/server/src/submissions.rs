@@ -7,8 +7,8 @@ use muster_model::*;
 use muster_store::Blob;
 use muster_wire::client::Submitted;
 
-use crate::asker::Asker;
-use crate::engine::{State, unavailable};
+use crate::asker::PeerCredentials;
+use crate::engine::{EngineState, unavailable};
 use crate::record::targets;
 use crate::{Server, mail};
 
@@ -22,7 +22,7 @@ pub(crate) fn awaited_by(submission: &Submission) -> BTreeSet<JobId> {
 impl Server {
     pub(crate) async fn submit(
         &self,
-        asker: Asker,
+        asker: PeerCredentials,
         submission: Submission,
         script: Script,
         first_sent: Option<Duration>,
@@ -33,7 +33,7 @@ impl Server {
         let mailer = mail::program(&self.config.borrow()).to_owned();
         let lacks_mailer = mails.any(|mail| !mail.when.is_empty()) && !mailer.exists();
         let missing_mailer = lacks_mailer.then(|| mailer.display().to_string());
-        let submit = move |state: &mut State| {
+        let submit = move |state: &mut EngineState| {
             // The first try may have made a job that has ended, and left the memory, since.
             if let Some(ago) = first_sent {
                 let since =
@@ -52,12 +52,12 @@ impl Server {
     }
 
     /// Queues a job that has no script.
-    pub(crate) async fn allocate(&self, asker: Asker, submission: Submission) -> Result<JobId, Refusal> {
+    pub(crate) async fn allocate(&self, asker: PeerCredentials, submission: Submission) -> Result<JobId, Refusal> {
         let awaited = awaited_by(&submission);
         self.call_knowing(awaited, move |state| state.submit(&asker.caller(state), submission, None)).await
     }
 
-    pub(crate) async fn script(&self, asker: Asker, id: JobId) -> Result<Script, Refusal> {
+    pub(crate) async fn script(&self, asker: PeerCredentials, id: JobId) -> Result<Script, Refusal> {
         let reader = asker.clone();
         let job = match self.engine.ask(move |state| state.cluster.job_to_enter(&reader.caller(state), id)).await {
             Err(Refusal::UnknownJob(_)) => self.forgotten_job(&asker, id).await?,

@@ -13,7 +13,7 @@ pub(crate) const VALIDITY: Duration = Duration::from_secs(4);
 pub(crate) const TAKEOVER: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub(crate) struct Tenure {
+pub(crate) struct LeaderLease {
     pub epoch: u64,
     /// None where no other server can have the store.
     renewed: Option<watch::Receiver<Renewal>>,
@@ -24,7 +24,7 @@ struct Renewal {
     servers: Vec<String>,
 }
 
-impl Tenure {
+impl LeaderLease {
     /// Renews the lease, on a thread and a connection of its own, for as long as any clone lasts.
     pub(crate) fn begin(location: &StoreLocation, epoch: u64, asked: Instant) -> muster_store::Result<Self> {
         if !location.is_shared() {

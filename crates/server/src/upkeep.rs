@@ -7,9 +7,9 @@ use muster_model::*;
 use muster_store::Store;
 
 use crate::Server;
-use crate::asker::Asker;
+use crate::asker::PeerCredentials;
 use crate::database::CONFIG_TEXT;
-use crate::engine::{State, unavailable};
+use crate::engine::{EngineState, unavailable};
 use crate::mail::Mailer;
 
 const PURGE_PAUSE: Duration = Duration::from_secs(3600);
@@ -18,7 +18,7 @@ const PURGED_AT_ONCE: usize = 500;
 const FREED_AT_ONCE: usize = 100;
 
 impl Server {
-    pub(crate) async fn reconfigure(&self, asker: Asker) -> Result<(), Refusal> {
+    pub(crate) async fn reconfigure(&self, asker: PeerCredentials) -> Result<(), Refusal> {
         // The file's mistakes quote it, so they are only for those who may read it.
         let caller = asker.look_up(&self.engine).await?;
         caller.must_be(Role::Administrator, "reconfigure the cluster")?;
@@ -27,7 +27,7 @@ impl Server {
         };
         let config = (self.settings().read_config)().map_err(refusal)?;
         let configs = self.config.clone();
-        let apply = move |state: &mut State| {
+        let apply = move |state: &mut EngineState| {
             let before: Vec<_> = state.sessions.keys().filter(|name| state.cluster.is_node(name)).cloned().collect();
             state.cluster.reconfigure(&caller, config)?;
             // A submit host that is now a node becomes one by joining again.
@@ -50,9 +50,9 @@ impl Server {
     }
 
     /// The command makes the copy, so that the server never writes where a client says.
-    pub(crate) async fn locate_for_backup(&self, asker: Asker) -> Result<StoreLocation, Refusal> {
+    pub(crate) async fn locate_for_backup(&self, asker: PeerCredentials) -> Result<StoreLocation, Refusal> {
         self.must_hold_keys(&asker, "make a backup")?;
-        let note = move |state: &mut State| {
+        let note = move |state: &mut EngineState| {
             state.cluster.audit(&asker.caller(state), Audited::BackedUp);
             Ok(())
         };
@@ -62,7 +62,7 @@ impl Server {
     }
 
     async fn purge(&self, days: u32) -> Result<(), Refusal> {
-        let purge = move |state: &mut State| {
+        let purge = move |state: &mut EngineState| {
             let before = state.cluster.now().plus_seconds(-i64::from(days) * 86_400);
             state.store.purge(before, PURGED_AT_ONCE).map_err(unavailable)
         };

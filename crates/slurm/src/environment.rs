@@ -38,7 +38,7 @@ pub struct Place<'a> {
     pub job: &'a Job,
     pub components: &'a [Job],
     pub step: &'a Step,
-    pub part: &'a Part,
+    pub part: &'a StepNode,
     /// Its place among the node's tasks.
     pub local: usize,
 }
@@ -119,9 +119,9 @@ fn of_component(job: &Job) -> Variables {
     variables.set_some("JOB_LICENSES", crate::values::show_licences(&request.shape.licences));
     if let Some(wanted) = &request.shape.gpus {
         let name = match wanted.per {
-            Per::Job => "GPUS",
-            Per::Node => "GPUS_PER_NODE",
-            Per::Task => "GPUS_PER_TASK",
+            GpusPer::Job => "GPUS",
+            GpusPer::Node => "GPUS_PER_NODE",
+            GpusPer::Task => "GPUS_PER_TASK",
         };
         variables.set(name, &wanted.gpus);
         variables.set_some("CPUS_PER_GPU", wanted.cpus_per_gpu);

@@ -30,33 +30,34 @@ impl GpuOptions {
         let (per_job, per_task) = (count(&self.per_job), count(&self.per_task).filter(|&each| each > 0));
         let (count, per) = match (per_job, self.on_each_node(shape)?, per_task, self.tasks_per_gpu) {
             (.., Some(_), Some(_)) => return Err("--ntasks-per-gpu cannot go with --gpus-per-task".into()),
-            (None, None, None, None) => return Ok(count(&self.per_task).map(|_| self.of(None, 0, Per::Node))),
-            (None, None, Some(each), _) => (each, Per::Task),
-            (None, None, None, Some(sharers)) => {
-                (shape.tasks.ok_or("--ntasks-per-gpu needs --ntasks, --gpus or --gres")?.div_ceil(sharers), Per::Job)
-            }
+            (None, None, None, None) => return Ok(count(&self.per_task).map(|_| self.of(None, 0, GpusPer::Node))),
+            (None, None, Some(each), _) => (each, GpusPer::Task),
+            (None, None, None, Some(sharers)) => (
+                shape.tasks.ok_or("--ntasks-per-gpu needs --ntasks, --gpus or --gres")?.div_ceil(sharers),
+                GpusPer::Job,
+            ),
             (_, Some(on_node), ..) => {
                 per_job.map_or(Ok(()), |all| settle_nodes(shape, all, on_node))?;
                 let room = self.room(on_node, shape.tasks_per_node)?;
                 if room.is_some() && shape.tasks.is_none_or(|tasks| Some(tasks) > room) {
                     shape.tasks_per_node = shape.tasks_per_node.or(room);
                 }
-                (on_node, Per::Node)
+                (on_node, GpusPer::Node)
             }
             (Some(all), None, ..) => {
                 let asked = shape.tasks.or(shape.tasks_per_node.and(shape.nodes).map(|_| shape.least_tasks()));
                 let room = self.room(all, asked)?;
                 shape.tasks = shape.tasks.or(room.filter(|_| asked.is_none()));
                 match per_task.filter(|each| each.saturating_mul(shape.least_tasks()) == all) {
-                    Some(each) => (each, Per::Task),
-                    None => (all, Per::Job),
+                    Some(each) => (each, GpusPer::Task),
+                    None => (all, GpusPer::Job),
                 }
             }
         };
         Ok(Some(self.of(kind, count, per)))
     }
 
-    fn of(&self, kind: Option<String>, count: u32, per: Per) -> GpuRequest {
+    fn of(&self, kind: Option<String>, count: u32, per: GpusPer) -> GpuRequest {
         GpuRequest { gpus: Gpus { kind, count }, per, cpus_per_gpu: self.cpus_per_gpu }
     }
 

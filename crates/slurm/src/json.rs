@@ -123,7 +123,7 @@ pub fn job(row: &Row) -> Value {
             "required_nodes": hosts(&request.shape.required_nodes),
             "excluded_nodes": hosts(&request.shape.excluded_nodes),
             "tres_req_str": list(row.resources_asked()), "tres_alloc_str": list(row.resources_given()),
-            "tres_per_node": row.generic_per(Per::Node).show(&BLANKS), "command": text(&request.command),
+            "tres_per_node": row.generic_per(GpusPer::Node).show(&BLANKS), "command": text(&request.command),
             "current_working_directory": request.work_dir.to_string(),
             "standard_input": input, "standard_output": output, "standard_error": error,
         }),
@@ -131,8 +131,8 @@ pub fn job(row: &Row) -> Value {
 }
 
 /// Muster's own member, which Slurm does not have.
-fn usage_on_node(part: &Part) -> Option<Value> {
-    let report @ Report { usage, .. } = part.report.as_deref()?;
+fn usage_on_node(part: &StepNode) -> Option<Value> {
+    let report @ StepReport { usage, .. } = part.report.as_deref()?;
     let sample = |at: &Sample| {
         json!({
             "ms": at.ms, "cpu_ms": at.cpu_ms, "rss_kb": at.rss_kb,
@@ -208,7 +208,7 @@ pub fn accounted_job(row: &Row, steps: &[Step]) -> Value {
     merged([facts, groups])
 }
 
-pub fn node(node: &NodeView, partitions: &[Partition]) -> Value {
+pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Value {
     let (name, hardware) = (&node.record.name, node.hardware);
     let partitions: Vec<_> =
         partitions.iter().filter(|partition| partition.nodes.contains(name)).map(|partition| &partition.name).collect();
@@ -224,7 +224,7 @@ pub fn node(node: &NodeView, partitions: &[Partition]) -> Value {
     })
 }
 
-pub fn partition(partition: &Partition) -> Value {
+pub fn partition(partition: &PartitionView) -> Value {
     json!({
         "name": partition.name,
         "nodes": {"configured": hostlist::compress(partition.nodes.iter().map(String::as_str)),

@@ -16,24 +16,24 @@ pub fn is_address(text: &str) -> bool {
 }
 
 /// A whole message for `sendmail -t`. None if there is no address that is safe to send to.
-pub fn compose(cluster: &str, job: &Job, occasion: Occasion, failed_tasks: Option<&IndexSet>) -> Option<String> {
+pub fn compose(cluster: &str, job: &Job, occasion: MailType, failed_tasks: Option<&IndexSet>) -> Option<String> {
     let to = job.request.mail.as_ref()?.to.as_ref().unwrap_or(&job.owner.user);
     let name: String = printable(&job.request.name).chars().take(200).collect();
     let state = states::names(job.state()).0;
-    let ran = format!("Run time {}", Clock(job.elapsed_seconds(crate::values::dates::now())));
+    let ran = format!("Run time {}", ClockTime(job.elapsed_seconds(crate::values::dates::now())));
     let news = match (occasion, failed_tasks.map(IndexSet::is_empty)) {
-        (Occasion::Begin, _) => {
-            format!("Began, Queued time {}", Clock(job.started()?.since(job.submitted).as_secs() as i64))
+        (MailType::Begin, _) => {
+            format!("Began, Queued time {}", ClockTime(job.started()?.since(job.submitted).as_secs() as i64))
         }
-        (Occasion::End | Occasion::Fail, Some(true)) => "Ended, COMPLETED".into(),
-        (Occasion::End, Some(false)) => "Ended, Mixed".into(),
-        (Occasion::Fail, Some(false)) => "Failed, Mixed".into(),
-        (Occasion::End, None) => format!("Ended, {ran}, {state}, ExitCode {}", job.exit.status()),
-        (Occasion::Fail, None) => format!("Failed, {ran}, {state}, ExitCode {}", job.exit.status()),
-        (Occasion::Requeue, _) => "Requeued".into(),
-        (Occasion::HopelessDependency, _) => "Invalid dependency".into(),
-        (Occasion::TimeUsed(100), _) => format!("Reached time limit, {ran}"),
-        (Occasion::TimeUsed(percent), _) => format!("Reached {percent}% of time limit, {ran}"),
+        (MailType::End | MailType::Fail, Some(true)) => "Ended, COMPLETED".into(),
+        (MailType::End, Some(false)) => "Ended, Mixed".into(),
+        (MailType::Fail, Some(false)) => "Failed, Mixed".into(),
+        (MailType::End, None) => format!("Ended, {ran}, {state}, ExitCode {}", job.exit.status()),
+        (MailType::Fail, None) => format!("Failed, {ran}, {state}, ExitCode {}", job.exit.status()),
+        (MailType::Requeue, _) => "Requeued".into(),
+        (MailType::HopelessDependency, _) => "Invalid dependency".into(),
+        (MailType::TimeUsed(100), _) => format!("Reached time limit, {ran}"),
+        (MailType::TimeUsed(percent), _) => format!("Reached {percent}% of time limit, {ran}"),
     };
     let id = match (failed_tasks, &job.array) {
         (Some(_), _) => format!("Array Summary Job_id={0}_* ({0})", job.family()),

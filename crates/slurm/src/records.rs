@@ -69,7 +69,7 @@ pub fn job(row: &Row, details: bool) -> Record {
         Some(format!("AllocTRES={}", row.resources_given().show(&STYLE))),
         each("Socks/Node={%H} NtasksPerN:B:S:C={NTPerNode}:0:*:* CoreSpec=*"),
     ];
-    let gpus = |share: &Share| match share.gpus_by_kind.as_slice() {
+    let gpus = |share: &NodeAllocation| match share.gpus_by_kind.as_slice() {
         _ if share.gpus.is_empty() => String::new(),
         [(kind, _)] => format!("gpu:{kind}:{}(IDX:{})", share.gpus.len(), share.gpus),
         _ => format!("gpu:{}(IDX:{})", share.gpus.len(), share.gpus),
@@ -105,9 +105,9 @@ pub fn job(row: &Row, details: bool) -> Record {
         when(is_batch, "StdErr={StdErr}"),
         when(is_batch, "StdIn={StdIn}"),
         when(is_batch, "StdOut={StdOut}"),
-        generic(Per::Job),
-        generic(Per::Node),
-        generic(Per::Task),
+        generic(GpusPer::Job),
+        generic(GpusPer::Node),
+        generic(GpusPer::Task),
         mail,
     ];
     Record(head.into_iter().flatten().chain(shares).chain(tail.into_iter().flatten()).collect())
@@ -165,7 +165,7 @@ fn containment(node: &NodeView) -> String {
     limits.map(sentence).collect::<Vec<_>>().join(" ")
 }
 
-pub fn node(node: &NodeView, partitions: &[Partition]) -> Record {
+pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
     let (name, hardware, cpus) = (&node.record.name, node.hardware, node.hardware.cpus());
     let features = Value::or_null(Some(node.features.join(","))).show(&STYLE);
     let partitions: Vec<_> = partitions
@@ -206,7 +206,7 @@ pub fn node(node: &NodeView, partitions: &[Partition]) -> Record {
     lines.extend(remark(node).map(|remark| {
         format!("Reason={} [{}@{}]", remark.reason, remark.by.as_deref().unwrap_or("muster"), dates::iso(remark.at))
     }));
-    if let Some(Contact { topology, .. }) = &node.record.contact {
+    if let Some(NodeRegistration { topology, .. }) = &node.record.contact {
         let port = |port: &FabricPort| {
             let (kind, state) = (
                 if port.is_ethernet { "RoCE" } else { "InfiniBand" },
@@ -221,7 +221,7 @@ pub fn node(node: &NodeView, partitions: &[Partition]) -> Record {
     Record(lines)
 }
 
-pub fn partition(partition: &Partition, nodes: &[NodeView]) -> Record {
+pub fn partition(partition: &PartitionView, nodes: &[NodeView]) -> Record {
     let members = || nodes.iter().filter(|node| partition.nodes.contains(&node.record.name));
     let (cpus, memory_mb): (u32, u64) =
         (members().map(|node| node.hardware.cpus()).sum(), members().map(|node| node.hardware.memory_mb).sum());

@@ -78,7 +78,7 @@ pub struct Report {
     /// A user's accounts share one line.
     is_grouped: bool,
     top: u32,
-    resources: Vec<Measure>,
+    resources: Vec<Tres>,
     unit: Unit,
 }
 
@@ -234,12 +234,12 @@ impl Report {
         format!("{rule}\n{name} {from} - {to}{length}\n{what} {}\n{rule}\n", self.unit.name())
     }
 
-    pub fn rows(&self, jobs: &[Job], directory: &Directory, cluster: &ClusterView) -> Vec<Row> {
-        let resources = if self.resources.is_empty() { &[Measure::Cpus][..] } else { &self.resources };
+    pub fn rows(&self, jobs: &[Job], directory: &AccountTree, cluster: &ClusterView) -> Vec<Row> {
+        let resources = if self.resources.is_empty() { &[Tres::Cpus][..] } else { &self.resources };
         resources.iter().flat_map(|resource| self.rows_of(resource, jobs, directory, cluster)).collect()
     }
 
-    fn rows_of(&self, resource: &Measure, jobs: &[Job], directory: &Directory, cluster: &ClusterView) -> Vec<Row> {
+    fn rows_of(&self, resource: &Tres, jobs: &[Job], directory: &AccountTree, cluster: &ClusterView) -> Vec<Row> {
         let blank = Row {
             cluster: cluster.name.clone(),
             account: String::new(),
@@ -286,7 +286,7 @@ impl Report {
     }
 
     /// The accounts and users of the lines that a job adds to.
-    fn charged_to<'a>(&self, job: &'a Job, directory: &'a Directory) -> Vec<(&'a str, &'a str)> {
+    fn charged_to<'a>(&self, job: &'a Job, directory: &'a AccountTree) -> Vec<(&'a str, &'a str)> {
         let (account, user) = (job.request.account.as_deref().unwrap_or(ROOT), job.owner.user.as_str());
         // An account that is only a label, or has been deleted, stands just below the root.
         let mut above: Vec<_> = directory.ancestry(account).map(|(name, _)| name.as_str()).collect();
@@ -311,16 +311,16 @@ impl Report {
 }
 
 /// As the cluster is now.
-fn capacity(resource: &Measure, cluster: &ClusterView) -> u64 {
+fn capacity(resource: &Tres, cluster: &ClusterView) -> u64 {
     let of_node = |node: &NodeView| match resource {
-        Measure::Cpus => node.hardware.cpus().into(),
-        Measure::MemoryMb => node.hardware.memory_mb,
-        Measure::Nodes => 1,
-        Measure::Gpus(kind) => gpus_of_kind(&node.gpus, kind.as_ref()).count() as u64,
-        Measure::Counted(name) => node.resources.iter().filter(|own| own.0 == *name).map(|own| own.1).sum(),
+        Tres::Cpus => node.hardware.cpus().into(),
+        Tres::MemoryMb => node.hardware.memory_mb,
+        Tres::Nodes => 1,
+        Tres::Gpus(kind) => gpus_of_kind(&node.gpus, kind.as_ref()).count() as u64,
+        Tres::Counted(name) => node.resources.iter().filter(|own| own.0 == *name).map(|own| own.1).sum(),
         _ => 0,
     };
     let seats =
-        cluster.licences.iter().filter(|licence| matches!(resource, Measure::Licence(name) if *name == licence.name));
+        cluster.licences.iter().filter(|licence| matches!(resource, Tres::Licence(name) if *name == licence.name));
     cluster.nodes.iter().map(of_node).chain(seats.map(|licence| licence.total.into())).sum()
 }

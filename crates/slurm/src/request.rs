@@ -131,7 +131,7 @@ impl JobOptions {
             tasks: Some(job.asked_tasks().unwrap_or(nodes)),
             tasks_per_node: job.request.shape.tasks_per_node,
             cpus_per_task: job.request.shape.cpus_per_task,
-            gpus: job.request.shape.gpus.as_deref().filter(|gpus| gpus.per == Per::Task).cloned(),
+            gpus: job.request.shape.gpus.as_deref().filter(|gpus| gpus.per == GpusPer::Task).cloned(),
             ..self.plain_step_request(self.name.as_deref().unwrap_or(name))?
         })
     }
@@ -174,10 +174,11 @@ impl JobOptions {
         typed.required_nodes = without_repeats(&typed.required_nodes);
         let gpus = match self.typed_gpus() {
             Some(gpus) => gpus.request(&mut typed)?,
-            None => job.request.shape.gpus.as_deref().filter(|gpus| gpus.per == Per::Task).cloned(),
+            None => job.request.shape.gpus.as_deref().filter(|gpus| gpus.per == GpusPer::Task).cloned(),
         };
         for (name, asked) in &typed.resources {
-            let has_enough = |share: &Share| share.resources.iter().any(|(own, held)| own == name && held >= asked);
+            let has_enough =
+                |share: &NodeAllocation| share.resources.iter().any(|(own, held)| own == name && held >= asked);
             if !job.shares().iter().any(has_enough) {
                 return Err(format!(
                     "Invalid generic resource (gres) specification\nThe step needs {asked} of {name}, which is more than its job has."

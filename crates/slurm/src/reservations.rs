@@ -149,7 +149,11 @@ pub(crate) fn settings(own: &Reservation) -> Vec<(&'static str, String)> {
         ("EndTime", if is_endless { "Unknown".into() } else { dates::show(own.end) }),
         (
             "Duration",
-            if is_endless { "UNLIMITED".into() } else { Clock(own.end.seconds() - own.start.seconds()).to_string() },
+            if is_endless {
+                "UNLIMITED".into()
+            } else {
+                ClockTime(own.end.seconds() - own.start.seconds()).to_string()
+            },
         ),
         ("Nodes", hostlist::compress(own.nodes.iter().map(String::as_str))),
         ("PartitionName", own.partition.clone().unwrap_or_default()),

@@ -105,14 +105,14 @@ pub(crate) fn set_fact(fact: &Fact) -> Result<Statement<'static>> {
     Ok(sql!("INSERT INTO facts VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET body = ?2", fact.key(), encode(fact)?))
 }
 
-fn append(Record { job, at, event }: &Record) -> Result<Statement<'static>> {
+fn append(EventRecord { job, at, event }: &EventRecord) -> Result<Statement<'static>> {
     const APPEND: &str =
         "INSERT INTO events VALUES (?1, (SELECT coalesce(max(number) + 1, 0) FROM events WHERE job = ?1), ?2, ?3)";
     Ok(sql!(APPEND, job.0, at.0, encode(event)?))
 }
 
 /// Keeps the `jobs` table true to the events.
-fn index(Record { job: JobId(id), event, .. }: &Record) -> Option<Statement<'static>> {
+fn index(EventRecord { job: JobId(id), event, .. }: &EventRecord) -> Option<Statement<'static>> {
     Some(match event {
         Event::Created(job) => {
             let family = Some(job.family().0).filter(|family| family != id);

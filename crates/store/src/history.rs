@@ -61,11 +61,11 @@ impl Store {
 }
 
 /// From when to when the job was in a state. A final state has only the moment at which it was reached.
-fn time_in_state(job: &Job, state: State) -> Option<(Timestamp, Option<Timestamp>)> {
+fn time_in_state(job: &Job, state: JobState) -> Option<(Timestamp, Option<Timestamp>)> {
     match (state, job.started()) {
-        (State::Pending, Some(started)) if started == job.submitted => None,
-        (State::Pending, started) => Some((job.submitted, started.or(job.ended))),
-        (State::Running, started) => Some((started?, job.ended)),
+        (JobState::Pending, Some(started)) if started == job.submitted => None,
+        (JobState::Pending, started) => Some((job.submitted, started.or(job.ended))),
+        (JobState::Running, started) => Some((started?, job.ended)),
         _ if state == job.state() => Some((job.ended.unwrap_or(job.submitted), job.ended)),
         _ => None,
     }

@@ -38,7 +38,7 @@ impl Store {
             "SELECT count(*) FROM jobs WHERE (id = ?1 OR family = ?1) AND failed = 0 AND ended IS NOT NULL";
         let Some(ended) = job.ended else { return Ok(None) };
         let started = job.started().unwrap_or(ended);
-        let alone = PastJob { id: job.id, started, failed: job.state() != State::Completed, array: None };
+        let alone = PastJob { id: job.id, started, failed: job.state() != JobState::Completed, array: None };
         let Some(request) = job.request.array.as_ref().filter(|_| job.id == job.family()) else {
             return Ok(Some(alone));
         };

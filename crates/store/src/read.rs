@@ -32,7 +32,7 @@ impl Store {
         }
         jobs.splice(..0, self.latest_attempts(failed)?);
         let dependencies = jobs.iter().filter(|job| job.is_pending()).filter_map(|job| job.dependency.as_ref());
-        let mut awaited = BTreeSet::from_iter(dependencies.flat_map(Dependency::targets).map(Target::id));
+        let mut awaited = BTreeSet::from_iter(dependencies.flat_map(Dependency::targets).map(DependencyTarget::id));
         for job in &jobs {
             awaited.remove(&job.id);
             awaited.remove(&job.array.as_ref().map_or(job.id, |place| place.id));
@@ -69,7 +69,7 @@ impl Store {
     }
 
     /// The job that a submission made, if it has ended since then.
-    pub fn ended_submission(&self, uid: u32, key: RetryKey, since: Timestamp) -> Result<Option<JobId>> {
+    pub fn ended_submission(&self, uid: u32, key: IdempotencyKey, since: Timestamp) -> Result<Option<JobId>> {
         const FIND: &str =
             "SELECT coalesce(family, id) FROM jobs WHERE uid = ?1 AND ended >= ?2 AND retry_key = ?3 LIMIT 1";
         Ok(self.job_ids(sql!(FIND, uid, since.0, key.0))?.pop())
@@ -169,7 +169,7 @@ impl Events {
 }
 
 fn latest(batches: impl IntoIterator<Item = Result<Events>>) -> Result<Vec<Arc<Job>>> {
-    let (mut jobs, mut commons) = (Vec::new(), Commons::default());
+    let (mut jobs, mut commons) = (Vec::new(), Interner::default());
     for batch in batches {
         for attempts in batch?.replayed() {
             if let Some(Attempt { mut job, .. }) = attempts?.pop() {

@@ -1,6 +1,6 @@
 //! The answers to requests that must not be carried out twice. Each is committed with what its request did.
 
-use muster_model::{RetryKey, Timestamp};
+use muster_model::{IdempotencyKey, Timestamp};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -13,7 +13,7 @@ const KEPT_SECONDS: i64 = 7 * 86_400;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReceiptKey {
     pub uid: u32,
-    pub key: RetryKey,
+    pub key: IdempotencyKey,
     /// A request that takes several rounds has a receipt for each.
     pub round: u32,
 }

@@ -73,20 +73,20 @@ fn whole_record(store: &Store) -> Vec<Attempt> {
 fn played(store: &Store) -> Cluster {
     let config = Config::parse("node = [{ names = \"n\", cpus = 1, memory_mb = 1 }]").unwrap();
     let mut cluster = Cluster::new(config, Snapshot::default(), Timestamp(0));
-    cluster.node_joined("n", Contact::default(), Inventory::default());
+    cluster.node_joined("n", NodeRegistration::default(), Inventory::default());
     let submission = Submission {
         components: vec![JobRequest::default()],
         array_tasks: Some(IndexSet::below(3)),
         ..Submission::default()
     };
-    cluster.submit(&Caller::default(), submission, Some(StoredScript::default())).unwrap();
+    cluster.submit(&Principal::default(), submission, Some(StoredScript::default())).unwrap();
     for (job, code) in [(JobId(2), 0), (JobId(3), 1)] {
         store.commit(&Commit::of(cluster.finish_round().0)).unwrap();
         cluster.advance(cluster.now().plus_seconds(10));
         cluster.step_reported(
             "n",
             StepKey { job, attempt: 0, step: StepId::Batch },
-            Report { exit: Exit::Code(code), ..Report::default() },
+            StepReport { exit: Exit::Code(code), ..StepReport::default() },
         );
     }
     store.commit(&Commit::of(cluster.finish_round().0)).unwrap();
@@ -103,7 +103,7 @@ fn a_restart_finds_the_live_jobs_and_their_arrays_failures(location: &StoreLocat
 fn history_picks_by_time_and_by_state_at_that_time(location: &StoreLocation) {
     played(&leader(location));
     let store = Store::open_beside(location).unwrap();
-    let tasks = |states: &[State], from, to| {
+    let tasks = |states: &[JobState], from, to| {
         let filter = Filter { states: states.into(), ..Filter::default() };
         let (from, to) = (Some(Timestamp::from_seconds(from)), Some(Timestamp::from_seconds(to)));
         let mut found = IndexSet::default();
@@ -115,9 +115,9 @@ fn history_picks_by_time_and_by_state_at_that_time(location: &StoreLocation) {
         found.to_string()
     };
     assert_eq!(tasks(&[], 11, 12), "1-2");
-    assert_eq!(tasks(&[State::Running], 11, 12), "1");
-    assert_eq!(tasks(&[State::Pending], 11, 12), "2");
-    assert_eq!(tasks(&[State::Completed, State::Failed], 5, 15), "0");
+    assert_eq!(tasks(&[JobState::Running], 11, 12), "1");
+    assert_eq!(tasks(&[JobState::Pending], 11, 12), "2");
+    assert_eq!(tasks(&[JobState::Completed, JobState::Failed], 5, 15), "0");
 }
 
 fn a_purge_spares_live_arrays_and_frees_scripts_but_no_id(location: &StoreLocation) {
@@ -125,7 +125,7 @@ fn a_purge_spares_live_arrays_and_frees_scripts_but_no_id(location: &StoreLocati
     let mut cluster = played(&store);
     assert_eq!(store.purge(Timestamp::NEVER, 10).unwrap(), 0);
 
-    cluster.step_reported("n", StepKey { job: JobId(1), attempt: 0, step: StepId::Batch }, Report::default());
+    cluster.step_reported("n", StepKey { job: JobId(1), attempt: 0, step: StepId::Batch }, StepReport::default());
     let (mut commit, script) = (Commit::of(cluster.finish_round().0), Blob::new(&"script").unwrap());
     let digest = script.digest.clone();
     commit.blobs.push((JobId(1), script));
@@ -143,13 +143,15 @@ fn a_purge_spares_live_arrays_and_frees_scripts_but_no_id(location: &StoreLocati
 fn an_arrays_failures_are_known_for_as_long_as_any_of_it_is(location: &StoreLocation) {
     let store = leader(location);
     let mut cluster = played(&store);
-    let on = Awaited::Job(Milestone::Succeeded, Target::Job(JobId(1)));
-    let dependency = Some(Dependency { any: false, conditions: vec![Condition { on, verdict: Verdict::Open }] });
+    let on = Awaited::Job(DependencyType::Succeeded, DependencyTarget::Job(JobId(1)));
+    let dependency = Some(Dependency { any: false, conditions: vec![Condition { on, verdict: ConditionState::Open }] });
     let components = vec![JobSettings { dependency, ..JobSettings::default() }.into()];
-    cluster.submit(&Caller::default(), Submission { key: RetryKey(1), components, array_tasks: None }, None).unwrap();
+    cluster
+        .submit(&Principal::default(), Submission { key: IdempotencyKey(1), components, array_tasks: None }, None)
+        .unwrap();
     store.commit(&Commit::of(cluster.finish_round().0)).unwrap();
     cluster.advance(cluster.now().plus_seconds(10));
-    cluster.step_reported("n", StepKey { job: JobId(1), attempt: 0, step: StepId::Batch }, Report::default());
+    cluster.step_reported("n", StepKey { job: JobId(1), attempt: 0, step: StepId::Batch }, StepReport::default());
     // As if the server had died before it came to the job that waits.
     let mut changes = cluster.finish_round().0;
     changes.records.retain(|record| record.job == JobId(1));
@@ -161,10 +163,13 @@ fn an_arrays_failures_are_known_for_as_long_as_any_of_it_is(location: &StoreLoca
         restarted.finish_round();
         restarted.job(JobId(4)).unwrap().dependency.as_ref().map(Dependency::verdict)
     };
-    assert_eq!([Timestamp::from_seconds(25), Timestamp::NEVER].map(verdict), [Some(Verdict::Hopeless); 2]);
+    assert_eq!([Timestamp::from_seconds(25), Timestamp::NEVER].map(verdict), [Some(ConditionState::Hopeless); 2]);
     assert_eq!(store.past_jobs(&[JobId(1)]).unwrap()[0].array.as_ref().unwrap().1, IndexSet::one(1));
     store.purge(Timestamp::from_seconds(25), 10).unwrap();
-    assert_eq!((store.past_jobs(&[JobId(1)]).unwrap(), verdict(Timestamp::NEVER)), (vec![], Some(Verdict::Hopeless)));
+    assert_eq!(
+        (store.past_jobs(&[JobId(1)]).unwrap(), verdict(Timestamp::NEVER)),
+        (vec![], Some(ConditionState::Hopeless))
+    );
 }
 
 fn a_purge_frees_scripts_past_an_old_job_that_is_held(location: &StoreLocation) {
@@ -174,10 +179,11 @@ fn a_purge_frees_scripts_past_an_old_job_that_is_held(location: &StoreLocation) 
         let blobs = Blob::of_script(&Script { text: text.into(), ..Script::default() }).unwrap();
         let [text, arguments, context] = blobs.each_ref().map(|blob| blob.digest.clone());
         let script = StoredScript { text, arguments, context };
-        let submission = Submission { key: RetryKey(key), components: vec![JobRequest::default()], array_tasks: None };
-        let id = cluster.submit(&Caller::default(), submission, Some(script.clone())).unwrap();
+        let submission =
+            Submission { key: IdempotencyKey(key), components: vec![JobRequest::default()], array_tasks: None };
+        let id = cluster.submit(&Principal::default(), submission, Some(script.clone())).unwrap();
         if key > 1 {
-            cluster.act(&Caller::default(), &Filter::job(id), &Action::Cancel);
+            cluster.act(&Principal::default(), &Filter::job(id), &Action::Cancel);
         }
         let mut commit = Commit::of(cluster.finish_round().0);
         commit.blobs.extend(blobs.map(|blob| (id, blob)));
@@ -193,7 +199,7 @@ fn a_purge_frees_scripts_past_an_old_job_that_is_held(location: &StoreLocation) 
 }
 
 fn a_receipt_is_found_before_and_after_its_commit(location: &StoreLocation) {
-    let (store, key) = (leader(location), ReceiptKey { uid: 1, key: RetryKey(u64::MAX), round: 0 });
+    let (store, key) = (leader(location), ReceiptKey { uid: 1, key: IdempotencyKey(u64::MAX), round: 0 });
     let mut commit = Commit::default();
     commit.add_receipt(key, Timestamp(0), &7).unwrap();
     assert_eq!(store.receipt(key, &commit).unwrap(), Some(7));
@@ -231,7 +237,7 @@ fn a_commit_that_fails_leaves_nothing(location: &StoreLocation) {
     let store = leader(location);
     let job = Job::clone(played(&store).job(JobId(1)).unwrap());
     let before = whole_record(&store);
-    let again = Record { job: job.id, at: Timestamp(0), event: Event::Created(Box::new(job)) };
+    let again = EventRecord { job: job.id, at: Timestamp(0), event: Event::Created(Box::new(job)) };
     let error = store.commit(&Commit::of(Changes { records: vec![again], ..Changes::default() })).unwrap_err();
     assert!(!error.ends_lead() && !error.may_pass(), "{error}");
     assert_eq!(whole_record(&store), before);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bstr::BString;
-use muster_model::{Digest, JobId, RetryKey, StepKey, is_host_name};
+use muster_model::{Digest, IdempotencyKey, JobId, StepKey, is_host_name};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, PKCS_ED25519, PublicKeyData};
 use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
@@ -141,7 +141,7 @@ impl Authority {
         Ok(parameters.signed_by(&PublicKey(public_key), &issuer)?.der().as_ref().into())
     }
 
-    pub fn ticket(&self, step: StepKey, key: RetryKey) -> Ticket {
+    pub fn ticket(&self, step: StepKey, key: IdempotencyKey) -> Ticket {
         Ticket(self.sign(&format!("{step} {}", key.0)).as_ref().into())
     }
 

@@ -9,22 +9,22 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Opening {
     pub protocol: u32,
-    pub target: Target,
+    pub target: Endpoint,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Target {
+pub enum Endpoint {
     Server,
     /// The supervisor of a step on one node. What follows is in [`tasks`](crate::tasks).
     Supervisor {
         node: String,
         address: String,
-        visit: Visit,
+        visit: SupervisorRequest,
     },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Visit {
+pub struct SupervisorRequest {
     pub step: StepKey,
     pub ticket: Ticket,
     pub purpose: Purpose,
@@ -46,7 +46,7 @@ pub enum Purpose {
     Drive,
     /// To see its output from now on, and give it input.
     Watch,
-    /// For one [`Report`] of what it has used so far.
+    /// For one [`StepReport`] of what it has used so far.
     Measure,
     /// For what all nodes brought to the fence of this number, as a `BString`.
     Fence(u64),
@@ -63,7 +63,7 @@ pub enum Request {
     Rehearse { submission: Submission, is_batch: bool },
     /// An `Option<Estimate>` for each of these jobs' lasting names, as far as so many milliseconds allow.
     Estimates(Vec<(JobId, Option<u32>)>, u32),
-    /// [`Page`]s of waiting [`Job`]s, each with its [`Standing`].
+    /// [`Page`]s of waiting [`Job`]s, each with its [`JobPriority`].
     Standings(Filter),
     /// A `Vec<FairShare>`.
     FairShares,
@@ -81,8 +81,8 @@ pub enum Request {
     /// `()`, once all of a job or array has ended.
     AwaitEnd(JobId),
     /// `Option<Vec<Admission>>`: None at once if the step must wait, and then Some when it has started.
-    StartStep(RetryKey, Vec<(JobId, StepRequest, Tasks)>),
-    /// An [`Admission`] to a running step.
+    StartStep(IdempotencyKey, Vec<(JobId, StepRequest, Tasks)>),
+    /// An [`StepCredential`] to a running step.
     Admit(JobId, StepId),
     /// [`Page`]s of [`Job`].
     Jobs(Filter),
@@ -92,10 +92,10 @@ pub enum Request {
     History(HistoryQuery),
     /// The [`Script`].
     Script(JobId),
-    /// [`Acted`].
+    /// [`ActionResult`].
     Act(Filter, Action),
     /// An `Act` or a `ChangeReservation`. If it comes again with the same key, it only gets the same answer.
-    Once(RetryKey, Box<Request>),
+    Once(IdempotencyKey, Box<Request>),
     /// A [`ClusterView`].
     Cluster,
     /// [`About`].
@@ -104,10 +104,10 @@ pub enum Request {
     ChangeNodes(Vec<String>, NodeChange),
     /// `()`.
     ChangePartition(String, PartitionChange),
-    /// The [`Directory`].
+    /// The [`AccountTree`].
     Directory,
     /// `()`.
-    ReplaceDirectory(Directory),
+    ReplaceDirectory(AccountTree),
     /// `()`. Each user is named with an account.
     ResetUsage(Vec<(String, String)>),
     /// The reservation's name.
@@ -185,7 +185,7 @@ pub struct Submitted {
     /// Mail was asked for, and the server has no such program to send it with.
     pub missing_mailer: Option<String>,
     /// What the job will wait for until someone acts.
-    pub stuck: Option<Blocked>,
+    pub stuck: Option<PendingReason>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -196,7 +196,7 @@ pub struct Page<T> {
 
 /// A step, and what it takes to reach its supervisors.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Admission {
+pub struct StepCredential {
     pub key: StepKey,
     pub step: Step,
     pub ticket: Ticket,

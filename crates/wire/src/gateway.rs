@@ -22,7 +22,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use crate::client::{Opening, Target};
+use crate::client::{Endpoint, Opening};
 use crate::hosts::Call;
 use crate::names::Names;
 use crate::network::pause_after;
@@ -117,7 +117,7 @@ impl Gateway {
             return frame::send(&mut client, &Err::<(), _>(Refusal::Invalid(objection.into()))).await;
         }
         let (mut upstream, call) = match opening.target {
-            Target::Server => {
+            Endpoint::Server => {
                 let identity = match self.identify(credentials.uid(), credentials.gid()).await {
                     Ok(identity) => identity,
                     Err(error) => {
@@ -127,7 +127,7 @@ impl Gateway {
                 };
                 (self.servers.open().await?, Call::Client(identity))
             }
-            Target::Supervisor { node, address, visit } => {
+            Endpoint::Supervisor { node, address, visit } => {
                 make_room_for_bursts(&client);
                 (self.to_agents.open(&Peer::Agent(node), &address).await?, Call::Visit(visit))
             }

@@ -8,12 +8,12 @@ use bstr::BString;
 use muster_model::*;
 use serde::{Deserialize, Serialize};
 
-use crate::client::{Ticket, Visit};
+use crate::client::{SupervisorRequest, Ticket};
 use crate::relay::RelayedLaunch;
 
 /// A peer that has said nothing for this long is taken to be gone.
 pub const SILENCE: Duration = Duration::from_secs(20);
-/// The first protocol with [`Order::Pulse`], [`Order::Servers`] and [`Notice::Pulse`].
+/// The first protocol with [`ToAgent::Pulse`], [`ToAgent::Servers`] and [`FromAgent::Pulse`].
 pub const PULSES_SINCE: u32 = 2;
 /// The first in which launches and fences can be [relayed](crate::relay), and an epilog comes with its variables.
 pub const RELAYS_SINCE: u32 = 2;
@@ -41,13 +41,13 @@ pub async fn within<T>(patience: Option<Duration>, heard: impl Future<Output = i
 pub enum Call {
     /// A new agent asks for a certificate. The answer is a `Result<BString, String>`.
     Enrol { secret: BString, name: String, public_key: BString },
-    /// An agent's standing connection. The answer is a `Result<Welcome, String>`, and then [`Order`]s come one way
-    /// and [`Notice`]s go the other.
+    /// An agent's standing connection. The answer is a `Result<Welcome, String>`, and then [`ToAgent`]s come one way
+    /// and [`FromAgent`]s go the other.
     Join(Box<Hello>),
     /// A command's request follows, from a user for whom the caller vouches.
     Client(Identity),
     /// A command's conversation with a supervisor follows.
-    Visit(Visit),
+    Visit(SupervisorRequest),
     /// From a child in a launch's tree. The answer is a [`Common`](crate::relay::Common).
     Fetch(StepKey, Ticket),
 }
@@ -56,7 +56,7 @@ pub enum Call {
 pub struct Hello {
     pub protocol: u32,
     /// The server fills in the address, from where it sees the agent and this port.
-    pub contact: Contact,
+    pub contact: NodeRegistration,
     pub port: u16,
     pub inventory: Inventory,
 }
@@ -80,7 +80,7 @@ pub struct Welcome {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum ToAgent {
     Launch(Box<Launch>),
     LaunchRelayed(Box<RelayedLaunch>),
     Control(StepKey, Control),
@@ -107,8 +107,8 @@ pub enum Order {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Notice {
-    Ended(StepKey, Box<Report>),
+pub enum FromAgent {
+    Ended(StepKey, Box<StepReport>),
     Pulse,
     EpilogEnded { job: JobId, attempt: u32, failure: Option<String> },
 }
@@ -124,11 +124,11 @@ pub struct Launch {
     /// Of a heterogeneous job: all of it.
     pub components: Vec<Job>,
     pub step: Step,
-    pub part: Part,
+    pub part: StepNode,
     pub work: Work,
     pub ticket: Ticket,
     pub clock: Control,
-    pub site: Site,
+    pub site: NodeSettings,
 }
 
 impl Launch {
@@ -144,7 +144,7 @@ pub enum Work {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Site {
+pub struct NodeSettings {
     pub cluster: String,
     pub kill_wait_seconds: u32,
     /// The node's CPUs are real ones, to which tasks can be bound.

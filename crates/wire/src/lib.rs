@@ -22,7 +22,7 @@ mod weight;
 
 pub use authority::{Authority, Credentials, JoinSecret, KeyRequest, Token, fingerprint, random};
 pub use gateway::{Gateway, make_room_for_bursts, splice};
-pub use network::{Exchange, Incoming, Network, Peer, Stream};
+pub use network::{InProcessNetwork, Incoming, Network, Peer, Stream};
 pub use servers::{Servers, with_port};
 
 /// Raised when a change cannot be made by adding fields. A server speaks every earlier one too.

@@ -14,17 +14,17 @@ const MAX_MODELS: usize = 1 << 14;
 pub enum Entry {
     Whole(Box<Job>),
     /// The job at this place in the list, but for these.
-    Like(usize, Particulars),
+    Like(usize, Differences),
 }
 
 /// The id, the times of submission and of freedom, the priority; and its words, if they differ.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Particulars(JobId, Timestamp, Timestamp, u32, Option<Box<Words>>);
+pub struct Differences(JobId, Timestamp, Timestamp, u32, Option<Box<Words>>);
 
 /// The name, the command line, and the files for output and errors.
 type Words = (String, String, Option<BString>, Option<BString>);
 
-impl Particulars {
+impl Differences {
     fn of(job: &Job, other: &Job) -> Self {
         let JobRequest { name, submit_line, output, error, settings: _ } = &*job.request;
         let words = || (name.clone(), submit_line.clone(), output.clone(), error.clone()).into();
@@ -51,12 +51,12 @@ pub struct Packer {
 impl Packer {
     /// No command has a use for a job's key, or for the digests of its script, so they are left blank.
     pub fn pack(&mut self, mut job: Job) -> Entry {
-        (job.key, job.script) = (RetryKey::default(), job.script.map(|_| self.no_script.clone()));
+        (job.key, job.script) = (IdempotencyKey::default(), job.script.map(|_| self.no_script.clone()));
         let kind = (job.owner.uid, Arc::as_ptr(&job.request.settings).addr());
         self.packed += 1;
         if let Some((place, model)) = self.models.get(&kind) {
-            let own = Particulars::of(&job, model);
-            Particulars::of(model, &job).put_in(&mut job);
+            let own = Differences::of(&job, model);
+            Differences::of(model, &job).put_in(&mut job);
             if job == *model {
                 return Entry::Like(*place, own);
             }

@@ -28,12 +28,12 @@ fn connection<S: AsyncRead + AsyncWrite + Unpin>(socket: S, mode: Mode) -> Conne
 
 /// Opens streams on a connection, which lasts while this or any of them does.
 #[derive(Clone)]
-pub(crate) struct Opener {
+pub(crate) struct StreamOpener {
     requests: mpsc::Sender<oneshot::Sender<Stream>>,
     task: AbortHandle,
 }
 
-impl Opener {
+impl StreamOpener {
     pub(crate) fn new(socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Self {
         let mut connection = connection(socket, Mode::Client);
         let (opener, mut requests) = mpsc::channel::<oneshot::Sender<Stream>>(64);

@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::mux::{Opener, accept_streams};
+use crate::mux::{StreamOpener, accept_streams};
 use crate::{BURST_BYTES, Credentials, fingerprint, tls};
 
 pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
@@ -66,7 +66,7 @@ type Handler = Arc<dyn Fn(Incoming) + Send + Sync>;
 
 /// Joins the daemons of one process.
 #[derive(Clone, Default)]
-pub struct Exchange(Arc<Mutex<HashMap<Peer, Handler>>>);
+pub struct InProcessNetwork(Arc<Mutex<HashMap<Peer, Handler>>>);
 
 #[derive(Clone)]
 pub struct Network(Arc<Medium>);
@@ -74,18 +74,18 @@ pub struct Network(Arc<Medium>);
 enum Medium {
     Memory {
         own: Peer,
-        exchange: Exchange,
+        exchange: InProcessNetwork,
     },
     Tls {
         own: Option<Credentials>,
         connector: TlsConnector,
         /// The latest to each peer, with its address.
-        connections: Mutex<HashMap<Peer, (String, Opener)>>,
+        connections: Mutex<HashMap<Peer, (String, StreamOpener)>>,
     },
 }
 
 impl Network {
-    pub fn in_memory(own: Peer, exchange: &Exchange) -> Self {
+    pub fn in_memory(own: Peer, exchange: &InProcessNetwork) -> Self {
         Self(Arc::new(Medium::Memory { own, exchange: exchange.clone() }))
     }
 
@@ -132,7 +132,7 @@ impl Network {
         }
     }
 
-    pub(crate) async fn dial(&self, peer: &Peer, address: &str) -> io::Result<Opener> {
+    pub(crate) async fn dial(&self, peer: &Peer, address: &str) -> io::Result<StreamOpener> {
         let Medium::Tls { connector, .. } = &*self.0 else { return Err(io::ErrorKind::Unsupported.into()) };
         let name = ServerName::try_from(peer.certified_name()).map_err(io::Error::other)?;
         let connect = async {
@@ -144,7 +144,7 @@ impl Network {
                 })
                 .await
         };
-        Ok(Opener::new(timeout(HANDSHAKE, connect).await??))
+        Ok(StreamOpener::new(timeout(HANDSHAKE, connect).await??))
     }
 
     /// Gives `handler` every stream that others open. Returns the port, which the kernel picks if `port` is 0.

@@ -16,7 +16,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 
 use crate::client::Ticket;
-use crate::hosts::{Call, Launch, Site, Work, within};
+use crate::hosts::{Call, Launch, NodeSettings, Work, within};
 use crate::{Network, Peer, Stream, fingerprint, frame};
 
 pub const FAN_OUT: usize = 16;
@@ -34,7 +34,7 @@ pub fn has_children(place: usize, nodes: usize) -> bool {
 
 /// The fields of a [`Launch`] that are the same on every node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Common {
+pub struct SharedLaunch {
     pub job: Job,
     pub components: Vec<Job>,
     pub step: Step,
@@ -43,9 +43,9 @@ pub struct Common {
     pub clock: Control,
 }
 
-impl Common {
+impl SharedLaunch {
     /// `place` is among the step's parts.
-    pub fn for_part(self, place: usize, site: Site) -> io::Result<Launch> {
+    pub fn for_part(self, place: usize, site: NodeSettings) -> io::Result<Launch> {
         let Self { job, components, step, work, ticket, clock } = self;
         let part = step.parts.get(place).ok_or(io::ErrorKind::InvalidData)?.clone();
         Ok(Launch { job, components, step, part, work, ticket, clock, site })
@@ -57,10 +57,10 @@ pub struct RelayedLaunch {
     pub step: StepKey,
     /// Among the step's parts.
     pub place: usize,
-    pub site: Site,
+    pub site: NodeSettings,
     pub ticket: Ticket,
     pub has_children: bool,
-    /// Of the frame with the [`Common`].
+    /// Of the frame with the [`SharedLaunch`].
     pub source: Source,
 }
 
@@ -75,7 +75,7 @@ pub enum Source {
 pub struct Relay(watch::Sender<HashMap<StepKey, (Ticket, Arc<BString>)>>);
 
 impl Relay {
-    /// Returns the frame with the [`Common`].
+    /// Returns the frame with the [`SharedLaunch`].
     pub async fn fetch(&self, network: &Network, order: &RelayedLaunch) -> io::Result<Arc<BString>> {
         let (step, ticket) = (order.step, order.ticket.clone());
         let common = match &order.source {
@@ -123,12 +123,12 @@ impl Relay {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Exchange, Incoming};
+    use crate::{InProcessNetwork, Incoming};
 
     #[tokio::test]
     async fn a_child_needs_the_ticket_and_takes_only_what_the_server_sent() {
         let (network, relay) =
-            (Network::in_memory(Peer::Agent("parent".into()), &Exchange::default()), Relay::default());
+            (Network::in_memory(Peer::Agent("parent".into()), &InProcessNetwork::default()), Relay::default());
         let parents = relay.clone();
         let answer = move |Incoming { mut stream, .. }| {
             let relay = parents.clone();
@@ -142,7 +142,7 @@ mod tests {
         let order = |ticket: &str, source| RelayedLaunch {
             step,
             place: 0,
-            site: Site::default(),
+            site: NodeSettings::default(),
             ticket: Ticket(ticket.into()),
             has_children: true,
             source,

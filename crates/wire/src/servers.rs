@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::mux::Opener;
+use crate::mux::StreamOpener;
 use crate::network::HANDSHAKE;
 use crate::{Network, Peer, Stream};
 
@@ -25,7 +25,7 @@ pub fn with_port(address: &str, usual: u16) -> String {
 pub struct Servers {
     network: Network,
     addresses: Mutex<Vec<String>>,
-    leader: tokio::sync::Mutex<Option<Opener>>,
+    leader: tokio::sync::Mutex<Option<StreamOpener>>,
 }
 
 impl Servers {
@@ -54,11 +54,11 @@ impl Servers {
 
     /// Breaks every stream to a leader that has fallen silent, so that their users try again.
     pub fn abandon_leader(&self) {
-        self.leader.try_lock().ok().and_then(|mut leader| leader.take()).inspect(Opener::close);
+        self.leader.try_lock().ok().and_then(|mut leader| leader.take()).inspect(StreamOpener::close);
     }
 
     /// A server that is cut off neither answers nor refuses, so the others are tried again while it is awaited.
-    async fn find_leader(&self) -> io::Result<Opener> {
+    async fn find_leader(&self) -> io::Result<StreamOpener> {
         let mut tries = JoinSet::new();
         let start = |tries: &mut JoinSet<_>, address: String, pause| {
             let network = self.network.clone();

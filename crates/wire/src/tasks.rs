@@ -1,10 +1,10 @@
 //! What `srun` and a step's supervisors say to each other, over a [`channel`](crate::channel).
 
 use bstr::BString;
-use muster_model::{Exit, Stop, WindowSize};
+use muster_model::{Exit, StopReason, WindowSize};
 use serde::{Deserialize, Serialize};
 
-use crate::client::Target;
+use crate::client::Endpoint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Descriptor {
@@ -26,7 +26,7 @@ pub enum FromNode {
         left_mpi: bool,
     },
     /// The step is being ended from outside.
-    Stopping(Stop),
+    Stopping(StopReason),
     /// Something that the user should know.
     Trouble(String),
     Mpi(MpiOut),
@@ -46,7 +46,7 @@ pub enum ToNode {
     Resize(WindowSize),
     Signal(i32),
     Stop {
-        why: Stop,
+        why: StopReason,
         gently: bool,
     },
     Mpi(MpiIn),
@@ -58,7 +58,7 @@ pub enum ToNode {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Fence {
     Here(BString),
-    AtParent(Target),
+    AtParent(Endpoint),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

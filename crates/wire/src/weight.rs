@@ -14,19 +14,19 @@ const MAX_DEPTH: usize = 32;
 pub(crate) fn check(message: &[u8]) -> Result<(), rmp_serde::decode::Error> {
     let mut reader = rmp_serde::Deserializer::from_read_ref(message);
     reader.set_max_depth(MAX_DEPTH);
-    Scale(&mut 0).deserialize(&mut reader)
+    SizeEstimator(&mut 0).deserialize(&mut reader)
 }
 
-struct Scale<'a>(&'a mut usize);
+struct SizeEstimator<'a>(&'a mut usize);
 
-impl Scale<'_> {
+impl SizeEstimator<'_> {
     fn add<E: Error>(&mut self, weight: usize) -> Result<(), E> {
         *self.0 += weight;
         if *self.0 <= MAX_WEIGHT { Ok(()) } else { Err(E::custom("it lists too many things")) }
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Scale<'_> {
+impl<'de> DeserializeSeed<'de> for SizeEstimator<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(mut self, reader: D) -> Result<(), D::Error> {
@@ -43,7 +43,7 @@ macro_rules! plain_values {
     };
 }
 
-impl<'de> Visitor<'de> for Scale<'_> {
+impl<'de> Visitor<'de> for SizeEstimator<'_> {
     type Value = ();
 
     plain_values!(
@@ -62,14 +62,14 @@ impl<'de> Visitor<'de> for Scale<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
         self.add::<A::Error>(STRUCT_WEIGHT)?;
-        while items.next_element_seed(Scale(self.0))?.is_some() {}
+        while items.next_element_seed(SizeEstimator(self.0))?.is_some() {}
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<(), A::Error> {
         self.add::<A::Error>(STRUCT_WEIGHT)?;
-        while entries.next_key_seed(Scale(self.0))?.is_some() {
-            entries.next_value_seed(Scale(self.0))?;
+        while entries.next_key_seed(SizeEstimator(self.0))?.is_some() {
+            entries.next_value_seed(SizeEstimator(self.0))?;
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ fn submit(lines: &[u8]) -> Option<()> {
     finish_round(&mut cluster);
     list(&cluster);
     let step = options.last()?.step_request("step", cluster.job(id)?, &mut Vec::new()).ok()?;
-    cluster.start_steps(&user(), RetryKey(1), &[(id, step)]).ok()?;
+    cluster.start_steps(&user(), IdempotencyKey(1), &[(id, step)]).ok()?;
     finish_round(&mut cluster);
     Some(())
 }

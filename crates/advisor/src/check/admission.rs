@@ -32,20 +32,20 @@ fn blame(refusal: &Refusal) -> (&'static str, &'static str) {
         Refusal::Licences { .. } => ("matlab-licence", "licenses"),
         Refusal::TooLong { .. } | Refusal::Deadline => ("time-over-limit", "time"),
         Refusal::BadDependency { .. } => ("dependency-never", "dependency"),
-        Refusal::UnknownResource { .. } | Refusal::Misfit { misfit: Misfit::Gpus { .. }, .. } => {
+        Refusal::UnknownResource { .. } | Refusal::Misfit { misfit: Unsatisfiable::Gpus { .. }, .. } => {
             ("gpu-unavailable", GPUS)
         }
         Refusal::UnknownFeature { .. } => ("over-node-size", "constraint"),
         Refusal::UnknownNode(_) => ("over-node-size", "nodelist exclude"),
         Refusal::Misfit { misfit, .. } => match misfit {
-            Misfit::MemoryOnNode { .. } | Misfit::MemoryPerCpu { .. } => ("over-node-size", MEMORY),
-            Misfit::Nodes { .. } | Misfit::NodeLimit { .. } => ("over-node-size", "nodes"),
-            Misfit::NodeOutside(_) | Misfit::NodeExcluded(_) | Misfit::NodeLacksFeatures(_) => {
+            Unsatisfiable::MemoryOnNode { .. } | Unsatisfiable::MemoryPerCpu { .. } => ("over-node-size", MEMORY),
+            Unsatisfiable::Nodes { .. } | Unsatisfiable::NodeLimit { .. } => ("over-node-size", "nodes"),
+            Unsatisfiable::NodeOutside(_) | Unsatisfiable::NodeExcluded(_) | Unsatisfiable::NodeLacksFeatures(_) => {
                 ("over-node-size", "nodelist")
             }
-            Misfit::Features => ("over-node-size", "constraint"),
-            Misfit::Disk { .. } => ("over-node-size", "tmp"),
-            Misfit::Resource { .. } => ("over-node-size", "gres"),
+            Unsatisfiable::Features => ("over-node-size", "constraint"),
+            Unsatisfiable::Disk { .. } => ("over-node-size", "tmp"),
+            Unsatisfiable::Resource { .. } => ("over-node-size", "gres"),
             _ => ("over-node-size", SIZES),
         },
         Refusal::UnknownReservation(_) | Refusal::NotTheirReservation { .. } => ("bad-account", "reservation"),
@@ -54,14 +54,14 @@ fn blame(refusal: &Refusal) -> (&'static str, &'static str) {
     }
 }
 
-fn limited_by(breach: &Breach) -> &'static str {
+fn limited_by(breach: &LimitViolation) -> &'static str {
     match breach.measure {
-        Measure::Minutes => "time",
-        Measure::Submissions | Measure::Jobs => "array",
-        Measure::MemoryMb => MEMORY,
-        Measure::Gpus(_) | Measure::Counted(_) => GPUS,
-        Measure::Licence(_) => "licenses",
-        Measure::Cpus | Measure::Nodes => SIZES,
+        Tres::Minutes => "time",
+        Tres::Submissions | Tres::Jobs => "array",
+        Tres::MemoryMb => MEMORY,
+        Tres::Gpus(_) | Tres::Counted(_) => GPUS,
+        Tres::Licence(_) => "licenses",
+        Tres::Cpus | Tres::Nodes => SIZES,
     }
 }
 
@@ -78,7 +78,7 @@ fn refused(case: &Case, site: &Site) -> Option<Finding> {
     let refusal = site.refusal.as_ref()?;
     let (mut id, mut options) = blame(refusal);
     // Too few nodes are large enough, and it is the GPUs that they lack.
-    if let Refusal::Misfit { misfit: Misfit::Nodes { narrowed: true, .. }, .. } = refusal
+    if let Refusal::Misfit { misfit: Unsatisfiable::Nodes { narrowed: true, .. }, .. } = refusal
         && case.draft.option(GPUS).is_some()
     {
         (id, options) = ("gpu-unavailable", GPUS);
@@ -100,7 +100,7 @@ fn refused(case: &Case, site: &Site) -> Option<Finding> {
 
 fn stuck(case: &Case, site: &Site) -> Option<Finding> {
     let job = site.placed.first().filter(|_| site.refusal.is_none())?;
-    let Some(blocked @ Blocked::Limit(breach)) = &job.blocked else { return None };
+    let Some(blocked @ PendingReason::Limit(breach)) = &job.blocked else { return None };
     let (cause, fix) = parts(&wording::stuck(job.id, blocked)?);
     Some(error("qos-limit", case.draft.line_of(limited_by(breach)), cause, fix))
 }
@@ -108,10 +108,11 @@ fn stuck(case: &Case, site: &Site) -> Option<Finding> {
 fn hopeless(case: &Case, site: &Site) -> Option<Finding> {
     let asked = case.request()?.dependency.as_ref().filter(|asked| !asked.any)?;
     let dooms = |job: &&Job| {
-        let unwanted = if job.state() == State::Completed { Milestone::Failed } else { Milestone::Succeeded };
+        let unwanted =
+            if job.state() == JobState::Completed { DependencyType::Failed } else { DependencyType::Succeeded };
         job.has_ended()
             && job.array.is_none()
-            && asked.conditions.iter().any(|own| own.on == Awaited::Job(unwanted, Target::Job(job.id)))
+            && asked.conditions.iter().any(|own| own.on == Awaited::Job(unwanted, DependencyTarget::Job(job.id)))
     };
     let job = site.awaited.iter().find(dooms)?;
     let message = format!("Job {} has ended as {}, so this can never come true.", job.id, states::names(job.state()).0);
@@ -148,8 +149,8 @@ fn maintenance(case: &Case, site: &Site) -> Option<Finding> {
 fn failed_before(case: &Case, site: &Site) -> Option<Finding> {
     let (earlier, job) = (site.earlier.as_ref()?, case.placed()?);
     let (id, option, what) = match earlier.state() {
-        State::Timeout if job.terms.time_limit <= earlier.terms.time_limit => ("timeout", "time", "time"),
-        State::OutOfMemory if job.memory_mb() <= earlier.memory_mb() => ("oom", "mem", "memory"),
+        JobState::Timeout if job.terms.time_limit <= earlier.terms.time_limit => ("timeout", "time", "time"),
+        JobState::OutOfMemory if job.memory_mb() <= earlier.memory_mb() => ("oom", "mem", "memory"),
         _ => return None,
     };
     let message = format!("This same script ran out of {what} as job {}, and would get no more now.", earlier.id);

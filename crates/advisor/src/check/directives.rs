@@ -189,7 +189,11 @@ fn submission(name: &str, directives: &[Layer], typed: &[Layer], here: &BString)
     let all = JobOptions::gather(Command::Sbatch, directives, typed).map_err(|why| why.to_string())?;
     let request = |options: &JobOptions| options.job_request(base_name(name), here, &mut Vec::new());
     let array_tasks = all.first().and_then(|first| first.array.clone()).map(|(tasks, _)| tasks);
-    Ok(Submission { components: all.iter().map(request).collect::<Result<_, _>>()?, array_tasks, key: RetryKey(0) })
+    Ok(Submission {
+        components: all.iter().map(request).collect::<Result<_, _>>()?,
+        array_tasks,
+        key: IdempotencyKey(0),
+    })
 }
 
 /// `##SBATCH`, `# SBATCH` and their like are how people switch a directive off.

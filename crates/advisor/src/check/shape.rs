@@ -42,7 +42,7 @@ fn of_placed(job: &Job) -> Vec<String> {
         let gpus = if gpus > 0 { format!(", {}", count(gpus, "GPU")) } else { String::new() };
         format!("{}, {}{gpus}", count(cpus, "CPU"), size(megabytes))
     };
-    let Terms { partition, time_limit, .. } = &job.terms;
+    let EffectiveLimits { partition, time_limit, .. } = &job.terms;
     let all = amounts(job.cpus(), job.memory_mb(), job.gpus());
     let mut lines = vec![format!("{}: {all}, for {time_limit} in {partition}. On an idle cluster:", product(job))];
     let mut next = 0;

@@ -27,13 +27,13 @@ pub fn efficiency(attempt: &Attempt, cluster: &str, now: Timestamp) -> String {
         cpus => vec![format!("Nodes: {nodes}"), format!("Cores per node: {}", cpus / nodes)],
     });
     let of_run = [
-        format!("CPU Utilized: {}", Clock(cpu_seconds.round() as i64)),
+        format!("CPU Utilized: {}", ClockTime(cpu_seconds.round() as i64)),
         format!(
             "CPU Efficiency: {} of {} core-walltime",
             percent(cpu_seconds, core_seconds as f64),
-            Clock(core_seconds)
+            ClockTime(core_seconds)
         ),
-        format!("Job Wall-clock time: {}", Clock(wall)),
+        format!("Job Wall-clock time: {}", ClockTime(wall)),
         format!("Memory Utilized: {}", bytes(used.peak_mb())),
         format!(
             "Memory Efficiency: {} of {}",

@@ -27,7 +27,7 @@ pub struct Facts {
     pub attempt: Attempt,
     pub script: Option<Draft>,
     /// What the job was submitted with.
-    pub context: Option<Context>,
+    pub context: Option<ProcessContext>,
     pub cpu_models: Vec<String>,
     pub file_system: Option<String>,
     pub now: Timestamp,
@@ -87,7 +87,7 @@ pub struct Gauge {
 }
 
 fn placement(step: &Step) -> Placement {
-    let of_part = |part: &Part| {
+    let of_part = |part: &StepNode| {
         let cpus = if !part.cpus.is_empty() { format!(" on CPUs {}", part.cpus) } else { String::new() };
         format!("{}: ranks {}{cpus}", part.node, part.ranks.iter().copied().collect::<IndexSet>())
     };
@@ -98,9 +98,9 @@ fn placement(step: &Step) -> Placement {
 /// With room to spare, and more of whatever ran out.
 fn next_request(job: &Job, used: &Used) -> Option<String> {
     let (seconds, memory_mb) = match job.state() {
-        State::Completed => (used.seconds * 3 / 2, used.peak_mb_on_a_node() * 5 / 4),
-        State::Timeout => (used.seconds * 2, used.peak_mb_on_a_node() * 5 / 4),
-        State::OutOfMemory => {
+        JobState::Completed => (used.seconds * 3 / 2, used.peak_mb_on_a_node() * 5 / 4),
+        JobState::Timeout => (used.seconds * 2, used.peak_mb_on_a_node() * 5 / 4),
+        JobState::OutOfMemory => {
             (job.terms.time_limit.seconds().unwrap_or(used.seconds * 2), job.shares().first()?.memory_mb * 2)
         }
         _ => return None,
@@ -108,8 +108,8 @@ fn next_request(job: &Job, used: &Used) -> Option<String> {
     let time = TimeLimit::Minutes(((seconds / 60 + 1) as u32).next_multiple_of(5));
     let shape = &job.request.shape;
     let each = (used.cpus() * 1.2 / f64::from(shape.least_tasks())).ceil().max(1.0) as u32;
-    let cpus =
-        (each * 2 <= shape.task_cpus() && job.state() == State::Completed).then(|| format!(" --cpus-per-task={each}"));
+    let cpus = (each * 2 <= shape.task_cpus() && job.state() == JobState::Completed)
+        .then(|| format!(" --cpus-per-task={each}"));
     Some(format!("--time={time} --mem={}{}", size_option(memory_mb), cpus.unwrap_or_default()))
 }
 

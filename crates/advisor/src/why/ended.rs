@@ -17,15 +17,15 @@ pub(super) fn cause_of(facts: &Facts, used: &Used) -> Option<Cause> {
     let recorded = out_of_memory(facts, used).or_else(|| node_fault(facts.job()));
     let recorded = recorded.or_else(|| never_started(facts)).or_else(|| stopped(facts, used));
     recorded.or_else(|| match facts.job().state() {
-        State::Failed => Some(failed(facts, used)),
-        State::Completed => masked(facts).or_else(|| killed_in_background(facts)).or_else(|| singletons(facts)),
+        JobState::Failed => Some(failed(facts, used)),
+        JobState::Completed => masked(facts).or_else(|| killed_in_background(facts)).or_else(|| singletons(facts)),
         _ => None,
     })
 }
 
 fn out_of_memory(facts: &Facts, used: &Used) -> Option<Cause> {
     let (job, steps) = (facts.job(), &facts.attempt.steps);
-    let is_killed = |part: &&Part| part.report.as_ref().is_some_and(|report| report.exit == Exit::OutOfMemory);
+    let is_killed = |part: &&StepNode| part.report.as_ref().is_some_and(|report| report.exit == Exit::OutOfMemory);
     let (step, part) = steps.iter().rev().find_map(|step| Some((step, step.parts.iter().find(is_killed)?)))?;
     let share = job.share_of(&part.node)?;
     let (whose, limit_mb) = if step.caps_memory { ("step", part.memory_mb) } else { ("job", share.memory_mb) };
@@ -48,7 +48,7 @@ fn out_of_memory(facts: &Facts, used: &Used) -> Option<Cause> {
     Some(cause("oom", summary, fix).with([killed]).with(part.report.as_deref().and_then(rising)))
 }
 
-fn rising(report: &Report) -> Option<String> {
+fn rising(report: &StepReport) -> Option<String> {
     let samples: Vec<_> = report.series.samples().iter().filter(|sample| sample.rss_kb > 0).collect();
     let (middle, last) = (samples.get(samples.len() / 2)?, samples.last()?);
     let mb_a_minute = last.rss_kb.checked_sub(middle.rss_kb * 11 / 10).map(|_| last.rss_kb - middle.rss_kb)? * 60_000
@@ -91,10 +91,10 @@ fn never_started(facts: &Facts) -> Option<Cause> {
 }
 
 /// Slurm's record does not say which node failed, or which job took the room.
-pub(super) fn stop_cause(stop: &Stop) -> String {
+pub(super) fn stop_cause(stop: &StopReason) -> String {
     match stop {
-        Stop::Preempted { by: JobId(0), .. } => "a job that outranks it needed its room".into(),
-        Stop::NodeFailure { node } if node.is_empty() => "one of its nodes failed".into(),
+        StopReason::Preempted { by: JobId(0), .. } => "a job that outranks it needed its room".into(),
+        StopReason::NodeFailure { node } if node.is_empty() => "one of its nodes failed".into(),
         _ => wording::cause(stop),
     }
 }
@@ -104,27 +104,27 @@ fn stopped(facts: &Facts, used: &Used) -> Option<Cause> {
     let when = if job.run.is_some() { format!("after {}", duration(used.seconds)) } else { "before it started".into() };
     let told = |id, fix: &str| cause(id, format!("was ended {when}, since {}", stop_cause(stop)), fix);
     Some(match stop {
-        Stop::TimeLimit => {
+        StopReason::TimeLimit => {
             let longer = TimeLimit::Minutes((job.terms.time_limit.seconds()? / 30).try_into().ok()?);
             let origin =
                 job.request.time_limit.is_none().then(|| "That was the default, since it gave no --time.".into());
             let summary = format!("was killed at its time limit of {}", job.terms.time_limit);
             cause("timeout", summary, facts.again_with(&format!("--time={longer}"))).with(origin)
         }
-        Stop::NodeFailure { .. } | Stop::Preempted { .. } => told("node-fail", CHECKPOINT),
-        Stop::HopelessDependency => {
+        StopReason::NodeFailure { .. } | StopReason::Preempted { .. } => told("node-fail", CHECKPOINT),
+        StopReason::HopelessDependency => {
             let asked =
                 job.request.dependency.iter().map(|own| format!("It waited for {}.", dependency::show(own, false)));
             told("dependency-never", "Run muster why on the job that it waited for.").with(asked)
         }
-        Stop::Cancelled { by } if *by == job.owner.uid => {
+        StopReason::Cancelled { by } if *by == job.owner.uid => {
             cause("cancelled", format!("was cancelled by its owner {when}"), "Submit it again, if that was not meant.")
         }
-        Stop::Cancelled { .. } | Stop::Requeued { .. } => told("cancelled", "Ask them why."),
-        Stop::Deadline => told("deadline", "Give it a later --deadline, or a shorter --time."),
-        Stop::Prolog { .. } => told("node-fail", "Tell the administrator; it is no fault of the job's."),
-        Stop::Abandoned => told("abandoned", "Use sbatch for work that must outlast your terminal."),
-        Stop::JobEnded | Stop::BadExit { .. } | Stop::TaskFailure { .. } => return None,
+        StopReason::Cancelled { .. } | StopReason::Requeued { .. } => told("cancelled", "Ask them why."),
+        StopReason::Deadline => told("deadline", "Give it a later --deadline, or a shorter --time."),
+        StopReason::Prolog { .. } => told("node-fail", "Tell the administrator; it is no fault of the job's."),
+        StopReason::Abandoned => told("abandoned", "Use sbatch for work that must outlast your terminal."),
+        StopReason::JobEnded | StopReason::BadExit { .. } | StopReason::TaskFailure { .. } => return None,
     })
 }
 
@@ -133,8 +133,8 @@ fn failed_steps(facts: &Facts) -> impl Iterator<Item = &Step> {
     facts.attempt.steps.iter().filter(|step| step.id != StepId::Batch).filter(has_failed)
 }
 
-fn is_own_doing(stop: &Stop) -> bool {
-    matches!(stop, Stop::BadExit { .. } | Stop::TaskFailure { .. })
+fn is_own_doing(stop: &StopReason) -> bool {
+    matches!(stop, StopReason::BadExit { .. } | StopReason::TaskFailure { .. })
 }
 
 fn step_ending(step: &Step) -> String {
@@ -151,7 +151,7 @@ fn failed(facts: &Facts, used: &Used) -> Cause {
         Exit::Code(code) => code.checked_sub(128),
         Exit::OutOfMemory => None,
     };
-    let is_missing = |report: &Report| report.failure.as_ref().is_some_and(|why| why.contains("No such file"));
+    let is_missing = |report: &StepReport| report.failure.as_ref().is_some_and(|why| why.contains("No such file"));
     let is_patchy = failed_steps(facts).any(|step| step.reports().any(is_missing) && !step.reports().all(is_missing));
     let known = match (signal, facts.log.known_trouble()) {
         _ if is_patchy => cause("local-files", "did not find its program on some of its nodes", "Copy it with sbcast."),
@@ -200,8 +200,10 @@ fn killed_in_background(facts: &Facts) -> Option<Cause> {
     let steps = &facts.attempt.steps;
     let left: u32 =
         steps.iter().filter(|step| step.id == StepId::Batch).flat_map(Step::reports).map(|own| own.leftovers).sum();
-    let cut: Vec<_> =
-        steps.iter().filter(|step| matches!(step.stopped(), Some(Stop::JobEnded | Stop::Abandoned))).collect();
+    let cut: Vec<_> = steps
+        .iter()
+        .filter(|step| matches!(step.stopped(), Some(StopReason::JobEnded | StopReason::Abandoned)))
+        .collect();
     // Some programs leave helpers behind, which is no loss.
     let has_background =
         facts.script.as_ref().is_none_or(|script| script.shell.commands.iter().any(|own| own.at.in_background));

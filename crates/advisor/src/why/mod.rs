@@ -79,11 +79,11 @@ pub(crate) fn outage(node: &NodeView) -> &str {
 /// Of an array's tasks or a job's components, the one that most needs explaining.
 pub fn most_telling(attempts: &[Attempt]) -> Option<&Attempt> {
     attempts.iter().min_by_key(|Attempt { job, steps }| match job.state() {
-        State::Pending => 2,
-        State::Running | State::Suspended | State::Completing => 3,
-        State::Cancelled => 4,
-        State::Completed if steps.iter().all(|step| step.state() == State::Completed) => 5,
-        State::Completed => 1,
+        JobState::Pending => 2,
+        JobState::Running | JobState::Suspended | JobState::Completing => 3,
+        JobState::Cancelled => 4,
+        JobState::Completed if steps.iter().all(|step| step.state() == JobState::Completed) => 5,
+        JobState::Completed => 1,
         _ => 0,
     })
 }
@@ -93,7 +93,7 @@ pub fn explain(facts: &Facts) -> Answer {
     let mut causes =
         if job.is_pending() { waiting::causes(facts) } else { Vec::from_iter(ended::cause_of(facts, &used)) };
     causes.extend(lingering(job));
-    if matches!(job.state(), State::Running | State::Completed | State::Timeout) {
+    if matches!(job.state(), JobState::Running | JobState::Completed | JobState::Timeout) {
         causes.extend(slow::cause_of(facts, &used));
     }
     if job.hold_cause() != Some(HoldCause::Faults) {
@@ -127,7 +127,7 @@ pub fn explain(facts: &Facts) -> Answer {
 }
 
 fn lingering(job: &Job) -> Option<Cause> {
-    let run = job.run.as_ref().filter(|_| job.state() == State::Completing)?;
+    let run = job.run.as_ref().filter(|_| job.state() == JobState::Completing)?;
     let busy = BTreeSet::from_iter(job.steps.iter().flat_map(Step::live_parts).map(|part| part.node.as_str()));
     let summary = match busy.is_empty() {
         true => {
@@ -145,7 +145,9 @@ fn requeued(earlier: &Job) -> Option<Cause> {
         let summary = format!("was requeued after a fault on {}", met.node);
         return Some(cause("node-fail", summary, fix).with(ended::faults(earlier)));
     }
-    let stop = earlier.stopped().filter(|stop| matches!(stop, Stop::NodeFailure { .. } | Stop::Preempted { .. }))?;
+    let stop = earlier
+        .stopped()
+        .filter(|stop| matches!(stop, StopReason::NodeFailure { .. } | StopReason::Preempted { .. }))?;
     let summary = format!("was requeued, since {}", ended::stop_cause(stop));
     Some(cause("node-fail", summary, ended::CHECKPOINT))
 }
@@ -153,8 +155,8 @@ fn requeued(earlier: &Job) -> Option<Cause> {
 fn untroubled(job: &Job, used: &Used) -> String {
     let time = words::duration(used.seconds);
     match job.state() {
-        State::Completed => format!("completed in {time}, and shows no sign of trouble"),
-        State::Suspended => format!("was suspended by an administrator after {time}"),
+        JobState::Completed => format!("completed in {time}, and shows no sign of trouble"),
+        JobState::Suspended => format!("was suspended by an administrator after {time}"),
         _ => format!("has run for {time} on {}, and shows no sign of trouble", words::hosts(job.nodes())),
     }
 }

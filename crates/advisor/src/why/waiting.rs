@@ -54,20 +54,20 @@ fn depending(facts: &Facts) -> Option<Cause> {
     let is_awaited = |other: &&Job| {
         other.id != job.id
             && own.conditions.iter().any(|condition| match condition.on {
-                Awaited::Job(_, Target::Task(id, task)) => other.lasting_name() == (id, Some(task)),
+                Awaited::Job(_, DependencyTarget::Task(id, task)) => other.lasting_name() == (id, Some(task)),
                 Awaited::Job(_, target) => other.is_named_by(&target.id().into()),
                 Awaited::Singleton => other.owner.uid == job.owner.uid && other.request.name == job.request.name,
             })
     };
     let mut awaited: Vec<_> = facts.others.iter().filter(is_awaited).collect();
-    awaited.sort_by_key(|other| other.state() == State::Completed);
+    awaited.sort_by_key(|other| other.state() == JobState::Completed);
     let told =
         awaited.iter().take(4).map(|other| format!("Job {} is {}.", ids::show(other), states::names(other.state()).0));
     let (asked, first) =
         (dependency::show(own, false), awaited.first().map(|other| ids::show(other)).unwrap_or_default());
     let drop_it = update(job, "Dependency=");
     Some(
-        match own.verdict() == Verdict::Hopeless || facts.reason == "DependencyNeverSatisfied" {
+        match own.verdict() == ConditionState::Hopeless || facts.reason == "DependencyNeverSatisfied" {
             true => cause(
                 "dependency-never",
                 format!("will never start, since {asked} can no longer come true"),
@@ -93,7 +93,7 @@ fn blocked(facts: &Facts, view: &ClusterView) -> Cause {
     let partition = view.partitions.iter().find(|partition| partition.name == job.terms.partition);
     let in_service = nodes_for(job, view, partition).filter(|node| node.is_in_service()).count() as u32;
     match (&job.blocked, reason) {
-        (Some(Blocked::Approval(free)), _) => {
+        (Some(PendingReason::Approval(free)), _) => {
             let fix = format!(
                 "Ask an operator to run muster approve {}, or {}",
                 job.id,
@@ -157,11 +157,13 @@ fn licences(facts: &Facts, view: &ClusterView) -> Cause {
 
 fn limited(facts: &Facts) -> Cause {
     let job = facts.job();
-    let breach = if let Some(Blocked::Limit(breach)) = &job.blocked { Some(breach) } else { None };
+    let breach = if let Some(PendingReason::Limit(breach)) = &job.blocked { Some(breach) } else { None };
     let is_own = |other: &&Job| match breach.map(|breach| (&breach.holder, breach.scope)) {
-        Some((_, Scope::Job)) => false,
-        Some((Holder::Qos(name), Scope::Group)) => other.request.qos() == name,
-        Some((Holder::Account(_), Scope::Group) | (_, Scope::Account)) => other.request.account == job.request.account,
+        Some((_, LimitScope::Job)) => false,
+        Some((LimitHolder::Qos(name), LimitScope::Group)) => other.request.qos() == name,
+        Some((LimitHolder::Account(_), LimitScope::Group) | (_, LimitScope::Account)) => {
+            other.request.account == job.request.account
+        }
         _ => other.owner.uid == job.owner.uid,
     };
     let told = breach.map(|breach| wording::refusal(&Refusal::OverLimit(breach.clone(), 0)));
@@ -175,7 +177,7 @@ fn limited(facts: &Facts) -> Cause {
 fn nodes_for<'a>(
     job: &'a Job,
     view: &'a ClusterView,
-    partition: Option<&'a Partition>,
+    partition: Option<&'a PartitionView>,
 ) -> impl Iterator<Item = &'a NodeView> {
     let Shape { required_nodes, excluded_nodes, .. } = &job.request.shape;
     view.nodes.iter().filter(move |node| {
@@ -186,7 +188,7 @@ fn nodes_for<'a>(
     })
 }
 
-fn unavailable(facts: &Facts, view: &ClusterView, partition: Option<&Partition>) -> Cause {
+fn unavailable(facts: &Facts, view: &ClusterView, partition: Option<&PartitionView>) -> Cause {
     let job = facts.job();
     let awaited = nodes_for(job, view, partition).filter_map(|node| {
         let detail = node.record.drain.as_ref()?.reason.strip_prefix(AWAITS_ALLOCATION)?;
@@ -231,7 +233,7 @@ fn free_cpus(node: &NodeView) -> u32 {
 }
 
 /// Roughly, and as if nothing else waited.
-fn has_room(job: &Job, view: &ClusterView, partition: &Partition, as_whole_nodes: bool) -> bool {
+fn has_room(job: &Job, view: &ClusterView, partition: &PartitionView, as_whole_nodes: bool) -> bool {
     let shape = &job.request.shape;
     let nodes = shape.least_nodes();
     let can_spread = shape.nodes.is_none() && shape.tasks_per_node.is_none();
@@ -248,7 +250,7 @@ fn has_room(job: &Job, view: &ClusterView, partition: &Partition, as_whole_nodes
     free.len() as u32 >= nodes && free.iter().sum::<u32>() >= shape.least_cpus()
 }
 
-fn busy(facts: &Facts, view: &ClusterView, partition: Option<&Partition>) -> Cause {
+fn busy(facts: &Facts, view: &ClusterView, partition: Option<&PartitionView>) -> Cause {
     let (job, shape) = (facts.job(), &facts.job().request.shape);
     let nodes: Vec<_> = nodes_for(job, view, partition).collect();
     let gpus = if shape.least_gpus() > 0 { format!(", {}", count(shape.least_gpus(), "GPU")) } else { String::new() };
@@ -271,13 +273,13 @@ fn busy(facts: &Facts, view: &ClusterView, partition: Option<&Partition>) -> Cau
                 .map_or("It is first in line.".into(), |jobs| format!("It is behind {jobs}.")),
         ),
     ];
-    let fits = |partition: &Partition| has_room(job, view, partition, job.terms.exclusive || partition.whole_nodes);
+    let fits = |partition: &PartitionView| has_room(job, view, partition, job.terms.exclusive || partition.whole_nodes);
     let gap = ahead
         .iter()
         .filter_map(|other| other.estimate.as_ref())
         .map(|own| own.start.since(facts.now).as_secs() / 60)
         .min();
-    let is_open = |other: &&Partition| other.state == PartitionState::Up && other.max_time >= job.terms.time_limit;
+    let is_open = |other: &&PartitionView| other.state == PartitionState::Up && other.max_time >= job.terms.time_limit;
     let elsewhere =
         view.partitions.iter().filter(is_open).find(|other| other.name != job.terms.partition && fits(other));
     let fix = match (gap.filter(|&gap| gap > 1 && partition.is_some_and(fits)), elsewhere) {

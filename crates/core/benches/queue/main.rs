@@ -95,7 +95,7 @@ impl Bench {
                 let began = Instant::now();
                 while began.elapsed() < MAX_ROUND && !running.is_empty() {
                     let (step, node) = running.swap_remove(random.usize(..running.len()));
-                    cluster.step_reported(&node, step, Report::default());
+                    cluster.step_reported(&node, step, StepReport::default());
                 }
             });
             running.append(&mut self.running);
@@ -149,8 +149,8 @@ impl Bench {
         }
         self.print("list all", listed);
 
-        let waiting = Filter { states: vec![State::Pending], ..Filter::default() };
-        let (mut acted, mut rest) = (Acted::default(), Some(ActionCursor::default()));
+        let waiting = Filter { states: vec![JobState::Pending], ..Filter::default() };
+        let (mut acted, mut rest) = (ActionResult::default(), Some(ActionCursor::default()));
         while let Some(cursor) = rest {
             let more;
             (more, rest) = self.round(|cluster| cluster.act_from(cursor, &root(), &waiting, &Action::Cancel));

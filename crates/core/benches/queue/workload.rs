@@ -31,16 +31,16 @@ impl Size {
     /// With every node up. The users are ranked by fair share, and each may run 2,000 jobs.
     pub(crate) fn cluster(self, now: Timestamp) -> Cluster {
         let mut cluster = Cluster::new(Config::parse(&self.config()).unwrap(), Snapshot::default(), now);
-        let mut directory = Directory::default();
+        let mut directory = AccountTree::default();
         for uid in 1..=self.users() {
-            let (name, limits) = (format!("group{}", uid / 20), [((Scope::User, Measure::Jobs), 2000)].into());
+            let (name, limits) = (format!("group{}", uid / 20), [((LimitScope::User, Tres::Jobs), 2000)].into());
             let association = Association { limits, ..Association::default() };
             directory.users.insert(user(uid).identity.user, User::in_account(&name));
             directory.accounts.insert(name, Account { parent: Some(ROOT.into()), association, ..Account::default() });
         }
         cluster.replace_directory(&root(), directory).unwrap();
         for number in 1..=self.nodes() {
-            cluster.node_joined(&format!("n{number}"), Contact::default(), Inventory::default());
+            cluster.node_joined(&format!("n{number}"), NodeRegistration::default(), Inventory::default());
         }
         cluster
     }
@@ -50,13 +50,13 @@ pub(crate) fn set_partition(cluster: &mut Cluster, state: PartitionState) {
     cluster.change_partition(&root(), "main", PartitionChange { state: Some(state), ..Default::default() }).unwrap();
 }
 
-pub(crate) fn root() -> Caller {
-    Caller { role: Role::Root, ..Caller::default() }
+pub(crate) fn root() -> Principal {
+    Principal { role: Role::Root, ..Principal::default() }
 }
 
-pub(crate) fn user(uid: u32) -> Caller {
+pub(crate) fn user(uid: u32) -> Principal {
     let identity = Identity { uid, gid: uid, user: format!("user{uid}"), group: "users".into(), host: "login".into() };
-    Caller { identity, ..Caller::default() }
+    Principal { identity, ..Principal::default() }
 }
 
 /// Of a hundred: 55 of one core, 30 threaded, 10 of tasks that go anywhere, 4 of a node, and one of up to 32 nodes.
@@ -88,7 +88,7 @@ pub(crate) fn submission(uid: u32, random: &mut fastrand::Rng, is_unique: bool) 
         ..JobSettings::default()
     };
     let request = JobRequest { submit_line: format!("sbatch --job-name={name} run.sh"), name, ..settings.into() };
-    Submission { key: RetryKey(key), components: vec![request], array_tasks: None }
+    Submission { key: IdempotencyKey(key), components: vec![request], array_tasks: None }
 }
 
 /// Each user has one.

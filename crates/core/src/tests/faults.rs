@@ -1,4 +1,4 @@
-use muster_model::State::*;
+use muster_model::JobState::*;
 
 use super::*;
 
@@ -43,7 +43,7 @@ fn a_node_that_comes_back_too_late_ends_its_strays_before_it_gets_work() {
 
     rig.join("n1", "boot", &[stray]);
     assert!(matches!(rig.effects[..], [Effect::Control { control: Control::Stop { gently: false, .. }, .. }]));
-    rig.round(|cluster| cluster.step_reported("n1", stray, Report::default()));
+    rig.round(|cluster| cluster.step_reported("n1", stray, StepReport::default()));
     assert_eq!((rig.states([job]), rig.job(job).attempt), ([Running], 1));
 }
 
@@ -53,9 +53,9 @@ fn a_job_that_ended_in_time_is_not_timed_out_by_a_late_report() {
     let job = rig.submit(wants(1, 1, 1));
     let (script, ended) = (rig.job(job).step_key(StepId::Batch), Some(rig.cluster.now.plus_seconds(5)));
     rig.wait(100);
-    assert_eq!(rig.job(job).stopped(), Some(&Stop::TimeLimit));
+    assert_eq!(rig.job(job).stopped(), Some(&StopReason::TimeLimit));
     rig.round(|cluster| {
-        cluster.step_reported("n1", script, Report { exit: Exit::Code(3), ended, ..Report::default() })
+        cluster.step_reported("n1", script, StepReport { exit: Exit::Code(3), ended, ..StepReport::default() })
     });
     let job = rig.job(job);
     assert_eq!((job.state(), job.exit, job.ended), (Failed, Exit::Code(3), ended));

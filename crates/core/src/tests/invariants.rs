@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::tallies::Tallies;
-use crate::vacancies::Vacancies;
+use crate::tallies::UsageCounters;
+use crate::vacancies::FreeIndex;
 
 impl Rig {
     /// Worked out from the jobs alone, and not as the scheduler does it.
     fn check_limits(&self) {
         let live: Vec<&Job> = self.cluster.jobs.values().map(|job| &**job).filter(|job| !job.has_ended()).collect();
-        let mut recounted = Tallies::default();
+        let mut recounted = UsageCounters::default();
         live.iter().for_each(|job| recounted.count_submissions(job, u64::saturating_add));
         live.iter()
             .filter(|job| job.run.is_some())
@@ -53,7 +53,7 @@ impl Rig {
         self.check_limits();
         let cluster = &self.cluster;
         let free = cluster.nodes.all.iter().map(|node| node.free()).collect();
-        assert_eq!(cluster.nodes.vacancies, Vacancies::new(&cluster.nodes.partitions, free));
+        assert_eq!(cluster.nodes.vacancies, FreeIndex::new(&cluster.nodes.partitions, free));
         assert!(cluster.nodes.all.iter().zip(0..).all(|(node, at)| node.takes_jobs() == cluster.nodes.takes_jobs(at)));
         let on_nodes = BTreeSet::from_iter(cluster.nodes.all.iter().flat_map(|node| &node.jobs).copied());
         assert_eq!((cluster.running_jobs(), cluster.endings.len()), (on_nodes.clone(), on_nodes.len()));
@@ -61,7 +61,7 @@ impl Rig {
             assert_eq!(**job, self.job(id), "memory and the record agree");
             assert!(job.steps.is_empty() || (job.run.is_some() && !job.has_ended()), "only a job with nodes has steps");
             let awaits_epilogs = job.run.as_ref().is_some_and(|run| !run.awaited_epilogs.is_empty());
-            let is_stuck = job.state() == State::Completing && job.steps.is_empty() && !awaits_epilogs;
+            let is_stuck = job.state() == JobState::Completing && job.steps.is_empty() && !awaits_epilogs;
             assert!(!is_stuck, "job {id} has nothing left to wait for");
             if job.component.is_none() {
                 assert_eq!(

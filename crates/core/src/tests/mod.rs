@@ -27,19 +27,23 @@ const SMALL: &str = r#"
     partition = [{ name = "main", default_time = "60", max_time = "240" }]
 "#;
 
-fn caller(uid: u32) -> Caller {
+fn caller(uid: u32) -> Principal {
     let identity = Identity { uid, user: format!("u{uid}"), ..Identity::default() };
-    Caller { identity, role: if uid == 0 { Role::Root } else { Role::User }, ..Caller::default() }
+    Principal { identity, role: if uid == 0 { Role::Root } else { Role::User }, ..Principal::default() }
 }
 
 /// u1 is in `dept` and coordinates it, u2 is in `team` below that, and u3 is an operator in `other`. The qos `high`
 /// preempts `low`. The invariants hold jobs to these limits.
-fn directory() -> Directory {
-    use {Measure::*, Scope as Per};
-    let mut directory = Directory::default();
+fn directory() -> AccountTree {
+    use {LimitScope as GpusPer, Tres::*};
+    let mut directory = AccountTree::default();
     let accounts = [
-        ("dept", ROOT, vec![((Per::Group, Gpus(None)), 3), ((Per::Group, Jobs), 4), ((Per::User, Jobs), 3)]),
-        ("team", "dept", vec![((Per::Group, Cpus), 5), ((Per::User, Submissions), 6)]),
+        (
+            "dept",
+            ROOT,
+            vec![((GpusPer::Group, Gpus(None)), 3), ((GpusPer::Group, Jobs), 4), ((GpusPer::User, Jobs), 3)],
+        ),
+        ("team", "dept", vec![((GpusPer::Group, Cpus), 5), ((GpusPer::User, Submissions), 6)]),
         ("other", ROOT, vec![]),
     ];
     for ((name, parent, limits), user) in accounts.into_iter().zip(["u1", "u2", "u3"]) {
@@ -49,7 +53,7 @@ fn directory() -> Directory {
             .insert(name.into(), Account { parent: Some(parent.into()), association, ..Account::default() });
         directory.users.insert(user.into(), User::in_account(name));
     }
-    let limits = [((Per::User, Nodes), 1), ((Per::Job, MemoryMb), 3500)].into();
+    let limits = [((GpusPer::User, Nodes), 1), ((GpusPer::Job, MemoryMb), 3500)].into();
     directory.qos.insert("high".into(), Qos { priority: 1, preempts: ["low".into()].into(), limits, ..Qos::default() });
     directory.qos.insert("low".into(), Qos::default());
     directory.accounts.get_mut(ROOT).unwrap().association.qos.all = Some(directory.qos.keys().cloned().collect());
@@ -63,8 +67,9 @@ fn wants(nodes: u32, tasks: u32, minutes: u32) -> JobSettings {
     JobSettings { shape, time_limit: Some(TimeLimit::Minutes(minutes)), requeue: true, ..JobSettings::default() }
 }
 
-fn after(milestone: Milestone, job: JobId) -> JobSettings {
-    let conditions = vec![Condition { on: Awaited::Job(milestone, Target::Job(job)), verdict: Verdict::Open }];
+fn after(milestone: DependencyType, job: JobId) -> JobSettings {
+    let conditions =
+        vec![Condition { on: Awaited::Job(milestone, DependencyTarget::Job(job)), verdict: ConditionState::Open }];
     JobSettings { dependency: Some(Dependency { any: false, conditions }), ..wants(1, 1, 10) }
 }
 
@@ -133,7 +138,7 @@ impl Rig {
     }
 
     fn join(&mut self, node: &str, incarnation: &str, running: &[StepKey]) {
-        let contact = Contact { incarnation: incarnation.into(), ..Contact::default() };
+        let contact = NodeRegistration { incarnation: incarnation.into(), ..NodeRegistration::default() };
         self.round(|cluster| {
             cluster.node_joined(node, contact, Inventory { running: running.into(), ..Inventory::default() })
         });
@@ -142,7 +147,7 @@ impl Rig {
     fn try_submit(&mut self, components: Vec<JobSettings>, array_tasks: Option<IndexSet>) -> Result<JobId, Refusal> {
         self.keys += 1;
         let components = components.into_iter().map(Into::into).collect();
-        let submission = Submission { key: RetryKey(self.keys), components, array_tasks };
+        let submission = Submission { key: IdempotencyKey(self.keys), components, array_tasks };
         let caller = caller(self.user);
         self.round(|cluster| cluster.submit(&caller, submission, Some(StoredScript::default())))
     }
@@ -165,13 +170,13 @@ impl Rig {
         replay(self.events[&id].iter().cloned()).pop().unwrap().job
     }
 
-    fn states<const N: usize>(&self, ids: [JobId; N]) -> [State; N] {
+    fn states<const N: usize>(&self, ids: [JobId; N]) -> [JobState; N] {
         ids.map(|id| self.job(id).state())
     }
 
     fn script_ends(&mut self, id: JobId, code: u8) {
         let job = self.job(id);
-        let report = Report { exit: Exit::Code(code), stop: job.stopped().cloned(), ..Report::default() };
+        let report = StepReport { exit: Exit::Code(code), stop: job.stopped().cloned(), ..StepReport::default() };
         self.round(|cluster| cluster.step_reported(job.nodes().next().unwrap(), job.step_key(StepId::Batch), report));
     }
 

@@ -1,4 +1,4 @@
-use muster_model::State::*;
+use muster_model::JobState::*;
 
 use super::*;
 use crate::Forecast;
@@ -13,7 +13,7 @@ fn with_seats(count: u32, mut request: JobSettings) -> JobSettings {
 }
 
 impl Rig {
-    fn blocked(&self, id: JobId) -> Option<Blocked> {
+    fn blocked(&self, id: JobId) -> Option<PendingReason> {
         self.cluster.jobs(&Filter::job(id))[0].blocked.clone()
     }
 
@@ -48,7 +48,7 @@ fn a_seat_that_a_job_has_checked_out_is_counted_once() {
     let mut rig = Rig::with(&format!("license_command = 'lmstat'\n{SMALL}"));
     let read = |rig: &mut Rig, hosts: &[&str]| {
         let checkouts: Vec<_> = hosts.iter().map(|&host| (host.to_owned(), 1)).collect();
-        let reading = SeatReading { feature: "SEAT".into(), issued: 2, in_use: hosts.len() as u32, checkouts };
+        let reading = LicenceReading { feature: "SEAT".into(), issued: 2, in_use: hosts.len() as u32, checkouts };
         rig.round(|cluster| cluster.seats_read(Ok(vec![reading])));
     };
     read(&mut rig, &["desk"]);
@@ -57,7 +57,7 @@ fn a_seat_that_a_job_has_checked_out_is_counted_once() {
     rig.round(|cluster| cluster.seats_read(Err("down".into())));
     rig.restart();
     rig.join("n1", "boot", &[]);
-    assert_eq!(rig.blocked(jobs[1]), Some(Blocked::Licences));
+    assert_eq!(rig.blocked(jobs[1]), Some(PendingReason::Licences));
     read(&mut rig, &["n1.site"]);
     assert_eq!(rig.states(jobs), [Running, Running]);
 }
@@ -125,11 +125,11 @@ fn a_reservation_keeps_out_jobs_that_would_run_into_it_and_ends_its_own() {
 fn estimates_follow_the_queue_dependencies_and_throttles() {
     let mut rig = Rig::new();
     let [_, second, third] = [10, 20, 30].map(|minutes| rig.submit(wants(2, 8, minutes)));
-    let dependent = rig.submit(after(Milestone::Succeeded, third));
+    let dependent = rig.submit(after(DependencyType::Succeeded, third));
     let array = JobSettings { array: Some(ArrayRequest::over(&IndexSet::one(0), Some(1))), ..wants(1, 1, 5) };
     let array = rig.try_submit(vec![array], Some(IndexSet::below(3))).unwrap();
     let (last, held) =
-        (rig.submit(after(Milestone::Ended, array)), rig.submit(JobSettings { hold: true, ..wants(1, 1, 1) }));
+        (rig.submit(after(DependencyType::Ended, array)), rig.submit(JobSettings { hold: true, ..wants(1, 1, 1) }));
     assert_eq!(rig.estimates([second, third, dependent, array, held]), [Some(10), Some(30), Some(60), Some(60), None]);
     assert!(rig.estimates([last])[0] > Some(60));
 }
@@ -139,7 +139,7 @@ fn approval_covers_only_the_time_that_was_approved() {
     let mut rig = Rig::with(&format!("approval_above = '60'\n{SMALL}"));
     rig.submit(wants(2, 8, 60));
     let job = rig.submit(wants(1, 1, 61));
-    let awaits = |rig: &Rig| rig.blocked(job) == Some(Blocked::Approval(TimeLimit::Minutes(60)));
+    let awaits = |rig: &Rig| rig.blocked(job) == Some(PendingReason::Approval(TimeLimit::Minutes(60)));
     for action in [Action::Approve, Action::Release] {
         assert!(matches!(rig.act(1, job, action)[..], [Refusal::NeedsRole(..)]) && awaits(&rig));
     }
@@ -168,15 +168,15 @@ fn responsive_puts_habitually_short_jobs_first_until_another_is_overdue() {
 #[test]
 fn a_coordinator_manages_only_what_is_below_their_account_and_within_its_limits() {
     let mut rig = Rig::with_directory(SMALL);
-    let mut tries = |user, change: fn(&mut Directory)| {
+    let mut tries = |user, change: fn(&mut AccountTree)| {
         let mut changed = rig.cluster.directory().clone();
         change(&mut changed);
         let caller = rig.cluster.trusted_caller(caller(user).identity);
         rig.round(|cluster| cluster.replace_directory(&caller, changed)).is_ok()
     };
-    fn jobs_of_u2(directory: &mut Directory, most: u64) {
+    fn jobs_of_u2(directory: &mut AccountTree, most: u64) {
         let own = directory.users.get_mut("u2").unwrap().accounts.get_mut("team").unwrap();
-        own.limits.insert((Scope::User, Measure::Jobs), most);
+        own.limits.insert((LimitScope::User, Tres::Jobs), most);
     }
     assert!(tries(1, |directory| jobs_of_u2(directory, 1)));
     assert!(tries(1, |directory| drop(directory.users.insert("new".into(), User::in_account("team")))));
@@ -224,7 +224,7 @@ fn urgent_jobs_displace_others_all_at_once_and_no_more_than_they_need() {
         "partition = [{ name = 'main', default = true, preemptible = true }, { name = 'urgent', priority_tier = 2 }]";
     let config = format!("node = [{{ names = 'n[1-2]', cpus = 4, memory_mb = 4000 }}]\n{partitions}");
     let urgent = || JobSettings { partitions: vec!["urgent".into()], ..wants(1, 1, 10) };
-    let ending = |rig: &Rig| rig.cluster.jobs.values().filter(|job| job.state() == State::Completing).count();
+    let ending = |rig: &Rig| rig.cluster.jobs.values().filter(|job| job.state() == JobState::Completing).count();
     let mut rig = Rig::with(&config);
     rig.try_submit(vec![wants(1, 1, 10)], Some(IndexSet::below(8))).unwrap();
 
@@ -235,10 +235,11 @@ fn urgent_jobs_displace_others_all_at_once_and_no_more_than_they_need() {
     [2, 3].into_iter().for_each(|user| _ = rig.submit_as(user, urgent()));
     assert_eq!(ending(&rig), 7);
 
-    while let Some(victim) = rig.cluster.jobs(&Filter { states: vec![State::Completing], ..Filter::default() }).pop() {
+    while let Some(victim) = rig.cluster.jobs(&Filter { states: vec![JobState::Completing], ..Filter::default() }).pop()
+    {
         rig.script_ends(victim.id, 0);
     }
-    let running = rig.cluster.jobs(&Filter { states: vec![State::Running], ..Filter::default() });
+    let running = rig.cluster.jobs(&Filter { states: vec![JobState::Running], ..Filter::default() });
     assert_eq!(running.iter().filter(|job| job.terms.partition == "urgent").count(), 7);
     assert_eq!(rig.cluster.jobs.values().map(|job| job.attempt).sum::<u32>(), 7);
 }
@@ -250,5 +251,5 @@ fn a_job_that_anothers_promise_holds_up_keeps_no_room_idle() {
     let mut rig = Rig::with(config);
     let other = JobSettings { partitions: vec!["other".into()], ..wants(1, 4, 200) };
     let jobs = [wants(1, 4, 100), wants(2, 8, 100), other, wants(1, 4, 50)].map(|request| rig.submit(request));
-    assert_eq!(rig.states(jobs), [State::Running, State::Pending, State::Pending, State::Running]);
+    assert_eq!(rig.states(jobs), [JobState::Running, JobState::Pending, JobState::Pending, JobState::Running]);
 }

@@ -9,7 +9,7 @@ use super::*;
 enum Move {
     As(u32, &'static str),
     Reserve { second: bool, minutes: [i64; 2] },
-    Submit { request: Box<JobSettings>, tasks: u32, components: usize, awaits: Option<(Milestone, Index)> },
+    Submit { request: Box<JobSettings>, tasks: u32, components: usize, awaits: Option<(DependencyType, Index)> },
     Act(Index, Option<u32>, Action),
     Step(Index, Box<StepRequest>),
     Report(Index, u8),
@@ -27,7 +27,7 @@ fn request() -> impl Strategy<Value = JobSettings> {
         (1..4500u64).prop_map(Memory::PerNode),
         (1..2500u64).prop_map(Memory::PerCpu)
     ]);
-    let per = prop::sample::select(vec![Per::Job, Per::Node, Per::Task]);
+    let per = prop::sample::select(vec![GpusPer::Job, GpusPer::Node, GpusPer::Task]);
     let gpus = (prop::option::of("old|new"), 1..5u32, per, prop::option::of(1..3u32));
     let gpus = gpus.prop_map(|(kind, count, per, cpus_per_gpu)| {
         Box::new(GpuRequest { gpus: Gpus { kind, count }, per, cpus_per_gpu })
@@ -61,7 +61,7 @@ fn request() -> impl Strategy<Value = JobSettings> {
 }
 
 fn moves() -> impl Strategy<Value = Move> {
-    use Milestone::*;
+    use DependencyType::*;
     let milestone =
         prop::sample::select(vec![Started { minutes_ago: 1 }, Ended, Succeeded, Failed, CounterpartSucceeded]);
     let actions = vec![
@@ -110,13 +110,13 @@ fn moves() -> impl Strategy<Value = Move> {
 /// No end of other jobs would let it start.
 fn waits_for_someone(job: &Job) -> bool {
     match &job.blocked {
-        Some(Blocked::Limit(breach)) => breach.asked > breach.most,
-        blocked => *blocked == Some(Blocked::ReservationGone),
+        Some(PendingReason::Limit(breach)) => breach.asked > breach.most,
+        blocked => *blocked == Some(PendingReason::ReservationGone),
     }
 }
 
 impl Rig {
-    fn live_parts(&self) -> Vec<(String, StepKey, Option<Stop>)> {
+    fn live_parts(&self) -> Vec<(String, StepKey, Option<StopReason>)> {
         let steps =
             self.cluster.jobs.values().flat_map(|job| job.steps.iter().map(move |step| (job.step_key(step.id), step)));
         steps
@@ -156,7 +156,7 @@ impl Rig {
             )),
             Move::Step(job, request) => {
                 self.keys += 1;
-                let (key, asked) = (RetryKey(self.keys), request.tasks);
+                let (key, asked) = (IdempotencyKey(self.keys), request.tasks);
                 if let Ok(Some(steps)) =
                     self.round(|cluster| cluster.start_steps(&caller(0), key, &[(*job.get(&jobs), *request)]))
                 {
@@ -169,7 +169,11 @@ impl Rig {
             Move::Report(part, code) if !self.live_parts().is_empty() => {
                 let (node, key, stop) = part.get(&self.live_parts()).clone();
                 self.round(|cluster| {
-                    cluster.step_reported(&node, key, Report { exit: Exit::Code(code), stop, ..Report::default() })
+                    cluster.step_reported(
+                        &node,
+                        key,
+                        StepReport { exit: Exit::Code(code), stop, ..StepReport::default() },
+                    )
                 });
             }
             Move::Report(..) => {}
@@ -200,7 +204,7 @@ proptest! {
                 rig.act(0, job.id, Action::Cancel);
             }
             for (node, key, stop) in rig.live_parts() {
-                rig.round(|cluster| cluster.step_reported(&node, key, Report { stop, ..Report::default() }));
+                rig.round(|cluster| cluster.step_reported(&node, key, StepReport { stop, ..StepReport::default() }));
             }
             rig.wait(20);
         }

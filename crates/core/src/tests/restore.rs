@@ -1,9 +1,9 @@
 //! What the simulator's restores do not reach.
 
-use muster_model::State::*;
+use muster_model::JobState::*;
 
 use super::*;
-use crate::HeldStep;
+use crate::AdoptableStep;
 
 impl Rig {
     /// Goes back to an empty cluster, with these jobs' scripts running on n1.
@@ -11,7 +11,7 @@ impl Rig {
         let held = |&id: &JobId| {
             let job = self.job(id);
             let components = job.component.into_iter().flat_map(Component::ids).map(|id| self.job(id)).collect();
-            HeldStep { step: job.steps[0].clone(), components, job }
+            AdoptableStep { step: job.steps[0].clone(), components, job }
         };
         let steps = Vec::from_iter(running.iter().map(held));
         let running = Vec::from_iter(steps.iter().map(|held| held.job.step_key(StepId::Batch)));

@@ -1,6 +1,6 @@
 //! Rules hold on every path.
 
-use muster_model::State::*;
+use muster_model::JobState::*;
 
 use super::*;
 use crate::ServerHosts;
@@ -43,9 +43,9 @@ fn a_suspended_job_is_not_sent_sigcont() {
     assert_eq!((refused, rig.effects.len()), (vec![Refusal::WrongState { job, state: Suspended }], 0));
 }
 
-fn from_host(uid: u32, host: &str) -> Caller {
+fn from_host(uid: u32, host: &str) -> Principal {
     let identity = Identity { host: host.into(), gid: uid, ..caller(uid).identity };
-    Caller { identity, is_on_untrusted_host: true, ..Caller::default() }
+    Principal { identity, is_on_untrusted_host: true, ..Principal::default() }
 }
 
 #[test]
@@ -54,8 +54,11 @@ fn a_nodes_root_gets_nothing_run_with_rights_on_the_servers_host() {
     rig.round(|cluster| cluster.set_server_hosts(ServerHosts { names: vec!["n1".into()], uid: 0 }));
     let mut submit = |uid, nodes| {
         rig.keys += 1;
-        let submission =
-            Submission { key: RetryKey(rig.keys), components: vec![wants(nodes, nodes, 10).into()], array_tasks: None };
+        let submission = Submission {
+            key: IdempotencyKey(rig.keys),
+            components: vec![wants(nodes, nodes, 10).into()],
+            array_tasks: None,
+        };
         let id = rig.round(|cluster| cluster.submit(&from_host(uid, "n2"), submission, None)).ok()?;
         Some(hostlist::compress(rig.job(id).nodes()))
     };
@@ -75,7 +78,7 @@ fn a_nodes_root_gets_nothing_run_with_rights_on_the_servers_host() {
 fn a_submission_that_is_withdrawn_leaves_nothing() {
     let mut rig = Rig::new();
     let submission = Submission {
-        key: RetryKey(1),
+        key: IdempotencyKey(1),
         components: vec![wants(1, 4, 10).into()],
         array_tasks: Some(IndexSet::below(5)),
     };

@@ -5,8 +5,8 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::cluster::WORK_PER_ROUND;
-use crate::outlook::Future;
-use crate::queue::{Turn, Want};
+use crate::outlook::Projection;
+use crate::queue::{QueueKey, ResourceRequest};
 use crate::schedule::all_of_it;
 
 /// A node of eight CPUs for each item, with a job on it of so many CPUs and minutes.
@@ -23,9 +23,9 @@ fn occupied(jobs: &[(u32, u32)]) -> Rig {
     rig
 }
 
-fn want(nodes: Option<u32>, tasks: u32) -> [Want; 1] {
+fn want(nodes: Option<u32>, tasks: u32) -> [ResourceRequest; 1] {
     let shape = Shape { nodes: nodes.map(NodeCount::exactly), tasks: Some(tasks), ..Shape::default() };
-    [Want { partitions: vec!["main".into()], shape, time_limit: None, reservation: None }]
+    [ResourceRequest { partitions: vec!["main".into()], shape, time_limit: None, reservation: None }]
 }
 
 proptest! {
@@ -50,12 +50,12 @@ proptest! {
     fn a_promise_is_for_the_first_end_after_which_the_job_fits(jobs in vec((1..=8u32, 1..30u32), 6..40), nodes in prop::option::of(4..6u32), tasks in 6..33u32) {
         let (cluster, wants) = (occupied(&jobs).cluster, want(nodes, tasks));
         let fits = |at: &Timestamp| {
-            let mut future = Future::from_now(&cluster);
+            let mut future = Projection::from_now(&cluster);
             cluster.jobs.values().filter(|job| job.expires() <= *at).for_each(|job| future.end(&cluster, job));
             cluster.place(&wants, None, &future.vacancies, &all_of_it).is_some()
         };
         let soonest = cluster.jobs.values().map(|job| job.expires()).chain([cluster.now]).filter(fits).min().unwrap();
-        let promise = cluster.look_ahead(Turn::of(&cluster.jobs[&JobId(1)]), &wants).unwrap();
+        let promise = cluster.look_ahead(QueueKey::of(&cluster.jobs[&JobId(1)]), &wants).unwrap();
         prop_assert!(!promise.overlaps(soonest) && promise.overlaps(soonest.plus_ms(1)));
     }
 }
@@ -68,7 +68,7 @@ fn no_job_starts_between_the_rounds_of_a_large_cancellation() {
         rig.round(|cluster| {
             for key in keys {
                 let submission = Submission {
-                    key: RetryKey(key + 100),
+                    key: IdempotencyKey(key + 100),
                     components: vec![wants(2, 8, 10).into()],
                     array_tasks: None,
                 };
@@ -77,14 +77,14 @@ fn no_job_starts_between_the_rounds_of_a_large_cancellation() {
         });
     }
     let others = rig.submit_as(2, wants(2, 8, 10));
-    assert_eq!(rig.states([JobId(1), others]), [State::Running, State::Pending]);
+    assert_eq!(rig.states([JobId(1), others]), [JobState::Running, JobState::Pending]);
     assert_eq!(rig.cluster.jobs(&Filter::default()).len() as u64, count + 1);
 
     let own = Filter { uids: vec![1], ..Filter::default() };
     let mut cancel = |cursor| rig.round(|cluster| cluster.act_from(cursor, &caller(1), &own, &Action::Cancel));
     let (first, Some(rest)) = cancel(ActionCursor::default()) else { panic!("it took one round") };
-    assert_eq!(rig.states([JobId(1), rest.from]), [State::Cancelled, State::Pending]);
+    assert_eq!(rig.states([JobId(1), rest.from]), [JobState::Cancelled, JobState::Pending]);
     let (second, rest) = rig.round(|cluster| cluster.act_from(rest, &caller(1), &own, &Action::Cancel));
     assert_eq!(((first.done.len() + second.done.len()) as u64, rest), (count, None));
-    assert_eq!(rig.states([others]), [State::Running]);
+    assert_eq!(rig.states([others]), [JobState::Running]);
 }

@@ -1,4 +1,4 @@
-use muster_model::State::*;
+use muster_model::JobState::*;
 
 use super::*;
 
@@ -9,7 +9,7 @@ fn a_short_job_fills_a_gap_and_a_long_one_does_not() {
     let wide = rig.submit(wants(2, 8, 60));
     let (long, short) = (rig.submit(wants(1, 1, 61)), rig.submit(wants(1, 1, 60)));
     assert_eq!(rig.states([wide, long, short]), [Pending, Pending, Running]);
-    assert_eq!((rig.job(wide).blocked, rig.job(long).blocked), (Some(Blocked::Resources), None));
+    assert_eq!((rig.job(wide).blocked, rig.job(long).blocked), (Some(PendingReason::Resources), None));
 
     rig.script_ends(short, 0);
     rig.script_ends(busy, 0);
@@ -41,12 +41,12 @@ fn a_job_that_can_never_fit_is_refused_with_the_numbers() {
         Err(Refusal::Misfit { misfit, .. }) => misfit,
         other => panic!("{other:?}"),
     };
-    assert_eq!(misfit(wants(3, 3, 10)), Misfit::Nodes { asked: 3, usable: 2, narrowed: false });
-    assert_eq!(misfit(wants(2, 9, 10)), Misfit::Tasks { asked: 9, room: 8, nodes: 2 });
+    assert_eq!(misfit(wants(3, 3, 10)), Unsatisfiable::Nodes { asked: 3, usable: 2, narrowed: false });
+    assert_eq!(misfit(wants(2, 9, 10)), Unsatisfiable::Tasks { asked: 9, room: 8, nodes: 2 });
     let shape = Shape { cpus_per_task: Some(2), memory: Some(Memory::PerCpu(2500)), ..Shape::default() };
     assert_eq!(
         misfit(JobSettings { shape, ..JobSettings::default() }),
-        Misfit::MemoryOnNode { asked_mb: 5000, cpus: Some(2), largest_mb: 4000 }
+        Unsatisfiable::MemoryOnNode { asked_mb: 5000, cpus: Some(2), largest_mb: 4000 }
     );
     assert!(rig.events.is_empty());
 }
@@ -64,17 +64,18 @@ fn a_failure_travels_down_a_long_chain() {
     let mut rig = Rig::new();
     let first = rig.submit(wants(1, 1, 10));
     let link = |cluster: &mut Cluster, (before, key): (JobId, u64)| {
-        let components = vec![JobSettings { cancel_if_hopeless: true, ..after(Milestone::Succeeded, before) }.into()];
+        let components =
+            vec![JobSettings { cancel_if_hopeless: true, ..after(DependencyType::Succeeded, before) }.into()];
         cluster
             .submit(
                 &caller(1),
-                Submission { key: RetryKey(key), components, array_tasks: None },
+                Submission { key: IdempotencyKey(key), components, array_tasks: None },
                 Some(StoredScript::default()),
             )
             .unwrap()
     };
     let last = rig.round(|cluster| (100..5000).fold(first, |before, key| link(cluster, (before, key))));
-    let tidy = rig.submit(after(Milestone::Ended, last));
+    let tidy = rig.submit(after(DependencyType::Ended, last));
     rig.script_ends(first, 1);
     assert_eq!(rig.states([last]), [Pending], "one round does only so much");
     while rig.cluster.has_backlog() {
@@ -89,7 +90,7 @@ fn steps_wait_for_each_others_cpus_unless_they_overlap() {
     let job = rig.submit(wants(1, 2, 10));
     let mut start = |key, overlap| {
         let request = StepRequest { tasks: Some(1), exact: true, overlap, ..StepRequest::default() };
-        rig.round(|cluster| cluster.start_steps(&caller(1), RetryKey(key), &[(job, request)]))
+        rig.round(|cluster| cluster.start_steps(&caller(1), IdempotencyKey(key), &[(job, request)]))
             .unwrap()
             .map(|steps| steps[0].0.step)
     };
@@ -132,8 +133,9 @@ fn a_granted_node_has_only_its_grant_and_takes_no_job_that_would_outlast_it() {
     let declared = rig.cluster.node("n2").unwrap().hardware.cpus();
     let grant = Some(Grant { cpus: 2, memory_mb: Some(2000), gpus: 1, until: rig.cluster.now.plus_seconds(600) });
     rig.round(|cluster| {
-        ["n1", "n2"]
-            .map(|node| cluster.node_joined(node, Contact { grant, ..Contact::default() }, Inventory::default()))
+        ["n1", "n2"].map(|node| {
+            cluster.node_joined(node, NodeRegistration { grant, ..NodeRegistration::default() }, Inventory::default())
+        })
     });
     let node = rig.cluster.node("n1").unwrap();
     assert_eq!(

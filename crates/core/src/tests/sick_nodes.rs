@@ -1,7 +1,7 @@
 //! A node's fault is never the job's.
 
 use muster_model::FaultKind::*;
-use muster_model::State::*;
+use muster_model::JobState::*;
 
 use super::*;
 
@@ -10,7 +10,7 @@ impl Rig {
     fn script_meets(&mut self, id: JobId, kind: FaultKind, is_before_start: bool) -> String {
         let job = self.job(id);
         let node = job.nodes().next().unwrap().to_owned();
-        let report = Report::faulted(&node, Fault { kind, reason: "it is sick".into(), is_before_start });
+        let report = StepReport::faulted(&node, Fault { kind, reason: "it is sick".into(), is_before_start });
         self.round(|cluster| cluster.step_reported(&node, job.step_key(StepId::Batch), report));
         node
     }
@@ -22,7 +22,7 @@ impl Rig {
 
     fn start_step(&mut self, id: JobId) -> StepKey {
         let started =
-            self.round(|cluster| cluster.start_steps(&caller(0), RetryKey(77), &[(id, StepRequest::default())]));
+            self.round(|cluster| cluster.start_steps(&caller(0), IdempotencyKey(77), &[(id, StepRequest::default())]));
         started.unwrap().unwrap()[0].0
     }
 }
@@ -35,7 +35,7 @@ fn a_failed_check_uses_up_no_try_and_drains_the_node_until_it_passes() {
         let node = rig.script_meets(job, FailedCheck, true);
         rig.restart();
         let inventory = Inventory { failed_check: Some("it is sick".into()), ..Inventory::default() };
-        let contact = Contact { incarnation: "boot".into(), ..Contact::default() };
+        let contact = NodeRegistration { incarnation: "boot".into(), ..NodeRegistration::default() };
         rig.round(|cluster| cluster.node_joined(&node, contact, inventory));
         assert_eq!(rig.drained(), [node]);
         ["n1", "n2"].into_iter().for_each(|node| rig.join(node, "boot", &[]));
@@ -88,17 +88,19 @@ fn a_clients_word_and_a_nodes_word_on_another_blame_no_node() {
     let job = rig.submit(wants(2, 2, 10));
     let step = rig.start_step(job);
     // As a supervisor of any release passes on what its client said.
-    let said = |stop| Report { failure: Some("said".into()), ended: Some(Timestamp(1)), ..Report::stopped(stop) };
-    rig.round(|cluster| cluster.step_reported("n1", step, said(Stop::Prolog { node: "n1".into() })));
-    rig.round(|cluster| cluster.step_reported("n2", step, said(Stop::NodeFailure { node: "n2".into() })));
+    let said =
+        |stop| StepReport { failure: Some("said".into()), ended: Some(Timestamp(1)), ..StepReport::stopped(stop) };
+    rig.round(|cluster| cluster.step_reported("n1", step, said(StopReason::Prolog { node: "n1".into() })));
+    rig.round(|cluster| cluster.step_reported("n2", step, said(StopReason::NodeFailure { node: "n2".into() })));
     assert_eq!((rig.states([job]), rig.drained().len()), ([Running], 0));
 
     let step = rig.start_step(job);
-    let of_another = Report::faulted("n1", Fault { kind: FailedCheck, reason: String::new(), is_before_start: true });
+    let of_another =
+        StepReport::faulted("n1", Fault { kind: FailedCheck, reason: String::new(), is_before_start: true });
     rig.round(|cluster| cluster.step_reported("n2", step, of_another));
     assert_eq!(
         (rig.job(job).stopped(), rig.drained()),
-        (Some(&Stop::NodeFailure { node: "n2".into() }), vec!["n2".into()])
+        (Some(&StopReason::NodeFailure { node: "n2".into() }), vec!["n2".into()])
     );
 }
 
@@ -115,7 +117,7 @@ fn a_job_that_lingers_on_one_node_frees_the_other_after_its_epilog() {
 
     let fault = Some(Fault { kind: Unkillable, reason: "stuck".into(), is_before_start: false }.into());
     let script = rig.job(stuck).step_key(StepId::Batch);
-    rig.round(|cluster| cluster.step_reported("n1", script, Report { fault, ..Report::default() }));
+    rig.round(|cluster| cluster.step_reported("n1", script, StepReport { fault, ..StepReport::default() }));
     assert!(matches!(&rig.effects[..], [_, Effect::Epilog { nodes, .. }] if nodes == &["n1"]));
     rig.round(|cluster| cluster.epilog_ended("n1", stuck, 0, None));
     assert_eq!((rig.states([stuck]), rig.drained()), ([Cancelled], vec!["n1".into()]));

@@ -29,7 +29,7 @@ impl Bench {
     fn round(&mut self) {
         let records = self.cluster.finish_round().0.records;
         self.most_records = self.most_records.max(records.len());
-        let length = |record: &Record| rmp_serde::to_vec_named(&record.event).unwrap().len() as u64;
+        let length = |record: &EventRecord| rmp_serde::to_vec_named(&record.event).unwrap().len() as u64;
         self.stored_bytes += records.iter().map(length).sum::<u64>();
     }
 
@@ -42,7 +42,7 @@ impl Bench {
 
     fn submit(&mut self, request: impl Into<JobRequest>, array_tasks: Option<IndexSet>) -> JobId {
         self.keys += 1;
-        let submission = Submission { key: RetryKey(self.keys), components: vec![request.into()], array_tasks };
+        let submission = Submission { key: IdempotencyKey(self.keys), components: vec![request.into()], array_tasks };
         let id = self.cluster.submit(&caller(1), submission, Some(StoredScript::default())).unwrap();
         self.settle();
         id
@@ -62,7 +62,7 @@ impl Bench {
         while let Some(id) = self.cluster.running_jobs().first().copied() {
             let job = self.cluster.jobs[&id].clone();
             self.cluster.advance(self.cluster.now.plus_ms(1));
-            self.cluster.step_reported(job.nodes().next().unwrap(), job.step_key(StepId::Batch), Report::default());
+            self.cluster.step_reported(job.nodes().next().unwrap(), job.step_key(StepId::Batch), StepReport::default());
             self.settle();
         }
     }
@@ -85,8 +85,9 @@ fn held() -> JobSettings {
     JobSettings { hold: true, ..wants(1, 1, 10) }
 }
 
-fn depending(milestone: Milestone, targets: impl Iterator<Item = Target>) -> JobSettings {
-    let conditions = targets.map(|target| Condition { on: Awaited::Job(milestone, target), verdict: Verdict::Open });
+fn depending(milestone: DependencyType, targets: impl Iterator<Item = DependencyTarget>) -> JobSettings {
+    let conditions =
+        targets.map(|target| Condition { on: Awaited::Job(milestone, target), verdict: ConditionState::Open });
     JobSettings { dependency: Some(Dependency { any: false, conditions: conditions.collect() }), ..wants(1, 1, 10) }
 }
 
@@ -103,7 +104,7 @@ fn an_array_is_cut_up(bench: &mut Bench) {
 
 fn an_array_waits_for_many_jobs(bench: &mut Bench) {
     let targets = Vec::from_iter((0..bench.size).map(|_| bench.submit(held(), None)));
-    let settings = depending(Milestone::Succeeded, targets.iter().copied().map(Target::Job));
+    let settings = depending(DependencyType::Succeeded, targets.iter().copied().map(DependencyTarget::Job));
     let submit_line = format!("sbatch -d afterok:{targets:?}");
     let tasks = bench.some_indexes();
     bench.submit(JobRequest { submit_line, ..settings.into() }, Some(tasks));
@@ -112,18 +113,21 @@ fn an_array_waits_for_many_jobs(bench: &mut Bench) {
 
 fn jobs_wait_for_an_arrays_tasks(bench: &mut Bench) {
     let (array, tasks) = bench.some_array(held());
-    let targets = || tasks.iter().map(|task| Target::Task(array, task));
-    bench.submit(depending(Milestone::Ended, targets()), None);
+    let targets = || tasks.iter().map(|task| DependencyTarget::Task(array, task));
+    bench.submit(depending(DependencyType::Ended, targets()), None);
     for target in targets() {
-        bench.submit(depending(Milestone::Succeeded, [target, Target::Job(array)].into_iter()), None);
+        bench.submit(depending(DependencyType::Succeeded, [target, DependencyTarget::Job(array)].into_iter()), None);
     }
-    bench.submit(depending(Milestone::CounterpartSucceeded, [Target::Job(array)].into_iter()), Some(tasks.clone()));
+    bench.submit(
+        depending(DependencyType::CounterpartSucceeded, [DependencyTarget::Job(array)].into_iter()),
+        Some(tasks.clone()),
+    );
     bench.act(vec![array.into()], Action::Release);
 }
 
 fn a_chain_is_cancelled_at_its_root(bench: &mut Bench) {
     let root = bench.submit(held(), None);
-    let link = |last| JobSettings { cancel_if_hopeless: true, ..after(Milestone::Succeeded, last) };
+    let link = |last| JobSettings { cancel_if_hopeless: true, ..after(DependencyType::Succeeded, last) };
     (0..bench.size).fold(root, |last, _| bench.submit(link(last), None));
     bench.act(vec![root.into()], Action::Cancel);
 }
@@ -172,7 +176,8 @@ fn a_job_behind_thousands_of_shapes_starts_when_it_comes_and_when_room_does() {
         let mut request = wants(1, 8, 100);
         request.shape.memory = Some(Memory::PerNode(mb));
         bench.keys += 1;
-        let submission = Submission { key: RetryKey(bench.keys), components: vec![request.into()], array_tasks: None };
+        let submission =
+            Submission { key: IdempotencyKey(bench.keys), components: vec![request.into()], array_tasks: None };
         bench.cluster.submit(&caller(1), submission, None).unwrap();
     }
     bench.settle();
@@ -182,7 +187,7 @@ fn a_job_behind_thousands_of_shapes_starts_when_it_comes_and_when_room_does() {
     let is_running = |bench: &Bench, id| bench.cluster.jobs[&id].is_running();
     assert!(is_running(&bench, first) && !is_running(&bench, second));
     let script = bench.cluster.jobs[&short].step_key(StepId::Batch);
-    bench.cluster.step_reported("n2", script, Report::default());
+    bench.cluster.step_reported("n2", script, StepReport::default());
     bench.settle();
     assert!(is_running(&bench, second));
 }

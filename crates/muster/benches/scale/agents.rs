@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use muster_model::*;
 use muster_wire::channel::Packet;
-use muster_wire::hosts::{Call, Hello, Notice, Order, Welcome};
+use muster_wire::hosts::{Call, FromAgent, Hello, ToAgent, Welcome};
 use muster_wire::relay::Relay;
 use muster_wire::tasks::{FromNode, ToNode};
 use muster_wire::{Incoming, Network, PROTOCOL, Servers, Stream, Token, frame};
@@ -23,7 +23,7 @@ use crate::{Head, print};
 struct StandIn {
     network: Network,
     relay: Relay,
-    notices: UnboundedSender<Notice>,
+    notices: UnboundedSender<FromAgent>,
     /// Told whenever this one has joined, or has all that it needs to start a step.
     progress: UnboundedSender<()>,
 }
@@ -35,7 +35,7 @@ impl StandIn {
         let host = own.clone();
         let port = network.listen(0, move |Incoming { stream, .. }| drop(tokio::spawn(host.clone().answer(stream))));
         let found = Hardware { sockets: 2, cores_per_socket: 64, threads_per_core: 1, memory_mb: 512_000, disk_mb: 0 };
-        let (contact, port) = (Contact { found, ..Contact::default() }, port.await.unwrap());
+        let (contact, port) = (NodeRegistration { found, ..NodeRegistration::default() }, port.await.unwrap());
         let mut stream = Servers::new(network, servers).open().await?;
         frame::send(
             &mut stream,
@@ -53,11 +53,11 @@ impl StandIn {
         let mut orders = BufReader::new(orders);
         loop {
             match frame::receive(&mut orders).await? {
-                Order::LaunchRelayed(order) => {
+                ToAgent::LaunchRelayed(order) => {
                     own.relay.fetch(&own.network, &order).await.unwrap();
                     own.progress.send(()).unwrap();
                 }
-                Order::Pulse => own.notices.send(Notice::Pulse).unwrap(),
+                ToAgent::Pulse => own.notices.send(FromAgent::Pulse).unwrap(),
                 _ => {}
             }
         }
@@ -72,7 +72,7 @@ impl StandIn {
         frame::send(&mut stream, &Packet::<()>::Resume { received: 0 }).await?;
         frame::send(&mut stream, &Packet::Message(FromNode::Finished(Exit::SUCCESS))).await?;
         while !matches!(frame::receive::<Packet<ToNode>>(&mut stream).await?, Packet::Handled { .. }) {}
-        self.notices.send(Notice::Ended(visit.step, Box::default())).map_err(io::Error::other)
+        self.notices.send(FromAgent::Ended(visit.step, Box::default())).map_err(io::Error::other)
     }
 }
 

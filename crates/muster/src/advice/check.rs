@@ -13,7 +13,7 @@ use muster_slurm::{Command, script};
 use muster_wire::client::Request;
 
 use super::host::Host;
-use super::scheduler::Scheduler;
+use super::scheduler::Backend;
 use crate::cluster::Refused;
 use crate::{caller, console, idle};
 
@@ -110,22 +110,22 @@ fn replace(path: &Path, text: &[u8]) -> Result<()> {
 /// The cluster says whether it takes the job. An idle copy of it says where the job would land, and explains Slurm's
 /// refusals.
 fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<Site> {
-    let (scheduler, now, script) = (Scheduler::find()?, dates::now(), script::plain(saved));
+    let (scheduler, now, script) = (Backend::find()?, dates::now(), script::plain(saved));
     let (config, view, directory) = match &scheduler {
-        Scheduler::Muster(cluster) => (cluster.about()?.config, cluster.view()?, cluster.ask(&Request::Directory)?),
-        Scheduler::Slurm(slurm) => slurm.config().map(|(config, view)| (config, view, slurm.directory()))?,
+        Backend::Muster(cluster) => (cluster.about()?.config, cluster.view()?, cluster.ask(&Request::Directory)?),
+        Backend::Slurm(slurm) => slurm.config().map(|(config, view)| (config, view, slurm.directory()))?,
     };
     let contacts: Vec<_> =
         view.nodes.iter().filter_map(|node| Some((node.record.name.clone(), node.record.contact.clone()?))).collect();
     let (own_name, own) = (caller::host_name()?, idle::place(config, directory, contacts, submission, now));
     let placed = own.clone().unwrap_or_default();
     let (refusal, slurm) = match &scheduler {
-        Scheduler::Muster(cluster) => {
+        Backend::Muster(cluster) => {
             let submission = Submission { key: caller::retry_key()?, ..submission.clone() };
             let rehearsed = cluster.ask::<(Job, Option<Estimate>)>(&Request::Rehearse { submission, is_batch: true });
             (rehearsed.err().map(|error| error.downcast().map(|Refused(why)| why)).transpose()?, None)
         }
-        Scheduler::Slurm(real) => {
+        Backend::Slurm(real) => {
             let refusal = match (real.objection(options, &script)?, own) {
                 // Slurm may queue such a job, and never start it.
                 (None, own) => own.err().filter(|why| matches!(why, Refusal::TooLong { .. })),
@@ -139,7 +139,7 @@ fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<S
     };
     let earlier = scheduler.latest(|job| job.has_ended() && job.request.name == submission.components[0].name)?;
     let has_failed_so = |job: &Job| {
-        matches!(job.state(), State::Timeout | State::OutOfMemory)
+        matches!(job.state(), JobState::Timeout | JobState::OutOfMemory)
             && scheduler.script(job).is_ok_and(|(text, _)| text.trim_ascii() == script.trim_ascii())
     };
     let (has_other_hosts, earlier) = (view.nodes.iter().any(is_elsewhere), earlier.filter(has_failed_so));

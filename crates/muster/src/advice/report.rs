@@ -9,7 +9,7 @@ use muster_advisor::report::{self, Facts, Record};
 use muster_model::*;
 use muster_slurm::values::dates;
 
-use super::scheduler::Scheduler;
+use super::scheduler::Backend;
 use crate::cluster::Refused;
 use crate::{caller, console};
 
@@ -34,10 +34,10 @@ pub(crate) struct Seff {
     job: JobRef,
 }
 
-type Payload = (Vec<u8>, Option<Context>);
+type Payload = (Vec<u8>, Option<ProcessContext>);
 
 /// For an array, the task that has its id. It must be the caller's own, or one that they administer.
-fn own_attempt(scheduler: &Scheduler, name: &JobRef) -> Result<(Attempt, Option<Payload>)> {
+fn own_attempt(scheduler: &Backend, name: &JobRef) -> Result<(Attempt, Option<Payload>)> {
     let mut all = scheduler.attempts(name)?.0;
     let mut attempt = all.swap_remove(all.iter().position(|own| own.job.id == name.id).unwrap_or(0));
     let (payload, Job { id, owner, .. }) = (scheduler.script(&attempt.job), &attempt.job);
@@ -51,7 +51,7 @@ fn own_attempt(scheduler: &Scheduler, name: &JobRef) -> Result<(Attempt, Option<
     Ok((attempt, payload.ok()))
 }
 
-pub(crate) fn record(scheduler: &Scheduler, name: &JobRef) -> Result<Record> {
+pub(crate) fn record(scheduler: &Backend, name: &JobRef) -> Result<Record> {
     let (attempt, payload) = own_attempt(scheduler, name)?;
     let (job, (text, context)) = (&attempt.job, payload.unzip());
     ensure!(job.run.is_some(), "job {} has not run; muster why {0} says why", job.id);
@@ -73,7 +73,7 @@ pub(crate) fn record(scheduler: &Scheduler, name: &JobRef) -> Result<Record> {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
-    let scheduler = Scheduler::find()?;
+    let scheduler = Backend::find()?;
     let records = arguments.jobs.iter().map(|name| record(&scheduler, name)).collect::<Result<Vec<_>>>()?;
     match (&records[0], records.get(1)) {
         _ if arguments.html => Ok(console::print(report::page(&records))?),
@@ -86,7 +86,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
 
 impl Seff {
     pub(crate) fn run(&self) -> Result<()> {
-        let scheduler = Scheduler::find()?;
+        let scheduler = Backend::find()?;
         Ok(console::print(report::efficiency(
             &own_attempt(&scheduler, &self.job)?.0,
             &scheduler.view()?.name,

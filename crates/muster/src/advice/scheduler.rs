@@ -9,21 +9,21 @@ use muster_slurm::values::{dates, states};
 use muster_wire::client::Request;
 
 use super::slurm::Slurm;
-use crate::cluster::{Cluster, LONG_LOOK};
+use crate::cluster::{Client, LONG_LOOK};
 use crate::{caller, console, step};
 
 /// How far back to look for someone's own jobs, in days. The nearer is tried first.
 const LOOKS_BACK: [i64; 2] = [1, 30];
 
-pub(crate) enum Scheduler {
-    Muster(Cluster),
+pub(crate) enum Backend {
+    Muster(Client),
     Slurm(Slurm),
 }
 
-impl Scheduler {
+impl Backend {
     /// Slurm only where there is no sign of Muster.
     pub(crate) fn find() -> Result<Self> {
-        let muster = Cluster::find()?;
+        let muster = Client::find()?;
         Ok(Slurm::find().filter(|_| !muster.exists()).map_or(Self::Muster(muster), Self::Slurm))
     }
 
@@ -35,7 +35,7 @@ impl Scheduler {
     pub(crate) fn is_administrator(&self) -> bool {
         let me = caller::identity();
         let is_listed =
-            |directory: Directory| directory.users.get(&me.user).is_some_and(|user| user.role >= Role::Operator);
+            |directory: AccountTree| directory.users.get(&me.user).is_some_and(|user| user.role >= Role::Operator);
         me.uid == 0 || matches!(self, Self::Muster(cluster) if cluster.ask(&Request::Directory).is_ok_and(is_listed))
     }
 
@@ -126,7 +126,7 @@ impl Scheduler {
     }
 
     /// Only the job's owner and administrators get it. Slurm does not give what it was submitted with.
-    pub(crate) fn script(&self, job: &Job) -> Result<(Vec<u8>, Option<Context>)> {
+    pub(crate) fn script(&self, job: &Job) -> Result<(Vec<u8>, Option<ProcessContext>)> {
         match self {
             Self::Muster(cluster) => {
                 cluster.ask(&Request::Script(job.id)).map(|own: Script| (own.text.into(), Some(own.context)))

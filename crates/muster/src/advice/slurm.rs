@@ -70,13 +70,13 @@ impl Slurm {
         let general = Fields::of_settings(&self.ask("scontrol", &["show", "config"])?);
         let (nodes, licences) = (self.show(&["nodes"])?, self.show(&["licenses"])?);
         let config = foreign::config(&general, &nodes, &self.show(&["partitions"])?, &licences);
-        let mut view = idle::cluster(config.clone(), Directory::default(), Vec::new(), Timestamp(0)).view();
+        let mut view = idle::cluster(config.clone(), AccountTree::default(), Vec::new(), Timestamp(0)).view();
         foreign::update_view(&mut view, &nodes, &licences, &self.show(&["reservations"])?);
         Ok((config, view))
     }
 
     /// As much of it as concerns the caller. A site may have no accounts.
-    pub(crate) fn directory(&self) -> Directory {
+    pub(crate) fn directory(&self) -> AccountTree {
         let user = caller::identity().user;
         let show = |what, format| {
             self.ask("sacctmgr", &["-nP", "show", what, "where", &format!("user={user}"), format]).unwrap_or_default()

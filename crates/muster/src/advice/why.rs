@@ -12,7 +12,7 @@ use muster_model::*;
 use muster_slurm::file_pattern::{self, Subject};
 use muster_slurm::values::dates;
 
-use super::scheduler::Scheduler;
+use super::scheduler::Backend;
 use crate::{caller, console};
 
 /// Of each end of a log.
@@ -29,7 +29,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<()> {
-    let scheduler = Scheduler::find()?;
+    let scheduler = Backend::find()?;
     let name = match arguments.job {
         Some(name) => name,
         None => {
@@ -40,7 +40,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<()> {
     if arguments.json { super::print_json(&answer) } else { Ok(console::print(answer.show())?) }
 }
 
-pub(crate) fn answer(scheduler: &Scheduler, name: &JobRef) -> Result<why::Answer> {
+pub(crate) fn answer(scheduler: &Backend, name: &JobRef) -> Result<why::Answer> {
     let (attempts, mut earlier) = scheduler.attempts(name)?;
     let mut attempt = why::most_telling(&attempts).context("it has no record")?.clone();
     earlier.retain(|job| job.id == attempt.job.id);

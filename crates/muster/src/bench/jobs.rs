@@ -14,15 +14,15 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::advice::host::on_path;
 use crate::console;
-use crate::site::{Choices, Site, quoted, search_path};
+use crate::site::{JobTarget, TargetOptions, quoted, search_path};
 use crate::step::block_on;
 
 const LOG: &str = "output.log";
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) struct Bench {
-    pub site: Site,
-    pub choices: Choices,
+    pub site: JobTarget,
+    pub choices: TargetOptions,
     pub nodelist: Option<Vec<String>>,
 }
 
@@ -82,7 +82,7 @@ impl Bench {
 
     /// Those that the user chose.
     pub(super) fn options(&self) -> Vec<String> {
-        let Choices { partition, account, qos, time } = &self.choices;
+        let TargetOptions { partition, account, qos, time } = &self.choices;
         // A list in --nodelist would all have to be used.
         let others = self
             .nodelist

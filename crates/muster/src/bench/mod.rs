@@ -14,7 +14,7 @@ use muster_bench::Sheet;
 use muster_model::{Hosts, hostlist};
 
 use self::jobs::Bench;
-use crate::site::{Choices, Site};
+use crate::site::{JobTarget, TargetOptions};
 use crate::{advice, console};
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub(crate) struct Arguments {
     #[arg(short = 'w', long, global = true, value_name = "HOSTS", value_parser = |text: &str| hostlist::expand(text).map(Hosts))]
     nodelist: Option<Hosts>,
     #[command(flatten)]
-    choices: Choices,
+    choices: TargetOptions,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
@@ -87,7 +87,7 @@ pub(crate) fn run(Arguments { task, nodelist, choices, json, html }: Arguments) 
     if let Task::Probe(probe) = task {
         return probe.run().map(|()| 0);
     }
-    let mut site = Site::find(&choices, false)?;
+    let mut site = JobTarget::find(&choices, false)?;
     if let Some(Hosts(names)) = &nodelist {
         let stray = names.iter().find(|name| !site.nodes.iter().any(|node| node.record.name == **name));
         ensure!(

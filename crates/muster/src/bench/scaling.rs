@@ -56,7 +56,7 @@ impl Arguments {
         run.job = Some(id.0);
         let job = bench.site.scheduler.attempts(&id.into())?.0.swap_remove(0).job;
         ensure!(
-            job.state() == State::Completed,
+            job.state() == JobState::Completed,
             "it ended as {}; `muster why {id}` says why",
             states::names(job.state()).0
         );

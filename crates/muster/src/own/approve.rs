@@ -5,11 +5,11 @@ use muster_model::*;
 use muster_slurm::values::ids;
 use muster_slurm::{Command, wording};
 
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 use crate::{console, slurm};
 
 pub(super) fn run(names: &[String]) -> Result<u8> {
-    let cluster = Cluster::find()?;
+    let cluster = Client::find()?;
     let named = ids::parse(&names.join(",")).map_err(Error::msg).context("Invalid job id")?;
     if named.is_empty() {
         return list(&cluster);
@@ -20,9 +20,9 @@ pub(super) fn run(names: &[String]) -> Result<u8> {
     Ok(u8::from(!refused.is_empty()))
 }
 
-fn list(cluster: &Cluster) -> Result<u8> {
-    let waiting = cluster.jobs(Filter { states: vec![State::Pending], ..Filter::default() })?;
-    let awaiting = waiting.iter().filter(|job| matches!(job.blocked, Some(Blocked::Approval(_))));
+fn list(cluster: &Client) -> Result<u8> {
+    let waiting = cluster.jobs(Filter { states: vec![JobState::Pending], ..Filter::default() })?;
+    let awaiting = waiting.iter().filter(|job| matches!(job.blocked, Some(PendingReason::Approval(_))));
     let ids: Vec<_> = awaiting.map(|job| job.id.to_string()).collect();
     if ids.is_empty() {
         console::inform("no job waits for approval");

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use muster_model::{IndexSet, JobId};
 use muster_wire::client::Request;
 
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 use crate::console;
-use crate::personal::Personal;
+use crate::personal::PersonalCluster;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -18,7 +18,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<()> {
-    let personal = Personal::locate()?;
+    let personal = PersonalCluster::locate()?;
     if !personal.is_running() {
         personal.check_host()?;
         if !personal.socket().exists() {
@@ -28,7 +28,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
         // It crashed, and its jobs may have run on without it.
         personal.start(None)?;
     }
-    let cluster = Cluster::personal(personal.clone());
+    let cluster = Client::personal(personal.clone());
     let running: Vec<JobId> = cluster.ask(&Request::Stop { cancel_running: arguments.yes })?;
     if !running.is_empty() {
         let running =

@@ -19,8 +19,8 @@ use muster_model::{Config, hostlist};
 use muster_wire::client::Request;
 use muster_wire::files::SOCKET_VARIABLE;
 
-use crate::cluster::Cluster;
-use crate::personal::{self, Personal};
+use crate::cluster::Client;
+use crate::personal::{self, PersonalCluster};
 use crate::{advice, bench, console, pilots, starters, web};
 
 const START: &str = "\
@@ -68,7 +68,7 @@ enum Command {
     /// Put a backup in the place of a stopped server's state
     Restore(restore::Arguments),
     /// Move a stopped server's state to the PostgreSQL database that its configuration names
-    Migrate(server::Place),
+    Migrate(server::StateOptions),
     /// Join this host to a cluster, and run in the foreground
     Agent(agent::Arguments),
     /// Print the muster.toml that matches a slurm.conf
@@ -146,19 +146,19 @@ pub(crate) fn run() -> Result<u8> {
         Command::Approve { jobs } => return approve::run(&jobs),
         Command::Simulate(arguments) => simulate::run(&arguments),
         Command::Links { dir } => links(&dir),
-        Command::PersonalDaemon => Personal::locate()?.serve(),
+        Command::PersonalDaemon => PersonalCluster::locate()?.serve(),
     }?;
     Ok(0)
 }
 
 fn token(request: &Request) -> Result<()> {
-    let token: String = Cluster::find()?.ask(request)?;
+    let token: String = Client::find()?.ask(request)?;
     Ok(console::print(token + "\n")?)
 }
 
 fn revoke(lists: &[String]) -> Result<()> {
     let hosts = hostlist::expand(&lists.join(",")).map_err(anyhow::Error::msg)?;
-    Cluster::find()?.ask::<()>(&Request::Revoke(hosts))?;
+    Client::find()?.ask::<()>(&Request::Revoke(hosts))?;
     console::inform("revoked; the token has been replaced too, and `muster token` prints the new one");
     Ok(())
 }

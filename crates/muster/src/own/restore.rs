@@ -9,10 +9,10 @@ use anyhow::{Context, Result};
 use muster_model::Config;
 use muster_server::database::Restore;
 
-use super::server::Place;
+use super::server::StateOptions;
 use crate::cluster::SYSTEM_CONFIG;
 use crate::console;
-use crate::personal::Personal;
+use crate::personal::PersonalCluster;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -22,7 +22,7 @@ pub(super) struct Arguments {
     #[arg(long, conflicts_with = "file")]
     salvage: bool,
     #[command(flatten)]
-    place: Place,
+    place: StateOptions,
 }
 
 pub(super) fn run(Arguments { file, place, .. }: &Arguments) -> Result<()> {
@@ -45,11 +45,11 @@ pub(super) fn run(Arguments { file, place, .. }: &Arguments) -> Result<()> {
 }
 
 /// Overwrites no configuration, and writes the system's only if it was named. Returns what there is to say.
-fn bring_back_config(text: &str, place: &Place) -> Result<Option<String>> {
-    let personal = Personal::locate()
+fn bring_back_config(text: &str, place: &StateOptions) -> Result<Option<String>> {
+    let personal = PersonalCluster::locate()
         .ok()
         .filter(|personal| personal.dir.canonicalize().ok() == place.state_dir.canonicalize().ok());
-    let named = place.config.clone().or(personal.map(|_| Personal::config_file()).transpose()?);
+    let named = place.config.clone().or(personal.map(|_| PersonalCluster::config_file()).transpose()?);
     if let Some(path) = named.as_ref().filter(|path| !path.exists()) {
         write_privately(path, text)?;
         return Ok(Some(format!("put the backup's muster.toml back, as {}", path.display())));

@@ -5,26 +5,26 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use muster_model::Config;
-use muster_server::{Ending, Seat, Server, Settings, database, terminated};
-use muster_wire::Exchange;
+use muster_server::{Candidate, Ending, Server, Settings, database, terminated};
+use muster_wire::InProcessNetwork;
 use muster_wire::client::Request;
 use muster_wire::files::SERVER_SOCKET;
 
-use crate::cluster::{Cluster, SYSTEM_CONFIG};
+use crate::cluster::{Client, SYSTEM_CONFIG};
 use crate::step::block_on;
 use crate::{caller, console};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     #[command(flatten)]
-    place: Place,
+    place: StateOptions,
     /// Where other hosts reach this one, if it is to take over from another server [default: its host name]
     #[arg(long, value_name = "HOST[:PORT]")]
     address: Option<String>,
 }
 
 #[derive(clap::Args)]
-pub(super) struct Place {
+pub(super) struct StateOptions {
     /// The configuration [default: /etc/muster/muster.toml, if it exists]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -33,7 +33,7 @@ pub(super) struct Place {
     pub state_dir: PathBuf,
 }
 
-impl Place {
+impl StateOptions {
     pub(super) fn read_config(&self) -> Result<Config> {
         let path = self.config.as_deref().or(Some(SYSTEM_CONFIG.as_ref()).filter(|usual: &&Path| usual.exists()));
         let Some(path) = path else { return Ok(Config::default()) };
@@ -50,7 +50,7 @@ impl Place {
 
 pub(super) fn run(Arguments { place, address }: Arguments) -> Result<()> {
     let (socket, host) = (super::socket(SERVER_SOCKET)?, caller::host_name()?);
-    let seat = Seat::claim(Settings {
+    let seat = Candidate::claim(Settings {
         state_dir: std::path::absolute(&place.state_dir)?,
         config_file: place.config.clone().unwrap_or(SYSTEM_CONFIG.into()),
         read_config: Box::new(move || place.read_config()),
@@ -70,7 +70,7 @@ pub(super) fn run(Arguments { place, address }: Arguments) -> Result<()> {
         };
         let Some(lead) = block_on(stand_by)? else { return Ok(()) };
         let serve = async {
-            let server = Server::start(lead, &Exchange::default()).await?;
+            let server = Server::start(lead, &InProcessNetwork::default()).await?;
             server.serve_commands(&socket)?;
             tracing::info!("serving commands on {}", socket.display());
             server.wait().await
@@ -83,7 +83,7 @@ pub(super) fn run(Arguments { place, address }: Arguments) -> Result<()> {
 }
 
 pub(super) fn back_up(file: &Path) -> Result<()> {
-    let location = Cluster::find()?.ask(&Request::BackUp)?;
+    let location = Client::find()?.ask(&Request::BackUp)?;
     let jobs = database::back_up(&location, file).with_context(|| format!("cannot back up to {}", file.display()))?;
     console::inform(format_args!(
         "saved {jobs} jobs, the configuration and the cluster's keys in {}; keep it private",
@@ -92,7 +92,7 @@ pub(super) fn back_up(file: &Path) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn migrate(place: &Place) -> Result<()> {
+pub(super) fn migrate(place: &StateOptions) -> Result<()> {
     let jobs = database::migrate(&place.state_dir, &place.read_config()?).context("cannot move the state")?;
     console::inform(format_args!("moved {jobs} jobs and the cluster's keys to PostgreSQL; now start the server"));
     Ok(())

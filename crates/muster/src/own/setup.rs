@@ -12,7 +12,7 @@ use muster_wire::client::Request;
 use muster_wire::files::{self, AGENT_SOCKET, SERVER_SOCKET, SOCKET_VARIABLE};
 use muster_wire::{Token, with_port};
 
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 use crate::step::block_on;
 use crate::{caller, console};
 
@@ -59,7 +59,7 @@ impl Init {
         must_be_root()?;
         ensure!(SERVER.is_running() || !AGENT.is_running(), "this host has already joined a cluster");
         SERVER.start(&[])?;
-        let (cluster, host) = (Cluster::find()?, caller::host_name()?);
+        let (cluster, host) = (Client::find()?, caller::host_name()?);
         let port = cluster.about()?.config.port;
         let server = if port == SERVER_PORT { host.clone() } else { format!("{host}:{port}") };
         if !self.no_jobs {
@@ -119,7 +119,7 @@ fn join(server: &str, token: &Token) -> Result<()> {
         .with_context(|| format!("cannot write {AGENT_SETTINGS}"))?;
     AGENT.start(&["--join", server])?;
     await_that(|| {
-        Cluster::find()
+        Client::find()
             .and_then(|cluster| cluster.view())
             .is_ok_and(|view| view.nodes.iter().all(|node| node.record.name != name || node.responding))
     });

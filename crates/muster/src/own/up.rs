@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::value_parser;
 use muster_wire::files::{AGENT_SOCKET, SERVER_SOCKET, SOCKET_VARIABLE};
 
-use crate::personal::{Personal, Size};
+use crate::personal::{PersonalCluster, Size};
 use crate::{console, pilots};
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(&Arguments { nodes, cpus, ref on, ref fleet }: &Arguments) -> Result<()> {
-    let personal = Personal::locate()?;
+    let personal = PersonalCluster::locate()?;
     let on_slurm = on.as_ref().map(|_| fleet.plan(personal.size()?.on_slurm)).transpose()?;
     let size = Some(Size { nodes, cpus, on_slurm }).filter(|size| *size != Size::default());
     if personal.is_running() {

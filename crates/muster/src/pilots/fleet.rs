@@ -15,11 +15,11 @@ use muster_model::*;
 use muster_slurm::values::dates;
 use muster_wire::client::Request;
 
-use super::Plan;
-use super::wishes::{Berth, Demand};
+use super::AllocationPlan;
+use super::wishes::{Demand, Slot};
 use crate::caller;
-use crate::cluster::Cluster;
-use crate::personal::Personal;
+use crate::cluster::Client;
+use crate::personal::PersonalCluster;
 use crate::site::quoted;
 
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ const BETWEEN_QUESTIONS: Duration = Duration::from_secs(30);
 const LONGEST_DELAY: Duration = Duration::from_secs(1800);
 
 pub(crate) struct Fleet {
-    plan: Plan,
+    plan: AllocationPlan,
     stop: Sender<()>,
 }
 
@@ -38,10 +38,10 @@ struct Pilot {
     unwanted_since: Option<Instant>,
 }
 
-struct Keeper {
-    plan: Plan,
-    personal: Personal,
-    cluster: Cluster,
+struct Autoscaler {
+    plan: AllocationPlan,
+    personal: PersonalCluster,
+    cluster: Client,
     /// By berth.
     pilots: HashMap<u32, Pilot>,
     asked_slurm: Option<Instant>,
@@ -50,9 +50,9 @@ struct Keeper {
 }
 
 impl Fleet {
-    pub(crate) fn launch(plan: Plan, personal: Personal) -> Self {
-        let ((stop, stopped), cluster) = (mpsc::channel(), Cluster::personal(personal.clone()));
-        let mut keeper = Keeper {
+    pub(crate) fn launch(plan: AllocationPlan, personal: PersonalCluster) -> Self {
+        let ((stop, stopped), cluster) = (mpsc::channel(), Client::personal(personal.clone()));
+        let mut keeper = Autoscaler {
             plan: plan.clone(),
             personal,
             cluster,
@@ -88,7 +88,7 @@ impl Fleet {
     }
 }
 
-impl Plan {
+impl AllocationPlan {
     fn job_name(&self) -> Result<String> {
         Ok(format!("muster-{}-{}-", caller::host_name()?, self.port))
     }
@@ -110,16 +110,16 @@ impl Plan {
     }
 }
 
-impl Keeper {
+impl Autoscaler {
     fn look(&mut self) -> Result<()> {
         let (view, now) = (self.cluster.view()?, dates::now());
         let has_lost_agents =
-            self.pilots.iter().any(|(&berth, pilot)| pilot.has_joined && self.berth(&view, berth) == Berth::Awaited);
+            self.pilots.iter().any(|(&berth, pilot)| pilot.has_joined && self.berth(&view, berth) == Slot::Awaited);
         let patience = if has_lost_agents { 3 * BETWEEN_LOOKS } else { BETWEEN_QUESTIONS };
         if self.asked_slurm.is_none_or(|asked| !self.pilots.is_empty() && asked.elapsed() >= patience) {
             self.ask_slurm()?;
         }
-        let waiting = self.cluster.jobs(Filter { states: vec![State::Pending], ..Filter::default() })?;
+        let waiting = self.cluster.jobs(Filter { states: vec![JobState::Pending], ..Filter::default() })?;
         let (demand, berths) = (
             Demand::of(&self.plan, &waiting, now),
             Vec::from_iter((1..=self.plan.berths).map(|berth| self.berth(&view, berth))),
@@ -128,13 +128,13 @@ impl Keeper {
             let names = self.plan.names(number);
             let is_open =
                 view.nodes.iter().any(|node| names.contains(&node.record.name) && node.record.drain.is_none());
-            if berth == Berth::Empty && is_open {
+            if berth == Slot::Empty && is_open {
                 self.close(number, "")?;
             }
             let Some(pilot) = self.pilots.get_mut(&number) else { continue };
             pilot.unwanted_since = (!demand.keeps(berth)).then(|| pilot.unwanted_since.unwrap_or_else(Instant::now));
             let unwanted_for = pilot.unwanted_since.map(|since| since.elapsed().as_secs());
-            if berth != Berth::Awaited && !std::mem::replace(&mut pilot.has_joined, true) {
+            if berth != Slot::Awaited && !std::mem::replace(&mut pilot.has_joined, true) {
                 self.delay.0 = Duration::ZERO;
                 // The jobs that were seen to wait may now start, so they are no reason to ask for more.
                 return self.open(number);
@@ -143,7 +143,7 @@ impl Keeper {
                 self.give_back(number)?;
             }
         }
-        let empty = (1..).zip(&berths).filter(|(_, berth)| **berth == Berth::Empty);
+        let empty = (1..).zip(&berths).filter(|(_, berth)| **berth == Slot::Empty);
         for (number, _) in empty.take(demand.more(&berths)) {
             if Instant::now() >= self.delay.1
                 && let Err(error) = self.submit(number)
@@ -154,16 +154,16 @@ impl Keeper {
         Ok(())
     }
 
-    fn berth(&self, view: &ClusterView, berth: u32) -> Berth {
+    fn berth(&self, view: &ClusterView, berth: u32) -> Slot {
         let names = self.plan.names(berth);
         let joined =
             Vec::from_iter(view.nodes.iter().filter(|node| node.responding && names.contains(&node.record.name)));
         let until = joined.iter().filter_map(|node| Some(node.record.contact.as_ref()?.grant?.until)).min();
         match until {
-            _ if !self.pilots.contains_key(&berth) => Berth::Empty,
-            None => Berth::Awaited,
-            Some(_) if joined.iter().any(|node| node.used_cpus > 0) => Berth::Busy,
-            Some(until) => Berth::Idle { lasts: until.since(dates::now()) },
+            _ if !self.pilots.contains_key(&berth) => Slot::Empty,
+            None => Slot::Awaited,
+            Some(_) if joined.iter().any(|node| node.used_cpus > 0) => Slot::Busy,
+            Some(until) => Slot::Idle { lasts: until.since(dates::now()) },
         }
     }
 
@@ -246,7 +246,7 @@ impl Keeper {
     /// A job may have started since the last look, so the nodes are closed first.
     fn give_back(&mut self, berth: u32) -> Result<()> {
         self.close(berth, "")?;
-        if self.berth(&self.cluster.view()?, berth) == Berth::Busy {
+        if self.berth(&self.cluster.view()?, berth) == Slot::Busy {
             return self.open(berth);
         }
         let Some(pilot) = self.pilots.get_mut(&berth) else { return Ok(()) };

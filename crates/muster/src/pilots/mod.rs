@@ -43,7 +43,7 @@ pub(crate) struct Arguments {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Plan {
+pub(crate) struct AllocationPlan {
     slurm: Slurm,
     options: Vec<String>,
     berths: u32,
@@ -58,7 +58,7 @@ pub(crate) struct Plan {
 }
 
 impl Arguments {
-    pub(crate) fn plan(&self, earlier: Option<Plan>) -> Result<Plan> {
+    pub(crate) fn plan(&self, earlier: Option<AllocationPlan>) -> Result<AllocationPlan> {
         let slurm = Slurm::find()
             .context("Slurm's commands are not on the PATH; run this on a login node of the Slurm cluster")?;
         let job = foresee(&slurm, &Vec::from_iter(self.options.iter().map(OsString::from)))?;
@@ -78,7 +78,7 @@ impl Arguments {
             .filter(|_| job.request.shape.gpus.as_ref().is_some_and(|own| own.gpus.kind.is_some()));
         let gpus = Vec::from_iter((!share.gpus.is_empty()).then(|| Gpus { kind, count: share.gpus.len() }));
         let free_port = || TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0))?.local_addr().map(|address| address.port());
-        Ok(Plan {
+        Ok(AllocationPlan {
             options: self.options.clone(),
             berths: self.max_allocations,
             idle_seconds: self.idle,
@@ -129,7 +129,7 @@ fn node_name(berth: u32, node: u32) -> String {
     format!("slurm{berth}-{node}")
 }
 
-impl Plan {
+impl AllocationPlan {
     fn names(&self, berth: u32) -> Vec<String> {
         (1..=self.nodes).map(|node| node_name(berth, node)).collect()
     }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use muster_model::*;
 
-use super::Plan;
+use super::AllocationPlan;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Berth {
+pub(super) enum Slot {
     Empty,
     /// Its pilot waits in Slurm's queue, or its agents have yet to join.
     Awaited,
@@ -26,10 +26,10 @@ pub(super) struct Demand {
 }
 
 impl Demand {
-    pub(super) fn of(plan: &Plan, waiting: &[Job], now: Timestamp) -> Self {
+    pub(super) fn of(plan: &AllocationPlan, waiting: &[Job], now: Timestamp) -> Self {
         let is_ready = |job: &&Job| {
             let is_free = job.hold.is_none() && job.dependency.is_none() && job.eligible() <= now;
-            is_free && matches!(job.blocked, None | Some(Blocked::Resources | Blocked::NodesUnavailable))
+            is_free && matches!(job.blocked, None | Some(PendingReason::Resources | PendingReason::NodesUnavailable))
         };
         let each = [
             plan.node.cpus.unwrap_or(1).into(),
@@ -59,17 +59,17 @@ impl Demand {
     }
 
     /// Whether a berth that has no job is waiting for something to happen. One that cannot take what waits is not.
-    pub(super) fn keeps(&self, berth: Berth) -> bool {
+    pub(super) fn keeps(&self, berth: Slot) -> bool {
         match berth {
-            Berth::Empty | Berth::Busy => true,
-            Berth::Awaited => self.allocations > 0,
-            Berth::Idle { lasts } => self.shortest_wide.is_some_and(|limit| limit <= lasts),
+            Slot::Empty | Slot::Busy => true,
+            Slot::Awaited => self.allocations > 0,
+            Slot::Idle { lasts } => self.shortest_wide.is_some_and(|limit| limit <= lasts),
         }
     }
 
-    pub(super) fn more(&self, berths: &[Berth]) -> usize {
+    pub(super) fn more(&self, berths: &[Slot]) -> usize {
         let on_the_way =
-            berths.iter().filter(|&&berth| matches!(berth, Berth::Awaited | Berth::Idle { .. }) && self.keeps(berth));
+            berths.iter().filter(|&&berth| matches!(berth, Slot::Awaited | Slot::Idle { .. }) && self.keeps(berth));
         (self.allocations as usize).saturating_sub(on_the_way.count())
     }
 }
@@ -80,9 +80,9 @@ mod tests {
 
     #[test]
     fn an_idle_allocation_waits_for_the_rest_of_a_wide_job_only_while_it_has_the_time() {
-        let [short, long] = [5, 50].map(|seconds| Berth::Idle { lasts: Duration::from_secs(seconds) });
+        let [short, long] = [5, 50].map(|seconds| Slot::Idle { lasts: Duration::from_secs(seconds) });
         let wide = Demand { allocations: 3, shortest_wide: Some(Duration::from_secs(10)) };
-        assert!(wide.keeps(long) && !wide.keeps(short) && !Demand::default().keeps(Berth::Awaited));
-        assert_eq!(wide.more(&[long, short, Berth::Awaited, Berth::Busy]), 1);
+        assert!(wide.keeps(long) && !wide.keeps(short) && !Demand::default().keeps(Slot::Awaited));
+        assert_eq!(wide.more(&[long, short, Slot::Awaited, Slot::Busy]), 1);
     }
 }

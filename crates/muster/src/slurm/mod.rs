@@ -27,7 +27,7 @@ use muster_slurm::values::dates;
 use muster_slurm::{Command, wording};
 use muster_wire::client::Request;
 
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 use crate::{caller, console};
 
 const NO_RESERVATIONS: &str = "No reservations in the system\n";
@@ -90,7 +90,7 @@ fn submission(
 }
 
 /// `--test-only`.
-fn rehearse(cluster: &Cluster, submission: Submission, is_batch: bool) -> Result<u8> {
+fn rehearse(cluster: &Client, submission: Submission, is_batch: bool) -> Result<u8> {
     let (job, estimate): (Job, _) =
         cluster.ask(&Request::Rehearse { submission, is_batch }).context("allocation failure")?;
     console::inform(match estimate {
@@ -106,7 +106,7 @@ fn rehearse(cluster: &Cluster, submission: Submission, is_batch: bool) -> Result
 }
 
 /// Prints a listing, again and again under `--iterate`. The long forms start with the date.
-fn print_listing(options: &QueryOptions, cluster: &Cluster, listing: impl Fn() -> Result<String>) -> Result<u8> {
+fn print_listing(options: &QueryOptions, cluster: &Client, listing: impl Fn() -> Result<String>) -> Result<u8> {
     let name = cluster.check_name(&options.clusters)?;
     loop {
         let mut text = String::new();

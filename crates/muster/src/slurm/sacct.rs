@@ -11,7 +11,7 @@ use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{dates, ids};
 use muster_wire::client::Request;
 
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 use crate::console;
 
 const USUAL: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
@@ -39,7 +39,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
             USUAL
         },
     )?;
-    let cluster = Cluster::find()?;
+    let cluster = Client::find()?;
     cluster.check_name(&options.clusters)?;
     let needs_name = options.json || layout.columns.iter().any(|column| column.field.is_named("Cluster"));
     let (name, now) = (if needs_name { cluster.about()?.config.name } else { String::new() }, dates::now());
@@ -90,7 +90,7 @@ pub(super) fn layout(options: &QueryOptions, usual: &str) -> Result<Layout<jobs:
     super::accounting_layout(TABLE, options.field_names().unwrap_or(usual), options)
 }
 
-fn load(cluster: &Cluster, options: &QueryOptions) -> Result<Vec<Attempt>> {
+fn load(cluster: &Client, options: &QueryOptions) -> Result<Vec<Attempt>> {
     let Some(mut filter) = options.filter() else { return Ok(Vec::new()) };
     let caller = nix::unistd::getuid();
     if options.all_users {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result, ensure};
-use muster_model::{AuditEntry, Directory, Timestamp};
+use muster_model::{AccountTree, AuditEntry, Timestamp};
 use muster_slurm::accounts::{Entity, Statement, Verb, audit, dump};
 use muster_slurm::fields::Value;
 use muster_slurm::fields::accounts::{AUDIT, TABLE};
@@ -11,17 +11,17 @@ use muster_slurm::options::QueryOptions;
 use muster_slurm::printable;
 use muster_wire::client::Request;
 
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 use crate::console;
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let mut statement = Statement::parse(&super::texts(&others)).map_err(Error::msg)?;
     statement.with_associations |= options.details;
-    let cluster = Cluster::find()?;
+    let cluster = Client::find()?;
     if statement.verb != Verb::Load {
         cluster.check_name(&statement.clusters)?;
     }
-    let (before, name): (Directory, _) = (cluster.ask(&Request::Directory)?, cluster.about()?.config.name);
+    let (before, name): (AccountTree, _) = (cluster.ask(&Request::Directory)?, cluster.about()?.config.name);
     let fields = statement.format.clone().unwrap_or_else(|| statement.usual_fields());
     match statement.verb {
         Verb::Show if statement.entity == Entity::Transaction => show_audit(&cluster, &statement, &fields, &options),
@@ -37,7 +37,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         }
         Verb::Load => {
             let start = if statement.clean {
-                Directory { revision: before.revision, ..Directory::default() }
+                AccountTree { revision: before.revision, ..AccountTree::default() }
             } else {
                 before.clone()
             };
@@ -63,7 +63,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     Ok(0)
 }
 
-pub(crate) fn load(file: &str, mut directory: Directory) -> Result<Directory> {
+pub(crate) fn load(file: &str, mut directory: AccountTree) -> Result<AccountTree> {
     let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {file}"))?;
     let warnings = dump::load(&text, &mut directory)
         .map_err(Error::msg)
@@ -73,7 +73,7 @@ pub(crate) fn load(file: &str, mut directory: Directory) -> Result<Directory> {
 }
 
 /// Shows what will change, and asks.
-fn commit(cluster: &Cluster, before: &Directory, after: Directory, options: &QueryOptions) -> Result<()> {
+fn commit(cluster: &Client, before: &AccountTree, after: AccountTree, options: &QueryOptions) -> Result<()> {
     let line =
         |[action, subject, particulars]: audit::Deed| printable(&format!(" {action}: {subject} {particulars}")) + "\n";
     let mut changes = audit::of_directory(before, &after).into_iter().map(line).collect::<String>();
@@ -88,7 +88,7 @@ fn commit(cluster: &Cluster, before: &Directory, after: Directory, options: &Que
     Ok(console::print(if options.quiet { "" } else { &changes })?)
 }
 
-fn show_audit(cluster: &Cluster, statement: &Statement, fields: &str, options: &QueryOptions) -> Result<()> {
+fn show_audit(cluster: &Client, statement: &Statement, fields: &str, options: &QueryOptions) -> Result<()> {
     let [from, to] = statement.window;
     let mut entries: Vec<AuditEntry> =
         cluster.list(&Request::Audit(from.unwrap_or_default(), to.unwrap_or(Timestamp::NEVER)))?;

@@ -14,9 +14,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::allocation::{Allocation, News};
-use crate::cluster::Cluster;
-use crate::personal::Personal;
+use crate::allocation::{Allocation, JobUpdates};
+use crate::cluster::Client;
+use crate::personal::PersonalCluster;
 use crate::{caller, console, step};
 
 pub(super) fn run(words: &[OsString]) -> Result<u8> {
@@ -29,7 +29,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         super::submission(&components, if options.no_shell { "no-shell" } else { "interactive" }, |_, request| {
             request.submit_line = caller::command_line(Command::Salloc, words);
         })?;
-    let cluster = Cluster::find_or_start()?;
+    let cluster = Client::find_or_start()?;
     cluster.check_name(&options.clusters)?;
     let (allocation, news) = Allocation::obtain(&cluster, Command::Salloc, words, options, submission)
         .context("Job submit/allocate failed")?;
@@ -54,7 +54,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     Ok(exit?.status())
 }
 
-fn program(cluster: &Cluster, options: &JobOptions, jobs: &[Job], argv: &[OsString]) -> Result<process::Command> {
+fn program(cluster: &Client, options: &JobOptions, jobs: &[Job], argv: &[OsString]) -> Result<process::Command> {
     let mut variables = options.exported(caller::environment(), true);
     let view = cluster.view()?;
     environment::set_for_job(&mut variables, &view.name, &jobs[0], jobs);
@@ -80,10 +80,10 @@ fn commands_dir() -> Result<PathBuf> {
     let own = std::env::current_exe()?;
     let is_ours = |dir: &PathBuf| dir.is_absolute() && dir.join("srun").canonicalize().is_ok_and(|srun| srun == own);
     let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).find(is_ours);
-    on_path.map_or_else(|| Personal::locate()?.commands(), Ok)
+    on_path.map_or_else(|| PersonalCluster::locate()?.commands(), Ok)
 }
 
-async fn oversee(mut program: process::Command, news: News, kill_with: Option<i32>) -> Result<Exit> {
+async fn oversee(mut program: process::Command, news: JobUpdates, kill_with: Option<i32>) -> Result<Exit> {
     // The terminal sends these to the program too, and they are its own to deal with.
     let _ignored = [signal(SignalKind::interrupt())?, signal(SignalKind::quit())?];
     let mut child =

@@ -6,24 +6,25 @@ use anyhow::{Context, Error, Result, bail};
 use muster_model::*;
 use muster_slurm::options::QueryOptions;
 use muster_slurm::values::ids::{self, Named};
-use muster_wire::client::{Admission, Purpose, Request};
+use muster_wire::client::{Purpose, Request, StepCredential};
 
-use crate::cluster::{Cluster, Refused};
+use crate::cluster::{Client, Refused};
 use crate::console;
-use crate::step::{self, Destination, Plan, Policy, Source};
+use crate::step::{self, Destination, Source, StepOptions, StepPlan};
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let named = ids::parse(&super::texts(&others).join(",")).map_err(Error::msg)?;
     let [Named { job: name, step: Some(step @ StepId::Numbered(_)) }] = named.as_slice() else {
         bail!("name one step that srun started, such as 12.0; a script's own output is in its file");
     };
-    let cluster = Cluster::find()?;
+    let cluster = Client::find()?;
     let job = cluster
         .jobs(Filter::job(name.clone()))?
         .into_iter()
         .find(|job| name.tasks.is_some() || name.component.is_some() || job.id == name.id);
     let job = job.ok_or(Refused(Refusal::UnknownJob(name.id)))?;
-    let admission: Admission = cluster.ask(&Request::Admit(job.id, *step)).context("Could not get job step info")?;
+    let admission: StepCredential =
+        cluster.ask(&Request::Admit(job.id, *step)).context("Could not get job step info")?;
     if options.layout {
         let step = &admission.step;
         let nodes = step.parts.iter().enumerate().map(|(index, part)| {
@@ -37,13 +38,13 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         );
     }
     let [input, output, error] = options.only_rank;
-    let plan = Plan {
+    let plan = StepPlan {
         job,
         admissions: vec![admission],
         purpose: Purpose::Watch,
         input: Source::Standard(input),
         outputs: [output, error].map(Destination::Standard),
-        policy: Policy { label: options.label, quiet: options.quiet, ..Policy::default() },
+        policy: StepOptions { label: options.label, quiet: options.quiet, ..StepOptions::default() },
     };
     Ok(step::drive(&cluster, plan)?.status())
 }

@@ -14,7 +14,7 @@ use muster_slurm::script::BatchScript;
 use muster_slurm::{Command, wording};
 use muster_wire::client::{Request, Submitted};
 
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 use crate::{advice, caller, console};
 
 pub(super) fn run(words: &[OsString]) -> Result<u8> {
@@ -47,7 +47,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         (request.command, request.requeue) = (command.clone(), !options.no_requeue);
         request.submit_line = caller::command_line(Command::Sbatch, words);
     })?;
-    let cluster = Cluster::find_or_start()?;
+    let cluster = Client::find_or_start()?;
     let cluster_name = cluster.check_name(&last.clusters)?;
     if last.test_only {
         return super::rehearse(&cluster, submission, true);
@@ -114,7 +114,7 @@ fn on_search_path(name: &Path) -> PathBuf {
         .unwrap_or_else(|| name.to_owned())
 }
 
-fn context(options: &JobOptions) -> Result<Context> {
+fn context(options: &JobOptions) -> Result<ProcessContext> {
     let export = &options.export;
     let mut environment = match &options.export_file {
         Some(file) => options.exported(exported_from(file)?, true),
@@ -130,7 +130,7 @@ fn context(options: &JobOptions) -> Result<Context> {
     );
     let login = options.login_environment || (export.restricted && !export.bare);
     let git_commit = caller::git_commit(caller::path(&options.work_dir(&caller::work_dir()?)));
-    Ok(Context { login, git_commit, ..caller::context(options, environment) })
+    Ok(ProcessContext { login, git_commit, ..caller::context(options, environment) })
 }
 
 fn exported_from(file: &BString) -> Result<Environment> {
@@ -148,7 +148,7 @@ fn exported_from(file: &BString) -> Result<Environment> {
 }
 
 /// The highest exit code in the job or array; or 1 for one that did not end with a code of its own.
-fn await_status(cluster: &Cluster, id: JobId) -> Result<u8> {
+fn await_status(cluster: &Client, id: JobId) -> Result<u8> {
     cluster.ask::<()>(&Request::AwaitEnd(id))?;
     let status = |Attempt { job, .. }: Attempt| match (job.stopped(), job.exit) {
         (None, Exit::Code(code)) => code,

@@ -13,8 +13,8 @@ use muster_slurm::options::{JobOptions, QueryOptions};
 use muster_wire::client::Purpose;
 
 use crate::caller;
-use crate::cluster::{Cluster, Refused};
-use crate::step::{self, Destination, Plan, Policy, Source};
+use crate::cluster::{Client, Refused};
+use crate::step::{self, Destination, Source, StepOptions, StepPlan};
 
 /// Goes before the words that only [`receive`] reads.
 pub(super) const RECEIVE: &str = "--receive-on-node";
@@ -23,7 +23,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let [source, destination] = others.as_slice() else { bail!("name a file, and where it is to go on the nodes") };
     let name =
         &options.jobs.last().context("Need a job id to run this command\nRun it inside a job, or use --jobid.")?.job;
-    let cluster = Cluster::find()?;
+    let cluster = Client::find()?;
     let jobs = cluster.jobs(Filter::job(name.clone()))?;
     let job = jobs.into_iter().find(|job| name.tasks.is_some() || name.component.is_some() || job.id == name.id);
     let job = job.ok_or(Refused(Refusal::UnknownJob(name.id)))?;
@@ -43,19 +43,19 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
 
     let quiet = JobOptions { quiet: true, ..JobOptions::default() };
     let tasks = Tasks {
-        programs: vec![Program { argv: argv.collect(), ..Program::default() }],
+        programs: vec![TaskProgram { argv: argv.collect(), ..TaskProgram::default() }],
         context: caller::context(&quiet, Environment::new()),
         work_dir: caller::work_dir()?,
         ..Tasks::default()
     };
     let request = StepRequest { name: "sbcast".into(), overlap: true, ..StepRequest::default() };
-    let plan = Plan {
+    let plan = StepPlan {
         admissions: step::start(&cluster, vec![(job.id, request, tasks)], &quiet)?,
         job,
         purpose: Purpose::Drive,
         input: Source::File(source.to_owned()),
         outputs: [None, None].map(Destination::Standard),
-        policy: Policy::from(&quiet),
+        policy: StepOptions::from(&quiet),
     };
     Ok(u8::from(step::drive(&cluster, plan)? != Exit::SUCCESS))
 }

@@ -8,7 +8,7 @@ use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{ids, states};
 use muster_slurm::{printable, wording};
 
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 use crate::console;
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
@@ -18,7 +18,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         !named.is_empty() || filter != Filter::default(),
         "No job identification provided\nName a job, or pick jobs with an option such as --me."
     );
-    let cluster = Cluster::find()?;
+    let cluster = Client::find()?;
     cluster.check_name(&options.clusters)?;
 
     let with = |jobs| Filter { jobs, ..filter.clone() };
@@ -42,7 +42,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
             (Some(signal), Some(step)) => Action::Signal(signal, SignalTarget::Step(step)),
             (Some(signal), None) => Action::Signal(signal, options.signal_target.unwrap_or(SignalTarget::Steps)),
         };
-        let Acted { done, refused, .. } = cluster.act(filter, action)?;
+        let ActionResult { done, refused, .. } = cluster.act(filter, action)?;
         for id in done.iter().filter(|_| options.verbose) {
             console::inform(
                 options.signal.map_or(format!("Terminating job {id}"), |signal| format!("Signal {signal} to job {id}")),
@@ -54,7 +54,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
                 Refusal::UnknownJob(id) => (id.to_string(), options.signal.is_none()),
                 Refusal::UnknownStep(id, step) => (format!("{id}.{step}"), false),
                 Refusal::WrongState { job, state } => {
-                    (job.to_string(), *state != State::Pending && options.signal.is_none())
+                    (job.to_string(), *state != JobState::Pending && options.signal.is_none())
                 }
                 Refusal::NotOwner { job, .. } => (job.to_string(), false),
                 _ => (String::new(), false),
@@ -69,7 +69,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
 }
 
 /// Asks about each job that the filter picks. None if every answer is no.
-fn confirmed(cluster: &Cluster, filter: Filter) -> Result<Option<Filter>> {
+fn confirmed(cluster: &Client, filter: Filter) -> Result<Option<Filter>> {
     let mut jobs = Vec::new();
     for job in cluster.jobs(filter.clone())?.into_iter().filter(|job| states::LIVE.contains(&job.state())) {
         for job in muster_slurm::fields::jobs::narrow(job, &filter.jobs, false) {

@@ -12,7 +12,7 @@ use muster_slurm::values::{self, dates, ids};
 use muster_slurm::{SLURM_VERSION, json, reservations, wording};
 use muster_wire::client::{About, Request};
 
-use crate::cluster::{Cluster, GLANCE, Refused};
+use crate::cluster::{Client, GLANCE, Refused};
 use crate::console;
 
 type Verb = fn(&QueryOptions, &[String]) -> Result<u8>;
@@ -85,8 +85,8 @@ fn choose(options: &QueryOptions, words: &[String], choices: &[(&str, Verb)]) ->
     keyword(word, choices).map_err(Error::msg).context("invalid keyword")?(options, rest)
 }
 
-fn connect(options: &QueryOptions) -> Result<Cluster> {
-    let cluster = Cluster::find()?;
+fn connect(options: &QueryOptions) -> Result<Client> {
+    let cluster = Client::find()?;
     cluster.check_name(&options.clusters)?;
     Ok(cluster)
 }
@@ -200,7 +200,7 @@ fn act_on_named(options: &QueryOptions, words: &[String], action: Action) -> Res
     act(&connect(options)?, filter, action)
 }
 
-fn act(cluster: &Cluster, filter: Filter, action: Action) -> Result<u8> {
+fn act(cluster: &Client, filter: Filter, action: Action) -> Result<u8> {
     let refused = cluster.act(filter, action)?.refused;
     refused.iter().map(wording::refusal).for_each(console::error);
     Ok(u8::from(!refused.is_empty()))

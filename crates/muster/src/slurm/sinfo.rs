@@ -11,11 +11,11 @@ use muster_slurm::options::{Format, QueryOptions};
 use muster_slurm::values::{Parsed, states};
 use muster_slurm::{json, reservations};
 
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     super::expect_no_more(&others)?;
-    let cluster = Cluster::find().context("slurm_load_partitions")?;
+    let cluster = Client::find().context("slurm_load_partitions")?;
     super::print_listing(&options, &cluster, || {
         let view = cluster.view().context("slurm_load_partitions")?;
         match (options.reservations, view.reservations.as_slice()) {
@@ -83,7 +83,7 @@ fn chosen<'a>(view: &'a ClusterView, options: &QueryOptions) -> Parsed<Vec<Row<'
         .partitions
         .iter()
         .filter(|partition| filter.partitions.is_empty() || filter.partitions.contains(&partition.name));
-    let row = |partition: &'a Partition| Row {
+    let row = |partition: &'a PartitionView| Row {
         partition,
         nodes: partition.nodes.iter().filter_map(|name| wanted.get(name).copied()).collect(),
         cluster: &view.name,

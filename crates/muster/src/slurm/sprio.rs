@@ -10,7 +10,7 @@ use muster_slurm::options::{Format, QueryOptions};
 use muster_slurm::values::ids;
 use muster_wire::client::Request;
 
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 use crate::console;
 
 /// The letters of the weighted factors, in the order of [`Factors::each`].
@@ -29,7 +29,7 @@ fn usual_format(options: &QueryOptions, weights: Weights) -> Format {
 
 pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     options.jobs.extend(ids::parse(&super::texts(&others).join(",")).map_err(Error::msg).context("Invalid job id")?);
-    let cluster = Cluster::find()?;
+    let cluster = Client::find()?;
     cluster.check_name(&options.clusters)?;
     let config = cluster.about()?.config;
     let weights = config.priority.weights;
@@ -49,7 +49,7 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
         return Ok(console::print(text).map(|()| 0)?);
     }
 
-    let standings: Vec<(Job, Standing)> = cluster.list(&Request::Standings(options.filter().unwrap_or_default()))?;
+    let standings: Vec<(Job, JobPriority)> = cluster.list(&Request::Standings(options.filter().unwrap_or_default()))?;
     let competing = standings.iter().filter(|(job, _)| job.hold.is_none() && job.dependency.is_none());
     let mut rows: Vec<_> =
         competing.map(|&(ref job, standing)| JobRow { job, standing, weights, cluster: &config.name }).collect();

@@ -13,12 +13,12 @@ use muster_slurm::json;
 use muster_slurm::options::{Format, QueryOptions};
 use muster_slurm::values::{dates, ids, states};
 
-use crate::cluster::{Cluster, GLANCE, LONG_LOOK, Refused};
+use crate::cluster::{Client, GLANCE, LONG_LOOK, Refused};
 
 pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     // The list of jobs may stand apart from its option.
     options.jobs.extend(ids::parse(&super::texts(&others).join(",")).map_err(Error::msg).context("Invalid job id")?);
-    options.states.get_or_insert(if options.start_times { vec![State::Pending] } else { states::LIVE.into() });
+    options.states.get_or_insert(if options.start_times { vec![JobState::Pending] } else { states::LIVE.into() });
     let usual = match options {
         QueryOptions { steps: true, .. } => "%.15i %.8j %.9P %.8u %.9M %N",
         QueryOptions { start_times: true, .. } => "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R",
@@ -40,7 +40,7 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     };
     let order = options.sort.as_deref().unwrap_or(usual_order);
 
-    let cluster = Cluster::find().context("slurm_load_jobs error")?;
+    let cluster = Client::find().context("slurm_load_jobs error")?;
     let shows = |names: &[&str]| layout.columns.iter().any(|own| names.iter().any(|name| own.field.is_named(name)));
     let name = if options.json || shows(&["Cluster"]) { cluster.about()?.config.name } else { String::new() };
     let glances = options.json && !options.start_times;
@@ -54,7 +54,7 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
 }
 
 struct Query<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a Client,
     options: &'a QueryOptions,
     /// The cluster's.
     name: &'a str,

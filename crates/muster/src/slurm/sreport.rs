@@ -3,18 +3,18 @@
 use std::ffi::OsString;
 
 use anyhow::{Error, Result};
-use muster_model::{Directory, HistoryQuery};
+use muster_model::{AccountTree, HistoryQuery};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::reports::{Report, TABLE};
 use muster_wire::client::Request;
 
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 use crate::console;
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let report = Report::parse(&super::texts(&others), options.time_unit, &options.resources).map_err(Error::msg)?;
     let layout = super::accounting_layout(TABLE, &report.fields(), &options)?;
-    let cluster = Cluster::find()?;
+    let cluster = Client::find()?;
     cluster.check_name(&[&options.clusters[..], &report.clusters].concat())?;
     let (from, to) = (Some(report.from), Some(report.to));
     let attempts = cluster.history(HistoryQuery {
@@ -25,7 +25,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         ..HistoryQuery::default()
     })?;
     let jobs: Vec<_> = attempts.into_iter().map(|attempt| attempt.job).collect();
-    let rows = report.rows(&jobs, &cluster.ask::<Directory>(&Request::Directory)?, &cluster.view()?);
+    let rows = report.rows(&jobs, &cluster.ask::<AccountTree>(&Request::Directory)?, &cluster.view()?);
     if !options.no_header {
         console::print(report.title())?;
     }

@@ -10,20 +10,20 @@ use muster_model::*;
 use muster_slurm::file_pattern::{self, Subject};
 use muster_slurm::options::{JobOptions, Origin};
 use muster_slurm::{Command, multi_prog};
-use muster_wire::client::{Admission, Purpose};
+use muster_wire::client::{Purpose, StepCredential};
 
 use crate::allocation::Allocation;
-use crate::cluster::{Cluster, Refused};
-use crate::step::{self, Destination, Plan, Policy, Source};
+use crate::cluster::{Client, Refused};
+use crate::step::{self, Destination, Source, StepOptions, StepPlan};
 use crate::{caller, console};
 
 const MPI_KINDS: &str = "MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix\n";
 
 /// One program, with its options.
-struct Part {
+struct Component {
     options: JobOptions,
     name: String,
-    programs: Vec<Program>,
+    programs: Vec<TaskProgram>,
 }
 
 pub(super) fn run(words: &[OsString]) -> Result<u8> {
@@ -41,7 +41,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         for given in about_new_jobs.filter(|_| !options.quiet) {
             console::warn(format_args!("--{} has no effect on a step, and job {} already runs", given.name(), job.id));
         }
-        let cluster = Cluster::find()?;
+        let cluster = Client::find()?;
         let steps = steps_in_job(&cluster, job, &parts)?;
         return Ok(launch(&cluster, &options, steps, &line, false)?.status());
     }
@@ -51,7 +51,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         (request.submit_line, request.command) = (line.clone(), Some(parts[0].name.clone()));
         (request.input, request.output, request.error) = (None, None, None);
     })?;
-    let cluster = Cluster::find_or_start()?;
+    let cluster = Client::find_or_start()?;
     cluster.check_name(&options.clusters)?;
     if options.test_only {
         return super::rehearse(&cluster, submission, false);
@@ -72,7 +72,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
 }
 
 /// A component without a program runs the next one's.
-fn parts(components: Vec<JobOptions>, argvs: Vec<Vec<OsString>>, needs_no_program: bool) -> Result<Vec<Part>> {
+fn parts(components: Vec<JobOptions>, argvs: Vec<Vec<OsString>>, needs_no_program: bool) -> Result<Vec<Component>> {
     let part = |(index, mut options): (usize, JobOptions)| {
         let argv: Vec<_> =
             argvs[index..].iter().find(|argv| !argv.is_empty()).into_iter().flatten().map(caller::bytes).collect();
@@ -86,20 +86,20 @@ fn parts(components: Vec<JobOptions>, argvs: Vec<Vec<OsString>>, needs_no_progra
                 .with_context(|| format!("cannot read the --multi-prog file {}", first.display()))?;
             multi_prog::parse(&first.to_string_lossy(), &text, &argv[1..]).map_err(Error::msg)?
         } else {
-            vec![Program { ranks: None, argv: argv.clone(), substitute: false }]
+            vec![TaskProgram { ranks: None, argv: argv.clone(), substitute: false }]
         };
         let shape = &mut options.request.shape;
         if shape.tasks.is_none() && shape.tasks_per_node.is_none() {
             shape.tasks = multi_prog::task_count(&programs);
         }
-        Ok(Part { name: caller::base_name(first), options, programs })
+        Ok(Component { name: caller::base_name(first), options, programs })
     };
     components.into_iter().enumerate().map(part).collect()
 }
 
-type Steps<'a> = Vec<(Job, StepRequest, &'a Part)>;
+type Steps<'a> = Vec<(Job, StepRequest, &'a Component)>;
 
-fn steps_in_job<'a>(cluster: &Cluster, name: &JobRef, parts: &'a [Part]) -> Result<Steps<'a>> {
+fn steps_in_job<'a>(cluster: &Client, name: &JobRef, parts: &'a [Component]) -> Result<Steps<'a>> {
     let mut jobs = cluster.jobs(Filter::job(name.clone()))?;
     // The last task of an array has the array's id, which names its other tasks too.
     jobs.retain(|job| job.array.is_none() || name.tasks.is_some() || job.id == name.id);
@@ -128,7 +128,7 @@ fn steps_in_job<'a>(cluster: &Cluster, name: &JobRef, parts: &'a [Part]) -> Resu
     Ok(steps)
 }
 
-fn launch(cluster: &Cluster, options: &JobOptions, steps: Steps, line: &str, is_new_job: bool) -> Result<Exit> {
+fn launch(cluster: &Client, options: &JobOptions, steps: Steps, line: &str, is_new_job: bool) -> Result<Exit> {
     let job = steps[0].0.clone();
     let mut requests = Vec::new();
     for (job, request, part) in steps {
@@ -144,7 +144,7 @@ fn launch(cluster: &Cluster, options: &JobOptions, steps: Steps, line: &str, is_
     let admissions =
         step::start(cluster, requests, options).with_context(|| format!("Unable to create step for job {}", job.id))?;
     if options.verbose {
-        for Admission { key, step, .. } in &admissions {
+        for StepCredential { key, step, .. } in &admissions {
             console::inform(format_args!(
                 "launching StepId={}.{} with {} task(s) on {}",
                 key.job,
@@ -200,7 +200,7 @@ fn routes(options: &JobOptions) -> [Route<'_>; 3] {
     [request.input.as_ref(), request.output.as_ref(), request.error.as_ref().or(request.output.as_ref())].map(route)
 }
 
-fn tasks(Part { options, programs, .. }: &Part, is_new_job: bool) -> Result<Tasks> {
+fn tasks(Component { options, programs, .. }: &Component, is_new_job: bool) -> Result<Tasks> {
     let [input, output, error] = routes(options);
     // Labels are put on here, so labelled lines come here even when each task has a file.
     let on_node = |route| match route {
@@ -241,7 +241,7 @@ fn tasks(Part { options, programs, .. }: &Part, is_new_job: bool) -> Result<Task
     })
 }
 
-fn plan(options: &JobOptions, job: Job, admissions: Vec<Admission>) -> Result<Plan> {
+fn plan(options: &JobOptions, job: Job, admissions: Vec<StepCredential>) -> Result<StepPlan> {
     let (step, dir) = (admissions[0].key.step, options.work_dir(&caller::work_dir()?));
     let name = |pattern: &BString, subject: &Subject| {
         caller::path(&dir).join(caller::path(&file_pattern::expand(pattern, subject)))
@@ -267,7 +267,7 @@ fn plan(options: &JobOptions, job: Job, admissions: Vec<Admission>) -> Result<Pl
         Route::Nothing | Route::OnNodes(_) => Destination::Files(Default::default()),
     };
     let [input, output, error] = routes(options);
-    Ok(Plan {
+    Ok(StepPlan {
         input: match input {
             Route::Standard => Source::Standard(None),
             Route::OnlyRank(rank) => Source::Standard(Some(rank)),
@@ -275,7 +275,7 @@ fn plan(options: &JobOptions, job: Job, admissions: Vec<Admission>) -> Result<Pl
             Route::Nothing | Route::OnNodes(_) => Source::Nothing,
         },
         outputs: [destination(output), destination(error)],
-        policy: Policy::from(options),
+        policy: StepOptions::from(options),
         purpose: Purpose::Drive,
         admissions,
         job,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 
 use anyhow::Result;
-use muster_model::{Directory, FairShare, ROOT};
+use muster_model::{AccountTree, FairShare, ROOT};
 use muster_slurm::accounts::in_tree_order;
 use muster_slurm::fields::Value;
 use muster_slurm::fields::priority::{SHARES, ShareRow};
@@ -12,7 +12,7 @@ use muster_slurm::options::QueryOptions;
 use muster_wire::client::Request;
 use nix::unistd::{User, getuid};
 
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 
 const USUAL: &str = "Account,User,RawShares,NormShares,RawUsage,EffectvUsage,FairShare";
 const LONG: &str = "Account,User,RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare,LevelFS,GrpTRESMins,\
@@ -28,9 +28,9 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
         options.field_names().unwrap_or(if options.long { LONG } else { USUAL }),
         &options,
     )?;
-    let cluster = Cluster::find()?;
+    let cluster = Client::find()?;
     cluster.check_name(&options.clusters)?;
-    let (directory, shares): (Directory, Vec<FairShare>) =
+    let (directory, shares): (AccountTree, Vec<FairShare>) =
         (cluster.ask(&Request::Directory)?, cluster.ask(&Request::FairShares)?);
     let shares: HashMap<_, _> =
         shares.iter().map(|share| ((share.user.as_deref(), share.account.as_str()), share)).collect();

@@ -9,7 +9,7 @@ use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{dates, ids};
 
 use super::sacct;
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 use crate::{console, step};
 
 const USUAL: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS,\
@@ -25,7 +25,7 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     }
     options.jobs.extend(ids::parse(&super::texts(&others).join(",")).map_err(anyhow::Error::msg)?);
     ensure!(!options.jobs.is_empty(), "You must specify a job, with --jobs");
-    let (layout, cluster) = (sacct::layout(&options, USUAL)?, Cluster::find()?);
+    let (layout, cluster) = (sacct::layout(&options, USUAL)?, Client::find()?);
     let mut measured = Vec::new();
     for named in &options.jobs {
         let before = measured.len();

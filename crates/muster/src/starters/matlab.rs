@@ -12,8 +12,8 @@ use super::software::{self, MATLAB};
 use super::templates::Templates;
 use super::write_new;
 use crate::advice::host::on_path;
-use crate::advice::scheduler::Scheduler;
-use crate::site::{Choices, Site, plain_word, search_path};
+use crate::advice::scheduler::Backend;
+use crate::site::{JobTarget, TargetOptions, plain_word, search_path};
 use crate::{caller, console};
 
 macro_rules! package {
@@ -67,7 +67,7 @@ pub(crate) struct Profile {
     #[arg(long, value_name = "N", value_parser = muster_slurm::values::count)]
     workers: Option<u32>,
     #[command(flatten)]
-    choices: Choices,
+    choices: TargetOptions,
 }
 
 fn home() -> Result<PathBuf> {
@@ -130,7 +130,7 @@ fn install(dir: &Path) -> Result<()> {
 
 impl Profile {
     fn write(&self) -> Result<()> {
-        let (site, home) = (Site::find(&self.choices, false)?, home()?);
+        let (site, home) = (JobTarget::find(&self.choices, false)?, home()?);
         let (storage, plugin) = (home.join("matlab-jobs"), "matlab-parallel-slurm-plugin");
         let installed = || {
             Some(
@@ -203,7 +203,7 @@ impl Profile {
                 plugin.display()
             ));
         }
-        if matches!(site.scheduler, Scheduler::Muster(_)) && on_path("sbatch", &search_path()).is_none() {
+        if matches!(site.scheduler, Backend::Muster(_)) && on_path("sbatch", &search_path()).is_none() {
             console::warn("the plugin calls sbatch by that name; put it on the PATH with `muster links DIR`");
         }
         Ok(())

@@ -13,8 +13,8 @@ use super::table::Table;
 use super::templates::Templates;
 use super::write_new;
 use crate::advice::host::on_path;
-use crate::advice::scheduler::Scheduler;
-use crate::site::{Choices, Site, own_command, plain_word, quoted};
+use crate::advice::scheduler::Backend;
+use crate::site::{JobTarget, TargetOptions, own_command, plain_word, quoted};
 use crate::{advice, console};
 
 const PI: &str = include_str!("../../templates/examples/pi.c");
@@ -67,7 +67,7 @@ pub(crate) struct Needs {
     #[arg(short, long = "module", value_name = "MODULE")]
     pub modules: Vec<String>,
     #[command(flatten)]
-    choices: Choices,
+    choices: TargetOptions,
 }
 
 /// What a template is given. Its fields are in the manual, since sites' templates use them.
@@ -111,12 +111,12 @@ fn size(megabytes: u64) -> String {
 }
 
 impl Needs {
-    pub(super) fn site(&self, kind: &str) -> Result<Site> {
-        Site::find(&self.choices, kind == "gpu" || self.gpus.is_some())
+    pub(super) fn site(&self, kind: &str) -> Result<JobTarget> {
+        JobTarget::find(&self.choices, kind == "gpu" || self.gpus.is_some())
     }
 
     /// For a job of one task.
-    pub(super) fn values(&self, kind: &str, site: &Site) -> Result<Values> {
+    pub(super) fn values(&self, kind: &str, site: &JobTarget) -> Result<Values> {
         let (partition, node_cpus, node_mb) =
             (&site.partition, site.least(|node| node.hardware.cpus()), site.least(|node| node.hardware.memory_mb));
         let (usual_cpus, needs): (u32, &[_]) = match kind {
@@ -143,8 +143,7 @@ impl Needs {
         let time = site
             .time(&self.choices, partition.default_time.filter(|&time| time != TimeLimit::Unlimited).unwrap_or(hour));
         let software = software::find(&self.modules, needs)?;
-        let makes_folders =
-            !matches!(&site.scheduler, Scheduler::Slurm(slurm) if slurm.release() < Some(MAKES_FOLDERS));
+        let makes_folders = !matches!(&site.scheduler, Backend::Slurm(slurm) if slurm.release() < Some(MAKES_FOLDERS));
         let id = if kind == "array" { "%A" } else { "%j" };
         Ok(Values {
             name: kind.into(),

@@ -10,19 +10,19 @@ use muster_model::*;
 use muster_mpi::{Answer, Hub};
 use muster_slurm::values::dates;
 use muster_slurm::wording;
-use muster_wire::client::{Admission, Purpose};
+use muster_wire::client::{Purpose, StepCredential};
 use muster_wire::tasks::{FromNode, MpiOut, ToNode};
 use nix::sys::signal::Signal::{self, *};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::fences::Fences;
-use super::inquiry::Inquiry;
-use super::link::{Link, News, Order};
+use super::inquiry::StepStatusQuery;
+use super::link::{Link, LinkCommand, LinkEvent};
 use super::output::{Item, Printer};
 use super::terminal::{RawMode, window_size};
-use super::{Plan, Policy, Source, input};
-use crate::cluster::Cluster;
+use super::{Source, StepOptions, StepPlan, input};
+use crate::cluster::Client;
 use crate::console;
 
 const SECOND_INTERRUPT: Duration = Duration::from_secs(1);
@@ -31,20 +31,20 @@ const LAST_WAIT: Duration = Duration::from_secs(3);
 const TIME_TO_KILL: Duration = Duration::from_secs(10);
 const HANDLED: [Signal; 8] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
 
-struct Conductor {
+struct StepController {
     job: Job,
     step: StepId,
-    policy: Policy,
+    policy: StepOptions,
     drives: bool,
     names: Vec<String>,
-    nodes: Vec<UnboundedSender<Order>>,
+    nodes: Vec<UnboundedSender<LinkCommand>>,
     printer: std::sync::mpsc::Sender<Item>,
     hub: Hub,
     fences: Fences,
     running: IndexSet,
     worst: Exit,
     /// What the step is being ended for. An abort's code is the step's, whatever its other tasks then die of.
-    stop: Option<Stop>,
+    stop: Option<StopReason>,
     has_announced_stop: bool,
     uses_mpi: bool,
     /// The first task that failed without finalising MPI. If the others use MPI, they would wait for it for ever.
@@ -56,8 +56,8 @@ struct Conductor {
     gives_up_at: Option<Instant>,
 }
 
-pub(super) async fn run(cluster: Cluster, plan: Plan) -> Result<Exit> {
-    let Plan { job, admissions, purpose, input, outputs, policy } = plan;
+pub(super) async fn run(cluster: Client, plan: StepPlan) -> Result<Exit> {
+    let StepPlan { job, admissions, purpose, input, outputs, policy } = plan;
     let (drives, admissions) = (purpose == Purpose::Drive, Vec::from_iter(admissions.into_iter().map(Arc::new)));
     let mut signals = signals(drives)?;
     let (tell, mut news) = mpsc::unbounded_channel();
@@ -65,8 +65,9 @@ pub(super) async fn run(cluster: Cluster, plan: Plan) -> Result<Exit> {
     let parts = admissions
         .iter()
         .flat_map(|admission| admission.step.parts.iter().enumerate().map(move |(part, own)| (admission, part, own)));
-    let inquiry =
-        |admission: &Arc<Admission>| (admission.key, Arc::new(Inquiry::new(cluster.clone(), admission.clone())));
+    let inquiry = |admission: &Arc<StepCredential>| {
+        (admission.key, Arc::new(StepStatusQuery::new(cluster.clone(), admission.clone())))
+    };
     let inquiries = BTreeMap::from_iter(admissions.iter().map(inquiry));
     for (node, (admission, part, own)) in parts.clone().enumerate() {
         let inquiry = inquiries[&admission.key].clone();
@@ -81,7 +82,7 @@ pub(super) async fn run(cluster: Cluster, plan: Plan) -> Result<Exit> {
     let ranks: Vec<_> = parts.clone().map(|(.., part)| part.ranks.clone()).collect();
     let running: IndexSet = ranks.iter().flatten().copied().collect();
     let (printer, items) = std::sync::mpsc::channel();
-    let mut conductor = Conductor {
+    let mut conductor = StepController {
         fences: Fences::new(parts.clone().map(|(admission, part, _)| (admission.clone(), part)).collect()),
         names: parts.map(|(.., part)| part.node.to_string()).collect(),
         step: admissions[0].key.step,
@@ -108,7 +109,7 @@ pub(super) async fn run(cluster: Cluster, plan: Plan) -> Result<Exit> {
     let ((input, printer), failure) = match opened {
         Ok(opened) => (opened, None),
         Err(error) => {
-            conductor.end(Stop::Abandoned, false);
+            conductor.end(StopReason::Abandoned, false);
             (
                 (None, Printer::open([(); 2].map(|()| super::Destination::Files(Default::default())), policy, 0)?),
                 Some(error),
@@ -125,7 +126,7 @@ pub(super) async fn run(cluster: Cluster, plan: Plan) -> Result<Exit> {
         let wait = overdue.map_or(Duration::ZERO, |((at, _), wait)| wait.saturating_sub(at.elapsed()));
         tokio::select! {
             next = news.recv() => match next {
-                Some((node, News::Blocked(why))) => bail!(
+                Some((node, LinkEvent::Blocked(why))) => bail!(
                     "cannot connect to all of the step's {} nodes, such as {}: {why}\n\
                      Each takes one open file; see ulimit -Hn.",
                     conductor.names.len(),
@@ -175,20 +176,20 @@ fn signals(drives: bool) -> Result<UnboundedReceiver<Signal>> {
     Ok(signals)
 }
 
-impl Conductor {
+impl StepController {
     fn say(&self, message: impl std::fmt::Display) {
         let _ = self.printer.send(Item::Notice(console::line(message)));
     }
 
     fn send(&self, node: usize, message: ToNode) {
-        let _ = self.nodes[node].send(Order::Send(message));
+        let _ = self.nodes[node].send(LinkCommand::Send(message));
     }
 
     fn broadcast(&self, message: &ToNode) {
-        self.nodes.iter().filter(|_| self.drives).for_each(|node| drop(node.send(Order::Send(message.clone()))));
+        self.nodes.iter().filter(|_| self.drives).for_each(|node| drop(node.send(LinkCommand::Send(message.clone()))));
     }
 
-    fn end(&mut self, why: Stop, gently: bool) {
+    fn end(&mut self, why: StopReason, gently: bool) {
         let why = self.stop.get_or_insert(why).clone();
         self.broadcast(&ToNode::Stop { why, gently });
     }
@@ -197,20 +198,20 @@ impl Conductor {
         self.worst.after(self.stop.as_ref())
     }
 
-    fn hear(&mut self, node: usize, news: News) {
+    fn hear(&mut self, node: usize, news: LinkEvent) {
         match news {
-            News::Message(count, message) => {
+            LinkEvent::Message(count, message) => {
                 self.take(node, message);
                 count.map(|count| self.printer.send(Item::Handled { node, count }));
             }
-            News::Closed(None) | News::Blocked(_) => {}
-            News::Closed(Some(report)) => {
-                let Report { exit, stop, failure, .. } = *report;
+            LinkEvent::Closed(None) | LinkEvent::Blocked(_) => {}
+            LinkEvent::Closed(Some(report)) => {
+                let StepReport { exit, stop, failure, .. } = *report;
                 let cause =
                     failure.or(stop.as_ref().map(wording::cause)).unwrap_or_else(|| "it ended out of reach".into());
                 self.say(format_args!("error: lost the step on {}, because {cause}", self.names[node]));
                 self.worst = self.worst.max(exit).max(Exit::Code(1));
-                self.end(stop.unwrap_or(Stop::Abandoned), true);
+                self.end(stop.unwrap_or(StopReason::Abandoned), true);
             }
         }
     }
@@ -236,7 +237,7 @@ impl Conductor {
             }
             FromNode::Mpi(MpiOut::Started) => self.uses_mpi = true,
             FromNode::Mpi(MpiOut::Abort { rank, code }) => {
-                self.end(Stop::TaskFailure { rank, exit: Exit::Code(code) }, false)
+                self.end(StopReason::TaskFailure { rank, exit: Exit::Code(code) }, false)
             }
             FromNode::Mpi(message) => match self.hub.take(node, message) {
                 Some(Answer::To(to, message)) => self.send(to, ToNode::Mpi(message)),
@@ -256,7 +257,7 @@ impl Conductor {
         if let Some((rank, exit)) =
             self.deserter.filter(|_| self.uses_mpi && self.stop.is_none() && !self.running.is_empty())
         {
-            self.end(Stop::TaskFailure { rank, exit }, true);
+            self.end(StopReason::TaskFailure { rank, exit }, true);
         }
     }
 
@@ -272,25 +273,25 @@ impl Conductor {
         }
         self.deserter = self.deserter.or((!left_mpi).then_some((rank, exit)));
         if self.policy.kill_on_bad_exit && self.stop.is_none() && !self.running.is_empty() {
-            self.end(Stop::BadExit { rank }, true);
+            self.end(StopReason::BadExit { rank }, true);
         }
     }
 
     fn wait_is_over(&mut self) {
         let rank = self.first_end.map_or(0, |(_, rank)| rank);
         self.say(format_args!("task {rank} has ended, and --wait has run out for tasks {}", self.running));
-        self.end(Stop::Cancelled { by: nix::unistd::getuid().as_raw() }, false);
+        self.end(StopReason::Cancelled { by: nix::unistd::getuid().as_raw() }, false);
     }
 
     /// Kills the tasks, and soon stops waiting for nodes that are out of reach.
-    fn end_for_good(&mut self, why: Stop) {
+    fn end_for_good(&mut self, why: StopReason) {
         self.is_told_to_end = true;
         self.gives_up_at.get_or_insert(Instant::now() + TIME_TO_KILL);
         self.end(why, false);
     }
 
     fn signalled(&mut self, signal: Signal) {
-        let cancelled = Stop::Cancelled { by: nix::unistd::getuid().as_raw() };
+        let cancelled = StopReason::Cancelled { by: nix::unistd::getuid().as_raw() };
         let is_second = signal == SIGINT
             && self.last_interrupt.replace(Instant::now()).is_some_and(|last| last.elapsed() < SECOND_INTERRUPT);
         match signal {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bstr::BString;
-use muster_wire::client::{Admission, Purpose};
+use muster_wire::client::{Purpose, StepCredential};
 use muster_wire::relay::{self, FAN_OUT};
 use muster_wire::tasks::{Dialect, Fence, MpiIn, ToNode};
 
@@ -14,14 +14,14 @@ const MIN_RELAYED_BYTES: usize = 256;
 
 pub(super) struct Fences {
     /// For each node, its step and its place in that.
-    nodes: Vec<(Arc<Admission>, usize)>,
+    nodes: Vec<(Arc<StepCredential>, usize)>,
     next: u64,
     /// Each with how many nodes have yet to say whether they have it.
     in_transit: HashMap<u64, (usize, Dialect, BString)>,
 }
 
 impl Fences {
-    pub(super) fn new(nodes: Vec<(Arc<Admission>, usize)>) -> Self {
+    pub(super) fn new(nodes: Vec<(Arc<StepCredential>, usize)>) -> Self {
         Self { nodes, next: 0, in_transit: HashMap::new() }
     }
 

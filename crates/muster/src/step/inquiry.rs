@@ -6,19 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_model::*;
-use muster_wire::client::{Admission, Request};
+use muster_wire::client::{Request, StepCredential};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 
 /// Questions are kept apart by this many times as long as the last one took.
 const REST: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
-pub(super) struct Inquiry {
-    cluster: Cluster,
-    first: Arc<Admission>,
+pub(super) struct StepStatusQuery {
+    cluster: Client,
+    first: Arc<StepCredential>,
     latest: Mutex<Option<Answer>>,
 }
 
@@ -29,18 +29,18 @@ struct Answer {
 }
 
 enum StepState {
-    Running(Arc<Admission>),
+    Running(Arc<StepCredential>),
     /// As the record has it, if it does.
     Ended(Option<Box<Step>>),
 }
 
-impl Inquiry {
-    pub(super) fn new(cluster: Cluster, first: Arc<Admission>) -> Self {
+impl StepStatusQuery {
+    pub(super) fn new(cluster: Client, first: Arc<StepCredential>) -> Self {
         Self { cluster, first, latest: Mutex::default() }
     }
 
     /// How to reach a part now; or, if it has ended, how it did.
-    pub(super) async fn about(&self, part: usize) -> Result<Arc<Admission>, Box<Report>> {
+    pub(super) async fn about(&self, part: usize) -> Result<Arc<StepCredential>, Box<StepReport>> {
         let wanted = Instant::now();
         let mut latest = self.latest.lock().await;
         if latest.as_ref().is_none_or(|answer| answer.asked < wanted) {
@@ -55,15 +55,16 @@ impl Inquiry {
         match latest.as_ref().map(|answer| &answer.state) {
             None => Ok(self.first.clone()),
             Some(StepState::Running(now)) => report(&now.step).map_or(Ok(now.clone()), Err),
-            Some(StepState::Ended(step)) => {
-                Err(step.as_deref().and_then(report).unwrap_or_else(|| Report::stopped(Stop::JobEnded).into()))
-            }
+            Some(StepState::Ended(step)) => Err(step
+                .as_deref()
+                .and_then(report)
+                .unwrap_or_else(|| StepReport::stopped(StopReason::JobEnded).into())),
         }
     }
 }
 
-fn ask(cluster: &Cluster, Admission { key, step, .. }: &Admission) -> StepState {
-    match cluster.ask::<Admission>(&Request::Admit(key.job, key.step)) {
+fn ask(cluster: &Client, StepCredential { key, step, .. }: &StepCredential) -> StepState {
+    match cluster.ask::<StepCredential>(&Request::Admit(key.job, key.step)) {
         Ok(now) if now.key == *key => StepState::Running(now.into()),
         _ => {
             let query = HistoryQuery { filter: Filter::job(key.job), every_attempt: true, ..HistoryQuery::default() };

@@ -6,45 +6,45 @@ use std::time::{Duration, Instant};
 
 use muster_model::*;
 use muster_wire::channel::{ACKNOWLEDGED_BYTES, Outbox, Packet};
-use muster_wire::client::{Admission, Purpose};
+use muster_wire::client::{Purpose, StepCredential};
 use muster_wire::frame;
 use muster_wire::tasks::{FromNode, ToNode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver, UnboundedSender};
 
-use super::inquiry::Inquiry;
-use crate::cluster::{Cluster, Refused};
+use super::inquiry::StepStatusQuery;
+use crate::cluster::{Client, Refused};
 
 /// How long a link that has never been up waits for this host to allow another connection.
 const PATIENCE_WITH_LIMITS: Duration = Duration::from_secs(5);
 
-pub(super) enum Order {
+pub(super) enum LinkCommand {
     Send(ToNode),
     /// So many of the node's messages have been dealt with.
     Handled(u64),
 }
 
-pub(super) enum News {
+pub(super) enum LinkEvent {
     /// With its number, counted from one, if the node is to be told when it has been dealt with.
     Message(Option<u64>, FromNode),
     /// This host allows no more connections, for this reason, so the step cannot be driven.
     Blocked(String),
     /// The last news. If the node never said that it had finished, this is what the server knows of it.
-    Closed(Option<Box<Report>>),
+    Closed(Option<Box<StepReport>>),
 }
 
 pub(super) struct Link {
-    pub cluster: Cluster,
-    pub admission: Arc<Admission>,
-    pub inquiry: Arc<Inquiry>,
+    pub cluster: Client,
+    pub admission: Arc<StepCredential>,
+    pub inquiry: Arc<StepStatusQuery>,
     pub part: usize,
     pub purpose: Purpose,
-    pub orders: UnboundedReceiver<Order>,
+    pub orders: UnboundedReceiver<LinkCommand>,
     /// Read only while the node keeps up.
     pub input: Receiver<ToNode>,
     pub node: usize,
-    pub news: UnboundedSender<(usize, News)>,
+    pub news: UnboundedSender<(usize, LinkEvent)>,
 }
 
 #[derive(Default)]
@@ -66,7 +66,7 @@ impl Link {
             let Err(error) = self.converse(&mut progress).await else { break None };
             if is_over_limit(&error) && !progress.has_been_up {
                 if blocked_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE_WITH_LIMITS {
-                    return drop(self.news.send((self.node, News::Blocked(error.to_string()))));
+                    return drop(self.news.send((self.node, LinkEvent::Blocked(error.to_string()))));
                 }
             } else if self.purpose == Purpose::Watch {
                 break None;
@@ -80,7 +80,7 @@ impl Link {
             tokio::time::sleep(pause.mul_f32(0.5 + fastrand::f32())).await;
             pause = (pause * 2).min(Duration::from_millis(500));
         };
-        let _ = self.news.send((self.node, News::Closed(report)));
+        let _ = self.news.send((self.node, LinkEvent::Closed(report)));
     }
 
     /// Returns Ok once the node's last message has been acknowledged.
@@ -120,8 +120,8 @@ impl Link {
                     unsent.drain(..count.unwrap_or(unsent.len()));
                 }
                 Some(order) = self.orders.recv() => match order {
-                    Order::Send(message) => progress.outbox.push(&message)?,
-                    Order::Handled(count) => progress.handled = count,
+                    LinkCommand::Send(message) => progress.outbox.push(&message)?,
+                    LinkCommand::Handled(count) => progress.handled = count,
                 },
                 Some(input) = self.input.recv(), if progress.outbox.has_room() => progress.outbox.push(&input)?,
             }
@@ -141,7 +141,7 @@ impl Link {
                 progress.bytes += bytes;
                 let is_due = progress.has_finished || progress.bytes >= ACKNOWLEDGED_BYTES;
                 progress.bytes = if is_due { 0 } else { progress.bytes };
-                let _ = self.news.send((self.node, News::Message(is_due.then_some(progress.received), message)));
+                let _ = self.news.send((self.node, LinkEvent::Message(is_due.then_some(progress.received), message)));
             }
         }
     }

@@ -16,12 +16,12 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use muster_model::*;
 use muster_slurm::options::{JobOptions, Stopped};
-use muster_wire::client::{Admission, Purpose, Request, Target, Visit};
+use muster_wire::client::{Endpoint, Purpose, Request, StepCredential, SupervisorRequest};
 
 use nix::sys::signal::Signal;
 
 pub(crate) use self::terminal::window_size;
-use crate::cluster::{Cluster, Refused};
+use crate::cluster::{Client, Refused};
 use crate::{caller, console};
 
 /// A step that starts within this time is not said to have waited.
@@ -30,15 +30,15 @@ const MOMENT: Duration = Duration::from_secs(1);
 const WAITING: &str = "step creation temporarily disabled, retrying (Requested nodes are busy)\n\
     Other steps have its CPUs. To run steps side by side, give each --exact, or --overlap.";
 
-pub(crate) struct Plan {
+pub(crate) struct StepPlan {
     pub job: Job,
     /// One for each component that the step spans.
-    pub admissions: Vec<Admission>,
+    pub admissions: Vec<StepCredential>,
     pub purpose: Purpose,
     pub input: Source,
     /// For output and for errors.
     pub outputs: [Destination; 2],
-    pub policy: Policy,
+    pub policy: StepOptions,
 }
 
 pub(crate) enum Source {
@@ -57,7 +57,7 @@ pub(crate) enum Destination {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Policy {
+pub(crate) struct StepOptions {
     pub label: bool,
     pub unbuffered: bool,
     pub append: bool,
@@ -69,7 +69,7 @@ pub(crate) struct Policy {
     pub forward_interrupt: bool,
 }
 
-impl From<&JobOptions> for Policy {
+impl From<&JobOptions> for StepOptions {
     fn from(options: &JobOptions) -> Self {
         Self {
             label: options.label && !options.pty,
@@ -94,9 +94,9 @@ pub(crate) fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> 
 }
 
 /// The supervisor of one of a step's parts.
-pub(crate) fn target(admission: &Admission, part: usize, purpose: Purpose) -> Target {
-    let visit = Visit { step: admission.key, ticket: admission.ticket.clone(), purpose };
-    Target::Supervisor {
+pub(crate) fn target(admission: &StepCredential, part: usize, purpose: Purpose) -> Endpoint {
+    let visit = SupervisorRequest { step: admission.key, ticket: admission.ticket.clone(), purpose };
+    Endpoint::Supervisor {
         node: admission.step.parts[part].node.to_string(),
         address: admission.addresses[part].clone(),
         visit,
@@ -105,17 +105,17 @@ pub(crate) fn target(admission: &Admission, part: usize, purpose: Purpose) -> Ta
 
 /// Asks for a step, and waits while other steps have its CPUs.
 pub(crate) fn start(
-    cluster: &Cluster,
+    cluster: &Client,
     steps: Vec<(JobId, StepRequest, Tasks)>,
     options: &JobOptions,
-) -> Result<Vec<Admission>> {
+) -> Result<Vec<StepCredential>> {
     let job = steps[0].0;
     let mut patience =
         options.immediate.map_or(MOMENT, |seconds| Duration::from_secs(seconds).max(Duration::from_millis(100)));
     let mut has_waited = false;
     let started = cluster.converse(&Request::StartStep(caller::retry_key()?, steps), |mut connection| {
         loop {
-            match connection.answer::<Option<Vec<Admission>>>() {
+            match connection.answer::<Option<Vec<StepCredential>>>() {
                 Ok(Ok(None)) => connection.set_timeout(patience)?,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     if options.immediate.is_some() {
@@ -137,7 +137,7 @@ pub(crate) fn start(
 }
 
 /// Stays with a step until it has ended on every node, and returns the worst of its tasks' exits.
-pub(crate) fn drive(cluster: &Cluster, plan: Plan) -> Result<Exit> {
+pub(crate) fn drive(cluster: &Client, plan: StepPlan) -> Result<Exit> {
     // Each node takes a descriptor. The tasks' own limits have been sent already.
     muster_node::limits::allow_many_files();
     let driven = Vec::from_iter(plan.admissions.iter().filter(|_| plan.purpose == Purpose::Drive).map(|own| own.key));
@@ -154,8 +154,8 @@ pub(crate) fn drive(cluster: &Cluster, plan: Plan) -> Result<Exit> {
 }
 
 /// The step, with each node's usage so far in place of its report.
-pub(crate) fn measure(cluster: &Cluster, job: JobId, step: StepId) -> Result<Step> {
-    let admission: Admission = cluster.ask(&Request::Admit(job, step))?;
+pub(crate) fn measure(cluster: &Client, job: JobId, step: StepId) -> Result<Step> {
+    let admission: StepCredential = cluster.ask(&Request::Admit(job, step))?;
     let mut step = admission.step.clone();
     for (index, part) in step.parts.iter_mut().enumerate().filter(|(_, part)| part.report.is_none()) {
         let answer = cluster

@@ -14,8 +14,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::link::Order;
-use super::{Destination, Policy};
+use super::link::LinkCommand;
+use super::{Destination, StepOptions};
 use crate::console;
 
 /// A longer line is passed on in pieces.
@@ -56,12 +56,12 @@ pub(super) struct Printer {
     routes: [Route; 2],
     lines: HashMap<(u32, Descriptor), Line>,
     label_width: Option<usize>,
-    policy: Policy,
+    policy: StepOptions,
     has_lost_output: bool,
 }
 
 impl Printer {
-    pub(super) fn open(destinations: [Destination; 2], policy: Policy, tasks: u32) -> Result<Self> {
+    pub(super) fn open(destinations: [Destination; 2], policy: StepOptions, tasks: u32) -> Result<Self> {
         let mut files = vec![
             Some(io::stdout().as_fd().try_clone_to_owned()?.into()),
             Some(io::stderr().as_fd().try_clone_to_owned()?.into()),
@@ -93,7 +93,7 @@ impl Printer {
     }
 
     /// Returns false if any output could not be written.
-    pub(super) fn run(mut self, items: &Receiver<Item>, nodes: &[UnboundedSender<Order>]) -> bool {
+    pub(super) fn run(mut self, items: &Receiver<Item>, nodes: &[UnboundedSender<LinkCommand>]) -> bool {
         for item in items {
             match item {
                 Item::Output { rank, descriptor, bytes } => self.add(rank, descriptor, bytes.into(), false, nodes),
@@ -105,7 +105,7 @@ impl Printer {
                     text.replace('\n', if self.policy.terminal { "\r\n" } else { "\n" }).as_bytes(),
                     nodes,
                 ),
-                Item::Handled { node, count } => drop(nodes[node].send(Order::Handled(count))),
+                Item::Handled { node, count } => drop(nodes[node].send(LinkCommand::Handled(count))),
             }
         }
         for (rank, descriptor) in self.lines.keys().copied().collect::<Vec<_>>() {
@@ -120,7 +120,7 @@ impl Printer {
         descriptor: Descriptor,
         bytes: Vec<u8>,
         is_last: bool,
-        nodes: &[UnboundedSender<Order>],
+        nodes: &[UnboundedSender<LinkCommand>],
     ) {
         let file = match &self.routes[descriptor as usize] {
             Route::All(file) => Some(file),
@@ -151,12 +151,12 @@ impl Printer {
         self.write(file, &ready, nodes);
     }
 
-    fn write(&mut self, index: usize, bytes: &[u8], nodes: &[UnboundedSender<Order>]) {
+    fn write(&mut self, index: usize, bytes: &[u8], nodes: &[UnboundedSender<LinkCommand>]) {
         let Some(Err(error)) = self.files[index].as_ref().map(|file| write_all(file, bytes)) else { return };
         self.files[index] = None;
         if error.kind() == io::ErrorKind::BrokenPipe {
             // The tasks get what they would have got had they written to the pipe themselves.
-            nodes.iter().for_each(|node| drop(node.send(Order::Send(ToNode::Signal(Signal::SIGPIPE as i32)))));
+            nodes.iter().for_each(|node| drop(node.send(LinkCommand::Send(ToNode::Signal(Signal::SIGPIPE as i32)))));
         } else {
             self.has_lost_output = true;
             console::error(format_args!("the tasks go on, but their output is lost from here: {error}"));

@@ -84,7 +84,7 @@ impl Web {
             "approve" => Action::Approve,
             _ => bail!("a job can be told to cancel, hold, release, requeue or approve"),
         };
-        let Acted { done, mut refused, .. } =
+        let ActionResult { done, mut refused, .. } =
             self.cluster.act(Filter::job(job_name(id).map_err(Error::msg)?), action)?;
         self.queue.forget();
         refused.pop().map_or(Ok(json!({ "done": done })), |why| Err(Refused(why).into()))

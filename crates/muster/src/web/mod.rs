@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use self::overview::Queue;
-use crate::cluster::{Cluster, Refused};
+use crate::cluster::{Client, Refused};
 use crate::step::block_on;
 use crate::{caller, console};
 
@@ -53,14 +53,14 @@ pub(crate) struct Arguments {
 }
 
 struct Web {
-    cluster: Cluster,
+    cluster: Client,
     queue: Queue,
 }
 
 type Shared = State<Arc<Web>>;
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
-    let cluster = Cluster::find()?;
+    let cluster = Client::find()?;
     cluster.about()?;
     let secret = format!("/{:032x}/", u128::from_ne_bytes(muster_wire::random()?));
     let pages = routes(&secret).with_state(Arc::new(Web { cluster, queue: Queue::default() }));

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Web;
-use crate::advice::scheduler::Scheduler;
+use crate::advice::scheduler::Backend;
 use crate::caller;
 use crate::cluster::GLANCE;
 
@@ -74,8 +74,8 @@ pub(super) fn summary(job: &Job) -> Value {
 }
 
 impl Web {
-    pub(super) fn scheduler(&self) -> Scheduler {
-        Scheduler::Muster(self.cluster.clone())
+    pub(super) fn scheduler(&self) -> Backend {
+        Backend::Muster(self.cluster.clone())
     }
 
     fn queue(&self) -> Result<Arc<[Job]>> {
@@ -111,13 +111,14 @@ impl Web {
         };
         let count =
             |state| jobs.iter().filter(|job| job.state() == state).map(|job| u64::from(job.count())).sum::<u64>();
-        let approvals = jobs.iter().filter(|job| job.is_pending() && matches!(job.blocked, Some(Blocked::Approval(_))));
+        let approvals =
+            jobs.iter().filter(|job| job.is_pending() && matches!(job.blocked, Some(PendingReason::Approval(_))));
         Ok(json!({
             "name": view.name,
             "user": caller::identity().user,
             "is_administrator": self.scheduler().is_administrator() || self.cluster.is_personal(),
-            "running": count(State::Running),
-            "pending": count(State::Pending),
+            "running": count(JobState::Running),
+            "pending": count(JobState::Pending),
             "partitions": Vec::from_iter(view.partitions.iter().map(|partition| &partition.name)),
             "nodes": Vec::from_iter(view.nodes.iter().map(node)),
             "licences": Vec::from_iter(view.licences.iter().map(|own| json!({ "name": own.name, "total": own.total, "used": own.used, "free": own.free }))),

@@ -10,15 +10,15 @@ use muster_wire::hosts::Launch;
 use nix::unistd::{User, geteuid, getgrouplist};
 
 use super::Agent;
-use crate::briefing::{Account, bytes};
+use crate::briefing::{LocalUser, bytes};
 
 /// Long enough to spare a directory server an array's worth of questions, and short enough to notice a new group.
 const LASTS: Duration = Duration::from_secs(10);
 
-pub(super) type Cache = HashMap<(u32, u32), (Account, Instant)>;
+pub(super) type Cache = HashMap<(u32, u32), (LocalUser, Instant)>;
 
 impl Agent {
-    pub(super) async fn account(&self, Launch { job, site, .. }: &Launch) -> Result<Account> {
+    pub(super) async fn account(&self, Launch { job, site, .. }: &Launch) -> Result<LocalUser> {
         let (owner, account) = (&job.owner, self.look_up(&job.owner).await?);
         ensure!(
             !site.checks_owner || (account.name == owner.user && account.groups.contains(&owner.gid)),
@@ -31,7 +31,7 @@ impl Agent {
         Ok(account)
     }
 
-    async fn look_up(&self, owner: &Identity) -> Result<Account> {
+    async fn look_up(&self, owner: &Identity) -> Result<LocalUser> {
         let key = (owner.uid, owner.gid);
         if let Some((account, _)) = self.state().accounts.get(&key).filter(|(_, since)| since.elapsed() < LASTS) {
             return Ok(account.clone());
@@ -56,7 +56,7 @@ pub(super) fn check_directory(owner: &Identity, others: &[String]) -> Result<()>
     Ok(())
 }
 
-fn look_up(owner: &Identity) -> Result<Account> {
+fn look_up(owner: &Identity) -> Result<LocalUser> {
     let &Identity { uid, gid, user: ref name, .. } = owner;
     let is_own = geteuid().as_raw() == uid;
     ensure!(is_own || geteuid().is_root(), "the node's agent does not run as root, so it cannot run {name}'s jobs");
@@ -65,7 +65,7 @@ fn look_up(owner: &Identity) -> Result<Account> {
         // Containers often run under a uid that has no name.
         ensure!(is_own, "the node has no user with {name}'s id, {uid}; give users the same ids on every host");
         let home = std::env::home_dir().unwrap_or_else(|| "/".into());
-        return Ok(Account {
+        return Ok(LocalUser {
             name: name.clone(),
             uid,
             gid,
@@ -77,5 +77,5 @@ fn look_up(owner: &Identity) -> Result<Account> {
     let groups = getgrouplist(&CString::new(user.name.as_str())?, user.gid)
         .with_context(|| format!("cannot look up {name}'s groups"))?;
     let groups = groups.into_iter().map(u32::from).collect();
-    Ok(Account { name: user.name, uid, gid, groups, home: bytes(&user.dir), shell: bytes(&user.shell) })
+    Ok(LocalUser { name: user.name, uid, gid, groups, home: bytes(&user.dir), shell: bytes(&user.shell) })
 }

@@ -76,7 +76,7 @@ impl Health {
 
 impl Agent {
     /// Works out whose fault a report's is. `checks` is None for a step that an earlier agent launched.
-    pub(super) async fn diagnose(self: &Arc<Self>, step: StepKey, checks: Option<Checks>, report: &mut Report) {
+    pub(super) async fn diagnose(self: &Arc<Self>, step: StepKey, checks: Option<Checks>, report: &mut StepReport) {
         let Some(fault) = report.fault.as_deref_mut() else {
             return self.state().health.deaths.clear();
         };

@@ -14,10 +14,10 @@ use std::sync::Arc;
 use muster_host::program::{Canceller, Program};
 use muster_model::Environment;
 use muster_slurm::environment;
-use muster_wire::hosts::{Launch, Notice, hook_timeout};
+use muster_wire::hosts::{FromAgent, Launch, hook_timeout};
 use tokio::sync::OnceCell;
 
-use super::hosting::{Guest, guest_of};
+use super::hosting::{JobAttempt, guest_of};
 use super::{Agent, PATH};
 use crate::briefing::path;
 
@@ -27,7 +27,7 @@ const EPILOG: &str = "epilog";
 /// How it went, once it has run.
 type Outcome = Arc<OnceCell<Result<(), String>>>;
 
-pub(super) type Hooks = HashMap<Guest, JobHooks>;
+pub(super) type Hooks = HashMap<JobAttempt, JobHooks>;
 
 #[derive(Default)]
 pub(super) struct JobHooks {
@@ -62,7 +62,7 @@ impl Agent {
     pub(super) fn epilog(
         self: &Arc<Self>,
         file: Option<PathBuf>,
-        guest: Guest,
+        guest: JobAttempt,
         variables: &Environment,
         seconds: Option<u32>,
     ) {
@@ -81,12 +81,12 @@ impl Agent {
                 }
                 None => None,
             };
-            agent.state().notify(Notice::EpilogEnded { job: guest.0, attempt: guest.1, failure });
+            agent.state().notify(FromAgent::EpilogEnded { job: guest.0, attempt: guest.1, failure });
         });
     }
 
     /// The server has stored the job's end.
-    pub(super) fn forget_hooks(self: &Arc<Self>, guest: Guest) {
+    pub(super) fn forget_hooks(self: &Arc<Self>, guest: JobAttempt) {
         let Some(mut hooks) = self.state().hooks.remove(&guest) else { return };
         hooks.cancel_prolog();
         let files = [PROLOG, EPILOG].map(|kind| self.guest_file(guest, kind));
@@ -114,7 +114,7 @@ impl Agent {
     }
 
     /// The file is empty after a success, and otherwise says why it failed.
-    async fn run_once(&self, kind: &str, guest: Guest, file: &Path, program: Program) -> Result<(), String> {
+    async fn run_once(&self, kind: &str, guest: JobAttempt, file: &Path, program: Program) -> Result<(), String> {
         let mark = self.guest_file(guest, kind);
         let failure = match fs::read_to_string(&mark) {
             Ok(failure) => failure,

@@ -20,15 +20,15 @@ use serde::{Deserialize, Serialize};
 
 use super::health::check_room;
 use super::{Agent, PATH};
-use crate::briefing::Account;
+use crate::briefing::LocalUser;
 
 const MAX_SHARED_TASKS: u32 = 256;
 
 /// A job's id and attempt.
-pub(super) type Guest = (JobId, u32);
+pub(super) type JobAttempt = (JobId, u32);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Lease {
+pub(super) struct ScratchDir {
     dir: PathBuf,
     uid: u32,
     gid: u32,
@@ -37,23 +37,23 @@ pub(super) struct Lease {
 }
 
 /// Whose file this is, if it has this extension.
-pub(super) fn guest_of(file_name: &str, extension: &str) -> Option<Guest> {
+pub(super) fn guest_of(file_name: &str, extension: &str) -> Option<JobAttempt> {
     let (job, attempt) = file_name.strip_suffix(extension)?.strip_suffix('.')?.split_once('.')?;
     Some((JobId(job.parse().ok()?), attempt.parse().ok()?))
 }
 
 impl Agent {
-    pub(super) fn guest_file(&self, (job, attempt): Guest, extension: &str) -> PathBuf {
+    pub(super) fn guest_file(&self, (job, attempt): JobAttempt, extension: &str) -> PathBuf {
         self.steps_dir().join(format!("{job}.{attempt}.{extension}"))
     }
 
-    fn save_lease(&self, guest: Guest, lease: &Lease) -> io::Result<()> {
+    fn save_lease(&self, guest: JobAttempt, lease: &ScratchDir) -> io::Result<()> {
         let file = self.guest_file(guest, "lease");
         frame::write(&mut OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file)?, lease)
     }
 
     /// Returns the job's scratch folder and its host file.
-    pub(super) async fn host(&self, Launch { job, site, .. }: &Launch, account: &Account) -> Result<[PathBuf; 2]> {
+    pub(super) async fn host(&self, Launch { job, site, .. }: &Launch, account: &LocalUser) -> Result<[PathBuf; 2]> {
         let mut dir = site.scratch.clone();
         if self.settings.is_virtual {
             dir.as_mut_os_string().push(format!(".{}", self.settings.name));
@@ -64,7 +64,7 @@ impl Agent {
         let shared = || self.steps_dir().join(format!("only.{}.{}.hosts", self.settings.name, job.tasks_on_nodes()[0]));
         let hosts = if is_shared { shared() } else { self.guest_file(guest, "hosts") };
         let known = self.state().guests.get(&guest).cloned();
-        let lease = known.clone().unwrap_or(Lease { dir, uid: account.uid, gid: account.gid, until: None });
+        let lease = known.clone().unwrap_or(ScratchDir { dir, uid: account.uid, gid: account.gid, until: None });
         if known.is_none() {
             let write = || {
                 let text = environment::host_file(job);
@@ -86,7 +86,7 @@ impl Agent {
         Ok([dir, hosts])
     }
 
-    pub(super) fn vacate(self: &Arc<Self>, guest: Guest, keep: Option<TimeLimit>) {
+    pub(super) fn vacate(self: &Arc<Self>, guest: JobAttempt, keep: Option<TimeLimit>) {
         self.forget_hooks(guest);
         self.state().records.forget_job(guest);
         let Some(mut lease) = self.state().guests.remove(&guest) else { return };
@@ -103,7 +103,7 @@ impl Agent {
         self.end_lease(guest, lease);
     }
 
-    fn end_lease(self: &Arc<Self>, guest: Guest, lease: Lease) {
+    fn end_lease(self: &Arc<Self>, guest: JobAttempt, lease: ScratchDir) {
         let (agent, file) = (self.clone(), self.guest_file(guest, "lease"));
         tokio::spawn(async move {
             match lease.until {
@@ -126,14 +126,14 @@ impl Agent {
     pub(super) fn adopt_lease(self: &Arc<Self>, name: &str) -> Option<()> {
         let guest = guest_of(name, "lease")?;
         match frame::read(&mut File::open(self.guest_file(guest, "lease")).ok()?).ok()? {
-            lease @ Lease { until: Some(_), .. } => self.end_lease(guest, lease),
+            lease @ ScratchDir { until: Some(_), .. } => self.end_lease(guest, lease),
             lease => drop(self.state().guests.insert(guest, lease)),
         }
         Some(())
     }
 }
 
-impl Lease {
+impl ScratchDir {
     fn make(&self) -> Result<()> {
         self.dir.parent().map(|parent| files::make_dir(parent, 0o755)).transpose()?;
         let open = || OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(&self.dir);

@@ -18,26 +18,27 @@ pub(super) struct Ledger<S> {
 
 enum Slot<S> {
     Live(S),
-    Ended(Box<Report>),
+    Ended(Box<StepReport>),
 }
 
 /// What a supervisor that has gone has left behind.
 #[derive(Clone, Debug)]
-pub(super) enum Remains {
+pub(super) enum SupervisorExit {
     NeverStarted,
     /// Its tasks were started, and how they ended is not known.
     Died,
-    Ended(Box<Report>),
+    Ended(Box<StepReport>),
 }
 
-impl Remains {
-    pub(super) fn into_report(self, node: &str) -> Box<Report> {
+impl SupervisorExit {
+    pub(super) fn into_report(self, node: &str) -> Box<StepReport> {
         let (reason, is_before_start) = match self {
             Self::NeverStarted => ("its supervisor died before it had started anything", true),
             Self::Died => ("its supervisor died", false),
             Self::Ended(report) => return report,
         };
-        Report::faulted(node, Fault { kind: FaultKind::SupervisorDied, reason: reason.into(), is_before_start }).into()
+        StepReport::faulted(node, Fault { kind: FaultKind::SupervisorDied, reason: reason.into(), is_before_start })
+            .into()
     }
 }
 
@@ -57,7 +58,7 @@ impl<S> Ledger<S> {
         for (&step, slot) in &self.steps {
             match slot {
                 Slot::Live(_) => inventory.running.push(step),
-                Slot::Ended(report) => inventory.ended.push((step, Report::clone(report))),
+                Slot::Ended(report) => inventory.ended.push((step, StepReport::clone(report))),
             }
         }
         inventory
@@ -80,10 +81,10 @@ impl<S> Ledger<S> {
 
     /// Returns the report for the server. If there is none, the agent is to remove the step's files and join again:
     /// the server then misses the step in the inventory, and sends it once more.
-    pub(super) fn settle(&mut self, step: StepKey, remains: Remains) -> Option<Box<Report>> {
+    pub(super) fn settle(&mut self, step: StepKey, remains: SupervisorExit) -> Option<Box<StepReport>> {
         self.steps.remove(&step);
         let report = match remains {
-            Remains::NeverStarted => return None,
+            SupervisorExit::NeverStarted => return None,
             remains => remains.into_report(&self.node),
         };
         self.steps.insert(step, Slot::Ended(report.clone()));

@@ -21,15 +21,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
-use muster_model::{Contact, Grant};
-use muster_wire::hosts::Notice;
+use muster_model::{Grant, NodeRegistration};
+use muster_wire::hosts::FromAgent;
 use muster_wire::relay::Relay;
 use muster_wire::{Gateway, Network, Servers, VERSION, files};
 use tokio::sync::{Notify, mpsc};
 
 pub use self::enrolment::enrol;
 use self::ledger::Ledger;
-use crate::cgroup::Parents;
+use crate::cgroup::CgroupRoots;
 use crate::machine::Machine;
 use crate::zygote::Zygote;
 
@@ -56,11 +56,11 @@ pub struct Settings {
 pub struct Agent {
     settings: Settings,
     servers: Arc<Servers>,
-    contact: Contact,
+    contact: NodeRegistration,
     machine: Machine,
-    cgroups: Parents,
+    cgroups: CgroupRoots,
     relay: Relay,
-    state: Mutex<State>,
+    state: Mutex<AgentState>,
     /// Tells visitors that some step's supervisor has started, or never will.
     step_settled: Notify,
     /// Held while the node is being checked.
@@ -68,15 +68,15 @@ pub struct Agent {
     _lock: File,
 }
 
-struct State {
+struct AgentState {
     ledger: Ledger<steps::Supervisor>,
     health: health::Health,
     records: records::Records,
     /// The present session's. Without one, notices are dropped, since the next session opens with an inventory.
-    notices: Option<mpsc::UnboundedSender<Notice>>,
-    guests: HashMap<hosting::Guest, hosting::Lease>,
+    notices: Option<mpsc::UnboundedSender<FromAgent>>,
+    guests: HashMap<hosting::JobAttempt, hosting::ScratchDir>,
     zygote: Zygote,
-    spares: Vec<spares::Spare>,
+    spares: Vec<spares::IdleSupervisor>,
     chores: Vec<chores::Chore>,
     accounts: accounts::Cache,
     hooks: hooks::Hooks,
@@ -90,8 +90,8 @@ impl Agent {
         let mut machine = Machine::find(settings.is_virtual).context("cannot find this host's CPUs")?;
         settings.grant.iter().for_each(|(_, gpus)| machine.put_gpus_first(gpus));
         let folder = folder_id(&dir)?;
-        let cgroups = Parents::find(&format!("{:08x}", folder as u32));
-        let contact = Contact {
+        let cgroups = CgroupRoots::find(&format!("{:08x}", folder as u32));
+        let contact = NodeRegistration {
             found: machine.hardware()?,
             topology: machine.topology(),
             cannot_enforce: cgroups.cannot_enforce(),
@@ -105,7 +105,7 @@ impl Agent {
         };
         let servers = Arc::new(Servers::new(settings.network.clone(), Vec::new()));
         let (notices, guests, zygote, spares, chores, accounts, hooks) = Default::default();
-        let state = State {
+        let state = AgentState {
             ledger: Ledger::new(&settings.name),
             health: health::Health::default(),
             records: records::Records::load(&dir)?,
@@ -152,7 +152,7 @@ impl Agent {
             || !state.ledger.inventory().running.is_empty()
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, AgentState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -165,13 +165,13 @@ impl Agent {
     }
 }
 
-impl State {
+impl AgentState {
     /// Ends the present session.
     fn join_again(&mut self) {
         self.notices = None;
     }
 
-    fn notify(&self, notice: Notice) {
+    fn notify(&self, notice: FromAgent) {
         if let Some(notices) = &self.notices {
             let _ = notices.send(notice);
         }

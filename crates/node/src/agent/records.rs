@@ -14,7 +14,7 @@ use muster_wire::hosts::Launch;
 use muster_wire::{files, frame};
 
 use super::Agent;
-use super::hosting::Guest;
+use super::hosting::JobAttempt;
 
 /// Most steps have come and gone by then, and their launches need never be written.
 const KEPT_IN_MEMORY: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ const IDS_BETWEEN_SAVES: u32 = 100_000;
 pub(super) struct Records {
     /// As frames, until they are in files.
     launches: HashMap<StepKey, Vec<u8>>,
-    last_steps: HashMap<Guest, u32>,
+    last_steps: HashMap<JobAttempt, u32>,
     pub recent_job: JobId,
 }
 
@@ -47,7 +47,7 @@ impl Records {
         self.launches.remove(&step);
     }
 
-    pub(super) fn forget_job(&mut self, guest: Guest) {
+    pub(super) fn forget_job(&mut self, guest: JobAttempt) {
         self.last_steps.remove(&guest);
     }
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use muster_model::{Contact, Inventory, Report};
-use muster_wire::hosts::{Call, Hello, Notice, Order, PULSES_PER_SILENCE, REVOKED, SILENCE, Welcome, within};
+use muster_model::{Inventory, NodeRegistration, StepReport};
+use muster_wire::hosts::{Call, FromAgent, Hello, PULSES_PER_SILENCE, REVOKED, SILENCE, ToAgent, Welcome, within};
 use muster_wire::{Incoming, PROTOCOL, Stream, files, frame};
 use nix::time::ClockId;
 use tokio::io::{AsyncRead, BufReader};
@@ -39,7 +39,7 @@ impl Backoff {
 }
 
 /// Lets the server tell how far this host's clock is from its own.
-fn stamp(report: &mut Report) {
+fn stamp(report: &mut StepReport) {
     report.sent = Some(SystemTime::now().into());
 }
 
@@ -52,7 +52,7 @@ impl Agent {
             .network
             .listen(self.settings.port, move |incoming| drop(tokio::spawn(agent.clone().answer(incoming))))
             .await?;
-        let mut standing = Standing { joined, backoff: Backoff::default() };
+        let mut standing = Reconnection { joined, backoff: Backoff::default() };
         loop {
             let Err(cause) = self.session(port, &mut standing).await;
             if cause.to_string() == REVOKED {
@@ -69,7 +69,7 @@ impl Agent {
         }
     }
 
-    async fn session(self: &Arc<Self>, port: u16, standing: &mut Standing) -> io::Result<Infallible> {
+    async fn session(self: &Arc<Self>, port: u16, standing: &mut Reconnection) -> io::Result<Infallible> {
         let mut stream = self.servers.open().await?;
         let (notices, mut unsent) = mpsc::unbounded_channel();
         let mut inventory = {
@@ -85,8 +85,12 @@ impl Agent {
         };
         inventory.ended.iter_mut().for_each(|(_, report)| stamp(report));
         let uptime_ms = Duration::from(ClockId::CLOCK_BOOTTIME.now()?).as_millis() as u64;
-        let hello =
-            Hello { protocol: PROTOCOL, contact: Contact { uptime_ms, ..self.contact.clone() }, port, inventory };
+        let hello = Hello {
+            protocol: PROTOCOL,
+            contact: NodeRegistration { uptime_ms, ..self.contact.clone() },
+            port,
+            inventory,
+        };
         let Welcome { epoch, servers, is_node, patience, last_job, .. } = self.greet(&mut stream, hello).await?;
         self.note_job_id(last_job);
         if !self.state().ledger.follows(epoch) {
@@ -102,9 +106,9 @@ impl Agent {
         let report = async {
             let pause = patience.map(|_| SILENCE / PULSES_PER_SILENCE);
             while let Some(mut notice) =
-                within(pause, async { Ok(unsent.recv().await) }).await.unwrap_or(Some(Notice::Pulse))
+                within(pause, async { Ok(unsent.recv().await) }).await.unwrap_or(Some(FromAgent::Pulse))
             {
-                if let Notice::Ended(_, report) = &mut notice {
+                if let FromAgent::Ended(_, report) = &mut notice {
                     stamp(report);
                 }
                 frame::send(&mut to_server, &notice).await?;
@@ -160,14 +164,14 @@ impl Agent {
         let mut from_server = BufReader::with_capacity(64 << 10, from_server);
         loop {
             match within(patience, frame::receive(&mut from_server)).await? {
-                Order::Pulse => {}
-                Order::Servers(told) => self.learn_of_servers(told),
-                Order::Launch(launch) => self.launch(launch.key(), async { Ok(*launch) }),
-                Order::LaunchRelayed(order) => self.launch(order.step, self.clone().fetch(*order)),
-                Order::Control(step, control) => self.control(step, control),
-                Order::Forget(step) => self.forget(step),
-                Order::Vacate { job, attempt, keep } => self.vacate((job, attempt), keep),
-                Order::Epilog { program, job, variables, timeout_seconds, .. } => {
+                ToAgent::Pulse => {}
+                ToAgent::Servers(told) => self.learn_of_servers(told),
+                ToAgent::Launch(launch) => self.launch(launch.key(), async { Ok(*launch) }),
+                ToAgent::LaunchRelayed(order) => self.launch(order.step, self.clone().fetch(*order)),
+                ToAgent::Control(step, control) => self.control(step, control),
+                ToAgent::Forget(step) => self.forget(step),
+                ToAgent::Vacate { job, attempt, keep } => self.vacate((job, attempt), keep),
+                ToAgent::Epilog { program, job, variables, timeout_seconds, .. } => {
                     self.epilog(program, (job.id, job.attempt), &variables, timeout_seconds)
                 }
             }
@@ -184,7 +188,7 @@ impl Agent {
 }
 
 /// What lasts from one session to the next.
-struct Standing {
+struct Reconnection {
     joined: Option<oneshot::Sender<()>>,
     backoff: Backoff,
 }

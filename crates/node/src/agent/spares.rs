@@ -8,26 +8,26 @@ use std::os::unix::net;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_model::{Enforced, Report, StepId, StepKey};
+use muster_model::{Enforced, StepId, StepKey, StepReport};
 use muster_wire::hosts::Launch;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Agent, State};
-use crate::briefing::Briefing;
+use super::{Agent, AgentState};
+use crate::briefing::StepSpec;
 use crate::zygote::hand_over;
 
 const KEPT_FOR: Duration = Duration::from_secs(1);
 
 /// What decides whether one step can follow another.
 #[derive(Clone, Copy)]
-pub(super) struct Tenant {
+pub(super) struct StepOwner {
     step: StepKey,
     uid: u32,
     job_mb: Option<u64>,
 }
 
-impl Tenant {
+impl StepOwner {
     pub(super) fn of(launch: &Launch) -> Self {
         let job_mb = launch.job.share_of(&launch.part.node).map(|share| share.memory_mb);
         Self { step: launch.key(), uid: launch.job.owner.uid, job_mb }
@@ -35,8 +35,8 @@ impl Tenant {
 }
 
 /// It ends when this is dropped.
-pub(super) struct Spare {
-    last: Tenant,
+pub(super) struct IdleSupervisor {
+    last: StepOwner,
     /// A cgroup's count of kills cannot be reset.
     had_kills: bool,
     supervisor: UnixStream,
@@ -44,9 +44,9 @@ pub(super) struct Spare {
 }
 
 impl Agent {
-    pub(super) fn keep_spare(self: &Arc<Self>, last: Tenant, report: &Report, supervisor: UnixStream) {
+    pub(super) fn keep_spare(self: &Arc<Self>, last: StepOwner, report: &StepReport, supervisor: UnixStream) {
         let (agent, until) = (self.clone(), Instant::now() + KEPT_FOR);
-        self.state().spares.push(Spare { last, had_kills: report.oom_kills > 0, supervisor, until });
+        self.state().spares.push(IdleSupervisor { last, had_kills: report.oom_kills > 0, supervisor, until });
         tokio::spawn(async move {
             sleep_until(until).await;
             agent.state().spares.retain(|spare| spare.until > until);
@@ -54,9 +54,9 @@ impl Agent {
     }
 
     /// Returns the connection on which to brief it.
-    pub(super) fn reuse_supervisor(&self, briefing: &Briefing) -> Option<net::UnixStream> {
-        let next = Tenant::of(&briefing.launch);
-        let Spare { last, had_kills, supervisor, .. } = self.state().take_spare(next.uid)?;
+    pub(super) fn reuse_supervisor(&self, briefing: &StepSpec) -> Option<net::UnixStream> {
+        let next = StepOwner::of(&briefing.launch);
+        let IdleSupervisor { last, had_kills, supervisor, .. } = self.state().take_spare(next.uid)?;
         let (ours, theirs) = net::UnixStream::pair().ok()?;
         self.files(last.step).pass_to(&briefing.files).ok()?;
         hand_over(&theirs, &supervisor).inspect_err(|_| briefing.files.remove()).ok()?;
@@ -68,10 +68,11 @@ impl Agent {
     }
 }
 
-impl State {
+impl AgentState {
     /// The files of a step whose report the server has yet to store are still needed.
-    fn take_spare(&mut self, uid: u32) -> Option<Spare> {
-        let is_free = |Spare { last, .. }: &Spare| last.uid == uid && !self.ledger.has_ended(last.step);
+    fn take_spare(&mut self, uid: u32) -> Option<IdleSupervisor> {
+        let is_free =
+            |IdleSupervisor { last, .. }: &IdleSupervisor| last.uid == uid && !self.ledger.has_ended(last.step);
         Some(self.spares.remove(self.spares.iter().rposition(is_free)?))
     }
 }

@@ -15,7 +15,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::Agent;
 use super::steps::unblocked;
-use crate::briefing::{Briefing, Greeting, StepFiles, bytes};
+use crate::briefing::{Greeting, StepFiles, StepSpec, bytes};
 use crate::machine::Cpu;
 use crate::machine::gpus;
 
@@ -23,7 +23,7 @@ use crate::machine::gpus;
 const TIME_TO_PREPARE: Duration = Duration::from_secs(30);
 
 /// Returns the first order to stop, and puts the controls before it aside.
-async fn await_stop(controls: &mut UnboundedReceiver<Control>, aside: &mut Vec<Control>) -> Stop {
+async fn await_stop(controls: &mut UnboundedReceiver<Control>, aside: &mut Vec<Control>) -> StopReason {
     while let Some(control) = controls.recv().await {
         match control {
             Control::Stop { why, .. } => return why,
@@ -39,9 +39,9 @@ impl Agent {
         self: &Arc<Self>,
         launch: Launch,
         controls: &mut UnboundedReceiver<Control>,
-    ) -> Result<UnixStream, Box<Report>> {
+    ) -> Result<UnixStream, Box<StepReport>> {
         let faulted =
-            |kind, reason| Report::faulted(&self.settings.name, Fault { kind, reason, is_before_start: true });
+            |kind, reason| StepReport::faulted(&self.settings.name, Fault { kind, reason, is_before_start: true });
         let unsuitable = |error: anyhow::Error| faulted(FaultKind::Unsuitable, format!("{error:#}"));
         let prepare = async {
             let account = self.account(&launch).await?;
@@ -55,13 +55,13 @@ impl Agent {
         if launch.site.prolog.is_some() {
             tokio::select! {
                 biased;
-                why = await_stop(controls, &mut early) => return Err(Report::stopped(why).into()),
+                why = await_stop(controls, &mut early) => return Err(StepReport::stopped(why).into()),
                 ran = self.prolog(&launch) => ran.map_err(|failure| faulted(FaultKind::Prolog, failure))?,
             }
         }
 
         let site = &launch.site;
-        let briefing = Briefing {
+        let briefing = StepSpec {
             protocol: PROTOCOL,
             account,
             cpus: if site.binds { self.cpus_at(&launch.part.cpus) } else { Vec::new() },

@@ -7,17 +7,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_model::*;
-use muster_wire::client::Visit;
-use muster_wire::hosts::{Launch, Notice};
-use muster_wire::relay::{Common, RelayedLaunch};
+use muster_wire::client::SupervisorRequest;
+use muster_wire::hosts::{FromAgent, Launch};
+use muster_wire::relay::{RelayedLaunch, SharedLaunch};
 use muster_wire::{Stream, files, frame, splice};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 use super::Agent;
 use super::health::Checks;
-use super::ledger::{Ledger, Remains};
-use super::spares::Tenant;
+use super::ledger::{Ledger, SupervisorExit};
+use super::spares::StepOwner;
 use crate::briefing::{Greeting, StepFiles};
 
 /// A client can get here before the server's order does.
@@ -47,7 +47,7 @@ impl Agent {
 
     pub(super) async fn fetch(self: Arc<Self>, order: RelayedLaunch) -> io::Result<Launch> {
         let common = self.relay.fetch(&self.settings.network, &order).await?;
-        frame::read::<Common>(&mut common.as_slice())?.for_part(order.place, order.site)
+        frame::read::<SharedLaunch>(&mut common.as_slice())?.for_part(order.place, order.site)
     }
 
     pub(super) fn launch(
@@ -64,22 +64,26 @@ impl Agent {
             let launch = launch
                 .await
                 .inspect_err(|error| tracing::warn!("asking the server for {step}, since its parent failed: {error}"));
-            let Ok(launch) = launch else { return agent.settle(step, Remains::NeverStarted) };
+            let Ok(launch) = launch else { return agent.settle(step, SupervisorExit::NeverStarted) };
             agent.keep_record(&launch);
             let (checks, was_sick) = (Checks::of(&launch), agent.state().health.failed_check().is_some());
             let mut report = agent.run_step(launch, unsent).await;
             agent.diagnose(step, Some(checks), &mut report).await;
             // An administrator has resumed the node, and may have changed what its checks should be.
             let shows_recovery = was_sick && step.step == StepId::Batch && report.fault.is_none();
-            agent.settle(step, Remains::Ended(report));
+            agent.settle(step, SupervisorExit::Ended(report));
             if shows_recovery {
                 agent.recover();
             }
         });
     }
 
-    async fn run_step(self: &Arc<Self>, launch: Launch, mut controls: mpsc::UnboundedReceiver<Control>) -> Box<Report> {
-        let (step, tenant) = (launch.key(), Tenant::of(&launch));
+    async fn run_step(
+        self: &Arc<Self>,
+        launch: Launch,
+        mut controls: mpsc::UnboundedReceiver<Control>,
+    ) -> Box<StepReport> {
+        let (step, tenant) = (launch.key(), StepOwner::of(&launch));
         let mut supervisor = match self.start_supervisor(launch, &mut controls).await {
             Ok(supervisor) => supervisor,
             Err(report) => return report,
@@ -104,7 +108,7 @@ impl Agent {
         step: StepKey,
         supervisor: &mut UnixStream,
         mut unsent: mpsc::UnboundedReceiver<Control>,
-    ) -> Option<Box<Report>> {
+    ) -> Option<Box<StepReport>> {
         if let Some(supervisor) = self.state().ledger.supervisor(step) {
             supervisor.has_started = true;
         }
@@ -121,18 +125,18 @@ impl Agent {
     }
 
     /// Kills whatever a supervisor that has gone has left running.
-    fn tidy_after(&self, step: StepKey) -> Remains {
+    fn tidy_after(&self, step: StepKey) -> SupervisorExit {
         self.cgroups.of_step(step, &Enforced::ALL).destroy();
         match File::open(self.files(step).report()) {
-            Ok(mut file) => frame::read(&mut file).map_or(Remains::Died, Remains::Ended),
-            Err(_) => Remains::NeverStarted,
+            Ok(mut file) => frame::read(&mut file).map_or(SupervisorExit::Died, SupervisorExit::Ended),
+            Err(_) => SupervisorExit::NeverStarted,
         }
     }
 
-    fn settle(self: &Arc<Self>, step: StepKey, remains: Remains) {
+    fn settle(self: &Arc<Self>, step: StepKey, remains: SupervisorExit) {
         let mut state = self.state();
         if let Some(report) = state.ledger.settle(step, remains) {
-            state.notify(Notice::Ended(step, report));
+            state.notify(FromAgent::Ended(step, report));
         } else {
             self.files(step).remove();
             state.records.forget_step(step);
@@ -162,11 +166,11 @@ impl Agent {
             tokio::spawn(async move {
                 let _ = frame::send(&mut supervisor, &Greeting::Adopt).await;
                 let report = agent.tend(step, &mut supervisor, unsent).await;
-                let mut remains = report.map_or_else(|| agent.tidy_after(step), Remains::Ended);
-                if let Remains::Died = remains {
+                let mut remains = report.map_or_else(|| agent.tidy_after(step), SupervisorExit::Ended);
+                if let SupervisorExit::Died = remains {
                     let mut report = remains.into_report(&agent.settings.name);
                     agent.diagnose(step, None, &mut report).await;
-                    remains = Remains::Ended(report);
+                    remains = SupervisorExit::Ended(report);
                 }
                 agent.settle(step, remains);
             });
@@ -183,7 +187,7 @@ impl Agent {
     /// Returns when they have ended, or have had their time in which to.
     pub(super) async fn stop_every_step(&self) {
         let running = self.state().ledger.inventory().running;
-        let stop = Control::Stop { why: Stop::NodeFailure { node: self.settings.name.clone() }, gently: false };
+        let stop = Control::Stop { why: StopReason::NodeFailure { node: self.settings.name.clone() }, gently: false };
         running.into_iter().for_each(|step| self.control(step, stop.clone()));
         self.until(TIME_TO_DIE, |ledger| ledger.inventory().running.is_empty()).await.ok();
     }
@@ -210,7 +214,7 @@ impl Agent {
     }
 
     /// Connects a client to a supervisor, which checks its ticket.
-    pub(super) async fn admit(&self, visit: Visit, stream: Stream) -> io::Result<()> {
+    pub(super) async fn admit(&self, visit: SupervisorRequest, stream: Stream) -> io::Result<()> {
         let is_settled = |ledger: &mut Ledger<Supervisor>| {
             ledger.has_ended(visit.step) || ledger.supervisor(visit.step).is_some_and(|own| own.has_started)
         };

@@ -25,7 +25,7 @@ use muster_model::IndexSet;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::parents::Parents;
+pub(crate) use self::parents::CgroupRoots;
 use crate::sys;
 
 /// Of files that the last job left in the cache, which count in the next one's peak.

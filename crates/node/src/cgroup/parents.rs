@@ -12,7 +12,7 @@ const MOUNTS: &str = "/sys/fs/cgroup";
 /// Where the processes of a version 2 cgroup go, since one that has processes cannot limit its children.
 const RESIDENTS: &str = "muster.residents";
 
-pub(crate) struct Parents {
+pub(crate) struct CgroupRoots {
     is_unified: bool,
     /// Keeps this agent's cgroups apart from those of others on the machine.
     prefix: String,
@@ -36,7 +36,7 @@ fn own_path<'a>(memberships: &'a str, controller: &str) -> Option<&'a str> {
     })
 }
 
-impl Parents {
+impl CgroupRoots {
     pub(crate) fn find(agent: &str) -> Self {
         let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let (is_unified, prefix) = (Path::new(MOUNTS).join("cgroup.controllers").exists(), format!("muster.{agent}"));

@@ -126,9 +126,9 @@ pub(crate) struct Reading {
 
 /// Keeps NVML open from one reading to the next.
 #[derive(Default)]
-pub(crate) struct Gauge(Option<Nvml>);
+pub(crate) struct GpuMonitor(Option<Nvml>);
 
-impl Gauge {
+impl GpuMonitor {
     pub(crate) fn read(&mut self, gpu: &Gpu) -> Option<Reading> {
         let (busy_percent, bytes): (_, u64) = match &gpu.source {
             Source::Declared => return None,

@@ -8,7 +8,7 @@ use muster_slurm::options::JobOptions;
 use tempfile::TempDir;
 
 use super::*;
-use crate::seating::{Seat, Seating};
+use crate::seating::{BindingPlanner, TaskBinding};
 
 struct Tree(TempDir, u32);
 
@@ -60,7 +60,7 @@ impl Tree {
         let mut cluster = Cluster::new(Config::default(), Snapshot::default(), Timestamp(0));
         cluster.node_joined(
             "n",
-            Contact { found, topology: machine.topology(), ..Contact::default() },
+            NodeRegistration { found, topology: machine.topology(), ..NodeRegistration::default() },
             Inventory::default(),
         );
         Node { machine, cluster, keys: 0 }
@@ -80,9 +80,9 @@ struct Node {
 
 impl Node {
     /// Starts a job and its one step, and leaves them running.
-    fn srun(&mut self, line: &str, show: fn(&Seat) -> String) -> String {
+    fn srun(&mut self, line: &str, show: fn(&TaskBinding) -> String) -> String {
         self.keys += 1;
-        let (caller, key) = (Caller::default(), RetryKey(self.keys));
+        let (caller, key) = (Principal::default(), IdempotencyKey(self.keys));
         let words: Vec<_> = line.split(' ').map(OsString::from).collect();
         let (typed, _) = JobOptions::read_components(Command::Srun, &words).unwrap().remove(0);
         let options = JobOptions::gather(Command::Srun, &[], &[typed]).unwrap().remove(0);
@@ -92,7 +92,7 @@ impl Node {
         let request = options.only_step_request("step", self.cluster.job(id).unwrap()).unwrap();
         let (_, step) = self.cluster.start_steps(&caller, key, &[(id, request)]).unwrap().unwrap().remove(0);
         let part = &step.parts[0];
-        let seating = Seating {
+        let seating = BindingPlanner {
             cpus: &Vec::from_iter(part.cpus.iter().map(|place| self.machine.cpus[place as usize])),
             gpus: part.gpus.iter().map(|number| (number, &self.machine.gpus[number as usize])).collect(),
             tasks: part.ranks.len(),
@@ -103,11 +103,11 @@ impl Node {
     }
 }
 
-fn cpus(seat: &Seat) -> String {
+fn cpus(seat: &TaskBinding) -> String {
     seat.cpus.to_string()
 }
 
-fn gpus_and_cpus(seat: &Seat) -> String {
+fn gpus_and_cpus(seat: &TaskBinding) -> String {
     format!("{}@{}", IndexSet::from_iter(seat.gpus.clone()), seat.cpus)
 }
 
@@ -206,6 +206,6 @@ fn reads_an_amd_gpus_load() {
     tree.put("class/drm/renderD135/device/gpu_busy_percent", 87);
     tree.put("class/drm/renderD135/device/mem_info_vram_used", 3u64 << 30);
     let gpu = &tree.machine().gpus[7];
-    let reading = gpus::Gauge::default().read(gpu).unwrap();
+    let reading = gpus::GpuMonitor::default().read(gpu).unwrap();
     assert_eq!((reading.busy_percent, reading.memory_mb, &*gpu.files[0]), (87, 3072, Path::new("/dev/dri/renderD135")));
 }

@@ -4,17 +4,17 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
-use muster_model::{Bindings, Environment, IndexSet, Part};
+use muster_model::{Bindings, Environment, IndexSet, StepNode};
 use muster_slurm::environment::{CUDA_DEVICES, ROCR_DEVICES};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 
 use crate::machine::gpus::{Gpu, Source};
-use crate::seating::Seat;
+use crate::seating::TaskBinding;
 use crate::sys;
 
-pub(super) fn bind(seat: &Seat, bindings: &Bindings) -> Result<()> {
-    let Seat { cpus, numa_nodes, .. } = seat;
+pub(super) fn bind(seat: &TaskBinding, bindings: &Bindings) -> Result<()> {
+    let TaskBinding { cpus, numa_nodes, .. } = seat;
     if !cpus.is_empty() {
         let mut set = CpuSet::new();
         cpus.iter().try_for_each(|id| set.set(id as usize))?;
@@ -33,7 +33,7 @@ fn mask(set: &IndexSet) -> String {
 }
 
 /// Gives the lines that `verbose` asks for in one write, so that tasks' lines do not mix.
-pub(super) fn report(seat: &Seat, bindings: &Bindings, part: &Part, place: usize) -> io::Result<()> {
+pub(super) fn report(seat: &TaskBinding, bindings: &Bindings, part: &StepNode, place: usize) -> io::Result<()> {
     let line = |what: &str, unit: &str, set: &IndexSet| {
         let task = format!("{}, task {:2} {place:2} [{}]", part.node, part.ranks[place], Pid::this());
         match set.is_empty() {

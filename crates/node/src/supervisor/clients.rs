@@ -1,6 +1,6 @@
 //! The step's `srun`, which may come and go, and any `sattach` that is watching.
 
-use muster_model::Stop;
+use muster_model::StopReason;
 use muster_wire::channel::{Outbox, Packet};
 use muster_wire::frame;
 use muster_wire::tasks::{FromNode, ToNode};
@@ -85,7 +85,7 @@ impl Clients {
         let mut messages = Vec::new();
         self.watchers.retain_mut(|watcher| watcher.hear(ready, &mut messages) && watcher.link.is_some());
         if self.driver.take_if(|driver| !driver.hear(ready, &mut messages)).is_some() {
-            messages.push(ToNode::Stop { why: Stop::Abandoned, gently: false });
+            messages.push(ToNode::Stop { why: StopReason::Abandoned, gently: false });
         }
         messages
     }

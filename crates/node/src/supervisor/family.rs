@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 const TICK_MS: u64 = 10;
 
 /// Processes at one moment, by parent.
-pub(super) struct Census(HashMap<Pid, Vec<Pid>>);
+pub(super) struct ProcessTable(HashMap<Pid, Vec<Pid>>);
 
 /// The numbers in a process's `stat` file from its parent's id on. See proc_pid_stat(5).
 fn stat(pid: Pid) -> Option<Vec<u64>> {
@@ -33,7 +33,7 @@ pub(super) fn io_usage(text: &[u8]) -> Usage {
     Usage { read_bytes: read.into(), written_bytes: written.into(), reads, writes, ..Usage::default() }
 }
 
-impl Census {
+impl ProcessTable {
     pub(super) fn take() -> Self {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         Self::of(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw))

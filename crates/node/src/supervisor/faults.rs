@@ -7,7 +7,7 @@ use nix::unistd::{Pid, getpid};
 
 use super::clients::Clients;
 use super::clock::Alarm;
-use super::family::Census;
+use super::family::ProcessTable;
 use super::{Stage, Supervisor};
 
 /// How long a process has to die of SIGKILL.
@@ -20,7 +20,7 @@ impl Supervisor<'_> {
             return;
         }
         let fault = Fault { kind: FaultKind::Unsuitable, reason, is_before_start: true };
-        let Report { stop, failure, fault, .. } = Report::faulted(&self.briefing.launch.part.node, fault);
+        let StepReport { stop, failure, fault, .. } = StepReport::faulted(&self.briefing.launch.part.node, fault);
         (self.report.stop, self.report.failure, self.report.fault) = (stop, failure, fault);
         // The client is to hear of it from the server. Otherwise its script could fail before the job was requeued.
         self.clients = Clients::new(false);
@@ -37,7 +37,8 @@ impl Supervisor<'_> {
 
     /// Ends the step without the processes that are stuck in the kernel, if there are any.
     pub(super) fn give_up_on_survivors(&mut self) {
-        let (killed, alive) = (std::mem::take(&mut self.killed), Census::take().descendants(getpid(), &self.helpers));
+        let (killed, alive) =
+            (std::mem::take(&mut self.killed), ProcessTable::take().descendants(getpid(), &self.helpers));
         let Some(stuck) = alive.iter().find(|pid| killed.contains(pid)).filter(|_| self.stage == Stage::Killing) else {
             return self.await_deaths(alive);
         };

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use bstr::BString;
-use muster_wire::client::{Opening, Target};
+use muster_wire::client::{Endpoint, Opening};
 use muster_wire::relay::FAN_OUT;
 use muster_wire::tasks::{Dialect, Fence, FromNode, MpiIn};
 use muster_wire::{OPENING_PROTOCOL, files};
@@ -58,7 +58,7 @@ impl<'a> Fences<'a> {
         }
     }
 
-    fn call(&self, target: Target) -> io::Result<Link> {
+    fn call(&self, target: Endpoint) -> io::Result<Link> {
         let mut parent = Link::new(files::connect(self.gateway)?)?;
         parent.send(&Opening { protocol: OPENING_PROTOCOL, target });
         Ok(parent)

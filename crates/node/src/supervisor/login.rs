@@ -11,7 +11,7 @@ use bstr::{BString, ByteSlice};
 use muster_host::program::Program;
 use muster_model::Environment;
 
-use crate::briefing::{Account, path};
+use crate::briefing::{LocalUser, path};
 
 pub(super) const PLAIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Parts the variables from whatever the user's profile prints.
@@ -28,7 +28,7 @@ fn variable(entry: &[u8]) -> Option<(BString, BString)> {
 }
 
 /// What the user would have on logging in to this node.
-pub(super) fn environment(account: &Account) -> Environment {
+pub(super) fn environment(account: &LocalUser) -> Environment {
     let name = BString::from(account.name.as_str());
     let basics =
         [("HOME", account.home.clone()), ("SHELL", account.shell.clone()), ("USER", name.clone()), ("LOGNAME", name)];

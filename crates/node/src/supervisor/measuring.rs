@@ -8,29 +8,29 @@ use muster_wire::hosts::Launch;
 use nix::unistd::{Pid, getpid};
 
 use super::clock::Alarm;
-use super::family::Census;
+use super::family::ProcessTable;
 use super::{Stage, Supervisor};
 
 impl Supervisor<'_> {
     /// `place` is None for a process that has outlived its parent, whose peak is no task's.
     pub(super) fn credit(&self, usage: Usage, place: Option<usize>) -> Usage {
         let ranks = &self.briefing.launch.part.ranks;
-        place.map_or(Usage { rss_kb: Tally::default(), ..usage }, |place| usage.of_task(ranks[place]))
+        place.map_or(Usage { rss_kb: TaskTotal::default(), ..usage }, |place| usage.of_task(ranks[place]))
     }
 
-    fn census(&self) -> Census {
-        self.briefing.cgroups.members().map_or_else(Census::take, Census::of)
+    fn census(&self) -> ProcessTable {
+        self.briefing.cgroups.members().map_or_else(ProcessTable::take, ProcessTable::of)
     }
 
     /// The tasks, and the processes that have outlived their parents.
-    fn topmost(&self, census: &Census) -> Vec<Pid> {
+    fn topmost(&self, census: &ProcessTable) -> Vec<Pid> {
         let parents = [getpid()].into_iter().chain(self.stand_ins.iter().copied());
         let children = parents.flat_map(|parent| census.children(parent));
         children.filter(|child| !self.helpers.contains(child) && !self.stand_ins.contains(child)).collect()
     }
 
     /// With the memory that its processes have now.
-    fn usage_so_far(&self, census: &Census) -> (Usage, u64) {
+    fn usage_so_far(&self, census: &ProcessTable) -> (Usage, u64) {
         let (mut total, mut total_rss_kb) = (self.report.usage, 0);
         for child in self.topmost(census) {
             let (usage, rss_kb) = census.usage(child);
@@ -40,9 +40,9 @@ impl Supervisor<'_> {
         (total, total_rss_kb)
     }
 
-    pub(super) fn report_so_far(&self) -> Report {
+    pub(super) fn report_so_far(&self) -> StepReport {
         let cgroup_peak_kb = self.report.cgroup_peak_kb.or_else(|| self.briefing.cgroups.peak_kb());
-        Report { usage: self.usage_so_far(&self.census()).0, cgroup_peak_kb, ..self.report.clone() }
+        StepReport { usage: self.usage_so_far(&self.census()).0, cgroup_peak_kb, ..self.report.clone() }
     }
 
     fn ends_on_oom(&self) -> bool {
@@ -61,7 +61,7 @@ impl Supervisor<'_> {
             let (usage, rss_kb) = self.usage_so_far(&census);
             let mut processes = self.topmost(&census);
             processes.extend(processes.clone().into_iter().flat_map(|top| census.descendants(top, &[])));
-            self.report.ready_threads.sum += Census::ready_threads(&processes);
+            self.report.ready_threads.sum += ProcessTable::ready_threads(&processes);
             // Its owner may have woken it from outside, to run while its clock stands still.
             if self.clock.is_suspended() && self.stage == Stage::Running {
                 self.signal_all(&[libc::SIGSTOP]);
@@ -91,7 +91,7 @@ impl Supervisor<'_> {
             self.report.exit = Exit::OutOfMemory;
             self.tell(wording::out_of_memory(job, step, part, kills));
             if self.ends_on_oom() {
-                self.stop(Stop::TaskFailure { rank: part.ranks[0], exit: Exit::OutOfMemory }, false);
+                self.stop(StopReason::TaskFailure { rank: part.ranks[0], exit: Exit::OutOfMemory }, false);
             }
         }
     }

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 
 use super::family;
 use super::link::{Link, Poll, Ready};
-use crate::machine::gpus::{Gauge, Gpu, Reading, Source};
+use crate::machine::gpus::{Gpu, GpuMonitor, Reading, Source};
 use crate::sys::{self, Reaped};
 
 /// A GPU says only how busy it has been in about the last second.
@@ -67,7 +67,7 @@ impl Meter {
         Duration::from_millis(Series::span_ms(self.age_ms()).min(LONGEST_PAUSE_MS))
     }
 
-    pub(super) fn sample(&mut self, report: &mut Report, so_far: Usage, rss_kb: u64) {
+    pub(super) fn sample(&mut self, report: &mut StepReport, so_far: Usage, rss_kb: u64) {
         report.series.push(Sample {
             ms: self.age_ms(),
             cpu_ms: so_far.cpu.total_ms(),
@@ -88,7 +88,7 @@ impl Meter {
         }
         let (ours, mut theirs) = UnixStream::pair()?;
         let watcher = sys::fork(&[theirs.as_raw_fd()], || {
-            let (_, mut gauge) = (prctl::set_pdeathsig(Signal::SIGKILL), Gauge::default());
+            let (_, mut gauge) = (prctl::set_pdeathsig(Signal::SIGKILL), GpuMonitor::default());
             let mut read = || Vec::from_iter(gpus.iter().filter_map(|&(number, gpu)| Some((number, gauge.read(gpu)?))));
             while frame::write(&mut theirs, &read()).is_ok() {
                 std::thread::sleep(GPU_PAUSE);

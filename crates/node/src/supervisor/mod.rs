@@ -46,8 +46,8 @@ use self::link::{Link, Poll, Ready};
 use self::meter::Meter;
 use self::mpi::Mpi;
 use self::streams::Streams;
-use self::task::{Failure, Starter};
-use crate::briefing::{Briefing, Greeting, path};
+use self::task::{Failure, TaskStarter};
+use crate::briefing::{Greeting, StepSpec, path};
 use crate::sys::{self, Reaped};
 
 /// How long a step that is being stopped waits for its client to take the last of its output.
@@ -84,8 +84,8 @@ fn see_to_step(listener: &UnixListener, mut agent: UnixStream) -> Result<Option<
 }
 
 struct Supervisor<'a> {
-    briefing: &'a Briefing,
-    starter: Starter<'a>,
+    briefing: &'a StepSpec,
+    starter: TaskStarter<'a>,
     listener: &'a UnixListener,
     deaths: SignalFd,
     agent: Option<Link>,
@@ -105,7 +105,7 @@ struct Supervisor<'a> {
     /// Those that the next [`Alarm::Unkillable`] is to find dead.
     killed: Vec<Pid>,
     stage: Stage,
-    report: Report,
+    report: StepReport,
     report_file: File,
 }
 
@@ -124,13 +124,13 @@ enum Stage {
 }
 
 impl<'a> Supervisor<'a> {
-    fn start(briefing: &'a Briefing, listener: &'a UnixListener, agent: UnixStream) -> Result<Self> {
+    fn start(briefing: &'a StepSpec, listener: &'a UnixListener, agent: UnixStream) -> Result<Self> {
         let launch = &briefing.launch;
         let child_signal = SigSet::from(Signal::SIGCHLD);
         child_signal.thread_block()?;
         let mut supervisor = Self {
             briefing,
-            starter: Starter::new(briefing)?,
+            starter: TaskStarter::new(briefing)?,
             listener,
             deaths: SignalFd::with_flags(&child_signal, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
             agent: Some(Link::new(agent)?),
@@ -146,7 +146,7 @@ impl<'a> Supervisor<'a> {
             stand_ins: HashSet::new(),
             killed: Vec::new(),
             stage: Stage::Running,
-            report: Report::default(),
+            report: StepReport::default(),
             // From here on the step counts as started, and will never be started again.
             report_file: OpenOptions::new().write(true).create_new(true).mode(0o600).open(briefing.files.report())?,
         };
@@ -162,7 +162,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn save_script(&self) -> io::Result<()> {
-        let Briefing { launch, account, files, .. } = self.briefing;
+        let StepSpec { launch, account, files, .. } = self.briefing;
         let Work::Script(script) = &launch.work else { return Ok(()) };
         // The last step's may be there, and its user may have changed it.
         if let Ok(found) = fs::symlink_metadata(files.script()) {
@@ -356,8 +356,8 @@ impl<'a> Supervisor<'a> {
     fn ring(&mut self, alarm: Alarm) {
         match alarm {
             Alarm::Warning(signal, reach) => self.control(Control::Signal(signal, reach)),
-            Alarm::TimeLimit => self.stop(Stop::TimeLimit, true),
-            Alarm::ClientOverdue => self.stop(Stop::Abandoned, true),
+            Alarm::TimeLimit => self.stop(StopReason::TimeLimit, true),
+            Alarm::ClientOverdue => self.stop(StopReason::Abandoned, true),
             Alarm::Kill => self.kill(),
             Alarm::Unkillable => self.give_up_on_survivors(),
             Alarm::Sample => self.sample(),
@@ -372,7 +372,7 @@ impl<'a> Supervisor<'a> {
 
     /// Returns the processes.
     fn signal_all(&self, signals: &[i32]) -> Vec<Pid> {
-        let family = family::Census::take().descendants(getpid(), &self.helpers);
+        let family = family::ProcessTable::take().descendants(getpid(), &self.helpers);
         for &signal in signals {
             family.iter().for_each(|&pid| sys::kill(pid, signal));
         }
@@ -384,10 +384,10 @@ impl<'a> Supervisor<'a> {
         self.tell(failure.clone());
         self.report.exit = self.report.exit.max(Exit::Code(1));
         self.report.failure.get_or_insert(failure);
-        self.stop(Stop::TaskFailure { rank: self.briefing.launch.part.ranks[0], exit: Exit::Code(1) }, false);
+        self.stop(StopReason::TaskFailure { rank: self.briefing.launch.part.ranks[0], exit: Exit::Code(1) }, false);
     }
 
-    fn stop(&mut self, why: Stop, gently: bool) {
+    fn stop(&mut self, why: StopReason, gently: bool) {
         self.clock.ring_at(Alarm::LastWords, Instant::now() + LAST_WORDS);
         if self.stage == Stage::Running {
             self.clients.send(FromNode::Stopping(why.clone()));

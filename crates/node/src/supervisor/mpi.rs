@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 
 use super::clients::Clients;
 use super::link::{Link, Poll, Ready};
-use super::task::Starter;
+use super::task::TaskStarter;
 use crate::zygote::PMIX_LIBRARY_VARIABLE;
 
 /// A task that leaves this much of its replies unread is not speaking PMI.
@@ -114,7 +114,7 @@ impl Mpi {
         }
     }
 
-    pub(super) fn serve(&mut self, ready: &Ready, starter: &Starter, clients: &mut Clients) -> Served {
+    pub(super) fn serve(&mut self, ready: &Ready, starter: &TaskStarter, clients: &mut Clients) -> Served {
         let mut served = Served::default();
         if let Some((listener, link)) = self.pmix_dormant.take_if(|(listener, _)| ready.contains(listener)) {
             let library = std::env::var_os(PMIX_LIBRARY_VARIABLE).map_or(PathBuf::from("libpmix.so.2"), PathBuf::from);

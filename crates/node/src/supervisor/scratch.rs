@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 use muster_model::Environment;
 use muster_wire::hosts::SCRATCH_PREFIX;
 
-use crate::briefing::{Briefing, bytes, path};
+use crate::briefing::{StepSpec, bytes, path};
 
 /// A folder that Muster made is known by its name, since workflow tools drop the variables that might have marked it.
 fn is_chosen_by_user(inherited: &Path, of_this_job: &Path) -> bool {
@@ -20,7 +20,7 @@ fn is_chosen_by_user(inherited: &Path, of_this_job: &Path) -> bool {
 }
 
 /// Runs as the user, whose own choice is made if it is missing.
-pub(super) fn point_at(variables: &mut Environment, Briefing { launch, scratch, .. }: &Briefing) {
+pub(super) fn point_at(variables: &mut Environment, StepSpec { launch, scratch, .. }: &StepSpec) {
     let inherited = variables.get(b"TMPDIR".as_bstr()).map(|dir| path(dir));
     let is_usable = |dir: &&Path| {
         let made = std::fs::create_dir_all(dir);

@@ -25,9 +25,9 @@ use nix::unistd::{self, Gid, Pid};
 use super::mpi::WireUp;
 use super::streams::Ends;
 use super::{binding, limits, login, scratch, stand_in};
-use crate::briefing::{Briefing, bytes, path};
+use crate::briefing::{StepSpec, bytes, path};
 use crate::cgroup::Limits;
-use crate::seating::{Seat, Seating};
+use crate::seating::{BindingPlanner, TaskBinding};
 use crate::sys;
 
 /// Variables through which a task would find an outer step's MPI world.
@@ -46,7 +46,7 @@ const OUTER_WIRE_UP: [&str; 9] = [
 const LOG_SECONDS: u32 = 5;
 /// A user's own task prolog or epilog has only their job's time limit.
 const NO_LIMIT: Duration = Duration::from_secs(u32::MAX as u64);
-/// The first byte of each line in [`Starter::failures`].
+/// The first byte of each line in [`TaskStarter::failures`].
 const OF_NODE: char = 'N';
 const OF_TASK: char = 'T';
 
@@ -56,10 +56,10 @@ pub(super) enum Failure {
     OfTask(String),
 }
 
-pub(super) struct Starter<'a> {
-    briefing: &'a Briefing,
+pub(super) struct TaskStarter<'a> {
+    briefing: &'a StepSpec,
     bindings: Bindings,
-    seats: Vec<Seat>,
+    seats: Vec<TaskBinding>,
     /// Tasks that cannot start say why here, a line each.
     failures: (PipeReader, PipeWriter),
     /// Tasks can share a file. The first truncates it, and the others wait for it to close its end of this.
@@ -72,8 +72,8 @@ struct Prepared {
     variables: Option<Environment>,
 }
 
-impl<'a> Starter<'a> {
-    pub(super) fn new(briefing: &'a Briefing) -> io::Result<Self> {
+impl<'a> TaskStarter<'a> {
+    pub(super) fn new(briefing: &'a StepSpec) -> io::Result<Self> {
         let (reader, writer) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
         let (gate, keeper) = io::pipe()?;
         let bindings = if let Work::Tasks(tasks) = &briefing.launch.work {
@@ -92,15 +92,15 @@ impl<'a> Starter<'a> {
 
     /// Call before any task is started.
     pub(super) fn seat_tasks(&mut self) -> Result<()> {
-        let Briefing { launch: Launch { step, part, .. }, cpus, .. } = self.briefing;
+        let StepSpec { launch: Launch { step, part, .. }, cpus, .. } = self.briefing;
         let (gpus, tasks) = (self.briefing.own_gpus(), part.ranks.len());
-        self.seats =
-            Seating { cpus, gpus, tasks, cpus_per_task: step.cpus_per_task, bindings: &self.bindings }.seats()?;
+        self.seats = BindingPlanner { cpus, gpus, tasks, cpus_per_task: step.cpus_per_task, bindings: &self.bindings }
+            .seats()?;
         Ok(())
     }
 
     pub(super) fn make_cgroups(&self) -> Result<()> {
-        let Briefing { launch: Launch { job, step, part, .. }, cpus, cgroups, .. } = self.briefing;
+        let StepSpec { launch: Launch { job, step, part, .. }, cpus, cgroups, .. } = self.briefing;
         cgroups.create(&Limits {
             cpus: cpus.iter().map(|cpu| cpu.id).collect(),
             job_mb: job.share_of(&part.node).map_or(0, |share| share.memory_mb),
@@ -265,7 +265,7 @@ impl<'a> Starter<'a> {
         if let Work::Tasks(tasks) = &self.briefing.launch.work { Some(tasks) } else { None }
     }
 
-    fn context(&self) -> &'a Context {
+    fn context(&self) -> &'a ProcessContext {
         match &self.briefing.launch.work {
             Work::Script(script) => &script.context,
             Work::Tasks(tasks) => &tasks.context,
@@ -336,7 +336,7 @@ impl<'a> Starter<'a> {
 
     /// Puts the job's on top of those of a login.
     fn variables(&self, place: usize, mut variables: Environment) -> Environment {
-        let Briefing { commands, socket, gpus, cgroups, host_file, .. } = self.briefing;
+        let StepSpec { commands, socket, gpus, cgroups, host_file, .. } = self.briefing;
         variables.extend(self.context().environment.clone());
         variables.retain(|name, _| !OUTER_WIRE_UP.iter().any(|prefix| name.starts_with_str(prefix)));
         environment::set_for_task(&mut variables, &self.place(place), self.tasks());

@@ -16,8 +16,8 @@ use std::time::SystemTime;
 use muster_model::*;
 use tokio::sync::{oneshot, watch};
 
-pub(crate) use self::round::State;
-use crate::shares::Turns;
+pub(crate) use self::round::EngineState;
+use crate::shares::FairQueue;
 
 tokio::task_local! {
     /// The user in whose turn this task's calls are taken.
@@ -26,7 +26,7 @@ tokio::task_local! {
 
 /// What became of a round's changes.
 #[derive(Clone)]
-enum Verdict {
+enum CommitOutcome {
     Saved,
     /// For this reason. They stand in memory, apart from new jobs.
     Unsaved(String),
@@ -34,8 +34,8 @@ enum Verdict {
     Undone,
 }
 
-type Reply = Box<dyn FnOnce(&Verdict) + Send>;
-type Task = Box<dyn FnOnce(&mut State) -> Option<Reply> + Send>;
+type Reply = Box<dyn FnOnce(&CommitOutcome) + Send>;
+type Task = Box<dyn FnOnce(&mut EngineState) -> Option<Reply> + Send>;
 
 /// What some requests wait for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,11 +78,11 @@ fn undone() -> Refusal {
 }
 
 impl Engine {
-    pub(crate) fn start(mut state: State) -> std::io::Result<Self> {
+    pub(crate) fn start(mut state: EngineState) -> std::io::Result<Self> {
         let (tasks, queued) = mpsc::channel();
         let (announce, status) = watch::channel(state.status());
         std::thread::Builder::new().name("engine".into()).spawn(move || {
-            let (mut turns, mut replies) = (Turns::new(), Vec::new());
+            let (mut turns, mut replies) = (FairQueue::new(), Vec::new());
             if let Err(error) = state.run(&queued, &announce, &mut turns, &mut replies) {
                 tracing::error!("{error:#}");
             }
@@ -98,7 +98,7 @@ impl Engine {
 
     /// Returns when the last changes are in the database's own file, and the thread has ended.
     pub(crate) async fn close(&self) {
-        self.tell(State::close);
+        self.tell(EngineState::close);
         self.died().await;
     }
 
@@ -112,10 +112,10 @@ impl Engine {
     /// is refused without being run.
     pub(crate) async fn call<T: Send + 'static>(
         &self,
-        task: impl FnOnce(&mut State) -> Result<T, Refusal> + Send + 'static,
+        task: impl FnOnce(&mut EngineState) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         const STANDS: &str = "\nThe change takes effect when it can, unless it is restarted first.";
-        let guarded = |state: &mut State| {
+        let guarded = |state: &mut EngineState| {
             if let Some(why) = state.why_unsaved() {
                 return (Err(cannot_save(why, "")), false);
             }
@@ -124,28 +124,28 @@ impl Engine {
             (result, state.cluster.change_count() > changes && state.new_jobs.len() == new_jobs)
         };
         match self.run(guarded).await? {
-            ((result, _), Verdict::Saved) => result,
-            ((_, stands), Verdict::Unsaved(why)) => Err(cannot_save(&why, if stands { STANDS } else { "" })),
-            (_, Verdict::Undone) => Err(undone()),
+            ((result, _), CommitOutcome::Saved) => result,
+            ((_, stands), CommitOutcome::Unsaved(why)) => Err(cannot_save(&why, if stands { STANDS } else { "" })),
+            (_, CommitOutcome::Undone) => Err(undone()),
         }
     }
 
     /// For what must go on even while nothing can be saved, such as a cancellation. Also returns why nothing can be.
     pub(crate) async fn insist<T: Send + 'static>(
         &self,
-        task: impl FnOnce(&mut State) -> Result<T, Refusal> + Send + 'static,
+        task: impl FnOnce(&mut EngineState) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<(T, Option<String>), Refusal> {
         match self.run(task).await? {
-            (result, Verdict::Saved) => Ok((result?, None)),
-            (result, Verdict::Unsaved(why)) => Ok((result?, Some(why))),
-            (_, Verdict::Undone) => Err(undone()),
+            (result, CommitOutcome::Saved) => Ok((result?, None)),
+            (result, CommitOutcome::Unsaved(why)) => Ok((result?, Some(why))),
+            (_, CommitOutcome::Undone) => Err(undone()),
         }
     }
 
     /// For a question, which is answered even while nothing can be saved.
     pub(crate) async fn ask<T: Send + 'static>(
         &self,
-        task: impl FnOnce(&mut State) -> Result<T, Refusal> + Send + 'static,
+        task: impl FnOnce(&mut EngineState) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         Ok(self.insist(task).await?.0)
     }
@@ -154,8 +154,8 @@ impl Engine {
     /// it asks the next leader.
     async fn run<T: Send + 'static>(
         &self,
-        task: impl FnOnce(&mut State) -> T + Send + 'static,
-    ) -> Result<(T, Verdict), Refusal> {
+        task: impl FnOnce(&mut EngineState) -> T + Send + 'static,
+    ) -> Result<(T, CommitOutcome), Refusal> {
         let (reply, answer) = oneshot::channel();
         self.queue(Box::new(|state| {
             let result = task(state);
@@ -168,7 +168,7 @@ impl Engine {
         }
     }
 
-    pub(crate) fn tell(&self, task: impl FnOnce(&mut State) + Send + 'static) {
+    pub(crate) fn tell(&self, task: impl FnOnce(&mut EngineState) + Send + 'static) {
         self.queue(Box::new(|state| {
             task(state);
             None
@@ -183,7 +183,7 @@ impl Engine {
     /// is on the disk.
     pub(crate) async fn until<T: Send + 'static>(
         &self,
-        check: impl Fn(&mut State) -> Result<Progress<T>, Refusal> + Send + Sync + 'static,
+        check: impl Fn(&mut EngineState) -> Result<Progress<T>, Refusal> + Send + Sync + 'static,
     ) -> Result<T, Refusal> {
         let check = Arc::new(check);
         loop {
@@ -202,7 +202,7 @@ impl Engine {
     /// As [`until`](Self::until), whether or not anything can be saved.
     pub(crate) async fn insist_until<T: Send + 'static>(
         &self,
-        check: impl Fn(&mut State) -> Result<Progress<T>, Refusal> + Send + Sync + 'static,
+        check: impl Fn(&mut EngineState) -> Result<Progress<T>, Refusal> + Send + Sync + 'static,
     ) -> Result<T, Refusal> {
         let check = Arc::new(check);
         loop {

@@ -17,13 +17,13 @@ use muster_store::{Commit, Store};
 use tokio::sync::{oneshot, watch};
 
 use super::unsaved::Unsaved;
-use super::{Progress, Reply, Status, Task, Verdict, now};
-use crate::dispatch::Session;
+use super::{CommitOutcome, Progress, Reply, Status, Task, now};
+use crate::dispatch::AgentSession;
 use crate::keys::{Keys, SharedKeys};
 use crate::mail::Mailer;
-use crate::metrics::Meters;
-use crate::shares::Turns;
-use crate::tenure::Tenure;
+use crate::metrics::Counters;
+use crate::shares::FairQueue;
+use crate::tenure::LeaderLease;
 
 /// Bounds how long the first task of a round waits for its reply.
 const MAX_ROUND: Duration = Duration::from_millis(10);
@@ -32,21 +32,21 @@ const REST: Duration = Duration::from_secs(2);
 /// The date has been set if it has moved by this much more, or less, than time has.
 const CLOCK_STEP: Duration = Duration::from_secs(2);
 
-pub(crate) struct State {
+pub(crate) struct EngineState {
     pub cluster: Cluster,
     pub store: Store,
     /// What the next commit will have beside this round's changes to the cluster.
     pub commit: Commit,
-    pub sessions: HashMap<String, Session>,
+    pub sessions: HashMap<String, AgentSession>,
     pub keys: SharedKeys,
     pub mailer: Mailer,
-    pub meters: Meters,
+    pub meters: Counters,
     /// The last that was launched, which an array's next task will want.
     pub last_script: Option<(Arc<StoredScript>, Script)>,
     /// How many rounds have changed anything.
     pub commits: u64,
     /// Steps that were never sent to their nodes, to be reported in the next round.
-    pub failed_launches: Vec<(String, StepKey, Report)>,
+    pub failed_launches: Vec<(String, StepKey, StepReport)>,
     /// Carries out one effect.
     pub(super) dispatch: fn(&mut Self, &Effect) -> anyhow::Result<()>,
     /// Submitted in this round.
@@ -54,7 +54,7 @@ pub(crate) struct State {
     pub(super) unsaved: Option<Unsaved>,
     /// Woken by the next event of a job, or of any job in its family.
     waiters: HashMap<JobId, Vec<oneshot::Sender<()>>>,
-    tenure: Tenure,
+    tenure: LeaderLease,
     /// This server's host and user.
     identity: Identity,
     rests_until: Instant,
@@ -68,13 +68,13 @@ fn recover(config: Config, store: &Store) -> muster_store::Result<Cluster> {
     Ok(Cluster::new(config, snapshot, now()))
 }
 
-impl State {
+impl EngineState {
     pub(crate) fn new(
         config: Config,
         identity: Identity,
         store: Store,
         keys: SharedKeys,
-        tenure: Tenure,
+        tenure: LeaderLease,
     ) -> anyhow::Result<Self> {
         let mut state = Self {
             mailer: Mailer::new(&config),
@@ -83,7 +83,7 @@ impl State {
             commit: Commit::default(),
             sessions: HashMap::new(),
             keys,
-            meters: Meters::default(),
+            meters: Counters::default(),
             last_script: None,
             commits: 0,
             failed_launches: Vec::new(),
@@ -97,7 +97,7 @@ impl State {
             clocks: (now(), Instant::now()),
             is_closing: false,
         };
-        state.cluster.note_configuration(&Caller { identity, ..Caller::default() });
+        state.cluster.note_configuration(&Principal { identity, ..Principal::default() });
         state.note_server_hosts();
         Ok(state)
     }
@@ -113,7 +113,7 @@ impl State {
     /// A new job is taken back if its round cannot be saved.
     pub(crate) fn submit(
         &mut self,
-        caller: &Caller,
+        caller: &Principal,
         submission: Submission,
         script: Option<StoredScript>,
     ) -> Result<JobId, Refusal> {
@@ -153,7 +153,7 @@ impl State {
         &mut self,
         queued: &Receiver<(Option<u32>, Task)>,
         status: &watch::Sender<Status>,
-        turns: &mut Turns<Task>,
+        turns: &mut FairQueue<Task>,
         replies: &mut Vec<Reply>,
     ) -> anyhow::Result<()> {
         let mut pause = Duration::ZERO;
@@ -171,7 +171,7 @@ impl State {
             status.send_if_modified(|old| std::mem::replace(old, self.status()) != *old);
             replies.drain(..).for_each(|reply| reply(&verdict));
             pause = match (verdict, &self.unsaved) {
-                (Verdict::Undone, _) => REST,
+                (CommitOutcome::Undone, _) => REST,
                 _ if !self.failed_launches.is_empty() || self.cluster.has_changed() => Duration::ZERO,
                 (_, Some(unsaved)) => unsaved.time_to_retry(),
                 (_, None) => self.cluster.next_alarm().map_or(Duration::MAX, |alarm| alarm.since(now())),
@@ -181,7 +181,7 @@ impl State {
     }
 
     /// An error ends the lead.
-    fn round(&mut self, tasks: impl Iterator<Item = Task>, replies: &mut Vec<Reply>) -> anyhow::Result<Verdict> {
+    fn round(&mut self, tasks: impl Iterator<Item = Task>, replies: &mut Vec<Reply>) -> anyhow::Result<CommitOutcome> {
         let (began, config) = (Instant::now(), self.cluster.config().clone());
         let work = || {
             self.run_tasks(tasks, replies);
@@ -193,7 +193,7 @@ impl State {
             Err(error) => {
                 tracing::error!("the server has met a fault of its own, and undoes its last changes: {error}");
                 self.undo(&config).context("cannot read the state again")?;
-                return Ok(Verdict::Undone);
+                return Ok(CommitOutcome::Undone);
             }
         };
         if !self.tenure.holds() {
@@ -201,7 +201,7 @@ impl State {
         }
         self.carry_out(effects)?;
         self.meters.rounds.observe(began.elapsed().as_secs_f64());
-        Ok(self.why_unsaved().map_or(Verdict::Saved, |why| Verdict::Unsaved(why.into())))
+        Ok(self.why_unsaved().map_or(CommitOutcome::Saved, |why| CommitOutcome::Unsaved(why.into())))
     }
 
     fn run_tasks(&mut self, tasks: impl Iterator<Item = Task>, replies: &mut Vec<Reply>) {
@@ -216,7 +216,7 @@ impl State {
             let has_seen_only_the_saved =
                 !self.cluster.has_changed() && self.commit.is_empty() && self.unsaved.is_none();
             match reply {
-                Some(reply) if has_seen_only_the_saved && self.tenure.holds() => reply(&Verdict::Saved),
+                Some(reply) if has_seen_only_the_saved && self.tenure.holds() => reply(&CommitOutcome::Saved),
                 reply => replies.extend(reply),
             }
             if began.elapsed() > MAX_ROUND {
@@ -240,7 +240,7 @@ impl State {
     fn finish_and_commit(&mut self) -> anyhow::Result<Vec<Effect>> {
         let (changes, effects) = self.cluster.finish_round();
         self.commits += u64::from(!changes.is_empty());
-        for Record { job: id, event, .. } in &changes.records {
+        for EventRecord { job: id, event, .. } in &changes.records {
             let job = self.cluster.job(*id);
             if let Event::StepReported { step: step @ StepId::Numbered(_), .. } = event
                 && job.is_none_or(|job| job.step(*step).is_none())

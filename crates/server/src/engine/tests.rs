@@ -6,9 +6,9 @@ use muster_store::Store;
 use tempfile::TempDir;
 
 use super::*;
-use crate::dispatch::Session;
+use crate::dispatch::AgentSession;
 use crate::keys::{Keys, SharedKeys};
-use crate::tenure::Tenure;
+use crate::tenure::LeaderLease;
 
 const CONFIG: &str = r#"node = [{ names = "n1", cpus = 1, memory_mb = 1000 }]"#;
 
@@ -19,15 +19,15 @@ fn start() -> (TempDir, Engine) {
     let epoch = store.take_lead(store.lease().unwrap(), now()).unwrap().unwrap();
     store.upgrade().unwrap();
     let keys = SharedKeys::new(Keys::load_or_make(&store, dir.path()).unwrap());
-    let tenure = Tenure::begin(&location, epoch, Instant::now()).unwrap();
-    let state = State::new(Config::parse(CONFIG).unwrap(), Identity::default(), store, keys, tenure).unwrap();
+    let tenure = LeaderLease::begin(&location, epoch, Instant::now()).unwrap();
+    let state = EngineState::new(Config::parse(CONFIG).unwrap(), Identity::default(), store, keys, tenure).unwrap();
     (dir, Engine::start(state).unwrap())
 }
 
-fn submit(state: &mut State, key: u64) -> Result<JobId, Refusal> {
+fn submit(state: &mut EngineState, key: u64) -> Result<JobId, Refusal> {
     let components = vec![JobSettings::default().into()];
-    let submission = Submission { key: RetryKey(key), components, array_tasks: None };
-    state.submit(&Caller::default(), submission, Some(StoredScript::default()))
+    let submission = Submission { key: IdempotencyKey(key), components, array_tasks: None };
+    state.submit(&Principal::default(), submission, Some(StoredScript::default()))
 }
 
 #[tokio::test]
@@ -51,14 +51,14 @@ async fn a_panic_before_the_commit_costs_only_its_round() {
 async fn a_panic_after_the_commit_is_no_failure_to_save() {
     let (_dir, engine) = start();
     let (orders, _agent) = tokio::sync::mpsc::channel(8);
-    let submit_and_break = |state: &mut State| {
-        state.sessions.insert("n1".into(), Session { orders, ip: None, protocol: muster_wire::PROTOCOL });
-        state.cluster.node_joined("n1", Contact::default(), Inventory::default());
+    let submit_and_break = |state: &mut EngineState| {
+        state.sessions.insert("n1".into(), AgentSession { orders, ip: None, protocol: muster_wire::PROTOCOL });
+        state.cluster.node_joined("n1", NodeRegistration::default(), Inventory::default());
         state.dispatch = |_, _| panic!("an effect fails");
         submit(state, 1)
     };
     let id = engine.call(submit_and_break).await.unwrap();
-    let has_ended = move |state: &mut State| match state.cluster.job(id).unwrap() {
+    let has_ended = move |state: &mut EngineState| match state.cluster.job(id).unwrap() {
         job if job.is_running() => Ok(Progress::WaitFor(id)),
         job => Ok(Progress::Done(job.failure.clone())),
     };

@@ -12,7 +12,7 @@ use muster_core::Effect;
 use muster_model::*;
 use muster_store::Commit;
 
-use super::State;
+use super::EngineState;
 
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
@@ -45,7 +45,7 @@ fn launched_parts(effect: &Effect) -> Vec<(String, StepKey)> {
     parts.iter().map(|part| (part.node.to_string(), job.step_key(*step))).collect()
 }
 
-impl State {
+impl EngineState {
     pub(super) fn why_unsaved(&self) -> Option<&str> {
         self.unsaved.as_ref().map(|unsaved| unsaved.why.as_str())
     }
@@ -84,7 +84,7 @@ impl State {
             match &effect {
                 Effect::Control { node, step, control: Control::Stop { why, .. } } => {
                     match unsaved.launches.remove(&(node.clone(), *step)) {
-                        true => self.failed_launches.push((node.clone(), *step, Report::stopped(why.clone()))),
+                        true => self.failed_launches.push((node.clone(), *step, StepReport::stopped(why.clone()))),
                         false => urgent.push(effect),
                     }
                 }

@@ -10,7 +10,7 @@ use crate::reservations;
 /// What was done, to what, and the particulars.
 pub type Deed = [String; 3];
 
-fn entries(directory: &Directory) -> BTreeMap<(&'static str, String), Written> {
+fn entries(directory: &AccountTree) -> BTreeMap<(&'static str, String), Written> {
     let mut all = BTreeMap::new();
     all.extend(directory.qos.iter().map(|(name, qos)| (("QOS", name.clone()), settings::of_qos(qos))));
     for (name, account) in &directory.accounts {
@@ -46,7 +46,7 @@ fn deed(kind: &str, name: &str, old: Option<&Written>, new: Option<&Written>) ->
     (old != new).then(|| [format!("{verb} {kind}"), name.into(), particulars.join(" ")])
 }
 
-pub fn of_directory(before: &Directory, after: &Directory) -> Vec<Deed> {
+pub fn of_directory(before: &AccountTree, after: &AccountTree) -> Vec<Deed> {
     let (old, new) = (entries(before), entries(after));
     let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
     keys.into_iter().filter_map(|key| deed(key.0, &key.1, old.get(key), new.get(key))).collect()

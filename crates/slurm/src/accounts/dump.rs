@@ -14,7 +14,7 @@ fn line(kind: &str, name: &str, settings: Written) -> String {
     format!("{kind} - '{name}'{settings}\n")
 }
 
-pub fn write(directory: &Directory, cluster: &str) -> String {
+pub fn write(directory: &AccountTree, cluster: &str) -> String {
     // Older Slurm reads no line about a qos, so there is none where there is nothing to say.
     let qos = directory.qos.iter().filter(|(name, qos)| *name != DEFAULT_QOS || **qos != Qos::default());
     let mut text: String = qos.map(|(name, qos)| line("QOS", name, settings::of_qos(qos))).collect();
@@ -71,7 +71,7 @@ const KINDS: [(&str, Kind); 5] = [
 ];
 
 /// Adds what the file has to the directory, and changes what is in both. Returns warnings of what it left out.
-pub fn load(text: &str, directory: &mut Directory) -> Parsed<Vec<String>> {
+pub fn load(text: &str, directory: &mut AccountTree) -> Parsed<Vec<String>> {
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
     let lines: Vec<_> = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).collect();
     // With `clean`, a file that is misread as empty would remove everything.
@@ -99,7 +99,7 @@ pub fn load(text: &str, directory: &mut Directory) -> Parsed<Vec<String>> {
 }
 
 /// Returns the settings that Muster cannot follow.
-fn load_line(line: &str, parent: &mut String, directory: &mut Directory) -> Parsed<Vec<String>> {
+fn load_line(line: &str, parent: &mut String, directory: &mut AccountTree) -> Parsed<Vec<String>> {
     if line.contains(|c| matches!(c, '\u{2010}'..='\u{201f}')) && !line.contains("Description") {
         return Err("it has a curly quote or a long dash; retype that as a plain one".into());
     }
@@ -148,8 +148,8 @@ mod tests {
     use super::*;
     use crate::accounts::Statement;
 
-    fn loaded(text: &str) -> Parsed<(Directory, Vec<String>)> {
-        let mut directory = Directory::default();
+    fn loaded(text: &str) -> Parsed<(AccountTree, Vec<String>)> {
+        let mut directory = AccountTree::default();
         load(text, &mut directory).map(|warnings| (directory, warnings))
     }
 
@@ -180,7 +180,7 @@ mod tests {
     proptest! {
         #[test]
         fn loads_what_it_dumps(statements in prop::collection::vec(STATEMENTS, 0..40)) {
-            let mut directory = Directory::default();
+            let mut directory = AccountTree::default();
             for words in statements.iter().map(|line| Vec::from_iter(line.split(' ').map(str::to_owned))) {
                 let mut changed = directory.clone();
                 if Statement::parse(&words).unwrap().apply(&mut changed).is_ok() {

@@ -8,7 +8,7 @@ use crate::values::Parsed;
 
 impl Statement {
     /// Returns whether it named anything that it could act on.
-    pub fn apply(&self, directory: &mut Directory) -> Parsed<bool> {
+    pub fn apply(&self, directory: &mut AccountTree) -> Parsed<bool> {
         if self.verb == Verb::Modify && self.settings.is_empty() {
             return Err("say what is to change, after the word set".into());
         }
@@ -34,7 +34,7 @@ impl Statement {
         Ok(has_found && (*directory != before || self.verb == Verb::Modify || self.entity == Entity::Cluster))
     }
 
-    fn change_accounts(&self, directory: &mut Directory, names: &[String]) -> Parsed<bool> {
+    fn change_accounts(&self, directory: &mut AccountTree, names: &[String]) -> Parsed<bool> {
         let mut has_found = false;
         for name in names {
             let account = match (self.verb, directory.accounts.contains_key(name)) {
@@ -47,7 +47,7 @@ impl Statement {
         Ok(has_found)
     }
 
-    fn change_qos(&self, directory: &mut Directory) -> Parsed<bool> {
+    fn change_qos(&self, directory: &mut AccountTree) -> Parsed<bool> {
         let is_meant = |name: &&String| directory.qos.contains_key(*name) == (self.verb == Verb::Modify);
         let names: Vec<_> = self.qos.iter().filter(is_meant).collect();
         for &name in &names {
@@ -57,7 +57,7 @@ impl Statement {
         Ok(!names.is_empty())
     }
 
-    fn add_users(&self, directory: &mut Directory) -> Parsed<bool> {
+    fn add_users(&self, directory: &mut AccountTree) -> Parsed<bool> {
         let default = self.settings.iter().filter(|setting| setting.key == Key::DefaultAccount);
         let accounts: Vec<_> =
             self.accounts.iter().cloned().chain(default.map(|setting| setting.value.to_lowercase())).collect();
@@ -74,7 +74,7 @@ impl Statement {
     }
 
     /// Each user and account that the statement is about.
-    fn memberships(&self, directory: &Directory) -> Vec<(String, String)> {
+    fn memberships(&self, directory: &AccountTree) -> Vec<(String, String)> {
         let is_meant = |&(user, account): &(&str, &str)| {
             (self.users.is_empty() || self.users.iter().any(|name| name == user))
                 && self.names_account(directory, account)
@@ -84,7 +84,7 @@ impl Statement {
         all.filter(is_meant).map(|(user, account)| (user.into(), account.into())).collect()
     }
 
-    fn modify_users(&self, directory: &mut Directory) -> Parsed<bool> {
+    fn modify_users(&self, directory: &mut AccountTree) -> Parsed<bool> {
         let memberships = self.memberships(directory);
         for (name, account) in &memberships {
             self.settings.iter().try_for_each(|setting| set_for_member(directory, name, account, setting))?;
@@ -93,7 +93,7 @@ impl Statement {
     }
 
     /// The users and accounts whose use is to be forgotten.
-    pub fn usage_to_reset(&self, directory: &Directory) -> Vec<(String, String)> {
+    pub fn usage_to_reset(&self, directory: &AccountTree) -> Vec<(String, String)> {
         let (users, accounts) = (
             self.users.clone(),
             if self.entity == Entity::Cluster { vec![ROOT.into()] } else { self.accounts.clone() },
@@ -106,7 +106,7 @@ impl Statement {
         }
     }
 
-    fn delete_memberships(&self, directory: &mut Directory) -> bool {
+    fn delete_memberships(&self, directory: &mut AccountTree) -> bool {
         for (name, account) in self.memberships(directory) {
             directory.users.entry(name).or_default().accounts.remove(&account);
         }
@@ -115,7 +115,7 @@ impl Statement {
     }
 
     /// The accounts below them go too, and so do users who are left in none.
-    fn delete_accounts(&self, directory: &mut Directory) -> bool {
+    fn delete_accounts(&self, directory: &mut AccountTree) -> bool {
         let is_doomed = |name: &&String| self.accounts.iter().any(|top| directory.is_within(name, top));
         let doomed: Vec<_> = directory.accounts.keys().filter(is_doomed).cloned().collect();
         directory.accounts.retain(|name, _| !doomed.contains(name));
@@ -127,7 +127,7 @@ impl Statement {
         true
     }
 
-    fn delete_qos(&self, directory: &mut Directory) -> bool {
+    fn delete_qos(&self, directory: &mut AccountTree) -> bool {
         let stays = |name: &String| !self.qos.contains(name);
         directory.qos.retain(|name, _| stays(name));
         directory.qos.values_mut().for_each(|qos| qos.preempts.retain(stays));
@@ -140,7 +140,7 @@ impl Statement {
         true
     }
 
-    fn change_coordinators(&self, directory: &mut Directory) -> Parsed<bool> {
+    fn change_coordinators(&self, directory: &mut AccountTree) -> Parsed<bool> {
         if !self.settings.is_empty() {
             return Err("a coordinator takes only Account=NAMES and Names=USERS".into());
         }
@@ -157,17 +157,17 @@ impl Statement {
 }
 
 /// Makes it, under the root, if it is not there.
-pub(super) fn account_entry<'a>(directory: &'a mut Directory, name: &str) -> &'a mut Account {
+pub(super) fn account_entry<'a>(directory: &'a mut AccountTree, name: &str) -> &'a mut Account {
     directory.accounts.entry(name.into()).or_insert(Account { parent: Some(ROOT.into()), ..Account::default() })
 }
 
-pub(super) fn member_entry<'a>(directory: &'a mut Directory, name: &str, account: &str) -> &'a mut User {
+pub(super) fn member_entry<'a>(directory: &'a mut AccountTree, name: &str, account: &str) -> &'a mut User {
     let user = directory.users.entry(name.into()).or_insert_with(|| User::in_account(account));
     user.accounts.entry(account.into()).or_default();
     user
 }
 
-pub(super) fn set_for_member(directory: &mut Directory, name: &str, account: &str, setting: &Setting) -> Parsed<()> {
+pub(super) fn set_for_member(directory: &mut AccountTree, name: &str, account: &str, setting: &Setting) -> Parsed<()> {
     let user = member_entry(directory, name, account);
     match setting.is_about_user() {
         true => setting.apply_to_user(user),

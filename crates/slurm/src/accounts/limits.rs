@@ -6,67 +6,67 @@ use crate::fields::{Style, Value};
 use crate::values::{Parsed, list, megabytes, number, time_limit};
 
 /// What one of Slurm's settings limits: one measure, or any resources that it lists.
-pub(crate) type Limit = (Scope, Option<&'static Measure>);
+pub(crate) type Limit = (LimitScope, Option<&'static Tres>);
 
 /// The first name is the one that a dump has.
 pub(super) const NAMES: [(&str, Limit); 18] = [
-    ("GrpTRES", (Scope::Group, None)),
-    ("GrpJobs", (Scope::Group, Some(&Measure::Jobs))),
-    ("GrpSubmitJobs GrpSubmit", (Scope::Group, Some(&Measure::Submissions))),
-    ("MaxTRESPerJob MaxTRES", (Scope::Job, None)),
-    ("MaxWallDurationPerJob MaxWall", (Scope::Job, Some(&Measure::Minutes))),
-    ("MaxJobs MaxJobsPerUser MaxJobsPU", (Scope::User, Some(&Measure::Jobs))),
+    ("GrpTRES", (LimitScope::Group, None)),
+    ("GrpJobs", (LimitScope::Group, Some(&Tres::Jobs))),
+    ("GrpSubmitJobs GrpSubmit", (LimitScope::Group, Some(&Tres::Submissions))),
+    ("MaxTRESPerJob MaxTRES", (LimitScope::Job, None)),
+    ("MaxWallDurationPerJob MaxWall", (LimitScope::Job, Some(&Tres::Minutes))),
+    ("MaxJobs MaxJobsPerUser MaxJobsPU", (LimitScope::User, Some(&Tres::Jobs))),
     (
         "MaxSubmitJobs MaxSubmit MaxSubmitJobsPerUser MaxSubmitJobsPU MaxSubmitPU",
-        (Scope::User, Some(&Measure::Submissions)),
+        (LimitScope::User, Some(&Tres::Submissions)),
     ),
-    ("MaxTRESPerUser MaxTRESPU", (Scope::User, None)),
-    ("MaxTRESPerAccount MaxTRESPA", (Scope::Account, None)),
-    ("MaxJobsPerAccount MaxJobsPA", (Scope::Account, Some(&Measure::Jobs))),
-    ("MaxSubmitJobsPerAccount MaxSubmitJobsPA MaxSubmitPA", (Scope::Account, Some(&Measure::Submissions))),
+    ("MaxTRESPerUser MaxTRESPU", (LimitScope::User, None)),
+    ("MaxTRESPerAccount MaxTRESPA", (LimitScope::Account, None)),
+    ("MaxJobsPerAccount MaxJobsPA", (LimitScope::Account, Some(&Tres::Jobs))),
+    ("MaxSubmitJobsPerAccount MaxSubmitJobsPA MaxSubmitPA", (LimitScope::Account, Some(&Tres::Submissions))),
     // Older names for one resource of a list.
-    ("GrpCPUs", (Scope::Group, Some(&Measure::Cpus))),
-    ("GrpNodes", (Scope::Group, Some(&Measure::Nodes))),
-    ("GrpMemory GrpMem", (Scope::Group, Some(&Measure::MemoryMb))),
-    ("MaxCPUsPerJob MaxCPUs", (Scope::Job, Some(&Measure::Cpus))),
-    ("MaxNodesPerJob MaxNodes", (Scope::Job, Some(&Measure::Nodes))),
-    ("MaxCPUsPerUser MaxCPUsPU", (Scope::User, Some(&Measure::Cpus))),
-    ("MaxNodesPerUser MaxNodesPU", (Scope::User, Some(&Measure::Nodes))),
+    ("GrpCPUs", (LimitScope::Group, Some(&Tres::Cpus))),
+    ("GrpNodes", (LimitScope::Group, Some(&Tres::Nodes))),
+    ("GrpMemory GrpMem", (LimitScope::Group, Some(&Tres::MemoryMb))),
+    ("MaxCPUsPerJob MaxCPUs", (LimitScope::Job, Some(&Tres::Cpus))),
+    ("MaxNodesPerJob MaxNodes", (LimitScope::Job, Some(&Tres::Nodes))),
+    ("MaxCPUsPerUser MaxCPUsPU", (LimitScope::User, Some(&Tres::Cpus))),
+    ("MaxNodesPerUser MaxNodesPU", (LimitScope::User, Some(&Tres::Nodes))),
 ];
 
 /// None for a measure that is no resource.
-pub(crate) fn resource_name(measure: &Measure) -> Option<String> {
+pub(crate) fn resource_name(measure: &Tres) -> Option<String> {
     Some(match measure {
-        Measure::Submissions | Measure::Jobs | Measure::Minutes => return None,
-        Measure::Cpus => "cpu".into(),
-        Measure::MemoryMb => "mem".into(),
-        Measure::Nodes => "node".into(),
-        Measure::Gpus(None) => "gres/gpu".into(),
-        Measure::Gpus(Some(kind)) => format!("gres/gpu:{kind}"),
-        Measure::Counted(name) => format!("gres/{name}"),
-        Measure::Licence(name) => format!("license/{name}"),
+        Tres::Submissions | Tres::Jobs | Tres::Minutes => return None,
+        Tres::Cpus => "cpu".into(),
+        Tres::MemoryMb => "mem".into(),
+        Tres::Nodes => "node".into(),
+        Tres::Gpus(None) => "gres/gpu".into(),
+        Tres::Gpus(Some(kind)) => format!("gres/gpu:{kind}"),
+        Tres::Counted(name) => format!("gres/{name}"),
+        Tres::Licence(name) => format!("license/{name}"),
     })
 }
 
-pub(crate) fn resource(name: &str) -> Parsed<Measure> {
+pub(crate) fn resource(name: &str) -> Parsed<Tres> {
     let (kind, own) = name.split_once('/').unwrap_or((name, ""));
     Ok(match (kind.to_lowercase().as_str(), own.to_lowercase()) {
-        ("cpu", _) => Measure::Cpus,
-        ("mem", _) => Measure::MemoryMb,
-        ("node", _) => Measure::Nodes,
-        ("gres", own) if own.split(':').next() == Some("gpu") => Measure::Gpus(own.get(4..).map(Into::into)),
-        ("gres", own) if !own.is_empty() => Measure::Counted(own),
-        ("license", _) if !own.is_empty() => Measure::Licence(own.into()),
+        ("cpu", _) => Tres::Cpus,
+        ("mem", _) => Tres::MemoryMb,
+        ("node", _) => Tres::Nodes,
+        ("gres", own) if own.split(':').next() == Some("gpu") => Tres::Gpus(own.get(4..).map(Into::into)),
+        ("gres", own) if !own.is_empty() => Tres::Counted(own),
+        ("license", _) if !own.is_empty() => Tres::Licence(own.into()),
         _ => return Err(format!("{name:?} is not one of cpu, mem, node, gres/NAME, license/NAME")),
     })
 }
 
 pub(super) fn set(limits: &mut Limits, (scope, measure): Limit, text: &str) -> Parsed<()> {
-    let mut set = |measure: Measure, text: &str| {
+    let mut set = |measure: Tres, text: &str| {
         let most = match measure {
             _ if text == "-1" => None,
-            Measure::Minutes => time_limit(text)?.seconds().map(|seconds| seconds as u64 / 60),
-            Measure::MemoryMb => Some(megabytes(text)?),
+            Tres::Minutes => time_limit(text)?.seconds().map(|seconds| seconds as u64 / 60),
+            Tres::MemoryMb => Some(megabytes(text)?),
             _ => Some(number(text)?),
         };
         limits.remove(&(scope, measure.clone()));
@@ -85,19 +85,16 @@ pub(super) fn set(limits: &mut Limits, (scope, measure): Limit, text: &str) -> P
 
 /// `limits` are in their order.
 pub(crate) fn show<'a>(
-    limits: impl Iterator<Item = (&'a (Scope, Measure), u64)>,
+    limits: impl Iterator<Item = (&'a (LimitScope, Tres), u64)>,
     (scope, measure): Limit,
 ) -> Option<String> {
     let mut own = limits.filter(|(key, _)| key.0 == scope).map(|(key, most)| (&key.1, most));
     if let Some(measure) = measure {
         return own.find(|(own, _)| *own == measure).map(|(_, most)| most.to_string());
     }
-    let item = |(measure, most): (&Measure, u64)| {
-        let amount = if *measure == Measure::MemoryMb {
-            Value::Megabytes(most).show(&Style::default())
-        } else {
-            most.to_string()
-        };
+    let item = |(measure, most): (&Tres, u64)| {
+        let amount =
+            if *measure == Tres::MemoryMb { Value::Megabytes(most).show(&Style::default()) } else { most.to_string() };
         // A size that is shown with a fraction could not be read back.
         let amount = if amount.contains('.') { format!("{most}M") } else { amount };
         Some(format!("{}={amount}", resource_name(measure)?))
@@ -106,26 +103,26 @@ pub(crate) fn show<'a>(
 }
 
 /// The reason, as Slurm spells it.
-pub fn reason(Breach { holder, scope, measure, .. }: &Breach) -> String {
-    let is_qos = matches!(holder, Holder::Qos(_));
+pub fn reason(LimitViolation { holder, scope, measure, .. }: &LimitViolation) -> String {
+    let is_qos = matches!(holder, LimitHolder::Qos(_));
     let owner = if is_qos { "QOS" } else { "Assoc" };
     let (what, ending) = match measure {
-        Measure::Submissions if *scope == Scope::User => ("SubmitJob", "Limit"),
-        Measure::Submissions => ("SubmitJobs", "Limit"),
-        Measure::Jobs => ("Jobs", "Limit"),
-        Measure::Minutes => ("WallDuration", "Limit"),
-        Measure::Cpus => ("Cpu", "Limit"),
-        Measure::Nodes => ("Node", "Limit"),
-        Measure::MemoryMb if *scope == Scope::Group => ("Mem", "Limit"),
-        Measure::MemoryMb => (if is_qos { "Memory" } else { "Mem" }, ""),
-        Measure::Gpus(_) | Measure::Counted(_) => ("GRES", ""),
-        Measure::Licence(_) => ("License", ""),
+        Tres::Submissions if *scope == LimitScope::User => ("SubmitJob", "Limit"),
+        Tres::Submissions => ("SubmitJobs", "Limit"),
+        Tres::Jobs => ("Jobs", "Limit"),
+        Tres::Minutes => ("WallDuration", "Limit"),
+        Tres::Cpus => ("Cpu", "Limit"),
+        Tres::Nodes => ("Node", "Limit"),
+        Tres::MemoryMb if *scope == LimitScope::Group => ("Mem", "Limit"),
+        Tres::MemoryMb => (if is_qos { "Memory" } else { "Mem" }, ""),
+        Tres::Gpus(_) | Tres::Counted(_) => ("GRES", ""),
+        Tres::Licence(_) => ("License", ""),
     };
     match scope {
-        Scope::Job => format!("{owner}Max{what}PerJob{ending}"),
-        Scope::User if is_qos => format!("QOSMax{what}PerUser{ending}"),
-        Scope::User => format!("AssocMax{what}{ending}"),
-        Scope::Account => format!("Max{what}PerAccount"),
-        Scope::Group => format!("{owner}Grp{what}{ending}"),
+        LimitScope::Job => format!("{owner}Max{what}PerJob{ending}"),
+        LimitScope::User if is_qos => format!("QOSMax{what}PerUser{ending}"),
+        LimitScope::User => format!("AssocMax{what}{ending}"),
+        LimitScope::Account => format!("Max{what}PerAccount"),
+        LimitScope::Group => format!("{owner}Grp{what}{ending}"),
     }
 }

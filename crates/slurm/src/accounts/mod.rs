@@ -195,12 +195,12 @@ impl Statement {
         }
     }
 
-    fn names_account(&self, directory: &Directory, account: &str) -> bool {
+    fn names_account(&self, directory: &AccountTree, account: &str) -> bool {
         let is_meant = |name: &String| name == account || (self.with_subaccounts && directory.is_within(account, name));
         self.accounts.is_empty() || self.accounts.iter().any(is_meant)
     }
 
-    pub fn rows<'a>(&self, directory: &'a Directory, cluster: &'a str) -> Vec<Row<'a>> {
+    pub fn rows<'a>(&self, directory: &'a AccountTree, cluster: &'a str) -> Vec<Row<'a>> {
         let blank = Row { directory, cluster, account: None, user: None, qos: None, depth: 0 };
         let picks = |names: &[String], name: &str| names.is_empty() || names.iter().any(|own| own == name);
         let mut associations = in_tree_order(directory);
@@ -243,7 +243,7 @@ impl Statement {
 }
 
 /// Each account, then its users, and then the accounts below it.
-pub fn in_tree_order(directory: &Directory) -> Vec<(Option<&str>, &str)> {
+pub fn in_tree_order(directory: &AccountTree) -> Vec<(Option<&str>, &str)> {
     let mut all: Vec<_> = directory.associations().map(|(user, account, _)| (user, account)).collect();
     all.sort_by_cached_key(|&(user, account)| {
         let mut path: Vec<_> = directory.ancestry(account).map(|(name, _)| name).collect();

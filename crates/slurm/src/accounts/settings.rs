@@ -164,7 +164,7 @@ impl Setting {
                 Key::Qos => self.change_qos_choice(&mut own.qos),
                 Key::DefaultQos => own.default_qos = self.names().pop().map(|(name, _)| name),
                 Key::RawUsage => one_of(text, &[("0", ())])?,
-                Key::Limit((Scope::Account, _) | (Scope::User, None | Some(Measure::Cpus | Measure::Nodes))) => {
+                Key::Limit((LimitScope::Account, _) | (LimitScope::User, None | Some(Tres::Cpus | Tres::Nodes))) => {
                     return Err(
                         "only a qos has that; for one user or account, use GrpTRES, GrpJobs or GrpSubmitJobs".into()
                     );

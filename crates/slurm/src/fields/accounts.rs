@@ -1,6 +1,6 @@
 //! The fields of accounts, users and qualities of service, and of the audit log.
 
-use muster_model::Measure::*;
+use muster_model::Tres::*;
 use muster_model::*;
 
 use super::{Field, Value};
@@ -11,7 +11,7 @@ use crate::values::{PREEMPT_MODES, name_of};
 
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
-    pub directory: &'a Directory,
+    pub directory: &'a AccountTree,
     pub cluster: &'a str,
     pub account: Option<&'a str>,
     pub user: Option<&'a str>,
@@ -102,26 +102,26 @@ pub const TABLE: &[Field<Getter>] = &[
     field("PreemptMode", 11, |r| Some(name_of(&r.qos?.1.preemption, &PREEMPT_MODES).into())),
     field("Flags", 40, |r| r.qos?.1.refuses_over_limit.then(|| "DenyOnLimit".into())),
 
-    field("GrpTRES", 13, |r| r.limit((Scope::Group, None))),
-    field("GrpJobs", 7, |r| r.limit((Scope::Group, Some(&Jobs)))),
-    field("GrpSubmit,GrpSubmitJobs", 9, |r| r.limit((Scope::Group, Some(&Submissions)))),
-    field("GrpCPUs", 8, |r| r.limit((Scope::Group, Some(&Cpus)))),
-    field("GrpNodes", 8, |r| r.limit((Scope::Group, Some(&Nodes)))),
-    field("GrpMem,GrpMemory", 7, |r| r.limit((Scope::Group, Some(&MemoryMb)))),
-    field("MaxTRES,MaxTRESPerJob", 13, |r| r.limit((Scope::Job, None))),
-    field("MaxWall,MaxWallDurationPerJob", 11, |r| r.limit((Scope::Job, Some(&Minutes)))),
-    field("MaxCPUs,MaxCPUsPerJob", 8, |r| r.limit((Scope::Job, Some(&Cpus)))),
-    field("MaxNodes,MaxNodesPerJob", 8, |r| r.limit((Scope::Job, Some(&Nodes)))),
-    field("MaxJobs", 7, |r| r.limit((Scope::User, Some(&Jobs)))),
-    field("MaxSubmit,MaxSubmitJobs", 9, |r| r.limit((Scope::User, Some(&Submissions)))),
-    field("MaxJobsPU,MaxJobsPerUser", 9, |r| r.limit((Scope::User, Some(&Jobs)))),
-    field("MaxSubmitPU,MaxSubmitJobsPerUser,MaxSubmitJobsPU", 11, |r| r.limit((Scope::User, Some(&Submissions)))),
-    field("MaxTRESPU,MaxTRESPerUser", 13, |r| r.limit((Scope::User, None))),
-    field("MaxCPUsPU,MaxCPUsPerUser", 9, |r| r.limit((Scope::User, Some(&Cpus)))),
-    field("MaxNodesPU,MaxNodesPerUser", 10, |r| r.limit((Scope::User, Some(&Nodes)))),
-    field("MaxJobsPA,MaxJobsPerAccount", 9, |r| r.limit((Scope::Account, Some(&Jobs)))),
-    field("MaxSubmitPA,MaxSubmitJobsPerAccount,MaxSubmitJobsPA", 11, |r| r.limit((Scope::Account, Some(&Submissions)))),
-    field("MaxTRESPA,MaxTRESPerAccount", 13, |r| r.limit((Scope::Account, None))),
+    field("GrpTRES", 13, |r| r.limit((LimitScope::Group, None))),
+    field("GrpJobs", 7, |r| r.limit((LimitScope::Group, Some(&Jobs)))),
+    field("GrpSubmit,GrpSubmitJobs", 9, |r| r.limit((LimitScope::Group, Some(&Submissions)))),
+    field("GrpCPUs", 8, |r| r.limit((LimitScope::Group, Some(&Cpus)))),
+    field("GrpNodes", 8, |r| r.limit((LimitScope::Group, Some(&Nodes)))),
+    field("GrpMem,GrpMemory", 7, |r| r.limit((LimitScope::Group, Some(&MemoryMb)))),
+    field("MaxTRES,MaxTRESPerJob", 13, |r| r.limit((LimitScope::Job, None))),
+    field("MaxWall,MaxWallDurationPerJob", 11, |r| r.limit((LimitScope::Job, Some(&Minutes)))),
+    field("MaxCPUs,MaxCPUsPerJob", 8, |r| r.limit((LimitScope::Job, Some(&Cpus)))),
+    field("MaxNodes,MaxNodesPerJob", 8, |r| r.limit((LimitScope::Job, Some(&Nodes)))),
+    field("MaxJobs", 7, |r| r.limit((LimitScope::User, Some(&Jobs)))),
+    field("MaxSubmit,MaxSubmitJobs", 9, |r| r.limit((LimitScope::User, Some(&Submissions)))),
+    field("MaxJobsPU,MaxJobsPerUser", 9, |r| r.limit((LimitScope::User, Some(&Jobs)))),
+    field("MaxSubmitPU,MaxSubmitJobsPerUser,MaxSubmitJobsPU", 11, |r| r.limit((LimitScope::User, Some(&Submissions)))),
+    field("MaxTRESPU,MaxTRESPerUser", 13, |r| r.limit((LimitScope::User, None))),
+    field("MaxCPUsPU,MaxCPUsPerUser", 9, |r| r.limit((LimitScope::User, Some(&Cpus)))),
+    field("MaxNodesPU,MaxNodesPerUser", 10, |r| r.limit((LimitScope::User, Some(&Nodes)))),
+    field("MaxJobsPA,MaxJobsPerAccount", 9, |r| r.limit((LimitScope::Account, Some(&Jobs)))),
+    field("MaxSubmitPA,MaxSubmitJobsPerAccount,MaxSubmitJobsPA", 11, |r| r.limit((LimitScope::Account, Some(&Submissions)))),
+    field("MaxTRESPA,MaxTRESPerAccount", 13, |r| r.limit((LimitScope::Account, None))),
 
     // The rest say what Slurm says when they are not in use.
     field("GraceTime", 10, |r| r.qos.map(|_| Value::Seconds(0))),

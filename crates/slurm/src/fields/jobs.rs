@@ -72,14 +72,14 @@ impl Row<'_> {
         Ranked([self.job.family().0, within.unwrap_or(0), step], text)
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> JobState {
         self.step.map_or(self.job.state(), Step::state)
     }
 
     fn long_state(&self) -> Value {
         let name = states::names(self.state()).0;
         let text = match self.job.stopped() {
-            Some(Stop::Cancelled { by }) if self.accounting && self.step.is_none() && self.job.has_ended() => {
+            Some(StopReason::Cancelled { by }) if self.accounting && self.step.is_none() && self.job.has_ended() => {
                 format!("{name} by {by}")
             }
             _ => name.to_owned(),
@@ -122,7 +122,7 @@ impl Row<'_> {
 
     fn reason_or_nodes(&self) -> Value {
         match self.state() {
-            State::Pending | State::Failed | State::Timeout | State::Deadline | State::OutOfMemory => {
+            JobState::Pending | JobState::Failed | JobState::Timeout | JobState::Deadline | JobState::OutOfMemory => {
                 format!("({})", self.reason()).into()
             }
             _ => self.node_list().into(),
@@ -220,10 +220,10 @@ impl Row<'_> {
         self.of_job(Value::or_null(self.job.script.as_ref().map(|_| paths_of_script(self.job)[stream].clone())))
     }
 
-    pub fn generic_per(&self, per: Per) -> Value {
+    pub fn generic_per(&self, per: GpusPer) -> Value {
         let gpus =
             self.shape().gpus.iter().filter(|gpus| gpus.per == per).map(|wanted| format!("gres/gpu:{}", wanted.gpus));
-        let counted = self.shape().resources.iter().filter(|_| per == Per::Node);
+        let counted = self.shape().resources.iter().filter(|_| per == GpusPer::Node);
         let all: Vec<_> = gpus.chain(counted.map(|(name, count)| format!("gres/{name}:{count}"))).collect();
         if all.is_empty() { Value::NOT_APPLICABLE } else { all.join(",").into() }
     }
@@ -288,7 +288,7 @@ pub const TABLE: &[Field<Getter>] = &[
     both("EXIT_CODE|exit_code ExitCode", "ExitCode", 8, |r| exit_code(r.exit()).into()),
     both("DERIVED_EC|DerivedEC", "DerivedExitCode", 15, |r| r.of_job(exit_code(r.job.worst_step_exit))),
     accounted("FailedNode", 10,
-        |r| r.of_job(if let Some(Stop::NodeFailure { node }) = r.job.stopped() { node } else { "" })),
+        |r| r.of_job(if let Some(StopReason::NodeFailure { node }) = r.job.stopped() { node } else { "" })),
     both("RESTART_COUNT|RestartCnt", "Restarts", 8, |r| r.of_job(r.job.attempt)),
     listed("REQUEUE|Requeue", |r| u32::from(r.request().requeue).into()),
     listed("DEPENDENCY|%E Dependency",
@@ -360,9 +360,9 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("S:C:T|%z SCT",
         |r| [r.shape().sockets, r.shape().cores_per_socket, r.shape().threads_per_core].map(or_star).join(":").into()),
     listed("NTASKS_PER_SOCKET|NTPerSocket", |r| r.shape().tasks_per_socket.map_or(Value::NOT_APPLICABLE, Value::from)),
-    listed("TRES_PER_NODE|%b tres-per-node gres", |r| r.generic_per(Per::Node)),
-    listed("TRES_PER_JOB|tres-per-job", |r| r.generic_per(Per::Job)),
-    listed("TRES_PER_TASK|tres-per-task", |r| r.generic_per(Per::Task)),
+    listed("TRES_PER_NODE|%b tres-per-node gres", |r| r.generic_per(GpusPer::Node)),
+    listed("TRES_PER_JOB|tres-per-job", |r| r.generic_per(GpusPer::Job)),
+    listed("TRES_PER_TASK|tres-per-task", |r| r.generic_per(GpusPer::Task)),
     listed("OVER_SUBSCRIBE|%h OverSubscribe", |r| if r.job.terms.exclusive { "NO" } else { "OK" }.into()),
 
     listed("BATCH_FLAG|BatchFlag", |r| u32::from(r.job.script.is_some()).into()),
@@ -466,6 +466,6 @@ pub fn narrow(job: Job, names: &[JobRef], unfold: bool) -> Vec<Job> {
         .map_or(place.tasks.clone(), |picked| picked.intersection(&place.tasks));
     let is_remainder =
         place.is_remainder && !unfold && names.iter().all(|name| name.id != place.id || name.tasks.is_none());
-    let with = |tasks| Job { array: Some(ArrayPlace { id: place.id, tasks, is_remainder }), ..job.clone() };
+    let with = |tasks| Job { array: Some(ArrayMembership { id: place.id, tasks, is_remainder }), ..job.clone() };
     if unfold { tasks.iter().map(IndexSet::one).map(with).collect() } else { vec![with(tasks)] }
 }

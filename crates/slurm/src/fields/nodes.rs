@@ -11,7 +11,7 @@ use crate::values::{PREEMPT_MODES, name_of, states};
 
 #[derive(Clone, Copy)]
 pub enum Getter {
-    Partition(fn(&Partition) -> Value),
+    Partition(fn(&PartitionView) -> Value),
     /// Nodes that differ in it get lines of their own.
     Node(fn(&NodeView) -> Value),
     /// Nodes that differ in it share a line, which shows the least.
@@ -21,7 +21,7 @@ pub enum Getter {
 }
 
 pub struct Row<'a> {
-    pub partition: &'a Partition,
+    pub partition: &'a PartitionView,
     pub nodes: Vec<&'a NodeView>,
     pub cluster: &'a str,
 }
@@ -66,7 +66,7 @@ pub fn merge<'a>(partitions: Vec<Row<'a>>, layout: &Layout<Getter>, exact: bool)
     rows
 }
 
-pub fn remark(node: &NodeView) -> Option<&Remark> {
+pub fn remark(node: &NodeView) -> Option<&NodeReason> {
     node.record
         .drain
         .as_ref()
@@ -138,11 +138,11 @@ pub fn used_generic_resources(node: &NodeView) -> Value {
     Value::or_null(Some(node.gpus.iter().map(of_kind).chain(counted).collect::<Vec<_>>().join(",")))
 }
 
-pub(crate) fn oversubscribe(partition: &Partition) -> &'static str {
+pub(crate) fn oversubscribe(partition: &PartitionView) -> &'static str {
     if partition.whole_nodes { "EXCLUSIVE" } else { "NO" }
 }
 
-pub(crate) fn preempt_mode(partition: &Partition) -> String {
+pub(crate) fn preempt_mode(partition: &PartitionView) -> String {
     partition.preemption.map_or("OFF".into(), |_| name_of(&partition.preemption, &PREEMPT_MODES).to_uppercase())
 }
 

@@ -7,7 +7,7 @@ use crate::accounts::show_shares;
 
 pub struct JobRow<'a> {
     pub job: &'a Job,
-    pub standing: Standing,
+    pub standing: JobPriority,
     pub weights: Weights,
     pub cluster: &'a str,
 }

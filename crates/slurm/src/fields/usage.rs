@@ -28,7 +28,7 @@ impl<'a> Used<'a> {
     }
 
     /// That of the task which gave most to it.
-    pub(super) fn node(self, tally: Tally) -> Value {
+    pub(super) fn node(self, tally: TaskTotal) -> Value {
         Value::or_null(
             self.step.parts.iter().find(|part| part.ranks.contains(&tally.rank)).map(|part| part.node.as_str()),
         )
@@ -44,7 +44,8 @@ impl<'a> Used<'a> {
 
     pub(super) fn taken_in(self, among: u64) -> Value {
         let Usage { cpu, rss_kb, read_bytes, .. } = self.all;
-        let (cpu, gpus) = (Clock((cpu.total_ms() / 1000 / among) as i64), self.gpus(|each| each.sum::<u64>() / among));
+        let (cpu, gpus) =
+            (ClockTime((cpu.total_ms() / 1000 / among) as i64), self.gpus(|each| each.sum::<u64>() / among));
         format!("cpu={cpu},fs/disk={}{gpus},mem={}K", read_bytes.total / among, rss_kb.total / among).into()
     }
 

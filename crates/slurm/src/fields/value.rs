@@ -1,6 +1,6 @@
 //! A field's value, which sorts as what it is and is shown as each command shows such things.
 
-use muster_model::{Clock, Exit, TimeLimit, Timestamp};
+use muster_model::{ClockTime, Exit, TimeLimit, Timestamp};
 
 use crate::printable;
 use crate::values::dates;
@@ -88,7 +88,7 @@ impl Value {
             Self::Text(text) | Self::Ranked(_, text) => text,
             Self::Number(number) => number.to_string(),
             Self::Fraction(part) => format!("{:.14}", f64::from(part) / f64::from(u32::MAX)),
-            Self::Seconds(seconds) if in_full || seconds >= 86_400 => Clock(seconds).to_string(),
+            Self::Seconds(seconds) if in_full || seconds >= 86_400 => ClockTime(seconds).to_string(),
             Self::Seconds(seconds @ 3600..) => {
                 format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
             }
@@ -109,7 +109,7 @@ impl Value {
             Self::CpuMilliseconds(ms @ 1..3_600_000) => {
                 format!("{:02}:{:02}.{:03}", ms / 60_000, ms / 1000 % 60, ms % 1000)
             }
-            Self::CpuMilliseconds(ms) => Clock((ms / 1000) as i64).to_string(),
+            Self::CpuMilliseconds(ms) => ClockTime((ms / 1000) as i64).to_string(),
             Self::Resources { cpus, megabytes, nodes, others, billed } => {
                 // Only accounting's lists change their unit.
                 let units = if style.accounting { style.units } else { Units::Fitting };

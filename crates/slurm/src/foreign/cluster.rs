@@ -53,8 +53,8 @@ pub fn config(general: &Fields, nodes: &[Fields], partitions: &[Fields], licence
 }
 
 /// `associations` has the account, the QOS and the default QOS of each of the user's, with `|` between them.
-pub fn directory(user: &str, default_account: &str, associations: &str) -> Directory {
-    let mut directory = Directory::default();
+pub fn directory(user: &str, default_account: &str, associations: &str) -> AccountTree {
+    let mut directory = AccountTree::default();
     for line in associations.lines() {
         let [account, names, usual] = line.split('|').collect::<Vec<_>>()[..] else { continue };
         let names = BTreeSet::from_iter(list(names));
@@ -80,7 +80,7 @@ pub fn update_view(view: &mut ClusterView, nodes: &[Fields], licences: &[Fields]
     for node in &mut view.nodes {
         let Some(fields) = by_name.get(&node.record.name) else { continue };
         let (state, reason) = (fields.text("State"), fields.text("Reason"));
-        let remark = Remark { reason, by: Some(ROOT.into()), at: Timestamp(0) };
+        let remark = NodeReason { reason, by: Some(ROOT.into()), at: Timestamp(0) };
         node.responding = !state.contains('*') && !state.contains("NOT_RESPONDING") && !state.contains("UNKNOWN");
         node.record.down = state.starts_with("DOWN").then(|| remark.clone());
         node.record.drain = state.contains("DRAIN").then_some(remark);

@@ -44,23 +44,30 @@ fn phase(fields: &Fields, uid: u32) -> Phase {
     Phase::Ended(Outcome::Stopped(match state {
         "PENDING" | "REQUEUE_HOLD" => return Phase::Pending,
         "COMPLETED" | "FAILED" | "OUT_OF_MEMORY" => return Phase::Ended(Outcome::Finished),
-        "CANCELLED" => Stop::Cancelled { by: by.parse().unwrap_or(uid) },
-        "TIMEOUT" => Stop::TimeLimit,
-        "NODE_FAIL" | "BOOT_FAIL" => Stop::NodeFailure { node: String::new() },
-        "PREEMPTED" => Stop::Preempted { by: JobId(0), requeues: false },
-        "REQUEUED" => Stop::Requeued { by: uid, hold: false },
-        "DEADLINE" => Stop::Deadline,
+        "CANCELLED" => StopReason::Cancelled { by: by.parse().unwrap_or(uid) },
+        "TIMEOUT" => StopReason::TimeLimit,
+        "NODE_FAIL" | "BOOT_FAIL" => StopReason::NodeFailure { node: String::new() },
+        "PREEMPTED" => StopReason::Preempted { by: JobId(0), requeues: false },
+        "REQUEUED" => StopReason::Requeued { by: uid, hold: false },
+        "DEADLINE" => StopReason::Deadline,
         _ => return Phase::Running,
     }))
 }
 
-fn shares(fields: &Fields) -> Vec<Share> {
+fn shares(fields: &Fields) -> Vec<NodeAllocation> {
     let nodes = fields.hosts("NodeList");
     let even =
         |resource| spread(count(fields, resource), &vec![u32::MAX; nodes.len()]).into_iter().map(IndexSet::below);
     let memory_mb = (fields.amount(RESOURCES, "mem") >> 20) / nodes.len().max(1) as u64;
     let all = nodes.iter().cloned().zip(even("cpu").zip(even("gres/gpu")));
-    all.map(|(node, (cpus, gpus))| Share { node: node.into(), cpus, gpus, memory_mb, ..Share::default() }).collect()
+    all.map(|(node, (cpus, gpus))| NodeAllocation {
+        node: node.into(),
+        cpus,
+        gpus,
+        memory_mb,
+        ..NodeAllocation::default()
+    })
+    .collect()
 }
 
 fn shape(fields: &Fields) -> Shape {
@@ -80,17 +87,17 @@ fn shape(fields: &Fields) -> Shape {
         exclusive: (fields.get("OverSubscribe") == Some("NO")).then_some(true),
         required_nodes: fields.hosts("ReqNodeList"),
         excluded_nodes: fields.hosts("ExcNodeList"),
-        gpus: (gpus.count > 0).then(|| Box::new(GpuRequest { gpus, per: Per::Job, cpus_per_gpu: None })),
+        gpus: (gpus.count > 0).then(|| Box::new(GpuRequest { gpus, per: GpusPer::Job, cpus_per_gpu: None })),
         licences: fields.text(RESOURCES).split(',').filter_map(seats).collect(),
         ..Shape::default()
     }
 }
 
-fn array(fields: &Fields) -> Option<ArrayPlace> {
+fn array(fields: &Fields) -> Option<ArrayMembership> {
     let joined = fields.get("JobID").and_then(|name| name.split_once('_'));
     let (id, tasks) = fields.get("ArrayJobId").zip(fields.get("ArrayTaskId")).or(joined)?;
     let tasks = indexes(tasks.trim_matches(['[', ']']).split('%').next()?).ok()?;
-    Some(ArrayPlace { id: JobId(id.parse().ok()?), is_remainder: tasks.len() > 1, tasks })
+    Some(ArrayMembership { id: JobId(id.parse().ok()?), is_remainder: tasks.len() > 1, tasks })
 }
 
 /// From `scontrol` or `sacct`.
@@ -111,7 +118,7 @@ pub fn job(fields: &Fields) -> Option<Job> {
         .iter_mut()
         .flat_map(|own| &mut own.conditions)
         .filter(|_| is_hopeless)
-        .for_each(|own| own.verdict = Verdict::Hopeless);
+        .for_each(|own| own.verdict = ConditionState::Hopeless);
     let run = start.filter(|_| phase != Phase::Pending).map(|started| Run {
         started,
         shares: shares(fields),
@@ -122,10 +129,10 @@ pub fn job(fields: &Fields) -> Option<Job> {
     let estimate = |start| Box::new(Estimate { start, nodes: String::new(), cpus: 0, partition: partition.clone() });
     Some(Job {
         id,
-        key: RetryKey(0),
+        key: IdempotencyKey(0),
         script: (fields.get("BatchFlag") == Some("1")).then(Arc::default),
         estimate: start.filter(|_| phase == Phase::Pending).map(estimate),
-        terms: Terms {
+        terms: EffectiveLimits {
             partition: partition.into(),
             time_limit,
             memory: shape.memory?,
@@ -181,7 +188,7 @@ fn usage(fields: &Fields) -> Usage {
     let [total, most] = ["TRESUsageInTot", "TRESUsageInMax"].map(|name| milliseconds(fields.resource(name, "cpu")));
     Usage {
         cpu: CpuTime { user_ms: milliseconds(fields.get("UserCPU")), system_ms: milliseconds(fields.get("SystemCPU")) },
-        task_cpu_ms: Tally { total, most, rank: fields.amount("TRESUsageInMaxTask", "cpu") as u32 },
+        task_cpu_ms: TaskTotal { total, most, rank: fields.amount("TRESUsageInMaxTask", "cpu") as u32 },
         rss_kb: (fields.amount("TRESUsageInTot", "mem") >> 10).into(),
         read_bytes: fields.amount("TRESUsageInTot", "fs/disk").into(),
         written_bytes: fields.amount("TRESUsageOutTot", "fs/disk").into(),
@@ -193,13 +200,14 @@ fn step(fields: &Fields) -> Option<Step> {
     let id =
         ids::parse(fields.get("JobIDRaw")?).ok()?.pop()?.step.filter(|_| fields.get("JobName") != Some("extern"))?;
     let (nodes, ended) = (fields.hosts("NodeList"), fields.time("End"));
-    let stop = state(fields).starts_with("CANCELLED").then_some(Stop::JobEnded);
+    let stop = state(fields).starts_with("CANCELLED").then_some(StopReason::JobEnded);
     let stop = stop.filter(|_| matches!(exit(fields), Exit::SUCCESS | Exit::Signal(9 | 15)));
-    let mut report = ended.map(|_| Report { exit: exit(fields), stop, usage: usage(fields), ..Report::default() });
+    let mut report =
+        ended.map(|_| StepReport { exit: exit(fields), stop, usage: usage(fields), ..StepReport::default() });
     let (counts, mut ranks) = (spread(fields.number("NTasks").unwrap_or(1), &vec![1 << 16; nodes.len()]), 0..);
     let part = |(node, count): (String, u32)| {
         let ranks = ranks.by_ref().take(count as usize).collect();
-        Part {
+        StepNode {
             node: node.into(),
             ranks,
             cpus: IndexSet::default(),
@@ -208,7 +216,8 @@ fn step(fields: &Fields) -> Option<Step> {
             report: report.take().map(Box::new),
         }
     };
-    let plain = Step::plain(id, RetryKey(0), fields.time("Start")?, nodes.into_iter().zip(counts).map(part).collect());
+    let plain =
+        Step::plain(id, IdempotencyKey(0), fields.time("Start")?, nodes.into_iter().zip(counts).map(part).collect());
     Some(Step { name: fields.text("JobName"), submit_line: fields.get("SubmitLine").map(Into::into), ended, ..plain })
 }
 

@@ -105,7 +105,7 @@ mod tests {
         let job = job(&Fields::of_scontrol(line)[0]).unwrap();
         assert_eq!((crate::values::ids::show(&job).as_str(), job.request.name.as_str()), ("7_[1-3]", "a b"));
         assert_eq!((job.owner.uid, job.terms.memory, job.request.shape.least_cpus()), (21, Memory::PerNode(768), 8));
-        assert_eq!(job.dependency.unwrap().verdict(), Verdict::Hopeless);
+        assert_eq!(job.dependency.unwrap().verdict(), ConditionState::Hopeless);
         assert_eq!(job.request.shape.licences, [("matlab".into(), 2)]);
     }
 
@@ -119,7 +119,7 @@ mod tests {
         };
         assert_eq!(
             (job.state(), job.array_task(), job.cpus(), job.memory_mb()),
-            (State::OutOfMemory, Some(2), 5, 4096)
+            (JobState::OutOfMemory, Some(2), 5, 4096)
         );
         let usage = steps[0].usage();
         assert_eq!((steps[0].tasks(), usage.cpu.user_ms, usage.rss_kb.total), (3, 86_401_000, 2048));

@@ -25,7 +25,7 @@ pub struct QueryOptions {
     pub filter: Filter,
     pub jobs: Vec<Named>,
     /// An empty list is one of states that no job is ever in.
-    pub states: Option<Vec<State>>,
+    pub states: Option<Vec<JobState>>,
     pub user_names: Vec<String>,
     pub only_users: bool,
     pub all_users: bool,

@@ -4,12 +4,12 @@ use muster_model::*;
 
 use super::{Parsed, number, one_of};
 
-const KINDS: [(&str, Milestone); 5] = [
-    ("after", Milestone::Started { minutes_ago: 0 }),
-    ("afterany", Milestone::Ended),
-    ("afterok", Milestone::Succeeded),
-    ("afternotok", Milestone::Failed),
-    ("aftercorr", Milestone::CounterpartSucceeded),
+const KINDS: [(&str, DependencyType); 5] = [
+    ("after", DependencyType::Started { minutes_ago: 0 }),
+    ("afterany", DependencyType::Ended),
+    ("afterok", DependencyType::Succeeded),
+    ("afternotok", DependencyType::Failed),
+    ("aftercorr", DependencyType::CounterpartSucceeded),
 ];
 
 pub fn parse(text: &str) -> Parsed<Option<Dependency>> {
@@ -27,28 +27,28 @@ pub fn parse(text: &str) -> Parsed<Option<Dependency>> {
         let item = item.trim_end_matches("(unfulfilled)").trim_end_matches("(failed)");
         match item.split_once(':') {
             None if item.eq_ignore_ascii_case("singleton") => awaited.push(Awaited::Singleton),
-            None => awaited.push(job(Milestone::Ended, item)?),
+            None => awaited.push(job(DependencyType::Ended, item)?),
             Some((kind, ids)) => {
                 let milestone = one_of(kind, &KINDS)?;
                 ids.split(':').try_for_each(|id| job(milestone, id).map(|job| awaited.push(job)))?;
             }
         }
     }
-    let conditions = awaited.into_iter().map(|on| Condition { on, verdict: Verdict::Open }).collect();
+    let conditions = awaited.into_iter().map(|on| Condition { on, verdict: ConditionState::Open }).collect();
     Ok(Some(Dependency { any: text.contains('?'), conditions }))
 }
 
-fn job(milestone: Milestone, text: &str) -> Parsed<Awaited> {
+fn job(milestone: DependencyType, text: &str) -> Parsed<Awaited> {
     let (id, milestone) = match text.split_once('+') {
-        Some((id, minutes)) if matches!(milestone, Milestone::Started { .. }) => {
-            (id, Milestone::Started { minutes_ago: number(minutes)? })
+        Some((id, minutes)) if matches!(milestone, DependencyType::Started { .. }) => {
+            (id, DependencyType::Started { minutes_ago: number(minutes)? })
         }
         _ => (text, milestone),
     };
     let target = match id.split_once('_') {
-        Some((id, "*")) => number(id).map(|id| Target::Array(JobId(id))),
-        Some((id, task)) => number(id).and_then(|id| Ok(Target::Task(JobId(id), number(task)?))),
-        None => number(id).map(|id| Target::Job(JobId(id))),
+        Some((id, "*")) => number(id).map(|id| DependencyTarget::Array(JobId(id))),
+        Some((id, task)) => number(id).and_then(|id| Ok(DependencyTarget::Task(JobId(id), number(task)?))),
+        None => number(id).map(|id| DependencyTarget::Job(JobId(id))),
     };
     target
         .map(|target| Awaited::Job(milestone, target))
@@ -59,17 +59,17 @@ pub fn show(dependency: &Dependency, with_verdicts: bool) -> String {
     let show_one = |condition: &Condition| {
         let verdict = match condition.verdict {
             _ if !with_verdicts => "",
-            Verdict::Hopeless => "(failed)",
-            Verdict::Open | Verdict::Met => "(unfulfilled)",
+            ConditionState::Hopeless => "(failed)",
+            ConditionState::Open | ConditionState::Met => "(unfulfilled)",
         };
         let Awaited::Job(milestone, target) = condition.on else { return format!("singleton{verdict}") };
         let kind = KINDS.iter().find(|(_, kind)| *kind == milestone).map_or("after", |(name, _)| name);
         let task = match target {
-            Target::Job(_) => String::new(),
-            Target::Array(_) => "_*".into(),
-            Target::Task(_, task) => format!("_{task}"),
+            DependencyTarget::Job(_) => String::new(),
+            DependencyTarget::Array(_) => "_*".into(),
+            DependencyTarget::Task(_, task) => format!("_{task}"),
         };
-        let delay = if let Milestone::Started { minutes_ago: minutes @ 1.. } = milestone {
+        let delay = if let DependencyType::Started { minutes_ago: minutes @ 1.. } = milestone {
             format!("+{minutes}")
         } else {
             String::new()

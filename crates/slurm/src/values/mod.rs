@@ -210,7 +210,7 @@ pub fn signal(text: &str) -> Parsed<i32> {
 }
 
 /// `[B:]SIGNAL[@SECONDS]`. The flag `R` is about waiting out a reservation's start delay, which none has.
-pub fn warning(text: &str) -> Parsed<Warning> {
+pub fn warning(text: &str) -> Parsed<WarningSignal> {
     let (flags, rest) = text.split_once(':').unwrap_or(("", text));
     if flags.contains(|flag| !"BRbr".contains(flag)) {
         return Err("before the colon write B, to signal the script and not its steps".into());
@@ -218,23 +218,23 @@ pub fn warning(text: &str) -> Parsed<Warning> {
     let (name, seconds) = rest.split_once('@').unwrap_or((rest, "60"));
     let seconds_before =
         number::<u16>(seconds).map_err(|_| "after @ write the seconds before the time limit, up to 65535")?.into();
-    Ok(Warning { signal: signal(name)?, seconds_before, to_script: flags.contains(['B', 'b']) })
+    Ok(WarningSignal { signal: signal(name)?, seconds_before, to_script: flags.contains(['B', 'b']) })
 }
 
-pub const MAIL_TYPES: [(&str, Occasion); 9] = [
-    ("INVALID_DEPEND", Occasion::HopelessDependency),
-    ("BEGIN", Occasion::Begin),
-    ("END", Occasion::End),
-    ("FAIL", Occasion::Fail),
-    ("REQUEUE", Occasion::Requeue),
-    ("TIME_LIMIT", Occasion::TimeUsed(100)),
-    ("TIME_LIMIT_90", Occasion::TimeUsed(90)),
-    ("TIME_LIMIT_80", Occasion::TimeUsed(80)),
-    ("TIME_LIMIT_50", Occasion::TimeUsed(50)),
+pub const MAIL_TYPES: [(&str, MailType); 9] = [
+    ("INVALID_DEPEND", MailType::HopelessDependency),
+    ("BEGIN", MailType::Begin),
+    ("END", MailType::End),
+    ("FAIL", MailType::Fail),
+    ("REQUEUE", MailType::Requeue),
+    ("TIME_LIMIT", MailType::TimeUsed(100)),
+    ("TIME_LIMIT_90", MailType::TimeUsed(90)),
+    ("TIME_LIMIT_80", MailType::TimeUsed(80)),
+    ("TIME_LIMIT_50", MailType::TimeUsed(50)),
 ];
 
 /// The occasions, and whether each task of an array has its own.
-pub fn mail_types(text: &str) -> Parsed<(Vec<Occasion>, bool)> {
+pub fn mail_types(text: &str) -> Parsed<(Vec<MailType>, bool)> {
     let (mut when, mut each_task) = (Vec::new(), false);
     for name in list(&text.to_ascii_uppercase()) {
         match name.as_str() {

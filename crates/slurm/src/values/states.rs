@@ -6,34 +6,34 @@ use muster_model::*;
 
 use super::{Parsed, list};
 
-const JOB_STATES: [(State, &str, &str); 13] = [
-    (State::Pending, "PENDING", "PD"),
-    (State::Running, "RUNNING", "R"),
-    (State::Suspended, "SUSPENDED", "S"),
-    (State::Completing, "COMPLETING", "CG"),
-    (State::Completed, "COMPLETED", "CD"),
-    (State::Cancelled, "CANCELLED", "CA"),
-    (State::Failed, "FAILED", "F"),
-    (State::Timeout, "TIMEOUT", "TO"),
-    (State::NodeFail, "NODE_FAIL", "NF"),
-    (State::Deadline, "DEADLINE", "DL"),
-    (State::Requeued, "REQUEUED", "RQ"),
-    (State::OutOfMemory, "OUT_OF_MEMORY", "OOM"),
-    (State::Preempted, "PREEMPTED", "PR"),
+const JOB_STATES: [(JobState, &str, &str); 13] = [
+    (JobState::Pending, "PENDING", "PD"),
+    (JobState::Running, "RUNNING", "R"),
+    (JobState::Suspended, "SUSPENDED", "S"),
+    (JobState::Completing, "COMPLETING", "CG"),
+    (JobState::Completed, "COMPLETED", "CD"),
+    (JobState::Cancelled, "CANCELLED", "CA"),
+    (JobState::Failed, "FAILED", "F"),
+    (JobState::Timeout, "TIMEOUT", "TO"),
+    (JobState::NodeFail, "NODE_FAIL", "NF"),
+    (JobState::Deadline, "DEADLINE", "DL"),
+    (JobState::Requeued, "REQUEUED", "RQ"),
+    (JobState::OutOfMemory, "OUT_OF_MEMORY", "OOM"),
+    (JobState::Preempted, "PREEMPTED", "PR"),
 ];
 
 /// Slurm's other states. They may be asked for, and no job is ever in them.
 const UNREACHED: &str = "BOOT_FAIL BF CONFIGURING CF RESIZING RS RESV_DEL_HOLD RD \
     REQUEUE_FED RF REQUEUE_HOLD RH REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO STOPPED ST";
 
-pub const LIVE: [State; 4] = [State::Pending, State::Running, State::Suspended, State::Completing];
+pub const LIVE: [JobState; 4] = [JobState::Pending, JobState::Running, JobState::Suspended, JobState::Completing];
 
 /// The long name and the short.
-pub fn names(state: State) -> (&'static str, &'static str) {
+pub fn names(state: JobState) -> (&'static str, &'static str) {
     JOB_STATES.iter().find(|row| row.0 == state).map_or(("", ""), |row| (row.1, row.2))
 }
 
-pub fn parse(text: &str) -> Parsed<Vec<State>> {
+pub fn parse(text: &str) -> Parsed<Vec<JobState>> {
     let mut states = Vec::new();
     for name in list(&text.to_ascii_uppercase()) {
         let before = states.len();
@@ -47,38 +47,38 @@ pub fn parse(text: &str) -> Parsed<Vec<State>> {
 
 pub fn reason(job: &Job, now: Timestamp) -> Cow<'static, str> {
     Cow::Borrowed(match job.state() {
-        State::Pending => match (job.hold, job.dependency.as_ref().map(Dependency::verdict), &job.blocked) {
+        JobState::Pending => match (job.hold, job.dependency.as_ref().map(Dependency::verdict), &job.blocked) {
             (Some(Hold::User), ..) => "JobHeldUser",
             (Some(Hold::Admin), ..) => "JobHeldAdmin",
-            (_, Some(Verdict::Hopeless), _) => "DependencyNeverSatisfied",
+            (_, Some(ConditionState::Hopeless), _) => "DependencyNeverSatisfied",
             (_, Some(_), _) => "Dependency",
             _ if job.request.begin.is_some_and(|begin| begin > now) => "BeginTime",
-            (.., Some(Blocked::Resources | Blocked::Preempting)) => "Resources",
-            (.., Some(Blocked::NodesUnavailable)) => "ReqNodeNotAvail",
-            (.., Some(Blocked::PartitionDown)) => "PartitionDown",
-            (.., Some(Blocked::PartitionInactive)) => "PartitionInactive",
-            (.., Some(Blocked::PartitionLimit)) => "PartitionTimeLimit",
-            (.., Some(Blocked::Throttle)) => "JobArrayTaskLimit",
-            (.., Some(Blocked::Licences)) => "Licenses",
-            (.., Some(Blocked::Limit(breach))) => return crate::accounts::limits::reason(breach).into(),
-            (.., Some(Blocked::QosWithdrawn)) => "InvalidQOS",
-            (.., Some(Blocked::Approval(_))) => "AwaitingApproval",
-            (.., Some(Blocked::ReservationAhead)) => "Reservation",
-            (.., Some(Blocked::ReservationGone)) => "ReservationDeleted",
-            (.., Some(Blocked::NodesReserved { is_maintenance: true, .. })) => {
+            (.., Some(PendingReason::Resources | PendingReason::Preempting)) => "Resources",
+            (.., Some(PendingReason::NodesUnavailable)) => "ReqNodeNotAvail",
+            (.., Some(PendingReason::PartitionDown)) => "PartitionDown",
+            (.., Some(PendingReason::PartitionInactive)) => "PartitionInactive",
+            (.., Some(PendingReason::PartitionLimit)) => "PartitionTimeLimit",
+            (.., Some(PendingReason::Throttle)) => "JobArrayTaskLimit",
+            (.., Some(PendingReason::Licences)) => "Licenses",
+            (.., Some(PendingReason::Limit(breach))) => return crate::accounts::limits::reason(breach).into(),
+            (.., Some(PendingReason::QosWithdrawn)) => "InvalidQOS",
+            (.., Some(PendingReason::Approval(_))) => "AwaitingApproval",
+            (.., Some(PendingReason::ReservationAhead)) => "Reservation",
+            (.., Some(PendingReason::ReservationGone)) => "ReservationDeleted",
+            (.., Some(PendingReason::NodesReserved { is_maintenance: true, .. })) => {
                 "ReqNodeNotAvail, Reserved for maintenance"
             }
-            (.., Some(Blocked::NodesReserved { .. })) => "ReqNodeNotAvail, May be reserved for other job",
+            (.., Some(PendingReason::NodesReserved { .. })) => "ReqNodeNotAvail, May be reserved for other job",
             (.., None) => "Priority",
         },
-        State::Failed if job.failure.is_some() => "JobLaunchFailure",
-        State::Failed if matches!(job.exit, Exit::Signal(_)) => "RaisedSignal",
-        State::Failed => "NonZeroExitCode",
-        State::OutOfMemory => "OutOfMemory",
-        State::Timeout => "TimeLimit",
-        State::NodeFail => "NodeDown",
-        State::Deadline => "DeadLine",
-        _ if job.stopped() == Some(&Stop::HopelessDependency) => "DependencyNeverSatisfied",
+        JobState::Failed if job.failure.is_some() => "JobLaunchFailure",
+        JobState::Failed if matches!(job.exit, Exit::Signal(_)) => "RaisedSignal",
+        JobState::Failed => "NonZeroExitCode",
+        JobState::OutOfMemory => "OutOfMemory",
+        JobState::Timeout => "TimeLimit",
+        JobState::NodeFail => "NodeDown",
+        JobState::Deadline => "DeadLine",
+        _ if job.stopped() == Some(&StopReason::HopelessDependency) => "DependencyNeverSatisfied",
         _ => "None",
     })
 }

@@ -112,8 +112,8 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::NeedsRole(role, what) => ("Access/permission denied", rules::who_can(*role, what)),
         Refusal::WrongState { job, state } => {
             let phrase = match state {
-                State::Pending => "Job is pending execution",
-                State::Running | State::Suspended => "Job is no longer pending execution",
+                JobState::Pending => "Job is pending execution",
+                JobState::Running | JobState::Suspended => "Job is no longer pending execution",
                 _ => "Job/step already completing or completed",
             };
             (phrase, format!("Job {job} is {}.", states::names(*state).0))
@@ -167,37 +167,39 @@ fn or_partition(others: &[String]) -> String {
 }
 
 /// The phrase, the cause and the fix.
-fn explain_misfit(partition: &str, misfit: &Misfit) -> (&'static str, String, String) {
+fn explain_misfit(partition: &str, misfit: &Unsatisfiable) -> (&'static str, String, String) {
     let (cause, fix) = match misfit {
-        Misfit::NoNodes => (format!("Partition {partition} has no nodes yet"), "Start `muster agent` on a host".into()),
-        Misfit::NodeOutside(node) => {
+        Unsatisfiable::NoNodes => {
+            (format!("Partition {partition} has no nodes yet"), "Start `muster agent` on a host".into())
+        }
+        Unsatisfiable::NodeOutside(node) => {
             return (
                 "Requested nodes not in this partition",
                 format!("{node} is not in partition {partition}"),
                 "Name another in --nodelist".into(),
             );
         }
-        Misfit::NodeExcluded(node) => {
+        Unsatisfiable::NodeExcluded(node) => {
             (format!("{node} is in both --nodelist and --exclude"), "Take it out of one".into())
         }
-        Misfit::NodeLacksFeatures(node) => {
+        Unsatisfiable::NodeLacksFeatures(node) => {
             (format!("{node}, in --nodelist, does not pass --constraint"), "Drop one of the two".into())
         }
-        Misfit::Nodes { asked, usable, narrowed } => {
+        Unsatisfiable::Nodes { asked, usable, narrowed } => {
             let which =
                 if *narrowed { " that pass --constraint, --nodelist and --exclude and are large enough" } else { "" };
             let fix =
                 if *usable == 0 { "Loosen --constraint or --exclude".into() } else { format!("Use --nodes={usable}") };
             (format!("The job needs {asked} nodes, and partition {partition} has {usable}{which}"), fix)
         }
-        Misfit::NodeLimit { asked, max } => {
+        Unsatisfiable::NodeLimit { asked, max } => {
             return (
                 "Node count specification invalid",
                 format!("The job needs {asked} nodes, and may have at most {max} in partition {partition}"),
                 format!("Fit it on {max}"),
             );
         }
-        Misfit::CpusOnNode { tasks, cpus_per_task, largest } => {
+        Unsatisfiable::CpusOnNode { tasks, cpus_per_task, largest } => {
             let cpus = u64::from(*tasks) * u64::from(*cpus_per_task);
             let fix = match (largest / cpus_per_task.max(&1), largest / tasks.max(&1)) {
                 (0, 0) => format!("Use --ntasks-per-node=1 --cpus-per-task={largest}"),
@@ -212,7 +214,7 @@ fn explain_misfit(partition: &str, misfit: &Misfit) -> (&'static str, String, St
                 fix,
             )
         }
-        Misfit::MemoryOnNode { asked_mb, cpus, largest_mb } => {
+        Unsatisfiable::MemoryOnNode { asked_mb, cpus, largest_mb } => {
             let (sum, fix) = match cpus.map(|cpus| u64::from(cpus.max(1))) {
                 Some(cpus) => (
                     format!("{cpus} CPUs x {} MB = ", asked_mb / cpus),
@@ -227,20 +229,20 @@ fn explain_misfit(partition: &str, misfit: &Misfit) -> (&'static str, String, St
                 fix + ", or --mem=0 for all of a node's memory",
             )
         }
-        Misfit::Tasks { asked, room, nodes } => (
+        Unsatisfiable::Tasks { asked, room, nodes } => (
             format!(
                 "The job has {asked} tasks, but the {nodes} node(s) that it can have in partition {partition} hold \
                  {room} of that size"
             ),
             format!("Use --ntasks={room}, or --overcommit to let tasks share CPUs"),
         ),
-        Misfit::Gpus { asked, most } => {
+        Unsatisfiable::Gpus { asked, most } => {
             let (count, kind) =
                 (asked.gpus.count, asked.gpus.kind.as_ref().map_or(String::new(), |kind| format!(" of type {kind}")));
             let (each, place) = match asked.per {
-                Per::Job => ("", "the nodes that it can have"),
-                Per::Node => (" on each node", "the best node"),
-                Per::Task => (" for each task", "the best node"),
+                GpusPer::Job => ("", "the nodes that it can have"),
+                GpusPer::Node => (" on each node", "the best node"),
+                GpusPer::Task => (" for each task", "the best node"),
             };
             let fix = if *most == 0 {
                 "See sinfo -o '%P %G' for the GPUs that there are".into()
@@ -254,19 +256,19 @@ fn explain_misfit(partition: &str, misfit: &Misfit) -> (&'static str, String, St
                 fix,
             )
         }
-        Misfit::Disk { asked_mb, largest_mb } => (
+        Unsatisfiable::Disk { asked_mb, largest_mb } => (
             format!("--tmp is {asked_mb} MB, but the largest /tmp in partition {partition} has {largest_mb} MB"),
             format!("Use --tmp={}", size(*largest_mb)),
         ),
-        Misfit::Resource { name, asked, most } => (
+        Unsatisfiable::Resource { name, asked, most } => (
             format!("Each node needs {asked} of {name}, but the most on one in partition {partition} is {most}"),
             format!("Use --gres={name}:{most}"),
         ),
-        Misfit::Sockets { sockets, cores_per_socket } => (
+        Unsatisfiable::Sockets { sockets, cores_per_socket } => (
             format!("No node in partition {partition} has {sockets} socket(s) of {cores_per_socket} core(s) or more"),
             "See sinfo -e -o '%P %z' for what there is".into(),
         ),
-        Misfit::MemoryPerCpu { asked_mb, cpus, most_mb } => {
+        Unsatisfiable::MemoryPerCpu { asked_mb, cpus, most_mb } => {
             let (needed, each) = (asked_mb.div_ceil(*most_mb), size(most_mb * u64::from(*cpus)));
             return (
                 "Memory specification can not be satisfied",
@@ -276,40 +278,42 @@ fn explain_misfit(partition: &str, misfit: &Misfit) -> (&'static str, String, St
                 format!("Use --mem={each}, or take {needed} CPUs on each node with --mem-per-cpu={most_mb}M"),
             );
         }
-        Misfit::Reservation(name) => (
+        Unsatisfiable::Reservation(name) => (
             format!("The job does not fit on the nodes that reservation {name} has in partition {partition}"),
             "See scontrol show reservations for what it has".into(),
         ),
-        Misfit::Features => (
+        Unsatisfiable::Features => (
             format!("Too few nodes in partition {partition} pass --constraint in the way that it asks"),
             "Loosen it, or ask for fewer nodes".into(),
         ),
-        Misfit::Together => ("Each component fits, but they do not all fit at once".into(), "Make one smaller".into()),
+        Unsatisfiable::Together => {
+            ("Each component fits, but they do not all fit at once".into(), "Make one smaller".into())
+        }
     };
     ("Requested node configuration is not available", cause, fix)
 }
 
-fn explain_step_misfit(misfit: &StepMisfit) -> (&'static str, String) {
+fn explain_step_misfit(misfit: &StepUnsatisfiable) -> (&'static str, String) {
     match misfit {
-        StepMisfit::NodeOutside(node) => {
+        StepUnsatisfiable::NodeOutside(node) => {
             ("Requested node configuration is not available", format!("{node} is not one of the job's nodes."))
         }
-        StepMisfit::Nodes { asked, usable } => (
+        StepUnsatisfiable::Nodes { asked, usable } => (
             "Requested node configuration is not available",
             format!("The step needs {asked} nodes, and the job has {usable} that it can use."),
         ),
-        StepMisfit::Cpus { tasks, cpus_per_task, room } => (
+        StepUnsatisfiable::Cpus { tasks, cpus_per_task, room } => (
             "More processors requested than permitted",
             format!(
                 "The step has {tasks} tasks of {cpus_per_task} CPU(s), and its nodes have room for {room}.\n\
                  Ask for more in the job, or for less in the step."
             ),
         ),
-        StepMisfit::Gpus { held } => (
+        StepUnsatisfiable::Gpus { held } => (
             "Invalid generic resource (gres) specification",
             format!("The job has {held} GPU(s), which is too few of that type on the step's nodes."),
         ),
-        StepMisfit::Memory { asked_mb, held_mb } => (
+        StepUnsatisfiable::Memory { asked_mb, held_mb } => (
             "Memory specification can not be satisfied",
             format!("The step needs {asked_mb} MB on a node, and the job has {held_mb} MB there."),
         ),
@@ -317,40 +321,40 @@ fn explain_step_misfit(misfit: &StepMisfit) -> (&'static str, String) {
 }
 
 /// Follows "because".
-pub fn cause(why: &Stop) -> String {
+pub fn cause(why: &StopReason) -> String {
     match why {
-        Stop::Cancelled { by } => format!("user {by} cancelled it"),
-        Stop::TimeLimit => "it reached its time limit".into(),
-        Stop::Requeued { by, .. } => format!("user {by} requeued it"),
-        Stop::NodeFailure { node } => format!("node {node} failed"),
-        Stop::Preempted { by, .. } => format!("job {by}, which outranks it, needed its room"),
-        Stop::Deadline => "it could no longer end by its deadline".into(),
-        Stop::HopelessDependency => "its dependency can never be met".into(),
-        Stop::Prolog { node } => format!("the prolog failed on {node}"),
-        Stop::JobEnded => "its job ended".into(),
-        Stop::Abandoned => "its srun or salloc has gone".into(),
-        Stop::BadExit { rank } => format!("task {rank} failed, under --kill-on-bad-exit"),
-        Stop::TaskFailure { exit: Exit::OutOfMemory, .. } => "it ran out of memory".into(),
-        Stop::TaskFailure { rank, exit } => format!("task {rank} failed with status {}", exit.status()),
+        StopReason::Cancelled { by } => format!("user {by} cancelled it"),
+        StopReason::TimeLimit => "it reached its time limit".into(),
+        StopReason::Requeued { by, .. } => format!("user {by} requeued it"),
+        StopReason::NodeFailure { node } => format!("node {node} failed"),
+        StopReason::Preempted { by, .. } => format!("job {by}, which outranks it, needed its room"),
+        StopReason::Deadline => "it could no longer end by its deadline".into(),
+        StopReason::HopelessDependency => "its dependency can never be met".into(),
+        StopReason::Prolog { node } => format!("the prolog failed on {node}"),
+        StopReason::JobEnded => "its job ended".into(),
+        StopReason::Abandoned => "its srun or salloc has gone".into(),
+        StopReason::BadExit { rank } => format!("task {rank} failed, under --kill-on-bad-exit"),
+        StopReason::TaskFailure { exit: Exit::OutOfMemory, .. } => "it ran out of memory".into(),
+        StopReason::TaskFailure { rank, exit } => format!("task {rank} failed with status {}", exit.status()),
     }
 }
 
 /// The line in a log that says why its job or step was stopped.
-pub fn stop_notice(job: &Job, step: StepId, node: &str, why: &Stop, at: Timestamp) -> String {
+pub fn stop_notice(job: &Job, step: StepId, node: &str, why: &StopReason, at: Timestamp) -> String {
     let what = if step == StepId::Batch { format!("JOB {}", job.id) } else { format!("STEP {}.{step}", job.id) };
     let due = match why {
-        Stop::TimeLimit => " DUE TO TIME LIMIT",
-        Stop::Preempted { .. } => " DUE TO PREEMPTION",
-        Stop::Requeued { .. } => " DUE TO JOB REQUEUE",
-        Stop::NodeFailure { .. } => " DUE TO NODE FAILURE",
-        Stop::TaskFailure { .. } | Stop::BadExit { .. } => " DUE TO TASK FAILURE",
+        StopReason::TimeLimit => " DUE TO TIME LIMIT",
+        StopReason::Preempted { .. } => " DUE TO PREEMPTION",
+        StopReason::Requeued { .. } => " DUE TO JOB REQUEUE",
+        StopReason::NodeFailure { .. } => " DUE TO NODE FAILURE",
+        StopReason::TaskFailure { .. } | StopReason::BadExit { .. } => " DUE TO TASK FAILURE",
         _ => "",
     };
     format!("*** {what} ON {node} CANCELLED AT {}{due} *** because {}", dates::iso(at), cause(why))
 }
 
 /// The line in a log that says that the kernel has killed some of a step's processes.
-pub fn out_of_memory(job: &Job, step: &Step, part: &Part, kills: u64) -> String {
+pub fn out_of_memory(job: &Job, step: &Step, part: &StepNode, kills: u64) -> String {
     let of_job = job.share_of(&part.node).map_or(0, |share| share.memory_mb);
     let (whose, limit_mb) = if step.caps_memory { ("step", part.memory_mb) } else { ("job", of_job) };
     format!(

@@ -4,41 +4,41 @@ use muster_model::*;
 
 use crate::accounts::limits::resource_name;
 
-fn amount(measure: &Measure, count: u64) -> String {
+fn amount(measure: &Tres, count: u64) -> String {
     match measure {
-        Measure::Submissions => format!("{count} queued or running job(s)"),
-        Measure::Jobs => format!("{count} running job(s)"),
-        Measure::Minutes => u32::try_from(count)
+        Tres::Submissions => format!("{count} queued or running job(s)"),
+        Tres::Jobs => format!("{count} running job(s)"),
+        Tres::Minutes => u32::try_from(count)
             .ok()
             .filter(|&count| count < u32::MAX)
             .map_or(TimeLimit::Unlimited, TimeLimit::Minutes)
             .to_string(),
-        Measure::Cpus => format!("{count} CPU(s)"),
-        Measure::MemoryMb => format!("{count} MB"),
-        Measure::Nodes => format!("{count} node(s)"),
-        Measure::Gpus(None) => format!("{count} GPU(s)"),
+        Tres::Cpus => format!("{count} CPU(s)"),
+        Tres::MemoryMb => format!("{count} MB"),
+        Tres::Nodes => format!("{count} node(s)"),
+        Tres::Gpus(None) => format!("{count} GPU(s)"),
         other => format!("{count} of {}", resource_name(other).unwrap_or_default()),
     }
 }
 
 /// `held` is what other jobs already count for.
-pub(super) fn breach(Breach { holder, scope, measure, most, asked }: &Breach, held: u64) -> String {
+pub(super) fn breach(LimitViolation { holder, scope, measure, most, asked }: &LimitViolation, held: u64) -> String {
     let holder = match holder {
-        Holder::Qos(name) => format!("The qos {name}"),
-        Holder::Account(name) => format!("The account {name}"),
-        Holder::Member(name) => format!("Your place in the account {name}"),
+        LimitHolder::Qos(name) => format!("The qos {name}"),
+        LimitHolder::Account(name) => format!("The account {name}"),
+        LimitHolder::Member(name) => format!("Your place in the account {name}"),
     };
     let whom = match scope {
-        Scope::Job => "for each job",
-        Scope::User => "for each user",
-        Scope::Account => "for each account",
-        Scope::Group => "in all",
+        LimitScope::Job => "for each job",
+        LimitScope::User => "for each user",
+        LimitScope::Account => "for each account",
+        LimitScope::Group => "in all",
     };
     let others = if held > 0 { format!(", beside the {held} that there are") } else { String::new() };
     let way_on = match measure {
         _ if asked <= most => "Wait for a job to end, or cancel one".into(),
-        Measure::Minutes => format!("Use --time={}", amount(measure, *most)),
-        Measure::Submissions => "Submit fewer; each task of an array counts as one".into(),
+        Tres::Minutes => format!("Use --time={}", amount(measure, *most)),
+        Tres::Submissions => "Submit fewer; each task of an array counts as one".into(),
         _ => "Ask for less, or use another --qos or --account".into(),
     };
     format!(
@@ -49,12 +49,12 @@ pub(super) fn breach(Breach { holder, scope, measure, most, asked }: &Breach, he
 }
 
 /// For a job that will wait until someone acts.
-pub fn stuck(job: JobId, blocked: &Blocked) -> Option<String> {
+pub fn stuck(job: JobId, blocked: &PendingReason) -> Option<String> {
     match blocked {
-        Blocked::Limit(limit) if limit.asked > limit.most => {
+        PendingReason::Limit(limit) if limit.asked > limit.most => {
             Some(format!("job {job} cannot start as it is\n{}", breach(limit, 0)))
         }
-        Blocked::Approval(free) => Some(format!(
+        PendingReason::Approval(free) => Some(format!(
             "job {job} waits for an operator's approval, as do all that are longer than {free} (approval_above)\n\
              Ask them to run `muster approve {job}`, or shorten it: scontrol update JobId={job} TimeLimit={free}"
         )),

@@ -6,19 +6,19 @@ use anyhow::{Context, Result};
 use muster_advisor::doctor::{Sight, Status, Verdict};
 use muster_model::*;
 
-use super::super::scheduler::Scheduler;
+use super::super::scheduler::Backend;
 use super::probe::{self, Brief, Heard, MEMORY_MB};
 
 const HELLO: &str = include_str!("../../../../../examples/hello.c");
 
 #[derive(Clone)]
 pub(super) struct Group {
-    pub partition: Partition,
+    pub partition: PartitionView,
     pub nodes: Vec<String>,
 }
 
 pub(super) struct Jobs<'a> {
-    pub scheduler: &'a Scheduler,
+    pub scheduler: &'a Backend,
     pub account: Option<&'a str>,
     pub brief: &'a Brief,
 }

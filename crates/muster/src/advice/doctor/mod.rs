@@ -11,7 +11,7 @@ use muster_model::*;
 use self::jobs::{Group, Jobs};
 use self::probe::Brief;
 pub(crate) use self::probe::Role;
-use super::scheduler::Scheduler;
+use super::scheduler::Backend;
 use crate::console;
 
 const USUAL_PROGRAMS: [&str; 3] = ["matlab", "mpirun", "python3"];
@@ -53,7 +53,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
 }
 
 fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
-    let (scheduler, view) = match Scheduler::find().and_then(|scheduler| Ok((scheduler.view()?, scheduler))) {
+    let (scheduler, view) = match Backend::find().and_then(|scheduler| Ok((scheduler.view()?, scheduler))) {
         Ok((view, scheduler)) => (scheduler, view),
         Err(error) => {
             tell(Verdict::new("cluster", Status::Failed, format!("{error:#}")).fix("See that its server runs."));
@@ -123,8 +123,9 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
 fn plan(arguments: &Arguments, view: &ClusterView, is_slurm: bool) -> Result<(Vec<String>, Vec<Group>)> {
     let listed = arguments.nodelist.as_ref().map(|hosts| &hosts.0);
     let is_sample = is_slurm && listed.is_none();
-    let is_chosen =
-        |own: &&Partition| arguments.partition.as_ref().map_or(own.is_default || !is_sample, |name| *name == own.name);
+    let is_chosen = |own: &&PartitionView| {
+        arguments.partition.as_ref().map_or(own.is_default || !is_sample, |name| *name == own.name)
+    };
     let mut partitions: Vec<_> = view.partitions.iter().filter(is_chosen).collect();
     partitions.sort_by_key(|partition| !partition.is_default);
     partitions.first().context("there is no such partition; sinfo lists them, and --partition chooses one")?;

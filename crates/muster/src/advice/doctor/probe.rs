@@ -24,7 +24,7 @@ use nix::unistd::{Pid, User, getuid};
 use serde::{Deserialize, Serialize};
 
 use super::super::host::{Host, on_path};
-use super::super::scheduler::Scheduler;
+use super::super::scheduler::Backend;
 use crate::{caller, console};
 
 pub(super) const MEMORY_MB: u64 = 200;
@@ -88,7 +88,7 @@ impl Role {
         match self {
             Self::Look { brief } => probe(&serde_json::from_str(&brief)?),
             Self::Conduct { nodes, brief } => {
-                let mut srun = Scheduler::find()?.command("srun")?;
+                let mut srun = Backend::find()?.command("srun")?;
                 srun.arg("--ntasks-per-node=1");
                 say(&conduct(srun, nodes, &serde_json::from_str(&brief)?)?)
             }

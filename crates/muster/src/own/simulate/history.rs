@@ -6,7 +6,7 @@ use muster_wire::client::Request;
 
 use super::Arguments;
 use super::replay::{Arrival, Fate, Outcome, Summary, Workload};
-use crate::cluster::Cluster;
+use crate::cluster::Client;
 
 /// Each task of an array, and each component of a job, comes as a job of its own, at the time when nothing but
 /// resources and limits held it back.
@@ -25,7 +25,7 @@ fn arrival(job: &Job) -> Option<Arrival> {
 }
 
 pub(super) fn compare(arguments: &Arguments) -> Result<Vec<(&'static str, Summary)>> {
-    let cluster = Cluster::find()?;
+    let cluster = Client::find()?;
     let attempts = cluster.history(HistoryQuery {
         from: Some(arguments.since),
         without_steps: true,
@@ -37,7 +37,7 @@ pub(super) fn compare(arguments: &Arguments) -> Result<Vec<(&'static str, Summar
         "no job has run to its end in that time; go further back with --since, or name a trace"
     );
     let (view, config, directory) =
-        (cluster.view()?, cluster.about()?.config, cluster.ask::<Directory>(&Request::Directory)?);
+        (cluster.view()?, cluster.about()?.config, cluster.ask::<AccountTree>(&Request::Directory)?);
 
     let fate =
         |(job, Attempt { job: record, .. }): (&Option<Arrival>, &Attempt)| match job.as_ref().zip(record.started()) {

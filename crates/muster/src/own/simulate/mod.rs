@@ -22,7 +22,7 @@ pub(super) struct Arguments {
     trace: Option<PathBuf>,
     /// The order of waiting jobs [default: the configuration's]
     #[arg(long)]
-    policy: Option<Order>,
+    policy: Option<QueueOrder>,
     /// Write the trace again, with each job's simulated wait in its third field
     #[arg(long, value_name = "SCHEDULE.swf", requires = "trace")]
     out: Option<PathBuf>,
@@ -39,7 +39,7 @@ pub(super) struct Arguments {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Order {
+enum QueueOrder {
     /// First come, first served, with backfill
     Easy,
     /// By priority, with backfill. A trace's users have equal shares
@@ -50,17 +50,17 @@ enum Order {
 
 impl Arguments {
     /// What is to be tried, given what there is.
-    fn rules(&self, config: Config, directory: Directory) -> Result<(Config, Directory)> {
+    fn rules(&self, config: Config, directory: AccountTree) -> Result<(Config, AccountTree)> {
         let mut config = self.config.as_deref().map_or(Ok(config), super::read_config)?;
         match self.policy {
-            Some(Order::Easy) => {
+            Some(QueueOrder::Easy) => {
                 config.priority = PriorityConfig { weights: Weights::default(), ..PriorityConfig::default() }
             }
-            Some(Order::Backfill) => config.priority.policy = Policy::Backfill,
-            Some(Order::Responsive) => config.priority.policy = Policy::Responsive,
+            Some(QueueOrder::Backfill) => config.priority.policy = PriorityPolicy::Backfill,
+            Some(QueueOrder::Responsive) => config.priority.policy = PriorityPolicy::Responsive,
             None => {}
         }
-        Ok((config, self.accounts.as_ref().map_or(Ok(directory), |file| sacctmgr::load(file, Directory::default()))?))
+        Ok((config, self.accounts.as_ref().map_or(Ok(directory), |file| sacctmgr::load(file, AccountTree::default()))?))
     }
 }
 
@@ -75,7 +75,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
 fn of_trace(path: &Path, arguments: &Arguments) -> Result<Summary> {
     let text = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let trace = Trace::parse(&text).with_context(|| path.display().to_string())?;
-    let (mut config, mut directory) = arguments.rules(Config::default(), Directory::default())?;
+    let (mut config, mut directory) = arguments.rules(Config::default(), AccountTree::default())?;
     if config.nodes.is_empty() {
         let (names, cpus) = (Hosts(vec!["machine".into()]), trace.cpus());
         config.nodes.push(NodeConfig {
@@ -86,7 +86,7 @@ fn of_trace(path: &Path, arguments: &Arguments) -> Result<Summary> {
         });
     }
     let arrivals = trace.arrivals();
-    if config.priority.policy == Policy::Backfill
+    if config.priority.policy == PriorityPolicy::Backfill
         && config.priority.weights.fair_share > 0
         && arguments.accounts.is_none()
     {

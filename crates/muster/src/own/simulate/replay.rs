@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use muster_core::{Cluster, Playback};
+use muster_core::{Cluster, Simulation};
 use muster_model::*;
 use muster_slurm::wording;
 
@@ -25,7 +25,7 @@ pub(super) struct Workload {
     /// None for a job that cannot be replayed.
     pub arrivals: Vec<Option<Arrival>>,
     /// What their agents found.
-    pub nodes: Vec<(String, Contact)>,
+    pub nodes: Vec<(String, NodeRegistration)>,
     /// A job keeps its CPUs for all of its run, even where that is past its time limit.
     pub jobs_overrun: bool,
 }
@@ -47,12 +47,12 @@ pub(super) struct Outcome {
 pub(super) type Summary = Vec<(&'static str, String)>;
 
 impl Workload {
-    pub(super) fn replay(&self, config: Config, directory: Directory) -> Outcome {
+    pub(super) fn replay(&self, config: Config, directory: AccountTree) -> Outcome {
         let mut order: Vec<_> =
             self.arrivals.iter().enumerate().filter_map(|(place, job)| Some((place, job.as_ref()?))).collect();
         order.sort_by_key(|(_, job)| job.at);
         let start = order.first().map_or(Timestamp(0), |(_, job)| job.at);
-        let mut playback = Playback::new(idle::cluster(config, directory, self.nodes.clone(), start));
+        let mut playback = Simulation::new(idle::cluster(config, directory, self.nodes.clone(), start));
         let (mut fates, mut coming) = (vec![Fate::Skipped; self.arrivals.len()], order.into_iter().peekable());
         let (mut queued, mut refusals) = (HashMap::new(), BTreeMap::new());
         while let Some(now) = playback.next_change().into_iter().chain(coming.peek().map(|(_, job)| job.at)).min() {
@@ -127,9 +127,9 @@ impl Workload {
 }
 
 fn submit(cluster: &mut Cluster, job: &Arrival, place: usize) -> Result<JobId, Refusal> {
-    let caller = Caller { identity: job.owner.clone(), role: Role::Operator, ..Caller::default() };
+    let caller = Principal { identity: job.owner.clone(), role: Role::Operator, ..Principal::default() };
     let submission =
-        Submission { key: RetryKey(place as u64), components: vec![job.request.clone()], array_tasks: None };
+        Submission { key: IdempotencyKey(place as u64), components: vec![job.request.clone()], array_tasks: None };
     cluster.submit(&caller, submission, job.is_batch.then(StoredScript::default))
 }
 

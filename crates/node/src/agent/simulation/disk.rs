@@ -19,7 +19,7 @@ impl Disk {
     pub(super) fn commit(&mut self, changes: Changes) {
         let commit = Commit::of(changes);
         self.store.commit(&commit).unwrap();
-        for Record { job, at, event } in commit.changes.records {
+        for EventRecord { job, at, event } in commit.changes.records {
             match event.clone() {
                 Event::Created(new) => assert!(self.jobs.insert(job, *new).is_none(), "job {job} is made twice"),
                 event => drop(self.jobs.get_mut(&job).unwrap().apply(at, event)),

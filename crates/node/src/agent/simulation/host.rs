@@ -10,9 +10,9 @@ pub(super) struct Host {
     pub connection: Option<usize>,
     /// The steps that have files in the state folder.
     pub supervisors: BTreeMap<StepKey, Supervisor>,
-    pub launches: BTreeMap<StepKey, HeldStep>,
+    pub launches: BTreeMap<StepKey, AdoptableStep>,
     /// How each epilog went, until its job has ended.
-    epilogs: BTreeMap<Guest, Option<String>>,
+    epilogs: BTreeMap<JobAttempt, Option<String>>,
     /// It can start nothing.
     pub is_sick: bool,
     /// Its agent has found that out.
@@ -21,16 +21,16 @@ pub(super) struct Host {
 
 #[derive(Clone, Debug)]
 pub(super) enum Supervisor {
-    Starting(Option<Stop>),
-    Running(Option<Stop>),
-    Gone(Remains),
+    Starting(Option<StopReason>),
+    Running(Option<StopReason>),
+    Gone(SupervisorExit),
 }
 
 impl Supervisor {
     fn die(&mut self) {
         match self {
-            Self::Starting(_) => *self = Self::Gone(Remains::NeverStarted),
-            Self::Running(_) => *self = Self::Gone(Remains::Died),
+            Self::Starting(_) => *self = Self::Gone(SupervisorExit::NeverStarted),
+            Self::Running(_) => *self = Self::Gone(SupervisorExit::Died),
             Self::Gone(_) => {}
         }
     }
@@ -77,8 +77,11 @@ impl World {
                 }
             }
             (Some(ledger), None, Some(leader)) => {
-                let contact =
-                    Contact { incarnation: own.boots.to_string(), uptime_ms: self.now.0 as u64, ..Contact::default() };
+                let contact = NodeRegistration {
+                    incarnation: own.boots.to_string(),
+                    uptime_ms: self.now.0 as u64,
+                    ..NodeRegistration::default()
+                };
                 let hosted = own.epilogs.keys().copied().collect();
                 let inventory = Inventory { hosted, failed_check: own.failed_check.clone(), ..ledger.inventory() };
                 let up = [Up::Hello(Box::new((contact, inventory)))].into();
@@ -194,8 +197,8 @@ impl World {
                 let kind = fault.unwrap();
                 *failed_check = failed_check.take().or(is_sick.then(|| "it is sick".into()));
                 let report =
-                    Report::faulted(name, Fault { kind, reason: "it cannot start".into(), is_before_start: true });
-                *supervisor = Supervisor::Gone(Remains::Ended(report.into()));
+                    StepReport::faulted(name, Fault { kind, reason: "it cannot start".into(), is_before_start: true });
+                *supervisor = Supervisor::Gone(SupervisorExit::Ended(report.into()));
                 self.notice_end(host, step);
             }
             Supervisor::Starting(stop) => {
@@ -207,11 +210,12 @@ impl World {
                 assert!(committed || self.disturbed_by_restore.contains(&family), "{step} ran before it was committed");
             }
             Supervisor::Running(stop) if !lingers => {
-                let mut report = stop.map_or(Report { exit: exit_of(step.job), ..Report::default() }, Report::stopped);
+                let mut report =
+                    stop.map_or(StepReport { exit: exit_of(step.job), ..StepReport::default() }, StepReport::stopped);
                 report.ended = Some(self.now);
                 let stuck = Fault { kind: FaultKind::Unkillable, reason: "it is stuck".into(), is_before_start: false };
                 report.fault = (mishap == Some(true)).then(|| stuck.into());
-                *supervisor = Supervisor::Gone(Remains::Ended(Box::new(report)));
+                *supervisor = Supervisor::Gone(SupervisorExit::Ended(Box::new(report)));
                 self.note(format_args!("{step} ends on n{}", host + 1));
                 self.notice_end(host, step);
             }

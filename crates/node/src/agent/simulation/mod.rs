@@ -12,15 +12,15 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
-use muster_core::HeldStep;
+use muster_core::AdoptableStep;
 use muster_model::*;
 
 use self::disk::Disk;
 use self::host::{Host, Supervisor};
 use self::server::Leader;
 use self::users::Submitted;
-use super::hosting::Guest;
-use super::ledger::{Ledger, Remains};
+use super::hosting::JobAttempt;
+use super::ledger::{Ledger, SupervisorExit};
 
 const SEEDS: std::ops::Range<u64> = 0..500;
 const MOVES: usize = 500;
@@ -50,10 +50,10 @@ struct World {
     /// The scripts that were running at the last restore.
     must_survive: BTreeSet<StepKey>,
     /// Whatever has been restored since.
-    keys_of_ids: BTreeMap<JobId, RetryKey>,
+    keys_of_ids: BTreeMap<JobId, IdempotencyKey>,
     scripts_run: BTreeSet<StepKey>,
     /// By the steps' keys and the hosts.
-    parts_run: BTreeSet<(StepKey, RetryKey, usize)>,
+    parts_run: BTreeSet<(StepKey, IdempotencyKey, usize)>,
     story: Vec<String>,
 }
 
@@ -68,14 +68,14 @@ struct Connection {
 
 #[derive(Clone, Debug)]
 enum Up {
-    Hello(Box<(Contact, Inventory)>),
-    Ended(StepKey, Box<Report>),
-    EpilogEnded(Guest, Option<String>),
+    Hello(Box<(NodeRegistration, Inventory)>),
+    Ended(StepKey, Box<StepReport>),
+    EpilogEnded(JobAttempt, Option<String>),
 }
 
 /// Shows only its name in the story.
 #[derive(Clone)]
-struct Quiet(Box<HeldStep>);
+struct Quiet(Box<AdoptableStep>);
 
 impl std::fmt::Debug for Quiet {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -88,8 +88,8 @@ enum Down {
     Welcome,
     /// With the steps that the server had given up on that host when it gave the order.
     Launch(Quiet, Vec<StepKey>),
-    Epilog(Guest),
-    Vacate(Guest),
+    Epilog(JobAttempt),
+    Vacate(JobAttempt),
     Control(StepKey, Control),
     Forget(StepKey),
 }
@@ -206,7 +206,7 @@ impl World {
 }
 
 /// Fails too if so little happens that few attempts end in the `expected` state.
-fn play_seeds(is_harsh: bool, expected: State) {
+fn play_seeds(is_harsh: bool, expected: JobState) {
     let named = std::env::var("SEEDS").ok().map(|seeds| {
         let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
         first.parse().unwrap()..end.parse().unwrap()
@@ -223,10 +223,10 @@ fn play_seeds(is_harsh: bool, expected: State) {
 
 #[test]
 fn no_job_is_harmed_when_daemons_and_connections_fail() {
-    play_seeds(false, State::Completed);
+    play_seeds(false, JobState::Completed);
 }
 
 #[test]
 fn no_job_is_lost_or_doubled_when_hosts_fail_too() {
-    play_seeds(true, State::NodeFail);
+    play_seeds(true, JobState::NodeFail);
 }

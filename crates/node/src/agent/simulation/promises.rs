@@ -37,13 +37,13 @@ impl World {
         }
     }
 
-    fn shares_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Share> {
+    fn shares_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a NodeAllocation> {
         let live = self.disk.jobs.values().filter(|job| !job.has_ended());
         live.flat_map(Job::held_shares).filter(move |share| share.node == node)
     }
 
     /// Of a record that has just been committed.
-    pub(super) fn check_record(&mut self, Record { job: id, event, .. }: &Record) {
+    pub(super) fn check_record(&mut self, EventRecord { job: id, event, .. }: &EventRecord) {
         let job = &self.disk.jobs[id];
         match event {
             Event::Created(_) => {
@@ -55,7 +55,7 @@ impl World {
                 }
                 self.excuse_late_scripts_in_the_way_of(*id);
             }
-            Event::Ending { outcome: Outcome::Stopped(Stop::Preempted { .. }), .. } => {
+            Event::Ending { outcome: Outcome::Stopped(StopReason::Preempted { .. }), .. } => {
                 _ = self.disturbed.insert(job.family())
             }
             _ => {}
@@ -77,12 +77,12 @@ impl World {
         for condition in &asked.conditions {
             let Awaited::Job(milestone, target) = condition.on else { continue };
             let members = || self.disk.jobs.values().filter(|job| job.family() == target.id());
-            let successes: u32 = members().filter(|job| job.state() == State::Completed).map(Job::count).sum();
+            let successes: u32 = members().filter(|job| job.state() == JobState::Completed).map(Job::count).sum();
             let has_succeeded =
                 members().next().is_some_and(|job| job.request.array.as_ref().map_or(1, |all| all.count) == successes);
             let is_met = match milestone {
-                Milestone::Succeeded => has_succeeded,
-                Milestone::Failed => !has_succeeded && members().all(Job::has_ended),
+                DependencyType::Succeeded => has_succeeded,
+                DependencyType::Failed => !has_succeeded && members().all(Job::has_ended),
                 _ => members().all(Job::has_ended),
             };
             // An adopted job's dependency was met in the past that has been lost.
@@ -136,7 +136,7 @@ impl World {
 
     pub(super) fn describe_live_jobs(&self) -> String {
         let describe = |job: &Job| {
-            let (Terms { partition, time_limit, .. }, nodes) = (&job.terms, hostlist::compress(job.nodes()));
+            let (EffectiveLimits { partition, time_limit, .. }, nodes) = (&job.terms, hostlist::compress(job.nodes()));
             let (phase, hold, blocked) = (&job.phase, job.hold, &job.blocked);
             let wanted = job.request.shape.least_nodes();
             format!(
@@ -171,7 +171,7 @@ impl World {
                 assert!(has_finished || has_met_fault, "the restore has harmed {script}: {:?}", job.phase);
             }
             if is_undisturbed && !self.disturbed_by_restore.contains(&job.family()) {
-                let is_hopeless = job.stopped() == Some(&Stop::HopelessDependency);
+                let is_hopeless = job.stopped() == Some(&StopReason::HopelessDependency);
                 assert!(has_finished || is_hopeless || has_met_fault, "a restart has harmed {script}: {:?}", job.phase);
                 assert_eq!(job.node_failures, 0, "a fault has used up one of the tries of {script}");
             }

@@ -109,11 +109,11 @@ impl World {
         match effect {
             Effect::Launch { parts, job, step } => {
                 let step = job.step(step).unwrap();
-                for Part { node, .. } in &step.parts[parts] {
+                for StepNode { node, .. } in &step.parts[parts] {
                     let running = self.hosts[self.host_named(node)].running();
                     let given_up = running.filter(|&step| !leader.cluster.expects(node, step)).collect();
                     let job = Job { steps: Vec::new(), ..Job::clone(&job) };
-                    let held = HeldStep { job, components: Vec::new(), step: step.clone() };
+                    let held = AdoptableStep { job, components: Vec::new(), step: step.clone() };
                     self.order(leader, node, Down::Launch(Quiet(held.into()), given_up));
                 }
             }
@@ -159,7 +159,7 @@ impl World {
         }
     }
 
-    fn join(&mut self, id: usize, contact: Contact, inventory: Inventory) {
+    fn join(&mut self, id: usize, contact: NodeRegistration, inventory: Inventory) {
         let (connection, leader) = (&mut self.connections[id], self.leader.as_mut().unwrap());
         let host = &self.hosts[connection.host];
         let (name, unknown) = (host.name.clone(), leader.cluster.steps_to_adopt(&host.name, &inventory));
@@ -175,7 +175,7 @@ impl World {
             inventory.running
         ));
         self.round(|cluster, disk| {
-            for HeldStep { job, .. } in &steps {
+            for AdoptableStep { job, .. } in &steps {
                 cluster.recall(disk.store.family(job.family()).unwrap());
             }
             cluster.adopt(&name, &inventory, steps);

@@ -16,8 +16,8 @@ impl Submitted {
     }
 }
 
-fn root() -> Caller {
-    Caller { role: Role::Root, ..Caller::default() }
+fn root() -> Principal {
+    Principal { role: Role::Root, ..Principal::default() }
 }
 
 impl World {
@@ -30,12 +30,13 @@ impl World {
     }
 
     fn some_dependency(&mut self) -> Option<Dependency> {
-        let milestones = [Milestone::Succeeded, Milestone::Succeeded, Milestone::Failed, Milestone::Ended];
+        let milestones =
+            [DependencyType::Succeeded, DependencyType::Succeeded, DependencyType::Failed, DependencyType::Ended];
         let mut conditions = Vec::new();
         for _ in 0..self.rng.usize(1..=2) {
             let target = self.rng.choice(&self.submissions)?.answer?.ok()?;
-            let on = Awaited::Job(self.rng.choice(milestones)?, Target::Job(target));
-            conditions.push(Condition { on, verdict: Verdict::Open });
+            let on = Awaited::Job(self.rng.choice(milestones)?, DependencyTarget::Job(target));
+            conditions.push(Condition { on, verdict: ConditionState::Open });
         }
         Some(Dependency { any: false, conditions })
     }
@@ -54,7 +55,7 @@ impl World {
             requeue: self.rng.bool(),
             ..JobSettings::default()
         };
-        let key = RetryKey(self.submissions.len() as u64);
+        let key = IdempotencyKey(self.submissions.len() as u64);
         let submission = Submission { key, components: vec![request.into()], array_tasks };
         self.submissions.push(Submitted { submission, answer: None, may_be_lost: false });
         self.submit(self.submissions.len() - 1);
@@ -75,10 +76,11 @@ impl World {
             if let Some(id) = disk.store.ended_submission(0, submission.key, Timestamp(0)).unwrap() {
                 return Ok(id);
             }
-            let targets = submission.components[0].dependency.iter().flat_map(Dependency::targets).map(Target::id);
+            let targets =
+                submission.components[0].dependency.iter().flat_map(Dependency::targets).map(DependencyTarget::id);
             cluster
                 .recall_past(disk.store.past_jobs(&Vec::from_iter(targets.filter(|&id| !cluster.knows(id)))).unwrap());
-            cluster.submit(&Caller::default(), submission, Some(StoredScript::default()))
+            cluster.submit(&Principal::default(), submission, Some(StoredScript::default()))
         });
         self.note(format_args!("submission {number} gets {answer:?}"));
         if let Some(Err(refusal)) = &answer {
@@ -153,7 +155,7 @@ impl World {
     pub(super) fn start_a_step(&mut self) {
         let Some(name) = self.some_job(Job::is_running) else { return };
         let id = self.disk.jobs.values().find(|job| job.is_named_by(&name)).unwrap().id;
-        let key = RetryKey(self.rng.u64(..));
-        self.round(|cluster, _| cluster.start_steps(&Caller::default(), key, &[(id, StepRequest::default())]));
+        let key = IdempotencyKey(self.rng.u64(..));
+        self.round(|cluster, _| cluster.start_steps(&Principal::default(), key, &[(id, StepRequest::default())]));
     }
 }
