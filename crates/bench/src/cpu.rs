@@ -1,6 +1,6 @@
 //! What a CPU could do at best.
 
-use muster_node::cpu_info;
+use muster_host::machine::cpu_info;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

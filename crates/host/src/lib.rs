@@ -1,5 +1,17 @@
-//! What any of Muster's programs may ask of the machine that it runs on.
+//! What any of Muster's programs may ask of this machine: its hardware, files, sockets, limits and other programs.
 //!
 //! This crate is internal to Muster and has no stable interface.
 
+pub mod config;
+pub mod files;
+pub mod limits;
+pub mod links;
+pub mod machine;
+pub mod os;
 pub mod program;
+mod random;
+pub mod sockets;
+mod sys;
+
+pub use random::random;
+pub use sys::{is_ignored, keep_freed_memory, restore_default_action, set_ignored, terminal_size};

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use bstr::BString;
-use muster_wire::tasks::{Dialect, MpiIn, MpiOut};
+use muster_proto::tasks::{Dialect, MpiIn, MpiOut};
 
 pub struct Hub {
     nodes: usize,

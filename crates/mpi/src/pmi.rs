@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use bstr::{BString, ByteSlice};
-use muster_wire::tasks::{Dialect, MpiOut};
+use muster_proto::tasks::{Dialect, MpiOut};
 
 use crate::World;
 

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use muster_model::*;
+use muster_proto::client::Request;
 use muster_slurm::options::{JobOptions, Stopped};
 use muster_slurm::{Command, wording};
-use muster_wire::client::Request;
 
 use crate::cluster::{Client, Refused};
 use crate::{caller, console};

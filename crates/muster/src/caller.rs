@@ -1,37 +1,19 @@
 //! What a job inherits from the command that asks for it.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use bstr::BString;
+use muster_host::os::bytes;
 use muster_model::{Environment, IdempotencyKey, Identity, ProcessContext};
 use muster_slurm::Command;
 use muster_slurm::options::JobOptions;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{User, getgid, getuid};
 
-pub(crate) fn bytes(text: impl Into<OsString>) -> BString {
-    text.into().into_vec().into()
-}
-
-pub(crate) fn path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
-
-/// The last part of a path, as the name of a job or step.
-pub(crate) fn base_name(path: &Path) -> String {
-    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
-}
-
 pub(crate) fn work_dir() -> Result<BString> {
     Ok(bytes(std::env::current_dir().context("cannot tell what the working folder is; cd to one that exists")?))
-}
-
-/// Without its domain.
-pub(crate) fn host_name() -> Result<String> {
-    Ok(nix::unistd::gethostname()?.to_string_lossy().split('.').next().unwrap_or_default().to_owned())
 }
 
 pub(crate) fn identity() -> Identity {
@@ -53,14 +35,14 @@ pub(crate) fn environment() -> Environment {
 }
 
 pub(crate) fn is_in_a_job() -> bool {
-    std::env::var_os("SLURM_JOB_ID").is_some() && std::env::var_os(muster_wire::files::SOCKET_VARIABLE).is_some()
+    std::env::var_os("SLURM_JOB_ID").is_some() && std::env::var_os(muster_host::sockets::SOCKET_VARIABLE).is_some()
 }
 
 pub(crate) fn context(options: &JobOptions, environment: Environment) -> ProcessContext {
     let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
     umask(mask);
     let chosen = std::env::var("SLURM_UMASK").ok().and_then(|digits| u32::from_str_radix(&digits, 8).ok());
-    let limits = muster_node::limits::current().filter(|(name, _)| options.propagates(name));
+    let limits = muster_host::limits::current().filter(|(name, _)| options.propagates(name));
     ProcessContext {
         environment,
         login: false,
@@ -78,7 +60,7 @@ pub(crate) fn command_line(command: Command, words: &[OsString]) -> String {
 }
 
 pub(crate) fn retry_key() -> Result<IdempotencyKey> {
-    Ok(IdempotencyKey(u64::from_ne_bytes(muster_wire::random()?)))
+    Ok(IdempotencyKey(u64::from_ne_bytes(muster_host::random()?)))
 }
 
 /// The status with which `sbatch`, `srun` or `salloc` ends for this kind of reason, unless the variable names another.

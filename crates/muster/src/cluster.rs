@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use muster_host::config::SYSTEM_CONFIG;
+use muster_host::sockets::{self, AGENT_SOCKET, RUN_DIR, SERVER_SOCKET, SOCKET_VARIABLE};
 use muster_model::*;
+use muster_proto::client::{About, Endpoint, Opening, Page, Request};
+use muster_proto::listing::{Entry, Unpacker};
+use muster_proto::{OPENING_PROTOCOL, frame};
 use muster_slurm::wording;
-use muster_wire::client::{About, Endpoint, Opening, Page, Request};
-use muster_wire::files::{self, AGENT_SOCKET, RUN_DIR, SERVER_SOCKET, SOCKET_VARIABLE};
-use muster_wire::listing::{Entry, Unpacker};
-use muster_wire::{OPENING_PROTOCOL, frame};
 use serde::de::DeserializeOwned;
 
 use crate::personal::PersonalCluster;
 use crate::{caller, console};
 
-pub(crate) const SYSTEM_CONFIG: &str = "/etc/muster/muster.toml";
 const UNREACHABLE: &str = "Unable to contact slurm controller (connect failure)";
 /// So that they fit in one message.
 const MAX_ESTIMATES: usize = 200_000;
@@ -136,13 +136,13 @@ impl Client {
 
     /// The one that answers now.
     pub(crate) fn socket(&self) -> &Path {
-        self.sockets.iter().find(|socket| files::connect(socket).is_ok()).unwrap_or(&self.sockets[0])
+        self.sockets.iter().find(|socket| sockets::connect(socket).is_ok()).unwrap_or(&self.sockets[0])
     }
 
     pub(crate) fn open(&self, target: Endpoint, then: &[u8]) -> io::Result<Connection> {
         let mut socket = Err(io::ErrorKind::NotFound.into());
         for path in &self.sockets {
-            socket = socket.or_else(|_: io::Error| files::connect(path));
+            socket = socket.or_else(|_: io::Error| sockets::connect(path));
         }
         let mut socket = socket?;
         // If the daemon turns this away, it may close before it has read it all, and its answer then says why.

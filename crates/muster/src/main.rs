@@ -24,7 +24,7 @@ use muster_node::zygote;
 use muster_slurm::Command;
 
 fn main() -> ExitCode {
-    muster_node::keep_freed_memory();
+    muster_host::keep_freed_memory();
     let words: Vec<OsString> = std::env::args_os().collect();
     let name = |position: usize| {
         words.get(position).and_then(|word| Path::new(word).file_name()?.to_str()).unwrap_or_default()

@@ -7,15 +7,17 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use muster_host::config::{read_config, xdg_dir};
+use muster_host::{files, os, sockets};
 use muster_model::{Config, Hosts, NodeConfig, is_host_name};
+use muster_net::{InProcessNetwork, Network, Peer};
 use muster_node::Agent;
 use muster_server::{Candidate, Ending, Server};
-use muster_wire::{InProcessNetwork, Network, Peer, files};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use crate::pilots::{self, Fleet};
-use crate::{caller, console, own};
+use crate::{console, own};
 
 /// The hidden command that is the cluster's process.
 pub(crate) const COMMAND: &str = "personal-daemon";
@@ -33,13 +35,6 @@ pub(crate) struct Size {
 #[derive(Clone)]
 pub(crate) struct PersonalCluster {
     pub dir: PathBuf,
-}
-
-pub(crate) fn xdg_dir(variable: &str, under_home: &str) -> Result<PathBuf> {
-    let named = std::env::var_os(variable).map(PathBuf::from).filter(|dir| dir.is_absolute());
-    let dir = named.or_else(|| Some(std::env::home_dir()?.join(under_home)));
-    Ok(std::path::absolute(dir.with_context(|| format!("there is no home folder; set HOME or {variable}"))?)?
-        .join("muster"))
 }
 
 impl PersonalCluster {
@@ -60,13 +55,13 @@ impl PersonalCluster {
     pub(crate) fn commands(&self) -> Result<PathBuf> {
         let dir = self.dir.join("bin");
         files::make_dir(&self.dir, 0o700)
-            .and_then(|()| muster_node::links::make(&dir))
+            .and_then(|()| muster_host::links::make(&dir))
             .with_context(|| format!("cannot make {}", dir.display()))?;
         Ok(dir)
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        files::connect(&self.socket()).is_ok()
+        sockets::connect(&self.socket()).is_ok()
     }
 
     /// The size that it was last given.
@@ -78,7 +73,7 @@ impl PersonalCluster {
     pub(crate) fn check_host(&self) -> Result<()> {
         let mark = self.dir.join("host");
         match fs::read_to_string(&mark) {
-            Ok(owner) if owner != caller::host_name()? => bail!(
+            Ok(owner) if owner != os::host_name()? => bail!(
                 "your personal cluster belongs to the host {owner}\n\
                  Use it there, or stop it there with `muster down`. For another one here, set XDG_STATE_HOME.\n\
                  If {owner} is gone, or is this host's old name, remove {}.",
@@ -99,7 +94,7 @@ impl PersonalCluster {
             return Ok(());
         }
         self.check_host()?;
-        fs::write(self.dir.join("host"), caller::host_name()?)?;
+        fs::write(self.dir.join("host"), os::host_name()?)?;
         size.map_or(Ok(()), |size| files::save_secret(&self.dir.join("size"), &size))?;
 
         let log = self.dir.join("log");
@@ -150,7 +145,7 @@ impl PersonalCluster {
     }
 
     async fn assemble(&self) -> Result<Arc<Server>> {
-        let host = Some(caller::host_name()?).filter(|name| is_host_name(name)).unwrap_or_else(|| "localhost".into());
+        let host = Some(os::host_name()?).filter(|name| is_host_name(name)).unwrap_or_else(|| "localhost".into());
         let (config, is_virtual) = self.config(&host)?;
         std::env::set_current_dir("/")?;
         let takes_hosts = self.size()?.on_slurm.is_some();
@@ -191,7 +186,7 @@ impl PersonalCluster {
     /// The user's `muster.toml`, if they have one, with nodes; and whether those are virtual.
     fn config(&self, host: &str) -> Result<(Config, bool)> {
         let path = Self::config_file()?;
-        let mut config = if path.exists() { own::read_config(&path)? } else { Config::default() };
+        let mut config = if path.exists() { read_config(&path)? } else { Config::default() };
         let Size { nodes, cpus, on_slurm } = self.size()?;
         if let Some(plan) = on_slurm {
             return Ok((plan.configure(config).with_context(|| path.display().to_string())?, false));

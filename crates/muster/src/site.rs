@@ -4,12 +4,12 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use muster_host::os::{self, on_path, search_path};
 use muster_model::*;
 use muster_slurm::values;
 
-use crate::advice::host::on_path;
 use crate::advice::scheduler::Backend;
-use crate::{caller, idle};
+use crate::idle;
 
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct TargetOptions {
@@ -122,15 +122,10 @@ impl JobTarget {
 }
 
 fn this_machine() -> Result<ClusterView> {
-    let machine = muster_node::Machine::find(false)?;
+    let machine = muster_host::machine::Machine::find(false)?;
     let contact =
         NodeRegistration { found: machine.hardware()?, topology: machine.topology(), ..NodeRegistration::default() };
-    Ok(idle::cluster(Config::default(), AccountTree::default(), vec![(caller::host_name()?, contact)], Timestamp(0))
-        .view())
-}
-
-pub(crate) fn search_path() -> String {
-    std::env::var("PATH").unwrap_or_default()
+    Ok(idle::cluster(Config::default(), AccountTree::default(), vec![(os::host_name()?, contact)], Timestamp(0)).view())
 }
 
 /// As one word of a shell script.

@@ -9,14 +9,15 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use bstr::BString;
+use muster_host::machine::Cpu;
+use muster_host::machine::gpus::Gpu;
+use muster_host::os::{bytes, path};
 use muster_model::StepKey;
-use muster_wire::client::SupervisorRequest;
-use muster_wire::hosts::Launch;
+use muster_proto::client::SupervisorRequest;
+use muster_proto::hosts::Launch;
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::Cgroups;
-use crate::machine::Cpu;
-use crate::machine::gpus::Gpu;
 
 /// The first message on a connection. An agent then sends `Control`s, and gets a `Report` at the end.
 #[derive(Debug, Serialize, Deserialize)]
@@ -60,14 +61,6 @@ pub(crate) struct LocalUser {
 /// Holds the path that the step's files have before their extensions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StepFiles(BString);
-
-pub(crate) fn bytes(path: &Path) -> BString {
-    path.as_os_str().as_encoded_bytes().into()
-}
-
-pub(crate) fn path(bytes: &[u8]) -> &Path {
-    Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes))
-}
 
 impl StepFiles {
     pub(crate) fn new(steps_dir: &Path, step: StepKey) -> Self {

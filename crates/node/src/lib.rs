@@ -11,16 +11,9 @@
 mod agent;
 mod briefing;
 mod cgroup;
-pub mod links;
-mod machine;
-mod seating;
 mod supervisor;
 mod sys;
 
 pub mod zygote;
 
 pub use agent::{Agent, Settings, enrol};
-pub use machine::{Cpu, Machine, cpu_info};
-pub use supervisor::limits;
-pub use supervisor::task::open_log;
-pub use sys::{is_ignored, keep_freed_memory, restore_default_action, terminal_size};

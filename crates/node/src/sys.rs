@@ -9,7 +9,6 @@ use std::process::ExitStatus;
 
 use muster_model::{CpuTime, Exit, IndexSet, Usage, WindowSize};
 use nix::errno::Errno;
-use nix::sys::signal::{SigHandler, Signal};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use nix::unistd::{ForkResult, Pid};
 
@@ -73,16 +72,6 @@ pub(crate) fn kill(pid: Pid, signal: i32) {
     unsafe { libc::kill(pid.as_raw(), signal) };
 }
 
-pub(crate) fn set_ignored(signal: Signal, ignored: bool) {
-    // SAFETY: neither disposition runs any code. It fails only for SIGKILL and SIGSTOP, which cannot be ignored.
-    let _ = unsafe { nix::sys::signal::signal(signal, if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl }) };
-}
-
-/// Undoes a handler, which tokio would leave in place for good.
-pub fn restore_default_action(signal: Signal) {
-    set_ignored(signal, false);
-}
-
 /// Passes over bytes that come with none. None when the other end has closed.
 pub(crate) fn receive_descriptor(socket: impl AsFd) -> io::Result<Option<OwnedFd>> {
     let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
@@ -100,16 +89,6 @@ pub(crate) fn receive_descriptor(socket: impl AsFd) -> io::Result<Option<OwnedFd
     }
 }
 
-/// Has the allocator keep a few megabytes that are freed. Otherwise a process that carries a stream gives its buffers
-/// back to the kernel, and faults them in again, all the time.
-pub fn keep_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    for (threshold, bytes) in [(libc::M_MMAP_THRESHOLD, 1 << 20), (libc::M_TRIM_THRESHOLD, 4 << 20)] {
-        // SAFETY: it takes no pointers.
-        unsafe { libc::mallopt(threshold, bytes) };
-    }
-}
-
 pub(crate) fn resize_terminal(terminal: impl AsFd, size: WindowSize) -> io::Result<()> {
     let size = libc::winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: the request reads one `winsize`.
@@ -121,21 +100,6 @@ pub(crate) fn control_terminal(terminal: impl AsFd) -> io::Result<()> {
     // SAFETY: the request takes no pointer.
     Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCSCTTY, 0) })?;
     Ok(())
-}
-
-pub fn terminal_size(terminal: impl AsFd) -> io::Result<WindowSize> {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: the request writes one `winsize`.
-    Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size) })?;
-    Ok(WindowSize { rows: size.ws_row, columns: size.ws_col })
-}
-
-pub fn is_ignored(signal: Signal) -> bool {
-    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
-    unsafe {
-        let mut action = std::mem::zeroed::<libc::sigaction>();
-        libc::sigaction(signal as i32, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
-    }
 }
 
 /// Has this process take its memory from these NUMA nodes; or if that is a preference, from the first while it can.

@@ -23,7 +23,7 @@ pub(crate) const PMIX_LIBRARY_VARIABLE: &str = "MUSTER_LIBPMIX";
 pub fn run() -> io::Result<()> {
     // Whatever started the agent may have been ignoring signals, which jobs would inherit.
     for signal in Signal::iterator() {
-        sys::set_ignored(signal, matches!(signal, Signal::SIGCHLD | Signal::SIGPIPE));
+        muster_host::set_ignored(signal, matches!(signal, Signal::SIGCHLD | Signal::SIGPIPE));
     }
     while let Some(listener) = sys::receive_descriptor(io::stdin())? {
         if let Err(error) = sys::fork(&[listener.as_raw_fd()], || supervisor::run(listener.into())) {

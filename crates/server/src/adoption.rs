@@ -4,18 +4,19 @@ use std::io;
 
 use muster_core::AdoptableStep;
 use muster_model::*;
+use muster_net::Stream;
+use muster_net::framed::{self, within};
+use muster_proto::hosts::{Launch, SILENCE, Welcome, Work};
 use muster_store::Blob;
-use muster_wire::hosts::{Launch, SILENCE, Welcome, Work, within};
-use muster_wire::{Stream, frame};
 
 use crate::engine::EngineState;
 
 /// Returns the launches that the agent still has, of the welcome's unknown steps.
 pub(crate) async fn ask_for_launches(agent: &mut Stream, welcome: &Welcome) -> io::Result<Vec<Launch>> {
-    frame::send(agent, &Ok::<_, String>(welcome)).await?;
+    framed::send(agent, &Ok::<_, String>(welcome)).await?;
     let mut launches = Vec::new();
     for &step in &welcome.unknown_steps {
-        let launch: Option<Launch> = within(Some(SILENCE), frame::receive(agent)).await?;
+        let launch: Option<Launch> = within(Some(SILENCE), framed::receive(agent)).await?;
         launches.extend(launch.filter(|launch| launch.key() == step));
     }
     Ok(launches)

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_model::{Digest, JobId, NodeRegistration, StepReport};
-use muster_wire::hosts::{
-    ADOPTION_SINCE, FromAgent, Hello, PULSES_PER_SILENCE, PULSES_SINCE, REVOKED, SILENCE, ToAgent, Welcome, within,
+use muster_net::Stream;
+use muster_net::framed::{self, within};
+use muster_proto::hosts::{
+    ADOPTION_SINCE, FromAgent, Hello, PULSES_PER_SILENCE, PULSES_SINCE, REVOKED, SILENCE, ToAgent, Welcome,
 };
-use muster_wire::{PROTOCOL, Stream, frame};
+use muster_proto::{PROTOCOL, frame};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::sync::mpsc;
 
@@ -85,7 +87,7 @@ impl Server {
         let attended;
         (welcome.is_node, welcome.last_job, attended) = match joined.await {
             Ok((Ok(joined), _)) => joined,
-            Ok((Err(why), _)) => return frame::send(&mut stream, &Err::<Welcome, _>(why)).await,
+            Ok((Err(why), _)) => return framed::send(&mut stream, &Err::<Welcome, _>(why)).await,
             // That was undone, so the connection just closes, and the agent tries again.
             Err(_) => return Ok(()),
         };
@@ -117,7 +119,7 @@ impl Server {
     ) -> io::Result<()> {
         let mut from_agent = BufReader::new(from_agent);
         loop {
-            let (notice, name) = (within(patience, frame::receive(&mut from_agent)).await?, name.to_owned());
+            let (notice, name) = (within(patience, framed::receive(&mut from_agent)).await?, name.to_owned());
             match notice {
                 FromAgent::Pulse => {}
                 FromAgent::Ended(step, mut report) => {
@@ -139,7 +141,7 @@ impl Server {
     ) -> io::Result<()> {
         let mut to_agent = BufWriter::with_capacity(64 << 10, to_agent);
         let (mut servers, pause) = (welcome.servers.clone(), welcome.patience.map(|time| time / PULSES_PER_SILENCE));
-        frame::send(&mut to_agent, &Ok::<_, String>(welcome)).await?;
+        framed::send(&mut to_agent, &Ok::<_, String>(welcome)).await?;
         loop {
             let order = match within(pause, async { Ok(unsent.recv().await) }).await {
                 Ok(None) => return Ok(()),

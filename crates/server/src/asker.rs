@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use muster_model::*;
-use muster_wire::client::StepCredential;
+use muster_proto::client::StepCredential;
 
 use crate::dispatch::AgentSession;
 use crate::engine::{Engine, EngineState};

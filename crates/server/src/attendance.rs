@@ -9,7 +9,7 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use muster_model::*;
-use muster_wire::frame;
+use muster_proto::frame;
 
 use crate::Server;
 use crate::asker::PeerCredentials;

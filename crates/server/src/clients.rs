@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use muster_core::Cluster;
 use muster_model::*;
-use muster_wire::client::{About, Request};
-use muster_wire::hosts::within;
-use muster_wire::listing::Packer;
-use muster_wire::{Stream, VERSION, frame};
+use muster_net::Stream;
+use muster_net::framed::{self, within};
+use muster_proto::client::{About, Request};
+use muster_proto::listing::Packer;
+use muster_proto::{VERSION, frame};
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 
@@ -31,7 +32,7 @@ pub(crate) struct ClientConnection(Stream);
 
 /// Reads on until the client has gone, or the answer could be lost in a reset.
 pub(crate) async fn turn_away(mut stream: Stream, why: String) -> io::Result<()> {
-    frame::send(&mut stream, &Err::<(), _>(Refusal::Invalid(why))).await?;
+    framed::send(&mut stream, &Err::<(), _>(Refusal::Invalid(why))).await?;
     within(CLIENT_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await.map(drop)
 }
 
@@ -60,7 +61,7 @@ impl ClientConnection {
     pub(crate) async fn unless_gone<T>(&mut self, waiting: impl Future<Output = T>) -> io::Result<T> {
         tokio::select! {
             done = waiting => Ok(done),
-            gone = frame::receive_up_to::<()>(&mut self.0, 0) => {
+            gone = framed::receive_up_to::<()>(&mut self.0, 0) => {
                 Err(gone.err().unwrap_or(io::ErrorKind::InvalidData.into()))
             }
         }
@@ -93,14 +94,14 @@ impl Server {
             identity: Identity { host: host.unwrap_or(identity.host), ..identity },
         };
         let unreadable = |error| format!("the server cannot read the request: {error}");
-        let length = match within(CLIENT_TIME, frame::receive_length(&mut stream, MAX_REQUEST_BYTES)).await {
+        let length = match within(CLIENT_TIME, framed::receive_length(&mut stream, MAX_REQUEST_BYTES)).await {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 return turn_away(stream, unreadable(error)).await;
             }
             length => length?,
         };
         let _room = if length > SMALL_REQUEST_BYTES { self.request_bytes.take(uid, length as u32).await } else { None };
-        let request: Request = match within(CLIENT_TIME, frame::receive_untrusted(&mut stream, length)).await {
+        let request: Request = match within(CLIENT_TIME, framed::receive_untrusted(&mut stream, length)).await {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 return turn_away(stream, unreadable(error)).await;
             }

@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use muster_host::files;
 use muster_model::{Backup, Config, Fact, StoreLocation};
 pub use muster_store::has_password;
 use muster_store::{Store, describe, files_of};
-use muster_wire::files;
 use tempfile::TempDir;
 
 use crate::engine::now;

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use anyhow::Result;
 use muster_core::Effect;
 use muster_model::*;
+use muster_proto::hosts::{RELAYS_SINCE, ToAgent};
 use muster_slurm::environment;
-use muster_wire::hosts::{RELAYS_SINCE, ToAgent};
 use tokio::sync::mpsc;
 
 use crate::engine::EngineState;

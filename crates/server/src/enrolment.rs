@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bstr::BString;
 use muster_model::*;
-use muster_wire::fingerprint;
-use muster_wire::hosts::ToAgent;
+use muster_net::fingerprint;
+use muster_proto::hosts::ToAgent;
 
 use crate::Server;
 use crate::asker::PeerCredentials;

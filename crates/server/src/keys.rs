@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use bstr::BString;
+use muster_host::files;
 use muster_model::Digest;
+use muster_net::{Authority, JoinSecret};
 use muster_store::{Commit, Store};
-use muster_wire::{Authority, JoinSecret, files};
 use serde::{Deserialize, Serialize};
 
 /// In format 1 the keys were in this file of the state folder.

@@ -1,4 +1,4 @@
-//! Tells a step's nodes what to run: each in full, or where they are many, by way of a [tree](muster_wire::relay).
+//! Tells a step's nodes what to run: each in full, or where they are many, by way of a [tree](muster_proto::relay).
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,9 +6,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use bstr::BString;
 use muster_model::*;
-use muster_wire::hosts::{NodeSettings, ToAgent, Work};
-use muster_wire::relay::{self, FAN_OUT, RelayedLaunch, SharedLaunch, Source};
-use muster_wire::{fingerprint, frame};
+use muster_net::fingerprint;
+use muster_proto::frame;
+use muster_proto::hosts::{NodeSettings, ToAgent, Work};
+use muster_proto::relay::{self, FAN_OUT, RelayedLaunch, SharedLaunch, Source};
 
 use crate::dispatch::without_steps;
 use crate::engine::EngineState;

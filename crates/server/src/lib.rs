@@ -36,9 +36,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use muster_model::{Config, JobId, Timestamp};
-use muster_wire::hosts::{Call, REVOKED};
-use muster_wire::names::Names;
-use muster_wire::{Gateway, InProcessNetwork, Incoming, Network, Peer, Servers, frame};
+use muster_net::names::Names;
+use muster_net::{Gateway, InProcessNetwork, Incoming, Network, Peer, Servers, framed};
+use muster_proto::frame;
+use muster_proto::hosts::{Call, REVOKED};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 
@@ -175,7 +176,7 @@ impl Server {
         let is_revoked =
             matches!((&peer, &fingerprint), (Peer::Agent(name), Some(shown)) if !self.keys.lock().accepts(name, shown));
         let limit = if peer == Peer::Stranger { frame::MAX_GREETING_BYTES } else { frame::MAX_FRAME_BYTES };
-        match (frame::receive_up_to(&mut stream, limit).await?, peer) {
+        match (framed::receive_up_to(&mut stream, limit).await?, peer) {
             (Call::Enrol { secret, name, public_key }, _) => {
                 let ip = ip.ok_or(io::ErrorKind::PermissionDenied)?;
                 let Ok(certificate) = self.enrol(secret, name.clone(), public_key, ip).await else { return Ok(()) };
@@ -183,7 +184,7 @@ impl Server {
                     Ok(_) => tracing::info!("enrolled {name}"),
                     Err(why) => tracing::warn!("refused to enrol {name:?} at {ip}: {why}"),
                 }
-                frame::send(&mut stream, &certificate).await
+                framed::send(&mut stream, &certificate).await
             }
             (Call::Client(_), _) if is_revoked => clients::turn_away(stream, REVOKED.into()).await,
             (Call::Join(hello), Peer::Agent(name)) => self.serve_agent(name, ip.zip(fingerprint), *hello, stream).await,

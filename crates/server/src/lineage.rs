@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use muster_host::files;
 use muster_model::{Digest, StoreLocation};
+use muster_net::Authority;
 use muster_store::Store;
-use muster_wire::{Authority, files};
 use serde::{Deserialize, Serialize};
 
 use crate::keys;

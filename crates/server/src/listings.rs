@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use muster_core::Cluster;
 use muster_model::*;
-
-use muster_wire::client::Page;
-use muster_wire::frame;
+use muster_proto::client::Page;
+use muster_proto::frame;
 use serde::Serialize;
 use tokio::sync::mpsc;
 

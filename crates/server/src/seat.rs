@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use muster_host::files;
 use muster_model::{Config, Identity, StoreLocation};
+use muster_net::{Gateway, Network, Servers};
 use muster_store::{Error, Lease, Store};
-use muster_wire::{Gateway, Network, Servers, files};
 
 use crate::engine::{Engine, EngineState, now};
 use crate::keys::{self, Keys, SharedKeys};
@@ -118,7 +119,7 @@ impl Candidate {
     }
 
     fn address(&self) -> String {
-        muster_wire::with_port(&self.settings.address, self.config.port)
+        muster_net::with_port(&self.settings.address, self.config.port)
     }
 
     fn pass_commands_on(&self, store: &Store, socket: &Path, watch: &mut StandbyState) -> Result<()> {

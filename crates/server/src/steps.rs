@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use muster_model::*;
-use muster_wire::client::StepCredential;
+use muster_proto::client::StepCredential;
 
 use crate::Server;
 use crate::asker::PeerCredentials;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use muster_model::*;
+use muster_proto::client::Submitted;
 use muster_store::Blob;
-use muster_wire::client::Submitted;
 
 use crate::asker::PeerCredentials;
 use crate::engine::{EngineState, unavailable};

@@ -4,7 +4,7 @@
 use muster_core::Forecast;
 use muster_fuzz::{cluster, finish_round, list, user};
 use muster_model::*;
-use muster_wire::client::Request;
+use muster_proto::client::Request;
 
 libfuzzer_sys::fuzz_target!(|json: &[u8]| {
     let (mut cluster, user) = (cluster(), user());

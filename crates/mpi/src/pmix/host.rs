@@ -8,8 +8,8 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{fs, io, thread};
 
 use anyhow::{Context, Result};
-use muster_wire::frame;
-use muster_wire::tasks::{Dialect, MpiIn, MpiOut};
+use muster_proto::frame;
+use muster_proto::tasks::{Dialect, MpiIn, MpiOut};
 use nix::unistd::{getegid, geteuid, mkdtemp};
 
 use super::library::{Completion, Host, Info, Library, Value};

@@ -8,13 +8,13 @@ mod host;
 mod library;
 mod peer;
 
-use muster_wire::tasks::MpiOut;
+use muster_proto::tasks::MpiOut;
 use serde::{Deserialize, Serialize};
 
 pub use self::host::serve;
 use crate::World;
 
-/// What the host tells its supervisor. It is told [`MpiIn`](muster_wire::tasks::MpiIn) in return.
+/// What the host tells its supervisor. It is told [`MpiIn`](muster_proto::tasks::MpiIn) in return.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromHost {
     Mpi(MpiOut),

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use muster_model::*;
-use muster_wire::channel::Packet;
-use muster_wire::hosts::{Call, FromAgent, Hello, ToAgent, Welcome};
-use muster_wire::relay::Relay;
-use muster_wire::tasks::{FromNode, ToNode};
-use muster_wire::{Incoming, Network, PROTOCOL, Servers, Stream, Token, frame};
+use muster_net::{Incoming, Network, Relay, Servers, Stream, Token, framed};
+use muster_proto::PROTOCOL;
+use muster_proto::channel::Packet;
+use muster_proto::hosts::{Call, FromAgent, Hello, ToAgent, Welcome};
+use muster_proto::tasks::{FromNode, ToNode};
 use tokio::io::BufReader;
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::JoinSet;
@@ -37,22 +37,22 @@ impl StandIn {
         let found = Hardware { sockets: 2, cores_per_socket: 64, threads_per_core: 1, memory_mb: 512_000, disk_mb: 0 };
         let (contact, port) = (NodeRegistration { found, ..NodeRegistration::default() }, port.await.unwrap());
         let mut stream = Servers::new(network, servers).open().await?;
-        frame::send(
+        framed::send(
             &mut stream,
             &Call::Join(Hello { protocol: PROTOCOL, contact, port, inventory: Inventory::default() }.into()),
         )
         .await?;
-        frame::receive::<Result<Welcome, String>>(&mut stream).await?.unwrap();
+        framed::receive::<Result<Welcome, String>>(&mut stream).await?.unwrap();
         own.progress.send(()).unwrap();
         let (orders, mut to_server) = tokio::io::split(stream);
         tokio::spawn(async move {
             while let Some(notice) = unsent.recv().await
-                && frame::send(&mut to_server, &notice).await.is_ok()
+                && framed::send(&mut to_server, &notice).await.is_ok()
             {}
         });
         let mut orders = BufReader::new(orders);
         loop {
-            match frame::receive(&mut orders).await? {
+            match framed::receive(&mut orders).await? {
                 ToAgent::LaunchRelayed(order) => {
                     own.relay.fetch(&own.network, &order).await.unwrap();
                     own.progress.send(()).unwrap();
@@ -64,14 +64,14 @@ impl StandIn {
     }
 
     async fn answer(self, mut stream: Stream) -> io::Result<()> {
-        let visit = match frame::receive(&mut stream).await? {
+        let visit = match framed::receive(&mut stream).await? {
             Call::Fetch(step, ticket) => return self.relay.serve(step, &ticket, stream).await,
             Call::Visit(visit) => visit,
             other => panic!("{other:?}"),
         };
-        frame::send(&mut stream, &Packet::<()>::Resume { received: 0 }).await?;
-        frame::send(&mut stream, &Packet::Message(FromNode::Finished(Exit::SUCCESS))).await?;
-        while !matches!(frame::receive::<Packet<ToNode>>(&mut stream).await?, Packet::Handled { .. }) {}
+        framed::send(&mut stream, &Packet::<()>::Resume { received: 0 }).await?;
+        framed::send(&mut stream, &Packet::Message(FromNode::Finished(Exit::SUCCESS))).await?;
+        while !matches!(framed::receive::<Packet<ToNode>>(&mut stream).await?, Packet::Handled { .. }) {}
         self.notices.send(FromAgent::Ended(visit.step, Box::default())).map_err(io::Error::other)
     }
 }
@@ -79,7 +79,7 @@ impl StandIn {
 pub(crate) fn run(size: Size) {
     let count = size.nodes() as usize / 10;
     println!("{count} stand-in agents");
-    muster_node::limits::allow_many_files();
+    muster_host::limits::allow_many_files();
     let mut head = Head::new("");
     head.start();
     let (token, servers) = (head.run("token").parse::<Token>().unwrap(), vec![format!("127.0.0.1:{}", head.port)]);

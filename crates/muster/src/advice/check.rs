@@ -6,11 +6,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use muster_advisor::check::{self, Draft, Finding, Severity, Site};
+use muster_host::os;
 use muster_model::*;
+use muster_proto::client::Request;
 use muster_slurm::options::{JobOptions, Layer};
 use muster_slurm::values::dates;
 use muster_slurm::{Command, script};
-use muster_wire::client::Request;
 
 use super::host::Host;
 use super::scheduler::Backend;
@@ -94,7 +95,7 @@ pub(crate) fn look(
 
 fn host(draft: &Draft) -> Host {
     let request = draft.submission.iter().flat_map(|submission| &submission.components).next();
-    Host { work_dir: request.map_or(".".into(), |request| caller::path(&request.work_dir).into()) }
+    Host { work_dir: request.map_or(".".into(), |request| os::path(&request.work_dir).into()) }
 }
 
 /// By way of a rename, so that a full disk leaves the script whole.
@@ -117,7 +118,7 @@ fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<S
     };
     let contacts: Vec<_> =
         view.nodes.iter().filter_map(|node| Some((node.record.name.clone(), node.record.contact.clone()?))).collect();
-    let (own_name, own) = (caller::host_name()?, idle::place(config, directory, contacts, submission, now));
+    let (own_name, own) = (os::host_name()?, idle::place(config, directory, contacts, submission, now));
     let placed = own.clone().unwrap_or_default();
     let (refusal, slurm) = match &scheduler {
         Backend::Muster(cluster) => {

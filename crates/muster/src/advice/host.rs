@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use muster_advisor::check::{Folder, Modules, Surroundings};
+use muster_host::os::on_path;
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
 
@@ -23,11 +24,6 @@ const TRY_MODULES: &str = r#"declare -F module >/dev/null || exit 1
 
 pub(crate) struct Host {
     pub work_dir: PathBuf,
-}
-
-pub(crate) fn on_path(program: &str, path: &str) -> Option<PathBuf> {
-    let is_program = |file: &PathBuf| file.is_file() && access(file, AccessFlags::X_OK).is_ok();
-    std::env::split_paths(path).map(|dir| dir.join(program)).find(is_program)
 }
 
 impl Surroundings for Host {

@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use muster_advisor::check::Draft;
 use muster_advisor::report::{self, Facts, Record};
+use muster_host::os;
 use muster_model::*;
 use muster_slurm::values::dates;
 
@@ -59,7 +60,7 @@ pub(crate) fn record(scheduler: &Backend, name: &JobRef) -> Result<Record> {
     let cpu_models: BTreeSet<_> = nodes.filter_map(|node| node.record.contact?.topology.cpu_model).collect();
     let mut findmnt = Command::new("findmnt");
     let mounts =
-        findmnt.args(["--noheadings", "--output=FSTYPE", "--target"]).arg(caller::path(&job.request.work_dir)).output();
+        findmnt.args(["--noheadings", "--output=FSTYPE", "--target"]).arg(os::path(&job.request.work_dir)).output();
     Ok(Record::of(&Facts {
         script: text.map(|text| Draft::read("script", &text, &[], &job.request.work_dir)),
         context: context.flatten(),

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result};
 use muster_model::*;
+use muster_proto::client::Request;
 use muster_slurm::values::{dates, states};
-use muster_wire::client::Request;
 
 use super::slurm::Slurm;
 use crate::cluster::{Client, LONG_LOOK};

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use muster_advisor::check::Draft;
 use muster_advisor::why::{self, Facts, Log};
+use muster_host::os;
 use muster_model::*;
 use muster_slurm::file_pattern::{self, Subject};
 use muster_slurm::values::dates;
 
 use super::scheduler::Backend;
-use crate::{caller, console};
+use crate::console;
 
 /// Of each end of a log.
 const MOST_READ_BYTES: u64 = 1 << 20;
@@ -90,7 +91,7 @@ pub(crate) fn log_files(job: &Job) -> Vec<PathBuf> {
     let name = |pattern: bstr::BString| file_pattern::expand(&pattern, &Subject::first_task(job, StepId::Batch));
     let mut names: Vec<_> = [output, error].into_iter().flatten().map(name).collect();
     names.dedup();
-    names.iter().map(|name| caller::path(&job.request.work_dir).join(caller::path(name))).collect()
+    names.iter().map(|name| os::path(&job.request.work_dir).join(os::path(name))).collect()
 }
 
 fn log(job: &Job) -> Log {

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use muster_bench::cpu::Processor;
 use muster_bench::hpl::{self, Machine, Outcome, Run};
+use muster_host::os::search_path;
 use muster_model::{Hardware, NodeView};
 use muster_slurm::values;
 
 use super::jobs::{Bench, Desk, probe, program};
 use super::{Findings, positive};
 use crate::console;
-use crate::site::{quoted, search_path};
+use crate::site::quoted;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -6,15 +6,15 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use muster_host::os::{on_path, search_path};
 use muster_model::*;
 use muster_slurm::printable;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::advice::host::on_path;
 use crate::console;
-use crate::site::{JobTarget, TargetOptions, quoted, search_path};
+use crate::site::{JobTarget, TargetOptions, quoted};
 use crate::step::block_on;
 
 const LOG: &str = "output.log";

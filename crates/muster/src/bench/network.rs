@@ -4,11 +4,11 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use muster_bench::network::{Outcome, PROGRAM, Pair};
+use muster_host::os::search_path;
 use muster_slurm::values;
 
 use super::Findings;
 use super::jobs::{Bench, Desk, probe, program};
-use crate::site::search_path;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use muster_bench::cpu::Processor;
 use muster_bench::io::{FileSystem, Phase, Sample};
-use muster_node::Machine;
+use muster_host::machine::Machine;
 use serde::Serialize;
 
 use crate::console;

@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use muster_host::os;
+use muster_host::sockets::AGENT_SOCKET;
 use muster_model::{AGENT_PORT, SERVER_PORT};
+use muster_net::{Network, Token};
 use muster_node::{Agent, Settings};
-use muster_wire::files::AGENT_SOCKET;
-use muster_wire::hosts::REVOKED;
-use muster_wire::{Network, Token};
+use muster_proto::hosts::REVOKED;
 
-use crate::caller;
 use crate::step::block_on;
 
 #[derive(clap::Args)]
@@ -42,8 +42,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
 }
 
 async fn serve(&Arguments { ref join, ref token_file, ref state_dir, ref name, port }: &Arguments) -> Result<()> {
-    let servers: Vec<_> = join.iter().map(|server| muster_wire::with_port(server.trim(), SERVER_PORT)).collect();
-    let (name, state_dir) = (name.clone().map_or_else(caller::host_name, Ok)?, std::path::absolute(state_dir)?);
+    let servers: Vec<_> = join.iter().map(|server| muster_net::with_port(server.trim(), SERVER_PORT)).collect();
+    let (name, state_dir) = (name.clone().map_or_else(os::host_name, Ok)?, std::path::absolute(state_dir)?);
     let token = token_file.as_deref().map(read_token).transpose()?;
     let network = Network::tls(&muster_node::enrol(&state_dir, &name, &servers, token.as_ref()).await?)?;
     let socket = super::socket(AGENT_SOCKET)?;

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Result, ensure};
 use muster_model::{IndexSet, JobId};
-use muster_wire::client::Request;
+use muster_proto::client::Request;
 
 use crate::cluster::Client;
 use crate::console;

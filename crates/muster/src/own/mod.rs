@@ -15,9 +15,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser};
-use muster_model::{Config, hostlist};
-use muster_wire::client::Request;
-use muster_wire::files::SOCKET_VARIABLE;
+use muster_host::sockets::SOCKET_VARIABLE;
+use muster_model::hostlist;
+use muster_proto::client::Request;
 
 use crate::cluster::Client;
 use crate::personal::{self, PersonalCluster};
@@ -164,7 +164,7 @@ fn revoke(lists: &[String]) -> Result<()> {
 }
 
 fn links(dir: &Path) -> Result<()> {
-    let foreign = muster_node::links::make(dir).with_context(|| format!("cannot make links in {}", dir.display()))?;
+    let foreign = muster_host::links::make(dir).with_context(|| format!("cannot make links in {}", dir.display()))?;
     foreign
         .iter()
         .for_each(|path| console::warn(format_args!("left {} alone, since it is not Muster's", path.display())));
@@ -174,13 +174,8 @@ fn links(dir: &Path) -> Result<()> {
 /// A daemon needs no orderly shutdown: it is built to be killed at any moment.
 pub(crate) fn as_daemon(daemon: impl FnOnce() -> Result<()>) -> Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
-    muster_node::limits::allow_many_files();
+    muster_host::limits::allow_many_files();
     daemon()
-}
-
-pub(crate) fn read_config(path: &Path) -> Result<Config> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Config::parse(&text).with_context(|| path.display().to_string())
 }
 
 /// Where a daemon serves this host's commands.

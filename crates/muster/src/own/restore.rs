@@ -6,11 +6,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use muster_host::config::{SYSTEM_CONFIG, read_config};
 use muster_model::Config;
 use muster_server::database::Restore;
 
 use super::server::StateOptions;
-use crate::cluster::SYSTEM_CONFIG;
 use crate::console;
 use crate::personal::PersonalCluster;
 
@@ -55,7 +55,7 @@ fn bring_back_config(text: &str, place: &StateOptions) -> Result<Option<String>>
         return Ok(Some(format!("put the backup's muster.toml back, as {}", path.display())));
     }
     let path = named.unwrap_or(SYSTEM_CONFIG.into());
-    let present = if path.exists() { super::read_config(&path).ok() } else { Some(Config::default()) };
+    let present = if path.exists() { read_config(&path).ok() } else { Some(Config::default()) };
     if present == Config::parse(text).ok() {
         return Ok(None);
     }

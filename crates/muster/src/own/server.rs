@@ -4,15 +4,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use muster_host::config::{SYSTEM_CONFIG, read_config};
+use muster_host::os;
+use muster_host::sockets::SERVER_SOCKET;
 use muster_model::Config;
+use muster_net::InProcessNetwork;
+use muster_proto::client::Request;
 use muster_server::{Candidate, Ending, Server, Settings, database, terminated};
-use muster_wire::InProcessNetwork;
-use muster_wire::client::Request;
-use muster_wire::files::SERVER_SOCKET;
 
-use crate::cluster::{Client, SYSTEM_CONFIG};
+use crate::cluster::Client;
+use crate::console;
 use crate::step::block_on;
-use crate::{caller, console};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -37,7 +39,7 @@ impl StateOptions {
     pub(super) fn read_config(&self) -> Result<Config> {
         let path = self.config.as_deref().or(Some(SYSTEM_CONFIG.as_ref()).filter(|usual: &&Path| usual.exists()));
         let Some(path) = path else { return Ok(Config::default()) };
-        let config = super::read_config(path)?;
+        let config = read_config(path)?;
         if config.store.as_deref().is_some_and(database::has_password) && path.metadata()?.mode() & 0o004 != 0 {
             console::warn(format_args!(
                 "everyone can read {}, and the password in it is as good as root's; make it private, or use PGPASSWORD",
@@ -49,7 +51,7 @@ impl StateOptions {
 }
 
 pub(super) fn run(Arguments { place, address }: Arguments) -> Result<()> {
-    let (socket, host) = (super::socket(SERVER_SOCKET)?, caller::host_name()?);
+    let (socket, host) = (super::socket(SERVER_SOCKET)?, os::host_name()?);
     let seat = Candidate::claim(Settings {
         state_dir: std::path::absolute(&place.state_dir)?,
         config_file: place.config.clone().unwrap_or(SYSTEM_CONFIG.into()),

@@ -7,14 +7,15 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use muster_host::sockets::{self, AGENT_SOCKET, SERVER_SOCKET, SOCKET_VARIABLE};
+use muster_host::{files, os};
 use muster_model::SERVER_PORT;
-use muster_wire::client::Request;
-use muster_wire::files::{self, AGENT_SOCKET, SERVER_SOCKET, SOCKET_VARIABLE};
-use muster_wire::{Token, with_port};
+use muster_net::{Token, with_port};
+use muster_proto::client::Request;
 
 use crate::cluster::Client;
+use crate::console;
 use crate::step::block_on;
-use crate::{caller, console};
 
 const STATE_DIR: &str = "/var/lib/muster";
 const AGENT_SETTINGS: &str = "/etc/muster/agent.env";
@@ -59,7 +60,7 @@ impl Init {
         must_be_root()?;
         ensure!(SERVER.is_running() || !AGENT.is_running(), "this host has already joined a cluster");
         SERVER.start(&[])?;
-        let (cluster, host) = (Client::find()?, caller::host_name()?);
+        let (cluster, host) = (Client::find()?, os::host_name()?);
         let port = cluster.about()?.config.port;
         let server = if port == SERVER_PORT { host.clone() } else { format!("{host}:{port}") };
         if !self.no_jobs {
@@ -102,8 +103,7 @@ fn join(server: &str, token: &Token) -> Result<()> {
         );
         return Ok(());
     }
-    let (name, servers) =
-        (caller::host_name()?, Vec::from_iter(server.split(',').map(|own| with_port(own, SERVER_PORT))));
+    let (name, servers) = (os::host_name()?, Vec::from_iter(server.split(',').map(|own| with_port(own, SERVER_PORT))));
     block_on(async {
         let enrolled =
             tokio::time::timeout(PATIENCE, muster_node::enrol(STATE_DIR.as_ref(), &name, &servers, Some(token))).await;
@@ -137,7 +137,7 @@ fn await_that(is_true: impl Fn() -> bool) -> bool {
 
 impl Daemon {
     fn is_running(&self) -> bool {
-        files::connect(self.socket.as_ref()).is_ok()
+        sockets::connect(self.socket.as_ref()).is_ok()
     }
 
     /// Returns when it serves commands.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::value_parser;
-use muster_wire::files::{AGENT_SOCKET, SERVER_SOCKET, SOCKET_VARIABLE};
+use muster_host::sockets::{AGENT_SOCKET, SERVER_SOCKET, SOCKET_VARIABLE};
 
 use crate::personal::{PersonalCluster, Size};
 use crate::{console, pilots};

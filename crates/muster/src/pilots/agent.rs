@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use muster_model::{Grant, TimeLimit};
+use muster_net::Network;
 use muster_node::{Agent, Settings};
 use muster_slurm::values::{self, dates};
-use muster_wire::Network;
 use tokio::time::{sleep, timeout};
 
 use super::node_name;

@@ -11,9 +11,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use muster_host::os;
 use muster_model::*;
+use muster_proto::client::Request;
 use muster_slurm::values::dates;
-use muster_wire::client::Request;
 
 use super::AllocationPlan;
 use super::wishes::{Demand, Slot};
@@ -90,7 +91,7 @@ impl Fleet {
 
 impl AllocationPlan {
     fn job_name(&self) -> Result<String> {
-        Ok(format!("muster-{}-{}-", caller::host_name()?, self.port))
+        Ok(format!("muster-{}-{}-", os::host_name()?, self.port))
     }
 
     /// Their ids, by berth.

@@ -13,8 +13,8 @@ use std::net::{Ipv4Addr, TcpListener};
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use muster_model::*;
 use muster_slurm::options::JobOptions;
-use muster_slurm::values::dates;
-use muster_slurm::{Command, values, wording};
+use muster_slurm::values::{self, dates};
+use muster_slurm::{Command, wording};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::fleet::Fleet;

@@ -21,11 +21,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, bail};
 use muster_model::*;
+use muster_proto::client::Request;
 use muster_slurm::fields::{Field, Layout, Style, Value};
 use muster_slurm::options::{JobOptions, QueryOptions};
 use muster_slurm::values::dates;
 use muster_slurm::{Command, wording};
-use muster_wire::client::Request;
 
 use crate::cluster::Client;
 use crate::{caller, console};

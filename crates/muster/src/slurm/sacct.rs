@@ -4,12 +4,12 @@ use std::ffi::OsString;
 
 use anyhow::{Result, ensure};
 use muster_model::*;
+use muster_proto::client::Request;
 use muster_slurm::fields::Layout;
 use muster_slurm::fields::jobs::{self, Row, TABLE};
 use muster_slurm::json;
 use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{dates, ids};
-use muster_wire::client::Request;
 
 use crate::cluster::Client;
 use crate::console;

@@ -4,12 +4,12 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result, ensure};
 use muster_model::{AccountTree, AuditEntry, Timestamp};
+use muster_proto::client::Request;
 use muster_slurm::accounts::{Entity, Statement, Verb, audit, dump};
 use muster_slurm::fields::Value;
 use muster_slurm::fields::accounts::{AUDIT, TABLE};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::printable;
-use muster_wire::client::Request;
 
 use crate::cluster::Client;
 use crate::console;

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process;
 
 use anyhow::{Context, Result};
+use muster_host::os;
 use muster_model::*;
+use muster_proto::client::Request;
 use muster_slurm::options::JobOptions;
 use muster_slurm::{Command, environment, wording};
-use muster_wire::client::Request;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::signal::unix::{SignalKind, signal};
@@ -65,13 +66,10 @@ fn program(cluster: &Client, options: &JobOptions, jobs: &[Job], argv: &[OsStrin
     for (name, value) in muster_mpi::ON_VIRTUAL_NODES.into_iter().filter(|_| is_virtual).chain(where_unbound) {
         variables.entry(name.into()).or_insert(value.into());
     }
-    environment::point_at_cluster(&mut variables, &caller::bytes(commands_dir()?), &caller::bytes(cluster.socket()));
+    environment::point_at_cluster(&mut variables, &os::bytes(commands_dir()?), &os::bytes(cluster.socket()));
     let mut program = process::Command::new(&argv[0]);
-    program
-        .args(&argv[1..])
-        .env_clear()
-        .envs(variables.iter().map(|(name, value)| (caller::path(name), caller::path(value))));
-    options.chdir.as_ref().map(|dir| program.current_dir(caller::path(dir)));
+    program.args(&argv[1..]).env_clear().envs(variables.iter().map(|(name, value)| (os::path(name), os::path(value))));
+    options.chdir.as_ref().map(|dir| program.current_dir(os::path(dir)));
     Ok(program)
 }
 

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result, bail};
 use muster_model::*;
+use muster_proto::client::{Purpose, Request, StepCredential};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::values::ids::{self, Named};
-use muster_wire::client::{Purpose, Request, StepCredential};
 
 use crate::cluster::{Client, Refused};
 use crate::console;

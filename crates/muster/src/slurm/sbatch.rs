@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use bstr::{BString, ByteSlice};
+use muster_host::os;
 use muster_model::*;
+use muster_proto::client::{Request, Submitted};
 use muster_slurm::options::JobOptions;
 use muster_slurm::script::BatchScript;
 use muster_slurm::{Command, wording};
-use muster_wire::client::{Request, Submitted};
 
 use crate::cluster::Client;
 use crate::{advice, caller, console};
@@ -28,7 +29,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     );
     let (name, script) = match (wrap, path) {
         (Some(line), _) => ("wrap".into(), wrapped(&line)),
-        (None, Some(path)) => (caller::base_name(path), read_script(Some(path))?),
+        (None, Some(path)) => (os::base_name(path), read_script(Some(path))?),
         (None, None) => ("sbatch".into(), read_script(None)?),
     };
     let components = JobOptions::gather(Command::Sbatch, &script.directives, &typed)?;
@@ -53,11 +54,8 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         return super::rehearse(&cluster, submission, true);
     }
     let to_check = (!last.quiet && io::stderr().is_terminal()).then(|| script.text.clone());
-    let script = Script {
-        text: script.text,
-        arguments: rest.iter().skip(1).map(caller::bytes).collect(),
-        context: context(first)?,
-    };
+    let script =
+        Script { text: script.text, arguments: rest.iter().skip(1).map(os::bytes).collect(), context: context(first)? };
     let Submitted { id, missing_mailer, stuck } =
         cluster.ask(&Request::Submit(submission, script)).context("Batch job submission failed")?;
     match (last.parsable, cluster_name) {
@@ -129,16 +127,13 @@ fn context(options: &JobOptions) -> Result<ProcessContext> {
             .map(|text| ("SLURM_EXPORT_ENV".into(), text)),
     );
     let login = options.login_environment || (export.restricted && !export.bare);
-    let git_commit = caller::git_commit(caller::path(&options.work_dir(&caller::work_dir()?)));
+    let git_commit = caller::git_commit(os::path(&options.work_dir(&caller::work_dir()?)));
     Ok(ProcessContext { login, git_commit, ..caller::context(options, environment) })
 }
 
 fn exported_from(file: &BString) -> Result<Environment> {
-    let path = if file.iter().all(u8::is_ascii_digit) {
-        format!("/dev/fd/{file}").into()
-    } else {
-        caller::path(file).to_owned()
-    };
+    let path =
+        if file.iter().all(u8::is_ascii_digit) { format!("/dev/fd/{file}").into() } else { os::path(file).to_owned() };
     let text = muster_slurm::read_list(&path).with_context(|| format!("cannot read --export-file={file}"))?;
     Ok(text
         .split_str("\0")

@@ -8,9 +8,10 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
+use muster_host::os;
 use muster_model::*;
+use muster_proto::client::Purpose;
 use muster_slurm::options::{JobOptions, QueryOptions};
-use muster_wire::client::Purpose;
 
 use crate::caller;
 use crate::cluster::{Client, Refused};
@@ -33,11 +34,11 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         .and_then(|file| file.metadata())
         .with_context(|| format!("cannot read {}", source.display()))?;
     ensure!(file.is_file(), "{} is not a plain file", source.display());
-    let is_dir = caller::bytes(destination).ends_with(b"/");
-    let destination = if is_dir { Path::new(destination).join(caller::base_name(source)) } else { destination.into() };
+    let is_dir = os::bytes(destination).ends_with(b"/");
+    let destination = if is_dir { Path::new(destination).join(os::base_name(source)) } else { destination.into() };
     let numbers =
         [file.len(), file.mode().into(), if options.preserve { file.mtime() as u64 } else { 0 }, options.force.into()];
-    let argv = ["sbcast".into(), RECEIVE.into(), caller::bytes(destination)]
+    let argv = ["sbcast".into(), RECEIVE.into(), os::bytes(destination)]
         .into_iter()
         .chain(numbers.map(|number| number.to_string().into()));
 

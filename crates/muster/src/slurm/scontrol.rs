@@ -4,13 +4,13 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use muster_model::*;
+use muster_proto::client::{About, Request};
 use muster_slurm::fields::jobs::{Row, narrow};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::records::{self, Record};
 use muster_slurm::update::{self, Update, keyword};
 use muster_slurm::values::{self, dates, ids};
 use muster_slurm::{SLURM_VERSION, json, reservations, wording};
-use muster_wire::client::{About, Request};
 
 use crate::cluster::{Client, GLANCE, Refused};
 use crate::console;

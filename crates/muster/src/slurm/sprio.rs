@@ -4,11 +4,11 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result};
 use muster_model::*;
+use muster_proto::client::Request;
 use muster_slurm::fields::priority::{JOBS, JobRow};
 use muster_slurm::fields::{self, Layout, Style, Value};
 use muster_slurm::options::{Format, QueryOptions};
 use muster_slurm::values::ids;
-use muster_wire::client::Request;
 
 use crate::cluster::Client;
 use crate::console;

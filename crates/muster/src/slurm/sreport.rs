@@ -4,9 +4,9 @@ use std::ffi::OsString;
 
 use anyhow::{Error, Result};
 use muster_model::{AccountTree, HistoryQuery};
+use muster_proto::client::Request;
 use muster_slurm::options::QueryOptions;
 use muster_slurm::reports::{Report, TABLE};
-use muster_wire::client::Request;
 
 use crate::cluster::Client;
 use crate::console;

@@ -6,11 +6,12 @@ use std::process;
 
 use anyhow::{Context as _, Error, Result, anyhow, bail, ensure};
 use bstr::{BString, ByteSlice};
+use muster_host::os;
 use muster_model::*;
+use muster_proto::client::{Purpose, StepCredential};
 use muster_slurm::file_pattern::{self, Subject};
 use muster_slurm::options::{JobOptions, Origin};
 use muster_slurm::{Command, multi_prog};
-use muster_wire::client::{Purpose, StepCredential};
 
 use crate::allocation::Allocation;
 use crate::cluster::{Client, Refused};
@@ -75,12 +76,12 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
 fn parts(components: Vec<JobOptions>, argvs: Vec<Vec<OsString>>, needs_no_program: bool) -> Result<Vec<Component>> {
     let part = |(index, mut options): (usize, JobOptions)| {
         let argv: Vec<_> =
-            argvs[index..].iter().find(|argv| !argv.is_empty()).into_iter().flatten().map(caller::bytes).collect();
+            argvs[index..].iter().find(|argv| !argv.is_empty()).into_iter().flatten().map(os::bytes).collect();
         ensure!(
             !argv.is_empty() || needs_no_program,
             "No command given to execute\nName a program, such as: srun hostname"
         );
-        let first = argv.first().map_or(Path::new("srun"), |first| caller::path(first));
+        let first = argv.first().map_or(Path::new("srun"), |first| os::path(first));
         let programs = if options.multi_prog && !argv.is_empty() {
             let text = muster_slurm::read_list(first)
                 .with_context(|| format!("cannot read the --multi-prog file {}", first.display()))?;
@@ -92,7 +93,7 @@ fn parts(components: Vec<JobOptions>, argvs: Vec<Vec<OsString>>, needs_no_progra
         if shape.tasks.is_none() && shape.tasks_per_node.is_none() {
             shape.tasks = multi_prog::task_count(&programs);
         }
-        Ok(Component { name: caller::base_name(first), options, programs })
+        Ok(Component { name: os::base_name(first), options, programs })
     };
     components.into_iter().enumerate().map(part).collect()
 }
@@ -161,9 +162,8 @@ fn launch(cluster: &Client, options: &JobOptions, steps: Steps, line: &str, is_n
 
 fn run_hook(option: &str, program: Option<&BString>) -> Result<()> {
     let Some(program) = program else { return Ok(()) };
-    let status = process::Command::new(caller::path(program))
-        .status()
-        .with_context(|| format!("cannot run {option}={program}"))?;
+    let status =
+        process::Command::new(os::path(program)).status().with_context(|| format!("cannot run {option}={program}"))?;
     if !status.success() {
         console::warn(format_args!("{option}={program} failed: {status}"));
     }
@@ -243,9 +243,8 @@ fn tasks(Component { options, programs, .. }: &Component, is_new_job: bool) -> R
 
 fn plan(options: &JobOptions, job: Job, admissions: Vec<StepCredential>) -> Result<StepPlan> {
     let (step, dir) = (admissions[0].key.step, options.work_dir(&caller::work_dir()?));
-    let name = |pattern: &BString, subject: &Subject| {
-        caller::path(&dir).join(caller::path(&file_pattern::expand(pattern, subject)))
-    };
+    let name =
+        |pattern: &BString, subject: &Subject| os::path(&dir).join(os::path(&file_pattern::expand(pattern, subject)));
     let world = admissions[0].step.world();
     let destination = |route| match route {
         Route::Standard => Destination::Standard(None),

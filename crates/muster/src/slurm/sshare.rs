@@ -5,11 +5,11 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 use muster_model::{AccountTree, FairShare, ROOT};
+use muster_proto::client::Request;
 use muster_slurm::accounts::in_tree_order;
 use muster_slurm::fields::Value;
 use muster_slurm::fields::priority::{SHARES, ShareRow};
 use muster_slurm::options::QueryOptions;
-use muster_wire::client::Request;
 use nix::unistd::{User, getuid};
 
 use crate::cluster::Client;

@@ -10,10 +10,11 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use muster_host::os;
 use ring::digest;
 use walkdir::WalkDir;
 
-use crate::{caller, console};
+use crate::console;
 
 const MANIFEST: &str = ".muster-checksums";
 /// 1 means that there is no checkpoint yet.
@@ -49,8 +50,7 @@ impl Command {
             }
             Self::Latest(store) => store.latest(),
         };
-        let print =
-            |path: PathBuf| Ok(console::print([&caller::bytes(std::path::absolute(path)?)[..], b"\n"].concat())?);
+        let print = |path: PathBuf| Ok(console::print([&os::bytes(std::path::absolute(path)?)[..], b"\n"].concat())?);
         match found.and_then(|path| path.map(print).transpose()) {
             Ok(found) => found.is_none().into(),
             Err(error) => console::fail(&error).max(TROUBLE),
@@ -164,12 +164,12 @@ fn manifest(dir: &Path, visit: fn(&File) -> io::Result<()>) -> Result<Vec<String
             () if kind.is_file() => open().and_then(checksum),
             () if kind.is_dir() => open().map(|_| "folder".into()),
             () if kind.is_symlink() => {
-                fs::read_link(&path).map(|target| format!("link:{}", caller::bytes(target).escape_ascii()))
+                fs::read_link(&path).map(|target| format!("link:{}", os::bytes(target).escape_ascii()))
             }
             () => bail!("{} is neither a file, a folder nor a link", path.display()),
         };
         let content = content.with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(format!("{content}  {}\n", caller::bytes(path.strip_prefix(dir)?).escape_ascii()))
+        Ok(format!("{content}  {}\n", os::bytes(path.strip_prefix(dir)?).escape_ascii()))
     };
     let entries = WalkDir::new(dir).min_depth(1).sort_by_file_name().into_iter();
     entries.filter_entry(|entry| entry.path() != dir.join(MANIFEST)).map(line).collect()

@@ -6,14 +6,14 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use muster_host::os::{self, on_path, search_path};
 
 use super::new::Needs;
 use super::software::{self, MATLAB};
 use super::templates::Templates;
 use super::write_new;
-use crate::advice::host::on_path;
 use crate::advice::scheduler::Backend;
-use crate::site::{JobTarget, TargetOptions, plain_word, search_path};
+use crate::site::{JobTarget, TargetOptions, plain_word};
 use crate::{caller, console};
 
 macro_rules! package {
@@ -87,7 +87,7 @@ impl Command {
 }
 
 fn open(needs: &Needs) -> Result<()> {
-    let (site, host) = (needs.site("matlab")?, caller::host_name()?);
+    let (site, host) = (needs.site("matlab")?, os::host_name()?);
     let values = needs.values("matlab", &site)?;
     let mut srun = site.scheduler.command("srun")?;
     srun.args(["--job-name=matlab", "--nodes=1", "--ntasks=1", &values.memory])

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use muster_host::os::on_path;
 use muster_model::*;
 use muster_slurm::values;
 use serde::Serialize;
@@ -12,7 +13,6 @@ use super::software::{self, COMPILER, CUDA, MATLAB, MPI};
 use super::table::Table;
 use super::templates::Templates;
 use super::write_new;
-use crate::advice::host::on_path;
 use crate::advice::scheduler::Backend;
 use crate::site::{JobTarget, TargetOptions, own_command, plain_word, quoted};
 use crate::{advice, console};
@@ -311,7 +311,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
         let told = String::from_iter(findings.iter().map(|finding| finding.show(&name, &draft.text)));
         console::warn(format_args!("mend the script before you submit it\n{}", told.trim_end()));
     } else if !is_printed {
-        let sbatch = if on_path("sbatch", &crate::site::search_path()).is_some() {
+        let sbatch = if on_path("sbatch", &muster_host::os::search_path()).is_some() {
             "sbatch".into()
         } else {
             format!("{} sbatch", own_command()?)

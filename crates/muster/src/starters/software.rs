@@ -2,9 +2,9 @@
 
 use anyhow::{Result, bail};
 use muster_advisor::check::Surroundings;
+use muster_host::os::search_path;
 
 use crate::advice::host::Host;
-use crate::site::search_path;
 
 /// Each is the names under which sites have one thing, best first.
 pub(super) const MPI: &[&str] =

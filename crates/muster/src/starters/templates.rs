@@ -7,9 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior};
+use muster_host::config::xdg_dir;
 use serde::Serialize;
-
-use crate::personal::xdg_dir;
 
 macro_rules! built_in {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../templates/", $name, ".sh")))),*] };

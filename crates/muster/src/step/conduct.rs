@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use muster_model::*;
 use muster_mpi::{Answer, Hub};
+use muster_proto::client::{Purpose, StepCredential};
+use muster_proto::tasks::{FromNode, MpiOut, ToNode};
 use muster_slurm::values::dates;
 use muster_slurm::wording;
-use muster_wire::client::{Purpose, StepCredential};
-use muster_wire::tasks::{FromNode, MpiOut, ToNode};
-use nix::sys::signal::Signal::{self, *};
+use nix::sys::signal::Signal;
+use nix::sys::signal::Signal::*;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
@@ -167,7 +168,7 @@ fn signals(drives: bool) -> Result<UnboundedReceiver<Signal>> {
     let (tell, signals) = mpsc::unbounded_channel();
     for kind in HANDLED.into_iter().filter(|_| drives) {
         // Under nohup the step is meant to outlive its terminal.
-        if kind == SIGHUP && muster_node::is_ignored(kind) {
+        if kind == SIGHUP && muster_host::is_ignored(kind) {
             continue;
         }
         let (mut arrivals, tell) = (signal(SignalKind::from_raw(kind as i32))?, tell.clone());

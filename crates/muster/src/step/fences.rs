@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bstr::BString;
-use muster_wire::client::{Purpose, StepCredential};
-use muster_wire::relay::{self, FAN_OUT};
-use muster_wire::tasks::{Dialect, Fence, MpiIn, ToNode};
+use muster_proto::client::{Purpose, StepCredential};
+use muster_proto::relay::{self, FAN_OUT};
+use muster_proto::tasks::{Dialect, Fence, MpiIn, ToNode};
 
 /// Less than this costs no more to send than to say where it is.
 const MIN_RELAYED_BYTES: usize = 256;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_model::*;
-use muster_wire::client::{Request, StepCredential};
+use muster_proto::client::{Request, StepCredential};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 

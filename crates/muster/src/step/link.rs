@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use muster_model::*;
-use muster_wire::channel::{ACKNOWLEDGED_BYTES, Outbox, Packet};
-use muster_wire::client::{Purpose, StepCredential};
-use muster_wire::frame;
-use muster_wire::tasks::{FromNode, ToNode};
+use muster_proto::channel::{ACKNOWLEDGED_BYTES, Outbox, Packet};
+use muster_proto::client::{Purpose, StepCredential};
+use muster_proto::frame;
+use muster_proto::tasks::{FromNode, ToNode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver, UnboundedSender};

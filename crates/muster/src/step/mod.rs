@@ -15,9 +15,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use muster_model::*;
+use muster_proto::client::{Endpoint, Purpose, Request, StepCredential, SupervisorRequest};
 use muster_slurm::options::{JobOptions, Stopped};
-use muster_wire::client::{Endpoint, Purpose, Request, StepCredential, SupervisorRequest};
-
 use nix::sys::signal::Signal;
 
 pub(crate) use self::terminal::window_size;
@@ -139,13 +138,13 @@ pub(crate) fn start(
 /// Stays with a step until it has ended on every node, and returns the worst of its tasks' exits.
 pub(crate) fn drive(cluster: &Client, plan: StepPlan) -> Result<Exit> {
     // Each node takes a descriptor. The tasks' own limits have been sent already.
-    muster_node::limits::allow_many_files();
+    muster_host::limits::allow_many_files();
     let driven = Vec::from_iter(plan.admissions.iter().filter(|_| plan.purpose == Purpose::Drive).map(|own| own.key));
     // The id of an array's last task would name all of them.
     let task = plan.job.array.as_ref().map(|place| JobRef { tasks: Some(place.tasks.clone()), ..place.id.into() });
     let exit = block_on(conduct::run(cluster.patient(), plan));
     // What follows may wait for a server that is away.
-    [Signal::SIGINT, Signal::SIGTERM].into_iter().for_each(muster_node::restore_default_action);
+    [Signal::SIGINT, Signal::SIGTERM].into_iter().for_each(muster_host::restore_default_action);
     // A node that was never reached would wait for its client.
     for step in driven.iter().filter(|_| exit.is_err()) {
         let _ = cluster.act(Filter::job(task.clone().unwrap_or(step.job.into())), Action::CancelStep(step.step));

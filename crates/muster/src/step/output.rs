@@ -9,7 +9,7 @@ use std::sync::mpsc::Receiver;
 
 use anyhow::{Context, Result};
 use bstr::{BString, ByteSlice};
-use muster_wire::tasks::{Descriptor, ToNode};
+use muster_proto::tasks::{Descriptor, ToNode};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 use tokio::sync::mpsc::UnboundedSender;
@@ -70,7 +70,7 @@ impl Printer {
         let mut open = |path: PathBuf| {
             if !opened.contains_key(&path) {
                 files.push(Some(
-                    muster_node::open_log(&path, !policy.append)
+                    muster_host::files::open_log(&path, !policy.append)
                         .with_context(|| format!("cannot write to {}", path.display()))?,
                 ));
             }

@@ -6,7 +6,7 @@ use muster_model::WindowSize;
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 
 pub(crate) fn window_size() -> WindowSize {
-    muster_node::terminal_size(io::stdin()).unwrap_or(WindowSize { rows: 24, columns: 80 })
+    muster_host::terminal_size(io::stdin()).unwrap_or(WindowSize { rows: 24, columns: 80 })
 }
 
 /// While it lasts, every key goes to the task, whose own terminal gives it its meaning.

@@ -14,15 +14,16 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use muster_host::os;
 use muster_model::Refusal;
-use muster_wire::client::Ticket;
+use muster_proto::client::Ticket;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use self::overview::Queue;
 use crate::cluster::{Client, Refused};
+use crate::console;
 use crate::step::block_on;
-use crate::{caller, console};
 
 const FILES: [(&str, &str, &str); 7] = [
     ("", "text/html", include_str!("../../web/index.html")),
@@ -62,13 +63,13 @@ type Shared = State<Arc<Web>>;
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let cluster = Client::find()?;
     cluster.about()?;
-    let secret = format!("/{:032x}/", u128::from_ne_bytes(muster_wire::random()?));
+    let secret = format!("/{:032x}/", u128::from_ne_bytes(muster_host::random()?));
     let pages = routes(&secret).with_state(Arc::new(Web { cluster, queue: Queue::default() }));
     block_on(async {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, arguments.port.unwrap_or(0)))
             .await
             .context("cannot have that port; choose another, or none")?;
-        let (port, host) = (listener.local_addr()?.port(), caller::host_name()?);
+        let (port, host) = (listener.local_addr()?.port(), os::host_name()?);
         console::print(format!("http://127.0.0.1:{port}{secret}\n"))?;
         console::inform(format_args!(
             "open that address, and keep it to yourself: whoever has it can act as you. Ctrl-C ends this\n\

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
 use muster_model::*;
+use muster_proto::client::Request;
 use muster_slurm::values::{self, dates, ids, states};
-use muster_wire::client::Request;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -2,9 +2,10 @@
 
 use std::io::{Read, Write};
 
+use muster_host::sockets;
 use muster_model::Refusal;
-use muster_wire::client::{Endpoint, Opening, Request};
-use muster_wire::{PROTOCOL, files, frame};
+use muster_proto::client::{Endpoint, Opening, Request};
+use muster_proto::{PROTOCOL, frame};
 
 use crate::site::Site;
 
@@ -29,7 +30,7 @@ fn input_past_a_limit_is_refused_in_little_memory() {
 }
 
 fn connect(site: &Site) -> std::os::unix::net::UnixStream {
-    let mut socket = files::connect(site.socket.as_ref().unwrap()).unwrap();
+    let mut socket = sockets::connect(site.socket.as_ref().unwrap()).unwrap();
     frame::write(&mut socket, &Opening { protocol: PROTOCOL, target: Endpoint::Server }).unwrap();
     socket
 }
@@ -53,7 +54,7 @@ fn connections_are_refused_past_the_limit_and_accepted_again_below_it() {
     let site = Site::without_cluster();
     site.run("ulimit -n 400; muster up; sbatch -H --wrap true");
     let wait = |_| {
-        let mut socket = files::connect(site.socket.as_ref().unwrap()).unwrap();
+        let mut socket = sockets::connect(site.socket.as_ref().unwrap()).unwrap();
         let _ = frame::write(&mut socket, &Opening { protocol: PROTOCOL, target: Endpoint::Server });
         let _ = frame::write(&mut socket, &Request::AwaitEnd(muster_model::JobId(1)));
         socket

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::io::{self, Read};
 use std::os::unix::net::UnixListener;
 
-use muster_wire::client::{Opening, Request};
-use muster_wire::{files, frame};
+use muster_host::sockets;
+use muster_proto::client::{Opening, Request};
+use muster_proto::frame;
 
 use crate::site::Site;
 
@@ -18,7 +19,7 @@ fn lose_first_answers(site: &Site) {
         for mut client in listener.incoming().flatten() {
             let opening: Opening = frame::read(&mut client).unwrap();
             let request: Request = frame::read(&mut client).unwrap();
-            let mut server = files::connect(&socket).unwrap();
+            let mut server = sockets::connect(&socket).unwrap();
             frame::write(&mut server, &opening).unwrap();
             frame::write(&mut server, &request).unwrap();
             if matches!(request, Request::Once(..) | Request::Act(..)) && seen.insert(format!("{request:?}")) {

@@ -131,7 +131,7 @@ impl Site {
 
     /// Kills the personal cluster's process, which is whatever serves this test's socket.
     pub(crate) fn crash(&self) {
-        let socket = muster_wire::files::connect(self.socket.as_ref().unwrap()).unwrap();
+        let socket = muster_host::sockets::connect(self.socket.as_ref().unwrap()).unwrap();
         kill(Pid::from_raw(getsockopt(&socket, PeerCredentials).unwrap().pid()), Signal::SIGKILL).unwrap();
         fs::File::open(self.path(".local/state/muster/server.lock")).unwrap().lock_shared().unwrap();
     }

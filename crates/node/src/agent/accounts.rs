@@ -5,12 +5,13 @@ use std::ffi::CString;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use muster_host::os::bytes;
 use muster_model::Identity;
-use muster_wire::hosts::Launch;
+use muster_proto::hosts::Launch;
 use nix::unistd::{User, geteuid, getgrouplist};
 
 use super::Agent;
-use crate::briefing::{LocalUser, bytes};
+use crate::briefing::LocalUser;
 
 /// Long enough to spare a directory server an array's worth of questions, and short enough to notice a new group.
 const LASTS: Duration = Duration::from_secs(10);

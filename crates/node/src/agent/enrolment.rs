@@ -5,8 +5,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use bstr::BString;
-use muster_wire::hosts::{Call, SILENCE, within};
-use muster_wire::{Credentials, KeyRequest, Network, Servers, Token, files, frame};
+use muster_host::files;
+use muster_net::framed::{self, within};
+use muster_net::{Credentials, KeyRequest, Network, Servers, Token};
+use muster_proto::hosts::{Call, SILENCE};
 use serde::{Deserialize, Serialize};
 
 use super::session::Backoff;
@@ -59,6 +61,6 @@ async fn enrol_afresh(state_dir: &Path, name: &str, servers: &[String], token: O
 
 async fn ask(servers: &Servers, call: &Call) -> io::Result<Result<BString, String>> {
     let mut stream = servers.open().await?;
-    frame::send(&mut stream, call).await?;
-    within(Some(SILENCE), frame::receive(&mut stream)).await
+    framed::send(&mut stream, call).await?;
+    within(Some(SILENCE), framed::receive(&mut stream)).await
 }

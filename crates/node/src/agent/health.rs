@@ -13,9 +13,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use muster_host::files;
 use muster_model::*;
-use muster_wire::files;
-use muster_wire::hosts::{Launch, SCRATCH_PREFIX};
+use muster_proto::hosts::{Launch, SCRATCH_PREFIX};
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 use super::{Agent, accounts};

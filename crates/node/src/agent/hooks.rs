@@ -11,15 +11,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
+use muster_host::os::path;
 use muster_host::program::{Canceller, Program};
 use muster_model::Environment;
+use muster_proto::hosts::{FromAgent, Launch, hook_timeout};
 use muster_slurm::environment;
-use muster_wire::hosts::{FromAgent, Launch, hook_timeout};
 use tokio::sync::OnceCell;
 
 use super::hosting::{JobAttempt, guest_of};
 use super::{Agent, PATH};
-use crate::briefing::path;
 
 const PROLOG: &str = "prolog";
 const EPILOG: &str = "epilog";
@@ -107,7 +107,7 @@ impl Agent {
             .env_clear()
             .envs(variables.iter().map(|(name, value)| (path(name), path(value))))
             .env("PATH", search_path.unwrap_or(PATH.into()))
-            .env(muster_wire::files::SOCKET_VARIABLE, &self.settings.socket)
+            .env(muster_host::sockets::SOCKET_VARIABLE, &self.settings.socket)
             .env("SLURMD_NODENAME", &self.settings.name)
             .current_dir("/");
         Program::new(command, hook_timeout(seconds))

@@ -12,10 +12,11 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
+use muster_host::files;
 use muster_model::{Enforced, JobId, StepId, StepKey, TimeLimit, Timestamp};
+use muster_proto::frame;
+use muster_proto::hosts::Launch;
 use muster_slurm::environment;
-use muster_wire::hosts::Launch;
-use muster_wire::{files, frame};
 use serde::{Deserialize, Serialize};
 
 use super::health::check_room;

@@ -21,16 +21,17 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
+use muster_host::files;
+use muster_host::machine::Machine;
 use muster_model::{Grant, NodeRegistration};
-use muster_wire::hosts::FromAgent;
-use muster_wire::relay::Relay;
-use muster_wire::{Gateway, Network, Servers, VERSION, files};
+use muster_net::{Gateway, Network, Relay, Servers};
+use muster_proto::VERSION;
+use muster_proto::hosts::FromAgent;
 use tokio::sync::{Notify, mpsc};
 
 pub use self::enrolment::enrol;
 use self::ledger::Ledger;
 use crate::cgroup::CgroupRoots;
-use crate::machine::Machine;
 use crate::zygote::Zygote;
 
 /// For programs that the agent runs itself.
@@ -132,7 +133,7 @@ impl Agent {
         agent.try_servers(files::load_secret(&agent.servers_file())?.unwrap_or_default());
         let prepare = || {
             files::make_dir(&agent.steps_dir(), 0o711)?;
-            crate::links::make(&agent.commands_dir())?;
+            muster_host::links::make(&agent.commands_dir())?;
             agent.adopt_steps()
         };
         prepare().with_context(|| format!("cannot use {} as the state folder", dir.display()))?;
@@ -191,6 +192,6 @@ fn folder_id(state_dir: &Path) -> Result<u64> {
     if let Some(id) = files::load_secret(&path)? {
         return Ok(id);
     }
-    let id = u64::from_ne_bytes(muster_wire::random()?);
+    let id = u64::from_ne_bytes(muster_host::random()?);
     files::save_secret(&path, &id).map(|()| id)
 }

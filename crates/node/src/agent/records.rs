@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use muster_host::files;
 use muster_model::{JobId, StepId, StepKey};
-use muster_wire::hosts::Launch;
-use muster_wire::{files, frame};
+use muster_proto::frame;
+use muster_proto::hosts::Launch;
 
 use super::Agent;
 use super::hosting::JobAttempt;

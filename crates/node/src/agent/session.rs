@@ -8,9 +8,12 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use muster_host::files;
 use muster_model::{Inventory, NodeRegistration, StepReport};
-use muster_wire::hosts::{Call, FromAgent, Hello, PULSES_PER_SILENCE, REVOKED, SILENCE, ToAgent, Welcome, within};
-use muster_wire::{Incoming, PROTOCOL, Stream, files, frame};
+use muster_net::framed::{self, within};
+use muster_net::{Incoming, Stream};
+use muster_proto::hosts::{Call, FromAgent, Hello, PULSES_PER_SILENCE, REVOKED, SILENCE, ToAgent, Welcome};
+use muster_proto::{PROTOCOL, frame};
 use nix::time::ClockId;
 use tokio::io::{AsyncRead, BufReader};
 use tokio::sync::{mpsc, oneshot};
@@ -111,7 +114,7 @@ impl Agent {
                 if let FromAgent::Ended(_, report) = &mut notice {
                     stamp(report);
                 }
-                frame::send(&mut to_server, &notice).await?;
+                framed::send(&mut to_server, &notice).await?;
             }
             Err(io::Error::other("the inventory has changed"))
         };
@@ -123,15 +126,15 @@ impl Agent {
 
     /// A server that has been restored first asks about the steps that it lacks.
     async fn greet(&self, server: &mut Stream, hello: Hello) -> io::Result<Welcome> {
-        within(Some(SILENCE), frame::send(server, &Call::Join(Box::new(hello)))).await?;
+        within(Some(SILENCE), framed::send(server, &Call::Join(Box::new(hello)))).await?;
         loop {
-            let answer: Result<Welcome, String> = within(Some(SILENCE), frame::receive(server)).await?;
+            let answer: Result<Welcome, String> = within(Some(SILENCE), framed::receive(server)).await?;
             let welcome = answer.map_err(io::Error::other)?;
             if welcome.unknown_steps.is_empty() {
                 return Ok(welcome);
             }
             for step in welcome.unknown_steps {
-                within(Some(SILENCE), frame::send(server, &self.launch_of(step))).await?;
+                within(Some(SILENCE), framed::send(server, &self.launch_of(step))).await?;
             }
         }
     }
@@ -163,7 +166,7 @@ impl Agent {
     ) -> io::Result<Infallible> {
         let mut from_server = BufReader::with_capacity(64 << 10, from_server);
         loop {
-            match within(patience, frame::receive(&mut from_server)).await? {
+            match within(patience, framed::receive(&mut from_server)).await? {
                 ToAgent::Pulse => {}
                 ToAgent::Servers(told) => self.learn_of_servers(told),
                 ToAgent::Launch(launch) => self.launch(launch.key(), async { Ok(*launch) }),
@@ -179,7 +182,7 @@ impl Agent {
     }
 
     async fn answer(self: Arc<Self>, Incoming { mut stream, .. }: Incoming) -> io::Result<()> {
-        match frame::receive_up_to(&mut stream, frame::MAX_GREETING_BYTES).await? {
+        match framed::receive_up_to(&mut stream, frame::MAX_GREETING_BYTES).await? {
             Call::Visit(visit) => self.admit(visit, stream).await,
             Call::Fetch(step, ticket) => self.relay.serve(step, &ticket, stream).await,
             _ => Err(io::ErrorKind::PermissionDenied.into()),

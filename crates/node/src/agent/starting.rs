@@ -7,17 +7,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use muster_host::machine::{Cpu, gpus};
+use muster_host::os::bytes;
+use muster_host::sockets;
 use muster_model::*;
-use muster_wire::hosts::Launch;
-use muster_wire::{PROTOCOL, files, frame};
+use muster_net::framed;
+use muster_proto::PROTOCOL;
+use muster_proto::hosts::Launch;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::Agent;
 use super::steps::unblocked;
-use crate::briefing::{Greeting, StepFiles, StepSpec, bytes};
-use crate::machine::Cpu;
-use crate::machine::gpus;
+use crate::briefing::{Greeting, StepFiles, StepSpec};
 
 /// For the directory of users and the scratch disk, either of which can hang.
 const TIME_TO_PREPARE: Duration = Duration::from_secs(30);
@@ -78,9 +80,9 @@ impl Agent {
         let supervisor = self.reuse_supervisor(&briefing).map_or_else(|| self.fork_supervisor(&briefing.files), Ok);
         let mut supervisor = supervisor.and_then(|socket| Ok(unblocked(socket)?)).map_err(unsuitable)?;
         // If the supervisor has died, reading from it will show that.
-        let _ = frame::send(&mut supervisor, &Greeting::Start(Box::new(briefing))).await;
+        let _ = framed::send(&mut supervisor, &Greeting::Start(Box::new(briefing))).await;
         for control in early {
-            let _ = frame::send(&mut supervisor, &control).await;
+            let _ = framed::send(&mut supervisor, &control).await;
         }
         Ok(supervisor)
     }
@@ -93,9 +95,9 @@ impl Agent {
     /// The agent listens and connects before the supervisor exists, so that the first connection is its own.
     fn fork_supervisor(&self, step: &StepFiles) -> Result<net::UnixStream> {
         let path = step.socket();
-        let listener = files::bind(&path).with_context(|| format!("cannot make {}", path.display()))?;
+        let listener = sockets::bind(&path).with_context(|| format!("cannot make {}", path.display()))?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-        let supervisor = files::connect(&path)?;
+        let supervisor = sockets::connect(&path)?;
         self.state().zygote.fork_supervisor(&listener).context("cannot reach the zygote")?;
         Ok(supervisor)
     }

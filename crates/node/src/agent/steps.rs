@@ -6,11 +6,13 @@ use std::os::unix::net;
 use std::sync::Arc;
 use std::time::Duration;
 
+use muster_host::sockets;
 use muster_model::*;
-use muster_wire::client::SupervisorRequest;
-use muster_wire::hosts::{FromAgent, Launch};
-use muster_wire::relay::{RelayedLaunch, SharedLaunch};
-use muster_wire::{Stream, files, frame, splice};
+use muster_net::{Stream, framed, splice};
+use muster_proto::client::SupervisorRequest;
+use muster_proto::frame;
+use muster_proto::hosts::{FromAgent, Launch};
+use muster_proto::relay::{RelayedLaunch, SharedLaunch};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
@@ -32,7 +34,7 @@ pub(super) struct Supervisor {
 }
 
 fn connect(files: &StepFiles) -> io::Result<UnixStream> {
-    unblocked(files::connect(&files.socket())?)
+    unblocked(sockets::connect(&files.socket())?)
 }
 
 pub(super) fn unblocked(socket: net::UnixStream) -> io::Result<UnixStream> {
@@ -116,11 +118,11 @@ impl Agent {
         let (mut reports, mut controls) = supervisor.split();
         let pass_on = async {
             while let Some(control) = unsent.recv().await {
-                let _ = frame::send(&mut controls, &control).await;
+                let _ = framed::send(&mut controls, &control).await;
             }
             std::future::pending().await
         };
-        tokio::select! { report = frame::receive(&mut reports) => report.ok(), never = pass_on => never,
+        tokio::select! { report = framed::receive(&mut reports) => report.ok(), never = pass_on => never,
         }
     }
 
@@ -164,7 +166,7 @@ impl Agent {
             let (agent, (controls, unsent)) = (self.clone(), mpsc::unbounded_channel());
             self.state().ledger.open(step, Supervisor { controls, has_started: true });
             tokio::spawn(async move {
-                let _ = frame::send(&mut supervisor, &Greeting::Adopt).await;
+                let _ = framed::send(&mut supervisor, &Greeting::Adopt).await;
                 let report = agent.tend(step, &mut supervisor, unsent).await;
                 let mut remains = report.map_or_else(|| agent.tidy_after(step), SupervisorExit::Ended);
                 if let SupervisorExit::Died = remains {
@@ -224,7 +226,7 @@ impl Agent {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         let mut supervisor = connect(&self.files(visit.step))?;
-        frame::send(&mut supervisor, &Greeting::Visit(visit)).await?;
+        framed::send(&mut supervisor, &Greeting::Visit(visit)).await?;
         splice(stream, supervisor).await;
         Ok(())
     }

@@ -4,14 +4,14 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
+use muster_host::machine::gpus::{Gpu, Source};
 use muster_model::{Bindings, Environment, IndexSet, StepNode};
 use muster_slurm::environment::{CUDA_DEVICES, ROCR_DEVICES};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 
-use crate::machine::gpus::{Gpu, Source};
-use crate::seating::TaskBinding;
 use crate::sys;
+use muster_host::machine::binding::TaskBinding;
 
 pub(super) fn bind(seat: &TaskBinding, bindings: &Bindings) -> Result<()> {
     let TaskBinding { cpus, numa_nodes, .. } = seat;

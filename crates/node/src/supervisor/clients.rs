@@ -1,9 +1,9 @@
 //! The step's `srun`, which may come and go, and any `sattach` that is watching.
 
 use muster_model::StopReason;
-use muster_wire::channel::{Outbox, Packet};
-use muster_wire::frame;
-use muster_wire::tasks::{FromNode, ToNode};
+use muster_proto::channel::{Outbox, Packet};
+use muster_proto::frame;
+use muster_proto::tasks::{FromNode, ToNode};
 
 use super::link::{Link, Poll, Ready};
 

@@ -5,10 +5,11 @@ use std::io;
 use std::path::Path;
 
 use bstr::BString;
-use muster_wire::client::{Endpoint, Opening};
-use muster_wire::relay::FAN_OUT;
-use muster_wire::tasks::{Dialect, Fence, FromNode, MpiIn};
-use muster_wire::{OPENING_PROTOCOL, files};
+use muster_host::sockets;
+use muster_proto::OPENING_PROTOCOL;
+use muster_proto::client::{Endpoint, Opening};
+use muster_proto::relay::FAN_OUT;
+use muster_proto::tasks::{Dialect, Fence, FromNode, MpiIn};
 
 use super::clients::Clients;
 use super::link::{Link, Poll, Ready};
@@ -59,7 +60,7 @@ impl<'a> Fences<'a> {
     }
 
     fn call(&self, target: Endpoint) -> io::Result<Link> {
-        let mut parent = Link::new(files::connect(self.gateway)?)?;
+        let mut parent = Link::new(sockets::connect(self.gateway)?)?;
         parent.send(&Opening { protocol: OPENING_PROTOCOL, target });
         Ok(parent)
     }

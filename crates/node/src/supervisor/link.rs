@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
-use muster_wire::frame;
+use muster_proto::frame;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use serde::Serialize;
@@ -80,7 +80,7 @@ impl Link {
     }
 
     pub(super) fn make_room_for_bursts(&self) {
-        muster_wire::make_room_for_bursts(&self.socket);
+        muster_host::sockets::make_room_for_bursts(&self.socket);
     }
 
     /// Whatever the other end sends from now on fails.

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use bstr::{BString, ByteSlice};
+use muster_host::os::path;
 use muster_host::program::Program;
 use muster_model::Environment;
 
-use crate::briefing::{LocalUser, path};
+use crate::briefing::LocalUser;
 
 pub(super) const PLAIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Parts the variables from whatever the user's profile prints.

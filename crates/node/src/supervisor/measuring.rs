@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use muster_model::*;
+use muster_proto::hosts::Launch;
 use muster_slurm::wording;
-use muster_wire::hosts::Launch;
 use nix::unistd::{Pid, getpid};
 
 use super::clock::Alarm;

@@ -7,15 +7,15 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use muster_host::machine::gpus::{Gpu, GpuMonitor, Reading, Source};
 use muster_model::*;
-use muster_wire::frame;
+use muster_proto::frame;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
 use super::family;
 use super::link::{Link, Poll, Ready};
-use crate::machine::gpus::{Gpu, GpuMonitor, Reading, Source};
 use crate::sys::{self, Reaped};
 
 /// A GPU says only how busy it has been in about the last second.

@@ -9,7 +9,6 @@ mod clock;
 mod family;
 mod faults;
 mod fences;
-pub mod limits;
 mod link;
 mod login;
 mod measuring;
@@ -18,7 +17,7 @@ mod mpi;
 mod scratch;
 mod stand_in;
 mod streams;
-pub(crate) mod task;
+mod task;
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, OpenOptions};
@@ -28,12 +27,13 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
+use muster_host::os::path;
 use muster_model::*;
+use muster_proto::client::Purpose;
+use muster_proto::frame;
+use muster_proto::hosts::{Launch, Work};
+use muster_proto::tasks::{FromNode, ToNode};
 use muster_slurm::wording;
-use muster_wire::client::Purpose;
-use muster_wire::frame;
-use muster_wire::hosts::{Launch, Work};
-use muster_wire::tasks::{FromNode, ToNode};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -47,7 +47,7 @@ use self::meter::Meter;
 use self::mpi::Mpi;
 use self::streams::Streams;
 use self::task::{Failure, TaskStarter};
-use crate::briefing::{Greeting, StepSpec, path};
+use crate::briefing::{Greeting, StepSpec};
 use crate::sys::{self, Reaped};
 
 /// How long a step that is being stopped waits for its client to take the last of its output.
@@ -62,7 +62,7 @@ pub(crate) fn run(listener: UnixListener) -> i32 {
     let supervise = || {
         setsid()?;
         prctl::set_child_subreaper(true)?;
-        sys::set_ignored(Signal::SIGCHLD, false);
+        muster_host::set_ignored(Signal::SIGCHLD, false);
         nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
         let mut next = Some(listener.accept()?.0);
         listener.set_nonblocking(true)?;

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 
 use muster_mpi::pmix::{self, FromHost};
 use muster_mpi::{ON_A_NODE_TWICE, ON_VIRTUAL_NODES, Pmi, WHERE_UNBOUND, World};
-use muster_wire::hosts::{Launch, Work};
-use muster_wire::tasks::{Dialect, FromNode, MpiIn, MpiOut};
+use muster_proto::hosts::{Launch, Work};
+use muster_proto::tasks::{Dialect, FromNode, MpiIn, MpiOut};
 use nix::unistd::Pid;
 
 use super::clients::Clients;

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use bstr::ByteSlice;
+use muster_host::os::{bytes, path};
 use muster_model::Environment;
-use muster_wire::hosts::SCRATCH_PREFIX;
+use muster_proto::hosts::SCRATCH_PREFIX;
 
-use crate::briefing::{StepSpec, bytes, path};
+use crate::briefing::StepSpec;
 
 /// A folder that Muster made is known by its name, since workflow tools drop the variables that might have marked it.
 fn is_chosen_by_user(inherited: &Path, of_this_job: &Path) -> bool {

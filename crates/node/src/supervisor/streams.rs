@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 
 use muster_model::{Input, Output, Tasks, WindowSize};
-use muster_wire::hosts::Work;
-use muster_wire::tasks::{Descriptor, FromNode};
+use muster_proto::hosts::Work;
+use muster_proto::tasks::{Descriptor, FromNode};
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::pty::openpty;
 use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};

@@ -11,11 +11,14 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use bstr::{BString, ByteSlice};
+use muster_host::files::open_log;
+use muster_host::limits;
+use muster_host::os::{bytes, path};
 use muster_host::program::Program;
 use muster_model::*;
+use muster_proto::hosts::{Launch, Work, hook_timeout};
 use muster_slurm::environment::{self, Place};
 use muster_slurm::file_pattern;
-use muster_wire::hosts::{Launch, Work, hook_timeout};
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
@@ -24,11 +27,11 @@ use nix::unistd::{self, Gid, Pid};
 
 use super::mpi::WireUp;
 use super::streams::Ends;
-use super::{binding, limits, login, scratch, stand_in};
-use crate::briefing::{StepSpec, bytes, path};
+use super::{binding, login, scratch, stand_in};
+use crate::briefing::StepSpec;
 use crate::cgroup::Limits;
-use crate::seating::{BindingPlanner, TaskBinding};
 use crate::sys;
+use muster_host::machine::binding::{BindingPlanner, TaskBinding};
 
 /// Variables through which a task would find an outer step's MPI world.
 const OUTER_WIRE_UP: [&str; 9] = [
@@ -422,19 +425,6 @@ fn redirect([input, output, error]: [Option<&OwnedFd>; 3]) -> nix::Result<()> {
     input.map(unistd::dup2_stdin).transpose()?;
     output.map(unistd::dup2_stdout).transpose()?;
     error.map(unistd::dup2_stderr).transpose().map(drop)
-}
-
-/// Always for appending, so that several writers never overwrite each other. Makes the folder if it is missing.
-pub fn open_log(name: &Path, truncate: bool) -> io::Result<File> {
-    use std::os::unix::fs::OpenOptionsExt;
-    let open =
-        || OpenOptions::new().write(true).create(true).truncate(truncate).custom_flags(libc::O_APPEND).open(name);
-    match (open(), name.parent()) {
-        (Err(error), Some(dir)) if error.kind() == io::ErrorKind::NotFound => {
-            fs::create_dir_all(dir).and_then(|()| open())
-        }
-        (opened, _) => opened,
-    }
 }
 
 /// As Slurm does, looks in the working folder for a name that is not on the `PATH`.

@@ -52,7 +52,7 @@ async fn a_panic_after_the_commit_is_no_failure_to_save() {
     let (_dir, engine) = start();
     let (orders, _agent) = tokio::sync::mpsc::channel(8);
     let submit_and_break = |state: &mut EngineState| {
-        state.sessions.insert("n1".into(), AgentSession { orders, ip: None, protocol: muster_wire::PROTOCOL });
+        state.sessions.insert("n1".into(), AgentSession { orders, ip: None, protocol: muster_proto::PROTOCOL });
         state.cluster.node_joined("n1", NodeRegistration::default(), Inventory::default());
         state.dispatch = |_, _| panic!("an effect fails");
         submit(state, 1)

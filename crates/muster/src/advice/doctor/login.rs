@@ -3,9 +3,8 @@
 use std::process::Command;
 
 use muster_advisor::doctor::{Status, Verdict};
+use muster_host::os;
 use muster_model::ClusterView;
-
-use crate::caller;
 
 const HEAVY_CPU_SECONDS: u64 = 60;
 const HEAVY_MEMORY_PERCENT: f64 = 25.0;
@@ -13,7 +12,7 @@ const FIRST_USER_UID: u32 = 1000;
 
 /// Only on a host that runs no jobs.
 pub(super) fn heavy_processes(view: &ClusterView) -> Option<Verdict> {
-    let host = caller::host_name().ok()?;
+    let host = os::host_name().ok()?;
     if view
         .nodes
         .iter()

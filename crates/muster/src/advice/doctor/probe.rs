@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use muster_advisor::check::Surroundings;
 use muster_advisor::doctor::Sight;
+use muster_host::os;
 use muster_model::Timestamp;
 use muster_slurm::values::dates;
 use nix::sys::resource::{UsageWho, getrusage};
@@ -23,9 +24,10 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, User, getuid};
 use serde::{Deserialize, Serialize};
 
-use super::super::host::{Host, on_path};
 use super::super::scheduler::Backend;
-use crate::{caller, console};
+use crate::advice::host::Host;
+use crate::console;
+use muster_host::os::on_path;
 
 pub(super) const MEMORY_MB: u64 = 200;
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -134,7 +136,7 @@ fn version(program: &Path) -> Option<String> {
 
 pub(super) fn look(brief: &Brief) -> Sight {
     let (uid, machine, path) =
-        (getuid(), caller::host_name().unwrap_or_default(), std::env::var("PATH").unwrap_or_default());
+        (getuid(), os::host_name().unwrap_or_default(), std::env::var("PATH").unwrap_or_default());
     let folder_fault = match try_writing(&brief.folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             Some("the working folder is missing, or is not the same one".into())
@@ -146,7 +148,9 @@ pub(super) fn look(brief: &Brief) -> Sight {
         let (port, host) = server.split_once('@').unwrap_or_default();
         !answers(host, port.parse().unwrap_or(FLEXLM_PORT))
     };
-    let flags = muster_node::cpu_info("flags").or_else(|| muster_node::cpu_info("Features")).unwrap_or_default();
+    let flags = muster_host::machine::cpu_info("flags")
+        .or_else(|| muster_host::machine::cpu_info("Features"))
+        .unwrap_or_default();
     let is_set = |flag: &&str| INSTRUCTION_SETS.iter().any(|start| flag.starts_with(start));
     Sight {
         host: std::env::var("SLURMD_NODENAME").unwrap_or(machine.clone()),

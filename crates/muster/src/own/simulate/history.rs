@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use muster_model::*;
-use muster_wire::client::Request;
+use muster_proto::client::Request;
 
 use super::Arguments;
 use super::replay::{Arrival, Fate, Outcome, Summary, Workload};

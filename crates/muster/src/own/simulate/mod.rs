@@ -7,6 +7,7 @@ mod swf;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use muster_host::config::read_config;
 use muster_model::*;
 use muster_slurm::values::dates::{self, Looking};
 
@@ -51,7 +52,7 @@ enum QueueOrder {
 impl Arguments {
     /// What is to be tried, given what there is.
     fn rules(&self, config: Config, directory: AccountTree) -> Result<(Config, AccountTree)> {
-        let mut config = self.config.as_deref().map_or(Ok(config), super::read_config)?;
+        let mut config = self.config.as_deref().map_or(Ok(config), read_config)?;
         match self.policy {
             Some(QueueOrder::Easy) => {
                 config.priority = PriorityConfig { weights: Weights::default(), ..PriorityConfig::default() }

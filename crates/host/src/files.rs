@@ -2,21 +2,12 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-pub const RUN_DIR: &str = "/run/muster";
-/// A host may have both a server and an agent, so each has its own socket, and a command tries them in this order.
-pub const SERVER_SOCKET: &str = "/run/muster/server.sock";
-pub const AGENT_SOCKET: &str = "/run/muster/agent.sock";
-/// Names the socket of a cluster that is neither the system's nor the user's own.
-pub const SOCKET_VARIABLE: &str = "MUSTER_SOCKET";
 
 /// Makes a folder with exactly this mode, whatever the umask. One that exists is left as it is.
 pub fn make_dir(path: &Path, mode: u32) -> io::Result<()> {
@@ -74,21 +65,15 @@ pub fn save_secret(path: &Path, secret: &impl Serialize) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-pub fn connect(path: &Path) -> io::Result<UnixStream> {
-    with_short_path(path, |path| UnixStream::connect(path))
-}
-
-pub fn bind(path: &Path) -> io::Result<UnixListener> {
-    with_short_path(path, |path| UnixListener::bind(path))
-}
-
-/// A socket's address holds about 100 bytes, and a state folder's path can be longer.
-fn with_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    match path.parent().zip(path.file_name()) {
-        Some((dir, name)) if path.as_os_str().len() > 100 => {
-            let dir = OpenOptions::new().read(true).custom_flags(nix::libc::O_PATH).open(dir)?;
-            open(&PathBuf::from(format!("/proc/self/fd/{}", dir.as_raw_fd())).join(name))
+/// Always for appending, so that several writers never overwrite each other. Makes the folder if it is missing.
+pub fn open_log(name: &Path, truncate: bool) -> io::Result<File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let open =
+        || OpenOptions::new().write(true).create(true).truncate(truncate).custom_flags(libc::O_APPEND).open(name);
+    match (open(), name.parent()) {
+        (Err(error), Some(dir)) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(dir).and_then(|()| open())
         }
-        _ => open(path),
+        (opened, _) => opened,
     }
 }

@@ -1,13 +1,12 @@
 //! Works out which of a step's CPUs, NUMA nodes and GPUs each of a node's tasks gets.
 
+use crate::machine::gpus::Gpu;
+use crate::machine::{Cpu, localities, places};
 use anyhow::{Result, ensure};
 use muster_model::*;
 
-use crate::machine::gpus::Gpu;
-use crate::machine::{Cpu, localities, places};
-
 /// A step's part of a node.
-pub(crate) struct BindingPlanner<'a> {
+pub struct BindingPlanner<'a> {
     /// In the order of the node's. There are none where tasks are not bound.
     pub cpus: &'a [Cpu],
     /// With their numbers on the node.
@@ -19,7 +18,7 @@ pub(crate) struct BindingPlanner<'a> {
 
 /// An empty set of CPUs or NUMA nodes leaves the task unbound.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct TaskBinding {
+pub struct TaskBinding {
     pub cpus: IndexSet,
     pub numa_nodes: IndexSet,
     pub gpus: Vec<u32>,
@@ -31,7 +30,7 @@ fn item_for<T: Clone + Default>(list: &[T], task: usize) -> T {
 }
 
 impl BindingPlanner<'_> {
-    pub(crate) fn seats(&self) -> Result<Vec<TaskBinding>> {
+    pub fn seats(&self) -> Result<Vec<TaskBinding>> {
         let gpus = (0..self.tasks).map(|task| self.gpus_of(task)).collect::<Result<Vec<_>>>()?;
         let (own_cpus, use_up_step) = self.deal_cpus(&gpus);
         let mut seats = Vec::new();

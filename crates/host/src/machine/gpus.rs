@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{names_in, read, read_set};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Gpu {
+pub struct Gpu {
     pub kind: String,
     pub source: Source,
     /// Its number to its maker's library, in a process that can open all the GPUs.
@@ -21,7 +21,7 @@ pub(crate) struct Gpu {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Source {
+pub enum Source {
     /// Only the configuration says that it is there.
     #[default]
     Declared,
@@ -44,7 +44,7 @@ fn kind(product: &str) -> String {
 }
 
 /// In the order of their places on the PCI bus. There are none without NVIDIA's driver.
-pub(super) fn nvidia(sysfs: &Path) -> Vec<Gpu> {
+pub fn nvidia(sysfs: &Path) -> Vec<Gpu> {
     let describe = |nvml: &Nvml, index| {
         let device = nvml.device_by_index(index)?;
         let pci = device.pci_info()?;
@@ -77,7 +77,7 @@ pub(super) fn nvidia(sysfs: &Path) -> Vec<Gpu> {
 }
 
 /// Those that ROCm can use, in its order.
-pub(super) fn amd(sysfs: &Path) -> Vec<Gpu> {
+pub fn amd(sysfs: &Path) -> Vec<Gpu> {
     let nodes = sysfs.join("class/kfd/kfd/topology/nodes");
     let describe = |node: String| {
         let properties = read(nodes.join(node).join("properties"))?;
@@ -105,7 +105,7 @@ pub(super) fn amd(sysfs: &Path) -> Vec<Gpu> {
 
 /// The node's GPUs as the server numbers them, given how many it takes there to be and any files that are declared;
 /// and after those, the ones that no job is ever given.
-pub(crate) fn as_numbered(found: &[Gpu], count: u32, files: &[PathBuf]) -> Vec<Gpu> {
+pub fn as_numbered(found: &[Gpu], count: u32, files: &[PathBuf]) -> Vec<Gpu> {
     if files.is_empty() && found.len() >= count as usize {
         return found.into();
     }
@@ -119,17 +119,17 @@ pub(crate) fn as_numbered(found: &[Gpu], count: u32, files: &[PathBuf]) -> Vec<G
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Reading {
+pub struct Reading {
     pub busy_percent: u32,
     pub memory_mb: u64,
 }
 
 /// Keeps NVML open from one reading to the next.
 #[derive(Default)]
-pub(crate) struct GpuMonitor(Option<Nvml>);
+pub struct GpuMonitor(Option<Nvml>);
 
 impl GpuMonitor {
-    pub(crate) fn read(&mut self, gpu: &Gpu) -> Option<Reading> {
+    pub fn read(&mut self, gpu: &Gpu) -> Option<Reading> {
         let (busy_percent, bytes): (_, u64) = match &gpu.source {
             Source::Declared => return None,
             Source::Nvidia { index } => {

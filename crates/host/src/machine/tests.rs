@@ -8,7 +8,7 @@ use muster_slurm::options::JobOptions;
 use tempfile::TempDir;
 
 use super::*;
-use crate::seating::{BindingPlanner, TaskBinding};
+use crate::machine::binding::{BindingPlanner, TaskBinding};
 
 struct Tree(TempDir, u32);
 

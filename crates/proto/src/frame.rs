@@ -7,7 +7,6 @@ use std::io::{self, Read, Write};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::weight;
 
@@ -29,7 +28,7 @@ pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(frame)
 }
 
-fn body_length(header: [u8; 4], limit: usize) -> io::Result<usize> {
+pub fn body_length(header: [u8; 4], limit: usize) -> io::Result<usize> {
     match u32::from_be_bytes(header) as usize {
         0 => Err(io::Error::new(io::ErrorKind::ConnectionAborted, "the client has gone")),
         length if length > limit => Err(io::Error::new(
@@ -40,11 +39,17 @@ fn body_length(header: [u8; 4], limit: usize) -> io::Result<usize> {
     }
 }
 
-fn decode<T: DeserializeOwned>(body: &[u8], length: usize) -> io::Result<T> {
+pub fn decode<T: DeserializeOwned>(body: &[u8], length: usize) -> io::Result<T> {
     if body.len() < length {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
     rmp_serde::from_slice(body).map_err(unreadable)
+}
+
+/// As [`decode`], for a message that any user may have written.
+pub fn decode_untrusted<T: DeserializeOwned>(body: &[u8], length: usize) -> io::Result<T> {
+    weight::check(body).map_err(unreadable)?;
+    decode(body, length)
 }
 
 fn unreadable(error: rmp_serde::decode::Error) -> io::Error {
@@ -52,7 +57,7 @@ fn unreadable(error: rmp_serde::decode::Error) -> io::Error {
 }
 
 /// Memory is taken as bytes arrive, and not on the word of the header.
-fn room_for(length: usize) -> Vec<u8> {
+pub fn room_for(length: usize) -> Vec<u8> {
     Vec::with_capacity(length.min(128 << 10))
 }
 
@@ -67,47 +72,6 @@ pub fn read<T: DeserializeOwned>(from: &mut impl Read) -> io::Result<T> {
 
 pub fn write(to: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
     to.write_all(&encode(message)?)
-}
-
-pub async fn receive<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
-    receive_up_to(from, MAX_FRAME_BYTES).await
-}
-
-pub async fn receive_up_to<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<T> {
-    let length = receive_length(from, limit).await?;
-    decode(&receive_bytes(from, length).await?, length)
-}
-
-pub async fn receive_length(from: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<usize> {
-    let mut header = [0; 4];
-    from.read_exact(&mut header).await?;
-    body_length(header, limit)
-}
-
-/// A frame as it came, to be passed on or [`read`].
-pub async fn receive_whole(from: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
-    let length = receive_length(from, MAX_FRAME_BYTES).await?;
-    Ok([&(length as u32).to_be_bytes()[..], &receive_bytes(from, length).await?].concat())
-}
-
-/// The body of a message that any user may have written.
-pub async fn receive_untrusted<T: DeserializeOwned>(
-    from: &mut (impl AsyncRead + Unpin),
-    length: usize,
-) -> io::Result<T> {
-    let body = receive_bytes(from, length).await?;
-    weight::check(&body).map_err(unreadable)?;
-    decode(&body, length)
-}
-
-async fn receive_bytes(from: &mut (impl AsyncRead + Unpin), length: usize) -> io::Result<Vec<u8>> {
-    let mut body = room_for(length);
-    from.take(length as u64).read_to_end(&mut body).await.map(|_| body)
-}
-
-pub async fn send(to: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> io::Result<()> {
-    to.write_all(&encode(message)?).await?;
-    to.flush().await
 }
 
 /// Takes the first whole message off the front of a buffer, for readers that must not block.

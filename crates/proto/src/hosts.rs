@@ -1,6 +1,5 @@
 //! What daemons say to each other. Every stream between two of them opens with a [`Call`].
 
-use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -28,13 +27,6 @@ pub const REVOKED: &str = "this host's key has been revoked; to join again, star
 /// The time limit of a prolog or an epilog.
 pub fn hook_timeout(seconds: Option<u32>) -> Duration {
     Duration::from_secs(seconds.unwrap_or(USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS).into())
-}
-
-/// Gives up on a peer after `patience`, if there is one.
-pub async fn within<T>(patience: Option<Duration>, heard: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    let Some(patience) = patience else { return heard.await };
-    let silent = |_| io::Error::new(io::ErrorKind::TimedOut, format!("it was silent for {} s", patience.as_secs()));
-    tokio::time::timeout(patience, heard).await.map_err(silent)?
 }
 
 #[derive(Debug, Serialize, Deserialize)]

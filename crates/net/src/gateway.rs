@@ -6,31 +6,35 @@
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use muster_host::files;
+use muster_host::sockets::{self, make_room_for_bursts};
 use muster_model::{Identity, Refusal};
+use muster_proto::client::{Endpoint, Opening};
+use muster_proto::hosts::Call;
+use muster_proto::{PROTOCOL, frame};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::geteuid;
-use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use crate::client::{Endpoint, Opening};
-use crate::hosts::Call;
+use crate::framed;
 use crate::names::Names;
-use crate::network::pause_after;
-use crate::{BURST_BYTES, Network, PROTOCOL, Peer, Servers, files, frame};
+use crate::network::{Network, pause_after};
+use crate::peer::Peer;
+use crate::servers::Servers;
+use crate::stream::splice;
 
 /// An `srun` has one for each of its nodes.
 const MAX_CONNECTIONS_PER_USER: u64 = 4096;
-const MAX_PUMPED_BYTES: usize = 64 << 10;
+
 /// A client sends its opening as soon as it has connected.
 const OPENING_TIME: Duration = Duration::from_secs(60);
 
@@ -64,7 +68,7 @@ impl Gateway {
     /// Serves the socket from now on.
     pub fn listen(self, socket: &Path) -> Result<()> {
         ensure!(
-            files::connect(socket).is_err(),
+            sockets::connect(socket).is_err(),
             "another Muster daemon is serving {}; stop it first",
             socket.display()
         );
@@ -73,13 +77,13 @@ impl Gateway {
             // By way of a rename, so that no command finds the socket missing, or not yet open to it.
             let draft = socket.with_extension("new");
             let _ = fs::remove_file(&draft);
-            let listener = files::bind(&draft)?;
+            let listener = sockets::bind(&draft)?;
             fs::set_permissions(&draft, Permissions::from_mode(if geteuid().is_root() { 0o666 } else { 0o600 }))?;
             fs::rename(draft, socket)?;
             listener.set_nonblocking(true)?;
             UnixListener::from_std(listener)
         };
-        let advice = format!("run as root, or name another socket in {}", files::SOCKET_VARIABLE);
+        let advice = format!("run as root, or name another socket in {}", sockets::SOCKET_VARIABLE);
         let listener = bind().with_context(|| format!("cannot listen on {} ({advice})", socket.display()))?;
         let gateway = Arc::new(self);
         tokio::spawn(async move {
@@ -101,10 +105,10 @@ impl Gateway {
                 "you have {} connections to Muster on this host, which is the most; let some commands end",
                 connections_per_user()
             );
-            return frame::send(&mut client, &Err::<(), _>(Refusal::Unavailable(why))).await;
+            return framed::send(&mut client, &Err::<(), _>(Refusal::Unavailable(why))).await;
         };
         let opening: Opening =
-            timeout(OPENING_TIME, frame::receive_up_to(&mut client, frame::MAX_GREETING_BYTES)).await??;
+            timeout(OPENING_TIME, framed::receive_up_to(&mut client, frame::MAX_GREETING_BYTES)).await??;
         let own = geteuid();
         let objection = if opening.protocol > PROTOCOL {
             Some("this command is newer than the daemon on this host; restart the daemon")
@@ -114,7 +118,7 @@ impl Gateway {
             None
         };
         if let Some(objection) = objection {
-            return frame::send(&mut client, &Err::<(), _>(Refusal::Invalid(objection.into()))).await;
+            return framed::send(&mut client, &Err::<(), _>(Refusal::Invalid(objection.into()))).await;
         }
         let (mut upstream, call) = match opening.target {
             Endpoint::Server => {
@@ -122,7 +126,7 @@ impl Gateway {
                     Ok(identity) => identity,
                     Err(error) => {
                         let why = format!("{} cannot look up user {}: {error}", self.host, credentials.uid());
-                        return frame::send(&mut client, &Err::<(), _>(Refusal::Unavailable(why))).await;
+                        return framed::send(&mut client, &Err::<(), _>(Refusal::Unavailable(why))).await;
                     }
                 };
                 (self.servers.open().await?, Call::Client(identity))
@@ -132,7 +136,7 @@ impl Gateway {
                 (self.to_agents.open(&Peer::Agent(node), &address).await?, Call::Visit(visit))
             }
         };
-        frame::send(&mut upstream, &call).await?;
+        framed::send(&mut upstream, &call).await?;
         splice(&mut client, &mut upstream).await;
         upstream.write_all(&frame::HANG_UP).await?;
         upstream.flush().await
@@ -161,31 +165,5 @@ impl Gateway {
             // The server believes this only of another server.
             host: self.host.clone(),
         })
-    }
-}
-
-/// For a local socket that carries tasks' output. The kernel may allow less, which is only slower.
-pub fn make_room_for_bursts(socket: &impl AsFd) {
-    let _ = SockRef::from(socket).set_send_buffer_size(BURST_BYTES);
-}
-
-/// Carries bytes both ways until one side has no more to say.
-pub async fn splice(a: impl AsyncRead + AsyncWrite, b: impl AsyncRead + AsyncWrite) {
-    let ((from_a, to_a), (from_b, to_b)) = (tokio::io::split(a), tokio::io::split(b));
-    tokio::select! {
-        () = pump(from_a, to_b) => {}
-        () = pump(from_b, to_a) => {}
-    }
-}
-
-async fn pump(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
-    // Most streams carry one short message, and there can be thousands.
-    let mut buffer = vec![0; 4 << 10];
-    while let Ok(count @ 1..) = from.read(&mut buffer).await {
-        if to.write_all(&buffer[..count]).await.is_err() {
-            // That side has closed, but what it said last may still be on its way in the other direction.
-            return std::future::pending().await;
-        }
-        buffer.resize(buffer.len().max(2 * count).min(MAX_PUMPED_BYTES), 0);
     }
 }

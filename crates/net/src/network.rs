@@ -7,51 +7,23 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use muster_host::sockets::BURST_BYTES;
 use muster_model::Digest;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::io::BufReader;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use crate::authority::{Credentials, fingerprint};
 use crate::mux::{StreamOpener, accept_streams};
-use crate::{BURST_BYTES, Credentials, fingerprint, tls};
+use crate::peer::Peer;
+use crate::stream::Stream;
+use crate::tls;
 
 pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
 /// By itself rustls reads 4 KB at a time.
 const READ_BYTES: usize = 64 << 10;
-const SERVER_NAME: &str = "server.muster";
-const AGENT_DOMAIN: &str = ".agent.muster";
-
-pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
-pub type Stream = Box<dyn Duplex>;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Peer {
-    Server,
-    Agent(String),
-    /// It has no certificate yet.
-    Stranger,
-}
-
-impl Peer {
-    pub(crate) fn certified_name(&self) -> String {
-        match self {
-            Self::Server => SERVER_NAME.to_owned(),
-            Self::Agent(name) => format!("{name}{AGENT_DOMAIN}"),
-            Self::Stranger => String::new(),
-        }
-    }
-
-    pub(crate) fn certified_as(name: &str) -> Self {
-        match name.strip_suffix(AGENT_DOMAIN) {
-            Some(agent) => Self::Agent(agent.to_owned()),
-            None if name == SERVER_NAME => Self::Server,
-            None => Self::Stranger,
-        }
-    }
-}
 
 pub struct Incoming {
     pub peer: Peer,
@@ -216,7 +188,8 @@ mod tests {
     use tokio::sync::mpsc;
 
     use super::*;
-    use crate::{Authority, JoinSecret, KeyRequest, frame};
+    use crate::authority::{Authority, JoinSecret, KeyRequest};
+    use crate::framed;
 
     fn authority() -> Authority {
         Authority::new().unwrap()
@@ -233,12 +206,12 @@ mod tests {
         let (seen, mut peers) = mpsc::unbounded_channel();
         let answer = move |mut incoming: Incoming| {
             seen.send(incoming.peer).unwrap();
-            tokio::spawn(async move { frame::send(&mut incoming.stream, &"hello").await });
+            tokio::spawn(async move { framed::send(&mut incoming.stream, &"hello").await });
         };
         let port = Network::tls(listener).unwrap().listen(0, answer).await.unwrap();
         let mut stream = caller.open(&expected, &format!("127.0.0.1:{port}")).await.ok()?;
-        frame::send(&mut stream, &"hello").await.ok()?;
-        frame::receive::<String>(&mut stream).await.ok()?;
+        framed::send(&mut stream, &"hello").await.ok()?;
+        framed::receive::<String>(&mut stream).await.ok()?;
         peers.recv().await
     }
 
@@ -280,10 +253,10 @@ mod tests {
         let mut open = Vec::new();
         for _ in 0..600 {
             let mut stream = network.open(&Peer::Server, &format!("127.0.0.1:{port}")).await.unwrap();
-            frame::send(&mut stream, &"hello").await.unwrap();
+            framed::send(&mut stream, &"hello").await.unwrap();
             open.push((stream, accepted.recv().await.unwrap()));
         }
-        assert_eq!(frame::receive::<String>(&mut open[599].1.stream).await.unwrap(), "hello");
+        assert_eq!(framed::receive::<String>(&mut open[599].1.stream).await.unwrap(), "hello");
     }
 
     #[test]

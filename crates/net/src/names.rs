@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::{Group, User, geteuid};
 
-use crate::hosts::within;
+use crate::framed::within;
 
 /// Looking a name up can take a trip to a directory server.
 const LASTS: Duration = Duration::from_secs(60);

@@ -9,7 +9,7 @@ use muster_slurm::Command;
 /// Makes the links in `dir`. Returns the paths that were left alone because something else is there.
 pub fn make(dir: &Path) -> io::Result<Vec<PathBuf>> {
     let program = std::env::current_exe()?;
-    muster_wire::files::make_dir(dir, 0o755)?;
+    crate::files::make_dir(dir, 0o755)?;
     let mut foreign = Vec::new();
     for name in Command::ALL.map(Command::name).into_iter().chain(["seff"]) {
         let link = dir.join(name);

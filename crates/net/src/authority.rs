@@ -1,31 +1,24 @@
 //! The cluster's certificate authority, and the token with which a host joins.
 
 use std::fmt;
-
 use std::str::FromStr;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bstr::BString;
+use muster_host::random;
 use muster_model::{Digest, IdempotencyKey, JobId, StepKey, is_host_name};
+use muster_proto::client::Ticket;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, PKCS_ED25519, PublicKeyData};
 use ring::hmac;
-use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
-use crate::Peer;
-use crate::client::Ticket;
+use crate::peer::Peer;
 
 const TOKEN_PREFIX: &str = "muster1-";
 const SECRET_BYTES: usize = 32;
-
-pub fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    SystemRandom::new().fill(&mut bytes).map_err(|_| anyhow!("the kernel gave no random numbers"))?;
-    Ok(bytes)
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct Authority {
@@ -149,7 +142,7 @@ impl Authority {
     pub fn scratch_name(&self, job: JobId, attempt: u32) -> String {
         let tag = self.sign(&format!("scratch {job} {attempt}"));
         let tag = tag.as_ref()[..5].iter().fold(0u64, |tag, &byte| tag << 8 | u64::from(byte));
-        format!("{}{job}.{tag:010x}", crate::hosts::SCRATCH_PREFIX)
+        format!("{}{job}.{tag:010x}", muster_proto::hosts::SCRATCH_PREFIX)
     }
 
     fn sign(&self, text: &str) -> hmac::Tag {

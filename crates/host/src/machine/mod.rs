@@ -1,12 +1,12 @@
 //! The hardware that the agent may hand out, as sysfs describes it.
 
-pub(crate) mod gpus;
+pub mod binding;
+pub mod gpus;
 #[cfg(test)]
 mod tests;
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use muster_model::*;
 use nix::sched::{CpuSet, sched_getaffinity};
@@ -27,7 +27,7 @@ pub struct Cpu {
 pub struct Machine {
     /// The server knows each by its place in this list.
     pub cpus: Vec<Cpu>,
-    pub(crate) gpus: Vec<Gpu>,
+    pub gpus: Vec<Gpu>,
     pub fabric: Vec<FabricPort>,
 }
 
@@ -57,7 +57,7 @@ fn names_in(dir: &Path) -> Vec<String> {
 }
 
 /// Numbers the CPUs by their places, which must have those of a socket and a NUMA node together.
-pub(crate) fn localities(cpus: &[Cpu]) -> Vec<Locality> {
+pub fn localities(cpus: &[Cpu]) -> Vec<Locality> {
     let sockets = cpus.chunk_by(|a, b| a.socket == b.socket).zip(0..);
     let parts = sockets.flat_map(|(cpus, socket)| {
         cpus.chunk_by(|a, b| a.numa_node == b.numa_node).map(move |part| (socket, part.len()))
@@ -67,7 +67,7 @@ pub(crate) fn localities(cpus: &[Cpu]) -> Vec<Locality> {
 }
 
 /// The places in `cpus` of those that have these numbers.
-pub(crate) fn places(cpus: &[Cpu], ids: &IndexSet) -> IndexSet {
+pub fn places(cpus: &[Cpu], ids: &IndexSet) -> IndexSet {
     cpus.iter().zip(0..).filter(|(cpu, _)| ids.contains(cpu.id)).map(|(_, place)| place).collect()
 }
 
@@ -89,7 +89,7 @@ impl Machine {
     }
 
     /// Jobs are given the first so many, which are then these.
-    pub(crate) fn put_gpus_first(&mut self, ordinals: &[u32]) {
+    pub fn put_gpus_first(&mut self, ordinals: &[u32]) {
         let found = |&ordinal: &u32| {
             self.gpus.iter().find(|gpu| gpu.ordinal == ordinal).cloned().unwrap_or(Gpu { ordinal, ..Gpu::default() })
         };

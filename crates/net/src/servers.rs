@@ -8,8 +8,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::mux::StreamOpener;
-use crate::network::HANDSHAKE;
-use crate::{Network, Peer, Stream};
+use crate::network::{HANDSHAKE, Network};
+use crate::peer::Peer;
+use crate::stream::Stream;
 
 const BETWEEN_TRIES: Duration = Duration::from_millis(200);
 

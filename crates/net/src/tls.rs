@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use muster_proto::hosts::SILENCE;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::kx_group;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
@@ -13,8 +14,8 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::hosts::SILENCE;
-use crate::{Credentials, Peer};
+use crate::authority::Credentials;
+use crate::peer::Peer;
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds quickly with only a C compiler")]
 fn ring() -> Arc<CryptoProvider> {

@@ -1,8 +1,4 @@
-//! Spreads a wide step's launch through a tree of its nodes.
-//!
-//! Most of a launch describes all of the step's nodes, so to send it to each would cost the server the square of their
-//! number. Each gets its own small order from the server, with that part's digest, and fetches the part from its
-//! parent. So no node has to believe another, and orders still come in the order in which they were given.
+//! An agent's part in a [relayed launch](muster_proto::relay): it fetches the launch from its parent, and serves its children.
 
 use std::collections::HashMap;
 use std::io;
@@ -11,64 +7,20 @@ use std::time::Duration;
 
 use bstr::BString;
 use muster_model::*;
-use serde::{Deserialize, Serialize};
+use muster_proto::client::Ticket;
+use muster_proto::hosts::Call;
+use muster_proto::relay::{RelayedLaunch, Source};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 
-use crate::client::Ticket;
-use crate::hosts::{Call, Launch, NodeSettings, Work, within};
-use crate::{Network, Peer, Stream, fingerprint, frame};
+use crate::authority::fingerprint;
+use crate::framed::{self, within};
+use crate::network::Network;
+use crate::peer::Peer;
+use crate::stream::Stream;
 
-pub const FAN_OUT: usize = 16;
 /// How long a node waits for its parent, and a parent keeps what its children may want.
 const PATIENCE: Duration = Duration::from_secs(5);
-
-/// None for the first few, whose parent is the source itself.
-pub fn parent(place: usize) -> Option<usize> {
-    (place / FAN_OUT).checked_sub(1)
-}
-
-pub fn has_children(place: usize, nodes: usize) -> bool {
-    (place + 1) * FAN_OUT < nodes
-}
-
-/// The fields of a [`Launch`] that are the same on every node.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SharedLaunch {
-    pub job: Job,
-    pub components: Vec<Job>,
-    pub step: Step,
-    pub work: Work,
-    pub ticket: Ticket,
-    pub clock: Control,
-}
-
-impl SharedLaunch {
-    /// `place` is among the step's parts.
-    pub fn for_part(self, place: usize, site: NodeSettings) -> io::Result<Launch> {
-        let Self { job, components, step, work, ticket, clock } = self;
-        let part = step.parts.get(place).ok_or(io::ErrorKind::InvalidData)?.clone();
-        Ok(Launch { job, components, step, part, work, ticket, clock, site })
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct RelayedLaunch {
-    pub step: StepKey,
-    /// Among the step's parts.
-    pub place: usize,
-    pub site: NodeSettings,
-    pub ticket: Ticket,
-    pub has_children: bool,
-    /// Of the frame with the [`SharedLaunch`].
-    pub source: Source,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Source {
-    Here(Arc<BString>),
-    Parent { node: String, address: String, digest: Digest },
-}
 
 /// What a node has for its children.
 #[derive(Clone, Default)]
@@ -83,8 +35,8 @@ impl Relay {
             Source::Parent { node, address, digest } => {
                 let ask = async {
                     let mut parent = network.open(&Peer::Agent(node.clone()), address).await?;
-                    frame::send(&mut parent, &Call::Fetch(step, ticket.clone())).await?;
-                    frame::receive_whole(&mut parent).await
+                    framed::send(&mut parent, &Call::Fetch(step, ticket.clone())).await?;
+                    framed::receive_whole(&mut parent).await
                 };
                 let common = within(Some(PATIENCE), ask).await?;
                 if fingerprint(&common) != *digest {
@@ -122,8 +74,11 @@ impl Relay {
 
 #[cfg(test)]
 mod tests {
+    use muster_proto::frame;
+    use muster_proto::hosts::NodeSettings;
+
     use super::*;
-    use crate::{InProcessNetwork, Incoming};
+    use crate::network::{InProcessNetwork, Incoming};
 
     #[tokio::test]
     async fn a_child_needs_the_ticket_and_takes_only_what_the_server_sent() {
@@ -133,7 +88,7 @@ mod tests {
         let answer = move |Incoming { mut stream, .. }| {
             let relay = parents.clone();
             tokio::spawn(async move {
-                let Call::Fetch(step, ticket) = frame::receive(&mut stream).await? else { unreachable!() };
+                let Call::Fetch(step, ticket) = framed::receive(&mut stream).await? else { unreachable!() };
                 relay.serve(step, &ticket, stream).await
             });
         };

@@ -11,7 +11,7 @@ use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompat
 use tokio_util::io::InspectWriter;
 use yamux::{Config, Connection, Mode};
 
-use crate::Stream;
+use crate::stream::Stream;
 
 /// Far above what one user may have, since to go over it closes the connection.
 const MAX_STREAMS: usize = 1 << 18;

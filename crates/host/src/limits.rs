@@ -26,12 +26,12 @@ pub fn allow_many_files() {
 }
 
 /// InfiniBand needs locked memory. Call this before giving up root, without which the hard limit stays as it is.
-pub(super) fn unlock_memory() {
+pub fn unlock_memory() {
     let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
     set(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY);
 }
 
-pub(super) fn apply(limits: &[(String, u64)]) {
+pub fn apply(limits: &[(String, u64)]) {
     for (name, resource) in LIMITS {
         limits.iter().filter(|(wanted, _)| wanted == name).for_each(|&(_, soft)| set(resource, soft));
     }

@@ -1,0 +1,44 @@
+//! System calls for signals, terminals and the allocator that have no safe wrapper.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+use muster_model::WindowSize;
+use nix::errno::Errno;
+use nix::sys::signal::{SigHandler, Signal};
+
+pub fn set_ignored(signal: Signal, ignored: bool) {
+    // SAFETY: neither disposition runs any code. It fails only for SIGKILL and SIGSTOP, which cannot be ignored.
+    let _ = unsafe { nix::sys::signal::signal(signal, if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl }) };
+}
+
+/// Undoes a handler, which tokio would leave in place for good.
+pub fn restore_default_action(signal: Signal) {
+    set_ignored(signal, false);
+}
+
+/// Has the allocator keep a few megabytes that are freed. Otherwise a process that carries a stream gives its buffers
+/// back to the kernel, and faults them in again, all the time.
+pub fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    for (threshold, bytes) in [(libc::M_MMAP_THRESHOLD, 1 << 20), (libc::M_TRIM_THRESHOLD, 4 << 20)] {
+        // SAFETY: it takes no pointers.
+        unsafe { libc::mallopt(threshold, bytes) };
+    }
+}
+
+pub fn terminal_size(terminal: impl AsFd) -> io::Result<WindowSize> {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the request writes one `winsize`.
+    Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size) })?;
+    Ok(WindowSize { rows: size.ws_row, columns: size.ws_col })
+}
+
+pub fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action = std::mem::zeroed::<libc::sigaction>();
+        libc::sigaction(signal as i32, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
