@@ -1,27 +1,17 @@
 //! The `muster` program, which also answers to the names of Slurm's commands.
 
-mod advice;
-mod allocation;
-mod bench;
-mod caller;
-mod cluster;
-mod console;
-mod idle;
-mod own;
-mod personal;
-mod pilots;
-mod site;
+mod commands;
+mod daemon;
 mod slurm;
-mod starters;
-mod step;
-mod web;
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
+use muster_client::console;
 use muster_node::zygote;
 use muster_slurm::Command;
+use muster_tools::advice;
 
 fn main() -> ExitCode {
     muster_host::keep_freed_memory();
@@ -34,7 +24,7 @@ fn main() -> ExitCode {
         (None, Some(command)) => slurm::run(command, &words[2..]),
         _ if name(0) == zygote::NAME => zygote::run().map(|()| 0).map_err(Into::into),
         _ if name(0) == "seff" => <advice::report::Seff as clap::Parser>::parse().run().map(|()| 0),
-        _ => own::run(),
+        _ => commands::run(),
     };
     outcome.unwrap_or_else(|error| console::fail(&error)).into()
 }

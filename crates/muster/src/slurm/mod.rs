@@ -1,10 +1,10 @@
 //! Slurm's commands.
 
 mod sacct;
-pub(crate) mod sacctmgr;
+mod sacctmgr;
 mod salloc;
 mod sattach;
-pub(crate) mod sbatch;
+mod sbatch;
 mod sbcast;
 mod scancel;
 mod scontrol;
@@ -20,15 +20,13 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, bail};
+use muster_client::{Client, caller, console};
 use muster_model::*;
 use muster_proto::client::Request;
 use muster_slurm::fields::{Field, Layout, Style, Value};
 use muster_slurm::options::{JobOptions, QueryOptions};
 use muster_slurm::values::dates;
 use muster_slurm::{Command, wording};
-
-use crate::cluster::Client;
-use crate::{caller, console};
 
 const NO_RESERVATIONS: &str = "No reservations in the system\n";
 

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::{Result, ensure};
+use muster_client::{Client, console};
 use muster_model::*;
 use muster_proto::client::Request;
 use muster_slurm::fields::Layout;
@@ -10,9 +11,6 @@ use muster_slurm::fields::jobs::{self, Row, TABLE};
 use muster_slurm::json;
 use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{dates, ids};
-
-use crate::cluster::Client;
-use crate::console;
 
 const USUAL: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
 const BRIEF: &str = "JobID,State,ExitCode";

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result, ensure};
+use muster_client::{Client, console};
 use muster_model::{AccountTree, AuditEntry, Timestamp};
 use muster_proto::client::Request;
 use muster_slurm::accounts::{Entity, Statement, Verb, audit, dump};
@@ -10,9 +11,7 @@ use muster_slurm::fields::Value;
 use muster_slurm::fields::accounts::{AUDIT, TABLE};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::printable;
-
-use crate::cluster::Client;
-use crate::console;
+use muster_tools::accounts::load;
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let mut statement = Statement::parse(&super::texts(&others)).map_err(Error::msg)?;
@@ -61,15 +60,6 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         }
     }?;
     Ok(0)
-}
-
-pub(crate) fn load(file: &str, mut directory: AccountTree) -> Result<AccountTree> {
-    let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {file}"))?;
-    let warnings = dump::load(&text, &mut directory)
-        .map_err(Error::msg)
-        .with_context(|| format!("nothing was loaded from {file}"))?;
-    warnings.iter().for_each(|warning| console::warn(printable(warning)));
-    Ok(directory)
 }
 
 /// Shows what will change, and asks.

@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process;
 
 use anyhow::{Context, Result};
+use muster_client::allocation::{Allocation, JobUpdates};
+use muster_client::personal::PersonalCluster;
+use muster_client::{Client, caller, console};
 use muster_host::os;
 use muster_model::*;
 use muster_proto::client::Request;
@@ -14,11 +17,6 @@ use muster_slurm::{Command, environment, wording};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::signal::unix::{SignalKind, signal};
-
-use crate::allocation::{Allocation, JobUpdates};
-use crate::cluster::Client;
-use crate::personal::PersonalCluster;
-use crate::{caller, console, step};
 
 pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let (typed, mut rests): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Salloc, words)?.into_iter().unzip();
@@ -47,7 +45,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         hosts.write_all(environment::host_file(&allocation.jobs[0]).as_bytes())?;
         let mut program = program(&cluster, options, &allocation.jobs, &argv)?;
         program.env(environment::HOST_FILE, hosts.path());
-        step::block_on(oversee(program, news, options.kill_command))
+        muster_client::block_on(oversee(program, news, options.kill_command))
     };
     let exit = run();
     console::inform_unless(options.quiet, format_args!("Relinquishing job allocation {id}"));

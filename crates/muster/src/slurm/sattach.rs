@@ -3,14 +3,12 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result, bail};
+use muster_client::step::{self, Destination, Source, StepOptions, StepPlan};
+use muster_client::{Client, Refused, console};
 use muster_model::*;
 use muster_proto::client::{Purpose, Request, StepCredential};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::values::ids::{self, Named};
-
-use crate::cluster::{Client, Refused};
-use crate::console;
-use crate::step::{self, Destination, Source, StepOptions, StepPlan};
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let named = ids::parse(&super::texts(&others).join(",")).map_err(Error::msg)?;

@@ -1,22 +1,20 @@
 //! `sbatch`.
 
-use std::borrow::Cow;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, IsTerminal, Read};
-use std::path::{Path, PathBuf};
+use std::io::{self, IsTerminal};
+use std::path::Path;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, ensure};
 use bstr::{BString, ByteSlice};
+use muster_client::script::{saved_script, script_name};
+use muster_client::{Client, caller, console};
 use muster_host::os;
 use muster_model::*;
 use muster_proto::client::{Request, Submitted};
 use muster_slurm::options::JobOptions;
 use muster_slurm::script::BatchScript;
 use muster_slurm::{Command, wording};
-
-use crate::cluster::Client;
-use crate::{advice, caller, console};
+use muster_tools::advice;
 
 pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let (typed, mut rests): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Sbatch, words)?.into_iter().unzip();
@@ -81,35 +79,8 @@ fn wrapped(line: &[u8]) -> BatchScript {
     BatchScript { text, directives: vec![Vec::new()], warnings: Vec::new(), has_foreign_directives: false }
 }
 
-fn script_name(path: Option<&Path>) -> Cow<'_, str> {
-    path.map_or("the script".into(), Path::to_string_lossy)
-}
-
 fn read_script(path: Option<&Path>) -> Result<BatchScript> {
     Ok(BatchScript::read(&script_name(path), &saved_script(path)?)?)
-}
-
-pub(crate) fn saved_script(path: Option<&Path>) -> Result<Vec<u8>> {
-    let read = || {
-        let source: Box<dyn Read> = match path {
-            Some(path) => Box::new(File::open(on_search_path(path))?),
-            None => Box::new(io::stdin()),
-        };
-        let mut text = Vec::new();
-        // With room for line ends that will shrink, and enough over to tell that it is too large.
-        source.take(2 * MAX_SCRIPT_BYTES as u64 + 8).read_to_end(&mut text).map(|_| text)
-    };
-    read().map_err(|error| anyhow!("Unable to open file {}\n{error}.", script_name(path)))
-}
-
-/// A bare name that is not in the working folder may be on the `PATH`.
-fn on_search_path(name: &Path) -> PathBuf {
-    let dirs =
-        std::env::var_os("PATH").filter(|_| !name.exists() && name.components().count() == 1).unwrap_or_default();
-    std::env::split_paths(&dirs)
-        .map(|dir| dir.join(name))
-        .find(|path| path.is_file())
-        .unwrap_or_else(|| name.to_owned())
 }
 
 fn context(options: &JobOptions) -> Result<ProcessContext> {

@@ -8,14 +8,12 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
+use muster_client::step::{self, Destination, Source, StepOptions, StepPlan};
+use muster_client::{Client, Refused, caller};
 use muster_host::os;
 use muster_model::*;
 use muster_proto::client::Purpose;
 use muster_slurm::options::{JobOptions, QueryOptions};
-
-use crate::caller;
-use crate::cluster::{Client, Refused};
-use crate::step::{self, Destination, Source, StepOptions, StepPlan};
 
 /// Goes before the words that only [`receive`] reads.
 pub(super) const RECEIVE: &str = "--receive-on-node";

@@ -3,13 +3,11 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result, ensure};
+use muster_client::{Client, console};
 use muster_model::*;
 use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{ids, states};
 use muster_slurm::{printable, wording};
-
-use crate::cluster::Client;
-use crate::console;
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let named = ids::parse(&super::texts(&others).join(",")).map_err(Error::msg).context("Invalid job id")?;

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result, bail, ensure};
+use muster_client::{Client, GLANCE, Refused, console};
 use muster_model::*;
 use muster_proto::client::{About, Request};
 use muster_slurm::fields::jobs::{Row, narrow};
@@ -11,9 +12,6 @@ use muster_slurm::records::{self, Record};
 use muster_slurm::update::{self, Update, keyword};
 use muster_slurm::values::{self, dates, ids};
 use muster_slurm::{SLURM_VERSION, json, reservations, wording};
-
-use crate::cluster::{Client, GLANCE, Refused};
-use crate::console;
 
 type Verb = fn(&QueryOptions, &[String]) -> Result<u8>;
 

@@ -4,14 +4,13 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result};
+use muster_client::Client;
 use muster_model::*;
 use muster_slurm::fields::nodes::{self, Row, TABLE};
 use muster_slurm::fields::{self, Layout, Style};
 use muster_slurm::options::{Format, QueryOptions};
 use muster_slurm::values::{Parsed, states};
 use muster_slurm::{json, reservations};
-
-use crate::cluster::Client;
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     super::expect_no_more(&others)?;

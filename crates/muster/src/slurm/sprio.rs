@@ -3,15 +3,13 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result};
+use muster_client::{Client, console};
 use muster_model::*;
 use muster_proto::client::Request;
 use muster_slurm::fields::priority::{JOBS, JobRow};
 use muster_slurm::fields::{self, Layout, Style, Value};
 use muster_slurm::options::{Format, QueryOptions};
 use muster_slurm::values::ids;
-
-use crate::cluster::Client;
-use crate::console;
 
 /// The letters of the weighted factors, in the order of [`Factors::each`].
 const FACTORS: [char; 6] = ['A', 'B', 'F', 'J', 'P', 'Q'];

@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
+use muster_client::{Client, GLANCE, LONG_LOOK, Refused};
 use muster_model::*;
 use muster_slurm::fields::jobs::{self, Getter, Row, TABLE};
 use muster_slurm::fields::{Layout, Sorter, Style};
 use muster_slurm::json;
 use muster_slurm::options::{Format, QueryOptions};
 use muster_slurm::values::{dates, ids, states};
-
-use crate::cluster::{Client, GLANCE, LONG_LOOK, Refused};
 
 pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     // The list of jobs may stand apart from its option.

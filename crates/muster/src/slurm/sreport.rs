@@ -3,13 +3,11 @@
 use std::ffi::OsString;
 
 use anyhow::{Error, Result};
+use muster_client::{Client, console};
 use muster_model::{AccountTree, HistoryQuery};
 use muster_proto::client::Request;
 use muster_slurm::options::QueryOptions;
 use muster_slurm::reports::{Report, TABLE};
-
-use crate::cluster::Client;
-use crate::console;
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let report = Report::parse(&super::texts(&others), options.time_unit, &options.resources).map_err(Error::msg)?;

@@ -6,17 +6,15 @@ use std::process;
 
 use anyhow::{Context as _, Error, Result, anyhow, bail, ensure};
 use bstr::{BString, ByteSlice};
+use muster_client::allocation::Allocation;
+use muster_client::step::{self, Destination, Source, StepOptions, StepPlan};
+use muster_client::{Client, Refused, caller, console};
 use muster_host::os;
 use muster_model::*;
 use muster_proto::client::{Purpose, StepCredential};
 use muster_slurm::file_pattern::{self, Subject};
 use muster_slurm::options::{JobOptions, Origin};
 use muster_slurm::{Command, multi_prog};
-
-use crate::allocation::Allocation;
-use crate::cluster::{Client, Refused};
-use crate::step::{self, Destination, Source, StepOptions, StepPlan};
-use crate::{caller, console};
 
 const MPI_KINDS: &str = "MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix\n";
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 
 use anyhow::Result;
+use muster_client::Client;
 use muster_model::{AccountTree, FairShare, ROOT};
 use muster_proto::client::Request;
 use muster_slurm::accounts::in_tree_order;
@@ -11,8 +12,6 @@ use muster_slurm::fields::Value;
 use muster_slurm::fields::priority::{SHARES, ShareRow};
 use muster_slurm::options::QueryOptions;
 use nix::unistd::{User, getuid};
-
-use crate::cluster::Client;
 
 const USUAL: &str = "Account,User,RawShares,NormShares,RawUsage,EffectvUsage,FairShare";
 const LONG: &str = "Account,User,RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare,LevelFS,GrpTRESMins,\

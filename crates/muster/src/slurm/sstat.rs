@@ -3,14 +3,13 @@
 use std::ffi::OsString;
 
 use anyhow::{Result, ensure};
+use muster_client::{Client, console, step};
 use muster_model::*;
 use muster_slurm::fields::jobs::{Row, TABLE};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{dates, ids};
 
 use super::sacct;
-use crate::cluster::Client;
-use crate::{console, step};
 
 const USUAL: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS,\
     MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AveCPUFreq,ReqCPUFreqMin,\

@@ -1,0 +1,330 @@
+//! Finds the cluster and asks it things, waiting out a daemon's restart.
+
+use std::io::{self, BufReader, IsTerminal, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use muster_host::config::SYSTEM_CONFIG;
+use muster_host::sockets::{self, AGENT_SOCKET, RUN_DIR, SERVER_SOCKET, SOCKET_VARIABLE};
+use muster_model::*;
+use muster_proto::client::{About, Endpoint, Opening, Page, Request};
+use muster_proto::listing::{Entry, Unpacker};
+use muster_proto::{OPENING_PROTOCOL, frame};
+use serde::de::DeserializeOwned;
+
+use crate::personal::PersonalCluster;
+use crate::refused::Refused;
+use crate::{caller, console};
+
+const UNREACHABLE: &str = "Unable to contact slurm controller (connect failure)";
+/// So that they fit in one message.
+const MAX_ESTIMATES: usize = 200_000;
+/// How long the server looks ahead for a listing that is about start times, and for one that only includes them.
+pub const LONG_LOOK: Duration = Duration::from_secs(5);
+pub const GLANCE: Duration = Duration::from_millis(100);
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Client {
+    /// To be tried in order.
+    sockets: Vec<PathBuf>,
+    personal: Option<PersonalCluster>,
+    /// Starts the personal cluster if it is not running.
+    starts: bool,
+    /// Never gives up. That is right within a job, which has a time limit of its own and much to lose.
+    patient: bool,
+}
+
+pub struct Connection(BufReader<UnixStream>);
+
+impl Connection {
+    pub fn answer<T: DeserializeOwned>(&mut self) -> io::Result<Result<T, Refusal>> {
+        frame::read(&mut self.0)
+    }
+
+    pub fn set_timeout(&self, timeout: Duration) -> io::Result<()> {
+        self.0.get_ref().set_read_timeout(Some(timeout))
+    }
+
+    pub fn into_socket(self) -> UnixStream {
+        self.0.into_inner()
+    }
+}
+
+fn slurm_conf() -> Option<PathBuf> {
+    let usual = [
+        "/etc/slurm/slurm.conf",
+        "/etc/slurm-llnl/slurm.conf",
+        "/usr/local/etc/slurm.conf",
+        "/run/slurm/conf/slurm.conf",
+    ];
+    let mut paths = std::env::var_os("SLURM_CONF").map(PathBuf::from).into_iter().chain(usual.map(PathBuf::from));
+    paths.find(|path| path.is_file() && std::fs::File::open(path).is_ok())
+}
+
+impl Client {
+    pub fn find() -> Result<Self> {
+        Self::locate(false)
+    }
+
+    /// For the commands that make jobs.
+    pub fn find_or_start() -> Result<Self> {
+        Self::locate(true)
+    }
+
+    pub fn personal(personal: PersonalCluster) -> Self {
+        Self { sockets: vec![personal.socket()], personal: Some(personal), starts: false, patient: false }
+    }
+
+    fn locate(wants_to_start: bool) -> Result<Self> {
+        let at = |sockets| Self { sockets, personal: None, starts: false, patient: caller::is_in_a_job() };
+        if let Some(socket) = std::env::var_os(SOCKET_VARIABLE).filter(|socket| !socket.is_empty()) {
+            return Ok(at(vec![socket.into()]));
+        }
+        let system = [SERVER_SOCKET, AGENT_SOCKET].map(PathBuf::from);
+        if system.iter().any(|socket| socket.exists()) {
+            return Ok(at(system.into()));
+        }
+        let personal = PersonalCluster::locate()?;
+        // A socket, even one left by a crash, shows that the user has chosen a personal cluster here.
+        if !personal.socket().exists() {
+            if let Some(sign) = [RUN_DIR, SYSTEM_CONFIG].into_iter().find(|sign| Path::new(sign).exists()) {
+                bail!(
+                    "{UNREACHABLE}\n\
+                     This host belongs to a cluster ({sign} exists), but no Muster daemon runs here.\n\
+                     Have its administrator start `muster agent` or `muster server`, or start a personal cluster with \
+                     `muster up`."
+                );
+            }
+            if let Some(conf) = slurm_conf().filter(|_| wants_to_start) {
+                bail!(
+                    "this is Muster, on a host that belongs to a Slurm cluster ({} exists)\n\
+                     Use Slurm's own command to run there, or start a personal cluster on this host with `muster up`.",
+                    conf.display()
+                );
+            }
+        }
+        Ok(Self { starts: wants_to_start, ..Self::personal(personal) })
+    }
+
+    /// Whether a daemon serves here, or has left its socket.
+    pub fn exists(&self) -> bool {
+        self.personal.is_none() || self.sockets[0].exists()
+    }
+
+    pub fn is_personal(&self) -> bool {
+        self.personal.is_some()
+    }
+
+    pub fn patient(&self) -> Self {
+        Self { patient: true, starts: false, ..self.clone() }
+    }
+
+    /// The one that answers now.
+    pub fn socket(&self) -> &Path {
+        self.sockets.iter().find(|socket| sockets::connect(socket).is_ok()).unwrap_or(&self.sockets[0])
+    }
+
+    pub fn open(&self, target: Endpoint, then: &[u8]) -> io::Result<Connection> {
+        let mut socket = Err(io::ErrorKind::NotFound.into());
+        for path in &self.sockets {
+            socket = socket.or_else(|_: io::Error| sockets::connect(path));
+        }
+        let mut socket = socket?;
+        // If the daemon turns this away, it may close before it has read it all, and its answer then says why.
+        let _ = socket.write_all(&[&frame::encode(&Opening { protocol: OPENING_PROTOCOL, target })?, then].concat());
+        Ok(Connection(BufReader::with_capacity(64 << 10, socket)))
+    }
+
+    /// Sends the request and lets `listen` read the answer, all over again if the connection breaks.
+    pub fn converse<T>(
+        &self,
+        request: &Request,
+        mut listen: impl FnMut(Connection) -> io::Result<Result<T, Refusal>>,
+    ) -> Result<T> {
+        request.check_size().map_err(Refused)?;
+        let (mut encoded, first_sent) = (frame::encode(request)?, Instant::now());
+        let (mut pause, mut away_since, mut has_said) = (Duration::from_millis(10), None, false);
+        loop {
+            let began = Instant::now();
+            let cause = match self.open(Endpoint::Server, &encoded) {
+                Ok(connection) => match listen(connection) {
+                    Ok(Err(Refusal::Unavailable(why))) if self.patient || request.is_question() => why,
+                    Ok(answer) => return Ok(answer.map_err(Refused)?),
+                    Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                        bail!("cannot read the server's answer: {error}")
+                    }
+                    Err(_) => "the daemon on this host has no contact with the server".to_owned(),
+                },
+                Err(error) => self.when_absent(&error)?,
+            };
+            // A conversation that lasted was contact, so the wait starts afresh.
+            let since =
+                *away_since.insert(away_since.filter(|_| began.elapsed() < PATIENCE / 2).unwrap_or_else(Instant::now));
+            ensure!(
+                self.patient || since.elapsed() < PATIENCE,
+                "{UNREACHABLE}\nFor {} s, {cause}.",
+                PATIENCE.as_secs()
+            );
+            if since.elapsed() > Duration::from_secs(2)
+                && io::stderr().is_terminal()
+                && !std::mem::replace(&mut has_said, true)
+            {
+                console::inform(format_args!("waiting, since {cause}"));
+            }
+            // Or all the commands that lost a server together would come back together.
+            thread::sleep(pause.mul_f32(0.5 + fastrand::f32()));
+            pause = (pause * 2).min(Duration::from_millis(500));
+            if let Request::Submit(submission, script) = request {
+                encoded =
+                    frame::encode(&Request::SubmitAgain(submission.clone(), script.clone(), first_sent.elapsed()))?;
+            }
+        }
+    }
+
+    /// Returns the cause, if waiting may help.
+    fn when_absent(&self, error: &io::Error) -> Result<String> {
+        let cause = format!("no daemon answers at {}: {error}", self.sockets[self.sockets.len() - 1].display());
+        match &self.personal {
+            // A personal cluster that was stopped on purpose has taken its socket away.
+            personal if self.patient && personal.as_ref().is_none_or(|personal| personal.socket().exists()) => {
+                Ok(cause)
+            }
+            Some(personal) if self.starts => personal.start().map(|()| cause),
+            Some(personal) => {
+                personal.check_host()?;
+                bail!(
+                    "{UNREACHABLE}\nNo cluster is running. Start a personal one with `muster up`, or just submit a job."
+                )
+            }
+            None if self.sockets.iter().any(|socket| socket.exists())
+                && error.kind() != io::ErrorKind::PermissionDenied =>
+            {
+                Ok(cause)
+            }
+            None => Err(anyhow!("{UNREACHABLE}\nOn this host, {cause}.")),
+        }
+    }
+
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        self.converse(request, |mut connection| connection.answer())
+    }
+
+    pub fn list<T: DeserializeOwned>(&self, request: &Request) -> Result<Vec<T>> {
+        self.gather(request, Vec::new, |all, items| {
+            all.extend(items);
+            Ok(())
+        })
+    }
+
+    pub fn jobs(&self, filter: Filter) -> Result<Vec<Job>> {
+        self.fold_jobs(filter, Vec::new, Vec::push)
+    }
+
+    /// Takes each job as it comes, and so needs no room for them all.
+    pub fn fold_jobs<S>(&self, filter: Filter, begin: impl Fn() -> S, add: impl Fn(&mut S, Job)) -> Result<S> {
+        let add_page = |(sum, unpacker): &mut (S, Unpacker), entries: Vec<Entry>| {
+            entries.into_iter().try_for_each(|entry| unpacker.unpack(entry).map(|job| add(sum, job)))
+        };
+        Ok(self.gather(&Request::Listing(filter), || (begin(), Unpacker::default()), add_page)?.0)
+    }
+
+    /// It begins again if the connection breaks.
+    fn gather<T: DeserializeOwned, S>(
+        &self,
+        request: &Request,
+        begin: impl Fn() -> S,
+        add_page: impl Fn(&mut S, Vec<T>) -> io::Result<()>,
+    ) -> Result<S> {
+        self.converse(request, |mut connection| {
+            let mut sum = begin();
+            loop {
+                let Page { items, is_last } = match connection.answer()? {
+                    Ok(page) => page,
+                    Err(refusal) => return Ok(Err(refusal)),
+                };
+                add_page(&mut sum, items)?;
+                if is_last {
+                    return Ok(Ok(sum));
+                }
+            }
+        })
+    }
+
+    /// Gives each waiting job its estimate, as far as the server can look ahead within `patience`.
+    pub fn estimate(&self, jobs: &mut [Job], patience: Duration) -> Result<()> {
+        let waiting: Vec<_> =
+            jobs.iter_mut().filter(|job| job.is_pending() && job.hold.is_none()).take(MAX_ESTIMATES).collect();
+        if !waiting.is_empty() {
+            let request =
+                Request::Estimates(waiting.iter().map(|job| job.lasting_name()).collect(), patience.as_millis() as u32);
+            let estimates: Vec<Option<Box<Estimate>>> = self.ask(&request)?;
+            waiting.into_iter().zip(estimates).for_each(|(job, estimate)| job.estimate = estimate);
+        }
+        Ok(())
+    }
+
+    pub fn history(&self, query: HistoryQuery) -> Result<Vec<Attempt>> {
+        self.list(&Request::History(query))
+    }
+
+    /// The latest attempt of a job, or of each in its family.
+    pub fn record_of(&self, job: impl Into<JobRef>) -> Result<Vec<Attempt>> {
+        self.history(HistoryQuery { filter: Filter::job(job), ..HistoryQuery::default() })
+    }
+
+    pub fn act(&self, filter: Filter, action: Action) -> Result<ActionResult> {
+        let acted: ActionResult = match action {
+            // It does no harm twice, and so needs no receipt.
+            Action::Cancel => self.ask(&Request::Act(filter, action))?,
+            _ => self.ask_once(Request::Act(filter, action))?,
+        };
+        if let Some(why) = acted.unsaved.as_ref().filter(|_| !acted.done.is_empty()) {
+            console::warn(format_args!(
+                "the server cannot save its state: {why}\n\
+                 Running jobs are being ended. If it is restarted before it can save, waiting jobs will be back."
+            ));
+        }
+        Ok(acted)
+    }
+
+    /// For a request that must not be carried out again if its answer is lost.
+    pub fn ask_once<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        let keyed = Request::Once(caller::retry_key()?, request.into());
+        let answer = self.ask(&keyed);
+        let refusal = answer.as_ref().err().and_then(anyhow::Error::downcast_ref);
+        // Jobs run the new commands from the moment of an upgrade, when the server may still be the old one.
+        let is_too_new =
+            matches!(refusal, Some(Refused(Refusal::Invalid(why))) if why.contains("unknown variant `Once`"));
+        match &keyed {
+            Request::Once(_, request) if is_too_new => self.ask(request),
+            _ => answer,
+        }
+    }
+
+    pub fn view(&self) -> Result<ClusterView> {
+        self.ask(&Request::Cluster)
+    }
+
+    pub fn about(&self) -> Result<About> {
+        self.ask(&Request::About)
+    }
+
+    /// Checks the names given to `--clusters`, and returns this cluster's if there were any.
+    pub fn check_name(&self, names: &[String]) -> Result<Option<String>> {
+        if names.is_empty() {
+            return Ok(None);
+        }
+        let own = self.about()?.config.name;
+        let is_named = names.iter().any(|name| *name == own || name == "all");
+        ensure!(
+            is_named,
+            "No cluster '{}' known by database\nThis cluster is {own}, and it knows no others; drop --clusters.",
+            names.join(",")
+        );
+        Ok(Some(own))
+    }
+}

@@ -1,0 +1,321 @@
+//! Decides what a step's news and the client's signals mean for the step as a whole.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use muster_model::*;
+use muster_mpi::{Answer, Hub};
+use muster_proto::client::{Purpose, StepCredential};
+use muster_proto::tasks::{FromNode, MpiOut, ToNode};
+use muster_slurm::values::dates;
+use muster_slurm::wording;
+use nix::sys::signal::Signal;
+use nix::sys::signal::Signal::*;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+
+use super::fences::Fences;
+use super::link::{Link, LinkCommand, LinkEvent};
+use super::output::{Item, Printer};
+use super::status::StepStatusQuery;
+use super::terminal::{RawMode, window_size};
+use super::{Source, StepOptions, StepPlan, input};
+use crate::connection::Client;
+use crate::console;
+
+const SECOND_INTERRUPT: Duration = Duration::from_secs(1);
+/// How long a client that has been told to end waits for its reader.
+const LAST_WAIT: Duration = Duration::from_secs(3);
+const TIME_TO_KILL: Duration = Duration::from_secs(10);
+const HANDLED: [Signal; 8] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
+
+struct StepController {
+    job: Job,
+    step: StepId,
+    policy: StepOptions,
+    drives: bool,
+    names: Vec<String>,
+    nodes: Vec<UnboundedSender<LinkCommand>>,
+    printer: std::sync::mpsc::Sender<Item>,
+    hub: Hub,
+    fences: Fences,
+    running: IndexSet,
+    worst: Exit,
+    /// What the step is being ended for. An abort's code is the step's, whatever its other tasks then die of.
+    stop: Option<StopReason>,
+    has_announced_stop: bool,
+    uses_mpi: bool,
+    /// The first task that failed without finalising MPI. If the others use MPI, they would wait for it for ever.
+    deserter: Option<(u32, Exit)>,
+    first_end: Option<(Instant, u32)>,
+    last_interrupt: Option<Instant>,
+    /// A signal has told this process to end the step.
+    is_told_to_end: bool,
+    gives_up_at: Option<Instant>,
+}
+
+pub(super) async fn run(cluster: Client, plan: StepPlan) -> Result<Exit> {
+    let StepPlan { job, admissions, purpose, input, outputs, policy } = plan;
+    let (drives, admissions) = (purpose == Purpose::Drive, Vec::from_iter(admissions.into_iter().map(Arc::new)));
+    let mut signals = signals(drives)?;
+    let (tell, mut news) = mpsc::unbounded_channel();
+    let (mut nodes, mut inputs) = (Vec::new(), Vec::new());
+    let parts = admissions
+        .iter()
+        .flat_map(|admission| admission.step.parts.iter().enumerate().map(move |(part, own)| (admission, part, own)));
+    let inquiry = |admission: &Arc<StepCredential>| {
+        (admission.key, Arc::new(StepStatusQuery::new(cluster.clone(), admission.clone())))
+    };
+    let inquiries = BTreeMap::from_iter(admissions.iter().map(inquiry));
+    for (node, (admission, part, own)) in parts.clone().enumerate() {
+        let inquiry = inquiries[&admission.key].clone();
+        let ((order, orders), (feed, fed)) = (mpsc::unbounded_channel(), mpsc::channel(1));
+        let (cluster, admission, news) = (cluster.clone(), admission.clone(), tell.clone());
+        tokio::spawn(Link { cluster, admission, inquiry, part, purpose, orders, input: fed, node, news }.run());
+        nodes.push(order);
+        inputs.extend((!matches!(input, Source::Standard(Some(rank)) if !own.ranks.contains(&rank))).then_some(feed));
+    }
+    drop(tell);
+
+    let ranks: Vec<_> = parts.clone().map(|(.., part)| part.ranks.clone()).collect();
+    let running: IndexSet = ranks.iter().flatten().copied().collect();
+    let (printer, items) = std::sync::mpsc::channel();
+    let mut conductor = StepController {
+        fences: Fences::new(parts.clone().map(|(admission, part, _)| (admission.clone(), part)).collect()),
+        names: parts.map(|(.., part)| part.node.to_string()).collect(),
+        step: admissions[0].key.step,
+        hub: Hub::new(&ranks),
+        nodes: nodes.clone(),
+        job,
+        policy,
+        drives,
+        printer,
+        running,
+        worst: Exit::SUCCESS,
+        stop: None,
+        has_announced_stop: false,
+        uses_mpi: false,
+        deserter: None,
+        first_end: None,
+        last_interrupt: None,
+        is_told_to_end: false,
+        gives_up_at: None,
+    };
+    // The tasks have already started, so if a file cannot be opened they are ended, in good order, before it is said.
+    let opened =
+        input::open(&input).and_then(|input| Ok((input, Printer::open(outputs, policy, conductor.running.len())?)));
+    let ((input, printer), failure) = match opened {
+        Ok(opened) => (opened, None),
+        Err(error) => {
+            conductor.end(StopReason::Abandoned, false);
+            (
+                (None, Printer::open([(); 2].map(|()| super::Destination::Files(Default::default())), policy, 0)?),
+                Some(error),
+            )
+        }
+    };
+    let _raw_mode = policy.terminal.then(RawMode::enter);
+    input.map(|input| thread::spawn(move || input::pump(input, inputs, drives)));
+    let (tell_printed, mut printed) = tokio::sync::oneshot::channel();
+    thread::spawn(move || tell_printed.send(printer.run(&items, &nodes)));
+
+    loop {
+        let overdue = conductor.first_end.zip(policy.wait_after_first).filter(|_| conductor.stop.is_none());
+        let wait = overdue.map_or(Duration::ZERO, |((at, _), wait)| wait.saturating_sub(at.elapsed()));
+        tokio::select! {
+            next = news.recv() => match next {
+                Some((node, LinkEvent::Blocked(why))) => bail!(
+                    "cannot connect to all of the step's {} nodes, such as {}: {why}\n\
+                     Each takes one open file; see ulimit -Hn.",
+                    conductor.names.len(),
+                    conductor.names[node]
+                ),
+                Some((node, news)) => conductor.hear(node, news),
+                None => break,
+            },
+            Some(signal) = signals.recv() => conductor.signalled(signal),
+            () = tokio::time::sleep(wait), if overdue.is_some() => conductor.wait_is_over(),
+            () = sleep_until(conductor.gives_up_at) => return Ok(conductor.exit().max(Exit::Signal(SIGKILL as u8))),
+        }
+    }
+    let exit = conductor.exit();
+    let mut gives_up_at = conductor.is_told_to_end.then(|| Instant::now() + LAST_WAIT);
+    drop(conductor);
+    let is_whole = loop {
+        tokio::select! {
+            is_whole = &mut printed => break is_whole.unwrap_or(false),
+            Some(signal) = signals.recv() => if [SIGINT, SIGTERM, SIGHUP, SIGQUIT].contains(&signal) {
+                gives_up_at.get_or_insert(Instant::now() + LAST_WAIT);
+            },
+            () = sleep_until(gives_up_at) => break false,
+        }
+    };
+    failure.map_or(Ok(if is_whole { exit } else { exit.max(Exit::Code(1)) }), Err)
+}
+
+async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// A watcher just dies of its signals, and leaves the step alone.
+fn signals(drives: bool) -> Result<UnboundedReceiver<Signal>> {
+    let (tell, signals) = mpsc::unbounded_channel();
+    for kind in HANDLED.into_iter().filter(|_| drives) {
+        // Under nohup the step is meant to outlive its terminal.
+        if kind == SIGHUP && muster_host::is_ignored(kind) {
+            continue;
+        }
+        let (mut arrivals, tell) = (signal(SignalKind::from_raw(kind as i32))?, tell.clone());
+        tokio::spawn(async move { while arrivals.recv().await.is_some() && tell.send(kind).is_ok() {} });
+    }
+    Ok(signals)
+}
+
+impl StepController {
+    fn say(&self, message: impl std::fmt::Display) {
+        let _ = self.printer.send(Item::Notice(console::line(message)));
+    }
+
+    fn send(&self, node: usize, message: ToNode) {
+        let _ = self.nodes[node].send(LinkCommand::Send(message));
+    }
+
+    fn broadcast(&self, message: &ToNode) {
+        self.nodes.iter().filter(|_| self.drives).for_each(|node| drop(node.send(LinkCommand::Send(message.clone()))));
+    }
+
+    fn end(&mut self, why: StopReason, gently: bool) {
+        let why = self.stop.get_or_insert(why).clone();
+        self.broadcast(&ToNode::Stop { why, gently });
+    }
+
+    fn exit(&self) -> Exit {
+        self.worst.after(self.stop.as_ref())
+    }
+
+    fn hear(&mut self, node: usize, news: LinkEvent) {
+        match news {
+            LinkEvent::Message(count, message) => {
+                self.take(node, message);
+                count.map(|count| self.printer.send(Item::Handled { node, count }));
+            }
+            LinkEvent::Closed(None) | LinkEvent::Blocked(_) => {}
+            LinkEvent::Closed(Some(report)) => {
+                let StepReport { exit, stop, failure, .. } = *report;
+                let cause =
+                    failure.or(stop.as_ref().map(wording::cause)).unwrap_or_else(|| "it ended out of reach".into());
+                self.say(format_args!("error: lost the step on {}, because {cause}", self.names[node]));
+                self.worst = self.worst.max(exit).max(Exit::Code(1));
+                self.end(stop.unwrap_or(StopReason::Abandoned), true);
+            }
+        }
+    }
+
+    fn take(&mut self, node: usize, message: FromNode) {
+        match message {
+            FromNode::Output { rank, descriptor, bytes } => {
+                drop(self.printer.send(Item::Output { rank, descriptor, bytes }))
+            }
+            FromNode::Exited { rank, exit, left_mpi } => self.task_ended(node, rank, exit, left_mpi),
+            FromNode::Trouble(text) => self.say(format_args!("error: {}: {text}", self.names[node])),
+            FromNode::Stopping(why) => {
+                if !std::mem::replace(&mut self.has_announced_stop, true) {
+                    self.say(format_args!(
+                        "error: {}",
+                        wording::stop_notice(&self.job, self.step, &self.names[node], &why, dates::now())
+                    ));
+                }
+                // What ends one node's tasks ends them all.
+                if self.stop.is_none() {
+                    self.end(why, true);
+                }
+            }
+            FromNode::Mpi(MpiOut::Started) => self.uses_mpi = true,
+            FromNode::Mpi(MpiOut::Abort { rank, code }) => {
+                self.end(StopReason::TaskFailure { rank, exit: Exit::Code(code) }, false)
+            }
+            FromNode::Mpi(message) => match self.hub.take(node, message) {
+                Some(Answer::To(to, message)) => self.send(to, ToNode::Mpi(message)),
+                Some(Answer::Fence(dialect, data)) => self
+                    .fences
+                    .spread(dialect, data)
+                    .into_iter()
+                    .enumerate()
+                    .for_each(|(to, message)| self.send(to, message)),
+                None => {}
+            },
+            FromNode::Relayed { number, has_it } => {
+                self.fences.relayed(number, has_it).into_iter().for_each(|message| self.send(node, message))
+            }
+            FromNode::Finished(exit) => self.worst = self.worst.max(exit),
+        }
+        if let Some((rank, exit)) =
+            self.deserter.filter(|_| self.uses_mpi && self.stop.is_none() && !self.running.is_empty())
+        {
+            self.end(StopReason::TaskFailure { rank, exit }, true);
+        }
+    }
+
+    fn task_ended(&mut self, node: usize, rank: u32, exit: Exit, left_mpi: bool) {
+        let _ = self.printer.send(Item::TaskEnded(rank));
+        self.running.remove(&IndexSet::one(rank));
+        self.first_end.get_or_insert((Instant::now(), rank));
+        if exit == Exit::SUCCESS {
+            return;
+        }
+        if self.stop.is_none() {
+            self.say(format_args!("error: {}: task {rank}: {}", self.names[node], wording::death(exit)));
+        }
+        self.deserter = self.deserter.or((!left_mpi).then_some((rank, exit)));
+        if self.policy.kill_on_bad_exit && self.stop.is_none() && !self.running.is_empty() {
+            self.end(StopReason::BadExit { rank }, true);
+        }
+    }
+
+    fn wait_is_over(&mut self) {
+        let rank = self.first_end.map_or(0, |(_, rank)| rank);
+        self.say(format_args!("task {rank} has ended, and --wait has run out for tasks {}", self.running));
+        self.end(StopReason::Cancelled { by: nix::unistd::getuid().as_raw() }, false);
+    }
+
+    /// Kills the tasks, and soon stops waiting for nodes that are out of reach.
+    fn end_for_good(&mut self, why: StopReason) {
+        self.is_told_to_end = true;
+        self.gives_up_at.get_or_insert(Instant::now() + TIME_TO_KILL);
+        self.end(why, false);
+    }
+
+    fn signalled(&mut self, signal: Signal) {
+        let cancelled = StopReason::Cancelled { by: nix::unistd::getuid().as_raw() };
+        let is_second = signal == SIGINT
+            && self.last_interrupt.replace(Instant::now()).is_some_and(|last| last.elapsed() < SECOND_INTERRUPT);
+        match signal {
+            SIGWINCH if self.policy.terminal => self.broadcast(&ToNode::Resize(window_size())),
+            SIGWINCH => {}
+
+            SIGINT if self.stop.is_some() => self.end_for_good(cancelled),
+            SIGINT if self.policy.forward_interrupt => self.broadcast(&ToNode::Signal(signal as i32)),
+            SIGINT if is_second || self.policy.quit_on_interrupt => {
+                self.is_told_to_end = true;
+                self.broadcast(&ToNode::Signal(signal as i32));
+                self.end(cancelled, true);
+            }
+            SIGINT if self.policy.quiet => {}
+            SIGINT => self.say(format_args!(
+                "interrupt (one more within 1 sec to abort)\nStep {}.{}: tasks {} are running.",
+                self.job.id, self.step, self.running
+            )),
+            SIGTERM | SIGHUP | SIGQUIT => {
+                self.is_told_to_end = true;
+                self.end(cancelled, true);
+            }
+            _ => self.broadcast(&ToNode::Signal(signal as i32)),
+        }
+    }
+}

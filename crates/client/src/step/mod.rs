@@ -1,0 +1,160 @@
+//! The client's side of a running step: its input and output, its signals, the meeting of its MPI ranks, and its end.
+
+mod controller;
+mod fences;
+mod input;
+mod link;
+mod output;
+mod status;
+mod terminal;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use muster_model::*;
+use muster_proto::client::{Endpoint, Purpose, Request, StepCredential, SupervisorRequest};
+use muster_slurm::options::{JobOptions, Stopped};
+use nix::sys::signal::Signal;
+
+pub use self::terminal::window_size;
+use crate::connection::Client;
+use crate::refused::Refused;
+use crate::runtime::block_on;
+use crate::{caller, console};
+
+/// A step that starts within this time is not said to have waited.
+const MOMENT: Duration = Duration::from_secs(1);
+
+const WAITING: &str = "step creation temporarily disabled, retrying (Requested nodes are busy)\n\
+    Other steps have its CPUs. To run steps side by side, give each --exact, or --overlap.";
+
+pub struct StepPlan {
+    pub job: Job,
+    /// One for each component that the step spans.
+    pub admissions: Vec<StepCredential>,
+    pub purpose: Purpose,
+    pub input: Source,
+    /// For output and for errors.
+    pub outputs: [Destination; 2],
+    pub policy: StepOptions,
+}
+
+pub enum Source {
+    /// This process's input, for every rank or for one.
+    Standard(Option<u32>),
+    File(PathBuf),
+    Nothing,
+}
+
+pub enum Destination {
+    /// This process's own stream, from every rank or from one.
+    Standard(Option<u32>),
+    File(PathBuf),
+    /// By rank. What the other ranks write is dropped.
+    Files(HashMap<u32, PathBuf>),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct StepOptions {
+    pub label: bool,
+    pub unbuffered: bool,
+    pub append: bool,
+    pub terminal: bool,
+    pub quiet: bool,
+    pub kill_on_bad_exit: bool,
+    pub wait_after_first: Option<Duration>,
+    pub quit_on_interrupt: bool,
+    pub forward_interrupt: bool,
+}
+
+impl From<&JobOptions> for StepOptions {
+    fn from(options: &JobOptions) -> Self {
+        Self {
+            label: options.label && !options.pty,
+            unbuffered: options.unbuffered || options.pty,
+            append: options.request.append,
+            terminal: options.pty,
+            quiet: options.quiet,
+            kill_on_bad_exit: options.kill_on_bad_exit,
+            wait_after_first: options.wait_after_first.map(Duration::from_secs),
+            quit_on_interrupt: options.quit_on_interrupt,
+            forward_interrupt: options.no_status || options.pty,
+        }
+    }
+}
+
+/// The supervisor of one of a step's parts.
+pub fn target(admission: &StepCredential, part: usize, purpose: Purpose) -> Endpoint {
+    let visit = SupervisorRequest { step: admission.key, ticket: admission.ticket.clone(), purpose };
+    Endpoint::Supervisor {
+        node: admission.step.parts[part].node.to_string(),
+        address: admission.addresses[part].clone(),
+        visit,
+    }
+}
+
+/// Asks for a step, and waits while other steps have its CPUs.
+pub fn start(
+    cluster: &Client,
+    steps: Vec<(JobId, StepRequest, Tasks)>,
+    options: &JobOptions,
+) -> Result<Vec<StepCredential>> {
+    let job = steps[0].0;
+    let mut patience =
+        options.immediate.map_or(MOMENT, |seconds| Duration::from_secs(seconds).max(Duration::from_millis(100)));
+    let mut has_waited = false;
+    let started = cluster.converse(&Request::StartStep(caller::retry_key()?, steps), |mut connection| {
+        loop {
+            match connection.answer::<Option<Vec<StepCredential>>>() {
+                Ok(Ok(None)) => connection.set_timeout(patience)?,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    if options.immediate.is_some() {
+                        return Ok(Ok(None));
+                    }
+                    console::inform_unless(options.quiet || has_waited, format_args!("Job {job} {WAITING}"));
+                    (has_waited, patience) = (true, Duration::from_secs(u32::MAX.into()));
+                    connection.set_timeout(patience)?;
+                }
+                answer => return answer,
+            }
+        }
+    })?;
+    let status = caller::exit_status("SLURM_EXIT_IMMEDIATE").unwrap_or(1);
+    let admissions = started
+        .ok_or(Stopped::Error { message: "Requested nodes are busy\nOther steps have its CPUs.".into(), status })?;
+    console::inform_unless(options.quiet || !has_waited, format_args!("Step created for job {job}"));
+    Ok(admissions)
+}
+
+/// Stays with a step until it has ended on every node, and returns the worst of its tasks' exits.
+pub fn drive(cluster: &Client, plan: StepPlan) -> Result<Exit> {
+    // Each node takes a descriptor. The tasks' own limits have been sent already.
+    muster_host::limits::allow_many_files();
+    let driven = Vec::from_iter(plan.admissions.iter().filter(|_| plan.purpose == Purpose::Drive).map(|own| own.key));
+    // The id of an array's last task would name all of them.
+    let task = plan.job.array.as_ref().map(|place| JobRef { tasks: Some(place.tasks.clone()), ..place.id.into() });
+    let exit = block_on(controller::run(cluster.patient(), plan));
+    // What follows may wait for a server that is away.
+    [Signal::SIGINT, Signal::SIGTERM].into_iter().for_each(muster_host::restore_default_action);
+    // A node that was never reached would wait for its client.
+    for step in driven.iter().filter(|_| exit.is_err()) {
+        let _ = cluster.act(Filter::job(task.clone().unwrap_or(step.job.into())), Action::CancelStep(step.step));
+    }
+    exit
+}
+
+/// The step, with each node's usage so far in place of its report.
+pub fn measure(cluster: &Client, job: JobId, step: StepId) -> Result<Step> {
+    let admission: StepCredential = cluster.ask(&Request::Admit(job, step))?;
+    let mut step = admission.step.clone();
+    for (index, part) in step.parts.iter_mut().enumerate().filter(|(_, part)| part.report.is_none()) {
+        let answer = cluster
+            .open(target(&admission, index, Purpose::Measure), &[])
+            .and_then(|mut supervisor| supervisor.answer());
+        part.report = Some(answer.with_context(|| format!("no answer from {}", part.node))?.map_err(Refused)?);
+    }
+    Ok(step)
+}

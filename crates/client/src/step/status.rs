@@ -1,0 +1,76 @@
+//! Asks the server what has become of a step, when a link to one of its nodes breaks.
+//!
+//! The answer describes every node, so the links share it. Otherwise a wide step's would cost the square of their number.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_model::*;
+use muster_proto::client::{Request, StepCredential};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use crate::connection::Client;
+
+/// Questions are kept apart by this many times as long as the last one took.
+const REST: u32 = 4;
+const LONGEST_REST: Duration = Duration::from_secs(1);
+
+pub(super) struct StepStatusQuery {
+    cluster: Client,
+    first: Arc<StepCredential>,
+    latest: Mutex<Option<Answer>>,
+}
+
+struct Answer {
+    asked: Instant,
+    took: Duration,
+    state: StepState,
+}
+
+enum StepState {
+    Running(Arc<StepCredential>),
+    /// As the record has it, if it does.
+    Ended(Option<Box<Step>>),
+}
+
+impl StepStatusQuery {
+    pub(super) fn new(cluster: Client, first: Arc<StepCredential>) -> Self {
+        Self { cluster, first, latest: Mutex::default() }
+    }
+
+    /// How to reach a part now; or, if it has ended, how it did.
+    pub(super) async fn about(&self, part: usize) -> Result<Arc<StepCredential>, Box<StepReport>> {
+        let wanted = Instant::now();
+        let mut latest = self.latest.lock().await;
+        if latest.as_ref().is_none_or(|answer| answer.asked < wanted) {
+            if let Some(last) = &*latest {
+                tokio::time::sleep_until(last.asked + last.took + LONGEST_REST.min(last.took * REST)).await;
+            }
+            let (cluster, first, asked) = (self.cluster.clone(), self.first.clone(), Instant::now());
+            let state = tokio::task::spawn_blocking(move || ask(&cluster, &first)).await;
+            *latest = state.ok().map(|state| Answer { asked, took: asked.elapsed(), state });
+        }
+        let report = |step: &Step| step.parts.get(part)?.report.clone();
+        match latest.as_ref().map(|answer| &answer.state) {
+            None => Ok(self.first.clone()),
+            Some(StepState::Running(now)) => report(&now.step).map_or(Ok(now.clone()), Err),
+            Some(StepState::Ended(step)) => Err(step
+                .as_deref()
+                .and_then(report)
+                .unwrap_or_else(|| StepReport::stopped(StopReason::JobEnded).into())),
+        }
+    }
+}
+
+fn ask(cluster: &Client, StepCredential { key, step, .. }: &StepCredential) -> StepState {
+    match cluster.ask::<StepCredential>(&Request::Admit(key.job, key.step)) {
+        Ok(now) if now.key == *key => StepState::Running(now.into()),
+        _ => {
+            let query = HistoryQuery { filter: Filter::job(key.job), every_attempt: true, ..HistoryQuery::default() };
+            let attempts = cluster.history(query).into_iter().flatten().filter(|attempt| attempt.job.id == key.job);
+            let mut steps = attempts.flat_map(|attempt| attempt.steps);
+            StepState::Ended(steps.find(|ended| ended.key == step.key && ended.id == step.id).map(Box::new))
+        }
+    }
+}

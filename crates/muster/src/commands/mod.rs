@@ -1,0 +1,170 @@
+//! Muster's own commands.
+
+mod approve;
+mod backup;
+mod down;
+mod import;
+mod manual;
+mod restore;
+mod setup;
+mod up;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, FromArgMatches, Parser};
+use muster_client::personal::{self, PersonalCluster};
+use muster_client::{Client, console};
+use muster_model::hostlist;
+use muster_proto::client::Request;
+use muster_tools::{advice, bench, checkpoint, matlab, simulate, templates};
+
+use crate::daemon::{self, as_daemon};
+
+const START: &str = "\
+Where to start:
+  muster srun -n2 hostname   run something now; with no cluster, this starts one on this machine
+  muster new mpi             write a job script for this cluster, for sbatch
+  muster why                 why your last job waits, failed or is slow
+  muster web                 all of that in a browser
+  muster init, muster join   make a cluster of several hosts";
+
+/// A workload manager for HPC clusters that runs Slurm's job scripts and commands
+#[derive(Parser)]
+#[command(name = "muster", version, before_help = START)]
+enum Command {
+    /// Write a job script for this cluster: serial, openmp, mpi, hybrid, gpu, array, matlab or checkpoint
+    New(templates::new::Arguments),
+    /// Start a personal cluster on this machine
+    Up(up::Arguments),
+    /// Stop the personal cluster
+    Down(down::Arguments),
+    /// Show the cluster and your jobs in a browser
+    Web(muster_web::Arguments),
+    /// Make this host the server of a new cluster, as root
+    Init(setup::Init),
+    /// Make this host one of a cluster's, as root; the token is read from the input
+    Join(setup::Join),
+    /// Run a cluster's server, in the foreground
+    Server(daemon::server::Arguments),
+    /// Print a token with which hosts join; keep it like a root password
+    Token {
+        /// Make one that admits only this host, and only once
+        #[arg(long, value_name = "NAME", conflicts_with = "rotate")]
+        host: Option<String>,
+        /// Replace the reusable one first, and cancel all others; the hosts that have joined are not disturbed
+        #[arg(long)]
+        rotate: bool,
+    },
+    /// Shut hosts out of the cluster, and replace the token
+    Revoke {
+        #[arg(required = true, value_name = "HOSTS")]
+        hosts: Vec<String>,
+    },
+    /// Copy the running cluster's state, with its keys, to a new file
+    Backup { file: PathBuf },
+    /// Put a backup in the place of a stopped server's state
+    Restore(restore::Arguments),
+    /// Move a stopped server's state to the PostgreSQL database that its configuration names
+    Migrate(daemon::server::StateOptions),
+    /// Join this host to a cluster, and run in the foreground
+    Agent(daemon::agent::Arguments),
+    /// Print the muster.toml that matches a slurm.conf
+    Import { slurm_conf: PathBuf },
+    /// Find the mistakes in a job script, before it is submitted
+    Check(advice::check::Arguments),
+    /// Say why a job waits, failed or is slow
+    Why(advice::why::Arguments),
+    /// Show how a job ran and what it used, or how two differed
+    Report(advice::report::Arguments),
+    /// Show how much of its CPUs and memory a job used
+    Seff(advice::report::Seff),
+    /// Prove the cluster, or your account, with small real jobs
+    Doctor(advice::doctor::Arguments),
+    /// Open MATLAB on a compute node, or let it submit jobs
+    #[command(subcommand)]
+    Matlab(matlab::Command),
+    /// Publish a checkpoint, or find the newest that is whole
+    #[command(subcommand)]
+    Checkpoint(checkpoint::Command),
+    /// Print a row of a table as shell variables, for a task of an array
+    Row { table: PathBuf, number: usize },
+    /// Measure the cluster, or how a script scales, with real jobs
+    Bench(bench::Arguments),
+    /// List the jobs that wait for approval, or approve some
+    Approve { jobs: Vec<String> },
+    /// Replay a trace, or this cluster's own past, through the scheduler
+    Simulate(simulate::Arguments),
+    /// Give Muster the names of Slurm's commands in a folder
+    Links { dir: PathBuf },
+    /// Write the manual pages and shell completions, under a folder such as /usr/local/share
+    Manual { dir: PathBuf },
+    #[command(hide = true)]
+    Pilot(daemon::pilot::Arguments),
+    #[command(name = personal::COMMAND, hide = true)]
+    PersonalDaemon,
+    #[command(subcommand, hide = true)]
+    Probe(advice::doctor::Role),
+}
+
+pub(crate) fn run() -> Result<u8> {
+    let slurm =
+        muster_slurm::Command::ALL.map(|command| format!("  {:<9} {}", command.name(), command.usage().2)).join("\n");
+    let matches =
+        Command::command().after_help(format!("Slurm's commands, each with its own --help:\n{slurm}")).get_matches();
+    match Command::from_arg_matches(&matches)? {
+        Command::New(arguments) => return templates::new::run(&arguments),
+        Command::Matlab(command) => command.run(),
+        Command::Checkpoint(command) => return Ok(command.run()),
+        Command::Row { table, number } => templates::table::print_row(&table, number),
+        Command::Bench(arguments) => return bench::run(arguments),
+        Command::Web(arguments) => muster_web::run(&arguments),
+        Command::Init(arguments) => arguments.run(),
+        Command::Join(arguments) => arguments.run(),
+        Command::Manual { dir } => manual::write(Command::command(), &dir),
+        Command::Pilot(arguments) => as_daemon(|| daemon::pilot::run(arguments)),
+        Command::Up(arguments) => up::run(&arguments),
+        Command::Down(arguments) => down::run(&arguments),
+        Command::Server(arguments) => as_daemon(|| daemon::server::run(arguments)),
+        Command::Token { host: Some(host), .. } => token(&Request::HostToken(host)),
+        Command::Token { rotate: true, .. } => token(&Request::RotateToken),
+        Command::Token { .. } => token(&Request::Token),
+        Command::Revoke { hosts } => revoke(&hosts),
+        Command::Backup { file } => backup::back_up(&file),
+        Command::Restore(arguments) => restore::run(&arguments),
+        Command::Migrate(place) => backup::migrate(&place),
+        Command::Agent(arguments) => as_daemon(|| daemon::agent::run(&arguments)),
+        Command::Import { slurm_conf } => import::run(&slurm_conf),
+        Command::Check(arguments) => return Ok(advice::check::run(arguments)),
+        Command::Why(arguments) => advice::why::run(arguments),
+        Command::Report(arguments) => advice::report::run(&arguments),
+        Command::Seff(seff) => seff.run(),
+        Command::Doctor(arguments) => return advice::doctor::run(&arguments),
+        Command::Probe(role) => role.play(),
+        Command::Approve { jobs } => return approve::run(&jobs),
+        Command::Simulate(arguments) => simulate::run(&arguments),
+        Command::Links { dir } => links(&dir),
+        Command::PersonalDaemon => daemon::personal::serve(&PersonalCluster::locate()?),
+    }?;
+    Ok(0)
+}
+
+fn token(request: &Request) -> Result<()> {
+    let token: String = Client::find()?.ask(request)?;
+    Ok(console::print(token + "\n")?)
+}
+
+fn revoke(lists: &[String]) -> Result<()> {
+    let hosts = hostlist::expand(&lists.join(",")).map_err(anyhow::Error::msg)?;
+    Client::find()?.ask::<()>(&Request::Revoke(hosts))?;
+    console::inform("revoked; the token has been replaced too, and `muster token` prints the new one");
+    Ok(())
+}
+
+fn links(dir: &Path) -> Result<()> {
+    let foreign = muster_host::links::make(dir).with_context(|| format!("cannot make links in {}", dir.display()))?;
+    foreign
+        .iter()
+        .for_each(|path| console::warn(format_args!("left {} alone, since it is not Muster's", path.display())));
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! An agent in one of Slurm's jobs, which offers what that job was given and no more.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use muster_client::block_on;
+use muster_model::{Grant, TimeLimit};
+use muster_net::Network;
+use muster_node::{Agent, Settings};
+use muster_slurm::values::{self, dates};
+use muster_tools::pilots::node_name;
+use tokio::time::{sleep, timeout};
+
+use super::read_token;
+
+/// With no server and no job for this long, it gives its allocation up.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// The time left is rounded up to a minute, and a job takes a while to end.
+const MARGIN_SECONDS: i64 = 90;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    berth: u32,
+    server: String,
+    token_file: PathBuf,
+    #[arg(value_parser = values::time_limit)]
+    time_left: TimeLimit,
+    state_dir: PathBuf,
+}
+
+fn number<T: std::str::FromStr>(name: &str) -> Option<T> {
+    std::env::var(name).ok()?.parse().ok()
+}
+
+fn grant(time_left: TimeLimit) -> Result<(Grant, Vec<u32>)> {
+    let cpus: u32 = number("SLURM_CPUS_ON_NODE").context("this runs only in a job of Slurm's")?;
+    let visible = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].iter().find_map(|name| std::env::var(name).ok());
+    let gpus = number("SLURM_GPUS_ON_NODE").unwrap_or(0);
+    let ordinals =
+        Vec::from_iter(visible.unwrap_or_default().split(',').filter_map(|own| own.parse().ok()).take(gpus as usize));
+    let per_cpu = number("SLURM_MEM_PER_CPU").map(|each: u64| each * u64::from(cpus));
+    let memory_mb = number("SLURM_MEM_PER_NODE").or(per_cpu).filter(|&mb| mb > 0);
+    Ok((Grant { cpus, memory_mb, gpus, until: time_left.after(dates::now()).plus_seconds(-MARGIN_SECONDS) }, ordinals))
+}
+
+pub(crate) fn run(Arguments { berth, server, token_file, time_left, state_dir }: Arguments) -> Result<()> {
+    let (name, grant) = (node_name(berth, number("SLURM_NODEID").unwrap_or(0) + 1), Some(grant(time_left)?));
+    let (token, servers, socket) = (read_token(&token_file)?, vec![server], state_dir.join("socket"));
+    block_on(async {
+        let enrolled = timeout(PATIENCE, muster_node::enrol(&state_dir, &name, &servers, Some(&token))).await;
+        let network =
+            Network::tls(&enrolled.with_context(|| format!("{} cannot be reached from this node", servers[0]))??)?;
+        let agent =
+            Agent::start(Settings { name, state_dir, network, servers, port: 0, socket, is_virtual: false, grant })?;
+        agent.serve_commands()?;
+        let of_no_use = async {
+            let mut last_use = Instant::now();
+            while last_use.elapsed() < PATIENCE {
+                sleep(PATIENCE / 8).await;
+                last_use = if agent.is_of_use() { Instant::now() } else { last_use };
+            }
+        };
+        tokio::select! {
+            ended = agent.clone().run(None) => match ended? {},
+            () = of_no_use => bail!("the server has gone, so this allocation is given up"),
+        }
+    })
+}

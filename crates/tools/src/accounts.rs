@@ -1,0 +1,16 @@
+//! Reads a file of accounts that `sacctmgr dump` wrote.
+
+use anyhow::{Context, Error, Result};
+use muster_client::console;
+use muster_model::AccountTree;
+use muster_slurm::accounts::dump;
+use muster_slurm::printable;
+
+pub fn load(file: &str, mut directory: AccountTree) -> Result<AccountTree> {
+    let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {file}"))?;
+    let warnings = dump::load(&text, &mut directory)
+        .map_err(Error::msg)
+        .with_context(|| format!("nothing was loaded from {file}"))?;
+    warnings.iter().for_each(|warning| console::warn(printable(warning)));
+    Ok(directory)
+}

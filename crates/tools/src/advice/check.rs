@@ -1,0 +1,162 @@
+//! `muster check`, and the same findings from `sbatch`.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use muster_advisor::check::{self, Draft, Finding, Severity, Site};
+use muster_client::{Refused, caller, console};
+use muster_host::os;
+use muster_model::*;
+use muster_proto::client::Request;
+use muster_slurm::options::{JobOptions, Layer};
+use muster_slurm::values::dates;
+use muster_slurm::{Command, script};
+
+use super::host::Host;
+use crate::backend::{Backend, idle};
+
+/// 1 means that there are findings.
+const TROUBLE: u8 = 2;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Make the fixes that need no judgement, in the file itself
+    #[arg(long)]
+    fix: bool,
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+    /// The script, after any options that sbatch would get
+    #[arg(required = true, allow_hyphen_values = true, value_name = "[SBATCH OPTIONS] SCRIPT")]
+    words: Vec<OsString>,
+}
+
+pub fn run(mut arguments: Arguments) -> u8 {
+    // They may come among sbatch's options, or after the script.
+    for (flag, is_set) in [("--fix", &mut arguments.fix), ("--json", &mut arguments.json)] {
+        *is_set |= arguments.words.extract_if(.., |word| word == flag).count() > 0;
+    }
+    examine(&arguments).unwrap_or_else(|error| if console::fail(&error) == 0 { 0 } else { TROUBLE })
+}
+
+fn examine(Arguments { fix, json, words }: &Arguments) -> Result<u8> {
+    let (typed, mut rests): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Sbatch, words)?.into_iter().unzip();
+    JobOptions::gather(Command::Sbatch, &[], &typed)?;
+    let rest = rests.pop().unwrap_or_default();
+    let path = rest.first().map(Path::new).context("name the script to check, after its options")?;
+    let (name, options) = (path.to_string_lossy(), &words[..words.len() - rest.len()]);
+    if rest.len() > 1 {
+        console::inform(format_args!("only {name} is checked; as for sbatch, the words after it are its arguments"));
+    }
+    let mut saved = muster_client::script::saved_script(Some(path))?;
+    let look = |saved: &[u8]| look(&name, saved, &typed, options);
+    let (mut findings, mut draft, mut site) = look(&saved)?;
+    if *fix && findings.iter().any(Finding::is_mechanical) {
+        saved = check::mend(&saved, &findings);
+        replace(path, &saved).with_context(|| format!("cannot write {name}, which is as it was"))?;
+        for Finding { line, id, .. } in findings.iter().filter(|finding| finding.is_mechanical()) {
+            console::inform(format_args!("fixed line {line} [{id}]"));
+        }
+        (findings, draft, site) = look(&saved)?;
+    }
+    if *json {
+        super::print_json(&findings)?;
+    } else {
+        let told: String = findings.iter().map(|finding| finding.show(&name, &draft.text)).collect();
+        let summary = match (findings.len(), findings.iter().filter(|finding| finding.is_mechanical()).count()) {
+            (0, _) => "No findings.\n".into(),
+            (_, 0) => String::new(),
+            (_, count) => format!("muster check --fix would mend {count} of these.\n"),
+        };
+        console::print(told + &check::describe(&draft, site.as_ref()) + &summary)?;
+    }
+    Ok(u8::from(!findings.is_empty()))
+}
+
+/// `options` are the words that `typed` was read from.
+pub fn look(
+    name: &str,
+    saved: &[u8],
+    typed: &[Layer],
+    options: &[OsString],
+) -> Result<(Vec<Finding>, Draft, Option<Site>)> {
+    let draft = Draft::read(name, saved, typed, &caller::work_dir()?);
+    let site = draft.submission.as_ref().map(|submission| site(submission, options, saved)).transpose();
+    let site = site.unwrap_or_else(|error| {
+        let why = error.to_string().lines().last().unwrap_or_default().to_owned();
+        console::inform(format_args!("the script is not held against a cluster's nodes and limits\n{why}"));
+        None
+    });
+    Ok((check::findings(&draft, site.as_ref(), &host(&draft)), draft, site))
+}
+
+fn host(draft: &Draft) -> Host {
+    let request = draft.submission.iter().flat_map(|submission| &submission.components).next();
+    Host { work_dir: request.map_or(".".into(), |request| os::path(&request.work_dir).into()) }
+}
+
+/// By way of a rename, so that a full disk leaves the script whole.
+fn replace(path: &Path, text: &[u8]) -> Result<()> {
+    let path = path.canonicalize()?;
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().context("it is no file")?)?;
+    draft.write_all(text)?;
+    draft.as_file().set_permissions(path.metadata()?.permissions())?;
+    draft.as_file().sync_all()?;
+    Ok(draft.persist(path).map(drop)?)
+}
+
+/// The cluster says whether it takes the job. An idle copy of it says where the job would land, and explains Slurm's
+/// refusals.
+fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<Site> {
+    let (scheduler, now, script) = (Backend::find()?, dates::now(), script::plain(saved));
+    let (config, view, directory) = match &scheduler {
+        Backend::Muster(cluster) => (cluster.about()?.config, cluster.view()?, cluster.ask(&Request::Directory)?),
+        Backend::Slurm(slurm) => slurm.config().map(|(config, view)| (config, view, slurm.directory()))?,
+    };
+    let contacts: Vec<_> =
+        view.nodes.iter().filter_map(|node| Some((node.record.name.clone(), node.record.contact.clone()?))).collect();
+    let (own_name, own) = (os::host_name()?, idle::place(config, directory, contacts, submission, now));
+    let placed = own.clone().unwrap_or_default();
+    let (refusal, slurm) = match &scheduler {
+        Backend::Muster(cluster) => {
+            let submission = Submission { key: caller::retry_key()?, ..submission.clone() };
+            let rehearsed = cluster.ask::<(Job, Option<Estimate>)>(&Request::Rehearse { submission, is_batch: true });
+            (rehearsed.err().map(|error| error.downcast().map(|Refused(why)| why)).transpose()?, None)
+        }
+        Backend::Slurm(real) => {
+            let refusal = match (real.objection(options, &script)?, own) {
+                // Slurm may queue such a job, and never start it.
+                (None, own) => own.err().filter(|why| matches!(why, Refusal::TooLong { .. })),
+                (Some(said), own) => Some(own.err().unwrap_or(Refusal::Invalid(format!("Slurm refuses it: {said}")))),
+            };
+            (refusal, real.release())
+        }
+    };
+    let is_elsewhere = |node: &NodeView| {
+        node.record.name != own_name && !node.record.contact.as_ref().is_some_and(|contact| contact.is_virtual)
+    };
+    let earlier = scheduler.latest(|job| job.has_ended() && job.request.name == submission.components[0].name)?;
+    let has_failed_so = |job: &Job| {
+        matches!(job.state(), JobState::Timeout | JobState::OutOfMemory)
+            && scheduler.script(job).is_ok_and(|(text, _)| text.trim_ascii() == script.trim_ascii())
+    };
+    let (has_other_hosts, earlier) = (view.nodes.iter().any(is_elsewhere), earlier.filter(has_failed_so));
+    let awaited = scheduler.awaited(submission.components[0].dependency.as_ref());
+    Ok(Site { awaited, view, slurm, has_other_hosts, refusal, placed, earlier, now })
+}
+
+/// For a job that has just been queued: those findings that are certain, and that `sbatch` has not itself given.
+pub fn warn_of_mistakes(name: &str, script: &[u8], typed: &[Layer]) {
+    let mut draft = Draft::read(name, script, typed, &caller::work_dir().unwrap_or_default());
+    draft.is_final = true;
+    for Finding { id, line, severity, message, fix, .. } in check::findings(&draft, None, &host(&draft)) {
+        let is_told =
+            id == "directive-late" || draft.text.lines().nth(line - 1).is_some_and(|own| own.contains(" #SBATCH"));
+        if severity == Severity::Error && !is_told {
+            let [message, fix] = [message, fix].map(|text| muster_slurm::printable(&text));
+            console::warn(format_args!("line {line} of {name}: {message}\n{fix}"));
+        }
+    }
+}

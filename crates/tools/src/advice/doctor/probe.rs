@@ -1,0 +1,249 @@
+//! The doctor's probe, of which one runs on each node, and its conductor, which talks to them through `srun`.
+//!
+//! Each probe says where it listens. The conductor tells them all; each then gives its time, calls the others, says what
+//! it saw, and last tries to take too much memory, which may be the end of it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream, ToSocketAddrs};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use muster_advisor::check::Surroundings;
+use muster_advisor::doctor::Sight;
+use muster_client::console;
+use muster_host::os::{self, on_path};
+use muster_model::Timestamp;
+use muster_slurm::values::dates;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, User, getuid};
+use serde::{Deserialize, Serialize};
+
+use crate::advice::host::Host;
+use crate::backend::Backend;
+
+pub(super) const MEMORY_MB: u64 = 200;
+const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+const PATIENCE_AFTER_FAILURE_SECONDS: u64 = 10;
+const FLEXLM_PORT: u16 = 27000;
+const INSTRUCTION_SETS: [&str; 9] = ["sse", "ssse", "avx", "fma", "bmi", "amx", "f16c", "asimd", "sve"];
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Brief {
+    pub folder: PathBuf,
+    pub programs: Vec<String>,
+    /// Each as `port@host`.
+    pub licence_servers: Vec<String>,
+    pub patience_seconds: u64,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Role {
+    Look {
+        brief: String,
+    },
+    /// Within a batch job.
+    Conduct {
+        nodes: usize,
+        brief: String,
+    },
+    Hog,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Said {
+    Listening(Peer),
+    Time(String, Timestamp),
+    Saw(Box<Sight>),
+    WasStopped(String, bool),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Peer {
+    node: String,
+    machine: String,
+    port: u16,
+}
+
+/// What a conductor ends with.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Heard {
+    pub sights: Vec<Sight>,
+    pub started: Vec<String>,
+    pub complaints: String,
+    pub is_late: bool,
+}
+
+fn say(what: &impl Serialize) -> Result<()> {
+    Ok(console::print(serde_json::to_string(what)? + "\n")?)
+}
+
+impl Role {
+    pub fn play(self) -> Result<()> {
+        match self {
+            Self::Look { brief } => probe(&serde_json::from_str(&brief)?),
+            Self::Conduct { nodes, brief } => {
+                let mut srun = Backend::find()?.command("srun")?;
+                srun.arg("--ntasks-per-node=1");
+                say(&conduct(srun, nodes, &serde_json::from_str(&brief)?)?)
+            }
+            Self::Hog => {
+                let taken = std::hint::black_box(vec![1u8; (MEMORY_MB as usize * 3 / 2) << 20]);
+                // It may have been held to its limit by swapping.
+                let is_over = getrusage(UsageWho::RUSAGE_SELF)?.max_rss() as u64 > MEMORY_MB * 1200;
+                drop(taken);
+                say(&is_over)
+            }
+        }
+    }
+}
+
+fn answers(host: &str, port: u16) -> bool {
+    let mut addresses = (host, port).to_socket_addrs().into_iter().flatten();
+    addresses.any(|address| TcpStream::connect_timeout(&address, CALL_TIMEOUT).is_ok())
+}
+
+fn try_writing(dir: &Path) -> io::Result<u32> {
+    let mut file = tempfile::tempfile_in(dir)?;
+    file.write_all(&[0; 1 << 16]).and_then(|()| file.sync_all())?;
+    Ok(file.metadata()?.uid())
+}
+
+fn version(program: &Path) -> Option<String> {
+    let real = program.canonicalize().ok()?;
+    // MATLAB has no such option, and would start.
+    let told = match real.ends_with("bin/matlab") {
+        true => fs::read_to_string(real.parent()?.with_file_name("VersionInfo.xml")).ok(),
+        false => {
+            let output =
+                Command::new("timeout").arg("10").arg(program).arg("--version").stdin(Stdio::null()).output().ok();
+            output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
+        }
+    };
+    let has_number =
+        |line: &&str| line.contains(|c: char| c.is_ascii_digit()) && !line.starts_with("<?") && !line.starts_with("<!");
+    let line =
+        told.as_deref().unwrap_or_default().lines().find(has_number).map(|line| line.trim().chars().take(80).collect());
+    Some(line.unwrap_or(format!("{}, of {} bytes", real.display(), real.metadata().ok()?.len())))
+}
+
+pub(super) fn look(brief: &Brief) -> Sight {
+    let (uid, machine, path) =
+        (getuid(), os::host_name().unwrap_or_default(), std::env::var("PATH").unwrap_or_default());
+    let folder_fault = match try_writing(&brief.folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            Some("the working folder is missing, or is not the same one".into())
+        }
+        Err(error) => Some(format!("the working folder cannot be written to: {}", error.kind())),
+        Ok(owner) => (owner != uid.as_raw()).then(|| format!("your new files belong to uid {owner}")),
+    };
+    let is_silent = |server: &&String| {
+        let (port, host) = server.split_once('@').unwrap_or_default();
+        !answers(host, port.parse().unwrap_or(FLEXLM_PORT))
+    };
+    let flags = muster_host::machine::cpu_info("flags")
+        .or_else(|| muster_host::machine::cpu_info("Features"))
+        .unwrap_or_default();
+    let is_set = |flag: &&str| INSTRUCTION_SETS.iter().any(|start| flag.starts_with(start));
+    Sight {
+        host: std::env::var("SLURMD_NODENAME").unwrap_or(machine.clone()),
+        machine,
+        user: User::from_uid(uid).ok().flatten().map(|user| user.name),
+        uid: uid.as_raw(),
+        folder_fault,
+        scratch_fault: try_writing(&std::env::temp_dir())
+            .err()
+            .map(|error| format!("TMPDIR cannot be written to: {}", error.kind())),
+        modules: Host { work_dir: "/".into() }.modules(&[]).unwrap_or_default().available.into_iter().collect(),
+        programs: brief
+            .programs
+            .iter()
+            .filter_map(|name| Some((name.clone(), version(&on_path(name, &path)?)?)))
+            .collect(),
+        instruction_sets: flags.split(' ').filter(is_set).map(Into::into).collect(),
+        silent_licence_servers: brief.licence_servers.iter().filter(is_silent).cloned().collect(),
+        ..Sight::default()
+    }
+}
+
+fn probe(brief: &Brief) -> Result<()> {
+    let (mut sight, listener) = (look(brief), TcpListener::bind(("0.0.0.0", 0))?);
+    let node = sight.host.clone();
+    say(&Said::Listening(Peer {
+        node: node.clone(),
+        machine: sight.machine.clone(),
+        port: listener.local_addr()?.port(),
+    }))?;
+    let mut input = io::stdin().lines();
+    let peers: Vec<Peer> = serde_json::from_str(&input.next().context("the doctor has gone")??)?;
+    say(&Said::Time(node.clone(), dates::now()))?;
+    std::thread::scope(|scope| {
+        let calls = peers.iter().map(|peer| {
+            let host = if peer.machine == sight.machine { "localhost" } else { &peer.machine };
+            scope.spawn(move || (!answers(host, peer.port)).then(|| peer.node.clone()))
+        });
+        sight.unreached = calls.collect::<Vec<_>>().into_iter().filter_map(|call| call.join().ok()?).collect();
+    });
+    say(&Said::Saw(sight.into()))?;
+    // The others may still be calling.
+    input.next();
+    let hog = Command::new(std::env::current_exe()?).args(["probe", "hog"]).output()?;
+    say(&Said::WasStopped(node, hog.stdout != b"true\n"))
+}
+
+/// `srun` has all its options.
+pub(super) fn conduct(mut srun: Command, nodes: usize, brief: &Brief) -> Result<Heard> {
+    // The others would wait for a probe that has failed.
+    srun.arg(format!("--wait={PATIENCE_AFTER_FAILURE_SECONDS}")).arg(std::env::current_exe()?).args([
+        "probe",
+        "look",
+        &serde_json::to_string(brief)?,
+    ]);
+    let mut complaints = tempfile::tempfile().or_else(|_| tempfile::tempfile_in(&brief.folder))?;
+    let mut srun = srun.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(complaints.try_clone()?).spawn()?;
+    let (mut input, output) = (srun.stdin.take(), srun.stdout.take().context("srun has no output")?);
+    let (sender, lines) = mpsc::channel();
+    std::thread::spawn(move || {
+        BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+    });
+
+    let deadline = Instant::now() + Duration::from_secs(brief.patience_seconds);
+    let (mut peers, mut sights, mut skews, mut told_at) = (Vec::new(), BTreeMap::new(), BTreeMap::new(), dates::now());
+    while let Ok(line) = lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+        match serde_json::from_str(&line) {
+            Ok(Said::Listening(peer)) => {
+                peers.push(peer);
+                if let Some(input) = input.as_mut().filter(|_| peers.len() == nodes) {
+                    told_at = dates::now();
+                    let _ = writeln!(input, "{}", serde_json::to_string(&peers)?);
+                }
+            }
+            // It read its clock between the telling and now.
+            Ok(Said::Time(node, at)) => drop(skews.insert(node, at.0 - at.0.max(told_at.0).min(dates::now().0))),
+            Ok(Said::Saw(sight)) => {
+                sights.insert(sight.host.clone(), Sight { skew_ms: skews.remove(&sight.host).unwrap_or(0), ..*sight });
+                input.take_if(|_| sights.len() == nodes);
+            }
+            Ok(Said::WasStopped(node, was)) => {
+                sights.get_mut(&node).into_iter().for_each(|own| own.is_memory_enforced = Some(was))
+            }
+            Err(_) => {}
+        }
+    }
+    let is_late = Instant::now() >= deadline;
+    if is_late {
+        let _ = kill(Pid::from_raw(srun.id() as i32), Signal::SIGTERM);
+    } else {
+        srun.wait()?;
+    }
+    let mut said = Vec::new();
+    io::Seek::rewind(&mut complaints).and_then(|()| complaints.read_to_end(&mut said))?;
+    let (sights, started) = (sights.into_values().collect(), peers.into_iter().map(|peer| peer.node).collect());
+    Ok(Heard { sights, started, complaints: String::from_utf8_lossy(&said).into_owned(), is_late })
+}

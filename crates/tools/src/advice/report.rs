@@ -1,0 +1,96 @@
+//! `muster report` and `seff`.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use muster_advisor::check::Draft;
+use muster_advisor::report::{self, Facts, Record};
+use muster_client::{Refused, caller, console};
+use muster_host::os;
+use muster_model::*;
+use muster_slurm::values::dates;
+
+use crate::backend::Backend;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// One job; or two, to see what differed
+    #[arg(required = true, num_args = 1..=2, value_name = "JOB", value_parser = super::job_name)]
+    jobs: Vec<JobRef>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print a web page, with plots
+    #[arg(long, conflicts_with = "json")]
+    html: bool,
+}
+
+/// Show how much of its CPUs and memory a job used
+#[derive(clap::Parser)]
+#[command(name = "seff")]
+pub struct Seff {
+    #[arg(value_parser = super::job_name)]
+    job: JobRef,
+}
+
+type Payload = (Vec<u8>, Option<ProcessContext>);
+
+/// For an array, the task that has its id. It must be the caller's own, or one that they administer.
+fn own_attempt(scheduler: &Backend, name: &JobRef) -> Result<(Attempt, Option<Payload>)> {
+    let mut all = scheduler.attempts(name)?.0;
+    let mut attempt = all.swap_remove(all.iter().position(|own| own.job.id == name.id).unwrap_or(0));
+    let (payload, Job { id, owner, .. }) = (scheduler.script(&attempt.job), &attempt.job);
+    let is_allowed = match &payload {
+        Ok(_) => true,
+        Err(_) if scheduler.is_slurm() => [0, owner.uid].contains(&caller::identity().uid),
+        Err(error) => !matches!(error.downcast_ref(), Some(Refused(Refusal::NotOwner { .. }))),
+    };
+    ensure!(is_allowed, Refused(Refusal::NotOwner { job: *id, owner: owner.user.clone() }));
+    scheduler.measure(&mut attempt);
+    Ok((attempt, payload.ok()))
+}
+
+pub fn record(scheduler: &Backend, name: &JobRef) -> Result<Record> {
+    let (attempt, payload) = own_attempt(scheduler, name)?;
+    let (job, (text, context)) = (&attempt.job, payload.unzip());
+    ensure!(job.run.is_some(), "job {} has not run; muster why {0} says why", job.id);
+    let nodes = scheduler.view()?.nodes.into_iter().filter(|node| job.share_of(&node.record.name).is_some());
+    let cpu_models: BTreeSet<_> = nodes.filter_map(|node| node.record.contact?.topology.cpu_model).collect();
+    let mut findmnt = Command::new("findmnt");
+    let mounts =
+        findmnt.args(["--noheadings", "--output=FSTYPE", "--target"]).arg(os::path(&job.request.work_dir)).output();
+    Ok(Record::of(&Facts {
+        script: text.map(|text| Draft::read("script", &text, &[], &job.request.work_dir)),
+        context: context.flatten(),
+        cpu_models: cpu_models.into_iter().collect(),
+        file_system: mounts
+            .ok()
+            .and_then(|mounts| String::from_utf8_lossy(&mounts.stdout).lines().last().map(Into::into)),
+        now: dates::now(),
+        attempt,
+    }))
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let scheduler = Backend::find()?;
+    let records = arguments.jobs.iter().map(|name| record(&scheduler, name)).collect::<Result<Vec<_>>>()?;
+    match (&records[0], records.get(1)) {
+        _ if arguments.html => Ok(console::print(report::page(&records))?),
+        (only, None) if arguments.json => super::print_json(only),
+        (only, None) => Ok(console::print(only.show())?),
+        (first, Some(second)) if arguments.json => super::print_json(&first.differences(second)),
+        (first, Some(second)) => Ok(console::print(first.show_differences(second))?),
+    }
+}
+
+impl Seff {
+    pub fn run(&self) -> Result<()> {
+        let scheduler = Backend::find()?;
+        Ok(console::print(report::efficiency(
+            &own_attempt(&scheduler, &self.job)?.0,
+            &scheduler.view()?.name,
+            dates::now(),
+        ))?)
+    }
+}

@@ -1,0 +1,151 @@
+//! The same questions, put to Muster or to Slurm.
+
+pub mod idle;
+pub mod slurm;
+pub mod target;
+
+use std::collections::{BTreeSet, HashMap};
+use std::process::Command;
+
+use anyhow::{Context as _, Result};
+use muster_client::{Client, LONG_LOOK, caller, console, step};
+use muster_model::*;
+use muster_proto::client::Request;
+use muster_slurm::values::{dates, states};
+
+use self::slurm::Slurm;
+
+/// How far back to look for someone's own jobs, in days. The nearer is tried first.
+const LOOKS_BACK: [i64; 2] = [1, 30];
+
+pub enum Backend {
+    Muster(Client),
+    Slurm(Slurm),
+}
+
+impl Backend {
+    /// Slurm only where there is no sign of Muster.
+    pub fn find() -> Result<Self> {
+        let muster = Client::find()?;
+        Ok(Slurm::find().filter(|_| !muster.exists()).map_or(Self::Muster(muster), Self::Slurm))
+    }
+
+    pub fn is_slurm(&self) -> bool {
+        matches!(self, Self::Slurm(_))
+    }
+
+    /// On Slurm, only root is known to be.
+    pub fn is_administrator(&self) -> bool {
+        let me = caller::identity();
+        let is_listed =
+            |directory: AccountTree| directory.users.get(&me.user).is_some_and(|user| user.role >= Role::Operator);
+        me.uid == 0 || matches!(self, Self::Muster(cluster) if cluster.ask(&Request::Directory).is_ok_and(is_listed))
+    }
+
+    /// One of Slurm's commands, as this cluster has it.
+    pub fn command(&self, name: &str) -> Result<Command> {
+        let mut own = Command::new(std::env::current_exe()?);
+        own.arg(name);
+        Ok(if let Self::Slurm(slurm) = self { slurm.command(name) } else { own })
+    }
+
+    pub fn view(&self) -> Result<ClusterView> {
+        match self {
+            Self::Muster(cluster) => cluster.view(),
+            Self::Slurm(slurm) => Ok(slurm.config()?.1),
+        }
+    }
+
+    /// The latest attempt of each of the job's tasks or components, and then the earlier ones. There is at least one.
+    pub fn attempts(&self, name: &JobRef) -> Result<(Vec<Attempt>, Vec<Job>)> {
+        let mut all = match self {
+            Self::Muster(cluster) => cluster.history(HistoryQuery {
+                filter: Filter::job(name.clone()),
+                every_attempt: true,
+                ..HistoryQuery::default()
+            })?,
+            Self::Slurm(slurm) => slurm.attempts(&name.id.to_string())?,
+        };
+        all.retain(|attempt| attempt.job.is_named_by(name));
+        let last: HashMap<_, _> = all.iter().enumerate().map(|(place, own)| (own.job.id, place)).collect();
+        let (latest, earlier): (Vec<_>, Vec<_>) =
+            all.into_iter().enumerate().partition(|(place, own)| last[&own.job.id] == *place);
+        latest.first().with_context(|| format!("there is no job {}; sacct lists yours", name.id))?;
+        Ok((latest.into_iter().map(|(_, own)| own).collect(), earlier.into_iter().map(|(_, own)| own.job).collect()))
+    }
+
+    /// The jobs that a dependency names, as far as they are known.
+    pub fn awaited(&self, dependency: Option<&Dependency>) -> Vec<Job> {
+        let conditions = dependency.into_iter().flat_map(|own| &own.conditions);
+        let ids =
+            conditions.filter_map(|own| if let Awaited::Job(_, target) = own.on { Some(target.id()) } else { None });
+        let known = BTreeSet::from_iter(ids).into_iter().filter_map(|id| self.attempts(&id.into()).ok());
+        known.flat_map(|(latest, _)| latest).map(|own| own.job).collect()
+    }
+
+    /// The caller's newest that passes the test.
+    pub fn latest(&self, is_wanted: impl Fn(&Job) -> bool) -> Result<Option<Job>> {
+        let (uid, now) = (caller::identity().uid, dates::now());
+        for from in LOOKS_BACK.map(|days| now.plus_seconds(-days * 86_400)) {
+            let jobs: Vec<_> = match self {
+                Self::Muster(cluster) => {
+                    let filter = Filter { uids: vec![uid], ..Filter::default() };
+                    let query = HistoryQuery {
+                        filter: filter.clone(),
+                        from: Some(from),
+                        without_steps: true,
+                        ..HistoryQuery::default()
+                    };
+                    cluster.history(query)?.into_iter().map(|own| own.job).chain(cluster.jobs(filter)?).collect()
+                }
+                Self::Slurm(slurm) => {
+                    let past =
+                        slurm.history(&["--allocations", "--user", &uid.to_string(), "--starttime", &dates::iso(from)]);
+                    past.unwrap_or_default().into_iter().map(|own| own.job).chain(self.live_jobs()?).collect()
+                }
+            };
+            let own = jobs.into_iter().filter(|job| job.owner.uid == uid && is_wanted(job));
+            if let Some(job) = own.max_by_key(|job| (job.family(), job.id)) {
+                return Ok(Some(job));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn live_jobs(&self) -> Result<Vec<Job>> {
+        match self {
+            Self::Muster(cluster) => {
+                let mut jobs = cluster.jobs(Filter::default())?;
+                cluster.estimate(&mut jobs, LONG_LOOK).map(|()| jobs)
+            }
+            Self::Slurm(slurm) => Ok(slurm.live_jobs(None)?.into_iter().map(|(job, _)| job).collect()),
+        }
+    }
+
+    pub fn reason(&self, job: &Job) -> Result<String> {
+        let Self::Slurm(slurm) = self else { return Ok(states::reason(job, dates::now()).into()) };
+        let all = slurm.live_jobs(Some(&job.id.to_string()))?;
+        Ok(all.into_iter().find(|(own, _)| own.id == job.id).map(|(_, reason)| reason).unwrap_or_default())
+    }
+
+    /// Only the job's owner and administrators get it. Slurm does not give what it was submitted with.
+    pub fn script(&self, job: &Job) -> Result<(Vec<u8>, Option<ProcessContext>)> {
+        match self {
+            Self::Muster(cluster) => {
+                cluster.ask(&Request::Script(job.id)).map(|own: Script| (own.text.into(), Some(own.context)))
+            }
+            Self::Slurm(slurm) => Ok((slurm.script(job)?.into(), None)),
+        }
+    }
+
+    /// Fills in what its running steps have used so far.
+    pub fn measure(&self, Attempt { job, steps }: &mut Attempt) {
+        let Self::Muster(cluster) = self else { return };
+        for running in steps.iter_mut().filter(|own| own.ended.is_none()) {
+            match step::measure(cluster, job.id, running.id) {
+                Ok(measured) => *running = measured,
+                Err(error) => console::warn(format_args!("cannot see what step {} has used: {error:#}", running.id)),
+            }
+        }
+    }
+}

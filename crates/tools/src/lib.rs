@@ -1,0 +1,16 @@
+//! The commands that Muster adds to Slurm's: advice, templates, MATLAB, checkpoints, benchmarks and the simulator.
+//!
+//! Most of them work on a Slurm cluster too, through a [`backend`].
+//!
+//! This crate is internal to Muster and has no stable interface.
+
+pub mod accounts;
+pub mod advice;
+pub mod backend;
+pub mod bench;
+pub mod checkpoint;
+pub mod matlab;
+pub mod pilots;
+mod shell;
+pub mod simulate;
+pub mod templates;

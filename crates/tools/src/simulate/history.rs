@@ -1,0 +1,57 @@
+//! Replays the cluster's own jobs under its present rules, and under changed ones.
+
+use anyhow::{Result, ensure};
+use muster_client::Client;
+use muster_model::*;
+use muster_proto::client::Request;
+
+use super::Arguments;
+use super::replay::{Arrival, Fate, Outcome, Summary, Workload};
+
+/// Each task of an array, and each component of a job, comes as a job of its own, at the time when nothing but
+/// resources and limits held it back.
+fn arrival(job: &Job) -> Option<Arrival> {
+    let (started, ended) = job.started().zip(job.ended)?;
+    let is_throttled = job.request.array.as_ref().is_some_and(|array| array.throttle.is_some());
+    let mut request = JobRequest::clone(&job.request).unhindered();
+    request.deadline = None;
+    Some(Arrival {
+        at: if is_throttled { started } else { job.eligible().min(started) },
+        owner: Identity::clone(&job.owner),
+        request,
+        is_batch: job.script.is_some(),
+        run: ended.since(started),
+    })
+}
+
+pub(super) fn compare(arguments: &Arguments) -> Result<Vec<(&'static str, Summary)>> {
+    let cluster = Client::find()?;
+    let attempts = cluster.history(HistoryQuery {
+        from: Some(arguments.since),
+        without_steps: true,
+        ..HistoryQuery::default()
+    })?;
+    let arrivals: Vec<_> = attempts.iter().map(|attempt| arrival(&attempt.job)).collect();
+    ensure!(
+        arrivals.iter().any(Option::is_some),
+        "no job has run to its end in that time; go further back with --since, or name a trace"
+    );
+    let (view, config, directory) =
+        (cluster.view()?, cluster.about()?.config, cluster.ask::<AccountTree>(&Request::Directory)?);
+
+    let fate =
+        |(job, Attempt { job: record, .. }): (&Option<Arrival>, &Attempt)| match job.as_ref().zip(record.started()) {
+            Some((job, start)) => Fate::Ran { start, run: job.run, cpus: record.cpus() },
+            None => Fate::Skipped,
+        };
+    let cpus = view.nodes.iter().map(|node| u64::from(node.hardware.cpus())).sum();
+    let happened = Outcome { fates: arrivals.iter().zip(&attempts).map(fate).collect(), cpus };
+    let nodes = view.nodes.into_iter().filter_map(|node| Some((node.record.name, node.record.contact?))).collect();
+    let workload = Workload { arrivals, nodes, jobs_overrun: false };
+
+    let changed = arguments.rules(config.clone(), directory.clone())?;
+    let is_change = changed != (config.clone(), directory.clone());
+    let mut columns = vec![("Recorded", happened), ("Present rules", workload.replay(config, directory))];
+    columns.extend(is_change.then(|| ("New rules", workload.replay(changed.0, changed.1))));
+    Ok(columns.into_iter().map(|(title, outcome)| (title, workload.summary(&outcome))).collect())
+}
