@@ -372,9 +372,9 @@ impl Job {
         self.shares().iter().map(|share| share.memory_mb).sum()
     }
 
-    /// How much of a resource it has, or had.
-    pub fn held(&self, resource: &Tres) -> u64 {
-        self.request.shape.holdings(self.shares()).filter(|(own, _)| own == resource).map(|(_, amount)| amount).sum()
+    /// What it has, or had.
+    pub fn resources(&self) -> ResourceVector {
+        self.request.shape.holdings(self.shares()).collect()
     }
 
     pub fn started(&self) -> Option<Timestamp> {
@@ -446,5 +446,38 @@ impl Job {
         };
         let room: Vec<_> = self.shares().iter().map(room).collect();
         tasks.map_or_else(|| room.clone(), |tasks| spread(tasks, &room))
+    }
+}
+
+impl Shape {
+    /// The least that a job of this shape could start with.
+    pub fn least_resources(&self, memory: Memory) -> impl Iterator<Item = (Tres, u64)> {
+        let nodes = u64::from(self.least_nodes());
+        let gpus = u64::from(self.least_gpus());
+        let common = [
+            (Tres::Cpus, self.least_cpus().into()),
+            (Tres::Nodes, nodes),
+            (Tres::Gpus(None), gpus),
+            (Tres::MemoryMb, self.least_memory_mb(memory)),
+        ];
+        let gpu_kind = self.gpus.as_ref().and_then(|wanted| wanted.gpus.kind.clone());
+        let counted =
+            self.resources.iter().map(move |(name, each)| (Tres::Counted(name.clone()), each.saturating_mul(nodes)));
+        let gpus_of_kind = gpu_kind.map(|kind| (Tres::Gpus(Some(kind)), gpus));
+        common.into_iter().chain(gpus_of_kind).chain(counted).chain(self.holdings(&[]))
+    }
+
+    /// The resources of a job of this shape that has these shares. A measure may come more than once.
+    pub fn holdings<'a>(&'a self, shares: &'a [NodeAllocation]) -> impl Iterator<Item = (Tres, u64)> + 'a {
+        let of_share = |share: &'a NodeAllocation| {
+            let kinds =
+                share.gpus_by_kind.iter().map(|(kind, gpus)| (Some(kind.clone()), gpus)).chain([(None, &share.gpus)]);
+            [(Tres::Cpus, share.cpus.len().into()), (Tres::MemoryMb, share.memory_mb), (Tres::Nodes, 1)]
+                .into_iter()
+                .chain(kinds.map(|(kind, gpus)| (Tres::Gpus(kind), gpus.len().into())))
+                .chain(share.resources.iter().map(|(name, count)| (Tres::Counted(name.clone()), *count)))
+        };
+        let licences = self.licences.iter().map(|(name, seats)| (Tres::Licence(name.clone()), u64::from(*seats)));
+        shares.iter().flat_map(of_share).chain(licences)
     }
 }

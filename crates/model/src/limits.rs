@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeAllocation, Shape};
+use crate::Tres;
 
 pub type Limits = BTreeMap<(LimitScope, Tres), u64>;
 
@@ -16,23 +16,6 @@ pub enum LimitScope {
     Account,
     /// Everything under the association or the quality of service.
     Group,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Tres {
-    /// Jobs that wait or run, where each task of an array is one.
-    Submissions,
-    /// Jobs that run.
-    Jobs,
-    /// Of a time limit.
-    Minutes,
-    Cpus,
-    /// Of one type, or of all.
-    Gpus(Option<String>),
-    Counted(String),
-    Licence(String),
-    MemoryMb,
-    Nodes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,20 +35,4 @@ pub struct LimitViolation {
     pub most: u64,
     /// What the job itself counts for.
     pub asked: u64,
-}
-
-impl Shape {
-    /// The resources of a job of this shape that has these shares. A measure may come more than once.
-    pub fn holdings<'a>(&'a self, shares: &'a [NodeAllocation]) -> impl Iterator<Item = (Tres, u64)> + 'a {
-        let of_share = |share: &'a NodeAllocation| {
-            let kinds =
-                share.gpus_by_kind.iter().map(|(kind, gpus)| (Some(kind.clone()), gpus)).chain([(None, &share.gpus)]);
-            [(Tres::Cpus, share.cpus.len().into()), (Tres::MemoryMb, share.memory_mb), (Tres::Nodes, 1)]
-                .into_iter()
-                .chain(kinds.map(|(kind, gpus)| (Tres::Gpus(kind), gpus.len().into())))
-                .chain(share.resources.iter().map(|(name, count)| (Tres::Counted(name.clone()), *count)))
-        };
-        let licences = self.licences.iter().map(|(name, seats)| (Tres::Licence(name.clone()), u64::from(*seats)));
-        shares.iter().flat_map(of_share).chain(licences)
-    }
 }

@@ -252,7 +252,7 @@ impl Report {
         let mut rows = BTreeMap::<(&str, &str), Row>::new();
         for (job, started) in jobs.iter().filter_map(|job| Some((job, job.started()?))) {
             let ms = job.ended.unwrap_or(self.to).min(self.to).since(started.max(self.from)).as_millis() as u64;
-            let seconds = (job.held(resource) as f64 * ms as f64 / 1000.0).round() as u64;
+            let seconds = (job.resources().get(resource) as f64 * ms as f64 / 1000.0).round() as u64;
             for (account, user) in self.charged_to(job, directory).into_iter().filter(|_| seconds > 0) {
                 let row = rows.entry((account, user)).or_insert_with(|| Row {
                     account: account.into(),

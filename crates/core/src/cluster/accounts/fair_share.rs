@@ -1,0 +1,120 @@
+//! Fair share: what each association has used, fading with time, and how that ranks its users.
+//!
+//! Siblings are ranked by their part of the shares over their part of the use, and everyone under a more deserving
+//! account comes before anyone under a less deserving one.
+
+use std::collections::BTreeMap;
+use std::f64::consts::LN_2;
+
+use compact_str::CompactString;
+use foldhash::HashMap;
+use muster_model::*;
+
+use crate::cluster::Cluster;
+
+/// By user and then by account.
+pub(crate) type ByMember<T> = HashMap<CompactString, BTreeMap<CompactString, T>>;
+
+/// Use is charged as it happens, with no timer: this is the sum, as of `now`, of a steady use that fades.
+fn faded(charge: &Charge, now: Timestamp, half_life: TimeLimit) -> f64 {
+    let (seconds, cpus) = (now.since(charge.at).as_secs_f64(), charge.cpus as f64);
+    let Some(mean_life) = half_life.seconds().map(|half| half as f64 / LN_2) else {
+        return charge.cpu_seconds + cpus * seconds;
+    };
+    let lost = -(-seconds / mean_life).exp_m1();
+    charge.cpu_seconds * (1.0 - lost) + cpus * mean_life * lost
+}
+
+impl Cluster {
+    /// Call when a job has started or ended.
+    pub(crate) fn charge(&mut self, job: &Job) {
+        let (user, account) = (&job.owner.user, job.request.account.as_deref().unwrap_or_default());
+        if self.charged(user, account).is_some() || self.directory.membership(user, account).is_some() {
+            self.set_charge(user, account, self.used(user, account));
+        }
+    }
+
+    fn charged(&self, user: &str, account: &str) -> Option<&Charge> {
+        self.charges.get(user)?.get(account)
+    }
+
+    fn used(&self, user: &str, account: &str) -> f64 {
+        self.charged(user, account).map_or(0.0, |charge| faded(charge, self.now, self.config.priority.half_life.0))
+    }
+
+    fn set_charge(&mut self, user: &str, account: &str, cpu_seconds: f64) {
+        let own = self.tallies.of_user(user).filter(|(payer, _)| payer.account == account);
+        let cpus = own.map(|(_, held)| held.amount(&Tres::Cpus)).sum();
+        let charge = Charge { user: user.into(), account: account.into(), at: self.now, cpu_seconds, cpus };
+        self.charges.entry(user.into()).or_default().insert(account.into(), charge.clone());
+        self.changes.facts.push(Fact::Charge(charge));
+    }
+
+    /// Forgets what these users have used of these accounts.
+    pub fn reset_usage(&mut self, caller: &Principal, mut members: Vec<(String, String)>) -> Result<(), Refusal> {
+        caller.must_be(Role::Operator, "reset usage")?;
+        members.retain(|(user, account)| self.charged(user, account).is_some());
+        members.iter().for_each(|(user, account)| self.set_charge(user, account, 0.0));
+        self.audit(caller, Audited::UsageReset(members));
+        self.rank_afresh();
+        Ok(())
+    }
+
+    /// One for each association, in the directory's order.
+    pub fn fair_shares(&self) -> Vec<FairShare> {
+        let directory = &self.directory;
+        let row = |(user, account, own): (Option<&str>, &str, &Association)| FairShare {
+            account: account.into(),
+            user: user.map(Into::into),
+            shares: own.shares,
+            cpu_seconds: user.map_or(0.0, |user| self.used(user, account)),
+            part_of_shares: 0.0,
+            part_of_use: 0.0,
+            factor: 0.0,
+        };
+        let mut rows: Vec<_> = directory.associations().map(row).collect();
+        let places: BTreeMap<_, _> = directory.accounts.keys().zip(0..).collect();
+        // An account whose shares are its parent's only passes its children up.
+        let mut rivals = vec![Vec::new(); places.len()];
+        for place in 0..rows.len() {
+            let above = directory.ancestry(&rows[place].account).skip(rows[place].user.is_none().into());
+            let above: Vec<_> = above.map(|(name, _)| places[name]).collect();
+            if rows[place].user.is_some() {
+                above.iter().for_each(|&account| rows[account].cpu_seconds += rows[place].cpu_seconds);
+            }
+            let passes_up = |place: usize| rows[place].user.is_none() && rows[place].shares == Shares::Parent;
+            let parent = above.iter().copied().find(|&account| !passes_up(account)).or(above.last().copied());
+            parent.filter(|_| !passes_up(place)).into_iter().for_each(|parent| rivals[parent].push(place));
+        }
+        rivals.iter().for_each(|siblings| compare(&mut rows, siblings));
+        let root = places.get(&ROOT.to_owned()).copied().unwrap_or(0);
+        rows[root].part_of_use = 1.0;
+        rank(&mut rows, &rivals, root);
+        rows
+    }
+}
+
+fn compare(rows: &mut [FairShare], siblings: &[usize]) {
+    let shares = |row: &FairShare| if let Shares::Own(count) = row.shares { f64::from(count) } else { 0.0 };
+    let all_shares: f64 = siblings.iter().map(|&place| shares(&rows[place])).sum();
+    let all_use: f64 = siblings.iter().map(|&place| rows[place].cpu_seconds).sum();
+    let part = |own: f64, all: f64| if all > 0.0 { own / all } else { 0.0 };
+    for &place in siblings {
+        let row = &mut rows[place];
+        (row.part_of_shares, row.part_of_use) = (part(shares(row), all_shares), part(row.cpu_seconds, all_use));
+    }
+}
+
+/// Users who tie get one rank, and the children of accounts that tie are ranked together.
+fn rank(rows: &mut [FairShare], rivals: &[Vec<usize>], root: usize) {
+    let users = (rows.len() - rivals.len()) as f64;
+    let (mut unranked, mut ties) = (users, vec![vec![root]]);
+    while let Some(tie) = ties.pop() {
+        let (accounts, tied_users): (Vec<usize>, Vec<usize>) = tie.into_iter().partition(|&place| place < rivals.len());
+        tied_users.iter().for_each(|&place| rows[place].factor = unranked / users);
+        unranked -= tied_users.len() as f64;
+        let mut children: Vec<_> = accounts.into_iter().flat_map(|account| &rivals[account]).copied().collect();
+        children.sort_by(|&a, &b| rows[a].desert().total_cmp(&rows[b].desert()));
+        ties.extend(children.chunk_by(|&a, &b| rows[a].desert() == rows[b].desert()).map(<[usize]>::to_vec));
+    }
+}

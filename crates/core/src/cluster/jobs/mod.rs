@@ -1,0 +1,20 @@
+//! What can happen to a job, with a file for each verb.
+
+pub(crate) mod actions;
+pub(crate) mod arrays;
+pub(crate) mod cancel;
+pub(crate) mod dependencies;
+pub(crate) mod end;
+pub(crate) mod epilogs;
+pub(crate) mod hold;
+pub(crate) mod interactive;
+pub(crate) mod mail;
+pub(crate) mod recovery;
+pub(crate) mod requeue;
+pub(crate) mod review;
+pub(crate) mod signal;
+pub(crate) mod start;
+pub(crate) mod steps;
+pub(crate) mod submit;
+pub(crate) mod timers;
+pub(crate) mod update;

@@ -1,0 +1,42 @@
+//! Sends a job back to the queue, as a new attempt.
+
+use muster_model::*;
+
+use crate::cluster::Cluster;
+use crate::index::usage::AssociationKey;
+
+/// A job that has lost this many nodes is not requeued again, in case it is what brings them down.
+const MAX_NODE_FAILURES: u32 = 5;
+
+impl Cluster {
+    /// A hold that the job already has stays as it is.
+    pub(crate) fn requeue_ended(&mut self, id: JobId, is_to_be_held: bool) {
+        let hold = self.jobs[&id].hold.or(is_to_be_held.then_some(Hold::User));
+        self.record(id, Event::Requeued { hold });
+        self.wake_dependents(&self.jobs[&id].clone());
+        self.mail(id, MailType::Requeue);
+    }
+
+    /// Whether a job that stops for this reason goes back to the queue.
+    pub(crate) fn restarts(&self, job: &Job, why: &StopReason) -> bool {
+        match why {
+            StopReason::Requeued { .. } | StopReason::Preempted { requeues: true, .. } => true,
+            StopReason::NodeFailure { .. } | StopReason::Prolog { .. } if job.script.is_some() => {
+                match self.fault_behind(job, why) {
+                    Some(fault) => fault.is_before_script || job.request.requeue,
+                    None => job.request.requeue && job.node_failures < MAX_NODE_FAILURES,
+                }
+            }
+            _ => false,
+        }
+    }
+
+    /// An ended job goes back into the queue only if it could be submitted now.
+    pub(crate) fn readmit(&self, job: &Job) -> Result<(), Refusal> {
+        self.check_open()?;
+        self.check_job_count(&job.owner, 1)?;
+        let mut request = JobRequest::clone(&job.request);
+        self.check_request(&job.owner, &mut request, job.script.is_some())?;
+        self.check_submissions(&AssociationKey::of(&job.owner, &request), job.count())
+    }
+}

@@ -1,0 +1,100 @@
+//! Looks again at pending jobs whose circumstances have changed, and queues those that are ready to start.
+
+use std::sync::Arc;
+
+use muster_model::*;
+
+use super::submit::latest_start;
+use crate::cluster::nodes::faults::nodes_to_avoid;
+use crate::cluster::{Cluster, weight};
+use crate::index::arrays::throttle;
+use crate::index::queue::{JobClass, QueueKey, ResourceRequest};
+use crate::index::usage::AssociationKey;
+
+impl Cluster {
+    /// Leaves work over only if it has come to the last of them, so no job starts under rules that no longer hold.
+    pub(crate) fn review_waiting_jobs(&mut self, work_left: &mut usize) {
+        while *work_left > 0
+            && let Some(id) = self.to_review.pop_first().or_else(|| self.next_of_all())
+        {
+            *work_left = work_left.saturating_sub(self.jobs.get(&id).map_or(1, |job| weight(job)));
+            self.review(id);
+        }
+    }
+
+    fn next_of_all(&mut self) -> Option<JobId> {
+        let id = self.jobs.values_from(self.review_from.take()?).next()?.id;
+        self.review_from = id.0.checked_add(1).map(JobId);
+        Some(id)
+    }
+
+    fn review(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get(&id).filter(|job| job.is_pending()) else { return };
+        if latest_start(&job.request, job.terms.time_limit).is_some_and(|latest| latest < self.now) {
+            return self.stop(id, StopReason::Deadline);
+        }
+        if job.dependency.is_some() {
+            self.review_dependency(id);
+        }
+        self.hold_if_stranded(id);
+        let job = self.jobs[&id].clone();
+        self.alarms.set(id, self.alarm_for(&job));
+        self.take_place_in_queue(&job);
+    }
+
+    /// A job stands in the queue while only resources and limits keep it from starting. A heterogeneous job stands there once.
+    pub(crate) fn take_place_in_queue(&mut self, job: &Job) {
+        let leader = job.component.map_or(job.id, |component| component.leader);
+        self.scheduler.dequeue(leader);
+        let components = self.starting_together(leader);
+        let Some(first) = components.first().filter(|first| first.id == leader) else { return };
+        if components.iter().all(|job| self.is_ready(job)) {
+            let line = JobClass {
+                wants: Arc::new(components.iter().map(|job| self.want_of(job)).collect()),
+                payer: AssociationKey::of(&first.owner, &first.request),
+                nice: first.request.nice,
+                throttle: throttle(first).map(|most| (first.family(), most)),
+            };
+            self.scheduler.enqueue(QueueKey::of(first), line);
+        }
+    }
+
+    /// What the job asked for, less the nodes that it must keep off.
+    pub(crate) fn want_of(&self, job: &Job) -> ResourceRequest {
+        let mut want = ResourceRequest::of(&job.request);
+        want.shape.excluded_nodes.extend(nodes_to_avoid(job).cloned().chain(self.barred_nodes(job)));
+        want
+    }
+
+    pub(crate) fn starting_together(&self, leader: JobId) -> Vec<Arc<Job>> {
+        match self.jobs.get(&leader) {
+            Some(job) => match job.component {
+                Some(own) => {
+                    own.ids().filter_map(|id| self.jobs.get(&id)).filter(|job| !job.has_ended()).cloned().collect()
+                }
+                None => vec![job.clone()],
+            },
+            None => Vec::new(),
+        }
+    }
+
+    pub(crate) fn is_ready(&self, job: &Job) -> bool {
+        job.is_pending()
+            && job.hold.is_none()
+            && job.request.begin.is_none_or(|begin| begin <= self.now)
+            && job.dependency.is_none()
+            && self.hindrance(job).is_none()
+    }
+
+    /// What a job will wait for until someone acts.
+    pub fn stuck(&self, job: &Job) -> Option<PendingReason> {
+        let approval = || self.awaited_approval(job).map(|(_, free)| PendingReason::Approval(free));
+        self.lasting_breach(&job.owner, &job.request, &job.terms).map(PendingReason::Limit).or_else(approval)
+    }
+
+    /// What keeps a job out of the queue, other than what its own record shows.
+    pub(crate) fn hindrance(&self, job: &Job) -> Option<PendingReason> {
+        let approval = self.awaited_approval(job).map(|(_, free)| PendingReason::Approval(free));
+        approval.or_else(|| self.has_lost_qos(job).then_some(PendingReason::QosWithdrawn))
+    }
+}

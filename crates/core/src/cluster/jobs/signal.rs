@@ -1,0 +1,31 @@
+//! Signals a job, or shows its user a message.
+
+use muster_model::*;
+
+use crate::cluster::Cluster;
+
+impl Cluster {
+    pub(crate) fn signal(&mut self, id: JobId, signal: i32, target: SignalTarget) {
+        for step in &self.jobs[&id].clone().steps {
+            if let Some(reach) = reach(target, step.id) {
+                self.control(id, step.id, Control::Signal(signal, reach));
+            }
+        }
+    }
+
+    /// A step's client writes to the script's log anyway, so one step is enough.
+    pub(crate) fn notify(&mut self, id: JobId, text: &str) {
+        if let Some(step) = self.jobs[&id].steps.first() {
+            self.control(id, step.id, Control::Tell(text.to_owned()));
+        }
+    }
+}
+
+fn reach(target: SignalTarget, step: StepId) -> Option<Reach> {
+    match (target, step) {
+        (SignalTarget::Script, StepId::Batch) => Some(Reach::Tasks),
+        (SignalTarget::Steps, StepId::Numbered(_)) | (SignalTarget::Everything, _) => Some(Reach::Descendants),
+        (SignalTarget::Step(named), _) if named == step => Some(Reach::Descendants),
+        _ => None,
+    }
+}

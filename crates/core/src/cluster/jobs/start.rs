@@ -1,0 +1,27 @@
+//! Starts a job on the nodes that the scheduler has chosen.
+
+use muster_model::*;
+
+use crate::cluster::Cluster;
+use crate::placement::Placement;
+
+impl Cluster {
+    pub(crate) fn start(&mut self, leader: JobId, placed: Vec<Placement>) {
+        let components: Vec<_> = self.starting_together(leader).iter().map(|job| job.id).collect();
+        let first_task = self.jobs.get(&leader).and_then(|job| job.array.as_ref()?.tasks.first());
+        let Ok(own) = first_task.map_or(Ok(leader), |task| self.split_off(leader, &IndexSet::one(task))) else {
+            return;
+        };
+        for (id, Placement { terms, claims }) in [own].into_iter().chain(components.into_iter().skip(1)).zip(placed) {
+            let (shares, priority) =
+                (self.shares(&self.jobs[&id].request.shape, &claims), self.standing(&self.jobs[&id]).priority());
+            let is_first = self.arrays.get(&self.jobs[&id].family()).is_none_or(|array| array.last_start.is_none());
+            self.record(id, Event::Started { terms, shares, priority });
+            let job = self.jobs[&id].clone();
+            self.charge(&job);
+            self.wake_dependents(&job);
+            self.mail_about_task(id, MailType::Begin, is_first);
+        }
+        self.start_script(own);
+    }
+}

@@ -1,0 +1,186 @@
+//! Starts and stops steps, and takes in the nodes' reports on them.
+
+use muster_model::*;
+
+use super::submit::MAX_TASKS;
+use crate::cluster::Cluster;
+use crate::cluster::effect::Effect;
+use crate::placement::steps::lay_out;
+
+impl Cluster {
+    /// Starts a step in one job, or one in each of several components with their ranks numbered as one world.
+    /// Returns None while they must wait for other steps.
+    pub fn start_steps(
+        &mut self,
+        caller: &Principal,
+        key: IdempotencyKey,
+        requests: &[(JobId, StepRequest)],
+    ) -> Result<Option<Vec<(StepKey, Step)>>, Refusal> {
+        let mut steps: Vec<(StepKey, Step)> = Vec::new();
+        let mut is_retry = false;
+        for (id, request) in requests {
+            let job = self.job_to_enter(caller, *id)?;
+            if steps.iter().any(|(earlier, _)| earlier.job == *id) {
+                return Err(Refusal::Invalid("a step names one component twice".into()));
+            }
+            let step = match job.steps.iter().find(|step| step.key == key && step.id != StepId::Batch) {
+                Some(step) => {
+                    is_retry = true;
+                    step.clone()
+                }
+                None => match self.plan_step(&job, key, request)? {
+                    Some(step) => step,
+                    None => return Ok(None),
+                },
+            };
+            steps.push((job.step_key(step.id), step));
+        }
+        if !is_retry {
+            join_worlds(&mut steps);
+            for (key, step) in &steps {
+                self.launch(key.job, step.clone());
+            }
+        }
+        Ok(Some(steps))
+    }
+
+    fn plan_step(&self, job: &Job, key: IdempotencyKey, request: &StepRequest) -> Result<Option<Step>, Refusal> {
+        if !job.is_running() {
+            return Err(Refusal::WrongState { job: job.id, state: job.state() });
+        }
+        let most =
+            request.tasks.unwrap_or(request.tasks_per_node.unwrap_or(1).saturating_mul(job.shares().len() as u32));
+        if !(1..=MAX_TASKS).contains(&most) || request.distribution == Distribution::Arbitrary(Vec::new()) {
+            return Err(Refusal::Invalid(format!("a step has from 1 to {MAX_TASKS} tasks")));
+        }
+        let parts = lay_out(&self.nodes, job, request).map_err(Refusal::StepMisfit)?.filter(|_| !job.is_suspended());
+        Ok(parts.map(|parts| Step {
+            name: shortened(&request.name),
+            submit_line: Some(shortened(&request.submit_line)),
+            cpus_per_task: request.cpus_per_task.unwrap_or(1),
+            holds_cpus: !request.overlap,
+            holds_memory: !request.overlap && matches!(request.memory, Some(Memory::PerNode(_) | Memory::PerCpu(_))),
+            caps_memory: request.memory.is_some(),
+            holds_gpus: !request.overlap && request.gpus.is_some(),
+            time_limit: request.time_limit,
+            ..Step::plain(StepId::Numbered(job.next_step), key, self.now, parts)
+        }))
+    }
+
+    pub(crate) fn start_script(&mut self, id: JobId) {
+        if let Some(step) = self.script_step(&self.jobs[&id]) {
+            self.launch(id, step);
+        }
+    }
+
+    pub(crate) fn script_step(&self, job: &Job) -> Option<Step> {
+        let NodeAllocation { node, cpus, gpus, memory_mb, .. } =
+            job.shares().first().filter(|_| job.script.is_some())?.clone();
+        let part = StepNode { node, ranks: vec![0], cpus, gpus, memory_mb, report: None };
+        Some(Step::plain(StepId::Batch, job.key, self.now, vec![part]))
+    }
+
+    fn launch(&mut self, id: JobId, step: Step) {
+        let (step_id, parts) = (step.id, 0..step.parts.len());
+        self.record(id, Event::StepStarted(step));
+        self.effects.push(Effect::Launch { parts, job: self.jobs[&id].clone(), step: step_id });
+    }
+
+    pub(crate) fn stop_step(&mut self, id: JobId, step: StepId, why: StopReason, gently: bool) {
+        if self.jobs.get(&id).and_then(|job| job.step(step)).is_some_and(|step| step.stop.is_none()) {
+            self.record(id, Event::StepStopping { step, why: why.clone() });
+        }
+        self.control(id, step, Control::Stop { why, gently });
+    }
+
+    pub(crate) fn control(&mut self, id: JobId, step: StepId, control: Control) {
+        let Some(job) = self.jobs.get(&id) else { return };
+        let to = |part: &StepNode| Effect::Control {
+            node: part.node.to_string(),
+            step: job.step_key(step),
+            control: control.clone(),
+        };
+        self.effects.extend(job.step(step).into_iter().flat_map(Step::live_parts).map(to));
+    }
+
+    /// Whether a node is meant to be running its part of this step.
+    pub fn expects(&self, node: &str, key: StepKey) -> bool {
+        let step = self.jobs.get(&key.job).filter(|job| job.attempt == key.attempt).and_then(|job| job.step(key.step));
+        step.and_then(|step| step.part(node)).is_some_and(|part| part.report.is_none())
+    }
+
+    /// A node says that its part of a step has ended. It may say so more than once, or too late.
+    pub fn step_reported(&mut self, node: &str, key: StepKey, mut report: StepReport) {
+        self.effects.push(Effect::Forget { node: node.to_owned(), step: key });
+        let Some(index) = self.nodes.find(node) else { return };
+        let was_stray = self.nodes.all[index].strays.remove(&key);
+        if was_stray {
+            self.nodes.refresh(index);
+            self.scheduler.request_pass();
+        }
+        report.infer_fault();
+        // A node speaks only of itself.
+        if let Some(fault) = report.fault.as_deref().filter(|fault| fault.kind != FaultKind::Unkillable) {
+            report.stop = StepReport::faulted(node, fault.clone()).stop;
+        }
+        if was_stray || self.expects(node, key) {
+            let owner = self.jobs.get(&key.job).map(|job| job.owner.clone()).unwrap_or_default();
+            self.weigh_report(index, &owner, &report);
+        }
+        self.take_report(node, key, report);
+    }
+
+    pub(crate) fn take_report(&mut self, node: &str, key: StepKey, report: StepReport) {
+        if !self.expects(node, key) {
+            return;
+        }
+        let (id, is_script) = (key.job, key.step == StepId::Batch);
+        let (stop, exit) = (report.stop.clone(), report.exit);
+        let is_nodes_fault = report.fault.as_ref().is_some_and(|fault| fault.kind != FaultKind::Unkillable);
+        let step =
+            self.record(id, Event::StepReported { step: key.step, node: node.to_owned(), report: Box::new(report) });
+        let job = &self.jobs[&id];
+        let fate = match stop {
+            // Any other reason for a step's end may be only its client's word.
+            stop if is_script || is_nodes_fault => Some(stop.map_or(Outcome::Finished, Outcome::Stopped)),
+            // A node's clock can reach the job's limit a moment before the server's does.
+            Some(StopReason::TimeLimit) if job.expires() <= self.now.plus_seconds(1) => {
+                Some(Outcome::Stopped(StopReason::TimeLimit))
+            }
+            _ => None,
+        };
+        let at = step.and_then(|step| step.ended).unwrap_or(self.now);
+        match fate {
+            // The report was held up past the time limit, but the script had ended before it.
+            Some(outcome @ Outcome::Finished) if job.stopped() == Some(&StopReason::TimeLimit) => {
+                self.record(id, Event::Ending { outcome, exit });
+            }
+            Some(outcome @ Outcome::Finished) => self.end(id, outcome, exit, at),
+            Some(Outcome::Stopped(why)) => {
+                let exit = Exit::SUCCESS.after(Some(&why));
+                self.end(id, Outcome::Stopped(why), exit, at);
+            }
+            None => {}
+        }
+        self.finish_if_quiet(id, at);
+    }
+}
+
+/// A job carries all of its live steps wherever it is listed.
+fn shortened(text: &str) -> String {
+    text.chars().take(1024).collect()
+}
+
+/// Numbers the ranks of several steps on from each other, and tells each about all.
+fn join_worlds(steps: &mut [(StepKey, Step)]) {
+    if steps.len() < 2 {
+        return;
+    }
+    let mut offset = 0;
+    for (_, step) in steps.iter_mut() {
+        step.parts.iter_mut().flat_map(|part| &mut part.ranks).for_each(|rank| *rank += offset);
+        offset += step.tasks();
+    }
+    let world: Vec<_> = steps.iter().flat_map(|(_, step)| step.world()).collect();
+    steps.iter_mut().for_each(|(_, step)| step.world = Some(world.clone()));
+}

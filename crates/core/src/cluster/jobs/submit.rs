@@ -1,0 +1,277 @@
+//! Lets a job into the queue, or refuses it with the reason.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use muster_model::*;
+
+use crate::cluster::Cluster;
+use crate::index::by_user::UserJobs;
+use crate::index::queue::ResourceRequest;
+use crate::index::usage::AssociationKey;
+use crate::nodes::partition::Partition;
+use crate::placement::select::NodeSelector;
+
+/// The most tasks in one job or step.
+pub(crate) const MAX_TASKS: u32 = 1 << 22;
+const MAX_COMPONENTS: usize = 128;
+const USUAL_MAX_JOBS_PER_USER: u32 = 200_000;
+
+impl Cluster {
+    /// A job without a script is attended: it lasts until its client releases it.
+    pub fn submit(
+        &mut self,
+        caller: &Principal,
+        submission: Submission,
+        script: Option<StoredScript>,
+    ) -> Result<JobId, Refusal> {
+        if let Some(id) = self.submitted_with(caller.identity.uid, submission.key) {
+            return Ok(id);
+        }
+        self.nodes.regroup_if_changed(&self.config);
+        let jobs = self.admit(caller, submission, script)?;
+        let id = jobs[0].id;
+        for mut job in jobs {
+            self.commons.share(&mut job);
+            self.create(Job { priority: self.standing(&job).priority(), ..job });
+        }
+        Ok(id)
+    }
+
+    pub fn submitted_with(&self, uid: u32, key: IdempotencyKey) -> Option<JobId> {
+        self.owners.get(uid)?.by_key.get(&key).copied()
+    }
+
+    /// Makes at least one job, and queues none.
+    fn admit(
+        &self,
+        caller: &Principal,
+        submission: Submission,
+        script: Option<StoredScript>,
+    ) -> Result<Vec<Job>, Refusal> {
+        let Submission { key, components, array_tasks } = submission;
+        self.check_open()?;
+        if !(1..=MAX_COMPONENTS).contains(&components.len()) {
+            return Err(Refusal::Invalid(format!("a job has from 1 to {MAX_COMPONENTS} components")));
+        }
+        if let Some(tasks) = &array_tasks {
+            self.check_array(tasks, script.is_some() && components.len() == 1)?;
+        }
+        let count = components.len() as u32;
+        self.check_job_count(&caller.identity, count)?;
+        let leader = self.fresh_ids(count)?;
+        let (owner, script) = (Arc::new(caller.identity.clone()), script.map(Arc::new));
+        let job = |(mut request, offset): (JobRequest, u32)| {
+            let throttle = request.array.as_ref().and_then(|array| array.throttle);
+            request.array = array_tasks.as_ref().map(|tasks| ArrayRequest::over(tasks, throttle));
+            if request.nice < 0 {
+                caller.must_be(Role::Operator, "raise a job's priority")?;
+            }
+            let terms = self.check_request(&owner, &mut request, script.is_some())?;
+            self.check_submissions(
+                &AssociationKey::of(&owner, &request),
+                array_tasks.as_ref().map_or(count, IndexSet::len),
+            )?;
+            let id = JobId(leader.0 + offset);
+            Ok(Job {
+                id,
+                key,
+                owner: owner.clone(),
+                script: script.clone(),
+                terms,
+                array: array_tasks.clone().map(|tasks| ArrayMembership { id, tasks, is_remainder: true }),
+                component: (count > 1).then_some(Component { leader, offset, count }),
+                attended: script.is_none(),
+                submitted: self.now,
+                freed: self.now,
+                approved: None,
+                priority: 0,
+                estimate: None,
+                phase: Phase::Pending,
+                hold: request.hold.then_some(Hold::User),
+                dependency: self.resolve_dependency(None, request.dependency.clone())?,
+                request: Arc::new(request),
+                blocked: None,
+                attempt: 0,
+                node_failures: 0,
+                run: None,
+                ended: None,
+                steps: Vec::new(),
+                next_step: 0,
+                exit: Exit::SUCCESS,
+                worst_step_exit: Exit::SUCCESS,
+                cpu_time: CpuTime::default(),
+                failure: None,
+                mishaps: None,
+                is_from_untrusted_host: caller.is_on_untrusted_host,
+            })
+        };
+        let jobs = components.into_iter().zip(0..).map(job).collect::<Result<Vec<_>, _>>()?;
+        jobs.iter().try_for_each(|job| self.check_not_barred(job))?;
+        let (first, wants) = (&jobs[0], jobs.iter().map(|job| ResourceRequest::of(&job.request)));
+        if jobs
+            .iter()
+            .any(|job| (&job.request.account, job.request.qos()) != (&first.request.account, first.request.qos()))
+        {
+            return Err(Refusal::Invalid("a job's components have one account and one quality of service".into()));
+        }
+        if count > 1 && !self.could_ever_place(&Vec::from_iter(wants)) {
+            let partition = first.terms.partition.to_string();
+            return Err(Refusal::Misfit { partition, misfit: Unsatisfiable::Together, elsewhere: Vec::new() });
+        }
+        Ok(jobs)
+    }
+
+    pub(crate) fn check_open(&self) -> Result<(), Refusal> {
+        if self.closing { Err(Refusal::Unavailable("the cluster is being stopped".into())) } else { Ok(()) }
+    }
+
+    pub(crate) fn check_job_count(&self, owner: &Identity, more: u32) -> Result<(), Refusal> {
+        let most = self.config.max_jobs_per_user.unwrap_or(USUAL_MAX_JOBS_PER_USER);
+        let live = self.owners.get(owner.uid).map_or(0, UserJobs::live_jobs);
+        if live.saturating_add(more) > most { Err(Refusal::TooManyJobs(most)) } else { Ok(()) }
+    }
+
+    /// The first of `count` unused ids.
+    pub(crate) fn fresh_ids(&self, count: u32) -> Result<JobId, Refusal> {
+        match self.last_job.0.checked_add(count) {
+            Some(_) => Ok(JobId(self.last_job.0 + 1)),
+            None => Err(Refusal::Unavailable("every job id has been used".into())),
+        }
+    }
+
+    fn check_array(&self, tasks: &IndexSet, is_one_script: bool) -> Result<(), Refusal> {
+        match tasks.last() {
+            Some(last) if last >= self.config.max_array_size => {
+                Err(Refusal::ArrayTooLarge { last, max_size: self.config.max_array_size })
+            }
+            Some(_) if is_one_script => Ok(()),
+            _ => Err(Refusal::Invalid("an array has at least one task, and is a batch job of one component".into())),
+        }
+    }
+
+    /// Fills in the partitions, best tier first, and returns the terms of the first.
+    pub(crate) fn check_request(
+        &self,
+        owner: &Identity,
+        request: &mut JobRequest,
+        is_batch: bool,
+    ) -> Result<EffectiveLimits, Refusal> {
+        self.check_shape(&request.shape)?;
+        self.check_licences(request)?;
+        self.entitle(owner, request)?;
+        self.check_reservation(owner, request)?;
+        let mut partitions = self.named_partitions(&request.partitions)?;
+        partitions.sort_by_key(|partition| Reverse(partition.view.tier));
+        request.partitions = partitions.iter().map(|partition| partition.view.name.clone()).collect();
+
+        let takes = |partition: &Partition| self.misfit_in(partition, request).is_none();
+        let others = |test: &dyn Fn(&Partition) -> bool| {
+            self.nodes.partitions.iter().filter(|other| test(other)).map(|other| other.view.name.clone()).collect()
+        };
+        for partition in &partitions {
+            let (name, max) = (partition.view.name.clone(), partition.view.max_time);
+            if matches!(partition.view.state, PartitionState::Drain | PartitionState::Inactive) {
+                return Err(Refusal::PartitionClosed(name));
+            }
+            if partition.view.batch_only && !is_batch {
+                return Err(Refusal::BatchOnly {
+                    partition: name,
+                    elsewhere: others(&|other| !other.view.batch_only && takes(other)),
+                });
+            }
+            if let Some(asked) = request.time_limit.filter(|&asked| asked > max) {
+                let longer = others(&|other| other.view.max_time >= asked && takes(other));
+                return Err(Refusal::TooLong { asked, partition: name, max, longer });
+            }
+        }
+        let first = partitions[0];
+        if let Some(misfit) =
+            self.misfit_in(first, request).filter(|_| !partitions[1..].iter().any(|other| takes(other)))
+        {
+            return Err(Refusal::Misfit { partition: first.view.name.clone(), misfit, elsewhere: others(&takes) });
+        }
+        // A job that names no time gets no more than its limits allow.
+        let usual = partitions.iter().map(|partition| partition.terms(&request.shape, None).time_limit);
+        let cap =
+            self.longest_time(&AssociationKey::of(owner, request)).filter(|&most| Some(most) < usual.clone().max());
+        request.time_limit = request.time_limit.or(cap.and_then(|cap| usual.chain([cap]).min()));
+        let terms = first.terms(&request.shape, request.time_limit);
+        if self.qos_of(request).is_some_and(|qos| qos.refuses_over_limit)
+            && let Some(breach) = self.lasting_breach(owner, request, &terms)
+        {
+            return Err(Refusal::OverLimit(breach, 0));
+        }
+        if let Some(name) = &request.reservation
+            && !self.could_ever_place(&[ResourceRequest::of(request)])
+        {
+            return Err(Refusal::Misfit {
+                partition: terms.partition.into(),
+                misfit: Unsatisfiable::Reservation(name.clone()),
+                elsewhere: Vec::new(),
+            });
+        }
+        match latest_start(request, terms.time_limit) {
+            Some(latest) if latest < self.now.max(request.begin.unwrap_or_default()) => Err(Refusal::Deadline),
+            _ => Ok(terms),
+        }
+    }
+
+    fn check_shape(&self, shape: &Shape) -> Result<(), Refusal> {
+        let counts = [
+            shape.tasks,
+            shape.tasks_per_node,
+            shape.cpus_per_task,
+            shape.nodes.map(|nodes| nodes.min),
+            shape.gpus.as_ref().map(|gpus| gpus.gpus.count),
+        ];
+        let placed = shape.tasks_on_required.iter().flatten();
+        if counts.iter().flatten().chain(placed).any(|&count| count == 0) || shape.least_tasks() > MAX_TASKS {
+            return Err(Refusal::Invalid(format!("a job has from 1 to {MAX_TASKS} tasks, each with a CPU and a node")));
+        }
+        let mut named =
+            shape.required_nodes.iter().chain(&shape.excluded_nodes).chain(shape.only_nodes.iter().flatten());
+        if let Some(name) = named.find(|name| self.nodes.find(name).is_none()) {
+            return Err(Refusal::UnknownNode(name.clone()));
+        }
+        let known = || self.config.nodes.iter().flat_map(|node| node.resources.keys());
+        if let Some((name, _)) = shape.resources.iter().find(|(name, _)| !known().any(|own| own == name)) {
+            let known = BTreeSet::from_iter(known().cloned()).into_iter().collect();
+            return Err(Refusal::UnknownResource { name: name.clone(), known });
+        }
+        let mut features = shape.constraint.iter().flat_map(|constraint| constraint.features());
+        match features.find(|name| !self.nodes.all.iter().any(|node| node.features().contains(name))) {
+            Some(name) => {
+                let known: BTreeSet<_> = self.nodes.all.iter().flat_map(|node| node.features()).collect();
+                Err(Refusal::UnknownFeature { name: name.clone(), known: known.into_iter().cloned().collect() })
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// At least one.
+    fn named_partitions(&self, names: &[String]) -> Result<Vec<&Partition>, Refusal> {
+        let known = || self.nodes.partitions.iter().map(|partition| partition.view.name.clone()).collect();
+        if names.is_empty() {
+            let default = self.nodes.partitions.iter().find(|partition| partition.view.is_default);
+            return default.map(|default| vec![default]).ok_or_else(|| Refusal::NoDefaultPartition { known: known() });
+        }
+        let unknown = |name: &String| Refusal::UnknownPartition { name: name.clone(), known: known() };
+        names.iter().map(|name| self.nodes.partition(name).ok_or_else(|| unknown(name))).collect()
+    }
+
+    fn misfit_in(&self, partition: &Partition, request: &JobRequest) -> Option<Unsatisfiable> {
+        NodeSelector::new(&self.nodes, partition, &request.shape, &partition.terms(&request.shape, request.time_limit))
+            .misfit()
+    }
+
+    pub(crate) fn partitions_of<'a>(&'a self, request: &'a JobRequest) -> impl Iterator<Item = &'a Partition> {
+        request.partitions.iter().filter_map(|name| self.nodes.partition(name))
+    }
+}
+
+/// The last moment at which a job with a deadline can start.
+pub(crate) fn latest_start(request: &JobRequest, limit: TimeLimit) -> Option<Timestamp> {
+    Some(request.deadline?.plus_seconds(-limit.seconds().unwrap_or(0)))
+}

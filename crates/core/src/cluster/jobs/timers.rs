@@ -1,0 +1,56 @@
+//! What time alone does to a job: begin times, deadlines, time limits, and leaving memory.
+
+use muster_model::*;
+
+use super::submit::latest_start;
+use crate::cluster::Cluster;
+
+impl Cluster {
+    /// The next time at which the clock alone changes something for this job.
+    pub(crate) fn alarm_for(&self, job: &Job) -> Option<Timestamp> {
+        match job.phase {
+            Phase::Pending => {
+                let too_late =
+                    latest_start(&job.request, job.terms.time_limit).map(|at| Timestamp(at.0.saturating_add(1)));
+                let begin = job.request.begin.filter(|&begin| begin > self.now);
+                [begin, too_late, self.dependency_alarm(job)].into_iter().flatten().min()
+            }
+            Phase::Running => {
+                let reminders = time_reminders(job).map(|(due, _)| due).filter(|&due| due > self.now);
+                reminders.chain([job.expires().max(self.no_timeouts_before)]).min()
+            }
+            Phase::Ending(_) => self.linger_alarm(job),
+            Phase::Ended(_) => job.ended.map(|at| at.plus_seconds(self.config.ended_job_seconds.into())),
+        }
+    }
+
+    pub(crate) fn alarm_rang(&mut self, id: JobId, due: Timestamp) {
+        let Some(job) = self.jobs.get(&id).cloned() else { return };
+        match job.phase {
+            Phase::Pending => drop(self.to_review.insert(id)),
+            Phase::Running => {
+                let passed = due..=self.now;
+                for (_, occasion) in time_reminders(&job).filter(|(at, _)| passed.contains(at)) {
+                    self.mail(id, occasion);
+                }
+                self.alarms.set(id, self.alarm_for(&job));
+                if job.expires().max(self.no_timeouts_before) <= self.now {
+                    self.stop(id, StopReason::TimeLimit);
+                }
+            }
+            Phase::Ending(_) => self.free_quiet_nodes(&job),
+            Phase::Ended(_) => self.forget(id),
+        }
+    }
+}
+
+/// When a running job will have used each share of its time that its owner wants to hear of.
+fn time_reminders(job: &Job) -> impl Iterator<Item = (Timestamp, MailType)> {
+    job.request.mail.iter().flat_map(|mail| &mail.when).filter_map(|&occasion| match occasion {
+        MailType::TimeUsed(percent) if job.expires() != Timestamp::NEVER => {
+            let left = job.terms.time_limit.seconds()? * (100 - i64::from(percent)) / 100;
+            Some((job.expires().plus_seconds(-left), occasion))
+        }
+        _ => None,
+    })
+}

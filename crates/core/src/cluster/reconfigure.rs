@@ -1,0 +1,57 @@
+//! Changes the configuration of a running cluster.
+
+use std::collections::BTreeSet;
+
+use muster_model::*;
+
+use super::Cluster;
+
+impl Cluster {
+    /// No job is disturbed, so a configuration that would strand one is refused.
+    pub fn reconfigure(&mut self, caller: &Principal, config: Config) -> Result<(), Refusal> {
+        caller.must_be(Role::Administrator, "reconfigure the cluster")?;
+        if (config.port, &config.store, config.metrics) != (self.config.port, &self.config.store, self.config.metrics) {
+            return Err(Refusal::Invalid(
+                "port, store or metrics changes only when the server is restarted, which disturbs no job".into(),
+            ));
+        }
+        let running = Vec::from_iter(self.endings.keys().map(|(_, id)| self.jobs[id].clone()));
+        let mut nodes = self.nodes.clone();
+        running.iter().for_each(|job| nodes.vacate(job));
+        nodes.declare(&config, self.nodes.partition_records(), self.now);
+        let current = BTreeSet::from_iter(nodes.current(&config));
+        let keeps_partitions = self.nodes.partitions.iter().all(|own| nodes.partition(&own.view.name).is_some());
+        let waiting = (!keeps_partitions).then(|| self.jobs.values().filter(|job| job.is_pending()));
+        for job in running.iter().chain(waiting.into_iter().flatten()) {
+            let is_gone = |name: &&str| nodes.find(name).is_none_or(|node| !current.contains(&node));
+            let node =
+                job.held_shares().map(|share| share.node.as_str()).find(is_gone).map(|name| format!("the node {name}"));
+            let partition = nodes
+                .partition(&job.terms.partition)
+                .is_none()
+                .then(|| format!("the partition {}", job.terms.partition));
+            node.or(partition).map_or(Ok(()), |what| Err(Refusal::InUse { what, job: job.id }))?;
+            nodes.occupy(job);
+        }
+        // A node's resources may now be in another order.
+        self.endings = self.endings.keys().map(|&(end, id)| ((end, id), nodes.claims_of(&self.jobs[&id]))).collect();
+        self.last_job = self.last_job.max(JobId(config.first_job_id.saturating_sub(1)));
+        (self.nodes, self.config) = (nodes, config.into());
+        self.reservations = self.all_reservations().into_iter().map(|reservation| self.book(reservation)).collect();
+        self.changes.facts.push(Fact::Partitions(self.nodes.partition_records()));
+        self.note_configuration(caller);
+        self.find_trusted_nodes();
+        self.review_everything();
+        Ok(())
+    }
+
+    /// Puts the configuration in the audit log, if it is not the last one that was used.
+    pub fn note_configuration(&mut self, caller: &Principal) {
+        let new = self.config.to_toml().unwrap_or_default();
+        let old = std::mem::replace(&mut self.noted_configuration, new.clone());
+        if old != new {
+            self.changes.facts.push(Fact::Configuration(new.clone()));
+            self.audit(caller, Audited::Configuration([old, new]));
+        }
+    }
+}

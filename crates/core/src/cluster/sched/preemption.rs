@@ -1,0 +1,188 @@
+//! Ends running jobs to make room for one that outranks them, by its quality of service or its partition.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
+use std::iter::repeat_n;
+
+use muster_model::*;
+
+use super::backfill::BackfillPlan;
+use super::start_time::{BackfillReservation, Projection};
+use crate::cluster::nodes::licences::seats_wanted;
+use crate::cluster::{Cluster, WORK_PER_ROUND};
+use crate::index::queue::JobClass;
+use crate::index::usage::ResourceUse;
+use crate::nodes::node::NodeIndex;
+use crate::nodes::resources::NodeResources;
+use crate::placement::Placement;
+
+/// For one job, other nodes are tried so many times in order to spare a victim.
+const MAX_SECOND_THOUGHTS: usize = 64;
+
+/// Finds room for one line's jobs, one after another.
+struct VictimSearch<'a> {
+    cluster: &'a Cluster,
+    plan: &'a BackfillPlan,
+    line: &'a JobClass,
+    soon: Projection,
+    /// In the order in which they are to go.
+    candidates: VecDeque<&'a Job>,
+    /// What the jobs that have been found room will count for.
+    promised: ResourceUse,
+}
+
+impl Cluster {
+    /// What would become of `victim`, if `job` may preempt it.
+    fn fate(&self, job: &Job, victim: &Job) -> Option<Preemption> {
+        let (own, theirs) = (self.qos_of(&job.request)?, self.qos_of(&victim.request)?);
+        let partition = &self.nodes.partition(&victim.terms.partition)?.view;
+        let tier = self.partitions_of(&job.request).map(|own| own.view.tier).min()?;
+        // Two jobs that each outranked the other in one way would take turns for ever.
+        match partition.preemption.filter(|_| tier > partition.tier) {
+            None if own.preempts.contains(victim.request.qos())
+                && (partition.tier <= tier || !self.has_preemptible_partition(job)) =>
+            {
+                Some(theirs.preemption.unwrap_or(self.config.preempted_jobs))
+            }
+            by_partition => by_partition,
+        }
+    }
+
+    fn has_preemptible_partition(&self, job: &Job) -> bool {
+        self.partitions_of(&job.request).any(|partition| partition.view.preemption.is_some())
+    }
+
+    pub(crate) fn may_preempt(&self, line: &JobClass) -> bool {
+        let partitions = || self.nodes.partitions.iter().map(|partition| &partition.view);
+        let outranks = |tier| partitions().any(|own| own.tier > tier && line.wants[0].partitions.contains(&own.name));
+        self.directory.qos.get(&*line.payer.qos).is_some_and(|qos| !qos.preempts.is_empty())
+            || partitions().any(|other| other.preemption.is_some() && outranks(other.tier))
+    }
+
+    pub(crate) fn has_preemption(&self) -> bool {
+        self.directory.qos.values().any(|qos| !qos.preempts.is_empty())
+            || self.nodes.partitions.iter().any(|partition| partition.view.preemption.is_some())
+    }
+
+    /// Makes room for as many of the line's jobs as it can, so that they all wait out one grace period together.
+    /// Returns whether room is being made for the first, by this pass or an earlier one.
+    pub(crate) fn make_room(&mut self, plan: &mut BackfillPlan, line: &JobClass, first: JobId) -> bool {
+        if !self.may_preempt(line) {
+            return false;
+        }
+        plan.make_promises(self);
+        let job = self.jobs[&first].clone();
+        let running = self.endings.keys().map(|(_, id)| &*self.jobs[id]);
+        let (running, ending): (Vec<_>, Vec<_>) = running.partition(|other| other.is_running());
+        let is_under_way = ending.iter().any(|other| matches!(other.stopped(), Some(StopReason::Preempted { .. })));
+        let soon = plan.soon.take().unwrap_or_else(|| {
+            let mut soon = Projection::from_now(self);
+            ending.iter().for_each(|other| soon.end(self, other));
+            soon
+        });
+        let candidates = self.victims_in_order(&job, running);
+        let mut search = VictimSearch { cluster: self, plan, line, soon, candidates, promised: ResourceUse::default() };
+
+        let (mut places, mut stops) = (Vec::new(), Vec::new());
+        let waiting = self.scheduler.queue.line_of(first).flat_map(|id| repeat_n(id, self.jobs[&id].count() as usize));
+        for by in waiting.take(self.room_under_throttle(&job) as usize) {
+            let Some((victims, placed)) = search.next_place() else { break };
+            places.extend(placed);
+            for victim in victims {
+                let may_requeue = victim.script.is_some() && victim.request.requeue;
+                let requeues = may_requeue && self.fate(&job, victim) == Some(Preemption::Requeue);
+                stops.push((victim.id, StopReason::Preempted { by, requeues }));
+            }
+            // These stops call for another pass, which goes on from here.
+            if stops.len() >= WORK_PER_ROUND {
+                break;
+            }
+        }
+        let soon = search.soon;
+        let is_preempting = !stops.is_empty()
+            || (!places.is_empty() && (is_under_way || job.blocked == Some(PendingReason::Preempting)));
+        if is_preempting {
+            plan.keep_for_preemptors(BackfillReservation::of_all_that_is_left(self, &soon, &line.wants, &places));
+        }
+        plan.soon = Some(soon);
+        plan.preempted = stops.len();
+        stops.into_iter().for_each(|(victim, why)| self.stop(victim, why));
+        is_preempting
+    }
+
+    /// The least important go first, and of those the youngest, which have least to lose.
+    fn victims_in_order<'a>(&self, job: &Job, mut running: Vec<&'a Job>) -> VecDeque<&'a Job> {
+        running.retain(|other| self.fate(job, other).is_some());
+        running.sort_by_cached_key(|victim| {
+            (self.qos_of(&victim.request).map(|qos| qos.priority), Reverse((victim.started(), victim.id)))
+        });
+        running.into()
+    }
+}
+
+impl<'a> VictimSearch<'a> {
+    /// Ends candidates in their order until one more job fits, and then spares each that it can do without.
+    fn next_place(&mut self) -> Option<(Vec<&'a Job>, Vec<Placement>)> {
+        let mut ended = Vec::new();
+        let mut placed = loop {
+            if let Some(placed) = self.place() {
+                break placed;
+            }
+            if self.candidates.is_empty() {
+                ended.into_iter().for_each(|spared| self.soon.keep(self.cluster, spared));
+                return None;
+            }
+            // In growing strides, since a wide job is dear to place.
+            for victim in self.candidates.drain(..self.candidates.len().min(1 + ended.len() / 4)) {
+                self.soon.end(self.cluster, victim);
+                ended.push(victim);
+            }
+        };
+
+        let mut victims = Vec::new();
+        let mut needs = needs_by_node(&placed);
+        for victim in ended.into_iter().rev() {
+            self.soon.keep(self.cluster, victim);
+            if self.is_in_the_way(victim, &needs) {
+                let Some(elsewhere) = (victims.len() < MAX_SECOND_THOUGHTS).then(|| self.place()).flatten() else {
+                    self.soon.end(self.cluster, victim);
+                    victims.push(victim);
+                    continue;
+                };
+                needs = needs_by_node(&elsewhere);
+                placed = elsewhere;
+            }
+            self.candidates.push_front(victim);
+        }
+        self.soon.take(&self.line.wants, &placed);
+        self.promised = self.cluster.with_placed(std::mem::take(&mut self.promised), self.line, &placed);
+        Some((victims, placed))
+    }
+
+    fn has_seats(&self) -> bool {
+        self.cluster.has_seats(&seats_wanted(&self.line.wants), &self.soon.used_seats)
+    }
+
+    fn place(&self) -> Option<Vec<Placement>> {
+        let Self { cluster, line, .. } = *self;
+        let placed = self.has_seats().then(|| self.plan.place_soon(cluster, &line.wants, &self.soon))??;
+        let demand = || cluster.with_placed(ResourceUse::default(), line, &placed);
+        cluster.breach_beside(&line.payer, demand, Some(&self.promised)).is_none().then_some(placed)
+    }
+
+    /// Of a job that has just been put back.
+    fn is_in_the_way(&self, job: &Job, needs: &BTreeMap<NodeIndex, NodeResources>) -> bool {
+        let lacks =
+            |node: NodeIndex| needs.get(&node).is_some_and(|&need| self.soon.vacancies.of(node).min(need) != need);
+        !self.has_seats() || self.cluster.nodes.claims_of(job).iter().any(|claim| lacks(claim.node))
+    }
+}
+
+fn needs_by_node(placed: &[Placement]) -> BTreeMap<NodeIndex, NodeResources> {
+    let mut needs = BTreeMap::<_, NodeResources>::new();
+    for claim in placed.iter().flat_map(|component| &component.claims) {
+        let need = needs.entry(claim.node).or_default();
+        *need = need.plus(claim.amount);
+    }
+    needs
+}

@@ -1,0 +1,105 @@
+//! Works out waiting jobs' priorities, and keeps the queue's lines in their order.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use muster_model::*;
+
+use crate::cluster::accounts::fair_share::ByMember;
+use crate::cluster::{Cluster, WORK_PER_ROUND};
+use crate::index::queue::{QueueKey, Rank};
+
+/// What priorities are measured against. It is made afresh now and then, and all lines are then ranked again.
+#[derive(Default)]
+pub(crate) struct PriorityScales {
+    at: Timestamp,
+    /// Each one's fair share, and the priority of their association.
+    members: ByMember<(f64, u32)>,
+    top_qos: u32,
+    top_association: u32,
+    top_partition: u32,
+    cpus: u32,
+}
+
+impl Cluster {
+    /// At most once a second, and more seldom where there is more to do.
+    pub(crate) fn rank_afresh_if_due(&mut self) {
+        let work = self.scheduler.queue.lines() + self.directory.users.len();
+        if self.scheduler.queue.lines() > 0
+            && self.now.since(self.scheduler.scales.at).as_millis() as usize >= work.max(1000)
+        {
+            self.rank_afresh();
+        }
+        self.scheduler.queue.drop_stale_ranks(WORK_PER_ROUND);
+        self.rank_lines();
+    }
+
+    pub(crate) fn rank_afresh(&mut self) {
+        let (directory, mut members) = (&self.directory, ByMember::default());
+        for FairShare { user, account, factor, .. } in
+            directory.lists_users().then(|| self.fair_shares()).into_iter().flatten()
+        {
+            let priority = directory.priority(user.as_deref(), &account).unwrap_or(0);
+            user.map(|user| members.entry(user.into()).or_default().insert(account.into(), (factor, priority)));
+        }
+        self.scheduler.scales = Arc::new(PriorityScales {
+            at: self.now,
+            members,
+            top_qos: directory.qos.values().map(|qos| qos.priority).max().unwrap_or(0),
+            top_association: directory.associations().filter_map(|(.., own)| own.priority).max().unwrap_or(0),
+            top_partition: self.nodes.partitions.iter().map(|partition| partition.view.priority).max().unwrap_or(0),
+            cpus: self.nodes.all.iter().fold(0, |sum, node| sum.saturating_add(node.hardware.cpus())),
+        });
+        self.scheduler.queue.outdate_ranks();
+    }
+
+    /// Gives a rank to each line that has none, and returns the best of those.
+    pub(crate) fn rank_lines(&mut self) -> Option<Rank> {
+        let mut best: Option<Rank> = None;
+        while let Some((line, first)) = self.scheduler.queue.pop_unranked() {
+            let job = &self.jobs[&first];
+            let rank = Rank {
+                is_preempting: Reverse(job.blocked == Some(PendingReason::Preempting)),
+                has_reservation: Reverse(job.request.reservation.is_some()),
+                tier: Reverse(self.partitions_of(&job.request).map(|partition| partition.view.tier).max().unwrap_or(0)),
+                priority: Reverse(self.standing_at(job, self.scheduler.scales.at).total),
+                turn: QueueKey::of(job),
+            };
+            self.scheduler.queue.set_rank(line, rank);
+            best = Some(best.map_or(rank, |best| best.min(rank)));
+        }
+        best
+    }
+
+    pub fn standing(&self, job: &Job) -> JobPriority {
+        self.standing_at(job, self.now)
+    }
+
+    fn standing_at(&self, job: &Job, now: Timestamp) -> JobPriority {
+        let (config, scales, request) = (&self.config.priority, &self.scheduler.scales, &job.request);
+        let (user, account) = (job.owner.user.as_str(), request.account.as_deref().unwrap_or_default());
+        let part = |own: u32, top: u32| (f64::from(own) / f64::from(top.max(1))).min(1.0);
+        let waited = now.since(job.eligible()).as_secs() * u64::from(job.dependency.is_none());
+        let partition = self.partitions_of(request).map(|partition| partition.view.priority).max();
+        let listed = scales.members.get(user).and_then(|own| own.get(account)).copied();
+        let (fair_share, association) =
+            listed.unwrap_or_else(|| (1.0, self.directory.priority(Some(user), account).unwrap_or(0)));
+        let factors = Factors {
+            age: config.max_age.0.seconds().map_or(0.0, |most| (waited as f64 / most as f64).min(1.0)),
+            association: part(association, scales.top_association),
+            fair_share,
+            size: part(request.shape.least_cpus(), scales.cpus),
+            partition: part(partition.unwrap_or(0), scales.top_partition),
+            qos: part(self.qos_of(request).map_or(0, |qos| qos.priority), scales.top_qos),
+        };
+        let weighted = factors.each().into_iter().zip(config.weights.each());
+        let usual =
+            weighted.map(|(factor, weight)| (factor * f64::from(weight)) as i64).sum::<i64>() - i64::from(request.nice);
+        let total = if config.policy == PriorityPolicy::Responsive {
+            self.responsive_priority(job, usual, waited)
+        } else {
+            usual
+        };
+        JobPriority { factors, by_policy: total - usual, total }
+    }
+}

@@ -1,0 +1,187 @@
+//! Looks ahead to when a waiting job would fit, if the running jobs use all their time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Included};
+
+use muster_model::*;
+
+use super::place::all_of_it;
+use crate::cluster::Cluster;
+use crate::cluster::nodes::licences::{LicenceCounts, count_seats, seats_wanted};
+use crate::index::Direction;
+use crate::index::queue::{QueueKey, ResourceRequest};
+use crate::nodes::free_index::FreeIndex;
+use crate::nodes::node::NodeIndex;
+use crate::nodes::resources::{Claim, Claims, NodeResources};
+use crate::placement::Placement;
+
+/// A promise serves later passes for a millisecond for each so many jobs that were looked at to make it. So making
+/// promises takes a small share of the time on any cluster, and on most each is made afresh.
+const JOBS_PER_MS: usize = 100;
+
+/// The cluster as it would be once some jobs had ended.
+#[derive(Clone)]
+pub(crate) struct Projection {
+    pub at: Timestamp,
+    pub vacancies: FreeIndex,
+    pub used_seats: LicenceCounts,
+}
+
+impl Projection {
+    pub(crate) fn from_now(cluster: &Cluster) -> Self {
+        Self { at: cluster.now, vacancies: cluster.nodes.vacancies.clone(), used_seats: cluster.licences.used.clone() }
+    }
+
+    pub(crate) fn end(&mut self, cluster: &Cluster, job: &Job) {
+        count_seats(&mut self.used_seats, &job.request.shape, Direction::Remove);
+        self.change(cluster, &cluster.nodes.claims_of(job), NodeResources::plus);
+    }
+
+    /// Undoes [`end`](Self::end).
+    pub(crate) fn keep(&mut self, cluster: &Cluster, job: &Job) {
+        count_seats(&mut self.used_seats, &job.request.shape, Direction::Add);
+        self.change(cluster, &cluster.nodes.claims_of(job), NodeResources::minus);
+    }
+
+    /// Starts a job.
+    pub(crate) fn take(&mut self, wants: &[ResourceRequest], placed: &[Placement]) {
+        wants.iter().for_each(|want| count_seats(&mut self.used_seats, &want.shape, Direction::Add));
+        for &Claim { node, amount } in placed.iter().flat_map(|component| &component.claims) {
+            self.vacancies.set(node, self.vacancies.of(node).minus(amount));
+        }
+    }
+
+    fn change(&mut self, cluster: &Cluster, claims: &[Claim], how: fn(NodeResources, NodeResources) -> NodeResources) {
+        for &Claim { node, amount } in claims.iter().filter(|claim| cluster.nodes.takes_jobs(claim.node)) {
+            self.vacancies.set(node, how(self.vacancies.of(node), amount));
+        }
+    }
+}
+
+/// What will be left, at its start, of the nodes and licences that a waiting job needs.
+#[derive(Clone)]
+pub(crate) struct BackfillReservation {
+    start: Timestamp,
+    pub nodes: BTreeMap<NodeIndex, NodeResources>,
+    pub seats: LicenceCounts,
+    /// Its job, and until when later passes may use it.
+    pub serves: Option<(QueueKey, Timestamp)>,
+}
+
+impl BackfillReservation {
+    fn new(cluster: &Cluster, future: &Projection, wants: &[ResourceRequest], placed: &[Placement]) -> Self {
+        let mut promise = Self::of_all_that_is_left(cluster, future, wants, placed);
+        wants.iter().zip(placed).for_each(|(want, placed)| promise.take(want, placed));
+        promise
+    }
+
+    /// For jobs that have already been started in `future`.
+    pub(crate) fn of_all_that_is_left(
+        cluster: &Cluster,
+        future: &Projection,
+        wants: &[ResourceRequest],
+        placed: &[Placement],
+    ) -> Self {
+        let claims = placed.iter().flat_map(|component| &component.claims);
+        let mut seats = seats_wanted(wants);
+        seats.iter_mut().for_each(|(name, seats)| *seats = cluster.free_seats(name, &future.used_seats));
+        let nodes = claims.map(|claim| (claim.node, future.vacancies.of(claim.node))).collect();
+        Self { start: future.at, nodes, seats, serves: None }
+    }
+
+    /// A waiting job that would fit now is held up by another's promise, and so cannot start until something changes.
+    /// Until then, shorter jobs may have its room.
+    pub(crate) fn not_before_a_change(mut self, cluster: &Cluster) -> Self {
+        let first_end = cluster.endings.get_min().map(|((end, _), _)| *end);
+        if let Some(change) = first_end.into_iter().chain(cluster.reservation_changes()).min() {
+            self.start = self.start.max(change);
+        }
+        self
+    }
+
+    /// A job with no time limit outlasts even a promise that has no date.
+    pub(crate) fn overlaps(&self, end: Timestamp) -> bool {
+        end > self.start || end == Timestamp::NEVER
+    }
+
+    pub(crate) fn take(&mut self, want: &ResourceRequest, placed: &Placement) {
+        for claim in &placed.claims {
+            self.nodes.entry(claim.node).and_modify(|spare| *spare = spare.minus(claim.amount));
+        }
+        for (name, count) in &want.shape.licences {
+            self.seats.get_mut(name).into_iter().for_each(|spare| *spare = spare.saturating_sub(*count));
+        }
+    }
+}
+
+/// A future that can be moved to any time, for one waiting job.
+struct StartTimeSearch<'a> {
+    cluster: &'a Cluster,
+    wants: &'a [ResourceRequest],
+    seats: LicenceCounts,
+    future: Projection,
+    /// How many jobs it has ended, or brought back.
+    moved: usize,
+}
+
+impl StartTimeSearch<'_> {
+    fn place_at(&mut self, at: Timestamp) -> Option<Vec<Placement>> {
+        let (cluster, future) = (self.cluster, &mut self.future);
+        let is_later = at > future.at;
+        for (&(_, id), claims) in cluster.endings_between(at.min(future.at), at.max(future.at)) {
+            future.change(cluster, claims, if is_later { NodeResources::plus } else { NodeResources::minus });
+            if !self.seats.is_empty() {
+                let how = if is_later { Direction::Remove } else { Direction::Add };
+                count_seats(&mut future.used_seats, &cluster.jobs[&id].request.shape, how);
+            }
+            self.moved += 1;
+        }
+        future.at = at;
+        let has_seats = cluster.has_seats(&self.seats, &future.used_seats);
+        has_seats.then(|| cluster.place(self.wants, Some(at), &future.vacancies, &all_of_it))?
+    }
+}
+
+impl Cluster {
+    /// Between two turning points a job that fits at one time fits at any later one, so this takes ever longer
+    /// strides until it does, and then halves the last of them.
+    pub(crate) fn look_ahead(&self, first: QueueKey, wants: &[ResourceRequest]) -> Option<BackfillReservation> {
+        let future = Projection { at: Timestamp(i64::MIN), ..Projection::from_now(self) };
+        let mut outlook = StartTimeSearch { cluster: self, wants, seats: seats_wanted(wants), future, moved: 0 };
+        let (turning_points, mut too_soon, mut at) = (self.turning_points(wants), self.now, self.now);
+        while outlook.place_at(at).is_none() {
+            let stride = self.endings_between(at, Timestamp::NEVER).take(1 + outlook.moved / 4).last();
+            let turning_point = turning_points.iter().copied().find(|&point| point > at);
+            (too_soon, at) = (at, stride.map(|(&(end, _), _)| end).into_iter().chain(turning_point).min()?);
+        }
+        let mut ends = Vec::from_iter(self.endings_between(too_soon, at).map(|(&(end, _), _)| end));
+        ends.dedup();
+        let soonest = ends.get(ends.partition_point(|&end| outlook.place_at(end).is_none()));
+        let placed = outlook.place_at(soonest.copied().unwrap_or(at))?;
+        let serves = Some((first, self.now.plus_ms((outlook.moved / JOBS_PER_MS) as i64)));
+        Some(BackfillReservation { serves, ..BackfillReservation::new(self, &outlook.future, wants, &placed) })
+    }
+
+    fn endings_between(
+        &self,
+        after: Timestamp,
+        up_to: Timestamp,
+    ) -> impl Iterator<Item = (&(Timestamp, JobId), &Claims)> {
+        self.endings.range((Excluded((after, JobId(u32::MAX))), Included((up_to, JobId(u32::MAX)))))
+    }
+
+    /// The first and last moments at which reservations leave a node to the job.
+    fn turning_points(&self, wants: &[ResourceRequest]) -> BTreeSet<Timestamp> {
+        let mut points = BTreeSet::new();
+        for Reservation { start, end, .. } in self.reservations.iter().map(|booking| &booking.reservation) {
+            points.extend(
+                [*start].into_iter().chain([end.plus_ms(-1), *end].into_iter().filter(|_| *end != Timestamp::NEVER)),
+            );
+            for want in wants {
+                let limits = self.open_partitions(want).map(|own| own.terms(&want.shape, want.time_limit).time_limit);
+                points.extend(limits.filter_map(|limit| Some(start.plus_seconds(-limit.seconds()?))));
+            }
+        }
+        points
+    }
+}

@@ -1,0 +1,245 @@
+//! The jobs that wait only for resources, or for room within their limits.
+//!
+//! One user's jobs that want the same thing stand in one line. If the first in a line cannot start, none behind it can,
+//! so a scheduling pass costs as much as there are lines, however long they are.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Bound, Range};
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use foldhash::HashMap;
+use muster_model::*;
+
+use super::usage::AssociationKey;
+use crate::collections::Table;
+
+/// All that placement needs to know of a job.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ResourceRequest {
+    pub partitions: Vec<String>,
+    pub shape: Shape,
+    pub time_limit: Option<TimeLimit>,
+    pub reservation: Option<String>,
+}
+
+impl ResourceRequest {
+    pub(crate) fn of(JobSettings { partitions, shape, time_limit, reservation, .. }: &JobSettings) -> Self {
+        let (partitions, shape, reservation) = (partitions.clone(), shape.clone(), reservation.clone());
+        Self { partitions, shape, time_limit: *time_limit, reservation }
+    }
+}
+
+/// One, or one for each component. Lines that want the same mostly share these.
+pub(crate) type ResourceRequests = Arc<Vec<ResourceRequest>>;
+
+/// What a line's jobs have in common.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct JobClass {
+    pub wants: ResourceRequests,
+    pub payer: AssociationKey,
+    pub nice: i32,
+    /// Their array, if it limits how many of its tasks run at once, and that limit.
+    pub throttle: Option<(JobId, u32)>,
+}
+
+/// A job's place in its line, which also settles ties between lines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct QueueKey {
+    name: (JobId, Option<u32>),
+    pub job: JobId,
+}
+
+impl QueueKey {
+    pub(crate) fn of(job: &Job) -> Self {
+        Self { name: job.lasting_name(), job: job.id }
+    }
+}
+
+/// A line's place among the others. The lowest goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    /// The room that a job has made must not go to another.
+    pub is_preempting: Reverse<bool>,
+    pub has_reservation: Reverse<bool>,
+    pub tier: Reverse<u16>,
+    pub priority: Reverse<i64>,
+    pub turn: QueueKey,
+}
+
+/// A line's place in [`Queue::lines`], which another takes once it has emptied.
+pub(crate) type ClassId = u32;
+
+#[derive(Clone)]
+struct ClassEntry {
+    line: Arc<JobClass>,
+    /// Copies of the cluster share these until they change.
+    turns: Arc<BTreeSet<QueueKey>>,
+    rank: Option<Rank>,
+    /// A pass has come to it since it got its rank.
+    was_visited: bool,
+}
+
+/// Whose job must end before a sleeping line could start one.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum WakeCondition {
+    User(CompactString),
+    Array(JobId),
+    Anyone,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Queue {
+    lines: Vec<ClassEntry>,
+    emptied: Vec<ClassId>,
+    ids: HashMap<Arc<JobClass>, ClassId>,
+    wants: InternSet<Vec<ResourceRequest>>,
+    places: Table<(QueueKey, ClassId)>,
+    ranked: BTreeMap<Rank, ClassId>,
+    /// Those of the ranked lines that every pass visits, however far back they are: new ones, and protected ones.
+    due: BTreeSet<Rank>,
+    /// Lines whose first jobs have changed, and some that have since emptied.
+    unranked: Vec<ClassId>,
+    /// Lines that a limit holds back, which passes leave out until a job ends.
+    asleep: HashMap<WakeCondition, BTreeSet<ClassId>>,
+    /// Lines whose ranks are out of date.
+    stale: Range<ClassId>,
+}
+
+impl Queue {
+    /// Returns whether the job is first in its line.
+    pub(crate) fn insert(&mut self, turn: QueueKey, line: JobClass) -> bool {
+        let id = self.ids.get(&line).copied().unwrap_or_else(|| self.open(line));
+        self.places.insert(turn.job, (turn, id));
+        let turns = Arc::make_mut(&mut self.lines[id as usize].turns);
+        turns.insert(turn);
+        let is_first = turns.first() == Some(&turn);
+        if is_first {
+            self.unrank(id);
+        }
+        is_first
+    }
+
+    fn open(&mut self, mut line: JobClass) -> ClassId {
+        self.wants.share(&mut line.wants);
+        let line = Arc::new(line);
+        let id = self.emptied.pop().unwrap_or(self.lines.len() as ClassId);
+        self.ids.insert(line.clone(), id);
+        match self.lines.get_mut(id as usize) {
+            Some(members) => members.line = line,
+            None => self.lines.push(ClassEntry { line, turns: Arc::default(), rank: None, was_visited: false }),
+        }
+        id
+    }
+
+    /// Returns whether the job was first in a line.
+    pub(crate) fn remove(&mut self, job: JobId) -> bool {
+        let Some((turn, id)) = self.places.remove(&job) else { return false };
+        let ClassEntry { line, turns, .. } = &mut self.lines[id as usize];
+        let was_first = turns.first() == Some(&turn);
+        Arc::make_mut(turns).remove(&turn);
+        if turns.is_empty() {
+            self.ids.remove(line);
+            self.emptied.push(id);
+        }
+        if was_first {
+            self.unrank(id);
+        }
+        was_first
+    }
+
+    fn unrank(&mut self, id: ClassId) {
+        if let Some(rank) = self.lines[id as usize].rank.take() {
+            self.ranked.remove(&rank);
+            self.due.remove(&rank);
+        }
+        self.unranked.push(id);
+    }
+
+    pub(crate) fn lines(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub(crate) fn outdate_ranks(&mut self) {
+        self.stale = 0..self.lines.len() as ClassId;
+    }
+
+    pub(crate) fn has_stale_ranks(&self) -> bool {
+        !self.stale.is_empty()
+    }
+
+    pub(crate) fn drop_stale_ranks(&mut self, most: usize) {
+        Vec::from_iter(self.stale.by_ref().take(most)).into_iter().for_each(|id| self.unrank(id));
+    }
+
+    /// A line that needs a rank, with its first job.
+    pub(crate) fn pop_unranked(&mut self) -> Option<(ClassId, JobId)> {
+        loop {
+            let id = self.unranked.pop()?;
+            let ClassEntry { turns, rank, .. } = &self.lines[id as usize];
+            if let Some(first) = turns.first().filter(|_| rank.is_none()) {
+                return Some((id, first.job));
+            }
+        }
+    }
+
+    pub(crate) fn set_rank(&mut self, id: ClassId, rank: Rank) {
+        let members = &mut self.lines[id as usize];
+        (members.rank, members.was_visited) = (Some(rank), false);
+        self.ranked.insert(rank, id);
+        self.due.insert(rank);
+    }
+
+    /// The lines that rank behind `after`, best first, and whether each has been visited before with that rank.
+    pub(crate) fn behind(&self, after: Option<Rank>) -> impl Iterator<Item = (Rank, &JobClass, bool)> {
+        let ranked = self.ranked.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        ranked.map(|(&rank, &id)| (rank, &*self.lines[id as usize].line, self.lines[id as usize].was_visited))
+    }
+
+    pub(crate) fn next_due(&self, after: Option<Rank>) -> Option<Rank> {
+        self.due.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next().copied()
+    }
+
+    /// Also returns whether it has been visited before with this rank.
+    pub(crate) fn visit(&mut self, rank: Rank) -> (Arc<JobClass>, bool) {
+        self.due.remove(&rank);
+        let members = &mut self.lines[self.ranked[&rank] as usize];
+        (members.line.clone(), std::mem::replace(&mut members.was_visited, true))
+    }
+
+    pub(crate) fn keep_due(&mut self, rank: Rank) {
+        if self.ranked.contains_key(&rank) {
+            self.due.insert(rank);
+        }
+    }
+
+    /// Call on a line that has just been visited.
+    pub(crate) fn put_to_sleep(&mut self, rank: Rank, waker: WakeCondition) {
+        if let Some(id) = self.ranked.remove(&rank) {
+            self.lines[id as usize].rank = None;
+            self.asleep.entry(waker).or_default().insert(id);
+        }
+    }
+
+    /// Call when a job of this user and family has let go of what it had.
+    pub(crate) fn wake(&mut self, user: &str, family: JobId) {
+        if self.asleep.is_empty() {
+            return;
+        }
+        for waker in [WakeCondition::User(user.into()), WakeCondition::Array(family), WakeCondition::Anyone] {
+            self.unranked.extend(self.asleep.remove(&waker).into_iter().flatten());
+        }
+    }
+
+    /// The jobs in this job's line, in order.
+    pub(crate) fn line_of(&self, job: JobId) -> impl Iterator<Item = JobId> {
+        let line = self.places.get(&job).map(|&(_, id)| &self.lines[id as usize]);
+        line.into_iter().flat_map(|members| members.turns.iter().map(|turn| turn.job))
+    }
+
+    /// The first job in this job's line, if it stands in one.
+    pub(crate) fn head_of_line(&self, job: JobId) -> Option<JobId> {
+        Some(self.lines[self.places.get(&job)?.1 as usize].turns.first()?.job)
+    }
+}

@@ -1,0 +1,233 @@
+//! The nodes, what is in use on them, and the partitions that group them.
+
+pub(crate) mod free_index;
+pub(crate) mod node;
+pub(crate) mod partition;
+pub(crate) mod resources;
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use foldhash::HashMap;
+use muster_model::*;
+
+use self::free_index::{FreeIndex, NodeSummary};
+use self::node::{Node, NodeIndex};
+use self::partition::{ONLY_PARTITION, Partition};
+use self::resources::{Claim, Claims, NodeResources};
+use crate::collections::List;
+
+#[derive(Clone, Default)]
+pub(crate) struct Nodes {
+    pub all: List<Node>,
+    pub partitions: Vec<Partition>,
+    /// What they have free now.
+    pub vacancies: FreeIndex,
+    /// What they would have with no job running, and all in service.
+    pub capacities: FreeIndex,
+    /// Whether each takes jobs, in a form that is quick to go through.
+    in_service: Vec<bool>,
+    /// Some node's hardware is not what it was when they were last grouped.
+    has_changed: bool,
+    by_name: Arc<HashMap<CompactString, NodeIndex>>,
+    /// Nodes that are out of touch and not yet given up, since when.
+    silences: BTreeSet<(Timestamp, NodeIndex)>,
+}
+
+impl Nodes {
+    /// What was `changed` in a partition holds as long as its configuration is the same.
+    pub(crate) fn declare(&mut self, config: &Config, changed: Vec<PartitionRecord>, now: Timestamp) {
+        self.all.iter_mut().for_each(|node| node.declared = None);
+        for declared in &config.nodes {
+            let each = NodeConfig { names: Hosts::default(), ..declared.clone() };
+            for name in &declared.names.0 {
+                let index = self.find_or_add(name, now);
+                self.all[index].declared = Some(each.clone());
+            }
+        }
+        self.all.iter_mut().for_each(Node::settle_hardware);
+        let implied = [PartitionConfig { name: ONLY_PARTITION.into(), ..PartitionConfig::default() }];
+        let configured = if config.partitions.is_empty() { &implied[..] } else { &config.partitions };
+        let record = |partition: &PartitionConfig| {
+            let kept = changed.iter().find(|record| record.config == *partition).cloned();
+            kept.unwrap_or(PartitionRecord { config: partition.clone(), change: PartitionChange::default() })
+        };
+        self.regroup(config, configured.iter().map(record).collect());
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<NodeIndex> {
+        self.by_name.get(name).copied()
+    }
+
+    pub(crate) fn find_or_add(&mut self, name: &str, now: Timestamp) -> NodeIndex {
+        self.find(name).unwrap_or_else(|| {
+            let index = self.all.len();
+            let record = NodeRecord { name: name.to_owned(), ..NodeRecord::default() };
+            self.all.push(Node { record, ..Node::default() });
+            self.in_service.push(false);
+            Arc::make_mut(&mut self.by_name).insert(name.into(), index);
+            self.has_changed = true;
+            self.set_silent(index, Some(now));
+            index
+        })
+    }
+
+    pub(crate) fn partition(&self, name: &str) -> Option<&Partition> {
+        self.partitions.iter().find(|partition| partition.view.name == name)
+    }
+
+    pub(crate) fn partition_records(&self) -> Vec<PartitionRecord> {
+        self.partitions.iter().map(|partition| partition.record.clone()).collect()
+    }
+
+    /// The next allocation under this name may be quite another, so one that is out of touch is as declared again.
+    pub(crate) fn forget_grant(&mut self, index: NodeIndex) {
+        let node = &self.all[index];
+        if node.jobs.is_empty() && node.record.contact.as_ref().is_some_and(|contact| contact.grant.is_some()) {
+            self.set_contact(index, None);
+        }
+    }
+
+    pub(crate) fn set_contact(&mut self, index: NodeIndex, contact: Option<NodeRegistration>) {
+        let node = &mut self.all[index];
+        let before = (node.hardware, node.whole);
+        node.record.contact = contact;
+        node.settle_hardware();
+        self.has_changed |= (node.hardware, node.whole) != before;
+    }
+
+    /// Call when what a node has free may have changed.
+    pub(crate) fn refresh(&mut self, index: NodeIndex) {
+        self.vacancies.set(index, self.all[index].free());
+        self.in_service[index] = self.all[index].takes_jobs();
+    }
+
+    pub(crate) fn takes_jobs(&self, index: NodeIndex) -> bool {
+        self.in_service[index]
+    }
+
+    /// Nodes join by the thousand, so this is done once for all of a round's.
+    pub(crate) fn regroup_if_changed(&mut self, config: &Config) {
+        if self.has_changed {
+            self.regroup(config, self.partition_records());
+        }
+    }
+
+    pub(crate) fn set_silent(&mut self, index: NodeIndex, since: Option<Timestamp>) {
+        self.stop_waiting_for(index);
+        self.all[index].silent_since = since;
+        self.silences.extend(since.map(|since| (since, index)));
+        self.refresh(index);
+    }
+
+    pub(crate) fn move_silences(&mut self, by_ms: i64) {
+        for (since, index) in std::mem::take(&mut self.silences) {
+            self.set_silent(index, Some(since.plus_ms(by_ms)));
+        }
+    }
+
+    pub(crate) fn stop_waiting_for(&mut self, index: NodeIndex) {
+        if let Some(since) = self.all[index].silent_since {
+            self.silences.remove(&(since, index));
+        }
+    }
+
+    /// Out of touch, and not yet given up.
+    pub(crate) fn is_awaited(&self, index: NodeIndex) -> bool {
+        self.all[index].silent_since.is_some_and(|since| self.silences.contains(&(since, index)))
+    }
+
+    pub(crate) fn longest_silence(&self) -> Option<(Timestamp, NodeIndex)> {
+        self.silences.first().copied()
+    }
+
+    /// The nodes that belong to the cluster now, in the order of their names.
+    pub(crate) fn current(&self, config: &Config) -> Vec<NodeIndex> {
+        let belongs = |&index: &NodeIndex| config.nodes.is_empty() || self.all[index].declared.is_some();
+        let mut current: Vec<_> = (0..self.all.len()).filter(belongs).collect();
+        current.sort_by_cached_key(|&index| hostlist::natural_order(self.all[index].name()));
+        current
+    }
+
+    pub(crate) fn regroup(&mut self, config: &Config, records: Vec<PartitionRecord>) {
+        let current = self.current(config);
+        let is_alone = records.len() == 1;
+        let group = |(number, record): (usize, PartitionRecord)| {
+            let PartitionRecord { config: own, change } = &record;
+            let named = change.nodes.as_ref().or(own.nodes.as_ref().map(|hosts| &hosts.0));
+            let named: Option<HashSet<&str>> = named.map(|names| names.iter().map(String::as_str).collect());
+            let is_member =
+                |&index: &NodeIndex| named.as_ref().is_none_or(|named| named.contains(self.all[index].name()));
+            let members: Vec<_> = current.iter().copied().filter(is_member).collect();
+            let even_share = |&index: &NodeIndex| {
+                let whole = self.all[index].whole();
+                whole.memory_mb.checked_div(whole.cpus.into())
+            };
+            let view = PartitionView {
+                name: own.name.clone(),
+                nodes: members.iter().map(|&index| self.all[index].name().to_owned()).collect(),
+                is_default: change.is_default.unwrap_or(own.default || is_alone),
+                state: change.state.or(own.state).unwrap_or_default(),
+                default_time: change.default_time.or(own.default_time.map(|time| time.0)),
+                max_time: change.max_time.or(own.max_time.map(|time| time.0)).unwrap_or(TimeLimit::Unlimited),
+                max_nodes: change.max_nodes.or(own.max_nodes).filter(|&max| max != u32::MAX),
+                default_memory: config.default_memory(own),
+                tier: change.tier.or(own.priority_tier).unwrap_or(1),
+                priority: own.priority.unwrap_or(0),
+                max_memory_per_cpu_mb: config.max_memory_per_cpu(own),
+                whole_nodes: own.whole_nodes.unwrap_or(false),
+                batch_only: own.batch_only.unwrap_or(config.batch_only),
+                approval_above: own
+                    .approval_above
+                    .or(config.approval_above)
+                    .map_or(TimeLimit::Unlimited, |time| time.0),
+                preemption: (own.preemptible == Some(true)).then_some(config.preempted_jobs),
+            };
+            let even = Memory::PerCpu(
+                members.iter().filter_map(even_share).chain(view.max_memory_per_cpu_mb).min().unwrap_or(0),
+            );
+            let wholes = members.iter().map(|&index| self.all[index].whole()).filter(|whole| whole.cpus > 0);
+            let NodeResources { cpus, memory_mb, .. } = wholes.reduce(NodeResources::min).unwrap_or_default();
+            let leanest = NodeSummary { cpus, gpus: 0, memory_mb };
+            Partition { default_memory: view.default_memory.unwrap_or(even), record, view, number, leanest, members }
+        };
+        self.partitions = records.into_iter().enumerate().map(group).collect();
+        self.vacancies = FreeIndex::new(&self.partitions, self.all.iter().map(Node::free).collect());
+        self.in_service = self.all.iter().map(Node::takes_jobs).collect();
+        self.capacities = FreeIndex::new(&self.partitions, self.all.iter().map(Node::whole).collect());
+        self.has_changed = false;
+    }
+
+    pub(crate) fn claims_of(&self, job: &Job) -> Claims {
+        let claim = |share: &NodeAllocation| {
+            self.find(&share.node).map(|node| Claim { node, amount: self.all[node].amount_of(share) })
+        };
+        job.held_shares().filter_map(claim).collect()
+    }
+
+    pub(crate) fn occupy(&mut self, job: &Job) {
+        self.change_each(job, |node, share| {
+            [&share.cpus, &share.idle_cpus].into_iter().for_each(|cpus| node.used_cpus.add(cpus));
+            node.used = node.used.plus(node.amount_of(share));
+            node.jobs.insert(job.id);
+        });
+    }
+
+    pub(crate) fn vacate(&mut self, job: &Job) {
+        self.change_each(job, |node, share| {
+            [&share.cpus, &share.idle_cpus].into_iter().for_each(|cpus| node.used_cpus.remove(cpus));
+            node.used = node.used.minus(node.amount_of(share));
+            node.jobs.remove(&job.id);
+        });
+    }
+
+    fn change_each(&mut self, job: &Job, change: impl Fn(&mut Node, &NodeAllocation)) {
+        for share in job.held_shares() {
+            if let Some(index) = self.find(&share.node) {
+                change(&mut self.all[index], share);
+                self.refresh(index);
+            }
+        }
+    }
+}

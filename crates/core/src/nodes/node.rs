@@ -1,0 +1,131 @@
+//! One node: its hardware, and what jobs hold of it.
+
+use std::collections::{BTreeSet, HashSet};
+
+use muster_model::*;
+
+use super::resources::{GpuBits, NodeResources, bits};
+
+/// A node's place in [`Nodes`], which never changes.
+pub(crate) type NodeIndex = usize;
+
+#[derive(Clone, Default)]
+pub(crate) struct Node {
+    pub record: NodeRecord,
+    /// None for a node that the configuration does not list.
+    pub declared: Option<NodeConfig>,
+    pub hardware: Hardware,
+    pub gpus: Vec<Gpus>,
+    pub localities: Vec<Locality>,
+    /// All that it has.
+    pub whole: NodeResources,
+    /// None while its agent is connected.
+    pub silent_since: Option<Timestamp>,
+    pub used_cpus: IndexSet,
+    pub used: NodeResources,
+    pub jobs: BTreeSet<JobId>,
+    /// Steps that it still runs although they were given up. It gets no new work until they have ended.
+    pub strays: HashSet<StepKey>,
+    /// The last user whose prolog failed here, if no step has run here since.
+    pub prolog_failed_for: Option<u32>,
+}
+
+impl Node {
+    pub(crate) fn name(&self) -> &str {
+        &self.record.name
+    }
+
+    pub(crate) fn features(&self) -> &[String] {
+        self.declared.as_ref().map_or(&[], |declared| &declared.features)
+    }
+
+    /// In the order that they have in a [`NodeResources`].
+    pub(crate) fn resources(&self) -> impl Iterator<Item = (&String, &u64)> {
+        self.declared.iter().flat_map(|declared| &declared.resources)
+    }
+
+    pub(crate) fn resource_slot(&self, name: &str) -> Option<usize> {
+        self.resources().position(|(own, _)| own == name)
+    }
+
+    /// Leaves out those that the node does not have.
+    pub(crate) fn counted(&self, named: &[(String, u64)]) -> [u64; MAX_RESOURCES_PER_NODE] {
+        let mut counts = [0; MAX_RESOURCES_PER_NODE];
+        for (slot, count) in named.iter().filter_map(|(name, count)| Some((self.resource_slot(name)?, count))) {
+            counts[slot] = *count;
+        }
+        counts
+    }
+
+    pub(crate) fn amount_of(&self, share: &NodeAllocation) -> NodeResources {
+        let (gpus, counted) = (bits(share.gpus.iter()), self.counted(&share.resources));
+        NodeResources { cpus: share.cpus.len() + share.idle_cpus.len(), memory_mb: share.memory_mb, gpus, counted }
+    }
+
+    /// The agent's GPUs stand for declared ones if there are enough of them.
+    pub(crate) fn found_gpus(&self) -> &[FoundGpu] {
+        let found = self.record.contact.as_ref().map_or(&[][..], |contact| &contact.topology.gpus);
+        found.get(..self.whole.gpus.count_ones() as usize).unwrap_or_default()
+    }
+
+    /// The threads of each core, and how many of them are used under a limit.
+    pub(crate) fn threads(&self, limit: Option<u32>) -> (u32, u32) {
+        let all = self.hardware.threads_per_core.max(1);
+        (all, limit.unwrap_or(all).clamp(1, all))
+    }
+
+    pub(crate) fn gpus_of_kind(&self, kind: Option<&String>) -> GpuBits {
+        bits(gpus_of_kind(&self.gpus, kind))
+    }
+
+    pub(crate) fn lasts_until(&self, end: Timestamp) -> bool {
+        self.record.contact.as_ref().and_then(|contact| contact.grant).is_none_or(|grant| end <= grant.until)
+    }
+
+    pub(crate) fn takes_jobs(&self) -> bool {
+        self.silent_since.is_none()
+            && self.record.drain.is_none()
+            && self.record.down.is_none()
+            && self.strays.is_empty()
+    }
+
+    pub(crate) fn whole(&self) -> NodeResources {
+        self.whole
+    }
+
+    pub(crate) fn free(&self) -> NodeResources {
+        if self.takes_jobs() { self.whole().minus(self.used) } else { NodeResources::default() }
+    }
+
+    /// Declared CPUs may not exist, and those of virtual nodes are each other's.
+    pub(crate) fn binds(&self) -> bool {
+        self.record
+            .contact
+            .as_ref()
+            .is_some_and(|contact| !contact.is_virtual && contact.found.cpus() == self.hardware.cpus())
+    }
+
+    pub(crate) fn settle_hardware(&mut self) {
+        let (NodeRegistration { found, topology, grant, .. }, mut declared) =
+            (self.record.contact.clone().unwrap_or_default(), self.declared.clone().unwrap_or_default());
+        if let Some(Grant { cpus, memory_mb, mut gpus, .. }) = grant {
+            (declared.cpus, declared.memory_mb) =
+                ((cpus != found.cpus()).then_some(cpus), memory_mb.or(declared.memory_mb));
+            for own in &mut declared.gpus {
+                (own.count, gpus) = (own.count.min(gpus), gpus.saturating_sub(own.count));
+            }
+        }
+        self.hardware = declared.hardware(found);
+        let alike = topology.gpus.chunk_by(|a, b| a.kind == b.kind);
+        let found_gpus = alike.map(|run| Gpus { kind: Some(run[0].kind.clone()), count: run.len() as u32 });
+        self.gpus = if declared.gpus.is_empty() && grant.is_none() { found_gpus.collect() } else { declared.gpus };
+        let (cpus, each) = (self.hardware.cpus(), self.hardware.cores_per_socket * self.hardware.threads_per_core);
+        let socket = |socket| Locality { socket, cpus: (socket * each..(socket + 1) * each).collect() };
+        self.localities = match self.binds() && self.hardware.threads_per_core == found.threads_per_core {
+            true => topology.localities,
+            false => (0..self.hardware.sockets).map(socket).collect(),
+        };
+        let counted = self.counted(&Vec::from_iter(declared.resources));
+        self.whole = NodeResources { cpus, memory_mb: self.hardware.memory_mb, gpus: self.gpus_of_kind(None), counted };
+    }
+}

@@ -1,0 +1,332 @@
+//! Chooses a job's nodes, and how much it takes of each.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::iter::successors;
+
+use muster_model::*;
+
+use crate::nodes::Nodes;
+use crate::nodes::free_index::{FreeIndex, NodeSummary};
+use crate::nodes::node::{Node, NodeIndex};
+use crate::nodes::partition::Partition;
+use crate::nodes::resources::{Claim, GpuBits, NodeResources};
+
+/// The most tasks that a node takes when they share its CPUs.
+pub(crate) const MAX_OVERCOMMITTED: u32 = 1024;
+
+/// A node with room for at least one task. `place` is its position in the order of preference.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Candidate {
+    pub place: usize,
+    pub room: Capacity,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Capacity {
+    pub tasks: u32,
+    pub gpus: u32,
+}
+
+impl Capacity {
+    fn plus(self, other: Self) -> Self {
+        Self { tasks: self.tasks.saturating_add(other.tasks), gpus: self.gpus.saturating_add(other.gpus) }
+    }
+
+    fn holds(self, need: Self) -> bool {
+        self.tasks >= need.tasks && self.gpus >= need.gpus
+    }
+}
+
+/// The first from this place on that has room for so many tasks.
+type NextCandidate<'a> = &'a dyn Fn(usize, u32) -> Option<Candidate>;
+
+/// One job in one partition.
+pub(crate) struct NodeSelector<'a> {
+    pub nodes: &'a Nodes,
+    pub partition: &'a Partition,
+    pub shape: &'a Shape,
+    pub memory: Memory,
+    pub exclusive: bool,
+}
+
+impl<'a> NodeSelector<'a> {
+    pub(crate) fn new(nodes: &'a Nodes, partition: &'a Partition, shape: &'a Shape, terms: &EffectiveLimits) -> Self {
+        Self { nodes, partition, shape, memory: terms.memory, exclusive: terms.exclusive }
+    }
+
+    /// Finds room in what `free` says that each node has, which is never more than its vacancy.
+    pub(crate) fn place(&self, vacancies: &FreeIndex, free: &dyn Fn(NodeIndex) -> NodeResources) -> Option<Vec<Claim>> {
+        if self.memory_over_rule().is_some() {
+            return None;
+        }
+        let among = |alike: Option<&FeatureTest>| {
+            let next = |mut place, tasks| {
+                let least = self.least_for(tasks);
+                loop {
+                    place = vacancies.next(self.partition, place, least)?;
+                    let index = self.partition.members[place];
+                    let (node, free) = (&self.nodes.all[index], free(index));
+                    let room = self.room(node, free);
+                    if room >= tasks && self.admits(node) && alike.is_none_or(|test| test.passes(node.features())) {
+                        return Some(Candidate {
+                            place,
+                            room: Capacity { tasks: room, gpus: self.usable(node, free).1 },
+                        });
+                    }
+                    place += 1;
+                }
+            };
+            self.choose_nodes(&next).map(|chosen| self.claims(&chosen, free))
+        };
+        match self.shape.constraint.as_ref().map_or(&[][..], |constraint| &constraint.alike) {
+            [] => among(None),
+            alike => alike.iter().find_map(|test| among(Some(test))),
+        }
+    }
+
+    /// What a node cannot do without if it is to have room for so many tasks.
+    fn least_for(&self, tasks: u32) -> NodeSummary {
+        let (shape, leanest) = (self.shape, self.partition.leanest);
+        let together = shape.tasks_per_node.filter(|_| shape.tasks_on_required.is_none());
+        let tasks =
+            if shape.overcommit { 1 } else { tasks.max(together.unwrap_or(1).min(shape.tasks.unwrap_or(u32::MAX))) };
+        let cpus = tasks.saturating_mul(shape.task_cpus()).max(shape.min_cpus_per_node.unwrap_or(1));
+        let gpus = shape.gpus_per(GpusPer::Node).max(shape.gpus.is_some().into());
+        let memory_mb = self.memory.on_node(cpus, gpus, leanest.memory_mb);
+        NodeSummary { cpus: if self.exclusive { cpus.max(leanest.cpus) } else { cpus }, gpus, memory_mb }
+    }
+
+    fn choose_nodes(&self, next: NextCandidate) -> Option<Vec<Candidate>> {
+        let (shape, need, range) = (self.shape, self.need(), self.node_range()?);
+        let all = |tasks| successors(next(0, tasks), move |last| next(last.place + 1, tasks));
+        // Most jobs fit on one node, and then the first that has room will do.
+        if range.min == 1 && shape.nodes.is_none_or(|nodes| nodes.max == 1) && !self.has_forced_nodes() {
+            match all(need.tasks.max(1)).find(|candidate| candidate.room.holds(need)) {
+                Some(candidate) => return Some(vec![candidate]),
+                None if range.max == 1 => return None,
+                None => {}
+            }
+        }
+        let mut others = match self.has_forced_nodes() || need.gpus > 0 {
+            true => all(1).collect(),
+            false => shortlist(next, if shape.nodes.is_some() { NodeCount::exactly(range.max) } else { range }, need),
+        };
+        let forced = self.take_forced(&mut others)?;
+        let count = match shape.nodes {
+            Some(_) => range.max.min((forced.len() + others.len()) as u32),
+            None => fewest_nodes(&forced, &others, need)?.max(range.min),
+        };
+        (range.min..=range.max).contains(&count).then(|| choose(forced, others, count, need))?
+    }
+
+    pub(crate) fn node_range(&self) -> Option<NodeCount> {
+        let shape = self.shape;
+        let min = shape.least_nodes();
+        let by_gpus = Some(self.shape.gpus_per(GpusPer::Job)).filter(|&gpus| gpus > 0);
+        let by_tasks = shape.tasks.or(by_gpus).unwrap_or(if shape.nodes.is_some() { u32::MAX } else { min });
+        let max = shape.nodes.map_or(u32::MAX, |nodes| nodes.max).min(by_tasks.max(min));
+        let max = max.min(by_gpus.unwrap_or(u32::MAX)).min(self.partition.view.max_nodes.unwrap_or(u32::MAX));
+        (min <= max).then_some(NodeCount { min, max })
+    }
+
+    pub(crate) fn admits(&self, node: &Node) -> bool {
+        let mut every = self.shape.constraint.iter().flat_map(|constraint| &constraint.every);
+        self.shape.only_nodes.as_ref().is_none_or(|names| names.iter().any(|name| name == node.name()))
+            && !self.shape.excluded_nodes.iter().any(|name| name == node.name())
+            && every.all(|test| test.passes(node.features()))
+    }
+
+    /// The tasks that must all go on one node, wherever it is.
+    pub(crate) fn tasks_together(&self, node: &Node) -> Option<u32> {
+        let shape = self.shape;
+        let placed = shape
+            .tasks_on_required
+            .as_ref()
+            .and_then(|counts| counts.get(shape.required_nodes.iter().position(|name| name == node.name())?).copied());
+        placed.or(shape.tasks_per_node.map(|each| each.min(shape.tasks.unwrap_or(each))))
+    }
+
+    /// The free GPUs that are of the job's type.
+    pub(crate) fn suitable_gpus(&self, node: &Node, free: NodeResources) -> GpuBits {
+        self.shape.gpus.as_ref().map_or(0, |gpus| free.gpus & node.gpus_of_kind(gpus.gpus.kind.as_ref()))
+    }
+
+    /// How many CPUs and GPUs the job could use there, given the memory and CPUs that must go with each.
+    fn usable(&self, node: &Node, free: NodeResources) -> (u32, u32) {
+        let (threads, used_threads) = node.threads(self.shape.threads_per_core);
+        let (cpus, gpus) = (free.cpus / threads * used_threads, self.suitable_gpus(node, free).count_ones());
+        let by_memory = |count: u32, each_mb| {
+            free.memory_mb.checked_div(each_mb).map_or(count, |most| most.min(count.into()) as u32)
+        };
+        let (cpus, gpus) = match self.memory {
+            Memory::PerCpu(mb) => (by_memory(cpus, mb), gpus),
+            Memory::PerGpu(mb) => (cpus, by_memory(gpus, mb)),
+            memory if memory.on_node(0, 0, node.hardware.memory_mb) > free.memory_mb => (0, 0),
+            _ => (cpus, gpus),
+        };
+        (cpus, gpus.min(cpus.checked_div(self.shape.cpus_per_gpu()).unwrap_or(gpus)))
+    }
+
+    pub(crate) fn has_sockets(&self, node: &Node) -> bool {
+        let Hardware { sockets, cores_per_socket, .. } = node.hardware;
+        self.shape.sockets <= Some(sockets) && self.shape.cores_per_socket <= Some(cores_per_socket)
+    }
+
+    pub(crate) fn short_resource(&self, node: &Node, free: NodeResources) -> Option<&(String, u64)> {
+        let left = |name| node.resource_slot(name).map_or(0, |slot| free.counted[slot]);
+        self.shape.resources.iter().find(|(name, count)| left(name) < *count)
+    }
+
+    /// How many of the job's tasks the node can take.
+    pub(crate) fn room(&self, node: &Node, free: NodeResources) -> u32 {
+        let shape = self.shape;
+        let is_taken = free.cpus == 0 || (self.exclusive && free.cpus < node.hardware.cpus());
+        if is_taken || !self.has_sockets(node) || self.short_resource(node, free).is_some() {
+            return 0;
+        }
+        let (cpus, gpus) = self.usable(node, free);
+        let fit = match cpus / shape.task_cpus() {
+            _ if cpus < shape.min_cpus_per_node.unwrap_or(0) || node.hardware.disk_mb < shape.disk_mb.unwrap_or(0) => 0,
+            _ if gpus < self.shape.gpus_per(GpusPer::Node).max(shape.gpus.is_some().into()) => 0,
+            fit @ 1.. if shape.overcommit => fit.max(MAX_OVERCOMMITTED),
+            fit => fit,
+        };
+        let by_sockets = shape.tasks_per_socket.map_or(u32::MAX, |each| each.saturating_mul(node.hardware.sockets));
+        let fit = fit.min(by_sockets).min(gpus.checked_div(self.shape.gpus_per(GpusPer::Task)).unwrap_or(u32::MAX));
+        self.tasks_together(node).map_or(fit, |together| if fit >= together { together } else { 0 })
+    }
+
+    fn node_at(&self, candidate: &Candidate) -> &Node {
+        &self.nodes.all[self.partition.members[candidate.place]]
+    }
+
+    fn counted_features(&self) -> &[(FeatureTest, u32)] {
+        self.shape.constraint.as_ref().map_or(&[], |constraint| &constraint.counted)
+    }
+
+    fn has_forced_nodes(&self) -> bool {
+        !self.shape.required_nodes.is_empty() || !self.counted_features().is_empty()
+    }
+
+    /// Takes out the nodes that the job names, and those that its feature counts call for.
+    fn take_forced(&self, others: &mut Vec<Candidate>) -> Option<Vec<Candidate>> {
+        let required = &self.shape.required_nodes;
+        let mut forced: Vec<_> = others
+            .extract_if(.., |candidate| required.iter().any(|name| name == self.node_at(candidate).name()))
+            .collect();
+        if forced.len() < required.len() {
+            return None;
+        }
+        for (test, count) in self.counted_features() {
+            let passes = |candidate: &Candidate| test.passes(self.node_at(candidate).features());
+            for _ in forced.iter().filter(|candidate| passes(candidate)).count() as u32..*count {
+                forced.push(others.remove(others.iter().position(passes)?));
+            }
+        }
+        Some(forced)
+    }
+
+    /// Every node gets one task and one of the job's own GPUs, and the rest fill the nodes in order.
+    fn claims(&self, chosen: &[Candidate], free: &dyn Fn(NodeIndex) -> NodeResources) -> Vec<Claim> {
+        let (shape, need) = (self.shape, self.need());
+        let [mut tasks_left, mut gpus_left] =
+            [need.tasks, need.gpus].map(|all| all.saturating_sub(chosen.len() as u32));
+        let take = |left: &mut u32, room: u32| {
+            let extra = room.saturating_sub(1).min(*left);
+            *left -= extra;
+            1 + extra
+        };
+        let claim = |candidate: &Candidate| {
+            let (index, node) = (self.partition.members[candidate.place], self.node_at(candidate));
+            let tasks = take(&mut tasks_left, candidate.room.tasks);
+            let tasks = self.tasks_together(node).unwrap_or(tasks);
+            let gpus = shape.gpus.as_ref().map_or(0, |gpus| match gpus.per {
+                GpusPer::Job => take(&mut gpus_left, candidate.room.gpus),
+                GpusPer::Node | GpusPer::Task => gpus.total(1, tasks),
+            });
+            let (whole, (threads, used_threads)) = (node.whole(), node.threads(shape.threads_per_core));
+            let for_tasks = if shape.overcommit { 1 } else { tasks } * shape.task_cpus();
+            let cpus = for_tasks.max(shape.min_cpus_per_node.unwrap_or(0)).max(gpus * self.shape.cpus_per_gpu());
+            let (cpus, gpus, counted) = match self.exclusive {
+                true => (whole.cpus / threads * used_threads, whole.gpus, whole.counted),
+                false => (
+                    cpus,
+                    node.pick_gpus(self.suitable_gpus(node, free(index)), gpus, shape),
+                    node.counted(&shape.resources),
+                ),
+            };
+            let memory_mb = self.memory.on_node(cpus, gpus.count_ones(), whole.memory_mb).min(whole.memory_mb);
+            // Jobs never share a core.
+            Claim {
+                node: index,
+                amount: NodeResources { cpus: cpus.div_ceil(used_threads) * threads, memory_mb, gpus, counted },
+            }
+        };
+        chosen.iter().map(claim).collect()
+    }
+
+    /// What the nodes must hold between them.
+    fn need(&self) -> Capacity {
+        Capacity { tasks: self.shape.tasks.unwrap_or(0), gpus: self.shape.gpus_per(GpusPer::Job) }
+    }
+}
+
+/// The candidates that could be chosen: the first in order, and each later one that is among the roomiest so far.
+fn shortlist(next: NextCandidate, count: NodeCount, need: Capacity) -> Vec<Candidate> {
+    let (min, max, need) = (count.min as usize, count.max as usize, u64::from(need.tasks));
+    let (mut listed, mut roomiest, mut held, mut least) = (Vec::<Candidate>::new(), BinaryHeap::new(), 0, 1);
+    while let Some(candidate) = next(listed.last().map_or(0, |last| last.place + 1), least) {
+        listed.push(candidate);
+        roomiest.push(Reverse(u64::from(candidate.room.tasks)));
+        held += u64::from(candidate.room.tasks);
+        if listed.len() == min && held >= need {
+            break;
+        }
+        while let Some(&Reverse(weakest)) = roomiest.peek() {
+            if roomiest.len() <= max && (roomiest.len() <= min || held - weakest < need) {
+                let is_enough = roomiest.len() == max || (roomiest.len() >= min && held >= need);
+                least = if is_enough { (weakest as u32).saturating_add(1) } else { 1 };
+                break;
+            }
+            roomiest.pop();
+            held -= weakest;
+        }
+    }
+    listed
+}
+
+pub(crate) fn total_room<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> Capacity {
+    candidates.into_iter().fold(Capacity::default(), |sum, candidate| sum.plus(candidate.room))
+}
+
+fn sort_roomiest_first(candidates: &mut [Candidate], need: Capacity) {
+    candidates.sort_by_key(|candidate| Reverse((candidate.room.gpus.min(need.gpus), candidate.room.tasks)));
+}
+
+fn fewest_nodes(forced: &[Candidate], others: &[Candidate], need: Capacity) -> Option<u32> {
+    let mut others = others.to_vec();
+    sort_roomiest_first(&mut others, need);
+    let (mut count, mut room) = (0, total_room(forced));
+    while !room.holds(need) {
+        room = room.plus(others.get(count)?.room);
+        count += 1;
+    }
+    Some((forced.len() + count) as u32)
+}
+
+/// Makes up `count` nodes that hold `need`: the first in order if they will do, and else the roomiest.
+pub(crate) fn choose(
+    mut chosen: Vec<Candidate>,
+    mut others: Vec<Candidate>,
+    count: u32,
+    need: Capacity,
+) -> Option<Vec<Candidate>> {
+    let more = (count as usize).checked_sub(chosen.len()).filter(|&more| more <= others.len())?;
+    if !total_room(chosen.iter().chain(&others[..more])).holds(need) {
+        sort_roomiest_first(&mut others, need);
+    }
+    chosen.extend(&others[..more]);
+    chosen.sort_unstable_by_key(|candidate| candidate.place);
+    total_room(&chosen).holds(need).then_some(chosen)
+}
