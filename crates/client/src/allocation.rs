@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use muster_model::*;
-use muster_proto::client::Request;
+use muster_proto::request;
 use muster_slurm::options::{JobOptions, Stopped};
 use muster_slurm::{Command, wording};
 
@@ -42,7 +42,7 @@ impl Allocation {
             let jobs = match give_up.zip(waiting.as_ref()) {
                 Some((at, job)) => match news.recv_timeout(at.saturating_duration_since(Instant::now())) {
                     Err(RecvTimeoutError::Timeout) => {
-                        cluster.ask::<()>(&Request::Release(job.id, None))?;
+                        cluster.call(request::Release(job.id, None))?;
                         let status = caller::exit_status("SLURM_EXIT_IMMEDIATE").unwrap_or(1);
                         return Err(Stopped::Error { message: wording::obstacle(job), status }.into());
                     }
@@ -79,7 +79,7 @@ impl Allocation {
 
     /// Returns when the job has ended.
     pub fn release(self, exit: Option<Exit>) -> Result<()> {
-        self.cluster.ask(&Request::Release(self.id(), exit))
+        self.cluster.call(request::Release(self.id(), exit))
     }
 }
 
@@ -97,17 +97,17 @@ fn attend(cluster: Client, submission: Submission) -> JobUpdates {
     let (tell, news) = mpsc::channel();
     thread::spawn(move || {
         let follow = || {
-            let first = |mut connection: crate::connection::Connection| {
-                Ok(connection.answer::<Vec<Job>>()?.map(|jobs| (connection, jobs)))
+            let first = |mut connection: crate::connection::Connection<Vec<Job>>| {
+                Ok(connection.reply()?.map(|jobs| (connection, jobs)))
             };
-            let (mut connection, mut jobs) = cluster.converse(&Request::Allocate(submission), first)?;
+            let (mut connection, mut jobs) = cluster.call_with_retry(request::Allocate(submission), first)?;
             loop {
                 let live = jobs.first().filter(|job| !job.has_ended()).map(|job| job.id);
                 let _ = tell.send(Ok(jobs));
                 let Some(id) = live else { return Ok(()) };
-                (connection, jobs) = match connection.answer() {
+                (connection, jobs) = match connection.reply() {
                     Ok(Ok(jobs)) => (connection, jobs),
-                    _ => cluster.patient().converse(&Request::Attend(id), first)?,
+                    _ => cluster.patient().call_with_retry(request::Attend(id), first)?,
                 };
             }
         };

@@ -1,6 +1,7 @@
 //! Finds the cluster and asks it things, waiting out a daemon's restart.
 
 use std::io::{self, BufReader, IsTerminal, Write};
+use std::marker::PhantomData;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -10,8 +11,9 @@ use anyhow::{Result, anyhow, bail, ensure};
 use muster_host::config::SYSTEM_CONFIG;
 use muster_host::sockets::{self, AGENT_SOCKET, RUN_DIR, SERVER_SOCKET, SOCKET_VARIABLE};
 use muster_model::*;
-use muster_proto::client::{About, Endpoint, Opening, Page, Request};
+use muster_proto::client::{About, Endpoint, Opening, Page};
 use muster_proto::listing::{Entry, Unpacker};
+use muster_proto::request::{self, Message, Request};
 use muster_proto::{OPENING_PROTOCOL, frame};
 use serde::de::DeserializeOwned;
 
@@ -38,10 +40,11 @@ pub struct Client {
     patient: bool,
 }
 
-pub struct Connection(BufReader<UnixStream>);
+/// On which replies of this type are to come.
+pub struct Connection<T>(BufReader<UnixStream>, PhantomData<fn() -> T>);
 
-impl Connection {
-    pub fn answer<T: DeserializeOwned>(&mut self) -> io::Result<Result<T, Refusal>> {
+impl<T: DeserializeOwned> Connection<T> {
+    pub fn reply(&mut self) -> io::Result<Result<T, Refusal>> {
         frame::read(&mut self.0)
     }
 
@@ -128,7 +131,7 @@ impl Client {
         self.sockets.iter().find(|socket| sockets::connect(socket).is_ok()).unwrap_or(&self.sockets[0])
     }
 
-    pub fn open(&self, target: Endpoint, then: &[u8]) -> io::Result<Connection> {
+    pub fn open<T>(&self, target: Endpoint, then: &[u8]) -> io::Result<Connection<T>> {
         let mut socket = Err(io::ErrorKind::NotFound.into());
         for path in &self.sockets {
             socket = socket.or_else(|_: io::Error| sockets::connect(path));
@@ -136,14 +139,22 @@ impl Client {
         let mut socket = socket?;
         // If the daemon turns this away, it may close before it has read it all, and its answer then says why.
         let _ = socket.write_all(&[&frame::encode(&Opening { protocol: OPENING_PROTOCOL, target })?, then].concat());
-        Ok(Connection(BufReader::with_capacity(64 << 10, socket)))
+        Ok(Connection(BufReader::with_capacity(64 << 10, socket), PhantomData))
     }
 
     /// Sends the request and lets `listen` read the answer, all over again if the connection breaks.
-    pub fn converse<T>(
+    pub fn call_with_retry<R: Request, T>(
         &self,
-        request: &Request,
-        mut listen: impl FnMut(Connection) -> io::Result<Result<T, Refusal>>,
+        request: R,
+        listen: impl FnMut(Connection<R::Reply>) -> io::Result<Result<T, Refusal>>,
+    ) -> Result<T> {
+        self.exchange(&request.into(), listen)
+    }
+
+    fn exchange<Reply, T>(
+        &self,
+        request: &Message,
+        mut listen: impl FnMut(Connection<Reply>) -> io::Result<Result<T, Refusal>>,
     ) -> Result<T> {
         request.check_size().map_err(Refused)?;
         let (mut encoded, first_sent) = (frame::encode(request)?, Instant::now());
@@ -152,7 +163,7 @@ impl Client {
             let began = Instant::now();
             let cause = match self.open(Endpoint::Server, &encoded) {
                 Ok(connection) => match listen(connection) {
-                    Ok(Err(Refusal::Unavailable(why))) if self.patient || request.is_question() => why,
+                    Ok(Err(Refusal::Unavailable(why))) if self.patient || request.is_read_only() => why,
                     Ok(answer) => return Ok(answer.map_err(Refused)?),
                     Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                         bail!("cannot read the server's answer: {error}")
@@ -178,9 +189,9 @@ impl Client {
             // Or all the commands that lost a server together would come back together.
             thread::sleep(pause.mul_f32(0.5 + fastrand::f32()));
             pause = (pause * 2).min(Duration::from_millis(500));
-            if let Request::Submit(submission, script) = request {
-                encoded =
-                    frame::encode(&Request::SubmitAgain(submission.clone(), script.clone(), first_sent.elapsed()))?;
+            if let Message::Submit(request::Submit(submission, script)) = request {
+                let again = request::SubmitAgain(submission.clone(), script.clone(), first_sent.elapsed());
+                encoded = frame::encode(&Message::from(again))?;
             }
         }
     }
@@ -209,11 +220,11 @@ impl Client {
         }
     }
 
-    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        self.converse(request, |mut connection| connection.answer())
+    pub fn call<R: Request>(&self, request: R) -> Result<R::Reply> {
+        self.call_with_retry(request, |mut connection| connection.reply())
     }
 
-    pub fn list<T: DeserializeOwned>(&self, request: &Request) -> Result<Vec<T>> {
+    pub fn list<T: DeserializeOwned>(&self, request: impl Request<Reply = Page<T>>) -> Result<Vec<T>> {
         self.gather(request, Vec::new, |all, items| {
             all.extend(items);
             Ok(())
@@ -229,20 +240,20 @@ impl Client {
         let add_page = |(sum, unpacker): &mut (S, Unpacker), entries: Vec<Entry>| {
             entries.into_iter().try_for_each(|entry| unpacker.unpack(entry).map(|job| add(sum, job)))
         };
-        Ok(self.gather(&Request::Listing(filter), || (begin(), Unpacker::default()), add_page)?.0)
+        Ok(self.gather(request::Listing(filter), || (begin(), Unpacker::default()), add_page)?.0)
     }
 
     /// It begins again if the connection breaks.
     fn gather<T: DeserializeOwned, S>(
         &self,
-        request: &Request,
+        request: impl Request<Reply = Page<T>>,
         begin: impl Fn() -> S,
         add_page: impl Fn(&mut S, Vec<T>) -> io::Result<()>,
     ) -> Result<S> {
-        self.converse(request, |mut connection| {
+        self.call_with_retry(request, |mut connection| {
             let mut sum = begin();
             loop {
-                let Page { items, is_last } = match connection.answer()? {
+                let Page { items, is_last } = match connection.reply()? {
                     Ok(page) => page,
                     Err(refusal) => return Ok(Err(refusal)),
                 };
@@ -260,15 +271,16 @@ impl Client {
             jobs.iter_mut().filter(|job| job.is_pending() && job.hold.is_none()).take(MAX_ESTIMATES).collect();
         if !waiting.is_empty() {
             let request =
-                Request::Estimates(waiting.iter().map(|job| job.lasting_name()).collect(), patience.as_millis() as u32);
-            let estimates: Vec<Option<Box<Estimate>>> = self.ask(&request)?;
-            waiting.into_iter().zip(estimates).for_each(|(job, estimate)| job.estimate = estimate);
+                request::Estimates(waiting.iter().map(|job| job.lasting_name()).collect(), patience.as_millis() as u32);
+            for (job, estimate) in waiting.into_iter().zip(self.call(request)?) {
+                job.estimate = estimate.map(Box::new);
+            }
         }
         Ok(())
     }
 
     pub fn history(&self, query: HistoryQuery) -> Result<Vec<Attempt>> {
-        self.list(&Request::History(query))
+        self.list(request::History(query))
     }
 
     /// The latest attempt of a job, or of each in its family.
@@ -279,8 +291,8 @@ impl Client {
     pub fn act(&self, filter: Filter, action: Action) -> Result<ActionResult> {
         let acted: ActionResult = match action {
             // It does no harm twice, and so needs no receipt.
-            Action::Cancel => self.ask(&Request::Act(filter, action))?,
-            _ => self.ask_once(Request::Act(filter, action))?,
+            Action::Cancel => self.call(request::Act(filter, action))?,
+            _ => self.call_once(request::Act(filter, action))?,
         };
         if let Some(why) = acted.unsaved.as_ref().filter(|_| !acted.done.is_empty()) {
             console::warn(format_args!(
@@ -292,25 +304,28 @@ impl Client {
     }
 
     /// For a request that must not be carried out again if its answer is lost.
-    pub fn ask_once<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        let keyed = Request::Once(caller::retry_key()?, request.into());
-        let answer = self.ask(&keyed);
+    pub fn call_once<R: Request>(&self, request: R) -> Result<R::Reply> {
+        let keyed = Message::Once(caller::retry_key()?, Box::new(request.into()));
+        let send = |message| self.exchange(message, |mut connection| connection.reply());
+        let answer = send(&keyed);
         let refusal = answer.as_ref().err().and_then(anyhow::Error::downcast_ref);
         // Jobs run the new commands from the moment of an upgrade, when the server may still be the old one.
         let is_too_new =
             matches!(refusal, Some(Refused(Refusal::Invalid(why))) if why.contains("unknown variant `Once`"));
         match &keyed {
-            Request::Once(_, request) if is_too_new => self.ask(request),
+            Message::Once(_, message) if is_too_new => send(message),
             _ => answer,
         }
     }
 
     pub fn view(&self) -> Result<ClusterView> {
-        self.ask(&Request::Cluster)
+        self.call(request::Cluster)
     }
 
     pub fn about(&self) -> Result<About> {
-        self.ask(&Request::About)
+        let mut about = self.call(request::About)?;
+        about.config.put_back(std::mem::take(&mut about.newer_settings));
+        Ok(about)
     }
 
     /// Checks the names given to `--clusters`, and returns this cluster's if there were any.

@@ -16,7 +16,7 @@ pub const USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS: u32 = 600;
 /// The scheduler keeps what is free on a node in a few words, which it copies freely.
 pub const MAX_RESOURCES_PER_NODE: usize = 4;
 
-/// Commands are sent this and refuse keys that they do not know, so a new key is not serialised until it is set.
+/// A new key must also go in [`NewerSettings`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -75,6 +75,27 @@ pub struct Config {
     pub nodes: Vec<NodeConfig>,
     #[serde(rename = "partition", skip_serializing_if = "Vec::is_empty")]
     pub partitions: Vec<PartitionConfig>,
+}
+
+/// The keys that have been added since protocol 2.
+///
+/// Commands are sent the configuration, and refuse a key of [`Config`] that they do not know. So these travel beside it,
+/// where a command passes over any that it does not know.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NewerSettings {
+    prolog_epilog_timeout_seconds: Option<u32>,
+}
+
+impl Config {
+    pub fn take_newer_settings(&mut self) -> NewerSettings {
+        NewerSettings { prolog_epilog_timeout_seconds: self.prolog_epilog_timeout_seconds.take() }
+    }
+
+    pub fn put_back(&mut self, newer: NewerSettings) {
+        let NewerSettings { prolog_epilog_timeout_seconds } = newer;
+        self.prolog_epilog_timeout_seconds = prolog_epilog_timeout_seconds;
+    }
 }
 
 impl Default for Config {

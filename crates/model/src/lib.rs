@@ -5,6 +5,7 @@
 
 mod audit;
 mod binding;
+mod capability;
 mod commons;
 mod config;
 mod constraint;
@@ -36,6 +37,7 @@ mod usage;
 
 pub use audit::*;
 pub use binding::*;
+pub use capability::*;
 pub use commons::*;
 pub use config::*;
 pub use constraint::*;

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Gpus, IndexSet, JobId, Licence, Locality, Memory, Reservation, StepKey, StepReport, TimeLimit, Timestamp};
+use crate::{
+    Capability, Gpus, IndexSet, JobId, Licence, Locality, Memory, Reservation, StepKey, StepReport, TimeLimit,
+    Timestamp,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hardware {
@@ -64,6 +67,15 @@ pub struct NodeRegistration {
     pub is_virtual: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grant: Option<Grant>,
+    /// The server fills these in, from those that the agent says it has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_capabilities: Vec<Capability>,
+}
+
+impl NodeRecord {
+    pub fn missing_capabilities(&self) -> &[Capability] {
+        self.contact.as_ref().map_or(&[], |contact| &contact.missing_capabilities)
+    }
 }
 
 /// What a node's reason for being drained starts with, while another scheduler has yet to give it a host.

@@ -12,17 +12,33 @@ use crate::relay::RelayedLaunch;
 
 /// A peer that has said nothing for this long is taken to be gone.
 pub const SILENCE: Duration = Duration::from_secs(20);
-/// The first protocol with [`ToAgent::Pulse`], [`ToAgent::Servers`] and [`FromAgent::Pulse`].
-pub const PULSES_SINCE: u32 = 2;
-/// The first in which launches and fences can be [relayed](crate::relay), and an epilog comes with its variables.
-pub const RELAYS_SINCE: u32 = 2;
-/// The first in which an agent can describe its steps to a restored server.
-pub const ADOPTION_SINCE: u32 = 3;
 /// A side that has nothing to say sends so many pulses in the time after which it would be given up.
 pub const PULSES_PER_SILENCE: u32 = 4;
 
-/// The answer to a [`Call::Join`] after which there is no use in trying again with the same key.
-pub const REVOKED: &str = "this host's key has been revoked; to join again, start its agent with the present token";
+const REVOKED: &str = "this host's key has been revoked; to join again, start its agent with the present token";
+
+/// Why a [`Call::Join`] is refused. It travels as its text, which is all that earlier releases know.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(from = "String", into = "String")]
+pub enum JoinRefusal {
+    /// There is no use in trying again with the same key.
+    #[error("{REVOKED}")]
+    Revoked,
+    #[error("{0}")]
+    ForNow(String),
+}
+
+impl From<String> for JoinRefusal {
+    fn from(text: String) -> Self {
+        if text == REVOKED { Self::Revoked } else { Self::ForNow(text) }
+    }
+}
+
+impl From<JoinRefusal> for String {
+    fn from(refusal: JoinRefusal) -> Self {
+        refusal.to_string()
+    }
+}
 
 /// The time limit of a prolog or an epilog.
 pub fn hook_timeout(seconds: Option<u32>) -> Duration {
@@ -33,7 +49,7 @@ pub fn hook_timeout(seconds: Option<u32>) -> Duration {
 pub enum Call {
     /// A new agent asks for a certificate. The answer is a `Result<BString, String>`.
     Enrol { secret: BString, name: String, public_key: BString },
-    /// An agent's standing connection. The answer is a `Result<Welcome, String>`, and then [`ToAgent`]s come one way
+    /// An agent's standing connection. The answer is a `Result<Welcome, JoinRefusal>`, and then [`ToAgent`]s come one way
     /// and [`FromAgent`]s go the other.
     Join(Box<Hello>),
     /// A command's request follows, from a user for whom the caller vouches.
@@ -51,6 +67,20 @@ pub struct Hello {
     pub contact: NodeRegistration,
     pub port: u16,
     pub inventory: Inventory,
+    #[serde(default)]
+    pub capabilities: Vec<Capability>,
+}
+
+impl Hello {
+    pub fn missing_capabilities(&self) -> Vec<Capability> {
+        // The first two protocols had no list.
+        let offered = match self.protocol {
+            ..2 => &[][..],
+            2 => &[Capability::Heartbeats, Capability::Relays],
+            _ => &self.capabilities,
+        };
+        Capability::ALL.into_iter().filter(|capability| !offered.contains(capability)).collect()
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

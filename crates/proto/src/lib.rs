@@ -9,6 +9,7 @@ pub mod frame;
 pub mod hosts;
 pub mod listing;
 pub mod relay;
+pub mod request;
 pub mod tasks;
 mod weight;
 

@@ -10,13 +10,11 @@ use muster_model::*;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
-use crate::Server;
-use crate::asker::PeerCredentials;
+use crate::engine::Engine;
 use crate::engine::EngineState;
-use crate::shares::UserQuota;
-use crate::submissions::awaited_by;
+use crate::quota::UserQuota;
 
-const LONGEST_LOOK: Duration = Duration::from_secs(5);
+pub(crate) const LONGEST_LOOK: Duration = Duration::from_secs(5);
 const TURN: Duration = Duration::from_millis(10);
 /// How long a question waits for its last turn. A turn overruns where very many jobs start at one moment.
 const OVERTIME: Duration = Duration::from_secs(1);
@@ -35,7 +33,7 @@ pub(crate) struct Forecasts {
     /// Each question carries it on as far as it needs.
     latest: Mutex<Option<CachedForecast>>,
     threads: Arc<Semaphore>,
-    rehearsals: UserQuota,
+    pub rehearsals: UserQuota,
 }
 
 #[derive(Clone)]
@@ -46,7 +44,7 @@ struct CachedForecast {
     copy_took: Duration,
 }
 
-struct SharedForecast {
+pub(crate) struct SharedForecast {
     /// None only as it is dropped.
     forecast: Option<Forecast>,
     runtime: tokio::runtime::Handle,
@@ -60,7 +58,7 @@ impl Drop for SharedForecast {
     }
 }
 
-fn share(forecast: Forecast, runtime: tokio::runtime::Handle) -> Shared {
+pub(crate) fn share(forecast: Forecast, runtime: tokio::runtime::Handle) -> Shared {
     Arc::new(Mutex::new(SharedForecast { forecast: Some(forecast), runtime }))
 }
 
@@ -84,7 +82,7 @@ impl Forecasts {
         Self { latest: Mutex::default(), threads: Semaphore::new(MAX_THREADS).into(), rehearsals }
     }
 
-    async fn look(&self, copy: Shared, names: Vec<Name>, patience: Duration) -> Vec<Option<Estimate>> {
+    pub(crate) async fn look(&self, copy: Shared, names: Vec<Name>, patience: Duration) -> Vec<Option<Estimate>> {
         let (count, names, until) = (names.len(), Arc::new(names), Instant::now() + patience.min(LONGEST_LOOK));
         let turns = async {
             let mut found = Vec::new();
@@ -108,13 +106,14 @@ impl Forecasts {
     }
 }
 
-impl Server {
+impl Forecasts {
     pub(crate) async fn estimates(
         &self,
+        engine: &Engine,
         names: Vec<Name>,
         patience: Duration,
     ) -> Result<Vec<Option<Estimate>>, Refusal> {
-        let mut latest = self.forecasts.latest.lock().await;
+        let mut latest = self.latest.lock().await;
         let (old, runtime) = (latest.take(), tokio::runtime::Handle::current());
         let renew = move |state: &mut EngineState| {
             let is_good = |old: &CachedForecast| match old.made.elapsed() {
@@ -128,28 +127,8 @@ impl Server {
                 CachedForecast { copy, commits: state.commits, made, copy_took: made.elapsed() }
             }))
         };
-        let copy = latest.insert(self.engine.ask(renew).await?).copy.clone();
+        let copy = latest.insert(engine.ask(renew).await?).copy.clone();
         drop(latest);
-        Ok(self.forecasts.look(copy, names, patience).await)
-    }
-
-    /// The job that a submission would make, and when it would start.
-    pub(crate) async fn rehearse(
-        &self,
-        asker: PeerCredentials,
-        submission: Submission,
-        is_batch: bool,
-    ) -> Result<(Job, Option<Estimate>), Refusal> {
-        let _turn = self.forecasts.rehearsals.take(asker.identity.uid, 1).await;
-        let (awaited, runtime) = (awaited_by(&submission), tokio::runtime::Handle::current());
-        let submit = move |state: &mut EngineState| {
-            let mut copy = state.cluster.clone();
-            let id = copy.submit(&asker.caller(state), submission, is_batch.then(StoredScript::default))?;
-            let job = copy.job(id).ok_or(Refusal::UnknownJob(id))?;
-            Ok((Job { blocked: copy.stuck(job), ..Job::clone(job) }, share(Forecast::new(copy), runtime)))
-        };
-        let (job, copy) = self.call_knowing(awaited, submit).await?;
-        let estimate = self.forecasts.look(copy, vec![job.lasting_name()], LONGEST_LOOK).await.pop().flatten();
-        Ok((job, estimate))
+        Ok(self.look(copy, names, patience).await)
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result};
 use muster_client::{GLANCE, caller};
 use muster_model::*;
-use muster_proto::client::Request;
+use muster_proto::request;
 use muster_slurm::values::{self, dates, ids, states};
 use muster_tools::backend::Backend;
 use serde::Deserialize;
@@ -175,6 +175,6 @@ impl Web {
     }
 
     pub(super) fn resume(&self, node: String) -> Result<Value> {
-        self.cluster.ask::<()>(&Request::ChangeNodes(vec![node], NodeChange::Resume)).map(|()| json!({}))
+        self.cluster.call(request::ChangeNodes(vec![node], NodeChange::Resume)).map(|()| json!({}))
     }
 }

@@ -86,7 +86,8 @@ impl Link {
 
     /// Returns Ok once the node's last message has been acknowledged.
     async fn converse(&mut self, progress: &mut Progress) -> io::Result<()> {
-        let socket = self.cluster.open(super::target(&self.admission, self.part, self.purpose), &[])?.into_socket();
+        let socket =
+            self.cluster.open::<()>(super::target(&self.admission, self.part, self.purpose), &[])?.into_socket();
         socket.set_nonblocking(true)?;
         let (mut reader, mut writer) = UnixStream::from_std(socket)?.into_split();
         let (mut unread, mut acknowledged) = (Vec::new(), 0);

@@ -15,7 +15,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use muster_model::*;
-use muster_proto::client::{Endpoint, Purpose, Request, StepCredential, SupervisorRequest};
+use muster_proto::client::{Endpoint, Purpose, StepCredential, SupervisorRequest};
+use muster_proto::request;
 use muster_slurm::options::{JobOptions, Stopped};
 use nix::sys::signal::Signal;
 
@@ -106,9 +107,9 @@ pub fn start(
     let mut patience =
         options.immediate.map_or(MOMENT, |seconds| Duration::from_secs(seconds).max(Duration::from_millis(100)));
     let mut has_waited = false;
-    let started = cluster.converse(&Request::StartStep(caller::retry_key()?, steps), |mut connection| {
+    let started = cluster.call_with_retry(request::StartStep(caller::retry_key()?, steps), |mut connection| {
         loop {
-            match connection.answer::<Option<Vec<StepCredential>>>() {
+            match connection.reply() {
                 Ok(Ok(None)) => connection.set_timeout(patience)?,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     if options.immediate.is_some() {
@@ -148,12 +149,12 @@ pub fn drive(cluster: &Client, plan: StepPlan) -> Result<Exit> {
 
 /// The step, with each node's usage so far in place of its report.
 pub fn measure(cluster: &Client, job: JobId, step: StepId) -> Result<Step> {
-    let admission: StepCredential = cluster.ask(&Request::Admit(job, step))?;
+    let admission: StepCredential = cluster.call(request::Admit(job, step))?;
     let mut step = admission.step.clone();
     for (index, part) in step.parts.iter_mut().enumerate().filter(|(_, part)| part.report.is_none()) {
         let answer = cluster
             .open(target(&admission, index, Purpose::Measure), &[])
-            .and_then(|mut supervisor| supervisor.answer());
+            .and_then(|mut supervisor| supervisor.reply());
         part.report = Some(answer.with_context(|| format!("no answer from {}", part.node))?.map_err(Refused)?);
     }
     Ok(step)

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_model::*;
-use muster_proto::client::{Request, StepCredential};
+use muster_proto::client::StepCredential;
+use muster_proto::request;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -64,7 +65,7 @@ impl StepStatusQuery {
 }
 
 fn ask(cluster: &Client, StepCredential { key, step, .. }: &StepCredential) -> StepState {
-    match cluster.ask::<StepCredential>(&Request::Admit(key.job, key.step)) {
+    match cluster.call(request::Admit(key.job, key.step)) {
         Ok(now) if now.key == *key => StepState::Running(now.into()),
         _ => {
             let query = HistoryQuery { filter: Filter::job(key.job), every_attempt: true, ..HistoryQuery::default() };

@@ -40,6 +40,7 @@ use crate::index::dependents::Dependents;
 use crate::index::usage::UsageCounters;
 use crate::job_table::JobTable;
 use crate::nodes::Nodes;
+use crate::nodes::node::NodeIndex;
 use crate::nodes::resources::Claims;
 
 /// After a restart, nodes get this long to report jobs that ended in good time before any is called late.
@@ -83,6 +84,8 @@ pub struct Cluster {
     awaits_nodes_until: Option<Timestamp>,
     trust: TrustedHosts,
     witnesses: Witnesses,
+    /// Those whose agents lack some capability.
+    outdated_nodes: BTreeSet<NodeIndex>,
     /// Jobs that have left memory, for as long as others wait for them.
     past: HashMap<JobId, PastJob>,
     /// Its changes cannot be saved, so it starts nothing and rings no alarm.

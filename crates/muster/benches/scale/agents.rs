@@ -39,7 +39,16 @@ impl StandIn {
         let mut stream = Servers::new(network, servers).open().await?;
         framed::send(
             &mut stream,
-            &Call::Join(Hello { protocol: PROTOCOL, contact, port, inventory: Inventory::default() }.into()),
+            &Call::Join(
+                Hello {
+                    protocol: PROTOCOL,
+                    contact,
+                    port,
+                    inventory: Inventory::default(),
+                    capabilities: Capability::ALL.into(),
+                }
+                .into(),
+            ),
         )
         .await?;
         framed::receive::<Result<Welcome, String>>(&mut stream).await?.unwrap();

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use muster_client::{Client, console};
-use muster_proto::client::Request;
-use muster_server::database;
+use muster_proto::request;
+use muster_server::backup;
 
 use crate::daemon::server::StateOptions;
 
 pub(super) fn back_up(file: &Path) -> Result<()> {
-    let location = Client::find()?.ask(&Request::BackUp)?;
-    let jobs = database::back_up(&location, file).with_context(|| format!("cannot back up to {}", file.display()))?;
+    let location = Client::find()?.call(request::BackUp)?;
+    let jobs = backup::back_up(&location, file).with_context(|| format!("cannot back up to {}", file.display()))?;
     console::inform(format_args!(
         "saved {jobs} jobs, the configuration and the cluster's keys in {}; keep it private",
         file.display()
@@ -20,7 +20,7 @@ pub(super) fn back_up(file: &Path) -> Result<()> {
 }
 
 pub(super) fn migrate(place: &StateOptions) -> Result<()> {
-    let jobs = database::migrate(&place.state_dir, &place.read_config()?).context("cannot move the state")?;
+    let jobs = backup::migrate(&place.state_dir, &place.read_config()?).context("cannot move the state")?;
     console::inform(format_args!("moved {jobs} jobs and the cluster's keys to PostgreSQL; now start the server"));
     Ok(())
 }

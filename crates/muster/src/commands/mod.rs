@@ -16,7 +16,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use muster_client::personal::{self, PersonalCluster};
 use muster_client::{Client, console};
 use muster_model::hostlist;
-use muster_proto::client::Request;
+use muster_proto::request::{self, Request};
 use muster_tools::{advice, bench, checkpoint, matlab, simulate, templates};
 
 use crate::daemon::{self, as_daemon};
@@ -126,9 +126,9 @@ pub(crate) fn run() -> Result<u8> {
         Command::Up(arguments) => up::run(&arguments),
         Command::Down(arguments) => down::run(&arguments),
         Command::Server(arguments) => as_daemon(|| daemon::server::run(arguments)),
-        Command::Token { host: Some(host), .. } => token(&Request::HostToken(host)),
-        Command::Token { rotate: true, .. } => token(&Request::RotateToken),
-        Command::Token { .. } => token(&Request::Token),
+        Command::Token { host: Some(host), .. } => token(request::HostToken(host)),
+        Command::Token { rotate: true, .. } => token(request::RotateToken),
+        Command::Token { .. } => token(request::Token),
         Command::Revoke { hosts } => revoke(&hosts),
         Command::Backup { file } => backup::back_up(&file),
         Command::Restore(arguments) => restore::run(&arguments),
@@ -149,14 +149,14 @@ pub(crate) fn run() -> Result<u8> {
     Ok(0)
 }
 
-fn token(request: &Request) -> Result<()> {
-    let token: String = Client::find()?.ask(request)?;
+fn token(request: impl Request<Reply = String>) -> Result<()> {
+    let token: String = Client::find()?.call(request)?;
     Ok(console::print(token + "\n")?)
 }
 
 fn revoke(lists: &[String]) -> Result<()> {
     let hosts = hostlist::expand(&lists.join(",")).map_err(anyhow::Error::msg)?;
-    Client::find()?.ask::<()>(&Request::Revoke(hosts))?;
+    Client::find()?.call(request::Revoke(hosts))?;
     console::inform("revoked; the token has been replaced too, and `muster token` prints the new one");
     Ok(())
 }

@@ -10,7 +10,7 @@ use muster_client::console;
 use muster_client::personal::PersonalCluster;
 use muster_host::config::{SYSTEM_CONFIG, read_config};
 use muster_model::Config;
-use muster_server::database::Restore;
+use muster_server::backup::Restore;
 
 use crate::daemon::server::StateOptions;
 

@@ -12,7 +12,7 @@ use muster_host::sockets::{self, AGENT_SOCKET, SERVER_SOCKET, SOCKET_VARIABLE};
 use muster_host::{files, os};
 use muster_model::SERVER_PORT;
 use muster_net::{Token, with_port};
-use muster_proto::client::Request;
+use muster_proto::request;
 
 const STATE_DIR: &str = "/var/lib/muster";
 const AGENT_SETTINGS: &str = "/etc/muster/agent.env";
@@ -61,7 +61,7 @@ impl Init {
         let port = cluster.about()?.config.port;
         let server = if port == SERVER_PORT { host.clone() } else { format!("{host}:{port}") };
         if !self.no_jobs {
-            join(&server, &cluster.ask::<String>(&Request::HostToken(host.clone()))?.parse()?)?;
+            join(&server, &cluster.call(request::HostToken(host.clone()))?.parse()?)?;
         }
         console::inform(format_args!(
             "the cluster is up. On each other host, as root:\n  ssh {host} muster token --host $(hostname -s) | muster join {server}\n\

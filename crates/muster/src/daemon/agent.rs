@@ -9,7 +9,7 @@ use muster_host::sockets::AGENT_SOCKET;
 use muster_model::{AGENT_PORT, SERVER_PORT};
 use muster_net::Network;
 use muster_node::{Agent, Settings};
-use muster_proto::hosts::REVOKED;
+use muster_proto::hosts::JoinRefusal;
 
 use super::read_token;
 
@@ -35,7 +35,7 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     match block_on(serve(arguments)) {
         // The key has been thrown away, and the token may be a new one.
-        Err(error) if error.to_string() == REVOKED && arguments.token_file.is_some() => {
+        Err(error) if error.downcast_ref() == Some(&JoinRefusal::Revoked) && arguments.token_file.is_some() => {
             block_on(serve(arguments)).context("this host's key has been revoked")
         }
         ended => ended,

@@ -10,7 +10,7 @@ use muster_host::os;
 use muster_host::sockets::SERVER_SOCKET;
 use muster_model::Config;
 use muster_net::InProcessNetwork;
-use muster_server::{Candidate, Ending, Server, Settings, database, terminated};
+use muster_server::{Candidate, Ending, Server, Settings, backup, terminated};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -36,7 +36,7 @@ impl StateOptions {
         let path = self.config.as_deref().or(Some(SYSTEM_CONFIG.as_ref()).filter(|usual: &&Path| usual.exists()));
         let Some(path) = path else { return Ok(Config::default()) };
         let config = read_config(path)?;
-        if config.store.as_deref().is_some_and(database::has_password) && path.metadata()?.mode() & 0o004 != 0 {
+        if config.store.as_deref().is_some_and(backup::has_password) && path.metadata()?.mode() & 0o004 != 0 {
             console::warn(format_args!(
                 "everyone can read {}, and the password in it is as good as root's; make it private, or use PGPASSWORD",
                 path.display()

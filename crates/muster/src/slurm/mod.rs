@@ -22,7 +22,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, bail};
 use muster_client::{Client, caller, console};
 use muster_model::*;
-use muster_proto::client::Request;
+use muster_proto::request;
 use muster_slurm::fields::{Field, Layout, Style, Value};
 use muster_slurm::options::{JobOptions, QueryOptions};
 use muster_slurm::values::dates;
@@ -90,7 +90,7 @@ fn submission(
 /// `--test-only`.
 fn rehearse(cluster: &Client, submission: Submission, is_batch: bool) -> Result<u8> {
     let (job, estimate): (Job, _) =
-        cluster.ask(&Request::Rehearse { submission, is_batch }).context("allocation failure")?;
+        cluster.call(request::Rehearse { submission, is_batch }).context("allocation failure")?;
     console::inform(match estimate {
         Some(Estimate { start, nodes, cpus, partition }) => format!(
             "Job {} to start at {} using {cpus} processors on nodes {nodes} in partition {partition}",

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Result, ensure};
 use muster_client::{Client, console};
 use muster_model::*;
-use muster_proto::client::Request;
+use muster_proto::request;
 use muster_slurm::fields::Layout;
 use muster_slurm::fields::jobs::{self, Row, TABLE};
 use muster_slurm::json;
@@ -49,7 +49,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     if options.script {
         ensure!(!options.jobs.is_empty(), "--batch-script needs --jobs");
         for (Row { job, .. }, _) in jobs {
-            let Script { text: script, .. } = cluster.ask(&Request::Script(job.id))?;
+            let Script { text: script, .. } = cluster.call(request::Script(job.id))?;
             let header = if options.no_header {
                 String::new()
             } else {

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Context, Error, Result, ensure};
 use muster_client::{Client, console};
 use muster_model::{AccountTree, AuditEntry, Timestamp};
-use muster_proto::client::Request;
+use muster_proto::request;
 use muster_slurm::accounts::{Entity, Statement, Verb, audit, dump};
 use muster_slurm::fields::Value;
 use muster_slurm::fields::accounts::{AUDIT, TABLE};
@@ -20,7 +20,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     if statement.verb != Verb::Load {
         cluster.check_name(&statement.clusters)?;
     }
-    let (before, name): (AccountTree, _) = (cluster.ask(&Request::Directory)?, cluster.about()?.config.name);
+    let (before, name): (AccountTree, _) = (cluster.call(request::Directory)?, cluster.about()?.config.name);
     let fields = statement.format.clone().unwrap_or_else(|| statement.usual_fields());
     match statement.verb {
         Verb::Show if statement.entity == Entity::Transaction => show_audit(&cluster, &statement, &fields, &options),
@@ -56,7 +56,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
             );
             let reset = statement.usage_to_reset(&after);
             commit(&cluster, &before, after, &options)?;
-            if reset.is_empty() { Ok(()) } else { cluster.ask(&Request::ResetUsage(reset)) }
+            if reset.is_empty() { Ok(()) } else { cluster.call(request::ResetUsage(reset)) }
         }
     }?;
     Ok(0)
@@ -74,14 +74,14 @@ fn commit(cluster: &Client, before: &AccountTree, after: AccountTree, options: &
         console::print(std::mem::take(&mut changes))?;
         ensure!(console::confirm("Make this change?")?, "Changes discarded; --immediate makes them without asking");
     }
-    cluster.ask::<()>(&Request::ReplaceDirectory(after))?;
+    cluster.call(request::ReplaceDirectory(after))?;
     Ok(console::print(if options.quiet { "" } else { &changes })?)
 }
 
 fn show_audit(cluster: &Client, statement: &Statement, fields: &str, options: &QueryOptions) -> Result<()> {
     let [from, to] = statement.window;
     let mut entries: Vec<AuditEntry> =
-        cluster.list(&Request::Audit(from.unwrap_or_default(), to.unwrap_or(Timestamp::NEVER)))?;
+        cluster.list(request::Audit(from.unwrap_or_default(), to.unwrap_or(Timestamp::NEVER)))?;
     entries.retain(|entry| statement.users.is_empty() || statement.users.contains(&entry.by.user));
     let rows: Vec<_> = entries
         .iter()

@@ -11,7 +11,7 @@ use muster_client::personal::PersonalCluster;
 use muster_client::{Client, caller, console};
 use muster_host::os;
 use muster_model::*;
-use muster_proto::client::Request;
+use muster_proto::request;
 use muster_slurm::options::JobOptions;
 use muster_slurm::{Command, environment, wording};
 use nix::sys::signal::{Signal, kill};
@@ -36,7 +36,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let bell = if options.bell && io::stderr().is_terminal() { "\x07" } else { "" };
     console::inform_unless(options.quiet, format_args!("Granted job allocation {id}{bell}"));
     if options.no_shell {
-        return cluster.ask(&Request::Detach(id)).map(|()| 0);
+        return cluster.call(request::Detach(id)).map(|()| 0);
     }
 
     let run = || {

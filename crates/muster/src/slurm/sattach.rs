@@ -6,7 +6,8 @@ use anyhow::{Context, Error, Result, bail};
 use muster_client::step::{self, Destination, Source, StepOptions, StepPlan};
 use muster_client::{Client, Refused, console};
 use muster_model::*;
-use muster_proto::client::{Purpose, Request, StepCredential};
+use muster_proto::client::{Purpose, StepCredential};
+use muster_proto::request;
 use muster_slurm::options::QueryOptions;
 use muster_slurm::values::ids::{self, Named};
 
@@ -22,7 +23,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         .find(|job| name.tasks.is_some() || name.component.is_some() || job.id == name.id);
     let job = job.ok_or(Refused(Refusal::UnknownJob(name.id)))?;
     let admission: StepCredential =
-        cluster.ask(&Request::Admit(job.id, *step)).context("Could not get job step info")?;
+        cluster.call(request::Admit(job.id, *step)).context("Could not get job step info")?;
     if options.layout {
         let step = &admission.step;
         let nodes = step.parts.iter().enumerate().map(|(index, part)| {

@@ -10,7 +10,8 @@ use muster_client::script::{saved_script, script_name};
 use muster_client::{Client, caller, console};
 use muster_host::os;
 use muster_model::*;
-use muster_proto::client::{Request, Submitted};
+use muster_proto::client::Submitted;
+use muster_proto::request;
 use muster_slurm::options::JobOptions;
 use muster_slurm::script::BatchScript;
 use muster_slurm::{Command, wording};
@@ -55,7 +56,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let script =
         Script { text: script.text, arguments: rest.iter().skip(1).map(os::bytes).collect(), context: context(first)? };
     let Submitted { id, missing_mailer, stuck } =
-        cluster.ask(&Request::Submit(submission, script)).context("Batch job submission failed")?;
+        cluster.call(request::Submit(submission, script)).context("Batch job submission failed")?;
     match (last.parsable, cluster_name) {
         (true, None) => console::print(format!("{id}\n")),
         (true, Some(name)) => console::print(format!("{id};{name}\n")),
@@ -115,7 +116,7 @@ fn exported_from(file: &BString) -> Result<Environment> {
 
 /// The highest exit code in the job or array; or 1 for one that did not end with a code of its own.
 fn await_status(cluster: &Client, id: JobId) -> Result<u8> {
-    cluster.ask::<()>(&Request::AwaitEnd(id))?;
+    cluster.call(request::AwaitEnd(id))?;
     let status = |Attempt { job, .. }: Attempt| match (job.stopped(), job.exit) {
         (None, Exit::Code(code)) => code,
         _ => 1,

@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use anyhow::{Context, Error, Result, bail, ensure};
 use muster_client::{Client, GLANCE, Refused, console};
 use muster_model::*;
-use muster_proto::client::{About, Request};
+use muster_proto::client::About;
+use muster_proto::request;
 use muster_slurm::fields::jobs::{Row, narrow};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::records::{self, Record};
@@ -30,7 +31,7 @@ const VERBS: &[(&str, Verb)] = &[
         let (job, text) = words.split_first().context("name a job, and then the message")?;
         act_on_named(options, std::slice::from_ref(job), Action::Tell(text.join(" ")))
     }),
-    ("reconfigure", |options, _| connect(options)?.ask(&Request::Reconfigure).map(|()| 0)),
+    ("reconfigure", |options, _| connect(options)?.call(request::Reconfigure).map(|()| 0)),
     ("shutdown", |_, _| {
         bail!("shutdown is not supported\nStop the daemons as they were started, or use `muster down`.")
     }),
@@ -48,7 +49,7 @@ const SHOWN: &[(&str, Verb)] = &[
     ("nodes nodename", show_nodes),
     ("partitions partitionname", show_partitions),
     ("config", |options, _| {
-        let About { config, host, version, started } = connect(options)?.about()?;
+        let About { config, host, version, started, .. } = connect(options)?.about()?;
         print(records::config(&config, &host, &version, started))
     }),
     ("hostnames", |_, words| print(named_hosts(words)?.iter().map(|name| format!("{name}\n")).collect::<String>())),
@@ -215,8 +216,8 @@ fn update(options: &QueryOptions, words: &[String]) -> Result<u8> {
         Update::Jobs(jobs, actions) => actions.into_iter().try_fold(0, |status, action| {
             Ok(status | act(&cluster, Filter { jobs: jobs.clone(), ..Filter::default() }, action)?)
         }),
-        Update::Nodes(names, change) => cluster.ask(&Request::ChangeNodes(names, change)).map(|()| 0),
-        Update::Partition(name, change) => cluster.ask(&Request::ChangePartition(name, change)).map(|()| 0),
+        Update::Nodes(names, change) => cluster.call(request::ChangeNodes(names, change)).map(|()| 0),
+        Update::Partition(name, change) => cluster.call(request::ChangePartition(name, change)).map(|()| 0),
     }
 }
 
@@ -241,11 +242,8 @@ fn create(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let mut new = Reservation { start: now, end: now, ..Reservation::default() };
     let count =
         reservations::change(&mut new, settings, &cluster.view()?).map_err(Error::msg).context("Invalid input")?;
-    let request = Request::ChangeReservation(ReservationChange::Create(new, count));
-    print(format!(
-        "Reservation created: {}\n",
-        cluster.ask_once::<String>(request).context("Error creating the reservation")?
-    ))
+    let request = request::ChangeReservation(ReservationChange::Create(new, count));
+    print(format!("Reservation created: {}\n", cluster.call_once(request).context("Error creating the reservation")?))
 }
 
 fn update_reservation(options: &QueryOptions, name: String, words: &[String]) -> Result<u8> {
@@ -258,14 +256,14 @@ fn update_reservation(options: &QueryOptions, name: String, words: &[String]) ->
         .cloned()
         .ok_or(Refused(Refusal::UnknownReservation(name)))?;
     let count = reservations::change(&mut own, words, &view).map_err(Error::msg).context("Invalid input")?;
-    let request = Request::ChangeReservation(ReservationChange::Update(own, count));
-    cluster.ask_once::<String>(request).context("Error updating the reservation")?;
+    let request = request::ChangeReservation(ReservationChange::Update(own, count));
+    cluster.call_once(request).context("Error updating the reservation")?;
     print("Reservation updated.\n")
 }
 
 fn delete(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let name = reservations::named_in(words).context(ONLY_RESERVATIONS)?;
-    connect(options)?.ask_once::<String>(Request::ChangeReservation(ReservationChange::Delete(name))).map(|_| 0)
+    connect(options)?.call_once(request::ChangeReservation(ReservationChange::Delete(name))).map(|_| 0)
 }
 
 fn write(options: &QueryOptions, words: &[String]) -> Result<u8> {
@@ -273,7 +271,7 @@ fn write(options: &QueryOptions, words: &[String]) -> Result<u8> {
     keyword(what, &[("batch_script", ())]).map_err(Error::msg)?;
     let id = named_jobs(std::slice::from_ref(job))?.first().context("name a job")?.job.id;
     let Script { text: script, .. } =
-        connect(options)?.ask(&Request::Script(id)).context("job script retrieval failed")?;
+        connect(options)?.call(request::Script(id)).context("job script retrieval failed")?;
     match words.get(2).cloned().unwrap_or_else(|| format!("slurm-{id}.sh")) {
         file if file == "-" => print(script),
         file => {

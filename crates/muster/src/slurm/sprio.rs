@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Context, Error, Result};
 use muster_client::{Client, console};
 use muster_model::*;
-use muster_proto::client::Request;
+use muster_proto::request;
 use muster_slurm::fields::priority::{JOBS, JobRow};
 use muster_slurm::fields::{self, Layout, Style, Value};
 use muster_slurm::options::{Format, QueryOptions};
@@ -47,7 +47,7 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
         return Ok(console::print(text).map(|()| 0)?);
     }
 
-    let standings: Vec<(Job, JobPriority)> = cluster.list(&Request::Standings(options.filter().unwrap_or_default()))?;
+    let standings: Vec<(Job, JobPriority)> = cluster.list(request::Standings(options.filter().unwrap_or_default()))?;
     let competing = standings.iter().filter(|(job, _)| job.hold.is_none() && job.dependency.is_none());
     let mut rows: Vec<_> =
         competing.map(|&(ref job, standing)| JobRow { job, standing, weights, cluster: &config.name }).collect();

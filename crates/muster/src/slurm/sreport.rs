@@ -4,8 +4,8 @@ use std::ffi::OsString;
 
 use anyhow::{Error, Result};
 use muster_client::{Client, console};
-use muster_model::{AccountTree, HistoryQuery};
-use muster_proto::client::Request;
+use muster_model::HistoryQuery;
+use muster_proto::request;
 use muster_slurm::options::QueryOptions;
 use muster_slurm::reports::{Report, TABLE};
 
@@ -23,7 +23,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         ..HistoryQuery::default()
     })?;
     let jobs: Vec<_> = attempts.into_iter().map(|attempt| attempt.job).collect();
-    let rows = report.rows(&jobs, &cluster.ask::<AccountTree>(&Request::Directory)?, &cluster.view()?);
+    let rows = report.rows(&jobs, &cluster.call(request::Directory)?, &cluster.view()?);
     if !options.no_header {
         console::print(report.title())?;
     }

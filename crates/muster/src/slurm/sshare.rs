@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 use muster_client::Client;
 use muster_model::{AccountTree, FairShare, ROOT};
-use muster_proto::client::Request;
+use muster_proto::request;
 use muster_slurm::accounts::in_tree_order;
 use muster_slurm::fields::Value;
 use muster_slurm::fields::priority::{SHARES, ShareRow};
@@ -30,7 +30,7 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     let cluster = Client::find()?;
     cluster.check_name(&options.clusters)?;
     let (directory, shares): (AccountTree, Vec<FairShare>) =
-        (cluster.ask(&Request::Directory)?, cluster.ask(&Request::FairShares)?);
+        (cluster.call(request::Directory)?, cluster.call(request::FairShares)?);
     let shares: HashMap<_, _> =
         shares.iter().map(|share| ((share.user.as_deref(), share.account.as_str()), share)).collect();
     if options.user_names.is_empty() {

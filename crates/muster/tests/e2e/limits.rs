@@ -4,7 +4,8 @@ use std::io::{Read, Write};
 
 use muster_host::sockets;
 use muster_model::Refusal;
-use muster_proto::client::{Endpoint, Opening, Request};
+use muster_proto::client::{Endpoint, Opening};
+use muster_proto::request::Message;
 use muster_proto::{PROTOCOL, frame};
 
 use crate::site::Site;
@@ -56,7 +57,7 @@ fn connections_are_refused_past_the_limit_and_accepted_again_below_it() {
     let wait = |_| {
         let mut socket = sockets::connect(site.socket.as_ref().unwrap()).unwrap();
         let _ = frame::write(&mut socket, &Opening { protocol: PROTOCOL, target: Endpoint::Server });
-        let _ = frame::write(&mut socket, &Request::AwaitEnd(muster_model::JobId(1)));
+        let _ = frame::write(&mut socket, &Message::AwaitEnd(muster_proto::request::AwaitEnd(muster_model::JobId(1))));
         socket
     };
     let (mut waiting, mut answer): (Vec<_>, _) = ((0..101).map(wait).collect(), Vec::new());

@@ -5,8 +5,9 @@ use std::io::{self, Read};
 use std::os::unix::net::UnixListener;
 
 use muster_host::sockets;
-use muster_proto::client::{Opening, Request};
+use muster_proto::client::Opening;
 use muster_proto::frame;
+use muster_proto::request::Message;
 
 use crate::site::Site;
 
@@ -18,11 +19,11 @@ fn lose_first_answers(site: &Site) {
         let mut seen = HashSet::new();
         for mut client in listener.incoming().flatten() {
             let opening: Opening = frame::read(&mut client).unwrap();
-            let request: Request = frame::read(&mut client).unwrap();
+            let request: Message = frame::read(&mut client).unwrap();
             let mut server = sockets::connect(&socket).unwrap();
             frame::write(&mut server, &opening).unwrap();
             frame::write(&mut server, &request).unwrap();
-            if matches!(request, Request::Once(..) | Request::Act(..)) && seen.insert(format!("{request:?}")) {
+            if matches!(request, Message::Once(..) | Message::Act(..)) && seen.insert(format!("{request:?}")) {
                 server.read_exact(&mut [0]).unwrap();
                 std::fs::write(&log, seen.len().to_string()).unwrap();
             } else {

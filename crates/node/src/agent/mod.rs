@@ -100,6 +100,7 @@ impl Agent {
             host: nix::unistd::gethostname()?.to_string_lossy().split('.').next().unwrap_or_default().into(),
             incarnation: incarnation(folder)?,
             uptime_ms: 0,
+            missing_capabilities: Vec::new(),
             version: VERSION.into(),
             is_virtual: settings.is_virtual,
             grant: settings.grant.as_ref().map(|(grant, _)| *grant),

@@ -9,10 +9,10 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use muster_host::files;
-use muster_model::{Inventory, NodeRegistration, StepReport};
+use muster_model::{Capability, Inventory, NodeRegistration, StepReport};
 use muster_net::framed::{self, within};
 use muster_net::{Incoming, Stream};
-use muster_proto::hosts::{Call, FromAgent, Hello, PULSES_PER_SILENCE, REVOKED, SILENCE, ToAgent, Welcome};
+use muster_proto::hosts::{Call, FromAgent, Hello, JoinRefusal, PULSES_PER_SILENCE, SILENCE, ToAgent, Welcome};
 use muster_proto::{PROTOCOL, frame};
 use nix::time::ClockId;
 use tokio::io::{AsyncRead, BufReader};
@@ -58,11 +58,11 @@ impl Agent {
         let mut standing = Reconnection { joined, backoff: Backoff::default() };
         loop {
             let Err(cause) = self.session(port, &mut standing).await;
-            if cause.to_string() == REVOKED {
+            if cause.get_ref().and_then(|inner| inner.downcast_ref()) == Some(&JoinRefusal::Revoked) {
                 // The server has given up this host's jobs, and may be running them elsewhere.
                 self.stop_every_step().await;
                 enrolment::discard_key(&self.settings.state_dir)?;
-                return Err(cause.into());
+                return Err(JoinRefusal::Revoked.into());
             }
             if cause.kind() == io::ErrorKind::TimedOut {
                 self.servers.abandon_leader();
@@ -90,6 +90,7 @@ impl Agent {
         let uptime_ms = Duration::from(ClockId::CLOCK_BOOTTIME.now()?).as_millis() as u64;
         let hello = Hello {
             protocol: PROTOCOL,
+            capabilities: Capability::ALL.into(),
             contact: NodeRegistration { uptime_ms, ..self.contact.clone() },
             port,
             inventory,
@@ -128,7 +129,7 @@ impl Agent {
     async fn greet(&self, server: &mut Stream, hello: Hello) -> io::Result<Welcome> {
         within(Some(SILENCE), framed::send(server, &Call::Join(Box::new(hello)))).await?;
         loop {
-            let answer: Result<Welcome, String> = within(Some(SILENCE), framed::receive(server)).await?;
+            let answer: Result<Welcome, JoinRefusal> = within(Some(SILENCE), framed::receive(server)).await?;
             let welcome = answer.map_err(io::Error::other)?;
             if welcome.unknown_steps.is_empty() {
                 return Ok(welcome);

@@ -4,20 +4,25 @@
 //! lets out their replies and effects. So no one acts on something that a crash could undo, and the busier the server
 //! is, the more each commit carries. The exception is a store that [takes no commits](unsaved).
 
+pub(crate) mod counters;
+pub(crate) mod dispatch;
+mod fair_queue;
+mod launches;
+pub(crate) mod mail;
 mod round;
+mod unsaved;
+
 #[cfg(test)]
 mod tests;
-mod unsaved;
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
-use std::time::SystemTime;
 
 use muster_model::*;
 use tokio::sync::{oneshot, watch};
 
+use self::fair_queue::FairQueue;
 pub(crate) use self::round::EngineState;
-use crate::shares::FairQueue;
 
 tokio::task_local! {
     /// The user in whose turn this task's calls are taken.
@@ -55,14 +60,6 @@ pub(crate) struct Engine {
 pub(crate) enum Progress<T> {
     Done(T),
     WaitFor(JobId),
-}
-
-pub(crate) fn now() -> Timestamp {
-    SystemTime::now().into()
-}
-
-pub(crate) fn unavailable(error: impl std::fmt::Display) -> Refusal {
-    Refusal::Unavailable(format!("the server cannot use its state: {error}"))
 }
 
 fn cannot_save(why: &str, more: &str) -> Refusal {

@@ -16,14 +16,15 @@ use muster_model::*;
 use muster_store::{Commit, Store};
 use tokio::sync::{oneshot, watch};
 
+use super::counters::Counters;
+use super::dispatch::AgentSession;
+use super::fair_queue::FairQueue;
+use super::mail::Mailer;
 use super::unsaved::Unsaved;
-use super::{CommitOutcome, Progress, Reply, Status, Task, now};
-use crate::dispatch::AgentSession;
-use crate::keys::{Keys, SharedKeys};
-use crate::mail::Mailer;
-use crate::metrics::Counters;
-use crate::shares::FairQueue;
-use crate::tenure::LeaderLease;
+use super::{CommitOutcome, Progress, Reply, Status, Task};
+use crate::storage::keys::{Keys, SharedKeys};
+use crate::storage::lease::LeaderLease;
+use crate::storage::now;
 
 /// Bounds how long the first task of a round waits for its reply.
 const MAX_ROUND: Duration = Duration::from_millis(10);
@@ -40,7 +41,7 @@ pub(crate) struct EngineState {
     pub sessions: HashMap<String, AgentSession>,
     pub keys: SharedKeys,
     pub mailer: Mailer,
-    pub meters: Counters,
+    pub counters: Counters,
     /// The last that was launched, which an array's next task will want.
     pub last_script: Option<(Arc<StoredScript>, Script)>,
     /// How many rounds have changed anything.
@@ -54,7 +55,7 @@ pub(crate) struct EngineState {
     pub(super) unsaved: Option<Unsaved>,
     /// Woken by the next event of a job, or of any job in its family.
     waiters: HashMap<JobId, Vec<oneshot::Sender<()>>>,
-    tenure: LeaderLease,
+    lease: LeaderLease,
     /// This server's host and user.
     identity: Identity,
     rests_until: Instant,
@@ -74,7 +75,7 @@ impl EngineState {
         identity: Identity,
         store: Store,
         keys: SharedKeys,
-        tenure: LeaderLease,
+        lease: LeaderLease,
     ) -> anyhow::Result<Self> {
         let mut state = Self {
             mailer: Mailer::new(&config),
@@ -83,7 +84,7 @@ impl EngineState {
             commit: Commit::default(),
             sessions: HashMap::new(),
             keys,
-            meters: Counters::default(),
+            counters: Counters::default(),
             last_script: None,
             commits: 0,
             failed_launches: Vec::new(),
@@ -91,7 +92,7 @@ impl EngineState {
             new_jobs: Vec::new(),
             unsaved: None,
             waiters: HashMap::new(),
-            tenure,
+            lease,
             identity: identity.clone(),
             rests_until: Instant::now(),
             clocks: (now(), Instant::now()),
@@ -104,7 +105,7 @@ impl EngineState {
 
     /// Standbys come and go, so this is also called whenever a node joins.
     pub(crate) fn note_server_hosts(&mut self) {
-        let standbys = self.tenure.servers();
+        let standbys = self.lease.servers();
         let hosts = standbys.iter().filter_map(|address| Some(address.rsplit_once(':')?.0));
         let names = hosts.flat_map(|host| [host, host.split('.').next().unwrap_or(host)]).chain([&*self.identity.host]);
         self.cluster.set_server_hosts(ServerHosts { names: names.map(Into::into).collect(), uid: self.identity.uid });
@@ -196,11 +197,11 @@ impl EngineState {
                 return Ok(CommitOutcome::Undone);
             }
         };
-        if !self.tenure.holds() {
+        if !self.lease.holds() {
             return Err(muster_store::Error::Deposed.into());
         }
         self.carry_out(effects)?;
-        self.meters.rounds.observe(began.elapsed().as_secs_f64());
+        self.counters.rounds.observe(began.elapsed().as_secs_f64());
         Ok(self.why_unsaved().map_or(CommitOutcome::Saved, |why| CommitOutcome::Unsaved(why.into())))
     }
 
@@ -216,7 +217,7 @@ impl EngineState {
             let has_seen_only_the_saved =
                 !self.cluster.has_changed() && self.commit.is_empty() && self.unsaved.is_none();
             match reply {
-                Some(reply) if has_seen_only_the_saved && self.tenure.holds() => reply(&CommitOutcome::Saved),
+                Some(reply) if has_seen_only_the_saved && self.lease.holds() => reply(&CommitOutcome::Saved),
                 reply => replies.extend(reply),
             }
             if began.elapsed() > MAX_ROUND {
@@ -259,7 +260,7 @@ impl EngineState {
         match self.store.commit(&self.commit) {
             Ok(()) => {
                 let commit = std::mem::take(&mut self.commit);
-                self.meters.note(&self.cluster, &commit, began.elapsed());
+                self.counters.note(&self.cluster, &commit, began.elapsed());
                 Ok(self.resume_saving(&commit, effects))
             }
             Err(error) if error.may_pass() => Ok(self.stop_saving(&error, effects)),

@@ -6,9 +6,12 @@ use muster_store::Store;
 use tempfile::TempDir;
 
 use super::*;
-use crate::dispatch::AgentSession;
-use crate::keys::{Keys, SharedKeys};
-use crate::tenure::LeaderLease;
+use crate::engine::EngineState;
+use crate::engine::dispatch::AgentSession;
+use crate::engine::{Engine, Progress, own_fault};
+use crate::storage::keys::{Keys, SharedKeys};
+use crate::storage::lease::LeaderLease;
+use crate::storage::now;
 
 const CONFIG: &str = r#"node = [{ names = "n1", cpus = 1, memory_mb = 1000 }]"#;
 
@@ -19,8 +22,8 @@ fn start() -> (TempDir, Engine) {
     let epoch = store.take_lead(store.lease().unwrap(), now()).unwrap().unwrap();
     store.upgrade().unwrap();
     let keys = SharedKeys::new(Keys::load_or_make(&store, dir.path()).unwrap());
-    let tenure = LeaderLease::begin(&location, epoch, Instant::now()).unwrap();
-    let state = EngineState::new(Config::parse(CONFIG).unwrap(), Identity::default(), store, keys, tenure).unwrap();
+    let lease = LeaderLease::begin(&location, epoch, Instant::now()).unwrap();
+    let state = EngineState::new(Config::parse(CONFIG).unwrap(), Identity::default(), store, keys, lease).unwrap();
     (dir, Engine::start(state).unwrap())
 }
 
@@ -52,7 +55,7 @@ async fn a_panic_after_the_commit_is_no_failure_to_save() {
     let (_dir, engine) = start();
     let (orders, _agent) = tokio::sync::mpsc::channel(8);
     let submit_and_break = |state: &mut EngineState| {
-        state.sessions.insert("n1".into(), AgentSession { orders, ip: None, protocol: muster_proto::PROTOCOL });
+        state.sessions.insert("n1".into(), AgentSession { orders, ip: None, missing: Vec::new() });
         state.cluster.node_joined("n1", NodeRegistration::default(), Inventory::default());
         state.dispatch = |_, _| panic!("an effect fails");
         submit(state, 1)

@@ -9,7 +9,7 @@ use muster_advisor::check::{self, Draft, Finding, Severity, Site};
 use muster_client::{Refused, caller, console};
 use muster_host::os;
 use muster_model::*;
-use muster_proto::client::Request;
+use muster_proto::request;
 use muster_slurm::options::{JobOptions, Layer};
 use muster_slurm::values::dates;
 use muster_slurm::{Command, script};
@@ -112,7 +112,7 @@ fn replace(path: &Path, text: &[u8]) -> Result<()> {
 fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<Site> {
     let (scheduler, now, script) = (Backend::find()?, dates::now(), script::plain(saved));
     let (config, view, directory) = match &scheduler {
-        Backend::Muster(cluster) => (cluster.about()?.config, cluster.view()?, cluster.ask(&Request::Directory)?),
+        Backend::Muster(cluster) => (cluster.about()?.config, cluster.view()?, cluster.call(request::Directory)?),
         Backend::Slurm(slurm) => slurm.config().map(|(config, view)| (config, view, slurm.directory()))?,
     };
     let contacts: Vec<_> =
@@ -122,7 +122,7 @@ fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<S
     let (refusal, slurm) = match &scheduler {
         Backend::Muster(cluster) => {
             let submission = Submission { key: caller::retry_key()?, ..submission.clone() };
-            let rehearsed = cluster.ask::<(Job, Option<Estimate>)>(&Request::Rehearse { submission, is_batch: true });
+            let rehearsed = cluster.call(request::Rehearse { submission, is_batch: true });
             (rehearsed.err().map(|error| error.downcast().map(|Refused(why)| why)).transpose()?, None)
         }
         Backend::Slurm(real) => {

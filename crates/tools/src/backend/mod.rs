@@ -10,7 +10,7 @@ use std::process::Command;
 use anyhow::{Context as _, Result};
 use muster_client::{Client, LONG_LOOK, caller, console, step};
 use muster_model::*;
-use muster_proto::client::Request;
+use muster_proto::request;
 use muster_slurm::values::{dates, states};
 
 use self::slurm::Slurm;
@@ -39,7 +39,7 @@ impl Backend {
         let me = caller::identity();
         let is_listed =
             |directory: AccountTree| directory.users.get(&me.user).is_some_and(|user| user.role >= Role::Operator);
-        me.uid == 0 || matches!(self, Self::Muster(cluster) if cluster.ask(&Request::Directory).is_ok_and(is_listed))
+        me.uid == 0 || matches!(self, Self::Muster(cluster) if cluster.call(request::Directory).is_ok_and(is_listed))
     }
 
     /// One of Slurm's commands, as this cluster has it.
@@ -132,7 +132,7 @@ impl Backend {
     pub fn script(&self, job: &Job) -> Result<(Vec<u8>, Option<ProcessContext>)> {
         match self {
             Self::Muster(cluster) => {
-                cluster.ask(&Request::Script(job.id)).map(|own: Script| (own.text.into(), Some(own.context)))
+                cluster.call(request::Script(job.id)).map(|own: Script| (own.text.into(), Some(own.context)))
             }
             Self::Slurm(slurm) => Ok((slurm.script(job)?.into(), None)),
         }

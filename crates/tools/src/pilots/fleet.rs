@@ -15,7 +15,7 @@ use muster_client::personal::PersonalCluster;
 use muster_client::{Client, caller};
 use muster_host::os;
 use muster_model::*;
-use muster_proto::client::Request;
+use muster_proto::request;
 use muster_slurm::values::dates;
 
 use super::AllocationPlan;
@@ -186,12 +186,12 @@ impl Autoscaler {
     }
 
     fn open(&self, berth: u32) -> Result<()> {
-        self.cluster.ask(&Request::ChangeNodes(self.plan.names(berth), NodeChange::Undrain))
+        self.cluster.call(request::ChangeNodes(self.plan.names(berth), NodeChange::Undrain))
     }
 
     /// `sinfo -R` and `muster why` show the detail.
     fn close(&self, berth: u32, detail: &str) -> Result<()> {
-        self.cluster.ask(&Request::ChangeNodes(
+        self.cluster.call(request::ChangeNodes(
             self.plan.names(berth),
             NodeChange::Drain(format!("{AWAITS_ALLOCATION}{detail}")),
         ))
@@ -206,7 +206,7 @@ impl Autoscaler {
     }
 
     fn submit(&mut self, berth: u32) -> Result<()> {
-        let (dir, token) = (self.personal.dir.join("pilots"), self.cluster.ask::<String>(&Request::Token)?);
+        let (dir, token) = (self.personal.dir.join("pilots"), self.cluster.call(request::Token)?);
         fs::create_dir_all(&dir)?;
         if fs::read_to_string(dir.join("token")).ok().as_ref() != Some(&token) {
             OpenOptions::new()

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use muster_client::Client;
 use muster_model::*;
-use muster_proto::client::Request;
+use muster_proto::request;
 
 use super::Arguments;
 use super::replay::{Arrival, Fate, Outcome, Summary, Workload};
@@ -36,8 +36,7 @@ pub(super) fn compare(arguments: &Arguments) -> Result<Vec<(&'static str, Summar
         arrivals.iter().any(Option::is_some),
         "no job has run to its end in that time; go further back with --since, or name a trace"
     );
-    let (view, config, directory) =
-        (cluster.view()?, cluster.about()?.config, cluster.ask::<AccountTree>(&Request::Directory)?);
+    let (view, config, directory) = (cluster.view()?, cluster.about()?.config, cluster.call(request::Directory)?);
 
     let fate =
         |(job, Attempt { job: record, .. }): (&Option<Arrival>, &Attempt)| match job.as_ref().zip(record.started()) {

@@ -62,7 +62,9 @@ impl Cluster {
     /// What the job asked for, less the nodes that it must keep off.
     pub(crate) fn want_of(&self, job: &Job) -> ResourceRequest {
         let mut want = ResourceRequest::of(&job.request);
-        want.shape.excluded_nodes.extend(nodes_to_avoid(job).cloned().chain(self.barred_nodes(job)));
+        want.shape.excluded_nodes.extend(nodes_to_avoid(job).cloned());
+        want.shape.excluded_nodes.extend(self.barred_nodes(job));
+        want.shape.excluded_nodes.extend(self.nodes_too_old_for(job));
         want
     }
 

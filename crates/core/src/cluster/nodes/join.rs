@@ -23,6 +23,7 @@ impl Cluster {
         self.nodes.set_contact(index, Some(contact));
         self.nodes.set_silent(index, None);
         self.weigh_trust(index);
+        self.note_capabilities(index);
 
         for (key, report) in inventory.ended {
             if is_ahead {

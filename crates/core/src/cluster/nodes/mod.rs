@@ -7,6 +7,7 @@ pub(crate) mod reservations;
 pub(crate) mod timeout;
 pub(crate) mod trust;
 pub(crate) mod update;
+pub(crate) mod upgrade;
 
 use muster_model::*;
 

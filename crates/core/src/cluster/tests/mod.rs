@@ -36,15 +36,11 @@ fn caller(uid: u32) -> Principal {
 /// u1 is in `dept` and coordinates it, u2 is in `team` below that, and u3 is an operator in `other`. The qos `high`
 /// preempts `low`. The invariants hold jobs to these limits.
 fn directory() -> AccountTree {
-    use {LimitScope as GpusPer, Tres::*};
+    use {LimitScope as Per, Tres::*};
     let mut directory = AccountTree::default();
     let accounts = [
-        (
-            "dept",
-            ROOT,
-            vec![((GpusPer::Group, Gpus(None)), 3), ((GpusPer::Group, Jobs), 4), ((GpusPer::User, Jobs), 3)],
-        ),
-        ("team", "dept", vec![((GpusPer::Group, Cpus), 5), ((GpusPer::User, Submissions), 6)]),
+        ("dept", ROOT, vec![((Per::Group, Gpus(None)), 3), ((Per::Group, Jobs), 4), ((Per::User, Jobs), 3)]),
+        ("team", "dept", vec![((Per::Group, Cpus), 5), ((Per::User, Submissions), 6)]),
         ("other", ROOT, vec![]),
     ];
     for ((name, parent, limits), user) in accounts.into_iter().zip(["u1", "u2", "u3"]) {
@@ -54,7 +50,7 @@ fn directory() -> AccountTree {
             .insert(name.into(), Account { parent: Some(parent.into()), association, ..Account::default() });
         directory.users.insert(user.into(), User::in_account(name));
     }
-    let limits = [((GpusPer::User, Nodes), 1), ((GpusPer::Job, MemoryMb), 3500)].into();
+    let limits = [((Per::User, Nodes), 1), ((Per::Job, MemoryMb), 3500)].into();
     directory.qos.insert("high".into(), Qos { priority: 1, preempts: ["low".into()].into(), limits, ..Qos::default() });
     directory.qos.insert("low".into(), Qos::default());
     directory.accounts.get_mut(ROOT).unwrap().association.qos.all = Some(directory.qos.keys().cloned().collect());

@@ -10,17 +10,9 @@ pub use muster_store::has_password;
 use muster_store::{Store, describe, files_of};
 use tempfile::TempDir;
 
-use crate::engine::now;
-use crate::keys::Keys;
-use crate::lineage::StoreIdentity;
-
-const FILE: &str = "muster.db";
-/// The name of the secret that has the text of `muster.toml`, or None if there is no such file.
-pub(crate) const CONFIG_TEXT: &str = "muster.toml";
-
-pub(crate) fn location(state_dir: &Path, config: &Config) -> StoreLocation {
-    config.store.clone().map_or_else(|| StoreLocation::File(state_dir.join(FILE)), StoreLocation::Postgres)
-}
+use super::identity::StoreIdentity;
+use super::keys::Keys;
+use super::{CONFIG_TEXT, FILE, location, now};
 
 /// Returns how many jobs it copied.
 pub fn back_up(location: &StoreLocation, file: &Path) -> Result<u64> {

@@ -11,8 +11,8 @@ use muster_proto::frame;
 use muster_proto::hosts::{NodeSettings, ToAgent, Work};
 use muster_proto::relay::{self, FAN_OUT, RelayedLaunch, SharedLaunch, Source};
 
-use crate::dispatch::without_steps;
-use crate::engine::EngineState;
+use super::EngineState;
+use super::dispatch::without_steps;
 
 impl EngineState {
     pub(crate) fn launch(&mut self, job: &Job, id: StepId, places: Range<usize>) -> Result<()> {

@@ -9,7 +9,7 @@ use muster_net::Authority;
 use muster_store::Store;
 use serde::{Deserialize, Serialize};
 
-use crate::keys;
+use super::keys;
 
 const FILE: &str = "lineage";
 

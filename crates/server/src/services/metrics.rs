@@ -2,81 +2,35 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
-use muster_core::Cluster;
 use muster_model::*;
 use muster_slurm::values::states;
-use muster_store::Commit;
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 
-use crate::Server;
+use crate::engine::counters::{Labels, state_label};
+use crate::server::Server;
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-type Labels = Vec<(&'static str, String)>;
-
-/// What the engine counts as it goes. Clones share the counts.
-#[derive(Clone)]
-pub(crate) struct Counters {
-    pub rounds: Histogram,
-    commits: Histogram,
-    waits: Histogram,
-    ends: Family<Labels, Counter>,
-}
-
-impl Default for Counters {
-    fn default() -> Self {
-        let (quick, slow) =
-            (|| Histogram::new(exponential_buckets(0.000_125, 2.0, 14)), exponential_buckets(1.0, 4.0, 10));
-        Self { rounds: quick(), commits: quick(), waits: Histogram::new(slow), ends: Family::default() }
-    }
-}
-
-fn state_label(state: JobState) -> (&'static str, String) {
-    ("state", states::names(state).0.to_lowercase())
-}
 
 /// The encoder writes a label's value as it is.
 fn label(name: &'static str, value: &str) -> (&'static str, String) {
     (name, value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 
-impl Counters {
-    pub(crate) fn note(&self, cluster: &Cluster, commit: &Commit, took: Duration) {
-        if cluster.config().metrics.is_none() || commit.is_empty() {
-            return;
-        }
-        self.commits.observe(took.as_secs_f64());
-        for EventRecord { job, at, event } in &commit.changes.records {
-            match (event, cluster.job(*job)) {
-                (Event::Started { .. }, Some(job)) => self.waits.observe(at.since(job.eligible()).as_secs_f64()),
-                (Event::Ended { .. }, Some(job)) => {
-                    let state = if job.has_ended() { job.state() } else { JobState::Requeued };
-                    self.ends.get_or_create(&vec![state_label(state)]).inc_by(job.count().into());
-                }
-                _ => {}
-            }
-        }
-    }
-}
-
 /// For each partition and state, how many jobs there are, and since when the first has been free to start.
 type JobCounts = BTreeMap<String, BTreeMap<JobState, (u64, Timestamp)>>;
 
-fn count(census: &mut JobCounts, job: &Job) {
-    if let Some((count, since)) = census.get_mut(job.terms.partition.as_str()).and_then(|own| own.get_mut(&job.state()))
+fn count(counts: &mut JobCounts, job: &Job) {
+    if let Some((count, since)) = counts.get_mut(job.terms.partition.as_str()).and_then(|own| own.get_mut(&job.state()))
     {
         *count += u64::from(job.count());
         *since = if job.hold.is_none() && job.dependency.is_none() { job.eligible().min(*since) } else { *since };
@@ -91,9 +45,9 @@ fn gauges(registry: &mut Registry, name: &str, help: &str, values: impl IntoIter
     registry.register(name, help, family);
 }
 
-fn describe(registry: &mut Registry, view: &ClusterView, census: &JobCounts, now: Timestamp) {
+fn describe(registry: &mut Registry, view: &ClusterView, counts: &JobCounts, now: Timestamp) {
     let each = || {
-        census
+        counts
             .iter()
             .flat_map(|(name, own)| own.iter().map(move |(&state, &own)| (label("partition", name), state, own)))
     };
@@ -152,26 +106,26 @@ impl Server {
     }
 
     async fn metrics(&self) -> Option<String> {
-        let (view, meters, now) = self
+        let (view, counters, now) = self
             .engine
-            .ask(|state| Ok((state.cluster.view(), state.meters.clone(), state.cluster.now())))
+            .ask(|state| Ok((state.cluster.view(), state.counters.clone(), state.cluster.now())))
             .await
             .ok()?;
         let live = || states::LIVE.iter().map(|&state| (state, (0, now))).collect();
-        let (mut census, mut rest) =
+        let (mut counts, mut rest) =
             (JobCounts::from_iter(view.partitions.iter().map(|own| (own.name.clone(), live()))), Some(JobId(0)));
         while let Some(from) = rest {
             let slice = self
                 .engine
-                .ask(move |state| Ok((state.cluster.visit_jobs(from, |job| count(&mut census, job)), census)));
-            (rest, census) = slice.await.ok()?;
+                .ask(move |state| Ok((state.cluster.visit_jobs(from, |job| count(&mut counts, job)), counts)));
+            (rest, counts) = slice.await.ok()?;
         }
         let (mut registry, mut text) = (Registry::with_prefix("muster"), String::new());
-        describe(&mut registry, &view, &census, now);
-        registry.register("jobs_ended", "Attempts that have ended, by how", meters.ends);
-        registry.register("wait_seconds", "From when a job was free to start until it did", meters.waits);
-        registry.register("round_seconds", "The scheduler's rounds, each with its commit", meters.rounds);
-        registry.register("commit_seconds", "Writes to the store", meters.commits);
+        describe(&mut registry, &view, &counts, now);
+        registry.register("jobs_ended", "Attempts that have ended, by how", counters.ends);
+        registry.register("wait_seconds", "From when a job was free to start until it did", counters.waits);
+        registry.register("round_seconds", "The scheduler's rounds, each with its commit", counters.rounds);
+        registry.register("commit_seconds", "Writes to the store", counters.commits);
         encode(&mut text, &registry).ok().map(|()| text)
     }
 }

@@ -5,12 +5,16 @@ use std::time::Duration;
 
 use muster_model::*;
 use muster_proto::client::Submitted;
+use muster_proto::request;
 use muster_store::Blob;
 
-use crate::asker::PeerCredentials;
-use crate::engine::{EngineState, unavailable};
-use crate::record::targets;
-use crate::{Server, mail};
+use super::Handle;
+use super::past_jobs::targets;
+use super::peer::PeerCredentials;
+use crate::engine::EngineState;
+use crate::engine::mail;
+use crate::server::Server;
+use crate::storage::unavailable;
 
 /// Allows for the time that a retry spent on its way, and for the clocks of two servers.
 const RETRY_SLACK_SECONDS: i64 = 600;
@@ -22,7 +26,7 @@ pub(crate) fn awaited_by(submission: &Submission) -> BTreeSet<JobId> {
 impl Server {
     pub(crate) async fn submit(
         &self,
-        asker: PeerCredentials,
+        peer: PeerCredentials,
         submission: Submission,
         script: Script,
         first_sent: Option<Duration>,
@@ -39,12 +43,12 @@ impl Server {
                 let since =
                     state.cluster.now().plus_seconds(-RETRY_SLACK_SECONDS.saturating_add_unsigned(ago.as_secs()));
                 if let Some(id) =
-                    state.store.ended_submission(asker.identity.uid, submission.key, since).map_err(unavailable)?
+                    state.store.ended_submission(peer.identity.uid, submission.key, since).map_err(unavailable)?
                 {
                     return Ok(Submitted { id, missing_mailer, stuck: None });
                 }
             }
-            let id = state.submit(&asker.caller(state), submission, Some(StoredScript { text, arguments, context }))?;
+            let id = state.submit(&peer.caller(state), submission, Some(StoredScript { text, arguments, context }))?;
             state.commit.blobs.extend(blobs.map(|blob| (id, blob)));
             Ok(Submitted { id, missing_mailer, stuck: state.cluster.job(id).and_then(|job| state.cluster.stuck(job)) })
         };
@@ -52,15 +56,37 @@ impl Server {
     }
 
     /// Queues a job that has no script.
-    pub(crate) async fn allocate(&self, asker: PeerCredentials, submission: Submission) -> Result<JobId, Refusal> {
+    pub(crate) async fn allocate(&self, peer: PeerCredentials, submission: Submission) -> Result<JobId, Refusal> {
         let awaited = awaited_by(&submission);
-        self.call_knowing(awaited, move |state| state.submit(&asker.caller(state), submission, None)).await
+        self.call_knowing(awaited, move |state| state.submit(&peer.caller(state), submission, None)).await
     }
+}
 
-    pub(crate) async fn script(&self, asker: PeerCredentials, id: JobId) -> Result<Script, Refusal> {
-        let reader = asker.clone();
+impl Handle<request::Submit> for Server {
+    async fn handle(
+        &self,
+        peer: PeerCredentials,
+        request::Submit(submission, script): request::Submit,
+    ) -> Result<Submitted, Refusal> {
+        self.submit(peer, submission, script, None).await
+    }
+}
+
+impl Handle<request::SubmitAgain> for Server {
+    async fn handle(
+        &self,
+        peer: PeerCredentials,
+        request::SubmitAgain(submission, script, ago): request::SubmitAgain,
+    ) -> Result<Submitted, Refusal> {
+        self.submit(peer, submission, script, Some(ago)).await
+    }
+}
+
+impl Handle<request::Script> for Server {
+    async fn handle(&self, peer: PeerCredentials, request::Script(id): request::Script) -> Result<Script, Refusal> {
+        let reader = peer.clone();
         let job = match self.engine.ask(move |state| state.cluster.job_to_enter(&reader.caller(state), id)).await {
-            Err(Refusal::UnknownJob(_)) => self.forgotten_job(&asker, id).await?,
+            Err(Refusal::UnknownJob(_)) => self.forgotten_job(&peer, id).await?,
             job => job?,
         };
         let stored = job.script.clone().ok_or(Refusal::NoScript(id))?;

@@ -5,22 +5,21 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_model::{Digest, JobId, NodeRegistration, StepReport};
+use muster_model::{Capability, Digest, JobId, NodeRegistration, StepReport};
 use muster_net::Stream;
 use muster_net::framed::{self, within};
-use muster_proto::hosts::{
-    ADOPTION_SINCE, FromAgent, Hello, PULSES_PER_SILENCE, PULSES_SINCE, REVOKED, SILENCE, ToAgent, Welcome,
-};
+use muster_proto::hosts::{FromAgent, Hello, JoinRefusal, PULSES_PER_SILENCE, SILENCE, ToAgent, Welcome};
 use muster_proto::{PROTOCOL, frame};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::sync::mpsc;
 
-use crate::Server;
-use crate::adoption::ask_for_launches;
-use crate::dispatch::AgentSession;
-use crate::engine::{EngineState, now, unavailable};
-use crate::keys::HostKey;
-use crate::tenure::VALIDITY;
+use super::adoption::ask_for_launches;
+use crate::engine::EngineState;
+use crate::engine::dispatch::AgentSession;
+use crate::server::Server;
+use crate::storage::keys::HostKey;
+use crate::storage::lease::VALIDITY;
+use crate::storage::{now, unavailable};
 
 /// An agent with this many orders unread is dropped, and catches up when it joins again.
 const MAX_UNREAD_ORDERS: usize = 1 << 16;
@@ -41,23 +40,25 @@ impl Server {
         hello: Hello,
         mut stream: Stream,
     ) -> io::Result<()> {
-        let Hello { protocol, mut contact, port, mut inventory } = hello;
+        let missing = hello.missing_capabilities();
+        let Hello { protocol, mut contact, port, mut inventory, .. } = hello;
+        contact.missing_capabilities = missing.clone();
         let ip = origin.as_ref().map(|(ip, _)| *ip);
         contact.address = ip.map(|ip| SocketAddr::new(ip, port).to_string()).unwrap_or_default();
         inventory.ended.iter_mut().for_each(|(_, report)| correct_clock(report));
-        let has_pulse = ip.is_some() && protocol >= PULSES_SINCE;
+        let has_pulse = ip.is_some() && !missing.contains(&Capability::Heartbeats);
         let mut welcome = Welcome {
             protocol: PROTOCOL,
-            epoch: self.tenure.epoch,
-            servers: self.tenure.servers(),
+            epoch: self.lease.epoch,
+            servers: self.lease.servers(),
             is_node: false,
-            patience: has_pulse.then_some(if self.seat.location.is_shared() { VALIDITY } else { SILENCE }),
+            patience: has_pulse.then_some(if self.candidate.location.is_shared() { VALIDITY } else { SILENCE }),
             unknown_steps: Vec::new(),
             last_job: JobId(0),
         };
 
         let mut launches = Vec::new();
-        if protocol >= ADOPTION_SINCE && !(inventory.running.is_empty() && inventory.ended.is_empty()) {
+        if !missing.contains(&Capability::Adoption) && !(inventory.running.is_empty() && inventory.ended.is_empty()) {
             let node = name.clone();
             let unknown =
                 self.engine.ask(move |state| Ok((state.cluster.steps_to_adopt(&node, &inventory), inventory)));
@@ -81,7 +82,7 @@ impl Server {
             }
             state.note_server_hosts();
             let attended = state.adopt(&node, &inventory, launches).map_err(unavailable)?;
-            state.sessions.insert(node.clone(), AgentSession { orders, ip, protocol });
+            state.sessions.insert(node.clone(), AgentSession { orders, ip, missing });
             Ok(Ok((state.cluster.node_joined(&node, contact, inventory), state.cluster.last_job(), attended)))
         });
         let attended;
@@ -146,14 +147,14 @@ impl Server {
             let order = match within(pause, async { Ok(unsent.recv().await) }).await {
                 Ok(None) => return Ok(()),
                 // A leader that was paused may have orders left from before.
-                _ if !self.tenure.holds() => return Err(io::Error::other("the lease has run out")),
+                _ if !self.lease.holds() => return Err(io::Error::other("the lease has run out")),
                 Ok(Some(ToAgent::Pulse)) if pause.is_none() => continue,
                 Ok(Some(order)) => order,
                 Err(_) => ToAgent::Pulse,
             };
             to_agent.write_all(&frame::encode(&order)?).await?;
             if unsent.is_empty() {
-                if pause.is_some() && std::mem::replace(&mut servers, self.tenure.servers()) != servers {
+                if pause.is_some() && std::mem::replace(&mut servers, self.lease.servers()) != servers {
                     to_agent.write_all(&frame::encode(&ToAgent::Servers(servers.clone()))?).await?;
                 }
                 to_agent.flush().await?;
@@ -169,15 +170,24 @@ impl EngineState {
         protocol: u32,
         contact: &NodeRegistration,
         origin: Option<&(IpAddr, Digest)>,
-    ) -> Option<String> {
+    ) -> Option<JoinRefusal> {
         let twin = self.sessions.get(name).and_then(|session| session.ip);
-        match (origin, twin) {
-            _ if protocol > PROTOCOL => Some("the agent is newer than the server; upgrade the server first".into()),
-            _ if self.is_resting() => Some("it has just met a fault of its own; its log says more".into()),
-            _ if self.cluster.has_later_contact(name, contact) => Some("it has had a later request to join".into()),
-            (Some((_, fingerprint)), _) if !self.keys.lock().accepts(name, fingerprint) => Some(REVOKED.into()),
-            (Some((ip, _)), Some(twin)) if *ip != twin => Some(format!("{name} is connected already, from {twin}")),
-            _ => None,
-        }
+        let why = if protocol > PROTOCOL {
+            "the agent is newer than the server; upgrade the server first".into()
+        } else if self.is_resting() {
+            "it has just met a fault of its own; its log says more".into()
+        } else if self.cluster.has_later_contact(name, contact) {
+            "it has had a later request to join".into()
+        } else if origin.is_some_and(|(_, fingerprint)| !self.keys.lock().accepts(name, fingerprint)) {
+            return Some(JoinRefusal::Revoked);
+        } else if let Some((ip, _)) = origin
+            && let Some(twin) = twin
+            && *ip != twin
+        {
+            format!("{name} is connected already, from {twin}")
+        } else {
+            return None;
+        };
+        Some(JoinRefusal::ForNow(why))
     }
 }

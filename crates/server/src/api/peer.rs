@@ -1,12 +1,14 @@
 //! Who a request is from, and what they may see.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use muster_model::*;
 use muster_proto::client::StepCredential;
 
-use crate::dispatch::AgentSession;
-use crate::engine::{Engine, EngineState};
+use crate::engine::Engine;
+use crate::engine::EngineState;
+use crate::engine::dispatch::AgentSession;
+use crate::server::Server;
 
 /// A caller whose rights have yet to be looked up.
 #[derive(Clone)]
@@ -32,7 +34,7 @@ impl PeerCredentials {
         }
     }
 
-    pub(crate) fn admission(&self, state: &EngineState, key: StepKey, step: Step) -> StepCredential {
+    pub(crate) fn step_credential(&self, state: &EngineState, key: StepKey, step: Step) -> StepCredential {
         let address = |name: &str| {
             let seen = state.cluster.address_of(name).unwrap_or_default();
             match (seen.parse::<SocketAddr>(), &self.server_host) {
@@ -47,5 +49,41 @@ impl PeerCredentials {
 
     pub(crate) async fn look_up(self, engine: &Engine) -> Result<Principal, Refusal> {
         engine.ask(move |state| Ok(self.caller(state))).await
+    }
+}
+
+impl Server {
+    /// `host` is that of the agent which vouches for the identity, and None if a server does.
+    pub(crate) async fn peer_credentials(
+        &self,
+        identity: Identity,
+        host: Option<String>,
+        ip: Option<IpAddr>,
+    ) -> PeerCredentials {
+        let identity = self.with_name(identity).await;
+        let settings = self.settings();
+        let remote_ip = ip.filter(|ip| !ip.is_loopback());
+        let address = match remote_ip {
+            Some(ip) => ip.to_string(),
+            None if settings.takes_hosts => settings.host.clone(),
+            None => Ipv4Addr::LOCALHOST.to_string(),
+        };
+        PeerCredentials {
+            address,
+            is_privileged: [0, settings.owner].contains(&identity.uid),
+            is_on_server: host.is_none(),
+            server_host: remote_ip.map(|_| settings.host.clone()),
+            identity: Identity { host: host.unwrap_or(identity.host), ..identity },
+        }
+    }
+
+    /// A host whose directory service is down may know a user only by number, which would be no name in the accounts.
+    async fn with_name(&self, mut identity: Identity) -> Identity {
+        if identity.user.parse() == Ok(identity.uid)
+            && let Ok(Some(name)) = self.user_names.find(identity.uid).await
+        {
+            identity.user = name;
+        }
+        identity
     }
 }

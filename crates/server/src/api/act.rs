@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use muster_model::*;
+use muster_proto::request;
 use muster_store::ReceiptKey;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Server;
-use crate::asker::PeerCredentials;
-use crate::engine::{EngineState, unavailable};
-use crate::record::targets;
+use super::Handle;
+use super::past_jobs::targets;
+use super::peer::PeerCredentials;
+use crate::engine::EngineState;
+use crate::server::Server;
+use crate::storage::unavailable;
 
 impl EngineState {
     /// Runs `change`, unless a receipt shows that it has been run, and returns its first answer.
@@ -43,7 +46,7 @@ fn is_a_way_out(action: &Action) -> bool {
 impl Server {
     pub(crate) async fn act(
         &self,
-        asker: PeerCredentials,
+        peer: PeerCredentials,
         key: Option<IdempotencyKey>,
         filter: Filter,
         action: Action,
@@ -53,14 +56,14 @@ impl Server {
             Change::Dependency(dependency) => dependency.as_ref(),
             _ => None,
         }));
-        let (uid, is_urgent) = (asker.identity.uid, is_a_way_out(&action));
-        let order = Arc::new((asker, filter, action));
+        let (uid, is_urgent) = (peer.identity.uid, is_a_way_out(&action));
+        let order = Arc::new((peer, filter, action));
         let (mut acted, mut rest, mut round) = (ActionResult::default(), Some(ActionCursor::default()), 0);
         while let Some(cursor) = rest {
             let (order, receipt) = (order.clone(), key.map(|key| ReceiptKey { uid, key, round }));
             let act = move |state: &mut EngineState| {
-                let (asker, filter, action) = &*order;
-                state.once(receipt, |state| state.cluster.act_from(cursor, &asker.caller(state), filter, action))
+                let (peer, filter, action) = &*order;
+                state.once(receipt, |state| state.cluster.act_from(cursor, &peer.caller(state), filter, action))
             };
             let ((more, next), unsaved) = match is_urgent {
                 true => self.engine.insist(act).await?,
@@ -74,12 +77,32 @@ impl Server {
 
     pub(crate) async fn change_reservation(
         &self,
-        asker: PeerCredentials,
+        peer: PeerCredentials,
         key: Option<IdempotencyKey>,
         change: ReservationChange,
     ) -> Result<String, Refusal> {
-        let receipt = key.map(|key| ReceiptKey { uid: asker.identity.uid, key, round: 0 });
-        let change = move |state: &mut EngineState| state.cluster.change_reservation(&asker.caller(state), change);
+        let receipt = key.map(|key| ReceiptKey { uid: peer.identity.uid, key, round: 0 });
+        let change = move |state: &mut EngineState| state.cluster.change_reservation(&peer.caller(state), change);
         self.engine.call(move |state| state.once(receipt, change)?).await
+    }
+}
+
+impl Handle<request::Act> for Server {
+    async fn handle(
+        &self,
+        peer: PeerCredentials,
+        request::Act(filter, action): request::Act,
+    ) -> Result<ActionResult, Refusal> {
+        self.act(peer, None, filter, action).await
+    }
+}
+
+impl Handle<request::ChangeReservation> for Server {
+    async fn handle(
+        &self,
+        peer: PeerCredentials,
+        request::ChangeReservation(change): request::ChangeReservation,
+    ) -> Result<String, Refusal> {
+        self.change_reservation(peer, None, change).await
     }
 }

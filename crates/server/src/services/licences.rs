@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 use muster_host::program::Program;
 use muster_model::LicenceReading;
 
-use crate::Server;
+use crate::server::Server;
 
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 

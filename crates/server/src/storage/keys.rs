@@ -18,14 +18,14 @@ pub(crate) const FORMAT_1_FILE: &str = "authority";
 const AUTHORITY: &str = "authority";
 const JOIN_SECRET: &str = "join secret";
 const HOST: &str = "host ";
-const INVITATION: &str = "invitation ";
+const HOST_TOKEN: &str = "invitation ";
 
 pub(crate) struct Keys {
     pub authority: Authority,
     pub join_secret: JoinSecret,
     hosts: HashMap<String, HostKey>,
     /// By the host's name. None for one that has been taken back.
-    invitations: HashMap<String, Option<HostToken>>,
+    host_tokens: HashMap<String, Option<HostToken>>,
 }
 
 /// The secret of a token that admits one host once.
@@ -68,7 +68,7 @@ impl Keys {
             authority,
             join_secret: join_secret.1,
             hosts: store.secrets(HOST)?.into_iter().collect(),
-            invitations: store.secrets(INVITATION)?.into_iter().collect(),
+            host_tokens: store.secrets(HOST_TOKEN)?.into_iter().collect(),
         })
     }
 
@@ -82,6 +82,10 @@ impl Keys {
         }
         let _ = std::fs::remove_file(file);
         Self::load(store)
+    }
+
+    pub(crate) fn reusable_token(&self) -> String {
+        self.authority.token(&self.join_secret).to_string()
     }
 
     pub(crate) fn host(&self, name: &str) -> Option<&HostKey> {
@@ -103,36 +107,36 @@ impl Keys {
 
     /// Whether a token's secret lets a host enrol under this name, with this key.
     pub(crate) fn admits(&self, secret: &[u8], name: &str, public_key: &BString) -> bool {
-        let is_open = |invitation: &HostToken| {
-            invitation.secret.admits(secret) && invitation.used_by.as_ref().is_none_or(|key| key == public_key)
+        let is_open = |host_token: &HostToken| {
+            host_token.secret.admits(secret) && host_token.used_by.as_ref().is_none_or(|key| key == public_key)
         };
-        self.join_secret.admits(secret) || self.invitations.get(name).and_then(Option::as_ref).is_some_and(is_open)
+        self.join_secret.admits(secret) || self.host_tokens.get(name).and_then(Option::as_ref).is_some_and(is_open)
     }
 
     /// Replaces any earlier invitation of that host.
-    pub(crate) fn invite(&mut self, name: &str, commit: &mut Commit) -> Result<JoinSecret> {
+    pub(crate) fn new_host_token(&mut self, name: &str, commit: &mut Commit) -> Result<JoinSecret> {
         let secret = JoinSecret::new()?;
-        self.set_invitation(name, Some(HostToken { secret: secret.clone(), used_by: None }), commit)?;
+        self.set_host_token(name, Some(HostToken { secret: secret.clone(), used_by: None }), commit)?;
         Ok(secret)
     }
 
-    pub(crate) fn use_up_invitation(&mut self, name: &str, public_key: BString, commit: &mut Commit) -> Result<()> {
-        match self.invitations.remove(name).flatten() {
-            Some(open) => self.set_invitation(name, Some(HostToken { used_by: Some(public_key), ..open }), commit),
+    pub(crate) fn use_up_host_token(&mut self, name: &str, public_key: BString, commit: &mut Commit) -> Result<()> {
+        match self.host_tokens.remove(name).flatten() {
+            Some(open) => self.set_host_token(name, Some(HostToken { used_by: Some(public_key), ..open }), commit),
             None => Ok(()),
         }
     }
 
-    fn set_invitation(&mut self, name: &str, invitation: Option<HostToken>, commit: &mut Commit) -> Result<()> {
-        commit.set_secret(&format!("{INVITATION}{name}"), &invitation)?;
-        self.invitations.insert(name.into(), invitation);
+    fn set_host_token(&mut self, name: &str, host_token: Option<HostToken>, commit: &mut Commit) -> Result<()> {
+        commit.set_secret(&format!("{HOST_TOKEN}{name}"), &host_token)?;
+        self.host_tokens.insert(name.into(), host_token);
         Ok(())
     }
 
     /// No earlier token works after this.
     pub(crate) fn rotate(&mut self, commit: &mut Commit) -> Result<()> {
-        for name in std::mem::take(&mut self.invitations).into_keys() {
-            commit.set_secret(&format!("{INVITATION}{name}"), &None::<HostToken>)?;
+        for name in std::mem::take(&mut self.host_tokens).into_keys() {
+            commit.set_secret(&format!("{HOST_TOKEN}{name}"), &None::<HostToken>)?;
         }
         self.join_secret = JoinSecret::new()?;
         Ok(commit.set_secret(JOIN_SECRET, &self.join_secret)?)

@@ -1,27 +1,6 @@
-//! Each user's share of the server, so that one's flood leaves the others their turn.
+//! The order in which the engine takes its tasks, so that one user's flood leaves the others their turn.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, PoisonError};
-
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-
-/// Something of which each user may hold so much at once.
-pub(crate) struct UserQuota {
-    most: u32,
-    held: Mutex<HashMap<u32, Arc<Semaphore>>>,
-}
-
-impl UserQuota {
-    pub(crate) fn of(most: u32) -> Self {
-        Self { most, held: Mutex::default() }
-    }
-
-    pub(crate) async fn take(&self, uid: u32, amount: u32) -> Option<OwnedSemaphorePermit> {
-        let new = || Arc::new(Semaphore::new(self.most as usize));
-        let own = self.held.lock().unwrap_or_else(PoisonError::into_inner).entry(uid).or_insert_with(new).clone();
-        own.acquire_many_owned(amount.min(self.most)).await.ok()
-    }
-}
 
 /// A queue in which the users take turns. The daemons, whose uid is None, count as one user.
 pub(crate) struct FairQueue<T> {

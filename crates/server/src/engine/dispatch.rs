@@ -5,23 +5,23 @@ use std::net::IpAddr;
 use anyhow::Result;
 use muster_core::Effect;
 use muster_model::*;
-use muster_proto::hosts::{RELAYS_SINCE, ToAgent};
+use muster_proto::hosts::ToAgent;
 use muster_slurm::environment;
 use tokio::sync::mpsc;
 
-use crate::engine::EngineState;
+use super::EngineState;
 
 /// An agent's standing connection.
 pub(crate) struct AgentSession {
     pub orders: mpsc::Sender<ToAgent>,
     /// None within a process.
     pub ip: Option<IpAddr>,
-    pub protocol: u32,
+    pub missing: Vec<Capability>,
 }
 
 impl AgentSession {
     pub(crate) fn relays(&self) -> bool {
-        self.protocol >= RELAYS_SINCE
+        !self.missing.contains(&Capability::Relays)
     }
 }
 

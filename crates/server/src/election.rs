@@ -11,11 +11,13 @@ use muster_model::{Config, Identity, StoreLocation};
 use muster_net::{Gateway, Network, Servers};
 use muster_store::{Error, Lease, Store};
 
-use crate::engine::{Engine, EngineState, now};
-use crate::keys::{self, Keys, SharedKeys};
-use crate::lineage::StoreIdentity;
-use crate::tenure::{LeaderLease, TAKEOVER};
-use crate::{Settings, database};
+use crate::engine::Engine;
+use crate::engine::EngineState;
+use crate::settings::Settings;
+use crate::storage::identity::StoreIdentity;
+use crate::storage::keys::{self, Keys, SharedKeys};
+use crate::storage::lease::{LeaderLease, TAKEOVER};
+use crate::storage::{self, now};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 
@@ -29,9 +31,9 @@ pub struct Candidate {
 
 /// The right to serve, with the state recovered.
 pub struct Leadership {
-    pub(crate) seat: Arc<Candidate>,
+    pub(crate) candidate: Arc<Candidate>,
     pub(crate) config: Config,
-    pub(crate) tenure: LeaderLease,
+    pub(crate) lease: LeaderLease,
     pub(crate) keys: SharedKeys,
     pub(crate) engine: Engine,
 }
@@ -54,17 +56,17 @@ impl Candidate {
             "a personal cluster keeps its state in its own folder; take `store` out of muster.toml"
         );
         let lock = files::claim_state_dir(&settings.state_dir, "server")?;
-        let location = database::location(&settings.state_dir, &config);
+        let location = storage::location(&settings.state_dir, &config);
         Ok(Arc::new(Self { settings, config, location, _lock: lock }))
     }
 
     /// Returns when this server leads. Until then it passes the commands that come to `socket` on to the one that does.
     pub async fn await_lead(self: &Arc<Self>, socket: &Path) -> Result<Leadership> {
-        let (seat, socket) = (self.clone(), socket.to_owned());
+        let (candidate, socket) = (self.clone(), socket.to_owned());
         let persist = move || {
             let mut watch = StandbyState::default();
             loop {
-                match seat.stand_by(&socket, &mut watch) {
+                match candidate.stand_by(&socket, &mut watch) {
                     Err(error) if error.downcast_ref().is_some_and(Error::ends_lead) => watch.note_fault(&error),
                     led => return led,
                 }
@@ -76,10 +78,10 @@ impl Candidate {
     }
 
     fn stand_by(self: &Arc<Self>, socket: &Path, watch: &mut StandbyState) -> Result<Leadership> {
-        let lineage = StoreIdentity::of(&self.settings.state_dir)?;
-        lineage.check_file(&self.location)?;
+        let store_identity = StoreIdentity::of(&self.settings.state_dir)?;
+        store_identity.check_file(&self.location)?;
         let mut store = Store::open(&self.location)?;
-        lineage.check(&store)?;
+        store_identity.check(&store)?;
         if self.location.is_shared() {
             store.announce(&self.address())?;
         }
@@ -87,7 +89,7 @@ impl Candidate {
         loop {
             let (lease, asked) = (store.lease()?, Instant::now());
             // This process has the state folder, so whichever took the lease from there has let go of it.
-            let is_free = !self.location.is_shared() || [0, lineage.epoch()].contains(&lease.epoch);
+            let is_free = !self.location.is_shared() || [0, store_identity.epoch()].contains(&lease.epoch);
             if (is_free || watch.silence(lease) >= TAKEOVER)
                 && let Some(epoch) = store.take_lead(lease, now())?
             {
@@ -98,16 +100,16 @@ impl Candidate {
         }
     }
 
-    fn lead(self: &Arc<Self>, store: Store, tenure: LeaderLease) -> Result<Leadership> {
+    fn lead(self: &Arc<Self>, store: Store, lease: LeaderLease) -> Result<Leadership> {
         let Settings { state_dir, owner, host, .. } = &self.settings;
         store.upgrade()?;
         let keys = Keys::load_or_make(&store, state_dir)?;
-        StoreIdentity::record(state_dir, &keys.authority, tenure.epoch)?;
+        StoreIdentity::record(state_dir, &keys.authority, lease.epoch)?;
         let config = self.latest_config();
         let identity = Identity { uid: *owner, user: "muster".into(), host: host.clone(), ..Identity::default() };
         let keys = SharedKeys::new(keys);
-        let engine = Engine::start(EngineState::new(config.clone(), identity, store, keys.clone(), tenure.clone())?)?;
-        Ok(Leadership { seat: self.clone(), config, tenure, keys, engine })
+        let engine = Engine::start(EngineState::new(config.clone(), identity, store, keys.clone(), lease.clone())?)?;
+        Ok(Leadership { candidate: self.clone(), config, lease, keys, engine })
     }
 
     /// A standby may have waited for months.

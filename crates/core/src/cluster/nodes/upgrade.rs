@@ -1,0 +1,30 @@
+//! Keeps a job off the nodes whose agents are too old for it, while a cluster is being upgraded.
+
+use muster_model::*;
+
+use crate::cluster::Cluster;
+use crate::nodes::node::NodeIndex;
+
+impl Cluster {
+    /// Call when a node has joined.
+    pub(crate) fn note_capabilities(&mut self, index: NodeIndex) {
+        let is_outdated = !self.nodes.all[index].record.missing_capabilities().is_empty();
+        let was_outdated = self.outdated_nodes.remove(&index);
+        if is_outdated {
+            self.outdated_nodes.insert(index);
+        }
+        if is_outdated || was_outdated {
+            self.review_everything();
+        }
+    }
+
+    pub(crate) fn nodes_too_old_for<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = String> {
+        let outdated = self.outdated_nodes.iter().map(|&index| &self.nodes.all[index].record);
+        outdated.filter(|node| self.lacks_something_for(node, job)).map(|node| node.name.clone())
+    }
+
+    fn lacks_something_for(&self, node: &NodeRecord, job: &Job) -> bool {
+        let trust = if self.is_trusted_node(&node.name) { NodeTrust::Trusted } else { NodeTrust::Untrusted };
+        node.missing_capabilities().iter().any(|capability| capability.is_needed(job, &self.config, trust))
+    }
+}

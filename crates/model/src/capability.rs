@@ -1,0 +1,58 @@
+//! What an agent can do that one of an earlier release cannot.
+//!
+//! A cluster is upgraded a host at a time, and an agent passes over any field that it does not know. So each agent
+//! lists its capabilities when it joins, and is asked only for those.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Config, Job};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Capability {
+    /// It sends and expects heartbeats, and learns of other servers.
+    Heartbeats,
+    /// It passes launches and fences on to other nodes, and takes an epilog's variables from the server.
+    Relays,
+    /// It describes its steps to a server that has been restored.
+    Adoption,
+    /// It confirms the name and group of a job's owner for itself.
+    OwnerCheck,
+    /// It holds prologs and epilogs to `prolog_epilog_timeout_seconds`.
+    HookTimeout,
+    /// One of a later release's.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Capability {
+    pub const ALL: [Self; 5] = [Self::Heartbeats, Self::Relays, Self::Adoption, Self::OwnerCheck, Self::HookTimeout];
+
+    /// Whether the job must keep off a node that lacks this.
+    pub fn is_needed(self, job: &Job, config: &Config, node: NodeTrust) -> bool {
+        match self {
+            Self::OwnerCheck => job.is_from_untrusted_host && node == NodeTrust::Trusted,
+            Self::HookTimeout => config.prolog_epilog_timeout_seconds.is_some(),
+            // The server does without these.
+            Self::Heartbeats | Self::Relays | Self::Adoption | Self::Unknown => false,
+        }
+    }
+}
+
+/// Whether the cluster can be administered from a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeTrust {
+    Trusted,
+    Untrusted,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_releases_capability_is_no_error() {
+        let sent = rmp_serde::to_vec_named(&["Relays", "Teleport"]).unwrap();
+        let read: Vec<Capability> = rmp_serde::from_slice(&sent).unwrap();
+        assert_eq!(read, [Capability::Relays, Capability::Unknown]);
+    }
+}

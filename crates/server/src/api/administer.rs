@@ -1,0 +1,124 @@
+//! Requests that administer the cluster.
+
+use muster_model::*;
+use muster_proto::request;
+
+use super::Handle;
+use super::peer::PeerCredentials;
+use crate::engine::EngineState;
+use crate::engine::Progress;
+use crate::engine::mail::Mailer;
+use crate::server::Server;
+use crate::storage::CONFIG_TEXT;
+
+impl Server {
+    /// Puts `muster.toml` in the store as it was written, for a restore to bring back. It may have a password in it.
+    pub(crate) fn keep_config_text(&self) {
+        let text = std::fs::read_to_string(&self.settings().config_file).ok();
+        if text.as_deref().is_none_or(|text| Config::parse(text).is_ok()) {
+            self.engine.tell(move |state| drop(state.commit.set_secret(CONFIG_TEXT, &text)));
+        }
+    }
+}
+
+impl Handle<request::Reconfigure> for Server {
+    async fn handle(&self, peer: PeerCredentials, _: request::Reconfigure) -> Result<(), Refusal> {
+        // The file's mistakes quote it, so they are only for those who may read it.
+        let caller = peer.look_up(&self.engine).await?;
+        caller.must_be(Role::Administrator, "reconfigure the cluster")?;
+        let refusal = |error| {
+            Refusal::Invalid(format!("the configuration stays as it was, since there is a mistake in {error:#}"))
+        };
+        let config = (self.settings().read_config)().map_err(refusal)?;
+        let configs = self.config.clone();
+        let apply = move |state: &mut EngineState| {
+            let before: Vec<_> = state.sessions.keys().filter(|name| state.cluster.is_node(name)).cloned().collect();
+            state.cluster.reconfigure(&caller, config)?;
+            // A submit host that is now a node becomes one by joining again.
+            state.sessions.retain(|name, _| before.contains(name) || !state.cluster.is_node(name));
+            state.mailer = Mailer::new(state.cluster.config());
+            configs.send_replace(state.cluster.config().clone());
+            Ok(())
+        };
+        self.engine.call(apply).await?;
+        self.keep_config_text();
+        Ok(())
+    }
+}
+
+impl Handle<request::BackUp> for Server {
+    /// The command makes the copy, so that the server never writes where a client says.
+    async fn handle(&self, peer: PeerCredentials, _: request::BackUp) -> Result<StoreLocation, Refusal> {
+        self.must_hold_keys(&peer, "make a backup")?;
+        let note = move |state: &mut EngineState| {
+            state.cluster.audit(&peer.caller(state), Audited::BackedUp);
+            Ok(())
+        };
+        // A full disk is a good reason for a backup.
+        let _ = self.engine.insist(note).await;
+        Ok(self.candidate.location.clone())
+    }
+}
+
+impl Handle<request::Stop> for Server {
+    async fn handle(
+        &self,
+        peer: PeerCredentials,
+        request::Stop { cancel_running }: request::Stop,
+    ) -> Result<Vec<JobId>, Refusal> {
+        if !self.settings().personal || !peer.is_privileged {
+            return Err(Refusal::Invalid(
+                "this is not a personal cluster; its administrator stops `muster server`".into(),
+            ));
+        }
+        let stop = self.engine.insist_until(move |state: &mut EngineState| {
+            let running = state.cluster.running_jobs();
+            if !running.is_empty() && !cancel_running {
+                return Ok(Progress::Done(running.into_iter().collect()));
+            }
+            state.cluster.close(peer.identity.uid);
+            Ok(state.cluster.running_jobs().first().map_or(Progress::Done(Vec::new()), |&job| Progress::WaitFor(job)))
+        });
+        stop.await
+    }
+}
+
+impl Handle<request::ChangeNodes> for Server {
+    async fn handle(
+        &self,
+        peer: PeerCredentials,
+        request::ChangeNodes(names, change): request::ChangeNodes,
+    ) -> Result<(), Refusal> {
+        self.change(peer, move |cluster, caller| cluster.change_nodes(caller, &names, &change)).await
+    }
+}
+
+impl Handle<request::ChangePartition> for Server {
+    async fn handle(
+        &self,
+        peer: PeerCredentials,
+        request::ChangePartition(name, change): request::ChangePartition,
+    ) -> Result<(), Refusal> {
+        self.change(peer, move |cluster, caller| cluster.change_partition(caller, &name, change)).await
+    }
+}
+
+impl Handle<request::ReplaceDirectory> for Server {
+    async fn handle(
+        &self,
+        peer: PeerCredentials,
+        request::ReplaceDirectory(changed): request::ReplaceDirectory,
+    ) -> Result<(), Refusal> {
+        self.change(peer, move |cluster, caller| cluster.replace_directory(caller, changed)).await
+    }
+}
+
+impl Handle<request::ResetUsage> for Server {
+    async fn handle(
+        &self,
+        peer: PeerCredentials,
+        request::ResetUsage(members): request::ResetUsage,
+    ) -> Result<(), Refusal> {
+        self.change(peer, move |cluster, caller| cluster.reset_usage(caller, members)).await
+    }
+}

@@ -1,0 +1,50 @@
+//! What the server does for each request.
+//!
+//! A handler takes a typed request and the peer who sent it, and returns its reply or a stream of them. Only
+//! [`connection`] knows how those travel.
+
+pub(crate) mod act;
+pub(crate) mod administer;
+pub(crate) mod attend;
+pub(crate) mod connection;
+pub(crate) mod estimates;
+pub(crate) mod list;
+pub(crate) mod past_jobs;
+pub(crate) mod peer;
+pub(crate) mod show;
+pub(crate) mod steps;
+pub(crate) mod submit;
+pub(crate) mod tokens;
+
+use futures_util::Stream;
+use muster_core::Cluster;
+use muster_model::{Principal, Refusal};
+use muster_proto::request::Request;
+
+use self::peer::PeerCredentials;
+use crate::server::Server;
+
+pub(crate) trait Handle<R: Request> {
+    fn handle(&self, peer: PeerCredentials, request: R) -> impl Future<Output = Result<R::Reply, Refusal>> + Send;
+}
+
+/// For a request with several replies. The first refusal is the last of them.
+pub(crate) trait HandleStream<R: Request> {
+    fn stream(&self, peer: PeerCredentials, request: R) -> impl Stream<Item = Result<R::Reply, Refusal>> + Send;
+}
+
+impl Server {
+    /// For a request that is one change to the cluster.
+    async fn change<T: Send + 'static>(
+        &self,
+        peer: PeerCredentials,
+        change: impl FnOnce(&mut Cluster, &Principal) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        self.engine
+            .call(move |state| {
+                let caller = peer.caller(state);
+                change(&mut state.cluster, &caller)
+            })
+            .await
+    }
+}

@@ -1,0 +1,135 @@
+//! A leader's life: it starts its services, sorts the streams that come in, and stops.
+
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use muster_net::names::Names;
+use muster_net::{Gateway, InProcessNetwork, Incoming, Network, Peer, Servers, framed};
+use muster_proto::frame;
+use muster_proto::hosts::{Call, JoinRefusal};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, watch};
+
+use crate::api::connection::{MAX_REQUEST_BYTES_PER_USER, turn_away};
+use crate::api::list::MAX_LISTINGS_PER_USER;
+use crate::election::Leadership;
+use crate::forecasts::Forecasts;
+use crate::quota::UserQuota;
+use crate::server::Server;
+use crate::storage::now;
+use crate::storage::readers::Readers;
+
+/// How long a server that is stopping waits for its store.
+const TIME_TO_CLOSE: Duration = Duration::from_secs(20);
+
+pub enum Ending {
+    /// By its owner's command, with no job running.
+    Stopped,
+    /// By a signal. Its jobs run on.
+    Terminated,
+    /// Another server may lead by now.
+    LostLead,
+}
+
+impl Server {
+    /// Starts to serve agents: those on `exchange`, and if it takes them, other hosts.
+    pub async fn start(lead: Leadership, exchange: &InProcessNetwork) -> Result<Arc<Self>> {
+        let Leadership { candidate, config, lease, keys, engine } = lead;
+        let local = Network::in_memory(Peer::Server, exchange);
+        let remote = || Network::tls(&keys.lock().authority.server_credentials()?);
+        let (remote, port) = (candidate.settings.takes_hosts.then(remote).transpose()?, config.port);
+        let server = Arc::new(Self {
+            gateway_networks: (local.clone(), remote.clone().unwrap_or(local.clone())),
+            readers: Readers::new(candidate.location.clone()),
+            user_names: Names::of_users(),
+            candidate,
+            config: watch::Sender::new(Arc::new(config)),
+            engine,
+            forecasts: Forecasts::new(),
+            keys,
+            lease,
+            started: now(),
+            attendance: Mutex::default(),
+            request_bytes: UserQuota::of(MAX_REQUEST_BYTES_PER_USER),
+            listings: UserQuota::of(MAX_LISTINGS_PER_USER),
+            stopped: Notify::new(),
+        });
+        server.keep_config_text();
+        server.clone().serve_metrics().await?;
+        tokio::spawn(server.clone().poll_licences());
+        tokio::spawn(server.clone().purge_records());
+        tokio::spawn(server.clone().expect_clients());
+        for network in [local].into_iter().chain(remote) {
+            let handler = Arc::downgrade(&server);
+            let answer = move |incoming| drop(handler.upgrade().map(|server| tokio::spawn(server.answer(incoming))));
+            if let port @ 1.. = network.listen(port, answer).await? {
+                tracing::info!("serving agents on port {port}");
+            }
+        }
+        Ok(server)
+    }
+
+    /// Starts to serve this host's commands.
+    pub fn serve_commands(&self, socket: &Path) -> Result<()> {
+        let (to_self, to_agents) = self.gateway_networks.clone();
+        Gateway::new(self.settings().host.clone(), Servers::new(to_self, Vec::new()).into(), to_agents).listen(socket)
+    }
+
+    pub async fn wait(&self) -> Result<Ending> {
+        let ending = tokio::select! {
+            () = self.stopped.notified() => Ending::Stopped,
+            signalled = terminated() => signalled.map(|()| Ending::Terminated)?,
+            () = self.lease.lapse() => return Ok(Ending::LostLead),
+            () = self.engine.died() => match self.candidate.location.is_shared() {
+                true => return Ok(Ending::LostLead),
+                false => anyhow::bail!("the scheduler has stopped; the log above says why"),
+            },
+        };
+        // All that was promised is on the disk in any case.
+        let _ = tokio::time::timeout(TIME_TO_CLOSE, self.engine.close()).await;
+        Ok(ending)
+    }
+
+    async fn answer(self: Arc<Self>, Incoming { peer, ip, fingerprint, mut stream }: Incoming) -> io::Result<()> {
+        let is_revoked =
+            matches!((&peer, &fingerprint), (Peer::Agent(name), Some(shown)) if !self.keys.lock().accepts(name, shown));
+        let limit = if peer == Peer::Stranger { frame::MAX_GREETING_BYTES } else { frame::MAX_FRAME_BYTES };
+        match (framed::receive_up_to(&mut stream, limit).await?, peer) {
+            (Call::Enrol { secret, name, public_key }, _) => {
+                let ip = ip.ok_or(io::ErrorKind::PermissionDenied)?;
+                let Ok(certificate) = self.enrol(secret, name.clone(), public_key, ip).await else { return Ok(()) };
+                match &certificate {
+                    Ok(_) => tracing::info!("enrolled {name}"),
+                    Err(why) => tracing::warn!("refused to enrol {name:?} at {ip}: {why}"),
+                }
+                framed::send(&mut stream, &certificate).await
+            }
+            (Call::Client(_), _) if is_revoked => turn_away(stream, JoinRefusal::Revoked.into()).await,
+            (Call::Join(hello), Peer::Agent(name)) => self.serve_agent(name, ip.zip(fingerprint), *hello, stream).await,
+            (Call::Client(identity), Peer::Agent(host)) => {
+                let peer = self.peer_credentials(identity, Some(host), ip).await;
+                self.serve_client(peer, stream).await
+            }
+            (Call::Client(identity), Peer::Server) => {
+                let peer = self.peer_credentials(identity, None, ip).await;
+                self.serve_client(peer, stream).await
+            }
+            (_, peer) => {
+                tracing::warn!("{peer:?} made a call that it may not make");
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Returns when the process has been asked to end, by SIGTERM or SIGINT.
+pub async fn terminated() -> io::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
+}

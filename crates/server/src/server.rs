@@ -1,0 +1,43 @@
+//! The state that a leader's tasks share.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use muster_model::{Config, JobId, Timestamp};
+use muster_net::Network;
+use muster_net::names::Names;
+use tokio::sync::{Notify, watch};
+
+use crate::election::Candidate;
+use crate::engine::Engine;
+use crate::forecasts::Forecasts;
+use crate::quota::UserQuota;
+use crate::settings::Settings;
+use crate::storage::keys::SharedKeys;
+use crate::storage::lease::LeaderLease;
+use crate::storage::readers::Readers;
+
+/// A leader. Its tasks run until their runtime is dropped, which is how it steps down.
+pub struct Server {
+    pub(crate) candidate: Arc<Candidate>,
+    pub(crate) config: watch::Sender<Arc<Config>>,
+    pub(crate) engine: Engine,
+    pub(crate) forecasts: Forecasts,
+    pub(crate) readers: Readers,
+    pub(crate) user_names: Names,
+    pub(crate) keys: SharedKeys,
+    pub(crate) lease: LeaderLease,
+    pub(crate) started: Timestamp,
+    pub(crate) gateway_networks: (Network, Network),
+    /// How many times a client has come to attend each job.
+    pub(crate) attendance: Mutex<HashMap<JobId, u64>>,
+    pub(crate) request_bytes: UserQuota,
+    pub(crate) listings: UserQuota,
+    pub(crate) stopped: Notify,
+}
+
+impl Server {
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.candidate.settings
+    }
+}

@@ -1,0 +1,5 @@
+//! What the server does on its own, beside answering requests.
+
+pub(crate) mod licences;
+pub(crate) mod metrics;
+pub(crate) mod purge;
