@@ -2,18 +2,33 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use bstr::BString;
 use muster_host::os::bytes;
 use muster_model::{Environment, IdempotencyKey, Identity, ProcessContext};
 use muster_slurm::Command;
-use muster_slurm::options::JobOptions;
+use muster_slurm::options::{JobOptions, ParseContext};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{User, getgid, getuid};
 
 pub fn work_dir() -> Result<BString> {
     Ok(bytes(std::env::current_dir().context("cannot tell what the working folder is; cd to one that exists")?))
+}
+
+/// For the options of a job, which cannot do without a working directory.
+pub fn parse_context() -> Result<Arc<ParseContext>> {
+    Ok(context_in(work_dir()?))
+}
+
+/// For the options of a command that works even in a directory that has been removed.
+pub fn query_context() -> Arc<ParseContext> {
+    context_in(work_dir().unwrap_or_default())
+}
+
+fn context_in(work_dir: BString) -> Arc<ParseContext> {
+    Arc::new(ParseContext { uid: getuid().as_raw(), environment: environment(), work_dir, time_zone: None })
 }
 
 pub fn identity() -> Identity {

@@ -158,7 +158,8 @@ impl Client {
     ) -> Result<T> {
         request.check_size().map_err(Refused)?;
         let (mut encoded, first_sent) = (frame::encode(request)?, Instant::now());
-        let (mut pause, mut away_since, mut has_said) = (Duration::from_millis(10), None, false);
+        let mut backoff = muster_host::Backoff::new(Duration::from_millis(5), Duration::from_millis(300));
+        let (mut away_since, mut has_said) = (None, false);
         loop {
             let began = Instant::now();
             let cause = match self.open(Endpoint::Server, &encoded) {
@@ -186,9 +187,7 @@ impl Client {
             {
                 console::inform(format_args!("waiting, since {cause}"));
             }
-            // Or all the commands that lost a server together would come back together.
-            thread::sleep(pause.mul_f32(0.5 + fastrand::f32()));
-            pause = (pause * 2).min(Duration::from_millis(500));
+            thread::sleep(backoff.next_pause());
             if let Message::Submit(request::Submit(submission, script)) = request {
                 let again = request::SubmitAgain(submission.clone(), script.clone(), first_sent.elapsed());
                 encoded = frame::encode(&Message::from(again))?;

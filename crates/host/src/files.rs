@@ -9,6 +9,9 @@ use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// The mode of a file that only its owner may read.
+pub const PRIVATE: u32 = 0o600;
+
 /// Makes a folder with exactly this mode, whatever the umask. One that exists is left as it is.
 pub fn make_dir(path: &Path, mode: u32) -> io::Result<()> {
     if !path.is_dir() {
@@ -52,17 +55,26 @@ pub fn load_secret<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     }
 }
 
-/// After a crash the file is either whole or absent.
 pub fn save_secret(path: &Path, secret: &impl Serialize) -> Result<()> {
-    let (bytes, draft) = (rmp_serde::to_vec_named(secret)?, path.with_extension("new"));
-    let write = || {
-        let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(&bytes)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)?;
-        File::open(path.parent().unwrap_or(Path::new(".")))?.sync_all()
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    let bytes = rmp_serde::to_vec_named(secret)?;
+    replace(path, &bytes, PRIVATE).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Writes a file durably and in one step. After a crash, or on a full disk, it has its old contents or its new ones.
+pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
+    let mut draft = tempfile::NamedTempFile::new_in(directory)?;
+    draft.write_all(bytes)?;
+    draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+    draft.as_file().sync_all()?;
+    draft.persist(&path)?;
+    File::open(directory)?.sync_all()
+}
+
+/// For a file that only its owner may read, and that need not outlast a reboot.
+pub fn create_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create(true).truncate(true).mode(PRIVATE).open(path)
 }
 
 /// Always for appending, so that several writers never overwrite each other. Makes the folder if it is missing.

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Muster and has no stable interface.
 
+mod backoff;
 pub mod config;
 pub mod files;
 pub mod limits;
@@ -13,5 +14,6 @@ mod random;
 pub mod sockets;
 mod sys;
 
+pub use backoff::Backoff;
 pub use random::random;
 pub use sys::{is_ignored, keep_freed_memory, restore_default_action, set_ignored, terminal_size};

@@ -8,7 +8,7 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -20,6 +20,7 @@ use muster_proto::hosts::Call;
 use muster_proto::{PROTOCOL, frame};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::geteuid;
+use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -143,7 +144,7 @@ impl Gateway {
     }
 
     fn place_for(&self, uid: u32) -> Option<OwnedSemaphorePermit> {
-        let mut connections = self.connections.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut connections = self.connections.lock();
         connections
             .entry(uid)
             .or_insert_with(|| Semaphore::new(connections_per_user()).into())

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::unistd::{Group, User, geteuid};
+use parking_lot::Mutex;
 
 use crate::framed::within;
 
@@ -41,7 +41,7 @@ impl Names {
     /// A service that is down often says that there is no such id. So that answer is never kept, and neither it nor
     /// an error takes the place of a name that was found before.
     pub async fn find(&self, id: u32) -> io::Result<Option<String>> {
-        let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || self.known.lock();
         let earlier = match known().get(&id) {
             Some((name, since)) if since.elapsed() < self.lasts => return Ok(Some(name.clone())),
             stale => stale.map(|(name, _)| name.clone()),

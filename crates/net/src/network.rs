@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use muster_host::sockets::BURST_BYTES;
 use muster_model::Digest;
+use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::io::BufReader;
 use tokio::net::{TcpListener, TcpStream};
@@ -79,7 +80,7 @@ impl Network {
     pub async fn open(&self, peer: &Peer, address: &str) -> io::Result<Stream> {
         match &*self.0 {
             Medium::Memory { own, exchange } => {
-                let handler = exchange.0.lock().unwrap_or_else(PoisonError::into_inner).get(peer).cloned();
+                let handler = exchange.0.lock().get(peer).cloned();
                 let (near, far) = tokio::io::duplex(256 << 10);
                 handler.ok_or(io::ErrorKind::ConnectionRefused)?(Incoming {
                     peer: own.clone(),
@@ -91,7 +92,7 @@ impl Network {
             }
             // Users choose the address, so nothing waits for another's dial, and a failed one leaves nothing behind.
             Medium::Tls { connections, .. } => {
-                let lock = || connections.lock().unwrap_or_else(PoisonError::into_inner);
+                let lock = || connections.lock();
                 let known = || lock().get(peer).filter(|(own, opener)| own == address && !opener.is_closed()).cloned();
                 if let Some((_, opener)) = known() {
                     return opener.open().await;
@@ -124,7 +125,7 @@ impl Network {
         let handler: Handler = Arc::new(handler);
         match &*self.0 {
             Medium::Memory { own, exchange } => {
-                exchange.0.lock().unwrap_or_else(PoisonError::into_inner).insert(own.clone(), handler);
+                exchange.0.lock().insert(own.clone(), handler);
                 Ok(0)
             }
             Medium::Tls { own, .. } => {

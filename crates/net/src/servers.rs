@@ -1,9 +1,9 @@
 //! A host's connection to whichever server leads. Only the leader listens, so it is the one that answers.
 
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -36,7 +36,7 @@ impl Servers {
     }
 
     pub fn addresses(&self) -> MutexGuard<'_, Vec<String>> {
-        self.addresses.lock().unwrap_or_else(PoisonError::into_inner)
+        self.addresses.lock()
     }
 
     pub async fn open(&self) -> io::Result<Stream> {

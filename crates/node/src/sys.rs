@@ -72,6 +72,12 @@ pub(crate) fn kill(pid: Pid, signal: i32) {
     unsafe { libc::kill(pid.as_raw(), signal) };
 }
 
+pub(crate) fn kill_by_pidfd(pidfd: &OwnedFd, signal: i32) {
+    let no_details = std::ptr::null::<libc::siginfo_t>();
+    // SAFETY: its only pointer may be null. It fails only as `kill` does.
+    unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), signal, no_details, 0) };
+}
+
 /// Passes over bytes that come with none. None when the other end has closed.
 pub(crate) fn receive_descriptor(socket: impl AsFd) -> io::Result<Option<OwnedFd>> {
     let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));

@@ -170,6 +170,17 @@ macro_rules! requests {
             Once(IdempotencyKey, Box<Message>),
         }
 
+        impl Message {
+            /// For the log, which must not have the users' scripts and environments.
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$request(_) => stringify!($request),)*
+                    $(Self::$bare => stringify!($bare),)*
+                    Self::Once(_, message) => message.name(),
+                }
+            }
+        }
+
         $(
             impl Request for $request {
                 type Reply = $reply;

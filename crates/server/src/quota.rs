@@ -1,8 +1,9 @@
 //! Bounds how much of the server one user can have at once.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Something of which each user may hold so much at once.
@@ -18,7 +19,7 @@ impl UserQuota {
 
     pub(crate) async fn take(&self, uid: u32, amount: u32) -> Option<OwnedSemaphorePermit> {
         let new = || Arc::new(Semaphore::new(self.most as usize));
-        let own = self.held.lock().unwrap_or_else(PoisonError::into_inner).entry(uid).or_insert_with(new).clone();
+        let own = self.held.lock().entry(uid).or_insert_with(new).clone();
         own.acquire_many_owned(amount.min(self.most)).await.ok()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,6 +10,7 @@ use muster_net::names::Names;
 use muster_net::{Gateway, InProcessNetwork, Incoming, Network, Peer, Servers, framed};
 use muster_proto::frame;
 use muster_proto::hosts::{Call, JoinRefusal};
+use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 

@@ -1,11 +1,12 @@
 //! The state that a leader's tasks share.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use muster_model::{Config, JobId, Timestamp};
 use muster_net::Network;
 use muster_net::names::Names;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use crate::election::Candidate;

@@ -8,7 +8,7 @@ use muster_model::*;
 use crate::environment::describes_a_job;
 use crate::gpus::GpuOptions;
 use crate::options::JobOptions;
-use crate::values::{Layout, Parsed, hosts_in_file};
+use crate::values::{Layout, Parsed};
 
 const ARBITRARY_HOSTS: &str = "SLURM_ARBITRARY_NODELIST";
 
@@ -18,8 +18,8 @@ fn without_repeats(names: &[String]) -> Vec<String> {
 }
 
 impl JobOptions {
-    /// `here` is the caller's working folder.
-    pub fn work_dir(&self, here: &BString) -> BString {
+    pub fn work_dir(&self) -> BString {
+        let here = &self.context.work_dir;
         match &self.chdir {
             Some(dir) if dir.starts_with(b"/") => dir.clone(),
             Some(dir) => bstr::join("/", [here.trim_end_with(|c| c == '/'), dir]).into(),
@@ -39,10 +39,10 @@ impl JobOptions {
         {
             return Ok(None);
         }
-        let mut hosts = match (std::env::var("SLURM_HOSTFILE"), std::env::var(ARBITRARY_HOSTS)) {
+        let mut hosts = match (self.context.variable("SLURM_HOSTFILE"), self.context.variable(ARBITRARY_HOSTS)) {
             _ if !shape.required_nodes.is_empty() => shape.required_nodes.clone(),
-            (Ok(path), _) => hosts_in_file(&path)?,
-            (_, of_job) => hostlist::expand(&of_job.unwrap_or_default()).map_err(|error| error.to_string())?,
+            (Some(path), _) => self.context.hosts_in_file(path)?,
+            (_, of_job) => hostlist::expand(of_job.unwrap_or_default()).map_err(|error| error.to_string())?,
         };
         let tasks = shape.tasks.filter(|_| self.was_typed("ntasks")).map_or(hosts.len().max(1), |tasks| tasks as usize);
         if hosts.len() < tasks {
@@ -57,10 +57,10 @@ impl JobOptions {
     }
 
     /// The request for a new job, which is called `name` unless the options say otherwise.
-    pub fn job_request(&self, name: &str, here: &BString, warnings: &mut Vec<String>) -> Parsed<JobRequest> {
+    pub fn job_request(&self, name: &str, warnings: &mut Vec<String>) -> Parsed<JobRequest> {
         let mut request = self.request.clone();
         request.name = self.name.clone().unwrap_or_else(|| name.to_owned());
-        (request.work_dir, request.submit_dir) = (self.work_dir(here), here.clone());
+        (request.work_dir, request.submit_dir) = (self.work_dir(), self.context.work_dir.clone());
         request.array = self.array.as_ref().map(|(tasks, throttle)| ArrayRequest::over(tasks, *throttle));
         request.mail.take_if(|mail| mail.when.is_empty() && mail.to.is_none());
         if let Some(address) =
@@ -166,7 +166,7 @@ impl JobOptions {
         inherited.nodes = typed.nodes.take_if(|_| !self.was_typed("nodes"));
         // The variables may be absent, or be those of another job or component.
         if job.component.is_some()
-            || std::env::var("SLURM_JOB_ID").ok() != Some(job.id.to_string())
+            || self.context.variable("SLURM_JOB_ID") != Some(&job.id.to_string())
             || inherited.nodes.is_none()
         {
             inherited = Shape { tasks: job.asked_tasks(), nodes: None, ..job.request.shape.clone() };

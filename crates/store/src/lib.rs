@@ -18,6 +18,7 @@ pub mod scratch;
 mod sqlite;
 #[cfg(test)]
 mod tests;
+mod tuning;
 
 use muster_model::{JobId, StoreLocation};
 

@@ -101,6 +101,7 @@ impl Sqlite {
     }
 
     fn connect(path: &Path, access: OpenFlags) -> Result<Self> {
+        crate::tuning::apply();
         let db = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         db.busy_timeout(PATIENCE)?;
         db.set_prepared_statement_cache_capacity(64);

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
@@ -11,6 +11,7 @@ use muster_model::*;
 use muster_proto::request;
 use muster_slurm::values::{self, dates, ids, states};
 use muster_tools::backend::Backend;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -40,7 +41,7 @@ pub(super) struct Choice {
 
 impl Queue {
     pub(super) fn forget(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.0.lock() = None;
     }
 }
 
@@ -78,7 +79,7 @@ impl Web {
     }
 
     fn queue(&self) -> Result<Arc<[Job]>> {
-        let mut kept = self.queue.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = self.queue.0.lock();
         if let Some((jobs, _)) = kept.as_ref().filter(|(_, until)| Instant::now() < *until) {
             return Ok(jobs.clone());
         }

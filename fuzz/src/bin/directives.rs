@@ -9,8 +9,8 @@ use muster_slurm::script::BatchScript;
 
 fn submit(lines: &[u8]) -> Option<()> {
     let script = BatchScript::read("job", &[b"#!/bin/sh\n", lines].concat()).ok()?;
-    let options = JobOptions::gather(Command::Sbatch, &script.directives, &[]).ok()?;
-    let request = |options: &JobOptions| options.job_request("job", &"/".into(), &mut Vec::new()).ok();
+    let options = JobOptions::gather(Command::Sbatch, &Default::default(), &script.directives, &[]).ok()?;
+    let request = |options: &JobOptions| options.job_request("job", &mut Vec::new()).ok();
     let components = options.iter().map(request).collect::<Option<_>>()?;
     let (mut cluster, submission) = (cluster(), Submission { components, ..Submission::default() });
     let id = cluster.submit(&user(), submission, Some(StoredScript::default())).ok()?;

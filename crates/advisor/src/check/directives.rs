@@ -1,10 +1,11 @@
 //! Reads a script's `#SBATCH` lines as `sbatch` would, but goes on past a mistake.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use bstr::{BString, ByteSlice};
+use bstr::ByteSlice;
 use muster_model::*;
-use muster_slurm::options::{self, Given, JobOptions, Layer, Origin};
+use muster_slurm::options::{self, Given, JobOptions, Layer, Origin, ParseContext};
 use muster_slurm::script::{self, DASHES};
 use muster_slurm::{Command, SLURM_VERSION};
 
@@ -42,8 +43,8 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// `typed` are the options on the command line, and `here` is the caller's folder.
-    pub fn read(name: &str, saved: &[u8], typed: &[Layer], here: &BString) -> Self {
+    /// `typed` are the options on the command line.
+    pub fn read(name: &str, saved: &[u8], typed: &[Layer], context: &Arc<ParseContext>) -> Self {
         let plain = script::plain(saved);
         let mut draft = Self { text: plain.to_str_lossy().into_owned(), ..Self::default() };
         if let Err(why) = script::check_runnable(name, &plain) {
@@ -60,9 +61,9 @@ impl Draft {
         }
         let is_code = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
         let header: Vec<String> = draft.text.lines().take_while(|line| !is_code(line)).map(Into::into).collect();
-        let directives = draft.read_header(name, &header);
+        let directives = draft.read_header(name, &header, context);
         draft.options.extend(typed.iter().flatten().map(|given| (given.name(), given.text(), None)));
-        match submission(name, &directives, typed, here) {
+        match submission(name, &directives, typed, context) {
             Ok(submission) => draft.submission = Some(submission),
             Err(why) => draft.findings.push(draft.contradiction(&why)),
         }
@@ -73,7 +74,7 @@ impl Draft {
         draft
     }
 
-    fn read_header(&mut self, name: &str, header: &[String]) -> Vec<Layer> {
+    fn read_header(&mut self, name: &str, header: &[String], context: &Arc<ParseContext>) -> Vec<Layer> {
         let mut components = vec![Vec::new()];
         for (line, number) in header.iter().zip(1..) {
             let Some(rest) = line.strip_prefix(PREFIX) else {
@@ -88,7 +89,7 @@ impl Draft {
                 continue;
             };
             let unexpanded = given.iter().find_map(|given| unexpanded(given, number));
-            match options::apply(Command::Sbatch, &mut JobOptions::default(), &given) {
+            match options::apply(Command::Sbatch, &mut JobOptions::new(context), &given) {
                 Err(why) if unexpanded.is_none() => {
                     self.unread_options.push(bad_syntax(line, &why.to_string(), &origin, number))
                 }
@@ -185,9 +186,14 @@ impl Draft {
     }
 }
 
-fn submission(name: &str, directives: &[Layer], typed: &[Layer], here: &BString) -> Result<Submission, String> {
-    let all = JobOptions::gather(Command::Sbatch, directives, typed).map_err(|why| why.to_string())?;
-    let request = |options: &JobOptions| options.job_request(base_name(name), here, &mut Vec::new());
+fn submission(
+    name: &str,
+    directives: &[Layer],
+    typed: &[Layer],
+    context: &Arc<ParseContext>,
+) -> Result<Submission, String> {
+    let all = JobOptions::gather(Command::Sbatch, context, directives, typed).map_err(|why| why.to_string())?;
+    let request = |options: &JobOptions| options.job_request(base_name(name), &mut Vec::new());
     let array_tasks = all.first().and_then(|first| first.array.clone()).map(|(tasks, _)| tasks);
     Ok(Submission {
         components: all.iter().map(request).collect::<Result<_, _>>()?,

@@ -1,3 +1,6 @@
+use std::sync::Arc;
+
+use muster_slurm::options::ParseContext;
 use proptest::prelude::*;
 
 use super::*;
@@ -36,7 +39,16 @@ impl Surroundings for Bare {
 }
 
 fn check(text: &[u8]) -> Vec<Finding> {
-    findings(&Draft::read("job.sh", text, &[], &"/work".into()), None, &Bare)
+    findings(
+        &Draft::read(
+            "job.sh",
+            text,
+            &[],
+            &Arc::new(ParseContext { work_dir: "/work".into(), ..ParseContext::default() }),
+        ),
+        None,
+        &Bare,
+    )
 }
 
 /// The options are on line 2, and the body starts on line 3.

@@ -61,7 +61,8 @@ struct Progress {
 
 impl Link {
     pub(super) async fn run(mut self) {
-        let (mut progress, mut pause) = (Progress::default(), Duration::from_millis(5));
+        let mut progress = Progress::default();
+        let mut backoff = muster_host::Backoff::new(Duration::from_millis(3), Duration::from_millis(300));
         let mut blocked_since = None;
         let report = loop {
             let Err(error) = self.converse(&mut progress).await else { break None };
@@ -78,8 +79,7 @@ impl Link {
                     Err(report) => break Some(report).filter(|_| !progress.has_finished),
                 }
             }
-            tokio::time::sleep(pause.mul_f32(0.5 + fastrand::f32())).await;
-            pause = (pause * 2).min(Duration::from_millis(500));
+            tokio::time::sleep(backoff.next_pause()).await;
         };
         let _ = self.news.send((self.node, LinkEvent::Closed(report)));
     }

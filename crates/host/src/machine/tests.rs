@@ -85,8 +85,8 @@ impl Node {
         let (caller, key) = (Principal::default(), IdempotencyKey(self.keys));
         let words: Vec<_> = line.split(' ').map(OsString::from).collect();
         let (typed, _) = JobOptions::read_components(Command::Srun, &words).unwrap().remove(0);
-        let options = JobOptions::gather(Command::Srun, &[], &[typed]).unwrap().remove(0);
-        let components = vec![options.job_request("job", &"/".into(), &mut Vec::new()).unwrap()];
+        let options = JobOptions::gather(Command::Srun, &Default::default(), &[], &[typed]).unwrap().remove(0);
+        let components = vec![options.job_request("job", &mut Vec::new()).unwrap()];
         let id = self.cluster.submit(&caller, Submission { key, components, array_tasks: None }, None).unwrap();
         self.cluster.finish_round();
         let request = options.only_step_request("step", self.cluster.job(id).unwrap()).unwrap();

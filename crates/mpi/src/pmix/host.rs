@@ -4,13 +4,14 @@ use std::collections::{HashMap, VecDeque};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::{fs, io, thread};
 
 use anyhow::{Context, Result};
 use muster_proto::frame;
 use muster_proto::tasks::{Dialect, MpiIn, MpiOut};
 use nix::unistd::{getegid, geteuid, mkdtemp};
+use parking_lot::{Mutex, MutexGuard};
 
 use super::library::{Completion, Host, Info, Library, Value};
 use super::{FromHost, peer, server_name};
@@ -35,7 +36,7 @@ struct BridgeState {
 
 impl Bridge {
     fn state(&self) -> MutexGuard<'_, BridgeState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 }
 

@@ -19,7 +19,7 @@ use muster_model::hostlist;
 use muster_proto::request::{self, Request};
 use muster_tools::{advice, bench, checkpoint, matlab, simulate, templates};
 
-use crate::daemon::{self, as_daemon};
+use crate::daemon::{self, LogOptions, as_daemon};
 
 const START: &str = "\
 Where to start:
@@ -46,7 +46,12 @@ enum Command {
     /// Make this host one of a cluster's, as root; the token is read from the input
     Join(setup::Join),
     /// Run a cluster's server, in the foreground
-    Server(daemon::server::Arguments),
+    Server {
+        #[command(flatten)]
+        arguments: daemon::server::Arguments,
+        #[command(flatten)]
+        log: LogOptions,
+    },
     /// Print a token with which hosts join; keep it like a root password
     Token {
         /// Make one that admits only this host, and only once
@@ -68,7 +73,12 @@ enum Command {
     /// Move a stopped server's state to the PostgreSQL database that its configuration names
     Migrate(daemon::server::StateOptions),
     /// Join this host to a cluster, and run in the foreground
-    Agent(daemon::agent::Arguments),
+    Agent {
+        #[command(flatten)]
+        arguments: daemon::agent::Arguments,
+        #[command(flatten)]
+        log: LogOptions,
+    },
     /// Print the muster.toml that matches a slurm.conf
     Import { slurm_conf: PathBuf },
     /// Find the mistakes in a job script, before it is submitted
@@ -100,9 +110,14 @@ enum Command {
     /// Write the manual pages and shell completions, under a folder such as /usr/local/share
     Manual { dir: PathBuf },
     #[command(hide = true)]
-    Pilot(daemon::pilot::Arguments),
+    Pilot {
+        #[command(flatten)]
+        arguments: daemon::pilot::Arguments,
+        #[command(flatten)]
+        log: LogOptions,
+    },
     #[command(name = personal::COMMAND, hide = true)]
-    PersonalDaemon,
+    PersonalDaemon(LogOptions),
     #[command(subcommand, hide = true)]
     Probe(advice::doctor::Role),
 }
@@ -122,10 +137,10 @@ pub(crate) fn run() -> Result<u8> {
         Command::Init(arguments) => arguments.run(),
         Command::Join(arguments) => arguments.run(),
         Command::Manual { dir } => manual::write(Command::command(), &dir),
-        Command::Pilot(arguments) => as_daemon(|| daemon::pilot::run(arguments)),
+        Command::Pilot { arguments, log } => as_daemon(&log, || daemon::pilot::run(arguments)),
         Command::Up(arguments) => up::run(&arguments),
         Command::Down(arguments) => down::run(&arguments),
-        Command::Server(arguments) => as_daemon(|| daemon::server::run(arguments)),
+        Command::Server { arguments, log } => as_daemon(&log, || daemon::server::run(arguments)),
         Command::Token { host: Some(host), .. } => token(request::HostToken(host)),
         Command::Token { rotate: true, .. } => token(request::RotateToken),
         Command::Token { .. } => token(request::Token),
@@ -133,7 +148,7 @@ pub(crate) fn run() -> Result<u8> {
         Command::Backup { file } => backup::back_up(&file),
         Command::Restore(arguments) => restore::run(&arguments),
         Command::Migrate(place) => backup::migrate(&place),
-        Command::Agent(arguments) => as_daemon(|| daemon::agent::run(&arguments)),
+        Command::Agent { arguments, log } => as_daemon(&log, || daemon::agent::run(&arguments)),
         Command::Import { slurm_conf } => import::run(&slurm_conf),
         Command::Check(arguments) => return Ok(advice::check::run(arguments)),
         Command::Why(arguments) => advice::why::run(arguments),
@@ -144,7 +159,7 @@ pub(crate) fn run() -> Result<u8> {
         Command::Approve { jobs } => return approve::run(&jobs),
         Command::Simulate(arguments) => simulate::run(&arguments),
         Command::Links { dir } => links(&dir),
-        Command::PersonalDaemon => daemon::personal::serve(&PersonalCluster::locate()?),
+        Command::PersonalDaemon(log) => daemon::personal::serve(&PersonalCluster::locate()?, &log),
     }?;
     Ok(0)
 }

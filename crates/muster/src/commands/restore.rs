@@ -1,8 +1,6 @@
 //! `muster restore`.
 
-use std::fs::{self, OpenOptions};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -73,7 +71,7 @@ fn bring_back_config(text: &str, place: &StateOptions) -> Result<Option<String>>
 fn write_privately(path: &Path, text: &str) -> Result<()> {
     let write = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)?.write_all(text.as_bytes())
+        muster_host::files::replace(path, text.as_bytes(), muster_host::files::PRIVATE)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

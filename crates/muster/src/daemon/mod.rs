@@ -10,10 +10,42 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use muster_host::sockets::SOCKET_VARIABLE;
 use muster_net::Token;
+use tracing::Level;
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub(crate) enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    /// Also each request, and each start and end of a job or step
+    Debug,
+    /// Also each commit to the database
+    Trace,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct LogOptions {
+    /// How much to log
+    #[arg(long, value_name = "LEVEL", env = "MUSTER_LOG", ignore_case = true, value_enum, default_value_t)]
+    log_level: LogLevel,
+}
 
 /// A daemon needs no orderly shutdown: it is built to be killed at any moment.
-pub(crate) fn as_daemon(daemon: impl FnOnce() -> Result<()>) -> Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+pub(crate) fn as_daemon(log: &LogOptions, daemon: impl FnOnce() -> Result<()>) -> Result<()> {
+    let level = match log.log_level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+        LogLevel::Trace => Level::TRACE,
+    };
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
     muster_host::limits::allow_many_files();
     daemon()
 }

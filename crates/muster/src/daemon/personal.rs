@@ -34,7 +34,7 @@ pub(crate) fn size(personal: &PersonalCluster) -> Result<Size> {
 }
 
 /// Is the cluster's process. It tells [`PersonalCluster::start`] how that went on its standard output.
-pub(crate) fn serve(personal: &PersonalCluster) -> Result<()> {
+pub(crate) fn serve(personal: &PersonalCluster, log: &super::LogOptions) -> Result<()> {
     detach()?;
     let serve = async {
         let started = assemble(personal).await;
@@ -51,7 +51,7 @@ pub(crate) fn serve(personal: &PersonalCluster) -> Result<()> {
         }
         Ok([personal.socket(), personal.dir.join("host")].iter().try_for_each(fs::remove_file)?)
     };
-    as_daemon(|| block_on(serve))
+    as_daemon(log, || block_on(serve))
 }
 
 async fn assemble(personal: &PersonalCluster) -> Result<Arc<Server>> {

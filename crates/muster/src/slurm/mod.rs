@@ -34,7 +34,7 @@ const NO_RESERVATIONS: &str = "No reservations in the system\n";
 pub(crate) fn run(command: Command, words: &[OsString]) -> Result<u8> {
     console::speak_as(command.name());
     let query = |run: fn(QueryOptions, Vec<OsString>) -> Result<u8>| {
-        let (options, others) = QueryOptions::gather(command, words)?;
+        let (options, others) = QueryOptions::gather(command, &caller::query_context(), words)?;
         run(options, others)
     };
     let submit = |run: fn(&[OsString]) -> Result<u8>| {
@@ -69,10 +69,10 @@ fn submission(
     name: &str,
     adjust: impl Fn(&JobOptions, &mut JobRequest),
 ) -> Result<Submission> {
-    let (here, mut warnings) = (caller::work_dir()?, Vec::new());
+    let mut warnings = Vec::new();
     let mut requests = Vec::new();
     for options in components {
-        let mut request = options.job_request(name, &here, &mut warnings).map_err(Error::msg)?;
+        let mut request = options.job_request(name, &mut warnings).map_err(Error::msg)?;
         adjust(options, &mut request);
         if options.verbose {
             console::inform(wording::request(&request));

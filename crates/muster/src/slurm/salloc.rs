@@ -20,7 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let (typed, mut rests): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Salloc, words)?.into_iter().unzip();
-    let components = JobOptions::gather(Command::Salloc, &[], &typed)?;
+    let components = JobOptions::gather(Command::Salloc, &caller::parse_context()?, &[], &typed)?;
     let options = &components[components.len() - 1];
     let shell = || vec![std::env::var_os("SHELL").unwrap_or_else(|| "/bin/sh".into())];
     let argv = rests.pop().filter(|argv| !argv.is_empty()).unwrap_or_else(shell);

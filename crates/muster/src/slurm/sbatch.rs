@@ -21,7 +21,8 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let (typed, mut rests): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Sbatch, words)?.into_iter().unzip();
     let rest = rests.pop().unwrap_or_default();
     let path = rest.first().map(Path::new);
-    let wrap = JobOptions::gather(Command::Sbatch, &[], &typed)?.pop().and_then(|options| options.wrap);
+    let parse_context = caller::parse_context()?;
+    let wrap = JobOptions::gather(Command::Sbatch, &parse_context, &[], &typed)?.pop().and_then(|options| options.wrap);
     ensure!(
         wrap.is_none() || path.is_none(),
         "Script arguments not permitted with --wrap option\nPut the whole command in quotes after --wrap."
@@ -31,7 +32,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         (None, Some(path)) => (os::base_name(path), read_script(Some(path))?),
         (None, None) => ("sbatch".into(), read_script(None)?),
     };
-    let components = JobOptions::gather(Command::Sbatch, &script.directives, &typed)?;
+    let components = JobOptions::gather(Command::Sbatch, &parse_context, &script.directives, &typed)?;
     ensure!(
         script.directives.iter().flatten().all(|given| given.name() != "wrap"),
         "--wrap works only on the command line; take it out of the script"
@@ -99,7 +100,7 @@ fn context(options: &JobOptions) -> Result<ProcessContext> {
             .map(|text| ("SLURM_EXPORT_ENV".into(), text)),
     );
     let login = options.login_environment || (export.restricted && !export.bare);
-    let git_commit = caller::git_commit(os::path(&options.work_dir(&caller::work_dir()?)));
+    let git_commit = caller::git_commit(os::path(&options.work_dir()));
     Ok(ProcessContext { login, git_commit, ..caller::context(options, environment) })
 }
 

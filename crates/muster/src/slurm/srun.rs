@@ -27,7 +27,7 @@ struct Component {
 
 pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let (typed, argvs): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Srun, words)?.into_iter().unzip();
-    let components = JobOptions::gather(Command::Srun, &[], &typed)?;
+    let components = JobOptions::gather(Command::Srun, &caller::parse_context()?, &[], &typed)?;
     let options = components[components.len() - 1].clone();
     if options.list_mpi {
         return Ok(console::print(MPI_KINDS).map(|()| 0)?);
@@ -215,7 +215,7 @@ fn tasks(Component { options, programs, .. }: &Component, is_new_job: bool) -> R
     Ok(Tasks {
         programs: programs.clone(),
         context,
-        work_dir: options.work_dir(&caller::work_dir()?),
+        work_dir: options.work_dir(),
         input: match input {
             Route::Standard | Route::Here(_) => Input::Client,
             Route::Nothing => Input::Nothing,
@@ -240,7 +240,7 @@ fn tasks(Component { options, programs, .. }: &Component, is_new_job: bool) -> R
 }
 
 fn plan(options: &JobOptions, job: Job, admissions: Vec<StepCredential>) -> Result<StepPlan> {
-    let (step, dir) = (admissions[0].key.step, options.work_dir(&caller::work_dir()?));
+    let (step, dir) = (admissions[0].key.step, options.work_dir());
     let name =
         |pattern: &BString, subject: &Subject| os::path(&dir).join(os::path(&file_pattern::expand(pattern, subject)));
     let world = admissions[0].step.world();

@@ -11,7 +11,7 @@ use muster_net::{Credentials, KeyRequest, Network, Servers, Token};
 use muster_proto::hosts::{Call, SILENCE};
 use serde::{Deserialize, Serialize};
 
-use super::session::Backoff;
+use super::session::Retries;
 
 const FILE: &str = "credentials";
 
@@ -40,7 +40,7 @@ async fn enrol_afresh(state_dir: &Path, name: &str, servers: &[String], token: O
         token.context("this host has not joined; name a file with the output of `muster token` in --token-file")?;
     let (network, KeyRequest { key, public_key }) = (Network::as_stranger(authority)?, KeyRequest::new()?);
     let call = Call::Enrol { secret: secret.clone(), name: name.to_owned(), public_key };
-    let mut backoff = Backoff::default();
+    let mut retries = Retries::default();
     let certificate = loop {
         // A stranger gets only one stream on a connection.
         match ask(&Servers::new(network.clone(), servers.into()), &call).await {
@@ -50,7 +50,7 @@ async fn enrol_afresh(state_dir: &Path, name: &str, servers: &[String], token: O
                 return Err(error)
                     .context(format!("{server} is not the server that made this token; run `muster token` there"));
             }
-            Err(error) => backoff.wait(servers, &error).await,
+            Err(error) => retries.wait(servers, &error).await,
         }
     };
     let credentials = Credentials { authority: authority.clone(), certificate, key };

@@ -50,7 +50,7 @@ impl Agent {
 
     fn save_lease(&self, guest: JobAttempt, lease: &ScratchDir) -> io::Result<()> {
         let file = self.guest_file(guest, "lease");
-        frame::write(&mut OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file)?, lease)
+        frame::write(&mut files::create_private(&file)?, lease)
     }
 
     /// Returns the job's scratch folder and its host file.

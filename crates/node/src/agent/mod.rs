@@ -18,7 +18,7 @@ mod steps;
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use muster_host::files;
@@ -27,6 +27,7 @@ use muster_model::{Grant, NodeRegistration};
 use muster_net::{Gateway, Network, Relay, Servers};
 use muster_proto::VERSION;
 use muster_proto::hosts::FromAgent;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, mpsc};
 
 pub use self::enrolment::enrol;
@@ -155,7 +156,7 @@ impl Agent {
     }
 
     fn state(&self) -> MutexGuard<'_, AgentState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     fn steps_dir(&self) -> PathBuf {

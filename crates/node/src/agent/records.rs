@@ -1,9 +1,8 @@
 //! What this node can tell a server that has been restored from a backup: its steps' launches, and the ids in use.
 
 use std::collections::HashMap;
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -66,7 +65,8 @@ impl Agent {
         tokio::spawn(async move {
             tokio::time::sleep(KEPT_IN_MEMORY).await;
             let launches = &mut agent.state().records.launches;
-            if launches.get(&step).is_some_and(|frame| write_privately(&agent.files(step).launch(), frame).is_ok()) {
+            let save = |frame| files::create_private(&agent.files(step).launch())?.write_all(frame);
+            if launches.get(&step).is_some_and(|frame| save(frame).is_ok()) {
                 launches.remove(&step);
             }
         });
@@ -84,8 +84,4 @@ impl Agent {
             let _ = files::save_secret(&recent_job_file(&self.settings.state_dir), &id);
         }
     }
-}
-
-fn write_privately(file: &Path, bytes: &[u8]) -> io::Result<()> {
-    OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file)?.write_all(bytes)
 }

@@ -20,24 +20,28 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Agent, enrolment};
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(600);
 
 /// Waits longer after each failure, and logs only when the cause changes.
-#[derive(Default)]
-pub(super) struct Backoff {
-    pause: Duration,
+pub(super) struct Retries {
+    backoff: muster_host::Backoff,
     last_cause: String,
 }
 
-impl Backoff {
+impl Default for Retries {
+    fn default() -> Self {
+        Self { backoff: muster_host::Backoff::new(FIRST_PAUSE, LONGEST_PAUSE), last_cause: String::new() }
+    }
+}
+
+impl Retries {
     pub(super) async fn wait(&mut self, servers: &[String], cause: &io::Error) {
         if self.last_cause != cause.to_string() {
             self.last_cause = cause.to_string();
             tracing::warn!("no contact with the server {}: {cause}; trying again", servers.join(" or "));
         }
-        self.pause = (self.pause * 2).clamp(Duration::from_millis(20), LONGEST_PAUSE);
-        // Or all the agents that lost a server together would come back together.
-        tokio::time::sleep(self.pause.mul_f32(0.5 + fastrand::f32())).await;
+        tokio::time::sleep(self.backoff.next_pause()).await;
     }
 }
 
@@ -55,7 +59,7 @@ impl Agent {
             .network
             .listen(self.settings.port, move |incoming| drop(tokio::spawn(agent.clone().answer(incoming))))
             .await?;
-        let mut standing = Reconnection { joined, backoff: Backoff::default() };
+        let mut standing = Reconnection { joined, retries: Retries::default() };
         loop {
             let Err(cause) = self.session(port, &mut standing).await;
             if cause.get_ref().and_then(|inner| inner.downcast_ref()) == Some(&JoinRefusal::Revoked) {
@@ -68,7 +72,7 @@ impl Agent {
                 self.servers.abandon_leader();
             }
             let servers = self.servers.addresses().clone();
-            standing.backoff.wait(&servers, &cause).await;
+            standing.retries.wait(&servers, &cause).await;
         }
     }
 
@@ -102,7 +106,7 @@ impl Agent {
             return Err(io::Error::other("another server has led since it did; if that is not so, restart this agent"));
         }
         self.learn_of_servers(servers);
-        standing.backoff = Backoff::default();
+        standing.retries = Retries::default();
         standing.joined.take().map(|joined| joined.send(()));
         tracing::info!("{} joined as a {}", self.settings.name, if is_node { "node" } else { "submit host" });
 
@@ -194,5 +198,5 @@ impl Agent {
 /// What lasts from one session to the next.
 struct Reconnection {
     joined: Option<oneshot::Sender<()>>,
-    backoff: Backoff,
+    retries: Retries,
 }

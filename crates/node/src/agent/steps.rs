@@ -57,6 +57,7 @@ impl Agent {
         step: StepKey,
         launch: impl Future<Output = io::Result<Launch>> + Send + 'static,
     ) {
+        tracing::debug!("told to start step {} of job {}, attempt {}", step.step, step.job, step.attempt);
         let (controls, unsent) = mpsc::unbounded_channel();
         if !self.state().ledger.open(step, Supervisor { controls, has_started: false }) {
             return;
@@ -138,6 +139,7 @@ impl Agent {
     fn settle(self: &Arc<Self>, step: StepKey, remains: SupervisorExit) {
         let mut state = self.state();
         if let Some(report) = state.ledger.settle(step, remains) {
+            tracing::debug!("step {} of job {} has ended: {:?}", step.step, step.job, report.exit);
             state.notify(FromAgent::Ended(step, report));
         } else {
             self.files(step).remove();

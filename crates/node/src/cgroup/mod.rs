@@ -75,6 +75,18 @@ fn members(group: &Path) -> Vec<Pid> {
     own_members(group).into_iter().chain(children(group).flat_map(|child| members(&child))).collect()
 }
 
+/// Returns whether there was anything to kill.
+fn kill_all(group: &Path) -> bool {
+    let processes = members(group);
+    // The kernel's own way also catches a process that is forking. It needs version 2 and Linux 5.14.
+    if !processes.is_empty() && write(&group.join("cgroup.kill"), "1").is_err() {
+        for &pid in &processes {
+            sys::kill(pid, libc::SIGKILL);
+        }
+    }
+    !processes.is_empty()
+}
+
 /// Returns whether it has gone.
 fn remove(group: &Path) -> bool {
     let alone = || fs::remove_dir(group).err().is_none_or(|error| error.kind() == ErrorKind::NotFound);
@@ -188,17 +200,18 @@ impl Cgroups {
     /// Kills what is in them at once, and goes on with that in the background until they can be removed.
     pub(crate) fn destroy(self) {
         let attempt = move || {
-            let left = Vec::from_iter(self.each().flat_map(|group| members(group)));
-            left.iter().for_each(|&pid| sys::kill(pid, libc::SIGKILL));
-            self.remove() && left.is_empty()
+            let mut is_empty = true;
+            for group in self.each() {
+                is_empty &= !kill_all(group);
+            }
+            self.remove() && is_empty
         };
         if !attempt() {
             tokio::spawn(async move {
                 // A process that is stuck in the kernel can take any time to die.
-                let mut pause = Duration::from_millis(5);
+                let mut backoff = muster_host::Backoff::new(Duration::from_millis(5), Duration::from_secs(30));
                 while !attempt() {
-                    tokio::time::sleep(pause).await;
-                    pause = (pause * 2).min(Duration::from_secs(60));
+                    tokio::time::sleep(backoff.next_pause()).await;
                 }
             });
         }

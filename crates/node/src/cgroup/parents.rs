@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use muster_model::{Enforced, StepId, StepKey};
+use procfs_core::{FromRead, ProcessCGroup, ProcessCGroups};
 
 use super::{Cgroups, devices, own_members, write};
 
@@ -29,22 +30,23 @@ fn controller(limit: Enforced) -> &'static str {
 }
 
 /// This process's path in the version 1 tree of a controller, or with none named, in the version 2 tree.
-fn own_path<'a>(memberships: &'a str, controller: &str) -> Option<&'a str> {
-    memberships.lines().find_map(|line| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-        controllers.split(',').any(|own| own == controller).then_some(path)
-    })
+fn own_path<'a>(memberships: &'a [ProcessCGroup], controller: Option<&str>) -> Option<&'a str> {
+    let is_in_tree = |membership: &&ProcessCGroup| match controller {
+        Some(controller) => membership.controllers.iter().any(|name| name == controller),
+        None => membership.hierarchy == 0,
+    };
+    memberships.iter().find(is_in_tree)?.pathname.strip_prefix('/')
 }
 
 impl CgroupRoots {
     pub(crate) fn find(agent: &str) -> Self {
-        let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let memberships = ProcessCGroups::from_file("/proc/self/cgroup").map(|groups| groups.0).unwrap_or_default();
         let (is_unified, prefix) = (Path::new(MOUNTS).join("cgroup.controllers").exists(), format!("muster.{agent}"));
         let find = |limit| {
             let name = controller(limit);
-            let tree = if is_unified { "" } else { name };
+            let tree = if is_unified { None } else { Some(name) };
             let own = own_path(&memberships, tree).ok_or_else(|| format!("the kernel has no {name} cgroup"))?;
-            let parent = Path::new(MOUNTS).join(tree).join(own.trim_end_matches(RESIDENTS));
+            let parent = Path::new(MOUNTS).join(tree.unwrap_or_default()).join(own.trim_end_matches(RESIDENTS));
             match try_out(&parent, &parent.join(&prefix), limit, is_unified) {
                 Ok(()) => Ok(parent),
                 Err(_) if limit == Enforced::Gpus && !nix::unistd::geteuid().is_root() => Err("that needs root".into()),

@@ -61,7 +61,7 @@ impl Supervisor<'_> {
             let (usage, rss_kb) = self.usage_so_far(&census);
             let mut processes = self.topmost(&census);
             processes.extend(processes.clone().into_iter().flat_map(|top| census.descendants(top, &[])));
-            self.report.ready_threads.sum += ProcessTable::ready_threads(&processes);
+            self.report.ready_threads.sum += super::family::ready_threads(&processes);
             // Its owner may have woken it from outside, to run while its clock stands still.
             if self.clock.is_suspended() && self.stage == Stage::Running {
                 self.signal_all(&[libc::SIGSTOP]);

@@ -13,6 +13,8 @@ use muster_proto::frame;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
+use procfs_core::FromRead;
+use procfs_core::process::Io;
 
 use super::family;
 use super::link::{Link, Poll, Ready};
@@ -42,7 +44,8 @@ impl Meter {
     fn own_io(&self) -> (Usage, u64) {
         let mut text = [0; 512];
         let length = self.own_io.as_ref().and_then(|file| file.read_at(&mut text, 0).ok()).unwrap_or(0);
-        (family::io_usage(&text[..length]), length as u64)
+        let usage = Io::from_read(&text[..length]).map(family::io_usage);
+        (usage.unwrap_or_default(), length as u64)
     }
 
     /// The kernel adds a child's reads and writes to its parent's when it is reaped, and tells them in no other way.

@@ -372,9 +372,12 @@ impl<'a> Supervisor<'a> {
 
     /// Returns the processes.
     fn signal_all(&self, signals: &[i32]) -> Vec<Pid> {
-        let family = family::ProcessTable::take().descendants(getpid(), &self.helpers);
+        let processes = family::ProcessTable::take();
+        let family = processes.descendants(getpid(), &self.helpers);
         for &signal in signals {
-            family.iter().for_each(|&pid| sys::kill(pid, signal));
+            for &pid in &family {
+                processes.signal(pid, signal);
+            }
         }
         family
     }

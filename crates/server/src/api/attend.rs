@@ -4,17 +4,17 @@
 //! daemon is restarting or a cable is out, has some time in which to come back.
 
 use std::collections::HashMap;
-use std::sync::{Arc, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
 use muster_model::*;
 use muster_proto::request;
+use parking_lot::MutexGuard;
 
 use super::peer::PeerCredentials;
 use super::{Handle, HandleStream};
-use crate::engine::EngineState;
-use crate::engine::Progress;
+use crate::engine::{EngineState, Progress};
 use crate::server::Server;
 
 const TIME_TO_RETURN: Duration = Duration::from_secs(600);
@@ -29,7 +29,7 @@ pub(crate) enum Departure {
 
 impl Server {
     fn arrivals(&self) -> MutexGuard<'_, HashMap<JobId, u64>> {
-        self.attendance.lock().unwrap_or_else(PoisonError::into_inner)
+        self.attendance.lock()
     }
 
     /// Checks that a client whose connection broke may attend this job again.

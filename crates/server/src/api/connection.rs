@@ -40,6 +40,7 @@ impl Server {
             }
             read => read?,
         };
+        tracing::debug!("user {uid} asks: {}", message.name());
         let mut client = ClientConnection(stream);
         if let Err(refusal) = message.check_size() {
             return client.refuse(refusal).await;

@@ -248,6 +248,9 @@ impl EngineState {
             {
                 self.commit.step_tasks.push((*id, *step, None));
             }
+            if let (Event::Created(_) | Event::Started { .. } | Event::Ended { .. }, Some(job)) = (event, job) {
+                tracing::debug!("job {id} is {:?}", job.state());
+            }
             // Dropping a sender wakes its waiter, whose next check comes after this round.
             self.waiters.remove(id);
             job.map(|job| self.waiters.remove(&job.family()));
@@ -261,6 +264,7 @@ impl EngineState {
             Ok(()) => {
                 let commit = std::mem::take(&mut self.commit);
                 self.counters.note(&self.cluster, &commit, began.elapsed());
+                tracing::trace!("committed {} events in {:?}", commit.changes.records.len(), began.elapsed());
                 Ok(self.resume_saving(&commit, effects))
             }
             Err(error) if error.may_pass() => Ok(self.stop_saving(&error, effects)),

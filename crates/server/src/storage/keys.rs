@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bstr::BString;
@@ -11,6 +11,7 @@ use muster_host::files;
 use muster_model::Digest;
 use muster_net::{Authority, JoinSecret};
 use muster_store::{Commit, Store};
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 /// In format 1 the keys were in this file of the state folder.
@@ -52,7 +53,7 @@ impl SharedKeys {
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Keys> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

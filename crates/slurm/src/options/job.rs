@@ -1,11 +1,12 @@
 //! What the options of `sbatch`, `srun` and `salloc` are gathered in.
 
 use std::ffi::OsString;
+use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
 use muster_model::*;
 
-use super::{Given, Options, Origin, Row, Stopped, apply, from_environment, job_table, read};
+use super::{Given, Options, Origin, ParseContext, Row, Stopped, apply, from_environment, job_table, read};
 use crate::Command;
 use crate::environment::describes_a_job;
 use crate::gpus::GpuOptions;
@@ -13,6 +14,7 @@ use crate::values::*;
 
 #[derive(Clone, Debug, Default)]
 pub struct JobOptions {
+    pub context: Arc<ParseContext>,
     /// As much of the request as options give directly.
     pub request: JobRequest,
     pub name: Option<String>,
@@ -114,6 +116,10 @@ impl Given<JobOptions> {
 }
 
 impl JobOptions {
+    pub fn new(context: &Arc<ParseContext>) -> Self {
+        Self { context: context.clone(), ..Self::default() }
+    }
+
     /// Reads a command line that may hold several components, with a lone colon between each two. Each comes back
     /// with the words that followed its options.
     pub fn read_components(command: Command, words: &[OsString]) -> Result<Vec<(Layer, Vec<OsString>)>, Stopped> {
@@ -133,15 +139,20 @@ impl JobOptions {
     }
 
     /// The options of each component: its directives, then the environment, then its part of the command line.
-    pub fn gather(command: Command, directives: &[Layer], typed: &[Layer]) -> Result<Vec<Self>, Stopped> {
-        let mut variables = from_environment(command);
-        if command != Command::Srun && std::env::var_os("SLURM_JOB_ID").is_some() {
+    pub fn gather(
+        command: Command,
+        context: &Arc<ParseContext>,
+        directives: &[Layer],
+        typed: &[Layer],
+    ) -> Result<Vec<Self>, Stopped> {
+        let mut variables = from_environment(command, context);
+        if command != Command::Srun && context.variable("SLURM_JOB_ID").is_some() {
             variables
                 .retain(|given| !matches!(&given.origin, Origin::Variable(name) if describes_a_job(name.as_bytes())));
         }
         let mut components: Vec<Self> = Vec::new();
         for index in 0..directives.len().max(typed.len()) {
-            let mut options = components.last().map(Self::for_next_component).unwrap_or_default();
+            let mut options = components.last().map_or_else(|| Self::new(context), Self::for_next_component);
             for layer in
                 [directives.get(index), Some(&variables).filter(|_| index == 0), typed.get(index)].into_iter().flatten()
             {

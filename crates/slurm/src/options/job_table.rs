@@ -4,7 +4,7 @@ use muster_model::{Gpus, Memory};
 
 use super::{Apply, Export, JobOptions, Row, Support, help, no_effect, refused, row, set, version};
 use crate::Command::{self, Salloc, Sbatch, Srun};
-use crate::values::dates::{self, Looking};
+use crate::values::dates::Looking;
 use crate::values::*;
 
 const ALL: &[Command] = &[Sbatch, Srun, Salloc];
@@ -143,24 +143,24 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     works("-O --overcommit", ALL, "Let tasks share CPUs",
         |o, _| set(&mut o.request.shape.overcommit, true)).env("*_OVERCOMMIT"),
     works("-w --nodelist=HOSTS", ALL, "Include these nodes, or those in this file; of more than are needed, use some",
-        |o, v| set(&mut o.request.shape.required_nodes, hosts(&v.text())?)).phrase("Invalid node name specified"),
+        |o, v| set(&mut o.request.shape.required_nodes, o.context.hosts(&v.text())?)).phrase("Invalid node name specified"),
     works("-F --nodefile=FILE", ALL, "Include the nodes in this file",
-        |o, v| set(&mut o.request.shape.required_nodes, hosts_in_file(&v.text())?)),
+        |o, v| set(&mut o.request.shape.required_nodes, o.context.hosts_in_file(&v.text())?)),
     works("-x --exclude=HOSTS", ALL, "Keep off these nodes, or those in this file",
-        |o, v| set(&mut o.request.shape.excluded_nodes, hosts(&v.text())?)).phrase("Invalid node name specified"),
+        |o, v| set(&mut o.request.shape.excluded_nodes, o.context.hosts(&v.text())?)).phrase("Invalid node name specified"),
     works("-C --constraint=FEATURES", ALL, "Use nodes with these features, such as a&b, a|b, [a|b] or [a*2&b*1]",
         |o, v| set(&mut o.request.shape.constraint, constraint(&v.text())?))
         .env("*_CONSTRAINT").phrase("Invalid feature specification"),
     works("-m --distribution=LAYOUT", ALL, 
         "Deal ranks to nodes by block, cyclic, plane=N or arbitrary; after a colon, to sockets by block, cyclic or fcyclic",
-        |o, v| set(&mut o.distribution, layout(&v.text())?)).env("SBATCH_DISTRIBUTION SLURM_DISTRIBUTION"),
+        |o, v| set(&mut o.distribution, layout(&v.text(), o.context.variable("SLURM_DIST_PLANESIZE"))?)).env("SBATCH_DISTRIBUTION SLURM_DISTRIBUTION"),
 
     // When it runs.
     works("-H --hold", ALL, "Wait until `scontrol release`", |o, _| set(&mut o.request.hold, true)),
     works("-b --begin=TIME", ALL, "Start no earlier than this, such as 16:00 or now+2hours",
-        |o, v| set(&mut o.request.begin, dates::parse(&v.text(), Looking::Ahead)?)),
+        |o, v| set(&mut o.request.begin, o.context.date(&v.text(), Looking::Ahead)?)),
     works("--deadline=TIME", ALL, "Drop the job once it could not end by this time",
-        |o, v| set(&mut o.request.deadline, dates::parse(&v.text(), Looking::Ahead)?)),
+        |o, v| set(&mut o.request.deadline, o.context.date(&v.text(), Looking::Ahead)?)),
     works("-d --dependency=CONDITIONS", ALL, "Wait for other jobs, such as afterok:12 or singleton",
         |o, v| set(&mut o.request.dependency, dependency::parse(&v.text())?))
         .env("SLURM_DEPENDENCY").phrase("Job dependency problem"),

@@ -4,6 +4,7 @@
 //! No option is ignored in silence: a row either works, or says why it has no effect here, or is refused by name.
 
 mod batch_line;
+mod context;
 mod job;
 mod job_table;
 pub mod manual;
@@ -17,6 +18,7 @@ use std::os::unix::ffi::OsStrExt;
 use bstr::BString;
 use lexopt::Arg;
 
+pub use self::context::ParseContext;
 pub use self::job::{Export, JobOptions, Layer};
 pub use self::manual::help as help_text;
 pub use self::query::{Format, QueryOptions};
@@ -290,25 +292,25 @@ fn find_long<T: Options>(command: Command, long: &str) -> Result<&'static Row<T>
 }
 
 /// The options that the environment sets.
-pub fn from_environment<T: Options>(command: Command) -> Vec<Given<T>> {
+fn from_environment<T: Options>(command: Command, context: &ParseContext) -> Vec<Given<T>> {
     let prefix = if command == Command::Srun { "SRUN_".into() } else { command.name().to_ascii_uppercase() };
-    let is_relevant =
-        |name: &OsString| name.as_bytes().starts_with(b"SLURM_") || name.as_bytes().starts_with(prefix.as_bytes());
-    let set: Vec<_> = std::env::vars_os().filter(|(name, _)| is_relevant(name)).collect();
+    let is_relevant = |name: &BString| name.starts_with(b"SLURM_") || name.starts_with(prefix.as_bytes());
     let mut given = Vec::new();
-    for row in rows::<T>(command).filter(|_| !set.is_empty()) {
+    if !context.environment.keys().any(is_relevant) {
+        return given;
+    }
+    for row in rows::<T>(command) {
         for name in row.variables_for(command) {
-            let Some((_, value)) = set.iter().find(|(set, _)| *set == *name) else { continue };
+            let Some(value) = context.environment.get(name.as_bytes()) else { continue };
+            let value = OsStr::from_bytes(value);
             let is_off = match row.takes() {
                 Takes::Nothing => crate::values::yes_or_no(&value.to_string_lossy()) == Ok(false),
                 Takes::Value => value.is_empty(),
                 Takes::OptionalValue => false,
             };
-            given.extend((!is_off).then(|| Given {
-                row,
-                value: Value(Some(value.clone())),
-                origin: Origin::Variable(name),
-            }));
+            if !is_off {
+                given.push(Given { row, value: Value(Some(value.into())), origin: Origin::Variable(name) });
+            }
         }
     }
     given

@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use muster_model::*;
 
-use super::{Options, Origin, Row, Stopped, apply, from_environment, query_table, read};
+use super::{Options, Origin, ParseContext, Row, Stopped, apply, from_environment, query_table, read};
 use crate::Command;
 use crate::fields::Units;
 use crate::reports::Unit;
@@ -21,6 +22,7 @@ pub enum Format {
 
 #[derive(Clone, Debug, Default)]
 pub struct QueryOptions {
+    pub context: Arc<ParseContext>,
     /// Without its jobs and states, which are below.
     pub filter: Filter,
     pub jobs: Vec<Named>,
@@ -100,16 +102,20 @@ impl Options for QueryOptions {
 
 impl QueryOptions {
     /// The options and the other words. A typed option replaces its variable, even where repeats would add up.
-    pub fn gather(command: Command, words: &[OsString]) -> Result<(Self, Vec<OsString>), Stopped> {
+    pub fn gather(
+        command: Command,
+        context: &Arc<ParseContext>,
+        words: &[OsString],
+    ) -> Result<(Self, Vec<OsString>), Stopped> {
         let (typed, others) = read(command, words, &Origin::CommandLine)?;
-        let mut variables = from_environment::<Self>(command);
+        let mut variables = from_environment::<Self>(command, context);
         let overrides = |typed: &str, variable: &str| {
             typed == variable
                 || (typed, variable) == ("me", "user")
                 || (variable.eq_ignore_ascii_case("format") && ["long", "brief"].contains(&typed))
         };
         variables.retain(|variable| !typed.iter().any(|typed| overrides(typed.name(), variable.name())));
-        let mut options = Self::default();
+        let mut options = Self { context: context.clone(), ..Self::default() };
         apply(command, &mut options, &variables)?;
         apply(command, &mut options, &typed)?;
         Ok((options, others))

@@ -6,7 +6,7 @@ use super::{Apply, Format, QueryOptions, Row, Support, Value, help, no_effect, r
 use crate::Command::{self, *};
 use crate::fields::Units;
 use crate::reports::Unit;
-use crate::values::dates::{self, Looking};
+use crate::values::dates::Looking;
 use crate::values::*;
 
 const ALL: &[Command] =
@@ -75,7 +75,7 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
         users => add(&mut o.filter.uids, list_of(users, uid)?),
     }),
     works("--me", PICKERS, "Only the caller's jobs",
-        |o, _| set(&mut o.filter.uids, vec![nix::unistd::getuid().as_raw()])),
+        |o, _| set(&mut o.filter.uids, vec![o.context.uid])),
     works("-a --allusers", SACCT, "Every user's jobs", |o, _| set(&mut o.all_users, true)),
     works("-g --group --gid=GROUPS", SACCT, "Only these groups' jobs",
         |o, v| add(&mut o.filter.gids, list_of(&v.text(), gid)?)),
@@ -99,9 +99,9 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
         |o, v| add(&mut o.filter.wckeys, list(&v.text()))).env("SCANCEL_WCKEY"),
     works("-W --wckeys=KEYS", SACCT, "Only jobs with these keys", |o, v| add(&mut o.filter.wckeys, list(&v.text()))),
     works("-w --nodelist --nodes=HOSTS", PICKERS, "Only jobs on these nodes",
-        |o, v| add(&mut o.filter.nodes, hosts(&v.text())?)),
+        |o, v| add(&mut o.filter.nodes, o.context.hosts(&v.text())?)),
     works("-N --nodelist=HOSTS", SACCT, "Only jobs that ran on these nodes",
-        |o, v| add(&mut o.filter.nodes, hosts(&v.text())?)),
+        |o, v| add(&mut o.filter.nodes, o.context.hosts(&v.text())?)),
     works("-R --reservation=NAME", PICKERS, "Only jobs in this reservation",
         |o, v| add(&mut o.filter.reservations, list(&v.text()))),
     works("-u --users=USERS", SSHARE, "These users, and not the caller", |o, v| add(&mut o.user_names, list(&v.text()))),
@@ -110,9 +110,9 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     works("-L --licenses=NAMES", SQUEUE, "Only jobs with these licences",
         |o, v| add(&mut o.filter.licences, list(&v.text()))).env("SQUEUE_LICENSES"),
     works("-S --starttime=TIME", SACCT, "Jobs alive since this time; by default since midnight",
-        |o, v| set(&mut o.from, dates::parse(&v.text(), Looking::Back)?)).phrase("Invalid time specification"),
+        |o, v| set(&mut o.from, o.context.date(&v.text(), Looking::Back)?)).phrase("Invalid time specification"),
     works("-E --endtime=TIME", SACCT, "Jobs alive before this time",
-        |o, v| set(&mut o.to, dates::parse(&v.text(), Looking::Back)?.plus_seconds(1)))
+        |o, v| set(&mut o.to, o.context.date(&v.text(), Looking::Back)?.plus_seconds(1)))
         .phrase("Invalid time specification"),
     works("-T --truncate", SACCT, "Cut start and end times to that window", |o, _| set(&mut o.truncate, true)),
     works("-i --nnodes=MIN[-MAX]", SACCT, "Only jobs with so many nodes", |o, v| set(&mut o.node_counts, range(v)?)),
@@ -135,7 +135,7 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
         |o, v| set(&mut o.clusters, list(&v.text()))).env("+SLURM_CLUSTERS"),
 
     // Which nodes.
-    works("-n --nodes=HOSTS", SINFO, "Only these nodes", |o, v| add(&mut o.filter.nodes, hosts(&v.text())?)),
+    works("-n --nodes=HOSTS", SINFO, "Only these nodes", |o, v| add(&mut o.filter.nodes, o.context.hosts(&v.text())?)),
     works("-t --states=STATES", SINFO, "Only nodes in these states; & joins states that must all hold",
         |o, v| add(&mut o.node_states, list(&v.text()))),
     works("-d --dead", SINFO, "Only nodes that are out of touch", |o, _| set(&mut o.responding, false)),

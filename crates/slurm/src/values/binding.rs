@@ -116,7 +116,8 @@ pub struct Layout {
     pub text: String,
 }
 
-pub fn layout(text: &str) -> Parsed<Layout> {
+/// `plane_size` stands in if the text says `plane` and no size.
+pub fn layout(text: &str, plane_size: Option<&str>) -> Parsed<Layout> {
     use SocketOrder::*;
     let text = text.to_ascii_lowercase();
     let (levels, packing) = text.split_once(',').unwrap_or((&text, "nopack"));
@@ -127,8 +128,8 @@ pub fn layout(text: &str) -> Parsed<Layout> {
         |level, usual| one_of(level, &[("block", Block), ("cyclic", Cyclic), ("fcyclic", FullCyclic), ("*", usual)]);
     let (sockets, cores_in_turn) = (order(second, SocketOrder::default())?, order(third, Block)? != Block);
     if let Some(size) = first.strip_prefix("plane") {
-        let size = size.strip_prefix('=').map(str::to_owned).or_else(|| std::env::var("SLURM_DIST_PLANESIZE").ok());
-        let size = count(&size.unwrap_or_default()).map_err(|_| "write plane=SIZE")?;
+        let size = size.strip_prefix('=').or(plane_size);
+        let size = count(size.unwrap_or_default()).map_err(|_| "write plane=SIZE")?;
         return Ok(Layout { nodes: Distribution::Plane(size), sockets, cores_in_turn, text: "plane".into() });
     }
     let arbitrary = Distribution::Arbitrary(Vec::new());

@@ -25,7 +25,12 @@ fn local(at: Timestamp) -> Option<Zoned> {
 }
 
 pub fn parse(text: &str, looking: Looking) -> Parsed<Timestamp> {
-    let parsed = local(now()).and_then(|now| parse_at(&text.trim().to_ascii_lowercase(), looking, &now));
+    parse_in(TimeZone::system(), text, looking)
+}
+
+pub(crate) fn parse_in(zone: TimeZone, text: &str, looking: Looking) -> Parsed<Timestamp> {
+    let now = jiff::Timestamp::now().to_zoned(zone);
+    let parsed = parse_at(&text.trim().to_ascii_lowercase(), looking, &now);
     parsed.ok_or_else(|| "write such as 2030-01-31, 2030-01-31T16:00, 16:00, tomorrow or now+2hours".into())
 }
 

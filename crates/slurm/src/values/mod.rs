@@ -8,6 +8,7 @@ pub mod ids;
 pub mod states;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::str::FromStr;
 
 use muster_model::*;
@@ -100,12 +101,21 @@ pub fn node_count(text: &str) -> Parsed<NodeCount> {
 
 /// A host list; or, if it has a slash, a file of them.
 pub fn hosts(text: &str) -> Parsed<Vec<String>> {
-    if text.contains('/') { hosts_in_file(text) } else { hostlist::expand(text).map_err(|error| error.to_string()) }
+    hosts_from(Path::new(""), text)
+}
+
+/// As [`hosts`], where a relative path starts at `directory`.
+pub(crate) fn hosts_from(directory: &Path, text: &str) -> Parsed<Vec<String>> {
+    if text.contains('/') {
+        hosts_in_file(directory, text)
+    } else {
+        hostlist::expand(text).map_err(|error| error.to_string())
+    }
 }
 
 /// Lines of host lists, with comments after `#`. `node1*4` names a host four times.
-pub fn hosts_in_file(path: &str) -> Parsed<Vec<String>> {
-    let text = crate::read_list(path.as_ref()).and_then(|text| std::io::read_to_string(&text[..]));
+pub(crate) fn hosts_in_file(directory: &Path, path: &str) -> Parsed<Vec<String>> {
+    let text = crate::read_list(&directory.join(path)).and_then(|text| std::io::read_to_string(&text[..]));
     let text = text.map_err(|error| format!("cannot read {path}: {error}"))?;
     let mut hosts = Vec::new();
     for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {

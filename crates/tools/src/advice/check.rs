@@ -1,7 +1,6 @@
 //! `muster check`, and the same findings from `sbatch`.
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -43,7 +42,7 @@ pub fn run(mut arguments: Arguments) -> u8 {
 
 fn examine(Arguments { fix, json, words }: &Arguments) -> Result<u8> {
     let (typed, mut rests): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Sbatch, words)?.into_iter().unzip();
-    JobOptions::gather(Command::Sbatch, &[], &typed)?;
+    JobOptions::gather(Command::Sbatch, &caller::parse_context()?, &[], &typed)?;
     let rest = rests.pop().unwrap_or_default();
     let path = rest.first().map(Path::new).context("name the script to check, after its options")?;
     let (name, options) = (path.to_string_lossy(), &words[..words.len() - rest.len()]);
@@ -82,7 +81,7 @@ pub fn look(
     typed: &[Layer],
     options: &[OsString],
 ) -> Result<(Vec<Finding>, Draft, Option<Site>)> {
-    let draft = Draft::read(name, saved, typed, &caller::work_dir()?);
+    let draft = Draft::read(name, saved, typed, &caller::parse_context()?);
     let site = draft.submission.as_ref().map(|submission| site(submission, options, saved)).transpose();
     let site = site.unwrap_or_else(|error| {
         let why = error.to_string().lines().last().unwrap_or_default().to_owned();
@@ -97,14 +96,11 @@ fn host(draft: &Draft) -> Host {
     Host { work_dir: request.map_or(".".into(), |request| os::path(&request.work_dir).into()) }
 }
 
-/// By way of a rename, so that a full disk leaves the script whole.
+/// Keeps the script's mode, and any link to it.
 fn replace(path: &Path, text: &[u8]) -> Result<()> {
     let path = path.canonicalize()?;
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().context("it is no file")?)?;
-    draft.write_all(text)?;
-    draft.as_file().set_permissions(path.metadata()?.permissions())?;
-    draft.as_file().sync_all()?;
-    Ok(draft.persist(path).map(drop)?)
+    let mode = std::os::unix::fs::MetadataExt::mode(&path.metadata()?);
+    Ok(muster_host::files::replace(&path, text, mode)?)
 }
 
 /// The cluster says whether it takes the job. An idle copy of it says where the job would land, and explains Slurm's
@@ -149,7 +145,7 @@ fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<S
 
 /// For a job that has just been queued: those findings that are certain, and that `sbatch` has not itself given.
 pub fn warn_of_mistakes(name: &str, script: &[u8], typed: &[Layer]) {
-    let mut draft = Draft::read(name, script, typed, &caller::work_dir().unwrap_or_default());
+    let mut draft = Draft::read(name, script, typed, &caller::query_context());
     draft.is_final = true;
     for Finding { id, line, severity, message, fix, .. } in check::findings(&draft, None, &host(&draft)) {
         let is_told =

@@ -9,6 +9,7 @@ use muster_advisor::report::{self, Facts, Record};
 use muster_client::{Refused, caller, console};
 use muster_host::os;
 use muster_model::*;
+use muster_slurm::options::ParseContext;
 use muster_slurm::values::dates;
 
 use crate::backend::Backend;
@@ -61,7 +62,7 @@ pub fn record(scheduler: &Backend, name: &JobRef) -> Result<Record> {
     let mounts =
         findmnt.args(["--noheadings", "--output=FSTYPE", "--target"]).arg(os::path(&job.request.work_dir)).output();
     Ok(Record::of(&Facts {
-        script: text.map(|text| Draft::read("script", &text, &[], &job.request.work_dir)),
+        script: text.map(|text| Draft::read("script", &text, &[], &ParseContext::of_job(&job))),
         context: context.flatten(),
         cpu_models: cpu_models.into_iter().collect(),
         file_system: mounts

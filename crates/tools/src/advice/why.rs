@@ -12,6 +12,7 @@ use muster_client::console;
 use muster_host::os;
 use muster_model::*;
 use muster_slurm::file_pattern::{self, Subject};
+use muster_slurm::options::ParseContext;
 use muster_slurm::values::dates;
 
 use crate::backend::Backend;
@@ -58,7 +59,7 @@ pub fn answer(scheduler: &Backend, name: &JobRef) -> Result<why::Answer> {
     let script = scheduler
         .script(&attempt.job)
         .ok()
-        .map(|(text, _)| Draft::read("script", &text, &[], &attempt.job.request.work_dir));
+        .map(|(text, _)| Draft::read("script", &text, &[], &ParseContext::of_job(&attempt.job)));
     if scheduler.is_slurm() && attempt.job.request.output.is_none() {
         recall_logs(&mut attempt.job, script.as_ref());
     }

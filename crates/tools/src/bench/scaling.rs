@@ -69,7 +69,7 @@ impl Arguments {
 /// One size at a time, since the runs may share files.
 pub(super) fn run(bench: &Bench, arguments: &Arguments) -> Result<Findings> {
     let name = &arguments.script;
-    let draft = Draft::read(name, &saved_script(Some(name.as_ref()))?, &[Vec::new()], &caller::work_dir()?);
+    let draft = Draft::read(name, &saved_script(Some(name.as_ref()))?, &[Vec::new()], &caller::parse_context()?);
     let submission = draft
         .submission
         .with_context(|| format!("the options of {name} cannot be read; `muster check {name}` says why"))?;

@@ -3,9 +3,7 @@
 //! Pilots are known by their names in Slurm's queue, so a restart finds them all again.
 
 use std::collections::HashMap;
-use std::fs::{self, OpenOptions};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -209,13 +207,7 @@ impl Autoscaler {
         let (dir, token) = (self.personal.dir.join("pilots"), self.cluster.call(request::Token)?);
         fs::create_dir_all(&dir)?;
         if fs::read_to_string(dir.join("token")).ok().as_ref() != Some(&token) {
-            OpenOptions::new()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(0o600)
-                .open(dir.join("token"))?
-                .write_all(token.as_bytes())?;
+            muster_host::files::replace(&dir.join("token"), token.as_bytes(), muster_host::files::PRIVATE)?;
         }
         let script = format!(
             include_str!("pilot.sh"),

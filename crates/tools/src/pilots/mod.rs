@@ -112,8 +112,8 @@ fn foresee(slurm: &Slurm, words: &[OsString]) -> Result<Job> {
     if let Some(said) = slurm.objection(words, b"#!/bin/sh\n")? {
         bail!("Slurm refuses such an allocation: {said}");
     }
-    let options = JobOptions::gather(Command::Sbatch, &[], &typed)?.remove(0);
-    let components = vec![options.job_request("pilot", &caller::work_dir()?, &mut Vec::new()).map_err(Error::msg)?];
+    let options = JobOptions::gather(Command::Sbatch, &caller::parse_context()?, &[], &typed)?.remove(0);
+    let components = vec![options.job_request("pilot", &mut Vec::new()).map_err(Error::msg)?];
     let placed = idle::place(
         slurm.config()?.0,
         slurm.directory(),

@@ -17,6 +17,14 @@ const SKIPPED_IDS: u32 = 1_000_000;
 /// A node that is later than this may find that its room has been given to another job.
 const LONGEST_WAIT_SECONDS: i64 = 30;
 
+/// What follows a run that is written off.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum NextRun {
+    IfAllowed,
+    /// A node has it, so the job has not ended, and the jobs that depend on it still wait.
+    HasBegun,
+}
+
 /// A step as its node was told of it.
 #[derive(Clone, Debug)]
 pub struct AdoptableStep {
@@ -172,9 +180,10 @@ impl Cluster {
         if rivals.iter().any(|rival| self.jobs[rival].started() > theirs.started()) || !self.claim_task(&theirs) {
             return;
         }
-        for outdated in rivals.into_iter().chain([id]) {
-            self.write_off(outdated);
+        for rival in rivals {
+            self.write_off(rival, NextRun::IfAllowed);
         }
+        self.write_off(id, NextRun::HasBegun);
         for name in theirs.nodes() {
             if self.nodes.find(name).is_none() {
                 let index = self.nodes.find_or_add(name, self.now);
@@ -299,21 +308,21 @@ impl Cluster {
                     key.job,
                     Event::StepReported { step: key.step, node: node.into(), report: unrecorded_end().into() },
                 );
-                self.write_off(key.job);
+                self.write_off(key.job, NextRun::IfAllowed);
             }
             StepId::Numbered(_) => self.take_report(node, key, unrecorded_end()),
         }
     }
 
     /// Ends a run that is known to be over, though not how. Its epilogs have been, and are not run again.
-    fn write_off(&mut self, id: JobId) {
+    fn write_off(&mut self, id: JobId, next: NextRun) {
         let Some(job) = self.jobs.get(&id) else { return };
         for member in job.component.map_or(vec![id], |component| self.members(component.leader)) {
             let job = self.jobs[&member].clone();
             if job.run.is_none() || job.has_ended() {
                 continue;
             }
-            let may_requeue = job.script.is_some() && job.request.requeue;
+            let may_requeue = job.script.is_some() && (job.request.requeue || next == NextRun::HasBegun);
             let why = if may_requeue { StopReason::Requeued { by: 0, hold: false } } else { StopReason::JobEnded };
             if job.is_running() {
                 self.record(member, Event::Ending { outcome: Outcome::Stopped(why.clone()), exit: Exit::SUCCESS });
