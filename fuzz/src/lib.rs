@@ -33,8 +33,8 @@ pub fn finish_round(cluster: &mut Cluster) {
     for effect in cluster.finish_round().1 {
         match effect {
             Effect::Launch { parts, job, step } => parts.for_each(|place| launch(place, &job, step)),
-            Effect::Mail { job, occasion, failed_tasks } => {
-                drop(mail::compose("c", &job, occasion, failed_tasks.as_ref()))
+            Effect::Mail { job, mail_type, failed_tasks } => {
+                drop(mail::compose("c", &job, mail_type, failed_tasks.as_ref()))
             }
             _ => {}
         }

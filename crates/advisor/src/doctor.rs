@@ -225,8 +225,9 @@ pub fn of_service(view: &ClusterView, wanted: &[String], tried: &[String]) -> Ve
     let told = out.iter().map(|node| format!("{} ({})", node.record.name, crate::why::outage(node)));
     let busy: Vec<_> = well.iter().map(|node| &node.record.name).filter(|name| !tried.contains(name)).collect();
     if !out.is_empty() {
-        let is_meant =
-            out.iter().all(|node| node.responding && node.record.drain.as_ref().is_some_and(|own| own.by.is_some()));
+        let is_meant = out
+            .iter()
+            .all(|node| node.responding && node.record.drain.as_ref().is_some_and(|drain| drain.by.is_some()));
         let status = if is_meant { Status::Warning } else { Status::Failed };
         Verdict::new("nodes", status, format!("These take no jobs: {}.", words::list(told)))
             .fix("See that each is up and runs its daemon; then scontrol update NodeName=NAME State=RESUME.")

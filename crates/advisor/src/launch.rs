@@ -68,7 +68,8 @@ impl<'a> Launch<'a> {
             while let Some(option) = rest.first().and_then(|word| word.strip_prefix('-')) {
                 let (name, attached) = option.trim_start_matches('-').split_once('=').unzip();
                 let name = name.unwrap_or(option.trim_start_matches('-'));
-                let is_among = |names: &str| attached.is_none() && names.split_whitespace().any(|own| own == name);
+                let is_among =
+                    |names: &str| attached.is_none() && names.split_whitespace().any(|listed| listed == name);
                 let is_pair = is_among(MPIRUN_TAKES_TWO) && rest.get(1).is_some_and(|word| !word.contains('='));
                 let values =
                     usize::from(is_among(MPIRUN_TAKES_ONE) || is_among(MPIRUN_TAKES_TWO)) + usize::from(is_pair);
@@ -90,7 +91,7 @@ impl<'a> Launch<'a> {
     }
 
     pub(crate) fn values(&self, names: &str) -> impl Iterator<Item = &str> {
-        let own = self.options.iter().filter(move |(name, _)| names.split(' ').any(|own| own == name));
+        let own = self.options.iter().filter(move |(name, _)| names.split(' ').any(|listed| listed == name));
         own.map(|(_, value)| value.as_str())
     }
 

@@ -30,7 +30,7 @@ impl Processor {
 
 /// Two units that each multiply and add a vector are taken for granted. `amd` is the family and the model.
 fn flops_per_cycle(flags: &str, amd: Option<(u32, u32)>) -> u32 {
-    let has = |flag| flags.split(' ').any(|own| own == flag);
+    let has = |flag| flags.split(' ').any(|listed| listed == flag);
     match amd {
         // The first Zen and Zen 4 each take two cycles for their widest vectors.
         Some((..=22, _) | (23, ..0x30)) => 8,

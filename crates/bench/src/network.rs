@@ -102,7 +102,7 @@ fn settings(library: &str, ports: &[(String, FabricPort)]) -> Vec<String> {
     };
     // Nodes that name their ports differently are best left to choose.
     let is_everywhere =
-        ports.iter().all(|(node, _)| ports.iter().any(|(other, own)| other == node && own.name == *name));
+        ports.iter().all(|(node, _)| ports.iter().any(|(other, port)| other == node && port.name == *name));
     let ucx = ["UCX_TLS=^tcp".to_owned()]
         .into_iter()
         .chain(is_everywhere.then(|| format!("UCX_NET_DEVICES={name}")))
@@ -134,7 +134,7 @@ impl Outcome {
         }
         ports.retain(|(_, port)| port.is_active);
         ports.sort_by_key(|(_, port)| port.is_ethernet);
-        let has_port = |node: &String| ports.iter().any(|(own, _)| own == node);
+        let has_port = |node: &String| ports.iter().any(|(holder, _)| holder == node);
         let wastes_fabric =
             pairs.iter().any(|pair| pair.uses_tcp && !pair.is_within_a_node() && pair.nodes.iter().all(has_port));
         let short =

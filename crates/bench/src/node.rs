@@ -127,11 +127,9 @@ impl Outcome {
             lines.push(("your program".into(), vec![[at, gflops.unwrap_or(most)]]));
             let bound = if is_bound_by_memory { "memory" } else { "arithmetic" };
             sheet.notes.push(format!("Yours does {}, so {bound} holds it to {} Gflop/s.", figure(at), figure(most)));
-            sheet.notes.extend(
-                gflops.map(|own| {
-                    format!("It reaches {} Gflop/s, which is {} of that.", figure(own), percent(own / most))
-                }),
-            );
+            sheet.notes.extend(gflops.map(|reached| {
+                format!("It reaches {} Gflop/s, which is {} of that.", figure(reached), percent(reached / most))
+            }));
         }
         sheet.plots.push(Plot { axes: [("flops a byte", true), ("Gflop/s", true)], lines, is_for_terminal: true });
         sheet

@@ -37,7 +37,7 @@ impl Outcome {
     pub fn new(script: String, unit: &'static str, mut runs: Vec<Run>) -> Self {
         let base = runs.iter().find_map(|run| Some((run.size, run.seconds?)));
         for run in &mut runs {
-            run.speed_up = base.zip(run.seconds).map(|((_, base), own)| base / own);
+            run.speed_up = base.zip(run.seconds).map(|((_, base), seconds)| base / seconds);
             run.efficiency =
                 base.zip(run.speed_up).map(|((size, _), speed_up)| speed_up * f64::from(size) / f64::from(run.size));
         }

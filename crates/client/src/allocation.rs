@@ -16,7 +16,7 @@ use crate::refused::Refused;
 use crate::{caller, console};
 
 pub struct Allocation {
-    cluster: Client,
+    client: Client,
     /// The job, or each of its components, as it started.
     pub jobs: Vec<Job>,
 }
@@ -27,13 +27,13 @@ pub type JobUpdates = Receiver<Result<Vec<Job>>>;
 impl Allocation {
     /// Waits in the queue. No signal needs handling meanwhile, since the job is withdrawn however this process ends.
     pub fn obtain(
-        cluster: &Client,
+        client: &Client,
         command: Command,
         words: &[OsString],
         options: &JobOptions,
         submission: Submission,
     ) -> Result<(Self, JobUpdates)> {
-        let news = attend(cluster.clone(), submission);
+        let news = attend(client.clone(), submission);
         let say = |message: String| console::inform_unless(options.quiet, message);
         let give_up =
             options.immediate.map(|seconds| Instant::now() + Duration::from_secs(seconds.min(u32::MAX.into())));
@@ -42,7 +42,7 @@ impl Allocation {
             let jobs = match give_up.zip(waiting.as_ref()) {
                 Some((at, job)) => match news.recv_timeout(at.saturating_duration_since(Instant::now())) {
                     Err(RecvTimeoutError::Timeout) => {
-                        cluster.call(request::Release(job.id, None))?;
+                        client.call(request::Release(job.id, None))?;
                         let status = caller::exit_status("SLURM_EXIT_IMMEDIATE").unwrap_or(1);
                         return Err(Stopped::Error { message: wording::obstacle(job), status }.into());
                     }
@@ -56,7 +56,7 @@ impl Allocation {
                 if waiting.is_some() {
                     say(format!("job {id} has been allocated resources"));
                 }
-                return Ok((Self { cluster: cluster.patient(), jobs }, news));
+                return Ok((Self { client: client.patient(), jobs }, news));
             } else if let Some(why) = job.stopped() {
                 return Err(anyhow!("Job allocation {id} has been revoked\nThat is because {}.", wording::cause(why)));
             } else if waiting.replace(job.clone()).is_none() && options.immediate != Some(0) {
@@ -79,7 +79,7 @@ impl Allocation {
 
     /// Returns when the job has ended.
     pub fn release(self, exit: Option<Exit>) -> Result<()> {
-        self.cluster.call(request::Release(self.id(), exit))
+        self.client.call(request::Release(self.id(), exit))
     }
 }
 
@@ -93,21 +93,21 @@ fn with_batch_line(error: anyhow::Error, command: Command, words: &[OsString]) -
 }
 
 /// Holds the connection that tells the server that the job's client is alive.
-fn attend(cluster: Client, submission: Submission) -> JobUpdates {
+fn attend(client: Client, submission: Submission) -> JobUpdates {
     let (tell, news) = mpsc::channel();
     thread::spawn(move || {
         let follow = || {
             let first = |mut connection: crate::connection::Connection<Vec<Job>>| {
                 Ok(connection.reply()?.map(|jobs| (connection, jobs)))
             };
-            let (mut connection, mut jobs) = cluster.call_with_retry(request::Allocate(submission), first)?;
+            let (mut connection, mut jobs) = client.call_with_retry(request::Allocate(submission), first)?;
             loop {
                 let live = jobs.first().filter(|job| !job.has_ended()).map(|job| job.id);
                 let _ = tell.send(Ok(jobs));
                 let Some(id) = live else { return Ok(()) };
                 (connection, jobs) = match connection.reply() {
                     Ok(Ok(jobs)) => (connection, jobs),
-                    _ => cluster.patient().call_with_retry(request::Attend(id), first)?,
+                    _ => client.patient().call_with_retry(request::Attend(id), first)?,
                 };
             }
         };

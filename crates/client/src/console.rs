@@ -71,8 +71,8 @@ pub fn fail(cause: &anyhow::Error) -> u8 {
         None => 1,
     };
     // Slurm names a limit on a line of its own, before the refusal.
-    if let Some(Refused(Refusal::OverLimit(breach, _))) = cause.downcast_ref() {
-        error(limits::reason(breach));
+    if let Some(Refused(Refusal::OverLimit(violation, _))) = cause.downcast_ref() {
+        error(limits::reason(violation));
     }
     error(format_args!("{cause:#}"));
     status

@@ -34,12 +34,12 @@ pub enum Audited {
 impl AccountTree {
     /// Those entries of each that the other does not have, or has otherwise.
     pub fn differences(&self, other: &Self) -> [Self; 2] {
-        let only = |own: &Self, other: &Self| {
-            let mut own = own.clone();
-            own.accounts.retain(|name, entry| other.accounts.get(name) != Some(entry));
-            own.users.retain(|name, entry| other.users.get(name) != Some(entry));
-            own.qos.retain(|name, entry| other.qos.get(name) != Some(entry));
-            own
+        let only = |tree: &Self, other: &Self| {
+            let mut tree = tree.clone();
+            tree.accounts.retain(|name, entry| other.accounts.get(name) != Some(entry));
+            tree.users.retain(|name, entry| other.users.get(name) != Some(entry));
+            tree.qos.retain(|name, entry| other.qos.get(name) != Some(entry));
+            tree
         };
         [only(self, other), only(other, self)]
     }

@@ -440,6 +440,24 @@ mod tests {
 
     const SITE: &str = "[[node]]\nnames = \"n[1-2]\"\ncpus = 8\n[[partition]]\nname = \"short\"\nmax_time = \"30\"\n";
 
+    #[test]
+    fn every_key_is_known_to_the_first_release_or_is_sent_apart() {
+        let released = "name port store metrics first_job_id max_jobs_per_user max_array_size default_memory_per_cpu_mb \
+        default_memory_per_node_mb max_memory_per_cpu_mb batch_only approval_above preempted_jobs keep_records_days \
+        license_command license_poll_seconds kill_wait_seconds node_timeout_seconds ended_job_seconds admin_hosts \
+        enforce scratch_dir keep_failed_scratch sendmail prolog epilog task_prolog task_epilog licenses priority \
+        node partition";
+        let sent = rmp_serde::to_vec_named(&NewerSettings::default()).unwrap();
+        let newer: BTreeMap<String, serde::de::IgnoredAny> = rmp_serde::from_slice(&sent).unwrap();
+        // Serde lists every key when it meets an unknown one.
+        let error = toml::from_str::<Config>("unknown = 1").unwrap_err();
+        let (_, listed) = error.message().split_once("expected one of").unwrap();
+        let mut keys: Vec<&str> = listed.split(',').map(|key| key.trim_matches([' ', '`'])).collect();
+        keys.retain(|key| !released.split(' ').any(|old| old == *key));
+        keys.sort_unstable();
+        assert_eq!(keys, newer.keys().collect::<Vec<_>>());
+    }
+
     fn complaint(text: &str) -> String {
         Config::parse(text).unwrap_err().to_string()
     }

@@ -47,7 +47,8 @@ pub enum Fact {
     Reservations(Vec<Reservation>),
     Seats(Vec<ExternalLicenceUse>),
     Charge(Charge),
-    Habit(RuntimeHistory),
+    #[serde(rename = "Habit")]
+    RuntimeHistory(RuntimeHistory),
     /// As TOML, so that the next can be told from it.
     Configuration(String),
     Backup(Backup),
@@ -93,7 +94,7 @@ impl Fact {
             Self::Reservations(_) => "reservations".into(),
             Self::Seats(_) => "seats".into(),
             Self::Charge(charge) => format!("charge {:?} {:?}", charge.user, charge.account),
-            Self::Habit(habit) => format!("habit {}", habit.uid),
+            Self::RuntimeHistory(history) => format!("habit {}", history.uid),
             Self::Configuration(_) => "configuration".into(),
             Self::Backup(_) => "backup".into(),
         }

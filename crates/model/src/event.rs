@@ -31,15 +31,18 @@ pub enum Event {
     Changed {
         by: u32,
         request: Arc<JobRequest>,
-        terms: EffectiveLimits,
+        #[serde(rename = "terms")]
+        limits: EffectiveLimits,
     },
     DependencyChanged(Option<Dependency>),
     /// Some conditions are decided, by their positions in rising order. Those that are met are dropped.
     ConditionsJudged(Vec<(u32, ConditionState)>),
     Blocked(Option<PendingReason>),
     Started {
-        terms: EffectiveLimits,
-        shares: Vec<NodeAllocation>,
+        #[serde(rename = "terms")]
+        limits: EffectiveLimits,
+        #[serde(rename = "shares")]
+        allocations: Vec<NodeAllocation>,
         priority: u32,
     },
     Suspended {
@@ -105,27 +108,27 @@ impl Job {
             Event::TasksSplitOff(tasks) => self.array.as_mut()?.tasks.remove(&tasks),
             Event::Held { hold, .. } => {
                 self.hold = Some(hold);
-                self.mishaps.iter_mut().for_each(|mishaps| mishaps.hold_cause = None);
+                self.fault_history.iter_mut().for_each(|fault_history| fault_history.hold_cause = None);
             }
             Event::HeldFor(cause) => {
                 self.hold = Some(Hold::User);
-                self.mishaps.get_or_insert_default().hold_cause = Some(cause);
+                self.fault_history.get_or_insert_default().hold_cause = Some(cause);
             }
             Event::Released { .. } => {
                 (self.hold, self.freed) = (None, at);
-                self.mishaps.take_if(|_| self.phase == Phase::Pending);
+                self.fault_history.take_if(|_| self.phase == Phase::Pending);
             }
             Event::ConditionsJudged(verdicts) => self.dependency.as_mut()?.settle(&verdicts),
             Event::StepsNumbered { next } => self.next_step = next,
             Event::NodesFreed(nodes) => self.run.as_mut()?.freed_nodes.extend(nodes),
             Event::Approved { up_to, .. } => (self.approved, self.freed) = (Some(up_to), at),
-            Event::Changed { request, terms, .. } => (self.request, self.terms) = (request, terms),
+            Event::Changed { request, limits, .. } => (self.request, self.limits) = (request, limits),
             Event::DependencyChanged(dependency) => (self.dependency, self.freed) = (dependency, at),
             Event::Blocked(blocked) => self.blocked = blocked,
-            Event::Started { terms, shares, priority } => {
-                (self.phase, self.terms, self.blocked, self.priority) = (Phase::Running, terms, None, priority);
+            Event::Started { limits, allocations, priority } => {
+                (self.phase, self.limits, self.blocked, self.priority) = (Phase::Running, limits, None, priority);
                 self.array.iter_mut().for_each(|array| array.is_remainder = false);
-                self.run = Some(Run { started: at, shares, ..Run::default() }.into());
+                self.run = Some(Run { started: at, allocations, ..Run::default() }.into());
             }
             Event::Suspended { .. } => self.run.as_mut()?.suspended_since = Some(at),
             Event::Resumed { .. } => self.resume(at),
@@ -138,7 +141,7 @@ impl Job {
                 self.steps.reserve_exact(usize::from(self.steps.is_empty()));
                 self.steps.push(step);
             }
-            Event::StepStopping { step, why } => self.steps.iter_mut().find(|own| own.id == step)?.stop = Some(why),
+            Event::StepStopping { step, why } => self.steps.iter_mut().find(|known| known.id == step)?.stop = Some(why),
             Event::StepReported { step, node, report } => return self.take_report(at, step, &node, report),
             Event::Ending { outcome, exit } => {
                 self.resume(at);
@@ -187,7 +190,7 @@ impl Job {
 
     fn remember_fault(&mut self, node: &str, step: StepId, fault: Fault) {
         let attempt = self.attempt;
-        let faults = &mut self.mishaps.get_or_insert_default().faults;
+        let faults = &mut self.fault_history.get_or_insert_default().faults;
         // The first to go are from earlier attempts, since this one's decide what becomes of the job.
         if faults.len() == KEPT_FAULTS {
             faults.remove(if faults[0].attempt < attempt { 0 } else { KEPT_FAULTS - 1 });

@@ -70,5 +70,5 @@ impl GpuRequest {
 /// The numbers of those of a node's GPUs that are of a type, or of all of them.
 pub fn gpus_of_kind<'a>(node: &'a [Gpus], kind: Option<&'a String>) -> impl Iterator<Item = u32> + 'a {
     let each = node.iter().flat_map(|gpus| std::iter::repeat_n(gpus.kind.as_ref(), gpus.count as usize));
-    each.zip(0..).filter(move |(own, _)| kind.is_none() || *own == kind).map(|(_, number)| number)
+    each.zip(0..).filter(move |(gpu_kind, _)| kind.is_none() || *gpu_kind == kind).map(|(_, number)| number)
 }

@@ -18,7 +18,8 @@ pub struct Job {
     pub request: Arc<JobRequest>,
     /// None for an allocation that a client uses itself.
     pub script: Option<Arc<StoredScript>>,
-    pub terms: EffectiveLimits,
+    #[serde(rename = "terms")]
+    pub limits: EffectiveLimits,
     pub array: Option<ArrayMembership>,
     pub component: Option<Component>,
     /// A client stays with the job, which ends if the client goes.
@@ -55,7 +56,8 @@ pub struct Job {
     pub cpu_time: CpuTime,
     /// Why its script could not start, and where.
     pub failure: Option<String>,
-    pub mishaps: Option<Box<FaultHistory>>,
+    #[serde(rename = "mishaps")]
+    pub fault_history: Option<Box<FaultHistory>>,
     /// It was submitted on a host from which administration is not accepted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_from_untrusted_host: bool,
@@ -168,7 +170,8 @@ pub enum PendingReason {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub started: Timestamp,
-    pub shares: Vec<NodeAllocation>,
+    #[serde(rename = "shares")]
+    pub allocations: Vec<NodeAllocation>,
     pub suspended_since: Option<Timestamp>,
     pub suspended_ms: i64,
     /// Nodes on which the site's epilog has yet to end.
@@ -322,23 +325,29 @@ impl Job {
 
     pub fn is_named_by(&self, name: &JobRef) -> bool {
         match (&name.tasks, name.component) {
-            (Some(tasks), _) => self.array.as_ref().is_some_and(|own| own.id == name.id && own.tasks.intersects(tasks)),
-            (None, Some(offset)) => self.component.is_some_and(|own| own.leader == name.id && own.offset == offset),
+            (Some(tasks), _) => {
+                self.array.as_ref().is_some_and(|array| array.id == name.id && array.tasks.intersects(tasks))
+            }
+            (None, Some(offset)) => {
+                self.component.is_some_and(|component| component.leader == name.id && component.offset == offset)
+            }
             (None, None) => self.id == name.id || self.family() == name.id,
         }
     }
 
-    pub fn shares(&self) -> &[NodeAllocation] {
-        self.run.as_ref().map_or(&[], |run| &run.shares)
+    pub fn allocations(&self) -> &[NodeAllocation] {
+        self.run.as_ref().map_or(&[], |run| &run.allocations)
     }
 
     /// Those that it has not given back early.
-    pub fn held_shares(&self) -> impl Iterator<Item = &NodeAllocation> {
-        self.run.iter().flat_map(|run| run.shares.iter().filter(|share| !run.freed_nodes.contains(share.node.as_str())))
+    pub fn held_allocations(&self) -> impl Iterator<Item = &NodeAllocation> {
+        self.run.iter().flat_map(|run| {
+            run.allocations.iter().filter(|allocation| !run.freed_nodes.contains(allocation.node.as_str()))
+        })
     }
 
     pub fn faults(&self) -> &[NodeFault] {
-        self.mishaps.as_ref().map_or(&[], |mishaps| &mishaps.faults)
+        self.fault_history.as_ref().map_or(&[], |fault_history| &fault_history.faults)
     }
 
     /// The fault that ended its present attempt, if one did.
@@ -349,32 +358,32 @@ impl Job {
     }
 
     pub fn hold_cause(&self) -> Option<HoldCause> {
-        self.mishaps.as_ref()?.hold_cause
+        self.fault_history.as_ref()?.hold_cause
     }
 
-    pub fn share_of(&self, node: &str) -> Option<&NodeAllocation> {
-        self.shares().iter().find(|share| share.node == node)
+    pub fn allocation_on(&self, node: &str) -> Option<&NodeAllocation> {
+        self.allocations().iter().find(|allocation| allocation.node == node)
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &str> {
-        self.shares().iter().map(|share| share.node.as_str())
+        self.allocations().iter().map(|allocation| allocation.node.as_str())
     }
 
     pub fn cpus(&self) -> u32 {
-        self.shares().iter().map(|share| share.cpus.len()).sum()
+        self.allocations().iter().map(|allocation| allocation.cpus.len()).sum()
     }
 
     pub fn gpus(&self) -> u32 {
-        self.shares().iter().map(|share| share.gpus.len()).sum()
+        self.allocations().iter().map(|allocation| allocation.gpus.len()).sum()
     }
 
     pub fn memory_mb(&self) -> u64 {
-        self.shares().iter().map(|share| share.memory_mb).sum()
+        self.allocations().iter().map(|allocation| allocation.memory_mb).sum()
     }
 
     /// What it has, or had.
     pub fn resources(&self) -> ResourceVector {
-        self.request.shape.holdings(self.shares()).collect()
+        self.request.shape.holdings(self.allocations()).collect()
     }
 
     pub fn started(&self) -> Option<Timestamp> {
@@ -385,7 +394,7 @@ impl Job {
     pub fn expires(&self) -> Timestamp {
         match &self.run {
             Some(run) if run.suspended_since.is_none() => {
-                self.terms.time_limit.after(Timestamp(run.started.0 + run.suspended_ms))
+                self.limits.time_limit.after(Timestamp(run.started.0 + run.suspended_ms))
             }
             _ => Timestamp::NEVER,
         }
@@ -428,7 +437,7 @@ impl Job {
     /// The number of tasks that the request names or implies.
     pub fn asked_tasks(&self) -> Option<u32> {
         let shape = &self.request.shape;
-        let nodes = if self.run.is_some() { self.shares().len() as u32 } else { shape.least_nodes() };
+        let nodes = if self.run.is_some() { self.allocations().len() as u32 } else { shape.least_nodes() };
         shape.tasks.or(shape.tasks_per_node.map(|each| each.saturating_mul(nodes)))
     }
 
@@ -436,15 +445,15 @@ impl Job {
     pub fn tasks_on_nodes(&self) -> Vec<u32> {
         let shape = &self.request.shape;
         let tasks = self.asked_tasks();
-        let room = |share: &NodeAllocation| {
+        let room = |allocation: &NodeAllocation| {
             let by_cpus =
-                if shape.overcommit && tasks.is_some() { u32::MAX } else { share.cpus.len() / shape.task_cpus() };
+                if shape.overcommit && tasks.is_some() { u32::MAX } else { allocation.cpus.len() / shape.task_cpus() };
             let each = shape.gpus_per(GpusPer::Task);
             by_cpus
                 .min(shape.tasks_per_node.unwrap_or(u32::MAX))
-                .min(share.gpus.len().checked_div(each).unwrap_or(u32::MAX))
+                .min(allocation.gpus.len().checked_div(each).unwrap_or(u32::MAX))
         };
-        let room: Vec<_> = self.shares().iter().map(room).collect();
+        let room: Vec<_> = self.allocations().iter().map(room).collect();
         tasks.map_or_else(|| room.clone(), |tasks| spread(tasks, &room))
     }
 }
@@ -468,16 +477,19 @@ impl Shape {
     }
 
     /// The resources of a job of this shape that has these shares. A measure may come more than once.
-    pub fn holdings<'a>(&'a self, shares: &'a [NodeAllocation]) -> impl Iterator<Item = (Tres, u64)> + 'a {
-        let of_share = |share: &'a NodeAllocation| {
-            let kinds =
-                share.gpus_by_kind.iter().map(|(kind, gpus)| (Some(kind.clone()), gpus)).chain([(None, &share.gpus)]);
-            [(Tres::Cpus, share.cpus.len().into()), (Tres::MemoryMb, share.memory_mb), (Tres::Nodes, 1)]
+    pub fn holdings<'a>(&'a self, allocations: &'a [NodeAllocation]) -> impl Iterator<Item = (Tres, u64)> + 'a {
+        let of_share = |allocation: &'a NodeAllocation| {
+            let kinds = allocation
+                .gpus_by_kind
+                .iter()
+                .map(|(kind, gpus)| (Some(kind.clone()), gpus))
+                .chain([(None, &allocation.gpus)]);
+            [(Tres::Cpus, allocation.cpus.len().into()), (Tres::MemoryMb, allocation.memory_mb), (Tres::Nodes, 1)]
                 .into_iter()
                 .chain(kinds.map(|(kind, gpus)| (Tres::Gpus(kind), gpus.len().into())))
-                .chain(share.resources.iter().map(|(name, count)| (Tres::Counted(name.clone()), *count)))
+                .chain(allocation.resources.iter().map(|(name, count)| (Tres::Counted(name.clone()), *count)))
         };
         let licences = self.licences.iter().map(|(name, seats)| (Tres::Licence(name.clone()), u64::from(*seats)));
-        shares.iter().flat_map(of_share).chain(licences)
+        allocations.iter().flat_map(of_share).chain(licences)
     }
 }

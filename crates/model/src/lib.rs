@@ -3,14 +3,13 @@
 //! This crate is internal to Muster and has no stable interface. The serialised names of its types are another
 //! matter: they are stored on disk and sent between hosts, so a field may be added with a default but never renamed.
 
+mod account_tree;
 mod audit;
 mod binding;
 mod capability;
-mod commons;
 mod config;
 mod constraint;
 mod dependency;
-mod directory;
 mod durable;
 mod event;
 mod fault;
@@ -18,6 +17,7 @@ mod gpus;
 pub mod hostlist;
 mod ids;
 mod index_set;
+mod interner;
 mod job;
 mod licence;
 mod limits;
@@ -35,20 +35,20 @@ mod step;
 mod time;
 mod usage;
 
+pub use account_tree::*;
 pub use audit::*;
 pub use binding::*;
 pub use capability::*;
-pub use commons::*;
 pub use config::*;
 pub use constraint::*;
 pub use dependency::*;
-pub use directory::*;
 pub use durable::*;
 pub use event::*;
 pub use fault::*;
 pub use gpus::*;
 pub use ids::*;
 pub use index_set::*;
+pub use interner::*;
 pub use job::*;
 pub use licence::*;
 pub use limits::*;

@@ -30,7 +30,8 @@ impl Hardware {
 #[serde(default)]
 pub struct NodeRecord {
     pub name: String,
-    pub contact: Option<NodeRegistration>,
+    #[serde(rename = "contact")]
+    pub registration: Option<NodeRegistration>,
     /// It takes no new jobs.
     pub drain: Option<NodeReason>,
     /// Its jobs were ended, and it takes no new ones.
@@ -74,7 +75,7 @@ pub struct NodeRegistration {
 
 impl NodeRecord {
     pub fn missing_capabilities(&self) -> &[Capability] {
-        self.contact.as_ref().map_or(&[], |contact| &contact.missing_capabilities)
+        self.registration.as_ref().map_or(&[], |registration| &registration.missing_capabilities)
     }
 }
 

@@ -74,13 +74,15 @@ impl Filter {
             && any(&self.gids, |&gid| gid == job.owner.gid)
             && any(&self.names, |name| *name == request.name)
             && any(&self.partitions, |name| {
-                *name == job.terms.partition || (job.is_pending() && request.partitions.contains(name))
+                *name == job.limits.partition || (job.is_pending() && request.partitions.contains(name))
             })
-            && any(&self.accounts, |name| request.account.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name)))
+            && any(&self.accounts, |name| {
+                request.account.as_ref().is_some_and(|account| account.eq_ignore_ascii_case(name))
+            })
             && any(&self.qos, |name| request.qos() == name)
             && any(&self.reservations, |name| request.reservation.as_ref() == Some(name))
             && any(&self.wckeys, |name| request.wckey.as_ref() == Some(name))
-            && any(&self.licences, |name| request.shape.licences.iter().any(|(own, _)| own == name))
+            && any(&self.licences, |name| request.shape.licences.iter().any(|(wanted, _)| wanted == name))
             && (self.nodes.is_empty() || job.nodes().any(|node| self.nodes.iter().any(|name| node == name)))
     }
 }

@@ -80,12 +80,15 @@ pub enum Refusal {
         longer: Vec<String>,
     },
     /// No nodes of the partition could ever hold the job. `elsewhere` are the partitions that could.
-    Misfit {
+    #[serde(rename = "Misfit")]
+    Unsatisfiable {
         partition: String,
-        misfit: Unsatisfiable,
+        #[serde(rename = "misfit")]
+        unsatisfiable: Unsatisfiable,
         elsewhere: Vec<String>,
     },
-    StepMisfit(StepUnsatisfiable),
+    #[serde(rename = "StepMisfit")]
+    StepUnsatisfiable(StepUnsatisfiable),
     ArrayTooLarge {
         last: u32,
         max_size: u32,

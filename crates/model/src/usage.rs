@@ -137,7 +137,7 @@ impl Sample {
 
     /// Totals only grow, so the greater of each pair is right for them as well as for memory.
     fn absorb(&mut self, mut other: Self) {
-        self.numbers().into_iter().zip(other.numbers()).for_each(|(own, other)| *own = (*own).max(*other));
+        self.numbers().into_iter().zip(other.numbers()).for_each(|(ours, other)| *ours = (*ours).max(*other));
     }
 }
 

@@ -40,7 +40,7 @@ impl Hub {
                 *missing -= usize::from(brought[from].is_empty());
                 brought[from].push_back(data);
                 let all = (*missing == 0).then(|| bstr::concat(brought.iter_mut().filter_map(VecDeque::pop_front)))?;
-                *missing = brought.iter().filter(|own| own.is_empty()).count();
+                *missing = brought.iter().filter(|contribution| contribution.is_empty()).count();
                 Some(Answer::Fence(dialect, all.into()))
             }
             MpiOut::Fetch { id, rank } => Some(match self.node_of_rank.get(&rank) {

@@ -256,7 +256,7 @@ mod tests {
 
     #[test]
     fn a_value_crosses_nodes_and_versions_at_a_fence() {
-        let mut nodes = [0, 1].map(|own| Pmi::new(world(&[&[0], &[1]], own)));
+        let mut nodes = [0, 1].map(|node| Pmi::new(world(&[&[0], &[1]], node)));
         ask(&mut nodes[0], 0, "cmd=init pmi_version=1\ncmd=put key=k value=a=b;c\n");
         ask(&mut nodes[1], 0, "cmd=init pmi_version=2\n");
         assert_eq!(ask(&mut nodes[0], 0, "cmd=barrier_in\n"), "");

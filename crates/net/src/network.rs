@@ -93,7 +93,12 @@ impl Network {
             // Users choose the address, so nothing waits for another's dial, and a failed one leaves nothing behind.
             Medium::Tls { connections, .. } => {
                 let lock = || connections.lock();
-                let known = || lock().get(peer).filter(|(own, opener)| own == address && !opener.is_closed()).cloned();
+                let known = || {
+                    lock()
+                        .get(peer)
+                        .filter(|(known_address, opener)| known_address == address && !opener.is_closed())
+                        .cloned()
+                };
                 if let Some((_, opener)) = known() {
                     return opener.open().await;
                 }
@@ -172,7 +177,8 @@ async fn serve(socket: TcpStream, ip: IpAddr, acceptor: TlsAcceptor, handler: Ha
     let socket =
         timeout(HANDSHAKE, acceptor.accept_with(socket, |tls| tls.set_buffer_limit(Some(BURST_BYTES)))).await??;
     let chain = socket.get_ref().1.peer_certificates();
-    let (peer, fingerprint) = (tls::holder(chain), chain.and_then(<[_]>::first).map(|own| fingerprint(own)));
+    let (peer, fingerprint) =
+        (tls::holder(chain), chain.and_then(<[_]>::first).map(|certificate| fingerprint(certificate)));
     let is_stranger = peer == Peer::Stranger;
     let opened =
         move |stream| handler(Incoming { peer: peer.clone(), ip: Some(ip), fingerprint: fingerprint.clone(), stream });

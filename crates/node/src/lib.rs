@@ -9,8 +9,8 @@
 //! This crate is internal to Muster and has no stable interface.
 
 mod agent;
-mod briefing;
 mod cgroup;
+mod spec;
 mod supervisor;
 mod sys;
 

@@ -13,7 +13,7 @@ use crate::relay::RelayedLaunch;
 /// A peer that has said nothing for this long is taken to be gone.
 pub const SILENCE: Duration = Duration::from_secs(20);
 /// A side that has nothing to say sends so many pulses in the time after which it would be given up.
-pub const PULSES_PER_SILENCE: u32 = 4;
+pub const HEARTBEATS_PER_SILENCE: u32 = 4;
 
 const REVOKED: &str = "this host's key has been revoked; to join again, start its agent with the present token";
 
@@ -64,7 +64,8 @@ pub enum Call {
 pub struct Hello {
     pub protocol: u32,
     /// The server fills in the address, from where it sees the agent and this port.
-    pub contact: NodeRegistration,
+    #[serde(rename = "contact")]
+    pub registration: NodeRegistration,
     pub port: u16,
     pub inventory: Inventory,
     #[serde(default)]
@@ -107,7 +108,8 @@ pub enum ToAgent {
     LaunchRelayed(Box<RelayedLaunch>),
     Control(StepKey, Control),
     Forget(StepKey),
-    Pulse,
+    #[serde(rename = "Pulse")]
+    Heartbeat,
     /// Replaces those of the [`Welcome`].
     Servers(Vec<String>),
     /// The job has ended, and its scratch folder is to go after this long.
@@ -131,8 +133,13 @@ pub enum ToAgent {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromAgent {
     Ended(StepKey, Box<StepReport>),
-    Pulse,
-    EpilogEnded { job: JobId, attempt: u32, failure: Option<String> },
+    #[serde(rename = "Pulse")]
+    Heartbeat,
+    EpilogEnded {
+        job: JobId,
+        attempt: u32,
+        failure: Option<String>,
+    },
 }
 
 /// What the name of every job's scratch folder starts with.

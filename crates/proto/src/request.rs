@@ -37,7 +37,7 @@ pub struct Estimates(pub Vec<(JobId, Option<u32>)>, pub u32);
 
 /// Pending jobs, with their priorities.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Standings(pub Filter);
+pub struct Priorities(pub Filter);
 
 /// The audit log, from one time to another.
 #[derive(Debug, Serialize, Deserialize)]
@@ -102,7 +102,7 @@ pub struct ChangePartition(pub String, pub PartitionChange);
 
 /// Replaces the accounts with a changed copy.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct ReplaceDirectory(pub AccountTree);
+pub struct ReplaceAccountTree(pub AccountTree);
 
 /// Forgets what these users have used of these accounts.
 #[derive(Debug, Serialize, Deserialize)]
@@ -213,7 +213,7 @@ requests! {
         SubmitAgain => Submitted,
         Rehearse => (Job, Option<Estimate>),
         Estimates => Vec<Option<Estimate>>,
-        Standings => Page<(Job, JobPriority)>,
+        Priorities => Page<(Job, JobPriority)>,
         Audit => Page<AuditEntry>,
         Allocate => Vec<Job>,
         Attend => Vec<Job>,
@@ -229,7 +229,7 @@ requests! {
         Act => ActionResult,
         ChangeNodes => (),
         ChangePartition => (),
-        ReplaceDirectory => (),
+        ReplaceAccountTree => (),
         ResetUsage => (),
         ChangeReservation => String,
         HostToken => String,
@@ -265,7 +265,7 @@ impl Message {
                 check_options(action)?;
                 filter.check_size()
             }
-            Self::Jobs(Jobs(filter)) | Self::Listing(Listing(filter)) | Self::Standings(Standings(filter)) => {
+            Self::Jobs(Jobs(filter)) | Self::Listing(Listing(filter)) | Self::Priorities(Priorities(filter)) => {
                 filter.check_size()
             }
             Self::History(History(query)) => query.filter.check_size(),
@@ -279,7 +279,7 @@ impl Message {
             self,
             Self::Rehearse(_)
                 | Self::Estimates(_)
-                | Self::Standings(_)
+                | Self::Priorities(_)
                 | Self::Audit(_)
                 | Self::AwaitEnd(_)
                 | Self::Admit(_)

@@ -58,7 +58,7 @@ impl Drop for SharedForecast {
     }
 }
 
-pub(crate) fn share(forecast: Forecast, runtime: tokio::runtime::Handle) -> Shared {
+pub(crate) fn make_shared(forecast: Forecast, runtime: tokio::runtime::Handle) -> Shared {
     Arc::new(Mutex::new(SharedForecast { forecast: Some(forecast), runtime }))
 }
 
@@ -123,7 +123,7 @@ impl Forecasts {
                 age => old.copy_took > Duration::from_millis(10) && age < old.copy_took * REST_AFTER_COPY,
             };
             Ok(old.filter(is_good).unwrap_or_else(|| {
-                let (made, copy) = (Instant::now(), share(Forecast::new(state.cluster.clone()), runtime));
+                let (made, copy) = (Instant::now(), make_shared(Forecast::new(state.cluster.clone()), runtime));
                 CachedForecast { copy, commits: state.commits, made, copy_took: made.elapsed() }
             }))
         };

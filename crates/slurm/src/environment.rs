@@ -26,7 +26,7 @@ const LAUNCHER_ARGUMENTS: [&str; 4] = [
 
 /// Such a variable must not pass to another job.
 pub fn describes_a_job(name: &[u8]) -> bool {
-    ["SLURMD_NODENAME", HOST_FILE, CUDA_DEVICES, ROCR_DEVICES].iter().any(|own| own.as_bytes() == name)
+    ["SLURMD_NODENAME", HOST_FILE, CUDA_DEVICES, ROCR_DEVICES].iter().any(|variable| variable.as_bytes() == name)
         || name
             .strip_prefix(b"SLURM_")
             .is_some_and(|rest| OF_A_JOB.split(' ').any(|start| rest.starts_with(start.as_bytes())))
@@ -101,14 +101,16 @@ fn of_component(job: &Job) -> Variables {
     let (request, mut variables) = (&job.request, Variables::default());
     variables.set("JOB_ID JOBID", job.id);
     variables.set("JOB_NAME", &request.name);
-    variables.set("JOB_PARTITION", &job.terms.partition);
+    variables.set("JOB_PARTITION", &job.limits.partition);
     variables.set_some("JOB_ACCOUNT", request.account.as_ref());
     variables.set("JOB_QOS", request.qos());
     variables.set_some("JOB_RESERVATION", request.reservation.as_ref());
     variables.set("JOB_NODELIST NODELIST", hostlist::compress(job.nodes()));
-    variables.set("JOB_NUM_NODES NNODES", job.shares().len());
-    variables
-        .set("JOB_CPUS_PER_NODE", run_lengths(&job.shares().iter().map(|share| share.cpus.len()).collect::<Vec<_>>()));
+    variables.set("JOB_NUM_NODES NNODES", job.allocations().len());
+    variables.set(
+        "JOB_CPUS_PER_NODE",
+        run_lengths(&job.allocations().iter().map(|allocation| allocation.cpus.len()).collect::<Vec<_>>()),
+    );
     variables.set("TASKS_PER_NODE", run_lengths(&job.tasks_on_nodes()));
     variables.set_some("NTASKS NPROCS", job.asked_tasks());
     variables.set_some("NTASKS_PER_NODE", request.shape.tasks_per_node);
@@ -126,11 +128,13 @@ fn of_component(job: &Job) -> Variables {
         variables.set(name, &wanted.gpus);
         variables.set_some("CPUS_PER_GPU", wanted.cpus_per_gpu);
     }
-    match job.terms.memory {
+    match job.limits.memory {
         Memory::PerCpu(mb) => variables.set("MEM_PER_CPU", mb),
         Memory::PerGpu(mb) => variables.set("MEM_PER_GPU", mb),
         Memory::PerNode(mb) => variables.set("MEM_PER_NODE", mb),
-        Memory::WholeNode => variables.set_some("MEM_PER_NODE", job.shares().iter().map(|share| share.memory_mb).min()),
+        Memory::WholeNode => {
+            variables.set_some("MEM_PER_NODE", job.allocations().iter().map(|allocation| allocation.memory_mb).min())
+        }
     }
     variables
 }

@@ -231,10 +231,13 @@ impl Import {
         wanted.sort_by_key(|kind| kind.is_none());
         let mut devices = Vec::new();
         for kind in wanted {
-            let exact = free.iter().position(|(_, own)| *own == kind);
-            let place = exact.or_else(|| free.iter().position(|(_, own)| own.is_none() || kind.is_none()));
-            devices
-                .extend(place.map(|place| free.remove(place)).map(|(file, own)| (file, kind.clone().or(own.clone()))));
+            let exact = free.iter().position(|(_, free_kind)| *free_kind == kind);
+            let place = exact.or_else(|| free.iter().position(|(_, free_kind)| free_kind.is_none() || kind.is_none()));
+            devices.extend(
+                place
+                    .map(|place| free.remove(place))
+                    .map(|(file, free_kind)| (file, kind.clone().or(free_kind.clone()))),
+            );
         }
         devices.sort_by(|a, b| hostlist::natural_order(a.0).cmp(&hostlist::natural_order(b.0)));
         devices
@@ -249,7 +252,7 @@ impl Import {
                     self.config
                         .nodes
                         .iter()
-                        .filter(|node| node.features.iter().any(|own| own == value))
+                        .filter(|node| node.features.iter().any(|feature| feature == value))
                         .flat_map(|node| node.names.0.clone()),
                 ),
                 _ => return Ok(false),
@@ -314,7 +317,7 @@ pub(crate) fn cluster_setting(config: &mut Config, key: &str, value: &str) -> Pa
         "accountingstorageenforce" => {
             return Ok(["limits", "qos"]
                 .iter()
-                .all(|flag| list(value).iter().any(|own| is(own, flag) || is(own, "all"))));
+                .all(|flag| list(value).iter().any(|listed| is(listed, flag) || is(listed, "all"))));
         }
         "returntoservice" => return Ok(value == "2"),
         _ => return Ok(false),

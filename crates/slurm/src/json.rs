@@ -61,7 +61,8 @@ fn resources(cpus: u32, megabytes: u64, nodes: u32) -> Value {
 }
 
 fn memory(job: &Job) -> [Value; 2] {
-    let (amount, is_per_cpu) = (Some(job.terms.memory.on_node(1, 1, 0)), matches!(job.terms.memory, Memory::PerCpu(_)));
+    let (amount, is_per_cpu) =
+        (Some(job.limits.memory.on_node(1, 1, 0)), matches!(job.limits.memory, Memory::PerCpu(_)));
     [number(amount.filter(|_| is_per_cpu)), number(amount.filter(|_| !is_per_cpu))]
 }
 
@@ -90,7 +91,7 @@ pub fn job(row: &Row) -> Value {
     };
     merged([
         json!({
-            "job_id": job.id, "name": request.name, "cluster": row.cluster, "partition": job.terms.partition,
+            "job_id": job.id, "name": request.name, "cluster": row.cluster, "partition": job.limits.partition,
             "user_id": job.owner.uid, "user_name": job.owner.user, "group_id": job.owner.gid,
             "group_name": job.owner.group,
             "account": text(&request.account), "qos": request.qos(),
@@ -108,7 +109,7 @@ pub fn job(row: &Row) -> Value {
             "exit_code": exit(job.exit), "derived_exit_code": exit(job.worst_step_exit), "restart_cnt": job.attempt,
             "requeue": request.requeue,
             "dependency": job.dependency.as_ref().map(|left| dependency::show(left, true)).unwrap_or_default(),
-            "priority": number(Some(priority(job))), "nice": request.nice, "time_limit": minutes(job.terms.time_limit),
+            "priority": number(Some(priority(job))), "nice": request.nice, "time_limit": minutes(job.limits.time_limit),
             "submit_time": time(Some(job.submitted)), "eligible_time": time(row.eligible()),
             "start_time": time(row.start()), "end_time": time(row.end()),
         }),
@@ -182,11 +183,11 @@ pub fn accounted_job(row: &Row, steps: &[Step]) -> Value {
     let [per_cpu, per_node] = memory(job);
     let given = if job.run.is_some() { resources(job.cpus(), job.memory_mb(), row.nodes()) } else { json!([]) };
     let facts = json!({
-        "job_id": job.id, "name": request.name, "cluster": row.cluster, "partition": job.terms.partition,
+        "job_id": job.id, "name": request.name, "cluster": row.cluster, "partition": job.limits.partition,
         "user": job.owner.user, "group": job.owner.group, "account": text(&request.account),
         "qos": request.qos(),
         "nodes": Some(row.node_list()).filter(|nodes| !nodes.is_empty()).unwrap_or("None assigned".into()),
-        "allocation_nodes": job.shares().len(),
+        "allocation_nodes": job.allocations().len(),
         "exit_code": exit(job.exit), "derived_exit_code": exit(job.worst_step_exit), "restart_cnt": job.attempt,
         "working_directory": request.work_dir.to_string(), "submit_line": request.submit_line,
         "priority": number(Some(priority(job))),
@@ -198,7 +199,7 @@ pub fn accounted_job(row: &Row, steps: &[Step]) -> Value {
         "time": {
             "submission": job.submitted.seconds(), "eligible": seconds(row.eligible()), "start": seconds(row.start()),
             "end": seconds(row.end()),
-            "elapsed": row.elapsed(), "limit": minutes(job.terms.time_limit),
+            "elapsed": row.elapsed(), "limit": minutes(job.limits.time_limit),
         },
         "required": {"CPUs": request.shape.least_cpus(), "memory_per_cpu": per_cpu, "memory_per_node": per_node},
         "tres": {"allocated": given,

@@ -16,12 +16,12 @@ pub fn is_address(text: &str) -> bool {
 }
 
 /// A whole message for `sendmail -t`. None if there is no address that is safe to send to.
-pub fn compose(cluster: &str, job: &Job, occasion: MailType, failed_tasks: Option<&IndexSet>) -> Option<String> {
+pub fn compose(cluster: &str, job: &Job, mail_type: MailType, failed_tasks: Option<&IndexSet>) -> Option<String> {
     let to = job.request.mail.as_ref()?.to.as_ref().unwrap_or(&job.owner.user);
     let name: String = printable(&job.request.name).chars().take(200).collect();
     let state = states::names(job.state()).0;
     let ran = format!("Run time {}", ClockTime(job.elapsed_seconds(crate::values::dates::now())));
-    let news = match (occasion, failed_tasks.map(IndexSet::is_empty)) {
+    let news = match (mail_type, failed_tasks.map(IndexSet::is_empty)) {
         (MailType::Begin, _) => {
             format!("Began, Queued time {}", ClockTime(job.started()?.since(job.submitted).as_secs() as i64))
         }

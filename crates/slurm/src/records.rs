@@ -41,7 +41,7 @@ pub fn job(row: &Row, details: bool) -> Record {
         (None, Some(_)) => fill(" HetJobId={HetJobID} HetJobOffset={HetJobOffset}", row),
         (None, None) => String::new(),
     };
-    let per = if matches!(job.terms.memory, Memory::PerCpu(_)) { "CPU" } else { "Node" };
+    let per = if matches!(job.limits.memory, Memory::PerCpu(_)) { "CPU" } else { "Node" };
     let each = |template: &str| Some(fill(template, row));
     let when = |condition: bool, template: &str| each(template).filter(|_| condition);
     let head = [
@@ -69,17 +69,23 @@ pub fn job(row: &Row, details: bool) -> Record {
         Some(format!("AllocTRES={}", row.resources_given().show(&STYLE))),
         each("Socks/Node={%H} NtasksPerN:B:S:C={NTPerNode}:0:*:* CoreSpec=*"),
     ];
-    let gpus = |share: &NodeAllocation| match share.gpus_by_kind.as_slice() {
-        _ if share.gpus.is_empty() => String::new(),
-        [(kind, _)] => format!("gpu:{kind}:{}(IDX:{})", share.gpus.len(), share.gpus),
-        _ => format!("gpu:{}(IDX:{})", share.gpus.len(), share.gpus),
+    let gpus = |allocation: &NodeAllocation| match allocation.gpus_by_kind.as_slice() {
+        _ if allocation.gpus.is_empty() => String::new(),
+        [(kind, _)] => format!("gpu:{kind}:{}(IDX:{})", allocation.gpus.len(), allocation.gpus),
+        _ => format!("gpu:{}(IDX:{})", allocation.gpus.len(), allocation.gpus),
     };
-    let shares = job.shares().iter().filter(|_| details);
-    let shares = shares.map(|share| {
-        format!("  Nodes={} CPU_IDs={} Mem={} GRES={}", share.node, share.cpus, share.memory_mb, gpus(share))
+    let allocations = job.allocations().iter().filter(|_| details);
+    let allocations = allocations.map(|allocation| {
+        format!(
+            "  Nodes={} CPU_IDs={} Mem={} GRES={}",
+            allocation.node,
+            allocation.cpus,
+            allocation.memory_mb,
+            gpus(allocation)
+        )
     });
     let mail = request.mail.as_ref().filter(|mail| !mail.when.is_empty()).map(|mail| {
-        let names = MAIL_TYPES.iter().filter(|(_, occasion)| mail.when.contains(occasion)).map(|(name, _)| *name);
+        let names = MAIL_TYPES.iter().filter(|(_, mail_type)| mail.when.contains(mail_type)).map(|(name, _)| *name);
         let names: Vec<_> = names.chain(mail.each_task.then_some("ARRAY_TASKS")).collect();
         format!("MailUser={} MailType={}", mail.to.as_ref().unwrap_or(&job.owner.user), names.join(","))
     });
@@ -110,7 +116,7 @@ pub fn job(row: &Row, details: bool) -> Record {
         generic(GpusPer::Task),
         mail,
     ];
-    Record(head.into_iter().flatten().chain(shares).chain(tail.into_iter().flatten()).collect())
+    Record(head.into_iter().flatten().chain(allocations).chain(tail.into_iter().flatten()).collect())
 }
 
 pub fn step(row: &Row) -> Record {
@@ -139,21 +145,21 @@ fn size(megabytes: u64) -> String {
 
 /// What the node holds its jobs to, and why not to the rest.
 fn containment(node: &NodeView) -> String {
-    let Some(contact) = &node.record.contact else { return "Its agent has never joined.".into() };
+    let Some(registration) = &node.record.registration else { return "Its agent has never joined.".into() };
     let sentence = |limit| {
         let (held, loose) = match limit {
             Enforced::Cpus => ("Jobs are held to their CPUs", "CPUs are kept by affinity and not enforced"),
             Enforced::Memory => ("Memory is enforced", "Memory is not enforced"),
             Enforced::Gpus => ("GPUs are isolated", "GPU isolation is not enforced"),
         };
-        match node.unenforced.iter().find(|(own, _)| *own == limit).map(|(_, why)| why) {
-            _ if limit == Enforced::Cpus && !node.binds && contact.is_virtual => {
+        match node.unenforced.iter().find(|(unenforced, _)| *unenforced == limit).map(|(_, why)| why) {
+            _ if limit == Enforced::Cpus && !node.binds && registration.is_virtual => {
                 "Binding is skipped, since virtual nodes share this machine's CPUs.".into()
             }
             _ if limit == Enforced::Cpus && !node.binds => format!(
                 "Binding is skipped, since {} CPUs are declared and {} were found.",
                 node.hardware.cpus(),
-                contact.found.cpus()
+                registration.found.cpus()
             ),
             None => format!("{held}."),
             Some(Unenforced::SwitchedOff) => format!("{loose}, since `enforce` in muster.toml leaves that out."),
@@ -186,7 +192,7 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
         format!("Gres={}", nodes::generic_resources(node).show(&STYLE)),
         format!(
             "NodeAddr={name} NodeHostName={name} Version={}",
-            node.record.contact.as_ref().map_or("N/A", |contact| &contact.version)
+            node.record.registration.as_ref().map_or("N/A", |registration| &registration.version)
         ),
         format!(
             "RealMemory={} AllocMem={} FreeMem=N/A Sockets={} Boards=1",
@@ -206,7 +212,7 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
     lines.extend(remark(node).map(|remark| {
         format!("Reason={} [{}@{}]", remark.reason, remark.by.as_deref().unwrap_or("muster"), dates::iso(remark.at))
     }));
-    if let Some(NodeRegistration { topology, .. }) = &node.record.contact {
+    if let Some(NodeRegistration { topology, .. }) = &node.record.registration {
         let port = |port: &FabricPort| {
             let (kind, state) = (
                 if port.is_ethernet { "RoCE" } else { "InfiniBand" },

@@ -291,8 +291,9 @@ impl Report {
         // An account that is only a label, or has been deleted, stands just below the root.
         let mut above: Vec<_> = directory.ancestry(account).map(|(name, _)| name.as_str()).collect();
         above.extend([account, ROOT].into_iter().take(if above.is_empty() { 2 } else { 0 }));
-        let highest =
-            above.iter().rposition(|name| self.accounts.is_empty() || self.accounts.iter().any(|own| own == name));
+        let highest = above
+            .iter()
+            .rposition(|name| self.accounts.is_empty() || self.accounts.iter().any(|listed| listed == name));
         let Some(highest) = highest.filter(|_| self.users.is_empty() || self.users.contains(&job.owner.user)) else {
             return Vec::new();
         };
@@ -317,7 +318,9 @@ fn capacity(resource: &Tres, cluster: &ClusterView) -> u64 {
         Tres::MemoryMb => node.hardware.memory_mb,
         Tres::Nodes => 1,
         Tres::Gpus(kind) => gpus_of_kind(&node.gpus, kind.as_ref()).count() as u64,
-        Tres::Counted(name) => node.resources.iter().filter(|own| own.0 == *name).map(|own| own.1).sum(),
+        Tres::Counted(name) => {
+            node.resources.iter().filter(|resource| resource.0 == *name).map(|resource| resource.1).sum()
+        }
         _ => 0,
     };
     let seats =

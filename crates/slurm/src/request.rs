@@ -125,7 +125,7 @@ impl JobOptions {
 
     /// The request for a step in a job that was made for it.
     pub fn only_step_request(&self, name: &str, job: &Job) -> Parsed<StepRequest> {
-        let nodes = job.shares().len() as u32;
+        let nodes = job.allocations().len() as u32;
         Ok(StepRequest {
             nodes: Some(NodeCount::exactly(nodes)),
             tasks: Some(job.asked_tasks().unwrap_or(nodes)),
@@ -177,9 +177,10 @@ impl JobOptions {
             None => job.request.shape.gpus.as_deref().filter(|gpus| gpus.per == GpusPer::Task).cloned(),
         };
         for (name, asked) in &typed.resources {
-            let has_enough =
-                |share: &NodeAllocation| share.resources.iter().any(|(own, held)| own == name && held >= asked);
-            if !job.shares().iter().any(has_enough) {
+            let has_enough = |allocation: &NodeAllocation| {
+                allocation.resources.iter().any(|(resource, held)| resource == name && held >= asked)
+            };
+            if !job.allocations().iter().any(has_enough) {
                 return Err(format!(
                     "Invalid generic resource (gres) specification\nThe step needs {asked} of {name}, which is more than its job has."
                 ));
@@ -195,7 +196,7 @@ impl JobOptions {
             typed.excluded_nodes.extend(job.nodes().map(str::to_owned).filter(|node| !only.contains(node)));
         }
 
-        let job_nodes = inherited.nodes.map_or(job.shares().len() as u32, |nodes| nodes.max);
+        let job_nodes = inherited.nodes.map_or(job.allocations().len() as u32, |nodes| nodes.max);
         // Inside a job, the listed nodes are only some that the step must include.
         let listed = Some(typed.required_nodes.len() as u32).filter(|&count| count > 0 && inherited.nodes.is_none());
         let least = typed.least_nodes();

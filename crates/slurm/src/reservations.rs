@@ -190,13 +190,13 @@ pub fn record(own: &Reservation, nodes: &[NodeView]) -> Record {
 
 /// For `sinfo --reservation`.
 pub fn table(all: &[Reservation], with_header: bool) -> String {
-    let width = all.iter().map(|own| own.name.chars().count()).max().unwrap_or(0).max(9);
+    let width = all.iter().map(|reservation| reservation.name.chars().count()).max().unwrap_or(0).max(9);
     let line = |[name, state, start, end, duration, nodes]: [&str; 6]| {
         crate::printable(&format!("{name:width$}  {state:>8}  {start:>19}  {end:>19}  {duration:>11}  {nodes}")) + "\n"
     };
-    let row = |own: &Reservation| {
-        let settings = settings(own);
-        line([&own.name, state(own), &settings[0].1, &settings[1].1, &settings[2].1, &settings[3].1])
+    let row = |reservation: &Reservation| {
+        let settings = settings(reservation);
+        line([&reservation.name, state(reservation), &settings[0].1, &settings[1].1, &settings[2].1, &settings[3].1])
     };
     let header = with_header.then(|| line(["RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST"]));
     header.into_iter().chain(all.iter().map(row)).collect()

@@ -45,7 +45,7 @@ impl BatchScript {
                             .last_mut()
                             .into_iter()
                             .zip([given])
-                            .for_each(|(own, given)| own.extend(given)),
+                            .for_each(|(component, given)| component.extend(given)),
                         None => script.directives.push(Vec::new()),
                     }
                 }

@@ -161,19 +161,19 @@ struct Events {
 impl Events {
     /// Each job's attempts.
     fn replayed(&self) -> impl Iterator<Item = Result<Vec<Attempt>>> {
-        self.each.chunk_by(|a, b| a.0 == b.0).map(|own| {
-            let events = own.iter().map(|(_, at, body)| Ok((*at, decode(&self.bodies[body.clone()])?)));
+        self.each.chunk_by(|a, b| a.0 == b.0).map(|rows| {
+            let events = rows.iter().map(|(_, at, body)| Ok((*at, decode(&self.bodies[body.clone()])?)));
             Ok(replay(events.collect::<Result<Vec<_>>>()?))
         })
     }
 }
 
 fn latest(batches: impl IntoIterator<Item = Result<Events>>) -> Result<Vec<Arc<Job>>> {
-    let (mut jobs, mut commons) = (Vec::new(), Interner::default());
+    let (mut jobs, mut interner) = (Vec::new(), Interner::default());
     for batch in batches {
         for attempts in batch?.replayed() {
             if let Some(Attempt { mut job, .. }) = attempts?.pop() {
-                commons.share(&mut job);
+                interner.intern(&mut job);
                 jobs.push(job.into());
             }
         }

@@ -6,11 +6,11 @@ use muster_model::AccountTree;
 use muster_slurm::accounts::dump;
 use muster_slurm::printable;
 
-pub fn load(file: &str, mut directory: AccountTree) -> Result<AccountTree> {
+pub fn load(file: &str, mut account_tree: AccountTree) -> Result<AccountTree> {
     let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {file}"))?;
-    let warnings = dump::load(&text, &mut directory)
+    let warnings = dump::load(&text, &mut account_tree)
         .map_err(Error::msg)
         .with_context(|| format!("nothing was loaded from {file}"))?;
     warnings.iter().for_each(|warning| console::warn(printable(warning)));
-    Ok(directory)
+    Ok(account_tree)
 }

@@ -45,7 +45,7 @@ pub(super) fn check(Draft { script }: &Draft) -> Result<Value> {
 
 pub(super) fn submit(Draft { script }: &Draft) -> Result<Value> {
     let draft = muster_advisor::check::Draft::read(NAME, script.as_bytes(), &[Vec::new()], &caller::parse_context()?);
-    draft.submission.iter().try_for_each(|own| new::write_examples(&own.components[0].name, script))?;
+    draft.submission.iter().try_for_each(|submission| new::write_examples(&submission.components[0].name, script))?;
     let mut file = tempfile::tempfile()?;
     file.write_all(script.as_bytes()).and_then(|()| file.rewind())?;
     let output = Command::new(std::env::current_exe()?).args(["sbatch", "--parsable"]).stdin(file).output()?;

@@ -57,18 +57,18 @@ pub(super) fn summary(job: &Job) -> Value {
         "name": job.request.name,
         "user": job.owner.user,
         "account": job.request.account,
-        "partition": job.terms.partition,
+        "partition": job.limits.partition,
         "state": states::names(job.state()).0,
         "reason": job.is_pending().then(|| states::reason(job, now)),
         "nodes": hostlist::compress(job.nodes()),
-        "node_count": if has_run { job.shares().len() as u32 } else { shape.least_nodes() },
+        "node_count": if has_run { job.allocations().len() as u32 } else { shape.least_nodes() },
         "cpus": if has_run { job.cpus() } else { shape.least_cpus() },
         "gpus": if has_run { job.gpus() } else { shape.least_gpus() },
         "submitted": job.submitted.seconds(),
         "started": seconds(job.started().or(job.estimate.as_ref().map(|own| own.start))),
         "ended": seconds(job.ended),
         "elapsed": job.elapsed_seconds(now),
-        "time_limit": job.terms.time_limit.seconds(),
+        "time_limit": job.limits.time_limit.seconds(),
         "is_held": job.hold.is_some(),
     })
 }
@@ -152,7 +152,7 @@ impl Web {
         let text = text.as_deref().unwrap_or_default().trim().to_lowercase();
         let has_text = |job: &Job| {
             let mut words =
-                [job.request.name.as_str(), &job.terms.partition].into_iter().chain(job.request.account.as_deref());
+                [job.request.name.as_str(), &job.limits.partition].into_iter().chain(job.request.account.as_deref());
             words.any(|word| word.to_lowercase().contains(&text)) || ids::show(job).starts_with(&text)
         };
         let picked =

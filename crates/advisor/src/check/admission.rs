@@ -28,16 +28,16 @@ fn blame(refusal: &Refusal) -> (&'static str, &'static str) {
         Refusal::NotTheirQos { .. } => ("bad-account", "qos"),
         Refusal::UnknownPartition { .. } | Refusal::NoDefaultPartition { .. } => ("bad-account", "partition"),
         Refusal::PartitionClosed(_) => ("pending-unavailable", "partition"),
-        Refusal::OverLimit(breach, _) => ("qos-limit", limited_by(breach)),
+        Refusal::OverLimit(violation, _) => ("qos-limit", limited_by(violation)),
         Refusal::Licences { .. } => ("matlab-licence", "licenses"),
         Refusal::TooLong { .. } | Refusal::Deadline => ("time-over-limit", "time"),
         Refusal::BadDependency { .. } => ("dependency-never", "dependency"),
-        Refusal::UnknownResource { .. } | Refusal::Misfit { misfit: Unsatisfiable::Gpus { .. }, .. } => {
+        Refusal::UnknownResource { .. } | Refusal::Unsatisfiable { unsatisfiable: Unsatisfiable::Gpus { .. }, .. } => {
             ("gpu-unavailable", GPUS)
         }
         Refusal::UnknownFeature { .. } => ("over-node-size", "constraint"),
         Refusal::UnknownNode(_) => ("over-node-size", "nodelist exclude"),
-        Refusal::Misfit { misfit, .. } => match misfit {
+        Refusal::Unsatisfiable { unsatisfiable, .. } => match unsatisfiable {
             Unsatisfiable::MemoryOnNode { .. } | Unsatisfiable::MemoryPerCpu { .. } => ("over-node-size", MEMORY),
             Unsatisfiable::Nodes { .. } | Unsatisfiable::NodeLimit { .. } => ("over-node-size", "nodes"),
             Unsatisfiable::NodeOutside(_) | Unsatisfiable::NodeExcluded(_) | Unsatisfiable::NodeLacksFeatures(_) => {
@@ -54,8 +54,8 @@ fn blame(refusal: &Refusal) -> (&'static str, &'static str) {
     }
 }
 
-fn limited_by(breach: &LimitViolation) -> &'static str {
-    match breach.measure {
+fn limited_by(violation: &LimitViolation) -> &'static str {
+    match violation.measure {
         Tres::Minutes => "time",
         Tres::Submissions | Tres::Jobs => "array",
         Tres::MemoryMb => MEMORY,
@@ -78,7 +78,7 @@ fn refused(case: &Case, site: &Site) -> Option<Finding> {
     let refusal = site.refusal.as_ref()?;
     let (mut id, mut options) = blame(refusal);
     // Too few nodes are large enough, and it is the GPUs that they lack.
-    if let Refusal::Misfit { misfit: Unsatisfiable::Nodes { narrowed: true, .. }, .. } = refusal
+    if let Refusal::Unsatisfiable { unsatisfiable: Unsatisfiable::Nodes { narrowed: true, .. }, .. } = refusal
         && case.draft.option(GPUS).is_some()
     {
         (id, options) = ("gpu-unavailable", GPUS);
@@ -100,9 +100,9 @@ fn refused(case: &Case, site: &Site) -> Option<Finding> {
 
 fn stuck(case: &Case, site: &Site) -> Option<Finding> {
     let job = site.placed.first().filter(|_| site.refusal.is_none())?;
-    let Some(blocked @ PendingReason::Limit(breach)) = &job.blocked else { return None };
+    let Some(blocked @ PendingReason::Limit(violation)) = &job.blocked else { return None };
     let (cause, fix) = parts(&wording::stuck(job.id, blocked)?);
-    Some(error("qos-limit", case.draft.line_of(limited_by(breach)), cause, fix))
+    Some(error("qos-limit", case.draft.line_of(limited_by(violation)), cause, fix))
 }
 
 fn hopeless(case: &Case, site: &Site) -> Option<Finding> {
@@ -112,7 +112,10 @@ fn hopeless(case: &Case, site: &Site) -> Option<Finding> {
             if job.state() == JobState::Completed { DependencyType::Failed } else { DependencyType::Succeeded };
         job.has_ended()
             && job.array.is_none()
-            && asked.conditions.iter().any(|own| own.on == Awaited::Job(unwanted, DependencyTarget::Job(job.id)))
+            && asked
+                .conditions
+                .iter()
+                .any(|condition| condition.on == Awaited::Job(unwanted, DependencyTarget::Job(job.id)))
     };
     let job = site.awaited.iter().find(dooms)?;
     let message = format!("Job {} has ended as {}, so this can never come true.", job.id, states::names(job.state()).0);
@@ -135,9 +138,9 @@ fn out_of_service(case: &Case, site: &Site) -> Option<Finding> {
 
 fn maintenance(case: &Case, site: &Site) -> Option<Finding> {
     let job = case.placed().filter(|_| case.draft.option("reservation").is_none())?;
-    let partition = site.view.partitions.iter().find(|partition| partition.name == job.terms.partition)?;
+    let partition = site.view.partitions.iter().find(|partition| partition.name == job.limits.partition)?;
     let window = site.view.reservations.iter().find(|window| {
-        (site.now..job.terms.time_limit.after(site.now)).contains(&window.start)
+        (site.now..job.limits.time_limit.after(site.now)).contains(&window.start)
             && partition.nodes.iter().all(|node| window.nodes.contains(node))
     })?;
     let (left, end) = (window.start.since(site.now).as_secs() / 60, dates::iso(window.end));
@@ -149,7 +152,7 @@ fn maintenance(case: &Case, site: &Site) -> Option<Finding> {
 fn failed_before(case: &Case, site: &Site) -> Option<Finding> {
     let (earlier, job) = (site.earlier.as_ref()?, case.placed()?);
     let (id, option, what) = match earlier.state() {
-        JobState::Timeout if job.terms.time_limit <= earlier.terms.time_limit => ("timeout", "time", "time"),
+        JobState::Timeout if job.limits.time_limit <= earlier.limits.time_limit => ("timeout", "time", "time"),
         JobState::OutOfMemory if job.memory_mb() <= earlier.memory_mb() => ("oom", "mem", "memory"),
         _ => return None,
     };

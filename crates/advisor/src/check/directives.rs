@@ -97,7 +97,11 @@ impl Draft {
                 Ok(()) => {
                     self.findings.extend(unexpanded);
                     self.options.extend(given.iter().map(|given| (given.name(), given.text(), Some(number))));
-                    components.last_mut().into_iter().zip([given]).for_each(|(own, given)| own.extend(given));
+                    components
+                        .last_mut()
+                        .into_iter()
+                        .zip([given])
+                        .for_each(|(component, given)| component.extend(given));
                 }
             }
         }
@@ -177,7 +181,7 @@ impl Draft {
 
     /// The value of the last of these options, and its line.
     pub(super) fn option(&self, names: &str) -> Option<(&str, usize)> {
-        let last = self.options.iter().rfind(|(name, ..)| names.split(' ').any(|own| own == *name));
+        let last = self.options.iter().rfind(|(name, ..)| names.split(' ').any(|listed| listed == *name));
         last.map(|(_, value, line)| (value.as_str(), line.unwrap_or(1)))
     }
 

@@ -16,11 +16,11 @@ pub(super) fn findings(case: &Case) -> Vec<Finding> {
 }
 
 fn gpus_on_node(case: &Case) -> Option<u32> {
-    case.placed()?.shares().iter().map(|share| share.gpus.len()).max()
+    case.placed()?.allocations().iter().map(|allocation| allocation.gpus.len()).max()
 }
 
 fn not_requested(case: &Case) -> Option<Finding> {
-    let (job, view) = (case.placed().filter(|job| job.gpus() == 0 && !job.terms.exclusive)?, &case.site?.view);
+    let (job, view) = (case.placed().filter(|job| job.gpus() == 0 && !job.limits.exclusive)?, &case.site?.view);
     let with_gpus: Vec<_> =
         view.nodes.iter().filter(|node| !node.gpus.is_empty()).map(|node| &node.record.name).collect();
     let uses_one = |launch: &&Launch| {
@@ -28,7 +28,7 @@ fn not_requested(case: &Case) -> Option<Finding> {
             || launch.argument("--nv").is_some()
             || launch.argument("--device").is_some_and(|device| device.starts_with("cuda"))
     };
-    let partition = view.partitions.iter().find(|partition| partition.name == job.terms.partition)?;
+    let partition = view.partitions.iter().find(|partition| partition.name == job.limits.partition)?;
     let is_for_gpus =
         with_gpus.len() < view.nodes.len() && partition.nodes.iter().all(|node| with_gpus.contains(&node));
     let (line, message) = match case.certain().find(uses_one) {

@@ -122,7 +122,7 @@ impl Case<'_> {
     }
 
     fn nodes(&self) -> u32 {
-        self.placed().map(|job| job.shares().len() as u32).or(self.shape().map(Shape::least_nodes)).unwrap_or(1)
+        self.placed().map(|job| job.allocations().len() as u32).or(self.shape().map(Shape::least_nodes)).unwrap_or(1)
     }
 
     /// None where the script leaves it to the site, which may give whole nodes.
@@ -138,7 +138,9 @@ impl Case<'_> {
             let tasks = shape.tasks_per_node.or(shape.tasks).unwrap_or(1);
             shape.cpus_per_task.filter(|_| shape.exclusive != Some(true)).map(|each| each.saturating_mul(tasks))
         };
-        self.placed().and_then(|job| job.shares().iter().map(|share| share.cpus.len()).max()).or_else(asked)
+        self.placed()
+            .and_then(|job| job.allocations().iter().map(|allocation| allocation.cpus.len()).max())
+            .or_else(asked)
     }
 
     /// Those that are sure to happen.

@@ -35,7 +35,7 @@ impl Shell {
             match (request[0].as_str(), &request[1..]) {
                 ("load", names) => loaded.extend_from_slice(names),
                 ("unload" | "rm", names) => {
-                    loaded.retain(|own| !names.iter().any(|name| package(name) == package(own)))
+                    loaded.retain(|module| !names.iter().any(|name| package(name) == package(module)))
                 }
                 _ if request.iter().any(|word| word == "purge") => loaded.clear(),
                 _ => {}
@@ -101,7 +101,7 @@ fn package(module: &str) -> &str {
 /// The programs that must be on the `PATH`.
 fn wanted<'a>(launch: &'a Launch) -> impl Iterator<Item = &'a str> {
     let is_program =
-        |word: &&str| is_known(word) && !word.contains('/') && !BUILT_IN.split(' ').any(|own| own == *word);
+        |word: &&str| is_known(word) && !word.contains('/') && !BUILT_IN.split(' ').any(|built_in| built_in == *word);
     launch.words.first().into_iter().chain(launch.program.first()).map(String::as_str).filter(is_program)
 }
 

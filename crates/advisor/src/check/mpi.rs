@@ -61,7 +61,7 @@ fn too_many_ranks(case: &Case, launch: &Launch) -> Option<Finding> {
     let shape = case.shape().filter(|_| !is_allowed)?;
     let is_threads_for_tasks =
         shape.least_tasks() == 1 && shape.cpus_per_task.is_some_and(|cpus| u64::from(cpus) >= ranks);
-    let tasks = case.tasks().or(case.placed().filter(|job| !job.terms.exclusive).map(|_| shape.least_tasks()))?;
+    let tasks = case.tasks().or(case.placed().filter(|job| !job.limits.exclusive).map(|_| shape.least_tasks()))?;
     // Hydra counts no slots, so there it matters only whether there are CPUs enough.
     let room = if has_hydra(case) { tasks.saturating_mul(shape.task_cpus()) } else { tasks };
     let fix = match is_threads_for_tasks {
@@ -116,7 +116,7 @@ fn singletons(case: &Case, step: &Launch) -> Option<Finding> {
 }
 
 fn transports(case: &Case, line: usize, name: &str, value: &str) -> Option<Finding> {
-    let has = |transport: &str| value.split(',').any(|own| own == transport);
+    let has = |transport: &str| value.split(',').any(|listed| listed == transport);
     if name != "OMPI_MCA_btl" || value.starts_with('^') || value.is_empty() {
         None
     } else if has("openib") && loads(case, &["openmpi/5"]) {
@@ -133,12 +133,13 @@ fn slow_fabric(case: &Case, line: usize, name: &str, value: &str) -> Option<Find
     let is_tcp = matches!(name, "FI_PROVIDER" | "I_MPI_OFI_PROVIDER" | "I_MPI_FABRICS" | "UCX_TLS")
         && value.split([',', ':']).all(|part| ["tcp", "sockets", "shm", "sm", "self"].contains(&part))
         && (value.contains("tcp") || value.contains("sockets"));
-    let job = case.placed().filter(|job| is_tcp && job.shares().len() > 1)?;
+    let job = case.placed().filter(|job| is_tcp && job.allocations().len() > 1)?;
     let is_fast = |node: &NodeView| {
-        let mut ports = node.record.contact.iter().flat_map(|contact| &contact.topology.fabric);
-        ports.any(|port| port.is_active) || node.features.iter().any(|own| own == "ib" || own == "infiniband")
+        let mut ports = node.record.registration.iter().flat_map(|registration| &registration.topology.fabric);
+        ports.any(|port| port.is_active)
+            || node.features.iter().any(|feature| feature == "ib" || feature == "infiniband")
     };
-    let mut nodes = case.site?.view.nodes.iter().filter(|node| job.share_of(&node.record.name).is_some());
+    let mut nodes = case.site?.view.nodes.iter().filter(|node| job.allocation_on(&node.record.name).is_some());
     let message = format!("{name}={value} forces TCP, on nodes that have InfiniBand or its like.");
     nodes.all(is_fast).then(|| warning("wrong-fabric", line, message, "Take it out, and let MPI choose."))
 }
@@ -147,7 +148,7 @@ fn unpinned(case: &Case, line: usize, name: &str, value: &str) -> Option<Finding
     let threads = case.shape()?.cpus_per_task.filter(|&cpus| cpus > 1 && case.tasks() > Some(1));
     let (message, fix): (String, String) = match (name, value) {
         ("I_MPI_PIN", "0" | "off" | "no" | "disable")
-            if case.launches.iter().any(|own| own.by == Some(Launcher::Mpirun)) =>
+            if case.launches.iter().any(|other| other.by == Some(Launcher::Mpirun)) =>
         {
             ("With pinning off, ranks wander between cores and away from their memory.".into(), "Take it out.".into())
         }

@@ -26,7 +26,7 @@ pub fn describe(draft: &Draft, site: Option<&Site>) -> String {
 
 /// Without `--ntasks`, `srun` starts one on each node.
 fn ranks_on_nodes(job: &Job) -> Vec<u32> {
-    if job.asked_tasks().is_some() { job.tasks_on_nodes() } else { vec![1; job.shares().len()] }
+    if job.asked_tasks().is_some() { job.tasks_on_nodes() } else { vec![1; job.allocations().len()] }
 }
 
 /// Such as `2 nodes x 4 ranks x 8 threads`.
@@ -42,21 +42,25 @@ fn of_placed(job: &Job) -> Vec<String> {
         let gpus = if gpus > 0 { format!(", {}", count(gpus, "GPU")) } else { String::new() };
         format!("{}, {}{gpus}", count(cpus, "CPU"), size(megabytes))
     };
-    let EffectiveLimits { partition, time_limit, .. } = &job.terms;
+    let EffectiveLimits { partition, time_limit, .. } = &job.limits;
     let all = amounts(job.cpus(), job.memory_mb(), job.gpus());
     let mut lines = vec![format!("{}: {all}, for {time_limit} in {partition}. On an idle cluster:", product(job))];
     let mut next = 0;
-    for (share, ranks) in job.shares().iter().zip(ranks_on_nodes(job)).take(MOST_NODES) {
+    for (allocation, ranks) in job.allocations().iter().zip(ranks_on_nodes(job)).take(MOST_NODES) {
         let own = if ranks > 1 { format!("ranks {next}-{}", next + ranks - 1) } else { format!("rank {next}") };
         lines.push(format!(
             "  {}: {own}; {}",
-            share.node,
-            amounts(share.cpus.len(), share.memory_mb, share.gpus.len())
+            allocation.node,
+            amounts(allocation.cpus.len(), allocation.memory_mb, allocation.gpus.len())
         ));
         next += ranks;
     }
     lines.extend(
-        job.shares().len().checked_sub(MOST_NODES).filter(|&more| more > 0).map(|more| format!("  and {more} more")),
+        job.allocations()
+            .len()
+            .checked_sub(MOST_NODES)
+            .filter(|&more| more > 0)
+            .map(|more| format!("  and {more} more")),
     );
     lines
 }

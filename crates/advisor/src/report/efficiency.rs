@@ -9,7 +9,7 @@ use crate::words::count;
 
 pub fn efficiency(attempt: &Attempt, cluster: &str, now: Timestamp) -> String {
     let (job, used) = (&attempt.job, Used::of(attempt, now));
-    let (nodes, wall) = (job.shares().len() as u32, job.elapsed_seconds(now));
+    let (nodes, wall) = (job.allocations().len() as u32, job.elapsed_seconds(now));
     let (cpu_seconds, core_seconds) = (used.usage.cpu.total_ms() as f64 / 1000.0, wall * i64::from(job.cpus()));
     let percent = |part: f64, whole: f64| format!("{:.2}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 });
     let bytes = |mb: u64| if mb < 1024 { format!("{mb}.00 MB") } else { format!("{:.2} GB", mb as f64 / 1024.0) };

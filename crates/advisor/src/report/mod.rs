@@ -101,7 +101,7 @@ fn next_request(job: &Job, used: &Used) -> Option<String> {
         JobState::Completed => (used.seconds * 3 / 2, used.peak_mb_on_a_node() * 5 / 4),
         JobState::Timeout => (used.seconds * 2, used.peak_mb_on_a_node() * 5 / 4),
         JobState::OutOfMemory => {
-            (job.terms.time_limit.seconds().unwrap_or(used.seconds * 2), job.shares().first()?.memory_mb * 2)
+            (job.limits.time_limit.seconds().unwrap_or(used.seconds * 2), job.allocations().first()?.memory_mb * 2)
         }
         _ => return None,
     };
@@ -139,7 +139,7 @@ impl Record {
             state: states::names(job.state()).0,
             started: job.started().map(dates::iso),
             submit_line: job.request.submit_line.clone(),
-            partition: job.terms.partition.to_string(),
+            partition: job.limits.partition.to_string(),
             shape: product(job),
             nodes: words::hosts(job.nodes()),
             cpu_models: facts.cpu_models.clone(),
@@ -150,7 +150,7 @@ impl Record {
             git_commit: facts.context.as_ref().and_then(|context| context.git_commit.clone()),
             file_system: facts.file_system.clone(),
             asked: Amounts {
-                seconds: job.terms.time_limit.seconds(),
+                seconds: job.limits.time_limit.seconds(),
                 cpus: job.cpus().into(),
                 memory_mb: job.memory_mb(),
                 gpus: Some(job.gpus().into()),
@@ -188,8 +188,9 @@ impl Record {
             ("Modules", self.modules.join(" ")),
         ];
         let steps = self.steps.iter().take(MOST_STEPS);
-        let steps =
-            steps.map(|own| (format!("Step {}", own.step), format!("{}; {}", own.command, words::list(&own.binding))));
+        let steps = steps.map(|summary| {
+            (format!("Step {}", summary.step), format!("{}; {}", summary.command, words::list(&summary.binding)))
+        });
         let last =
             [("Next time", self.next_request.clone().unwrap_or_default()), ("Not seen", words::list(&self.unseen))];
         let owned = |(name, value): (&str, String)| (name.to_owned(), value);

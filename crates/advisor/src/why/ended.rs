@@ -27,14 +27,14 @@ fn out_of_memory(facts: &Facts, used: &Used) -> Option<Cause> {
     let (job, steps) = (facts.job(), &facts.attempt.steps);
     let is_killed = |part: &&StepNode| part.report.as_ref().is_some_and(|report| report.exit == Exit::OutOfMemory);
     let (step, part) = steps.iter().rev().find_map(|step| Some((step, step.parts.iter().find(is_killed)?)))?;
-    let share = job.share_of(&part.node)?;
-    let (whose, limit_mb) = if step.caps_memory { ("step", part.memory_mb) } else { ("job", share.memory_mb) };
-    let made_of = match job.terms.memory {
-        Memory::PerCpu(mb) if !step.caps_memory => format!(" ({} x {})", count(share.cpus.len(), "CPU"), size(mb)),
+    let allocation = job.allocation_on(&part.node)?;
+    let (whose, limit_mb) = if step.caps_memory { ("step", part.memory_mb) } else { ("job", allocation.memory_mb) };
+    let made_of = match job.limits.memory {
+        Memory::PerCpu(mb) if !step.caps_memory => format!(" ({} x {})", count(allocation.cpus.len(), "CPU"), size(mb)),
         _ => String::new(),
     };
     let origin = if job.request.shape.memory.is_none() && !step.caps_memory { ", which was the default" } else { "" };
-    let more = match job.terms.memory {
+    let more = match job.limits.memory {
         Memory::PerCpu(mb) => format!("--mem-per-cpu={}", size_option(mb * 2)),
         _ => format!("--mem={}", size_option(limit_mb * 2)),
     };
@@ -105,16 +105,19 @@ fn stopped(facts: &Facts, used: &Used) -> Option<Cause> {
     let told = |id, fix: &str| cause(id, format!("was ended {when}, since {}", stop_cause(stop)), fix);
     Some(match stop {
         StopReason::TimeLimit => {
-            let longer = TimeLimit::Minutes((job.terms.time_limit.seconds()? / 30).try_into().ok()?);
+            let longer = TimeLimit::Minutes((job.limits.time_limit.seconds()? / 30).try_into().ok()?);
             let origin =
                 job.request.time_limit.is_none().then(|| "That was the default, since it gave no --time.".into());
-            let summary = format!("was killed at its time limit of {}", job.terms.time_limit);
+            let summary = format!("was killed at its time limit of {}", job.limits.time_limit);
             cause("timeout", summary, facts.again_with(&format!("--time={longer}"))).with(origin)
         }
         StopReason::NodeFailure { .. } | StopReason::Preempted { .. } => told("node-fail", CHECKPOINT),
         StopReason::HopelessDependency => {
-            let asked =
-                job.request.dependency.iter().map(|own| format!("It waited for {}.", dependency::show(own, false)));
+            let asked = job
+                .request
+                .dependency
+                .iter()
+                .map(|asked_for| format!("It waited for {}.", dependency::show(asked_for, false)));
             told("dependency-never", "Run muster why on the job that it waited for.").with(asked)
         }
         StopReason::Cancelled { by } if *by == job.owner.uid => {
@@ -198,15 +201,19 @@ fn masked(facts: &Facts) -> Option<Cause> {
 
 fn killed_in_background(facts: &Facts) -> Option<Cause> {
     let steps = &facts.attempt.steps;
-    let left: u32 =
-        steps.iter().filter(|step| step.id == StepId::Batch).flat_map(Step::reports).map(|own| own.leftovers).sum();
+    let left: u32 = steps
+        .iter()
+        .filter(|step| step.id == StepId::Batch)
+        .flat_map(Step::reports)
+        .map(|report| report.leftovers)
+        .sum();
     let cut: Vec<_> = steps
         .iter()
         .filter(|step| matches!(step.stopped(), Some(StopReason::JobEnded | StopReason::Abandoned)))
         .collect();
     // Some programs leave helpers behind, which is no loss.
     let has_background =
-        facts.script.as_ref().is_none_or(|script| script.shell.commands.iter().any(|own| own.at.in_background));
+        facts.script.as_ref().is_none_or(|script| script.shell.commands.iter().any(|command| command.at.in_background));
     let evidence = match cut.is_empty() {
         true if left > 0 && has_background => format!("{left} of its processes were still running, and were killed."),
         true => {

@@ -42,7 +42,8 @@ fn small_io(used: &Used) -> Option<Cause> {
 
 fn crowded(facts: &Facts, _: &Used) -> Option<Cause> {
     facts.attempt.steps.iter().flat_map(|step| &step.parts).find_map(|part| {
-        let (ready, cpus) = (part.report.as_ref()?.ready_threads.mean()?, facts.job().share_of(&part.node)?.cpus.len());
+        let (ready, cpus) =
+            (part.report.as_ref()?.ready_threads.mean()?, facts.job().allocation_on(&part.node)?.cpus.len());
         (ready >= f64::from(cpus) * 1.5 && ready >= f64::from(cpus) + 1.0).then(|| {
             let told =
                 format!("On {}, about {ready:.0} threads at a time wanted its {}.", part.node, count(cpus, "CPU"));
@@ -72,7 +73,7 @@ fn idle_nodes(facts: &Facts, _: &Used) -> Option<Cause> {
     let (job, steps) = (facts.job(), &facts.attempt.steps);
     let idle: Vec<_> = job.nodes().filter(|node| steps.iter().all(|step| step.part(node).is_none())).collect();
     (!idle.is_empty() && job.script.is_some()).then(|| {
-        let summary = format!("left {} of its {} idle", idle.len(), count(job.shares().len() as u32, "node"));
+        let summary = format!("left {} of its {} idle", idle.len(), count(job.allocations().len() as u32, "node"));
         let told = format!("No step ran on {}. A script runs once, on the first node.", words::hosts(idle));
         cause("no-launcher", summary, "Start the program with srun or mpirun, or ask for one node.").with([told])
     })

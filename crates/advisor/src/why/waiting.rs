@@ -90,7 +90,7 @@ fn holders<'a>(jobs: impl Iterator<Item = &'a Job>) -> Option<String> {
 
 fn blocked(facts: &Facts, view: &ClusterView) -> Cause {
     let (job, reason) = (facts.job(), facts.reason.as_str());
-    let partition = view.partitions.iter().find(|partition| partition.name == job.terms.partition);
+    let partition = view.partitions.iter().find(|partition| partition.name == job.limits.partition);
     let in_service = nodes_for(job, view, partition).filter(|node| node.is_in_service()).count() as u32;
     match (&job.blocked, reason) {
         (Some(PendingReason::Approval(free)), _) => {
@@ -107,12 +107,12 @@ fn blocked(facts: &Facts, view: &ClusterView) -> Cause {
         }
         (_, "PartitionTimeLimit" | "PartitionNodeLimit" | "PartitionConfig") => {
             let most = partition.map_or(TimeLimit::Unlimited, |partition| partition.max_time);
-            let summary = format!("asks for more than partition {} allows, and will never start", job.terms.partition);
-            let told = format!("It asks for {}, and the partition allows {most}.", job.terms.time_limit);
+            let summary = format!("asks for more than partition {} allows, and will never start", job.limits.partition);
+            let told = format!("It asks for {}, and the partition allows {most}.", job.limits.time_limit);
             cause("time-over-limit", summary, update(job, &format!("TimeLimit={most}"))).with([told])
         }
         (_, "PartitionDown" | "PartitionInactive") => {
-            let summary = format!("is in partition {}, which starts no jobs just now", job.terms.partition);
+            let summary = format!("is in partition {}, which starts no jobs just now", job.limits.partition);
             cause("pending-unavailable", summary, update(job, "Partition=OTHER"))
         }
         (_, "Reservation") => cause("reservation", "waits for its reservation to begin", "scontrol show reservations"),
@@ -157,8 +157,8 @@ fn licences(facts: &Facts, view: &ClusterView) -> Cause {
 
 fn limited(facts: &Facts) -> Cause {
     let job = facts.job();
-    let breach = if let Some(PendingReason::Limit(breach)) = &job.blocked { Some(breach) } else { None };
-    let is_own = |other: &&Job| match breach.map(|breach| (&breach.holder, breach.scope)) {
+    let violation = if let Some(PendingReason::Limit(violation)) = &job.blocked { Some(violation) } else { None };
+    let is_own = |other: &&Job| match violation.map(|violation| (&violation.holder, violation.scope)) {
         Some((_, LimitScope::Job)) => false,
         Some((LimitHolder::Qos(name), LimitScope::Group)) => other.request.qos() == name,
         Some((LimitHolder::Account(_), LimitScope::Group) | (_, LimitScope::Account)) => {
@@ -166,7 +166,7 @@ fn limited(facts: &Facts) -> Cause {
         }
         _ => other.owner.uid == job.owner.uid,
     };
-    let told = breach.map(|breach| wording::refusal(&Refusal::OverLimit(breach.clone(), 0)));
+    let told = violation.map(|violation| wording::refusal(&Refusal::OverLimit(violation.clone(), 0)));
     let mut lines = told.iter().flat_map(|told| told.lines().skip(1)).map(String::from);
     let (rule, fix) =
         (lines.next(), lines.next().unwrap_or("See the limits with sacctmgr show qos, or show associations.".into()));
@@ -199,15 +199,25 @@ fn unavailable(facts: &Facts, view: &ClusterView, partition: Option<&PartitionVi
         let fix = "Wait. Slurm's own squeue --me --start says for how long.".to_owned();
         return cause("pending-unavailable", "waits for an allocation from Slurm", fix).with(awaited);
     }
+
     let is_in_the_way = |window: &&Reservation| {
-        window.overlaps(facts.now, job.terms.time_limit.after(facts.now))
+        window.overlaps(facts.now, job.limits.time_limit.after(facts.now))
             && nodes_for(job, view, partition).any(|node| window.nodes.contains(&node.record.name))
     };
+    let outdated = nodes_for(job, view, partition)
+        .filter(|node| !node.record.missing_capabilities().is_empty())
+        .take(4)
+        .map(|node| format!("The agent on {} is of an earlier release, which lacks some features.", node.record.name));
     let out = nodes_for(job, view, partition)
         .filter(|node| !node.is_in_service())
         .take(4)
         .map(|node| format!("{} takes no jobs: {}.", node.record.name, outage(node)));
     let Some(window) = view.reservations.iter().filter(is_in_the_way).min_by_key(|window| window.start) else {
+        let outdated = Vec::from_iter(outdated);
+        if !outdated.is_empty() && nodes_for(job, view, partition).all(NodeView::is_in_service) {
+            let fix = "Ask an administrator to upgrade Muster on those nodes.".to_owned();
+            return cause("pending-unavailable", "needs nodes whose agents are too old for it", fix).with(outdated);
+        }
         let fix = if job.request.shape.required_nodes.is_empty() {
             "Ask for fewer nodes.".into()
         } else {
@@ -223,7 +233,7 @@ fn unavailable(facts: &Facts, view: &ClusterView, partition: Option<&PartitionVi
         "That lasts from {} to {}, and the job asks for {}.",
         dates::iso(window.start),
         dates::iso(window.end),
-        job.terms.time_limit
+        job.limits.time_limit
     );
     cause("pending-unavailable", format!("would run into the reservation {}", window.name), fix).with([told]).with(out)
 }
@@ -242,7 +252,7 @@ fn has_room(job: &Job, view: &ClusterView, partition: &PartitionView, as_whole_n
     let fits = |node: &&NodeView| {
         let Hardware { memory_mb, .. } = node.hardware;
         free_cpus(node) >= cpus
-            && memory_mb.saturating_sub(node.used_memory_mb) >= job.terms.memory.on_node(cpus, gpus, memory_mb)
+            && memory_mb.saturating_sub(node.used_memory_mb) >= job.limits.memory.on_node(cpus, gpus, memory_mb)
             && node.gpu_count() >= node.used_gpus.len() + gpus
             && !(as_whole_nodes && node.used_cpus > 0)
     };
@@ -254,14 +264,16 @@ fn busy(facts: &Facts, view: &ClusterView, partition: Option<&PartitionView>) ->
     let (job, shape) = (facts.job(), &facts.job().request.shape);
     let nodes: Vec<_> = nodes_for(job, view, partition).collect();
     let gpus = if shape.least_gpus() > 0 { format!(", {}", count(shape.least_gpus(), "GPU")) } else { String::new() };
-    let whole = if job.terms.exclusive { "whole node" } else { "node" };
-    let (cpus, memory) = (count(shape.least_cpus(), "CPU"), size(shape.least_memory_mb(job.terms.memory)));
+    let whole = if job.limits.exclusive { "whole node" } else { "node" };
+    let (cpus, memory) = (count(shape.least_cpus(), "CPU"), size(shape.least_memory_mb(job.limits.memory)));
     let free: u32 = nodes.iter().map(|node| free_cpus(node)).sum();
     let free_mb: u64 = nodes.iter().map(|node| node.hardware.memory_mb.saturating_sub(node.used_memory_mb)).sum();
-    let is_there = |other: &&Job| nodes.iter().any(|node| other.share_of(&node.record.name).is_some());
+    let is_there = |other: &&Job| nodes.iter().any(|node| other.allocation_on(&node.record.name).is_some());
     let is_ahead = |other: &&Job| {
         let is_ready = other.is_pending() && other.hold.is_none() && other.dependency.is_none();
-        is_ready && other.terms.partition == job.terms.partition && (other.priority, job.id) > (job.priority, other.id)
+        is_ready
+            && other.limits.partition == job.limits.partition
+            && (other.priority, job.id) > (job.priority, other.id)
     };
     let ahead: Vec<_> = facts.others.iter().filter(is_ahead).collect();
     let told = [
@@ -273,28 +285,31 @@ fn busy(facts: &Facts, view: &ClusterView, partition: Option<&PartitionView>) ->
                 .map_or("It is first in line.".into(), |jobs| format!("It is behind {jobs}.")),
         ),
     ];
-    let fits = |partition: &PartitionView| has_room(job, view, partition, job.terms.exclusive || partition.whole_nodes);
+    let fits =
+        |partition: &PartitionView| has_room(job, view, partition, job.limits.exclusive || partition.whole_nodes);
     let gap = ahead
         .iter()
         .filter_map(|other| other.estimate.as_ref())
-        .map(|own| own.start.since(facts.now).as_secs() / 60)
+        .map(|estimate| estimate.start.since(facts.now).as_secs() / 60)
         .min();
-    let is_open = |other: &&PartitionView| other.state == PartitionState::Up && other.max_time >= job.terms.time_limit;
+    let is_open = |other: &&PartitionView| other.state == PartitionState::Up && other.max_time >= job.limits.time_limit;
     let elsewhere =
-        view.partitions.iter().filter(is_open).find(|other| other.name != job.terms.partition && fits(other));
+        view.partitions.iter().filter(is_open).find(|other| other.name != job.limits.partition && fits(other));
     let fix = match (gap.filter(|&gap| gap > 1 && partition.is_some_and(fits)), elsewhere) {
         (Some(gap), _) => {
             let shorter =
                 update(job, &format!("TimeLimit={}", TimeLimit::Minutes(gap.min(u32::MAX.into()) as u32 - 1)));
             format!("{shorter}, if that is enough; it could then run before the jobs ahead of it")
         }
-        _ if shape.exclusive == Some(true) && partition.is_some_and(|own| has_room(job, view, own, false)) => {
+        _ if shape.exclusive == Some(true)
+            && partition.is_some_and(|partition| has_room(job, view, partition, false)) =>
+        {
             "Submit it without --exclusive; there is room beside other jobs.".into()
         }
         (_, Some(other)) => format!("{}, where there is room now", update(job, &format!("Partition={}", other.name))),
         _ if free > 0 => "Wait, or ask for no more than is free, with a short --time.".into(),
         _ => "Wait; a shorter --time lets a job slip into gaps.".into(),
     };
-    cause("pending-busy", format!("waits for room in partition {}", job.terms.partition), fix)
+    cause("pending-busy", format!("waits for room in partition {}", job.limits.partition), fix)
         .with(told.into_iter().flatten())
 }

@@ -57,24 +57,24 @@ struct StepController {
     gives_up_at: Option<Instant>,
 }
 
-pub(super) async fn run(cluster: Client, plan: StepPlan) -> Result<Exit> {
-    let StepPlan { job, admissions, purpose, input, outputs, policy } = plan;
-    let (drives, admissions) = (purpose == Purpose::Drive, Vec::from_iter(admissions.into_iter().map(Arc::new)));
+pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
+    let StepPlan { job, credentials, purpose, input, outputs, policy } = plan;
+    let (drives, credentials) = (purpose == Purpose::Drive, Vec::from_iter(credentials.into_iter().map(Arc::new)));
     let mut signals = signals(drives)?;
     let (tell, mut news) = mpsc::unbounded_channel();
     let (mut nodes, mut inputs) = (Vec::new(), Vec::new());
-    let parts = admissions
-        .iter()
-        .flat_map(|admission| admission.step.parts.iter().enumerate().map(move |(part, own)| (admission, part, own)));
-    let inquiry = |admission: &Arc<StepCredential>| {
-        (admission.key, Arc::new(StepStatusQuery::new(cluster.clone(), admission.clone())))
+    let parts = credentials.iter().flat_map(|credential| {
+        credential.step.parts.iter().enumerate().map(move |(part, step_node)| (credential, part, step_node))
+    });
+    let inquiry = |credential: &Arc<StepCredential>| {
+        (credential.key, Arc::new(StepStatusQuery::new(client.clone(), credential.clone())))
     };
-    let inquiries = BTreeMap::from_iter(admissions.iter().map(inquiry));
-    for (node, (admission, part, own)) in parts.clone().enumerate() {
-        let inquiry = inquiries[&admission.key].clone();
+    let inquiries = BTreeMap::from_iter(credentials.iter().map(inquiry));
+    for (node, (credential, part, own)) in parts.clone().enumerate() {
+        let inquiry = inquiries[&credential.key].clone();
         let ((order, orders), (feed, fed)) = (mpsc::unbounded_channel(), mpsc::channel(1));
-        let (cluster, admission, news) = (cluster.clone(), admission.clone(), tell.clone());
-        tokio::spawn(Link { cluster, admission, inquiry, part, purpose, orders, input: fed, node, news }.run());
+        let (client, credential, news) = (client.clone(), credential.clone(), tell.clone());
+        tokio::spawn(Link { client, credential, inquiry, part, purpose, orders, input: fed, node, news }.run());
         nodes.push(order);
         inputs.extend((!matches!(input, Source::Standard(Some(rank)) if !own.ranks.contains(&rank))).then_some(feed));
     }
@@ -83,10 +83,10 @@ pub(super) async fn run(cluster: Client, plan: StepPlan) -> Result<Exit> {
     let ranks: Vec<_> = parts.clone().map(|(.., part)| part.ranks.clone()).collect();
     let running: IndexSet = ranks.iter().flatten().copied().collect();
     let (printer, items) = std::sync::mpsc::channel();
-    let mut conductor = StepController {
-        fences: Fences::new(parts.clone().map(|(admission, part, _)| (admission.clone(), part)).collect()),
+    let mut controller = StepController {
+        fences: Fences::new(parts.clone().map(|(credential, part, _)| (credential.clone(), part)).collect()),
         names: parts.map(|(.., part)| part.node.to_string()).collect(),
-        step: admissions[0].key.step,
+        step: credentials[0].key.step,
         hub: Hub::new(&ranks),
         nodes: nodes.clone(),
         job,
@@ -106,11 +106,11 @@ pub(super) async fn run(cluster: Client, plan: StepPlan) -> Result<Exit> {
     };
     // The tasks have already started, so if a file cannot be opened they are ended, in good order, before it is said.
     let opened =
-        input::open(&input).and_then(|input| Ok((input, Printer::open(outputs, policy, conductor.running.len())?)));
+        input::open(&input).and_then(|input| Ok((input, Printer::open(outputs, policy, controller.running.len())?)));
     let ((input, printer), failure) = match opened {
         Ok(opened) => (opened, None),
         Err(error) => {
-            conductor.end(StopReason::Abandoned, false);
+            controller.end(StopReason::Abandoned, false);
             (
                 (None, Printer::open([(); 2].map(|()| super::Destination::Files(Default::default())), policy, 0)?),
                 Some(error),
@@ -123,27 +123,27 @@ pub(super) async fn run(cluster: Client, plan: StepPlan) -> Result<Exit> {
     thread::spawn(move || tell_printed.send(printer.run(&items, &nodes)));
 
     loop {
-        let overdue = conductor.first_end.zip(policy.wait_after_first).filter(|_| conductor.stop.is_none());
+        let overdue = controller.first_end.zip(policy.wait_after_first).filter(|_| controller.stop.is_none());
         let wait = overdue.map_or(Duration::ZERO, |((at, _), wait)| wait.saturating_sub(at.elapsed()));
         tokio::select! {
             next = news.recv() => match next {
                 Some((node, LinkEvent::Blocked(why))) => bail!(
                     "cannot connect to all of the step's {} nodes, such as {}: {why}\n\
                      Each takes one open file; see ulimit -Hn.",
-                    conductor.names.len(),
-                    conductor.names[node]
+                    controller.names.len(),
+                    controller.names[node]
                 ),
-                Some((node, news)) => conductor.hear(node, news),
+                Some((node, news)) => controller.hear(node, news),
                 None => break,
             },
-            Some(signal) = signals.recv() => conductor.signalled(signal),
-            () = tokio::time::sleep(wait), if overdue.is_some() => conductor.wait_is_over(),
-            () = sleep_until(conductor.gives_up_at) => return Ok(conductor.exit().max(Exit::Signal(SIGKILL as u8))),
+            Some(signal) = signals.recv() => controller.signalled(signal),
+            () = tokio::time::sleep(wait), if overdue.is_some() => controller.wait_is_over(),
+            () = sleep_until(controller.gives_up_at) => return Ok(controller.exit().max(Exit::Signal(SIGKILL as u8))),
         }
     }
-    let exit = conductor.exit();
-    let mut gives_up_at = conductor.is_told_to_end.then(|| Instant::now() + LAST_WAIT);
-    drop(conductor);
+    let exit = controller.exit();
+    let mut gives_up_at = controller.is_told_to_end.then(|| Instant::now() + LAST_WAIT);
+    drop(controller);
     let is_whole = loop {
         tokio::select! {
             is_whole = &mut printed => break is_whole.unwrap_or(false),

@@ -28,12 +28,12 @@ impl Fences {
     /// A message for each node.
     pub(super) fn spread(&mut self, dialect: Dialect, data: BString) -> Vec<ToNode> {
         let (count, number) = (self.nodes.len(), self.next);
-        if count <= FAN_OUT || self.nodes.iter().any(|(admission, _)| !admission.relays) {
+        if count <= FAN_OUT || self.nodes.iter().any(|(credential, _)| !credential.relays) {
             return vec![ToNode::Mpi(MpiIn::Fence(dialect, data)); count];
         }
         let is_relayed = data.len() >= MIN_RELAYED_BYTES;
         let fence = |node| match relay::parent(node).filter(|_| is_relayed).map(|parent| &self.nodes[parent]) {
-            Some((admission, part)) => Fence::AtParent(super::target(admission, *part, Purpose::Fence(number))),
+            Some((credential, part)) => Fence::AtParent(super::target(credential, *part, Purpose::Fence(number))),
             None => Fence::Here(data.clone()),
         };
         let messages = (0..count).map(|node| ToNode::Fence(number, dialect, fence(node))).collect();

@@ -36,8 +36,8 @@ pub(super) enum LinkEvent {
 }
 
 pub(super) struct Link {
-    pub cluster: Client,
-    pub admission: Arc<StepCredential>,
+    pub client: Client,
+    pub credential: Arc<StepCredential>,
     pub inquiry: Arc<StepStatusQuery>,
     pub part: usize,
     pub purpose: Purpose,
@@ -75,7 +75,7 @@ impl Link {
             } else {
                 blocked_since = None;
                 match self.inquiry.about(self.part).await {
-                    Ok(admission) => self.admission = admission,
+                    Ok(credential) => self.credential = credential,
                     Err(report) => break Some(report).filter(|_| !progress.has_finished),
                 }
             }
@@ -87,7 +87,7 @@ impl Link {
     /// Returns Ok once the node's last message has been acknowledged.
     async fn converse(&mut self, progress: &mut Progress) -> io::Result<()> {
         let socket =
-            self.cluster.open::<()>(super::target(&self.admission, self.part, self.purpose), &[])?.into_socket();
+            self.client.open::<()>(super::target(&self.credential, self.part, self.purpose), &[])?.into_socket();
         socket.set_nonblocking(true)?;
         let (mut reader, mut writer) = UnixStream::from_std(socket)?.into_split();
         let (mut unread, mut acknowledged) = (Vec::new(), 0);

@@ -35,7 +35,7 @@ const WAITING: &str = "step creation temporarily disabled, retrying (Requested n
 pub struct StepPlan {
     pub job: Job,
     /// One for each component that the step spans.
-    pub admissions: Vec<StepCredential>,
+    pub credentials: Vec<StepCredential>,
     pub purpose: Purpose,
     pub input: Source,
     /// For output and for errors.
@@ -88,18 +88,18 @@ impl From<&JobOptions> for StepOptions {
 }
 
 /// The supervisor of one of a step's parts.
-pub fn target(admission: &StepCredential, part: usize, purpose: Purpose) -> Endpoint {
-    let visit = SupervisorRequest { step: admission.key, ticket: admission.ticket.clone(), purpose };
+pub fn target(credential: &StepCredential, part: usize, purpose: Purpose) -> Endpoint {
+    let visit = SupervisorRequest { step: credential.key, ticket: credential.ticket.clone(), purpose };
     Endpoint::Supervisor {
-        node: admission.step.parts[part].node.to_string(),
-        address: admission.addresses[part].clone(),
+        node: credential.step.parts[part].node.to_string(),
+        address: credential.addresses[part].clone(),
         visit,
     }
 }
 
 /// Asks for a step, and waits while other steps have its CPUs.
 pub fn start(
-    cluster: &Client,
+    client: &Client,
     steps: Vec<(JobId, StepRequest, Tasks)>,
     options: &JobOptions,
 ) -> Result<Vec<StepCredential>> {
@@ -107,7 +107,7 @@ pub fn start(
     let mut patience =
         options.immediate.map_or(MOMENT, |seconds| Duration::from_secs(seconds).max(Duration::from_millis(100)));
     let mut has_waited = false;
-    let started = cluster.call_with_retry(request::StartStep(caller::retry_key()?, steps), |mut connection| {
+    let started = client.call_with_retry(request::StartStep(caller::retry_key()?, steps), |mut connection| {
         loop {
             match connection.reply() {
                 Ok(Ok(None)) => connection.set_timeout(patience)?,
@@ -124,36 +124,38 @@ pub fn start(
         }
     })?;
     let status = caller::exit_status("SLURM_EXIT_IMMEDIATE").unwrap_or(1);
-    let admissions = started
+    let credentials = started
         .ok_or(Stopped::Error { message: "Requested nodes are busy\nOther steps have its CPUs.".into(), status })?;
     console::inform_unless(options.quiet || !has_waited, format_args!("Step created for job {job}"));
-    Ok(admissions)
+    Ok(credentials)
 }
 
 /// Stays with a step until it has ended on every node, and returns the worst of its tasks' exits.
-pub fn drive(cluster: &Client, plan: StepPlan) -> Result<Exit> {
+pub fn drive(client: &Client, plan: StepPlan) -> Result<Exit> {
     // Each node takes a descriptor. The tasks' own limits have been sent already.
     muster_host::limits::allow_many_files();
-    let driven = Vec::from_iter(plan.admissions.iter().filter(|_| plan.purpose == Purpose::Drive).map(|own| own.key));
+    let driven = Vec::from_iter(
+        plan.credentials.iter().filter(|_| plan.purpose == Purpose::Drive).map(|credential| credential.key),
+    );
     // The id of an array's last task would name all of them.
     let task = plan.job.array.as_ref().map(|place| JobRef { tasks: Some(place.tasks.clone()), ..place.id.into() });
-    let exit = block_on(controller::run(cluster.patient(), plan));
+    let exit = block_on(controller::run(client.patient(), plan));
     // What follows may wait for a server that is away.
     [Signal::SIGINT, Signal::SIGTERM].into_iter().for_each(muster_host::restore_default_action);
     // A node that was never reached would wait for its client.
     for step in driven.iter().filter(|_| exit.is_err()) {
-        let _ = cluster.act(Filter::job(task.clone().unwrap_or(step.job.into())), Action::CancelStep(step.step));
+        let _ = client.act(Filter::job(task.clone().unwrap_or(step.job.into())), Action::CancelStep(step.step));
     }
     exit
 }
 
 /// The step, with each node's usage so far in place of its report.
-pub fn measure(cluster: &Client, job: JobId, step: StepId) -> Result<Step> {
-    let admission: StepCredential = cluster.call(request::Admit(job, step))?;
-    let mut step = admission.step.clone();
+pub fn measure(client: &Client, job: JobId, step: StepId) -> Result<Step> {
+    let credential: StepCredential = client.call(request::Admit(job, step))?;
+    let mut step = credential.step.clone();
     for (index, part) in step.parts.iter_mut().enumerate().filter(|(_, part)| part.report.is_none()) {
-        let answer = cluster
-            .open(target(&admission, index, Purpose::Measure), &[])
+        let answer = client
+            .open(target(&credential, index, Purpose::Measure), &[])
             .and_then(|mut supervisor| supervisor.reply());
         part.report = Some(answer.with_context(|| format!("no answer from {}", part.node))?.map_err(Refused)?);
     }

@@ -99,7 +99,7 @@ impl Printer {
                 Item::Output { rank, descriptor, bytes } => self.add(rank, descriptor, bytes.into(), false, nodes),
                 Item::TaskEnded(rank) => [Descriptor::Output, Descriptor::Error]
                     .into_iter()
-                    .for_each(|own| self.add(rank, own, Vec::new(), true, nodes)),
+                    .for_each(|descriptor| self.add(rank, descriptor, Vec::new(), true, nodes)),
                 Item::Notice(text) => self.write(
                     1,
                     text.replace('\n', if self.policy.terminal { "\r\n" } else { "\n" }).as_bytes(),

@@ -18,7 +18,7 @@ const REST: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
 pub(super) struct StepStatusQuery {
-    cluster: Client,
+    client: Client,
     first: Arc<StepCredential>,
     latest: Mutex<Option<Answer>>,
 }
@@ -36,8 +36,8 @@ enum StepState {
 }
 
 impl StepStatusQuery {
-    pub(super) fn new(cluster: Client, first: Arc<StepCredential>) -> Self {
-        Self { cluster, first, latest: Mutex::default() }
+    pub(super) fn new(client: Client, first: Arc<StepCredential>) -> Self {
+        Self { client, first, latest: Mutex::default() }
     }
 
     /// How to reach a part now; or, if it has ended, how it did.
@@ -48,8 +48,8 @@ impl StepStatusQuery {
             if let Some(last) = &*latest {
                 tokio::time::sleep_until(last.asked + last.took + LONGEST_REST.min(last.took * REST)).await;
             }
-            let (cluster, first, asked) = (self.cluster.clone(), self.first.clone(), Instant::now());
-            let state = tokio::task::spawn_blocking(move || ask(&cluster, &first)).await;
+            let (client, first, asked) = (self.client.clone(), self.first.clone(), Instant::now());
+            let state = tokio::task::spawn_blocking(move || ask(&client, &first)).await;
             *latest = state.ok().map(|state| Answer { asked, took: asked.elapsed(), state });
         }
         let report = |step: &Step| step.parts.get(part)?.report.clone();
@@ -64,12 +64,12 @@ impl StepStatusQuery {
     }
 }
 
-fn ask(cluster: &Client, StepCredential { key, step, .. }: &StepCredential) -> StepState {
-    match cluster.call(request::Admit(key.job, key.step)) {
+fn ask(client: &Client, StepCredential { key, step, .. }: &StepCredential) -> StepState {
+    match client.call(request::Admit(key.job, key.step)) {
         Ok(now) if now.key == *key => StepState::Running(now.into()),
         _ => {
             let query = HistoryQuery { filter: Filter::job(key.job), every_attempt: true, ..HistoryQuery::default() };
-            let attempts = cluster.history(query).into_iter().flatten().filter(|attempt| attempt.job.id == key.job);
+            let attempts = client.history(query).into_iter().flatten().filter(|attempt| attempt.job.id == key.job);
             let mut steps = attempts.flat_map(|attempt| attempt.steps);
             StepState::Ended(steps.find(|ended| ended.key == step.key && ended.id == step.id).map(Box::new))
         }

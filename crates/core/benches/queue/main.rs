@@ -52,7 +52,7 @@ impl Bench {
         self.scheduling += commanded.elapsed();
         for effect in effects {
             if let Effect::Launch { job, step, .. } = effect {
-                self.running.push((job.step_key(step), job.shares()[0].node.to_string()));
+                self.running.push((job.step_key(step), job.allocations()[0].node.to_string()));
                 self.starts += 1;
             }
         }

@@ -31,14 +31,16 @@ impl Size {
     /// With every node up. The users are ranked by fair share, and each may run 2,000 jobs.
     pub(crate) fn cluster(self, now: Timestamp) -> Cluster {
         let mut cluster = Cluster::new(Config::parse(&self.config()).unwrap(), Snapshot::default(), now);
-        let mut directory = AccountTree::default();
+        let mut account_tree = AccountTree::default();
         for uid in 1..=self.users() {
             let (name, limits) = (format!("group{}", uid / 20), [((LimitScope::User, Tres::Jobs), 2000)].into());
             let association = Association { limits, ..Association::default() };
-            directory.users.insert(user(uid).identity.user, User::in_account(&name));
-            directory.accounts.insert(name, Account { parent: Some(ROOT.into()), association, ..Account::default() });
+            account_tree.users.insert(user(uid).identity.user, User::in_account(&name));
+            account_tree
+                .accounts
+                .insert(name, Account { parent: Some(ROOT.into()), association, ..Account::default() });
         }
-        cluster.replace_directory(&root(), directory).unwrap();
+        cluster.replace_account_tree(&root(), account_tree).unwrap();
         for number in 1..=self.nodes() {
             cluster.node_joined(&format!("n{number}"), NodeRegistration::default(), Inventory::default());
         }

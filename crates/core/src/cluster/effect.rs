@@ -38,7 +38,7 @@ pub enum Effect {
     /// `failed_tasks` is set when the message is about a whole array.
     Mail {
         job: Arc<Job>,
-        occasion: MailType,
+        mail_type: MailType,
         failed_tasks: Option<IndexSet>,
     },
 }

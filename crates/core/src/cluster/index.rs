@@ -5,7 +5,7 @@ use std::sync::Arc;
 use muster_model::*;
 
 use super::Cluster;
-use crate::cluster::nodes::licences::count_seats;
+use crate::cluster::nodes::licences::count_licences;
 use crate::index::dependents::Watch;
 use crate::index::{Direction, IndexScope};
 
@@ -84,8 +84,8 @@ impl Cluster {
             *singletons = direction.apply(*singletons, 1);
         }
         if depth >= IndexScope::Holdings && job.run.is_some() {
-            self.tallies.count_holdings(job, &self.nodes, direction);
-            count_seats(&mut self.licences.used, &job.request.shape, direction);
+            self.usage.count_holdings(job, &self.nodes, direction);
+            count_licences(&mut self.licences.used, &job.request.shape, direction);
             match direction {
                 Direction::Add => self.nodes.occupy(job),
                 Direction::Remove => {
@@ -95,7 +95,7 @@ impl Cluster {
             }
         }
         if depth >= IndexScope::Tasks {
-            self.tallies.count_submissions(job, direction);
+            self.usage.count_submissions(job, direction);
             self.owners.count_live(job, direction);
         }
     }

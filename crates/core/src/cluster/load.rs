@@ -23,13 +23,13 @@ impl Cluster {
                     cluster.nodes.all[index].record = *record;
                 }
                 Fact::Partitions(kept) => partitions = kept,
-                Fact::Directory(kept) => cluster.directory = kept.into(),
+                Fact::Directory(kept) => cluster.account_tree = kept.into(),
                 Fact::Reservations(kept) => reservations = kept,
                 Fact::Seats(kept) => cluster.licences.outside = kept,
                 Fact::Charge(kept) => {
                     drop(cluster.charges.entry(kept.user.clone()).or_default().insert(kept.account.clone(), kept))
                 }
-                Fact::Habit(kept) => drop(cluster.habits.insert(kept.uid, kept)),
+                Fact::RuntimeHistory(kept) => drop(cluster.runtime_histories.insert(kept.uid, kept)),
                 Fact::Configuration(kept) => cluster.noted_configuration = kept,
                 Fact::Backup(kept) => cluster.backup = Some(kept),
             }

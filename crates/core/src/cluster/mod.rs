@@ -54,7 +54,7 @@ pub(crate) fn weight(job: &Job) -> usize {
     let conditions = job.dependency.as_ref().map_or(0, |dependency| dependency.conditions.len());
     let Shape { required_nodes, excluded_nodes, .. } = &job.request.shape;
     let parts: usize = job.steps.iter().map(|step| step.parts.len()).sum();
-    1 + (conditions + required_nodes.len() + excluded_nodes.len()) / 32 + (job.shares().len() + parts) / 4
+    1 + (conditions + required_nodes.len() + excluded_nodes.len()) / 32 + (job.allocations().len() + parts) / 4
 }
 
 /// A server drives this in rounds:
@@ -73,10 +73,10 @@ pub struct Cluster {
     nodes: Nodes,
     jobs: JobTable,
     last_job: JobId,
-    directory: Arc<AccountTree>,
+    account_tree: Arc<AccountTree>,
     reservations: Vec<ReservedNodes>,
     charges: ByMember<Charge>,
-    habits: HashMap<u32, RuntimeHistory>,
+    runtime_histories: HashMap<u32, RuntimeHistory>,
     scheduler: Scheduler,
     noted_configuration: String,
     no_timeouts_before: Timestamp,
@@ -96,11 +96,11 @@ pub struct Cluster {
     closing: bool,
     /// Starts no job until then, or until an action that is under way has reached the last job.
     paused_until: Option<Timestamp>,
-    commons: Interner,
+    interner: Interner,
 
     // Indexes, which all follow from `jobs`.
     licences: LicenceUse,
-    tallies: UsageCounters,
+    usage: UsageCounters,
     owners: JobsByUser,
     /// What the jobs that have nodes will give back, and when.
     endings: OrdMap<(Timestamp, JobId), Claims>,

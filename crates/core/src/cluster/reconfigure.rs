@@ -20,16 +20,20 @@ impl Cluster {
         running.iter().for_each(|job| nodes.vacate(job));
         nodes.declare(&config, self.nodes.partition_records(), self.now);
         let current = BTreeSet::from_iter(nodes.current(&config));
-        let keeps_partitions = self.nodes.partitions.iter().all(|own| nodes.partition(&own.view.name).is_some());
+        let keeps_partitions =
+            self.nodes.partitions.iter().all(|partition| nodes.partition(&partition.view.name).is_some());
         let waiting = (!keeps_partitions).then(|| self.jobs.values().filter(|job| job.is_pending()));
         for job in running.iter().chain(waiting.into_iter().flatten()) {
             let is_gone = |name: &&str| nodes.find(name).is_none_or(|node| !current.contains(&node));
-            let node =
-                job.held_shares().map(|share| share.node.as_str()).find(is_gone).map(|name| format!("the node {name}"));
+            let node = job
+                .held_allocations()
+                .map(|allocation| allocation.node.as_str())
+                .find(is_gone)
+                .map(|name| format!("the node {name}"));
             let partition = nodes
-                .partition(&job.terms.partition)
+                .partition(&job.limits.partition)
                 .is_none()
-                .then(|| format!("the partition {}", job.terms.partition));
+                .then(|| format!("the partition {}", job.limits.partition));
             node.or(partition).map_or(Ok(()), |what| Err(Refusal::InUse { what, job: job.id }))?;
             nodes.occupy(job);
         }

@@ -106,7 +106,7 @@ impl Forecast {
         let (playback, known) = (&mut self.playback, self.estimates.len());
         let start = playback.cluster.now;
         playback.schedule(|job| {
-            let (nodes, partition) = (hostlist::compress(job.nodes()), job.terms.partition.to_string());
+            let (nodes, partition) = (hostlist::compress(job.nodes()), job.limits.partition.to_string());
             self.estimates.entry(job.lasting_name()).or_insert(Estimate { start, nodes, cpus: job.cpus(), partition });
             None
         });

@@ -74,7 +74,7 @@ impl Cluster {
             return job.clone();
         }
         let leader = job.component.map_or(job.id, |component| component.leader);
-        let blocked = match self.scheduler.head_of_line(leader).and_then(|head| self.jobs.get(&head)) {
+        let blocked = match self.scheduler.head_of_class(leader).and_then(|head| self.jobs.get(&head)) {
             Some(_) if self.room_under_throttle(job) == 0 => Some(PendingReason::Throttle),
             Some(head) if head.id == leader => head.blocked.clone(),
             Some(head) => head
@@ -83,7 +83,7 @@ impl Cluster {
                 .filter(|blocked| !matches!(blocked, PendingReason::Resources | PendingReason::Preempting)),
             None => self.hindrance(job),
         };
-        Job { blocked, priority: self.standing(job).priority(), ..job.clone() }
+        Job { blocked, priority: self.priority(job).priority(), ..job.clone() }
     }
 
     pub fn knows(&self, id: JobId) -> bool {
@@ -121,7 +121,7 @@ impl Cluster {
 
     /// Where other agents reach it.
     pub fn address_of(&self, node: &str) -> Option<&str> {
-        Some(&self.nodes.all[self.nodes.find(node)?].record.contact.as_ref()?.address)
+        Some(&self.nodes.all[self.nodes.find(node)?].record.registration.as_ref()?.address)
     }
 
     pub fn is_node(&self, name: &str) -> bool {
@@ -148,8 +148,8 @@ fn unenforced(config: &Config, node: &Node) -> Vec<(Enforced, Unenforced)> {
         Enforced::Cpus if !node.binds() => Some(Unenforced::Declared),
         Enforced::Gpus if !has_gpu_files && node.found_gpus().is_empty() => Some(Unenforced::Declared),
         _ => {
-            let mut unable = node.record.contact.iter().flat_map(|contact| &contact.cannot_enforce);
-            unable.find(|(own, _)| *own == limit).map(|(_, why)| Unenforced::Unable(why.clone()))
+            let mut unable = node.record.registration.iter().flat_map(|registration| &registration.cannot_enforce);
+            unable.find(|(unenforced, _)| *unenforced == limit).map(|(_, why)| Unenforced::Unable(why.clone()))
         }
     };
     Enforced::ALL.into_iter().filter_map(|limit| Some((limit, why(limit)?))).collect()

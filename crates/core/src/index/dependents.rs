@@ -24,13 +24,13 @@ impl Watch {
 
     /// None for a condition that is decided, or is about no job in particular.
     pub(crate) fn of(waiter: &Job, condition: &Condition) -> Option<Self> {
-        let Condition { on: Awaited::Job(milestone, target), verdict: ConditionState::Open } = *condition else {
+        let Condition { on: Awaited::Job(dependency_type, target), verdict: ConditionState::Open } = *condition else {
             return None;
         };
         let extent = match target {
             DependencyTarget::Task(_, task) => Extent::Task(task),
             DependencyTarget::Array(_)
-                if milestone == DependencyType::CounterpartSucceeded && waiter.array.is_some() =>
+                if dependency_type == DependencyType::CounterpartSucceeded && waiter.array.is_some() =>
             {
                 waiter.array_task().map_or(Extent::EachTask, Extent::Task)
             }

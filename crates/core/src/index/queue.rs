@@ -37,8 +37,8 @@ pub(crate) type ResourceRequests = Arc<Vec<ResourceRequest>>;
 /// What a line's jobs have in common.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct JobClass {
-    pub wants: ResourceRequests,
-    pub payer: AssociationKey,
+    pub requests: ResourceRequests,
+    pub association_key: AssociationKey,
     pub nice: i32,
     /// Their array, if it limits how many of its tasks run at once, and that limit.
     pub throttle: Option<(JobId, u32)>,
@@ -65,17 +65,17 @@ pub(crate) struct Rank {
     pub has_reservation: Reverse<bool>,
     pub tier: Reverse<u16>,
     pub priority: Reverse<i64>,
-    pub turn: QueueKey,
+    pub key: QueueKey,
 }
 
-/// A line's place in [`Queue::lines`], which another takes once it has emptied.
+/// A line's place in [`Queue::classes`], which another takes once it has emptied.
 pub(crate) type ClassId = u32;
 
 #[derive(Clone)]
 struct ClassEntry {
-    line: Arc<JobClass>,
+    class: Arc<JobClass>,
     /// Copies of the cluster share these until they change.
-    turns: Arc<BTreeSet<QueueKey>>,
+    keys: Arc<BTreeSet<QueueKey>>,
     rank: Option<Rank>,
     /// A pass has come to it since it got its rank.
     was_visited: bool,
@@ -91,10 +91,10 @@ pub(crate) enum WakeCondition {
 
 #[derive(Clone, Default)]
 pub(crate) struct Queue {
-    lines: Vec<ClassEntry>,
+    classes: Vec<ClassEntry>,
     emptied: Vec<ClassId>,
     ids: HashMap<Arc<JobClass>, ClassId>,
-    wants: InternSet<Vec<ResourceRequest>>,
+    requests: InternSet<Vec<ResourceRequest>>,
     places: Table<(QueueKey, ClassId)>,
     ranked: BTreeMap<Rank, ClassId>,
     /// Those of the ranked lines that every pass visits, however far back they are: new ones, and protected ones.
@@ -109,38 +109,38 @@ pub(crate) struct Queue {
 
 impl Queue {
     /// Returns whether the job is first in its line.
-    pub(crate) fn insert(&mut self, turn: QueueKey, line: JobClass) -> bool {
-        let id = self.ids.get(&line).copied().unwrap_or_else(|| self.open(line));
-        self.places.insert(turn.job, (turn, id));
-        let turns = Arc::make_mut(&mut self.lines[id as usize].turns);
-        turns.insert(turn);
-        let is_first = turns.first() == Some(&turn);
+    pub(crate) fn insert(&mut self, key: QueueKey, class: JobClass) -> bool {
+        let id = self.ids.get(&class).copied().unwrap_or_else(|| self.open(class));
+        self.places.insert(key.job, (key, id));
+        let keys = Arc::make_mut(&mut self.classes[id as usize].keys);
+        keys.insert(key);
+        let is_first = keys.first() == Some(&key);
         if is_first {
             self.unrank(id);
         }
         is_first
     }
 
-    fn open(&mut self, mut line: JobClass) -> ClassId {
-        self.wants.share(&mut line.wants);
-        let line = Arc::new(line);
-        let id = self.emptied.pop().unwrap_or(self.lines.len() as ClassId);
-        self.ids.insert(line.clone(), id);
-        match self.lines.get_mut(id as usize) {
-            Some(members) => members.line = line,
-            None => self.lines.push(ClassEntry { line, turns: Arc::default(), rank: None, was_visited: false }),
+    fn open(&mut self, mut class: JobClass) -> ClassId {
+        self.requests.intern(&mut class.requests);
+        let class = Arc::new(class);
+        let id = self.emptied.pop().unwrap_or(self.classes.len() as ClassId);
+        self.ids.insert(class.clone(), id);
+        match self.classes.get_mut(id as usize) {
+            Some(members) => members.class = class,
+            None => self.classes.push(ClassEntry { class, keys: Arc::default(), rank: None, was_visited: false }),
         }
         id
     }
 
     /// Returns whether the job was first in a line.
     pub(crate) fn remove(&mut self, job: JobId) -> bool {
-        let Some((turn, id)) = self.places.remove(&job) else { return false };
-        let ClassEntry { line, turns, .. } = &mut self.lines[id as usize];
-        let was_first = turns.first() == Some(&turn);
-        Arc::make_mut(turns).remove(&turn);
-        if turns.is_empty() {
-            self.ids.remove(line);
+        let Some((key, id)) = self.places.remove(&job) else { return false };
+        let ClassEntry { class, keys, .. } = &mut self.classes[id as usize];
+        let was_first = keys.first() == Some(&key);
+        Arc::make_mut(keys).remove(&key);
+        if keys.is_empty() {
+            self.ids.remove(class);
             self.emptied.push(id);
         }
         if was_first {
@@ -150,19 +150,19 @@ impl Queue {
     }
 
     fn unrank(&mut self, id: ClassId) {
-        if let Some(rank) = self.lines[id as usize].rank.take() {
+        if let Some(rank) = self.classes[id as usize].rank.take() {
             self.ranked.remove(&rank);
             self.due.remove(&rank);
         }
         self.unranked.push(id);
     }
 
-    pub(crate) fn lines(&self) -> usize {
+    pub(crate) fn classes(&self) -> usize {
         self.ids.len()
     }
 
     pub(crate) fn outdate_ranks(&mut self) {
-        self.stale = 0..self.lines.len() as ClassId;
+        self.stale = 0..self.classes.len() as ClassId;
     }
 
     pub(crate) fn has_stale_ranks(&self) -> bool {
@@ -177,15 +177,15 @@ impl Queue {
     pub(crate) fn pop_unranked(&mut self) -> Option<(ClassId, JobId)> {
         loop {
             let id = self.unranked.pop()?;
-            let ClassEntry { turns, rank, .. } = &self.lines[id as usize];
-            if let Some(first) = turns.first().filter(|_| rank.is_none()) {
+            let ClassEntry { keys, rank, .. } = &self.classes[id as usize];
+            if let Some(first) = keys.first().filter(|_| rank.is_none()) {
                 return Some((id, first.job));
             }
         }
     }
 
     pub(crate) fn set_rank(&mut self, id: ClassId, rank: Rank) {
-        let members = &mut self.lines[id as usize];
+        let members = &mut self.classes[id as usize];
         (members.rank, members.was_visited) = (Some(rank), false);
         self.ranked.insert(rank, id);
         self.due.insert(rank);
@@ -194,7 +194,7 @@ impl Queue {
     /// The lines that rank behind `after`, best first, and whether each has been visited before with that rank.
     pub(crate) fn behind(&self, after: Option<Rank>) -> impl Iterator<Item = (Rank, &JobClass, bool)> {
         let ranked = self.ranked.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
-        ranked.map(|(&rank, &id)| (rank, &*self.lines[id as usize].line, self.lines[id as usize].was_visited))
+        ranked.map(|(&rank, &id)| (rank, &*self.classes[id as usize].class, self.classes[id as usize].was_visited))
     }
 
     pub(crate) fn next_due(&self, after: Option<Rank>) -> Option<Rank> {
@@ -204,8 +204,8 @@ impl Queue {
     /// Also returns whether it has been visited before with this rank.
     pub(crate) fn visit(&mut self, rank: Rank) -> (Arc<JobClass>, bool) {
         self.due.remove(&rank);
-        let members = &mut self.lines[self.ranked[&rank] as usize];
-        (members.line.clone(), std::mem::replace(&mut members.was_visited, true))
+        let members = &mut self.classes[self.ranked[&rank] as usize];
+        (members.class.clone(), std::mem::replace(&mut members.was_visited, true))
     }
 
     pub(crate) fn keep_due(&mut self, rank: Rank) {
@@ -217,7 +217,7 @@ impl Queue {
     /// Call on a line that has just been visited.
     pub(crate) fn put_to_sleep(&mut self, rank: Rank, waker: WakeCondition) {
         if let Some(id) = self.ranked.remove(&rank) {
-            self.lines[id as usize].rank = None;
+            self.classes[id as usize].rank = None;
             self.asleep.entry(waker).or_default().insert(id);
         }
     }
@@ -233,13 +233,13 @@ impl Queue {
     }
 
     /// The jobs in this job's line, in order.
-    pub(crate) fn line_of(&self, job: JobId) -> impl Iterator<Item = JobId> {
-        let line = self.places.get(&job).map(|&(_, id)| &self.lines[id as usize]);
-        line.into_iter().flat_map(|members| members.turns.iter().map(|turn| turn.job))
+    pub(crate) fn class_of(&self, job: JobId) -> impl Iterator<Item = JobId> {
+        let class = self.places.get(&job).map(|&(_, id)| &self.classes[id as usize]);
+        class.into_iter().flat_map(|members| members.keys.iter().map(|key| key.job))
     }
 
     /// The first job in this job's line, if it stands in one.
-    pub(crate) fn head_of_line(&self, job: JobId) -> Option<JobId> {
-        Some(self.lines[self.places.get(&job)?.1 as usize].turns.first()?.job)
+    pub(crate) fn head_of_class(&self, job: JobId) -> Option<JobId> {
+        Some(self.classes[self.places.get(&job)?.1 as usize].keys.first()?.job)
     }
 }

@@ -41,13 +41,18 @@ impl ResourceUse {
     }
 
     /// Adds the least that a job could start with.
-    pub(crate) fn with_request(self, shape: &Shape, terms: &EffectiveLimits) -> Self {
-        self.with_job(terms).with(shape.least_resources(terms.memory))
+    pub(crate) fn with_request(self, shape: &Shape, limits: &EffectiveLimits) -> Self {
+        self.with_job(limits).with(shape.least_resources(limits.memory))
     }
 
     /// Adds what a job is about to have.
-    pub(crate) fn with_shares(self, shape: &Shape, terms: &EffectiveLimits, shares: &[NodeAllocation]) -> Self {
-        self.with_job(terms).with(shape.holdings(shares))
+    pub(crate) fn with_allocations(
+        self,
+        shape: &Shape,
+        limits: &EffectiveLimits,
+        allocations: &[NodeAllocation],
+    ) -> Self {
+        self.with_job(limits).with(shape.holdings(allocations))
     }
 
     pub(crate) fn on_nodes(mut self, nodes: impl Iterator<Item = NodeIndex>) -> Self {
@@ -65,8 +70,8 @@ impl ResourceUse {
         self.nodes.keys().copied()
     }
 
-    fn with_job(self, terms: &EffectiveLimits) -> Self {
-        let minutes = terms.time_limit.seconds().map_or(u32::MAX.into(), |seconds| seconds as u64 / 60);
+    fn with_job(self, limits: &EffectiveLimits) -> Self {
+        let minutes = limits.time_limit.seconds().map_or(u32::MAX.into(), |seconds| seconds as u64 / 60);
         // The components of a job run side by side.
         let longer = minutes.saturating_sub(self.amount(&Tres::Minutes));
         self.with([(Tres::Jobs, 1), (Tres::Minutes, longer)])
@@ -103,7 +108,7 @@ impl UsageCounters {
 
     pub(crate) fn count_holdings(&mut self, job: &Job, nodes: &Nodes, direction: Direction) {
         self.change(job, |used| {
-            used.count(job.request.shape.holdings(job.shares()).chain([(Tres::Jobs, 1)]), direction);
+            used.count(job.request.shape.holdings(job.allocations()).chain([(Tres::Jobs, 1)]), direction);
             for node in job.nodes().filter_map(|name| nodes.find(name)) {
                 used.count_node(node, direction);
             }
@@ -111,10 +116,10 @@ impl UsageCounters {
     }
 
     fn change(&mut self, job: &Job, change: impl FnOnce(&mut ResourceUse)) {
-        let payer = AssociationKey::of(&job.owner, &job.request);
-        let own = Arc::make_mut(self.0.entry(payer.user.clone()).or_default());
-        let place = own.binary_search_by(|(other, _)| other.cmp(&payer)).unwrap_or_else(|place| {
-            own.insert(place, (payer.clone(), ResourceUse::default()));
+        let association_key = AssociationKey::of(&job.owner, &job.request);
+        let own = Arc::make_mut(self.0.entry(association_key.user.clone()).or_default());
+        let place = own.binary_search_by(|(other, _)| other.cmp(&association_key)).unwrap_or_else(|place| {
+            own.insert(place, (association_key.clone(), ResourceUse::default()));
             place
         });
         change(&mut own[place].1);
@@ -122,15 +127,15 @@ impl UsageCounters {
             own.remove(place);
         }
         if own.is_empty() {
-            self.0.remove(&payer.user);
+            self.0.remove(&association_key.user);
         }
     }
 
     pub(crate) fn of_user(&self, user: &str) -> impl Iterator<Item = &(AssociationKey, ResourceUse)> {
-        self.0.get(user).into_iter().flat_map(|own| own.iter())
+        self.0.get(user).into_iter().flat_map(|by_key| by_key.iter())
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &(AssociationKey, ResourceUse)> {
-        self.0.values().flat_map(|own| own.iter())
+        self.0.values().flat_map(|by_key| by_key.iter())
     }
 }

@@ -23,7 +23,7 @@ pub(crate) struct Nodes {
     pub all: List<Node>,
     pub partitions: Vec<Partition>,
     /// What they have free now.
-    pub vacancies: FreeIndex,
+    pub free_index: FreeIndex,
     /// What they would have with no job running, and all in service.
     pub capacities: FreeIndex,
     /// Whether each takes jobs, in a form that is quick to go through.
@@ -84,22 +84,24 @@ impl Nodes {
     /// The next allocation under this name may be quite another, so one that is out of touch is as declared again.
     pub(crate) fn forget_grant(&mut self, index: NodeIndex) {
         let node = &self.all[index];
-        if node.jobs.is_empty() && node.record.contact.as_ref().is_some_and(|contact| contact.grant.is_some()) {
-            self.set_contact(index, None);
+        if node.jobs.is_empty()
+            && node.record.registration.as_ref().is_some_and(|registration| registration.grant.is_some())
+        {
+            self.set_registration(index, None);
         }
     }
 
-    pub(crate) fn set_contact(&mut self, index: NodeIndex, contact: Option<NodeRegistration>) {
+    pub(crate) fn set_registration(&mut self, index: NodeIndex, registration: Option<NodeRegistration>) {
         let node = &mut self.all[index];
         let before = (node.hardware, node.whole);
-        node.record.contact = contact;
+        node.record.registration = registration;
         node.settle_hardware();
         self.has_changed |= (node.hardware, node.whole) != before;
     }
 
     /// Call when what a node has free may have changed.
     pub(crate) fn refresh(&mut self, index: NodeIndex) {
-        self.vacancies.set(index, self.all[index].free());
+        self.free_index.set(index, self.all[index].free());
         self.in_service[index] = self.all[index].takes_jobs();
     }
 
@@ -193,39 +195,39 @@ impl Nodes {
             Partition { default_memory: view.default_memory.unwrap_or(even), record, view, number, leanest, members }
         };
         self.partitions = records.into_iter().enumerate().map(group).collect();
-        self.vacancies = FreeIndex::new(&self.partitions, self.all.iter().map(Node::free).collect());
+        self.free_index = FreeIndex::new(&self.partitions, self.all.iter().map(Node::free).collect());
         self.in_service = self.all.iter().map(Node::takes_jobs).collect();
         self.capacities = FreeIndex::new(&self.partitions, self.all.iter().map(Node::whole).collect());
         self.has_changed = false;
     }
 
     pub(crate) fn claims_of(&self, job: &Job) -> Claims {
-        let claim = |share: &NodeAllocation| {
-            self.find(&share.node).map(|node| Claim { node, amount: self.all[node].amount_of(share) })
+        let claim = |allocation: &NodeAllocation| {
+            self.find(&allocation.node).map(|node| Claim { node, amount: self.all[node].amount_of(allocation) })
         };
-        job.held_shares().filter_map(claim).collect()
+        job.held_allocations().filter_map(claim).collect()
     }
 
     pub(crate) fn occupy(&mut self, job: &Job) {
-        self.change_each(job, |node, share| {
-            [&share.cpus, &share.idle_cpus].into_iter().for_each(|cpus| node.used_cpus.add(cpus));
-            node.used = node.used.plus(node.amount_of(share));
+        self.change_each(job, |node, allocation| {
+            [&allocation.cpus, &allocation.idle_cpus].into_iter().for_each(|cpus| node.used_cpus.add(cpus));
+            node.used = node.used.plus(node.amount_of(allocation));
             node.jobs.insert(job.id);
         });
     }
 
     pub(crate) fn vacate(&mut self, job: &Job) {
-        self.change_each(job, |node, share| {
-            [&share.cpus, &share.idle_cpus].into_iter().for_each(|cpus| node.used_cpus.remove(cpus));
-            node.used = node.used.minus(node.amount_of(share));
+        self.change_each(job, |node, allocation| {
+            [&allocation.cpus, &allocation.idle_cpus].into_iter().for_each(|cpus| node.used_cpus.remove(cpus));
+            node.used = node.used.minus(node.amount_of(allocation));
             node.jobs.remove(&job.id);
         });
     }
 
     fn change_each(&mut self, job: &Job, change: impl Fn(&mut Node, &NodeAllocation)) {
-        for share in job.held_shares() {
-            if let Some(index) = self.find(&share.node) {
-                change(&mut self.all[index], share);
+        for allocation in job.held_allocations() {
+            if let Some(index) = self.find(&allocation.node) {
+                change(&mut self.all[index], allocation);
                 self.refresh(index);
             }
         }

@@ -45,7 +45,7 @@ impl Node {
     }
 
     pub(crate) fn resource_slot(&self, name: &str) -> Option<usize> {
-        self.resources().position(|(own, _)| own == name)
+        self.resources().position(|(resource, _)| resource == name)
     }
 
     /// Leaves out those that the node does not have.
@@ -57,14 +57,19 @@ impl Node {
         counts
     }
 
-    pub(crate) fn amount_of(&self, share: &NodeAllocation) -> NodeResources {
-        let (gpus, counted) = (bits(share.gpus.iter()), self.counted(&share.resources));
-        NodeResources { cpus: share.cpus.len() + share.idle_cpus.len(), memory_mb: share.memory_mb, gpus, counted }
+    pub(crate) fn amount_of(&self, allocation: &NodeAllocation) -> NodeResources {
+        let (gpus, counted) = (bits(allocation.gpus.iter()), self.counted(&allocation.resources));
+        NodeResources {
+            cpus: allocation.cpus.len() + allocation.idle_cpus.len(),
+            memory_mb: allocation.memory_mb,
+            gpus,
+            counted,
+        }
     }
 
     /// The agent's GPUs stand for declared ones if there are enough of them.
     pub(crate) fn found_gpus(&self) -> &[FoundGpu] {
-        let found = self.record.contact.as_ref().map_or(&[][..], |contact| &contact.topology.gpus);
+        let found = self.record.registration.as_ref().map_or(&[][..], |registration| &registration.topology.gpus);
         found.get(..self.whole.gpus.count_ones() as usize).unwrap_or_default()
     }
 
@@ -79,7 +84,11 @@ impl Node {
     }
 
     pub(crate) fn lasts_until(&self, end: Timestamp) -> bool {
-        self.record.contact.as_ref().and_then(|contact| contact.grant).is_none_or(|grant| end <= grant.until)
+        self.record
+            .registration
+            .as_ref()
+            .and_then(|registration| registration.grant)
+            .is_none_or(|grant| end <= grant.until)
     }
 
     pub(crate) fn takes_jobs(&self) -> bool {
@@ -100,14 +109,14 @@ impl Node {
     /// Declared CPUs may not exist, and those of virtual nodes are each other's.
     pub(crate) fn binds(&self) -> bool {
         self.record
-            .contact
+            .registration
             .as_ref()
-            .is_some_and(|contact| !contact.is_virtual && contact.found.cpus() == self.hardware.cpus())
+            .is_some_and(|registration| !registration.is_virtual && registration.found.cpus() == self.hardware.cpus())
     }
 
     pub(crate) fn settle_hardware(&mut self) {
         let (NodeRegistration { found, topology, grant, .. }, mut declared) =
-            (self.record.contact.clone().unwrap_or_default(), self.declared.clone().unwrap_or_default());
+            (self.record.registration.clone().unwrap_or_default(), self.declared.clone().unwrap_or_default());
         if let Some(Grant { cpus, memory_mb, mut gpus, .. }) = grant {
             (declared.cpus, declared.memory_mb) =
                 ((cpus != found.cpus()).then_some(cpus), memory_mb.or(declared.memory_mb));

@@ -22,7 +22,7 @@ pub(crate) struct Partition {
 }
 
 impl Partition {
-    pub(crate) fn terms(&self, shape: &Shape, time_limit: Option<TimeLimit>) -> EffectiveLimits {
+    pub(crate) fn limits(&self, shape: &Shape, time_limit: Option<TimeLimit>) -> EffectiveLimits {
         EffectiveLimits {
             partition: self.view.name.as_str().into(),
             time_limit: time_limit.or(self.view.default_time).unwrap_or(self.view.max_time),

@@ -56,7 +56,7 @@ impl Node {
     }
 
     /// For an amount that is free, and is whole cores.
-    pub(crate) fn share(&self, amount: NodeResources, shape: &Shape) -> NodeAllocation {
+    pub(crate) fn allocation(&self, amount: NodeResources, shape: &Shape) -> NodeAllocation {
         let (threads, used_threads) = self.threads(shape.threads_per_core);
         // Jobs are packed, which leaves whole sockets for others, unless they speak of sockets.
         let is_spread = shape.tasks_per_socket.is_some() || shape.sockets > Some(1);
@@ -66,7 +66,7 @@ impl Node {
             gpus: &numbers(amount.gpus),
             order: if is_spread { SocketOrder::Cyclic } else { SocketOrder::Block },
         };
-        self.share_of(
+        self.allocation_on(
             self.pick_cpus(&IndexSet::below(self.hardware.cpus()).minus(&self.used_cpus), &need),
             amount,
             shape,
@@ -74,7 +74,7 @@ impl Node {
     }
 
     /// `held` is the CPUs of whole cores.
-    pub(crate) fn share_of(&self, held: IndexSet, amount: NodeResources, shape: &Shape) -> NodeAllocation {
+    pub(crate) fn allocation_on(&self, held: IndexSet, amount: NodeResources, shape: &Shape) -> NodeAllocation {
         let ((threads, used_threads), gpus) = (self.threads(shape.threads_per_core), numbers(amount.gpus));
         let idle_cpus: IndexSet = if used_threads < threads {
             held.iter().filter(|cpu| cpu % threads >= used_threads).collect()

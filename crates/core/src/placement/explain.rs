@@ -6,7 +6,7 @@ use super::select::NodeSelector;
 use crate::nodes::node::Node;
 
 impl NodeSelector<'_> {
-    pub(crate) fn misfit(&self) -> Option<Unsatisfiable> {
+    pub(crate) fn unsatisfiable(&self) -> Option<Unsatisfiable> {
         match self.place(&self.nodes.capacities, &|index| self.nodes.all[index].whole()) {
             Some(_) => None,
             None => self.memory_over_rule().or_else(|| Some(self.explain())),
@@ -98,7 +98,7 @@ impl NodeSelector<'_> {
         }
         let shortages: Option<Vec<_>> = nodes.iter().map(|node| self.short_resource(node, node.whole())).collect();
         if let Some(&[(name, asked), ..]) = shortages.as_deref() {
-            let counts = nodes.iter().flat_map(|node| node.resources()).filter(|(own, _)| *own == name);
+            let counts = nodes.iter().flat_map(|node| node.resources()).filter(|(resource, _)| *resource == name);
             return Unsatisfiable::Resource {
                 name: name.clone(),
                 asked: *asked,

@@ -14,6 +14,6 @@ use crate::nodes::resources::Claim;
 
 /// Where a job, or one component of it, would run.
 pub(crate) struct Placement {
-    pub terms: EffectiveLimits,
+    pub limits: EffectiveLimits,
     pub claims: Vec<Claim>,
 }

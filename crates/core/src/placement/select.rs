@@ -51,12 +51,16 @@ pub(crate) struct NodeSelector<'a> {
 }
 
 impl<'a> NodeSelector<'a> {
-    pub(crate) fn new(nodes: &'a Nodes, partition: &'a Partition, shape: &'a Shape, terms: &EffectiveLimits) -> Self {
-        Self { nodes, partition, shape, memory: terms.memory, exclusive: terms.exclusive }
+    pub(crate) fn new(nodes: &'a Nodes, partition: &'a Partition, shape: &'a Shape, limits: &EffectiveLimits) -> Self {
+        Self { nodes, partition, shape, memory: limits.memory, exclusive: limits.exclusive }
     }
 
     /// Finds room in what `free` says that each node has, which is never more than its vacancy.
-    pub(crate) fn place(&self, vacancies: &FreeIndex, free: &dyn Fn(NodeIndex) -> NodeResources) -> Option<Vec<Claim>> {
+    pub(crate) fn place(
+        &self,
+        free_index: &FreeIndex,
+        free: &dyn Fn(NodeIndex) -> NodeResources,
+    ) -> Option<Vec<Claim>> {
         if self.memory_over_rule().is_some() {
             return None;
         }
@@ -64,7 +68,7 @@ impl<'a> NodeSelector<'a> {
             let next = |mut place, tasks| {
                 let least = self.least_for(tasks);
                 loop {
-                    place = vacancies.next(self.partition, place, least)?;
+                    place = free_index.next(self.partition, place, least)?;
                     let index = self.partition.members[place];
                     let (node, free) = (&self.nodes.all[index], free(index));
                     let room = self.room(node, free);

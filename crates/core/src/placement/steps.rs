@@ -33,11 +33,11 @@ impl StepLayout<'_> {
     }
 
     fn parts(&self) -> Result<Vec<StepNode>, StepUnsatisfiable> {
-        let shares = self.job.shares();
+        let allocations = self.job.allocations();
         let place_of = |name: &String| {
-            shares
+            allocations
                 .iter()
-                .position(|share| share.node == *name)
+                .position(|allocation| allocation.node == *name)
                 .ok_or_else(|| StepUnsatisfiable::NodeOutside(name.clone()))
         };
         let ranks = match &self.request.distribution {
@@ -46,23 +46,23 @@ impl StepLayout<'_> {
             }
             _ => self.by_rule(&self.request.required_nodes.iter().map(place_of).collect::<Result<Vec<_>, _>>()?)?,
         };
-        let free_gpus: Vec<_> = ranks.iter().map(|(place, _)| self.free_gpus(&shares[*place])).collect();
+        let free_gpus: Vec<_> = ranks.iter().map(|(place, _)| self.free_gpus(&allocations[*place])).collect();
         let of_job = spread(self.gpus_per(GpusPer::Job), &free_gpus.iter().map(IndexSet::len).collect::<Vec<_>>());
         let part = |((place, ranks), (free, of_job)): ((usize, Vec<u32>), (IndexSet, u32))| {
             let wanted =
                 |gpus: &GpuRequest| if gpus.per == GpusPer::Job { of_job } else { gpus.total(1, ranks.len() as u32) };
             let gpus = free.lowest(self.request.gpus.as_ref().map_or(u32::MAX, wanted));
-            self.part(&shares[place], ranks, gpus)
+            self.part(&allocations[place], ranks, gpus)
         };
         Ok(ranks.into_iter().zip(free_gpus.into_iter().zip(of_job)).map(part).collect())
     }
 
     fn as_listed(&self, places: &[usize]) -> Result<Vec<(usize, Vec<u32>)>, StepUnsatisfiable> {
-        let mut ranks = vec![Vec::new(); self.job.shares().len()];
+        let mut ranks = vec![Vec::new(); self.job.allocations().len()];
         places.iter().zip(0..).for_each(|(&place, rank)| ranks[place].push(rank));
-        for (share, ranks) in self.job.shares().iter().zip(&ranks) {
-            if ranks.len() as u32 > self.room(share) {
-                return Err(self.shortage(ranks.len() as u32, self.room(share)));
+        for (allocation, ranks) in self.job.allocations().iter().zip(&ranks) {
+            if ranks.len() as u32 > self.room(allocation) {
+                return Err(self.shortage(ranks.len() as u32, self.room(allocation)));
             }
         }
         Ok(ranks.into_iter().enumerate().filter(|(_, ranks)| !ranks.is_empty()).collect())
@@ -70,17 +70,18 @@ impl StepLayout<'_> {
 
     fn by_rule(&self, required: &[usize]) -> Result<Vec<(usize, Vec<u32>)>, StepUnsatisfiable> {
         let request = self.request;
-        let usable = self.job.shares().iter().enumerate().skip(request.skip_nodes as usize);
-        let usable: Vec<_> =
-            usable.filter(|(_, share)| request.excluded_nodes.iter().all(|name| share.node != name)).collect();
+        let usable = self.job.allocations().iter().enumerate().skip(request.skip_nodes as usize);
+        let usable: Vec<_> = usable
+            .filter(|(_, allocation)| request.excluded_nodes.iter().all(|name| allocation.node != name))
+            .collect();
         let range = request.nodes.unwrap_or(NodeCount { min: 1, max: u32::MAX });
         let least = range.min.max(required.len() as u32).max(1);
         if (usable.len() as u32) < least {
             return Err(StepUnsatisfiable::Nodes { asked: least, usable: usable.len() as u32 });
         }
-        let candidates = usable.iter().map(|&(place, share)| Candidate {
+        let candidates = usable.iter().map(|&(place, allocation)| Candidate {
             place,
-            room: Capacity { tasks: self.room(share), gpus: self.free_gpus(share).len() },
+            room: Capacity { tasks: self.room(allocation), gpus: self.free_gpus(allocation).len() },
         });
         let (forced, others): (Vec<_>, Vec<_>) = candidates
             .filter(|candidate| candidate.room.tasks > 0)
@@ -104,8 +105,8 @@ impl StepLayout<'_> {
     }
 
     fn shortage(&self, tasks: u32, room: u32) -> StepUnsatisfiable {
-        let held_mb = self.job.shares().iter().map(|share| share.memory_mb).max().unwrap_or(0);
-        let on_node = tasks.div_ceil(self.job.shares().len() as u32).saturating_mul(self.task_cpus());
+        let held_mb = self.job.allocations().iter().map(|allocation| allocation.memory_mb).max().unwrap_or(0);
+        let on_node = tasks.div_ceil(self.job.allocations().len() as u32).saturating_mul(self.task_cpus());
         match self.request.memory.map(|memory| memory.on_node(on_node, 1, held_mb)) {
             Some(asked_mb) if asked_mb > held_mb => StepUnsatisfiable::Memory { asked_mb, held_mb },
             _ if self
@@ -122,26 +123,27 @@ impl StepLayout<'_> {
 
     fn others_on<'s>(
         &'s self,
-        share: &'s NodeAllocation,
+        allocation: &'s NodeAllocation,
         holds: fn(&Step) -> bool,
     ) -> impl Iterator<Item = &'s StepNode> {
-        self.others.iter().filter(move |step| holds(step)).filter_map(|step| step.part(&share.node))
+        self.others.iter().filter(move |step| holds(step)).filter_map(|step| step.part(&allocation.node))
     }
 
-    fn node(&self, share: &NodeAllocation) -> Option<&Node> {
-        self.nodes.find(&share.node).map(|index| &self.nodes.all[index])
+    fn node(&self, allocation: &NodeAllocation) -> Option<&Node> {
+        self.nodes.find(&allocation.node).map(|index| &self.nodes.all[index])
     }
 
     /// The job's, less the threads that the step leaves idle.
-    fn usable_cpus(&self, share: &NodeAllocation) -> IndexSet {
-        match self.node(share).map(|node| node.threads(self.request.threads_per_core)) {
-            Some((all, used)) if used < all => share.cpus.iter().filter(|cpu| cpu % all < used).collect(),
-            _ => share.cpus.clone(),
+    fn usable_cpus(&self, allocation: &NodeAllocation) -> IndexSet {
+        match self.node(allocation).map(|node| node.threads(self.request.threads_per_core)) {
+            Some((all, used)) if used < all => allocation.cpus.iter().filter(|cpu| cpu % all < used).collect(),
+            _ => allocation.cpus.clone(),
         }
     }
 
-    fn free_cpus(&self, share: &NodeAllocation) -> IndexSet {
-        self.others_on(share, |step| step.holds_cpus).fold(self.usable_cpus(share), |free, part| free.minus(&part.cpus))
+    fn free_cpus(&self, allocation: &NodeAllocation) -> IndexSet {
+        self.others_on(allocation, |step| step.holds_cpus)
+            .fold(self.usable_cpus(allocation), |free, part| free.minus(&part.cpus))
     }
 
     fn gpus_per(&self, per: GpusPer) -> u32 {
@@ -149,23 +151,28 @@ impl StepLayout<'_> {
     }
 
     /// A step that asks for no GPUs sees all of its job's.
-    fn free_gpus(&self, share: &NodeAllocation) -> IndexSet {
-        let Some(wanted) = &self.request.gpus else { return share.gpus.clone() };
+    fn free_gpus(&self, allocation: &NodeAllocation) -> IndexSet {
+        let Some(wanted) = &self.request.gpus else { return allocation.gpus.clone() };
         let of_kind = |kind| {
-            share.gpus_by_kind.iter().find(|(own, _)| own == kind).map(|(_, gpus)| gpus.clone()).unwrap_or_default()
+            allocation
+                .gpus_by_kind
+                .iter()
+                .find(|(held_kind, _)| held_kind == kind)
+                .map(|(_, gpus)| gpus.clone())
+                .unwrap_or_default()
         };
-        let suitable = wanted.gpus.kind.as_ref().map_or(share.gpus.clone(), of_kind);
-        self.others_on(share, |step| step.holds_gpus).fold(suitable, |free, part| free.minus(&part.gpus))
+        let suitable = wanted.gpus.kind.as_ref().map_or(allocation.gpus.clone(), of_kind);
+        self.others_on(allocation, |step| step.holds_gpus).fold(suitable, |free, part| free.minus(&part.gpus))
     }
 
     /// How many of the step's tasks a node can take.
-    fn room(&self, share: &NodeAllocation) -> u32 {
+    fn room(&self, allocation: &NodeAllocation) -> u32 {
         let request = self.request;
-        let cpus = self.free_cpus(share).len();
-        let held_mb: u64 = self.others_on(share, |step| step.holds_memory).map(|part| part.memory_mb).sum();
-        let free_mb = share.memory_mb.saturating_sub(held_mb);
+        let cpus = self.free_cpus(allocation).len();
+        let held_mb: u64 = self.others_on(allocation, |step| step.holds_memory).map(|part| part.memory_mb).sum();
+        let free_mb = allocation.memory_mb.saturating_sub(held_mb);
         let cpus = match request.memory {
-            _ if !request.exact && cpus < self.usable_cpus(share).len() => 0,
+            _ if !request.exact && cpus < self.usable_cpus(allocation).len() => 0,
             Some(Memory::PerCpu(mb)) => {
                 free_mb.checked_div(mb).map_or(cpus, |by_memory| by_memory.min(cpus.into()) as u32)
             }
@@ -173,29 +180,29 @@ impl StepLayout<'_> {
             _ => cpus,
         };
         let fit = if request.overcommit && cpus > 0 { cpus.max(MAX_OVERCOMMITTED) } else { cpus / self.task_cpus() };
-        let gpus = self.free_gpus(share).len();
+        let gpus = self.free_gpus(allocation).len();
         let by_gpus =
             if gpus < self.gpus_per(GpusPer::Node) { Some(0) } else { gpus.checked_div(self.gpus_per(GpusPer::Task)) };
-        let sockets = self.node(share).map_or(1, |node| node.hardware.sockets);
+        let sockets = self.node(allocation).map_or(1, |node| node.hardware.sockets);
         let by_sockets = request.tasks_per_socket.map(|each| each.saturating_mul(sockets));
         [request.tasks_per_node, by_gpus, by_sockets].into_iter().flatten().fold(fit, u32::min)
     }
 
-    fn part(&self, share: &NodeAllocation, ranks: Vec<u32>, gpus: IndexSet) -> StepNode {
-        let free = self.free_cpus(share);
+    fn part(&self, allocation: &NodeAllocation, ranks: Vec<u32>, gpus: IndexSet) -> StepNode {
+        let free = self.free_cpus(allocation);
         let need = CpuNeed {
             cpus: (ranks.len() as u32).saturating_mul(self.task_cpus()),
             each: self.task_cpus(),
             gpus: &gpus,
             order: self.request.socket_order,
         };
-        let cpus = match self.node(share) {
+        let cpus = match self.node(allocation) {
             Some(node) if self.request.exact => node.pick_cpus(&free, &need),
             _ => free,
         };
-        let memory = self.request.memory.unwrap_or(self.job.terms.memory);
-        let memory_mb = memory.on_node(cpus.len(), gpus.len(), share.memory_mb).min(share.memory_mb);
-        StepNode { node: share.node.clone(), ranks, cpus, gpus, memory_mb, report: None }
+        let memory = self.request.memory.unwrap_or(self.job.limits.memory);
+        let memory_mb = memory.on_node(cpus.len(), gpus.len(), allocation.memory_mb).min(allocation.memory_mb);
+        StepNode { node: allocation.node.clone(), ranks, cpus, gpus, memory_mb, report: None }
     }
 }
 

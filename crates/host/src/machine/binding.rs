@@ -30,10 +30,10 @@ fn item_for<T: Clone + Default>(list: &[T], task: usize) -> T {
 }
 
 impl BindingPlanner<'_> {
-    pub fn seats(&self) -> Result<Vec<TaskBinding>> {
+    pub fn bindings_of_tasks(&self) -> Result<Vec<TaskBinding>> {
         let gpus = (0..self.tasks).map(|task| self.gpus_of(task)).collect::<Result<Vec<_>>>()?;
         let (own_cpus, use_up_step) = self.deal_cpus(&gpus);
-        let mut seats = Vec::new();
+        let mut bindings_of_tasks = Vec::new();
         for (task, (own, mut gpus)) in own_cpus.into_iter().zip(gpus).enumerate() {
             let cpus = self.widen(task, &own, use_up_step)?;
             let is_near = |gpu: &Gpu| own.iter().any(|cpu| cpus.contains(cpu.id) && gpu.near.contains(cpu.id));
@@ -41,9 +41,9 @@ impl BindingPlanner<'_> {
                 gpus.retain(|(_, gpu)| is_near(gpu));
             }
             let gpus = gpus.into_iter().map(|(number, _)| number).collect();
-            seats.push(TaskBinding { numa_nodes: self.memory_of(task, &cpus), cpus, gpus });
+            bindings_of_tasks.push(TaskBinding { numa_nodes: self.memory_of(task, &cpus), cpus, gpus });
         }
-        Ok(seats)
+        Ok(bindings_of_tasks)
     }
 
     fn gpus_of(&self, task: usize) -> Result<Vec<(u32, &Gpu)>> {
@@ -110,7 +110,7 @@ impl BindingPlanner<'_> {
 
     /// From the task's own CPUs to those on which it may run.
     fn widen(&self, task: usize, own: &[Cpu], use_up_step: bool) -> Result<IndexSet> {
-        let sharing = |part: fn(&Cpu) -> u32| self.those(|cpu| own.iter().any(|own| part(own) == part(cpu)));
+        let sharing = |part: fn(&Cpu) -> u32| self.those(|cpu| own.iter().any(|held| part(held) == part(cpu)));
         let listed = |what: &str, sets: &[IndexSet], held: IndexSet| {
             let named = item_for(sets, task);
             ensure!(

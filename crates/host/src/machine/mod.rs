@@ -40,7 +40,7 @@ pub fn cpu_info(name: &str) -> Option<String> {
     let text = read("/proc/cpuinfo".into())?;
     text.lines()
         .filter_map(|line| line.split_once(':'))
-        .find(|(own, _)| own.trim() == name)
+        .find(|(label, _)| label.trim() == name)
         .map(|(_, value)| value.trim().into())
 }
 

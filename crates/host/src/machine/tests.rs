@@ -68,7 +68,7 @@ impl Tree {
 
     /// Each task's CPUs, for an `srun` on the empty node.
     fn cpus(&self, line: &str) -> String {
-        self.node().srun(line, |seat| seat.cpus.to_string())
+        self.node().srun(line, |binding| binding.cpus.to_string())
     }
 }
 
@@ -99,16 +99,19 @@ impl Node {
             cpus_per_task: step.cpus_per_task,
             bindings: &options.bindings(),
         };
-        seating.seats().map_or_else(|error| error.to_string(), |seats| Vec::from_iter(seats.iter().map(show)).join(" "))
+        seating.bindings_of_tasks().map_or_else(
+            |error| error.to_string(),
+            |bindings_of_tasks| Vec::from_iter(bindings_of_tasks.iter().map(show)).join(" "),
+        )
     }
 }
 
-fn cpus(seat: &TaskBinding) -> String {
-    seat.cpus.to_string()
+fn cpus(binding: &TaskBinding) -> String {
+    binding.cpus.to_string()
 }
 
-fn gpus_and_cpus(seat: &TaskBinding) -> String {
-    format!("{}@{}", IndexSet::from_iter(seat.gpus.clone()), seat.cpus)
+fn gpus_and_cpus(binding: &TaskBinding) -> String {
+    format!("{}@{}", IndexSet::from_iter(binding.gpus.clone()), binding.cpus)
 }
 
 #[test]
@@ -127,7 +130,7 @@ fn two_sockets_of_52_cores() {
     assert_eq!(tree.cpus("-n2 --exclusive --cpu-bind=mask_cpu:0x3,0x10000000000000000"), "0-1 64");
     assert!(tree.cpus("-n2 --cpu-bind=map_cpu:0,9").starts_with("--cpu-bind names CPUs 9, but the step has 0-1"));
 
-    let memory = |line| tree.node().srun(line, |seat| seat.numa_nodes.to_string());
+    let memory = |line| tree.node().srun(line, |binding| binding.numa_nodes.to_string());
     assert_eq!(memory("-n4 -c26 -m block:block --mem-bind=local"), "0 0 1 1");
     assert_eq!(memory("-n3 --exclusive --mem-bind=rank"), "0 1 0");
     assert_eq!(memory("-n2 --mem-bind=mask_mem:0x3,0x2"), "0-1 1");
@@ -162,13 +165,18 @@ fn hardware_threads() {
 #[test]
 fn eight_gpus() {
     let tree = Tree::with_eight_gpus();
-    let seats = |line| tree.node().srun(line, gpus_and_cpus);
-    assert_eq!(seats("-n4 -c8 --gpus-per-task=1"), "0@48-55 1@56-63 2@16-23 3@24-31");
-    assert_eq!(seats("-n4 -c16 --gres=gpu:8 --gpus-per-task=2"), "0-1@48-63 2-3@16-31 4-5@0-15 6-7@32-47");
-    assert_eq!(seats("-n4 -c16 --gpus=8 --gpu-bind=closest"), "4-5@0-15 6-7@32-47 2-3@16-31 0-1@48-63");
-    assert_eq!(seats("-n2 -c16 --gpus=8 --exclusive --gpu-bind=map_gpu:7,2 --cpu-bind=ldoms"), "7@32-47 2@16-31");
-    assert_eq!(seats("--gpus=gfx90a:2 --ntasks-per-gpu=2"), "0@48 0@49 1@50 1@51");
-    assert!(seats("--gpus=2 --gpu-bind=map_gpu:2").starts_with("--gpu-bind names GPU 2, but the step has 2"));
+    let bindings_of_tasks = |line| tree.node().srun(line, gpus_and_cpus);
+    assert_eq!(bindings_of_tasks("-n4 -c8 --gpus-per-task=1"), "0@48-55 1@56-63 2@16-23 3@24-31");
+    assert_eq!(bindings_of_tasks("-n4 -c16 --gres=gpu:8 --gpus-per-task=2"), "0-1@48-63 2-3@16-31 4-5@0-15 6-7@32-47");
+    assert_eq!(bindings_of_tasks("-n4 -c16 --gpus=8 --gpu-bind=closest"), "4-5@0-15 6-7@32-47 2-3@16-31 0-1@48-63");
+    assert_eq!(
+        bindings_of_tasks("-n2 -c16 --gpus=8 --exclusive --gpu-bind=map_gpu:7,2 --cpu-bind=ldoms"),
+        "7@32-47 2@16-31"
+    );
+    assert_eq!(bindings_of_tasks("--gpus=gfx90a:2 --ntasks-per-gpu=2"), "0@48 0@49 1@50 1@51");
+    assert!(
+        bindings_of_tasks("--gpus=2 --gpu-bind=map_gpu:2").starts_with("--gpu-bind names GPU 2, but the step has 2")
+    );
 
     let mut node = tree.node();
     let lines = ["-G1 -c4", "-G2 -c4", "-G1 --cpus-per-gpu=12"];

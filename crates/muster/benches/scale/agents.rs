@@ -23,26 +23,26 @@ use crate::{Head, print};
 struct StandIn {
     network: Network,
     relay: Relay,
-    notices: UnboundedSender<FromAgent>,
+    to_server: UnboundedSender<FromAgent>,
     /// Told whenever this one has joined, or has all that it needs to start a step.
     progress: UnboundedSender<()>,
 }
 
 impl StandIn {
     async fn run(network: Network, servers: Vec<String>, progress: UnboundedSender<()>) -> io::Result<()> {
-        let (notices, mut unsent) = mpsc::unbounded_channel();
-        let own = Self { network: network.clone(), relay: Relay::default(), notices, progress };
+        let (to_server, mut unsent) = mpsc::unbounded_channel();
+        let own = Self { network: network.clone(), relay: Relay::default(), to_server, progress };
         let host = own.clone();
         let port = network.listen(0, move |Incoming { stream, .. }| drop(tokio::spawn(host.clone().answer(stream))));
         let found = Hardware { sockets: 2, cores_per_socket: 64, threads_per_core: 1, memory_mb: 512_000, disk_mb: 0 };
-        let (contact, port) = (NodeRegistration { found, ..NodeRegistration::default() }, port.await.unwrap());
+        let (registration, port) = (NodeRegistration { found, ..NodeRegistration::default() }, port.await.unwrap());
         let mut stream = Servers::new(network, servers).open().await?;
         framed::send(
             &mut stream,
             &Call::Join(
                 Hello {
                     protocol: PROTOCOL,
-                    contact,
+                    registration,
                     port,
                     inventory: Inventory::default(),
                     capabilities: Capability::ALL.into(),
@@ -55,8 +55,8 @@ impl StandIn {
         own.progress.send(()).unwrap();
         let (orders, mut to_server) = tokio::io::split(stream);
         tokio::spawn(async move {
-            while let Some(notice) = unsent.recv().await
-                && framed::send(&mut to_server, &notice).await.is_ok()
+            while let Some(message) = unsent.recv().await
+                && framed::send(&mut to_server, &message).await.is_ok()
             {}
         });
         let mut orders = BufReader::new(orders);
@@ -66,7 +66,7 @@ impl StandIn {
                     own.relay.fetch(&own.network, &order).await.unwrap();
                     own.progress.send(()).unwrap();
                 }
-                ToAgent::Pulse => own.notices.send(FromAgent::Pulse).unwrap(),
+                ToAgent::Heartbeat => own.to_server.send(FromAgent::Heartbeat).unwrap(),
                 _ => {}
             }
         }
@@ -81,7 +81,7 @@ impl StandIn {
         framed::send(&mut stream, &Packet::<()>::Resume { received: 0 }).await?;
         framed::send(&mut stream, &Packet::Message(FromNode::Finished(Exit::SUCCESS))).await?;
         while !matches!(framed::receive::<Packet<ToNode>>(&mut stream).await?, Packet::Handled { .. }) {}
-        self.notices.send(FromAgent::Ended(visit.step, Box::default())).map_err(io::Error::other)
+        self.to_server.send(FromAgent::Ended(visit.step, Box::default())).map_err(io::Error::other)
     }
 }
 

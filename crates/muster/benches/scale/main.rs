@@ -85,7 +85,8 @@ fn print(what: &str, time: Duration, remark: &str) {
 fn main() {
     let named = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
     let benchmarks = [("restart", record::restart as fn(Size)), ("history", record::history), ("agents", agents::run)];
-    for (_, run) in benchmarks.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|own| own == name)) {
+    for (_, run) in benchmarks.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|wanted| wanted == name))
+    {
         [Size(1), Size(10)].into_iter().for_each(run);
     }
 }

@@ -77,7 +77,7 @@ pub(crate) fn history(size: Size) {
     for _ in 0..rounds {
         for effect in filler.round() {
             if let Effect::Launch { job, step, .. } = effect {
-                filler.cluster.step_reported(&job.shares()[0].node, job.step_key(step), StepReport::default());
+                filler.cluster.step_reported(&job.allocations()[0].node, job.step_key(step), StepReport::default());
             }
         }
         filler.cluster.advance(filler.cluster.now().plus_seconds(365 * DAY_SECONDS / rounds));

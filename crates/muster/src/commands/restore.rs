@@ -27,7 +27,7 @@ pub(super) fn run(Arguments { file, place, .. }: &Arguments) -> Result<()> {
     let put_in_place = || {
         let restore = match file {
             Some(file) => Restore::of_backup(file, &place.state_dir)?,
-            None => Restore::of_remains(&place.state_dir)?,
+            None => Restore::of_damaged_store(&place.state_dir)?,
         };
         let advice = restore.config_text()?.map(|text| bring_back_config(&text, place)).transpose()?.flatten();
         anyhow::Ok((restore.put_in_place(&place.read_config()?)?, advice))

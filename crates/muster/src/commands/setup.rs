@@ -100,7 +100,8 @@ fn join(server: &str, token: &Token) -> Result<()> {
         );
         return Ok(());
     }
-    let (name, servers) = (os::host_name()?, Vec::from_iter(server.split(',').map(|own| with_port(own, SERVER_PORT))));
+    let (name, servers) =
+        (os::host_name()?, Vec::from_iter(server.split(',').map(|address| with_port(address, SERVER_PORT))));
     block_on(async {
         let enrolled =
             tokio::time::timeout(PATIENCE, muster_node::enrol(STATE_DIR.as_ref(), &name, &servers, Some(token))).await;

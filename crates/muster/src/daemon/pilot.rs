@@ -37,8 +37,9 @@ fn grant(time_left: TimeLimit) -> Result<(Grant, Vec<u32>)> {
     let cpus: u32 = number("SLURM_CPUS_ON_NODE").context("this runs only in a job of Slurm's")?;
     let visible = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].iter().find_map(|name| std::env::var(name).ok());
     let gpus = number("SLURM_GPUS_ON_NODE").unwrap_or(0);
-    let ordinals =
-        Vec::from_iter(visible.unwrap_or_default().split(',').filter_map(|own| own.parse().ok()).take(gpus as usize));
+    let ordinals = Vec::from_iter(
+        visible.unwrap_or_default().split(',').filter_map(|number| number.parse().ok()).take(gpus as usize),
+    );
     let per_cpu = number("SLURM_MEM_PER_CPU").map(|each: u64| each * u64::from(cpus));
     let memory_mb = number("SLURM_MEM_PER_NODE").or(per_cpu).filter(|&mb| mb > 0);
     Ok((Grant { cpus, memory_mb, gpus, until: time_left.after(dates::now()).plus_seconds(-MARGIN_SECONDS) }, ordinals))

@@ -48,7 +48,7 @@ impl StateOptions {
 
 pub(crate) fn run(Arguments { place, address }: Arguments) -> Result<()> {
     let (socket, host) = (super::socket(SERVER_SOCKET)?, os::host_name()?);
-    let seat = Candidate::claim(Settings {
+    let candidate = Candidate::claim(Settings {
         state_dir: std::path::absolute(&place.state_dir)?,
         config_file: place.config.clone().unwrap_or(SYSTEM_CONFIG.into()),
         read_config: Box::new(move || place.read_config()),
@@ -62,7 +62,7 @@ pub(crate) fn run(Arguments { place, address }: Arguments) -> Result<()> {
     loop {
         let stand_by = async {
             tokio::select! {
-                lead = seat.await_lead(&socket) => lead.map(Some),
+                lead = candidate.await_lead(&socket) => lead.map(Some),
                 signalled = terminated() => Ok(signalled.map(|()| None)?),
             }
         };

@@ -97,7 +97,7 @@ fn rehearse(cluster: &Client, submission: Submission, is_batch: bool) -> Result<
             job.id,
             dates::iso(start)
         ),
-        None => format!("Job {} would be queued in partition {}, with no start time yet", job.id, job.terms.partition),
+        None => format!("Job {} would be queued in partition {}, with no start time yet", job.id, job.limits.partition),
     });
     job.blocked.as_ref().and_then(|blocked| wording::stuck(job.id, blocked)).into_iter().for_each(console::warn);
     Ok(0)

@@ -133,15 +133,14 @@ fn truncate(job: &mut Job, steps: &mut [Step], from: Timestamp, to: Timestamp) {
 }
 
 fn is_wanted(row: &Row, options: &QueryOptions) -> bool {
-    let (limit, constraint) = (row.job.terms.time_limit, &row.job.request.shape.constraint);
+    let (limit, constraint) = (row.job.limits.time_limit, &row.job.request.shape.constraint);
     options.node_counts.as_ref().is_none_or(|counts| counts.contains(&row.nodes()))
         && options.cpu_counts.as_ref().is_none_or(|counts| counts.contains(&row.cpus()))
         && options.min_time.is_none_or(|min| limit >= min)
         && options.max_time.or(options.min_time).is_none_or(|max| limit <= max)
-        && options
-            .features
-            .iter()
-            .all(|wanted| constraint.iter().flat_map(|own| own.features()).any(|feature| feature == wanted))
+        && options.features.iter().all(|wanted| {
+            constraint.iter().flat_map(|constraint| constraint.features()).any(|feature| feature == wanted)
+        })
         && (options.with_reasons.is_empty()
             || options.with_reasons.iter().any(|reason| reason.eq_ignore_ascii_case(&row.reason())))
 }

@@ -74,7 +74,7 @@ fn commit(cluster: &Client, before: &AccountTree, after: AccountTree, options: &
         console::print(std::mem::take(&mut changes))?;
         ensure!(console::confirm("Make this change?")?, "Changes discarded; --immediate makes them without asking");
     }
-    cluster.call(request::ReplaceDirectory(after))?;
+    cluster.call(request::ReplaceAccountTree(after))?;
     Ok(console::print(if options.quiet { "" } else { &changes })?)
 }
 

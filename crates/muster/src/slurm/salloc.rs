@@ -57,9 +57,10 @@ fn program(cluster: &Client, options: &JobOptions, jobs: &[Job], argv: &[OsStrin
     let mut variables = options.exported(caller::environment(), true);
     let view = cluster.view()?;
     environment::set_for_job(&mut variables, &view.name, &jobs[0], jobs);
-    let nodes = || view.nodes.iter().filter(|node| jobs[0].share_of(&node.record.name).is_some());
+    let nodes = || view.nodes.iter().filter(|node| jobs[0].allocation_on(&node.record.name).is_some());
     // An mpirun here is on the same machine as its ranks, and counts as one more node.
-    let is_virtual = nodes().filter_map(|node| node.record.contact.as_ref()).any(|contact| contact.is_virtual);
+    let is_virtual =
+        nodes().filter_map(|node| node.record.registration.as_ref()).any(|registration| registration.is_virtual);
     let where_unbound = nodes().any(|node| !node.binds).then_some(muster_mpi::WHERE_UNBOUND);
     for (name, value) in muster_mpi::ON_VIRTUAL_NODES.into_iter().filter(|_| is_virtual).chain(where_unbound) {
         variables.entry(name.into()).or_insert(value.into());

@@ -22,10 +22,10 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         .into_iter()
         .find(|job| name.tasks.is_some() || name.component.is_some() || job.id == name.id);
     let job = job.ok_or(Refused(Refusal::UnknownJob(name.id)))?;
-    let admission: StepCredential =
+    let credential: StepCredential =
         cluster.call(request::Admit(job.id, *step)).context("Could not get job step info")?;
     if options.layout {
-        let step = &admission.step;
+        let step = &credential.step;
         let nodes = step.parts.iter().enumerate().map(|(index, part)| {
             let ranks: Vec<_> = part.ranks.iter().map(u32::to_string).collect();
             format!("\tNode {index} ({}), {} task(s): {}\n", part.node, ranks.len(), ranks.join(" "))
@@ -39,7 +39,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let [input, output, error] = options.only_rank;
     let plan = StepPlan {
         job,
-        admissions: vec![admission],
+        credentials: vec![credential],
         purpose: Purpose::Watch,
         input: Source::Standard(input),
         outputs: [output, error].map(Destination::Standard),

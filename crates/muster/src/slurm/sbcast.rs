@@ -49,7 +49,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     };
     let request = StepRequest { name: "sbcast".into(), overlap: true, ..StepRequest::default() };
     let plan = StepPlan {
-        admissions: step::start(&cluster, vec![(job.id, request, tasks)], &quiet)?,
+        credentials: step::start(&cluster, vec![(job.id, request, tasks)], &quiet)?,
         job,
         purpose: Purpose::Drive,
         input: Source::File(source.to_owned()),

@@ -75,12 +75,12 @@ fn confirmed(cluster: &Client, filter: Filter) -> Result<Option<Filter>> {
                 "Cancel job_id={} name={} partition={}?",
                 ids::show(&job),
                 printable(&job.request.name),
-                job.terms.partition
+                job.limits.partition
             ))? {
                 jobs.push(JobRef {
                     id: job.family(),
                     tasks: job.array.map(|array| array.tasks),
-                    component: job.component.map(|own| own.offset),
+                    component: job.component.map(|component| component.offset),
                 });
             }
         }

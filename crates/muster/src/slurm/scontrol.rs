@@ -64,7 +64,7 @@ const SHOWN: &[(&str, Verb)] = &[
         none if none.is_empty() => print("No licenses configured in Slurm.\n"),
         all => print_records(
             options,
-            all.iter().filter(|own| words.is_empty() || words.contains(&own.name)).map(records::licence),
+            all.iter().filter(|licence| words.is_empty() || words.contains(&licence.name)).map(records::licence),
         ),
     }),
 ];
@@ -225,11 +225,14 @@ const ONLY_RESERVATIONS: &str = "only reservations are made and deleted here\nNo
 
 fn show_reservations(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let view = connect(options)?.view()?;
-    let named: Vec<_> = view.reservations.iter().filter(|own| words.is_empty() || words.contains(&own.name)).collect();
+    let named: Vec<_> =
+        view.reservations.iter().filter(|reservation| words.is_empty() || words.contains(&reservation.name)).collect();
     match words {
         [] if named.is_empty() => print(super::NO_RESERVATIONS),
         [name, ..] if named.is_empty() => not_found("Reservation", name),
-        _ => print_records(options, named.into_iter().map(|own| reservations::record(own, &view.nodes))),
+        _ => {
+            print_records(options, named.into_iter().map(|reservation| reservations::record(reservation, &view.nodes)))
+        }
     }
 }
 
@@ -252,7 +255,7 @@ fn update_reservation(options: &QueryOptions, name: String, words: &[String]) ->
     let mut own = view
         .reservations
         .iter()
-        .find(|own| own.name == name)
+        .find(|reservation| reservation.name == name)
         .cloned()
         .ok_or(Refused(Refusal::UnknownReservation(name)))?;
     let count = reservations::change(&mut own, words, &view).map_err(Error::msg).context("Invalid input")?;

@@ -39,7 +39,7 @@ fn listing(view: &ClusterView, options: &QueryOptions) -> Result<String> {
         fields::sort(TABLE, keys, rows, |getter, row| getter.of(row)).map_err(Error::msg)
     };
     let in_configured_order = |rows: &mut Vec<Row>| {
-        rows.sort_by_key(|row| view.partitions.iter().position(|own| own.name == row.partition.name))
+        rows.sort_by_key(|row| view.partitions.iter().position(|partition| partition.name == row.partition.name))
     };
     match options.sort.as_deref() {
         None if options.each_node => sort(&mut rows, "N")?,

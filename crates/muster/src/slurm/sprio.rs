@@ -47,10 +47,11 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
         return Ok(console::print(text).map(|()| 0)?);
     }
 
-    let standings: Vec<(Job, JobPriority)> = cluster.list(request::Standings(options.filter().unwrap_or_default()))?;
-    let competing = standings.iter().filter(|(job, _)| job.hold.is_none() && job.dependency.is_none());
+    let priorities: Vec<(Job, JobPriority)> =
+        cluster.list(request::Priorities(options.filter().unwrap_or_default()))?;
+    let competing = priorities.iter().filter(|(job, _)| job.hold.is_none() && job.dependency.is_none());
     let mut rows: Vec<_> =
-        competing.map(|&(ref job, standing)| JobRow { job, standing, weights, cluster: &config.name }).collect();
+        competing.map(|&(ref job, priority)| JobRow { job, priority, weights, cluster: &config.name }).collect();
     if rows.is_empty() && !options.jobs.is_empty() {
         console::inform(
             "Unable to find jobs matching user/id(s) specified\nOnly jobs that wait for resources have a place.",

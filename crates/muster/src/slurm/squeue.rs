@@ -40,7 +40,8 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     let order = options.sort.as_deref().unwrap_or(usual_order);
 
     let cluster = Client::find().context("slurm_load_jobs error")?;
-    let shows = |names: &[&str]| layout.columns.iter().any(|own| names.iter().any(|name| own.field.is_named(name)));
+    let shows =
+        |names: &[&str]| layout.columns.iter().any(|column| names.iter().any(|name| column.field.is_named(name)));
     let name = if options.json || shows(&["Cluster"]) { cluster.about()?.config.name } else { String::new() };
     let glances = options.json && !options.start_times;
     let look_ahead = (options.json || shows(&["%S", "%e", "%Y"])).then_some(if glances { GLANCE } else { LONG_LOOK });

@@ -140,10 +140,10 @@ fn launch(cluster: &Client, options: &JobOptions, steps: Steps, line: &str, is_n
         requests.push((job.id, StepRequest { submit_line: line.to_owned(), ..request }, tasks(part, is_new_job)?));
     }
     run_hook("--prolog", options.prolog.as_ref())?;
-    let admissions =
+    let credentials =
         step::start(cluster, requests, options).with_context(|| format!("Unable to create step for job {}", job.id))?;
     if options.verbose {
-        for StepCredential { key, step, .. } in &admissions {
+        for StepCredential { key, step, .. } in &credentials {
             console::inform(format_args!(
                 "launching StepId={}.{} with {} task(s) on {}",
                 key.job,
@@ -153,7 +153,7 @@ fn launch(cluster: &Client, options: &JobOptions, steps: Steps, line: &str, is_n
             ));
         }
     }
-    let exit = step::drive(cluster, plan(options, job, admissions)?)?;
+    let exit = step::drive(cluster, plan(options, job, credentials)?)?;
     run_hook("--epilog", options.epilog.as_ref())?;
     Ok(exit)
 }
@@ -239,11 +239,11 @@ fn tasks(Component { options, programs, .. }: &Component, is_new_job: bool) -> R
     })
 }
 
-fn plan(options: &JobOptions, job: Job, admissions: Vec<StepCredential>) -> Result<StepPlan> {
-    let (step, dir) = (admissions[0].key.step, options.work_dir());
+fn plan(options: &JobOptions, job: Job, credentials: Vec<StepCredential>) -> Result<StepPlan> {
+    let (step, dir) = (credentials[0].key.step, options.work_dir());
     let name =
         |pattern: &BString, subject: &Subject| os::path(&dir).join(os::path(&file_pattern::expand(pattern, subject)));
-    let world = admissions[0].step.world();
+    let world = credentials[0].step.world();
     let destination = |route| match route {
         Route::Standard => Destination::Standard(None),
         Route::OnlyRank(rank) => Destination::Standard(Some(rank)),
@@ -274,7 +274,7 @@ fn plan(options: &JobOptions, job: Job, admissions: Vec<StepCredential>) -> Resu
         outputs: [destination(output), destination(error)],
         policy: StepOptions::from(options),
         purpose: Purpose::Drive,
-        admissions,
+        credentials,
         job,
     })
 }

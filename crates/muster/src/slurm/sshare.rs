@@ -29,7 +29,7 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     )?;
     let cluster = Client::find()?;
     cluster.check_name(&options.clusters)?;
-    let (directory, shares): (AccountTree, Vec<FairShare>) =
+    let (account_tree, shares): (AccountTree, Vec<FairShare>) =
         (cluster.call(request::Directory)?, cluster.call(request::FairShares)?);
     let shares: HashMap<_, _> =
         shares.iter().map(|share| ((share.user.as_deref(), share.account.as_str()), share)).collect();
@@ -47,11 +47,12 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     let (name, all_cpu_seconds) =
         (cluster.about()?.config.name, shares.get(&(None, ROOT)).map_or(0.0, |root| root.cpu_seconds));
     let row = |(user, account)| {
-        let shown_above = directory.ancestry(account).filter(|(name, _)| is_named(name) && !options.only_users).count();
+        let shown_above =
+            account_tree.ancestry(account).filter(|(name, _)| is_named(name) && !options.only_users).count();
         let depth = shown_above.saturating_sub(Option::is_none(&user).into());
         Some(ShareRow { share: shares.get(&(user, account))?, depth, all_cpu_seconds, cluster: &name })
     };
-    let rows = in_tree_order(&directory).into_iter().filter(|&(user, account)| is_named(account) && is_shown(user));
+    let rows = in_tree_order(&account_tree).into_iter().filter(|&(user, account)| is_named(account) && is_shown(user));
     super::print_accounting(&layout, &options, rows.filter_map(row), |value, row| value(row).unwrap_or(Value::BLANK))?;
     Ok(0)
 }

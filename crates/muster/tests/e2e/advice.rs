@@ -11,7 +11,7 @@ fn check_holds_a_script_against_the_cluster_and_never_runs_it() {
     site.expect(
         "muster check job.sh | grep -cE '^2 nodes x 3 ranks x 1 thread|: ranks 3-5'; echo ${PIPESTATUS[0]}
         muster check -c4 job.sh --json | grep '\"id\"' | xargs; echo ${PIPESTATUS[0]}
-        muster check absent.sh; echo $?; ls ran; sacct -n | wc -l",
+        muster check absent.sh || echo $?; test ! -e ran; sacct -n | wc -l",
         &["2", "0", "id: over-node-size,", "1", "2", "0"],
     );
 }
@@ -67,7 +67,7 @@ fn the_doctor_passes_a_sound_cluster_and_names_what_is_wrong() {
         Site::configured(config).expect(
             "muster doctor | grep -cE '^ok +(submit|folder|network)'; echo ${PIPESTATUS[0]}
             LM_LICENSE_FILE=1@localhost muster doctor --program absent | awk '/^FAILED/ { print $2 }'; echo ${PIPESTATUS[0]}
-            ls -A | grep -c doctor; true",
+            ls -A | fails grep -c doctor",
             &["3", "0", "programs", "licences", "1", "0"],
         );
     }

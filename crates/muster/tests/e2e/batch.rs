@@ -9,7 +9,7 @@ fn a_script_runs_with_its_directives_variables_and_limits() {
          echo $1 $SLURM_JOB_NODELIST $SLURM_TASKS_PER_NODE $(umask) $(ulimit -Sn)\nsrun printenv SLURMD_NODENAME | sort | uniq -c | xargs\nexit 3\n",
     );
     site.expect(
-        "umask 027; ulimit -Sn 200; sbatch --wait job.sh first; echo $?; cat logs/demo-1.out; sacct -nP -o JobID,JobName,State,ExitCode",
+        "umask 027; ulimit -Sn 200; sbatch --wait job.sh first || echo $?; cat logs/demo-1.out; sacct -nP -o JobID,JobName,State,ExitCode",
         &["Submitted batch job 1", "3", "first node[1-2] 2(x2) 0027 200", "2 node1 2 node2", "1|demo|FAILED|3:0", "1.batch|batch|FAILED|3:0", "1.0|printenv|COMPLETED|0:0"],
     );
 }
@@ -44,7 +44,7 @@ fn windows_line_ends_and_bytes_that_are_not_text_do_no_harm() {
 
 #[test]
 fn a_job_that_cannot_start_says_why() {
-    let shown = Site::new().run("touch file; sbatch -W -o file/log --wrap true; scontrol show job 1");
+    let shown = Site::new().run("touch file; fails sbatch -W -o file/log --wrap true; scontrol show job 1");
     assert!(shown.contains("Reason=JobLaunchFailure") && shown.contains("file/log\": Not a directory"), "{shown}");
 }
 

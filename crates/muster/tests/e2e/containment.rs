@@ -34,9 +34,9 @@ fn a_step_is_held_to_its_own_memory_and_all_steps_to_the_jobs() {
             salloc -Q --mem=200 -n2 -N1 bash -c '
                 srun -n1 --mem=40 eat 120 2>&1 | grep -c "task 0: Out Of Memory"
                 srun -n1 eat 120
-                for n in 1 2; do srun -n1 --exact eat 120 1000 & done; wait -n'
+                for n in 1 2; do srun -n1 --exact eat 120 1000 & done; ! wait -n'
             sacct -nP -j 1.0,1.1 -o State; sacct -nP -j 1.2,1.3 -o State | grep -m1 OUT_OF_MEMORY
-            srun --mem=40 --oom-kill-step bash -c 'eat 120; sleep 1000'; echo $? $(record 2 State)"#
+            srun --mem=40 --oom-kill-step bash -c 'eat 120; sleep 1000' || echo $? $(record 2 State)"#
         ),
         &["1", "OUT_OF_MEMORY", "COMPLETED", "OUT_OF_MEMORY", "1 OUT_OF_MEMORY"],
     );
@@ -119,7 +119,7 @@ fn nothing_is_left_of_a_job_even_if_its_supervisor_is_killed() {
             r#"{LEFT}
             stray='cat /proc/self/cgroup >cgroups; setsid -f flock lock sh -c "touch locked; sleep 1000"; until [ -e locked ]; do sleep 0.02; done'
             sbatch -QW --wrap "$stray"; flock -n lock true && eventually prints 0 left && echo gone; rm locked
-            sbatch -QW --no-requeue --wrap "$stray; kill -9 \$(supervisor)"; flock lock true; eventually prints 0 left; record 2 State"#
+            fails sbatch -QW --no-requeue --wrap "$stray; kill -9 \$(supervisor)"; flock lock true; eventually prints 0 left; record 2 State"#
         ),
         &["gone", "NODE_FAIL"],
     );

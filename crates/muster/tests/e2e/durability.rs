@@ -21,7 +21,7 @@ fn a_crash_loses_no_job_and_no_exit_code() {
 fn a_step_and_its_output_carry_on_through_a_crash() {
     let site = Site::new();
     let mut srun = site
-        .shell("srun -N2 sh -c \"seq 1000; $until_go; seq 1001 200000; exit 5\" >out; echo $? >status")
+        .shell("srun -N2 sh -c \"seq 1000; $until_go; seq 1001 200000; exit 5\" >out || echo $? >status")
         .spawn()
         .unwrap();
     site.run("eventually prints 2 grep -cx 1000 out");

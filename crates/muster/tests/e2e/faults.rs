@@ -41,7 +41,7 @@ fn a_failed_commit_drops_no_agent_and_keeps_a_cancellation_and_the_end_of_a_dead
         &format!(
             r#"sbatch -Q --wrap "echo \$\$ >pid; $until_go"; salloc -Q sh -c "touch granted; $until_go" >/dev/null & salloc=$!
             eventually test -s pid -a -e granted; lines=$(cat a.log b.log | wc -l)
-            cat /dev/zero >{0}; kill -9 $salloc; scancel 1; eventually test ! -e /proc/$(<pid); eventually prints '' squeue -h
+            fails cat /dev/zero >{0}; kill -9 $salloc; scancel 1; eventually test ! -e /proc/$(<pid); eventually prints '' squeue -h
             rm {0}; eventually srun -N2 true; record 1,2 State | cut -c-9; touch go; echo $(($(cat a.log b.log | wc -l) - lines))"#,
             filler(&server, "head")
         ),

@@ -1,5 +1,12 @@
 # What every test's script can call.
 
+# A script stops at its first failure, and says which that was.
+set -e
+trap 'echo "status $? from: $BASH_COMMAND" >&2' ERR
+
+# fails COMMAND...: succeeds if the command does not.
+fails() { if "$@"; then return 1; fi; }
+
 submit() { sbatch --parsable "$@"; }
 
 # eventually COMMAND...: tries until the command succeeds.

@@ -55,6 +55,23 @@ fn a_cluster_is_upgraded_host_by_host_under_a_running_job() {
 }
 
 #[test]
+#[ignore = "needs an earlier build, named in MUSTER_EARLIER"]
+fn a_new_setting_keeps_jobs_off_old_agents_until_they_are_upgraded_and_old_commands_still_work() {
+    let site = Site::with_head("");
+    let earlier = std::env::var("MUSTER_EARLIER").unwrap();
+    site.run(&format!("cp -P bin/muster new; cp {earlier} old; rm bin/*; ./old links bin; ln -s ../old bin/muster"));
+    let _server = Daemon::server_by(&site, "head", "./new");
+    let agents = site.join_nodes("muster");
+    site.run("sed -i '1i prolog_epilog_timeout_seconds = 5' head.toml; scontrol reconfigure");
+    site.run("scontrol show config; sinfo; sbatch --wrap true; squeue");
+    let explanation = site.run("./new why 1");
+    assert!(explanation.contains("The agent on a is of an earlier release"), "{explanation}");
+    drop(agents);
+    let _agents = ["a", "b"].map(|name| Daemon::agent_by(&site, name, "./new"));
+    site.expect("finish 1; record 1 State", &["COMPLETED"]);
+}
+
+#[test]
 fn a_node_that_falls_silent_is_given_up_and_ends_the_old_copy_when_it_returns() {
     let (site, _server, [a, _b]) = cluster("node_timeout_seconds = 1");
     site.run(

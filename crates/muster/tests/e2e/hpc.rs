@@ -65,7 +65,7 @@ fn both_launchers_work_inside_an_allocation() {
 fn an_abort_ends_the_step_with_its_code() {
     let site = site_with(ABORT, "mpicc.openmpi program.c -o open; mpicc.mpich program.c -o mpich");
     site.expect(
-        "srun -N2 ./open; echo $?; srun -n2 ./mpich; echo $?; sacct -nP -j 1.0,2.0 -o ExitCode",
+        "srun -N2 ./open || echo $?; srun -n2 ./mpich || echo $?; sacct -nP -j 1.0,2.0 -o ExitCode",
         &["7", "7", "7:0", "7:0"],
     );
 }
@@ -73,7 +73,7 @@ fn an_abort_ends_the_step_with_its_code() {
 #[test]
 fn a_rank_that_dies_before_start_up_does_not_leave_the_others_waiting() {
     let site = site_with(HELLO, "mpicc.openmpi program.c");
-    site.expect("srun -N2 sh -c '[ $SLURM_PROCID = 0 ] || exit 3; exec ./a.out'; echo $?", &["3"]);
+    site.expect("srun -N2 sh -c '[ $SLURM_PROCID = 0 ] || exit 3; exec ./a.out' || echo $?", &["3"]);
 }
 
 #[test]

@@ -92,7 +92,12 @@ impl Site {
     fn output(&self, script: &str) -> Output {
         let mut limited = Command::new("timeout");
         limited.args(["--signal=KILL", "150", "bash"]);
-        self.prepare(limited, script).output().unwrap()
+        // Files, since what a failed script leaves in the background would hold a pipe open.
+        let [stdout, stderr] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+        let append_to = |file: &tempfile::NamedTempFile| fs::File::options().append(true).open(file).unwrap();
+        let status =
+            self.prepare(limited, script).stdout(append_to(&stdout)).stderr(append_to(&stderr)).status().unwrap();
+        Output { status, stdout: fs::read(stdout).unwrap(), stderr: fs::read(stderr).unwrap() }
     }
 
     fn prepare(&self, mut shell: Command, script: &str) -> Command {
@@ -106,7 +111,7 @@ impl Site {
         shell
     }
 
-    /// What the script prints. Its last command must succeed, and so must every wait.
+    /// What the script prints. Every command must succeed, and so must every wait.
     #[track_caller]
     pub(crate) fn run(&self, script: &str) -> String {
         let output = self.output(script);

@@ -80,7 +80,7 @@ fn scaling_gives_ranks_to_a_script_with_tasks_and_tells_of_a_size_that_fails() {
         "#!/bin/bash\n#SBATCH -n2\necho $SLURM_NTASKS on $SLURM_JOB_NUM_NODES >>seen; ((SLURM_NTASKS < 8))",
     );
     site.expect(
-        "muster bench scaling '<b>.sh' --cpus 8,1,4 --html >page; echo $?; cat seen; grep -c 'At 8: it ended as FAILED' page; grep -c '<b>' page; true",
+        "muster bench scaling '<b>.sh' --cpus 8,1,4 --html >page || echo $?; cat seen; grep -c 'At 8: it ended as FAILED' page; fails grep -c '<b>' page",
         &["1", "1 on 1", "4 on 1", "8 on 2", "1", "0"],
     );
 }

@@ -7,8 +7,8 @@ fn input_output_and_exit_status_cross_nodes_unchanged() {
         srun cat <blob | cmp - blob && echo same
         srun -N2 cksum <blob | uniq | cmp - <(cksum <blob) && echo same everywhere
         srun -N2 -n4 -m cyclic --ntasks-per-node=2 -l printenv SLURMD_NODENAME | sort | xargs
-        srun -n3 sh -c 'exit $((SLURM_PROCID * 2))'; echo $?
-        srun ./missing; echo $?"#,
+        srun -n3 sh -c 'exit $((SLURM_PROCID * 2))' || echo $?
+        srun ./missing || echo $?"#,
         &["same", "same everywhere", "0: node1 1: node2 2: node1 3: node2", "4", "2"],
     );
 }
@@ -32,7 +32,7 @@ fn signals_reach_the_tasks_and_one_failure_can_end_them_all() {
     Site::new().expect(
         r#"srun -N2 bash -c "trap 'echo got it; exit' USR1; touch up.\$SLURM_PROCID; $until_go" & eventually test -e up.0 -a -e up.1
         kill -USR1 $!; wait
-        srun -N2 -K sh -c '[ $SLURM_PROCID = 0 ] || exit 9; exec sleep 600'; echo $?"#,
+        srun -N2 -K sh -c '[ $SLURM_PROCID = 0 ] || exit 9; exec sleep 600' || echo $?"#,
         &["got it", "got it", "143"],
     );
 }

@@ -118,7 +118,7 @@ fn metrics_count_jobs_nodes_and_waits() {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let site = Site::configured(&format!("metrics = \"{address}\""));
     let metrics = site.run(&format!(
-        "sbatch -W --wrap false; sbatch -c3 -w node1 --wrap \"$until_go\"; sbatch -H -a 1-5 --wrap true
+        "fails sbatch -W --wrap false; sbatch -c3 -w node1 --wrap \"$until_go\"; sbatch -H -a 1-5 --wrap true
         scontrol update NodeName=node2 State=DRAIN Reason=test; curl -s http://{address}/metrics"
     ));
     for line in [

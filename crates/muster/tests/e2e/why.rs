@@ -40,7 +40,7 @@ fn failures_are_named() {
             ("cancelled", "--wrap 'scancel $SLURM_JOB_ID; sleep 100'"),
         ],
     );
-    let answer = site.run("sbatch -QW --wrap 'printf \"last \\033[2J words\\n\"; exit 3'; muster why");
+    let answer = site.run("fails sbatch -QW --wrap 'printf \"last \\033[2J words\\n\"; exit 3'; muster why");
     assert!(answer.contains("does not know") && answer.contains("| last ?[2J words"), "{answer}");
 }
 

@@ -43,7 +43,7 @@ fn a_listing_tells_apart_jobs_that_are_nearly_alike() {
 #[test]
 fn each_of_a_run_of_short_jobs_has_its_own_outcome_and_output() {
     Site::new().expect(
-        "sbatch -QW -a 0-59%2 -o %a.out --wrap 'echo $SLURM_ARRAY_TASK_ID; exit $SLURM_ARRAY_TASK_ID'
+        "fails sbatch -QW -a 0-59%2 -o %a.out --wrap 'echo $SLURM_ARRAY_TASK_ID; exit $SLURM_ARRAY_TASK_ID'
         diff <(seq 0 59) <(cat {0..59}.out) && sacct -nXP -o JobID,ExitCode | grep -cE '_([0-9]+)\\|\\1:0'",
         &["60"],
     );

@@ -11,7 +11,7 @@ use muster_proto::hosts::Launch;
 use nix::unistd::{User, geteuid, getgrouplist};
 
 use super::Agent;
-use crate::briefing::LocalUser;
+use crate::spec::LocalUser;
 
 /// Long enough to spare a directory server an array's worth of questions, and short enough to notice a new group.
 const LASTS: Duration = Duration::from_secs(10);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Agent;
 
-/// Long enough for the next job to [take over](super::spares) what it can use.
+/// Long enough for the next job to [take over](super::idle_supervisors) what it can use.
 const GATHERING: Duration = Duration::from_millis(200);
 
 pub(super) type Chore = Box<dyn FnOnce() + Send>;

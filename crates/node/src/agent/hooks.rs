@@ -18,7 +18,7 @@ use muster_proto::hosts::{FromAgent, Launch, hook_timeout};
 use muster_slurm::environment;
 use tokio::sync::OnceCell;
 
-use super::hosting::{JobAttempt, guest_of};
+use super::hosting::{JobAttempt, attempt_of};
 use super::{Agent, PATH};
 
 const PROLOG: &str = "prolog";
@@ -46,15 +46,16 @@ impl Agent {
     /// The job's first step on this node starts the prolog, and any others wait for it. It goes on if they stop waiting.
     pub(super) async fn prolog(self: &Arc<Self>, Launch { job, site, .. }: &Launch) -> Result<(), String> {
         let Some(file) = site.prolog.clone() else { return Ok(()) };
-        let (agent, guest) = (self.clone(), (job.id, job.attempt));
+        let (agent, job_attempt) = (self.clone(), (job.id, job.attempt));
         let program = self.program(&file, &environment::for_hook(PROLOG, &site.cluster, job), site.timeout_seconds);
         let outcome = {
             let mut state = self.state();
-            let hooks = state.hooks.entry(guest).or_default();
+            let hooks = state.hooks.entry(job_attempt).or_default();
             hooks.running_prolog.get_or_insert_with(|| program.canceller());
             hooks.prolog.clone()
         };
-        let run = async move { outcome.get_or_init(|| agent.run_once(PROLOG, guest, &file, program)).await.clone() };
+        let run =
+            async move { outcome.get_or_init(|| agent.run_once(PROLOG, job_attempt, &file, program)).await.clone() };
         tokio::spawn(run).await.map_err(|error| error.to_string())?
     }
 
@@ -62,13 +63,13 @@ impl Agent {
     pub(super) fn epilog(
         self: &Arc<Self>,
         file: Option<PathBuf>,
-        guest: JobAttempt,
+        job_attempt: JobAttempt,
         variables: &Environment,
         seconds: Option<u32>,
     ) {
         let (prolog, epilog) = {
             let mut state = self.state();
-            let hooks = state.hooks.entry(guest).or_default();
+            let hooks = state.hooks.entry(job_attempt).or_default();
             hooks.cancel_prolog();
             (hooks.prolog.clone(), hooks.epilog.clone())
         };
@@ -77,26 +78,26 @@ impl Agent {
             let _ = prolog.get_or_init(async || Ok(())).await;
             let failure = match program {
                 Some((program, file)) => {
-                    epilog.get_or_init(|| agent.run_once(EPILOG, guest, &file, program)).await.clone().err()
+                    epilog.get_or_init(|| agent.run_once(EPILOG, job_attempt, &file, program)).await.clone().err()
                 }
                 None => None,
             };
-            agent.state().notify(FromAgent::EpilogEnded { job: guest.0, attempt: guest.1, failure });
+            agent.state().notify(FromAgent::EpilogEnded { job: job_attempt.0, attempt: job_attempt.1, failure });
         });
     }
 
     /// The server has stored the job's end.
-    pub(super) fn forget_hooks(self: &Arc<Self>, guest: JobAttempt) {
-        let Some(mut hooks) = self.state().hooks.remove(&guest) else { return };
+    pub(super) fn forget_hooks(self: &Arc<Self>, job_attempt: JobAttempt) {
+        let Some(mut hooks) = self.state().hooks.remove(&job_attempt) else { return };
         hooks.cancel_prolog();
-        let files = [PROLOG, EPILOG].map(|kind| self.guest_file(guest, kind));
+        let files = [PROLOG, EPILOG].map(|kind| self.attempt_file(job_attempt, kind));
         self.do_soon(move || files.iter().for_each(|file| drop(fs::remove_file(file))));
     }
 
     /// Takes over a file in the steps' folder, if it says how a hook went.
     pub(super) fn adopt_hook(&self, name: &str) {
-        if let Some(guest) = [PROLOG, EPILOG].into_iter().find_map(|kind| guest_of(name, kind)) {
-            self.state().hooks.entry(guest).or_default();
+        if let Some(job_attempt) = [PROLOG, EPILOG].into_iter().find_map(|kind| attempt_of(name, kind)) {
+            self.state().hooks.entry(job_attempt).or_default();
         }
     }
 
@@ -114,8 +115,8 @@ impl Agent {
     }
 
     /// The file is empty after a success, and otherwise says why it failed.
-    async fn run_once(&self, kind: &str, guest: JobAttempt, file: &Path, program: Program) -> Result<(), String> {
-        let mark = self.guest_file(guest, kind);
+    async fn run_once(&self, kind: &str, job_attempt: JobAttempt, file: &Path, program: Program) -> Result<(), String> {
+        let mark = self.attempt_file(job_attempt, kind);
         let failure = match fs::read_to_string(&mark) {
             Ok(failure) => failure,
             Err(_) => {
@@ -125,7 +126,7 @@ impl Agent {
                             let _ = std::io::stderr().write_all(&output.stderr);
                             String::new()
                         }
-                        Err(failure) => format!("The {kind} {} of job {} {failure}", file.display(), guest.0),
+                        Err(failure) => format!("The {kind} {} of job {} {failure}", file.display(), job_attempt.0),
                     };
                 let opened = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&mark);
                 if opened.and_then(|mut mark| mark.write_all(failure.as_bytes())).is_err() {

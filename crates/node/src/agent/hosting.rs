@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use super::health::check_room;
 use super::{Agent, PATH};
-use crate::briefing::LocalUser;
+use crate::spec::LocalUser;
 
 const MAX_SHARED_TASKS: u32 = 256;
 
@@ -38,19 +38,19 @@ pub(super) struct ScratchDir {
 }
 
 /// Whose file this is, if it has this extension.
-pub(super) fn guest_of(file_name: &str, extension: &str) -> Option<JobAttempt> {
+pub(super) fn attempt_of(file_name: &str, extension: &str) -> Option<JobAttempt> {
     let (job, attempt) = file_name.strip_suffix(extension)?.strip_suffix('.')?.split_once('.')?;
     Some((JobId(job.parse().ok()?), attempt.parse().ok()?))
 }
 
 impl Agent {
-    pub(super) fn guest_file(&self, (job, attempt): JobAttempt, extension: &str) -> PathBuf {
+    pub(super) fn attempt_file(&self, (job, attempt): JobAttempt, extension: &str) -> PathBuf {
         self.steps_dir().join(format!("{job}.{attempt}.{extension}"))
     }
 
-    fn save_lease(&self, guest: JobAttempt, lease: &ScratchDir) -> io::Result<()> {
-        let file = self.guest_file(guest, "lease");
-        frame::write(&mut files::create_private(&file)?, lease)
+    fn save_scratch_record(&self, job_attempt: JobAttempt, scratch_dir: &ScratchDir) -> io::Result<()> {
+        let file = self.attempt_file(job_attempt, "lease");
+        frame::write(&mut files::create_private(&file)?, scratch_dir)
     }
 
     /// Returns the job's scratch folder and its host file.
@@ -59,13 +59,13 @@ impl Agent {
         if self.settings.is_virtual {
             dir.as_mut_os_string().push(format!(".{}", self.settings.name));
         }
-        let guest = (job.id, job.attempt);
+        let job_attempt = (job.id, job.attempt);
         // Jobs with so many tasks on this node alone all have the same host file, which stays.
-        let is_shared = job.shares().len() == 1 && job.tasks_on_nodes()[0] <= MAX_SHARED_TASKS;
+        let is_shared = job.allocations().len() == 1 && job.tasks_on_nodes()[0] <= MAX_SHARED_TASKS;
         let shared = || self.steps_dir().join(format!("only.{}.{}.hosts", self.settings.name, job.tasks_on_nodes()[0]));
-        let hosts = if is_shared { shared() } else { self.guest_file(guest, "hosts") };
-        let known = self.state().guests.get(&guest).cloned();
-        let lease = known.clone().unwrap_or(ScratchDir { dir, uid: account.uid, gid: account.gid, until: None });
+        let hosts = if is_shared { shared() } else { self.attempt_file(job_attempt, "hosts") };
+        let known = self.state().hosted_jobs.get(&job_attempt).cloned();
+        let scratch_dir = known.clone().unwrap_or(ScratchDir { dir, uid: account.uid, gid: account.gid, until: None });
         if known.is_none() {
             let write = || {
                 let text = environment::host_file(job);
@@ -73,62 +73,63 @@ impl Agent {
                     fs::write(&hosts, text)?;
                     fs::set_permissions(&hosts, Permissions::from_mode(0o644))?;
                 }
-                self.save_lease(guest, &lease)
+                self.save_scratch_record(job_attempt, &scratch_dir)
             };
             write().with_context(|| format!("cannot write in {}", self.steps_dir().display()))?;
-            self.state().guests.insert(guest, lease.clone());
+            self.state().hosted_jobs.insert(job_attempt, scratch_dir.clone());
         }
-        let dir = lease.dir.clone();
+        let dir = scratch_dir.dir.clone();
         // A job that is under way may have filled the disk itself, and its next step may be what empties it.
         let needs_room = known.is_none();
-        let make = move || lease.make().and_then(|()| if needs_room { check_room(&lease.dir) } else { Ok(()) });
+        let make =
+            move || scratch_dir.make().and_then(|()| if needs_room { check_room(&scratch_dir.dir) } else { Ok(()) });
         let made = tokio::task::spawn_blocking(make).await?;
         made.with_context(|| format!("cannot make the job's scratch folder {}", dir.display()))?;
         Ok([dir, hosts])
     }
 
-    pub(super) fn vacate(self: &Arc<Self>, guest: JobAttempt, keep: Option<TimeLimit>) {
-        self.forget_hooks(guest);
-        self.state().records.forget_job(guest);
-        let Some(mut lease) = self.state().guests.remove(&guest) else { return };
-        let script = StepKey { job: guest.0, attempt: guest.1, step: StepId::Batch };
-        let (cgroups, hosts) = (self.cgroups.of_step(script, &Enforced::ALL), self.guest_file(guest, "hosts"));
+    pub(super) fn vacate(self: &Arc<Self>, job_attempt: JobAttempt, keep: Option<TimeLimit>) {
+        self.forget_hooks(job_attempt);
+        self.state().records.forget_job(job_attempt);
+        let Some(mut scratch_dir) = self.state().hosted_jobs.remove(&job_attempt) else { return };
+        let script = StepKey { job: job_attempt.0, attempt: job_attempt.1, step: StepId::Batch };
+        let (cgroups, hosts) = (self.cgroups.of_step(script, &Enforced::ALL), self.attempt_file(job_attempt, "hosts"));
         self.do_soon(move || {
             cgroups.remove_job();
             let _ = fs::remove_file(hosts);
         });
-        lease.until = keep.map(|time| time.after(SystemTime::now().into()));
-        if lease.until.is_some() {
-            let _ = self.save_lease(guest, &lease);
+        scratch_dir.until = keep.map(|time| time.after(SystemTime::now().into()));
+        if scratch_dir.until.is_some() {
+            let _ = self.save_scratch_record(job_attempt, &scratch_dir);
         }
-        self.end_lease(guest, lease);
+        self.remove_scratch(job_attempt, scratch_dir);
     }
 
-    fn end_lease(self: &Arc<Self>, guest: JobAttempt, lease: ScratchDir) {
-        let (agent, file) = (self.clone(), self.guest_file(guest, "lease"));
+    fn remove_scratch(self: &Arc<Self>, job_attempt: JobAttempt, scratch_dir: ScratchDir) {
+        let (agent, file) = (self.clone(), self.attempt_file(job_attempt, "lease"));
         tokio::spawn(async move {
-            match lease.until {
+            match scratch_dir.until {
                 Some(Timestamp::NEVER) => return drop(fs::remove_file(file)),
                 Some(until) => tokio::time::sleep(until.since(SystemTime::now().into())).await,
                 None => {}
             }
-            agent.do_soon(move || match lease.remove_if_empty() {
+            agent.do_soon(move || match scratch_dir.remove_if_empty() {
                 Ok(()) => drop(fs::remove_file(file)),
                 // Emptying it can take any time, so it has a thread of its own.
-                Err(_) => drop(tokio::task::spawn_blocking(move || match lease.remove() {
+                Err(_) => drop(tokio::task::spawn_blocking(move || match scratch_dir.remove() {
                     Ok(()) => drop(fs::remove_file(file)),
-                    Err(error) => tracing::warn!("cannot remove {}: {error}", lease.dir.display()),
+                    Err(error) => tracing::warn!("cannot remove {}: {error}", scratch_dir.dir.display()),
                 })),
             });
         });
     }
 
     /// Takes over a file in the steps' folder, if it is a lease.
-    pub(super) fn adopt_lease(self: &Arc<Self>, name: &str) -> Option<()> {
-        let guest = guest_of(name, "lease")?;
-        match frame::read(&mut File::open(self.guest_file(guest, "lease")).ok()?).ok()? {
-            lease @ ScratchDir { until: Some(_), .. } => self.end_lease(guest, lease),
-            lease => drop(self.state().guests.insert(guest, lease)),
+    pub(super) fn adopt_scratch(self: &Arc<Self>, name: &str) -> Option<()> {
+        let job_attempt = attempt_of(name, "lease")?;
+        match frame::read(&mut File::open(self.attempt_file(job_attempt, "lease")).ok()?).ok()? {
+            scratch_dir @ ScratchDir { until: Some(_), .. } => self.remove_scratch(job_attempt, scratch_dir),
+            scratch_dir => drop(self.state().hosted_jobs.insert(job_attempt, scratch_dir)),
         }
         Some(())
     }

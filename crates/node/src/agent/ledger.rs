@@ -81,11 +81,11 @@ impl<S> Ledger<S> {
 
     /// Returns the report for the server. If there is none, the agent is to remove the step's files and join again:
     /// the server then misses the step in the inventory, and sends it once more.
-    pub(super) fn settle(&mut self, step: StepKey, remains: SupervisorExit) -> Option<Box<StepReport>> {
+    pub(super) fn settle(&mut self, step: StepKey, supervisor_exit: SupervisorExit) -> Option<Box<StepReport>> {
         self.steps.remove(&step);
-        let report = match remains {
+        let report = match supervisor_exit {
             SupervisorExit::NeverStarted => return None,
-            remains => remains.into_report(&self.node),
+            supervisor_exit => supervisor_exit.into_report(&self.node),
         };
         self.steps.insert(step, Slot::Ended(report.clone()));
         Some(report)

@@ -6,12 +6,12 @@ mod enrolment;
 mod health;
 mod hooks;
 mod hosting;
+mod idle_supervisors;
 mod ledger;
 mod records;
 mod session;
 #[cfg(test)]
 mod simulation;
-mod spares;
 mod starting;
 mod steps;
 
@@ -58,7 +58,7 @@ pub struct Settings {
 pub struct Agent {
     settings: Settings,
     servers: Arc<Servers>,
-    contact: NodeRegistration,
+    registration: NodeRegistration,
     machine: Machine,
     cgroups: CgroupRoots,
     relay: Relay,
@@ -75,10 +75,10 @@ struct AgentState {
     health: health::Health,
     records: records::Records,
     /// The present session's. Without one, notices are dropped, since the next session opens with an inventory.
-    notices: Option<mpsc::UnboundedSender<FromAgent>>,
-    guests: HashMap<hosting::JobAttempt, hosting::ScratchDir>,
+    to_server: Option<mpsc::UnboundedSender<FromAgent>>,
+    hosted_jobs: HashMap<hosting::JobAttempt, hosting::ScratchDir>,
     zygote: Zygote,
-    spares: Vec<spares::IdleSupervisor>,
+    idle_supervisors: Vec<idle_supervisors::IdleSupervisor>,
     chores: Vec<chores::Chore>,
     accounts: accounts::Cache,
     hooks: hooks::Hooks,
@@ -93,7 +93,7 @@ impl Agent {
         settings.grant.iter().for_each(|(_, gpus)| machine.put_gpus_first(gpus));
         let folder = folder_id(&dir)?;
         let cgroups = CgroupRoots::find(&format!("{:08x}", folder as u32));
-        let contact = NodeRegistration {
+        let registration = NodeRegistration {
             found: machine.hardware()?,
             topology: machine.topology(),
             cannot_enforce: cgroups.cannot_enforce(),
@@ -107,15 +107,15 @@ impl Agent {
             grant: settings.grant.as_ref().map(|(grant, _)| *grant),
         };
         let servers = Arc::new(Servers::new(settings.network.clone(), Vec::new()));
-        let (notices, guests, zygote, spares, chores, accounts, hooks) = Default::default();
+        let (to_server, hosted_jobs, zygote, idle_supervisors, chores, accounts, hooks) = Default::default();
         let state = AgentState {
             ledger: Ledger::new(&settings.name),
             health: health::Health::default(),
             records: records::Records::load(&dir)?,
-            notices,
-            guests,
+            to_server,
+            hosted_jobs,
             zygote,
-            spares,
+            idle_supervisors,
             chores,
             accounts,
             hooks,
@@ -123,7 +123,7 @@ impl Agent {
         let agent = Arc::new(Self {
             settings,
             servers,
-            contact,
+            registration,
             machine,
             cgroups,
             relay: Relay::default(),
@@ -151,7 +151,7 @@ impl Agent {
     /// Whether it has a server to take orders from, or a step that is running.
     pub fn is_of_use(&self) -> bool {
         let state = self.state();
-        state.notices.as_ref().is_some_and(|session| !session.is_closed())
+        state.to_server.as_ref().is_some_and(|session| !session.is_closed())
             || !state.ledger.inventory().running.is_empty()
     }
 
@@ -171,12 +171,12 @@ impl Agent {
 impl AgentState {
     /// Ends the present session.
     fn join_again(&mut self) {
-        self.notices = None;
+        self.to_server = None;
     }
 
-    fn notify(&self, notice: FromAgent) {
-        if let Some(notices) = &self.notices {
-            let _ = notices.send(notice);
+    fn notify(&self, message: FromAgent) {
+        if let Some(to_server) = &self.to_server {
+            let _ = to_server.send(message);
         }
     }
 }

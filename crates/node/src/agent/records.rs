@@ -47,8 +47,8 @@ impl Records {
         self.launches.remove(&step);
     }
 
-    pub(super) fn forget_job(&mut self, guest: JobAttempt) {
-        self.last_steps.remove(&guest);
+    pub(super) fn forget_job(&mut self, job_attempt: JobAttempt) {
+        self.last_steps.remove(&job_attempt);
     }
 }
 

@@ -12,7 +12,7 @@ use muster_host::files;
 use muster_model::{Capability, Inventory, NodeRegistration, StepReport};
 use muster_net::framed::{self, within};
 use muster_net::{Incoming, Stream};
-use muster_proto::hosts::{Call, FromAgent, Hello, JoinRefusal, PULSES_PER_SILENCE, SILENCE, ToAgent, Welcome};
+use muster_proto::hosts::{Call, FromAgent, HEARTBEATS_PER_SILENCE, Hello, JoinRefusal, SILENCE, ToAgent, Welcome};
 use muster_proto::{PROTOCOL, frame};
 use nix::time::ClockId;
 use tokio::io::{AsyncRead, BufReader};
@@ -59,9 +59,9 @@ impl Agent {
             .network
             .listen(self.settings.port, move |incoming| drop(tokio::spawn(agent.clone().answer(incoming))))
             .await?;
-        let mut standing = Reconnection { joined, retries: Retries::default() };
+        let mut reconnection = Reconnection { joined, retries: Retries::default() };
         loop {
-            let Err(cause) = self.session(port, &mut standing).await;
+            let Err(cause) = self.session(port, &mut reconnection).await;
             if cause.get_ref().and_then(|inner| inner.downcast_ref()) == Some(&JoinRefusal::Revoked) {
                 // The server has given up this host's jobs, and may be running them elsewhere.
                 self.stop_every_step().await;
@@ -72,18 +72,20 @@ impl Agent {
                 self.servers.abandon_leader();
             }
             let servers = self.servers.addresses().clone();
-            standing.retries.wait(&servers, &cause).await;
+            reconnection.retries.wait(&servers, &cause).await;
         }
     }
 
-    async fn session(self: &Arc<Self>, port: u16, standing: &mut Reconnection) -> io::Result<Infallible> {
+    async fn session(self: &Arc<Self>, port: u16, reconnection: &mut Reconnection) -> io::Result<Infallible> {
         let mut stream = self.servers.open().await?;
-        let (notices, mut unsent) = mpsc::unbounded_channel();
+        let (to_server, mut unsent) = mpsc::unbounded_channel();
         let mut inventory = {
             let mut state = self.state();
-            state.notices = Some(notices);
+            state.to_server = Some(to_server);
             Inventory {
-                hosted: Vec::from_iter(BTreeSet::from_iter(state.guests.keys().chain(state.hooks.keys()).copied())),
+                hosted: Vec::from_iter(BTreeSet::from_iter(
+                    state.hosted_jobs.keys().chain(state.hooks.keys()).copied(),
+                )),
                 failed_check: state.health.failed_check(),
                 last_steps: state.records.last_steps(),
                 recent_job: state.records.recent_job,
@@ -95,7 +97,7 @@ impl Agent {
         let hello = Hello {
             protocol: PROTOCOL,
             capabilities: Capability::ALL.into(),
-            contact: NodeRegistration { uptime_ms, ..self.contact.clone() },
+            registration: NodeRegistration { uptime_ms, ..self.registration.clone() },
             port,
             inventory,
         };
@@ -106,20 +108,20 @@ impl Agent {
             return Err(io::Error::other("another server has led since it did; if that is not so, restart this agent"));
         }
         self.learn_of_servers(servers);
-        standing.retries = Retries::default();
-        standing.joined.take().map(|joined| joined.send(()));
+        reconnection.retries = Retries::default();
+        reconnection.joined.take().map(|joined| joined.send(()));
         tracing::info!("{} joined as a {}", self.settings.name, if is_node { "node" } else { "submit host" });
 
         let (from_server, mut to_server) = tokio::io::split(stream);
         let report = async {
-            let pause = patience.map(|_| SILENCE / PULSES_PER_SILENCE);
-            while let Some(mut notice) =
-                within(pause, async { Ok(unsent.recv().await) }).await.unwrap_or(Some(FromAgent::Pulse))
+            let pause = patience.map(|_| SILENCE / HEARTBEATS_PER_SILENCE);
+            while let Some(mut message) =
+                within(pause, async { Ok(unsent.recv().await) }).await.unwrap_or(Some(FromAgent::Heartbeat))
             {
-                if let FromAgent::Ended(_, report) = &mut notice {
+                if let FromAgent::Ended(_, report) = &mut message {
                     stamp(report);
                 }
-                framed::send(&mut to_server, &notice).await?;
+                framed::send(&mut to_server, &message).await?;
             }
             Err(io::Error::other("the inventory has changed"))
         };
@@ -172,7 +174,7 @@ impl Agent {
         let mut from_server = BufReader::with_capacity(64 << 10, from_server);
         loop {
             match within(patience, framed::receive(&mut from_server)).await? {
-                ToAgent::Pulse => {}
+                ToAgent::Heartbeat => {}
                 ToAgent::Servers(told) => self.learn_of_servers(told),
                 ToAgent::Launch(launch) => self.launch(launch.key(), async { Ok(*launch) }),
                 ToAgent::LaunchRelayed(order) => self.launch(order.step, self.clone().fetch(*order)),

@@ -19,7 +19,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::Agent;
 use super::steps::unblocked;
-use crate::briefing::{Greeting, StepFiles, StepSpec};
+use crate::spec::{Greeting, StepFiles, StepSpec};
 
 /// For the directory of users and the scratch disk, either of which can hang.
 const TIME_TO_PREPARE: Duration = Duration::from_secs(30);
@@ -63,7 +63,7 @@ impl Agent {
         }
 
         let site = &launch.site;
-        let briefing = StepSpec {
+        let spec = StepSpec {
             protocol: PROTOCOL,
             account,
             cpus: if site.binds { self.cpus_at(&launch.part.cpus) } else { Vec::new() },
@@ -77,10 +77,10 @@ impl Agent {
             is_virtual: self.settings.is_virtual,
             launch,
         };
-        let supervisor = self.reuse_supervisor(&briefing).map_or_else(|| self.fork_supervisor(&briefing.files), Ok);
+        let supervisor = self.reuse_supervisor(&spec).map_or_else(|| self.fork_supervisor(&spec.files), Ok);
         let mut supervisor = supervisor.and_then(|socket| Ok(unblocked(socket)?)).map_err(unsuitable)?;
         // If the supervisor has died, reading from it will show that.
-        let _ = framed::send(&mut supervisor, &Greeting::Start(Box::new(briefing))).await;
+        let _ = framed::send(&mut supervisor, &Greeting::Start(Box::new(spec))).await;
         for control in early {
             let _ = framed::send(&mut supervisor, &control).await;
         }

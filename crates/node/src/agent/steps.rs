@@ -18,9 +18,9 @@ use tokio::sync::mpsc;
 
 use super::Agent;
 use super::health::Checks;
+use super::idle_supervisors::StepOwner;
 use super::ledger::{Ledger, SupervisorExit};
-use super::spares::StepOwner;
-use crate::briefing::{Greeting, StepFiles};
+use crate::spec::{Greeting, StepFiles};
 
 /// A client can get here before the server's order does.
 const VISITOR_PATIENCE: Duration = Duration::from_secs(2);
@@ -100,7 +100,7 @@ impl Agent {
             tokio::time::sleep(TIME_TO_BE_KILLED).await;
         }
         if report.fault.is_none() {
-            self.keep_spare(tenant, &report, supervisor);
+            self.keep_idle_supervisor(tenant, &report, supervisor);
         }
         report
     }
@@ -136,9 +136,9 @@ impl Agent {
         }
     }
 
-    fn settle(self: &Arc<Self>, step: StepKey, remains: SupervisorExit) {
+    fn settle(self: &Arc<Self>, step: StepKey, supervisor_exit: SupervisorExit) {
         let mut state = self.state();
-        if let Some(report) = state.ledger.settle(step, remains) {
+        if let Some(report) = state.ledger.settle(step, supervisor_exit) {
             tracing::debug!("step {} of job {} has ended: {:?}", step.step, step.job, report.exit);
             state.notify(FromAgent::Ended(step, report));
         } else {
@@ -154,7 +154,7 @@ impl Agent {
             let name = entry?.file_name();
             let name = name.to_string_lossy();
             let Some(step) = name.strip_suffix(".socket").and_then(StepKey::parse) else {
-                self.adopt_lease(&name);
+                self.adopt_scratch(&name);
                 self.adopt_hook(&name);
                 // Its step was in its prolog, and will be launched again.
                 let launched = name.strip_suffix(".launch").and_then(StepKey::parse).map(|step| self.files(step));
@@ -170,13 +170,13 @@ impl Agent {
             tokio::spawn(async move {
                 let _ = framed::send(&mut supervisor, &Greeting::Adopt).await;
                 let report = agent.tend(step, &mut supervisor, unsent).await;
-                let mut remains = report.map_or_else(|| agent.tidy_after(step), SupervisorExit::Ended);
-                if let SupervisorExit::Died = remains {
-                    let mut report = remains.into_report(&agent.settings.name);
+                let mut supervisor_exit = report.map_or_else(|| agent.tidy_after(step), SupervisorExit::Ended);
+                if let SupervisorExit::Died = supervisor_exit {
+                    let mut report = supervisor_exit.into_report(&agent.settings.name);
                     agent.diagnose(step, None, &mut report).await;
-                    remains = SupervisorExit::Ended(report);
+                    supervisor_exit = SupervisorExit::Ended(report);
                 }
-                agent.settle(step, remains);
+                agent.settle(step, supervisor_exit);
             });
         }
         Ok(())
@@ -220,7 +220,8 @@ impl Agent {
     /// Connects a client to a supervisor, which checks its ticket.
     pub(super) async fn admit(&self, visit: SupervisorRequest, stream: Stream) -> io::Result<()> {
         let is_settled = |ledger: &mut Ledger<Supervisor>| {
-            ledger.has_ended(visit.step) || ledger.supervisor(visit.step).is_some_and(|own| own.has_started)
+            ledger.has_ended(visit.step)
+                || ledger.supervisor(visit.step).is_some_and(|supervisor| supervisor.has_started)
         };
         self.until(VISITOR_PATIENCE, is_settled).await?;
         // Its supervisor may be a spare by now, which answers no one.

@@ -86,7 +86,10 @@ fn try_out(parent: &Path, trial: &Path, limit: Enforced, is_unified: bool) -> io
 }
 
 fn enable(parent: &Path, controller: &str) -> io::Result<()> {
-    if !fs::read_to_string(parent.join("cgroup.controllers"))?.split_whitespace().any(|own| own == controller) {
+    if !fs::read_to_string(parent.join("cgroup.controllers"))?
+        .split_whitespace()
+        .any(|available| available == controller)
+    {
         return Err(io::Error::other("it lacks that controller"));
     }
     // Only the root of the whole tree has no type, and only it may keep its processes.

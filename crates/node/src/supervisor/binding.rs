@@ -13,8 +13,8 @@ use nix::unistd::Pid;
 use crate::sys;
 use muster_host::machine::binding::TaskBinding;
 
-pub(super) fn bind(seat: &TaskBinding, bindings: &Bindings) -> Result<()> {
-    let TaskBinding { cpus, numa_nodes, .. } = seat;
+pub(super) fn bind(binding: &TaskBinding, bindings: &Bindings) -> Result<()> {
+    let TaskBinding { cpus, numa_nodes, .. } = binding;
     if !cpus.is_empty() {
         let mut set = CpuSet::new();
         cpus.iter().try_for_each(|id| set.set(id as usize))?;
@@ -33,7 +33,7 @@ fn mask(set: &IndexSet) -> String {
 }
 
 /// Gives the lines that `verbose` asks for in one write, so that tasks' lines do not mix.
-pub(super) fn report(seat: &TaskBinding, bindings: &Bindings, part: &StepNode, place: usize) -> io::Result<()> {
+pub(super) fn report(binding: &TaskBinding, bindings: &Bindings, part: &StepNode, place: usize) -> io::Result<()> {
     let line = |what: &str, unit: &str, set: &IndexSet| {
         let task = format!("{}, task {:2} {place:2} [{}]", part.node, part.ranks[place], Pid::this());
         match set.is_empty() {
@@ -42,9 +42,9 @@ pub(super) fn report(seat: &TaskBinding, bindings: &Bindings, part: &StepNode, p
         }
     };
     let lines = [
-        bindings.cpus.reported.then(|| line("cpu", "CPUs", &seat.cpus)),
-        bindings.memory.reported.then(|| line("mem", "NUMA nodes", &seat.numa_nodes)),
-        bindings.gpus.reported.then(|| line("gpu", "GPUs", &seat.gpus.iter().copied().collect())),
+        bindings.cpus.reported.then(|| line("cpu", "CPUs", &binding.cpus)),
+        bindings.memory.reported.then(|| line("mem", "NUMA nodes", &binding.numa_nodes)),
+        bindings.gpus.reported.then(|| line("gpu", "GPUs", &binding.gpus.iter().copied().collect())),
     ];
     io::stderr().write_all(String::from_iter(lines.into_iter().flatten()).as_bytes())
 }
@@ -84,10 +84,10 @@ mod tests {
 
     #[test]
     fn gpus_are_numbered_as_each_library_will_find_them() {
-        let shown = |source: Source, own: &[u32], openable: Option<&[u32]>| {
+        let shown = |source: Source, granted: &[u32], openable: Option<&[u32]>| {
             let node = [0, 1, 2, 3].map(|ordinal| Gpu { ordinal, source: source.clone(), ..Gpu::default() });
             let mut variables = Environment::from([(CUDA_DEVICES.into(), "7".into())]);
-            show_gpus(&mut variables, &node, own, openable);
+            show_gpus(&mut variables, &node, granted, openable);
             [CUDA_DEVICES, ROCR_DEVICES]
                 .map(|name| variables.remove(name.as_bytes().as_bstr()).unwrap_or("unset".into()))
         };

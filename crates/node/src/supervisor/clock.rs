@@ -42,7 +42,7 @@ impl Clock {
                 let lead = Duration::from_secs(warning.seconds_before.into());
                 // A warning that would come before the job has begun, and set its handlers, comes half way through.
                 let lead =
-                    duration(job.terms.time_limit).filter(|&limit| limit <= lead).map_or(lead, |limit| limit / 2);
+                    duration(job.limits.time_limit).filter(|&limit| limit <= lead).map_or(lead, |limit| limit / 2);
                 (Alarm::Warning(warning.signal, reach), lead)
             });
         let own_end = step.time_limit.and_then(duration).map(|limit| Instant::now() + limit);

@@ -20,7 +20,7 @@ impl Supervisor<'_> {
             return;
         }
         let fault = Fault { kind: FaultKind::Unsuitable, reason, is_before_start: true };
-        let StepReport { stop, failure, fault, .. } = StepReport::faulted(&self.briefing.launch.part.node, fault);
+        let StepReport { stop, failure, fault, .. } = StepReport::faulted(&self.spec.launch.part.node, fault);
         (self.report.stop, self.report.failure, self.report.fault) = (stop, failure, fault);
         // The client is to hear of it from the server. Otherwise its script could fail before the job was requeued.
         self.clients = Clients::new(false);
@@ -46,7 +46,7 @@ impl Supervisor<'_> {
         let reason = format!(
             "Process {stuck} ({}) of job {} cannot be killed; look for a hung file system or device, or reboot",
             muster_slurm::printable(name.trim_end()),
-            self.briefing.launch.job.id
+            self.spec.launch.job.id
         );
         self.tell(reason.clone());
         self.report.fault = Some(Fault { kind: FaultKind::Unkillable, reason, is_before_start: false }.into());

@@ -52,7 +52,7 @@ impl<'a> Fences<'a> {
                 }
             }
         }
-        match self.due.iter().position(|own| own.number == number) {
+        match self.due.iter().position(|fence| fence.number == number) {
             Some(place) => self.due[place] = due,
             None if self.due.len() < MAX_DUE => self.due.push_back(due),
             None => clients.send(FromNode::Trouble("too many of MPI's fences are open at once".into())),

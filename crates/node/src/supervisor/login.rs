@@ -12,7 +12,7 @@ use muster_host::os::path;
 use muster_host::program::Program;
 use muster_model::Environment;
 
-use crate::briefing::LocalUser;
+use crate::spec::LocalUser;
 
 pub(super) const PLAIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Parts the variables from whatever the user's profile prints.

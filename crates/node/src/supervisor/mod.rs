@@ -47,7 +47,7 @@ use self::meter::Meter;
 use self::mpi::Mpi;
 use self::streams::Streams;
 use self::task::{Failure, TaskStarter};
-use crate::briefing::{Greeting, StepSpec};
+use crate::spec::{Greeting, StepSpec};
 use crate::sys::{self, Reaped};
 
 /// How long a step that is being stopped waits for its client to take the last of its output.
@@ -79,12 +79,12 @@ pub(crate) fn run(listener: UnixListener) -> i32 {
 /// Returns the connection on which the agent may send one for the next step.
 fn see_to_step(listener: &UnixListener, mut agent: UnixStream) -> Result<Option<UnixStream>> {
     prctl::set_name(c"muster-step")?;
-    let Greeting::Start(briefing) = frame::read(&mut agent)? else { bail!("it was never told what to run") };
-    Supervisor::start(&briefing, listener, agent).and_then(Supervisor::run).with_context(|| briefing.launch.key())
+    let Greeting::Start(spec) = frame::read(&mut agent)? else { bail!("it was never told what to run") };
+    Supervisor::start(&spec, listener, agent).and_then(Supervisor::run).with_context(|| spec.launch.key())
 }
 
 struct Supervisor<'a> {
-    briefing: &'a StepSpec,
+    spec: &'a StepSpec,
     starter: TaskStarter<'a>,
     listener: &'a UnixListener,
     deaths: SignalFd,
@@ -124,21 +124,21 @@ enum Stage {
 }
 
 impl<'a> Supervisor<'a> {
-    fn start(briefing: &'a StepSpec, listener: &'a UnixListener, agent: UnixStream) -> Result<Self> {
-        let launch = &briefing.launch;
+    fn start(spec: &'a StepSpec, listener: &'a UnixListener, agent: UnixStream) -> Result<Self> {
+        let launch = &spec.launch;
         let child_signal = SigSet::from(Signal::SIGCHLD);
         child_signal.thread_block()?;
         let mut supervisor = Self {
-            briefing,
-            starter: TaskStarter::new(briefing)?,
+            spec,
+            starter: TaskStarter::new(spec)?,
             listener,
             deaths: SignalFd::with_flags(&child_signal, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
             agent: Some(Link::new(agent)?),
             newcomers: Vec::new(),
             clients: Clients::new(launch.step.id != StepId::Batch),
             streams: Streams::default(),
-            mpi: Mpi::new(launch, briefing.is_virtual)?,
-            fences: Fences::new(path(&briefing.socket)),
+            mpi: Mpi::new(launch, spec.is_virtual)?,
+            fences: Fences::new(path(&spec.socket)),
             clock: Clock::new(launch),
             meter: Meter::new(),
             tasks: HashMap::new(),
@@ -148,7 +148,7 @@ impl<'a> Supervisor<'a> {
             stage: Stage::Running,
             report: StepReport::default(),
             // From here on the step counts as started, and will never be started again.
-            report_file: OpenOptions::new().write(true).create_new(true).mode(0o600).open(briefing.files.report())?,
+            report_file: OpenOptions::new().write(true).create_new(true).mode(0o600).open(spec.files.report())?,
         };
         if let Err(error) =
             supervisor.save_script().context("cannot save the script").and_then(|()| supervisor.starter.make_cgroups())
@@ -162,7 +162,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn save_script(&self) -> io::Result<()> {
-        let StepSpec { launch, account, files, .. } = self.briefing;
+        let StepSpec { launch, account, files, .. } = self.spec;
         let Work::Script(script) = &launch.work else { return Ok(()) };
         // The last step's may be there, and its user may have changed it.
         if let Ok(found) = fs::symlink_metadata(files.script()) {
@@ -179,8 +179,8 @@ impl<'a> Supervisor<'a> {
     }
 
     fn start_tasks(&mut self) -> Result<()> {
-        let launch = &self.briefing.launch;
-        self.starter.seat_tasks()?;
+        let launch = &self.spec.launch;
+        self.starter.bind_tasks()?;
         for (place, &rank) in launch.part.ranks.iter().enumerate() {
             let ends = self.streams.add(&launch.work, rank)?;
             let wire_up = self.mpi.add(rank)?;
@@ -198,7 +198,7 @@ impl<'a> Supervisor<'a> {
             }
         }
         self.plan_sample();
-        self.helpers.extend(self.meter.watch_gpus(&self.briefing.own_gpus())?);
+        self.helpers.extend(self.meter.watch_gpus(&self.spec.own_gpus())?);
         Ok(())
     }
 
@@ -244,10 +244,10 @@ impl<'a> Supervisor<'a> {
                     return Ok(Some(agent.into_socket()));
                 }
             }
-            if is_saved || !self.briefing.files.socket().exists() {
+            if is_saved || !self.spec.files.socket().exists() {
                 return Ok(None);
             }
-            let _ = fs::remove_file(self.briefing.files.script());
+            let _ = fs::remove_file(self.spec.files.script());
             let mut poll = Poll::default();
             poll.read(&self.listener);
             self.newcomers.iter().for_each(|link| link.watch(&mut poll));
@@ -279,7 +279,7 @@ impl<'a> Supervisor<'a> {
             match link.receive() {
                 Ok(None) if link.unread.len() <= frame::MAX_GREETING_BYTES * 2 => self.newcomers.push(link),
                 Ok(Some(Greeting::Adopt)) => self.agent = Some(link),
-                Ok(Some(Greeting::Visit(visit))) if self.briefing.launch.ticket.admits(&visit.ticket) => {
+                Ok(Some(Greeting::Visit(visit))) if self.spec.launch.ticket.admits(&visit.ticket) => {
                     match visit.purpose {
                         Purpose::Measure => {
                             link.send(&Ok::<_, Refusal>(self.report_so_far()));
@@ -314,7 +314,7 @@ impl<'a> Supervisor<'a> {
                 ToNode::Resize(size) => self.streams.resize(size),
                 ToNode::Signal(signal) => self.control(Control::Signal(signal, Reach::Descendants)),
                 // Why a script ended decides its job's fate, which is for the server to say.
-                ToNode::Stop { .. } if self.briefing.launch.step.id == StepId::Batch => {}
+                ToNode::Stop { .. } if self.spec.launch.step.id == StepId::Batch => {}
                 ToNode::Stop { why, gently } => self.stop(why, gently),
                 ToNode::Mpi(message) => self.mpi.deliver(message),
                 ToNode::Fence(number, dialect, fence) => self.fences.hear(number, dialect, fence, &mut self.clients),
@@ -387,21 +387,21 @@ impl<'a> Supervisor<'a> {
         self.tell(failure.clone());
         self.report.exit = self.report.exit.max(Exit::Code(1));
         self.report.failure.get_or_insert(failure);
-        self.stop(StopReason::TaskFailure { rank: self.briefing.launch.part.ranks[0], exit: Exit::Code(1) }, false);
+        self.stop(StopReason::TaskFailure { rank: self.spec.launch.part.ranks[0], exit: Exit::Code(1) }, false);
     }
 
     fn stop(&mut self, why: StopReason, gently: bool) {
         self.clock.ring_at(Alarm::LastWords, Instant::now() + LAST_WORDS);
         if self.stage == Stage::Running {
             self.clients.send(FromNode::Stopping(why.clone()));
-            let Launch { job, step, part, .. } = &self.briefing.launch;
-            let notice = wording::stop_notice(job, step.id, &part.node, &why, SystemTime::now().into());
-            self.helpers.extend(self.starter.append_to_log(&notice));
+            let Launch { job, step, part, .. } = &self.spec.launch;
+            let message = wording::stop_notice(job, step.id, &part.node, &why, SystemTime::now().into());
+            self.helpers.extend(self.starter.append_to_log(&message));
             self.report.stop = Some(why);
             self.stage = Stage::Stopping;
             if gently {
                 self.signal_all(&[libc::SIGTERM, libc::SIGCONT]);
-                let kill_wait = Duration::from_secs(self.briefing.launch.site.kill_wait_seconds.into());
+                let kill_wait = Duration::from_secs(self.spec.launch.site.kill_wait_seconds.into());
                 self.clock.ring_at(Alarm::Kill, Instant::now() + kill_wait);
             }
         }
@@ -435,7 +435,7 @@ impl<'a> Supervisor<'a> {
             Stage::Running | Stage::Stopping | Stage::Killing if !has_children => {
                 self.stage = Stage::Draining;
                 self.take_last_measures();
-                self.briefing.cgroups.remove();
+                self.spec.cgroups.remove();
                 self.report.ended = Some(SystemTime::now().into());
             }
             Stage::Running if self.tasks.is_empty() => {
@@ -468,7 +468,7 @@ impl<'a> Supervisor<'a> {
                 None => {}
             }
         }
-        let rank = self.briefing.launch.part.ranks[place];
+        let rank = self.spec.launch.part.ranks[place];
         // A shell whose child was killed exits with the same status.
         let was_killed = exit.status() == Exit::Signal(libc::SIGKILL as u8).status();
         let exit = if was_running && was_killed && self.report.oom_kills > 0 { Exit::OutOfMemory } else { exit };

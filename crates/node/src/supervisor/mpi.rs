@@ -62,7 +62,7 @@ impl Mpi {
                 (Some((TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, hosts)), Some(Link::new(ours)?));
         }
         let pmi = pmi.then(|| Pmi::new(world.clone()));
-        let mut defaults: Vec<_> = if is_virtual && (job.shares().len() > 1 || job.component.is_some()) {
+        let mut defaults: Vec<_> = if is_virtual && (job.allocations().len() > 1 || job.component.is_some()) {
             ON_VIRTUAL_NODES.into()
         } else {
             let is_twice = site.shares_host || world.nodes.iter().filter(|(node, _)| *node == part.node).count() > 1;

@@ -7,7 +7,7 @@ use muster_host::os::{bytes, path};
 use muster_model::Environment;
 use muster_proto::hosts::SCRATCH_PREFIX;
 
-use crate::briefing::StepSpec;
+use crate::spec::StepSpec;
 
 /// A folder that Muster made is known by its name, since workflow tools drop the variables that might have marked it.
 fn is_chosen_by_user(inherited: &Path, of_this_job: &Path) -> bool {

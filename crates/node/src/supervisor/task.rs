@@ -28,8 +28,8 @@ use nix::unistd::{self, Gid, Pid};
 use super::mpi::WireUp;
 use super::streams::Ends;
 use super::{binding, login, scratch, stand_in};
-use crate::briefing::StepSpec;
 use crate::cgroup::Limits;
+use crate::spec::StepSpec;
 use crate::sys;
 use muster_host::machine::binding::{BindingPlanner, TaskBinding};
 
@@ -60,9 +60,9 @@ pub(super) enum Failure {
 }
 
 pub(super) struct TaskStarter<'a> {
-    briefing: &'a StepSpec,
+    spec: &'a StepSpec,
     bindings: Bindings,
-    seats: Vec<TaskBinding>,
+    bindings_of_tasks: Vec<TaskBinding>,
     /// Tasks that cannot start say why here, a line each.
     failures: (PipeReader, PipeWriter),
     /// Tasks can share a file. The first truncates it, and the others wait for it to close its end of this.
@@ -76,37 +76,38 @@ struct Prepared {
 }
 
 impl<'a> TaskStarter<'a> {
-    pub(super) fn new(briefing: &'a StepSpec) -> io::Result<Self> {
+    pub(super) fn new(spec: &'a StepSpec) -> io::Result<Self> {
         let (reader, writer) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
         let (gate, keeper) = io::pipe()?;
-        let bindings = if let Work::Tasks(tasks) = &briefing.launch.work {
+        let bindings = if let Work::Tasks(tasks) = &spec.launch.work {
             tasks.bindings.clone()
         } else {
             Bindings { cpus: Bound { to: CpuBinding::All, reported: false }, ..Bindings::default() }
         };
         Ok(Self {
-            briefing,
+            spec,
             bindings,
-            seats: Vec::new(),
+            bindings_of_tasks: Vec::new(),
             failures: (reader.into(), writer.into()),
             gate: (gate, Some(keeper)),
         })
     }
 
     /// Call before any task is started.
-    pub(super) fn seat_tasks(&mut self) -> Result<()> {
-        let StepSpec { launch: Launch { step, part, .. }, cpus, .. } = self.briefing;
-        let (gpus, tasks) = (self.briefing.own_gpus(), part.ranks.len());
-        self.seats = BindingPlanner { cpus, gpus, tasks, cpus_per_task: step.cpus_per_task, bindings: &self.bindings }
-            .seats()?;
+    pub(super) fn bind_tasks(&mut self) -> Result<()> {
+        let StepSpec { launch: Launch { step, part, .. }, cpus, .. } = self.spec;
+        let (gpus, tasks) = (self.spec.own_gpus(), part.ranks.len());
+        self.bindings_of_tasks =
+            BindingPlanner { cpus, gpus, tasks, cpus_per_task: step.cpus_per_task, bindings: &self.bindings }
+                .bindings_of_tasks()?;
         Ok(())
     }
 
     pub(super) fn make_cgroups(&self) -> Result<()> {
-        let StepSpec { launch: Launch { job, step, part, .. }, cpus, cgroups, .. } = self.briefing;
+        let StepSpec { launch: Launch { job, step, part, .. }, cpus, cgroups, .. } = self.spec;
         cgroups.create(&Limits {
             cpus: cpus.iter().map(|cpu| cpu.id).collect(),
-            job_mb: job.share_of(&part.node).map_or(0, |share| share.memory_mb),
+            job_mb: job.allocation_on(&part.node).map_or(0, |allocation| allocation.memory_mb),
             step_mb: step.caps_memory.then_some(part.memory_mb),
         })
     }
@@ -114,16 +115,16 @@ impl<'a> TaskStarter<'a> {
     /// The GPUs that a task may open where they are isolated.
     fn openable_gpus(&self, place: usize) -> Vec<u32> {
         if self.bindings.shares_gpus {
-            self.briefing.launch.part.gpus.iter().collect()
+            self.spec.launch.part.gpus.iter().collect()
         } else {
-            self.seats[place].gpus.clone()
+            self.bindings_of_tasks[place].gpus.clone()
         }
     }
 
     fn enter_cgroups(&self, place: usize) -> Result<()> {
         let openable = self.openable_gpus(place);
-        let others = self.briefing.gpus.iter().zip(0..).filter(|(_, number)| !openable.contains(number));
-        self.briefing.cgroups.enter(place, others.flat_map(|(gpu, _)| &gpu.files))
+        let others = self.spec.gpus.iter().zip(0..).filter(|(_, number)| !openable.contains(number));
+        self.spec.cgroups.enter(place, others.flat_map(|(gpu, _)| &gpu.files))
     }
 
     pub(super) fn first_failure(&self) -> Option<Failure> {
@@ -145,7 +146,7 @@ impl<'a> TaskStarter<'a> {
         sys::fork(keep, || {
             let done = work();
             i32::from(
-                done.inspect_err(|error| eprintln!("a helper of {} failed: {error:#}", self.briefing.launch.key()))
+                done.inspect_err(|error| eprintln!("a helper of {} failed: {error:#}", self.spec.launch.key()))
                     .is_err(),
             )
         })
@@ -171,18 +172,18 @@ impl<'a> TaskStarter<'a> {
             }
             let Err(error) = self.become_task(place, prepared, wire_up, keeper);
             let _ = (&self.failures.1).write_all(format!("{OF_TASK}{error:#}\n").as_bytes());
-            eprintln!("muster: error: {}: {error:#}", self.briefing.launch.part.node);
+            eprintln!("muster: error: {}: {error:#}", self.spec.launch.part.node);
             // As Slurm does, a program that cannot be run exits with the system's error number.
             error.downcast_ref::<CannotRun>().map_or(1, |cannot| cannot.errno as i32)
         };
-        match self.briefing.account.uid == unistd::geteuid().as_raw() {
+        match self.spec.account.uid == unistd::geteuid().as_raw() {
             true => stand_in::fork(&keep, task).map(|(stand_in, task)| (Some(stand_in), task)),
             false => sys::fork(&keep, task).map(|task| (None, task)),
         }
     }
 
     fn become_user(&self) -> Result<()> {
-        let account = &self.briefing.account;
+        let account = &self.spec.account;
         SigSet::all().thread_unblock()?;
         limits::unlock_memory();
         if unistd::geteuid().is_root() {
@@ -204,13 +205,13 @@ impl<'a> TaskStarter<'a> {
         redirect(ends.standard.each_ref().map(|end| Some(end.as_ref().unwrap_or(&nothing))))?;
         if ends.is_terminal {
             sys::control_terminal(io::stdin())?;
-            unistd::fchown(io::stdin(), Some(self.briefing.account.uid.into()), None)?;
+            unistd::fchown(io::stdin(), Some(self.spec.account.uid.into()), None)?;
         }
         self.enter_cgroups(place)?;
         self.become_user()?;
         // Once its script has run, a job may have done anything to these.
-        if let Work::Script(_) = self.briefing.launch.work {
-            for file in [&self.briefing.files.script(), &self.briefing.scratch] {
+        if let Work::Script(_) = self.spec.launch.work {
+            for file in [&self.spec.files.script(), &self.spec.scratch] {
                 unistd::access(file, unistd::AccessFlags::X_OK)
                     .with_context(|| format!("the job cannot use {}", file.display()))?;
             }
@@ -232,8 +233,8 @@ impl<'a> TaskStarter<'a> {
             eprintln!("muster: error: couldn't chdir to {:?}: {error}: going to /tmp instead", self.work_dir());
             std::env::set_current_dir("/tmp")?;
         }
-        binding::bind(&self.seats[place], &self.bindings)?;
-        binding::report(&self.seats[place], &self.bindings, &self.briefing.launch.part, place)?;
+        binding::bind(&self.bindings_of_tasks[place], &self.bindings)?;
+        binding::report(&self.bindings_of_tasks[place], &self.bindings, &self.spec.launch.part, place)?;
 
         let mut environment = self.environment(place, prepared.variables);
         environment.extend(wire_up.variables.into_iter().map(|(name, value)| (name.into(), value.into())));
@@ -241,7 +242,7 @@ impl<'a> TaskStarter<'a> {
             environment.entry(name.into()).or_insert(value.into());
         }
         let [site_prolog, _] = self.site_hooks();
-        let own_prolog = self.tasks().and_then(|tasks| tasks.prolog.as_ref()).map(|own| (path(own), NO_LIMIT));
+        let own_prolog = self.tasks().and_then(|tasks| tasks.prolog.as_ref()).map(|program| (path(program), NO_LIMIT));
         for (prolog, limit) in site_prolog.into_iter().chain(own_prolog) {
             login::run_prolog(prolog, limit, &mut environment)?;
         }
@@ -254,7 +255,7 @@ impl<'a> TaskStarter<'a> {
         command.arg0(path(program)).args(arguments.iter().map(|argument| path(argument)));
         limits::apply(&self.context().limits);
         let errno = nix::errno::Errno::try_from(command.exec()).unwrap_or(nix::errno::Errno::EINVAL);
-        let what = match &self.briefing.launch.work {
+        let what = match &self.spec.launch.work {
             Work::Script(script) => format!(
                 "the script, whose first line is {:?}",
                 script.text.lines().next().unwrap_or_default().as_bstr()
@@ -265,28 +266,28 @@ impl<'a> TaskStarter<'a> {
     }
 
     pub(super) fn tasks(&self) -> Option<&'a Tasks> {
-        if let Work::Tasks(tasks) = &self.briefing.launch.work { Some(tasks) } else { None }
+        if let Work::Tasks(tasks) = &self.spec.launch.work { Some(tasks) } else { None }
     }
 
     fn context(&self) -> &'a ProcessContext {
-        match &self.briefing.launch.work {
+        match &self.spec.launch.work {
             Work::Script(script) => &script.context,
             Work::Tasks(tasks) => &tasks.context,
         }
     }
 
     fn work_dir(&self) -> &'a Path {
-        path(self.tasks().map_or(&self.briefing.launch.job.request.work_dir, |tasks| &tasks.work_dir))
+        path(self.tasks().map_or(&self.spec.launch.job.request.work_dir, |tasks| &tasks.work_dir))
     }
 
     /// The task prolog and the task epilog, each with its time limit.
     fn site_hooks(&self) -> [Option<(&'a Path, Duration)>; 2] {
-        let site = &self.briefing.launch.site;
+        let site = &self.spec.launch.site;
         [&site.task_prolog, &site.task_epilog].map(|hook| Some((hook.as_deref()?, hook_timeout(site.timeout_seconds))))
     }
 
     fn place(&self, local: usize) -> Place<'a> {
-        let launch = &self.briefing.launch;
+        let launch = &self.spec.launch;
         Place {
             cluster: &launch.site.cluster,
             job: &launch.job,
@@ -305,14 +306,14 @@ impl<'a> TaskStarter<'a> {
                     |route: &Output| if let Output::File(pattern) = route { Some(pattern.clone()) } else { None };
                 [if let Input::File(pattern) = input { Some(pattern.clone()) } else { None }, file(output), file(error)]
             }
-            None => file_pattern::of_script(&self.briefing.launch.job),
+            None => file_pattern::of_script(&self.spec.launch.job),
         };
         let subject = self.place(place).subject();
         patterns.map(|pattern| Some(self.work_dir().join(path(&file_pattern::expand(&pattern?, &subject)))))
     }
 
     fn open_files(&self, place: usize, names: &[Option<PathBuf>; 3], keeper: Option<PipeWriter>) -> Result<()> {
-        let append = self.tasks().map_or(self.briefing.launch.job.request.append, |tasks| tasks.append);
+        let append = self.tasks().map_or(self.spec.launch.job.request.append, |tasks| tasks.append);
         let of_first = if place == 0 { [None, None, None] } else { self.file_names(0) };
         let open = |name: &PathBuf| {
             let is_shared = of_first[1..].iter().flatten().any(|first| first == name);
@@ -339,12 +340,12 @@ impl<'a> TaskStarter<'a> {
 
     /// Puts the job's on top of those of a login.
     fn variables(&self, place: usize, mut variables: Environment) -> Environment {
-        let StepSpec { commands, socket, gpus, cgroups, host_file, .. } = self.briefing;
+        let StepSpec { commands, socket, gpus, cgroups, host_file, .. } = self.spec;
         variables.extend(self.context().environment.clone());
         variables.retain(|name, _| !OUTER_WIRE_UP.iter().any(|prefix| name.starts_with_str(prefix)));
         environment::set_for_task(&mut variables, &self.place(place), self.tasks());
         let openable = cgroups.isolates_gpus().then(|| self.openable_gpus(place));
-        binding::show_gpus(&mut variables, gpus, &self.seats[place].gpus, openable.as_deref());
+        binding::show_gpus(&mut variables, gpus, &self.bindings_of_tasks[place].gpus, openable.as_deref());
         variables.insert(environment::HOST_FILE.into(), host_file.clone());
         variables.entry("PATH".into()).or_insert(login::PLAIN_PATH.into());
         environment::point_at_cluster(&mut variables, commands, socket);
@@ -353,10 +354,9 @@ impl<'a> TaskStarter<'a> {
 
     /// Runs as the user, in the task's own process.
     fn environment(&self, place: usize, prepared: Option<Environment>) -> Environment {
-        let login =
-            || if self.context().login { login::environment(&self.briefing.account) } else { Environment::new() };
+        let login = || if self.context().login { login::environment(&self.spec.account) } else { Environment::new() };
         let mut variables = prepared.unwrap_or_else(|| self.variables(place, login()));
-        scratch::point_at(&mut variables, self.briefing);
+        scratch::point_at(&mut variables, self.spec);
         variables.insert("SLURM_TASK_PID".into(), std::process::id().to_string().into());
         if let Ok(dir) = std::env::current_dir() {
             // The shell's own PWD may spell the same folder through a link, and then it is kept.
@@ -369,9 +369,9 @@ impl<'a> TaskStarter<'a> {
     }
 
     fn argv(&self, place: usize) -> Vec<BString> {
-        match &self.briefing.launch.work {
+        match &self.spec.launch.work {
             Work::Script(script) => {
-                [bytes(&self.briefing.files.script())].into_iter().chain(script.arguments.clone()).collect()
+                [bytes(&self.spec.files.script())].into_iter().chain(script.arguments.clone()).collect()
             }
             Work::Tasks(tasks) => {
                 muster_slurm::multi_prog::argv(&tasks.programs, self.place(place).rank_in_step()).unwrap_or_default()
@@ -381,7 +381,7 @@ impl<'a> TaskStarter<'a> {
 
     /// Runs the user's task epilog, and then the site's, if there are any.
     pub(super) fn start_epilogs(&self, place: usize) -> Option<Pid> {
-        let own = self.tasks().and_then(|tasks| tasks.epilog.as_ref()).map(|own| (path(own), NO_LIMIT));
+        let own = self.tasks().and_then(|tasks| tasks.epilog.as_ref()).map(|program| (path(program), NO_LIMIT));
         let epilogs: Vec<_> = own.into_iter().chain(self.site_hooks()[1]).collect();
         let run = || {
             self.enter_cgroups(place)?;
@@ -393,7 +393,7 @@ impl<'a> TaskStarter<'a> {
                 if let Err(failure) = Program::new(login::command(epilog, &environment), limit).run()
                     && limit != NO_LIMIT
                 {
-                    eprintln!("the task epilog {} of {} {failure}", epilog.display(), self.briefing.launch.key());
+                    eprintln!("the task epilog {} of {} {failure}", epilog.display(), self.spec.launch.key());
                 }
             }
             Ok(())
@@ -402,9 +402,9 @@ impl<'a> TaskStarter<'a> {
     }
 
     /// Does nothing for a step, whose own client is told instead.
-    pub(super) fn append_to_log(&self, notice: &str) -> Option<Pid> {
+    pub(super) fn append_to_log(&self, message: &str) -> Option<Pid> {
         let [_, _, log] = self.file_names(0);
-        let (log, line) = (log.filter(|_| self.tasks().is_none())?, format!("muster: error: {notice}\n"));
+        let (log, line) = (log.filter(|_| self.tasks().is_none())?, format!("muster: error: {message}\n"));
         let append = || {
             // A log that hangs is not to hold up the job's end.
             unistd::alarm::set(LOG_SECONDS);

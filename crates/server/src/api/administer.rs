@@ -103,13 +103,13 @@ impl Handle<request::ChangePartition> for Server {
     }
 }
 
-impl Handle<request::ReplaceDirectory> for Server {
+impl Handle<request::ReplaceAccountTree> for Server {
     async fn handle(
         &self,
         peer: PeerCredentials,
-        request::ReplaceDirectory(changed): request::ReplaceDirectory,
+        request::ReplaceAccountTree(changed): request::ReplaceAccountTree,
     ) -> Result<(), Refusal> {
-        self.change(peer, move |cluster, caller| cluster.replace_directory(caller, changed)).await
+        self.change(peer, move |cluster, caller| cluster.replace_account_tree(caller, changed)).await
     }
 }
 

@@ -76,7 +76,7 @@ impl Server {
             Message::ChangeNodes(request) => client.reply(self.handle(peer, request).await).await,
             Message::ChangePartition(request) => client.reply(self.handle(peer, request).await).await,
             Message::ChangeReservation(request) => client.reply(self.handle(peer, request).await).await,
-            Message::ReplaceDirectory(request) => client.reply(self.handle(peer, request).await).await,
+            Message::ReplaceAccountTree(request) => client.reply(self.handle(peer, request).await).await,
             Message::ResetUsage(request) => client.reply(self.handle(peer, request).await).await,
             Message::HostToken(request) => client.reply(self.handle(peer, request).await).await,
             Message::Revoke(request) => client.reply(self.handle(peer, request).await).await,
@@ -92,7 +92,7 @@ impl Server {
             Message::AwaitEnd(request) => client.reply_unless_gone(self.handle(peer, request)).await,
             Message::Jobs(request) => client.send_pages(self.stream(peer, request)).await,
             Message::Listing(request) => client.send_pages(self.stream(peer, request)).await,
-            Message::Standings(request) => client.send_pages(self.stream(peer, request)).await,
+            Message::Priorities(request) => client.send_pages(self.stream(peer, request)).await,
             Message::Audit(request) => client.send_pages(self.stream(peer, request)).await,
             Message::History(request) => client.send_pages(self.stream(peer, request)).await,
 

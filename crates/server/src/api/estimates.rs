@@ -10,7 +10,7 @@ use super::Handle;
 use super::peer::PeerCredentials;
 use super::submit::awaited_by;
 use crate::engine::EngineState;
-use crate::forecasts::{LONGEST_LOOK, share};
+use crate::forecasts::{LONGEST_LOOK, make_shared};
 use crate::server::Server;
 
 impl Handle<request::Rehearse> for Server {
@@ -26,7 +26,7 @@ impl Handle<request::Rehearse> for Server {
             let mut copy = state.cluster.clone();
             let id = copy.submit(&peer.caller(state), submission, is_batch.then(StoredScript::default))?;
             let job = copy.job(id).ok_or(Refusal::UnknownJob(id))?;
-            Ok((Job { blocked: copy.stuck(job), ..Job::clone(job) }, share(Forecast::new(copy), runtime)))
+            Ok((Job { blocked: copy.stuck(job), ..Job::clone(job) }, make_shared(Forecast::new(copy), runtime)))
         };
         let (job, copy) = self.call_knowing(awaited, submit).await?;
         let estimate = self.forecasts.look(copy, vec![job.lasting_name()], LONGEST_LOOK).await.pop().flatten();

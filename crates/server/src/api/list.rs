@@ -60,13 +60,13 @@ impl HandleStream<request::Listing> for Server {
     }
 }
 
-impl HandleStream<request::Standings> for Server {
+impl HandleStream<request::Priorities> for Server {
     fn stream(
         &self,
         peer: PeerCredentials,
-        request::Standings(filter): request::Standings,
+        request::Priorities(filter): request::Priorities,
     ) -> impl Stream<Item = Paged<(Job, JobPriority)>> {
-        self.list_jobs(peer, Filter { states: vec![JobState::Pending], ..filter }, Cluster::standing)
+        self.list_jobs(peer, Filter { states: vec![JobState::Pending], ..filter }, Cluster::priority)
     }
 }
 

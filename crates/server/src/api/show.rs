@@ -16,7 +16,7 @@ impl Handle<request::Cluster> for Server {
 
 impl Handle<request::Directory> for Server {
     async fn handle(&self, _: PeerCredentials, _: request::Directory) -> Result<AccountTree, Refusal> {
-        self.engine.ask(|state| Ok(state.cluster.directory().clone())).await
+        self.engine.ask(|state| Ok(state.cluster.account_tree().clone())).await
     }
 }
 

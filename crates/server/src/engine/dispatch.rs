@@ -39,8 +39,8 @@ impl EngineState {
                 let keep = self.cluster.config().keep_failed_scratch.filter(|_| failed).map(|time| time.0);
                 (node, ToAgent::Vacate { job, attempt, keep })
             }
-            Effect::Mail { job, occasion, failed_tasks } => {
-                self.mailer.send(&job, occasion, failed_tasks.as_ref());
+            Effect::Mail { job, mail_type, failed_tasks } => {
+                self.mailer.send(&job, mail_type, failed_tasks.as_ref());
                 return Ok(());
             }
         };

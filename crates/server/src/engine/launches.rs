@@ -127,7 +127,7 @@ impl EngineState {
         };
         let scratch_dir = config.scratch_dir.as_deref().unwrap_or("/tmp".as_ref());
         let host = |node| Some(self.cluster.address_of(node)?.rsplit_once(':')?.0);
-        let is_granted = view.record.contact.as_ref().is_some_and(|contact| contact.grant.is_some());
+        let is_granted = view.record.registration.as_ref().is_some_and(|registration| registration.grant.is_some());
         Ok(NodeSettings {
             shares_host: is_granted && job.nodes().any(|other| other != node && host(other) == host(node)),
             cluster: config.name.clone(),

@@ -27,8 +27,8 @@ impl Mailer {
         Self { cluster: config.name.clone(), program: program(config).to_owned(), outbox: None }
     }
 
-    pub(crate) fn send(&mut self, job: &Job, occasion: MailType, failed_tasks: Option<&IndexSet>) {
-        let Some(message) = muster_slurm::mail::compose(&self.cluster, job, occasion, failed_tasks) else {
+    pub(crate) fn send(&mut self, job: &Job, mail_type: MailType, failed_tasks: Option<&IndexSet>) {
+        let Some(message) = muster_slurm::mail::compose(&self.cluster, job, mail_type, failed_tasks) else {
             return tracing::warn!("job {} has no address to which mail can go", job.id);
         };
         let outbox = self.outbox.get_or_insert_with(|| {

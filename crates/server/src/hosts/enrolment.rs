@@ -33,9 +33,10 @@ impl Server {
         }
         // A personal cluster's nodes are allocations, each on whatever host it gets.
         let (holder, may_move) = (name.clone(), self.settings().personal);
-        let session = self.engine.call(move |state| Ok(state.sessions.get(&holder).map(|own| own.orders.clone())));
+        let session =
+            self.engine.call(move |state| Ok(state.sessions.get(&holder).map(|session| session.orders.clone())));
         if let Some(orders) = session.await? {
-            let _ = orders.try_send(ToAgent::Pulse);
+            let _ = orders.try_send(ToAgent::Heartbeat);
             let _ = tokio::time::timeout(TIME_TO_RESET, orders.closed()).await;
         }
         let enrol = move |state: &mut EngineState| {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use muster_model::{Capability, Digest, JobId, NodeRegistration, StepReport};
 use muster_net::Stream;
 use muster_net::framed::{self, within};
-use muster_proto::hosts::{FromAgent, Hello, JoinRefusal, PULSES_PER_SILENCE, SILENCE, ToAgent, Welcome};
+use muster_proto::hosts::{FromAgent, HEARTBEATS_PER_SILENCE, Hello, JoinRefusal, SILENCE, ToAgent, Welcome};
 use muster_proto::{PROTOCOL, frame};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::sync::mpsc;
@@ -41,18 +41,18 @@ impl Server {
         mut stream: Stream,
     ) -> io::Result<()> {
         let missing = hello.missing_capabilities();
-        let Hello { protocol, mut contact, port, mut inventory, .. } = hello;
-        contact.missing_capabilities = missing.clone();
+        let Hello { protocol, mut registration, port, mut inventory, .. } = hello;
+        registration.missing_capabilities = missing.clone();
         let ip = origin.as_ref().map(|(ip, _)| *ip);
-        contact.address = ip.map(|ip| SocketAddr::new(ip, port).to_string()).unwrap_or_default();
+        registration.address = ip.map(|ip| SocketAddr::new(ip, port).to_string()).unwrap_or_default();
         inventory.ended.iter_mut().for_each(|(_, report)| correct_clock(report));
-        let has_pulse = ip.is_some() && !missing.contains(&Capability::Heartbeats);
+        let has_heartbeat = ip.is_some() && !missing.contains(&Capability::Heartbeats);
         let mut welcome = Welcome {
             protocol: PROTOCOL,
             epoch: self.lease.epoch,
             servers: self.lease.servers(),
             is_node: false,
-            patience: has_pulse.then_some(if self.candidate.location.is_shared() { VALIDITY } else { SILENCE }),
+            patience: has_heartbeat.then_some(if self.candidate.location.is_shared() { VALIDITY } else { SILENCE }),
             unknown_steps: Vec::new(),
             last_job: JobId(0),
         };
@@ -73,7 +73,7 @@ impl Server {
         let (orders, unsent) = mpsc::channel(MAX_UNREAD_ORDERS);
         let (own, node) = (orders.downgrade(), name.clone());
         let joined = self.engine.insist(move |state| {
-            if let Some(why) = state.objection_to(&node, protocol, &contact, origin.as_ref()) {
+            if let Some(why) = state.objection_to(&node, protocol, &registration, origin.as_ref()) {
                 return Ok(Err(why));
             }
             if let Some((ip, fingerprint)) = origin {
@@ -83,7 +83,7 @@ impl Server {
             state.note_server_hosts();
             let attended = state.adopt(&node, &inventory, launches).map_err(unavailable)?;
             state.sessions.insert(node.clone(), AgentSession { orders, ip, missing });
-            Ok(Ok((state.cluster.node_joined(&node, contact, inventory), state.cluster.last_job(), attended)))
+            Ok(Ok((state.cluster.node_joined(&node, registration, inventory), state.cluster.last_job(), attended)))
         });
         let attended;
         (welcome.is_node, welcome.last_job, attended) = match joined.await {
@@ -98,13 +98,13 @@ impl Server {
         let (from_agent, to_agent) = tokio::io::split(stream);
         let ended = tokio::select! {
             ended = self.send_orders(to_agent, welcome, unsent) => ended,
-            ended = self.take_notices(&name, from_agent, has_pulse.then_some(SILENCE)) => ended,
+            ended = self.take_messages(&name, from_agent, has_heartbeat.then_some(SILENCE)) => ended,
         };
         tracing::info!("{name} left: {}", ended.err().map_or("the server let it go".into(), |error| error.to_string()));
         self.engine.tell(move |state| {
             // A newer connection from the same agent may have taken this one's place.
             let both = state.sessions.get(&name).zip(own.upgrade());
-            if both.is_some_and(|(session, own)| session.orders.same_channel(&own)) {
+            if both.is_some_and(|(session, sender)| session.orders.same_channel(&sender)) {
                 state.sessions.remove(&name);
                 state.cluster.node_left(&name);
             }
@@ -112,7 +112,7 @@ impl Server {
         Ok(())
     }
 
-    async fn take_notices(
+    async fn take_messages(
         &self,
         name: &str,
         from_agent: impl AsyncRead + Unpin,
@@ -120,9 +120,9 @@ impl Server {
     ) -> io::Result<()> {
         let mut from_agent = BufReader::new(from_agent);
         loop {
-            let (notice, name) = (within(patience, framed::receive(&mut from_agent)).await?, name.to_owned());
-            match notice {
-                FromAgent::Pulse => {}
+            let (message, name) = (within(patience, framed::receive(&mut from_agent)).await?, name.to_owned());
+            match message {
+                FromAgent::Heartbeat => {}
                 FromAgent::Ended(step, mut report) => {
                     correct_clock(&mut report);
                     self.engine.tell(move |state| state.cluster.step_reported(&name, step, *report));
@@ -141,16 +141,17 @@ impl Server {
         mut unsent: mpsc::Receiver<ToAgent>,
     ) -> io::Result<()> {
         let mut to_agent = BufWriter::with_capacity(64 << 10, to_agent);
-        let (mut servers, pause) = (welcome.servers.clone(), welcome.patience.map(|time| time / PULSES_PER_SILENCE));
+        let (mut servers, pause) =
+            (welcome.servers.clone(), welcome.patience.map(|time| time / HEARTBEATS_PER_SILENCE));
         framed::send(&mut to_agent, &Ok::<_, String>(welcome)).await?;
         loop {
             let order = match within(pause, async { Ok(unsent.recv().await) }).await {
                 Ok(None) => return Ok(()),
                 // A leader that was paused may have orders left from before.
                 _ if !self.lease.holds() => return Err(io::Error::other("the lease has run out")),
-                Ok(Some(ToAgent::Pulse)) if pause.is_none() => continue,
+                Ok(Some(ToAgent::Heartbeat)) if pause.is_none() => continue,
                 Ok(Some(order)) => order,
-                Err(_) => ToAgent::Pulse,
+                Err(_) => ToAgent::Heartbeat,
             };
             to_agent.write_all(&frame::encode(&order)?).await?;
             if unsent.is_empty() {
@@ -168,7 +169,7 @@ impl EngineState {
         &self,
         name: &str,
         protocol: u32,
-        contact: &NodeRegistration,
+        registration: &NodeRegistration,
         origin: Option<&(IpAddr, Digest)>,
     ) -> Option<JoinRefusal> {
         let twin = self.sessions.get(name).and_then(|session| session.ip);
@@ -176,7 +177,7 @@ impl EngineState {
             "the agent is newer than the server; upgrade the server first".into()
         } else if self.is_resting() {
             "it has just met a fault of its own; its log says more".into()
-        } else if self.cluster.has_later_contact(name, contact) {
+        } else if self.cluster.has_later_registration(name, registration) {
             "it has had a later request to join".into()
         } else if origin.is_some_and(|(_, fingerprint)| !self.keys.lock().accepts(name, fingerprint)) {
             return Some(JoinRefusal::Revoked);

@@ -25,7 +25,7 @@ impl Server {
                     tracing::warn!("the last count of licences stands, since license_command failed: {fault}");
                 }
                 last_fault = fault;
-                self.engine.tell(move |state| state.cluster.seats_read(readings));
+                self.engine.tell(move |state| state.cluster.licences_read(readings));
             }
             tokio::select! {
                 _ = configs.changed() => {}

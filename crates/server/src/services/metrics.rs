@@ -30,7 +30,8 @@ fn label(name: &'static str, value: &str) -> (&'static str, String) {
 type JobCounts = BTreeMap<String, BTreeMap<JobState, (u64, Timestamp)>>;
 
 fn count(counts: &mut JobCounts, job: &Job) {
-    if let Some((count, since)) = counts.get_mut(job.terms.partition.as_str()).and_then(|own| own.get_mut(&job.state()))
+    if let Some((count, since)) =
+        counts.get_mut(job.limits.partition.as_str()).and_then(|by_state| by_state.get_mut(&job.state()))
     {
         *count += u64::from(job.count());
         *since = if job.hold.is_none() && job.dependency.is_none() { job.eligible().min(*since) } else { *since };
@@ -47,9 +48,9 @@ fn gauges(registry: &mut Registry, name: &str, help: &str, values: impl IntoIter
 
 fn describe(registry: &mut Registry, view: &ClusterView, counts: &JobCounts, now: Timestamp) {
     let each = || {
-        counts
-            .iter()
-            .flat_map(|(name, own)| own.iter().map(move |(&state, &own)| (label("partition", name), state, own)))
+        counts.iter().flat_map(|(name, by_state)| {
+            by_state.iter().map(move |(&state, &count)| (label("partition", name), state, count))
+        })
     };
     gauges(
         registry,
@@ -68,14 +69,15 @@ fn describe(registry: &mut Registry, view: &ClusterView, counts: &JobCounts, now
         NodeRecord { drain: Some(_), .. } => "drained",
         _ => "up",
     };
-    let nodes = ["up", "drained", "silent", "down"]
-        .map(|own| (vec![label("state", own)], view.nodes.iter().filter(|node| health(node) == own).count() as u64));
+    let nodes = ["up", "drained", "silent", "down"].map(|state_name| {
+        (vec![label("state", state_name)], view.nodes.iter().filter(|node| health(node) == state_name).count() as u64)
+    });
     gauges(registry, "nodes", "Nodes by their health", nodes);
     let of_nodes = |amount: fn(&NodeView) -> u64| {
         view.nodes.iter().map(move |node| (vec![label("node", &node.record.name)], amount(node)))
     };
     let of_licences = |amount: fn(&Licence) -> u32| {
-        view.licences.iter().map(move |own| (vec![label("licence", &own.name)], amount(own).into()))
+        view.licences.iter().map(move |licence| (vec![label("licence", &licence.name)], amount(licence).into()))
     };
     gauges(registry, "node_up", "Whether it takes jobs", of_nodes(|node| node.is_in_service().into()));
     gauges(registry, "cpus", "All that it has", of_nodes(|node| node.hardware.cpus().into()));
@@ -84,8 +86,8 @@ fn describe(registry: &mut Registry, view: &ClusterView, counts: &JobCounts, now
     gauges(registry, "memory_used_bytes", "Held by jobs", of_nodes(|node| node.used_memory_mb << 20));
     gauges(registry, "gpus", "All that it has", of_nodes(|node| node.gpu_count().into()));
     gauges(registry, "gpus_used", "Held by jobs", of_nodes(|node| node.used_gpus.len().into()));
-    gauges(registry, "licences", "All that there are", of_licences(|own| own.total));
-    gauges(registry, "licences_used", "Held by jobs", of_licences(|own| own.used));
+    gauges(registry, "licences", "All that there are", of_licences(|licence| licence.total));
+    gauges(registry, "licences_used", "Held by jobs", of_licences(|licence| licence.used));
 }
 
 impl Server {
@@ -112,8 +114,10 @@ impl Server {
             .await
             .ok()?;
         let live = || states::LIVE.iter().map(|&state| (state, (0, now))).collect();
-        let (mut counts, mut rest) =
-            (JobCounts::from_iter(view.partitions.iter().map(|own| (own.name.clone(), live()))), Some(JobId(0)));
+        let (mut counts, mut rest) = (
+            JobCounts::from_iter(view.partitions.iter().map(|partition| (partition.name.clone(), live()))),
+            Some(JobId(0)),
+        );
         while let Some(from) = rest {
             let slice = self
                 .engine

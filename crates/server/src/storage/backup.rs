@@ -46,7 +46,7 @@ impl Restore {
     }
 
     /// Takes what is left of a database that has lost its last commits for a backup.
-    pub fn of_remains(state_dir: &Path) -> Result<Self> {
+    pub fn of_damaged_store(state_dir: &Path) -> Result<Self> {
         Self::open(state_dir, |copy| {
             let [database, log, journal, ..] = files_of(&state_dir.join(FILE));
             let [_, log_copy, journal_copy, ..] = files_of(copy);

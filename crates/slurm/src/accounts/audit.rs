@@ -10,28 +10,27 @@ use crate::reservations;
 /// What was done, to what, and the particulars.
 pub type Deed = [String; 3];
 
-fn entries(directory: &AccountTree) -> BTreeMap<(&'static str, String), Written> {
+fn entries(account_tree: &AccountTree) -> BTreeMap<(&'static str, String), Written> {
     let mut all = BTreeMap::new();
-    all.extend(directory.qos.iter().map(|(name, qos)| (("QOS", name.clone()), settings::of_qos(qos))));
-    for (name, account) in &directory.accounts {
+    all.extend(account_tree.qos.iter().map(|(name, qos)| (("QOS", name.clone()), settings::of_qos(qos))));
+    for (name, account) in &account_tree.accounts {
         let parent = account.parent.iter().map(|parent| ("Parent", format!("'{parent}'")));
         all.insert(("Accounts", name.clone()), parent.chain(settings::of_account(account)).collect());
     }
-    for (name, user) in &directory.users {
+    for (name, user) in &account_tree.users {
         all.insert(("Users", name.clone()), settings::of_user(user));
-        all.extend(
-            user.accounts.iter().map(|(account, own)| {
-                (("Associations", format!("{name} in {account}")), settings::of_association(own))
-            }),
-        );
+        all.extend(user.accounts.iter().map(|(account, association)| {
+            (("Associations", format!("{name} in {account}")), settings::of_association(association))
+        }));
     }
     all
 }
 
 /// None if nothing has changed.
 fn deed(kind: &str, name: &str, old: Option<&Written>, new: Option<&Written>) -> Option<Deed> {
-    let value =
-        |of: &Written, key| of.iter().find(|(own, _)| *own == key).map_or("none".into(), |(_, value)| value.clone());
+    let value = |of: &Written, key| {
+        of.iter().find(|(setting, _)| *setting == key).map_or("none".into(), |(_, value)| value.clone())
+    };
     let (verb, particulars): (_, Vec<_>) = match (old, new) {
         (Some(old), Some(new)) => {
             let keys: BTreeSet<_> = old.iter().chain(new).map(|(key, _)| *key).collect();
@@ -82,8 +81,8 @@ pub fn of_entry(what: &Audited) -> Vec<Deed> {
         Audited::Configuration([old, _]) if old.is_empty() => ("Configure", "muster.toml".into(), "the first".into()),
         Audited::Configuration(sides) => {
             let [old, new] = sides.each_ref().map(|side| in_tables(side));
-            let only = |own: &[String], other: &[String], sign| {
-                Vec::from_iter(own.iter().filter(|line| !other.contains(line)).map(|line| format!("{sign} {line}")))
+            let only = |names: &[String], other: &[String], sign| {
+                Vec::from_iter(names.iter().filter(|line| !other.contains(line)).map(|line| format!("{sign} {line}")))
             };
             let lines = [only(&old, &new, '-'), only(&new, &old, '+')].concat();
             return lines.into_iter().map(|line| ["Configure".into(), "muster.toml".into(), line]).collect();

@@ -14,20 +14,20 @@ fn line(kind: &str, name: &str, settings: Written) -> String {
     format!("{kind} - '{name}'{settings}\n")
 }
 
-pub fn write(directory: &AccountTree, cluster: &str) -> String {
+pub fn write(account_tree: &AccountTree, cluster: &str) -> String {
     // Older Slurm reads no line about a qos, so there is none where there is nothing to say.
-    let qos = directory.qos.iter().filter(|(name, qos)| *name != DEFAULT_QOS || **qos != Qos::default());
+    let qos = account_tree.qos.iter().filter(|(name, qos)| *name != DEFAULT_QOS || **qos != Qos::default());
     let mut text: String = qos.map(|(name, qos)| line("QOS", name, settings::of_qos(qos))).collect();
-    text += &line("Cluster", cluster, settings::of_association(&directory.accounts[ROOT].association));
-    for (_, parent) in in_tree_order(directory).into_iter().filter(|(user, _)| user.is_none()) {
-        let users = directory.users.iter().filter_map(|(name, user)| {
+    text += &line("Cluster", cluster, settings::of_association(&account_tree.accounts[ROOT].association));
+    for (_, parent) in in_tree_order(account_tree).into_iter().filter(|(user, _)| user.is_none()) {
+        let users = account_tree.users.iter().filter_map(|(name, user)| {
             Some(line(
                 "User",
                 name,
                 [settings::of_user(user), settings::of_association(user.accounts.get(parent)?)].concat(),
             ))
         });
-        let accounts = directory.accounts.iter().filter(|(_, account)| account.parent.as_deref() == Some(parent));
+        let accounts = account_tree.accounts.iter().filter(|(_, account)| account.parent.as_deref() == Some(parent));
         let members: String =
             users.chain(accounts.map(|(name, account)| line("Account", name, settings::of_account(account)))).collect();
         text.extend((!members.is_empty()).then(|| line("Parent", parent, Vec::new()) + &members));
@@ -71,7 +71,7 @@ const KINDS: [(&str, Kind); 5] = [
 ];
 
 /// Adds what the file has to the directory, and changes what is in both. Returns warnings of what it left out.
-pub fn load(text: &str, directory: &mut AccountTree) -> Parsed<Vec<String>> {
+pub fn load(text: &str, account_tree: &mut AccountTree) -> Parsed<Vec<String>> {
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
     let lines: Vec<_> = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).collect();
     // With `clean`, a file that is misread as empty would remove everything.
@@ -82,24 +82,25 @@ pub fn load(text: &str, directory: &mut AccountTree) -> Parsed<Vec<String>> {
     }
     let (mut parent, mut left_out) = (ROOT.to_owned(), BTreeMap::<String, IndexSet>::new());
     for (line, number) in lines {
-        for why in load_line(line, &mut parent, directory).map_err(|why| format!("line {number}: {why}"))? {
+        for why in load_line(line, &mut parent, account_tree).map_err(|why| format!("line {number}: {why}"))? {
             let lines = left_out.entry(why).or_default();
             *lines = lines.union(&IndexSet::one(number));
         }
     }
     let mut warnings: Vec<_> = left_out.iter().map(|(why, lines)| format!("line {lines}: left out {why}")).collect();
-    let chosen =
-        directory.associations().flat_map(|(.., own)| own.qos.all.iter().flatten().chain(own.qos.exceptions.keys()));
-    for name in chosen.filter(|&name| !directory.qos.contains_key(name)).cloned().collect::<BTreeSet<_>>() {
+    let chosen = account_tree
+        .associations()
+        .flat_map(|(.., association)| association.qos.all.iter().flatten().chain(association.qos.exceptions.keys()));
+    for name in chosen.filter(|&name| !account_tree.qos.contains_key(name)).cloned().collect::<BTreeSet<_>>() {
         warnings
             .push(format!("the file names the qos {name} and does not define it, so it has no limits or priority yet"));
-        directory.qos.insert(name, Qos::default());
+        account_tree.qos.insert(name, Qos::default());
     }
-    directory.check().map(|()| warnings)
+    account_tree.check().map(|()| warnings)
 }
 
 /// Returns the settings that Muster cannot follow.
-fn load_line(line: &str, parent: &mut String, directory: &mut AccountTree) -> Parsed<Vec<String>> {
+fn load_line(line: &str, parent: &mut String, account_tree: &mut AccountTree) -> Parsed<Vec<String>> {
     if line.contains(|c| matches!(c, '\u{2010}'..='\u{201f}')) && !line.contains("Description") {
         return Err("it has a curly quote or a long dash; retype that as a plain one".into());
     }
@@ -108,13 +109,13 @@ fn load_line(line: &str, parent: &mut String, directory: &mut AccountTree) -> Pa
     let name = pieces[0].trim().trim_matches(['\'', '"']);
     let lower = name.to_lowercase();
     match kind {
-        Kind::Parent if !directory.accounts.contains_key(&lower) => {
+        Kind::Parent if !account_tree.accounts.contains_key(&lower) => {
             return Err(format!("no line above has made the account {name}"));
         }
         Kind::Parent => parent.clone_from(&lower),
-        Kind::Account if lower != ROOT => account_entry(directory, &lower).parent = Some(parent.clone()),
-        Kind::User => drop(member_entry(directory, name, parent)),
-        Kind::Qos => drop(directory.qos.entry(lower.clone()).or_default()),
+        Kind::Account if lower != ROOT => account_entry(account_tree, &lower).parent = Some(parent.clone()),
+        Kind::User => drop(member_entry(account_tree, name, parent)),
+        Kind::Qos => drop(account_tree.qos.entry(lower.clone()).or_default()),
         Kind::Cluster | Kind::Account => {}
     }
     let mut left_out = Vec::new();
@@ -127,10 +128,10 @@ fn load_line(line: &str, parent: &mut String, directory: &mut AccountTree) -> Pa
         // One resource or flag that is unknown here must not take the others in its list with it.
         for setting in whole.item_by_item() {
             let applied = match kind {
-                Kind::Qos => setting.apply_to_qos(directory.qos.entry(lower.clone()).or_default()),
-                Kind::Cluster => setting.apply_to_account(account_entry(directory, ROOT)),
-                Kind::Parent | Kind::Account => setting.apply_to_account(account_entry(directory, &lower)),
-                Kind::User => set_for_member(directory, name, parent, &setting),
+                Kind::Qos => setting.apply_to_qos(account_tree.qos.entry(lower.clone()).or_default()),
+                Kind::Cluster => setting.apply_to_account(account_entry(account_tree, ROOT)),
+                Kind::Parent | Kind::Account => setting.apply_to_account(account_entry(account_tree, &lower)),
+                Kind::User => set_for_member(account_tree, name, parent, &setting),
             };
             match applied {
                 Err(why) if setting.may_be_unsupported() => left_out.push(why),
@@ -149,8 +150,8 @@ mod tests {
     use crate::accounts::Statement;
 
     fn loaded(text: &str) -> Parsed<(AccountTree, Vec<String>)> {
-        let mut directory = AccountTree::default();
-        load(text, &mut directory).map(|warnings| (directory, warnings))
+        let mut account_tree = AccountTree::default();
+        load(text, &mut account_tree).map(|warnings| (account_tree, warnings))
     }
 
     #[test]
@@ -158,10 +159,10 @@ mod tests {
         let text = "\u{feff}# A comment\r\nCluster - 'old':Fairshare=1:QOS='normal'\r\nParent - 'root'\r\n\
             Account - Dept:Description='a: b':GrpTRES=billing=9,gres/gpu:a100=2,mem=4G:MaxWall=1:30:00:GrpWall=5\r\n\r\n\
             Parent - dept\r\nUser - 'u-1':Fairshare=2147483647:QOS='+long':GrpWall=5:\r\n";
-        let (directory, warnings) = loaded(text).unwrap();
+        let (account_tree, warnings) = loaded(text).unwrap();
         let expected = "Account - 'dept':Description='a: b':Fairshare=1:GrpTRES=gres/gpu:a100=2,mem=4G:MaxWallDurationPerJob=90\n\
             Parent - 'dept'\nUser - 'u-1':DefaultAccount='dept':Fairshare=2147483647:QOS='+long'\n";
-        assert!(write(&directory, "new").ends_with(expected), "{}", write(&directory, "new"));
+        assert!(write(&account_tree, "new").ends_with(expected), "{}", write(&account_tree, "new"));
         assert!(
             warnings[0].starts_with("line 4: left out GrpTRES=billing=9")
                 && warnings[1].starts_with("line 4,7: left out GrpWall")
@@ -180,14 +181,14 @@ mod tests {
     proptest! {
         #[test]
         fn loads_what_it_dumps(statements in prop::collection::vec(STATEMENTS, 0..40)) {
-            let mut directory = AccountTree::default();
+            let mut account_tree = AccountTree::default();
             for words in statements.iter().map(|line| Vec::from_iter(line.split(' ').map(str::to_owned))) {
-                let mut changed = directory.clone();
+                let mut changed = account_tree.clone();
                 if Statement::parse(&words).unwrap().apply(&mut changed).is_ok() {
-                    directory = changed;
+                    account_tree = changed;
                 }
             }
-            prop_assert_eq!(loaded(&write(&directory, "c")), Ok((directory, Vec::new())));
+            prop_assert_eq!(loaded(&write(&account_tree, "c")), Ok((account_tree, Vec::new())));
         }
     }
 }

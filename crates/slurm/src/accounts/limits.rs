@@ -90,7 +90,7 @@ pub(crate) fn show<'a>(
 ) -> Option<String> {
     let mut own = limits.filter(|(key, _)| key.0 == scope).map(|(key, most)| (&key.1, most));
     if let Some(measure) = measure {
-        return own.find(|(own, _)| *own == measure).map(|(_, most)| most.to_string());
+        return own.find(|(listed, _)| *listed == measure).map(|(_, most)| most.to_string());
     }
     let item = |(measure, most): (&Tres, u64)| {
         let amount =

@@ -195,29 +195,30 @@ impl Statement {
         }
     }
 
-    fn names_account(&self, directory: &AccountTree, account: &str) -> bool {
-        let is_meant = |name: &String| name == account || (self.with_subaccounts && directory.is_within(account, name));
+    fn names_account(&self, account_tree: &AccountTree, account: &str) -> bool {
+        let is_meant =
+            |name: &String| name == account || (self.with_subaccounts && account_tree.is_within(account, name));
         self.accounts.is_empty() || self.accounts.iter().any(is_meant)
     }
 
-    pub fn rows<'a>(&self, directory: &'a AccountTree, cluster: &'a str) -> Vec<Row<'a>> {
-        let blank = Row { directory, cluster, account: None, user: None, qos: None, depth: 0 };
-        let picks = |names: &[String], name: &str| names.is_empty() || names.iter().any(|own| own == name);
-        let mut associations = in_tree_order(directory);
+    pub fn rows<'a>(&self, account_tree: &'a AccountTree, cluster: &'a str) -> Vec<Row<'a>> {
+        let blank = Row { account_tree, cluster, account: None, user: None, qos: None, depth: 0 };
+        let picks = |names: &[String], name: &str| names.is_empty() || names.iter().any(|listed| listed == name);
+        let mut associations = in_tree_order(account_tree);
         associations.retain(|&(user, account)| {
-            self.names_account(directory, account)
+            self.names_account(account_tree, account)
                 && picks(&self.users, user.unwrap_or_default())
-                && (self.qos.is_empty() || self.qos.iter().any(|qos| directory.allows_qos(user, account, qos)))
+                && (self.qos.is_empty() || self.qos.iter().any(|qos| account_tree.allows_qos(user, account, qos)))
         });
         let row = |(user, account): (Option<&'a str>, &'a str)| {
-            let depth = directory.ancestry(account).count() - usize::from(user.is_none());
+            let depth = account_tree.ancestry(account).count() - usize::from(user.is_none());
             Row { account: Some(account), user, depth: if self.as_tree { depth } else { 0 }, ..blank }
         };
         let mut rows: Vec<_> = associations.into_iter().map(row).collect();
         match self.entity {
             Entity::Cluster | Entity::Transaction => return vec![Row { account: Some(ROOT), ..blank }],
             Entity::Qos => {
-                let named = directory.qos.iter().filter(|(name, _)| picks(&self.qos, name));
+                let named = account_tree.qos.iter().filter(|(name, _)| picks(&self.qos, name));
                 return named.map(|qos| Row { qos: Some(qos), ..blank }).collect();
             }
             Entity::Association => return rows,
@@ -226,7 +227,7 @@ impl Statement {
             Entity::User | Entity::Coordinator => {
                 rows.retain(|row| {
                     row.user.is_some_and(|name| {
-                        self.entity == Entity::User || !directory.users[name].coordinates.is_empty()
+                        self.entity == Entity::User || !account_tree.users[name].coordinates.is_empty()
                     })
                 });
                 rows.sort_by_key(|row| row.user);
@@ -243,10 +244,10 @@ impl Statement {
 }
 
 /// Each account, then its users, and then the accounts below it.
-pub fn in_tree_order(directory: &AccountTree) -> Vec<(Option<&str>, &str)> {
-    let mut all: Vec<_> = directory.associations().map(|(user, account, _)| (user, account)).collect();
+pub fn in_tree_order(account_tree: &AccountTree) -> Vec<(Option<&str>, &str)> {
+    let mut all: Vec<_> = account_tree.associations().map(|(user, account, _)| (user, account)).collect();
     all.sort_by_cached_key(|&(user, account)| {
-        let mut path: Vec<_> = directory.ancestry(account).map(|(name, _)| name).collect();
+        let mut path: Vec<_> = account_tree.ancestry(account).map(|(name, _)| name).collect();
         path.reverse();
         (path, user)
     });

@@ -11,7 +11,7 @@ use crate::values::{PREEMPT_MODES, name_of};
 
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
-    pub directory: &'a AccountTree,
+    pub account_tree: &'a AccountTree,
     pub cluster: &'a str,
     pub account: Option<&'a str>,
     pub user: Option<&'a str>,
@@ -28,38 +28,42 @@ fn joined<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<Value> {
 
 impl Row<'_> {
     fn user(&self) -> Option<&User> {
-        self.directory.users.get(self.user?)
+        self.account_tree.users.get(self.user?)
     }
 
     fn account(&self) -> Option<&Account> {
-        self.directory.accounts.get(self.account?)
+        self.account_tree.accounts.get(self.account?)
     }
 
     /// An association's are shown with those that it has from above.
     fn limit(&self, limit: Limit) -> Option<Value> {
         let text = match self.qos {
             Some((_, qos)) => limits::show(qos.limits.iter().map(|(key, &most)| (key, most)), limit),
-            None => limits::show(self.directory.limits(self.user, self.account?).into_iter(), limit),
+            None => limits::show(self.account_tree.limits(self.user, self.account?).into_iter(), limit),
         }?;
         Some(if limit.1 == Some(&Minutes) { Value::Limit(TimeLimit::Minutes(text.parse().ok()?)) } else { text.into() })
     }
 
     /// An account's is that of the one above it, and at the top its own name.
     fn organization(&self) -> Option<&String> {
-        let mut above = self.directory.ancestry(self.account?);
-        above.find_map(|(name, own)| {
-            own.organization.as_ref().or(own.parent.as_ref().is_none_or(|parent| parent == ROOT).then_some(name))
+        let mut above = self.account_tree.ancestry(self.account?);
+        above.find_map(|(name, account)| {
+            account.organization.as_ref().or(account
+                .parent
+                .as_ref()
+                .is_none_or(|parent| parent == ROOT)
+                .then_some(name))
         })
     }
 
     /// A user's accounts, or an account's users.
     fn coordination(&self) -> Option<Value> {
         let coordinates =
-            |user: &User, account: &str| user.coordinates.iter().any(|top| self.directory.is_within(account, top));
+            |user: &User, account: &str| user.coordinates.iter().any(|top| self.account_tree.is_within(account, top));
         match self.user() {
-            Some(user) => joined(self.directory.accounts.keys().filter(|account| coordinates(user, account))),
+            Some(user) => joined(self.account_tree.accounts.keys().filter(|account| coordinates(user, account))),
             None => joined(
-                self.directory
+                self.account_tree
                     .users
                     .iter()
                     .filter(|(_, user)| coordinates(user, self.account.unwrap_or_default()))
@@ -93,11 +97,11 @@ pub const TABLE: &[Field<Getter>] = &[
     field("Def Acct,DefaultAccount", 10, |r| Some(r.user()?.default_account.as_str().into())),
     field("Admin,AdminLevel", 9, |r| Some(show_role(r.user()?.role).into())),
     field("Coord Accounts,Coordinators", 20, |r| r.coordination()),
-    field("Share,Shares,Fairshare", 9, |r| Some(show_shares(r.directory.chain(r.user, r.account?).next()?.shares).into())),
+    field("Share,Shares,Fairshare", 9, |r| Some(show_shares(r.account_tree.chain(r.user, r.account?).next()?.shares).into())),
     field("Priority", 10,
-        |r| r.qos.map(|(_, qos)| qos.priority).or_else(|| r.directory.priority(r.user, r.account?)).map(Value::from)),
-    field("QOS,QOSLevel", 20, |r| joined(&r.directory.allowed_qos(r.user, r.account?))),
-    field("Def QOS,DefaultQOS", 9, |r| Some(r.directory.default_qos(r.user, r.account?)?.as_str().into())),
+        |r| r.qos.map(|(_, qos)| qos.priority).or_else(|| r.account_tree.priority(r.user, r.account?)).map(Value::from)),
+    field("QOS,QOSLevel", 20, |r| joined(&r.account_tree.allowed_qos(r.user, r.account?))),
+    field("Def QOS,DefaultQOS", 9, |r| Some(r.account_tree.default_qos(r.user, r.account?)?.as_str().into())),
     field("Preempt", 10, |r| joined(&r.qos?.1.preempts)),
     field("PreemptMode", 11, |r| Some(name_of(&r.qos?.1.preemption, &PREEMPT_MODES).into())),
     field("Flags", 40, |r| r.qos?.1.refuses_over_limit.then(|| "DenyOnLimit".into())),

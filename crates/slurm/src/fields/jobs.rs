@@ -33,10 +33,10 @@ pub fn priority(job: &Job) -> u32 {
 }
 
 pub fn memory_asked(job: &Job) -> u64 {
-    if job.terms.memory == Memory::WholeNode {
+    if job.limits.memory == Memory::WholeNode {
         job.memory_mb()
     } else {
-        job.request.shape.least_memory_mb(job.terms.memory)
+        job.request.shape.least_memory_mb(job.limits.memory)
     }
 }
 
@@ -62,8 +62,12 @@ impl Row<'_> {
     }
 
     fn id(&self, job: String) -> Value {
-        let within =
-            self.job.array.as_ref().and_then(|array| array.tasks.first()).or(self.job.component.map(|own| own.offset));
+        let within = self
+            .job
+            .array
+            .as_ref()
+            .and_then(|array| array.tasks.first())
+            .or(self.job.component.map(|component| component.offset));
         let (text, step) = match self.step.map(|step| step.id) {
             Some(id @ StepId::Numbered(number)) => (format!("{job}.{id}"), number),
             Some(id) => (format!("{job}.{id}"), u32::MAX),
@@ -92,7 +96,7 @@ impl Row<'_> {
     }
 
     pub fn nodes(&self) -> u32 {
-        let of_job = if self.has_run() { self.job.shares().len() as u32 } else { self.shape().least_nodes() };
+        let of_job = if self.has_run() { self.job.allocations().len() as u32 } else { self.shape().least_nodes() };
         self.step.map_or(of_job, |step| step.parts.len() as u32)
     }
 
@@ -113,7 +117,7 @@ impl Row<'_> {
     }
 
     fn partitions(&self) -> String {
-        if self.job.is_pending() { self.request().partitions.join(",") } else { self.job.terms.partition.to_string() }
+        if self.job.is_pending() { self.request().partitions.join(",") } else { self.job.limits.partition.to_string() }
     }
 
     pub fn reason(&self) -> Cow<'static, str> {
@@ -146,7 +150,7 @@ impl Row<'_> {
             .job
             .estimate
             .as_ref()
-            .map_or(self.job.expires(), |estimate| self.job.terms.time_limit.after(estimate.start));
+            .map_or(self.job.expires(), |estimate| self.job.limits.time_limit.after(estimate.start));
         let planned = Some(end).filter(|&end| end != Timestamp::NEVER && !self.accounting);
         self.step.map_or(self.job.ended.or(planned), |step| step.ended)
     }
@@ -162,7 +166,7 @@ impl Row<'_> {
     }
 
     fn limit(&self) -> TimeLimit {
-        self.step.map_or(self.job.terms.time_limit, |step| step.time_limit.unwrap_or(TimeLimit::Unlimited))
+        self.step.map_or(self.job.limits.time_limit, |step| step.time_limit.unwrap_or(TimeLimit::Unlimited))
     }
 
     pub fn exit(&self) -> Exit {
@@ -260,10 +264,10 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("ARRAY_JOB_ID|%F ArrayJobID", |r| r.job.array.as_ref().map_or(r.job.id, |array| array.id).0.into()),
     listed("ARRAY_TASK_ID|%K ArrayTaskID",
         |r| r.job.array_task().map(Value::from).or(ids::show_tasks(r.job).map(Text)).unwrap_or(Value::NOT_APPLICABLE)),
-    listed("HET_JOB_ID|HetJobID", |r| r.component(|own| own.leader.0.into())),
-    listed("HET_JOB_OFFSET|HetJobOffset", |r| r.component(|own| own.offset.into())),
+    listed("HET_JOB_ID|HetJobID", |r| r.component(|component| component.leader.0.into())),
+    listed("HET_JOB_OFFSET|HetJobOffset", |r| r.component(|component| component.offset.into())),
     listed("HET_JOB_ID_SET|HetJobIDSet",
-        |r| r.component(|own| own.ids().map(|id| id.0).collect::<IndexSet>().to_string().into())),
+        |r| r.component(|component| component.ids().map(|id| id.0).collect::<IndexSet>().to_string().into())),
     both("CLUSTER|Cluster", "Cluster", 10, |r| r.cluster.into()),
 
     both("USER|%u UserName", "User", 9, |r| r.of_job(r.job.owner.user.as_str())),
@@ -343,7 +347,7 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("MIN_CPUS|%c MinCpus",
         |r| r.shape().task_cpus().saturating_mul(r.shape().tasks_per_node.unwrap_or(1))
         .max(r.shape().min_cpus_per_node.unwrap_or(0)).into()),
-    listed("MIN_MEMORY|%m MinMemory", |r| Megabytes(r.job.terms.memory.on_node(1, 1, 0))),
+    listed("MIN_MEMORY|%m MinMemory", |r| Megabytes(r.job.limits.memory.on_node(1, 1, 0))),
     accounted("ReqMem", 10, |r| r.of_job(Megabytes(memory_asked(r.job)))),
     listed("TRES_ALLOC|tres-alloc tres", |r| if r.has_run() { r.resources_given() } else { r.resources_asked() }),
     accounted("AllocTRES", 10, |r| r.resources_given()),
@@ -363,7 +367,7 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("TRES_PER_NODE|%b tres-per-node gres", |r| r.generic_per(GpusPer::Node)),
     listed("TRES_PER_JOB|tres-per-job", |r| r.generic_per(GpusPer::Job)),
     listed("TRES_PER_TASK|tres-per-task", |r| r.generic_per(GpusPer::Task)),
-    listed("OVER_SUBSCRIBE|%h OverSubscribe", |r| if r.job.terms.exclusive { "NO" } else { "OK" }.into()),
+    listed("OVER_SUBSCRIBE|%h OverSubscribe", |r| if r.job.limits.exclusive { "NO" } else { "OK" }.into()),
 
     listed("BATCH_FLAG|BatchFlag", |r| u32::from(r.job.script.is_some()).into()),
     listed("COMMAND|%o Command", |r| Value::or_null(r.request().command.as_ref())),

@@ -40,7 +40,9 @@ impl<F> Field<F> {
     }
 
     pub fn is_named(&self, name: &str) -> bool {
-        self.names().any(|own| if own.starts_with('%') { own == name } else { own.eq_ignore_ascii_case(name) })
+        self.names().any(
+            |spelling| if spelling.starts_with('%') { spelling == name } else { spelling.eq_ignore_ascii_case(name) },
+        )
     }
 
     fn letter(&self) -> Option<&'static str> {
@@ -137,8 +139,8 @@ impl<F> Layout<F> {
             let width: Option<i32> = width.map(number).transpose().map_err(|why| format!("after {name}% {why}"))?;
             let named = |test: &dyn Fn(&str) -> bool| accounted().find(|field| field.accounted.0.split(',').any(test));
             let starts_with_name =
-                |own: &str| own.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
-            let fields: Vec<_> = match named(&|own| own.eq_ignore_ascii_case(name)) {
+                |spelling: &str| spelling.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
+            let fields: Vec<_> = match named(&|spelling| spelling.eq_ignore_ascii_case(name)) {
                 None if name.eq_ignore_ascii_case("all") => accounted().collect(),
                 exact => vec![
                     exact.or_else(|| named(&starts_with_name)).ok_or_else(|| format!("there is no field {name:?}"))?,

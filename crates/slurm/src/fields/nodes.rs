@@ -190,11 +190,11 @@ pub const TABLE: &[Field<Getter>] = &[
         |remark| Time(Some(Timestamp::from_seconds(remark.at.seconds())))))),
     field("AVAIL_FEATURES|%f Features", Node(|n| Value::or_null(Some(n.features.join(","))))),
     field("ACTIVE_FEATURES|%b features_act", Node(|n| Value::or_null(Some(n.features.join(","))))),
-    field("VERSION|%v Version", Node(|n| n.record.contact.as_ref().map_or(Value::NOT_APPLICABLE,
-        |contact| contact.version.as_str().into()))),
+    field("VERSION|%v Version", Node(|n| n.record.registration.as_ref().map_or(Value::NOT_APPLICABLE,
+        |registration| registration.version.as_str().into()))),
     field("PORT|Port",
-        Node(|n| Value::or_null(n.record.contact.as_ref()
-        .and_then(|contact| Some(contact.address.rsplit_once(':')?.1))))),
+        Node(|n| Value::or_null(n.record.registration.as_ref()
+        .and_then(|registration| Some(registration.address.rsplit_once(':')?.1))))),
     field("GRES|%G Gres", Node(generic_resources)),
     field("GRES_USED|GresUsed", Node(used_generic_resources)),
     field("TMP_DISK|%d Disk", Size(|n| Number(n.hardware.disk_mb as i64))),

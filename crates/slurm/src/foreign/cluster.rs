@@ -47,20 +47,25 @@ pub fn config(general: &Fields, nodes: &[Fields], partitions: &[Fields], licence
         }
         config.partitions.push(partition);
     }
-    config.licenses =
-        licences.iter().filter_map(|own| Some((own.get("LicenseName")?.into(), own.number("Total")?))).collect();
+    config.licenses = licences
+        .iter()
+        .filter_map(|record| Some((record.get("LicenseName")?.into(), record.number("Total")?)))
+        .collect();
     config
 }
 
 /// `associations` has the account, the QOS and the default QOS of each of the user's, with `|` between them.
-pub fn directory(user: &str, default_account: &str, associations: &str) -> AccountTree {
-    let mut directory = AccountTree::default();
+pub fn account_tree(user: &str, default_account: &str, associations: &str) -> AccountTree {
+    let mut account_tree = AccountTree::default();
     for line in associations.lines() {
         let [account, names, usual] = line.split('|').collect::<Vec<_>>()[..] else { continue };
         let names = BTreeSet::from_iter(list(names));
-        directory.qos.extend(names.iter().map(|name| (name.clone(), Qos::default())));
-        directory.accounts.entry(account.into()).or_insert(Account { parent: Some(ROOT.into()), ..Account::default() });
-        let own = directory
+        account_tree.qos.extend(names.iter().map(|name| (name.clone(), Qos::default())));
+        account_tree
+            .accounts
+            .entry(account.into())
+            .or_insert(Account { parent: Some(ROOT.into()), ..Account::default() });
+        let own = account_tree
             .users
             .entry(user.into())
             .or_insert_with(|| User { default_account: default_account.into(), ..User::default() });
@@ -70,7 +75,7 @@ pub fn directory(user: &str, default_account: &str, associations: &str) -> Accou
             Association { qos, default_qos: crate::values::optional(usual), ..Association::default() },
         );
     }
-    directory
+    account_tree
 }
 
 /// Puts what is in use, out of service or reserved into the view of an idle cluster.

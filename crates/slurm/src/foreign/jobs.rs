@@ -54,7 +54,7 @@ fn phase(fields: &Fields, uid: u32) -> Phase {
     }))
 }
 
-fn shares(fields: &Fields) -> Vec<NodeAllocation> {
+fn allocations(fields: &Fields) -> Vec<NodeAllocation> {
     let nodes = fields.hosts("NodeList");
     let even =
         |resource| spread(count(fields, resource), &vec![u32::MAX; nodes.len()]).into_iter().map(IndexSet::below);
@@ -116,12 +116,12 @@ pub fn job(fields: &Fields) -> Option<Job> {
     let is_hopeless = fields.text("Dependency").contains("(failed)") && !fields.text("Dependency").contains('?');
     dependency
         .iter_mut()
-        .flat_map(|own| &mut own.conditions)
+        .flat_map(|dependency| &mut dependency.conditions)
         .filter(|_| is_hopeless)
-        .for_each(|own| own.verdict = ConditionState::Hopeless);
+        .for_each(|condition| condition.verdict = ConditionState::Hopeless);
     let run = start.filter(|_| phase != Phase::Pending).map(|started| Run {
         started,
-        shares: shares(fields),
+        allocations: allocations(fields),
         suspended_since: None,
         suspended_ms: 0,
         ..Run::default()
@@ -132,7 +132,7 @@ pub fn job(fields: &Fields) -> Option<Job> {
         key: IdempotencyKey(0),
         script: (fields.get("BatchFlag") == Some("1")).then(Arc::default),
         estimate: start.filter(|_| phase == Phase::Pending).map(estimate),
-        terms: EffectiveLimits {
+        limits: EffectiveLimits {
             partition: partition.into(),
             time_limit,
             memory: shape.memory?,
@@ -147,13 +147,13 @@ pub fn job(fields: &Fields) -> Option<Job> {
         priority: fields.number("Priority").unwrap_or(0),
         hold: [("JobHeldUser", Hold::User), ("JobHeldAdmin", Hold::Admin)]
             .iter()
-            .find(|own| own.0 == reason)
-            .map(|own| own.1),
+            .find(|pair| pair.0 == reason)
+            .map(|pair| pair.1),
         dependency,
         blocked: None,
         attempt: fields.number("Restarts").unwrap_or(0),
         node_failures: 0,
-        run: run.filter(|run| !run.shares.is_empty()).map(Box::new),
+        run: run.filter(|run| !run.allocations.is_empty()).map(Box::new),
         ended: fields.time("EndTime End").filter(|_| matches!(phase, Phase::Ended(_))),
         phase,
         steps: Vec::new(),
@@ -162,7 +162,7 @@ pub fn job(fields: &Fields) -> Option<Job> {
         worst_step_exit: Exit::SUCCESS,
         cpu_time: CpuTime::default(),
         failure: None,
-        mishaps: None,
+        fault_history: None,
         is_from_untrusted_host: false,
         owner: Arc::new(owner),
         request: Arc::new(JobRequest {

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use muster_model::*;
 
-pub use self::cluster::{config, directory, update_view};
+pub use self::cluster::{account_tree, config, update_view};
 pub use self::jobs::{SACCT_FIELDS, attempts, job};
 use crate::values::dates::{self, Looking};
 
@@ -104,7 +104,7 @@ mod tests {
             NumTasks=4 CPUs/Task=2 TRES=cpu=8,mem=1.50G,node=2,license/matlab=2 WorkDir=/a b";
         let job = job(&Fields::of_scontrol(line)[0]).unwrap();
         assert_eq!((crate::values::ids::show(&job).as_str(), job.request.name.as_str()), ("7_[1-3]", "a b"));
-        assert_eq!((job.owner.uid, job.terms.memory, job.request.shape.least_cpus()), (21, Memory::PerNode(768), 8));
+        assert_eq!((job.owner.uid, job.limits.memory, job.request.shape.least_cpus()), (21, Memory::PerNode(768), 8));
         assert_eq!(job.dependency.unwrap().verdict(), ConditionState::Hopeless);
         assert_eq!(job.request.shape.licences, [("matlab".into(), 2)]);
     }

@@ -9,15 +9,15 @@ const MAX_ALTERNATIVES: usize = 256;
 
 pub fn constraint(text: &str) -> Parsed<Option<Box<Constraint>>> {
     let mut constraint = Constraint { text: text.to_owned(), ..Constraint::default() };
-    let terms = split(text)?;
+    let limits = split(text)?;
     if text.is_empty() {
         return Ok(None);
     } else if !text.contains(['[', '*']) {
         constraint.every.push(test(text)?);
-    } else if terms.iter().any(|(operator, _)| *operator == '|') {
+    } else if limits.iter().any(|(operator, _)| *operator == '|') {
         return Err("join brackets and counts to the rest with &".into());
     } else {
-        for (_, term) in terms {
+        for (_, term) in limits {
             match term.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')) {
                 Some(inner) if inner.contains('*') => {
                     split(inner)?.into_iter().try_for_each(|(_, term)| add(&mut constraint, term))?
@@ -45,13 +45,13 @@ fn add(constraint: &mut Constraint, term: &str) -> Parsed<()> {
 
 /// The outermost terms, each with the operator before it.
 fn split(text: &str) -> Parsed<Vec<(char, &str)>> {
-    let (mut terms, mut depth, mut start, mut operator) = (Vec::new(), 0, 0, '&');
+    let (mut limits, mut depth, mut start, mut operator) = (Vec::new(), 0, 0, '&');
     for (at, c) in text.char_indices() {
         match c {
             '(' | '[' => depth += 1,
             ')' | ']' => depth -= 1,
             '&' | ',' | '|' if depth == 0 => {
-                terms.push((operator, &text[start..at]));
+                limits.push((operator, &text[start..at]));
                 (start, operator) = (at + 1, c);
             }
             _ => {}
@@ -60,8 +60,8 @@ fn split(text: &str) -> Parsed<Vec<(char, &str)>> {
             break;
         }
     }
-    terms.push((operator, &text[start..]));
-    if depth == 0 { Ok(terms) } else { Err("its brackets do not match".into()) }
+    limits.push((operator, &text[start..]));
+    if depth == 0 { Ok(limits) } else { Err("its brackets do not match".into()) }
 }
 
 fn test(text: &str) -> Parsed<FeatureTest> {
@@ -107,14 +107,14 @@ mod tests {
     proptest! {
         #[test]
         fn operators_apply_from_left_to_right(
-            terms in prop::collection::vec(("[&|]", "[a-d]"), 1..7),
+            limits in prop::collection::vec(("[&|]", "[a-d]"), 1..7),
             has in prop::collection::vec("[a-d]", 0..4),
         ) {
-            let text: String = terms.iter().map(|(operator, name)| format!("{operator}{name}")).collect();
+            let text: String = limits.iter().map(|(operator, name)| format!("{operator}{name}")).collect();
             let apply = |so_far: bool, (operator, name): &(String, String)| {
                 if operator == "&" { so_far && has.contains(name) } else { so_far || has.contains(name) }
             };
-            let expected = terms[1..].iter().fold(has.contains(&terms[0].1), apply);
+            let expected = limits[1..].iter().fold(has.contains(&limits[0].1), apply);
             prop_assert_eq!(test(&text[1..]).unwrap().passes(&has), expected);
         }
     }

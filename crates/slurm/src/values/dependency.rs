@@ -29,8 +29,8 @@ pub fn parse(text: &str) -> Parsed<Option<Dependency>> {
             None if item.eq_ignore_ascii_case("singleton") => awaited.push(Awaited::Singleton),
             None => awaited.push(job(DependencyType::Ended, item)?),
             Some((kind, ids)) => {
-                let milestone = one_of(kind, &KINDS)?;
-                ids.split(':').try_for_each(|id| job(milestone, id).map(|job| awaited.push(job)))?;
+                let dependency_type = one_of(kind, &KINDS)?;
+                ids.split(':').try_for_each(|id| job(dependency_type, id).map(|job| awaited.push(job)))?;
             }
         }
     }
@@ -38,12 +38,12 @@ pub fn parse(text: &str) -> Parsed<Option<Dependency>> {
     Ok(Some(Dependency { any: text.contains('?'), conditions }))
 }
 
-fn job(milestone: DependencyType, text: &str) -> Parsed<Awaited> {
-    let (id, milestone) = match text.split_once('+') {
-        Some((id, minutes)) if matches!(milestone, DependencyType::Started { .. }) => {
+fn job(dependency_type: DependencyType, text: &str) -> Parsed<Awaited> {
+    let (id, dependency_type) = match text.split_once('+') {
+        Some((id, minutes)) if matches!(dependency_type, DependencyType::Started { .. }) => {
             (id, DependencyType::Started { minutes_ago: number(minutes)? })
         }
-        _ => (text, milestone),
+        _ => (text, dependency_type),
     };
     let target = match id.split_once('_') {
         Some((id, "*")) => number(id).map(|id| DependencyTarget::Array(JobId(id))),
@@ -51,7 +51,7 @@ fn job(milestone: DependencyType, text: &str) -> Parsed<Awaited> {
         None => number(id).map(|id| DependencyTarget::Job(JobId(id))),
     };
     target
-        .map(|target| Awaited::Job(milestone, target))
+        .map(|target| Awaited::Job(dependency_type, target))
         .map_err(|_| format!("{text:?} is not a job id; write such as afterok:1234"))
 }
 
@@ -62,14 +62,14 @@ pub fn show(dependency: &Dependency, with_verdicts: bool) -> String {
             ConditionState::Hopeless => "(failed)",
             ConditionState::Open | ConditionState::Met => "(unfulfilled)",
         };
-        let Awaited::Job(milestone, target) = condition.on else { return format!("singleton{verdict}") };
-        let kind = KINDS.iter().find(|(_, kind)| *kind == milestone).map_or("after", |(name, _)| name);
+        let Awaited::Job(dependency_type, target) = condition.on else { return format!("singleton{verdict}") };
+        let kind = KINDS.iter().find(|(_, kind)| *kind == dependency_type).map_or("after", |(name, _)| name);
         let task = match target {
             DependencyTarget::Job(_) => String::new(),
             DependencyTarget::Array(_) => "_*".into(),
             DependencyTarget::Task(_, task) => format!("_{task}"),
         };
-        let delay = if let DependencyType::Started { minutes_ago: minutes @ 1.. } = milestone {
+        let delay = if let DependencyType::Started { minutes_ago: minutes @ 1.. } = dependency_type {
             format!("+{minutes}")
         } else {
             String::new()

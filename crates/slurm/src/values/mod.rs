@@ -44,7 +44,7 @@ pub fn one_of<T: Clone>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
 
 /// The inverse of [`one_of`].
 pub fn name_of<T: PartialEq>(value: &T, choices: &[(&'static str, T)]) -> &'static str {
-    choices.iter().find(|(_, own)| own == value).map_or("", |(name, _)| name)
+    choices.iter().find(|(_, choice)| choice == value).map_or("", |(name, _)| name)
 }
 
 /// The first leaves it to the cluster.
@@ -249,7 +249,7 @@ pub fn mail_types(text: &str) -> Parsed<(Vec<MailType>, bool)> {
     for name in list(&text.to_ascii_uppercase()) {
         match name.as_str() {
             "NONE" => return Ok((Vec::new(), false)),
-            "ALL" => when.extend(MAIL_TYPES[..5].iter().map(|(_, occasion)| occasion)),
+            "ALL" => when.extend(MAIL_TYPES[..5].iter().map(|(_, mail_type)| mail_type)),
             "ARRAY_TASKS" => each_task = true,
             // The end of a burst buffer's work, of which there is none.
             "STAGE_OUT" => {}

@@ -60,7 +60,7 @@ pub fn reason(job: &Job, now: Timestamp) -> Cow<'static, str> {
             (.., Some(PendingReason::PartitionLimit)) => "PartitionTimeLimit",
             (.., Some(PendingReason::Throttle)) => "JobArrayTaskLimit",
             (.., Some(PendingReason::Licences)) => "Licenses",
-            (.., Some(PendingReason::Limit(breach))) => return crate::accounts::limits::reason(breach).into(),
+            (.., Some(PendingReason::Limit(violation))) => return crate::accounts::limits::reason(violation).into(),
             (.., Some(PendingReason::QosWithdrawn)) => "InvalidQOS",
             (.., Some(PendingReason::Approval(_))) => "AwaitingApproval",
             (.., Some(PendingReason::ReservationAhead)) => "Reservation",
@@ -91,7 +91,7 @@ fn is_in_maintenance(node: &NodeView) -> bool {
 fn load(node: &NodeView) -> &'static str {
     match node.used_cpus {
         _ if node.record.down.is_some() => "down",
-        0 if node.record.contact.is_none() => "unknown",
+        0 if node.record.registration.is_none() => "unknown",
         0 => "idle",
         used if used < node.hardware.cpus() => "mixed",
         _ => "allocated",

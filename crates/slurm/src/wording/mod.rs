@@ -61,7 +61,7 @@ pub fn refusal(refusal: &Refusal) -> String {
                 theirs.join(", ")
             ),
         ),
-        Refusal::OverLimit(breach, held) => (OVER_POLICY, rules::breach(breach, *held)),
+        Refusal::OverLimit(violation, held) => (OVER_POLICY, rules::violation(violation, *held)),
         Refusal::BatchOnly { partition, elsewhere } => (
             "Access/permission denied",
             format!(
@@ -132,11 +132,11 @@ pub fn refusal(refusal: &Refusal) -> String {
                 or_partition(longer)
             ),
         ),
-        Refusal::Misfit { partition, misfit, elsewhere } => {
-            let (phrase, cause, fix) = explain_misfit(partition, misfit);
+        Refusal::Unsatisfiable { partition, unsatisfiable, elsewhere } => {
+            let (phrase, cause, fix) = explain_unsatisfiable(partition, unsatisfiable);
             (phrase, format!("{cause}.\n{fix}{}.", or_partition(elsewhere)))
         }
-        Refusal::StepMisfit(misfit) => explain_step_misfit(misfit),
+        Refusal::StepUnsatisfiable(unsatisfiable) => explain_step_unsatisfiable(unsatisfiable),
         Refusal::ArrayTooLarge { last, max_size } => (
             "Invalid job array specification",
             format!("--array goes up to {last}, but the highest index allowed is {}.", max_size.saturating_sub(1)),
@@ -167,8 +167,8 @@ fn or_partition(others: &[String]) -> String {
 }
 
 /// The phrase, the cause and the fix.
-fn explain_misfit(partition: &str, misfit: &Unsatisfiable) -> (&'static str, String, String) {
-    let (cause, fix) = match misfit {
+fn explain_unsatisfiable(partition: &str, unsatisfiable: &Unsatisfiable) -> (&'static str, String, String) {
+    let (cause, fix) = match unsatisfiable {
         Unsatisfiable::NoNodes => {
             (format!("Partition {partition} has no nodes yet"), "Start `muster agent` on a host".into())
         }
@@ -293,8 +293,8 @@ fn explain_misfit(partition: &str, misfit: &Unsatisfiable) -> (&'static str, Str
     ("Requested node configuration is not available", cause, fix)
 }
 
-fn explain_step_misfit(misfit: &StepUnsatisfiable) -> (&'static str, String) {
-    match misfit {
+fn explain_step_unsatisfiable(unsatisfiable: &StepUnsatisfiable) -> (&'static str, String) {
+    match unsatisfiable {
         StepUnsatisfiable::NodeOutside(node) => {
             ("Requested node configuration is not available", format!("{node} is not one of the job's nodes."))
         }
@@ -355,7 +355,7 @@ pub fn stop_notice(job: &Job, step: StepId, node: &str, why: &StopReason, at: Ti
 
 /// The line in a log that says that the kernel has killed some of a step's processes.
 pub fn out_of_memory(job: &Job, step: &Step, part: &StepNode, kills: u64) -> String {
-    let of_job = job.share_of(&part.node).map_or(0, |share| share.memory_mb);
+    let of_job = job.allocation_on(&part.node).map_or(0, |allocation| allocation.memory_mb);
     let (whose, limit_mb) = if step.caps_memory { ("step", part.memory_mb) } else { ("job", of_job) };
     format!(
         "Detected {kills} oom_kill event{} in StepId={}.{}: it ran out of memory, and the kernel killed {}. The {whose} \
@@ -374,7 +374,7 @@ pub fn obstacle(job: &Job) -> String {
     match &*states::reason(job, dates::now()) {
         "Resources" | "Priority" => format!(
             "Requested nodes are busy\nOther jobs have the room in partition {}; squeue lists them.",
-            job.terms.partition
+            job.limits.partition
         ),
         reason => format!("Immediate execution impossible\nThe job would wait, with the reason {reason}."),
     }

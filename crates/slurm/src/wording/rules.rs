@@ -22,7 +22,7 @@ fn amount(measure: &Tres, count: u64) -> String {
 }
 
 /// `held` is what other jobs already count for.
-pub(super) fn breach(LimitViolation { holder, scope, measure, most, asked }: &LimitViolation, held: u64) -> String {
+pub(super) fn violation(LimitViolation { holder, scope, measure, most, asked }: &LimitViolation, held: u64) -> String {
     let holder = match holder {
         LimitHolder::Qos(name) => format!("The qos {name}"),
         LimitHolder::Account(name) => format!("The account {name}"),
@@ -52,7 +52,7 @@ pub(super) fn breach(LimitViolation { holder, scope, measure, most, asked }: &Li
 pub fn stuck(job: JobId, blocked: &PendingReason) -> Option<String> {
     match blocked {
         PendingReason::Limit(limit) if limit.asked > limit.most => {
-            Some(format!("job {job} cannot start as it is\n{}", breach(limit, 0)))
+            Some(format!("job {job} cannot start as it is\n{}", violation(limit, 0)))
         }
         PendingReason::Approval(free) => Some(format!(
             "job {job} waits for an operator's approval, as do all that are longer than {free} (approval_above)\n\

@@ -107,13 +107,16 @@ fn replace(path: &Path, text: &[u8]) -> Result<()> {
 /// refusals.
 fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<Site> {
     let (scheduler, now, script) = (Backend::find()?, dates::now(), script::plain(saved));
-    let (config, view, directory) = match &scheduler {
+    let (config, view, account_tree) = match &scheduler {
         Backend::Muster(cluster) => (cluster.about()?.config, cluster.view()?, cluster.call(request::Directory)?),
-        Backend::Slurm(slurm) => slurm.config().map(|(config, view)| (config, view, slurm.directory()))?,
+        Backend::Slurm(slurm) => slurm.config().map(|(config, view)| (config, view, slurm.account_tree()))?,
     };
-    let contacts: Vec<_> =
-        view.nodes.iter().filter_map(|node| Some((node.record.name.clone(), node.record.contact.clone()?))).collect();
-    let (own_name, own) = (os::host_name()?, idle::place(config, directory, contacts, submission, now));
+    let registrations: Vec<_> = view
+        .nodes
+        .iter()
+        .filter_map(|node| Some((node.record.name.clone(), node.record.registration.clone()?)))
+        .collect();
+    let (own_name, own) = (os::host_name()?, idle::place(config, account_tree, registrations, submission, now));
     let placed = own.clone().unwrap_or_default();
     let (refusal, slurm) = match &scheduler {
         Backend::Muster(cluster) => {
@@ -131,7 +134,8 @@ fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<S
         }
     };
     let is_elsewhere = |node: &NodeView| {
-        node.record.name != own_name && !node.record.contact.as_ref().is_some_and(|contact| contact.is_virtual)
+        node.record.name != own_name
+            && !node.record.registration.as_ref().is_some_and(|registration| registration.is_virtual)
     };
     let earlier = scheduler.latest(|job| job.has_ended() && job.request.name == submission.components[0].name)?;
     let has_failed_so = |job: &Job| {
@@ -149,7 +153,7 @@ pub fn warn_of_mistakes(name: &str, script: &[u8], typed: &[Layer]) {
     draft.is_final = true;
     for Finding { id, line, severity, message, fix, .. } in check::findings(&draft, None, &host(&draft)) {
         let is_told =
-            id == "directive-late" || draft.text.lines().nth(line - 1).is_some_and(|own| own.contains(" #SBATCH"));
+            id == "directive-late" || draft.text.lines().nth(line - 1).is_some_and(|text| text.contains(" #SBATCH"));
         if severity == Severity::Error && !is_told {
             let [message, fix] = [message, fix].map(|text| muster_slurm::printable(&text));
             console::warn(format_args!("line {line} of {name}: {message}\n{fix}"));

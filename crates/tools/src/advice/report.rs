@@ -40,7 +40,7 @@ type Payload = (Vec<u8>, Option<ProcessContext>);
 /// For an array, the task that has its id. It must be the caller's own, or one that they administer.
 fn own_attempt(scheduler: &Backend, name: &JobRef) -> Result<(Attempt, Option<Payload>)> {
     let mut all = scheduler.attempts(name)?.0;
-    let mut attempt = all.swap_remove(all.iter().position(|own| own.job.id == name.id).unwrap_or(0));
+    let mut attempt = all.swap_remove(all.iter().position(|attempt| attempt.job.id == name.id).unwrap_or(0));
     let (payload, Job { id, owner, .. }) = (scheduler.script(&attempt.job), &attempt.job);
     let is_allowed = match &payload {
         Ok(_) => true,
@@ -56,8 +56,8 @@ pub fn record(scheduler: &Backend, name: &JobRef) -> Result<Record> {
     let (attempt, payload) = own_attempt(scheduler, name)?;
     let (job, (text, context)) = (&attempt.job, payload.unzip());
     ensure!(job.run.is_some(), "job {} has not run; muster why {0} says why", job.id);
-    let nodes = scheduler.view()?.nodes.into_iter().filter(|node| job.share_of(&node.record.name).is_some());
-    let cpu_models: BTreeSet<_> = nodes.filter_map(|node| node.record.contact?.topology.cpu_model).collect();
+    let nodes = scheduler.view()?.nodes.into_iter().filter(|node| job.allocation_on(&node.record.name).is_some());
+    let cpu_models: BTreeSet<_> = nodes.filter_map(|node| node.record.registration?.topology.cpu_model).collect();
     let mut findmnt = Command::new("findmnt");
     let mounts =
         findmnt.args(["--noheadings", "--output=FSTYPE", "--target"]).arg(os::path(&job.request.work_dir)).output();

@@ -52,7 +52,7 @@ pub fn answer(scheduler: &Backend, name: &JobRef) -> Result<why::Answer> {
         attempt.job = others.iter().find(|job| job.id == attempt.job.id).unwrap_or(&attempt.job).clone();
         reason = scheduler.reason(&attempt.job)?;
         let awaited = scheduler.awaited(attempt.job.dependency.as_ref());
-        others.retain(|job| awaited.iter().all(|own| own.id != job.id));
+        others.retain(|job| awaited.iter().all(|target| target.id != job.id));
         others.extend(awaited);
     }
     scheduler.measure(&mut attempt);
@@ -69,7 +69,7 @@ pub fn answer(scheduler: &Backend, name: &JobRef) -> Result<why::Answer> {
     let (is_from_slurm, now) = (scheduler.is_slurm(), dates::now());
     let mut answer = why::explain(&Facts { attempt, earlier, reason, view, others, log, script, is_from_slurm, now });
     let count = |test: &dyn Fn(&Job) -> bool| {
-        attempts.iter().filter(|own| test(&own.job)).map(|own| own.job.count()).sum::<u32>()
+        attempts.iter().filter(|attempt| test(&attempt.job)).map(|attempt| attempt.job.count()).sum::<u32>()
     };
     if attempts.len() > 1 {
         let (alike, all) = (count(&|job| job.state() == state), count(&|_| true));

@@ -9,7 +9,7 @@ use muster_model::*;
 /// No job needs approval. `nodes` has what their agents found.
 pub fn cluster(
     mut config: Config,
-    directory: AccountTree,
+    account_tree: AccountTree,
     nodes: Vec<(String, NodeRegistration)>,
     now: Timestamp,
 ) -> Cluster {
@@ -22,9 +22,9 @@ pub fn cluster(
         .map(|name| (name.clone(), NodeRegistration::default()))
         .collect();
     let mut cluster =
-        Cluster::new(config, Snapshot { facts: vec![Fact::Directory(directory)], ..Snapshot::default() }, now);
-    for (name, contact) in BTreeMap::from_iter(declared.into_iter().chain(nodes)) {
-        cluster.node_joined(&name, contact, Inventory::default());
+        Cluster::new(config, Snapshot { facts: vec![Fact::Directory(account_tree)], ..Snapshot::default() }, now);
+    for (name, registration) in BTreeMap::from_iter(declared.into_iter().chain(nodes)) {
+        cluster.node_joined(&name, registration, Inventory::default());
     }
     cluster.finish_round();
     cluster
@@ -33,7 +33,7 @@ pub fn cluster(
 /// The caller's job, or one task of it, as it would start if nothing held it back.
 pub fn place(
     config: Config,
-    directory: AccountTree,
+    account_tree: AccountTree,
     nodes: Vec<(String, NodeRegistration)>,
     submission: &Submission,
     now: Timestamp,
@@ -42,7 +42,7 @@ pub fn place(
     let submission =
         Submission { components: submission.components.iter().map(free).collect(), ..Submission::default() };
     let (mut cluster, caller) = (
-        cluster(config, directory, nodes, now),
+        cluster(config, account_tree, nodes, now),
         Principal { identity: caller::identity(), role: Role::Operator, ..Principal::default() },
     );
     cluster.submit(&caller, submission, Some(StoredScript::default()))?;

@@ -37,8 +37,9 @@ impl Backend {
     /// On Slurm, only root is known to be.
     pub fn is_administrator(&self) -> bool {
         let me = caller::identity();
-        let is_listed =
-            |directory: AccountTree| directory.users.get(&me.user).is_some_and(|user| user.role >= Role::Operator);
+        let is_listed = |account_tree: AccountTree| {
+            account_tree.users.get(&me.user).is_some_and(|user| user.role >= Role::Operator)
+        };
         me.uid == 0 || matches!(self, Self::Muster(cluster) if cluster.call(request::Directory).is_ok_and(is_listed))
     }
 
@@ -67,20 +68,23 @@ impl Backend {
             Self::Slurm(slurm) => slurm.attempts(&name.id.to_string())?,
         };
         all.retain(|attempt| attempt.job.is_named_by(name));
-        let last: HashMap<_, _> = all.iter().enumerate().map(|(place, own)| (own.job.id, place)).collect();
+        let last: HashMap<_, _> = all.iter().enumerate().map(|(place, attempt)| (attempt.job.id, place)).collect();
         let (latest, earlier): (Vec<_>, Vec<_>) =
-            all.into_iter().enumerate().partition(|(place, own)| last[&own.job.id] == *place);
+            all.into_iter().enumerate().partition(|(place, attempt)| last[&attempt.job.id] == *place);
         latest.first().with_context(|| format!("there is no job {}; sacct lists yours", name.id))?;
-        Ok((latest.into_iter().map(|(_, own)| own).collect(), earlier.into_iter().map(|(_, own)| own.job).collect()))
+        Ok((
+            latest.into_iter().map(|(_, attempt)| attempt).collect(),
+            earlier.into_iter().map(|(_, attempt)| attempt.job).collect(),
+        ))
     }
 
     /// The jobs that a dependency names, as far as they are known.
     pub fn awaited(&self, dependency: Option<&Dependency>) -> Vec<Job> {
-        let conditions = dependency.into_iter().flat_map(|own| &own.conditions);
-        let ids =
-            conditions.filter_map(|own| if let Awaited::Job(_, target) = own.on { Some(target.id()) } else { None });
+        let conditions = dependency.into_iter().flat_map(|dependency| &dependency.conditions);
+        let ids = conditions
+            .filter_map(|condition| if let Awaited::Job(_, target) = condition.on { Some(target.id()) } else { None });
         let known = BTreeSet::from_iter(ids).into_iter().filter_map(|id| self.attempts(&id.into()).ok());
-        known.flat_map(|(latest, _)| latest).map(|own| own.job).collect()
+        known.flat_map(|(latest, _)| latest).map(|attempt| attempt.job).collect()
     }
 
     /// The caller's newest that passes the test.
@@ -96,12 +100,17 @@ impl Backend {
                         without_steps: true,
                         ..HistoryQuery::default()
                     };
-                    cluster.history(query)?.into_iter().map(|own| own.job).chain(cluster.jobs(filter)?).collect()
+                    cluster
+                        .history(query)?
+                        .into_iter()
+                        .map(|attempt| attempt.job)
+                        .chain(cluster.jobs(filter)?)
+                        .collect()
                 }
                 Self::Slurm(slurm) => {
                     let past =
                         slurm.history(&["--allocations", "--user", &uid.to_string(), "--starttime", &dates::iso(from)]);
-                    past.unwrap_or_default().into_iter().map(|own| own.job).chain(self.live_jobs()?).collect()
+                    past.unwrap_or_default().into_iter().map(|attempt| attempt.job).chain(self.live_jobs()?).collect()
                 }
             };
             let own = jobs.into_iter().filter(|job| job.owner.uid == uid && is_wanted(job));
@@ -125,14 +134,14 @@ impl Backend {
     pub fn reason(&self, job: &Job) -> Result<String> {
         let Self::Slurm(slurm) = self else { return Ok(states::reason(job, dates::now()).into()) };
         let all = slurm.live_jobs(Some(&job.id.to_string()))?;
-        Ok(all.into_iter().find(|(own, _)| own.id == job.id).map(|(_, reason)| reason).unwrap_or_default())
+        Ok(all.into_iter().find(|(listed, _)| listed.id == job.id).map(|(_, reason)| reason).unwrap_or_default())
     }
 
     /// Only the job's owner and administrators get it. Slurm does not give what it was submitted with.
     pub fn script(&self, job: &Job) -> Result<(Vec<u8>, Option<ProcessContext>)> {
         match self {
             Self::Muster(cluster) => {
-                cluster.call(request::Script(job.id)).map(|own: Script| (own.text.into(), Some(own.context)))
+                cluster.call(request::Script(job.id)).map(|script: Script| (script.text.into(), Some(script.context)))
             }
             Self::Slurm(slurm) => Ok((slurm.script(job)?.into(), None)),
         }
@@ -141,7 +150,7 @@ impl Backend {
     /// Fills in what its running steps have used so far.
     pub fn measure(&self, Attempt { job, steps }: &mut Attempt) {
         let Self::Muster(cluster) = self else { return };
-        for running in steps.iter_mut().filter(|own| own.ended.is_none()) {
+        for running in steps.iter_mut().filter(|step| step.ended.is_none()) {
             match step::measure(cluster, job.id, running.id) {
                 Ok(measured) => *running = measured,
                 Err(error) => console::warn(format_args!("cannot see what step {} has used: {error:#}", running.id)),

@@ -60,7 +60,7 @@ impl Slurm {
         let settings = Fields::of_settings(&self.ask("scontrol", &["show", "config"]).ok()?);
         let listed = settings
             .get("MpiDefault")
-            .is_none_or(|own| own == "none")
+            .is_none_or(|plugin| plugin == "none")
             .then(|| self.command("srun").arg("--mpi=list").output())?
             .ok()?;
         Some(String::from_utf8_lossy(&[listed.stdout, listed.stderr].concat()).into_owned())
@@ -77,13 +77,13 @@ impl Slurm {
     }
 
     /// As much of it as concerns the caller. A site may have no accounts.
-    pub fn directory(&self) -> AccountTree {
+    pub fn account_tree(&self) -> AccountTree {
         let user = caller::identity().user;
         let show = |what, format| {
             self.ask("sacctmgr", &["-nP", "show", what, "where", &format!("user={user}"), format]).unwrap_or_default()
         };
         let usual = show("user", "format=DefaultAccount");
-        foreign::directory(&user, usual.trim(), &show("associations", "format=Account,QOS,DefaultQOS"))
+        foreign::account_tree(&user, usual.trim(), &show("associations", "format=Account,QOS,DefaultQOS"))
     }
 
     /// What `sbatch` says against the script, if anything. Nothing is queued.
@@ -99,7 +99,10 @@ impl Slurm {
     /// Each with Slurm's reason for its state.
     pub fn live_jobs(&self, id: Option<&str>) -> Result<Vec<(Job, String)>> {
         let records = self.show(&["job"].into_iter().chain(id).collect::<Vec<_>>())?;
-        Ok(records.iter().filter_map(|own| Some((foreign::job(own)?, own.get("Reason")?.replace("_", " ")))).collect())
+        Ok(records
+            .iter()
+            .filter_map(|record| Some((foreign::job(record)?, record.get("Reason")?.replace("_", " "))))
+            .collect())
     }
 
     pub fn history(&self, selection: &[&str]) -> Result<Vec<Attempt>> {
@@ -113,7 +116,8 @@ impl Slurm {
         let (recorded, live) = (self.history(&["--jobs", id]), self.live_jobs(Some(id)).unwrap_or_default());
         let mut all = if live.is_empty() { recorded? } else { recorded.unwrap_or_default() };
         for (mut job, _) in live {
-            let is_same = |own: &&mut Attempt| own.job.id == job.id && own.job.is_pending() == job.is_pending();
+            let is_same =
+                |attempt: &&mut Attempt| attempt.job.id == job.id && attempt.job.is_pending() == job.is_pending();
             match all.iter_mut().rev().find(is_same) {
                 Some(own) => {
                     Arc::make_mut(&mut job.request).submit_line.clone_from(&own.job.request.submit_line);

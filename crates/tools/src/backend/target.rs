@@ -59,8 +59,13 @@ impl JobTarget {
             // Of those with GPUs, the one that has least else is the one that is meant for them.
             None => {
                 let usable = view.partitions.iter().map(|partition| (partition, suitable(partition).len()));
-                let best = usable.min_by_key(|&(own, count)| {
-                    (count == 0, own.state != PartitionState::Up, !own.is_default, own.nodes.len() - count)
+                let best = usable.min_by_key(|&(partition, count)| {
+                    (
+                        count == 0,
+                        partition.state != PartitionState::Up,
+                        !partition.is_default,
+                        partition.nodes.len() - count,
+                    )
                 });
                 best.context("the cluster has no partition")?.0
             }
@@ -115,7 +120,8 @@ impl JobTarget {
 
 fn this_machine() -> Result<ClusterView> {
     let machine = muster_host::machine::Machine::find(false)?;
-    let contact =
+    let registration =
         NodeRegistration { found: machine.hardware()?, topology: machine.topology(), ..NodeRegistration::default() };
-    Ok(idle::cluster(Config::default(), AccountTree::default(), vec![(os::host_name()?, contact)], Timestamp(0)).view())
+    Ok(idle::cluster(Config::default(), AccountTree::default(), vec![(os::host_name()?, registration)], Timestamp(0))
+        .view())
 }

@@ -53,7 +53,12 @@ pub(super) struct Arguments {
 
 /// A node can be declared to have more than it has, and a benchmark must not believe that.
 fn real<T: Ord + Default>(node: &NodeView, of: fn(&Hardware) -> T) -> T {
-    let found = node.record.contact.as_ref().map(|contact| of(&contact.found)).filter(|found| *found != T::default());
+    let found = node
+        .record
+        .registration
+        .as_ref()
+        .map(|registration| of(&registration.found))
+        .filter(|found| *found != T::default());
     found.into_iter().fold(of(&node.hardware), T::min)
 }
 
@@ -64,13 +69,15 @@ impl Arguments {
     }
 
     fn plan(&self, bench: &Bench) -> Result<Outcome> {
-        let cores = self.cores.unwrap_or(bench.site.least(|node| real(node, |own| own.sockets * own.cores_per_socket)));
+        let cores = self
+            .cores
+            .unwrap_or(bench.site.least(|node| real(node, |hardware| hardware.sockets * hardware.cores_per_socket)));
         ensure!(
             cores.is_multiple_of(self.threads),
             "{cores} cores are no whole number of ranks of {} threads; change --threads or --cores",
             self.threads
         );
-        let memory_mb = self.mem.unwrap_or(bench.site.least(|node| real(node, |own| own.memory_mb))).max(1);
+        let memory_mb = self.mem.unwrap_or(bench.site.least(|node| real(node, |hardware| hardware.memory_mb))).max(1);
         let nodes = bench.nodes(self.nodes, 1);
         let mut machine = Machine {
             nodes,
@@ -96,10 +103,9 @@ impl Arguments {
     fn solve(&self, bench: &Bench, outcome: &mut Outcome, (input, count): (String, usize)) -> Result<Vec<Run>> {
         let found =
             || program(&["xhpl", "hpcc"], "load HPL's module, install Debian's hpcc, or name one with --program");
-        let program = self
-            .program
-            .as_ref()
-            .map_or_else(found, |own| own.canonicalize().with_context(|| format!("cannot find {}", own.display())))?;
+        let program = self.program.as_ref().map_or_else(found, |program| {
+            program.canonicalize().with_context(|| format!("cannot find {}", program.display()))
+        })?;
         let (desk, Machine { nodes, ranks_per_node, threads, .. }) = (Desk::new("hpl")?, outcome.machine.clone());
         ["HPL.dat", "hpccinf.txt"].iter().try_for_each(|name| std::fs::write(desk.0.join(name), &input))?;
         let shape = format!(

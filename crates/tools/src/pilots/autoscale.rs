@@ -34,21 +34,22 @@ impl Demand {
         let each = [
             plan.node.cpus.unwrap_or(1).into(),
             plan.node.memory_mb.unwrap_or(1),
-            plan.node.gpus.iter().map(|own| u64::from(own.count)).sum(),
+            plan.node.gpus.iter().map(|gpus| u64::from(gpus.count)).sum(),
         ];
         let (mut demand, mut nodes, mut widest) = (Self::default(), 0.0, 0);
         for job in waiting.iter().filter(is_ready) {
             let shape = &job.request.shape;
-            let asked = [shape.least_cpus().into(), shape.least_memory_mb(job.terms.memory), shape.least_gpus().into()];
+            let asked =
+                [shape.least_cpus().into(), shape.least_memory_mb(job.limits.memory), shape.least_gpus().into()];
             let filled =
                 asked.iter().zip(each).map(|(&asked, each)| asked as f64 / each.max(1) as f64).fold(0.0, f64::max);
             let width = shape.least_nodes().max(filled.ceil() as u32);
             let at_once =
                 job.request.array.as_ref().and_then(|array| array.throttle).unwrap_or(u32::MAX).min(job.count());
-            nodes += f64::from(at_once) * if job.terms.exclusive { width.into() } else { filled };
+            nodes += f64::from(at_once) * if job.limits.exclusive { width.into() } else { filled };
             widest = widest.max(width);
             let limit = job
-                .terms
+                .limits
                 .time_limit
                 .seconds()
                 .map(|seconds| Duration::from_secs(seconds as u64))
@@ -59,17 +60,17 @@ impl Demand {
     }
 
     /// Whether a berth that has no job is waiting for something to happen. One that cannot take what waits is not.
-    pub(super) fn keeps(&self, berth: Slot) -> bool {
-        match berth {
+    pub(super) fn keeps(&self, slot: Slot) -> bool {
+        match slot {
             Slot::Empty | Slot::Busy => true,
             Slot::Awaited => self.allocations > 0,
             Slot::Idle { lasts } => self.shortest_wide.is_some_and(|limit| limit <= lasts),
         }
     }
 
-    pub(super) fn more(&self, berths: &[Slot]) -> usize {
+    pub(super) fn more(&self, slots: &[Slot]) -> usize {
         let on_the_way =
-            berths.iter().filter(|&&berth| matches!(berth, Slot::Awaited | Slot::Idle { .. }) && self.keeps(berth));
+            slots.iter().filter(|&&slot| matches!(slot, Slot::Awaited | Slot::Idle { .. }) && self.keeps(slot));
         (self.allocations as usize).saturating_sub(on_the_way.count())
     }
 }

@@ -102,7 +102,8 @@ impl AllocationPlan {
         let listed = squeue.args(["--noheader", "--all", "--user", &user, "--format=%A %j"]).output()?;
         anyhow::ensure!(listed.status.success(), "Slurm's squeue failed: {}", String::from_utf8_lossy(&listed.stderr));
         let pilot = |line: &str| {
-            line.split_once(' ').and_then(|(id, own)| Some((own.strip_prefix(&name)?.parse().ok()?, id.into())))
+            line.split_once(' ')
+                .and_then(|(id, job_name)| Some((job_name.strip_prefix(&name)?.parse().ok()?, id.into())))
         };
         Ok(String::from_utf8_lossy(&listed.stdout).lines().filter_map(pilot).collect())
     }
@@ -112,27 +113,27 @@ impl Autoscaler {
     fn look(&mut self) -> Result<()> {
         let (view, now) = (self.cluster.view()?, dates::now());
         let has_lost_agents =
-            self.pilots.iter().any(|(&berth, pilot)| pilot.has_joined && self.berth(&view, berth) == Slot::Awaited);
+            self.pilots.iter().any(|(&slot, pilot)| pilot.has_joined && self.slot(&view, slot) == Slot::Awaited);
         let patience = if has_lost_agents { 3 * BETWEEN_LOOKS } else { BETWEEN_QUESTIONS };
         if self.asked_slurm.is_none_or(|asked| !self.pilots.is_empty() && asked.elapsed() >= patience) {
             self.ask_slurm()?;
         }
         let waiting = self.cluster.jobs(Filter { states: vec![JobState::Pending], ..Filter::default() })?;
-        let (demand, berths) = (
+        let (demand, slots) = (
             Demand::of(&self.plan, &waiting, now),
-            Vec::from_iter((1..=self.plan.berths).map(|berth| self.berth(&view, berth))),
+            Vec::from_iter((1..=self.plan.slots).map(|slot| self.slot(&view, slot))),
         );
-        for (number, &berth) in (1..).zip(&berths) {
+        for (number, &slot) in (1..).zip(&slots) {
             let names = self.plan.names(number);
             let is_open =
                 view.nodes.iter().any(|node| names.contains(&node.record.name) && node.record.drain.is_none());
-            if berth == Slot::Empty && is_open {
+            if slot == Slot::Empty && is_open {
                 self.close(number, "")?;
             }
             let Some(pilot) = self.pilots.get_mut(&number) else { continue };
-            pilot.unwanted_since = (!demand.keeps(berth)).then(|| pilot.unwanted_since.unwrap_or_else(Instant::now));
+            pilot.unwanted_since = (!demand.keeps(slot)).then(|| pilot.unwanted_since.unwrap_or_else(Instant::now));
             let unwanted_for = pilot.unwanted_since.map(|since| since.elapsed().as_secs());
-            if berth != Slot::Awaited && !std::mem::replace(&mut pilot.has_joined, true) {
+            if slot != Slot::Awaited && !std::mem::replace(&mut pilot.has_joined, true) {
                 self.delay.0 = Duration::ZERO;
                 // The jobs that were seen to wait may now start, so they are no reason to ask for more.
                 return self.open(number);
@@ -141,8 +142,8 @@ impl Autoscaler {
                 self.give_back(number)?;
             }
         }
-        let empty = (1..).zip(&berths).filter(|(_, berth)| **berth == Slot::Empty);
-        for (number, _) in empty.take(demand.more(&berths)) {
+        let empty = (1..).zip(&slots).filter(|(_, slot)| **slot == Slot::Empty);
+        for (number, _) in empty.take(demand.more(&slots)) {
             if Instant::now() >= self.delay.1
                 && let Err(error) = self.submit(number)
             {
@@ -152,13 +153,13 @@ impl Autoscaler {
         Ok(())
     }
 
-    fn berth(&self, view: &ClusterView, berth: u32) -> Slot {
-        let names = self.plan.names(berth);
+    fn slot(&self, view: &ClusterView, slot: u32) -> Slot {
+        let names = self.plan.names(slot);
         let joined =
             Vec::from_iter(view.nodes.iter().filter(|node| node.responding && names.contains(&node.record.name)));
-        let until = joined.iter().filter_map(|node| Some(node.record.contact.as_ref()?.grant?.until)).min();
+        let until = joined.iter().filter_map(|node| Some(node.record.registration.as_ref()?.grant?.until)).min();
         match until {
-            _ if !self.pilots.contains_key(&berth) => Slot::Empty,
+            _ if !self.pilots.contains_key(&slot) => Slot::Empty,
             None => Slot::Awaited,
             Some(_) if joined.iter().any(|node| node.used_cpus > 0) => Slot::Busy,
             Some(until) => Slot::Idle { lasts: until.since(dates::now()) },
@@ -168,42 +169,42 @@ impl Autoscaler {
     fn ask_slurm(&mut self) -> Result<()> {
         let listed = self.plan.pilots()?;
         self.asked_slurm = Some(Instant::now());
-        for (berth, Pilot { job, has_joined, unwanted_since }) in
-            Vec::from_iter(self.pilots.extract_if(|berth, _| !listed.contains_key(berth)))
+        for (slot, Pilot { job, has_joined, unwanted_since }) in
+            Vec::from_iter(self.pilots.extract_if(|slot, _| !listed.contains_key(slot)))
         {
             tracing::info!("Slurm's job {job} has ended");
             if !has_joined && unwanted_since.is_none() {
                 let log = self.personal.dir.join(format!("pilots/{job}.log"));
-                self.hold_back(berth, &format!("Slurm's job {job} ended before it joined; see {}", log.display()))?;
+                self.hold_back(slot, &format!("Slurm's job {job} ended before it joined; see {}", log.display()))?;
             }
         }
-        for (berth, job) in listed {
-            self.pilots.entry(berth).or_insert(Pilot { job, has_joined: false, unwanted_since: None });
+        for (slot, job) in listed {
+            self.pilots.entry(slot).or_insert(Pilot { job, has_joined: false, unwanted_since: None });
         }
         Ok(())
     }
 
-    fn open(&self, berth: u32) -> Result<()> {
-        self.cluster.call(request::ChangeNodes(self.plan.names(berth), NodeChange::Undrain))
+    fn open(&self, slot: u32) -> Result<()> {
+        self.cluster.call(request::ChangeNodes(self.plan.names(slot), NodeChange::Undrain))
     }
 
     /// `sinfo -R` and `muster why` show the detail.
-    fn close(&self, berth: u32, detail: &str) -> Result<()> {
+    fn close(&self, slot: u32, detail: &str) -> Result<()> {
         self.cluster.call(request::ChangeNodes(
-            self.plan.names(berth),
+            self.plan.names(slot),
             NodeChange::Drain(format!("{AWAITS_ALLOCATION}{detail}")),
         ))
     }
 
     /// Waits ever longer before the next.
-    fn hold_back(&mut self, berth: u32, why: &str) -> Result<()> {
+    fn hold_back(&mut self, slot: u32, why: &str) -> Result<()> {
         tracing::error!("{why}");
         let delay = (self.delay.0 * 2).clamp(BETWEEN_QUESTIONS, LONGEST_DELAY);
         self.delay = (delay, Instant::now() + delay);
-        self.close(berth, &format!(": {why}"))
+        self.close(slot, &format!(": {why}"))
     }
 
-    fn submit(&mut self, berth: u32) -> Result<()> {
+    fn submit(&mut self, slot: u32) -> Result<()> {
         let (dir, token) = (self.personal.dir.join("pilots"), self.cluster.call(request::Token)?);
         fs::create_dir_all(&dir)?;
         if fs::read_to_string(dir.join("token")).ok().as_ref() != Some(&token) {
@@ -213,13 +214,13 @@ impl Autoscaler {
             include_str!("pilot.sh"),
             muster = quoted(std::env::current_exe()?)?,
             slurm = quoted(&self.plan.slurm.dir)?,
-            berth = berth,
+            berth = slot,
             server = quoted(format!("{}:{}", nix::unistd::gethostname()?.to_string_lossy(), self.plan.port))?,
             token = quoted(dir.join("token"))?,
         );
         fs::write(dir.join("pilot.sh"), script)?;
         let (name, log) =
-            (format!("--job-name={}{berth}", self.plan.job_name()?), format!("--output={}/%j.log", dir.display()));
+            (format!("--job-name={}{slot}", self.plan.job_name()?), format!("--output={}/%j.log", dir.display()));
         let (home, script) = (format!("--chdir={}", dir.display()), dir.join("pilot.sh").display().to_string());
         let own = ["--parsable", "--no-requeue", &name, &log, &home];
         let words = Vec::from_iter(
@@ -231,17 +232,17 @@ impl Autoscaler {
         let job = printed.split([';', '\n']).next().context("Slurm's sbatch gave no id")?.to_owned();
         tracing::info!("asked Slurm for an allocation, as job {job}");
         let detail = format!(": it has asked Slurm, as job {job}");
-        self.pilots.insert(berth, Pilot { job, has_joined: false, unwanted_since: None });
-        self.close(berth, &detail)
+        self.pilots.insert(slot, Pilot { job, has_joined: false, unwanted_since: None });
+        self.close(slot, &detail)
     }
 
     /// A job may have started since the last look, so the nodes are closed first.
-    fn give_back(&mut self, berth: u32) -> Result<()> {
-        self.close(berth, "")?;
-        if self.berth(&self.cluster.view()?, berth) == Slot::Busy {
-            return self.open(berth);
+    fn give_back(&mut self, slot: u32) -> Result<()> {
+        self.close(slot, "")?;
+        if self.slot(&self.cluster.view()?, slot) == Slot::Busy {
+            return self.open(slot);
         }
-        let Some(pilot) = self.pilots.get_mut(&berth) else { return Ok(()) };
+        let Some(pilot) = self.pilots.get_mut(&slot) else { return Ok(()) };
         tracing::info!("giving back Slurm's job {}", pilot.job);
         (pilot.has_joined, pilot.unwanted_since) = (true, Some(Instant::now()));
         self.plan.slurm.ask("scancel", &[&pilot.job]).map(drop)

@@ -46,7 +46,8 @@ pub struct Arguments {
 pub struct AllocationPlan {
     slurm: Slurm,
     options: Vec<String>,
-    berths: u32,
+    #[serde(rename = "berths")]
+    slots: u32,
     idle_seconds: u32,
     /// Stays the same, so that agents find a server that has been restarted.
     port: u16,
@@ -62,31 +63,31 @@ impl Arguments {
         let slurm = Slurm::find()
             .context("Slurm's commands are not on the PATH; run this on a login node of the Slurm cluster")?;
         let job = foresee(&slurm, &Vec::from_iter(self.options.iter().map(OsString::from)))?;
-        let share = job
-            .shares()
+        let allocation = job
+            .allocations()
             .iter()
-            .min_by_key(|share| share.cpus.len())
+            .min_by_key(|allocation| allocation.cpus.len())
             .context("no allocation of that kind could start")?;
-        let minutes = match job.terms.time_limit {
+        let minutes = match job.limits.time_limit {
             TimeLimit::Minutes(minutes) if minutes > SPARE_MINUTES => minutes - SPARE_MINUTES,
             _ => bail!("an allocation needs a time limit, of more than {SPARE_MINUTES} minutes; give one with --time"),
         };
-        let kind = share
+        let kind = allocation
             .gpus_by_kind
             .first()
             .map(|(kind, _)| kind.clone())
-            .filter(|_| job.request.shape.gpus.as_ref().is_some_and(|own| own.gpus.kind.is_some()));
-        let gpus = Vec::from_iter((!share.gpus.is_empty()).then(|| Gpus { kind, count: share.gpus.len() }));
+            .filter(|_| job.request.shape.gpus.as_ref().is_some_and(|request| request.gpus.kind.is_some()));
+        let gpus = Vec::from_iter((!allocation.gpus.is_empty()).then(|| Gpus { kind, count: allocation.gpus.len() }));
         let free_port = || TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0))?.local_addr().map(|address| address.port());
         Ok(AllocationPlan {
             options: self.options.clone(),
-            berths: self.max_allocations,
+            slots: self.max_allocations,
             idle_seconds: self.idle,
             port: earlier.map_or_else(free_port, |earlier| Ok(earlier.port))?,
-            nodes: job.shares().len() as u32,
+            nodes: job.allocations().len() as u32,
             node: NodeConfig {
-                cpus: Some(share.cpus.len()),
-                memory_mb: Some(share.memory_mb),
+                cpus: Some(allocation.cpus.len()),
+                memory_mb: Some(allocation.memory_mb),
                 gpus,
                 ..NodeConfig::default()
             },
@@ -116,7 +117,7 @@ fn foresee(slurm: &Slurm, words: &[OsString]) -> Result<Job> {
     let components = vec![options.job_request("pilot", &mut Vec::new()).map_err(Error::msg)?];
     let placed = idle::place(
         slurm.config()?.0,
-        slurm.directory(),
+        slurm.account_tree(),
         Vec::new(),
         &Submission { components, ..Submission::default() },
         dates::now(),
@@ -125,32 +126,32 @@ fn foresee(slurm: &Slurm, words: &[OsString]) -> Result<Job> {
 }
 
 /// Berths and their nodes are counted from 1.
-pub fn node_name(berth: u32, node: u32) -> String {
-    format!("slurm{berth}-{node}")
+pub fn node_name(slot: u32, node: u32) -> String {
+    format!("slurm{slot}-{node}")
 }
 
 impl AllocationPlan {
-    fn names(&self, berth: u32) -> Vec<String> {
-        (1..=self.nodes).map(|node| node_name(berth, node)).collect()
+    fn names(&self, slot: u32) -> Vec<String> {
+        (1..=self.nodes).map(|node| node_name(slot, node)).collect()
     }
 
     /// Adds the nodes to the user's own configuration, and keeps its jobs within an allocation's time.
     pub fn configure(&self, mut config: Config) -> Result<Config> {
-        let names = Hosts((1..=self.berths).flat_map(|berth| self.names(berth)).collect());
+        let names = Hosts((1..=self.slots).flat_map(|slot| self.names(slot)).collect());
         (config.nodes, config.port) = (vec![NodeConfig { names, ..self.node.clone() }], self.port);
         config.node_timeout_seconds = config.node_timeout_seconds.min(NODE_TIMEOUT_SECONDS);
         if config.partitions.is_empty() {
             config.partitions.push(PartitionConfig { name: "main".into(), ..PartitionConfig::default() });
         }
         for partition in &mut config.partitions {
-            let within = |own: Option<WrittenTime>, usual| {
-                Some(WrittenTime(own.map_or(usual, |own| own.0).min(TimeLimit::Minutes(self.minutes))))
+            let within = |configured: Option<WrittenTime>, usual| {
+                Some(WrittenTime(configured.map_or(usual, |time| time.0).min(TimeLimit::Minutes(self.minutes))))
             };
             partition.max_time = within(partition.max_time, TimeLimit::Unlimited);
             partition.default_time = within(
                 partition.default_time,
                 TimeLimit::Minutes(self.usual_minutes())
-                    .min(partition.max_time.map_or(TimeLimit::Unlimited, |own| own.0)),
+                    .min(partition.max_time.map_or(TimeLimit::Unlimited, |time| time.0)),
             );
         }
         config.check().map_err(Error::msg).map(|()| config)
@@ -165,7 +166,7 @@ impl AllocationPlan {
         format!(
             "when jobs wait, it asks Slurm for up to {} allocation(s), each {} node(s) of {} CPU(s)\n\
              A job can have {} min, and gets {} unless it names a --time.",
-            self.berths,
+            self.slots,
             self.nodes,
             self.node.cpus.unwrap_or(1),
             self.minutes,

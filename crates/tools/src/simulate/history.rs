@@ -36,7 +36,7 @@ pub(super) fn compare(arguments: &Arguments) -> Result<Vec<(&'static str, Summar
         arrivals.iter().any(Option::is_some),
         "no job has run to its end in that time; go further back with --since, or name a trace"
     );
-    let (view, config, directory) = (cluster.view()?, cluster.about()?.config, cluster.call(request::Directory)?);
+    let (view, config, account_tree) = (cluster.view()?, cluster.about()?.config, cluster.call(request::Directory)?);
 
     let fate =
         |(job, Attempt { job: record, .. }): (&Option<Arrival>, &Attempt)| match job.as_ref().zip(record.started()) {
@@ -45,12 +45,12 @@ pub(super) fn compare(arguments: &Arguments) -> Result<Vec<(&'static str, Summar
         };
     let cpus = view.nodes.iter().map(|node| u64::from(node.hardware.cpus())).sum();
     let happened = Outcome { fates: arrivals.iter().zip(&attempts).map(fate).collect(), cpus };
-    let nodes = view.nodes.into_iter().filter_map(|node| Some((node.record.name, node.record.contact?))).collect();
+    let nodes = view.nodes.into_iter().filter_map(|node| Some((node.record.name, node.record.registration?))).collect();
     let workload = Workload { arrivals, nodes, jobs_overrun: false };
 
-    let changed = arguments.rules(config.clone(), directory.clone())?;
-    let is_change = changed != (config.clone(), directory.clone());
-    let mut columns = vec![("Recorded", happened), ("Present rules", workload.replay(config, directory))];
+    let changed = arguments.rules(config.clone(), account_tree.clone())?;
+    let is_change = changed != (config.clone(), account_tree.clone());
+    let mut columns = vec![("Recorded", happened), ("Present rules", workload.replay(config, account_tree))];
     columns.extend(is_change.then(|| ("New rules", workload.replay(changed.0, changed.1))));
     Ok(columns.into_iter().map(|(title, outcome)| (title, workload.summary(&outcome))).collect())
 }

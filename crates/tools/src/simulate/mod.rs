@@ -51,7 +51,7 @@ enum QueueOrder {
 
 impl Arguments {
     /// What is to be tried, given what there is.
-    fn rules(&self, config: Config, directory: AccountTree) -> Result<(Config, AccountTree)> {
+    fn rules(&self, config: Config, account_tree: AccountTree) -> Result<(Config, AccountTree)> {
         let mut config = self.config.as_deref().map_or(Ok(config), read_config)?;
         match self.policy {
             Some(QueueOrder::Easy) => {
@@ -61,7 +61,10 @@ impl Arguments {
             Some(QueueOrder::Responsive) => config.priority.policy = PriorityPolicy::Responsive,
             None => {}
         }
-        Ok((config, self.accounts.as_ref().map_or(Ok(directory), |file| accounts::load(file, AccountTree::default()))?))
+        Ok((
+            config,
+            self.accounts.as_ref().map_or(Ok(account_tree), |file| accounts::load(file, AccountTree::default()))?,
+        ))
     }
 }
 
@@ -76,7 +79,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 fn of_trace(path: &Path, arguments: &Arguments) -> Result<Summary> {
     let text = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let trace = Trace::parse(&text).with_context(|| path.display().to_string())?;
-    let (mut config, mut directory) = arguments.rules(Config::default(), AccountTree::default())?;
+    let (mut config, mut account_tree) = arguments.rules(Config::default(), AccountTree::default())?;
     if config.nodes.is_empty() {
         let (names, cpus) = (Hosts(vec!["machine".into()]), trace.cpus());
         config.nodes.push(NodeConfig {
@@ -91,10 +94,12 @@ fn of_trace(path: &Path, arguments: &Arguments) -> Result<Summary> {
         && config.priority.weights.fair_share > 0
         && arguments.accounts.is_none()
     {
-        directory.users.extend(arrivals.iter().flatten().map(|job| (job.owner.user.clone(), User::in_account(ROOT))));
+        account_tree
+            .users
+            .extend(arrivals.iter().flatten().map(|job| (job.owner.user.clone(), User::in_account(ROOT))));
     }
     let workload = Workload { arrivals, nodes: Vec::new(), jobs_overrun: true };
-    let outcome = workload.replay(config, directory);
+    let outcome = workload.replay(config, account_tree);
     if let Some(out) = &arguments.out {
         let waits = workload.waits(&outcome);
         std::fs::write(out, trace.with_waits(&waits)).with_context(|| format!("cannot write {}", out.display()))?;

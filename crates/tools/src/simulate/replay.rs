@@ -48,12 +48,12 @@ pub(super) struct Outcome {
 pub(super) type Summary = Vec<(&'static str, String)>;
 
 impl Workload {
-    pub(super) fn replay(&self, config: Config, directory: AccountTree) -> Outcome {
+    pub(super) fn replay(&self, config: Config, account_tree: AccountTree) -> Outcome {
         let mut order: Vec<_> =
             self.arrivals.iter().enumerate().filter_map(|(place, job)| Some((place, job.as_ref()?))).collect();
         order.sort_by_key(|(_, job)| job.at);
         let start = order.first().map_or(Timestamp(0), |(_, job)| job.at);
-        let mut playback = Simulation::new(idle::cluster(config, directory, self.nodes.clone(), start));
+        let mut playback = Simulation::new(idle::cluster(config, account_tree, self.nodes.clone(), start));
         let (mut fates, mut coming) = (vec![Fate::Skipped; self.arrivals.len()], order.into_iter().peekable());
         let (mut queued, mut refusals) = (HashMap::new(), BTreeMap::new());
         while let Some(now) = playback.next_change().into_iter().chain(coming.peek().map(|(_, job)| job.at)).min() {

@@ -20,7 +20,7 @@ pub(crate) struct Software {
 }
 
 fn is_one_of(module: &str, package: &str) -> bool {
-    module.split('/').next().is_some_and(|own| own.eq_ignore_ascii_case(package))
+    module.split('/').next().is_some_and(|name| name.eq_ignore_ascii_case(package))
 }
 
 /// The modules that were `asked` for, or else one for each need: the one that is loaded now, or the site's default.
@@ -42,7 +42,7 @@ pub(crate) fn find(asked: &[String], needs: &[&[&str]]) -> Result<Software> {
     stage = tried.stages.pop().unwrap_or(stage);
     for packages in needs.iter().filter(|_| asked.is_empty()) {
         let among = |all: &[String]| {
-            packages.iter().find_map(|package| all.iter().find(|own| is_one_of(own, package)).cloned())
+            packages.iter().find_map(|package| all.iter().find(|module| is_one_of(module, package)).cloned())
         };
         let default = || Some(among(&tried.available)?.split('/').next()?.to_owned());
         let Some(name) = among(&stage.1).or_else(default) else { continue };

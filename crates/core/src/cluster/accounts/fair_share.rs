@@ -29,7 +29,7 @@ impl Cluster {
     /// Call when a job has started or ended.
     pub(crate) fn charge(&mut self, job: &Job) {
         let (user, account) = (&job.owner.user, job.request.account.as_deref().unwrap_or_default());
-        if self.charged(user, account).is_some() || self.directory.membership(user, account).is_some() {
+        if self.charged(user, account).is_some() || self.account_tree.membership(user, account).is_some() {
             self.set_charge(user, account, self.used(user, account));
         }
     }
@@ -43,7 +43,7 @@ impl Cluster {
     }
 
     fn set_charge(&mut self, user: &str, account: &str, cpu_seconds: f64) {
-        let own = self.tallies.of_user(user).filter(|(payer, _)| payer.account == account);
+        let own = self.usage.of_user(user).filter(|(association_key, _)| association_key.account == account);
         let cpus = own.map(|(_, held)| held.amount(&Tres::Cpus)).sum();
         let charge = Charge { user: user.into(), account: account.into(), at: self.now, cpu_seconds, cpus };
         self.charges.entry(user.into()).or_default().insert(account.into(), charge.clone());
@@ -62,22 +62,22 @@ impl Cluster {
 
     /// One for each association, in the directory's order.
     pub fn fair_shares(&self) -> Vec<FairShare> {
-        let directory = &self.directory;
-        let row = |(user, account, own): (Option<&str>, &str, &Association)| FairShare {
+        let account_tree = &self.account_tree;
+        let row = |(user, account, association): (Option<&str>, &str, &Association)| FairShare {
             account: account.into(),
             user: user.map(Into::into),
-            shares: own.shares,
+            shares: association.shares,
             cpu_seconds: user.map_or(0.0, |user| self.used(user, account)),
             part_of_shares: 0.0,
             part_of_use: 0.0,
             factor: 0.0,
         };
-        let mut rows: Vec<_> = directory.associations().map(row).collect();
-        let places: BTreeMap<_, _> = directory.accounts.keys().zip(0..).collect();
+        let mut rows: Vec<_> = account_tree.associations().map(row).collect();
+        let places: BTreeMap<_, _> = account_tree.accounts.keys().zip(0..).collect();
         // An account whose shares are its parent's only passes its children up.
         let mut rivals = vec![Vec::new(); places.len()];
         for place in 0..rows.len() {
-            let above = directory.ancestry(&rows[place].account).skip(rows[place].user.is_none().into());
+            let above = account_tree.ancestry(&rows[place].account).skip(rows[place].user.is_none().into());
             let above: Vec<_> = above.map(|(name, _)| places[name]).collect();
             if rows[place].user.is_some() {
                 above.iter().for_each(|&account| rows[account].cpu_seconds += rows[place].cpu_seconds);
@@ -98,7 +98,7 @@ fn compare(rows: &mut [FairShare], siblings: &[usize]) {
     let shares = |row: &FairShare| if let Shares::Own(count) = row.shares { f64::from(count) } else { 0.0 };
     let all_shares: f64 = siblings.iter().map(|&place| shares(&rows[place])).sum();
     let all_use: f64 = siblings.iter().map(|&place| rows[place].cpu_seconds).sum();
-    let part = |own: f64, all: f64| if all > 0.0 { own / all } else { 0.0 };
+    let part = |amount: f64, all: f64| if all > 0.0 { amount / all } else { 0.0 };
     for &place in siblings {
         let row = &mut rows[place];
         (row.part_of_shares, row.part_of_use) = (part(shares(row), all_shares), part(row.cpu_seconds, all_use));

@@ -8,8 +8,11 @@ use crate::cluster::Cluster;
 use crate::index::usage::{AssociationKey, ResourceUse};
 
 /// Whether only one user's jobs count against it.
-pub(crate) fn is_own_limit(breach: &LimitViolation) -> bool {
-    matches!((&breach.holder, breach.scope), (_, LimitScope::Job | LimitScope::User) | (LimitHolder::Member(_), _))
+pub(crate) fn is_own_limit(violation: &LimitViolation) -> bool {
+    matches!(
+        (&violation.holder, violation.scope),
+        (_, LimitScope::Job | LimitScope::User) | (LimitHolder::Member(_), _)
+    )
 }
 
 /// One limit, as it applies to a payer.
@@ -22,12 +25,15 @@ struct Rule<'a> {
 
 impl Cluster {
     /// A quality of service's limit on a job or a user takes the place of the association's.
-    fn rules<'a>(&'a self, payer: &'a AssociationKey) -> Vec<Rule<'a>> {
-        let own = self.directory.membership(&payer.user, &payer.account);
-        let qos =
-            self.directory.qos.get(&*payer.qos).map(|qos| (LimitHolder::Qos as fn(_) -> _, &*payer.qos, &qos.limits));
-        let member = own.map(|own| (LimitHolder::Member as _, &*payer.account, &own.limits));
-        let accounts = self.directory.ancestry(&payer.account).filter(|_| own.is_some());
+    fn rules<'a>(&'a self, association_key: &'a AssociationKey) -> Vec<Rule<'a>> {
+        let own = self.account_tree.membership(&association_key.user, &association_key.account);
+        let qos = self
+            .account_tree
+            .qos
+            .get(&*association_key.qos)
+            .map(|qos| (LimitHolder::Qos as fn(_) -> _, &*association_key.qos, &qos.limits));
+        let member = own.map(|membership| (LimitHolder::Member as _, &*association_key.account, &membership.limits));
+        let accounts = self.account_tree.ancestry(&association_key.account).filter(|_| own.is_some());
         let accounts =
             accounts.map(|(name, account)| (LimitHolder::Account as _, name.as_str(), &account.association.limits));
         let mut rules: Vec<Rule> = Vec::new();
@@ -46,49 +52,49 @@ impl Cluster {
     /// The other jobs that count against a limit together with one of this payer's.
     fn sharing<'a>(
         &'a self,
-        payer: &'a AssociationKey,
+        association_key: &'a AssociationKey,
         holder: &LimitHolder,
         scope: LimitScope,
     ) -> Vec<&'a ResourceUse> {
-        let own = self.tallies.of_user(&payer.user);
-        let all = self.tallies.all();
+        let own = self.usage.of_user(&association_key.user);
+        let all = self.usage.all();
         let counted: &mut dyn Iterator<Item = _> = match (holder, scope) {
             (_, LimitScope::Job) => return Vec::new(),
             (LimitHolder::Qos(qos), LimitScope::User) => &mut own.filter(move |(other, _)| other.qos == qos),
             (LimitHolder::Qos(qos), _) => &mut all.filter(move |(other, _)| {
-                other.qos == qos && (scope == LimitScope::Group || other.account == payer.account)
+                other.qos == qos && (scope == LimitScope::Group || other.account == association_key.account)
             }),
             (LimitHolder::Account(top), LimitScope::Group) => {
-                &mut all.filter(move |(other, _)| self.directory.is_within(&other.account, top))
+                &mut all.filter(move |(other, _)| self.account_tree.is_within(&other.account, top))
             }
-            _ => &mut own.filter(|(other, _)| other.account == payer.account),
+            _ => &mut own.filter(|(other, _)| other.account == association_key.account),
         };
         counted.map(|(_, demand)| demand).collect()
     }
 
     /// A limit that the demand would go over, and what other jobs count for against it. One that it goes over all by
     /// itself comes first, since no waiting cures that. The demand is worked out only if there are limits.
-    pub(crate) fn breach(
+    pub(crate) fn violation(
         &self,
-        payer: &AssociationKey,
+        association_key: &AssociationKey,
         demand: impl FnOnce() -> ResourceUse,
     ) -> Option<(Box<LimitViolation>, u64)> {
-        self.breach_beside(payer, demand, None)
+        self.violation_beside(association_key, demand, None)
     }
 
-    /// Likewise, if other jobs of the payer's that have yet to start will count for `promised`.
-    pub(crate) fn breach_beside(
+    /// Likewise, if other jobs of the payer's that have yet to start will count for `reserved`.
+    pub(crate) fn violation_beside(
         &self,
-        payer: &AssociationKey,
+        association_key: &AssociationKey,
         demand: impl FnOnce() -> ResourceUse,
-        promised: Option<&ResourceUse>,
+        reserved: Option<&ResourceUse>,
     ) -> Option<(Box<LimitViolation>, u64)> {
-        let rules = Some(self.rules(payer)).filter(|rules| !rules.is_empty())?;
+        let rules = Some(self.rules(association_key)).filter(|rules| !rules.is_empty())?;
         let demand = demand();
-        let breach = |Rule { holder: (kind, name), scope, measure, most }: Rule| {
+        let violation = |Rule { holder: (kind, name), scope, measure, most }: Rule| {
             let (holder, asked) = (kind(name.into()), Some(demand.amount(measure)).filter(|&asked| asked > 0)?);
-            let mut others = self.sharing(payer, &holder, scope);
-            others.extend(promised.filter(|_| scope != LimitScope::Job));
+            let mut others = self.sharing(association_key, &holder, scope);
+            others.extend(reserved.filter(|_| scope != LimitScope::Job));
             let (held, together) = if *measure == Tres::Nodes {
                 let held: BTreeSet<_> = others.iter().flat_map(|other| other.nodes()).collect();
                 let new = demand.nodes().filter(|node| !held.contains(node)).count();
@@ -100,29 +106,29 @@ impl Cluster {
             (together > most)
                 .then(|| (Box::new(LimitViolation { holder, scope, measure: measure.clone(), most, asked }), held))
         };
-        rules.into_iter().filter_map(breach).min_by_key(|(breach, _)| breach.asked <= breach.most)
+        rules.into_iter().filter_map(violation).min_by_key(|(violation, _)| violation.asked <= violation.most)
     }
 
     /// A limit that keeps a job from ever starting, until one of them is changed.
-    pub(crate) fn lasting_breach(
+    pub(crate) fn lasting_violation(
         &self,
         owner: &Identity,
         request: &JobRequest,
-        terms: &EffectiveLimits,
+        limits: &EffectiveLimits,
     ) -> Option<Box<LimitViolation>> {
-        let least = || ResourceUse::default().with_request(&request.shape, terms);
-        self.breach(&AssociationKey::of(owner, request), least)
-            .map(|(breach, _)| breach)
-            .filter(|own| own.asked > own.most)
+        let least = || ResourceUse::default().with_request(&request.shape, limits);
+        self.violation(&AssociationKey::of(owner, request), least)
+            .map(|(violation, _)| violation)
+            .filter(|violation| violation.asked > violation.most)
     }
 
-    pub(crate) fn longest_time(&self, payer: &AssociationKey) -> Option<TimeLimit> {
-        let rule = self.rules(payer).into_iter().find(|rule| *rule.measure == Tres::Minutes)?;
+    pub(crate) fn longest_time(&self, association_key: &AssociationKey) -> Option<TimeLimit> {
+        let rule = self.rules(association_key).into_iter().find(|rule| *rule.measure == Tres::Minutes)?;
         Some(TimeLimit::Minutes(u32::try_from(rule.most).ok()?))
     }
 
-    pub(crate) fn check_submissions(&self, payer: &AssociationKey, more: u32) -> Result<(), Refusal> {
-        self.breach(payer, || ResourceUse::submissions(more))
-            .map_or(Ok(()), |(breach, held)| Err(Refusal::OverLimit(breach, held)))
+    pub(crate) fn check_submissions(&self, association_key: &AssociationKey, more: u32) -> Result<(), Refusal> {
+        self.violation(association_key, || ResourceUse::submissions(more))
+            .map_or(Ok(()), |(violation, held)| Err(Refusal::OverLimit(violation, held)))
     }
 }

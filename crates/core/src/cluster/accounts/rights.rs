@@ -51,8 +51,8 @@ pub(crate) fn needed(
 }
 
 /// Whether what is new in an association goes beyond the account above it.
-fn grants_more(directory: &AccountTree, above: &str, own: &Association, old: Option<&Association>) -> bool {
-    let (inherited, old) = (directory.limits(None, above), old.cloned().unwrap_or_default());
+fn grants_more(account_tree: &AccountTree, above: &str, own: &Association, old: Option<&Association>) -> bool {
+    let (inherited, old) = (account_tree.limits(None, above), old.cloned().unwrap_or_default());
     let granted = |of: &Association| {
         let added = of.qos.exceptions.iter().filter(|(_, is_added)| **is_added).map(|(name, _)| name);
         of.qos.all.iter().flatten().chain(added).cloned().collect::<Vec<_>>()
@@ -60,6 +60,6 @@ fn grants_more(directory: &AccountTree, above: &str, own: &Association, old: Opt
     own.limits
         .iter()
         .any(|(key, most)| old.limits.get(key) != Some(most) && inherited.get(key).is_some_and(|top| most > top))
-        || granted(own).iter().any(|name| !granted(&old).contains(name) && !directory.allows_qos(None, above, name))
-        || (own.priority != old.priority && own.priority > directory.priority(None, above))
+        || granted(own).iter().any(|name| !granted(&old).contains(name) && !account_tree.allows_qos(None, above, name))
+        || (own.priority != old.priority && own.priority > account_tree.priority(None, above))
 }

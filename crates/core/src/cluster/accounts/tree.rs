@@ -6,37 +6,37 @@ use crate::cluster::Cluster;
 use crate::index::usage::AssociationKey;
 
 impl Cluster {
-    pub fn directory(&self) -> &AccountTree {
-        &self.directory
+    pub fn account_tree(&self) -> &AccountTree {
+        &self.account_tree
     }
 
     /// The rights that the directory gives someone who is on a host from which administration is accepted.
     pub fn trusted_caller(&self, identity: Identity) -> Principal {
-        let Some(user) = self.directory.users.get(&identity.user) else {
+        let Some(user) = self.account_tree.users.get(&identity.user) else {
             return Principal { identity, ..Principal::default() };
         };
-        let below = |top| self.directory.accounts.keys().filter(move |name| self.directory.is_within(name, top));
+        let below = |top| self.account_tree.accounts.keys().filter(move |name| self.account_tree.is_within(name, top));
         let coordinates = user.coordinates.iter().flat_map(|top| below(top)).cloned().collect();
         Principal { role: user.role.min(Role::Administrator), coordinates, identity, is_on_untrusted_host: false }
     }
 
     /// Takes a changed copy of the directory, unless it has been changed since the copy was made.
-    pub fn replace_directory(&mut self, caller: &Principal, changed: AccountTree) -> Result<(), Refusal> {
+    pub fn replace_account_tree(&mut self, caller: &Principal, changed: AccountTree) -> Result<(), Refusal> {
         if caller.coordinates.is_empty() {
             caller.must_be(Role::Operator, "change accounts")?;
         }
         let changed = AccountTree { revision: changed.revision.saturating_add(1), ..changed };
-        if changed == *self.directory {
+        if changed == *self.account_tree {
             return Ok(());
         }
-        if changed.revision != self.directory.revision + 1 {
+        if changed.revision != self.account_tree.revision + 1 {
             return Err(Refusal::Invalid("someone else has just changed the accounts; try again".into()));
         }
         changed.check().map_err(Refusal::Invalid)?;
-        let differences = self.directory.differences(&changed);
-        let (role, what) = super::rights::needed(caller, [&self.directory, &changed], &differences);
+        let differences = self.account_tree.differences(&changed);
+        let (role, what) = super::rights::needed(caller, [&self.account_tree, &changed], &differences);
         caller.must_be(role, &what)?;
-        if self.tallies.all().any(|(payer, _)| self.dropped_by(&changed, payer).is_some()) {
+        if self.usage.all().any(|(association_key, _)| self.dropped_by(&changed, association_key).is_some()) {
             let in_use = |job: &Job| {
                 Some(Refusal::InUse {
                     what: self.dropped_by(&changed, &AssociationKey::of(&job.owner, &job.request))?,
@@ -48,7 +48,7 @@ impl Cluster {
 
         self.audit(caller, Audited::Directory(Box::new(differences)));
         self.changes.facts.push(Fact::Directory(changed.clone()));
-        self.directory = changed.into();
+        self.account_tree = changed.into();
         self.review_everything();
         Ok(())
     }
@@ -59,43 +59,43 @@ impl Cluster {
         changed: &AccountTree,
         AssociationKey { user, account, qos }: &AssociationKey,
     ) -> Option<String> {
-        if self.directory.membership(user, account).is_some() && changed.membership(user, account).is_none() {
+        if self.account_tree.membership(user, account).is_some() && changed.membership(user, account).is_none() {
             return Some(format!("{user}'s place in the account {account}"));
         }
         (!changed.qos.contains_key(&**qos)).then(|| format!("the qos {qos}"))
     }
 
     pub(crate) fn qos_of(&self, request: &JobRequest) -> Option<&Qos> {
-        self.directory.qos.get(request.qos())
+        self.account_tree.qos.get(request.qos())
     }
 
     /// A job that was queued before its owner was listed goes on as it was.
     pub(crate) fn has_lost_qos(&self, job: &Job) -> bool {
         let (user, account) = (job.owner.user.as_str(), job.request.account.as_deref().unwrap_or_default());
         job.owner.uid != 0
-            && self.directory.membership(user, account).is_some()
-            && !self.directory.allows_qos(Some(user), account, job.request.qos())
+            && self.account_tree.membership(user, account).is_some()
+            && !self.account_tree.allows_qos(Some(user), account, job.request.qos())
     }
 
     /// Fills in the owner's default account and quality of service, and checks that both are theirs to use.
     pub(crate) fn entitle(&self, owner: &Identity, request: &mut JobRequest) -> Result<(), Refusal> {
-        let (directory, name) = (&self.directory, Some(owner.user.as_str()));
-        let user = directory.users.get(&owner.user).filter(|_| directory.lists_users());
+        let (account_tree, name) = (&self.account_tree, Some(owner.user.as_str()));
+        let user = account_tree.users.get(&owner.user).filter(|_| account_tree.lists_users());
         request.account = request.account.take().or_else(|| Some(user?.default_account.clone()));
         let account = request.account.as_deref().unwrap_or_default();
         let allowed = match user {
-            _ if !directory.lists_users() => directory.qos.keys().cloned().collect(),
+            _ if !account_tree.lists_users() => account_tree.qos.keys().cloned().collect(),
             Some(user) if user.accounts.contains_key(account) && (owner.uid != 0 || account != ROOT) => {
-                directory.allowed_qos(name, account)
+                account_tree.allowed_qos(name, account)
             }
-            _ if owner.uid == 0 => directory.qos.keys().cloned().collect(),
+            _ if owner.uid == 0 => account_tree.qos.keys().cloned().collect(),
             _ => {
                 let theirs = user.iter().flat_map(|user| user.accounts.keys().cloned()).collect();
                 return Err(Refusal::NotTheirAccount { asked: account.into(), theirs });
             }
         };
         let only = if let [only] = allowed.as_slice() { Some(only) } else { None };
-        let usual = user.and_then(|_| directory.default_qos(name, account)).or(only);
+        let usual = user.and_then(|_| account_tree.default_qos(name, account)).or(only);
         let qos = request.qos.get_or_insert_with(|| usual.map_or(DEFAULT_QOS.into(), String::clone));
         if allowed.contains(qos) { Ok(()) } else { Err(Refusal::NotTheirQos { asked: qos.clone(), theirs: allowed }) }
     }

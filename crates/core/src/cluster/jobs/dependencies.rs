@@ -208,7 +208,7 @@ impl Cluster {
     }
 
     fn judge(&self, job: &Job, on: Awaited) -> ConditionState {
-        let Awaited::Job(milestone, target) = on else {
+        let Awaited::Job(dependency_type, target) = on else {
             let oldest = self.namesakes(job).next();
             return if oldest.is_some_and(|oldest| oldest.family() < job.family()) {
                 ConditionState::Open
@@ -216,8 +216,8 @@ impl Cluster {
                 ConditionState::Met
             };
         };
-        let TargetProgress { started, ended, failed } = self.progress(job, milestone, target);
-        let (met, hopeless) = match milestone {
+        let TargetProgress { started, ended, failed } = self.progress(job, dependency_type, target);
+        let (met, hopeless) = match dependency_type {
             DependencyType::Started { minutes_ago } => {
                 (started.is_some_and(|at| delayed(at, minutes_ago) <= self.now), false)
             }
@@ -232,13 +232,13 @@ impl Cluster {
         }
     }
 
-    fn progress(&self, waiter: &Job, milestone: DependencyType, target: DependencyTarget) -> TargetProgress {
+    fn progress(&self, waiter: &Job, dependency_type: DependencyType, target: DependencyTarget) -> TargetProgress {
         let id = target.id();
         let unknown = TargetProgress { started: Some(Timestamp(0)), ended: true, failed: None };
         let tasks = match (target, &waiter.array) {
             (DependencyTarget::Job(_), _) => return self.progress_of_job(id).unwrap_or(unknown),
             (DependencyTarget::Task(_, task), _) => Some(IndexSet::one(task)),
-            (_, Some(place)) if milestone == DependencyType::CounterpartSucceeded => Some(place.tasks.clone()),
+            (_, Some(place)) if dependency_type == DependencyType::CounterpartSucceeded => Some(place.tasks.clone()),
             _ => None,
         };
         let Some((live, failed)) = self.live_and_failed_tasks(id) else { return unknown };
@@ -266,8 +266,8 @@ impl Cluster {
     /// When the first of a job's delayed conditions comes to hold.
     pub(crate) fn dependency_alarm(&self, job: &Job) -> Option<Timestamp> {
         let due = |condition: &Condition| match condition.on {
-            Awaited::Job(milestone @ DependencyType::Started { minutes_ago: minutes_ago @ 1.. }, target) => {
-                self.progress(job, milestone, target).started.map(|at| delayed(at, minutes_ago))
+            Awaited::Job(dependency_type @ DependencyType::Started { minutes_ago: minutes_ago @ 1.. }, target) => {
+                self.progress(job, dependency_type, target).started.map(|at| delayed(at, minutes_ago))
             }
             _ => None,
         };

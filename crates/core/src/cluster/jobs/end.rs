@@ -14,8 +14,8 @@ impl Cluster {
     pub(crate) fn end(&mut self, id: JobId, outcome: Outcome, exit: Exit, at: Timestamp) {
         let Some(job) = self.jobs.get(&id) else { return };
         let restarts = matches!(&outcome, Outcome::Stopped(why) if self.restarts(job, why));
-        let together = job.component.filter(|own| own.leader == id || job.is_pending() || restarts);
-        for member in together.map_or(vec![id], |own| own.ids().collect()) {
+        let together = job.component.filter(|component| component.leader == id || job.is_pending() || restarts);
+        for member in together.map_or(vec![id], |component| component.ids().collect()) {
             let exit = if member == id { exit } else { Exit::SUCCESS };
             self.end_one(member, outcome.clone(), exit, at);
         }

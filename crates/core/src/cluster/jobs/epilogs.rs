@@ -58,14 +58,14 @@ impl Cluster {
     }
 
     pub(crate) fn linger_alarm(&self, job: &Job) -> Option<Timestamp> {
-        let has_several = job.held_shares().nth(1).is_some();
+        let has_several = job.held_allocations().nth(1).is_some();
         (has_several && !self.is_played_back).then(|| self.now.plus_seconds(LINGER_SECONDS))
     }
 
     pub(crate) fn free_quiet_nodes(&mut self, job: &Job) {
         let Some(run) = &job.run else { return };
         let busy = BTreeSet::from_iter(job.steps.iter().flat_map(Step::live_parts).map(|part| part.node.as_str()));
-        let quiet = job.held_shares().map(|share| share.node.to_string());
+        let quiet = job.held_allocations().map(|allocation| allocation.node.to_string());
         let quiet = quiet.filter(|node| !busy.contains(node.as_str()) && !run.awaited_epilogs.contains(node));
         let (unclean, clean): (Vec<_>, Vec<_>) = quiet.partition(|node| self.owes_epilog(job, node));
         self.start_epilogs(job.id, unclean);

@@ -89,7 +89,7 @@ impl Cluster {
 
     pub(crate) fn check_for_awaited_nodes(&mut self) {
         let is_awaited =
-            |record: &NodeRecord| record.is_ahead_of_record && record.contact.is_some() && record.down.is_none();
+            |record: &NodeRecord| record.is_ahead_of_record && record.registration.is_some() && record.down.is_none();
         self.awaits_nodes_until
             .take_if(|until| *until <= self.now || !self.nodes.all.iter().any(|node| is_awaited(&node.record)));
     }
@@ -97,7 +97,7 @@ impl Cluster {
     /// One of which the backup knows nothing may have joined since.
     pub(crate) fn is_ahead_of_record(&self, node: &str) -> bool {
         let record = self.nodes.find(node).map(|index| &self.nodes.all[index].record);
-        self.backup.is_some() && record.is_none_or(|record| record.is_ahead_of_record || record.contact.is_none())
+        self.backup.is_some() && record.is_none_or(|record| record.is_ahead_of_record || record.registration.is_none())
     }
 
     /// The steps that a node is to describe, for [`adopt`](Self::adopt), before it joins.
@@ -113,7 +113,7 @@ impl Cluster {
     pub fn adopt(&mut self, node: &str, inventory: &Inventory, mut steps: Vec<AdoptableStep>) {
         let Some(backup) = self.backup.filter(|_| self.is_ahead_of_record(node)) else { return };
         self.skip_ids_up_to(far_beyond(inventory.recent_job));
-        steps.retain(|held| held.step.part(node).is_some() && held.job.share_of(node).is_some());
+        steps.retain(|held| held.step.part(node).is_some() && held.job.allocation_on(node).is_some());
         // The latest first, since of two that claim the same CPUs it is the one that has them.
         steps.sort_by_key(|held| std::cmp::Reverse((held.job.started(), held.job.attempt)));
         let jobs = steps.iter().flat_map(|held| held.components.iter().chain([&held.job]));
@@ -173,7 +173,7 @@ impl Cluster {
             theirs.is_from_untrusted_host = true;
             theirs.is_from_untrusted_host = !self.barred_nodes(&theirs).is_empty();
         }
-        if self.barred_nodes(&theirs).iter().any(|barred| theirs.share_of(barred).is_some()) {
+        if self.barred_nodes(&theirs).iter().any(|barred| theirs.allocation_on(barred).is_some()) {
             return;
         }
         let rivals = self.jobs_in_the_place_of(&theirs);
@@ -211,13 +211,13 @@ impl Cluster {
     /// Others that the record has on the job's own CPUs or GPUs.
     fn jobs_in_the_place_of(&self, job: &Job) -> Vec<JobId> {
         let mut found = Vec::new();
-        for share in job.shares() {
-            let Some(index) = self.nodes.find(&share.node) else { continue };
+        for allocation in job.allocations() {
+            let Some(index) = self.nodes.find(&allocation.node) else { continue };
             let overlaps = |other: &NodeAllocation| {
-                other.held_cpus().intersects(&share.held_cpus()) || other.gpus.intersects(&share.gpus)
+                other.held_cpus().intersects(&allocation.held_cpus()) || other.gpus.intersects(&allocation.gpus)
             };
             let others = self.nodes.all[index].jobs.iter().filter(|&&other| other != job.id);
-            found.extend(others.filter(|other| self.jobs[other].share_of(&share.node).is_some_and(overlaps)));
+            found.extend(others.filter(|other| self.jobs[other].allocation_on(&allocation.node).is_some_and(overlaps)));
         }
         found
     }
@@ -271,7 +271,7 @@ impl Cluster {
             attempt: 0,
             next_step: 0,
             steps: Vec::new(),
-            mishaps: None,
+            fault_history: None,
             ..task.clone()
         });
         self.record(id, Event::HeldFor(HoldCause::Restore));

@@ -30,7 +30,7 @@ impl Cluster {
 
     fn review(&mut self, id: JobId) {
         let Some(job) = self.jobs.get(&id).filter(|job| job.is_pending()) else { return };
-        if latest_start(&job.request, job.terms.time_limit).is_some_and(|latest| latest < self.now) {
+        if latest_start(&job.request, job.limits.time_limit).is_some_and(|latest| latest < self.now) {
             return self.stop(id, StopReason::Deadline);
         }
         if job.dependency.is_some() {
@@ -49,23 +49,23 @@ impl Cluster {
         let components = self.starting_together(leader);
         let Some(first) = components.first().filter(|first| first.id == leader) else { return };
         if components.iter().all(|job| self.is_ready(job)) {
-            let line = JobClass {
-                wants: Arc::new(components.iter().map(|job| self.want_of(job)).collect()),
-                payer: AssociationKey::of(&first.owner, &first.request),
+            let class = JobClass {
+                requests: Arc::new(components.iter().map(|job| self.resource_request(job)).collect()),
+                association_key: AssociationKey::of(&first.owner, &first.request),
                 nice: first.request.nice,
                 throttle: throttle(first).map(|most| (first.family(), most)),
             };
-            self.scheduler.enqueue(QueueKey::of(first), line);
+            self.scheduler.enqueue(QueueKey::of(first), class);
         }
     }
 
     /// What the job asked for, less the nodes that it must keep off.
-    pub(crate) fn want_of(&self, job: &Job) -> ResourceRequest {
-        let mut want = ResourceRequest::of(&job.request);
-        want.shape.excluded_nodes.extend(nodes_to_avoid(job).cloned());
-        want.shape.excluded_nodes.extend(self.barred_nodes(job));
-        want.shape.excluded_nodes.extend(self.nodes_too_old_for(job));
-        want
+    pub(crate) fn resource_request(&self, job: &Job) -> ResourceRequest {
+        let mut request = ResourceRequest::of(&job.request);
+        request.shape.excluded_nodes.extend(nodes_to_avoid(job).cloned());
+        request.shape.excluded_nodes.extend(self.barred_nodes(job));
+        request.shape.excluded_nodes.extend(self.nodes_too_old_for(job));
+        request
     }
 
     pub(crate) fn starting_together(&self, leader: JobId) -> Vec<Arc<Job>> {
@@ -91,7 +91,7 @@ impl Cluster {
     /// What a job will wait for until someone acts.
     pub fn stuck(&self, job: &Job) -> Option<PendingReason> {
         let approval = || self.awaited_approval(job).map(|(_, free)| PendingReason::Approval(free));
-        self.lasting_breach(&job.owner, &job.request, &job.terms).map(PendingReason::Limit).or_else(approval)
+        self.lasting_violation(&job.owner, &job.request, &job.limits).map(PendingReason::Limit).or_else(approval)
     }
 
     /// What keeps a job out of the queue, other than what its own record shows.

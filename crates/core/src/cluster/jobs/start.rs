@@ -12,11 +12,11 @@ impl Cluster {
         let Ok(own) = first_task.map_or(Ok(leader), |task| self.split_off(leader, &IndexSet::one(task))) else {
             return;
         };
-        for (id, Placement { terms, claims }) in [own].into_iter().chain(components.into_iter().skip(1)).zip(placed) {
-            let (shares, priority) =
-                (self.shares(&self.jobs[&id].request.shape, &claims), self.standing(&self.jobs[&id]).priority());
+        for (id, Placement { limits, claims }) in [own].into_iter().chain(components.into_iter().skip(1)).zip(placed) {
+            let (allocations, priority) =
+                (self.allocations(&self.jobs[&id].request.shape, &claims), self.priority(&self.jobs[&id]).priority());
             let is_first = self.arrays.get(&self.jobs[&id].family()).is_none_or(|array| array.last_start.is_none());
-            self.record(id, Event::Started { terms, shares, priority });
+            self.record(id, Event::Started { limits, allocations, priority });
             let job = self.jobs[&id].clone();
             self.charge(&job);
             self.wake_dependents(&job);

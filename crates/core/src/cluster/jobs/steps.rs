@@ -49,11 +49,12 @@ impl Cluster {
             return Err(Refusal::WrongState { job: job.id, state: job.state() });
         }
         let most =
-            request.tasks.unwrap_or(request.tasks_per_node.unwrap_or(1).saturating_mul(job.shares().len() as u32));
+            request.tasks.unwrap_or(request.tasks_per_node.unwrap_or(1).saturating_mul(job.allocations().len() as u32));
         if !(1..=MAX_TASKS).contains(&most) || request.distribution == Distribution::Arbitrary(Vec::new()) {
             return Err(Refusal::Invalid(format!("a step has from 1 to {MAX_TASKS} tasks")));
         }
-        let parts = lay_out(&self.nodes, job, request).map_err(Refusal::StepMisfit)?.filter(|_| !job.is_suspended());
+        let parts =
+            lay_out(&self.nodes, job, request).map_err(Refusal::StepUnsatisfiable)?.filter(|_| !job.is_suspended());
         Ok(parts.map(|parts| Step {
             name: shortened(&request.name),
             submit_line: Some(shortened(&request.submit_line)),
@@ -75,7 +76,7 @@ impl Cluster {
 
     pub(crate) fn script_step(&self, job: &Job) -> Option<Step> {
         let NodeAllocation { node, cpus, gpus, memory_mb, .. } =
-            job.shares().first().filter(|_| job.script.is_some())?.clone();
+            job.allocations().first().filter(|_| job.script.is_some())?.clone();
         let part = StepNode { node, ranks: vec![0], cpus, gpus, memory_mb, report: None };
         Some(Step::plain(StepId::Batch, job.key, self.now, vec![part]))
     }

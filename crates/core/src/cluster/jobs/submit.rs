@@ -33,8 +33,8 @@ impl Cluster {
         let jobs = self.admit(caller, submission, script)?;
         let id = jobs[0].id;
         for mut job in jobs {
-            self.commons.share(&mut job);
-            self.create(Job { priority: self.standing(&job).priority(), ..job });
+            self.interner.intern(&mut job);
+            self.create(Job { priority: self.priority(&job).priority(), ..job });
         }
         Ok(id)
     }
@@ -68,7 +68,7 @@ impl Cluster {
             if request.nice < 0 {
                 caller.must_be(Role::Operator, "raise a job's priority")?;
             }
-            let terms = self.check_request(&owner, &mut request, script.is_some())?;
+            let limits = self.check_request(&owner, &mut request, script.is_some())?;
             self.check_submissions(
                 &AssociationKey::of(&owner, &request),
                 array_tasks.as_ref().map_or(count, IndexSet::len),
@@ -79,7 +79,7 @@ impl Cluster {
                 key,
                 owner: owner.clone(),
                 script: script.clone(),
-                terms,
+                limits,
                 array: array_tasks.clone().map(|tasks| ArrayMembership { id, tasks, is_remainder: true }),
                 component: (count > 1).then_some(Component { leader, offset, count }),
                 attended: script.is_none(),
@@ -103,22 +103,26 @@ impl Cluster {
                 worst_step_exit: Exit::SUCCESS,
                 cpu_time: CpuTime::default(),
                 failure: None,
-                mishaps: None,
+                fault_history: None,
                 is_from_untrusted_host: caller.is_on_untrusted_host,
             })
         };
         let jobs = components.into_iter().zip(0..).map(job).collect::<Result<Vec<_>, _>>()?;
         jobs.iter().try_for_each(|job| self.check_not_barred(job))?;
-        let (first, wants) = (&jobs[0], jobs.iter().map(|job| ResourceRequest::of(&job.request)));
+        let (first, requests) = (&jobs[0], jobs.iter().map(|job| ResourceRequest::of(&job.request)));
         if jobs
             .iter()
             .any(|job| (&job.request.account, job.request.qos()) != (&first.request.account, first.request.qos()))
         {
             return Err(Refusal::Invalid("a job's components have one account and one quality of service".into()));
         }
-        if count > 1 && !self.could_ever_place(&Vec::from_iter(wants)) {
-            let partition = first.terms.partition.to_string();
-            return Err(Refusal::Misfit { partition, misfit: Unsatisfiable::Together, elsewhere: Vec::new() });
+        if count > 1 && !self.could_ever_place(&Vec::from_iter(requests)) {
+            let partition = first.limits.partition.to_string();
+            return Err(Refusal::Unsatisfiable {
+                partition,
+                unsatisfiable: Unsatisfiable::Together,
+                elsewhere: Vec::new(),
+            });
         }
         Ok(jobs)
     }
@@ -166,7 +170,7 @@ impl Cluster {
         partitions.sort_by_key(|partition| Reverse(partition.view.tier));
         request.partitions = partitions.iter().map(|partition| partition.view.name.clone()).collect();
 
-        let takes = |partition: &Partition| self.misfit_in(partition, request).is_none();
+        let takes = |partition: &Partition| self.unsatisfiable_in(partition, request).is_none();
         let others = |test: &dyn Fn(&Partition) -> bool| {
             self.nodes.partitions.iter().filter(|other| test(other)).map(|other| other.view.name.clone()).collect()
         };
@@ -187,34 +191,38 @@ impl Cluster {
             }
         }
         let first = partitions[0];
-        if let Some(misfit) =
-            self.misfit_in(first, request).filter(|_| !partitions[1..].iter().any(|other| takes(other)))
+        if let Some(unsatisfiable) =
+            self.unsatisfiable_in(first, request).filter(|_| !partitions[1..].iter().any(|other| takes(other)))
         {
-            return Err(Refusal::Misfit { partition: first.view.name.clone(), misfit, elsewhere: others(&takes) });
+            return Err(Refusal::Unsatisfiable {
+                partition: first.view.name.clone(),
+                unsatisfiable,
+                elsewhere: others(&takes),
+            });
         }
         // A job that names no time gets no more than its limits allow.
-        let usual = partitions.iter().map(|partition| partition.terms(&request.shape, None).time_limit);
+        let usual = partitions.iter().map(|partition| partition.limits(&request.shape, None).time_limit);
         let cap =
             self.longest_time(&AssociationKey::of(owner, request)).filter(|&most| Some(most) < usual.clone().max());
         request.time_limit = request.time_limit.or(cap.and_then(|cap| usual.chain([cap]).min()));
-        let terms = first.terms(&request.shape, request.time_limit);
+        let limits = first.limits(&request.shape, request.time_limit);
         if self.qos_of(request).is_some_and(|qos| qos.refuses_over_limit)
-            && let Some(breach) = self.lasting_breach(owner, request, &terms)
+            && let Some(violation) = self.lasting_violation(owner, request, &limits)
         {
-            return Err(Refusal::OverLimit(breach, 0));
+            return Err(Refusal::OverLimit(violation, 0));
         }
         if let Some(name) = &request.reservation
             && !self.could_ever_place(&[ResourceRequest::of(request)])
         {
-            return Err(Refusal::Misfit {
-                partition: terms.partition.into(),
-                misfit: Unsatisfiable::Reservation(name.clone()),
+            return Err(Refusal::Unsatisfiable {
+                partition: limits.partition.into(),
+                unsatisfiable: Unsatisfiable::Reservation(name.clone()),
                 elsewhere: Vec::new(),
             });
         }
-        match latest_start(request, terms.time_limit) {
+        match latest_start(request, limits.time_limit) {
             Some(latest) if latest < self.now.max(request.begin.unwrap_or_default()) => Err(Refusal::Deadline),
-            _ => Ok(terms),
+            _ => Ok(limits),
         }
     }
 
@@ -236,7 +244,8 @@ impl Cluster {
             return Err(Refusal::UnknownNode(name.clone()));
         }
         let known = || self.config.nodes.iter().flat_map(|node| node.resources.keys());
-        if let Some((name, _)) = shape.resources.iter().find(|(name, _)| !known().any(|own| own == name)) {
+        if let Some((name, _)) = shape.resources.iter().find(|(name, _)| !known().any(|known_name| known_name == name))
+        {
             let known = BTreeSet::from_iter(known().cloned()).into_iter().collect();
             return Err(Refusal::UnknownResource { name: name.clone(), known });
         }
@@ -261,9 +270,9 @@ impl Cluster {
         names.iter().map(|name| self.nodes.partition(name).ok_or_else(|| unknown(name))).collect()
     }
 
-    fn misfit_in(&self, partition: &Partition, request: &JobRequest) -> Option<Unsatisfiable> {
-        NodeSelector::new(&self.nodes, partition, &request.shape, &partition.terms(&request.shape, request.time_limit))
-            .misfit()
+    fn unsatisfiable_in(&self, partition: &Partition, request: &JobRequest) -> Option<Unsatisfiable> {
+        NodeSelector::new(&self.nodes, partition, &request.shape, &partition.limits(&request.shape, request.time_limit))
+            .unsatisfiable()
     }
 
     pub(crate) fn partitions_of<'a>(&'a self, request: &'a JobRequest) -> impl Iterator<Item = &'a Partition> {

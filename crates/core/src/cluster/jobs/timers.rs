@@ -11,7 +11,7 @@ impl Cluster {
         match job.phase {
             Phase::Pending => {
                 let too_late =
-                    latest_start(&job.request, job.terms.time_limit).map(|at| Timestamp(at.0.saturating_add(1)));
+                    latest_start(&job.request, job.limits.time_limit).map(|at| Timestamp(at.0.saturating_add(1)));
                 let begin = job.request.begin.filter(|&begin| begin > self.now);
                 [begin, too_late, self.dependency_alarm(job)].into_iter().flatten().min()
             }
@@ -30,8 +30,8 @@ impl Cluster {
             Phase::Pending => drop(self.to_review.insert(id)),
             Phase::Running => {
                 let passed = due..=self.now;
-                for (_, occasion) in time_reminders(&job).filter(|(at, _)| passed.contains(at)) {
-                    self.mail(id, occasion);
+                for (_, mail_type) in time_reminders(&job).filter(|(at, _)| passed.contains(at)) {
+                    self.mail(id, mail_type);
                 }
                 self.alarms.set(id, self.alarm_for(&job));
                 if job.expires().max(self.no_timeouts_before) <= self.now {
@@ -46,10 +46,10 @@ impl Cluster {
 
 /// When a running job will have used each share of its time that its owner wants to hear of.
 fn time_reminders(job: &Job) -> impl Iterator<Item = (Timestamp, MailType)> {
-    job.request.mail.iter().flat_map(|mail| &mail.when).filter_map(|&occasion| match occasion {
+    job.request.mail.iter().flat_map(|mail| &mail.when).filter_map(|&mail_type| match mail_type {
         MailType::TimeUsed(percent) if job.expires() != Timestamp::NEVER => {
-            let left = job.terms.time_limit.seconds()? * (100 - i64::from(percent)) / 100;
-            Some((job.expires().plus_seconds(-left), occasion))
+            let left = job.limits.time_limit.seconds()? * (100 - i64::from(percent)) / 100;
+            Some((job.expires().plus_seconds(-left), mail_type))
         }
         _ => None,
     })

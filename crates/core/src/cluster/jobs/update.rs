@@ -28,30 +28,30 @@ impl Cluster {
                 Change::Dependency(new) => dependency = Some(self.resolve_dependency(Some(&job), new.clone())?),
                 _ => {}
             }
-            apply(&mut request, change.clone(), job.terms.time_limit);
+            apply(&mut request, change.clone(), job.limits.time_limit);
         }
-        let terms = if job.is_pending() {
-            let terms = self.check_request(&job.owner, &mut request, job.script.is_some())?;
+        let limits = if job.is_pending() {
+            let limits = self.check_request(&job.owner, &mut request, job.script.is_some())?;
             if AssociationKey::of(&job.owner, &request) != AssociationKey::of(&job.owner, &job.request) {
                 if job.component.is_some() {
                     return Err(Refusal::Invalid(
                         "a job's components keep their account and quality of service".into(),
                     ));
                 }
-                self.tallies.count_submissions(&job, Direction::Remove);
+                self.usage.count_submissions(&job, Direction::Remove);
                 let checked = self.check_submissions(&AssociationKey::of(&job.owner, &request), job.count());
-                self.tallies.count_submissions(&job, Direction::Add);
+                self.usage.count_submissions(&job, Direction::Add);
                 checked?;
             }
-            terms
+            limits
         } else {
-            let time_limit = request.time_limit.unwrap_or(job.terms.time_limit);
-            if time_limit > job.terms.time_limit {
+            let time_limit = request.time_limit.unwrap_or(job.limits.time_limit);
+            if time_limit > job.limits.time_limit {
                 caller.must_be(Role::Operator, "give a running job more time")?;
             }
-            EffectiveLimits { time_limit, ..job.terms.clone() }
+            EffectiveLimits { time_limit, ..job.limits.clone() }
         };
-        self.change_clock(id, Event::Changed { by: caller.identity.uid, request: Arc::new(request), terms });
+        self.change_clock(id, Event::Changed { by: caller.identity.uid, request: Arc::new(request), limits });
         if let Some(dependency) = dependency {
             self.record(id, Event::DependencyChanged(dependency));
         }

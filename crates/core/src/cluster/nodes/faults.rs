@@ -71,7 +71,7 @@ impl Cluster {
 
     /// Users whom a healthy node knows, by which its agent tells a failed directory service from one unknown user.
     pub fn other_users(&self, owner: &Identity) -> Vec<String> {
-        let listed = self.directory.users.keys().filter(|name| *name != ROOT).take(OTHER_USERS);
+        let listed = self.account_tree.users.keys().filter(|name| *name != ROOT).take(OTHER_USERS);
         self.witnesses.recent_users.iter().chain(listed).filter(|name| **name != owner.user).cloned().collect()
     }
 
@@ -97,7 +97,7 @@ impl Cluster {
         if job.is_pending()
             && job.hold.is_none()
             && nodes_to_avoid(job).next().is_some()
-            && !self.could_ever_place(&[self.want_of(job)])
+            && !self.could_ever_place(&[self.resource_request(job)])
             && self.could_ever_place(&[ResourceRequest::of(&job.request)])
         {
             self.record(id, Event::HeldFor(HoldCause::Faults));

@@ -9,7 +9,7 @@ use crate::cluster::effect::Effect;
 
 impl Cluster {
     /// An agent has connected. Brings it and the record into agreement, and returns false if it is a submit host.
-    pub fn node_joined(&mut self, name: &str, contact: NodeRegistration, inventory: Inventory) -> bool {
+    pub fn node_joined(&mut self, name: &str, registration: NodeRegistration, inventory: Inventory) -> bool {
         let known = self.nodes.find(name).map(|index| &self.nodes.all[index]);
         if !self.config.nodes.is_empty() && known.is_none_or(|node| node.declared.is_none() && node.jobs.is_empty()) {
             return false;
@@ -17,10 +17,10 @@ impl Cluster {
         let is_ahead = self.is_ahead_of_record(name);
         let index = self.nodes.find_or_add(name, self.now);
         let record = &mut self.nodes.all[index].record;
-        let has_rebooted = record.contact.as_ref().is_some_and(|old| old.incarnation != contact.incarnation);
+        let has_rebooted = record.registration.as_ref().is_some_and(|old| old.incarnation != registration.incarnation);
         record.apply(self.now, ServiceEvent::Joined);
         record.is_ahead_of_record = is_ahead;
-        self.nodes.set_contact(index, Some(contact));
+        self.nodes.set_registration(index, Some(registration));
         self.nodes.set_silent(index, None);
         self.weigh_trust(index);
         self.note_capabilities(index);
@@ -67,12 +67,12 @@ impl Cluster {
     }
 
     /// A request to join can be overtaken by the agent's next, and its inventory is then out of date.
-    pub fn has_later_contact(&self, name: &str, contact: &NodeRegistration) -> bool {
+    pub fn has_later_registration(&self, name: &str, registration: &NodeRegistration) -> bool {
         const LONGEST_DELAY_MS: u64 = 120_000;
-        let known = self.nodes.find(name).and_then(|index| self.nodes.all[index].record.contact.as_ref());
-        known
-            .filter(|known| known.incarnation == contact.incarnation)
-            .is_some_and(|known| (1..LONGEST_DELAY_MS).contains(&known.uptime_ms.saturating_sub(contact.uptime_ms)))
+        let known = self.nodes.find(name).and_then(|index| self.nodes.all[index].record.registration.as_ref());
+        known.filter(|known| known.incarnation == registration.incarnation).is_some_and(|known| {
+            (1..LONGEST_DELAY_MS).contains(&known.uptime_ms.saturating_sub(registration.uptime_ms))
+        })
     }
 
     /// Says again whatever the node may have missed about one job.

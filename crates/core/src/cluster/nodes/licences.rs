@@ -11,13 +11,13 @@ use crate::index::queue::ResourceRequest;
 /// So many seats of each licence.
 pub(crate) type LicenceCounts = BTreeMap<String, u32>;
 
-pub(crate) fn seats_wanted(wants: &[ResourceRequest]) -> LicenceCounts {
+pub(crate) fn licences_wanted(requests: &[ResourceRequest]) -> LicenceCounts {
     let mut seats = LicenceCounts::new();
-    wants.iter().for_each(|want| count_seats(&mut seats, &want.shape, Direction::Add));
+    requests.iter().for_each(|request| count_licences(&mut seats, &request.shape, Direction::Add));
     seats
 }
 
-pub(crate) fn count_seats(seats: &mut LicenceCounts, shape: &Shape, direction: Direction) {
+pub(crate) fn count_licences(seats: &mut LicenceCounts, shape: &Shape, direction: Direction) {
     for (name, count) in &shape.licences {
         let sum = seats.entry(name.clone()).or_default();
         *sum = direction.apply(*sum, *count);
@@ -50,14 +50,14 @@ impl Cluster {
     }
 
     /// How many more jobs could have, if they held `used`.
-    pub(crate) fn free_seats(&self, name: &str, used: &LicenceCounts) -> u32 {
+    pub(crate) fn free_licences(&self, name: &str, used: &LicenceCounts) -> u32 {
         let left = self.outside(name).map_or(u32::MAX, |seats| seats.issued.saturating_sub(seats.taken));
         let total = self.config.licenses.get(name).copied().unwrap_or(0);
         total.min(left).saturating_sub(used.get(name).copied().unwrap_or(0))
     }
 
-    pub(crate) fn has_seats(&self, wanted: &LicenceCounts, used: &LicenceCounts) -> bool {
-        wanted.iter().all(|(name, &count)| count <= self.free_seats(name, used))
+    pub(crate) fn has_licences(&self, wanted: &LicenceCounts, used: &LicenceCounts) -> bool {
+        wanted.iter().all(|(name, &count)| count <= self.free_licences(name, used))
     }
 
     pub(crate) fn licences(&self) -> Vec<Licence> {
@@ -65,7 +65,7 @@ impl Cluster {
             name: name.clone(),
             total,
             used: self.licences.used.get(name).copied().unwrap_or(0),
-            free: self.free_seats(name, &self.licences.used),
+            free: self.free_licences(name, &self.licences.used),
             outside: self.outside(name).cloned(),
             fault: self.licences.fault.clone().filter(|_| self.config.license_command.is_some()),
         };
@@ -73,7 +73,7 @@ impl Cluster {
     }
 
     /// Takes what the licence server says, or why it could not be read. A licence that it leaves out keeps its count.
-    pub fn seats_read(&mut self, readings: Result<Vec<LicenceReading>, String>) {
+    pub fn licences_read(&mut self, readings: Result<Vec<LicenceReading>, String>) {
         let mut all = self.licences.outside.clone();
         all.retain(|seats| self.config.licenses.contains_key(&seats.licence));
         for name in self.config.licenses.keys() {
@@ -107,7 +107,7 @@ impl Cluster {
         let is_holder = |host: &str| {
             let node = self.nodes.find(host).or_else(|| self.nodes.find(host.split('.').next()?));
             let mut jobs = node.iter().flat_map(|&node| &self.nodes.all[node].jobs).map(|id| &self.jobs[id]);
-            jobs.any(|job| job.request.shape.licences.iter().any(|(own, _)| own == name))
+            jobs.any(|job| job.request.shape.licences.iter().any(|(wanted, _)| wanted == name))
         };
         let mut checkouts = readings.iter().flat_map(|read| &read.checkouts).peekable();
         let ours = match checkouts.peek() {

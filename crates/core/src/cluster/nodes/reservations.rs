@@ -23,7 +23,7 @@ pub(crate) struct Access<'a> {
 
 impl Access<'_> {
     pub(crate) fn admits(&self, node: NodeIndex) -> bool {
-        self.own.is_none_or(|own| own.nodes.contains(&node))
+        self.own.is_none_or(|reserved| reserved.nodes.contains(&node))
             && self.barred.iter().all(|other| !other.nodes.contains(&node))
     }
 }
@@ -43,7 +43,8 @@ impl Cluster {
             (*limit, end) = ((*limit).min(TimeLimit::covering(reservation.end.since(at))), end.min(reservation.end));
         }
         let bars = |other: &&ReservedNodes| {
-            let gives_way = own.is_none_or(|own| other.reservation.is_maintenance && !own.reservation.is_maintenance);
+            let gives_way =
+                own.is_none_or(|reserved| other.reservation.is_maintenance && !reserved.reservation.is_maintenance);
             gives_way && other.reservation.overlaps(at, end)
         };
         Some(Access { own, barred: self.reservations.iter().filter(bars).collect() })
@@ -52,19 +53,19 @@ impl Cluster {
     /// `otherwise` is where the job would go if there were no reservations.
     pub(crate) fn reservation_in_the_way(
         &self,
-        wants: &[ResourceRequest],
+        requests: &[ResourceRequest],
         otherwise: Option<&[Placement]>,
     ) -> Option<PendingReason> {
-        for name in wants.iter().filter_map(|want| want.reservation.as_ref()) {
+        for name in requests.iter().filter_map(|request| request.reservation.as_ref()) {
             match self.booking(name) {
                 None => return Some(PendingReason::ReservationGone),
                 Some(own) if !own.reservation.is_active(self.now) => return Some(PendingReason::ReservationAhead),
                 Some(_) => {}
             }
         }
-        wants.iter().zip(otherwise?).find_map(|(want, Placement { terms, claims })| {
+        requests.iter().zip(otherwise?).find_map(|(request, Placement { limits, claims })| {
             let barred =
-                self.access(want.reservation.as_deref(), Some(self.now), &mut terms.time_limit.clone())?.barred;
+                self.access(request.reservation.as_deref(), Some(self.now), &mut limits.time_limit.clone())?.barred;
             let other =
                 &barred.iter().find(|other| claims.iter().any(|claim| other.nodes.contains(&claim.node)))?.reservation;
             Some(PendingReason::NodesReserved { name: other.name.clone(), is_maintenance: other.is_maintenance })
@@ -120,8 +121,9 @@ impl Cluster {
     pub(crate) fn check_reservation(&self, owner: &Identity, request: &mut JobSettings) -> Result<(), Refusal> {
         let Some(name) = &request.reservation else { return Ok(()) };
         let Reservation { users, accounts, partition, .. } = self.known_reservation(name)?;
-        let is_in =
-            |top: &String| request.account.as_ref().is_some_and(|own| own == top || self.directory.is_within(own, top));
+        let is_in = |top: &String| {
+            request.account.as_ref().is_some_and(|account| account == top || self.account_tree.is_within(account, top))
+        };
         if !(users.is_empty() || users.contains(&owner.user)) || !(accounts.is_empty() || accounts.iter().any(is_in)) {
             return Err(Refusal::NotTheirReservation {
                 name: name.clone(),

@@ -51,7 +51,7 @@ impl Cluster {
 
     pub(crate) fn weigh_trust(&mut self, index: NodeIndex) {
         let node = &self.nodes.all[index];
-        let host = node.record.contact.as_ref().map(|contact| contact.host.as_str());
+        let host = node.record.registration.as_ref().map(|registration| registration.host.as_str());
         let is_server = self.trust.servers.names.iter().any(|name| name == node.name() || Some(name.as_str()) == host);
         let has_changed = match is_server || self.accepts_administration_from(node.name()) {
             true => self.trust.nodes.insert(index),
@@ -67,7 +67,7 @@ impl Cluster {
     }
 
     fn has_rights(&self, user: &Identity) -> bool {
-        let listed = self.directory.users.get(&user.user);
+        let listed = self.account_tree.users.get(&user.user);
         [0, self.trust.servers.uid].contains(&user.uid)
             || user.gid == 0
             || listed.is_some_and(|listed| listed.role > Role::User || !listed.coordinates.is_empty())
@@ -94,7 +94,7 @@ impl Cluster {
     pub(crate) fn check_not_barred(&self, job: &Job) -> Result<(), Refusal> {
         let barred = self.barred_nodes(job);
         let is_stranded = !barred.is_empty()
-            && !self.could_ever_place(&[self.want_of(job)])
+            && !self.could_ever_place(&[self.resource_request(job)])
             && self.could_ever_place(&[ResourceRequest::of(&job.request)]);
         if is_stranded { Err(denial(&job.owner, &barred)) } else { Ok(()) }
     }
@@ -106,10 +106,10 @@ impl Cluster {
         if !caller.is_on_untrusted_host || job.is_from_untrusted_host || !self.has_rights(&job.owner) {
             return Ok(job);
         }
-        let could_run_on = |node: &&str| job.is_pending() || job.share_of(node).is_some();
+        let could_run_on = |node: &&str| job.is_pending() || job.allocation_on(node).is_some();
         let exposed = Vec::from_iter(self.out_of_reach_from(host).filter(could_run_on).map(str::to_owned));
         let components = job.component.map_or(vec![id], |component| self.members(component.leader));
-        if exposed.is_empty() || components.iter().any(|id| self.jobs[id].share_of(host).is_some()) {
+        if exposed.is_empty() || components.iter().any(|id| self.jobs[id].allocation_on(host).is_some()) {
             return Ok(job);
         }
         Err(denial(&caller.identity, &exposed))

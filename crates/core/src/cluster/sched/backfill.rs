@@ -11,7 +11,7 @@ use muster_model::*;
 
 use super::start_time::{BackfillReservation, Projection};
 use crate::cluster::Cluster;
-use crate::cluster::nodes::licences::seats_wanted;
+use crate::cluster::nodes::licences::licences_wanted;
 use crate::index::queue::{JobClass, QueueKey, ResourceRequest, ResourceRequests};
 use crate::nodes::free_index::FreeIndex;
 use crate::nodes::resources::NodeResources;
@@ -22,8 +22,8 @@ use crate::placement::Placement;
 pub(crate) struct BackfillPlan {
     protected: Vec<(QueueKey, Arc<JobClass>)>,
     /// A promise costs a walk through the running jobs, so it is made only once some later job could start.
-    promised: usize,
-    promises: Vec<BackfillReservation>,
+    reserved: usize,
+    backfill_reservations: Vec<BackfillReservation>,
     /// From earlier passes, and not in force unless their jobs are protected again.
     earlier: Vec<BackfillReservation>,
     /// These keep the room that preemption is making from other jobs.
@@ -38,12 +38,12 @@ pub(crate) struct BackfillPlan {
 
 impl BackfillPlan {
     pub(crate) fn after(mut earlier: Vec<BackfillReservation>, now: Timestamp) -> Self {
-        earlier.retain(|promise| promise.serves.is_some_and(|(_, until)| now < until));
+        earlier.retain(|reservation| reservation.serves.is_some_and(|(_, until)| now < until));
         Self { earlier, ..Self::default() }
     }
 
-    pub(crate) fn into_promises(mut self) -> Vec<BackfillReservation> {
-        self.earlier.append(&mut self.promises);
+    pub(crate) fn into_reservations(mut self) -> Vec<BackfillReservation> {
+        self.earlier.append(&mut self.backfill_reservations);
         self.earlier
     }
 
@@ -51,92 +51,104 @@ impl BackfillPlan {
         self.protected.is_empty() && self.for_preemptors.is_empty()
     }
 
-    pub(crate) fn protect(&mut self, first: QueueKey, line: Arc<JobClass>) {
-        self.protected.push((first, line));
+    pub(crate) fn protect(&mut self, first: QueueKey, class: Arc<JobClass>) {
+        self.protected.push((first, class));
     }
 
     pub(crate) fn protects(&self, first: QueueKey) -> bool {
-        self.protected.last().is_some_and(|(turn, _)| *turn == first)
+        self.protected.last().is_some_and(|(key, _)| *key == first)
     }
 
-    pub(crate) fn keep_for_preemptors(&mut self, promise: BackfillReservation) {
-        self.for_preemptors.push(promise);
+    pub(crate) fn keep_for_preemptors(&mut self, reservation: BackfillReservation) {
+        self.for_preemptors.push(reservation);
     }
 
-    pub(crate) fn protects_one_like(&self, want: &ResourceRequest) -> bool {
-        let is_like =
-            |ahead: &ResourceRequest| ahead.partitions == want.partitions && ahead.reservation == want.reservation;
-        self.protected.iter().any(|(_, line)| is_like(&line.wants[0]))
+    pub(crate) fn protects_one_like(&self, request: &ResourceRequest) -> bool {
+        let is_like = |ahead: &ResourceRequest| {
+            ahead.partitions == request.partitions && ahead.reservation == request.reservation
+        };
+        self.protected.iter().any(|(_, class)| is_like(&class.requests[0]))
     }
 
     /// Whatever makes room also calls for another pass, so in this one what has found none need not look again.
     pub(crate) fn unless_hopeless<T>(
         &mut self,
-        wants: &ResourceRequests,
+        requests: &ResourceRequests,
         place: impl FnOnce() -> Option<T>,
     ) -> Option<T> {
-        let Entry::Vacant(unknown) = self.hopeless.entry(Arc::as_ptr(wants).addr()) else { return None };
+        let Entry::Vacant(unknown) = self.hopeless.entry(Arc::as_ptr(requests).addr()) else { return None };
         place().or_else(|| {
-            unknown.insert(wants.clone());
+            unknown.insert(requests.clone());
             None
         })
     }
 
-    pub(crate) fn make_promises(&mut self, cluster: &Cluster) {
-        let unpromised = &self.protected[std::mem::replace(&mut self.promised, self.protected.len())..];
-        for (first, line) in unpromised {
-            let earlier =
-                self.earlier.extract_if(.., |promise| promise.serves.is_some_and(|(turn, _)| turn == *first)).next();
-            self.promises.extend(
-                earlier.or_else(|| Some(cluster.look_ahead(*first, &line.wants)?.not_before_a_change(cluster))),
+    pub(crate) fn reserve_ahead(&mut self, cluster: &Cluster) {
+        let unpromised = &self.protected[std::mem::replace(&mut self.reserved, self.protected.len())..];
+        for (first, class) in unpromised {
+            let earlier = self
+                .earlier
+                .extract_if(.., |reservation| reservation.serves.is_some_and(|(key, _)| key == *first))
+                .next();
+            self.backfill_reservations.extend(
+                earlier.or_else(|| Some(cluster.look_ahead(*first, &class.requests)?.not_before_a_change(cluster))),
             );
         }
     }
 
     /// Places a job that would start now, without breaking a promise.
-    pub(crate) fn place_now(&self, cluster: &Cluster, wants: &[ResourceRequest]) -> Option<Vec<Placement>> {
-        self.place(cluster, wants, &cluster.nodes.vacancies, &self.for_preemptors)
+    pub(crate) fn place_now(&self, cluster: &Cluster, requests: &[ResourceRequest]) -> Option<Vec<Placement>> {
+        self.place(cluster, requests, &cluster.nodes.free_index, &self.for_preemptors)
     }
 
     /// Places a job that preempts. What earlier ones will take is already missing from `soon`.
     pub(crate) fn place_soon(
         &self,
         cluster: &Cluster,
-        wants: &[ResourceRequest],
+        requests: &[ResourceRequest],
         soon: &Projection,
     ) -> Option<Vec<Placement>> {
-        self.place(cluster, wants, &soon.vacancies, &[])
+        self.place(cluster, requests, &soon.free_index, &[])
     }
 
     fn place(
         &self,
         cluster: &Cluster,
-        wants: &[ResourceRequest],
-        vacancies: &FreeIndex,
+        requests: &[ResourceRequest],
+        free_index: &FreeIndex,
         more: &[BackfillReservation],
     ) -> Option<Vec<Placement>> {
         let in_the_way = |limit: TimeLimit| {
-            self.promises.iter().chain(more).filter(move |promise| promise.overlaps(limit.after(cluster.now)))
+            self.backfill_reservations
+                .iter()
+                .chain(more)
+                .filter(move |reservation| reservation.overlaps(limit.after(cluster.now)))
         };
         let spare = |node, limit, free: NodeResources| {
-            in_the_way(limit).filter_map(|promise| promise.nodes.get(&node)).fold(free, |free, &spare| free.min(spare))
+            in_the_way(limit)
+                .filter_map(|reservation| reservation.nodes.get(&node))
+                .fold(free, |free, &spare| free.min(spare))
         };
-        let placed = cluster.place(wants, Some(cluster.now), vacancies, &spare)?;
-        let (longest, seats) = (placed.iter().map(|component| component.terms.time_limit).max()?, seats_wanted(wants));
-        let spares_seats =
-            |promise: &BackfillReservation| promise.seats.iter().all(|(name, spare)| seats.get(name) <= Some(spare));
-        in_the_way(longest).all(spares_seats).then_some(placed)
+        let placed = cluster.place(requests, Some(cluster.now), free_index, &spare)?;
+        let (longest, seats) =
+            (placed.iter().map(|component| component.limits.time_limit).max()?, licences_wanted(requests));
+        let spares_licences = |reservation: &BackfillReservation| {
+            reservation.seats.iter().all(|(name, spare)| seats.get(name) <= Some(spare))
+        };
+        in_the_way(longest).all(spares_licences).then_some(placed)
     }
 
     /// Accounts for a job that starts now.
-    pub(crate) fn take(&mut self, now: Timestamp, wants: &[ResourceRequest], placed: &[Placement]) {
+    pub(crate) fn take(&mut self, now: Timestamp, requests: &[ResourceRequest], placed: &[Placement]) {
         if let Some(soon) = &mut self.soon {
-            soon.take(wants, placed);
+            soon.take(requests, placed);
         }
-        for promise in self.promises.iter_mut().chain(&mut self.earlier).chain(&mut self.for_preemptors) {
-            for (want, component) in wants.iter().zip(placed) {
-                if promise.overlaps(component.terms.time_limit.after(now)) {
-                    promise.take(want, component);
+        for reservation in
+            self.backfill_reservations.iter_mut().chain(&mut self.earlier).chain(&mut self.for_preemptors)
+        {
+            for (request, component) in requests.iter().zip(placed) {
+                if reservation.overlaps(component.limits.time_limit.after(now)) {
+                    reservation.take(request, component);
                 }
             }
         }

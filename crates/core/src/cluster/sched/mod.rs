@@ -28,7 +28,7 @@ pub(crate) struct Scheduler {
     queue: Queue,
     scales: Arc<PriorityScales>,
     /// Backfill reservations that took so long to make that they serve for more than one pass.
-    promises: Vec<BackfillReservation>,
+    backfill_reservations: Vec<BackfillReservation>,
     /// Resources or rules have changed, so any pending job may now be able to start.
     may_schedule: bool,
     /// Only the queue has changed, so classes that found no room before would find none now.
@@ -56,13 +56,13 @@ impl Scheduler {
     }
 
     /// The first job in this job's class, if it is in the queue.
-    pub(crate) fn head_of_line(&self, job: JobId) -> Option<JobId> {
-        self.queue.head_of_line(job)
+    pub(crate) fn head_of_class(&self, job: JobId) -> Option<JobId> {
+        self.queue.head_of_class(job)
     }
 
     /// Call when the clock has been set, since these have dates.
     pub(crate) fn drop_backfill_reservations(&mut self) {
-        self.promises.clear();
+        self.backfill_reservations.clear();
     }
 
     fn needs_pass(&self) -> bool {

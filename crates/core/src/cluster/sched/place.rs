@@ -17,58 +17,63 @@ pub(crate) type Offer<'a> = &'a dyn Fn(NodeIndex, TimeLimit, NodeResources) -> N
 
 impl Cluster {
     /// Adds what one of the line's jobs would count for, if it ran there.
-    pub(crate) fn with_placed(&self, demand: ResourceUse, line: &JobClass, placed: &[Placement]) -> ResourceUse {
-        let add = |demand: ResourceUse, (want, placed): (&ResourceRequest, &Placement)| {
+    pub(crate) fn with_placed(&self, demand: ResourceUse, class: &JobClass, placed: &[Placement]) -> ResourceUse {
+        let add = |demand: ResourceUse, (request, placed): (&ResourceRequest, &Placement)| {
             // Which CPUs they are counts for nothing here.
-            let share = |&Claim { node, amount }: &Claim| {
-                self.nodes.all[node].share_of(IndexSet::below(amount.cpus), amount, &want.shape)
+            let allocation = |&Claim { node, amount }: &Claim| {
+                self.nodes.all[node].allocation_on(IndexSet::below(amount.cpus), amount, &request.shape)
             };
             let demand = demand.on_nodes(placed.claims.iter().map(|claim| claim.node));
-            demand.with_shares(&want.shape, &placed.terms, &Vec::from_iter(placed.claims.iter().map(share)))
+            demand.with_allocations(
+                &request.shape,
+                &placed.limits,
+                &Vec::from_iter(placed.claims.iter().map(allocation)),
+            )
         };
-        line.wants.iter().zip(placed).fold(demand, add)
+        class.requests.iter().zip(placed).fold(demand, add)
     }
 
-    pub(crate) fn shares(&self, shape: &Shape, claims: &[Claim]) -> Vec<NodeAllocation> {
-        claims.iter().map(|claim| self.nodes.all[claim.node].share(claim.amount, shape)).collect()
+    pub(crate) fn allocations(&self, shape: &Shape, claims: &[Claim]) -> Vec<NodeAllocation> {
+        claims.iter().map(|claim| self.nodes.all[claim.node].allocation(claim.amount, shape)).collect()
     }
 
-    pub(crate) fn open_partitions(&self, want: &ResourceRequest) -> impl Iterator<Item = &Partition> {
-        want.partitions.iter().filter_map(|name| self.nodes.partition(name)).filter(|partition| {
+    pub(crate) fn open_partitions(&self, request: &ResourceRequest) -> impl Iterator<Item = &Partition> {
+        request.partitions.iter().filter_map(|name| self.nodes.partition(name)).filter(|partition| {
             matches!(partition.view.state, PartitionState::Up | PartitionState::Drain)
-                && want.time_limit.is_none_or(|limit| limit <= partition.view.max_time)
+                && request.time_limit.is_none_or(|limit| limit <= partition.view.max_time)
         })
     }
 
-    pub(crate) fn could_ever_place(&self, wants: &[ResourceRequest]) -> bool {
-        self.place(wants, None, &self.nodes.capacities, &all_of_it).is_some()
+    pub(crate) fn could_ever_place(&self, requests: &[ResourceRequest]) -> bool {
+        self.place(requests, None, &self.nodes.capacities, &all_of_it).is_some()
     }
 
     /// Places all the components or none, for a start `at` some time; or at none, which meets no reservation.
     pub(crate) fn place(
         &self,
-        wants: &[ResourceRequest],
+        requests: &[ResourceRequest],
         at: Option<Timestamp>,
-        vacancies: &FreeIndex,
+        free_index: &FreeIndex,
         offer: Offer,
     ) -> Option<Vec<Placement>> {
         let mut placed: Vec<Placement> = Vec::new();
-        for want in wants {
-            let next = self.open_partitions(want).find_map(|partition| {
-                let mut terms = partition.terms(&want.shape, want.time_limit);
-                let access = self.access(want.reservation.as_deref(), at, &mut terms.time_limit)?;
+        for request in requests {
+            let next = self.open_partitions(request).find_map(|partition| {
+                let mut limits = partition.limits(&request.shape, request.time_limit);
+                let access = self.access(request.reservation.as_deref(), at, &mut limits.time_limit)?;
                 let left = |node: NodeIndex| {
-                    let lasts = at.is_none_or(|at| self.nodes.all[node].lasts_until(terms.time_limit.after(at)));
+                    let lasts = at.is_none_or(|at| self.nodes.all[node].lasts_until(limits.time_limit.after(at)));
                     let offered = if lasts && access.admits(node) {
-                        offer(node, terms.time_limit, vacancies.of(node))
+                        offer(node, limits.time_limit, free_index.of(node))
                     } else {
                         NodeResources::default()
                     };
                     let taken = placed.iter().flat_map(|earlier| &earlier.claims).filter(|claim| claim.node == node);
                     taken.fold(offered, |free, claim| free.minus(claim.amount))
                 };
-                let claims = NodeSelector::new(&self.nodes, partition, &want.shape, &terms).place(vacancies, &left)?;
-                Some(Placement { terms, claims })
+                let claims =
+                    NodeSelector::new(&self.nodes, partition, &request.shape, &limits).place(free_index, &left)?;
+                Some(Placement { limits, claims })
             })?;
             placed.push(next);
         }

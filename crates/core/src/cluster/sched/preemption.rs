@@ -8,7 +8,7 @@ use muster_model::*;
 
 use super::backfill::BackfillPlan;
 use super::start_time::{BackfillReservation, Projection};
-use crate::cluster::nodes::licences::seats_wanted;
+use crate::cluster::nodes::licences::licences_wanted;
 use crate::cluster::{Cluster, WORK_PER_ROUND};
 use crate::index::queue::JobClass;
 use crate::index::usage::ResourceUse;
@@ -23,20 +23,20 @@ const MAX_SECOND_THOUGHTS: usize = 64;
 struct VictimSearch<'a> {
     cluster: &'a Cluster,
     plan: &'a BackfillPlan,
-    line: &'a JobClass,
+    class: &'a JobClass,
     soon: Projection,
     /// In the order in which they are to go.
     candidates: VecDeque<&'a Job>,
     /// What the jobs that have been found room will count for.
-    promised: ResourceUse,
+    reserved: ResourceUse,
 }
 
 impl Cluster {
     /// What would become of `victim`, if `job` may preempt it.
     fn fate(&self, job: &Job, victim: &Job) -> Option<Preemption> {
         let (own, theirs) = (self.qos_of(&job.request)?, self.qos_of(&victim.request)?);
-        let partition = &self.nodes.partition(&victim.terms.partition)?.view;
-        let tier = self.partitions_of(&job.request).map(|own| own.view.tier).min()?;
+        let partition = &self.nodes.partition(&victim.limits.partition)?.view;
+        let tier = self.partitions_of(&job.request).map(|partition| partition.view.tier).min()?;
         // Two jobs that each outranked the other in one way would take turns for ever.
         match partition.preemption.filter(|_| tier > partition.tier) {
             None if own.preempts.contains(victim.request.qos())
@@ -52,25 +52,28 @@ impl Cluster {
         self.partitions_of(&job.request).any(|partition| partition.view.preemption.is_some())
     }
 
-    pub(crate) fn may_preempt(&self, line: &JobClass) -> bool {
+    pub(crate) fn may_preempt(&self, class: &JobClass) -> bool {
         let partitions = || self.nodes.partitions.iter().map(|partition| &partition.view);
-        let outranks = |tier| partitions().any(|own| own.tier > tier && line.wants[0].partitions.contains(&own.name));
-        self.directory.qos.get(&*line.payer.qos).is_some_and(|qos| !qos.preempts.is_empty())
+        let outranks = |tier| {
+            partitions()
+                .any(|partition| partition.tier > tier && class.requests[0].partitions.contains(&partition.name))
+        };
+        self.account_tree.qos.get(&*class.association_key.qos).is_some_and(|qos| !qos.preempts.is_empty())
             || partitions().any(|other| other.preemption.is_some() && outranks(other.tier))
     }
 
     pub(crate) fn has_preemption(&self) -> bool {
-        self.directory.qos.values().any(|qos| !qos.preempts.is_empty())
+        self.account_tree.qos.values().any(|qos| !qos.preempts.is_empty())
             || self.nodes.partitions.iter().any(|partition| partition.view.preemption.is_some())
     }
 
     /// Makes room for as many of the line's jobs as it can, so that they all wait out one grace period together.
     /// Returns whether room is being made for the first, by this pass or an earlier one.
-    pub(crate) fn make_room(&mut self, plan: &mut BackfillPlan, line: &JobClass, first: JobId) -> bool {
-        if !self.may_preempt(line) {
+    pub(crate) fn make_room(&mut self, plan: &mut BackfillPlan, class: &JobClass, first: JobId) -> bool {
+        if !self.may_preempt(class) {
             return false;
         }
-        plan.make_promises(self);
+        plan.reserve_ahead(self);
         let job = self.jobs[&first].clone();
         let running = self.endings.keys().map(|(_, id)| &*self.jobs[id]);
         let (running, ending): (Vec<_>, Vec<_>) = running.partition(|other| other.is_running());
@@ -81,10 +84,11 @@ impl Cluster {
             soon
         });
         let candidates = self.victims_in_order(&job, running);
-        let mut search = VictimSearch { cluster: self, plan, line, soon, candidates, promised: ResourceUse::default() };
+        let mut search =
+            VictimSearch { cluster: self, plan, class, soon, candidates, reserved: ResourceUse::default() };
 
         let (mut places, mut stops) = (Vec::new(), Vec::new());
-        let waiting = self.scheduler.queue.line_of(first).flat_map(|id| repeat_n(id, self.jobs[&id].count() as usize));
+        let waiting = self.scheduler.queue.class_of(first).flat_map(|id| repeat_n(id, self.jobs[&id].count() as usize));
         for by in waiting.take(self.room_under_throttle(&job) as usize) {
             let Some((victims, placed)) = search.next_place() else { break };
             places.extend(placed);
@@ -102,7 +106,7 @@ impl Cluster {
         let is_preempting = !stops.is_empty()
             || (!places.is_empty() && (is_under_way || job.blocked == Some(PendingReason::Preempting)));
         if is_preempting {
-            plan.keep_for_preemptors(BackfillReservation::of_all_that_is_left(self, &soon, &line.wants, &places));
+            plan.keep_for_preemptors(BackfillReservation::of_all_that_is_left(self, &soon, &class.requests, &places));
         }
         plan.soon = Some(soon);
         plan.preempted = stops.len();
@@ -154,27 +158,27 @@ impl<'a> VictimSearch<'a> {
             }
             self.candidates.push_front(victim);
         }
-        self.soon.take(&self.line.wants, &placed);
-        self.promised = self.cluster.with_placed(std::mem::take(&mut self.promised), self.line, &placed);
+        self.soon.take(&self.class.requests, &placed);
+        self.reserved = self.cluster.with_placed(std::mem::take(&mut self.reserved), self.class, &placed);
         Some((victims, placed))
     }
 
-    fn has_seats(&self) -> bool {
-        self.cluster.has_seats(&seats_wanted(&self.line.wants), &self.soon.used_seats)
+    fn has_licences(&self) -> bool {
+        self.cluster.has_licences(&licences_wanted(&self.class.requests), &self.soon.used_licences)
     }
 
     fn place(&self) -> Option<Vec<Placement>> {
-        let Self { cluster, line, .. } = *self;
-        let placed = self.has_seats().then(|| self.plan.place_soon(cluster, &line.wants, &self.soon))??;
-        let demand = || cluster.with_placed(ResourceUse::default(), line, &placed);
-        cluster.breach_beside(&line.payer, demand, Some(&self.promised)).is_none().then_some(placed)
+        let Self { cluster, class, .. } = *self;
+        let placed = self.has_licences().then(|| self.plan.place_soon(cluster, &class.requests, &self.soon))??;
+        let demand = || cluster.with_placed(ResourceUse::default(), class, &placed);
+        cluster.violation_beside(&class.association_key, demand, Some(&self.reserved)).is_none().then_some(placed)
     }
 
     /// Of a job that has just been put back.
     fn is_in_the_way(&self, job: &Job, needs: &BTreeMap<NodeIndex, NodeResources>) -> bool {
         let lacks =
-            |node: NodeIndex| needs.get(&node).is_some_and(|&need| self.soon.vacancies.of(node).min(need) != need);
-        !self.has_seats() || self.cluster.nodes.claims_of(job).iter().any(|claim| lacks(claim.node))
+            |node: NodeIndex| needs.get(&node).is_some_and(|&need| self.soon.free_index.of(node).min(need) != need);
+        !self.has_licences() || self.cluster.nodes.claims_of(job).iter().any(|claim| lacks(claim.node))
     }
 }
 

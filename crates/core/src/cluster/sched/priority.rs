@@ -24,29 +24,33 @@ pub(crate) struct PriorityScales {
 impl Cluster {
     /// At most once a second, and more seldom where there is more to do.
     pub(crate) fn rank_afresh_if_due(&mut self) {
-        let work = self.scheduler.queue.lines() + self.directory.users.len();
-        if self.scheduler.queue.lines() > 0
+        let work = self.scheduler.queue.classes() + self.account_tree.users.len();
+        if self.scheduler.queue.classes() > 0
             && self.now.since(self.scheduler.scales.at).as_millis() as usize >= work.max(1000)
         {
             self.rank_afresh();
         }
         self.scheduler.queue.drop_stale_ranks(WORK_PER_ROUND);
-        self.rank_lines();
+        self.rank_classes();
     }
 
     pub(crate) fn rank_afresh(&mut self) {
-        let (directory, mut members) = (&self.directory, ByMember::default());
+        let (account_tree, mut members) = (&self.account_tree, ByMember::default());
         for FairShare { user, account, factor, .. } in
-            directory.lists_users().then(|| self.fair_shares()).into_iter().flatten()
+            account_tree.lists_users().then(|| self.fair_shares()).into_iter().flatten()
         {
-            let priority = directory.priority(user.as_deref(), &account).unwrap_or(0);
+            let priority = account_tree.priority(user.as_deref(), &account).unwrap_or(0);
             user.map(|user| members.entry(user.into()).or_default().insert(account.into(), (factor, priority)));
         }
         self.scheduler.scales = Arc::new(PriorityScales {
             at: self.now,
             members,
-            top_qos: directory.qos.values().map(|qos| qos.priority).max().unwrap_or(0),
-            top_association: directory.associations().filter_map(|(.., own)| own.priority).max().unwrap_or(0),
+            top_qos: account_tree.qos.values().map(|qos| qos.priority).max().unwrap_or(0),
+            top_association: account_tree
+                .associations()
+                .filter_map(|(.., association)| association.priority)
+                .max()
+                .unwrap_or(0),
             top_partition: self.nodes.partitions.iter().map(|partition| partition.view.priority).max().unwrap_or(0),
             cpus: self.nodes.all.iter().fold(0, |sum, node| sum.saturating_add(node.hardware.cpus())),
         });
@@ -54,36 +58,36 @@ impl Cluster {
     }
 
     /// Gives a rank to each line that has none, and returns the best of those.
-    pub(crate) fn rank_lines(&mut self) -> Option<Rank> {
+    pub(crate) fn rank_classes(&mut self) -> Option<Rank> {
         let mut best: Option<Rank> = None;
-        while let Some((line, first)) = self.scheduler.queue.pop_unranked() {
+        while let Some((class, first)) = self.scheduler.queue.pop_unranked() {
             let job = &self.jobs[&first];
             let rank = Rank {
                 is_preempting: Reverse(job.blocked == Some(PendingReason::Preempting)),
                 has_reservation: Reverse(job.request.reservation.is_some()),
                 tier: Reverse(self.partitions_of(&job.request).map(|partition| partition.view.tier).max().unwrap_or(0)),
-                priority: Reverse(self.standing_at(job, self.scheduler.scales.at).total),
-                turn: QueueKey::of(job),
+                priority: Reverse(self.priority_at(job, self.scheduler.scales.at).total),
+                key: QueueKey::of(job),
             };
-            self.scheduler.queue.set_rank(line, rank);
+            self.scheduler.queue.set_rank(class, rank);
             best = Some(best.map_or(rank, |best| best.min(rank)));
         }
         best
     }
 
-    pub fn standing(&self, job: &Job) -> JobPriority {
-        self.standing_at(job, self.now)
+    pub fn priority(&self, job: &Job) -> JobPriority {
+        self.priority_at(job, self.now)
     }
 
-    fn standing_at(&self, job: &Job, now: Timestamp) -> JobPriority {
+    fn priority_at(&self, job: &Job, now: Timestamp) -> JobPriority {
         let (config, scales, request) = (&self.config.priority, &self.scheduler.scales, &job.request);
         let (user, account) = (job.owner.user.as_str(), request.account.as_deref().unwrap_or_default());
-        let part = |own: u32, top: u32| (f64::from(own) / f64::from(top.max(1))).min(1.0);
+        let part = |value: u32, top: u32| (f64::from(value) / f64::from(top.max(1))).min(1.0);
         let waited = now.since(job.eligible()).as_secs() * u64::from(job.dependency.is_none());
         let partition = self.partitions_of(request).map(|partition| partition.view.priority).max();
-        let listed = scales.members.get(user).and_then(|own| own.get(account)).copied();
+        let listed = scales.members.get(user).and_then(|by_account| by_account.get(account)).copied();
         let (fair_share, association) =
-            listed.unwrap_or_else(|| (1.0, self.directory.priority(Some(user), account).unwrap_or(0)));
+            listed.unwrap_or_else(|| (1.0, self.account_tree.priority(Some(user), account).unwrap_or(0)));
         let factors = Factors {
             age: config.max_age.0.seconds().map_or(0.0, |most| (waited as f64 / most as f64).min(1.0)),
             association: part(association, scales.top_association),

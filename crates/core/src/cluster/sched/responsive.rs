@@ -21,20 +21,21 @@ impl Cluster {
         if self.config.priority.policy == PriorityPolicy::Responsive && is_telling {
             let uid = job.owner.uid;
             let seconds = u32::try_from(job.elapsed_seconds(self.now)).unwrap_or(u32::MAX);
-            let habit = self.habits.entry(uid).or_insert(RuntimeHistory { uid, ..RuntimeHistory::default() });
-            habit.runs.push_front((job.terms.time_limit, seconds));
-            habit.runs.truncate(REMEMBERED_RUNS);
-            self.changes.facts.push(Fact::Habit(habit.clone()));
+            let history =
+                self.runtime_histories.entry(uid).or_insert(RuntimeHistory { uid, ..RuntimeHistory::default() });
+            history.runs.push_front((job.limits.time_limit, seconds));
+            history.runs.truncate(REMEMBERED_RUNS);
+            self.changes.facts.push(Fact::RuntimeHistory(history.clone()));
         }
     }
 
     /// The geometric mean of the owner's last two runs with this time limit, or else with any.
     fn predicted_seconds(&self, job: &Job) -> f64 {
-        let runs = self.habits.get(&job.owner.uid).into_iter().flat_map(|habit| &habit.runs);
-        let has_alike = runs.clone().any(|&(limit, _)| limit == job.terms.time_limit);
-        let telling = runs.filter(|&&(limit, _)| !has_alike || limit == job.terms.time_limit);
+        let runs = self.runtime_histories.get(&job.owner.uid).into_iter().flat_map(|history| &history.runs);
+        let has_alike = runs.clone().any(|&(limit, _)| limit == job.limits.time_limit);
+        let telling = runs.filter(|&&(limit, _)| !has_alike || limit == job.limits.time_limit);
         let mut latest = telling.map(|&(_, seconds)| f64::from(seconds.max(SHORTEST_SECONDS)));
-        let limit = job.terms.time_limit.seconds().map_or(f64::from(u32::MAX), |seconds| seconds as f64);
+        let limit = job.limits.time_limit.seconds().map_or(f64::from(u32::MAX), |seconds| seconds as f64);
         latest.next().map_or(limit, |last| (last * latest.next().unwrap_or(last)).sqrt().min(limit))
     }
 

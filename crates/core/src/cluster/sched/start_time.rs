@@ -7,7 +7,7 @@ use muster_model::*;
 
 use super::place::all_of_it;
 use crate::cluster::Cluster;
-use crate::cluster::nodes::licences::{LicenceCounts, count_seats, seats_wanted};
+use crate::cluster::nodes::licences::{LicenceCounts, count_licences, licences_wanted};
 use crate::index::Direction;
 use crate::index::queue::{QueueKey, ResourceRequest};
 use crate::nodes::free_index::FreeIndex;
@@ -23,37 +23,41 @@ const JOBS_PER_MS: usize = 100;
 #[derive(Clone)]
 pub(crate) struct Projection {
     pub at: Timestamp,
-    pub vacancies: FreeIndex,
-    pub used_seats: LicenceCounts,
+    pub free_index: FreeIndex,
+    pub used_licences: LicenceCounts,
 }
 
 impl Projection {
     pub(crate) fn from_now(cluster: &Cluster) -> Self {
-        Self { at: cluster.now, vacancies: cluster.nodes.vacancies.clone(), used_seats: cluster.licences.used.clone() }
+        Self {
+            at: cluster.now,
+            free_index: cluster.nodes.free_index.clone(),
+            used_licences: cluster.licences.used.clone(),
+        }
     }
 
     pub(crate) fn end(&mut self, cluster: &Cluster, job: &Job) {
-        count_seats(&mut self.used_seats, &job.request.shape, Direction::Remove);
+        count_licences(&mut self.used_licences, &job.request.shape, Direction::Remove);
         self.change(cluster, &cluster.nodes.claims_of(job), NodeResources::plus);
     }
 
     /// Undoes [`end`](Self::end).
     pub(crate) fn keep(&mut self, cluster: &Cluster, job: &Job) {
-        count_seats(&mut self.used_seats, &job.request.shape, Direction::Add);
+        count_licences(&mut self.used_licences, &job.request.shape, Direction::Add);
         self.change(cluster, &cluster.nodes.claims_of(job), NodeResources::minus);
     }
 
     /// Starts a job.
-    pub(crate) fn take(&mut self, wants: &[ResourceRequest], placed: &[Placement]) {
-        wants.iter().for_each(|want| count_seats(&mut self.used_seats, &want.shape, Direction::Add));
+    pub(crate) fn take(&mut self, requests: &[ResourceRequest], placed: &[Placement]) {
+        requests.iter().for_each(|request| count_licences(&mut self.used_licences, &request.shape, Direction::Add));
         for &Claim { node, amount } in placed.iter().flat_map(|component| &component.claims) {
-            self.vacancies.set(node, self.vacancies.of(node).minus(amount));
+            self.free_index.set(node, self.free_index.of(node).minus(amount));
         }
     }
 
     fn change(&mut self, cluster: &Cluster, claims: &[Claim], how: fn(NodeResources, NodeResources) -> NodeResources) {
         for &Claim { node, amount } in claims.iter().filter(|claim| cluster.nodes.takes_jobs(claim.node)) {
-            self.vacancies.set(node, how(self.vacancies.of(node), amount));
+            self.free_index.set(node, how(self.free_index.of(node), amount));
         }
     }
 }
@@ -69,23 +73,23 @@ pub(crate) struct BackfillReservation {
 }
 
 impl BackfillReservation {
-    fn new(cluster: &Cluster, future: &Projection, wants: &[ResourceRequest], placed: &[Placement]) -> Self {
-        let mut promise = Self::of_all_that_is_left(cluster, future, wants, placed);
-        wants.iter().zip(placed).for_each(|(want, placed)| promise.take(want, placed));
-        promise
+    fn new(cluster: &Cluster, future: &Projection, requests: &[ResourceRequest], placed: &[Placement]) -> Self {
+        let mut reservation = Self::of_all_that_is_left(cluster, future, requests, placed);
+        requests.iter().zip(placed).for_each(|(request, placed)| reservation.take(request, placed));
+        reservation
     }
 
     /// For jobs that have already been started in `future`.
     pub(crate) fn of_all_that_is_left(
         cluster: &Cluster,
         future: &Projection,
-        wants: &[ResourceRequest],
+        requests: &[ResourceRequest],
         placed: &[Placement],
     ) -> Self {
         let claims = placed.iter().flat_map(|component| &component.claims);
-        let mut seats = seats_wanted(wants);
-        seats.iter_mut().for_each(|(name, seats)| *seats = cluster.free_seats(name, &future.used_seats));
-        let nodes = claims.map(|claim| (claim.node, future.vacancies.of(claim.node))).collect();
+        let mut seats = licences_wanted(requests);
+        seats.iter_mut().for_each(|(name, seats)| *seats = cluster.free_licences(name, &future.used_licences));
+        let nodes = claims.map(|claim| (claim.node, future.free_index.of(claim.node))).collect();
         Self { start: future.at, nodes, seats, serves: None }
     }
 
@@ -104,11 +108,11 @@ impl BackfillReservation {
         end > self.start || end == Timestamp::NEVER
     }
 
-    pub(crate) fn take(&mut self, want: &ResourceRequest, placed: &Placement) {
+    pub(crate) fn take(&mut self, request: &ResourceRequest, placed: &Placement) {
         for claim in &placed.claims {
             self.nodes.entry(claim.node).and_modify(|spare| *spare = spare.minus(claim.amount));
         }
-        for (name, count) in &want.shape.licences {
+        for (name, count) in &request.shape.licences {
             self.seats.get_mut(name).into_iter().for_each(|spare| *spare = spare.saturating_sub(*count));
         }
     }
@@ -117,7 +121,7 @@ impl BackfillReservation {
 /// A future that can be moved to any time, for one waiting job.
 struct StartTimeSearch<'a> {
     cluster: &'a Cluster,
-    wants: &'a [ResourceRequest],
+    requests: &'a [ResourceRequest],
     seats: LicenceCounts,
     future: Projection,
     /// How many jobs it has ended, or brought back.
@@ -132,23 +136,24 @@ impl StartTimeSearch<'_> {
             future.change(cluster, claims, if is_later { NodeResources::plus } else { NodeResources::minus });
             if !self.seats.is_empty() {
                 let how = if is_later { Direction::Remove } else { Direction::Add };
-                count_seats(&mut future.used_seats, &cluster.jobs[&id].request.shape, how);
+                count_licences(&mut future.used_licences, &cluster.jobs[&id].request.shape, how);
             }
             self.moved += 1;
         }
         future.at = at;
-        let has_seats = cluster.has_seats(&self.seats, &future.used_seats);
-        has_seats.then(|| cluster.place(self.wants, Some(at), &future.vacancies, &all_of_it))?
+        let has_licences = cluster.has_licences(&self.seats, &future.used_licences);
+        has_licences.then(|| cluster.place(self.requests, Some(at), &future.free_index, &all_of_it))?
     }
 }
 
 impl Cluster {
     /// Between two turning points a job that fits at one time fits at any later one, so this takes ever longer
     /// strides until it does, and then halves the last of them.
-    pub(crate) fn look_ahead(&self, first: QueueKey, wants: &[ResourceRequest]) -> Option<BackfillReservation> {
+    pub(crate) fn look_ahead(&self, first: QueueKey, requests: &[ResourceRequest]) -> Option<BackfillReservation> {
         let future = Projection { at: Timestamp(i64::MIN), ..Projection::from_now(self) };
-        let mut outlook = StartTimeSearch { cluster: self, wants, seats: seats_wanted(wants), future, moved: 0 };
-        let (turning_points, mut too_soon, mut at) = (self.turning_points(wants), self.now, self.now);
+        let mut outlook =
+            StartTimeSearch { cluster: self, requests, seats: licences_wanted(requests), future, moved: 0 };
+        let (turning_points, mut too_soon, mut at) = (self.turning_points(requests), self.now, self.now);
         while outlook.place_at(at).is_none() {
             let stride = self.endings_between(at, Timestamp::NEVER).take(1 + outlook.moved / 4).last();
             let turning_point = turning_points.iter().copied().find(|&point| point > at);
@@ -159,7 +164,7 @@ impl Cluster {
         let soonest = ends.get(ends.partition_point(|&end| outlook.place_at(end).is_none()));
         let placed = outlook.place_at(soonest.copied().unwrap_or(at))?;
         let serves = Some((first, self.now.plus_ms((outlook.moved / JOBS_PER_MS) as i64)));
-        Some(BackfillReservation { serves, ..BackfillReservation::new(self, &outlook.future, wants, &placed) })
+        Some(BackfillReservation { serves, ..BackfillReservation::new(self, &outlook.future, requests, &placed) })
     }
 
     fn endings_between(
@@ -171,14 +176,16 @@ impl Cluster {
     }
 
     /// The first and last moments at which reservations leave a node to the job.
-    fn turning_points(&self, wants: &[ResourceRequest]) -> BTreeSet<Timestamp> {
+    fn turning_points(&self, requests: &[ResourceRequest]) -> BTreeSet<Timestamp> {
         let mut points = BTreeSet::new();
         for Reservation { start, end, .. } in self.reservations.iter().map(|booking| &booking.reservation) {
             points.extend(
                 [*start].into_iter().chain([end.plus_ms(-1), *end].into_iter().filter(|_| *end != Timestamp::NEVER)),
             );
-            for want in wants {
-                let limits = self.open_partitions(want).map(|own| own.terms(&want.shape, want.time_limit).time_limit);
+            for request in requests {
+                let limits = self
+                    .open_partitions(request)
+                    .map(|partition| partition.limits(&request.shape, request.time_limit).time_limit);
                 points.extend(limits.filter_map(|limit| Some(start.plus_seconds(-limit.seconds()?))));
             }
         }

@@ -9,7 +9,7 @@ fn a_target_that_no_one_knows_never_counts_as_a_success_or_a_failure() {
     let mut rig = Rig::new();
     let target = rig.submit(JobSettings { hold: true, ..wants(1, 1, 10) });
     let waiters = [DependencyType::Succeeded, DependencyType::Failed, DependencyType::Ended]
-        .map(|own| rig.submit(after(own, target)));
+        .map(|kind| rig.submit(after(kind, target)));
     rig.events.remove(&target);
     rig.restart();
     rig.join("n1", "boot", &[]);

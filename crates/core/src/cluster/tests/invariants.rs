@@ -17,8 +17,8 @@ impl Rig {
         live.iter()
             .filter(|job| job.run.is_some())
             .for_each(|job| recounted.count_holdings(job, &self.cluster.nodes, Direction::Add));
-        assert_eq!(recounted, self.cluster.tallies);
-        if !self.cluster.directory.lists_users() {
+        assert_eq!(recounted, self.cluster.usage);
+        if !self.cluster.account_tree.lists_users() {
             return;
         }
         let running =
@@ -40,7 +40,7 @@ impl Rig {
     pub(super) fn check_start(&self, job: &Job) {
         let (start, end) = (self.cluster.now, job.expires());
         for reservation in self.cluster.all_reservations() {
-            let mut on_its_nodes = job.nodes().map(|node| reservation.nodes.iter().any(|own| own == node));
+            let mut on_its_nodes = job.nodes().map(|node| reservation.nodes.iter().any(|reserved| reserved == node));
             match &job.request.reservation {
                 Some(own) if *own == reservation.name => {
                     assert!(reservation.is_active(start) && on_its_nodes.all(|is| is))
@@ -55,7 +55,7 @@ impl Rig {
         self.check_limits();
         let cluster = &self.cluster;
         let free = cluster.nodes.all.iter().map(|node| node.free()).collect();
-        assert_eq!(cluster.nodes.vacancies, FreeIndex::new(&cluster.nodes.partitions, free));
+        assert_eq!(cluster.nodes.free_index, FreeIndex::new(&cluster.nodes.partitions, free));
         assert!(cluster.nodes.all.iter().zip(0..).all(|(node, at)| node.takes_jobs() == cluster.nodes.takes_jobs(at)));
         let on_nodes = BTreeSet::from_iter(cluster.nodes.all.iter().flat_map(|node| &node.jobs).copied());
         assert_eq!((cluster.running_jobs(), cluster.endings.len()), (on_nodes.clone(), on_nodes.len()));
@@ -67,32 +67,38 @@ impl Rig {
             assert!(!is_stuck, "job {id} has nothing left to wait for");
             if job.component.is_none() {
                 assert_eq!(
-                    cluster.scheduler.head_of_line(id).is_some(),
+                    cluster.scheduler.head_of_class(id).is_some(),
                     cluster.is_ready(job),
                     "job {id} is queued if it is ready"
                 );
             }
             if let Some(wanted) = job.request.shape.gpus.as_ref().filter(|_| job.run.is_some()) {
-                let nodes = job.shares().len() as u32;
+                let nodes = job.allocations().len() as u32;
                 assert!(job.gpus() >= wanted.total(nodes, job.asked_tasks().unwrap_or(nodes)), "job {id} has its GPUs");
             }
-            for share in job.shares() {
-                let parts = job.steps.iter().filter(|step| step.holds_cpus).filter_map(|step| step.part(&share.node));
+            for allocation in job.allocations() {
+                let parts =
+                    job.steps.iter().filter(|step| step.holds_cpus).filter_map(|step| step.part(&allocation.node));
                 assert!(
-                    disjoint_union(parts.map(|part| &part.cpus)).minus(&share.cpus).is_empty(),
+                    disjoint_union(parts.map(|part| &part.cpus)).minus(&allocation.cpus).is_empty(),
                     "steps keep to their job"
                 );
             }
         }
         for node in cluster.nodes.all.iter() {
             let live = cluster.jobs.values().filter(|job| !job.has_ended());
-            let shares: Vec<_> =
-                live.flat_map(|job| job.held_shares()).filter(|share| share.node == node.name()).collect();
-            assert_eq!(disjoint_union(shares.iter().flat_map(|share| [&share.cpus, &share.idle_cpus])), node.used_cpus);
-            assert_eq!(disjoint_union(shares.iter().map(|share| &share.gpus)), numbers(node.used.gpus));
-            assert_eq!(shares.iter().map(|share| share.memory_mb).sum::<u64>(), node.used.memory_mb);
+            let allocations: Vec<_> = live
+                .flat_map(|job| job.held_allocations())
+                .filter(|allocation| allocation.node == node.name())
+                .collect();
+            assert_eq!(
+                disjoint_union(allocations.iter().flat_map(|allocation| [&allocation.cpus, &allocation.idle_cpus])),
+                node.used_cpus
+            );
+            assert_eq!(disjoint_union(allocations.iter().map(|allocation| &allocation.gpus)), numbers(node.used.gpus));
+            assert_eq!(allocations.iter().map(|allocation| allocation.memory_mb).sum::<u64>(), node.used.memory_mb);
             assert_eq!(node.used_cpus.len(), node.used.cpus);
-            let counted = shares.iter().flat_map(|share| &share.resources).map(|(_, count)| count);
+            let counted = allocations.iter().flat_map(|allocation| &allocation.resources).map(|(_, count)| count);
             assert_eq!(counted.sum::<u64>(), node.used.counted[0]);
             assert_eq!(node.used.min(node.whole()), node.used, "no node is overfull");
         }

@@ -10,6 +10,7 @@ mod rules;
 mod scale;
 mod scheduling;
 mod sick_nodes;
+mod upgrade;
 mod work;
 
 use std::collections::BTreeMap;
@@ -35,9 +36,9 @@ fn caller(uid: u32) -> Principal {
 
 /// u1 is in `dept` and coordinates it, u2 is in `team` below that, and u3 is an operator in `other`. The qos `high`
 /// preempts `low`. The invariants hold jobs to these limits.
-fn directory() -> AccountTree {
+fn account_tree() -> AccountTree {
     use {LimitScope as Per, Tres::*};
-    let mut directory = AccountTree::default();
+    let mut account_tree = AccountTree::default();
     let accounts = [
         ("dept", ROOT, vec![((Per::Group, Gpus(None)), 3), ((Per::Group, Jobs), 4), ((Per::User, Jobs), 3)]),
         ("team", "dept", vec![((Per::Group, Cpus), 5), ((Per::User, Submissions), 6)]),
@@ -45,18 +46,20 @@ fn directory() -> AccountTree {
     ];
     for ((name, parent, limits), user) in accounts.into_iter().zip(["u1", "u2", "u3"]) {
         let association = Association { limits: limits.into_iter().collect(), ..Association::default() };
-        directory
+        account_tree
             .accounts
             .insert(name.into(), Account { parent: Some(parent.into()), association, ..Account::default() });
-        directory.users.insert(user.into(), User::in_account(name));
+        account_tree.users.insert(user.into(), User::in_account(name));
     }
     let limits = [((Per::User, Nodes), 1), ((Per::Job, MemoryMb), 3500)].into();
-    directory.qos.insert("high".into(), Qos { priority: 1, preempts: ["low".into()].into(), limits, ..Qos::default() });
-    directory.qos.insert("low".into(), Qos::default());
-    directory.accounts.get_mut(ROOT).unwrap().association.qos.all = Some(directory.qos.keys().cloned().collect());
-    directory.users.get_mut("u1").unwrap().coordinates.insert("dept".into());
-    directory.users.get_mut("u3").unwrap().role = Role::Operator;
-    directory
+    account_tree
+        .qos
+        .insert("high".into(), Qos { priority: 1, preempts: ["low".into()].into(), limits, ..Qos::default() });
+    account_tree.qos.insert("low".into(), Qos::default());
+    account_tree.accounts.get_mut(ROOT).unwrap().association.qos.all = Some(account_tree.qos.keys().cloned().collect());
+    account_tree.users.get_mut("u1").unwrap().coordinates.insert("dept".into());
+    account_tree.users.get_mut("u3").unwrap().role = Role::Operator;
+    account_tree
 }
 
 fn wants(nodes: u32, tasks: u32, minutes: u32) -> JobSettings {
@@ -64,9 +67,11 @@ fn wants(nodes: u32, tasks: u32, minutes: u32) -> JobSettings {
     JobSettings { shape, time_limit: Some(TimeLimit::Minutes(minutes)), requeue: true, ..JobSettings::default() }
 }
 
-fn after(milestone: DependencyType, job: JobId) -> JobSettings {
-    let conditions =
-        vec![Condition { on: Awaited::Job(milestone, DependencyTarget::Job(job)), verdict: ConditionState::Open }];
+fn after(dependency_type: DependencyType, job: JobId) -> JobSettings {
+    let conditions = vec![Condition {
+        on: Awaited::Job(dependency_type, DependencyTarget::Job(job)),
+        verdict: ConditionState::Open,
+    }];
     JobSettings { dependency: Some(Dependency { any: false, conditions }), ..wants(1, 1, 10) }
 }
 
@@ -96,9 +101,9 @@ impl Rig {
         rig
     }
 
-    fn with_directory(config: &str) -> Self {
+    fn with_account_tree(config: &str) -> Self {
         let mut rig = Self::with(config);
-        rig.round(|cluster| cluster.replace_directory(&caller(0), directory())).unwrap();
+        rig.round(|cluster| cluster.replace_account_tree(&caller(0), account_tree())).unwrap();
         rig
     }
 
@@ -135,9 +140,9 @@ impl Rig {
     }
 
     fn join(&mut self, node: &str, incarnation: &str, running: &[StepKey]) {
-        let contact = NodeRegistration { incarnation: incarnation.into(), ..NodeRegistration::default() };
+        let registration = NodeRegistration { incarnation: incarnation.into(), ..NodeRegistration::default() };
         self.round(|cluster| {
-            cluster.node_joined(node, contact, Inventory { running: running.into(), ..Inventory::default() })
+            cluster.node_joined(node, registration, Inventory { running: running.into(), ..Inventory::default() })
         });
     }
 

@@ -7,7 +7,7 @@ fn with_qos(name: &str, request: JobSettings) -> JobSettings {
     JobSettings { qos: Some(name.into()), ..request }
 }
 
-fn with_seats(count: u32, mut request: JobSettings) -> JobSettings {
+fn with_licences(count: u32, mut request: JobSettings) -> JobSettings {
     request.shape.licences = vec![("seat".into(), count)];
     request
 }
@@ -35,9 +35,9 @@ impl Rig {
 #[test]
 fn the_first_jobs_licences_are_planned_for_like_its_nodes() {
     let mut rig = Rig::new();
-    let holder = rig.submit(with_seats(1, wants(1, 1, 60)));
-    let first = rig.submit(with_seats(2, wants(1, 1, 60)));
-    let [long, short] = [61, 60].map(|minutes| rig.submit(with_seats(1, wants(1, 1, minutes))));
+    let holder = rig.submit(with_licences(1, wants(1, 1, 60)));
+    let first = rig.submit(with_licences(2, wants(1, 1, 60)));
+    let [long, short] = [61, 60].map(|minutes| rig.submit(with_licences(1, wants(1, 1, minutes))));
     assert_eq!(rig.states([first, long, short]), [Pending, Pending, Running]);
     [holder, short].into_iter().for_each(|job| rig.script_ends(job, 0));
     assert_eq!(rig.states([first, long]), [Running, Pending]);
@@ -49,12 +49,12 @@ fn a_seat_that_a_job_has_checked_out_is_counted_once() {
     let read = |rig: &mut Rig, hosts: &[&str]| {
         let checkouts: Vec<_> = hosts.iter().map(|&host| (host.to_owned(), 1)).collect();
         let reading = LicenceReading { feature: "SEAT".into(), issued: 2, in_use: hosts.len() as u32, checkouts };
-        rig.round(|cluster| cluster.seats_read(Ok(vec![reading])));
+        rig.round(|cluster| cluster.licences_read(Ok(vec![reading])));
     };
     read(&mut rig, &["desk"]);
-    let jobs = [(); 2].map(|()| rig.submit(with_seats(1, wants(1, 1, 60))));
+    let jobs = [(); 2].map(|()| rig.submit(with_licences(1, wants(1, 1, 60))));
     read(&mut rig, &["desk"]);
-    rig.round(|cluster| cluster.seats_read(Err("down".into())));
+    rig.round(|cluster| cluster.licences_read(Err("down".into())));
     rig.restart();
     rig.join("n1", "boot", &[]);
     assert_eq!(rig.blocked(jobs[1]), Some(PendingReason::Licences));
@@ -64,7 +64,7 @@ fn a_seat_that_a_job_has_checked_out_is_counted_once() {
 
 #[test]
 fn the_account_that_has_used_less_goes_first_until_that_has_faded() {
-    let mut rig = Rig::with_directory(SMALL);
+    let mut rig = Rig::with_account_tree(SMALL);
     let heavy = rig.submit_as(1, wants(2, 8, 60));
     rig.wait(600);
     let [again, other] = [1, 3].map(|user| rig.submit_as(user, wants(2, 8, 60)));
@@ -84,7 +84,7 @@ fn the_account_that_has_used_less_goes_first_until_that_has_faded() {
 
 #[test]
 fn only_as_many_jobs_are_preempted_as_need_be_and_the_room_goes_to_the_preemptor() {
-    let mut rig = Rig::with_directory(SMALL);
+    let mut rig = Rig::with_account_tree(SMALL);
     let safe = rig.submit_as(3, wants(1, 2, 60));
     let [old, wide] = [2, 4].map(|tasks| rig.submit_as(3, with_qos("low", wants(1, tasks, 60))));
     let top = rig.submit_as(1, JobSettings { nice: 1_000_000, ..with_qos("high", wants(1, 3, 60)) });
@@ -116,7 +116,7 @@ fn a_reservation_keeps_out_jobs_that_would_run_into_it_and_ends_its_own() {
     assert_eq!(rig.states([long, short, own]), [Pending, Running, Pending]);
     assert_eq!(rig.estimates([long, own]), [Some(90), Some(30)]);
     rig.wait(30 * 60);
-    assert_eq!((rig.states([long, own]), rig.job(own).terms.time_limit), ([Pending, Running], TimeLimit::Minutes(60)));
+    assert_eq!((rig.states([long, own]), rig.job(own).limits.time_limit), ([Pending, Running], TimeLimit::Minutes(60)));
     rig.wait(60 * 60);
     assert_eq!((rig.states([long]), rig.cluster.view().reservations), ([Running], Vec::new()));
 }
@@ -167,34 +167,34 @@ fn responsive_puts_habitually_short_jobs_first_until_another_is_overdue() {
 
 #[test]
 fn a_coordinator_manages_only_what_is_below_their_account_and_within_its_limits() {
-    let mut rig = Rig::with_directory(SMALL);
+    let mut rig = Rig::with_account_tree(SMALL);
     let mut tries = |user, change: fn(&mut AccountTree)| {
-        let mut changed = rig.cluster.directory().clone();
+        let mut changed = rig.cluster.account_tree().clone();
         change(&mut changed);
         let caller = rig.cluster.trusted_caller(caller(user).identity);
-        rig.round(|cluster| cluster.replace_directory(&caller, changed)).is_ok()
+        rig.round(|cluster| cluster.replace_account_tree(&caller, changed)).is_ok()
     };
-    fn jobs_of_u2(directory: &mut AccountTree, most: u64) {
-        let own = directory.users.get_mut("u2").unwrap().accounts.get_mut("team").unwrap();
+    fn jobs_of_u2(account_tree: &mut AccountTree, most: u64) {
+        let own = account_tree.users.get_mut("u2").unwrap().accounts.get_mut("team").unwrap();
         own.limits.insert((LimitScope::User, Tres::Jobs), most);
     }
-    assert!(tries(1, |directory| jobs_of_u2(directory, 1)));
-    assert!(tries(1, |directory| drop(directory.users.insert("new".into(), User::in_account("team")))));
-    assert!(!tries(2, |directory| jobs_of_u2(directory, 2)));
-    assert!(!tries(1, |directory| jobs_of_u2(directory, 9)));
-    assert!(!tries(1, |directory| directory.accounts.get_mut("dept").unwrap().association.limits.clear()));
-    assert!(!tries(1, |directory| directory.accounts.get_mut("team").unwrap().parent = Some(ROOT.into())));
-    assert!(!tries(1, |directory| directory.accounts.get_mut("other").unwrap().parent = Some("dept".into())));
-    assert!(!tries(1, |directory| drop(directory.users.remove("u3"))));
-    assert!(!tries(1, |directory| directory.users.get_mut("u1").unwrap().role = Role::Operator));
-    assert!(!tries(3, |directory| directory.users.get_mut("u3").unwrap().role = Role::Administrator));
-    assert!(!tries(3, |directory| directory.qos.get_mut("low").unwrap().priority = 9));
-    assert!(tries(3, |directory| directory.accounts.get_mut("dept").unwrap().association.limits.clear()));
+    assert!(tries(1, |account_tree| jobs_of_u2(account_tree, 1)));
+    assert!(tries(1, |account_tree| drop(account_tree.users.insert("new".into(), User::in_account("team")))));
+    assert!(!tries(2, |account_tree| jobs_of_u2(account_tree, 2)));
+    assert!(!tries(1, |account_tree| jobs_of_u2(account_tree, 9)));
+    assert!(!tries(1, |account_tree| account_tree.accounts.get_mut("dept").unwrap().association.limits.clear()));
+    assert!(!tries(1, |account_tree| account_tree.accounts.get_mut("team").unwrap().parent = Some(ROOT.into())));
+    assert!(!tries(1, |account_tree| account_tree.accounts.get_mut("other").unwrap().parent = Some("dept".into())));
+    assert!(!tries(1, |account_tree| drop(account_tree.users.remove("u3"))));
+    assert!(!tries(1, |account_tree| account_tree.users.get_mut("u1").unwrap().role = Role::Operator));
+    assert!(!tries(3, |account_tree| account_tree.users.get_mut("u3").unwrap().role = Role::Administrator));
+    assert!(!tries(3, |account_tree| account_tree.qos.get_mut("low").unwrap().priority = 9));
+    assert!(tries(3, |account_tree| account_tree.accounts.get_mut("dept").unwrap().association.limits.clear()));
 }
 
 #[test]
 fn an_operator_manages_jobs_but_cannot_act_as_their_owners() {
-    let mut rig = Rig::with_directory(SMALL);
+    let mut rig = Rig::with_account_tree(SMALL);
     let [own, other] = [2, 3].map(|user| rig.submit_as(user, JobSettings { hold: true, ..wants(1, 1, 10) }));
     let [coordinator, operator] = [1, 3].map(|user| rig.cluster.trusted_caller(caller(user).identity));
     let mut may =
@@ -240,7 +240,7 @@ fn urgent_jobs_displace_others_all_at_once_and_no_more_than_they_need() {
         rig.script_ends(victim.id, 0);
     }
     let running = rig.cluster.jobs(&Filter { states: vec![JobState::Running], ..Filter::default() });
-    assert_eq!(running.iter().filter(|job| job.terms.partition == "urgent").count(), 7);
+    assert_eq!(running.iter().filter(|job| job.limits.partition == "urgent").count(), 7);
     assert_eq!(rig.cluster.jobs.values().map(|job| job.attempt).sum::<u32>(), 7);
 }
 

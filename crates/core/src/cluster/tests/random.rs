@@ -62,7 +62,7 @@ fn request() -> impl Strategy<Value = JobSettings> {
 
 fn moves() -> impl Strategy<Value = Move> {
     use DependencyType::*;
-    let milestone =
+    let dependency_type =
         prop::sample::select(vec![Started { minutes_ago: 1 }, Ended, Succeeded, Failed, CounterpartSucceeded]);
     let actions = vec![
         Action::Cancel,
@@ -88,8 +88,12 @@ fn moves() -> impl Strategy<Value = Move> {
             ..StepRequest::default()
         },
     );
-    let submit =
-        (request(), 0..5u32, prop_oneof![4 => Just(1), 1 => Just(2)], prop::option::of((milestone, any::<Index>())));
+    let submit = (
+        request(),
+        0..5u32,
+        prop_oneof![4 => Just(1), 1 => Just(2)],
+        prop::option::of((dependency_type, any::<Index>())),
+    );
     prop_oneof![
         5 => submit.prop_map(|(request, tasks, components, awaits)| {
             Move::Submit { request: Box::new(request), tasks, components, awaits }
@@ -110,7 +114,7 @@ fn moves() -> impl Strategy<Value = Move> {
 /// No end of other jobs would let it start.
 fn waits_for_someone(job: &Job) -> bool {
     match &job.blocked {
-        Some(PendingReason::Limit(breach)) => breach.asked > breach.most,
+        Some(PendingReason::Limit(violation)) => violation.asked > violation.most,
         blocked => *blocked == Some(PendingReason::ReservationGone),
     }
 }
@@ -146,7 +150,8 @@ impl Rig {
             }
             Move::Submit { mut request, tasks, components, awaits } => {
                 request.qos.clone_from(qos);
-                request.dependency = awaits.and_then(|(milestone, job)| after(milestone, *job.get(&jobs)).dependency);
+                request.dependency =
+                    awaits.and_then(|(dependency_type, job)| after(dependency_type, *job.get(&jobs)).dependency);
                 let _ = self.try_submit(vec![*request; components], Some(IndexSet::below(tasks)).filter(|_| tasks > 1));
             }
             Move::Act(job, task, action) => drop(self.act(
@@ -189,12 +194,12 @@ proptest! {
     #[test]
     fn no_history_breaks_an_invariant_or_strands_a_job(history in prop::collection::vec(moves(), 1..60), has_rules: bool, is_responsive: bool) {
         let config = format!("priority.policy = '{}'\n{SMALL}", if is_responsive { "responsive" } else { "backfill" });
-        let (mut rig, mut qos) = (if has_rules { Rig::with_directory(&config) } else { Rig::with(&config) }, None);
+        let (mut rig, mut qos) = (if has_rules { Rig::with_account_tree(&config) } else { Rig::with(&config) }, None);
         history.into_iter().for_each(|next| rig.play(next, &mut qos));
 
         for _ in 0..500 {
             if rig.cluster.jobs.values().all(|job| job.has_ended()) {
-                return Ok(());
+                break;
             }
             ["n1", "n2"].into_iter().for_each(|node| rig.join(node, "last", &[]));
             for action in [Action::Release, Action::Resume] {
@@ -208,7 +213,8 @@ proptest! {
             }
             rig.wait(20);
         }
-        prop_assert!(false, "stranded: {:#?}", rig.cluster.jobs.values().find(|job| !job.has_ended()));
+        let stranded = rig.cluster.jobs.values().find(|job| !job.has_ended());
+prop_assert!(stranded.is_none(), "stranded: {stranded:#?}");
     }
 
     #[test]

@@ -50,7 +50,7 @@ fn from_host(uid: u32, host: &str) -> Principal {
 
 #[test]
 fn a_nodes_root_gets_nothing_run_with_rights_on_the_servers_host() {
-    let mut rig = Rig::with_directory(SMALL);
+    let mut rig = Rig::with_account_tree(SMALL);
     rig.round(|cluster| cluster.set_server_hosts(ServerHosts { names: vec!["n1".into()], uid: 0 }));
     let mut submit = |uid, nodes| {
         rig.keys += 1;

@@ -42,7 +42,7 @@ proptest! {
         let mut expected = alone.or(counts.find_map(|count| holding(&in_order, count).or(holding(&roomiest, count))));
         expected.iter_mut().for_each(|nodes| nodes.sort());
 
-        let placed = cluster.place(&want(nodes, tasks), None, &cluster.nodes.vacancies, &all_of_it);
+        let placed = cluster.place(&want(nodes, tasks), None, &cluster.nodes.free_index, &all_of_it);
         prop_assert_eq!(placed.map(|placed| Vec::from_iter(placed[0].claims.iter().map(|claim| claim.node))), expected);
     }
 
@@ -52,11 +52,11 @@ proptest! {
         let fits = |at: &Timestamp| {
             let mut future = Projection::from_now(&cluster);
             cluster.jobs.values().filter(|job| job.expires() <= *at).for_each(|job| future.end(&cluster, job));
-            cluster.place(&wants, None, &future.vacancies, &all_of_it).is_some()
+            cluster.place(&wants, None, &future.free_index, &all_of_it).is_some()
         };
         let soonest = cluster.jobs.values().map(|job| job.expires()).chain([cluster.now]).filter(fits).min().unwrap();
-        let promise = cluster.look_ahead(QueueKey::of(&cluster.jobs[&JobId(1)]), &wants).unwrap();
-        prop_assert!(!promise.overlaps(soonest) && promise.overlaps(soonest.plus_ms(1)));
+        let reservation = cluster.look_ahead(QueueKey::of(&cluster.jobs[&JobId(1)]), &wants).unwrap();
+        prop_assert!(!reservation.overlaps(soonest) && reservation.overlaps(soonest.plus_ms(1)));
     }
 }
 

@@ -38,15 +38,15 @@ fn memory_is_handed_out_like_cpus() {
 #[test]
 fn a_job_that_can_never_fit_is_refused_with_the_numbers() {
     let mut rig = Rig::new();
-    let mut misfit = |request| match rig.try_submit(vec![request], None) {
-        Err(Refusal::Misfit { misfit, .. }) => misfit,
+    let mut unsatisfiable = |request| match rig.try_submit(vec![request], None) {
+        Err(Refusal::Unsatisfiable { unsatisfiable, .. }) => unsatisfiable,
         other => panic!("{other:?}"),
     };
-    assert_eq!(misfit(wants(3, 3, 10)), Unsatisfiable::Nodes { asked: 3, usable: 2, narrowed: false });
-    assert_eq!(misfit(wants(2, 9, 10)), Unsatisfiable::Tasks { asked: 9, room: 8, nodes: 2 });
+    assert_eq!(unsatisfiable(wants(3, 3, 10)), Unsatisfiable::Nodes { asked: 3, usable: 2, narrowed: false });
+    assert_eq!(unsatisfiable(wants(2, 9, 10)), Unsatisfiable::Tasks { asked: 9, room: 8, nodes: 2 });
     let shape = Shape { cpus_per_task: Some(2), memory: Some(Memory::PerCpu(2500)), ..Shape::default() };
     assert_eq!(
-        misfit(JobSettings { shape, ..JobSettings::default() }),
+        unsatisfiable(JobSettings { shape, ..JobSettings::default() }),
         Unsatisfiable::MemoryOnNode { asked_mb: 5000, cpus: Some(2), largest_mb: 4000 }
     );
     assert!(rig.events.is_empty());
@@ -118,9 +118,9 @@ fn cores_are_whole_and_can_come_from_each_socket_in_turn() {
     );
     let mut cpus = |shape| {
         let job = rig.submit(JobSettings { shape, ..JobSettings::default() });
-        let share = rig.job(job).shares()[0].clone();
+        let allocation = rig.job(job).allocations()[0].clone();
         rig.script_ends(job, 0);
-        format!("{} and {}", share.cpus, share.idle_cpus)
+        format!("{} and {}", allocation.cpus, allocation.idle_cpus)
     };
     let three = Shape { tasks: Some(3), ..Shape::default() };
     assert_eq!(cpus(three.clone()), "0-3 and ");

@@ -36,8 +36,8 @@ fn a_failed_check_uses_up_no_try_and_drains_the_node_until_it_passes() {
         let node = rig.script_meets(job, FailedCheck, true);
         rig.restart();
         let inventory = Inventory { failed_check: Some("it is sick".into()), ..Inventory::default() };
-        let contact = NodeRegistration { incarnation: "boot".into(), ..NodeRegistration::default() };
-        rig.round(|cluster| cluster.node_joined(&node, contact, inventory));
+        let registration = NodeRegistration { incarnation: "boot".into(), ..NodeRegistration::default() };
+        rig.round(|cluster| cluster.node_joined(&node, registration, inventory));
         assert_eq!(rig.drained(), [node]);
         ["n1", "n2"].into_iter().for_each(|node| rig.join(node, "boot", &[]));
         assert!(rig.drained().is_empty());

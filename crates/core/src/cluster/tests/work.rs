@@ -86,9 +86,9 @@ fn held() -> JobSettings {
     JobSettings { hold: true, ..wants(1, 1, 10) }
 }
 
-fn depending(milestone: DependencyType, targets: impl Iterator<Item = DependencyTarget>) -> JobSettings {
+fn depending(dependency_type: DependencyType, targets: impl Iterator<Item = DependencyTarget>) -> JobSettings {
     let conditions =
-        targets.map(|target| Condition { on: Awaited::Job(milestone, target), verdict: ConditionState::Open });
+        targets.map(|target| Condition { on: Awaited::Job(dependency_type, target), verdict: ConditionState::Open });
     JobSettings { dependency: Some(Dependency { any: false, conditions: conditions.collect() }), ..wants(1, 1, 10) }
 }
 

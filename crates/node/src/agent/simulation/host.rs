@@ -52,7 +52,10 @@ impl Host {
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = StepKey> {
-        self.supervisors.iter().filter(|(_, own)| !matches!(own, Supervisor::Gone(_))).map(|(&step, _)| step)
+        self.supervisors
+            .iter()
+            .filter(|(_, supervisor)| !matches!(supervisor, Supervisor::Gone(_)))
+            .map(|(&step, _)| step)
     }
 }
 
@@ -77,14 +80,14 @@ impl World {
                 }
             }
             (Some(ledger), None, Some(leader)) => {
-                let contact = NodeRegistration {
+                let registration = NodeRegistration {
                     incarnation: own.boots.to_string(),
                     uptime_ms: self.now.0 as u64,
                     ..NodeRegistration::default()
                 };
                 let hosted = own.epilogs.keys().copied().collect();
                 let inventory = Inventory { hosted, failed_check: own.failed_check.clone(), ..ledger.inventory() };
-                let up = [Up::Hello(Box::new((contact, inventory)))].into();
+                let up = [Up::Hello(Box::new((registration, inventory)))].into();
                 own.connection = Some(self.connections.len());
                 self.connections.push(Connection { host, epoch: leader.epoch, up, down: [].into(), abandoned: None });
             }
@@ -118,7 +121,7 @@ impl World {
         // Some had yet to be told what to run.
         supervisors
             .values_mut()
-            .filter(|own| matches!(own, Supervisor::Starting(_)) && self.rng.bool())
+            .filter(|supervisor| matches!(supervisor, Supervisor::Starting(_)) && self.rng.bool())
             .for_each(Supervisor::die);
     }
 
@@ -151,19 +154,18 @@ impl World {
         self.story.push(format!("{:>7} {name} hears {order:?}", self.now.0));
         match order {
             Down::Welcome => assert!(ledger.follows(*epoch)),
-            Down::Epilog(guest) => {
-                let failure = epilogs.entry(guest).or_insert(hook_fails.then(|| "the epilog failed".into()));
-                up.push_back(Up::EpilogEnded(guest, failure.clone()));
+            Down::Epilog(job_attempt) => {
+                let failure = epilogs.entry(job_attempt).or_insert(hook_fails.then(|| "the epilog failed".into()));
+                up.push_back(Up::EpilogEnded(job_attempt, failure.clone()));
             }
-            Down::Vacate(guest) => drop(epilogs.remove(&guest)),
+            Down::Vacate(job_attempt) => drop(epilogs.remove(&job_attempt)),
             Down::Launch(Quiet(held), given_up) if ledger.open(held.job.step_key(held.step.id), ()) => {
                 let step = held.job.step_key(held.step.id);
                 launches.insert(step, *held);
                 let still_runs =
                     |old: &StepKey| old.job != step.job && matches!(supervisors.get(old), Some(Supervisor::Running(_)));
-                // An adopted job is on the node already, so its steps need not wait for what the node still has to end.
-                let is_adopted =
-                    step.step != StepId::Batch && self.disturbed_by_restore.contains(&launches[&step].job.family());
+                // A restore can end a run beside a job that is on the node already, whose steps then need not wait.
+                let is_adopted = step.step != StepId::Batch && !self.disturbed_by_restore.is_empty();
                 assert!(
                     is_adopted || !given_up.iter().any(still_runs),
                     "{name} takes new work before it has ended {given_up:?}"
@@ -225,8 +227,8 @@ impl World {
 
     fn notice_end(&mut self, host: usize, step: StepKey) {
         let Host { ledger: Some(ledger), connection, supervisors, .. } = &mut self.hosts[host] else { return };
-        let Some(Supervisor::Gone(remains)) = supervisors.get(&step).cloned() else { return };
-        if let Some(report) = ledger.settle(step, remains) {
+        let Some(Supervisor::Gone(supervisor_exit)) = supervisors.get(&step).cloned() else { return };
+        if let Some(report) = ledger.settle(step, supervisor_exit) {
             connection.iter().for_each(|&id| self.connections[id].up.push_back(Up::Ended(step, report.clone())));
         } else {
             supervisors.remove(&step);

@@ -4,7 +4,7 @@
 
 mod disk;
 mod host;
-mod promises;
+mod invariants;
 mod server;
 mod users;
 
@@ -161,7 +161,7 @@ impl World {
             29..35 => self.update_a_job(),
             35..41 => self.see_to_a_held_job(),
             41..55 => self.start_a_step(),
-            55..145 => self.hosts[host].connection.into_iter().for_each(|own| self.hear(own)),
+            55..145 => self.hosts[host].connection.into_iter().for_each(|connection| self.hear(connection)),
             145..165 => self.hear(connection),
             165..305 => self.obey(host),
             305..365 => self.run_a_process(host),
@@ -198,7 +198,7 @@ impl World {
             self.resume_a_node(host);
             self.now = self.now.plus_ms(1);
             self.keep_agent_up(host);
-            self.hosts[host].connection.into_iter().for_each(|own| self.hear(own));
+            self.hosts[host].connection.into_iter().for_each(|connection| self.hear(connection));
             self.obey(host);
             self.run_a_process(host);
         }

@@ -140,7 +140,9 @@ impl World {
     /// Takes the next message, even from a connection that its agent has long since replaced.
     pub(super) fn hear(&mut self, id: usize) {
         let (repeats, epoch) = (self.fails(8), self.leader.as_ref().map(|leader| leader.epoch));
-        let Some(connection) = self.connections.get_mut(id).filter(|own| Some(own.epoch) == epoch) else { return };
+        let Some(connection) = self.connections.get_mut(id).filter(|connection| Some(connection.epoch) == epoch) else {
+            return;
+        };
         let Some(message) = connection.up.pop_front() else { return };
         if repeats && !matches!(message, Up::Hello(_)) {
             connection.up.push_front(message.clone());
@@ -159,12 +161,12 @@ impl World {
         }
     }
 
-    fn join(&mut self, id: usize, contact: NodeRegistration, inventory: Inventory) {
+    fn join(&mut self, id: usize, registration: NodeRegistration, inventory: Inventory) {
         let (connection, leader) = (&mut self.connections[id], self.leader.as_mut().unwrap());
         let host = &self.hosts[connection.host];
         let (name, unknown) = (host.name.clone(), leader.cluster.steps_to_adopt(&host.name, &inventory));
         let cannot_be_asked = !unknown.is_empty() && connection.abandoned.is_some();
-        if cannot_be_asked || leader.cluster.has_later_contact(&name, &contact) {
+        if cannot_be_asked || leader.cluster.has_later_registration(&name, &registration) {
             return connection.up.clear();
         }
         let steps = Vec::from_iter(unknown.iter().filter_map(|step| host.launches.get(step).cloned()));
@@ -179,13 +181,15 @@ impl World {
                 cluster.recall(disk.store.family(job.family()).unwrap());
             }
             cluster.adopt(&name, &inventory, steps);
-            cluster.node_joined(&name, contact, inventory)
+            cluster.node_joined(&name, registration, inventory)
         });
     }
 
     pub(super) fn drop_session(&mut self, host: usize) {
         let (now, name) = (self.now, self.hosts[host].name.clone());
-        if let Some(session) = self.leader.as_mut().map(|leader| &mut leader.sessions[host]).filter(|own| own.is_ok()) {
+        if let Some(session) =
+            self.leader.as_mut().map(|leader| &mut leader.sessions[host]).filter(|session| session.is_ok())
+        {
             *session = Err(now);
             self.note(format_args!("the server loses {name}"));
             self.round(|cluster, _| cluster.node_left(&name));

@@ -30,12 +30,12 @@ impl World {
     }
 
     fn some_dependency(&mut self) -> Option<Dependency> {
-        let milestones =
+        let dependency_types =
             [DependencyType::Succeeded, DependencyType::Succeeded, DependencyType::Failed, DependencyType::Ended];
         let mut conditions = Vec::new();
         for _ in 0..self.rng.usize(1..=2) {
             let target = self.rng.choice(&self.submissions)?.answer?.ok()?;
-            let on = Awaited::Job(self.rng.choice(milestones)?, DependencyTarget::Job(target));
+            let on = Awaited::Job(self.rng.choice(dependency_types)?, DependencyTarget::Job(target));
             conditions.push(Condition { on, verdict: ConditionState::Open });
         }
         Some(Dependency { any: false, conditions })

@@ -13,11 +13,10 @@ const FIRST_USER_UID: u32 = 1000;
 /// Only on a host that runs no jobs.
 pub(super) fn heavy_processes(view: &ClusterView) -> Option<Verdict> {
     let host = os::host_name().ok()?;
-    if view
-        .nodes
-        .iter()
-        .any(|node| node.record.name == host || node.record.contact.as_ref().is_some_and(|own| own.is_virtual))
-    {
+    if view.nodes.iter().any(|node| {
+        node.record.name == host
+            || node.record.registration.as_ref().is_some_and(|registration| registration.is_virtual)
+    }) {
         return None;
     }
     let listed = Command::new("ps")

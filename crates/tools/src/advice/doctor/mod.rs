@@ -102,7 +102,8 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
     if !nodes.is_empty() {
         tell(Verdict::new("submit", Status::Ok, "You may submit, and your jobs start."));
         let is_personal = view.nodes.iter().all(|node| {
-            node.record.name == here.machine || node.record.contact.as_ref().is_some_and(|own| own.is_virtual)
+            node.record.name == here.machine
+                || node.record.registration.as_ref().is_some_and(|registration| registration.is_virtual)
         });
         for mut verdict in doctor::of_nodes(&here, &nodes, &arguments.programs) {
             // With no root and no neighbours, that is to be expected.
@@ -123,8 +124,8 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
 fn plan(arguments: &Arguments, view: &ClusterView, is_slurm: bool) -> Result<(Vec<String>, Vec<Group>)> {
     let listed = arguments.nodelist.as_ref().map(|hosts| &hosts.0);
     let is_sample = is_slurm && listed.is_none();
-    let is_chosen = |own: &&PartitionView| {
-        arguments.partition.as_ref().map_or(own.is_default || !is_sample, |name| *name == own.name)
+    let is_chosen = |partition: &&PartitionView| {
+        arguments.partition.as_ref().map_or(partition.is_default || !is_sample, |name| *name == partition.name)
     };
     let mut partitions: Vec<_> = view.partitions.iter().filter(is_chosen).collect();
     partitions.sort_by_key(|partition| !partition.is_default);

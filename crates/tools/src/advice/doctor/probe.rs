@@ -231,7 +231,7 @@ pub(super) fn conduct(mut srun: Command, nodes: usize, brief: &Brief) -> Result<
                 input.take_if(|_| sights.len() == nodes);
             }
             Ok(Said::WasStopped(node, was)) => {
-                sights.get_mut(&node).into_iter().for_each(|own| own.is_memory_enforced = Some(was))
+                sights.get_mut(&node).into_iter().for_each(|sight| sight.is_memory_enforced = Some(was))
             }
             Err(_) => {}
         }

@@ -19,11 +19,11 @@ pub struct Interner {
 }
 
 impl Interner {
-    pub fn share(&mut self, job: &mut Job) {
-        self.owners.share(&mut job.owner);
-        self.settings.share(&mut Arc::make_mut(&mut job.request).settings);
-        self.requests.share(&mut job.request);
-        job.script.iter_mut().for_each(|script| self.scripts.share(script));
+    pub fn intern(&mut self, job: &mut Job) {
+        self.owners.intern(&mut job.owner);
+        self.settings.intern(&mut Arc::make_mut(&mut job.request).settings);
+        self.requests.intern(&mut job.request);
+        job.script.iter_mut().for_each(|script| self.scripts.intern(script));
     }
 }
 
@@ -44,7 +44,7 @@ impl<T> Clone for InternSet<T> {
 }
 
 impl<T: Eq + Hash> InternSet<T> {
-    pub fn share(&mut self, value: &mut Arc<T>) {
+    pub fn intern(&mut self, value: &mut Arc<T>) {
         if self.0.len() == self.0.capacity() {
             let has_room = self.0.len() < MAX_REMEMBERED;
             self.0.retain(|_, seen| has_room && seen.strong_count() > 0);

@@ -14,7 +14,7 @@ use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Agent, AgentState};
-use crate::briefing::StepSpec;
+use crate::spec::StepSpec;
 use crate::zygote::hand_over;
 
 const KEPT_FOR: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ pub(super) struct StepOwner {
 
 impl StepOwner {
     pub(super) fn of(launch: &Launch) -> Self {
-        let job_mb = launch.job.share_of(&launch.part.node).map(|share| share.memory_mb);
+        let job_mb = launch.job.allocation_on(&launch.part.node).map(|allocation| allocation.memory_mb);
         Self { step: launch.key(), uid: launch.job.owner.uid, job_mb }
     }
 }
@@ -44,25 +44,25 @@ pub(super) struct IdleSupervisor {
 }
 
 impl Agent {
-    pub(super) fn keep_spare(self: &Arc<Self>, last: StepOwner, report: &StepReport, supervisor: UnixStream) {
+    pub(super) fn keep_idle_supervisor(self: &Arc<Self>, last: StepOwner, report: &StepReport, supervisor: UnixStream) {
         let (agent, until) = (self.clone(), Instant::now() + KEPT_FOR);
-        self.state().spares.push(IdleSupervisor { last, had_kills: report.oom_kills > 0, supervisor, until });
+        self.state().idle_supervisors.push(IdleSupervisor { last, had_kills: report.oom_kills > 0, supervisor, until });
         tokio::spawn(async move {
             sleep_until(until).await;
-            agent.state().spares.retain(|spare| spare.until > until);
+            agent.state().idle_supervisors.retain(|idle| idle.until > until);
         });
     }
 
     /// Returns the connection on which to brief it.
-    pub(super) fn reuse_supervisor(&self, briefing: &StepSpec) -> Option<net::UnixStream> {
-        let next = StepOwner::of(&briefing.launch);
-        let IdleSupervisor { last, had_kills, supervisor, .. } = self.state().take_spare(next.uid)?;
+    pub(super) fn reuse_supervisor(&self, spec: &StepSpec) -> Option<net::UnixStream> {
+        let next = StepOwner::of(&spec.launch);
+        let IdleSupervisor { last, had_kills, supervisor, .. } = self.state().take_idle_supervisor(next.uid)?;
         let (ours, theirs) = net::UnixStream::pair().ok()?;
-        self.files(last.step).pass_to(&briefing.files).ok()?;
-        hand_over(&theirs, &supervisor).inspect_err(|_| briefing.files.remove()).ok()?;
-        let has_left = !self.state().guests.contains_key(&(last.step.job, last.step.attempt));
+        self.files(last.step).pass_to(&spec.files).ok()?;
+        hand_over(&theirs, &supervisor).inspect_err(|_| spec.files.remove()).ok()?;
+        let has_left = !self.state().hosted_jobs.contains_key(&(last.step.job, last.step.attempt));
         if has_left && last.step.step == StepId::Batch && last.job_mb == next.job_mb && !had_kills {
-            briefing.cgroups.take_over(&self.cgroups.of_step(last.step, &Enforced::ALL));
+            spec.cgroups.take_over(&self.cgroups.of_step(last.step, &Enforced::ALL));
         }
         Some(ours)
     }
@@ -70,9 +70,9 @@ impl Agent {
 
 impl AgentState {
     /// The files of a step whose report the server has yet to store are still needed.
-    fn take_spare(&mut self, uid: u32) -> Option<IdleSupervisor> {
+    fn take_idle_supervisor(&mut self, uid: u32) -> Option<IdleSupervisor> {
         let is_free =
             |IdleSupervisor { last, .. }: &IdleSupervisor| last.uid == uid && !self.ledger.has_ended(last.step);
-        Some(self.spares.remove(self.spares.iter().rposition(is_free)?))
+        Some(self.idle_supervisors.remove(self.idle_supervisors.iter().rposition(is_free)?))
     }
 }

@@ -25,21 +25,21 @@ impl World {
         }
         for (host, session) in self.hosts.iter().zip(sessions) {
             let mut taken = IndexSet::default();
-            for share in self.shares_on(&host.name) {
-                assert!(!taken.intersects(&share.cpus), "two jobs have a CPU of {}", host.name);
-                taken.add(&share.cpus);
+            for allocation in self.allocations_on(&host.name) {
+                assert!(!taken.intersects(&allocation.cpus), "two jobs have a CPU of {}", host.name);
+                taken.add(&allocation.cpus);
             }
             assert_eq!(cluster.node(&host.name).unwrap().used_cpus, taken.len());
             if self.is_harsh && session.is_err_and(|since| since.plus_seconds(NODE_TIMEOUT_SECONDS) <= cluster.now()) {
-                let is_kept = |job: &Job| job.is_running() && job.share_of(&host.name).is_some();
+                let is_kept = |job: &Job| job.is_running() && job.allocation_on(&host.name).is_some();
                 assert!(!self.disk.jobs.values().any(is_kept), "{} is dead, and still has a job", host.name);
             }
         }
     }
 
-    fn shares_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a NodeAllocation> {
+    fn allocations_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a NodeAllocation> {
         let live = self.disk.jobs.values().filter(|job| !job.has_ended());
-        live.flat_map(Job::held_shares).filter(move |share| share.node == node)
+        live.flat_map(Job::held_allocations).filter(move |allocation| allocation.node == node)
     }
 
     /// Of a record that has just been committed.
@@ -69,18 +69,18 @@ impl World {
             let is_known = |job: &Job| job.run.is_some() && job.attempt == script.attempt;
             let mut launches = self.hosts.iter().filter_map(|host| host.launches.get(script));
             self.disk.jobs.get(&script.job).is_some_and(is_known)
-                || !launches.any(|launch| launch.job.nodes().any(|node| new_job.share_of(node).is_some()))
+                || !launches.any(|launch| launch.job.nodes().any(|node| new_job.allocation_on(node).is_some()))
         });
     }
 
     fn check_dependency(&self, id: JobId, asked: &Dependency) {
         for condition in &asked.conditions {
-            let Awaited::Job(milestone, target) = condition.on else { continue };
+            let Awaited::Job(dependency_type, target) = condition.on else { continue };
             let members = || self.disk.jobs.values().filter(|job| job.family() == target.id());
             let successes: u32 = members().filter(|job| job.state() == JobState::Completed).map(Job::count).sum();
             let has_succeeded =
                 members().next().is_some_and(|job| job.request.array.as_ref().map_or(1, |all| all.count) == successes);
-            let is_met = match milestone {
+            let is_met = match dependency_type {
                 DependencyType::Succeeded => has_succeeded,
                 DependencyType::Failed => !has_succeeded && members().all(Job::has_ended),
                 _ => members().all(Job::has_ended),
@@ -111,18 +111,19 @@ impl World {
             return;
         }
         let partitions = cluster.view().partitions;
-        let nodes_of = |job: &Job| &partitions.iter().find(|own| own.name == job.request.partitions[0]).unwrap().nodes;
+        let nodes_of =
+            |job: &Job| &partitions.iter().find(|partition| partition.name == job.request.partitions[0]).unwrap().nodes;
         let fits_on = |job: &Job, is_allowed: &dyn Fn(&String) -> bool| {
             let has_failed = |node: &String| job.faults().iter().any(|met| met.node == *node);
             let is_free =
-                |node: &&String| cluster.takes_jobs(node) && self.shares_on(node).count() < 2 && !has_failed(node);
+                |node: &&String| cluster.takes_jobs(node) && self.allocations_on(node).count() < 2 && !has_failed(node);
             nodes_of(job).iter().filter(is_free).filter(|node| is_allowed(node)).count() as u32
                 >= job.request.shape.least_nodes()
         };
         let first_end = holders().map(|job| if job.is_running() { job.expires() } else { self.now }).min();
         assert!(!ready.iter().all(|job| fits_on(job, &|_| true)), "every waiting job fits");
         for job in &ready {
-            let is_short = first_end.is_none_or(|end| job.terms.time_limit.after(self.now) <= end);
+            let is_short = first_end.is_none_or(|end| job.limits.time_limit.after(self.now) <= end);
             let is_unwanted =
                 |node: &String| ready.iter().all(|other| other.id == job.id || !nodes_of(other).contains(node));
             assert!(
@@ -136,7 +137,7 @@ impl World {
 
     pub(super) fn describe_live_jobs(&self) -> String {
         let describe = |job: &Job| {
-            let (EffectiveLimits { partition, time_limit, .. }, nodes) = (&job.terms, hostlist::compress(job.nodes()));
+            let (EffectiveLimits { partition, time_limit, .. }, nodes) = (&job.limits, hostlist::compress(job.nodes()));
             let (phase, hold, blocked) = (&job.phase, job.hold, &job.blocked);
             let wanted = job.request.shape.least_nodes();
             format!(

@@ -114,7 +114,7 @@ impl AccountTree {
 
     /// An account and those above it. It ends even if they make a circle.
     pub fn ancestry(&self, account: &str) -> impl Iterator<Item = (&String, &Account)> + use<'_> {
-        let above = |(_, own): &(_, &Account)| self.accounts.get_key_value(own.parent.as_ref()?);
+        let above = |(_, account): &(_, &Account)| self.accounts.get_key_value(account.parent.as_ref()?);
         std::iter::successors(self.accounts.get_key_value(account), above).take(self.accounts.len())
     }
 
@@ -167,7 +167,7 @@ impl AccountTree {
     /// Each with its user, if it is not an account's own, and its account.
     pub fn associations(&self) -> impl Iterator<Item = (Option<&str>, &str, &Association)> {
         let of_users = self.users.iter().flat_map(|(name, user)| {
-            user.accounts.iter().map(move |(account, own)| (Some(name.as_str()), account.as_str(), own))
+            user.accounts.iter().map(move |(account, association)| (Some(name.as_str()), account.as_str(), association))
         });
         self.accounts.iter().map(|(name, account)| (None, name.as_str(), &account.association)).chain(of_users)
     }
@@ -183,8 +183,9 @@ impl AccountTree {
         if let Some(name) = parents.chain(of_users).find(|&name| !self.accounts.contains_key(name)) {
             return Err(format!("there is no account {name}; add it first"));
         }
-        let is_rooted =
-            |name: &&String| self.ancestry(name).last().is_some_and(|(top, own)| top == ROOT && own.parent.is_none());
+        let is_rooted = |name: &&String| {
+            self.ancestry(name).last().is_some_and(|(top, account)| top == ROOT && account.parent.is_none())
+        };
         if let Some(name) = self.accounts.keys().find(|name| !is_rooted(name)) {
             return Err(format!("the account {name} would be below itself; choose another parent"));
         }
@@ -196,8 +197,9 @@ impl AccountTree {
                 user.default_account
             ));
         }
-        let chosen =
-            self.associations().flat_map(|(.., own)| own.qos.all.iter().flatten().chain(own.qos.exceptions.keys()));
+        let chosen = self.associations().flat_map(|(.., association)| {
+            association.qos.all.iter().flatten().chain(association.qos.exceptions.keys())
+        });
         if let Some(name) =
             chosen.chain(self.qos.values().flat_map(|qos| &qos.preempts)).find(|&name| !self.qos.contains_key(name))
         {
@@ -222,7 +224,8 @@ impl AccountTree {
         {
             return Err(format!("{name:?} cannot be a name; leave out spaces, quotes, commas and colons"));
         }
-        let of_accounts = self.accounts.values().flat_map(|own| own.description.iter().chain(&own.organization));
+        let of_accounts =
+            self.accounts.values().flat_map(|account| account.description.iter().chain(&account.organization));
         let mut texts = of_accounts.chain(self.qos.values().flat_map(|qos| &qos.description));
         match texts.find(|text| text.contains(char::is_control) || text.contains("':")) {
             Some(text) => Err(format!("{text:?} must be one line, with no colon after a quote")),
