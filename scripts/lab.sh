@@ -1,4 +1,4 @@
-# What the scripts that run on the lab share. Each takes the folder with the lab as its first argument.
+# What the scripts that run on the lab share. Each takes the directory with the lab as its first argument.
 shared=$1
 lab() { "$shared/lab/lab" "$@"; }
 on() { lab on "$@"; }

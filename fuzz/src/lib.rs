@@ -1,7 +1,9 @@
 //! A small cluster, and what its daemons and other users' commands do with whatever it accepts.
 
 use muster_core::{Cluster, Effect};
-use muster_model::*;
+use muster_model::{
+    Config, Environment, Filter, Identity, Inventory, Job, NodeRegistration, Principal, Snapshot, StepId, Timestamp,
+};
 use muster_slurm::environment::{self, Place};
 use muster_slurm::fields::jobs::{Row, TABLE};
 use muster_slurm::fields::{Layout, Style};
@@ -32,7 +34,11 @@ pub fn user() -> Principal {
 pub fn finish_round(cluster: &mut Cluster) {
     for effect in cluster.finish_round().1 {
         match effect {
-            Effect::Launch { parts, job, step } => parts.for_each(|place| launch(place, &job, step)),
+            Effect::Launch { parts, job, step } => {
+                for place in parts {
+                    launch(place, &job, step);
+                }
+            }
             Effect::Mail { job, mail_type, failed_tasks } => {
                 drop(mail::compose("c", &job, mail_type, failed_tasks.as_ref()))
             }
@@ -54,8 +60,8 @@ fn launch(place: usize, job: &Job, step: StepId) {
 pub fn list(cluster: &Cluster) {
     let layout = Layout::listing(TABLE, &Format::Letters("%all".into())).unwrap();
     for job in cluster.jobs(&Filter::default()).iter().take(3) {
-        let (row, mut text) =
-            (Row { job, step: None, now: cluster.now(), cluster: "c", accounting: false }, String::new());
+        let row = Row { job, step: None, now: cluster.now(), cluster: "c", accounting: false };
+        let mut text = String::new();
         layout.line(&mut text, &Style::default(), |value| value(&row));
         assert!(!text.trim_end_matches('\n').contains(char::is_control), "{text:?}");
         json::job(&row);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_model::*;
+use muster_model::{ClusterView, Hardware, NodeView};
 use muster_slurm::printable;
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,8 @@ pub struct Sight {
     pub machine: String,
     pub user: Option<String>,
     pub uid: u32,
-    pub folder_fault: Option<String>,
+    #[serde(rename = "folder_fault")]
+    pub directory_fault: Option<String>,
     pub scratch_fault: Option<String>,
     pub modules: BTreeSet<String>,
     /// Each that was found, with what tells its version.
@@ -75,13 +76,16 @@ fn judge(
     fault: impl Fn(&Sight) -> Option<String>,
 ) -> Verdict {
     let mut faults = BTreeMap::<_, Vec<_>>::new();
-    nodes
-        .iter()
-        .for_each(|node| fault(node).into_iter().for_each(|fault| faults.entry(fault).or_default().push(&node.host)));
+    for node in nodes.iter() {
+        if let Some(fault) = fault(node) {
+            faults.entry(fault).or_default().push(&node.host);
+        }
+    }
     let told: Vec<_> = faults.iter().map(|(fault, hosts)| format!("On {}, {fault}.", words::hosts(hosts))).collect();
-    match told.is_empty() {
-        true => Verdict::new(check, Status::Ok, well),
-        false => Verdict::new(check, Status::Failed, told.join(" ")).fix(fix),
+    if told.is_empty() {
+        Verdict::new(check, Status::Ok, well)
+    } else {
+        Verdict::new(check, Status::Failed, told.join(" ")).fix(fix)
     }
 }
 
@@ -116,15 +120,15 @@ pub fn of_nodes(here: &Sight, nodes: &[Sight], named: &[String]) -> Vec<Verdict>
             "folder",
             nodes,
             [
-                "The working folder is shared and writable.",
-                "Work in a folder that every node mounts, read-write, at the same path.",
+                "The working directory is shared and writable.",
+                "Work in a directory that every node mounts, read-write, at the same path.",
             ],
-            |node| node.folder_fault.clone(),
+            |node| node.directory_fault.clone(),
         ),
         judge(
             "scratch",
             nodes,
-            ["TMPDIR works.", "Free or mend that folder, or point TMPDIR or scratch_dir at another."],
+            ["TMPDIR works.", "Free or mend that directory, or point TMPDIR or scratch_dir at another."],
             |node| node.scratch_fault.clone(),
         ),
         judge("clocks", nodes, ["The clocks agree.", "Run chrony or another NTP client on every host."], |node| {

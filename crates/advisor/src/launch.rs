@@ -58,12 +58,14 @@ impl<'a> Launch<'a> {
         let read = options::read::<JobOptions>(muster_slurm::Command::Srun, &words, &Origin::CommandLine);
         let (given, program) = read.unwrap_or_default();
         self.options = given.iter().map(|given| (given.name().into(), given.text())).collect();
-        (self.by, self.program) = (Some(Launcher::Srun), &self.words[self.words.len() - program.len()..]);
+        self.by = Some(Launcher::Srun);
+        self.program = &self.words[self.words.len() - program.len()..];
     }
 
     /// Takes the options of every part, where colons divide it, and the first one's program.
     fn read_mpirun(&mut self) {
-        (self.by, self.program) = (Some(Launcher::Mpirun), &[]);
+        self.by = Some(Launcher::Mpirun);
+        self.program = &[];
         for mut rest in self.words[1..].split(|word| word == ":") {
             while let Some(option) = rest.first().and_then(|word| word.strip_prefix('-')) {
                 let (name, attached) = option.trim_start_matches('-').split_once('=').unzip();

@@ -82,7 +82,9 @@ impl Shell {
         let mut parser = Parser::new();
         let tree = parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok().and_then(|()| parser.parse(text, None));
         let mut reader = Reader { text, variables, shell: Self { is_cut_short: tree.is_none(), ..Self::default() } };
-        tree.iter().for_each(|tree| reader.visit(tree.root_node(), Place::default(), 0));
+        for tree in tree.iter() {
+            reader.visit(tree.root_node(), Place::default(), 0);
+        }
         reader.shell
     }
 
@@ -172,11 +174,15 @@ impl<'a> Reader<'a> {
                 let arguments: Vec<_> = node.children_by_field_name("argument", &mut node.walk()).collect();
                 let words: Vec<_> = name.into_iter().chain(arguments).flat_map(|word| self.split(word)).collect();
                 if words.first().is_some_and(|name| name == "read") {
-                    words.iter().for_each(|name| drop(self.variables.remove(name)));
+                    for name in words.iter() {
+                        self.variables.remove(name);
+                    }
                 }
                 // It runs after what is inside it.
                 let at = Place { byte: node.end_byte(), ..at };
-                self.shell.commands.extend((!words.is_empty()).then_some(Command { at, words }));
+                if !words.is_empty() {
+                    self.shell.commands.push(Command { at, words });
+                }
             }
             "variable_assignment" => {
                 let name = self.field(node, "name").to_owned();

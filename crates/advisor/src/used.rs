@@ -1,6 +1,6 @@
 //! What a job used, in all and over time.
 
-use muster_model::*;
+use muster_model::{Attempt, Sample, Step, StepReport, Timestamp, Usage};
 
 pub(crate) struct Used<'a> {
     attempt: &'a Attempt,
@@ -21,7 +21,9 @@ pub(crate) struct Moment {
 impl<'a> Used<'a> {
     pub(crate) fn of(attempt: &'a Attempt, now: Timestamp) -> Self {
         let mut usage = Usage::default();
-        attempt.steps.iter().for_each(|step| usage += step.usage());
+        for step in attempt.steps.iter() {
+            usage += step.usage();
+        }
         let until = attempt.job.ended.unwrap_or(now);
         let seconds =
             attempt.job.run.as_ref().map_or(0, |run| (until.0 - run.started.0 - run.suspended_ms + 500) / 1000);
@@ -44,8 +46,9 @@ impl<'a> Used<'a> {
         });
         // Steps that share a GPU each see all its work.
         let mut busy_ms = std::collections::BTreeMap::new();
-        numbers
-            .for_each(|(gpu, ms)| *busy_ms.entry(gpu).or_default() = ms.max(busy_ms.get(&gpu).copied().unwrap_or(0)));
+        for (gpu, ms) in numbers {
+            *busy_ms.entry(gpu).or_default() = ms.max(busy_ms.get(&gpu).copied().unwrap_or(0));
+        }
         let all_ms = self.seconds.max(1) as f64 * 1000.0 * f64::from(self.attempt.job.gpus().max(1));
         (!busy_ms.is_empty()).then(|| busy_ms.values().sum::<u64>() as f64 / all_ms)
     }
@@ -89,7 +92,8 @@ impl<'a> Used<'a> {
             let offset_ms = step.started.since(started).as_millis() as f64;
             for samples in step.reports().map(|report| report.series.samples()) {
                 for (before, after) in [Sample::default()].iter().chain(samples).zip(samples) {
-                    let (from, to) = (offset_ms + before.ms as f64, offset_ms + after.ms as f64);
+                    let from = offset_ms + before.ms as f64;
+                    let to = offset_ms + after.ms as f64;
                     let rate =
                         |of: fn(&Sample) -> u64| of(after).saturating_sub(of(before)) as f64 / (to - from).max(1.0);
                     for moment in moments.iter_mut().take((to / width_ms) as usize + 1).skip((from / width_ms) as usize)

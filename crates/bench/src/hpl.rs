@@ -80,7 +80,8 @@ impl Machine {
     }
 
     pub fn plan(&self, share: f64) -> Settings {
-        let ((p, q), nb) = (self.grids().next().unwrap_or((1, 1)), if self.flops_per_cycle >= 32 { 384 } else { 192 });
+        let (p, q) = self.grids().next().unwrap_or((1, 1));
+        let nb = if self.flops_per_cycle >= 32 { 384 } else { 192 };
         Settings { n: self.size_for(share, nb), nb, p, q, broadcast: 1, look_ahead: 1 }
     }
 
@@ -148,7 +149,8 @@ pub fn runs(output: &str) -> Vec<Run> {
     let run = |words: &[&str]| {
         let &[code, n, nb, p, q, seconds, gflops] = words else { return None };
         let mut digits = code.strip_prefix("WR").or(code.strip_prefix("WC"))?.chars().map(|digit| digit.to_digit(10));
-        let (look_ahead, broadcast) = (digits.next()??.into(), digits.next()??.into());
+        let look_ahead = digits.next()??.into();
+        let broadcast = digits.next()??.into();
         let settings = Settings {
             n: n.parse().ok()?,
             nb: nb.parse().ok()?,
@@ -189,7 +191,8 @@ impl Outcome {
         );
         sweep.sort_by(|a, b| b.gflops.total_cmp(&a.gflops));
         let best = sweep[0].settings;
-        (self.plan, self.sweep) = (Settings { n: (self.plan.n / best.nb).max(1) * best.nb, ..best }, sweep);
+        self.plan = Settings { n: (self.plan.n / best.nb).max(1) * best.nb, ..best };
+        self.sweep = sweep;
         Ok(())
     }
 

@@ -30,13 +30,15 @@ pub enum Phase {
 impl Phase {
     pub const ALL: [Self; 5] = [Self::Write, Self::Read, Self::Create, Self::Open, Self::Remove];
 
-    /// Runs on a node, in the rank's own folder. Returns how many megabytes or files it did, and in how many seconds.
+    /// Runs on a node, in the rank's own directory. Returns how many megabytes or files it did, and in how many seconds.
     pub fn run(self, dir: &Path, megabytes: u64) -> io::Result<(f64, f64)> {
         fs::create_dir_all(dir)?;
         // Random bytes, so that a file system gains nothing by compressing them.
-        let (large, mut block) = (dir.join("large"), vec![0; BLOCK_BYTES]);
+        let large = dir.join("large");
+        let mut block = vec![0; BLOCK_BYTES];
         fastrand::fill(&mut block);
-        let (small, began) = ((0..MOST_SMALL_FILES).map(|number| dir.join(number.to_string())), Instant::now());
+        let small = (0..MOST_SMALL_FILES).map(|number| dir.join(number.to_string()));
+        let began = Instant::now();
         let count_each = |act: &dyn Fn(&Path) -> io::Result<()>| {
             let mut count = 0.0;
             for path in small.clone().take_while(|_| self != Self::Create || began.elapsed() < WRITING_TIME) {
@@ -49,7 +51,8 @@ impl Phase {
         };
         let amount = match self {
             Self::Write => {
-                let (mut file, mut left) = (File::create(&large)?, megabytes as usize * 1_000_000);
+                let mut file = File::create(&large)?;
+                let mut left = megabytes as usize * 1_000_000;
                 while left > 0 && began.elapsed() < WRITING_TIME {
                     file.write_all(&block[..left.min(BLOCK_BYTES)])?;
                     left = left.saturating_sub(BLOCK_BYTES);
@@ -61,7 +64,8 @@ impl Phase {
                 return Ok((file.metadata()?.len() as f64 / 1e6, seconds));
             }
             Self::Read => {
-                let (mut file, mut bytes) = (File::open(&large)?, 0);
+                let mut file = File::open(&large)?;
+                let mut bytes = 0;
                 while let count @ 1.. = file.read(&mut block)? {
                     bytes += count;
                 }
@@ -99,13 +103,14 @@ pub struct Rates {
 #[derive(Default, Serialize, Deserialize)]
 pub struct FileSystem {
     pub kind: Option<String>,
-    /// What `lfs getstripe` says of the folder.
+    /// What `lfs getstripe` says of the directory.
     pub striping: Option<String>,
 }
 
 #[derive(Serialize)]
 pub struct Outcome {
-    pub folder: String,
+    #[serde(rename = "folder")]
+    pub directory: String,
     pub nodes: u32,
     pub file_system: FileSystem,
     pub rates: Vec<Rates>,
@@ -146,12 +151,12 @@ impl Outcome {
         let FileSystem { kind, striping } = &self.file_system;
         let title = format!(
             "{} ({}), from {} node(s)",
-            self.folder,
+            self.directory,
             kind.as_deref().unwrap_or("of an unknown type"),
             self.nodes
         );
-        let (mut sheet, names) =
-            (Sheet { title, ..Sheet::default() }, ["Write", "Read", "Create", "Open and read", "Remove"]);
+        let mut sheet = Sheet { title, ..Sheet::default() };
+        let names = ["Write", "Read", "Create", "Open and read", "Remove"];
         let header = names
             .iter()
             .enumerate()
@@ -174,7 +179,7 @@ impl Outcome {
         sheet.notes.push("Large files are synced, and dropped from the node's cache before they are read. Small ones, of 4 KB, are neither.".into());
         sheet.notes.extend(striping.as_ref().map(|striping| format!("Lustre's striping: {striping}")));
         if striping.as_ref().is_some_and(|striping| striping.starts_with("stripe_count: 1 ")) {
-            sheet.notes.push("Each file is on one server. For a large file that many ranks share, use lfs setstripe -c on its folder.".into());
+            sheet.notes.push("Each file is on one server. For a large file that many ranks share, use lfs setstripe -c on its directory.".into());
         }
         sheet
     }

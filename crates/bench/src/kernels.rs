@@ -46,6 +46,8 @@ pub(crate) fn flops() -> u64 {
 
 /// STREAM's triad. Returns the bytes as STREAM counts them, without what the cache reads in order to write.
 pub(crate) fn triad([target, first, second]: &mut [Vec<f64>; 3]) -> u64 {
-    target.iter_mut().zip(first.iter().zip(&*second)).for_each(|(sum, (a, b))| *sum = a + 3.0 * b);
+    for (sum, (a, b)) in target.iter_mut().zip(first.iter().zip(&*second)) {
+        *sum = a + 3.0 * b;
+    }
     black_box(target).len() as u64 * 24
 }

@@ -38,7 +38,11 @@ pub struct Outcome {
 fn fit(samples: &[[f64; 2]]) -> (f64, f64) {
     let sum =
         |term: fn(f64, f64) -> f64| samples.iter().map(|&[bytes, time]| term(bytes, time) / (time * time)).sum::<f64>();
-    let (weight, x, y, xx, xy) = (sum(|_, _| 1.0), sum(|x, _| x), sum(|_, y| y), sum(|x, _| x * x), sum(|x, y| x * y));
+    let xy = sum(|x, y| x * y);
+    let xx = sum(|x, _| x * x);
+    let y = sum(|_, y| y);
+    let x = sum(|x, _| x);
+    let weight = sum(|_, _| 1.0);
     let slope = ((weight * xy - x * y) / (weight * xx - x * x)).max(1e-15);
     (((y - slope * x) / weight).max(1e-9), slope)
 }
@@ -74,7 +78,8 @@ impl Pair {
 
 /// Variables that make this MPI use these ports, or TCP if there are none.
 fn settings(library: &str, ports: &[(String, FabricPort)]) -> Vec<String> {
-    let (is_open_mpi, is_intel) = (library.contains("Open MPI"), library.contains("Intel"));
+    let is_open_mpi = library.contains("Open MPI");
+    let is_intel = library.contains("Intel");
     let Some((_, FabricPort { name, is_ethernet, .. })) = ports.first() else {
         let shared_memory = if ["v1.", "v2.", "v3.", "v4."].iter().any(|old| library.contains(&format!("MPI {old}"))) {
             "vader"
@@ -87,7 +92,8 @@ fn settings(library: &str, ports: &[(String, FabricPort)]) -> Vec<String> {
             () => Vec::new(),
         };
     };
-    let (is_omni_path, is_mellanox) = (name.starts_with("hfi1"), name.starts_with("mlx"));
+    let is_omni_path = name.starts_with("hfi1");
+    let is_mellanox = name.starts_with("mlx");
     let provider = |of_mellanox| {
         format!(
             "FI_PROVIDER={}",
@@ -129,7 +135,9 @@ impl Outcome {
                 all.sort_by(f64::total_cmp);
                 // One bad node of three or four is in at least half of the pairs.
                 let usual = all[(all.len() - 1) / if all.len() > 6 { 2 } else { 3 }];
-                alike.iter_mut().for_each(|pair| pair.is_slow |= cost(pair) > SLOW * usual);
+                for pair in alike.iter_mut() {
+                    pair.is_slow |= cost(pair) > SLOW * usual;
+                }
             }
         }
         ports.retain(|(_, port)| port.is_active);

@@ -5,7 +5,7 @@ use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use muster_host::machine::{Cpu, Machine};
+use muster_host::machine::{Cpu, Machine, Scan};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -58,7 +58,8 @@ fn rate<T>(cores: &[Cpu], prepare: impl Fn() -> T + Sync, work: impl Fn(&mut T) 
         let mut state = prepare();
         let trial = |_| {
             start.wait();
-            let (began, mut count) = (Instant::now(), 0);
+            let began = Instant::now();
+            let mut count = 0;
             while began.elapsed() < TRIAL {
                 count += work(&mut state);
             }
@@ -83,7 +84,7 @@ fn roof(name: String, cores: &[Cpu]) -> Result<Roof> {
 impl Outcome {
     /// Runs on the node, with a thread on each core that it may use.
     pub fn measure(node: String) -> Result<Self> {
-        let mut cores = Machine::find(true)?.cpus;
+        let mut cores = Machine::find(Scan::WithoutGpus)?.cpus;
         cores.dedup_by_key(|cpu| cpu.core);
         let mut roofs = vec![roof("one core".into(), &cores[..1])?];
         for number in BTreeSet::from_iter(cores.iter().map(|cpu| cpu.numa_node)) {

@@ -31,9 +31,10 @@ impl Scale {
     }
 
     fn ticks(&self) -> Vec<f64> {
-        match self.is_logarithmic {
-            true => (self.low as i32..=self.high as i32).map(|power| 10f64.powi(power)).collect(),
-            false => (0..=4).map(|quarter| self.high * f64::from(quarter) / 4.0).collect(),
+        if self.is_logarithmic {
+            (self.low as i32..=self.high as i32).map(|power| 10f64.powi(power)).collect()
+        } else {
+            (0..=4).map(|quarter| self.high * f64::from(quarter) / 4.0).collect()
         }
     }
 }
@@ -42,18 +43,22 @@ impl Plot {
     fn scales(&self) -> [Scale; 2] {
         [0, 1].map(|axis| {
             let values = || self.lines.iter().flat_map(|(_, points)| points).map(|point| point[axis].max(1e-12));
-            let (least, most, is_logarithmic) =
-                (values().fold(f64::MAX, f64::min), values().fold(1e-12, f64::max), self.axes[axis].1);
-            let (low, step) = (least.min(most).log10().floor(), 10f64.powf((most / 4.0).log10().floor()));
-            match is_logarithmic {
-                true => Scale { low, high: most.log10().ceil().max(low + 1.0), is_logarithmic },
-                false => Scale { low: 0.0, high: (most / 4.0 / step).ceil() * 4.0 * step, is_logarithmic },
+            let least = values().fold(f64::MAX, f64::min);
+            let most = values().fold(1e-12, f64::max);
+            let is_logarithmic = self.axes[axis].1;
+            let low = least.min(most).log10().floor();
+            let step = 10f64.powf((most / 4.0).log10().floor());
+            if is_logarithmic {
+                Scale { low, high: most.log10().ceil().max(low + 1.0), is_logarithmic }
+            } else {
+                Scale { low: 0.0, high: (most / 4.0 / step).ceil() * 4.0 * step, is_logarithmic }
             }
         })
     }
 
     pub(crate) fn svg(&self) -> Markup {
-        let ([across, up], [left, top, width, height]) = (self.scales(), FRAME);
+        let [across, up] = self.scales();
+        let [left, top, width, height] = FRAME;
         let x = |value| (left + width * across.place(value)).round();
         let y = |value| (top + height * (1.0 - up.place(value))).round();
         html! {
@@ -84,7 +89,9 @@ impl Plot {
     }
 
     pub(crate) fn text(&self) -> Vec<String> {
-        let ([across, up], mut grid, mut legend) = (self.scales(), [[' '; COLUMNS]; ROWS], String::new());
+        let [across, up] = self.scales();
+        let mut grid = [[' '; COLUMNS]; ROWS];
+        let mut legend = String::new();
         let cell = |scale: &Scale, value, count: usize| scale.place(value).clamp(0.0, 1.0) * (count - 1) as f64;
         for ((name, points), sign) in self.lines.iter().zip(".#XO".chars().cycle()) {
             let cells = Vec::from_iter(points.iter().map(|&[x, y]| [cell(&across, x, COLUMNS), cell(&up, y, ROWS)]));

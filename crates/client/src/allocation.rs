@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use muster_model::*;
+use muster_model::{Exit, Job, JobId, Refusal, Submission};
 use muster_proto::request;
 use muster_slurm::options::{JobOptions, Stopped};
 use muster_slurm::{Command, wording};

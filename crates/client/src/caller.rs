@@ -14,7 +14,7 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{User, getgid, getuid};
 
 pub fn work_dir() -> Result<BString> {
-    Ok(bytes(std::env::current_dir().context("cannot tell what the working folder is; cd to one that exists")?))
+    Ok(bytes(std::env::current_dir().context("cannot tell what the working directory is; cd to one that exists")?))
 }
 
 /// For the options of a job, which cannot do without a working directory.
@@ -32,12 +32,13 @@ fn context_in(work_dir: BString) -> Arc<ParseContext> {
 }
 
 pub fn identity() -> Identity {
-    let (uid, gid) = (getuid(), getgid().as_raw());
+    let uid = getuid();
+    let gid = getgid().as_raw();
     let user = User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name);
     Identity { uid: uid.as_raw(), gid, user, ..Identity::default() }
 }
 
-/// Only a folder that is in a repository pays for starting git.
+/// Only a directory that is in a repository pays for starting git.
 pub fn git_commit(dir: &Path) -> Option<String> {
     dir.ancestors().find(|dir| dir.join(".git").exists())?;
     let output =

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail, ensure};
 use muster_host::config::SYSTEM_CONFIG;
 use muster_host::sockets::{self, AGENT_SOCKET, RUN_DIR, SERVER_SOCKET, SOCKET_VARIABLE};
-use muster_model::*;
+use muster_model::{Action, ActionResult, Attempt, ClusterView, Filter, HistoryQuery, Job, JobRef, Refusal};
 use muster_proto::client::{About, Endpoint, Opening, Page};
 use muster_proto::listing::{Entry, Unpacker};
 use muster_proto::request::{self, Message, Request};
@@ -68,21 +68,28 @@ fn slurm_conf() -> Option<PathBuf> {
     paths.find(|path| path.is_file() && std::fs::File::open(path).is_ok())
 }
 
+/// Whether to start a personal cluster when none is running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum IfAbsent {
+    Start,
+    DoNotStart,
+}
+
 impl Client {
     pub fn find() -> Result<Self> {
-        Self::locate(false)
+        Self::locate(IfAbsent::DoNotStart)
     }
 
     /// For the commands that make jobs.
     pub fn find_or_start() -> Result<Self> {
-        Self::locate(true)
+        Self::locate(IfAbsent::Start)
     }
 
     pub fn personal(personal: PersonalCluster) -> Self {
         Self { sockets: vec![personal.socket()], personal: Some(personal), starts: false, patient: false }
     }
 
-    fn locate(wants_to_start: bool) -> Result<Self> {
+    fn locate(if_absent: IfAbsent) -> Result<Self> {
         let at = |sockets| Self { sockets, personal: None, starts: false, patient: caller::is_in_a_job() };
         if let Some(socket) = std::env::var_os(SOCKET_VARIABLE).filter(|socket| !socket.is_empty()) {
             return Ok(at(vec![socket.into()]));
@@ -102,7 +109,7 @@ impl Client {
                      `muster up`."
                 );
             }
-            if let Some(conf) = slurm_conf().filter(|_| wants_to_start) {
+            if let Some(conf) = slurm_conf().filter(|_| if_absent == IfAbsent::Start) {
                 bail!(
                     "this is Muster, on a host that belongs to a Slurm cluster ({} exists)\n\
                      Use Slurm's own command to run there, or start a personal cluster on this host with `muster up`.",
@@ -110,7 +117,7 @@ impl Client {
                 );
             }
         }
-        Ok(Self { starts: wants_to_start, ..Self::personal(personal) })
+        Ok(Self { starts: if_absent == IfAbsent::Start, ..Self::personal(personal) })
     }
 
     /// Whether a daemon serves here, or has left its socket.
@@ -157,9 +164,11 @@ impl Client {
         mut listen: impl FnMut(Connection<Reply>) -> io::Result<Result<T, Refusal>>,
     ) -> Result<T> {
         request.check_size().map_err(Refused)?;
-        let (mut encoded, first_sent) = (frame::encode(request)?, Instant::now());
+        let mut encoded = frame::encode(request)?;
+        let first_sent = Instant::now();
         let mut backoff = muster_host::Backoff::new(Duration::from_millis(5), Duration::from_millis(300));
-        let (mut away_since, mut has_said) = (None, false);
+        let mut away_since = None;
+        let mut has_said = false;
         loop {
             let began = Instant::now();
             let cause = match self.open(Endpoint::Server, &encoded) {

@@ -35,7 +35,7 @@ impl PersonalCluster {
         Ok(xdg_dir("XDG_CONFIG_HOME", ".config")?.join("muster.toml"))
     }
 
-    /// The folder in which Slurm's command names lead to this program, made on demand.
+    /// The directory in which Slurm's command names lead to this program, made on demand.
     pub fn commands(&self) -> Result<PathBuf> {
         let dir = self.dir.join("bin");
         files::make_dir(&self.dir, 0o700)
@@ -48,7 +48,7 @@ impl PersonalCluster {
         sockets::connect(&self.socket()).is_ok()
     }
 
-    /// A home folder may be shared by many hosts, and only one of them may use the state in it.
+    /// A home directory may be shared by many hosts, and only one of them may use the state in it.
     pub fn check_host(&self) -> Result<()> {
         let mark = self.dir.join("host");
         match fs::read_to_string(&mark) {
@@ -71,7 +71,10 @@ impl PersonalCluster {
     pub fn start_after(&self, prepare: impl FnOnce() -> Result<()>) -> Result<()> {
         let turn = files::make_dir(&self.dir, 0o700).and_then(|()| File::create(self.dir.join("start.lock")));
         let turn = turn.with_context(|| {
-            format!("cannot keep a cluster's state in {}; set XDG_STATE_HOME to a folder of yours", self.dir.display())
+            format!(
+                "cannot keep a cluster's state in {}; set XDG_STATE_HOME to a directory of yours",
+                self.dir.display()
+            )
         })?;
         turn.lock()?;
         if self.is_running() {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use muster_model::*;
+use muster_model::Refusal;
 use muster_slurm::wording;
 
 #[derive(Debug)]

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use muster_model::*;
+use muster_model::MAX_SCRIPT_BYTES;
 
 pub fn script_name(path: Option<&Path>) -> Cow<'_, str> {
     path.map_or("the script".into(), Path::to_string_lossy)
@@ -25,7 +25,7 @@ pub fn saved_script(path: Option<&Path>) -> Result<Vec<u8>> {
     read().map_err(|error| anyhow!("Unable to open file {}\n{error}.", script_name(path)))
 }
 
-/// A bare name that is not in the working folder may be on the `PATH`.
+/// A bare name that is not in the working directory may be on the `PATH`.
 fn on_search_path(name: &Path) -> PathBuf {
     let dirs =
         std::env::var_os("PATH").filter(|_| !name.exists() && name.components().count() == 1).unwrap_or_default();

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 /// The mode of a file that only its owner may read.
 pub const PRIVATE: u32 = 0o600;
 
-/// Makes a folder with exactly this mode, whatever the umask. One that exists is left as it is.
+/// Makes a directory with exactly this mode, whatever the umask. One that exists is left as it is.
 pub fn make_dir(path: &Path, mode: u32) -> io::Result<()> {
     if !path.is_dir() {
         if let Some(parent) = path.parent().filter(|parent| !parent.as_os_str().is_empty()) {
@@ -34,13 +34,13 @@ pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
     }
 }
 
-/// Makes a daemon's state folder, and keeps other daemons of its `kind` out of it. Users may pass through the
-/// folder, to reach their scripts, but not list it.
+/// Makes a daemon's state directory, and keeps other daemons of its `kind` out of it. Users may pass through the
+/// directory, to reach their scripts, but not list it.
 pub fn claim_state_dir(dir: &Path, kind: &str) -> Result<File> {
     let lock = make_dir(dir, 0o711).and_then(|()| try_lock(&dir.join(format!("{kind}.lock"))));
-    match lock.with_context(|| format!("cannot use {} as the state folder", dir.display()))? {
+    match lock.with_context(|| format!("cannot use {} as the state directory", dir.display()))? {
         Some(lock) => Ok(lock),
-        None => bail!("another {kind} is using {}; stop it, or name another state folder", dir.display()),
+        None => bail!("another {kind} is using {}; stop it, or name another state directory", dir.display()),
     }
 }
 
@@ -77,7 +77,7 @@ pub fn create_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(true).mode(PRIVATE).open(path)
 }
 
-/// Always for appending, so that several writers never overwrite each other. Makes the folder if it is missing.
+/// Always for appending, so that several writers never overwrite each other. Makes the directory if it is missing.
 pub fn open_log(name: &Path, truncate: bool) -> io::Result<File> {
     use std::os::unix::fs::OpenOptionsExt;
     let open =

@@ -16,4 +16,4 @@ mod sys;
 
 pub use backoff::Backoff;
 pub use random::random;
-pub use sys::{is_ignored, keep_freed_memory, restore_default_action, set_ignored, terminal_size};
+pub use sys::{Disposition, is_ignored, keep_freed_memory, restore_default_action, set_disposition, terminal_size};

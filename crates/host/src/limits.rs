@@ -33,7 +33,9 @@ pub fn unlock_memory() {
 
 pub fn apply(limits: &[(String, u64)]) {
     for (name, resource) in LIMITS {
-        limits.iter().filter(|(wanted, _)| wanted == name).for_each(|&(_, soft)| set(resource, soft));
+        for &(_, soft) in limits.iter().filter(|(wanted, _)| wanted == name) {
+            set(resource, soft);
+        }
     }
 }
 

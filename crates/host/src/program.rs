@@ -129,7 +129,8 @@ impl Program {
 
         // Starting it can hang too, on a file server that has gone.
         let (report, started) = mpsc::channel();
-        let (input, tell) = (self.input.take(), self.tell.clone());
+        let input = self.input.take();
+        let tell = self.tell.clone();
         thread::Builder::new().spawn(move || match command.spawn() {
             Ok(mut child) => {
                 if report.send(Ok(Pid::from_raw(child.id() as i32))).is_err() {

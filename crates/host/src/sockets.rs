@@ -32,7 +32,7 @@ pub fn bind(path: &Path) -> io::Result<UnixListener> {
     with_short_path(path, |path| UnixListener::bind(path))
 }
 
-/// A socket's address holds about 100 bytes, and a state folder's path can be longer.
+/// A socket's address holds about 100 bytes, and a state directory's path can be longer.
 fn with_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     match path.parent().zip(path.file_name()) {
         Some((dir, name)) if path.as_os_str().len() > 100 => {

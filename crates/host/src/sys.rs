@@ -8,14 +8,26 @@ use muster_model::WindowSize;
 use nix::errno::Errno;
 use nix::sys::signal::{SigHandler, Signal};
 
-pub fn set_ignored(signal: Signal, ignored: bool) {
+/// What a signal does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disposition {
+    Ignore,
+    Default,
+}
+
+pub fn set_disposition(signal: Signal, disposition: Disposition) {
     // SAFETY: neither disposition runs any code. It fails only for SIGKILL and SIGSTOP, which cannot be ignored.
-    let _ = unsafe { nix::sys::signal::signal(signal, if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl }) };
+    let _ = unsafe {
+        nix::sys::signal::signal(
+            signal,
+            if disposition == Disposition::Ignore { SigHandler::SigIgn } else { SigHandler::SigDfl },
+        )
+    };
 }
 
 /// Undoes a handler, which tokio would leave in place for good.
 pub fn restore_default_action(signal: Signal) {
-    set_ignored(signal, false);
+    set_disposition(signal, Disposition::Default);
 }
 
 /// Has the allocator keep a few megabytes that are freed. Otherwise a process that carries a stream gives its buffers

@@ -54,7 +54,7 @@ pub struct Config {
     pub admin_hosts: Option<Hosts>,
     /// What jobs are held to, on nodes that can.
     pub enforce: Vec<Enforced>,
-    /// Where each job's temporary folder is made.
+    /// Where each job's temporary directory is made.
     pub scratch_dir: Option<PathBuf>,
     pub keep_failed_scratch: Option<WrittenTime>,
     /// A program that takes a whole message on its input, as `sendmail -t` does.
@@ -163,7 +163,8 @@ pub struct NodeConfig {
 
 impl NodeConfig {
     fn check_devices(&self) -> Result<(), String> {
-        let (gpus, files) = (self.gpus.iter().map(|gpus| gpus.count as usize).sum::<usize>(), self.gpu_files.len());
+        let gpus = self.gpus.iter().map(|gpus| gpus.count as usize).sum::<usize>();
+        let files = self.gpu_files.len();
         if gpus > MAX_GPUS_PER_NODE as usize || self.resources.len() > MAX_RESOURCES_PER_NODE {
             return Err(format!("may have at most {MAX_GPUS_PER_NODE} GPUs and {MAX_RESOURCES_PER_NODE} resources"));
         }
@@ -184,12 +185,13 @@ impl NodeConfig {
     }
 
     pub fn hardware(&self, found: Hardware) -> Hardware {
-        let (memory_mb, disk_mb) =
-            (self.memory_mb.unwrap_or(found.memory_mb), self.tmp_disk_mb.unwrap_or(found.disk_mb));
+        let memory_mb = self.memory_mb.unwrap_or(found.memory_mb);
+        let disk_mb = self.tmp_disk_mb.unwrap_or(found.disk_mb);
         if [self.cpus, self.sockets, self.cores_per_socket, self.threads_per_core].iter().all(Option::is_none) {
             return Hardware { memory_mb, disk_mb, ..found };
         }
-        let (sockets, threads_per_core) = (self.sockets.unwrap_or(1), self.threads_per_core.unwrap_or(1));
+        let sockets = self.sockets.unwrap_or(1);
+        let threads_per_core = self.threads_per_core.unwrap_or(1);
         let by_cpus = self.cpus.and_then(|cpus| cpus.checked_div(sockets.saturating_mul(threads_per_core)));
         Hardware {
             sockets,
@@ -287,7 +289,9 @@ impl Config {
             .as_ref()
             .is_some_and(|url| !["postgres://", "postgresql://"].iter().any(|start| url.starts_with(start)))
         {
-            return Err("store must start with postgres://; leave it out to keep the state in the state folder".into());
+            return Err(
+                "store must start with postgres://; leave it out to keep the state in the state directory".into()
+            );
         }
         if self.prolog_epilog_timeout_seconds == Some(0) {
             return Err("prolog_epilog_timeout_seconds must be 1 or more".into());

@@ -89,9 +89,10 @@ impl Dependency {
     }
     pub fn verdict(&self) -> ConditionState {
         let some = |verdict| self.conditions.iter().any(|condition| condition.verdict == verdict);
-        let (decisive, otherwise) = match self.any && !self.conditions.is_empty() {
-            true => (ConditionState::Met, ConditionState::Hopeless),
-            false => (ConditionState::Hopeless, ConditionState::Met),
+        let (decisive, otherwise) = if self.any && !self.conditions.is_empty() {
+            (ConditionState::Met, ConditionState::Hopeless)
+        } else {
+            (ConditionState::Hopeless, ConditionState::Met)
         };
         [decisive, ConditionState::Open].into_iter().find(|&verdict| some(verdict)).unwrap_or(otherwise)
     }

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::*;
+use crate::{
+    AccountTree, AuditEntry, Charge, EventRecord, ExternalLicenceUse, Job, JobId, NodeRecord, PartitionChange,
+    PartitionConfig, PastJob, Reservation, RuntimeHistory, Timestamp,
+};
 
 /// Everything that one commit makes durable.
 #[derive(Clone, Debug, Default)]

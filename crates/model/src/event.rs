@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::*;
+use crate::{
+    ConditionState, Dependency, EffectiveLimits, Exit, Fault, Hold, HoldCause, IndexSet, Job, JobId, JobRequest,
+    NodeAllocation, NodeFault, Outcome, PendingReason, Phase, Run, Step, StepId, StepReport, StopReason, TimeLimit,
+    Timestamp,
+};
 
 /// A job remembers so many faults of its nodes.
 const KEPT_FAULTS: usize = 32;
@@ -108,26 +112,43 @@ impl Job {
             Event::TasksSplitOff(tasks) => self.array.as_mut()?.tasks.remove(&tasks),
             Event::Held { hold, .. } => {
                 self.hold = Some(hold);
-                self.fault_history.iter_mut().for_each(|fault_history| fault_history.hold_cause = None);
+                for fault_history in self.fault_history.iter_mut() {
+                    fault_history.hold_cause = None;
+                }
             }
             Event::HeldFor(cause) => {
                 self.hold = Some(Hold::User);
                 self.fault_history.get_or_insert_default().hold_cause = Some(cause);
             }
             Event::Released { .. } => {
-                (self.hold, self.freed) = (None, at);
+                self.hold = None;
+                self.freed = at;
                 self.fault_history.take_if(|_| self.phase == Phase::Pending);
             }
             Event::ConditionsJudged(verdicts) => self.dependency.as_mut()?.settle(&verdicts),
             Event::StepsNumbered { next } => self.next_step = next,
             Event::NodesFreed(nodes) => self.run.as_mut()?.freed_nodes.extend(nodes),
-            Event::Approved { up_to, .. } => (self.approved, self.freed) = (Some(up_to), at),
-            Event::Changed { request, limits, .. } => (self.request, self.limits) = (request, limits),
-            Event::DependencyChanged(dependency) => (self.dependency, self.freed) = (dependency, at),
+            Event::Approved { up_to, .. } => {
+                self.approved = Some(up_to);
+                self.freed = at;
+            }
+            Event::Changed { request, limits, .. } => {
+                self.request = request;
+                self.limits = limits;
+            }
+            Event::DependencyChanged(dependency) => {
+                self.dependency = dependency;
+                self.freed = at;
+            }
             Event::Blocked(blocked) => self.blocked = blocked,
             Event::Started { limits, allocations, priority } => {
-                (self.phase, self.limits, self.blocked, self.priority) = (Phase::Running, limits, None, priority);
-                self.array.iter_mut().for_each(|array| array.is_remainder = false);
+                self.phase = Phase::Running;
+                self.limits = limits;
+                self.blocked = None;
+                self.priority = priority;
+                for array in self.array.iter_mut() {
+                    array.is_remainder = false;
+                }
                 self.run = Some(Run { started: at, allocations, ..Run::default() }.into());
             }
             Event::Suspended { .. } => self.run.as_mut()?.suspended_since = Some(at),
@@ -145,7 +166,8 @@ impl Job {
             Event::StepReported { step, node, report } => return self.take_report(at, step, &node, report),
             Event::Ending { outcome, exit } => {
                 self.resume(at);
-                (self.phase, self.exit) = (Phase::Ending(outcome), exit);
+                self.phase = Phase::Ending(outcome);
+                self.exit = exit;
             }
             Event::EpilogsStarted(nodes) => self.run.as_mut()?.awaited_epilogs.extend(nodes),
             Event::EpilogEnded { node } => {
@@ -154,9 +176,12 @@ impl Job {
                 run.ended_epilogs.insert(node);
             }
             Event::Ended { at } => {
-                self.run.iter_mut().for_each(|run| run.ended_epilogs.clear());
+                for run in self.run.iter_mut() {
+                    run.ended_epilogs.clear();
+                }
                 if let Phase::Ending(outcome) = &self.phase {
-                    (self.phase, self.ended) = (Phase::Ended(outcome.clone()), Some(at));
+                    self.phase = Phase::Ended(outcome.clone());
+                    self.ended = Some(at);
                 }
             }
             Event::Requeued { hold } => {
@@ -164,8 +189,14 @@ impl Job {
                     self.node_failures += 1;
                 }
                 self.attempt += 1;
-                (self.phase, self.hold, self.submitted, self.freed) = (Phase::Pending, hold, at, at);
-                (self.run, self.ended, self.blocked, self.next_step) = (None, None, None, 0);
+                self.phase = Phase::Pending;
+                self.hold = hold;
+                self.submitted = at;
+                self.freed = at;
+                self.run = None;
+                self.ended = None;
+                self.blocked = None;
+                self.next_step = 0;
                 (self.exit, self.worst_step_exit, self.cpu_time, self.failure) = Default::default();
             }
             Event::ClockStepped { by_ms } => {
@@ -237,7 +268,8 @@ pub struct Attempt {
 pub fn replay(events: impl IntoIterator<Item = (Timestamp, Event)>) -> Vec<Attempt> {
     let mut events = events.into_iter();
     let Some((_, Event::Created(mut job))) = events.next() else { return Vec::new() };
-    let (mut attempts, mut steps) = (Vec::new(), Vec::new());
+    let mut attempts = Vec::new();
+    let mut steps = Vec::new();
     for (at, event) in events {
         if matches!(event, Event::Requeued { .. }) {
             attempts.push(Attempt { job: (*job).clone(), steps: std::mem::take(&mut steps) });

@@ -23,7 +23,9 @@ impl Interner {
         self.owners.intern(&mut job.owner);
         self.settings.intern(&mut Arc::make_mut(&mut job.request).settings);
         self.requests.intern(&mut job.request);
-        job.script.iter_mut().for_each(|script| self.scripts.intern(script));
+        for script in job.script.iter_mut() {
+            self.scripts.intern(script);
+        }
     }
 }
 

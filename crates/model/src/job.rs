@@ -7,7 +7,11 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::*;
+use crate::{
+    Control, CpuTime, Dependency, Estimate, Exit, FaultKind, GpusPer, IdempotencyKey, Identity, IndexSet, JobId,
+    JobRef, JobRequest, LimitViolation, Memory, NodeFault, ResourceVector, Shape, Step, StepId, StepKey, StopReason,
+    StoredScript, TimeLimit, Timestamp, Tres, spread,
+};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

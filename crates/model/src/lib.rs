@@ -35,33 +35,51 @@ mod step;
 mod time;
 mod usage;
 
-pub use account_tree::*;
-pub use audit::*;
-pub use binding::*;
-pub use capability::*;
-pub use config::*;
-pub use constraint::*;
-pub use dependency::*;
-pub use durable::*;
-pub use event::*;
-pub use fault::*;
-pub use gpus::*;
-pub use ids::*;
-pub use index_set::*;
-pub use interner::*;
-pub use job::*;
-pub use licence::*;
-pub use limits::*;
-pub use locality::*;
-pub use node::*;
-pub use payload::*;
-pub use priority::*;
-pub use query::*;
-pub use refusal::*;
-pub use request::*;
-pub use reservation::*;
-pub use resources::*;
-pub use service::*;
-pub use step::*;
-pub use time::*;
-pub use usage::*;
+pub use account_tree::{Account, AccountTree, Association, Qos, QosChoice, ROOT, Shares, User};
+pub use audit::{AuditEntry, Audited};
+pub use binding::{Bindings, Bound, CpuBinding, GpuBinding, MemoryBinding};
+pub use capability::{Capability, NodeTrust};
+pub use config::{
+    AGENT_PORT, BadConfig, Config, Hosts, MAX_RESOURCES_PER_NODE, NewerSettings, NodeConfig, PartitionConfig,
+    SERVER_PORT, USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS, WrittenTime, is_host_name,
+};
+pub use constraint::{Constraint, FeatureTest};
+pub use dependency::{Awaited, Condition, ConditionState, Dependency, DependencyTarget, DependencyType, PastJob};
+pub use durable::{Backup, Changes, Fact, PartitionRecord, Snapshot, StoreLocation, UNRECORDED_END};
+pub use event::{Attempt, Event, EventRecord, replay};
+pub use fault::{Fault, FaultKind, NodeFault};
+pub use gpus::{GpuRequest, Gpus, GpusPer, MAX_GPUS_PER_NODE, gpus_of_kind};
+pub use ids::{IdempotencyKey, Identity, JobId, JobRef, Principal, Role, StepId, StepKey};
+pub use index_set::IndexSet;
+pub use interner::{InternSet, Interner};
+pub use job::{
+    ArrayMembership, Component, EffectiveLimits, FaultHistory, Hold, HoldCause, Job, JobState, NodeAllocation, Outcome,
+    PendingReason, Phase, Run,
+};
+pub use licence::{ExternalLicenceUse, Licence, LicenceReading};
+pub use limits::{LimitHolder, LimitScope, LimitViolation, Limits};
+pub use locality::{CpuAllocator, Locality, SocketOrder};
+pub use node::{
+    AWAITS_ALLOCATION, ClusterView, Enforced, FabricPort, FoundGpu, Grant, Hardware, Inventory, NodeChange, NodeReason,
+    NodeRecord, NodeRegistration, NodeView, PartitionChange, PartitionState, PartitionView, Preemption, Topology,
+    Unenforced,
+};
+pub use payload::{
+    Digest, Environment, Input, MAX_ENVIRONMENT_BYTES, MAX_SCRIPT_BYTES, Output, ProcessContext, Script, StoredScript,
+    TaskProgram, Tasks, WindowSize,
+};
+pub use priority::{
+    Charge, Estimate, Factors, FairShare, JobPriority, PriorityConfig, PriorityPolicy, RuntimeHistory, Weights,
+};
+pub use query::{Action, ActionCursor, ActionResult, DEFAULT_QOS, Filter, HistoryQuery, SignalTarget};
+pub use refusal::{Refusal, StepUnsatisfiable, Unsatisfiable};
+pub use request::{
+    ArrayRequest, Change, Distribution, JobRequest, JobSettings, MailRequest, MailType, Memory, NodeCount, Shape,
+    StepRequest, Submission, WarningSignal,
+};
+pub use reservation::{Reservation, ReservationChange};
+pub use resources::{ResourceVector, Tres};
+pub use service::{DrainCause, ServiceEvent};
+pub use step::{Control, Exit, Reach, Step, StepNode, StepReport, StopMode, StopReason, spread};
+pub use time::{BadTimeLimit, ClockTime, TimeLimit, Timestamp};
+pub use usage::{Average, CpuTime, GpuUsage, Sample, Series, TaskTotal, Usage};

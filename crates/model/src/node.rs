@@ -259,7 +259,7 @@ pub struct Inventory {
     pub running: Vec<StepKey>,
     /// Ended steps that the server has not yet said it has stored.
     pub ended: Vec<(StepKey, StepReport)>,
-    /// Jobs, with their attempts, for which it has made scratch folders and of whose end it has not heard.
+    /// Jobs, with their attempts, for which it has made scratch directories and of whose end it has not heard.
     #[serde(default)]
     pub hosted: Vec<(JobId, u32)>,
     /// The check that the node fails, if there is one.

@@ -34,7 +34,7 @@ pub struct ProcessContext {
     pub umask: u32,
     /// Soft limits, by names such as `NOFILE`.
     pub limits: Vec<(String, u64)>,
-    /// Of the job's working folder, when it was submitted.
+    /// Of the job's working directory, when it was submitted.
     pub git_commit: Option<String>,
 }
 

@@ -49,13 +49,14 @@ impl Filter {
             reservations,
         } = self;
         let words = [names, partitions, accounts, qos, wckeys, licences, reservations].map(Vec::len);
-        match nodes.len() <= MAX_NODES
+        if nodes.len() <= MAX_NODES
             && words.iter().chain(&[uids.len(), gids.len(), states.len()]).sum::<usize>() <= MAX_OTHERS
         {
-            true => Ok(()),
-            false => Err(Refusal::Invalid(format!(
+            Ok(())
+        } else {
+            Err(Refusal::Invalid(format!(
                 "jobs can be picked by at most {MAX_NODES} nodes and {MAX_OTHERS} other values at once; split the list"
-            ))),
+            )))
         }
     }
 

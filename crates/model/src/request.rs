@@ -224,7 +224,9 @@ pub struct ArrayRequest {
 
 impl ArrayRequest {
     pub fn over(tasks: &IndexSet, throttle: Option<u32>) -> Self {
-        let (count, first, last) = (tasks.len(), tasks.first().unwrap_or(0), tasks.last().unwrap_or(0));
+        let count = tasks.len();
+        let first = tasks.first().unwrap_or(0);
+        let last = tasks.last().unwrap_or(0);
         let gap = tasks.iter().nth(1).map_or(1, |second| second - first);
         let even = gap > 1 && tasks.iter().eq((first..=last).step_by(gap as usize));
         Self { count, first, last, stride: if even { gap } else { 1 }, throttle }

@@ -78,7 +78,7 @@ pub struct StepReport {
     /// Processes that the tasks left behind, which were killed.
     pub leftovers: u32,
     pub fault: Option<Box<Fault>>,
-    /// What older agents and supervisors say in place of a `fault`: the disk of the state folder is full.
+    /// What older agents and supervisors say in place of a `fault`: the disk of the state directory is full.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_out_of_room: bool,
     /// When the report was sent, by the node's clock. The server takes it out, to correct `ended` by.
@@ -208,14 +208,37 @@ pub enum Reach {
     Descendants,
 }
 
+/// How a step is ended. It is sent as a boolean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "bool", into = "bool")]
+pub enum StopMode {
+    /// SIGTERM first, and SIGKILL after `kill_wait_seconds`.
+    Graceful,
+    /// SIGKILL at once.
+    Immediate,
+}
+
+impl From<bool> for StopMode {
+    fn from(is_graceful: bool) -> Self {
+        if is_graceful { Self::Graceful } else { Self::Immediate }
+    }
+}
+
+impl From<StopMode> for bool {
+    fn from(mode: StopMode) -> Self {
+        mode == StopMode::Graceful
+    }
+}
+
 /// What can be done to a running step.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Control {
     Signal(i32, Reach),
-    /// Ends it: with SIGTERM first and SIGKILL later if `gently`, else with SIGKILL at once.
+    /// Ends it.
     Stop {
         why: StopReason,
-        gently: bool,
+        #[serde(rename = "gently")]
+        mode: StopMode,
     },
     /// A line for its log, or for its client to show.
     Tell(String),
@@ -302,7 +325,9 @@ impl Step {
 
     pub fn usage(&self) -> Usage {
         let mut total = Usage::default();
-        self.reports().for_each(|report| total += report.usage);
+        for report in self.reports() {
+            total += report.usage;
+        }
         total
     }
 
@@ -317,7 +342,8 @@ impl Step {
 /// Tasks for which there is no room are left out.
 pub fn spread(tasks: u32, room: &[u32]) -> Vec<u32> {
     let held_at = |level: u32| room.iter().map(|&room| u64::from(room.min(level))).sum::<u64>();
-    let (mut level, mut too_high) = (0, u64::from(tasks) + 1);
+    let mut level = 0;
+    let mut too_high = u64::from(tasks) + 1;
     while u64::from(level) + 1 < too_high {
         let middle = u64::from(level).midpoint(too_high) as u32;
         if held_at(middle) <= tasks.into() { level = middle } else { too_high = middle.into() }

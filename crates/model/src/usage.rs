@@ -60,7 +60,8 @@ impl AddAssign for TaskTotal {
     fn add_assign(&mut self, other: Self) {
         self.total = self.total.saturating_add(other.total);
         if other.most > self.most {
-            (self.most, self.rank) = (other.most, other.rank);
+            self.most = other.most;
+            self.rank = other.rank;
         }
     }
 }
@@ -70,7 +71,8 @@ impl Usage {
     pub fn of_task(mut self, rank: u32) -> Self {
         self.task_cpu_ms = self.cpu.total_ms().into();
         for tally in [&mut self.task_cpu_ms, &mut self.rss_kb, &mut self.read_bytes, &mut self.written_bytes] {
-            (tally.most, tally.rank) = (tally.total, rank);
+            tally.most = tally.total;
+            tally.rank = rank;
         }
         self
     }
@@ -137,14 +139,18 @@ impl Sample {
 
     /// Totals only grow, so the greater of each pair is right for them as well as for memory.
     fn absorb(&mut self, mut other: Self) {
-        self.numbers().into_iter().zip(other.numbers()).for_each(|(ours, other)| *ours = (*ours).max(*other));
+        for (ours, other) in self.numbers().into_iter().zip(other.numbers()) {
+            *ours = (*ours).max(*other);
+        }
     }
 }
 
 impl From<Vec<u64>> for Sample {
     fn from(numbers: Vec<u64>) -> Self {
         let mut sample = Self::default();
-        sample.numbers().into_iter().zip(numbers).for_each(|(field, number)| *field = number);
+        for (field, number) in sample.numbers().into_iter().zip(numbers) {
+            *field = number;
+        }
         sample
     }
 }

@@ -90,8 +90,9 @@ impl Pmi {
     }
 
     fn answer(&mut self, task: usize, request: Fields) -> Result<(), String> {
-        let (rank, size, name) =
-            (self.world.local_ranks()[task], self.world.size().to_string(), self.world.name.clone());
+        let rank = self.world.local_ranks()[task];
+        let size = self.world.size().to_string();
+        let name = self.world.name.clone();
         let mut reply = |command, fields: &[(&str, &str)]| {
             let fields: Vec<_> = fields.iter().map(|(key, value)| (*key, value.as_bytes())).collect();
             self.reply(task, &request, command, 0, &fields);
@@ -101,7 +102,8 @@ impl Pmi {
                 let framed = field(&request, "pmi_version") == b"2";
                 let (version, subversion) = if framed { ("2", "0") } else { ("1", "1") };
                 reply("response_to_init", &[("pmi_version", version), ("pmi_subversion", subversion)]);
-                (self.tasks[task].framed, self.tasks[task].finalised) = (framed, false);
+                self.tasks[task].framed = framed;
+                self.tasks[task].finalised = false;
                 self.out.push(MpiOut::Started);
             }
             b"fullinit" => {
@@ -120,7 +122,8 @@ impl Pmi {
             b"job-getid" => reply("", &[("jobid", &name)]),
             b"finalize" => {
                 reply("finalize_ack", &[]);
-                (self.tasks[task].framed, self.tasks[task].finalised) = (false, true);
+                self.tasks[task].framed = false;
+                self.tasks[task].finalised = true;
             }
             b"put" | b"kvs-put" | b"info-putnodeattr" => self.put(task, &request)?,
             b"get" | b"kvs-get" | b"info-getjobattr" | b"info-getnodeattr" => self.get(task, request),
@@ -142,7 +145,8 @@ impl Pmi {
     }
 
     fn put(&mut self, task: usize, request: &Fields) -> Result<(), String> {
-        let (key, value) = (field(request, "key"), field(request, "value"));
+        let key = field(request, "key");
+        let value = field(request, "value");
         self.tasks[task].put_bytes += key.len() + value.len() + 2;
         if self.tasks[task].put_bytes > MAX_PUT_BYTES_PER_TASK || key.contains(&0) || value.contains(&0) {
             return Err(format!("it put a zero byte, or more than {MAX_PUT_BYTES_PER_TASK} bytes"));
@@ -165,7 +169,8 @@ impl Pmi {
     }
 
     fn get(&mut self, task: usize, request: Fields) {
-        let (key, of_node) = (field(&request, "key"), field(&request, "cmd") == b"info-getnodeattr");
+        let key = field(&request, "key");
+        let of_node = field(&request, "cmd") == b"info-getnodeattr";
         let value = match key {
             _ if of_node => self.node_values.get(key.as_bstr()).cloned(),
             // MPICH can do without a mapping that is too long for it.
@@ -225,7 +230,9 @@ fn take_frame(bytes: &mut Vec<u8>) -> Result<Option<Fields>, String> {
     let Some((header, rest)) = bytes.split_at_checked(6) else { return Ok(None) };
     let length = header.to_str().ok().and_then(|digits| digits.trim().parse().ok()).ok_or("a frame has no length")?;
     let Some(body) = rest.get(..length) else { return Ok(None) };
-    let (mut fields, mut word, mut body) = (Fields::new(), Vec::new(), body.iter().peekable());
+    let mut fields = Fields::new();
+    let mut word = Vec::new();
+    let mut body = body.iter().peekable();
     while let Some(&byte) = body.next() {
         if byte == b';' && body.next_if_eq(&&b';').is_none() {
             fields.extend(pair(&std::mem::take(&mut word)));
@@ -266,7 +273,9 @@ mod tests {
         for from in 0..2 {
             for answer in nodes[from].take_messages().into_iter().flat_map(|message| hub.take(from, message)) {
                 let Answer::Fence(Dialect::Pmi, pairs) = answer else { panic!("{answer:?}") };
-                nodes.iter_mut().for_each(|node| node.fence_done(&pairs));
+                for node in nodes.iter_mut() {
+                    node.fence_done(&pairs);
+                }
             }
         }
         assert_eq!(ask(&mut nodes[0], 0, ""), "cmd=barrier_out rc=0\n");
@@ -280,7 +289,9 @@ mod tests {
     #[test]
     fn a_task_can_wait_for_a_neighbours_attribute() {
         let mut pmi = Pmi::new(world(&[&[0, 1]], 0));
-        (0..2).for_each(|task| drop(ask(&mut pmi, task, "cmd=init pmi_version=2\n")));
+        for task in 0..2 {
+            ask(&mut pmi, task, "cmd=init pmi_version=2\n");
+        }
         assert_eq!(ask(&mut pmi, 1, &framed("cmd=info-getnodeattr;key=shm;wait=TRUE;")), "");
         ask(&mut pmi, 0, &framed("cmd=info-putnodeattr;key=shm;value=x;"));
         assert_eq!(ask(&mut pmi, 1, ""), framed("cmd=info-getnodeattr-response;found=TRUE;value=x;rc=0;"));

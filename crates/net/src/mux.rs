@@ -75,7 +75,8 @@ impl StreamOpener {
     pub(crate) async fn open(&self) -> io::Result<Stream> {
         let (request, stream) = oneshot::channel();
         let _ = self.requests.send(request).await;
-        let (stream, connection) = (stream.await.map_err(|_| io::ErrorKind::ConnectionReset)?, self.clone());
+        let stream = stream.await.map_err(|_| io::ErrorKind::ConnectionReset)?;
+        let connection = self.clone();
         // The closure is there only to keep the connection.
         Ok(Box::new(InspectWriter::new(stream, move |_: &[u8]| _ = &connection)))
     }
@@ -90,7 +91,8 @@ pub(crate) async fn accept_streams(
     let mut connection = connection(socket, Mode::Server);
     while let Some(Ok(stream)) = poll_fn(|context| connection.poll_next_inbound(context)).await {
         let Some(fewer) = most.checked_sub(1) else { return };
-        let (mut stream, opened) = (stream.compat(), opened.clone());
+        let mut stream = stream.compat();
+        let opened = opened.clone();
         most = fewer;
         // The other end opens no more than 256 streams that have had no answer, and some wait for hours for theirs.
         tokio::spawn(async move { stream.write(&[]).await.map(|_| opened(Box::new(stream))) });

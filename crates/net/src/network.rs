@@ -153,7 +153,8 @@ async fn accept(listener: TcpListener, acceptor: TlsAcceptor, handler: Handler) 
     loop {
         match listener.accept().await {
             Ok((socket, from)) => {
-                let (acceptor, handler) = (acceptor.clone(), handler.clone());
+                let acceptor = acceptor.clone();
+                let handler = handler.clone();
                 tokio::spawn(async move {
                     if let Err(error) = serve(socket, from.ip().to_canonical(), acceptor, handler).await {
                         tracing::warn!("turned away a connection from {}: {error}", from.ip().to_canonical());
@@ -177,8 +178,8 @@ async fn serve(socket: TcpStream, ip: IpAddr, acceptor: TlsAcceptor, handler: Ha
     let socket =
         timeout(HANDSHAKE, acceptor.accept_with(socket, |tls| tls.set_buffer_limit(Some(BURST_BYTES)))).await??;
     let chain = socket.get_ref().1.peer_certificates();
-    let (peer, fingerprint) =
-        (tls::holder(chain), chain.and_then(<[_]>::first).map(|certificate| fingerprint(certificate)));
+    let peer = tls::holder(chain);
+    let fingerprint = chain.and_then(<[_]>::first).map(|certificate| fingerprint(certificate));
     let is_stranger = peer == Peer::Stranger;
     let opened =
         move |stream| handler(Incoming { peer: peer.clone(), ip: Some(ip), fingerprint: fingerprint.clone(), stream });
@@ -203,8 +204,8 @@ mod tests {
     }
 
     fn enrolled(authority: &Authority, name: &str) -> Credentials {
-        let (KeyRequest { key, public_key }, token) =
-            (KeyRequest::new().unwrap(), authority.token(&JoinSecret::new().unwrap()));
+        let KeyRequest { key, public_key } = KeyRequest::new().unwrap();
+        let token = authority.token(&JoinSecret::new().unwrap());
         Credentials { certificate: authority.enrol(name, &public_key).unwrap(), authority: token.authority, key }
     }
 
@@ -224,8 +225,10 @@ mod tests {
 
     #[tokio::test]
     async fn hosts_know_each_other_by_certificate() {
-        let (ours, theirs) = (authority(), authority());
-        let (server, node1) = (ours.server_credentials().unwrap(), enrolled(&ours, "node1"));
+        let ours = authority();
+        let theirs = authority();
+        let server = ours.server_credentials().unwrap();
+        let node1 = enrolled(&ours, "node1");
         let as_node1 = || Network::tls(&node1).unwrap();
         let stranger = || Network::as_stranger(&server.authority).unwrap();
         let agent = |name: &str| Peer::Agent(name.into());
@@ -253,8 +256,8 @@ mod tests {
 
     #[tokio::test]
     async fn streams_that_get_no_answer_hold_up_no_others() {
-        let (credentials, (seen, mut accepted)) =
-            (authority().server_credentials().unwrap(), mpsc::unbounded_channel());
+        let credentials = authority().server_credentials().unwrap();
+        let (seen, mut accepted) = mpsc::unbounded_channel();
         let network = Network::tls(&credentials).unwrap();
         let port = network.listen(0, move |incoming| drop(seen.send(incoming))).await.unwrap();
         let mut open = Vec::new();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::BString;
-use muster_model::*;
+use muster_model::StepKey;
 use muster_proto::client::Ticket;
 use muster_proto::hosts::Call;
 use muster_proto::relay::{RelayedLaunch, Source};
@@ -29,7 +29,8 @@ pub struct Relay(watch::Sender<HashMap<StepKey, (Ticket, Arc<BString>)>>);
 impl Relay {
     /// Returns the frame with the [`SharedLaunch`].
     pub async fn fetch(&self, network: &Network, order: &RelayedLaunch) -> io::Result<Arc<BString>> {
-        let (step, ticket) = (order.step, order.ticket.clone());
+        let step = order.step;
+        let ticket = order.ticket.clone();
         let common = match &order.source {
             Source::Here(common) => common.clone(),
             Source::Parent { node, address, digest } => {
@@ -82,8 +83,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_child_needs_the_ticket_and_takes_only_what_the_server_sent() {
-        let (network, relay) =
-            (Network::in_memory(Peer::Agent("parent".into()), &InProcessNetwork::default()), Relay::default());
+        let network = Network::in_memory(Peer::Agent("parent".into()), &InProcessNetwork::default());
+        let relay = Relay::default();
         let parents = relay.clone();
         let answer = move |Incoming { mut stream, .. }| {
             let relay = parents.clone();
@@ -93,7 +94,8 @@ mod tests {
             });
         };
         network.listen(0, answer).await.unwrap();
-        let (step, sent) = (StepKey::parse("1.0.0").unwrap(), Arc::new(BString::from(frame::encode(&"sent").unwrap())));
+        let step = StepKey::parse("1.0.0").unwrap();
+        let sent = Arc::new(BString::from(frame::encode(&"sent").unwrap()));
         let order = |ticket: &str, source| RelayedLaunch {
             step,
             place: 0,

@@ -69,7 +69,9 @@ impl Servers {
             });
         };
         let addresses = self.addresses().clone();
-        addresses.iter().for_each(|address| start(&mut tries, address.clone(), Duration::ZERO));
+        for address in addresses.iter() {
+            start(&mut tries, address.clone(), Duration::ZERO);
+        }
         let mut unheard = addresses;
         while let Some(tried) = tries.join_next().await {
             let (dialled, address) = tried?;

@@ -12,7 +12,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
 /// Carries bytes both ways until one side has no more to say.
 pub async fn splice(a: impl AsyncRead + AsyncWrite, b: impl AsyncRead + AsyncWrite) {
-    let ((from_a, to_a), (from_b, to_b)) = (tokio::io::split(a), tokio::io::split(b));
+    let (from_a, to_a) = tokio::io::split(a);
+    let (from_b, to_b) = tokio::io::split(b);
     tokio::select! {
         () = pump(from_a, to_b) => {}
         () = pump(from_b, to_a) => {}

@@ -64,7 +64,7 @@ pub(crate) struct StepFiles(BString);
 
 impl StepFiles {
     pub(crate) fn new(steps_dir: &Path, step: StepKey) -> Self {
-        Self(bytes(&steps_dir.join(step.to_string())))
+        Self(bytes(steps_dir.join(step.to_string())))
     }
 
     fn with(&self, extension: &str) -> PathBuf {

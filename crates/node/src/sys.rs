@@ -53,7 +53,8 @@ pub(crate) enum Reaped {
 pub(crate) fn reap() -> Reaped {
     // SAFETY: all zeros is a valid `rusage`, and wait4 writes only through the two pointers.
     let (pid, status, usage) = unsafe {
-        let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
+        let mut status = 0;
+        let mut usage = std::mem::zeroed::<libc::rusage>();
         (libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut usage), ExitStatus::from_raw(status), usage)
     };
     let milliseconds = |time: libc::timeval| time.tv_sec as u64 * 1000 + time.tv_usec as u64 / 1000;
@@ -80,7 +81,8 @@ pub(crate) fn kill_by_pidfd(pidfd: &OwnedFd, signal: i32) {
 
 /// Passes over bytes that come with none. None when the other end has closed.
 pub(crate) fn receive_descriptor(socket: impl AsFd) -> io::Result<Option<OwnedFd>> {
-    let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
+    let mut byte = [0];
+    let mut space = nix::cmsg_space!(RawFd);
     loop {
         let mut data = [IoSliceMut::new(&mut byte)];
         let message =

@@ -9,6 +9,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
+use muster_host::Disposition;
 use nix::sys::signal::Signal;
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
@@ -23,7 +24,8 @@ pub(crate) const PMIX_LIBRARY_VARIABLE: &str = "MUSTER_LIBPMIX";
 pub fn run() -> io::Result<()> {
     // Whatever started the agent may have been ignoring signals, which jobs would inherit.
     for signal in Signal::iterator() {
-        muster_host::set_ignored(signal, matches!(signal, Signal::SIGCHLD | Signal::SIGPIPE));
+        let is_ignored = matches!(signal, Signal::SIGCHLD | Signal::SIGPIPE);
+        muster_host::set_disposition(signal, if is_ignored { Disposition::Ignore } else { Disposition::Default });
     }
     while let Some(listener) = sys::receive_descriptor(io::stdin())? {
         if let Err(error) = sys::fork(&[listener.as_raw_fd()], || supervisor::run(listener.into())) {

@@ -91,7 +91,9 @@ mod tests {
     #[test]
     fn goes_on_from_what_the_other_end_has_received() {
         let mut outbox = Outbox::default();
-        (0..5u8).for_each(|number| outbox.push(&number).unwrap());
+        for number in 0..5u8 {
+            outbox.push(&number).unwrap();
+        }
         assert_eq!(written(&mut outbox), [], "nothing goes before the other end has spoken");
         outbox.resume(0);
         assert_eq!(written(&mut outbox), [0, 1, 2, 3, 4]);

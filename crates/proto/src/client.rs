@@ -1,7 +1,7 @@
 //! What a command says first on its host's socket, and the replies that its [requests](crate::request) get.
 
 use bstr::BString;
-use muster_model::*;
+use muster_model::{Config, JobId, NewerSettings, PendingReason, Step, StepKey, Timestamp};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Serialize, Deserialize)]

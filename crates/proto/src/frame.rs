@@ -96,7 +96,8 @@ mod tests {
     #[test]
     fn a_buffer_yields_only_whole_messages() {
         let whole = [encode(&"one").unwrap(), encode(&"two").unwrap()].concat();
-        let (mut buffer, mut seen) = (Vec::new(), Vec::new());
+        let mut buffer = Vec::new();
+        let mut seen = Vec::new();
         for byte in whole {
             buffer.push(byte);
             seen.extend(take::<String>(&mut buffer).unwrap());

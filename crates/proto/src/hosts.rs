@@ -4,7 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bstr::BString;
-use muster_model::*;
+use muster_model::{
+    Capability, Control, Enforced, Environment, Identity, Inventory, Job, JobId, NodeRegistration, Script, Step,
+    StepKey, StepNode, StepReport, Tasks, TimeLimit, USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::client::{SupervisorRequest, Ticket};
@@ -12,7 +15,7 @@ use crate::relay::RelayedLaunch;
 
 /// A peer that has said nothing for this long is taken to be gone.
 pub const SILENCE: Duration = Duration::from_secs(20);
-/// A side that has nothing to say sends so many pulses in the time after which it would be given up.
+/// A side that has nothing to say sends so many heartbeats in the time after which it would be given up.
 pub const HEARTBEATS_PER_SILENCE: u32 = 4;
 
 const REVOKED: &str = "this host's key has been revoked; to join again, start its agent with the present token";
@@ -92,7 +95,7 @@ pub struct Welcome {
     /// Other servers to try when this one is gone.
     pub servers: Vec<String>,
     pub is_node: bool,
-    /// The agent is to look for another server after this long with no order. None if there are no pulses.
+    /// The agent is to look for another server after this long with no order. None if there are no heartbeats.
     #[serde(default)]
     pub patience: Option<Duration>,
     /// If there are any, this is no welcome yet. The agent is to send an `Option<Launch>` for each, and await another.
@@ -112,7 +115,7 @@ pub enum ToAgent {
     Heartbeat,
     /// Replaces those of the [`Welcome`].
     Servers(Vec<String>),
-    /// The job has ended, and its scratch folder is to go after this long.
+    /// The job has ended, and its scratch directory is to go after this long.
     Vacate {
         job: JobId,
         attempt: u32,
@@ -142,7 +145,7 @@ pub enum FromAgent {
     },
 }
 
-/// What the name of every job's scratch folder starts with.
+/// What the name of every job's scratch directory starts with.
 pub const SCRATCH_PREFIX: &str = "muster-job.";
 
 /// All that a node needs to run its part of a step.
@@ -185,7 +188,7 @@ pub struct NodeSettings {
     /// How many GPUs the node is taken to have, and their files if those are declared.
     pub gpus: u32,
     pub gpu_files: Vec<PathBuf>,
-    /// The job's own folder, which has one name on all its nodes, since launchers pass TMPDIR on as it is.
+    /// The job's own directory, which has one name on all its nodes, since launchers pass TMPDIR on as it is.
     pub scratch: PathBuf,
     pub prolog: Option<PathBuf>,
     pub task_prolog: Option<PathBuf>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bstr::BString;
 use foldhash::HashMap;
-use muster_model::*;
+use muster_model::{IdempotencyKey, Job, JobId, JobRequest, StoredScript, Timestamp};
 use serde::{Deserialize, Serialize};
 
 const MAX_MODELS: usize = 1 << 14;
@@ -32,7 +32,10 @@ impl Differences {
     }
 
     fn put_in(&self, job: &mut Job) {
-        (job.id, job.submitted, job.freed, job.priority) = (self.0, self.1, self.2, self.3);
+        job.id = self.0;
+        job.submitted = self.1;
+        job.freed = self.2;
+        job.priority = self.3;
         if let Some(words) = &self.4 {
             let request = Arc::make_mut(&mut job.request);
             (request.name, request.submit_line, request.output, request.error) = Words::clone(words);
@@ -51,7 +54,8 @@ pub struct Packer {
 impl Packer {
     /// No command has a use for a job's key, or for the digests of its script, so they are left blank.
     pub fn pack(&mut self, mut job: Job) -> Entry {
-        (job.key, job.script) = (IdempotencyKey::default(), job.script.map(|_| self.no_script.clone()));
+        job.key = IdempotencyKey::default();
+        job.script = job.script.map(|_| self.no_script.clone());
         let kind = (job.owner.uid, Arc::as_ptr(&job.request.settings).addr());
         self.packed += 1;
         if let Some((place, model)) = self.models.get(&kind) {

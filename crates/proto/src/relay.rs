@@ -8,7 +8,7 @@ use std::io;
 use std::sync::Arc;
 
 use bstr::BString;
-use muster_model::*;
+use muster_model::{Control, Digest, Job, Step, StepKey};
 use serde::{Deserialize, Serialize};
 
 use crate::client::Ticket;

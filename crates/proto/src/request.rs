@@ -5,7 +5,11 @@
 
 use std::time::Duration;
 
-use muster_model::*;
+use muster_model::{
+    AccountTree, Action, ActionResult, Attempt, AuditEntry, ClusterView, Estimate, Exit, FairShare, Filter,
+    HistoryQuery, IdempotencyKey, Job, JobId, JobPriority, NodeChange, PartitionChange, Refusal, ReservationChange,
+    StepId, StepRequest, StoreLocation, Submission, Tasks, Timestamp,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,7 @@
 //! What `srun` and a step's supervisors say to each other, over a [`channel`](crate::channel).
 
 use bstr::BString;
-use muster_model::{Exit, StopReason, WindowSize};
+use muster_model::{Exit, StopMode, StopReason, WindowSize};
 use serde::{Deserialize, Serialize};
 
 use crate::client::Endpoint;
@@ -47,7 +47,8 @@ pub enum ToNode {
     Signal(i32),
     Stop {
         why: StopReason,
-        gently: bool,
+        #[serde(rename = "gently")]
+        mode: StopMode,
     },
     Mpi(MpiIn),
     /// For a wide step, in place of [`MpiIn::Fence`]. They are numbered from 0.

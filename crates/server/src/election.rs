@@ -1,4 +1,4 @@
-//! A server before it leads: it has its state folder, knows its store, and stands by while another server has that.
+//! A server before it leads: it has its state directory, knows its store, and stands by while another server has that.
 
 use std::fs::File;
 use std::path::Path;
@@ -53,7 +53,7 @@ impl Candidate {
         let config = (settings.read_config)()?;
         ensure!(
             !settings.personal || config.store.is_none(),
-            "a personal cluster keeps its state in its own folder; take `store` out of muster.toml"
+            "a personal cluster keeps its state in its own directory; take `store` out of muster.toml"
         );
         let lock = files::claim_state_dir(&settings.state_dir, "server")?;
         let location = storage::location(&settings.state_dir, &config);
@@ -62,7 +62,8 @@ impl Candidate {
 
     /// Returns when this server leads. Until then it passes the commands that come to `socket` on to the one that does.
     pub async fn await_lead(self: &Arc<Self>, socket: &Path) -> Result<Leadership> {
-        let (candidate, socket) = (self.clone(), socket.to_owned());
+        let candidate = self.clone();
+        let socket = socket.to_owned();
         let persist = move || {
             let mut watch = StandbyState::default();
             loop {
@@ -85,10 +86,12 @@ impl Candidate {
         if self.location.is_shared() {
             store.announce(&self.address())?;
         }
-        (watch.seen, watch.fault) = (None, None);
+        watch.seen = None;
+        watch.fault = None;
         loop {
-            let (lease, asked) = (store.lease()?, Instant::now());
-            // This process has the state folder, so whichever took the lease from there has let go of it.
+            let lease = store.lease()?;
+            let asked = Instant::now();
+            // This process has the state directory, so whichever took the lease from there has let go of it.
             let is_free = !self.location.is_shared() || [0, store_identity.epoch()].contains(&lease.epoch);
             if (is_free || watch.silence(lease) >= TAKEOVER)
                 && let Some(epoch) = store.take_lead(lease, now())?

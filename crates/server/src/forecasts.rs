@@ -6,12 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_core::Forecast;
-use muster_model::*;
+use muster_model::{Estimate, JobId, Refusal};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
-use crate::engine::Engine;
-use crate::engine::EngineState;
+use crate::engine::{Engine, EngineState};
 use crate::quota::UserQuota;
 
 pub(crate) const LONGEST_LOOK: Duration = Duration::from_secs(5);
@@ -83,12 +82,15 @@ impl Forecasts {
     }
 
     pub(crate) async fn look(&self, copy: Shared, names: Vec<Name>, patience: Duration) -> Vec<Option<Estimate>> {
-        let (count, names, until) = (names.len(), Arc::new(names), Instant::now() + patience.min(LONGEST_LOOK));
+        let count = names.len();
+        let names = Arc::new(names);
+        let until = Instant::now() + patience.min(LONGEST_LOOK);
         let turns = async {
             let mut found = Vec::new();
             while found.len() < count {
                 let mut copy = copy.clone().lock_owned().await;
-                let (thread, names) = (self.threads.clone().acquire_owned().await, names.clone());
+                let thread = self.threads.clone().acquire_owned().await;
+                let names = names.clone();
                 let turn = tokio::task::spawn_blocking(move || {
                     let _thread = thread;
                     if let Some(forecast) = &mut copy.forecast
@@ -114,7 +116,8 @@ impl Forecasts {
         patience: Duration,
     ) -> Result<Vec<Option<Estimate>>, Refusal> {
         let mut latest = self.latest.lock().await;
-        let (old, runtime) = (latest.take(), tokio::runtime::Handle::current());
+        let old = latest.take();
+        let runtime = tokio::runtime::Handle::current();
         let renew = move |state: &mut EngineState| {
             let is_good = |old: &CachedForecast| match old.made.elapsed() {
                 age if old.commits == state.commits && !state.cluster.has_changed() => {
@@ -123,7 +126,8 @@ impl Forecasts {
                 age => old.copy_took > Duration::from_millis(10) && age < old.copy_took * REST_AFTER_COPY,
             };
             Ok(old.filter(is_good).unwrap_or_else(|| {
-                let (made, copy) = (Instant::now(), make_shared(Forecast::new(state.cluster.clone()), runtime));
+                let made = Instant::now();
+                let copy = make_shared(Forecast::new(state.cluster.clone()), runtime);
                 CachedForecast { copy, commits: state.commits, made, copy_took: made.elapsed() }
             }))
         };

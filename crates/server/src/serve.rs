@@ -41,7 +41,8 @@ impl Server {
         let Leadership { candidate, config, lease, keys, engine } = lead;
         let local = Network::in_memory(Peer::Server, exchange);
         let remote = || Network::tls(&keys.lock().authority.server_credentials()?);
-        let (remote, port) = (candidate.settings.takes_hosts.then(remote).transpose()?, config.port);
+        let remote = candidate.settings.takes_hosts.then(remote).transpose()?;
+        let port = config.port;
         let server = Arc::new(Self {
             gateway_networks: (local.clone(), remote.clone().unwrap_or(local.clone())),
             readers: Readers::new(candidate.location.clone()),
@@ -128,7 +129,8 @@ impl Server {
 
 /// Returns when the process has been asked to end, by SIGTERM or SIGINT.
 pub async fn terminated() -> io::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     tokio::select! {
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),

@@ -1,10 +1,10 @@
 //! The `SLURM_*` variables of jobs, steps and tasks.
 
 use bstr::{BString, ByteSlice};
-use muster_model::*;
+use muster_model::{Environment, GpusPer, Job, Memory, Step, StepId, StepNode, Tasks, Timestamp, hostlist};
 
 use crate::file_pattern::Subject;
-use crate::values::dependency;
+use crate::values::dependency::{self, Detail};
 
 /// The starts of the names, after `SLURM_`, of the variables that tell a process about the job or step that it is in.
 const OF_A_JOB: &str = "ARBITRARY_ ARRAY_ CLUSTER_NAME CPUS_ CPU_BIND DIST EXPORT_ENV GPU GRES_FLAGS GTIDS HET_ JOB \
@@ -79,7 +79,9 @@ impl Variables {
     }
 
     fn set_some(&mut self, names: &str, value: Option<impl ToString>) {
-        value.into_iter().for_each(|value| self.set(names, value));
+        if let Some(value) = value {
+            self.set(names, value);
+        }
     }
 
     fn put_into(self, environment: &mut Environment) {
@@ -98,7 +100,8 @@ fn run_lengths(counts: &[u32]) -> String {
 }
 
 fn of_component(job: &Job) -> Variables {
-    let (request, mut variables) = (&job.request, Variables::default());
+    let request = &job.request;
+    let mut variables = Variables::default();
     variables.set("JOB_ID JOBID", job.id);
     variables.set("JOB_NAME", &request.name);
     variables.set("JOB_PARTITION", &job.limits.partition);
@@ -140,7 +143,8 @@ fn of_component(job: &Job) -> Variables {
 }
 
 fn of_job(cluster: &str, job: &Job, components: &[Job]) -> Variables {
-    let (request, mut variables) = (&job.request, of_component(job));
+    let request = &job.request;
+    let mut variables = of_component(job);
     variables.set("CLUSTER_NAME", cluster);
     variables.set("JOB_USER", &job.owner.user);
     variables.set("JOB_UID", job.owner.uid);
@@ -151,14 +155,16 @@ fn of_job(cluster: &str, job: &Job, components: &[Job]) -> Variables {
     variables
         .set_some("JOB_END_TIME", Some(job.expires()).filter(|&end| end != Timestamp::NEVER).map(Timestamp::seconds));
     // Linux starts no program that has a variable of more than 128 KB.
-    let dependency = request.dependency.as_ref().map(|asked| dependency::show(asked, false));
+    let dependency = request.dependency.as_ref().map(|asked| dependency::show(asked, Detail::AsAsked));
     variables.set_some("JOB_DEPENDENCY", dependency.filter(|text| text.len() < 127 << 10));
     variables.set_some("RESTART_COUNT", Some(job.attempt).filter(|&count| count > 0));
     if let Some((array, task)) = request.array.as_ref().zip(job.array_task()) {
         variables.set("ARRAY_JOB_ID", job.family());
         let numbers =
             [("ID", task), ("COUNT", array.count), ("MIN", array.first), ("MAX", array.last), ("STEP", array.stride)];
-        numbers.into_iter().for_each(|(name, number)| variables.set(&format!("ARRAY_TASK_{name}"), number));
+        for (name, number) in numbers {
+            variables.set(&format!("ARRAY_TASK_{name}"), number);
+        }
     }
     variables.set_some("HET_SIZE", job.component.map(|component| component.count));
     for (job, component) in components.iter().filter_map(|job| Some((job, job.component?))) {
@@ -248,7 +254,8 @@ pub fn point_at_cluster(environment: &mut Environment, commands: &[u8], socket: 
 
 /// For the site's prolog or epilog, on any of the job's nodes.
 pub fn for_hook(kind: &str, cluster: &str, job: &Job) -> Environment {
-    let (mut variables, mut environment) = (of_job(cluster, job, &[]), Environment::new());
+    let mut variables = of_job(cluster, job, &[]);
+    let mut environment = Environment::new();
     variables.set("SCRIPT_CONTEXT", format!("{kind}_slurmd"));
     variables.set("UID", job.owner.uid);
     variables.set("JOB_GROUP", &job.owner.group);

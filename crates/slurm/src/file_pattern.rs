@@ -44,10 +44,12 @@ fn pieces(pattern: &[u8]) -> Vec<Piece<'_>> {
     if pattern.contains(&b'\\') {
         return pattern.split_str("\\").map(Piece::Text).collect();
     }
-    let (mut pieces, mut rest) = (Vec::new(), pattern);
+    let mut pieces = Vec::new();
+    let mut rest = pattern;
     while let Some(at) = rest.find_byte(b'%') {
         let Some(digits) = rest[at + 1..].iter().position(|byte| !byte.is_ascii_digit()) else { break };
-        let (written, letter) = (&rest[at..at + digits + 2], rest[at + digits + 1]);
+        let written = &rest[at..at + digits + 2];
+        let letter = rest[at + digits + 1];
         let width = written[1..=digits].to_str_lossy().parse().unwrap_or(0).min(10);
         pieces.extend([Piece::Text(&rest[..at]), Piece::Code(width, letter, written)]);
         rest = &rest[at + written.len()..];

@@ -1,6 +1,6 @@
 //! Makes one request for GPUs out of the many options that speak of them.
 
-use muster_model::*;
+use muster_model::{GpuBinding, GpuRequest, Gpus, GpusPer, NodeCount, Shape};
 
 use crate::values::Parsed;
 
@@ -27,7 +27,8 @@ impl GpuOptions {
             return Err("the options name different types of GPU; keep one, or use a heterogeneous job".into());
         }
         let count = |gpus: &Option<Gpus>| gpus.as_ref().map(|gpus| gpus.count);
-        let (per_job, per_task) = (count(&self.per_job), count(&self.per_task).filter(|&each| each > 0));
+        let per_job = count(&self.per_job);
+        let per_task = count(&self.per_task).filter(|&each| each > 0);
         let (count, per) = match (per_job, self.on_each_node(shape)?, per_task, self.tasks_per_gpu) {
             (.., Some(_), Some(_)) => return Err("--ntasks-per-gpu cannot go with --gpus-per-task".into()),
             (None, None, None, None) => return Ok(count(&self.per_task).map(|_| self.of(None, 0, GpusPer::Node))),

@@ -5,10 +5,16 @@ use std::iter::repeat_n;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use muster_model::*;
+use muster_model::{
+    Config, Enforced, Gpus, Hardware, Hosts, NodeConfig, PartitionConfig, PartitionState, Weights, WrittenTime,
+    hostlist,
+};
 
 use crate::script::{Backslash, split_words};
-use crate::values::*;
+use crate::values::{
+    PREEMPT_MODES, Parsed, count, generic_resources, hosts, licences, list, megabytes, number, one_of, states,
+    time_limit, yes_or_no,
+};
 
 /// The starts of the names of settings about Slurm's own daemons, files and plug-ins.
 const NOT_NEEDED: &str = "accountingstoragehost accountingstoragetype accountingstorageport accountingstorageuser \
@@ -114,11 +120,12 @@ impl Import {
                     .ok_or_else(|| fault(format!("{word:?} is not Key=Value")))
             };
             for (key, value) in take(self, words.iter().map(setting).collect::<Parsed<_>>()?).map_err(fault)? {
-                let (setting, file) =
-                    (format!("{key}={value}"), path.file_name().unwrap_or_default().to_string_lossy().into_owned());
-                match NOT_NEEDED.split_whitespace().any(|start| setting.to_ascii_lowercase().starts_with(start)) {
-                    true => self.not_needed.insert(key),
-                    false => self.left_out.entry(file).or_default().insert(setting),
+                let setting = format!("{key}={value}");
+                let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+                if NOT_NEEDED.split_whitespace().any(|start| setting.to_ascii_lowercase().starts_with(start)) {
+                    self.not_needed.insert(key)
+                } else {
+                    self.left_out.entry(file).or_default().insert(setting)
                 };
             }
         }
@@ -159,7 +166,9 @@ impl Import {
         }
         let mut partition = PartitionConfig { name, nodes: Some(Hosts::default()), ..PartitionConfig::default() };
         let left = unused(settings, |key, value| partition_setting(&mut partition, &self.node_sets, key, value))?;
-        self.config.partitions.iter_mut().for_each(|earlier| earlier.default &= !partition.default);
+        for earlier in self.config.partitions.iter_mut() {
+            earlier.default &= !partition.default;
+        }
         self.config.partitions.push(partition);
         Ok(left)
     }
@@ -209,8 +218,8 @@ impl Import {
             let devices = |name: &String| self.devices_of(name, &entry.gpus);
             let mut entries = Vec::new();
             for names in entry.names.0.chunk_by(|a, b| devices(a) == devices(b)) {
-                let (mut node, devices) =
-                    (NodeConfig { names: Hosts(names.into()), ..entry.clone() }, devices(&names[0]));
+                let mut node = NodeConfig { names: Hosts(names.into()), ..entry.clone() };
+                let devices = devices(&names[0]);
                 node.gpu_files = devices.iter().map(|(file, _)| PathBuf::from(file)).collect();
                 if devices.len() == entry.gpus.iter().map(|gpus| gpus.count as usize).sum::<usize>() {
                     let runs = devices.chunk_by(|a, b| a.1 == b.1);
@@ -392,7 +401,9 @@ mod tests {
 
     fn import(files: &[(&str, &str)]) -> Parsed<Import> {
         let dir = tempfile::tempdir().unwrap();
-        files.iter().for_each(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());
+        for (name, text) in files.iter() {
+            std::fs::write(dir.path().join(name), text).unwrap();
+        }
         read(&dir.path().join("slurm.conf"))
     }
 

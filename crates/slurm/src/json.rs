@@ -1,13 +1,17 @@
 //! `--json`. The members have the names and forms of Slurm's data parser v0.0.44, for those facts that Muster has.
 
-use muster_model::*;
+use muster_model::{
+    Exit, GpuUsage, GpusPer, Hardware, Job, Memory, NodeView, PartitionView, Sample, Step, StepNode, StepReport,
+    TimeLimit, Timestamp, hostlist,
+};
 use serde_json::{Value, json};
 
 use crate::fields::jobs::{Row, memory_asked, priority};
 use crate::fields::nodes::{self, cpu_counts, node_counts, remark};
 use crate::fields::{Style, Units};
 use crate::file_pattern::paths_of_script;
-use crate::values::{dependency, ids, states};
+use crate::values::dependency::{self, Detail};
+use crate::values::{ids, states};
 
 /// Leaves what is missing blank.
 const BLANKS: Style = Style { accounting: true, full_times: false, units: Units::Fitting };
@@ -61,8 +65,8 @@ fn resources(cpus: u32, megabytes: u64, nodes: u32) -> Value {
 }
 
 fn memory(job: &Job) -> [Value; 2] {
-    let (amount, is_per_cpu) =
-        (Some(job.limits.memory.on_node(1, 1, 0)), matches!(job.limits.memory, Memory::PerCpu(_)));
+    let amount = Some(job.limits.memory.on_node(1, 1, 0));
+    let is_per_cpu = matches!(job.limits.memory, Memory::PerCpu(_));
     [number(amount.filter(|_| is_per_cpu)), number(amount.filter(|_| !is_per_cpu))]
 }
 
@@ -78,10 +82,12 @@ fn merged<const N: usize>(objects: [Value; N]) -> Value {
 
 /// As `squeue` and `scontrol` give a job.
 pub fn job(row: &Row) -> Value {
-    let (job, request) = (row.job, &row.job.request);
-    let ([input, output, error], [per_cpu, per_node]) = (paths_of_script(job), memory(job));
-    let (time, hosts) =
-        (|at| number(Some(seconds(at))), |names: &[String]| hostlist::compress(names.iter().map(String::as_str)));
+    let job = row.job;
+    let request = &row.job.request;
+    let [input, output, error] = paths_of_script(job);
+    let [per_cpu, per_node] = memory(job);
+    let time = |at| number(Some(seconds(at)));
+    let hosts = |names: &[String]| hostlist::compress(names.iter().map(String::as_str));
     let list = |value: crate::fields::Value| {
         if job.run.is_none() && value == crate::fields::Value::NULL {
             String::new()
@@ -108,7 +114,7 @@ pub fn job(row: &Row) -> Value {
             "job_state": [states::names(job.state()).0], "state_reason": row.reason(), "hold": job.hold.is_some(),
             "exit_code": exit(job.exit), "derived_exit_code": exit(job.worst_step_exit), "restart_cnt": job.attempt,
             "requeue": request.requeue,
-            "dependency": job.dependency.as_ref().map(|left| dependency::show(left, true)).unwrap_or_default(),
+            "dependency": job.dependency.as_ref().map(|left| dependency::show(left, Detail::WithVerdicts)).unwrap_or_default(),
             "priority": number(Some(priority(job))), "nice": request.nice, "time_limit": minutes(job.limits.time_limit),
             "submit_time": time(Some(job.submitted)), "eligible_time": time(row.eligible()),
             "start_time": time(row.start()), "end_time": time(row.end()),
@@ -179,7 +185,8 @@ pub fn step(row: &Row, step: &Step) -> Value {
 
 /// As `sacct` gives a job.
 pub fn accounted_job(row: &Row, steps: &[Step]) -> Value {
-    let (job, request) = (row.job, &row.job.request);
+    let job = row.job;
+    let request = &row.job.request;
     let [per_cpu, per_node] = memory(job);
     let given = if job.run.is_some() { resources(job.cpus(), job.memory_mb(), row.nodes()) } else { json!([]) };
     let facts = json!({
@@ -210,7 +217,8 @@ pub fn accounted_job(row: &Row, steps: &[Step]) -> Value {
 }
 
 pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Value {
-    let (name, hardware) = (&node.record.name, node.hardware);
+    let name = &node.record.name;
+    let hardware = node.hardware;
     let partitions: Vec<_> =
         partitions.iter().filter(|partition| partition.nodes.contains(name)).map(|partition| &partition.name).collect();
     json!({

@@ -47,10 +47,22 @@ pub enum Command {
 
 impl Command {
     pub const ALL: [Self; 15] = {
-        use Command::*;
         [
-            Sbatch, Srun, Salloc, Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast, Sacctmgr, Sshare,
-            Sprio, Sreport,
+            Self::Sbatch,
+            Self::Srun,
+            Self::Salloc,
+            Self::Squeue,
+            Self::Sinfo,
+            Self::Sacct,
+            Self::Sstat,
+            Self::Scancel,
+            Self::Scontrol,
+            Self::Sattach,
+            Self::Sbcast,
+            Self::Sacctmgr,
+            Self::Sshare,
+            Self::Sprio,
+            Self::Sreport,
         ]
     };
 

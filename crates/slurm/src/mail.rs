@@ -1,7 +1,7 @@
 //! Mail about jobs. The subject has the form of Slurm's, for the sake of people's filters.
 
 use base64::Engine;
-use muster_model::*;
+use muster_model::{ClockTime, IndexSet, Job, MailType};
 
 use crate::values::{ids, states};
 use crate::{file_pattern, printable, wording};

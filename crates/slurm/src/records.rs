@@ -1,6 +1,9 @@
 //! What `scontrol show` prints: records of `Key=Value` words, a few to a line.
 
-use muster_model::*;
+use muster_model::{
+    Config, Enforced, FabricPort, GpusPer, Licence, Memory, NodeAllocation, NodeRegistration, NodeView, PartitionView,
+    Timestamp, Unenforced, hostlist,
+};
 
 use crate::fields::jobs::{self, Row, gpu_count};
 use crate::fields::nodes::{self, remark};
@@ -33,7 +36,8 @@ fn fill(template: &str, row: &Row) -> String {
 }
 
 pub fn job(row: &Row, details: bool) -> Record {
-    let (job, request) = (row.job, &row.job.request);
+    let job = row.job;
+    let request = &row.job.request;
     let throttle =
         request.array.as_ref().and_then(|array| array.throttle).map(|most| format!(" ArrayTaskThrottle={most}"));
     let family = match (ids::show_tasks(job), job.component) {
@@ -172,7 +176,9 @@ fn containment(node: &NodeView) -> String {
 }
 
 pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
-    let (name, hardware, cpus) = (&node.record.name, node.hardware, node.hardware.cpus());
+    let name = &node.record.name;
+    let hardware = node.hardware;
+    let cpus = node.hardware.cpus();
     let features = Value::or_null(Some(node.features.join(","))).show(&STYLE);
     let partitions: Vec<_> = partitions
         .iter()
@@ -214,10 +220,8 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
     }));
     if let Some(NodeRegistration { topology, .. }) = &node.record.registration {
         let port = |port: &FabricPort| {
-            let (kind, state) = (
-                if port.is_ethernet { "RoCE" } else { "InfiniBand" },
-                if port.is_active { &port.rate } else { "down" },
-            );
+            let kind = if port.is_ethernet { "RoCE" } else { "InfiniBand" };
+            let state = if port.is_active { &port.rate } else { "down" };
             format!("{}({kind},{state})", port.name).replace(' ', "")
         };
         let fabric = Value::or_null(Some(topology.fabric.iter().map(port).collect::<Vec<_>>().join(",")));
@@ -229,10 +233,11 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
 
 pub fn partition(partition: &PartitionView, nodes: &[NodeView]) -> Record {
     let members = || nodes.iter().filter(|node| partition.nodes.contains(&node.record.name));
-    let (cpus, memory_mb): (u32, u64) =
-        (members().map(|node| node.hardware.cpus()).sum(), members().map(|node| node.hardware.memory_mb).sum());
+    let cpus: u32 = members().map(|node| node.hardware.cpus()).sum();
+    let memory_mb: u64 = members().map(|node| node.hardware.memory_mb).sum();
     let gpus = members().flat_map(|node| &node.gpus).map(|gpus| gpus.count).sum();
-    let (count, names) = (partition.nodes.len(), hostlist::compress(partition.nodes.iter().map(String::as_str)));
+    let count = partition.nodes.len();
+    let names = hostlist::compress(partition.nodes.iter().map(String::as_str));
     let most_memory =
         partition.max_memory_per_cpu_mb.map_or("MaxMemPerNode=UNLIMITED".into(), |mb| format!("MaxMemPerCPU={mb}"));
     let rules = [

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use muster_model::*;
+use muster_model::{AccountTree, ClusterView, Job, NodeView, ROOT, Timestamp, Tres, gpus_of_kind};
 
 use crate::accounts::in_tree_order;
 use crate::accounts::limits::{resource, resource_name};
 use crate::fields::{Field, Value};
 use crate::update::keyword;
 use crate::values::dates::{self, Looking};
-use crate::values::*;
+use crate::values::{Parsed, count, list};
 
 pub const COMMANDS: &str = "
 Reports:
@@ -155,9 +155,11 @@ impl Report {
             ("user", &[("TopUsage", Kind::Top)]),
             ("job", &[("SizesByAccount", Kind::Sizes)]),
         ];
-        let (today, (clusters, accounts, users)) = (dates::start_of_today(), Default::default());
+        let today = dates::start_of_today();
+        let (clusters, accounts, users) = Default::default();
         let resources = resources.iter().map(|name| resource(name)).collect::<Parsed<_>>()?;
-        let (kind, from) = (keyword(name, keyword(subject, &subjects)?)?, today.plus_seconds(-86_400));
+        let kind = keyword(name, keyword(subject, &subjects)?)?;
+        let from = today.plus_seconds(-86_400);
         let mut report = Self {
             kind,
             from,
@@ -230,7 +232,9 @@ impl Report {
         } else {
             "Usage reported in TRES"
         };
-        let (from, to, rule) = (dates::iso(self.from), dates::iso(self.to.plus_seconds(-1)), "-".repeat(80));
+        let from = dates::iso(self.from);
+        let to = dates::iso(self.to.plus_seconds(-1));
+        let rule = "-".repeat(80);
         format!("{rule}\n{name} {from} - {to}{length}\n{what} {}\n{rule}\n", self.unit.name())
     }
 
@@ -287,7 +291,8 @@ impl Report {
 
     /// The accounts and users of the lines that a job adds to.
     fn charged_to<'a>(&self, job: &'a Job, directory: &'a AccountTree) -> Vec<(&'a str, &'a str)> {
-        let (account, user) = (job.request.account.as_deref().unwrap_or(ROOT), job.owner.user.as_str());
+        let account = job.request.account.as_deref().unwrap_or(ROOT);
+        let user = job.owner.user.as_str();
         // An account that is only a label, or has been deleted, stands just below the root.
         let mut above: Vec<_> = directory.ancestry(account).map(|(name, _)| name.as_str()).collect();
         above.extend([account, ROOT].into_iter().take(if above.is_empty() { 2 } else { 0 }));

@@ -3,7 +3,10 @@
 use std::collections::HashSet;
 
 use bstr::{BString, ByteSlice};
-use muster_model::*;
+use muster_model::{
+    ArrayRequest, Bindings, Bound, CpuBinding, Distribution, Environment, Gpus, GpusPer, Job, JobRequest, Memory,
+    NodeAllocation, NodeCount, Shape, StepRequest, hostlist,
+};
 
 use crate::environment::describes_a_job;
 use crate::gpus::GpuOptions;
@@ -15,6 +18,13 @@ const ARBITRARY_HOSTS: &str = "SLURM_ARBITRARY_NODELIST";
 fn without_repeats(names: &[String]) -> Vec<String> {
     let mut seen = HashSet::new();
     names.iter().filter(|&name| seen.insert(name)).cloned().collect()
+}
+
+/// Whether a command makes a job, or starts a step in one that is running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ForJob {
+    New,
+    Running,
 }
 
 impl JobOptions {
@@ -60,7 +70,8 @@ impl JobOptions {
     pub fn job_request(&self, name: &str, warnings: &mut Vec<String>) -> Parsed<JobRequest> {
         let mut request = self.request.clone();
         request.name = self.name.clone().unwrap_or_else(|| name.to_owned());
-        (request.work_dir, request.submit_dir) = (self.work_dir(), self.context.work_dir.clone());
+        request.work_dir = self.work_dir();
+        request.submit_dir = self.context.work_dir.clone();
         request.array = self.array.as_ref().map(|(tasks, throttle)| ArrayRequest::over(tasks, *throttle));
         request.mail.take_if(|mail| mail.when.is_empty() && mail.to.is_none());
         if let Some(address) =
@@ -74,8 +85,8 @@ impl JobOptions {
             shape.required_nodes = without_repeats(&hosts);
             let tasks_on = |node| hosts.iter().filter(|&host| host == node).count() as u32;
             shape.tasks_on_required = Some(shape.required_nodes.iter().map(tasks_on).collect());
-            (shape.tasks, shape.nodes) =
-                (Some(hosts.len() as u32), Some(NodeCount::exactly(shape.required_nodes.len() as u32)));
+            shape.tasks = Some(hosts.len() as u32);
+            shape.nodes = Some(NodeCount::exactly(shape.required_nodes.len() as u32));
         }
         if let Some(nodes) = shape.nodes.as_mut().filter(|_| self.fewest_nodes) {
             nodes.max = nodes.min;
@@ -158,7 +169,8 @@ impl JobOptions {
     /// What the user typed is a demand. What comes from the job, through its variables or its record, only fills the
     /// gaps, and gives way where it would contradict what was typed.
     pub fn step_request(&self, name: &str, job: &Job, warnings: &mut Vec<String>) -> Parsed<StepRequest> {
-        let (mut typed, mut inherited) = (self.request.shape.clone(), Shape::default());
+        let mut typed = self.request.shape.clone();
+        let mut inherited = Shape::default();
         let typed_or_inherited = |name: &str, typed: &mut Option<u32>| typed.take_if(|_| !self.was_typed(name));
         inherited.tasks = typed_or_inherited("ntasks", &mut typed.tasks);
         inherited.tasks_per_node = typed_or_inherited("ntasks-per-node", &mut typed.tasks_per_node);
@@ -226,8 +238,8 @@ impl JobOptions {
             time_limit: self.request.time_limit,
             ..plain
         };
-        Ok(match self.external_launcher {
-            true => StepRequest {
+        Ok(if self.external_launcher {
+            StepRequest {
                 exact: false,
                 overlap: true,
                 overcommit: true,
@@ -235,14 +247,15 @@ impl JobOptions {
                 gpus: None,
                 tasks_per_socket: None,
                 ..request
-            },
-            false => request,
+            }
+        } else {
+            request
         })
     }
 
     /// What the job or step gets of the caller's variables. A new job gets none of those of the caller's own.
-    pub fn exported(&self, mut own: Environment, is_new_job: bool) -> Environment {
-        if is_new_job && own.contains_key(b"SLURM_JOB_ID".as_bstr()) {
+    pub fn exported(&self, mut own: Environment, job: ForJob) -> Environment {
+        if job == ForJob::New && own.contains_key(b"SLURM_JOB_ID".as_bstr()) {
             own.retain(|name, _| !describes_a_job(name));
         }
         let export = &self.export;
@@ -255,7 +268,7 @@ impl JobOptions {
         own.extend(named);
         let mut set = |name: &str, value: String| own.insert(name.into(), value.into());
         let listed = self.arbitrary_hosts().ok().flatten();
-        if let Some(hosts) = listed.as_ref().filter(|_| is_new_job) {
+        if let Some(hosts) = listed.as_ref().filter(|_| job == ForJob::New) {
             set(ARBITRARY_HOSTS, hostlist::compress(hosts.iter().map(String::as_str)));
         }
         if let Some(layout) = &self.distribution {
@@ -273,7 +286,7 @@ impl JobOptions {
         for (name, value) in of_gpus.chain(self.for_steps.clone()) {
             set(name, value);
         }
-        if let Some(name) = self.name.clone().filter(|_| !is_new_job && self.was_typed("job-name")) {
+        if let Some(name) = self.name.clone().filter(|_| job == ForJob::Running && self.was_typed("job-name")) {
             set("SLURM_JOB_NAME", name);
         }
         if self.request.append {

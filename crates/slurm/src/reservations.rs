@@ -1,11 +1,11 @@
 //! Reservations, as `scontrol` takes and shows them.
 
-use muster_model::*;
+use muster_model::{ClockTime, ClusterView, NodeView, Reservation, Timestamp, hostlist};
 
 use crate::records::Record;
 use crate::update::keyword;
 use crate::values::dates::{self, Looking};
-use crate::values::*;
+use crate::values::{Parsed, count, hosts, list, optional, time_limit};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
@@ -85,16 +85,19 @@ pub fn change(own: &mut Reservation, words: &[String], cluster: &ClusterView) ->
     }
     // An end counts from the start, and all nodes are those of the partition.
     settings.sort_by_key(|&(key, ..)| key);
-    let (mut count, names_nodes) = (None, settings.iter().any(|&(key, ..)| key == Key::Nodes));
+    let mut count = None;
+    let names_nodes = settings.iter().any(|&(key, ..)| key == Key::Nodes);
     for (key, sign, text, word) in settings {
         let mut apply = || {
             match key {
                 Key::Name => own.name = text.into(),
                 Key::Start => {
-                    let (start, length) = (dates::parse(text, Looking::Ahead)?, own.end.0.saturating_sub(own.start.0));
+                    let start = dates::parse(text, Looking::Ahead)?;
+                    let length = own.end.0.saturating_sub(own.start.0);
                     let end =
                         if own.end == Timestamp::NEVER { own.end } else { Timestamp(start.0.saturating_add(length)) };
-                    (own.start, own.end) = (start, end);
+                    own.start = start;
+                    own.end = end;
                 }
                 Key::End => own.end = dates::parse(text, Looking::Ahead)?,
                 Key::Duration => {

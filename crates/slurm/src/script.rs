@@ -34,18 +34,18 @@ impl BatchScript {
             warnings: Vec::new(),
             has_foreign_directives: false,
         };
-        let (mut first_command, mut in_here_document) = (None, false);
+        let mut first_command = None;
+        let mut in_here_document = false;
         for (line, number) in text.lines().zip(1..) {
             let trimmed = line.trim_start_with(|c| c.is_whitespace() || ZERO_WIDTH.contains(&c));
             match (line.strip_prefix(PREFIX), first_command) {
                 (Some(rest), None) => {
                     match read_directive(rest, &Origin::Directive { script: name.to_owned(), line: number })? {
-                        Some(given) => script
-                            .directives
-                            .last_mut()
-                            .into_iter()
-                            .zip([given])
-                            .for_each(|(component, given)| component.extend(given)),
+                        Some(given) => {
+                            for (component, given) in script.directives.last_mut().into_iter().zip([given]) {
+                                component.extend(given);
+                            }
+                        }
                         None => script.directives.push(Vec::new()),
                     }
                 }
@@ -142,7 +142,9 @@ pub(crate) enum Backslash {
 
 /// Splits at spaces, with quotes, backslashes and a comment, but no expansion. An error has its place in the text.
 pub(crate) fn split_words(text: &[u8], backslash: Backslash) -> Result<Vec<BString>, (usize, String)> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<BString>, None);
+    let mut words = Vec::new();
+    let mut word = None::<BString>;
+    let mut quote = None;
     let mut characters = text.char_indices();
     while let Some((start, end, c)) = characters.next() {
         let in_option_name =

@@ -1,9 +1,12 @@
 //! Reads the `Key=Value` words of `scontrol update`.
 
-use muster_model::*;
+use muster_model::{Action, Change, JobRef, NodeChange, PartitionChange, hostlist};
 
 use crate::values::dates::{self, Looking};
-use crate::values::*;
+use crate::values::{
+    Parsed, constraint, count, dependency, hosts, ids, list, mail_types, memory_per_cpu, memory_per_node, node_count,
+    number, one_of, optional, states, time_limit, yes_or_no,
+};
 
 pub const COMMANDS: &str = "
 Commands:
@@ -115,7 +118,8 @@ enum Subject {
 pub fn parse(words: &[String]) -> Parsed<Update> {
     let subjects =
         [("JobId Job", Subject::Job), ("NodeName Node", Subject::Node), ("PartitionName", Subject::Partition)];
-    let (mut pairs, mut words) = (Vec::new(), words.iter());
+    let mut pairs = Vec::new();
+    let mut words = words.iter();
     while let Some(word) = words.next() {
         pairs.push(match word.split_once('=') {
             Some((key, value)) if key.ends_with(['+', '-']) => {
@@ -177,7 +181,8 @@ fn node_change(pairs: &[(&str, String)]) -> Parsed<NodeChange> {
         values[keyword(key, &[("State", 0), ("Reason", 1)])?] = value;
     }
     let [state, reason] = values;
-    let (drain, down) = (NodeChange::Drain(reason.into()), NodeChange::Down(reason.into()));
+    let drain = NodeChange::Drain(reason.into());
+    let down = NodeChange::Down(reason.into());
     let states = [
         ("DRAIN", drain),
         ("DOWN", down),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use muster_model::*;
+use muster_model::{Changes, Digest, Event, EventRecord, Exit, Fact, JobId, Outcome, Script, StepId, Tasks};
 use serde::Serialize;
 
 use crate::database::{Statement, encode, sql};

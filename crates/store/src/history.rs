@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-use muster_model::*;
+use muster_model::{Attempt, Filter, HistoryQuery, Job, JobId, JobState, Timestamp};
 
 use crate::database::sql;
 use crate::{Result, Store};
@@ -11,7 +11,8 @@ use crate::{Result, Store};
 impl Store {
     /// Passes on each matching attempt, in order of job id, until `found` has had enough.
     pub fn history(&self, query: &HistoryQuery, mut found: impl FnMut(Attempt) -> ControlFlow<()>) -> Result<()> {
-        let (from, to) = (query.from.unwrap_or(Timestamp(i64::MIN)), query.to.unwrap_or(Timestamp::NEVER));
+        let from = query.from.unwrap_or(Timestamp(i64::MIN));
+        let to = query.to.unwrap_or(Timestamp::NEVER);
         let filter = Filter { states: Vec::new(), ..query.filter.clone() };
         for batch in self.attempts(&self.candidates(&filter, from, to)?) {
             let wanted = |attempts: Vec<Attempt>| {

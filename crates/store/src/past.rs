@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{Attempt, IndexSet, Job, JobId, JobState, PastJob};
 
 use crate::database::sql;
 use crate::{Result, Store};
@@ -46,7 +46,9 @@ impl Store {
         let mut failed = IndexSet::default();
         for batch in self.attempts(&self.job_ids(sql!(FAILED, job.id.0))?) {
             for attempts in batch? {
-                attempts.last().iter().flat_map(|last| &last.job.array).for_each(|place| failed.add(&place.tasks));
+                for place in attempts.last().iter().flat_map(|last| &last.job.array) {
+                    failed.add(&place.tasks);
+                }
             }
         }
         let succeeded: u32 = self.one(sql!(SUCCEEDED, job.id.0), |row| row.integer(0))?;

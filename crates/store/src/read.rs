@@ -6,7 +6,10 @@ use std::panic::resume_unwind;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use muster_model::*;
+use muster_model::{
+    Attempt, AuditEntry, Dependency, DependencyTarget, Digest, Fact, IdempotencyKey, Interner, Job, JobId, Script,
+    Snapshot, StepId, StoredScript, Tasks, Timestamp, replay,
+};
 use serde::de::DeserializeOwned;
 
 use crate::database::{decode, sql};
@@ -169,7 +172,8 @@ impl Events {
 }
 
 fn latest(batches: impl IntoIterator<Item = Result<Events>>) -> Result<Vec<Arc<Job>>> {
-    let (mut jobs, mut interner) = (Vec::new(), Interner::default());
+    let mut jobs = Vec::new();
+    let mut interner = Interner::default();
     for batch in batches {
         for attempts in batch?.replayed() {
             if let Some(Attempt { mut job, .. }) = attempts?.pop() {

@@ -113,8 +113,8 @@ impl Database for Sqlite {
     fn run(&self, statements: &[Statement], each_row: &mut dyn FnMut(usize, Row) -> Result<()>) -> Result<()> {
         for (place, Statement { sql, values }) in statements.iter().enumerate() {
             let mut prepared = self.db.prepare_cached(sql)?;
-            let (columns, mut rows) =
-                (prepared.column_count(), prepared.query(params_from_iter(values.iter().map(bind)))?);
+            let columns = prepared.column_count();
+            let mut rows = prepared.query(params_from_iter(values.iter().map(bind)))?;
             while let Some(row) = rows.next()? {
                 each_row(place, Row((0..columns).map(|column| read(row.get_ref(column)?)).collect::<Result<_>>()?))?;
             }

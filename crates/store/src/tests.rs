@@ -105,7 +105,8 @@ fn history_picks_by_time_and_by_state_at_that_time(location: &StoreLocation) {
     let store = Store::open_beside(location).unwrap();
     let tasks = |states: &[JobState], from, to| {
         let filter = Filter { states: states.into(), ..Filter::default() };
-        let (from, to) = (Some(Timestamp::from_seconds(from)), Some(Timestamp::from_seconds(to)));
+        let from = Some(Timestamp::from_seconds(from));
+        let to = Some(Timestamp::from_seconds(to));
         let mut found = IndexSet::default();
         let keep = |attempt: Attempt| {
             found = found.union(&attempt.job.array.unwrap().tasks);
@@ -126,7 +127,8 @@ fn a_purge_spares_live_arrays_and_frees_scripts_but_no_id(location: &StoreLocati
     assert_eq!(store.purge(Timestamp::NEVER, 10).unwrap(), 0);
 
     cluster.step_reported("n", StepKey { job: JobId(1), attempt: 0, step: StepId::Batch }, StepReport::default());
-    let (mut commit, script) = (Commit::of(cluster.finish_round().0), Blob::new(&"script").unwrap());
+    let mut commit = Commit::of(cluster.finish_round().0);
+    let script = Blob::new(&"script").unwrap();
     let digest = script.digest.clone();
     commit.blobs.push((JobId(1), script));
     store.commit(&commit).unwrap();
@@ -199,7 +201,8 @@ fn a_purge_frees_scripts_past_an_old_job_that_is_held(location: &StoreLocation) 
 }
 
 fn a_receipt_is_found_before_and_after_its_commit(location: &StoreLocation) {
-    let (store, key) = (leader(location), ReceiptKey { uid: 1, key: IdempotencyKey(u64::MAX), round: 0 });
+    let store = leader(location);
+    let key = ReceiptKey { uid: 1, key: IdempotencyKey(u64::MAX), round: 0 };
     let mut commit = Commit::default();
     commit.add_receipt(key, Timestamp(0), &7).unwrap();
     assert_eq!(store.receipt(key, &commit).unwrap(), Some(7));
@@ -226,7 +229,8 @@ fn a_deposed_leader_can_write_nothing(location: &StoreLocation) {
 }
 
 fn a_lease_that_was_renewed_is_not_taken(location: &StoreLocation) {
-    let (first, mut standby) = (leader(location), Store::open(location).unwrap());
+    let first = leader(location);
+    let mut standby = Store::open(location).unwrap();
     let seen = standby.lease().unwrap();
     first.renew(first.epoch).unwrap();
     assert_eq!(standby.take_lead(seen, Timestamp(0)).unwrap(), None);
@@ -245,8 +249,11 @@ fn a_commit_that_fails_leaves_nothing(location: &StoreLocation) {
 }
 
 fn a_copy_is_whole_and_overwrites_no_cluster(location: &StoreLocation) {
-    let ((_first_dir, first), (_last_dir, last)) = (new_file(), new_file());
-    let (first, between, last) = (leader(&first), Store::open(location).unwrap(), Store::open(&last).unwrap());
+    let (_first_dir, first) = new_file();
+    let (_last_dir, last) = new_file();
+    let first = leader(&first);
+    let between = Store::open(location).unwrap();
+    let last = Store::open(&last).unwrap();
     played(&first);
     first.commit(&secret("key")).unwrap();
     assert_eq!((first.copy_to(&between).unwrap(), between.copy_to(&last).unwrap()), (3, 3));

@@ -11,6 +11,8 @@ pub fn load(file: &str, mut account_tree: AccountTree) -> Result<AccountTree> {
     let warnings = dump::load(&text, &mut account_tree)
         .map_err(Error::msg)
         .with_context(|| format!("nothing was loaded from {file}"))?;
-    warnings.iter().for_each(|warning| console::warn(printable(warning)));
+    for warning in warnings.iter() {
+        console::warn(printable(warning));
+    }
     Ok(account_tree)
 }

@@ -1,4 +1,4 @@
-//! `muster checkpoint`. A store is a folder of checkpoints that are named by their numbers, each with its checksums.
+//! `muster checkpoint`. A store is a directory of checkpoints that are named by their numbers, each with its checksums.
 //!
 //! A checkpoint gets its name by one rename, once all of it is on the disk. So one that has a name was whole once, and
 //! its checksums say whether it still is.
@@ -21,7 +21,7 @@ const TROUBLE: u8 = 2;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Move a finished folder into the store, with its checksums, and print where it now is
+    /// Move a finished directory into the store, with its checksums, and print where it now is
     Publish {
         dir: PathBuf,
         /// Then remove all but this many of the newest
@@ -36,7 +36,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Store {
-    /// The folder of checkpoints
+    /// The directory of checkpoints
     #[arg(long = "store", value_name = "DIR", env = "MUSTER_CHECKPOINTS", default_value = "checkpoints")]
     path: PathBuf,
 }
@@ -84,7 +84,7 @@ impl Store {
 
     fn publish(&self, dir: &Path, keep: Option<u32>) -> Result<PathBuf> {
         let dir = dir.canonicalize()?;
-        ensure!(dir.is_dir() && dir.read_dir()?.next().is_some(), "it is not a folder with something in it");
+        ensure!(dir.is_dir() && dir.read_dir()?.next().is_some(), "it is not a directory with something in it");
         ensure!(
             !std::path::absolute(&self.path)?.starts_with(&dir),
             "the store is within it; name another with --store"
@@ -154,7 +154,7 @@ fn last_line(count: usize) -> String {
     format!("{count} entries\n")
 }
 
-/// A line for everything in the folder. `visit` is shown each file and folder.
+/// A line for everything in the directory. `visit` is shown each file and directory.
 fn manifest(dir: &Path, visit: fn(&File) -> io::Result<()>) -> Result<Vec<String>> {
     let line = |entry: walkdir::Result<walkdir::DirEntry>| {
         let (kind, path) = entry.map(|entry| (entry.file_type(), entry.into_path()))?;
@@ -165,7 +165,7 @@ fn manifest(dir: &Path, visit: fn(&File) -> io::Result<()>) -> Result<Vec<String
             () if kind.is_symlink() => {
                 fs::read_link(&path).map(|target| format!("link:{}", os::bytes(target).escape_ascii()))
             }
-            () => bail!("{} is neither a file, a folder nor a link", path.display()),
+            () => bail!("{} is neither a file, a directory nor a link", path.display()),
         };
         let content = content.with_context(|| format!("cannot read {}", path.display()))?;
         Ok(format!("{content}  {}\n", os::bytes(path.strip_prefix(dir)?).escape_ascii()))
@@ -175,7 +175,8 @@ fn manifest(dir: &Path, visit: fn(&File) -> io::Result<()>) -> Result<Vec<String
 }
 
 fn checksum(file: File) -> io::Result<String> {
-    let (mut file, mut sum) = (BufReader::with_capacity(1 << 20, file), digest::Context::new(&digest::SHA256));
+    let mut file = BufReader::with_capacity(1 << 20, file);
+    let mut sum = digest::Context::new(&digest::SHA256);
     while let bytes @ [_, ..] = file.fill_buf()? {
         sum.update(bytes);
         let count = bytes.len();

@@ -10,7 +10,7 @@ use muster_client::{caller, console};
 use muster_host::os::{self, on_path, search_path};
 
 use crate::backend::Backend;
-use crate::backend::target::{JobTarget, TargetOptions};
+use crate::backend::target::{JobTarget, NodeNeeds, TargetOptions};
 use crate::shell::plain_word;
 use crate::templates::library::Templates;
 use crate::templates::new::Needs;
@@ -45,7 +45,7 @@ pub enum Command {
     Profile(Profile),
     /// Install muster.submit, muster.sweep and the rest, which need no Parallel Server
     Install {
-        /// A folder on MATLAB's or Octave's path [default: ~/Documents/MATLAB]
+        /// A directory on MATLAB's or Octave's path [default: ~/Documents/MATLAB]
         dir: Option<PathBuf>,
     },
 }
@@ -88,7 +88,8 @@ impl Command {
 }
 
 fn open(needs: &Needs) -> Result<()> {
-    let (site, host) = (needs.site("matlab")?, os::host_name()?);
+    let site = needs.site("matlab")?;
+    let host = os::host_name()?;
     let values = needs.values("matlab", &site)?;
     let mut srun = site.scheduler.command("srun")?;
     srun.args(["--job-name=matlab", "--nodes=1", "--ntasks=1", &values.memory])
@@ -131,8 +132,10 @@ fn install(dir: &Path) -> Result<()> {
 
 impl Profile {
     fn write(&self) -> Result<()> {
-        let (site, home) = (JobTarget::find(&self.choices, false)?, home()?);
-        let (storage, plugin) = (home.join("matlab-jobs"), "matlab-parallel-slurm-plugin");
+        let site = JobTarget::find(&self.choices, NodeNeeds::CpusOnly)?;
+        let home = home()?;
+        let storage = home.join("matlab-jobs");
+        let plugin = "matlab-parallel-slurm-plugin";
         let installed = || {
             Some(
                 on_path("matlab", &software::find(&[], &[MATLAB]).ok()?.path)?
@@ -143,21 +146,22 @@ impl Profile {
                     .to_owned(),
             )
         };
-        let (root, is_remote) = (self.matlab_root.clone().or_else(installed), self.host.is_some());
+        let root = self.matlab_root.clone().or_else(installed);
+        let is_remote = self.host.is_some();
         ensure!(
             root.is_some() || !is_remote,
             "there is no MATLAB here; say where the nodes have it with --matlab-root"
         );
 
         let shown = |path: &Path| Some(path.display().to_string());
-        // A client at home has folders of its own, under names that only it knows.
-        let at_home = |key: &str, given: Option<&String>, folder: &str| match given {
+        // A client at home has directories of its own, under names that only it knows.
+        let at_home = |key: &str, given: Option<&String>, directory: &str| match given {
             Some(given) => vec![(key.to_owned(), Some(given.clone()))],
             None if is_remote => vec![
-                (format!("{key} (Windows)"), Some(format!("\"$USERPROFILE\"\\{folder}"))),
-                (format!("{key} (Unix)"), Some(format!("\"$HOME\"/{folder}"))),
+                (format!("{key} (Windows)"), Some(format!("\"$USERPROFILE\"\\{directory}"))),
+                (format!("{key} (Unix)"), Some(format!("\"$HOME\"/{directory}"))),
             ],
-            None => vec![(key.to_owned(), shown(&home.join(folder)))],
+            None => vec![(key.to_owned(), shown(&home.join(directory)))],
         };
         let cpus = site.nodes.iter().map(|node| node.hardware.cpus()).sum();
         let general = [
@@ -176,13 +180,17 @@ impl Profile {
             ("WallTime", self.choices.time.map(|time| time.to_string())),
             ("AdditionalSubmitArgs", self.choices.qos.as_ref().map(|qos| format!("--qos={qos}"))),
         ];
-        let folders = [
+        let directories = [
             at_home("JobStorageLocation", None, "matlab-jobs"),
             at_home("PluginScriptsLocation", self.plugin.as_ref(), plugin),
         ]
         .concat();
-        let text =
-            format!("{}{}\n[AdditionalProperties]\n{}", settings(general)?, settings(folders)?, settings(additional)?);
+        let text = format!(
+            "{}{}\n[AdditionalProperties]\n{}",
+            settings(general)?,
+            settings(directories)?,
+            settings(additional)?
+        );
 
         fs::create_dir_all(&storage).with_context(|| format!("cannot make {}", storage.display()))?;
         let path = self.output.clone().unwrap_or(home.join(format!("{}.conf", site.view.name)));
@@ -190,8 +198,11 @@ impl Profile {
             console::print(text)?;
         } else {
             write_new(&path, &text)?;
-            let first =
-                if is_remote { "copy it to your own machine's home folder, make matlab-jobs there, and " } else { "" };
+            let first = if is_remote {
+                "copy it to your own machine's home directory, make matlab-jobs there, and "
+            } else {
+                ""
+            };
             console::inform(format_args!(
                 "wrote {}; {first}choose Parallel > Discover Clusters in MATLAB",
                 path.display()

@@ -1,4 +1,4 @@
-# The pool has a worker for each of the job's CPUs, and folders that no other job shares.
+# The pool has a worker for each of the job's CPUs, and directories that no other job shares.
 export TMPDIR=$(mktemp -d)
 export POOL_STORAGE=$TMPDIR/pool
 trap 'rm -rf "$TMPDIR"' EXIT

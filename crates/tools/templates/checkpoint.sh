@@ -7,8 +7,8 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 {% include "_start" %}
-# The program goes on from the folder $RESUME_FROM, unless that is empty. On USR1, or whenever it likes, it writes
-# its state into the folder $SAVE_TO and exits with 75. Any other status ends the job.
+# The program goes on from the directory $RESUME_FROM, unless that is empty. On USR1, or whenever it likes, it writes
+# its state into the directory $SAVE_TO and exits with 75. Any other status ends the job.
 export MUSTER_CHECKPOINTS=$RESULTS/checkpoints SAVE_TO=$RESULTS/draft RESUME_FROM
 export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK
 is_late='' pid=''

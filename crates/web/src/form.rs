@@ -1,4 +1,4 @@
-//! A new job: a template is filled in, checked and submitted, in the folder in which `muster web` was started.
+//! A new job: a template is filled in, checked and submitted, in the directory in which `muster web` was started.
 
 use std::collections::BTreeMap;
 use std::io::{Seek, Write};

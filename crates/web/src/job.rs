@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 
 use anyhow::{Context, Error, Result, bail};
 use muster_client::Refused;
-use muster_model::*;
+use muster_model::{Action, ActionResult, Filter, Job, JobRef, Refusal};
 use muster_tools::advice::{job_name, report, why};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -37,7 +37,8 @@ impl Web {
     }
 
     pub(super) fn job(&self, id: &str) -> Result<Value> {
-        let ((name, job), scheduler) = (self.find(id)?, self.scheduler());
+        let (name, job) = self.find(id)?;
+        let scheduler = self.scheduler();
         // There is none for a job that has not run, or for another user's.
         let record = job.run.as_ref().and_then(|_| report::record(&scheduler, &name).ok());
         Ok(json!({
@@ -57,8 +58,8 @@ impl Web {
         let path = if errors { files.last() } else { files.first() }.context("it has no log")?;
         // To open a pipe would wait for ever.
         let size = path.metadata().ok().filter(|file| file.is_file()).map_or(0, |file| file.len());
-        let (from, mut bytes) =
-            (from.filter(|&from| from <= size).unwrap_or(size.saturating_sub(MOST_LOG_BYTES)), Vec::new());
+        let from = from.filter(|&from| from <= size).unwrap_or(size.saturating_sub(MOST_LOG_BYTES));
+        let mut bytes = Vec::new();
         if from < size {
             let mut read = |mut file: File| {
                 file.seek(SeekFrom::Start(from)).and_then(|_| file.take(MOST_LOG_BYTES).read_to_end(&mut bytes))

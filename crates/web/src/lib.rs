@@ -69,7 +69,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, arguments.port.unwrap_or(0)))
             .await
             .context("cannot have that port; choose another, or none")?;
-        let (port, host) = (listener.local_addr()?.port(), os::host_name()?);
+        let port = listener.local_addr()?.port();
+        let host = os::host_name()?;
         console::print(format!("http://127.0.0.1:{port}{secret}\n"))?;
         console::inform(format_args!(
             "open that address, and keep it to yourself: whoever has it can act as you. Ctrl-C ends this\n\

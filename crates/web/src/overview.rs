@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
 use muster_client::{GLANCE, caller};
-use muster_model::*;
+use muster_model::{Filter, HistoryQuery, Job, JobState, NodeChange, NodeView, PendingReason, Timestamp, hostlist};
 use muster_proto::request;
 use muster_slurm::values::{self, dates, ids, states};
 use muster_tools::backend::Backend;
@@ -50,7 +50,9 @@ fn seconds(at: Option<Timestamp>) -> Option<i64> {
 }
 
 pub(super) fn summary(job: &Job) -> Value {
-    let (now, shape, has_run) = (dates::now(), &job.request.shape, job.run.is_some());
+    let now = dates::now();
+    let shape = &job.request.shape;
+    let has_run = job.run.is_some();
     json!({
         "id": ids::show(job),
         "number": job.id,
@@ -83,7 +85,8 @@ impl Web {
         if let Some((jobs, _)) = kept.as_ref().filter(|(_, until)| Instant::now() < *until) {
             return Ok(jobs.clone());
         }
-        let (began, jobs) = (Instant::now(), self.cluster.jobs(Filter::default())?);
+        let began = Instant::now();
+        let jobs = self.cluster.jobs(Filter::default())?;
         Ok(kept.insert((jobs.into(), Instant::now() + (began.elapsed() * 10).min(Duration::from_secs(30)))).0.clone())
     }
 
@@ -95,7 +98,8 @@ impl Web {
     }
 
     pub(super) fn overview(&self) -> Result<Value> {
-        let (view, jobs) = (self.cluster.view()?, self.queue()?);
+        let view = self.cluster.view()?;
+        let jobs = self.queue()?;
         let node = |node: &NodeView| {
             json!({
                 "name": node.record.name,
@@ -162,7 +166,8 @@ impl Web {
     }
 
     pub(super) fn accounts(&self) -> Result<Value> {
-        let (now, mut all) = (dates::now(), BTreeMap::<_, [f64; 3]>::new());
+        let now = dates::now();
+        let mut all = BTreeMap::<_, [f64; 3]>::new();
         for job in self.record(ACCOUNTED_DAYS, Filter::default())? {
             let Some(started) = job.started() else { continue };
             let hours =

@@ -2,7 +2,7 @@
 #![no_main]
 
 use muster_fuzz::{cluster, finish_round, list, user};
-use muster_model::*;
+use muster_model::{IdempotencyKey, StoredScript, Submission};
 use muster_slurm::Command;
 use muster_slurm::options::JobOptions;
 use muster_slurm::script::BatchScript;
@@ -12,7 +12,8 @@ fn submit(lines: &[u8]) -> Option<()> {
     let options = JobOptions::gather(Command::Sbatch, &Default::default(), &script.directives, &[]).ok()?;
     let request = |options: &JobOptions| options.job_request("job", &mut Vec::new()).ok();
     let components = options.iter().map(request).collect::<Option<_>>()?;
-    let (mut cluster, submission) = (cluster(), Submission { components, ..Submission::default() });
+    let mut cluster = cluster();
+    let submission = Submission { components, ..Submission::default() };
     let id = cluster.submit(&user(), submission, Some(StoredScript::default())).ok()?;
     finish_round(&mut cluster);
     list(&cluster);

@@ -2,7 +2,7 @@
 #![no_main]
 
 use muster_fuzz::{cluster, finish_round, user};
-use muster_model::*;
+use muster_model::{JobRequest, StoredScript, Submission};
 use muster_slurm::fields::jobs::{Row, TABLE};
 use muster_slurm::fields::{self, Layout, Style, nodes};
 use muster_slurm::options::Format;

@@ -3,7 +3,7 @@
 
 use muster_core::Forecast;
 use muster_fuzz::{cluster, finish_round, list, user};
-use muster_model::*;
+use muster_model::StoredScript;
 use muster_proto::request::{self, Message};
 
 libfuzzer_sys::fuzz_target!(|json: &[u8]| {

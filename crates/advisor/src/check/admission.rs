@@ -1,6 +1,9 @@
 //! The request, against the cluster and against what was likely meant.
 
-use muster_model::*;
+use muster_model::{
+    Awaited, DependencyTarget, DependencyType, Job, JobState, LimitViolation, PendingReason, Refusal, TimeLimit, Tres,
+    Unsatisfiable,
+};
 use muster_slurm::values::{dates, states};
 use muster_slurm::wording;
 
@@ -81,7 +84,8 @@ fn refused(case: &Case, site: &Site) -> Option<Finding> {
     if let Refusal::Unsatisfiable { unsatisfiable: Unsatisfiable::Nodes { narrowed: true, .. }, .. } = refusal
         && case.draft.option(GPUS).is_some()
     {
-        (id, options) = ("gpu-unavailable", GPUS);
+        id = "gpu-unavailable";
+        options = GPUS;
     }
     let (cause, mut fix) = parts(&wording::refusal(refusal));
     if let Refusal::NotTheirAccount { asked, theirs: known }
@@ -143,14 +147,16 @@ fn maintenance(case: &Case, site: &Site) -> Option<Finding> {
         (site.now..job.limits.time_limit.after(site.now)).contains(&window.start)
             && partition.nodes.iter().all(|node| window.nodes.contains(node))
     })?;
-    let (left, end) = (window.start.since(site.now).as_secs() / 60, dates::iso(window.end));
+    let left = window.start.since(site.now).as_secs() / 60;
+    let end = dates::iso(window.end);
     let message = format!("The job would run into the reservation {}, so it cannot start before {end}.", window.name);
     let fix = format!("To start before that, use --time={} or less.", TimeLimit::Minutes(left.max(2) as u32 - 1));
     Some(warning("pending-unavailable", case.draft.line_of("time"), message, fix))
 }
 
 fn failed_before(case: &Case, site: &Site) -> Option<Finding> {
-    let (earlier, job) = (site.earlier.as_ref()?, case.placed()?);
+    let earlier = site.earlier.as_ref()?;
+    let job = case.placed()?;
     let (id, option, what) = match earlier.state() {
         JobState::Timeout if job.limits.time_limit <= earlier.limits.time_limit => ("timeout", "time", "time"),
         JobState::OutOfMemory if job.memory_mb() <= earlier.memory_mb() => ("oom", "mem", "memory"),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
-use muster_model::*;
+use muster_model::{IdempotencyKey, JobRequest, Submission};
 use muster_slurm::options::{self, Given, JobOptions, Layer, Origin, ParseContext};
 use muster_slurm::script::{self, DASHES};
 use muster_slurm::{Command, SLURM_VERSION};
@@ -97,11 +97,9 @@ impl Draft {
                 Ok(()) => {
                     self.findings.extend(unexpanded);
                     self.options.extend(given.iter().map(|given| (given.name(), given.text(), Some(number))));
-                    components
-                        .last_mut()
-                        .into_iter()
-                        .zip([given])
-                        .for_each(|(component, given)| component.extend(given));
+                    for (component, given) in components.last_mut().into_iter().zip([given]) {
+                        component.extend(given);
+                    }
                 }
             }
         }
@@ -223,7 +221,8 @@ fn misspelt(line: &str, number: usize) -> Option<Finding> {
 }
 
 fn unexpanded(given: &Given<JobOptions>, number: usize) -> Option<Finding> {
-    let (name, value) = (given.name(), given.text());
+    let name = given.name();
+    let value = given.text();
     let starts_variable =
         |(at, _): (usize, &str)| value[at + 1..].starts_with(|c: char| c.is_alphabetic() || "{(".contains(c));
     if name == "comment" || !(value.starts_with("~/") || value.match_indices('$').any(starts_variable)) {
@@ -234,9 +233,10 @@ fn unexpanded(given: &Given<JobOptions>, number: usize) -> Option<Finding> {
         text.replace(&format!("${{{variable}}}"), pattern).replace(&format!("${variable}"), pattern)
     });
     let finding = |fix| error("directive-variable", number, message, fix);
-    Some(match matches!(name, "output" | "error") && !patterned.contains(['$', '~']) {
-        true => finding(format!("Write {patterned}.")).replacing(&value, &patterned),
-        false => finding(format!("Write the value out, or give --{name} on sbatch's command line.")),
+    Some(if matches!(name, "output" | "error") && !patterned.contains(['$', '~']) {
+        finding(format!("Write {patterned}.")).replacing(&value, &patterned)
+    } else {
+        finding(format!("Write the value out, or give --{name} on sbatch's command line."))
     })
 }
 
@@ -251,11 +251,10 @@ fn bad_syntax(line: &str, why: &str, origin: &Origin, number: usize) -> Finding 
         let given = script::read_directive(&line.as_bytes()[PREFIX.len()..], origin).ok().flatten();
         given.is_some_and(|given| options::apply(Command::Sbatch, &mut JobOptions::default(), &given).is_ok())
     };
-    match reads(&retyped) {
-        true => finding(format!("Write {retyped}")).replacing(line, &retyped),
-        false => {
-            finding(format!("Correct it, or take it out; sbatch --help lists the options of Slurm {SLURM_VERSION}."))
-        }
+    if reads(&retyped) {
+        finding(format!("Write {retyped}")).replacing(line, &retyped)
+    } else {
+        finding(format!("Correct it, or take it out; sbatch --help lists the options of Slurm {SLURM_VERSION}."))
     }
 }
 

@@ -3,24 +3,30 @@
 use bstr::ByteSlice;
 
 use super::finding::{Finding, error, warning};
-use super::{Case, Folder};
+use super::{Case, Directory};
 use crate::launch::Launch;
 use crate::shell::is_known;
 use crate::words::list;
 
 /// Each node has its own of these.
 const LOCAL: [&str; 5] = ["/tmp", "/dev/shm", "$TMPDIR", "$SLURM_TMPDIR", "$LOCAL_SCRATCH"];
-/// The first release that makes a log's folder.
-const MAKES_FOLDERS: (u32, u32) = (23, 2);
+/// The first release that makes a log's directory.
+const MAKES_DIRECTORIES: (u32, u32) = (23, 2);
 
 pub(super) fn findings(case: &Case) -> Vec<Finding> {
     let of_logs = ["output", "error"].into_iter().flat_map(|log| [shared_log(case, log), closed_log(case, log)]);
     let of_launches = case.certain().flat_map(|launch| [local_program(case, launch), missing_libraries(case, launch)]);
-    of_logs.chain(of_launches).chain([shared_result(case), local_folder(case), own_folder(case)]).flatten().collect()
+    of_logs
+        .chain(of_launches)
+        .chain([shared_result(case), local_directory(case), own_directory(case)])
+        .flatten()
+        .collect()
 }
 
 fn is_local(path: &str) -> bool {
-    LOCAL.iter().any(|folder| path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/')))
+    LOCAL
+        .iter()
+        .any(|directory| path.strip_prefix(directory).is_some_and(|rest| rest.is_empty() || rest.starts_with('/')))
 }
 
 /// How many tasks it has, if they can run at once.
@@ -29,7 +35,8 @@ fn array_size(case: &Case) -> Option<u32> {
 }
 
 fn shared_log(case: &Case, log: &str) -> Option<Finding> {
-    let (tasks, (name, line)) = (array_size(case)?, case.draft.option(log)?);
+    let tasks = array_size(case)?;
+    let (name, line) = case.draft.option(log)?;
     let mut codes = name.split('%').skip(1).map(|code| code.trim_start_matches(|c: char| c.is_ascii_digit()));
     let is_own = codes.any(|code| code.starts_with(['a', 'j', 'J'])) || name.contains('$');
     if is_own || name.starts_with("/dev/") || name == "none" || case.request()?.append {
@@ -56,42 +63,44 @@ fn shared_result(case: &Case) -> Option<Finding> {
 fn closed_log(case: &Case, log: &str) -> Option<Finding> {
     let site = case.site?;
     let (name, line) = case.draft.option(log).or((log == "output").then(|| ("", case.draft.line_of("chdir"))))?;
-    let folder = name.rsplit_once('/').map_or(".", |(folder, _)| if folder.is_empty() { "/" } else { folder });
-    if folder.contains(['%', '$', '~']) || folder == "/dev" {
+    let directory =
+        name.rsplit_once('/').map_or(".", |(directory, _)| if directory.is_empty() { "/" } else { directory });
+    if directory.contains(['%', '$', '~']) || directory == "/dev" {
         return None;
     }
-    let (id, message, fix) = match case.around.folder(folder) {
-        Folder::Closed(part) => (
+    let (id, message, fix) = match case.around.directory(directory) {
+        Directory::Closed(part) => (
             "log-path",
             format!("The log cannot be written, since you may not make files in {part}. The job would fail at once."),
-            format!("Give --{log} a folder of your own."),
+            format!("Give --{log} a directory of your own."),
         ),
-        Folder::Missing if site.slurm.is_some_and(|release| release < MAKES_FOLDERS) => (
+        Directory::Missing if site.slurm.is_some_and(|release| release < MAKES_DIRECTORIES) => (
             "log-path",
             format!(
-                "There is no folder {folder}, and this release of Slurm makes none. The job would fail with no log."
+                "There is no directory {directory}, and this release of Slurm makes none. The job would fail with no log."
             ),
-            format!("Run mkdir -p {folder} before sbatch."),
+            format!("Run mkdir -p {directory} before sbatch."),
         ),
-        Folder::Full => ("disk-full", "The disk that would hold the log is full.".into(), "Free some space.".into()),
+        Directory::Full => ("disk-full", "The disk that would hold the log is full.".into(), "Free some space.".into()),
         _ => return None,
     };
     Some(error(id, line, message, fix))
 }
 
-fn local_folder(case: &Case) -> Option<Finding> {
-    let folder = case.request()?.work_dir.to_str_lossy();
-    (case.site?.has_other_hosts && is_local(&folder)).then(|| {
-        let message =
-            format!("The working folder, {folder}, is this host's own, so the job's nodes will not see its files.");
-        warning("local-files", case.draft.line_of("chdir"), message, "Work in a shared folder, such as your home.")
+fn local_directory(case: &Case) -> Option<Finding> {
+    let directory = case.request()?.work_dir.to_str_lossy();
+    (case.site?.has_other_hosts && is_local(&directory)).then(|| {
+        let message = format!(
+            "The working directory, {directory}, is this host's own, so the job's nodes will not see its files."
+        );
+        warning("local-files", case.draft.line_of("chdir"), message, "Work in a shared directory, such as your home.")
     })
 }
 
-fn own_folder(case: &Case) -> Option<Finding> {
+fn own_directory(case: &Case) -> Option<Finding> {
     let is_script = |word: &String| ["$0", "$BASH_SOURCE", "$BASH_SOURCE[0]"].contains(&word.as_str());
     let asking = case.certain().find(|launch| launch.name() == "dirname" && launch.program.iter().any(is_script))?;
-    let message = "A job runs a copy of its script, so this is the scheduler's folder and not yours.";
+    let message = "A job runs a copy of its script, so this is the scheduler's directory and not yours.";
     (!case.mentions("SLURM_SUBMIT_DIR"))
         .then(|| warning("local-files", asking.at.line, message, "Use $SLURM_SUBMIT_DIR."))
 }
@@ -116,7 +125,7 @@ fn local_program(case: &Case, launch: &Launch) -> Option<Finding> {
         copy.at.line,
         crate::words::count(case.nodes() - 1, "node")
     );
-    Some(error("local-files", launch.at.line, message, "Copy it with sbcast, or leave it in a shared folder."))
+    Some(error("local-files", launch.at.line, message, "Copy it with sbcast, or leave it in a shared directory."))
 }
 
 /// Only where nothing in the script can have changed how libraries are found.

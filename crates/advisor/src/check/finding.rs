@@ -76,7 +76,8 @@ impl Finding {
 pub fn mend(saved: &[u8], findings: &[Finding]) -> Vec<u8> {
     let text = script::plain(saved);
     let mut lines: Vec<_> = text.lines().map(|line| [line, b"\n"].concat()).collect();
-    let (mut moves, mut added) = (Vec::new(), Vec::new());
+    let mut moves = Vec::new();
+    let mut added = Vec::new();
     for (place, edit) in findings.iter().filter_map(|finding| Some((finding.line - 1, finding.edit.as_ref()?))) {
         match (edit, lines.get_mut(place)) {
             (Edit::Replace(old, new), Some(line)) => {

@@ -20,7 +20,8 @@ fn gpus_on_node(case: &Case) -> Option<u32> {
 }
 
 fn not_requested(case: &Case) -> Option<Finding> {
-    let (job, view) = (case.placed().filter(|job| job.gpus() == 0 && !job.limits.exclusive)?, &case.site?.view);
+    let job = case.placed().filter(|job| job.gpus() == 0 && !job.limits.exclusive)?;
+    let view = &case.site?.view;
     let with_gpus: Vec<_> =
         view.nodes.iter().filter(|node| !node.gpus.is_empty()).map(|node| &node.record.name).collect();
     let uses_one = |launch: &&Launch| {
@@ -50,7 +51,8 @@ fn overridden(case: &Case) -> Option<Finding> {
 
 fn torchrun(case: &Case, launch: &Launch) -> Option<Finding> {
     let number = |name| launch.argument(name).and_then(|value| value.parse::<u32>().ok());
-    let (shape, workers) = (case.shape()?, number("--nproc-per-node").unwrap_or(1));
+    let shape = case.shape()?;
+    let workers = number("--nproc-per-node").unwrap_or(1);
     let is_by_srun = launch.by == Some(Launcher::Srun);
     let on_node = shape.tasks_per_node.or(case.tasks().map(|tasks| tasks.div_ceil(case.nodes())));
     let launchers = launch.number_or("ntasks-per-node", on_node).filter(|_| is_by_srun && !launch.has("ntasks"));

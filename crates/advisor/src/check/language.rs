@@ -70,7 +70,8 @@ fn conda(case: &Case) -> Option<Finding> {
 
 fn unset(case: &Case, at: Place, name: &str) -> Option<Finding> {
     let own = name.strip_prefix("SLURM_").filter(|_| !at.is_uncertain && !case.shell.guarded.contains(name))?;
-    let (request, line) = (case.request()?, case.draft.text.lines().nth(at.line - 1)?);
+    let request = case.request()?;
+    let line = case.draft.text.lines().nth(at.line - 1)?;
     let Shape { tasks, tasks_per_node, cpus_per_task, .. } = request.shape;
     let is_strict = case.shell.before(at).any(|command| {
         command.is("set")

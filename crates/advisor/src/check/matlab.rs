@@ -78,7 +78,7 @@ fn shared_pool(case: &Case, launch: &Launch, code: &str) -> Option<Finding> {
     let is_apart = ["JobStorageLocation", "Threads", "threads"].iter().any(|sign| code.contains(sign))
         || case.mentions("MATLAB_PREFDIR");
     (case.request()?.array.as_ref()?.count > 1 && code.contains("parpool") && !is_apart).then(|| {
-        let message = "The array's tasks open their pools in one folder, where they can corrupt each other's.";
+        let message = "The array's tasks open their pools in one directory, where they can corrupt each other's.";
         let fix = "Start with c = parcluster; c.JobStorageLocation = getenv('TMPDIR'); parpool(c).";
         warning("parpool-start", launch.at.line, message, fix)
     })

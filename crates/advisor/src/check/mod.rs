@@ -16,7 +16,7 @@ mod steps;
 #[cfg(test)]
 mod tests;
 
-use muster_model::*;
+use muster_model::{ClusterView, Job, JobRequest, Refusal, Shape, Timestamp};
 
 pub use self::directives::Draft;
 pub use self::finding::{Finding, Severity, mend};
@@ -25,12 +25,12 @@ pub(crate) use self::shape::product;
 use crate::launch::Launch;
 use crate::shell::Shell;
 
-/// What can be asked of the host on which the script is checked. Paths are relative to the job's working folder.
+/// What can be asked of the host on which the script is checked. Paths are relative to the job's working directory.
 pub trait Surroundings {
     fn variable(&self, name: &str) -> Option<String>;
     /// The start of a file that can be read.
     fn file(&self, path: &str) -> Option<Vec<u8>>;
-    fn folder(&self, path: &str) -> Folder;
+    fn directory(&self, path: &str) -> Directory;
     fn is_on_path(&self, program: &str, path: &str) -> bool;
     fn missing_libraries(&self, program: &str) -> Vec<String>;
     fn sh_is_bash(&self) -> bool;
@@ -39,7 +39,7 @@ pub trait Surroundings {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Folder {
+pub enum Directory {
     Usable,
     /// It could be made.
     Missing,

@@ -1,7 +1,7 @@
 //! Environment modules. The site's own `module` says what a script's commands come to.
 
 use super::finding::{Finding, error};
-use super::{Case, Folder, Modules};
+use super::{Case, Directory, Modules};
 use crate::launch::Launch;
 use crate::shell::{Command, Place, Shell, is_known};
 use crate::words::nearest;
@@ -49,7 +49,8 @@ pub(super) fn findings(case: &Case) -> Vec<Finding> {
     // From the first thing that could bring other modules or programs, nothing is known.
     let is_plain = |c: char| c.is_alphanumeric() || "/._+-:@=".contains(c);
     let is_doubtful = |command: &&Command| {
-        let is_elsewhere = |folder: &String| folder.contains('/') && case.around.folder(folder) == Folder::Missing;
+        let is_elsewhere =
+            |directory: &String| directory.contains('/') && case.around.directory(directory) == Directory::Missing;
         let uses_others = command.words.get(1).is_some_and(|verb| verb == "use" || verb == "restore");
         let is_unclear = command.at.is_uncertain || !command.words.iter().all(|word| word.chars().all(is_plain));
         (command.is_opaque()

@@ -64,9 +64,10 @@ fn too_many_ranks(case: &Case, launch: &Launch) -> Option<Finding> {
     let tasks = case.tasks().or(case.placed().filter(|job| !job.limits.exclusive).map(|_| shape.least_tasks()))?;
     // Hydra counts no slots, so there it matters only whether there are CPUs enough.
     let room = if has_hydra(case) { tasks.saturating_mul(shape.task_cpus()) } else { tasks };
-    let fix = match is_threads_for_tasks {
-        true => format!("Ask for --ntasks={ranks} in place of --cpus-per-task."),
-        false => format!("Leave the count out, since mpirun reads it from the job, or ask for {ranks} tasks."),
+    let fix = if is_threads_for_tasks {
+        format!("Ask for --ntasks={ranks} in place of --cpus-per-task.")
+    } else {
+        format!("Leave the count out, since mpirun reads it from the job, or ask for {ranks} tasks.")
     };
     let message = format!("This starts {ranks} ranks, and the job has {}.", crate::words::count(tasks, "task"));
     (ranks > room.into()).then(|| error("too-many-ranks", launch.at.line, message, fix))
@@ -171,7 +172,8 @@ fn small_grid(case: &Case, launch: &Launch) -> Option<Finding> {
         "hpcc" => "hpccinf.txt",
         _ => return None,
     };
-    let (text, ranks) = (case.around.file(file)?, launch.number_or("n np ntasks", case.tasks())?);
+    let text = case.around.file(file)?;
+    let ranks = launch.number_or("n np ntasks", case.tasks())?;
     let side = |line: usize| text.lines().nth(line - 1)?.to_str().ok()?.split_whitespace().next()?.parse::<u32>().ok();
     let (p, q) = side(11).zip(side(12))?;
     let message = format!("{file} has a grid of {p} x {q}, and there are {ranks} ranks.");

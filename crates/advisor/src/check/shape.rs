@@ -1,6 +1,6 @@
 //! What a job would get, and which ranks would land where.
 
-use muster_model::*;
+use muster_model::{EffectiveLimits, Job};
 
 use super::{Draft, Site};
 use crate::words::{count, size};
@@ -32,7 +32,8 @@ fn ranks_on_nodes(job: &Job) -> Vec<u32> {
 /// Such as `2 nodes x 4 ranks x 8 threads`.
 pub(crate) fn product(job: &Job) -> String {
     let ranks = ranks_on_nodes(job);
-    let (least, most) = (ranks.iter().copied().min().unwrap_or(0), ranks.iter().copied().max().unwrap_or(0));
+    let least = ranks.iter().copied().min().unwrap_or(0);
+    let most = ranks.iter().copied().max().unwrap_or(0);
     let each = if least == most { count(most, "rank") } else { format!("{least}-{most} ranks") };
     format!("{} x {each} x {}", count(ranks.len() as u32, "node"), count(job.request.shape.task_cpus(), "thread"))
 }

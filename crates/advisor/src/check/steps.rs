@@ -45,9 +45,10 @@ fn duplicates(case: &Case, step: &Launch) -> Option<Finding> {
     let is_meant = case.mentions("SLURM_PROCID") || step.has("ntasks-per-node nodes");
     (SINGLE.split(' ').any(|single| single == name) && !is_meant).then(|| {
         let message = format!("srun starts {tasks} separate copies of {name}, which all do the same work.");
-        let fix = match name.starts_with("mpi") {
-            true => format!("Use srun or {name}, and not both."),
-            false => format!("Ask for --ntasks=1 --cpus-per-task={tasks}."),
+        let fix = if name.starts_with("mpi") {
+            format!("Use srun or {name}, and not both.")
+        } else {
+            format!("Ask for --ntasks=1 --cpus-per-task={tasks}.")
         };
         warning("srun-duplicates", step.at.line, message, fix)
     })
@@ -66,7 +67,8 @@ fn forgotten_cpus(case: &Case, step: &Launch) -> Option<Finding> {
 
 fn too_many_threads(case: &Case, set: &Assignment) -> Option<Finding> {
     let threads = set.value.parse().ok().filter(|&threads: &u32| threads > 1 && !set.at.is_uncertain)?;
-    let (shape, on_node) = (case.shape()?, case.cpus_on_node()?);
+    let shape = case.shape()?;
+    let on_node = case.cpus_on_node()?;
     let is_changed =
         |at: usize| case.shell.exported(&set.name).any(|other| (set.at.byte + 1..at).contains(&other.at.byte));
     let launch = case.launches.iter().find(|launch| launch.by.is_some() && launch.at.byte > set.at.byte);
@@ -77,7 +79,8 @@ fn too_many_threads(case: &Case, set: &Assignment) -> Option<Finding> {
     });
     let ranks = case.placed().and_then(|job| job.tasks_on_nodes().into_iter().max()).or(shape.tasks_per_node);
     let ranks = ranks.filter(|_| has_jobs_shape && case.tasks().is_some()).unwrap_or(1).max(1);
-    let (cpus, whose) = (on_node / ranks, if ranks > 1 { "each task" } else { "the job" });
+    let cpus = on_node / ranks;
+    let whose = if ranks > 1 { "each task" } else { "the job" };
     (threads > cpus).then(|| {
         let message = format!("{threads} threads would take turns on the {} that {whose} has.", count(cpus, "CPU"));
         let fix = format!("Ask for --cpus-per-task={threads}, or write {}=$SLURM_CPUS_PER_TASK.", set.name);

@@ -1,3 +1,5 @@
+//! Scripts with mistakes, and what `muster check` finds in them.
+
 use std::sync::Arc;
 
 use muster_slurm::options::ParseContext;
@@ -17,8 +19,8 @@ impl Surroundings for Bare {
         (path == "sim.m").then(|| b"% parpool(2)\np = parpool('local', 16);".into())
     }
 
-    fn folder(&self, _: &str) -> Folder {
-        Folder::Usable
+    fn directory(&self, _: &str) -> Directory {
+        Directory::Usable
     }
 
     fn is_on_path(&self, _: &str, _: &str) -> bool {

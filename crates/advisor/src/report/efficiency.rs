@@ -1,6 +1,6 @@
 //! The summary that users of Slurm know from `seff`.
 
-use muster_model::*;
+use muster_model::{Attempt, ClockTime, Timestamp};
 use muster_slurm::printable;
 use muster_slurm::values::{ids, states};
 
@@ -8,9 +8,12 @@ use crate::used::Used;
 use crate::words::count;
 
 pub fn efficiency(attempt: &Attempt, cluster: &str, now: Timestamp) -> String {
-    let (job, used) = (&attempt.job, Used::of(attempt, now));
-    let (nodes, wall) = (job.allocations().len() as u32, job.elapsed_seconds(now));
-    let (cpu_seconds, core_seconds) = (used.usage.cpu.total_ms() as f64 / 1000.0, wall * i64::from(job.cpus()));
+    let job = &attempt.job;
+    let used = Used::of(attempt, now);
+    let nodes = job.allocations().len() as u32;
+    let wall = job.elapsed_seconds(now);
+    let cpu_seconds = used.usage.cpu.total_ms() as f64 / 1000.0;
+    let core_seconds = wall * i64::from(job.cpus());
     let percent = |part: f64, whole: f64| format!("{:.2}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 });
     let bytes = |mb: u64| if mb < 1024 { format!("{mb}.00 MB") } else { format!("{:.2} GB", mb as f64 / 1024.0) };
     let exit = if job.has_ended() { format!(" (exit code {})", job.exit.status()) } else { String::new() };

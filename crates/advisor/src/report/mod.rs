@@ -6,7 +6,7 @@ mod page;
 use std::collections::BTreeMap;
 
 use bstr::ByteSlice;
-use muster_model::*;
+use muster_model::{Attempt, IndexSet, Job, JobState, ProcessContext, Step, StepNode, TimeLimit, Timestamp};
 use muster_slurm::printable;
 use muster_slurm::values::{dates, ids, states};
 use serde::Serialize;
@@ -115,7 +115,8 @@ fn next_request(job: &Job, used: &Used) -> Option<String> {
 
 impl Record {
     pub fn of(facts: &Facts) -> Self {
-        let (Attempt { job, steps }, used) = (&facts.attempt, Used::of(&facts.attempt, facts.now));
+        let Attempt { job, steps } = &facts.attempt;
+        let used = Used::of(&facts.attempt, facts.now);
         let inherited = facts.context.iter().flat_map(|context| &context.environment);
         let mut settings: BTreeMap<_, _> =
             inherited.map(|(name, value)| (name.to_string(), value.to_string())).collect();
@@ -200,7 +201,8 @@ impl Record {
     }
 
     pub fn gauges(&self) -> Vec<Gauge> {
-        let (asked, used) = (&self.asked, &self.used);
+        let asked = &self.asked;
+        let used = &self.used;
         let gauge = |name, told, value: fn(&Moment) -> f64, asked| Gauge {
             name,
             told,

@@ -1,6 +1,8 @@
 //! Why a job ended badly: from what was recorded, and failing that from its log.
 
-use muster_model::*;
+use muster_model::{
+    Exit, Job, JobId, JobState, Memory, Step, StepId, StepNode, StepReport, StopReason, TimeLimit, UNRECORDED_END,
+};
 use muster_slurm::values::dependency;
 use muster_slurm::wording;
 
@@ -24,7 +26,8 @@ pub(super) fn cause_of(facts: &Facts, used: &Used) -> Option<Cause> {
 }
 
 fn out_of_memory(facts: &Facts, used: &Used) -> Option<Cause> {
-    let (job, steps) = (facts.job(), &facts.attempt.steps);
+    let job = facts.job();
+    let steps = &facts.attempt.steps;
     let is_killed = |part: &&StepNode| part.report.as_ref().is_some_and(|report| report.exit == Exit::OutOfMemory);
     let (step, part) = steps.iter().rev().find_map(|step| Some((step, step.parts.iter().find(is_killed)?)))?;
     let allocation = job.allocation_on(&part.node)?;
@@ -50,7 +53,8 @@ fn out_of_memory(facts: &Facts, used: &Used) -> Option<Cause> {
 
 fn rising(report: &StepReport) -> Option<String> {
     let samples: Vec<_> = report.series.samples().iter().filter(|sample| sample.rss_kb > 0).collect();
-    let (middle, last) = (samples.get(samples.len() / 2)?, samples.last()?);
+    let middle = samples.get(samples.len() / 2)?;
+    let last = samples.last()?;
     let mb_a_minute = last.rss_kb.checked_sub(middle.rss_kb * 11 / 10).map(|_| last.rss_kb - middle.rss_kb)? * 60_000
         / 1024
         / last.ms.checked_sub(middle.ms).filter(|&ms| ms > 0)?;
@@ -84,8 +88,8 @@ fn never_started(facts: &Facts) -> Option<Cause> {
     let why = facts.job().failure.as_ref()?;
     let (id, fix) = match () {
         _ if why.contains("No space") || why.contains("quota") => ("disk-full", "Free some space."),
-        _ if why.contains("cannot write to") => ("log-path", "Give --output a folder that you can write to."),
-        _ => ("launch-failure", "Check the script's first line and its folder with muster check."),
+        _ if why.contains("cannot write to") => ("log-path", "Give --output a directory that you can write to."),
+        _ => ("launch-failure", "Check the script's first line and its directory with muster check."),
     };
     Some(cause(id, "could not start", fix).with([why.clone()]))
 }
@@ -100,7 +104,8 @@ pub(super) fn stop_cause(stop: &StopReason) -> String {
 }
 
 fn stopped(facts: &Facts, used: &Used) -> Option<Cause> {
-    let (job, stop) = (facts.job(), facts.job().stopped()?);
+    let job = facts.job();
+    let stop = facts.job().stopped()?;
     let when = if job.run.is_some() { format!("after {}", duration(used.seconds)) } else { "before it started".into() };
     let told = |id, fix: &str| cause(id, format!("was ended {when}, since {}", stop_cause(stop)), fix);
     Some(match stop {
@@ -113,11 +118,9 @@ fn stopped(facts: &Facts, used: &Used) -> Option<Cause> {
         }
         StopReason::NodeFailure { .. } | StopReason::Preempted { .. } => told("node-fail", CHECKPOINT),
         StopReason::HopelessDependency => {
-            let asked = job
-                .request
-                .dependency
-                .iter()
-                .map(|asked_for| format!("It waited for {}.", dependency::show(asked_for, false)));
+            let asked = job.request.dependency.iter().map(|asked_for| {
+                format!("It waited for {}.", dependency::show(asked_for, dependency::Detail::AsAsked))
+            });
             told("dependency-never", "Run muster why on the job that it waited for.").with(asked)
         }
         StopReason::Cancelled { by } if *by == job.owner.uid => {
@@ -162,7 +165,7 @@ fn failed(facts: &Facts, used: &Used) -> Cause {
         _ if facts.is_from_slurm && facts.log.fault.is_some() && used.seconds <= 1 => cause(
             "log-path",
             "failed at once and left no log, most likely since that could not be made",
-            "Make the log's folder first.",
+            "Make the log's directory first.",
         ),
         (Some(SIGILL), _) => {
             cause("binary-mismatch", "ran an instruction that the CPU lacks", "Build it without -march=native.")

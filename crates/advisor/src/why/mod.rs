@@ -7,7 +7,7 @@ mod waiting;
 
 use std::collections::BTreeSet;
 
-use muster_model::*;
+use muster_model::{Attempt, ClusterView, FaultKind, HoldCause, Job, JobState, NodeView, Step, StopReason, Timestamp};
 use muster_slurm::printable;
 use muster_slurm::values::{ids, states};
 use serde::Serialize;
@@ -89,7 +89,8 @@ pub fn most_telling(attempts: &[Attempt]) -> Option<&Attempt> {
 }
 
 pub fn explain(facts: &Facts) -> Answer {
-    let (job, used) = (&facts.attempt.job, Used::of(&facts.attempt, facts.now));
+    let job = &facts.attempt.job;
+    let used = Used::of(&facts.attempt, facts.now);
     let mut causes =
         if job.is_pending() { waiting::causes(facts) } else { Vec::from_iter(ended::cause_of(facts, &used)) };
     causes.extend(lingering(job));
@@ -112,7 +113,9 @@ pub fn explain(facts: &Facts) -> Answer {
         fix: causes.first().map(|first| first.fix.clone()),
     };
     for (place, cause) in causes.into_iter().enumerate() {
-        answer.evidence.extend((place > 0).then(|| format!("It also {}.", cause.summary)));
+        if place > 0 {
+            answer.evidence.push(format!("It also {}.", cause.summary));
+        }
         answer.evidence.extend(cause.evidence);
     }
     let stuck = job.faults().iter().filter(|met| met.fault.kind == FaultKind::Unkillable && met.attempt == job.attempt);
@@ -129,11 +132,10 @@ pub fn explain(facts: &Facts) -> Answer {
 fn lingering(job: &Job) -> Option<Cause> {
     let run = job.run.as_ref().filter(|_| job.state() == JobState::Completing)?;
     let busy = BTreeSet::from_iter(job.steps.iter().flat_map(Step::live_parts).map(|part| part.node.as_str()));
-    let summary = match busy.is_empty() {
-        true => {
-            format!("waits for the site's epilog on {}", words::hosts(run.awaited_epilogs.iter().map(String::as_str)))
-        }
-        false => format!("waits for its processes to end on {}", words::hosts(busy.into_iter())),
+    let summary = if busy.is_empty() {
+        format!("waits for the site's epilog on {}", words::hosts(run.awaited_epilogs.iter().map(String::as_str)))
+    } else {
+        format!("waits for its processes to end on {}", words::hosts(busy.into_iter()))
     };
     Some(cause("completing", summary, "Wait. A node that takes too long is drained, and the job then ends."))
 }

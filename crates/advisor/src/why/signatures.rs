@@ -33,7 +33,7 @@ const SIGNATURES: [(&str, &str, &str, &str); 31] = [
     ("binary-mismatch", "error while loading shared libraries|GLIBC*not found|Exec format error", "ran a program that was built for other libraries or machines", "Load the modules with which it was built, or build it again in a job."),
     ("binary-mismatch", "Illegal instruction", "ran a program that was built for a newer CPU", "Build it on the oldest node, or without -march=native."),
     ("app-tuning", "Need at least * processes for these tests", "has an HPL grid larger than its ranks", "Make P x Q the number of ranks."),
-    ("local-files", "execve(): *No such file|couldn't chdir to|cannot run */*: No such file", "did not find a file on one of its nodes", "Keep it in a shared folder, or copy it with sbcast."),
+    ("local-files", "execve(): *No such file|couldn't chdir to|cannot run */*: No such file", "did not find a file on one of its nodes", "Keep it in a shared directory, or copy it with sbcast."),
     ("module-not-loaded", ": command not found|: *: *: not found|cannot run *: No such file", "did not find a command", "Load its module in the script; module spider NAME finds it."),
     ("oom", "MemoryError|std::bad_alloc|Out of memory.", "could not get the memory that it asked for", "Ask for more with --mem."),
     ("gpu-memory", "CUDA out of memory", "filled its GPU's memory", "Use smaller batches or a larger GPU; --mem does not help."),

@@ -1,6 +1,6 @@
 //! Why a job is slower than what it holds should make it.
 
-use muster_model::*;
+use muster_model::Usage;
 
 use super::{Cause, Facts, cause};
 use crate::used::Used;
@@ -42,8 +42,8 @@ fn small_io(used: &Used) -> Option<Cause> {
 
 fn crowded(facts: &Facts, _: &Used) -> Option<Cause> {
     facts.attempt.steps.iter().flat_map(|step| &step.parts).find_map(|part| {
-        let (ready, cpus) =
-            (part.report.as_ref()?.ready_threads.mean()?, facts.job().allocation_on(&part.node)?.cpus.len());
+        let ready = part.report.as_ref()?.ready_threads.mean()?;
+        let cpus = facts.job().allocation_on(&part.node)?.cpus.len();
         (ready >= f64::from(cpus) * 1.5 && ready >= f64::from(cpus) + 1.0).then(|| {
             let told =
                 format!("On {}, about {ready:.0} threads at a time wanted its {}.", part.node, count(cpus, "CPU"));
@@ -55,7 +55,8 @@ fn crowded(facts: &Facts, _: &Used) -> Option<Cause> {
 
 fn unbalanced(facts: &Facts, _: &Used) -> Option<Cause> {
     facts.attempt.steps.iter().find_map(|step| {
-        let (tally, others) = (step.usage().task_cpu_ms, u64::from(step.tasks().checked_sub(1)?));
+        let tally = step.usage().task_cpu_ms;
+        let others = u64::from(step.tasks().checked_sub(1)?);
         let usual_ms = tally.total.saturating_sub(tally.most).checked_div(others)?;
         (tally.most >= 1000 && tally.most > usual_ms * 3).then(|| {
             let [most, usual] = [tally.most, usual_ms].map(|ms| duration(ms as i64 / 1000));
@@ -70,7 +71,8 @@ fn unbalanced(facts: &Facts, _: &Used) -> Option<Cause> {
 }
 
 fn idle_nodes(facts: &Facts, _: &Used) -> Option<Cause> {
-    let (job, steps) = (facts.job(), &facts.attempt.steps);
+    let job = facts.job();
+    let steps = &facts.attempt.steps;
     let idle: Vec<_> = job.nodes().filter(|node| steps.iter().all(|step| step.part(node).is_none())).collect();
     (!idle.is_empty() && job.script.is_some()).then(|| {
         let summary = format!("left {} of its {} idle", idle.len(), count(job.allocations().len() as u32, "node"));
@@ -87,7 +89,8 @@ fn idle_gpus(facts: &Facts, used: &Used) -> Option<Cause> {
 }
 
 fn idle_cpus(facts: &Facts, used: &Used) -> Option<Cause> {
-    let (job, busy) = (facts.job(), used.cpus());
+    let job = facts.job();
+    let busy = used.cpus();
     let needed = (busy * 1.2).ceil().max(1.0) as u32;
     (job.cpus() > 1 && job.gpus() == 0 && busy < f64::from(job.cpus()) * 0.3).then(|| {
         let summary = format!("kept only {busy:.1} of its {} CPUs busy", job.cpus());

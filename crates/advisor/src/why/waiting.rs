@@ -1,7 +1,12 @@
 //! Everything that keeps a job waiting, and what would start it sooner.
 
-use muster_model::*;
-use muster_slurm::values::{dates, dependency, ids, states};
+use muster_model::{
+    AWAITS_ALLOCATION, Awaited, ClusterView, ConditionState, DependencyTarget, Hardware, Hold, HoldCause, Job,
+    JobState, LimitHolder, LimitScope, NodeView, PartitionState, PartitionView, PendingReason, Refusal, Reservation,
+    Shape, TimeLimit,
+};
+use muster_slurm::values::dependency::{self, Detail};
+use muster_slurm::values::{dates, ids, states};
 use muster_slurm::wording;
 
 use super::{Cause, Facts, cause, outage};
@@ -19,7 +24,9 @@ pub(super) fn causes(facts: &Facts) -> Vec<Cause> {
         let wait = duration(estimate.start.since(facts.now).as_secs() as i64);
         format!("It should start by {}, in {wait}, if other jobs use all their time.", dates::iso(estimate.start))
     });
-    all.iter_mut().take(1).for_each(|first| first.evidence.extend(estimate.clone()));
+    for first in all.iter_mut().take(1) {
+        first.evidence.extend(estimate.clone());
+    }
     all
 }
 
@@ -50,7 +57,8 @@ fn held(job: &Job) -> Option<Cause> {
 }
 
 fn depending(facts: &Facts) -> Option<Cause> {
-    let (job, own) = (facts.job(), facts.job().dependency.as_ref()?);
+    let job = facts.job();
+    let own = facts.job().dependency.as_ref()?;
     let is_awaited = |other: &&Job| {
         other.id != job.id
             && own.conditions.iter().any(|condition| match condition.on {
@@ -63,17 +71,18 @@ fn depending(facts: &Facts) -> Option<Cause> {
     awaited.sort_by_key(|other| other.state() == JobState::Completed);
     let told =
         awaited.iter().take(4).map(|other| format!("Job {} is {}.", ids::show(other), states::names(other.state()).0));
-    let (asked, first) =
-        (dependency::show(own, false), awaited.first().map(|other| ids::show(other)).unwrap_or_default());
+    let asked = dependency::show(own, Detail::AsAsked);
+    let first = awaited.first().map(|other| ids::show(other)).unwrap_or_default();
     let drop_it = update(job, "Dependency=");
     Some(
-        match own.verdict() == ConditionState::Hopeless || facts.reason == "DependencyNeverSatisfied" {
-            true => cause(
+        if own.verdict() == ConditionState::Hopeless || facts.reason == "DependencyNeverSatisfied" {
+            cause(
                 "dependency-never",
                 format!("will never start, since {asked} can no longer come true"),
                 format!("muster why {first}; then scancel {}, or {drop_it}", job.id),
-            ),
-            false => cause("dependency", format!("waits for {asked}"), format!("muster why {first}")),
+            )
+        } else {
+            cause("dependency", format!("waits for {asked}"), format!("muster why {first}"))
         }
         .with(told),
     )
@@ -89,7 +98,8 @@ fn holders<'a>(jobs: impl Iterator<Item = &'a Job>) -> Option<String> {
 }
 
 fn blocked(facts: &Facts, view: &ClusterView) -> Cause {
-    let (job, reason) = (facts.job(), facts.reason.as_str());
+    let job = facts.job();
+    let reason = facts.reason.as_str();
     let partition = view.partitions.iter().find(|partition| partition.name == job.limits.partition);
     let in_service = nodes_for(job, view, partition).filter(|node| node.is_in_service()).count() as u32;
     match (&job.blocked, reason) {
@@ -168,8 +178,8 @@ fn limited(facts: &Facts) -> Cause {
     };
     let told = violation.map(|violation| wording::refusal(&Refusal::OverLimit(violation.clone(), 0)));
     let mut lines = told.iter().flat_map(|told| told.lines().skip(1)).map(String::from);
-    let (rule, fix) =
-        (lines.next(), lines.next().unwrap_or("See the limits with sacctmgr show qos, or show associations.".into()));
+    let rule = lines.next();
+    let fix = lines.next().unwrap_or("See the limits with sacctmgr show qos, or show associations.".into());
     let using = holders(running(facts).filter(is_own)).map(|jobs| format!("Against it count {jobs}."));
     cause("qos-limit", format!("is held back by the limit {}", facts.reason), fix).with(rule).with(using)
 }
@@ -242,8 +252,15 @@ fn free_cpus(node: &NodeView) -> u32 {
     if node.is_in_service() { node.hardware.cpus().saturating_sub(node.used_cpus) } else { 0 }
 }
 
+/// Whether a job can use a node on which others run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum NodeSharing {
+    Exclusive,
+    Shared,
+}
+
 /// Roughly, and as if nothing else waited.
-fn has_room(job: &Job, view: &ClusterView, partition: &PartitionView, as_whole_nodes: bool) -> bool {
+fn has_room(job: &Job, view: &ClusterView, partition: &PartitionView, sharing: NodeSharing) -> bool {
     let shape = &job.request.shape;
     let nodes = shape.least_nodes();
     let can_spread = shape.nodes.is_none() && shape.tasks_per_node.is_none();
@@ -254,18 +271,20 @@ fn has_room(job: &Job, view: &ClusterView, partition: &PartitionView, as_whole_n
         free_cpus(node) >= cpus
             && memory_mb.saturating_sub(node.used_memory_mb) >= job.limits.memory.on_node(cpus, gpus, memory_mb)
             && node.gpu_count() >= node.used_gpus.len() + gpus
-            && !(as_whole_nodes && node.used_cpus > 0)
+            && !(sharing == NodeSharing::Exclusive && node.used_cpus > 0)
     };
     let free: Vec<_> = nodes_for(job, view, Some(partition)).filter(fits).map(free_cpus).collect();
     free.len() as u32 >= nodes && free.iter().sum::<u32>() >= shape.least_cpus()
 }
 
 fn busy(facts: &Facts, view: &ClusterView, partition: Option<&PartitionView>) -> Cause {
-    let (job, shape) = (facts.job(), &facts.job().request.shape);
+    let job = facts.job();
+    let shape = &facts.job().request.shape;
     let nodes: Vec<_> = nodes_for(job, view, partition).collect();
     let gpus = if shape.least_gpus() > 0 { format!(", {}", count(shape.least_gpus(), "GPU")) } else { String::new() };
     let whole = if job.limits.exclusive { "whole node" } else { "node" };
-    let (cpus, memory) = (count(shape.least_cpus(), "CPU"), size(shape.least_memory_mb(job.limits.memory)));
+    let cpus = count(shape.least_cpus(), "CPU");
+    let memory = size(shape.least_memory_mb(job.limits.memory));
     let free: u32 = nodes.iter().map(|node| free_cpus(node)).sum();
     let free_mb: u64 = nodes.iter().map(|node| node.hardware.memory_mb.saturating_sub(node.used_memory_mb)).sum();
     let is_there = |other: &&Job| nodes.iter().any(|node| other.allocation_on(&node.record.name).is_some());
@@ -285,8 +304,10 @@ fn busy(facts: &Facts, view: &ClusterView, partition: Option<&PartitionView>) ->
                 .map_or("It is first in line.".into(), |jobs| format!("It is behind {jobs}.")),
         ),
     ];
-    let fits =
-        |partition: &PartitionView| has_room(job, view, partition, job.limits.exclusive || partition.whole_nodes);
+    let fits = |partition: &PartitionView| {
+        let is_exclusive = job.limits.exclusive || partition.whole_nodes;
+        has_room(job, view, partition, if is_exclusive { NodeSharing::Exclusive } else { NodeSharing::Shared })
+    };
     let gap = ahead
         .iter()
         .filter_map(|other| other.estimate.as_ref())
@@ -302,7 +323,7 @@ fn busy(facts: &Facts, view: &ClusterView, partition: Option<&PartitionView>) ->
             format!("{shorter}, if that is enough; it could then run before the jobs ahead of it")
         }
         _ if shape.exclusive == Some(true)
-            && partition.is_some_and(|partition| has_room(job, view, partition, false)) =>
+            && partition.is_some_and(|partition| has_room(job, view, partition, NodeSharing::Shared)) =>
         {
             "Submit it without --exclusive; there is room beside other jobs.".into()
         }

@@ -6,14 +6,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use muster_model::*;
+use muster_model::{Exit, IndexSet, Job, StepId, StepReport, StopMode, StopReason};
 use muster_mpi::{Answer, Hub};
 use muster_proto::client::{Purpose, StepCredential};
 use muster_proto::tasks::{FromNode, MpiOut, ToNode};
 use muster_slurm::values::dates;
 use muster_slurm::wording;
-use nix::sys::signal::Signal;
-use nix::sys::signal::Signal::*;
+use nix::sys::signal::Signal::{self, SIGALRM, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
@@ -59,10 +58,12 @@ struct StepController {
 
 pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
     let StepPlan { job, credentials, purpose, input, outputs, policy } = plan;
-    let (drives, credentials) = (purpose == Purpose::Drive, Vec::from_iter(credentials.into_iter().map(Arc::new)));
+    let drives = purpose == Purpose::Drive;
+    let credentials = Vec::from_iter(credentials.into_iter().map(Arc::new));
     let mut signals = signals(drives)?;
     let (tell, mut news) = mpsc::unbounded_channel();
-    let (mut nodes, mut inputs) = (Vec::new(), Vec::new());
+    let mut nodes = Vec::new();
+    let mut inputs = Vec::new();
     let parts = credentials.iter().flat_map(|credential| {
         credential.step.parts.iter().enumerate().map(move |(part, step_node)| (credential, part, step_node))
     });
@@ -72,11 +73,16 @@ pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
     let inquiries = BTreeMap::from_iter(credentials.iter().map(inquiry));
     for (node, (credential, part, own)) in parts.clone().enumerate() {
         let inquiry = inquiries[&credential.key].clone();
-        let ((order, orders), (feed, fed)) = (mpsc::unbounded_channel(), mpsc::channel(1));
-        let (client, credential, news) = (client.clone(), credential.clone(), tell.clone());
+        let (order, orders) = mpsc::unbounded_channel();
+        let (feed, fed) = mpsc::channel(1);
+        let client = client.clone();
+        let credential = credential.clone();
+        let news = tell.clone();
         tokio::spawn(Link { client, credential, inquiry, part, purpose, orders, input: fed, node, news }.run());
         nodes.push(order);
-        inputs.extend((!matches!(input, Source::Standard(Some(rank)) if !own.ranks.contains(&rank))).then_some(feed));
+        if !matches!(input, Source::Standard(Some(rank)) if !own.ranks.contains(&rank)) {
+            inputs.push(feed);
+        }
     }
     drop(tell);
 
@@ -110,7 +116,7 @@ pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
     let ((input, printer), failure) = match opened {
         Ok(opened) => (opened, None),
         Err(error) => {
-            controller.end(StopReason::Abandoned, false);
+            controller.end(StopReason::Abandoned, StopMode::Immediate);
             (
                 (None, Printer::open([(); 2].map(|()| super::Destination::Files(Default::default())), policy, 0)?),
                 Some(error),
@@ -118,7 +124,9 @@ pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
         }
     };
     let _raw_mode = policy.terminal.then(RawMode::enter);
-    input.map(|input| thread::spawn(move || input::pump(input, inputs, drives)));
+    if let Some(input) = input {
+        thread::spawn(move || input::pump(input, inputs, drives));
+    }
     let (tell_printed, mut printed) = tokio::sync::oneshot::channel();
     thread::spawn(move || tell_printed.send(printer.run(&items, &nodes)));
 
@@ -171,7 +179,8 @@ fn signals(drives: bool) -> Result<UnboundedReceiver<Signal>> {
         if kind == SIGHUP && muster_host::is_ignored(kind) {
             continue;
         }
-        let (mut arrivals, tell) = (signal(SignalKind::from_raw(kind as i32))?, tell.clone());
+        let mut arrivals = signal(SignalKind::from_raw(kind as i32))?;
+        let tell = tell.clone();
         tokio::spawn(async move { while arrivals.recv().await.is_some() && tell.send(kind).is_ok() {} });
     }
     Ok(signals)
@@ -187,12 +196,14 @@ impl StepController {
     }
 
     fn broadcast(&self, message: &ToNode) {
-        self.nodes.iter().filter(|_| self.drives).for_each(|node| drop(node.send(LinkCommand::Send(message.clone()))));
+        for node in self.nodes.iter().filter(|_| self.drives) {
+            let _ = node.send(LinkCommand::Send(message.clone()));
+        }
     }
 
-    fn end(&mut self, why: StopReason, gently: bool) {
+    fn end(&mut self, why: StopReason, mode: StopMode) {
         let why = self.stop.get_or_insert(why).clone();
-        self.broadcast(&ToNode::Stop { why, gently });
+        self.broadcast(&ToNode::Stop { why, mode });
     }
 
     fn exit(&self) -> Exit {
@@ -203,7 +214,9 @@ impl StepController {
         match news {
             LinkEvent::Message(count, message) => {
                 self.take(node, message);
-                count.map(|count| self.printer.send(Item::Handled { node, count }));
+                if let Some(count) = count {
+                    let _ = self.printer.send(Item::Handled { node, count });
+                }
             }
             LinkEvent::Closed(None) | LinkEvent::Blocked(_) => {}
             LinkEvent::Closed(Some(report)) => {
@@ -212,7 +225,7 @@ impl StepController {
                     failure.or(stop.as_ref().map(wording::cause)).unwrap_or_else(|| "it ended out of reach".into());
                 self.say(format_args!("error: lost the step on {}, because {cause}", self.names[node]));
                 self.worst = self.worst.max(exit).max(Exit::Code(1));
-                self.end(stop.unwrap_or(StopReason::Abandoned), true);
+                self.end(stop.unwrap_or(StopReason::Abandoned), StopMode::Graceful);
             }
         }
     }
@@ -233,32 +246,33 @@ impl StepController {
                 }
                 // What ends one node's tasks ends them all.
                 if self.stop.is_none() {
-                    self.end(why, true);
+                    self.end(why, StopMode::Graceful);
                 }
             }
             FromNode::Mpi(MpiOut::Started) => self.uses_mpi = true,
             FromNode::Mpi(MpiOut::Abort { rank, code }) => {
-                self.end(StopReason::TaskFailure { rank, exit: Exit::Code(code) }, false)
+                self.end(StopReason::TaskFailure { rank, exit: Exit::Code(code) }, StopMode::Immediate)
             }
             FromNode::Mpi(message) => match self.hub.take(node, message) {
                 Some(Answer::To(to, message)) => self.send(to, ToNode::Mpi(message)),
-                Some(Answer::Fence(dialect, data)) => self
-                    .fences
-                    .spread(dialect, data)
-                    .into_iter()
-                    .enumerate()
-                    .for_each(|(to, message)| self.send(to, message)),
+                Some(Answer::Fence(dialect, data)) => {
+                    for (to, message) in self.fences.spread(dialect, data).into_iter().enumerate() {
+                        self.send(to, message);
+                    }
+                }
                 None => {}
             },
             FromNode::Relayed { number, has_it } => {
-                self.fences.relayed(number, has_it).into_iter().for_each(|message| self.send(node, message))
+                if let Some(message) = self.fences.relayed(number, has_it) {
+                    self.send(node, message);
+                }
             }
             FromNode::Finished(exit) => self.worst = self.worst.max(exit),
         }
         if let Some((rank, exit)) =
             self.deserter.filter(|_| self.uses_mpi && self.stop.is_none() && !self.running.is_empty())
         {
-            self.end(StopReason::TaskFailure { rank, exit }, true);
+            self.end(StopReason::TaskFailure { rank, exit }, StopMode::Graceful);
         }
     }
 
@@ -274,21 +288,21 @@ impl StepController {
         }
         self.deserter = self.deserter.or((!left_mpi).then_some((rank, exit)));
         if self.policy.kill_on_bad_exit && self.stop.is_none() && !self.running.is_empty() {
-            self.end(StopReason::BadExit { rank }, true);
+            self.end(StopReason::BadExit { rank }, StopMode::Graceful);
         }
     }
 
     fn wait_is_over(&mut self) {
         let rank = self.first_end.map_or(0, |(_, rank)| rank);
         self.say(format_args!("task {rank} has ended, and --wait has run out for tasks {}", self.running));
-        self.end(StopReason::Cancelled { by: nix::unistd::getuid().as_raw() }, false);
+        self.end(StopReason::Cancelled { by: nix::unistd::getuid().as_raw() }, StopMode::Immediate);
     }
 
     /// Kills the tasks, and soon stops waiting for nodes that are out of reach.
     fn end_for_good(&mut self, why: StopReason) {
         self.is_told_to_end = true;
         self.gives_up_at.get_or_insert(Instant::now() + TIME_TO_KILL);
-        self.end(why, false);
+        self.end(why, StopMode::Immediate);
     }
 
     fn signalled(&mut self, signal: Signal) {
@@ -304,7 +318,7 @@ impl StepController {
             SIGINT if is_second || self.policy.quit_on_interrupt => {
                 self.is_told_to_end = true;
                 self.broadcast(&ToNode::Signal(signal as i32));
-                self.end(cancelled, true);
+                self.end(cancelled, StopMode::Graceful);
             }
             SIGINT if self.policy.quiet => {}
             SIGINT => self.say(format_args!(
@@ -313,7 +327,7 @@ impl StepController {
             )),
             SIGTERM | SIGHUP | SIGQUIT => {
                 self.is_told_to_end = true;
-                self.end(cancelled, true);
+                self.end(cancelled, StopMode::Graceful);
             }
             _ => self.broadcast(&ToNode::Signal(signal as i32)),
         }

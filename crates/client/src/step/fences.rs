@@ -27,7 +27,8 @@ impl Fences {
 
     /// A message for each node.
     pub(super) fn spread(&mut self, dialect: Dialect, data: BString) -> Vec<ToNode> {
-        let (count, number) = (self.nodes.len(), self.next);
+        let count = self.nodes.len();
+        let number = self.next;
         if count <= FAN_OUT || self.nodes.iter().any(|(credential, _)| !credential.relays) {
             return vec![ToNode::Mpi(MpiIn::Fence(dialect, data)); count];
         }
@@ -37,7 +38,9 @@ impl Fences {
             None => Fence::Here(data.clone()),
         };
         let messages = (0..count).map(|node| ToNode::Fence(number, dialect, fence(node))).collect();
-        self.in_transit.extend(is_relayed.then_some((number, (count - FAN_OUT, dialect, data))));
+        if is_relayed {
+            self.in_transit.insert(number, (count - FAN_OUT, dialect, data));
+        }
         self.next += 1;
         messages
     }

@@ -38,5 +38,7 @@ pub(super) fn pump(mut input: File, mut nodes: Vec<Sender<ToNode>>, ends: bool) 
             Ok(0) | Err(_) => break,
         }
     }
-    nodes.iter().filter(|_| ends).for_each(|node| drop(node.blocking_send(ToNode::InputEnded)));
+    for node in nodes.iter().filter(|_| ends) {
+        let _ = node.blocking_send(ToNode::InputEnded);
+    }
 }

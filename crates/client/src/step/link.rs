@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use muster_model::*;
+use muster_model::{Refusal, StepReport};
 use muster_proto::channel::{ACKNOWLEDGED_BYTES, Outbox, Packet};
 use muster_proto::client::{Purpose, StepCredential};
 use muster_proto::frame;
@@ -90,7 +90,8 @@ impl Link {
             self.client.open::<()>(super::target(&self.credential, self.part, self.purpose), &[])?.into_socket();
         socket.set_nonblocking(true)?;
         let (mut reader, mut writer) = UnixStream::from_std(socket)?.into_split();
-        let (mut unread, mut acknowledged) = (Vec::new(), 0);
+        let mut unread = Vec::new();
+        let mut acknowledged = 0;
         let mut unsent = frame::encode(&Packet::<()>::Resume { received: progress.received })?;
         progress.outbox.disconnected();
         loop {

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use muster_model::*;
+use muster_model::{Action, Exit, Filter, Job, JobId, JobRef, Step, StepId, StepRequest, Tasks};
 use muster_proto::client::{Endpoint, Purpose, StepCredential, SupervisorRequest};
 use muster_proto::request;
 use muster_slurm::options::{JobOptions, Stopped};
@@ -116,7 +116,8 @@ pub fn start(
                         return Ok(Ok(None));
                     }
                     console::inform_unless(options.quiet || has_waited, format_args!("Job {job} {WAITING}"));
-                    (has_waited, patience) = (true, Duration::from_secs(u32::MAX.into()));
+                    has_waited = true;
+                    patience = Duration::from_secs(u32::MAX.into());
                     connection.set_timeout(patience)?;
                 }
                 answer => return answer,

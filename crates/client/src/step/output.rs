@@ -60,6 +60,13 @@ pub(super) struct Printer {
     has_lost_output: bool,
 }
 
+/// A piece of a task's output. The last one lets out a line that has no end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Chunk {
+    Last,
+    NotLast,
+}
+
 impl Printer {
     pub(super) fn open(destinations: [Destination; 2], policy: StepOptions, tasks: u32) -> Result<Self> {
         let mut files = vec![
@@ -96,10 +103,14 @@ impl Printer {
     pub(super) fn run(mut self, items: &Receiver<Item>, nodes: &[UnboundedSender<LinkCommand>]) -> bool {
         for item in items {
             match item {
-                Item::Output { rank, descriptor, bytes } => self.add(rank, descriptor, bytes.into(), false, nodes),
-                Item::TaskEnded(rank) => [Descriptor::Output, Descriptor::Error]
-                    .into_iter()
-                    .for_each(|descriptor| self.add(rank, descriptor, Vec::new(), true, nodes)),
+                Item::Output { rank, descriptor, bytes } => {
+                    self.add(rank, descriptor, bytes.into(), Chunk::NotLast, nodes)
+                }
+                Item::TaskEnded(rank) => {
+                    for descriptor in [Descriptor::Output, Descriptor::Error] {
+                        self.add(rank, descriptor, Vec::new(), Chunk::Last, nodes);
+                    }
+                }
                 Item::Notice(text) => self.write(
                     1,
                     text.replace('\n', if self.policy.terminal { "\r\n" } else { "\n" }).as_bytes(),
@@ -109,7 +120,7 @@ impl Printer {
             }
         }
         for (rank, descriptor) in self.lines.keys().copied().collect::<Vec<_>>() {
-            self.add(rank, descriptor, Vec::new(), true, nodes);
+            self.add(rank, descriptor, Vec::new(), Chunk::Last, nodes);
         }
         !self.has_lost_output
     }
@@ -119,7 +130,7 @@ impl Printer {
         rank: u32,
         descriptor: Descriptor,
         bytes: Vec<u8>,
-        is_last: bool,
+        chunk: Chunk,
         nodes: &[UnboundedSender<LinkCommand>],
     ) {
         let file = match &self.routes[descriptor as usize] {
@@ -134,7 +145,8 @@ impl Printer {
             line.held.extend_from_slice(&bytes)
         }
         let whole_lines = line.held.rfind_byte(b'\n').map_or(0, |at| at + 1);
-        let holds_rest = !is_last && !self.policy.unbuffered && line.held.len() - whole_lines < MAX_LINE_BYTES;
+        let holds_rest =
+            chunk == Chunk::NotLast && !self.policy.unbuffered && line.held.len() - whole_lines < MAX_LINE_BYTES;
         let rest = line.held.split_off(if holds_rest { whole_lines } else { line.held.len() });
         let mut ready = std::mem::replace(&mut line.held, rest);
         if let Some(width) = self.label_width {
@@ -145,7 +157,9 @@ impl Printer {
                 }
                 labelled.extend_from_slice(piece);
             }
-            labelled.extend((is_last && std::mem::take(&mut line.is_open)).then_some(b'\n'));
+            if chunk == Chunk::Last && std::mem::take(&mut line.is_open) {
+                labelled.push(b'\n');
+            }
             ready = labelled;
         }
         self.write(file, &ready, nodes);
@@ -156,7 +170,9 @@ impl Printer {
         self.files[index] = None;
         if error.kind() == io::ErrorKind::BrokenPipe {
             // The tasks get what they would have got had they written to the pipe themselves.
-            nodes.iter().for_each(|node| drop(node.send(LinkCommand::Send(ToNode::Signal(Signal::SIGPIPE as i32)))));
+            for node in nodes.iter() {
+                let _ = node.send(LinkCommand::Send(ToNode::Signal(Signal::SIGPIPE as i32)));
+            }
         } else {
             self.has_lost_output = true;
             console::error(format_args!("the tasks go on, but their output is lost from here: {error}"));

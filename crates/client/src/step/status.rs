@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_model::*;
+use muster_model::{Filter, HistoryQuery, Step, StepReport, StopReason};
 use muster_proto::client::StepCredential;
 use muster_proto::request;
 use tokio::sync::Mutex;
@@ -48,7 +48,9 @@ impl StepStatusQuery {
             if let Some(last) = &*latest {
                 tokio::time::sleep_until(last.asked + last.took + LONGEST_REST.min(last.took * REST)).await;
             }
-            let (client, first, asked) = (self.client.clone(), self.first.clone(), Instant::now());
+            let client = self.client.clone();
+            let first = self.first.clone();
+            let asked = Instant::now();
             let state = tokio::task::spawn_blocking(move || ask(&client, &first)).await;
             *latest = state.ok().map(|state| Answer { asked, took: asked.elapsed(), state });
         }

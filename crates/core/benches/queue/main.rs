@@ -5,7 +5,10 @@ mod workload;
 use std::time::{Duration, Instant};
 
 use muster_core::{Cluster, Effect};
-use muster_model::*;
+use muster_model::{
+    Action, ActionCursor, ActionResult, Filter, IndexSet, JobId, JobState, PartitionState, StepKey, StepReport,
+    Timestamp,
+};
 use workload::{Size, resident_bytes, root, script, set_partition, submission, user};
 
 const SUBMISSIONS_PER_ROUND: usize = 250;
@@ -28,7 +31,8 @@ struct Bench {
 
 impl Bench {
     fn new(size: Size) -> Self {
-        let (cluster, random) = (size.cluster(Timestamp(0)), fastrand::Rng::with_seed(1));
+        let cluster = size.cluster(Timestamp(0));
+        let random = fastrand::Rng::with_seed(1);
         let mut bench = Self {
             size,
             cluster,
@@ -48,7 +52,8 @@ impl Bench {
         let began = Instant::now();
         self.cluster.advance(Timestamp(self.began.elapsed().as_millis() as i64));
         let result = commands(&mut self.cluster);
-        let (commanded, (_, effects)) = (Instant::now(), self.cluster.finish_round());
+        let commanded = Instant::now();
+        let (_, effects) = self.cluster.finish_round();
         self.scheduling += commanded.elapsed();
         for effect in effects {
             if let Effect::Launch { job, step, .. } = effect {
@@ -90,7 +95,8 @@ impl Bench {
     /// Ends running jobs at random, and so starts others, until `starts` have.
     fn churn(&mut self, starts: u32) {
         while self.starts < starts {
-            let (mut running, mut random) = (std::mem::take(&mut self.running), self.random.fork());
+            let mut running = std::mem::take(&mut self.running);
+            let mut random = self.random.fork();
             self.round(|cluster| {
                 let began = Instant::now();
                 while began.elapsed() < MAX_ROUND && !running.is_empty() {
@@ -122,7 +128,8 @@ impl Bench {
         self.submit(self.size.jobs() / 10, true);
 
         let mut array = submission(1, &mut self.random, false);
-        (array.array_tasks, array.components[0].hold) = (Some(IndexSet::below(1_000_000)), true);
+        array.array_tasks = Some(IndexSet::below(1_000_000));
+        array.components[0].hold = true;
         self.round(|cluster| cluster.submit(&user(1), array, script(1))).unwrap();
         self.print("submit an array of 1,000,000", 1);
 
@@ -142,15 +149,18 @@ impl Bench {
         self.churn(self.size.jobs() / 50);
         self.print_starts("go on beside the copy");
 
-        let (mut listed, mut rest) = (0, Some(JobId(0)));
+        let mut listed = 0;
+        let mut rest = Some(JobId(0));
         while let Some(from) = rest {
             let slice = self.round(|cluster| cluster.jobs_from(from, &Filter::default()));
-            (listed, rest) = (listed + slice.0.len() as u32, slice.1);
+            listed += slice.0.len() as u32;
+            rest = slice.1;
         }
         self.print("list all", listed);
 
         let waiting = Filter { states: vec![JobState::Pending], ..Filter::default() };
-        let (mut acted, mut rest) = (ActionResult::default(), Some(ActionCursor::default()));
+        let mut acted = ActionResult::default();
+        let mut rest = Some(ActionCursor::default());
         while let Some(cursor) = rest {
             let more;
             (more, rest) = self.round(|cluster| cluster.act_from(cursor, &root(), &waiting, &Action::Cancel));

@@ -3,7 +3,11 @@
 use std::fs;
 
 use muster_core::Cluster;
-use muster_model::*;
+use muster_model::{
+    Account, AccountTree, Association, Config, Digest, IdempotencyKey, Identity, Inventory, JobRequest, JobSettings,
+    LimitScope, Memory, NodeCount, NodeRegistration, PartitionChange, PartitionState, Principal, ROOT, Role, Shape,
+    Snapshot, StoredScript, Submission, TimeLimit, Timestamp, Tres, User,
+};
 
 const SHAPES_PER_USER: u64 = 12;
 
@@ -33,7 +37,8 @@ impl Size {
         let mut cluster = Cluster::new(Config::parse(&self.config()).unwrap(), Snapshot::default(), now);
         let mut account_tree = AccountTree::default();
         for uid in 1..=self.users() {
-            let (name, limits) = (format!("group{}", uid / 20), [((LimitScope::User, Tres::Jobs), 2000)].into());
+            let name = format!("group{}", uid / 20);
+            let limits = [((LimitScope::User, Tres::Jobs), 2000)].into();
             let association = Association { limits, ..Association::default() };
             account_tree.users.insert(user(uid).identity.user, User::in_account(&name));
             account_tree
@@ -76,9 +81,10 @@ fn shape(random: &mut fastrand::Rng) -> Shape {
 
 /// One of the user's few kinds of job. With `is_unique` it has a name and a command line that no other has.
 pub(crate) fn submission(uid: u32, random: &mut fastrand::Rng, is_unique: bool) -> Submission {
-    let (kind, key) = (random.u64(..SHAPES_PER_USER), random.u64(..));
-    let (mut own, dir) =
-        (fastrand::Rng::with_seed(u64::from(uid) * SHAPES_PER_USER + kind), format!("/home/user{uid}/study"));
+    let kind = random.u64(..SHAPES_PER_USER);
+    let key = random.u64(..);
+    let mut own = fastrand::Rng::with_seed(u64::from(uid) * SHAPES_PER_USER + kind);
+    let dir = format!("/home/user{uid}/study");
     let name = format!("run{}", if is_unique { key } else { kind });
     let settings = JobSettings {
         shape: shape(&mut own),

@@ -1,6 +1,6 @@
 //! What happens when the server's clock is set.
 
-use muster_model::*;
+use muster_model::{Event, Job};
 
 use super::{Cluster, RESTART_GRACE_SECONDS};
 

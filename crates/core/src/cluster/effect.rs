@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{Control, IndexSet, Job, JobId, MailType, StepId, StepKey};
 
 /// Something to be done outside. Those for a node are made again when it rejoins, so they may be lost or repeated.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub enum Effect {
         nodes: Vec<String>,
         job: Arc<Job>,
     },
-    /// The node may remove the job's scratch folder.
+    /// The node may remove the job's scratch directory.
     Vacate {
         node: String,
         job: JobId,

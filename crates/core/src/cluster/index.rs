@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{Awaited, Condition, Event, Job, JobId, Step, Timestamp};
 
 use super::Cluster;
 use crate::cluster::nodes::licences::count_licences;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{Config, Fact, Job, JobId, Snapshot, Timestamp};
 
 use super::{Cluster, RESTART_GRACE_SECONDS};
 
@@ -45,7 +45,9 @@ impl Cluster {
             // All are reviewed below.
             cluster.to_review.clear();
         }
-        (0..cluster.nodes.all.len()).for_each(|index| cluster.nodes.forget_grant(index));
+        for index in 0..cluster.nodes.all.len() {
+            cluster.nodes.forget_grant(index);
+        }
         cluster.restore();
         cluster.find_trusted_nodes();
         cluster.review_everything();

@@ -21,7 +21,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use imbl::OrdMap;
-use muster_model::*;
+use muster_model::{
+    AccountTree, AuditEntry, Audited, Backup, Changes, Charge, Config, Interner, Job, JobId, PastJob, Principal,
+    RuntimeHistory, Shape, Timestamp,
+};
 
 use self::accounts::fair_share::ByMember;
 pub use self::effect::Effect;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::*;
+use muster_model::{Audited, Config, Fact, JobId, Principal, Refusal, Role};
 
 use super::Cluster;
 
@@ -17,7 +17,9 @@ impl Cluster {
         }
         let running = Vec::from_iter(self.endings.keys().map(|(_, id)| self.jobs[id].clone()));
         let mut nodes = self.nodes.clone();
-        running.iter().for_each(|job| nodes.vacate(job));
+        for job in running.iter() {
+            nodes.vacate(job);
+        }
         nodes.declare(&config, self.nodes.partition_records(), self.now);
         let current = BTreeSet::from_iter(nodes.current(&config));
         let keeps_partitions =
@@ -40,7 +42,8 @@ impl Cluster {
         // A node's resources may now be in another order.
         self.endings = self.endings.keys().map(|&(end, id)| ((end, id), nodes.claims_of(&self.jobs[&id]))).collect();
         self.last_job = self.last_job.max(JobId(config.first_job_id.saturating_sub(1)));
-        (self.nodes, self.config) = (nodes, config.into());
+        self.nodes = nodes;
+        self.config = config.into();
         self.reservations = self.all_reservations().into_iter().map(|reservation| self.book(reservation)).collect();
         self.changes.facts.push(Fact::Partitions(self.nodes.partition_records()));
         self.note_configuration(caller);

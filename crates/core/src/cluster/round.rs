@@ -1,6 +1,6 @@
 //! The start and the end of a round, and when the next must come.
 
-use muster_model::*;
+use muster_model::{Changes, Timestamp};
 
 use super::effect::Effect;
 use super::{Cluster, WORK_PER_ROUND, weight};

@@ -4,7 +4,9 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use muster_model::*;
+use muster_model::{
+    Config, Estimate, Event, EventRecord, Exit, Job, JobId, Outcome, StepReport, StopReason, Timestamp, hostlist,
+};
 
 use super::Cluster;
 
@@ -19,8 +21,10 @@ impl Simulation {
     pub fn new(mut cluster: Cluster) -> Self {
         cluster.config =
             Config { prolog: None, epilog: None, ended_job_seconds: 0, ..Config::clone(&cluster.config) }.into();
-        (cluster.paused_until, cluster.awaits_nodes_until) = (None, None);
-        (cluster.is_frozen, cluster.is_played_back) = (false, true);
+        cluster.paused_until = None;
+        cluster.awaits_nodes_until = None;
+        cluster.is_frozen = false;
+        cluster.is_played_back = true;
         let end = |job: &Job| (if job.is_running() { job.expires() } else { cluster.now }, job.id, job.attempt);
         Self { ends: cluster.running_jobs().iter().map(|id| end(&cluster.jobs[id])).collect(), cluster }
     }
@@ -79,7 +83,9 @@ impl Simulation {
         for (step, part) in job.steps.iter().flat_map(|step| step.live_parts().map(move |part| (step, part))) {
             cluster.take_report(&part.node, job.step_key(step.id), StepReport::default());
         }
-        job.nodes().for_each(|node| cluster.epilog_ended(node, id, attempt, None));
+        for node in job.nodes() {
+            cluster.epilog_ended(node, id, attempt, None);
+        }
     }
 }
 
@@ -103,10 +109,12 @@ impl Forecast {
 
     /// Looks one change further ahead. Returns false when there is no more to be seen.
     pub fn look_further(&mut self) -> bool {
-        let (playback, known) = (&mut self.playback, self.estimates.len());
+        let playback = &mut self.playback;
+        let known = self.estimates.len();
         let start = playback.cluster.now;
         playback.schedule(|job| {
-            let (nodes, partition) = (hostlist::compress(job.nodes()), job.limits.partition.to_string());
+            let nodes = hostlist::compress(job.nodes());
+            let partition = job.limits.partition.to_string();
             self.estimates.entry(job.lasting_name()).or_insert(Estimate { start, nodes, cpus: job.cpus(), partition });
             None
         });

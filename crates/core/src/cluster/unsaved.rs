@@ -3,7 +3,7 @@
 //! The server keeps the changes, and tries again. Meanwhile the cluster hears of jobs' ends and cancels jobs, but
 //! starts nothing of its own.
 
-use muster_model::*;
+use muster_model::{Event, JobId};
 
 use super::Cluster;
 use crate::index::IndexScope;

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 use std::iter::successors;
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{
+    ClusterView, Config, Enforced, Filter, Job, JobId, NodeView, PendingReason, Principal, Refusal, Timestamp,
+    Unenforced,
+};
 
 use super::{Cluster, WORK_PER_ROUND, weight};
 use crate::nodes::node::{Node, NodeIndex};
@@ -28,7 +31,8 @@ impl Cluster {
         if filter.jobs.is_empty() {
             return self.slice(from, LISTED_PER_ROUND, shown);
         }
-        let (mut named, mut rest) = (BTreeSet::new(), None::<JobId>);
+        let mut named = BTreeSet::new();
+        let mut rest = None::<JobId>;
         for name in &filter.jobs {
             let (found, unseen) = self.named_from(name, from, LISTED_PER_ROUND);
             named.extend(found);
@@ -55,7 +59,8 @@ impl Cluster {
         most: usize,
         mut pick: impl FnMut(&Job) -> Option<T>,
     ) -> (Vec<T>, Option<JobId>) {
-        let (mut picked, mut work) = (Vec::new(), 0);
+        let mut picked = Vec::new();
+        let mut work = 0;
         for (looks, job) in self.jobs.values_from(from).enumerate() {
             if looks == LOOKS_PER_ROUND || work >= most {
                 return (picked, Some(job.id));
@@ -157,7 +162,8 @@ fn unenforced(config: &Config, node: &Node) -> Vec<(Enforced, Unenforced)> {
 
 impl Cluster {
     fn node_view(&self, index: NodeIndex) -> NodeView {
-        let (config, node) = (&self.config, &self.nodes.all[index]);
+        let config = &self.config;
+        let node = &self.nodes.all[index];
         let active = self
             .reservations
             .iter()
@@ -204,9 +210,10 @@ impl Cluster {
     /// The job, if the caller is its owner or root.
     pub fn owned_job(&self, caller: &Principal, id: JobId) -> Result<Arc<Job>, Refusal> {
         let job = self.jobs.get(&id).ok_or(Refusal::UnknownJob(id))?;
-        match caller.may_act_for(&job.owner) {
-            true => Ok(job.clone()),
-            false => Err(Refusal::NotOwner { job: id, owner: job.owner.user.clone() }),
+        if caller.may_act_for(&job.owner) {
+            Ok(job.clone())
+        } else {
+            Err(Refusal::NotOwner { job: id, owner: job.owner.user.clone() })
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{ArrayMembership, IndexSet, Job, JobId, JobRequest, JobState, Timestamp};
 
 use super::IndexScope;
 
@@ -35,7 +35,9 @@ pub(crate) struct ArrayIndex {
 impl ArrayIndex {
     pub(crate) fn add(&mut self, job: &Job, depth: IndexScope) {
         self.last_start = self.last_start.max(job.started());
-        self.pending.extend(job.is_pending().then_some(job.id));
+        if job.is_pending() {
+            self.pending.insert(job.id);
+        }
         self.running += u32::from(job.run.is_some() && !job.has_ended());
         let Some(ArrayMembership { tasks, .. }) = job.array.as_ref().filter(|_| depth >= IndexScope::Tasks) else {
             return;
@@ -81,9 +83,10 @@ impl ArrayIndex {
     }
 
     fn tasks_like(&mut self, job: &Job) -> Option<&mut IndexSet> {
-        match job.has_ended() {
-            false => Some(&mut self.live),
-            true => (job.state() != JobState::Completed).then_some(&mut self.failed),
+        if job.has_ended() {
+            (job.state() != JobState::Completed).then_some(&mut self.failed)
+        } else {
+            Some(&mut self.live)
         }
     }
 

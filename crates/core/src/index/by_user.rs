@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use foldhash::HashMap;
 use imbl::{OrdMap, OrdSet};
-use muster_model::*;
+use muster_model::{IdempotencyKey, Job, JobId};
 
 use super::Direction;
 

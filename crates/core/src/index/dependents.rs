@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use muster_model::*;
+use muster_model::{Awaited, Condition, ConditionState, DependencyTarget, DependencyType, Job, JobId};
 
 /// What a condition watches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

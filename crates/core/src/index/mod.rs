@@ -9,7 +9,7 @@ pub(crate) mod dependents;
 pub(crate) mod queue;
 pub(crate) mod usage;
 
-use muster_model::*;
+use muster_model::Event;
 
 /// Which indexes an event can change. Each includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,17 +26,29 @@ pub(crate) enum IndexScope {
 
 impl IndexScope {
     pub(crate) fn of(event: &Event) -> Option<Self> {
-        use Event::*;
         match event {
-            Blocked(_) | Detached | EpilogsStarted(_) | EpilogEnded { .. } => None,
-            StepStarted(_) | StepStopping { .. } | StepReported { .. } | StepsNumbered { .. } => None,
+            Event::Blocked(_) | Event::Detached | Event::EpilogsStarted(_) | Event::EpilogEnded { .. } => None,
+            Event::StepStarted(_)
+            | Event::StepStopping { .. }
+            | Event::StepReported { .. }
+            | Event::StepsNumbered { .. } => None,
             // To index a long list again for each of its conditions would cost the square of its length.
-            ConditionsJudged(_) => None,
-            HeldFor(_) | Held { .. } | Released { .. } | Approved { .. } | DependencyChanged(_) => Some(Self::Progress),
-            Suspended { .. } | Resumed { .. } | ClockStepped { .. } | Ending { .. } => Some(Self::Progress),
-            Started { .. } | NodesFreed(_) => Some(Self::Holdings),
-            TasksSplitOff(_) => Some(Self::Tasks),
-            Created(_) | Adopted(_) | Changed { .. } | Ended { .. } | Requeued { .. } => Some(Self::Life),
+            Event::ConditionsJudged(_) => None,
+            Event::HeldFor(_)
+            | Event::Held { .. }
+            | Event::Released { .. }
+            | Event::Approved { .. }
+            | Event::DependencyChanged(_) => Some(Self::Progress),
+            Event::Suspended { .. } | Event::Resumed { .. } | Event::ClockStepped { .. } | Event::Ending { .. } => {
+                Some(Self::Progress)
+            }
+            Event::Started { .. } | Event::NodesFreed(_) => Some(Self::Holdings),
+            Event::TasksSplitOff(_) => Some(Self::Tasks),
+            Event::Created(_)
+            | Event::Adopted(_)
+            | Event::Changed { .. }
+            | Event::Ended { .. }
+            | Event::Requeued { .. } => Some(Self::Life),
         }
     }
 }

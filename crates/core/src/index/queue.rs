@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 use foldhash::HashMap;
-use muster_model::*;
+use muster_model::{InternSet, Job, JobId, JobSettings, Shape, TimeLimit};
 
 use super::usage::AssociationKey;
 use crate::collections::Table;
@@ -26,7 +26,9 @@ pub(crate) struct ResourceRequest {
 
 impl ResourceRequest {
     pub(crate) fn of(JobSettings { partitions, shape, time_limit, reservation, .. }: &JobSettings) -> Self {
-        let (partitions, shape, reservation) = (partitions.clone(), shape.clone(), reservation.clone());
+        let partitions = partitions.clone();
+        let shape = shape.clone();
+        let reservation = reservation.clone();
         Self { partitions, shape, time_limit: *time_limit, reservation }
     }
 }
@@ -170,7 +172,9 @@ impl Queue {
     }
 
     pub(crate) fn drop_stale_ranks(&mut self, most: usize) {
-        Vec::from_iter(self.stale.by_ref().take(most)).into_iter().for_each(|id| self.unrank(id));
+        for id in Vec::from_iter(self.stale.by_ref().take(most)) {
+            self.unrank(id);
+        }
     }
 
     /// A line that needs a rank, with its first job.
@@ -186,7 +190,8 @@ impl Queue {
 
     pub(crate) fn set_rank(&mut self, id: ClassId, rank: Rank) {
         let members = &mut self.classes[id as usize];
-        (members.rank, members.was_visited) = (Some(rank), false);
+        members.rank = Some(rank);
+        members.was_visited = false;
         self.ranked.insert(rank, id);
         self.due.insert(rank);
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 use foldhash::HashMap;
-use muster_model::*;
+use muster_model::{EffectiveLimits, Identity, Job, JobRequest, NodeAllocation, ResourceVector, Shape, Tres};
 
 use super::Direction;
 use crate::nodes::Nodes;

@@ -43,7 +43,8 @@ pub(crate) struct FreeIndex {
 
 impl FreeIndex {
     pub(crate) fn new(partitions: &[Partition], free: Vec<NodeResources>) -> Self {
-        let (mut trees, mut leaves) = (Vec::new(), vec![Vec::new(); free.len()]);
+        let mut trees = Vec::new();
+        let mut leaves = vec![Vec::new(); free.len()];
         for Partition { members, .. } in partitions {
             let width = members.len().next_power_of_two();
             let mut tree = vec![NodeSummary::default(); 2 * width];
@@ -51,7 +52,9 @@ impl FreeIndex {
                 tree[leaf] = NodeSummary::of(free[node]);
                 leaves[node].push((trees.len(), leaf));
             }
-            (1..width).rev().for_each(|at| tree[at] = tree[2 * at].max(tree[2 * at + 1]));
+            for at in (1..width).rev() {
+                tree[at] = tree[2 * at].max(tree[2 * at + 1]);
+            }
             trees.push(tree);
         }
         Self { free, trees, leaves: leaves.into() }
@@ -70,9 +73,11 @@ impl FreeIndex {
         let Some(leaves) = self.leaves.get(node) else { return };
         self.free[node] = free;
         for &(tree, mut at) in leaves {
-            let (tree, mut gauge) = (&mut self.trees[tree], NodeSummary::of(free));
+            let tree = &mut self.trees[tree];
+            let mut gauge = NodeSummary::of(free);
             while at > 0 && std::mem::replace(&mut tree[at], gauge) != gauge {
-                (gauge, at) = (gauge.max(tree[at ^ 1]), at / 2);
+                gauge = gauge.max(tree[at ^ 1]);
+                at /= 2;
             }
         }
     }

@@ -10,7 +10,10 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 use foldhash::HashMap;
-use muster_model::*;
+use muster_model::{
+    Config, Hosts, Job, Memory, NodeAllocation, NodeConfig, NodeRecord, NodeRegistration, PartitionChange,
+    PartitionConfig, PartitionRecord, PartitionView, TimeLimit, Timestamp, hostlist,
+};
 
 use self::free_index::{FreeIndex, NodeSummary};
 use self::node::{Node, NodeIndex};
@@ -38,7 +41,9 @@ pub(crate) struct Nodes {
 impl Nodes {
     /// What was `changed` in a partition holds as long as its configuration is the same.
     pub(crate) fn declare(&mut self, config: &Config, changed: Vec<PartitionRecord>, now: Timestamp) {
-        self.all.iter_mut().for_each(|node| node.declared = None);
+        for node in self.all.iter_mut() {
+            node.declared = None;
+        }
         for declared in &config.nodes {
             let each = NodeConfig { names: Hosts::default(), ..declared.clone() };
             for name in &declared.names.0 {
@@ -210,7 +215,9 @@ impl Nodes {
 
     pub(crate) fn occupy(&mut self, job: &Job) {
         self.change_each(job, |node, allocation| {
-            [&allocation.cpus, &allocation.idle_cpus].into_iter().for_each(|cpus| node.used_cpus.add(cpus));
+            for cpus in [&allocation.cpus, &allocation.idle_cpus] {
+                node.used_cpus.add(cpus);
+            }
             node.used = node.used.plus(node.amount_of(allocation));
             node.jobs.insert(job.id);
         });
@@ -218,7 +225,9 @@ impl Nodes {
 
     pub(crate) fn vacate(&mut self, job: &Job) {
         self.change_each(job, |node, allocation| {
-            [&allocation.cpus, &allocation.idle_cpus].into_iter().for_each(|cpus| node.used_cpus.remove(cpus));
+            for cpus in [&allocation.cpus, &allocation.idle_cpus] {
+                node.used_cpus.remove(cpus);
+            }
             node.used = node.used.minus(node.amount_of(allocation));
             node.jobs.remove(&job.id);
         });

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use muster_model::*;
+use muster_model::{
+    FoundGpu, Gpus, Grant, Hardware, IndexSet, JobId, Locality, MAX_RESOURCES_PER_NODE, NodeAllocation, NodeConfig,
+    NodeRecord, NodeRegistration, StepKey, Timestamp, gpus_of_kind,
+};
 
 use super::resources::{GpuBits, NodeResources, bits};
 
@@ -58,7 +61,8 @@ impl Node {
     }
 
     pub(crate) fn amount_of(&self, allocation: &NodeAllocation) -> NodeResources {
-        let (gpus, counted) = (bits(allocation.gpus.iter()), self.counted(&allocation.resources));
+        let gpus = bits(allocation.gpus.iter());
+        let counted = self.counted(&allocation.resources);
         NodeResources {
             cpus: allocation.cpus.len() + allocation.idle_cpus.len(),
             memory_mb: allocation.memory_mb,
@@ -115,11 +119,11 @@ impl Node {
     }
 
     pub(crate) fn settle_hardware(&mut self) {
-        let (NodeRegistration { found, topology, grant, .. }, mut declared) =
-            (self.record.registration.clone().unwrap_or_default(), self.declared.clone().unwrap_or_default());
+        let NodeRegistration { found, topology, grant, .. } = self.record.registration.clone().unwrap_or_default();
+        let mut declared = self.declared.clone().unwrap_or_default();
         if let Some(Grant { cpus, memory_mb, mut gpus, .. }) = grant {
-            (declared.cpus, declared.memory_mb) =
-                ((cpus != found.cpus()).then_some(cpus), memory_mb.or(declared.memory_mb));
+            declared.cpus = (cpus != found.cpus()).then_some(cpus);
+            declared.memory_mb = memory_mb.or(declared.memory_mb);
             for own in &mut declared.gpus {
                 (own.count, gpus) = (own.count.min(gpus), gpus.saturating_sub(own.count));
             }
@@ -128,11 +132,13 @@ impl Node {
         let alike = topology.gpus.chunk_by(|a, b| a.kind == b.kind);
         let found_gpus = alike.map(|run| Gpus { kind: Some(run[0].kind.clone()), count: run.len() as u32 });
         self.gpus = if declared.gpus.is_empty() && grant.is_none() { found_gpus.collect() } else { declared.gpus };
-        let (cpus, each) = (self.hardware.cpus(), self.hardware.cores_per_socket * self.hardware.threads_per_core);
+        let cpus = self.hardware.cpus();
+        let each = self.hardware.cores_per_socket * self.hardware.threads_per_core;
         let socket = |socket| Locality { socket, cpus: (socket * each..(socket + 1) * each).collect() };
-        self.localities = match self.binds() && self.hardware.threads_per_core == found.threads_per_core {
-            true => topology.localities,
-            false => (0..self.hardware.sockets).map(socket).collect(),
+        self.localities = if self.binds() && self.hardware.threads_per_core == found.threads_per_core {
+            topology.localities
+        } else {
+            (0..self.hardware.sockets).map(socket).collect()
         };
         let counted = self.counted(&Vec::from_iter(declared.resources));
         self.whole = NodeResources { cpus, memory_mb: self.hardware.memory_mb, gpus: self.gpus_of_kind(None), counted };

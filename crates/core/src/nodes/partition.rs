@@ -1,6 +1,6 @@
 //! A partition, with what the scheduler needs to know of its nodes.
 
-use muster_model::*;
+use muster_model::{EffectiveLimits, Memory, PartitionRecord, PartitionView, Shape, TimeLimit};
 
 use super::free_index::NodeSummary;
 use super::node::NodeIndex;

@@ -1,6 +1,6 @@
 //! Picks the very cores and GPUs of a node, once it is known how many are to be had.
 
-use muster_model::*;
+use muster_model::{CpuAllocator, Gpus, IndexSet, NodeAllocation, Shape, SocketOrder};
 
 use crate::nodes::node::Node;
 use crate::nodes::resources::{GpuBits, NodeResources, bits, numbers};
@@ -47,7 +47,8 @@ impl Node {
         }
         let mut dealer =
             CpuAllocator::new(&self.localities, free, need.cpus, need.order, self.hardware.threads_per_core);
-        let (tasks, gpus) = (need.cpus.div_ceil(need.each), Vec::from_iter(need.gpus.iter()));
+        let tasks = need.cpus.div_ceil(need.each);
+        let gpus = Vec::from_iter(need.gpus.iter());
         (0..tasks).fold(IndexSet::default(), |picked, task| {
             let gpu = gpus.get(task as usize * gpus.len() / tasks as usize);
             let near = gpu.map(|&gpu| self.near(gpu)).unwrap_or_default();
@@ -75,7 +76,8 @@ impl Node {
 
     /// `held` is the CPUs of whole cores.
     pub(crate) fn allocation_on(&self, held: IndexSet, amount: NodeResources, shape: &Shape) -> NodeAllocation {
-        let ((threads, used_threads), gpus) = (self.threads(shape.threads_per_core), numbers(amount.gpus));
+        let (threads, used_threads) = self.threads(shape.threads_per_core);
+        let gpus = numbers(amount.gpus);
         let idle_cpus: IndexSet = if used_threads < threads {
             held.iter().filter(|cpu| cpu % threads >= used_threads).collect()
         } else {

@@ -1,6 +1,6 @@
 //! Works out why a job could not run in a partition even if the partition were empty.
 
-use muster_model::*;
+use muster_model::{GpusPer, Memory, Unsatisfiable};
 
 use super::select::NodeSelector;
 use crate::nodes::node::Node;

@@ -8,7 +8,7 @@ pub(crate) mod explain;
 pub(crate) mod select;
 pub(crate) mod steps;
 
-use muster_model::*;
+use muster_model::EffectiveLimits;
 
 use crate::nodes::resources::Claim;
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::iter::successors;
 
-use muster_model::*;
+use muster_model::{EffectiveLimits, FeatureTest, GpusPer, Hardware, Memory, NodeCount, Shape};
 
 use crate::nodes::Nodes;
 use crate::nodes::free_index::{FreeIndex, NodeSummary};
@@ -70,7 +70,8 @@ impl<'a> NodeSelector<'a> {
                 loop {
                     place = free_index.next(self.partition, place, least)?;
                     let index = self.partition.members[place];
-                    let (node, free) = (&self.nodes.all[index], free(index));
+                    let node = &self.nodes.all[index];
+                    let free = free(index);
                     let room = self.room(node, free);
                     if room >= tasks && self.admits(node) && alike.is_none_or(|test| test.passes(node.features())) {
                         return Some(Candidate {
@@ -91,7 +92,8 @@ impl<'a> NodeSelector<'a> {
 
     /// What a node cannot do without if it is to have room for so many tasks.
     fn least_for(&self, tasks: u32) -> NodeSummary {
-        let (shape, leanest) = (self.shape, self.partition.leanest);
+        let shape = self.shape;
+        let leanest = self.partition.leanest;
         let together = shape.tasks_per_node.filter(|_| shape.tasks_on_required.is_none());
         let tasks =
             if shape.overcommit { 1 } else { tasks.max(together.unwrap_or(1).min(shape.tasks.unwrap_or(u32::MAX))) };
@@ -102,7 +104,9 @@ impl<'a> NodeSelector<'a> {
     }
 
     fn choose_nodes(&self, next: NextCandidate) -> Option<Vec<Candidate>> {
-        let (shape, need, range) = (self.shape, self.need(), self.node_range()?);
+        let shape = self.shape;
+        let need = self.need();
+        let range = self.node_range()?;
         let all = |tasks| successors(next(0, tasks), move |last| next(last.place + 1, tasks));
         // Most jobs fit on one node, and then the first that has room will do.
         if range.min == 1 && shape.nodes.is_none_or(|nodes| nodes.max == 1) && !self.has_forced_nodes() {
@@ -112,9 +116,10 @@ impl<'a> NodeSelector<'a> {
                 None => {}
             }
         }
-        let mut others = match self.has_forced_nodes() || need.gpus > 0 {
-            true => all(1).collect(),
-            false => shortlist(next, if shape.nodes.is_some() { NodeCount::exactly(range.max) } else { range }, need),
+        let mut others = if self.has_forced_nodes() || need.gpus > 0 {
+            all(1).collect()
+        } else {
+            shortlist(next, if shape.nodes.is_some() { NodeCount::exactly(range.max) } else { range }, need)
         };
         let forced = self.take_forced(&mut others)?;
         let count = match shape.nodes {
@@ -159,7 +164,8 @@ impl<'a> NodeSelector<'a> {
     /// How many CPUs and GPUs the job could use there, given the memory and CPUs that must go with each.
     fn usable(&self, node: &Node, free: NodeResources) -> (u32, u32) {
         let (threads, used_threads) = node.threads(self.shape.threads_per_core);
-        let (cpus, gpus) = (free.cpus / threads * used_threads, self.suitable_gpus(node, free).count_ones());
+        let cpus = free.cpus / threads * used_threads;
+        let gpus = self.suitable_gpus(node, free).count_ones();
         let by_memory = |count: u32, each_mb| {
             free.memory_mb.checked_div(each_mb).map_or(count, |most| most.min(count.into()) as u32)
         };
@@ -233,7 +239,8 @@ impl<'a> NodeSelector<'a> {
 
     /// Every node gets one task and one of the job's own GPUs, and the rest fill the nodes in order.
     fn claims(&self, chosen: &[Candidate], free: &dyn Fn(NodeIndex) -> NodeResources) -> Vec<Claim> {
-        let (shape, need) = (self.shape, self.need());
+        let shape = self.shape;
+        let need = self.need();
         let [mut tasks_left, mut gpus_left] =
             [need.tasks, need.gpus].map(|all| all.saturating_sub(chosen.len() as u32));
         let take = |left: &mut u32, room: u32| {
@@ -242,23 +249,26 @@ impl<'a> NodeSelector<'a> {
             1 + extra
         };
         let claim = |candidate: &Candidate| {
-            let (index, node) = (self.partition.members[candidate.place], self.node_at(candidate));
+            let index = self.partition.members[candidate.place];
+            let node = self.node_at(candidate);
             let tasks = take(&mut tasks_left, candidate.room.tasks);
             let tasks = self.tasks_together(node).unwrap_or(tasks);
             let gpus = shape.gpus.as_ref().map_or(0, |gpus| match gpus.per {
                 GpusPer::Job => take(&mut gpus_left, candidate.room.gpus),
                 GpusPer::Node | GpusPer::Task => gpus.total(1, tasks),
             });
-            let (whole, (threads, used_threads)) = (node.whole(), node.threads(shape.threads_per_core));
+            let whole = node.whole();
+            let (threads, used_threads) = node.threads(shape.threads_per_core);
             let for_tasks = if shape.overcommit { 1 } else { tasks } * shape.task_cpus();
             let cpus = for_tasks.max(shape.min_cpus_per_node.unwrap_or(0)).max(gpus * self.shape.cpus_per_gpu());
-            let (cpus, gpus, counted) = match self.exclusive {
-                true => (whole.cpus / threads * used_threads, whole.gpus, whole.counted),
-                false => (
+            let (cpus, gpus, counted) = if self.exclusive {
+                (whole.cpus / threads * used_threads, whole.gpus, whole.counted)
+            } else {
+                (
                     cpus,
                     node.pick_gpus(self.suitable_gpus(node, free(index)), gpus, shape),
                     node.counted(&shape.resources),
-                ),
+                )
             };
             let memory_mb = self.memory.on_node(cpus, gpus.count_ones(), whole.memory_mb).min(whole.memory_mb);
             // Jobs never share a core.
@@ -278,8 +288,13 @@ impl<'a> NodeSelector<'a> {
 
 /// The candidates that could be chosen: the first in order, and each later one that is among the roomiest so far.
 fn shortlist(next: NextCandidate, count: NodeCount, need: Capacity) -> Vec<Candidate> {
-    let (min, max, need) = (count.min as usize, count.max as usize, u64::from(need.tasks));
-    let (mut listed, mut roomiest, mut held, mut least) = (Vec::<Candidate>::new(), BinaryHeap::new(), 0, 1);
+    let min = count.min as usize;
+    let max = count.max as usize;
+    let need = u64::from(need.tasks);
+    let mut listed = Vec::<Candidate>::new();
+    let mut roomiest = BinaryHeap::new();
+    let mut held = 0;
+    let mut least = 1;
     while let Some(candidate) = next(listed.last().map_or(0, |last| last.place + 1), least) {
         listed.push(candidate);
         roomiest.push(Reverse(u64::from(candidate.room.tasks)));
@@ -311,7 +326,8 @@ fn sort_roomiest_first(candidates: &mut [Candidate], need: Capacity) {
 fn fewest_nodes(forced: &[Candidate], others: &[Candidate], need: Capacity) -> Option<u32> {
     let mut others = others.to_vec();
     sort_roomiest_first(&mut others, need);
-    let (mut count, mut room) = (0, total_room(forced));
+    let mut count = 0;
+    let mut room = total_room(forced);
     while !room.holds(need) {
         room = room.plus(others.get(count)?.room);
         count += 1;

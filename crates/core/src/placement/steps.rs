@@ -1,6 +1,9 @@
 //! Lays a step's tasks out over its job's nodes and CPUs.
 
-use muster_model::*;
+use muster_model::{
+    Distribution, GpuRequest, GpusPer, IndexSet, Job, Memory, NodeAllocation, NodeCount, Step, StepNode, StepRequest,
+    StepUnsatisfiable, spread,
+};
 
 use super::cores::CpuNeed;
 use super::select::{Candidate, Capacity, MAX_OVERCOMMITTED, choose, total_room};
@@ -59,7 +62,9 @@ impl StepLayout<'_> {
 
     fn as_listed(&self, places: &[usize]) -> Result<Vec<(usize, Vec<u32>)>, StepUnsatisfiable> {
         let mut ranks = vec![Vec::new(); self.job.allocations().len()];
-        places.iter().zip(0..).for_each(|(&place, rank)| ranks[place].push(rank));
+        for (&place, rank) in places.iter().zip(0..) {
+            ranks[place].push(rank);
+        }
         for (allocation, ranks) in self.job.allocations().iter().zip(&ranks) {
             if ranks.len() as u32 > self.room(allocation) {
                 return Err(self.shortage(ranks.len() as u32, self.room(allocation)));

@@ -1,9 +1,10 @@
 //! Works out which of a step's CPUs, NUMA nodes and GPUs each of a node's tasks gets.
 
+use anyhow::{Result, ensure};
+use muster_model::{Bindings, CpuAllocator, CpuBinding, GpuBinding, IndexSet, MemoryBinding};
+
 use crate::machine::gpus::Gpu;
 use crate::machine::{Cpu, localities, places};
-use anyhow::{Result, ensure};
-use muster_model::*;
 
 /// A step's part of a node.
 pub struct BindingPlanner<'a> {
@@ -68,18 +69,22 @@ impl BindingPlanner<'_> {
     fn deal_cpus(&self, gpus: &[Vec<(u32, &Gpu)>]) -> (Vec<Vec<Cpu>>, bool) {
         let cores: Vec<_> = self.cpus.chunk_by(|a, b| a.core == b.core).collect();
         let threads = cores.iter().map(|core| core.len() as u32).min().unwrap_or(1);
-        let (tasks, each) = (self.tasks as u32, self.cpus_per_task.max(1));
+        let tasks = self.tasks as u32;
+        let each = self.cpus_per_task.max(1);
         let (units, each) = match each.div_ceil(threads) {
             each if tasks.saturating_mul(each) as usize <= cores.len() => (cores, each),
             _ => (self.threads(&cores), each),
         };
         let firsts: Vec<_> = units.iter().map(|unit| unit[0]).collect();
-        let (all, wanted) = (IndexSet::below(units.len() as u32), tasks.saturating_mul(each));
+        let all = IndexSet::below(units.len() as u32);
+        let wanted = tasks.saturating_mul(each);
         let fresh = || CpuAllocator::new(&localities(&firsts), &all, wanted, self.bindings.sockets, 1);
-        let (mut dealer, mut left) = (fresh(), all.len());
+        let mut dealer = fresh();
+        let mut left = all.len();
         let deal = |gpus: &Vec<(u32, &Gpu)>| {
             if left < each {
-                (dealer, left) = (fresh(), all.len());
+                dealer = fresh();
+                left = all.len();
             }
             left = left.saturating_sub(each);
             let near = gpus.iter().fold(IndexSet::default(), |near, (_, gpu)| near.union(&gpu.near));

@@ -8,7 +8,7 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use muster_model::*;
+use muster_model::{FabricPort, FoundGpu, Hardware, IndexSet, Locality, Topology, hostlist};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -48,7 +48,7 @@ fn read_set(path: PathBuf) -> Option<IndexSet> {
     muster_slurm::values::indexes(&read(path)?).ok()
 }
 
-/// The names in a folder that may not exist, with numbers in their order.
+/// The names in a directory that may not exist, with numbers in their order.
 fn names_in(dir: &Path) -> Vec<String> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
@@ -71,12 +71,21 @@ pub fn places(cpus: &[Cpu], ids: &IndexSet) -> IndexSet {
     cpus.iter().zip(0..).filter(|(cpu, _)| ids.contains(cpu.id)).map(|(_, place)| place).collect()
 }
 
+/// Whether to look for GPUs, which loads their drivers' libraries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scan {
+    WithoutGpus,
+    WithGpus,
+}
+
 impl Machine {
     /// With only the CPUs on which this process may run. A virtual node has no GPUs, which would be the others' too.
-    pub fn find(is_virtual: bool) -> io::Result<Self> {
-        let (affinity, sysfs) = (sched_getaffinity(Pid::this())?, Path::new("/sys"));
+    pub fn find(scan: Scan) -> io::Result<Self> {
+        let affinity = sched_getaffinity(Pid::this())?;
+        let sysfs = Path::new("/sys");
         let allowed = (0..CpuSet::count()).filter(|&id| affinity.is_set(id) == Ok(true)).map(|id| id as u32);
-        let gpus = if is_virtual { Vec::new() } else { [gpus::nvidia(sysfs), gpus::amd(sysfs)].concat() };
+        let gpus =
+            if scan == Scan::WithoutGpus { Vec::new() } else { [gpus::nvidia(sysfs), gpus::amd(sysfs)].concat() };
         Ok(Self::read(sysfs, &allowed.collect(), gpus))
     }
 

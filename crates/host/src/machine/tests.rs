@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use muster_core::Cluster;
+use muster_model::{Config, IdempotencyKey, Inventory, NodeRegistration, Principal, Snapshot, Submission, Timestamp};
 use muster_slurm::Command;
 use muster_slurm::options::JobOptions;
 use tempfile::TempDir;
@@ -82,7 +83,8 @@ impl Node {
     /// Starts a job and its one step, and leaves them running.
     fn srun(&mut self, line: &str, show: fn(&TaskBinding) -> String) -> String {
         self.keys += 1;
-        let (caller, key) = (Principal::default(), IdempotencyKey(self.keys));
+        let caller = Principal::default();
+        let key = IdempotencyKey(self.keys);
         let words: Vec<_> = line.split(' ').map(OsString::from).collect();
         let (typed, _) = JobOptions::read_components(Command::Srun, &words).unwrap().remove(0);
         let options = JobOptions::gather(Command::Srun, &Default::default(), &[], &[typed]).unwrap().remove(0);

@@ -177,7 +177,9 @@ impl IndexSet {
     pub fn add(&mut self, other: &Self) {
         match (&mut self.0, &other.0) {
             (Form::Ranges(ranges), Form::Ranges(more)) => {
-                more.iter().for_each(|&(low, high)| ranges::insert(ranges, low, high));
+                for &(low, high) in more.iter() {
+                    ranges::insert(ranges, low, high);
+                }
             }
             (Form::Bitmap(bitmap), _) => *Arc::make_mut(bitmap) |= &*other.bitmap(),
             (Form::Ranges(_), Form::Bitmap(_)) => *self = other.union(self),
@@ -189,7 +191,9 @@ impl IndexSet {
     pub fn remove(&mut self, other: &Self) {
         match (&mut self.0, &other.0) {
             (Form::Ranges(ranges), Form::Ranges(cuts)) => {
-                cuts.iter().for_each(|&(low, high)| ranges::remove(ranges, low, high));
+                for &(low, high) in cuts.iter() {
+                    ranges::remove(ranges, low, high);
+                }
             }
             (Form::Bitmap(bitmap), Form::Ranges(cuts)) => {
                 let bitmap = Arc::make_mut(bitmap);

@@ -88,8 +88,9 @@ pub fn serve(listener: TcpListener, mut supervisor: UnixStream, world: World, li
         last_fetch: 0,
     };
     let bridge = BRIDGE.get_or_init(|| Bridge { world_size: world.size() as usize, state: Mutex::new(state) });
-    let scratch = mkdtemp("/tmp/muster-pmix.XXXXXX").context("cannot make a folder in /tmp")?;
-    let (library_path, library_scratch) = (library_path.to_owned(), scratch.clone());
+    let scratch = mkdtemp("/tmp/muster-pmix.XXXXXX").context("cannot make a directory in /tmp")?;
+    let library_path = library_path.to_owned();
+    let library_scratch = scratch.clone();
     thread::spawn(move || {
         if let Err(error) = accept_tasks(&listener, bridge, &world, &library_path, &library_scratch) {
             bridge.state().tell(FromHost::Failed(format!("{error:#}")));
@@ -189,7 +190,8 @@ fn start_library(bridge: &'static Bridge, world: &World, path: &Path, scratch: &
 
 fn describe(world: &World, names: &[String], scratch: &str) -> Vec<Info> {
     let list = |ranks: &[u32]| ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-    let (size, local) = (world.size(), world.local_ranks());
+    let size = world.size();
+    let local = world.local_ranks();
     let mut job = vec![
         Info("pmix.nmap", Value::Text(names.join(","))),
         Info("pmix.pmap", Value::Text(world.nodes.iter().map(|(_, ranks)| list(ranks)).collect::<Vec<_>>().join(";"))),

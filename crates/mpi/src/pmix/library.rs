@@ -114,7 +114,9 @@ static MODULE: Module = Module { connected, finalised, abort, fence, fetch, unse
 
 fn padded<const N: usize>(text: &str) -> [u8; N] {
     let mut bytes = [0; N];
-    bytes[..N - 1].iter_mut().zip(text.bytes()).for_each(|(slot, byte)| *slot = byte);
+    for (slot, byte) in bytes[..N - 1].iter_mut().zip(text.bytes()) {
+        *slot = byte;
+    }
     bytes
 }
 
@@ -206,7 +208,8 @@ impl Library {
     /// As `NAME=value`.
     pub(super) fn task_variables(&self, rank: u32) -> Result<Vec<String>> {
         type Call = unsafe extern "C" fn(*const Proc, *mut *mut *mut c_char) -> c_int;
-        let (mut list, mut variables) = (null_mut(), Vec::new());
+        let mut list = null_mut();
+        let mut variables = Vec::new();
         // SAFETY: the signature is that of pmix_server.h, and it leaves a list of C strings that ends in a null.
         unsafe {
             check(
@@ -252,7 +255,8 @@ impl Completion {
         }
         let status = if data.is_some() { SUCCESS } else { NOT_FOUND };
         let data = Box::new(data.unwrap_or_default());
-        let (start, length) = (if data.is_empty() { null() } else { data.as_ptr() }, data.len());
+        let start = if data.is_empty() { null() } else { data.as_ptr() };
+        let length = data.len();
         // SAFETY: taking `self` means that it is called once, and the data lasts until `release`.
         unsafe { (self.callback)(status, start, length, self.context, Some(release), Box::into_raw(data).cast()) }
     }

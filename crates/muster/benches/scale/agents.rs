@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use muster_model::*;
+use muster_model::{Capability, Exit, Hardware, Inventory, NodeRegistration};
 use muster_net::{Incoming, Network, Relay, Servers, Stream, Token, framed};
 use muster_proto::PROTOCOL;
 use muster_proto::channel::Packet;
@@ -35,7 +35,8 @@ impl StandIn {
         let host = own.clone();
         let port = network.listen(0, move |Incoming { stream, .. }| drop(tokio::spawn(host.clone().answer(stream))));
         let found = Hardware { sockets: 2, cores_per_socket: 64, threads_per_core: 1, memory_mb: 512_000, disk_mb: 0 };
-        let (registration, port) = (NodeRegistration { found, ..NodeRegistration::default() }, port.await.unwrap());
+        let registration = NodeRegistration { found, ..NodeRegistration::default() };
+        let port = port.await.unwrap();
         let mut stream = Servers::new(network, servers).open().await?;
         framed::send(
             &mut stream,
@@ -91,8 +92,10 @@ pub(crate) fn run(size: Size) {
     muster_host::limits::allow_many_files();
     let mut head = Head::new("");
     head.start();
-    let (token, servers) = (head.run("token").parse::<Token>().unwrap(), vec![format!("127.0.0.1:{}", head.port)]);
-    let (shared, (progress, mut heard)) = (Arc::new((token, servers.clone())), mpsc::unbounded_channel());
+    let token = head.run("token").parse::<Token>().unwrap();
+    let servers = vec![format!("127.0.0.1:{}", head.port)];
+    let shared = Arc::new((token, servers.clone()));
+    let (progress, mut heard) = mpsc::unbounded_channel();
     let mut all_heard = async || {
         for _ in 0..count {
             heard.recv().await;
@@ -100,9 +103,11 @@ pub(crate) fn run(size: Size) {
     };
     // Real agents do not wait for each other, so the stand-ins get every core.
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let (began, mut enrolments) = (Instant::now(), JoinSet::new());
+        let began = Instant::now();
+        let mut enrolments = JoinSet::new();
         for name in (1..=count).map(|number| format!("n{number}")) {
-            let (dir, shared) = (head.path(&name), shared.clone());
+            let dir = head.path(&name);
+            let shared = shared.clone();
             enrolments.spawn(async move { muster_node::enrol(&dir, &name, &shared.1, Some(&shared.0)).await.unwrap() });
         }
         let enrolled = enrolments.join_all().await;

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 use workload::Size;
 
-/// A server's folder, and the server once it has been started.
+/// A server's directory, and the server once it has been started.
 struct Head {
     dir: TempDir,
     port: u16,
@@ -60,14 +60,16 @@ impl Head {
 
     /// Runs each of the command lines, and prints the median and the longest of their times.
     fn time(&self, what: &str, lines: impl IntoIterator<Item = String>) {
-        let (mut times, mut printed) = (Vec::new(), 0);
+        let mut times = Vec::new();
+        let mut printed = 0;
         for line in lines {
             let began = Instant::now();
             printed += self.run(&line).lines().count();
             times.push(began.elapsed());
         }
         times.sort();
-        let (median, longest) = (times[times.len() / 2], times[times.len() - 1]);
+        let median = times[times.len() / 2];
+        let longest = times[times.len() - 1];
         print(what, median, &format!("longest of {} {longest:.1?}, {} lines each", times.len(), printed / times.len()));
     }
 }

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::{Instant, SystemTime};
 
 use muster_core::{Cluster, Effect};
-use muster_model::*;
+use muster_model::{PartitionState, StepReport, StoreLocation, Timestamp};
 use muster_slurm::values::dates;
 use muster_store::{Commit, Store};
 
@@ -36,7 +36,8 @@ impl Filler {
             let uid = self.random.u32(1..=self.size.users());
             self.cluster.submit(&user(uid), submission(uid, &mut self.random, false), script(uid)).unwrap();
         }
-        let (mut commit, mut effects) = (Commit::default(), Vec::new());
+        let mut commit = Commit::default();
+        let mut effects = Vec::new();
         while self.cluster.has_changed() || self.cluster.has_backlog() {
             let (changes, more) = self.cluster.finish_round();
             commit.changes.records.extend(changes.records);
@@ -53,10 +54,13 @@ pub(crate) fn restart(size: Size) {
     let mut head = Head::new(&size.config());
     let mut filler = Filler::new(&head, size, SystemTime::now().into());
     set_partition(&mut filler.cluster, PartitionState::Down);
-    (0..size.jobs() / JOBS_PER_ROUND).for_each(|_| drop(filler.round()));
+    for _ in 0..size.jobs() / JOBS_PER_ROUND {
+        filler.round();
+    }
     drop(filler);
 
-    let (began, question) = (Instant::now(), format!("squeue -h -j {}", size.jobs()));
+    let began = Instant::now();
+    let question = format!("squeue -h -j {}", size.jobs());
     head.start();
     assert_eq!(head.run(&question).lines().count(), 1);
     let took = began.elapsed();
@@ -70,9 +74,11 @@ pub(crate) fn restart(size: Size) {
 
 /// A year's jobs, each of which runs for a round.
 pub(crate) fn history(size: Size) {
-    let (jobs, now) = (5 * size.jobs(), Timestamp::from(SystemTime::now()));
+    let jobs = 5 * size.jobs();
+    let now = Timestamp::from(SystemTime::now());
     println!("{jobs} jobs of history, from {} users", size.users());
-    let (mut head, rounds) = (Head::new(&size.config()), i64::from(jobs / JOBS_PER_ROUND));
+    let mut head = Head::new(&size.config());
+    let rounds = i64::from(jobs / JOBS_PER_ROUND);
     let mut filler = Filler::new(&head, size, now.plus_seconds(-366 * DAY_SECONDS));
     for _ in 0..rounds {
         for effect in filler.round() {
@@ -84,7 +90,8 @@ pub(crate) fn history(size: Size) {
     }
     drop(filler);
 
-    let (began, mut random) = (Instant::now(), fastrand::Rng::with_seed(2));
+    let began = Instant::now();
+    let mut random = fastrand::Rng::with_seed(2);
     head.start();
     print(
         "the server's start",
@@ -93,7 +100,8 @@ pub(crate) fn history(size: Size) {
     );
     head.time("sacct of one job", (0..21).map(|_| format!("sacct -n -j {}", random.u32(1..=jobs))));
     let one_day = |_| {
-        let (uid, from) = (random.u32(1..=size.users()), now.plus_seconds(-random.i64(2..365) * DAY_SECONDS));
+        let uid = random.u32(1..=size.users());
+        let from = now.plus_seconds(-random.i64(2..365) * DAY_SECONDS);
         format!("sacct -n -u {uid} -S {} -E {}", dates::iso(from), dates::iso(from.plus_seconds(DAY_SECONDS)))
     };
     head.time("sacct of one user's day", (0..21).map(one_day));

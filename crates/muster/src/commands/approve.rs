@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Error, Result};
 use muster_client::{Client, console};
-use muster_model::*;
+use muster_model::{Action, Filter, JobState, PendingReason};
 use muster_slurm::values::ids;
 use muster_slurm::{Command, wording};
 

@@ -105,9 +105,9 @@ enum Command {
     Approve { jobs: Vec<String> },
     /// Replay a trace, or this cluster's own past, through the scheduler
     Simulate(simulate::Arguments),
-    /// Give Muster the names of Slurm's commands in a folder
+    /// Give Muster the names of Slurm's commands in a directory
     Links { dir: PathBuf },
-    /// Write the manual pages and shell completions, under a folder such as /usr/local/share
+    /// Write the manual pages and shell completions, under a directory such as /usr/local/share
     Manual { dir: PathBuf },
     #[command(hide = true)]
     Pilot {
@@ -178,8 +178,8 @@ fn revoke(lists: &[String]) -> Result<()> {
 
 fn links(dir: &Path) -> Result<()> {
     let foreign = muster_host::links::make(dir).with_context(|| format!("cannot make links in {}", dir.display()))?;
-    foreign
-        .iter()
-        .for_each(|path| console::warn(format_args!("left {} alone, since it is not Muster's", path.display())));
+    for path in foreign.iter() {
+        console::warn(format_args!("left {} alone, since it is not Muster's", path.display()));
+    }
     Ok(())
 }

@@ -57,7 +57,8 @@ impl Init {
         must_be_root()?;
         ensure!(SERVER.is_running() || !AGENT.is_running(), "this host has already joined a cluster");
         SERVER.start(&[])?;
-        let (cluster, host) = (Client::find()?, os::host_name()?);
+        let cluster = Client::find()?;
+        let host = os::host_name()?;
         let port = cluster.about()?.config.port;
         let server = if port == SERVER_PORT { host.clone() } else { format!("{host}:{port}") };
         if !self.no_jobs {
@@ -100,8 +101,8 @@ fn join(server: &str, token: &Token) -> Result<()> {
         );
         return Ok(());
     }
-    let (name, servers) =
-        (os::host_name()?, Vec::from_iter(server.split(',').map(|address| with_port(address, SERVER_PORT))));
+    let name = os::host_name()?;
+    let servers = Vec::from_iter(server.split(',').map(|address| with_port(address, SERVER_PORT)));
     block_on(async {
         let enrolled =
             tokio::time::timeout(PATIENCE, muster_node::enrol(STATE_DIR.as_ref(), &name, &servers, Some(token))).await;
@@ -143,7 +144,8 @@ impl Daemon {
         if self.is_running() {
             return Ok(());
         }
-        let (name, program) = (self.name, std::env::current_exe()?);
+        let name = self.name;
+        let program = std::env::current_exe()?;
         let log = if Path::new("/run/systemd/system").exists() {
             self.enable(&program)?;
             format!("journalctl -u muster-{name}")

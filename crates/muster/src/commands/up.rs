@@ -40,7 +40,9 @@ pub(super) fn run(&Arguments { nodes, cpus, ref on, ref fleet }: &Arguments) -> 
         console::inform("the personal cluster is already running");
     }
     daemon::personal::start(&personal, size)?;
-    daemon::personal::size(&personal)?.on_slurm.iter().for_each(|plan| console::inform(plan.describe()));
+    for plan in daemon::personal::size(&personal)?.on_slurm.iter() {
+        console::inform(plan.describe());
+    }
     let elsewhere = std::env::var_os(SOCKET_VARIABLE).is_some_and(|socket| socket != personal.socket());
     if elsewhere || [SERVER_SOCKET, AGENT_SOCKET].iter().any(|socket| Path::new(socket).exists()) {
         console::inform(format_args!(

@@ -61,7 +61,8 @@ async fn assemble(personal: &PersonalCluster) -> Result<Arc<Server>> {
     let takes_hosts = size(personal)?.on_slurm.is_some();
     let names: Vec<_> = config.nodes.iter().filter(|_| !takes_hosts).flat_map(|node| node.names.0.clone()).collect();
     let exchange = InProcessNetwork::default();
-    let (reread, own_host) = (personal.clone(), host.clone());
+    let reread = personal.clone();
+    let own_host = host.clone();
     let settings = muster_server::Settings {
         read_config: Box::new(move || Ok(self::config(&reread, &own_host)?.0)),
         config_file: PersonalCluster::config_file()?,

@@ -46,8 +46,11 @@ fn grant(time_left: TimeLimit) -> Result<(Grant, Vec<u32>)> {
 }
 
 pub(crate) fn run(Arguments { berth, server, token_file, time_left, state_dir }: Arguments) -> Result<()> {
-    let (name, grant) = (node_name(berth, number("SLURM_NODEID").unwrap_or(0) + 1), Some(grant(time_left)?));
-    let (token, servers, socket) = (read_token(&token_file)?, vec![server], state_dir.join("socket"));
+    let name = node_name(berth, number("SLURM_NODEID").unwrap_or(0) + 1);
+    let grant = Some(grant(time_left)?);
+    let token = read_token(&token_file)?;
+    let servers = vec![server];
+    let socket = state_dir.join("socket");
     block_on(async {
         let enrolled = timeout(PATIENCE, muster_node::enrol(&state_dir, &name, &servers, Some(&token))).await;
         let network =

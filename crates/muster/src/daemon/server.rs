@@ -26,7 +26,7 @@ pub(crate) struct StateOptions {
     /// The configuration [default: /etc/muster/muster.toml, if it exists]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// The server's own folder, which has the jobs and the cluster's keys unless the configuration names a `store`
+    /// The server's own directory, which has the jobs and the cluster's keys unless the configuration names a `store`
     #[arg(long, value_name = "DIR")]
     pub state_dir: PathBuf,
 }
@@ -47,7 +47,8 @@ impl StateOptions {
 }
 
 pub(crate) fn run(Arguments { place, address }: Arguments) -> Result<()> {
-    let (socket, host) = (super::socket(SERVER_SOCKET)?, os::host_name()?);
+    let socket = super::socket(SERVER_SOCKET)?;
+    let host = os::host_name()?;
     let candidate = Candidate::claim(Settings {
         state_dir: std::path::absolute(&place.state_dir)?,
         config_file: place.config.clone().unwrap_or(SYSTEM_CONFIG.into()),

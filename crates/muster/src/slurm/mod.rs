@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, bail};
 use muster_client::{Client, caller, console};
-use muster_model::*;
+use muster_model::{Estimate, Job, JobRequest, Submission};
 use muster_proto::request;
 use muster_slurm::fields::{Field, Layout, Style, Value};
 use muster_slurm::options::{JobOptions, QueryOptions};
@@ -87,10 +87,18 @@ fn submission(
     })
 }
 
+/// Whether a job has a script.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum JobKind {
+    Batch,
+    Interactive,
+}
+
 /// `--test-only`.
-fn rehearse(cluster: &Client, submission: Submission, is_batch: bool) -> Result<u8> {
-    let (job, estimate): (Job, _) =
-        cluster.call(request::Rehearse { submission, is_batch }).context("allocation failure")?;
+fn rehearse(cluster: &Client, submission: Submission, kind: JobKind) -> Result<u8> {
+    let (job, estimate): (Job, _) = cluster
+        .call(request::Rehearse { submission, is_batch: kind == JobKind::Batch })
+        .context("allocation failure")?;
     console::inform(match estimate {
         Some(Estimate { start, nodes, cpus, partition }) => format!(
             "Job {} to start at {} using {cpus} processors on nodes {nodes} in partition {partition}",
@@ -109,10 +117,9 @@ fn print_listing(options: &QueryOptions, cluster: &Client, listing: impl Fn() ->
     loop {
         let mut text = String::new();
         if !options.no_header && !options.json {
-            text.extend(
-                (options.long || options.iterate_seconds.is_some())
-                    .then(|| dates::format(dates::now(), "%a %b %d %H:%M:%S %Y\n")),
-            );
+            if options.long || options.iterate_seconds.is_some() {
+                text.push_str(&dates::format(dates::now(), "%a %b %d %H:%M:%S %Y\n"));
+            }
             text.extend(name.as_ref().map(|name| format!("CLUSTER: {name}\n")));
         }
         [text, listing()?].into_iter().try_for_each(console::print)?;
@@ -153,14 +160,17 @@ fn print_accounting<F, R>(
     rows: impl Iterator<Item = R>,
     value: impl Fn(&F, &R) -> Value,
 ) -> Result<()> {
-    let (mut text, style) = (String::new(), Style { accounting: true, units: options.units, ..Style::default() });
+    let mut text = String::new();
+    let style = Style { accounting: true, units: options.units, ..Style::default() };
     if !options.no_header {
         layout.header(&mut text);
         if options.parsable.is_none() {
             layout.rule(&mut text);
         }
     }
-    rows.for_each(|row| layout.line(&mut text, &style, |getter| value(getter, &row)));
+    for row in rows {
+        layout.line(&mut text, &style, |getter| value(getter, &row));
+    }
     Ok(console::print(text)?)
 }
 

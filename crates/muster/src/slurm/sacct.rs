@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::{Result, ensure};
 use muster_client::{Client, console};
-use muster_model::*;
+use muster_model::{Attempt, HistoryQuery, Job, Script, Step, Timestamp};
 use muster_proto::request;
 use muster_slurm::fields::Layout;
 use muster_slurm::fields::jobs::{self, Row, TABLE};
@@ -40,7 +40,8 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let cluster = Client::find()?;
     cluster.check_name(&options.clusters)?;
     let needs_name = options.json || layout.columns.iter().any(|column| column.field.is_named("Cluster"));
-    let (name, now) = (if needs_name { cluster.about()?.config.name } else { String::new() }, dates::now());
+    let name = if needs_name { cluster.about()?.config.name } else { String::new() };
+    let now = dates::now();
     let attempts = load(&cluster, &options)?;
     let jobs = attempts
         .iter()
@@ -128,12 +129,17 @@ fn truncate(job: &mut Job, steps: &mut [Step], from: Timestamp, to: Timestamp) {
         *start = (*start).max(from);
         *end = end.map(|end| end.min(to)).or(Some(to).filter(|&to| to < dates::now()));
     };
-    job.run.iter_mut().for_each(|run| cut(&mut run.started, &mut job.ended));
-    steps.iter_mut().for_each(|step| cut(&mut step.started, &mut step.ended));
+    for run in job.run.iter_mut() {
+        cut(&mut run.started, &mut job.ended);
+    }
+    for step in steps.iter_mut() {
+        cut(&mut step.started, &mut step.ended);
+    }
 }
 
 fn is_wanted(row: &Row, options: &QueryOptions) -> bool {
-    let (limit, constraint) = (row.job.limits.time_limit, &row.job.request.shape.constraint);
+    let limit = row.job.limits.time_limit;
+    let constraint = &row.job.request.shape.constraint;
     options.node_counts.as_ref().is_none_or(|counts| counts.contains(&row.nodes()))
         && options.cpu_counts.as_ref().is_none_or(|counts| counts.contains(&row.cpus()))
         && options.min_time.is_none_or(|min| limit >= min)

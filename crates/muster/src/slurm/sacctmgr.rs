@@ -20,12 +20,14 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     if statement.verb != Verb::Load {
         cluster.check_name(&statement.clusters)?;
     }
-    let (before, name): (AccountTree, _) = (cluster.call(request::Directory)?, cluster.about()?.config.name);
+    let before: AccountTree = cluster.call(request::Directory)?;
+    let name = cluster.about()?.config.name;
     let fields = statement.format.clone().unwrap_or_else(|| statement.usual_fields());
     match statement.verb {
         Verb::Show if statement.entity == Entity::Transaction => show_audit(&cluster, &statement, &fields, &options),
         Verb::Show => {
-            let (layout, rows) = (super::accounting_layout(TABLE, &fields, &options)?, statement.rows(&before, &name));
+            let layout = super::accounting_layout(TABLE, &fields, &options)?;
+            let rows = statement.rows(&before, &name);
             super::print_accounting(&layout, &options, rows.iter(), |value, row| value(row).unwrap_or(Value::BLANK))
         }
         Verb::Dump => {

@@ -10,9 +10,10 @@ use muster_client::allocation::{Allocation, JobUpdates};
 use muster_client::personal::PersonalCluster;
 use muster_client::{Client, caller, console};
 use muster_host::os;
-use muster_model::*;
+use muster_model::{Exit, Job};
 use muster_proto::request;
 use muster_slurm::options::JobOptions;
+use muster_slurm::request::ForJob;
 use muster_slurm::{Command, environment, wording};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -54,7 +55,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
 }
 
 fn program(cluster: &Client, options: &JobOptions, jobs: &[Job], argv: &[OsString]) -> Result<process::Command> {
-    let mut variables = options.exported(caller::environment(), true);
+    let mut variables = options.exported(caller::environment(), ForJob::New);
     let view = cluster.view()?;
     environment::set_for_job(&mut variables, &view.name, &jobs[0], jobs);
     let nodes = || view.nodes.iter().filter(|node| jobs[0].allocation_on(&node.record.name).is_some());
@@ -68,11 +69,13 @@ fn program(cluster: &Client, options: &JobOptions, jobs: &[Job], argv: &[OsStrin
     environment::point_at_cluster(&mut variables, &os::bytes(commands_dir()?), &os::bytes(cluster.socket()));
     let mut program = process::Command::new(&argv[0]);
     program.args(&argv[1..]).env_clear().envs(variables.iter().map(|(name, value)| (os::path(name), os::path(value))));
-    options.chdir.as_ref().map(|dir| program.current_dir(os::path(dir)));
+    if let Some(dir) = options.chdir.as_ref() {
+        program.current_dir(os::path(dir));
+    }
     Ok(program)
 }
 
-/// A folder in which `srun` is this program.
+/// A directory in which `srun` is this program.
 fn commands_dir() -> Result<PathBuf> {
     let own = std::env::current_exe()?;
     let is_ours = |dir: &PathBuf| dir.is_absolute() && dir.join("srun").canonicalize().is_ok_and(|srun| srun == own);

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Context, Error, Result, bail};
 use muster_client::step::{self, Destination, Source, StepOptions, StepPlan};
 use muster_client::{Client, Refused, console};
-use muster_model::*;
+use muster_model::{Filter, Refusal, StepId, hostlist};
 use muster_proto::client::{Purpose, StepCredential};
 use muster_proto::request;
 use muster_slurm::options::QueryOptions;

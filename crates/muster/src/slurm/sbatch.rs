@@ -9,13 +9,16 @@ use bstr::{BString, ByteSlice};
 use muster_client::script::{saved_script, script_name};
 use muster_client::{Client, caller, console};
 use muster_host::os;
-use muster_model::*;
+use muster_model::{Attempt, Environment, Exit, Filter, HistoryQuery, JobId, ProcessContext, Script};
 use muster_proto::client::Submitted;
 use muster_proto::request;
 use muster_slurm::options::JobOptions;
+use muster_slurm::request::ForJob;
 use muster_slurm::script::BatchScript;
 use muster_slurm::{Command, wording};
 use muster_tools::advice;
+
+use crate::slurm::JobKind;
 
 pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let (typed, mut rests): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Sbatch, words)?.into_iter().unzip();
@@ -37,7 +40,8 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         script.directives.iter().flatten().all(|given| given.name() != "wrap"),
         "--wrap works only on the command line; take it out of the script"
     );
-    let (first, last) = (&components[0], &components[components.len() - 1]);
+    let first = &components[0];
+    let last = &components[components.len() - 1];
     script.warnings.iter().filter(|_| !last.quiet).for_each(console::warn);
     if script.has_foreign_directives && !last.ignore_pbs && script.directives[0].is_empty() {
         console::warn("#PBS and #BSUB lines are not read; write them as #SBATCH lines");
@@ -45,13 +49,14 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
 
     let command = path.map(std::path::absolute).transpose()?.map(|path| path.to_string_lossy().into_owned());
     let submission = super::submission(&components, &name, |options, request| {
-        (request.command, request.requeue) = (command.clone(), !options.no_requeue);
+        request.command = command.clone();
+        request.requeue = !options.no_requeue;
         request.submit_line = caller::command_line(Command::Sbatch, words);
     })?;
     let cluster = Client::find_or_start()?;
     let cluster_name = cluster.check_name(&last.clusters)?;
     if last.test_only {
-        return super::rehearse(&cluster, submission, true);
+        return super::rehearse(&cluster, submission, JobKind::Batch);
     }
     let to_check = (!last.quiet && io::stderr().is_terminal()).then(|| script.text.clone());
     let script =
@@ -88,8 +93,8 @@ fn read_script(path: Option<&Path>) -> Result<BatchScript> {
 fn context(options: &JobOptions) -> Result<ProcessContext> {
     let export = &options.export;
     let mut environment = match &options.export_file {
-        Some(file) => options.exported(exported_from(file)?, true),
-        None => options.exported(caller::environment(), true),
+        Some(file) => options.exported(exported_from(file)?, ForJob::New),
+        None => options.exported(caller::environment(), ForJob::New),
     };
     // Steps take this as their own --export.
     environment.extend(

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use muster_client::step::{self, Destination, Source, StepOptions, StepPlan};
 use muster_client::{Client, Refused, caller};
 use muster_host::os;
-use muster_model::*;
+use muster_model::{Environment, Exit, Filter, Refusal, StepRequest, TaskProgram, Tasks};
 use muster_proto::client::Purpose;
 use muster_slurm::options::{JobOptions, QueryOptions};
 

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result, ensure};
 use muster_client::{Client, console};
-use muster_model::*;
+use muster_model::{Action, ActionResult, Filter, JobRef, JobState, Refusal, SignalTarget, StepId};
+use muster_slurm::fields::jobs::ArrayRows;
 use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{ids, states};
 use muster_slurm::{printable, wording};
@@ -70,7 +71,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
 fn confirmed(cluster: &Client, filter: Filter) -> Result<Option<Filter>> {
     let mut jobs = Vec::new();
     for job in cluster.jobs(filter.clone())?.into_iter().filter(|job| states::LIVE.contains(&job.state())) {
-        for job in muster_slurm::fields::jobs::narrow(job, &filter.jobs, false) {
+        for job in muster_slurm::fields::jobs::narrow(job, &filter.jobs, ArrayRows::Folded) {
             if console::confirm(format_args!(
                 "Cancel job_id={} name={} partition={}?",
                 ids::show(&job),

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use muster_client::{Client, GLANCE, Refused, console};
-use muster_model::*;
+use muster_model::{Action, Filter, Hold, Job, Refusal, Reservation, ReservationChange, Script, hostlist};
 use muster_proto::client::About;
 use muster_proto::request;
-use muster_slurm::fields::jobs::{Row, narrow};
+use muster_slurm::fields::jobs::{ArrayRows, Row, narrow};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::records::{self, Record};
 use muster_slurm::update::{self, Update, keyword};
@@ -110,12 +110,13 @@ fn named_jobs(words: &[String]) -> Result<Vec<ids::Named>> {
 
 /// The jobs with these names, or all; and the cluster's name, if JSON needs it.
 fn load_jobs(options: &QueryOptions, named: &[ids::Named]) -> Result<(Vec<Job>, String)> {
-    let (cluster, names) = (connect(options)?, named.iter().map(|named| named.job.clone()).collect::<Vec<_>>());
+    let cluster = connect(options)?;
+    let names = named.iter().map(|named| named.job.clone()).collect::<Vec<_>>();
     let jobs = cluster.jobs(Filter { jobs: names.clone(), ..Filter::default() }).context("slurm_load_jobs error")?;
     if let Some(name) = names.first().filter(|_| jobs.is_empty()) {
         return Err(Error::from(Refused(Refusal::UnknownJob(name.id))).context("slurm_load_jobs error"));
     }
-    let mut jobs: Vec<_> = jobs.into_iter().flat_map(|job| narrow(job, &names, false)).collect();
+    let mut jobs: Vec<_> = jobs.into_iter().flat_map(|job| narrow(job, &names, ArrayRows::Folded)).collect();
     cluster.estimate(&mut jobs, GLANCE)?;
     Ok((jobs, if options.json { cluster.about()?.config.name } else { String::new() }))
 }
@@ -162,11 +163,10 @@ fn show_nodes(options: &QueryOptions, words: &[String]) -> Result<u8> {
         return not_found("Node", name);
     }
     let nodes = view.nodes.iter().filter(|node| names.is_empty() || names.contains(&node.record.name));
-    match options.json {
-        true => {
-            print(json::document(&view.name, "nodes", nodes.map(|node| json::node(node, &view.partitions)).collect()))
-        }
-        false => print_records(options, nodes.map(|node| records::node(node, &view.partitions))),
+    if options.json {
+        print(json::document(&view.name, "nodes", nodes.map(|node| json::node(node, &view.partitions)).collect()))
+    } else {
+        print_records(options, nodes.map(|node| records::node(node, &view.partitions)))
     }
 }
 
@@ -241,7 +241,8 @@ fn create(options: &QueryOptions, words: &[String]) -> Result<u8> {
         Some((first, rest)) if keyword(first, &[("reservation", ())]).is_ok() => rest,
         _ => reservations::named_in(words).map(|_| words).context(ONLY_RESERVATIONS)?,
     };
-    let (cluster, now) = (connect(options)?, dates::now());
+    let cluster = connect(options)?;
+    let now = dates::now();
     let mut new = Reservation { start: now, end: now, ..Reservation::default() };
     let count =
         reservations::change(&mut new, settings, &cluster.view()?).map_err(Error::msg).context("Invalid input")?;

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result};
 use muster_client::Client;
-use muster_model::*;
+use muster_model::{ClusterView, PartitionView};
 use muster_slurm::fields::nodes::{self, Row, TABLE};
 use muster_slurm::fields::{self, Layout, Style};
 use muster_slurm::options::{Format, QueryOptions};
@@ -29,11 +29,10 @@ fn listing(view: &ClusterView, options: &QueryOptions) -> Result<String> {
     let partitions = chosen(view, options).map_err(Error::msg).context("Invalid node state specified")?;
     let format = options.format.clone().unwrap_or_else(|| usual_format(&partitions, options));
     let layout = Layout::listing(TABLE, &format).map_err(Error::msg).context("Invalid node format specification")?;
-    let mut rows = match options.each_node {
-        true => {
-            partitions.iter().flat_map(|row| row.nodes.iter().map(|&node| Row { nodes: vec![node], ..*row })).collect()
-        }
-        false => nodes::merge(partitions, &layout, options.exact),
+    let mut rows = if options.each_node {
+        partitions.iter().flat_map(|row| row.nodes.iter().map(|&node| Row { nodes: vec![node], ..*row })).collect()
+    } else {
+        nodes::merge(partitions, &layout, options.exact)
     };
     let sort = |rows: &mut Vec<Row>, keys: &str| {
         fields::sort(TABLE, keys, rows, |getter, row| getter.of(row)).map_err(Error::msg)
@@ -59,7 +58,9 @@ fn listing(view: &ClusterView, options: &QueryOptions) -> Result<String> {
     if !options.no_header {
         layout.header(&mut text);
     }
-    rows.iter().for_each(|row| layout.line(&mut text, &Style::default(), |getter| getter.of(row)));
+    for row in rows.iter() {
+        layout.line(&mut text, &Style::default(), |getter| getter.of(row));
+    }
     Ok(text)
 }
 
@@ -76,7 +77,9 @@ fn chosen<'a>(view: &'a ClusterView, options: &QueryOptions) -> Parsed<Vec<Row<'
             && (filter.nodes.is_empty() || filter.nodes.contains(&node.record.name))
             && options.responding.is_none_or(|responding| responding == node.responding)
             && (!options.reasons || nodes::remark(node).is_some());
-        wanted.extend(is_wanted.then_some((&node.record.name, node)));
+        if is_wanted {
+            wanted.insert(&node.record.name, node);
+        }
     }
     let partitions = view
         .partitions

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result};
 use muster_client::{Client, console};
-use muster_model::*;
+use muster_model::{Job, JobPriority, Weights};
 use muster_proto::request;
 use muster_slurm::fields::priority::{JOBS, JobRow};
 use muster_slurm::fields::{self, Layout, Style, Value};
@@ -33,7 +33,8 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     let weights = config.priority.weights;
     let format = options.format.clone().unwrap_or_else(|| usual_format(&options, weights));
     let layout = Layout::listing(JOBS, &format).map_err(Error::msg).context("Invalid job format specification")?;
-    let (mut text, style) = (String::new(), Style::default());
+    let mut text = String::new();
+    let style = Style::default();
     if !options.no_header {
         layout.header(&mut text);
     }
@@ -60,6 +61,8 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     fields::sort(JOBS, options.sort.as_deref().unwrap_or("i"), &mut rows, |value, row| value(row))
         .map_err(Error::msg)
         .context("Invalid sort specification")?;
-    rows.iter().for_each(|row| layout.line(&mut text, &style, |value| value(row)));
+    for row in rows.iter() {
+        layout.line(&mut text, &style, |value| value(row));
+    }
     Ok(console::print(text).map(|()| 0)?)
 }

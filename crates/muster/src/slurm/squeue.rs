@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
 use muster_client::{Client, GLANCE, LONG_LOOK, Refused};
-use muster_model::*;
+use muster_model::{Filter, Job, JobRef, JobState, Refusal, Step};
 use muster_slurm::fields::jobs::{self, Getter, Row, TABLE};
 use muster_slurm::fields::{Layout, Sorter, Style};
 use muster_slurm::json;
@@ -26,11 +26,9 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     };
     let format = options.format.clone().unwrap_or(Format::Letters(usual.into()));
     let mut layout = Layout::listing(TABLE, &format).map_err(Error::msg).context("Invalid job format specification")?;
-    layout
-        .columns
-        .iter_mut()
-        .filter(|column| options.steps && column.field.is_named("%i"))
-        .for_each(|column| column.header = "STEPID");
+    for column in layout.columns.iter_mut().filter(|column| options.steps && column.field.is_named("%i")) {
+        column.header = "STEPID";
+    }
 
     let usual_order = match options {
         QueryOptions { steps: true, .. } => "P,i",
@@ -93,19 +91,24 @@ impl Query<'_> {
 
     fn fold_rows<S: Clone>(&self, mut sum: S, add: impl Fn(&mut S, &Row)) -> Result<S> {
         // The server may be waited for, so the time is taken when the first job has come.
-        let (now, named) = (LazyCell::new(dates::now), &self.options.jobs);
+        let now = LazyCell::new(dates::now);
+        let named = &self.options.jobs;
         let add_rows = |sum: &mut S, job: Job| {
             let row = Row { job: &job, step: None, now: *now, cluster: self.name, accounting: false };
             if !self.options.steps {
                 return add(sum, &row);
             }
             let is_named = |step: &&Step| named.is_empty() || named.iter().any(|name| name.covers(&job, step.id));
-            job.steps.iter().filter(is_named).for_each(|step| add(sum, &Row { step: Some(step), ..row }));
+            for step in job.steps.iter().filter(is_named) {
+                add(sum, &Row { step: Some(step), ..row });
+            }
         };
         let Some(patience) = self.look_ahead else { return self.fold_jobs(sum, add_rows) };
         let mut jobs = self.fold_jobs(Vec::new(), Vec::push)?;
         self.cluster.estimate(&mut jobs, patience)?;
-        jobs.into_iter().for_each(|job| add_rows(&mut sum, job));
+        for job in jobs {
+            add_rows(&mut sum, job);
+        }
         Ok(sum)
     }
 
@@ -118,9 +121,9 @@ impl Query<'_> {
                 return add(sum, job);
             }
             let parts = jobs::narrow(job, &filter.jobs, each_task).into_iter();
-            parts
-                .flat_map(|job| if each_partition { in_each_partition(job) } else { vec![job] })
-                .for_each(|job| add(sum, job));
+            for job in parts.flat_map(|job| if each_partition { in_each_partition(job) } else { vec![job] }) {
+                add(sum, job);
+            }
         };
         let load = || {
             let (sum, has_any) = self.cluster.fold_jobs(filter.clone(), || (empty.clone(), false), add_parts)?;

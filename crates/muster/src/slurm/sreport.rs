@@ -14,7 +14,8 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let layout = super::accounting_layout(TABLE, &report.fields(), &options)?;
     let cluster = Client::find()?;
     cluster.check_name(&[&options.clusters[..], &report.clusters].concat())?;
-    let (from, to) = (Some(report.from), Some(report.to));
+    let from = Some(report.from);
+    let to = Some(report.to);
     let attempts = cluster.history(HistoryQuery {
         from,
         to,

@@ -10,11 +10,16 @@ use muster_client::allocation::Allocation;
 use muster_client::step::{self, Destination, Source, StepOptions, StepPlan};
 use muster_client::{Client, Refused, caller, console};
 use muster_host::os;
-use muster_model::*;
+use muster_model::{
+    Exit, Filter, IndexSet, Input, Job, JobRef, Output, Refusal, StepRequest, TaskProgram, Tasks, hostlist,
+};
 use muster_proto::client::{Purpose, StepCredential};
 use muster_slurm::file_pattern::{self, Subject};
 use muster_slurm::options::{JobOptions, Origin};
+use muster_slurm::request::ForJob;
 use muster_slurm::{Command, multi_prog};
+
+use crate::slurm::JobKind;
 
 const MPI_KINDS: &str = "MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix\n";
 
@@ -42,18 +47,21 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         }
         let cluster = Client::find()?;
         let steps = steps_in_job(&cluster, job, &parts)?;
-        return Ok(launch(&cluster, &options, steps, &line, false)?.status());
+        return Ok(launch(&cluster, &options, steps, &line, ForJob::Running)?.status());
     }
 
     let each: Vec<_> = parts.iter().map(|part| part.options.clone()).collect();
     let submission = super::submission(&each, &parts[0].name, |_, request| {
-        (request.submit_line, request.command) = (line.clone(), Some(parts[0].name.clone()));
-        (request.input, request.output, request.error) = (None, None, None);
+        request.submit_line = line.clone();
+        request.command = Some(parts[0].name.clone());
+        request.input = None;
+        request.output = None;
+        request.error = None;
     })?;
     let cluster = Client::find_or_start()?;
     cluster.check_name(&options.clusters)?;
     if options.test_only {
-        return super::rehearse(&cluster, submission, false);
+        return super::rehearse(&cluster, submission, JobKind::Interactive);
     }
     let (allocation, _) = Allocation::obtain(&cluster, Command::Srun, words, &options, submission)
         .context("Unable to allocate resources")?;
@@ -65,7 +73,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let exit = steps
         .collect::<Result<_, String>>()
         .map_err(Error::msg)
-        .and_then(|steps| launch(&cluster.patient(), &options, steps, &line, true));
+        .and_then(|steps| launch(&cluster.patient(), &options, steps, &line, ForJob::New));
     allocation.release(Some(*exit.as_ref().unwrap_or(&Exit::Code(1))))?;
     Ok(exit?.status())
 }
@@ -110,7 +118,8 @@ fn steps_in_job<'a>(cluster: &Client, name: &JobRef, parts: &'a [Component]) -> 
         };
         bail!("Unable to confirm allocation for job {}: {}{hint}", name.id, Refused(Refusal::UnknownJob(name.id)));
     }
-    let (mut steps, mut warnings) = (Vec::new(), Vec::new());
+    let mut steps = Vec::new();
+    let mut warnings = Vec::new();
     for (part, index) in parts.iter().zip(0..) {
         for offset in part.options.components.clone().unwrap_or_else(|| IndexSet::one(index)).iter() {
             let job = jobs.get(offset as usize).ok_or_else(|| {
@@ -127,7 +136,7 @@ fn steps_in_job<'a>(cluster: &Client, name: &JobRef, parts: &'a [Component]) -> 
     Ok(steps)
 }
 
-fn launch(cluster: &Client, options: &JobOptions, steps: Steps, line: &str, is_new_job: bool) -> Result<Exit> {
+fn launch(cluster: &Client, options: &JobOptions, steps: Steps, line: &str, for_job: ForJob) -> Result<Exit> {
     let job = steps[0].0.clone();
     let mut requests = Vec::new();
     for (job, request, part) in steps {
@@ -137,7 +146,7 @@ fn launch(cluster: &Client, options: &JobOptions, steps: Steps, line: &str, is_n
         if let Some(rank) = multi_prog::first_rank_without_program(&part.programs, count) {
             bail!("the --multi-prog file has no program for rank {rank}; add a line for it, or for *");
         }
-        requests.push((job.id, StepRequest { submit_line: line.to_owned(), ..request }, tasks(part, is_new_job)?));
+        requests.push((job.id, StepRequest { submit_line: line.to_owned(), ..request }, tasks(part, for_job)?));
     }
     run_hook("--prolog", options.prolog.as_ref())?;
     let credentials =
@@ -198,7 +207,7 @@ fn routes(options: &JobOptions) -> [Route<'_>; 3] {
     [request.input.as_ref(), request.output.as_ref(), request.error.as_ref().or(request.output.as_ref())].map(route)
 }
 
-fn tasks(Component { options, programs, .. }: &Component, is_new_job: bool) -> Result<Tasks> {
+fn tasks(Component { options, programs, .. }: &Component, for_job: ForJob) -> Result<Tasks> {
     let [input, output, error] = routes(options);
     // Labels are put on here, so labelled lines come here even when each task has a file.
     let on_node = |route| match route {
@@ -207,7 +216,7 @@ fn tasks(Component { options, programs, .. }: &Component, is_new_job: bool) -> R
     };
     let offers_nothing = options.pty || options.external_launcher;
     let (pmi, pmix) = options.mpi.filter(|_| !options.external_launcher).unwrap_or((!offers_nothing, !offers_nothing));
-    let mut context = caller::context(options, options.exported(caller::environment(), is_new_job));
+    let mut context = caller::context(options, options.exported(caller::environment(), for_job));
     context.environment.entry("SLURM_DISTRIBUTION".into()).or_insert("block".into());
     context.environment.extend(
         options.request.shape.cpus_per_task.map(|cpus| ("SLURM_CPUS_PER_TASK".into(), cpus.to_string().into())),
@@ -240,7 +249,8 @@ fn tasks(Component { options, programs, .. }: &Component, is_new_job: bool) -> R
 }
 
 fn plan(options: &JobOptions, job: Job, credentials: Vec<StepCredential>) -> Result<StepPlan> {
-    let (step, dir) = (credentials[0].key.step, options.work_dir());
+    let step = credentials[0].key.step;
+    let dir = options.work_dir();
     let name =
         |pattern: &BString, subject: &Subject| os::path(&dir).join(os::path(&file_pattern::expand(pattern, subject)));
     let world = credentials[0].step.world();

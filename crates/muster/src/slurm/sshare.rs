@@ -29,8 +29,8 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     )?;
     let cluster = Client::find()?;
     cluster.check_name(&options.clusters)?;
-    let (account_tree, shares): (AccountTree, Vec<FairShare>) =
-        (cluster.call(request::Directory)?, cluster.call(request::FairShares)?);
+    let account_tree: AccountTree = cluster.call(request::Directory)?;
+    let shares: Vec<FairShare> = cluster.call(request::FairShares)?;
     let shares: HashMap<_, _> =
         shares.iter().map(|share| ((share.user.as_deref(), share.account.as_str()), share)).collect();
     if options.user_names.is_empty() {
@@ -44,8 +44,8 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
         Some(user) => options.all_users || options.user_names.iter().any(|name| name == user),
         None => !options.only_users,
     };
-    let (name, all_cpu_seconds) =
-        (cluster.about()?.config.name, shares.get(&(None, ROOT)).map_or(0.0, |root| root.cpu_seconds));
+    let name = cluster.about()?.config.name;
+    let all_cpu_seconds = shares.get(&(None, ROOT)).map_or(0.0, |root| root.cpu_seconds);
     let row = |(user, account)| {
         let shown_above =
             account_tree.ancestry(account).filter(|(name, _)| is_named(name) && !options.only_users).count();

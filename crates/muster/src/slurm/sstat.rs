@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::{Result, ensure};
 use muster_client::{Client, console, step};
-use muster_model::*;
+use muster_model::{Filter, StepId};
 use muster_slurm::fields::jobs::{Row, TABLE};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{dates, ids};
@@ -24,7 +24,8 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     }
     options.jobs.extend(ids::parse(&super::texts(&others).join(",")).map_err(anyhow::Error::msg)?);
     ensure!(!options.jobs.is_empty(), "You must specify a job, with --jobs");
-    let (layout, cluster) = (sacct::layout(&options, USUAL)?, Client::find()?);
+    let layout = sacct::layout(&options, USUAL)?;
+    let cluster = Client::find()?;
     let mut measured = Vec::new();
     for named in &options.jobs {
         let before = measured.len();

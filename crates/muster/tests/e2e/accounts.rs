@@ -1,3 +1,5 @@
+//! Accounts, users and limits, through `sacctmgr`.
+
 use crate::site::Site;
 
 fn site() -> Site {

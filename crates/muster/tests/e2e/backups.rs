@@ -1,3 +1,5 @@
+//! Backups and restores.
+
 use nix::sys::signal::Signal;
 
 use crate::daemons::{Daemon, cluster};

@@ -1,3 +1,5 @@
+//! Batch scripts, their options and their output.
+
 use crate::site::Site;
 
 #[test]

@@ -106,7 +106,7 @@ impl Browser {
         self.post(&format!("/element/{id}/value"), &json!({ "text": text }));
     }
 
-    /// Only where SCREENSHOTS names a folder.
+    /// Only where SCREENSHOTS names a directory.
     pub(crate) fn photograph(&self, site: &Site, name: &str) {
         if let Ok(dir) = std::env::var("SCREENSHOTS") {
             site.write("screenshot", self.curl("/screenshot", &[]).as_str().unwrap());

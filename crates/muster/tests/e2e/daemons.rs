@@ -1,4 +1,4 @@
-//! Servers and agents as separate processes, over TLS on loopback. Each has its name for its folder, socket and log.
+//! Servers and agents as separate processes, over TLS on loopback. Each has its name for its directory, socket and log.
 
 use std::fs::File;
 use std::net::TcpListener;
@@ -124,6 +124,7 @@ impl Site {
 
 pub(crate) fn cluster(config: &str) -> (Site, Daemon, [Daemon; 2]) {
     let site = Site::with_head(config);
-    let (server, agents) = (Daemon::server(&site, "head"), site.join_nodes("muster"));
+    let server = Daemon::server(&site, "head");
+    let agents = site.join_nodes("muster");
     (site, server, agents)
 }

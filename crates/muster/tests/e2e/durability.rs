@@ -1,3 +1,5 @@
+//! Jobs outlive the daemons.
+
 use crate::site::Site;
 
 #[test]

@@ -21,7 +21,8 @@ fn cluster() -> (ScratchPostgres, Site, [Daemon; 2], [Daemon; 2]) {
     let database = ScratchPostgres::new().unwrap();
     let site = Site::with_head(&store(&database));
     site.configure("spare", &store(&database));
-    let (head, agents) = (server(&site, "head"), site.join_nodes("muster"));
+    let head = server(&site, "head");
+    let agents = site.join_nodes("muster");
     let servers = [head, server(&site, "spare")];
     site.run("eventually test -e a/servers -a -e b/servers; grep -q 'standing by' spare.log");
     site.start_long_job();
@@ -66,7 +67,8 @@ fn jobs_outlive_the_database() {
 #[test]
 fn a_running_cluster_moves_to_postgres_and_its_backup_moves_back() {
     const PLACE: &str = "--config head.toml --state-dir head";
-    let (database, (site, head, _agents)) = (ScratchPostgres::new().unwrap(), daemons::cluster(""));
+    let database = ScratchPostgres::new().unwrap();
+    let (site, head, _agents) = daemons::cluster("");
     site.start_long_job();
     drop(head);
     site.expect_complaint(&format!("muster migrate {PLACE}"), "names no database");

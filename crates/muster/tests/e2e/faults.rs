@@ -19,7 +19,8 @@ fn filler(daemon: &Daemon, name: &str) -> String {
 #[cfg(feature = "root-tests")]
 fn a_server_with_a_full_disk_refuses_jobs_answers_questions_and_recovers() {
     let site = Site::with_head("");
-    let (server, _agents) = (Daemon::server_by(&site, "head", &on_small_disk("head")), site.join_nodes("muster"));
+    let server = Daemon::server_by(&site, "head", &on_small_disk("head"));
+    let _agents = site.join_nodes("muster");
     site.start_long_job();
     site.run(&format!("! cat /dev/zero >{}", filler(&server, "head")));
     site.expect_complaint("sbatch --wrap 'touch refused'", "cannot save its state: its disk is full");
@@ -36,7 +37,8 @@ fn a_server_with_a_full_disk_refuses_jobs_answers_questions_and_recovers() {
 #[cfg(feature = "root-tests")]
 fn a_failed_commit_drops_no_agent_and_keeps_a_cancellation_and_the_end_of_a_dead_salloc() {
     let site = Site::with_head("");
-    let (server, _agents) = (Daemon::server_by(&site, "head", &on_small_disk("head")), site.join_nodes("muster"));
+    let server = Daemon::server_by(&site, "head", &on_small_disk("head"));
+    let _agents = site.join_nodes("muster");
     site.expect(
         &format!(
             r#"sbatch -Q --wrap "echo \$\$ >pid; $until_go"; salloc -Q sh -c "touch granted; $until_go" >/dev/null & salloc=$!
@@ -89,7 +91,8 @@ fn a_jump_of_the_servers_clock_neither_kills_a_job_nor_stops_the_queue() {
         FAKETIME_NO_CACHE=1 DONT_FAKE_MONOTONIC=1 muster";
     let site = Site::with_head("");
     site.write("offset", "+0");
-    let (_server, _agents) = (Daemon::server_by(&site, "head", FAKED), site.join_nodes("muster"));
+    let _server = Daemon::server_by(&site, "head", FAKED);
+    let _agents = site.join_nodes("muster");
     site.run(r#"sbatch -t 10 --wrap "$until_go"; eventually prints RUNNING record 1 State"#);
     for offset in ["+30d", "-30d", "+0"] {
         site.expect(&format!("echo {offset} >next; mv next offset; srun -t 1 -N2 true; record 1 State"), &["RUNNING"]);
@@ -100,7 +103,7 @@ fn a_jump_of_the_servers_clock_neither_kills_a_job_nor_stops_the_queue() {
     );
 }
 
-/// Opening a pipe that has no reader hangs, as a folder whose file server has gone does.
+/// Opening a pipe that has no reader hangs, as a directory whose file server has gone does.
 #[test]
 fn an_output_file_that_hangs_holds_up_only_its_job_which_can_be_cancelled() {
     Site::new().expect(

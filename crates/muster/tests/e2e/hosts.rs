@@ -38,9 +38,11 @@ fn commands_wait_for_a_server_that_is_away() {
 #[test]
 #[ignore = "needs an earlier build, named in MUSTER_EARLIER"]
 fn a_cluster_is_upgraded_host_by_host_under_a_running_job() {
-    let (site, earlier) = (Site::with_head(""), std::env::var("MUSTER_EARLIER").unwrap());
+    let site = Site::with_head("");
+    let earlier = std::env::var("MUSTER_EARLIER").unwrap();
     site.run(&format!("cp -P bin/muster new; cp {earlier} old; rm bin/*; ./old links bin; ln -s ../old bin/muster"));
-    let (server, agents) = (Daemon::server(&site, "head"), site.join_nodes("muster"));
+    let server = Daemon::server(&site, "head");
+    let agents = site.join_nodes("muster");
     site.start_long_job();
     drop(server);
     let _server = Daemon::server_by(&site, "head", "./new");

@@ -60,7 +60,8 @@ fn connections_are_refused_past_the_limit_and_accepted_again_below_it() {
         let _ = frame::write(&mut socket, &Message::AwaitEnd(muster_proto::request::AwaitEnd(muster_model::JobId(1))));
         socket
     };
-    let (mut waiting, mut answer): (Vec<_>, _) = ((0..101).map(wait).collect(), Vec::new());
+    let mut waiting: Vec<_> = (0..101).map(wait).collect();
+    let mut answer = Vec::new();
     let _ = waiting[100].read_to_end(&mut answer);
     assert!(String::from_utf8_lossy(&answer).contains("you have 100 connections"));
     waiting.clear();

@@ -1,3 +1,5 @@
+//! Starting, resizing and stopping a personal cluster.
+
 use std::path::Path;
 
 use crate::site::Site;

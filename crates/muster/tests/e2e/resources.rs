@@ -1,3 +1,5 @@
+//! Jobs that ask for GPUs, licences and other counted resources.
+
 use crate::site::Site;
 
 fn site() -> Site {

@@ -14,7 +14,8 @@ use crate::site::Site;
 /// Serves `lossy.sock`, which passes every request on, and drops the first answer to each that changes anything.
 fn lose_first_answers(site: &Site) {
     let listener = UnixListener::bind(site.path("lossy.sock")).unwrap();
-    let (socket, log) = (site.socket.clone().unwrap(), site.path("lost"));
+    let socket = site.socket.clone().unwrap();
+    let log = site.path("lost");
     std::thread::spawn(move || {
         let mut seen = HashSet::new();
         for mut client in listener.incoming().flatten() {

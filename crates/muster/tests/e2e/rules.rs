@@ -69,9 +69,9 @@ fn seats_taken_outside_count_and_stand_while_the_command_fails_or_hangs() {
 #[test]
 fn the_example_sites_keep_their_rules() {
     let example = |name: &str| {
-        let folder = format!("{}/../../examples/{name}", env!("CARGO_MANIFEST_DIR"));
-        let site = Site::with_nodes(&std::fs::read_to_string(format!("{folder}/muster.toml")).unwrap());
-        site.run(&format!("sacctmgr -i load {folder}/accounts.cfg"));
+        let directory = format!("{}/../../examples/{name}", env!("CARGO_MANIFEST_DIR"));
+        let site = Site::with_nodes(&std::fs::read_to_string(format!("{directory}/muster.toml")).unwrap());
+        site.run(&format!("sacctmgr -i load {directory}/accounts.cfg"));
         site
     };
     example("research-group").expect(

@@ -1,3 +1,5 @@
+//! Each job's scratch directory.
+
 use crate::site::Site;
 
 fn site(settings: &str) -> Site {
@@ -5,7 +7,7 @@ fn site(settings: &str) -> Site {
 }
 
 #[test]
-fn each_virtual_node_has_its_own_folder_which_goes_with_the_job() {
+fn each_virtual_node_has_its_own_directory_which_goes_with_the_job() {
     site("").expect(
         r#"sbatch -QW -N2 --wrap '[ $TMPDIR = $SLURM_TMPDIR ] && stat -c %a $TMPDIR
             srun sh -c "cd \$TMPDIR; mkdir -p a/b; ln -s $HOME/bin a/b; chmod 0 a/b a; pwd" | sort -u | grep -c $HOME/scratch
@@ -33,7 +35,7 @@ fn a_users_own_wins_and_a_parent_jobs_does_not() {
 }
 
 #[test]
-fn a_failed_jobs_folder_is_kept_and_a_crash_leaves_no_other() {
+fn a_failed_jobs_directory_is_kept_and_a_crash_leaves_no_other() {
     let site = site("keep_failed_scratch = '60'");
     site.run(r#"for code in 0 1; do sbatch -Q --wrap "touch \$TMPDIR/$code up$code; $until_go; exit $code"; done; eventually ls up0 up1"#);
     site.crash();

@@ -109,7 +109,8 @@ fn an_epilog_that_ends_while_the_server_is_away_runs_once_and_still_counts() {
     drop(server);
     site.run("touch go; eventually grep -q dirty a.log");
     drop(a);
-    let (_server, _a) = (Daemon::server(&site, "head"), Daemon::agent(&site, "a"));
+    let _server = Daemon::server(&site, "head");
+    let _a = Daemon::agent(&site, "a");
     site.expect("finish 1; cat runs; record 1 State; sinfo -h -n a -o %E | grep -c dirty", &["ran", "COMPLETED", "1"]);
 }
 
@@ -148,7 +149,7 @@ mod as_root {
     }
 
     #[test]
-    fn a_noexec_state_folder_drains_its_node() {
+    fn a_noexec_state_directory_drains_its_node() {
         let (site, _daemons) = with_sick_node("", "mkdir a; mount -t tmpfs -o noexec tmpfs a");
         expect_all_to_run_on_b(&site, "mounted noexec");
     }

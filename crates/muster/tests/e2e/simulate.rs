@@ -1,3 +1,5 @@
+//! `muster simulate`.
+
 use crate::site::Site;
 
 /// On four processors, job 2 waits for job 1. Job 3 fits beside job 1 and ends in time; job 4 would not. Job 5 has no size.

@@ -1,4 +1,4 @@
-//! A home folder of its own for each test, and a cluster in it.
+//! A home directory of its own for each test, and a cluster in it.
 
 use std::fs;
 use std::path::PathBuf;
@@ -37,7 +37,7 @@ impl Site {
         Self::configured("")
     }
 
-    /// `$HOME` in the configuration stands for the test's folder.
+    /// `$HOME` in the configuration stands for the test's directory.
     pub(crate) fn configured(config: &str) -> Self {
         let site = Self::without_cluster();
         let config = config.replace("$HOME", site.home.path().to_str().unwrap());
@@ -115,7 +115,8 @@ impl Site {
     #[track_caller]
     pub(crate) fn run(&self, script: &str) -> String {
         let output = self.output(script);
-        let (text, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        let text = String::from_utf8_lossy(&output.stdout);
+        let errors = String::from_utf8_lossy(&output.stderr);
         eprint!("{errors}");
         assert!(output.status.success() && !text.contains("never true:"), "{}: {text}", output.status);
         text.into_owned()

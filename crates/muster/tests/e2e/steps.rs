@@ -1,3 +1,5 @@
+//! `srun`: tasks, their output and their exit statuses.
+
 use crate::site::Site;
 
 #[test]

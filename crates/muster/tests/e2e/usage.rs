@@ -1,3 +1,5 @@
+//! What is recorded of the CPU time, memory and I/O that jobs use.
+
 use crate::site::Site;
 
 #[test]

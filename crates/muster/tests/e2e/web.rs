@@ -83,7 +83,9 @@ fn the_cluster_and_its_jobs_are_shown_as_they_change() {
     assert_eq!(browser.evaluate("document.images.length"), 0);
 
     browser.go(&format!("{}#admin", web.1));
-    ["month", "new memory", "CPU hours"].into_iter().for_each(|text| browser.see(text));
+    for text in ["month", "new memory", "CPU hours"] {
+        browser.see(text);
+    }
     browser.photograph(&site, "administration");
     browser.press("Approve");
     browser.press("Resume");
@@ -93,7 +95,8 @@ fn the_cluster_and_its_jobs_are_shown_as_they_change() {
 #[test]
 fn only_the_page_itself_and_scripts_that_have_the_secret_are_answered() {
     let site = Site::new();
-    let (web, other) = (web(&site), web(&site));
+    let other = web(&site);
+    let web = web(&site);
     site.run("sbatch -H --wrap true");
     let browser = Browser::open(&site, &format!("{}api/cluster", other.1));
     browser.evaluate(&format!(

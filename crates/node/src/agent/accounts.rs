@@ -20,7 +20,8 @@ pub(super) type Cache = HashMap<(u32, u32), (LocalUser, Instant)>;
 
 impl Agent {
     pub(super) async fn account(&self, Launch { job, site, .. }: &Launch) -> Result<LocalUser> {
-        let (owner, account) = (&job.owner, self.look_up(&job.owner).await?);
+        let owner = &job.owner;
+        let account = self.look_up(&job.owner).await?;
         ensure!(
             !site.checks_owner || (account.name == owner.user && account.groups.contains(&owner.gid)),
             "{} says that user {} is {} in group {}, which this host does not confirm",

@@ -38,7 +38,8 @@ pub(super) fn discard_key(state_dir: &Path) -> io::Result<()> {
 async fn enrol_afresh(state_dir: &Path, name: &str, servers: &[String], token: Option<&Token>) -> Result<Credentials> {
     let Token { authority, secret } =
         token.context("this host has not joined; name a file with the output of `muster token` in --token-file")?;
-    let (network, KeyRequest { key, public_key }) = (Network::as_stranger(authority)?, KeyRequest::new()?);
+    let network = Network::as_stranger(authority)?;
+    let KeyRequest { key, public_key } = KeyRequest::new()?;
     let call = Call::Enrol { secret: secret.clone(), name: name.to_owned(), public_key };
     let mut retries = Retries::default();
     let certificate = loop {

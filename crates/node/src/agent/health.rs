@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use muster_host::files;
-use muster_model::*;
+use muster_model::{Enforced, FaultKind, Identity, IndexSet, JobId, MAX_SCRIPT_BYTES, StepId, StepKey, StepReport};
 use muster_proto::hosts::{Launch, SCRATCH_PREFIX};
 use nix::sys::statvfs::{FsFlags, statvfs};
 
@@ -85,7 +85,8 @@ impl Agent {
             && let Err(reason) = self.run_checks(checks.clone()).await
         {
             tracing::error!("this node leaves service until it passes its checks: {reason}");
-            (fault.kind, fault.reason) = (FaultKind::FailedCheck, reason.clone());
+            fault.kind = FaultKind::FailedCheck;
+            fault.reason = reason.clone();
             if self.state().health.failure.replace((reason, checks)).is_none() {
                 tokio::spawn(self.clone().await_recovery());
             }
@@ -122,7 +123,8 @@ impl Agent {
 
     /// One at a time, so that a disk that hangs takes only one thread with it.
     async fn run_checks(self: &Arc<Self>, checks: Arc<Checks>) -> Result<(), String> {
-        let (agent, scratch) = (self.clone(), checks.scratch.parent().unwrap_or(&checks.scratch).to_owned());
+        let agent = self.clone();
+        let scratch = checks.scratch.parent().unwrap_or(&checks.scratch).to_owned();
         let run = async {
             let turn = self.checking.clone().lock_owned().await;
             tokio::task::spawn_blocking(move || (agent.check(&checks), turn).0).await?
@@ -158,10 +160,10 @@ fn check_state_dir(steps: &Path, owner: &Identity) -> Result<()> {
     }
     ensure!(
         !statvfs(steps)?.flags().contains(FsFlags::ST_NOEXEC),
-        "Its state folder is mounted noexec, so no script can run; remount {} or give the agent another --state-dir",
+        "Its state directory is mounted noexec, so no script can run; remount {} or give the agent another --state-dir",
         steps.parent().unwrap_or(steps).display()
     );
-    check_passable(steps, owner).context("Its state folder is unusable")
+    check_passable(steps, owner).context("Its state directory is unusable")
 }
 
 fn check_scratch_dir(dir: &Path, node: &str, owner: &Identity) -> Result<()> {
@@ -173,7 +175,7 @@ fn check_scratch_dir(dir: &Path, node: &str, owner: &Identity) -> Result<()> {
     check_passable(dir, owner)
 }
 
-/// Root can still make a folder on a disk that is full for everyone else.
+/// Root can still make a directory on a disk that is full for everyone else.
 pub(super) fn check_room(dir: &Path) -> Result<()> {
     let disk = statvfs(dir)?;
     // A file system with no size of its own says zero.
@@ -184,7 +186,7 @@ pub(super) fn check_room(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A folder that only some users may enter is no fault of the node's.
+/// A directory that only some users may enter is no fault of the node's.
 fn check_passable(dir: &Path, owner: &Identity) -> Result<()> {
     for above in dir.canonicalize()?.ancestors().filter(|_| owner.uid != 0) {
         let found = above.metadata()?;

@@ -46,7 +46,8 @@ impl Agent {
     /// The job's first step on this node starts the prolog, and any others wait for it. It goes on if they stop waiting.
     pub(super) async fn prolog(self: &Arc<Self>, Launch { job, site, .. }: &Launch) -> Result<(), String> {
         let Some(file) = site.prolog.clone() else { return Ok(()) };
-        let (agent, job_attempt) = (self.clone(), (job.id, job.attempt));
+        let agent = self.clone();
+        let job_attempt = (job.id, job.attempt);
         let program = self.program(&file, &environment::for_hook(PROLOG, &site.cluster, job), site.timeout_seconds);
         let outcome = {
             let mut state = self.state();
@@ -73,7 +74,8 @@ impl Agent {
             hooks.cancel_prolog();
             (hooks.prolog.clone(), hooks.epilog.clone())
         };
-        let (agent, program) = (self.clone(), file.map(|file| (self.program(&file, variables, seconds), file)));
+        let agent = self.clone();
+        let program = file.map(|file| (self.program(&file, variables, seconds), file));
         tokio::spawn(async move {
             let _ = prolog.get_or_init(async || Ok(())).await;
             let failure = match program {
@@ -94,7 +96,7 @@ impl Agent {
         self.do_soon(move || files.iter().for_each(|file| drop(fs::remove_file(file))));
     }
 
-    /// Takes over a file in the steps' folder, if it says how a hook went.
+    /// Takes over a file in the steps' directory, if it says how a hook went.
     pub(super) fn adopt_hook(&self, name: &str) {
         if let Some(job_attempt) = [PROLOG, EPILOG].into_iter().find_map(|kind| attempt_of(name, kind)) {
             self.state().hooks.entry(job_attempt).or_default();

@@ -1,6 +1,6 @@
-//! What a job has on a node from its first step there until its end: a scratch folder and a host file.
+//! What a job has on a node from its first step there until its end: a scratch directory and a host file.
 //!
-//! A lease in the state folder says where the scratch folder is, so that a restarted agent still removes it.
+//! A lease in the state directory says where the scratch directory is, so that a restarted agent still removes it.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind};
@@ -33,7 +33,7 @@ pub(super) struct ScratchDir {
     dir: PathBuf,
     uid: u32,
     gid: u32,
-    /// Set once the job has ended, if its folder is being kept.
+    /// Set once the job has ended, if its directory is being kept.
     until: Option<Timestamp>,
 }
 
@@ -53,7 +53,7 @@ impl Agent {
         frame::write(&mut files::create_private(&file)?, scratch_dir)
     }
 
-    /// Returns the job's scratch folder and its host file.
+    /// Returns the job's scratch directory and its host file.
     pub(super) async fn host(&self, Launch { job, site, .. }: &Launch, account: &LocalUser) -> Result<[PathBuf; 2]> {
         let mut dir = site.scratch.clone();
         if self.settings.is_virtual {
@@ -84,7 +84,7 @@ impl Agent {
         let make =
             move || scratch_dir.make().and_then(|()| if needs_room { check_room(&scratch_dir.dir) } else { Ok(()) });
         let made = tokio::task::spawn_blocking(make).await?;
-        made.with_context(|| format!("cannot make the job's scratch folder {}", dir.display()))?;
+        made.with_context(|| format!("cannot make the job's scratch directory {}", dir.display()))?;
         Ok([dir, hosts])
     }
 
@@ -93,7 +93,8 @@ impl Agent {
         self.state().records.forget_job(job_attempt);
         let Some(mut scratch_dir) = self.state().hosted_jobs.remove(&job_attempt) else { return };
         let script = StepKey { job: job_attempt.0, attempt: job_attempt.1, step: StepId::Batch };
-        let (cgroups, hosts) = (self.cgroups.of_step(script, &Enforced::ALL), self.attempt_file(job_attempt, "hosts"));
+        let cgroups = self.cgroups.of_step(script, &Enforced::ALL);
+        let hosts = self.attempt_file(job_attempt, "hosts");
         self.do_soon(move || {
             cgroups.remove_job();
             let _ = fs::remove_file(hosts);
@@ -106,7 +107,8 @@ impl Agent {
     }
 
     fn remove_scratch(self: &Arc<Self>, job_attempt: JobAttempt, scratch_dir: ScratchDir) {
-        let (agent, file) = (self.clone(), self.attempt_file(job_attempt, "lease"));
+        let agent = self.clone();
+        let file = self.attempt_file(job_attempt, "lease");
         tokio::spawn(async move {
             match scratch_dir.until {
                 Some(Timestamp::NEVER) => return drop(fs::remove_file(file)),
@@ -124,7 +126,7 @@ impl Agent {
         });
     }
 
-    /// Takes over a file in the steps' folder, if it is a lease.
+    /// Takes over a file in the steps' directory, if it is a lease.
     pub(super) fn adopt_scratch(self: &Arc<Self>, name: &str) -> Option<()> {
         let job_attempt = attempt_of(name, "lease")?;
         match frame::read(&mut File::open(self.attempt_file(job_attempt, "lease")).ok()?).ok()? {
@@ -153,7 +155,7 @@ impl ScratchDir {
         bail!("someone else has taken its name")
     }
 
-    /// What is in the folder is the user's, so it is they who remove it.
+    /// What is in the directory is the user's, so it is they who remove it.
     fn remove(&self) -> io::Result<()> {
         const EMPTY_IT: &str = r#"find "$0" -xdev -type d ! -perm -u=rwx -exec chmod u=rwx {} ';'
             exec rm -rf --one-file-system "$0""#;

@@ -45,7 +45,8 @@ pub(super) struct IdleSupervisor {
 
 impl Agent {
     pub(super) fn keep_idle_supervisor(self: &Arc<Self>, last: StepOwner, report: &StepReport, supervisor: UnixStream) {
-        let (agent, until) = (self.clone(), Instant::now() + KEPT_FOR);
+        let agent = self.clone();
+        let until = Instant::now() + KEPT_FOR;
         self.state().idle_supervisors.push(IdleSupervisor { last, had_kills: report.oom_kills > 0, supervisor, until });
         tokio::spawn(async move {
             sleep_until(until).await;

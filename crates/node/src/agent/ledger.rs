@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use muster_model::*;
+use muster_model::{Fault, FaultKind, Inventory, StepKey, StepReport};
 
 /// `S` is whatever reaches a live step's supervisor.
 pub(super) struct Ledger<S> {

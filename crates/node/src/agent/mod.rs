@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use muster_host::files;
-use muster_host::machine::Machine;
+use muster_host::machine::{Machine, Scan};
 use muster_model::{Grant, NodeRegistration};
 use muster_net::{Gateway, Network, Relay, Servers};
 use muster_proto::VERSION;
@@ -89,17 +89,20 @@ impl Agent {
     pub fn start(settings: Settings) -> Result<Arc<Self>> {
         let dir = settings.state_dir.clone();
         let lock = files::claim_state_dir(&dir, "agent")?;
-        let mut machine = Machine::find(settings.is_virtual).context("cannot find this host's CPUs")?;
-        settings.grant.iter().for_each(|(_, gpus)| machine.put_gpus_first(gpus));
-        let folder = folder_id(&dir)?;
-        let cgroups = CgroupRoots::find(&format!("{:08x}", folder as u32));
+        let scan = if settings.is_virtual { Scan::WithoutGpus } else { Scan::WithGpus };
+        let mut machine = Machine::find(scan).context("cannot find this host's CPUs")?;
+        for (_, gpus) in settings.grant.iter() {
+            machine.put_gpus_first(gpus);
+        }
+        let directory = directory_id(&dir)?;
+        let cgroups = CgroupRoots::find(&format!("{:08x}", directory as u32));
         let registration = NodeRegistration {
             found: machine.hardware()?,
             topology: machine.topology(),
             cannot_enforce: cgroups.cannot_enforce(),
             address: String::new(),
             host: nix::unistd::gethostname()?.to_string_lossy().split('.').next().unwrap_or_default().into(),
-            incarnation: incarnation(folder)?,
+            incarnation: incarnation(directory)?,
             uptime_ms: 0,
             missing_capabilities: Vec::new(),
             version: VERSION.into(),
@@ -138,7 +141,7 @@ impl Agent {
             muster_host::links::make(&agent.commands_dir())?;
             agent.adopt_steps()
         };
-        prepare().with_context(|| format!("cannot use {} as the state folder", dir.display()))?;
+        prepare().with_context(|| format!("cannot use {} as the state directory", dir.display()))?;
         Ok(agent)
     }
 
@@ -182,14 +185,14 @@ impl AgentState {
 }
 
 /// The files that keep a step from starting twice are not synced, so they can be trusted only within one boot of
-/// the host and one life of the state folder.
-fn incarnation(folder: u64) -> Result<String> {
+/// the host and one life of the state directory.
+fn incarnation(directory: u64) -> Result<String> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("cannot read the kernel's boot id")?;
-    Ok(format!("{}/{folder:x}", boot.trim()))
+    Ok(format!("{}/{directory:x}", boot.trim()))
 }
 
-/// A random number that lasts as long as the state folder.
-fn folder_id(state_dir: &Path) -> Result<u64> {
+/// A random number that lasts as long as the state directory.
+fn directory_id(state_dir: &Path) -> Result<u64> {
     let path = state_dir.join("incarnation");
     if let Some(id) = files::load_secret(&path)? {
         return Ok(id);

@@ -54,7 +54,8 @@ impl Records {
 
 impl Agent {
     pub(super) fn keep_record(self: &Arc<Self>, launch: &Launch) {
-        let (agent, step) = (self.clone(), launch.key());
+        let agent = self.clone();
+        let step = launch.key();
         self.note_job_id(step.job);
         let records = &mut self.state().records;
         if let StepId::Numbered(number) = step.step {

@@ -92,7 +92,9 @@ impl Agent {
                 ..state.ledger.inventory()
             }
         };
-        inventory.ended.iter_mut().for_each(|(_, report)| stamp(report));
+        for (_, report) in inventory.ended.iter_mut() {
+            stamp(report);
+        }
         let uptime_ms = Duration::from(ClockId::CLOCK_BOOTTIME.now()?).as_millis() as u64;
         let hello = Hello {
             protocol: PROTOCOL,
@@ -109,7 +111,9 @@ impl Agent {
         }
         self.learn_of_servers(servers);
         reconnection.retries = Retries::default();
-        reconnection.joined.take().map(|joined| joined.send(()));
+        if let Some(joined) = reconnection.joined.take() {
+            let _ = joined.send(());
+        }
         tracing::info!("{} joined as a {}", self.settings.name, if is_node { "node" } else { "submit host" });
 
         let (from_server, mut to_server) = tokio::io::split(stream);

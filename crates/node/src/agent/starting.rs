@@ -1,4 +1,4 @@
-//! From a step's launch to its supervisor: the user, the scratch folder, the prolog, and the fork.
+//! From a step's launch to its supervisor: the user, the scratch directory, the prolog, and the fork.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use muster_host::machine::{Cpu, gpus};
 use muster_host::os::bytes;
 use muster_host::sockets;
-use muster_model::*;
+use muster_model::{Control, Fault, FaultKind, IndexSet, StepReport, StopReason};
 use muster_net::framed;
 use muster_proto::PROTOCOL;
 use muster_proto::hosts::Launch;
@@ -50,7 +50,7 @@ impl Agent {
             anyhow::Ok((self.host(&launch, &account).await?, account))
         };
         let prepared = tokio::time::timeout(TIME_TO_PREPARE, prepare).await;
-        let prepared = prepared.context("looking the user up, or making the scratch folder, took too long");
+        let prepared = prepared.context("looking the user up, or making the scratch directory, took too long");
         let ([scratch, host_file], account) = prepared.flatten().map_err(unsuitable)?;
 
         let mut early = Vec::new();
@@ -72,7 +72,7 @@ impl Agent {
             scratch,
             host_file: bytes(&host_file),
             files: self.files(launch.key()),
-            commands: bytes(&self.commands_dir()),
+            commands: bytes(self.commands_dir()),
             socket: bytes(&self.settings.socket),
             is_virtual: self.settings.is_virtual,
             launch,

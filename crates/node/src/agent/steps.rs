@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_host::sockets;
-use muster_model::*;
+use muster_model::{Control, Enforced, Exit, StepId, StepKey, StepReport, StopMode, StopReason};
 use muster_net::{Stream, framed, splice};
 use muster_proto::client::SupervisorRequest;
 use muster_proto::frame;
@@ -69,7 +69,8 @@ impl Agent {
                 .inspect_err(|error| tracing::warn!("asking the server for {step}, since its parent failed: {error}"));
             let Ok(launch) = launch else { return agent.settle(step, SupervisorExit::NeverStarted) };
             agent.keep_record(&launch);
-            let (checks, was_sick) = (Checks::of(&launch), agent.state().health.failed_check().is_some());
+            let checks = Checks::of(&launch);
+            let was_sick = agent.state().health.failed_check().is_some();
             let mut report = agent.run_step(launch, unsent).await;
             agent.diagnose(step, Some(checks), &mut report).await;
             // An administrator has resumed the node, and may have changed what its checks should be.
@@ -86,7 +87,8 @@ impl Agent {
         launch: Launch,
         mut controls: mpsc::UnboundedReceiver<Control>,
     ) -> Box<StepReport> {
-        let (step, tenant) = (launch.key(), StepOwner::of(&launch));
+        let step = launch.key();
+        let tenant = StepOwner::of(&launch);
         let mut supervisor = match self.start_supervisor(launch, &mut controls).await {
             Ok(supervisor) => supervisor,
             Err(report) => return report,
@@ -165,7 +167,8 @@ impl Agent {
                 self.settle(step, self.tidy_after(step));
                 continue;
             };
-            let (agent, (controls, unsent)) = (self.clone(), mpsc::unbounded_channel());
+            let agent = self.clone();
+            let (controls, unsent) = mpsc::unbounded_channel();
             self.state().ledger.open(step, Supervisor { controls, has_started: true });
             tokio::spawn(async move {
                 let _ = framed::send(&mut supervisor, &Greeting::Adopt).await;
@@ -191,8 +194,13 @@ impl Agent {
     /// Returns when they have ended, or have had their time in which to.
     pub(super) async fn stop_every_step(&self) {
         let running = self.state().ledger.inventory().running;
-        let stop = Control::Stop { why: StopReason::NodeFailure { node: self.settings.name.clone() }, gently: false };
-        running.into_iter().for_each(|step| self.control(step, stop.clone()));
+        let stop = Control::Stop {
+            why: StopReason::NodeFailure { node: self.settings.name.clone() },
+            mode: StopMode::Immediate,
+        };
+        for step in running {
+            self.control(step, stop.clone());
+        }
         self.until(TIME_TO_DIE, |ledger| ledger.inventory().running.is_empty()).await.ok();
     }
 

@@ -13,18 +13,21 @@ use crate::sys::{self, Instruction};
 pub(super) fn forbid<'a>(group: &Path, is_unified: bool, files: impl Iterator<Item = &'a PathBuf>) -> io::Result<()> {
     let devices = files.flat_map(fs::metadata).filter(|file| file.file_type().is_char_device());
     let mut numbers = devices.map(|device| (major(device.rdev()) as i32, minor(device.rdev()) as i32));
-    match is_unified {
-        true => sys::filter_devices(File::open(group)?, &program(numbers)),
-        false => numbers.try_for_each(|(major, minor)| {
-            super::write(&group.join("devices.deny"), &format!("c {major}:{minor} rwm"))
-        }),
+    if is_unified {
+        sys::filter_devices(File::open(group)?, &program(numbers))
+    } else {
+        numbers
+            .try_for_each(|(major, minor)| super::write(&group.join("devices.deny"), &format!("c {major}:{minor} rwm")))
     }
 }
 
 /// Version 2 asks a BPF program, which gets a `bpf_cgroup_dev_ctx` in register 1 and answers 1 to allow.
 fn program(forbidden: impl Iterator<Item = (i32, i32)>) -> Vec<Instruction> {
     const CHARACTER_DEVICE: i32 = 2;
-    let (context, kind, major, minor) = (1, 2, 3, 4);
+    let context = 1;
+    let kind = 2;
+    let major = 3;
+    let minor = 4;
     let load = |register, offset| Instruction::new(0x61, register, context, offset, 0);
     let keep_bits = |register, mask| Instruction::new(0x57, register, 0, 0, mask);
     let skip_unless = |register, value, count| Instruction::new(0x55, register, 0, count, value);

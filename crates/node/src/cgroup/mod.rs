@@ -52,7 +52,8 @@ fn write(file: &Path, text: &str) -> io::Result<()> {
 }
 
 fn set(group: &Path, name: &str, value: impl ToString) -> Result<()> {
-    let (file, value) = (group.join(name), value.to_string());
+    let file = group.join(name);
+    let value = value.to_string();
     write(&file, &value).with_context(|| format!("cannot write {value:?} to {}", file.display()))
 }
 
@@ -108,7 +109,9 @@ impl Cgroups {
         let (old, new) = ended.job.as_ref().zip(self.job.as_ref()).filter(|_| !self.is_unified)?;
         let charged: u64 = fs::read_to_string(old.join("memory.usage_in_bytes")).ok()?.trim().parse().ok()?;
         let has_children = old.metadata().ok()?.nlink() > 2;
-        (charged <= MAX_INHERITED_BYTES && !has_children).then_some(())?;
+        if charged > MAX_INHERITED_BYTES || has_children {
+            return None;
+        }
         set(old, "memory.max_usage_in_bytes", 0).ok()?;
         fs::rename(old, new).ok()
     }
@@ -140,9 +143,10 @@ impl Cgroups {
 
     fn limit_memory(&self, group: &Path, megabytes: u64) -> Result<()> {
         let bytes = megabytes.saturating_mul(1 << 20);
-        let (memory, swap, swap_limit) = match self.is_unified {
-            true => ("memory.max", "memory.swap.max", 0),
-            false => ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", bytes),
+        let (memory, swap, swap_limit) = if self.is_unified {
+            ("memory.max", "memory.swap.max", 0)
+        } else {
+            ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", bytes)
         };
         if bytes > 0 {
             set(group, memory, bytes)?;

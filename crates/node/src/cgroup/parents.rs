@@ -17,7 +17,7 @@ pub(crate) struct CgroupRoots {
     is_unified: bool,
     /// Keeps this agent's cgroups apart from those of others on the machine.
     prefix: String,
-    /// For each limit, a folder or why there is none.
+    /// For each limit, a directory or why there is none.
     found: [(Enforced, Result<PathBuf, String>); 3],
 }
 
@@ -41,7 +41,8 @@ fn own_path<'a>(memberships: &'a [ProcessCGroup], controller: Option<&str>) -> O
 impl CgroupRoots {
     pub(crate) fn find(agent: &str) -> Self {
         let memberships = ProcessCGroups::from_file("/proc/self/cgroup").map(|groups| groups.0).unwrap_or_default();
-        let (is_unified, prefix) = (Path::new(MOUNTS).join("cgroup.controllers").exists(), format!("muster.{agent}"));
+        let is_unified = Path::new(MOUNTS).join("cgroup.controllers").exists();
+        let prefix = format!("muster.{agent}");
         let find = |limit| {
             let name = controller(limit);
             let tree = if is_unified { None } else { Some(name) };

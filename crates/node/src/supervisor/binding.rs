@@ -36,9 +36,10 @@ fn mask(set: &IndexSet) -> String {
 pub(super) fn report(binding: &TaskBinding, bindings: &Bindings, part: &StepNode, place: usize) -> io::Result<()> {
     let line = |what: &str, unit: &str, set: &IndexSet| {
         let task = format!("{}, task {:2} {place:2} [{}]", part.node, part.ranks[place], Pid::this());
-        match set.is_empty() {
-            true => format!("{what}-bind=NONE - {task}: not bound\n"),
-            false => format!("{what}-bind=MASK - {task}: mask 0x{} set ({unit} {set})\n", mask(set)),
+        if set.is_empty() {
+            format!("{what}-bind=NONE - {task}: not bound\n")
+        } else {
+            format!("{what}-bind=MASK - {task}: mask 0x{} set ({unit} {set})\n", mask(set))
         }
     };
     let lines = [
@@ -68,9 +69,10 @@ pub(super) fn show_gpus(variables: &mut Environment, node: &[Gpu], own: &[u32], 
         let numbers: Vec<_> = among(own).into_iter().map(number).collect();
         // Only an empty list hides GPUs that can be opened.
         let must_hide = own.is_empty() && openable.is_none() && node.iter().any(|gpu| is_for(&gpu));
-        match numbers.is_empty() && !must_hide {
-            true => variables.remove(name.as_bytes().as_bstr()),
-            false => variables.insert(name.into(), numbers.join(",").into()),
+        if numbers.is_empty() && !must_hide {
+            variables.remove(name.as_bytes().as_bstr())
+        } else {
+            variables.insert(name.into(), numbers.join(",").into())
         };
     }
     if node.iter().any(|gpu| matches!(gpu.source, Source::Nvidia { .. })) {
@@ -91,7 +93,8 @@ mod tests {
             [CUDA_DEVICES, ROCR_DEVICES]
                 .map(|name| variables.remove(name.as_bytes().as_bstr()).unwrap_or("unset".into()))
         };
-        let (nvidia, amd) = (Source::Nvidia { index: 0 }, Source::Amd { device: "/".into() });
+        let nvidia = Source::Nvidia { index: 0 };
+        let amd = Source::Amd { device: "/".into() };
         assert_eq!(shown(nvidia.clone(), &[1, 3], None), ["1,3", "unset"]);
         assert_eq!(shown(nvidia.clone(), &[1, 3], Some(&[1, 3])), ["0,1", "unset"]);
         assert_eq!(shown(nvidia.clone(), &[3], Some(&[1, 3])), ["1", "unset"]);

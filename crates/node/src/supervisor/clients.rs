@@ -1,6 +1,6 @@
 //! The step's `srun`, which may come and go, and any `sattach` that is watching.
 
-use muster_model::StopReason;
+use muster_model::{StopMode, StopReason};
 use muster_proto::channel::{Outbox, Packet};
 use muster_proto::frame;
 use muster_proto::tasks::{FromNode, ToNode};
@@ -22,6 +22,7 @@ struct Client {
     unacknowledged_input_bytes: usize,
 }
 
+#[derive(Default)]
 pub(super) struct Clients {
     /// None for a script, and once the client has gone for good.
     driver: Option<Client>,
@@ -74,25 +75,25 @@ impl Clients {
     }
 
     pub(super) fn watch<'fd>(&'fd self, poll: &mut Poll<'fd>) {
-        self.driver
-            .iter()
-            .chain(&self.watchers)
-            .filter_map(|client| client.link.as_ref())
-            .for_each(|link| link.watch(poll));
+        for link in self.driver.iter().chain(&self.watchers).filter_map(|client| client.link.as_ref()) {
+            link.watch(poll);
+        }
     }
 
     pub(super) fn hear(&mut self, ready: &Ready) -> Vec<ToNode> {
         let mut messages = Vec::new();
         self.watchers.retain_mut(|watcher| watcher.hear(ready, &mut messages) && watcher.link.is_some());
         if self.driver.take_if(|driver| !driver.hear(ready, &mut messages)).is_some() {
-            messages.push(ToNode::Stop { why: StopReason::Abandoned, gently: false });
+            messages.push(ToNode::Stop { why: StopReason::Abandoned, mode: StopMode::Immediate });
         }
         messages
     }
 
     /// Without `wants_more`, what the clients sent is not acknowledged, which soon stops their input.
     pub(super) fn flush(&mut self, wants_more: bool) {
-        self.driver.iter_mut().chain(&mut self.watchers).for_each(|client| client.flush(wants_more));
+        for client in self.driver.iter_mut().chain(&mut self.watchers) {
+            client.flush(wants_more);
+        }
     }
 }
 
@@ -101,7 +102,8 @@ impl Client {
         link.make_room_for_bursts();
         link.send(&Packet::<()>::Resume { received: self.received });
         self.outbox.disconnected();
-        (self.link, self.acknowledged) = (Some(link), 0);
+        self.link = Some(link);
+        self.acknowledged = 0;
     }
 
     /// Returns false if the client has gone for good.
@@ -136,7 +138,8 @@ impl Client {
         let Some(link) = &mut self.link else { return };
         if acknowledge && self.acknowledged < self.received {
             link.send(&Packet::<()>::Handled { count: self.received });
-            (self.acknowledged, self.unacknowledged_input_bytes) = (self.received, 0);
+            self.acknowledged = self.received;
+            self.unacknowledged_input_bytes = 0;
         }
         link.flush();
         while link.unsent.is_empty()

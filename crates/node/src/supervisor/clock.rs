@@ -51,7 +51,8 @@ impl Clock {
 
     /// Takes the server's word on the job's time. Returns true if the job has just been suspended or resumed.
     pub(super) fn set(&mut self, left_ms: Option<u64>, suspended: bool) -> bool {
-        let (now, changed) = (Instant::now(), suspended != self.suspended_since.is_some());
+        let now = Instant::now();
+        let changed = suspended != self.suspended_since.is_some();
         if let Some(since) = self.suspended_since.take() {
             self.own_end = self.own_end.map(|end| end + (now - since));
         }
@@ -75,9 +76,10 @@ impl Clock {
     }
 
     pub(super) fn set_client_present(&mut self, is_present: bool) {
-        match is_present {
-            true => self.replace(Alarm::ClientOverdue, None),
-            false => self.ring_at(Alarm::ClientOverdue, Instant::now() + TIME_TO_RETURN),
+        if is_present {
+            self.replace(Alarm::ClientOverdue, None)
+        } else {
+            self.ring_at(Alarm::ClientOverdue, Instant::now() + TIME_TO_RETURN)
         }
     }
 

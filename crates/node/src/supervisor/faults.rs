@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use muster_model::*;
+use muster_model::{Exit, Fault, FaultKind, StepReport};
 use nix::unistd::{Pid, getpid};
 
 use super::clients::Clients;
@@ -21,9 +21,11 @@ impl Supervisor<'_> {
         }
         let fault = Fault { kind: FaultKind::Unsuitable, reason, is_before_start: true };
         let StepReport { stop, failure, fault, .. } = StepReport::faulted(&self.spec.launch.part.node, fault);
-        (self.report.stop, self.report.failure, self.report.fault) = (stop, failure, fault);
+        self.report.stop = stop;
+        self.report.failure = failure;
+        self.report.fault = fault;
         // The client is to hear of it from the server. Otherwise its script could fail before the job was requeued.
-        self.clients = Clients::new(false);
+        self.clients = Clients::default();
         self.kill();
     }
 
@@ -37,8 +39,8 @@ impl Supervisor<'_> {
 
     /// Ends the step without the processes that are stuck in the kernel, if there are any.
     pub(super) fn give_up_on_survivors(&mut self) {
-        let (killed, alive) =
-            (std::mem::take(&mut self.killed), ProcessTable::take().descendants(getpid(), &self.helpers));
+        let killed = std::mem::take(&mut self.killed);
+        let alive = ProcessTable::take().descendants(getpid(), &self.helpers);
         let Some(stuck) = alive.iter().find(|pid| killed.contains(pid)).filter(|_| self.stage == Stage::Killing) else {
             return self.await_deaths(alive);
         };

@@ -66,17 +66,23 @@ impl<'a> Fences<'a> {
     }
 
     pub(super) fn admit(&mut self, child: Link, number: u64) {
-        self.children.extend((self.children.len() < FAN_OUT).then_some((Some(number), child)));
+        if self.children.len() < FAN_OUT {
+            self.children.push((Some(number), child));
+        }
     }
 
     pub(super) fn watch<'fd>(&'fd self, poll: &mut Poll<'fd>) {
         let parents = self.due.iter().flat_map(|due| &due.parent);
-        parents.chain(self.children.iter().map(|(_, child)| child)).for_each(|link| link.watch(poll));
+        for link in parents.chain(self.children.iter().map(|(_, child)| child)) {
+            link.watch(poll);
+        }
     }
 
     /// Returns what is now to be given to the tasks.
     pub(super) fn pump(&mut self, ready: &Ready, clients: &mut Clients) -> Vec<MpiIn> {
-        self.due.iter_mut().for_each(|due| due.hear_parent(ready, clients));
+        for due in self.due.iter_mut() {
+            due.hear_parent(ready, clients);
+        }
         let mut messages = Vec::new();
         while let Some((&mut Due { number, dialect, .. }, data)) =
             self.due.front_mut().and_then(|due| due.data.take().map(|data| (due, data)))
@@ -107,7 +113,8 @@ impl Due {
         parent.flush();
         parent.fill_if(ready);
         if let Some(answer) = parent.receive().transpose() {
-            (self.data, self.parent) = (answer.ok(), None);
+            self.data = answer.ok();
+            self.parent = None;
             clients.send(FromNode::Relayed { number: self.number, has_it: self.data.is_some() });
         }
     }

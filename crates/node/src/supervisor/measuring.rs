@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use muster_model::*;
+use muster_model::{Exit, StepReport, StopMode, StopReason, TaskTotal, Usage};
 use muster_proto::hosts::Launch;
 use muster_slurm::wording;
 use nix::unistd::{Pid, getpid};
@@ -31,7 +31,8 @@ impl Supervisor<'_> {
 
     /// With the memory that its processes have now.
     fn usage_so_far(&self, process_table: &ProcessTable) -> (Usage, u64) {
-        let (mut total, mut total_rss_kb) = (self.report.usage, 0);
+        let mut total = self.report.usage;
+        let mut total_rss_kb = 0;
         for child in self.topmost(process_table) {
             let (usage, rss_kb) = process_table.usage(child);
             total += self.credit(usage, self.tasks.get(&child).copied());
@@ -91,7 +92,10 @@ impl Supervisor<'_> {
             self.report.exit = Exit::OutOfMemory;
             self.tell(wording::out_of_memory(job, step, part, kills));
             if self.ends_on_oom() {
-                self.stop(StopReason::TaskFailure { rank: part.ranks[0], exit: Exit::OutOfMemory }, false);
+                self.stop(
+                    StopReason::TaskFailure { rank: part.ranks[0], exit: Exit::OutOfMemory },
+                    StopMode::Immediate,
+                );
             }
         }
     }

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use muster_host::machine::gpus::{Gpu, GpuMonitor, Reading, Source};
-use muster_model::*;
+use muster_model::{GpuUsage, Sample, Series, StepReport, Usage};
 use muster_proto::frame;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
@@ -36,7 +36,8 @@ pub(super) struct Meter {
 
 impl Meter {
     pub(super) fn new() -> Self {
-        let (started, own_io) = (Instant::now(), File::open("/proc/self/io").ok());
+        let started = Instant::now();
+        let own_io = File::open("/proc/self/io").ok();
         Self { started, own_io, gpu_watcher: None, last_gpu_reading: started, gpu_memory_mb: 0 }
     }
 
@@ -103,7 +104,9 @@ impl Meter {
     }
 
     pub(super) fn watch<'fd>(&'fd self, poll: &mut Poll<'fd>) {
-        self.gpu_watcher.iter().for_each(|(_, link)| link.watch(poll));
+        for (_, link) in self.gpu_watcher.iter() {
+            link.watch(poll);
+        }
     }
 
     pub(super) fn hear_gpus(&mut self, ready: &Ready, gpus: &mut Vec<GpuUsage>) {

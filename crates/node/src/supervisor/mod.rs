@@ -27,8 +27,9 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
+use muster_host::Disposition;
 use muster_host::os::path;
-use muster_model::*;
+use muster_model::{Control, Exit, Reach, Refusal, StepId, StepReport, StopMode, StopReason, Usage};
 use muster_proto::client::Purpose;
 use muster_proto::frame;
 use muster_proto::hosts::{Launch, Work};
@@ -62,7 +63,7 @@ pub(crate) fn run(listener: UnixListener) -> i32 {
     let supervise = || {
         setsid()?;
         prctl::set_child_subreaper(true)?;
-        muster_host::set_ignored(Signal::SIGCHLD, false);
+        muster_host::set_disposition(Signal::SIGCHLD, Disposition::Default);
         nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
         let mut next = Some(listener.accept()?.0);
         listener.set_nonblocking(true)?;
@@ -250,7 +251,9 @@ impl<'a> Supervisor<'a> {
             let _ = fs::remove_file(self.spec.files.script());
             let mut poll = Poll::default();
             poll.read(&self.listener);
-            self.newcomers.iter().for_each(|link| link.watch(&mut poll));
+            for link in self.newcomers.iter() {
+                link.watch(&mut poll);
+            }
             let ready = poll.wait(Some(Instant::now() + BETWEEN_SAVES))?;
             self.meet_newcomers(&ready);
         }
@@ -260,7 +263,9 @@ impl<'a> Supervisor<'a> {
         let mut poll = Poll::default();
         poll.read(&self.deaths);
         poll.read(&self.listener);
-        self.agent.iter().chain(&self.newcomers).for_each(|link| link.watch(&mut poll));
+        for link in self.agent.iter().chain(&self.newcomers) {
+            link.watch(&mut poll);
+        }
         self.clients.watch(&mut poll);
         self.streams.watch(&mut poll, self.clients.has_room());
         self.mpi.watch(&mut poll);
@@ -315,7 +320,7 @@ impl<'a> Supervisor<'a> {
                 ToNode::Signal(signal) => self.control(Control::Signal(signal, Reach::Descendants)),
                 // Why a script ended decides its job's fate, which is for the server to say.
                 ToNode::Stop { .. } if self.spec.launch.step.id == StepId::Batch => {}
-                ToNode::Stop { why, gently } => self.stop(why, gently),
+                ToNode::Stop { why, mode } => self.stop(why, mode),
                 ToNode::Mpi(message) => self.mpi.deliver(message),
                 ToNode::Fence(number, dialect, fence) => self.fences.hear(number, dialect, fence, &mut self.clients),
             }
@@ -324,7 +329,9 @@ impl<'a> Supervisor<'a> {
     }
 
     fn serve_mpi(&mut self, ready: &Ready) {
-        self.fences.pump(ready, &mut self.clients).into_iter().for_each(|fence| self.mpi.deliver(fence));
+        for fence in self.fences.pump(ready, &mut self.clients) {
+            self.mpi.deliver(fence);
+        }
         let served = self.mpi.serve(ready, &self.starter, &mut self.clients);
         self.helpers.extend(served.host);
         self.report.used_mpi |= served.started;
@@ -336,9 +343,13 @@ impl<'a> Supervisor<'a> {
     fn control(&mut self, control: Control) {
         match control {
             Control::Signal(libc::SIGCONT, _) if self.clock.is_suspended() => {}
-            Control::Signal(signal, Reach::Tasks) => self.tasks.keys().for_each(|&pid| sys::kill(pid, signal)),
+            Control::Signal(signal, Reach::Tasks) => {
+                for &pid in self.tasks.keys() {
+                    sys::kill(pid, signal);
+                }
+            }
             Control::Signal(signal, Reach::Descendants) => drop(self.signal_all(&[signal])),
-            Control::Stop { why, gently } => self.stop(why, gently),
+            Control::Stop { why, mode } => self.stop(why, mode),
             Control::Tell(text) => self.tell(muster_slurm::printable(&text)),
             Control::Clock { left_ms, suspended } => {
                 if self.clock.set(left_ms, suspended) {
@@ -356,8 +367,8 @@ impl<'a> Supervisor<'a> {
     fn ring(&mut self, alarm: Alarm) {
         match alarm {
             Alarm::Warning(signal, reach) => self.control(Control::Signal(signal, reach)),
-            Alarm::TimeLimit => self.stop(StopReason::TimeLimit, true),
-            Alarm::ClientOverdue => self.stop(StopReason::Abandoned, true),
+            Alarm::TimeLimit => self.stop(StopReason::TimeLimit, StopMode::Graceful),
+            Alarm::ClientOverdue => self.stop(StopReason::Abandoned, StopMode::Graceful),
             Alarm::Kill => self.kill(),
             Alarm::Unkillable => self.give_up_on_survivors(),
             Alarm::Sample => self.sample(),
@@ -387,10 +398,13 @@ impl<'a> Supervisor<'a> {
         self.tell(failure.clone());
         self.report.exit = self.report.exit.max(Exit::Code(1));
         self.report.failure.get_or_insert(failure);
-        self.stop(StopReason::TaskFailure { rank: self.spec.launch.part.ranks[0], exit: Exit::Code(1) }, false);
+        self.stop(
+            StopReason::TaskFailure { rank: self.spec.launch.part.ranks[0], exit: Exit::Code(1) },
+            StopMode::Immediate,
+        );
     }
 
-    fn stop(&mut self, why: StopReason, gently: bool) {
+    fn stop(&mut self, why: StopReason, mode: StopMode) {
         self.clock.ring_at(Alarm::LastWords, Instant::now() + LAST_WORDS);
         if self.stage == Stage::Running {
             self.clients.send(FromNode::Stopping(why.clone()));
@@ -399,13 +413,13 @@ impl<'a> Supervisor<'a> {
             self.helpers.extend(self.starter.append_to_log(&message));
             self.report.stop = Some(why);
             self.stage = Stage::Stopping;
-            if gently {
+            if mode == StopMode::Graceful {
                 self.signal_all(&[libc::SIGTERM, libc::SIGCONT]);
                 let kill_wait = Duration::from_secs(self.spec.launch.site.kill_wait_seconds.into());
                 self.clock.ring_at(Alarm::Kill, Instant::now() + kill_wait);
             }
         }
-        if !gently {
+        if mode == StopMode::Immediate {
             self.kill();
         }
     }

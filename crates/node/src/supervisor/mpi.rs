@@ -55,7 +55,8 @@ impl Mpi {
         let own = nodes.iter().position(|(_, ranks)| *ranks == part.ranks).ok_or(io::ErrorKind::InvalidData)?;
         let world = World { name: format!("muster.{}.{:x}", job.family(), step.key.0), nodes, own };
         let (pmi, pmix) = if let Work::Tasks(tasks) = work { (tasks.pmi, tasks.pmix) } else { (false, false) };
-        let (mut pmix_dormant, mut pmix_link) = (None, None);
+        let mut pmix_dormant = None;
+        let mut pmix_link = None;
         if pmix {
             let (ours, hosts) = UnixStream::pair()?;
             (pmix_dormant, pmix_link) =
@@ -68,7 +69,9 @@ impl Mpi {
             let is_twice = site.shares_host || world.nodes.iter().filter(|(node, _)| *node == part.node).count() > 1;
             is_twice.then_some(ON_A_NODE_TWICE).into_iter().collect()
         };
-        defaults.extend((!site.binds).then_some(WHERE_UNBOUND));
+        if !site.binds {
+            defaults.push(WHERE_UNBOUND);
+        }
         Ok(Self {
             world,
             defaults,
@@ -101,7 +104,9 @@ impl Mpi {
     }
 
     pub(super) fn watch<'fd>(&'fd self, poll: &mut Poll<'fd>) {
-        self.pmi_links.iter().chain([&self.pmix_link]).flatten().for_each(|link| link.watch(poll));
+        for link in self.pmi_links.iter().chain([&self.pmix_link]).flatten() {
+            link.watch(poll);
+        }
         if let Some((listener, _)) = &self.pmix_dormant {
             poll.read(listener);
         }
@@ -109,8 +114,16 @@ impl Mpi {
 
     pub(super) fn deliver(&mut self, message: MpiIn) {
         match message {
-            MpiIn::Fence(Dialect::Pmi, pairs) => self.pmi.iter_mut().for_each(|pmi| pmi.fence_done(&pairs)),
-            message => self.pmix_link.iter_mut().for_each(|link| link.send(&message)),
+            MpiIn::Fence(Dialect::Pmi, pairs) => {
+                for pmi in self.pmi.iter_mut() {
+                    pmi.fence_done(&pairs);
+                }
+            }
+            message => {
+                for link in self.pmix_link.iter_mut() {
+                    link.send(&message);
+                }
+            }
         }
     }
 
@@ -130,7 +143,9 @@ impl Mpi {
             served.failure.get_or_insert(failure);
         }
         served.started = messages.contains(&MpiOut::Started);
-        messages.into_iter().for_each(|message| clients.send(FromNode::Mpi(message)));
+        for message in messages {
+            clients.send(FromNode::Mpi(message));
+        }
         served
     }
 
@@ -179,6 +194,7 @@ impl Mpi {
 
     /// This is what tells the host to tidy up and end.
     pub(super) fn close(&mut self) {
-        (self.pmix_dormant, self.pmix_link) = (None, None);
+        self.pmix_dormant = None;
+        self.pmix_link = None;
     }
 }

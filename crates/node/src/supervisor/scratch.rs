@@ -9,7 +9,7 @@ use muster_proto::hosts::SCRATCH_PREFIX;
 
 use crate::spec::StepSpec;
 
-/// A folder that Muster made is known by its name, since workflow tools drop the variables that might have marked it.
+/// A directory that Muster made is known by its name, since workflow tools drop the variables that might have marked it.
 fn is_chosen_by_user(inherited: &Path, of_this_job: &Path) -> bool {
     let starts_with = |name: &std::ffi::OsStr, start: &[u8]| name.as_encoded_bytes().starts_with(start);
     let mut names = inherited.iter().skip_while(|name| !starts_with(name, SCRATCH_PREFIX.as_bytes()));

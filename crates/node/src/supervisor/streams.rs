@@ -120,7 +120,9 @@ impl Streams {
     }
 
     pub(super) fn feed(&mut self, bytes: &[u8]) {
-        self.sinks.iter_mut().for_each(|sink| sink.unwritten.extend_from_slice(bytes));
+        for sink in self.sinks.iter_mut() {
+            sink.unwritten.extend_from_slice(bytes);
+        }
     }
 
     pub(super) fn end_input(&mut self) {
@@ -140,8 +142,12 @@ impl Streams {
     }
 
     pub(super) fn watch<'fd>(&'fd self, poll: &mut Poll<'fd>, wants_output: bool) {
-        self.sources.iter().filter(|_| wants_output).for_each(|source| poll.read(&source.file));
-        self.sinks.iter().filter(|sink| !sink.unwritten.is_empty()).for_each(|sink| poll.write(&sink.file));
+        for source in self.sources.iter().filter(|_| wants_output) {
+            poll.read(&source.file);
+        }
+        for sink in self.sinks.iter().filter(|sink| !sink.unwritten.is_empty()) {
+            poll.write(&sink.file);
+        }
     }
 
     pub(super) fn pump(&mut self, ready: &Ready, clients: &mut Clients) {

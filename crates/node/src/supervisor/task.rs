@@ -1,4 +1,4 @@
-//! Everything between a fork and the user's program: identity, CPUs, folder, files, environment and limits.
+//! Everything between a fork and the user's program: identity, CPUs, directory, files, environment and limits.
 //!
 //! A child gives up root before it touches any path, or runs anything with any variable, that the user chose.
 
@@ -13,9 +13,10 @@ use anyhow::{Context as _, Result};
 use bstr::{BString, ByteSlice};
 use muster_host::files::open_log;
 use muster_host::limits;
+use muster_host::machine::binding::{BindingPlanner, TaskBinding};
 use muster_host::os::{bytes, path};
 use muster_host::program::Program;
-use muster_model::*;
+use muster_model::{Bindings, Bound, CpuBinding, Environment, Input, Output, ProcessContext, Tasks};
 use muster_proto::hosts::{Launch, Work, hook_timeout};
 use muster_slurm::environment::{self, Place};
 use muster_slurm::file_pattern;
@@ -31,7 +32,6 @@ use super::{binding, login, scratch, stand_in};
 use crate::cgroup::Limits;
 use crate::spec::StepSpec;
 use crate::sys;
-use muster_host::machine::binding::{BindingPlanner, TaskBinding};
 
 /// Variables through which a task would find an outer step's MPI world.
 const OUTER_WIRE_UP: [&str; 9] = [
@@ -96,7 +96,8 @@ impl<'a> TaskStarter<'a> {
     /// Call before any task is started.
     pub(super) fn bind_tasks(&mut self) -> Result<()> {
         let StepSpec { launch: Launch { step, part, .. }, cpus, .. } = self.spec;
-        let (gpus, tasks) = (self.spec.own_gpus(), part.ranks.len());
+        let gpus = self.spec.own_gpus();
+        let tasks = part.ranks.len();
         self.bindings_of_tasks =
             BindingPlanner { cpus, gpus, tasks, cpus_per_task: step.cpus_per_task, bindings: &self.bindings }
                 .bindings_of_tasks()?;
@@ -176,9 +177,10 @@ impl<'a> TaskStarter<'a> {
             // As Slurm does, a program that cannot be run exits with the system's error number.
             error.downcast_ref::<CannotRun>().map_or(1, |cannot| cannot.errno as i32)
         };
-        match self.spec.account.uid == unistd::geteuid().as_raw() {
-            true => stand_in::fork(&keep, task).map(|(stand_in, task)| (Some(stand_in), task)),
-            false => sys::fork(&keep, task).map(|task| (None, task)),
+        if self.spec.account.uid == unistd::geteuid().as_raw() {
+            stand_in::fork(&keep, task).map(|(stand_in, task)| (Some(stand_in), task))
+        } else {
+            sys::fork(&keep, task).map(|task| (None, task))
         }
     }
 
@@ -359,11 +361,13 @@ impl<'a> TaskStarter<'a> {
         scratch::point_at(&mut variables, self.spec);
         variables.insert("SLURM_TASK_PID".into(), std::process::id().to_string().into());
         if let Ok(dir) = std::env::current_dir() {
-            // The shell's own PWD may spell the same folder through a link, and then it is kept.
+            // The shell's own PWD may spell the same directory through a link, and then it is kept.
             let is_right = variables
                 .get(b"PWD".as_bstr())
                 .is_some_and(|pwd| fs::canonicalize(path(pwd)).is_ok_and(|pwd| pwd == dir));
-            variables.extend((!is_right).then(|| ("PWD".into(), bytes(&dir))));
+            if !is_right {
+                variables.insert("PWD".into(), bytes(&dir));
+            }
         }
         variables
     }
@@ -371,7 +375,7 @@ impl<'a> TaskStarter<'a> {
     fn argv(&self, place: usize) -> Vec<BString> {
         match &self.spec.launch.work {
             Work::Script(script) => {
-                [bytes(&self.spec.files.script())].into_iter().chain(script.arguments.clone()).collect()
+                [bytes(self.spec.files.script())].into_iter().chain(script.arguments.clone()).collect()
             }
             Work::Tasks(tasks) => {
                 muster_slurm::multi_prog::argv(&tasks.programs, self.place(place).rank_in_step()).unwrap_or_default()
@@ -404,7 +408,8 @@ impl<'a> TaskStarter<'a> {
     /// Does nothing for a step, whose own client is told instead.
     pub(super) fn append_to_log(&self, message: &str) -> Option<Pid> {
         let [_, _, log] = self.file_names(0);
-        let (log, line) = (log.filter(|_| self.tasks().is_none())?, format!("muster: error: {message}\n"));
+        let log = log.filter(|_| self.tasks().is_none())?;
+        let line = format!("muster: error: {message}\n");
         let append = || {
             // A log that hangs is not to hold up the job's end.
             unistd::alarm::set(LOG_SECONDS);
@@ -427,7 +432,7 @@ fn redirect([input, output, error]: [Option<&OwnedFd>; 3]) -> nix::Result<()> {
     error.map(unistd::dup2_stderr).transpose().map(drop)
 }
 
-/// As Slurm does, looks in the working folder for a name that is not on the `PATH`.
+/// As Slurm does, looks in the working directory for a name that is not on the `PATH`.
 fn find_program(name: &[u8], environment: &Environment) -> PathBuf {
     let dirs = environment.get(b"PATH".as_bstr()).into_iter().flat_map(|dirs| dirs.split_str(":")).chain([&b"."[..]]);
     let is_runnable = |file: &PathBuf| file.is_file() && unistd::access(file, unistd::AccessFlags::X_OK).is_ok();

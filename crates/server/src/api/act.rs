@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{
+    Action, ActionCursor, ActionResult, Change, Filter, IdempotencyKey, Refusal, ReservationChange, SignalTarget,
+};
 use muster_proto::request;
 use muster_store::ReceiptKey;
 use serde::Serialize;
@@ -56,21 +58,27 @@ impl Server {
             Change::Dependency(dependency) => dependency.as_ref(),
             _ => None,
         }));
-        let (uid, is_urgent) = (peer.identity.uid, is_a_way_out(&action));
+        let uid = peer.identity.uid;
+        let is_urgent = is_a_way_out(&action);
         let order = Arc::new((peer, filter, action));
-        let (mut acted, mut rest, mut round) = (ActionResult::default(), Some(ActionCursor::default()), 0);
+        let mut acted = ActionResult::default();
+        let mut rest = Some(ActionCursor::default());
+        let mut round = 0;
         while let Some(cursor) = rest {
-            let (order, receipt) = (order.clone(), key.map(|key| ReceiptKey { uid, key, round }));
+            let order = order.clone();
+            let receipt = key.map(|key| ReceiptKey { uid, key, round });
             let act = move |state: &mut EngineState| {
                 let (peer, filter, action) = &*order;
                 state.once(receipt, |state| state.cluster.act_from(cursor, &peer.caller(state), filter, action))
             };
-            let ((more, next), unsaved) = match is_urgent {
-                true => self.engine.insist(act).await?,
-                false => (self.call_knowing(awaited.clone(), act).await?, None),
+            let ((more, next), unsaved) = if is_urgent {
+                self.engine.insist(act).await?
+            } else {
+                (self.call_knowing(awaited.clone(), act).await?, None)
             };
             acted.append(ActionResult { unsaved, ..more });
-            (rest, round) = (next, round + 1);
+            rest = next;
+            round += 1;
         }
         Ok(acted)
     }

@@ -1,13 +1,12 @@
 //! Requests that administer the cluster.
 
-use muster_model::*;
+use muster_model::{Audited, Config, JobId, Refusal, Role, StoreLocation};
 use muster_proto::request;
 
 use super::Handle;
 use super::peer::PeerCredentials;
-use crate::engine::EngineState;
-use crate::engine::Progress;
 use crate::engine::mail::Mailer;
+use crate::engine::{EngineState, Progress};
 use crate::server::Server;
 use crate::storage::CONFIG_TEXT;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
-use muster_model::*;
+use muster_model::{Filter, Job, JobId, JobState, Refusal};
 use muster_proto::request;
 use parking_lot::MutexGuard;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
-use muster_model::*;
+use muster_model::{JobId, Refusal};
 use muster_net::Stream;
 use muster_net::framed::{self, within};
 use muster_proto::client::Page;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_core::Forecast;
-use muster_model::*;
+use muster_model::{Estimate, Job, Refusal, StoredScript};
 use muster_proto::request;
 
 use super::Handle;
@@ -21,7 +21,8 @@ impl Handle<request::Rehearse> for Server {
         request::Rehearse { submission, is_batch }: request::Rehearse,
     ) -> Result<(Job, Option<Estimate>), Refusal> {
         let _turn = self.forecasts.rehearsals.take(peer.identity.uid, 1).await;
-        let (awaited, runtime) = (awaited_by(&submission), tokio::runtime::Handle::current());
+        let awaited = awaited_by(&submission);
+        let runtime = tokio::runtime::Handle::current();
         let submit = move |state: &mut EngineState| {
             let mut copy = state.cluster.clone();
             let id = copy.submit(&peer.caller(state), submission, is_batch.then(StoredScript::default))?;

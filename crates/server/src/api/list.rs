@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use muster_core::Cluster;
-use muster_model::*;
+use muster_model::{
+    Attempt, AuditEntry, Filter, HistoryQuery, Job, JobId, JobPriority, JobState, Principal, Refusal, Role, Step,
+};
 use muster_proto::client::Page;
 use muster_proto::listing::{Entry, Packer};
 use muster_proto::request;

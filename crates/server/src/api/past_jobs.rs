@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{Awaited, Condition, Dependency, Identity, Job, JobId, Refusal};
 
 use super::peer::PeerCredentials;
 use crate::engine::EngineState;
@@ -27,7 +27,8 @@ impl Server {
         T: Send + 'static,
         F: FnOnce(&mut EngineState) -> Result<T, Refusal> + Send + 'static,
     {
-        let (mut unread, mut past) = (targets, Vec::new());
+        let mut unread = targets;
+        let mut past = Vec::new();
         // More of them can leave memory while the store is being read.
         loop {
             let attempt = move |state: &mut EngineState| {

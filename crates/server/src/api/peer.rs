@@ -2,12 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use muster_model::*;
+use muster_model::{Identity, Principal, Refusal, Role, Step, StepKey};
 use muster_proto::client::StepCredential;
 
-use crate::engine::Engine;
-use crate::engine::EngineState;
 use crate::engine::dispatch::AgentSession;
+use crate::engine::{Engine, EngineState};
 use crate::server::Server;
 
 /// A caller whose rights have yet to be looked up.

@@ -1,6 +1,6 @@
 //! Requests that show the cluster as a whole.
 
-use muster_model::*;
+use muster_model::{AccountTree, ClusterView, Config, FairShare, Refusal};
 use muster_proto::client::About;
 use muster_proto::{VERSION, request};
 

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt, stream};
-use muster_model::*;
+use muster_model::{IdempotencyKey, JobId, Refusal, StepRequest, Tasks};
 use muster_proto::client::StepCredential;
 use muster_proto::request;
 
 use super::peer::PeerCredentials;
 use super::{Handle, HandleStream};
-use crate::engine::EngineState;
-use crate::engine::Progress;
+use crate::engine::{EngineState, Progress};
 use crate::server::Server;
 
 impl Handle<request::Admit> for Server {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use muster_model::*;
+use muster_model::{JobId, Refusal, Script, StoredScript, Submission};
 use muster_proto::client::Submitted;
 use muster_proto::request;
 use muster_store::Blob;
@@ -11,8 +11,7 @@ use muster_store::Blob;
 use super::Handle;
 use super::past_jobs::targets;
 use super::peer::PeerCredentials;
-use crate::engine::EngineState;
-use crate::engine::mail;
+use crate::engine::{EngineState, mail};
 use crate::server::Server;
 use crate::storage::unavailable;
 
@@ -31,7 +30,8 @@ impl Server {
         script: Script,
         first_sent: Option<Duration>,
     ) -> Result<Submitted, Refusal> {
-        let (blobs, awaited) = (Blob::of_script(&script).map_err(unavailable)?, awaited_by(&submission));
+        let blobs = Blob::of_script(&script).map_err(unavailable)?;
+        let awaited = awaited_by(&submission);
         let [text, arguments, context] = blobs.each_ref().map(|blob| blob.digest.clone());
         let mut mails = submission.components.iter().filter_map(|request| request.mail.as_ref());
         let mailer = mail::program(&self.config.borrow()).to_owned();

@@ -1,6 +1,6 @@
 //! Requests that let hosts in, and shut them out.
 
-use muster_model::*;
+use muster_model::{Audited, Refusal, Role, is_host_name};
 use muster_proto::request;
 
 use super::Handle;
@@ -13,9 +13,10 @@ use crate::storage::unavailable;
 impl Server {
     /// Root on another host could be anyone who has had the token.
     pub(crate) fn must_hold_keys(&self, peer: &PeerCredentials, deed: &str) -> Result<(), Refusal> {
-        match peer.is_privileged && peer.is_on_server {
-            true => Ok(()),
-            false => Err(Refusal::NeedsRole(Role::Root, format!("{deed}, and only on {}", self.settings().host))),
+        if peer.is_privileged && peer.is_on_server {
+            Ok(())
+        } else {
+            Err(Refusal::NeedsRole(Role::Root, format!("{deed}, and only on {}", self.settings().host)))
         }
     }
 

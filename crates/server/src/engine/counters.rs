@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_core::Cluster;
-use muster_model::*;
+use muster_model::{Event, EventRecord, JobState};
 use muster_slurm::values::states;
 use muster_store::Commit;
 use prometheus_client::metrics::counter::Counter;
@@ -23,8 +23,8 @@ pub(crate) struct Counters {
 
 impl Default for Counters {
     fn default() -> Self {
-        let (quick, slow) =
-            (|| Histogram::new(exponential_buckets(0.000_125, 2.0, 14)), exponential_buckets(1.0, 4.0, 10));
+        let quick = || Histogram::new(exponential_buckets(0.000_125, 2.0, 14));
+        let slow = exponential_buckets(1.0, 4.0, 10);
         Self { rounds: quick(), commits: quick(), waits: Histogram::new(slow), ends: Family::default() }
     }
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use muster_core::Effect;
-use muster_model::*;
+use muster_model::{Capability, Job};
 use muster_proto::hosts::ToAgent;
 use muster_slurm::environment;
 use tokio::sync::mpsc;
@@ -54,14 +54,17 @@ impl EngineState {
             Effect::Launch { parts, job, step } => self.fail_launch(job, *step, parts.clone(), why),
             Effect::Epilog { nodes, job } => {
                 tracing::error!("cannot order the epilogs of job {}: {why}", job.id);
-                nodes.iter().for_each(|node| self.cluster.epilog_ended(node, job.id, job.attempt, None));
+                for node in nodes.iter() {
+                    self.cluster.epilog_ended(node, job.id, job.attempt, None);
+                }
             }
             _ => tracing::error!("an order or a mail was not sent: {why}"),
         }
     }
 
     fn order_epilogs(&mut self, nodes: &[String], job: &Job) {
-        let (config, bare) = (self.cluster.config().clone(), Job { run: None, ..without_steps(job) });
+        let config = self.cluster.config().clone();
+        let bare = Job { run: None, ..without_steps(job) };
         let variables = environment::for_hook("epilog", &config.name, job);
         for node in nodes {
             let Some(session) = self.sessions.get(node) else { continue };

@@ -19,14 +19,18 @@ impl<T> FairQueue<T> {
 
     pub(crate) fn push(&mut self, (uid, item): (Option<u32>, T)) {
         let line = self.lines.entry(uid).or_default();
-        self.order.extend(line.is_empty().then_some(uid));
+        if line.is_empty() {
+            self.order.push_back(uid);
+        }
         line.push_back(item);
     }
 
     pub(crate) fn pop(&mut self) -> Option<T> {
         let uid = self.order.pop_front()?;
         let line = self.lines.get_mut(&uid)?;
-        self.order.extend((line.len() > 1).then_some(uid));
+        if line.len() > 1 {
+            self.order.push_back(uid);
+        }
         line.pop_front()
     }
 }
@@ -38,9 +42,9 @@ mod tests {
     #[test]
     fn a_late_user_waits_for_one_item_of_a_flood() {
         let mut turns = FairQueue::new();
-        [(1, 'a'), (1, 'b'), (1, 'c'), (2, 'x'), (2, 'y')]
-            .into_iter()
-            .for_each(|(uid, item)| turns.push((Some(uid), item)));
+        for (uid, item) in [(1, 'a'), (1, 'b'), (1, 'c'), (2, 'x'), (2, 'y')] {
+            turns.push((Some(uid), item));
+        }
         assert_eq!(String::from_iter(std::iter::from_fn(|| turns.pop())), "axbyc");
         assert!(turns.is_empty());
     }

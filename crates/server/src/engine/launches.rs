@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bstr::BString;
-use muster_model::*;
+use muster_model::{Component, Enforced, Exit, Job, Script, Step, StepId, StepReport, StoredScript};
 use muster_net::fingerprint;
 use muster_proto::frame;
 use muster_proto::hosts::{NodeSettings, ToAgent, Work};
@@ -18,7 +18,11 @@ impl EngineState {
     pub(crate) fn launch(&mut self, job: &Job, id: StepId, places: Range<usize>) -> Result<()> {
         let Some(step) = job.step(id) else { return Ok(()) };
         match self.orders_for(job, step, places.clone()) {
-            Ok(orders) => orders.into_iter().for_each(|(place, order)| self.order(&step.parts[place].node, order)),
+            Ok(orders) => {
+                for (place, order) in orders {
+                    self.order(&step.parts[place].node, order);
+                }
+            }
             // That is no fault of the job, which the next leader launches.
             Err(error) if error.downcast_ref().is_some_and(muster_store::Error::ends_lead) => return Err(error),
             Err(error) => self.fail_launch(job, id, places, &format!("{error:#}")),
@@ -35,9 +39,11 @@ impl EngineState {
     }
 
     fn orders_for(&mut self, job: &Job, step: &Step, places: Range<usize>) -> Result<Vec<(usize, ToAgent)>> {
-        let (common, is_wide) = (self.common(job, step)?, places.len() > FAN_OUT);
+        let common = self.common(job, step)?;
+        let is_wide = places.len() > FAN_OUT;
         // Other hosts cannot reach an agent that has joined by a loopback address, so those have a tree of their own.
-        let (mut direct, mut trees) = (Vec::new(), [Vec::new(), Vec::new()]);
+        let mut direct = Vec::new();
+        let mut trees = [Vec::new(), Vec::new()];
         for place in places {
             match self.sessions.get(step.parts[place].node.as_str()) {
                 Some(own) if is_wide && own.relays() => {
@@ -61,7 +67,8 @@ impl EngineState {
     }
 
     fn relayed(&self, common: &SharedLaunch, tree: &[usize]) -> Result<Vec<(usize, ToAgent)>> {
-        let (encoded, parts) = (Arc::new(BString::from(frame::encode(common)?)), &common.step.parts);
+        let encoded = Arc::new(BString::from(frame::encode(common)?));
+        let parts = &common.step.parts;
         let digest = fingerprint(&encoded);
         let at_parent = |node: &str| {
             let address = self.cluster.address_of(node).unwrap_or_default().to_owned();
@@ -120,7 +127,8 @@ impl EngineState {
     }
 
     fn site(&self, job: &Job, node: &str) -> Result<NodeSettings> {
-        let (config, view) = (self.cluster.config(), self.cluster.node(node).context("there is no such node")?);
+        let config = self.cluster.config();
+        let view = self.cluster.node(node).context("there is no such node")?;
         let is_enforced = |limit: &Enforced| {
             view.unenforced.iter().all(|(other, _)| other != limit)
                 && (*limit != Enforced::Gpus || !view.gpus.is_empty())

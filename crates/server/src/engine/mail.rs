@@ -32,7 +32,8 @@ impl Mailer {
             return tracing::warn!("job {} has no address to which mail can go", job.id);
         };
         let outbox = self.outbox.get_or_insert_with(|| {
-            let ((outbox, unsent), program) = (mpsc::sync_channel::<String>(MAX_UNSENT), self.program.clone());
+            let (outbox, unsent) = mpsc::sync_channel::<String>(MAX_UNSENT);
+            let program = self.program.clone();
             std::thread::spawn(move || {
                 for error in unsent.iter().filter_map(|message| deliver(&program, message).err()) {
                     tracing::warn!("a mail is lost, since {} {error}", program.display());

@@ -18,7 +18,7 @@ mod tests;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
-use muster_model::*;
+use muster_model::{JobId, Refusal};
 use tokio::sync::{oneshot, watch};
 
 use self::fair_queue::FairQueue;
@@ -79,7 +79,8 @@ impl Engine {
         let (tasks, queued) = mpsc::channel();
         let (announce, status) = watch::channel(state.status());
         std::thread::Builder::new().name("engine".into()).spawn(move || {
-            let (mut turns, mut replies) = (FairQueue::new(), Vec::new());
+            let mut turns = FairQueue::new();
+            let mut replies = Vec::new();
             if let Err(error) = state.run(&queued, &announce, &mut turns, &mut replies) {
                 tracing::error!("{error:#}");
             }
@@ -116,7 +117,8 @@ impl Engine {
             if let Some(why) = state.why_unsaved() {
                 return (Err(cannot_save(why, "")), false);
             }
-            let (changes, new_jobs) = (state.cluster.change_count(), state.new_jobs.len());
+            let changes = state.cluster.change_count();
+            let new_jobs = state.new_jobs.len();
             let result = task(state);
             (result, state.cluster.change_count() > changes && state.new_jobs.len() == new_jobs)
         };
@@ -184,7 +186,8 @@ impl Engine {
     ) -> Result<T, Refusal> {
         let check = Arc::new(check);
         loop {
-            let (check, (wake, woken)) = (check.clone(), oneshot::channel());
+            let check = check.clone();
+            let (wake, woken) = oneshot::channel();
             match self.call(move |state| state.check_or_wait(&*check, wake)).await {
                 Ok(Some(answer)) => return Ok(answer),
                 Ok(None) => drop(woken.await),
@@ -203,7 +206,8 @@ impl Engine {
     ) -> Result<T, Refusal> {
         let check = Arc::new(check);
         loop {
-            let (check, (wake, woken)) = (check.clone(), oneshot::channel());
+            let check = check.clone();
+            let (wake, woken) = oneshot::channel();
             match self.insist(move |state| state.check_or_wait(&*check, wake)).await?.0 {
                 Some(answer) => return Ok(answer),
                 None => drop(woken.await),

@@ -12,7 +12,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use muster_core::{Cluster, Effect, ServerHosts};
-use muster_model::*;
+use muster_model::{
+    Config, Event, EventRecord, Identity, JobId, Principal, Refusal, Script, StepId, StepKey, StepReport, StoredScript,
+    Submission, Timestamp,
+};
 use muster_store::{Commit, Store};
 use tokio::sync::{oneshot, watch};
 
@@ -165,12 +168,16 @@ impl EngineState {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
             let tasks = std::iter::from_fn(|| {
-                queued.try_iter().for_each(|task| turns.push(task));
+                for task in queued.try_iter() {
+                    turns.push(task);
+                }
                 turns.pop()
             });
             let verdict = self.round(tasks, replies)?;
             status.send_if_modified(|old| std::mem::replace(old, self.status()) != *old);
-            replies.drain(..).for_each(|reply| reply(&verdict));
+            for reply in replies.drain(..) {
+                reply(&verdict);
+            }
             pause = match (verdict, &self.unsaved) {
                 (CommitOutcome::Undone, _) => REST,
                 _ if !self.failed_launches.is_empty() || self.cluster.has_changed() => Duration::ZERO,
@@ -183,7 +190,8 @@ impl EngineState {
 
     /// An error ends the lead.
     fn round(&mut self, tasks: impl Iterator<Item = Task>, replies: &mut Vec<Reply>) -> anyhow::Result<CommitOutcome> {
-        let (began, config) = (Instant::now(), self.cluster.config().clone());
+        let began = Instant::now();
+        let config = self.cluster.config().clone();
         let work = || {
             self.run_tasks(tasks, replies);
             self.finish_and_commit()
@@ -228,7 +236,8 @@ impl EngineState {
 
     fn read_clocks(&mut self) {
         let (old_date, then) = std::mem::replace(&mut self.clocks, (now(), Instant::now()));
-        let (date, passed) = (self.clocks.0, self.clocks.1 - then);
+        let date = self.clocks.0;
+        let passed = self.clocks.1 - then;
         let step_ms = date.0 - old_date.0 - passed.as_millis() as i64;
         if Duration::from_millis(step_ms.unsigned_abs()) > CLOCK_STEP {
             tracing::warn!("the clock has jumped by {} s; no job gains or loses time by it", step_ms / 1000);
@@ -253,7 +262,9 @@ impl EngineState {
             }
             // Dropping a sender wakes its waiter, whose next check comes after this round.
             self.waiters.remove(id);
-            job.map(|job| self.waiters.remove(&job.family()));
+            if let Some(job) = job {
+                self.waiters.remove(&job.family());
+            }
         }
         self.commit.changes.append(changes);
         if !self.is_closing && self.unsaved.as_ref().is_some_and(|unsaved| !unsaved.time_to_retry().is_zero()) {

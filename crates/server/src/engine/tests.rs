@@ -2,13 +2,16 @@
 
 use std::time::Instant;
 
+use muster_model::{
+    Config, IdempotencyKey, Identity, Inventory, JobSettings, NodeRegistration, Principal, StoreLocation, StoredScript,
+    Submission,
+};
 use muster_store::Store;
 use tempfile::TempDir;
 
 use super::*;
-use crate::engine::EngineState;
 use crate::engine::dispatch::AgentSession;
-use crate::engine::{Engine, Progress, own_fault};
+use crate::engine::{Engine, EngineState, Progress, own_fault};
 use crate::storage::keys::{Keys, SharedKeys};
 use crate::storage::lease::LeaderLease;
 use crate::storage::now;

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use muster_core::Effect;
-use muster_model::*;
+use muster_model::{Control, Event, JobId, StepKey, StepReport};
 use muster_store::Commit;
 
 use super::EngineState;
@@ -59,7 +59,8 @@ impl EngineState {
 
     /// A commit has failed. Returns the effects that need not wait for it.
     pub(super) fn stop_saving(&mut self, error: &muster_store::Error, mut effects: Vec<Effect>) -> Vec<Effect> {
-        let (why, now) = (error.to_string(), Instant::now());
+        let why = error.to_string();
+        let now = Instant::now();
         if self.why_unsaved() != Some(&why) {
             tracing::error!("cannot save the state, and will take no new work until it can: {why}");
         }
@@ -83,9 +84,10 @@ impl EngineState {
         for effect in effects {
             match &effect {
                 Effect::Control { node, step, control: Control::Stop { why, .. } } => {
-                    match unsaved.launches.remove(&(node.clone(), *step)) {
-                        true => self.failed_launches.push((node.clone(), *step, StepReport::stopped(why.clone()))),
-                        false => urgent.push(effect),
+                    if unsaved.launches.remove(&(node.clone(), *step)) {
+                        self.failed_launches.push((node.clone(), *step, StepReport::stopped(why.clone())))
+                    } else {
+                        urgent.push(effect)
                     }
                 }
                 // A node runs it only once, however often it is told to.

@@ -3,7 +3,7 @@
 use std::io;
 
 use muster_core::AdoptableStep;
-use muster_model::*;
+use muster_model::{Inventory, Job, JobId};
 use muster_net::Stream;
 use muster_net::framed::{self, within};
 use muster_proto::hosts::{Launch, SILENCE, Welcome, Work};
@@ -30,7 +30,8 @@ impl EngineState {
         inventory: &Inventory,
         launches: Vec<Launch>,
     ) -> muster_store::Result<Vec<JobId>> {
-        let (mut steps, mut attended) = (Vec::new(), Vec::new());
+        let mut steps = Vec::new();
+        let mut attended = Vec::new();
         for Launch { job, components, step, work, ticket, .. } in launches {
             if !self.keys.lock().authority.ticket(job.step_key(step.id), step.key).admits(&ticket) {
                 continue;
@@ -39,7 +40,9 @@ impl EngineState {
             if let Work::Script(script) = work {
                 self.commit.blobs.extend(Blob::of_script(&script)?.map(|blob| (job.family(), blob)));
             }
-            attended.extend(job.attended.then(|| job.family()));
+            if job.attended {
+                attended.push(job.family());
+            }
             steps.push(AdoptableStep { job, components, step });
         }
         if !steps.is_empty() {

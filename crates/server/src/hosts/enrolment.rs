@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use bstr::BString;
-use muster_model::*;
+use muster_model::Refusal;
 use muster_net::fingerprint;
 use muster_proto::hosts::ToAgent;
 
@@ -18,7 +18,7 @@ const TIME_TO_RESET: Duration = Duration::from_secs(2);
 
 impl Server {
     /// The outer error is one that may pass. A name that is taken goes only to an agent at the same address, and only
-    /// if the one that had it has gone: that is a host that has lost its state folder.
+    /// if the one that had it has gone: that is a host that has lost its state directory.
     pub(crate) async fn enrol(
         &self,
         secret: BString,
@@ -32,7 +32,8 @@ impl Server {
             return Ok(Err(WRONG_TOKEN.into()));
         }
         // A personal cluster's nodes are allocations, each on whatever host it gets.
-        let (holder, may_move) = (name.clone(), self.settings().personal);
+        let holder = name.clone();
+        let may_move = self.settings().personal;
         let session =
             self.engine.call(move |state| Ok(state.sessions.get(&holder).map(|session| session.orders.clone())));
         if let Some(orders) = session.await? {

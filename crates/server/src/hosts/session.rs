@@ -45,7 +45,9 @@ impl Server {
         registration.missing_capabilities = missing.clone();
         let ip = origin.as_ref().map(|(ip, _)| *ip);
         registration.address = ip.map(|ip| SocketAddr::new(ip, port).to_string()).unwrap_or_default();
-        inventory.ended.iter_mut().for_each(|(_, report)| correct_clock(report));
+        for (_, report) in inventory.ended.iter_mut() {
+            correct_clock(report);
+        }
         let has_heartbeat = ip.is_some() && !missing.contains(&Capability::Heartbeats);
         let mut welcome = Welcome {
             protocol: PROTOCOL,
@@ -58,7 +60,8 @@ impl Server {
         };
 
         let mut launches = Vec::new();
-        if !missing.contains(&Capability::Adoption) && !(inventory.running.is_empty() && inventory.ended.is_empty()) {
+        let has_steps = !inventory.running.is_empty() || !inventory.ended.is_empty();
+        if has_steps && !missing.contains(&Capability::Adoption) {
             let node = name.clone();
             let unknown =
                 self.engine.ask(move |state| Ok((state.cluster.steps_to_adopt(&node, &inventory), inventory)));
@@ -71,7 +74,8 @@ impl Server {
         }
 
         let (orders, unsent) = mpsc::channel(MAX_UNREAD_ORDERS);
-        let (own, node) = (orders.downgrade(), name.clone());
+        let own = orders.downgrade();
+        let node = name.clone();
         let joined = self.engine.insist(move |state| {
             if let Some(why) = state.objection_to(&node, protocol, &registration, origin.as_ref()) {
                 return Ok(Err(why));
@@ -93,7 +97,9 @@ impl Server {
             Err(_) => return Ok(()),
         };
         tracing::info!("{name} joined as a {}", if welcome.is_node { "node" } else { "submit host" });
-        attended.into_iter().for_each(|job| self.expect_return(job, 0));
+        for job in attended {
+            self.expect_return(job, 0);
+        }
 
         let (from_agent, to_agent) = tokio::io::split(stream);
         let ended = tokio::select! {
@@ -120,7 +126,8 @@ impl Server {
     ) -> io::Result<()> {
         let mut from_agent = BufReader::new(from_agent);
         loop {
-            let (message, name) = (within(patience, framed::receive(&mut from_agent)).await?, name.to_owned());
+            let message = within(patience, framed::receive(&mut from_agent)).await?;
+            let name = name.to_owned();
             match message {
                 FromAgent::Heartbeat => {}
                 FromAgent::Ended(step, mut report) => {
@@ -141,8 +148,8 @@ impl Server {
         mut unsent: mpsc::Receiver<ToAgent>,
     ) -> io::Result<()> {
         let mut to_agent = BufWriter::with_capacity(64 << 10, to_agent);
-        let (mut servers, pause) =
-            (welcome.servers.clone(), welcome.patience.map(|time| time / HEARTBEATS_PER_SILENCE));
+        let mut servers = welcome.servers.clone();
+        let pause = welcome.patience.map(|time| time / HEARTBEATS_PER_SILENCE);
         framed::send(&mut to_agent, &Ok::<_, String>(welcome)).await?;
         loop {
             let order = match within(pause, async { Ok(unsent.recv().await) }).await {

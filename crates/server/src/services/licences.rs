@@ -14,7 +14,8 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Server {
     pub(crate) async fn poll_licences(self: Arc<Self>) {
-        let (mut configs, mut last_fault) = (self.config.subscribe(), None);
+        let mut configs = self.config.subscribe();
+        let mut last_fault = None;
         loop {
             let config = configs.borrow_and_update().clone();
             let pause = Duration::from_secs(config.license_poll_seconds.into());
@@ -54,7 +55,8 @@ fn parse(output: &str) -> Vec<LicenceReading> {
     let reading = |section: &str| {
         let (feature, rest) = section.split_once(':')?;
         let mut totals = rest.lines().next()?.split("Total of").skip(1).map(leading_number);
-        let (issued, in_use) = (totals.next()??, totals.next()??);
+        let issued = totals.next()??;
+        let in_use = totals.next()??;
         Some(LicenceReading {
             feature: feature.trim().into(),
             issued,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
-use muster_model::*;
+use muster_model::{ClusterView, Job, JobId, JobState, Licence, NodeRecord, NodeView, Timestamp};
 use muster_slurm::values::states;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::family::Family;
@@ -114,17 +114,16 @@ impl Server {
             .await
             .ok()?;
         let live = || states::LIVE.iter().map(|&state| (state, (0, now))).collect();
-        let (mut counts, mut rest) = (
-            JobCounts::from_iter(view.partitions.iter().map(|partition| (partition.name.clone(), live()))),
-            Some(JobId(0)),
-        );
+        let mut counts = JobCounts::from_iter(view.partitions.iter().map(|partition| (partition.name.clone(), live())));
+        let mut rest = Some(JobId(0));
         while let Some(from) = rest {
             let slice = self
                 .engine
                 .ask(move |state| Ok((state.cluster.visit_jobs(from, |job| count(&mut counts, job)), counts)));
             (rest, counts) = slice.await.ok()?;
         }
-        let (mut registry, mut text) = (Registry::with_prefix("muster"), String::new());
+        let mut registry = Registry::with_prefix("muster");
+        let mut text = String::new();
         describe(&mut registry, &view, &counts, now);
         registry.register("jobs_ended", "Attempts that have ended, by how", counters.ends);
         registry.register("wait_seconds", "From when a job was free to start until it did", counters.waits);

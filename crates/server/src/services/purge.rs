@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_model::*;
+use muster_model::Refusal;
 use muster_store::Store;
 
 use crate::engine::EngineState;

@@ -29,7 +29,7 @@ pub fn back_up(location: &StoreLocation, file: &Path) -> Result<u64> {
     )
 }
 
-/// A copy of a backup that is ready to be put in place. No server can start in the state folder while this lasts.
+/// A copy of a backup that is ready to be put in place. No server can start in the state directory while this lasts.
 pub struct Restore {
     source: Store,
     mark: Backup,
@@ -77,7 +77,8 @@ impl Restore {
 
     /// Returns how many jobs it copied.
     pub fn put_in_place(self, config: &Config) -> Result<u64> {
-        let (file, state_dir) = (self.state_dir.join(FILE), &self.state_dir);
+        let file = self.state_dir.join(FILE);
+        let state_dir = &self.state_dir;
         let replaced = Store::open_beside(&StoreLocation::File(file)).and_then(|old| old.last_id_in_use());
         self.source.mark_as_backup(Backup { last_replaced: replaced.unwrap_or_default(), ..self.mark })?;
         let jobs = match location(state_dir, config) {
@@ -98,9 +99,10 @@ fn copy_privately(file: &Path, copy: &Path) -> Result<()> {
 
 /// Returns how many jobs it copied.
 pub fn migrate(state_dir: &Path, config: &Config) -> Result<u64> {
-    let (file, target) = (state_dir.join(FILE), location(state_dir, config));
+    let file = state_dir.join(FILE);
+    let target = location(state_dir, config);
     ensure!(target.is_shared(), "muster.toml names no database; add `store = \"postgres://USER@HOST/DATABASE\"` to it");
-    ensure!(file.exists(), "there is no {}; name the server's state folder", file.display());
+    ensure!(file.exists(), "there is no {}; name the server's state directory", file.display());
     let _lock = files::claim_state_dir(state_dir, "server")?;
     let mut source = Store::open(&StoreLocation::File(file))?;
     StoreIdentity::of(state_dir)?.check(&source)?;

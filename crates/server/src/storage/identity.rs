@@ -1,4 +1,4 @@
-//! What a state folder remembers of the store that it last led, so that an empty, older or foreign one is refused.
+//! What a state directory remembers of the store that it last led, so that an empty, older or foreign one is refused.
 
 use std::path::{Path, PathBuf};
 
@@ -55,7 +55,8 @@ impl StoreIdentity {
     }
 
     pub(crate) fn check(&self, store: &Store) -> Result<()> {
-        let (epoch, cluster) = (store.lease()?.epoch, keys::authority(store)?.map(|keys| keys.fingerprint()));
+        let epoch = store.lease()?.epoch;
+        let cluster = keys::authority(store)?.map(|keys| keys.fingerprint());
         match &self.last {
             _ if epoch == 0 && self.has_past() => self.refuse("is empty"),
             Some(last) if Some(&last.cluster) != cluster.as_ref() => self.refuse("is another cluster's"),
@@ -69,7 +70,7 @@ impl StoreIdentity {
             "it {fault}, though a cluster has been served from {}\n\
              Check `store` in muster.toml; or put a backup in place with `muster restore`; or, to move the state to \
              PostgreSQL, run `muster migrate`.\n\
-             To start a new cluster, name another state folder or remove this one.",
+             To start a new cluster, name another state directory or remove this one.",
             self.state_dir.display()
         )
     }

@@ -14,7 +14,7 @@ use muster_store::{Commit, Store};
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
-/// In format 1 the keys were in this file of the state folder.
+/// In format 1 the keys were in this file of the state directory.
 pub(crate) const FORMAT_1_FILE: &str = "authority";
 const AUTHORITY: &str = "authority";
 const JOIN_SECRET: &str = "join secret";

@@ -9,8 +9,7 @@ pub(crate) mod readers;
 use std::path::Path;
 use std::time::SystemTime;
 
-use muster_model::*;
-use muster_model::{Config, StoreLocation};
+use muster_model::{Config, Refusal, StoreLocation, Timestamp};
 
 const FILE: &str = "muster.db";
 /// The name of the secret that has the text of `muster.toml`, or None if there is no such file.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{Refusal, StoreLocation};
 use muster_store::Store;
 use tokio::sync::Semaphore;
 
@@ -43,7 +43,8 @@ impl Readers {
         connections: Arc<Semaphore>,
         read: impl FnOnce(&Store) -> muster_store::Result<T> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let (turn, location) = (connections.acquire_owned().await, self.location.clone());
+        let turn = connections.acquire_owned().await;
+        let location = self.location.clone();
         let reading = tokio::task::spawn_blocking(move || {
             // The turn lasts as long as the connection, even if the client has gone.
             let _turn = turn;
@@ -57,6 +58,8 @@ impl Readers {
 mod tests {
     use std::sync::Barrier;
 
+    use muster_model::JobId;
+
     use super::*;
 
     #[tokio::test]
@@ -68,7 +71,9 @@ mod tests {
         let gate = Arc::new(Barrier::new(MAX_SEARCHES + 1));
         let (opened, mut connections) = tokio::sync::mpsc::unbounded_channel();
         for _ in 0..2 * MAX_SEARCHES {
-            let (readers, gate, opened) = (readers.clone(), gate.clone(), opened.clone());
+            let readers = readers.clone();
+            let gate = gate.clone();
+            let opened = opened.clone();
             let search = move |_: &Store| Ok((opened.send(()), gate.wait()));
             tokio::spawn(async move { readers.search(search).await });
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_model::*;
+use muster_model::{AccountTree, Audited, hostlist};
 
 use super::settings::{self, Written};
 use crate::reservations;
@@ -46,7 +46,8 @@ fn deed(kind: &str, name: &str, old: Option<&Written>, new: Option<&Written>) ->
 }
 
 pub fn of_directory(before: &AccountTree, after: &AccountTree) -> Vec<Deed> {
-    let (old, new) = (entries(before), entries(after));
+    let old = entries(before);
+    let new = entries(after);
     let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
     keys.into_iter().filter_map(|key| deed(key.0, &key.1, old.get(key), new.get(key))).collect()
 }

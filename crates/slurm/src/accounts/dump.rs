@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_model::*;
+use muster_model::{AccountTree, DEFAULT_QOS, IndexSet, Qos, ROOT};
 
 use super::edit::{account_entry, member_entry, set_for_member};
 use super::in_tree_order;
@@ -30,7 +30,9 @@ pub fn write(account_tree: &AccountTree, cluster: &str) -> String {
         let accounts = account_tree.accounts.iter().filter(|(_, account)| account.parent.as_deref() == Some(parent));
         let members: String =
             users.chain(accounts.map(|(name, account)| line("Account", name, settings::of_account(account)))).collect();
-        text.extend((!members.is_empty()).then(|| line("Parent", parent, Vec::new()) + &members));
+        if !members.is_empty() {
+            text += &(line("Parent", parent, Vec::new()) + &members);
+        }
     }
     text
 }
@@ -80,7 +82,8 @@ pub fn load(text: &str, account_tree: &mut AccountTree) -> Parsed<Vec<String>> {
     } else if lines.is_empty() {
         return Err("it has no entries; make one with sacctmgr dump".into());
     }
-    let (mut parent, mut left_out) = (ROOT.to_owned(), BTreeMap::<String, IndexSet>::new());
+    let mut parent = ROOT.to_owned();
+    let mut left_out = BTreeMap::<String, IndexSet>::new();
     for (line, number) in lines {
         for why in load_line(line, &mut parent, account_tree).map_err(|why| format!("line {number}: {why}"))? {
             let lines = left_out.entry(why).or_default();
@@ -105,7 +108,8 @@ fn load_line(line: &str, parent: &mut String, account_tree: &mut AccountTree) ->
         return Err("it has a curly quote or a long dash; retype that as a plain one".into());
     }
     let (kind, rest) = line.split_once('-').ok_or("write such as Account - 'name':Fairshare=1")?;
-    let (kind, pieces) = (one_of(kind.trim(), &KINDS)?, pieces(rest.trim()));
+    let kind = one_of(kind.trim(), &KINDS)?;
+    let pieces = pieces(rest.trim());
     let name = pieces[0].trim().trim_matches(['\'', '"']);
     let lower = name.to_lowercase();
     match kind {

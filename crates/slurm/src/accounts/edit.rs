@@ -1,6 +1,6 @@
 //! Carries out `add`, `modify` and `delete` on a copy of the directory.
 
-use muster_model::*;
+use muster_model::{Account, AccountTree, Association, ROOT, User};
 
 use super::settings::{Key, Setting};
 use super::{Entity, Statement, Verb};
@@ -94,10 +94,8 @@ impl Statement {
 
     /// The users and accounts whose use is to be forgotten.
     pub fn usage_to_reset(&self, account_tree: &AccountTree) -> Vec<(String, String)> {
-        let (users, accounts) = (
-            self.users.clone(),
-            if self.entity == Entity::Cluster { vec![ROOT.into()] } else { self.accounts.clone() },
-        );
+        let users = self.users.clone();
+        let accounts = if self.entity == Entity::Cluster { vec![ROOT.into()] } else { self.accounts.clone() };
         let within = Self { users, accounts, with_subaccounts: self.entity != Entity::User, ..Self::default() };
         if self.settings.iter().any(|setting| setting.key == Key::RawUsage) {
             within.memberships(account_tree)
@@ -130,12 +128,16 @@ impl Statement {
     fn delete_qos(&self, account_tree: &mut AccountTree) -> bool {
         let stays = |name: &String| !self.qos.contains(name);
         account_tree.qos.retain(|name, _| stays(name));
-        account_tree.qos.values_mut().for_each(|qos| qos.preempts.retain(stays));
+        for qos in account_tree.qos.values_mut() {
+            qos.preempts.retain(stays);
+        }
         let of_users = account_tree.users.values_mut().flat_map(|user| user.accounts.values_mut());
         for Association { qos, .. } in
             account_tree.accounts.values_mut().map(|account| &mut account.association).chain(of_users)
         {
-            qos.all.iter_mut().for_each(|all| all.retain(stays));
+            for all in qos.all.iter_mut() {
+                all.retain(stays);
+            }
             qos.all.take_if(|all| all.is_empty());
             qos.exceptions.retain(|name, _| stays(name));
         }
@@ -176,8 +178,9 @@ pub(super) fn set_for_member(
     setting: &Setting,
 ) -> Parsed<()> {
     let user = member_entry(account_tree, name, account);
-    match setting.is_about_user() {
-        true => setting.apply_to_user(user),
-        false => setting.apply_to_association(user.accounts.entry(account.into()).or_default()),
+    if setting.is_about_user() {
+        setting.apply_to_user(user)
+    } else {
+        setting.apply_to_association(user.accounts.entry(account.into()).or_default())
     }
 }

@@ -1,6 +1,6 @@
 //! The names of limits and of the resources in them, and the reasons that jobs wait with.
 
-use muster_model::*;
+use muster_model::{LimitHolder, LimitScope, LimitViolation, Limits, Tres};
 
 use crate::fields::{Style, Value};
 use crate::values::{Parsed, list, megabytes, number, time_limit};

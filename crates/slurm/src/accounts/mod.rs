@@ -6,14 +6,14 @@ mod edit;
 pub mod limits;
 mod settings;
 
-use muster_model::*;
+use muster_model::{AccountTree, ROOT, Timestamp};
 
 use self::settings::Setting;
 pub(crate) use self::settings::{show_role, show_shares};
 use crate::fields::accounts::Row;
 use crate::update::keyword;
 use crate::values::dates::{self, Looking};
-use crate::values::*;
+use crate::values::{Parsed, list};
 
 pub const COMMANDS: &str = "
 Commands:

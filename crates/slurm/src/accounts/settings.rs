@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::*;
+use muster_model::{Account, Association, LimitScope, Limits, Qos, QosChoice, Role, Shares, Tres, User};
 
 use super::limits::{self, Limit};
 use crate::update::keyword;
-use crate::values::*;
+use crate::values::{PREEMPT_MODES, Parsed, list, name_of, number, one_of, optional};
 
 /// How a dump spells shares that are the parent's.
 const PARENTS_SHARES: u32 = i32::MAX as u32;
@@ -62,8 +62,8 @@ impl Setting {
     pub(super) fn parse(name: &str, value: &str) -> Parsed<Self> {
         let keys: Vec<_> =
             KEYS.into_iter().chain(limits::NAMES.map(|(names, limit)| (names, Key::Limit(limit)))).collect();
-        let (plain, sign) =
-            (name.trim_end_matches(['+', '-']), name.chars().last().filter(|last| "+-".contains(*last)));
+        let plain = name.trim_end_matches(['+', '-']);
+        let sign = name.chars().last().filter(|last| "+-".contains(*last));
         let unknown =
             |_| format!("Unknown option: {name}\nMuster has no such setting; sacctmgr --help lists those that it has.");
         let key = keyword(plain, &keys).map_err(unknown)?;
@@ -214,9 +214,19 @@ pub(crate) fn show_shares(shares: Shares) -> String {
     if let Shares::Own(count) = shares { count.to_string() } else { "parent".into() }
 }
 
-fn written<const N: usize>(settings: [(&'static str, Option<String>); N], limits: &Limits, of_qos: bool) -> Written {
+/// Some limits have another name on a QOS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum LimitsOf {
+    Qos,
+    Association,
+}
+
+fn written<const N: usize>(settings: [(&'static str, Option<String>); N], limits: &Limits, owner: LimitsOf) -> Written {
     let limit = |(names, limit): (&'static str, Limit)| {
-        let name = names.split(' ').find(|name| of_qos && name.ends_with("PerUser")).or(names.split(' ').next())?;
+        let name = names
+            .split(' ')
+            .find(|name| owner == LimitsOf::Qos && name.ends_with("PerUser"))
+            .or(names.split(' ').next())?;
         let is_listed_elsewhere = limit.1.is_some_and(|measure| limits::resource_name(measure).is_some());
         Some((
             name,
@@ -244,7 +254,7 @@ pub(super) fn of_association(own: &Association) -> Written {
         ("Priority", own.priority.map(|priority| priority.to_string())),
         ("QOS", quoted_list(own.qos.all.iter().flatten().cloned().chain(exceptions))),
     ];
-    written(settings, &own.limits, false)
+    written(settings, &own.limits, LimitsOf::Association)
 }
 
 pub(super) fn of_account(own: &Account) -> Written {
@@ -252,7 +262,7 @@ pub(super) fn of_account(own: &Account) -> Written {
         ("Description", own.description.as_ref().map(quoted)),
         ("Organization", own.organization.as_ref().map(quoted)),
     ];
-    [written(texts, &Limits::new(), false), of_association(&own.association)].concat()
+    [written(texts, &Limits::new(), LimitsOf::Association), of_association(&own.association)].concat()
 }
 
 pub(super) fn of_user(own: &User) -> Written {
@@ -261,7 +271,7 @@ pub(super) fn of_user(own: &User) -> Written {
         ("AdminLevel", (own.role != Role::User).then(|| quoted(show_role(own.role)))),
         ("Coordinator", quoted_list(own.coordinates.clone())),
     ];
-    written(settings, &Limits::new(), false)
+    written(settings, &Limits::new(), LimitsOf::Association)
 }
 
 pub(super) fn of_qos(own: &Qos) -> Written {
@@ -272,5 +282,5 @@ pub(super) fn of_qos(own: &Qos) -> Written {
         ("PreemptMode", own.preemption.map(|_| quoted(name_of(&own.preemption, &PREEMPT_MODES)))),
         ("Priority", (own.priority > 0).then(|| own.priority.to_string())),
     ];
-    written(settings, &own.limits, true)
+    written(settings, &own.limits, LimitsOf::Qos)
 }

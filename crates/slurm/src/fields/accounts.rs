@@ -1,7 +1,7 @@
 //! The fields of accounts, users and qualities of service, and of the audit log.
 
-use muster_model::Tres::*;
-use muster_model::*;
+use muster_model::Tres::{Cpus, Jobs, MemoryMb, Minutes, Nodes, Submissions};
+use muster_model::{Account, AccountTree, AuditEntry, LimitScope, Qos, ROOT, TimeLimit, User};
 
 use super::{Field, Value};
 use crate::accounts::audit::Deed;

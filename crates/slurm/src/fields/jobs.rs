@@ -2,13 +2,17 @@
 
 use std::borrow::Cow;
 
-use muster_model::*;
+use muster_model::{
+    ArrayMembership, Component, CpuTime, Exit, GpusPer, IndexSet, Job, JobRef, JobRequest, JobState, Memory, Shape,
+    Step, StepId, StopReason, TimeLimit, Timestamp, hostlist,
+};
 
-use super::Value::{self, *};
+use super::Value::*;
 use super::usage::{Used, put_out};
-use super::{Field, exit_code};
+use super::{Field, Value, exit_code};
 use crate::file_pattern::paths_of_script;
-use crate::values::{dependency, ids, show_licences, states};
+use crate::values::dependency::{self, Detail};
+use crate::values::{ids, show_licences, states};
 
 /// The GPUs' entry in a list of resources, with its comma.
 pub(crate) fn gpu_count(count: u32) -> String {
@@ -296,7 +300,7 @@ pub const TABLE: &[Field<Getter>] = &[
     both("RESTART_COUNT|RestartCnt", "Restarts", 8, |r| r.of_job(r.job.attempt)),
     listed("REQUEUE|Requeue", |r| u32::from(r.request().requeue).into()),
     listed("DEPENDENCY|%E Dependency",
-        |r| Value::or_null(r.job.dependency.as_ref().map(|left| dependency::show(left, true)))),
+        |r| Value::or_null(r.job.dependency.as_ref().map(|left| dependency::show(left, Detail::WithVerdicts)))),
     both("PRIORITY|%Q PriorityLong", "Priority", 10, |r| r.of_job(priority(r.job))),
     listed("PRIORITY|%p Priority",
         |r| Value::Fraction(priority(r.job))),
@@ -459,8 +463,15 @@ pub const TABLE: &[Field<Getter>] = &[
     absent("", "TRESUsageOutMin", 15), absent("", "TRESUsageOutMinNode", 19), absent("", "TRESUsageOutMinTask", 19),
 ];
 
-/// One job for each of its tasks that the names pick; or, without `unfold`, one for all of those.
-pub fn narrow(job: Job, names: &[JobRef], unfold: bool) -> Vec<Job> {
+/// How an array's waiting tasks are listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ArrayRows {
+    OnePerTask,
+    Folded,
+}
+
+/// One job for each of its tasks that the names pick; or, if they are folded, one for all of those.
+pub fn narrow(job: Job, names: &[JobRef], rows: ArrayRows) -> Vec<Job> {
     let Some(place) = job.array.as_ref() else { return vec![job] };
     let picked =
         names.iter().filter(|name| job.is_named_by(name)).map(|name| name.tasks.as_ref().unwrap_or(&place.tasks));
@@ -468,8 +479,9 @@ pub fn narrow(job: Job, names: &[JobRef], unfold: bool) -> Vec<Job> {
         .cloned()
         .reduce(|a, b| a.union(&b))
         .map_or(place.tasks.clone(), |picked| picked.intersection(&place.tasks));
-    let is_remainder =
-        place.is_remainder && !unfold && names.iter().all(|name| name.id != place.id || name.tasks.is_none());
+    let is_remainder = place.is_remainder
+        && rows == ArrayRows::Folded
+        && names.iter().all(|name| name.id != place.id || name.tasks.is_none());
     let with = |tasks| Job { array: Some(ArrayMembership { id: place.id, tasks, is_remainder }), ..job.clone() };
-    if unfold { tasks.iter().map(IndexSet::one).map(with).collect() } else { vec![with(tasks)] }
+    if rows == ArrayRows::OnePerTask { tasks.iter().map(IndexSet::one).map(with).collect() } else { vec![with(tasks)] }
 }

@@ -106,7 +106,9 @@ impl<F> Layout<F> {
                 layout.columns.extend(
                     table.iter().filter(|field| field.letter().is_some()).map(|field| column(field, false, None, "|")),
                 );
-                layout.columns.last_mut().into_iter().for_each(|last| last.suffix.clear());
+                if let Some(last) = layout.columns.last_mut() {
+                    last.suffix.clear();
+                }
             }
             Format::Letters(text) => {
                 // No argument can hold a zero byte, so one can stand in for a doubled percent sign.
@@ -214,7 +216,8 @@ mod tests {
     ];
 
     fn shown(layout: Parsed<Layout<&'static str>>) -> String {
-        let (layout, mut out) = (layout.unwrap(), String::new());
+        let layout = layout.unwrap();
+        let mut out = String::new();
         layout.header(&mut out);
         layout.line(&mut out, &Style::default(), |&text| text.into());
         out

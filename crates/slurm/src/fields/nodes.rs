@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use muster_model::*;
+use muster_model::{Gpus, IndexSet, NodeReason, NodeView, PartitionView, TimeLimit, Timestamp, gpus_of_kind, hostlist};
 
 use self::Getter::{Node, Partition as Of, Size, Total};
-use super::Value::{self, *};
-use super::{Field, Layout};
+use super::Value::*;
+use super::{Field, Layout, Value};
 use crate::values::{PREEMPT_MODES, name_of, states};
 
 #[derive(Clone, Copy)]
@@ -43,7 +43,8 @@ impl Getter {
 
 /// Gathers each partition's nodes into lines on which the layout's fields agree.
 pub fn merge<'a>(partitions: Vec<Row<'a>>, layout: &Layout<Getter>, exact: bool) -> Vec<Row<'a>> {
-    let (mut rows, mut places) = (Vec::<Row>::new(), HashMap::new());
+    let mut rows = Vec::<Row>::new();
+    let mut places = HashMap::new();
     for Row { partition, nodes, cluster } in partitions {
         for node in nodes.iter().copied().map(Some).chain(nodes.is_empty().then_some(None)) {
             let key = layout.columns.iter().filter_map(|column| match column.field.value {

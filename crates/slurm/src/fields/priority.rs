@@ -1,6 +1,6 @@
 //! The fields of `sprio` and `sshare`.
 
-use muster_model::*;
+use muster_model::{FairShare, Job, JobPriority, ROOT, Weights};
 
 use super::{Field, Value};
 use crate::accounts::show_shares;

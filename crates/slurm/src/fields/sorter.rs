@@ -68,7 +68,9 @@ pub fn sort<F, R>(
     value: impl Fn(&F, &R) -> Value,
 ) -> Parsed<()> {
     let mut sorter = Sorter::new(table, keys)?;
-    rows.drain(..).for_each(|row| sorter.add(row, &value));
+    for row in rows.drain(..) {
+        sorter.add(row, &value);
+    }
     rows.extend(sorter.finish());
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! What a step used, as accounting's fields give it.
 
-use muster_model::*;
+use muster_model::{ClockTime, Step, TaskTotal, Usage};
 
 use super::Value;
 
@@ -44,8 +44,8 @@ impl<'a> Used<'a> {
 
     pub(super) fn taken_in(self, among: u64) -> Value {
         let Usage { cpu, rss_kb, read_bytes, .. } = self.all;
-        let (cpu, gpus) =
-            (ClockTime((cpu.total_ms() / 1000 / among) as i64), self.gpus(|each| each.sum::<u64>() / among));
+        let cpu = ClockTime((cpu.total_ms() / 1000 / among) as i64);
+        let gpus = self.gpus(|each| each.sum::<u64>() / among);
         format!("cpu={cpu},fs/disk={}{gpus},mem={}K", read_bytes.total / among, rss_kb.total / among).into()
     }
 

@@ -127,14 +127,19 @@ impl Value {
 
 /// Moves up a unit only while that leaves a whole or a half, so that nothing is rounded away.
 fn show_size(size: u64, kept_in: usize, units: Units) -> String {
-    let (mut size, mut unit) = (size as f64, kept_in);
+    let mut size = size as f64;
+    let mut unit = kept_in;
     match units {
         _ if size == 0.0 => return "0".into(),
         Units::AsKept => {}
-        Units::Fixed(wanted) => (size, unit) = (size * 1024f64.powi(unit as i32 - wanted as i32), wanted),
+        Units::Fixed(wanted) => {
+            size *= 1024f64.powi(unit as i32 - wanted as i32);
+            unit = wanted;
+        }
         Units::Fitting => {
             while size >= 1024.0 && size % 512.0 == 0.0 && unit < 4 {
-                (size, unit) = (size / 1024.0, unit + 1);
+                size /= 1024.0;
+                unit += 1;
             }
         }
     }

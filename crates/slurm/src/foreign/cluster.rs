@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::*;
+use muster_model::{
+    Account, AccountTree, Association, ClusterView, Config, Hardware, Hosts, IndexSet, MAX_GPUS_PER_NODE,
+    MAX_RESOURCES_PER_NODE, NodeConfig, NodeReason, PartitionConfig, Qos, QosChoice, ROOT, Reservation, Timestamp,
+    User,
+};
 
 use super::Fields;
 use crate::import::{cluster_setting, node_setting, partition_setting};
@@ -22,7 +26,10 @@ fn node(fields: &Fields) -> Option<NodeConfig> {
     }
     let cpus = fields.number("CPUEfctv CPUTot")?;
     if node.hardware(Hardware::default()).cpus() != cpus {
-        (node.cpus, node.sockets, node.cores_per_socket, node.threads_per_core) = (Some(cpus), None, None, None);
+        node.cpus = Some(cpus);
+        node.sockets = None;
+        node.cores_per_socket = None;
+        node.threads_per_core = None;
     }
     // Each may be followed by its sockets, in brackets.
     let gres: String = fields.text("Gres").split(['(', ')']).step_by(2).collect();
@@ -39,7 +46,8 @@ pub fn config(general: &Fields, nodes: &[Fields], partitions: &[Fields], licence
         let _ = cluster_setting(&mut config, &key, value);
     }
     for fields in partitions {
-        let (name, nodes) = (fields.text("PartitionName"), Some(Hosts(fields.hosts("Nodes"))));
+        let name = fields.text("PartitionName");
+        let nodes = Some(Hosts(fields.hosts("Nodes")));
         let mut partition = PartitionConfig { name, nodes, ..PartitionConfig::default() };
         let names = "Default State DefaultTime MaxTime MaxNodes DefMemPerCPU DefMemPerNode OverSubscribe PriorityTier";
         for (key, value) in settings(fields, names) {
@@ -84,7 +92,8 @@ pub fn update_view(view: &mut ClusterView, nodes: &[Fields], licences: &[Fields]
         nodes.iter().map(|fields| (fields.text("NodeName"), fields)).collect();
     for node in &mut view.nodes {
         let Some(fields) = by_name.get(&node.record.name) else { continue };
-        let (state, reason) = (fields.text("State"), fields.text("Reason"));
+        let state = fields.text("State");
+        let reason = fields.text("Reason");
         let remark = NodeReason { reason, by: Some(ROOT.into()), at: Timestamp(0) };
         node.responding = !state.contains('*') && !state.contains("NOT_RESPONDING") && !state.contains("UNKNOWN");
         node.record.down = state.starts_with("DOWN").then(|| remark.clone());
@@ -97,7 +106,8 @@ pub fn update_view(view: &mut ClusterView, nodes: &[Fields], licences: &[Fields]
         let Some(fields) = licences.iter().find(|fields| fields.get("LicenseName") == Some(&licence.name)) else {
             continue;
         };
-        (licence.used, licence.free) = (fields.number("Used").unwrap_or(0), fields.number("Free").unwrap_or(0));
+        licence.used = fields.number("Used").unwrap_or(0);
+        licence.free = fields.number("Free").unwrap_or(0);
     }
     let reservation = |fields: &Fields| {
         Some(Reservation {

@@ -3,7 +3,12 @@
 
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{
+    ArrayMembership, Attempt, ConditionState, CpuTime, EffectiveLimits, Estimate, Exit, GpuRequest, Gpus, GpusPer,
+    Hold, IdempotencyKey, Identity, IndexSet, Job, JobId, JobRequest, JobSettings, Memory, NodeAllocation, NodeCount,
+    Outcome, Phase, Run, Shape, Step, StepId, StepNode, StepReport, StopReason, TaskTotal, TimeLimit, Timestamp, Usage,
+    spread,
+};
 
 use super::Fields;
 use crate::values::{dependency, ids, indexes, node_count, time_limit};
@@ -108,17 +113,18 @@ pub fn job(fields: &Fields) -> Option<Job> {
         named("UserId").unwrap_or((fields.get("User").unwrap_or_default(), fields.get("UID").unwrap_or_default()));
     let group = named("GroupId").map_or(fields.text("Group"), |(name, _)| name.into());
     let owner = Identity { uid: uid.parse().unwrap_or(0), user: user.into(), group, ..Identity::default() };
-    let (phase, shape, reason) = (phase(fields, owner.uid), shape(fields), fields.text("Reason"));
-    let (partition, start) = (fields.text("Partition").split(',').next()?.to_owned(), fields.time("StartTime Start"));
+    let phase = phase(fields, owner.uid);
+    let shape = shape(fields);
+    let reason = fields.text("Reason");
+    let partition = fields.text("Partition").split(',').next()?.to_owned();
+    let start = fields.time("StartTime Start");
     let time_limit =
         fields.get("TimeLimit Timelimit").and_then(|text| time_limit(text).ok()).unwrap_or(TimeLimit::Unlimited);
     let mut dependency = fields.get("Dependency").and_then(|text| dependency::parse(text).ok()?);
     let is_hopeless = fields.text("Dependency").contains("(failed)") && !fields.text("Dependency").contains('?');
-    dependency
-        .iter_mut()
-        .flat_map(|dependency| &mut dependency.conditions)
-        .filter(|_| is_hopeless)
-        .for_each(|condition| condition.verdict = ConditionState::Hopeless);
+    for condition in dependency.iter_mut().flat_map(|dependency| &mut dependency.conditions).filter(|_| is_hopeless) {
+        condition.verdict = ConditionState::Hopeless;
+    }
     let run = start.filter(|_| phase != Phase::Pending).map(|started| Run {
         started,
         allocations: allocations(fields),
@@ -199,12 +205,14 @@ fn usage(fields: &Fields) -> Usage {
 fn step(fields: &Fields) -> Option<Step> {
     let id =
         ids::parse(fields.get("JobIDRaw")?).ok()?.pop()?.step.filter(|_| fields.get("JobName") != Some("extern"))?;
-    let (nodes, ended) = (fields.hosts("NodeList"), fields.time("End"));
+    let nodes = fields.hosts("NodeList");
+    let ended = fields.time("End");
     let stop = state(fields).starts_with("CANCELLED").then_some(StopReason::JobEnded);
     let stop = stop.filter(|_| matches!(exit(fields), Exit::SUCCESS | Exit::Signal(9 | 15)));
     let mut report =
         ended.map(|_| StepReport { exit: exit(fields), stop, usage: usage(fields), ..StepReport::default() });
-    let (counts, mut ranks) = (spread(fields.number("NTasks").unwrap_or(1), &vec![1 << 16; nodes.len()]), 0..);
+    let counts = spread(fields.number("NTasks").unwrap_or(1), &vec![1 << 16; nodes.len()]);
+    let mut ranks = 0..;
     let part = |(node, count): (String, u32)| {
         let ranks = ranks.by_ref().take(count as usize).collect();
         StepNode {

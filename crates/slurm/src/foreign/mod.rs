@@ -6,7 +6,7 @@ mod jobs;
 
 use std::collections::HashMap;
 
-use muster_model::*;
+use muster_model::{Timestamp, hostlist};
 
 pub use self::cluster::{account_tree, config, update_view};
 pub use self::jobs::{SACCT_FIELDS, attempts, job};
@@ -93,6 +93,7 @@ fn bytes(text: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
+    use muster_model::{Attempt, ConditionState, JobState, Memory};
     use proptest::prelude::*;
 
     use super::*;

@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
-use muster_model::*;
+use muster_model::{Bindings, IndexSet, JobRef, JobRequest, MailRequest, Memory, Shape};
 
 use super::{Given, Options, Origin, ParseContext, Row, Stopped, apply, from_environment, job_table, read};
 use crate::Command;
 use crate::environment::describes_a_job;
 use crate::gpus::GpuOptions;
-use crate::values::*;
+use crate::values::{Generic, Layout, Parsed, generic_resources, gpu_binding, list};
 
 #[derive(Clone, Debug, Default)]
 pub struct JobOptions {
@@ -123,7 +123,8 @@ impl JobOptions {
     /// Reads a command line that may hold several components, with a lone colon between each two. Each comes back
     /// with the words that followed its options.
     pub fn read_components(command: Command, words: &[OsString]) -> Result<Vec<(Layer, Vec<OsString>)>, Stopped> {
-        let (mut components, mut unread) = (Vec::new(), words.to_vec());
+        let mut components = Vec::new();
+        let mut unread = words.to_vec();
         loop {
             let (given, mut rest) = read(command, &unread, &Origin::CommandLine)?;
             // Only srun's components have programs of their own.
@@ -183,7 +184,9 @@ impl JobOptions {
                 .find(|group| group.contains(&given.name()))
                 .map_or(given.name(), |group| group[0]);
             self.inherited.retain(|earlier| *earlier != name);
-            self.inherited.extend(matches!(given.origin, Origin::Variable(_)).then_some(name));
+            if matches!(given.origin, Origin::Variable(_)) {
+                self.inherited.push(name);
+            }
         }
         apply(command, self, layer)
     }
@@ -197,7 +200,9 @@ impl JobOptions {
             excluded_nodes,
             ..Shape::default()
         };
-        (next.request.partitions, next.request.mail, next.components) = (Vec::new(), None, None);
+        next.request.partitions = Vec::new();
+        next.request.mail = None;
+        next.components = None;
         (next.gpus, next.tasks_per_core) = Default::default();
         next
     }
@@ -217,7 +222,8 @@ impl JobOptions {
         if gpus.len() > 1 {
             return Err("a job has GPUs of one type; for more, use a heterogeneous job".into());
         }
-        (self.gpus.per_node, self.request.shape.resources) = (gpus.pop(), counted);
+        self.gpus.per_node = gpus.pop();
+        self.request.shape.resources = counted;
         Ok(())
     }
 
@@ -234,7 +240,8 @@ impl JobOptions {
     }
 
     pub(super) fn bind_gpus(&mut self, text: &str) -> Parsed<()> {
-        (self.bindings.gpus, self.binds_gpus) = (gpu_binding(&self.pass_on("SLURM_GPU_BIND", text.into()))?, true);
+        self.bindings.gpus = gpu_binding(&self.pass_on("SLURM_GPU_BIND", text.into()))?;
+        self.binds_gpus = true;
         Ok(())
     }
 

@@ -5,7 +5,11 @@ use muster_model::{Gpus, Memory};
 use super::{Apply, Export, JobOptions, Row, Support, help, no_effect, refused, row, set, version};
 use crate::Command::{self, Salloc, Sbatch, Srun};
 use crate::values::dates::Looking;
-use crate::values::*;
+use crate::values::{
+    array, constraint, count, cpu_binding, dependency, ids, layout, licences, list, list_of, mail_types, megabytes,
+    memory_binding, memory_per_cpu, memory_per_node, node_count, node_layout, number, one_of, optional, signal,
+    time_limit, warning, yes_or_no,
+};
 
 const ALL: &[Command] = &[Sbatch, Srun, Salloc];
 const SBATCH: &[Command] = &[Sbatch];
@@ -185,7 +189,7 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     works("--mail-user=ADDRESS", ALL, "Send that mail here", |o, v| set(&mut o.mail().to, optional(&v.text()))),
 
     // What it runs in.
-    works("-D --chdir=DIR", ALL, "Run in this folder",
+    works("-D --chdir=DIR", ALL, "Run in this directory",
         |o, v| set(&mut o.chdir, v.bytes())).env("SLURM_WORKING_DIR SLURM_REMOTE_CWD"),
     works("-i --input=FILE", RUNNERS, "Read input from this file; for srun also all, none or a rank",
         |o, v| set(&mut o.request.input, v.bytes())).env("SBATCH_INPUT SLURM_STDINMODE"),

@@ -23,7 +23,8 @@ pub fn help(command: Command) -> String {
 }
 
 fn add_help<T: Options>(text: &mut String, command: Command) {
-    let (mut no_effect, mut refused) = (Vec::new(), Vec::new());
+    let mut no_effect = Vec::new();
+    let mut refused = Vec::new();
     for row in rows::<T>(command) {
         match row.support {
             Support::Works(_) | Support::Answers(_) => drop(writeln!(text, "  {:<34} {}", spelling(row), row.text)),
@@ -47,7 +48,9 @@ pub fn compatibility_page() -> String {
          This page is written from the option table. To renew it, run `UPDATE_DOCS=1 cargo test -p muster-slurm`.\n",
     );
     add_section::<JobOptions>(&mut page, &Command::ALL[..3]);
-    Command::ALL[3..].chunks(1).for_each(|command| add_section::<QueryOptions>(&mut page, command));
+    for command in Command::ALL[3..].chunks(1) {
+        add_section::<QueryOptions>(&mut page, command);
+    }
     page
 }
 
@@ -85,7 +88,8 @@ fn add_section<T: Options>(page: &mut String, commands: &[Command]) {
 mod tests {
     #[test]
     fn the_compatibility_page_is_current() {
-        let (path, page) = ("../../docs/compatibility.md", super::compatibility_page());
+        let path = "../../docs/compatibility.md";
+        let page = super::compatibility_page();
         if std::env::var_os("UPDATE_DOCS").is_some() {
             std::fs::write(path, &page).unwrap();
         }

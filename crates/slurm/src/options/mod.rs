@@ -241,7 +241,8 @@ pub fn read<T: Options>(
     let stops_early = matches!(command, Command::Sbatch | Command::Srun | Command::Salloc);
     let mut parser = lexopt::Parser::from_args(words);
     parser.set_short_equals(false);
-    let (mut given, mut others) = (Vec::new(), Vec::new());
+    let mut given = Vec::new();
+    let mut others = Vec::new();
     let error = |message: String| usage_error::<T>(format!("{message}{origin}\nSee {} --help.", command.name()));
     while let Some(word) = parser.next().map_err(|cause| error(cause.to_string()))? {
         let row = match word {

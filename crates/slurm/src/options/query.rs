@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{Filter, JobState, SignalTarget, TimeLimit, Timestamp};
 
 use super::{Options, Origin, ParseContext, Row, Stopped, apply, from_environment, query_table, read};
 use crate::Command;
@@ -127,8 +127,8 @@ impl QueryOptions {
 
     /// None if nothing could match.
     pub fn filter(&self) -> Option<Filter> {
-        let (jobs, states) =
-            (self.jobs.iter().map(|named| named.job.clone()).collect(), self.states.clone().unwrap_or_default());
+        let jobs = self.jobs.iter().map(|named| named.job.clone()).collect();
+        let states = self.states.clone().unwrap_or_default();
         let is_empty = self.states.is_some() && states.is_empty();
         (!is_empty).then(|| Filter { jobs, states, ..self.filter.clone() })
     }

@@ -3,11 +3,14 @@
 use muster_model::{NodeCount, SignalTarget};
 
 use super::{Apply, Format, QueryOptions, Row, Support, Value, help, no_effect, refused, row, set, version};
-use crate::Command::{self, *};
+use crate::Command;
+use crate::Command::*;
 use crate::fields::Units;
 use crate::reports::Unit;
 use crate::values::dates::Looking;
-use crate::values::*;
+use crate::values::{
+    Parsed, count, gid, ids, list, list_of, node_count, number, one_of, signal, states, time_limit, uid,
+};
 
 const ALL: &[Command] =
     &[Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast, Sacctmgr, Sshare, Sprio, Sreport];

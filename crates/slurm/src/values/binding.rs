@@ -1,6 +1,6 @@
 //! The values of `--cpu-bind`, `--mem-bind`, `--gpu-bind` and `--distribution`.
 
-use muster_model::*;
+use muster_model::{Bound, CpuBinding, Distribution, GpuBinding, IndexSet, MemoryBinding, SocketOrder};
 
 use super::{Parsed, count, list, number, one_of};
 
@@ -16,12 +16,14 @@ struct Words {
 }
 
 fn words(text: &str) -> Parsed<Words> {
-    let (mut words, mut are_masks) = (Words::default(), false);
+    let mut words = Words::default();
+    let mut are_masks = false;
     for word in list(&text.to_ascii_lowercase()) {
         let opening = word.split_once([':', '=']).and_then(|(kind, first)| Some((kind.split_once('_')?, first)));
         let item = match opening {
             Some(((form @ ("map" | "mask"), name), first)) => {
-                (words.list, are_masks) = (Some((name.to_owned(), Vec::new())), form == "mask");
+                words.list = Some((name.to_owned(), Vec::new()));
+                are_masks = form == "mask";
                 first
             }
             _ => &word,
@@ -118,15 +120,24 @@ pub struct Layout {
 
 /// `plane_size` stands in if the text says `plane` and no size.
 pub fn layout(text: &str, plane_size: Option<&str>) -> Parsed<Layout> {
-    use SocketOrder::*;
     let text = text.to_ascii_lowercase();
     let (levels, packing) = text.split_once(',').unwrap_or((&text, "nopack"));
     let block = one_of(packing, &[("pack", Distribution::Packed), ("nopack", Distribution::Block)])?;
     let mut levels = levels.splitn(3, ':');
     let [first, second, third] = [(); 3].map(|()| levels.next().unwrap_or("*"));
-    let order =
-        |level, usual| one_of(level, &[("block", Block), ("cyclic", Cyclic), ("fcyclic", FullCyclic), ("*", usual)]);
-    let (sockets, cores_in_turn) = (order(second, SocketOrder::default())?, order(third, Block)? != Block);
+    let order = |level, usual| {
+        one_of(
+            level,
+            &[
+                ("block", SocketOrder::Block),
+                ("cyclic", SocketOrder::Cyclic),
+                ("fcyclic", SocketOrder::FullCyclic),
+                ("*", usual),
+            ],
+        )
+    };
+    let sockets = order(second, SocketOrder::default())?;
+    let cores_in_turn = order(third, SocketOrder::Block)? != SocketOrder::Block;
     if let Some(size) = first.strip_prefix("plane") {
         let size = size.strip_prefix('=').or(plane_size);
         let size = count(size.unwrap_or_default()).map_err(|_| "write plane=SIZE")?;

@@ -45,14 +45,18 @@ fn add(constraint: &mut Constraint, term: &str) -> Parsed<()> {
 
 /// The outermost terms, each with the operator before it.
 fn split(text: &str) -> Parsed<Vec<(char, &str)>> {
-    let (mut limits, mut depth, mut start, mut operator) = (Vec::new(), 0, 0, '&');
+    let mut limits = Vec::new();
+    let mut depth = 0;
+    let mut start = 0;
+    let mut operator = '&';
     for (at, c) in text.char_indices() {
         match c {
             '(' | '[' => depth += 1,
             ')' | ']' => depth -= 1,
             '&' | ',' | '|' if depth == 0 => {
                 limits.push((operator, &text[start..at]));
-                (start, operator) = (at + 1, c);
+                start = at + 1;
+                operator = c;
             }
             _ => {}
         }

@@ -1,6 +1,6 @@
 //! Dependencies, such as `afterok:12:13,afterany:14_2`.
 
-use muster_model::*;
+use muster_model::{Awaited, Condition, ConditionState, Dependency, DependencyTarget, DependencyType, JobId};
 
 use super::{Parsed, number, one_of};
 
@@ -55,10 +55,17 @@ fn job(dependency_type: DependencyType, text: &str) -> Parsed<Awaited> {
         .map_err(|_| format!("{text:?} is not a job id; write such as afterok:1234"))
 }
 
-pub fn show(dependency: &Dependency, with_verdicts: bool) -> String {
+/// Whether each condition is followed by its state, such as `(unfulfilled)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    WithVerdicts,
+    AsAsked,
+}
+
+pub fn show(dependency: &Dependency, detail: Detail) -> String {
     let show_one = |condition: &Condition| {
         let verdict = match condition.verdict {
-            _ if !with_verdicts => "",
+            _ if detail == Detail::AsAsked => "",
             ConditionState::Hopeless => "(failed)",
             ConditionState::Open | ConditionState::Met => "(unfulfilled)",
         };
@@ -87,7 +94,10 @@ mod tests {
 
     #[test]
     fn spells_out_the_short_forms() {
-        assert_eq!(show(&parse("7,afterok:8:9_2").unwrap().unwrap(), false), "afterany:7,afterok:8,afterok:9_2");
+        assert_eq!(
+            show(&parse("7,afterok:8:9_2").unwrap().unwrap(), Detail::AsAsked),
+            "afterany:7,afterok:8,afterok:9_2"
+        );
         for text in ["afterok:", "afterok:name", "whenever:1", "after:1,after:2?after:3", "afterok:1+5"] {
             assert!(parse(text).is_err(), "{text}");
         }
@@ -101,8 +111,8 @@ mod tests {
         ) {
             let text = items.join(&separator);
             let dependency = parse(&text).unwrap().unwrap();
-            prop_assert_eq!(show(&dependency, false), text);
-            prop_assert_eq!(parse(&show(&dependency, true)), Ok(Some(dependency)));
+            prop_assert_eq!(show(&dependency, Detail::AsAsked), text);
+            prop_assert_eq!(parse(&show(&dependency, Detail::WithVerdicts)), Ok(Some(dependency)));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The names of jobs and steps: `12`, `12_3`, `12_[1-4,7]`, `12+1`, `12.0`, `12.batch`.
 
-use muster_model::*;
+use muster_model::{Job, JobId, JobRef, StepId};
 
 use super::{Parsed, array, number};
 

@@ -11,7 +11,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::str::FromStr;
 
-use muster_model::*;
+use muster_model::{
+    BadTimeLimit, Gpus, IndexSet, MailType, Memory, NodeCount, Preemption, TimeLimit, WarningSignal, hostlist,
+};
 use nix::sys::signal::Signal;
 use nix::unistd::{Group, User};
 
@@ -171,7 +173,8 @@ pub struct Generic {
 
 /// Such as `gpu:a100:2,nvme:100`, or `none`.
 pub fn generic_resources(text: &str) -> Parsed<Generic> {
-    let (mut gpus, mut counted) = (Vec::new(), BTreeMap::new());
+    let mut gpus = Vec::new();
+    let mut counted = BTreeMap::new();
     for item in list(&text.to_ascii_lowercase()) {
         let item = item.trim_start_matches("gres/").trim_start_matches("gres:");
         match item.split_once([':', '=']).unwrap_or((item, "1")) {
@@ -245,7 +248,8 @@ pub const MAIL_TYPES: [(&str, MailType); 9] = [
 
 /// The occasions, and whether each task of an array has its own.
 pub fn mail_types(text: &str) -> Parsed<(Vec<MailType>, bool)> {
-    let (mut when, mut each_task) = (Vec::new(), false);
+    let mut when = Vec::new();
+    let mut each_task = false;
     for name in list(&text.to_ascii_uppercase()) {
         match name.as_str() {
             "NONE" => return Ok((Vec::new(), false)),

@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use muster_model::*;
+use muster_model::{
+    ConditionState, Dependency, Exit, Hold, Job, JobState, NodeView, PartitionState, PendingReason, StopReason,
+    Timestamp,
+};
 
 use super::{Parsed, list};
 

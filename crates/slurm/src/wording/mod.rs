@@ -5,10 +5,12 @@
 
 mod rules;
 
-use muster_model::*;
+use muster_model::{
+    Exit, GpusPer, Job, JobRequest, JobState, Memory, Refusal, Step, StepId, StepNode, StepUnsatisfiable, StopReason,
+    Timestamp, Unsatisfiable,
+};
 
 pub use self::rules::stuck;
-
 use crate::values::{dates, states};
 
 const BAD_ACCOUNT: &str = "Invalid account or account/partition combination specified";
@@ -237,8 +239,8 @@ fn explain_unsatisfiable(partition: &str, unsatisfiable: &Unsatisfiable) -> (&'s
             format!("Use --ntasks={room}, or --overcommit to let tasks share CPUs"),
         ),
         Unsatisfiable::Gpus { asked, most } => {
-            let (count, kind) =
-                (asked.gpus.count, asked.gpus.kind.as_ref().map_or(String::new(), |kind| format!(" of type {kind}")));
+            let count = asked.gpus.count;
+            let kind = asked.gpus.kind.as_ref().map_or(String::new(), |kind| format!(" of type {kind}"));
             let (each, place) = match asked.per {
                 GpusPer::Job => ("", "the nodes that it can have"),
                 GpusPer::Node => (" on each node", "the best node"),
@@ -269,7 +271,8 @@ fn explain_unsatisfiable(partition: &str, unsatisfiable: &Unsatisfiable) -> (&'s
             "See sinfo -e -o '%P %z' for what there is".into(),
         ),
         Unsatisfiable::MemoryPerCpu { asked_mb, cpus, most_mb } => {
-            let (needed, each) = (asked_mb.div_ceil(*most_mb), size(most_mb * u64::from(*cpus)));
+            let needed = asked_mb.div_ceil(*most_mb);
+            let each = size(most_mb * u64::from(*cpus));
             return (
                 "Memory specification can not be satisfied",
                 format!(
@@ -391,7 +394,10 @@ pub fn request(request: &JobRequest) -> String {
         None => "the default memory".into(),
     };
     let time = request.time_limit.map_or("the default time".into(), |limit| limit.to_string());
-    let (name, tasks, cpus, nodes) = (&request.name, shape.least_tasks(), shape.task_cpus(), shape.least_nodes());
+    let name = &request.name;
+    let tasks = shape.least_tasks();
+    let cpus = shape.task_cpus();
+    let nodes = shape.least_nodes();
     format!("{name} asks for {tasks} task(s) x {cpus} CPU(s) on at least {nodes} node(s), with {memory}, for {time}")
 }
 

@@ -1,6 +1,6 @@
 //! Puts a site's rules into words: which one a job has met, and the way on.
 
-use muster_model::*;
+use muster_model::{JobId, LimitHolder, LimitScope, LimitViolation, PendingReason, Role, TimeLimit, Tres};
 
 use crate::accounts::limits::resource_name;
 

@@ -41,7 +41,8 @@ pub(crate) fn without_password(url: &str) -> String {
 pub(super) async fn connect(url: &str) -> Result<Client> {
     // The library leaves certificates to its caller, and so does not know these.
     let mut url = url.to_owned();
-    let (mode, root_file) = (take(&mut url, "sslmode"), take(&mut url, "sslrootcert"));
+    let mode = take(&mut url, "sslmode");
+    let root_file = take(&mut url, "sslrootcert");
     let mut config: Config = url.parse()?;
     let mut roots = RootCertStore::empty();
     match (mode.as_deref(), root_file) {

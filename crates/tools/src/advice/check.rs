@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use muster_advisor::check::{self, Draft, Finding, Severity, Site};
 use muster_client::{Refused, caller, console};
 use muster_host::os;
-use muster_model::*;
+use muster_model::{Job, JobState, NodeView, Refusal, Submission};
 use muster_proto::request;
 use muster_slurm::options::{JobOptions, Layer};
 use muster_slurm::values::dates;
@@ -45,7 +45,8 @@ fn examine(Arguments { fix, json, words }: &Arguments) -> Result<u8> {
     JobOptions::gather(Command::Sbatch, &caller::parse_context()?, &[], &typed)?;
     let rest = rests.pop().unwrap_or_default();
     let path = rest.first().map(Path::new).context("name the script to check, after its options")?;
-    let (name, options) = (path.to_string_lossy(), &words[..words.len() - rest.len()]);
+    let name = path.to_string_lossy();
+    let options = &words[..words.len() - rest.len()];
     if rest.len() > 1 {
         console::inform(format_args!("only {name} is checked; as for sbatch, the words after it are its arguments"));
     }
@@ -106,7 +107,9 @@ fn replace(path: &Path, text: &[u8]) -> Result<()> {
 /// The cluster says whether it takes the job. An idle copy of it says where the job would land, and explains Slurm's
 /// refusals.
 fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<Site> {
-    let (scheduler, now, script) = (Backend::find()?, dates::now(), script::plain(saved));
+    let scheduler = Backend::find()?;
+    let now = dates::now();
+    let script = script::plain(saved);
     let (config, view, account_tree) = match &scheduler {
         Backend::Muster(cluster) => (cluster.about()?.config, cluster.view()?, cluster.call(request::Directory)?),
         Backend::Slurm(slurm) => slurm.config().map(|(config, view)| (config, view, slurm.account_tree()))?,
@@ -116,7 +119,8 @@ fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<S
         .iter()
         .filter_map(|node| Some((node.record.name.clone(), node.record.registration.clone()?)))
         .collect();
-    let (own_name, own) = (os::host_name()?, idle::place(config, account_tree, registrations, submission, now));
+    let own_name = os::host_name()?;
+    let own = idle::place(config, account_tree, registrations, submission, now);
     let placed = own.clone().unwrap_or_default();
     let (refusal, slurm) = match &scheduler {
         Backend::Muster(cluster) => {
@@ -142,7 +146,8 @@ fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<S
         matches!(job.state(), JobState::Timeout | JobState::OutOfMemory)
             && scheduler.script(job).is_ok_and(|(text, _)| text.trim_ascii() == script.trim_ascii())
     };
-    let (has_other_hosts, earlier) = (view.nodes.iter().any(is_elsewhere), earlier.filter(has_failed_so));
+    let has_other_hosts = view.nodes.iter().any(is_elsewhere);
+    let earlier = earlier.filter(has_failed_so);
     let awaited = scheduler.awaited(submission.components[0].dependency.as_ref());
     Ok(Site { awaited, view, slurm, has_other_hosts, refusal, placed, earlier, now })
 }

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use muster_advisor::check::{Folder, Modules, Surroundings};
+use muster_advisor::check::{Directory, Modules, Surroundings};
 use muster_host::os::on_path;
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
@@ -32,22 +32,23 @@ impl Surroundings for Host {
     }
 
     fn file(&self, path: &str) -> Option<Vec<u8>> {
-        let (path, mut start) = (Some(self.work_dir.join(path)).filter(|path| path.is_file())?, Vec::new());
+        let path = Some(self.work_dir.join(path)).filter(|path| path.is_file())?;
+        let mut start = Vec::new();
         File::open(path).ok()?.take(MOST_READ_BYTES).read_to_end(&mut start).ok().map(|_| start)
     }
 
-    fn folder(&self, path: &str) -> Folder {
+    fn directory(&self, path: &str) -> Directory {
         let wanted = self.work_dir.join(path);
         let nearest = wanted.ancestors().find(|part| part.exists()).unwrap_or(Path::new("/"));
         let is_full = || statvfs(nearest).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0);
         if !nearest.is_dir() || access(nearest, AccessFlags::W_OK | AccessFlags::X_OK).is_err() {
-            Folder::Closed(nearest.components().as_path().display().to_string())
+            Directory::Closed(nearest.components().as_path().display().to_string())
         } else if is_full() {
-            Folder::Full
+            Directory::Full
         } else if nearest == wanted {
-            Folder::Usable
+            Directory::Usable
         } else {
-            Folder::Missing
+            Directory::Missing
         }
     }
 

@@ -8,7 +8,7 @@ use muster_advisor::check::Draft;
 use muster_advisor::report::{self, Facts, Record};
 use muster_client::{Refused, caller, console};
 use muster_host::os;
-use muster_model::*;
+use muster_model::{Attempt, Job, JobRef, ProcessContext, Refusal};
 use muster_slurm::options::ParseContext;
 use muster_slurm::values::dates;
 
@@ -41,7 +41,8 @@ type Payload = (Vec<u8>, Option<ProcessContext>);
 fn own_attempt(scheduler: &Backend, name: &JobRef) -> Result<(Attempt, Option<Payload>)> {
     let mut all = scheduler.attempts(name)?.0;
     let mut attempt = all.swap_remove(all.iter().position(|attempt| attempt.job.id == name.id).unwrap_or(0));
-    let (payload, Job { id, owner, .. }) = (scheduler.script(&attempt.job), &attempt.job);
+    let payload = scheduler.script(&attempt.job);
+    let Job { id, owner, .. } = &attempt.job;
     let is_allowed = match &payload {
         Ok(_) => true,
         Err(_) if scheduler.is_slurm() => [0, owner.uid].contains(&caller::identity().uid),
@@ -54,7 +55,8 @@ fn own_attempt(scheduler: &Backend, name: &JobRef) -> Result<(Attempt, Option<Pa
 
 pub fn record(scheduler: &Backend, name: &JobRef) -> Result<Record> {
     let (attempt, payload) = own_attempt(scheduler, name)?;
-    let (job, (text, context)) = (&attempt.job, payload.unzip());
+    let job = &attempt.job;
+    let (text, context) = payload.unzip();
     ensure!(job.run.is_some(), "job {} has not run; muster why {0} says why", job.id);
     let nodes = scheduler.view()?.nodes.into_iter().filter(|node| job.allocation_on(&node.record.name).is_some());
     let cpu_models: BTreeSet<_> = nodes.filter_map(|node| node.record.registration?.topology.cpu_model).collect();
@@ -62,7 +64,7 @@ pub fn record(scheduler: &Backend, name: &JobRef) -> Result<Record> {
     let mounts =
         findmnt.args(["--noheadings", "--output=FSTYPE", "--target"]).arg(os::path(&job.request.work_dir)).output();
     Ok(Record::of(&Facts {
-        script: text.map(|text| Draft::read("script", &text, &[], &ParseContext::of_job(&job))),
+        script: text.map(|text| Draft::read("script", &text, &[], &ParseContext::of_job(job))),
         context: context.flatten(),
         cpu_models: cpu_models.into_iter().collect(),
         file_system: mounts

@@ -10,7 +10,7 @@ use muster_advisor::check::Draft;
 use muster_advisor::why::{self, Facts, Log};
 use muster_client::console;
 use muster_host::os;
-use muster_model::*;
+use muster_model::{Job, JobRef, StepId};
 use muster_slurm::file_pattern::{self, Subject};
 use muster_slurm::options::ParseContext;
 use muster_slurm::values::dates;
@@ -46,7 +46,9 @@ pub fn answer(scheduler: &Backend, name: &JobRef) -> Result<why::Answer> {
     let (attempts, mut earlier) = scheduler.attempts(name)?;
     let mut attempt = why::most_telling(&attempts).context("it has no record")?.clone();
     earlier.retain(|job| job.id == attempt.job.id);
-    let (mut view, mut others, mut reason) = (None, Vec::new(), String::new());
+    let mut view = None;
+    let mut others = Vec::new();
+    let mut reason = String::new();
     if attempt.job.is_pending() {
         (view, others) = (Some(scheduler.view()?), scheduler.live_jobs()?);
         attempt.job = others.iter().find(|job| job.id == attempt.job.id).unwrap_or(&attempt.job).clone();
@@ -66,13 +68,15 @@ pub fn answer(scheduler: &Backend, name: &JobRef) -> Result<why::Answer> {
     let log =
         if attempt.job.run.is_some() && attempt.job.script.is_some() { log(&attempt.job) } else { Log::default() };
     let state = attempt.job.state();
-    let (is_from_slurm, now) = (scheduler.is_slurm(), dates::now());
+    let is_from_slurm = scheduler.is_slurm();
+    let now = dates::now();
     let mut answer = why::explain(&Facts { attempt, earlier, reason, view, others, log, script, is_from_slurm, now });
     let count = |test: &dyn Fn(&Job) -> bool| {
         attempts.iter().filter(|attempt| test(&attempt.job)).map(|attempt| attempt.job.count()).sum::<u32>()
     };
     if attempts.len() > 1 {
-        let (alike, all) = (count(&|job| job.state() == state), count(&|_| true));
+        let alike = count(&|job| job.state() == state);
+        let all = count(&|_| true);
         answer.evidence.push(format!("{alike} of the {all} parts of job {} are {}.", name.id, answer.state));
     }
     Ok(answer)
@@ -100,7 +104,10 @@ fn log(job: &Job) -> Log {
     for path in log_files(job) {
         match ends_of(&path) {
             Ok(text) if text.is_empty() && !log.text.is_empty() => {}
-            Ok(text) => (log.path, log.text) = (path.display().to_string(), log.text + &String::from_utf8_lossy(&text)),
+            Ok(text) => {
+                log.path = path.display().to_string();
+                log.text = log.text + &String::from_utf8_lossy(&text);
+            }
             Err(error) => log.fault = Some(format!("{}: {error}", path.display())),
         }
     }
@@ -108,7 +115,8 @@ fn log(job: &Job) -> Log {
 }
 
 fn ends_of(path: &Path) -> io::Result<Vec<u8>> {
-    let (details, mut text) = (path.metadata()?, Vec::new());
+    let details = path.metadata()?;
+    let mut text = Vec::new();
     // To open a pipe would wait for ever.
     if details.is_file() {
         let mut file = File::open(path)?;

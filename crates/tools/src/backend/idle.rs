@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use muster_client::caller;
 use muster_core::Cluster;
-use muster_model::*;
+use muster_model::{
+    AccountTree, Config, Fact, Filter, Inventory, Job, JobRequest, NodeRegistration, Principal, Refusal, Role,
+    Snapshot, StoredScript, Submission, Timestamp,
+};
 
 /// No job needs approval. `nodes` has what their agents found.
 pub fn cluster(
@@ -14,7 +17,9 @@ pub fn cluster(
     now: Timestamp,
 ) -> Cluster {
     config.approval_above = None;
-    config.partitions.iter_mut().for_each(|partition| partition.approval_above = None);
+    for partition in config.partitions.iter_mut() {
+        partition.approval_above = None;
+    }
     let declared: Vec<_> = config
         .nodes
         .iter()
@@ -41,10 +46,8 @@ pub fn place(
     let free = |request: &JobRequest| request.clone().unhindered();
     let submission =
         Submission { components: submission.components.iter().map(free).collect(), ..Submission::default() };
-    let (mut cluster, caller) = (
-        cluster(config, account_tree, nodes, now),
-        Principal { identity: caller::identity(), role: Role::Operator, ..Principal::default() },
-    );
+    let mut cluster = cluster(config, account_tree, nodes, now);
+    let caller = Principal { identity: caller::identity(), role: Role::Operator, ..Principal::default() };
     cluster.submit(&caller, submission, Some(StoredScript::default()))?;
     cluster.finish_round();
     Ok(cluster.jobs(&Filter::default()))

@@ -9,7 +9,10 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result};
 use muster_client::{Client, LONG_LOOK, caller, console, step};
-use muster_model::*;
+use muster_model::{
+    AccountTree, Attempt, Awaited, ClusterView, Dependency, Filter, HistoryQuery, Job, JobRef, ProcessContext, Role,
+    Script,
+};
 use muster_proto::request;
 use muster_slurm::values::{dates, states};
 
@@ -89,7 +92,8 @@ impl Backend {
 
     /// The caller's newest that passes the test.
     pub fn latest(&self, is_wanted: impl Fn(&Job) -> bool) -> Result<Option<Job>> {
-        let (uid, now) = (caller::identity().uid, dates::now());
+        let uid = caller::identity().uid;
+        let now = dates::now();
         for from in LOOKS_BACK.map(|days| now.plus_seconds(-days * 86_400)) {
             let jobs: Vec<_> = match self {
                 Self::Muster(cluster) => {

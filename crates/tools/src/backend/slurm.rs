@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use muster_client::caller;
-use muster_model::*;
+use muster_model::{AccountTree, Attempt, ClusterView, Config, Job, Timestamp};
 use muster_slurm::foreign::{self, DELIMITER, Fields, SACCT_FIELDS};
 
 use crate::backend::idle;
@@ -69,7 +69,8 @@ impl Slurm {
     /// With the view that Muster would give of it.
     pub fn config(&self) -> Result<(Config, ClusterView)> {
         let general = Fields::of_settings(&self.ask("scontrol", &["show", "config"])?);
-        let (nodes, licences) = (self.show(&["nodes"])?, self.show(&["licenses"])?);
+        let nodes = self.show(&["nodes"])?;
+        let licences = self.show(&["licenses"])?;
         let config = foreign::config(&general, &nodes, &self.show(&["partitions"])?, &licences);
         let mut view = idle::cluster(config.clone(), AccountTree::default(), Vec::new(), Timestamp(0)).view();
         foreign::update_view(&mut view, &nodes, &licences, &self.show(&["reservations"])?);
@@ -113,7 +114,8 @@ impl Slurm {
     /// The controller knows more of a job than the database, but only for minutes after its end; and a site may have
     /// no database.
     pub fn attempts(&self, id: &str) -> Result<Vec<Attempt>> {
-        let (recorded, live) = (self.history(&["--jobs", id]), self.live_jobs(Some(id)).unwrap_or_default());
+        let recorded = self.history(&["--jobs", id]);
+        let live = self.live_jobs(Some(id)).unwrap_or_default();
         let mut all = if live.is_empty() { recorded? } else { recorded.unwrap_or_default() };
         for (mut job, _) in live {
             let is_same =

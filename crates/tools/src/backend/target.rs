@@ -3,8 +3,11 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use muster_host::machine::Scan;
 use muster_host::os::{self, on_path};
-use muster_model::*;
+use muster_model::{
+    AccountTree, ClusterView, Config, NodeRegistration, NodeView, PartitionState, PartitionView, TimeLimit, Timestamp,
+};
 use muster_slurm::values;
 
 use crate::backend::{Backend, idle};
@@ -40,14 +43,24 @@ fn has_gpus(node: &NodeView) -> bool {
     !node.gpus.is_empty()
 }
 
+/// What a node must have to be considered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeNeeds {
+    Gpus,
+    CpusOnly,
+}
+
 impl JobTarget {
-    pub fn find(choices: &TargetOptions, needs_gpus: bool) -> Result<Self> {
+    pub fn find(choices: &TargetOptions, needs: NodeNeeds) -> Result<Self> {
         let scheduler = Backend::find()?;
         let is_imagined = matches!(&scheduler, Backend::Muster(cluster) if !cluster.exists());
         let view = if is_imagined { this_machine()? } else { scheduler.view()? };
         let suitable = |partition: &PartitionView| {
             let own = view.nodes.iter().filter(|node| partition.nodes.contains(&node.record.name));
-            Vec::from_iter(own.filter(|node| node.hardware.cpus() > 0 && (has_gpus(node) || !needs_gpus)).cloned())
+            Vec::from_iter(
+                own.filter(|node| node.hardware.cpus() > 0 && (has_gpus(node) || needs == NodeNeeds::CpusOnly))
+                    .cloned(),
+            )
         };
         let names = Vec::from_iter(view.partitions.iter().map(|partition| partition.name.as_str())).join(", ");
         let partition = match &choices.partition {
@@ -70,12 +83,13 @@ impl JobTarget {
                 best.context("the cluster has no partition")?.0
             }
         };
-        let (partition, nodes) = (partition.clone(), suitable(partition));
+        let nodes = suitable(partition);
+        let partition = partition.clone();
         ensure!(
             !nodes.is_empty(),
             "partition {} has no node{}; sinfo -o '%P %D %G' shows what each has",
             partition.name,
-            if needs_gpus { " with a GPU" } else { "" }
+            if needs == NodeNeeds::Gpus { " with a GPU" } else { "" }
         );
         Ok(Self { scheduler, view, partition, nodes, is_imagined })
     }
@@ -119,7 +133,7 @@ impl JobTarget {
 }
 
 fn this_machine() -> Result<ClusterView> {
-    let machine = muster_host::machine::Machine::find(false)?;
+    let machine = muster_host::machine::Machine::find(Scan::WithGpus)?;
     let registration =
         NodeRegistration { found: machine.hardware()?, topology: machine.topology(), ..NodeRegistration::default() };
     Ok(idle::cluster(Config::default(), AccountTree::default(), vec![(os::host_name()?, registration)], Timestamp(0))

@@ -64,8 +64,8 @@ fn real<T: Ord + Default>(node: &NodeView, of: fn(&Hardware) -> T) -> T {
 
 impl Arguments {
     fn describe(&self, machine: &mut Machine, processor: &Processor) {
-        (machine.ghz, machine.flops_per_cycle) =
-            (self.ghz.or(processor.ghz), self.flops_per_cycle.unwrap_or(processor.flops_per_cycle));
+        machine.ghz = self.ghz.or(processor.ghz);
+        machine.flops_per_cycle = self.flops_per_cycle.unwrap_or(processor.flops_per_cycle);
     }
 
     fn plan(&self, bench: &Bench) -> Result<Outcome> {
@@ -106,7 +106,8 @@ impl Arguments {
         let program = self.program.as_ref().map_or_else(found, |program| {
             program.canonicalize().with_context(|| format!("cannot find {}", program.display()))
         })?;
-        let (desk, Machine { nodes, ranks_per_node, threads, .. }) = (Desk::new("hpl")?, outcome.machine.clone());
+        let desk = Desk::new("hpl")?;
+        let Machine { nodes, ranks_per_node, threads, .. } = outcome.machine.clone();
         ["HPL.dat", "hpccinf.txt"].iter().try_for_each(|name| std::fs::write(desk.0.join(name), &input))?;
         let shape = format!(
             "--nodes={nodes} --ntasks-per-node={ranks_per_node} --cpus-per-task={threads} --threads-per-core=1 --exclusive --mem=0"
@@ -151,10 +152,8 @@ pub(super) fn run(bench: &Bench, arguments: &Arguments) -> Result<Findings> {
         outcome.plan.n = arguments.size.map_or(outcome.plan.n, Into::into);
     }
     if !arguments.plan {
-        let (input, time) = (
-            outcome.plan.input(),
-            outcome.minutes_at(0.6).map(|minutes| format!(", which takes {minutes:.0} min at 60% of the peak")),
-        );
+        let input = outcome.plan.input();
+        let time = outcome.minutes_at(0.6).map(|minutes| format!(", which takes {minutes:.0} min at 60% of the peak"));
         console::inform(format_args!("solving for N = {}{}", outcome.plan.n, time.unwrap_or_default()));
         outcome.result = arguments.solve(bench, &mut outcome, (input, 1))?.pop();
     }

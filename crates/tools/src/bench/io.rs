@@ -13,7 +13,7 @@ use crate::shell::quoted;
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// As the nodes see it, so it can be a disk of their own
-    folder: PathBuf,
+    directory: PathBuf,
     /// [default: as many as there are, up to 2]
     #[arg(short = 'N', long, value_parser = values::count)]
     nodes: Option<u32>,
@@ -26,19 +26,22 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(bench: &Bench, arguments: &Arguments) -> Result<Findings> {
-    let (folder, desk, probe) = (std::path::absolute(&arguments.folder)?, Desk::new("io")?, probe()?);
+    let directory = std::path::absolute(&arguments.directory)?;
+    let desk = Desk::new("io")?;
+    let probe = probe()?;
     let nodes = bench.nodes(arguments.nodes, 2);
     let each = arguments.ntasks_per_node.unwrap_or(bench.site.least(|node| node.hardware.cpus()).min(4));
     let mut sizes = vec![(1, 1), (nodes, nodes.saturating_mul(each))];
     sizes.dedup();
-    let (phases, megabytes) = (Phase::ALL.len(), arguments.size.max(1));
+    let phases = Phase::ALL.len();
+    let megabytes = arguments.size.max(1);
     let mut body = format!(
         "folder={}\n\
-         [ -d \"$folder\" ] || {{ echo \"$SLURMD_NODENAME has no folder $folder\"; exit 1; }}\n\
+         [ -d \"$folder\" ] || {{ echo \"$SLURMD_NODENAME has no directory $folder\"; exit 1; }}\n\
          dir=$folder/.muster-bench-$SLURM_JOB_ID\n\
          trap 'srun --ntasks={nodes} --ntasks-per-node=1 rm -rf \"$dir\" 2>/dev/null || rm -rf \"$dir\"' EXIT\n\
          {probe} file-system \"$folder\"\n",
-        quoted(&folder)?
+        quoted(&directory)?
     );
     for (nodes, ranks) in &sizes {
         body += &format!(
@@ -51,8 +54,9 @@ pub(super) fn run(bench: &Bench, arguments: &Arguments) -> Result<Findings> {
             .map_or("starting".into(), |last| format!("{:?} is done with {} rank(s)", last.phase, last.ranks))
     };
     bench.run(&desk, &format!("--nodes={nodes} --ntasks-per-node={each}"), 20, &body, progress)?;
-    let (samples, (file_system,)) = (desk.heard(), desk.heard::<(FileSystem,)>().pop().unwrap_or_default());
+    let samples = desk.heard();
+    let (file_system,) = desk.heard::<(FileSystem,)>().pop().unwrap_or_default();
     let rates = sizes.iter().map(|&(_, ranks)| Rates::of(ranks, &samples)).collect();
-    let outcome = Outcome { folder: folder.display().to_string(), nodes, file_system, rates };
+    let outcome = Outcome { directory: directory.display().to_string(), nodes, file_system, rates };
     Ok((serde_json::to_value(&outcome)?, outcome.sheet()))
 }

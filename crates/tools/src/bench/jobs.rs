@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use muster_client::{block_on, console};
 use muster_host::os::{on_path, search_path};
-use muster_model::*;
+use muster_model::{JobId, TimeLimit, hostlist};
 use muster_slurm::printable;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -35,7 +35,7 @@ impl std::fmt::Display for Interrupted {
     }
 }
 
-/// A folder for one benchmark's script, input and log, which is left for whoever wants to see them.
+/// A directory for one benchmark's script, input and log, which is left for whoever wants to see them.
 pub(super) struct Desk(pub PathBuf);
 
 impl Desk {
@@ -43,7 +43,7 @@ impl Desk {
         let made = fs::create_dir_all("results")
             .and_then(|()| tempfile::Builder::new().prefix(&format!("bench-{name}-")).tempdir_in("results"));
         Ok(Self(std::path::absolute(
-            made.context("cannot make a folder in ./results; run this where you would submit jobs")?.keep(),
+            made.context("cannot make a directory in ./results; run this where you would submit jobs")?.keep(),
         )?))
     }
 
@@ -132,13 +132,15 @@ impl Bench {
         let mut sbatch = tokio::process::Command::from(self.site.scheduler.command("sbatch")?);
         sbatch.args(["--wait", "--parsable"]).args(words).current_dir(dir).stdin(Stdio::null()).stdout(Stdio::piped());
         block_on(async {
-            let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+            let mut interrupt = signal(SignalKind::interrupt())?;
+            let mut terminate = signal(SignalKind::terminate())?;
             let mut sbatch = sbatch.kill_on_drop(true).spawn()?;
             let printed =
                 BufReader::new(sbatch.stdout.take().context("sbatch has no output")?).lines().next_line().await?;
             let id =
                 JobId(printed.and_then(|line| line.split(';').next()?.parse().ok()).context("the job was refused")?);
-            let (began, mut told) = (Instant::now(), String::new());
+            let began = Instant::now();
+            let mut told = String::new();
             loop {
                 tokio::select! {
                     biased;

@@ -16,7 +16,7 @@ use muster_model::{Hosts, hostlist};
 
 use self::jobs::Bench;
 use crate::advice;
-use crate::backend::target::{JobTarget, TargetOptions};
+use crate::backend::target::{JobTarget, NodeNeeds, TargetOptions};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,7 +43,7 @@ enum Benchmark {
     Network(network::Arguments),
     /// A node's memory bandwidth and floating-point peak, as a roofline
     Node(node::Arguments),
-    /// A folder's speed with large files and with small ones
+    /// A directory's speed with large files and with small ones
     Io(io::Arguments),
     /// Your own script at several sizes, and which to ask for
     Scaling(scaling::Arguments),
@@ -51,7 +51,7 @@ enum Benchmark {
 
 #[derive(clap::Subcommand)]
 enum Task {
-    /// node, network, io in this folder, and hpl on one node with a fiftieth of its memory
+    /// node, network, io in this directory, and hpl on one node with a fiftieth of its memory
     All,
     #[command(flatten)]
     One(Benchmark),
@@ -88,7 +88,7 @@ pub fn run(Arguments { task, nodelist, choices, json, html }: Arguments) -> Resu
     if let Task::Probe(probe) = task {
         return probe.run().map(|()| 0);
     }
-    let mut site = JobTarget::find(&choices, false)?;
+    let mut site = JobTarget::find(&choices, NodeNeeds::CpusOnly)?;
     if let Some(Hosts(names)) = &nodelist {
         let stray = names.iter().find(|name| !site.nodes.iter().any(|node| node.record.name == **name));
         ensure!(
@@ -100,7 +100,8 @@ pub fn run(Arguments { task, nodelist, choices, json, html }: Arguments) -> Resu
         site.nodes.retain(|node| names.contains(&node.record.name));
     }
     let bench = Bench { site, choices, nodelist: nodelist.map(|hosts| hosts.0) };
-    let (mut figures, mut sheets) = (serde_json::Map::new(), Vec::new());
+    let mut figures = serde_json::Map::new();
+    let mut sheets = Vec::new();
     let (figures, is_whole) = if let Task::One(benchmark) = task {
         let (figures, sheet) = benchmark.run(&bench)?;
         sheets.push(sheet);

@@ -18,15 +18,16 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(bench: &Bench, arguments: &Arguments) -> Result<Findings> {
-    let (mpicc, nodes) =
-        (program(&["mpicc"], "load the module of the MPI that is to be measured")?, bench.nodes(arguments.nodes, 8));
+    let mpicc = program(&["mpicc"], "load the module of the MPI that is to be measured")?;
+    let nodes = bench.nodes(arguments.nodes, 8);
     let desk = Desk::new("network")?;
     std::fs::write(desk.0.join("pingpong.c"), PROGRAM)?;
     let built =
         Command::new(mpicc).args(["-std=c99", "-O2", "pingpong.c", "-o", "pingpong"]).current_dir(&desk.0).output()?;
     ensure!(built.status.success(), "mpicc fails: {:.500}", String::from_utf8_lossy(&built.stderr));
 
-    let (srun, probe) = (bench.site.mpi_launcher(&search_path()), probe()?);
+    let srun = bench.site.mpi_launcher(&search_path());
+    let probe = probe()?;
     let body =
         format!("srun --ntasks={nodes} --ntasks-per-node=1 {probe} ports\n{srun} --distribution=block ./pingpong");
     let progress = || format!("{} pair(s) timed", desk.log().lines().filter_map(Pair::read).count());

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use muster_bench::cpu::Processor;
 use muster_bench::io::{FileSystem, Phase, Sample};
 use muster_client::console;
-use muster_host::machine::Machine;
+use muster_host::machine::{Machine, Scan};
 use serde::Serialize;
 
 #[derive(clap::Subcommand)]
@@ -37,9 +37,10 @@ impl Probe {
     pub(super) fn run(self) -> Result<()> {
         match self {
             Self::Processor => say(&Processor::of_this_host()),
-            Self::Ports => {
-                Machine::find(true)?.fabric.iter().try_for_each(|port| say(&(variable("SLURMD_NODENAME")?, port)))
-            }
+            Self::Ports => Machine::find(Scan::WithoutGpus)?
+                .fabric
+                .iter()
+                .try_for_each(|port| say(&(variable("SLURMD_NODENAME")?, port))),
             Self::Roofline => say(&muster_bench::node::Outcome::measure(variable("SLURMD_NODENAME")?)?),
             Self::FileSystem { dir } => {
                 // The last is the mount that hides the others.
@@ -50,8 +51,8 @@ impl Probe {
                 say(&(FileSystem { kind, striping },))
             }
             Self::Io { dir, megabytes, phase } => {
-                let (phase, own) =
-                    (*Phase::ALL.get(phase).context("there is no such phase")?, dir.join(variable("SLURM_PROCID")?));
+                let phase = *Phase::ALL.get(phase).context("there is no such phase")?;
+                let own = dir.join(variable("SLURM_PROCID")?);
                 let (amount, seconds) =
                     phase.run(&own, megabytes).with_context(|| format!("cannot use {}", own.display()))?;
                 say(&Sample { ranks: variable("SLURM_NTASKS")?.parse()?, phase, amount, seconds })

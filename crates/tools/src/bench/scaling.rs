@@ -8,7 +8,7 @@ use muster_advisor::check::Draft;
 use muster_bench::scaling::{Outcome, Run};
 use muster_client::caller;
 use muster_client::script::saved_script;
-use muster_model::*;
+use muster_model::{JobState, Shape};
 use muster_slurm::values::{self, states};
 
 use super::Findings;
@@ -32,8 +32,8 @@ pub(super) struct Arguments {
 impl Arguments {
     /// Those that make the script's job of this size.
     fn options(&self, shape: &Shape, node_cpus: u32, size: u32) -> Result<Vec<String>> {
-        let (threads, each) =
-            (shape.task_cpus(), shape.tasks_per_node.unwrap_or(shape.least_tasks().div_ceil(shape.least_nodes())));
+        let threads = shape.task_cpus();
+        let each = shape.tasks_per_node.unwrap_or(shape.least_tasks().div_ceil(shape.least_nodes()));
         let (nodes, tasks) = if !self.nodes.is_empty() {
             (size, size.saturating_mul(each))
         } else if shape.least_tasks() == 1 {
@@ -77,7 +77,8 @@ pub(super) fn run(bench: &Bench, arguments: &Arguments) -> Result<Findings> {
         submission.array_tasks.is_none() && submission.components.len() == 1,
         "{name} is an array or has several components; try one task or component of it"
     );
-    let (shape, node_cpus) = (&submission.components[0].shape, bench.site.least(|node| node.hardware.cpus()));
+    let shape = &submission.components[0].shape;
+    let node_cpus = bench.site.least(|node| node.hardware.cpus());
     let planned = |&size| Ok(Run { size, options: arguments.options(shape, node_cpus, size)?, ..Run::default() });
     let mut runs = BTreeSet::from_iter(arguments.cpus.iter().chain(&arguments.nodes))
         .into_iter()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use muster_model::*;
+use muster_model::{Job, PendingReason, Timestamp};
 
 use super::AllocationPlan;
 
@@ -36,7 +36,9 @@ impl Demand {
             plan.node.memory_mb.unwrap_or(1),
             plan.node.gpus.iter().map(|gpus| u64::from(gpus.count)).sum(),
         ];
-        let (mut demand, mut nodes, mut widest) = (Self::default(), 0.0, 0);
+        let mut demand = Self::default();
+        let mut nodes = 0.0;
+        let mut widest = 0;
         for job in waiting.iter().filter(is_ready) {
             let shape = &job.request.shape;
             let asked =

@@ -3,16 +3,15 @@
 //! Pilots are known by their names in Slurm's queue, so a restart finds them all again.
 
 use std::collections::HashMap;
-use std::fs;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use muster_client::personal::PersonalCluster;
 use muster_client::{Client, caller};
 use muster_host::os;
-use muster_model::*;
+use muster_model::{AWAITS_ALLOCATION, ClusterView, Filter, JobState, NodeChange};
 use muster_proto::request;
 use muster_slurm::values::dates;
 
@@ -49,7 +48,8 @@ struct Autoscaler {
 
 impl Fleet {
     pub fn launch(plan: AllocationPlan, personal: PersonalCluster) -> Self {
-        let ((stop, stopped), cluster) = (mpsc::channel(), Client::personal(personal.clone()));
+        let (stop, stopped) = mpsc::channel();
+        let cluster = Client::personal(personal.clone());
         let mut keeper = Autoscaler {
             plan: plan.clone(),
             personal,
@@ -93,7 +93,8 @@ impl AllocationPlan {
 
     /// Their ids, by berth.
     fn pilots(&self) -> Result<HashMap<u32, String>> {
-        let (user, name) = (caller::identity().uid.to_string(), self.job_name()?);
+        let user = caller::identity().uid.to_string();
+        let name = self.job_name()?;
         let mut squeue = self.slurm.command("squeue");
         // The user's own habits must not hide one.
         std::env::vars_os()
@@ -111,7 +112,8 @@ impl AllocationPlan {
 
 impl Autoscaler {
     fn look(&mut self) -> Result<()> {
-        let (view, now) = (self.cluster.view()?, dates::now());
+        let view = self.cluster.view()?;
+        let now = dates::now();
         let has_lost_agents =
             self.pilots.iter().any(|(&slot, pilot)| pilot.has_joined && self.slot(&view, slot) == Slot::Awaited);
         let patience = if has_lost_agents { 3 * BETWEEN_LOOKS } else { BETWEEN_QUESTIONS };
@@ -119,10 +121,8 @@ impl Autoscaler {
             self.ask_slurm()?;
         }
         let waiting = self.cluster.jobs(Filter { states: vec![JobState::Pending], ..Filter::default() })?;
-        let (demand, slots) = (
-            Demand::of(&self.plan, &waiting, now),
-            Vec::from_iter((1..=self.plan.slots).map(|slot| self.slot(&view, slot))),
-        );
+        let demand = Demand::of(&self.plan, &waiting, now);
+        let slots = Vec::from_iter((1..=self.plan.slots).map(|slot| self.slot(&view, slot)));
         for (number, &slot) in (1..).zip(&slots) {
             let names = self.plan.names(number);
             let is_open =
@@ -205,7 +205,8 @@ impl Autoscaler {
     }
 
     fn submit(&mut self, slot: u32) -> Result<()> {
-        let (dir, token) = (self.personal.dir.join("pilots"), self.cluster.call(request::Token)?);
+        let dir = self.personal.dir.join("pilots");
+        let token = self.cluster.call(request::Token)?;
         fs::create_dir_all(&dir)?;
         if fs::read_to_string(dir.join("token")).ok().as_ref() != Some(&token) {
             muster_host::files::replace(&dir.join("token"), token.as_bytes(), muster_host::files::PRIVATE)?;
@@ -219,9 +220,10 @@ impl Autoscaler {
             token = quoted(dir.join("token"))?,
         );
         fs::write(dir.join("pilot.sh"), script)?;
-        let (name, log) =
-            (format!("--job-name={}{slot}", self.plan.job_name()?), format!("--output={}/%j.log", dir.display()));
-        let (home, script) = (format!("--chdir={}", dir.display()), dir.join("pilot.sh").display().to_string());
+        let name = format!("--job-name={}{slot}", self.plan.job_name()?);
+        let log = format!("--output={}/%j.log", dir.display());
+        let home = format!("--chdir={}", dir.display());
+        let script = dir.join("pilot.sh").display().to_string();
         let own = ["--parsable", "--no-requeue", &name, &log, &home];
         let words = Vec::from_iter(
             own.into_iter().chain(self.plan.options.iter().map(String::as_str)).chain([script.as_str()]),
@@ -244,7 +246,8 @@ impl Autoscaler {
         }
         let Some(pilot) = self.pilots.get_mut(&slot) else { return Ok(()) };
         tracing::info!("giving back Slurm's job {}", pilot.job);
-        (pilot.has_joined, pilot.unwanted_since) = (true, Some(Instant::now()));
+        pilot.has_joined = true;
+        pilot.unwanted_since = Some(Instant::now());
         self.plan.slurm.ask("scancel", &[&pilot.job]).map(drop)
     }
 }

@@ -11,7 +11,7 @@ use std::net::{Ipv4Addr, TcpListener};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use muster_client::caller;
-use muster_model::*;
+use muster_model::{Config, Gpus, Hosts, Job, NodeConfig, PartitionConfig, Submission, TimeLimit, WrittenTime};
 use muster_slurm::options::JobOptions;
 use muster_slurm::values::{self, dates};
 use muster_slurm::{Command, wording};
@@ -138,7 +138,8 @@ impl AllocationPlan {
     /// Adds the nodes to the user's own configuration, and keeps its jobs within an allocation's time.
     pub fn configure(&self, mut config: Config) -> Result<Config> {
         let names = Hosts((1..=self.slots).flat_map(|slot| self.names(slot)).collect());
-        (config.nodes, config.port) = (vec![NodeConfig { names, ..self.node.clone() }], self.port);
+        config.nodes = vec![NodeConfig { names, ..self.node.clone() }];
+        config.port = self.port;
         config.node_timeout_seconds = config.node_timeout_seconds.min(NODE_TIMEOUT_SECONDS);
         if config.partitions.is_empty() {
             config.partitions.push(PartitionConfig { name: "main".into(), ..PartitionConfig::default() });

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use muster_client::Client;
-use muster_model::*;
+use muster_model::{Attempt, HistoryQuery, Identity, Job, JobRequest};
 use muster_proto::request;
 
 use super::Arguments;
@@ -36,7 +36,9 @@ pub(super) fn compare(arguments: &Arguments) -> Result<Vec<(&'static str, Summar
         arrivals.iter().any(Option::is_some),
         "no job has run to its end in that time; go further back with --since, or name a trace"
     );
-    let (view, config, account_tree) = (cluster.view()?, cluster.about()?.config, cluster.call(request::Directory)?);
+    let view = cluster.view()?;
+    let config = cluster.about()?.config;
+    let account_tree = cluster.call(request::Directory)?;
 
     let fate =
         |(job, Attempt { job: record, .. }): (&Option<Arrival>, &Attempt)| match job.as_ref().zip(record.started()) {
@@ -51,6 +53,8 @@ pub(super) fn compare(arguments: &Arguments) -> Result<Vec<(&'static str, Summar
     let changed = arguments.rules(config.clone(), account_tree.clone())?;
     let is_change = changed != (config.clone(), account_tree.clone());
     let mut columns = vec![("Recorded", happened), ("Present rules", workload.replay(config, account_tree))];
-    columns.extend(is_change.then(|| ("New rules", workload.replay(changed.0, changed.1))));
+    if is_change {
+        columns.push(("New rules", workload.replay(changed.0, changed.1)));
+    }
     Ok(columns.into_iter().map(|(title, outcome)| (title, workload.summary(&outcome))).collect())
 }

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use muster_client::console;
 use muster_host::config::read_config;
-use muster_model::*;
+use muster_model::{
+    AccountTree, Config, Hosts, NodeConfig, PriorityConfig, PriorityPolicy, ROOT, Timestamp, User, Weights,
+};
 use muster_slurm::values::dates::{self, Looking};
 
 use self::replay::{Summary, Workload};
@@ -81,7 +83,8 @@ fn of_trace(path: &Path, arguments: &Arguments) -> Result<Summary> {
     let trace = Trace::parse(&text).with_context(|| path.display().to_string())?;
     let (mut config, mut account_tree) = arguments.rules(Config::default(), AccountTree::default())?;
     if config.nodes.is_empty() {
-        let (names, cpus) = (Hosts(vec!["machine".into()]), trace.cpus());
+        let names = Hosts(vec!["machine".into()]);
+        let cpus = trace.cpus();
         config.nodes.push(NodeConfig {
             names,
             cpus: Some(cpus),

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use muster_client::console;
 use muster_core::{Cluster, Simulation};
-use muster_model::*;
+use muster_model::{
+    AccountTree, Config, IdempotencyKey, Identity, JobId, JobRequest, NodeRegistration, Principal, Refusal, Role,
+    StoredScript, Submission, Timestamp,
+};
 use muster_slurm::wording;
 
 use crate::backend::idle;
@@ -54,8 +57,10 @@ impl Workload {
         order.sort_by_key(|(_, job)| job.at);
         let start = order.first().map_or(Timestamp(0), |(_, job)| job.at);
         let mut playback = Simulation::new(idle::cluster(config, account_tree, self.nodes.clone(), start));
-        let (mut fates, mut coming) = (vec![Fate::Skipped; self.arrivals.len()], order.into_iter().peekable());
-        let (mut queued, mut refusals) = (HashMap::new(), BTreeMap::new());
+        let mut fates = vec![Fate::Skipped; self.arrivals.len()];
+        let mut coming = order.into_iter().peekable();
+        let mut queued = HashMap::new();
+        let mut refusals = BTreeMap::new();
         while let Some(now) = playback.next_change().into_iter().chain(coming.peek().map(|(_, job)| job.at)).min() {
             playback.advance(now);
             while let Some((place, job)) = coming.next_if(|(_, job)| job.at <= now) {
@@ -76,9 +81,9 @@ impl Workload {
                 Some(run)
             });
         }
-        refusals.into_values().for_each(|(count, first)| {
+        for (count, first) in refusals.into_values() {
             console::warn(format_args!("{count} job(s) would be refused; the first with: {first}"))
-        });
+        }
         Outcome {
             fates,
             cpus: playback.cluster().view().nodes.iter().map(|node| u64::from(node.hardware.cpus())).sum(),
@@ -94,7 +99,10 @@ impl Workload {
     }
 
     pub(super) fn summary(&self, outcome: &Outcome) -> Summary {
-        let (mut waits, mut slowdown, mut cpu_seconds, mut last_end) = (Vec::new(), 0.0, 0.0, Timestamp(i64::MIN));
+        let mut waits = Vec::new();
+        let mut slowdown = 0.0;
+        let mut cpu_seconds = 0.0;
+        let mut last_end = Timestamp(i64::MIN);
         for (wait, fate) in self.waits(outcome).into_iter().zip(&outcome.fates) {
             if let (Some(wait), &Fate::Ran { start, run, cpus }) = (wait, fate) {
                 waits.push(wait.as_secs_f64());
@@ -106,9 +114,10 @@ impl Workload {
         waits.sort_by(f64::total_cmp);
         let span = self.arrivals.iter().flatten().map(|job| last_end.since(job.at)).max().unwrap_or_default();
         let count = |test: fn(&&Fate) -> bool| outcome.fates.iter().filter(test).count().to_string();
-        let (ran, percentile) = (waits.len().max(1) as f64, |part: usize| {
+        let ran = waits.len().max(1) as f64;
+        let percentile = |part: usize| {
             format!("{:.0}", waits.get((waits.len() * part).div_ceil(100).saturating_sub(1)).unwrap_or(&0.0))
-        });
+        };
         vec![
             ("Jobs run", waits.len().to_string()),
             ("Skipped", count(|fate| matches!(fate, Fate::Skipped))),

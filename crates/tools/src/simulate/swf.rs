@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
-use muster_model::*;
+use muster_model::{Identity, JobSettings, Shape, TimeLimit, Timestamp};
 
 use super::replay::Arrival;
 
@@ -70,7 +70,8 @@ impl<'a> Trace<'a> {
 
     /// A job that asked for no time gets the longest that any did, as it would from a partition.
     pub(super) fn arrivals(&self) -> Vec<Option<Arrival>> {
-        let (machine, longest) = (self.cpus(), self.header("MaxRuntime").or(self.entries().map(|job| job.limit).max()));
+        let machine = self.cpus();
+        let longest = self.header("MaxRuntime").or(self.entries().map(|job| job.limit).max());
         let seconds = |count: i64| u32::try_from(count).ok().map(|count| Duration::from_secs(count.into()));
         let arrival = |job: &Entry| {
             let cpus = u32::try_from(job.cpus).ok().filter(|cpus| (1..=machine).contains(cpus))?;
@@ -97,7 +98,8 @@ impl<'a> Trace<'a> {
 
     /// `waits` has one for each job.
     pub(super) fn with_waits(&self, waits: &[Option<Duration>]) -> Vec<u8> {
-        let (mut text, mut waits) = (Vec::new(), waits.iter());
+        let mut text = Vec::new();
+        let mut waits = waits.iter();
         for (line, entry) in &self.lines {
             match entry.as_ref().and_then(|_| waits.next()) {
                 Some(wait) => {

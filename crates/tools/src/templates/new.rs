@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use muster_client::console;
 use muster_host::os::on_path;
-use muster_model::*;
+use muster_model::{Gpus, Memory, TimeLimit};
 use muster_slurm::values;
 use serde::Serialize;
 
@@ -16,14 +16,14 @@ use super::table::Table;
 use super::write_new;
 use crate::advice;
 use crate::backend::Backend;
-use crate::backend::target::{JobTarget, TargetOptions};
+use crate::backend::target::{JobTarget, NodeNeeds, TargetOptions};
 use crate::shell::{own_command, plain_word, quoted};
 
 const PI: &str = include_str!("../../templates/examples/pi.c");
 const COUNTER: &str = include_str!("../../templates/examples/counter.sh");
 const PARAMETERS: &str = "size,rate\n10,0.1\n10,0.5\n20,0.1\n20,0.5\n";
-/// The first release of Slurm that makes a log's folder.
-const MAKES_FOLDERS: (u32, u32) = (23, 2);
+/// The first release of Slurm that makes a log's directory.
+const MAKES_DIRECTORIES: (u32, u32) = (23, 2);
 const MATLAB_MB_PER_PROCESS: u64 = 2048;
 
 #[derive(clap::Parser)]
@@ -114,13 +114,15 @@ fn size(megabytes: u64) -> String {
 
 impl Needs {
     pub(crate) fn site(&self, kind: &str) -> Result<JobTarget> {
-        JobTarget::find(&self.choices, kind == "gpu" || self.gpus.is_some())
+        let needs_gpus = kind == "gpu" || self.gpus.is_some();
+        JobTarget::find(&self.choices, if needs_gpus { NodeNeeds::Gpus } else { NodeNeeds::CpusOnly })
     }
 
     /// For a job of one task.
     pub(crate) fn values(&self, kind: &str, site: &JobTarget) -> Result<Values> {
-        let (partition, node_cpus, node_mb) =
-            (&site.partition, site.least(|node| node.hardware.cpus()), site.least(|node| node.hardware.memory_mb));
+        let partition = &site.partition;
+        let node_cpus = site.least(|node| node.hardware.cpus());
+        let node_mb = site.least(|node| node.hardware.memory_mb);
         let (usual_cpus, needs): (u32, &[_]) = match kind {
             "openmp" => (4, &[COMPILER]),
             "mpi" => (1, &[MPI]),
@@ -145,7 +147,8 @@ impl Needs {
         let time = site
             .time(&self.choices, partition.default_time.filter(|&time| time != TimeLimit::Unlimited).unwrap_or(hour));
         let software = software::find(&self.modules, needs)?;
-        let makes_folders = !matches!(&site.scheduler, Backend::Slurm(slurm) if slurm.release() < Some(MAKES_FOLDERS));
+        let makes_directories =
+            !matches!(&site.scheduler, Backend::Slurm(slurm) if slurm.release() < Some(MAKES_DIRECTORIES));
         let id = if kind == "array" { "%A" } else { "%j" };
         Ok(Values {
             name: kind.into(),
@@ -162,7 +165,7 @@ impl Needs {
                 other => format!("--mem={}", size(other.on_node(cpus, 0, node_mb))),
             },
             licence: site.matlab_licence().filter(|_| kind == "matlab").map(Into::into),
-            log: match (makes_folders, kind == "array") {
+            log: match (makes_directories, kind == "array") {
                 (true, is_array) => format!("results/%x-{id}/{}output.log", if is_array { "%a/" } else { "" }),
                 (false, is_array) => format!("%x-{id}{}.log", if is_array { "-%a" } else { "" }),
             },
@@ -180,9 +183,10 @@ impl Needs {
     }
 }
 
-/// The job runs in its results' folder, so a word that names a file here must say where that is.
+/// The job runs in its results' directory, so a word that names a file here must say where that is.
 fn anchored(command: &str) -> String {
-    let (mut quote, mut is_target) = (None, false);
+    let mut quote = None;
+    let mut is_target = false;
     let anchor = |(place, piece): (usize, &str)| {
         let word = piece.trim_end();
         let is_file = Path::new(word).is_relative()
@@ -269,8 +273,8 @@ impl Arguments {
 
     /// The job's name, and its script.
     pub fn script(&self, templates: &Templates) -> Result<(String, String)> {
-        let (kind, names) =
-            (self.kind.as_deref().unwrap_or_default(), Vec::from_iter(templates.kinds().map(|(name, _)| name)));
+        let kind = self.kind.as_deref().unwrap_or_default();
+        let names = Vec::from_iter(templates.kinds().map(|(name, _)| name));
         ensure!(names.contains(&kind), "there is no template {kind}; there are {}", names.join(", "));
         let values = self.values(kind)?;
         Ok((values.name.clone(), self.render(templates, kind, &values)?))
@@ -301,7 +305,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let (job_name, script) = arguments.script(&templates)?;
     let path = arguments.output.clone().unwrap_or(format!("{job_name}.sh").into());
-    let (name, is_printed) = (path.display().to_string(), path == Path::new("-"));
+    let name = path.display().to_string();
+    let is_printed = path == Path::new("-");
     if is_printed {
         console::print(&script)?
     } else {

@@ -28,7 +28,8 @@ pub(crate) fn find(asked: &[String], needs: &[&[&str]]) -> Result<Software> {
     let host = Host { work_dir: ".".into() };
     let load =
         |names: &[String]| host.modules(&Vec::from_iter(names.iter().map(|name| vec!["load".into(), name.clone()])));
-    let (mut modules, mut stage) = (asked.to_vec(), (search_path(), Vec::new()));
+    let mut modules = asked.to_vec();
+    let mut stage = (search_path(), Vec::new());
     let Some(mut tried) = load(asked) else {
         return if asked.is_empty() {
             Ok(Software { modules, path: stage.0 })

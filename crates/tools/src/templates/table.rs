@@ -46,8 +46,8 @@ impl Table {
         for record in reader.records() {
             let record = record?;
             if record.iter().any(|value| !value.is_empty()) {
-                let (line, columns) =
-                    (record.position().map_or(0, |at| at.line()), rows.first().map_or(record.len(), Vec::len));
+                let line = record.position().map_or(0, |at| at.line());
+                let columns = rows.first().map_or(record.len(), Vec::len);
                 ensure!(
                     record.len() == columns,
                     "line {line} has {} values, and the first has {columns} names",

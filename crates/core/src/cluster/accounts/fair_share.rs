@@ -8,7 +8,10 @@ use std::f64::consts::LN_2;
 
 use compact_str::CompactString;
 use foldhash::HashMap;
-use muster_model::*;
+use muster_model::{
+    Association, Audited, Charge, Fact, FairShare, Job, Principal, ROOT, Refusal, Role, Shares, TimeLimit, Timestamp,
+    Tres,
+};
 
 use crate::cluster::Cluster;
 
@@ -17,7 +20,8 @@ pub(crate) type ByMember<T> = HashMap<CompactString, BTreeMap<CompactString, T>>
 
 /// Use is charged as it happens, with no timer: this is the sum, as of `now`, of a steady use that fades.
 fn faded(charge: &Charge, now: Timestamp, half_life: TimeLimit) -> f64 {
-    let (seconds, cpus) = (now.since(charge.at).as_secs_f64(), charge.cpus as f64);
+    let seconds = now.since(charge.at).as_secs_f64();
+    let cpus = charge.cpus as f64;
     let Some(mean_life) = half_life.seconds().map(|half| half as f64 / LN_2) else {
         return charge.cpu_seconds + cpus * seconds;
     };
@@ -28,7 +32,8 @@ fn faded(charge: &Charge, now: Timestamp, half_life: TimeLimit) -> f64 {
 impl Cluster {
     /// Call when a job has started or ended.
     pub(crate) fn charge(&mut self, job: &Job) {
-        let (user, account) = (&job.owner.user, job.request.account.as_deref().unwrap_or_default());
+        let user = &job.owner.user;
+        let account = job.request.account.as_deref().unwrap_or_default();
         if self.charged(user, account).is_some() || self.account_tree.membership(user, account).is_some() {
             self.set_charge(user, account, self.used(user, account));
         }
@@ -54,7 +59,9 @@ impl Cluster {
     pub fn reset_usage(&mut self, caller: &Principal, mut members: Vec<(String, String)>) -> Result<(), Refusal> {
         caller.must_be(Role::Operator, "reset usage")?;
         members.retain(|(user, account)| self.charged(user, account).is_some());
-        members.iter().for_each(|(user, account)| self.set_charge(user, account, 0.0));
+        for (user, account) in members.iter() {
+            self.set_charge(user, account, 0.0);
+        }
         self.audit(caller, Audited::UsageReset(members));
         self.rank_afresh();
         Ok(())
@@ -80,13 +87,19 @@ impl Cluster {
             let above = account_tree.ancestry(&rows[place].account).skip(rows[place].user.is_none().into());
             let above: Vec<_> = above.map(|(name, _)| places[name]).collect();
             if rows[place].user.is_some() {
-                above.iter().for_each(|&account| rows[account].cpu_seconds += rows[place].cpu_seconds);
+                for &account in above.iter() {
+                    rows[account].cpu_seconds += rows[place].cpu_seconds;
+                }
             }
             let passes_up = |place: usize| rows[place].user.is_none() && rows[place].shares == Shares::Parent;
             let parent = above.iter().copied().find(|&account| !passes_up(account)).or(above.last().copied());
-            parent.filter(|_| !passes_up(place)).into_iter().for_each(|parent| rivals[parent].push(place));
+            if let Some(parent) = parent.filter(|_| !passes_up(place)) {
+                rivals[parent].push(place);
+            }
         }
-        rivals.iter().for_each(|siblings| compare(&mut rows, siblings));
+        for siblings in rivals.iter() {
+            compare(&mut rows, siblings);
+        }
         let root = places.get(&ROOT.to_owned()).copied().unwrap_or(0);
         rows[root].part_of_use = 1.0;
         rank(&mut rows, &rivals, root);
@@ -101,17 +114,21 @@ fn compare(rows: &mut [FairShare], siblings: &[usize]) {
     let part = |amount: f64, all: f64| if all > 0.0 { amount / all } else { 0.0 };
     for &place in siblings {
         let row = &mut rows[place];
-        (row.part_of_shares, row.part_of_use) = (part(shares(row), all_shares), part(row.cpu_seconds, all_use));
+        row.part_of_shares = part(shares(row), all_shares);
+        row.part_of_use = part(row.cpu_seconds, all_use);
     }
 }
 
 /// Users who tie get one rank, and the children of accounts that tie are ranked together.
 fn rank(rows: &mut [FairShare], rivals: &[Vec<usize>], root: usize) {
     let users = (rows.len() - rivals.len()) as f64;
-    let (mut unranked, mut ties) = (users, vec![vec![root]]);
+    let mut unranked = users;
+    let mut ties = vec![vec![root]];
     while let Some(tie) = ties.pop() {
         let (accounts, tied_users): (Vec<usize>, Vec<usize>) = tie.into_iter().partition(|&place| place < rivals.len());
-        tied_users.iter().for_each(|&place| rows[place].factor = unranked / users);
+        for &place in tied_users.iter() {
+            rows[place].factor = unranked / users;
+        }
         unranked -= tied_users.len() as f64;
         let mut children: Vec<_> = accounts.into_iter().flat_map(|account| &rivals[account]).copied().collect();
         children.sort_by(|&a, &b| rows[a].desert().total_cmp(&rows[b].desert()));

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::*;
+use muster_model::{
+    EffectiveLimits, Identity, JobRequest, LimitHolder, LimitScope, LimitViolation, Refusal, TimeLimit, Tres,
+};
 
 use crate::cluster::Cluster;
 use crate::index::usage::{AssociationKey, ResourceUse};
@@ -92,7 +94,8 @@ impl Cluster {
         let rules = Some(self.rules(association_key)).filter(|rules| !rules.is_empty())?;
         let demand = demand();
         let violation = |Rule { holder: (kind, name), scope, measure, most }: Rule| {
-            let (holder, asked) = (kind(name.into()), Some(demand.amount(measure)).filter(|&asked| asked > 0)?);
+            let holder = kind(name.into());
+            let asked = Some(demand.amount(measure)).filter(|&asked| asked > 0)?;
             let mut others = self.sharing(association_key, &holder, scope);
             others.extend(reserved.filter(|_| scope != LimitScope::Job));
             let (held, together) = if *measure == Tres::Nodes {

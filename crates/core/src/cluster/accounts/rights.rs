@@ -1,6 +1,6 @@
 //! Who may make a change to the directory. Commands send a whole new one, so this is told from how the two differ.
 
-use muster_model::*;
+use muster_model::{AccountTree, Association, Principal, Role, User};
 
 /// The least role that the caller needs, given the accounts that they coordinate, and for what.
 pub(crate) fn needed(
@@ -11,7 +11,8 @@ pub(crate) fn needed(
     if differences.iter().any(|side| !side.qos.is_empty()) {
         return (Role::Administrator, "change a quality of service".into());
     }
-    let (nobody, mut needs) = (User::default(), Vec::new());
+    let nobody = User::default();
+    let mut needs = Vec::new();
     let is_theirs = |account: &str| {
         [before, after].iter().any(|side| side.accounts.contains_key(account))
             && [before, after]
@@ -26,7 +27,9 @@ pub(crate) fn needed(
         let defaults = [&old.default_account, &new.default_account];
         let defaults = defaults.into_iter().filter(|account| !account.is_empty() && defaults[0] != defaults[1]);
         let mut touched = changed.chain(defaults).chain(old.coordinates.symmetric_difference(&new.coordinates));
-        needs.extend((old.role != new.role).then(|| (old.role.max(new.role), format!("change {name}'s rights"))));
+        if old.role != new.role {
+            needs.push((old.role.max(new.role), format!("change {name}'s rights")));
+        }
         needs.extend(
             touched
                 .find(|account| !is_theirs(account))
@@ -36,23 +39,27 @@ pub(crate) fn needed(
     // A coordinator's own account is what bounds them, so only those below it are theirs to change.
     for (name, account) in differences.iter().flat_map(|side| &side.accounts) {
         let is_below = account.parent.as_deref().is_some_and(is_theirs);
-        needs.extend((!is_below).then(|| (Role::Operator, format!("change the account {name}"))));
+        if !is_below {
+            needs.push((Role::Operator, format!("change the account {name}")));
+        }
     }
     for (user, account, own) in differences[1].associations() {
         let old = before.associations().find(|other| (other.0, other.1) == (user, account)).map(|(.., old)| old);
         let above = if user.is_some() { Some(account) } else { after.accounts[account].parent.as_deref() };
         let is_more = caller.role < Role::Operator && above.is_some_and(|above| grants_more(after, above, own, old));
-        needs
-            .extend(is_more.then(|| {
+        if is_more {
+            needs.push({
                 (Role::Operator, format!("give {} more than the account above has", user.unwrap_or(account)))
-            }));
+            });
+        }
     }
     needs.into_iter().max().unwrap_or_default()
 }
 
 /// Whether what is new in an association goes beyond the account above it.
 fn grants_more(account_tree: &AccountTree, above: &str, own: &Association, old: Option<&Association>) -> bool {
-    let (inherited, old) = (account_tree.limits(None, above), old.cloned().unwrap_or_default());
+    let inherited = account_tree.limits(None, above);
+    let old = old.cloned().unwrap_or_default();
     let granted = |of: &Association| {
         let added = of.qos.exceptions.iter().filter(|(_, is_added)| **is_added).map(|(name, _)| name);
         of.qos.all.iter().flatten().chain(added).cloned().collect::<Vec<_>>()

@@ -1,6 +1,8 @@
 //! Holds jobs to the directory of accounts, and decides who may change it.
 
-use muster_model::*;
+use muster_model::{
+    AccountTree, Audited, DEFAULT_QOS, Fact, Identity, Job, JobRequest, Principal, Qos, ROOT, Refusal, Role,
+};
 
 use crate::cluster::Cluster;
 use crate::index::usage::AssociationKey;
@@ -71,7 +73,8 @@ impl Cluster {
 
     /// A job that was queued before its owner was listed goes on as it was.
     pub(crate) fn has_lost_qos(&self, job: &Job) -> bool {
-        let (user, account) = (job.owner.user.as_str(), job.request.account.as_deref().unwrap_or_default());
+        let user = job.owner.user.as_str();
+        let account = job.request.account.as_deref().unwrap_or_default();
         job.owner.uid != 0
             && self.account_tree.membership(user, account).is_some()
             && !self.account_tree.allows_qos(Some(user), account, job.request.qos())
@@ -79,7 +82,8 @@ impl Cluster {
 
     /// Fills in the owner's default account and quality of service, and checks that both are theirs to use.
     pub(crate) fn entitle(&self, owner: &Identity, request: &mut JobRequest) -> Result<(), Refusal> {
-        let (account_tree, name) = (&self.account_tree, Some(owner.user.as_str()));
+        let account_tree = &self.account_tree;
+        let name = Some(owner.user.as_str());
         let user = account_tree.users.get(&owner.user).filter(|_| account_tree.lists_users());
         request.account = request.account.take().or_else(|| Some(user?.default_account.clone()));
         let account = request.account.as_deref().unwrap_or_default();

@@ -1,6 +1,9 @@
 //! What users and administrators do to jobs: cancel, signal, hold, requeue, suspend and change them.
 
-use muster_model::*;
+use muster_model::{
+    Action, ActionCursor, ActionResult, Audited, Event, Filter, Hold, IndexSet, Job, JobId, JobState, Principal,
+    Refusal, Role, SignalTarget, StopReason,
+};
 
 use crate::cluster::{Cluster, WORK_PER_ROUND, weight};
 
@@ -13,7 +16,8 @@ impl Cluster {
     /// Acts on the jobs that the filter picks. Jobs that were named get a refusal if nothing could be done to them;
     /// those that were only matched are passed over, unless it is another user's that were asked for.
     pub fn act(&mut self, caller: &Principal, filter: &Filter, action: &Action) -> ActionResult {
-        let (mut acted, mut rest) = (ActionResult::default(), Some(ActionCursor::default()));
+        let mut acted = ActionResult::default();
+        let mut rest = Some(ActionCursor::default());
         while let Some(cursor) = rest {
             let more;
             (more, rest) = self.act_from(cursor, caller, filter, action);
@@ -31,10 +35,12 @@ impl Cluster {
         filter: &Filter,
         action: &Action,
     ) -> (ActionResult, Option<ActionCursor>) {
-        let (mut acted, has_paused) = (ActionResult::default(), cursor.has_acted);
-        let is_over = match filter.jobs.is_empty() {
-            true => self.act_on_picked(caller, filter, action, &mut cursor, &mut acted),
-            false => self.act_on_named(caller, filter, action, &mut cursor, &mut acted),
+        let mut acted = ActionResult::default();
+        let has_paused = cursor.has_acted;
+        let is_over = if filter.jobs.is_empty() {
+            self.act_on_picked(caller, filter, action, &mut cursor, &mut acted)
+        } else {
+            self.act_on_named(caller, filter, action, &mut cursor, &mut acted)
         };
         cursor.has_acted |= !acted.done.is_empty();
         if has_paused || (cursor.has_acted && !is_over) {

@@ -1,6 +1,6 @@
 //! Job arrays: how tasks come to have jobs of their own, and which jobs a name means.
 
-use muster_model::*;
+use muster_model::{ArrayMembership, Dependency, Event, IndexSet, Job, JobId, JobRef, Refusal};
 
 use crate::cluster::Cluster;
 use crate::index::arrays::throttle;

@@ -1,6 +1,6 @@
 //! Cancels a job.
 
-use muster_model::*;
+use muster_model::{JobId, StepId, StopMode, StopReason};
 
 use crate::cluster::Cluster;
 
@@ -20,7 +20,7 @@ impl Cluster {
     }
 
     pub(crate) fn kill_step(&mut self, id: JobId, step: StepId, by: u32) {
-        self.stop_step(id, step, StopReason::Cancelled { by }, false);
+        self.stop_step(id, step, StopReason::Cancelled { by }, StopMode::Immediate);
     }
 
     /// Starts and accepts nothing more. Cancels what runs, and what waits with a client that will not outlast this.

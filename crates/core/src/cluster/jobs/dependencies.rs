@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{
+    ArrayRequest, Awaited, Condition, ConditionState, Dependency, DependencyTarget, DependencyType, Event, IndexSet,
+    Job, JobId, JobRef, JobState, MailType, PastJob, Refusal, StopReason, Timestamp,
+};
 
 use crate::cluster::Cluster;
 use crate::index::dependents::{Extent, Watch};

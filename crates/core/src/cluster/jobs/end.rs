@@ -1,6 +1,8 @@
 //! Ends a job: stops its steps, waits for them, and then frees its nodes or requeues it.
 
-use muster_model::*;
+use muster_model::{
+    Event, Exit, HoldCause, JobId, JobState, MailType, Outcome, Phase, StopMode, StopReason, Timestamp,
+};
 
 use crate::cluster::Cluster;
 use crate::cluster::effect::Effect;
@@ -33,7 +35,7 @@ impl Cluster {
         let why = if let Outcome::Stopped(why) = &outcome { why.clone() } else { StopReason::JobEnded };
         self.record(id, Event::Ending { outcome, exit });
         for step in &job.steps {
-            self.stop_step(id, step.id, why.clone(), true);
+            self.stop_step(id, step.id, why.clone(), StopMode::Graceful);
         }
         self.finish_if_quiet(id, at);
     }
@@ -45,7 +47,9 @@ impl Cluster {
             self.charge(&job);
             self.learn_from(&job);
         }
-        job.nodes().for_each(|node| self.vacate(node, id, job.attempt));
+        for node in job.nodes() {
+            self.vacate(node, id, job.attempt);
+        }
         if let Some(why) = job.stopped().filter(|why| self.restarts(&job, why)) {
             let fault = job.ending_fault();
             self.requeue_ended(id, matches!(why, StopReason::Requeued { hold: true, .. }));

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::*;
+use muster_model::{Event, Job, JobId, Phase, Run, ServiceEvent, Step, Timestamp};
 
 use crate::cluster::Cluster;
 use crate::cluster::effect::Effect;

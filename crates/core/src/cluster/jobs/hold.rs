@@ -1,6 +1,6 @@
 //! Holds, releases and approves a job.
 
-use muster_model::*;
+use muster_model::{Event, Hold, Job, JobId, PartitionView, Principal, Role, TimeLimit};
 
 use crate::cluster::Cluster;
 

@@ -1,6 +1,6 @@
 //! Jobs that have no script, and last as long as their `srun` or `salloc`.
 
-use muster_model::*;
+use muster_model::{Event, Exit, JobId, Outcome, Principal, Refusal, StopReason};
 
 use crate::cluster::Cluster;
 

@@ -1,6 +1,6 @@
 //! Decides when the owner of a job gets mail.
 
-use muster_model::*;
+use muster_model::{JobId, MailType};
 
 use crate::cluster::Cluster;
 use crate::cluster::effect::Effect;

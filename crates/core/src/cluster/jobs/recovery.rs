@@ -6,7 +6,11 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::*;
+use muster_model::{
+    ArrayMembership, ArrayRequest, Control, Event, Exit, Fact, HoldCause, Inventory, Job, JobId, JobRef,
+    NodeAllocation, NodeRecord, Outcome, Phase, Step, StepId, StepKey, StepReport, StopMode, StopReason, Timestamp,
+    UNRECORDED_END,
+};
 
 use crate::cluster::Cluster;
 use crate::cluster::effect::Effect;
@@ -283,7 +287,9 @@ impl Cluster {
             return;
         }
         let key = job.step_key(step.id);
-        step.parts.iter_mut().for_each(|part| part.report = None);
+        for part in step.parts.iter_mut() {
+            part.report = None;
+        }
         // A node that has already joined, or been given up, would never speak of its part.
         let is_to_come = |name: &str| {
             name == joining
@@ -346,7 +352,7 @@ impl Cluster {
         if let Some(index) = self.nodes.find(node).filter(|_| !self.is_ahead_of_record(node)) {
             self.nodes.all[index].strays.insert(step);
             self.nodes.refresh(index);
-            let control = Control::Stop { why: StopReason::JobEnded, gently: false };
+            let control = Control::Stop { why: StopReason::JobEnded, mode: StopMode::Immediate };
             self.effects.push(Effect::Control { node: node.to_owned(), step, control });
         }
     }

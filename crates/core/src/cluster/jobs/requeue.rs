@@ -1,6 +1,6 @@
 //! Sends a job back to the queue, as a new attempt.
 
-use muster_model::*;
+use muster_model::{Event, Hold, Job, JobId, JobRequest, MailType, Refusal, StopReason};
 
 use crate::cluster::Cluster;
 use crate::index::usage::AssociationKey;

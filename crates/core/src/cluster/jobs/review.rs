@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{Job, JobId, PendingReason, StopReason};
 
 use super::submit::latest_start;
 use crate::cluster::nodes::faults::nodes_to_avoid;

@@ -1,6 +1,6 @@
 //! Signals a job, or shows its user a message.
 
-use muster_model::*;
+use muster_model::{Control, JobId, Reach, SignalTarget, StepId};
 
 use crate::cluster::Cluster;
 

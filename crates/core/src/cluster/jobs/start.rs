@@ -1,6 +1,6 @@
 //! Starts a job on the nodes that the scheduler has chosen.
 
-use muster_model::*;
+use muster_model::{Event, IndexSet, JobId, MailType};
 
 use crate::cluster::Cluster;
 use crate::placement::Placement;
@@ -13,8 +13,8 @@ impl Cluster {
             return;
         };
         for (id, Placement { limits, claims }) in [own].into_iter().chain(components.into_iter().skip(1)).zip(placed) {
-            let (allocations, priority) =
-                (self.allocations(&self.jobs[&id].request.shape, &claims), self.priority(&self.jobs[&id]).priority());
+            let allocations = self.allocations(&self.jobs[&id].request.shape, &claims);
+            let priority = self.priority(&self.jobs[&id]).priority();
             let is_first = self.arrays.get(&self.jobs[&id].family()).is_none_or(|array| array.last_start.is_none());
             self.record(id, Event::Started { limits, allocations, priority });
             let job = self.jobs[&id].clone();

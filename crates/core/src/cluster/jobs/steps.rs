@@ -1,6 +1,9 @@
 //! Starts and stops steps, and takes in the nodes' reports on them.
 
-use muster_model::*;
+use muster_model::{
+    Control, Distribution, Event, Exit, FaultKind, IdempotencyKey, Job, JobId, Memory, NodeAllocation, Outcome,
+    Principal, Refusal, Step, StepId, StepKey, StepNode, StepReport, StepRequest, StopMode, StopReason,
+};
 
 use super::submit::MAX_TASKS;
 use crate::cluster::Cluster;
@@ -82,16 +85,17 @@ impl Cluster {
     }
 
     fn launch(&mut self, id: JobId, step: Step) {
-        let (step_id, parts) = (step.id, 0..step.parts.len());
+        let step_id = step.id;
+        let parts = 0..step.parts.len();
         self.record(id, Event::StepStarted(step));
         self.effects.push(Effect::Launch { parts, job: self.jobs[&id].clone(), step: step_id });
     }
 
-    pub(crate) fn stop_step(&mut self, id: JobId, step: StepId, why: StopReason, gently: bool) {
+    pub(crate) fn stop_step(&mut self, id: JobId, step: StepId, why: StopReason, mode: StopMode) {
         if self.jobs.get(&id).and_then(|job| job.step(step)).is_some_and(|step| step.stop.is_none()) {
             self.record(id, Event::StepStopping { step, why: why.clone() });
         }
-        self.control(id, step, Control::Stop { why, gently });
+        self.control(id, step, Control::Stop { why, mode });
     }
 
     pub(crate) fn control(&mut self, id: JobId, step: StepId, control: Control) {
@@ -135,8 +139,10 @@ impl Cluster {
         if !self.expects(node, key) {
             return;
         }
-        let (id, is_script) = (key.job, key.step == StepId::Batch);
-        let (stop, exit) = (report.stop.clone(), report.exit);
+        let id = key.job;
+        let is_script = key.step == StepId::Batch;
+        let stop = report.stop.clone();
+        let exit = report.exit;
         let is_nodes_fault = report.fault.as_ref().is_some_and(|fault| fault.kind != FaultKind::Unkillable);
         let step =
             self.record(id, Event::StepReported { step: key.step, node: node.to_owned(), report: Box::new(report) });
@@ -179,9 +185,13 @@ fn join_worlds(steps: &mut [(StepKey, Step)]) {
     }
     let mut offset = 0;
     for (_, step) in steps.iter_mut() {
-        step.parts.iter_mut().flat_map(|part| &mut part.ranks).for_each(|rank| *rank += offset);
+        for rank in step.parts.iter_mut().flat_map(|part| &mut part.ranks) {
+            *rank += offset;
+        }
         offset += step.tasks();
     }
     let world: Vec<_> = steps.iter().flat_map(|(_, step)| step.world()).collect();
-    steps.iter_mut().for_each(|(_, step)| step.world = Some(world.clone()));
+    for (_, step) in steps.iter_mut() {
+        step.world = Some(world.clone());
+    }
 }

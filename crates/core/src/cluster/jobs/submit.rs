@@ -4,7 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{
+    ArrayMembership, ArrayRequest, Component, CpuTime, EffectiveLimits, Exit, Hold, IdempotencyKey, Identity, IndexSet,
+    Job, JobId, JobRequest, PartitionState, Phase, Principal, Refusal, Role, Shape, StoredScript, Submission,
+    TimeLimit, Timestamp, Unsatisfiable,
+};
 
 use crate::cluster::Cluster;
 use crate::index::by_user::UserJobs;
@@ -61,7 +65,8 @@ impl Cluster {
         let count = components.len() as u32;
         self.check_job_count(&caller.identity, count)?;
         let leader = self.fresh_ids(count)?;
-        let (owner, script) = (Arc::new(caller.identity.clone()), script.map(Arc::new));
+        let owner = Arc::new(caller.identity.clone());
+        let script = script.map(Arc::new);
         let job = |(mut request, offset): (JobRequest, u32)| {
             let throttle = request.array.as_ref().and_then(|array| array.throttle);
             request.array = array_tasks.as_ref().map(|tasks| ArrayRequest::over(tasks, throttle));
@@ -109,7 +114,8 @@ impl Cluster {
         };
         let jobs = components.into_iter().zip(0..).map(job).collect::<Result<Vec<_>, _>>()?;
         jobs.iter().try_for_each(|job| self.check_not_barred(job))?;
-        let (first, requests) = (&jobs[0], jobs.iter().map(|job| ResourceRequest::of(&job.request)));
+        let first = &jobs[0];
+        let requests = jobs.iter().map(|job| ResourceRequest::of(&job.request));
         if jobs
             .iter()
             .any(|job| (&job.request.account, job.request.qos()) != (&first.request.account, first.request.qos()))
@@ -175,7 +181,8 @@ impl Cluster {
             self.nodes.partitions.iter().filter(|other| test(other)).map(|other| other.view.name.clone()).collect()
         };
         for partition in &partitions {
-            let (name, max) = (partition.view.name.clone(), partition.view.max_time);
+            let name = partition.view.name.clone();
+            let max = partition.view.max_time;
             if matches!(partition.view.state, PartitionState::Drain | PartitionState::Inactive) {
                 return Err(Refusal::PartitionClosed(name));
             }

@@ -1,6 +1,6 @@
 //! What time alone does to a job: begin times, deadlines, time limits, and leaving memory.
 
-use muster_model::*;
+use muster_model::{Job, JobId, MailType, Phase, StopReason, Timestamp};
 
 use super::submit::latest_start;
 use crate::cluster::Cluster;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{
+    Change, EffectiveLimits, Event, JobId, JobRequest, MailRequest, Principal, Refusal, Role, TimeLimit,
+};
 
 use crate::cluster::Cluster;
 use crate::index::Direction;
@@ -71,18 +73,17 @@ impl Cluster {
 }
 
 fn suits_running_job(change: &Change) -> bool {
-    use Change::*;
     matches!(
         change,
-        Name(_)
-            | Comment(_)
-            | TimeLimit(_)
-            | TimeLimitBy(_)
-            | Requeue(_)
-            | Throttle(_)
-            | MailTo(_)
-            | MailWhen(..)
-            | Nice(_)
+        Change::Name(_)
+            | Change::Comment(_)
+            | Change::TimeLimit(_)
+            | Change::TimeLimitBy(_)
+            | Change::Requeue(_)
+            | Change::Throttle(_)
+            | Change::MailTo(_)
+            | Change::MailWhen(..)
+            | Change::Nice(_)
     )
 }
 
@@ -109,7 +110,11 @@ fn apply(request: &mut JobRequest, change: Change, limit: TimeLimit) {
         Change::Dependency(dependency) => request.dependency = dependency,
         Change::Nice(nice) => request.nice = nice,
         Change::Requeue(requeue) => request.requeue = requeue,
-        Change::Throttle(throttle) => request.array.iter_mut().for_each(|array| array.throttle = throttle),
+        Change::Throttle(throttle) => {
+            for array in request.array.iter_mut() {
+                array.throttle = throttle;
+            }
+        }
         Change::Nodes(nodes) => shape.nodes = Some(nodes),
         Change::Tasks(tasks) => shape.tasks = Some(tasks),
         Change::TasksPerNode(tasks) => shape.tasks_per_node = Some(tasks),
@@ -118,13 +123,16 @@ fn apply(request: &mut JobRequest, change: Change, limit: TimeLimit) {
         Change::Memory(memory) => shape.memory = Some(memory),
         Change::Constraint(constraint) => shape.constraint = constraint,
         Change::RequiredNodes(nodes) => {
-            (shape.required_nodes, shape.only_nodes, shape.tasks_on_required) = (nodes, None, None)
+            shape.required_nodes = nodes;
+            shape.only_nodes = None;
+            shape.tasks_on_required = None;
         }
         Change::ExcludedNodes(nodes) => shape.excluded_nodes = nodes,
         Change::MailTo(address) => request.mail.get_or_insert_with(no_mail).to = Some(address),
         Change::MailWhen(when, each_task) => {
             let mail = request.mail.get_or_insert_with(no_mail);
-            (mail.when, mail.each_task) = (when, each_task);
+            mail.when = when;
+            mail.each_task = each_task;
         }
         Change::WorkDir(path) => request.work_dir = path,
         Change::Input(pattern) => request.input = Some(pattern),

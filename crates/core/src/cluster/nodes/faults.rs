@@ -5,7 +5,10 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use muster_model::*;
+use muster_model::{
+    Component, Event, Fault, FaultKind, HoldCause, Identity, Job, JobId, NodeFault, ROOT, ServiceEvent, StepReport,
+    StopReason,
+};
 
 use crate::cluster::Cluster;
 use crate::index::queue::ResourceRequest;

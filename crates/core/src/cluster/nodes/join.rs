@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use muster_model::*;
+use muster_model::{
+    Control, Inventory, Job, JobId, NodeRegistration, ServiceEvent, StepKey, StepReport, StopMode, StopReason,
+};
 
 use crate::cluster::Cluster;
 use crate::cluster::effect::Effect;
@@ -54,7 +56,8 @@ impl Cluster {
             // An agent too old to describe a job that began after the backup is left to finish it.
             let may_be_news = |job: &Job| job.is_pending() && job.attempt <= step.attempt;
             if !is_ahead || self.jobs.get(&step.job).is_some_and(|job| !may_be_news(job)) {
-                let control = Control::Stop { why: StopReason::NodeFailure { node: name.to_owned() }, gently: false };
+                let control =
+                    Control::Stop { why: StopReason::NodeFailure { node: name.to_owned() }, mode: StopMode::Immediate };
                 self.effects.push(Effect::Control { node: name.to_owned(), step, control });
             }
         }
@@ -91,7 +94,7 @@ impl Cluster {
             }
             let control = |control| Effect::Control { node: node(), step: key, control };
             match (step.stop.clone(), running.contains(&key)) {
-                (Some(why), true) => self.effects.push(control(Control::Stop { why, gently: true })),
+                (Some(why), true) => self.effects.push(control(Control::Stop { why, mode: StopMode::Graceful })),
                 (Some(why), false) => self.take_report(name, key, StepReport::stopped(why)),
                 (None, true) => self.effects.push(control(job.clock(self.now))),
                 (None, false) if self.is_ahead_of_record(name) => self.end_unrecorded(name, key),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_model::*;
+use muster_model::{ExternalLicenceUse, Fact, JobRequest, Licence, LicenceReading, Refusal, Shape};
 
 use crate::cluster::Cluster;
 use crate::index::Direction;
@@ -13,7 +13,9 @@ pub(crate) type LicenceCounts = BTreeMap<String, u32>;
 
 pub(crate) fn licences_wanted(requests: &[ResourceRequest]) -> LicenceCounts {
     let mut seats = LicenceCounts::new();
-    requests.iter().for_each(|request| count_licences(&mut seats, &request.shape, Direction::Add));
+    for request in requests.iter() {
+        count_licences(&mut seats, &request.shape, Direction::Add);
+    }
     seats
 }
 
@@ -103,7 +105,8 @@ impl Cluster {
     fn count_outside(&self, name: &str, readings: &[&LicenceReading]) -> ExternalLicenceUse {
         let sum =
             |part: fn(&LicenceReading) -> u32| readings.iter().fold(0u32, |sum, read| sum.saturating_add(part(read)));
-        let (in_use, held) = (sum(|read| read.in_use), self.licences.used.get(name).copied().unwrap_or(0));
+        let in_use = sum(|read| read.in_use);
+        let held = self.licences.used.get(name).copied().unwrap_or(0);
         let is_holder = |host: &str| {
             let node = self.nodes.find(host).or_else(|| self.nodes.find(host.split('.').next()?));
             let mut jobs = node.iter().flat_map(|&node| &self.nodes.all[node].jobs).map(|id| &self.jobs[id]);

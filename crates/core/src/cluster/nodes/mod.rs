@@ -9,7 +9,7 @@ pub(crate) mod trust;
 pub(crate) mod update;
 pub(crate) mod upgrade;
 
-use muster_model::*;
+use muster_model::{Fact, Refusal, ServiceEvent};
 
 use super::Cluster;
 use crate::nodes::node::NodeIndex;

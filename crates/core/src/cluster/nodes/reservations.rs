@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::*;
+use muster_model::{
+    Audited, Fact, Identity, Job, JobId, JobSettings, PendingReason, Principal, Refusal, Reservation,
+    ReservationChange, Role, TimeLimit, Timestamp, hostlist,
+};
 
 use crate::cluster::Cluster;
 use crate::index::queue::ResourceRequest;
@@ -39,8 +42,11 @@ impl Cluster {
         let Some(at) = at else { return Some(Access { own, barred: Vec::new() }) };
         let mut end = limit.after(at);
         if let Some(ReservedNodes { reservation, .. }) = own {
-            reservation.is_active(at).then_some(())?;
-            (*limit, end) = ((*limit).min(TimeLimit::covering(reservation.end.since(at))), end.min(reservation.end));
+            if !reservation.is_active(at) {
+                return None;
+            }
+            *limit = (*limit).min(TimeLimit::covering(reservation.end.since(at)));
+            end = end.min(reservation.end);
         }
         let bars = |other: &&ReservedNodes| {
             let gives_way =
@@ -89,8 +95,8 @@ impl Cluster {
                 && reservation.end <= now
             {
                 let seconds = (now.since(reservation.end).as_secs() as i64 / period + 1) * period;
-                (reservation.start, reservation.end) =
-                    (reservation.start.plus_seconds(seconds), reservation.end.plus_seconds(seconds));
+                reservation.start = reservation.start.plus_seconds(seconds);
+                reservation.end = reservation.end.plus_seconds(seconds);
             }
             reservation.end > now
         });
@@ -185,7 +191,8 @@ impl Cluster {
             return Err(Refusal::Invalid("a reservation is for someone; add Users= or Accounts=".into()));
         }
         let nodes = BTreeSet::from_iter(self.known_nodes(&new.nodes)?);
-        let (mut free, mut refusal) = (Vec::new(), None);
+        let mut free = Vec::new();
+        let mut refusal = None;
         for node in nodes.iter().copied().filter(|&node| count.is_none() || self.nodes.all[node].takes_jobs()) {
             match self.objection(&new, node) {
                 None => free.push(self.nodes.all[node].name().to_owned()),

@@ -1,6 +1,6 @@
 //! Nodes that stop responding or are revoked, and what becomes of their jobs.
 
-use muster_model::*;
+use muster_model::{Event, HoldCause, ServiceEvent, StepReport, StopReason, Timestamp};
 
 use crate::cluster::Cluster;
 use crate::nodes::node::NodeIndex;

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{Identity, Job, JobId, Principal, Refusal, Role, hostlist};
 
 use crate::cluster::Cluster;
 use crate::index::queue::ResourceRequest;
@@ -46,16 +46,19 @@ impl Cluster {
     }
 
     pub(crate) fn find_trusted_nodes(&mut self) {
-        (0..self.nodes.all.len()).for_each(|index| self.weigh_trust(index));
+        for index in 0..self.nodes.all.len() {
+            self.weigh_trust(index);
+        }
     }
 
     pub(crate) fn weigh_trust(&mut self, index: NodeIndex) {
         let node = &self.nodes.all[index];
         let host = node.record.registration.as_ref().map(|registration| registration.host.as_str());
         let is_server = self.trust.servers.names.iter().any(|name| name == node.name() || Some(name.as_str()) == host);
-        let has_changed = match is_server || self.accepts_administration_from(node.name()) {
-            true => self.trust.nodes.insert(index),
-            false => self.trust.nodes.remove(&index),
+        let has_changed = if is_server || self.accepts_administration_from(node.name()) {
+            self.trust.nodes.insert(index)
+        } else {
+            self.trust.nodes.remove(&index)
         };
         if has_changed {
             self.review_everything();

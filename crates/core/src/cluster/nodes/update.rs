@@ -1,6 +1,6 @@
 //! Administrators' changes to nodes and partitions.
 
-use muster_model::*;
+use muster_model::{Audited, Fact, NodeChange, PartitionChange, Principal, Refusal, Role, ServiceEvent};
 
 use crate::cluster::Cluster;
 
@@ -38,7 +38,9 @@ impl Cluster {
         };
         self.audit(caller, Audited::Partition(name.into(), new.clone()));
         if new.is_default == Some(true) {
-            records.iter_mut().for_each(|record| record.change.is_default = Some(false));
+            for record in records.iter_mut() {
+                record.change.is_default = Some(false);
+            }
         }
         let old = std::mem::take(&mut records[position].change);
         records[position].change = PartitionChange {

@@ -1,6 +1,6 @@
 //! Keeps a job off the nodes whose agents are too old for it, while a cluster is being upgraded.
 
-use muster_model::*;
+use muster_model::{Job, NodeRecord, NodeTrust};
 
 use crate::cluster::Cluster;
 use crate::nodes::node::NodeIndex;

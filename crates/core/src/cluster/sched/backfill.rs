@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use muster_model::*;
+use muster_model::{TimeLimit, Timestamp};
 
 use super::start_time::{BackfillReservation, Projection};
 use crate::cluster::Cluster;
@@ -130,8 +130,8 @@ impl BackfillPlan {
                 .fold(free, |free, &spare| free.min(spare))
         };
         let placed = cluster.place(requests, Some(cluster.now), free_index, &spare)?;
-        let (longest, seats) =
-            (placed.iter().map(|component| component.limits.time_limit).max()?, licences_wanted(requests));
+        let longest = placed.iter().map(|component| component.limits.time_limit).max()?;
+        let seats = licences_wanted(requests);
         let spares_licences = |reservation: &BackfillReservation| {
             reservation.seats.iter().all(|(name, spare)| seats.get(name) <= Some(spare))
         };

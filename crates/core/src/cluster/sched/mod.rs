@@ -14,7 +14,7 @@ pub(crate) mod start_time;
 
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{Job, JobId};
 
 use self::pass::Sweep;
 use self::priority::PriorityScales;

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{Event, Job, JobId, LimitViolation, PartitionState, PendingReason};
 
 use super::backfill::BackfillPlan;
 use super::place::all_of_it;
@@ -173,7 +173,9 @@ impl Cluster {
     fn set_blocked(&mut self, id: JobId, blocked: Option<PendingReason>) {
         let old = &self.jobs[&id].blocked;
         if *old != blocked {
-            self.to_review.extend([old, &blocked].contains(&&Some(PendingReason::Preempting)).then_some(id));
+            if [old, &blocked].contains(&&Some(PendingReason::Preempting)) {
+                self.to_review.insert(id);
+            }
             self.record(id, Event::Blocked(blocked));
         }
     }

@@ -1,6 +1,6 @@
 //! Tries a job in each of its partitions, within the reservations that apply at a given time.
 
-use muster_model::*;
+use muster_model::{IndexSet, NodeAllocation, PartitionState, Shape, TimeLimit, Timestamp};
 
 use crate::cluster::Cluster;
 use crate::index::queue::{JobClass, ResourceRequest};

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::iter::repeat_n;
 
-use muster_model::*;
+use muster_model::{Job, JobId, PendingReason, Preemption, StopReason};
 
 use super::backfill::BackfillPlan;
 use super::start_time::{BackfillReservation, Projection};
@@ -34,7 +34,8 @@ struct VictimSearch<'a> {
 impl Cluster {
     /// What would become of `victim`, if `job` may preempt it.
     fn fate(&self, job: &Job, victim: &Job) -> Option<Preemption> {
-        let (own, theirs) = (self.qos_of(&job.request)?, self.qos_of(&victim.request)?);
+        let own = self.qos_of(&job.request)?;
+        let theirs = self.qos_of(&victim.request)?;
         let partition = &self.nodes.partition(&victim.limits.partition)?.view;
         let tier = self.partitions_of(&job.request).map(|partition| partition.view.tier).min()?;
         // Two jobs that each outranked the other in one way would take turns for ever.
@@ -80,14 +81,17 @@ impl Cluster {
         let is_under_way = ending.iter().any(|other| matches!(other.stopped(), Some(StopReason::Preempted { .. })));
         let soon = plan.soon.take().unwrap_or_else(|| {
             let mut soon = Projection::from_now(self);
-            ending.iter().for_each(|other| soon.end(self, other));
+            for other in ending.iter() {
+                soon.end(self, other);
+            }
             soon
         });
         let candidates = self.victims_in_order(&job, running);
         let mut search =
             VictimSearch { cluster: self, plan, class, soon, candidates, reserved: ResourceUse::default() };
 
-        let (mut places, mut stops) = (Vec::new(), Vec::new());
+        let mut places = Vec::new();
+        let mut stops = Vec::new();
         let waiting = self.scheduler.queue.class_of(first).flat_map(|id| repeat_n(id, self.jobs[&id].count() as usize));
         for by in waiting.take(self.room_under_throttle(&job) as usize) {
             let Some((victims, placed)) = search.next_place() else { break };
@@ -110,7 +114,9 @@ impl Cluster {
         }
         plan.soon = Some(soon);
         plan.preempted = stops.len();
-        stops.into_iter().for_each(|(victim, why)| self.stop(victim, why));
+        for (victim, why) in stops {
+            self.stop(victim, why);
+        }
         is_preempting
     }
 
@@ -133,7 +139,9 @@ impl<'a> VictimSearch<'a> {
                 break placed;
             }
             if self.candidates.is_empty() {
-                ended.into_iter().for_each(|spared| self.soon.keep(self.cluster, spared));
+                for spared in ended {
+                    self.soon.keep(self.cluster, spared);
+                }
                 return None;
             }
             // In growing strides, since a wide job is dear to place.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use muster_model::*;
+use muster_model::{Factors, FairShare, Job, JobPriority, PendingReason, PriorityPolicy, Timestamp};
 
 use crate::cluster::accounts::fair_share::ByMember;
 use crate::cluster::{Cluster, WORK_PER_ROUND};
@@ -35,12 +35,15 @@ impl Cluster {
     }
 
     pub(crate) fn rank_afresh(&mut self) {
-        let (account_tree, mut members) = (&self.account_tree, ByMember::default());
+        let account_tree = &self.account_tree;
+        let mut members = ByMember::default();
         for FairShare { user, account, factor, .. } in
             account_tree.lists_users().then(|| self.fair_shares()).into_iter().flatten()
         {
             let priority = account_tree.priority(user.as_deref(), &account).unwrap_or(0);
-            user.map(|user| members.entry(user.into()).or_default().insert(account.into(), (factor, priority)));
+            if let Some(user) = user {
+                members.entry(user.into()).or_default().insert(account.into(), (factor, priority));
+            }
         }
         self.scheduler.scales = Arc::new(PriorityScales {
             at: self.now,
@@ -80,8 +83,11 @@ impl Cluster {
     }
 
     fn priority_at(&self, job: &Job, now: Timestamp) -> JobPriority {
-        let (config, scales, request) = (&self.config.priority, &self.scheduler.scales, &job.request);
-        let (user, account) = (job.owner.user.as_str(), request.account.as_deref().unwrap_or_default());
+        let config = &self.config.priority;
+        let scales = &self.scheduler.scales;
+        let request = &job.request;
+        let user = job.owner.user.as_str();
+        let account = request.account.as_deref().unwrap_or_default();
         let part = |value: u32, top: u32| (f64::from(value) / f64::from(top.max(1))).min(1.0);
         let waited = now.since(job.eligible()).as_secs() * u64::from(job.dependency.is_none());
         let partition = self.partitions_of(request).map(|partition| partition.view.priority).max();

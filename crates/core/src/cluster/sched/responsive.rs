@@ -2,7 +2,7 @@
 //!
 //! Predictions decide only the order. Plans are made, and jobs are ended, by time limits alone.
 
-use muster_model::*;
+use muster_model::{Fact, Job, PriorityPolicy, RuntimeHistory, StopReason};
 
 use crate::cluster::Cluster;
 

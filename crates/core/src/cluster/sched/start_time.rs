@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included};
 
-use muster_model::*;
+use muster_model::{Job, JobId, Reservation, Timestamp};
 
 use super::place::all_of_it;
 use crate::cluster::Cluster;
@@ -49,7 +49,9 @@ impl Projection {
 
     /// Starts a job.
     pub(crate) fn take(&mut self, requests: &[ResourceRequest], placed: &[Placement]) {
-        requests.iter().for_each(|request| count_licences(&mut self.used_licences, &request.shape, Direction::Add));
+        for request in requests.iter() {
+            count_licences(&mut self.used_licences, &request.shape, Direction::Add);
+        }
         for &Claim { node, amount } in placed.iter().flat_map(|component| &component.claims) {
             self.free_index.set(node, self.free_index.of(node).minus(amount));
         }
@@ -75,7 +77,9 @@ pub(crate) struct BackfillReservation {
 impl BackfillReservation {
     fn new(cluster: &Cluster, future: &Projection, requests: &[ResourceRequest], placed: &[Placement]) -> Self {
         let mut reservation = Self::of_all_that_is_left(cluster, future, requests, placed);
-        requests.iter().zip(placed).for_each(|(request, placed)| reservation.take(request, placed));
+        for (request, placed) in requests.iter().zip(placed) {
+            reservation.take(request, placed);
+        }
         reservation
     }
 
@@ -88,7 +92,9 @@ impl BackfillReservation {
     ) -> Self {
         let claims = placed.iter().flat_map(|component| &component.claims);
         let mut seats = licences_wanted(requests);
-        seats.iter_mut().for_each(|(name, seats)| *seats = cluster.free_licences(name, &future.used_licences));
+        for (name, seats) in seats.iter_mut() {
+            *seats = cluster.free_licences(name, &future.used_licences);
+        }
         let nodes = claims.map(|claim| (claim.node, future.free_index.of(claim.node))).collect();
         Self { start: future.at, nodes, seats, serves: None }
     }
@@ -113,7 +119,9 @@ impl BackfillReservation {
             self.nodes.entry(claim.node).and_modify(|spare| *spare = spare.minus(claim.amount));
         }
         for (name, count) in &request.shape.licences {
-            self.seats.get_mut(name).into_iter().for_each(|spare| *spare = spare.saturating_sub(*count));
+            if let Some(spare) = self.seats.get_mut(name) {
+                *spare = spare.saturating_sub(*count);
+            }
         }
     }
 }
@@ -130,7 +138,8 @@ struct StartTimeSearch<'a> {
 
 impl StartTimeSearch<'_> {
     fn place_at(&mut self, at: Timestamp) -> Option<Vec<Placement>> {
-        let (cluster, future) = (self.cluster, &mut self.future);
+        let cluster = self.cluster;
+        let future = &mut self.future;
         let is_later = at > future.at;
         for (&(_, id), claims) in cluster.endings_between(at.min(future.at), at.max(future.at)) {
             future.change(cluster, claims, if is_later { NodeResources::plus } else { NodeResources::minus });
@@ -153,7 +162,9 @@ impl Cluster {
         let future = Projection { at: Timestamp(i64::MIN), ..Projection::from_now(self) };
         let mut outlook =
             StartTimeSearch { cluster: self, requests, seats: licences_wanted(requests), future, moved: 0 };
-        let (turning_points, mut too_soon, mut at) = (self.turning_points(requests), self.now, self.now);
+        let turning_points = self.turning_points(requests);
+        let mut too_soon = self.now;
+        let mut at = self.now;
         while outlook.place_at(at).is_none() {
             let stride = self.endings_between(at, Timestamp::NEVER).take(1 + outlook.moved / 4).last();
             let turning_point = turning_points.iter().copied().find(|&point| point > at);

@@ -1,3 +1,5 @@
+//! Nodes that fall silent, reboot or miss a message.
+
 use muster_model::JobState::*;
 
 use super::*;
@@ -26,7 +28,8 @@ fn a_launch_is_repeated_only_to_a_node_that_never_had_it() {
 #[test]
 fn a_reboot_requeues_or_fails_the_nodes_jobs() {
     let mut rig = Rig::new();
-    let (again, once) = (rig.submit(wants(1, 1, 10)), rig.submit(JobSettings { requeue: false, ..wants(1, 1, 10) }));
+    let again = rig.submit(wants(1, 1, 10));
+    let once = rig.submit(JobSettings { requeue: false, ..wants(1, 1, 10) });
     rig.join("n1", "another boot", &[]);
     assert_eq!((rig.states([again, once]), rig.job(again).attempt), ([Running, NodeFail], 1));
 }
@@ -43,7 +46,10 @@ fn a_node_that_comes_back_too_late_ends_its_strays_before_it_gets_work() {
     assert_eq!(rig.states([job]), [Pending]);
 
     rig.join("n1", "boot", &[stray]);
-    assert!(matches!(rig.effects[..], [Effect::Control { control: Control::Stop { gently: false, .. }, .. }]));
+    assert!(matches!(
+        rig.effects[..],
+        [Effect::Control { control: Control::Stop { mode: StopMode::Immediate, .. }, .. }]
+    ));
     rig.round(|cluster| cluster.step_reported("n1", stray, StepReport::default()));
     assert_eq!((rig.states([job]), rig.job(job).attempt), ([Running], 1));
 }
@@ -52,7 +58,8 @@ fn a_node_that_comes_back_too_late_ends_its_strays_before_it_gets_work() {
 fn a_job_that_ended_in_time_is_not_timed_out_by_a_late_report() {
     let mut rig = Rig::new();
     let job = rig.submit(wants(1, 1, 1));
-    let (script, ended) = (rig.job(job).step_key(StepId::Batch), Some(rig.cluster.now.plus_seconds(5)));
+    let script = rig.job(job).step_key(StepId::Batch);
+    let ended = Some(rig.cluster.now.plus_seconds(5));
     rig.wait(100);
     assert_eq!(rig.job(job).stopped(), Some(&StopReason::TimeLimit));
     rig.round(|cluster| {

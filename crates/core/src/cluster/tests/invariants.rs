@@ -13,10 +13,12 @@ impl Rig {
     fn check_limits(&self) {
         let live: Vec<&Job> = self.cluster.jobs.values().map(|job| &**job).filter(|job| !job.has_ended()).collect();
         let mut recounted = UsageCounters::default();
-        live.iter().for_each(|job| recounted.count_submissions(job, Direction::Add));
-        live.iter()
-            .filter(|job| job.run.is_some())
-            .for_each(|job| recounted.count_holdings(job, &self.cluster.nodes, Direction::Add));
+        for job in live.iter() {
+            recounted.count_submissions(job, Direction::Add);
+        }
+        for job in live.iter().filter(|job| job.run.is_some()) {
+            recounted.count_holdings(job, &self.cluster.nodes, Direction::Add);
+        }
         assert_eq!(recounted, self.cluster.usage);
         if !self.cluster.account_tree.lists_users() {
             return;
@@ -38,7 +40,8 @@ impl Rig {
 
     /// Of a job that has just started.
     pub(super) fn check_start(&self, job: &Job) {
-        let (start, end) = (self.cluster.now, job.expires());
+        let start = self.cluster.now;
+        let end = job.expires();
         for reservation in self.cluster.all_reservations() {
             let mut on_its_nodes = job.nodes().map(|node| reservation.nodes.iter().any(|reserved| reserved == node));
             match &job.request.reservation {

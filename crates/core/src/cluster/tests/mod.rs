@@ -97,7 +97,9 @@ impl Rig {
         let mut rig =
             Self { cluster, events: BTreeMap::new(), facts: BTreeMap::new(), user: 1, effects: Vec::new(), keys: 0 };
         rig.wait(100);
-        ["n1", "n2"].into_iter().for_each(|node| rig.join(node, "boot", &[]));
+        for node in ["n1", "n2"] {
+            rig.join(node, "boot", &[]);
+        }
         rig
     }
 
@@ -112,16 +114,13 @@ impl Rig {
         let changes;
         (changes, self.effects) = self.cluster.finish_round();
         for record in changes.records.iter().filter(|record| matches!(record.event, Event::Started { .. })) {
-            self.cluster
-                .job(record.job)
-                .filter(|job| job.is_running())
-                .into_iter()
-                .for_each(|job| self.check_start(job));
+            if let Some(job) = self.cluster.job(record.job).filter(|job| job.is_running()) {
+                self.check_start(job);
+            }
         }
-        changes
-            .records
-            .into_iter()
-            .for_each(|record| self.events.entry(record.job).or_default().push((record.at, record.event)));
+        for record in changes.records {
+            self.events.entry(record.job).or_default().push((record.at, record.event));
+        }
         self.facts.extend(changes.facts.into_iter().map(|fact| (fact.key(), fact)));
         self.check();
         result

@@ -1,3 +1,5 @@
+//! Which job goes first: priority, fair share, backfill and preemption.
+
 use muster_model::JobState::*;
 
 use super::*;
@@ -19,7 +21,8 @@ impl Rig {
 
     fn reserve(&mut self, minutes: std::ops::Range<i64>, nodes: &[&str]) -> Result<String, Refusal> {
         let [start, end] = [minutes.start, minutes.end].map(|minutes| self.cluster.now.plus_seconds(minutes * 60));
-        let (nodes, users) = (nodes.iter().map(|&name| name.into()).collect(), vec!["u2".into()]);
+        let nodes = nodes.iter().map(|&name| name.into()).collect();
+        let users = vec!["u2".into()];
         let new = Reservation { start, end, nodes, users, ..Reservation::default() };
         self.round(|cluster| cluster.change_reservation(&caller(0), ReservationChange::Create(new, None)))
     }
@@ -39,7 +42,9 @@ fn the_first_jobs_licences_are_planned_for_like_its_nodes() {
     let first = rig.submit(with_licences(2, wants(1, 1, 60)));
     let [long, short] = [61, 60].map(|minutes| rig.submit(with_licences(1, wants(1, 1, minutes))));
     assert_eq!(rig.states([first, long, short]), [Pending, Pending, Running]);
-    [holder, short].into_iter().for_each(|job| rig.script_ends(job, 0));
+    for job in [holder, short] {
+        rig.script_ends(job, 0);
+    }
     assert_eq!(rig.states([first, long]), [Running, Pending]);
 }
 
@@ -69,7 +74,9 @@ fn the_account_that_has_used_less_goes_first_until_that_has_faded() {
     rig.wait(600);
     let [again, other] = [1, 3].map(|user| rig.submit_as(user, wants(2, 8, 60)));
     rig.restart();
-    ["n1", "n2"].into_iter().for_each(|node| rig.join(node, "boot", &[]));
+    for node in ["n1", "n2"] {
+        rig.join(node, "boot", &[]);
+    }
     rig.script_ends(heavy, 0);
     assert_eq!(rig.states([again, other]), [Pending, Running]);
 
@@ -128,8 +135,8 @@ fn estimates_follow_the_queue_dependencies_and_throttles() {
     let dependent = rig.submit(after(DependencyType::Succeeded, third));
     let array = JobSettings { array: Some(ArrayRequest::over(&IndexSet::one(0), Some(1))), ..wants(1, 1, 5) };
     let array = rig.try_submit(vec![array], Some(IndexSet::below(3))).unwrap();
-    let (last, held) =
-        (rig.submit(after(DependencyType::Ended, array)), rig.submit(JobSettings { hold: true, ..wants(1, 1, 1) }));
+    let last = rig.submit(after(DependencyType::Ended, array));
+    let held = rig.submit(JobSettings { hold: true, ..wants(1, 1, 1) });
     assert_eq!(rig.estimates([second, third, dependent, array, held]), [Some(10), Some(30), Some(60), Some(60), None]);
     assert!(rig.estimates([last])[0] > Some(60));
 }

@@ -133,10 +133,14 @@ impl Rig {
         let jobs: Vec<_> = self.cluster.jobs.values().map(|job| job.id).chain([JobId(9999)]).collect();
         let node = |second| if second { "n2" } else { "n1" };
         match next {
-            Move::As(user, name) => (self.user, *qos) = (user, Some(name.into())),
+            Move::As(user, name) => {
+                self.user = user;
+                *qos = Some(name.into());
+            }
             Move::Reserve { second, minutes: [wait, length] } => {
                 let start = self.cluster.now.plus_seconds(wait * 60);
-                let (nodes, users) = (vec![node(second).into()], ["u1", "u2", "u3"].map(Into::into).into());
+                let nodes = vec![node(second).into()];
+                let users = ["u1", "u2", "u3"].map(Into::into).into();
                 let new = Reservation {
                     name: "r".into(),
                     start,
@@ -161,7 +165,8 @@ impl Rig {
             )),
             Move::Step(job, request) => {
                 self.keys += 1;
-                let (key, asked) = (IdempotencyKey(self.keys), request.tasks);
+                let key = IdempotencyKey(self.keys);
+                let asked = request.tasks;
                 if let Ok(Some(steps)) =
                     self.round(|cluster| cluster.start_steps(&caller(0), key, &[(*job.get(&jobs), *request)]))
                 {

@@ -1,3 +1,5 @@
+//! Where and when jobs start.
+
 use muster_model::JobState::*;
 
 use super::*;
@@ -8,7 +10,8 @@ fn a_short_job_fills_a_gap_and_a_long_one_does_not() {
     let mut rig = Rig::new();
     let busy = rig.submit(wants(1, 4, 60));
     let wide = rig.submit(wants(2, 8, 60));
-    let (long, short) = (rig.submit(wants(1, 1, 61)), rig.submit(wants(1, 1, 60)));
+    let long = rig.submit(wants(1, 1, 61));
+    let short = rig.submit(wants(1, 1, 60));
     assert_eq!(rig.states([wide, long, short]), [Pending, Pending, Running]);
     assert_eq!((rig.job(wide).blocked, rig.job(long).blocked), (Some(PendingReason::Resources), None));
 
@@ -31,7 +34,8 @@ fn memory_is_handed_out_like_cpus() {
     let mut rig = Rig::new();
     let mut request = wants(2, 2, 10);
     request.shape.memory = Some(Memory::PerNode(3500));
-    let (greedy, next) = (rig.submit(request), rig.submit(wants(1, 1, 10)));
+    let greedy = rig.submit(request);
+    let next = rig.submit(wants(1, 1, 10));
     assert_eq!(rig.states([greedy, next]), [Running, Pending], "each CPU's even share is 1000 MB, and 500 are left");
 }
 

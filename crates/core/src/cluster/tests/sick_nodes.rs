@@ -39,7 +39,9 @@ fn a_failed_check_uses_up_no_try_and_drains_the_node_until_it_passes() {
         let registration = NodeRegistration { incarnation: "boot".into(), ..NodeRegistration::default() };
         rig.round(|cluster| cluster.node_joined(&node, registration, inventory));
         assert_eq!(rig.drained(), [node]);
-        ["n1", "n2"].into_iter().for_each(|node| rig.join(node, "boot", &[]));
+        for node in ["n1", "n2"] {
+            rig.join(node, "boot", &[]);
+        }
         assert!(rig.drained().is_empty());
     }
     assert_eq!((rig.states([job]), rig.job(job).node_failures), ([Running], 0));
@@ -49,7 +51,9 @@ fn a_failed_check_uses_up_no_try_and_drains_the_node_until_it_passes() {
 fn a_job_that_had_begun_obeys_no_requeue_and_one_dead_supervisor_drains_nothing() {
     let mut rig = Rig::new();
     let jobs = [false, true].map(|requeue| rig.submit(JobSettings { requeue, ..wants(1, 1, 10) }));
-    jobs.into_iter().for_each(|job| drop(rig.script_meets(job, SupervisorDied, false)));
+    for job in jobs {
+        rig.script_meets(job, SupervisorDied, false);
+    }
     assert_eq!((rig.states(jobs), rig.drained().len()), ([NodeFail, Running], 0));
 }
 
@@ -57,7 +61,9 @@ fn a_job_that_had_begun_obeys_no_requeue_and_one_dead_supervisor_drains_nothing(
 fn a_job_whose_supervisor_always_dies_is_held_in_the_end() {
     let mut rig = Rig::new();
     let job = rig.submit(wants(1, 1, 10));
-    (0..8).for_each(|_| drop(rig.script_meets(job, SupervisorDied, false)));
+    for _ in 0..8 {
+        rig.script_meets(job, SupervisorDied, false);
+    }
     assert_eq!(rig.job(job).hold_cause(), Some(HoldCause::Faults));
     assert_eq!((rig.act(1, job, Action::Release), rig.states([job])), (vec![], [Running]));
 }
@@ -108,7 +114,8 @@ fn a_clients_word_and_a_nodes_word_on_another_blame_no_node() {
 #[test]
 fn a_job_that_lingers_on_one_node_frees_the_other_after_its_epilog() {
     let mut rig = Rig::with(&format!("epilog = '/epilog'\n{SMALL}"));
-    let (stuck, next) = (rig.submit(wants(2, 8, 10)), rig.submit(wants(1, 4, 10)));
+    let stuck = rig.submit(wants(2, 8, 10));
+    let next = rig.submit(wants(1, 4, 10));
     rig.act(1, stuck, Action::Cancel);
     rig.wait(3);
     assert!(matches!(&rig.effects[..], [Effect::Epilog { nodes, .. }] if nodes == &["n2"]));

@@ -50,7 +50,8 @@ impl Bench {
     }
 
     fn act(&mut self, jobs: Vec<JobRef>, action: Action) {
-        let (filter, mut rest) = (Filter { jobs, ..Filter::default() }, Some(ActionCursor::default()));
+        let filter = Filter { jobs, ..Filter::default() };
+        let mut rest = Some(ActionCursor::default());
         while let Some(cursor) = rest {
             rest = self.cluster.act_from(cursor, &caller(1), &filter, &action).1;
             self.round();
@@ -70,7 +71,8 @@ impl Bench {
 
     /// Dense, stepped or scattered.
     fn some_indexes(&mut self) -> IndexSet {
-        let (stride, is_scattered) = (self.rng.u32(1..5), self.rng.bool());
+        let stride = self.rng.u32(1..5);
+        let is_scattered = self.rng.bool();
         let mut rng = self.rng.fork();
         (0..self.size).map(|task| task * stride + if is_scattered { rng.u32(..stride) } else { 0 }).collect()
     }

@@ -8,7 +8,7 @@ pub(super) struct Host {
     /// None while there is no agent.
     pub ledger: Option<Ledger<()>>,
     pub connection: Option<usize>,
-    /// The steps that have files in the state folder.
+    /// The steps that have files in the state directory.
     pub supervisors: BTreeMap<StepKey, Supervisor>,
     pub launches: BTreeMap<StepKey, AdoptableStep>,
     /// How each epilog went, until its job has ended.
@@ -67,8 +67,12 @@ impl World {
             (None, ..) => {
                 let ledger = own.ledger.insert(Ledger::new(&own.name));
                 let steps = Vec::from_iter(own.supervisors.keys().copied());
-                steps.iter().for_each(|&step| assert!(ledger.open(step, ())));
-                steps.into_iter().for_each(|step| self.notice_end(host, step));
+                for &step in steps.iter() {
+                    assert!(ledger.open(step, ()));
+                }
+                for step in steps {
+                    self.notice_end(host, step);
+                }
             }
             (Some(_), Some(id), leader) => {
                 let is_greeting = matches!(self.connections[id].up.front(), Some(Up::Hello(_)));
@@ -143,7 +147,8 @@ impl World {
     }
 
     pub(super) fn obey(&mut self, host: usize) {
-        let (repeats, hook_fails) = (self.fails(8), self.fails(25));
+        let repeats = self.fails(8);
+        let hook_fails = self.fails(25);
         let Host { name, ledger: Some(ledger), connection: Some(id), supervisors, launches, epilogs, .. } =
             &mut self.hosts[host]
         else {
@@ -185,7 +190,8 @@ impl World {
     /// Takes one of the host's steps on to its start, or its end.
     pub(super) fn run_a_process(&mut self, host: usize) {
         let Some(step) = self.rng.choice(Vec::from_iter(self.hosts[host].running())) else { return };
-        let (lingers, mishap) = (self.fails(2), self.fails(20).then(|| self.rng.bool()));
+        let lingers = self.fails(2);
+        let mishap = self.fails(20).then(|| self.rng.bool());
         let Host { name, supervisors, launches, is_sick, failed_check, ledger, .. } = &mut self.hosts[host];
         let supervisor = supervisors.get_mut(&step).unwrap();
         let fault = match mishap {
@@ -229,7 +235,9 @@ impl World {
         let Host { ledger: Some(ledger), connection, supervisors, .. } = &mut self.hosts[host] else { return };
         let Some(Supervisor::Gone(supervisor_exit)) = supervisors.get(&step).cloned() else { return };
         if let Some(report) = ledger.settle(step, supervisor_exit) {
-            connection.iter().for_each(|&id| self.connections[id].up.push_back(Up::Ended(step, report.clone())));
+            for &id in connection.iter() {
+                self.connections[id].up.push_back(Up::Ended(step, report.clone()));
+            }
         } else {
             supervisors.remove(&step);
             self.abandon_connection(host);

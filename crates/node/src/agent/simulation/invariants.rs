@@ -137,8 +137,11 @@ impl World {
 
     pub(super) fn describe_live_jobs(&self) -> String {
         let describe = |job: &Job| {
-            let (EffectiveLimits { partition, time_limit, .. }, nodes) = (&job.limits, hostlist::compress(job.nodes()));
-            let (phase, hold, blocked) = (&job.phase, job.hold, &job.blocked);
+            let EffectiveLimits { partition, time_limit, .. } = &job.limits;
+            let nodes = hostlist::compress(job.nodes());
+            let phase = &job.phase;
+            let hold = job.hold;
+            let blocked = &job.blocked;
             let wanted = job.request.shape.least_nodes();
             format!(
                 "job {}: {wanted} node(s) of {partition} for {time_limit}, {phase:?} {nodes}, {hold:?} {blocked:?}\n",

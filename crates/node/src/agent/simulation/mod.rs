@@ -151,7 +151,8 @@ impl World {
     }
 
     fn make_a_move(&mut self) {
-        let (host, count) = (self.rng.usize(..self.hosts.len()), self.connections.len());
+        let host = self.rng.usize(..self.hosts.len());
+        let count = self.connections.len();
         let connection = self.rng.usize(count.saturating_sub(8)..=count);
         self.now = self.now.plus_ms(1);
         match self.rng.u32(..500) {
@@ -161,7 +162,11 @@ impl World {
             29..35 => self.update_a_job(),
             35..41 => self.see_to_a_held_job(),
             41..55 => self.start_a_step(),
-            55..145 => self.hosts[host].connection.into_iter().for_each(|connection| self.hear(connection)),
+            55..145 => {
+                if let Some(connection) = self.hosts[host].connection {
+                    self.hear(connection);
+                }
+            }
             145..165 => self.hear(connection),
             165..305 => self.obey(host),
             305..365 => self.run_a_process(host),
@@ -185,7 +190,9 @@ impl World {
     fn let_time_pass(&mut self) {
         self.now = self.now.plus_seconds(self.rng.i64(0..NODE_TIMEOUT_SECONDS));
         let is_too_old = |at: Timestamp| at.plus_seconds(LONGEST_DELAY_SECONDS) < self.now;
-        self.connections.iter_mut().filter(|old| old.abandoned.is_some_and(is_too_old)).for_each(|old| old.up.clear());
+        for old in self.connections.iter_mut().filter(|old| old.abandoned.is_some_and(is_too_old)) {
+            old.up.clear();
+        }
         self.round(|_, _| ());
     }
 
@@ -198,7 +205,9 @@ impl World {
             self.resume_a_node(host);
             self.now = self.now.plus_ms(1);
             self.keep_agent_up(host);
-            self.hosts[host].connection.into_iter().for_each(|connection| self.hear(connection));
+            if let Some(connection) = self.hosts[host].connection {
+                self.hear(connection);
+            }
             self.obey(host);
             self.run_a_process(host);
         }

@@ -41,7 +41,8 @@ impl World {
             .unwrap()
             .unwrap();
         let snapshot = self.disk.store.snapshot(self.now.plus_seconds(-i64::from(ENDED_JOB_SECONDS))).unwrap();
-        let (cluster, sessions) = (Cluster::new(config, snapshot, self.now), vec![Err(self.now); self.hosts.len()]);
+        let cluster = Cluster::new(config, snapshot, self.now);
+        let sessions = vec![Err(self.now); self.hosts.len()];
         self.leader = Some(Leader { cluster, epoch: self.epoch, sessions });
         self.note(format_args!("the server starts"));
         self.round(|_, _| ());
@@ -72,9 +73,13 @@ impl World {
         for job in lost.jobs.values().filter(|job| job.is_running()) {
             let script = job.step_key(StepId::Batch);
             let is_running = |host: &Host| matches!(host.supervisors.get(&script), Some(Supervisor::Running(None)));
-            self.must_survive.extend(self.hosts.iter().any(is_running).then_some(script));
+            if self.hosts.iter().any(is_running) {
+                self.must_survive.insert(script);
+            }
         }
-        self.submissions.iter_mut().for_each(|submission| submission.may_be_lost = true);
+        for submission in self.submissions.iter_mut() {
+            submission.may_be_lost = true;
+        }
         // Whatever the backup has of these, they have run since, or will be asked for again by no one.
         self.disturbed_by_restore.extend(self.disk.jobs.values().chain(lost.jobs.values()).map(Job::family));
         self.held_in_backup = self.disk.jobs.values().filter(|job| job.hold.is_some()).map(Job::family).collect();
@@ -92,7 +97,9 @@ impl World {
         }
         let records = changes.records.clone();
         self.disk.commit(changes);
-        records.iter().for_each(|record| self.check_record(record));
+        for record in records.iter() {
+            self.check_record(record);
+        }
         for effect in effects {
             if self.fails(150) {
                 self.note(format_args!("the server dies after its commit"));
@@ -120,7 +127,9 @@ impl World {
             Effect::Control { node, step, control } => self.order(leader, &node, Down::Control(step, control)),
             Effect::Forget { node, step } => self.order(leader, &node, Down::Forget(step)),
             Effect::Epilog { nodes, job } => {
-                nodes.iter().for_each(|node| self.order(leader, node, Down::Epilog((job.id, job.attempt))));
+                for node in nodes.iter() {
+                    self.order(leader, node, Down::Epilog((job.id, job.attempt)));
+                }
             }
             Effect::Vacate { node, job, attempt, .. } => self.order(leader, &node, Down::Vacate((job, attempt))),
             Effect::Mail { .. } => {}
@@ -139,7 +148,8 @@ impl World {
 
     /// Takes the next message, even from a connection that its agent has long since replaced.
     pub(super) fn hear(&mut self, id: usize) {
-        let (repeats, epoch) = (self.fails(8), self.leader.as_ref().map(|leader| leader.epoch));
+        let repeats = self.fails(8);
+        let epoch = self.leader.as_ref().map(|leader| leader.epoch);
         let Some(connection) = self.connections.get_mut(id).filter(|connection| Some(connection.epoch) == epoch) else {
             return;
         };
@@ -162,9 +172,11 @@ impl World {
     }
 
     fn join(&mut self, id: usize, registration: NodeRegistration, inventory: Inventory) {
-        let (connection, leader) = (&mut self.connections[id], self.leader.as_mut().unwrap());
+        let connection = &mut self.connections[id];
+        let leader = self.leader.as_mut().unwrap();
         let host = &self.hosts[connection.host];
-        let (name, unknown) = (host.name.clone(), leader.cluster.steps_to_adopt(&host.name, &inventory));
+        let name = host.name.clone();
+        let unknown = leader.cluster.steps_to_adopt(&host.name, &inventory);
         let cannot_be_asked = !unknown.is_empty() && connection.abandoned.is_some();
         if cannot_be_asked || leader.cluster.has_later_registration(&name, &registration) {
             return connection.up.clear();
@@ -186,7 +198,8 @@ impl World {
     }
 
     pub(super) fn drop_session(&mut self, host: usize) {
-        let (now, name) = (self.now, self.hosts[host].name.clone());
+        let now = self.now;
+        let name = self.hosts[host].name.clone();
         if let Some(session) =
             self.leader.as_mut().map(|leader| &mut leader.sessions[host]).filter(|session| session.is_ok())
         {

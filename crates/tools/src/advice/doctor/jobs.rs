@@ -1,10 +1,10 @@
-//! The doctor's jobs. They go through `srun`, whose output needs no shared folder, unless only batch jobs are allowed.
+//! The doctor's jobs. They go through `srun`, whose output needs no shared directory, unless only batch jobs are allowed.
 
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use muster_advisor::doctor::{Sight, Status, Verdict};
-use muster_model::*;
+use muster_model::{PartitionView, TimeLimit, hostlist};
 
 use super::probe::{self, Brief, Heard, MEMORY_MB};
 use crate::backend::Backend;
@@ -57,7 +57,7 @@ impl Failure {
         } else if said.contains("same ids") || said.contains("cannot look up users") {
             failed("identity", said, "Give users the same ids on every host.")
         } else if said.contains("scratch") {
-            failed("scratch", said, "Free or mend that folder, or point scratch_dir at another.")
+            failed("scratch", said, "Free or mend that directory, or point scratch_dir at another.")
         } else if *is_late {
             let fix =
                 "See that those hosts are up and reachable, and that no file system hangs there; or raise --patience.";
@@ -88,14 +88,14 @@ impl Jobs<'_> {
             format!("--time={time}"),
             format!("--mem={MEMORY_MB}M"),
         ]);
-        // The working folder may be just what is missing there.
+        // The working directory may be just what is missing there.
         command.arg("--chdir=/").args(self.account.map(|account| format!("--account={account}")));
         Ok(command)
     }
 
     /// What the program printed on its output and on its errors.
     fn batch(&self, group: &Group, words: &[String]) -> Result<(String, String)> {
-        let log = tempfile::NamedTempFile::new_in(&self.brief.folder)?;
+        let log = tempfile::NamedTempFile::new_in(&self.brief.directory)?;
         let line = shlex::try_join(words.iter().map(String::as_str))?;
         let mut sbatch = self.command("sbatch", group)?;
         let output = sbatch.args(["--wait", "--quiet", "--wrap", &line, "--output"]).arg(log.path()).output()?;
@@ -132,7 +132,7 @@ impl Jobs<'_> {
 
     /// What two ranks print.
     fn greet(&self, pair: &Group, option: Option<&str>) -> Result<String> {
-        let program = self.brief.folder.join("hello").to_string_lossy().into_owned();
+        let program = self.brief.directory.join("hello").to_string_lossy().into_owned();
         let words: Vec<_> = option.map(Into::into).into_iter().chain([program]).collect();
         if pair.partition.batch_only {
             return self.batch(pair, &[vec!["srun".into()], words].concat()).map(|(log, complaints)| log + &complaints);
@@ -147,8 +147,8 @@ impl Jobs<'_> {
     }
 
     fn build_hello(&self) -> Result<()> {
-        std::fs::write(self.brief.folder.join("hello.c"), HELLO)?;
-        let built = Command::new("mpicc").args(["hello.c", "-o", "hello"]).current_dir(&self.brief.folder).output();
+        std::fs::write(self.brief.directory.join("hello.c"), HELLO)?;
+        let built = Command::new("mpicc").args(["hello.c", "-o", "hello"]).current_dir(&self.brief.directory).output();
         let built = built.context("There is no mpicc; load MPI's module to try it")?;
         anyhow::ensure!(built.status.success(), "mpicc fails: {:.200}", String::from_utf8_lossy(&built.stderr));
         Ok(())
@@ -162,7 +162,8 @@ impl Jobs<'_> {
             };
         let options: &[_] =
             if self.scheduler.is_slurm() { &[None, Some("--mpi=pmix"), Some("--mpi=pmi2")] } else { &[None] };
-        let (hosts, mut said) = (pair.nodes.join(" and "), None);
+        let hosts = pair.nodes.join(" and ");
+        let mut said = None;
         for &option in options {
             let text = self.greet(pair, option).unwrap_or_else(|error| format!("{error:#}"));
             if text.matches(" of 2").count() == 2 {

@@ -27,20 +27,18 @@ pub(super) fn heavy_processes(view: &ClusterView) -> Option<Verdict> {
         let [pid, uid, user, age, cpu, memory, name, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
             return None;
         };
-        let (age, cpu): (u64, u64) = (age.parse().ok()?, cpu.parse().ok()?);
+        let age: u64 = age.parse().ok()?;
+        let cpu: u64 = cpu.parse().ok()?;
         let is_heavy =
             (cpu >= HEAVY_CPU_SECONDS && cpu * 2 >= age) || memory.parse::<f64>().ok()? >= HEAVY_MEMORY_PERCENT;
         (is_heavy && uid.parse::<u32>().ok()? >= FIRST_USER_UID)
             .then(|| format!("{name} of {user} (process {pid}: {} min of CPU time, {memory}% of memory)", cpu / 60))
     };
     let found: Vec<_> = String::from_utf8_lossy(&listed.stdout).lines().filter_map(heavy).take(10).collect();
-    Some(match found.is_empty() {
-        true => Verdict::new("login", Status::Ok, format!("Nothing long and heavy runs on {host}.")),
-        false => Verdict::new(
-            "login",
-            Status::Warning,
-            format!("These run on {host}, outside any job: {}.", found.join(", ")),
-        )
-        .fix("Ask their owners to use sbatch or salloc."),
+    Some(if found.is_empty() {
+        Verdict::new("login", Status::Ok, format!("Nothing long and heavy runs on {host}."))
+    } else {
+        Verdict::new("login", Status::Warning, format!("These run on {host}, outside any job: {}.", found.join(", ")))
+            .fix("Ask their owners to use sbatch or salloc.")
     })
 }

@@ -7,7 +7,7 @@ mod probe;
 use anyhow::{Context, Result};
 use muster_advisor::doctor::{self, Sight, Status, Verdict};
 use muster_client::console;
-use muster_model::*;
+use muster_model::{ClusterView, Hosts, PartitionView, hostlist};
 
 use self::jobs::{Group, Jobs};
 use self::probe::Brief;
@@ -60,17 +60,17 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
             return Ok(());
         }
     };
-    let folder = match tempfile::Builder::new().prefix(".muster-doctor.").tempdir_in(std::env::current_dir()?) {
-        Ok(folder) => folder,
+    let directory = match tempfile::Builder::new().prefix(".muster-doctor.").tempdir_in(std::env::current_dir()?) {
+        Ok(directory) => directory,
         Err(error) => {
-            let message = format!("The working folder cannot be written to: {error}");
+            let message = format!("The working directory cannot be written to: {error}");
             tell(Verdict::new("folder", Status::Failed, message).fix("Run this where you would submit jobs."));
             return Ok(());
         }
     };
     let named = ["MLM_LICENSE_FILE", "LM_LICENSE_FILE"].map(|name| std::env::var(name).unwrap_or_default()).join(":");
     let brief = Brief {
-        folder: folder.path().into(),
+        directory: directory.path().into(),
         programs: arguments.programs.iter().cloned().chain(USUAL_PROGRAMS.map(Into::into)).collect(),
         licence_servers: named.split([':', ',']).filter(|entry| entry.contains('@')).map(Into::into).collect(),
         patience_seconds: arguments.patience.into(),
@@ -78,7 +78,8 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
     let (wanted, groups) = plan(arguments, &view, scheduler.is_slurm())?;
     tell(doctor::of_service(&view, &wanted, &groups.iter().flat_map(|group| group.nodes.clone()).collect::<Vec<_>>()));
     let jobs = Jobs { scheduler: &scheduler, account: arguments.account.as_deref(), brief: &brief };
-    let (here, mut nodes) = (probe::look(&brief), Vec::<Sight>::new());
+    let here = probe::look(&brief);
+    let mut nodes = Vec::<Sight>::new();
     let mut queue: Vec<_> = groups.into_iter().rev().collect();
     let mut pair = None;
     while let Some(mut group) = queue.pop() {
@@ -134,7 +135,8 @@ fn plan(arguments: &Arguments, view: &ClusterView, is_slurm: bool) -> Result<(Ve
         let node = view.nodes.iter().find(|node| node.record.name == *name);
         node.is_some_and(|node| doctor::has_room(node, probe::MEMORY_MB))
     };
-    let (mut wanted, mut groups) = (Vec::new(), Vec::new());
+    let mut wanted = Vec::new();
+    let mut groups = Vec::new();
     for partition in partitions {
         let is_new = |name: &&String| !wanted.contains(*name) && listed.is_none_or(|listed| listed.contains(name));
         let new: Vec<_> = partition.nodes.iter().filter(is_new).cloned().collect();

@@ -36,7 +36,8 @@ const INSTRUCTION_SETS: [&str; 9] = ["sse", "ssse", "avx", "fma", "bmi", "amx", 
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Brief {
-    pub folder: PathBuf,
+    #[serde(rename = "folder")]
+    pub directory: PathBuf,
     pub programs: Vec<String>,
     /// Each as `port@host`.
     pub licence_servers: Vec<String>,
@@ -118,13 +119,11 @@ fn try_writing(dir: &Path) -> io::Result<u32> {
 fn version(program: &Path) -> Option<String> {
     let real = program.canonicalize().ok()?;
     // MATLAB has no such option, and would start.
-    let told = match real.ends_with("bin/matlab") {
-        true => fs::read_to_string(real.parent()?.with_file_name("VersionInfo.xml")).ok(),
-        false => {
-            let output =
-                Command::new("timeout").arg("10").arg(program).arg("--version").stdin(Stdio::null()).output().ok();
-            output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
-        }
+    let told = if real.ends_with("bin/matlab") {
+        fs::read_to_string(real.parent()?.with_file_name("VersionInfo.xml")).ok()
+    } else {
+        let output = Command::new("timeout").arg("10").arg(program).arg("--version").stdin(Stdio::null()).output().ok();
+        output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
     };
     let has_number =
         |line: &&str| line.contains(|c: char| c.is_ascii_digit()) && !line.starts_with("<?") && !line.starts_with("<!");
@@ -134,13 +133,14 @@ fn version(program: &Path) -> Option<String> {
 }
 
 pub(super) fn look(brief: &Brief) -> Sight {
-    let (uid, machine, path) =
-        (getuid(), os::host_name().unwrap_or_default(), std::env::var("PATH").unwrap_or_default());
-    let folder_fault = match try_writing(&brief.folder) {
+    let uid = getuid();
+    let machine = os::host_name().unwrap_or_default();
+    let path = std::env::var("PATH").unwrap_or_default();
+    let directory_fault = match try_writing(&brief.directory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            Some("the working folder is missing, or is not the same one".into())
+            Some("the working directory is missing, or is not the same one".into())
         }
-        Err(error) => Some(format!("the working folder cannot be written to: {}", error.kind())),
+        Err(error) => Some(format!("the working directory cannot be written to: {}", error.kind())),
         Ok(owner) => (owner != uid.as_raw()).then(|| format!("your new files belong to uid {owner}")),
     };
     let is_silent = |server: &&String| {
@@ -156,7 +156,7 @@ pub(super) fn look(brief: &Brief) -> Sight {
         machine,
         user: User::from_uid(uid).ok().flatten().map(|user| user.name),
         uid: uid.as_raw(),
-        folder_fault,
+        directory_fault,
         scratch_fault: try_writing(&std::env::temp_dir())
             .err()
             .map(|error| format!("TMPDIR cannot be written to: {}", error.kind())),
@@ -173,7 +173,8 @@ pub(super) fn look(brief: &Brief) -> Sight {
 }
 
 fn probe(brief: &Brief) -> Result<()> {
-    let (mut sight, listener) = (look(brief), TcpListener::bind(("0.0.0.0", 0))?);
+    let mut sight = look(brief);
+    let listener = TcpListener::bind(("0.0.0.0", 0))?;
     let node = sight.host.clone();
     say(&Said::Listening(Peer {
         node: node.clone(),
@@ -205,16 +206,20 @@ pub(super) fn conduct(mut srun: Command, nodes: usize, brief: &Brief) -> Result<
         "look",
         &serde_json::to_string(brief)?,
     ]);
-    let mut complaints = tempfile::tempfile().or_else(|_| tempfile::tempfile_in(&brief.folder))?;
+    let mut complaints = tempfile::tempfile().or_else(|_| tempfile::tempfile_in(&brief.directory))?;
     let mut srun = srun.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(complaints.try_clone()?).spawn()?;
-    let (mut input, output) = (srun.stdin.take(), srun.stdout.take().context("srun has no output")?);
+    let mut input = srun.stdin.take();
+    let output = srun.stdout.take().context("srun has no output")?;
     let (sender, lines) = mpsc::channel();
     std::thread::spawn(move || {
         BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
     });
 
     let deadline = Instant::now() + Duration::from_secs(brief.patience_seconds);
-    let (mut peers, mut sights, mut skews, mut told_at) = (Vec::new(), BTreeMap::new(), BTreeMap::new(), dates::now());
+    let mut peers = Vec::new();
+    let mut sights = BTreeMap::new();
+    let mut skews = BTreeMap::new();
+    let mut told_at = dates::now();
     while let Ok(line) = lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
         match serde_json::from_str(&line) {
             Ok(Said::Listening(peer)) => {
@@ -231,7 +236,9 @@ pub(super) fn conduct(mut srun: Command, nodes: usize, brief: &Brief) -> Result<
                 input.take_if(|_| sights.len() == nodes);
             }
             Ok(Said::WasStopped(node, was)) => {
-                sights.get_mut(&node).into_iter().for_each(|sight| sight.is_memory_enforced = Some(was))
+                if let Some(sight) = sights.get_mut(&node) {
+                    sight.is_memory_enforced = Some(was);
+                }
             }
             Err(_) => {}
         }
@@ -244,6 +251,7 @@ pub(super) fn conduct(mut srun: Command, nodes: usize, brief: &Brief) -> Result<
     }
     let mut said = Vec::new();
     io::Seek::rewind(&mut complaints).and_then(|()| complaints.read_to_end(&mut said))?;
-    let (sights, started) = (sights.into_values().collect(), peers.into_iter().map(|peer| peer.node).collect());
+    let sights = sights.into_values().collect();
+    let started = peers.into_iter().map(|peer| peer.node).collect();
     Ok(Heard { sights, started, complaints: String::from_utf8_lossy(&said).into_owned(), is_late })
 }
