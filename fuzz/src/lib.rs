@@ -28,7 +28,14 @@ pub fn cluster() -> Cluster {
 }
 
 pub fn user() -> Principal {
-    Principal { identity: Identity { uid: 1, user: "u".into(), ..Identity::default() }, ..Principal::default() }
+    Principal {
+        identity: Identity {
+            uid: 1,
+            user: "u".into(),
+            ..Identity::default()
+        },
+        ..Principal::default()
+    }
 }
 
 pub fn finish_round(cluster: &mut Cluster) {
@@ -39,9 +46,11 @@ pub fn finish_round(cluster: &mut Cluster) {
                     launch(place, &job, step);
                 }
             }
-            Effect::Mail { job, mail_type, failed_tasks } => {
-                drop(mail::compose("c", &job, mail_type, failed_tasks.as_ref()))
-            }
+            Effect::Mail {
+                job,
+                mail_type,
+                failed_tasks,
+            } => drop(mail::compose("c", &job, mail_type, failed_tasks.as_ref())),
             _ => {}
         }
     }
@@ -49,7 +58,14 @@ pub fn finish_round(cluster: &mut Cluster) {
 
 fn launch(place: usize, job: &Job, step: StepId) {
     let Some(step) = job.step(step) else { return };
-    let place = Place { cluster: "c", job, components: &[], step, part: &step.parts[place], local: 0 };
+    let place = Place {
+        cluster: "c",
+        job,
+        components: &[],
+        step,
+        part: &step.parts[place],
+        local: 0,
+    };
     environment::set_for_task(&mut Environment::new(), &place, None);
     environment::for_hook("prolog", "c", job);
     environment::host_file(job);
@@ -60,7 +76,13 @@ fn launch(place: usize, job: &Job, step: StepId) {
 pub fn list(cluster: &Cluster) {
     let layout = Layout::listing(TABLE, &Format::Letters("%all".into())).unwrap();
     for job in cluster.jobs(&Filter::default()).iter().take(3) {
-        let row = Row { job, step: None, now: cluster.now(), cluster: "c", accounting: false };
+        let row = Row {
+            job,
+            step: None,
+            now: cluster.now(),
+            cluster: "c",
+            accounting: false,
+        };
         let mut text = String::new();
         layout.line(&mut text, &Style::default(), |value| value(&row));
         assert!(!text.trim_end_matches('\n').contains(char::is_control), "{text:?}");

@@ -52,18 +52,31 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn new(check: &'static str, status: Status, message: impl Into<String>) -> Self {
-        Self { check, status, message: message.into(), fix: None }
+        Self {
+            check,
+            status,
+            message: message.into(),
+            fix: None,
+        }
     }
 
     pub fn fix(self, fix: impl Into<String>) -> Self {
-        Self { fix: Some(fix.into()), ..self }
+        Self {
+            fix: Some(fix.into()),
+            ..self
+        }
     }
 
     pub fn show(&self) -> String {
         let status = ["ok", "skipped", "warning", "FAILED"][self.status as usize];
         let fix = self.fix.iter().map(|fix| format!("{:21}Fix: {fix}", ""));
-        let lines =
-            [format!("{status:<8}{:<13}{}", self.check, self.message.replace('\n', " "))].into_iter().chain(fix);
+        let lines = [format!(
+            "{status:<8}{:<13}{}",
+            self.check,
+            self.message.replace('\n', " ")
+        )]
+        .into_iter()
+        .chain(fix);
         lines.map(|line| printable(&line) + "\n").collect()
     }
 }
@@ -81,7 +94,10 @@ fn judge(
             faults.entry(fault).or_default().push(&node.host);
         }
     }
-    let told: Vec<_> = faults.iter().map(|(fault, hosts)| format!("On {}, {fault}.", words::hosts(hosts))).collect();
+    let told: Vec<_> = faults
+        .iter()
+        .map(|(fault, hosts)| format!("On {}, {fault}.", words::hosts(hosts)))
+        .collect();
     if told.is_empty() {
         Verdict::new(check, Status::Ok, well)
     } else {
@@ -96,7 +112,10 @@ fn lacking(what: &str, own: &BTreeSet<String>, wanted: &BTreeSet<String>) -> Opt
 /// `named` are the programs that must be there; the others need only be alike where they are.
 pub fn of_nodes(here: &Sight, nodes: &[Sight], named: &[String]) -> Vec<Verdict> {
     let program = |node: &Sight, name: &String| {
-        let usual = [here].into_iter().chain(nodes).find_map(|host| Some((&host.host, host.programs.get(name)?)));
+        let usual = [here]
+            .into_iter()
+            .chain(nodes)
+            .find_map(|host| Some((&host.host, host.programs.get(name)?)));
         match (node.programs.get(name), usual) {
             (None, _) => Some(format!("there is no {name}")),
             (Some(own), Some((host, usual))) if own != usual => Some(format!("{name} is {own}, but on {host} {usual}")),
@@ -109,7 +128,10 @@ pub fn of_nodes(here: &Sight, nodes: &[Sight], named: &[String]) -> Vec<Verdict>
         judge(
             "identity",
             nodes,
-            ["You have the same name and uid on every node.", "Give users the same ids on every host."],
+            [
+                "You have the same name and uid on every node.",
+                "Give users the same ids on every host.",
+            ],
             |node| {
                 let own = node.user.as_deref().unwrap_or("no one");
                 ((&node.user, node.uid) != (&here.user, here.uid))
@@ -128,14 +150,22 @@ pub fn of_nodes(here: &Sight, nodes: &[Sight], named: &[String]) -> Vec<Verdict>
         judge(
             "scratch",
             nodes,
-            ["TMPDIR works.", "Free or mend that directory, or point TMPDIR or scratch_dir at another."],
+            [
+                "TMPDIR works.",
+                "Free or mend that directory, or point TMPDIR or scratch_dir at another.",
+            ],
             |node| node.scratch_fault.clone(),
         ),
-        judge("clocks", nodes, ["The clocks agree.", "Run chrony or another NTP client on every host."], |node| {
-            let way = if node.skew_ms > 0 { "ahead" } else { "behind" };
-            (node.skew_ms.abs() > MOST_SKEW_MS)
-                .then(|| format!("the clock is {} {way}", words::duration(node.skew_ms.abs() / 1000)))
-        }),
+        judge(
+            "clocks",
+            nodes,
+            ["The clocks agree.", "Run chrony or another NTP client on every host."],
+            |node| {
+                let way = if node.skew_ms > 0 { "ahead" } else { "behind" };
+                (node.skew_ms.abs() > MOST_SKEW_MS)
+                    .then(|| format!("the clock is {} {way}", words::duration(node.skew_ms.abs() / 1000)))
+            },
+        ),
         judge(
             "network",
             nodes,
@@ -152,7 +182,10 @@ pub fn of_nodes(here: &Sight, nodes: &[Sight], named: &[String]) -> Vec<Verdict>
             "modules",
             nodes,
             [
-                &format!("Every node has this host's {}.", count(here.modules.len() as u32, "module")),
+                &format!(
+                    "Every node has this host's {}.",
+                    count(here.modules.len() as u32, "module")
+                ),
                 "Put the module tree on a shared file system.",
             ],
             |node| lacking("modules", &node.modules, &here.modules),
@@ -160,7 +193,10 @@ pub fn of_nodes(here: &Sight, nodes: &[Sight], named: &[String]) -> Vec<Verdict>
         judge(
             "programs",
             nodes,
-            [&alike, "Install the same version everywhere, or load its module before muster doctor."],
+            [
+                &alike,
+                "Install the same version everywhere, or load its module before muster doctor.",
+            ],
             |node| names.iter().find_map(|name| program(node, name)),
         ),
         judge(
@@ -193,18 +229,28 @@ pub fn of_licences(view: &ClusterView, servers: &[String], hosts: &[Sight]) -> V
     let network =
         "This is the network or the server, and not a lack of seats. See that it runs, and that its ports are open.";
     let reach = judge("licences", hosts, ["The licence server answers.", network], |host| {
-        host.silent_licence_servers.first().map(|server| format!("the licence server {server} does not answer"))
+        host.silent_licence_servers
+            .first()
+            .map(|server| format!("the licence server {server} does not answer"))
     });
     let fault = view.licences.iter().find_map(|licence| licence.fault.as_ref());
     match (fault, view.licences.iter().find(|licence| licence.free == 0)) {
         _ if reach.status == Status::Failed => reach,
-        (Some(why), _) => {
-            Verdict::new("licences", Status::Failed, format!("The licence server cannot be read: {why}")).fix(network)
-        }
-        (_, Some(full)) => {
-            Verdict::new("licences", Status::Warning, format!("There are no free seats for {}.", full.name))
-                .fix(format!("The network is not at fault. With --licenses={}, a job waits for one.", full.name))
-        }
+        (Some(why), _) => Verdict::new(
+            "licences",
+            Status::Failed,
+            format!("The licence server cannot be read: {why}"),
+        )
+        .fix(network),
+        (_, Some(full)) => Verdict::new(
+            "licences",
+            Status::Warning,
+            format!("There are no free seats for {}.", full.name),
+        )
+        .fix(format!(
+            "The network is not at fault. With --licenses={}, a job waits for one.",
+            full.name
+        )),
         _ if servers.is_empty() && view.licences.iter().all(|licence| licence.outside.is_none()) => Verdict::new(
             "licences",
             Status::Skipped,
@@ -226,8 +272,14 @@ pub fn has_room(node: &NodeView, memory_mb: u64) -> bool {
 pub fn of_service(view: &ClusterView, wanted: &[String], tried: &[String]) -> Verdict {
     let nodes = view.nodes.iter().filter(|node| wanted.contains(&node.record.name));
     let (well, out): (Vec<_>, Vec<_>) = nodes.partition(|node| node.is_in_service());
-    let told = out.iter().map(|node| format!("{} ({})", node.record.name, crate::why::outage(node)));
-    let busy: Vec<_> = well.iter().map(|node| &node.record.name).filter(|name| !tried.contains(name)).collect();
+    let told = out
+        .iter()
+        .map(|node| format!("{} ({})", node.record.name, crate::why::outage(node)));
+    let busy: Vec<_> = well
+        .iter()
+        .map(|node| &node.record.name)
+        .filter(|name| !tried.contains(name))
+        .collect();
     if !out.is_empty() {
         let is_meant = out
             .iter()
@@ -239,9 +291,16 @@ pub fn of_service(view: &ClusterView, wanted: &[String], tried: &[String]) -> Ve
         Verdict::new(
             "nodes",
             Status::Warning,
-            format!("These were not tried, for want of room or of --nodelist: {}.", words::hosts(busy)),
+            format!(
+                "These were not tried, for want of room or of --nodelist: {}.",
+                words::hosts(busy)
+            ),
         )
     } else {
-        Verdict::new("nodes", Status::Ok, format!("All are in service: {}.", words::hosts(tried)))
+        Verdict::new(
+            "nodes",
+            Status::Ok,
+            format!("All are in service: {}.", words::hosts(tried)),
+        )
     }
 }

@@ -31,7 +31,10 @@ pub(crate) struct Launch<'a> {
 /// What is left after `time`, `timeout` and their like.
 fn unwrapped(mut words: &[String]) -> &[String] {
     while let [first, rest @ ..] = words {
-        let own = rest.iter().take_while(|word| word.starts_with('-') || word.contains('=')).count();
+        let own = rest
+            .iter()
+            .take_while(|word| word.starts_with('-') || word.contains('='))
+            .count();
         words = match base_name(first) {
             "time" | "env" | "nohup" | "exec" | "stdbuf" => &rest[own..],
             "timeout" => rest.get(own + 1..).unwrap_or_default(),
@@ -44,7 +47,13 @@ fn unwrapped(mut words: &[String]) -> &[String] {
 impl<'a> Launch<'a> {
     pub(crate) fn of(command: &'a Command) -> Self {
         let words = unwrapped(&command.words);
-        let mut launch = Self { at: command.at, by: None, options: Vec::new(), program: words, words };
+        let mut launch = Self {
+            at: command.at,
+            by: None,
+            options: Vec::new(),
+            program: words,
+            words,
+        };
         match launch.name() {
             "srun" => launch.read_srun(),
             "mpirun" | "mpiexec" | "mpiexec.hydra" | "mpirun.openmpi" | "mpirun.mpich" => launch.read_mpirun(),
@@ -76,7 +85,8 @@ impl<'a> Launch<'a> {
                 let values =
                     usize::from(is_among(MPIRUN_TAKES_ONE) || is_among(MPIRUN_TAKES_TWO)) + usize::from(is_pair);
                 let (own, after) = rest.split_at((1 + values).min(rest.len()));
-                self.options.push((name.into(), attached.map_or_else(|| own[1..].join("="), Into::into)));
+                self.options
+                    .push((name.into(), attached.map_or_else(|| own[1..].join("="), Into::into)));
                 rest = after;
             }
             self.program = if self.program.is_empty() { rest } else { self.program };
@@ -89,11 +99,16 @@ impl<'a> Launch<'a> {
 
     /// Whether nothing hides more of the launcher's options.
     pub(crate) fn is_plain(&self) -> bool {
-        self.program.first().is_some_and(|program| is_known(program) || program.contains('/'))
+        self.program
+            .first()
+            .is_some_and(|program| is_known(program) || program.contains('/'))
     }
 
     pub(crate) fn values(&self, names: &str) -> impl Iterator<Item = &str> {
-        let own = self.options.iter().filter(move |(name, _)| names.split(' ').any(|listed| listed == name));
+        let own = self
+            .options
+            .iter()
+            .filter(move |(name, _)| names.split(' ').any(|listed| listed == name));
         own.map(|(_, value)| value.as_str())
     }
 
@@ -109,9 +124,12 @@ impl<'a> Launch<'a> {
     /// The value of one of the program's own options, however it is attached.
     pub(crate) fn argument(&self, name: &str) -> Option<&str> {
         let is_it = |word: &str| word.replace('_', "-") == name;
-        self.program.iter().enumerate().find_map(|(place, word)| match word.split_once('=') {
-            Some((own, value)) if is_it(own) => Some(value),
-            _ => is_it(word).then(|| self.program.get(place + 1).map_or("", String::as_str)),
-        })
+        self.program
+            .iter()
+            .enumerate()
+            .find_map(|(place, word)| match word.split_once('=') {
+                Some((own, value)) if is_it(own) => Some(value),
+                _ => is_it(word).then(|| self.program.get(place + 1).map_or("", String::as_str)),
+            })
     }
 }

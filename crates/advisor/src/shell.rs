@@ -68,7 +68,9 @@ impl Command {
     }
 
     pub(crate) fn is(&self, names: &str) -> bool {
-        names.split(' ').any(|name| name == self.name() || name == self.words[0])
+        names
+            .split(' ')
+            .any(|name| name == self.name() || name == self.words[0])
     }
 
     /// Whether it may define functions or variables that cannot be seen here.
@@ -80,8 +82,18 @@ impl Command {
 impl Shell {
     pub(crate) fn read(text: &str, variables: HashMap<String, String>) -> Self {
         let mut parser = Parser::new();
-        let tree = parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok().and_then(|()| parser.parse(text, None));
-        let mut reader = Reader { text, variables, shell: Self { is_cut_short: tree.is_none(), ..Self::default() } };
+        let tree = parser
+            .set_language(&tree_sitter_bash::LANGUAGE.into())
+            .ok()
+            .and_then(|()| parser.parse(text, None));
+        let mut reader = Reader {
+            text,
+            variables,
+            shell: Self {
+                is_cut_short: tree.is_none(),
+                ..Self::default()
+            },
+        };
         for tree in tree.iter() {
             reader.visit(tree.root_node(), Place::default(), 0);
         }
@@ -98,11 +110,16 @@ impl Shell {
             !command.is(BRIEF) && (!command.is("sleep") || !command.at.in_loop || command.at.in_background)
         };
         let is_plain = !self.is_cut_short && !self.commands.iter().any(|command| command.is("trap"));
-        self.commands.iter().rfind(is_work).filter(|last| is_plain && last.at.in_background && !last.at.is_uncertain)
+        self.commands
+            .iter()
+            .rfind(is_work)
+            .filter(|last| is_plain && last.at.in_background && !last.at.is_uncertain)
     }
 
     pub(crate) fn exported<'a>(&'a self, names: &'a str) -> impl Iterator<Item = &'a Assignment> {
-        self.exports.iter().filter(move |set| names.split(' ').any(|name| name == set.name))
+        self.exports
+            .iter()
+            .filter(move |set| names.split(' ').any(|name| name == set.name))
     }
 }
 
@@ -131,7 +148,11 @@ impl<'a> Reader<'a> {
         if self.shell.is_cut_short {
             return;
         }
-        let mut at = Place { line: node.start_position().row + 1, byte: node.start_byte(), ..outer };
+        let mut at = Place {
+            line: node.start_position().row + 1,
+            byte: node.start_byte(),
+            ..outer
+        };
         self.shell.bashisms.extend(self.bashism(node).map(|what| (at, what)));
         match node.kind() {
             "for_statement" | "while_statement" | "c_style_for_statement" => at.in_loop = true,
@@ -144,14 +165,24 @@ impl<'a> Reader<'a> {
         for (place, &child) in all.iter().enumerate() {
             let in_background = at.in_background || all.get(place + 1).is_some_and(|next| next.kind() == "&");
             let is_uncertain = at.is_uncertain || (place > 0 && all[place - 1].kind() == "||");
-            self.visit(child, Place { in_background, is_uncertain, ..at }, depth + 1);
+            self.visit(
+                child,
+                Place {
+                    in_background,
+                    is_uncertain,
+                    ..at
+                },
+                depth + 1,
+            );
         }
         self.note_effect(node, at);
     }
 
     fn note_variable(&mut self, node: Node, at: Place) {
         let parent = node.parent().filter(|_| node.kind() == "variable_name");
-        let (Some(parent), name) = (parent, self.text(node).to_owned()) else { return };
+        let (Some(parent), name) = (parent, self.text(node).to_owned()) else {
+            return;
+        };
         let is_expanded = parent.kind() == "simple_expansion" || self.text(parent) == format!("${{{name}}}");
         let mut around = std::iter::successors(Some(parent), Node::parent);
         let is_tested = around.any(|node| node.kind() == "test_command" || self.field(node, "name") == "test");
@@ -172,14 +203,21 @@ impl<'a> Reader<'a> {
             "command" if !self.shell.is_cut_short => {
                 let name = node.child_by_field_name("name").and_then(|name| name.child(0));
                 let arguments: Vec<_> = node.children_by_field_name("argument", &mut node.walk()).collect();
-                let words: Vec<_> = name.into_iter().chain(arguments).flat_map(|word| self.split(word)).collect();
+                let words: Vec<_> = name
+                    .into_iter()
+                    .chain(arguments)
+                    .flat_map(|word| self.split(word))
+                    .collect();
                 if words.first().is_some_and(|name| name == "read") {
                     for name in words.iter() {
                         self.variables.remove(name);
                     }
                 }
                 // It runs after what is inside it.
-                let at = Place { byte: node.end_byte(), ..at };
+                let at = Place {
+                    byte: node.end_byte(),
+                    ..at
+                };
                 if !words.is_empty() {
                     self.shell.commands.push(Command { at, words });
                 }
@@ -187,22 +225,42 @@ impl<'a> Reader<'a> {
             "variable_assignment" => {
                 let name = self.field(node, "name").to_owned();
                 let is_appended = node.child(1).is_some_and(|sign| sign.kind() == "+=");
-                let value = node.child_by_field_name("value").map(|value| self.expand(value)).unwrap_or_default();
+                let value = node
+                    .child_by_field_name("value")
+                    .map(|value| self.expand(value))
+                    .unwrap_or_default();
                 let value = if is_appended { UNKNOWN.into() } else { value };
                 let is_for_one_command = parent.is_some_and(|parent| parent.kind() == "command");
                 if is_export || is_for_one_command || self.shell.exported(&name).next().is_some() {
-                    self.shell.exports.push(Assignment { at, name: name.clone(), value: value.clone() });
+                    self.shell.exports.push(Assignment {
+                        at,
+                        name: name.clone(),
+                        value: value.clone(),
+                    });
                 }
                 if !is_for_one_command {
-                    self.variables.insert(name, if at.is_uncertain || at.in_loop { UNKNOWN.into() } else { value });
+                    self.variables.insert(
+                        name,
+                        if at.is_uncertain || at.in_loop {
+                            UNKNOWN.into()
+                        } else {
+                            value
+                        },
+                    );
                 }
             }
             "variable_name" if is_export && parent.is_some_and(|parent| parent.kind() == "declaration_command") => {
                 let name = self.text(node).to_owned();
-                self.shell.exports.push(Assignment { at, value: self.value_of(&name), name });
+                self.shell.exports.push(Assignment {
+                    at,
+                    value: self.value_of(&name),
+                    name,
+                });
             }
             "file_redirect" if children(node).iter().any(|sign| matches!(sign.kind(), ">" | "&>")) => {
-                let file = node.child_by_field_name("destination").map(|file| (at, self.expand(file)));
+                let file = node
+                    .child_by_field_name("destination")
+                    .map(|file| (at, self.expand(file)));
                 self.shell.overwrites.extend(file);
             }
             _ => {}
@@ -254,7 +312,11 @@ impl<'a> Reader<'a> {
             "command_substitution" => format!("$({})", text.trim_matches(['$', '(', ')', '`'])),
             _ => UNKNOWN.into(),
         };
-        if word.len() > MAX_WORD_BYTES { UNKNOWN.into() } else { word }
+        if word.len() > MAX_WORD_BYTES {
+            UNKNOWN.into()
+        } else {
+            word
+        }
     }
 
     fn calculate(&self, node: Node) -> Option<i64> {

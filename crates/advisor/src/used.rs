@@ -25,9 +25,16 @@ impl<'a> Used<'a> {
             usage += step.usage();
         }
         let until = attempt.job.ended.unwrap_or(now);
-        let seconds =
-            attempt.job.run.as_ref().map_or(0, |run| (until.0 - run.started.0 - run.suspended_ms + 500) / 1000);
-        Self { attempt, seconds, usage }
+        let seconds = attempt
+            .job
+            .run
+            .as_ref()
+            .map_or(0, |run| (until.0 - run.started.0 - run.suspended_ms + 500) / 1000);
+        Self {
+            attempt,
+            seconds,
+            usage,
+        }
     }
 
     fn reports(&self) -> impl Iterator<Item = &StepReport> {
@@ -42,7 +49,10 @@ impl<'a> Used<'a> {
     /// The part of the time for which they were busy, if they were watched.
     pub(crate) fn gpu_load(&self) -> Option<f64> {
         let numbers = self.attempt.steps.iter().flat_map(|step| &step.parts).flat_map(|part| {
-            part.report.iter().flat_map(|report| &report.gpus).map(|gpu| ((&part.node, gpu.number), gpu.busy_ms))
+            part.report
+                .iter()
+                .flat_map(|report| &report.gpus)
+                .map(|gpu| ((&part.node, gpu.number), gpu.busy_ms))
         });
         // Steps that share a GPU each see all its work.
         let mut busy_ms = std::collections::BTreeMap::new();
@@ -55,7 +65,12 @@ impl<'a> Used<'a> {
 
     /// On the node that needed most. Steps that overlap in time are added up.
     pub(crate) fn peak_mb_on_a_node(&self) -> u64 {
-        self.attempt.job.nodes().map(|node| self.peak_mb_on(node)).max().unwrap_or(0)
+        self.attempt
+            .job
+            .nodes()
+            .map(|node| self.peak_mb_on(node))
+            .max()
+            .unwrap_or(0)
     }
 
     pub(crate) fn peak_mb(&self) -> u64 {
@@ -65,10 +80,15 @@ impl<'a> Used<'a> {
     fn peak_mb_on(&self, node: &str) -> u64 {
         let mut changes = Vec::new();
         for step in &self.attempt.steps {
-            let Some(report) = step.part(node).and_then(|part| part.report.as_ref()) else { continue };
+            let Some(report) = step.part(node).and_then(|part| part.report.as_ref()) else {
+                continue;
+            };
             let sampled = report.series.samples().iter().map(|sample| sample.rss_kb);
             let peak_kb = sampled.fold(report.usage.rss_kb.total, u64::max) as i64;
-            let ended = step.ended.unwrap_or(Timestamp::NEVER).max(Timestamp(step.started.0 + 1));
+            let ended = step
+                .ended
+                .unwrap_or(Timestamp::NEVER)
+                .max(Timestamp(step.started.0 + 1));
             changes.extend([(step.started, peak_kb), (ended, -peak_kb)]);
         }
         changes.sort();
@@ -86,7 +106,10 @@ impl<'a> Used<'a> {
         let count = if is_sampled { most.min(self.seconds as usize) } else { 0 };
         let width_ms = self.seconds as f64 * 1000.0 / count.max(1) as f64;
         let mut moments: Vec<_> = (1..=count)
-            .map(|place| Moment { seconds: place as f64 * width_ms / 1000.0, ..Moment::default() })
+            .map(|place| Moment {
+                seconds: place as f64 * width_ms / 1000.0,
+                ..Moment::default()
+            })
             .collect();
         for step in &self.attempt.steps {
             let offset_ms = step.started.since(started).as_millis() as f64;
@@ -96,7 +119,10 @@ impl<'a> Used<'a> {
                     let to = offset_ms + after.ms as f64;
                     let rate =
                         |of: fn(&Sample) -> u64| of(after).saturating_sub(of(before)) as f64 / (to - from).max(1.0);
-                    for moment in moments.iter_mut().take((to / width_ms) as usize + 1).skip((from / width_ms) as usize)
+                    for moment in moments
+                        .iter_mut()
+                        .take((to / width_ms) as usize + 1)
+                        .skip((from / width_ms) as usize)
                     {
                         let end = moment.seconds * 1000.0;
                         let part = (to.min(end) - from.max(end - width_ms)).max(0.0) / width_ms;

@@ -20,7 +20,11 @@ pub(crate) fn duration(seconds: i64) -> String {
 }
 
 pub(crate) fn size(megabytes: u64) -> String {
-    if megabytes < 4096 { format!("{megabytes} MB") } else { format!("{:.1} GB", megabytes as f64 / 1024.0) }
+    if megabytes < 4096 {
+        format!("{megabytes} MB")
+    } else {
+        format!("{:.1} GB", megabytes as f64 / 1024.0)
+    }
 }
 
 /// Rounded up to what one would type after `--mem`.
@@ -51,7 +55,10 @@ pub(crate) fn hosts(names: impl IntoIterator<Item = impl AsRef<str>>) -> String 
 /// The name of which `typed` is likely a slip.
 pub(crate) fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let slips = |name: &str| strsim::osa_distance(&typed.to_lowercase(), &name.to_lowercase());
-    names.into_iter().min_by_key(|name| slips(name)).filter(|name| slips(name) <= (typed.len() / 3).min(2))
+    names
+        .into_iter()
+        .min_by_key(|name| slips(name))
+        .filter(|name| slips(name) <= (typed.len() / 3).min(2))
 }
 
 pub(crate) fn base_name(path: &str) -> &str {

@@ -17,14 +17,20 @@ impl Processor {
         let model = cpu_info("model name").unwrap_or_else(|| std::env::consts::ARCH.into());
         let number = |text: &str| text.trim().parse::<f64>().ok().filter(|&number| number > 0.0);
         let khz = |name| number(&std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cpufreq/{name}")).ok()?);
-        let named = model.rsplit_once('@').and_then(|(_, clock)| number(clock.strip_suffix("GHz")?));
+        let named = model
+            .rsplit_once('@')
+            .and_then(|(_, clock)| number(clock.strip_suffix("GHz")?));
         let ghz = named
             .or_else(|| Some(khz("base_frequency").or(khz("cpuinfo_max_freq"))? / 1e6))
             .or_else(|| Some(number(&cpu_info("cpu MHz")?)? / 1e3));
         let flags = cpu_info("flags").or(cpu_info("Features")).unwrap_or_default();
         let amd = cpu_info("vendor_id").filter(|vendor| vendor == "AuthenticAMD");
         let amd = amd.and_then(|_| Some((cpu_info("cpu family")?.parse().ok()?, cpu_info("model")?.parse().ok()?)));
-        Self { model, ghz, flops_per_cycle: flops_per_cycle(&flags, amd) }
+        Self {
+            model,
+            ghz,
+            flops_per_cycle: flops_per_cycle(&flags, amd),
+        }
     }
 }
 

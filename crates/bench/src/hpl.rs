@@ -70,7 +70,10 @@ impl Machine {
     /// Squarest first, and none with more rows than columns.
     fn grids(&self) -> impl Iterator<Item = (u64, u64)> {
         let ranks = self.ranks();
-        (1..=ranks.isqrt()).rev().filter(move |&p| ranks.is_multiple_of(p)).map(move |p| (p, ranks / p))
+        (1..=ranks.isqrt())
+            .rev()
+            .filter(move |&p| ranks.is_multiple_of(p))
+            .map(move |p| (p, ranks / p))
     }
 
     /// The largest whole number of blocks whose matrix, of 8 bytes an element, fits in this share of the memory.
@@ -82,7 +85,14 @@ impl Machine {
     pub fn plan(&self, share: f64) -> Settings {
         let (p, q) = self.grids().next().unwrap_or((1, 1));
         let nb = if self.flops_per_cycle >= 32 { 384 } else { 192 };
-        Settings { n: self.size_for(share, nb), nb, p, q, broadcast: 1, look_ahead: 1 }
+        Settings {
+            n: self.size_for(share, nb),
+            nb,
+            p,
+            q,
+            broadcast: 1,
+            look_ahead: 1,
+        }
     }
 
     /// The input for trying every combination on a small problem, and how many those are.
@@ -98,7 +108,13 @@ impl Machine {
 
 impl Settings {
     pub fn input(&self) -> String {
-        input(self.n, &[self.nb], &[(self.p, self.q)], &[self.broadcast], &[self.look_ahead])
+        input(
+            self.n,
+            &[self.nb],
+            &[(self.p, self.q)],
+            &[self.broadcast],
+            &[self.look_ahead],
+        )
     }
 
     pub fn matrix_mb(&self) -> u64 {
@@ -106,14 +122,24 @@ impl Settings {
     }
 
     fn cells(&self) -> Vec<String> {
-        row![self.n, self.nb, format!("{} x {}", self.p, self.q), self.broadcast, self.look_ahead]
+        row![
+            self.n,
+            self.nb,
+            format!("{} x {}", self.p, self.q),
+            self.broadcast,
+            self.look_ahead
+        ]
     }
 }
 
 /// HPL reads each line's numbers by their place, and passes over the rest. The last five lines are for HPC Challenge.
 fn input(n: u64, blocks: &[u64], grids: &[(u64, u64)], broadcasts: &[u64], look_aheads: &[u64]) -> String {
-    let line =
-        |values: &[u64], what| format!("{:<16} {what}\n", Vec::from_iter(values.iter().map(u64::to_string)).join(" "));
+    let line = |values: &[u64], what| {
+        format!(
+            "{:<16} {what}\n",
+            Vec::from_iter(values.iter().map(u64::to_string)).join(" ")
+        )
+    };
     let list = |values: &[u64], what| line(&[values.len() as u64], "how many follow") + &line(values, what);
     let (rows, columns): (Vec<_>, Vec<_>) = grids.iter().copied().unzip();
     [
@@ -147,8 +173,14 @@ fn input(n: u64, blocks: &[u64], grids: &[(u64, u64)], broadcasts: &[u64], look_
 /// broadcast; and then one that has its residual.
 pub fn runs(output: &str) -> Vec<Run> {
     let run = |words: &[&str]| {
-        let &[code, n, nb, p, q, seconds, gflops] = words else { return None };
-        let mut digits = code.strip_prefix("WR").or(code.strip_prefix("WC"))?.chars().map(|digit| digit.to_digit(10));
+        let &[code, n, nb, p, q, seconds, gflops] = words else {
+            return None;
+        };
+        let mut digits = code
+            .strip_prefix("WR")
+            .or(code.strip_prefix("WC"))?
+            .chars()
+            .map(|digit| digit.to_digit(10));
         let look_ahead = digits.next()??.into();
         let broadcast = digits.next()??.into();
         let settings = Settings {
@@ -173,7 +205,10 @@ pub fn runs(output: &str) -> Vec<Run> {
         match (run(&words), runs.last_mut(), &words[..]) {
             (Some(run), ..) => runs.push(run),
             (_, Some(last), [first, .., verdict @ ("PASSED" | "FAILED")]) if first.starts_with("||Ax-b||") => {
-                last.residual = line.rsplit('=').next().and_then(|rest| rest.split_whitespace().next()?.parse().ok());
+                last.residual = line
+                    .rsplit('=')
+                    .next()
+                    .and_then(|rest| rest.split_whitespace().next()?.parse().ok());
                 last.passed = *verdict == "PASSED";
             }
             _ => {}
@@ -191,7 +226,10 @@ impl Outcome {
         );
         sweep.sort_by(|a, b| b.gflops.total_cmp(&a.gflops));
         let best = sweep[0].settings;
-        self.plan = Settings { n: (self.plan.n / best.nb).max(1) * best.nb, ..best };
+        self.plan = Settings {
+            n: (self.plan.n / best.nb).max(1) * best.nb,
+            ..best
+        };
         self.sweep = sweep;
         Ok(())
     }
@@ -202,11 +240,20 @@ impl Outcome {
     }
 
     pub fn sheet(&self) -> Sheet {
-        let Self { machine, plan, sweep, .. } = self;
-        let title =
-            format!("HPL on {} node(s): {} rank(s) of {} thread(s)", machine.nodes, machine.ranks(), machine.threads);
-        let mut sheet =
-            Sheet { title, has_failed: self.result.as_ref().is_some_and(|run| !run.passed), ..Sheet::default() };
+        let Self {
+            machine, plan, sweep, ..
+        } = self;
+        let title = format!(
+            "HPL on {} node(s): {} rank(s) of {} thread(s)",
+            machine.nodes,
+            machine.ranks(),
+            machine.threads
+        );
+        let mut sheet = Sheet {
+            title,
+            has_failed: self.result.as_ref().is_some_and(|run| !run.passed),
+            ..Sheet::default()
+        };
         let header = |more: Vec<String>| [row!["N", "NB", "P x Q", "Broadcast", "Look-ahead"], more].concat();
         let cells = |run: &Run| {
             let residual = format!(
@@ -214,20 +261,36 @@ impl Outcome {
                 run.residual.map(figure).unwrap_or_default(),
                 if run.passed { "passed" } else { "FAILED" }
             );
-            [run.settings.cells(), row![figure(run.seconds), figure(run.gflops), residual]].concat()
+            [
+                run.settings.cells(),
+                row![figure(run.seconds), figure(run.gflops), residual],
+            ]
+            .concat()
         };
         match &self.result {
-            Some(run) => sheet
-                .table(header(row!["Seconds", "Gflop/s", "Residual"]), sweep.iter().take(5).chain([run]).map(cells)),
+            Some(run) => sheet.table(
+                header(row!["Seconds", "Gflop/s", "Residual"]),
+                sweep.iter().take(5).chain([run]).map(cells),
+            ),
             None => sheet.table(header(Vec::new()), [plan.cells()]),
         }
         if !sweep.is_empty() {
-            sheet
-                .notes
-                .push(format!("The last row is the run itself. Above it are the best of the sweep's {}.", sweep.len()));
-            let best = |nb| sweep.iter().find(|run| run.settings.nb == nb).map(|run| [nb as f64, run.gflops]);
+            sheet.notes.push(format!(
+                "The last row is the run itself. Above it are the best of the sweep's {}.",
+                sweep.len()
+            ));
+            let best = |nb| {
+                sweep
+                    .iter()
+                    .find(|run| run.settings.nb == nb)
+                    .map(|run| [nb as f64, run.gflops])
+            };
             let lines = vec![("the sweep's best".into(), BLOCKS.into_iter().filter_map(best).collect())];
-            sheet.plots.push(Plot { axes: [("NB", false), ("Gflop/s", false)], lines, is_for_terminal: false });
+            sheet.plots.push(Plot {
+                axes: [("NB", false), ("Gflop/s", false)],
+                lines,
+                is_for_terminal: false,
+            });
         }
         let share = plan.matrix_mb() as f64 / machine.memory_mb as f64 / f64::from(machine.nodes);
         sheet.notes.push(format!(
@@ -236,7 +299,9 @@ impl Outcome {
             percent(share)
         ));
         let Some((peak, ghz)) = self.peak_gflops.zip(machine.ghz) else {
-            sheet.notes.push("The clock is not known, so nor is the peak; give it with --ghz.".into());
+            sheet
+                .notes
+                .push("The clock is not known, so nor is the peak; give it with --ghz.".into());
             return sheet;
         };
         sheet.notes.push(format!(
@@ -246,7 +311,10 @@ impl Outcome {
             machine.flops_per_cycle
         ));
         sheet.notes.push(match &self.result {
-            None => format!("At 60% of that it would take {} min.", figure(self.minutes_at(0.6).unwrap_or_default())),
+            None => format!(
+                "At 60% of that it would take {} min.",
+                figure(self.minutes_at(0.6).unwrap_or_default())
+            ),
             Some(run) if !run.passed => "The answer is wrong, so the hardware or the BLAS library is at fault.".into(),
             Some(run) if run.gflops < peak / 2.0 => format!(
                 "The run reached {} of it. A larger N, or a tuned BLAS such as OpenBLAS or MKL, would do better.",
@@ -255,10 +323,21 @@ impl Outcome {
             Some(run) => format!("The run reached {} of it.", percent(run.gflops / peak)),
         });
         if let Some(run) = &self.result {
-            let points =
-                sweep.first().into_iter().chain([run]).map(|run| [run.settings.n as f64, run.gflops]).collect();
-            let lines = vec![("measured".into(), points), ("peak".into(), vec![[0.0, peak], [plan.n as f64, peak]])];
-            sheet.plots.push(Plot { axes: [("N", false), ("Gflop/s", false)], lines, is_for_terminal: false });
+            let points = sweep
+                .first()
+                .into_iter()
+                .chain([run])
+                .map(|run| [run.settings.n as f64, run.gflops])
+                .collect();
+            let lines = vec![
+                ("measured".into(), points),
+                ("peak".into(), vec![[0.0, peak], [plan.n as f64, peak]]),
+            ];
+            sheet.plots.push(Plot {
+                axes: [("N", false), ("Gflop/s", false)],
+                lines,
+                is_for_terminal: false,
+            });
         }
         sheet
     }
@@ -271,14 +350,31 @@ mod tests {
     use super::*;
 
     fn machine(nodes: u32, ranks_per_node: u32, memory_mb: u64) -> Machine {
-        Machine { nodes, ranks_per_node, threads: 1, memory_mb, ghz: Some(2.0), flops_per_cycle: 32 }
+        Machine {
+            nodes,
+            ranks_per_node,
+            threads: 1,
+            memory_mb,
+            ghz: Some(2.0),
+            flops_per_cycle: 32,
+        }
     }
 
     #[test]
     fn the_peak_is_cores_times_clock_times_flops() {
         let machine = machine(1, 104, 512 << 10);
         assert_eq!(machine.peak_gflops().map(figure).unwrap(), "6,656");
-        assert_eq!(machine.plan(0.8), Settings { n: 234_240, nb: 384, p: 8, q: 13, broadcast: 1, look_ahead: 1 });
+        assert_eq!(
+            machine.plan(0.8),
+            Settings {
+                n: 234_240,
+                nb: 384,
+                p: 8,
+                q: 13,
+                broadcast: 1,
+                look_ahead: 1
+            }
+        );
     }
 
     #[test]
@@ -288,9 +384,18 @@ mod tests {
             "WR13C2R4 900 96 1 2 0.1 1.5e+01\n{residual} 0.004 ...... PASSED\nWR01C2R4 900 96 1 2 0.1 9\n{residual} 99 ...... FAILED\nWR01C2R4 900 96 1 2 0.1 9\n"
         );
         let found = Vec::from_iter(
-            runs(&output).iter().map(|run| (run.settings.broadcast, run.gflops, run.residual, run.passed)),
+            runs(&output)
+                .iter()
+                .map(|run| (run.settings.broadcast, run.gflops, run.residual, run.passed)),
         );
-        assert_eq!(found, [(3, 15.0, Some(0.004), true), (1, 9.0, Some(99.0), false), (1, 9.0, None, false)]);
+        assert_eq!(
+            found,
+            [
+                (3, 15.0, Some(0.004), true),
+                (1, 9.0, Some(99.0), false),
+                (1, 9.0, None, false)
+            ]
+        );
     }
 
     proptest! {

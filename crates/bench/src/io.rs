@@ -30,7 +30,8 @@ pub enum Phase {
 impl Phase {
     pub const ALL: [Self; 5] = [Self::Write, Self::Read, Self::Create, Self::Open, Self::Remove];
 
-    /// Runs on a node, in the rank's own directory. Returns how many megabytes or files it did, and in how many seconds.
+    /// Runs on a node, in the rank's own directory. Returns how many megabytes or files it did, and in how many
+    /// seconds.
     pub fn run(self, dir: &Path, megabytes: u64) -> io::Result<(f64, f64)> {
         fs::create_dir_all(dir)?;
         // Random bytes, so that a file system gains nothing by compressing them.
@@ -41,7 +42,10 @@ impl Phase {
         let began = Instant::now();
         let count_each = |act: &dyn Fn(&Path) -> io::Result<()>| {
             let mut count = 0.0;
-            for path in small.clone().take_while(|_| self != Self::Create || began.elapsed() < WRITING_TIME) {
+            for path in small
+                .clone()
+                .take_while(|_| self != Self::Create || began.elapsed() < WRITING_TIME)
+            {
                 match act(&path) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound && count > 0.0 => break,
                     done => count += done.map(|()| 1.0)?,
@@ -119,12 +123,18 @@ pub struct Outcome {
 impl Rates {
     /// All that the ranks did, over the time of the slowest.
     pub fn of(ranks: u32, samples: &[Sample]) -> Self {
-        let [write_mb_per_second, read_mb_per_second, creates_per_second, reads_per_second, removes_per_second] =
-            Phase::ALL.map(|phase| {
-                let own = samples.iter().filter(|sample| (sample.ranks, sample.phase) == (ranks, phase));
-                own.clone().map(|sample| sample.amount).sum::<f64>()
-                    / own.map(|sample| sample.seconds).fold(1e-9, f64::max)
-            });
+        let [
+            write_mb_per_second,
+            read_mb_per_second,
+            creates_per_second,
+            reads_per_second,
+            removes_per_second,
+        ] = Phase::ALL.map(|phase| {
+            let own = samples
+                .iter()
+                .filter(|sample| (sample.ranks, sample.phase) == (ranks, phase));
+            own.clone().map(|sample| sample.amount).sum::<f64>() / own.map(|sample| sample.seconds).fold(1e-9, f64::max)
+        });
         Self {
             ranks,
             write_mb_per_second,
@@ -155,7 +165,10 @@ impl Outcome {
             kind.as_deref().unwrap_or("of an unknown type"),
             self.nodes
         );
-        let mut sheet = Sheet { title, ..Sheet::default() };
+        let mut sheet = Sheet {
+            title,
+            ..Sheet::default()
+        };
         let names = ["Write", "Read", "Create", "Open and read", "Remove"];
         let header = names
             .iter()
@@ -167,7 +180,10 @@ impl Outcome {
             let line = |place: usize| {
                 (
                     names[place].into(),
-                    self.rates.iter().map(|rates| [rates.ranks.into(), rates.each()[place]]).collect(),
+                    self.rates
+                        .iter()
+                        .map(|rates| [rates.ranks.into(), rates.each()[place]])
+                        .collect(),
                 )
             };
             sheet.plots.push(Plot {
@@ -177,8 +193,15 @@ impl Outcome {
             });
         }
         sheet.notes.push("Large files are synced, and dropped from the node's cache before they are read. Small ones, of 4 KB, are neither.".into());
-        sheet.notes.extend(striping.as_ref().map(|striping| format!("Lustre's striping: {striping}")));
-        if striping.as_ref().is_some_and(|striping| striping.starts_with("stripe_count: 1 ")) {
+        sheet.notes.extend(
+            striping
+                .as_ref()
+                .map(|striping| format!("Lustre's striping: {striping}")),
+        );
+        if striping
+            .as_ref()
+            .is_some_and(|striping| striping.starts_with("stripe_count: 1 "))
+        {
             sheet.notes.push("Each file is on one server. For a large file that many ranks share, use lfs setstripe -c on its directory.".into());
         }
         sheet

@@ -11,7 +11,11 @@ fn multiply_and_add<const SUMS: usize, const IS_FUSED: bool>() -> u64 {
     let (mut sums, [factor, term]) = black_box(([1.0f64; SUMS], [0.999_999, 1e-6]));
     for _ in 0..ROUNDS {
         for sum in &mut sums {
-            *sum = if IS_FUSED { sum.mul_add(factor, term) } else { *sum * factor + term };
+            *sum = if IS_FUSED {
+                sum.mul_add(factor, term)
+            } else {
+                *sum * factor + term
+            };
         }
     }
     black_box(sums);

@@ -36,8 +36,12 @@ pub struct Outcome {
 /// The latency and the seconds for each byte, by least squares. Each error counts in proportion to its time, or the
 /// large messages would decide both.
 fn fit(samples: &[[f64; 2]]) -> (f64, f64) {
-    let sum =
-        |term: fn(f64, f64) -> f64| samples.iter().map(|&[bytes, time]| term(bytes, time) / (time * time)).sum::<f64>();
+    let sum = |term: fn(f64, f64) -> f64| {
+        samples
+            .iter()
+            .map(|&[bytes, time]| term(bytes, time) / (time * time))
+            .sum::<f64>()
+    };
     let xy = sum(|x, y| x * y);
     let xx = sum(|x, _| x * x);
     let y = sum(|_, y| y);
@@ -50,7 +54,9 @@ fn fit(samples: &[[f64; 2]]) -> (f64, f64) {
 impl Pair {
     pub fn read(line: &str) -> Option<Self> {
         let words = Vec::from_iter(line.strip_prefix("pair ")?.split(' '));
-        let [first, second, by_ip, numbers @ ..] = &words[..] else { return None };
+        let [first, second, by_ip, numbers @ ..] = &words[..] else {
+            return None;
+        };
         let samples = numbers
             .chunks(2)
             .map(|pair| Some([pair[0].parse().ok()?, pair.get(1)?.parse().ok()?]))
@@ -72,7 +78,11 @@ impl Pair {
     }
 
     fn name(&self) -> String {
-        if self.is_within_a_node() { format!("within {}", self.nodes[0]) } else { self.nodes.join(" to ") }
+        if self.is_within_a_node() {
+            format!("within {}", self.nodes[0])
+        } else {
+            self.nodes.join(" to ")
+        }
     }
 }
 
@@ -81,7 +91,10 @@ fn settings(library: &str, ports: &[(String, FabricPort)]) -> Vec<String> {
     let is_open_mpi = library.contains("Open MPI");
     let is_intel = library.contains("Intel");
     let Some((_, FabricPort { name, is_ethernet, .. })) = ports.first() else {
-        let shared_memory = if ["v1.", "v2.", "v3.", "v4."].iter().any(|old| library.contains(&format!("MPI {old}"))) {
+        let shared_memory = if ["v1.", "v2.", "v3.", "v4."]
+            .iter()
+            .any(|old| library.contains(&format!("MPI {old}")))
+        {
             "vader"
         } else {
             "sm"
@@ -107,8 +120,9 @@ fn settings(library: &str, ports: &[(String, FabricPort)]) -> Vec<String> {
         )
     };
     // Nodes that name their ports differently are best left to choose.
-    let is_everywhere =
-        ports.iter().all(|(node, _)| ports.iter().any(|(other, port)| other == node && port.name == *name));
+    let is_everywhere = ports
+        .iter()
+        .all(|(node, _)| ports.iter().any(|(other, port)| other == node && port.name == *name));
     let ucx = ["UCX_TLS=^tcp".to_owned()]
         .into_iter()
         .chain(is_everywhere.then(|| format!("UCX_NET_DEVICES={name}")))
@@ -126,7 +140,10 @@ fn settings(library: &str, ports: &[(String, FabricPort)]) -> Vec<String> {
 
 impl Outcome {
     pub fn new(output: &str, mut ports: Vec<(String, FabricPort)>) -> Self {
-        let library = output.lines().find_map(|line| line.strip_prefix("library ")).unwrap_or_default();
+        let library = output
+            .lines()
+            .find_map(|line| line.strip_prefix("library "))
+            .unwrap_or_default();
         let mut pairs = Vec::from_iter(output.lines().filter_map(Pair::read));
         pairs.sort_by_key(|pair| !pair.is_within_a_node());
         for alike in pairs.chunk_by_mut(|a, b| a.is_within_a_node() == b.is_within_a_node()) {
@@ -143,13 +160,25 @@ impl Outcome {
         ports.retain(|(_, port)| port.is_active);
         ports.sort_by_key(|(_, port)| port.is_ethernet);
         let has_port = |node: &String| ports.iter().any(|(holder, _)| holder == node);
-        let wastes_fabric =
-            pairs.iter().any(|pair| pair.uses_tcp && !pair.is_within_a_node() && pair.nodes.iter().all(has_port));
-        let short =
-            Vec::from_iter(library.split([',', '(']).next().unwrap_or_default().split_whitespace().take(3)).join(" ");
+        let wastes_fabric = pairs
+            .iter()
+            .any(|pair| pair.uses_tcp && !pair.is_within_a_node() && pair.nodes.iter().all(has_port));
+        let short = Vec::from_iter(
+            library
+                .split([',', '('])
+                .next()
+                .unwrap_or_default()
+                .split_whitespace()
+                .take(3),
+        )
+        .join(" ");
         Self {
             settings: settings(library, &ports),
-            library: if library.contains("Intel") { library.trim().into() } else { short },
+            library: if library.contains("Intel") {
+                library.trim().into()
+            } else {
+                short
+            },
             pairs,
             ports,
             wastes_fabric,
@@ -177,27 +206,45 @@ impl Outcome {
                 if pair.is_slow { "SLOW" } else { "" }
             ]
         };
-        sheet.table(row!["Pair", "Latency (µs)", "MB/s", "By", ""], self.pairs.iter().map(cells));
+        sheet.table(
+            row!["Pair", "Latency (µs)", "MB/s", "By", ""],
+            self.pairs.iter().map(cells),
+        );
         let firsts = self
             .pairs
             .chunk_by(|a, b| a.is_within_a_node() == b.is_within_a_node())
             .filter_map(|alike| alike.iter().find(|pair| !pair.is_slow));
         let slow = Vec::from_iter(self.pairs.iter().filter(|pair| pair.is_slow));
-        let line = |pair: &Pair| (pair.name(), pair.samples.iter().map(|&[bytes, time]| [bytes, time * 1e6]).collect());
+        let line = |pair: &Pair| {
+            (
+                pair.name(),
+                pair.samples.iter().map(|&[bytes, time]| [bytes, time * 1e6]).collect(),
+            )
+        };
         let lines = firsts.chain(slow.iter().copied().take(4)).map(line).collect();
-        sheet.plots.push(Plot { axes: [("bytes", true), ("µs one way", true)], lines, is_for_terminal: false });
+        sheet.plots.push(Plot {
+            axes: [("bytes", true), ("µs one way", true)],
+            lines,
+            is_for_terminal: false,
+        });
 
         if !slow.is_empty() {
             sheet.notes.push(format!("{} pair(s) are slow. If a second run agrees, look at the cables and the load of the nodes that they share.", slow.len()));
         }
-        let kind = self.ports.first().map(|(_, port)| if port.is_ethernet { "RoCE" } else { "InfiniBand" });
+        let kind = self
+            .ports
+            .first()
+            .map(|(_, port)| if port.is_ethernet { "RoCE" } else { "InfiniBand" });
         sheet.notes.push(match kind {
             Some(kind) if self.wastes_fabric => format!("MPI uses TCP between nodes that have {kind}."),
             Some(kind) => format!("The nodes have {kind}."),
             None => "The nodes have no active InfiniBand or RoCE port, so TCP is the way between them.".into(),
         });
         if !self.settings.is_empty() {
-            sheet.notes.push(format!("For this MPI and these nodes:\n  export {}", self.settings.join(" ")));
+            sheet.notes.push(format!(
+                "For this MPI and these nodes:\n  export {}",
+                self.settings.join(" ")
+            ));
         } else if self.wastes_fabric {
             sheet
                 .notes
@@ -220,21 +267,37 @@ mod tests {
 
     #[test]
     fn the_fit_finds_the_line_and_a_bad_nodes_pairs_stand_out() {
-        let output =
-            [line("a b", 20.0, 1000.0), line("a c", 21.0, 110.0), line("b c", 90.0, 990.0), line("a a", 0.3, 9000.0)];
+        let output = [
+            line("a b", 20.0, 1000.0),
+            line("a c", 21.0, 110.0),
+            line("b c", 90.0, 990.0),
+            line("a a", 0.3, 9000.0),
+        ];
         let found = Outcome::new(&output.concat(), Vec::new()).pairs;
         let told = Vec::from_iter(
-            found.iter().map(|pair| format!("{:.1} {:.0} {}", pair.latency_us, pair.mb_per_second, pair.is_slow)),
+            found
+                .iter()
+                .map(|pair| format!("{:.1} {:.0} {}", pair.latency_us, pair.mb_per_second, pair.is_slow)),
         );
-        assert_eq!(told, ["0.3 9000 false", "20.0 1000 false", "21.0 110 true", "90.0 990 true"]);
+        assert_eq!(
+            told,
+            ["0.3 9000 false", "20.0 1000 false", "21.0 110 true", "90.0 990 true"]
+        );
     }
 
     #[test]
     fn tcp_beside_a_fabric_is_told_with_the_settings_for_the_library() {
         let outcome = |library, is_active| {
-            let port = FabricPort { name: "mlx5_0:1".into(), is_ethernet: true, is_active, rate: String::new() };
+            let port = FabricPort {
+                name: "mlx5_0:1".into(),
+                is_ethernet: true,
+                is_active,
+                rate: String::new(),
+            };
             let ports = ["a", "b"].map(|node| (node.into(), port.clone())).into();
-            Outcome::new(&format!("library {library}\n{}", line("a b", 20.0, 1000.0)), ports).sheet().text()
+            Outcome::new(&format!("library {library}\n{}", line("a b", 20.0, 1000.0)), ports)
+                .sheet()
+                .text()
         };
         assert!(outcome("Open MPI v5.0.1, package", true).contains("uses TCP between nodes that have RoCE"));
         assert!(outcome("Open MPI v5.0.1", true).contains("OMPI_MCA_pml=ucx UCX_TLS=^tcp UCX_NET_DEVICES=mlx5_0:1"));

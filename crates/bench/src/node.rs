@@ -53,7 +53,9 @@ fn rate<T>(cores: &[Cpu], prepare: impl Fn() -> T + Sync, work: impl Fn(&mut T) 
     let start = Barrier::new(cores.len());
     let on_core = |cpu: &Cpu| {
         let mut own = CpuSet::new();
-        let is_bound = own.set(cpu.id as usize).and_then(|()| sched_setaffinity(Pid::from_raw(0), &own));
+        let is_bound = own
+            .set(cpu.id as usize)
+            .and_then(|()| sched_setaffinity(Pid::from_raw(0), &own));
         // Memory comes from the NUMA node of the thread that first touches it.
         let mut state = prepare();
         let trial = |_| {
@@ -70,15 +72,29 @@ fn rate<T>(cores: &[Cpu], prepare: impl Fn() -> T + Sync, work: impl Fn(&mut T) 
     };
     let each = std::thread::scope(|scope| {
         let threads = Vec::from_iter(cores.iter().map(|cpu| scope.spawn(|| on_core(cpu))));
-        threads.into_iter().map(|thread| thread.join().unwrap_or(Err(nix::Error::EINTR))).collect::<Result<Vec<_>, _>>()
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or(Err(nix::Error::EINTR)))
+            .collect::<Result<Vec<_>, _>>()
     })?;
-    Ok((0..TRIALS).map(|trial| each.iter().map(|rates| rates[trial]).sum()).fold(0.0, f64::max))
+    Ok((0..TRIALS)
+        .map(|trial| each.iter().map(|rates| rates[trial]).sum())
+        .fold(0.0, f64::max))
 }
 
 fn roof(name: String, cores: &[Cpu]) -> Result<Roof> {
     let length = BYTES_PER_CORE.max(LEAST_BYTES / cores.len()) / 24;
-    let gb_per_second = rate(cores, || [1.0, 2.0, 3.0].map(|value| vec![value; length]), kernels::triad)?;
-    Ok(Roof { name, cores: cores.len(), gb_per_second, gflops: rate(cores, || (), |()| kernels::flops())? })
+    let gb_per_second = rate(
+        cores,
+        || [1.0, 2.0, 3.0].map(|value| vec![value; length]),
+        kernels::triad,
+    )?;
+    Ok(Roof {
+        name,
+        cores: cores.len(),
+        gb_per_second,
+        gflops: rate(cores, || (), |()| kernels::flops())?,
+    })
 }
 
 impl Outcome {
@@ -92,7 +108,12 @@ impl Outcome {
             roofs.push(roof(format!("NUMA node {number}"), &own)?);
         }
         roofs.push(roof("whole node".into(), &cores)?);
-        Ok(Self { node, processor: Processor::of_this_host(), roofs, program: None })
+        Ok(Self {
+            node,
+            processor: Processor::of_this_host(),
+            roofs,
+            program: None,
+        })
     }
 
     pub fn place(&mut self, flops: f64, bytes: f64, seconds: Option<f64>) {
@@ -105,34 +126,67 @@ impl Outcome {
     }
 
     pub fn sheet(&self) -> Sheet {
-        let mut sheet =
-            Sheet { title: format!("The roofline of {} ({})", self.node, self.processor.model), ..Sheet::default() };
+        let mut sheet = Sheet {
+            title: format!("The roofline of {} ({})", self.node, self.processor.model),
+            ..Sheet::default()
+        };
         let cells = |roof: &Roof| {
-            row![roof.name, roof.cores, figure(roof.gb_per_second), figure(roof.gflops), figure(roof.ridge())]
+            row![
+                roof.name,
+                roof.cores,
+                figure(roof.gb_per_second),
+                figure(roof.gflops),
+                figure(roof.ridge())
+            ]
         };
         sheet.table(
             row!["", "Cores", "Memory (GB/s)", "Peak (Gflop/s)", "Ridge (flops a byte)"],
             self.roofs.iter().map(cells),
         );
-        let [one, .., whole] = &self.roofs[..] else { return sheet };
+        let [one, .., whole] = &self.roofs[..] else {
+            return sheet;
+        };
         let at = self.program.as_ref().map_or(1.0, |program| program.flops_per_byte);
         let line = |roof: &Roof| {
-            (roof.name.clone(), [at.min(0.1), roof.ridge(), at.max(100.0)].map(|x| [x, roof.above(x)]).into())
+            (
+                roof.name.clone(),
+                [at.min(0.1), roof.ridge(), at.max(100.0)]
+                    .map(|x| [x, roof.above(x)])
+                    .into(),
+            )
         };
         let mut lines = vec![line(one), line(whole)];
         sheet.notes.push(format!(
             "A program that does under {} flops for each byte that it moves waits for memory.",
             figure(whole.ridge())
         ));
-        if let Some(Program { attainable_gflops: most, is_bound_by_memory, gflops, .. }) = self.program {
+        if let Some(Program {
+            attainable_gflops: most,
+            is_bound_by_memory,
+            gflops,
+            ..
+        }) = self.program
+        {
             lines.push(("your program".into(), vec![[at, gflops.unwrap_or(most)]]));
             let bound = if is_bound_by_memory { "memory" } else { "arithmetic" };
-            sheet.notes.push(format!("Yours does {}, so {bound} holds it to {} Gflop/s.", figure(at), figure(most)));
+            sheet.notes.push(format!(
+                "Yours does {}, so {bound} holds it to {} Gflop/s.",
+                figure(at),
+                figure(most)
+            ));
             sheet.notes.extend(gflops.map(|reached| {
-                format!("It reaches {} Gflop/s, which is {} of that.", figure(reached), percent(reached / most))
+                format!(
+                    "It reaches {} Gflop/s, which is {} of that.",
+                    figure(reached),
+                    percent(reached / most)
+                )
             }));
         }
-        sheet.plots.push(Plot { axes: [("flops a byte", true), ("Gflop/s", true)], lines, is_for_terminal: true });
+        sheet.plots.push(Plot {
+            axes: [("flops a byte", true), ("Gflop/s", true)],
+            lines,
+            is_for_terminal: true,
+        });
         sheet
     }
 }

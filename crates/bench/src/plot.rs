@@ -32,7 +32,9 @@ impl Scale {
 
     fn ticks(&self) -> Vec<f64> {
         if self.is_logarithmic {
-            (self.low as i32..=self.high as i32).map(|power| 10f64.powi(power)).collect()
+            (self.low as i32..=self.high as i32)
+                .map(|power| 10f64.powi(power))
+                .collect()
         } else {
             (0..=4).map(|quarter| self.high * f64::from(quarter) / 4.0).collect()
         }
@@ -42,16 +44,29 @@ impl Scale {
 impl Plot {
     fn scales(&self) -> [Scale; 2] {
         [0, 1].map(|axis| {
-            let values = || self.lines.iter().flat_map(|(_, points)| points).map(|point| point[axis].max(1e-12));
+            let values = || {
+                self.lines
+                    .iter()
+                    .flat_map(|(_, points)| points)
+                    .map(|point| point[axis].max(1e-12))
+            };
             let least = values().fold(f64::MAX, f64::min);
             let most = values().fold(1e-12, f64::max);
             let is_logarithmic = self.axes[axis].1;
             let low = least.min(most).log10().floor();
             let step = 10f64.powf((most / 4.0).log10().floor());
             if is_logarithmic {
-                Scale { low, high: most.log10().ceil().max(low + 1.0), is_logarithmic }
+                Scale {
+                    low,
+                    high: most.log10().ceil().max(low + 1.0),
+                    is_logarithmic,
+                }
             } else {
-                Scale { low: 0.0, high: (most / 4.0 / step).ceil() * 4.0 * step, is_logarithmic }
+                Scale {
+                    low: 0.0,
+                    high: (most / 4.0 / step).ceil() * 4.0 * step,
+                    is_logarithmic,
+                }
             }
         })
     }
@@ -94,7 +109,11 @@ impl Plot {
         let mut legend = String::new();
         let cell = |scale: &Scale, value, count: usize| scale.place(value).clamp(0.0, 1.0) * (count - 1) as f64;
         for ((name, points), sign) in self.lines.iter().zip(".#XO".chars().cycle()) {
-            let cells = Vec::from_iter(points.iter().map(|&[x, y]| [cell(&across, x, COLUMNS), cell(&up, y, ROWS)]));
+            let cells = Vec::from_iter(
+                points
+                    .iter()
+                    .map(|&[x, y]| [cell(&across, x, COLUMNS), cell(&up, y, ROWS)]),
+            );
             for (from, to) in cells.iter().zip(cells.iter().skip(1).chain(cells.last())) {
                 for part in (0..=COLUMNS).map(|step| step as f64 / COLUMNS as f64) {
                     let [x, y] = [0, 1].map(|axis| (from[axis] + part * (to[axis] - from[axis])).round() as usize);
@@ -105,19 +124,33 @@ impl Plot {
         }
         let mut lines = vec![String::new(), format!("{:>9}{legend}", self.axes[1].0)];
         for (number, row) in grid.iter().enumerate().rev() {
-            let tick = up.ticks().into_iter().find(|&tick| cell(&up, tick, ROWS).round() as usize == number);
-            lines.push(format!("{:>9} |{}", tick.map(label).unwrap_or_default(), String::from_iter(row)));
+            let tick = up
+                .ticks()
+                .into_iter()
+                .find(|&tick| cell(&up, tick, ROWS).round() as usize == number);
+            lines.push(format!(
+                "{:>9} |{}",
+                tick.map(label).unwrap_or_default(),
+                String::from_iter(row)
+            ));
         }
         let mut ticks = String::new();
         for tick in across.ticks() {
             ticks = format!("{ticks:<0$}{1} ", cell(&across, tick, COLUMNS) as usize, label(tick));
         }
-        lines.extend([format!("{:>9} +{}", "", "-".repeat(COLUMNS)), format!("{:>9}  {ticks} {}", "", self.axes[0].0)]);
+        lines.extend([
+            format!("{:>9} +{}", "", "-".repeat(COLUMNS)),
+            format!("{:>9}  {ticks} {}", "", self.axes[0].0),
+        ]);
         lines
     }
 }
 
 fn label(tick: f64) -> String {
     let text = figure(tick);
-    if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').into() } else { text }
+    if text.contains('.') {
+        text.trim_end_matches('0').trim_end_matches('.').into()
+    } else {
+        text
+    }
 }

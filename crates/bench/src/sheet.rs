@@ -25,7 +25,14 @@ pub(crate) use row;
 /// To three digits, or to the unit with commas between the thousands.
 pub(crate) fn figure(value: f64) -> String {
     if value < 999.5 {
-        return format!("{value:.*}", if value > 0.0 { (2.0 - value.log10().floor()).max(0.0) as usize } else { 0 });
+        return format!(
+            "{value:.*}",
+            if value > 0.0 {
+                (2.0 - value.log10().floor()).max(0.0) as usize
+            } else {
+                0
+            }
+        );
     }
     let digits = format!("{value:.0}").into_bytes();
     Vec::from_iter(digits.rchunks(3).rev().map(String::from_utf8_lossy)).join(",")
@@ -52,7 +59,12 @@ impl Sheet {
             lines.push(String::new());
             lines.extend(table.iter().map(|row| row.iter().enumerate().map(cell).collect()));
         }
-        lines.extend(self.plots.iter().filter(|plot| plot.is_for_terminal).flat_map(Plot::text));
+        lines.extend(
+            self.plots
+                .iter()
+                .filter(|plot| plot.is_for_terminal)
+                .flat_map(Plot::text),
+        );
         lines.push(String::new());
         lines.extend(self.notes.iter().flat_map(|note| note.lines().map(Into::into)));
         lines.iter().map(|line| printable(line.trim_end()) + "\n").collect()

@@ -35,8 +35,9 @@ impl Allocation {
     ) -> Result<(Self, JobUpdates)> {
         let news = attend(client.clone(), submission);
         let say = |message: String| console::inform_unless(options.quiet, message);
-        let give_up =
-            options.immediate.map(|seconds| Instant::now() + Duration::from_secs(seconds.min(u32::MAX.into())));
+        let give_up = options
+            .immediate
+            .map(|seconds| Instant::now() + Duration::from_secs(seconds.min(u32::MAX.into())));
         let mut waiting: Option<Job> = None;
         loop {
             let jobs = match give_up.zip(waiting.as_ref()) {
@@ -44,7 +45,11 @@ impl Allocation {
                     Err(RecvTimeoutError::Timeout) => {
                         client.call(request::Release(job.id, None))?;
                         let status = caller::exit_status("SLURM_EXIT_IMMEDIATE").unwrap_or(1);
-                        return Err(Stopped::Error { message: wording::obstacle(job), status }.into());
+                        return Err(Stopped::Error {
+                            message: wording::obstacle(job),
+                            status,
+                        }
+                        .into());
                     }
                     jobs => jobs??,
                 },
@@ -56,9 +61,18 @@ impl Allocation {
                 if waiting.is_some() {
                     say(format!("job {id} has been allocated resources"));
                 }
-                return Ok((Self { client: client.patient(), jobs }, news));
+                return Ok((
+                    Self {
+                        client: client.patient(),
+                        jobs,
+                    },
+                    news,
+                ));
             } else if let Some(why) = job.stopped() {
-                return Err(anyhow!("Job allocation {id} has been revoked\nThat is because {}.", wording::cause(why)));
+                return Err(anyhow!(
+                    "Job allocation {id} has been revoked\nThat is because {}.",
+                    wording::cause(why)
+                ));
             } else if waiting.replace(job.clone()).is_none() && options.immediate != Some(0) {
                 if command == Command::Salloc {
                     say(format!("Pending job allocation {id}"));

@@ -14,7 +14,9 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{User, getgid, getuid};
 
 pub fn work_dir() -> Result<BString> {
-    Ok(bytes(std::env::current_dir().context("cannot tell what the working directory is; cd to one that exists")?))
+    Ok(bytes(std::env::current_dir().context(
+        "cannot tell what the working directory is; cd to one that exists",
+    )?))
 }
 
 /// For the options of a job, which cannot do without a working directory.
@@ -28,26 +30,47 @@ pub fn query_context() -> Arc<ParseContext> {
 }
 
 fn context_in(work_dir: BString) -> Arc<ParseContext> {
-    Arc::new(ParseContext { uid: getuid().as_raw(), environment: environment(), work_dir, time_zone: None })
+    Arc::new(ParseContext {
+        uid: getuid().as_raw(),
+        environment: environment(),
+        work_dir,
+        time_zone: None,
+    })
 }
 
 pub fn identity() -> Identity {
     let uid = getuid();
     let gid = getgid().as_raw();
-    let user = User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name);
-    Identity { uid: uid.as_raw(), gid, user, ..Identity::default() }
+    let user = User::from_uid(uid)
+        .ok()
+        .flatten()
+        .map_or(uid.to_string(), |user| user.name);
+    Identity {
+        uid: uid.as_raw(),
+        gid,
+        user,
+        ..Identity::default()
+    }
 }
 
 /// Only a directory that is in a repository pays for starting git.
 pub fn git_commit(dir: &Path) -> Option<String> {
     dir.ancestors().find(|dir| dir.join(".git").exists())?;
-    let output =
-        std::process::Command::new("git").args(["rev-parse", "--verify", "HEAD"]).current_dir(dir).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    let output = std::process::Command::new("git")
+        .args(["rev-parse", "--verify", "HEAD"])
+        .current_dir(dir)
+        .output()
+        .ok()?;
+    output
+        .status
+        .success()
+        .then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 pub fn environment() -> Environment {
-    std::env::vars_os().map(|(name, value)| (bytes(name), bytes(value))).collect()
+    std::env::vars_os()
+        .map(|(name, value)| (bytes(name), bytes(value)))
+        .collect()
 }
 
 pub fn is_in_a_job() -> bool {
@@ -57,7 +80,9 @@ pub fn is_in_a_job() -> bool {
 pub fn context(options: &JobOptions, environment: Environment) -> ProcessContext {
     let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
     umask(mask);
-    let chosen = std::env::var("SLURM_UMASK").ok().and_then(|digits| u32::from_str_radix(&digits, 8).ok());
+    let chosen = std::env::var("SLURM_UMASK")
+        .ok()
+        .and_then(|digits| u32::from_str_radix(&digits, 8).ok());
     let limits = muster_host::limits::current().filter(|(name, _)| options.propagates(name));
     ProcessContext {
         environment,
@@ -70,8 +95,10 @@ pub fn context(options: &JobOptions, environment: Environment) -> ProcessContext
 
 /// Cut short where it is too long to be of use in a listing.
 pub fn command_line(command: Command, words: &[OsString]) -> String {
-    let words: Vec<_> =
-        [command.name().into()].into_iter().chain(words.iter().map(|word| word.to_string_lossy())).collect();
+    let words: Vec<_> = [command.name().into()]
+        .into_iter()
+        .chain(words.iter().map(|word| word.to_string_lossy()))
+        .collect();
     words.join(" ").chars().take(4096).collect()
 }
 

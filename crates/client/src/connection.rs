@@ -1,4 +1,4 @@
-//! Finds the cluster and asks it things, waiting out a daemon's restart.
+//! Finds the cluster and sends it requests, retrying while a daemon restarts.
 
 use std::io::{self, BufReader, IsTerminal, Write};
 use std::marker::PhantomData;
@@ -64,7 +64,10 @@ fn slurm_conf() -> Option<PathBuf> {
         "/usr/local/etc/slurm.conf",
         "/run/slurm/conf/slurm.conf",
     ];
-    let mut paths = std::env::var_os("SLURM_CONF").map(PathBuf::from).into_iter().chain(usual.map(PathBuf::from));
+    let mut paths = std::env::var_os("SLURM_CONF")
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(usual.map(PathBuf::from));
     paths.find(|path| path.is_file() && std::fs::File::open(path).is_ok())
 }
 
@@ -86,11 +89,21 @@ impl Client {
     }
 
     pub fn personal(personal: PersonalCluster) -> Self {
-        Self { sockets: vec![personal.socket()], personal: Some(personal), starts: false, patient: false }
+        Self {
+            sockets: vec![personal.socket()],
+            personal: Some(personal),
+            starts: false,
+            patient: false,
+        }
     }
 
     fn locate(if_absent: IfAbsent) -> Result<Self> {
-        let at = |sockets| Self { sockets, personal: None, starts: false, patient: caller::is_in_a_job() };
+        let at = |sockets| Self {
+            sockets,
+            personal: None,
+            starts: false,
+            patient: caller::is_in_a_job(),
+        };
         if let Some(socket) = std::env::var_os(SOCKET_VARIABLE).filter(|socket| !socket.is_empty()) {
             return Ok(at(vec![socket.into()]));
         }
@@ -101,7 +114,10 @@ impl Client {
         let personal = PersonalCluster::locate()?;
         // A socket, even one left by a crash, shows that the user has chosen a personal cluster here.
         if !personal.socket().exists() {
-            if let Some(sign) = [RUN_DIR, SYSTEM_CONFIG].into_iter().find(|sign| Path::new(sign).exists()) {
+            if let Some(sign) = [RUN_DIR, SYSTEM_CONFIG]
+                .into_iter()
+                .find(|sign| Path::new(sign).exists())
+            {
                 bail!(
                     "{UNREACHABLE}\n\
                      This host belongs to a cluster ({sign} exists), but no Muster daemon runs here.\n\
@@ -117,7 +133,10 @@ impl Client {
                 );
             }
         }
-        Ok(Self { starts: if_absent == IfAbsent::Start, ..Self::personal(personal) })
+        Ok(Self {
+            starts: if_absent == IfAbsent::Start,
+            ..Self::personal(personal)
+        })
     }
 
     /// Whether a daemon serves here, or has left its socket.
@@ -130,12 +149,19 @@ impl Client {
     }
 
     pub fn patient(&self) -> Self {
-        Self { patient: true, starts: false, ..self.clone() }
+        Self {
+            patient: true,
+            starts: false,
+            ..self.clone()
+        }
     }
 
     /// The one that answers now.
     pub fn socket(&self) -> &Path {
-        self.sockets.iter().find(|socket| sockets::connect(socket).is_ok()).unwrap_or(&self.sockets[0])
+        self.sockets
+            .iter()
+            .find(|socket| sockets::connect(socket).is_ok())
+            .unwrap_or(&self.sockets[0])
     }
 
     pub fn open<T>(&self, target: Endpoint, then: &[u8]) -> io::Result<Connection<T>> {
@@ -145,7 +171,16 @@ impl Client {
         }
         let mut socket = socket?;
         // If the daemon turns this away, it may close before it has read it all, and its answer then says why.
-        let _ = socket.write_all(&[&frame::encode(&Opening { protocol: OPENING_PROTOCOL, target })?, then].concat());
+        let _ = socket.write_all(
+            &[
+                &frame::encode(&Opening {
+                    protocol: OPENING_PROTOCOL,
+                    target,
+                })?,
+                then,
+            ]
+            .concat(),
+        );
         Ok(Connection(BufReader::with_capacity(64 << 10, socket), PhantomData))
     }
 
@@ -183,8 +218,11 @@ impl Client {
                 Err(error) => self.when_absent(&error)?,
             };
             // A conversation that lasted was contact, so the wait starts afresh.
-            let since =
-                *away_since.insert(away_since.filter(|_| began.elapsed() < PATIENCE / 2).unwrap_or_else(Instant::now));
+            let since = *away_since.insert(
+                away_since
+                    .filter(|_| began.elapsed() < PATIENCE / 2)
+                    .unwrap_or_else(Instant::now),
+            );
             ensure!(
                 self.patient || since.elapsed() < PATIENCE,
                 "{UNREACHABLE}\nFor {} s, {cause}.",
@@ -206,7 +244,10 @@ impl Client {
 
     /// Returns the cause, if waiting may help.
     fn when_absent(&self, error: &io::Error) -> Result<String> {
-        let cause = format!("no daemon answers at {}: {error}", self.sockets[self.sockets.len() - 1].display());
+        let cause = format!(
+            "no daemon answers at {}: {error}",
+            self.sockets[self.sockets.len() - 1].display()
+        );
         match &self.personal {
             // A personal cluster that was stopped on purpose has taken its socket away.
             personal if self.patient && personal.as_ref().is_none_or(|personal| personal.socket().exists()) => {
@@ -246,9 +287,13 @@ impl Client {
     /// Takes each job as it comes, and so needs no room for them all.
     pub fn fold_jobs<S>(&self, filter: Filter, begin: impl Fn() -> S, add: impl Fn(&mut S, Job)) -> Result<S> {
         let add_page = |(sum, unpacker): &mut (S, Unpacker), entries: Vec<Entry>| {
-            entries.into_iter().try_for_each(|entry| unpacker.unpack(entry).map(|job| add(sum, job)))
+            entries
+                .into_iter()
+                .try_for_each(|entry| unpacker.unpack(entry).map(|job| add(sum, job)))
         };
-        Ok(self.gather(request::Listing(filter), || (begin(), Unpacker::default()), add_page)?.0)
+        Ok(self
+            .gather(request::Listing(filter), || (begin(), Unpacker::default()), add_page)?
+            .0)
     }
 
     /// It begins again if the connection breaks.
@@ -275,11 +320,16 @@ impl Client {
 
     /// Gives each waiting job its estimate, as far as the server can look ahead within `patience`.
     pub fn estimate(&self, jobs: &mut [Job], patience: Duration) -> Result<()> {
-        let waiting: Vec<_> =
-            jobs.iter_mut().filter(|job| job.is_pending() && job.hold.is_none()).take(MAX_ESTIMATES).collect();
+        let waiting: Vec<_> = jobs
+            .iter_mut()
+            .filter(|job| job.is_pending() && job.hold.is_none())
+            .take(MAX_ESTIMATES)
+            .collect();
         if !waiting.is_empty() {
-            let request =
-                request::Estimates(waiting.iter().map(|job| job.lasting_name()).collect(), patience.as_millis() as u32);
+            let request = request::Estimates(
+                waiting.iter().map(|job| job.lasting_name()).collect(),
+                patience.as_millis() as u32,
+            );
             for (job, estimate) in waiting.into_iter().zip(self.call(request)?) {
                 job.estimate = estimate.map(Box::new);
             }
@@ -293,7 +343,10 @@ impl Client {
 
     /// The latest attempt of a job, or of each in its family.
     pub fn record_of(&self, job: impl Into<JobRef>) -> Result<Vec<Attempt>> {
-        self.history(HistoryQuery { filter: Filter::job(job), ..HistoryQuery::default() })
+        self.history(HistoryQuery {
+            filter: Filter::job(job),
+            ..HistoryQuery::default()
+        })
     }
 
     pub fn act(&self, filter: Filter, action: Action) -> Result<ActionResult> {

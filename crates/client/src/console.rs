@@ -44,7 +44,11 @@ pub fn warn(message: impl Display) {
 
 pub fn error(message: impl Display) {
     let message = message.to_string();
-    inform(if message.starts_with("slurm_load_") { message } else { format!("error: {message}") });
+    inform(if message.starts_with("slurm_load_") {
+        message
+    } else {
+        format!("error: {message}")
+    });
 }
 
 pub fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
@@ -65,7 +69,10 @@ pub fn fail(cause: &anyhow::Error) -> u8 {
         Some(Stopped::Answer(text)) => return u8::from(print(text).is_err()),
         Some(Stopped::Error { status, .. }) => *status,
         // Whoever was reading has had enough.
-        None if cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) => {
+        None if cause
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
             return 141;
         }
         None => 1,

@@ -1,4 +1,5 @@
-//! Finds and starts the user's personal cluster, which is one background process with its state in their home directory.
+//! Finds and starts the user's personal cluster, which is one background process with its state in their home
+//! directory.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
@@ -23,7 +24,9 @@ pub struct PersonalCluster {
 
 impl PersonalCluster {
     pub fn locate() -> Result<Self> {
-        Ok(Self { dir: xdg_dir("XDG_STATE_HOME", ".local/state")? })
+        Ok(Self {
+            dir: xdg_dir("XDG_STATE_HOME", ".local/state")?,
+        })
     }
 
     pub fn socket(&self) -> PathBuf {
@@ -92,11 +95,19 @@ impl PersonalCluster {
             .stdout(Stdio::piped())
             .stderr(OpenOptions::new().append(true).create(true).open(&log)?);
         let mut news = String::new();
-        daemon.spawn()?.stdout.context("the cluster's process has no output")?.read_to_string(&mut news)?;
+        daemon
+            .spawn()?
+            .stdout
+            .context("the cluster's process has no output")?
+            .read_to_string(&mut news)?;
         ensure!(
             news == READY,
             "cannot start a personal cluster: {}",
-            if news.is_empty() { format!("see {}", log.display()) } else { news }
+            if news.is_empty() {
+                format!("see {}", log.display())
+            } else {
+                news
+            }
         );
         console::inform(format_args!(
             "started a personal cluster, with its state in {}; `muster down` stops it",

@@ -20,15 +20,19 @@ pub fn saved_script(path: Option<&Path>) -> Result<Vec<u8>> {
         };
         let mut text = Vec::new();
         // With room for line ends that will shrink, and enough over to tell that it is too large.
-        source.take(2 * MAX_SCRIPT_BYTES as u64 + 8).read_to_end(&mut text).map(|_| text)
+        source
+            .take(2 * MAX_SCRIPT_BYTES as u64 + 8)
+            .read_to_end(&mut text)
+            .map(|_| text)
     };
     read().map_err(|error| anyhow!("Unable to open file {}\n{error}.", script_name(path)))
 }
 
 /// A bare name that is not in the working directory may be on the `PATH`.
 fn on_search_path(name: &Path) -> PathBuf {
-    let dirs =
-        std::env::var_os("PATH").filter(|_| !name.exists() && name.components().count() == 1).unwrap_or_default();
+    let dirs = std::env::var_os("PATH")
+        .filter(|_| !name.exists() && name.components().count() == 1)
+        .unwrap_or_default();
     std::env::split_paths(&dirs)
         .map(|dir| dir.join(name))
         .find(|path| path.is_file())

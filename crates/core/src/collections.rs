@@ -1,4 +1,4 @@
-//! Collections whose copies share all that neither has changed, so that a large cluster is quickly copied.
+//! Persistent collections. A copy shares whatever neither side has changed, so a large cluster is quick to copy.
 
 use std::mem::take;
 use std::ops::{Index, IndexMut};
@@ -17,7 +17,7 @@ thread_local! {
 
 type Page<T> = Arc<[Option<T>; SLOTS_PER_PAGE]>;
 
-/// Something for each of some jobs. Ids come in runs, so they are kept in pages, and those in books.
+/// A map from job ids. Ids come in runs, so values are kept in pages, and pages in books.
 #[derive(Clone)]
 pub(crate) struct Table<T>(Vec<Vec<Option<Page<T>>>>);
 
@@ -29,7 +29,11 @@ impl<T> Default for Table<T> {
 
 fn book_page_and_slot(id: &JobId) -> (usize, usize, usize) {
     let page = id.0 as usize / SLOTS_PER_PAGE;
-    (page / PAGES_PER_BOOK, page % PAGES_PER_BOOK, id.0 as usize % SLOTS_PER_PAGE)
+    (
+        page / PAGES_PER_BOOK,
+        page % PAGES_PER_BOOK,
+        id.0 as usize % SLOTS_PER_PAGE,
+    )
 }
 
 fn grown_to<T: Default>(list: &mut Vec<T>, place: usize) -> &mut T {
@@ -88,9 +92,18 @@ impl<T: Clone> Table<T> {
         let (book, mut page, mut slot) = book_page_and_slot(&id);
         let has_first = self.0.get(book).and_then(|book| book.get(page)).is_some();
         slot *= usize::from(has_first);
-        let pages = self.0.iter().skip(book).flat_map(move |book| book.iter().skip(take(&mut page)));
+        let pages = self
+            .0
+            .iter()
+            .skip(book)
+            .flat_map(move |book| book.iter().skip(take(&mut page)));
         pages
-            .flat_map(move |page| page.as_deref().map_or(&[][..], |slots| slots).iter().skip(take(&mut slot)))
+            .flat_map(move |page| {
+                page.as_deref()
+                    .map_or(&[][..], |slots| slots)
+                    .iter()
+                    .skip(take(&mut slot))
+            })
             .flatten()
     }
 }
@@ -149,7 +162,14 @@ mod tests {
 
     /// Near the edges of pages and books.
     fn id() -> impl Strategy<Value = u32> {
-        prop_oneof![0..4u32, 62..66u32, 190..194u32, 65_534..65_538u32, 200_000..200_002u32, u32::MAX - 1..]
+        prop_oneof![
+            0..4u32,
+            62..66u32,
+            190..194u32,
+            65_534..65_538u32,
+            200_000..200_002u32,
+            u32::MAX - 1..
+        ]
     }
 
     proptest! {

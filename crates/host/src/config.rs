@@ -8,10 +8,14 @@ use muster_model::Config;
 pub const SYSTEM_CONFIG: &str = "/etc/muster/muster.toml";
 
 pub fn xdg_dir(variable: &str, under_home: &str) -> Result<PathBuf> {
-    let named = std::env::var_os(variable).map(PathBuf::from).filter(|dir| dir.is_absolute());
+    let named = std::env::var_os(variable)
+        .map(PathBuf::from)
+        .filter(|dir| dir.is_absolute());
     let dir = named.or_else(|| Some(std::env::home_dir()?.join(under_home)));
-    Ok(std::path::absolute(dir.with_context(|| format!("there is no home directory; set HOME or {variable}"))?)?
-        .join("muster"))
+    Ok(
+        std::path::absolute(dir.with_context(|| format!("there is no home directory; set HOME or {variable}"))?)?
+            .join("muster"),
+    )
 }
 
 pub fn read_config(path: &Path) -> Result<Config> {

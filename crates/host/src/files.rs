@@ -40,7 +40,10 @@ pub fn claim_state_dir(dir: &Path, kind: &str) -> Result<File> {
     let lock = make_dir(dir, 0o711).and_then(|()| try_lock(&dir.join(format!("{kind}.lock"))));
     match lock.with_context(|| format!("cannot use {} as the state directory", dir.display()))? {
         Some(lock) => Ok(lock),
-        None => bail!("another {kind} is using {}; stop it, or name another state directory", dir.display()),
+        None => bail!(
+            "another {kind} is using {}; stop it, or name another state directory",
+            dir.display()
+        ),
     }
 }
 
@@ -50,7 +53,9 @@ pub fn load_secret<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         read => {
             let bytes = read.with_context(|| format!("cannot read {}", path.display()))?;
-            rmp_serde::from_slice(&bytes).map(Some).with_context(|| format!("{} is damaged", path.display()))
+            rmp_serde::from_slice(&bytes)
+                .map(Some)
+                .with_context(|| format!("{} is damaged", path.display()))
         }
     }
 }
@@ -74,14 +79,25 @@ pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
 
 /// For a file that only its owner may read, and that need not outlast a reboot.
 pub fn create_private(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create(true).truncate(true).mode(PRIVATE).open(path)
+    OpenOptions::new()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(PRIVATE)
+        .open(path)
 }
 
 /// Always for appending, so that several writers never overwrite each other. Makes the directory if it is missing.
 pub fn open_log(name: &Path, truncate: bool) -> io::Result<File> {
     use std::os::unix::fs::OpenOptionsExt;
-    let open =
-        || OpenOptions::new().write(true).create(true).truncate(truncate).custom_flags(libc::O_APPEND).open(name);
+    let open = || {
+        OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(truncate)
+            .custom_flags(libc::O_APPEND)
+            .open(name)
+    };
     match (open(), name.parent()) {
         (Err(error), Some(dir)) if error.kind() == io::ErrorKind::NotFound => {
             fs::create_dir_all(dir).and_then(|()| open())

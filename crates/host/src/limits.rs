@@ -17,7 +17,9 @@ const LIMITS: [(&str, Resource); 10] = [
 
 /// This process's soft limits, by name.
 pub fn current() -> impl Iterator<Item = (&'static str, u64)> {
-    LIMITS.into_iter().filter_map(|(name, resource)| Some((name, getrlimit(resource).ok()?.0)))
+    LIMITS
+        .into_iter()
+        .filter_map(|(name, resource)| Some((name, getrlimit(resource).ok()?.0)))
 }
 
 /// A daemon holds descriptors for every step and client.
@@ -41,6 +43,11 @@ pub fn apply(limits: &[(String, u64)]) {
 
 /// As near to `soft` as the node's hard limit allows.
 fn set(resource: Resource, soft: u64) {
-    let _ = getrlimit(resource)
-        .and_then(|(old, hard)| if old == soft.min(hard) { Ok(()) } else { setrlimit(resource, soft.min(hard), hard) });
+    let _ = getrlimit(resource).and_then(|(old, hard)| {
+        if old == soft.min(hard) {
+            Ok(())
+        } else {
+            setrlimit(resource, soft.min(hard), hard)
+        }
+    });
 }

@@ -18,17 +18,27 @@ pub fn path(bytes: &[u8]) -> &Path {
 
 /// The last part of a path, as the name of a job or step.
 pub fn base_name(path: &Path) -> String {
-    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+    path.file_name()
+        .unwrap_or(path.as_os_str())
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// Without its domain.
 pub fn host_name() -> Result<String> {
-    Ok(nix::unistd::gethostname()?.to_string_lossy().split('.').next().unwrap_or_default().to_owned())
+    Ok(nix::unistd::gethostname()?
+        .to_string_lossy()
+        .split('.')
+        .next()
+        .unwrap_or_default()
+        .to_owned())
 }
 
 pub fn on_path(program: &str, path: &str) -> Option<PathBuf> {
     let is_program = |file: &PathBuf| file.is_file() && access(file, AccessFlags::X_OK).is_ok();
-    std::env::split_paths(path).map(|dir| dir.join(program)).find(is_program)
+    std::env::split_paths(path)
+        .map(|dir| dir.join(program))
+        .find(is_program)
 }
 
 pub fn search_path() -> String {

@@ -68,11 +68,20 @@ enum News {
 impl Program {
     pub fn new(command: Command, limit: Duration) -> Self {
         let (tell, news) = mpsc::sync_channel(64);
-        Self { command, limit, input: None, tell, news }
+        Self {
+            command,
+            limit,
+            input: None,
+            tell,
+            news,
+        }
     }
 
     pub fn with_input(self, input: Vec<u8>) -> Self {
-        Self { input: Some(input), ..self }
+        Self {
+            input: Some(input),
+            ..self
+        }
     }
 
     pub fn canceller(&self) -> Canceller {
@@ -104,7 +113,11 @@ impl Program {
                     has_exited = true;
                     deadline = Instant::now() + TIME_TO_CLOSE;
                     let status = status?;
-                    verdict.get_or_insert(if status.success() { Ok(()) } else { Err(Cause::Failed(status)) });
+                    verdict.get_or_insert(if status.success() {
+                        Ok(())
+                    } else {
+                        Err(Cause::Failed(status))
+                    });
                 }
                 Some(News::Cancelled) if verdict.is_some() => {}
                 None if verdict.is_some() => break,
@@ -124,8 +137,16 @@ impl Program {
     /// Returns the program's process group.
     fn start(&mut self) -> io::Result<Pid> {
         let mut command = std::mem::replace(&mut self.command, Command::new(""));
-        let stdin = if self.input.is_some() { Stdio::piped() } else { Stdio::null() };
-        command.process_group(0).stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let stdin = if self.input.is_some() {
+            Stdio::piped()
+        } else {
+            Stdio::null()
+        };
+        command
+            .process_group(0)
+            .stdin(stdin)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
 
         // Starting it can hang too, on a file server that has gone.
         let (report, started) = mpsc::channel();
@@ -149,9 +170,17 @@ fn tend(mut child: Child, input: Option<Vec<u8>>, tell: &SyncSender<News>) -> io
         forward(stdout, News::Stdout, tell.clone())?;
         forward(stderr, News::Stderr, tell.clone())?;
     }
-    let written = child.stdin.take().zip(input).map_or(Ok(()), |(mut stdin, input)| stdin.write_all(&input));
+    let written = child
+        .stdin
+        .take()
+        .zip(input)
+        .map_or(Ok(()), |(mut stdin, input)| stdin.write_all(&input));
     let status = child.wait()?;
-    if status.success() { written.map(|()| status) } else { Ok(status) }
+    if status.success() {
+        written.map(|()| status)
+    } else {
+        Ok(status)
+    }
 }
 
 /// Reads to the end even when no one listens any more, so that a daemon that the program started gets no SIGPIPE.
@@ -183,12 +212,22 @@ impl Canceller {
 impl Output {
     /// The last lines of its errors, or else of its output, as one printable line after a colon.
     fn last_words(&self) -> String {
-        let stream = if self.stderr.trim_ascii().is_empty() { &self.stdout } else { &self.stderr };
+        let stream = if self.stderr.trim_ascii().is_empty() {
+            &self.stdout
+        } else {
+            &self.stderr
+        };
         let end = stream[stream.len().saturating_sub(4 * MAX_QUOTED_CHARS)..].to_str_lossy();
         let lines = Vec::from_iter(end.lines().map(str::trim).filter(|line| !line.is_empty()));
-        let text = lines[lines.len().saturating_sub(3)..].join("; ").replace(char::is_control, " ");
+        let text = lines[lines.len().saturating_sub(3)..]
+            .join("; ")
+            .replace(char::is_control, " ");
         let skipped = text.chars().count().saturating_sub(MAX_QUOTED_CHARS);
-        if text.is_empty() { text } else { format!(": {}", String::from_iter(text.chars().skip(skipped))) }
+        if text.is_empty() {
+            text
+        } else {
+            format!(": {}", String::from_iter(text.chars().skip(skipped)))
+        }
     }
 }
 
@@ -219,8 +258,18 @@ mod tests {
 
     #[test]
     fn what_it_leaves_running_is_not_awaited() {
-        let output = shell("sleep 1000 & cat; echo $!", 2000).with_input("pid ".into()).run().unwrap();
-        let pid = output.stdout.to_str_lossy().trim().strip_prefix("pid ").unwrap().parse().unwrap();
+        let output = shell("sleep 1000 & cat; echo $!", 2000)
+            .with_input("pid ".into())
+            .run()
+            .unwrap();
+        let pid = output
+            .stdout
+            .to_str_lossy()
+            .trim()
+            .strip_prefix("pid ")
+            .unwrap()
+            .parse()
+            .unwrap();
         assert_eq!(nix::sys::signal::kill(Pid::from_raw(pid), Signal::SIGKILL), Ok(()));
     }
 

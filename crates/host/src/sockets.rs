@@ -36,7 +36,10 @@ pub fn bind(path: &Path) -> io::Result<UnixListener> {
 fn with_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     match path.parent().zip(path.file_name()) {
         Some((dir, name)) if path.as_os_str().len() > 100 => {
-            let dir = OpenOptions::new().read(true).custom_flags(nix::libc::O_PATH).open(dir)?;
+            let dir = OpenOptions::new()
+                .read(true)
+                .custom_flags(nix::libc::O_PATH)
+                .open(dir)?;
             open(&PathBuf::from(format!("/proc/self/fd/{}", dir.as_raw_fd())).join(name))
         }
         _ => open(path),

@@ -20,7 +20,11 @@ pub fn set_disposition(signal: Signal, disposition: Disposition) {
     let _ = unsafe {
         nix::sys::signal::signal(
             signal,
-            if disposition == Disposition::Ignore { SigHandler::SigIgn } else { SigHandler::SigDfl },
+            if disposition == Disposition::Ignore {
+                SigHandler::SigIgn
+            } else {
+                SigHandler::SigDfl
+            },
         )
     };
 }
@@ -41,10 +45,18 @@ pub fn keep_freed_memory() {
 }
 
 pub fn terminal_size(terminal: impl AsFd) -> io::Result<WindowSize> {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    let mut size = libc::winsize {
+        ws_row: 0,
+        ws_col: 0,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
     // SAFETY: the request writes one `winsize`.
     Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size) })?;
-    Ok(WindowSize { rows: size.ws_row, columns: size.ws_col })
+    Ok(WindowSize {
+        rows: size.ws_row,
+        columns: size.ws_col,
+    })
 }
 
 pub fn is_ignored(signal: Signal) -> bool {

@@ -21,9 +21,21 @@ pub struct AccountTree {
 
 impl Default for AccountTree {
     fn default() -> Self {
-        let qos = QosChoice { all: Some([DEFAULT_QOS.into()].into()), ..QosChoice::default() };
-        let account = Account { association: Association { qos, ..Association::default() }, ..Account::default() };
-        let user = User { role: Role::Administrator, ..User::in_account(ROOT) };
+        let qos = QosChoice {
+            all: Some([DEFAULT_QOS.into()].into()),
+            ..QosChoice::default()
+        };
+        let account = Account {
+            association: Association {
+                qos,
+                ..Association::default()
+            },
+            ..Account::default()
+        };
+        let user = User {
+            role: Role::Administrator,
+            ..User::in_account(ROOT)
+        };
         Self {
             revision: 0,
             accounts: [(ROOT.into(), account)].into(),
@@ -56,7 +68,11 @@ pub struct User {
 impl User {
     pub fn in_account(account: &str) -> Self {
         let accounts = [(account.into(), Association::default())].into();
-        Self { default_account: account.into(), accounts, ..Self::default() }
+        Self {
+            default_account: account.into(),
+            accounts,
+            ..Self::default()
+        }
     }
 }
 
@@ -109,7 +125,9 @@ pub struct Qos {
 impl AccountTree {
     /// Until then anyone may run, and an account is only a label.
     pub fn lists_users(&self) -> bool {
-        self.users.iter().any(|(name, user)| name != ROOT || user.accounts.len() > 1)
+        self.users
+            .iter()
+            .any(|(name, user)| name != ROOT || user.accounts.len() > 1)
     }
 
     /// An account and those above it. It ends even if they make a circle.
@@ -129,23 +147,35 @@ impl AccountTree {
     /// A user's association or an account's own, and then those above it.
     pub fn chain(&self, user: Option<&str>, account: &str) -> impl Iterator<Item = &Association> + use<'_> {
         let own = user.and_then(|user| self.membership(user, account));
-        own.into_iter().chain(self.ancestry(account).map(|(_, account)| &account.association))
+        own.into_iter()
+            .chain(self.ancestry(account).map(|(_, account)| &account.association))
     }
 
     pub fn allows_qos(&self, user: Option<&str>, account: &str, name: &str) -> bool {
         let verdict = |Association { qos, .. }: &Association| {
-            qos.exceptions.get(name).copied().or_else(|| Some(qos.all.as_ref()?.contains(name)))
+            qos.exceptions
+                .get(name)
+                .copied()
+                .or_else(|| Some(qos.all.as_ref()?.contains(name)))
         };
-        self.chain(user, account).find_map(verdict).unwrap_or(name == DEFAULT_QOS)
+        self.chain(user, account)
+            .find_map(verdict)
+            .unwrap_or(name == DEFAULT_QOS)
     }
 
     pub fn allowed_qos(&self, user: Option<&str>, account: &str) -> Vec<String> {
-        self.qos.keys().filter(|name| self.allows_qos(user, account, name)).cloned().collect()
+        self.qos
+            .keys()
+            .filter(|name| self.allows_qos(user, account, name))
+            .cloned()
+            .collect()
     }
 
     /// A default from above counts only where it is allowed.
     pub fn default_qos(&self, user: Option<&str>, account: &str) -> Option<&String> {
-        let nearest = self.chain(user, account).find_map(|association| association.default_qos.as_ref());
+        let nearest = self
+            .chain(user, account)
+            .find_map(|association| association.default_qos.as_ref());
         nearest.filter(|name| self.allows_qos(user, account, name))
     }
 
@@ -157,7 +187,11 @@ impl AccountTree {
     pub fn limits(&self, user: Option<&str>, account: &str) -> BTreeMap<&(LimitScope, Tres), u64> {
         let mut limits = BTreeMap::new();
         for (height, association) in self.chain(user, account).enumerate() {
-            for (key, &most) in association.limits.iter().filter(|(key, _)| height == 0 || key.0 != LimitScope::Group) {
+            for (key, &most) in association
+                .limits
+                .iter()
+                .filter(|(key, _)| height == 0 || key.0 != LimitScope::Group)
+            {
                 limits.entry(key).or_insert(most);
             }
         }
@@ -167,30 +201,46 @@ impl AccountTree {
     /// Each with its user, if it is not an account's own, and its account.
     pub fn associations(&self) -> impl Iterator<Item = (Option<&str>, &str, &Association)> {
         let of_users = self.users.iter().flat_map(|(name, user)| {
-            user.accounts.iter().map(move |(account, association)| (Some(name.as_str()), account.as_str(), association))
+            user.accounts
+                .iter()
+                .map(move |(account, association)| (Some(name.as_str()), account.as_str(), association))
         });
-        self.accounts.iter().map(|(name, account)| (None, name.as_str(), &account.association)).chain(of_users)
+        self.accounts
+            .iter()
+            .map(|(name, account)| (None, name.as_str(), &account.association))
+            .chain(of_users)
     }
 
     /// Says what names something that is not there, if anything does.
     pub fn check(&self) -> Result<(), String> {
         if self.membership(ROOT, ROOT).is_none() || !self.qos.contains_key(DEFAULT_QOS) {
-            return Err(format!("the account and user {ROOT}, and the qos {DEFAULT_QOS}, cannot be deleted"));
+            return Err(format!(
+                "the account and user {ROOT}, and the qos {DEFAULT_QOS}, cannot be deleted"
+            ));
         }
         self.check_texts()?;
         let parents = self.accounts.values().flat_map(|account| &account.parent);
-        let of_users = self.users.values().flat_map(|user| user.accounts.keys().chain(&user.coordinates));
+        let of_users = self
+            .users
+            .values()
+            .flat_map(|user| user.accounts.keys().chain(&user.coordinates));
         if let Some(name) = parents.chain(of_users).find(|&name| !self.accounts.contains_key(name)) {
             return Err(format!("there is no account {name}; add it first"));
         }
         let is_rooted = |name: &&String| {
-            self.ancestry(name).last().is_some_and(|(top, account)| top == ROOT && account.parent.is_none())
+            self.ancestry(name)
+                .last()
+                .is_some_and(|(top, account)| top == ROOT && account.parent.is_none())
         };
         if let Some(name) = self.accounts.keys().find(|name| !is_rooted(name)) {
-            return Err(format!("the account {name} would be below itself; choose another parent"));
+            return Err(format!(
+                "the account {name} would be below itself; choose another parent"
+            ));
         }
-        if let Some((name, user)) =
-            self.users.iter().find(|(_, user)| !user.accounts.contains_key(&user.default_account))
+        if let Some((name, user)) = self
+            .users
+            .iter()
+            .find(|(_, user)| !user.accounts.contains_key(&user.default_account))
         {
             return Err(format!(
                 "{name} would not be in their default account, {}; change that first",
@@ -198,15 +248,25 @@ impl AccountTree {
             ));
         }
         let chosen = self.associations().flat_map(|(.., association)| {
-            association.qos.all.iter().flatten().chain(association.qos.exceptions.keys())
+            association
+                .qos
+                .all
+                .iter()
+                .flatten()
+                .chain(association.qos.exceptions.keys())
         });
-        if let Some(name) =
-            chosen.chain(self.qos.values().flat_map(|qos| &qos.preempts)).find(|&name| !self.qos.contains_key(name))
+        if let Some(name) = chosen
+            .chain(self.qos.values().flat_map(|qos| &qos.preempts))
+            .find(|&name| !self.qos.contains_key(name))
         {
             return Err(format!("there is no qos {name}; add it first"));
         }
         for (user, account, own) in self.associations() {
-            if let Some(default) = own.default_qos.as_ref().filter(|name| !self.allows_qos(user, account, name)) {
+            if let Some(default) = own
+                .default_qos
+                .as_ref()
+                .filter(|name| !self.allows_qos(user, account, name))
+            {
                 return Err(format!(
                     "{} would not have their default qos, {default}; change that first",
                     user.unwrap_or(account)
@@ -222,10 +282,14 @@ impl AccountTree {
         let mut names = self.accounts.keys().chain(self.users.keys()).chain(self.qos.keys());
         if let Some(name) = names.find(|name| name.is_empty() || name.contains(is_odd) || name.starts_with(['+', '-']))
         {
-            return Err(format!("{name:?} cannot be a name; leave out spaces, quotes, commas and colons"));
+            return Err(format!(
+                "{name:?} cannot be a name; leave out spaces, quotes, commas and colons"
+            ));
         }
-        let of_accounts =
-            self.accounts.values().flat_map(|account| account.description.iter().chain(&account.organization));
+        let of_accounts = self
+            .accounts
+            .values()
+            .flat_map(|account| account.description.iter().chain(&account.organization));
         let mut texts = of_accounts.chain(self.qos.values().flat_map(|qos| &qos.description));
         match texts.find(|text| text.contains(char::is_control) || text.contains("':")) {
             Some(text) => Err(format!("{text:?} must be one line, with no colon after a quote")),
@@ -236,11 +300,14 @@ impl AccountTree {
     /// Jobs that preempted each other in a circle would never end.
     fn check_preemption(&self) -> Result<(), String> {
         let mut open: BTreeSet<_> = self.qos.keys().collect();
-        while let Some(&name) =
-            open.iter().find(|&&name| self.qos[name].preempts.iter().all(|lower| !open.contains(lower)))
+        while let Some(&name) = open
+            .iter()
+            .find(|&&name| self.qos[name].preempts.iter().all(|lower| !open.contains(lower)))
         {
             open.remove(name);
         }
-        open.first().map_or(Ok(()), |name| Err(format!("the qos {name} would preempt in a circle; break it")))
+        open.first().map_or(Ok(()), |name| {
+            Err(format!("the qos {name} would preempt in a circle; break it"))
+        })
     }
 }

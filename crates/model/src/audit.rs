@@ -36,7 +36,8 @@ impl AccountTree {
     pub fn differences(&self, other: &Self) -> [Self; 2] {
         let only = |tree: &Self, other: &Self| {
             let mut tree = tree.clone();
-            tree.accounts.retain(|name, entry| other.accounts.get(name) != Some(entry));
+            tree.accounts
+                .retain(|name, entry| other.accounts.get(name) != Some(entry));
             tree.users.retain(|name, entry| other.users.get(name) != Some(entry));
             tree.qos.retain(|name, entry| other.qos.get(name) != Some(entry));
             tree

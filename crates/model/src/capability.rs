@@ -25,7 +25,13 @@ pub enum Capability {
 }
 
 impl Capability {
-    pub const ALL: [Self; 5] = [Self::Heartbeats, Self::Relays, Self::Adoption, Self::OwnerCheck, Self::HookTimeout];
+    pub const ALL: [Self; 5] = [
+        Self::Heartbeats,
+        Self::Relays,
+        Self::Adoption,
+        Self::OwnerCheck,
+        Self::HookTimeout,
+    ];
 
     /// Whether the job must keep off a node that lacks this.
     pub fn is_needed(self, job: &Job, config: &Config, node: NodeTrust) -> bool {

@@ -79,8 +79,8 @@ pub struct Config {
 
 /// The keys that have been added since protocol 2.
 ///
-/// Commands are sent the configuration, and refuse a key of [`Config`] that they do not know. So these travel beside it,
-/// where a command passes over any that it does not know.
+/// Commands are sent the configuration, and refuse a key of [`Config`] that they do not know. So these travel beside
+/// it, where a command passes over any that it does not know.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NewerSettings {
@@ -89,11 +89,15 @@ pub struct NewerSettings {
 
 impl Config {
     pub fn take_newer_settings(&mut self) -> NewerSettings {
-        NewerSettings { prolog_epilog_timeout_seconds: self.prolog_epilog_timeout_seconds.take() }
+        NewerSettings {
+            prolog_epilog_timeout_seconds: self.prolog_epilog_timeout_seconds.take(),
+        }
     }
 
     pub fn put_back(&mut self, newer: NewerSettings) {
-        let NewerSettings { prolog_epilog_timeout_seconds } = newer;
+        let NewerSettings {
+            prolog_epilog_timeout_seconds,
+        } = newer;
         self.prolog_epilog_timeout_seconds = prolog_epilog_timeout_seconds;
     }
 }
@@ -166,10 +170,14 @@ impl NodeConfig {
         let gpus = self.gpus.iter().map(|gpus| gpus.count as usize).sum::<usize>();
         let files = self.gpu_files.len();
         if gpus > MAX_GPUS_PER_NODE as usize || self.resources.len() > MAX_RESOURCES_PER_NODE {
-            return Err(format!("may have at most {MAX_GPUS_PER_NODE} GPUs and {MAX_RESOURCES_PER_NODE} resources"));
+            return Err(format!(
+                "may have at most {MAX_GPUS_PER_NODE} GPUs and {MAX_RESOURCES_PER_NODE} resources"
+            ));
         }
         if files > 0 && files != gpus {
-            return Err(format!("has {gpus} GPU(s) in gpus, and {files} gpu_files; give one file for each"));
+            return Err(format!(
+                "has {gpus} GPU(s) in gpus, and {files} gpu_files; give one file for each"
+            ));
         }
         let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_".contains(&byte);
         match self
@@ -177,9 +185,9 @@ impl NodeConfig {
             .keys()
             .find(|name| ["", "gpu", "none"].contains(&name.as_str()) || !name.bytes().all(is_plain))
         {
-            Some(name) => {
-                Err(format!("has a resource {name:?}; name it in small letters and digits, and put GPUs in gpus"))
-            }
+            Some(name) => Err(format!(
+                "has a resource {name:?}; name it in small letters and digits, and put GPUs in gpus"
+            )),
             None => Ok(()),
         }
     }
@@ -187,12 +195,21 @@ impl NodeConfig {
     pub fn hardware(&self, found: Hardware) -> Hardware {
         let memory_mb = self.memory_mb.unwrap_or(found.memory_mb);
         let disk_mb = self.tmp_disk_mb.unwrap_or(found.disk_mb);
-        if [self.cpus, self.sockets, self.cores_per_socket, self.threads_per_core].iter().all(Option::is_none) {
-            return Hardware { memory_mb, disk_mb, ..found };
+        if [self.cpus, self.sockets, self.cores_per_socket, self.threads_per_core]
+            .iter()
+            .all(Option::is_none)
+        {
+            return Hardware {
+                memory_mb,
+                disk_mb,
+                ..found
+            };
         }
         let sockets = self.sockets.unwrap_or(1);
         let threads_per_core = self.threads_per_core.unwrap_or(1);
-        let by_cpus = self.cpus.and_then(|cpus| cpus.checked_div(sockets.saturating_mul(threads_per_core)));
+        let by_cpus = self
+            .cpus
+            .and_then(|cpus| cpus.checked_div(sockets.saturating_mul(threads_per_core)));
         Hardware {
             sockets,
             cores_per_socket: self.cores_per_socket.or(by_cpus).unwrap_or(1),
@@ -248,7 +265,9 @@ fn pasted_character_near(text: &str, at: usize) -> Option<&'static str> {
 pub fn is_host_name(name: &str) -> bool {
     let is_label = |label: &str| {
         (1..=63).contains(&label.len())
-            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+            && label
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
             && label.trim_matches('-') == label
     };
     name.len() <= 200 && name.split('.').all(is_label)
@@ -257,7 +276,10 @@ pub fn is_host_name(name: &str) -> bool {
 impl Config {
     pub fn parse(text: &str) -> Result<Self, BadConfig> {
         let config: Self = toml::from_str(text).map_err(|error| {
-            let hint = error.span().and_then(|span| pasted_character_near(text, span.start)).unwrap_or_default();
+            let hint = error
+                .span()
+                .and_then(|span| pasted_character_near(text, span.start))
+                .unwrap_or_default();
             BadConfig::Syntax(Box::new(error), hint)
         })?;
         config.check().map_err(BadConfig::Meaning)?;
@@ -270,27 +292,39 @@ impl Config {
 
     /// The memory of a job that asks for none, if the site has said.
     pub fn default_memory(&self, partition: &PartitionConfig) -> Option<Memory> {
-        let per_node = |mb| if mb == 0 { Memory::WholeNode } else { Memory::PerNode(mb) };
+        let per_node = |mb| {
+            if mb == 0 {
+                Memory::WholeNode
+            } else {
+                Memory::PerNode(mb)
+            }
+        };
         let either = |cpu: Option<u64>, node: Option<u64>| cpu.map(Memory::PerCpu).or(node.map(per_node));
-        either(partition.default_memory_per_cpu_mb, partition.default_memory_per_node_mb)
-            .or(either(self.default_memory_per_cpu_mb, self.default_memory_per_node_mb))
+        either(
+            partition.default_memory_per_cpu_mb,
+            partition.default_memory_per_node_mb,
+        )
+        .or(either(self.default_memory_per_cpu_mb, self.default_memory_per_node_mb))
     }
 
     pub fn max_memory_per_cpu(&self, partition: &PartitionConfig) -> Option<u64> {
-        partition.max_memory_per_cpu_mb.or(self.max_memory_per_cpu_mb).filter(|&mb| mb > 0)
+        partition
+            .max_memory_per_cpu_mb
+            .or(self.max_memory_per_cpu_mb)
+            .filter(|&mb| mb > 0)
     }
 
     pub fn check(&self) -> Result<(), String> {
         if self.store.is_some() && self.port == 0 {
             return Err("with a store, port cannot be 0, since agents must know where a standby will listen".into());
         }
-        if self
-            .store
-            .as_ref()
-            .is_some_and(|url| !["postgres://", "postgresql://"].iter().any(|start| url.starts_with(start)))
-        {
+        if self.store.as_ref().is_some_and(|url| {
+            !["postgres://", "postgresql://"]
+                .iter()
+                .any(|start| url.starts_with(start))
+        }) {
             return Err(
-                "store must start with postgres://; leave it out to keep the state in the state directory".into()
+                "store must start with postgres://; leave it out to keep the state in the state directory".into(),
             );
         }
         if self.prolog_epilog_timeout_seconds == Some(0) {
@@ -302,14 +336,32 @@ impl Config {
         if self.license_poll_seconds == 0 || (self.license_command.is_some() && self.licenses.is_empty()) {
             return Err("license_command needs licenses to count, and a license_poll_seconds of 1 or more".into());
         }
-        if self.keep_records_days.is_some_and(|days| u64::from(days) * 86_400 <= self.ended_job_seconds.into()) {
+        if self
+            .keep_records_days
+            .is_some_and(|days| u64::from(days) * 86_400 <= self.ended_job_seconds.into())
+        {
             return Err("keep_records_days must be longer than ended_job_seconds; leave it out to keep all".into());
         }
-        one_default_memory("the cluster", self.default_memory_per_cpu_mb, self.default_memory_per_node_mb)?;
-        let paths =
-            [&self.scratch_dir, &self.sendmail, &self.prolog, &self.epilog, &self.task_prolog, &self.task_epilog];
+        one_default_memory(
+            "the cluster",
+            self.default_memory_per_cpu_mb,
+            self.default_memory_per_node_mb,
+        )?;
+        let paths = [
+            &self.scratch_dir,
+            &self.sendmail,
+            &self.prolog,
+            &self.epilog,
+            &self.task_prolog,
+            &self.task_epilog,
+        ];
         let devices = self.nodes.iter().flat_map(|node| &node.gpu_files);
-        if let Some(path) = paths.into_iter().flatten().chain(devices).find(|path| !path.is_absolute()) {
+        if let Some(path) = paths
+            .into_iter()
+            .flatten()
+            .chain(devices)
+            .find(|path| !path.is_absolute())
+        {
             return Err(format!("{path:?} must be a full path, starting with /"));
         }
         let nodes = self.check_nodes()?;
@@ -326,11 +378,23 @@ impl Config {
                 ));
             }
             if !names.insert(&partition.name) {
-                return Err(format!("there are two partitions named {}; remove or rename one", partition.name));
+                return Err(format!(
+                    "there are two partitions named {}; remove or rename one",
+                    partition.name
+                ));
             }
         }
-        match self.partitions.iter().filter(|partition| partition.default).collect::<Vec<_>>().as_slice() {
-            [a, b, ..] => Err(format!("partitions {} and {} are both the default; only one can be", a.name, b.name)),
+        match self
+            .partitions
+            .iter()
+            .filter(|partition| partition.default)
+            .collect::<Vec<_>>()
+            .as_slice()
+        {
+            [a, b, ..] => Err(format!(
+                "partitions {} and {} are both the default; only one can be",
+                a.name, b.name
+            )),
             _ => Ok(()),
         }
     }
@@ -342,12 +406,21 @@ impl Config {
                 return Err(format!("node {name} is listed twice; remove one of the entries"));
             }
             let cpus = node
-                .hardware(Hardware { sockets: 1, cores_per_socket: 1, threads_per_core: 1, ..Hardware::default() })
+                .hardware(Hardware {
+                    sockets: 1,
+                    cores_per_socket: 1,
+                    threads_per_core: 1,
+                    ..Hardware::default()
+                })
                 .cpus();
             if !(1..=65_536).contains(&cpus) || node.memory_mb == Some(0) {
-                return Err(format!("node {} must have some memory, and from 1 to 65536 CPUs", node.names));
+                return Err(format!(
+                    "node {} must have some memory, and from 1 to 65536 CPUs",
+                    node.names
+                ));
             }
-            node.check_devices().map_err(|why| format!("node {} {why}", node.names))?;
+            node.check_devices()
+                .map_err(|why| format!("node {} {why}", node.names))?;
             if let Some(declared) = node.cpus.filter(|&declared| declared != cpus) {
                 return Err(format!(
                     "node {} has cpus = {declared}, but its sockets, cores and threads make {cpus}; correct or \
@@ -364,17 +437,22 @@ impl PartitionConfig {
     fn check(&self, listed: &HashSet<&String>) -> Result<(), String> {
         let name = &self.name;
         if name.is_empty() || name.contains(|c: char| c == ',' || c.is_whitespace()) {
-            return Err(format!("partition name {name:?} must not be empty or have commas or spaces"));
+            return Err(format!(
+                "partition name {name:?} must not be empty or have commas or spaces"
+            ));
         }
         one_default_memory(name, self.default_memory_per_cpu_mb, self.default_memory_per_node_mb)?;
         let mut members = self.nodes.iter().flat_map(|nodes| &nodes.0);
         if let Some(node) = members.find(|node| !listed.is_empty() && !listed.contains(node)) {
-            return Err(format!("partition {name} has node {node}, which no [[node]] entry lists"));
+            return Err(format!(
+                "partition {name} has node {node}, which no [[node]] entry lists"
+            ));
         }
         match self.default_time.zip(self.max_time) {
-            Some((default, max)) if default.0 > max.0 => {
-                Err(format!("partition {name} has a default_time of {}, above its max_time of {}", default.0, max.0))
-            }
+            Some((default, max)) if default.0 > max.0 => Err(format!(
+                "partition {name} has a default_time of {}, above its max_time of {}",
+                default.0, max.0
+            )),
             _ => Ok(()),
         }
     }
@@ -382,7 +460,9 @@ impl PartitionConfig {
 
 fn one_default_memory(owner: &str, per_cpu: Option<u64>, per_node: Option<u64>) -> Result<(), String> {
     match per_cpu.and(per_node) {
-        Some(_) => Err(format!("{owner} has both default_memory_per_cpu_mb and default_memory_per_node_mb; keep one")),
+        Some(_) => Err(format!(
+            "{owner} has both default_memory_per_cpu_mb and default_memory_per_node_mb; keep one"
+        )),
         None => Ok(()),
     }
 }
@@ -434,7 +514,9 @@ impl<'de> Deserialize<'de> for WrittenTime {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)
             .map_err(|_: D::Error| de::Error::custom("a time goes in quotes, such as \"04:00:00\""))?;
-        text.parse().map(Self).map_err(|error| de::Error::custom(format!("not a time limit: {error}")))
+        text.parse()
+            .map(Self)
+            .map_err(|error| de::Error::custom(format!("not a time limit: {error}")))
     }
 }
 

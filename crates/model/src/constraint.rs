@@ -20,13 +20,19 @@ pub struct FeatureTest(pub Vec<Vec<String>>);
 
 impl FeatureTest {
     pub fn passes(&self, features: &[String]) -> bool {
-        self.0.iter().any(|wanted| wanted.iter().all(|feature| features.contains(feature)))
+        self.0
+            .iter()
+            .any(|wanted| wanted.iter().all(|feature| features.contains(feature)))
     }
 }
 
 impl Constraint {
     pub fn features(&self) -> impl Iterator<Item = &String> {
         let counted = self.counted.iter().map(|(test, _)| test);
-        self.every.iter().chain(&self.alike).chain(counted).flat_map(|test| test.0.iter().flatten())
+        self.every
+            .iter()
+            .chain(&self.alike)
+            .chain(counted)
+            .flat_map(|test| test.0.iter().flatten())
     }
 }

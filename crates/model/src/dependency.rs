@@ -85,7 +85,8 @@ impl Dependency {
                 condition.verdict = verdict;
             }
         }
-        self.conditions.retain(|condition| condition.verdict != ConditionState::Met);
+        self.conditions
+            .retain(|condition| condition.verdict != ConditionState::Met);
     }
     pub fn verdict(&self) -> ConditionState {
         let some = |verdict| self.conditions.iter().any(|condition| condition.verdict == verdict);
@@ -94,6 +95,9 @@ impl Dependency {
         } else {
             (ConditionState::Hopeless, ConditionState::Met)
         };
-        [decisive, ConditionState::Open].into_iter().find(|&verdict| some(verdict)).unwrap_or(otherwise)
+        [decisive, ConditionState::Open]
+            .into_iter()
+            .find(|&verdict| some(verdict))
+            .unwrap_or(otherwise)
     }
 }

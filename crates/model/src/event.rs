@@ -141,7 +141,11 @@ impl Job {
                 self.freed = at;
             }
             Event::Blocked(blocked) => self.blocked = blocked,
-            Event::Started { limits, allocations, priority } => {
+            Event::Started {
+                limits,
+                allocations,
+                priority,
+            } => {
                 self.phase = Phase::Running;
                 self.limits = limits;
                 self.blocked = None;
@@ -149,7 +153,14 @@ impl Job {
                 for array in self.array.iter_mut() {
                     array.is_remainder = false;
                 }
-                self.run = Some(Run { started: at, allocations, ..Run::default() }.into());
+                self.run = Some(
+                    Run {
+                        started: at,
+                        allocations,
+                        ..Run::default()
+                    }
+                    .into(),
+                );
             }
             Event::Suspended { .. } => self.run.as_mut()?.suspended_since = Some(at),
             Event::Resumed { .. } => self.resume(at),
@@ -200,10 +211,16 @@ impl Job {
                 (self.exit, self.worst_step_exit, self.cpu_time, self.failure) = Default::default();
             }
             Event::ClockStepped { by_ms } => {
-                let run =
-                    self.run.iter_mut().flat_map(|run| [&mut run.started].into_iter().chain(&mut run.suspended_since));
+                let run = self
+                    .run
+                    .iter_mut()
+                    .flat_map(|run| [&mut run.started].into_iter().chain(&mut run.suspended_since));
                 let steps = self.steps.iter_mut().map(|step| &mut step.started);
-                for time in [&mut self.submitted, &mut self.freed].into_iter().chain(run).chain(steps) {
+                for time in [&mut self.submitted, &mut self.freed]
+                    .into_iter()
+                    .chain(run)
+                    .chain(steps)
+                {
                     *time = time.plus_ms(by_ms);
                 }
             }
@@ -224,10 +241,19 @@ impl Job {
         let faults = &mut self.fault_history.get_or_insert_default().faults;
         // The first to go are from earlier attempts, since this one's decide what becomes of the job.
         if faults.len() == KEPT_FAULTS {
-            faults.remove(if faults[0].attempt < attempt { 0 } else { KEPT_FAULTS - 1 });
+            faults.remove(if faults[0].attempt < attempt {
+                0
+            } else {
+                KEPT_FAULTS - 1
+            });
         }
         let is_before_script = step == StepId::Batch && fault.is_before_start;
-        faults.push(NodeFault { node: node.to_owned(), attempt, fault, is_before_script });
+        faults.push(NodeFault {
+            node: node.to_owned(),
+            attempt,
+            fault,
+            is_before_script,
+        });
     }
 
     fn take_report(&mut self, at: Timestamp, id: StepId, node: &str, mut report: Box<StepReport>) -> Option<Step> {
@@ -241,7 +267,11 @@ impl Job {
         let place = step.place_of(node)?;
         step.parts[place].report = Some(report);
         // Nodes tend to report in order, so one that has yet to is soonest found from here on.
-        if step.parts[place..].iter().chain(&step.parts[..place]).any(|part| part.report.is_none()) {
+        if step.parts[place..]
+            .iter()
+            .chain(&step.parts[..place])
+            .any(|part| part.report.is_none())
+        {
             return None;
         }
         let mut step = self.steps.remove(position);
@@ -249,7 +279,9 @@ impl Job {
         self.cpu_time += step.usage().cpu;
         match id {
             StepId::Batch => {
-                self.failure = step.reports().find_map(|report| Some(format!("{node}: {}", report.failure.as_ref()?)))
+                self.failure = step
+                    .reports()
+                    .find_map(|report| Some(format!("{node}: {}", report.failure.as_ref()?)))
             }
             StepId::Numbered(_) => self.worst_step_exit = self.worst_step_exit.max(step.exit()),
         }
@@ -267,12 +299,17 @@ pub struct Attempt {
 /// Replays one job's events into its attempts, oldest first.
 pub fn replay(events: impl IntoIterator<Item = (Timestamp, Event)>) -> Vec<Attempt> {
     let mut events = events.into_iter();
-    let Some((_, Event::Created(mut job))) = events.next() else { return Vec::new() };
+    let Some((_, Event::Created(mut job))) = events.next() else {
+        return Vec::new();
+    };
     let mut attempts = Vec::new();
     let mut steps = Vec::new();
     for (at, event) in events {
         if matches!(event, Event::Requeued { .. }) {
-            attempts.push(Attempt { job: (*job).clone(), steps: std::mem::take(&mut steps) });
+            attempts.push(Attempt {
+                job: (*job).clone(),
+                steps: std::mem::take(&mut steps),
+            });
         }
         steps.extend(job.apply(at, event));
     }

@@ -25,8 +25,13 @@ impl FromStr for Gpus {
             None if text.bytes().all(|byte| byte.is_ascii_digit()) => (None, text),
             None => (Some(text), "1"),
         };
-        let count = count.parse().map_err(|_| "write a number of GPUs, or a type and a number such as a100:2")?;
-        Ok(Self { kind: kind.map(str::to_lowercase), count })
+        let count = count
+            .parse()
+            .map_err(|_| "write a number of GPUs, or a type and a number such as a100:2")?;
+        Ok(Self {
+            kind: kind.map(str::to_lowercase),
+            count,
+        })
     }
 }
 
@@ -69,6 +74,10 @@ impl GpuRequest {
 
 /// The numbers of those of a node's GPUs that are of a type, or of all of them.
 pub fn gpus_of_kind<'a>(node: &'a [Gpus], kind: Option<&'a String>) -> impl Iterator<Item = u32> + 'a {
-    let each = node.iter().flat_map(|gpus| std::iter::repeat_n(gpus.kind.as_ref(), gpus.count as usize));
-    each.zip(0..).filter(move |(gpu_kind, _)| kind.is_none() || *gpu_kind == kind).map(|(_, number)| number)
+    let each = node
+        .iter()
+        .flat_map(|gpus| std::iter::repeat_n(gpus.kind.as_ref(), gpus.count as usize));
+    each.zip(0..)
+        .filter(move |(gpu_kind, _)| kind.is_none() || *gpu_kind == kind)
+        .map(|(_, number)| number)
 }

@@ -52,7 +52,10 @@ fn expand_pattern(mut rest: &str, room: usize) -> Result<Vec<String>, BadHostLis
         if names[0].len() + text.len() > MAX_NAME_BYTES {
             return Err(BadHostList::LongName);
         }
-        names = names.iter().flat_map(|name| numbers.iter().map(move |n| format!("{name}{text}{n}"))).collect();
+        names = names
+            .iter()
+            .flat_map(|name| numbers.iter().map(move |n| format!("{name}{text}{n}")))
+            .collect();
     }
     Ok(names)
 }
@@ -74,7 +77,10 @@ fn expand_ranges(ranges: &str) -> Result<Vec<String>, BadHostList> {
 }
 
 fn number(digits: &str) -> Option<u64> {
-    digits.parse().ok().filter(|_| digits.len() <= 18 && !digits.starts_with('+'))
+    digits
+        .parse()
+        .ok()
+        .filter(|_| digits.len() <= 18 && !digits.starts_with('+'))
 }
 
 /// A name's stem and, if it ends in one, its number with the digits that spell it.
@@ -135,7 +141,10 @@ mod tests {
 
     #[test]
     fn compresses_neighbours_only() {
-        assert_eq!(compress(["a3", "a1", "a2", "b", "n9", "n10", "a4"]), "a[3,1-2],b,n[9-10],a4");
+        assert_eq!(
+            compress(["a3", "a1", "a2", "b", "n9", "n10", "a4"]),
+            "a[3,1-2],b,n[9-10],a4"
+        );
     }
 
     #[test]

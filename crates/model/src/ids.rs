@@ -26,7 +26,11 @@ pub struct JobRef {
 
 impl From<JobId> for JobRef {
     fn from(id: JobId) -> Self {
-        Self { id, tasks: None, component: None }
+        Self {
+            id,
+            tasks: None,
+            component: None,
+        }
     }
 }
 
@@ -122,6 +126,10 @@ impl Principal {
 
     /// `what` follows "only an operator can".
     pub fn must_be(&self, role: Role, what: &str) -> Result<(), Refusal> {
-        if self.role >= role { Ok(()) } else { Err(Refusal::NeedsRole(role, what.into())) }
+        if self.role >= role {
+            Ok(())
+        } else {
+            Err(Refusal::NeedsRole(role, what.into()))
+        }
     }
 }

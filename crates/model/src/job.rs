@@ -304,7 +304,11 @@ impl Job {
 
     /// The id of its array or heterogeneous job, or else its own.
     pub fn family(&self) -> JobId {
-        self.array.as_ref().map(|array| array.id).or(self.component.map(|part| part.leader)).unwrap_or(self.id)
+        self.array
+            .as_ref()
+            .map(|array| array.id)
+            .or(self.component.map(|part| part.leader))
+            .unwrap_or(self.id)
     }
 
     /// Its index, if it is exactly one task of an array.
@@ -314,7 +318,9 @@ impl Job {
 
     /// Names it, or the first of its tasks, in a way that lasts when an array is split.
     pub fn lasting_name(&self) -> (JobId, Option<u32>) {
-        self.array.as_ref().map_or((self.id, None), |array| (array.id, array.tasks.first()))
+        self.array
+            .as_ref()
+            .map_or((self.id, None), |array| (array.id, array.tasks.first()))
     }
 
     /// How many jobs it stands for.
@@ -329,12 +335,13 @@ impl Job {
 
     pub fn is_named_by(&self, name: &JobRef) -> bool {
         match (&name.tasks, name.component) {
-            (Some(tasks), _) => {
-                self.array.as_ref().is_some_and(|array| array.id == name.id && array.tasks.intersects(tasks))
-            }
-            (None, Some(offset)) => {
-                self.component.is_some_and(|component| component.leader == name.id && component.offset == offset)
-            }
+            (Some(tasks), _) => self
+                .array
+                .as_ref()
+                .is_some_and(|array| array.id == name.id && array.tasks.intersects(tasks)),
+            (None, Some(offset)) => self
+                .component
+                .is_some_and(|component| component.leader == name.id && component.offset == offset),
             (None, None) => self.id == name.id || self.family() == name.id,
         }
     }
@@ -346,19 +353,28 @@ impl Job {
     /// Those that it has not given back early.
     pub fn held_allocations(&self) -> impl Iterator<Item = &NodeAllocation> {
         self.run.iter().flat_map(|run| {
-            run.allocations.iter().filter(|allocation| !run.freed_nodes.contains(allocation.node.as_str()))
+            run.allocations
+                .iter()
+                .filter(|allocation| !run.freed_nodes.contains(allocation.node.as_str()))
         })
     }
 
     pub fn faults(&self) -> &[NodeFault] {
-        self.fault_history.as_ref().map_or(&[], |fault_history| &fault_history.faults)
+        self.fault_history
+            .as_ref()
+            .map_or(&[], |fault_history| &fault_history.faults)
     }
 
     /// The fault that ended its present attempt, if one did.
     pub fn ending_fault(&self) -> Option<&NodeFault> {
-        let (StopReason::NodeFailure { node } | StopReason::Prolog { node }) = self.stopped()? else { return None };
+        let (StopReason::NodeFailure { node } | StopReason::Prolog { node }) = self.stopped()? else {
+            return None;
+        };
         let is_cause = |met: &&NodeFault| met.node == *node && met.fault.kind != FaultKind::Unkillable;
-        self.faults().iter().filter(|met| met.attempt == self.attempt).find(is_cause)
+        self.faults()
+            .iter()
+            .filter(|met| met.attempt == self.attempt)
+            .find(is_cause)
     }
 
     pub fn hold_cause(&self) -> Option<HoldCause> {
@@ -397,9 +413,10 @@ impl Job {
     /// When its time runs out. A suspended job's clock stands still.
     pub fn expires(&self) -> Timestamp {
         match &self.run {
-            Some(run) if run.suspended_since.is_none() => {
-                self.limits.time_limit.after(Timestamp(run.started.0 + run.suspended_ms))
-            }
+            Some(run) if run.suspended_since.is_none() => self
+                .limits
+                .time_limit
+                .after(Timestamp(run.started.0 + run.suspended_ms)),
             _ => Timestamp::NEVER,
         }
     }
@@ -408,7 +425,10 @@ impl Job {
     pub fn clock(&self, now: Timestamp) -> Control {
         let expires = self.expires();
         let left_ms = (expires != Timestamp::NEVER).then(|| expires.since(now).as_millis() as u64);
-        Control::Clock { left_ms, suspended: self.is_suspended() }
+        Control::Clock {
+            left_ms,
+            suspended: self.is_suspended(),
+        }
     }
 
     pub fn elapsed_seconds(&self, now: Timestamp) -> i64 {
@@ -419,7 +439,10 @@ impl Job {
 
     /// For other users, who may not see the command lines, in which `--wrap` and `--export` put scripts and variables.
     pub fn redacted(&self) -> Self {
-        let request = Arc::new(JobRequest { submit_line: String::new(), ..JobRequest::clone(&self.request) });
+        let request = Arc::new(JobRequest {
+            submit_line: String::new(),
+            ..JobRequest::clone(&self.request)
+        });
         let mut job = Self {
             request,
             key: IdempotencyKey::default(),
@@ -435,14 +458,24 @@ impl Job {
     }
 
     pub fn step_key(&self, step: StepId) -> StepKey {
-        StepKey { job: self.id, attempt: self.attempt, step }
+        StepKey {
+            job: self.id,
+            attempt: self.attempt,
+            step,
+        }
     }
 
     /// The number of tasks that the request names or implies.
     pub fn asked_tasks(&self) -> Option<u32> {
         let shape = &self.request.shape;
-        let nodes = if self.run.is_some() { self.allocations().len() as u32 } else { shape.least_nodes() };
-        shape.tasks.or(shape.tasks_per_node.map(|each| each.saturating_mul(nodes)))
+        let nodes = if self.run.is_some() {
+            self.allocations().len() as u32
+        } else {
+            shape.least_nodes()
+        };
+        shape
+            .tasks
+            .or(shape.tasks_per_node.map(|each| each.saturating_mul(nodes)))
     }
 
     /// How many tasks each of its nodes is meant for.
@@ -450,8 +483,11 @@ impl Job {
         let shape = &self.request.shape;
         let tasks = self.asked_tasks();
         let room = |allocation: &NodeAllocation| {
-            let by_cpus =
-                if shape.overcommit && tasks.is_some() { u32::MAX } else { allocation.cpus.len() / shape.task_cpus() };
+            let by_cpus = if shape.overcommit && tasks.is_some() {
+                u32::MAX
+            } else {
+                allocation.cpus.len() / shape.task_cpus()
+            };
             let each = shape.gpus_per(GpusPer::Task);
             by_cpus
                 .min(shape.tasks_per_node.unwrap_or(u32::MAX))
@@ -474,10 +510,16 @@ impl Shape {
             (Tres::MemoryMb, self.least_memory_mb(memory)),
         ];
         let gpu_kind = self.gpus.as_ref().and_then(|wanted| wanted.gpus.kind.clone());
-        let counted =
-            self.resources.iter().map(move |(name, each)| (Tres::Counted(name.clone()), each.saturating_mul(nodes)));
+        let counted = self
+            .resources
+            .iter()
+            .map(move |(name, each)| (Tres::Counted(name.clone()), each.saturating_mul(nodes)));
         let gpus_of_kind = gpu_kind.map(|kind| (Tres::Gpus(Some(kind)), gpus));
-        common.into_iter().chain(gpus_of_kind).chain(counted).chain(self.holdings(&[]))
+        common
+            .into_iter()
+            .chain(gpus_of_kind)
+            .chain(counted)
+            .chain(self.holdings(&[]))
     }
 
     /// The resources of a job of this shape that has these shares. A measure may come more than once.
@@ -488,12 +530,24 @@ impl Shape {
                 .iter()
                 .map(|(kind, gpus)| (Some(kind.clone()), gpus))
                 .chain([(None, &allocation.gpus)]);
-            [(Tres::Cpus, allocation.cpus.len().into()), (Tres::MemoryMb, allocation.memory_mb), (Tres::Nodes, 1)]
-                .into_iter()
-                .chain(kinds.map(|(kind, gpus)| (Tres::Gpus(kind), gpus.len().into())))
-                .chain(allocation.resources.iter().map(|(name, count)| (Tres::Counted(name.clone()), *count)))
+            [
+                (Tres::Cpus, allocation.cpus.len().into()),
+                (Tres::MemoryMb, allocation.memory_mb),
+                (Tres::Nodes, 1),
+            ]
+            .into_iter()
+            .chain(kinds.map(|(kind, gpus)| (Tres::Gpus(kind), gpus.len().into())))
+            .chain(
+                allocation
+                    .resources
+                    .iter()
+                    .map(|(name, count)| (Tres::Counted(name.clone()), *count)),
+            )
         };
-        let licences = self.licences.iter().map(|(name, seats)| (Tres::Licence(name.clone()), u64::from(*seats)));
+        let licences = self
+            .licences
+            .iter()
+            .map(|(name, seats)| (Tres::Licence(name.clone()), u64::from(*seats)));
         allocations.iter().flat_map(of_share).chain(licences)
     }
 }

@@ -39,11 +39,24 @@ pub struct CpuAllocator {
 impl CpuAllocator {
     /// `wanted` CPUs will be taken in all, and a core has `core` of them.
     pub fn new(localities: &[Locality], free: &IndexSet, wanted: u32, order: SocketOrder, core: u32) -> Self {
-        let left = |whole: &Locality| Locality { socket: whole.socket, cpus: whole.cpus.intersection(free) };
+        let left = |whole: &Locality| Locality {
+            socket: whole.socket,
+            cpus: whole.cpus.intersection(free),
+        };
         let localities: Vec<_> = localities.iter().map(left).collect();
         Self {
-            roomy: localities.iter().map(|locality| locality.cpus.len() >= wanted).collect(),
-            turns: vec![0; localities.iter().map(|locality| locality.socket as usize + 1).max().unwrap_or(0)],
+            roomy: localities
+                .iter()
+                .map(|locality| locality.cpus.len() >= wanted)
+                .collect(),
+            turns: vec![
+                0;
+                localities
+                    .iter()
+                    .map(|locality| locality.socket as usize + 1)
+                    .max()
+                    .unwrap_or(0)
+            ],
             localities,
             order,
             core: core.max(1),
@@ -53,19 +66,33 @@ impl CpuAllocator {
     /// From one locality if any has enough, and then from one that has some of the CPUs `near` the task's GPUs.
     /// There are fewer only if there are no more.
     pub fn take(&mut self, count: u32, near: &IndexSet) -> IndexSet {
-        let turn = if self.order == SocketOrder::FullCyclic { self.core } else { count };
+        let turn = if self.order == SocketOrder::FullCyclic {
+            self.core
+        } else {
+            count
+        };
         let mut taken = IndexSet::default();
         loop {
             let wanted = turn.min(count - taken.len());
-            let open = self.localities.iter().enumerate().filter(|(_, locality)| !locality.cpus.is_empty());
+            let open = self
+                .localities
+                .iter()
+                .enumerate()
+                .filter(|(_, locality)| !locality.cpus.is_empty());
             let best = open.min_by_key(|&(index, Locality { socket, cpus })| {
                 let spread = match self.order {
                     SocketOrder::Block => u32::from(!self.roomy[index]),
                     _ => self.turns[*socket as usize],
                 };
-                (cpus.len() < wanted, near.is_empty() || cpus.intersection(near).is_empty(), spread)
+                (
+                    cpus.len() < wanted,
+                    near.is_empty() || cpus.intersection(near).is_empty(),
+                    spread,
+                )
             });
-            let Some((index, _)) = best.filter(|_| wanted > 0) else { return taken };
+            let Some((index, _)) = best.filter(|_| wanted > 0) else {
+                return taken;
+            };
             let Locality { socket, cpus } = &mut self.localities[index];
             let more = cpus.lowest(wanted);
             cpus.remove(&more);

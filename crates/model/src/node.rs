@@ -21,7 +21,9 @@ pub struct Hardware {
 
 impl Hardware {
     pub fn cpus(&self) -> u32 {
-        self.sockets.saturating_mul(self.cores_per_socket).saturating_mul(self.threads_per_core)
+        self.sockets
+            .saturating_mul(self.cores_per_socket)
+            .saturating_mul(self.threads_per_core)
     }
 }
 
@@ -75,7 +77,9 @@ pub struct NodeRegistration {
 
 impl NodeRecord {
     pub fn missing_capabilities(&self) -> &[Capability] {
-        self.registration.as_ref().map_or(&[], |registration| &registration.missing_capabilities)
+        self.registration
+            .as_ref()
+            .map_or(&[], |registration| &registration.missing_capabilities)
     }
 }
 

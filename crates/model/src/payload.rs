@@ -40,7 +40,12 @@ pub struct ProcessContext {
 
 impl ProcessContext {
     pub fn check_size(&self) -> Result<(), Refusal> {
-        match self.environment.iter().map(|(name, value)| name.len() + value.len()).sum() {
+        match self
+            .environment
+            .iter()
+            .map(|(name, value)| name.len() + value.len())
+            .sum()
+        {
             0..=MAX_ENVIRONMENT_BYTES => Ok(()),
             size => Err(Refusal::Invalid(format!(
                 "the environment has {size} bytes, and may have {MAX_ENVIRONMENT_BYTES}\nPut large values in files, or name only the variables that are needed with --export."
@@ -60,7 +65,9 @@ impl Script {
     pub fn check_size(&self) -> Result<(), Refusal> {
         match self.text.len() {
             0..=MAX_SCRIPT_BYTES => self.context.check_size(),
-            _ => Err(Refusal::Invalid(format!("a script may have at most {MAX_SCRIPT_BYTES} bytes"))),
+            _ => Err(Refusal::Invalid(format!(
+                "a script may have at most {MAX_SCRIPT_BYTES} bytes"
+            ))),
         }
     }
 }

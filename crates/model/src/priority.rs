@@ -23,8 +23,14 @@ pub struct PriorityConfig {
 impl Default for PriorityConfig {
     fn default() -> Self {
         let hours = |count: u32| WrittenTime(TimeLimit::Minutes(count * 60));
-        let weights =
-            Weights { age: 1000, fair_share: 10_000, qos: 10_000, association: 10_000, partition: 10_000, size: 0 };
+        let weights = Weights {
+            age: 1000,
+            fair_share: 10_000,
+            qos: 10_000,
+            association: 10_000,
+            partition: 10_000,
+            size: 0,
+        };
         Self {
             policy: PriorityPolicy::Backfill,
             max_age: hours(7 * 24),
@@ -59,7 +65,14 @@ pub type Weights = Factors<u32>;
 
 impl<T> Factors<T> {
     pub fn each(self) -> [T; 6] {
-        [self.age, self.association, self.fair_share, self.size, self.partition, self.qos]
+        [
+            self.age,
+            self.association,
+            self.fair_share,
+            self.size,
+            self.partition,
+            self.qos,
+        ]
     }
 }
 

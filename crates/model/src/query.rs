@@ -27,7 +27,10 @@ pub const DEFAULT_QOS: &str = "normal";
 
 impl Filter {
     pub fn job(job: impl Into<JobRef>) -> Self {
-        Self { jobs: vec![job.into()], ..Self::default() }
+        Self {
+            jobs: vec![job.into()],
+            ..Self::default()
+        }
     }
 
     /// Every job is compared with every entry, except in the list of jobs.
@@ -50,7 +53,11 @@ impl Filter {
         } = self;
         let words = [names, partitions, accounts, qos, wckeys, licences, reservations].map(Vec::len);
         if nodes.len() <= MAX_NODES
-            && words.iter().chain(&[uids.len(), gids.len(), states.len()]).sum::<usize>() <= MAX_OTHERS
+            && words
+                .iter()
+                .chain(&[uids.len(), gids.len(), states.len()])
+                .sum::<usize>()
+                <= MAX_OTHERS
         {
             Ok(())
         } else {
@@ -78,12 +85,17 @@ impl Filter {
                 *name == job.limits.partition || (job.is_pending() && request.partitions.contains(name))
             })
             && any(&self.accounts, |name| {
-                request.account.as_ref().is_some_and(|account| account.eq_ignore_ascii_case(name))
+                request
+                    .account
+                    .as_ref()
+                    .is_some_and(|account| account.eq_ignore_ascii_case(name))
             })
             && any(&self.qos, |name| request.qos() == name)
             && any(&self.reservations, |name| request.reservation.as_ref() == Some(name))
             && any(&self.wckeys, |name| request.wckey.as_ref() == Some(name))
-            && any(&self.licences, |name| request.shape.licences.iter().any(|(wanted, _)| wanted == name))
+            && any(&self.licences, |name| {
+                request.shape.licences.iter().any(|(wanted, _)| wanted == name)
+            })
             && (self.nodes.is_empty() || job.nodes().any(|node| self.nodes.iter().any(|name| node == name)))
     }
 }

@@ -46,7 +46,7 @@ pub enum Refusal {
     NodesBusy(JobId),
     /// Or those of this reservation.
     NodesReserved(String),
-    /// Something that would be taken out of the directory or the configuration is this job's.
+    /// Something that would be taken out of the account tree or the configuration is this job's.
     InUse {
         what: String,
         job: JobId,

@@ -50,7 +50,13 @@ impl DerefMut for JobRequest {
 
 impl From<JobSettings> for JobRequest {
     fn from(settings: JobSettings) -> Self {
-        Self { name: String::new(), submit_line: String::new(), output: None, error: None, settings: settings.into() }
+        Self {
+            name: String::new(),
+            submit_line: String::new(),
+            output: None,
+            error: None,
+            settings: settings.into(),
+        }
     }
 }
 
@@ -182,18 +188,30 @@ impl Shape {
 
     /// The fewest nodes that could hold the job, however large they are.
     pub fn least_nodes(&self) -> u32 {
-        let for_tasks = self.tasks.zip(self.tasks_per_node).map_or(1, |(tasks, each)| tasks.div_ceil(each.max(1)));
+        let for_tasks = self
+            .tasks
+            .zip(self.tasks_per_node)
+            .map_or(1, |(tasks, each)| tasks.div_ceil(each.max(1)));
         let counted = self.constraint.iter().flat_map(|constraint| &constraint.counted);
         let for_features = counted.fold(0u32, |sum, (_, count)| sum.saturating_add(*count));
-        self.nodes.map_or(1, |nodes| nodes.min).max(for_tasks).max(for_features).max(self.required_nodes.len() as u32)
+        self.nodes
+            .map_or(1, |nodes| nodes.min)
+            .max(for_tasks)
+            .max(for_features)
+            .max(self.required_nodes.len() as u32)
     }
 
     pub fn least_tasks(&self) -> u32 {
-        self.tasks.unwrap_or(self.least_nodes().saturating_mul(self.tasks_per_node.unwrap_or(1)))
+        self.tasks
+            .unwrap_or(self.least_nodes().saturating_mul(self.tasks_per_node.unwrap_or(1)))
     }
 
     pub fn least_cpus(&self) -> u32 {
-        let tasks = if self.overcommit { self.least_nodes() } else { self.least_tasks() };
+        let tasks = if self.overcommit {
+            self.least_nodes()
+        } else {
+            self.least_tasks()
+        };
         let floor = self.least_nodes().saturating_mul(self.min_cpus_per_node.unwrap_or(1));
         let for_gpus = self.cpus_per_gpu().saturating_mul(self.least_gpus());
         tasks.saturating_mul(self.task_cpus()).max(floor).max(for_gpus)
@@ -208,7 +226,9 @@ impl Shape {
     }
 
     pub fn least_gpus(&self) -> u32 {
-        self.gpus.as_ref().map_or(0, |gpus| gpus.total(self.least_nodes(), self.least_tasks()))
+        self.gpus
+            .as_ref()
+            .map_or(0, |gpus| gpus.total(self.least_nodes(), self.least_tasks()))
     }
 }
 
@@ -229,7 +249,13 @@ impl ArrayRequest {
         let last = tasks.last().unwrap_or(0);
         let gap = tasks.iter().nth(1).map_or(1, |second| second - first);
         let even = gap > 1 && tasks.iter().eq((first..=last).step_by(gap as usize));
-        Self { count, first, last, stride: if even { gap } else { 1 }, throttle }
+        Self {
+            count,
+            first,
+            last,
+            stride: if even { gap } else { 1 },
+            throttle,
+        }
     }
 
     /// False only for an index that is certainly not one of the array's.

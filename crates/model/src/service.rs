@@ -49,8 +49,11 @@ impl NodeRecord {
 
     /// Returns false if the event means nothing in the node's present state.
     pub fn apply(&mut self, at: Timestamp, event: ServiceEvent) -> bool {
-        let automatic =
-            |reason: String| NodeReason { reason: reason.chars().take(MAX_REASON_CHARS).collect(), by: None, at };
+        let automatic = |reason: String| NodeReason {
+            reason: reason.chars().take(MAX_REASON_CHARS).collect(),
+            by: None,
+            at,
+        };
         match (event, self.drain_cause()) {
             (ServiceEvent::Joined, _) => return self.down.take_if(|down| down.by.is_none()).is_some(),
             (ServiceEvent::PassedChecks, Some(DrainCause::FailedCheck)) => self.undrain(),
@@ -104,7 +107,10 @@ mod tests {
     }
 
     fn by_root(change: NodeChange) -> ServiceEvent {
-        Changed { change, by: "root".into() }
+        Changed {
+            change,
+            by: "root".into(),
+        }
     }
 
     #[test]
@@ -113,9 +119,18 @@ mod tests {
         let fault = || Fault("prolog".into());
         let repair = || by_root(NodeChange::Drain("repair".into()));
         assert_eq!(after([check(), PassedChecks]).drain_cause(), None);
-        assert_eq!(after([check(), fault(), PassedChecks]).drain_cause(), Some(DrainCause::Fault));
-        assert_eq!(after([fault(), check(), PassedChecks]).drain_cause(), Some(DrainCause::Fault));
-        assert_eq!(after([check(), repair(), fault(), PassedChecks]).drain_cause(), Some(DrainCause::Administrator));
+        assert_eq!(
+            after([check(), fault(), PassedChecks]).drain_cause(),
+            Some(DrainCause::Fault)
+        );
+        assert_eq!(
+            after([fault(), check(), PassedChecks]).drain_cause(),
+            Some(DrainCause::Fault)
+        );
+        assert_eq!(
+            after([check(), repair(), fault(), PassedChecks]).drain_cause(),
+            Some(DrainCause::Administrator)
+        );
         assert_eq!(after([fault(), by_root(NodeChange::Resume)]), NodeRecord::default());
     }
 
@@ -123,6 +138,10 @@ mod tests {
     fn joining_brings_back_a_node_that_was_given_up_but_not_one_that_was_set_down() {
         let timeout = || GivenUp("Not responding".into());
         assert!(after([timeout(), Joined]).down.is_none());
-        assert!(after([by_root(NodeChange::Down("repair".into())), timeout(), Joined]).down.is_some());
+        assert!(
+            after([by_root(NodeChange::Down("repair".into())), timeout(), Joined])
+                .down
+                .is_some()
+        );
     }
 }

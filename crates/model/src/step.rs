@@ -88,7 +88,10 @@ pub struct StepReport {
 impl StepReport {
     /// For a part of which nothing more will be heard.
     pub fn stopped(stop: StopReason) -> Self {
-        Self { stop: Some(stop), ..Self::default() }
+        Self {
+            stop: Some(stop),
+            ..Self::default()
+        }
     }
 
     /// For a part that `node` could not start, or lost.
@@ -99,21 +102,34 @@ impl StepReport {
         } else {
             StopReason::NodeFailure { node }
         };
-        Self { failure: Some(fault.reason.clone()), fault: Some(fault.into()), ..Self::stopped(stop) }
+        Self {
+            failure: Some(fault.reason.clone()),
+            fault: Some(fault.into()),
+            ..Self::stopped(stop)
+        }
     }
 
     /// Older agents have no `fault`, and say it in `stop`. But so can a client, by way of a supervisor, whose reports
     /// are told from the agent's own by their time of ending.
     pub fn infer_fault(&mut self) {
         let is_agents_own = self.ended.is_none();
-        let Some(reason) = self.failure.clone().filter(|_| self.fault.is_none()) else { return };
+        let Some(reason) = self.failure.clone().filter(|_| self.fault.is_none()) else {
+            return;
+        };
         let (kind, reason) = match self.stop {
             _ if self.is_out_of_room => (FaultKind::FailedCheck, "The disk of its state folder is full".into()),
             Some(StopReason::Prolog { .. }) if is_agents_own => (FaultKind::Prolog, reason),
             Some(StopReason::NodeFailure { .. }) if is_agents_own => (FaultKind::SupervisorDied, reason),
             _ => return,
         };
-        self.fault = Some(Fault { kind, reason, is_before_start: kind != FaultKind::SupervisorDied }.into());
+        self.fault = Some(
+            Fault {
+                kind,
+                reason,
+                is_before_start: kind != FaultKind::SupervisorDied,
+            }
+            .into(),
+        );
     }
 }
 
@@ -134,7 +150,11 @@ impl Default for Exit {
 
 impl From<ExitStatus> for Exit {
     fn from(status: ExitStatus) -> Self {
-        status.signal().map_or(Self::Code(status.code().unwrap_or(1) as u8), |signal| Self::Signal(signal as u8))
+        status
+            .signal()
+            .map_or(Self::Code(status.code().unwrap_or(1) as u8), |signal| {
+                Self::Signal(signal as u8)
+            })
     }
 }
 
@@ -302,8 +322,12 @@ impl Step {
 
     /// Each of a wide step's nodes asks this, so it first tries the order that names such as `node12` are in.
     pub fn place_of(&self, node: &str) -> Option<usize> {
-        let by_order = self.parts.binary_search_by_key(&(node.len(), node), |part| (part.node.len(), &part.node));
-        by_order.ok().or_else(|| self.parts.iter().position(|part| part.node == node))
+        let by_order = self
+            .parts
+            .binary_search_by_key(&(node.len(), node), |part| (part.node.len(), &part.node));
+        by_order
+            .ok()
+            .or_else(|| self.parts.iter().position(|part| part.node == node))
     }
 
     pub fn live_parts(&self) -> impl Iterator<Item = &StepNode> {
@@ -320,7 +344,11 @@ impl Step {
     }
 
     pub fn exit(&self) -> Exit {
-        self.reports().map(|report| report.exit).max().unwrap_or_default().after(self.stopped())
+        self.reports()
+            .map(|report| report.exit)
+            .max()
+            .unwrap_or_default()
+            .after(self.stopped())
     }
 
     pub fn usage(&self) -> Usage {
@@ -333,7 +361,12 @@ impl Step {
 
     /// The nodes and ranks that make one MPI world.
     pub fn world(&self) -> Vec<(String, Vec<u32>)> {
-        let own = || self.parts.iter().map(|part| (part.node.to_string(), part.ranks.clone())).collect();
+        let own = || {
+            self.parts
+                .iter()
+                .map(|part| (part.node.to_string(), part.ranks.clone()))
+                .collect()
+        };
         self.world.clone().unwrap_or_else(own)
     }
 }
@@ -346,7 +379,11 @@ pub fn spread(tasks: u32, room: &[u32]) -> Vec<u32> {
     let mut too_high = u64::from(tasks) + 1;
     while u64::from(level) + 1 < too_high {
         let middle = u64::from(level).midpoint(too_high) as u32;
-        if held_at(middle) <= tasks.into() { level = middle } else { too_high = middle.into() }
+        if held_at(middle) <= tasks.into() {
+            level = middle
+        } else {
+            too_high = middle.into()
+        }
     }
     let mut left = u64::from(tasks) - held_at(level);
     let share = |&room: &u32| {

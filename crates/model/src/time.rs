@@ -37,7 +37,10 @@ impl Timestamp {
 
 impl From<SystemTime> for Timestamp {
     fn from(time: SystemTime) -> Self {
-        Self(time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64))
+        Self(
+            time.duration_since(UNIX_EPOCH)
+                .map_or(0, |since| since.as_millis() as i64),
+        )
     }
 }
 
@@ -61,7 +64,8 @@ impl TimeLimit {
     }
 
     pub fn after(self, start: Timestamp) -> Timestamp {
-        self.seconds().map_or(Timestamp::NEVER, |seconds| start.plus_seconds(seconds))
+        self.seconds()
+            .map_or(Timestamp::NEVER, |seconds| start.plus_seconds(seconds))
     }
 }
 
@@ -74,7 +78,10 @@ impl FromStr for TimeLimit {
 
     /// Seconds round up to a minute, and zero means no limit.
     fn from_str(text: &str) -> Result<Self, BadTimeLimit> {
-        if ["unlimited", "infinite", "-1"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
+        if ["unlimited", "infinite", "-1"]
+            .iter()
+            .any(|word| text.eq_ignore_ascii_case(word))
+        {
             return Ok(Self::Unlimited);
         }
         let number = |digits: &str| match digits.parse::<u32>() {
@@ -119,7 +126,13 @@ impl fmt::Display for ClockTime {
         if seconds >= 86_400 {
             write!(f, "{}-", seconds / 86_400)?;
         }
-        write!(f, "{:02}:{:02}:{:02}", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60)
+        write!(
+            f,
+            "{:02}:{:02}:{:02}",
+            seconds / 3600 % 24,
+            seconds / 60 % 60,
+            seconds % 60
+        )
     }
 }
 
@@ -131,9 +144,14 @@ mod tests {
 
     #[test]
     fn reads_every_form() {
-        for (text, minutes) in
-            [("90", 90), ("2:30", 3), ("1:30:00", 90), ("1-12", 2160), ("0-2:15", 135), ("1-0:0:1", 1441)]
-        {
+        for (text, minutes) in [
+            ("90", 90),
+            ("2:30", 3),
+            ("1:30:00", 90),
+            ("1-12", 2160),
+            ("0-2:15", 135),
+            ("1-0:0:1", 1441),
+        ] {
             assert_eq!(text.parse(), Ok(TimeLimit::Minutes(minutes)), "{text}");
         }
         assert_eq!("0".parse(), Ok(TimeLimit::Unlimited));

@@ -52,7 +52,10 @@ impl AddAssign for CpuTime {
 impl From<u64> for TaskTotal {
     /// An amount that is no task's.
     fn from(total: u64) -> Self {
-        Self { total, ..Self::default() }
+        Self {
+            total,
+            ..Self::default()
+        }
     }
 }
 
@@ -70,7 +73,12 @@ impl Usage {
     /// Credits all of it to one task.
     pub fn of_task(mut self, rank: u32) -> Self {
         self.task_cpu_ms = self.cpu.total_ms().into();
-        for tally in [&mut self.task_cpu_ms, &mut self.rss_kb, &mut self.read_bytes, &mut self.written_bytes] {
+        for tally in [
+            &mut self.task_cpu_ms,
+            &mut self.rss_kb,
+            &mut self.read_bytes,
+            &mut self.written_bytes,
+        ] {
             tally.most = tally.total;
             tally.rank = rank;
         }
@@ -133,8 +141,28 @@ pub struct Sample {
 impl Sample {
     /// A sample is stored as these numbers without their names, so a new one goes last.
     fn numbers(&mut self) -> [&mut u64; 9] {
-        let Self { ms, cpu_ms, rss_kb, read_bytes, written_bytes, reads, writes, gpu_busy_ms, gpu_memory_mb } = self;
-        [ms, cpu_ms, rss_kb, read_bytes, written_bytes, reads, writes, gpu_busy_ms, gpu_memory_mb]
+        let Self {
+            ms,
+            cpu_ms,
+            rss_kb,
+            read_bytes,
+            written_bytes,
+            reads,
+            writes,
+            gpu_busy_ms,
+            gpu_memory_mb,
+        } = self;
+        [
+            ms,
+            cpu_ms,
+            rss_kb,
+            read_bytes,
+            written_bytes,
+            reads,
+            writes,
+            gpu_busy_ms,
+            gpu_memory_mb,
+        ]
     }
 
     /// Totals only grow, so the greater of each pair is right for them as well as for memory.
@@ -179,7 +207,11 @@ impl Series {
 
     pub fn push(&mut self, mut sample: Sample) {
         // A process that ends while it is being counted can be missed once.
-        sample.absorb(Sample { rss_kb: 0, gpu_memory_mb: 0, ..self.0.last().copied().unwrap_or_default() });
+        sample.absorb(Sample {
+            rss_kb: 0,
+            gpu_memory_mb: 0,
+            ..self.0.last().copied().unwrap_or_default()
+        });
         self.0.push(sample);
         let span = |of: &Sample| of.ms.saturating_sub(1) / Self::span_ms(sample.ms);
         self.0.dedup_by(|later, earlier| {

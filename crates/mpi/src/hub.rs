@@ -28,14 +28,24 @@ pub enum Answer {
 impl Hub {
     /// Takes the ranks of each node.
     pub fn new(nodes: &[Vec<u32>]) -> Self {
-        let placed = nodes.iter().enumerate().flat_map(|(node, ranks)| ranks.iter().map(move |&rank| (rank, node)));
-        Self { nodes: nodes.len(), node_of_rank: placed.collect(), fences: HashMap::new() }
+        let placed = nodes
+            .iter()
+            .enumerate()
+            .flat_map(|(node, ranks)| ranks.iter().map(move |&rank| (rank, node)));
+        Self {
+            nodes: nodes.len(),
+            node_of_rank: placed.collect(),
+            fences: HashMap::new(),
+        }
     }
 
     pub fn take(&mut self, from: usize, message: MpiOut) -> Option<Answer> {
         match message {
             MpiOut::Fence(dialect, data) => {
-                let fresh = || Fences { brought: vec![VecDeque::new(); self.nodes], missing: self.nodes };
+                let fresh = || Fences {
+                    brought: vec![VecDeque::new(); self.nodes],
+                    missing: self.nodes,
+                };
                 let Fences { brought, missing } = self.fences.entry(dialect).or_insert_with(fresh);
                 *missing -= usize::from(brought[from].is_empty());
                 brought[from].push_back(data);
@@ -44,7 +54,14 @@ impl Hub {
                 Some(Answer::Fence(dialect, all.into()))
             }
             MpiOut::Fetch { id, rank } => Some(match self.node_of_rank.get(&rank) {
-                Some(&node) => Answer::To(node, MpiIn::Fetch { asker: from as u32, id, rank }),
+                Some(&node) => Answer::To(
+                    node,
+                    MpiIn::Fetch {
+                        asker: from as u32,
+                        id,
+                        rank,
+                    },
+                ),
                 None => Answer::To(from, MpiIn::Fetched { id, data: None }),
             }),
             MpiOut::Fetched { asker, id, data } if (asker as usize) < self.nodes => {

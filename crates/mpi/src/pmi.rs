@@ -56,13 +56,21 @@ impl Pmi {
 
     /// Serves the whole requests at the front of `bytes`. An error means that the task does not speak PMI.
     pub fn serve(&mut self, task: usize, bytes: &mut Vec<u8>) -> Result<(), String> {
-        while let Some(request) = if self.tasks[task].framed { take_frame(bytes)? } else { take_line(bytes) } {
+        while let Some(request) = if self.tasks[task].framed {
+            take_frame(bytes)?
+        } else {
+            take_line(bytes)
+        } {
             if self.tasks[task].waiting.is_some() && field(&request, "cmd") != b"abort" {
                 return Err("it made a request while another was unanswered".into());
             }
             self.answer(task, request)?;
         }
-        if bytes.len() > MAX_REQUEST_BYTES { Err("a request is too long".into()) } else { Ok(()) }
+        if bytes.len() > MAX_REQUEST_BYTES {
+            Err("a request is too long".into())
+        } else {
+            Ok(())
+        }
     }
 
     pub fn take_replies(&mut self, task: usize) -> Vec<u8> {
@@ -80,7 +88,8 @@ impl Pmi {
     /// Every node has reached the fence, and brought these pairs.
     pub fn fence_done(&mut self, pairs: &[u8]) {
         let mut parts = pairs.split_str(b"\0").map(BString::from);
-        self.values.extend(std::iter::from_fn(|| parts.next().zip(parts.next())));
+        self.values
+            .extend(std::iter::from_fn(|| parts.next().zip(parts.next())));
         self.at_fence = 0;
         for task in 0..self.tasks.len() {
             if let Some(request) = self.tasks[task].waiting.take() {
@@ -101,20 +110,31 @@ impl Pmi {
             b"init" => {
                 let framed = field(&request, "pmi_version") == b"2";
                 let (version, subversion) = if framed { ("2", "0") } else { ("1", "1") };
-                reply("response_to_init", &[("pmi_version", version), ("pmi_subversion", subversion)]);
+                reply(
+                    "response_to_init",
+                    &[("pmi_version", version), ("pmi_subversion", subversion)],
+                );
                 self.tasks[task].framed = framed;
                 self.tasks[task].finalised = false;
                 self.out.push(MpiOut::Started);
             }
             b"fullinit" => {
                 let own = [("rank", &*rank.to_string()), ("size", &size), ("appnum", "0")];
-                let fixed =
-                    [("pmi-version", "2"), ("pmi-subversion", "0"), ("debugged", "FALSE"), ("pmiverbose", "FALSE")];
+                let fixed = [
+                    ("pmi-version", "2"),
+                    ("pmi-subversion", "0"),
+                    ("debugged", "FALSE"),
+                    ("pmiverbose", "FALSE"),
+                ];
                 reply("", &[&fixed[..], &own].concat());
             }
             b"get_maxes" => reply(
                 "maxes",
-                &[("kvsname_max", "256"), ("keylen_max", "64"), ("vallen_max", &MAX_VALUE_BYTES.to_string())],
+                &[
+                    ("kvsname_max", "256"),
+                    ("keylen_max", "64"),
+                    ("vallen_max", &MAX_VALUE_BYTES.to_string()),
+                ],
             ),
             b"get_appnum" => reply("appnum", &[("appnum", "0")]),
             b"get_universe_size" => reply("universe_size", &[("size", &size)]),
@@ -131,15 +151,27 @@ impl Pmi {
                 self.tasks[task].waiting = Some(request);
                 self.at_fence += 1;
                 if self.at_fence == self.tasks.len() {
-                    self.out.push(MpiOut::Fence(Dialect::Pmi, std::mem::take(&mut self.unshared).into()));
+                    self.out
+                        .push(MpiOut::Fence(Dialect::Pmi, std::mem::take(&mut self.unshared).into()));
                 }
             }
             b"abort" => {
-                let code = field(&request, "exitcode").to_str().ok().and_then(|code| code.parse::<i32>().ok());
-                self.out.push(MpiOut::Abort { rank, code: code.unwrap_or(1) as u8 });
+                let code = field(&request, "exitcode")
+                    .to_str()
+                    .ok()
+                    .and_then(|code| code.parse::<i32>().ok());
+                self.out.push(MpiOut::Abort {
+                    rank,
+                    code: code.unwrap_or(1) as u8,
+                });
             }
             _ if self.tasks[task].framed => self.reply(task, &request, "", 1, &[("errmsg", b"not supported")]),
-            _ => return Err(format!("{:?} is not a request that is served", field(&request, "cmd").as_bstr())),
+            _ => {
+                return Err(format!(
+                    "{:?} is not a request that is served",
+                    field(&request, "cmd").as_bstr()
+                ));
+            }
         }
         Ok(())
     }
@@ -149,7 +181,9 @@ impl Pmi {
         let value = field(request, "value");
         self.tasks[task].put_bytes += key.len() + value.len() + 2;
         if self.tasks[task].put_bytes > MAX_PUT_BYTES_PER_TASK || key.contains(&0) || value.contains(&0) {
-            return Err(format!("it put a zero byte, or more than {MAX_PUT_BYTES_PER_TASK} bytes"));
+            return Err(format!(
+                "it put a zero byte, or more than {MAX_PUT_BYTES_PER_TASK} bytes"
+            ));
         }
         self.reply(task, request, "put_result", 0, &[("msg", b"success")]);
         if field(request, "cmd") != b"info-putnodeattr" {
@@ -159,8 +193,9 @@ impl Pmi {
         }
         self.node_values.insert(key.into(), value.into());
         for waiter in 0..self.tasks.len() {
-            if let Some(request) =
-                self.tasks[waiter].waiting.take_if(|request| field(request, "cmd") == b"info-getnodeattr")
+            if let Some(request) = self.tasks[waiter]
+                .waiting
+                .take_if(|request| field(request, "cmd") == b"info-getnodeattr")
             {
                 self.get(waiter, request);
             }
@@ -184,12 +219,20 @@ impl Pmi {
             (None, _) if of_node && field(&request, "wait") == b"TRUE" => self.tasks[task].waiting = Some(request),
             (Some(value), true) => self.reply(task, &request, "", 0, &[("found", b"TRUE"), ("value", &value)]),
             (None, true) => self.reply(task, &request, "", 0, &[("found", b"FALSE")]),
-            (Some(value), false) => {
-                self.reply(task, &request, "get_result", 0, &[("msg", b"success"), ("value", &value)])
-            }
-            (None, false) => {
-                self.reply(task, &request, "get_result", -1, &[("msg", b"not_found"), ("value", b"unknown")])
-            }
+            (Some(value), false) => self.reply(
+                task,
+                &request,
+                "get_result",
+                0,
+                &[("msg", b"success"), ("value", &value)],
+            ),
+            (None, false) => self.reply(
+                task,
+                &request,
+                "get_result",
+                -1,
+                &[("msg", b"not_found"), ("value", b"unknown")],
+            ),
         }
     }
 
@@ -201,13 +244,23 @@ impl Pmi {
         if *framed {
             let name = [field(request, "cmd"), b"-response"].concat();
             let thread = request.get(b"thrid".as_bstr()).map(|id| ("thrid", id.as_slice()));
-            let all = [("cmd", name.as_slice())].into_iter().chain(thread).chain(fields.iter().copied()).chain(status);
+            let all = [("cmd", name.as_slice())]
+                .into_iter()
+                .chain(thread)
+                .chain(fields.iter().copied())
+                .chain(status);
             let body =
                 bstr::concat(all.map(|(key, value)| [key.as_bytes(), b"=", &value.replace(";", ";;"), b";"].concat()));
             replies.extend([format!("{:<6}", body.len()).as_bytes(), &body].concat());
         } else {
-            let all = [("cmd", command.as_bytes())].into_iter().chain(status).chain(fields.iter().copied());
-            replies.extend(bstr::join(" ", all.map(|(key, value)| [key.as_bytes(), b"=", value].concat())));
+            let all = [("cmd", command.as_bytes())]
+                .into_iter()
+                .chain(status)
+                .chain(fields.iter().copied());
+            replies.extend(bstr::join(
+                " ",
+                all.map(|(key, value)| [key.as_bytes(), b"=", value].concat()),
+            ));
             replies.push(b'\n');
         }
     }
@@ -227,9 +280,17 @@ fn take_line(bytes: &mut Vec<u8>) -> Option<Fields> {
 }
 
 fn take_frame(bytes: &mut Vec<u8>) -> Result<Option<Fields>, String> {
-    let Some((header, rest)) = bytes.split_at_checked(6) else { return Ok(None) };
-    let length = header.to_str().ok().and_then(|digits| digits.trim().parse().ok()).ok_or("a frame has no length")?;
-    let Some(body) = rest.get(..length) else { return Ok(None) };
+    let Some((header, rest)) = bytes.split_at_checked(6) else {
+        return Ok(None);
+    };
+    let length = header
+        .to_str()
+        .ok()
+        .and_then(|digits| digits.trim().parse().ok())
+        .ok_or("a frame has no length")?;
+    let Some(body) = rest.get(..length) else {
+        return Ok(None);
+    };
     let mut fields = Fields::new();
     let mut word = Vec::new();
     let mut body = body.iter().peekable();
@@ -271,15 +332,24 @@ mod tests {
 
         let mut hub = Hub::new(&[vec![0], vec![1]]);
         for from in 0..2 {
-            for answer in nodes[from].take_messages().into_iter().flat_map(|message| hub.take(from, message)) {
-                let Answer::Fence(Dialect::Pmi, pairs) = answer else { panic!("{answer:?}") };
+            for answer in nodes[from]
+                .take_messages()
+                .into_iter()
+                .flat_map(|message| hub.take(from, message))
+            {
+                let Answer::Fence(Dialect::Pmi, pairs) = answer else {
+                    panic!("{answer:?}")
+                };
                 for node in nodes.iter_mut() {
                     node.fence_done(&pairs);
                 }
             }
         }
         assert_eq!(ask(&mut nodes[0], 0, ""), "cmd=barrier_out rc=0\n");
-        assert_eq!(ask(&mut nodes[1], 0, ""), framed("cmd=kvs-fence-response;thrid=7;rc=0;"));
+        assert_eq!(
+            ask(&mut nodes[1], 0, ""),
+            framed("cmd=kvs-fence-response;thrid=7;rc=0;")
+        );
         assert_eq!(
             ask(&mut nodes[1], 0, &framed("cmd=kvs-get;key=k;")),
             framed("cmd=kvs-get-response;found=TRUE;value=a=b;;c;rc=0;")
@@ -294,7 +364,10 @@ mod tests {
         }
         assert_eq!(ask(&mut pmi, 1, &framed("cmd=info-getnodeattr;key=shm;wait=TRUE;")), "");
         ask(&mut pmi, 0, &framed("cmd=info-putnodeattr;key=shm;value=x;"));
-        assert_eq!(ask(&mut pmi, 1, ""), framed("cmd=info-getnodeattr-response;found=TRUE;value=x;rc=0;"));
+        assert_eq!(
+            ask(&mut pmi, 1, ""),
+            framed("cmd=info-getnodeattr-response;found=TRUE;value=x;rc=0;")
+        );
     }
 
     proptest! {

@@ -46,8 +46,16 @@ impl World {
 
 #[cfg(test)]
 pub(crate) fn world(ranks: &[&[u32]], own: usize) -> World {
-    let nodes = ranks.iter().enumerate().map(|(node, ranks)| (format!("n{node}"), ranks.to_vec())).collect();
-    World { name: "w".into(), nodes, own }
+    let nodes = ranks
+        .iter()
+        .enumerate()
+        .map(|(node, ranks)| (format!("n{node}"), ranks.to_vec()))
+        .collect();
+    World {
+        name: "w".into(),
+        nodes,
+        own,
+    }
 }
 
 #[cfg(test)]
@@ -57,7 +65,13 @@ mod tests {
     #[test]
     fn maps_block_cyclic_and_uneven_layouts() {
         assert_eq!(world(&[&[0, 1], &[2, 3]], 0).process_mapping(), "(vector,(0,2,2))");
-        assert_eq!(world(&[&[0, 2], &[1, 3]], 0).process_mapping(), "(vector,(0,2,1),(0,2,1))");
-        assert_eq!(world(&[&[0, 1, 2], &[3, 4]], 0).process_mapping(), "(vector,(0,1,3),(1,1,2))");
+        assert_eq!(
+            world(&[&[0, 2], &[1, 3]], 0).process_mapping(),
+            "(vector,(0,2,1),(0,2,1))"
+        );
+        assert_eq!(
+            world(&[&[0, 1, 2], &[3, 4]], 0).process_mapping(),
+            "(vector,(0,1,3),(1,1,2))"
+        );
     }
 }

@@ -17,9 +17,15 @@ fn main() -> ExitCode {
     muster_host::keep_freed_memory();
     let words: Vec<OsString> = std::env::args_os().collect();
     let name = |position: usize| {
-        words.get(position).and_then(|word| Path::new(word).file_name()?.to_str()).unwrap_or_default()
+        words
+            .get(position)
+            .and_then(|word| Path::new(word).file_name()?.to_str())
+            .unwrap_or_default()
     };
-    let outcome = match (Command::named(name(0)), words.get(1).and_then(|word| Command::named(word.to_str()?))) {
+    let outcome = match (
+        Command::named(name(0)),
+        words.get(1).and_then(|word| Command::named(word.to_str()?)),
+    ) {
         (Some(command), _) => slurm::run(command, &words[1..]),
         (None, Some(command)) => slurm::run(command, &words[2..]),
         _ if name(0) == zygote::NAME => zygote::run().map(|()| 0).map_err(Into::into),

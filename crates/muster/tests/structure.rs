@@ -15,12 +15,20 @@ fn repository() -> PathBuf {
 }
 
 fn files_under(directory: &Path, extension: &str) -> Vec<PathBuf> {
-    let entries = WalkDir::new(directory).sort_by_file_name().into_iter().map(|entry| entry.unwrap().into_path());
-    entries.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+    let entries = WalkDir::new(directory)
+        .sort_by_file_name()
+        .into_iter()
+        .map(|entry| entry.unwrap().into_path());
+    entries
+        .filter(|path| path.extension().is_some_and(|found| found == extension))
+        .collect()
 }
 
 fn crate_directories() -> Vec<PathBuf> {
-    fs::read_dir(repository().join("crates")).unwrap().map(|entry| entry.unwrap().path()).collect()
+    fs::read_dir(repository().join("crates"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect()
 }
 
 fn stem(path: &Path) -> String {
@@ -74,7 +82,8 @@ impl Visit<'_> for Paths {
     }
 
     fn visit_path(&mut self, path: &syn::Path) {
-        self.0.push(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
+        self.0
+            .push(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
         syn::visit::visit_path(self, path);
     }
 
@@ -90,8 +99,12 @@ fn modules_of(package: &Path) -> Vec<(Vec<String>, PathBuf)> {
     let source = package.join("src");
     let mut modules = Vec::new();
     for file in files_under(&source, "rs") {
-        let mut module: Vec<String> =
-            file.strip_prefix(&source).unwrap().iter().map(|part| stem(part.as_ref())).collect();
+        let mut module: Vec<String> = file
+            .strip_prefix(&source)
+            .unwrap()
+            .iter()
+            .map(|part| stem(part.as_ref()))
+            .collect();
         module.pop_if(|last| ["mod", "lib", "main"].contains(&last.as_str()));
         let is_test =
             module.iter().any(|name| name == "tests") || module.starts_with(&["agent".into(), "simulation".into()]);
@@ -134,7 +147,10 @@ fn imports_between_top_level_modules(package: &Path) -> Graph {
     for (module, file) in &modules {
         let Some(top) = module.first() else { continue };
         for path in Paths::of(file) {
-            if let Some(home) = root_name(&path, module).and_then(|name| homes.get(name)).filter(|home| *home != top) {
+            if let Some(home) = root_name(&path, module)
+                .and_then(|name| homes.get(name))
+                .filter(|home| *home != top)
+            {
                 graph.entry(top.clone()).or_default().insert(home.clone());
             }
         }
@@ -148,8 +164,10 @@ fn no_top_level_modules_import_each_other_in_a_circle() {
     for package in crate_directories() {
         let graph = imports_between_top_level_modules(&package);
         for (module, imported) in &graph {
-            let leading_back: Vec<_> =
-                imported.iter().filter(|next| reachable(&graph, next).contains(module)).collect();
+            let leading_back: Vec<_> = imported
+                .iter()
+                .filter(|next| reachable(&graph, next).contains(module))
+                .collect();
             if !leading_back.is_empty() {
                 circles.push(format!("{}::{module} imports {leading_back:?}", stem(&package)));
             }
@@ -161,7 +179,9 @@ fn no_top_level_modules_import_each_other_in_a_circle() {
 #[test]
 fn only_tests_have_glob_imports() {
     for (_, file) in crate_directories().iter().flat_map(|package| modules_of(package)) {
-        let glob = Paths::of(&file).into_iter().find(|path| path.last().is_some_and(|name| name == "*"));
+        let glob = Paths::of(&file)
+            .into_iter()
+            .find(|path| path.last().is_some_and(|name| name == "*"));
         assert_eq!(glob, None, "in {}", file.display());
     }
 }
@@ -175,7 +195,10 @@ fn the_client_cannot_reach_the_daemons_and_the_core_has_no_io() {
         graph.insert(format!("muster-{}", stem(&package)), dependencies);
     }
     for (package, forbidden) in [
-        ("muster-client", ["muster-node", "muster-server", "muster-net", "muster-core"]),
+        (
+            "muster-client",
+            ["muster-node", "muster-server", "muster-net", "muster-core"],
+        ),
         ("muster-core", ["muster-host", "muster-store", "tokio", "nix"]),
         ("muster-proto", ["muster-host", "muster-net", "tokio", "rustls"]),
     ] {
@@ -215,7 +238,11 @@ fn every_link_in_the_manual_leads_somewhere() {
             let is_sound = match &event {
                 Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) if !dest_url.contains("://") => {
                     let (file, anchor) = dest_url.split_once('#').unwrap_or((dest_url, ""));
-                    let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+                    let target = if file.is_empty() {
+                        page.clone()
+                    } else {
+                        page.with_file_name(file)
+                    };
                     target.exists()
                         && (anchor.is_empty() || anchors(&fs::read_to_string(target).unwrap()).contains(anchor))
                 }

@@ -35,7 +35,9 @@ pub struct JoinSecret {
 
 impl JoinSecret {
     pub fn new() -> Result<Self> {
-        Ok(Self { join_secret: random::<SECRET_BYTES>()?.into() })
+        Ok(Self {
+            join_secret: random::<SECRET_BYTES>()?.into(),
+        })
     }
 
     pub fn admits(&self, shown: &[u8]) -> bool {
@@ -71,7 +73,10 @@ pub struct KeyRequest {
 impl KeyRequest {
     pub fn new() -> Result<Self> {
         let key = KeyPair::generate_for(&PKCS_ED25519)?;
-        Ok(Self { key: key.serialize_der().into(), public_key: key.public_key_raw().into() })
+        Ok(Self {
+            key: key.serialize_der().into(),
+            public_key: key.public_key_raw().into(),
+        })
     }
 }
 
@@ -111,7 +116,10 @@ impl Authority {
     }
 
     pub fn token(&self, secret: &JoinSecret) -> Token {
-        Token { authority: self.certificate.clone(), secret: secret.join_secret.clone() }
+        Token {
+            authority: self.certificate.clone(),
+            secret: secret.join_secret.clone(),
+        }
     }
 
     pub fn server_credentials(&self) -> Result<Credentials> {
@@ -124,14 +132,21 @@ impl Authority {
     }
 
     pub fn enrol(&self, name: &str, public_key: &[u8]) -> Result<BString> {
-        ensure!(is_host_name(name), "{name:?} is not a host name; give another with --name");
+        ensure!(
+            is_host_name(name),
+            "{name:?} is not a host name; give another with --name"
+        );
         self.certify(&Peer::Agent(name.to_owned()), public_key)
     }
 
     fn certify(&self, peer: &Peer, public_key: &[u8]) -> Result<BString> {
         let issuer = Issuer::new(authority_parameters(), KeyPair::try_from(self.key.as_slice())?);
         let parameters = CertificateParams::new([peer.certified_name()])?;
-        Ok(parameters.signed_by(&PublicKey(public_key), &issuer)?.der().as_ref().into())
+        Ok(parameters
+            .signed_by(&PublicKey(public_key), &issuer)?
+            .der()
+            .as_ref()
+            .into())
     }
 
     pub fn ticket(&self, step: StepKey, key: IdempotencyKey) -> Ticket {
@@ -141,7 +156,9 @@ impl Authority {
     /// A name that no other user can foresee, and so take first.
     pub fn scratch_name(&self, job: JobId, attempt: u32) -> String {
         let tag = self.sign(&format!("scratch {job} {attempt}"));
-        let tag = tag.as_ref()[..5].iter().fold(0u64, |tag, &byte| tag << 8 | u64::from(byte));
+        let tag = tag.as_ref()[..5]
+            .iter()
+            .fold(0u64, |tag, &byte| tag << 8 | u64::from(byte));
         format!("{}{job}.{tag:010x}", muster_proto::hosts::SCRATCH_PREFIX)
     }
 
@@ -152,7 +169,11 @@ impl Authority {
 
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{TOKEN_PREFIX}{}", URL_SAFE_NO_PAD.encode([self.secret.as_slice(), &self.authority].concat()))
+        write!(
+            f,
+            "{TOKEN_PREFIX}{}",
+            URL_SAFE_NO_PAD.encode([self.secret.as_slice(), &self.authority].concat())
+        )
     }
 }
 
@@ -161,11 +182,18 @@ impl FromStr for Token {
 
     /// A token is long, and a terminal or an editor may have folded it, so anything invisible is passed over.
     fn from_str(text: &str) -> Result<Self> {
-        let text: String = text.chars().filter(|&c| !c.is_whitespace() && c != '\u{feff}').collect();
-        let encoded =
-            text.strip_prefix(TOKEN_PREFIX).with_context(|| format!("it does not start with {TOKEN_PREFIX}"))?;
+        let text: String = text
+            .chars()
+            .filter(|&c| !c.is_whitespace() && c != '\u{feff}')
+            .collect();
+        let encoded = text
+            .strip_prefix(TOKEN_PREFIX)
+            .with_context(|| format!("it does not start with {TOKEN_PREFIX}"))?;
         let bytes = URL_SAFE_NO_PAD.decode(encoded).context("it is cut short or changed")?;
         let (secret, authority) = bytes.split_at_checked(SECRET_BYTES).context("it is cut short")?;
-        Ok(Self { authority: authority.into(), secret: secret.into() })
+        Ok(Self {
+            authority: authority.into(),
+            secret: secret.into(),
+        })
     }
 }

@@ -51,6 +51,11 @@ pub async fn send(to: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) 
 /// Gives up on a peer after `patience`, if there is one.
 pub async fn within<T>(patience: Option<Duration>, heard: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     let Some(patience) = patience else { return heard.await };
-    let silent = |_| io::Error::new(io::ErrorKind::TimedOut, format!("it was silent for {} s", patience.as_secs()));
+    let silent = |_| {
+        io::Error::new(
+            io::ErrorKind::TimedOut,
+            format!("it was silent for {} s", patience.as_secs()),
+        )
+    };
     tokio::time::timeout(patience, heard).await.map_err(silent)?
 }

@@ -79,7 +79,10 @@ impl Gateway {
             let draft = socket.with_extension("new");
             let _ = fs::remove_file(&draft);
             let listener = sockets::bind(&draft)?;
-            fs::set_permissions(&draft, Permissions::from_mode(if geteuid().is_root() { 0o666 } else { 0o600 }))?;
+            fs::set_permissions(
+                &draft,
+                Permissions::from_mode(if geteuid().is_root() { 0o666 } else { 0o600 }),
+            )?;
             fs::rename(draft, socket)?;
             listener.set_nonblocking(true)?;
             UnixListener::from_std(listener)
@@ -108,8 +111,11 @@ impl Gateway {
             );
             return framed::send(&mut client, &Err::<(), _>(Refusal::Unavailable(why))).await;
         };
-        let opening: Opening =
-            timeout(OPENING_TIME, framed::receive_up_to(&mut client, frame::MAX_GREETING_BYTES)).await??;
+        let opening: Opening = timeout(
+            OPENING_TIME,
+            framed::receive_up_to(&mut client, frame::MAX_GREETING_BYTES),
+        )
+        .await??;
         let own = geteuid();
         let objection = if opening.protocol > PROTOCOL {
             Some("this command is newer than the daemon on this host; restart the daemon")
@@ -134,7 +140,10 @@ impl Gateway {
             }
             Endpoint::Supervisor { node, address, visit } => {
                 make_room_for_bursts(&client);
-                (self.to_agents.open(&Peer::Agent(node), &address).await?, Call::Visit(visit))
+                (
+                    self.to_agents.open(&Peer::Agent(node), &address).await?,
+                    Call::Visit(visit),
+                )
             }
         };
         framed::send(&mut upstream, &call).await?;

@@ -21,7 +21,10 @@ const WRITE_BYTES: usize = 136 << 10;
 
 fn connection<S: AsyncRead + AsyncWrite + Unpin>(socket: S, mode: Mode) -> Connection<Compat<BufWriter<S>>> {
     let mut config = Config::default();
-    config.set_max_connection_receive_window(None).set_max_num_streams(MAX_STREAMS).set_split_send_size(FRAME_BYTES);
+    config
+        .set_max_connection_receive_window(None)
+        .set_max_num_streams(MAX_STREAMS)
+        .set_split_send_size(FRAME_BYTES);
     // Or each message's header would be a packet of its own.
     Connection::new(BufWriter::with_capacity(WRITE_BYTES, socket).compat(), config, mode)
 }
@@ -61,7 +64,10 @@ impl StreamOpener {
                 return connection.poll_next_inbound(context).map(drop);
             }
         }));
-        Self { requests: opener, task: task.abort_handle() }
+        Self {
+            requests: opener,
+            task: task.abort_handle(),
+        }
     }
 
     pub(crate) fn is_closed(&self) -> bool {

@@ -35,7 +35,11 @@ impl Names {
     }
 
     fn new(lasts: Duration, look_up: LookUp) -> Self {
-        Self { look_up, lasts, known: Mutex::default() }
+        Self {
+            look_up,
+            lasts,
+            known: Mutex::default(),
+        }
     }
 
     /// A service that is down often says that there is no such id. So that answer is never kept, and neither it nor
@@ -47,7 +51,10 @@ impl Names {
             stale => stale.map(|(name, _)| name.clone()),
         };
         let look_up = self.look_up;
-        let found = within(Some(PATIENCE), async { tokio::task::spawn_blocking(move || look_up(id)).await? }).await;
+        let found = within(Some(PATIENCE), async {
+            tokio::task::spawn_blocking(move || look_up(id)).await?
+        })
+        .await;
         let name = match (found, earlier) {
             (Ok(Some(name)), _) | (_, Some(name)) => name,
             (nothing, None) => return nothing,

@@ -59,7 +59,10 @@ enum Medium {
 
 impl Network {
     pub fn in_memory(own: Peer, exchange: &InProcessNetwork) -> Self {
-        Self(Arc::new(Medium::Memory { own, exchange: exchange.clone() }))
+        Self(Arc::new(Medium::Memory {
+            own,
+            exchange: exchange.clone(),
+        }))
     }
 
     pub fn tls(own: &Credentials) -> Result<Self> {
@@ -73,7 +76,11 @@ impl Network {
 
     fn trusting(authority: &[u8], own: Option<&Credentials>) -> Result<Self> {
         let connector = tls::connector(authority, own)?;
-        Ok(Self(Arc::new(Medium::Tls { own: own.cloned(), connector, connections: Mutex::default() })))
+        Ok(Self(Arc::new(Medium::Tls {
+            own: own.cloned(),
+            connector,
+            connections: Mutex::default(),
+        })))
     }
 
     /// Fails unless it is really `peer` that answers at `address`.
@@ -111,7 +118,9 @@ impl Network {
     }
 
     pub(crate) async fn dial(&self, peer: &Peer, address: &str) -> io::Result<StreamOpener> {
-        let Medium::Tls { connector, .. } = &*self.0 else { return Err(io::ErrorKind::Unsupported.into()) };
+        let Medium::Tls { connector, .. } = &*self.0 else {
+            return Err(io::ErrorKind::Unsupported.into());
+        };
         let name = ServerName::try_from(peer.certified_name()).map_err(io::Error::other)?;
         let connect = async {
             let socket = TcpStream::connect(address).await?;
@@ -137,7 +146,10 @@ impl Network {
                 let own = own.as_ref().context("a host must enrol before it listens")?;
                 let is_server = tls::holder(Some(&[own.certificate.as_slice().into()])) == Peer::Server;
                 let acceptor = tls::acceptor(own, is_server)?;
-                let everywhere = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
+                let everywhere = [
+                    (Ipv6Addr::UNSPECIFIED, port).into(),
+                    (Ipv4Addr::UNSPECIFIED, port).into(),
+                ];
                 let listener = TcpListener::bind(&everywhere[..])
                     .await
                     .with_context(|| format!("cannot listen on port {port}"))?;
@@ -175,14 +187,23 @@ pub(crate) async fn pause_after(error: io::Error) {
 async fn serve(socket: TcpStream, ip: IpAddr, acceptor: TlsAcceptor, handler: Handler) -> io::Result<()> {
     tls::tune(&socket)?;
     let socket = BufReader::with_capacity(READ_BYTES, socket);
-    let socket =
-        timeout(HANDSHAKE, acceptor.accept_with(socket, |tls| tls.set_buffer_limit(Some(BURST_BYTES)))).await??;
+    let socket = timeout(
+        HANDSHAKE,
+        acceptor.accept_with(socket, |tls| tls.set_buffer_limit(Some(BURST_BYTES))),
+    )
+    .await??;
     let chain = socket.get_ref().1.peer_certificates();
     let peer = tls::holder(chain);
     let fingerprint = chain.and_then(<[_]>::first).map(|certificate| fingerprint(certificate));
     let is_stranger = peer == Peer::Stranger;
-    let opened =
-        move |stream| handler(Incoming { peer: peer.clone(), ip: Some(ip), fingerprint: fingerprint.clone(), stream });
+    let opened = move |stream| {
+        handler(Incoming {
+            peer: peer.clone(),
+            ip: Some(ip),
+            fingerprint: fingerprint.clone(),
+            stream,
+        })
+    };
     match is_stranger {
         // A stranger gets one stream, and a moment, in which to enrol.
         true => timeout(HANDSHAKE, accept_streams(socket, 1, opened)).await?,
@@ -206,7 +227,11 @@ mod tests {
     fn enrolled(authority: &Authority, name: &str) -> Credentials {
         let KeyRequest { key, public_key } = KeyRequest::new().unwrap();
         let token = authority.token(&JoinSecret::new().unwrap());
-        Credentials { certificate: authority.enrol(name, &public_key).unwrap(), authority: token.authority, key }
+        Credentials {
+            certificate: authority.enrol(name, &public_key).unwrap(),
+            authority: token.authority,
+            key,
+        }
     }
 
     /// Who the listener takes the caller for, or None if the caller gets no answer.
@@ -232,11 +257,18 @@ mod tests {
         let as_node1 = || Network::tls(&node1).unwrap();
         let stranger = || Network::as_stranger(&server.authority).unwrap();
         let agent = |name: &str| Peer::Agent(name.into());
-        let intruder = Credentials { authority: server.authority.clone(), ..enrolled(&theirs, "node1") };
+        let intruder = Credentials {
+            authority: server.authority.clone(),
+            ..enrolled(&theirs, "node1")
+        };
 
         assert_eq!(meet(as_node1(), Peer::Server, &server).await, Some(agent("node1")));
         assert_eq!(meet(stranger(), Peer::Server, &server).await, Some(Peer::Stranger));
-        assert_eq!(meet(stranger(), agent("node1"), &node1).await, None, "only the server talks to strangers");
+        assert_eq!(
+            meet(stranger(), agent("node1"), &node1).await,
+            None,
+            "only the server talks to strangers"
+        );
         assert_eq!(
             meet(as_node1(), Peer::Server, &enrolled(&ours, "server")).await,
             None,
@@ -259,14 +291,20 @@ mod tests {
         let credentials = authority().server_credentials().unwrap();
         let (seen, mut accepted) = mpsc::unbounded_channel();
         let network = Network::tls(&credentials).unwrap();
-        let port = network.listen(0, move |incoming| drop(seen.send(incoming))).await.unwrap();
+        let port = network
+            .listen(0, move |incoming| drop(seen.send(incoming)))
+            .await
+            .unwrap();
         let mut open = Vec::new();
         for _ in 0..600 {
             let mut stream = network.open(&Peer::Server, &format!("127.0.0.1:{port}")).await.unwrap();
             framed::send(&mut stream, &"hello").await.unwrap();
             open.push((stream, accepted.recv().await.unwrap()));
         }
-        assert_eq!(framed::receive::<String>(&mut open[599].1.stream).await.unwrap(), "hello");
+        assert_eq!(
+            framed::receive::<String>(&mut open[599].1.stream).await.unwrap(),
+            "hello"
+        );
     }
 
     #[test]

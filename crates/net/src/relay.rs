@@ -1,4 +1,5 @@
-//! An agent's part in a [relayed launch](muster_proto::relay): it fetches the launch from its parent, and serves its children.
+//! An agent's part in a [relayed launch](muster_proto::relay): it fetches the launch from its parent, and serves its
+//! children.
 
 use std::collections::HashMap;
 use std::io;
@@ -41,7 +42,9 @@ impl Relay {
                 };
                 let common = within(Some(PATIENCE), ask).await?;
                 if fingerprint(&common) != *digest {
-                    return Err(io::Error::other(format!("{node} sent something that the server did not")));
+                    return Err(io::Error::other(format!(
+                        "{node} sent something that the server did not"
+                    )));
                 }
                 Arc::new(common.into())
             }
@@ -61,8 +64,11 @@ impl Relay {
     pub async fn serve(&self, step: StepKey, shown: &Ticket, mut child: Stream) -> io::Result<()> {
         let mut held = self.0.subscribe();
         let answer = async {
-            let (ticket, common) =
-                held.wait_for(|held| held.contains_key(&step)).await.map_err(io::Error::other)?[&step].clone();
+            let (ticket, common) = held
+                .wait_for(|held| held.contains_key(&step))
+                .await
+                .map_err(io::Error::other)?[&step]
+                .clone();
             if !ticket.admits(shown) {
                 return Err(io::ErrorKind::PermissionDenied.into());
             }
@@ -89,7 +95,9 @@ mod tests {
         let answer = move |Incoming { mut stream, .. }| {
             let relay = parents.clone();
             tokio::spawn(async move {
-                let Call::Fetch(step, ticket) = framed::receive(&mut stream).await? else { unreachable!() };
+                let Call::Fetch(step, ticket) = framed::receive(&mut stream).await? else {
+                    unreachable!()
+                };
                 relay.serve(step, &ticket, stream).await
             });
         };
@@ -105,8 +113,11 @@ mod tests {
             source,
         };
         let child = async |ticket, expected: &[u8]| {
-            let source =
-                Source::Parent { node: "parent".into(), address: String::new(), digest: fingerprint(expected) };
+            let source = Source::Parent {
+                node: "parent".into(),
+                address: String::new(),
+                digest: fingerprint(expected),
+            };
             Relay::default().fetch(&network, &order(ticket, source)).await.ok()
         };
         let own = order("right", Source::Here(sent.clone()));

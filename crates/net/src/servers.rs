@@ -18,7 +18,13 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(200);
 pub fn with_port(address: &str, usual: u16) -> String {
     match address.parse::<std::net::Ipv6Addr>() {
         Ok(ip) => format!("[{ip}]:{usual}"),
-        Err(_) if address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok()) => address.into(),
+        Err(_)
+            if address
+                .rsplit_once(':')
+                .is_some_and(|(_, port)| port.parse::<u16>().is_ok()) =>
+        {
+            address.into()
+        }
         Err(_) => format!("{address}:{usual}"),
     }
 }
@@ -32,7 +38,11 @@ pub struct Servers {
 impl Servers {
     /// Within one process there are no addresses.
     pub fn new(network: Network, addresses: Vec<String>) -> Self {
-        Self { network, addresses: Mutex::new(addresses), leader: Default::default() }
+        Self {
+            network,
+            addresses: Mutex::new(addresses),
+            leader: Default::default(),
+        }
     }
 
     pub fn addresses(&self) -> MutexGuard<'_, Vec<String>> {
@@ -55,7 +65,11 @@ impl Servers {
 
     /// Breaks every stream to a leader that has fallen silent, so that their users try again.
     pub fn abandon_leader(&self) {
-        self.leader.try_lock().ok().and_then(|mut leader| leader.take()).inspect(StreamOpener::close);
+        self.leader
+            .try_lock()
+            .ok()
+            .and_then(|mut leader| leader.take())
+            .inspect(StreamOpener::close);
     }
 
     /// A server that is cut off neither answers nor refuses, so the others are tried again while it is awaited.

@@ -17,20 +17,31 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use crate::authority::Credentials;
 use crate::peer::Peer;
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds quickly with only a C compiler")]
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it builds quickly with only a C compiler"
+)]
 fn ring() -> Arc<CryptoProvider> {
     // Its own first choice, P-384, makes a handshake take three times as long.
-    Arc::new(CryptoProvider { kx_groups: vec![kx_group::X25519], ..rustls::crypto::ring::default_provider() })
+    Arc::new(CryptoProvider {
+        kx_groups: vec![kx_group::X25519],
+        ..rustls::crypto::ring::default_provider()
+    })
 }
 
 fn roots(authority: &[u8]) -> Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from(authority)).context("the cluster's certificate is cut short or changed")?;
+    roots
+        .add(CertificateDer::from(authority))
+        .context("the cluster's certificate is cut short or changed")?;
     Ok(Arc::new(roots))
 }
 
 fn chain_and_key(own: &Credentials) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
-    (vec![own.certificate.to_vec().into()], PrivatePkcs8KeyDer::from(own.key.to_vec()).into())
+    (
+        vec![own.certificate.to_vec().into()],
+        PrivatePkcs8KeyDer::from(own.key.to_vec()).into(),
+    )
 }
 
 /// Without credentials, a host can only enrol.
@@ -46,10 +57,17 @@ pub(crate) fn connector(authority: &[u8], own: Option<&Credentials>) -> Result<T
 
 pub(crate) fn acceptor(own: &Credentials, admits_strangers: bool) -> Result<TlsAcceptor> {
     let verifier = WebPkiClientVerifier::builder_with_provider(roots(&own.authority)?, ring());
-    let verifier = if admits_strangers { verifier.allow_unauthenticated() } else { verifier }.build()?;
+    let verifier = if admits_strangers {
+        verifier.allow_unauthenticated()
+    } else {
+        verifier
+    }
+    .build()?;
     let (chain, key) = chain_and_key(own);
     let config = ServerConfig::builder_with_provider(ring()).with_safe_default_protocol_versions()?;
-    let mut config = config.with_client_cert_verifier(verifier).with_single_cert(chain, key)?;
+    let mut config = config
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(chain, key)?;
     // Connections last, so there is hardly ever one to resume.
     config.send_tls13_tickets = 0;
     Ok(Arc::new(config).into())
@@ -57,7 +75,9 @@ pub(crate) fn acceptor(own: &Credentials, admits_strangers: bool) -> Result<TlsA
 
 /// Who a verified certificate says that its holder is.
 pub(crate) fn holder(chain: Option<&[CertificateDer]>) -> Peer {
-    let certificate = chain.and_then(<[_]>::first).and_then(|der| webpki::EndEntityCert::try_from(der).ok());
+    let certificate = chain
+        .and_then(<[_]>::first)
+        .and_then(|der| webpki::EndEntityCert::try_from(der).ok());
     certificate
         .and_then(|certificate| certificate.valid_dns_names().next().map(Peer::certified_as))
         .unwrap_or(Peer::Stranger)

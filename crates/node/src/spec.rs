@@ -105,6 +105,11 @@ impl StepFiles {
 impl StepSpec {
     /// The step's, with their numbers on the node.
     pub(crate) fn own_gpus(&self) -> Vec<(u32, &Gpu)> {
-        self.launch.part.gpus.iter().filter_map(|number| Some((number, self.gpus.get(number as usize)?))).collect()
+        self.launch
+            .part
+            .gpus
+            .iter()
+            .filter_map(|number| Some((number, self.gpus.get(number as usize)?)))
+            .collect()
     }
 }

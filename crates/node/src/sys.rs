@@ -36,7 +36,9 @@ fn close_all_but(keep: &[RawFd]) -> Option<()> {
     }
     // Linux before 5.9 has no such call.
     let names = std::fs::read_dir("/proc/self/fd").ok()?.flatten();
-    let open: Vec<RawFd> = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let open: Vec<RawFd> = names
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
     for fd in open.into_iter().filter(|fd| *fd > 2 && !keep.contains(fd)) {
         // SAFETY: likewise.
         unsafe { libc::close(fd) };
@@ -55,11 +57,22 @@ pub(crate) fn reap() -> Reaped {
     let (pid, status, usage) = unsafe {
         let mut status = 0;
         let mut usage = std::mem::zeroed::<libc::rusage>();
-        (libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut usage), ExitStatus::from_raw(status), usage)
+        (
+            libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut usage),
+            ExitStatus::from_raw(status),
+            usage,
+        )
     };
     let milliseconds = |time: libc::timeval| time.tv_sec as u64 * 1000 + time.tv_usec as u64 / 1000;
-    let cpu = CpuTime { user_ms: milliseconds(usage.ru_utime), system_ms: milliseconds(usage.ru_stime) };
-    let usage = Usage { cpu, rss_kb: (usage.ru_maxrss as u64).into(), ..Usage::default() };
+    let cpu = CpuTime {
+        user_ms: milliseconds(usage.ru_utime),
+        system_ms: milliseconds(usage.ru_stime),
+    };
+    let usage = Usage {
+        cpu,
+        rss_kb: (usage.ru_maxrss as u64).into(),
+        ..Usage::default()
+    };
     match pid {
         0 => Reaped::NoneYet,
         ..0 => Reaped::NoChildren,
@@ -85,11 +98,19 @@ pub(crate) fn receive_descriptor(socket: impl AsFd) -> io::Result<Option<OwnedFd
     let mut space = nix::cmsg_space!(RawFd);
     loop {
         let mut data = [IoSliceMut::new(&mut byte)];
-        let message =
-            recvmsg::<()>(socket.as_fd().as_raw_fd(), &mut data, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
-        let sent = message
-            .cmsgs()?
-            .find_map(|part| if let ControlMessageOwned::ScmRights(fds) = part { fds.first().copied() } else { None });
+        let message = recvmsg::<()>(
+            socket.as_fd().as_raw_fd(),
+            &mut data,
+            Some(&mut space),
+            MsgFlags::MSG_CMSG_CLOEXEC,
+        )?;
+        let sent = message.cmsgs()?.find_map(|part| {
+            if let ControlMessageOwned::ScmRights(fds) = part {
+                fds.first().copied()
+            } else {
+                None
+            }
+        });
         if sent.is_some() || message.bytes == 0 {
             // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
             return Ok(sent.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
@@ -98,7 +119,12 @@ pub(crate) fn receive_descriptor(socket: impl AsFd) -> io::Result<Option<OwnedFd
 }
 
 pub(crate) fn resize_terminal(terminal: impl AsFd, size: WindowSize) -> io::Result<()> {
-    let size = libc::winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
+    let size = libc::winsize {
+        ws_row: size.rows,
+        ws_col: size.columns,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
     // SAFETY: the request reads one `winsize`.
     Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size) })?;
     Ok(())
@@ -117,7 +143,11 @@ pub(crate) fn bind_memory(numa_nodes: &IndexSet, is_preference: bool) -> io::Res
     for node in numa_nodes.iter() {
         *mask.get_mut((node / BITS) as usize).ok_or(Errno::EINVAL)? |= 1 << (node % BITS);
     }
-    let mode = if is_preference { libc::MPOL_PREFERRED } else { libc::MPOL_BIND };
+    let mode = if is_preference {
+        libc::MPOL_PREFERRED
+    } else {
+        libc::MPOL_BIND
+    };
     // SAFETY: it reads no more bits than it is told that the mask has.
     Errno::result(unsafe { libc::syscall(libc::SYS_set_mempolicy, mode, mask.as_ptr(), mask.len() * BITS as usize) })?;
     Ok(())
@@ -134,8 +164,17 @@ pub(crate) struct Instruction {
 
 impl Instruction {
     pub(crate) fn new(operation: u8, target: u8, source: u8, offset: i16, value: i32) -> Self {
-        let registers = if cfg!(target_endian = "little") { source << 4 | target } else { target << 4 | source };
-        Self { operation, registers, offset, value }
+        let registers = if cfg!(target_endian = "little") {
+            source << 4 | target
+        } else {
+            target << 4 | source
+        };
+        Self {
+            operation,
+            registers,
+            offset,
+            value,
+        }
     }
 }
 
@@ -150,12 +189,22 @@ pub(crate) fn filter_devices(cgroup: impl AsFd, program: &[Instruction]) -> io::
     #[repr(C)]
     struct Load(u32, u32, u64, u64);
 
-    let load = Load(PROG_TYPE_CGROUP_DEVICE, program.len() as u32, program.as_ptr() as u64, c"MIT".as_ptr() as u64);
+    let load = Load(
+        PROG_TYPE_CGROUP_DEVICE,
+        program.len() as u32,
+        program.as_ptr() as u64,
+        c"MIT".as_ptr() as u64,
+    );
     // SAFETY: it only reads `load` and what that points to, and what it returns is a new descriptor.
     let loaded = unsafe {
         OwnedFd::from_raw_fd(Errno::result(libc::syscall(libc::SYS_bpf, PROG_LOAD, &load, size_of::<Load>()))? as RawFd)
     };
-    let attach = [cgroup.as_fd().as_raw_fd() as u32, loaded.as_raw_fd() as u32, CGROUP_DEVICE, ALLOW_MULTI];
+    let attach = [
+        cgroup.as_fd().as_raw_fd() as u32,
+        loaded.as_raw_fd() as u32,
+        CGROUP_DEVICE,
+        ALLOW_MULTI,
+    ];
     // SAFETY: it only reads `attach`, whose size it is given.
     Errno::result(unsafe { libc::syscall(libc::SYS_bpf, PROG_ATTACH, &attach, size_of_val(&attach)) })?;
     Ok(())

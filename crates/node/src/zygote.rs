@@ -25,7 +25,14 @@ pub fn run() -> io::Result<()> {
     // Whatever started the agent may have been ignoring signals, which jobs would inherit.
     for signal in Signal::iterator() {
         let is_ignored = matches!(signal, Signal::SIGCHLD | Signal::SIGPIPE);
-        muster_host::set_disposition(signal, if is_ignored { Disposition::Ignore } else { Disposition::Default });
+        muster_host::set_disposition(
+            signal,
+            if is_ignored {
+                Disposition::Ignore
+            } else {
+                Disposition::Default
+            },
+        );
     }
     while let Some(listener) = sys::receive_descriptor(io::stdin())? {
         if let Err(error) = sys::fork(&[listener.as_raw_fd()], || supervisor::run(listener.into())) {
@@ -64,7 +71,13 @@ impl Zygote {
 /// Sends a socket to the zygote, or to a supervisor that is free.
 pub(crate) fn hand_over(socket: &impl AsRawFd, to: &impl AsRawFd) -> io::Result<()> {
     let rights = [ControlMessage::ScmRights(&[socket.as_raw_fd()])];
-    sendmsg::<()>(to.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+    sendmsg::<()>(
+        to.as_raw_fd(),
+        &[IoSlice::new(&[0])],
+        &rights,
+        MsgFlags::MSG_NOSIGNAL,
+        None,
+    )?;
     Ok(())
 }
 

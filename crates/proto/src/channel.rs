@@ -1,8 +1,14 @@
-//! Delivers messages once and in order across connections that break.
+//! The step channel: delivers messages between `srun` and a supervisor once and in order, across broken connections.
 //!
-//! Each end keeps what it has sent until the other says that it has been dealt with. On a new connection each first
-//! says how many it has received, and the other goes on from there. Holding back the acknowledgement is how a slow
-//! reader slows the writer, while urgent messages still get through.
+//! Each direction numbers its messages from zero, and works in the same way:
+//!
+//! 1. The sender keeps every message in its [`Outbox`] until the receiver acknowledges it.
+//! 2. The receiver acknowledges a message only after it has dealt with it, such as by writing it to the terminal.
+//! 3. On a new connection, each end first says how many messages it has received. The other resends from there.
+//!
+//! So no message is lost, since none is dropped before it is acknowledged; and none arrives twice, since resending
+//! starts at the receiver's own count. The sender stops reading its source while [`WINDOW_BYTES`] are unacknowledged.
+//! That is how a slow reader slows the tasks, while urgent messages, such as signals, still get through.
 
 use std::collections::VecDeque;
 use std::io;
@@ -30,7 +36,7 @@ pub struct Outbox {
     kept_bytes: usize,
     /// The number of the first message in `kept`.
     first: u64,
-    /// The number of the next to write, once the other end has said where to go on from.
+    /// The number of the next to write, once the other end has said where to resume.
     next: Option<u64>,
 }
 

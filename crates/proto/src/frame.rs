@@ -76,16 +76,22 @@ pub fn write(to: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
 
 /// Takes the first whole message off the front of a buffer, for readers that must not block.
 pub fn take<T: DeserializeOwned>(buffer: &mut Vec<u8>) -> io::Result<Option<T>> {
-    let Some((message, bytes)) = first(buffer)? else { return Ok(None) };
+    let Some((message, bytes)) = first(buffer)? else {
+        return Ok(None);
+    };
     buffer.drain(..bytes);
     Ok(Some(message))
 }
 
 /// Leaves it there, and says how long it is.
 pub fn first<T: DeserializeOwned>(buffer: &[u8]) -> io::Result<Option<(T, usize)>> {
-    let Some((header, rest)) = buffer.split_first_chunk() else { return Ok(None) };
+    let Some((header, rest)) = buffer.split_first_chunk() else {
+        return Ok(None);
+    };
     let length = body_length(*header, MAX_FRAME_BYTES)?;
-    let Some(body) = rest.get(..length) else { return Ok(None) };
+    let Some(body) = rest.get(..length) else {
+        return Ok(None);
+    };
     Ok(Some((decode(body, length)?, 4 + length)))
 }
 
@@ -113,6 +119,9 @@ mod tests {
 
     #[test]
     fn an_oversized_frame_is_refused_from_its_header() {
-        assert_eq!(read::<String>(&mut &[0xff; 4][..]).unwrap_err().kind(), io::ErrorKind::InvalidData);
+        assert_eq!(
+            read::<String>(&mut &[0xff; 4][..]).unwrap_err().kind(),
+            io::ErrorKind::InvalidData
+        );
     }
 }

@@ -33,7 +33,11 @@ pub enum JoinRefusal {
 
 impl From<String> for JoinRefusal {
     fn from(text: String) -> Self {
-        if text == REVOKED { Self::Revoked } else { Self::ForNow(text) }
+        if text == REVOKED {
+            Self::Revoked
+        } else {
+            Self::ForNow(text)
+        }
     }
 }
 
@@ -51,9 +55,13 @@ pub fn hook_timeout(seconds: Option<u32>) -> Duration {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Call {
     /// A new agent asks for a certificate. The answer is a `Result<BString, String>`.
-    Enrol { secret: BString, name: String, public_key: BString },
-    /// An agent's standing connection. The answer is a `Result<Welcome, JoinRefusal>`, and then [`ToAgent`]s come one way
-    /// and [`FromAgent`]s go the other.
+    Enrol {
+        secret: BString,
+        name: String,
+        public_key: BString,
+    },
+    /// An agent's standing connection. The answer is a `Result<Welcome, JoinRefusal>`, and then [`ToAgent`]s come one
+    /// way and [`FromAgent`]s go the other.
     Join(Box<Hello>),
     /// A command's request follows, from a user for whom the caller vouches.
     Client(Identity),
@@ -83,7 +91,10 @@ impl Hello {
             2 => &[Capability::Heartbeats, Capability::Relays],
             _ => &self.capabilities,
         };
-        Capability::ALL.into_iter().filter(|capability| !offered.contains(capability)).collect()
+        Capability::ALL
+            .into_iter()
+            .filter(|capability| !offered.contains(capability))
+            .collect()
     }
 }
 

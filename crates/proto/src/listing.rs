@@ -1,4 +1,5 @@
-//! Makes a list of jobs short. Most in a deep queue differ from an earlier one in a few numbers, and only those are sent.
+//! Compresses a list of jobs. Most jobs in a deep queue differ from an earlier one in a few numbers, so only those are
+//! sent.
 
 use std::io;
 use std::sync::Arc;
@@ -26,9 +27,21 @@ type Words = (String, String, Option<BString>, Option<BString>);
 
 impl Differences {
     fn of(job: &Job, other: &Job) -> Self {
-        let JobRequest { name, submit_line, output, error, settings: _ } = &*job.request;
+        let JobRequest {
+            name,
+            submit_line,
+            output,
+            error,
+            settings: _,
+        } = &*job.request;
         let words = || (name.clone(), submit_line.clone(), output.clone(), error.clone()).into();
-        Self(job.id, job.submitted, job.freed, job.priority, (job.request != other.request).then(words))
+        Self(
+            job.id,
+            job.submitted,
+            job.freed,
+            job.priority,
+            (job.request != other.request).then(words),
+        )
     }
 
     fn put_in(&self, job: &mut Job) {

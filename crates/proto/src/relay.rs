@@ -30,9 +30,25 @@ pub struct SharedLaunch {
 impl SharedLaunch {
     /// `place` is among the step's parts.
     pub fn for_part(self, place: usize, site: NodeSettings) -> io::Result<Launch> {
-        let Self { job, components, step, work, ticket, clock } = self;
+        let Self {
+            job,
+            components,
+            step,
+            work,
+            ticket,
+            clock,
+        } = self;
         let part = step.parts.get(place).ok_or(io::ErrorKind::InvalidData)?.clone();
-        Ok(Launch { job, components, step, part, work, ticket, clock, site })
+        Ok(Launch {
+            job,
+            components,
+            step,
+            part,
+            work,
+            ticket,
+            clock,
+            site,
+        })
     }
 }
 
@@ -51,7 +67,11 @@ pub struct RelayedLaunch {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Source {
     Here(Arc<BString>),
-    Parent { node: String, address: String, digest: Digest },
+    Parent {
+        node: String,
+        address: String,
+        digest: Digest,
+    },
 }
 
 /// None for the first few, whose parent is the source itself.

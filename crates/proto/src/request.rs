@@ -304,7 +304,9 @@ fn check_options(options: &impl Serialize) -> Result<(), Refusal> {
     const MAX_OPTION_BYTES: usize = 1 << 20;
     match crate::frame::encode(options) {
         Ok(bytes) if bytes.len() <= MAX_OPTION_BYTES => Ok(()),
-        _ => Err(Refusal::Invalid(format!("a job's options may take at most {MAX_OPTION_BYTES} bytes"))),
+        _ => Err(Refusal::Invalid(format!(
+            "a job's options may take at most {MAX_OPTION_BYTES} bytes"
+        ))),
     }
 }
 
@@ -328,7 +330,10 @@ mod tests {
         let pairs: [(Message, Released); 4] = [
             (Admit(job, StepId::Batch).into(), Released::Admit(job, StepId::Batch)),
             (Detach(job).into(), Released::Detach(job)),
-            (Stop { cancel_running: true }.into(), Released::Stop { cancel_running: true }),
+            (
+                Stop { cancel_running: true }.into(),
+                Released::Stop { cancel_running: true },
+            ),
             (About.into(), Released::About),
         ];
         for (message, released) in pairs {

@@ -1,4 +1,4 @@
-//! Refuses a message that is small on the wire but would be huge in memory, before anything is made of it.
+//! Refuses a message that is small on the wire but would be huge in memory, before it is decoded.
 
 use std::fmt;
 
@@ -22,7 +22,11 @@ struct SizeEstimator<'a>(&'a mut usize);
 impl SizeEstimator<'_> {
     fn add<E: Error>(&mut self, weight: usize) -> Result<(), E> {
         *self.0 += weight;
-        if *self.0 <= MAX_WEIGHT { Ok(()) } else { Err(E::custom("it lists too many things")) }
+        if *self.0 <= MAX_WEIGHT {
+            Ok(())
+        } else {
+            Err(E::custom("it lists too many things"))
+        }
     }
 }
 

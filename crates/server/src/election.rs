@@ -57,7 +57,12 @@ impl Candidate {
         );
         let lock = files::claim_state_dir(&settings.state_dir, "server")?;
         let location = storage::location(&settings.state_dir, &config);
-        Ok(Arc::new(Self { settings, config, location, _lock: lock }))
+        Ok(Arc::new(Self {
+            settings,
+            config,
+            location,
+            _lock: lock,
+        }))
     }
 
     /// Returns when this server leads. Until then it passes the commands that come to `socket` on to the one that does.
@@ -104,23 +109,49 @@ impl Candidate {
     }
 
     fn lead(self: &Arc<Self>, store: Store, lease: LeaderLease) -> Result<Leadership> {
-        let Settings { state_dir, owner, host, .. } = &self.settings;
+        let Settings {
+            state_dir, owner, host, ..
+        } = &self.settings;
         store.upgrade()?;
         let keys = Keys::load_or_make(&store, state_dir)?;
         StoreIdentity::record(state_dir, &keys.authority, lease.epoch)?;
         let config = self.latest_config();
-        let identity = Identity { uid: *owner, user: "muster".into(), host: host.clone(), ..Identity::default() };
+        let identity = Identity {
+            uid: *owner,
+            user: "muster".into(),
+            host: host.clone(),
+            ..Identity::default()
+        };
         let keys = SharedKeys::new(keys);
-        let engine = Engine::start(EngineState::new(config.clone(), identity, store, keys.clone(), lease.clone())?)?;
-        Ok(Leadership { candidate: self.clone(), config, lease, keys, engine })
+        let engine = Engine::start(EngineState::new(
+            config.clone(),
+            identity,
+            store,
+            keys.clone(),
+            lease.clone(),
+        )?)?;
+        Ok(Leadership {
+            candidate: self.clone(),
+            config,
+            lease,
+            keys,
+            engine,
+        })
     }
 
     /// A standby may have waited for months.
     fn latest_config(&self) -> Config {
         let read = (self.settings.read_config)();
         let read = read.inspect_err(|error| tracing::error!("keeping the configuration of the start: {error:#}"));
-        let Config { port, store, metrics, .. } = self.config.clone();
-        Config { port, store, metrics, ..read.unwrap_or_else(|_| self.config.clone()) }
+        let Config {
+            port, store, metrics, ..
+        } = self.config.clone();
+        Config {
+            port,
+            store,
+            metrics,
+            ..read.unwrap_or_else(|_| self.config.clone())
+        }
     }
 
     fn address(&self) -> String {

@@ -58,7 +58,10 @@ impl Drop for SharedForecast {
 }
 
 pub(crate) fn make_shared(forecast: Forecast, runtime: tokio::runtime::Handle) -> Shared {
-    Arc::new(Mutex::new(SharedForecast { forecast: Some(forecast), runtime }))
+    Arc::new(Mutex::new(SharedForecast {
+        forecast: Some(forecast),
+        runtime,
+    }))
 }
 
 /// Adds to `found`, and returns whether there is any use in another turn.
@@ -78,7 +81,11 @@ fn take_turn(forecast: &mut Forecast, names: &[Name], found: &mut Vec<Option<Est
 impl Forecasts {
     pub(crate) fn new() -> Self {
         let rehearsals = UserQuota::of(MAX_REHEARSALS_PER_USER);
-        Self { latest: Mutex::default(), threads: Semaphore::new(MAX_THREADS).into(), rehearsals }
+        Self {
+            latest: Mutex::default(),
+            threads: Semaphore::new(MAX_THREADS).into(),
+            rehearsals,
+        }
     }
 
     pub(crate) async fn look(&self, copy: Shared, names: Vec<Name>, patience: Duration) -> Vec<Option<Estimate>> {
@@ -96,7 +103,11 @@ impl Forecasts {
                     if let Some(forecast) = &mut copy.forecast
                         && (!take_turn(forecast, &names, &mut found) || Instant::now() >= until)
                     {
-                        found.extend(names[found.len()..].iter().map(|&name| forecast.estimate(name).cloned()));
+                        found.extend(
+                            names[found.len()..]
+                                .iter()
+                                .map(|&name| forecast.estimate(name).cloned()),
+                        );
                     }
                     found
                 });
@@ -104,7 +115,11 @@ impl Forecasts {
             }
             Some(found)
         };
-        tokio::time::timeout_at(until + OVERTIME, turns).await.ok().flatten().unwrap_or_else(|| vec![None; count])
+        tokio::time::timeout_at(until + OVERTIME, turns)
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_else(|| vec![None; count])
     }
 }
 
@@ -128,7 +143,12 @@ impl Forecasts {
             Ok(old.filter(is_good).unwrap_or_else(|| {
                 let made = Instant::now();
                 let copy = make_shared(Forecast::new(state.cluster.clone()), runtime);
-                CachedForecast { copy, commits: state.commits, made, copy_took: made.elapsed() }
+                CachedForecast {
+                    copy,
+                    commits: state.commits,
+                    made,
+                    copy_took: made.elapsed(),
+                }
             }))
         };
         let copy = latest.insert(engine.ask(renew).await?).copy.clone();

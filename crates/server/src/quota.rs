@@ -14,7 +14,10 @@ pub(crate) struct UserQuota {
 
 impl UserQuota {
     pub(crate) fn of(most: u32) -> Self {
-        Self { most, held: Mutex::default() }
+        Self {
+            most,
+            held: Mutex::default(),
+        }
     }
 
     pub(crate) async fn take(&self, uid: u32, amount: u32) -> Option<OwnedSemaphorePermit> {

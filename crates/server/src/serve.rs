@@ -38,7 +38,13 @@ pub enum Ending {
 impl Server {
     /// Starts to serve agents: those on `exchange`, and if it takes them, other hosts.
     pub async fn start(lead: Leadership, exchange: &InProcessNetwork) -> Result<Arc<Self>> {
-        let Leadership { candidate, config, lease, keys, engine } = lead;
+        let Leadership {
+            candidate,
+            config,
+            lease,
+            keys,
+            engine,
+        } = lead;
         let local = Network::in_memory(Peer::Server, exchange);
         let remote = || Network::tls(&keys.lock().authority.server_credentials()?);
         let remote = candidate.settings.takes_hosts.then(remote).transpose()?;
@@ -77,7 +83,12 @@ impl Server {
     /// Starts to serve this host's commands.
     pub fn serve_commands(&self, socket: &Path) -> Result<()> {
         let (to_self, to_agents) = self.gateway_networks.clone();
-        Gateway::new(self.settings().host.clone(), Servers::new(to_self, Vec::new()).into(), to_agents).listen(socket)
+        Gateway::new(
+            self.settings().host.clone(),
+            Servers::new(to_self, Vec::new()).into(),
+            to_agents,
+        )
+        .listen(socket)
     }
 
     pub async fn wait(&self) -> Result<Ending> {
@@ -95,14 +106,35 @@ impl Server {
         Ok(ending)
     }
 
-    async fn answer(self: Arc<Self>, Incoming { peer, ip, fingerprint, mut stream }: Incoming) -> io::Result<()> {
+    async fn answer(
+        self: Arc<Self>,
+        Incoming {
+            peer,
+            ip,
+            fingerprint,
+            mut stream,
+        }: Incoming,
+    ) -> io::Result<()> {
         let is_revoked =
             matches!((&peer, &fingerprint), (Peer::Agent(name), Some(shown)) if !self.keys.lock().accepts(name, shown));
-        let limit = if peer == Peer::Stranger { frame::MAX_GREETING_BYTES } else { frame::MAX_FRAME_BYTES };
+        let limit = if peer == Peer::Stranger {
+            frame::MAX_GREETING_BYTES
+        } else {
+            frame::MAX_FRAME_BYTES
+        };
         match (framed::receive_up_to(&mut stream, limit).await?, peer) {
-            (Call::Enrol { secret, name, public_key }, _) => {
+            (
+                Call::Enrol {
+                    secret,
+                    name,
+                    public_key,
+                },
+                _,
+            ) => {
                 let ip = ip.ok_or(io::ErrorKind::PermissionDenied)?;
-                let Ok(certificate) = self.enrol(secret, name.clone(), public_key, ip).await else { return Ok(()) };
+                let Ok(certificate) = self.enrol(secret, name.clone(), public_key, ip).await else {
+                    return Ok(());
+                };
                 match &certificate {
                     Ok(_) => tracing::info!("enrolled {name}"),
                     Err(why) => tracing::warn!("refused to enrol {name:?} at {ip}: {why}"),

@@ -26,7 +26,9 @@ const LAUNCHER_ARGUMENTS: [&str; 4] = [
 
 /// Such a variable must not pass to another job.
 pub fn describes_a_job(name: &[u8]) -> bool {
-    ["SLURMD_NODENAME", HOST_FILE, CUDA_DEVICES, ROCR_DEVICES].iter().any(|variable| variable.as_bytes() == name)
+    ["SLURMD_NODENAME", HOST_FILE, CUDA_DEVICES, ROCR_DEVICES]
+        .iter()
+        .any(|variable| variable.as_bytes() == name)
         || name
             .strip_prefix(b"SLURM_")
             .is_some_and(|rest| OF_A_JOB.split(' ').any(|start| rest.starts_with(start.as_bytes())))
@@ -50,11 +52,22 @@ impl<'a> Place<'a> {
 
     /// Differs from its rank only in a later component of a heterogeneous step.
     pub fn rank_in_step(&self) -> u32 {
-        self.rank() - self.step.parts.iter().filter_map(|part| part.ranks.first()).min().unwrap_or(&0)
+        self.rank()
+            - self
+                .step
+                .parts
+                .iter()
+                .filter_map(|part| part.ranks.first())
+                .min()
+                .unwrap_or(&0)
     }
 
     fn node_index(&self) -> u32 {
-        self.step.world().iter().position(|(_, ranks)| *ranks == self.part.ranks).unwrap_or(0) as u32
+        self.step
+            .world()
+            .iter()
+            .position(|(_, ranks)| *ranks == self.part.ranks)
+            .unwrap_or(0) as u32
     }
 
     pub fn subject(&self) -> Subject<'a> {
@@ -75,7 +88,8 @@ impl Variables {
     /// `names` go after `SLURM_`.
     fn set(&mut self, names: &str, value: impl ToString) {
         let value = BString::from(value.to_string());
-        self.0.extend(names.split(' ').map(|name| (format!("SLURM_{name}"), value.clone())));
+        self.0
+            .extend(names.split(' ').map(|name| (format!("SLURM_{name}"), value.clone())));
     }
 
     fn set_some(&mut self, names: &str, value: Option<impl ToString>) {
@@ -95,7 +109,13 @@ fn with_commas(numbers: &[u32]) -> String {
 
 /// Such as `4(x2),3`.
 fn run_lengths(counts: &[u32]) -> String {
-    let run = |run: &[u32]| if run.len() == 1 { run[0].to_string() } else { format!("{}(x{})", run[0], run.len()) };
+    let run = |run: &[u32]| {
+        if run.len() == 1 {
+            run[0].to_string()
+        } else {
+            format!("{}(x{})", run[0], run.len())
+        }
+    };
     counts.chunk_by(|a, b| a == b).map(run).collect::<Vec<_>>().join(",")
 }
 
@@ -112,7 +132,12 @@ fn of_component(job: &Job) -> Variables {
     variables.set("JOB_NUM_NODES NNODES", job.allocations().len());
     variables.set(
         "JOB_CPUS_PER_NODE",
-        run_lengths(&job.allocations().iter().map(|allocation| allocation.cpus.len()).collect::<Vec<_>>()),
+        run_lengths(
+            &job.allocations()
+                .iter()
+                .map(|allocation| allocation.cpus.len())
+                .collect::<Vec<_>>(),
+        ),
     );
     variables.set("TASKS_PER_NODE", run_lengths(&job.tasks_on_nodes()));
     variables.set_some("NTASKS NPROCS", job.asked_tasks());
@@ -135,9 +160,10 @@ fn of_component(job: &Job) -> Variables {
         Memory::PerCpu(mb) => variables.set("MEM_PER_CPU", mb),
         Memory::PerGpu(mb) => variables.set("MEM_PER_GPU", mb),
         Memory::PerNode(mb) => variables.set("MEM_PER_NODE", mb),
-        Memory::WholeNode => {
-            variables.set_some("MEM_PER_NODE", job.allocations().iter().map(|allocation| allocation.memory_mb).min())
-        }
+        Memory::WholeNode => variables.set_some(
+            "MEM_PER_NODE",
+            job.allocations().iter().map(|allocation| allocation.memory_mb).min(),
+        ),
     }
     variables
 }
@@ -150,18 +176,32 @@ fn of_job(cluster: &str, job: &Job, components: &[Job]) -> Variables {
     variables.set("JOB_UID", job.owner.uid);
     variables.set("JOB_GID", job.owner.gid);
     variables.set("SUBMIT_HOST", &job.owner.host);
-    variables.0.push(("SLURM_SUBMIT_DIR".into(), request.submit_dir.clone()));
-    variables.set_some("JOB_START_TIME", job.started().map(Timestamp::seconds));
     variables
-        .set_some("JOB_END_TIME", Some(job.expires()).filter(|&end| end != Timestamp::NEVER).map(Timestamp::seconds));
+        .0
+        .push(("SLURM_SUBMIT_DIR".into(), request.submit_dir.clone()));
+    variables.set_some("JOB_START_TIME", job.started().map(Timestamp::seconds));
+    variables.set_some(
+        "JOB_END_TIME",
+        Some(job.expires())
+            .filter(|&end| end != Timestamp::NEVER)
+            .map(Timestamp::seconds),
+    );
     // Linux starts no program that has a variable of more than 128 KB.
-    let dependency = request.dependency.as_ref().map(|asked| dependency::show(asked, Detail::AsAsked));
+    let dependency = request
+        .dependency
+        .as_ref()
+        .map(|asked| dependency::show(asked, Detail::AsAsked));
     variables.set_some("JOB_DEPENDENCY", dependency.filter(|text| text.len() < 127 << 10));
     variables.set_some("RESTART_COUNT", Some(job.attempt).filter(|&count| count > 0));
     if let Some((array, task)) = request.array.as_ref().zip(job.array_task()) {
         variables.set("ARRAY_JOB_ID", job.family());
-        let numbers =
-            [("ID", task), ("COUNT", array.count), ("MIN", array.first), ("MAX", array.last), ("STEP", array.stride)];
+        let numbers = [
+            ("ID", task),
+            ("COUNT", array.count),
+            ("MIN", array.first),
+            ("MAX", array.last),
+            ("STEP", array.stride),
+        ];
         for (name, number) in numbers {
             variables.set(&format!("ARRAY_TASK_{name}"), number);
         }
@@ -183,7 +223,10 @@ pub fn set_for_job(environment: &mut Environment, cluster: &str, job: &Job, comp
     for name in LAUNCHER_ARGUMENTS {
         let arguments = environment.entry(name.into()).or_default();
         if !arguments.contains_str("--external-launcher") {
-            *arguments = [b"--external-launcher ", arguments.as_slice()].concat().trim_ascii_end().into();
+            *arguments = [b"--external-launcher ", arguments.as_slice()]
+                .concat()
+                .trim_ascii_end()
+                .into();
         }
     }
     for name in ["HYDRA_BOOTSTRAP", "I_MPI_HYDRA_BOOTSTRAP"] {
@@ -193,25 +236,53 @@ pub fn set_for_job(environment: &mut Environment, cluster: &str, job: &Job, comp
 
 pub fn set_for_task(environment: &mut Environment, place: &Place, tasks: Option<&Tasks>) {
     let keeps_job_counts = tasks.is_some_and(|tasks| tasks.keeps_job_counts);
-    let Place { cluster, job, components, step, part, local } = *place;
+    let Place {
+        cluster,
+        job,
+        components,
+        step,
+        part,
+        local,
+    } = *place;
     let mut variables = Variables::default();
     if step.id == StepId::Batch {
         set_for_job(environment, cluster, job, components);
         environment.insert("ENVIRONMENT".into(), "BATCH".into());
     } else {
         // What a script has changed of its own job's variables stays changed.
-        let is_inside = environment.get(b"SLURM_JOB_ID".as_bstr()).is_some_and(|id| *id == job.id.to_string());
+        let is_inside = environment
+            .get(b"SLURM_JOB_ID".as_bstr())
+            .is_some_and(|id| *id == job.id.to_string());
         variables = of_job(cluster, job, components);
-        variables.0.retain(|(name, _)| !is_inside || !environment.contains_key(name.as_bytes().as_bstr()));
+        variables
+            .0
+            .retain(|(name, _)| !is_inside || !environment.contains_key(name.as_bytes().as_bstr()));
         let world = step.world();
         let counts: Vec<_> = world.iter().map(|(_, ranks)| ranks.len() as u32).collect();
         variables.set("STEP_ID STEPID", step.id);
-        variables.set_some("LAUNCH_NODE_IPADDR SRUN_COMM_HOST", tasks.map(|tasks| &tasks.client_address));
-        variables.set("STEP_NODELIST", hostlist::compress(world.iter().map(|(node, _)| node.as_str())));
-        variables.set("STEP_TASKS_PER_NODE TASKS_PER_NODE", run_lengths(&counts));
-        variables.set(if keeps_job_counts { "STEP_NUM_NODES" } else { "STEP_NUM_NODES NNODES" }, counts.len());
+        variables.set_some(
+            "LAUNCH_NODE_IPADDR SRUN_COMM_HOST",
+            tasks.map(|tasks| &tasks.client_address),
+        );
         variables.set(
-            if keeps_job_counts { "STEP_NUM_TASKS" } else { "STEP_NUM_TASKS NTASKS NPROCS" },
+            "STEP_NODELIST",
+            hostlist::compress(world.iter().map(|(node, _)| node.as_str())),
+        );
+        variables.set("STEP_TASKS_PER_NODE TASKS_PER_NODE", run_lengths(&counts));
+        variables.set(
+            if keeps_job_counts {
+                "STEP_NUM_NODES"
+            } else {
+                "STEP_NUM_NODES NNODES"
+            },
+            counts.len(),
+        );
+        variables.set(
+            if keeps_job_counts {
+                "STEP_NUM_TASKS"
+            } else {
+                "STEP_NUM_TASKS NTASKS NPROCS"
+            },
             counts.iter().sum::<u32>(),
         );
         let has_count = step.cpus_per_task > 1 || environment.contains_key(b"SLURM_CPUS_PER_TASK".as_bstr());
@@ -221,7 +292,11 @@ pub fn set_for_task(environment: &mut Environment, place: &Place, tasks: Option<
     variables.set("LOCALID", local);
     variables.set("NODEID", place.node_index());
     variables.set("GTIDS", with_commas(&part.ranks));
-    let own_gpus = if step.id == StepId::Batch { "JOB_GPUS" } else { "STEP_GPUS" };
+    let own_gpus = if step.id == StepId::Batch {
+        "JOB_GPUS"
+    } else {
+        "STEP_GPUS"
+    };
     environment.retain(|name, _| name != "SLURM_STEP_GPUS" && name != "SLURM_GPUS_ON_NODE");
     if !part.gpus.is_empty() {
         variables.set(own_gpus, with_commas(&Vec::from_iter(part.gpus.iter())));
@@ -232,7 +307,9 @@ pub fn set_for_task(environment: &mut Environment, place: &Place, tasks: Option<
     variables.set("TOPOLOGY_ADDR_PATTERN", "node");
     variables.put_into(environment);
     environment.insert("SLURMD_NODENAME".into(), part.node.as_str().into());
-    environment.entry("HOSTNAME".into()).and_modify(|name| *name = part.node.as_str().into());
+    environment
+        .entry("HOSTNAME".into())
+        .and_modify(|name| *name = part.node.as_str().into());
 }
 
 /// A line for each of the job's tasks, which every `mpirun` reads as one slot.
@@ -246,7 +323,13 @@ pub fn host_file(job: &Job) -> String {
 /// Makes Slurm's command names lead to this cluster.
 pub fn point_at_cluster(environment: &mut Environment, commands: &[u8], socket: &[u8]) {
     let path = environment.entry("PATH".into()).or_default();
-    *path = bstr::join(":", [commands].into_iter().chain(path.split_str(":").filter(|dir| *dir != commands))).into();
+    *path = bstr::join(
+        ":",
+        [commands]
+            .into_iter()
+            .chain(path.split_str(":").filter(|dir| *dir != commands)),
+    )
+    .into();
     environment.insert("MUSTER_SOCKET".into(), socket.into());
     // A login shell can put a real Slurm first on the PATH again. This makes it fail, and not act on our job's id.
     environment.insert("SLURM_CONF".into(), "/dev/null".into());
@@ -262,8 +345,14 @@ pub fn for_hook(kind: &str, cluster: &str, job: &Job) -> Environment {
     variables.set("JOB_WORK_DIR", &job.request.work_dir);
     variables.set("JOB_RESTART_COUNT", job.attempt);
     variables.set_some("JOB_COMMENT", job.request.comment.as_ref());
-    variables.set_some("JOB_CONSTRAINTS", job.request.shape.constraint.as_ref().map(|constraint| &constraint.text));
-    variables.set_some("JOB_EXIT_CODE2", (kind == "epilog").then(|| crate::fields::exit_code(job.exit)));
+    variables.set_some(
+        "JOB_CONSTRAINTS",
+        job.request.shape.constraint.as_ref().map(|constraint| &constraint.text),
+    );
+    variables.set_some(
+        "JOB_EXIT_CODE2",
+        (kind == "epilog").then(|| crate::fields::exit_code(job.exit)),
+    );
     variables.put_into(&mut environment);
     environment
 }

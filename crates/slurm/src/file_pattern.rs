@@ -17,20 +17,42 @@ pub struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn first_task(job: &'a Job, step: StepId) -> Self {
-        Self { job, step, node: job.nodes().next(), node_index: 0, rank: 0 }
+        Self {
+            job,
+            step,
+            node: job.nodes().next(),
+            node_index: 0,
+            rank: 0,
+        }
     }
 }
 
 /// The patterns of a script's input, output and error.
 pub fn of_script(job: &Job) -> [Option<BString>; 3] {
     let request = &job.request;
-    let file =
-        |pattern: &BString| if pattern.eq_ignore_ascii_case(b"none") { "/dev/null".into() } else { pattern.clone() };
-    let output = request
-        .output
-        .as_ref()
-        .map_or_else(|| if job.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into(), file);
-    [request.input.as_ref().map(file), Some(output.clone()), Some(request.error.as_ref().map_or(output, file))]
+    let file = |pattern: &BString| {
+        if pattern.eq_ignore_ascii_case(b"none") {
+            "/dev/null".into()
+        } else {
+            pattern.clone()
+        }
+    };
+    let output = request.output.as_ref().map_or_else(
+        || {
+            if job.array.is_some() {
+                "slurm-%A_%a.out"
+            } else {
+                "slurm-%j.out"
+            }
+            .into()
+        },
+        file,
+    );
+    [
+        request.input.as_ref().map(file),
+        Some(output.clone()),
+        Some(request.error.as_ref().map_or(output, file)),
+    ]
 }
 
 enum Piece<'a> {
@@ -47,7 +69,9 @@ fn pieces(pattern: &[u8]) -> Vec<Piece<'_>> {
     let mut pieces = Vec::new();
     let mut rest = pattern;
     while let Some(at) = rest.find_byte(b'%') {
-        let Some(digits) = rest[at + 1..].iter().position(|byte| !byte.is_ascii_digit()) else { break };
+        let Some(digits) = rest[at + 1..].iter().position(|byte| !byte.is_ascii_digit()) else {
+            break;
+        };
         let written = &rest[at..at + digits + 2];
         let letter = rest[at + digits + 1];
         let width = written[1..=digits].to_str_lossy().parse().unwrap_or(0).min(10);
@@ -60,7 +84,9 @@ fn pieces(pattern: &[u8]) -> Vec<Piece<'_>> {
 
 /// Whether the name differs from task to task, or from node to node.
 pub fn is_local(pattern: &[u8]) -> bool {
-    pieces(pattern).iter().any(|piece| matches!(piece, Piece::Code(_, b't' | b'n' | b'N', _)))
+    pieces(pattern)
+        .iter()
+        .any(|piece| matches!(piece, Piece::Code(_, b't' | b'n' | b'N', _)))
 }
 
 pub fn expand(pattern: &[u8], subject: &Subject) -> BString {
@@ -95,8 +121,9 @@ pub fn expand(pattern: &[u8], subject: &Subject) -> BString {
 /// The whole paths of a script's input, output and error, as far as they are known yet.
 pub fn paths_of_script(job: &Job) -> [String; 3] {
     of_script(job).map(|pattern| {
-        let name =
-            pattern.map_or("/dev/null".into(), |pattern| expand(&pattern, &Subject::first_task(job, StepId::Batch)));
+        let name = pattern.map_or("/dev/null".into(), |pattern| {
+            expand(&pattern, &Subject::first_task(job, StepId::Batch))
+        });
         if name.starts_with(b"/") {
             name.to_string()
         } else {

@@ -16,7 +16,9 @@ pub struct GpuOptions {
 
 impl GpuOptions {
     pub(crate) fn counts(&self) -> impl Iterator<Item = &Gpus> {
-        [&self.per_job, &self.per_node, &self.per_socket, &self.per_task].into_iter().flatten()
+        [&self.per_job, &self.per_node, &self.per_socket, &self.per_task]
+            .into_iter()
+            .flatten()
     }
 
     /// Fills in the numbers of nodes and tasks that follow from those of GPUs, and the other way round.
@@ -34,7 +36,10 @@ impl GpuOptions {
             (None, None, None, None) => return Ok(count(&self.per_task).map(|_| self.of(None, 0, GpusPer::Node))),
             (None, None, Some(each), _) => (each, GpusPer::Task),
             (None, None, None, Some(sharers)) => (
-                shape.tasks.ok_or("--ntasks-per-gpu needs --ntasks, --gpus or --gres")?.div_ceil(sharers),
+                shape
+                    .tasks
+                    .ok_or("--ntasks-per-gpu needs --ntasks, --gpus or --gres")?
+                    .div_ceil(sharers),
                 GpusPer::Job,
             ),
             (_, Some(on_node), ..) => {
@@ -46,7 +51,9 @@ impl GpuOptions {
                 (on_node, GpusPer::Node)
             }
             (Some(all), None, ..) => {
-                let asked = shape.tasks.or(shape.tasks_per_node.and(shape.nodes).map(|_| shape.least_tasks()));
+                let asked = shape
+                    .tasks
+                    .or(shape.tasks_per_node.and(shape.nodes).map(|_| shape.least_tasks()));
                 let room = self.room(all, asked)?;
                 shape.tasks = shape.tasks.or(room.filter(|_| asked.is_none()));
                 match per_task.filter(|each| each.saturating_mul(shape.least_tasks()) == all) {
@@ -59,7 +66,11 @@ impl GpuOptions {
     }
 
     fn of(&self, kind: Option<String>, count: u32, per: GpusPer) -> GpuRequest {
-        GpuRequest { gpus: Gpus { kind, count }, per, cpus_per_gpu: self.cpus_per_gpu }
+        GpuRequest {
+            gpus: Gpus { kind, count },
+            per,
+            cpus_per_gpu: self.cpus_per_gpu,
+        }
     }
 
     fn on_each_node(&self, shape: &Shape) -> Parsed<Option<u32>> {
@@ -72,12 +83,15 @@ impl GpuOptions {
     /// How many tasks so many GPUs are for, if the options say.
     fn room(&self, gpus: u32, tasks: Option<u32>) -> Parsed<Option<u32>> {
         let Some(each) = self.per_task.as_ref().map(|gpus| gpus.count).filter(|&each| each > 0) else {
-            return Ok(self.tasks_per_gpu.map(|sharers| sharers.saturating_mul(gpus)).filter(|&room| room > 0));
+            return Ok(self
+                .tasks_per_gpu
+                .map(|sharers| sharers.saturating_mul(gpus))
+                .filter(|&room| room > 0));
         };
         match tasks.unwrap_or(1) {
-            tasks if tasks > gpus / each => {
-                Err(format!("{tasks} task(s) x --gpus-per-task={each} is more than the {gpus} GPU(s) asked for"))
-            }
+            tasks if tasks > gpus / each => Err(format!(
+                "{tasks} task(s) x --gpus-per-task={each} is more than the {gpus} GPU(s) asked for"
+            )),
             _ => Ok(Some(gpus / each)),
         }
     }
@@ -85,13 +99,17 @@ impl GpuOptions {
     /// For a step that has no `--gpu-bind`.
     pub(crate) fn binding(&self) -> GpuBinding {
         let per_task = self.per_task.as_ref().map(|gpus| GpuBinding::GpusPerTask(gpus.count));
-        per_task.or(self.tasks_per_gpu.map(GpuBinding::TasksPerGpu)).unwrap_or_default()
+        per_task
+            .or(self.tasks_per_gpu.map(GpuBinding::TasksPerGpu))
+            .unwrap_or_default()
     }
 }
 
 fn settle_nodes(shape: &mut Shape, all: u32, on_node: u32) -> Parsed<()> {
     let allowed = shape.nodes.map_or(1..=u32::MAX, |nodes| nodes.min..=nodes.max);
-    let nodes = all.checked_div(on_node).filter(|nodes| nodes * on_node == all && allowed.contains(nodes));
+    let nodes = all
+        .checked_div(on_node)
+        .filter(|nodes| nodes * on_node == all && allowed.contains(nodes));
     let disagree = || format!("--gpus={all} is not the number of nodes x {on_node} GPU(s) on each; drop one option");
     shape.nodes = Some(NodeCount::exactly(nodes.ok_or_else(disagree)?));
     Ok(())

@@ -56,7 +56,12 @@ fn keep_cpu_count(node: &mut NodeConfig) -> Settings {
     let mut left = Vec::new();
     let agrees = |node: &NodeConfig| node.hardware(Hardware::default()).cpus() == cpus;
     if !agrees(node) {
-        left.extend(node.threads_per_core.take().filter(|&count| count > 1).map(|count| ("ThreadsPerCore", count)));
+        left.extend(
+            node.threads_per_core
+                .take()
+                .filter(|&count| count > 1)
+                .map(|count| ("ThreadsPerCore", count)),
+        );
     }
     if !agrees(node) {
         left.extend(node.cores_per_socket.take().map(|count| ("CoresPerSocket", count)));
@@ -65,7 +70,9 @@ fn keep_cpu_count(node: &mut NodeConfig) -> Settings {
         left.extend(node.sockets.take().map(|count| ("Sockets", count)));
     }
     node.cpus.take_if(|_| node.cores_per_socket.is_some());
-    left.into_iter().map(|(key, count)| (key.to_owned(), count.to_string())).collect()
+    left.into_iter()
+        .map(|(key, count)| (key.to_owned(), count.to_string()))
+        .collect()
 }
 
 pub fn read(slurm_conf: &Path) -> Parsed<Import> {
@@ -76,7 +83,10 @@ pub fn read(slurm_conf: &Path) -> Parsed<Import> {
     import.read_file(slurm_conf, 0, Import::take_line)?;
     import.settle_preemption();
     import.config.enforce.clear();
-    let others: [(_, Take); 2] = [("gres.conf", Import::take_devices), ("cgroup.conf", Import::take_constraints)];
+    let others: [(_, Take); 2] = [
+        ("gres.conf", Import::take_devices),
+        ("cgroup.conf", Import::take_constraints),
+    ];
     for (path, take) in others.map(|(name, take)| (slurm_conf.with_file_name(name), take)) {
         if path.exists() {
             import.read_file(&path, 0, take)?;
@@ -94,7 +104,11 @@ fn is(key: &str, name: &str) -> bool {
 impl Import {
     fn read_file(&mut self, path: &Path, depth: usize, take: Take) -> Parsed<()> {
         let text = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        let mut lines = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).lines().zip(1..);
+        let mut lines = text
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&text)
+            .lines()
+            .zip(1..);
         while let Some((line, number)) = lines.next() {
             let fault = |why: String| format!("line {number} of {}: {why}", path.display());
             let mut line = line.trim_ascii_end().to_vec();
@@ -102,8 +116,11 @@ impl Import {
                 line.pop();
                 line.extend(lines.next().map_or(&[][..], |(next, _)| next.trim_ascii_end()));
             }
-            let words = split_words(&line.replace(" =", "=").replace("= ", "="), Backslash::EscapesOutsideQuotes)
-                .map_err(|(_, why)| fault(why))?;
+            let words = split_words(
+                &line.replace(" =", "=").replace("= ", "="),
+                Backslash::EscapesOutsideQuotes,
+            )
+            .map_err(|(_, why)| fault(why))?;
             let words: Vec<_> = words.iter().map(ToString::to_string).collect();
             if let [include, other] = words.as_slice()
                 && is(include, "Include")
@@ -111,7 +128,11 @@ impl Import {
                 if depth == MAX_INCLUDE_DEPTH {
                     return Err(fault("the files include each other without end".into()));
                 }
-                self.read_file(&path.with_file_name("").join(other.replace("%c", &self.config.name)), depth + 1, take)?;
+                self.read_file(
+                    &path.with_file_name("").join(other.replace("%c", &self.config.name)),
+                    depth + 1,
+                    take,
+                )?;
                 continue;
             }
             let setting = |word: &String| {
@@ -122,7 +143,10 @@ impl Import {
             for (key, value) in take(self, words.iter().map(setting).collect::<Parsed<_>>()?).map_err(fault)? {
                 let setting = format!("{key}={value}");
                 let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-                if NOT_NEEDED.split_whitespace().any(|start| setting.to_ascii_lowercase().starts_with(start)) {
+                if NOT_NEEDED
+                    .split_whitespace()
+                    .any(|start| setting.to_ascii_lowercase().starts_with(start))
+                {
                     self.not_needed.insert(key)
                 } else {
                     self.left_out.entry(file).or_default().insert(setting)
@@ -133,7 +157,9 @@ impl Import {
     }
 
     fn take_line(&mut self, mut settings: Settings) -> Parsed<Settings> {
-        let Some((kind, name)) = settings.first().cloned() else { return Ok(settings) };
+        let Some((kind, name)) = settings.first().cloned() else {
+            return Ok(settings);
+        };
         let defaults = match kind.to_ascii_lowercase().as_str() {
             "nodename" => &mut self.node_defaults,
             "partitionname" => &mut self.partition_defaults,
@@ -151,12 +177,20 @@ impl Import {
         }
         let settings = [defaults.clone(), settings].concat();
         if is(&kind, "NodeName") {
-            let mut node =
-                NodeConfig { names: Hosts::checked(hosts(&name)?)?, tmp_disk_mb: Some(0), ..NodeConfig::default() };
-            let boards =
-                settings.iter().rfind(|(key, _)| is(key, "Boards")).map(|(_, value)| count(value)).transpose()?;
+            let mut node = NodeConfig {
+                names: Hosts::checked(hosts(&name)?)?,
+                tmp_disk_mb: Some(0),
+                ..NodeConfig::default()
+            };
+            let boards = settings
+                .iter()
+                .rfind(|(key, _)| is(key, "Boards"))
+                .map(|(_, value)| count(value))
+                .transpose()?;
             let is_per_board = settings.iter().any(|(key, _)| is(key, "SocketsPerBoard"));
-            let mut left = unused(settings, |key, value| Ok(key == "boards" || node_setting(&mut node, key, value)?))?;
+            let mut left = unused(settings, |key, value| {
+                Ok(key == "boards" || node_setting(&mut node, key, value)?)
+            })?;
             if let Some(boards) = boards.filter(|_| is_per_board || node.sockets.is_none()) {
                 node.sockets = Some(node.sockets.unwrap_or(1).saturating_mul(boards));
             }
@@ -164,8 +198,14 @@ impl Import {
             self.config.nodes.push(node);
             return Ok(left);
         }
-        let mut partition = PartitionConfig { name, nodes: Some(Hosts::default()), ..PartitionConfig::default() };
-        let left = unused(settings, |key, value| partition_setting(&mut partition, &self.node_sets, key, value))?;
+        let mut partition = PartitionConfig {
+            name,
+            nodes: Some(Hosts::default()),
+            ..PartitionConfig::default()
+        };
+        let left = unused(settings, |key, value| {
+            partition_setting(&mut partition, &self.node_sets, key, value)
+        })?;
         for earlier in self.config.partitions.iter_mut() {
             earlier.default &= !partition.default;
         }
@@ -188,9 +228,9 @@ impl Import {
             ("constraindevices", Enforced::Gpus),
         ];
         unused(settings, |key, value| match one_of(key, &names) {
-            Ok(limit) => {
-                yes_or_no(value).map(|is_on| self.config.enforce.extend(is_on.then_some(limit))).map(|()| true)
-            }
+            Ok(limit) => yes_or_no(value)
+                .map(|is_on| self.config.enforce.extend(is_on.then_some(limit)))
+                .map(|()| true),
             Err(_) => Ok(key == "constrainswapspace" && is(value, "yes")),
         })
     }
@@ -218,12 +258,20 @@ impl Import {
             let devices = |name: &String| self.devices_of(name, &entry.gpus);
             let mut entries = Vec::new();
             for names in entry.names.0.chunk_by(|a, b| devices(a) == devices(b)) {
-                let mut node = NodeConfig { names: Hosts(names.into()), ..entry.clone() };
+                let mut node = NodeConfig {
+                    names: Hosts(names.into()),
+                    ..entry.clone()
+                };
                 let devices = devices(&names[0]);
                 node.gpu_files = devices.iter().map(|(file, _)| PathBuf::from(file)).collect();
                 if devices.len() == entry.gpus.iter().map(|gpus| gpus.count as usize).sum::<usize>() {
                     let runs = devices.chunk_by(|a, b| a.1 == b.1);
-                    node.gpus = runs.map(|run| Gpus { kind: run[0].1.clone(), count: run.len() as u32 }).collect();
+                    node.gpus = runs
+                        .map(|run| Gpus {
+                            kind: run[0].1.clone(),
+                            count: run.len() as u32,
+                        })
+                        .collect();
                 }
                 entries.push(node);
             }
@@ -233,15 +281,25 @@ impl Import {
 
     /// The file and type of each of a node's declared GPUs, in the order of the files, which is how they are numbered.
     fn devices_of(&self, node: &String, declared: &[Gpus]) -> Vec<(&String, Option<String>)> {
-        let lines = self.gpu_lines.iter().filter(|line| line.nodes.as_ref().is_none_or(|nodes| nodes.contains(node)));
+        let lines = self
+            .gpu_lines
+            .iter()
+            .filter(|line| line.nodes.as_ref().is_none_or(|nodes| nodes.contains(node)));
         let mut free = Vec::from_iter(lines.flat_map(|line| line.files.iter().map(|file| (file, &line.kind))));
-        let mut wanted = Vec::from_iter(declared.iter().flat_map(|gpus| repeat_n(&gpus.kind, gpus.count as usize)));
+        let mut wanted = Vec::from_iter(
+            declared
+                .iter()
+                .flat_map(|gpus| repeat_n(&gpus.kind, gpus.count as usize)),
+        );
         // Those with no type take what is left.
         wanted.sort_by_key(|kind| kind.is_none());
         let mut devices = Vec::new();
         for kind in wanted {
             let exact = free.iter().position(|(_, free_kind)| *free_kind == kind);
-            let place = exact.or_else(|| free.iter().position(|(_, free_kind)| free_kind.is_none() || kind.is_none()));
+            let place = exact.or_else(|| {
+                free.iter()
+                    .position(|(_, free_kind)| free_kind.is_none() || kind.is_none())
+            });
             devices.extend(
                 place
                     .map(|place| free.remove(place))
@@ -366,7 +424,10 @@ pub(crate) fn partition_setting(
         "nodes" if is(value, "ALL") => partition.nodes = None,
         "nodes" => {
             partition.nodes = Some(Hosts::checked(
-                hosts(value)?.into_iter().flat_map(|name| sets.get(&name).cloned().unwrap_or(vec![name])).collect(),
+                hosts(value)?
+                    .into_iter()
+                    .flat_map(|name| sets.get(&name).cloned().unwrap_or(vec![name]))
+                    .collect(),
             )?)
         }
         "default" => partition.default = yes_or_no(value)?,
@@ -375,12 +436,16 @@ pub(crate) fn partition_setting(
                 Some(one_of(value, &states::PARTITION_STATES)?).filter(|&state| state != PartitionState::Up)
         }
         "defaulttime" => {
-            partition.default_time = (!is(value, "NONE")).then(|| time_limit(value)).transpose()?.map(WrittenTime)
+            partition.default_time = (!is(value, "NONE"))
+                .then(|| time_limit(value))
+                .transpose()?
+                .map(WrittenTime)
         }
         "maxtime" => partition.max_time = Some(WrittenTime(time_limit(value)?)),
         "maxnodes" => {
-            partition.max_nodes =
-                (!is(value, "UNLIMITED") && !is(value, "INFINITE")).then(|| count(value)).transpose()?
+            partition.max_nodes = (!is(value, "UNLIMITED") && !is(value, "INFINITE"))
+                .then(|| count(value))
+                .transpose()?
         }
         "defmempercpu" => partition.default_memory_per_cpu_mb = Some(memory(value)?).filter(|&mb| mb > 0),
         "defmempernode" => partition.default_memory_per_node_mb = Some(memory(value)?),
@@ -435,7 +500,10 @@ mod tests {
             partition = [{ name = "p", nodes = "a[1-2]", max_time = "24:00:00", default = true }]"#;
         let like_a =
             "tmp_disk_mb = 0, cpus = 8, memory_mb = 1000, features = ['ib'], gpus = ['2'], resources.nvme = 1024";
-        assert_eq!(import.config, Config::parse(&expected.replace("LIKE_A", like_a)).unwrap());
+        assert_eq!(
+            import.config,
+            Config::parse(&expected.replace("LIKE_A", like_a)).unwrap()
+        );
         assert_eq!(
             Vec::from_iter(import.left_out.values().flatten()),
             ["Cores=0-3", "Weight=5", "PreemptMode=SUSPEND"]
@@ -452,16 +520,33 @@ mod tests {
         let gres = "Name=gpu Type=A100 File=/dev/nvidia[0,10]\nName=gpu Type=v100 File=/dev/nvidia9\n";
         let import = import(&[("slurm.conf", main), ("gres.conf", gres)]).unwrap();
         let nodes = &import.config.nodes;
-        assert_eq!(Vec::from_iter(nodes.iter().map(|node| node.hardware(Hardware::default()).cpus())), [32, 2, 12, 4]);
-        assert_eq!(Vec::from_iter(nodes[3].gpus.iter().map(Gpus::to_string)), ["a100:1", "v100:1", "a100:1"]);
-        assert_eq!(nodes[3].gpu_files, ["/dev/nvidia0", "/dev/nvidia9", "/dev/nvidia10"].map(PathBuf::from));
-        assert_eq!(Vec::from_iter(&import.left_out["slurm.conf"]), ["CoresPerSocket=16", "ThreadsPerCore=2"]);
+        assert_eq!(
+            Vec::from_iter(nodes.iter().map(|node| node.hardware(Hardware::default()).cpus())),
+            [32, 2, 12, 4]
+        );
+        assert_eq!(
+            Vec::from_iter(nodes[3].gpus.iter().map(Gpus::to_string)),
+            ["a100:1", "v100:1", "a100:1"]
+        );
+        assert_eq!(
+            nodes[3].gpu_files,
+            ["/dev/nvidia0", "/dev/nvidia9", "/dev/nvidia10"].map(PathBuf::from)
+        );
+        assert_eq!(
+            Vec::from_iter(&import.left_out["slurm.conf"]),
+            ["CoresPerSocket=16", "ThreadsPerCore=2"]
+        );
     }
 
     #[test]
     fn a_mistake_has_its_line() {
-        let message = import(&[("slurm.conf", "\nPartitionName=p MaxTime=1h\n")]).err().unwrap();
-        assert!(message.starts_with("line 2 of") && message.contains("MaxTime=1h"), "{message}");
+        let message = import(&[("slurm.conf", "\nPartitionName=p MaxTime=1h\n")])
+            .err()
+            .unwrap();
+        assert!(
+            message.starts_with("line 2 of") && message.contains("MaxTime=1h"),
+            "{message}"
+        );
         assert!(import(&[("slurm.conf", "Include slurm.conf")]).is_err());
     }
 }

@@ -14,20 +14,32 @@ use crate::values::dependency::{self, Detail};
 use crate::values::{ids, states};
 
 /// Leaves what is missing blank.
-const BLANKS: Style = Style { accounting: true, full_times: false, units: Units::Fitting };
+const BLANKS: Style = Style {
+    accounting: true,
+    full_times: false,
+    units: Units::Fitting,
+};
 
 pub fn document(cluster: &str, key: &str, items: Vec<Value>) -> String {
     let version: Vec<_> = crate::SLURM_VERSION.split('.').collect();
     let slurm = json!({"version": {"major": version[0], "minor": version[1], "micro": version[2]},
         "release": crate::SLURM_VERSION, "cluster": cluster});
     let meta = json!({"plugin": {"data_parser": "data_parser/v0.0.44"}, "slurm": slurm});
-    printable(format!("{:#}", json!({key: items, "meta": meta, "errors": [], "warnings": []})))
+    printable(format!(
+        "{:#}",
+        json!({key: items, "meta": meta, "errors": [], "warnings": []})
+    ))
 }
 
 /// Ends the line, and escapes the control characters that JSON lets through and terminals act on.
 pub fn printable(json: String) -> String {
-    let escape =
-        |json: String, c: char| if json.contains(c) { json.replace(c, &format!("\\u{:04x}", c as u32)) } else { json };
+    let escape = |json: String, c: char| {
+        if json.contains(c) {
+            json.replace(c, &format!("\\u{:04x}", c as u32))
+        } else {
+            json
+        }
+    };
     ('\u{7f}'..='\u{9f}').fold(json, escape) + "\n"
 }
 
@@ -36,7 +48,11 @@ fn number(number: Option<impl Into<Value>>) -> Value {
 }
 
 fn minutes(limit: TimeLimit) -> Value {
-    limit.seconds().map_or(json!({"set": false, "infinite": true, "number": 0}), |seconds| number(Some(seconds / 60)))
+    limit
+        .seconds()
+        .map_or(json!({"set": false, "infinite": true, "number": 0}), |seconds| {
+            number(Some(seconds / 60))
+        })
 }
 
 fn seconds(at: Option<Timestamp>) -> i64 {
@@ -60,21 +76,35 @@ fn text(text: &Option<String>) -> &str {
 }
 
 fn resources(cpus: u32, megabytes: u64, nodes: u32) -> Value {
-    let each = [("cpu", 1, cpus.into()), ("mem", 2, megabytes), ("node", 4, nodes.into())];
-    each.map(|(kind, id, count)| json!({"type": kind, "name": "", "id": id, "count": count})).into()
+    let each = [
+        ("cpu", 1, cpus.into()),
+        ("mem", 2, megabytes),
+        ("node", 4, nodes.into()),
+    ];
+    each.map(|(kind, id, count)| json!({"type": kind, "name": "", "id": id, "count": count}))
+        .into()
 }
 
 fn memory(job: &Job) -> [Value; 2] {
     let amount = Some(job.limits.memory.on_node(1, 1, 0));
     let is_per_cpu = matches!(job.limits.memory, Memory::PerCpu(_));
-    [number(amount.filter(|_| is_per_cpu)), number(amount.filter(|_| !is_per_cpu))]
+    [
+        number(amount.filter(|_| is_per_cpu)),
+        number(amount.filter(|_| !is_per_cpu)),
+    ]
 }
 
 fn merged<const N: usize>(objects: [Value; N]) -> Value {
     Value::Object(
         objects
             .into_iter()
-            .filter_map(|object| if let Value::Object(members) = object { Some(members) } else { None })
+            .filter_map(|object| {
+                if let Value::Object(members) = object {
+                    Some(members)
+                } else {
+                    None
+                }
+            })
             .flatten()
             .collect(),
     )
@@ -188,7 +218,11 @@ pub fn accounted_job(row: &Row, steps: &[Step]) -> Value {
     let job = row.job;
     let request = &row.job.request;
     let [per_cpu, per_node] = memory(job);
-    let given = if job.run.is_some() { resources(job.cpus(), job.memory_mb(), row.nodes()) } else { json!([]) };
+    let given = if job.run.is_some() {
+        resources(job.cpus(), job.memory_mb(), row.nodes())
+    } else {
+        json!([])
+    };
     let facts = json!({
         "job_id": job.id, "name": request.name, "cluster": row.cluster, "partition": job.limits.partition,
         "user": job.owner.user, "group": job.owner.group, "account": text(&request.account),
@@ -219,8 +253,11 @@ pub fn accounted_job(row: &Row, steps: &[Step]) -> Value {
 pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Value {
     let name = &node.record.name;
     let hardware = node.hardware;
-    let partitions: Vec<_> =
-        partitions.iter().filter(|partition| partition.nodes.contains(name)).map(|partition| &partition.name).collect();
+    let partitions: Vec<_> = partitions
+        .iter()
+        .filter(|partition| partition.nodes.contains(name))
+        .map(|partition| &partition.name)
+        .collect();
     json!({
         "name": name, "hostname": name, "address": name, "state": states::flags_of_node(node), "partitions": partitions,
         "cpus": hardware.cpus(), "effective_cpus": hardware.cpus(), "sockets": hardware.sockets,

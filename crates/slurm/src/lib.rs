@@ -78,16 +78,32 @@ impl Command {
     pub fn usage(self) -> (&'static str, &'static str, &'static str) {
         match self {
             Self::Sbatch => ("sbatch", " [SCRIPT [ARGUMENT...]]", "Queue a script"),
-            Self::Srun => ("srun", " PROGRAM [ARGUMENT...]", "Run tasks, in the present job or in a new one"),
-            Self::Salloc => ("salloc", " [PROGRAM [ARGUMENT...]]", "Hold nodes while a program or a shell runs here"),
+            Self::Srun => (
+                "srun",
+                " PROGRAM [ARGUMENT...]",
+                "Run tasks, in the present job or in a new one",
+            ),
+            Self::Salloc => (
+                "salloc",
+                " [PROGRAM [ARGUMENT...]]",
+                "Hold nodes while a program or a shell runs here",
+            ),
             Self::Squeue => ("squeue", "", "List waiting and running jobs"),
             Self::Sinfo => ("sinfo", "", "List partitions and nodes"),
             Self::Sacct => ("sacct", "", "List past and present jobs, with their steps"),
             Self::Sstat => ("sstat", "", "Show what running steps have used"),
             Self::Scancel => ("scancel", " [JOB[_TASK][.STEP]...]", "Cancel or signal jobs"),
             Self::Scontrol => ("scontrol", " COMMAND", "Show or change jobs, nodes and partitions"),
-            Self::Sacctmgr => ("sacctmgr", " COMMAND", "Show or change accounts, users and qualities of service"),
-            Self::Sshare => ("sshare", "", "Show each account's and user's share, and what they have used"),
+            Self::Sacctmgr => (
+                "sacctmgr",
+                " COMMAND",
+                "Show or change accounts, users and qualities of service",
+            ),
+            Self::Sshare => (
+                "sshare",
+                "",
+                "Show each account's and user's share, and what they have used",
+            ),
             Self::Sprio => ("sprio", "", "Show what waiting jobs' priorities are made of"),
             Self::Sreport => ("sreport", " REPORT", "Sum up the cluster's use, by account and by user"),
             Self::Sattach => ("sattach", " JOB.STEP", "Follow a running step's output"),
@@ -101,9 +117,15 @@ pub fn read_list(path: &std::path::Path) -> std::io::Result<Vec<u8>> {
     use std::io::Read;
     const MAX_BYTES: usize = 16 << 20;
     let mut text = Vec::new();
-    match std::fs::File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut text)? {
+    match std::fs::File::open(path)?
+        .take(MAX_BYTES as u64 + 1)
+        .read_to_end(&mut text)?
+    {
         0..=MAX_BYTES => Ok(text),
-        _ => Err(std::io::Error::other(format!("it is over the limit of {} MB", MAX_BYTES >> 20))),
+        _ => Err(std::io::Error::other(format!(
+            "it is over the limit of {} MB",
+            MAX_BYTES >> 20
+        ))),
     }
 }
 

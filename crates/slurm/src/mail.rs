@@ -10,7 +10,9 @@ use crate::{file_pattern, printable, wording};
 pub fn is_address(text: &str) -> bool {
     let is_plain = |address: &str| {
         address.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-            && address.chars().all(|c| c.is_ascii_alphanumeric() || "@._+-='".contains(c))
+            && address
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "@._+-='".contains(c))
     };
     text.len() < 900 && text.split(',').map(|address| address.trim_matches(' ')).all(is_plain)
 }
@@ -20,10 +22,16 @@ pub fn compose(cluster: &str, job: &Job, mail_type: MailType, failed_tasks: Opti
     let to = job.request.mail.as_ref()?.to.as_ref().unwrap_or(&job.owner.user);
     let name: String = printable(&job.request.name).chars().take(200).collect();
     let state = states::names(job.state()).0;
-    let ran = format!("Run time {}", ClockTime(job.elapsed_seconds(crate::values::dates::now())));
+    let ran = format!(
+        "Run time {}",
+        ClockTime(job.elapsed_seconds(crate::values::dates::now()))
+    );
     let news = match (mail_type, failed_tasks.map(IndexSet::is_empty)) {
         (MailType::Begin, _) => {
-            format!("Began, Queued time {}", ClockTime(job.started()?.since(job.submitted).as_secs() as i64))
+            format!(
+                "Began, Queued time {}",
+                ClockTime(job.started()?.since(job.submitted).as_secs() as i64)
+            )
         }
         (MailType::End | MailType::Fail, Some(true)) => "Ended, COMPLETED".into(),
         (MailType::End, Some(false)) => "Ended, Mixed".into(),
@@ -42,12 +50,23 @@ pub fn compose(cluster: &str, job: &Job, mail_type: MailType, failed_tasks: Opti
     };
     let details = [
         Some(format!("Job {name} on {cluster}: {news}.")),
-        job.stopped().map(|why| format!("It was stopped because {}.", wording::cause(why))),
-        job.failure.as_ref().map(|failure| format!("It could not start on {failure}.")),
-        failed_tasks.filter(|tasks| !tasks.is_empty()).map(|tasks| format!("The tasks that failed are {tasks}.")),
-        job.script.as_ref().map(|_| format!("Its output goes to {}.", file_pattern::paths_of_script(job)[1])),
+        job.stopped()
+            .map(|why| format!("It was stopped because {}.", wording::cause(why))),
+        job.failure
+            .as_ref()
+            .map(|failure| format!("It could not start on {failure}.")),
+        failed_tasks
+            .filter(|tasks| !tasks.is_empty())
+            .map(|tasks| format!("The tasks that failed are {tasks}.")),
+        job.script
+            .as_ref()
+            .map(|_| format!("Its output goes to {}.", file_pattern::paths_of_script(job)[1])),
     ];
-    let body: String = details.into_iter().flatten().map(|line| printable(&line) + "\n").collect();
+    let body: String = details
+        .into_iter()
+        .flatten()
+        .map(|line| printable(&line) + "\n")
+        .collect();
     let subject = header_text(&format!("Slurm {id} Name={name} {news}"));
     let kind = "Auto-Submitted: auto-generated\n\
         MIME-Version: 1.0\n\
@@ -62,7 +81,15 @@ fn header_text(text: &str) -> String {
         return text.to_owned();
     }
     let word = |characters: &[char]| {
-        format!("=?utf-8?B?{}?=", base64::engine::general_purpose::STANDARD.encode(String::from_iter(characters)))
+        format!(
+            "=?utf-8?B?{}?=",
+            base64::engine::general_purpose::STANDARD.encode(String::from_iter(characters))
+        )
     };
-    text.chars().collect::<Vec<_>>().chunks(10).map(word).collect::<Vec<_>>().join("\n ")
+    text.chars()
+        .collect::<Vec<_>>()
+        .chunks(10)
+        .map(word)
+        .collect::<Vec<_>>()
+        .join("\n ")
 }

@@ -8,16 +8,31 @@ use crate::values::{Parsed, indexes};
 
 /// `extra` goes on the end of every program's arguments.
 pub fn parse(name: &str, text: &[u8], extra: &[BString]) -> Parsed<Vec<TaskProgram>> {
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).replace("\r\n", "\n").replace("\\\n", " ");
+    let text = text
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(text)
+        .replace("\r\n", "\n")
+        .replace("\\\n", " ");
     let mut programs = Vec::new();
     for (line, number) in text.lines().zip(1..) {
         let fault = |why: String| format!("line {number} of {name}: {why}");
-        match split_words(line, Backslash::EscapesOutsideQuotes).map_err(|(_, why)| fault(why))?.as_slice() {
+        match split_words(line, Backslash::EscapesOutsideQuotes)
+            .map_err(|(_, why)| fault(why))?
+            .as_slice()
+        {
             [] => {}
             [_] => return Err(fault("write the ranks, and then their program".into())),
             [ranks, argv @ ..] => {
-                let ranks = if ranks == "*" { None } else { Some(indexes(&ranks.to_str_lossy()).map_err(fault)?) };
-                programs.push(TaskProgram { ranks, argv: [argv, extra].concat(), substitute: true });
+                let ranks = if ranks == "*" {
+                    None
+                } else {
+                    Some(indexes(&ranks.to_str_lossy()).map_err(fault)?)
+                };
+                programs.push(TaskProgram {
+                    ranks,
+                    argv: [argv, extra].concat(),
+                    substitute: true,
+                });
             }
         }
     }
@@ -35,12 +50,30 @@ pub fn task_count(programs: &[TaskProgram]) -> Option<u32> {
 }
 
 pub fn first_rank_without_program(programs: &[TaskProgram], tasks: u32) -> Option<u32> {
-    programs.iter().try_fold(IndexSet::below(tasks), |left, program| Some(left.minus(program.ranks.as_ref()?)))?.first()
+    programs
+        .iter()
+        .try_fold(IndexSet::below(tasks), |left, program| {
+            Some(left.minus(program.ranks.as_ref()?))
+        })?
+        .first()
 }
 
 pub fn argv(programs: &[TaskProgram], rank: u32) -> Option<Vec<BString>> {
-    let program = programs.iter().find(|program| program.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank)))?;
-    let offset = program.ranks.as_ref().map_or(rank, |ranks| ranks.intersection(&IndexSet::below(rank)).len());
-    let fill = |word: &BString| word.replace("%t", rank.to_string()).replace("%o", offset.to_string()).into();
-    Some(if program.substitute { program.argv.iter().map(fill).collect() } else { program.argv.clone() })
+    let program = programs
+        .iter()
+        .find(|program| program.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank)))?;
+    let offset = program
+        .ranks
+        .as_ref()
+        .map_or(rank, |ranks| ranks.intersection(&IndexSet::below(rank)).len());
+    let fill = |word: &BString| {
+        word.replace("%t", rank.to_string())
+            .replace("%o", offset.to_string())
+            .into()
+    };
+    Some(if program.substitute {
+        program.argv.iter().map(fill).collect()
+    } else {
+        program.argv.clone()
+    })
 }

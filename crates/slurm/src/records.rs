@@ -11,14 +11,22 @@ use crate::fields::{Style, Units, Value};
 use crate::values::{MAIL_TYPES, PREEMPT_MODES, dates, ids, name_of, states};
 use crate::{SLURM_VERSION, printable, wording};
 
-const STYLE: Style = Style { accounting: false, full_times: true, units: Units::Fitting };
+const STYLE: Style = Style {
+    accounting: false,
+    full_times: true,
+    units: Units::Fitting,
+};
 
 pub struct Record(pub(crate) Vec<String>);
 
 impl Record {
     pub fn show(&self, one_line: bool) -> String {
         let lines: Vec<_> = self.0.iter().map(|line| printable(line)).collect();
-        if one_line { lines.join(" ") + "\n" } else { lines.join("\n   ") + "\n\n" }
+        if one_line {
+            lines.join(" ") + "\n"
+        } else {
+            lines.join("\n   ") + "\n\n"
+        }
     }
 }
 
@@ -27,8 +35,10 @@ fn fill(template: &str, row: &Row) -> String {
     let mut pieces = template.split('{');
     let mut text = pieces.next().unwrap_or_default().to_owned();
     for (name, rest) in pieces.filter_map(|piece| piece.split_once('}')) {
-        let value =
-            jobs::TABLE.iter().find(|field| field.is_named(name)).map_or(Value::NULL, |field| (field.value)(row));
+        let value = jobs::TABLE
+            .iter()
+            .find(|field| field.is_named(name))
+            .map_or(Value::NULL, |field| (field.value)(row));
         text += &if value == "".into() { Value::NULL } else { value }.show(&STYLE);
         text += rest;
     }
@@ -38,14 +48,25 @@ fn fill(template: &str, row: &Row) -> String {
 pub fn job(row: &Row, details: bool) -> Record {
     let job = row.job;
     let request = &row.job.request;
-    let throttle =
-        request.array.as_ref().and_then(|array| array.throttle).map(|most| format!(" ArrayTaskThrottle={most}"));
+    let throttle = request
+        .array
+        .as_ref()
+        .and_then(|array| array.throttle)
+        .map(|most| format!(" ArrayTaskThrottle={most}"));
     let family = match (ids::show_tasks(job), job.component) {
-        (Some(tasks), _) => format!(" ArrayJobId={} ArrayTaskId={tasks}{}", job.family(), throttle.unwrap_or_default()),
+        (Some(tasks), _) => format!(
+            " ArrayJobId={} ArrayTaskId={tasks}{}",
+            job.family(),
+            throttle.unwrap_or_default()
+        ),
         (None, Some(_)) => fill(" HetJobId={HetJobID} HetJobOffset={HetJobOffset}", row),
         (None, None) => String::new(),
     };
-    let per = if matches!(job.limits.memory, Memory::PerCpu(_)) { "CPU" } else { "Node" };
+    let per = if matches!(job.limits.memory, Memory::PerCpu(_)) {
+        "CPU"
+    } else {
+        "Node"
+    };
     let each = |template: &str| Some(fill(template, row));
     let when = |condition: bool, template: &str| each(template).filter(|_| condition);
     let head = [
@@ -89,9 +110,16 @@ pub fn job(row: &Row, details: bool) -> Record {
         )
     });
     let mail = request.mail.as_ref().filter(|mail| !mail.when.is_empty()).map(|mail| {
-        let names = MAIL_TYPES.iter().filter(|(_, mail_type)| mail.when.contains(mail_type)).map(|(name, _)| *name);
+        let names = MAIL_TYPES
+            .iter()
+            .filter(|(_, mail_type)| mail.when.contains(mail_type))
+            .map(|(name, _)| *name);
         let names: Vec<_> = names.chain(mail.each_task.then_some("ARRAY_TASKS")).collect();
-        format!("MailUser={} MailType={}", mail.to.as_ref().unwrap_or(&job.owner.user), names.join(","))
+        format!(
+            "MailUser={} MailType={}",
+            mail.to.as_ref().unwrap_or(&job.owner.user),
+            names.join(",")
+        )
     });
     let generic = |per| {
         Some(row.generic_per(per))
@@ -100,7 +128,9 @@ pub fn job(row: &Row, details: bool) -> Record {
     };
     let is_batch = job.script.is_some();
     let tail = [
-        each(&format!("MinCPUsNode={{%c}} MinMemory{per}={{%m}} MinTmpDiskNode={{%d}}")),
+        each(&format!(
+            "MinCPUsNode={{%c}} MinMemory{per}={{%m}} MinTmpDiskNode={{%d}}"
+        )),
         each("Features={%f} DelayBoot=00:00:00"),
         when(request.reservation.is_some(), "Reservation={%v}"),
         each("OverSubscribe={%h} Contiguous=0 Licenses={%W} Network=(null)"),
@@ -110,7 +140,13 @@ pub fn job(row: &Row, details: bool) -> Record {
         job.failure
             .clone()
             .or(job.stopped().map(wording::cause))
-            .or_else(|| Some(wording::stuck(job.id, job.blocked.as_ref()?)?.replace(".\n", ". ").replace('\n', ". ")))
+            .or_else(|| {
+                Some(
+                    wording::stuck(job.id, job.blocked.as_ref()?)?
+                        .replace(".\n", ". ")
+                        .replace('\n', ". "),
+                )
+            })
             .map(|why| format!("SystemComment={why}")),
         when(is_batch, "StdErr={StdErr}"),
         when(is_batch, "StdIn={StdIn}"),
@@ -120,7 +156,13 @@ pub fn job(row: &Row, details: bool) -> Record {
         generic(GpusPer::Task),
         mail,
     ];
-    Record(head.into_iter().flatten().chain(allocations).chain(tail.into_iter().flatten()).collect())
+    Record(
+        head.into_iter()
+            .flatten()
+            .chain(allocations)
+            .chain(tail.into_iter().flatten())
+            .collect(),
+    )
 }
 
 pub fn step(row: &Row) -> Record {
@@ -133,14 +175,36 @@ pub fn step(row: &Row) -> Record {
     Record(lines.map(|line| fill(line, row)).into())
 }
 
-pub fn licence(Licence { name, total, used, free, outside, fault }: &Licence) -> Record {
+pub fn licence(
+    Licence {
+        name,
+        total,
+        used,
+        free,
+        outside,
+        fault,
+    }: &Licence,
+) -> Record {
     let remote = if outside.is_some() { "yes" } else { "no" };
     let counts = format!("Total={total} Used={used} Free={free} Reserved=0 Remote={remote}");
     let outside = outside.iter().map(|seats| {
-        format!("Issued={} UsedOutside={} LastUpdate={}", seats.issued, seats.taken, dates::show(seats.at))
+        format!(
+            "Issued={} UsedOutside={} LastUpdate={}",
+            seats.issued,
+            seats.taken,
+            dates::show(seats.at)
+        )
     });
-    let fault = fault.iter().map(|why| format!("Fault=The last count stands, since license_command failed: {why}"));
-    Record([format!("LicenseName={name}"), counts].into_iter().chain(outside).chain(fault).collect())
+    let fault = fault
+        .iter()
+        .map(|why| format!("Fault=The last count stands, since license_command failed: {why}"));
+    Record(
+        [format!("LicenseName={name}"), counts]
+            .into_iter()
+            .chain(outside)
+            .chain(fault)
+            .collect(),
+    )
 }
 
 fn size(megabytes: u64) -> String {
@@ -149,14 +213,24 @@ fn size(megabytes: u64) -> String {
 
 /// What the node holds its jobs to, and why not to the rest.
 fn containment(node: &NodeView) -> String {
-    let Some(registration) = &node.record.registration else { return "Its agent has never joined.".into() };
+    let Some(registration) = &node.record.registration else {
+        return "Its agent has never joined.".into();
+    };
     let sentence = |limit| {
         let (held, loose) = match limit {
-            Enforced::Cpus => ("Jobs are held to their CPUs", "CPUs are kept by affinity and not enforced"),
+            Enforced::Cpus => (
+                "Jobs are held to their CPUs",
+                "CPUs are kept by affinity and not enforced",
+            ),
             Enforced::Memory => ("Memory is enforced", "Memory is not enforced"),
             Enforced::Gpus => ("GPUs are isolated", "GPU isolation is not enforced"),
         };
-        match node.unenforced.iter().find(|(unenforced, _)| *unenforced == limit).map(|(_, why)| why) {
+        match node
+            .unenforced
+            .iter()
+            .find(|(unenforced, _)| *unenforced == limit)
+            .map(|(_, why)| why)
+        {
             _ if limit == Enforced::Cpus && !node.binds && registration.is_virtual => {
                 "Binding is skipped, since virtual nodes share this machine's CPUs.".into()
             }
@@ -171,7 +245,9 @@ fn containment(node: &NodeView) -> String {
             Some(Unenforced::Declared) => format!("{loose}, since they were not found and have no gpu_files."),
         }
     };
-    let limits = Enforced::ALL.into_iter().filter(|&limit| limit != Enforced::Gpus || !node.gpus.is_empty());
+    let limits = Enforced::ALL
+        .into_iter()
+        .filter(|&limit| limit != Enforced::Gpus || !node.gpus.is_empty());
     limits.map(sentence).collect::<Vec<_>>().join(" ")
 }
 
@@ -198,7 +274,10 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
         format!("Gres={}", nodes::generic_resources(node).show(&STYLE)),
         format!(
             "NodeAddr={name} NodeHostName={name} Version={}",
-            node.record.registration.as_ref().map_or("N/A", |registration| &registration.version)
+            node.record
+                .registration
+                .as_ref()
+                .map_or("N/A", |registration| &registration.version)
         ),
         format!(
             "RealMemory={} AllocMem={} FreeMem=N/A Sockets={} Boards=1",
@@ -211,12 +290,25 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
             hardware.disk_mb
         ),
         format!("Partitions={}", partitions.join(",")),
-        format!("CfgTRES=cpu={cpus},mem={},billing={cpus}{}", size(hardware.memory_mb), gpu_count(node.gpu_count())),
+        format!(
+            "CfgTRES=cpu={cpus},mem={},billing={cpus}{}",
+            size(hardware.memory_mb),
+            gpu_count(node.gpu_count())
+        ),
         format!("AllocTRES={used}{}", gpu_count(node.used_gpus.len())),
     ];
-    lines.extend(node.reservation.iter().map(|(name, _)| format!("ReservationName={name}")));
+    lines.extend(
+        node.reservation
+            .iter()
+            .map(|(name, _)| format!("ReservationName={name}")),
+    );
     lines.extend(remark(node).map(|remark| {
-        format!("Reason={} [{}@{}]", remark.reason, remark.by.as_deref().unwrap_or("muster"), dates::iso(remark.at))
+        format!(
+            "Reason={} [{}@{}]",
+            remark.reason,
+            remark.by.as_deref().unwrap_or("muster"),
+            dates::iso(remark.at)
+        )
     }));
     if let Some(NodeRegistration { topology, .. }) = &node.record.registration {
         let port = |port: &FabricPort| {
@@ -225,7 +317,11 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
             format!("{}({kind},{state})", port.name).replace(' ', "")
         };
         let fabric = Value::or_null(Some(topology.fabric.iter().map(port).collect::<Vec<_>>().join(",")));
-        lines.push(format!("NumaNodes={} Fabric={}", topology.numa_nodes, fabric.show(&STYLE)));
+        lines.push(format!(
+            "NumaNodes={} Fabric={}",
+            topology.numa_nodes,
+            fabric.show(&STYLE)
+        ));
     }
     lines.push(format!("Comment={}", containment(node)));
     Record(lines)
@@ -238,16 +334,23 @@ pub fn partition(partition: &PartitionView, nodes: &[NodeView]) -> Record {
     let gpus = members().flat_map(|node| &node.gpus).map(|gpus| gpus.count).sum();
     let count = partition.nodes.len();
     let names = hostlist::compress(partition.nodes.iter().map(String::as_str));
-    let most_memory =
-        partition.max_memory_per_cpu_mb.map_or("MaxMemPerNode=UNLIMITED".into(), |mb| format!("MaxMemPerCPU={mb}"));
+    let most_memory = partition
+        .max_memory_per_cpu_mb
+        .map_or("MaxMemPerNode=UNLIMITED".into(), |mb| format!("MaxMemPerCPU={mb}"));
     let rules = [
         partition.batch_only.then(|| "BatchOnly=YES".to_owned()),
-        partition.approval_above.seconds().map(|_| format!("ApprovalAbove={}", partition.approval_above)),
+        partition
+            .approval_above
+            .seconds()
+            .map(|_| format!("ApprovalAbove={}", partition.approval_above)),
     ];
     let lines = [
         format!("PartitionName={}", partition.name),
         "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL".into(),
-        format!("AllocNodes=ALL Default={} QoS=N/A", if partition.is_default { "YES" } else { "NO" }),
+        format!(
+            "AllocNodes=ALL Default={} QoS=N/A",
+            if partition.is_default { "YES" } else { "NO" }
+        ),
         format!(
             "DefaultTime={} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
             partition.default_time.map_or("NONE".into(), |time| time.to_string())
@@ -274,7 +377,11 @@ pub fn partition(partition: &PartitionView, nodes: &[NodeView]) -> Record {
             Some(Memory::PerNode(mb)) => format!("DefMemPerNode={mb} {most_memory}"),
             _ => format!("DefMemPerNode=UNLIMITED {most_memory}"),
         },
-        format!("TRES=cpu={cpus},mem={},node={count},billing={cpus}{}", size(memory_mb), gpu_count(gpus)),
+        format!(
+            "TRES=cpu={cpus},mem={},node={count},billing={cpus}{}",
+            size(memory_mb),
+            gpu_count(gpus)
+        ),
     ];
     Record(lines.into_iter().chain(rules.into_iter().flatten()).collect())
 }
@@ -297,7 +404,10 @@ pub fn config(config: &Config, host: &str, version: &str, started: Timestamp) ->
         ("MaxMemPerCPU", memory(config.max_memory_per_cpu_mb)),
         ("MinJobAge", format!("{} sec", config.ended_job_seconds)),
         ("MUSTER_VERSION", version.into()),
-        ("PreemptMode", name_of(&Some(config.preempted_jobs), &PREEMPT_MODES).to_uppercase()),
+        (
+            "PreemptMode",
+            name_of(&Some(config.preempted_jobs), &PREEMPT_MODES).to_uppercase(),
+        ),
         ("PriorityDecayHalfLife", config.priority.half_life.0.to_string()),
         ("PriorityMaxAge", config.priority.max_age.0.to_string()),
         ("PriorityType", "priority/multifactor".into()),
@@ -318,6 +428,12 @@ pub fn config(config: &Config, host: &str, version: &str, started: Timestamp) ->
         ("TaskEpilog", path(&config.task_epilog)),
         ("TaskProlog", path(&config.task_prolog)),
     ];
-    let lines: String = settings.iter().map(|(name, value)| format!("{name:<23} = {value}\n")).collect();
-    format!("Configuration data as of {}\n{lines}\nSlurmctld(primary) at {host} is UP\n", dates::iso(dates::now()))
+    let lines: String = settings
+        .iter()
+        .map(|(name, value)| format!("{name:<23} = {value}\n"))
+        .collect();
+    format!(
+        "Configuration data as of {}\n{lines}\nSlurmctld(primary) at {host} is UP\n",
+        dates::iso(dates::now())
+    )
 }

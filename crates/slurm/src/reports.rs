@@ -61,7 +61,10 @@ impl Unit {
     }
 
     fn name(self) -> String {
-        let time = UNITS.iter().find(|(_, unit)| unit.0 == self.0 && !unit.1).map(|(name, _)| *name);
+        let time = UNITS
+            .iter()
+            .find(|(_, unit)| unit.0 == self.0 && !unit.1)
+            .map(|(name, _)| *name);
         Vec::from_iter(time.into_iter().chain(self.1.then_some("Percentage of Total"))).join("/")
     }
 }
@@ -144,7 +147,9 @@ pub const TABLE: &[Field<Getter>] = &[
 
 impl Report {
     pub fn parse(words: &[String], unit: Unit, resources: &[String]) -> Parsed<Self> {
-        let [subject, name, rest @ ..] = words else { return Err("name a report; see sreport --help".into()) };
+        let [subject, name, rest @ ..] = words else {
+            return Err("name a report; see sreport --help".into());
+        };
         let of_cluster = [
             ("Utilization", Kind::Utilization),
             ("AccountUtilizationByUser", Kind::ByAccount),
@@ -186,7 +191,9 @@ impl Report {
     }
 
     fn take(&mut self, key: &str, value: &str) -> Parsed<()> {
-        let keys = ["Start", "End", "Accounts", "Users", "Clusters", "Format", "Tree", "Group", "TopCount"];
+        let keys = [
+            "Start", "End", "Accounts", "Users", "Clusters", "Format", "Tree", "Group", "TopCount",
+        ];
         match keyword(key, &keys.map(|key| (key, key)))? {
             "Start" => self.from = dates::parse(value, Looking::Back)?,
             "End" => self.to = dates::parse(value, Looking::Back)?,
@@ -202,7 +209,11 @@ impl Report {
     }
 
     pub fn fields(&self) -> String {
-        let (resource, energy) = if self.resources.is_empty() { ("", ",Energy") } else { ("TresName,", "") };
+        let (resource, energy) = if self.resources.is_empty() {
+            ("", ",Energy")
+        } else {
+            ("TresName,", "")
+        };
         let account = if self.as_tree { "Account%-20" } else { "Account" };
         self.format.clone().unwrap_or(match self.kind {
             Kind::Utilization => format!("Cluster,{resource}Allocated,Down,PlannedDown,Idle,Planned,Reported"),
@@ -235,12 +246,22 @@ impl Report {
         let from = dates::iso(self.from);
         let to = dates::iso(self.to.plus_seconds(-1));
         let rule = "-".repeat(80);
-        format!("{rule}\n{name} {from} - {to}{length}\n{what} {}\n{rule}\n", self.unit.name())
+        format!(
+            "{rule}\n{name} {from} - {to}{length}\n{what} {}\n{rule}\n",
+            self.unit.name()
+        )
     }
 
     pub fn rows(&self, jobs: &[Job], directory: &AccountTree, cluster: &ClusterView) -> Vec<Row> {
-        let resources = if self.resources.is_empty() { &[Tres::Cpus][..] } else { &self.resources };
-        resources.iter().flat_map(|resource| self.rows_of(resource, jobs, directory, cluster)).collect()
+        let resources = if self.resources.is_empty() {
+            &[Tres::Cpus][..]
+        } else {
+            &self.resources
+        };
+        resources
+            .iter()
+            .flat_map(|resource| self.rows_of(resource, jobs, directory, cluster))
+            .collect()
     }
 
     fn rows_of(&self, resource: &Tres, jobs: &[Job], directory: &AccountTree, cluster: &ClusterView) -> Vec<Row> {
@@ -255,7 +276,12 @@ impl Report {
         };
         let mut rows = BTreeMap::<(&str, &str), Row>::new();
         for (job, started) in jobs.iter().filter_map(|job| Some((job, job.started()?))) {
-            let ms = job.ended.unwrap_or(self.to).min(self.to).since(started.max(self.from)).as_millis() as u64;
+            let ms = job
+                .ended
+                .unwrap_or(self.to)
+                .min(self.to)
+                .since(started.max(self.from))
+                .as_millis() as u64;
             let seconds = (job.resources().get(resource) as f64 * ms as f64 / 1000.0).round() as u64;
             for (account, user) in self.charged_to(job, directory).into_iter().filter(|_| seconds > 0) {
                 let row = rows.entry((account, user)).or_insert_with(|| Row {
@@ -285,7 +311,11 @@ impl Report {
             Kind::ByUser | Kind::Top => rows.sort_by_key(|row| std::cmp::Reverse(row.total())),
             Kind::Utilization | Kind::Sizes => {}
         }
-        rows.truncate(if self.kind == Kind::Top { self.top as usize } else { usize::MAX });
+        rows.truncate(if self.kind == Kind::Top {
+            self.top as usize
+        } else {
+            usize::MAX
+        });
         rows
     }
 
@@ -323,12 +353,22 @@ fn capacity(resource: &Tres, cluster: &ClusterView) -> u64 {
         Tres::MemoryMb => node.hardware.memory_mb,
         Tres::Nodes => 1,
         Tres::Gpus(kind) => gpus_of_kind(&node.gpus, kind.as_ref()).count() as u64,
-        Tres::Counted(name) => {
-            node.resources.iter().filter(|resource| resource.0 == *name).map(|resource| resource.1).sum()
-        }
+        Tres::Counted(name) => node
+            .resources
+            .iter()
+            .filter(|resource| resource.0 == *name)
+            .map(|resource| resource.1)
+            .sum(),
         _ => 0,
     };
-    let seats =
-        cluster.licences.iter().filter(|licence| matches!(resource, Tres::Licence(name) if *name == licence.name));
-    cluster.nodes.iter().map(of_node).chain(seats.map(|licence| licence.total.into())).sum()
+    let seats = cluster
+        .licences
+        .iter()
+        .filter(|licence| matches!(resource, Tres::Licence(name) if *name == licence.name));
+    cluster
+        .nodes
+        .iter()
+        .map(of_node)
+        .chain(seats.map(|licence| licence.total.into()))
+        .sum()
 }

@@ -44,17 +44,28 @@ impl JobOptions {
         let has_own_shape = !shape.required_nodes.is_empty()
             || (shape.nodes.is_some() && self.was_typed("nodes"))
             || (shape.tasks_per_node.is_some() && self.was_typed("ntasks-per-node"));
-        if !matches!(self.distribution, Some(Layout { nodes: Distribution::Arbitrary(_), .. }))
-            || (has_own_shape && !self.was_typed("distribution"))
+        if !matches!(
+            self.distribution,
+            Some(Layout {
+                nodes: Distribution::Arbitrary(_),
+                ..
+            })
+        ) || (has_own_shape && !self.was_typed("distribution"))
         {
             return Ok(None);
         }
-        let mut hosts = match (self.context.variable("SLURM_HOSTFILE"), self.context.variable(ARBITRARY_HOSTS)) {
+        let mut hosts = match (
+            self.context.variable("SLURM_HOSTFILE"),
+            self.context.variable(ARBITRARY_HOSTS),
+        ) {
             _ if !shape.required_nodes.is_empty() => shape.required_nodes.clone(),
             (Some(path), _) => self.context.hosts_in_file(path)?,
             (_, of_job) => hostlist::expand(of_job.unwrap_or_default()).map_err(|error| error.to_string())?,
         };
-        let tasks = shape.tasks.filter(|_| self.was_typed("ntasks")).map_or(hosts.len().max(1), |tasks| tasks as usize);
+        let tasks = shape
+            .tasks
+            .filter(|_| self.was_typed("ntasks"))
+            .map_or(hosts.len().max(1), |tasks| tasks as usize);
         if hosts.len() < tasks {
             return Err(format!(
                 "--distribution=arbitrary needs a node for each of {tasks} tasks in --nodelist or SLURM_HOSTFILE, \
@@ -72,12 +83,20 @@ impl JobOptions {
         request.name = self.name.clone().unwrap_or_else(|| name.to_owned());
         request.work_dir = self.work_dir();
         request.submit_dir = self.context.work_dir.clone();
-        request.array = self.array.as_ref().map(|(tasks, throttle)| ArrayRequest::over(tasks, *throttle));
+        request.array = self
+            .array
+            .as_ref()
+            .map(|(tasks, throttle)| ArrayRequest::over(tasks, *throttle));
         request.mail.take_if(|mail| mail.when.is_empty() && mail.to.is_none());
-        if let Some(address) =
-            request.mail.as_ref().and_then(|mail| mail.to.as_ref()).filter(|to| !crate::mail::is_address(to))
+        if let Some(address) = request
+            .mail
+            .as_ref()
+            .and_then(|mail| mail.to.as_ref())
+            .filter(|to| !crate::mail::is_address(to))
         {
-            warnings.push(format!("--mail-user={address:?} is not a plain address, so no mail will be sent"));
+            warnings.push(format!(
+                "--mail-user={address:?} is not a plain address, so no mail will be sent"
+            ));
         }
         let shape = &mut request.shape;
         shape.required_nodes = without_repeats(&shape.required_nodes);
@@ -93,7 +112,11 @@ impl JobOptions {
         }
         shape.threads_per_core = self.threads_per_core(shape.cpus_per_task);
         warnings.extend(self.caveats.iter().map(ToString::to_string));
-        shape.gpus = self.gpus.request(shape)?.filter(|wanted| wanted.gpus.count > 0).map(Box::new);
+        shape.gpus = self
+            .gpus
+            .request(shape)?
+            .filter(|wanted| wanted.gpus.count > 0)
+            .map(Box::new);
         if shape.gpus.is_none() && (self.gpus.cpus_per_gpu.is_some() || matches!(shape.memory, Some(Memory::PerGpu(_))))
         {
             return Err("--cpus-per-gpu and --mem-per-gpu need GPUs; add --gpus or --gres".into());
@@ -108,7 +131,9 @@ impl JobOptions {
         typed.per_job.take_if(|_| !self.was_typed("gpus"));
         typed.per_node.take_if(|_| !self.was_typed("gpus-per-node"));
         typed.per_task.take_if(|_| !self.was_typed("gpus-per-task"));
-        typed.tasks_per_gpu.take_if(|_| typed.per_task.is_some() && !self.was_typed("ntasks-per-gpu"));
+        typed
+            .tasks_per_gpu
+            .take_if(|_| typed.per_task.is_some() && !self.was_typed("ntasks-per-gpu"));
         let has_any = typed.counts().next().is_some();
         has_any.then_some(typed)
     }
@@ -116,10 +141,22 @@ impl JobOptions {
     pub fn bindings(&self) -> Bindings {
         // Another launcher binds its own ranks, and its daemon must be able to reach all that they may have.
         if self.external_launcher {
-            return Bindings { cpus: Bound { to: CpuBinding::All, reported: false }, ..Bindings::default() };
+            return Bindings {
+                cpus: Bound {
+                    to: CpuBinding::All,
+                    reported: false,
+                },
+                ..Bindings::default()
+            };
         }
-        let Layout { sockets, cores_in_turn, .. } = self.distribution.clone().unwrap_or_default();
-        let mut bindings = Bindings { sockets, cores_in_turn, ..self.bindings.clone() };
+        let Layout {
+            sockets, cores_in_turn, ..
+        } = self.distribution.clone().unwrap_or_default();
+        let mut bindings = Bindings {
+            sockets,
+            cores_in_turn,
+            ..self.bindings.clone()
+        };
         if !self.binds_gpus {
             bindings.gpus.to = self.typed_gpus().as_ref().unwrap_or(&self.gpus).binding();
         }
@@ -128,10 +165,9 @@ impl JobOptions {
 
     /// A limit on each core's tasks comes to one on its threads.
     fn threads_per_core(&self, cpus_per_task: Option<u32>) -> Option<u32> {
-        self.request
-            .shape
-            .threads_per_core
-            .or(self.tasks_per_core.map(|tasks| tasks.saturating_mul(cpus_per_task.unwrap_or(1))))
+        self.request.shape.threads_per_core.or(self
+            .tasks_per_core
+            .map(|tasks| tasks.saturating_mul(cpus_per_task.unwrap_or(1))))
     }
 
     /// The request for a step in a job that was made for it.
@@ -142,7 +178,13 @@ impl JobOptions {
             tasks: Some(job.asked_tasks().unwrap_or(nodes)),
             tasks_per_node: job.request.shape.tasks_per_node,
             cpus_per_task: job.request.shape.cpus_per_task,
-            gpus: job.request.shape.gpus.as_deref().filter(|gpus| gpus.per == GpusPer::Task).cloned(),
+            gpus: job
+                .request
+                .shape
+                .gpus
+                .as_deref()
+                .filter(|gpus| gpus.per == GpusPer::Task)
+                .cloned(),
             ..self.plain_step_request(self.name.as_deref().unwrap_or(name))?
         })
     }
@@ -181,16 +223,29 @@ impl JobOptions {
             || self.context.variable("SLURM_JOB_ID") != Some(&job.id.to_string())
             || inherited.nodes.is_none()
         {
-            inherited = Shape { tasks: job.asked_tasks(), nodes: None, ..job.request.shape.clone() };
+            inherited = Shape {
+                tasks: job.asked_tasks(),
+                nodes: None,
+                ..job.request.shape.clone()
+            };
         }
         typed.required_nodes = without_repeats(&typed.required_nodes);
         let gpus = match self.typed_gpus() {
             Some(gpus) => gpus.request(&mut typed)?,
-            None => job.request.shape.gpus.as_deref().filter(|gpus| gpus.per == GpusPer::Task).cloned(),
+            None => job
+                .request
+                .shape
+                .gpus
+                .as_deref()
+                .filter(|gpus| gpus.per == GpusPer::Task)
+                .cloned(),
         };
         for (name, asked) in &typed.resources {
             let has_enough = |allocation: &NodeAllocation| {
-                allocation.resources.iter().any(|(resource, held)| resource == name && held >= asked)
+                allocation
+                    .resources
+                    .iter()
+                    .any(|(resource, held)| resource == name && held >= asked)
             };
             if !job.allocations().iter().any(has_enough) {
                 return Err(format!(
@@ -198,23 +253,39 @@ impl JobOptions {
                 ));
             }
         }
-        let plain =
-            self.plain_step_request(self.name.as_deref().filter(|_| self.was_typed("job-name")).unwrap_or(name))?;
+        let plain = self.plain_step_request(
+            self.name
+                .as_deref()
+                .filter(|_| self.was_typed("job-name"))
+                .unwrap_or(name),
+        )?;
         if !matches!(plain.distribution, Distribution::Arbitrary(_)) {
             reconcile(&mut typed, warnings)?;
         }
 
         if let Some(only) = &typed.only_nodes {
-            typed.excluded_nodes.extend(job.nodes().map(str::to_owned).filter(|node| !only.contains(node)));
+            typed
+                .excluded_nodes
+                .extend(job.nodes().map(str::to_owned).filter(|node| !only.contains(node)));
         }
 
-        let job_nodes = inherited.nodes.map_or(job.allocations().len() as u32, |nodes| nodes.max);
+        let job_nodes = inherited
+            .nodes
+            .map_or(job.allocations().len() as u32, |nodes| nodes.max);
         // Inside a job, the listed nodes are only some that the step must include.
         let listed = Some(typed.required_nodes.len() as u32).filter(|&count| count > 0 && inherited.nodes.is_none());
         let least = typed.least_nodes();
-        let nodes = typed.nodes.unwrap_or(NodeCount { min: least, max: listed.unwrap_or(job_nodes).max(least) });
+        let nodes = typed.nodes.unwrap_or(NodeCount {
+            min: least,
+            max: listed.unwrap_or(job_nodes).max(least),
+        });
         let uses_all_nodes = nodes.max >= job_nodes && typed.excluded_nodes.is_empty() && self.relative == 0;
-        let tasks = match (typed.tasks, typed.tasks_per_node.or(inherited.tasks_per_node.filter(|_| !uses_all_nodes))) {
+        let tasks = match (
+            typed.tasks,
+            typed
+                .tasks_per_node
+                .or(inherited.tasks_per_node.filter(|_| !uses_all_nodes)),
+        ) {
             (None, None) => inherited.tasks.map(|tasks| tasks.max(nodes.min)),
             (tasks, _) => tasks,
         };
@@ -273,20 +344,34 @@ impl JobOptions {
         }
         if let Some(layout) = &self.distribution {
             let is_dropped = matches!(layout.nodes, Distribution::Arbitrary(_)) && listed.is_none();
-            set("SLURM_DISTRIBUTION", if is_dropped { "block".into() } else { layout.text.clone() });
+            set(
+                "SLURM_DISTRIBUTION",
+                if is_dropped {
+                    "block".into()
+                } else {
+                    layout.text.clone()
+                },
+            );
             if let Distribution::Plane(size) = layout.nodes {
                 set("SLURM_DIST_PLANESIZE", size.to_string());
             }
         }
         let of_gpus = [
-            ("SLURM_NTASKS_PER_GPU", self.gpus.tasks_per_gpu.map(|tasks| tasks.to_string())),
+            (
+                "SLURM_NTASKS_PER_GPU",
+                self.gpus.tasks_per_gpu.map(|tasks| tasks.to_string()),
+            ),
             ("SLURM_GPUS_PER_TASK", self.gpus.per_task.as_ref().map(Gpus::to_string)),
         ];
         let of_gpus = of_gpus.into_iter().filter_map(|(name, value)| Some((name, value?)));
         for (name, value) in of_gpus.chain(self.for_steps.clone()) {
             set(name, value);
         }
-        if let Some(name) = self.name.clone().filter(|_| job == ForJob::Running && self.was_typed("job-name")) {
+        if let Some(name) = self
+            .name
+            .clone()
+            .filter(|_| job == ForJob::Running && self.was_typed("job-name"))
+        {
             set("SLURM_JOB_NAME", name);
         }
         if self.request.append {
@@ -297,9 +382,9 @@ impl JobOptions {
 
     /// Locked memory is left at the node's most unless it is asked for, since InfiniBand needs it.
     pub fn propagates(&self, limit: &str) -> bool {
-        self.propagate
-            .as_ref()
-            .map_or(limit != "MEMLOCK", |names| names.iter().any(|name| name == limit || name == "ALL"))
+        self.propagate.as_ref().map_or(limit != "MEMLOCK", |names| {
+            names.iter().any(|name| name == limit || name == "ALL")
+        })
     }
 }
 
@@ -312,7 +397,10 @@ fn reconcile(shape: &mut Shape, warnings: &mut Vec<String>) -> Parsed<()> {
     }
     let Some(nodes) = &mut shape.nodes else { return Ok(()) };
     if let Some(tasks) = shape.tasks.filter(|&tasks| tasks < nodes.min) {
-        warnings.push(format!("can't run {tasks} processes on {} nodes, setting nnodes to {tasks}", nodes.min));
+        warnings.push(format!(
+            "can't run {tasks} processes on {} nodes, setting nnodes to {tasks}",
+            nodes.min
+        ));
         *nodes = NodeCount::exactly(tasks);
     }
     match shape.tasks.zip(shape.tasks_per_node) {

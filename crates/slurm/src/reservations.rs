@@ -69,7 +69,11 @@ fn set_flags(own: &mut Reservation, sign: &str, text: &str) -> Parsed<()> {
             "IGNORE_JOBS" => own.ignores_jobs = is_on,
             "DAILY" => own.repeats_after_days = is_on.then_some(1),
             "WEEKLY" => own.repeats_after_days = is_on.then_some(7),
-            _ => return Err(format!("{flag} is not one of MAINT, IGNORE_JOBS, OVERLAP, DAILY, WEEKLY")),
+            _ => {
+                return Err(format!(
+                    "{flag} is not one of MAINT, IGNORE_JOBS, OVERLAP, DAILY, WEEKLY"
+                ));
+            }
         }
     }
     Ok(())
@@ -79,7 +83,9 @@ fn set_flags(own: &mut Reservation, sign: &str, text: &str) -> Parsed<()> {
 pub fn change(own: &mut Reservation, words: &[String], cluster: &ClusterView) -> Parsed<Option<u32>> {
     let mut settings = Vec::new();
     for word in words {
-        let (name, text) = word.split_once('=').ok_or_else(|| format!("{word:?} has no value; write Key=Value"))?;
+        let (name, text) = word
+            .split_once('=')
+            .ok_or_else(|| format!("{word:?} has no value; write Key=Value"))?;
         let (name, sign) = name.split_at(name.trim_end_matches(['+', '-']).len());
         settings.push((keyword(name, &KEYS)?, sign, text, word));
     }
@@ -94,8 +100,11 @@ pub fn change(own: &mut Reservation, words: &[String], cluster: &ClusterView) ->
                 Key::Start => {
                     let start = dates::parse(text, Looking::Ahead)?;
                     let length = own.end.0.saturating_sub(own.start.0);
-                    let end =
-                        if own.end == Timestamp::NEVER { own.end } else { Timestamp(start.0.saturating_add(length)) };
+                    let end = if own.end == Timestamp::NEVER {
+                        own.end
+                    } else {
+                        Timestamp(start.0.saturating_add(length))
+                    };
                     own.start = start;
                     own.end = end;
                 }
@@ -104,7 +113,9 @@ pub fn change(own: &mut Reservation, words: &[String], cluster: &ClusterView) ->
                     own.end = match (sign, time_limit(text)?) {
                         ("", length) => length.after(own.start),
                         ("+", more) => more.after(own.end),
-                        (_, less) => own.end.plus_seconds(-less.seconds().ok_or("write how much to take away")?),
+                        (_, less) => own
+                            .end
+                            .plus_seconds(-less.seconds().ok_or("write how much to take away")?),
                     }
                 }
                 Key::Partition => own.partition = optional(text),
@@ -123,19 +134,29 @@ pub fn change(own: &mut Reservation, words: &[String], cluster: &ClusterView) ->
         apply().map_err(|why| format!("{word}: {why}"))?;
     }
     if count.is_some() && !names_nodes {
-        let usual =
-            cluster.partitions.iter().find(|partition| partition.is_default).map(|partition| partition.name.clone());
+        let usual = cluster
+            .partitions
+            .iter()
+            .find(|partition| partition.is_default)
+            .map(|partition| partition.name.clone());
         own.partition = own.partition.take().or(usual);
         own.nodes = all_nodes(own.partition.as_ref(), cluster)?;
     }
-    own.partition.as_ref().map(|name| all_nodes(Some(name), cluster)).transpose()?;
+    own.partition
+        .as_ref()
+        .map(|name| all_nodes(Some(name), cluster))
+        .transpose()?;
     Ok(count)
 }
 
 fn all_nodes(partition: Option<&String>, cluster: &ClusterView) -> Parsed<Vec<String>> {
-    let Some(name) = partition else { return Ok(cluster.nodes.iter().map(|node| node.record.name.clone()).collect()) };
+    let Some(name) = partition else {
+        return Ok(cluster.nodes.iter().map(|node| node.record.name.clone()).collect());
+    };
     let partition = cluster.partitions.iter().find(|partition| partition.name == *name);
-    partition.map(|partition| partition.nodes.clone()).ok_or_else(|| format!("there is no partition {name}"))
+    partition
+        .map(|partition| partition.nodes.clone())
+        .ok_or_else(|| format!("there is no partition {name}"))
 }
 
 pub(crate) fn settings(own: &Reservation) -> Vec<(&'static str, String)> {
@@ -149,7 +170,14 @@ pub(crate) fn settings(own: &Reservation) -> Vec<(&'static str, String)> {
     let is_endless = own.end == Timestamp::NEVER;
     vec![
         ("StartTime", dates::show(own.start)),
-        ("EndTime", if is_endless { "Unknown".into() } else { dates::show(own.end) }),
+        (
+            "EndTime",
+            if is_endless {
+                "Unknown".into()
+            } else {
+                dates::show(own.end)
+            },
+        ),
         (
             "Duration",
             if is_endless {
@@ -160,7 +188,15 @@ pub(crate) fn settings(own: &Reservation) -> Vec<(&'static str, String)> {
         ),
         ("Nodes", hostlist::compress(own.nodes.iter().map(String::as_str))),
         ("PartitionName", own.partition.clone().unwrap_or_default()),
-        ("Flags", flags.iter().filter(|flag| flag.0).map(|flag| flag.1).collect::<Vec<_>>().join(",")),
+        (
+            "Flags",
+            flags
+                .iter()
+                .filter(|flag| flag.0)
+                .map(|flag| flag.1)
+                .collect::<Vec<_>>()
+                .join(","),
+        ),
         ("Users", own.users.join(",")),
         ("Accounts", own.accounts.join(",")),
         ("Comment", own.comment.clone().unwrap_or_default()),
@@ -168,38 +204,79 @@ pub(crate) fn settings(own: &Reservation) -> Vec<(&'static str, String)> {
 }
 
 fn state(own: &Reservation) -> &'static str {
-    if own.is_active(dates::now()) { "ACTIVE" } else { "INACTIVE" }
+    if own.is_active(dates::now()) {
+        "ACTIVE"
+    } else {
+        "INACTIVE"
+    }
 }
 
 pub fn record(own: &Reservation, nodes: &[NodeView]) -> Record {
     let show = |(key, value): &(&str, String)| {
-        format!("{key}={}", if value.is_empty() && *key != "Flags" { "(null)" } else { value })
+        format!(
+            "{key}={}",
+            if value.is_empty() && *key != "Flags" {
+                "(null)"
+            } else {
+                value
+            }
+        )
     };
     let settings: Vec<_> = settings(own).iter().map(show).collect();
     let [start, end, duration, hosts, partition, flags, users, accounts, comment] = &settings[..] else {
         return Record(settings);
     };
-    let hardware = || nodes.iter().filter(|node| own.nodes.contains(&node.record.name)).map(|node| node.hardware);
+    let hardware = || {
+        nodes
+            .iter()
+            .filter(|node| own.nodes.contains(&node.record.name))
+            .map(|node| node.hardware)
+    };
     let cores: u32 = hardware().map(|node| node.sockets * node.cores_per_socket).sum();
     let lines = [
         format!("ReservationName={} {start} {end} {duration}", own.name),
-        format!("{hosts} NodeCnt={} CoreCnt={cores} Features=(null) {partition} {flags}", own.nodes.len()),
+        format!(
+            "{hosts} NodeCnt={} CoreCnt={cores} Features=(null) {partition} {flags}",
+            own.nodes.len()
+        ),
         format!("TRES=cpu={}", hardware().map(|node| node.cpus()).sum::<u32>()),
-        format!("{users} Groups=(null) {accounts} Licenses=(null) State={} BurstBuffer=(null)", state(own)),
+        format!(
+            "{users} Groups=(null) {accounts} Licenses=(null) State={} BurstBuffer=(null)",
+            state(own)
+        ),
         "MaxStartDelay=(null)".into(),
     ];
-    Record(lines.into_iter().chain(own.comment.as_ref().map(|_| comment.clone())).collect())
+    Record(
+        lines
+            .into_iter()
+            .chain(own.comment.as_ref().map(|_| comment.clone()))
+            .collect(),
+    )
 }
 
 /// For `sinfo --reservation`.
 pub fn table(all: &[Reservation], with_header: bool) -> String {
-    let width = all.iter().map(|reservation| reservation.name.chars().count()).max().unwrap_or(0).max(9);
+    let width = all
+        .iter()
+        .map(|reservation| reservation.name.chars().count())
+        .max()
+        .unwrap_or(0)
+        .max(9);
     let line = |[name, state, start, end, duration, nodes]: [&str; 6]| {
-        crate::printable(&format!("{name:width$}  {state:>8}  {start:>19}  {end:>19}  {duration:>11}  {nodes}")) + "\n"
+        crate::printable(&format!(
+            "{name:width$}  {state:>8}  {start:>19}  {end:>19}  {duration:>11}  {nodes}"
+        )) + "\n"
     };
     let row = |reservation: &Reservation| {
         let settings = settings(reservation);
-        line([&reservation.name, state(reservation), &settings[0].1, &settings[1].1, &settings[2].1, &settings[3].1])
+        line([
+            &reservation.name,
+            state(reservation),
+            &settings[0].1,
+            &settings[1].1,
+            &settings[2].1,
+            &settings[3].1,
+        ])
     };
     let header = with_header.then(|| line(["RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST"]));
     header.into_iter().chain(all.iter().map(row)).collect()

@@ -10,8 +10,9 @@ use crate::Command;
 use crate::options::{self, Given, JobOptions, Origin, Stopped, usage_error};
 
 /// What word processors and web pages make of a hyphen.
-pub const DASHES: [char; 8] =
-    ['\u{2010}', '\u{2011}', '\u{2012}', '\u{2013}', '\u{2014}', '\u{2015}', '\u{2212}', '\u{ff0d}'];
+pub const DASHES: [char; 8] = [
+    '\u{2010}', '\u{2011}', '\u{2012}', '\u{2013}', '\u{2014}', '\u{2015}', '\u{2212}', '\u{ff0d}',
+];
 const ZERO_WIDTH: [char; 3] = ['\u{200b}', '\u{2060}', '\u{feff}'];
 const PREFIX: &[u8] = b"#SBATCH";
 
@@ -40,7 +41,13 @@ impl BatchScript {
             let trimmed = line.trim_start_with(|c| c.is_whitespace() || ZERO_WIDTH.contains(&c));
             match (line.strip_prefix(PREFIX), first_command) {
                 (Some(rest), None) => {
-                    match read_directive(rest, &Origin::Directive { script: name.to_owned(), line: number })? {
+                    match read_directive(
+                        rest,
+                        &Origin::Directive {
+                            script: name.to_owned(),
+                            line: number,
+                        },
+                    )? {
                         Some(given) => {
                             for (component, given) in script.directives.last_mut().into_iter().zip([given]) {
                                 component.extend(given);
@@ -79,7 +86,10 @@ impl BatchScript {
 
 /// With Unix line ends, and without a byte-order mark.
 pub fn plain(saved: &[u8]) -> Vec<u8> {
-    saved.strip_prefix("\u{feff}".as_bytes()).unwrap_or(saved).replace("\r\n", "\n")
+    saved
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(saved)
+        .replace("\r\n", "\n")
 }
 
 /// Reads what follows `#SBATCH`. None stands for the line that starts another component.
@@ -88,7 +98,11 @@ pub fn read_directive(text: &[u8], origin: &Origin) -> Result<Option<Vec<Given<J
         |what: String| usage_error::<JobOptions>(format!("Invalid directive found in batch script{origin}\n{what}"));
     let words = split_words(text, Backslash::EscapesEverywhere).map_err(|(at, what)| {
         let column = PREFIX.len() + text[..at].chars().count();
-        error(format!("#SBATCH{}\n{:column$}^ {what}", text.to_str_lossy().replace(char::is_control, " "), ""))
+        error(format!(
+            "#SBATCH{}\n{:column$}^ {what}",
+            text.to_str_lossy().replace(char::is_control, " "),
+            ""
+        ))
     })?;
     let words: Vec<_> = words.into_iter().map(|word| OsString::from_vec(word.into())).collect();
     match options::read(Command::Sbatch, &words, origin)? {
@@ -114,7 +128,9 @@ pub fn check_runnable(name: &str, text: &[u8]) -> Result<(), String> {
     } else if text.trim_ascii().is_empty() {
         Err("Batch script contains only whitespace!".into())
     } else if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
-        Err(format!("{not_a_script}\n{name} is saved as UTF-16, which no shell reads. Save it as UTF-8."))
+        Err(format!(
+            "{not_a_script}\n{name} is saved as UTF-16, which no shell reads. Save it as UTF-8."
+        ))
     } else if !text.starts_with(b"#!") {
         Err(format!(
             "{not_a_script}\n\
@@ -147,8 +163,9 @@ pub(crate) fn split_words(text: &[u8], backslash: Backslash) -> Result<Vec<BStri
     let mut quote = None;
     let mut characters = text.char_indices();
     while let Some((start, end, c)) = characters.next() {
-        let in_option_name =
-            word.as_ref().is_none_or(|word| word == "-" || (word.starts_with(b"--") && !word.contains(&b'=')));
+        let in_option_name = word
+            .as_ref()
+            .is_none_or(|word| word == "-" || (word.starts_with(b"--") && !word.contains(&b'=')));
         let mut keep = |bytes: &[u8]| word.get_or_insert_default().extend_from_slice(bytes);
         match (quote, c) {
             (_, '\\') if quote.is_none() || backslash == Backslash::EscapesEverywhere => {
@@ -174,11 +191,17 @@ pub(crate) fn split_words(text: &[u8], backslash: Backslash) -> Result<Vec<BStri
             (None, _) if in_option_name && DASHES.contains(&c) => {
                 return Err((
                     start,
-                    format!("this is a dash (U+{:04X}) and not a hyphen; retype it as - or --", u32::from(c)),
+                    format!(
+                        "this is a dash (U+{:04X}) and not a hyphen; retype it as - or --",
+                        u32::from(c)
+                    ),
                 ));
             }
             (None, '\u{2018}' | '\u{201c}') if word.as_ref().is_none_or(|word| word.ends_with(b"=")) => {
-                return Err((start, "this is a curly quote; retype both quotes as straight ones".into()));
+                return Err((
+                    start,
+                    "this is a curly quote; retype both quotes as straight ones".into(),
+                ));
             }
             (None, _) => word.get_or_insert_default().extend_from_slice(&text[start..end]),
         }
@@ -205,7 +228,10 @@ mod tests {
     fn a_script_saved_on_windows_reads_like_a_clean_one() {
         let script = read(&format!("\u{feff}{}", SCRIPT.replace('\n', "\r\n"))).unwrap();
         assert_eq!(script.text, SCRIPT);
-        assert_eq!(script.directives[0].iter().map(Given::name).collect::<Vec<_>>(), ["job-name", "ntasks"]);
+        assert_eq!(
+            script.directives[0].iter().map(Given::name).collect::<Vec<_>>(),
+            ["job-name", "ntasks"]
+        );
     }
 
     #[test]
@@ -215,14 +241,27 @@ mod tests {
             message.contains("line 4 of job.sh") && message.contains("\n          ^ this is a no-break"),
             "{message}"
         );
-        assert!(read(&SCRIPT.replace("-n2", "\u{2013}ntasks=2")).err().unwrap().contains("U+2013"));
-        assert!(read(&SCRIPT.replace("-n2", "--comment=1\u{2013}2")).is_ok(), "a dash in a value is the user's own");
+        assert!(
+            read(&SCRIPT.replace("-n2", "\u{2013}ntasks=2"))
+                .err()
+                .unwrap()
+                .contains("U+2013")
+        );
+        assert!(
+            read(&SCRIPT.replace("-n2", "--comment=1\u{2013}2")).is_ok(),
+            "a dash in a value is the user's own"
+        );
     }
 
     #[test]
     fn a_late_directive_draws_a_warning_unless_it_is_for_another_script() {
         assert!(read(&format!("{SCRIPT}#SBATCH -t5\n")).unwrap().warnings[0].contains("line 6"));
-        assert!(read(&format!("{SCRIPT}sbatch <<END\n#SBATCH -t5\nEND\n")).unwrap().warnings.is_empty());
+        assert!(
+            read(&format!("{SCRIPT}sbatch <<END\n#SBATCH -t5\nEND\n"))
+                .unwrap()
+                .warnings
+                .is_empty()
+        );
     }
 
     proptest! {

@@ -49,12 +49,18 @@ const JOB_KEYS: &[(&str, Reader<Change>)] = &[
         }
         _ => time_limit(text).map(Change::TimeLimit),
     }),
-    ("StartTime EligibleTime", |text| dates::parse(text, Looking::Ahead).map(Change::Begin)),
-    ("Deadline", |text| dates::parse(text, Looking::Ahead).map(Change::Deadline)),
+    ("StartTime EligibleTime", |text| {
+        dates::parse(text, Looking::Ahead).map(Change::Begin)
+    }),
+    ("Deadline", |text| {
+        dates::parse(text, Looking::Ahead).map(Change::Deadline)
+    }),
     ("Dependency", |text| dependency::parse(text).map(Change::Dependency)),
     ("Nice", |text| number(text).map(Change::Nice)),
     ("Requeue", |text| yes_or_no(text).map(Change::Requeue)),
-    ("ArrayTaskThrottle", |text| Ok(Change::Throttle(Some(number(text)?).filter(|&most| most > 0)))),
+    ("ArrayTaskThrottle", |text| {
+        Ok(Change::Throttle(Some(number(text)?).filter(|&most| most > 0)))
+    }),
     ("NumNodes", |text| node_count(text).map(Change::Nodes)),
     ("NumTasks", |text| count(text).map(Change::Tasks)),
     ("TasksPerNode", |text| count(text).map(Change::TasksPerNode)),
@@ -66,11 +72,16 @@ const JOB_KEYS: &[(&str, Reader<Change>)] = &[
     ("ReqNodeList NodeList", |text| hosts(text).map(Change::RequiredNodes)),
     ("ExcNodeList", |text| hosts(text).map(Change::ExcludedNodes)),
     ("MailUser", |text| Ok(Change::MailTo(text.into()))),
-    ("MailType", |text| mail_types(text).map(|(when, each_task)| Change::MailWhen(when, each_task))),
-    (
-        "WorkDir",
-        |text| if text.starts_with('/') { Ok(Change::WorkDir(text.into())) } else { Err("write a full path".into()) },
-    ),
+    ("MailType", |text| {
+        mail_types(text).map(|(when, each_task)| Change::MailWhen(when, each_task))
+    }),
+    ("WorkDir", |text| {
+        if text.starts_with('/') {
+            Ok(Change::WorkDir(text.into()))
+        } else {
+            Err("write a full path".into())
+        }
+    }),
     ("StdIn", |text| Ok(Change::Input(text.into()))),
     ("StdOut", |text| Ok(Change::Output(text.into()))),
     ("StdErr", |text| Ok(Change::Error(text.into()))),
@@ -79,15 +90,29 @@ const JOB_KEYS: &[(&str, Reader<Change>)] = &[
 type Setter = fn(&mut PartitionChange, &str) -> Parsed<()>;
 
 const PARTITION_KEYS: &[(&str, Setter)] = &[
-    ("State", |change, text| one_of(text, &states::PARTITION_STATES).map(|state| change.state = Some(state))),
-    ("Default", |change, text| yes_or_no(text).map(|is| change.is_default = Some(is))),
-    ("DefaultTime", |change, text| time_limit(text).map(|time| change.default_time = Some(time))),
-    ("MaxTime", |change, text| time_limit(text).map(|time| change.max_time = Some(time))),
-    ("MaxNodes", |change, text| {
-        count(text).or(one_of(text, &[("UNLIMITED", u32::MAX)])).map(|max| change.max_nodes = Some(max))
+    ("State", |change, text| {
+        one_of(text, &states::PARTITION_STATES).map(|state| change.state = Some(state))
     }),
-    ("PriorityTier", |change, text| number(text).map(|tier| change.tier = Some(tier))),
-    ("Nodes", |change, text| hosts(text).map(|nodes| change.nodes = Some(nodes))),
+    ("Default", |change, text| {
+        yes_or_no(text).map(|is| change.is_default = Some(is))
+    }),
+    ("DefaultTime", |change, text| {
+        time_limit(text).map(|time| change.default_time = Some(time))
+    }),
+    ("MaxTime", |change, text| {
+        time_limit(text).map(|time| change.max_time = Some(time))
+    }),
+    ("MaxNodes", |change, text| {
+        count(text)
+            .or(one_of(text, &[("UNLIMITED", u32::MAX)]))
+            .map(|max| change.max_nodes = Some(max))
+    }),
+    ("PriorityTier", |change, text| {
+        number(text).map(|tier| change.tier = Some(tier))
+    }),
+    ("Nodes", |change, text| {
+        hosts(text).map(|nodes| change.nodes = Some(nodes))
+    }),
 ];
 
 /// A whole name in either case, or the start of just one.
@@ -99,10 +124,16 @@ pub fn keyword<T: Copy>(word: &str, choices: &[(&str, T)]) -> Parsed<T> {
             .filter(|(names, _)| names.split(' ').any(|name| test(&name.to_ascii_lowercase(), &word)))
             .collect::<Vec<_>>()
     };
-    match (matching(|name, word| name == word).as_slice(), matching(|name, word| name.starts_with(word)).as_slice()) {
+    match (
+        matching(|name, word| name == word).as_slice(),
+        matching(|name, word| name.starts_with(word)).as_slice(),
+    ) {
         ([(_, choice)], _) | (_, [(_, choice)]) => Ok(*choice),
         _ => {
-            let names: Vec<_> = choices.iter().filter_map(|(names, _)| names.split(' ').next()).collect();
+            let names: Vec<_> = choices
+                .iter()
+                .filter_map(|(names, _)| names.split(' ').next())
+                .collect();
             Err(format!("{word:?} is not one of {}", names.join(", ")))
         }
     }
@@ -116,8 +147,11 @@ enum Subject {
 }
 
 pub fn parse(words: &[String]) -> Parsed<Update> {
-    let subjects =
-        [("JobId Job", Subject::Job), ("NodeName Node", Subject::Node), ("PartitionName", Subject::Partition)];
+    let subjects = [
+        ("JobId Job", Subject::Job),
+        ("NodeName Node", Subject::Node),
+        ("PartitionName", Subject::Partition),
+    ];
     let mut pairs = Vec::new();
     let mut words = words.iter();
     while let Some(word) = words.next() {
@@ -149,7 +183,9 @@ pub fn parse(words: &[String]) -> Parsed<Update> {
     match keyword(key, &subjects)? {
         Subject::Job => {
             let read = |(key, value): &(&str, String)| {
-                keyword(key, JOB_KEYS).and_then(|read| read(value)).map_err(|why| in_context(key, value, why))
+                keyword(key, JOB_KEYS)
+                    .and_then(|read| read(value))
+                    .map_err(|why| in_context(key, value, why))
             };
             let holds: Vec<_> = pairs
                 .extract_if(.., |(key, value)| key.eq_ignore_ascii_case("Priority") && value == "0")
@@ -207,13 +243,20 @@ pub(crate) fn show_node_change(change: &NodeChange) -> String {
 
 pub(crate) fn show_partition_change(change: &PartitionChange) -> String {
     let settings = [
-        change.state.map(|state| format!("State={}", states::of_partition(state).to_uppercase())),
-        change.is_default.map(|is| format!("Default={}", if is { "YES" } else { "NO" })),
+        change
+            .state
+            .map(|state| format!("State={}", states::of_partition(state).to_uppercase())),
+        change
+            .is_default
+            .map(|is| format!("Default={}", if is { "YES" } else { "NO" })),
         change.default_time.map(|time| format!("DefaultTime={time}")),
         change.max_time.map(|time| format!("MaxTime={time}")),
         change.max_nodes.map(|most| format!("MaxNodes={most}")),
         change.tier.map(|tier| format!("PriorityTier={tier}")),
-        change.nodes.as_ref().map(|nodes| format!("Nodes={}", hostlist::compress(nodes.iter().map(String::as_str)))),
+        change
+            .nodes
+            .as_ref()
+            .map(|nodes| format!("Nodes={}", hostlist::compress(nodes.iter().map(String::as_str)))),
     ];
     Vec::from_iter(settings.into_iter().flatten()).join(" ")
 }

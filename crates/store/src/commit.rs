@@ -18,11 +18,18 @@ pub struct Blob {
 impl Blob {
     /// Its text, its arguments and its context.
     pub fn of_script(script: &Script) -> Result<[Self; 3]> {
-        Ok([Self::new(&script.text)?, Self::new(&script.arguments)?, Self::new(&script.context)?])
+        Ok([
+            Self::new(&script.text)?,
+            Self::new(&script.arguments)?,
+            Self::new(&script.context)?,
+        ])
     }
     pub fn new(value: &impl Serialize) -> Result<Self> {
         let bytes = encode(value)?;
-        Ok(Self { digest: Digest(ring::digest::digest(&ring::digest::SHA256, &bytes).as_ref().into()), bytes })
+        Ok(Self {
+            digest: Digest(ring::digest::digest(&ring::digest::SHA256, &bytes).as_ref().into()),
+            bytes,
+        })
     }
 }
 
@@ -40,7 +47,10 @@ pub struct Commit {
 
 impl Commit {
     pub fn of(changes: Changes) -> Self {
-        Self { changes, ..Self::default() }
+        Self {
+            changes,
+            ..Self::default()
+        }
     }
 
     pub fn set_secret(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
@@ -76,12 +86,20 @@ impl Store {
         let mut changes = Vec::new();
         for (job, Blob { digest, bytes }) in &commit.blobs {
             changes.push(sql!(NOTE_USE, &digest.0[..], job.0));
-            changes.push(sql!("INSERT INTO blobs VALUES (?1, ?2) ON CONFLICT DO NOTHING", &digest.0[..], &bytes[..]));
+            changes.push(sql!(
+                "INSERT INTO blobs VALUES (?1, ?2) ON CONFLICT DO NOTHING",
+                &digest.0[..],
+                &bytes[..]
+            ));
         }
         for (job, step, tasks) in &commit.step_tasks {
             changes.push(match tasks {
                 Some(tasks) => sql!(SET_TASKS, job.0, step.to_string(), encode(tasks)?),
-                None => sql!("DELETE FROM step_tasks WHERE job = ?1 AND step = ?2", job.0, step.to_string()),
+                None => sql!(
+                    "DELETE FROM step_tasks WHERE job = ?1 AND step = ?2",
+                    job.0,
+                    step.to_string()
+                ),
             });
         }
         for record in &commit.changes.records {
@@ -95,14 +113,23 @@ impl Store {
         for entry in &commit.changes.audit {
             changes.push(sql!(AUDIT, entry.at.0, encode(entry)?));
         }
-        changes.extend(commit.secrets.iter().map(|(name, body)| sql!(SET_SECRET, &name[..], &body[..])));
+        changes.extend(
+            commit
+                .secrets
+                .iter()
+                .map(|(name, body)| sql!(SET_SECRET, &name[..], &body[..])),
+        );
         changes.extend(commit.receipts.iter().flat_map(Receipt::statements));
         self.write(changes)
     }
 }
 
 pub(crate) fn set_fact(fact: &Fact) -> Result<Statement<'static>> {
-    Ok(sql!("INSERT INTO facts VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET body = ?2", fact.key(), encode(fact)?))
+    Ok(sql!(
+        "INSERT INTO facts VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET body = ?2",
+        fact.key(),
+        encode(fact)?
+    ))
 }
 
 fn append(EventRecord { job, at, event }: &EventRecord) -> Result<Statement<'static>> {
@@ -112,7 +139,11 @@ fn append(EventRecord { job, at, event }: &EventRecord) -> Result<Statement<'sta
 }
 
 /// Keeps the `jobs` table true to the events.
-fn index(EventRecord { job: JobId(id), event, .. }: &EventRecord) -> Option<Statement<'static>> {
+fn index(
+    EventRecord {
+        job: JobId(id), event, ..
+    }: &EventRecord,
+) -> Option<Statement<'static>> {
     Some(match event {
         Event::Created(job) => {
             let family = Some(job.family().0).filter(|family| family != id);
@@ -127,7 +158,11 @@ fn index(EventRecord { job: JobId(id), event, .. }: &EventRecord) -> Option<Stat
         }
         Event::Ending { outcome, exit } => {
             let failed = u32::from((outcome, exit) != (&Outcome::Finished, &Exit::SUCCESS));
-            sql!("UPDATE jobs SET failed = ?1 WHERE id = ?2 AND failed != ?1", failed, *id)
+            sql!(
+                "UPDATE jobs SET failed = ?1 WHERE id = ?2 AND failed != ?1",
+                failed,
+                *id
+            )
         }
         Event::Ended { at } => sql!("UPDATE jobs SET ended = ?1 WHERE id = ?2", at.0, *id),
         Event::Requeued { .. } => sql!("UPDATE jobs SET ended = NULL WHERE id = ?1", *id),

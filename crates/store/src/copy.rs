@@ -14,14 +14,20 @@ impl Store {
     pub fn copy_to(&self, target: &Self) -> Result<u64> {
         let format = self.known_format()?;
         if format != FORMAT {
-            return Err(Error::Refused(format!("it has format {format}; restart the server, to bring it up to date")));
+            return Err(Error::Refused(format!(
+                "it has format {format}; restart the server, to bring it up to date"
+            )));
         }
         let copy = || {
             let clear = sql!("DELETE FROM leader WHERE epoch = 0 RETURNING epoch");
             if target.all(clear, |_| Ok(()))?.is_empty() {
-                return Err(Error::Refused("it already holds a cluster's state; name a new, empty database".into()));
+                return Err(Error::Refused(
+                    "it already holds a cluster's state; name a new, empty database".into(),
+                ));
             }
-            TABLES.into_iter().try_for_each(|table| self.copy_table(table, target))?;
+            TABLES
+                .into_iter()
+                .try_for_each(|table| self.copy_table(table, target))?;
             target.one(sql!("SELECT count(*) FROM jobs"), |row| row.integer(0))
         };
         self.transaction(self.db.dialect().begin_reading, || target.transaction("BEGIN", copy))
@@ -35,15 +41,26 @@ impl Store {
     /// That mark, if no server has been started on it since.
     pub fn backup_mark(&self) -> Result<Option<Backup>> {
         Ok(match self.fact("backup")? {
-            Some(Fact::Backup(mark @ Backup { restored_up_to: None, .. })) => Some(mark),
+            Some(Fact::Backup(
+                mark @ Backup {
+                    restored_up_to: None, ..
+                },
+            )) => Some(mark),
             _ => None,
         })
     }
 
     /// The highest id that this state has given out, or that one did which it replaced.
     pub fn last_id_in_use(&self) -> Result<JobId> {
-        let mark = if let Some(Fact::Backup(mark)) = self.fact("backup")? { mark } else { Backup::default() };
-        Ok(self.last_job()?.max(mark.last_replaced).max(mark.restored_up_to.unwrap_or_default()))
+        let mark = if let Some(Fact::Backup(mark)) = self.fact("backup")? {
+            mark
+        } else {
+            Backup::default()
+        };
+        Ok(self
+            .last_job()?
+            .max(mark.last_replaced)
+            .max(mark.restored_up_to.unwrap_or_default()))
     }
 
     /// Leaves nothing of an SQLite database outside its one file.
@@ -54,14 +71,23 @@ impl Store {
     fn copy_table(&self, table: &str, target: &Self) -> Result<()> {
         let mut rows: Vec<Vec<Value>> = Vec::new();
         let insert = |rows: &mut Vec<Vec<Value>>| {
-            let places: Vec<_> = (1..=rows.first().map_or(0, Vec::len)).map(|place| format!("?{place}")).collect();
+            let places: Vec<_> = (1..=rows.first().map_or(0, Vec::len))
+                .map(|place| format!("?{place}"))
+                .collect();
             let sql = format!("INSERT INTO {table} VALUES ({})", places.join(", "));
-            target.execute(&Vec::from_iter(rows.drain(..).map(|values| Statement { sql: &sql, values })))
+            target.execute(&Vec::from_iter(
+                rows.drain(..).map(|values| Statement { sql: &sql, values }),
+            ))
         };
-        self.db.run(&[sql!(&format!("SELECT * FROM {table}"))], &mut |_, Row(values)| {
-            rows.push(values.into_iter().map(Value::into_owned).collect());
-            if rows.len() == ROWS_AT_ONCE { insert(&mut rows) } else { Ok(()) }
-        })?;
+        self.db
+            .run(&[sql!(&format!("SELECT * FROM {table}"))], &mut |_, Row(values)| {
+                rows.push(values.into_iter().map(Value::into_owned).collect());
+                if rows.len() == ROWS_AT_ONCE {
+                    insert(&mut rows)
+                } else {
+                    Ok(())
+                }
+            })?;
         insert(&mut rows)
     }
 }

@@ -79,11 +79,19 @@ impl Row<'_> {
     }
 
     pub(crate) fn text(&self, column: usize) -> Result<String> {
-        if let Some(Value::Text(text)) = self.0.get(column) { Ok(text.as_ref().into()) } else { Err(wrong_type()) }
+        if let Some(Value::Text(text)) = self.0.get(column) {
+            Ok(text.as_ref().into())
+        } else {
+            Err(wrong_type())
+        }
     }
 
     pub(crate) fn bytes(&self, column: usize) -> Result<&[u8]> {
-        if let Some(Value::Bytes(bytes)) = self.0.get(column) { Ok(bytes) } else { Err(wrong_type()) }
+        if let Some(Value::Bytes(bytes)) = self.0.get(column) {
+            Ok(bytes)
+        } else {
+            Err(wrong_type())
+        }
     }
 
     pub(crate) fn body<T: DeserializeOwned>(&self, column: usize) -> Result<T> {

@@ -31,13 +31,27 @@ const MIGRATIONS: &[&str] = &[
 pub const FORMAT: usize = MIGRATIONS.len();
 
 /// Those that a copy has. It has no `servers`, since it may be used on other hosts.
-pub(crate) const TABLES: [&str; 10] =
-    ["events", "jobs", "blobs", "step_tasks", "blob_uses", "facts", "audit", "leader", "secrets", "receipts"];
+pub(crate) const TABLES: [&str; 10] = [
+    "events",
+    "jobs",
+    "blobs",
+    "step_tasks",
+    "blob_uses",
+    "facts",
+    "audit",
+    "leader",
+    "secrets",
+    "receipts",
+];
 
 impl Store {
     pub(crate) fn known_format(&self) -> Result<usize> {
         let format = self.db.format()?;
-        if format <= FORMAT { Ok(format) } else { Err(Error::TooNew(format)) }
+        if format <= FORMAT {
+            Ok(format)
+        } else {
+            Err(Error::TooNew(format))
+        }
     }
 
     pub fn upgrade(&self) -> Result<()> {
@@ -45,7 +59,9 @@ impl Store {
             return Ok(());
         }
         self.transaction(self.db.dialect().begin_migration, || {
-            MIGRATIONS[self.known_format()?..].iter().try_for_each(|migration| self.db.run_script(migration))?;
+            MIGRATIONS[self.known_format()?..]
+                .iter()
+                .try_for_each(|migration| self.db.run_script(migration))?;
             self.db.set_format(FORMAT)
         })
     }

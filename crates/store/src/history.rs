@@ -13,10 +13,17 @@ impl Store {
     pub fn history(&self, query: &HistoryQuery, mut found: impl FnMut(Attempt) -> ControlFlow<()>) -> Result<()> {
         let from = query.from.unwrap_or(Timestamp(i64::MIN));
         let to = query.to.unwrap_or(Timestamp::NEVER);
-        let filter = Filter { states: Vec::new(), ..query.filter.clone() };
+        let filter = Filter {
+            states: Vec::new(),
+            ..query.filter.clone()
+        };
         for batch in self.attempts(&self.candidates(&filter, from, to)?) {
             let wanted = |attempts: Vec<Attempt>| {
-                let earlier = if query.every_attempt { 0 } else { attempts.len().saturating_sub(1) };
+                let earlier = if query.every_attempt {
+                    0
+                } else {
+                    attempts.len().saturating_sub(1)
+                };
                 attempts.into_iter().skip(earlier)
             };
             for mut attempt in batch?.into_iter().flat_map(wanted) {
@@ -26,7 +33,9 @@ impl Store {
                 let in_window = match query.filter.states.as_slice() {
                     [] => overlaps((job.submitted, job.ended)),
                     states if query.from.is_none() && query.to.is_none() => states.contains(&job.state()),
-                    states => states.iter().any(|&state| time_in_state(job, state).is_some_and(overlaps)),
+                    states => states
+                        .iter()
+                        .any(|&state| time_in_state(job, state).is_some_and(overlaps)),
                 };
                 // A restore can leave a job with none of its array's tasks.
                 if !in_window || job.count() == 0 || !filter.matches(job) {

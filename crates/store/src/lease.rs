@@ -16,7 +16,10 @@ pub struct Lease {
 impl Store {
     pub fn lease(&self) -> Result<Lease> {
         self.one(sql!("SELECT epoch, beat FROM leader"), |row| {
-            Ok(Lease { epoch: row.integer(0)?, beat: row.integer(1)? })
+            Ok(Lease {
+                epoch: row.integer(0)?,
+                beat: row.integer(1)?,
+            })
         })
     }
 
@@ -40,8 +43,11 @@ impl Store {
     }
 
     pub fn renew(&self, epoch: u64) -> Result<()> {
-        self.unless_deposed(&[sql!("UPDATE leader SET beat = beat + 1 WHERE epoch = ?1 RETURNING epoch", epoch)])
-            .map(drop)
+        self.unless_deposed(&[sql!(
+            "UPDATE leader SET beat = beat + 1 WHERE epoch = ?1 RETURNING epoch",
+            epoch
+        )])
+        .map(drop)
     }
 
     /// Makes the changes in one transaction, if this connection took the lead and no other has since.

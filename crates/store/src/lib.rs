@@ -123,7 +123,10 @@ impl Store {
     }
 
     fn on(db: impl Database + 'static) -> Self {
-        Self { db: Box::new(db), epoch: 0 }
+        Self {
+            db: Box::new(db),
+            epoch: 0,
+        }
     }
 
     fn transaction<T>(&self, begin: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -139,12 +142,15 @@ impl Store {
 
     fn all<T>(&self, query: Statement, read: impl Fn(Row) -> Result<T>) -> Result<Vec<T>> {
         let mut all = Vec::new();
-        self.db.run(&[query], &mut |_, row| read(row).map(|item| all.push(item)))?;
+        self.db
+            .run(&[query], &mut |_, row| read(row).map(|item| all.push(item)))?;
         Ok(all)
     }
 
     fn one<T>(&self, query: Statement, read: impl Fn(Row) -> Result<T>) -> Result<T> {
-        self.all(query, read)?.pop().ok_or_else(|| Error::Damaged("a record is missing".into()))
+        self.all(query, read)?
+            .pop()
+            .ok_or_else(|| Error::Damaged("a record is missing".into()))
     }
 
     fn job_ids(&self, query: Statement) -> Result<Vec<JobId>> {

@@ -10,12 +10,16 @@ use crate::{Result, Store};
 impl Store {
     /// This reads none of the job's events.
     pub fn owner_of(&self, id: JobId) -> Result<Option<u32>> {
-        Ok(self.all(sql!("SELECT uid FROM jobs WHERE id = ?1", id.0), |row| row.integer(0))?.pop())
+        Ok(self
+            .all(sql!("SELECT uid FROM jobs WHERE id = ?1", id.0), |row| row.integer(0))?
+            .pop())
     }
 
     /// One job, without the rest of its array.
     pub fn job(&self, id: JobId) -> Result<Option<Arc<Job>>> {
-        Ok(self.latest_attempts(self.job_ids(sql!("SELECT id FROM jobs WHERE id = ?1", id.0))?)?.pop())
+        Ok(self
+            .latest_attempts(self.job_ids(sql!("SELECT id FROM jobs WHERE id = ?1", id.0))?)?
+            .pop())
     }
 
     /// Leaves out a job that is unknown or alive, and an array of which some tasks are no longer in the record.
@@ -38,7 +42,12 @@ impl Store {
             "SELECT count(*) FROM jobs WHERE (id = ?1 OR family = ?1) AND failed = 0 AND ended IS NOT NULL";
         let Some(ended) = job.ended else { return Ok(None) };
         let started = job.started().unwrap_or(ended);
-        let alone = PastJob { id: job.id, started, failed: job.state() != JobState::Completed, array: None };
+        let alone = PastJob {
+            id: job.id,
+            started,
+            failed: job.state() != JobState::Completed,
+            array: None,
+        };
         let Some(request) = job.request.array.as_ref().filter(|_| job.id == job.family()) else {
             return Ok(Some(alone));
         };
@@ -53,6 +62,9 @@ impl Store {
         }
         let succeeded: u32 = self.one(sql!(SUCCEEDED, job.id.0), |row| row.integer(0))?;
         let is_whole = succeeded.saturating_add(failed.len()) >= request.count;
-        Ok(is_whole.then(|| PastJob { array: Some((request.clone(), failed)), ..alone }))
+        Ok(is_whole.then(|| PastJob {
+            array: Some((request.clone(), failed)),
+            ..alone
+        }))
     }
 }

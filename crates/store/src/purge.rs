@@ -24,7 +24,10 @@ impl Store {
             changes.push(sql!("DELETE FROM step_tasks WHERE job = ?1", id.0));
             changes.push(sql!("DELETE FROM jobs WHERE id = ?1", id.0));
         }
-        changes.push(sql!("UPDATE leader SET last_forgotten = ?1 WHERE last_forgotten < ?1", last.0));
+        changes.push(sql!(
+            "UPDATE leader SET last_forgotten = ?1 WHERE last_forgotten < ?1",
+            last.0
+        ));
         self.write(changes).map(|()| ids.len())
     }
 
@@ -36,18 +39,31 @@ impl Store {
             AND NOT EXISTS (SELECT 1 FROM jobs WHERE family = last_job)";
         const OLDER_JOBS: &str = "SELECT body FROM events WHERE number = 0
             AND job IN (SELECT min(id) FROM jobs WHERE coalesce(family, id) <= ?1 GROUP BY coalesce(family, id))";
-        let orphans = self.all(sql!(ORPHANS), |row| Ok((Digest(row.bytes(0)?.into()), JobId(row.integer(1)?))))?;
+        let orphans = self.all(sql!(ORPHANS), |row| {
+            Ok((Digest(row.bytes(0)?.into()), JobId(row.integer(1)?)))
+        })?;
         let mut unused: HashMap<_, _> = orphans.into_iter().collect();
-        let Some(newest) = unused.values().max().copied() else { return Ok(Vec::new()) };
+        let Some(newest) = unused.values().max().copied() else {
+            return Ok(Vec::new());
+        };
         self.db.run(&[sql!(OLDER_JOBS, newest.0)], &mut |_, row| {
             if let Event::Created(job) = row.body(0)?
-                && let Some(StoredScript { text, arguments, context }) = job.script.as_deref()
+                && let Some(StoredScript {
+                    text,
+                    arguments,
+                    context,
+                }) = job.script.as_deref()
             {
-                [text, arguments, context].into_iter().for_each(|digest| _ = unused.remove(digest));
+                [text, arguments, context]
+                    .into_iter()
+                    .for_each(|digest| _ = unused.remove(digest));
             }
             Ok(())
         })?;
-        Ok(unused.into_iter().map(|(digest, last_job)| UnusedBlob(digest, last_job)).collect())
+        Ok(unused
+            .into_iter()
+            .map(|(digest, last_job)| UnusedBlob(digest, last_job))
+            .collect())
     }
 
     /// Spares any that a job has been submitted with since it was found unused.
@@ -57,7 +73,11 @@ impl Store {
         let mut changes = Vec::new();
         for UnusedBlob(digest, last_job) in blobs {
             changes.push(sql!(FREE, &digest.0[..], last_job.0));
-            changes.push(sql!("DELETE FROM blob_uses WHERE digest = ?1 AND last_job = ?2", &digest.0[..], last_job.0));
+            changes.push(sql!(
+                "DELETE FROM blob_uses WHERE digest = ?1 AND last_job = ?2",
+                &digest.0[..],
+                last_job.0
+            ));
         }
         self.write(changes)
     }

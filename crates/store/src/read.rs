@@ -34,7 +34,10 @@ impl Store {
             failed.extend(self.job_ids(sql!(FAILED, family.0, ended_since.0))?);
         }
         jobs.splice(..0, self.latest_attempts(failed)?);
-        let dependencies = jobs.iter().filter(|job| job.is_pending()).filter_map(|job| job.dependency.as_ref());
+        let dependencies = jobs
+            .iter()
+            .filter(|job| job.is_pending())
+            .filter_map(|job| job.dependency.as_ref());
         let mut awaited = BTreeSet::from_iter(dependencies.flat_map(Dependency::targets).map(DependencyTarget::id));
         for job in &jobs {
             awaited.remove(&job.id);
@@ -56,14 +59,21 @@ impl Store {
 
     /// By its [key](Fact::key).
     pub fn fact(&self, key: &str) -> Result<Option<Fact>> {
-        Ok(self.all(sql!("SELECT body FROM facts WHERE key = ?1", key), |row| row.body(0))?.pop())
+        Ok(self
+            .all(sql!("SELECT body FROM facts WHERE key = ?1", key), |row| row.body(0))?
+            .pop())
     }
 
     /// Oldest first.
     pub fn audit(&self, from: Timestamp, to: Timestamp) -> Result<Vec<AuditEntry>> {
-        self.all(sql!("SELECT body FROM audit WHERE at BETWEEN ?1 AND ?2 ORDER BY number", from.0, to.0), |row| {
-            row.body(0)
-        })
+        self.all(
+            sql!(
+                "SELECT body FROM audit WHERE at BETWEEN ?1 AND ?2 ORDER BY number",
+                from.0,
+                to.0
+            ),
+            |row| row.body(0),
+        )
     }
 
     /// A job, with the rest of its array or heterogeneous job.
@@ -78,16 +88,33 @@ impl Store {
         Ok(self.job_ids(sql!(FIND, uid, since.0, key.0))?.pop())
     }
 
-    pub fn script(&self, StoredScript { text, arguments, context }: &StoredScript) -> Result<Script> {
-        Ok(Script { text: self.blob(text)?, arguments: self.blob(arguments)?, context: self.blob(context)? })
+    pub fn script(
+        &self,
+        StoredScript {
+            text,
+            arguments,
+            context,
+        }: &StoredScript,
+    ) -> Result<Script> {
+        Ok(Script {
+            text: self.blob(text)?,
+            arguments: self.blob(arguments)?,
+            context: self.blob(context)?,
+        })
     }
 
     pub(crate) fn blob<T: DeserializeOwned>(&self, digest: &Digest) -> Result<T> {
-        self.one(sql!("SELECT body FROM blobs WHERE digest = ?1", &digest.0[..]), |row| row.body(0))
+        self.one(sql!("SELECT body FROM blobs WHERE digest = ?1", &digest.0[..]), |row| {
+            row.body(0)
+        })
     }
 
     pub fn step_tasks(&self, job: JobId, step: StepId) -> Result<Option<Tasks>> {
-        let query = sql!("SELECT body FROM step_tasks WHERE job = ?1 AND step = ?2", job.0, step.to_string());
+        let query = sql!(
+            "SELECT body FROM step_tasks WHERE job = ?1 AND step = ?2",
+            job.0,
+            step.to_string()
+        );
         Ok(self.all(query, |row| row.body(0))?.pop())
     }
 
@@ -114,7 +141,11 @@ impl Store {
             ..=JOBS_AT_ONCE => latest([self.events(&ids)])?,
             _ => self.latest_of_many(&ids)?,
         };
-        if jobs.len() == ids.len() { Ok(jobs) } else { Err(Error::Damaged("a job's events are missing".into())) }
+        if jobs.len() == ids.len() {
+            Ok(jobs)
+        } else {
+            Err(Error::Damaged("a job's events are missing".into()))
+        }
     }
 
     fn latest_of_many(&self, ids: &[JobId]) -> Result<Vec<Arc<Job>>> {
@@ -137,17 +168,24 @@ impl Store {
 
     /// Batches of jobs, each job as its attempts. The ids are in order.
     pub(crate) fn attempts(&self, ids: &[JobId]) -> impl Iterator<Item = Result<Vec<Vec<Attempt>>>> {
-        ids.chunks(JOBS_AT_ONCE).map(|ids| self.events(ids)?.replayed().collect())
+        ids.chunks(JOBS_AT_ONCE)
+            .map(|ids| self.events(ids)?.replayed().collect())
     }
 
     fn events(&self, ids: &[JobId]) -> Result<Events> {
         const EVENTS: &str = "SELECT job, at, body FROM events WHERE job BETWEEN ?1 AND ?2 ORDER BY job, number";
-        let runs = ids.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| sql!(EVENTS, run[0].0, run[run.len() - 1].0));
+        let runs = ids
+            .chunk_by(|a, b| a.0 + 1 == b.0)
+            .map(|run| sql!(EVENTS, run[0].0, run[run.len() - 1].0));
         let mut events = Events::default();
         self.db.run(&Vec::from_iter(runs), &mut |_, row| {
             let start = events.bodies.len();
             events.bodies.extend_from_slice(row.bytes(2)?);
-            events.each.push((JobId(row.integer(0)?), Timestamp(row.integer(1)?), start..events.bodies.len()));
+            events.each.push((
+                JobId(row.integer(0)?),
+                Timestamp(row.integer(1)?),
+                start..events.bodies.len(),
+            ));
             Ok(())
         })?;
         Ok(events)
@@ -165,7 +203,9 @@ impl Events {
     /// Each job's attempts.
     fn replayed(&self) -> impl Iterator<Item = Result<Vec<Attempt>>> {
         self.each.chunk_by(|a, b| a.0 == b.0).map(|rows| {
-            let events = rows.iter().map(|(_, at, body)| Ok((*at, decode(&self.bodies[body.clone()])?)));
+            let events = rows
+                .iter()
+                .map(|(_, at, body)| Ok((*at, decode(&self.bodies[body.clone()])?)));
             Ok(replay(events.collect::<Result<Vec<_>>>()?))
         })
     }

@@ -28,15 +28,29 @@ impl Receipt {
     pub(crate) fn statements(&self) -> [Statement<'_>; 2] {
         let ReceiptKey { uid, key, round } = self.key;
         [
-            sql!("DELETE FROM receipts WHERE at < ?1", self.at.plus_seconds(-KEPT_SECONDS).0),
-            sql!("INSERT INTO receipts VALUES (?1, ?2, ?3, ?4, ?5)", uid, key.0, round, self.at.0, &self.answer[..]),
+            sql!(
+                "DELETE FROM receipts WHERE at < ?1",
+                self.at.plus_seconds(-KEPT_SECONDS).0
+            ),
+            sql!(
+                "INSERT INTO receipts VALUES (?1, ?2, ?3, ?4, ?5)",
+                uid,
+                key.0,
+                round,
+                self.at.0,
+                &self.answer[..]
+            ),
         ]
     }
 }
 
 impl Commit {
     pub fn add_receipt(&mut self, key: ReceiptKey, at: Timestamp, answer: &impl Serialize) -> Result<()> {
-        self.receipts.push(Receipt { key, at, answer: encode(answer)? });
+        self.receipts.push(Receipt {
+            key,
+            at,
+            answer: encode(answer)?,
+        });
         Ok(())
     }
 }
@@ -47,7 +61,9 @@ impl Store {
         const FIND: &str = "SELECT body FROM receipts WHERE uid = ?1 AND retry_key = ?2 AND round = ?3";
         match next.receipts.iter().find(|receipt| receipt.key == wanted) {
             Some(receipt) => decode(&receipt.answer).map(Some),
-            None => Ok(self.all(sql!(FIND, wanted.uid, wanted.key.0, wanted.round), |row| row.body(0))?.pop()),
+            None => Ok(self
+                .all(sql!(FIND, wanted.uid, wanted.key.0, wanted.round), |row| row.body(0))?
+                .pop()),
         }
     }
 }

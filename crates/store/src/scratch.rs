@@ -17,10 +17,26 @@ pub struct ScratchPostgres {
 
 impl ScratchPostgres {
     pub fn new() -> io::Result<Self> {
-        let stand_in = if geteuid().is_root() { User::from_name("nobody")? } else { None };
-        let server = Self { dir: tempfile::tempdir()?, stand_in };
+        let stand_in = if geteuid().is_root() {
+            User::from_name("nobody")?
+        } else {
+            None
+        };
+        let server = Self {
+            dir: tempfile::tempdir()?,
+            stand_in,
+        };
         chown(server.dir.path(), server.stand_in.as_ref().map(|user| user.uid), None)?;
-        server.run("initdb", &["--auth=trust", "--username=muster", "--no-sync", "--encoding=UTF8", "--no-locale"])?;
+        server.run(
+            "initdb",
+            &[
+                "--auth=trust",
+                "--username=muster",
+                "--no-sync",
+                "--encoding=UTF8",
+                "--no-locale",
+            ],
+        )?;
         server.start().map(|()| server)
     }
 
@@ -39,18 +55,29 @@ impl ScratchPostgres {
 
     fn run(&self, program: &str, arguments: &[&str]) -> io::Result<()> {
         let mut command = Command::new(programs().join(program));
-        command.args(arguments).env("PGDATA", self.dir.path().join("data")).current_dir(self.dir.path());
+        command
+            .args(arguments)
+            .env("PGDATA", self.dir.path().join("data"))
+            .current_dir(self.dir.path());
         if let Some(user) = &self.stand_in {
             command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
         }
         let output = command.output()?;
-        if output.status.success() { Ok(()) } else { Err(io::Error::other(format!("{program}: {output:?}"))) }
+        if output.status.success() {
+            Ok(())
+        } else {
+            Err(io::Error::other(format!("{program}: {output:?}")))
+        }
     }
 }
 
 /// Debian keeps them off the `PATH`.
 fn programs() -> PathBuf {
-    let versions = Path::new("/usr/lib/postgresql").read_dir().into_iter().flatten().flatten();
+    let versions = Path::new("/usr/lib/postgresql")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten();
     versions
         .map(|version| version.path().join("bin"))
         .filter(|dir| dir.join("initdb").exists())

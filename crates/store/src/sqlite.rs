@@ -46,7 +46,13 @@ pub fn files_of(database: &Path) -> [PathBuf; 5] {
         path.push(ending);
         PathBuf::from(path)
     };
-    [database.into(), with("-wal"), with("-journal"), with("-shm"), count_path(database)]
+    [
+        database.into(),
+        with("-wal"),
+        with("-journal"),
+        with("-shm"),
+        count_path(database),
+    ]
 }
 
 fn count_path(database: &Path) -> PathBuf {
@@ -54,11 +60,17 @@ fn count_path(database: &Path) -> PathBuf {
 }
 
 fn check_count(db: &Connection, file: &Path) -> Result<()> {
-    let Some(made) = fs::read(file).ok().and_then(|bytes| bytes.try_into().ok()).map(u64::from_be_bytes) else {
+    let Some(made) = fs::read(file)
+        .ok()
+        .and_then(|bytes| bytes.try_into().ok())
+        .map(u64::from_be_bytes)
+    else {
         return Ok(());
     };
     // The tables themselves may have been in the log.
-    let found: u64 = db.query_row("SELECT beat FROM leader", [], |row| row.get(0)).unwrap_or(0);
+    let found: u64 = db
+        .query_row("SELECT beat FROM leader", [], |row| row.get(0))
+        .unwrap_or(0);
     if found >= made {
         return Ok(());
     }
@@ -89,7 +101,11 @@ impl Sqlite {
         check_count(&db, &count_path(path))?;
         db.pragma_update(None, "journal_mode", if is_remote { "TRUNCATE" } else { "WAL" })?;
         db.pragma_update(None, "synchronous", "FULL")?;
-        Ok(Self { db, count_path: Some(count_path(path)), count_file: OnceCell::new() })
+        Ok(Self {
+            db,
+            count_path: Some(count_path(path)),
+            count_file: OnceCell::new(),
+        })
     }
 
     pub(crate) fn in_memory() -> Result<Self> {
@@ -105,7 +121,11 @@ impl Sqlite {
         let db = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         db.busy_timeout(PATIENCE)?;
         db.set_prepared_statement_cache_capacity(64);
-        Ok(Self { db, count_path: None, count_file: OnceCell::new() })
+        Ok(Self {
+            db,
+            count_path: None,
+            count_file: OnceCell::new(),
+        })
     }
 }
 
@@ -116,7 +136,12 @@ impl Database for Sqlite {
             let columns = prepared.column_count();
             let mut rows = prepared.query(params_from_iter(values.iter().map(bind)))?;
             while let Some(row) = rows.next()? {
-                each_row(place, Row((0..columns).map(|column| read(row.get_ref(column)?)).collect::<Result<_>>()?))?;
+                each_row(
+                    place,
+                    Row((0..columns)
+                        .map(|column| read(row.get_ref(column)?))
+                        .collect::<Result<_>>()?),
+                )?;
             }
         }
         Ok(())
@@ -136,7 +161,12 @@ impl Database for Sqlite {
 
     fn serve_epoch(&self, _epoch: u64) -> Result<()> {
         if let Some(path) = &self.count_path {
-            let file = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+            let file = OpenOptions::new()
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .mode(0o600)
+                .open(path)?;
             let _ = self.count_file.set(file);
         }
         Ok(())
@@ -144,7 +174,10 @@ impl Database for Sqlite {
 
     fn note_commit(&self, count: u64) {
         // A count that lags can only miss a loss.
-        let _ = self.count_file.get().map(|file| file.write_all_at(&count.to_be_bytes(), 0));
+        let _ = self
+            .count_file
+            .get()
+            .map(|file| file.write_all_at(&count.to_be_bytes(), 0));
     }
 
     fn checkpoint(&self) -> Result<()> {
@@ -180,8 +213,9 @@ fn read(value: ValueRef) -> Result<Value> {
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
-        let is_duplicate =
-            error.sqlite_error().is_some_and(|said| said.extended_code == rusqlite::ffi::SQLITE_CONSTRAINT_PRIMARYKEY);
+        let is_duplicate = error
+            .sqlite_error()
+            .is_some_and(|said| said.extended_code == rusqlite::ffi::SQLITE_CONSTRAINT_PRIMARYKEY);
         match error.sqlite_error_code() {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Self::Damaged(error.to_string()),
             Some(ErrorCode::ConstraintViolation) if is_duplicate => Self::Conflict(error.to_string()),

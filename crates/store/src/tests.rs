@@ -64,7 +64,15 @@ fn whole_record(store: &Store) -> Vec<Attempt> {
         all.push(attempt);
         ControlFlow::Continue(())
     };
-    store.history(&HistoryQuery { every_attempt: true, ..HistoryQuery::default() }, keep).unwrap();
+    store
+        .history(
+            &HistoryQuery {
+                every_attempt: true,
+                ..HistoryQuery::default()
+            },
+            keep,
+        )
+        .unwrap();
     all
 }
 
@@ -79,14 +87,23 @@ fn played(store: &Store) -> Cluster {
         array_tasks: Some(IndexSet::below(3)),
         ..Submission::default()
     };
-    cluster.submit(&Principal::default(), submission, Some(StoredScript::default())).unwrap();
+    cluster
+        .submit(&Principal::default(), submission, Some(StoredScript::default()))
+        .unwrap();
     for (job, code) in [(JobId(2), 0), (JobId(3), 1)] {
         store.commit(&Commit::of(cluster.finish_round().0)).unwrap();
         cluster.advance(cluster.now().plus_seconds(10));
         cluster.step_reported(
             "n",
-            StepKey { job, attempt: 0, step: StepId::Batch },
-            StepReport { exit: Exit::Code(code), ..StepReport::default() },
+            StepKey {
+                job,
+                attempt: 0,
+                step: StepId::Batch,
+            },
+            StepReport {
+                exit: Exit::Code(code),
+                ..StepReport::default()
+            },
         );
     }
     store.commit(&Commit::of(cluster.finish_round().0)).unwrap();
@@ -104,7 +121,10 @@ fn history_picks_by_time_and_by_state_at_that_time(location: &StoreLocation) {
     played(&leader(location));
     let store = Store::open_beside(location).unwrap();
     let tasks = |states: &[JobState], from, to| {
-        let filter = Filter { states: states.into(), ..Filter::default() };
+        let filter = Filter {
+            states: states.into(),
+            ..Filter::default()
+        };
         let from = Some(Timestamp::from_seconds(from));
         let to = Some(Timestamp::from_seconds(to));
         let mut found = IndexSet::default();
@@ -112,7 +132,17 @@ fn history_picks_by_time_and_by_state_at_that_time(location: &StoreLocation) {
             found = found.union(&attempt.job.array.unwrap().tasks);
             ControlFlow::Continue(())
         };
-        store.history(&HistoryQuery { filter, from, to, ..HistoryQuery::default() }, keep).unwrap();
+        store
+            .history(
+                &HistoryQuery {
+                    filter,
+                    from,
+                    to,
+                    ..HistoryQuery::default()
+                },
+                keep,
+            )
+            .unwrap();
         found.to_string()
     };
     assert_eq!(tasks(&[], 11, 12), "1-2");
@@ -126,7 +156,15 @@ fn a_purge_spares_live_arrays_and_frees_scripts_but_no_id(location: &StoreLocati
     let mut cluster = played(&store);
     assert_eq!(store.purge(Timestamp::NEVER, 10).unwrap(), 0);
 
-    cluster.step_reported("n", StepKey { job: JobId(1), attempt: 0, step: StepId::Batch }, StepReport::default());
+    cluster.step_reported(
+        "n",
+        StepKey {
+            job: JobId(1),
+            attempt: 0,
+            step: StepId::Batch,
+        },
+        StepReport::default(),
+    );
     let mut commit = Commit::of(cluster.finish_round().0);
     let script = Blob::new(&"script").unwrap();
     let digest = script.digest.clone();
@@ -146,27 +184,69 @@ fn an_arrays_failures_are_known_for_as_long_as_any_of_it_is(location: &StoreLoca
     let store = leader(location);
     let mut cluster = played(&store);
     let on = Awaited::Job(DependencyType::Succeeded, DependencyTarget::Job(JobId(1)));
-    let dependency = Some(Dependency { any: false, conditions: vec![Condition { on, verdict: ConditionState::Open }] });
-    let components = vec![JobSettings { dependency, ..JobSettings::default() }.into()];
+    let dependency = Some(Dependency {
+        any: false,
+        conditions: vec![Condition {
+            on,
+            verdict: ConditionState::Open,
+        }],
+    });
+    let components = vec![
+        JobSettings {
+            dependency,
+            ..JobSettings::default()
+        }
+        .into(),
+    ];
     cluster
-        .submit(&Principal::default(), Submission { key: IdempotencyKey(1), components, array_tasks: None }, None)
+        .submit(
+            &Principal::default(),
+            Submission {
+                key: IdempotencyKey(1),
+                components,
+                array_tasks: None,
+            },
+            None,
+        )
         .unwrap();
     store.commit(&Commit::of(cluster.finish_round().0)).unwrap();
     cluster.advance(cluster.now().plus_seconds(10));
-    cluster.step_reported("n", StepKey { job: JobId(1), attempt: 0, step: StepId::Batch }, StepReport::default());
+    cluster.step_reported(
+        "n",
+        StepKey {
+            job: JobId(1),
+            attempt: 0,
+            step: StepId::Batch,
+        },
+        StepReport::default(),
+    );
     // As if the server had died before it came to the job that waits.
     let mut changes = cluster.finish_round().0;
     changes.records.retain(|record| record.job == JobId(1));
     store.commit(&Commit::of(changes)).unwrap();
 
     let verdict = |ended_since| {
-        let mut restarted =
-            Cluster::new(Config::clone(cluster.config()), store.snapshot(ended_since).unwrap(), cluster.now());
+        let mut restarted = Cluster::new(
+            Config::clone(cluster.config()),
+            store.snapshot(ended_since).unwrap(),
+            cluster.now(),
+        );
         restarted.finish_round();
-        restarted.job(JobId(4)).unwrap().dependency.as_ref().map(Dependency::verdict)
+        restarted
+            .job(JobId(4))
+            .unwrap()
+            .dependency
+            .as_ref()
+            .map(Dependency::verdict)
     };
-    assert_eq!([Timestamp::from_seconds(25), Timestamp::NEVER].map(verdict), [Some(ConditionState::Hopeless); 2]);
-    assert_eq!(store.past_jobs(&[JobId(1)]).unwrap()[0].array.as_ref().unwrap().1, IndexSet::one(1));
+    assert_eq!(
+        [Timestamp::from_seconds(25), Timestamp::NEVER].map(verdict),
+        [Some(ConditionState::Hopeless); 2]
+    );
+    assert_eq!(
+        store.past_jobs(&[JobId(1)]).unwrap()[0].array.as_ref().unwrap().1,
+        IndexSet::one(1)
+    );
     store.purge(Timestamp::from_seconds(25), 10).unwrap();
     assert_eq!(
         (store.past_jobs(&[JobId(1)]).unwrap(), verdict(Timestamp::NEVER)),
@@ -178,12 +258,25 @@ fn a_purge_frees_scripts_past_an_old_job_that_is_held(location: &StoreLocation) 
     let store = leader(location);
     let mut cluster = played(&store);
     let mut submit = |key, text: &str| {
-        let blobs = Blob::of_script(&Script { text: text.into(), ..Script::default() }).unwrap();
+        let blobs = Blob::of_script(&Script {
+            text: text.into(),
+            ..Script::default()
+        })
+        .unwrap();
         let [text, arguments, context] = blobs.each_ref().map(|blob| blob.digest.clone());
-        let script = StoredScript { text, arguments, context };
-        let submission =
-            Submission { key: IdempotencyKey(key), components: vec![JobRequest::default()], array_tasks: None };
-        let id = cluster.submit(&Principal::default(), submission, Some(script.clone())).unwrap();
+        let script = StoredScript {
+            text,
+            arguments,
+            context,
+        };
+        let submission = Submission {
+            key: IdempotencyKey(key),
+            components: vec![JobRequest::default()],
+            array_tasks: None,
+        };
+        let id = cluster
+            .submit(&Principal::default(), submission, Some(script.clone()))
+            .unwrap();
         if key > 1 {
             cluster.act(&Principal::default(), &Filter::job(id), &Action::Cancel);
         }
@@ -192,17 +285,29 @@ fn a_purge_frees_scripts_past_an_old_job_that_is_held(location: &StoreLocation) 
         store.commit(&commit).unwrap();
         script
     };
-    let scripts = [submit(1, "waits"), submit(2, "waits"), submit(3, "gone"), submit(4, "comes back")];
+    let scripts = [
+        submit(1, "waits"),
+        submit(2, "waits"),
+        submit(3, "gone"),
+        submit(4, "comes back"),
+    ];
     assert_eq!(store.purge(Timestamp::NEVER, 10).unwrap(), 3);
     let unused = store.unused_blobs().unwrap();
     submit(5, "comes back");
     store.free_blobs(&unused).unwrap();
-    assert_eq!(scripts.map(|script| store.script(&script).is_ok()), [true, true, false, true]);
+    assert_eq!(
+        scripts.map(|script| store.script(&script).is_ok()),
+        [true, true, false, true]
+    );
 }
 
 fn a_receipt_is_found_before_and_after_its_commit(location: &StoreLocation) {
     let store = leader(location);
-    let key = ReceiptKey { uid: 1, key: IdempotencyKey(u64::MAX), round: 0 };
+    let key = ReceiptKey {
+        uid: 1,
+        key: IdempotencyKey(u64::MAX),
+        round: 0,
+    };
     let mut commit = Commit::default();
     commit.add_receipt(key, Timestamp(0), &7).unwrap();
     assert_eq!(store.receipt(key, &commit).unwrap(), Some(7));
@@ -219,7 +324,10 @@ fn a_newer_database_is_refused(location: &StoreLocation) {
 fn a_deposed_leader_can_write_nothing(location: &StoreLocation) {
     let old = leader(location);
     // A connection that the new leader does not know of, and so does not close.
-    let unnoticed = Store { epoch: old.epoch, ..Store::open(location).unwrap() };
+    let unnoticed = Store {
+        epoch: old.epoch,
+        ..Store::open(location).unwrap()
+    };
     old.commit(&secret("before")).unwrap();
     let new = leader(location);
     assert!(old.commit(&secret("after")).unwrap_err().ends_lead());
@@ -234,15 +342,27 @@ fn a_lease_that_was_renewed_is_not_taken(location: &StoreLocation) {
     let seen = standby.lease().unwrap();
     first.renew(first.epoch).unwrap();
     assert_eq!(standby.take_lead(seen, Timestamp(0)).unwrap(), None);
-    assert_eq!(standby.take_lead(standby.lease().unwrap(), Timestamp(0)).unwrap(), Some(first.epoch + 1));
+    assert_eq!(
+        standby.take_lead(standby.lease().unwrap(), Timestamp(0)).unwrap(),
+        Some(first.epoch + 1)
+    );
 }
 
 fn a_commit_that_fails_leaves_nothing(location: &StoreLocation) {
     let store = leader(location);
     let job = Job::clone(played(&store).job(JobId(1)).unwrap());
     let before = whole_record(&store);
-    let again = EventRecord { job: job.id, at: Timestamp(0), event: Event::Created(Box::new(job)) };
-    let error = store.commit(&Commit::of(Changes { records: vec![again], ..Changes::default() })).unwrap_err();
+    let again = EventRecord {
+        job: job.id,
+        at: Timestamp(0),
+        event: Event::Created(Box::new(job)),
+    };
+    let error = store
+        .commit(&Commit::of(Changes {
+            records: vec![again],
+            ..Changes::default()
+        }))
+        .unwrap_err();
     assert!(!error.ends_lead() && !error.may_pass(), "{error}");
     assert_eq!(whole_record(&store), before);
     store.commit(&secret("later")).unwrap();
@@ -256,10 +376,18 @@ fn a_copy_is_whole_and_overwrites_no_cluster(location: &StoreLocation) {
     let last = Store::open(&last).unwrap();
     played(&first);
     first.commit(&secret("key")).unwrap();
-    assert_eq!((first.copy_to(&between).unwrap(), between.copy_to(&last).unwrap()), (3, 3));
+    assert_eq!(
+        (first.copy_to(&between).unwrap(), between.copy_to(&last).unwrap()),
+        (3, 3)
+    );
     assert_eq!(whole_record(&last), whole_record(&first));
     assert_eq!(last.secrets::<String>("k").unwrap(), [("ey".into(), "key".into())]);
-    assert!(last.copy_to(&between).unwrap_err().to_string().contains("already holds"));
+    assert!(
+        last.copy_to(&between)
+            .unwrap_err()
+            .to_string()
+            .contains("already holds")
+    );
 }
 
 /// Each fixture has the jobs that `fixtures/make` submits.
@@ -269,7 +397,10 @@ fn every_format_opens_whole(location: &StoreLocation) {
         let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/{format}.sql"));
         let db = rusqlite::Connection::open(dir.path().join("state")).unwrap();
         db.execute_batch(&std::fs::read_to_string(fixture).unwrap()).unwrap();
-        assert_eq!(db.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(format));
+        assert_eq!(
+            db.pragma_query_value(None, "user_version", |row| row.get(0)),
+            Ok(format)
+        );
         let store = Store::open(location).unwrap();
         for table in format::TABLES.into_iter().filter(|&table| table != "leader") {
             store.db.run_script(&format!("DELETE FROM {table}")).unwrap();
@@ -288,11 +419,29 @@ fn every_format_opens_whole(location: &StoreLocation) {
             "held Pending 0",
             "after Pending 0",
         ];
-        assert_eq!(Vec::from_iter(whole_record(&store).into_iter().map(row)), rows, "format {format}");
+        assert_eq!(
+            Vec::from_iter(whole_record(&store).into_iter().map(row)),
+            rows,
+            "format {format}"
+        );
         let Snapshot { jobs, facts, .. } = store.snapshot(Timestamp::NEVER).unwrap();
-        assert!(store.script(jobs[0].script.as_ref().unwrap()).unwrap().text.ends_with(b"echo kept\n"));
-        assert!(facts.iter().any(|fact| matches!(fact, Fact::Directory(all) if all.accounts.contains_key("physics"))));
-        assert!(facts.iter().any(|fact| matches!(fact, Fact::Reservations(all) if all.len() == 1)));
+        assert!(
+            store
+                .script(jobs[0].script.as_ref().unwrap())
+                .unwrap()
+                .text
+                .ends_with(b"echo kept\n")
+        );
+        assert!(
+            facts
+                .iter()
+                .any(|fact| matches!(fact, Fact::Directory(all) if all.accounts.contains_key("physics")))
+        );
+        assert!(
+            facts
+                .iter()
+                .any(|fact| matches!(fact, Fact::Reservations(all) if all.len() == 1))
+        );
         assert!(!store.audit(Timestamp(0), Timestamp::NEVER).unwrap().is_empty());
     }
 }
@@ -315,7 +464,10 @@ fn the_file_is_private_and_is_left_alone_when_it_is_damaged() {
 
 #[test]
 fn no_message_shows_a_password() {
-    for url in ["postgres://me:p@ss@db/muster?sslmode=disable", "postgres://db/muster?user=me&password=p"] {
+    for url in [
+        "postgres://me:p@ss@db/muster?sslmode=disable",
+        "postgres://db/muster?user=me&password=p",
+    ] {
         assert_eq!(describe(&StoreLocation::Postgres(url.into())), "postgres://db/muster");
     }
 }

@@ -45,7 +45,11 @@ pub(crate) fn apply() {
         sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0 as c_int);
         let usual = sqlite3_vfs_find(ptr::null());
         if !usual.is_null() {
-            let layer = sqlite3_vfs { zName: c"muster".as_ptr(), xOpen: Some(open), ..*usual };
+            let layer = sqlite3_vfs {
+                zName: c"muster".as_ptr(),
+                xOpen: Some(open),
+                ..*usual
+            };
             let make_default = 1;
             sqlite3_vfs_register(Box::into_raw(Box::new(Layer { layer, usual })).cast(), make_default);
         }
@@ -62,14 +66,26 @@ unsafe extern "C" fn open(
     // SAFETY: SQLite passes the `Layer` that was registered. A log always has a name, and an open file has methods.
     unsafe {
         let usual = (*layer.cast::<Layer>()).usual;
-        let status = (*usual).xOpen.map_or(SQLITE_MISUSE, |open| open(usual, name, opened, flags, flags_in_effect));
+        let status = (*usual)
+            .xOpen
+            .map_or(SQLITE_MISUSE, |open| open(usual, name, opened, flags, flags_in_effect));
         if status == SQLITE_OK
             && flags & SQLITE_OPEN_WAL != 0
             && let Ok(file) = File::open(OsStr::from_bytes(CStr::from_ptr(name).to_bytes()))
         {
             let usual = (*opened).pMethods;
-            let methods = sqlite3_io_methods { xSync: Some(sync), xClose: Some(close), ..*usual };
-            (*opened).pMethods = Box::into_raw(Box::new(Log { methods, usual, file, has_been_synced: false })).cast();
+            let methods = sqlite3_io_methods {
+                xSync: Some(sync),
+                xClose: Some(close),
+                ..*usual
+            };
+            (*opened).pMethods = Box::into_raw(Box::new(Log {
+                methods,
+                usual,
+                file,
+                has_been_synced: false,
+            }))
+            .cast();
         }
         status
     }
@@ -80,7 +96,11 @@ unsafe extern "C" fn sync(opened: *mut sqlite3_file, flags: c_int) -> c_int {
     unsafe {
         let log = &mut *(*opened).pMethods.cast::<Log>().cast_mut();
         if log.has_been_synced {
-            return if log.file.sync_data().is_ok() { SQLITE_OK } else { SQLITE_IOERR_FSYNC };
+            return if log.file.sync_data().is_ok() {
+                SQLITE_OK
+            } else {
+                SQLITE_IOERR_FSYNC
+            };
         }
         // SQLite's first sync of a new file also syncs the directory.
         let status = (*log.usual).xSync.map_or(SQLITE_MISUSE, |sync| sync(opened, flags));

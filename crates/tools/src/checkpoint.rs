@@ -37,19 +37,29 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Store {
     /// The directory of checkpoints
-    #[arg(long = "store", value_name = "DIR", env = "MUSTER_CHECKPOINTS", default_value = "checkpoints")]
+    #[arg(
+        long = "store",
+        value_name = "DIR",
+        env = "MUSTER_CHECKPOINTS",
+        default_value = "checkpoints"
+    )]
     path: PathBuf,
 }
 
 impl Command {
     pub fn run(self) -> u8 {
         let found = match self {
-            Self::Publish { dir, keep, store } => {
-                store.publish(&dir, keep).with_context(|| format!("cannot publish {}", dir.display())).map(Some)
-            }
+            Self::Publish { dir, keep, store } => store
+                .publish(&dir, keep)
+                .with_context(|| format!("cannot publish {}", dir.display()))
+                .map(Some),
             Self::Latest(store) => store.latest(),
         };
-        let print = |path: PathBuf| Ok(console::print([&os::bytes(std::path::absolute(path)?)[..], b"\n"].concat())?);
+        let print = |path: PathBuf| {
+            Ok(console::print(
+                [&os::bytes(std::path::absolute(path)?)[..], b"\n"].concat(),
+            )?)
+        };
         match found.and_then(|path| path.map(print).transpose()) {
             Ok(found) => found.is_none().into(),
             Err(error) => console::fail(&error).max(TROUBLE),
@@ -84,7 +94,10 @@ impl Store {
 
     fn publish(&self, dir: &Path, keep: Option<u32>) -> Result<PathBuf> {
         let dir = dir.canonicalize()?;
-        ensure!(dir.is_dir() && dir.read_dir()?.next().is_some(), "it is not a directory with something in it");
+        ensure!(
+            dir.is_dir() && dir.read_dir()?.next().is_some(),
+            "it is not a directory with something in it"
+        );
         ensure!(
             !std::path::absolute(&self.path)?.starts_with(&dir),
             "the store is within it; name another with --store"
@@ -92,7 +105,9 @@ impl Store {
         fs::create_dir_all(&self.path)?;
         let published = match self.seal_and_name(&dir) {
             Err(error)
-                if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::CrossesDevices) =>
+                if error
+                    .downcast_ref::<io::Error>()
+                    .is_some_and(|error| error.kind() == ErrorKind::CrossesDevices) =>
             {
                 let draft = tempfile::Builder::new().prefix(".draft").tempdir_in(&self.path)?;
                 copy(&dir, &draft.path().join("copy"))?;
@@ -101,7 +116,11 @@ impl Store {
             }
             published => published?,
         };
-        for number in self.numbers()?.into_iter().skip(keep.map_or(usize::MAX, |keep| keep as usize)) {
+        for number in self
+            .numbers()?
+            .into_iter()
+            .skip(keep.map_or(usize::MAX, |keep| keep as usize))
+        {
             // It loses its name before it loses any file.
             let bin = tempfile::Builder::new().prefix(".old").tempdir_in(&self.path)?;
             fs::rename(self.named(number), bin.path().join("old"))?;
@@ -121,7 +140,9 @@ impl Store {
                 renamed => {
                     renamed?;
                     // The store itself may be new.
-                    [&self.path, &self.path.join("..")].into_iter().try_for_each(|dir| sync(dir))?;
+                    [&self.path, &self.path.join("..")]
+                        .into_iter()
+                        .try_for_each(|dir| sync(dir))?;
                     return Ok(name);
                 }
             }
@@ -168,10 +189,16 @@ fn manifest(dir: &Path, visit: fn(&File) -> io::Result<()>) -> Result<Vec<String
             () => bail!("{} is neither a file, a directory nor a link", path.display()),
         };
         let content = content.with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(format!("{content}  {}\n", os::bytes(path.strip_prefix(dir)?).escape_ascii()))
+        Ok(format!(
+            "{content}  {}\n",
+            os::bytes(path.strip_prefix(dir)?).escape_ascii()
+        ))
     };
     let entries = WalkDir::new(dir).min_depth(1).sort_by_file_name().into_iter();
-    entries.filter_entry(|entry| entry.path() != dir.join(MANIFEST)).map(line).collect()
+    entries
+        .filter_entry(|entry| entry.path() != dir.join(MANIFEST))
+        .map(line)
+        .collect()
 }
 
 fn checksum(file: File) -> io::Result<String> {
@@ -189,11 +216,17 @@ fn checksum(file: File) -> io::Result<String> {
 fn verify(dir: &Path) -> Result<()> {
     let recorded = fs::read_to_string(dir.join(MANIFEST)).context("its checksums cannot be read")?;
     let mut recorded = Vec::from_iter(recorded.split_inclusive('\n'));
-    ensure!(recorded.pop() == Some(&last_line(recorded.len())), "its checksums are not all there");
+    ensure!(
+        recorded.pop() == Some(&last_line(recorded.len())),
+        "its checksums are not all there"
+    );
     let found = HashSet::<String>::from_iter(manifest(dir, |_| Ok(()))?);
     match recorded.into_iter().find(|line| !found.contains(*line)) {
         Some(line) => {
-            bail!("{} is missing or has changed", line.trim_end().split_once("  ").map_or(line, |(_, name)| name))
+            bail!(
+                "{} is missing or has changed",
+                line.trim_end().split_once("  ").map_or(line, |(_, name)| name)
+            )
         }
         None => Ok(()),
     }

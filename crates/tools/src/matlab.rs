@@ -104,9 +104,16 @@ fn open(needs: &Needs) -> Result<()> {
         ("qos", values.qos.clone()),
         ("gres", values.gpus.as_ref().map(|gpus| format!("gpu:{gpus}"))),
         ("licenses", values.licence.clone()),
-        ("exclude", (is_among_others && std::env::var_os("SLURM_JOB_ID").is_none()).then_some(host)),
+        (
+            "exclude",
+            (is_among_others && std::env::var_os("SLURM_JOB_ID").is_none()).then_some(host),
+        ),
     ];
-    srun.args(options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))));
+    srun.args(
+        options
+            .into_iter()
+            .filter_map(|(name, value)| Some(format!("--{name}={}", value?))),
+    );
     srun.args(["bash", "-c", &Templates::load()?.render("_matlab-session", &values)?]);
     console::inform(format_args!(
         "asking for {} CPUs for {}; leave MATLAB to give them back",
@@ -119,7 +126,9 @@ fn install(dir: &Path) -> Result<()> {
     let package = dir.join("+muster");
     let write = || {
         fs::create_dir_all(package.join("+internal"))?;
-        PACKAGE.iter().try_for_each(|(name, text)| fs::write(package.join(name), text))
+        PACKAGE
+            .iter()
+            .try_for_each(|(name, text)| fs::write(package.join(name), text))
     };
     write().with_context(|| format!("cannot write in {}", package.display()))?;
     console::inform(format_args!(
@@ -158,7 +167,10 @@ impl Profile {
         let at_home = |key: &str, given: Option<&String>, directory: &str| match given {
             Some(given) => vec![(key.to_owned(), Some(given.clone()))],
             None if is_remote => vec![
-                (format!("{key} (Windows)"), Some(format!("\"$USERPROFILE\"\\{directory}"))),
+                (
+                    format!("{key} (Windows)"),
+                    Some(format!("\"$USERPROFILE\"\\{directory}")),
+                ),
                 (format!("{key} (Unix)"), Some(format!("\"$HOME\"/{directory}"))),
             ],
             None => vec![(key.to_owned(), shown(&home.join(directory)))],
@@ -178,7 +190,10 @@ impl Profile {
             ("Partition", Some(site.partition.name.clone())),
             ("AccountName", self.choices.account.clone()),
             ("WallTime", self.choices.time.map(|time| time.to_string())),
-            ("AdditionalSubmitArgs", self.choices.qos.as_ref().map(|qos| format!("--qos={qos}"))),
+            (
+                "AdditionalSubmitArgs",
+                self.choices.qos.as_ref().map(|qos| format!("--qos={qos}")),
+            ),
         ];
         let directories = [
             at_home("JobStorageLocation", None, "matlab-jobs"),
@@ -193,7 +208,10 @@ impl Profile {
         );
 
         fs::create_dir_all(&storage).with_context(|| format!("cannot make {}", storage.display()))?;
-        let path = self.output.clone().unwrap_or(home.join(format!("{}.conf", site.view.name)));
+        let path = self
+            .output
+            .clone()
+            .unwrap_or(home.join(format!("{}.conf", site.view.name)));
         if path == Path::new("-") {
             console::print(text)?;
         } else {
@@ -231,5 +249,7 @@ fn settings(all: impl IntoIterator<Item = (impl AsRef<str>, Option<String>)>) ->
         );
         Ok(format!("{name} = {value}\n"))
     };
-    all.into_iter().filter_map(|(name, value)| Some(line((name.as_ref(), value?)))).collect()
+    all.into_iter()
+        .filter_map(|(name, value)| Some(line((name.as_ref(), value?))))
+        .collect()
 }

@@ -9,12 +9,17 @@ use muster_host::os::{on_path, search_path};
 pub(crate) fn plain_word(text: &str) -> Result<String, String> {
     let is_plain =
         text.starts_with(char::is_alphanumeric) && text.chars().all(|c| c.is_alphanumeric() || "._+-".contains(c));
-    is_plain.then(|| text.into()).ok_or("start it with a letter or digit, and use only those and . _ + -".into())
+    is_plain
+        .then(|| text.into())
+        .ok_or("start it with a letter or digit, and use only those and . _ + -".into())
 }
 
 /// As one word of a shell script.
 pub(crate) fn quoted(path: impl AsRef<Path>) -> Result<String> {
-    let text = path.as_ref().to_str().with_context(|| format!("{:?} is not UTF-8; rename it", path.as_ref()))?;
+    let text = path
+        .as_ref()
+        .to_str()
+        .with_context(|| format!("{:?} is not UTF-8; rename it", path.as_ref()))?;
     Ok(shlex::try_quote(text)?.into_owned())
 }
 

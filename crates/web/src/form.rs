@@ -23,17 +23,35 @@ pub(super) struct Draft {
 }
 
 pub(super) fn kinds() -> Result<Value> {
-    let kinds = Vec::from_iter(Templates::load()?.kinds().map(|(name, about)| json!({ "name": name, "about": about })));
+    let kinds = Vec::from_iter(
+        Templates::load()?
+            .kinds()
+            .map(|(name, about)| json!({ "name": name, "about": about })),
+    );
     Ok(json!({ "folder": caller::work_dir()?.to_string(), "kinds": kinds }))
 }
 
 /// The options are those of `muster new`, by their long names.
 pub(super) fn fill(kind: String, options: BTreeMap<String, String>) -> Result<Value> {
-    ensure!(!options.contains_key("output"), "the script is returned, and not written; leave output out");
-    let words = options.iter().map(|(name, value)| format!("--{name}={value}")).chain(["--".into(), kind]);
+    ensure!(
+        !options.contains_key("output"),
+        "the script is returned, and not written; leave output out"
+    );
+    let words = options
+        .iter()
+        .map(|(name, value)| format!("--{name}={value}"))
+        .chain(["--".into(), kind]);
     let arguments = new::Arguments::try_parse_from(["new".into()].into_iter().chain(words));
     let arguments = arguments.map_err(|error| {
-        anyhow!("{}", error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
+        anyhow!(
+            "{}",
+            error
+                .to_string()
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: ")
+        )
     })?;
     Ok(json!({ "script": arguments.script(&Templates::load()?)?.1 }))
 }
@@ -45,12 +63,22 @@ pub(super) fn check(Draft { script }: &Draft) -> Result<Value> {
 
 pub(super) fn submit(Draft { script }: &Draft) -> Result<Value> {
     let draft = muster_advisor::check::Draft::read(NAME, script.as_bytes(), &[Vec::new()], &caller::parse_context()?);
-    draft.submission.iter().try_for_each(|submission| new::write_examples(&submission.components[0].name, script))?;
+    draft
+        .submission
+        .iter()
+        .try_for_each(|submission| new::write_examples(&submission.components[0].name, script))?;
     let mut file = tempfile::tempfile()?;
     file.write_all(script.as_bytes()).and_then(|()| file.rewind())?;
-    let output = Command::new(std::env::current_exe()?).args(["sbatch", "--parsable"]).stdin(file).output()?;
+    let output = Command::new(std::env::current_exe()?)
+        .args(["sbatch", "--parsable"])
+        .stdin(file)
+        .output()?;
     let [printed, said] =
         [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).trim().to_owned());
-    let id: u32 = printed.split(';').next().and_then(|id| id.parse().ok()).with_context(|| said.clone())?;
+    let id: u32 = printed
+        .split(';')
+        .next()
+        .and_then(|id| id.parse().ok())
+        .with_context(|| said.clone())?;
     Ok(json!({ "id": id.to_string(), "warnings": said }))
 }

@@ -30,9 +30,17 @@ impl Web {
         let name = job_name(id).map_err(Error::msg)?;
         let mut jobs = self.cluster.jobs(Filter::job(name.clone()))?;
         if jobs.is_empty() {
-            jobs = self.cluster.record_of(name.clone())?.into_iter().map(|attempt| attempt.job).collect();
+            jobs = self
+                .cluster
+                .record_of(name.clone())?
+                .into_iter()
+                .map(|attempt| attempt.job)
+                .collect();
         }
-        let job = jobs.into_iter().min_by_key(|job| job.id != name.id).ok_or(Refused(Refusal::UnknownJob(name.id)))?;
+        let job = jobs
+            .into_iter()
+            .min_by_key(|job| job.id != name.id)
+            .ok_or(Refused(Refusal::UnknownJob(name.id)))?;
         Ok((name, job))
     }
 
@@ -57,14 +65,23 @@ impl Web {
         let files = why::log_files(&job);
         let path = if errors { files.last() } else { files.first() }.context("it has no log")?;
         // To open a pipe would wait for ever.
-        let size = path.metadata().ok().filter(|file| file.is_file()).map_or(0, |file| file.len());
-        let from = from.filter(|&from| from <= size).unwrap_or(size.saturating_sub(MOST_LOG_BYTES));
+        let size = path
+            .metadata()
+            .ok()
+            .filter(|file| file.is_file())
+            .map_or(0, |file| file.len());
+        let from = from
+            .filter(|&from| from <= size)
+            .unwrap_or(size.saturating_sub(MOST_LOG_BYTES));
         let mut bytes = Vec::new();
         if from < size {
             let mut read = |mut file: File| {
-                file.seek(SeekFrom::Start(from)).and_then(|_| file.take(MOST_LOG_BYTES).read_to_end(&mut bytes))
+                file.seek(SeekFrom::Start(from))
+                    .and_then(|_| file.take(MOST_LOG_BYTES).read_to_end(&mut bytes))
             };
-            File::open(path).and_then(&mut read).with_context(|| format!("cannot read {}", path.display()))?;
+            File::open(path)
+                .and_then(&mut read)
+                .with_context(|| format!("cannot read {}", path.display()))?;
         }
         // The rest of its last character is for next time.
         let unfinished = bytes
@@ -85,9 +102,12 @@ impl Web {
             "approve" => Action::Approve,
             _ => bail!("a job can be told to cancel, hold, release, requeue or approve"),
         };
-        let ActionResult { done, mut refused, .. } =
-            self.cluster.act(Filter::job(job_name(id).map_err(Error::msg)?), action)?;
+        let ActionResult { done, mut refused, .. } = self
+            .cluster
+            .act(Filter::job(job_name(id).map_err(Error::msg)?), action)?;
         self.queue.forget();
-        refused.pop().map_or(Ok(json!({ "done": done })), |why| Err(Refused(why).into()))
+        refused
+            .pop()
+            .map_or(Ok(json!({ "done": done })), |why| Err(Refused(why).into()))
     }
 }

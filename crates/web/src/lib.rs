@@ -64,7 +64,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let cluster = Client::find()?;
     cluster.about()?;
     let secret = format!("/{:032x}/", u128::from_ne_bytes(muster_host::random()?));
-    let pages = routes(&secret).with_state(Arc::new(Web { cluster, queue: Queue::default() }));
+    let pages = routes(&secret).with_state(Arc::new(Web {
+        cluster,
+        queue: Queue::default(),
+    }));
     block_on(async {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, arguments.port.unwrap_or(0)))
             .await
@@ -90,7 +93,10 @@ fn routes(secret: &str) -> Router<Arc<Web>> {
             get(|State(web): Shared, Query(choice)| answer(move || web.jobs(&choice)))
                 .post(|Json(draft)| answer(move || form::submit(&draft))),
         )
-        .route("/jobs/{id}", get(|State(web): Shared, Path(id): Path<String>| answer(move || web.job(&id))))
+        .route(
+            "/jobs/{id}",
+            get(|State(web): Shared, Path(id): Path<String>| answer(move || web.job(&id))),
+        )
         .route(
             "/jobs/{id}/log",
             get(|State(web): Shared, Path(id): Path<String>, Query(part)| answer(move || web.log(&id, &part))),
@@ -99,26 +105,47 @@ fn routes(secret: &str) -> Router<Arc<Web>> {
             "/jobs/{id}/{verb}",
             post(|State(web): Shared, Path((id, verb)): Path<(String, String)>| answer(move || web.act(&id, &verb))),
         )
-        .route("/nodes/{name}/resume", post(|State(web): Shared, Path(name)| answer(move || web.resume(name))))
-        .route("/templates", get(|| answer(form::kinds)))
-        .route("/templates/{kind}", post(|Path(kind), Json(options)| answer(move || form::fill(kind, options))))
-        .route("/check", post(|Json(draft)| answer(move || form::check(&draft))));
-    FILES.into_iter().fold(Router::new().nest(&format!("{secret}api"), api), |router, (name, kind, text)| {
-        router.route(
-            &format!("{secret}{name}"),
-            get(async move || ([(header::CONTENT_TYPE, format!("{kind}; charset=utf-8"))], text)),
+        .route(
+            "/nodes/{name}/resume",
+            post(|State(web): Shared, Path(name)| answer(move || web.resume(name))),
         )
-    })
+        .route("/templates", get(|| answer(form::kinds)))
+        .route(
+            "/templates/{kind}",
+            post(|Path(kind), Json(options)| answer(move || form::fill(kind, options))),
+        )
+        .route("/check", post(|Json(draft)| answer(move || form::check(&draft))));
+    FILES.into_iter().fold(
+        Router::new().nest(&format!("{secret}api"), api),
+        |router, (name, kind, text)| {
+            router.route(
+                &format!("{secret}{name}"),
+                get(async move || ([(header::CONTENT_TYPE, format!("{kind}; charset=utf-8"))], text)),
+            )
+        },
+    )
 }
 
 /// The work blocks, as every command's does.
 async fn answer(work: impl FnOnce() -> Result<Value> + Send + 'static) -> Response {
-    match tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into())) {
+    match tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|error| Err(error.into()))
+    {
         Ok(value) => Json(value).into_response(),
         Err(error) => {
-            let is_forbidden =
-                matches!(error.downcast_ref(), Some(Refused(Refusal::NotOwner { .. } | Refusal::NeedsRole(..))));
-            refuse(if is_forbidden { StatusCode::FORBIDDEN } else { StatusCode::BAD_REQUEST }, &format!("{error:#}"))
+            let is_forbidden = matches!(
+                error.downcast_ref(),
+                Some(Refused(Refusal::NotOwner { .. } | Refusal::NeedsRole(..)))
+            );
+            refuse(
+                if is_forbidden {
+                    StatusCode::FORBIDDEN
+                } else {
+                    StatusCode::BAD_REQUEST
+                },
+                &format!("{error:#}"),
+            )
         }
     }
 }
@@ -140,11 +167,19 @@ async fn guard(State(secret): State<String>, request: Request, next: Next) -> Re
 
 /// The secret keeps out other users of this host. The rest keeps out other sites, even one that has learnt it.
 fn objection(secret: &str, request: &Request) -> Option<&'static str> {
-    let field = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
+    let field = |name| {
+        request
+            .headers()
+            .get(name)
+            .map(|value| value.to_str().unwrap_or_default())
+    };
     // The port can be any, at the far end of a tunnel.
     let host = field("host").unwrap_or_default();
-    let is_local = ["127.0.0.1", "localhost", "[::1]"]
-        .contains(&host.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches(':'));
+    let is_local = ["127.0.0.1", "localhost", "[::1]"].contains(
+        &host
+            .trim_end_matches(|c: char| c.is_ascii_digit())
+            .trim_end_matches(':'),
+    );
     let is_link = request.uri().path() == secret && field("sec-fetch-mode") == Some("navigate");
     let is_own = field("origin").is_none_or(|origin| origin.strip_prefix("http://") == Some(host))
         && (is_link || field("sec-fetch-site").is_none_or(|site| ["same-origin", "none"].contains(&site)));

@@ -87,13 +87,23 @@ impl Web {
         }
         let began = Instant::now();
         let jobs = self.cluster.jobs(Filter::default())?;
-        Ok(kept.insert((jobs.into(), Instant::now() + (began.elapsed() * 10).min(Duration::from_secs(30)))).0.clone())
+        Ok(kept
+            .insert((
+                jobs.into(),
+                Instant::now() + (began.elapsed() * 10).min(Duration::from_secs(30)),
+            ))
+            .0
+            .clone())
     }
 
     fn record(&self, days: i64, filter: Filter) -> Result<Vec<Job>> {
         let from = Some(dates::now().plus_seconds(-days * 86_400));
-        let attempts =
-            self.cluster.history(HistoryQuery { filter, from, without_steps: true, ..HistoryQuery::default() })?;
+        let attempts = self.cluster.history(HistoryQuery {
+            filter,
+            from,
+            without_steps: true,
+            ..HistoryQuery::default()
+        })?;
         Ok(attempts.into_iter().map(|attempt| attempt.job).collect())
     }
 
@@ -113,10 +123,15 @@ impl Web {
                 "used_gpus": node.used_gpus.len(),
             })
         };
-        let count =
-            |state| jobs.iter().filter(|job| job.state() == state).map(|job| u64::from(job.count())).sum::<u64>();
-        let approvals =
-            jobs.iter().filter(|job| job.is_pending() && matches!(job.blocked, Some(PendingReason::Approval(_))));
+        let count = |state| {
+            jobs.iter()
+                .filter(|job| job.state() == state)
+                .map(|job| u64::from(job.count()))
+                .sum::<u64>()
+        };
+        let approvals = jobs
+            .iter()
+            .filter(|job| job.is_pending() && matches!(job.blocked, Some(PendingReason::Approval(_))));
         Ok(json!({
             "name": view.name,
             "user": caller::identity().user,
@@ -137,30 +152,57 @@ impl Web {
         let mut waiting = Vec::from_iter(jobs.iter().filter(|job| job.is_pending() && job.hold.is_none()));
         running.sort_by_key(|job| Reverse(job.cpus()));
         waiting.sort_by_key(|job| Reverse(job.priority));
-        let mut shown =
-            Vec::from_iter([running, waiting].into_iter().flat_map(|jobs| jobs.into_iter().take(BARS).cloned()));
+        let mut shown = Vec::from_iter(
+            [running, waiting]
+                .into_iter()
+                .flat_map(|jobs| jobs.into_iter().take(BARS).cloned()),
+        );
         self.cluster.estimate(&mut shown, GLANCE)?;
         shown.retain(|job| job.run.is_some() || job.estimate.is_some());
         Ok(json!({ "now": dates::now().seconds(), "jobs": Vec::from_iter(shown.iter().map(summary)) }))
     }
 
     /// Newest first.
-    pub(super) fn jobs(&self, Choice { state, user, text, days, offset, limit }: &Choice) -> Result<Value> {
+    pub(super) fn jobs(
+        &self,
+        Choice {
+            state,
+            user,
+            text,
+            days,
+            offset,
+            limit,
+        }: &Choice,
+    ) -> Result<Value> {
         let mut filter = Filter::default();
-        filter.uids.extend(user.as_deref().map(values::uid).transpose().map_err(Error::msg)?);
-        let jobs =
-            days.map_or_else(|| self.queue(), |days| self.record(days.into(), filter.clone()).map(Into::into))?;
         filter
-            .states
-            .extend(state.as_deref().map(states::parse).transpose().map_err(Error::msg)?.into_iter().flatten());
+            .uids
+            .extend(user.as_deref().map(values::uid).transpose().map_err(Error::msg)?);
+        let jobs = days.map_or_else(
+            || self.queue(),
+            |days| self.record(days.into(), filter.clone()).map(Into::into),
+        )?;
+        filter.states.extend(
+            state
+                .as_deref()
+                .map(states::parse)
+                .transpose()
+                .map_err(Error::msg)?
+                .into_iter()
+                .flatten(),
+        );
         let text = text.as_deref().unwrap_or_default().trim().to_lowercase();
         let has_text = |job: &Job| {
-            let mut words =
-                [job.request.name.as_str(), &job.limits.partition].into_iter().chain(job.request.account.as_deref());
+            let mut words = [job.request.name.as_str(), &job.limits.partition]
+                .into_iter()
+                .chain(job.request.account.as_deref());
             words.any(|word| word.to_lowercase().contains(&text)) || ids::show(job).starts_with(&text)
         };
-        let picked =
-            Vec::from_iter(jobs.iter().rev().filter(|job| filter.matches(job) && (text.is_empty() || has_text(job))));
+        let picked = Vec::from_iter(
+            jobs.iter()
+                .rev()
+                .filter(|job| filter.matches(job) && (text.is_empty() || has_text(job))),
+        );
         let page = picked.iter().skip(*offset).take(limit.unwrap_or(100).min(MOST_ROWS));
         Ok(json!({ "total": picked.len(), "jobs": Vec::from_iter(page.map(|job| summary(job))) }))
     }
@@ -170,17 +212,26 @@ impl Web {
         let mut all = BTreeMap::<_, [f64; 3]>::new();
         for job in self.record(ACCOUNTED_DAYS, Filter::default())? {
             let Some(started) = job.started() else { continue };
-            let hours =
-                job.ended.unwrap_or(now).since(started.max(now.plus_seconds(-ACCOUNTED_DAYS * 86_400))).as_secs_f64()
-                    / 3600.0;
+            let hours = job
+                .ended
+                .unwrap_or(now)
+                .since(started.max(now.plus_seconds(-ACCOUNTED_DAYS * 86_400)))
+                .as_secs_f64()
+                / 3600.0;
             let own = all.entry(job.request.account.clone()).or_default();
-            *own = [own[0] + 1.0, own[1] + hours * f64::from(job.cpus()), own[2] + hours * f64::from(job.gpus())];
+            *own = [
+                own[0] + 1.0,
+                own[1] + hours * f64::from(job.cpus()),
+                own[2] + hours * f64::from(job.gpus()),
+            ];
         }
         let row = |(account, [jobs, cpus, gpus]): (_, [f64; 3])| json!({ "account": account, "jobs": jobs as u64, "cpu_hours": cpus, "gpu_hours": gpus });
         Ok(json!({ "days": ACCOUNTED_DAYS, "accounts": Vec::from_iter(all.into_iter().map(row)) }))
     }
 
     pub(super) fn resume(&self, node: String) -> Result<Value> {
-        self.cluster.call(request::ChangeNodes(vec![node], NodeChange::Resume)).map(|()| json!({}))
+        self.cluster
+            .call(request::ChangeNodes(vec![node], NodeChange::Resume))
+            .map(|()| json!({}))
     }
 }

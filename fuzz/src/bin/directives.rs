@@ -13,11 +13,19 @@ fn submit(lines: &[u8]) -> Option<()> {
     let request = |options: &JobOptions| options.job_request("job", &mut Vec::new()).ok();
     let components = options.iter().map(request).collect::<Option<_>>()?;
     let mut cluster = cluster();
-    let submission = Submission { components, ..Submission::default() };
-    let id = cluster.submit(&user(), submission, Some(StoredScript::default())).ok()?;
+    let submission = Submission {
+        components,
+        ..Submission::default()
+    };
+    let id = cluster
+        .submit(&user(), submission, Some(StoredScript::default()))
+        .ok()?;
     finish_round(&mut cluster);
     list(&cluster);
-    let step = options.last()?.step_request("step", cluster.job(id)?, &mut Vec::new()).ok()?;
+    let step = options
+        .last()?
+        .step_request("step", cluster.job(id)?, &mut Vec::new())
+        .ok()?;
     cluster.start_steps(&user(), IdempotencyKey(1), &[(id, step)]).ok()?;
     finish_round(&mut cluster);
     Some(())

@@ -8,7 +8,9 @@ use muster_proto::request::{self, Message};
 
 libfuzzer_sys::fuzz_target!(|json: &[u8]| {
     let (mut cluster, user) = (cluster(), user());
-    let requests = serde_json::Deserializer::from_slice(json).into_iter::<Message>().map_while(Result::ok);
+    let requests = serde_json::Deserializer::from_slice(json)
+        .into_iter::<Message>()
+        .map_while(Result::ok);
     for request in requests.filter(|request| request.check_size().is_ok()) {
         match request {
             Message::Submit(request::Submit(submission, _)) => {

@@ -9,7 +9,10 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
         return;
     }
     let dir = tempfile::tempdir().unwrap();
-    for (name, text) in ["slurm.conf", "gres.conf", "cgroup.conf"].into_iter().zip(text.split(|&byte| byte == 0)) {
+    for (name, text) in ["slurm.conf", "gres.conf", "cgroup.conf"]
+        .into_iter()
+        .zip(text.split(|&byte| byte == 0))
+    {
         std::fs::write(dir.path().join(name), text).unwrap();
     }
     if let Ok(import) = muster_slurm::import::read(&dir.path().join("slurm.conf")) {

@@ -46,23 +46,40 @@ impl Draft {
     /// `typed` are the options on the command line.
     pub fn read(name: &str, saved: &[u8], typed: &[Layer], context: &Arc<ParseContext>) -> Self {
         let plain = script::plain(saved);
-        let mut draft = Self { text: plain.to_str_lossy().into_owned(), ..Self::default() };
+        let mut draft = Self {
+            text: plain.to_str_lossy().into_owned(),
+            ..Self::default()
+        };
         if let Err(why) = script::check_runnable(name, &plain) {
-            let (what, fix) =
-                why.rsplit_once('\n').unwrap_or((&why, "Start it with #!/bin/bash, and add its commands."));
+            let (what, fix) = why
+                .rsplit_once('\n')
+                .unwrap_or((&why, "Start it with #!/bin/bash, and add its commands."));
             draft.findings.push(error("file-format", 1, what, fix));
             return draft;
         }
         if plain != saved {
-            let what = if saved.contains_str("\r\n") { "Windows (CRLF) line ends" } else { "a byte-order mark" };
+            let what = if saved.contains_str("\r\n") {
+                "Windows (CRLF) line ends"
+            } else {
+                "a byte-order mark"
+            };
             let message = format!("The file has {what}, which Slurm and a shell refuse, though Muster runs it.");
             let fix = "Save it as UTF-8 with Unix (LF) line ends.";
-            draft.findings.push(warning("file-format", 1, message, fix).with(Edit::SaveAgain));
+            draft
+                .findings
+                .push(warning("file-format", 1, message, fix).with(Edit::SaveAgain));
         }
         let is_code = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
-        let header: Vec<String> = draft.text.lines().take_while(|line| !is_code(line)).map(Into::into).collect();
+        let header: Vec<String> = draft
+            .text
+            .lines()
+            .take_while(|line| !is_code(line))
+            .map(Into::into)
+            .collect();
         let directives = draft.read_header(name, &header, context);
-        draft.options.extend(typed.iter().flatten().map(|given| (given.name(), given.text(), None)));
+        draft
+            .options
+            .extend(typed.iter().flatten().map(|given| (given.name(), given.text(), None)));
         match submission(name, &directives, typed, context) {
             Ok(submission) => draft.submission = Some(submission),
             Err(why) => draft.findings.push(draft.contradiction(&why)),
@@ -81,22 +98,30 @@ impl Draft {
                 self.findings.extend(misspelt(line, number));
                 continue;
             };
-            let origin = Origin::Directive { script: name.into(), line: number };
+            let origin = Origin::Directive {
+                script: name.into(),
+                line: number,
+            };
             let read = script::read_directive(rest.as_bytes(), &origin);
             let Ok(Some(given)) = read else {
                 components.extend(read.is_ok().then(Vec::new));
-                self.unread_options.extend(read.err().map(|why| bad_syntax(line, &why.to_string(), &origin, number)));
+                self.unread_options.extend(
+                    read.err()
+                        .map(|why| bad_syntax(line, &why.to_string(), &origin, number)),
+                );
                 continue;
             };
             let unexpanded = given.iter().find_map(|given| unexpanded(given, number));
             match options::apply(Command::Sbatch, &mut JobOptions::new(context), &given) {
                 Err(why) if unexpanded.is_none() => {
-                    self.unread_options.push(bad_syntax(line, &why.to_string(), &origin, number))
+                    self.unread_options
+                        .push(bad_syntax(line, &why.to_string(), &origin, number))
                 }
                 Err(_) => self.unread_options.extend(unexpanded),
                 Ok(()) => {
                     self.findings.extend(unexpanded);
-                    self.options.extend(given.iter().map(|given| (given.name(), given.text(), Some(number))));
+                    self.options
+                        .extend(given.iter().map(|given| (given.name(), given.text(), Some(number))));
                     for (component, given) in components.last_mut().into_iter().zip([given]) {
                         component.extend(given);
                     }
@@ -113,7 +138,10 @@ impl Draft {
             _ if why.contains("need GPUs") => ("gpu-not-requested", "cpus-per-gpu mem-per-gpu"),
             _ => ("directive-syntax", ""),
         };
-        let (what, fix) = why.split_once('\n').or(why.split_once("; ")).unwrap_or((why, "See sbatch --help."));
+        let (what, fix) = why
+            .split_once('\n')
+            .or(why.split_once("; "))
+            .unwrap_or((why, "See sbatch --help."));
         error(id, self.line_of(options), format!("{what}."), fix.replace('\n', " "))
     }
 
@@ -125,23 +153,37 @@ impl Draft {
                     .push(error("directive-prefix", number, message, "Write #SBATCH.").replacing("SBATCH", PREFIX));
                 return;
             }
-            let is_directive = line.strip_prefix(PREFIX).is_some_and(|rest| rest.trim_start().starts_with('-'));
+            let is_directive = line
+                .strip_prefix(PREFIX)
+                .is_some_and(|rest| rest.trim_start().starts_with('-'));
             if is_directive && self.shell.comment_lines.contains(&number) {
                 let message = format!("This is not read, since it follows the first command, on line {first_command}.");
                 let fix = format!("Move it above line {first_command}.");
-                self.findings.push(error("directive-late", number, message, fix).with(Edit::Move(first_command)));
+                self.findings
+                    .push(error("directive-late", number, message, fix).with(Edit::Move(first_command)));
             }
         }
     }
 
     /// Requests that the job never got.
     pub(crate) fn lost_directives(&self) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().filter(|finding| finding.id.starts_with("directive-"))
+        self.findings
+            .iter()
+            .filter(|finding| finding.id.starts_with("directive-"))
     }
 
     pub(super) fn interpreter(&self) -> &str {
-        let words = self.text.lines().next().unwrap_or_default().trim_start_matches("#!").split_whitespace();
-        words.map(base_name).find(|&word| word != "env" && !word.starts_with('-')).unwrap_or_default()
+        let words = self
+            .text
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .trim_start_matches("#!")
+            .split_whitespace();
+        words
+            .map(base_name)
+            .find(|&word| word != "env" && !word.starts_with('-'))
+            .unwrap_or_default()
     }
 
     /// A remark shows it being submitted with options, and it has none, so what it leaves out may yet come.
@@ -157,15 +199,24 @@ impl Draft {
     }
 
     pub(super) fn request(&self) -> Option<&JobRequest> {
-        let [only] = self.submission.as_ref()?.components.as_slice() else { return None };
+        let [only] = self.submission.as_ref()?.components.as_slice() else {
+            return None;
+        };
         self.unread_options.is_empty().then_some(only)
     }
 
     /// Those of the job's variables that its options settle.
     fn variables(&self) -> HashMap<String, String> {
-        let Some(shape) = self.request().map(|request| &request.shape) else { return HashMap::new() };
-        let nodes = shape.nodes.filter(|nodes| nodes.min == nodes.max).map(|nodes| nodes.min);
-        let tasks = shape.tasks.or(nodes.and(shape.tasks_per_node).map(|_| shape.least_tasks()));
+        let Some(shape) = self.request().map(|request| &request.shape) else {
+            return HashMap::new();
+        };
+        let nodes = shape
+            .nodes
+            .filter(|nodes| nodes.min == nodes.max)
+            .map(|nodes| nodes.min);
+        let tasks = shape
+            .tasks
+            .or(nodes.and(shape.tasks_per_node).map(|_| shape.least_tasks()));
         let known = [
             ("NNODES", nodes),
             ("JOB_NUM_NODES", nodes),
@@ -174,12 +225,18 @@ impl Draft {
             ("NTASKS_PER_NODE", shape.tasks_per_node),
             ("CPUS_PER_TASK", shape.cpus_per_task),
         ];
-        known.into_iter().filter_map(|(name, value)| Some((format!("SLURM_{name}"), value?.to_string()))).collect()
+        known
+            .into_iter()
+            .filter_map(|(name, value)| Some((format!("SLURM_{name}"), value?.to_string())))
+            .collect()
     }
 
     /// The value of the last of these options, and its line.
     pub(super) fn option(&self, names: &str) -> Option<(&str, usize)> {
-        let last = self.options.iter().rfind(|(name, ..)| names.split(' ').any(|listed| listed == *name));
+        let last = self
+            .options
+            .iter()
+            .rfind(|(name, ..)| names.split(' ').any(|listed| listed == *name));
         last.map(|(_, value, line)| (value.as_str(), line.unwrap_or(1)))
     }
 
@@ -196,7 +253,10 @@ fn submission(
 ) -> Result<Submission, String> {
     let all = JobOptions::gather(Command::Sbatch, context, directives, typed).map_err(|why| why.to_string())?;
     let request = |options: &JobOptions| options.job_request(base_name(name), &mut Vec::new());
-    let array_tasks = all.first().and_then(|first| first.array.clone()).map(|(tasks, _)| tasks);
+    let array_tasks = all
+        .first()
+        .and_then(|first| first.array.clone())
+        .map(|(tasks, _)| tasks);
     Ok(Submission {
         components: all.iter().map(request).collect::<Result<_, _>>()?,
         array_tasks,
@@ -215,8 +275,13 @@ fn misspelt(line: &str, number: usize) -> Option<Finding> {
     let what = if word == PREFIX { "An indented #SBATCH" } else { word };
     (is_meant && !is_in_prose).then(|| {
         let message = format!("{what} is only a comment, so this request is lost.");
-        error("directive-prefix", number, message, "Write #SBATCH at the very start of the line.")
-            .replacing(written, "#SBATCH ")
+        error(
+            "directive-prefix",
+            number,
+            message,
+            "Write #SBATCH at the very start of the line.",
+        )
+        .replacing(written, "#SBATCH ")
     })
 }
 
@@ -230,42 +295,61 @@ fn unexpanded(given: &Given<JobOptions>, number: usize) -> Option<Finding> {
     }
     let message = format!("No shell reads directives, so {value} is taken just as it is written.");
     let patterned = PATTERNS.iter().fold(value.clone(), |text, (variable, pattern)| {
-        text.replace(&format!("${{{variable}}}"), pattern).replace(&format!("${variable}"), pattern)
+        text.replace(&format!("${{{variable}}}"), pattern)
+            .replace(&format!("${variable}"), pattern)
     });
     let finding = |fix| error("directive-variable", number, message, fix);
-    Some(if matches!(name, "output" | "error") && !patterned.contains(['$', '~']) {
-        finding(format!("Write {patterned}.")).replacing(&value, &patterned)
-    } else {
-        finding(format!("Write the value out, or give --{name} on sbatch's command line."))
-    })
+    Some(
+        if matches!(name, "output" | "error") && !patterned.contains(['$', '~']) {
+            finding(format!("Write {patterned}.")).replacing(&value, &patterned)
+        } else {
+            finding(format!(
+                "Write the value out, or give --{name} on sbatch's command line."
+            ))
+        },
+    )
 }
 
 fn bad_syntax(line: &str, why: &str, origin: &Origin, number: usize) -> Finding {
     let why = why.replace(&origin.to_string(), "");
-    let told = why.lines().filter(|line| !line.starts_with(PREFIX) && !line.starts_with("See "));
-    let message =
-        told.map(|line| line.trim_start_matches([' ', '^']).trim_end_matches('.')).collect::<Vec<_>>().join(": ");
+    let told = why
+        .lines()
+        .filter(|line| !line.starts_with(PREFIX) && !line.starts_with("See "));
+    let message = told
+        .map(|line| line.trim_start_matches([' ', '^']).trim_end_matches('.'))
+        .collect::<Vec<_>>()
+        .join(": ");
     let finding = |fix| error("directive-syntax", number, format!("{message}."), fix);
     let retyped = retyped(line);
     let reads = |line: &str| {
-        let given = script::read_directive(&line.as_bytes()[PREFIX.len()..], origin).ok().flatten();
+        let given = script::read_directive(&line.as_bytes()[PREFIX.len()..], origin)
+            .ok()
+            .flatten();
         given.is_some_and(|given| options::apply(Command::Sbatch, &mut JobOptions::default(), &given).is_ok())
     };
     if reads(&retyped) {
         finding(format!("Write {retyped}")).replacing(line, &retyped)
     } else {
-        finding(format!("Correct it, or take it out; sbatch --help lists the options of Slurm {SLURM_VERSION}."))
+        finding(format!(
+            "Correct it, or take it out; sbatch --help lists the options of Slurm {SLURM_VERSION}."
+        ))
     }
 }
 
 /// Without what a word processor or a stray space has done to it.
 fn retyped(line: &str) -> String {
-    let plain = line.replace(char::is_whitespace, " ").replace(['\u{2018}', '\u{2019}'], "'");
+    let plain = line
+        .replace(char::is_whitespace, " ")
+        .replace(['\u{2018}', '\u{2019}'], "'");
     let hyphened = |word: &str| match word.trim_start_matches(|c| DASHES.contains(&c) || c == '-') {
         name if name == word => word.to_owned(),
         name if name.chars().take_while(|c| c.is_alphabetic()).count() > 1 => format!("--{name}"),
         name => format!("-{name}"),
     };
-    let words: Vec<_> = plain.replace(['\u{201c}', '\u{201d}'], "\"").split_whitespace().map(hyphened).collect();
+    let words: Vec<_> = plain
+        .replace(['\u{201c}', '\u{201d}'], "\"")
+        .split_whitespace()
+        .map(hyphened)
+        .collect();
     words.join(" ").replace(" =", "=").replace("= ", "=")
 }

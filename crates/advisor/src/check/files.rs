@@ -14,8 +14,12 @@ const LOCAL: [&str; 5] = ["/tmp", "/dev/shm", "$TMPDIR", "$SLURM_TMPDIR", "$LOCA
 const MAKES_DIRECTORIES: (u32, u32) = (23, 2);
 
 pub(super) fn findings(case: &Case) -> Vec<Finding> {
-    let of_logs = ["output", "error"].into_iter().flat_map(|log| [shared_log(case, log), closed_log(case, log)]);
-    let of_launches = case.certain().flat_map(|launch| [local_program(case, launch), missing_libraries(case, launch)]);
+    let of_logs = ["output", "error"]
+        .into_iter()
+        .flat_map(|log| [shared_log(case, log), closed_log(case, log)]);
+    let of_launches = case
+        .certain()
+        .flat_map(|launch| [local_program(case, launch), missing_libraries(case, launch)]);
     of_logs
         .chain(of_launches)
         .chain([shared_result(case), local_directory(case), own_directory(case)])
@@ -24,25 +28,36 @@ pub(super) fn findings(case: &Case) -> Vec<Finding> {
 }
 
 fn is_local(path: &str) -> bool {
-    LOCAL
-        .iter()
-        .any(|directory| path.strip_prefix(directory).is_some_and(|rest| rest.is_empty() || rest.starts_with('/')))
+    LOCAL.iter().any(|directory| {
+        path.strip_prefix(directory)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    })
 }
 
 /// How many tasks it has, if they can run at once.
 fn array_size(case: &Case) -> Option<u32> {
-    case.request()?.array.as_ref().filter(|array| array.count > 1 && array.throttle != Some(1)).map(|array| array.count)
+    case.request()?
+        .array
+        .as_ref()
+        .filter(|array| array.count > 1 && array.throttle != Some(1))
+        .map(|array| array.count)
 }
 
 fn shared_log(case: &Case, log: &str) -> Option<Finding> {
     let tasks = array_size(case)?;
     let (name, line) = case.draft.option(log)?;
-    let mut codes = name.split('%').skip(1).map(|code| code.trim_start_matches(|c: char| c.is_ascii_digit()));
+    let mut codes = name
+        .split('%')
+        .skip(1)
+        .map(|code| code.trim_start_matches(|c: char| c.is_ascii_digit()));
     let is_own = codes.any(|code| code.starts_with(['a', 'j', 'J'])) || name.contains('$');
     if is_own || name.starts_with("/dev/") || name == "none" || case.request()?.append {
         return None;
     }
-    let better = match (name.contains("%A"), name.rsplit_once('.').filter(|(_, ending)| !ending.contains('/'))) {
+    let better = match (
+        name.contains("%A"),
+        name.rsplit_once('.').filter(|(_, ending)| !ending.contains('/')),
+    ) {
         (true, _) => name.replacen("%A", "%A_%a", 1),
         (false, Some((stem, ending))) => format!("{stem}-%A_%a.{ending}"),
         (false, None) => format!("{name}-%A_%a"),
@@ -54,17 +69,35 @@ fn shared_log(case: &Case, log: &str) -> Option<Finding> {
 fn shared_result(case: &Case) -> Option<Finding> {
     let tasks = array_size(case)?;
     let is_shared = |file: &str| is_known(file) && !file.starts_with("/dev/") && !is_local(file);
-    let (at, file) = case.shell.overwrites.iter().find(|(at, file)| !at.is_uncertain && is_shared(file))?;
-    let has_moved = case.shell.before(*at).any(|command| command.is("cd pushd") || command.is_opaque());
+    let (at, file) = case
+        .shell
+        .overwrites
+        .iter()
+        .find(|(at, file)| !at.is_uncertain && is_shared(file))?;
+    let has_moved = case
+        .shell
+        .before(*at)
+        .any(|command| command.is("cd pushd") || command.is_opaque());
     let message = format!("All {tasks} tasks of the array write {file}, and overwrite each other.");
-    (!has_moved).then(|| warning("shared-output", at.line, message, "Put $SLURM_ARRAY_TASK_ID in its name."))
+    (!has_moved).then(|| {
+        warning(
+            "shared-output",
+            at.line,
+            message,
+            "Put $SLURM_ARRAY_TASK_ID in its name.",
+        )
+    })
 }
 
 fn closed_log(case: &Case, log: &str) -> Option<Finding> {
     let site = case.site?;
-    let (name, line) = case.draft.option(log).or((log == "output").then(|| ("", case.draft.line_of("chdir"))))?;
-    let directory =
-        name.rsplit_once('/').map_or(".", |(directory, _)| if directory.is_empty() { "/" } else { directory });
+    let (name, line) = case
+        .draft
+        .option(log)
+        .or((log == "output").then(|| ("", case.draft.line_of("chdir"))))?;
+    let directory = name
+        .rsplit_once('/')
+        .map_or(".", |(directory, _)| if directory.is_empty() { "/" } else { directory });
     if directory.contains(['%', '$', '~']) || directory == "/dev" {
         return None;
     }
@@ -81,7 +114,11 @@ fn closed_log(case: &Case, log: &str) -> Option<Finding> {
             ),
             format!("Run mkdir -p {directory} before sbatch."),
         ),
-        Directory::Full => ("disk-full", "The disk that would hold the log is full.".into(), "Free some space.".into()),
+        Directory::Full => (
+            "disk-full",
+            "The disk that would hold the log is full.".into(),
+            "Free some space.".into(),
+        ),
         _ => return None,
     };
     Some(error(id, line, message, fix))
@@ -93,13 +130,20 @@ fn local_directory(case: &Case) -> Option<Finding> {
         let message = format!(
             "The working directory, {directory}, is this host's own, so the job's nodes will not see its files."
         );
-        warning("local-files", case.draft.line_of("chdir"), message, "Work in a shared directory, such as your home.")
+        warning(
+            "local-files",
+            case.draft.line_of("chdir"),
+            message,
+            "Work in a shared directory, such as your home.",
+        )
     })
 }
 
 fn own_directory(case: &Case) -> Option<Finding> {
     let is_script = |word: &String| ["$0", "$BASH_SOURCE", "$BASH_SOURCE[0]"].contains(&word.as_str());
-    let asking = case.certain().find(|launch| launch.name() == "dirname" && launch.program.iter().any(is_script))?;
+    let asking = case
+        .certain()
+        .find(|launch| launch.name() == "dirname" && launch.program.iter().any(is_script))?;
     let message = "A job runs a copy of its script, so this is the scheduler's directory and not yours.";
     (!case.mentions("SLURM_SUBMIT_DIR"))
         .then(|| warning("local-files", asking.at.line, message, "Use $SLURM_SUBMIT_DIR."))
@@ -110,14 +154,22 @@ fn local_program(case: &Case, launch: &Launch) -> Option<Finding> {
     let is_spread = case.mentions("sbcast") || case.shell.guarded.contains("TMPDIR");
     if !is_everywhere
         || is_spread
-        || case.launches.iter().any(|other| other.by.is_some() && other.at.byte < launch.at.byte)
+        || case
+            .launches
+            .iter()
+            .any(|other| other.by.is_some() && other.at.byte < launch.at.byte)
     {
         return None;
     }
     let placed = |command: &&crate::shell::Command| {
         let to = command.words.last().filter(|_| command.is("cp mv rsync"));
-        let built = command.words.windows(2).find(|pair| pair[0] == "-o").map(|pair| &pair[1]);
-        to.or(built).is_some_and(|to| is_local(to) && launch.program.iter().any(|word| word.starts_with(to.as_str())))
+        let built = command
+            .words
+            .windows(2)
+            .find(|pair| pair[0] == "-o")
+            .map(|pair| &pair[1]);
+        to.or(built)
+            .is_some_and(|to| is_local(to) && launch.program.iter().any(|word| word.starts_with(to.as_str())))
     };
     let copy = case.shell.before(launch.at).find(placed)?;
     let message = format!(
@@ -125,20 +177,35 @@ fn local_program(case: &Case, launch: &Launch) -> Option<Finding> {
         copy.at.line,
         crate::words::count(case.nodes() - 1, "node")
     );
-    Some(error("local-files", launch.at.line, message, "Copy it with sbcast, or leave it in a shared directory."))
+    Some(error(
+        "local-files",
+        launch.at.line,
+        message,
+        "Copy it with sbcast, or leave it in a shared directory.",
+    ))
 }
 
 /// Only where nothing in the script can have changed how libraries are found.
 fn missing_libraries(case: &Case, launch: &Launch) -> Option<Finding> {
-    let program = launch.program.first().filter(|program| program.contains('/') && is_known(program))?;
-    let is_changed =
-        case.shell.before(launch.at).any(|other| other.is_opaque() || other.is("module ml conda spack cd make"));
+    let program = launch
+        .program
+        .first()
+        .filter(|program| program.contains('/') && is_known(program))?;
+    let is_changed = case
+        .shell
+        .before(launch.at)
+        .any(|other| other.is_opaque() || other.is("module ml conda spack cd make"));
     if is_changed || case.mentions("LD_LIBRARY_PATH") || case.draft.has_login_shell() {
         return None;
     }
     let missing = case.around.missing_libraries(program);
     (!missing.is_empty()).then(|| {
         let message = format!("{program} needs {}, which cannot be found on this host.", list(missing));
-        warning("binary-mismatch", launch.at.line, message, "Load the modules with which it was built.")
+        warning(
+            "binary-mismatch",
+            launch.at.line,
+            message,
+            "Load the modules with which it was built.",
+        )
     })
 }

@@ -37,16 +37,29 @@ pub(super) enum Edit {
 }
 
 pub(super) fn error(id: &'static str, line: usize, message: impl Into<String>, fix: impl Into<String>) -> Finding {
-    Finding { id, line, severity: Severity::Error, message: message.into(), fix: fix.into(), edit: None }
+    Finding {
+        id,
+        line,
+        severity: Severity::Error,
+        message: message.into(),
+        fix: fix.into(),
+        edit: None,
+    }
 }
 
 pub(super) fn warning(id: &'static str, line: usize, message: impl Into<String>, fix: impl Into<String>) -> Finding {
-    Finding { severity: Severity::Warning, ..error(id, line, message, fix) }
+    Finding {
+        severity: Severity::Warning,
+        ..error(id, line, message, fix)
+    }
 }
 
 impl Finding {
     pub(super) fn with(self, edit: Edit) -> Self {
-        Self { edit: Some(edit), ..self }
+        Self {
+            edit: Some(edit),
+            ..self
+        }
     }
 
     pub(super) fn replacing(self, old: impl Into<String>, new: impl Into<String>) -> Self {
@@ -59,10 +72,27 @@ impl Finding {
 
     /// As a compiler would.
     pub fn show(&self, name: &str, text: &str) -> String {
-        let Self { id, line, severity, message, fix, .. } = self;
-        let severity = if *severity == Severity::Error { "error" } else { "warning" };
-        let source: String =
-            text.lines().nth(line - 1).unwrap_or_default().replace('\t', " ").chars().take(200).collect();
+        let Self {
+            id,
+            line,
+            severity,
+            message,
+            fix,
+            ..
+        } = self;
+        let severity = if *severity == Severity::Error {
+            "error"
+        } else {
+            "warning"
+        };
+        let source: String = text
+            .lines()
+            .nth(line - 1)
+            .unwrap_or_default()
+            .replace('\t', " ")
+            .chars()
+            .take(200)
+            .collect();
         let lines = [
             format!("{name}:{line}: {severity}: {message} [{id}]"),
             format!("{line:>6} | {source}"),
@@ -78,7 +108,10 @@ pub fn mend(saved: &[u8], findings: &[Finding]) -> Vec<u8> {
     let mut lines: Vec<_> = text.lines().map(|line| [line, b"\n"].concat()).collect();
     let mut moves = Vec::new();
     let mut added = Vec::new();
-    for (place, edit) in findings.iter().filter_map(|finding| Some((finding.line - 1, finding.edit.as_ref()?))) {
+    for (place, edit) in findings
+        .iter()
+        .filter_map(|finding| Some((finding.line - 1, finding.edit.as_ref()?)))
+    {
         match (edit, lines.get_mut(place)) {
             (Edit::Replace(old, new), Some(line)) => {
                 let code = line.find(" #").unwrap_or(line.len());

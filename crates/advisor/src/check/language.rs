@@ -19,11 +19,18 @@ pub(super) fn findings(case: &Case) -> Vec<Finding> {
     let of_variables = case.shell.reads.iter().filter_map(|(at, name)| unset(case, *at, name));
     let mut of_variables: Vec<_> = of_variables.collect();
     of_variables.dedup_by_key(|finding| finding.message.clone());
-    [bash_in_sh(case), no_wait(case), conda(case)].into_iter().flatten().chain(of_variables).collect()
+    [bash_in_sh(case), no_wait(case), conda(case)]
+        .into_iter()
+        .flatten()
+        .chain(of_variables)
+        .collect()
 }
 
 fn bash_in_sh(case: &Case) -> Option<Finding> {
-    if let Some(launch) = case.certain().find(|launch| launch.by.is_some() && launch.name() == "module") {
+    if let Some(launch) = case
+        .certain()
+        .find(|launch| launch.by.is_some() && launch.name() == "module")
+    {
         let message = "module is a function of the shell, which no launcher can start.";
         return Some(error(
             "shebang-sh",
@@ -36,10 +43,22 @@ fn bash_in_sh(case: &Case) -> Option<Finding> {
     if shell != "dash" && (shell != "sh" || case.around.sh_is_bash()) {
         return None;
     }
-    let module =
-        case.shell.commands.iter().take_while(|command| !command.is_opaque()).find(|command| command.is("module ml"));
-    let module = module.filter(|_| !case.draft.has_login_shell()).map(|command| (command.at, "module"));
-    let (at, what) = case.shell.bashisms.iter().copied().chain(module).min_by_key(|(at, _)| at.byte)?;
+    let module = case
+        .shell
+        .commands
+        .iter()
+        .take_while(|command| !command.is_opaque())
+        .find(|command| command.is("module ml"));
+    let module = module
+        .filter(|_| !case.draft.has_login_shell())
+        .map(|command| (command.at, "module"));
+    let (at, what) = case
+        .shell
+        .bashisms
+        .iter()
+        .copied()
+        .chain(module)
+        .min_by_key(|(at, _)| at.byte)?;
     let message = format!("Line 1 names {shell}, which here is not bash, and does not know {what}.");
     Some(
         error("shebang-sh", at.line, message, "Start the script with #!/bin/bash.")
@@ -49,7 +68,12 @@ fn bash_in_sh(case: &Case) -> Option<Finding> {
 
 fn no_wait(case: &Case) -> Option<Finding> {
     let message = "The script ends while this still runs in the background, and the job's end kills it.";
-    let finding = error("background-no-wait", case.shell.left_running()?.at.line, message, "End the script with wait.");
+    let finding = error(
+        "background-no-wait",
+        case.shell.left_running()?.at.line,
+        message,
+        "End the script with wait.",
+    );
     Some(finding.with(Edit::AddLine("wait")))
 }
 
@@ -69,13 +93,23 @@ fn conda(case: &Case) -> Option<Finding> {
 }
 
 fn unset(case: &Case, at: Place, name: &str) -> Option<Finding> {
-    let own = name.strip_prefix("SLURM_").filter(|_| !at.is_uncertain && !case.shell.guarded.contains(name))?;
+    let own = name
+        .strip_prefix("SLURM_")
+        .filter(|_| !at.is_uncertain && !case.shell.guarded.contains(name))?;
     let request = case.request()?;
     let line = case.draft.text.lines().nth(at.line - 1)?;
-    let Shape { tasks, tasks_per_node, cpus_per_task, .. } = request.shape;
+    let Shape {
+        tasks,
+        tasks_per_node,
+        cpus_per_task,
+        ..
+    } = request.shape;
     let is_strict = case.shell.before(at).any(|command| {
         command.is("set")
-            && command.words.iter().any(|word| word == "nounset" || (word.starts_with('-') && word.contains('u')))
+            && command
+                .words
+                .iter()
+                .any(|word| word == "nounset" || (word.starts_with('-') && word.contains('u')))
     });
     // To print an empty value does no harm.
     if (!is_strict && line.trim_start().starts_with("echo")) || case.draft.expects_options() {
@@ -88,10 +122,18 @@ fn unset(case: &Case, at: Place, name: &str) -> Option<Finding> {
         // Many such scripts get their --array only when they are submitted.
         "ARRAY_TASK_ID" if request.array.is_none() && (is_strict || case.draft.is_final) => "--array",
         _ => {
-            let meant = VARIABLES.split_whitespace().min_by_key(|known| strsim::osa_distance(known, own))?;
+            let meant = VARIABLES
+                .split_whitespace()
+                .min_by_key(|known| strsim::osa_distance(known, own))?;
             let message = format!("There is no {name}, so it is empty.");
-            return (strsim::osa_distance(meant, own) == 1)
-                .then(|| warning("unset-slurm-var", at.line, message, format!("Did you mean SLURM_{meant}?")));
+            return (strsim::osa_distance(meant, own) == 1).then(|| {
+                warning(
+                    "unset-slurm-var",
+                    at.line,
+                    message,
+                    format!("Did you mean SLURM_{meant}?"),
+                )
+            });
         }
     };
     let message = format!("{name} is empty, since the job has no {option}.");

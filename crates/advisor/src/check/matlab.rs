@@ -28,15 +28,22 @@ fn statement<'a>(launch: &'a Launch) -> Option<&'a str> {
 /// The statement and the files that it names, without their comments.
 fn code(case: &Case, launch: &Launch) -> String {
     let statement = statement(launch).unwrap_or_default();
-    let names = statement.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|name| !name.is_empty());
+    let names = statement
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|name| !name.is_empty());
     let files = names.take(20).filter_map(|name| case.around.file(&format!("{name}.m")));
     let text = files.fold(statement.to_owned(), |text, file| text + "\n" + &file.to_str_lossy());
-    text.lines().map(|line| line.split('%').next().unwrap_or_default()).collect::<Vec<_>>().join("\n")
+    text.lines()
+        .map(|line| line.split('%').next().unwrap_or_default())
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn file_for_statement(launch: &Launch) -> Option<Finding> {
     let file = statement(launch)?.split([';', ',']).next()?.trim();
-    let name = file.strip_suffix(".m").filter(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))?;
+    let name = file
+        .strip_suffix(".m")
+        .filter(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))?;
     let message = format!("MATLAB takes a statement here, and {file} is none.");
     Some(error("matlab-invocation", launch.at.line, message, format!("Write {name}.")).replacing(file, name))
 }
@@ -53,19 +60,30 @@ fn no_licence(case: &Case, launch: &Launch) -> Option<Finding> {
             "The job asks for none of the {}, so MATLAB fails if all are taken.",
             count(licence.total, "MATLAB licence")
         );
-        warning("matlab-licence", launch.at.line, message, format!("Add #SBATCH --licenses={}.", licence.name))
+        warning(
+            "matlab-licence",
+            launch.at.line,
+            message,
+            format!("Add #SBATCH --licenses={}.", licence.name),
+        )
     })
 }
 
 fn large_pool(case: &Case, launch: &Launch, code: &str) -> Option<Finding> {
     let arguments = code.split_once("parpool(")?.1.split_once(')')?.0;
-    let workers: u32 =
-        match arguments.split(',').map(|word| word.trim().trim_matches(['\'', '"'])).collect::<Vec<_>>()[..] {
-            [workers] | ["local" | "Processes" | "Threads", workers, ..] => workers.parse().ok()?,
-            _ => return None,
-        };
+    let workers: u32 = match arguments
+        .split(',')
+        .map(|word| word.trim().trim_matches(['\'', '"']))
+        .collect::<Vec<_>>()[..]
+    {
+        [workers] | ["local" | "Processes" | "Threads", workers, ..] => workers.parse().ok()?,
+        _ => return None,
+    };
     let cpus = case.cpus_on_node().filter(|&cpus| cpus < workers)?;
-    let message = format!("parpool starts {workers} workers, and the job has {} on its node.", count(cpus, "CPU"));
+    let message = format!(
+        "parpool starts {workers} workers, and the job has {} on its node.",
+        count(cpus, "CPU")
+    );
     Some(warning(
         "parpool-over-cpus",
         launch.at.line,
@@ -75,7 +93,9 @@ fn large_pool(case: &Case, launch: &Launch, code: &str) -> Option<Finding> {
 }
 
 fn shared_pool(case: &Case, launch: &Launch, code: &str) -> Option<Finding> {
-    let is_apart = ["JobStorageLocation", "Threads", "threads"].iter().any(|sign| code.contains(sign))
+    let is_apart = ["JobStorageLocation", "Threads", "threads"]
+        .iter()
+        .any(|sign| code.contains(sign))
         || case.mentions("MATLAB_PREFDIR");
     (case.request()?.array.as_ref()?.count > 1 && code.contains("parpool") && !is_apart).then(|| {
         let message = "The array's tasks open their pools in one directory, where they can corrupt each other's.";

@@ -1,6 +1,7 @@
 //! `muster check`: what is wrong with a script, before it is submitted.
 //!
-//! A false alarm is worse than a miss, so a rule keeps quiet wherever a variable, a branch or a sourced file leaves doubt.
+//! A false alarm is worse than a miss, so a rule keeps quiet wherever a variable, a branch or a sourced file leaves
+//! doubt.
 
 mod admission;
 mod directives;
@@ -84,7 +85,13 @@ struct Case<'a> {
 
 pub fn findings(draft: &Draft, site: Option<&Site>, around: &dyn Surroundings) -> Vec<Finding> {
     let shell = &draft.shell;
-    let case = Case { draft, shell, launches: shell.commands.iter().map(Launch::of).collect(), site, around };
+    let case = Case {
+        draft,
+        shell,
+        launches: shell.commands.iter().map(Launch::of).collect(),
+        site,
+        around,
+    };
     let rules = [
         admission::findings,
         files::findings,
@@ -117,17 +124,24 @@ impl Case<'_> {
 
     /// The job as it would run.
     fn placed(&self) -> Option<&Job> {
-        let site = self.site.filter(|site| site.refusal.is_none() && !self.draft.expects_options())?;
+        let site = self
+            .site
+            .filter(|site| site.refusal.is_none() && !self.draft.expects_options())?;
         self.request().and(site.placed.first()).filter(|job| job.run.is_some())
     }
 
     fn nodes(&self) -> u32 {
-        self.placed().map(|job| job.allocations().len() as u32).or(self.shape().map(Shape::least_nodes)).unwrap_or(1)
+        self.placed()
+            .map(|job| job.allocations().len() as u32)
+            .or(self.shape().map(Shape::least_nodes))
+            .unwrap_or(1)
     }
 
     /// None where the script leaves it to the site, which may give whole nodes.
     fn tasks(&self) -> Option<u32> {
-        let shape = self.shape().filter(|shape| shape.nodes.is_none_or(|nodes| nodes.min == nodes.max))?;
+        let shape = self
+            .shape()
+            .filter(|shape| shape.nodes.is_none_or(|nodes| nodes.min == nodes.max))?;
         shape.tasks.or(shape.tasks_per_node).map(|_| shape.least_tasks())
     }
 
@@ -136,7 +150,10 @@ impl Case<'_> {
         let shape = self.shape()?;
         let asked = || {
             let tasks = shape.tasks_per_node.or(shape.tasks).unwrap_or(1);
-            shape.cpus_per_task.filter(|_| shape.exclusive != Some(true)).map(|each| each.saturating_mul(tasks))
+            shape
+                .cpus_per_task
+                .filter(|_| shape.exclusive != Some(true))
+                .map(|each| each.saturating_mul(tasks))
         };
         self.placed()
             .and_then(|job| job.allocations().iter().map(|allocation| allocation.cpus.len()).max())

@@ -46,7 +46,10 @@ fn check(text: &[u8]) -> Vec<Finding> {
             "job.sh",
             text,
             &[],
-            &Arc::new(ParseContext { work_dir: "/work".into(), ..ParseContext::default() }),
+            &Arc::new(ParseContext {
+                work_dir: "/work".into(),
+                ..ParseContext::default()
+            }),
         ),
         None,
         &Bare,
@@ -100,8 +103,16 @@ fn each_mistake_is_found_alone_and_a_mechanical_fix_leaves_none() {
     for (options, body, id, line) in MISTAKES {
         let text = script(options, body);
         let found = check(&text);
-        assert_eq!(Vec::from_iter(found.iter().map(|own| (own.id, own.line))), [(id, line)], "{options} {body}");
-        assert_eq!(check(&mend(&text, &found)).is_empty(), found[0].is_mechanical(), "{options} {body}");
+        assert_eq!(
+            Vec::from_iter(found.iter().map(|own| (own.id, own.line))),
+            [(id, line)],
+            "{options} {body}"
+        );
+        assert_eq!(
+            check(&mend(&text, &found)).is_empty(),
+            found[0].is_mechanical(),
+            "{options} {body}"
+        );
     }
 }
 
@@ -109,19 +120,31 @@ fn each_mistake_is_found_alone_and_a_mechanical_fix_leaves_none() {
 fn what_only_looks_wrong_draws_nothing() {
     for (options, body) in [
         ("-t 10:00 --mem=500", "# SBATCH -n2\n##SBATCH -n3\n#!SBATCH -n4\n./a"),
-        ("-n1", "cat >child <<-E\n#SBATCH -n9\n\tmpirun -np 9 ./a &\n\tE\nx='\n#SBATCH -n2'"),
-        ("-n2", "if [ -n \"$SLURM_CPUS_PER_TASK\" ]; then t=$SLURM_CPUS_PER_TASK; fi\n./a $SLURM_CPUS_PER_TASK"),
+        (
+            "-n1",
+            "cat >child <<-E\n#SBATCH -n9\n\tmpirun -np 9 ./a &\n\tE\nx='\n#SBATCH -n2'",
+        ),
+        (
+            "-n2",
+            "if [ -n \"$SLURM_CPUS_PER_TASK\" ]; then t=$SLURM_CPUS_PER_TASK; fi\n./a $SLURM_CPUS_PER_TASK",
+        ),
         ("-n2", "N=64\nif small; then N=2; fi\nmpirun -np $N ./a"),
         ("-n2", "mpirun --oversubscribe -np 8 ./a; mpirun -np 2 ./a -n 100"),
         ("-N4", "export OMP_NUM_THREADS=56\nibrun ./a; mpirun -np 224 ./a"),
         ("-n1", "nvidia-smi -l >gpu.log &\npython train.py"),
         ("-n4", "for i in 1 2; do srun --exact -n1 ./a & done\nwait"),
         ("-n1", "source ~/.bashrc\nconda activate x"),
-        ("-a 1-9", "mkdir $SLURM_ARRAY_TASK_ID; cd $SLURM_ARRAY_TASK_ID\n./a >out"),
+        (
+            "-a 1-9",
+            "mkdir $SLURM_ARRAY_TASK_ID; cd $SLURM_ARRAY_TASK_ID\n./a >out",
+        ),
         ("-n1", "./a $SLURM_ARRAY_TASK_ID $SLURM_TMPDIR"),
         ("-t5", "# Usage: sbatch -c 8 job.sh\n./a $SLURM_CPUS_PER_TASK"),
         ("-n4", "srun ./a -np 4 --mca x"),
-        ("-n4", "L=\"torchrun --nnodes 2 --node_rank \\$SLURM_PROCID\"\nsrun bash -c \"$L t.py\""),
+        (
+            "-n4",
+            "L=\"torchrun --nnodes 2 --node_rank \\$SLURM_PROCID\"\nsrun bash -c \"$L t.py\"",
+        ),
         ("-n2", "./a <input file> &\nmpirun -np <ranks> ./a\nwait"),
     ] {
         let found = check(&script(options, body));

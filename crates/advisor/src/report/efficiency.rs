@@ -15,8 +15,18 @@ pub fn efficiency(attempt: &Attempt, cluster: &str, now: Timestamp) -> String {
     let cpu_seconds = used.usage.cpu.total_ms() as f64 / 1000.0;
     let core_seconds = wall * i64::from(job.cpus());
     let percent = |part: f64, whole: f64| format!("{:.2}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 });
-    let bytes = |mb: u64| if mb < 1024 { format!("{mb}.00 MB") } else { format!("{:.2} GB", mb as f64 / 1024.0) };
-    let exit = if job.has_ended() { format!(" (exit code {})", job.exit.status()) } else { String::new() };
+    let bytes = |mb: u64| {
+        if mb < 1024 {
+            format!("{mb}.00 MB")
+        } else {
+            format!("{:.2} GB", mb as f64 / 1024.0)
+        }
+    };
+    let exit = if job.has_ended() {
+        format!(" (exit code {})", job.exit.status())
+    } else {
+        String::new()
+    };
     let mut lines = vec![format!("Job ID: {}", job.id)];
     lines.extend(job.array.as_ref().map(|_| format!("Array Job ID: {}", ids::show(job))));
     lines.extend([
@@ -46,7 +56,8 @@ pub fn efficiency(attempt: &Attempt, cluster: &str, now: Timestamp) -> String {
     ];
     lines.extend(of_run.into_iter().filter(|_| job.run.is_some()));
     lines.extend(
-        used.gpu_load().map(|load| format!("GPU Efficiency: {} of {}", percent(load, 1.0), count(job.gpus(), "GPU"))),
+        used.gpu_load()
+            .map(|load| format!("GPU Efficiency: {} of {}", percent(load, 1.0), count(job.gpus(), "GPU"))),
     );
     lines.iter().map(|line| printable(line) + "\n").collect()
 }

@@ -88,11 +88,23 @@ pub struct Gauge {
 
 fn placement(step: &Step) -> Placement {
     let of_part = |part: &StepNode| {
-        let cpus = if !part.cpus.is_empty() { format!(" on CPUs {}", part.cpus) } else { String::new() };
-        format!("{}: ranks {}{cpus}", part.node, part.ranks.iter().copied().collect::<IndexSet>())
+        let cpus = if !part.cpus.is_empty() {
+            format!(" on CPUs {}", part.cpus)
+        } else {
+            String::new()
+        };
+        format!(
+            "{}: ranks {}{cpus}",
+            part.node,
+            part.ranks.iter().copied().collect::<IndexSet>()
+        )
     };
     let command = step.submit_line.clone().unwrap_or_else(|| step.name.clone());
-    Placement { step: step.id.to_string(), command, binding: step.parts.iter().map(of_part).collect() }
+    Placement {
+        step: step.id.to_string(),
+        command,
+        binding: step.parts.iter().map(of_part).collect(),
+    }
 }
 
 /// With room to spare, and more of whatever ran out.
@@ -100,9 +112,10 @@ fn next_request(job: &Job, used: &Used) -> Option<String> {
     let (seconds, memory_mb) = match job.state() {
         JobState::Completed => (used.seconds * 3 / 2, used.peak_mb_on_a_node() * 5 / 4),
         JobState::Timeout => (used.seconds * 2, used.peak_mb_on_a_node() * 5 / 4),
-        JobState::OutOfMemory => {
-            (job.limits.time_limit.seconds().unwrap_or(used.seconds * 2), job.allocations().first()?.memory_mb * 2)
-        }
+        JobState::OutOfMemory => (
+            job.limits.time_limit.seconds().unwrap_or(used.seconds * 2),
+            job.allocations().first()?.memory_mb * 2,
+        ),
         _ => return None,
     };
     let time = TimeLimit::Minutes(((seconds / 60 + 1) as u32).next_multiple_of(5));
@@ -110,7 +123,11 @@ fn next_request(job: &Job, used: &Used) -> Option<String> {
     let each = (used.cpus() * 1.2 / f64::from(shape.least_tasks())).ceil().max(1.0) as u32;
     let cpus = (each * 2 <= shape.task_cpus() && job.state() == JobState::Completed)
         .then(|| format!(" --cpus-per-task={each}"));
-    Some(format!("--time={time} --mem={}{}", size_option(memory_mb), cpus.unwrap_or_default()))
+    Some(format!(
+        "--time={time} --mem={}{}",
+        size_option(memory_mb),
+        cpus.unwrap_or_default()
+    ))
 }
 
 impl Record {
@@ -118,18 +135,27 @@ impl Record {
         let Attempt { job, steps } = &facts.attempt;
         let used = Used::of(&facts.attempt, facts.now);
         let inherited = facts.context.iter().flat_map(|context| &context.environment);
-        let mut settings: BTreeMap<_, _> =
-            inherited.map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        let mut settings: BTreeMap<_, _> = inherited
+            .map(|(name, value)| (name.to_string(), value.to_string()))
+            .collect();
         let loaded = settings.get("LOADEDMODULES").cloned().unwrap_or_default();
         let loaded = loaded.split_terminator(':').map(String::from).collect();
         let shell = facts.script.as_ref().map(|script| &script.shell);
         let modules = shell.map_or_else(|| Vec::clone(&loaded), |shell| shell.modules_after(Vec::clone(&loaded)));
-        settings.extend(shell.iter().flat_map(|shell| &shell.exports).map(|set| (set.name.clone(), set.value.clone())));
+        settings.extend(
+            shell
+                .iter()
+                .flat_map(|shell| &shell.exports)
+                .map(|set| (set.name.clone(), set.value.clone())),
+        );
         settings.retain(|name, _| SETTINGS.split(' ').any(|start| name.starts_with(start)));
         let timeline = used.timeline(MOMENTS);
         let unseen = [
             facts.script.is_none().then_some("the script"),
-            facts.context.is_none().then_some("the environment and git commit at submission"),
+            facts
+                .context
+                .is_none()
+                .then_some("the environment and git commit at submission"),
             facts.cpu_models.is_empty().then_some("the CPU model"),
             timeline.is_empty().then_some("use over time"),
         ];
@@ -190,13 +216,28 @@ impl Record {
         ];
         let steps = self.steps.iter().take(MOST_STEPS);
         let steps = steps.map(|summary| {
-            (format!("Step {}", summary.step), format!("{}; {}", summary.command, words::list(&summary.binding)))
+            (
+                format!("Step {}", summary.step),
+                format!("{}; {}", summary.command, words::list(&summary.binding)),
+            )
         });
-        let last =
-            [("Next time", self.next_request.clone().unwrap_or_default()), ("Not seen", words::list(&self.unseen))];
+        let last = [
+            ("Next time", self.next_request.clone().unwrap_or_default()),
+            ("Not seen", words::list(&self.unseen)),
+        ];
         let owned = |(name, value): (&str, String)| (name.to_owned(), value);
-        let use_ = self.gauges().into_iter().map(|gauge| (gauge.name, gauge.told)).chain(last).map(owned);
-        let all = plain.into_iter().map(owned).chain(self.settings.clone()).chain(steps).chain(use_);
+        let use_ = self
+            .gauges()
+            .into_iter()
+            .map(|gauge| (gauge.name, gauge.told))
+            .chain(last)
+            .map(owned);
+        let all = plain
+            .into_iter()
+            .map(owned)
+            .chain(self.settings.clone())
+            .chain(steps)
+            .chain(use_);
         all.filter(|(_, value)| !value.is_empty()).collect()
     }
 
@@ -222,7 +263,12 @@ impl Record {
                 values: Vec::new(),
                 asked: None,
             },
-            gauge("CPUs", format!("{:.1} busy of {}", used.cpus, asked.cpus), |at| at.cpus, Some(asked.cpus)),
+            gauge(
+                "CPUs",
+                format!("{:.1} busy of {}", used.cpus, asked.cpus),
+                |at| at.cpus,
+                Some(asked.cpus),
+            ),
             gauge("Memory", memory, |at| at.memory_mb, Some(asked.memory_mb as f64)),
             gauge(
                 "I/O",
@@ -244,9 +290,17 @@ impl Record {
             .into_iter()
             .chain(plots)
             .map(|(name, value)| format!("  {name:width$}  {value}", width = width.max(14)));
-        let script =
-            self.script.iter().flat_map(|text| text.lines()).map(|line| format!("  | {}", line.replace('\t', "    ")));
-        [self.title()].into_iter().chain(rows).chain(script).map(|line| printable(&line) + "\n").collect()
+        let script = self
+            .script
+            .iter()
+            .flat_map(|text| text.lines())
+            .map(|line| format!("  | {}", line.replace('\t', "    ")));
+        [self.title()]
+            .into_iter()
+            .chain(rows)
+            .chain(script)
+            .map(|line| printable(&line) + "\n")
+            .collect()
     }
 
     /// Each row that differs, with its value in this and in the other. Lines of script count as rows.
@@ -254,11 +308,18 @@ impl Record {
         let [own, theirs] = [self, other].map(|record| {
             let script = record.script.iter().flat_map(|text| text.lines());
             let rows = record.rows().into_iter().filter(|(name, _)| name != "Started");
-            (rows.chain([("State".into(), record.state.into())]).collect::<Vec<_>>(), script.collect::<Vec<_>>())
+            (
+                rows.chain([("State".into(), record.state.into())]).collect::<Vec<_>>(),
+                script.collect::<Vec<_>>(),
+            )
         });
         let value =
             |rows: &[(String, String)], name: &str| rows.iter().find(|row| row.0 == name).map(|row| row.1.clone());
-        let names = own.0.iter().chain(theirs.0.iter().filter(|row| value(&own.0, &row.0).is_none())).map(|row| &row.0);
+        let names = own
+            .0
+            .iter()
+            .chain(theirs.0.iter().filter(|row| value(&own.0, &row.0).is_none()))
+            .map(|row| &row.0);
         let rows = names.map(|name| Difference {
             what: name.clone(),
             first: value(&own.0, name),
@@ -269,9 +330,20 @@ impl Record {
             first: first.map(ToString::to_string),
             second: second.map(ToString::to_string),
         };
-        let gone = own.1.iter().filter(|line| !theirs.1.contains(line)).map(|line| of_script(Some(line), None));
-        let new = theirs.1.iter().filter(|line| !own.1.contains(line)).map(|line| of_script(None, Some(line)));
-        rows.filter(|row| row.first != row.second).chain(gone).chain(new).collect()
+        let gone = own
+            .1
+            .iter()
+            .filter(|line| !theirs.1.contains(line))
+            .map(|line| of_script(Some(line), None));
+        let new = theirs
+            .1
+            .iter()
+            .filter(|line| !own.1.contains(line))
+            .map(|line| of_script(None, Some(line)));
+        rows.filter(|row| row.first != row.second)
+            .chain(gone)
+            .chain(new)
+            .collect()
     }
 
     pub fn show_differences(&self, other: &Self) -> String {
@@ -294,11 +366,18 @@ pub struct Difference {
 impl Gauge {
     /// The top of a plot.
     fn most(&self) -> f64 {
-        self.values.iter().copied().fold(self.asked.unwrap_or(0.0), f64::max).max(f64::EPSILON)
+        self.values
+            .iter()
+            .copied()
+            .fold(self.asked.unwrap_or(0.0), f64::max)
+            .max(f64::EPSILON)
     }
 
     fn sparkline(&self) -> String {
         let bars: Vec<_> = "▁▂▃▄▅▆▇█".chars().collect();
-        self.values.iter().map(|value| bars[((value / self.most() * 7.0).round() as usize).min(7)]).collect()
+        self.values
+            .iter()
+            .map(|value| bars[((value / self.most() * 7.0).round() as usize).min(7)])
+            .collect()
     }
 }

@@ -13,7 +13,11 @@ const HEIGHT: f64 = 80.0;
 fn plot(gauge: &Gauge) -> Markup {
     let step = WIDTH / gauge.values.len() as f64;
     let height = |value: f64| HEIGHT * (1.0 - 0.95 * value / gauge.most());
-    let outline: String = gauge.values.iter().map(|&value| format!("V{:.1}h{step:.2}", height(value))).collect();
+    let outline: String = gauge
+        .values
+        .iter()
+        .map(|&value| format!("V{:.1}h{step:.2}", height(value)))
+        .collect();
     html! {
         figure {
             figcaption {

@@ -17,10 +17,14 @@ const SIGSEGV: u8 = 11;
 
 pub(super) fn cause_of(facts: &Facts, used: &Used) -> Option<Cause> {
     let recorded = out_of_memory(facts, used).or_else(|| node_fault(facts.job()));
-    let recorded = recorded.or_else(|| never_started(facts)).or_else(|| stopped(facts, used));
+    let recorded = recorded
+        .or_else(|| never_started(facts))
+        .or_else(|| stopped(facts, used));
     recorded.or_else(|| match facts.job().state() {
         JobState::Failed => Some(failed(facts, used)),
-        JobState::Completed => masked(facts).or_else(|| killed_in_background(facts)).or_else(|| singletons(facts)),
+        JobState::Completed => masked(facts)
+            .or_else(|| killed_in_background(facts))
+            .or_else(|| singletons(facts)),
         _ => None,
     })
 }
@@ -28,50 +32,93 @@ pub(super) fn cause_of(facts: &Facts, used: &Used) -> Option<Cause> {
 fn out_of_memory(facts: &Facts, used: &Used) -> Option<Cause> {
     let job = facts.job();
     let steps = &facts.attempt.steps;
-    let is_killed = |part: &&StepNode| part.report.as_ref().is_some_and(|report| report.exit == Exit::OutOfMemory);
-    let (step, part) = steps.iter().rev().find_map(|step| Some((step, step.parts.iter().find(is_killed)?)))?;
+    let is_killed = |part: &&StepNode| {
+        part.report
+            .as_ref()
+            .is_some_and(|report| report.exit == Exit::OutOfMemory)
+    };
+    let (step, part) = steps
+        .iter()
+        .rev()
+        .find_map(|step| Some((step, step.parts.iter().find(is_killed)?)))?;
     let allocation = job.allocation_on(&part.node)?;
-    let (whose, limit_mb) = if step.caps_memory { ("step", part.memory_mb) } else { ("job", allocation.memory_mb) };
+    let (whose, limit_mb) = if step.caps_memory {
+        ("step", part.memory_mb)
+    } else {
+        ("job", allocation.memory_mb)
+    };
     let made_of = match job.limits.memory {
         Memory::PerCpu(mb) if !step.caps_memory => format!(" ({} x {})", count(allocation.cpus.len(), "CPU"), size(mb)),
         _ => String::new(),
     };
-    let origin = if job.request.shape.memory.is_none() && !step.caps_memory { ", which was the default" } else { "" };
+    let origin = if job.request.shape.memory.is_none() && !step.caps_memory {
+        ", which was the default"
+    } else {
+        ""
+    };
     let more = match job.limits.memory {
         Memory::PerCpu(mb) => format!("--mem-per-cpu={}", size_option(mb * 2)),
         _ => format!("--mem={}", size_option(limit_mb * 2)),
     };
-    let fix = if step.caps_memory { "Raise the --mem of that srun.".into() } else { facts.again_with(&more) };
+    let fix = if step.caps_memory {
+        "Raise the --mem of that srun.".into()
+    } else {
+        facts.again_with(&more)
+    };
     let killed = format!(
         "The kernel killed a process of step {} at the {whose}'s limit of {}{made_of}{origin}.",
         step.id,
         size(limit_mb)
     );
     let summary = format!("ran out of memory on {} after {}", part.node, duration(used.seconds));
-    Some(cause("oom", summary, fix).with([killed]).with(part.report.as_deref().and_then(rising)))
+    Some(
+        cause("oom", summary, fix)
+            .with([killed])
+            .with(part.report.as_deref().and_then(rising)),
+    )
 }
 
 fn rising(report: &StepReport) -> Option<String> {
-    let samples: Vec<_> = report.series.samples().iter().filter(|sample| sample.rss_kb > 0).collect();
+    let samples: Vec<_> = report
+        .series
+        .samples()
+        .iter()
+        .filter(|sample| sample.rss_kb > 0)
+        .collect();
     let middle = samples.get(samples.len() / 2)?;
     let last = samples.last()?;
-    let mb_a_minute = last.rss_kb.checked_sub(middle.rss_kb * 11 / 10).map(|_| last.rss_kb - middle.rss_kb)? * 60_000
+    let mb_a_minute = last
+        .rss_kb
+        .checked_sub(middle.rss_kb * 11 / 10)
+        .map(|_| last.rss_kb - middle.rss_kb)?
+        * 60_000
         / 1024
         / last.ms.checked_sub(middle.ms).filter(|&ms| ms > 0)?;
-    Some(format!("Use was still rising, by about {} a minute.", size(mb_a_minute)))
+    Some(format!(
+        "Use was still rising, by about {} a minute.",
+        size(mb_a_minute)
+    ))
 }
 
 /// The last few that the job's nodes have had, a line each.
 pub(super) fn faults(job: &Job) -> Vec<String> {
     let latest = &job.faults()[job.faults().len().saturating_sub(4)..];
-    let mut lines = Vec::from_iter(latest.iter().map(|met| format!("On {}: {}.", met.node, met.fault.reason)));
+    let mut lines = Vec::from_iter(
+        latest
+            .iter()
+            .map(|met| format!("On {}: {}.", met.node, met.fault.reason)),
+    );
     lines.dedup();
     lines
 }
 
 fn node_fault(job: &Job) -> Option<Cause> {
     let met = job.ending_fault()?;
-    let what = if met.is_before_script { "could not start" } else { "was ended" };
+    let what = if met.is_before_script {
+        "could not start"
+    } else {
+        "was ended"
+    };
     let fix = "Submit it again, and tell the administrator; it is no fault of the job's.";
     Some(cause("node-fail", format!("{what}, because of a fault on {}", met.node), fix).with(faults(job)))
 }
@@ -89,7 +136,10 @@ fn never_started(facts: &Facts) -> Option<Cause> {
     let (id, fix) = match () {
         _ if why.contains("No space") || why.contains("quota") => ("disk-full", "Free some space."),
         _ if why.contains("cannot write to") => ("log-path", "Give --output a directory that you can write to."),
-        _ => ("launch-failure", "Check the script's first line and its directory with muster check."),
+        _ => (
+            "launch-failure",
+            "Check the script's first line and its directory with muster check.",
+        ),
     };
     Some(cause(id, "could not start", fix).with([why.clone()]))
 }
@@ -106,26 +156,38 @@ pub(super) fn stop_cause(stop: &StopReason) -> String {
 fn stopped(facts: &Facts, used: &Used) -> Option<Cause> {
     let job = facts.job();
     let stop = facts.job().stopped()?;
-    let when = if job.run.is_some() { format!("after {}", duration(used.seconds)) } else { "before it started".into() };
+    let when = if job.run.is_some() {
+        format!("after {}", duration(used.seconds))
+    } else {
+        "before it started".into()
+    };
     let told = |id, fix: &str| cause(id, format!("was ended {when}, since {}", stop_cause(stop)), fix);
     Some(match stop {
         StopReason::TimeLimit => {
             let longer = TimeLimit::Minutes((job.limits.time_limit.seconds()? / 30).try_into().ok()?);
-            let origin =
-                job.request.time_limit.is_none().then(|| "That was the default, since it gave no --time.".into());
+            let origin = job
+                .request
+                .time_limit
+                .is_none()
+                .then(|| "That was the default, since it gave no --time.".into());
             let summary = format!("was killed at its time limit of {}", job.limits.time_limit);
             cause("timeout", summary, facts.again_with(&format!("--time={longer}"))).with(origin)
         }
         StopReason::NodeFailure { .. } | StopReason::Preempted { .. } => told("node-fail", CHECKPOINT),
         StopReason::HopelessDependency => {
             let asked = job.request.dependency.iter().map(|asked_for| {
-                format!("It waited for {}.", dependency::show(asked_for, dependency::Detail::AsAsked))
+                format!(
+                    "It waited for {}.",
+                    dependency::show(asked_for, dependency::Detail::AsAsked)
+                )
             });
             told("dependency-never", "Run muster why on the job that it waited for.").with(asked)
         }
-        StopReason::Cancelled { by } if *by == job.owner.uid => {
-            cause("cancelled", format!("was cancelled by its owner {when}"), "Submit it again, if that was not meant.")
-        }
+        StopReason::Cancelled { by } if *by == job.owner.uid => cause(
+            "cancelled",
+            format!("was cancelled by its owner {when}"),
+            "Submit it again, if that was not meant.",
+        ),
         StopReason::Cancelled { .. } | StopReason::Requeued { .. } => told("cancelled", "Ask them why."),
         StopReason::Deadline => told("deadline", "Give it a later --deadline, or a shorter --time."),
         StopReason::Prolog { .. } => told("node-fail", "Tell the administrator; it is no fault of the job's."),
@@ -136,7 +198,12 @@ fn stopped(facts: &Facts, used: &Used) -> Option<Cause> {
 
 fn failed_steps(facts: &Facts) -> impl Iterator<Item = &Step> {
     let has_failed = |step: &&Step| step.exit() != Exit::SUCCESS && step.stopped().is_none_or(is_own_doing);
-    facts.attempt.steps.iter().filter(|step| step.id != StepId::Batch).filter(has_failed)
+    facts
+        .attempt
+        .steps
+        .iter()
+        .filter(|step| step.id != StepId::Batch)
+        .filter(has_failed)
 }
 
 fn is_own_doing(stop: &StopReason) -> bool {
@@ -145,7 +212,9 @@ fn is_own_doing(stop: &StopReason) -> bool {
 
 fn step_ending(step: &Step) -> String {
     let failure = step.reports().find_map(|report| report.failure.clone());
-    let how = failure.or(step.stopped().map(wording::cause)).unwrap_or_else(|| wording::death(step.exit()));
+    let how = failure
+        .or(step.stopped().map(wording::cause))
+        .unwrap_or_else(|| wording::death(step.exit()));
     format!("Step {} ({}) failed: {how}.", step.id, step.name)
 }
 
@@ -160,25 +229,40 @@ fn failed(facts: &Facts, used: &Used) -> Cause {
     let is_missing = |report: &StepReport| report.failure.as_ref().is_some_and(|why| why.contains("No such file"));
     let is_patchy = failed_steps(facts).any(|step| step.reports().any(is_missing) && !step.reports().all(is_missing));
     let known = match (signal, facts.log.known_trouble()) {
-        _ if is_patchy => cause("local-files", "did not find its program on some of its nodes", "Copy it with sbcast."),
+        _ if is_patchy => cause(
+            "local-files",
+            "did not find its program on some of its nodes",
+            "Copy it with sbcast.",
+        ),
         (_, Some(trouble)) => trouble,
         _ if facts.is_from_slurm && facts.log.fault.is_some() && used.seconds <= 1 => cause(
             "log-path",
             "failed at once and left no log, most likely since that could not be made",
             "Make the log's directory first.",
         ),
-        (Some(SIGILL), _) => {
-            cause("binary-mismatch", "ran an instruction that the CPU lacks", "Build it without -march=native.")
-        }
+        (Some(SIGILL), _) => cause(
+            "binary-mismatch",
+            "ran an instruction that the CPU lacks",
+            "Build it without -march=native.",
+        ),
         (Some(SIGSEGV), _) => cause("crash", "crashed", "Run it under gdb.").with(facts.log.ending()),
         (Some(SIGKILL), _) => {
             let peak = format!("It had used {} of {}.", size(used.peak_mb()), size(job.memory_mb()));
-            cause("killed", "was killed, but not at its own memory limit", "Ask whether its node ran out of memory.")
-                .with([peak])
+            cause(
+                "killed",
+                "was killed, but not at its own memory limit",
+                "Ask whether its node ran out of memory.",
+            )
+            .with([peak])
         }
         _ => {
             let summary = format!("failed after {}, and Muster does not know why", duration(used.seconds));
-            cause("unknown", summary, "Add set -x to the script, to see which command fails.").with(facts.log.ending())
+            cause(
+                "unknown",
+                summary,
+                "Add set -x to the script, to see which command fails.",
+            )
+            .with(facts.log.ending())
         }
     };
     known
@@ -193,13 +277,32 @@ fn masked(facts: &Facts) -> Option<Cause> {
     let failures: Vec<_> = failed_steps(facts).map(step_ending).collect();
     if failures.is_empty() {
         let trouble = trouble?;
-        let id = if matches!(trouble.id, "crash" | "python-error") { "exit-masked" } else { trouble.id };
+        let id = if matches!(trouble.id, "crash" | "python-error") {
+            "exit-masked"
+        } else {
+            trouble.id
+        };
         let summary = format!("is marked COMPLETED, but {}", trouble.summary);
-        return Some(Cause { id, summary, fix: format!("{} {fix}", trouble.fix), ..trouble });
+        return Some(Cause {
+            id,
+            summary,
+            fix: format!("{} {fix}", trouble.fix),
+            ..trouble
+        });
     }
-    let summary = format!("is marked COMPLETED, but {} failed", count(failures.len() as u32, "step"));
-    let told = trouble.map_or_else(|| facts.log.ending(), |trouble| [trouble.evidence, vec![trouble.fix]].concat());
-    Some(cause("exit-masked", summary, fix).with(failures.into_iter().take(3)).with(told))
+    let summary = format!(
+        "is marked COMPLETED, but {} failed",
+        count(failures.len() as u32, "step")
+    );
+    let told = trouble.map_or_else(
+        || facts.log.ending(),
+        |trouble| [trouble.evidence, vec![trouble.fix]].concat(),
+    );
+    Some(
+        cause("exit-masked", summary, fix)
+            .with(failures.into_iter().take(3))
+            .with(told),
+    )
 }
 
 fn killed_in_background(facts: &Facts) -> Option<Cause> {
@@ -215,16 +318,26 @@ fn killed_in_background(facts: &Facts) -> Option<Cause> {
         .filter(|step| matches!(step.stopped(), Some(StopReason::JobEnded | StopReason::Abandoned)))
         .collect();
     // Some programs leave helpers behind, which is no loss.
-    let has_background =
-        facts.script.as_ref().is_none_or(|script| script.shell.commands.iter().any(|command| command.at.in_background));
+    let has_background = facts
+        .script
+        .as_ref()
+        .is_none_or(|script| script.shell.commands.iter().any(|command| command.at.in_background));
     let evidence = match cut.is_empty() {
         true if left > 0 && has_background => format!("{left} of its processes were still running, and were killed."),
         true => {
-            let unawaited = facts.script.as_ref().filter(|_| facts.is_from_slurm)?.shell.left_running()?;
+            let unawaited = facts
+                .script
+                .as_ref()
+                .filter(|_| facts.is_from_slurm)?
+                .shell
+                .left_running()?;
             format!("Nothing waits for line {} of its script.", unawaited.at.line)
         }
         false => {
-            format!("These steps were still running, and were killed: {}.", words::list(cut.iter().map(|step| step.id)))
+            format!(
+                "These steps were still running, and were killed: {}.",
+                words::list(cut.iter().map(|step| step.id))
+            )
         }
     };
     let summary = "is marked COMPLETED, but its script ended before its background work";
@@ -232,17 +345,33 @@ fn killed_in_background(facts: &Facts) -> Option<Cause> {
 }
 
 fn singletons(facts: &Facts) -> Option<Cause> {
-    let step =
-        facts.attempt.steps.iter().find(|step| step.tasks() > 1 && step.reports().all(|report| !report.used_mpi))?;
+    let step = facts
+        .attempt
+        .steps
+        .iter()
+        .find(|step| step.tasks() > 1 && step.reports().all(|report| !report.used_mpi))?;
     let is_alone = |line: &&str| {
-        let numbers: Vec<_> = line.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty()).collect();
-        let is_of_ranks = ["rank", "process"].iter().any(|word| line.to_lowercase().contains(word));
+        let numbers: Vec<_> = line
+            .split(|c: char| !c.is_ascii_digit())
+            .filter(|digits| !digits.is_empty())
+            .collect();
+        let is_of_ranks = ["rank", "process"]
+            .iter()
+            .any(|word| line.to_lowercase().contains(word));
         is_of_ranks && numbers.windows(2).any(|pair| pair == ["0", "1"])
     };
     let alone: Vec<_> = facts.log.text.lines().filter(is_alone).collect();
-    let summary = format!("ran {} separate copies of {}, each as rank 0 of 1", step.tasks(), step.name);
+    let summary = format!(
+        "ran {} separate copies of {}, each as rank 0 of 1",
+        step.tasks(),
+        step.name
+    );
     (alone.len() >= step.tasks() as usize).then(|| {
-        cause("mpi-singletons", summary, "Use srun --mpi=pmix, or the library's own mpirun.")
-            .with(facts.log.quote(alone[0]))
+        cause(
+            "mpi-singletons",
+            summary,
+            "Use srun --mpi=pmix, or the library's own mpirun.",
+        )
+        .with(facts.log.quote(alone[0]))
     })
 }

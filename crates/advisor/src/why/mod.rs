@@ -61,7 +61,12 @@ struct Cause {
 }
 
 fn cause(id: &'static str, summary: impl Into<String>, fix: impl Into<String>) -> Cause {
-    Cause { id, summary: summary.into(), evidence: Vec::new(), fix: fix.into() }
+    Cause {
+        id,
+        summary: summary.into(),
+        evidence: Vec::new(),
+        fix: fix.into(),
+    }
 }
 
 impl Cause {
@@ -73,7 +78,11 @@ impl Cause {
 
 /// Why a node is not in service.
 pub(crate) fn outage(node: &NodeView) -> &str {
-    node.record.down.as_ref().or(node.record.drain.as_ref()).map_or("it does not respond", |remark| &remark.reason)
+    node.record
+        .down
+        .as_ref()
+        .or(node.record.drain.as_ref())
+        .map_or("it does not respond", |remark| &remark.reason)
 }
 
 /// Of an array's tasks or a job's components, the one that most needs explaining.
@@ -91,8 +100,11 @@ pub fn most_telling(attempts: &[Attempt]) -> Option<&Attempt> {
 pub fn explain(facts: &Facts) -> Answer {
     let job = &facts.attempt.job;
     let used = Used::of(&facts.attempt, facts.now);
-    let mut causes =
-        if job.is_pending() { waiting::causes(facts) } else { Vec::from_iter(ended::cause_of(facts, &used)) };
+    let mut causes = if job.is_pending() {
+        waiting::causes(facts)
+    } else {
+        Vec::from_iter(ended::cause_of(facts, &used))
+    };
     causes.extend(lingering(job));
     if matches!(job.state(), JobState::Running | JobState::Completed | JobState::Timeout) {
         causes.extend(slow::cause_of(facts, &used));
@@ -107,7 +119,9 @@ pub fn explain(facts: &Facts) -> Answer {
         cause: causes.first().map(|first| first.id),
         summary: format!(
             "{name} {}.",
-            causes.first().map_or_else(|| untroubled(job, &used), |first| first.summary.clone())
+            causes
+                .first()
+                .map_or_else(|| untroubled(job, &used), |first| first.summary.clone())
         ),
         evidence: Vec::new(),
         fix: causes.first().map(|first| first.fix.clone()),
@@ -118,32 +132,66 @@ pub fn explain(facts: &Facts) -> Answer {
         }
         answer.evidence.extend(cause.evidence);
     }
-    let stuck = job.faults().iter().filter(|met| met.fault.kind == FaultKind::Unkillable && met.attempt == job.attempt);
-    answer.evidence.extend(stuck.map(|met| format!("It left {} drained: {}.", met.node, met.fault.reason)));
-    let lost = facts.script.iter().flat_map(Draft::lost_directives).filter(|_| answer.cause.is_some());
-    answer.evidence.extend(lost.map(|finding| format!("Line {} of its script: {}", finding.line, finding.message)));
-    answer.evidence.extend(facts.log.fault.iter().map(|why| format!("Its log could not be read: {why}.")));
+    let stuck = job
+        .faults()
+        .iter()
+        .filter(|met| met.fault.kind == FaultKind::Unkillable && met.attempt == job.attempt);
+    answer
+        .evidence
+        .extend(stuck.map(|met| format!("It left {} drained: {}.", met.node, met.fault.reason)));
+    let lost = facts
+        .script
+        .iter()
+        .flat_map(Draft::lost_directives)
+        .filter(|_| answer.cause.is_some());
+    answer
+        .evidence
+        .extend(lost.map(|finding| format!("Line {} of its script: {}", finding.line, finding.message)));
+    answer.evidence.extend(
+        facts
+            .log
+            .fault
+            .iter()
+            .map(|why| format!("Its log could not be read: {why}.")),
+    );
     if facts.is_from_slurm && matches!(answer.cause, None | Some("unknown" | "idle-allocation")) && !job.is_pending() {
-        answer.evidence.push("Slurm does not record threads, GPU use, leftover processes or use over time.".into());
+        answer
+            .evidence
+            .push("Slurm does not record threads, GPU use, leftover processes or use over time.".into());
     }
     answer
 }
 
 fn lingering(job: &Job) -> Option<Cause> {
     let run = job.run.as_ref().filter(|_| job.state() == JobState::Completing)?;
-    let busy = BTreeSet::from_iter(job.steps.iter().flat_map(Step::live_parts).map(|part| part.node.as_str()));
+    let busy = BTreeSet::from_iter(
+        job.steps
+            .iter()
+            .flat_map(Step::live_parts)
+            .map(|part| part.node.as_str()),
+    );
     let summary = if busy.is_empty() {
-        format!("waits for the site's epilog on {}", words::hosts(run.awaited_epilogs.iter().map(String::as_str)))
+        format!(
+            "waits for the site's epilog on {}",
+            words::hosts(run.awaited_epilogs.iter().map(String::as_str))
+        )
     } else {
         format!("waits for its processes to end on {}", words::hosts(busy.into_iter()))
     };
-    Some(cause("completing", summary, "Wait. A node that takes too long is drained, and the job then ends."))
+    Some(cause(
+        "completing",
+        summary,
+        "Wait. A node that takes too long is drained, and the job then ends.",
+    ))
 }
 
 fn requeued(earlier: &Job) -> Option<Cause> {
     if let Some(met) = earlier.ending_fault() {
-        let fix =
-            if met.is_before_script { "Tell the administrator; the job had not begun." } else { ended::CHECKPOINT };
+        let fix = if met.is_before_script {
+            "Tell the administrator; the job had not begun."
+        } else {
+            ended::CHECKPOINT
+        };
         let summary = format!("was requeued after a fault on {}", met.node);
         return Some(cause("node-fail", summary, fix).with(ended::faults(earlier)));
     }
@@ -159,7 +207,10 @@ fn untroubled(job: &Job, used: &Used) -> String {
     match job.state() {
         JobState::Completed => format!("completed in {time}, and shows no sign of trouble"),
         JobState::Suspended => format!("was suspended by an administrator after {time}"),
-        _ => format!("has run for {time} on {}, and shows no sign of trouble", words::hosts(job.nodes())),
+        _ => format!(
+            "has run for {time} on {}, and shows no sign of trouble",
+            words::hosts(job.nodes())
+        ),
     }
 }
 
@@ -174,7 +225,12 @@ impl Facts {
         let name = option.split('=').next().unwrap_or(option);
         let is_replaced =
             |word: &str| word.starts_with(name) || (name.starts_with("--mem") && word.starts_with("--mem"));
-        let script = job.request.command.as_deref().map(base_name).filter(|_| job.script.is_some());
+        let script = job
+            .request
+            .command
+            .as_deref()
+            .map(base_name)
+            .filter(|_| job.script.is_some());
         let words: Vec<_> = job.request.submit_line.split(' ').collect();
         let Some(place) = words.iter().position(|word| Some(base_name(word)) == script) else {
             return format!("Submit it again with {option}.");
@@ -195,8 +251,10 @@ impl Facts {
 impl Answer {
     pub fn show(&self) -> String {
         let evidence = self.evidence.iter().map(|line| format!("  {line}"));
-        let lines =
-            [self.summary.clone()].into_iter().chain(evidence).chain(self.fix.iter().map(|fix| format!("Try: {fix}")));
+        let lines = [self.summary.clone()]
+            .into_iter()
+            .chain(evidence)
+            .chain(self.fix.iter().map(|fix| format!("Try: {fix}")));
         lines.map(|line| printable(&line) + "\n").collect()
     }
 }

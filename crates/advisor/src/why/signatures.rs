@@ -5,8 +5,8 @@ use super::{Cause, Log, cause};
 const MOST_QUOTED: usize = 200;
 const LAST_LINES: usize = 8;
 
-/// The pitfall; what a line has in it, with `|` between alternatives and `*` for anything; what that means; and the fix.
-/// The more telling come first, since one trouble often brings others.
+/// The pitfall; what a line has in it, with `|` between alternatives and `*` for anything; what that means; and the
+/// fix. The more telling come first, since one trouble often brings others.
 #[rustfmt::skip]
 const SIGNATURES: [(&str, &str, &str, &str); 31] = [
     ("oom", "oom_kill event|oom-kill event", "ran out of memory", "Ask for more with --mem, or run fewer workers."),
@@ -43,7 +43,10 @@ const SIGNATURES: [(&str, &str, &str, &str); 31] = [
 ];
 
 fn has(line: &str, pattern: &str) -> bool {
-    let rest = |sign: &str| sign.split('*').try_fold(line, |rest, part| Some(rest.split_once(part)?.1));
+    let rest = |sign: &str| {
+        sign.split('*')
+            .try_fold(line, |rest, part| Some(rest.split_once(part)?.1))
+    };
     pattern.split('|').any(|sign| rest(sign).is_some())
 }
 
@@ -62,11 +65,22 @@ impl Log {
             .iter()
             .find_map(|&(id, pattern, what, fix)| Some(cause(id, what, fix).with([self.quote(pattern)?])));
         // What matters in a traceback is its last line.
-        found.map(|found| if found.id == "python-error" { found.with(self.ending()) } else { found })
+        found.map(|found| {
+            if found.id == "python-error" {
+                found.with(self.ending())
+            } else {
+                found
+            }
+        })
     }
 
     pub(super) fn ending(&self) -> Vec<String> {
-        let last = self.text.lines().rev().filter(|line| !line.trim().is_empty()).take(LAST_LINES);
+        let last = self
+            .text
+            .lines()
+            .rev()
+            .filter(|line| !line.trim().is_empty())
+            .take(LAST_LINES);
         let mut lines: Vec<_> = last.map(|line| format!("| {}", quoted(line))).collect();
         match lines.is_empty() {
             true if self.path.is_empty() || self.fault.is_some() => {}

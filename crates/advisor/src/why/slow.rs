@@ -15,19 +15,31 @@ const SMALL_BYTES: u64 = 2048;
 pub(super) fn cause_of(facts: &Facts, used: &Used) -> Option<Cause> {
     let rules = [crowded, unbalanced, idle_nodes, idle_gpus, idle_cpus];
     let is_measured = !facts.is_from_slurm || facts.job().has_ended();
-    let measured =
-        || rules.iter().filter(|_| is_measured && used.seconds >= TELLING_SECONDS).find_map(|rule| rule(facts, used));
+    let measured = || {
+        rules
+            .iter()
+            .filter(|_| is_measured && used.seconds >= TELLING_SECONDS)
+            .find_map(|rule| rule(facts, used))
+    };
     in_turn(facts).or_else(|| small_io(used)).or_else(measured)
 }
 
 fn in_turn(facts: &Facts) -> Option<Cause> {
-    let said = facts.log.quote("step creation temporarily disabled|step creation still disabled")?;
+    let said = facts
+        .log
+        .quote("step creation temporarily disabled|step creation still disabled")?;
     let fix = "Give each step its share with srun --exact --ntasks=1, or let them share with --overlap.";
     Some(cause("step-busy", "had steps that waited for each other's CPUs", fix).with([said]))
 }
 
 fn small_io(used: &Used) -> Option<Cause> {
-    let Usage { reads, writes, read_bytes, written_bytes, .. } = used.usage;
+    let Usage {
+        reads,
+        writes,
+        read_bytes,
+        written_bytes,
+        ..
+    } = used.usage;
     let calls = reads + writes;
     let mean_bytes = (read_bytes.total + written_bytes.total).checked_div(calls)?;
     (calls >= MANY_CALLS.max(MANY_CALLS_A_SECOND * used.seconds as u64) && mean_bytes < SMALL_BYTES).then(|| {
@@ -35,22 +47,34 @@ fn small_io(used: &Used) -> Option<Cause> {
             "It made {calls} reads and writes in {}, of {mean_bytes} bytes on average.",
             duration(used.seconds)
         );
-        cause("small-files", "read and wrote in very small pieces", "Pack small files together, or work in $TMPDIR.")
-            .with([told])
+        cause(
+            "small-files",
+            "read and wrote in very small pieces",
+            "Pack small files together, or work in $TMPDIR.",
+        )
+        .with([told])
     })
 }
 
 fn crowded(facts: &Facts, _: &Used) -> Option<Cause> {
-    facts.attempt.steps.iter().flat_map(|step| &step.parts).find_map(|part| {
-        let ready = part.report.as_ref()?.ready_threads.mean()?;
-        let cpus = facts.job().allocation_on(&part.node)?.cpus.len();
-        (ready >= f64::from(cpus) * 1.5 && ready >= f64::from(cpus) + 1.0).then(|| {
-            let told =
-                format!("On {}, about {ready:.0} threads at a time wanted its {}.", part.node, count(cpus, "CPU"));
-            let fix = "Set OMP_NUM_THREADS, or the program's own count, from SLURM_CPUS_PER_TASK.";
-            cause("threads-over-cpus", "ran more threads than it has CPUs", fix).with([told])
+    facts
+        .attempt
+        .steps
+        .iter()
+        .flat_map(|step| &step.parts)
+        .find_map(|part| {
+            let ready = part.report.as_ref()?.ready_threads.mean()?;
+            let cpus = facts.job().allocation_on(&part.node)?.cpus.len();
+            (ready >= f64::from(cpus) * 1.5 && ready >= f64::from(cpus) + 1.0).then(|| {
+                let told = format!(
+                    "On {}, about {ready:.0} threads at a time wanted its {}.",
+                    part.node,
+                    count(cpus, "CPU")
+                );
+                let fix = "Set OMP_NUM_THREADS, or the program's own count, from SLURM_CPUS_PER_TASK.";
+                cause("threads-over-cpus", "ran more threads than it has CPUs", fix).with([told])
+            })
         })
-    })
 }
 
 fn unbalanced(facts: &Facts, _: &Used) -> Option<Cause> {
@@ -64,8 +88,12 @@ fn unbalanced(facts: &Facts, _: &Used) -> Option<Cause> {
                 "In step {}, rank {} used {most} of CPU time, and the others {usual} each.",
                 step.id, tally.rank
             );
-            cause("app-tuning", "shared its work unevenly among its ranks", "Balance the work, or use fewer ranks.")
-                .with([told])
+            cause(
+                "app-tuning",
+                "shared its work unevenly among its ranks",
+                "Balance the work, or use fewer ranks.",
+            )
+            .with([told])
         })
     })
 }
@@ -73,19 +101,41 @@ fn unbalanced(facts: &Facts, _: &Used) -> Option<Cause> {
 fn idle_nodes(facts: &Facts, _: &Used) -> Option<Cause> {
     let job = facts.job();
     let steps = &facts.attempt.steps;
-    let idle: Vec<_> = job.nodes().filter(|node| steps.iter().all(|step| step.part(node).is_none())).collect();
+    let idle: Vec<_> = job
+        .nodes()
+        .filter(|node| steps.iter().all(|step| step.part(node).is_none()))
+        .collect();
     (!idle.is_empty() && job.script.is_some()).then(|| {
-        let summary = format!("left {} of its {} idle", idle.len(), count(job.allocations().len() as u32, "node"));
-        let told = format!("No step ran on {}. A script runs once, on the first node.", words::hosts(idle));
-        cause("no-launcher", summary, "Start the program with srun or mpirun, or ask for one node.").with([told])
+        let summary = format!(
+            "left {} of its {} idle",
+            idle.len(),
+            count(job.allocations().len() as u32, "node")
+        );
+        let told = format!(
+            "No step ran on {}. A script runs once, on the first node.",
+            words::hosts(idle)
+        );
+        cause(
+            "no-launcher",
+            summary,
+            "Start the program with srun or mpirun, or ask for one node.",
+        )
+        .with([told])
     })
 }
 
 fn idle_gpus(facts: &Facts, used: &Used) -> Option<Cause> {
     let load = used.gpu_load().filter(|&load| load < 0.1)?;
-    let summary =
-        format!("kept its {} busy for only {:.0}% of the time", count(facts.job().gpus(), "GPU"), load * 100.0);
-    Some(cause("idle-allocation", summary, "See that the program uses the GPU, and has the CPUs to feed it."))
+    let summary = format!(
+        "kept its {} busy for only {:.0}% of the time",
+        count(facts.job().gpus(), "GPU"),
+        load * 100.0
+    );
+    Some(cause(
+        "idle-allocation",
+        summary,
+        "See that the program uses the GPU, and has the CPUs to feed it.",
+    ))
 }
 
 fn idle_cpus(facts: &Facts, used: &Used) -> Option<Cause> {

@@ -15,14 +15,27 @@ use crate::words::{self, count, duration, size};
 pub(super) fn causes(facts: &Facts) -> Vec<Cause> {
     let job = facts.job();
     let early = job.request.begin.filter(|&begin| begin > facts.now).map(|begin| {
-        cause("begin-time", format!("is not to start before {}", dates::iso(begin)), update(job, "StartTime=now"))
+        cause(
+            "begin-time",
+            format!("is not to start before {}", dates::iso(begin)),
+            update(job, "StartTime=now"),
+        )
     });
     let mut all: Vec<_> = [depending(facts), held(job), early].into_iter().flatten().collect();
     let is_queued = all.is_empty() || job.blocked.is_some();
-    all.extend(facts.view.as_ref().filter(|_| is_queued).map(|view| blocked(facts, view)));
+    all.extend(
+        facts
+            .view
+            .as_ref()
+            .filter(|_| is_queued)
+            .map(|view| blocked(facts, view)),
+    );
     let estimate = job.estimate.as_ref().map(|estimate| {
         let wait = duration(estimate.start.since(facts.now).as_secs() as i64);
-        format!("It should start by {}, in {wait}, if other jobs use all their time.", dates::iso(estimate.start))
+        format!(
+            "It should start by {}, in {wait}, if other jobs use all their time.",
+            dates::iso(estimate.start)
+        )
     });
     for first in all.iter_mut().take(1) {
         first.evidence.extend(estimate.clone());
@@ -41,12 +54,20 @@ fn held(job: &Job) -> Option<Cause> {
             (Some(HoldCause::Restore), _) => {
                 let summary =
                     "was held by Muster, since the cluster was restored from a backup and it may have run since";
-                cause("held", summary, format!("If its output shows that it has not: {release}"))
+                cause(
+                    "held",
+                    summary,
+                    format!("If its output shows that it has not: {release}"),
+                )
             }
             (Some(HoldCause::Faults), Some(last)) => {
                 let summary = format!("was held by Muster after a fault on {}", last.node);
-                cause("node-fail", summary, format!("Show this to the administrator. When it is mended: {release}"))
-                    .with(super::ended::faults(job))
+                cause(
+                    "node-fail",
+                    summary,
+                    format!("Show this to the administrator. When it is mended: {release}"),
+                )
+                .with(super::ended::faults(job))
             }
             _ => cause("held", "is held", release),
         },
@@ -69,8 +90,10 @@ fn depending(facts: &Facts) -> Option<Cause> {
     };
     let mut awaited: Vec<_> = facts.others.iter().filter(is_awaited).collect();
     awaited.sort_by_key(|other| other.state() == JobState::Completed);
-    let told =
-        awaited.iter().take(4).map(|other| format!("Job {} is {}.", ids::show(other), states::names(other.state()).0));
+    let told = awaited
+        .iter()
+        .take(4)
+        .map(|other| format!("Job {} is {}.", ids::show(other), states::names(other.state()).0));
     let asked = dependency::show(own, Detail::AsAsked);
     let first = awaited.first().map(|other| ids::show(other)).unwrap_or_default();
     let drop_it = update(job, "Dependency=");
@@ -82,26 +105,40 @@ fn depending(facts: &Facts) -> Option<Cause> {
                 format!("muster why {first}; then scancel {}, or {drop_it}", job.id),
             )
         } else {
-            cause("dependency", format!("waits for {asked}"), format!("muster why {first}"))
+            cause(
+                "dependency",
+                format!("waits for {asked}"),
+                format!("muster why {first}"),
+            )
         }
         .with(told),
     )
 }
 
 fn running(facts: &Facts) -> impl Iterator<Item = &Job> {
-    facts.others.iter().filter(|other| other.run.is_some() && !other.has_ended())
+    facts
+        .others
+        .iter()
+        .filter(|other| other.run.is_some() && !other.has_ended())
 }
 
 fn holders<'a>(jobs: impl Iterator<Item = &'a Job>) -> Option<String> {
-    let names: Vec<_> = jobs.map(|job| format!("{} ({})", ids::show(job), job.owner.user)).collect();
+    let names: Vec<_> = jobs
+        .map(|job| format!("{} ({})", ids::show(job), job.owner.user))
+        .collect();
     (!names.is_empty()).then(|| format!("job{} {}", if names.len() > 1 { "s" } else { "" }, words::list(names)))
 }
 
 fn blocked(facts: &Facts, view: &ClusterView) -> Cause {
     let job = facts.job();
     let reason = facts.reason.as_str();
-    let partition = view.partitions.iter().find(|partition| partition.name == job.limits.partition);
-    let in_service = nodes_for(job, view, partition).filter(|node| node.is_in_service()).count() as u32;
+    let partition = view
+        .partitions
+        .iter()
+        .find(|partition| partition.name == job.limits.partition);
+    let in_service = nodes_for(job, view, partition)
+        .filter(|node| node.is_in_service())
+        .count() as u32;
     match (&job.blocked, reason) {
         (Some(PendingReason::Approval(free)), _) => {
             let fix = format!(
@@ -109,27 +146,52 @@ fn blocked(facts: &Facts, view: &ClusterView) -> Cause {
                 job.id,
                 update(job, &format!("TimeLimit={free}"))
             );
-            cause("approval", format!("waits for approval, as do all that are longer than {free}"), fix)
+            cause(
+                "approval",
+                format!("waits for approval, as do all that are longer than {free}"),
+                fix,
+            )
         }
         (_, "Licenses") => licences(facts, view),
-        (_, "JobArrayTaskLimit") => {
-            cause("qos-limit", "is at its array's own limit on running tasks", update(job, "ArrayTaskThrottle=N"))
-        }
+        (_, "JobArrayTaskLimit") => cause(
+            "qos-limit",
+            "is at its array's own limit on running tasks",
+            update(job, "ArrayTaskThrottle=N"),
+        ),
         (_, "PartitionTimeLimit" | "PartitionNodeLimit" | "PartitionConfig") => {
             let most = partition.map_or(TimeLimit::Unlimited, |partition| partition.max_time);
-            let summary = format!("asks for more than partition {} allows, and will never start", job.limits.partition);
-            let told = format!("It asks for {}, and the partition allows {most}.", job.limits.time_limit);
+            let summary = format!(
+                "asks for more than partition {} allows, and will never start",
+                job.limits.partition
+            );
+            let told = format!(
+                "It asks for {}, and the partition allows {most}.",
+                job.limits.time_limit
+            );
             cause("time-over-limit", summary, update(job, &format!("TimeLimit={most}"))).with([told])
         }
         (_, "PartitionDown" | "PartitionInactive") => {
-            let summary = format!("is in partition {}, which starts no jobs just now", job.limits.partition);
+            let summary = format!(
+                "is in partition {}, which starts no jobs just now",
+                job.limits.partition
+            );
             cause("pending-unavailable", summary, update(job, "Partition=OTHER"))
         }
-        (_, "Reservation") => cause("reservation", "waits for its reservation to begin", "scontrol show reservations"),
-        (_, "ReservationDeleted") => cause("reservation", "has lost its reservation", update(job, "ReservationName=")),
-        (_, "InvalidQOS" | "InvalidAccount") => {
-            cause("bad-account", "may no longer use its account or QOS", update(job, "QOS=OTHER"))
-        }
+        (_, "Reservation") => cause(
+            "reservation",
+            "waits for its reservation to begin",
+            "scontrol show reservations",
+        ),
+        (_, "ReservationDeleted") => cause(
+            "reservation",
+            "has lost its reservation",
+            update(job, "ReservationName="),
+        ),
+        (_, "InvalidQOS" | "InvalidAccount") => cause(
+            "bad-account",
+            "may no longer use its account or QOS",
+            update(job, "QOS=OTHER"),
+        ),
         _ if ["QOS", "Assoc", "Max"].iter().any(|start| reason.starts_with(start)) => limited(facts),
         _ if reason.starts_with("ReqNodeNotAvail") || reason.starts_with("Nodes required") => {
             unavailable(facts, view, partition)
@@ -148,26 +210,55 @@ fn blocked(facts: &Facts, view: &ClusterView) -> Cause {
 
 fn licences(facts: &Facts, view: &ClusterView) -> Cause {
     let wanted = &facts.job().request.shape.licences;
-    let own = view.licences.iter().filter(|licence| wanted.iter().any(|(name, _)| *name == licence.name));
+    let own = view
+        .licences
+        .iter()
+        .filter(|licence| wanted.iter().any(|(name, _)| *name == licence.name));
     let told = own.clone().flat_map(|licence| {
-        let has_some = |other: &&Job| other.request.shape.licences.iter().any(|(name, _)| *name == licence.name);
+        let has_some = |other: &&Job| {
+            other
+                .request
+                .shape
+                .licences
+                .iter()
+                .any(|(name, _)| *name == licence.name)
+        };
         [
-            Some(format!("{} of the {} seats for {} are free.", licence.free, licence.total, licence.name)),
+            Some(format!(
+                "{} of the {} seats for {} are free.",
+                licence.free, licence.total, licence.name
+            )),
             holders(running(facts).filter(has_some)).map(|jobs| format!("{} are held by {jobs}.", licence.used)),
-            licence.outside.as_ref().map(|seats| format!("{} are taken outside the cluster.", seats.taken)),
+            licence
+                .outside
+                .as_ref()
+                .map(|seats| format!("{} are taken outside the cluster.", seats.taken)),
             licence
                 .fault
                 .as_ref()
                 .map(|why| format!("That count is old, since the licence server cannot be read: {why}.")),
         ]
     });
-    let names = words::list(wanted.iter().map(|(name, seats)| count(*seats, &format!("{name} licence"))));
-    cause("matlab-licence", format!("waits for {names}"), "Wait, or ask for fewer seats.").with(told.flatten())
+    let names = words::list(
+        wanted
+            .iter()
+            .map(|(name, seats)| count(*seats, &format!("{name} licence"))),
+    );
+    cause(
+        "matlab-licence",
+        format!("waits for {names}"),
+        "Wait, or ask for fewer seats.",
+    )
+    .with(told.flatten())
 }
 
 fn limited(facts: &Facts) -> Cause {
     let job = facts.job();
-    let violation = if let Some(PendingReason::Limit(violation)) = &job.blocked { Some(violation) } else { None };
+    let violation = if let Some(PendingReason::Limit(violation)) = &job.blocked {
+        Some(violation)
+    } else {
+        None
+    };
     let is_own = |other: &&Job| match violation.map(|violation| (&violation.holder, violation.scope)) {
         Some((_, LimitScope::Job)) => false,
         Some((LimitHolder::Qos(name), LimitScope::Group)) => other.request.qos() == name,
@@ -179,9 +270,13 @@ fn limited(facts: &Facts) -> Cause {
     let told = violation.map(|violation| wording::refusal(&Refusal::OverLimit(violation.clone(), 0)));
     let mut lines = told.iter().flat_map(|told| told.lines().skip(1)).map(String::from);
     let rule = lines.next();
-    let fix = lines.next().unwrap_or("See the limits with sacctmgr show qos, or show associations.".into());
+    let fix = lines
+        .next()
+        .unwrap_or("See the limits with sacctmgr show qos, or show associations.".into());
     let using = holders(running(facts).filter(is_own)).map(|jobs| format!("Against it count {jobs}."));
-    cause("qos-limit", format!("is held back by the limit {}", facts.reason), fix).with(rule).with(using)
+    cause("qos-limit", format!("is held back by the limit {}", facts.reason), fix)
+        .with(rule)
+        .with(using)
 }
 
 fn nodes_for<'a>(
@@ -189,7 +284,11 @@ fn nodes_for<'a>(
     view: &'a ClusterView,
     partition: Option<&'a PartitionView>,
 ) -> impl Iterator<Item = &'a NodeView> {
-    let Shape { required_nodes, excluded_nodes, .. } = &job.request.shape;
+    let Shape {
+        required_nodes,
+        excluded_nodes,
+        ..
+    } = &job.request.shape;
     view.nodes.iter().filter(move |node| {
         let name = &node.record.name;
         let is_wanted =
@@ -217,16 +316,31 @@ fn unavailable(facts: &Facts, view: &ClusterView, partition: Option<&PartitionVi
     let outdated = nodes_for(job, view, partition)
         .filter(|node| !node.record.missing_capabilities().is_empty())
         .take(4)
-        .map(|node| format!("The agent on {} is of an earlier release, which lacks some features.", node.record.name));
+        .map(|node| {
+            format!(
+                "The agent on {} is of an earlier release, which lacks some features.",
+                node.record.name
+            )
+        });
     let out = nodes_for(job, view, partition)
         .filter(|node| !node.is_in_service())
         .take(4)
         .map(|node| format!("{} takes no jobs: {}.", node.record.name, outage(node)));
-    let Some(window) = view.reservations.iter().filter(is_in_the_way).min_by_key(|window| window.start) else {
+    let Some(window) = view
+        .reservations
+        .iter()
+        .filter(is_in_the_way)
+        .min_by_key(|window| window.start)
+    else {
         let outdated = Vec::from_iter(outdated);
         if !outdated.is_empty() && nodes_for(job, view, partition).all(NodeView::is_in_service) {
             let fix = "Ask an administrator to upgrade Muster on those nodes.".to_owned();
-            return cause("pending-unavailable", "needs nodes whose agents are too old for it", fix).with(outdated);
+            return cause(
+                "pending-unavailable",
+                "needs nodes whose agents are too old for it",
+                fix,
+            )
+            .with(outdated);
         }
         let fix = if job.request.shape.required_nodes.is_empty() {
             "Ask for fewer nodes.".into()
@@ -245,11 +359,21 @@ fn unavailable(facts: &Facts, view: &ClusterView, partition: Option<&PartitionVi
         dates::iso(window.end),
         job.limits.time_limit
     );
-    cause("pending-unavailable", format!("would run into the reservation {}", window.name), fix).with([told]).with(out)
+    cause(
+        "pending-unavailable",
+        format!("would run into the reservation {}", window.name),
+        fix,
+    )
+    .with([told])
+    .with(out)
 }
 
 fn free_cpus(node: &NodeView) -> u32 {
-    if node.is_in_service() { node.hardware.cpus().saturating_sub(node.used_cpus) } else { 0 }
+    if node.is_in_service() {
+        node.hardware.cpus().saturating_sub(node.used_cpus)
+    } else {
+        0
+    }
 }
 
 /// Whether a job can use a node on which others run.
@@ -264,7 +388,11 @@ fn has_room(job: &Job, view: &ClusterView, partition: &PartitionView, sharing: N
     let shape = &job.request.shape;
     let nodes = shape.least_nodes();
     let can_spread = shape.nodes.is_none() && shape.tasks_per_node.is_none();
-    let cpus = if can_spread { shape.task_cpus() } else { shape.least_cpus().div_ceil(nodes) };
+    let cpus = if can_spread {
+        shape.task_cpus()
+    } else {
+        shape.least_cpus().div_ceil(nodes)
+    };
     let gpus = shape.least_gpus().div_ceil(nodes);
     let fits = |node: &&NodeView| {
         let Hardware { memory_mb, .. } = node.hardware;
@@ -273,7 +401,10 @@ fn has_room(job: &Job, view: &ClusterView, partition: &PartitionView, sharing: N
             && node.gpu_count() >= node.used_gpus.len() + gpus
             && !(sharing == NodeSharing::Exclusive && node.used_cpus > 0)
     };
-    let free: Vec<_> = nodes_for(job, view, Some(partition)).filter(fits).map(free_cpus).collect();
+    let free: Vec<_> = nodes_for(job, view, Some(partition))
+        .filter(fits)
+        .map(free_cpus)
+        .collect();
     free.len() as u32 >= nodes && free.iter().sum::<u32>() >= shape.least_cpus()
 }
 
@@ -281,13 +412,24 @@ fn busy(facts: &Facts, view: &ClusterView, partition: Option<&PartitionView>) ->
     let job = facts.job();
     let shape = &facts.job().request.shape;
     let nodes: Vec<_> = nodes_for(job, view, partition).collect();
-    let gpus = if shape.least_gpus() > 0 { format!(", {}", count(shape.least_gpus(), "GPU")) } else { String::new() };
+    let gpus = if shape.least_gpus() > 0 {
+        format!(", {}", count(shape.least_gpus(), "GPU"))
+    } else {
+        String::new()
+    };
     let whole = if job.limits.exclusive { "whole node" } else { "node" };
     let cpus = count(shape.least_cpus(), "CPU");
     let memory = size(shape.least_memory_mb(job.limits.memory));
     let free: u32 = nodes.iter().map(|node| free_cpus(node)).sum();
-    let free_mb: u64 = nodes.iter().map(|node| node.hardware.memory_mb.saturating_sub(node.used_memory_mb)).sum();
-    let is_there = |other: &&Job| nodes.iter().any(|node| other.allocation_on(&node.record.name).is_some());
+    let free_mb: u64 = nodes
+        .iter()
+        .map(|node| node.hardware.memory_mb.saturating_sub(node.used_memory_mb))
+        .sum();
+    let is_there = |other: &&Job| {
+        nodes
+            .iter()
+            .any(|node| other.allocation_on(&node.record.name).is_some())
+    };
     let is_ahead = |other: &&Job| {
         let is_ready = other.is_pending() && other.hold.is_none() && other.dependency.is_none();
         is_ready
@@ -296,8 +438,15 @@ fn busy(facts: &Facts, view: &ClusterView, partition: Option<&PartitionView>) ->
     };
     let ahead: Vec<_> = facts.others.iter().filter(is_ahead).collect();
     let told = [
-        Some(format!("It needs {cpus}{gpus} and {memory} on {}.", count(shape.least_nodes(), whole))),
-        Some(format!("Its nodes have {} and {} free.", count(free, "CPU"), size(free_mb))),
+        Some(format!(
+            "It needs {cpus}{gpus} and {memory} on {}.",
+            count(shape.least_nodes(), whole)
+        )),
+        Some(format!(
+            "Its nodes have {} and {} free.",
+            count(free, "CPU"),
+            size(free_mb)
+        )),
         holders(running(facts).filter(is_there)).map(|jobs| format!("The rest is held by {jobs}.")),
         Some(
             holders(ahead.iter().copied())
@@ -306,7 +455,16 @@ fn busy(facts: &Facts, view: &ClusterView, partition: Option<&PartitionView>) ->
     ];
     let fits = |partition: &PartitionView| {
         let is_exclusive = job.limits.exclusive || partition.whole_nodes;
-        has_room(job, view, partition, if is_exclusive { NodeSharing::Exclusive } else { NodeSharing::Shared })
+        has_room(
+            job,
+            view,
+            partition,
+            if is_exclusive {
+                NodeSharing::Exclusive
+            } else {
+                NodeSharing::Shared
+            },
+        )
     };
     let gap = ahead
         .iter()
@@ -314,12 +472,17 @@ fn busy(facts: &Facts, view: &ClusterView, partition: Option<&PartitionView>) ->
         .map(|estimate| estimate.start.since(facts.now).as_secs() / 60)
         .min();
     let is_open = |other: &&PartitionView| other.state == PartitionState::Up && other.max_time >= job.limits.time_limit;
-    let elsewhere =
-        view.partitions.iter().filter(is_open).find(|other| other.name != job.limits.partition && fits(other));
+    let elsewhere = view
+        .partitions
+        .iter()
+        .filter(is_open)
+        .find(|other| other.name != job.limits.partition && fits(other));
     let fix = match (gap.filter(|&gap| gap > 1 && partition.is_some_and(fits)), elsewhere) {
         (Some(gap), _) => {
-            let shorter =
-                update(job, &format!("TimeLimit={}", TimeLimit::Minutes(gap.min(u32::MAX.into()) as u32 - 1)));
+            let shorter = update(
+                job,
+                &format!("TimeLimit={}", TimeLimit::Minutes(gap.min(u32::MAX.into()) as u32 - 1)),
+            );
             format!("{shorter}, if that is enough; it could then run before the jobs ahead of it")
         }
         _ if shape.exclusive == Some(true)
@@ -327,10 +490,17 @@ fn busy(facts: &Facts, view: &ClusterView, partition: Option<&PartitionView>) ->
         {
             "Submit it without --exclusive; there is room beside other jobs.".into()
         }
-        (_, Some(other)) => format!("{}, where there is room now", update(job, &format!("Partition={}", other.name))),
+        (_, Some(other)) => format!(
+            "{}, where there is room now",
+            update(job, &format!("Partition={}", other.name))
+        ),
         _ if free > 0 => "Wait, or ask for no more than is free, with a short --time.".into(),
         _ => "Wait; a shorter --time lets a job slip into gaps.".into(),
     };
-    cause("pending-busy", format!("waits for room in partition {}", job.limits.partition), fix)
-        .with(told.into_iter().flatten())
+    cause(
+        "pending-busy",
+        format!("waits for room in partition {}", job.limits.partition),
+        fix,
+    )
+    .with(told.into_iter().flatten())
 }

@@ -48,7 +48,7 @@ struct StepController {
     has_announced_stop: bool,
     uses_mpi: bool,
     /// The first task that failed without finalising MPI. If the others use MPI, they would wait for it for ever.
-    deserter: Option<(u32, Exit)>,
+    rank_that_left_mpi: Option<(u32, Exit)>,
     first_end: Option<(Instant, u32)>,
     last_interrupt: Option<Instant>,
     /// A signal has told this process to end the step.
@@ -57,7 +57,14 @@ struct StepController {
 }
 
 pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
-    let StepPlan { job, credentials, purpose, input, outputs, policy } = plan;
+    let StepPlan {
+        job,
+        credentials,
+        purpose,
+        input,
+        outputs,
+        policy,
+    } = plan;
     let drives = purpose == Purpose::Drive;
     let credentials = Vec::from_iter(credentials.into_iter().map(Arc::new));
     let mut signals = signals(drives)?;
@@ -65,10 +72,18 @@ pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
     let mut nodes = Vec::new();
     let mut inputs = Vec::new();
     let parts = credentials.iter().flat_map(|credential| {
-        credential.step.parts.iter().enumerate().map(move |(part, step_node)| (credential, part, step_node))
+        credential
+            .step
+            .parts
+            .iter()
+            .enumerate()
+            .map(move |(part, step_node)| (credential, part, step_node))
     });
     let inquiry = |credential: &Arc<StepCredential>| {
-        (credential.key, Arc::new(StepStatusQuery::new(client.clone(), credential.clone())))
+        (
+            credential.key,
+            Arc::new(StepStatusQuery::new(client.clone(), credential.clone())),
+        )
     };
     let inquiries = BTreeMap::from_iter(credentials.iter().map(inquiry));
     for (node, (credential, part, own)) in parts.clone().enumerate() {
@@ -78,7 +93,20 @@ pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
         let client = client.clone();
         let credential = credential.clone();
         let news = tell.clone();
-        tokio::spawn(Link { client, credential, inquiry, part, purpose, orders, input: fed, node, news }.run());
+        tokio::spawn(
+            Link {
+                client,
+                credential,
+                inquiry,
+                part,
+                purpose,
+                orders,
+                input: fed,
+                node,
+                news,
+            }
+            .run(),
+        );
         nodes.push(order);
         if !matches!(input, Source::Standard(Some(rank)) if !own.ranks.contains(&rank)) {
             inputs.push(feed);
@@ -90,7 +118,12 @@ pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
     let running: IndexSet = ranks.iter().flatten().copied().collect();
     let (printer, items) = std::sync::mpsc::channel();
     let mut controller = StepController {
-        fences: Fences::new(parts.clone().map(|(credential, part, _)| (credential.clone(), part)).collect()),
+        fences: Fences::new(
+            parts
+                .clone()
+                .map(|(credential, part, _)| (credential.clone(), part))
+                .collect(),
+        ),
         names: parts.map(|(.., part)| part.node.to_string()).collect(),
         step: credentials[0].key.step,
         hub: Hub::new(&ranks),
@@ -104,7 +137,7 @@ pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
         stop: None,
         has_announced_stop: false,
         uses_mpi: false,
-        deserter: None,
+        rank_that_left_mpi: None,
         first_end: None,
         last_interrupt: None,
         is_told_to_end: false,
@@ -118,7 +151,14 @@ pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
         Err(error) => {
             controller.end(StopReason::Abandoned, StopMode::Immediate);
             (
-                (None, Printer::open([(); 2].map(|()| super::Destination::Files(Default::default())), policy, 0)?),
+                (
+                    None,
+                    Printer::open(
+                        [(); 2].map(|()| super::Destination::Files(Default::default())),
+                        policy,
+                        0,
+                    )?,
+                ),
                 Some(error),
             )
         }
@@ -131,7 +171,10 @@ pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
     thread::spawn(move || tell_printed.send(printer.run(&items, &nodes)));
 
     loop {
-        let overdue = controller.first_end.zip(policy.wait_after_first).filter(|_| controller.stop.is_none());
+        let overdue = controller
+            .first_end
+            .zip(policy.wait_after_first)
+            .filter(|_| controller.stop.is_none());
         let wait = overdue.map_or(Duration::ZERO, |((at, _), wait)| wait.saturating_sub(at.elapsed()));
         tokio::select! {
             next = news.recv() => match next {
@@ -220,10 +263,16 @@ impl StepController {
             }
             LinkEvent::Closed(None) | LinkEvent::Blocked(_) => {}
             LinkEvent::Closed(Some(report)) => {
-                let StepReport { exit, stop, failure, .. } = *report;
-                let cause =
-                    failure.or(stop.as_ref().map(wording::cause)).unwrap_or_else(|| "it ended out of reach".into());
-                self.say(format_args!("error: lost the step on {}, because {cause}", self.names[node]));
+                let StepReport {
+                    exit, stop, failure, ..
+                } = *report;
+                let cause = failure
+                    .or(stop.as_ref().map(wording::cause))
+                    .unwrap_or_else(|| "it ended out of reach".into());
+                self.say(format_args!(
+                    "error: lost the step on {}, because {cause}",
+                    self.names[node]
+                ));
                 self.worst = self.worst.max(exit).max(Exit::Code(1));
                 self.end(stop.unwrap_or(StopReason::Abandoned), StopMode::Graceful);
             }
@@ -232,9 +281,15 @@ impl StepController {
 
     fn take(&mut self, node: usize, message: FromNode) {
         match message {
-            FromNode::Output { rank, descriptor, bytes } => {
-                drop(self.printer.send(Item::Output { rank, descriptor, bytes }))
-            }
+            FromNode::Output {
+                rank,
+                descriptor,
+                bytes,
+            } => drop(self.printer.send(Item::Output {
+                rank,
+                descriptor,
+                bytes,
+            })),
             FromNode::Exited { rank, exit, left_mpi } => self.task_ended(node, rank, exit, left_mpi),
             FromNode::Trouble(text) => self.say(format_args!("error: {}: {text}", self.names[node])),
             FromNode::Stopping(why) => {
@@ -250,9 +305,13 @@ impl StepController {
                 }
             }
             FromNode::Mpi(MpiOut::Started) => self.uses_mpi = true,
-            FromNode::Mpi(MpiOut::Abort { rank, code }) => {
-                self.end(StopReason::TaskFailure { rank, exit: Exit::Code(code) }, StopMode::Immediate)
-            }
+            FromNode::Mpi(MpiOut::Abort { rank, code }) => self.end(
+                StopReason::TaskFailure {
+                    rank,
+                    exit: Exit::Code(code),
+                },
+                StopMode::Immediate,
+            ),
             FromNode::Mpi(message) => match self.hub.take(node, message) {
                 Some(Answer::To(to, message)) => self.send(to, ToNode::Mpi(message)),
                 Some(Answer::Fence(dialect, data)) => {
@@ -269,8 +328,9 @@ impl StepController {
             }
             FromNode::Finished(exit) => self.worst = self.worst.max(exit),
         }
-        if let Some((rank, exit)) =
-            self.deserter.filter(|_| self.uses_mpi && self.stop.is_none() && !self.running.is_empty())
+        if let Some((rank, exit)) = self
+            .rank_that_left_mpi
+            .filter(|_| self.uses_mpi && self.stop.is_none() && !self.running.is_empty())
         {
             self.end(StopReason::TaskFailure { rank, exit }, StopMode::Graceful);
         }
@@ -284,9 +344,13 @@ impl StepController {
             return;
         }
         if self.stop.is_none() {
-            self.say(format_args!("error: {}: task {rank}: {}", self.names[node], wording::death(exit)));
+            self.say(format_args!(
+                "error: {}: task {rank}: {}",
+                self.names[node],
+                wording::death(exit)
+            ));
         }
-        self.deserter = self.deserter.or((!left_mpi).then_some((rank, exit)));
+        self.rank_that_left_mpi = self.rank_that_left_mpi.or((!left_mpi).then_some((rank, exit)));
         if self.policy.kill_on_bad_exit && self.stop.is_none() && !self.running.is_empty() {
             self.end(StopReason::BadExit { rank }, StopMode::Graceful);
         }
@@ -294,8 +358,16 @@ impl StepController {
 
     fn wait_is_over(&mut self) {
         let rank = self.first_end.map_or(0, |(_, rank)| rank);
-        self.say(format_args!("task {rank} has ended, and --wait has run out for tasks {}", self.running));
-        self.end(StopReason::Cancelled { by: nix::unistd::getuid().as_raw() }, StopMode::Immediate);
+        self.say(format_args!(
+            "task {rank} has ended, and --wait has run out for tasks {}",
+            self.running
+        ));
+        self.end(
+            StopReason::Cancelled {
+                by: nix::unistd::getuid().as_raw(),
+            },
+            StopMode::Immediate,
+        );
     }
 
     /// Kills the tasks, and soon stops waiting for nodes that are out of reach.
@@ -306,9 +378,14 @@ impl StepController {
     }
 
     fn signalled(&mut self, signal: Signal) {
-        let cancelled = StopReason::Cancelled { by: nix::unistd::getuid().as_raw() };
+        let cancelled = StopReason::Cancelled {
+            by: nix::unistd::getuid().as_raw(),
+        };
         let is_second = signal == SIGINT
-            && self.last_interrupt.replace(Instant::now()).is_some_and(|last| last.elapsed() < SECOND_INTERRUPT);
+            && self
+                .last_interrupt
+                .replace(Instant::now())
+                .is_some_and(|last| last.elapsed() < SECOND_INTERRUPT);
         match signal {
             SIGWINCH if self.policy.terminal => self.broadcast(&ToNode::Resize(window_size())),
             SIGWINCH => {}

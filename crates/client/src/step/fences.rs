@@ -1,5 +1,6 @@
-//! Gives every node what all brought to a fence. That grows with their number, so most of a wide step's nodes are
-//! told to fetch it from a parent.
+//! MPI fences: gathers each node's data, and gives the whole to every node.
+//!
+//! The whole grows with the number of nodes. So in a wide step, most nodes fetch it from a parent in a tree.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,7 +23,11 @@ pub(super) struct Fences {
 
 impl Fences {
     pub(super) fn new(nodes: Vec<(Arc<StepCredential>, usize)>) -> Self {
-        Self { nodes, next: 0, in_transit: HashMap::new() }
+        Self {
+            nodes,
+            next: 0,
+            in_transit: HashMap::new(),
+        }
     }
 
     /// A message for each node.
@@ -33,11 +38,16 @@ impl Fences {
             return vec![ToNode::Mpi(MpiIn::Fence(dialect, data)); count];
         }
         let is_relayed = data.len() >= MIN_RELAYED_BYTES;
-        let fence = |node| match relay::parent(node).filter(|_| is_relayed).map(|parent| &self.nodes[parent]) {
+        let fence = |node| match relay::parent(node)
+            .filter(|_| is_relayed)
+            .map(|parent| &self.nodes[parent])
+        {
             Some((credential, part)) => Fence::AtParent(super::target(credential, *part, Purpose::Fence(number))),
             None => Fence::Here(data.clone()),
         };
-        let messages = (0..count).map(|node| ToNode::Fence(number, dialect, fence(node))).collect();
+        let messages = (0..count)
+            .map(|node| ToNode::Fence(number, dialect, fence(node)))
+            .collect();
         if is_relayed {
             self.in_transit.insert(number, (count - FAN_OUT, dialect, data));
         }

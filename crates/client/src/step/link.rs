@@ -65,7 +65,9 @@ impl Link {
         let mut backoff = muster_host::Backoff::new(Duration::from_millis(3), Duration::from_millis(300));
         let mut blocked_since = None;
         let report = loop {
-            let Err(error) = self.converse(&mut progress).await else { break None };
+            let Err(error) = self.exchange_messages(&mut progress).await else {
+                break None;
+            };
             if is_over_limit(&error) && !progress.has_been_up {
                 if blocked_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE_WITH_LIMITS {
                     return drop(self.news.send((self.node, LinkEvent::Blocked(error.to_string()))));
@@ -85,14 +87,18 @@ impl Link {
     }
 
     /// Returns Ok once the node's last message has been acknowledged.
-    async fn converse(&mut self, progress: &mut Progress) -> io::Result<()> {
-        let socket =
-            self.client.open::<()>(super::target(&self.credential, self.part, self.purpose), &[])?.into_socket();
+    async fn exchange_messages(&mut self, progress: &mut Progress) -> io::Result<()> {
+        let socket = self
+            .client
+            .open::<()>(super::target(&self.credential, self.part, self.purpose), &[])?
+            .into_socket();
         socket.set_nonblocking(true)?;
         let (mut reader, mut writer) = UnixStream::from_std(socket)?.into_split();
         let mut unread = Vec::new();
         let mut acknowledged = 0;
-        let mut unsent = frame::encode(&Packet::<()>::Resume { received: progress.received })?;
+        let mut unsent = frame::encode(&Packet::<()>::Resume {
+            received: progress.received,
+        })?;
         progress.outbox.disconnected();
         loop {
             if acknowledged < progress.handled && unsent.is_empty() {
@@ -144,7 +150,10 @@ impl Link {
                 progress.bytes += bytes;
                 let is_due = progress.has_finished || progress.bytes >= ACKNOWLEDGED_BYTES;
                 progress.bytes = if is_due { 0 } else { progress.bytes };
-                let _ = self.news.send((self.node, LinkEvent::Message(is_due.then_some(progress.received), message)));
+                let _ = self.news.send((
+                    self.node,
+                    LinkEvent::Message(is_due.then_some(progress.received), message),
+                ));
             }
         }
     }

@@ -1,4 +1,8 @@
-//! The client's side of a running step: its input and output, its signals, the meeting of its MPI ranks, and its end.
+//! The client's side of a running step, for `srun` and `sattach`.
+//!
+//! There is one [`link`] to each node's supervisor. What the links hear goes to the [`controller`], which decides when
+//! the step has ended and with what status. [`input`] and [`output`] carry the tasks' standard streams, and [`fences`]
+//! gathers the data that MPI ranks exchange when they start.
 
 mod controller;
 mod fences;
@@ -89,7 +93,11 @@ impl From<&JobOptions> for StepOptions {
 
 /// The supervisor of one of a step's parts.
 pub fn target(credential: &StepCredential, part: usize, purpose: Purpose) -> Endpoint {
-    let visit = SupervisorRequest { step: credential.key, ticket: credential.ticket.clone(), purpose };
+    let visit = SupervisorRequest {
+        step: credential.key,
+        ticket: credential.ticket.clone(),
+        purpose,
+    };
     Endpoint::Supervisor {
         node: credential.step.parts[part].node.to_string(),
         address: credential.addresses[part].clone(),
@@ -104,8 +112,9 @@ pub fn start(
     options: &JobOptions,
 ) -> Result<Vec<StepCredential>> {
     let job = steps[0].0;
-    let mut patience =
-        options.immediate.map_or(MOMENT, |seconds| Duration::from_secs(seconds).max(Duration::from_millis(100)));
+    let mut patience = options.immediate.map_or(MOMENT, |seconds| {
+        Duration::from_secs(seconds).max(Duration::from_millis(100))
+    });
     let mut has_waited = false;
     let started = client.call_with_retry(request::StartStep(caller::retry_key()?, steps), |mut connection| {
         loop {
@@ -125,8 +134,10 @@ pub fn start(
         }
     })?;
     let status = caller::exit_status("SLURM_EXIT_IMMEDIATE").unwrap_or(1);
-    let credentials = started
-        .ok_or(Stopped::Error { message: "Requested nodes are busy\nOther steps have its CPUs.".into(), status })?;
+    let credentials = started.ok_or(Stopped::Error {
+        message: "Requested nodes are busy\nOther steps have its CPUs.".into(),
+        status,
+    })?;
     console::inform_unless(options.quiet || !has_waited, format_args!("Step created for job {job}"));
     Ok(credentials)
 }
@@ -136,16 +147,27 @@ pub fn drive(client: &Client, plan: StepPlan) -> Result<Exit> {
     // Each node takes a descriptor. The tasks' own limits have been sent already.
     muster_host::limits::allow_many_files();
     let driven = Vec::from_iter(
-        plan.credentials.iter().filter(|_| plan.purpose == Purpose::Drive).map(|credential| credential.key),
+        plan.credentials
+            .iter()
+            .filter(|_| plan.purpose == Purpose::Drive)
+            .map(|credential| credential.key),
     );
     // The id of an array's last task would name all of them.
-    let task = plan.job.array.as_ref().map(|place| JobRef { tasks: Some(place.tasks.clone()), ..place.id.into() });
+    let task = plan.job.array.as_ref().map(|place| JobRef {
+        tasks: Some(place.tasks.clone()),
+        ..place.id.into()
+    });
     let exit = block_on(controller::run(client.patient(), plan));
     // What follows may wait for a server that is away.
-    [Signal::SIGINT, Signal::SIGTERM].into_iter().for_each(muster_host::restore_default_action);
+    [Signal::SIGINT, Signal::SIGTERM]
+        .into_iter()
+        .for_each(muster_host::restore_default_action);
     // A node that was never reached would wait for its client.
     for step in driven.iter().filter(|_| exit.is_err()) {
-        let _ = client.act(Filter::job(task.clone().unwrap_or(step.job.into())), Action::CancelStep(step.step));
+        let _ = client.act(
+            Filter::job(task.clone().unwrap_or(step.job.into())),
+            Action::CancelStep(step.step),
+        );
     }
     exit
 }
@@ -154,11 +176,20 @@ pub fn drive(client: &Client, plan: StepPlan) -> Result<Exit> {
 pub fn measure(client: &Client, job: JobId, step: StepId) -> Result<Step> {
     let credential: StepCredential = client.call(request::Admit(job, step))?;
     let mut step = credential.step.clone();
-    for (index, part) in step.parts.iter_mut().enumerate().filter(|(_, part)| part.report.is_none()) {
+    for (index, part) in step
+        .parts
+        .iter_mut()
+        .enumerate()
+        .filter(|(_, part)| part.report.is_none())
+    {
         let answer = client
             .open(target(&credential, index, Purpose::Measure), &[])
             .and_then(|mut supervisor| supervisor.reply());
-        part.report = Some(answer.with_context(|| format!("no answer from {}", part.node))?.map_err(Refused)?);
+        part.report = Some(
+            answer
+                .with_context(|| format!("no answer from {}", part.node))?
+                .map_err(Refused)?,
+        );
     }
     Ok(step)
 }

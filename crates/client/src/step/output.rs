@@ -88,24 +88,36 @@ impl Printer {
                 Destination::Standard(None) => Route::All(standard),
                 Destination::Standard(Some(rank)) => Route::ByRank([(rank, standard)].into()),
                 Destination::File(path) => Route::All(open(path)?),
-                Destination::Files(paths) => {
-                    Route::ByRank(paths.into_iter().map(|(rank, path)| Ok((rank, open(path)?))).collect::<Result<_>>()?)
-                }
+                Destination::Files(paths) => Route::ByRank(
+                    paths
+                        .into_iter()
+                        .map(|(rank, path)| Ok((rank, open(path)?)))
+                        .collect::<Result<_>>()?,
+                ),
             })
         };
         let [output, error] = destinations;
         let routes = [route(output, 0)?, route(error, 1)?];
         let label_width = policy.label.then(|| tasks.saturating_sub(1).to_string().len());
-        Ok(Self { files, routes, lines: HashMap::new(), label_width, policy, has_lost_output: false })
+        Ok(Self {
+            files,
+            routes,
+            lines: HashMap::new(),
+            label_width,
+            policy,
+            has_lost_output: false,
+        })
     }
 
     /// Returns false if any output could not be written.
     pub(super) fn run(mut self, items: &Receiver<Item>, nodes: &[UnboundedSender<LinkCommand>]) -> bool {
         for item in items {
             match item {
-                Item::Output { rank, descriptor, bytes } => {
-                    self.add(rank, descriptor, bytes.into(), Chunk::NotLast, nodes)
-                }
+                Item::Output {
+                    rank,
+                    descriptor,
+                    bytes,
+                } => self.add(rank, descriptor, bytes.into(), Chunk::NotLast, nodes),
                 Item::TaskEnded(rank) => {
                     for descriptor in [Descriptor::Output, Descriptor::Error] {
                         self.add(rank, descriptor, Vec::new(), Chunk::Last, nodes);
@@ -113,7 +125,8 @@ impl Printer {
                 }
                 Item::Notice(text) => self.write(
                     1,
-                    text.replace('\n', if self.policy.terminal { "\r\n" } else { "\n" }).as_bytes(),
+                    text.replace('\n', if self.policy.terminal { "\r\n" } else { "\n" })
+                        .as_bytes(),
                     nodes,
                 ),
                 Item::Handled { node, count } => drop(nodes[node].send(LinkCommand::Handled(count))),
@@ -147,7 +160,9 @@ impl Printer {
         let whole_lines = line.held.rfind_byte(b'\n').map_or(0, |at| at + 1);
         let holds_rest =
             chunk == Chunk::NotLast && !self.policy.unbuffered && line.held.len() - whole_lines < MAX_LINE_BYTES;
-        let rest = line.held.split_off(if holds_rest { whole_lines } else { line.held.len() });
+        let rest = line
+            .held
+            .split_off(if holds_rest { whole_lines } else { line.held.len() });
         let mut ready = std::mem::replace(&mut line.held, rest);
         if let Some(width) = self.label_width {
             let mut labelled = Vec::new();
@@ -166,7 +181,9 @@ impl Printer {
     }
 
     fn write(&mut self, index: usize, bytes: &[u8], nodes: &[UnboundedSender<LinkCommand>]) {
-        let Some(Err(error)) = self.files[index].as_ref().map(|file| write_all(file, bytes)) else { return };
+        let Some(Err(error)) = self.files[index].as_ref().map(|file| write_all(file, bytes)) else {
+            return;
+        };
         self.files[index] = None;
         if error.kind() == io::ErrorKind::BrokenPipe {
             // The tasks get what they would have got had they written to the pipe themselves.
@@ -175,7 +192,9 @@ impl Printer {
             }
         } else {
             self.has_lost_output = true;
-            console::error(format_args!("the tasks go on, but their output is lost from here: {error}"));
+            console::error(format_args!(
+                "the tasks go on, but their output is lost from here: {error}"
+            ));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Asks the server what has become of a step, when a link to one of its nodes breaks.
 //!
-//! The answer describes every node, so the links share it. Otherwise a wide step's would cost the square of their number.
+//! The answer describes every node, so the links share it. Otherwise a wide step's would cost the square of their
+//! number.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,7 +38,11 @@ enum StepState {
 
 impl StepStatusQuery {
     pub(super) fn new(client: Client, first: Arc<StepCredential>) -> Self {
-        Self { client, first, latest: Mutex::default() }
+        Self {
+            client,
+            first,
+            latest: Mutex::default(),
+        }
     }
 
     /// How to reach a part now; or, if it has ended, how it did.
@@ -52,7 +57,11 @@ impl StepStatusQuery {
             let first = self.first.clone();
             let asked = Instant::now();
             let state = tokio::task::spawn_blocking(move || ask(&client, &first)).await;
-            *latest = state.ok().map(|state| Answer { asked, took: asked.elapsed(), state });
+            *latest = state.ok().map(|state| Answer {
+                asked,
+                took: asked.elapsed(),
+                state,
+            });
         }
         let report = |step: &Step| step.parts.get(part)?.report.clone();
         match latest.as_ref().map(|answer| &answer.state) {
@@ -70,10 +79,22 @@ fn ask(client: &Client, StepCredential { key, step, .. }: &StepCredential) -> St
     match client.call(request::Admit(key.job, key.step)) {
         Ok(now) if now.key == *key => StepState::Running(now.into()),
         _ => {
-            let query = HistoryQuery { filter: Filter::job(key.job), every_attempt: true, ..HistoryQuery::default() };
-            let attempts = client.history(query).into_iter().flatten().filter(|attempt| attempt.job.id == key.job);
+            let query = HistoryQuery {
+                filter: Filter::job(key.job),
+                every_attempt: true,
+                ..HistoryQuery::default()
+            };
+            let attempts = client
+                .history(query)
+                .into_iter()
+                .flatten()
+                .filter(|attempt| attempt.job.id == key.job);
             let mut steps = attempts.flat_map(|attempt| attempt.steps);
-            StepState::Ended(steps.find(|ended| ended.key == step.key && ended.id == step.id).map(Box::new))
+            StepState::Ended(
+                steps
+                    .find(|ended| ended.key == step.key && ended.id == step.id)
+                    .map(Box::new),
+            )
         }
     }
 }

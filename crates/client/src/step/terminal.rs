@@ -18,7 +18,9 @@ impl RawMode {
         let before = tcgetattr(io::stdin()).ok()?;
         let mut raw = before.clone();
         cfmakeraw(&mut raw);
-        tcsetattr(io::stdin(), SetArg::TCSANOW, &raw).ok().map(|()| Self(before))
+        tcsetattr(io::stdin(), SetArg::TCSANOW, &raw)
+            .ok()
+            .map(|()| Self(before))
     }
 }
 

@@ -57,7 +57,8 @@ impl Bench {
         self.scheduling += commanded.elapsed();
         for effect in effects {
             if let Effect::Launch { job, step, .. } = effect {
-                self.running.push((job.step_key(step), job.allocations()[0].node.to_string()));
+                self.running
+                    .push((job.step_key(step), job.allocations()[0].node.to_string()));
                 self.starts += 1;
             }
         }
@@ -80,16 +81,26 @@ impl Bench {
         let before = resident_bytes("self");
         for _ in 0..jobs as usize / SUBMISSIONS_PER_ROUND {
             let uids = Vec::from_iter((0..SUBMISSIONS_PER_ROUND).map(|_| self.random.u32(1..=self.size.users())));
-            let batch =
-                Vec::from_iter(uids.into_iter().map(|uid| (user(uid), submission(uid, &mut self.random, is_unique))));
+            let batch = Vec::from_iter(
+                uids.into_iter()
+                    .map(|uid| (user(uid), submission(uid, &mut self.random, is_unique))),
+            );
             self.round(|cluster| {
                 for (caller, submission) in batch {
-                    cluster.submit(&caller, submission, script(caller.identity.uid)).unwrap();
+                    cluster
+                        .submit(&caller, submission, script(caller.identity.uid))
+                        .unwrap();
                 }
             });
         }
         let bytes = resident_bytes("self").saturating_sub(before) / u64::from(jobs);
-        self.print(&format!("submit {} jobs, {bytes} bytes each", if is_unique { "unique" } else { "swept" }), jobs);
+        self.print(
+            &format!(
+                "submit {} jobs, {bytes} bytes each",
+                if is_unique { "unique" } else { "swept" }
+            ),
+            jobs,
+        );
     }
 
     /// Ends running jobs at random, and so starts others, until `starts` have.
@@ -119,18 +130,27 @@ impl Bench {
     fn print_starts(&mut self, what: &str) {
         let used: u32 = self.cluster.view().nodes.iter().map(|node| node.used_cpus).sum();
         let starts = std::mem::take(&mut self.starts);
-        self.print(&format!("{what}, {}% of cores in use", used * 100 / (self.size.nodes() * 128)), starts);
+        self.print(
+            &format!("{what}, {}% of cores in use", used * 100 / (self.size.nodes() * 128)),
+            starts,
+        );
     }
 
     fn run(&mut self) {
-        println!("{} nodes, {} jobs, {} users", self.size.nodes(), self.size.jobs(), self.size.users());
+        println!(
+            "{} nodes, {} jobs, {} users",
+            self.size.nodes(),
+            self.size.jobs(),
+            self.size.users()
+        );
         self.submit(self.size.jobs(), false);
         self.submit(self.size.jobs() / 10, true);
 
         let mut array = submission(1, &mut self.random, false);
         array.array_tasks = Some(IndexSet::below(1_000_000));
         array.components[0].hold = true;
-        self.round(|cluster| cluster.submit(&user(1), array, script(1))).unwrap();
+        self.round(|cluster| cluster.submit(&user(1), array, script(1)))
+            .unwrap();
         self.print("submit an array of 1,000,000", 1);
 
         self.set_partition(PartitionState::Up);
@@ -158,7 +178,10 @@ impl Bench {
         }
         self.print("list all", listed);
 
-        let waiting = Filter { states: vec![JobState::Pending], ..Filter::default() };
+        let waiting = Filter {
+            states: vec![JobState::Pending],
+            ..Filter::default()
+        };
         let mut acted = ActionResult::default();
         let mut rest = Some(ActionCursor::default());
         while let Some(cursor) = rest {

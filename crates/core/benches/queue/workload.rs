@@ -29,7 +29,10 @@ impl Size {
     }
 
     pub(crate) fn config(self) -> String {
-        format!("node = [{{ names = \"n[1-{}]\", cpus = 128, sockets = 2, memory_mb = 512000 }}]", self.nodes())
+        format!(
+            "node = [{{ names = \"n[1-{}]\", cpus = 128, sockets = 2, memory_mb = 512000 }}]",
+            self.nodes()
+        )
     }
 
     /// With every node up. The users are ranked by fair share, and each may run 2,000 jobs.
@@ -39,11 +42,21 @@ impl Size {
         for uid in 1..=self.users() {
             let name = format!("group{}", uid / 20);
             let limits = [((LimitScope::User, Tres::Jobs), 2000)].into();
-            let association = Association { limits, ..Association::default() };
-            account_tree.users.insert(user(uid).identity.user, User::in_account(&name));
+            let association = Association {
+                limits,
+                ..Association::default()
+            };
             account_tree
-                .accounts
-                .insert(name, Account { parent: Some(ROOT.into()), association, ..Account::default() });
+                .users
+                .insert(user(uid).identity.user, User::in_account(&name));
+            account_tree.accounts.insert(
+                name,
+                Account {
+                    parent: Some(ROOT.into()),
+                    association,
+                    ..Account::default()
+                },
+            );
         }
         cluster.replace_account_tree(&root(), account_tree).unwrap();
         for number in 1..=self.nodes() {
@@ -54,26 +67,62 @@ impl Size {
 }
 
 pub(crate) fn set_partition(cluster: &mut Cluster, state: PartitionState) {
-    cluster.change_partition(&root(), "main", PartitionChange { state: Some(state), ..Default::default() }).unwrap();
+    cluster
+        .change_partition(
+            &root(),
+            "main",
+            PartitionChange {
+                state: Some(state),
+                ..Default::default()
+            },
+        )
+        .unwrap();
 }
 
 pub(crate) fn root() -> Principal {
-    Principal { role: Role::Root, ..Principal::default() }
+    Principal {
+        role: Role::Root,
+        ..Principal::default()
+    }
 }
 
 pub(crate) fn user(uid: u32) -> Principal {
-    let identity = Identity { uid, gid: uid, user: format!("user{uid}"), group: "users".into(), host: "login".into() };
-    Principal { identity, ..Principal::default() }
+    let identity = Identity {
+        uid,
+        gid: uid,
+        user: format!("user{uid}"),
+        group: "users".into(),
+        host: "login".into(),
+    };
+    Principal {
+        identity,
+        ..Principal::default()
+    }
 }
 
 /// Of a hundred: 55 of one core, 30 threaded, 10 of tasks that go anywhere, 4 of a node, and one of up to 32 nodes.
 fn shape(random: &mut fastrand::Rng) -> Shape {
     let memory = Some(Memory::PerCpu(random.choice([1000, 2000, 4000, 8000]).unwrap()));
-    let nodes = |count| Shape { nodes: Some(NodeCount::exactly(count)), exclusive: Some(true), ..Shape::default() };
+    let nodes = |count| Shape {
+        nodes: Some(NodeCount::exactly(count)),
+        exclusive: Some(true),
+        ..Shape::default()
+    };
     match random.u32(..100) {
-        ..55 => Shape { memory, ..Shape::default() },
-        55..85 => Shape { cpus_per_task: Some(2 << random.u32(..5)), memory, ..Shape::default() },
-        85..95 => Shape { tasks: Some(8 << random.u32(..6)), memory, ..Shape::default() },
+        ..55 => Shape {
+            memory,
+            ..Shape::default()
+        },
+        55..85 => Shape {
+            cpus_per_task: Some(2 << random.u32(..5)),
+            memory,
+            ..Shape::default()
+        },
+        85..95 => Shape {
+            tasks: Some(8 << random.u32(..6)),
+            memory,
+            ..Shape::default()
+        },
         95..99 => nodes(1),
         _ => nodes(2 << random.u32(..5)),
     }
@@ -95,19 +144,33 @@ pub(crate) fn submission(uid: u32, random: &mut fastrand::Rng, is_unique: bool) 
         requeue: true,
         ..JobSettings::default()
     };
-    let request = JobRequest { submit_line: format!("sbatch --job-name={name} run.sh"), name, ..settings.into() };
-    Submission { key: IdempotencyKey(key), components: vec![request], array_tasks: None }
+    let request = JobRequest {
+        submit_line: format!("sbatch --job-name={name} run.sh"),
+        name,
+        ..settings.into()
+    };
+    Submission {
+        key: IdempotencyKey(key),
+        components: vec![request],
+        array_tasks: None,
+    }
 }
 
 /// Each user has one.
 pub(crate) fn script(uid: u32) -> Option<StoredScript> {
     let digest = || Digest(uid.to_be_bytes().repeat(8).into());
-    Some(StoredScript { text: digest(), arguments: digest(), context: digest() })
+    Some(StoredScript {
+        text: digest(),
+        arguments: digest(),
+        context: digest(),
+    })
 }
 
 /// The memory that a process has in RAM. `pid` may be `self`.
 pub(crate) fn resident_bytes(pid: &str) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let kb = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
+    let kb = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
     kb.unwrap().parse::<u64>().unwrap() << 10
 }

@@ -8,8 +8,10 @@ impl Cluster {
     /// The clock has moved by this much more than time has. No job or node gains or loses any time by it.
     pub fn clock_stepped(&mut self, by_ms: i64) {
         self.now = self.now.plus_ms(by_ms);
-        self.no_timeouts_before =
-            self.no_timeouts_before.plus_ms(by_ms).min(self.now.plus_seconds(RESTART_GRACE_SECONDS));
+        self.no_timeouts_before = self
+            .no_timeouts_before
+            .plus_ms(by_ms)
+            .min(self.now.plus_seconds(RESTART_GRACE_SECONDS));
         self.nodes.move_silences(by_ms);
         self.paused_until = self.paused_until.map(|until| until.plus_ms(by_ms));
         self.awaits_nodes_until = self.awaits_nodes_until.map(|until| until.plus_ms(by_ms));

@@ -1,4 +1,5 @@
-//! Applies events to jobs, and keeps the indexes true to them: the queue, the nodes' use, arrays, dependents and alarms.
+//! Applies events to jobs, and keeps the indexes true to them: the queue, the nodes' use, arrays, dependents and
+//! alarms.
 
 use std::sync::Arc;
 
@@ -57,7 +58,8 @@ impl Cluster {
             self.dependents.add(job);
             self.to_review.insert(job.id);
         } else if job.run.is_some() && !job.has_ended() {
-            self.endings.insert((expected_end(job), job.id), self.nodes.claims_of(job));
+            self.endings
+                .insert((expected_end(job), job.id), self.nodes.claims_of(job));
         }
     }
 
@@ -68,7 +70,8 @@ impl Cluster {
         self.count(job, depth, Direction::Remove);
         if job.is_pending() {
             self.dependents.remove(job.id, Watch::all_of(job));
-            self.scheduler.dequeue(job.component.map_or(job.id, |component| component.leader));
+            self.scheduler
+                .dequeue(job.component.map_or(job.id, |component| component.leader));
         } else {
             self.endings.remove(&(expected_end(job), job.id));
         }
@@ -120,11 +123,14 @@ impl Cluster {
     }
 }
 
-/// If it uses all its time. One that is ending is as good as gone.
+/// When the job ends if it uses all its time. A job that is already ending counts as gone.
 fn expected_end(job: &Job) -> Timestamp {
     if job.is_running() { job.expires() } else { Timestamp(0) }
 }
 
 fn conditions(job: &Job) -> impl Iterator<Item = &Condition> {
-    job.dependency.iter().filter(|_| job.is_pending()).flat_map(|dependency| &dependency.conditions)
+    job.dependency
+        .iter()
+        .filter(|_| job.is_pending())
+        .flat_map(|dependency| &dependency.conditions)
 }

@@ -26,16 +26,23 @@ impl Cluster {
                 Fact::Directory(kept) => cluster.account_tree = kept.into(),
                 Fact::Reservations(kept) => reservations = kept,
                 Fact::Seats(kept) => cluster.licences.outside = kept,
-                Fact::Charge(kept) => {
-                    drop(cluster.charges.entry(kept.user.clone()).or_default().insert(kept.account.clone(), kept))
-                }
+                Fact::Charge(kept) => drop(
+                    cluster
+                        .charges
+                        .entry(kept.user.clone())
+                        .or_default()
+                        .insert(kept.account.clone(), kept),
+                ),
                 Fact::RuntimeHistory(kept) => drop(cluster.runtime_histories.insert(kept.uid, kept)),
                 Fact::Configuration(kept) => cluster.noted_configuration = kept,
                 Fact::Backup(kept) => cluster.backup = Some(kept),
             }
         }
         cluster.nodes.declare(&cluster.config, partitions, now);
-        cluster.reservations = reservations.into_iter().map(|reservation| cluster.book(reservation)).collect();
+        cluster.reservations = reservations
+            .into_iter()
+            .map(|reservation| cluster.book(reservation))
+            .collect();
         cluster.recall_past(snapshot.past);
         snapshot.jobs.retain(|job| job.count() > 0);
         // One user's indexes fit in the processor's cache, and everyone's do not.

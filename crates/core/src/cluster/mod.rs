@@ -29,7 +29,7 @@ use muster_model::{
 use self::accounts::fair_share::ByMember;
 pub use self::effect::Effect;
 pub use self::jobs::recovery::AdoptableStep;
-use self::nodes::faults::Witnesses;
+use self::nodes::faults::FaultEvidence;
 use self::nodes::licences::LicenceUse;
 use self::nodes::reservations::ReservedNodes;
 pub use self::nodes::trust::ServerHosts;
@@ -54,8 +54,15 @@ pub(crate) const WORK_PER_ROUND: usize = 500;
 
 /// What it costs to deal with a job, where a plain one costs 1.
 pub(crate) fn weight(job: &Job) -> usize {
-    let conditions = job.dependency.as_ref().map_or(0, |dependency| dependency.conditions.len());
-    let Shape { required_nodes, excluded_nodes, .. } = &job.request.shape;
+    let conditions = job
+        .dependency
+        .as_ref()
+        .map_or(0, |dependency| dependency.conditions.len());
+    let Shape {
+        required_nodes,
+        excluded_nodes,
+        ..
+    } = &job.request.shape;
     let parts: usize = job.steps.iter().map(|step| step.parts.len()).sum();
     1 + (conditions + required_nodes.len() + excluded_nodes.len()) / 32 + (job.allocations().len() + parts) / 4
 }
@@ -86,7 +93,7 @@ pub struct Cluster {
     backup: Option<Backup>,
     awaits_nodes_until: Option<Timestamp>,
     trust: TrustedHosts,
-    witnesses: Witnesses,
+    fault_evidence: FaultEvidence,
     /// Those whose agents lack some capability.
     outdated_nodes: BTreeSet<NodeIndex>,
     /// Jobs that have left memory, for as long as others wait for them.
@@ -122,7 +129,11 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn audit(&mut self, caller: &Principal, what: Audited) {
-        self.changes.audit.push(AuditEntry { at: self.now, by: caller.identity.clone(), what });
+        self.changes.audit.push(AuditEntry {
+            at: self.now,
+            by: caller.identity.clone(),
+            what,
+        });
     }
 
     /// Call when the rules have changed.

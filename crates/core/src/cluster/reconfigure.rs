@@ -22,8 +22,11 @@ impl Cluster {
         }
         nodes.declare(&config, self.nodes.partition_records(), self.now);
         let current = BTreeSet::from_iter(nodes.current(&config));
-        let keeps_partitions =
-            self.nodes.partitions.iter().all(|partition| nodes.partition(&partition.view.name).is_some());
+        let keeps_partitions = self
+            .nodes
+            .partitions
+            .iter()
+            .all(|partition| nodes.partition(&partition.view.name).is_some());
         let waiting = (!keeps_partitions).then(|| self.jobs.values().filter(|job| job.is_pending()));
         for job in running.iter().chain(waiting.into_iter().flatten()) {
             let is_gone = |name: &&str| nodes.find(name).is_none_or(|node| !current.contains(&node));
@@ -36,16 +39,27 @@ impl Cluster {
                 .partition(&job.limits.partition)
                 .is_none()
                 .then(|| format!("the partition {}", job.limits.partition));
-            node.or(partition).map_or(Ok(()), |what| Err(Refusal::InUse { what, job: job.id }))?;
+            node.or(partition)
+                .map_or(Ok(()), |what| Err(Refusal::InUse { what, job: job.id }))?;
             nodes.occupy(job);
         }
         // A node's resources may now be in another order.
-        self.endings = self.endings.keys().map(|&(end, id)| ((end, id), nodes.claims_of(&self.jobs[&id]))).collect();
+        self.endings = self
+            .endings
+            .keys()
+            .map(|&(end, id)| ((end, id), nodes.claims_of(&self.jobs[&id])))
+            .collect();
         self.last_job = self.last_job.max(JobId(config.first_job_id.saturating_sub(1)));
         self.nodes = nodes;
         self.config = config.into();
-        self.reservations = self.all_reservations().into_iter().map(|reservation| self.book(reservation)).collect();
-        self.changes.facts.push(Fact::Partitions(self.nodes.partition_records()));
+        self.reservations = self
+            .all_reservations()
+            .into_iter()
+            .map(|reservation| self.book(reservation))
+            .collect();
+        self.changes
+            .facts
+            .push(Fact::Partitions(self.nodes.partition_records()));
         self.note_configuration(caller);
         self.find_trusted_nodes();
         self.review_everything();

@@ -19,14 +19,28 @@ pub struct Simulation {
 impl Simulation {
     /// Jobs that are already running use all their time.
     pub fn new(mut cluster: Cluster) -> Self {
-        cluster.config =
-            Config { prolog: None, epilog: None, ended_job_seconds: 0, ..Config::clone(&cluster.config) }.into();
+        cluster.config = Config {
+            prolog: None,
+            epilog: None,
+            ended_job_seconds: 0,
+            ..Config::clone(&cluster.config)
+        }
+        .into();
         cluster.paused_until = None;
         cluster.awaits_nodes_until = None;
         cluster.is_frozen = false;
         cluster.is_played_back = true;
-        let end = |job: &Job| (if job.is_running() { job.expires() } else { cluster.now }, job.id, job.attempt);
-        Self { ends: cluster.running_jobs().iter().map(|id| end(&cluster.jobs[id])).collect(), cluster }
+        let end = |job: &Job| {
+            (
+                if job.is_running() { job.expires() } else { cluster.now },
+                job.id,
+                job.attempt,
+            )
+        };
+        Self {
+            ends: cluster.running_jobs().iter().map(|id| end(&cluster.jobs[id])).collect(),
+            cluster,
+        }
     }
 
     pub fn cluster(&mut self) -> &mut Cluster {
@@ -35,8 +49,14 @@ impl Simulation {
 
     /// When the next job ends, or the clock changes something else.
     pub fn next_change(&self) -> Option<Timestamp> {
-        let ends = self.ends.first().map(|end| end.0).into_iter().chain(self.cluster.next_alarm());
-        ends.min().filter(|&at| at != Timestamp::NEVER && !self.cluster.jobs.is_empty())
+        let ends = self
+            .ends
+            .first()
+            .map(|end| end.0)
+            .into_iter()
+            .chain(self.cluster.next_alarm());
+        ends.min()
+            .filter(|&at| at != Timestamp::NEVER && !self.cluster.jobs.is_empty())
     }
 
     /// `now` must not be past the next change.
@@ -57,17 +77,18 @@ impl Simulation {
             records.extend(self.cluster.finish_round().0.records);
         }
         for EventRecord { job: id, at, event } in records {
-            let Some(job) = self.cluster.jobs.get(&id) else { continue };
+            let Some(job) = self.cluster.jobs.get(&id) else {
+                continue;
+            };
             let end = match event {
-                Event::Started { .. } if job.run.is_some() => {
-                    started(job).map_or(job.expires(), |time| Timestamp(at.0.saturating_add(time.as_millis() as i64)))
-                }
+                Event::Started { .. } if job.run.is_some() => started(job).map_or(job.expires(), |time| {
+                    Timestamp(at.0.saturating_add(time.as_millis() as i64))
+                }),
                 // One that runs past its time limit keeps its nodes, as a job that is slow to die would.
-                Event::Ending { outcome: Outcome::Stopped(why), .. }
-                    if why != StopReason::TimeLimit && job.run.is_some() =>
-                {
-                    at
-                }
+                Event::Ending {
+                    outcome: Outcome::Stopped(why),
+                    ..
+                } if why != StopReason::TimeLimit && job.run.is_some() => at,
                 _ => continue,
             };
             self.ends.insert((end, id, job.attempt));
@@ -76,11 +97,20 @@ impl Simulation {
 
     fn conclude(&mut self, id: JobId, attempt: u32) {
         let cluster = &mut self.cluster;
-        let Some(job) = cluster.jobs.get(&id).filter(|job| job.attempt == attempt && job.run.is_some()).cloned() else {
+        let Some(job) = cluster
+            .jobs
+            .get(&id)
+            .filter(|job| job.attempt == attempt && job.run.is_some())
+            .cloned()
+        else {
             return;
         };
         cluster.end(id, Outcome::Finished, Exit::SUCCESS, cluster.now);
-        for (step, part) in job.steps.iter().flat_map(|step| step.live_parts().map(move |part| (step, part))) {
+        for (step, part) in job
+            .steps
+            .iter()
+            .flat_map(|step| step.live_parts().map(move |part| (step, part)))
+        {
             cluster.take_report(&part.node, job.step_key(step.id), StepReport::default());
         }
         for node in job.nodes() {
@@ -99,7 +129,11 @@ pub struct Forecast {
 
 impl Forecast {
     pub fn new(cluster: Cluster) -> Self {
-        Self { playback: Simulation::new(cluster), estimates: HashMap::new(), changes_without_start: 0 }
+        Self {
+            playback: Simulation::new(cluster),
+            estimates: HashMap::new(),
+            changes_without_start: 0,
+        }
     }
 
     /// For a job's [lasting name](Job::lasting_name), if the forecast has come to its start.
@@ -115,7 +149,12 @@ impl Forecast {
         playback.schedule(|job| {
             let nodes = hostlist::compress(job.nodes());
             let partition = job.limits.partition.to_string();
-            self.estimates.entry(job.lasting_name()).or_insert(Estimate { start, nodes, cpus: job.cpus(), partition });
+            self.estimates.entry(job.lasting_name()).or_insert(Estimate {
+                start,
+                nodes,
+                cpus: job.cpus(),
+                partition,
+            });
             None
         });
         let is_idle =

@@ -20,12 +20,13 @@ const LOOKS_PER_ROUND: usize = 60 * WORK_PER_ROUND;
 impl Cluster {
     /// In order of id.
     pub fn jobs(&self, filter: &Filter) -> Vec<Job> {
-        let slices =
-            successors(Some(self.jobs_from(JobId(0), filter)), |(_, rest)| Some(self.jobs_from((*rest)?, filter)));
+        let slices = successors(Some(self.jobs_from(JobId(0), filter)), |(_, rest)| {
+            Some(self.jobs_from((*rest)?, filter))
+        });
         slices.flat_map(|(jobs, _)| jobs).collect()
     }
 
-    /// A round's worth of those, and where to go on from.
+    /// One round's worth of the matching jobs, and where to resume.
     pub fn jobs_from(&self, from: JobId, filter: &Filter) -> (Vec<Job>, Option<JobId>) {
         let shown = |job: &Job| filter.matches_if_named(job).then(|| self.as_listed(job));
         if filter.jobs.is_empty() {
@@ -39,11 +40,15 @@ impl Cluster {
             rest = rest.into_iter().chain(unseen).min();
         }
         let mut named = named.into_iter().take_while(|&id| rest.is_none_or(|rest| id < rest));
-        let jobs = named.by_ref().take(LISTED_PER_ROUND).filter_map(|id| shown(&self.jobs[&id])).collect();
+        let jobs = named
+            .by_ref()
+            .take(LISTED_PER_ROUND)
+            .filter_map(|id| shown(&self.jobs[&id]))
+            .collect();
         (jobs, named.next().or(rest))
     }
 
-    /// Shows a round's worth of the jobs, and returns where to go on from.
+    /// Shows a round's worth of the jobs, and returns where to resume.
     pub fn visit_jobs(&self, from: JobId, mut visit: impl FnMut(&Job)) -> Option<JobId> {
         self.slice(from, LISTED_PER_ROUND, |job| {
             visit(job);
@@ -73,22 +78,30 @@ impl Cluster {
         (picked, None)
     }
 
-    /// The scheduler looks only at the first job of each line, so the others take their reason from it.
+    /// The scheduler looks only at the first job of each class, so the others take their reason from it.
     fn as_listed(&self, job: &Job) -> Job {
         if !job.is_pending() {
             return job.clone();
         }
         let leader = job.component.map_or(job.id, |component| component.leader);
-        let blocked = match self.scheduler.head_of_class(leader).and_then(|head| self.jobs.get(&head)) {
+        let blocked = match self
+            .scheduler
+            .head_of_class(leader)
+            .and_then(|head| self.jobs.get(&head))
+        {
             Some(_) if self.room_under_throttle(job) == 0 => Some(PendingReason::Throttle),
             Some(head) if head.id == leader => head.blocked.clone(),
             Some(head) => head
                 .blocked
                 .clone()
                 .filter(|blocked| !matches!(blocked, PendingReason::Resources | PendingReason::Preempting)),
-            None => self.hindrance(job),
+            None => self.blocking_reason(job),
         };
-        Job { blocked, priority: self.priority(job).priority(), ..job.clone() }
+        Job {
+            blocked,
+            priority: self.priority(job).priority(),
+            ..job.clone()
+        }
     }
 
     pub fn knows(&self, id: JobId) -> bool {
@@ -126,12 +139,21 @@ impl Cluster {
 
     /// Where other agents reach it.
     pub fn address_of(&self, node: &str) -> Option<&str> {
-        Some(&self.nodes.all[self.nodes.find(node)?].record.registration.as_ref()?.address)
+        Some(
+            &self.nodes.all[self.nodes.find(node)?]
+                .record
+                .registration
+                .as_ref()?
+                .address,
+        )
     }
 
     pub fn is_node(&self, name: &str) -> bool {
         self.config.nodes.is_empty()
-            || self.nodes.find(name).is_some_and(|index| self.nodes.all[index].declared.is_some())
+            || self
+                .nodes
+                .find(name)
+                .is_some_and(|index| self.nodes.all[index].declared.is_some())
     }
 
     pub fn view(&self) -> ClusterView {
@@ -139,25 +161,47 @@ impl Cluster {
             name: self.config.name.clone(),
             licences: self.licences(),
             reservations: self.all_reservations(),
-            nodes: self.nodes.current(&self.config).into_iter().map(|index| self.node_view(index)).collect(),
-            partitions: self.nodes.partitions.iter().map(|partition| partition.view.clone()).collect(),
+            nodes: self
+                .nodes
+                .current(&self.config)
+                .into_iter()
+                .map(|index| self.node_view(index))
+                .collect(),
+            partitions: self
+                .nodes
+                .partitions
+                .iter()
+                .map(|partition| partition.view.clone())
+                .collect(),
         }
     }
 }
 
 /// What the node's jobs are not held to, and why.
 fn unenforced(config: &Config, node: &Node) -> Vec<(Enforced, Unenforced)> {
-    let has_gpu_files = node.declared.as_ref().is_some_and(|declared| !declared.gpu_files.is_empty());
+    let has_gpu_files = node
+        .declared
+        .as_ref()
+        .is_some_and(|declared| !declared.gpu_files.is_empty());
     let why = |limit| match limit {
         _ if !config.enforce.contains(&limit) => Some(Unenforced::SwitchedOff),
         Enforced::Cpus if !node.binds() => Some(Unenforced::Declared),
         Enforced::Gpus if !has_gpu_files && node.found_gpus().is_empty() => Some(Unenforced::Declared),
         _ => {
-            let mut unable = node.record.registration.iter().flat_map(|registration| &registration.cannot_enforce);
-            unable.find(|(unenforced, _)| *unenforced == limit).map(|(_, why)| Unenforced::Unable(why.clone()))
+            let mut unable = node
+                .record
+                .registration
+                .iter()
+                .flat_map(|registration| &registration.cannot_enforce);
+            unable
+                .find(|(unenforced, _)| *unenforced == limit)
+                .map(|(_, why)| Unenforced::Unable(why.clone()))
         }
     };
-    Enforced::ALL.into_iter().filter_map(|limit| Some((limit, why(limit)?))).collect()
+    Enforced::ALL
+        .into_iter()
+        .filter_map(|limit| Some((limit, why(limit)?)))
+        .collect()
 }
 
 impl Cluster {
@@ -168,8 +212,9 @@ impl Cluster {
             .reservations
             .iter()
             .filter(|booking| booking.reservation.is_active(self.now) && booking.nodes.contains(&index));
-        let reservation =
-            active.map(|booking| &booking.reservation).max_by_key(|reservation| reservation.is_maintenance);
+        let reservation = active
+            .map(|booking| &booking.reservation)
+            .max_by_key(|reservation| reservation.is_maintenance);
         NodeView {
             reservation: reservation.map(|reservation| (reservation.name.clone(), reservation.is_maintenance)),
             record: node.record.clone(),
@@ -181,7 +226,11 @@ impl Cluster {
             used_memory_mb: node.used.memory_mb,
             gpus: node.gpus.clone(),
             used_gpus: numbers(node.used.gpus),
-            gpu_files: node.declared.as_ref().map(|declared| declared.gpu_files.clone()).unwrap_or_default(),
+            gpu_files: node
+                .declared
+                .as_ref()
+                .map(|declared| declared.gpu_files.clone())
+                .unwrap_or_default(),
             resources: node
                 .resources()
                 .zip(node.used.counted)
@@ -213,7 +262,10 @@ impl Cluster {
         if caller.may_act_for(&job.owner) {
             Ok(job.clone())
         } else {
-            Err(Refusal::NotOwner { job: id, owner: job.owner.user.clone() })
+            Err(Refusal::NotOwner {
+                job: id,
+                owner: job.owner.user.clone(),
+            })
         }
     }
 }

@@ -50,7 +50,8 @@ impl ArrayIndex {
         if tasks.ranges().nth(MAX_INDEXED_RANGES).is_some() {
             self.scattered.insert(job.id);
         } else {
-            self.by_task.extend(tasks.ranges().map(|(first, last)| (first, (last, job.id))));
+            self.by_task
+                .extend(tasks.ranges().map(|(first, last)| (first, (last, job.id))));
         }
     }
 
@@ -94,14 +95,21 @@ impl ArrayIndex {
     pub(crate) fn candidates(&self, tasks: &IndexSet) -> BTreeSet<JobId> {
         let mut found = self.scattered.clone();
         for (low, high) in tasks.ranges() {
-            let overlapping = self.by_task.range(..=high).rev().take_while(|(_, (last, _))| *last >= low);
+            let overlapping = self
+                .by_task
+                .range(..=high)
+                .rev()
+                .take_while(|(_, (last, _))| *last >= low);
             found.extend(overlapping.map(|(_, (_, member))| *member));
         }
         found
     }
 
     pub(crate) fn request_for_tasks(&mut self, whole: &Arc<JobRequest>) -> Arc<JobRequest> {
-        let has_long_list = whole.dependency.as_ref().is_some_and(|all| all.conditions.len() > MAX_REPEATED_CONDITIONS);
+        let has_long_list = whole
+            .dependency
+            .as_ref()
+            .is_some_and(|all| all.conditions.len() > MAX_REPEATED_CONDITIONS);
         if !has_long_list && whole.submit_line.len() <= MAX_REPEATED_LINE_CHARS {
             return whole.clone();
         }

@@ -50,8 +50,10 @@ impl JobsByUser {
     /// The owner's live jobs whose names have the same hash as this one's, in order of submission.
     pub(crate) fn likely_namesakes(&self, job: &Job) -> impl Iterator<Item = JobId> {
         let hash = self.names.hash_one(&job.request.name);
-        let from_hash =
-            self.get(job.owner.uid).into_iter().flat_map(move |jobs| jobs.live.range((hash, JobId(0), JobId(0))..));
+        let from_hash = self
+            .get(job.owner.uid)
+            .into_iter()
+            .flat_map(move |jobs| jobs.live.range((hash, JobId(0), JobId(0))..));
         from_hash.take_while(move |entry| entry.0 == hash).map(|&(.., id)| id)
     }
 }

@@ -24,7 +24,11 @@ impl Watch {
 
     /// None for a condition that is decided, or is about no job in particular.
     pub(crate) fn of(waiter: &Job, condition: &Condition) -> Option<Self> {
-        let Condition { on: Awaited::Job(dependency_type, target), verdict: ConditionState::Open } = *condition else {
+        let Condition {
+            on: Awaited::Job(dependency_type, target),
+            verdict: ConditionState::Open,
+        } = *condition
+        else {
             return None;
         };
         let extent = match target {
@@ -69,11 +73,15 @@ impl Dependents {
 
     fn watching(&self, target: JobId, extents: RangeInclusive<Extent>) -> impl Iterator<Item = (Watch, JobId)> {
         let (first, last) = extents.into_inner();
-        self.waiters.range((Watch(target, first), JobId(0))..=(Watch(target, last), JobId(u32::MAX))).copied()
+        self.waiters
+            .range((Watch(target, first), JobId(0))..=(Watch(target, last), JobId(u32::MAX)))
+            .copied()
     }
 
     pub(crate) fn is_awaited(&self, target: JobId) -> bool {
-        self.watching(target, Extent::Whole..=Extent::Task(u32::MAX)).next().is_some()
+        self.watching(target, Extent::Whole..=Extent::Task(u32::MAX))
+            .next()
+            .is_some()
     }
 
     /// Returns the waiters, which are to be reviewed.

@@ -1,7 +1,11 @@
-//! The jobs that wait only for resources, or for room within their limits.
+//! The queue: pending jobs that wait only for resources, or for room within their limits.
 //!
-//! One user's jobs that want the same thing stand in one line. If the first in a line cannot start, none behind it can,
-//! so a scheduling pass costs as much as there are lines, however long they are.
+//! Jobs with the same user, account, QOS, partitions, resources and time limit form a *class*. If the first job of a
+//! class cannot start, none of the others can, so the scheduler tries only that one. A pass therefore costs as much as
+//! there are classes, however many jobs each has.
+//!
+//! A class is in one of three states: it has a rank, it needs one because its first job has changed, or it sleeps
+//! because a limit holds it back.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,18 +29,31 @@ pub(crate) struct ResourceRequest {
 }
 
 impl ResourceRequest {
-    pub(crate) fn of(JobSettings { partitions, shape, time_limit, reservation, .. }: &JobSettings) -> Self {
+    pub(crate) fn of(
+        JobSettings {
+            partitions,
+            shape,
+            time_limit,
+            reservation,
+            ..
+        }: &JobSettings,
+    ) -> Self {
         let partitions = partitions.clone();
         let shape = shape.clone();
         let reservation = reservation.clone();
-        Self { partitions, shape, time_limit: *time_limit, reservation }
+        Self {
+            partitions,
+            shape,
+            time_limit: *time_limit,
+            reservation,
+        }
     }
 }
 
-/// One, or one for each component. Lines that want the same mostly share these.
+/// One, or one for each component. Classes that request the same mostly share these.
 pub(crate) type ResourceRequests = Arc<Vec<ResourceRequest>>;
 
-/// What a line's jobs have in common.
+/// What a class's jobs have in common.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct JobClass {
     pub requests: ResourceRequests,
@@ -46,7 +63,7 @@ pub(crate) struct JobClass {
     pub throttle: Option<(JobId, u32)>,
 }
 
-/// A job's place in its line, which also settles ties between lines.
+/// A job's place in its class, which also settles ties between classes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct QueueKey {
     name: (JobId, Option<u32>),
@@ -55,11 +72,14 @@ pub(crate) struct QueueKey {
 
 impl QueueKey {
     pub(crate) fn of(job: &Job) -> Self {
-        Self { name: job.lasting_name(), job: job.id }
+        Self {
+            name: job.lasting_name(),
+            job: job.id,
+        }
     }
 }
 
-/// A line's place among the others. The lowest goes first.
+/// A class's place among the others. The lowest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     /// The room that a job has made must not go to another.
@@ -70,7 +90,7 @@ pub(crate) struct Rank {
     pub key: QueueKey,
 }
 
-/// A line's place in [`Queue::classes`], which another takes once it has emptied.
+/// A class's place in [`Queue::classes`], which another takes once it has emptied.
 pub(crate) type ClassId = u32;
 
 #[derive(Clone)]
@@ -83,7 +103,7 @@ struct ClassEntry {
     was_visited: bool,
 }
 
-/// Whose job must end before a sleeping line could start one.
+/// Whose job must end before a sleeping class could start one.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum WakeCondition {
     User(CompactString),
@@ -99,18 +119,18 @@ pub(crate) struct Queue {
     requests: InternSet<Vec<ResourceRequest>>,
     places: Table<(QueueKey, ClassId)>,
     ranked: BTreeMap<Rank, ClassId>,
-    /// Those of the ranked lines that every pass visits, however far back they are: new ones, and protected ones.
+    /// Those of the ranked classes that every pass visits, however far back they are: new ones, and protected ones.
     due: BTreeSet<Rank>,
-    /// Lines whose first jobs have changed, and some that have since emptied.
+    /// Classes whose first jobs have changed, and some that have since emptied.
     unranked: Vec<ClassId>,
-    /// Lines that a limit holds back, which passes leave out until a job ends.
+    /// Classes that a limit holds back, which passes leave out until a job ends.
     asleep: HashMap<WakeCondition, BTreeSet<ClassId>>,
-    /// Lines whose ranks are out of date.
+    /// Classes whose ranks are out of date.
     stale: Range<ClassId>,
 }
 
 impl Queue {
-    /// Returns whether the job is first in its line.
+    /// Returns whether the job is first in its class.
     pub(crate) fn insert(&mut self, key: QueueKey, class: JobClass) -> bool {
         let id = self.ids.get(&class).copied().unwrap_or_else(|| self.open(class));
         self.places.insert(key.job, (key, id));
@@ -130,14 +150,21 @@ impl Queue {
         self.ids.insert(class.clone(), id);
         match self.classes.get_mut(id as usize) {
             Some(members) => members.class = class,
-            None => self.classes.push(ClassEntry { class, keys: Arc::default(), rank: None, was_visited: false }),
+            None => self.classes.push(ClassEntry {
+                class,
+                keys: Arc::default(),
+                rank: None,
+                was_visited: false,
+            }),
         }
         id
     }
 
-    /// Returns whether the job was first in a line.
+    /// Returns whether the job was first in a class.
     pub(crate) fn remove(&mut self, job: JobId) -> bool {
-        let Some((key, id)) = self.places.remove(&job) else { return false };
+        let Some((key, id)) = self.places.remove(&job) else {
+            return false;
+        };
         let ClassEntry { class, keys, .. } = &mut self.classes[id as usize];
         let was_first = keys.first() == Some(&key);
         Arc::make_mut(keys).remove(&key);
@@ -177,7 +204,7 @@ impl Queue {
         }
     }
 
-    /// A line that needs a rank, with its first job.
+    /// A class that needs a rank, with its first job.
     pub(crate) fn pop_unranked(&mut self) -> Option<(ClassId, JobId)> {
         loop {
             let id = self.unranked.pop()?;
@@ -196,14 +223,25 @@ impl Queue {
         self.due.insert(rank);
     }
 
-    /// The lines that rank behind `after`, best first, and whether each has been visited before with that rank.
+    /// The classes that rank behind `after`, best first, and whether each has been visited before with that rank.
     pub(crate) fn behind(&self, after: Option<Rank>) -> impl Iterator<Item = (Rank, &JobClass, bool)> {
-        let ranked = self.ranked.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
-        ranked.map(|(&rank, &id)| (rank, &*self.classes[id as usize].class, self.classes[id as usize].was_visited))
+        let ranked = self
+            .ranked
+            .range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        ranked.map(|(&rank, &id)| {
+            (
+                rank,
+                &*self.classes[id as usize].class,
+                self.classes[id as usize].was_visited,
+            )
+        })
     }
 
     pub(crate) fn next_due(&self, after: Option<Rank>) -> Option<Rank> {
-        self.due.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next().copied()
+        self.due
+            .range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
+            .next()
+            .copied()
     }
 
     /// Also returns whether it has been visited before with this rank.
@@ -219,11 +257,11 @@ impl Queue {
         }
     }
 
-    /// Call on a line that has just been visited.
-    pub(crate) fn put_to_sleep(&mut self, rank: Rank, waker: WakeCondition) {
+    /// Call on a class that has just been visited.
+    pub(crate) fn put_to_sleep(&mut self, rank: Rank, wake_condition: WakeCondition) {
         if let Some(id) = self.ranked.remove(&rank) {
             self.classes[id as usize].rank = None;
-            self.asleep.entry(waker).or_default().insert(id);
+            self.asleep.entry(wake_condition).or_default().insert(id);
         }
     }
 
@@ -232,18 +270,25 @@ impl Queue {
         if self.asleep.is_empty() {
             return;
         }
-        for waker in [WakeCondition::User(user.into()), WakeCondition::Array(family), WakeCondition::Anyone] {
-            self.unranked.extend(self.asleep.remove(&waker).into_iter().flatten());
+        for wake_condition in [
+            WakeCondition::User(user.into()),
+            WakeCondition::Array(family),
+            WakeCondition::Anyone,
+        ] {
+            self.unranked
+                .extend(self.asleep.remove(&wake_condition).into_iter().flatten());
         }
     }
 
-    /// The jobs in this job's line, in order.
+    /// The jobs in this job's class, in order.
     pub(crate) fn class_of(&self, job: JobId) -> impl Iterator<Item = JobId> {
         let class = self.places.get(&job).map(|&(_, id)| &self.classes[id as usize]);
-        class.into_iter().flat_map(|members| members.keys.iter().map(|key| key.job))
+        class
+            .into_iter()
+            .flat_map(|members| members.keys.iter().map(|key| key.job))
     }
 
-    /// The first job in this job's line, if it stands in one.
+    /// The first job in this job's class, if the job is in the queue.
     pub(crate) fn head_of_class(&self, job: JobId) -> Option<JobId> {
         Some(self.classes[self.places.get(&job)?.1 as usize].keys.first()?.job)
     }

@@ -23,7 +23,11 @@ pub(crate) struct AssociationKey {
 impl AssociationKey {
     pub(crate) fn of(owner: &Identity, request: &JobRequest) -> Self {
         let account = request.account.as_deref().unwrap_or_default().into();
-        Self { user: owner.user.as_str().into(), account, qos: request.qos().into() }
+        Self {
+            user: owner.user.as_str().into(),
+            account,
+            qos: request.qos().into(),
+        }
     }
 }
 
@@ -71,7 +75,10 @@ impl ResourceUse {
     }
 
     fn with_job(self, limits: &EffectiveLimits) -> Self {
-        let minutes = limits.time_limit.seconds().map_or(u32::MAX.into(), |seconds| seconds as u64 / 60);
+        let minutes = limits
+            .time_limit
+            .seconds()
+            .map_or(u32::MAX.into(), |seconds| seconds as u64 / 60);
         // The components of a job run side by side.
         let longer = minutes.saturating_sub(self.amount(&Tres::Minutes));
         self.with([(Tres::Jobs, 1), (Tres::Minutes, longer)])
@@ -103,12 +110,17 @@ pub(crate) struct UsageCounters(HashMap<CompactString, Arc<Vec<(AssociationKey, 
 
 impl UsageCounters {
     pub(crate) fn count_submissions(&mut self, job: &Job, direction: Direction) {
-        self.change(job, |used| used.count([(Tres::Submissions, job.count().into())], direction));
+        self.change(job, |used| {
+            used.count([(Tres::Submissions, job.count().into())], direction)
+        });
     }
 
     pub(crate) fn count_holdings(&mut self, job: &Job, nodes: &Nodes, direction: Direction) {
         self.change(job, |used| {
-            used.count(job.request.shape.holdings(job.allocations()).chain([(Tres::Jobs, 1)]), direction);
+            used.count(
+                job.request.shape.holdings(job.allocations()).chain([(Tres::Jobs, 1)]),
+                direction,
+            );
             for node in job.nodes().filter_map(|name| nodes.find(name)) {
                 used.count_node(node, direction);
             }
@@ -118,10 +130,12 @@ impl UsageCounters {
     fn change(&mut self, job: &Job, change: impl FnOnce(&mut ResourceUse)) {
         let association_key = AssociationKey::of(&job.owner, &job.request);
         let own = Arc::make_mut(self.0.entry(association_key.user.clone()).or_default());
-        let place = own.binary_search_by(|(other, _)| other.cmp(&association_key)).unwrap_or_else(|place| {
-            own.insert(place, (association_key.clone(), ResourceUse::default()));
-            place
-        });
+        let place = own
+            .binary_search_by(|(other, _)| other.cmp(&association_key))
+            .unwrap_or_else(|place| {
+                own.insert(place, (association_key.clone(), ResourceUse::default()));
+                place
+            });
         change(&mut own[place].1);
         if own[place].1 == ResourceUse::default() {
             own.remove(place);

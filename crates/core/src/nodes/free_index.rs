@@ -18,13 +18,21 @@ impl NodeSummary {
     fn of(free: NodeResources) -> Self {
         match free.cpus {
             0 => Self::default(),
-            cpus => Self { cpus, gpus: free.gpus.count_ones(), memory_mb: free.memory_mb },
+            cpus => Self {
+                cpus,
+                gpus: free.gpus.count_ones(),
+                memory_mb: free.memory_mb,
+            },
         }
     }
 
     fn max(self, other: Self) -> Self {
         let Self { cpus, gpus, memory_mb } = other;
-        Self { cpus: self.cpus.max(cpus), gpus: self.gpus.max(gpus), memory_mb: self.memory_mb.max(memory_mb) }
+        Self {
+            cpus: self.cpus.max(cpus),
+            gpus: self.gpus.max(gpus),
+            memory_mb: self.memory_mb.max(memory_mb),
+        }
     }
 
     fn covers(self, least: Self) -> bool {
@@ -57,7 +65,11 @@ impl FreeIndex {
             }
             trees.push(tree);
         }
-        Self { free, trees, leaves: leaves.into() }
+        Self {
+            free,
+            trees,
+            leaves: leaves.into(),
+        }
     }
 
     pub(crate) fn has_a_free_cpu(&self) -> bool {
@@ -86,7 +98,11 @@ impl FreeIndex {
     pub(crate) fn next(&self, partition: &Partition, place: usize, least: NodeSummary) -> Option<usize> {
         let tree = &self.trees[partition.number];
         let width = tree.len() / 2;
-        let mut at = if place == 0 { 1 } else { Some(width + place).filter(|_| place < width)? };
+        let mut at = if place == 0 {
+            1
+        } else {
+            Some(width + place).filter(|_| place < width)?
+        };
         loop {
             at = match tree[at].covers(least) {
                 true if at >= width => return Some(at - width),

@@ -45,18 +45,31 @@ impl Nodes {
             node.declared = None;
         }
         for declared in &config.nodes {
-            let each = NodeConfig { names: Hosts::default(), ..declared.clone() };
+            let each = NodeConfig {
+                names: Hosts::default(),
+                ..declared.clone()
+            };
             for name in &declared.names.0 {
                 let index = self.find_or_add(name, now);
                 self.all[index].declared = Some(each.clone());
             }
         }
         self.all.iter_mut().for_each(Node::settle_hardware);
-        let implied = [PartitionConfig { name: ONLY_PARTITION.into(), ..PartitionConfig::default() }];
-        let configured = if config.partitions.is_empty() { &implied[..] } else { &config.partitions };
+        let implied = [PartitionConfig {
+            name: ONLY_PARTITION.into(),
+            ..PartitionConfig::default()
+        }];
+        let configured = if config.partitions.is_empty() {
+            &implied[..]
+        } else {
+            &config.partitions
+        };
         let record = |partition: &PartitionConfig| {
             let kept = changed.iter().find(|record| record.config == *partition).cloned();
-            kept.unwrap_or(PartitionRecord { config: partition.clone(), change: PartitionChange::default() })
+            kept.unwrap_or(PartitionRecord {
+                config: partition.clone(),
+                change: PartitionChange::default(),
+            })
         };
         self.regroup(config, configured.iter().map(record).collect());
     }
@@ -68,8 +81,14 @@ impl Nodes {
     pub(crate) fn find_or_add(&mut self, name: &str, now: Timestamp) -> NodeIndex {
         self.find(name).unwrap_or_else(|| {
             let index = self.all.len();
-            let record = NodeRecord { name: name.to_owned(), ..NodeRecord::default() };
-            self.all.push(Node { record, ..Node::default() });
+            let record = NodeRecord {
+                name: name.to_owned(),
+                ..NodeRecord::default()
+            };
+            self.all.push(Node {
+                record,
+                ..Node::default()
+            });
             self.in_service.push(false);
             Arc::make_mut(&mut self.by_name).insert(name.into(), index);
             self.has_changed = true;
@@ -83,14 +102,21 @@ impl Nodes {
     }
 
     pub(crate) fn partition_records(&self) -> Vec<PartitionRecord> {
-        self.partitions.iter().map(|partition| partition.record.clone()).collect()
+        self.partitions
+            .iter()
+            .map(|partition| partition.record.clone())
+            .collect()
     }
 
     /// The next allocation under this name may be quite another, so one that is out of touch is as declared again.
     pub(crate) fn forget_grant(&mut self, index: NodeIndex) {
         let node = &self.all[index];
         if node.jobs.is_empty()
-            && node.record.registration.as_ref().is_some_and(|registration| registration.grant.is_some())
+            && node
+                .record
+                .registration
+                .as_ref()
+                .is_some_and(|registration| registration.grant.is_some())
         {
             self.set_registration(index, None);
         }
@@ -142,7 +168,9 @@ impl Nodes {
 
     /// Out of touch, and not yet given up.
     pub(crate) fn is_awaited(&self, index: NodeIndex) -> bool {
-        self.all[index].silent_since.is_some_and(|since| self.silences.contains(&(since, index)))
+        self.all[index]
+            .silent_since
+            .is_some_and(|since| self.silences.contains(&(since, index)))
     }
 
     pub(crate) fn longest_silence(&self) -> Option<(Timestamp, NodeIndex)> {
@@ -164,8 +192,11 @@ impl Nodes {
             let PartitionRecord { config: own, change } = &record;
             let named = change.nodes.as_ref().or(own.nodes.as_ref().map(|hosts| &hosts.0));
             let named: Option<HashSet<&str>> = named.map(|names| names.iter().map(String::as_str).collect());
-            let is_member =
-                |&index: &NodeIndex| named.as_ref().is_none_or(|named| named.contains(self.all[index].name()));
+            let is_member = |&index: &NodeIndex| {
+                named
+                    .as_ref()
+                    .is_none_or(|named| named.contains(self.all[index].name()))
+            };
             let members: Vec<_> = current.iter().copied().filter(is_member).collect();
             let even_share = |&index: &NodeIndex| {
                 let whole = self.all[index].whole();
@@ -177,7 +208,10 @@ impl Nodes {
                 is_default: change.is_default.unwrap_or(own.default || is_alone),
                 state: change.state.or(own.state).unwrap_or_default(),
                 default_time: change.default_time.or(own.default_time.map(|time| time.0)),
-                max_time: change.max_time.or(own.max_time.map(|time| time.0)).unwrap_or(TimeLimit::Unlimited),
+                max_time: change
+                    .max_time
+                    .or(own.max_time.map(|time| time.0))
+                    .unwrap_or(TimeLimit::Unlimited),
                 max_nodes: change.max_nodes.or(own.max_nodes).filter(|&max| max != u32::MAX),
                 default_memory: config.default_memory(own),
                 tier: change.tier.or(own.priority_tier).unwrap_or(1),
@@ -192,12 +226,31 @@ impl Nodes {
                 preemption: (own.preemptible == Some(true)).then_some(config.preempted_jobs),
             };
             let even = Memory::PerCpu(
-                members.iter().filter_map(even_share).chain(view.max_memory_per_cpu_mb).min().unwrap_or(0),
+                members
+                    .iter()
+                    .filter_map(even_share)
+                    .chain(view.max_memory_per_cpu_mb)
+                    .min()
+                    .unwrap_or(0),
             );
-            let wholes = members.iter().map(|&index| self.all[index].whole()).filter(|whole| whole.cpus > 0);
+            let wholes = members
+                .iter()
+                .map(|&index| self.all[index].whole())
+                .filter(|whole| whole.cpus > 0);
             let NodeResources { cpus, memory_mb, .. } = wholes.reduce(NodeResources::min).unwrap_or_default();
-            let leanest = NodeSummary { cpus, gpus: 0, memory_mb };
-            Partition { default_memory: view.default_memory.unwrap_or(even), record, view, number, leanest, members }
+            let leanest = NodeSummary {
+                cpus,
+                gpus: 0,
+                memory_mb,
+            };
+            Partition {
+                default_memory: view.default_memory.unwrap_or(even),
+                record,
+                view,
+                number,
+                leanest,
+                members,
+            }
         };
         self.partitions = records.into_iter().enumerate().map(group).collect();
         self.free_index = FreeIndex::new(&self.partitions, self.all.iter().map(Node::free).collect());
@@ -208,7 +261,10 @@ impl Nodes {
 
     pub(crate) fn claims_of(&self, job: &Job) -> Claims {
         let claim = |allocation: &NodeAllocation| {
-            self.find(&allocation.node).map(|node| Claim { node, amount: self.all[node].amount_of(allocation) })
+            self.find(&allocation.node).map(|node| Claim {
+                node,
+                amount: self.all[node].amount_of(allocation),
+            })
         };
         job.held_allocations().filter_map(claim).collect()
     }

@@ -54,7 +54,10 @@ impl Node {
     /// Leaves out those that the node does not have.
     pub(crate) fn counted(&self, named: &[(String, u64)]) -> [u64; MAX_RESOURCES_PER_NODE] {
         let mut counts = [0; MAX_RESOURCES_PER_NODE];
-        for (slot, count) in named.iter().filter_map(|(name, count)| Some((self.resource_slot(name)?, count))) {
+        for (slot, count) in named
+            .iter()
+            .filter_map(|(name, count)| Some((self.resource_slot(name)?, count)))
+        {
             counts[slot] = *count;
         }
         counts
@@ -73,7 +76,11 @@ impl Node {
 
     /// The agent's GPUs stand for declared ones if there are enough of them.
     pub(crate) fn found_gpus(&self) -> &[FoundGpu] {
-        let found = self.record.registration.as_ref().map_or(&[][..], |registration| &registration.topology.gpus);
+        let found = self
+            .record
+            .registration
+            .as_ref()
+            .map_or(&[][..], |registration| &registration.topology.gpus);
         found.get(..self.whole.gpus.count_ones() as usize).unwrap_or_default()
     }
 
@@ -107,7 +114,11 @@ impl Node {
     }
 
     pub(crate) fn free(&self) -> NodeResources {
-        if self.takes_jobs() { self.whole().minus(self.used) } else { NodeResources::default() }
+        if self.takes_jobs() {
+            self.whole().minus(self.used)
+        } else {
+            NodeResources::default()
+        }
     }
 
     /// Declared CPUs may not exist, and those of virtual nodes are each other's.
@@ -119,9 +130,17 @@ impl Node {
     }
 
     pub(crate) fn settle_hardware(&mut self) {
-        let NodeRegistration { found, topology, grant, .. } = self.record.registration.clone().unwrap_or_default();
+        let NodeRegistration {
+            found, topology, grant, ..
+        } = self.record.registration.clone().unwrap_or_default();
         let mut declared = self.declared.clone().unwrap_or_default();
-        if let Some(Grant { cpus, memory_mb, mut gpus, .. }) = grant {
+        if let Some(Grant {
+            cpus,
+            memory_mb,
+            mut gpus,
+            ..
+        }) = grant
+        {
             declared.cpus = (cpus != found.cpus()).then_some(cpus);
             declared.memory_mb = memory_mb.or(declared.memory_mb);
             for own in &mut declared.gpus {
@@ -130,17 +149,32 @@ impl Node {
         }
         self.hardware = declared.hardware(found);
         let alike = topology.gpus.chunk_by(|a, b| a.kind == b.kind);
-        let found_gpus = alike.map(|run| Gpus { kind: Some(run[0].kind.clone()), count: run.len() as u32 });
-        self.gpus = if declared.gpus.is_empty() && grant.is_none() { found_gpus.collect() } else { declared.gpus };
+        let found_gpus = alike.map(|run| Gpus {
+            kind: Some(run[0].kind.clone()),
+            count: run.len() as u32,
+        });
+        self.gpus = if declared.gpus.is_empty() && grant.is_none() {
+            found_gpus.collect()
+        } else {
+            declared.gpus
+        };
         let cpus = self.hardware.cpus();
         let each = self.hardware.cores_per_socket * self.hardware.threads_per_core;
-        let socket = |socket| Locality { socket, cpus: (socket * each..(socket + 1) * each).collect() };
+        let socket = |socket| Locality {
+            socket,
+            cpus: (socket * each..(socket + 1) * each).collect(),
+        };
         self.localities = if self.binds() && self.hardware.threads_per_core == found.threads_per_core {
             topology.localities
         } else {
             (0..self.hardware.sockets).map(socket).collect()
         };
         let counted = self.counted(&Vec::from_iter(declared.resources));
-        self.whole = NodeResources { cpus, memory_mb: self.hardware.memory_mb, gpus: self.gpus_of_kind(None), counted };
+        self.whole = NodeResources {
+            cpus,
+            memory_mb: self.hardware.memory_mb,
+            gpus: self.gpus_of_kind(None),
+            counted,
+        };
     }
 }

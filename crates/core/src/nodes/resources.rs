@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::node::NodeIndex;
 
-/// A running job's, which most often are one.
+/// A running job's claims. Most jobs have only one.
 pub(crate) type Claims = SmallVec<[Claim; 1]>;
 
 /// A bit for each of a node's GPUs.
@@ -18,7 +18,9 @@ pub(crate) fn bits(numbers: impl Iterator<Item = u32>) -> GpuBits {
 }
 
 pub(crate) fn numbers(bits: GpuBits) -> IndexSet {
-    (0..GpuBits::BITS - bits.leading_zeros()).filter(|number| bits >> number & 1 == 1).collect()
+    (0..GpuBits::BITS - bits.leading_zeros())
+        .filter(|number| bits >> number & 1 == 1)
+        .collect()
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

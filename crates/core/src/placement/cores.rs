@@ -15,7 +15,11 @@ pub(crate) struct CpuNeed<'a> {
 
 impl Node {
     fn near(&self, gpu: u32) -> IndexSet {
-        self.found_gpus().get(gpu as usize).filter(|_| self.binds()).map(|found| found.near.clone()).unwrap_or_default()
+        self.found_gpus()
+            .get(gpu as usize)
+            .filter(|_| self.binds())
+            .map(|found| found.near.clone())
+            .unwrap_or_default()
     }
 
     /// From one side of the machine if any has enough; but from each in turn for a job that counts sockets.
@@ -24,8 +28,13 @@ impl Node {
         let sides = free.chunk_by(|&a, &b| self.near(a) == self.near(b));
         let mut ranked: Vec<_> = sides
             .flat_map(|side| {
-                let rank =
-                    move |turn| if shape.sockets > Some(1) { turn } else { usize::from(side.len() < count as usize) };
+                let rank = move |turn| {
+                    if shape.sockets > Some(1) {
+                        turn
+                    } else {
+                        usize::from(side.len() < count as usize)
+                    }
+                };
                 side.iter().enumerate().map(move |(turn, &gpu)| (rank(turn), gpu))
             })
             .collect();
@@ -37,7 +46,7 @@ impl Node {
         if self.localities.len() < 2 || need.cpus >= free.len() {
             return free.lowest(need.cpus);
         }
-        // That is what the dealer would come to, a task at a time.
+        // The allocator would reach the same result, one task at a time.
         let mut each_left = self.localities.iter().map(|locality| locality.cpus.intersection(free));
         if need.order == SocketOrder::Block
             && need.gpus.is_empty()
@@ -45,8 +54,13 @@ impl Node {
         {
             return roomy.lowest(need.cpus);
         }
-        let mut dealer =
-            CpuAllocator::new(&self.localities, free, need.cpus, need.order, self.hardware.threads_per_core);
+        let mut dealer = CpuAllocator::new(
+            &self.localities,
+            free,
+            need.cpus,
+            need.order,
+            self.hardware.threads_per_core,
+        );
         let tasks = need.cpus.div_ceil(need.each);
         let gpus = Vec::from_iter(need.gpus.iter());
         (0..tasks).fold(IndexSet::default(), |picked, task| {
@@ -65,7 +79,11 @@ impl Node {
             cpus: amount.cpus,
             each: shape.task_cpus().div_ceil(used_threads).saturating_mul(threads),
             gpus: &numbers(amount.gpus),
-            order: if is_spread { SocketOrder::Cyclic } else { SocketOrder::Block },
+            order: if is_spread {
+                SocketOrder::Cyclic
+            } else {
+                SocketOrder::Block
+            },
         };
         self.allocation_on(
             self.pick_cpus(&IndexSet::below(self.hardware.cpus()).minus(&self.used_cpus), &need),
@@ -86,7 +104,12 @@ impl Node {
         // A type comes twice where another's device is between two of its own.
         let first_of_kind =
             |&(place, kind): &(usize, &Gpus)| self.gpus[..place].iter().all(|earlier| earlier.kind != kind.kind);
-        let kinds = self.gpus.iter().enumerate().filter(first_of_kind).filter_map(|(_, gpus)| gpus.kind.as_ref());
+        let kinds = self
+            .gpus
+            .iter()
+            .enumerate()
+            .filter(first_of_kind)
+            .filter_map(|(_, gpus)| gpus.kind.as_ref());
         let gpus_by_kind = kinds.map(|kind| (kind.clone(), numbers(amount.gpus & self.gpus_of_kind(Some(kind)))));
         let resources = self.resources().zip(amount.counted).filter(|&(_, count)| count > 0);
         NodeAllocation {

@@ -15,8 +15,11 @@ impl NodeSelector<'_> {
 
     /// A job that has whole nodes takes no one else's memory, and one that takes the default has what the site chose.
     pub(crate) fn memory_over_rule(&self) -> Option<Unsatisfiable> {
-        let most_mb =
-            self.partition.view.max_memory_per_cpu_mb.filter(|_| !self.exclusive && self.shape.memory.is_some())?;
+        let most_mb = self
+            .partition
+            .view
+            .max_memory_per_cpu_mb
+            .filter(|_| !self.exclusive && self.shape.memory.is_some())?;
         let each = |total: u32| total.div_ceil(self.shape.least_nodes());
         let node_mb = self.partition.leanest.memory_mb;
         let cpus = each(self.shape.least_cpus());
@@ -50,30 +53,55 @@ impl NodeSelector<'_> {
             }
         }
         let admitted: Vec<_> = members.iter().copied().filter(|node| self.admits(node)).collect();
-        let mut rooms: Vec<_> =
-            admitted.iter().map(|node| self.room(node, node.whole())).filter(|&room| room > 0).collect();
+        let mut rooms: Vec<_> = admitted
+            .iter()
+            .map(|node| self.room(node, node.whole()))
+            .filter(|&room| room > 0)
+            .collect();
         let asked = shape.least_nodes();
         if rooms.is_empty() && !admitted.is_empty() {
             return self.too_small(&admitted);
         }
         if (rooms.len() as u32) < asked {
-            return Unsatisfiable::Nodes { asked, usable: rooms.len() as u32, narrowed: rooms.len() < members.len() };
+            return Unsatisfiable::Nodes {
+                asked,
+                usable: rooms.len() as u32,
+                narrowed: rooms.len() < members.len(),
+            };
         }
         let Some(range) = self.node_range() else {
-            let max = self.partition.view.max_nodes.into_iter().chain(shape.nodes.map(|nodes| nodes.max)).min();
-            return Unsatisfiable::NodeLimit { asked, max: max.unwrap_or(0) };
+            let max = self
+                .partition
+                .view
+                .max_nodes
+                .into_iter()
+                .chain(shape.nodes.map(|nodes| nodes.max))
+                .min();
+            return Unsatisfiable::NodeLimit {
+                asked,
+                max: max.unwrap_or(0),
+            };
         };
         rooms.sort_unstable_by(|a, b| b.cmp(a));
         rooms.truncate(range.max as usize);
         let room = rooms.iter().fold(0u32, |sum, &room| sum.saturating_add(room));
         match shape.tasks {
-            Some(asked) if asked > room => Unsatisfiable::Tasks { asked, room, nodes: rooms.len() as u32 },
+            Some(asked) if asked > room => Unsatisfiable::Tasks {
+                asked,
+                room,
+                nodes: rooms.len() as u32,
+            },
             _ => match shape.gpus.clone().filter(|gpus| gpus.per == GpusPer::Job) {
                 Some(asked) => {
-                    let mut counts: Vec<_> =
-                        admitted.iter().map(|node| self.suitable_gpus(node, node.whole()).count_ones()).collect();
+                    let mut counts: Vec<_> = admitted
+                        .iter()
+                        .map(|node| self.suitable_gpus(node, node.whole()).count_ones())
+                        .collect();
                     counts.sort_unstable();
-                    Unsatisfiable::Gpus { asked, most: counts.iter().rev().take(range.max as usize).sum() }
+                    Unsatisfiable::Gpus {
+                        asked,
+                        most: counts.iter().rev().take(range.max as usize).sum(),
+                    }
                 }
                 None => Unsatisfiable::Features,
             },
@@ -83,9 +111,17 @@ impl NodeSelector<'_> {
     /// None of these nodes holds the least that the job puts on one.
     fn too_small(&self, nodes: &[&Node]) -> Unsatisfiable {
         let shape = self.shape;
-        let most_gpus = nodes.iter().map(|node| self.suitable_gpus(node, node.whole()).count_ones()).max().unwrap_or(0);
+        let most_gpus = nodes
+            .iter()
+            .map(|node| self.suitable_gpus(node, node.whole()).count_ones())
+            .max()
+            .unwrap_or(0);
         let gpus = shape.gpus.as_ref().map_or(0, |gpus| {
-            if gpus.per == GpusPer::Job { 1 } else { gpus.total(1, shape.tasks_per_node.unwrap_or(1)) }
+            if gpus.per == GpusPer::Job {
+                1
+            } else {
+                gpus.total(1, shape.tasks_per_node.unwrap_or(1))
+            }
         });
         if let Some(asked) = shape.gpus.clone().filter(|_| gpus > most_gpus) {
             return Unsatisfiable::Gpus { asked, most: most_gpus };
@@ -96,9 +132,15 @@ impl NodeSelector<'_> {
                 cores_per_socket: shape.cores_per_socket.unwrap_or(1),
             };
         }
-        let shortages: Option<Vec<_>> = nodes.iter().map(|node| self.short_resource(node, node.whole())).collect();
+        let shortages: Option<Vec<_>> = nodes
+            .iter()
+            .map(|node| self.short_resource(node, node.whole()))
+            .collect();
         if let Some(&[(name, asked), ..]) = shortages.as_deref() {
-            let counts = nodes.iter().flat_map(|node| node.resources()).filter(|(resource, _)| *resource == name);
+            let counts = nodes
+                .iter()
+                .flat_map(|node| node.resources())
+                .filter(|(resource, _)| *resource == name);
             return Unsatisfiable::Resource {
                 name: name.clone(),
                 asked: *asked,
@@ -113,8 +155,16 @@ impl NodeSelector<'_> {
             let (threads, used_threads) = node.threads(shape.threads_per_core);
             node.hardware.cpus() / threads * used_threads
         };
-        let for_gpus = shape.gpus.as_ref().and_then(|gpus| gpus.cpus_per_gpu).map(|each| each.saturating_mul(gpus));
-        let tasks = nodes.first().and_then(|node| self.tasks_together(node)).filter(|_| !shape.overcommit).unwrap_or(1);
+        let for_gpus = shape
+            .gpus
+            .as_ref()
+            .and_then(|gpus| gpus.cpus_per_gpu)
+            .map(|each| each.saturating_mul(gpus));
+        let tasks = nodes
+            .first()
+            .and_then(|node| self.tasks_together(node))
+            .filter(|_| !shape.overcommit)
+            .unwrap_or(1);
         let (tasks, cpus_per_task) = match shape.min_cpus_per_node.max(for_gpus) {
             Some(floor) if floor > tasks.saturating_mul(shape.task_cpus()) => (1, floor),
             _ => (tasks, shape.task_cpus()),
@@ -129,7 +179,11 @@ impl NodeSelector<'_> {
             },
             None => {
                 let largest = nodes.iter().map(|node| usable_cpus(node)).max().unwrap_or(0);
-                Unsatisfiable::CpusOnNode { tasks, cpus_per_task, largest }
+                Unsatisfiable::CpusOnNode {
+                    tasks,
+                    cpus_per_task,
+                    largest,
+                }
             }
         }
     }

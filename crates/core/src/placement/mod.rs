@@ -1,7 +1,7 @@
 //! Where on the nodes a job or a step runs.
 //!
-//! Nothing here changes the cluster. [`select`] chooses the nodes, [`cores`] the very CPUs and GPUs, and [`steps`] lays a
-//! step out within its job. [`explain`] says why a job could never fit.
+//! Nothing here changes the cluster. [`select`] chooses the nodes, [`cores`] the very CPUs and GPUs, and [`steps`] lays
+//! a step out within its job. [`explain`] says why a job could never fit.
 
 pub(crate) mod cores;
 pub(crate) mod explain;

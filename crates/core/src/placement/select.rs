@@ -30,7 +30,10 @@ pub(crate) struct Capacity {
 
 impl Capacity {
     fn plus(self, other: Self) -> Self {
-        Self { tasks: self.tasks.saturating_add(other.tasks), gpus: self.gpus.saturating_add(other.gpus) }
+        Self {
+            tasks: self.tasks.saturating_add(other.tasks),
+            gpus: self.gpus.saturating_add(other.gpus),
+        }
     }
 
     fn holds(self, need: Self) -> bool {
@@ -52,10 +55,16 @@ pub(crate) struct NodeSelector<'a> {
 
 impl<'a> NodeSelector<'a> {
     pub(crate) fn new(nodes: &'a Nodes, partition: &'a Partition, shape: &'a Shape, limits: &EffectiveLimits) -> Self {
-        Self { nodes, partition, shape, memory: limits.memory, exclusive: limits.exclusive }
+        Self {
+            nodes,
+            partition,
+            shape,
+            memory: limits.memory,
+            exclusive: limits.exclusive,
+        }
     }
 
-    /// Finds room in what `free` says that each node has, which is never more than its vacancy.
+    /// Finds room in what `free` says that each node has, which is never more than the free index has.
     pub(crate) fn place(
         &self,
         free_index: &FreeIndex,
@@ -76,7 +85,10 @@ impl<'a> NodeSelector<'a> {
                     if room >= tasks && self.admits(node) && alike.is_none_or(|test| test.passes(node.features())) {
                         return Some(Candidate {
                             place,
-                            room: Capacity { tasks: room, gpus: self.usable(node, free).1 },
+                            room: Capacity {
+                                tasks: room,
+                                gpus: self.usable(node, free).1,
+                            },
                         });
                     }
                     place += 1;
@@ -84,7 +96,12 @@ impl<'a> NodeSelector<'a> {
             };
             self.choose_nodes(&next).map(|chosen| self.claims(&chosen, free))
         };
-        match self.shape.constraint.as_ref().map_or(&[][..], |constraint| &constraint.alike) {
+        match self
+            .shape
+            .constraint
+            .as_ref()
+            .map_or(&[][..], |constraint| &constraint.alike)
+        {
             [] => among(None),
             alike => alike.iter().find_map(|test| among(Some(test))),
         }
@@ -95,12 +112,21 @@ impl<'a> NodeSelector<'a> {
         let shape = self.shape;
         let leanest = self.partition.leanest;
         let together = shape.tasks_per_node.filter(|_| shape.tasks_on_required.is_none());
-        let tasks =
-            if shape.overcommit { 1 } else { tasks.max(together.unwrap_or(1).min(shape.tasks.unwrap_or(u32::MAX))) };
-        let cpus = tasks.saturating_mul(shape.task_cpus()).max(shape.min_cpus_per_node.unwrap_or(1));
+        let tasks = if shape.overcommit {
+            1
+        } else {
+            tasks.max(together.unwrap_or(1).min(shape.tasks.unwrap_or(u32::MAX)))
+        };
+        let cpus = tasks
+            .saturating_mul(shape.task_cpus())
+            .max(shape.min_cpus_per_node.unwrap_or(1));
         let gpus = shape.gpus_per(GpusPer::Node).max(shape.gpus.is_some().into());
         let memory_mb = self.memory.on_node(cpus, gpus, leanest.memory_mb);
-        NodeSummary { cpus: if self.exclusive { cpus.max(leanest.cpus) } else { cpus }, gpus, memory_mb }
+        NodeSummary {
+            cpus: if self.exclusive { cpus.max(leanest.cpus) } else { cpus },
+            gpus,
+            memory_mb,
+        }
     }
 
     fn choose_nodes(&self, next: NextCandidate) -> Option<Vec<Candidate>> {
@@ -119,29 +145,47 @@ impl<'a> NodeSelector<'a> {
         let mut others = if self.has_forced_nodes() || need.gpus > 0 {
             all(1).collect()
         } else {
-            shortlist(next, if shape.nodes.is_some() { NodeCount::exactly(range.max) } else { range }, need)
+            shortlist(
+                next,
+                if shape.nodes.is_some() {
+                    NodeCount::exactly(range.max)
+                } else {
+                    range
+                },
+                need,
+            )
         };
         let forced = self.take_forced(&mut others)?;
         let count = match shape.nodes {
             Some(_) => range.max.min((forced.len() + others.len()) as u32),
             None => fewest_nodes(&forced, &others, need)?.max(range.min),
         };
-        (range.min..=range.max).contains(&count).then(|| choose(forced, others, count, need))?
+        (range.min..=range.max)
+            .contains(&count)
+            .then(|| choose(forced, others, count, need))?
     }
 
     pub(crate) fn node_range(&self) -> Option<NodeCount> {
         let shape = self.shape;
         let min = shape.least_nodes();
         let by_gpus = Some(self.shape.gpus_per(GpusPer::Job)).filter(|&gpus| gpus > 0);
-        let by_tasks = shape.tasks.or(by_gpus).unwrap_or(if shape.nodes.is_some() { u32::MAX } else { min });
+        let by_tasks = shape
+            .tasks
+            .or(by_gpus)
+            .unwrap_or(if shape.nodes.is_some() { u32::MAX } else { min });
         let max = shape.nodes.map_or(u32::MAX, |nodes| nodes.max).min(by_tasks.max(min));
-        let max = max.min(by_gpus.unwrap_or(u32::MAX)).min(self.partition.view.max_nodes.unwrap_or(u32::MAX));
+        let max = max
+            .min(by_gpus.unwrap_or(u32::MAX))
+            .min(self.partition.view.max_nodes.unwrap_or(u32::MAX));
         (min <= max).then_some(NodeCount { min, max })
     }
 
     pub(crate) fn admits(&self, node: &Node) -> bool {
         let mut every = self.shape.constraint.iter().flat_map(|constraint| &constraint.every);
-        self.shape.only_nodes.as_ref().is_none_or(|names| names.iter().any(|name| name == node.name()))
+        self.shape
+            .only_nodes
+            .as_ref()
+            .is_none_or(|names| names.iter().any(|name| name == node.name()))
             && !self.shape.excluded_nodes.iter().any(|name| name == node.name())
             && every.all(|test| test.passes(node.features()))
     }
@@ -149,16 +193,20 @@ impl<'a> NodeSelector<'a> {
     /// The tasks that must all go on one node, wherever it is.
     pub(crate) fn tasks_together(&self, node: &Node) -> Option<u32> {
         let shape = self.shape;
-        let placed = shape
-            .tasks_on_required
-            .as_ref()
-            .and_then(|counts| counts.get(shape.required_nodes.iter().position(|name| name == node.name())?).copied());
+        let placed = shape.tasks_on_required.as_ref().and_then(|counts| {
+            counts
+                .get(shape.required_nodes.iter().position(|name| name == node.name())?)
+                .copied()
+        });
         placed.or(shape.tasks_per_node.map(|each| each.min(shape.tasks.unwrap_or(each))))
     }
 
     /// The free GPUs that are of the job's type.
     pub(crate) fn suitable_gpus(&self, node: &Node, free: NodeResources) -> GpuBits {
-        self.shape.gpus.as_ref().map_or(0, |gpus| free.gpus & node.gpus_of_kind(gpus.gpus.kind.as_ref()))
+        self.shape
+            .gpus
+            .as_ref()
+            .map_or(0, |gpus| free.gpus & node.gpus_of_kind(gpus.gpus.kind.as_ref()))
     }
 
     /// How many CPUs and GPUs the job could use there, given the memory and CPUs that must go with each.
@@ -167,7 +215,9 @@ impl<'a> NodeSelector<'a> {
         let cpus = free.cpus / threads * used_threads;
         let gpus = self.suitable_gpus(node, free).count_ones();
         let by_memory = |count: u32, each_mb| {
-            free.memory_mb.checked_div(each_mb).map_or(count, |most| most.min(count.into()) as u32)
+            free.memory_mb
+                .checked_div(each_mb)
+                .map_or(count, |most| most.min(count.into()) as u32)
         };
         let (cpus, gpus) = match self.memory {
             Memory::PerCpu(mb) => (by_memory(cpus, mb), gpus),
@@ -175,11 +225,18 @@ impl<'a> NodeSelector<'a> {
             memory if memory.on_node(0, 0, node.hardware.memory_mb) > free.memory_mb => (0, 0),
             _ => (cpus, gpus),
         };
-        (cpus, gpus.min(cpus.checked_div(self.shape.cpus_per_gpu()).unwrap_or(gpus)))
+        (
+            cpus,
+            gpus.min(cpus.checked_div(self.shape.cpus_per_gpu()).unwrap_or(gpus)),
+        )
     }
 
     pub(crate) fn has_sockets(&self, node: &Node) -> bool {
-        let Hardware { sockets, cores_per_socket, .. } = node.hardware;
+        let Hardware {
+            sockets,
+            cores_per_socket,
+            ..
+        } = node.hardware;
         self.shape.sockets <= Some(sockets) && self.shape.cores_per_socket <= Some(cores_per_socket)
     }
 
@@ -202,9 +259,14 @@ impl<'a> NodeSelector<'a> {
             fit @ 1.. if shape.overcommit => fit.max(MAX_OVERCOMMITTED),
             fit => fit,
         };
-        let by_sockets = shape.tasks_per_socket.map_or(u32::MAX, |each| each.saturating_mul(node.hardware.sockets));
-        let fit = fit.min(by_sockets).min(gpus.checked_div(self.shape.gpus_per(GpusPer::Task)).unwrap_or(u32::MAX));
-        self.tasks_together(node).map_or(fit, |together| if fit >= together { together } else { 0 })
+        let by_sockets = shape
+            .tasks_per_socket
+            .map_or(u32::MAX, |each| each.saturating_mul(node.hardware.sockets));
+        let fit = fit
+            .min(by_sockets)
+            .min(gpus.checked_div(self.shape.gpus_per(GpusPer::Task)).unwrap_or(u32::MAX));
+        self.tasks_together(node)
+            .map_or(fit, |together| if fit >= together { together } else { 0 })
     }
 
     fn node_at(&self, candidate: &Candidate) -> &Node {
@@ -212,7 +274,10 @@ impl<'a> NodeSelector<'a> {
     }
 
     fn counted_features(&self) -> &[(FeatureTest, u32)] {
-        self.shape.constraint.as_ref().map_or(&[], |constraint| &constraint.counted)
+        self.shape
+            .constraint
+            .as_ref()
+            .map_or(&[], |constraint| &constraint.counted)
     }
 
     fn has_forced_nodes(&self) -> bool {
@@ -223,7 +288,9 @@ impl<'a> NodeSelector<'a> {
     fn take_forced(&self, others: &mut Vec<Candidate>) -> Option<Vec<Candidate>> {
         let required = &self.shape.required_nodes;
         let mut forced: Vec<_> = others
-            .extract_if(.., |candidate| required.iter().any(|name| name == self.node_at(candidate).name()))
+            .extract_if(.., |candidate| {
+                required.iter().any(|name| name == self.node_at(candidate).name())
+            })
             .collect();
         if forced.len() < required.len() {
             return None;
@@ -260,7 +327,9 @@ impl<'a> NodeSelector<'a> {
             let whole = node.whole();
             let (threads, used_threads) = node.threads(shape.threads_per_core);
             let for_tasks = if shape.overcommit { 1 } else { tasks } * shape.task_cpus();
-            let cpus = for_tasks.max(shape.min_cpus_per_node.unwrap_or(0)).max(gpus * self.shape.cpus_per_gpu());
+            let cpus = for_tasks
+                .max(shape.min_cpus_per_node.unwrap_or(0))
+                .max(gpus * self.shape.cpus_per_gpu());
             let (cpus, gpus, counted) = if self.exclusive {
                 (whole.cpus / threads * used_threads, whole.gpus, whole.counted)
             } else {
@@ -270,11 +339,19 @@ impl<'a> NodeSelector<'a> {
                     node.counted(&shape.resources),
                 )
             };
-            let memory_mb = self.memory.on_node(cpus, gpus.count_ones(), whole.memory_mb).min(whole.memory_mb);
+            let memory_mb = self
+                .memory
+                .on_node(cpus, gpus.count_ones(), whole.memory_mb)
+                .min(whole.memory_mb);
             // Jobs never share a core.
             Claim {
                 node: index,
-                amount: NodeResources { cpus: cpus.div_ceil(used_threads) * threads, memory_mb, gpus, counted },
+                amount: NodeResources {
+                    cpus: cpus.div_ceil(used_threads) * threads,
+                    memory_mb,
+                    gpus,
+                    counted,
+                },
             }
         };
         chosen.iter().map(claim).collect()
@@ -282,7 +359,10 @@ impl<'a> NodeSelector<'a> {
 
     /// What the nodes must hold between them.
     fn need(&self) -> Capacity {
-        Capacity { tasks: self.shape.tasks.unwrap_or(0), gpus: self.shape.gpus_per(GpusPer::Job) }
+        Capacity {
+            tasks: self.shape.tasks.unwrap_or(0),
+            gpus: self.shape.gpus_per(GpusPer::Job),
+        }
     }
 }
 
@@ -305,7 +385,11 @@ fn shortlist(next: NextCandidate, count: NodeCount, need: Capacity) -> Vec<Candi
         while let Some(&Reverse(weakest)) = roomiest.peek() {
             if roomiest.len() <= max && (roomiest.len() <= min || held - weakest < need) {
                 let is_enough = roomiest.len() == max || (roomiest.len() >= min && held >= need);
-                least = if is_enough { (weakest as u32).saturating_add(1) } else { 1 };
+                least = if is_enough {
+                    (weakest as u32).saturating_add(1)
+                } else {
+                    1
+                };
                 break;
             }
             roomiest.pop();
@@ -316,7 +400,9 @@ fn shortlist(next: NextCandidate, count: NodeCount, need: Capacity) -> Vec<Candi
 }
 
 pub(crate) fn total_room<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> Capacity {
-    candidates.into_iter().fold(Capacity::default(), |sum, candidate| sum.plus(candidate.room))
+    candidates
+        .into_iter()
+        .fold(Capacity::default(), |sum, candidate| sum.plus(candidate.room))
 }
 
 fn sort_roomiest_first(candidates: &mut [Candidate], need: Capacity) {
@@ -342,7 +428,9 @@ pub(crate) fn choose(
     count: u32,
     need: Capacity,
 ) -> Option<Vec<Candidate>> {
-    let more = (count as usize).checked_sub(chosen.len()).filter(|&more| more <= others.len())?;
+    let more = (count as usize)
+        .checked_sub(chosen.len())
+        .filter(|&more| more <= others.len())?;
     if !total_room(chosen.iter().chain(&others[..more])).holds(need) {
         sort_roomiest_first(&mut others, need);
     }

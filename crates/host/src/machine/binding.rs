@@ -32,7 +32,9 @@ fn item_for<T: Clone + Default>(list: &[T], task: usize) -> T {
 
 impl BindingPlanner<'_> {
     pub fn bindings_of_tasks(&self) -> Result<Vec<TaskBinding>> {
-        let gpus = (0..self.tasks).map(|task| self.gpus_of(task)).collect::<Result<Vec<_>>>()?;
+        let gpus = (0..self.tasks)
+            .map(|task| self.gpus_of(task))
+            .collect::<Result<Vec<_>>>()?;
         let (own_cpus, use_up_step) = self.deal_cpus(&gpus);
         let mut bindings_of_tasks = Vec::new();
         for (task, (own, mut gpus)) in own_cpus.into_iter().zip(gpus).enumerate() {
@@ -42,7 +44,11 @@ impl BindingPlanner<'_> {
                 gpus.retain(|(_, gpu)| is_near(gpu));
             }
             let gpus = gpus.into_iter().map(|(number, _)| number).collect();
-            bindings_of_tasks.push(TaskBinding { numa_nodes: self.memory_of(task, &cpus), cpus, gpus });
+            bindings_of_tasks.push(TaskBinding {
+                numa_nodes: self.memory_of(task, &cpus),
+                cpus,
+                gpus,
+            });
         }
         Ok(bindings_of_tasks)
     }
@@ -52,9 +58,9 @@ impl BindingPlanner<'_> {
         let places = match self.bindings.gpus.to {
             _ if all == 0 => IndexSet::default(),
             GpuBinding::All | GpuBinding::Closest => IndexSet::below(all),
-            GpuBinding::GpusPerTask(each) => {
-                (0..each.min(all)).map(|next| (task as u32 % all * (each % all) + next) % all).collect()
-            }
+            GpuBinding::GpusPerTask(each) => (0..each.min(all))
+                .map(|next| (task as u32 % all * (each % all) + next) % all)
+                .collect(),
             GpuBinding::TasksPerGpu(sharers) => IndexSet::one(task as u32 / sharers.max(1) % all),
             GpuBinding::Listed(ref sets) => item_for(sets, task),
         };
@@ -87,8 +93,15 @@ impl BindingPlanner<'_> {
                 left = all.len();
             }
             left = left.saturating_sub(each);
-            let near = gpus.iter().fold(IndexSet::default(), |near, (_, gpu)| near.union(&gpu.near));
-            dealer.take(each, &places(&firsts, &near)).iter().flat_map(|unit| units[unit as usize]).copied().collect()
+            let near = gpus
+                .iter()
+                .fold(IndexSet::default(), |near, (_, gpu)| near.union(&gpu.near));
+            dealer
+                .take(each, &places(&firsts, &near))
+                .iter()
+                .flat_map(|unit| units[unit as usize])
+                .copied()
+                .collect()
         };
         (gpus.iter().map(deal).collect(), wanted == all.len())
     }
@@ -128,7 +141,11 @@ impl BindingPlanner<'_> {
             _ if self.cpus.is_empty() => IndexSet::default(),
             CpuBinding::Automatic if use_up_step => sharing(|cpu| cpu.id),
             CpuBinding::Automatic | CpuBinding::All => self.those(|_| true),
-            CpuBinding::Threads => own.iter().take(self.cpus_per_task.max(1) as usize).map(|cpu| cpu.id).collect(),
+            CpuBinding::Threads => own
+                .iter()
+                .take(self.cpus_per_task.max(1) as usize)
+                .map(|cpu| cpu.id)
+                .collect(),
             CpuBinding::Cores => sharing(|cpu| cpu.core),
             CpuBinding::NumaNodes => sharing(|cpu| cpu.numa_node),
             CpuBinding::Sockets => sharing(|cpu| cpu.socket),
@@ -148,9 +165,12 @@ impl BindingPlanner<'_> {
         match &self.bindings.memory.to {
             _ if self.cpus.is_empty() => IndexSet::default(),
             MemoryBinding::Any => IndexSet::default(),
-            MemoryBinding::Local => {
-                self.cpus.iter().filter(|cpu| cpus.contains(cpu.id)).map(|cpu| cpu.numa_node).collect()
-            }
+            MemoryBinding::Local => self
+                .cpus
+                .iter()
+                .filter(|cpu| cpus.contains(cpu.id))
+                .map(|cpu| cpu.numa_node)
+                .collect(),
             MemoryBinding::ByRank => IndexSet::one(self.numa_node_by_rank(task)),
             MemoryBinding::Listed(sets) => item_for(sets, task),
         }

@@ -37,9 +37,13 @@ pub enum Source {
 fn kind(product: &str) -> String {
     const BRANDS: [&str; 8] = ["", "nvidia", "tesla", "geforce", "quadro", "amd", "instinct", "radeon"];
     let product = product.to_ascii_lowercase();
-    let words: Vec<_> =
-        product.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !BRANDS.contains(word)).collect();
-    let model = words.split_inclusive(|word| word.contains(|c: char| c.is_ascii_digit())).next();
+    let words: Vec<_> = product
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !BRANDS.contains(word))
+        .collect();
+    let model = words
+        .split_inclusive(|word| word.contains(|c: char| c.is_ascii_digit()))
+        .next();
     model.map_or("gpu".into(), |words| words.join("_"))
 }
 
@@ -54,7 +58,11 @@ pub fn nvidia(sysfs: &Path) -> Vec<Gpu> {
             source: Source::Nvidia { index },
             ordinal: 0,
             // Under WSL there are no device files.
-            files: device.minor_number().map(|minor| format!("/dev/nvidia{minor}").into()).into_iter().collect(),
+            files: device
+                .minor_number()
+                .map(|minor| format!("/dev/nvidia{minor}").into())
+                .into_iter()
+                .collect(),
             near: read_set(sysfs.join("bus/pci/devices").join(&address).join("local_cpulist")).unwrap_or_default(),
         };
         Ok::<_, NvmlError>((address, gpu))
@@ -73,7 +81,11 @@ pub fn nvidia(sysfs: &Path) -> Vec<Gpu> {
         Vec::new()
     });
     found.sort_by(|a, b| a.0.cmp(&b.0));
-    found.into_iter().zip(0..).map(|((_, gpu), ordinal)| Gpu { ordinal, ..gpu }).collect()
+    found
+        .into_iter()
+        .zip(0..)
+        .map(|((_, gpu), ordinal)| Gpu { ordinal, ..gpu })
+        .collect()
 }
 
 /// Those that ROCm can use, in its order.
@@ -82,7 +94,9 @@ pub fn amd(sysfs: &Path) -> Vec<Gpu> {
     let describe = |node: String| {
         let properties = read(nodes.join(node).join("properties"))?;
         let property = |name: &str| {
-            properties.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse::<u32>().ok())
+            properties
+                .lines()
+                .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse::<u32>().ok())
         };
         // The list has the CPUs too.
         property("simd_count").filter(|&count| count > 0)?;
@@ -100,7 +114,12 @@ pub fn amd(sysfs: &Path) -> Vec<Gpu> {
             ordinal: 0,
         })
     };
-    names_in(&nodes).into_iter().filter_map(describe).zip(0..).map(|(gpu, ordinal)| Gpu { ordinal, ..gpu }).collect()
+    names_in(&nodes)
+        .into_iter()
+        .filter_map(describe)
+        .zip(0..)
+        .map(|(gpu, ordinal)| Gpu { ordinal, ..gpu })
+        .collect()
 }
 
 /// The node's GPUs as the server numbers them, given how many it takes there to be and any files that are declared;
@@ -111,10 +130,18 @@ pub fn as_numbered(found: &[Gpu], count: u32, files: &[PathBuf]) -> Vec<Gpu> {
     }
     let declared = |ordinal: u32| {
         let file = files.get(ordinal as usize);
-        let known = found.iter().find(|gpu| file.is_some_and(|file| gpu.files.contains(file)));
-        known.cloned().unwrap_or(Gpu { ordinal, files: file.into_iter().cloned().collect(), ..Gpu::default() })
+        let known = found
+            .iter()
+            .find(|gpu| file.is_some_and(|file| gpu.files.contains(file)));
+        known.cloned().unwrap_or(Gpu {
+            ordinal,
+            files: file.into_iter().cloned().collect(),
+            ..Gpu::default()
+        })
     };
-    let unlisted = found.iter().filter(|gpu| !gpu.files.iter().any(|file| files.contains(file)));
+    let unlisted = found
+        .iter()
+        .filter(|gpu| !gpu.files.iter().any(|file| files.contains(file)));
     (0..count).map(declared).chain(unlisted.cloned()).collect()
 }
 
@@ -136,14 +163,20 @@ impl GpuMonitor {
                 self.0 = self.0.take().or_else(|| Nvml::init().ok());
                 let device = self.0.as_ref()?.device_by_index(*index).ok()?;
                 // A GPU that shares the host's memory does not say how much it uses.
-                (device.utilization_rates().ok()?.gpu, device.memory_info().map_or(0, |memory| memory.used))
+                (
+                    device.utilization_rates().ok()?.gpu,
+                    device.memory_info().map_or(0, |memory| memory.used),
+                )
             }
             Source::Amd { device } => (
                 read(device.join("gpu_busy_percent"))?.parse().ok()?,
                 read(device.join("mem_info_vram_used"))?.parse().ok()?,
             ),
         };
-        Some(Reading { busy_percent, memory_mb: bytes >> 20 })
+        Some(Reading {
+            busy_percent,
+            memory_mb: bytes >> 20,
+        })
     }
 }
 
@@ -151,7 +184,12 @@ impl GpuMonitor {
 mod tests {
     #[test]
     fn a_type_is_the_model_without_its_brand_and_variant() {
-        let products = ["NVIDIA A100-SXM4-80GB", "Tesla V100-PCIE-16GB", "NVIDIA RTX A6000", "AMD Instinct MI250X OAM"];
+        let products = [
+            "NVIDIA A100-SXM4-80GB",
+            "Tesla V100-PCIE-16GB",
+            "NVIDIA RTX A6000",
+            "AMD Instinct MI250X OAM",
+        ];
         assert_eq!(products.map(super::kind), ["a100", "v100", "rtx_a6000", "mi250x"]);
     }
 }

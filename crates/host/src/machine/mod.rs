@@ -51,7 +51,9 @@ fn read_set(path: PathBuf) -> Option<IndexSet> {
 /// The names in a directory that may not exist, with numbers in their order.
 fn names_in(dir: &Path) -> Vec<String> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
     names.sort_by(|a, b| hostlist::natural_order(a).cmp(&hostlist::natural_order(b)));
     names
 }
@@ -60,15 +62,25 @@ fn names_in(dir: &Path) -> Vec<String> {
 pub fn localities(cpus: &[Cpu]) -> Vec<Locality> {
     let sockets = cpus.chunk_by(|a, b| a.socket == b.socket).zip(0..);
     let parts = sockets.flat_map(|(cpus, socket)| {
-        cpus.chunk_by(|a, b| a.numa_node == b.numa_node).map(move |part| (socket, part.len()))
+        cpus.chunk_by(|a, b| a.numa_node == b.numa_node)
+            .map(move |part| (socket, part.len()))
     });
     let mut places = 0..;
-    parts.map(|(socket, count)| Locality { socket, cpus: places.by_ref().take(count).collect() }).collect()
+    parts
+        .map(|(socket, count)| Locality {
+            socket,
+            cpus: places.by_ref().take(count).collect(),
+        })
+        .collect()
 }
 
 /// The places in `cpus` of those that have these numbers.
 pub fn places(cpus: &[Cpu], ids: &IndexSet) -> IndexSet {
-    cpus.iter().zip(0..).filter(|(cpu, _)| ids.contains(cpu.id)).map(|(_, place)| place).collect()
+    cpus.iter()
+        .zip(0..)
+        .filter(|(cpu, _)| ids.contains(cpu.id))
+        .map(|(_, place)| place)
+        .collect()
 }
 
 /// Whether to look for GPUs, which loads their drivers' libraries.
@@ -83,9 +95,14 @@ impl Machine {
     pub fn find(scan: Scan) -> io::Result<Self> {
         let affinity = sched_getaffinity(Pid::this())?;
         let sysfs = Path::new("/sys");
-        let allowed = (0..CpuSet::count()).filter(|&id| affinity.is_set(id) == Ok(true)).map(|id| id as u32);
-        let gpus =
-            if scan == Scan::WithoutGpus { Vec::new() } else { [gpus::nvidia(sysfs), gpus::amd(sysfs)].concat() };
+        let allowed = (0..CpuSet::count())
+            .filter(|&id| affinity.is_set(id) == Ok(true))
+            .map(|id| id as u32);
+        let gpus = if scan == Scan::WithoutGpus {
+            Vec::new()
+        } else {
+            [gpus::nvidia(sysfs), gpus::amd(sysfs)].concat()
+        };
         Ok(Self::read(sysfs, &allowed.collect(), gpus))
     }
 
@@ -100,7 +117,14 @@ impl Machine {
     /// Jobs are given the first so many, which are then these.
     pub fn put_gpus_first(&mut self, ordinals: &[u32]) {
         let found = |&ordinal: &u32| {
-            self.gpus.iter().find(|gpu| gpu.ordinal == ordinal).cloned().unwrap_or(Gpu { ordinal, ..Gpu::default() })
+            self.gpus
+                .iter()
+                .find(|gpu| gpu.ordinal == ordinal)
+                .cloned()
+                .unwrap_or(Gpu {
+                    ordinal,
+                    ..Gpu::default()
+                })
         };
         self.gpus = ordinals
             .iter()
@@ -111,20 +135,44 @@ impl Machine {
 
     /// Sockets of different sizes count as one.
     fn arrangement(&self) -> Hardware {
-        let sockets: Vec<_> = self.cpus.chunk_by(|a, b| a.socket == b.socket).map(<[Cpu]>::len).collect();
-        let sockets = if sockets.iter().min() == sockets.iter().max() { sockets.len().max(1) as u32 } else { 1 };
-        let threads_per_core = self.cpus.chunk_by(|a, b| a.core == b.core).next().map_or(1, <[Cpu]>::len) as u32;
+        let sockets: Vec<_> = self
+            .cpus
+            .chunk_by(|a, b| a.socket == b.socket)
+            .map(<[Cpu]>::len)
+            .collect();
+        let sockets = if sockets.iter().min() == sockets.iter().max() {
+            sockets.len().max(1) as u32
+        } else {
+            1
+        };
+        let threads_per_core = self
+            .cpus
+            .chunk_by(|a, b| a.core == b.core)
+            .next()
+            .map_or(1, <[Cpu]>::len) as u32;
         let cores_per_socket = self.cpus.len() as u32 / sockets / threads_per_core;
-        Hardware { sockets, cores_per_socket, threads_per_core, ..Hardware::default() }
+        Hardware {
+            sockets,
+            cores_per_socket,
+            threads_per_core,
+            ..Hardware::default()
+        }
     }
 
     pub fn hardware(&self) -> io::Result<Hardware> {
         let disk_mb = nix::sys::statvfs::statvfs("/tmp").map_or(0, |disk| (disk.blocks() * disk.fragment_size()) >> 20);
-        Ok(Hardware { memory_mb: nix::sys::sysinfo::sysinfo()?.ram_total() >> 20, disk_mb, ..self.arrangement() })
+        Ok(Hardware {
+            memory_mb: nix::sys::sysinfo::sysinfo()?.ram_total() >> 20,
+            disk_mb,
+            ..self.arrangement()
+        })
     }
 
     pub fn topology(&self) -> Topology {
-        let found = |gpu: &Gpu| FoundGpu { kind: gpu.kind.clone(), near: places(&self.cpus, &gpu.near) };
+        let found = |gpu: &Gpu| FoundGpu {
+            kind: gpu.kind.clone(),
+            near: places(&self.cpus, &gpu.near),
+        };
         Topology {
             cpu_model: cpu_info("model name"),
             localities: localities(&self.cpus),
@@ -138,15 +186,28 @@ impl Machine {
 /// Where cores differ in their threads, as a laptop's two kinds do, each gives only as many as the least.
 fn cpus(system: &Path, allowed: &IndexSet) -> Vec<Cpu> {
     let numa_node = |name: String| {
-        Some((name.strip_prefix("node")?.parse().ok()?, read_set(system.join("node").join(name).join("cpulist"))?))
+        Some((
+            name.strip_prefix("node")?.parse().ok()?,
+            read_set(system.join("node").join(name).join("cpulist"))?,
+        ))
     };
-    let numa_nodes: Vec<(u32, _)> = names_in(&system.join("node")).into_iter().filter_map(numa_node).collect();
+    let numa_nodes: Vec<(u32, _)> = names_in(&system.join("node"))
+        .into_iter()
+        .filter_map(numa_node)
+        .collect();
     let cpu = |id| {
         let topology = system.join(format!("cpu/cpu{id}/topology"));
         Cpu {
-            socket: read(topology.join("physical_package_id")).and_then(|text| text.parse().ok()).unwrap_or(0),
-            numa_node: numa_nodes.iter().find(|(_, cpus)| cpus.contains(id)).map_or(0, |&(number, _)| number),
-            core: read_set(topology.join("thread_siblings_list")).and_then(|threads| threads.first()).unwrap_or(id),
+            socket: read(topology.join("physical_package_id"))
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(0),
+            numa_node: numa_nodes
+                .iter()
+                .find(|(_, cpus)| cpus.contains(id))
+                .map_or(0, |&(number, _)| number),
+            core: read_set(topology.join("thread_siblings_list"))
+                .and_then(|threads| threads.first())
+                .unwrap_or(id),
             id,
         }
     };

@@ -56,7 +56,9 @@ impl IndexSet {
 
     /// Zero up to, but not including, `count`.
     pub fn below(count: u32) -> Self {
-        Self(Form::Ranges(count.checked_sub(1).map(|last| (0, last)).into_iter().collect()))
+        Self(Form::Ranges(
+            count.checked_sub(1).map(|last| (0, last)).into_iter().collect(),
+        ))
     }
 
     fn from_ranges(mut ranges: Ranges) -> Self {
@@ -114,9 +116,9 @@ impl IndexSet {
 
     pub fn len(&self) -> u32 {
         match &self.0 {
-            Form::Ranges(ranges) => {
-                ranges.iter().fold(0, |sum, (low, high)| sum.saturating_add(high - low).saturating_add(1))
-            }
+            Form::Ranges(ranges) => ranges
+                .iter()
+                .fold(0, |sum, (low, high)| sum.saturating_add(high - low).saturating_add(1)),
             Form::Bitmap(bitmap) => bitmap.len().try_into().unwrap_or(u32::MAX),
         }
     }
@@ -257,7 +259,11 @@ impl fmt::Display for IndexSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (position, (low, high)) in self.ranges().enumerate() {
             let comma = if position == 0 { "" } else { "," };
-            if low == high { write!(f, "{comma}{low}") } else { write!(f, "{comma}{low}-{high}") }?;
+            if low == high {
+                write!(f, "{comma}{low}")
+            } else {
+                write!(f, "{comma}{low}-{high}")
+            }?;
         }
         Ok(())
     }
@@ -288,7 +294,12 @@ mod tests {
     }
 
     fn members(set: &IndexSet) -> BTreeSet<u32> {
-        assert!(set.ranges().zip(set.ranges().skip(1)).all(|(range, next)| range.1 + 1 < next.0), "{set}");
+        assert!(
+            set.ranges()
+                .zip(set.ranges().skip(1))
+                .all(|(range, next)| range.1 + 1 < next.0),
+            "{set}"
+        );
         set.iter().collect()
     }
 
@@ -314,7 +325,10 @@ mod tests {
 
     #[test]
     fn a_stepped_million_is_small_in_a_request() {
-        let name = JobRef { tasks: Some((0..1_000_000).step_by(2).collect()), ..crate::JobId(1).into() };
+        let name = JobRef {
+            tasks: Some((0..1_000_000).step_by(2).collect()),
+            ..crate::JobId(1).into()
+        };
         let bytes = rmp_serde::to_vec_named(&name).unwrap();
         assert!(bytes.len() < 150_000, "{}", bytes.len());
         assert_eq!(rmp_serde::from_slice::<JobRef>(&bytes).unwrap(), name);

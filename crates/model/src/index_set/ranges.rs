@@ -36,8 +36,14 @@ pub(super) fn insert(ranges: &mut Ranges, low: u32, high: u32) {
 pub(super) fn remove(ranges: &mut Ranges, low: u32, high: u32) {
     let touched = overlapping(ranges, low, high);
     let cut = &ranges[touched.clone()];
-    let before = cut.first().filter(|range| range.0 < low).map(|range| (range.0, low - 1));
-    let after = cut.last().filter(|range| range.1 > high).map(|range| (high + 1, range.1));
+    let before = cut
+        .first()
+        .filter(|range| range.0 < low)
+        .map(|range| (range.0, low - 1));
+    let after = cut
+        .last()
+        .filter(|range| range.1 > high)
+        .map(|range| (high + 1, range.1));
     replace(ranges, touched, before.into_iter().chain(after));
 }
 

@@ -53,7 +53,10 @@ impl Host for Bridge {
     }
 
     fn abort(&self, rank: u32, status: i32) {
-        self.state().tell(FromHost::Mpi(MpiOut::Abort { rank, code: status as u8 }));
+        self.state().tell(FromHost::Mpi(MpiOut::Abort {
+            rank,
+            code: status as u8,
+        }));
     }
 
     fn fence(&self, ranks: Option<usize>, data: &[u8], done: Completion) -> bool {
@@ -75,7 +78,11 @@ impl Host for Bridge {
     }
 
     fn fetched(&self, (asker, id): (u32, u64), data: Option<&[u8]>) {
-        self.state().tell(FromHost::Mpi(MpiOut::Fetched { asker, id, data: data.map(Into::into) }));
+        self.state().tell(FromHost::Mpi(MpiOut::Fetched {
+            asker,
+            id,
+            data: data.map(Into::into),
+        }));
     }
 }
 
@@ -87,7 +94,10 @@ pub fn serve(listener: TcpListener, mut supervisor: UnixStream, world: World, li
         fetches: HashMap::new(),
         last_fetch: 0,
     };
-    let bridge = BRIDGE.get_or_init(|| Bridge { world_size: world.size() as usize, state: Mutex::new(state) });
+    let bridge = BRIDGE.get_or_init(|| Bridge {
+        world_size: world.size() as usize,
+        state: Mutex::new(state),
+    });
     let scratch = mkdtemp("/tmp/muster-pmix.XXXXXX").context("cannot make a directory in /tmp")?;
     let library_path = library_path.to_owned();
     let library_scratch = scratch.clone();
@@ -98,7 +108,11 @@ pub fn serve(listener: TcpListener, mut supervisor: UnixStream, world: World, li
     });
     // Until the library is up, no answer is due, and other nodes' questions have to wait.
     let (questions, unanswered) = std::sync::mpsc::channel();
-    thread::spawn(move || unanswered.iter().for_each(|(rank, asker)| LIBRARY.wait().fetch(rank, asker)));
+    thread::spawn(move || {
+        unanswered
+            .iter()
+            .for_each(|(rank, asker)| LIBRARY.wait().fetch(rank, asker))
+    });
     while let Ok(message) = frame::read(&mut supervisor) {
         let (waiting, data) = match message {
             MpiIn::Fence(_, data) => (bridge.state().fences.pop_front(), Some(data)),
@@ -159,8 +173,13 @@ fn relay(task: TcpStream, library: TcpStream) -> io::Result<()> {
 /// Two components of a heterogeneous job can share a node, but the library needs a name for each.
 pub(super) fn node_names(world: &World) -> Vec<String> {
     let mut seen: HashMap<&str, usize> = HashMap::new();
-    let unique =
-        |(name, _): &'_ (String, _), repeats| if repeats == 0 { name.clone() } else { format!("{name}-part{repeats}") };
+    let unique = |(name, _): &'_ (String, _), repeats| {
+        if repeats == 0 {
+            name.clone()
+        } else {
+            format!("{name}-part{repeats}")
+        }
+    };
     world
         .nodes
         .iter()
@@ -184,8 +203,11 @@ fn start_library(bridge: &'static Bridge, world: &World, path: &Path, scratch: &
     }
     let variables = library.task_variables(world.local_ranks()[0])?;
     LIBRARY.get_or_init(|| library);
-    let uri = variables.iter().find(|variable| variable.starts_with("PMIX_SERVER_URI"));
-    uri.and_then(|uri| uri.rsplit_once(':')?.1.parse().ok()).context("the PMIx library names no port of its own")
+    let uri = variables
+        .iter()
+        .find(|variable| variable.starts_with("PMIX_SERVER_URI"));
+    uri.and_then(|uri| uri.rsplit_once(':')?.1.parse().ok())
+        .context("the PMIx library names no port of its own")
 }
 
 fn describe(world: &World, names: &[String], scratch: &str) -> Vec<Info> {
@@ -194,7 +216,17 @@ fn describe(world: &World, names: &[String], scratch: &str) -> Vec<Info> {
     let local = world.local_ranks();
     let mut job = vec![
         Info("pmix.nmap", Value::Text(names.join(","))),
-        Info("pmix.pmap", Value::Text(world.nodes.iter().map(|(_, ranks)| list(ranks)).collect::<Vec<_>>().join(";"))),
+        Info(
+            "pmix.pmap",
+            Value::Text(
+                world
+                    .nodes
+                    .iter()
+                    .map(|(_, ranks)| list(ranks))
+                    .collect::<Vec<_>>()
+                    .join(";"),
+            ),
+        ),
         Info("pmix.jobid", Value::Text(world.name.clone())),
         Info("pmix.job.size", Value::U32(size)),
         Info("pmix.univ.size", Value::U32(size)),

@@ -110,7 +110,14 @@ struct Module {
     unserved: [usize; 59],
 }
 
-static MODULE: Module = Module { connected, finalised, abort, fence, fetch, unserved: [0; 59] };
+static MODULE: Module = Module {
+    connected,
+    finalised,
+    abort,
+    fence,
+    fetch,
+    unserved: [0; 59],
+};
 
 fn padded<const N: usize>(text: &str) -> [u8; N] {
     let mut bytes = [0; N];
@@ -130,8 +137,12 @@ fn leak(infos: &[Info]) -> *const RawInfo {
             Value::U16(number) => data.short = *number,
             Value::U32(number) | Value::Rank(number) => data.long = *number,
             Value::List(items) => {
-                data.pointer =
-                    Box::into_raw(Box::new(RawArray { kind: 24, size: items.len(), items: leak(items) })).cast();
+                data.pointer = Box::into_raw(Box::new(RawArray {
+                    kind: 24,
+                    size: items.len(),
+                    items: leak(items),
+                }))
+                .cast();
             }
         }
         let kind = match value {
@@ -142,7 +153,11 @@ fn leak(infos: &[Info]) -> *const RawInfo {
             Value::List(_) => 39,
             Value::Rank(_) => 40,
         };
-        RawInfo { key: padded(key), flags: 0, value: RawValue { kind, data } }
+        RawInfo {
+            key: padded(key),
+            flags: 0,
+            value: RawValue { kind, data },
+        }
     };
     infos.iter().map(raw).collect::<Vec<_>>().leak().as_ptr()
 }
@@ -153,7 +168,10 @@ pub(super) struct Library {
 }
 
 fn check(what: &str, status: c_int) -> Result<()> {
-    ensure!(status == SUCCESS || status == DONE_AT_ONCE, "the PMIx library's {what} failed with status {status}");
+    ensure!(
+        status == SUCCESS || status == DONE_AT_ONCE,
+        "the PMIx library's {what} failed with status {status}"
+    );
     Ok(())
 }
 
@@ -172,11 +190,17 @@ impl Library {
             init(&MODULE, leak(settings), settings.len())
         };
         check("start", status)?;
-        Ok(Self { handle, namespace: padded(namespace) })
+        Ok(Self {
+            handle,
+            namespace: padded(namespace),
+        })
     }
 
     fn proc(&self, rank: u32) -> Proc {
-        Proc { namespace: self.namespace, rank }
+        Proc {
+            namespace: self.namespace,
+            rank,
+        }
     }
 
     pub(super) fn register_world(&self, local_tasks: usize, job: &[Info]) -> Result<()> {
@@ -184,7 +208,14 @@ impl Library {
         // SAFETY: the signature is that of pmix_server.h. With no callback, the call returns only when it is done.
         let status = unsafe {
             let register = self.handle.get::<Call>(b"PMIx_server_register_nspace")?;
-            register(self.namespace.as_ptr(), local_tasks as c_int, leak(job), job.len(), None, null_mut())
+            register(
+                self.namespace.as_ptr(),
+                local_tasks as c_int,
+                leak(job),
+                job.len(),
+                None,
+                null_mut(),
+            )
         };
         check("registration of the step", status)
     }
@@ -258,7 +289,16 @@ impl Completion {
         let start = if data.is_empty() { null() } else { data.as_ptr() };
         let length = data.len();
         // SAFETY: taking `self` means that it is called once, and the data lasts until `release`.
-        unsafe { (self.callback)(status, start, length, self.context, Some(release), Box::into_raw(data).cast()) }
+        unsafe {
+            (self.callback)(
+                status,
+                start,
+                length,
+                self.context,
+                Some(release),
+                Box::into_raw(data).cast(),
+            )
+        }
     }
 }
 
@@ -266,7 +306,11 @@ impl Completion {
 /// `start` is null, or points at `length` items that outlast the slice.
 unsafe fn slice<'a, T>(start: *const T, length: usize) -> &'a [T] {
     // SAFETY: the caller's promise.
-    if start.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(start, length) } }
+    if start.is_null() {
+        &[]
+    } else {
+        unsafe { std::slice::from_raw_parts(start, length) }
+    }
 }
 
 // The library calls what follows with pointers that are valid for the length of the call. C lets a function leave
@@ -315,7 +359,11 @@ unsafe extern "C" fn fence(
     // SAFETY: see above. Versions differ on who frees the data, so it is left, which costs a few bytes for each rank.
     let (tasks, data) = unsafe { (slice(tasks, task_count), slice(data, length)) };
     let ranks = tasks.iter().all(|task| task.rank != EVERY_RANK).then_some(tasks.len());
-    if HOST.wait().fence(ranks, data, Completion { callback, context }) { SUCCESS } else { NOT_SUPPORTED }
+    if HOST.wait().fence(ranks, data, Completion { callback, context }) {
+        SUCCESS
+    } else {
+        NOT_SUPPORTED
+    }
 }
 
 unsafe extern "C" fn fetch(
@@ -326,7 +374,8 @@ unsafe extern "C" fn fetch(
     context: *mut c_void,
 ) -> c_int {
     // SAFETY: see above.
-    HOST.wait().fetch(unsafe { (*task).rank }, Completion { callback, context });
+    HOST.wait()
+        .fetch(unsafe { (*task).rank }, Completion { callback, context });
     SUCCESS
 }
 

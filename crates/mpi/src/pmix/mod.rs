@@ -41,5 +41,9 @@ pub fn task_variables(world: &World, rank: u32, port: u16) -> Vec<(String, Strin
         ("PMIX_GDS_MODULE", "hash".into()),
         ("PMIX_BFROP_BUFFER_TYPE", "PMIX_BFROP_BUFFER_NON_DESC".into()),
     ];
-    others.map(|(name, value)| (name.to_owned(), value)).into_iter().chain(uris).collect()
+    others
+        .map(|(name, value)| (name.to_owned(), value))
+        .into_iter()
+        .chain(uris)
+        .collect()
 }

@@ -34,17 +34,21 @@ pub(super) fn owner(connection: &TcpStream) -> io::Result<u32> {
         &[0; 4],
         &[0xff; 8],
     ];
-    let kernel =
-        socket(AddressFamily::Netlink, SockType::Datagram, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkSockDiag)?;
+    let kernel = socket(
+        AddressFamily::Netlink,
+        SockType::Datagram,
+        SockFlag::SOCK_CLOEXEC,
+        SockProtocol::NetlinkSockDiag,
+    )?;
     send(kernel.as_raw_fd(), &request.concat(), MsgFlags::empty())?;
     let mut answer = [0; 1024];
     let length = recv(kernel.as_raw_fd(), &mut answer, MsgFlags::empty())?;
     let is_found = answer[4..6] == SOCK_DIAG_BY_FAMILY.to_ne_bytes();
     match answer[..length].get(UID_OFFSET..).and_then(<[u8]>::first_chunk) {
         Some(&uid) if is_found => Ok(u32::from_ne_bytes(uid)),
-        _ => {
-            Err(io::Error::other("the kernel's sock_diag does not know the connection; is the tcp_diag module there?"))
-        }
+        _ => Err(io::Error::other(
+            "the kernel's sock_diag does not know the connection; is the tcp_diag module there?",
+        )),
     }
 }
 
@@ -58,6 +62,9 @@ mod tests {
     fn finds_our_own_uid() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let _client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        assert_eq!(owner(&listener.accept().unwrap().0).unwrap(), nix::unistd::geteuid().as_raw());
+        assert_eq!(
+            owner(&listener.accept().unwrap().0).unwrap(),
+            nix::unistd::geteuid().as_raw()
+        );
     }
 }

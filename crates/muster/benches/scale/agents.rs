@@ -31,11 +31,27 @@ struct StandIn {
 impl StandIn {
     async fn run(network: Network, servers: Vec<String>, progress: UnboundedSender<()>) -> io::Result<()> {
         let (to_server, mut unsent) = mpsc::unbounded_channel();
-        let own = Self { network: network.clone(), relay: Relay::default(), to_server, progress };
+        let own = Self {
+            network: network.clone(),
+            relay: Relay::default(),
+            to_server,
+            progress,
+        };
         let host = own.clone();
-        let port = network.listen(0, move |Incoming { stream, .. }| drop(tokio::spawn(host.clone().answer(stream))));
-        let found = Hardware { sockets: 2, cores_per_socket: 64, threads_per_core: 1, memory_mb: 512_000, disk_mb: 0 };
-        let registration = NodeRegistration { found, ..NodeRegistration::default() };
+        let port = network.listen(0, move |Incoming { stream, .. }| {
+            drop(tokio::spawn(host.clone().answer(stream)))
+        });
+        let found = Hardware {
+            sockets: 2,
+            cores_per_socket: 64,
+            threads_per_core: 1,
+            memory_mb: 512_000,
+            disk_mb: 0,
+        };
+        let registration = NodeRegistration {
+            found,
+            ..NodeRegistration::default()
+        };
         let port = port.await.unwrap();
         let mut stream = Servers::new(network, servers).open().await?;
         framed::send(
@@ -81,8 +97,13 @@ impl StandIn {
         };
         framed::send(&mut stream, &Packet::<()>::Resume { received: 0 }).await?;
         framed::send(&mut stream, &Packet::Message(FromNode::Finished(Exit::SUCCESS))).await?;
-        while !matches!(framed::receive::<Packet<ToNode>>(&mut stream).await?, Packet::Handled { .. }) {}
-        self.to_server.send(FromAgent::Ended(visit.step, Box::default())).map_err(io::Error::other)
+        while !matches!(
+            framed::receive::<Packet<ToNode>>(&mut stream).await?,
+            Packet::Handled { .. }
+        ) {}
+        self.to_server
+            .send(FromAgent::Ended(visit.step, Box::default()))
+            .map_err(io::Error::other)
     }
 }
 
@@ -108,26 +129,39 @@ pub(crate) fn run(size: Size) {
         for name in (1..=count).map(|number| format!("n{number}")) {
             let dir = head.path(&name);
             let shared = shared.clone();
-            enrolments.spawn(async move { muster_node::enrol(&dir, &name, &shared.1, Some(&shared.0)).await.unwrap() });
+            enrolments.spawn(async move {
+                muster_node::enrol(&dir, &name, &shared.1, Some(&shared.0))
+                    .await
+                    .unwrap()
+            });
         }
         let enrolled = enrolments.join_all().await;
         print("all enrol", began.elapsed(), "");
 
         let began = Instant::now();
         for credentials in enrolled {
-            tokio::spawn(StandIn::run(Network::tls(&credentials).unwrap(), servers.clone(), progress.clone()));
+            tokio::spawn(StandIn::run(
+                Network::tls(&credentials).unwrap(),
+                servers.clone(),
+                progress.clone(),
+            ));
         }
         all_heard().await;
         print("all join", began.elapsed(), "");
 
         for what in ["the first step", "the next step"] {
             let began = Instant::now();
-            let mut srun =
-                tokio::process::Command::from(head.command(&format!("srun -N{count} true"))).spawn().unwrap();
+            let mut srun = tokio::process::Command::from(head.command(&format!("srun -N{count} true")))
+                .spawn()
+                .unwrap();
             all_heard().await;
             let started = began.elapsed();
             assert!(srun.wait().await.unwrap().success());
-            print(&format!("{what} starts on all"), started, &format!("srun has ended after {:.1?}", began.elapsed()));
+            print(
+                &format!("{what} starts on all"),
+                started,
+                &format!("srun has ended after {:.1?}", began.elapsed()),
+            );
         }
     });
 }

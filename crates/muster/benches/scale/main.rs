@@ -28,7 +28,11 @@ impl Head {
         let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         fs::write(dir.path().join("muster.toml"), format!("port = {port}\n{config}")).unwrap();
-        Self { dir, port, server: None }
+        Self {
+            dir,
+            port,
+            server: None,
+        }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -37,17 +41,29 @@ impl Head {
 
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
-        command.args(line.split(' ')).current_dir(&self.dir).env("MUSTER_SOCKET", self.path("socket")).env("TZ", "UTC");
+        command
+            .args(line.split(' '))
+            .current_dir(&self.dir)
+            .env("MUSTER_SOCKET", self.path("socket"))
+            .env("TZ", "UTC");
         command.stdin(Stdio::null());
         command
     }
 
     /// Returns when it serves commands.
     fn start(&mut self) {
-        let server = self.command("server --config muster.toml --state-dir .").stderr(Stdio::null()).spawn().unwrap();
+        let server = self
+            .command("server --config muster.toml --state-dir .")
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         self.server = Some(server);
         while !self.path("socket").exists() {
-            assert_eq!(self.server.as_mut().unwrap().try_wait().unwrap(), None, "the server has failed");
+            assert_eq!(
+                self.server.as_mut().unwrap().try_wait().unwrap(),
+                None,
+                "the server has failed"
+            );
             std::thread::sleep(Duration::from_millis(5));
         }
     }
@@ -70,13 +86,23 @@ impl Head {
         times.sort();
         let median = times[times.len() / 2];
         let longest = times[times.len() - 1];
-        print(what, median, &format!("longest of {} {longest:.1?}, {} lines each", times.len(), printed / times.len()));
+        print(
+            what,
+            median,
+            &format!(
+                "longest of {} {longest:.1?}, {} lines each",
+                times.len(),
+                printed / times.len()
+            ),
+        );
     }
 }
 
 impl Drop for Head {
     fn drop(&mut self) {
-        self.server.iter_mut().for_each(|server| _ = server.kill().and_then(|()| server.wait()));
+        self.server
+            .iter_mut()
+            .for_each(|server| _ = server.kill().and_then(|()| server.wait()));
     }
 }
 
@@ -86,8 +112,14 @@ fn print(what: &str, time: Duration, remark: &str) {
 
 fn main() {
     let named = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
-    let benchmarks = [("restart", record::restart as fn(Size)), ("history", record::history), ("agents", agents::run)];
-    for (_, run) in benchmarks.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|wanted| wanted == name))
+    let benchmarks = [
+        ("restart", record::restart as fn(Size)),
+        ("history", record::history),
+        ("agents", agents::run),
+    ];
+    for (_, run) in benchmarks
+        .iter()
+        .filter(|(name, _)| named.is_empty() || named.iter().any(|wanted| wanted == name))
     {
         [Size(1), Size(10)].into_iter().for_each(run);
     }

@@ -27,14 +27,21 @@ impl Filler {
     fn new(head: &Head, size: Size, from: Timestamp) -> Self {
         let mut store = Store::open(&StoreLocation::File(head.path("muster.db"))).unwrap();
         store.take_lead(store.lease().unwrap(), from).unwrap();
-        Self { size, cluster: size.cluster(from), store, random: fastrand::Rng::with_seed(1) }
+        Self {
+            size,
+            cluster: size.cluster(from),
+            store,
+            random: fastrand::Rng::with_seed(1),
+        }
     }
 
     /// Submits a round's jobs, and returns all that then follows.
     fn round(&mut self) -> Vec<Effect> {
         for _ in 0..JOBS_PER_ROUND {
             let uid = self.random.u32(1..=self.size.users());
-            self.cluster.submit(&user(uid), submission(uid, &mut self.random, false), script(uid)).unwrap();
+            self.cluster
+                .submit(&user(uid), submission(uid, &mut self.random, false), script(uid))
+                .unwrap();
         }
         let mut commit = Commit::default();
         let mut effects = Vec::new();
@@ -65,11 +72,21 @@ pub(crate) fn restart(size: Size) {
     assert_eq!(head.run(&question).lines().count(), 1);
     let took = began.elapsed();
     let bytes = resident_bytes(&head.server.as_ref().unwrap().id().to_string());
-    print("from the start until squeue -j answers", took, &format!("the server has {} MB", bytes >> 20));
+    print(
+        "from the start until squeue -j answers",
+        took,
+        &format!("the server has {} MB", bytes >> 20),
+    );
     head.time("squeue -j, while all are reviewed", repeat_n(question, 21));
-    head.time("squeue of one user's jobs", (1..=11).map(|uid| format!("squeue -h -u {uid}")));
+    head.time(
+        "squeue of one user's jobs",
+        (1..=11).map(|uid| format!("squeue -h -u {uid}")),
+    );
     head.time("squeue of all", ["squeue -h".into()]);
-    head.time("sbatch of an array of 1,000,000", repeat_n(format!("{SBATCH} --array=1-1000000"), 21));
+    head.time(
+        "sbatch of an array of 1,000,000",
+        repeat_n(format!("{SBATCH} --array=1-1000000"), 21),
+    );
 }
 
 /// A year's jobs, each of which runs for a round.
@@ -83,10 +100,14 @@ pub(crate) fn history(size: Size) {
     for _ in 0..rounds {
         for effect in filler.round() {
             if let Effect::Launch { job, step, .. } = effect {
-                filler.cluster.step_reported(&job.allocations()[0].node, job.step_key(step), StepReport::default());
+                filler
+                    .cluster
+                    .step_reported(&job.allocations()[0].node, job.step_key(step), StepReport::default());
             }
         }
-        filler.cluster.advance(filler.cluster.now().plus_seconds(365 * DAY_SECONDS / rounds));
+        filler
+            .cluster
+            .advance(filler.cluster.now().plus_seconds(365 * DAY_SECONDS / rounds));
     }
     drop(filler);
 
@@ -96,17 +117,31 @@ pub(crate) fn history(size: Size) {
     print(
         "the server's start",
         began.elapsed(),
-        &format!("the store has {} MB", head.path("muster.db").metadata().unwrap().len() >> 20),
+        &format!(
+            "the store has {} MB",
+            head.path("muster.db").metadata().unwrap().len() >> 20
+        ),
     );
-    head.time("sacct of one job", (0..21).map(|_| format!("sacct -n -j {}", random.u32(1..=jobs))));
+    head.time(
+        "sacct of one job",
+        (0..21).map(|_| format!("sacct -n -j {}", random.u32(1..=jobs))),
+    );
     let one_day = |_| {
         let uid = random.u32(1..=size.users());
         let from = now.plus_seconds(-random.i64(2..365) * DAY_SECONDS);
-        format!("sacct -n -u {uid} -S {} -E {}", dates::iso(from), dates::iso(from.plus_seconds(DAY_SECONDS)))
+        format!(
+            "sacct -n -u {uid} -S {} -E {}",
+            dates::iso(from),
+            dates::iso(from.plus_seconds(DAY_SECONDS))
+        )
     };
     head.time("sacct of one user's day", (0..21).map(one_day));
     head.time("sbatch", repeat_n(SBATCH.into(), 201));
-    let mut query = head.command("sacct -a -S 2000-01-01").stdout(Stdio::null()).spawn().unwrap();
+    let mut query = head
+        .command("sacct -a -S 2000-01-01")
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
     head.time("sbatch, during an sacct of everything", repeat_n(SBATCH.into(), 501));
     assert_eq!(query.try_wait().unwrap(), None, "the query lasted as long");
     query.kill().and_then(|()| query.wait()).unwrap();

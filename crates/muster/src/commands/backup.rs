@@ -21,6 +21,8 @@ pub(super) fn back_up(file: &Path) -> Result<()> {
 
 pub(super) fn migrate(place: &StateOptions) -> Result<()> {
     let jobs = backup::migrate(&place.state_dir, &place.read_config()?).context("cannot move the state")?;
-    console::inform(format_args!("moved {jobs} jobs and the cluster's keys to PostgreSQL; now start the server"));
+    console::inform(format_args!(
+        "moved {jobs} jobs and the cluster's keys to PostgreSQL; now start the server"
+    ));
     Ok(())
 }

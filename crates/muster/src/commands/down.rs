@@ -27,12 +27,23 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
         personal.start()?;
     }
     let cluster = Client::personal(personal.clone());
-    let running: Vec<JobId> = cluster.call(request::Stop { cancel_running: arguments.yes })?;
+    let running: Vec<JobId> = cluster.call(request::Stop {
+        cancel_running: arguments.yes,
+    })?;
     if !running.is_empty() {
-        let running =
-            format!("{} job(s) are running ({})", running.len(), running.iter().map(|job| job.0).collect::<IndexSet>());
-        ensure!(io::stdin().is_terminal(), "{running}, so the cluster stays up; `muster down --yes` cancels them");
-        ensure!(console::confirm(format_args!("{running}. Cancel them and stop?"))?, "the cluster stays up");
+        let running = format!(
+            "{} job(s) are running ({})",
+            running.len(),
+            running.iter().map(|job| job.0).collect::<IndexSet>()
+        );
+        ensure!(
+            io::stdin().is_terminal(),
+            "{running}, so the cluster stays up; `muster down --yes` cancels them"
+        );
+        ensure!(
+            console::confirm(format_args!("{running}. Cancel them and stop?"))?,
+            "the cluster stays up"
+        );
         cluster.call(request::Stop { cancel_running: true })?;
     }
     personal.await_exit()?;

@@ -28,7 +28,9 @@ pub(super) fn write(mut own: clap::Command, dir: &Path) -> Result<()> {
         page.control("TH", [format!("muster-{name}").as_str(), "1"])
             .control("SH", ["NAME"])
             .text([roman(format!("muster-{name} - {summary}"))]);
-        page.control("SH", ["DESCRIPTION"]).control("nf", []).text([roman(muster_slurm::options::help_text(command))]);
+        page.control("SH", ["DESCRIPTION"])
+            .control("nf", [])
+            .text([roman(muster_slurm::options::help_text(command))]);
         fs::write(pages.join(format!("muster-{name}.1")), page.render())?;
     }
     clap_mangen::generate_to(own.clone(), pages)?;

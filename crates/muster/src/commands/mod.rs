@@ -123,10 +123,12 @@ enum Command {
 }
 
 pub(crate) fn run() -> Result<u8> {
-    let slurm =
-        muster_slurm::Command::ALL.map(|command| format!("  {:<9} {}", command.name(), command.usage().2)).join("\n");
-    let matches =
-        Command::command().after_help(format!("Slurm's commands, each with its own --help:\n{slurm}")).get_matches();
+    let slurm = muster_slurm::Command::ALL
+        .map(|command| format!("  {:<9} {}", command.name(), command.usage().2))
+        .join("\n");
+    let matches = Command::command()
+        .after_help(format!("Slurm's commands, each with its own --help:\n{slurm}"))
+        .get_matches();
     match Command::from_arg_matches(&matches)? {
         Command::New(arguments) => return templates::new::run(&arguments),
         Command::Matlab(command) => command.run(),

@@ -29,7 +29,11 @@ pub(super) fn run(Arguments { file, place, .. }: &Arguments) -> Result<()> {
             Some(file) => Restore::of_backup(file, &place.state_dir)?,
             None => Restore::of_damaged_store(&place.state_dir)?,
         };
-        let advice = restore.config_text()?.map(|text| bring_back_config(&text, place)).transpose()?.flatten();
+        let advice = restore
+            .config_text()?
+            .map(|text| bring_back_config(&text, place))
+            .transpose()?
+            .flatten();
         anyhow::Ok((restore.put_in_place(&place.read_config()?)?, advice))
     };
     let source = file.as_ref().unwrap_or(&place.state_dir);
@@ -47,13 +51,23 @@ fn bring_back_config(text: &str, place: &StateOptions) -> Result<Option<String>>
     let personal = PersonalCluster::locate()
         .ok()
         .filter(|personal| personal.dir.canonicalize().ok() == place.state_dir.canonicalize().ok());
-    let named = place.config.clone().or(personal.map(|_| PersonalCluster::config_file()).transpose()?);
+    let named = place
+        .config
+        .clone()
+        .or(personal.map(|_| PersonalCluster::config_file()).transpose()?);
     if let Some(path) = named.as_ref().filter(|path| !path.exists()) {
         write_privately(path, text)?;
-        return Ok(Some(format!("put the backup's muster.toml back, as {}", path.display())));
+        return Ok(Some(format!(
+            "put the backup's muster.toml back, as {}",
+            path.display()
+        )));
     }
     let path = named.unwrap_or(SYSTEM_CONFIG.into());
-    let present = if path.exists() { read_config(&path).ok() } else { Some(Config::default()) };
+    let present = if path.exists() {
+        read_config(&path).ok()
+    } else {
+        Some(Config::default())
+    };
     if present == Config::parse(text).ok() {
         return Ok(None);
     }

@@ -24,10 +24,16 @@ struct Daemon {
     socket: &'static str,
 }
 
-const SERVER: Daemon =
-    Daemon { name: "server", unit: include_str!("../../packaging/muster-server.service"), socket: SERVER_SOCKET };
-const AGENT: Daemon =
-    Daemon { name: "agent", unit: include_str!("../../packaging/muster-agent.service"), socket: AGENT_SOCKET };
+const SERVER: Daemon = Daemon {
+    name: "server",
+    unit: include_str!("../../packaging/muster-server.service"),
+    socket: SERVER_SOCKET,
+};
+const AGENT: Daemon = Daemon {
+    name: "agent",
+    unit: include_str!("../../packaging/muster-agent.service"),
+    socket: AGENT_SOCKET,
+};
 
 #[derive(clap::Args)]
 pub(super) struct Init {
@@ -48,19 +54,29 @@ fn must_be_root() -> Result<()> {
         nix::unistd::geteuid().is_root(),
         "this needs root; for a cluster of your own on this machine, use `muster up`"
     );
-    ensure!(std::env::var_os(SOCKET_VARIABLE).is_none(), "{SOCKET_VARIABLE} names another cluster; unset it");
+    ensure!(
+        std::env::var_os(SOCKET_VARIABLE).is_none(),
+        "{SOCKET_VARIABLE} names another cluster; unset it"
+    );
     Ok(())
 }
 
 impl Init {
     pub(super) fn run(&self) -> Result<()> {
         must_be_root()?;
-        ensure!(SERVER.is_running() || !AGENT.is_running(), "this host has already joined a cluster");
+        ensure!(
+            SERVER.is_running() || !AGENT.is_running(),
+            "this host has already joined a cluster"
+        );
         SERVER.start(&[])?;
         let cluster = Client::find()?;
         let host = os::host_name()?;
         let port = cluster.about()?.config.port;
-        let server = if port == SERVER_PORT { host.clone() } else { format!("{host}:{port}") };
+        let server = if port == SERVER_PORT {
+            host.clone()
+        } else {
+            format!("{host}:{port}")
+        };
         if !self.no_jobs {
             join(&server, &cluster.call(request::HostToken(host.clone()))?.parse()?)?;
         }
@@ -76,17 +92,30 @@ impl Join {
     pub(super) fn run(&self) -> Result<()> {
         must_be_root()?;
         ensure!(
-            !self.server.contains(|c: char| c.is_whitespace() || "\"'\\$".contains(c)),
+            !self
+                .server
+                .contains(|c: char| c.is_whitespace() || "\"'\\$".contains(c)),
             "{:?} is no host's name",
             self.server
         );
         // On the command line, every user could read it.
         if io::stdin().is_terminal() {
-            console::inform(format_args!("paste what `muster token --host NAME` prints on {}", self.server));
+            console::inform(format_args!(
+                "paste what `muster token --host NAME` prints on {}",
+                self.server
+            ));
         }
-        let line =
-            io::stdin().lines().find(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty())).transpose()?;
-        join(&self.server, &line.unwrap_or_default().parse().context("the input is not what `muster token` prints")?)?;
+        let line = io::stdin()
+            .lines()
+            .find(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty()))
+            .transpose()?;
+        join(
+            &self.server,
+            &line
+                .unwrap_or_default()
+                .parse()
+                .context("the input is not what `muster token` prints")?,
+        )?;
         console::inform("this host has joined; `muster sinfo` lists the nodes, and `muster doctor` tries them");
         Ok(())
     }
@@ -104,8 +133,11 @@ fn join(server: &str, token: &Token) -> Result<()> {
     let name = os::host_name()?;
     let servers = Vec::from_iter(server.split(',').map(|address| with_port(address, SERVER_PORT)));
     block_on(async {
-        let enrolled =
-            tokio::time::timeout(PATIENCE, muster_node::enrol(STATE_DIR.as_ref(), &name, &servers, Some(token))).await;
+        let enrolled = tokio::time::timeout(
+            PATIENCE,
+            muster_node::enrol(STATE_DIR.as_ref(), &name, &servers, Some(token)),
+        )
+        .await;
         enrolled.with_context(|| {
             format!(
                 "nothing answers at {}; see that the server runs, and that no firewall is in the way",
@@ -118,9 +150,11 @@ fn join(server: &str, token: &Token) -> Result<()> {
         .with_context(|| format!("cannot write {AGENT_SETTINGS}"))?;
     AGENT.start(&["--join", server])?;
     await_that(|| {
-        Client::find()
-            .and_then(|cluster| cluster.view())
-            .is_ok_and(|view| view.nodes.iter().all(|node| node.record.name != name || node.responding))
+        Client::find().and_then(|cluster| cluster.view()).is_ok_and(|view| {
+            view.nodes
+                .iter()
+                .all(|node| node.record.name != name || node.responding)
+        })
     });
     Ok(())
 }
@@ -154,25 +188,47 @@ impl Daemon {
             files::make_dir(STATE_DIR.as_ref(), 0o711)?;
             let file = OpenOptions::new().append(true).create(true).open(&log)?;
             let mut daemon = Command::new("setsid");
-            daemon.arg("--fork").arg(program).args([name, "--state-dir", STATE_DIR]).args(options).current_dir("/");
-            daemon.stdin(Stdio::null()).stdout(Stdio::null()).stderr(file).status().context("cannot run setsid")?;
+            daemon
+                .arg("--fork")
+                .arg(program)
+                .args([name, "--state-dir", STATE_DIR])
+                .args(options)
+                .current_dir("/");
+            daemon
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(file)
+                .status()
+                .context("cannot run setsid")?;
             console::inform(format_args!(
                 "there is no systemd, so the {name} runs only until the next boot; its log is {log}"
             ));
             log
         };
-        if await_that(|| self.is_running()) { Ok(()) } else { bail!("the {name} has not started; see {log}") }
+        if await_that(|| self.is_running()) {
+            Ok(())
+        } else {
+            bail!("the {name} has not started; see {log}")
+        }
     }
 
     /// A program that did not come in a package brings its unit with it.
     fn enable(&self, program: &Path) -> Result<()> {
         let unit = format!("muster-{}.service", self.name);
-        if !["/etc", "/lib"].iter().any(|top| Path::new(&format!("{top}/systemd/system/{unit}")).exists()) {
-            let text = self.unit.replace("/usr/bin/muster", &format!("\"{}\"", program.display()));
+        if !["/etc", "/lib"]
+            .iter()
+            .any(|top| Path::new(&format!("{top}/systemd/system/{unit}")).exists())
+        {
+            let text = self
+                .unit
+                .replace("/usr/bin/muster", &format!("\"{}\"", program.display()));
             fs::write(format!("/etc/systemd/system/{unit}"), text).with_context(|| format!("cannot install {unit}"))?;
         }
         ensure!(
-            Command::new("systemctl").args(["enable", "--now", &unit]).status()?.success(),
+            Command::new("systemctl")
+                .args(["enable", "--now", &unit])
+                .status()?
+                .success(),
             "systemctl cannot start {unit}"
         );
         Ok(())

@@ -27,9 +27,19 @@ pub(super) struct Arguments {
     fleet: pilots::Arguments,
 }
 
-pub(super) fn run(&Arguments { nodes, cpus, ref on, ref fleet }: &Arguments) -> Result<()> {
+pub(super) fn run(
+    &Arguments {
+        nodes,
+        cpus,
+        ref on,
+        ref fleet,
+    }: &Arguments,
+) -> Result<()> {
     let personal = PersonalCluster::locate()?;
-    let on_slurm = on.as_ref().map(|_| fleet.plan(daemon::personal::size(&personal)?.on_slurm)).transpose()?;
+    let on_slurm = on
+        .as_ref()
+        .map(|_| fleet.plan(daemon::personal::size(&personal)?.on_slurm))
+        .transpose()?;
     let size = Some(Size { nodes, cpus, on_slurm }).filter(|size| *size != Size::default());
     if personal.is_running() {
         let running = daemon::personal::size(&personal)?;
@@ -44,7 +54,11 @@ pub(super) fn run(&Arguments { nodes, cpus, ref on, ref fleet }: &Arguments) -> 
         console::inform(plan.describe());
     }
     let elsewhere = std::env::var_os(SOCKET_VARIABLE).is_some_and(|socket| socket != personal.socket());
-    if elsewhere || [SERVER_SOCKET, AGENT_SOCKET].iter().any(|socket| Path::new(socket).exists()) {
+    if elsewhere
+        || [SERVER_SOCKET, AGENT_SOCKET]
+            .iter()
+            .any(|socket| Path::new(socket).exists())
+    {
         console::inform(format_args!(
             "commands here go to another cluster; to use this one, export {SOCKET_VARIABLE}={}",
             personal.socket().display()

@@ -42,15 +42,34 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     }
 }
 
-async fn serve(&Arguments { ref join, ref token_file, ref state_dir, ref name, port }: &Arguments) -> Result<()> {
-    let servers: Vec<_> = join.iter().map(|server| muster_net::with_port(server.trim(), SERVER_PORT)).collect();
+async fn serve(
+    &Arguments {
+        ref join,
+        ref token_file,
+        ref state_dir,
+        ref name,
+        port,
+    }: &Arguments,
+) -> Result<()> {
+    let servers: Vec<_> = join
+        .iter()
+        .map(|server| muster_net::with_port(server.trim(), SERVER_PORT))
+        .collect();
     let name = name.clone().map_or_else(os::host_name, Ok)?;
     let state_dir = std::path::absolute(state_dir)?;
     let token = token_file.as_deref().map(read_token).transpose()?;
     let network = Network::tls(&muster_node::enrol(&state_dir, &name, &servers, token.as_ref()).await?)?;
     let socket = super::socket(AGENT_SOCKET)?;
-    let agent =
-        Agent::start(Settings { name, state_dir, network, servers, port, socket, is_virtual: false, grant: None })?;
+    let agent = Agent::start(Settings {
+        name,
+        state_dir,
+        network,
+        servers,
+        port,
+        socket,
+        is_virtual: false,
+        grant: None,
+    })?;
     agent.serve_commands()?;
     match agent.run(None).await? {}
 }

@@ -27,7 +27,14 @@ pub(crate) enum LogLevel {
 #[derive(clap::Args)]
 pub(crate) struct LogOptions {
     /// How much to log
-    #[arg(long, value_name = "LEVEL", env = "MUSTER_LOG", ignore_case = true, value_enum, default_value_t)]
+    #[arg(
+        long,
+        value_name = "LEVEL",
+        env = "MUSTER_LOG",
+        ignore_case = true,
+        value_enum,
+        default_value_t
+    )]
     log_level: LogLevel,
 }
 
@@ -52,10 +59,13 @@ pub(crate) fn as_daemon(log: &LogOptions, daemon: impl FnOnce() -> Result<()>) -
 
 /// Where a daemon serves this host's commands.
 fn socket(usual: &str) -> Result<PathBuf> {
-    Ok(std::path::absolute(std::env::var_os(SOCKET_VARIABLE).unwrap_or_else(|| usual.into()))?)
+    Ok(std::path::absolute(
+        std::env::var_os(SOCKET_VARIABLE).unwrap_or_else(|| usual.into()),
+    )?)
 }
 
 pub(crate) fn read_token(path: &Path) -> Result<Token> {
     let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    text.parse().with_context(|| format!("{} does not hold the output of `muster token`", path.display()))
+    text.parse()
+        .with_context(|| format!("{} does not hold the output of `muster token`", path.display()))
 }

@@ -38,10 +38,16 @@ pub(crate) fn serve(personal: &PersonalCluster, log: &super::LogOptions) -> Resu
     detach()?;
     let serve = async {
         let started = assemble(personal).await;
-        console::print(started.as_ref().map_or_else(|error| format!("{error:#}"), |_| READY.into()))?;
+        console::print(
+            started
+                .as_ref()
+                .map_or_else(|error| format!("{error:#}"), |_| READY.into()),
+        )?;
         nix::unistd::dup2_stdout(File::create("/dev/null")?)?;
         let server = started?;
-        let fleet = size(personal)?.on_slurm.map(|plan| Fleet::launch(plan, personal.clone()));
+        let fleet = size(personal)?
+            .on_slurm
+            .map(|plan| Fleet::launch(plan, personal.clone()));
         // Its jobs run on, and the socket shows the commands in them that it is meant to come back.
         if let Ending::Terminated = server.wait().await? {
             return Ok(());
@@ -49,17 +55,26 @@ pub(crate) fn serve(personal: &PersonalCluster, log: &super::LogOptions) -> Resu
         if let Some(fleet) = fleet {
             tokio::task::spawn_blocking(|| fleet.disband()).await?;
         }
-        Ok([personal.socket(), personal.dir.join("host")].iter().try_for_each(fs::remove_file)?)
+        Ok([personal.socket(), personal.dir.join("host")]
+            .iter()
+            .try_for_each(fs::remove_file)?)
     };
     as_daemon(log, || block_on(serve))
 }
 
 async fn assemble(personal: &PersonalCluster) -> Result<Arc<Server>> {
-    let host = Some(os::host_name()?).filter(|name| is_host_name(name)).unwrap_or_else(|| "localhost".into());
+    let host = Some(os::host_name()?)
+        .filter(|name| is_host_name(name))
+        .unwrap_or_else(|| "localhost".into());
     let (config, is_virtual) = config(personal, &host)?;
     std::env::set_current_dir("/")?;
     let takes_hosts = size(personal)?.on_slurm.is_some();
-    let names: Vec<_> = config.nodes.iter().filter(|_| !takes_hosts).flat_map(|node| node.names.0.clone()).collect();
+    let names: Vec<_> = config
+        .nodes
+        .iter()
+        .filter(|_| !takes_hosts)
+        .flat_map(|node| node.names.0.clone())
+        .collect();
     let exchange = InProcessNetwork::default();
     let reread = personal.clone();
     let own_host = host.clone();
@@ -73,7 +88,11 @@ async fn assemble(personal: &PersonalCluster) -> Result<Arc<Server>> {
         takes_hosts,
         owner: nix::unistd::geteuid().as_raw(),
     };
-    let server = Server::start(Candidate::claim(settings)?.await_lead(&personal.socket()).await?, &exchange).await?;
+    let server = Server::start(
+        Candidate::claim(settings)?.await_lead(&personal.socket()).await?,
+        &exchange,
+    )
+    .await?;
     for name in names {
         let agent = Agent::start(muster_node::Settings {
             state_dir: personal.dir.join("nodes").join(&name),
@@ -96,10 +115,17 @@ async fn assemble(personal: &PersonalCluster) -> Result<Arc<Server>> {
 /// The user's `muster.toml`, if they have one, with nodes; and whether those are virtual.
 fn config(personal: &PersonalCluster, host: &str) -> Result<(Config, bool)> {
     let path = PersonalCluster::config_file()?;
-    let mut config = if path.exists() { read_config(&path)? } else { Config::default() };
+    let mut config = if path.exists() {
+        read_config(&path)?
+    } else {
+        Config::default()
+    };
     let Size { nodes, cpus, on_slurm } = size(personal)?;
     if let Some(plan) = on_slurm {
-        return Ok((plan.configure(config).with_context(|| path.display().to_string())?, false));
+        return Ok((
+            plan.configure(config).with_context(|| path.display().to_string())?,
+            false,
+        ));
     }
     let is_virtual = nodes.map_or(!config.nodes.is_empty(), |count| count > 1);
     if nodes.is_some() || cpus.is_some() || config.nodes.is_empty() {
@@ -107,8 +133,15 @@ fn config(personal: &PersonalCluster, host: &str) -> Result<(Config, bool)> {
             Some(count @ 2..) => (1..=count).map(|number| format!("node{number}")).collect(),
             _ => vec![host.to_owned()],
         };
-        config.nodes = vec![NodeConfig { names: Hosts(names), cpus, ..NodeConfig::default() }];
-        config.check().map_err(anyhow::Error::msg).with_context(|| path.display().to_string())?;
+        config.nodes = vec![NodeConfig {
+            names: Hosts(names),
+            cpus,
+            ..NodeConfig::default()
+        }];
+        config
+            .check()
+            .map_err(anyhow::Error::msg)
+            .with_context(|| path.display().to_string())?;
     }
     Ok((config, is_virtual))
 }
@@ -129,8 +162,10 @@ fn size_file(personal: &PersonalCluster) -> PathBuf {
 fn detach() -> Result<()> {
     nix::unistd::setsid()?;
     let names = fs::read_dir(Path::new("/proc/self/fd"))?.flatten();
-    let inherited: Vec<i32> =
-        names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|&fd| fd > 2).collect();
+    let inherited: Vec<i32> = names
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .filter(|&fd| fd > 2)
+        .collect();
     for fd in inherited {
         // One of them was the listing's own, and is closed already.
         let _ = nix::unistd::close(fd);

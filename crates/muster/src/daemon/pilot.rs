@@ -35,17 +35,39 @@ fn number<T: std::str::FromStr>(name: &str) -> Option<T> {
 
 fn grant(time_left: TimeLimit) -> Result<(Grant, Vec<u32>)> {
     let cpus: u32 = number("SLURM_CPUS_ON_NODE").context("this runs only in a job of Slurm's")?;
-    let visible = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].iter().find_map(|name| std::env::var(name).ok());
+    let visible = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"]
+        .iter()
+        .find_map(|name| std::env::var(name).ok());
     let gpus = number("SLURM_GPUS_ON_NODE").unwrap_or(0);
     let ordinals = Vec::from_iter(
-        visible.unwrap_or_default().split(',').filter_map(|number| number.parse().ok()).take(gpus as usize),
+        visible
+            .unwrap_or_default()
+            .split(',')
+            .filter_map(|number| number.parse().ok())
+            .take(gpus as usize),
     );
     let per_cpu = number("SLURM_MEM_PER_CPU").map(|each: u64| each * u64::from(cpus));
     let memory_mb = number("SLURM_MEM_PER_NODE").or(per_cpu).filter(|&mb| mb > 0);
-    Ok((Grant { cpus, memory_mb, gpus, until: time_left.after(dates::now()).plus_seconds(-MARGIN_SECONDS) }, ordinals))
+    Ok((
+        Grant {
+            cpus,
+            memory_mb,
+            gpus,
+            until: time_left.after(dates::now()).plus_seconds(-MARGIN_SECONDS),
+        },
+        ordinals,
+    ))
 }
 
-pub(crate) fn run(Arguments { berth, server, token_file, time_left, state_dir }: Arguments) -> Result<()> {
+pub(crate) fn run(
+    Arguments {
+        berth,
+        server,
+        token_file,
+        time_left,
+        state_dir,
+    }: Arguments,
+) -> Result<()> {
     let name = node_name(berth, number("SLURM_NODEID").unwrap_or(0) + 1);
     let grant = Some(grant(time_left)?);
     let token = read_token(&token_file)?;
@@ -55,8 +77,16 @@ pub(crate) fn run(Arguments { berth, server, token_file, time_left, state_dir }:
         let enrolled = timeout(PATIENCE, muster_node::enrol(&state_dir, &name, &servers, Some(&token))).await;
         let network =
             Network::tls(&enrolled.with_context(|| format!("{} cannot be reached from this node", servers[0]))??)?;
-        let agent =
-            Agent::start(Settings { name, state_dir, network, servers, port: 0, socket, is_virtual: false, grant })?;
+        let agent = Agent::start(Settings {
+            name,
+            state_dir,
+            network,
+            servers,
+            port: 0,
+            socket,
+            is_virtual: false,
+            grant,
+        })?;
         agent.serve_commands()?;
         let of_no_use = async {
             let mut last_use = Instant::now();

@@ -33,7 +33,10 @@ pub(crate) struct StateOptions {
 
 impl StateOptions {
     pub(crate) fn read_config(&self) -> Result<Config> {
-        let path = self.config.as_deref().or(Some(SYSTEM_CONFIG.as_ref()).filter(|usual: &&Path| usual.exists()));
+        let path = self
+            .config
+            .as_deref()
+            .or(Some(SYSTEM_CONFIG.as_ref()).filter(|usual: &&Path| usual.exists()));
         let Some(path) = path else { return Ok(Config::default()) };
         let config = read_config(path)?;
         if config.store.as_deref().is_some_and(backup::has_password) && path.metadata()?.mode() & 0o004 != 0 {

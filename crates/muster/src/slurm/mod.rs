@@ -38,10 +38,12 @@ pub(crate) fn run(command: Command, words: &[OsString]) -> Result<u8> {
         run(options, others)
     };
     let submit = |run: fn(&[OsString]) -> Result<u8>| {
-        run(words).or_else(|error| match (console::fail(&error), caller::exit_status("SLURM_EXIT_ERROR")) {
-            (1, Some(chosen)) => Ok(chosen),
-            (status, _) => Ok(status),
-        })
+        run(words).or_else(
+            |error| match (console::fail(&error), caller::exit_status("SLURM_EXIT_ERROR")) {
+                (1, Some(chosen)) => Ok(chosen),
+                (status, _) => Ok(status),
+            },
+        )
     };
     match command {
         Command::Sbatch => submit(sbatch::run),
@@ -97,17 +99,32 @@ enum JobKind {
 /// `--test-only`.
 fn rehearse(cluster: &Client, submission: Submission, kind: JobKind) -> Result<u8> {
     let (job, estimate): (Job, _) = cluster
-        .call(request::Rehearse { submission, is_batch: kind == JobKind::Batch })
+        .call(request::Rehearse {
+            submission,
+            is_batch: kind == JobKind::Batch,
+        })
         .context("allocation failure")?;
     console::inform(match estimate {
-        Some(Estimate { start, nodes, cpus, partition }) => format!(
+        Some(Estimate {
+            start,
+            nodes,
+            cpus,
+            partition,
+        }) => format!(
             "Job {} to start at {} using {cpus} processors on nodes {nodes} in partition {partition}",
             job.id,
             dates::iso(start)
         ),
-        None => format!("Job {} would be queued in partition {}, with no start time yet", job.id, job.limits.partition),
+        None => format!(
+            "Job {} would be queued in partition {}, with no start time yet",
+            job.id, job.limits.partition
+        ),
     });
-    job.blocked.as_ref().and_then(|blocked| wording::stuck(job.id, blocked)).into_iter().for_each(console::warn);
+    job.blocked
+        .as_ref()
+        .and_then(|blocked| wording::stuck(job.id, blocked))
+        .into_iter()
+        .for_each(console::warn);
     Ok(0)
 }
 
@@ -123,20 +140,29 @@ fn print_listing(options: &QueryOptions, cluster: &Client, listing: impl Fn() ->
             text.extend(name.as_ref().map(|name| format!("CLUSTER: {name}\n")));
         }
         [text, listing()?].into_iter().try_for_each(console::print)?;
-        let Some(seconds) = options.iterate_seconds else { return Ok(0) };
+        let Some(seconds) = options.iterate_seconds else {
+            return Ok(0);
+        };
         console::print("\n")?;
         std::thread::sleep(Duration::from_secs(seconds.into()));
     }
 }
 
 fn accounting_layout<F>(table: &'static [Field<F>], fields: &str, options: &QueryOptions) -> Result<Layout<F>> {
-    let delimiter = options.parsable.map(|ends_line| (options.delimiter.as_deref().unwrap_or("|"), ends_line));
-    Layout::accounting(table, fields, delimiter).map_err(Error::msg).context("Invalid field requested")
+    let delimiter = options
+        .parsable
+        .map(|ends_line| (options.delimiter.as_deref().unwrap_or("|"), ends_line));
+    Layout::accounting(table, fields, delimiter)
+        .map_err(Error::msg)
+        .context("Invalid field requested")
 }
 
 fn list_fields<F>(table: &[Field<F>]) -> Result<u8> {
-    let mut names: Vec<_> =
-        table.iter().filter_map(|field| field.accounting_name()).map(|name| format!("{name:<20}")).collect();
+    let mut names: Vec<_> = table
+        .iter()
+        .filter_map(|field| field.accounting_name())
+        .map(|name| format!("{name:<20}"))
+        .collect();
     names.sort_by_key(|name| name.to_ascii_lowercase());
     console::print(names.chunks(4).map(|line| line.concat() + "\n").collect::<String>())?;
     Ok(0)
@@ -149,7 +175,14 @@ fn print_whole<F, R>(
     rows: &[R],
     value: impl Fn(&F, &R) -> Value,
 ) -> Result<()> {
-    layout.fit(rows, &Style { accounting: true, ..Style::default() }, &value);
+    layout.fit(
+        rows,
+        &Style {
+            accounting: true,
+            ..Style::default()
+        },
+        &value,
+    );
     print_accounting(&layout, options, rows.iter(), |getter, row| value(getter, row))
 }
 
@@ -161,7 +194,11 @@ fn print_accounting<F, R>(
     value: impl Fn(&F, &R) -> Value,
 ) -> Result<()> {
     let mut text = String::new();
-    let style = Style { accounting: true, units: options.units, ..Style::default() };
+    let style = Style {
+        accounting: true,
+        units: options.units,
+        ..Style::default()
+    };
     if !options.no_header {
         layout.header(&mut text);
         if options.parsable.is_none() {

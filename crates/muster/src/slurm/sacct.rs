@@ -40,12 +40,25 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let cluster = Client::find()?;
     cluster.check_name(&options.clusters)?;
     let needs_name = options.json || layout.columns.iter().any(|column| column.field.is_named("Cluster"));
-    let name = if needs_name { cluster.about()?.config.name } else { String::new() };
+    let name = if needs_name {
+        cluster.about()?.config.name
+    } else {
+        String::new()
+    };
     let now = dates::now();
     let attempts = load(&cluster, &options)?;
-    let jobs = attempts
-        .iter()
-        .map(|Attempt { job, steps }| (Row { job, step: None, now, cluster: &name, accounting: true }, steps));
+    let jobs = attempts.iter().map(|Attempt { job, steps }| {
+        (
+            Row {
+                job,
+                step: None,
+                now,
+                cluster: &name,
+                accounting: true,
+            },
+            steps,
+        )
+    });
     let jobs: Vec<_> = jobs.filter(|(row, _)| is_wanted(row, &options)).collect();
     if options.script {
         ensure!(!options.jobs.is_empty(), "--batch-script needs --jobs");
@@ -62,11 +75,16 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         console::print(json::document(
             &name,
             "jobs",
-            jobs.iter().map(|(row, steps)| json::accounted_job(row, steps)).collect(),
+            jobs.iter()
+                .map(|(row, steps)| json::accounted_job(row, steps))
+                .collect(),
         ))?;
     } else {
         let with_steps = jobs.iter().flat_map(|&(row, steps)| {
-            [row].into_iter().chain(steps.iter().map(move |step| Row { step: Some(step), ..row }))
+            [row].into_iter().chain(steps.iter().map(move |step| Row {
+                step: Some(step),
+                ..row
+            }))
         });
         let is_named = |row: &Row| match row.step {
             Some(step) => options.jobs.iter().any(|named| named.covers(row.job, step.id)),
@@ -90,14 +108,20 @@ pub(super) fn layout(options: &QueryOptions, usual: &str) -> Result<Layout<jobs:
 }
 
 fn load(cluster: &Client, options: &QueryOptions) -> Result<Vec<Attempt>> {
-    let Some(mut filter) = options.filter() else { return Ok(Vec::new()) };
+    let Some(mut filter) = options.filter() else {
+        return Ok(Vec::new());
+    };
     let caller = nix::unistd::getuid();
     if options.all_users {
         filter.uids.clear();
     } else if filter.uids.is_empty() && filter.jobs.is_empty() && !caller.is_root() {
         filter.uids.push(caller.as_raw());
     }
-    let usual_from = if filter.states.is_empty() { dates::start_of_today } else { dates::now };
+    let usual_from = if filter.states.is_empty() {
+        dates::start_of_today
+    } else {
+        dates::now
+    };
     let from = options.from.or_else(|| filter.jobs.is_empty().then(usual_from));
     let names = filter.jobs.clone();
     let query = HistoryQuery {
@@ -110,13 +134,21 @@ fn load(cluster: &Client, options: &QueryOptions) -> Result<Vec<Attempt>> {
     let mut attempts = Vec::new();
     for Attempt { mut job, mut steps } in cluster.history(query)? {
         if options.truncate {
-            truncate(&mut job, &mut steps, from.unwrap_or_default(), options.to.unwrap_or(Timestamp::NEVER));
+            truncate(
+                &mut job,
+                &mut steps,
+                from.unwrap_or_default(),
+                options.to.unwrap_or(Timestamp::NEVER),
+            );
         }
         // Only a job that has not run can stand for several tasks, and it has no steps.
         attempts.extend(
-            jobs::narrow(job, &names, options.each_task)
+            jobs::narrow(job, &names, options.array_rows())
                 .into_iter()
-                .map(|job| Attempt { job, steps: std::mem::take(&mut steps) }),
+                .map(|job| Attempt {
+                    job,
+                    steps: std::mem::take(&mut steps),
+                }),
         );
     }
     attempts
@@ -140,13 +172,25 @@ fn truncate(job: &mut Job, steps: &mut [Step], from: Timestamp, to: Timestamp) {
 fn is_wanted(row: &Row, options: &QueryOptions) -> bool {
     let limit = row.job.limits.time_limit;
     let constraint = &row.job.request.shape.constraint;
-    options.node_counts.as_ref().is_none_or(|counts| counts.contains(&row.nodes()))
-        && options.cpu_counts.as_ref().is_none_or(|counts| counts.contains(&row.cpus()))
+    options
+        .node_counts
+        .as_ref()
+        .is_none_or(|counts| counts.contains(&row.nodes()))
+        && options
+            .cpu_counts
+            .as_ref()
+            .is_none_or(|counts| counts.contains(&row.cpus()))
         && options.min_time.is_none_or(|min| limit >= min)
         && options.max_time.or(options.min_time).is_none_or(|max| limit <= max)
         && options.features.iter().all(|wanted| {
-            constraint.iter().flat_map(|constraint| constraint.features()).any(|feature| feature == wanted)
+            constraint
+                .iter()
+                .flat_map(|constraint| constraint.features())
+                .any(|feature| feature == wanted)
         })
         && (options.with_reasons.is_empty()
-            || options.with_reasons.iter().any(|reason| reason.eq_ignore_ascii_case(&row.reason())))
+            || options
+                .with_reasons
+                .iter()
+                .any(|reason| reason.eq_ignore_ascii_case(&row.reason())))
 }

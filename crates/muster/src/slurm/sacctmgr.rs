@@ -28,7 +28,9 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         Verb::Show => {
             let layout = super::accounting_layout(TABLE, &fields, &options)?;
             let rows = statement.rows(&before, &name);
-            super::print_accounting(&layout, &options, rows.iter(), |value, row| value(row).unwrap_or(Value::BLANK))
+            super::print_accounting(&layout, &options, rows.iter(), |value, row| {
+                value(row).unwrap_or(Value::BLANK)
+            })
         }
         Verb::Dump => {
             let file = statement.file.unwrap_or_else(|| format!("{name}.cfg"));
@@ -38,7 +40,10 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         }
         Verb::Load => {
             let start = if statement.clean {
-                AccountTree { revision: before.revision, ..AccountTree::default() }
+                AccountTree {
+                    revision: before.revision,
+                    ..AccountTree::default()
+                }
             } else {
                 before.clone()
             };
@@ -58,7 +63,11 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
             );
             let reset = statement.usage_to_reset(&after);
             commit(&cluster, &before, after, &options)?;
-            if reset.is_empty() { Ok(()) } else { cluster.call(request::ResetUsage(reset)) }
+            if reset.is_empty() {
+                Ok(())
+            } else {
+                cluster.call(request::ResetUsage(reset))
+            }
         }
     }?;
     Ok(0)
@@ -68,13 +77,19 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
 fn commit(cluster: &Client, before: &AccountTree, after: AccountTree, options: &QueryOptions) -> Result<()> {
     let line =
         |[action, subject, particulars]: audit::Deed| printable(&format!(" {action}: {subject} {particulars}")) + "\n";
-    let mut changes = audit::of_directory(before, &after).into_iter().map(line).collect::<String>();
+    let mut changes = audit::of_directory(before, &after)
+        .into_iter()
+        .map(line)
+        .collect::<String>();
     if !before.lists_users() && after.lists_users() {
         changes += " Only root and the users who have been added may now run jobs.\n";
     }
     if !options.force {
         console::print(std::mem::take(&mut changes))?;
-        ensure!(console::confirm("Make this change?")?, "Changes discarded; --immediate makes them without asking");
+        ensure!(
+            console::confirm("Make this change?")?,
+            "Changes discarded; --immediate makes them without asking"
+        );
     }
     cluster.call(request::ReplaceAccountTree(after))?;
     Ok(console::print(if options.quiet { "" } else { &changes })?)
@@ -89,7 +104,10 @@ fn show_audit(cluster: &Client, statement: &Statement, fields: &str, options: &Q
         .iter()
         .flat_map(|entry| audit::of_entry(&entry.what).into_iter().map(move |deed| (entry, deed)))
         .collect();
-    super::print_whole(super::accounting_layout(AUDIT, fields, options)?, options, &rows, |value, (entry, deed)| {
-        value(entry, deed)
-    })
+    super::print_whole(
+        super::accounting_layout(AUDIT, fields, options)?,
+        options,
+        &rows,
+        |value, (entry, deed)| value(entry, deed),
+    )
 }

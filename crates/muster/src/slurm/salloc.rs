@@ -25,24 +25,33 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let options = &components[components.len() - 1];
     let shell = || vec![std::env::var_os("SHELL").unwrap_or_else(|| "/bin/sh".into())];
     let argv = rests.pop().filter(|argv| !argv.is_empty()).unwrap_or_else(shell);
-    let submission =
-        super::submission(&components, if options.no_shell { "no-shell" } else { "interactive" }, |_, request| {
+    let submission = super::submission(
+        &components,
+        if options.no_shell { "no-shell" } else { "interactive" },
+        |_, request| {
             request.submit_line = caller::command_line(Command::Salloc, words);
-        })?;
+        },
+    )?;
     let cluster = Client::find_or_start()?;
     cluster.check_name(&options.clusters)?;
     let (allocation, news) = Allocation::obtain(&cluster, Command::Salloc, words, options, submission)
         .context("Job submit/allocate failed")?;
     let id = allocation.id();
-    let bell = if options.bell && io::stderr().is_terminal() { "\x07" } else { "" };
+    let bell = if options.bell && io::stderr().is_terminal() {
+        "\x07"
+    } else {
+        ""
+    };
     console::inform_unless(options.quiet, format_args!("Granted job allocation {id}{bell}"));
     if options.no_shell {
         return cluster.call(request::Detach(id)).map(|()| 0);
     }
 
     let run = || {
-        let mut hosts =
-            tempfile::Builder::new().prefix("muster-hosts.").tempfile().context("cannot make a host file")?;
+        let mut hosts = tempfile::Builder::new()
+            .prefix("muster-hosts.")
+            .tempfile()
+            .context("cannot make a host file")?;
         hosts.write_all(environment::host_file(&allocation.jobs[0]).as_bytes())?;
         let mut program = program(&cluster, options, &allocation.jobs, &argv)?;
         program.env(environment::HOST_FILE, hosts.path());
@@ -58,17 +67,33 @@ fn program(cluster: &Client, options: &JobOptions, jobs: &[Job], argv: &[OsStrin
     let mut variables = options.exported(caller::environment(), ForJob::New);
     let view = cluster.view()?;
     environment::set_for_job(&mut variables, &view.name, &jobs[0], jobs);
-    let nodes = || view.nodes.iter().filter(|node| jobs[0].allocation_on(&node.record.name).is_some());
+    let nodes = || {
+        view.nodes
+            .iter()
+            .filter(|node| jobs[0].allocation_on(&node.record.name).is_some())
+    };
     // An mpirun here is on the same machine as its ranks, and counts as one more node.
-    let is_virtual =
-        nodes().filter_map(|node| node.record.registration.as_ref()).any(|registration| registration.is_virtual);
+    let is_virtual = nodes()
+        .filter_map(|node| node.record.registration.as_ref())
+        .any(|registration| registration.is_virtual);
     let where_unbound = nodes().any(|node| !node.binds).then_some(muster_mpi::WHERE_UNBOUND);
-    for (name, value) in muster_mpi::ON_VIRTUAL_NODES.into_iter().filter(|_| is_virtual).chain(where_unbound) {
+    for (name, value) in muster_mpi::ON_VIRTUAL_NODES
+        .into_iter()
+        .filter(|_| is_virtual)
+        .chain(where_unbound)
+    {
         variables.entry(name.into()).or_insert(value.into());
     }
-    environment::point_at_cluster(&mut variables, &os::bytes(commands_dir()?), &os::bytes(cluster.socket()));
+    environment::point_at_cluster(
+        &mut variables,
+        &os::bytes(commands_dir()?),
+        &os::bytes(cluster.socket()),
+    );
     let mut program = process::Command::new(&argv[0]);
-    program.args(&argv[1..]).env_clear().envs(variables.iter().map(|(name, value)| (os::path(name), os::path(value))));
+    program
+        .args(&argv[1..])
+        .env_clear()
+        .envs(variables.iter().map(|(name, value)| (os::path(name), os::path(value))));
     if let Some(dir) = options.chdir.as_ref() {
         program.current_dir(os::path(dir));
     }
@@ -86,11 +111,14 @@ fn commands_dir() -> Result<PathBuf> {
 async fn oversee(mut program: process::Command, news: JobUpdates, kill_with: Option<i32>) -> Result<Exit> {
     // The terminal sends these to the program too, and they are its own to deal with.
     let _ignored = [signal(SignalKind::interrupt())?, signal(SignalKind::quit())?];
-    let mut child =
-        program.spawn().with_context(|| format!("Unable to exec command {:?}", Path::new(program.get_program())))?;
+    let mut child = program
+        .spawn()
+        .with_context(|| format!("Unable to exec command {:?}", Path::new(program.get_program())))?;
     let pid = Pid::from_raw(child.id() as i32);
     let revoked = tokio::task::spawn_blocking(move || {
-        news.iter().flatten().find_map(|jobs| Some((jobs.first()?.id, jobs[0].stopped()?.clone())))
+        news.iter()
+            .flatten()
+            .find_map(|jobs| Some((jobs.first()?.id, jobs[0].stopped()?.clone())))
     });
     let mut ended = tokio::task::spawn_blocking(move || child.wait());
     tokio::select! {

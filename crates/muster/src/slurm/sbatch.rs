@@ -25,7 +25,9 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let rest = rests.pop().unwrap_or_default();
     let path = rest.first().map(Path::new);
     let parse_context = caller::parse_context()?;
-    let wrap = JobOptions::gather(Command::Sbatch, &parse_context, &[], &typed)?.pop().and_then(|options| options.wrap);
+    let wrap = JobOptions::gather(Command::Sbatch, &parse_context, &[], &typed)?
+        .pop()
+        .and_then(|options| options.wrap);
     ensure!(
         wrap.is_none() || path.is_none(),
         "Script arguments not permitted with --wrap option\nPut the whole command in quotes after --wrap."
@@ -47,7 +49,10 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         console::warn("#PBS and #BSUB lines are not read; write them as #SBATCH lines");
     }
 
-    let command = path.map(std::path::absolute).transpose()?.map(|path| path.to_string_lossy().into_owned());
+    let command = path
+        .map(std::path::absolute)
+        .transpose()?
+        .map(|path| path.to_string_lossy().into_owned());
     let submission = super::submission(&components, &name, |options, request| {
         request.command = command.clone();
         request.requeue = !options.no_requeue;
@@ -59,10 +64,18 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         return super::rehearse(&cluster, submission, JobKind::Batch);
     }
     let to_check = (!last.quiet && io::stderr().is_terminal()).then(|| script.text.clone());
-    let script =
-        Script { text: script.text, arguments: rest.iter().skip(1).map(os::bytes).collect(), context: context(first)? };
-    let Submitted { id, missing_mailer, stuck } =
-        cluster.call(request::Submit(submission, script)).context("Batch job submission failed")?;
+    let script = Script {
+        text: script.text,
+        arguments: rest.iter().skip(1).map(os::bytes).collect(),
+        context: context(first)?,
+    };
+    let Submitted {
+        id,
+        missing_mailer,
+        stuck,
+    } = cluster
+        .call(request::Submit(submission, script))
+        .context("Batch job submission failed")?;
     match (last.parsable, cluster_name) {
         (true, None) => console::print(format!("{id}\n")),
         (true, Some(name)) => console::print(format!("{id};{name}\n")),
@@ -70,20 +83,34 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         (false, None) => console::print(format!("Submitted batch job {id}\n")),
         (false, Some(name)) => console::print(format!("Submitted batch job {id} on cluster {name}\n")),
     }?;
-    stuck.and_then(|blocked| wording::stuck(id, &blocked)).into_iter().for_each(console::warn);
+    stuck
+        .and_then(|blocked| wording::stuck(id, &blocked))
+        .into_iter()
+        .for_each(console::warn);
     if let Some(program) = missing_mailer.filter(|_| !last.quiet) {
-        console::warn(format_args!("--mail-type will send nothing, since the server has no {program}"));
+        console::warn(format_args!(
+            "--mail-type will send nothing, since the server has no {program}"
+        ));
     }
     if let Some(text) = to_check {
         advice::check::warn_of_mistakes(&script_name(path), &text, &typed);
     }
-    if last.wait { await_status(&cluster.patient(), id) } else { Ok(0) }
+    if last.wait {
+        await_status(&cluster.patient(), id)
+    } else {
+        Ok(0)
+    }
 }
 
 /// The line is the user's own shell text, so nothing in it is taken for a directive.
 fn wrapped(line: &[u8]) -> BatchScript {
     let text = [b"#!/bin/sh\n", line, b"\n"].concat().into();
-    BatchScript { text, directives: vec![Vec::new()], warnings: Vec::new(), has_foreign_directives: false }
+    BatchScript {
+        text,
+        directives: vec![Vec::new()],
+        warnings: Vec::new(),
+        has_foreign_directives: false,
+    }
 }
 
 fn read_script(path: Option<&Path>) -> Result<BatchScript> {
@@ -106,12 +133,19 @@ fn context(options: &JobOptions) -> Result<ProcessContext> {
     );
     let login = options.login_environment || (export.restricted && !export.bare);
     let git_commit = caller::git_commit(os::path(&options.work_dir()));
-    Ok(ProcessContext { login, git_commit, ..caller::context(options, environment) })
+    Ok(ProcessContext {
+        login,
+        git_commit,
+        ..caller::context(options, environment)
+    })
 }
 
 fn exported_from(file: &BString) -> Result<Environment> {
-    let path =
-        if file.iter().all(u8::is_ascii_digit) { format!("/dev/fd/{file}").into() } else { os::path(file).to_owned() };
+    let path = if file.iter().all(u8::is_ascii_digit) {
+        format!("/dev/fd/{file}").into()
+    } else {
+        os::path(file).to_owned()
+    };
     let text = muster_slurm::read_list(&path).with_context(|| format!("cannot read --export-file={file}"))?;
     Ok(text
         .split_str("\0")
@@ -128,7 +162,11 @@ fn await_status(cluster: &Client, id: JobId) -> Result<u8> {
         _ => 1,
     };
     Ok(cluster
-        .history(HistoryQuery { filter: Filter::job(id), without_steps: true, ..HistoryQuery::default() })?
+        .history(HistoryQuery {
+            filter: Filter::job(id),
+            without_steps: true,
+            ..HistoryQuery::default()
+        })?
         .into_iter()
         .map(status)
         .max()

@@ -19,12 +19,19 @@ use muster_slurm::options::{JobOptions, QueryOptions};
 pub(super) const RECEIVE: &str = "--receive-on-node";
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
-    let [source, destination] = others.as_slice() else { bail!("name a file, and where it is to go on the nodes") };
-    let name =
-        &options.jobs.last().context("Need a job id to run this command\nRun it inside a job, or use --jobid.")?.job;
+    let [source, destination] = others.as_slice() else {
+        bail!("name a file, and where it is to go on the nodes")
+    };
+    let name = &options
+        .jobs
+        .last()
+        .context("Need a job id to run this command\nRun it inside a job, or use --jobid.")?
+        .job;
     let cluster = Client::find()?;
     let jobs = cluster.jobs(Filter::job(name.clone()))?;
-    let job = jobs.into_iter().find(|job| name.tasks.is_some() || name.component.is_some() || job.id == name.id);
+    let job = jobs
+        .into_iter()
+        .find(|job| name.tasks.is_some() || name.component.is_some() || job.id == name.id);
     let job = job.ok_or(Refused(Refusal::UnknownJob(name.id)))?;
 
     let source = Path::new(source);
@@ -33,21 +40,39 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         .with_context(|| format!("cannot read {}", source.display()))?;
     ensure!(file.is_file(), "{} is not a plain file", source.display());
     let is_dir = os::bytes(destination).ends_with(b"/");
-    let destination = if is_dir { Path::new(destination).join(os::base_name(source)) } else { destination.into() };
-    let numbers =
-        [file.len(), file.mode().into(), if options.preserve { file.mtime() as u64 } else { 0 }, options.force.into()];
+    let destination = if is_dir {
+        Path::new(destination).join(os::base_name(source))
+    } else {
+        destination.into()
+    };
+    let numbers = [
+        file.len(),
+        file.mode().into(),
+        if options.preserve { file.mtime() as u64 } else { 0 },
+        options.force.into(),
+    ];
     let argv = ["sbcast".into(), RECEIVE.into(), os::bytes(destination)]
         .into_iter()
         .chain(numbers.map(|number| number.to_string().into()));
 
-    let quiet = JobOptions { quiet: true, ..JobOptions::default() };
+    let quiet = JobOptions {
+        quiet: true,
+        ..JobOptions::default()
+    };
     let tasks = Tasks {
-        programs: vec![TaskProgram { argv: argv.collect(), ..TaskProgram::default() }],
+        programs: vec![TaskProgram {
+            argv: argv.collect(),
+            ..TaskProgram::default()
+        }],
         context: caller::context(&quiet, Environment::new()),
         work_dir: caller::work_dir()?,
         ..Tasks::default()
     };
-    let request = StepRequest { name: "sbcast".into(), overlap: true, ..StepRequest::default() };
+    let request = StepRequest {
+        name: "sbcast".into(),
+        overlap: true,
+        ..StepRequest::default()
+    };
     let plan = StepPlan {
         credentials: step::start(&cluster, vec![(job.id, request, tasks)], &quiet)?,
         job,
@@ -61,8 +86,11 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
 
 /// The file appears whole or not at all, and a program that is running from the old one is not disturbed.
 pub(super) fn receive(words: &[OsString]) -> Result<u8> {
-    let numbers: Vec<u64> =
-        super::texts(words).iter().skip(1).map(|number| number.parse()).collect::<Result<_, _>>()?;
+    let numbers: Vec<u64> = super::texts(words)
+        .iter()
+        .skip(1)
+        .map(|number| number.parse())
+        .collect::<Result<_, _>>()?;
     let (Some(destination), &[length, mode, modified, force]) = (words.first().map(Path::new), numbers.as_slice())
     else {
         bail!("{RECEIVE} is for sbcast's own use");
@@ -71,7 +99,11 @@ pub(super) fn receive(words: &[OsString]) -> Result<u8> {
     let started = std::env::var("SLURM_STEP_ID")
         .and_then(|step| Ok(format!("{}.{step}", std::env::var("SLURM_JOB_ID")?)))
         .unwrap_or_default();
-    ensure!(force == 1 || !destination.exists(), "{node}: {} exists; use --force to replace it", destination.display());
+    ensure!(
+        force == 1 || !destination.exists(),
+        "{node}: {} exists; use --force to replace it",
+        destination.display()
+    );
     let draft = destination.with_file_name(format!(".sbcast.{started}.{node}"));
     let write = || {
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;

@@ -11,7 +11,9 @@ use muster_slurm::values::{ids, states};
 use muster_slurm::{printable, wording};
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
-    let named = ids::parse(&super::texts(&others).join(",")).map_err(Error::msg).context("Invalid job id")?;
+    let named = ids::parse(&super::texts(&others).join(","))
+        .map_err(Error::msg)
+        .context("Invalid job id")?;
     let Some(filter) = options.filter() else { return Ok(0) };
     ensure!(
         !named.is_empty() || filter != Filter::default(),
@@ -21,7 +23,11 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     cluster.check_name(&options.clusters)?;
 
     let with = |jobs| Filter { jobs, ..filter.clone() };
-    let whole: Vec<_> = named.iter().filter(|named| named.step.is_none()).map(|named| named.job.clone()).collect();
+    let whole: Vec<_> = named
+        .iter()
+        .filter(|named| named.step.is_none())
+        .map(|named| named.job.clone())
+        .collect();
     let mut requests: Vec<_> = named
         .iter()
         .filter(|named| named.step.is_some())
@@ -29,8 +35,12 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         .collect();
     if !whole.is_empty() || named.is_empty() {
         requests.extend(
-            if options.interactive { confirmed(&cluster, with(whole))? } else { Some(with(whole)) }
-                .map(|filter| (filter, None)),
+            if options.interactive {
+                confirmed(&cluster, with(whole))?
+            } else {
+                Some(with(whole))
+            }
+            .map(|filter| (filter, None)),
         );
     }
     let mut status = 0;
@@ -43,9 +53,9 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         };
         let ActionResult { done, refused, .. } = cluster.act(filter, action)?;
         for id in done.iter().filter(|_| options.verbose) {
-            console::inform(
-                options.signal.map_or(format!("Terminating job {id}"), |signal| format!("Signal {signal} to job {id}")),
-            );
+            console::inform(options.signal.map_or(format!("Terminating job {id}"), |signal| {
+                format!("Signal {signal} to job {id}")
+            }));
         }
         for refusal in &refused {
             // To cancel what has already gone is no failure.
@@ -59,7 +69,10 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
                 _ => (String::new(), false),
             };
             if options.verbose || (!is_moot && !options.quiet) || matches!(refusal, Refusal::NotOwner { .. }) {
-                console::error(format_args!("Kill job error on job id {id}: {}", wording::refusal(refusal)));
+                console::error(format_args!(
+                    "Kill job error on job id {id}: {}",
+                    wording::refusal(refusal)
+                ));
             }
             status |= u8::from(!is_moot);
         }
@@ -70,7 +83,11 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
 /// Asks about each job that the filter picks. None if every answer is no.
 fn confirmed(cluster: &Client, filter: Filter) -> Result<Option<Filter>> {
     let mut jobs = Vec::new();
-    for job in cluster.jobs(filter.clone())?.into_iter().filter(|job| states::LIVE.contains(&job.state())) {
+    for job in cluster
+        .jobs(filter.clone())?
+        .into_iter()
+        .filter(|job| states::LIVE.contains(&job.state()))
+    {
         for job in muster_slurm::fields::jobs::narrow(job, &filter.jobs, ArrayRows::Folded) {
             if console::confirm(format_args!(
                 "Cancel job_id={} name={} partition={}?",

@@ -19,27 +19,50 @@ type Verb = fn(&QueryOptions, &[String]) -> Result<u8>;
 const VERBS: &[(&str, Verb)] = &[
     ("show", show),
     ("update", update),
-    ("hold", |options, words| act_on_named(options, words, Action::Hold(None))),
-    ("uhold", |options, words| act_on_named(options, words, Action::Hold(Some(Hold::User)))),
-    ("release", |options, words| act_on_named(options, words, Action::Release)),
-    ("requeue", |options, words| act_on_named(options, words, Action::Requeue { hold: false })),
-    ("requeuehold", |options, words| act_on_named(options, words, Action::Requeue { hold: true })),
-    ("suspend", |options, words| act_on_named(options, words, Action::Suspend)),
+    ("hold", |options, words| {
+        act_on_named(options, words, Action::Hold(None))
+    }),
+    ("uhold", |options, words| {
+        act_on_named(options, words, Action::Hold(Some(Hold::User)))
+    }),
+    ("release", |options, words| {
+        act_on_named(options, words, Action::Release)
+    }),
+    ("requeue", |options, words| {
+        act_on_named(options, words, Action::Requeue { hold: false })
+    }),
+    ("requeuehold", |options, words| {
+        act_on_named(options, words, Action::Requeue { hold: true })
+    }),
+    ("suspend", |options, words| {
+        act_on_named(options, words, Action::Suspend)
+    }),
     ("resume", |options, words| act_on_named(options, words, Action::Resume)),
     ("write", write),
     ("notify", |options, words| {
         let (job, text) = words.split_first().context("name a job, and then the message")?;
         act_on_named(options, std::slice::from_ref(job), Action::Tell(text.join(" ")))
     }),
-    ("reconfigure", |options, _| connect(options)?.call(request::Reconfigure).map(|()| 0)),
+    ("reconfigure", |options, _| {
+        connect(options)?.call(request::Reconfigure).map(|()| 0)
+    }),
     ("shutdown", |_, _| {
         bail!("shutdown is not supported\nStop the daemons as they were started, or use `muster down`.")
     }),
     ("create", create),
     ("delete", delete),
-    ("top", |_, _| bail!("top is not supported\nGive your other jobs a Nice value with scontrol update.")),
-    ("listpids pidinfo", |_, _| bail!("listpids and pidinfo are not supported\nRun ps with srun --jobid --overlap.")),
-    ("ping", |options, _| print(format!("Slurmctld(primary) at {} is UP\n", connect(options)?.about()?.host))),
+    ("top", |_, _| {
+        bail!("top is not supported\nGive your other jobs a Nice value with scontrol update.")
+    }),
+    ("listpids pidinfo", |_, _| {
+        bail!("listpids and pidinfo are not supported\nRun ps with srun --jobid --overlap.")
+    }),
+    ("ping", |options, _| {
+        print(format!(
+            "Slurmctld(primary) at {} is UP\n",
+            connect(options)?.about()?.host
+        ))
+    }),
     ("version", |_, _| print(format!("slurm {SLURM_VERSION}\n"))),
 ];
 
@@ -49,11 +72,26 @@ const SHOWN: &[(&str, Verb)] = &[
     ("nodes nodename", show_nodes),
     ("partitions partitionname", show_partitions),
     ("config", |options, _| {
-        let About { config, host, version, started, .. } = connect(options)?.about()?;
+        let About {
+            config,
+            host,
+            version,
+            started,
+            ..
+        } = connect(options)?.about()?;
         print(records::config(&config, &host, &version, started))
     }),
-    ("hostnames", |_, words| print(named_hosts(words)?.iter().map(|name| format!("{name}\n")).collect::<String>())),
-    ("hostlist", |_, words| print(hostlist::compress(named_hosts(words)?.iter().map(String::as_str)) + "\n")),
+    ("hostnames", |_, words| {
+        print(
+            named_hosts(words)?
+                .iter()
+                .map(|name| format!("{name}\n"))
+                .collect::<String>(),
+        )
+    }),
+    ("hostlist", |_, words| {
+        print(hostlist::compress(named_hosts(words)?.iter().map(String::as_str)) + "\n")
+    }),
     ("hostlistsorted", |_, words| {
         let mut names = named_hosts(words)?;
         names.sort_by(|a, b| hostlist::natural_order(a).cmp(&hostlist::natural_order(b)));
@@ -64,7 +102,9 @@ const SHOWN: &[(&str, Verb)] = &[
         none if none.is_empty() => print("No licenses configured in Slurm.\n"),
         all => print_records(
             options,
-            all.iter().filter(|licence| words.is_empty() || words.contains(&licence.name)).map(records::licence),
+            all.iter()
+                .filter(|licence| words.is_empty() || words.contains(&licence.name))
+                .map(records::licence),
         ),
     }),
 ];
@@ -75,7 +115,11 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
 
 fn show(options: &QueryOptions, words: &[String]) -> Result<u8> {
     // Both `show job 12` and `show job=12`.
-    let words: Vec<_> = words.iter().flat_map(|word| word.splitn(2, '=')).map(str::to_owned).collect();
+    let words: Vec<_> = words
+        .iter()
+        .flat_map(|word| word.splitn(2, '='))
+        .map(str::to_owned)
+        .collect();
     choose(options, &words, SHOWN)
 }
 
@@ -99,33 +143,69 @@ fn print_records(options: &QueryOptions, records: impl Iterator<Item = Record>) 
 }
 
 fn named_hosts(words: &[String]) -> Result<Vec<String>> {
-    let of_job = || std::env::var("SLURM_JOB_NODELIST").or_else(|_| std::env::var("SLURM_NODELIST")).ok();
-    let list = Some(words.join(",")).filter(|list| !list.is_empty()).or_else(of_job).context("host list is empty")?;
-    values::hosts(&list).map_err(Error::msg).with_context(|| format!("Invalid hostlist {list}"))
+    let of_job = || {
+        std::env::var("SLURM_JOB_NODELIST")
+            .or_else(|_| std::env::var("SLURM_NODELIST"))
+            .ok()
+    };
+    let list = Some(words.join(","))
+        .filter(|list| !list.is_empty())
+        .or_else(of_job)
+        .context("host list is empty")?;
+    values::hosts(&list)
+        .map_err(Error::msg)
+        .with_context(|| format!("Invalid hostlist {list}"))
 }
 
 fn named_jobs(words: &[String]) -> Result<Vec<ids::Named>> {
-    ids::parse(&words.join(",")).map_err(Error::msg).context("Invalid job id specified")
+    ids::parse(&words.join(","))
+        .map_err(Error::msg)
+        .context("Invalid job id specified")
 }
 
 /// The jobs with these names, or all; and the cluster's name, if JSON needs it.
 fn load_jobs(options: &QueryOptions, named: &[ids::Named]) -> Result<(Vec<Job>, String)> {
     let cluster = connect(options)?;
     let names = named.iter().map(|named| named.job.clone()).collect::<Vec<_>>();
-    let jobs = cluster.jobs(Filter { jobs: names.clone(), ..Filter::default() }).context("slurm_load_jobs error")?;
+    let jobs = cluster
+        .jobs(Filter {
+            jobs: names.clone(),
+            ..Filter::default()
+        })
+        .context("slurm_load_jobs error")?;
     if let Some(name) = names.first().filter(|_| jobs.is_empty()) {
         return Err(Error::from(Refused(Refusal::UnknownJob(name.id))).context("slurm_load_jobs error"));
     }
-    let mut jobs: Vec<_> = jobs.into_iter().flat_map(|job| narrow(job, &names, ArrayRows::Folded)).collect();
+    let mut jobs: Vec<_> = jobs
+        .into_iter()
+        .flat_map(|job| narrow(job, &names, ArrayRows::Folded))
+        .collect();
     cluster.estimate(&mut jobs, GLANCE)?;
-    Ok((jobs, if options.json { cluster.about()?.config.name } else { String::new() }))
+    Ok((
+        jobs,
+        if options.json {
+            cluster.about()?.config.name
+        } else {
+            String::new()
+        },
+    ))
 }
 
 fn show_jobs(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let (jobs, cluster) = load_jobs(options, &named_jobs(words)?)?;
-    let rows = jobs.iter().map(|job| Row { job, step: None, now: dates::now(), cluster: &cluster, accounting: false });
+    let rows = jobs.iter().map(|job| Row {
+        job,
+        step: None,
+        now: dates::now(),
+        cluster: &cluster,
+        accounting: false,
+    });
     match options.json {
-        true => print(json::document(&cluster, "jobs", rows.map(|row| json::job(&row)).collect())),
+        true => print(json::document(
+            &cluster,
+            "jobs",
+            rows.map(|row| json::job(&row)).collect(),
+        )),
         false if jobs.is_empty() => print("No jobs in the system\n"),
         false => print_records(options, rows.map(|row| records::job(&row, options.details))),
     }
@@ -134,17 +214,30 @@ fn show_jobs(options: &QueryOptions, words: &[String]) -> Result<u8> {
 fn show_steps(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let named = named_jobs(words)?;
     let (jobs, cluster) = load_jobs(options, &named)?;
-    let steps = jobs.iter().flat_map(|job| job.steps.iter().map(move |step| (job, step)));
+    let steps = jobs
+        .iter()
+        .flat_map(|job| job.steps.iter().map(move |step| (job, step)));
     let steps = steps.filter(|(job, step)| named.is_empty() || named.iter().any(|named| named.covers(job, step.id)));
     let rows: Vec<_> = steps
         .map(|(job, step)| {
-            (Row { job, step: Some(step), now: dates::now(), cluster: &cluster, accounting: false }, step)
+            (
+                Row {
+                    job,
+                    step: Some(step),
+                    now: dates::now(),
+                    cluster: &cluster,
+                    accounting: false,
+                },
+                step,
+            )
         })
         .collect();
     match options.json {
-        true => {
-            print(json::document(&cluster, "steps", rows.iter().map(|(row, step)| json::step(row, step)).collect()))
-        }
+        true => print(json::document(
+            &cluster,
+            "steps",
+            rows.iter().map(|(row, step)| json::step(row, step)).collect(),
+        )),
         false if rows.is_empty() && named.is_empty() => print("No job steps in the system\n"),
         false if rows.is_empty() => not_found("Job step", &words[0]),
         false => print_records(options, rows.iter().map(|(row, _)| records::step(row))),
@@ -159,12 +252,22 @@ fn not_found(kind: &str, name: &str) -> Result<u8> {
 fn show_nodes(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let view = connect(options)?.view()?;
     let names = values::hosts(&words.join(",")).map_err(Error::msg)?;
-    if let Some(name) = names.iter().find(|&name| view.nodes.iter().all(|node| node.record.name != *name)) {
+    if let Some(name) = names
+        .iter()
+        .find(|&name| view.nodes.iter().all(|node| node.record.name != *name))
+    {
         return not_found("Node", name);
     }
-    let nodes = view.nodes.iter().filter(|node| names.is_empty() || names.contains(&node.record.name));
+    let nodes = view
+        .nodes
+        .iter()
+        .filter(|node| names.is_empty() || names.contains(&node.record.name));
     if options.json {
-        print(json::document(&view.name, "nodes", nodes.map(|node| json::node(node, &view.partitions)).collect()))
+        print(json::document(
+            &view.name,
+            "nodes",
+            nodes.map(|node| json::node(node, &view.partitions)).collect(),
+        ))
     } else {
         print_records(options, nodes.map(|node| records::node(node, &view.partitions)))
     }
@@ -172,21 +275,34 @@ fn show_nodes(options: &QueryOptions, words: &[String]) -> Result<u8> {
 
 fn show_partitions(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let view = connect(options)?.view()?;
-    let partitions: Vec<_> =
-        view.partitions.iter().filter(|partition| words.is_empty() || words.contains(&partition.name)).collect();
+    let partitions: Vec<_> = view
+        .partitions
+        .iter()
+        .filter(|partition| words.is_empty() || words.contains(&partition.name))
+        .collect();
     match options.json {
         _ if partitions.is_empty() => not_found("Partition", &words.join(",")),
-        true => print(json::document(&view.name, "partitions", partitions.into_iter().map(json::partition).collect())),
-        false => {
-            print_records(options, partitions.into_iter().map(|partition| records::partition(partition, &view.nodes)))
-        }
+        true => print(json::document(
+            &view.name,
+            "partitions",
+            partitions.into_iter().map(json::partition).collect(),
+        )),
+        false => print_records(
+            options,
+            partitions
+                .into_iter()
+                .map(|partition| records::partition(partition, &view.nodes)),
+        ),
     }
 }
 
 fn act_on_named(options: &QueryOptions, words: &[String], action: Action) -> Result<u8> {
     let mut filter = Filter::default();
     for word in words {
-        match word.split_once('=').map(|(key, value)| (key.to_ascii_lowercase(), value)) {
+        match word
+            .split_once('=')
+            .map(|(key, value)| (key.to_ascii_lowercase(), value))
+        {
             Some((key, name)) if key == "name" || key == "jobname" => filter.names.push(name.to_owned()),
             other => filter.jobs.extend(
                 named_jobs(&[other.map_or(word.as_str(), |(_, ids)| ids).to_owned()])?
@@ -214,7 +330,15 @@ fn update(options: &QueryOptions, words: &[String]) -> Result<u8> {
     match update {
         Update::Jobs(jobs, _) if jobs.is_empty() => bail!("Invalid job id specified"),
         Update::Jobs(jobs, actions) => actions.into_iter().try_fold(0, |status, action| {
-            Ok(status | act(&cluster, Filter { jobs: jobs.clone(), ..Filter::default() }, action)?)
+            Ok(status
+                | act(
+                    &cluster,
+                    Filter {
+                        jobs: jobs.clone(),
+                        ..Filter::default()
+                    },
+                    action,
+                )?)
         }),
         Update::Nodes(names, change) => cluster.call(request::ChangeNodes(names, change)).map(|()| 0),
         Update::Partition(name, change) => cluster.call(request::ChangePartition(name, change)).map(|()| 0),
@@ -225,29 +349,45 @@ const ONLY_RESERVATIONS: &str = "only reservations are made and deleted here\nNo
 
 fn show_reservations(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let view = connect(options)?.view()?;
-    let named: Vec<_> =
-        view.reservations.iter().filter(|reservation| words.is_empty() || words.contains(&reservation.name)).collect();
+    let named: Vec<_> = view
+        .reservations
+        .iter()
+        .filter(|reservation| words.is_empty() || words.contains(&reservation.name))
+        .collect();
     match words {
         [] if named.is_empty() => print(super::NO_RESERVATIONS),
         [name, ..] if named.is_empty() => not_found("Reservation", name),
-        _ => {
-            print_records(options, named.into_iter().map(|reservation| reservations::record(reservation, &view.nodes)))
-        }
+        _ => print_records(
+            options,
+            named
+                .into_iter()
+                .map(|reservation| reservations::record(reservation, &view.nodes)),
+        ),
     }
 }
 
 fn create(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let settings = match words.split_first() {
         Some((first, rest)) if keyword(first, &[("reservation", ())]).is_ok() => rest,
-        _ => reservations::named_in(words).map(|_| words).context(ONLY_RESERVATIONS)?,
+        _ => reservations::named_in(words)
+            .map(|_| words)
+            .context(ONLY_RESERVATIONS)?,
     };
     let cluster = connect(options)?;
     let now = dates::now();
-    let mut new = Reservation { start: now, end: now, ..Reservation::default() };
-    let count =
-        reservations::change(&mut new, settings, &cluster.view()?).map_err(Error::msg).context("Invalid input")?;
+    let mut new = Reservation {
+        start: now,
+        end: now,
+        ..Reservation::default()
+    };
+    let count = reservations::change(&mut new, settings, &cluster.view()?)
+        .map_err(Error::msg)
+        .context("Invalid input")?;
     let request = request::ChangeReservation(ReservationChange::Create(new, count));
-    print(format!("Reservation created: {}\n", cluster.call_once(request).context("Error creating the reservation")?))
+    print(format!(
+        "Reservation created: {}\n",
+        cluster.call_once(request).context("Error creating the reservation")?
+    ))
 }
 
 fn update_reservation(options: &QueryOptions, name: String, words: &[String]) -> Result<u8> {
@@ -259,7 +399,9 @@ fn update_reservation(options: &QueryOptions, name: String, words: &[String]) ->
         .find(|reservation| reservation.name == name)
         .cloned()
         .ok_or(Refused(Refusal::UnknownReservation(name)))?;
-    let count = reservations::change(&mut own, words, &view).map_err(Error::msg).context("Invalid input")?;
+    let count = reservations::change(&mut own, words, &view)
+        .map_err(Error::msg)
+        .context("Invalid input")?;
     let request = request::ChangeReservation(ReservationChange::Update(own, count));
     cluster.call_once(request).context("Error updating the reservation")?;
     print("Reservation updated.\n")
@@ -267,15 +409,24 @@ fn update_reservation(options: &QueryOptions, name: String, words: &[String]) ->
 
 fn delete(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let name = reservations::named_in(words).context(ONLY_RESERVATIONS)?;
-    connect(options)?.call_once(request::ChangeReservation(ReservationChange::Delete(name))).map(|_| 0)
+    connect(options)?
+        .call_once(request::ChangeReservation(ReservationChange::Delete(name)))
+        .map(|_| 0)
 }
 
 fn write(options: &QueryOptions, words: &[String]) -> Result<u8> {
-    let ([what, job] | [what, job, _]) = words else { bail!("write: scontrol write batch_script JOB [FILE]") };
+    let ([what, job] | [what, job, _]) = words else {
+        bail!("write: scontrol write batch_script JOB [FILE]")
+    };
     keyword(what, &[("batch_script", ())]).map_err(Error::msg)?;
-    let id = named_jobs(std::slice::from_ref(job))?.first().context("name a job")?.job.id;
-    let Script { text: script, .. } =
-        connect(options)?.call(request::Script(id)).context("job script retrieval failed")?;
+    let id = named_jobs(std::slice::from_ref(job))?
+        .first()
+        .context("name a job")?
+        .job
+        .id;
+    let Script { text: script, .. } = connect(options)?
+        .call(request::Script(id))
+        .context("job script retrieval failed")?;
     match words.get(2).cloned().unwrap_or_else(|| format!("slurm-{id}.sh")) {
         file if file == "-" => print(script),
         file => {

@@ -16,8 +16,16 @@ use muster_slurm::values::{dates, ids, states};
 
 pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     // The list of jobs may stand apart from its option.
-    options.jobs.extend(ids::parse(&super::texts(&others).join(",")).map_err(Error::msg).context("Invalid job id")?);
-    options.states.get_or_insert(if options.start_times { vec![JobState::Pending] } else { states::LIVE.into() });
+    options.jobs.extend(
+        ids::parse(&super::texts(&others).join(","))
+            .map_err(Error::msg)
+            .context("Invalid job id")?,
+    );
+    options.states.get_or_insert(if options.start_times {
+        vec![JobState::Pending]
+    } else {
+        states::LIVE.into()
+    });
     let usual = match options {
         QueryOptions { steps: true, .. } => "%.15i %.8j %.9P %.8u %.9M %N",
         QueryOptions { start_times: true, .. } => "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R",
@@ -25,8 +33,14 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
         _ => "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R",
     };
     let format = options.format.clone().unwrap_or(Format::Letters(usual.into()));
-    let mut layout = Layout::listing(TABLE, &format).map_err(Error::msg).context("Invalid job format specification")?;
-    for column in layout.columns.iter_mut().filter(|column| options.steps && column.field.is_named("%i")) {
+    let mut layout = Layout::listing(TABLE, &format)
+        .map_err(Error::msg)
+        .context("Invalid job format specification")?;
+    for column in layout
+        .columns
+        .iter_mut()
+        .filter(|column| options.steps && column.field.is_named("%i"))
+    {
         column.header = "STEPID";
     }
 
@@ -38,17 +52,32 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     let order = options.sort.as_deref().unwrap_or(usual_order);
 
     let cluster = Client::find().context("slurm_load_jobs error")?;
-    let shows =
-        |names: &[&str]| layout.columns.iter().any(|column| names.iter().any(|name| column.field.is_named(name)));
-    let name = if options.json || shows(&["Cluster"]) { cluster.about()?.config.name } else { String::new() };
+    let shows = |names: &[&str]| {
+        layout
+            .columns
+            .iter()
+            .any(|column| names.iter().any(|name| column.field.is_named(name)))
+    };
+    let name = if options.json || shows(&["Cluster"]) {
+        cluster.about()?.config.name
+    } else {
+        String::new()
+    };
     let glances = options.json && !options.start_times;
     let look_ahead = (options.json || shows(&["%S", "%e", "%Y"])).then_some(if glances { GLANCE } else { LONG_LOOK });
-    let query = Query { cluster: &cluster, options: &options, name: &name, look_ahead };
-    super::print_listing(
-        &options,
-        &cluster,
-        || if options.json { query.json(order) } else { query.table(order, &layout) },
-    )
+    let query = Query {
+        cluster: &cluster,
+        options: &options,
+        name: &name,
+        look_ahead,
+    };
+    super::print_listing(&options, &cluster, || {
+        if options.json {
+            query.json(order)
+        } else {
+            query.table(order, &layout)
+        }
+    })
 }
 
 struct Query<'a> {
@@ -61,20 +90,32 @@ struct Query<'a> {
 }
 
 fn sorter<T>(order: &str) -> Result<Sorter<Getter, T>> {
-    Sorter::new(TABLE, order).map_err(Error::msg).context("Invalid sort specification")
+    Sorter::new(TABLE, order)
+        .map_err(Error::msg)
+        .context("Invalid sort specification")
 }
 
 impl Query<'_> {
     fn json(&self, order: &str) -> Result<String> {
         let items = self.fold_rows(sorter(order)?, |items, row| {
-            items.add(row.step.map_or_else(|| json::job(row), |step| json::step(row, step)), |value, _| value(row));
+            items.add(
+                row.step.map_or_else(|| json::job(row), |step| json::step(row, step)),
+                |value, _| value(row),
+            );
         })?;
-        Ok(json::document(self.name, if self.options.steps { "steps" } else { "jobs" }, items.finish().collect()))
+        Ok(json::document(
+            self.name,
+            if self.options.steps { "steps" } else { "jobs" },
+            items.finish().collect(),
+        ))
     }
 
     /// Lines are laid out while the server is still sending, and put in order afterwards.
     fn table(&self, order: &str, layout: &Layout<Getter>) -> Result<String> {
-        let style = Style { units: self.options.units, ..Style::default() };
+        let style = Style {
+            units: self.options.units,
+            ..Style::default()
+        };
         let (lines, spans) = self.fold_rows((String::new(), sorter(order)?), |(lines, spans), row| {
             let start = lines.len();
             layout.line(lines, &style, |value| value(row));
@@ -94,16 +135,30 @@ impl Query<'_> {
         let now = LazyCell::new(dates::now);
         let named = &self.options.jobs;
         let add_rows = |sum: &mut S, job: Job| {
-            let row = Row { job: &job, step: None, now: *now, cluster: self.name, accounting: false };
+            let row = Row {
+                job: &job,
+                step: None,
+                now: *now,
+                cluster: self.name,
+                accounting: false,
+            };
             if !self.options.steps {
                 return add(sum, &row);
             }
             let is_named = |step: &&Step| named.is_empty() || named.iter().any(|name| name.covers(&job, step.id));
             for step in job.steps.iter().filter(is_named) {
-                add(sum, &Row { step: Some(step), ..row });
+                add(
+                    sum,
+                    &Row {
+                        step: Some(step),
+                        ..row
+                    },
+                );
             }
         };
-        let Some(patience) = self.look_ahead else { return self.fold_jobs(sum, add_rows) };
+        let Some(patience) = self.look_ahead else {
+            return self.fold_jobs(sum, add_rows);
+        };
         let mut jobs = self.fold_jobs(Vec::new(), Vec::push)?;
         self.cluster.estimate(&mut jobs, patience)?;
         for job in jobs {
@@ -113,20 +168,39 @@ impl Query<'_> {
     }
 
     fn fold_jobs<S: Clone>(&self, empty: S, add: impl Fn(&mut S, Job)) -> Result<S> {
-        let Some(filter) = self.options.filter() else { return Ok(empty) };
-        let QueryOptions { each_task, each_partition, .. } = *self.options;
+        let Some(filter) = self.options.filter() else {
+            return Ok(empty);
+        };
+        let QueryOptions {
+            each_task,
+            each_partition,
+            ..
+        } = *self.options;
         let add_parts = |(sum, has_any): &mut (S, bool), job: Job| {
             *has_any = true;
             if job.array.is_none() && !each_partition {
                 return add(sum, job);
             }
-            let parts = jobs::narrow(job, &filter.jobs, each_task).into_iter();
-            for job in parts.flat_map(|job| if each_partition { in_each_partition(job) } else { vec![job] }) {
+            let rows = if each_task {
+                jobs::ArrayRows::OnePerTask
+            } else {
+                jobs::ArrayRows::Folded
+            };
+            let parts = jobs::narrow(job, &filter.jobs, rows).into_iter();
+            for job in parts.flat_map(|job| {
+                if each_partition {
+                    in_each_partition(job)
+                } else {
+                    vec![job]
+                }
+            }) {
                 add(sum, job);
             }
         };
         let load = || {
-            let (sum, has_any) = self.cluster.fold_jobs(filter.clone(), || (empty.clone(), false), add_parts)?;
+            let (sum, has_any) = self
+                .cluster
+                .fold_jobs(filter.clone(), || (empty.clone(), false), add_parts)?;
             match *filter.jobs {
                 // One id that is not known at all is an error, but in a list it is only left out.
                 [JobRef { id, .. }] if !has_any && self.cluster.jobs(Filter::job(id))?.is_empty() => {
@@ -145,5 +219,9 @@ fn in_each_partition(job: Job) -> Vec<Job> {
         Arc::make_mut(&mut own.request).partitions = vec![name.clone()];
         own
     };
-    if job.is_pending() { job.request.partitions.iter().map(only_in).collect() } else { vec![job] }
+    if job.is_pending() {
+        job.request.partitions.iter().map(only_in).collect()
+    } else {
+        vec![job]
+    }
 }

@@ -40,10 +40,16 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let parts = parts(components, argvs, options.test_only)?;
     let line = caller::command_line(Command::Srun, words);
     if let Some(job) = options.job.as_ref().filter(|_| !options.test_only) {
-        let about_new_jobs =
-            typed.iter().flatten().filter(|given| given.origin == Origin::CommandLine && given.is_only_for_new_jobs());
+        let about_new_jobs = typed
+            .iter()
+            .flatten()
+            .filter(|given| given.origin == Origin::CommandLine && given.is_only_for_new_jobs());
         for given in about_new_jobs.filter(|_| !options.quiet) {
-            console::warn(format_args!("--{} has no effect on a step, and job {} already runs", given.name(), job.id));
+            console::warn(format_args!(
+                "--{} has no effect on a step, and job {} already runs",
+                given.name(),
+                job.id
+            ));
         }
         let cluster = Client::find()?;
         let steps = steps_in_job(&cluster, job, &parts)?;
@@ -81,8 +87,13 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
 /// A component without a program runs the next one's.
 fn parts(components: Vec<JobOptions>, argvs: Vec<Vec<OsString>>, needs_no_program: bool) -> Result<Vec<Component>> {
     let part = |(index, mut options): (usize, JobOptions)| {
-        let argv: Vec<_> =
-            argvs[index..].iter().find(|argv| !argv.is_empty()).into_iter().flatten().map(os::bytes).collect();
+        let argv: Vec<_> = argvs[index..]
+            .iter()
+            .find(|argv| !argv.is_empty())
+            .into_iter()
+            .flatten()
+            .map(os::bytes)
+            .collect();
         ensure!(
             !argv.is_empty() || needs_no_program,
             "No command given to execute\nName a program, such as: srun hostname"
@@ -93,13 +104,21 @@ fn parts(components: Vec<JobOptions>, argvs: Vec<Vec<OsString>>, needs_no_progra
                 .with_context(|| format!("cannot read the --multi-prog file {}", first.display()))?;
             multi_prog::parse(&first.to_string_lossy(), &text, &argv[1..]).map_err(Error::msg)?
         } else {
-            vec![TaskProgram { ranks: None, argv: argv.clone(), substitute: false }]
+            vec![TaskProgram {
+                ranks: None,
+                argv: argv.clone(),
+                substitute: false,
+            }]
         };
         let shape = &mut options.request.shape;
         if shape.tasks.is_none() && shape.tasks_per_node.is_none() {
             shape.tasks = multi_prog::task_count(&programs);
         }
-        Ok(Component { name: os::base_name(first), options, programs })
+        Ok(Component {
+            name: os::base_name(first),
+            options,
+            programs,
+        })
     };
     components.into_iter().enumerate().map(part).collect()
 }
@@ -116,18 +135,34 @@ fn steps_in_job<'a>(cluster: &Client, name: &JobRef, parts: &'a [Component]) -> 
         } else {
             "\nThe id comes from SLURM_JOB_ID; unset that to make a new job."
         };
-        bail!("Unable to confirm allocation for job {}: {}{hint}", name.id, Refused(Refusal::UnknownJob(name.id)));
+        bail!(
+            "Unable to confirm allocation for job {}: {}{hint}",
+            name.id,
+            Refused(Refusal::UnknownJob(name.id))
+        );
     }
     let mut steps = Vec::new();
     let mut warnings = Vec::new();
     for (part, index) in parts.iter().zip(0..) {
-        for offset in part.options.components.clone().unwrap_or_else(|| IndexSet::one(index)).iter() {
+        for offset in part
+            .options
+            .components
+            .clone()
+            .unwrap_or_else(|| IndexSet::one(index))
+            .iter()
+        {
             let job = jobs.get(offset as usize).ok_or_else(|| {
-                anyhow!("job {} has {} component(s), so there is no --het-group={offset}", name.id, jobs.len())
+                anyhow!(
+                    "job {} has {} component(s), so there is no --het-group={offset}",
+                    name.id,
+                    jobs.len()
+                )
             })?;
             steps.push((
                 job.clone(),
-                part.options.step_request(&part.name, job, &mut warnings).map_err(Error::msg)?,
+                part.options
+                    .step_request(&part.name, job, &mut warnings)
+                    .map_err(Error::msg)?,
                 part,
             ));
         }
@@ -140,13 +175,23 @@ fn launch(cluster: &Client, options: &JobOptions, steps: Steps, line: &str, for_
     let job = steps[0].0.clone();
     let mut requests = Vec::new();
     for (job, request, part) in steps {
-        let count = request
-            .tasks
-            .unwrap_or(request.tasks_per_node.unwrap_or(1).saturating_mul(request.nodes.map_or(1, |nodes| nodes.max)));
+        let count = request.tasks.unwrap_or(
+            request
+                .tasks_per_node
+                .unwrap_or(1)
+                .saturating_mul(request.nodes.map_or(1, |nodes| nodes.max)),
+        );
         if let Some(rank) = multi_prog::first_rank_without_program(&part.programs, count) {
             bail!("the --multi-prog file has no program for rank {rank}; add a line for it, or for *");
         }
-        requests.push((job.id, StepRequest { submit_line: line.to_owned(), ..request }, tasks(part, for_job)?));
+        requests.push((
+            job.id,
+            StepRequest {
+                submit_line: line.to_owned(),
+                ..request
+            },
+            tasks(part, for_job)?,
+        ));
     }
     run_hook("--prolog", options.prolog.as_ref())?;
     let credentials =
@@ -169,8 +214,9 @@ fn launch(cluster: &Client, options: &JobOptions, steps: Steps, line: &str, for_
 
 fn run_hook(option: &str, program: Option<&BString>) -> Result<()> {
     let Some(program) = program else { return Ok(()) };
-    let status =
-        process::Command::new(os::path(program)).status().with_context(|| format!("cannot run {option}={program}"))?;
+    let status = process::Command::new(os::path(program))
+        .status()
+        .with_context(|| format!("cannot run {option}={program}"))?;
     if !status.success() {
         console::warn(format_args!("{option}={program} failed: {status}"));
     }
@@ -204,7 +250,12 @@ fn route(value: Option<&BString>) -> Route<'_> {
 /// Errors go with the output unless they are sent elsewhere.
 fn routes(options: &JobOptions) -> [Route<'_>; 3] {
     let request = &options.request;
-    [request.input.as_ref(), request.output.as_ref(), request.error.as_ref().or(request.output.as_ref())].map(route)
+    [
+        request.input.as_ref(),
+        request.output.as_ref(),
+        request.error.as_ref().or(request.output.as_ref()),
+    ]
+    .map(route)
 }
 
 fn tasks(Component { options, programs, .. }: &Component, for_job: ForJob) -> Result<Tasks> {
@@ -215,11 +266,21 @@ fn tasks(Component { options, programs, .. }: &Component, for_job: ForJob) -> Re
         _ => Output::Client,
     };
     let offers_nothing = options.pty || options.external_launcher;
-    let (pmi, pmix) = options.mpi.filter(|_| !options.external_launcher).unwrap_or((!offers_nothing, !offers_nothing));
+    let (pmi, pmix) = options
+        .mpi
+        .filter(|_| !options.external_launcher)
+        .unwrap_or((!offers_nothing, !offers_nothing));
     let mut context = caller::context(options, options.exported(caller::environment(), for_job));
-    context.environment.entry("SLURM_DISTRIBUTION".into()).or_insert("block".into());
+    context
+        .environment
+        .entry("SLURM_DISTRIBUTION".into())
+        .or_insert("block".into());
     context.environment.extend(
-        options.request.shape.cpus_per_task.map(|cpus| ("SLURM_CPUS_PER_TASK".into(), cpus.to_string().into())),
+        options
+            .request
+            .shape
+            .cpus_per_task
+            .map(|cpus| ("SLURM_CPUS_PER_TASK".into(), cpus.to_string().into())),
     );
     Ok(Tasks {
         programs: programs.clone(),
@@ -266,7 +327,19 @@ fn plan(options: &JobOptions, job: Job, credentials: Vec<StepCredential>) -> Res
             Destination::Files(
                 tasks
                     .map(|(node, node_index, rank)| {
-                        (rank, name(pattern, &Subject { job: &job, step, node: Some(node), node_index, rank }))
+                        (
+                            rank,
+                            name(
+                                pattern,
+                                &Subject {
+                                    job: &job,
+                                    step,
+                                    node: Some(node),
+                                    node_index,
+                                    rank,
+                                },
+                            ),
+                        )
                     })
                     .collect(),
             )

@@ -31,10 +31,14 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     cluster.check_name(&options.clusters)?;
     let account_tree: AccountTree = cluster.call(request::Directory)?;
     let shares: Vec<FairShare> = cluster.call(request::FairShares)?;
-    let shares: HashMap<_, _> =
-        shares.iter().map(|share| ((share.user.as_deref(), share.account.as_str()), share)).collect();
+    let shares: HashMap<_, _> = shares
+        .iter()
+        .map(|share| ((share.user.as_deref(), share.account.as_str()), share))
+        .collect();
     if options.user_names.is_empty() {
-        options.user_names.extend(User::from_uid(getuid())?.map(|caller| caller.name));
+        options
+            .user_names
+            .extend(User::from_uid(getuid())?.map(|caller| caller.name));
     }
 
     let accounts = &options.filter.accounts;
@@ -47,12 +51,23 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     let name = cluster.about()?.config.name;
     let all_cpu_seconds = shares.get(&(None, ROOT)).map_or(0.0, |root| root.cpu_seconds);
     let row = |(user, account)| {
-        let shown_above =
-            account_tree.ancestry(account).filter(|(name, _)| is_named(name) && !options.only_users).count();
+        let shown_above = account_tree
+            .ancestry(account)
+            .filter(|(name, _)| is_named(name) && !options.only_users)
+            .count();
         let depth = shown_above.saturating_sub(Option::is_none(&user).into());
-        Some(ShareRow { share: shares.get(&(user, account))?, depth, all_cpu_seconds, cluster: &name })
+        Some(ShareRow {
+            share: shares.get(&(user, account))?,
+            depth,
+            all_cpu_seconds,
+            cluster: &name,
+        })
     };
-    let rows = in_tree_order(&account_tree).into_iter().filter(|&(user, account)| is_named(account) && is_shown(user));
-    super::print_accounting(&layout, &options, rows.filter_map(row), |value, row| value(row).unwrap_or(Value::BLANK))?;
+    let rows = in_tree_order(&account_tree)
+        .into_iter()
+        .filter(|&(user, account)| is_named(account) && is_shown(user));
+    super::print_accounting(&layout, &options, rows.filter_map(row), |value, row| {
+        value(row).unwrap_or(Value::BLANK)
+    })?;
     Ok(0)
 }

@@ -22,7 +22,9 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     if options.list_fields {
         return super::list_fields(TABLE);
     }
-    options.jobs.extend(ids::parse(&super::texts(&others).join(",")).map_err(anyhow::Error::msg)?);
+    options
+        .jobs
+        .extend(ids::parse(&super::texts(&others).join(",")).map_err(anyhow::Error::msg)?);
     ensure!(!options.jobs.is_empty(), "You must specify a job, with --jobs");
     let layout = sacct::layout(&options, USUAL)?;
     let cluster = Client::find()?;
@@ -30,8 +32,12 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     for named in &options.jobs {
         let before = measured.len();
         for job in cluster.jobs(Filter::job(named.job.clone()))? {
-            let mut steps: Vec<_> =
-                job.steps.iter().map(|step| step.id).filter(|&step| named.covers(&job, step)).collect();
+            let mut steps: Vec<_> = job
+                .steps
+                .iter()
+                .map(|step| step.id)
+                .filter(|&step| named.covers(&job, step))
+                .collect();
             steps.sort_by_key(|&step| (step == StepId::Batch, step));
             steps.truncate(if options.steps { usize::MAX } else { 1 });
             for step in steps {
@@ -46,7 +52,13 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
         }
     }
     let now = dates::now();
-    let rows = measured.iter().map(|(job, step)| Row { job, step: Some(step), now, cluster: "", accounting: true });
+    let rows = measured.iter().map(|(job, step)| Row {
+        job,
+        step: Some(step),
+        now,
+        cluster: "",
+        accounting: true,
+    });
     super::print_accounting(&layout, &options, rows, |value, row| value(row))?;
     Ok(0)
 }

@@ -23,7 +23,10 @@ fn accounts_give_defaults_and_limits_and_outlast_a_crash() {
     );
     for (command, expected) in [
         ("sbatch --wrap true", "QOSMaxSubmitJobPerUserLimit"),
-        ("sacctmgr -i modify qos short set GrpTRESMins=cpu=1", "Unknown option: GrpTRESMins"),
+        (
+            "sacctmgr -i modify qos short set GrpTRESMins=cpu=1",
+            "Unknown option: GrpTRESMins",
+        ),
         (
             "sacctmgr -Qi modify user $(id -un) set QOS=normal DefaultQOS=normal; sacctmgr -Qi delete qos short",
             "Job 1 still uses",
@@ -39,7 +42,10 @@ fn a_dump_loads_on_another_cluster_however_it_was_saved() {
     let dump = site().run("sacctmgr -Q dump File=out; cat out");
     let other = Site::new();
     other.write("in", format!("\u{feff}{}", dump.replace('\n', "\r\n")));
-    assert_eq!(other.run("sacctmgr -Qi load in; sacctmgr -Q dump File=out; cat out"), dump);
+    assert_eq!(
+        other.run("sacctmgr -Qi load in; sacctmgr -Q dump File=out; cat out"),
+        dump
+    );
 }
 
 #[test]

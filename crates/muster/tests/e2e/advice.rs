@@ -7,7 +7,10 @@ use crate::site::Site;
 #[test]
 fn check_holds_a_script_against_the_cluster_and_never_runs_it() {
     let site = Site::new();
-    site.write("job.sh", "#!/bin/bash\n#SBATCH -N2 --ntasks-per-node=3\nx=$(touch ran)\nsrun hostname\n");
+    site.write(
+        "job.sh",
+        "#!/bin/bash\n#SBATCH -N2 --ntasks-per-node=3\nx=$(touch ran)\nsrun hostname\n",
+    );
     site.expect(
         "muster check job.sh | grep -cE '^2 nodes x 3 ranks x 1 thread|: ranks 3-5'; echo ${PIPESTATUS[0]}
         muster check -c4 job.sh --json | grep '\"id\"' | xargs; echo ${PIPESTATUS[0]}
@@ -39,7 +42,10 @@ fn sbatch_warns_of_certain_mistakes_only_on_a_terminal() {
 #[test]
 fn a_report_records_how_a_job_ran_and_what_differed() {
     let site = Site::new();
-    site.write("a.sh", "#!/bin/bash\nexport OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK\nsrun sleep 2 # <b>\n");
+    site.write(
+        "a.sh",
+        "#!/bin/bash\nexport OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK\nsrun sleep 2 # <b>\n",
+    );
     let commit = site.run(
         "git init -q; git -c user.name=a -c user.email=a@localhost commit -qm a --allow-empty; git rev-parse HEAD
         sed 's/sleep 2/true/' a.sh >b.sh; LOADEDMODULES=gcc/13 UCX_TLS=rc sbatch -Q -c2 a.sh; sbatch -Q -n2 b.sh; finish 1; finish 2
@@ -47,17 +53,29 @@ fn a_report_records_how_a_job_ran_and_what_differed() {
     );
     let record: Value = serde_json::from_str(&site.run("muster report --json 1")).unwrap();
     assert_eq!(
-        [&record["git_commit"], &record["modules"][0], &record["settings"]["UCX_TLS"]],
+        [
+            &record["git_commit"],
+            &record["modules"][0],
+            &record["settings"]["UCX_TLS"]
+        ],
         [commit.trim(), "gcc/13", "rc"]
     );
     assert_eq!(record["shape"], "1 node x 1 rank x 2 threads");
-    assert!(record["timeline"][0]["memory_mb"].as_f64() > Some(0.0) && record["file_system"].is_string(), "{record}");
+    assert!(
+        record["timeline"][0]["memory_mb"].as_f64() > Some(0.0) && record["file_system"].is_string(),
+        "{record}"
+    );
     assert!(record["next_request"].as_str().unwrap().ends_with("--cpus-per-task=1"));
     let page = site.run("muster report --html 1");
     assert!(page.contains("<svg") && page.contains("&lt;b&gt;") && !page.contains("<b>"));
     site.expect(
         "muster report 1 2 | grep -E 'UCX|Script|Partition' | tr -s ' '; seff 1 | grep -c Efficiency",
-        &["- UCX_TLS rc", "- Script srun sleep 2 # <b>", "+ Script srun true # <b>", "2"],
+        &[
+            "- UCX_TLS rc",
+            "- Script srun sleep 2 # <b>",
+            "+ Script srun true # <b>",
+            "2",
+        ],
     );
 }
 

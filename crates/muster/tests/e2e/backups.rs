@@ -39,7 +39,10 @@ fn a_backup_taken_under_load_is_of_one_moment() {
     drop(server);
     site.run(&format!("{RESTORE} copy"));
     let _server = Daemon::server(&site, "head");
-    site.expect("sacct -nXP --array -j 1 -o JobID | sort -u | wc -l; record 1_20 State", &["400", "COMPLETED"]);
+    site.expect(
+        "sacct -nXP --array -j 1 -o JobID | sort -u | wc -l; record 1_20 State",
+        &["400", "COMPLETED"],
+    );
 }
 
 #[test]
@@ -120,7 +123,10 @@ fn a_damaged_or_missing_log_is_reported_and_what_is_left_can_be_salvaged() {
     let (site, server, _agents) = cluster("");
     site.run("sbatch -H --wrap true; stat -c %s head/muster.db-wal >size; sbatch -W --wrap true");
     drop(server);
-    site.expect_complaint(&format!("mv head/muster.db-wal log; cp head/muster.db whole; {SERVE}"), "write-ahead log");
+    site.expect_complaint(
+        &format!("mv head/muster.db-wal log; cp head/muster.db whole; {SERVE}"),
+        "write-ahead log",
+    );
     site.run(
         "cp whole head/muster.db; cp log head/muster.db-wal
         printf XXXX | dd of=head/muster.db-wal bs=1 seek=$(($(<size) + 100)) conv=notrunc",
@@ -128,5 +134,8 @@ fn a_damaged_or_missing_log_is_reported_and_what_is_left_can_be_salvaged() {
     site.expect_complaint(SERVE, "write-ahead log is damaged or missing");
     site.run(&format!("{RESTORE} --salvage"));
     let _server = Daemon::server(&site, "head");
-    site.expect("record 1 State; echo $(($(submit -W --wrap true) > 2))", &["PENDING", "1"]);
+    site.expect(
+        "record 1 State; echo $(($(submit -W --wrap true) > 2))",
+        &["PENDING", "1"],
+    );
 }

@@ -23,7 +23,10 @@ fn bad_input_names_its_cause_and_makes_no_job() {
     for (command, expected) in [
         ("sbatch job.sh", "--time=1h (line 3 of job.sh)"),
         ("sbatch missing.sh", "Unable to open file missing.sh"),
-        ("SBATCH_MEM_PER_NODE=lots sbatch --wrap true", "(from the variable SBATCH_MEM_PER_NODE)"),
+        (
+            "SBATCH_MEM_PER_NODE=lots sbatch --wrap true",
+            "(from the variable SBATCH_MEM_PER_NODE)",
+        ),
         ("sbatch -c 5 --wrap true", "Use --cpus-per-task=4"),
         ("sbatch -p nowhere --wrap true", "one of: main"),
         ("sbatch -w 'node[1-9999999999]' --wrap true", "more than 131072 hosts"),
@@ -39,7 +42,10 @@ fn bad_input_names_its_cause_and_makes_no_job() {
 #[test]
 fn windows_line_ends_and_bytes_that_are_not_text_do_no_harm() {
     let site = Site::new();
-    site.write("job.sh", b"\xef\xbb\xbf#!/bin/sh\r\n#SBATCH -o r\xc3\xa9sultat\r\nprintf '%s' \"\xfe$1$ODD\"\r\n");
+    site.write(
+        "job.sh",
+        b"\xef\xbb\xbf#!/bin/sh\r\n#SBATCH -o r\xc3\xa9sultat\r\nprintf '%s' \"\xfe$1$ODD\"\r\n",
+    );
     site.run(r"ODD=$'\xfc' sbatch --wait job.sh $'\xfd'");
     assert_eq!(std::fs::read(site.path("résultat")).unwrap(), b"\xfe\xfd\xfc");
 }
@@ -47,7 +53,10 @@ fn windows_line_ends_and_bytes_that_are_not_text_do_no_harm() {
 #[test]
 fn a_job_that_cannot_start_says_why() {
     let shown = Site::new().run("touch file; fails sbatch -W -o file/log --wrap true; scontrol show job 1");
-    assert!(shown.contains("Reason=JobLaunchFailure") && shown.contains("file/log\": Not a directory"), "{shown}");
+    assert!(
+        shown.contains("Reason=JobLaunchFailure") && shown.contains("file/log\": Not a directory"),
+        "{shown}"
+    );
 }
 
 #[test]
@@ -123,7 +132,10 @@ fn the_query_commands_give_json() {
 fn each_task_gets_the_script_as_submitted_whatever_the_last_did_to_its_own() {
     let site = Site::new();
     let spoil = r#"case $SLURM_ARRAY_TASK_ID in 2) chmod 0 $0;; 3) chmod u+w $0; printf '#!/bin/sh\necho gone' 1<>$0; chmod u-w $0;; esac"#;
-    site.write("job.sh", format!("#!/bin/sh\necho kept $(stat -c %a $0); {spoil}; exit\n"));
+    site.write(
+        "job.sh",
+        format!("#!/bin/sh\necho kept $(stat -c %a $0); {spoil}; exit\n"),
+    );
     site.expect(
         "sbatch -Q -H -w node1 -c4 -a 1-4 job.sh; sbatch -Q -H -w node1 -c4 -o other --wrap 'echo other'
         scontrol release 1,2; finish 1,2; cat slurm-1_?.out other",

@@ -12,7 +12,11 @@ pub(crate) struct Listener(Child, pub String);
 
 impl Listener {
     pub(crate) fn start(site: &Site, command: &str, address: fn(&str) -> Option<String>) -> Self {
-        let mut child = site.shell(&format!("exec {command}")).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = site
+            .shell(&format!("exec {command}"))
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
         let address = lines.map_while(Result::ok).find_map(|line| address(&line));
         Self(child, address.unwrap())
@@ -38,7 +42,11 @@ impl Browser {
         };
         let mut browser = Self(Listener::start(site, "chromedriver --port=0", port));
         let quiet = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync window-size=1280,900";
-        let args = Vec::from_iter(quiet.split(' ').chain(nix::unistd::geteuid().is_root().then_some("no-sandbox")));
+        let args = Vec::from_iter(
+            quiet
+                .split(' ')
+                .chain(nix::unistd::geteuid().is_root().then_some("no-sandbox")),
+        );
         let wishes =
             json!({ "goog:chromeOptions": { "args": args }, "timeouts": { "script": 120_000, "implicit": 100_000 } });
         let session = browser.post("", &json!({ "capabilities": { "alwaysMatch": wishes } }));
@@ -70,7 +78,10 @@ impl Browser {
     /// The value of an expression, which may be a promise.
     #[track_caller]
     pub(crate) fn evaluate(&self, expression: &str) -> Value {
-        self.post("/execute/sync", &json!({ "script": format!("return {expression}"), "args": [] }))
+        self.post(
+            "/execute/sync",
+            &json!({ "script": format!("return {expression}"), "args": [] }),
+        )
     }
 
     /// Waits until the page has this text.
@@ -101,7 +112,10 @@ impl Browser {
 
     #[track_caller]
     pub(crate) fn type_in(&self, name: &str, text: &str) {
-        let found = self.post("/element", &json!({ "using": "css selector", "value": format!("[name={name}]") }));
+        let found = self.post(
+            "/element",
+            &json!({ "using": "css selector", "value": format!("[name={name}]") }),
+        );
         let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         self.post(&format!("/element/{id}/value"), &json!({ "text": text }));
     }

@@ -47,7 +47,10 @@ fn cached_files_count_towards_the_cgroups_peak_and_not_the_tasks() {
     let site = Site::new();
     site.run("srun --mem=500 dd if=/dev/zero of=file bs=1M count=100");
     let used = site.usage_on_first_node("1");
-    assert!(used["cgroup_peak_kb"].as_u64() > Some(100_000) && used["max_rss_kb"].as_u64() < Some(50_000), "{used}");
+    assert!(
+        used["cgroup_peak_kb"].as_u64() > Some(100_000) && used["max_rss_kb"].as_u64() < Some(50_000),
+        "{used}"
+    );
 }
 
 #[test]

@@ -67,7 +67,9 @@ fn own_port() -> u16 {
         let lock = File::create(std::env::temp_dir().join(format!("muster-test-port-{port}")));
         let lock = lock.ok().filter(|lock| {
             lock.try_lock().is_ok()
-                && TcpListener::bind(("::", *port)).or(TcpListener::bind(("0.0.0.0", *port))).is_ok()
+                && TcpListener::bind(("::", *port))
+                    .or(TcpListener::bind(("0.0.0.0", *port)))
+                    .is_ok()
         });
         lock.map(std::mem::forget).is_some()
     };
@@ -86,7 +88,10 @@ impl Site {
     /// Returns the server's address.
     pub(crate) fn configure(&self, server: &str, config: &str) -> String {
         let port = own_port();
-        self.write(&format!("{server}.toml"), format!("port = {port}\nkill_wait_seconds = 1\n{config}"));
+        self.write(
+            &format!("{server}.toml"),
+            format!("port = {port}\nkill_wait_seconds = 1\n{config}"),
+        );
         format!("127.0.0.1:{port}")
     }
 

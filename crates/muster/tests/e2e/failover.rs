@@ -11,7 +11,11 @@ fn store(database: &ScratchPostgres) -> String {
 }
 
 fn server(site: &Site, name: &str) -> Daemon {
-    let server = Daemon::start(site, name, &format!("muster server --config {name}.toml --address 127.0.0.1"));
+    let server = Daemon::start(
+        site,
+        name,
+        &format!("muster server --config {name}.toml --address 127.0.0.1"),
+    );
     site.run(&format!("eventually on {name} sinfo"));
     server
 }
@@ -34,7 +38,10 @@ fn a_standby_takes_over_and_a_restarted_agent_finds_it() {
     let (_database, site, [head, _spare], [a, _b]) = cluster();
     drop((head, a));
     let _a = Daemon::agent(&site, "a");
-    site.expect("on b submit -W -w a --wrap true; on spare muster token | cmp - token", &["3"]);
+    site.expect(
+        "on b submit -W -w a --wrap true; on spare muster token | cmp - token",
+        &["3"],
+    );
     let _head = server(&site, "head");
     site.expect("record 3 State; grep -c 'standing by' head.log", &["COMPLETED", "1"]);
     site.expect_long_job_whole();
@@ -48,7 +55,10 @@ fn a_leader_that_wakes_up_deposed_does_nothing_of_its_own() {
     site.expect("on a submit -W --wrap 'echo new >>runs'", &["3"]);
     head.signal(Signal::SIGCONT);
     assert!(stuck.wait().unwrap().success());
-    site.expect("cat stuck runs; grep -c -e 'lost the lead' -e 'standing by' head.log", &["4", "new", "old", "2"]);
+    site.expect(
+        "cat stuck runs; grep -c -e 'lost the lead' -e 'standing by' head.log",
+        &["4", "new", "old", "2"],
+    );
     site.expect_long_job_whole();
 }
 
@@ -72,7 +82,10 @@ fn a_running_cluster_moves_to_postgres_and_its_backup_moves_back() {
     site.start_long_job();
     drop(head);
     site.expect_complaint(&format!("muster migrate {PLACE}"), "names no database");
-    site.run(&format!("cp head.toml plain.toml; echo \"{}\" >>head.toml", store(&database)));
+    site.run(&format!(
+        "cp head.toml plain.toml; echo \"{}\" >>head.toml",
+        store(&database)
+    ));
     site.expect_complaint(&format!("muster server {PLACE}"), "muster migrate");
     site.run(&format!("muster migrate {PLACE}"));
     let head = server(&site, "head");

@@ -23,7 +23,10 @@ fn a_server_with_a_full_disk_refuses_jobs_answers_questions_and_recovers() {
     let _agents = site.join_nodes("muster");
     site.start_long_job();
     site.run(&format!("! cat /dev/zero >{}", filler(&server, "head")));
-    site.expect_complaint("sbatch --wrap 'touch refused'", "cannot save its state: its disk is full");
+    site.expect_complaint(
+        "sbatch --wrap 'touch refused'",
+        "cannot save its state: its disk is full",
+    );
     site.expect(
         "squeue -h -j 1 -o %T; touch go; eventually prints 2 grep -c after out; record 2 State",
         &["RUNNING", "PENDING"],
@@ -81,7 +84,10 @@ fn a_node_with_a_full_disk_keeps_its_exit_codes_and_takes_no_work_until_it_has_r
         eventually prints 'The disk of its state folder is full' sinfo -h -o %E",
         filler(&a, "a")
     ));
-    site.expect(&format!("rm {}; finish 3; record 3 State; cat runs", filler(&a, "a")), &["COMPLETED", "ran"]);
+    site.expect(
+        &format!("rm {}; finish 3; record 3 State; cat runs", filler(&a, "a")),
+        &["COMPLETED", "ran"],
+    );
 }
 
 #[test]
@@ -95,7 +101,10 @@ fn a_jump_of_the_servers_clock_neither_kills_a_job_nor_stops_the_queue() {
     let _agents = site.join_nodes("muster");
     site.run(r#"sbatch -t 10 --wrap "$until_go"; eventually prints RUNNING record 1 State"#);
     for offset in ["+30d", "-30d", "+0"] {
-        site.expect(&format!("echo {offset} >next; mv next offset; srun -t 1 -N2 true; record 1 State"), &["RUNNING"]);
+        site.expect(
+            &format!("echo {offset} >next; mv next offset; srun -t 1 -N2 true; record 1 State"),
+            &["RUNNING"],
+        );
     }
     site.expect(
         "touch go; finish 1; record 1 State; echo $(($(record 1 ElapsedRaw) < 600)); grep -c 'clock has jumped' head.log",

@@ -40,13 +40,18 @@ fn commands_wait_for_a_server_that_is_away() {
 fn a_cluster_is_upgraded_host_by_host_under_a_running_job() {
     let site = Site::with_head("");
     let earlier = std::env::var("MUSTER_EARLIER").unwrap();
-    site.run(&format!("cp -P bin/muster new; cp {earlier} old; rm bin/*; ./old links bin; ln -s ../old bin/muster"));
+    site.run(&format!(
+        "cp -P bin/muster new; cp {earlier} old; rm bin/*; ./old links bin; ln -s ../old bin/muster"
+    ));
     let server = Daemon::server(&site, "head");
     let agents = site.join_nodes("muster");
     site.start_long_job();
     drop(server);
     let _server = Daemon::server_by(&site, "head", "./new");
-    site.expect("eventually on a srun -N2 true; on b sacct -nXP -j 1 -o State", &["RUNNING"]);
+    site.expect(
+        "eventually on a srun -N2 true; on b sacct -nXP -j 1 -o State",
+        &["RUNNING"],
+    );
     // The token from before still works, and so does an agent that is left behind.
     let _late = Daemon::agent(&site, "c");
     site.run("eventually srun -w c true");
@@ -61,13 +66,18 @@ fn a_cluster_is_upgraded_host_by_host_under_a_running_job() {
 fn a_new_setting_keeps_jobs_off_old_agents_until_they_are_upgraded_and_old_commands_still_work() {
     let site = Site::with_head("");
     let earlier = std::env::var("MUSTER_EARLIER").unwrap();
-    site.run(&format!("cp -P bin/muster new; cp {earlier} old; rm bin/*; ./old links bin; ln -s ../old bin/muster"));
+    site.run(&format!(
+        "cp -P bin/muster new; cp {earlier} old; rm bin/*; ./old links bin; ln -s ../old bin/muster"
+    ));
     let _server = Daemon::server_by(&site, "head", "./new");
     let agents = site.join_nodes("muster");
     site.run("sed -i '1i prolog_epilog_timeout_seconds = 5' head.toml; scontrol reconfigure");
     site.run("scontrol show config; sinfo; sbatch --wrap true; squeue");
     let explanation = site.run("./new why 1");
-    assert!(explanation.contains("The agent on a is of an earlier release"), "{explanation}");
+    assert!(
+        explanation.contains("The agent on a is of an earlier release"),
+        "{explanation}"
+    );
     drop(agents);
     let _agents = ["a", "b"].map(|name| Daemon::agent_by(&site, name, "./new"));
     site.expect("finish 1; record 1 State", &["COMPLETED"]);
@@ -95,13 +105,22 @@ fn a_wrong_token_a_second_server_and_a_nodes_administrator_are_refused() {
     let (site, _server, _agents) = cluster("");
     site.run("sed -E 's/^(muster1-).{8}/\\1AAAAAAAA/' token >wrong; echo hello >junk");
     site.expect_complaint(&format!("{JOIN} --name c --token-file wrong"), "the token is wrong");
-    site.expect_complaint(&format!("{JOIN} --name c --token-file junk"), "does not hold the output of `muster token`");
+    site.expect_complaint(
+        &format!("{JOIN} --name c --token-file junk"),
+        "does not hold the output of `muster token`",
+    );
     site.expect_complaint(&format!("{JOIN} --name c"), "has not joined");
-    site.expect_complaint(&format!("{JOIN} --name a --token-file token"), "another host has the name a");
+    site.expect_complaint(
+        &format!("{JOIN} --name a --token-file token"),
+        "another host has the name a",
+    );
     site.expect_complaint("muster server --state-dir head", "another server is using");
-    for deed in
-        ["muster token", "muster revoke b", "muster backup copy", "scontrol update NodeName=b State=DOWN Reason=x"]
-    {
+    for deed in [
+        "muster token",
+        "muster revoke b",
+        "muster backup copy",
+        "scontrol update NodeName=b State=DOWN Reason=x",
+    ] {
         site.expect_complaint(&format!("on a {deed}"), "Access/permission denied");
     }
     site.expect("sinfo -h -o '%N %t'", &["a,b idle"]);
@@ -148,7 +167,10 @@ fn a_token_for_one_host_admits_only_that_host_and_only_once() {
     site.run("eventually srun -w c true");
     drop((c, server));
     let _server = Daemon::server(&site, "head");
-    site.expect_complaint(&format!("{JOIN} --name c --token-file token"), "has been replaced or used");
+    site.expect_complaint(
+        &format!("{JOIN} --name c --token-file token"),
+        "has been replaced or used",
+    );
     let _c = Daemon::agent(&site, "c");
     site.run("eventually srun -w c true");
 }
@@ -157,6 +179,9 @@ fn a_token_for_one_host_admits_only_that_host_and_only_once() {
 fn the_daemons_are_position_independent() {
     const SHARED_OBJECT: u16 = 3;
     let mut header = [0; 18];
-    File::open(env!("CARGO_BIN_EXE_muster")).unwrap().read_exact(&mut header).unwrap();
+    File::open(env!("CARGO_BIN_EXE_muster"))
+        .unwrap()
+        .read_exact(&mut header)
+        .unwrap();
     assert_eq!(u16::from_ne_bytes([header[16], header[17]]), SHARED_OBJECT);
 }

@@ -56,7 +56,10 @@ fn open_mpi_spans_virtual_nodes_by_fence_and_by_direct_fetch() {
 #[test]
 fn both_launchers_work_inside_an_allocation() {
     let site = site_with(HELLO, "mpicc.openmpi program.c -o open; mpicc.mpich program.c -o mpich");
-    site.expect("salloc -N2 --ntasks-per-node=2 mpirun.openmpi --allow-run-as-root ./open | sort", &FOUR_RANKS);
+    site.expect(
+        "salloc -N2 --ntasks-per-node=2 mpirun.openmpi --allow-run-as-root ./open | sort",
+        &FOUR_RANKS,
+    );
     site.expect("salloc -n4 mpirun.mpich ./mpich | sort", &FOUR_RANKS);
     site.expect("srun -n4 ./mpich | sort", &FOUR_RANKS);
 }
@@ -73,7 +76,10 @@ fn an_abort_ends_the_step_with_its_code() {
 #[test]
 fn a_rank_that_dies_before_start_up_does_not_leave_the_others_waiting() {
     let site = site_with(HELLO, "mpicc.openmpi program.c");
-    site.expect("srun -N2 sh -c '[ $SLURM_PROCID = 0 ] || exit 3; exec ./a.out' || echo $?", &["3"]);
+    site.expect(
+        "srun -N2 sh -c '[ $SLURM_PROCID = 0 ] || exit 3; exec ./a.out' || echo $?",
+        &["3"],
+    );
 }
 
 #[test]

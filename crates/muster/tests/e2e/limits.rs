@@ -32,7 +32,14 @@ fn input_past_a_limit_is_refused_in_little_memory() {
 
 fn connect(site: &Site) -> std::os::unix::net::UnixStream {
     let mut socket = sockets::connect(site.socket.as_ref().unwrap()).unwrap();
-    frame::write(&mut socket, &Opening { protocol: PROTOCOL, target: Endpoint::Server }).unwrap();
+    frame::write(
+        &mut socket,
+        &Opening {
+            protocol: PROTOCOL,
+            target: Endpoint::Server,
+        },
+    )
+    .unwrap();
     socket
 }
 
@@ -40,12 +47,24 @@ fn connect(site: &Site) -> std::os::unix::net::UnixStream {
 fn a_message_that_is_too_long_too_deep_or_nonsense_gets_an_answer() {
     let site = Site::new();
     let framed = |body: Vec<u8>| [(body.len() as u32).to_be_bytes().to_vec(), body].concat();
-    let many_jobs = [b"\x81\xa8Allocate\x81\xaacomponents\xdd\0\x80\0\0".to_vec(), vec![0x80; 1 << 23]].concat();
-    for bytes in [vec![0x7f; 4], framed(vec![0x91; 100_000]), framed(b"hello".into()), framed(many_jobs)] {
+    let many_jobs = [
+        b"\x81\xa8Allocate\x81\xaacomponents\xdd\0\x80\0\0".to_vec(),
+        vec![0x80; 1 << 23],
+    ]
+    .concat();
+    for bytes in [
+        vec![0x7f; 4],
+        framed(vec![0x91; 100_000]),
+        framed(b"hello".into()),
+        framed(many_jobs),
+    ] {
         let mut socket = connect(&site);
         socket.write_all(&bytes).unwrap();
         let answer: Result<(), Refusal> = frame::read(&mut socket).unwrap();
-        assert!(matches!(&answer, Err(Refusal::Invalid(why)) if why.contains("cannot read the request")), "{answer:?}");
+        assert!(
+            matches!(&answer, Err(Refusal::Invalid(why)) if why.contains("cannot read the request")),
+            "{answer:?}"
+        );
     }
     site.run("srun true");
 }
@@ -56,8 +75,17 @@ fn connections_are_refused_past_the_limit_and_accepted_again_below_it() {
     site.run("ulimit -n 400; muster up; sbatch -H --wrap true");
     let wait = |_| {
         let mut socket = sockets::connect(site.socket.as_ref().unwrap()).unwrap();
-        let _ = frame::write(&mut socket, &Opening { protocol: PROTOCOL, target: Endpoint::Server });
-        let _ = frame::write(&mut socket, &Message::AwaitEnd(muster_proto::request::AwaitEnd(muster_model::JobId(1))));
+        let _ = frame::write(
+            &mut socket,
+            &Opening {
+                protocol: PROTOCOL,
+                target: Endpoint::Server,
+            },
+        );
+        let _ = frame::write(
+            &mut socket,
+            &Message::AwaitEnd(muster_proto::request::AwaitEnd(muster_model::JobId(1))),
+        );
         socket
     };
     let mut waiting: Vec<_> = (0..101).map(wait).collect();

@@ -13,7 +13,10 @@ fn the_first_job_starts_a_cluster_unless_the_host_has_one() {
         return eprintln!("not tried, since a job here could reach this host's own cluster");
     }
     site.write("slurm.conf", "ClusterName=real");
-    assert!(site.complaint("SLURM_CONF=slurm.conf srun true").contains("`muster up`"));
+    assert!(
+        site.complaint("SLURM_CONF=slurm.conf srun true")
+            .contains("`muster up`")
+    );
     assert!(site.complaint("squeue").contains("No cluster is running"));
     if Path::new("/etc/slurm/slurm.conf").exists() {
         return eprintln!("the rest is not tried, since this host belongs to a Slurm cluster");
@@ -47,7 +50,10 @@ fn a_mistake_in_the_configuration_is_shown_with_its_line() {
     let site = Site::without_cluster();
     site.write(".config/muster/muster.toml", "name = \"mine\"\nkill_wait = 3\n");
     let complaint = site.complaint("muster up");
-    assert!(complaint.contains("line 2") && complaint.contains("kill_wait_seconds"), "{complaint}");
+    assert!(
+        complaint.contains("line 2") && complaint.contains("kill_wait_seconds"),
+        "{complaint}"
+    );
 }
 
 #[test]
@@ -59,7 +65,10 @@ fn a_long_state_path_works_and_real_cpus_are_bound() {
         srun -n $(nproc) --cpu-bind=threads grep Cpus_allowed_list /proc/self/status >cpus
         [[ $(sort -u cpus | wc -l) == $(nproc) ]] && echo one each
         srun --cpu-bind=map_cpu:1000 true 2>&1 | grep -c 'names CPUs 1000'; muster down"#;
-    site.expect(&format!("export XDG_STATE_HOME={}; {script}", deep.display()), &["kept to its own", "one each", "1"]);
+    site.expect(
+        &format!("export XDG_STATE_HOME={}; {script}", deep.display()),
+        &["kept to its own", "one each", "1"],
+    );
 }
 
 #[test]

@@ -19,9 +19,10 @@ fn tasks_that_use_up_their_cpus_get_one_each_unless_told_otherwise() {
 #[test]
 fn a_binding_that_cannot_be_had_fails_the_step_with_the_cause() {
     let site = Site::real();
-    for (option, expected) in
-        [("--cpu-bind=map_cpu:4000", "but the step has"), ("--mem-bind=map_mem:900", "NUMA node 900")]
-    {
+    for (option, expected) in [
+        ("--cpu-bind=map_cpu:4000", "but the step has"),
+        ("--mem-bind=map_mem:900", "NUMA node 900"),
+    ] {
         let complaint = site.complaint(&format!("srun {option} echo ran"));
         assert!(complaint.contains(expected), "{option}: {complaint}");
     }
@@ -33,7 +34,12 @@ fn a_counted_resource_is_waited_for_and_an_unknown_one_is_refused() {
     site.expect(
         r#"for gres in gpu:1,nvme:100 nvme:100; do sbatch -Q --gres=$gres --wrap "$until_go"; done
         squeue -h -S i -o '%t %b'; sinfo -h -o %G; touch go; finish 2; record 2 AllocTRES | grep -o 'gres/[^,]*'"#,
-        &["R gres/gpu:1,gres/nvme:100", "PD gres/nvme:100", "gpu:1,nvme:150", "gres/nvme=100"],
+        &[
+            "R gres/gpu:1,gres/nvme:100",
+            "PD gres/nvme:100",
+            "gpu:1,nvme:150",
+            "gres/nvme=100",
+        ],
     );
     for (options, expected) in [
         ("--gres=nvme:1k", "Use --gres=nvme:150"),

@@ -33,8 +33,14 @@ fn a_partition_gives_whole_nodes_and_bounds_memory() {
     let site = Site::configured(
         "max_memory_per_cpu_mb = 20\ndefault_memory_per_cpu_mb = 10\npartition = [{ name = 'p', whole_nodes = true }]",
     );
-    site.expect("srun printenv SLURM_CPUS_ON_NODE; srun --oversubscribe printenv SLURM_CPUS_ON_NODE", &["4", "1"]);
-    assert!(site.complaint("srun --oversubscribe --mem=21 true").contains("max_memory_per_cpu_mb"));
+    site.expect(
+        "srun printenv SLURM_CPUS_ON_NODE; srun --oversubscribe printenv SLURM_CPUS_ON_NODE",
+        &["4", "1"],
+    );
+    assert!(
+        site.complaint("srun --oversubscribe --mem=21 true")
+            .contains("max_memory_per_cpu_mb")
+    );
 }
 
 #[test]
@@ -83,7 +89,15 @@ fn the_example_sites_keep_their_rules() {
     let class = example("class");
     class.run("sacctmgr -i add user $(id -un) Account=students");
     assert!(class.complaint("srun -A students true").contains("batch_only"));
-    assert!(class.complaint("sbatch -A students --gpus=2 --wrap true").contains("allows 1 GPU"));
+    assert!(
+        class
+            .complaint("sbatch -A students --gpus=2 --wrap true")
+            .contains("allows 1 GPU")
+    );
     class.run(r#"sbatch -A students --gpus=1 --wrap "$until_go""#);
-    assert!(class.complaint("sbatch -A students --wrap true").contains("QOSMaxSubmitJobPerUserLimit"));
+    assert!(
+        class
+            .complaint("sbatch -A students --wrap true")
+            .contains("QOSMaxSubmitJobPerUserLimit")
+    );
 }

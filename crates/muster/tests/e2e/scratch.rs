@@ -51,6 +51,10 @@ fn every_job_has_a_host_file_with_a_line_for_each_task() {
         r#"show='xargs <$MUSTER_HOSTFILE'
         sbatch -QW -N2 --ntasks-per-node=2 -c2 --wrap "$show; srun -n1 -w node2 sh -c '$show'"; cat slurm-1.out
         salloc -Q -N2 -n3 sh -c "$show""#,
-        &["node1 node1 node2 node2", "node1 node1 node2 node2", "node1 node1 node2"],
+        &[
+            "node1 node1 node2 node2",
+            "node1 node1 node2 node2",
+            "node1 node1 node2",
+        ],
     );
 }

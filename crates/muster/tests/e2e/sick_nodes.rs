@@ -54,7 +54,10 @@ fn a_job_cannot_run_again_by_signalling_its_parent() {
 #[test]
 fn a_failed_prolog_drains_only_its_node_and_its_words_reach_the_reason_and_why() {
     let site = Site::configured("prolog = '$HOME/prolog'");
-    site.write_program("prolog", "[ $SLURMD_NODENAME = node1 ] || { echo 'no GPU driver' >&2; exit 3; }");
+    site.write_program(
+        "prolog",
+        "[ $SLURMD_NODENAME = node1 ] || { echo 'no GPU driver' >&2; exit 3; }",
+    );
     site.expect(
         r#"sbatch -Q -N2 --wrap 'srun touch ran'; eventually prints PENDING/JobHeldUser squeue -h -o %T/%r
         sinfo -h -N -o '%N %T'; sinfo -h -n node2 -o %E | grep -c 'no GPU driver'
@@ -85,7 +88,10 @@ fn a_prolog_or_an_epilog_that_hangs_is_ended_at_its_time_limit() {
 #[test]
 fn a_job_that_is_cancelled_in_its_prolog_never_starts() {
     let site = Site::configured("prolog = '$HOME/prolog'");
-    site.write_program("prolog", &format!("echo $$ >{}; exec sleep 600", site.path("pid").display()));
+    site.write_program(
+        "prolog",
+        &format!("echo $$ >{}; exec sleep 600", site.path("pid").display()),
+    );
     site.expect(
         "sbatch -Q --wrap 'touch ran'; eventually test -s pid; scancel 1; finish 1; eventually test ! -e /proc/$(<pid)
         record 1 State | cut -c-9; sinfo -h -o %T; test ! -e ran",
@@ -111,7 +117,10 @@ fn an_epilog_that_ends_while_the_server_is_away_runs_once_and_still_counts() {
     drop(a);
     let _server = Daemon::server(&site, "head");
     let _a = Daemon::agent(&site, "a");
-    site.expect("finish 1; cat runs; record 1 State; sinfo -h -n a -o %E | grep -c dirty", &["ran", "COMPLETED", "1"]);
+    site.expect(
+        "finish 1; cat runs; record 1 State; sinfo -h -n a -o %E | grep -c dirty",
+        &["ran", "COMPLETED", "1"],
+    );
 }
 
 #[cfg(feature = "root-tests")]
@@ -124,7 +133,11 @@ mod as_root {
         site.run(&format!("chmod 777 .; echo \"{config}\" >>head.toml"));
         let server = Daemon::server(&site, "head");
         site.run("muster token >token");
-        let a = Daemon::agent_by(&site, "a", &format!(r#"unshare --mount sh -c '{setup}; exec "$@"' - muster"#));
+        let a = Daemon::agent_by(
+            &site,
+            "a",
+            &format!(r#"unshare --mount sh -c '{setup}; exec "$@"' - muster"#),
+        );
         let b = Daemon::agent(&site, "b");
         site.run("eventually prints 2 sinfo -h -t idle -o %D");
         (site, [server, a, b])

@@ -2,7 +2,8 @@
 
 use crate::site::Site;
 
-/// On four processors, job 2 waits for job 1. Job 3 fits beside job 1 and ends in time; job 4 would not. Job 5 has no size.
+/// On four processors, job 2 waits for job 1. Job 3 fits beside job 1 and ends in time; job 4 would not. Job 5 has no
+/// size.
 const TRACE: &str = "; MaxProcs: 4
 1 0 -1 100 2 -1 -1 2 180 -1 1 1 -1 -1 -1 -1 -1 -1
 2 1 -1 50 4 -1 -1 4 60 -1 1 2 -1 -1 -1 -1 -1 -1

@@ -21,8 +21,18 @@ pub(crate) struct Site {
 impl Site {
     pub(crate) fn without_cluster() -> Self {
         let home = tempfile::tempdir().unwrap();
-        let site = Self { socket: Some(home.path().join(".local/state/muster/socket")), home };
-        assert!(Command::new(MUSTER).arg("links").arg(site.path("bin")).status().unwrap().success());
+        let site = Self {
+            socket: Some(home.path().join(".local/state/muster/socket")),
+            home,
+        };
+        assert!(
+            Command::new(MUSTER)
+                .arg("links")
+                .arg(site.path("bin"))
+                .status()
+                .unwrap()
+                .success()
+        );
         std::os::unix::fs::symlink(MUSTER, site.path("bin/muster")).unwrap();
         // For a job's script to call. Its parent is only a stand-in.
         site.write_program(
@@ -95,9 +105,17 @@ impl Site {
         // Files, since what a failed script leaves in the background would hold a pipe open.
         let [stdout, stderr] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
         let append_to = |file: &tempfile::NamedTempFile| fs::File::options().append(true).open(file).unwrap();
-        let status =
-            self.prepare(limited, script).stdout(append_to(&stdout)).stderr(append_to(&stderr)).status().unwrap();
-        Output { status, stdout: fs::read(stdout).unwrap(), stderr: fs::read(stderr).unwrap() }
+        let status = self
+            .prepare(limited, script)
+            .stdout(append_to(&stdout))
+            .stderr(append_to(&stderr))
+            .status()
+            .unwrap();
+        Output {
+            status,
+            stdout: fs::read(stdout).unwrap(),
+            stderr: fs::read(stderr).unwrap(),
+        }
     }
 
     fn prepare(&self, mut shell: Command, script: &str) -> Command {
@@ -106,7 +124,10 @@ impl Site {
             .env_clear()
             .env("HOME", self.home.path())
             .envs(self.socket.as_ref().map(|socket| ("MUSTER_SOCKET", socket)));
-        shell.env("PATH", format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap()));
+        shell.env(
+            "PATH",
+            format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap()),
+        );
         shell.current_dir(self.home.path()).stdin(Stdio::null());
         shell
     }
@@ -118,7 +139,11 @@ impl Site {
         let text = String::from_utf8_lossy(&output.stdout);
         let errors = String::from_utf8_lossy(&output.stderr);
         eprint!("{errors}");
-        assert!(output.status.success() && !text.contains("never true:"), "{}: {text}", output.status);
+        assert!(
+            output.status.success() && !text.contains("never true:"),
+            "{}: {text}",
+            output.status
+        );
         text.into_owned()
     }
 
@@ -131,15 +156,25 @@ impl Site {
     #[track_caller]
     pub(crate) fn complaint(&self, script: &str) -> String {
         let output = self.output(script);
-        assert!(!output.status.success() && output.stdout.is_empty(), "{script}: {output:?}");
+        assert!(
+            !output.status.success() && output.stdout.is_empty(),
+            "{script}: {output:?}"
+        );
         String::from_utf8_lossy(&output.stderr).into_owned()
     }
 
     /// Kills the personal cluster's process, which is whatever serves this test's socket.
     pub(crate) fn crash(&self) {
         let socket = muster_host::sockets::connect(self.socket.as_ref().unwrap()).unwrap();
-        kill(Pid::from_raw(getsockopt(&socket, PeerCredentials).unwrap().pid()), Signal::SIGKILL).unwrap();
-        fs::File::open(self.path(".local/state/muster/server.lock")).unwrap().lock_shared().unwrap();
+        kill(
+            Pid::from_raw(getsockopt(&socket, PeerCredentials).unwrap().pid()),
+            Signal::SIGKILL,
+        )
+        .unwrap();
+        fs::File::open(self.path(".local/state/muster/server.lock"))
+            .unwrap()
+            .lock_shared()
+            .unwrap();
     }
 }
 

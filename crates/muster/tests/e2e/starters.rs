@@ -20,9 +20,11 @@ fn a_script_that_is_written_before_there_is_a_cluster_runs_on_the_first() {
 #[test]
 fn a_table_is_read_as_spreadsheets_save_it() {
     let site = Site::new();
-    for saved in
-        ["a,b\n1,\"x, $y\"\n2,z", "\u{feff}a;b\r\n1;x, $y\r\n\r\n2;z\r\n;\r\n", "a\tb\t\n 1 \tx, $y\t\n2\tz\t\n\n"]
-    {
+    for saved in [
+        "a,b\n1,\"x, $y\"\n2,z",
+        "\u{feff}a;b\r\n1;x, $y\r\n\r\n2;z\r\n;\r\n",
+        "a\tb\t\n 1 \tx, $y\t\n2\tz\t\n\n",
+    ] {
         site.write("my table", saved);
         site.expect(
             "rm -rf results; muster new array --table 'my table' -o - | sbatch -QW; cat results/*/{1,2}/output.log",
@@ -68,7 +70,20 @@ fn the_latest_checkpoint_is_the_newest_that_is_whole() {
         sed -i 2d checkpoints/checkpoint-000002/.muster-checksums; latest
         mv checkpoints/checkpoint-000001/deep/state .; latest
         save draft 5 --keep 2; latest; ls -A checkpoints";
-    site.expect(script, &["status 1", "3", "3", "2", "1", "status 2", "5", "checkpoint-000003", "checkpoint-000004"]);
+    site.expect(
+        script,
+        &[
+            "status 1",
+            "3",
+            "3",
+            "2",
+            "1",
+            "status 2",
+            "5",
+            "checkpoint-000003",
+            "checkpoint-000004",
+        ],
+    );
     site.expect_complaint("muster checkpoint publish .", "the store is within it");
 }
 

@@ -11,7 +11,13 @@ fn input_output_and_exit_status_cross_nodes_unchanged() {
         srun -N2 -n4 -m cyclic --ntasks-per-node=2 -l printenv SLURMD_NODENAME | sort | xargs
         srun -n3 sh -c 'exit $((SLURM_PROCID * 2))' || echo $?
         srun ./missing || echo $?"#,
-        &["same", "same everywhere", "0: node1 1: node2 2: node1 3: node2", "4", "2"],
+        &[
+            "same",
+            "same everywhere",
+            "0: node1 1: node2 2: node1 3: node2",
+            "4",
+            "2",
+        ],
     );
 }
 
@@ -41,7 +47,10 @@ fn signals_reach_the_tasks_and_one_failure_can_end_them_all() {
 
 #[test]
 fn a_task_can_have_a_terminal() {
-    Site::new().expect("srun --pty sh -c 'test -t 0 -a -t 2 && stty size' | tr -d '\\r'", &["24 80"]);
+    Site::new().expect(
+        "srun --pty sh -c 'test -t 0 -a -t 2 && stty size' | tr -d '\\r'",
+        &["24 80"],
+    );
 }
 
 #[test]
@@ -66,7 +75,10 @@ fn ranks_exchange_keys_through_pmi_and_an_abort_ends_them_all() {
         ask "get key=k$((1 - PMI_RANK))"; echo "$PMI_RANK sees ${answer##*=}"; ask barrier_in
         [ $PMI_RANK = 0 ] || ask 'abort exitcode=7'; sleep 600"#,
     );
-    site.expect("srun -N2 bash rank.sh | sort; echo ${PIPESTATUS[0]}", &["0 sees node2", "1 sees node1", "7"]);
+    site.expect(
+        "srun -N2 bash rank.sh | sort; echo ${PIPESTATUS[0]}",
+        &["0 sees node2", "1 sees node1", "7"],
+    );
 }
 
 #[test]

@@ -22,7 +22,10 @@ fn a_series_follows_a_running_step_and_ends_at_its_totals() {
     let used = site.usage_on_first_node("1");
     let samples = used["samples"].as_array().unwrap();
     let last = &samples[samples.len() - 1];
-    assert!(samples.iter().any(|sample| sample["rss_kb"].as_u64() > Some(60_000)), "{used}");
+    assert!(
+        samples.iter().any(|sample| sample["rss_kb"].as_u64() > Some(60_000)),
+        "{used}"
+    );
     assert!(samples[0]["cpu_ms"].as_u64() < last["cpu_ms"].as_u64(), "{used}");
     assert_eq!([&last["cpu_ms"], &last["writes"]], [&used["cpu_ms"], &used["writes"]]);
     assert!((500..510).contains(&used["writes"].as_u64().unwrap()), "{used}");

@@ -45,7 +45,10 @@ fn a_job_is_written_checked_submitted_watched_and_cancelled() {
     site.run("eventually prints 1 squeue -h -t R -O RestartCnt:1");
     browser.press("Cancel");
     browser.see("CANCELLED");
-    assert_eq!(browser.evaluate("[document.images.length, document.title]").to_string(), r#"[0,"muster · Muster"]"#);
+    assert_eq!(
+        browser.evaluate("[document.images.length, document.title]").to_string(),
+        r#"[0,"muster · Muster"]"#
+    );
 }
 
 #[test]

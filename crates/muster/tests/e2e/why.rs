@@ -4,9 +4,15 @@ use crate::site::Site;
 
 /// Each row is the cause, and the arguments of an `sbatch` whose job then ends by itself.
 fn expect_causes(site: &Site, rows: &[(&str, &str)]) {
-    let submit: String = rows.iter().map(|(_, arguments)| format!("jobs+=($(submit {arguments}))\n")).collect();
+    let submit: String = rows
+        .iter()
+        .map(|(_, arguments)| format!("jobs+=($(submit {arguments}))\n"))
+        .collect();
     let causes: Vec<_> = rows.iter().map(|(cause, _)| *cause).collect();
-    site.expect(&format!("{submit}for job in ${{jobs[@]}}; do finish $job; cause $job; done"), &causes);
+    site.expect(
+        &format!("{submit}for job in ${{jobs[@]}}; do finish $job; cause $job; done"),
+        &causes,
+    );
 }
 
 #[test]
@@ -41,7 +47,10 @@ fn failures_are_named() {
         ],
     );
     let answer = site.run("fails sbatch -QW --wrap 'printf \"last \\033[2J words\\n\"; exit 3'; muster why");
-    assert!(answer.contains("does not know") && answer.contains("| last ?[2J words"), "{answer}");
+    assert!(
+        answer.contains("does not know") && answer.contains("| last ?[2J words"),
+        "{answer}"
+    );
 }
 
 #[test]
@@ -52,7 +61,10 @@ fn slow_jobs_are_named() {
         &[
             ("idle-allocation", "-c4 --wrap 'sleep 3'"),
             ("no-launcher", "-N2 --wrap 'sleep 3'"),
-            ("threads-over-cpus", &format!("--wrap 'for n in 1 2 3; do {spin} & done; wait'")),
+            (
+                "threads-over-cpus",
+                &format!("--wrap 'for n in 1 2 3; do {spin} & done; wait'"),
+            ),
             (
                 "app-tuning",
                 "-N1 -n2 --wrap 'srun bash -c \"((SLURM_PROCID)) || (ulimit -t 3; while :; do :; done) 2>/dev/null; :\"'",
@@ -98,14 +110,20 @@ fn a_time_limit_and_a_lost_node_are_named() {
 #[cfg(feature = "root-tests")]
 #[test]
 fn running_out_of_memory_is_named() {
-    expect_causes(&Site::real(), &[("oom", "--mem=20M --wrap 'head -c 200M /dev/zero | tail'")]);
+    expect_causes(
+        &Site::real(),
+        &[("oom", "--mem=20M --wrap 'head -c 200M /dev/zero | tail'")],
+    );
 }
 
 #[cfg(feature = "hpc-tests")]
 #[test]
 fn troubles_with_mpi_and_modules_are_named() {
     let site = Site::new();
-    site.run(&format!("mpicc.openmpi {}/../../examples/hello.c -o hello", env!("CARGO_MANIFEST_DIR")));
+    site.run(&format!(
+        "mpicc.openmpi {}/../../examples/hello.c -o hello",
+        env!("CARGO_MANIFEST_DIR")
+    ));
     site.write("load", ". /usr/share/lmod/lmod/init/bash; module load absent");
     expect_causes(
         &site,

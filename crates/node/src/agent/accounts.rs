@@ -35,7 +35,12 @@ impl Agent {
 
     async fn look_up(&self, owner: &Identity) -> Result<LocalUser> {
         let key = (owner.uid, owner.gid);
-        if let Some((account, _)) = self.state().accounts.get(&key).filter(|(_, since)| since.elapsed() < LASTS) {
+        if let Some((account, _)) = self
+            .state()
+            .accounts
+            .get(&key)
+            .filter(|(_, since)| since.elapsed() < LASTS)
+        {
             return Ok(account.clone());
         }
         let owner = owner.clone();
@@ -54,18 +59,33 @@ pub(super) fn check_directory(owner: &Identity, others: &[String]) -> Result<()>
         Ok(None) => others.is_empty() && is_known(muster_model::ROOT),
         Err(_) => false,
     };
-    ensure!(is_well, "It cannot look up users, such as {}; see to /etc/passwd, SSSD or LDAP there", owner.user);
+    ensure!(
+        is_well,
+        "It cannot look up users, such as {}; see to /etc/passwd, SSSD or LDAP there",
+        owner.user
+    );
     Ok(())
 }
 
 fn look_up(owner: &Identity) -> Result<LocalUser> {
-    let &Identity { uid, gid, user: ref name, .. } = owner;
+    let &Identity {
+        uid,
+        gid,
+        user: ref name,
+        ..
+    } = owner;
     let is_own = geteuid().as_raw() == uid;
-    ensure!(is_own || geteuid().is_root(), "the node's agent does not run as root, so it cannot run {name}'s jobs");
+    ensure!(
+        is_own || geteuid().is_root(),
+        "the node's agent does not run as root, so it cannot run {name}'s jobs"
+    );
     let user = User::from_uid(uid.into()).with_context(|| format!("cannot look up user {name}"))?;
     let Some(user) = user else {
         // Containers often run under a uid that has no name.
-        ensure!(is_own, "the node has no user with {name}'s id, {uid}; give users the same ids on every host");
+        ensure!(
+            is_own,
+            "the node has no user with {name}'s id, {uid}; give users the same ids on every host"
+        );
         let home = std::env::home_dir().unwrap_or_else(|| "/".into());
         return Ok(LocalUser {
             name: name.clone(),
@@ -79,5 +99,12 @@ fn look_up(owner: &Identity) -> Result<LocalUser> {
     let groups = getgrouplist(&CString::new(user.name.as_str())?, user.gid)
         .with_context(|| format!("cannot look up {name}'s groups"))?;
     let groups = groups.into_iter().map(u32::from).collect();
-    Ok(LocalUser { name: user.name, uid, gid, groups, home: bytes(&user.dir), shell: bytes(&user.shell) })
+    Ok(LocalUser {
+        name: user.name,
+        uid,
+        gid,
+        groups,
+        home: bytes(&user.dir),
+        shell: bytes(&user.shell),
+    })
 }

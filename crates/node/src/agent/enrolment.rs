@@ -40,7 +40,11 @@ async fn enrol_afresh(state_dir: &Path, name: &str, servers: &[String], token: O
         token.context("this host has not joined; name a file with the output of `muster token` in --token-file")?;
     let network = Network::as_stranger(authority)?;
     let KeyRequest { key, public_key } = KeyRequest::new()?;
-    let call = Call::Enrol { secret: secret.clone(), name: name.to_owned(), public_key };
+    let call = Call::Enrol {
+        secret: secret.clone(),
+        name: name.to_owned(),
+        public_key,
+    };
     let mut retries = Retries::default();
     let certificate = loop {
         // A stranger gets only one stream on a connection.
@@ -48,13 +52,18 @@ async fn enrol_afresh(state_dir: &Path, name: &str, servers: &[String], token: O
             Ok(answer) => break answer.map_err(|why| anyhow!("the server refused this host: {why}"))?,
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 let server = servers.join(" or ");
-                return Err(error)
-                    .context(format!("{server} is not the server that made this token; run `muster token` there"));
+                return Err(error).context(format!(
+                    "{server} is not the server that made this token; run `muster token` there"
+                ));
             }
             Err(error) => retries.wait(servers, &error).await,
         }
     };
-    let credentials = Credentials { authority: authority.clone(), certificate, key };
+    let credentials = Credentials {
+        authority: authority.clone(),
+        certificate,
+        key,
+    };
     files::make_dir(state_dir, 0o711).with_context(|| format!("cannot make {}", state_dir.display()))?;
     files::save_secret(&state_dir.join(FILE), &Enrolled(name.into(), credentials.clone()))?;
     Ok(credentials)

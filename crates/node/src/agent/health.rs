@@ -62,9 +62,11 @@ impl Health {
         self.failure.as_ref().map(|(reason, _)| reason.clone())
     }
 
-    /// Returns whether that is one too many. A job that had started may be what kills its supervisors, so it counts once.
+    /// Returns whether that is one too many. A job that had started may be what kills its supervisors, so it counts
+    /// once.
     fn count_death(&mut self, job: JobId, had_started: bool) -> bool {
-        self.deaths.retain(|&(other, at)| at.elapsed() < DEATHS_COUNT_FOR && !(had_started && other == job));
+        self.deaths
+            .retain(|&(other, at)| at.elapsed() < DEATHS_COUNT_FOR && !(had_started && other == job));
         self.deaths.push_back((job, Instant::now()));
         let is_too_many = self.deaths.len() >= MAX_DEATHS;
         if is_too_many {
@@ -105,7 +107,9 @@ impl Agent {
     async fn await_recovery(self: Arc<Self>) {
         loop {
             tokio::time::sleep(BETWEEN_CHECKS).await;
-            let Some((_, checks)) = self.state().health.failure.clone() else { return };
+            let Some((_, checks)) = self.state().health.failure.clone() else {
+                return;
+            };
             if self.run_checks(checks).await.is_ok() {
                 return self.recover();
             }
@@ -131,7 +135,10 @@ impl Agent {
         };
         match tokio::time::timeout(CHECK_TIME, run).await {
             Ok(verdict) => verdict.map_err(|error| format!("{error:#}")),
-            Err(_) => Err(format!("Its checks hang; see that {} and the directory of users answer", scratch.display())),
+            Err(_) => Err(format!(
+                "Its checks hang; see that {} and the directory of users answer",
+                scratch.display()
+            )),
         }
     }
 
@@ -141,10 +148,18 @@ impl Agent {
         let scratch_dir = checks.scratch.parent().unwrap_or(&checks.scratch);
         check_scratch_dir(scratch_dir, &self.settings.name, &checks.owner)
             .with_context(|| format!("Its scratch_dir {} is unusable", scratch_dir.display()))?;
-        let probe = StepKey { job: JobId(0), attempt: 0, step: StepId::Numbered(0) };
+        let probe = StepKey {
+            job: JobId(0),
+            attempt: 0,
+            step: StepId::Numbered(0),
+        };
         let cpus = self.cpus_at(&checks.cpus).iter().map(|cpu| cpu.id).collect();
         check_cgroups(&self.cgroups.of_step(probe, &checks.enforce), cpus).context("It cannot make cgroups")?;
-        self.state().zygote.socket().map(drop).context("Its agent cannot start the process that starts jobs")
+        self.state()
+            .zygote
+            .socket()
+            .map(drop)
+            .context("Its agent cannot start the process that starts jobs")
     }
 }
 
@@ -192,13 +207,21 @@ fn check_passable(dir: &Path, owner: &Identity) -> Result<()> {
         let found = above.metadata()?;
         let is_roots_alone =
             found.uid() == 0 && found.mode() & 0o001 == 0 && (found.gid() == 0 || found.mode() & 0o010 == 0);
-        ensure!(!is_roots_alone, "users cannot pass through {0}; run chmod o+x {0}", above.display());
+        ensure!(
+            !is_roots_alone,
+            "users cannot pass through {0}; run chmod o+x {0}",
+            above.display()
+        );
     }
     Ok(())
 }
 
 fn check_cgroups(cgroups: &Cgroups, cpus: IndexSet) -> Result<()> {
-    let made = cgroups.create(&Limits { cpus, job_mb: 1024, step_mb: None });
+    let made = cgroups.create(&Limits {
+        cpus,
+        job_mb: 1024,
+        step_mb: None,
+    });
     cgroups.remove();
     cgroups.clone().remove_job();
     made

@@ -43,20 +43,29 @@ impl JobHooks {
 }
 
 impl Agent {
-    /// The job's first step on this node starts the prolog, and any others wait for it. It goes on if they stop waiting.
+    /// The job's first step on this node starts the prolog, and any others wait for it. It goes on if they stop
+    /// waiting.
     pub(super) async fn prolog(self: &Arc<Self>, Launch { job, site, .. }: &Launch) -> Result<(), String> {
         let Some(file) = site.prolog.clone() else { return Ok(()) };
         let agent = self.clone();
         let job_attempt = (job.id, job.attempt);
-        let program = self.program(&file, &environment::for_hook(PROLOG, &site.cluster, job), site.timeout_seconds);
+        let program = self.program(
+            &file,
+            &environment::for_hook(PROLOG, &site.cluster, job),
+            site.timeout_seconds,
+        );
         let outcome = {
             let mut state = self.state();
             let hooks = state.hooks.entry(job_attempt).or_default();
             hooks.running_prolog.get_or_insert_with(|| program.canceller());
             hooks.prolog.clone()
         };
-        let run =
-            async move { outcome.get_or_init(|| agent.run_once(PROLOG, job_attempt, &file, program)).await.clone() };
+        let run = async move {
+            outcome
+                .get_or_init(|| agent.run_once(PROLOG, job_attempt, &file, program))
+                .await
+                .clone()
+        };
         tokio::spawn(run).await.map_err(|error| error.to_string())?
     }
 
@@ -79,18 +88,26 @@ impl Agent {
         tokio::spawn(async move {
             let _ = prolog.get_or_init(async || Ok(())).await;
             let failure = match program {
-                Some((program, file)) => {
-                    epilog.get_or_init(|| agent.run_once(EPILOG, job_attempt, &file, program)).await.clone().err()
-                }
+                Some((program, file)) => epilog
+                    .get_or_init(|| agent.run_once(EPILOG, job_attempt, &file, program))
+                    .await
+                    .clone()
+                    .err(),
                 None => None,
             };
-            agent.state().notify(FromAgent::EpilogEnded { job: job_attempt.0, attempt: job_attempt.1, failure });
+            agent.state().notify(FromAgent::EpilogEnded {
+                job: job_attempt.0,
+                attempt: job_attempt.1,
+                failure,
+            });
         });
     }
 
     /// The server has stored the job's end.
     pub(super) fn forget_hooks(self: &Arc<Self>, job_attempt: JobAttempt) {
-        let Some(mut hooks) = self.state().hooks.remove(&job_attempt) else { return };
+        let Some(mut hooks) = self.state().hooks.remove(&job_attempt) else {
+            return;
+        };
         hooks.cancel_prolog();
         let files = [PROLOG, EPILOG].map(|kind| self.attempt_file(job_attempt, kind));
         self.do_soon(move || files.iter().for_each(|file| drop(fs::remove_file(file))));
@@ -122,14 +139,16 @@ impl Agent {
         let failure = match fs::read_to_string(&mark) {
             Ok(failure) => failure,
             Err(_) => {
-                let failure =
-                    match tokio::task::spawn_blocking(|| program.run()).await.map_err(|error| error.to_string())? {
-                        Ok(output) => {
-                            let _ = std::io::stderr().write_all(&output.stderr);
-                            String::new()
-                        }
-                        Err(failure) => format!("The {kind} {} of job {} {failure}", file.display(), job_attempt.0),
-                    };
+                let failure = match tokio::task::spawn_blocking(|| program.run())
+                    .await
+                    .map_err(|error| error.to_string())?
+                {
+                    Ok(output) => {
+                        let _ = std::io::stderr().write_all(&output.stderr);
+                        String::new()
+                    }
+                    Err(failure) => format!("The {kind} {} of job {} {failure}", file.display(), job_attempt.0),
+                };
                 let opened = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&mark);
                 if opened.and_then(|mut mark| mark.write_all(failure.as_bytes())).is_err() {
                     let _ = fs::remove_file(&mark);

@@ -62,14 +62,29 @@ impl Agent {
         let job_attempt = (job.id, job.attempt);
         // Jobs with so many tasks on this node alone all have the same host file, which stays.
         let is_shared = job.allocations().len() == 1 && job.tasks_on_nodes()[0] <= MAX_SHARED_TASKS;
-        let shared = || self.steps_dir().join(format!("only.{}.{}.hosts", self.settings.name, job.tasks_on_nodes()[0]));
-        let hosts = if is_shared { shared() } else { self.attempt_file(job_attempt, "hosts") };
+        let shared = || {
+            self.steps_dir()
+                .join(format!("only.{}.{}.hosts", self.settings.name, job.tasks_on_nodes()[0]))
+        };
+        let hosts = if is_shared {
+            shared()
+        } else {
+            self.attempt_file(job_attempt, "hosts")
+        };
         let known = self.state().hosted_jobs.get(&job_attempt).cloned();
-        let scratch_dir = known.clone().unwrap_or(ScratchDir { dir, uid: account.uid, gid: account.gid, until: None });
+        let scratch_dir = known.clone().unwrap_or(ScratchDir {
+            dir,
+            uid: account.uid,
+            gid: account.gid,
+            until: None,
+        });
         if known.is_none() {
             let write = || {
                 let text = environment::host_file(job);
-                if !hosts.metadata().is_ok_and(|file| file.len() == text.len() as u64 && file.mode() & 0o004 != 0) {
+                if !hosts
+                    .metadata()
+                    .is_ok_and(|file| file.len() == text.len() as u64 && file.mode() & 0o004 != 0)
+                {
                     fs::write(&hosts, text)?;
                     fs::set_permissions(&hosts, Permissions::from_mode(0o644))?;
                 }
@@ -81,8 +96,15 @@ impl Agent {
         let dir = scratch_dir.dir.clone();
         // A job that is under way may have filled the disk itself, and its next step may be what empties it.
         let needs_room = known.is_none();
-        let make =
-            move || scratch_dir.make().and_then(|()| if needs_room { check_room(&scratch_dir.dir) } else { Ok(()) });
+        let make = move || {
+            scratch_dir.make().and_then(|()| {
+                if needs_room {
+                    check_room(&scratch_dir.dir)
+                } else {
+                    Ok(())
+                }
+            })
+        };
         let made = tokio::task::spawn_blocking(make).await?;
         made.with_context(|| format!("cannot make the job's scratch directory {}", dir.display()))?;
         Ok([dir, hosts])
@@ -91,8 +113,14 @@ impl Agent {
     pub(super) fn vacate(self: &Arc<Self>, job_attempt: JobAttempt, keep: Option<TimeLimit>) {
         self.forget_hooks(job_attempt);
         self.state().records.forget_job(job_attempt);
-        let Some(mut scratch_dir) = self.state().hosted_jobs.remove(&job_attempt) else { return };
-        let script = StepKey { job: job_attempt.0, attempt: job_attempt.1, step: StepId::Batch };
+        let Some(mut scratch_dir) = self.state().hosted_jobs.remove(&job_attempt) else {
+            return;
+        };
+        let script = StepKey {
+            job: job_attempt.0,
+            attempt: job_attempt.1,
+            step: StepId::Batch,
+        };
         let cgroups = self.cgroups.of_step(script, &Enforced::ALL);
         let hosts = self.attempt_file(job_attempt, "hosts");
         self.do_soon(move || {
@@ -139,8 +167,16 @@ impl Agent {
 
 impl ScratchDir {
     fn make(&self) -> Result<()> {
-        self.dir.parent().map(|parent| files::make_dir(parent, 0o755)).transpose()?;
-        let open = || OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(&self.dir);
+        self.dir
+            .parent()
+            .map(|parent| files::make_dir(parent, 0o755))
+            .transpose()?;
+        let open = || {
+            OpenOptions::new()
+                .read(true)
+                .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
+                .open(&self.dir)
+        };
         match DirBuilder::new().mode(0o700).create(&self.dir) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             made => return Ok(made.and_then(|()| fchown(open()?, Some(self.uid), Some(self.gid)))?),
@@ -160,12 +196,28 @@ impl ScratchDir {
         const EMPTY_IT: &str = r#"find "$0" -xdev -type d ! -perm -u=rwx -exec chmod u=rwx {} ';'
             exec rm -rf --one-file-system "$0""#;
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", EMPTY_IT]).arg(&self.dir).env_clear().env("PATH", PATH).current_dir("/");
-        shell.stdin(Stdio::null()).stderr(Stdio::null()).uid(self.uid).gid(self.gid).status()?;
+        shell
+            .args(["-c", EMPTY_IT])
+            .arg(&self.dir)
+            .env_clear()
+            .env("PATH", PATH)
+            .current_dir("/");
+        shell
+            .stdin(Stdio::null())
+            .stderr(Stdio::null())
+            .uid(self.uid)
+            .gid(self.gid)
+            .status()?;
         self.remove_if_empty()
     }
 
     fn remove_if_empty(&self) -> io::Result<()> {
-        fs::remove_dir(&self.dir).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        fs::remove_dir(&self.dir).or_else(|error| {
+            if error.kind() == ErrorKind::NotFound {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })
     }
 }

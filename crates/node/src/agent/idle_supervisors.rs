@@ -29,8 +29,15 @@ pub(super) struct StepOwner {
 
 impl StepOwner {
     pub(super) fn of(launch: &Launch) -> Self {
-        let job_mb = launch.job.allocation_on(&launch.part.node).map(|allocation| allocation.memory_mb);
-        Self { step: launch.key(), uid: launch.job.owner.uid, job_mb }
+        let job_mb = launch
+            .job
+            .allocation_on(&launch.part.node)
+            .map(|allocation| allocation.memory_mb);
+        Self {
+            step: launch.key(),
+            uid: launch.job.owner.uid,
+            job_mb,
+        }
     }
 }
 
@@ -47,7 +54,12 @@ impl Agent {
     pub(super) fn keep_idle_supervisor(self: &Arc<Self>, last: StepOwner, report: &StepReport, supervisor: UnixStream) {
         let agent = self.clone();
         let until = Instant::now() + KEPT_FOR;
-        self.state().idle_supervisors.push(IdleSupervisor { last, had_kills: report.oom_kills > 0, supervisor, until });
+        self.state().idle_supervisors.push(IdleSupervisor {
+            last,
+            had_kills: report.oom_kills > 0,
+            supervisor,
+            until,
+        });
         tokio::spawn(async move {
             sleep_until(until).await;
             agent.state().idle_supervisors.retain(|idle| idle.until > until);
@@ -57,11 +69,21 @@ impl Agent {
     /// Returns the connection on which to brief it.
     pub(super) fn reuse_supervisor(&self, spec: &StepSpec) -> Option<net::UnixStream> {
         let next = StepOwner::of(&spec.launch);
-        let IdleSupervisor { last, had_kills, supervisor, .. } = self.state().take_idle_supervisor(next.uid)?;
+        let IdleSupervisor {
+            last,
+            had_kills,
+            supervisor,
+            ..
+        } = self.state().take_idle_supervisor(next.uid)?;
         let (ours, theirs) = net::UnixStream::pair().ok()?;
         self.files(last.step).pass_to(&spec.files).ok()?;
-        hand_over(&theirs, &supervisor).inspect_err(|_| spec.files.remove()).ok()?;
-        let has_left = !self.state().hosted_jobs.contains_key(&(last.step.job, last.step.attempt));
+        hand_over(&theirs, &supervisor)
+            .inspect_err(|_| spec.files.remove())
+            .ok()?;
+        let has_left = !self
+            .state()
+            .hosted_jobs
+            .contains_key(&(last.step.job, last.step.attempt));
         if has_left && last.step.step == StepId::Batch && last.job_mb == next.job_mb && !had_kills {
             spec.cgroups.take_over(&self.cgroups.of_step(last.step, &Enforced::ALL));
         }
@@ -74,6 +96,9 @@ impl AgentState {
     fn take_idle_supervisor(&mut self, uid: u32) -> Option<IdleSupervisor> {
         let is_free =
             |IdleSupervisor { last, .. }: &IdleSupervisor| last.uid == uid && !self.ledger.has_ended(last.step);
-        Some(self.idle_supervisors.remove(self.idle_supervisors.iter().rposition(is_free)?))
+        Some(
+            self.idle_supervisors
+                .remove(self.idle_supervisors.iter().rposition(is_free)?),
+        )
     }
 }

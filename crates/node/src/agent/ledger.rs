@@ -37,14 +37,25 @@ impl SupervisorExit {
             Self::Died => ("its supervisor died", false),
             Self::Ended(report) => return report,
         };
-        StepReport::faulted(node, Fault { kind: FaultKind::SupervisorDied, reason: reason.into(), is_before_start })
-            .into()
+        StepReport::faulted(
+            node,
+            Fault {
+                kind: FaultKind::SupervisorDied,
+                reason: reason.into(),
+                is_before_start,
+            },
+        )
+        .into()
     }
 }
 
 impl<S> Ledger<S> {
     pub(super) fn new(node: &str) -> Self {
-        Self { node: node.into(), steps: BTreeMap::new(), epoch: 0 }
+        Self {
+            node: node.into(),
+            steps: BTreeMap::new(),
+            epoch: 0,
+        }
     }
 
     /// False for a leader whose successor has been seen.
@@ -66,13 +77,19 @@ impl<S> Ledger<S> {
 
     /// Takes in a step that is to be started, or is found running. False if it has been here before.
     pub(super) fn open(&mut self, step: StepKey, supervisor: S) -> bool {
-        let Entry::Vacant(place) = self.steps.entry(step) else { return false };
+        let Entry::Vacant(place) = self.steps.entry(step) else {
+            return false;
+        };
         place.insert(Slot::Live(supervisor));
         true
     }
 
     pub(super) fn supervisor(&mut self, step: StepKey) -> Option<&mut S> {
-        if let Slot::Live(supervisor) = self.steps.get_mut(&step)? { Some(supervisor) } else { None }
+        if let Slot::Live(supervisor) = self.steps.get_mut(&step)? {
+            Some(supervisor)
+        } else {
+            None
+        }
     }
 
     pub(super) fn has_ended(&self, step: StepKey) -> bool {

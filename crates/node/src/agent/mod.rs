@@ -89,7 +89,11 @@ impl Agent {
     pub fn start(settings: Settings) -> Result<Arc<Self>> {
         let dir = settings.state_dir.clone();
         let lock = files::claim_state_dir(&dir, "agent")?;
-        let scan = if settings.is_virtual { Scan::WithoutGpus } else { Scan::WithGpus };
+        let scan = if settings.is_virtual {
+            Scan::WithoutGpus
+        } else {
+            Scan::WithGpus
+        };
         let mut machine = Machine::find(scan).context("cannot find this host's CPUs")?;
         for (_, gpus) in settings.grant.iter() {
             machine.put_gpus_first(gpus);
@@ -101,7 +105,12 @@ impl Agent {
             topology: machine.topology(),
             cannot_enforce: cgroups.cannot_enforce(),
             address: String::new(),
-            host: nix::unistd::gethostname()?.to_string_lossy().split('.').next().unwrap_or_default().into(),
+            host: nix::unistd::gethostname()?
+                .to_string_lossy()
+                .split('.')
+                .next()
+                .unwrap_or_default()
+                .into(),
             incarnation: incarnation(directory)?,
             uptime_ms: 0,
             missing_capabilities: Vec::new(),
@@ -147,7 +156,9 @@ impl Agent {
 
     /// Starts to serve this host's commands.
     pub fn serve_commands(&self) -> Result<()> {
-        let Settings { name, network, socket, .. } = &self.settings;
+        let Settings {
+            name, network, socket, ..
+        } = &self.settings;
         Gateway::new(name.clone(), self.servers.clone(), network.clone()).listen(socket)
     }
 

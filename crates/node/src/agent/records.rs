@@ -35,11 +35,19 @@ fn recent_job_file(state_dir: &Path) -> PathBuf {
 impl Records {
     pub(super) fn load(state_dir: &Path) -> Result<Self> {
         let recent_job = files::load_secret(&recent_job_file(state_dir))?.unwrap_or_default();
-        Ok(Self { launches: HashMap::new(), last_steps: HashMap::new(), recent_job })
+        Ok(Self {
+            launches: HashMap::new(),
+            last_steps: HashMap::new(),
+            recent_job,
+        })
     }
 
     pub(super) fn last_steps(&self) -> Vec<StepKey> {
-        let key = |(&(job, attempt), &number)| StepKey { job, attempt, step: StepId::Numbered(number) };
+        let key = |(&(job, attempt), &number)| StepKey {
+            job,
+            attempt,
+            step: StepId::Numbered(number),
+        };
         self.last_steps.iter().map(key).collect()
     }
 
@@ -62,7 +70,9 @@ impl Agent {
             let last = records.last_steps.entry((step.job, step.attempt)).or_default();
             *last = number.max(*last);
         }
-        records.launches.extend(frame::encode(launch).ok().map(|frame| (step, frame)));
+        records
+            .launches
+            .extend(frame::encode(launch).ok().map(|frame| (step, frame)));
         tokio::spawn(async move {
             tokio::time::sleep(KEPT_IN_MEMORY).await;
             let launches = &mut agent.state().records.launches;

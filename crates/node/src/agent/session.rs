@@ -31,7 +31,10 @@ pub(super) struct Retries {
 
 impl Default for Retries {
     fn default() -> Self {
-        Self { backoff: muster_host::Backoff::new(FIRST_PAUSE, LONGEST_PAUSE), last_cause: String::new() }
+        Self {
+            backoff: muster_host::Backoff::new(FIRST_PAUSE, LONGEST_PAUSE),
+            last_cause: String::new(),
+        }
     }
 }
 
@@ -39,7 +42,10 @@ impl Retries {
     pub(super) async fn wait(&mut self, servers: &[String], cause: &io::Error) {
         if self.last_cause != cause.to_string() {
             self.last_cause = cause.to_string();
-            tracing::warn!("no contact with the server {}: {cause}; trying again", servers.join(" or "));
+            tracing::warn!(
+                "no contact with the server {}: {cause}; trying again",
+                servers.join(" or ")
+            );
         }
         tokio::time::sleep(self.backoff.next_pause()).await;
     }
@@ -51,15 +57,21 @@ fn stamp(report: &mut StepReport) {
 }
 
 impl Agent {
-    /// Runs for ever, unless the port cannot be had or the host is revoked. `joined` is sent when the server has first welcomed this host.
+    /// Runs for ever, unless the port cannot be had or the host is revoked. `joined` is sent when the server has first
+    /// welcomed this host.
     pub async fn run(self: Arc<Self>, joined: Option<oneshot::Sender<()>>) -> Result<Infallible> {
         let agent = self.clone();
         let port = self
             .settings
             .network
-            .listen(self.settings.port, move |incoming| drop(tokio::spawn(agent.clone().answer(incoming))))
+            .listen(self.settings.port, move |incoming| {
+                drop(tokio::spawn(agent.clone().answer(incoming)))
+            })
             .await?;
-        let mut reconnection = Reconnection { joined, retries: Retries::default() };
+        let mut reconnection = Reconnection {
+            joined,
+            retries: Retries::default(),
+        };
         loop {
             let Err(cause) = self.session(port, &mut reconnection).await;
             if cause.get_ref().and_then(|inner| inner.downcast_ref()) == Some(&JoinRefusal::Revoked) {
@@ -99,28 +111,45 @@ impl Agent {
         let hello = Hello {
             protocol: PROTOCOL,
             capabilities: Capability::ALL.into(),
-            registration: NodeRegistration { uptime_ms, ..self.registration.clone() },
+            registration: NodeRegistration {
+                uptime_ms,
+                ..self.registration.clone()
+            },
             port,
             inventory,
         };
-        let Welcome { epoch, servers, is_node, patience, last_job, .. } = self.greet(&mut stream, hello).await?;
+        let Welcome {
+            epoch,
+            servers,
+            is_node,
+            patience,
+            last_job,
+            ..
+        } = self.greet(&mut stream, hello).await?;
         self.note_job_id(last_job);
         if !self.state().ledger.follows(epoch) {
             self.servers.abandon_leader();
-            return Err(io::Error::other("another server has led since it did; if that is not so, restart this agent"));
+            return Err(io::Error::other(
+                "another server has led since it did; if that is not so, restart this agent",
+            ));
         }
         self.learn_of_servers(servers);
         reconnection.retries = Retries::default();
         if let Some(joined) = reconnection.joined.take() {
             let _ = joined.send(());
         }
-        tracing::info!("{} joined as a {}", self.settings.name, if is_node { "node" } else { "submit host" });
+        tracing::info!(
+            "{} joined as a {}",
+            self.settings.name,
+            if is_node { "node" } else { "submit host" }
+        );
 
         let (from_server, mut to_server) = tokio::io::split(stream);
         let report = async {
             let pause = patience.map(|_| SILENCE / HEARTBEATS_PER_SILENCE);
-            while let Some(mut message) =
-                within(pause, async { Ok(unsent.recv().await) }).await.unwrap_or(Some(FromAgent::Heartbeat))
+            while let Some(mut message) = within(pause, async { Ok(unsent.recv().await) })
+                .await
+                .unwrap_or(Some(FromAgent::Heartbeat))
             {
                 if let FromAgent::Ended(_, report) = &mut message {
                     stamp(report);
@@ -157,7 +186,11 @@ impl Agent {
     /// Returns whether the list has changed.
     pub(super) fn try_servers(&self, told: Vec<String>) -> bool {
         let own = &self.settings.servers;
-        let all = Vec::from_iter(own.iter().cloned().chain(told.into_iter().filter(|told| !own.contains(told))));
+        let all = Vec::from_iter(
+            own.iter()
+                .cloned()
+                .chain(told.into_iter().filter(|told| !own.contains(told))),
+        );
         std::mem::replace(&mut *self.servers.addresses(), all.clone()) != all
     }
 
@@ -185,9 +218,13 @@ impl Agent {
                 ToAgent::Control(step, control) => self.control(step, control),
                 ToAgent::Forget(step) => self.forget(step),
                 ToAgent::Vacate { job, attempt, keep } => self.vacate((job, attempt), keep),
-                ToAgent::Epilog { program, job, variables, timeout_seconds, .. } => {
-                    self.epilog(program, (job.id, job.attempt), &variables, timeout_seconds)
-                }
+                ToAgent::Epilog {
+                    program,
+                    job,
+                    variables,
+                    timeout_seconds,
+                    ..
+                } => self.epilog(program, (job.id, job.attempt), &variables, timeout_seconds),
             }
         }
     }

@@ -42,8 +42,16 @@ impl Agent {
         launch: Launch,
         controls: &mut UnboundedReceiver<Control>,
     ) -> Result<UnixStream, Box<StepReport>> {
-        let faulted =
-            |kind, reason| StepReport::faulted(&self.settings.name, Fault { kind, reason, is_before_start: true });
+        let faulted = |kind, reason| {
+            StepReport::faulted(
+                &self.settings.name,
+                Fault {
+                    kind,
+                    reason,
+                    is_before_start: true,
+                },
+            )
+        };
         let unsuitable = |error: anyhow::Error| faulted(FaultKind::Unsuitable, format!("{error:#}"));
         let prepare = async {
             let account = self.account(&launch).await?;
@@ -66,7 +74,11 @@ impl Agent {
         let spec = StepSpec {
             protocol: PROTOCOL,
             account,
-            cpus: if site.binds { self.cpus_at(&launch.part.cpus) } else { Vec::new() },
+            cpus: if site.binds {
+                self.cpus_at(&launch.part.cpus)
+            } else {
+                Vec::new()
+            },
             cgroups: self.cgroups.of_step(launch.key(), &site.enforce),
             gpus: gpus::as_numbered(&self.machine.gpus, site.gpus, &site.gpu_files),
             scratch,
@@ -77,8 +89,12 @@ impl Agent {
             is_virtual: self.settings.is_virtual,
             launch,
         };
-        let supervisor = self.reuse_supervisor(&spec).map_or_else(|| self.fork_supervisor(&spec.files), Ok);
-        let mut supervisor = supervisor.and_then(|socket| Ok(unblocked(socket)?)).map_err(unsuitable)?;
+        let supervisor = self
+            .reuse_supervisor(&spec)
+            .map_or_else(|| self.fork_supervisor(&spec.files), Ok);
+        let mut supervisor = supervisor
+            .and_then(|socket| Ok(unblocked(socket)?))
+            .map_err(unsuitable)?;
         // If the supervisor has died, reading from it will show that.
         let _ = framed::send(&mut supervisor, &Greeting::Start(Box::new(spec))).await;
         for control in early {
@@ -89,7 +105,10 @@ impl Agent {
 
     /// The server knows a CPU by its place among the node's.
     pub(super) fn cpus_at(&self, places: &IndexSet) -> Vec<Cpu> {
-        places.iter().filter_map(|place| self.machine.cpus.get(place as usize).copied()).collect()
+        places
+            .iter()
+            .filter_map(|place| self.machine.cpus.get(place as usize).copied())
+            .collect()
     }
 
     /// The agent listens and connects before the supervisor exists, so that the first connection is its own.
@@ -98,7 +117,10 @@ impl Agent {
         let listener = sockets::bind(&path).with_context(|| format!("cannot make {}", path.display()))?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         let supervisor = sockets::connect(&path)?;
-        self.state().zygote.fork_supervisor(&listener).context("cannot reach the zygote")?;
+        self.state()
+            .zygote
+            .fork_supervisor(&listener)
+            .context("cannot reach the zygote")?;
         Ok(supervisor)
     }
 }

@@ -57,9 +57,20 @@ impl Agent {
         step: StepKey,
         launch: impl Future<Output = io::Result<Launch>> + Send + 'static,
     ) {
-        tracing::debug!("told to start step {} of job {}, attempt {}", step.step, step.job, step.attempt);
+        tracing::debug!(
+            "told to start step {} of job {}, attempt {}",
+            step.step,
+            step.job,
+            step.attempt
+        );
         let (controls, unsent) = mpsc::unbounded_channel();
-        if !self.state().ledger.open(step, Supervisor { controls, has_started: false }) {
+        if !self.state().ledger.open(
+            step,
+            Supervisor {
+                controls,
+                has_started: false,
+            },
+        ) {
             return;
         }
         let agent = self.clone();
@@ -67,7 +78,9 @@ impl Agent {
             let launch = launch
                 .await
                 .inspect_err(|error| tracing::warn!("asking the server for {step}, since its parent failed: {error}"));
-            let Ok(launch) = launch else { return agent.settle(step, SupervisorExit::NeverStarted) };
+            let Ok(launch) = launch else {
+                return agent.settle(step, SupervisorExit::NeverStarted);
+            };
             agent.keep_record(&launch);
             let checks = Checks::of(&launch);
             let was_sick = agent.state().health.failed_check().is_some();
@@ -159,8 +172,14 @@ impl Agent {
                 self.adopt_scratch(&name);
                 self.adopt_hook(&name);
                 // Its step was in its prolog, and will be launched again.
-                let launched = name.strip_suffix(".launch").and_then(StepKey::parse).map(|step| self.files(step));
-                launched.iter().filter(|files| !files.socket().exists()).for_each(StepFiles::remove);
+                let launched = name
+                    .strip_suffix(".launch")
+                    .and_then(StepKey::parse)
+                    .map(|step| self.files(step));
+                launched
+                    .iter()
+                    .filter(|files| !files.socket().exists())
+                    .for_each(StepFiles::remove);
                 continue;
             };
             let Ok(mut supervisor) = connect(&self.files(step)) else {
@@ -169,7 +188,13 @@ impl Agent {
             };
             let agent = self.clone();
             let (controls, unsent) = mpsc::unbounded_channel();
-            self.state().ledger.open(step, Supervisor { controls, has_started: true });
+            self.state().ledger.open(
+                step,
+                Supervisor {
+                    controls,
+                    has_started: true,
+                },
+            );
             tokio::spawn(async move {
                 let _ = framed::send(&mut supervisor, &Greeting::Adopt).await;
                 let report = agent.tend(step, &mut supervisor, unsent).await;
@@ -195,13 +220,17 @@ impl Agent {
     pub(super) async fn stop_every_step(&self) {
         let running = self.state().ledger.inventory().running;
         let stop = Control::Stop {
-            why: StopReason::NodeFailure { node: self.settings.name.clone() },
+            why: StopReason::NodeFailure {
+                node: self.settings.name.clone(),
+            },
             mode: StopMode::Immediate,
         };
         for step in running {
             self.control(step, stop.clone());
         }
-        self.until(TIME_TO_DIE, |ledger| ledger.inventory().running.is_empty()).await.ok();
+        self.until(TIME_TO_DIE, |ledger| ledger.inventory().running.is_empty())
+            .await
+            .ok();
     }
 
     async fn until(&self, patience: Duration, holds: impl Fn(&mut Ledger<Supervisor>) -> bool) -> io::Result<()> {
@@ -229,7 +258,9 @@ impl Agent {
     pub(super) async fn admit(&self, visit: SupervisorRequest, stream: Stream) -> io::Result<()> {
         let is_settled = |ledger: &mut Ledger<Supervisor>| {
             ledger.has_ended(visit.step)
-                || ledger.supervisor(visit.step).is_some_and(|supervisor| supervisor.has_started)
+                || ledger
+                    .supervisor(visit.step)
+                    .is_some_and(|supervisor| supervisor.has_started)
         };
         self.until(VISITOR_PATIENCE, is_settled).await?;
         // Its supervisor may be a spare by now, which answers no one.

@@ -11,7 +11,9 @@ use crate::sys::{self, Instruction};
 
 /// A file that is missing, or is no character device, has nothing behind it to keep anyone from.
 pub(super) fn forbid<'a>(group: &Path, is_unified: bool, files: impl Iterator<Item = &'a PathBuf>) -> io::Result<()> {
-    let devices = files.flat_map(fs::metadata).filter(|file| file.file_type().is_char_device());
+    let devices = files
+        .flat_map(fs::metadata)
+        .filter(|file| file.file_type().is_char_device());
     let mut numbers = devices.map(|device| (major(device.rdev()) as i32, minor(device.rdev()) as i32));
     if is_unified {
         sys::filter_devices(File::open(group)?, &program(numbers))
@@ -31,7 +33,12 @@ fn program(forbidden: impl Iterator<Item = (i32, i32)>) -> Vec<Instruction> {
     let load = |register, offset| Instruction::new(0x61, register, context, offset, 0);
     let keep_bits = |register, mask| Instruction::new(0x57, register, 0, 0, mask);
     let skip_unless = |register, value, count| Instruction::new(0x55, register, 0, count, value);
-    let answer = |value| [Instruction::new(0xb7, 0, 0, 0, value), Instruction::new(0x95, 0, 0, 0, 0)];
+    let answer = |value| {
+        [
+            Instruction::new(0xb7, 0, 0, 0, value),
+            Instruction::new(0x95, 0, 0, 0, 0),
+        ]
+    };
 
     let mut program = vec![load(kind, 0), keep_bits(kind, 0xffff), load(major, 4), load(minor, 8)];
     for device in forbidden {

@@ -8,7 +8,7 @@
 //! ```
 //!
 //! Version 2 has one such tree. Version 1 has a tree for each limit, and there only memory's has the job's level. Its
-//! memory cgroups are dear and may have both processes and children, so a script has none but its job's.
+//! memory cgroups are costly and may have both processes and children, so a script has none but its job's.
 //! Supervisors stay outside, make these, and remove their own. The agent removes the job's when the job has ended.
 
 mod devices;
@@ -63,17 +63,27 @@ fn make(group: &Path) -> Result<()> {
 
 fn children(group: &Path) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(group).into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .map(|entry| entry.path())
 }
 
 fn own_members(group: &Path) -> Vec<Pid> {
     let listed = fs::read_to_string(group.join("cgroup.procs")).unwrap_or_default();
     // A process in another namespace is listed as 0.
-    listed.lines().filter_map(|pid| pid.parse().ok()).filter(|&pid| pid > 0).map(Pid::from_raw).collect()
+    listed
+        .lines()
+        .filter_map(|pid| pid.parse().ok())
+        .filter(|&pid| pid > 0)
+        .map(Pid::from_raw)
+        .collect()
 }
 
 fn members(group: &Path) -> Vec<Pid> {
-    own_members(group).into_iter().chain(children(group).flat_map(|child| members(&child))).collect()
+    own_members(group)
+        .into_iter()
+        .chain(children(group).flat_map(|child| members(&child)))
+        .collect()
 }
 
 /// Returns whether there was anything to kill.
@@ -90,24 +100,36 @@ fn kill_all(group: &Path) -> bool {
 
 /// Returns whether it has gone.
 fn remove(group: &Path) -> bool {
-    let alone = || fs::remove_dir(group).err().is_none_or(|error| error.kind() == ErrorKind::NotFound);
+    let alone = || {
+        fs::remove_dir(group)
+            .err()
+            .is_none_or(|error| error.kind() == ErrorKind::NotFound)
+    };
     alone() || (children(group).all(|child| remove(&child)) && alone())
 }
 
 impl Cgroups {
     fn each(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.memory, &self.cpus, &self.gpus].into_iter().flatten().take(if self.is_unified { 1 } else { 3 })
+        [&self.memory, &self.cpus, &self.gpus]
+            .into_iter()
+            .flatten()
+            .take(if self.is_unified { 1 } else { 3 })
     }
 
     pub(crate) fn isolates_gpus(&self) -> bool {
         self.gpus.is_some()
     }
 
-    /// Makes this job's memory cgroup of an ended job's that had the same limit, if that is as good as new. Only version 1
-    /// can rename one, and there each would otherwise stay in the kernel for as long as its job's output is cached.
+    /// Makes this job's memory cgroup of an ended job's that had the same limit, if that is as good as new. Only
+    /// version 1 can rename one, and there each would otherwise stay in the kernel for as long as its job's output is
+    /// cached.
     pub(crate) fn take_over(&self, ended: &Self) -> Option<()> {
         let (old, new) = ended.job.as_ref().zip(self.job.as_ref()).filter(|_| !self.is_unified)?;
-        let charged: u64 = fs::read_to_string(old.join("memory.usage_in_bytes")).ok()?.trim().parse().ok()?;
+        let charged: u64 = fs::read_to_string(old.join("memory.usage_in_bytes"))
+            .ok()?
+            .trim()
+            .parse()
+            .ok()?;
         let has_children = old.metadata().ok()?.nlink() > 2;
         if charged > MAX_INHERITED_BYTES || has_children {
             return None;
@@ -120,7 +142,10 @@ impl Cgroups {
     pub(crate) fn create(&self, limits: &Limits) -> Result<()> {
         self.each().try_for_each(|group| make(group))?;
         if let Some(job) = self.job.as_ref().filter(|_| self.is_unified) {
-            let wanted = [self.cpus.as_ref().map(|_| "+cpuset"), self.memory.as_ref().map(|_| "+memory")];
+            let wanted = [
+                self.cpus.as_ref().map(|_| "+cpuset"),
+                self.memory.as_ref().map(|_| "+memory"),
+            ];
             let wanted = Vec::from_iter(wanted.into_iter().flatten()).join(" ");
             // systemd takes controllers away again from a unit that it has not delegated.
             job.parent()
@@ -131,7 +156,11 @@ impl Cgroups {
         if let Some(step) = &self.cpus {
             set(step, "cpuset.cpus", &limits.cpus)?;
             if !self.is_unified {
-                set(step, "cpuset.mems", fs::read_to_string(step.with_file_name("cpuset.mems"))?)?;
+                set(
+                    step,
+                    "cpuset.mems",
+                    fs::read_to_string(step.with_file_name("cpuset.mems"))?,
+                )?;
             }
         }
         if let Some((job, step)) = self.job.as_ref().zip(self.memory.as_ref()) {
@@ -177,27 +206,47 @@ impl Cgroups {
     }
 
     fn read_memory(&self, of_unified: &str, of_legacy: &str) -> Option<String> {
-        fs::read_to_string(self.memory.as_ref()?.join(if self.is_unified { of_unified } else { of_legacy })).ok()
+        fs::read_to_string(
+            self.memory
+                .as_ref()?
+                .join(if self.is_unified { of_unified } else { of_legacy }),
+        )
+        .ok()
     }
 
     pub(crate) fn peak_kb(&self) -> Option<u64> {
-        Some(self.read_memory("memory.peak", "memory.max_usage_in_bytes")?.trim().parse::<u64>().ok()? >> 10)
+        Some(
+            self.read_memory("memory.peak", "memory.max_usage_in_bytes")?
+                .trim()
+                .parse::<u64>()
+                .ok()?
+                >> 10,
+        )
     }
 
     /// The kernel counts a kill before it sends the signal, so whoever reaps the process finds it here.
     pub(crate) fn oom_kills(&self) -> Option<u64> {
         let events = self.read_memory("memory.events", "memory.oom_control")?;
-        events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+        events
+            .lines()
+            .find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
     }
 
     /// Returns whether the step's own have gone, which they cannot while they have processes.
     pub(crate) fn remove(&self) -> bool {
-        self.each().filter(|&group| Some(group) != self.job.as_ref() && !remove(group)).count() == 0
+        self.each()
+            .filter(|&group| Some(group) != self.job.as_ref() && !remove(group))
+            .count()
+            == 0
     }
 
     pub(crate) fn remove_job(self) {
         if let Some(job) = self.job.filter(|job| !remove(job)) {
-            Self { memory: Some(job), ..Self::default() }.destroy();
+            Self {
+                memory: Some(job),
+                ..Self::default()
+            }
+            .destroy();
         }
     }
 

@@ -40,39 +40,74 @@ fn own_path<'a>(memberships: &'a [ProcessCGroup], controller: Option<&str>) -> O
 
 impl CgroupRoots {
     pub(crate) fn find(agent: &str) -> Self {
-        let memberships = ProcessCGroups::from_file("/proc/self/cgroup").map(|groups| groups.0).unwrap_or_default();
+        let memberships = ProcessCGroups::from_file("/proc/self/cgroup")
+            .map(|groups| groups.0)
+            .unwrap_or_default();
         let is_unified = Path::new(MOUNTS).join("cgroup.controllers").exists();
         let prefix = format!("muster.{agent}");
         let find = |limit| {
             let name = controller(limit);
             let tree = if is_unified { None } else { Some(name) };
             let own = own_path(&memberships, tree).ok_or_else(|| format!("the kernel has no {name} cgroup"))?;
-            let parent = Path::new(MOUNTS).join(tree.unwrap_or_default()).join(own.trim_end_matches(RESIDENTS));
+            let parent = Path::new(MOUNTS)
+                .join(tree.unwrap_or_default())
+                .join(own.trim_end_matches(RESIDENTS));
             match try_out(&parent, &parent.join(&prefix), limit, is_unified) {
                 Ok(()) => Ok(parent),
                 Err(_) if limit == Enforced::Gpus && !nix::unistd::geteuid().is_root() => Err("that needs root".into()),
-                Err(error) => {
-                    Err(format!("no {name} cgroup is delegated to the agent (at {}: {error})", parent.display()))
-                }
+                Err(error) => Err(format!(
+                    "no {name} cgroup is delegated to the agent (at {}: {error})",
+                    parent.display()
+                )),
             }
         };
-        Self { found: Enforced::ALL.map(|limit| (limit, find(limit))), is_unified, prefix }
+        Self {
+            found: Enforced::ALL.map(|limit| (limit, find(limit))),
+            is_unified,
+            prefix,
+        }
     }
 
     pub(crate) fn cannot_enforce(&self) -> Vec<(Enforced, String)> {
-        self.found.iter().filter_map(|(limit, found)| Some((*limit, found.clone().err()?))).collect()
+        self.found
+            .iter()
+            .filter_map(|(limit, found)| Some((*limit, found.clone().err()?)))
+            .collect()
     }
 
     pub(crate) fn of_step(&self, key: StepKey, enforce: &[Enforced]) -> Cgroups {
         let job = format!("{}.{}.{}", self.prefix, key.job, key.attempt);
         let [cpus, memory, gpus] = self.found.each_ref().map(|(limit, parent)| {
-            let joint = if self.is_unified || *limit == Enforced::Memory { '/' } else { '.' };
-            Some(parent.as_ref().ok().filter(|_| enforce.contains(limit))?.join(format!("{job}{joint}{}", key.step)))
+            let joint = if self.is_unified || *limit == Enforced::Memory {
+                '/'
+            } else {
+                '.'
+            };
+            Some(
+                parent
+                    .as_ref()
+                    .ok()
+                    .filter(|_| enforce.contains(limit))?
+                    .join(format!("{job}{joint}{}", key.step)),
+            )
         });
-        let nested = memory.iter().chain(cpus.iter().chain(&gpus).filter(|_| self.is_unified)).next();
+        let nested = memory
+            .iter()
+            .chain(cpus.iter().chain(&gpus).filter(|_| self.is_unified))
+            .next();
         let job = nested.and_then(|step| step.parent()).map(Path::to_owned);
-        let memory = if self.is_unified || key.step != StepId::Batch { memory } else { job.clone() };
-        Cgroups { is_unified: self.is_unified, job, cpus, memory, gpus }
+        let memory = if self.is_unified || key.step != StepId::Batch {
+            memory
+        } else {
+            job.clone()
+        };
+        Cgroups {
+            is_unified: self.is_unified,
+            job,
+            cpus,
+            memory,
+            gpus,
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Ties a task to its seat: in the kernel, and in the variables that GPU libraries read.
+//! Ties a task to its CPUs, memory and GPUs: in the kernel, and in the variables that GPU libraries read.
 
 use std::io::{self, Write};
 
@@ -28,14 +28,27 @@ pub(super) fn bind(binding: &TaskBinding, bindings: &Bindings) -> Result<()> {
 }
 
 fn mask(set: &IndexSet) -> String {
-    let digit = |place: u32| (0..4).filter(|bit| set.contains(place * 4 + bit)).map(|bit| 1 << bit).sum::<u32>();
-    (0..=set.last().unwrap_or(0) / 4).rev().map(|place| format!("{:x}", digit(place))).collect()
+    let digit = |place: u32| {
+        (0..4)
+            .filter(|bit| set.contains(place * 4 + bit))
+            .map(|bit| 1 << bit)
+            .sum::<u32>()
+    };
+    (0..=set.last().unwrap_or(0) / 4)
+        .rev()
+        .map(|place| format!("{:x}", digit(place)))
+        .collect()
 }
 
 /// Gives the lines that `verbose` asks for in one write, so that tasks' lines do not mix.
 pub(super) fn report(binding: &TaskBinding, bindings: &Bindings, part: &StepNode, place: usize) -> io::Result<()> {
     let line = |what: &str, unit: &str, set: &IndexSet| {
-        let task = format!("{}, task {:2} {place:2} [{}]", part.node, part.ranks[place], Pid::this());
+        let task = format!(
+            "{}, task {:2} {place:2} [{}]",
+            part.node,
+            part.ranks[place],
+            Pid::this()
+        );
         if set.is_empty() {
             format!("{what}-bind=NONE - {task}: not bound\n")
         } else {
@@ -44,8 +57,14 @@ pub(super) fn report(binding: &TaskBinding, bindings: &Bindings, part: &StepNode
     };
     let lines = [
         bindings.cpus.reported.then(|| line("cpu", "CPUs", &binding.cpus)),
-        bindings.memory.reported.then(|| line("mem", "NUMA nodes", &binding.numa_nodes)),
-        bindings.gpus.reported.then(|| line("gpu", "GPUs", &binding.gpus.iter().copied().collect())),
+        bindings
+            .memory
+            .reported
+            .then(|| line("mem", "NUMA nodes", &binding.numa_nodes)),
+        bindings
+            .gpus
+            .reported
+            .then(|| line("gpu", "GPUs", &binding.gpus.iter().copied().collect())),
     ];
     io::stderr().write_all(String::from_iter(lines.into_iter().flatten()).as_bytes())
 }
@@ -56,14 +75,24 @@ pub(super) fn show_gpus(variables: &mut Environment, node: &[Gpu], own: &[u32], 
     let is_for_cuda: fn(&&Gpu) -> bool = |gpu| !matches!(gpu.source, Source::Amd { .. });
     let is_for_rocr: fn(&&Gpu) -> bool = |gpu| !matches!(gpu.source, Source::Nvidia { .. });
     // ROCm applies CUDA's variable on top of its own, so a GPU whose maker is known gets only one.
-    for (name, is_for) in
-        [(CUDA_DEVICES, is_for_cuda), (ROCR_DEVICES, is_for_rocr)].into_iter().filter(|_| !node.is_empty())
+    for (name, is_for) in [(CUDA_DEVICES, is_for_cuda), (ROCR_DEVICES, is_for_rocr)]
+        .into_iter()
+        .filter(|_| !node.is_empty())
     {
         let among = |numbers: &[u32]| {
-            Vec::from_iter(numbers.iter().filter_map(|&number| node.get(number as usize)).filter(is_for))
+            Vec::from_iter(
+                numbers
+                    .iter()
+                    .filter_map(|&number| node.get(number as usize))
+                    .filter(is_for),
+            )
         };
         let number = |gpu: &Gpu| match openable {
-            Some(openable) => among(openable).iter().filter(|other| other.ordinal < gpu.ordinal).count().to_string(),
+            Some(openable) => among(openable)
+                .iter()
+                .filter(|other| other.ordinal < gpu.ordinal)
+                .count()
+                .to_string(),
             None => gpu.ordinal.to_string(),
         };
         let numbers: Vec<_> = among(own).into_iter().map(number).collect();
@@ -76,7 +105,9 @@ pub(super) fn show_gpus(variables: &mut Environment, node: &[Gpu], own: &[u32], 
         };
     }
     if node.iter().any(|gpu| matches!(gpu.source, Source::Nvidia { .. })) {
-        variables.entry("CUDA_DEVICE_ORDER".into()).or_insert("PCI_BUS_ID".into());
+        variables
+            .entry("CUDA_DEVICE_ORDER".into())
+            .or_insert("PCI_BUS_ID".into());
     }
 }
 
@@ -87,7 +118,11 @@ mod tests {
     #[test]
     fn gpus_are_numbered_as_each_library_will_find_them() {
         let shown = |source: Source, granted: &[u32], openable: Option<&[u32]>| {
-            let node = [0, 1, 2, 3].map(|ordinal| Gpu { ordinal, source: source.clone(), ..Gpu::default() });
+            let node = [0, 1, 2, 3].map(|ordinal| Gpu {
+                ordinal,
+                source: source.clone(),
+                ..Gpu::default()
+            });
             let mut variables = Environment::from([(CUDA_DEVICES.into(), "7".into())]);
             show_gpus(&mut variables, &node, granted, openable);
             [CUDA_DEVICES, ROCR_DEVICES]

@@ -31,7 +31,10 @@ pub(super) struct Clients {
 
 impl Clients {
     pub(super) fn new(has_driver: bool) -> Self {
-        Self { driver: has_driver.then(Client::default), watchers: Vec::new() }
+        Self {
+            driver: has_driver.then(Client::default),
+            watchers: Vec::new(),
+        }
     }
 
     pub(super) fn attach(&mut self, link: Link, drives: bool) {
@@ -75,16 +78,29 @@ impl Clients {
     }
 
     pub(super) fn watch<'fd>(&'fd self, poll: &mut Poll<'fd>) {
-        for link in self.driver.iter().chain(&self.watchers).filter_map(|client| client.link.as_ref()) {
+        for link in self
+            .driver
+            .iter()
+            .chain(&self.watchers)
+            .filter_map(|client| client.link.as_ref())
+        {
             link.watch(poll);
         }
     }
 
     pub(super) fn hear(&mut self, ready: &Ready) -> Vec<ToNode> {
         let mut messages = Vec::new();
-        self.watchers.retain_mut(|watcher| watcher.hear(ready, &mut messages) && watcher.link.is_some());
-        if self.driver.take_if(|driver| !driver.hear(ready, &mut messages)).is_some() {
-            messages.push(ToNode::Stop { why: StopReason::Abandoned, mode: StopMode::Immediate });
+        self.watchers
+            .retain_mut(|watcher| watcher.hear(ready, &mut messages) && watcher.link.is_some());
+        if self
+            .driver
+            .take_if(|driver| !driver.hear(ready, &mut messages))
+            .is_some()
+        {
+            messages.push(ToNode::Stop {
+                why: StopReason::Abandoned,
+                mode: StopMode::Immediate,
+            });
         }
         messages
     }
@@ -100,7 +116,9 @@ impl Clients {
 impl Client {
     fn attach(&mut self, mut link: Link) {
         link.make_room_for_bursts();
-        link.send(&Packet::<()>::Resume { received: self.received });
+        link.send(&Packet::<()>::Resume {
+            received: self.received,
+        });
         self.outbox.disconnected();
         self.link = Some(link);
         self.acknowledged = 0;

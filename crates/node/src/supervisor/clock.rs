@@ -36,17 +36,30 @@ fn duration(limit: TimeLimit) -> Option<Duration> {
 
 impl Clock {
     pub(super) fn new(Launch { job, step, .. }: &Launch) -> Self {
-        let warning =
-            job.request.warning.filter(|warning| warning.to_script == (step.id == StepId::Batch)).map(|warning| {
-                let reach = if warning.to_script { Reach::Tasks } else { Reach::Descendants };
+        let warning = job
+            .request
+            .warning
+            .filter(|warning| warning.to_script == (step.id == StepId::Batch))
+            .map(|warning| {
+                let reach = if warning.to_script {
+                    Reach::Tasks
+                } else {
+                    Reach::Descendants
+                };
                 let lead = Duration::from_secs(warning.seconds_before.into());
                 // A warning that would come before the job has begun, and set its handlers, comes half way through.
-                let lead =
-                    duration(job.limits.time_limit).filter(|&limit| limit <= lead).map_or(lead, |limit| limit / 2);
+                let lead = duration(job.limits.time_limit)
+                    .filter(|&limit| limit <= lead)
+                    .map_or(lead, |limit| limit / 2);
                 (Alarm::Warning(warning.signal, reach), lead)
             });
         let own_end = step.time_limit.and_then(duration).map(|limit| Instant::now() + limit);
-        Self { alarms: HashMap::new(), own_end, warning, suspended_since: None }
+        Self {
+            alarms: HashMap::new(),
+            own_end,
+            warning,
+            suspended_since: None,
+        }
     }
 
     /// Takes the server's word on the job's time. Returns true if the job has just been suspended or resumed.
@@ -65,7 +78,8 @@ impl Clock {
             let is_owed = self.alarms.contains_key(&alarm);
             self.replace(
                 alarm,
-                left.filter(|&left| is_owed || left > lead).map(|left| now + left.saturating_sub(lead)),
+                left.filter(|&left| is_owed || left > lead)
+                    .map(|left| now + left.saturating_sub(lead)),
             );
         }
         changed
@@ -94,7 +108,9 @@ impl Clock {
     }
 
     pub(super) fn time_to(&self, alarm: Alarm) -> Duration {
-        self.alarms.get(&alarm).map_or(Duration::ZERO, |at| at.saturating_duration_since(Instant::now()))
+        self.alarms
+            .get(&alarm)
+            .map_or(Duration::ZERO, |at| at.saturating_duration_since(Instant::now()))
     }
 
     pub(super) fn next_alarm(&self) -> Option<Instant> {
@@ -102,7 +118,11 @@ impl Clock {
     }
 
     pub(super) fn next_due(&mut self) -> Option<Alarm> {
-        let (&alarm, _) = self.alarms.iter().filter(|&(_, &at)| at <= Instant::now()).min_by_key(|&(_, &at)| at)?;
+        let (&alarm, _) = self
+            .alarms
+            .iter()
+            .filter(|&(_, &at)| at <= Instant::now())
+            .min_by_key(|&(_, &at)| at)?;
         self.alarms.remove(&alarm);
         Some(alarm)
     }

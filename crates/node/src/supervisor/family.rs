@@ -34,7 +34,9 @@ fn read<T: FromRead>(pid: Pid, file: &str) -> Option<T> {
 /// The ids that name the entries of a directory in /proc.
 fn ids_in(directory: &str) -> impl Iterator<Item = Pid> + use<> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .map(Pid::from_raw)
 }
 
 pub(super) fn io_usage(io: Io) -> Usage {
@@ -66,7 +68,10 @@ impl ProcessTable {
     }
 
     pub(super) fn of(processes: impl IntoIterator<Item = Pid>) -> Self {
-        let mut table = Self { children: HashMap::new(), start_ticks: HashMap::new() };
+        let mut table = Self {
+            children: HashMap::new(),
+            start_ticks: HashMap::new(),
+        };
         for pid in processes {
             if let Some(stat) = read::<Stat>(pid, "stat") {
                 table.children.entry(Pid::from_raw(stat.ppid)).or_default().push(pid);
@@ -94,7 +99,9 @@ impl ProcessTable {
 
     /// Signals a process of this table, and never one that has been given its id since.
     pub(super) fn signal(&self, pid: Pid, signal: i32) {
-        let Some(id) = rustix::process::Pid::from_raw(pid.as_raw()) else { return };
+        let Some(id) = rustix::process::Pid::from_raw(pid.as_raw()) else {
+            return;
+        };
         // Once the pidfd is open, it names the process that is then checked.
         let pidfd = pidfd_open(id, PidfdFlags::empty());
         let start_ticks = read::<Stat>(pid, "stat").map(|stat| stat.starttime);
@@ -130,7 +137,13 @@ impl ProcessTable {
                 rss_kb += status.vmrss.unwrap_or(0);
             }
         }
-        (Usage { rss_kb: peak_kb.into(), ..usage }, rss_kb)
+        (
+            Usage {
+                rss_kb: peak_kb.into(),
+                ..usage
+            },
+            rss_kb,
+        )
     }
 }
 

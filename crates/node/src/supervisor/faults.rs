@@ -19,8 +19,14 @@ impl Supervisor<'_> {
         if self.stage != Stage::Running {
             return;
         }
-        let fault = Fault { kind: FaultKind::Unsuitable, reason, is_before_start: true };
-        let StepReport { stop, failure, fault, .. } = StepReport::faulted(&self.spec.launch.part.node, fault);
+        let fault = Fault {
+            kind: FaultKind::Unsuitable,
+            reason,
+            is_before_start: true,
+        };
+        let StepReport {
+            stop, failure, fault, ..
+        } = StepReport::faulted(&self.spec.launch.part.node, fault);
         self.report.stop = stop;
         self.report.failure = failure;
         self.report.fault = fault;
@@ -41,7 +47,11 @@ impl Supervisor<'_> {
     pub(super) fn give_up_on_survivors(&mut self) {
         let killed = std::mem::take(&mut self.killed);
         let alive = ProcessTable::take().descendants(getpid(), &self.helpers);
-        let Some(stuck) = alive.iter().find(|pid| killed.contains(pid)).filter(|_| self.stage == Stage::Killing) else {
+        let Some(stuck) = alive
+            .iter()
+            .find(|pid| killed.contains(pid))
+            .filter(|_| self.stage == Stage::Killing)
+        else {
             return self.await_deaths(alive);
         };
         let name = std::fs::read_to_string(format!("/proc/{stuck}/comm")).unwrap_or_default();
@@ -51,7 +61,14 @@ impl Supervisor<'_> {
             self.spec.launch.job.id
         );
         self.tell(reason.clone());
-        self.report.fault = Some(Fault { kind: FaultKind::Unkillable, reason, is_before_start: false }.into());
+        self.report.fault = Some(
+            Fault {
+                kind: FaultKind::Unkillable,
+                reason,
+                is_before_start: false,
+            }
+            .into(),
+        );
         if !self.tasks.is_empty() {
             self.report.exit = self.report.exit.max(Exit::Signal(libc::SIGKILL as u8));
         }

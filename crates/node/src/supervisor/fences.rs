@@ -37,11 +37,21 @@ struct Due {
 
 impl<'a> Fences<'a> {
     pub(super) fn new(gateway: &'a Path) -> Self {
-        Self { gateway, due: VecDeque::new(), kept: VecDeque::new(), children: Vec::new() }
+        Self {
+            gateway,
+            due: VecDeque::new(),
+            kept: VecDeque::new(),
+            children: Vec::new(),
+        }
     }
 
     pub(super) fn hear(&mut self, number: u64, dialect: Dialect, fence: Fence, clients: &mut Clients) {
-        let mut due = Due { number, dialect, data: None, parent: None };
+        let mut due = Due {
+            number,
+            dialect,
+            data: None,
+            parent: None,
+        };
         match fence {
             Fence::Here(data) => due.data = Some(data),
             // The step's owner chooses these, so there is never more than one connection.
@@ -61,7 +71,10 @@ impl<'a> Fences<'a> {
 
     fn call(&self, target: Endpoint) -> io::Result<Link> {
         let mut parent = Link::new(sockets::connect(self.gateway)?)?;
-        parent.send(&Opening { protocol: OPENING_PROTOCOL, target });
+        parent.send(&Opening {
+            protocol: OPENING_PROTOCOL,
+            target,
+        });
         Ok(parent)
     }
 
@@ -84,8 +97,10 @@ impl<'a> Fences<'a> {
             due.hear_parent(ready, clients);
         }
         let mut messages = Vec::new();
-        while let Some((&mut Due { number, dialect, .. }, data)) =
-            self.due.front_mut().and_then(|due| due.data.take().map(|data| (due, data)))
+        while let Some((&mut Due { number, dialect, .. }, data)) = self
+            .due
+            .front_mut()
+            .and_then(|due| due.data.take().map(|data| (due, data)))
         {
             self.due.pop_front();
             messages.push(MpiIn::Fence(dialect, data.clone()));
@@ -115,7 +130,10 @@ impl Due {
         if let Some(answer) = parent.receive().transpose() {
             self.data = answer.ok();
             self.parent = None;
-            clients.send(FromNode::Relayed { number: self.number, has_it: self.data.is_some() });
+            clients.send(FromNode::Relayed {
+                number: self.number,
+                has_it: self.data.is_some(),
+            });
         }
     }
 }

@@ -31,11 +31,21 @@ impl<'fd> Poll<'fd> {
     }
 
     pub(super) fn wait(mut self, until: Option<Instant>) -> io::Result<Ready> {
-        match ppoll(&mut self.0, until.map(|until| until.saturating_duration_since(Instant::now()).into()), None) {
+        match ppoll(
+            &mut self.0,
+            until.map(|until| until.saturating_duration_since(Instant::now()).into()),
+            None,
+        ) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(error) => return Err(error.into()),
         }
-        Ok(Ready(self.0.iter().filter(|fd| fd.any() != Some(false)).map(|fd| fd.as_fd().as_raw_fd()).collect()))
+        Ok(Ready(
+            self.0
+                .iter()
+                .filter(|fd| fd.any() != Some(false))
+                .map(|fd| fd.as_fd().as_raw_fd())
+                .collect(),
+        ))
     }
 }
 
@@ -72,7 +82,12 @@ pub(super) struct Link {
 impl Link {
     pub(super) fn new(socket: UnixStream) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
-        Ok(Self { socket, unread: Vec::new(), unsent: Vec::new(), closed: false })
+        Ok(Self {
+            socket,
+            unread: Vec::new(),
+            unsent: Vec::new(),
+            closed: false,
+        })
     }
 
     pub(super) fn into_socket(self) -> UnixStream {

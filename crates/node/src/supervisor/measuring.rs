@@ -15,18 +15,29 @@ impl Supervisor<'_> {
     /// `place` is None for a process that has outlived its parent, whose peak is no task's.
     pub(super) fn credit(&self, usage: Usage, place: Option<usize>) -> Usage {
         let ranks = &self.spec.launch.part.ranks;
-        place.map_or(Usage { rss_kb: TaskTotal::default(), ..usage }, |place| usage.of_task(ranks[place]))
+        place.map_or(
+            Usage {
+                rss_kb: TaskTotal::default(),
+                ..usage
+            },
+            |place| usage.of_task(ranks[place]),
+        )
     }
 
     fn process_table(&self) -> ProcessTable {
-        self.spec.cgroups.members().map_or_else(ProcessTable::take, ProcessTable::of)
+        self.spec
+            .cgroups
+            .members()
+            .map_or_else(ProcessTable::take, ProcessTable::of)
     }
 
     /// The tasks, and the processes that have outlived their parents.
     fn topmost(&self, process_table: &ProcessTable) -> Vec<Pid> {
         let parents = [getpid()].into_iter().chain(self.stand_ins.iter().copied());
         let children = parents.flat_map(|parent| process_table.children(parent));
-        children.filter(|child| !self.helpers.contains(child) && !self.stand_ins.contains(child)).collect()
+        children
+            .filter(|child| !self.helpers.contains(child) && !self.stand_ins.contains(child))
+            .collect()
     }
 
     /// With the memory that its processes have now.
@@ -43,7 +54,11 @@ impl Supervisor<'_> {
 
     pub(super) fn report_so_far(&self) -> StepReport {
         let cgroup_peak_kb = self.report.cgroup_peak_kb.or_else(|| self.spec.cgroups.peak_kb());
-        StepReport { usage: self.usage_so_far(&self.process_table()).0, cgroup_peak_kb, ..self.report.clone() }
+        StepReport {
+            usage: self.usage_so_far(&self.process_table()).0,
+            cgroup_peak_kb,
+            ..self.report.clone()
+        }
     }
 
     fn ends_on_oom(&self) -> bool {
@@ -52,7 +67,11 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn plan_sample(&mut self) {
-        let pause = if self.ends_on_oom() { Duration::from_secs(1) } else { self.meter.pause() };
+        let pause = if self.ends_on_oom() {
+            Duration::from_secs(1)
+        } else {
+            self.meter.pause()
+        };
         self.clock.ring_at(Alarm::Sample, Instant::now() + pause);
     }
 
@@ -61,7 +80,12 @@ impl Supervisor<'_> {
             let process_table = self.process_table();
             let (usage, rss_kb) = self.usage_so_far(&process_table);
             let mut processes = self.topmost(&process_table);
-            processes.extend(processes.clone().into_iter().flat_map(|top| process_table.descendants(top, &[])));
+            processes.extend(
+                processes
+                    .clone()
+                    .into_iter()
+                    .flat_map(|top| process_table.descendants(top, &[])),
+            );
             self.report.ready_threads.sum += super::family::ready_threads(&processes);
             // Its owner may have woken it from outside, to run while its clock stands still.
             if self.clock.is_suspended() && self.stage == Stage::Running {
@@ -84,7 +108,12 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn notice_oom_kills(&mut self) {
-        let Some(kills) = self.spec.cgroups.oom_kills().filter(|&kills| kills > self.report.oom_kills) else {
+        let Some(kills) = self
+            .spec
+            .cgroups
+            .oom_kills()
+            .filter(|&kills| kills > self.report.oom_kills)
+        else {
             return;
         };
         let Launch { job, step, part, .. } = &self.spec.launch;
@@ -93,7 +122,10 @@ impl Supervisor<'_> {
             self.tell(wording::out_of_memory(job, step, part, kills));
             if self.ends_on_oom() {
                 self.stop(
-                    StopReason::TaskFailure { rank: part.ranks[0], exit: Exit::OutOfMemory },
+                    StopReason::TaskFailure {
+                        rank: part.ranks[0],
+                        exit: Exit::OutOfMemory,
+                    },
                     StopMode::Immediate,
                 );
             }

@@ -38,13 +38,23 @@ impl Meter {
     pub(super) fn new() -> Self {
         let started = Instant::now();
         let own_io = File::open("/proc/self/io").ok();
-        Self { started, own_io, gpu_watcher: None, last_gpu_reading: started, gpu_memory_mb: 0 }
+        Self {
+            started,
+            own_io,
+            gpu_watcher: None,
+            last_gpu_reading: started,
+            gpu_memory_mb: 0,
+        }
     }
 
     /// What this process has read and written, and the length of the text that said so.
     fn own_io(&self) -> (Usage, u64) {
         let mut text = [0; 512];
-        let length = self.own_io.as_ref().and_then(|file| file.read_at(&mut text, 0).ok()).unwrap_or(0);
+        let length = self
+            .own_io
+            .as_ref()
+            .and_then(|file| file.read_at(&mut text, 0).ok())
+            .unwrap_or(0);
         let usage = Io::from_read(&text[..length]).map(family::io_usage);
         (usage.unwrap_or_default(), length as u64)
     }
@@ -93,7 +103,12 @@ impl Meter {
         let (ours, mut theirs) = UnixStream::pair()?;
         let watcher = sys::fork(&[theirs.as_raw_fd()], || {
             let (_, mut gauge) = (prctl::set_pdeathsig(Signal::SIGKILL), GpuMonitor::default());
-            let mut read = || Vec::from_iter(gpus.iter().filter_map(|&(number, gpu)| Some((number, gauge.read(gpu)?))));
+            let mut read = || {
+                Vec::from_iter(
+                    gpus.iter()
+                        .filter_map(|&(number, gpu)| Some((number, gauge.read(gpu)?))),
+                )
+            };
             while frame::write(&mut theirs, &read()).is_ok() {
                 std::thread::sleep(GPU_PAUSE);
             }
@@ -113,11 +128,28 @@ impl Meter {
         let Some((_, link)) = &mut self.gpu_watcher else { return };
         link.fill_if(ready);
         while let Ok(Some(readings)) = link.receive::<Vec<(u32, Reading)>>() {
-            let ms = std::mem::replace(&mut self.last_gpu_reading, Instant::now()).elapsed().as_millis() as u64;
-            self.gpu_memory_mb = self.gpu_memory_mb.max(readings.iter().map(|(_, read)| read.memory_mb).sum());
-            for (number, Reading { busy_percent, memory_mb }) in readings {
+            let ms = std::mem::replace(&mut self.last_gpu_reading, Instant::now())
+                .elapsed()
+                .as_millis() as u64;
+            self.gpu_memory_mb = self
+                .gpu_memory_mb
+                .max(readings.iter().map(|(_, read)| read.memory_mb).sum());
+            for (
+                number,
+                Reading {
+                    busy_percent,
+                    memory_mb,
+                },
+            ) in readings
+            {
                 let place = gpus.iter().position(|gpu| gpu.number == number).unwrap_or(gpus.len());
-                gpus.resize(gpus.len().max(place + 1), GpuUsage { number, ..GpuUsage::default() });
+                gpus.resize(
+                    gpus.len().max(place + 1),
+                    GpuUsage {
+                        number,
+                        ..GpuUsage::default()
+                    },
+                );
                 let gpu = &mut gpus[place];
                 gpu.watched_ms += ms;
                 gpu.busy_ms += ms * u64::from(busy_percent) / 100;

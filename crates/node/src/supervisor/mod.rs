@@ -67,21 +67,34 @@ pub(crate) fn run(listener: UnixListener) -> i32 {
         nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
         let mut next = Some(listener.accept()?.0);
         listener.set_nonblocking(true)?;
-        while let Some(agent) = next.take().map(|agent| see_to_step(&listener, agent)).transpose()?.flatten() {
+        while let Some(agent) = next
+            .take()
+            .map(|agent| see_to_step(&listener, agent))
+            .transpose()?
+            .flatten()
+        {
             prctl::set_name(c"muster-spare")?;
             agent.set_nonblocking(false)?;
             next = sys::receive_descriptor(agent).ok().flatten().map(UnixStream::from);
         }
         anyhow::Ok(())
     };
-    i32::from(supervise().inspect_err(|error| eprintln!("a supervisor failed: {error:#}")).is_err())
+    i32::from(
+        supervise()
+            .inspect_err(|error| eprintln!("a supervisor failed: {error:#}"))
+            .is_err(),
+    )
 }
 
 /// Returns the connection on which the agent may send one for the next step.
 fn see_to_step(listener: &UnixListener, mut agent: UnixStream) -> Result<Option<UnixStream>> {
     prctl::set_name(c"muster-step")?;
-    let Greeting::Start(spec) = frame::read(&mut agent)? else { bail!("it was never told what to run") };
-    Supervisor::start(&spec, listener, agent).and_then(Supervisor::run).with_context(|| spec.launch.key())
+    let Greeting::Start(spec) = frame::read(&mut agent)? else {
+        bail!("it was never told what to run")
+    };
+    Supervisor::start(&spec, listener, agent)
+        .and_then(Supervisor::run)
+        .with_context(|| spec.launch.key())
 }
 
 struct Supervisor<'a> {
@@ -149,10 +162,16 @@ impl<'a> Supervisor<'a> {
             stage: Stage::Running,
             report: StepReport::default(),
             // From here on the step counts as started, and will never be started again.
-            report_file: OpenOptions::new().write(true).create_new(true).mode(0o600).open(spec.files.report())?,
+            report_file: OpenOptions::new()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(spec.files.report())?,
         };
-        if let Err(error) =
-            supervisor.save_script().context("cannot save the script").and_then(|()| supervisor.starter.make_cgroups())
+        if let Err(error) = supervisor
+            .save_script()
+            .context("cannot save the script")
+            .and_then(|()| supervisor.starter.make_cgroups())
         {
             supervisor.cannot_start(format!("{error:#}"));
         } else if let Err(error) = supervisor.start_tasks() {
@@ -163,8 +182,12 @@ impl<'a> Supervisor<'a> {
     }
 
     fn save_script(&self) -> io::Result<()> {
-        let StepSpec { launch, account, files, .. } = self.spec;
-        let Work::Script(script) = &launch.work else { return Ok(()) };
+        let StepSpec {
+            launch, account, files, ..
+        } = self.spec;
+        let Work::Script(script) = &launch.work else {
+            return Ok(());
+        };
         // The last step's may be there, and its user may have changed it.
         if let Ok(found) = fs::symlink_metadata(files.script()) {
             let is_alike = (found.uid(), found.mode(), found.len())
@@ -174,7 +197,11 @@ impl<'a> Supervisor<'a> {
             }
             fs::remove_file(files.script())?;
         }
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(SCRIPT_MODE).open(files.script())?;
+        let mut file = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(SCRIPT_MODE)
+            .open(files.script())?;
         file.write_all(&script.text)?;
         fchown(&file, Some(account.uid), None)
     }
@@ -276,7 +303,11 @@ impl<'a> Supervisor<'a> {
 
     fn meet_newcomers(&mut self, ready: &Ready) {
         if ready.contains(&self.listener) {
-            let accepted = self.listener.incoming().map_while(Result::ok).filter_map(|socket| Link::new(socket).ok());
+            let accepted = self
+                .listener
+                .incoming()
+                .map_while(Result::ok)
+                .filter_map(|socket| Link::new(socket).ok());
             self.newcomers.extend(accepted);
         }
         for mut link in std::mem::take(&mut self.newcomers) {
@@ -399,7 +430,10 @@ impl<'a> Supervisor<'a> {
         self.report.exit = self.report.exit.max(Exit::Code(1));
         self.report.failure.get_or_insert(failure);
         self.stop(
-            StopReason::TaskFailure { rank: self.spec.launch.part.ranks[0], exit: Exit::Code(1) },
+            StopReason::TaskFailure {
+                rank: self.spec.launch.part.ranks[0],
+                exit: Exit::Code(1),
+            },
             StopMode::Immediate,
         );
     }
@@ -442,8 +476,10 @@ impl<'a> Supervisor<'a> {
         if self.tasks.is_empty() {
             self.mpi.close();
             self.meter.stop_watching_gpus(&self.helpers);
-            self.clock
-                .ring_at(Alarm::HelpersOverdue, Instant::now() + HELPER_TIME.max(self.clock.time_to(Alarm::Kill)));
+            self.clock.ring_at(
+                Alarm::HelpersOverdue,
+                Instant::now() + HELPER_TIME.max(self.clock.time_to(Alarm::Kill)),
+            );
         }
         match self.stage {
             Stage::Running | Stage::Stopping | Stage::Killing if !has_children => {
@@ -485,10 +521,18 @@ impl<'a> Supervisor<'a> {
         let rank = self.spec.launch.part.ranks[place];
         // A shell whose child was killed exits with the same status.
         let was_killed = exit.status() == Exit::Signal(libc::SIGKILL as u8).status();
-        let exit = if was_running && was_killed && self.report.oom_kills > 0 { Exit::OutOfMemory } else { exit };
+        let exit = if was_running && was_killed && self.report.oom_kills > 0 {
+            Exit::OutOfMemory
+        } else {
+            exit
+        };
         self.report.exit = self.report.exit.max(exit);
         self.streams.task_ended(place, &mut self.clients);
-        self.clients.send(FromNode::Exited { rank, exit, left_mpi: self.mpi.has_finalised(place) });
+        self.clients.send(FromNode::Exited {
+            rank,
+            exit,
+            left_mpi: self.mpi.has_finalised(place),
+        });
         self.helpers.extend(self.starter.start_epilogs(place));
     }
 

@@ -50,17 +50,40 @@ pub(super) struct Mpi {
 }
 
 impl Mpi {
-    pub(super) fn new(Launch { job, step, part, work, site, .. }: &Launch, is_virtual: bool) -> io::Result<Self> {
+    pub(super) fn new(
+        Launch {
+            job,
+            step,
+            part,
+            work,
+            site,
+            ..
+        }: &Launch,
+        is_virtual: bool,
+    ) -> io::Result<Self> {
         let nodes = step.world();
-        let own = nodes.iter().position(|(_, ranks)| *ranks == part.ranks).ok_or(io::ErrorKind::InvalidData)?;
-        let world = World { name: format!("muster.{}.{:x}", job.family(), step.key.0), nodes, own };
-        let (pmi, pmix) = if let Work::Tasks(tasks) = work { (tasks.pmi, tasks.pmix) } else { (false, false) };
+        let own = nodes
+            .iter()
+            .position(|(_, ranks)| *ranks == part.ranks)
+            .ok_or(io::ErrorKind::InvalidData)?;
+        let world = World {
+            name: format!("muster.{}.{:x}", job.family(), step.key.0),
+            nodes,
+            own,
+        };
+        let (pmi, pmix) = if let Work::Tasks(tasks) = work {
+            (tasks.pmi, tasks.pmix)
+        } else {
+            (false, false)
+        };
         let mut pmix_dormant = None;
         let mut pmix_link = None;
         if pmix {
             let (ours, hosts) = UnixStream::pair()?;
-            (pmix_dormant, pmix_link) =
-                (Some((TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, hosts)), Some(Link::new(ours)?));
+            (pmix_dormant, pmix_link) = (
+                Some((TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, hosts)),
+                Some(Link::new(ours)?),
+            );
         }
         let pmi = pmi.then(|| Pmi::new(world.clone()));
         let mut defaults: Vec<_> = if is_virtual && (job.allocations().len() > 1 || job.component.is_some()) {
@@ -85,16 +108,27 @@ impl Mpi {
 
     /// Makes the wire-up of the next task.
     pub(super) fn add(&mut self, rank: u32) -> io::Result<WireUp> {
-        let mut wire_up = WireUp { defaults: self.defaults.clone(), ..WireUp::default() };
+        let mut wire_up = WireUp {
+            defaults: self.defaults.clone(),
+            ..WireUp::default()
+        };
         if self.pmi.is_some() {
             let (ours, theirs) = UnixStream::pair()?;
-            let numbers = [("PMI_FD", theirs.as_raw_fd() as u32), ("PMI_RANK", rank), ("PMI_SIZE", self.world.size())];
-            wire_up.variables.extend(numbers.map(|(name, number)| (name.to_owned(), number.to_string())));
+            let numbers = [
+                ("PMI_FD", theirs.as_raw_fd() as u32),
+                ("PMI_RANK", rank),
+                ("PMI_SIZE", self.world.size()),
+            ];
+            wire_up
+                .variables
+                .extend(numbers.map(|(name, number)| (name.to_owned(), number.to_string())));
             wire_up.socket = Some(theirs.into());
             self.pmi_links.push(Some(Link::new(ours)?));
         }
         if let Some((listener, _)) = &self.pmix_dormant {
-            wire_up.variables.extend(pmix::task_variables(&self.world, rank, listener.local_addr()?.port()));
+            wire_up
+                .variables
+                .extend(pmix::task_variables(&self.world, rank, listener.local_addr()?.port()));
             if self.pmi.is_some() {
                 // MPICH 5 gives up when it is offered both, unless it is told which to take.
                 wire_up.defaults.push(("MPIR_CVAR_PMI_VERSION", "1"));
@@ -164,8 +198,11 @@ impl Mpi {
             slot.take_if(|link| link.closed || served.is_err() || link.unsent.len() > MAX_UNREAD_REPLIES);
         }
         // One task's request can be what answers another's.
-        for (place, link) in
-            self.pmi_links.iter_mut().enumerate().filter_map(|(place, link)| Some((place, link.as_mut()?)))
+        for (place, link) in self
+            .pmi_links
+            .iter_mut()
+            .enumerate()
+            .filter_map(|(place, link)| Some((place, link.as_mut()?)))
         {
             link.unsent.extend(pmi.take_replies(place));
             link.flush();
@@ -177,7 +214,10 @@ impl Mpi {
         let Some(link) = &mut self.pmix_link else { return Ok(()) };
         link.flush();
         link.fill_if(ready);
-        while let Some(message) = link.receive().map_err(|_| "the PMIx host died; the node's log may say why")? {
+        while let Some(message) = link
+            .receive()
+            .map_err(|_| "the PMIx host died; the node's log may say why")?
+        {
             match message {
                 FromHost::Mpi(message) => messages.push(message),
                 FromHost::Finalised { rank } => drop(self.pmix_finalised.insert(rank)),

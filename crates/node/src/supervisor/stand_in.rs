@@ -1,8 +1,8 @@
 //! A parent for a task whose user could signal the supervisor, as on a personal cluster.
 //!
 //! A supervisor's death is the node's fault, and requeues the job. With a stand-in between them, a task that signals
-//! its parent can end only itself. The stand-in leaves the task unreaped, so the supervisor, which is a subreaper, still
-//! gets its exit status and its usage.
+//! its parent can end only itself. The stand-in leaves the task unreaped, so the supervisor, which is a subreaper,
+//! still gets its exit status and its usage.
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
@@ -29,6 +29,8 @@ pub(super) fn fork(keep: &[RawFd], task: impl FnOnce() -> i32) -> io::Result<(Pi
     let stand_in = sys::fork(&[keep, &[writer.as_raw_fd()]].concat(), || stand_in().is_err().into())?;
     drop(writer);
     let mut task = [0; 4];
-    reader.read_exact(&mut task).map_err(|_| io::Error::other("its parent could not fork"))?;
+    reader
+        .read_exact(&mut task)
+        .map_err(|_| io::Error::other("its parent could not fork"))?;
     Ok((stand_in, Pid::from_raw(i32::from_ne_bytes(task))))
 }

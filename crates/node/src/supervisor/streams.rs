@@ -86,22 +86,39 @@ impl Streams {
     fn add_terminal(&mut self, size: WindowSize, place: usize) -> io::Result<Ends> {
         let (ours, theirs) = terminal()?;
         sys::resize_terminal(&ours, size)?;
-        self.sources.push(Source { place, rank: 0, descriptor: Descriptor::Output, file: ours.try_clone()? });
-        self.sinks.push(Sink { place, file: ours.try_clone()?, unwritten: Vec::new() });
+        self.sources.push(Source {
+            place,
+            rank: 0,
+            descriptor: Descriptor::Output,
+            file: ours.try_clone()?,
+        });
+        self.sinks.push(Sink {
+            place,
+            file: ours.try_clone()?,
+            unwritten: Vec::new(),
+        });
         self.terminal = Some(ours);
-        Ok(Ends { standard: [Some(theirs.try_clone()?), Some(theirs.try_clone()?), Some(theirs)], is_terminal: true })
+        Ok(Ends {
+            standard: [Some(theirs.try_clone()?), Some(theirs.try_clone()?), Some(theirs)],
+            is_terminal: true,
+        })
     }
 
     fn add_pipes(&mut self, tasks: &Tasks, place: usize, rank: u32) -> io::Result<Ends> {
         let mut ends = Ends::default();
         if [Input::Client, Input::ClientTo(rank)].contains(&tasks.input) {
             let (theirs, writer) = io::pipe()?;
-            self.sinks.push(Sink { place, file: ours(writer)?, unwritten: Vec::new() });
+            self.sinks.push(Sink {
+                place,
+                file: ours(writer)?,
+                unwritten: Vec::new(),
+            });
             ends.standard[0] = Some(theirs.into());
         }
-        for (number, descriptor, route) in
-            [(1, Descriptor::Output, &tasks.output), (2, Descriptor::Error, &tasks.error)]
-        {
+        for (number, descriptor, route) in [
+            (1, Descriptor::Output, &tasks.output),
+            (2, Descriptor::Error, &tasks.error),
+        ] {
             let (file, theirs) = match route {
                 Output::File(_) => continue,
                 Output::Client if tasks.unbuffered && descriptor == Descriptor::Output => {
@@ -113,7 +130,12 @@ impl Streams {
                 }
                 Output::Client => io::pipe().and_then(|(reader, theirs)| Ok((ours(reader)?, theirs.into())))?,
             };
-            self.sources.push(Source { place, rank, descriptor, file });
+            self.sources.push(Source {
+                place,
+                rank,
+                descriptor,
+                file,
+            });
             ends.standard[number] = Some(theirs);
         }
         Ok(ends)
@@ -134,7 +156,10 @@ impl Streams {
     }
 
     pub(super) fn resize(&self, size: WindowSize) {
-        let _ = self.terminal.as_ref().map(|terminal| sys::resize_terminal(terminal, size));
+        let _ = self
+            .terminal
+            .as_ref()
+            .map(|terminal| sys::resize_terminal(terminal, size));
     }
 
     pub(super) fn has_room_for_input(&self) -> bool {
@@ -151,7 +176,8 @@ impl Streams {
     }
 
     pub(super) fn pump(&mut self, ready: &Ready, clients: &mut Clients) {
-        self.sources.retain(|source| !ready.contains(&source.file) || !matches!(source.pass_on(clients), Flow::Ended));
+        self.sources
+            .retain(|source| !ready.contains(&source.file) || !matches!(source.pass_on(clients), Flow::Ended));
         let ended = self.input_ended;
         self.sinks
             .retain_mut(|sink| write_some(&sink.file, &mut sink.unwritten) && !(ended && sink.unwritten.is_empty()));
@@ -160,7 +186,8 @@ impl Streams {
     /// Passes on what the task left in its pipes, so that its last words come before the news of its end.
     pub(super) fn task_ended(&mut self, place: usize, clients: &mut Clients) {
         self.sinks.retain(|sink| sink.place != place);
-        self.sources.retain(|source| source.place != place || !matches!(source.pass_on(clients), Flow::Ended));
+        self.sources
+            .retain(|source| source.place != place || !matches!(source.pass_on(clients), Flow::Ended));
     }
 
     /// Call when no process is left to write. Returns true once everything has been passed on.
@@ -182,10 +209,18 @@ impl Source {
             let _ = fcntl(&self.file, FcntlArg::F_SETPIPE_SZ(CHUNK_BYTES as i32));
         }
         if !bytes.is_empty() {
-            clients.send(FromNode::Output { rank: self.rank, descriptor: self.descriptor, bytes: bytes.into() });
+            clients.send(FromNode::Output {
+                rank: self.rank,
+                descriptor: self.descriptor,
+                bytes: bytes.into(),
+            });
             return Flow::Some;
         }
         // A terminal whose other side has closed gives an error where a pipe gives an end.
-        if read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) { Flow::Dry } else { Flow::Ended }
+        if read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+            Flow::Dry
+        } else {
+            Flow::Ended
+        }
     }
 }

@@ -82,7 +82,13 @@ impl<'a> TaskStarter<'a> {
         let bindings = if let Work::Tasks(tasks) = &spec.launch.work {
             tasks.bindings.clone()
         } else {
-            Bindings { cpus: Bound { to: CpuBinding::All, reported: false }, ..Bindings::default() }
+            Bindings {
+                cpus: Bound {
+                    to: CpuBinding::All,
+                    reported: false,
+                },
+                ..Bindings::default()
+            }
         };
         Ok(Self {
             spec,
@@ -95,20 +101,36 @@ impl<'a> TaskStarter<'a> {
 
     /// Call before any task is started.
     pub(super) fn bind_tasks(&mut self) -> Result<()> {
-        let StepSpec { launch: Launch { step, part, .. }, cpus, .. } = self.spec;
+        let StepSpec {
+            launch: Launch { step, part, .. },
+            cpus,
+            ..
+        } = self.spec;
         let gpus = self.spec.own_gpus();
         let tasks = part.ranks.len();
-        self.bindings_of_tasks =
-            BindingPlanner { cpus, gpus, tasks, cpus_per_task: step.cpus_per_task, bindings: &self.bindings }
-                .bindings_of_tasks()?;
+        self.bindings_of_tasks = BindingPlanner {
+            cpus,
+            gpus,
+            tasks,
+            cpus_per_task: step.cpus_per_task,
+            bindings: &self.bindings,
+        }
+        .bindings_of_tasks()?;
         Ok(())
     }
 
     pub(super) fn make_cgroups(&self) -> Result<()> {
-        let StepSpec { launch: Launch { job, step, part, .. }, cpus, cgroups, .. } = self.spec;
+        let StepSpec {
+            launch: Launch { job, step, part, .. },
+            cpus,
+            cgroups,
+            ..
+        } = self.spec;
         cgroups.create(&Limits {
             cpus: cpus.iter().map(|cpu| cpu.id).collect(),
-            job_mb: job.allocation_on(&part.node).map_or(0, |allocation| allocation.memory_mb),
+            job_mb: job
+                .allocation_on(&part.node)
+                .map_or(0, |allocation| allocation.memory_mb),
             step_mb: step.caps_memory.then_some(part.memory_mb),
         })
     }
@@ -124,7 +146,12 @@ impl<'a> TaskStarter<'a> {
 
     fn enter_cgroups(&self, place: usize) -> Result<()> {
         let openable = self.openable_gpus(place);
-        let others = self.spec.gpus.iter().zip(0..).filter(|(_, number)| !openable.contains(number));
+        let others = self
+            .spec
+            .gpus
+            .iter()
+            .zip(0..)
+            .filter(|(_, number)| !openable.contains(number));
         self.spec.cgroups.enter(place, others.flat_map(|(gpu, _)| &gpu.files))
     }
 
@@ -156,7 +183,12 @@ impl<'a> TaskStarter<'a> {
     /// Returns the task's stand-in, if it needs one, and the task.
     pub(super) fn start_task(&mut self, place: usize, ends: Ends, wire_up: WireUp) -> io::Result<(Option<Pid>, Pid)> {
         let keeper = self.gate.1.take();
-        let passed = ends.standard.iter().chain([&wire_up.socket]).flatten().map(AsRawFd::as_raw_fd);
+        let passed = ends
+            .standard
+            .iter()
+            .chain([&wire_up.socket])
+            .flatten()
+            .map(AsRawFd::as_raw_fd);
         let keep: Vec<_> = passed
             .chain([self.failures.1.as_raw_fd(), self.gate.0.as_raw_fd()])
             .chain(keeper.as_ref().map(AsRawFd::as_raw_fd))
@@ -175,7 +207,9 @@ impl<'a> TaskStarter<'a> {
             let _ = (&self.failures.1).write_all(format!("{OF_TASK}{error:#}\n").as_bytes());
             eprintln!("muster: error: {}: {error:#}", self.spec.launch.part.node);
             // As Slurm does, a program that cannot be run exits with the system's error number.
-            error.downcast_ref::<CannotRun>().map_or(1, |cannot| cannot.errno as i32)
+            error
+                .downcast_ref::<CannotRun>()
+                .map_or(1, |cannot| cannot.errno as i32)
         };
         if self.spec.account.uid == unistd::geteuid().as_raw() {
             stand_in::fork(&keep, task).map(|(stand_in, task)| (Some(stand_in), task))
@@ -204,7 +238,11 @@ impl<'a> TaskStarter<'a> {
         unistd::setsid()?;
         // Until the task has its own, this is the node's log, which is no place for a user's words.
         let nothing = OwnedFd::from(OpenOptions::new().read(true).write(true).open("/dev/null")?);
-        redirect(ends.standard.each_ref().map(|end| Some(end.as_ref().unwrap_or(&nothing))))?;
+        redirect(
+            ends.standard
+                .each_ref()
+                .map(|end| Some(end.as_ref().unwrap_or(&nothing))),
+        )?;
         if ends.is_terminal {
             sys::control_terminal(io::stdin())?;
             unistd::fchown(io::stdin(), Some(self.spec.account.uid.into()), None)?;
@@ -232,19 +270,35 @@ impl<'a> TaskStarter<'a> {
         let entered = std::env::set_current_dir(self.work_dir());
         self.open_files(place, &prepared.files, keeper)?;
         if let Err(error) = entered {
-            eprintln!("muster: error: couldn't chdir to {:?}: {error}: going to /tmp instead", self.work_dir());
+            eprintln!(
+                "muster: error: couldn't chdir to {:?}: {error}: going to /tmp instead",
+                self.work_dir()
+            );
             std::env::set_current_dir("/tmp")?;
         }
         binding::bind(&self.bindings_of_tasks[place], &self.bindings)?;
-        binding::report(&self.bindings_of_tasks[place], &self.bindings, &self.spec.launch.part, place)?;
+        binding::report(
+            &self.bindings_of_tasks[place],
+            &self.bindings,
+            &self.spec.launch.part,
+            place,
+        )?;
 
         let mut environment = self.environment(place, prepared.variables);
-        environment.extend(wire_up.variables.into_iter().map(|(name, value)| (name.into(), value.into())));
+        environment.extend(
+            wire_up
+                .variables
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into())),
+        );
         for (name, value) in wire_up.defaults {
             environment.entry(name.into()).or_insert(value.into());
         }
         let [site_prolog, _] = self.site_hooks();
-        let own_prolog = self.tasks().and_then(|tasks| tasks.prolog.as_ref()).map(|program| (path(program), NO_LIMIT));
+        let own_prolog = self
+            .tasks()
+            .and_then(|tasks| tasks.prolog.as_ref())
+            .map(|program| (path(program), NO_LIMIT));
         for (prolog, limit) in site_prolog.into_iter().chain(own_prolog) {
             login::run_prolog(prolog, limit, &mut environment)?;
         }
@@ -254,7 +308,9 @@ impl<'a> TaskStarter<'a> {
         let argv = self.argv(place);
         let (program, arguments) = argv.split_first().context("there is no program for this task")?;
         let mut command = login::command(&find_program(program, &environment), &environment);
-        command.arg0(path(program)).args(arguments.iter().map(|argument| path(argument)));
+        command
+            .arg0(path(program))
+            .args(arguments.iter().map(|argument| path(argument)));
         limits::apply(&self.context().limits);
         let errno = nix::errno::Errno::try_from(command.exec()).unwrap_or(nix::errno::Errno::EINVAL);
         let what = match &self.spec.launch.work {
@@ -268,7 +324,11 @@ impl<'a> TaskStarter<'a> {
     }
 
     pub(super) fn tasks(&self) -> Option<&'a Tasks> {
-        if let Work::Tasks(tasks) = &self.spec.launch.work { Some(tasks) } else { None }
+        if let Work::Tasks(tasks) = &self.spec.launch.work {
+            Some(tasks)
+        } else {
+            None
+        }
     }
 
     fn context(&self) -> &'a ProcessContext {
@@ -279,7 +339,10 @@ impl<'a> TaskStarter<'a> {
     }
 
     fn work_dir(&self) -> &'a Path {
-        path(self.tasks().map_or(&self.spec.launch.job.request.work_dir, |tasks| &tasks.work_dir))
+        path(
+            self.tasks()
+                .map_or(&self.spec.launch.job.request.work_dir, |tasks| &tasks.work_dir),
+        )
     }
 
     /// The task prolog and the task epilog, each with its time limit.
@@ -303,10 +366,25 @@ impl<'a> TaskStarter<'a> {
     /// The files for input, output and error, where those are files.
     fn file_names(&self, place: usize) -> [Option<PathBuf>; 3] {
         let patterns = match self.tasks() {
-            Some(Tasks { input, output, error, .. }) => {
-                let file =
-                    |route: &Output| if let Output::File(pattern) = route { Some(pattern.clone()) } else { None };
-                [if let Input::File(pattern) = input { Some(pattern.clone()) } else { None }, file(output), file(error)]
+            Some(Tasks {
+                input, output, error, ..
+            }) => {
+                let file = |route: &Output| {
+                    if let Output::File(pattern) = route {
+                        Some(pattern.clone())
+                    } else {
+                        None
+                    }
+                };
+                [
+                    if let Input::File(pattern) = input {
+                        Some(pattern.clone())
+                    } else {
+                        None
+                    },
+                    file(output),
+                    file(error),
+                ]
             }
             None => file_pattern::of_script(&self.spec.launch.job),
         };
@@ -315,8 +393,14 @@ impl<'a> TaskStarter<'a> {
     }
 
     fn open_files(&self, place: usize, names: &[Option<PathBuf>; 3], keeper: Option<PipeWriter>) -> Result<()> {
-        let append = self.tasks().map_or(self.spec.launch.job.request.append, |tasks| tasks.append);
-        let of_first = if place == 0 { [None, None, None] } else { self.file_names(0) };
+        let append = self
+            .tasks()
+            .map_or(self.spec.launch.job.request.append, |tasks| tasks.append);
+        let of_first = if place == 0 {
+            [None, None, None]
+        } else {
+            self.file_names(0)
+        };
         let open = |name: &PathBuf| {
             let is_shared = of_first[1..].iter().flatten().any(|first| first == name);
             if is_shared {
@@ -342,12 +426,24 @@ impl<'a> TaskStarter<'a> {
 
     /// Puts the job's on top of those of a login.
     fn variables(&self, place: usize, mut variables: Environment) -> Environment {
-        let StepSpec { commands, socket, gpus, cgroups, host_file, .. } = self.spec;
+        let StepSpec {
+            commands,
+            socket,
+            gpus,
+            cgroups,
+            host_file,
+            ..
+        } = self.spec;
         variables.extend(self.context().environment.clone());
         variables.retain(|name, _| !OUTER_WIRE_UP.iter().any(|prefix| name.starts_with_str(prefix)));
         environment::set_for_task(&mut variables, &self.place(place), self.tasks());
         let openable = cgroups.isolates_gpus().then(|| self.openable_gpus(place));
-        binding::show_gpus(&mut variables, gpus, &self.bindings_of_tasks[place].gpus, openable.as_deref());
+        binding::show_gpus(
+            &mut variables,
+            gpus,
+            &self.bindings_of_tasks[place].gpus,
+            openable.as_deref(),
+        );
         variables.insert(environment::HOST_FILE.into(), host_file.clone());
         variables.entry("PATH".into()).or_insert(login::PLAIN_PATH.into());
         environment::point_at_cluster(&mut variables, commands, socket);
@@ -356,7 +452,13 @@ impl<'a> TaskStarter<'a> {
 
     /// Runs as the user, in the task's own process.
     fn environment(&self, place: usize, prepared: Option<Environment>) -> Environment {
-        let login = || if self.context().login { login::environment(&self.spec.account) } else { Environment::new() };
+        let login = || {
+            if self.context().login {
+                login::environment(&self.spec.account)
+            } else {
+                Environment::new()
+            }
+        };
         let mut variables = prepared.unwrap_or_else(|| self.variables(place, login()));
         scratch::point_at(&mut variables, self.spec);
         variables.insert("SLURM_TASK_PID".into(), std::process::id().to_string().into());
@@ -374,9 +476,10 @@ impl<'a> TaskStarter<'a> {
 
     fn argv(&self, place: usize) -> Vec<BString> {
         match &self.spec.launch.work {
-            Work::Script(script) => {
-                [bytes(self.spec.files.script())].into_iter().chain(script.arguments.clone()).collect()
-            }
+            Work::Script(script) => [bytes(self.spec.files.script())]
+                .into_iter()
+                .chain(script.arguments.clone())
+                .collect(),
             Work::Tasks(tasks) => {
                 muster_slurm::multi_prog::argv(&tasks.programs, self.place(place).rank_in_step()).unwrap_or_default()
             }
@@ -385,7 +488,10 @@ impl<'a> TaskStarter<'a> {
 
     /// Runs the user's task epilog, and then the site's, if there are any.
     pub(super) fn start_epilogs(&self, place: usize) -> Option<Pid> {
-        let own = self.tasks().and_then(|tasks| tasks.epilog.as_ref()).map(|program| (path(program), NO_LIMIT));
+        let own = self
+            .tasks()
+            .and_then(|tasks| tasks.epilog.as_ref())
+            .map(|program| (path(program), NO_LIMIT));
         let epilogs: Vec<_> = own.into_iter().chain(self.site_hooks()[1]).collect();
         let run = || {
             self.enter_cgroups(place)?;
@@ -397,12 +503,20 @@ impl<'a> TaskStarter<'a> {
                 if let Err(failure) = Program::new(login::command(epilog, &environment), limit).run()
                     && limit != NO_LIMIT
                 {
-                    eprintln!("the task epilog {} of {} {failure}", epilog.display(), self.spec.launch.key());
+                    eprintln!(
+                        "the task epilog {} of {} {failure}",
+                        epilog.display(),
+                        self.spec.launch.key()
+                    );
                 }
             }
             Ok(())
         };
-        if epilogs.is_empty() { None } else { self.start_helper(&[], run).ok() }
+        if epilogs.is_empty() {
+            None
+        } else {
+            self.start_helper(&[], run).ok()
+        }
     }
 
     /// Does nothing for a step, whose own client is told instead.
@@ -434,9 +548,14 @@ fn redirect([input, output, error]: [Option<&OwnedFd>; 3]) -> nix::Result<()> {
 
 /// As Slurm does, looks in the working directory for a name that is not on the `PATH`.
 fn find_program(name: &[u8], environment: &Environment) -> PathBuf {
-    let dirs = environment.get(b"PATH".as_bstr()).into_iter().flat_map(|dirs| dirs.split_str(":")).chain([&b"."[..]]);
+    let dirs = environment
+        .get(b"PATH".as_bstr())
+        .into_iter()
+        .flat_map(|dirs| dirs.split_str(":"))
+        .chain([&b"."[..]]);
     let is_runnable = |file: &PathBuf| file.is_file() && unistd::access(file, unistd::AccessFlags::X_OK).is_ok();
-    let mut candidates =
-        dirs.filter(|dir| !dir.is_empty() && !name.contains(&b'/')).map(|dir| path(dir).join(path(name)));
+    let mut candidates = dirs
+        .filter(|dir| !dir.is_empty() && !name.contains(&b'/'))
+        .map(|dir| path(dir).join(path(name)));
     candidates.find(is_runnable).unwrap_or_else(|| path(name).to_owned())
 }

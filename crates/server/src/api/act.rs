@@ -29,7 +29,9 @@ impl EngineState {
             return Ok(answer);
         }
         let answer = change(self);
-        self.commit.add_receipt(key, self.cluster.now(), &answer).map_err(unavailable)?;
+        self.commit
+            .add_receipt(key, self.cluster.now(), &answer)
+            .map_err(unavailable)?;
         Ok(answer)
     }
 }
@@ -53,7 +55,11 @@ impl Server {
         filter: Filter,
         action: Action,
     ) -> Result<ActionResult, Refusal> {
-        let changes = if let Action::Change(changes) = &action { changes.as_slice() } else { &[] };
+        let changes = if let Action::Change(changes) = &action {
+            changes.as_slice()
+        } else {
+            &[]
+        };
         let awaited = targets(changes.iter().filter_map(|change| match change {
             Change::Dependency(dependency) => dependency.as_ref(),
             _ => None,
@@ -69,7 +75,9 @@ impl Server {
             let receipt = key.map(|key| ReceiptKey { uid, key, round });
             let act = move |state: &mut EngineState| {
                 let (peer, filter, action) = &*order;
-                state.once(receipt, |state| state.cluster.act_from(cursor, &peer.caller(state), filter, action))
+                state.once(receipt, |state| {
+                    state.cluster.act_from(cursor, &peer.caller(state), filter, action)
+                })
             };
             let ((more, next), unsaved) = if is_urgent {
                 self.engine.insist(act).await?
@@ -89,7 +97,11 @@ impl Server {
         key: Option<IdempotencyKey>,
         change: ReservationChange,
     ) -> Result<String, Refusal> {
-        let receipt = key.map(|key| ReceiptKey { uid: peer.identity.uid, key, round: 0 });
+        let receipt = key.map(|key| ReceiptKey {
+            uid: peer.identity.uid,
+            key,
+            round: 0,
+        });
         let change = move |state: &mut EngineState| state.cluster.change_reservation(&peer.caller(state), change);
         self.engine.call(move |state| state.once(receipt, change)?).await
     }

@@ -15,7 +15,8 @@ impl Server {
     pub(crate) fn keep_config_text(&self) {
         let text = std::fs::read_to_string(&self.settings().config_file).ok();
         if text.as_deref().is_none_or(|text| Config::parse(text).is_ok()) {
-            self.engine.tell(move |state| drop(state.commit.set_secret(CONFIG_TEXT, &text)));
+            self.engine
+                .tell(move |state| drop(state.commit.set_secret(CONFIG_TEXT, &text)));
         }
     }
 }
@@ -26,15 +27,24 @@ impl Handle<request::Reconfigure> for Server {
         let caller = peer.look_up(&self.engine).await?;
         caller.must_be(Role::Administrator, "reconfigure the cluster")?;
         let refusal = |error| {
-            Refusal::Invalid(format!("the configuration stays as it was, since there is a mistake in {error:#}"))
+            Refusal::Invalid(format!(
+                "the configuration stays as it was, since there is a mistake in {error:#}"
+            ))
         };
         let config = (self.settings().read_config)().map_err(refusal)?;
         let configs = self.config.clone();
         let apply = move |state: &mut EngineState| {
-            let before: Vec<_> = state.sessions.keys().filter(|name| state.cluster.is_node(name)).cloned().collect();
+            let before: Vec<_> = state
+                .sessions
+                .keys()
+                .filter(|name| state.cluster.is_node(name))
+                .cloned()
+                .collect();
             state.cluster.reconfigure(&caller, config)?;
             // A submit host that is now a node becomes one by joining again.
-            state.sessions.retain(|name, _| before.contains(name) || !state.cluster.is_node(name));
+            state
+                .sessions
+                .retain(|name, _| before.contains(name) || !state.cluster.is_node(name));
             state.mailer = Mailer::new(state.cluster.config());
             configs.send_replace(state.cluster.config().clone());
             Ok(())
@@ -76,7 +86,11 @@ impl Handle<request::Stop> for Server {
                 return Ok(Progress::Done(running.into_iter().collect()));
             }
             state.cluster.close(peer.identity.uid);
-            Ok(state.cluster.running_jobs().first().map_or(Progress::Done(Vec::new()), |&job| Progress::WaitFor(job)))
+            Ok(state
+                .cluster
+                .running_jobs()
+                .first()
+                .map_or(Progress::Done(Vec::new()), |&job| Progress::WaitFor(job)))
         });
         stop.await
     }
@@ -88,7 +102,10 @@ impl Handle<request::ChangeNodes> for Server {
         peer: PeerCredentials,
         request::ChangeNodes(names, change): request::ChangeNodes,
     ) -> Result<(), Refusal> {
-        self.change(peer, move |cluster, caller| cluster.change_nodes(caller, &names, &change)).await
+        self.change(peer, move |cluster, caller| {
+            cluster.change_nodes(caller, &names, &change)
+        })
+        .await
     }
 }
 
@@ -98,7 +115,10 @@ impl Handle<request::ChangePartition> for Server {
         peer: PeerCredentials,
         request::ChangePartition(name, change): request::ChangePartition,
     ) -> Result<(), Refusal> {
-        self.change(peer, move |cluster, caller| cluster.change_partition(caller, &name, change)).await
+        self.change(peer, move |cluster, caller| {
+            cluster.change_partition(caller, &name, change)
+        })
+        .await
     }
 }
 
@@ -108,7 +128,10 @@ impl Handle<request::ReplaceAccountTree> for Server {
         peer: PeerCredentials,
         request::ReplaceAccountTree(changed): request::ReplaceAccountTree,
     ) -> Result<(), Refusal> {
-        self.change(peer, move |cluster, caller| cluster.replace_account_tree(caller, changed)).await
+        self.change(peer, move |cluster, caller| {
+            cluster.replace_account_tree(caller, changed)
+        })
+        .await
     }
 }
 
@@ -118,6 +141,7 @@ impl Handle<request::ResetUsage> for Server {
         peer: PeerCredentials,
         request::ResetUsage(members): request::ResetUsage,
     ) -> Result<(), Refusal> {
-        self.change(peer, move |cluster, caller| cluster.reset_usage(caller, members)).await
+        self.change(peer, move |cluster, caller| cluster.reset_usage(caller, members))
+            .await
     }
 }

@@ -35,7 +35,11 @@ impl Server {
     /// Checks that a client whose connection broke may attend this job again.
     pub(crate) async fn check_may_attend(&self, peer: &PeerCredentials, id: JobId) -> Result<(), Refusal> {
         let owner = peer.clone();
-        match self.engine.ask(move |state| state.cluster.owned_job(&owner.caller(state), id)).await {
+        match self
+            .engine
+            .ask(move |state| state.cluster.owned_job(&owner.caller(state), id))
+            .await
+        {
             Ok(job) if job.array.is_some() => Err(Refusal::Invalid("an array has no client to attend it".into())),
             // Its owner is checked when it is read from the database.
             Ok(_) | Err(Refusal::UnknownJob(_)) => Ok(()),
@@ -62,7 +66,11 @@ impl Server {
         let check = move |state: &mut EngineState| {
             let components = state.cluster.jobs(&Filter::job(id));
             let now = components.first().ok_or(Refusal::UnknownJob(id))?.state();
-            Ok(if told == Some(now) { Progress::WaitFor(id) } else { Progress::Done(components) })
+            Ok(if told == Some(now) {
+                Progress::WaitFor(id)
+            } else {
+                Progress::Done(components)
+            })
         };
         loop {
             match self.engine.until(check).await {
@@ -85,7 +93,12 @@ impl Server {
 
     /// Call at the start.
     pub(crate) async fn expect_clients(self: Arc<Self>) {
-        for job in self.engine.ask(|state| Ok(state.cluster.attended_jobs())).await.unwrap_or_default() {
+        for job in self
+            .engine
+            .ask(|state| Ok(state.cluster.attended_jobs()))
+            .await
+            .unwrap_or_default()
+        {
             self.expect_return(job, 0);
         }
     }
@@ -108,7 +121,11 @@ impl Handle<request::Release> for Server {
     /// Returns when the job has ended; or at once if its end cannot be saved, so that the client is free to go.
     async fn handle(&self, peer: PeerCredentials, request::Release(id, exit): request::Release) -> Result<(), Refusal> {
         let owner = peer.clone();
-        match self.engine.insist(move |state| state.cluster.release(&owner.caller(state), id, exit)).await {
+        match self
+            .engine
+            .insist(move |state| state.cluster.release(&owner.caller(state), id, exit))
+            .await
+        {
             Ok(((), None)) => self.handle(peer, request::AwaitEnd(id)).await,
             Ok(((), Some(_))) => Ok(()),
             Err(Refusal::UnknownJob(_)) => self.forgotten_job(&peer, id).await.map(drop),
@@ -119,14 +136,19 @@ impl Handle<request::Release> for Server {
 
 impl Handle<request::Detach> for Server {
     async fn handle(&self, peer: PeerCredentials, request::Detach(id): request::Detach) -> Result<(), Refusal> {
-        self.change(peer, move |cluster, caller| cluster.detach(caller, id)).await
+        self.change(peer, move |cluster, caller| cluster.detach(caller, id))
+            .await
     }
 }
 
 impl Handle<request::AwaitEnd> for Server {
     async fn handle(&self, _: PeerCredentials, request::AwaitEnd(id): request::AwaitEnd) -> Result<(), Refusal> {
         let check = move |state: &mut EngineState| {
-            if state.cluster.is_alive(id) { Ok(Progress::WaitFor(id)) } else { Ok(Progress::Done(())) }
+            if state.cluster.is_alive(id) {
+                Ok(Progress::WaitFor(id))
+            } else {
+                Ok(Progress::Done(()))
+            }
         };
         self.engine.until(check).await
     }

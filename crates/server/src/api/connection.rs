@@ -53,9 +53,15 @@ impl Server {
 
     async fn read_request(&self, uid: u32, stream: &mut Stream) -> io::Result<(Message, Option<OwnedSemaphorePermit>)> {
         let length = within(CLIENT_TIME, framed::receive_length(stream, MAX_REQUEST_BYTES)).await?;
-        let permit =
-            if length > SMALL_REQUEST_BYTES { self.request_bytes.take(uid, length as u32).await } else { None };
-        Ok((within(CLIENT_TIME, framed::receive_untrusted(stream, length)).await?, permit))
+        let permit = if length > SMALL_REQUEST_BYTES {
+            self.request_bytes.take(uid, length as u32).await
+        } else {
+            None
+        };
+        Ok((
+            within(CLIENT_TIME, framed::receive_untrusted(stream, length)).await?,
+            permit,
+        ))
     }
 
     async fn dispatch(
@@ -110,9 +116,15 @@ impl Server {
                     client.reply(self.act(peer, Some(key), filter, action).await).await
                 }
                 Message::ChangeReservation(request::ChangeReservation(change)) => {
-                    client.reply(self.change_reservation(peer, Some(key), change).await).await
+                    client
+                        .reply(self.change_reservation(peer, Some(key), change).await)
+                        .await
                 }
-                _ => client.refuse(Refusal::Invalid("that request takes no key".into())).await,
+                _ => {
+                    client
+                        .refuse(Refusal::Invalid("that request takes no key".into()))
+                        .await
+                }
             },
             Message::Stop(request) => self.stop(client, peer, request).await,
         }
@@ -245,7 +257,10 @@ impl ClientConnection {
 }
 
 fn encode_page<T: Serialize>(items: &[T], is_last: bool) -> io::Result<Vec<u8>> {
-    match frame::encode(&Ok::<_, Refusal>(Page { items: items.iter().collect(), is_last })) {
+    match frame::encode(&Ok::<_, Refusal>(Page {
+        items: items.iter().collect(),
+        is_last,
+    })) {
         // Jobs with very many options or steps do not fit so many to a frame.
         Err(_) if items.len() > 1 => {
             let (first, second) = items.split_at(items.len() / 2);

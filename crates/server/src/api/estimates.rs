@@ -27,10 +27,21 @@ impl Handle<request::Rehearse> for Server {
             let mut copy = state.cluster.clone();
             let id = copy.submit(&peer.caller(state), submission, is_batch.then(StoredScript::default))?;
             let job = copy.job(id).ok_or(Refusal::UnknownJob(id))?;
-            Ok((Job { blocked: copy.stuck(job), ..Job::clone(job) }, make_shared(Forecast::new(copy), runtime)))
+            Ok((
+                Job {
+                    blocked: copy.stuck(job),
+                    ..Job::clone(job)
+                },
+                make_shared(Forecast::new(copy), runtime),
+            ))
         };
         let (job, copy) = self.call_knowing(awaited, submit).await?;
-        let estimate = self.forecasts.look(copy, vec![job.lasting_name()], LONGEST_LOOK).await.pop().flatten();
+        let estimate = self
+            .forecasts
+            .look(copy, vec![job.lasting_name()], LONGEST_LOOK)
+            .await
+            .pop()
+            .flatten();
         Ok((job, estimate))
     }
 }
@@ -41,6 +52,8 @@ impl Handle<request::Estimates> for Server {
         _: PeerCredentials,
         request::Estimates(names, ms): request::Estimates,
     ) -> Result<Vec<Option<Estimate>>, Refusal> {
-        self.forecasts.estimates(&self.engine, names, Duration::from_millis(ms.into())).await
+        self.forecasts
+            .estimates(&self.engine, names, Duration::from_millis(ms.into()))
+            .await
     }
 }

@@ -27,7 +27,11 @@ const HISTORY_WEIGHT: u32 = 4;
 
 /// Command lines, in which `--wrap` and `--export` put scripts and variables, are only for the owner and root.
 fn as_seen_by(reader: &Principal, job: Job) -> Job {
-    if reader.may_act_for(&job.owner) { job } else { job.redacted() }
+    if reader.may_act_for(&job.owner) {
+        job
+    } else {
+        job.redacted()
+    }
 }
 
 type Paged<T> = Result<Page<T>, Refusal>;
@@ -37,17 +41,24 @@ fn paginate<T>(whole: Page<T>) -> impl Stream<Item = Paged<T>> {
     let page_count = whole.items.len().div_ceil(PAGE_ITEMS).max(1);
     let mut items = whole.items.into_iter();
     stream::iter(1..=page_count).map(move |number| {
-        Ok(Page { items: items.by_ref().take(PAGE_ITEMS).collect(), is_last: whole.is_last && number == page_count })
+        Ok(Page {
+            items: items.by_ref().take(PAGE_ITEMS).collect(),
+            is_last: whole.is_last && number == page_count,
+        })
     })
 }
 
 fn map_items<T, U>(page: Page<T>, show: impl FnMut(T) -> U) -> Page<U> {
-    Page { items: page.items.into_iter().map(show).collect(), is_last: page.is_last }
+    Page {
+        items: page.items.into_iter().map(show).collect(),
+        is_last: page.is_last,
+    }
 }
 
 impl HandleStream<request::Jobs> for Server {
     fn stream(&self, peer: PeerCredentials, request::Jobs(filter): request::Jobs) -> impl Stream<Item = Paged<Job>> {
-        self.list_jobs(peer, filter, |_, _| ()).map_ok(|page| map_items(page, |(job, ())| job))
+        self.list_jobs(peer, filter, |_, _| ())
+            .map_ok(|page| map_items(page, |(job, ())| job))
     }
 }
 
@@ -58,7 +69,8 @@ impl HandleStream<request::Listing> for Server {
         request::Listing(filter): request::Listing,
     ) -> impl Stream<Item = Paged<Entry>> {
         let mut packer = Packer::default();
-        self.list_jobs(peer, filter, |_, _| ()).map_ok(move |page| map_items(page, |(job, ())| packer.pack(job)))
+        self.list_jobs(peer, filter, |_, _| ())
+            .map_ok(move |page| map_items(page, |(job, ())| packer.pack(job)))
     }
 }
 
@@ -68,7 +80,14 @@ impl HandleStream<request::Priorities> for Server {
         peer: PeerCredentials,
         request::Priorities(filter): request::Priorities,
     ) -> impl Stream<Item = Paged<(Job, JobPriority)>> {
-        self.list_jobs(peer, Filter { states: vec![JobState::Pending], ..filter }, Cluster::priority)
+        self.list_jobs(
+            peer,
+            Filter {
+                states: vec![JobState::Pending],
+                ..filter
+            },
+            Cluster::priority,
+        )
     }
 }
 
@@ -79,7 +98,9 @@ impl HandleStream<request::Audit> for Server {
         request::Audit(from, to): request::Audit,
     ) -> impl Stream<Item = Paged<AuditEntry>> {
         let read = async move {
-            peer.look_up(&self.engine).await?.must_be(Role::Operator, "read the audit log")?;
+            peer.look_up(&self.engine)
+                .await?
+                .must_be(Role::Operator, "read the audit log")?;
             let items = self.readers.search(move |store| store.audit(from, to)).await?;
             Ok(paginate(Page { items, is_last: true }))
         };
@@ -107,7 +128,8 @@ impl HandleStream<request::History> for Server {
 }
 
 impl Server {
-    /// Lists jobs a slice at a time, each with something more `about` it. A job that is there throughout is listed once.
+    /// Lists jobs a slice at a time, each with something more `about` it. A job that is there throughout is listed
+    /// once.
     fn list_jobs<T: Send + 'static>(
         &self,
         peer: PeerCredentials,
@@ -146,7 +168,13 @@ impl Server {
         };
         let (reader, jobs, more, rest) = self.engine.ask(read).await?;
         let items = jobs.into_iter().map(|job| as_seen_by(&reader, job)).zip(more).collect();
-        Ok((Page { items, is_last: rest.is_none() }, rest))
+        Ok((
+            Page {
+                items,
+                is_last: rest.is_none(),
+            },
+            rest,
+        ))
     }
 
     /// Sends every page but the last, which it returns.
@@ -172,7 +200,10 @@ impl Server {
                 if items.len() < PAGE_ITEMS {
                     return ControlFlow::Continue(());
                 }
-                match pages.blocking_send(Ok(Page { items: std::mem::take(&mut items), is_last: false })) {
+                match pages.blocking_send(Ok(Page {
+                    items: std::mem::take(&mut items),
+                    is_last: false,
+                })) {
                     Ok(()) => ControlFlow::Continue(()),
                     Err(_) => ControlFlow::Break(()),
                 }

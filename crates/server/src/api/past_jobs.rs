@@ -13,12 +13,25 @@ impl Server {
     /// A job that has left memory. Its events are read only if it is the asker's to look into.
     pub(crate) async fn forgotten_job(&self, peer: &PeerCredentials, id: JobId) -> Result<Arc<Job>, Refusal> {
         let caller = peer.clone().look_up(&self.engine).await?;
-        let uid = self.readers.look_up(move |store| store.owner_of(id)).await?.ok_or(Refusal::UnknownJob(id))?;
-        if !caller.may_act_for(&Identity { uid, ..Identity::default() }) {
+        let uid = self
+            .readers
+            .look_up(move |store| store.owner_of(id))
+            .await?
+            .ok_or(Refusal::UnknownJob(id))?;
+        if !caller.may_act_for(&Identity {
+            uid,
+            ..Identity::default()
+        }) {
             let name = self.user_names.find(uid).await.ok().flatten();
-            return Err(Refusal::NotOwner { job: id, owner: name.unwrap_or_else(|| uid.to_string()) });
+            return Err(Refusal::NotOwner {
+                job: id,
+                owner: name.unwrap_or_else(|| uid.to_string()),
+            });
         }
-        self.readers.look_up(move |store| store.job(id)).await?.ok_or(Refusal::UnknownJob(id))
+        self.readers
+            .look_up(move |store| store.job(id))
+            .await?
+            .ok_or(Refusal::UnknownJob(id))
     }
 
     /// Runs a task that needs the cluster to know how these jobs ended, even if that was long ago.
@@ -53,7 +66,12 @@ impl Server {
 /// The jobs that some dependencies name.
 pub(crate) fn targets<'a>(dependencies: impl Iterator<Item = &'a Dependency>) -> BTreeSet<JobId> {
     let conditions = dependencies.flat_map(|dependency| &dependency.conditions);
-    let target =
-        |condition: &Condition| if let Awaited::Job(_, target) = condition.on { Some(target.id()) } else { None };
+    let target = |condition: &Condition| {
+        if let Awaited::Job(_, target) = condition.on {
+            Some(target.id())
+        } else {
+            None
+        }
+    };
     conditions.filter_map(target).collect()
 }

@@ -26,10 +26,18 @@ impl PeerCredentials {
         let is_trusted_host = self.is_on_server || state.cluster.accepts_administration_from(&self.identity.host);
         let identity = self.identity.clone();
         match (is_trusted_host, self.is_privileged) {
-            (true, true) => Principal { identity, role: Role::Root, ..Principal::default() },
+            (true, true) => Principal {
+                identity,
+                role: Role::Root,
+                ..Principal::default()
+            },
             (true, false) => state.cluster.trusted_caller(identity),
             // Root there could pass for any operator.
-            (false, _) => Principal { identity, is_on_untrusted_host: true, ..Principal::default() },
+            (false, _) => Principal {
+                identity,
+                is_on_untrusted_host: true,
+                ..Principal::default()
+            },
         }
     }
 
@@ -42,8 +50,16 @@ impl PeerCredentials {
             }
         };
         let addresses = step.nodes().map(address).collect();
-        let relays = step.nodes().all(|node| state.sessions.get(node).is_some_and(AgentSession::relays));
-        StepCredential { key, ticket: state.keys.lock().authority.ticket(key, step.key), addresses, relays, step }
+        let relays = step
+            .nodes()
+            .all(|node| state.sessions.get(node).is_some_and(AgentSession::relays));
+        StepCredential {
+            key,
+            ticket: state.keys.lock().authority.ticket(key, step.key),
+            addresses,
+            relays,
+            step,
+        }
     }
 
     pub(crate) async fn look_up(self, engine: &Engine) -> Result<Principal, Refusal> {
@@ -72,7 +88,10 @@ impl Server {
             is_privileged: [0, settings.owner].contains(&identity.uid),
             is_on_server: host.is_none(),
             server_host: remote_ip.map(|_| settings.host.clone()),
-            identity: Identity { host: host.unwrap_or(identity.host), ..identity },
+            identity: Identity {
+                host: host.unwrap_or(identity.host),
+                ..identity
+            },
         }
     }
 

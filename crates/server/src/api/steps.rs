@@ -25,7 +25,10 @@ impl Handle<request::Admit> for Server {
             Ok(visitor.step_credential(state, job.step_key(step), running.clone()))
         };
         match self.engine.ask(admit).await {
-            Err(Refusal::UnknownJob(_)) => self.forgotten_job(&peer, id).await.and(Err(Refusal::UnknownStep(id, step))),
+            Err(Refusal::UnknownJob(_)) => self
+                .forgotten_job(&peer, id)
+                .await
+                .and(Err(Refusal::UnknownStep(id, step))),
             step_credential => step_credential,
         }
     }
@@ -68,9 +71,14 @@ impl Server {
 
     /// A job that is not in memory may only have ended long ago.
     async fn refusal_of_step(&self, peer: &PeerCredentials, refusal: Refusal) -> Refusal {
-        let Refusal::UnknownJob(id) = refusal else { return refusal };
+        let Refusal::UnknownJob(id) = refusal else {
+            return refusal;
+        };
         match self.forgotten_job(peer, id).await {
-            Ok(job) => Refusal::WrongState { job: id, state: job.state() },
+            Ok(job) => Refusal::WrongState {
+                job: id,
+                state: job.state(),
+            },
             Err(refusal) => refusal,
         }
     }
@@ -86,17 +94,31 @@ struct StepStart {
 
 impl StepStart {
     fn new(peer: PeerCredentials, request::StartStep(key, steps): request::StartStep) -> Self {
-        let mut start = Self { peer, key, requests: Vec::new(), tasks: Vec::new() };
+        let mut start = Self {
+            peer,
+            key,
+            requests: Vec::new(),
+            tasks: Vec::new(),
+        };
         for (job, request, tasks) in steps {
             start.requests.push((job, request));
-            start.tasks.push(Tasks { client_address: start.peer.address.clone(), ..tasks });
+            start.tasks.push(Tasks {
+                client_address: start.peer.address.clone(),
+                ..tasks
+            });
         }
         start
     }
 
     fn attempt(&self, state: &mut EngineState) -> Result<Progress<Vec<StepCredential>>, Refusal> {
-        let &(first, _) = self.requests.first().ok_or(Refusal::Invalid("a step needs a job".into()))?;
-        let Some(started) = state.cluster.start_steps(&self.peer.caller(state), self.key, &self.requests)? else {
+        let &(first, _) = self
+            .requests
+            .first()
+            .ok_or(Refusal::Invalid("a step needs a job".into()))?;
+        let Some(started) = state
+            .cluster
+            .start_steps(&self.peer.caller(state), self.key, &self.requests)?
+        else {
             let component = state.cluster.job(first).and_then(|job| job.component);
             return Ok(Progress::WaitFor(component.map_or(first, |component| component.leader)));
         };

@@ -19,7 +19,12 @@ use crate::storage::unavailable;
 const RETRY_SLACK_SECONDS: i64 = 600;
 
 pub(crate) fn awaited_by(submission: &Submission) -> BTreeSet<JobId> {
-    targets(submission.components.iter().filter_map(|request| request.dependency.as_ref()))
+    targets(
+        submission
+            .components
+            .iter()
+            .filter_map(|request| request.dependency.as_ref()),
+    )
 }
 
 impl Server {
@@ -40,17 +45,37 @@ impl Server {
         let submit = move |state: &mut EngineState| {
             // The first try may have made a job that has ended, and left the memory, since.
             if let Some(ago) = first_sent {
-                let since =
-                    state.cluster.now().plus_seconds(-RETRY_SLACK_SECONDS.saturating_add_unsigned(ago.as_secs()));
-                if let Some(id) =
-                    state.store.ended_submission(peer.identity.uid, submission.key, since).map_err(unavailable)?
+                let since = state
+                    .cluster
+                    .now()
+                    .plus_seconds(-RETRY_SLACK_SECONDS.saturating_add_unsigned(ago.as_secs()));
+                if let Some(id) = state
+                    .store
+                    .ended_submission(peer.identity.uid, submission.key, since)
+                    .map_err(unavailable)?
                 {
-                    return Ok(Submitted { id, missing_mailer, stuck: None });
+                    return Ok(Submitted {
+                        id,
+                        missing_mailer,
+                        stuck: None,
+                    });
                 }
             }
-            let id = state.submit(&peer.caller(state), submission, Some(StoredScript { text, arguments, context }))?;
+            let id = state.submit(
+                &peer.caller(state),
+                submission,
+                Some(StoredScript {
+                    text,
+                    arguments,
+                    context,
+                }),
+            )?;
             state.commit.blobs.extend(blobs.map(|blob| (id, blob)));
-            Ok(Submitted { id, missing_mailer, stuck: state.cluster.job(id).and_then(|job| state.cluster.stuck(job)) })
+            Ok(Submitted {
+                id,
+                missing_mailer,
+                stuck: state.cluster.job(id).and_then(|job| state.cluster.stuck(job)),
+            })
         };
         self.call_knowing(awaited, submit).await
     }
@@ -58,7 +83,10 @@ impl Server {
     /// Queues a job that has no script.
     pub(crate) async fn allocate(&self, peer: PeerCredentials, submission: Submission) -> Result<JobId, Refusal> {
         let awaited = awaited_by(&submission);
-        self.call_knowing(awaited, move |state| state.submit(&peer.caller(state), submission, None)).await
+        self.call_knowing(awaited, move |state| {
+            state.submit(&peer.caller(state), submission, None)
+        })
+        .await
     }
 }
 
@@ -85,7 +113,11 @@ impl Handle<request::SubmitAgain> for Server {
 impl Handle<request::Script> for Server {
     async fn handle(&self, peer: PeerCredentials, request::Script(id): request::Script) -> Result<Script, Refusal> {
         let reader = peer.clone();
-        let job = match self.engine.ask(move |state| state.cluster.job_to_enter(&reader.caller(state), id)).await {
+        let job = match self
+            .engine
+            .ask(move |state| state.cluster.job_to_enter(&reader.caller(state), id))
+            .await
+        {
             Err(Refusal::UnknownJob(_)) => self.forgotten_job(&peer, id).await?,
             job => job?,
         };

@@ -16,13 +16,20 @@ impl Server {
         if peer.is_privileged && peer.is_on_server {
             Ok(())
         } else {
-            Err(Refusal::NeedsRole(Role::Root, format!("{deed}, and only on {}", self.settings().host)))
+            Err(Refusal::NeedsRole(
+                Role::Root,
+                format!("{deed}, and only on {}", self.settings().host),
+            ))
         }
     }
 
     fn must_manage_hosts(&self, peer: &PeerCredentials, deed: &str) -> Result<(), Refusal> {
         const ALONE: &str = "a personal cluster takes no other hosts; start one that does with `muster server`";
-        if !self.settings().takes_hosts { Err(Refusal::Invalid(ALONE.into())) } else { self.must_hold_keys(peer, deed) }
+        if !self.settings().takes_hosts {
+            Err(Refusal::Invalid(ALONE.into()))
+        } else {
+            self.must_hold_keys(peer, deed)
+        }
     }
 }
 
@@ -34,7 +41,9 @@ impl Handle<request::HostToken> for Server {
     ) -> Result<String, Refusal> {
         self.must_manage_hosts(&peer, "get a token")?;
         if !is_host_name(&host) {
-            return Err(Refusal::Invalid(format!("{host:?} is not a host name; each host needs a token of its own")));
+            return Err(Refusal::Invalid(format!(
+                "{host:?} is not a host name; each host needs a token of its own"
+            )));
         }
         let new_host_token = move |state: &mut EngineState| {
             state.cluster.audit(&peer.caller(state), Audited::TokenShown);
@@ -53,14 +62,18 @@ impl Handle<request::Revoke> for Server {
         let revoke = move |state: &mut EngineState| {
             let caller = peer.caller(state);
             let mut keys = state.keys.lock();
-            if let Some(name) =
-                names.iter().find(|name| keys.host(name).is_none() && state.cluster.node(name).is_none())
+            if let Some(name) = names
+                .iter()
+                .find(|name| keys.host(name).is_none() && state.cluster.node(name).is_none())
             {
-                return Err(Refusal::Invalid(format!("no host has joined as {name:?}; `sinfo -N` lists the nodes")));
+                return Err(Refusal::Invalid(format!(
+                    "no host has joined as {name:?}; `sinfo -N` lists the nodes"
+                )));
             }
             keys.rotate(&mut state.commit).map_err(unavailable)?;
             for name in &names {
-                keys.set_host(name, HostKey::Revoked, &mut state.commit).map_err(unavailable)?;
+                keys.set_host(name, HostKey::Revoked, &mut state.commit)
+                    .map_err(unavailable)?;
                 state.sessions.remove(name);
                 state.cluster.node_revoked(name);
             }

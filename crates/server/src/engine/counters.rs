@@ -25,7 +25,12 @@ impl Default for Counters {
     fn default() -> Self {
         let quick = || Histogram::new(exponential_buckets(0.000_125, 2.0, 14));
         let slow = exponential_buckets(1.0, 4.0, 10);
-        Self { rounds: quick(), commits: quick(), waits: Histogram::new(slow), ends: Family::default() }
+        Self {
+            rounds: quick(),
+            commits: quick(),
+            waits: Histogram::new(slow),
+            ends: Family::default(),
+        }
     }
 }
 
@@ -39,8 +44,14 @@ impl Counters {
             match (event, cluster.job(*job)) {
                 (Event::Started { .. }, Some(job)) => self.waits.observe(at.since(job.eligible()).as_secs_f64()),
                 (Event::Ended { .. }, Some(job)) => {
-                    let state = if job.has_ended() { job.state() } else { JobState::Requeued };
-                    self.ends.get_or_create(&vec![state_label(state)]).inc_by(job.count().into());
+                    let state = if job.has_ended() {
+                        job.state()
+                    } else {
+                        JobState::Requeued
+                    };
+                    self.ends
+                        .get_or_create(&vec![state_label(state)])
+                        .inc_by(job.count().into());
                 }
                 _ => {}
             }

@@ -35,11 +35,25 @@ impl EngineState {
                 self.order_epilogs(&nodes, &job);
                 return Ok(());
             }
-            Effect::Vacate { node, job, attempt, failed } => {
-                let keep = self.cluster.config().keep_failed_scratch.filter(|_| failed).map(|time| time.0);
+            Effect::Vacate {
+                node,
+                job,
+                attempt,
+                failed,
+            } => {
+                let keep = self
+                    .cluster
+                    .config()
+                    .keep_failed_scratch
+                    .filter(|_| failed)
+                    .map(|time| time.0);
                 (node, ToAgent::Vacate { job, attempt, keep })
             }
-            Effect::Mail { job, mail_type, failed_tasks } => {
+            Effect::Mail {
+                job,
+                mail_type,
+                failed_tasks,
+            } => {
                 self.mailer.send(&job, mail_type, failed_tasks.as_ref());
                 return Ok(());
             }
@@ -64,11 +78,20 @@ impl EngineState {
 
     fn order_epilogs(&mut self, nodes: &[String], job: &Job) {
         let config = self.cluster.config().clone();
-        let bare = Job { run: None, ..without_steps(job) };
+        let bare = Job {
+            run: None,
+            ..without_steps(job)
+        };
         let variables = environment::for_hook("epilog", &config.name, job);
         for node in nodes {
-            let Some(session) = self.sessions.get(node) else { continue };
-            let job = Box::new(if session.relays() { bare.clone() } else { without_steps(job) });
+            let Some(session) = self.sessions.get(node) else {
+                continue;
+            };
+            let job = Box::new(if session.relays() {
+                bare.clone()
+            } else {
+                without_steps(job)
+            });
             let order = ToAgent::Epilog {
                 program: config.epilog.clone(),
                 job,
@@ -82,7 +105,11 @@ impl EngineState {
 
     /// An agent that is absent, or too far behind to keep, is told everything again when it next joins.
     pub(crate) fn order(&mut self, node: &str, order: ToAgent) {
-        if self.sessions.get(node).is_some_and(|session| session.orders.try_send(order).is_err()) {
+        if self
+            .sessions
+            .get(node)
+            .is_some_and(|session| session.orders.try_send(order).is_err())
+        {
             self.sessions.remove(node);
             self.cluster.node_left(node);
         }
@@ -90,5 +117,8 @@ impl EngineState {
 }
 
 pub(crate) fn without_steps(job: &Job) -> Job {
-    Job { steps: Vec::new(), ..job.clone() }
+    Job {
+        steps: Vec::new(),
+        ..job.clone()
+    }
 }

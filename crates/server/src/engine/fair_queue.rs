@@ -10,7 +10,10 @@ pub(crate) struct FairQueue<T> {
 
 impl<T> FairQueue<T> {
     pub(crate) fn new() -> Self {
-        Self { lines: HashMap::new(), order: VecDeque::new() }
+        Self {
+            lines: HashMap::new(),
+            order: VecDeque::new(),
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

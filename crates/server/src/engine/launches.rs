@@ -32,9 +32,14 @@ impl EngineState {
 
     pub(crate) fn fail_launch(&mut self, job: &Job, id: StepId, places: Range<usize>, why: &str) {
         tracing::error!("cannot launch {}: {why}", job.step_key(id));
-        let report = StepReport { exit: Exit::Code(1), failure: Some(why.into()), ..StepReport::default() };
+        let report = StepReport {
+            exit: Exit::Code(1),
+            failure: Some(why.into()),
+            ..StepReport::default()
+        };
         for part in job.step(id).map_or(&[][..], |step| &step.parts[places]) {
-            self.failed_launches.push((part.node.to_string(), job.step_key(id), report.clone()));
+            self.failed_launches
+                .push((part.node.to_string(), job.step_key(id), report.clone()));
         }
     }
 
@@ -72,7 +77,11 @@ impl EngineState {
         let digest = fingerprint(&encoded);
         let at_parent = |node: &str| {
             let address = self.cluster.address_of(node).unwrap_or_default().to_owned();
-            Source::Parent { node: node.into(), address, digest: digest.clone() }
+            Source::Parent {
+                node: node.into(),
+                address,
+                digest: digest.clone(),
+            }
         };
         let order = |(at, &place): (usize, &usize)| {
             let launch = RelayedLaunch {
@@ -81,8 +90,9 @@ impl EngineState {
                 site: self.site(&common.job, &parts[place].node)?,
                 ticket: common.ticket.clone(),
                 has_children: relay::has_children(at, tree.len()),
-                source: relay::parent(at)
-                    .map_or(Source::Here(encoded.clone()), |parent| at_parent(&parts[tree[parent]].node)),
+                source: relay::parent(at).map_or(Source::Here(encoded.clone()), |parent| {
+                    at_parent(&parts[tree[parent]].node)
+                }),
             };
             Ok((place, ToAgent::LaunchRelayed(launch.into())))
         };
@@ -92,11 +102,17 @@ impl EngineState {
     fn common(&mut self, job: &Job, step: &Step) -> Result<SharedLaunch> {
         let work = match job.script.as_ref().filter(|_| step.id == StepId::Batch) {
             Some(stored) => Work::Script(self.script(stored)?),
-            None => {
-                Work::Tasks(Box::new(self.store.step_tasks(job.id, step.id)?.context("the step has already ended")?))
-            }
+            None => Work::Tasks(Box::new(
+                self.store
+                    .step_tasks(job.id, step.id)?
+                    .context("the step has already ended")?,
+            )),
         };
-        let components = job.component.into_iter().flat_map(Component::ids).filter_map(|id| self.cluster.job(id));
+        let components = job
+            .component
+            .into_iter()
+            .flat_map(Component::ids)
+            .filter_map(|id| self.cluster.job(id));
         Ok(SharedLaunch {
             job: self.with_whole_dependency(without_steps(job)),
             components: components.map(|component| without_steps(component)).collect(),
@@ -111,7 +127,10 @@ impl EngineState {
     fn with_whole_dependency(&self, mut job: Job) -> Job {
         if job.array.is_some()
             && job.request.dependency.is_none()
-            && let Some(whole) = self.cluster.job(job.family()).and_then(|array| array.request.dependency.clone())
+            && let Some(whole) = self
+                .cluster
+                .job(job.family())
+                .and_then(|array| array.request.dependency.clone())
         {
             Arc::make_mut(&mut job.request).dependency = Some(whole);
         }
@@ -135,7 +154,11 @@ impl EngineState {
         };
         let scratch_dir = config.scratch_dir.as_deref().unwrap_or("/tmp".as_ref());
         let host = |node| Some(self.cluster.address_of(node)?.rsplit_once(':')?.0);
-        let is_granted = view.record.registration.as_ref().is_some_and(|registration| registration.grant.is_some());
+        let is_granted = view
+            .record
+            .registration
+            .as_ref()
+            .is_some_and(|registration| registration.grant.is_some());
         Ok(NodeSettings {
             shares_host: is_granted && job.nodes().any(|other| other != node && host(other) == host(node)),
             cluster: config.name.clone(),

@@ -24,7 +24,11 @@ pub(crate) struct Mailer {
 
 impl Mailer {
     pub(crate) fn new(config: &Config) -> Self {
-        Self { cluster: config.name.clone(), program: program(config).to_owned(), outbox: None }
+        Self {
+            cluster: config.name.clone(),
+            program: program(config).to_owned(),
+            outbox: None,
+        }
     }
 
     pub(crate) fn send(&mut self, job: &Job, mail_type: MailType, failed_tasks: Option<&IndexSet>) {
@@ -42,7 +46,10 @@ impl Mailer {
             outbox
         });
         if outbox.try_send(message).is_err() {
-            tracing::warn!("dropped mail about job {}: {MAX_UNSENT} messages are waiting to be sent", job.id);
+            tracing::warn!(
+                "dropped mail about job {}: {MAX_UNSENT} messages are waiting to be sent",
+                job.id
+            );
         }
     }
 }
@@ -50,5 +57,8 @@ impl Mailer {
 fn deliver(program: &Path, message: String) -> Result<(), Failure> {
     let mut sendmail = Command::new(program);
     sendmail.args(["-i", "-t"]);
-    Program::new(sendmail, TIME_LIMIT).with_input(message.into()).run().map(drop)
+    Program::new(sendmail, TIME_LIMIT)
+        .with_input(message.into())
+        .run()
+        .map(drop)
 }

@@ -120,7 +120,10 @@ impl Engine {
             let changes = state.cluster.change_count();
             let new_jobs = state.new_jobs.len();
             let result = task(state);
-            (result, state.cluster.change_count() > changes && state.new_jobs.len() == new_jobs)
+            (
+                result,
+                state.cluster.change_count() > changes && state.new_jobs.len() == new_jobs,
+            )
         };
         match self.run(guarded).await? {
             ((result, _), CommitOutcome::Saved) => result,

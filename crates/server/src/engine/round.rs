@@ -1,8 +1,19 @@
-//! The engine's thread: one round after another.
+//! The engine's thread, which runs one round after another.
 //!
-//! A round runs its tasks, lets the cluster schedule, and commits. A panic up to there costs only the round, since the
-//! store has all that came before it. After the commit come the effects, where a panic costs only that effect, and
-//! then the replies.
+//! A round has five stages:
+//!
+//! 1. Run the tasks that have queued up, taking users in turn, until the round's budget of work is spent.
+//! 2. Let the cluster schedule, and collect its events and effects.
+//! 3. Commit all the events in one transaction.
+//! 4. Carry out the effects: messages to agents, and mail.
+//! 5. Send the tasks' replies.
+//!
+//! The invariant is *commit before effect*: nothing outside the engine learns of a change that a crash could undo. It
+//! follows that a panic before the commit costs only this round, since the engine reloads the cluster from the store. A
+//! panic after the commit costs only the effect that met it. A leader checks its lease between stages 3 and 4, so one
+//! that has been replaced sends nothing.
+//!
+//! [`unsaved`](super::unsaved) has what happens when the commit fails.
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -101,7 +112,10 @@ impl EngineState {
             clocks: (now(), Instant::now()),
             is_closing: false,
         };
-        state.cluster.note_configuration(&Principal { identity, ..Principal::default() });
+        state.cluster.note_configuration(&Principal {
+            identity,
+            ..Principal::default()
+        });
         state.note_server_hosts();
         Ok(state)
     }
@@ -110,8 +124,13 @@ impl EngineState {
     pub(crate) fn note_server_hosts(&mut self) {
         let standbys = self.lease.servers();
         let hosts = standbys.iter().filter_map(|address| Some(address.rsplit_once(':')?.0));
-        let names = hosts.flat_map(|host| [host, host.split('.').next().unwrap_or(host)]).chain([&*self.identity.host]);
-        self.cluster.set_server_hosts(ServerHosts { names: names.map(Into::into).collect(), uid: self.identity.uid });
+        let names = hosts
+            .flat_map(|host| [host, host.split('.').next().unwrap_or(host)])
+            .chain([&*self.identity.host]);
+        self.cluster.set_server_hosts(ServerHosts {
+            names: names.map(Into::into).collect(),
+            uid: self.identity.uid,
+        });
     }
 
     /// A new job is taken back if its round cannot be saved.
@@ -130,7 +149,10 @@ impl EngineState {
     }
 
     pub(super) fn status(&self) -> Status {
-        Status { can_save: self.unsaved.is_none(), knows_its_jobs: self.cluster.awaits_nodes_until().is_none() }
+        Status {
+            can_save: self.unsaved.is_none(),
+            knows_its_jobs: self.cluster.awaits_nodes_until().is_none(),
+        }
     }
 
     pub(super) fn close(&mut self) {
@@ -182,10 +204,15 @@ impl EngineState {
                 (CommitOutcome::Undone, _) => REST,
                 _ if !self.failed_launches.is_empty() || self.cluster.has_changed() => Duration::ZERO,
                 (_, Some(unsaved)) => unsaved.time_to_retry(),
-                (_, None) => self.cluster.next_alarm().map_or(Duration::MAX, |alarm| alarm.since(now())),
+                (_, None) => self
+                    .cluster
+                    .next_alarm()
+                    .map_or(Duration::MAX, |alarm| alarm.since(now())),
             };
         }
-        self.store.checkpoint().context("cannot move the write-ahead log into the database")
+        self.store
+            .checkpoint()
+            .context("cannot move the write-ahead log into the database")
     }
 
     /// An error ends the lead.
@@ -210,7 +237,9 @@ impl EngineState {
         }
         self.carry_out(effects)?;
         self.counters.rounds.observe(began.elapsed().as_secs_f64());
-        Ok(self.why_unsaved().map_or(CommitOutcome::Saved, |why| CommitOutcome::Unsaved(why.into())))
+        Ok(self
+            .why_unsaved()
+            .map_or(CommitOutcome::Saved, |why| CommitOutcome::Unsaved(why.into())))
     }
 
     fn run_tasks(&mut self, tasks: impl Iterator<Item = Task>, replies: &mut Vec<Reply>) {
@@ -240,7 +269,10 @@ impl EngineState {
         let passed = self.clocks.1 - then;
         let step_ms = date.0 - old_date.0 - passed.as_millis() as i64;
         if Duration::from_millis(step_ms.unsigned_abs()) > CLOCK_STEP {
-            tracing::warn!("the clock has jumped by {} s; no job gains or loses time by it", step_ms / 1000);
+            tracing::warn!(
+                "the clock has jumped by {} s; no job gains or loses time by it",
+                step_ms / 1000
+            );
             self.cluster.clock_stepped(step_ms);
         }
         self.cluster.advance(date);
@@ -252,7 +284,10 @@ impl EngineState {
         self.commits += u64::from(!changes.is_empty());
         for EventRecord { job: id, event, .. } in &changes.records {
             let job = self.cluster.job(*id);
-            if let Event::StepReported { step: step @ StepId::Numbered(_), .. } = event
+            if let Event::StepReported {
+                step: step @ StepId::Numbered(_),
+                ..
+            } = event
                 && job.is_none_or(|job| job.step(*step).is_none())
             {
                 self.commit.step_tasks.push((*id, *step, None));
@@ -267,7 +302,12 @@ impl EngineState {
             }
         }
         self.commit.changes.append(changes);
-        if !self.is_closing && self.unsaved.as_ref().is_some_and(|unsaved| !unsaved.time_to_retry().is_zero()) {
+        if !self.is_closing
+            && self
+                .unsaved
+                .as_ref()
+                .is_some_and(|unsaved| !unsaved.time_to_retry().is_zero())
+        {
             return Ok(self.hold_back(effects));
         }
         let began = Instant::now();
@@ -275,7 +315,11 @@ impl EngineState {
             Ok(()) => {
                 let commit = std::mem::take(&mut self.commit);
                 self.counters.note(&self.cluster, &commit, began.elapsed());
-                tracing::trace!("committed {} events in {:?}", commit.changes.records.len(), began.elapsed());
+                tracing::trace!(
+                    "committed {} events in {:?}",
+                    commit.changes.records.len(),
+                    began.elapsed()
+                );
                 Ok(self.resume_saving(&commit, effects))
             }
             Err(error) if error.may_pass() => Ok(self.stop_saving(&error, effects)),

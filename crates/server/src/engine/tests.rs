@@ -32,7 +32,11 @@ fn start() -> (TempDir, Engine) {
 
 fn submit(state: &mut EngineState, key: u64) -> Result<JobId, Refusal> {
     let components = vec![JobSettings::default().into()];
-    let submission = Submission { key: IdempotencyKey(key), components, array_tasks: None };
+    let submission = Submission {
+        key: IdempotencyKey(key),
+        components,
+        array_tasks: None,
+    };
     state.submit(&Principal::default(), submission, Some(StoredScript::default()))
 }
 
@@ -58,8 +62,17 @@ async fn a_panic_after_the_commit_is_no_failure_to_save() {
     let (_dir, engine) = start();
     let (orders, _agent) = tokio::sync::mpsc::channel(8);
     let submit_and_break = |state: &mut EngineState| {
-        state.sessions.insert("n1".into(), AgentSession { orders, ip: None, missing: Vec::new() });
-        state.cluster.node_joined("n1", NodeRegistration::default(), Inventory::default());
+        state.sessions.insert(
+            "n1".into(),
+            AgentSession {
+                orders,
+                ip: None,
+                missing: Vec::new(),
+            },
+        );
+        state
+            .cluster
+            .node_joined("n1", NodeRegistration::default(), Inventory::default());
         state.dispatch = |_, _| panic!("an effect fails");
         submit(state, 1)
     };
@@ -68,6 +81,13 @@ async fn a_panic_after_the_commit_is_no_failure_to_save() {
         job if job.is_running() => Ok(Progress::WaitFor(id)),
         job => Ok(Progress::Done(job.failure.clone())),
     };
-    assert!(engine.until(has_ended).await.unwrap().unwrap().contains("a fault of its own"));
+    assert!(
+        engine
+            .until(has_ended)
+            .await
+            .unwrap()
+            .unwrap()
+            .contains("a fault of its own")
+    );
     assert_eq!(engine.ask(|state| Ok(state.sessions.len())).await, Ok(1));
 }

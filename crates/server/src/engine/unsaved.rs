@@ -40,9 +40,14 @@ fn job_of(effect: &Effect) -> JobId {
 }
 
 fn launched_parts(effect: &Effect) -> Vec<(String, StepKey)> {
-    let Effect::Launch { parts, job, step } = effect else { return Vec::new() };
+    let Effect::Launch { parts, job, step } = effect else {
+        return Vec::new();
+    };
     let parts = job.step(*step).map_or(&[][..], |step| &step.parts[parts.clone()]);
-    parts.iter().map(|part| (part.node.to_string(), job.step_key(*step))).collect()
+    parts
+        .iter()
+        .map(|part| (part.node.to_string(), job.step_key(*step)))
+        .collect()
 }
 
 impl EngineState {
@@ -64,8 +69,13 @@ impl EngineState {
         if self.why_unsaved() != Some(&why) {
             tracing::error!("cannot save the state, and will take no new work until it can: {why}");
         }
-        let first =
-            || Unsaved { why: String::new(), since: now, next_try: now, effects: Vec::new(), launches: HashSet::new() };
+        let first = || Unsaved {
+            why: String::new(),
+            since: now,
+            next_try: now,
+            effects: Vec::new(),
+            launches: HashSet::new(),
+        };
         let unsaved = self.unsaved.get_or_insert_with(first);
         unsaved.why = why;
         unsaved.next_try = now + BETWEEN_TRIES;
@@ -79,13 +89,20 @@ impl EngineState {
 
     /// Returns the effects that need not wait.
     pub(super) fn hold_back(&mut self, effects: Vec<Effect>) -> Vec<Effect> {
-        let Some(unsaved) = &mut self.unsaved else { return effects };
+        let Some(unsaved) = &mut self.unsaved else {
+            return effects;
+        };
         let mut urgent = Vec::new();
         for effect in effects {
             match &effect {
-                Effect::Control { node, step, control: Control::Stop { why, .. } } => {
+                Effect::Control {
+                    node,
+                    step,
+                    control: Control::Stop { why, .. },
+                } => {
                     if unsaved.launches.remove(&(node.clone(), *step)) {
-                        self.failed_launches.push((node.clone(), *step, StepReport::stopped(why.clone())))
+                        self.failed_launches
+                            .push((node.clone(), *step, StepReport::stopped(why.clone())))
                     } else {
                         urgent.push(effect)
                     }
@@ -103,14 +120,32 @@ impl EngineState {
 
     /// A commit has been made. Returns this round's effects, after any that were held back.
     pub(super) fn resume_saving(&mut self, commit: &Commit, effects: Vec<Effect>) -> Vec<Effect> {
-        let Some(Unsaved { since, effects: mut held, .. }) = self.unsaved.take() else { return effects };
+        let Some(Unsaved {
+            since,
+            effects: mut held,
+            ..
+        }) = self.unsaved.take()
+        else {
+            return effects;
+        };
         tracing::info!("the state is being saved again");
-        let starts = commit.changes.records.iter().filter(|record| matches!(record.event, Event::Started { .. }));
-        self.cluster.thaw(&Vec::from_iter(starts.map(|record| record.job)), since.elapsed().as_millis() as i64);
+        let starts = commit
+            .changes
+            .records
+            .iter()
+            .filter(|record| matches!(record.event, Event::Started { .. }));
+        self.cluster.thaw(
+            &Vec::from_iter(starts.map(|record| record.job)),
+            since.elapsed().as_millis() as i64,
+        );
 
         held.retain_mut(|effect| {
-            let is_wanted = launched_parts(effect).iter().any(|(node, step)| self.cluster.expects(node, *step));
-            let Effect::Launch { job, .. } = effect else { return true };
+            let is_wanted = launched_parts(effect)
+                .iter()
+                .any(|(node, step)| self.cluster.expects(node, *step));
+            let Effect::Launch { job, .. } = effect else {
+                return true;
+            };
             if let Some(current) = self.cluster.job(job.id) {
                 *job = current.clone();
             }

@@ -32,13 +32,29 @@ impl EngineState {
     ) -> muster_store::Result<Vec<JobId>> {
         let mut steps = Vec::new();
         let mut attended = Vec::new();
-        for Launch { job, components, step, work, ticket, .. } in launches {
-            if !self.keys.lock().authority.ticket(job.step_key(step.id), step.key).admits(&ticket) {
+        for Launch {
+            job,
+            components,
+            step,
+            work,
+            ticket,
+            ..
+        } in launches
+        {
+            if !self
+                .keys
+                .lock()
+                .authority
+                .ticket(job.step_key(step.id), step.key)
+                .admits(&ticket)
+            {
                 continue;
             }
             self.recall_family(&job)?;
             if let Work::Script(script) = work {
-                self.commit.blobs.extend(Blob::of_script(&script)?.map(|blob| (job.family(), blob)));
+                self.commit
+                    .blobs
+                    .extend(Blob::of_script(&script)?.map(|blob| (job.family(), blob)));
             }
             if job.attended {
                 attended.push(job.family());

@@ -34,8 +34,9 @@ impl Server {
         // A personal cluster's nodes are allocations, each on whatever host it gets.
         let holder = name.clone();
         let may_move = self.settings().personal;
-        let session =
-            self.engine.call(move |state| Ok(state.sessions.get(&holder).map(|session| session.orders.clone())));
+        let session = self
+            .engine
+            .call(move |state| Ok(state.sessions.get(&holder).map(|session| session.orders.clone())));
         if let Some(orders) = session.await? {
             let _ = orders.try_send(ToAgent::Heartbeat);
             let _ = tokio::time::timeout(TIME_TO_RESET, orders.closed()).await;
@@ -49,15 +50,26 @@ impl Server {
             };
             let is_elsewhere =
                 matches!(keys.host(&name), Some(HostKey::Valid { ip: old, .. }) if *old != ip && !may_move);
-            if is_elsewhere || state.sessions.get(&name).is_some_and(|session| !session.orders.is_closed()) {
+            if is_elsewhere
+                || state
+                    .sessions
+                    .get(&name)
+                    .is_some_and(|session| !session.orders.is_closed())
+            {
                 return Ok(Err(format!(
                     "another host has the name {name}; give this one its own with --name, or if it takes that \
                      host's place, first run `muster revoke {name}` on the server"
                 )));
             }
-            keys.use_up_host_token(&name, public_key, &mut state.commit).map_err(unavailable)?;
-            let key = HostKey::Valid { fingerprint: fingerprint(&certificate), ip };
-            keys.set_host(&name, key, &mut state.commit).map_err(unavailable).map(|()| Ok(certificate))
+            keys.use_up_host_token(&name, public_key, &mut state.commit)
+                .map_err(unavailable)?;
+            let key = HostKey::Valid {
+                fingerprint: fingerprint(&certificate),
+                ip,
+            };
+            keys.set_host(&name, key, &mut state.commit)
+                .map_err(unavailable)
+                .map(|()| Ok(certificate))
         };
         self.engine.call(enrol).await
     }

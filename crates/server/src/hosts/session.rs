@@ -41,7 +41,13 @@ impl Server {
         mut stream: Stream,
     ) -> io::Result<()> {
         let missing = hello.missing_capabilities();
-        let Hello { protocol, mut registration, port, mut inventory, .. } = hello;
+        let Hello {
+            protocol,
+            mut registration,
+            port,
+            mut inventory,
+            ..
+        } = hello;
         registration.missing_capabilities = missing.clone();
         let ip = origin.as_ref().map(|(ip, _)| *ip);
         registration.address = ip.map(|ip| SocketAddr::new(ip, port).to_string()).unwrap_or_default();
@@ -54,7 +60,11 @@ impl Server {
             epoch: self.lease.epoch,
             servers: self.lease.servers(),
             is_node: false,
-            patience: has_heartbeat.then_some(if self.candidate.location.is_shared() { VALIDITY } else { SILENCE }),
+            patience: has_heartbeat.then_some(if self.candidate.location.is_shared() {
+                VALIDITY
+            } else {
+                SILENCE
+            }),
             unknown_steps: Vec::new(),
             last_job: JobId(0),
         };
@@ -63,8 +73,9 @@ impl Server {
         let has_steps = !inventory.running.is_empty() || !inventory.ended.is_empty();
         if has_steps && !missing.contains(&Capability::Adoption) {
             let node = name.clone();
-            let unknown =
-                self.engine.ask(move |state| Ok((state.cluster.steps_to_adopt(&node, &inventory), inventory)));
+            let unknown = self
+                .engine
+                .ask(move |state| Ok((state.cluster.steps_to_adopt(&node, &inventory), inventory)));
             let Ok(answer) = unknown.await else { return Ok(()) };
             (welcome.unknown_steps, inventory) = answer;
             if !welcome.unknown_steps.is_empty() {
@@ -82,12 +93,22 @@ impl Server {
             }
             if let Some((ip, fingerprint)) = origin {
                 let key = HostKey::Valid { fingerprint, ip };
-                state.keys.lock().set_host(&node, key, &mut state.commit).map_err(unavailable)?;
+                state
+                    .keys
+                    .lock()
+                    .set_host(&node, key, &mut state.commit)
+                    .map_err(unavailable)?;
             }
             state.note_server_hosts();
             let attended = state.adopt(&node, &inventory, launches).map_err(unavailable)?;
-            state.sessions.insert(node.clone(), AgentSession { orders, ip, missing });
-            Ok(Ok((state.cluster.node_joined(&node, registration, inventory), state.cluster.last_job(), attended)))
+            state
+                .sessions
+                .insert(node.clone(), AgentSession { orders, ip, missing });
+            Ok(Ok((
+                state.cluster.node_joined(&node, registration, inventory),
+                state.cluster.last_job(),
+                attended,
+            )))
         });
         let attended;
         (welcome.is_node, welcome.last_job, attended) = match joined.await {
@@ -96,7 +117,10 @@ impl Server {
             // That was undone, so the connection just closes, and the agent tries again.
             Err(_) => return Ok(()),
         };
-        tracing::info!("{name} joined as a {}", if welcome.is_node { "node" } else { "submit host" });
+        tracing::info!(
+            "{name} joined as a {}",
+            if welcome.is_node { "node" } else { "submit host" }
+        );
         for job in attended {
             self.expect_return(job, 0);
         }
@@ -106,7 +130,12 @@ impl Server {
             ended = self.send_orders(to_agent, welcome, unsent) => ended,
             ended = self.take_messages(&name, from_agent, has_heartbeat.then_some(SILENCE)) => ended,
         };
-        tracing::info!("{name} left: {}", ended.err().map_or("the server let it go".into(), |error| error.to_string()));
+        tracing::info!(
+            "{name} left: {}",
+            ended
+                .err()
+                .map_or("the server let it go".into(), |error| error.to_string())
+        );
         self.engine.tell(move |state| {
             // A newer connection from the same agent may have taken this one's place.
             let both = state.sessions.get(&name).zip(own.upgrade());
@@ -132,10 +161,12 @@ impl Server {
                 FromAgent::Heartbeat => {}
                 FromAgent::Ended(step, mut report) => {
                     correct_clock(&mut report);
-                    self.engine.tell(move |state| state.cluster.step_reported(&name, step, *report));
+                    self.engine
+                        .tell(move |state| state.cluster.step_reported(&name, step, *report));
                 }
                 FromAgent::EpilogEnded { job, attempt, failure } => {
-                    self.engine.tell(move |state| state.cluster.epilog_ended(&name, job, attempt, failure));
+                    self.engine
+                        .tell(move |state| state.cluster.epilog_ended(&name, job, attempt, failure));
                 }
             }
         }
@@ -163,7 +194,9 @@ impl Server {
             to_agent.write_all(&frame::encode(&order)?).await?;
             if unsent.is_empty() {
                 if pause.is_some() && std::mem::replace(&mut servers, self.lease.servers()) != servers {
-                    to_agent.write_all(&frame::encode(&ToAgent::Servers(servers.clone()))?).await?;
+                    to_agent
+                        .write_all(&frame::encode(&ToAgent::Servers(servers.clone()))?)
+                        .await?;
                 }
                 to_agent.flush().await?;
             }

@@ -20,7 +20,9 @@ impl Server {
             let config = configs.borrow_and_update().clone();
             let pause = Duration::from_secs(config.license_poll_seconds.into());
             if let Some(line) = &config.license_command {
-                let readings = run(line, pause.max(LEAST_PATIENCE)).await.map(|output| parse(&output.to_str_lossy()));
+                let readings = run(line, pause.max(LEAST_PATIENCE))
+                    .await
+                    .map(|output| parse(&output.to_str_lossy()));
                 let fault = readings.as_ref().err().cloned();
                 if let Some(fault) = fault.as_ref().filter(|_| fault != last_fault) {
                     tracing::warn!("the last count of licences stands, since license_command failed: {fault}");
@@ -40,7 +42,9 @@ async fn run(line: &str, patience: Duration) -> Result<Vec<u8>, String> {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", line]);
     let ran = tokio::task::spawn_blocking(move || Program::new(shell, patience).run()).await;
-    ran.map_err(|error| error.to_string())?.map(|output| output.stdout).map_err(|failure| format!("it {failure}"))
+    ran.map_err(|error| error.to_string())?
+        .map(|output| output.stdout)
+        .map_err(|failure| format!("it {failure}"))
 }
 
 /// A feature opens with `Users of NAME:  (Total of 10 licenses issued;  Total of 3 licenses in use)`, and then has a
@@ -49,7 +53,11 @@ fn parse(output: &str) -> Vec<LicenceReading> {
     let leading_number = |text: &str| text.split_whitespace().next()?.parse::<u32>().ok();
     let checkout = |line: &str| {
         let (who, when) = line.split_once("), start ")?;
-        let seats = when.split(',').skip(1).find(|part| part.contains("license")).and_then(leading_number);
+        let seats = when
+            .split(',')
+            .skip(1)
+            .find(|part| part.contains("license"))
+            .and_then(leading_number);
         Some((who.split_whitespace().nth(1)?.to_owned(), seats.unwrap_or(1)))
     };
     let reading = |section: &str| {
@@ -82,10 +90,22 @@ mod tests {
             Users of Broken:  (Error: 4 licenses, unsupported by licensed server)\r\n\
             Users of SIMULINK:  (Total of 1 license issued;  Total of 0 licenses in use)\r\n";
         let checkouts = vec![("desk7".into(), 1), ("node1.site".into(), 2)];
-        let matlab = LicenceReading { feature: "MATLAB".into(), issued: 10, in_use: 3, checkouts };
+        let matlab = LicenceReading {
+            feature: "MATLAB".into(),
+            issued: 10,
+            in_use: 3,
+            checkouts,
+        };
         assert_eq!(
             parse(output),
-            [matlab, LicenceReading { feature: "SIMULINK".into(), issued: 1, ..LicenceReading::default() }]
+            [
+                matlab,
+                LicenceReading {
+                    feature: "SIMULINK".into(),
+                    issued: 1,
+                    ..LicenceReading::default()
+                }
+            ]
         );
     }
 }

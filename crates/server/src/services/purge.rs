@@ -22,8 +22,16 @@ impl Server {
             state.store.purge(before, PURGED_AT_ONCE).map_err(unavailable)
         };
         while self.engine.call(purge).await? == PURGED_AT_ONCE {}
-        for blobs in self.readers.search(Store::unused_blobs).await?.chunks(FREED_AT_ONCE).map(Vec::from) {
-            self.engine.call(move |state| state.store.free_blobs(&blobs).map_err(unavailable)).await?;
+        for blobs in self
+            .readers
+            .search(Store::unused_blobs)
+            .await?
+            .chunks(FREED_AT_ONCE)
+            .map(Vec::from)
+        {
+            self.engine
+                .call(move |state| state.store.free_blobs(&blobs).map_err(unavailable))
+                .await?;
         }
         Ok(())
     }

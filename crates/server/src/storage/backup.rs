@@ -16,12 +16,18 @@ use super::{CONFIG_TEXT, FILE, location, now};
 
 /// Returns how many jobs it copied.
 pub fn back_up(location: &StoreLocation, file: &Path) -> Result<u64> {
-    ensure!(fs::symlink_metadata(file).is_err(), "it exists already; name a new file");
+    ensure!(
+        fs::symlink_metadata(file).is_err(),
+        "it exists already; name a new file"
+    );
     let source = Store::open_beside(location)?;
     write_whole(
         file,
         |copy| {
-            let mark = Backup { taken: now(), ..Backup::default() };
+            let mark = Backup {
+                taken: now(),
+                ..Backup::default()
+            };
             let jobs = source.copy_to(copy)?;
             Ok(copy.mark_as_backup(mark).map(|()| jobs)?)
         },
@@ -41,7 +47,10 @@ pub struct Restore {
 impl Restore {
     pub fn of_backup(backup: &Path, state_dir: &Path) -> Result<Self> {
         let restore = Self::open(state_dir, |copy| copy_privately(backup, copy))?;
-        let mark = restore.source.backup_mark()?.context("it was not made by `muster backup`")?;
+        let mark = restore
+            .source
+            .backup_mark()?
+            .context("it was not made by `muster backup`")?;
         Ok(Self { mark, ..restore })
     }
 
@@ -50,7 +59,10 @@ impl Restore {
         Self::open(state_dir, |copy| {
             let [database, log, journal, ..] = files_of(&state_dir.join(FILE));
             let [_, log_copy, journal_copy, ..] = files_of(copy);
-            for (file, copy) in [(log, log_copy), (journal, journal_copy)].iter().filter(|(file, _)| file.exists()) {
+            for (file, copy) in [(log, log_copy), (journal, journal_copy)]
+                .iter()
+                .filter(|(file, _)| file.exists())
+            {
                 copy_privately(file, copy)?;
             }
             copy_privately(&database, copy)
@@ -63,7 +75,13 @@ impl Restore {
         let scratch = tempfile::tempdir_in(state_dir)?;
         make_copy(&scratch.path().join(FILE))?;
         let source = Store::open(&StoreLocation::File(scratch.path().join(FILE)))?;
-        Ok(Self { source, mark: Backup::default(), state_dir: state_dir.into(), _scratch: scratch, _lock: lock })
+        Ok(Self {
+            source,
+            mark: Backup::default(),
+            state_dir: state_dir.into(),
+            _scratch: scratch,
+            _lock: lock,
+        })
     }
 
     /// The `muster.toml` that the cluster had, if it had one.
@@ -72,7 +90,13 @@ impl Restore {
             return Ok(text);
         }
         // Format 2 has only the settings that were in force.
-        Ok(if let Some(Fact::Configuration(text)) = self.source.fact("configuration")? { Some(text) } else { None })
+        Ok(
+            if let Some(Fact::Configuration(text)) = self.source.fact("configuration")? {
+                Some(text)
+            } else {
+                None
+            },
+        )
     }
 
     /// Returns how many jobs it copied.
@@ -80,7 +104,10 @@ impl Restore {
         let file = self.state_dir.join(FILE);
         let state_dir = &self.state_dir;
         let replaced = Store::open_beside(&StoreLocation::File(file)).and_then(|old| old.last_id_in_use());
-        self.source.mark_as_backup(Backup { last_replaced: replaced.unwrap_or_default(), ..self.mark })?;
+        self.source.mark_as_backup(Backup {
+            last_replaced: replaced.unwrap_or_default(),
+            ..self.mark
+        })?;
         let jobs = match location(state_dir, config) {
             StoreLocation::File(path) => {
                 write_whole(&path, |copy| Ok(self.source.copy_to(copy)?), || set_aside(state_dir))?
@@ -94,20 +121,32 @@ impl Restore {
 
 fn copy_privately(file: &Path, copy: &Path) -> Result<()> {
     fs::copy(file, copy)?;
-    Ok(fs::set_permissions(copy, std::os::unix::fs::PermissionsExt::from_mode(0o600))?)
+    Ok(fs::set_permissions(
+        copy,
+        std::os::unix::fs::PermissionsExt::from_mode(0o600),
+    )?)
 }
 
 /// Returns how many jobs it copied.
 pub fn migrate(state_dir: &Path, config: &Config) -> Result<u64> {
     let file = state_dir.join(FILE);
     let target = location(state_dir, config);
-    ensure!(target.is_shared(), "muster.toml names no database; add `store = \"postgres://USER@HOST/DATABASE\"` to it");
-    ensure!(file.exists(), "there is no {}; name the server's state directory", file.display());
+    ensure!(
+        target.is_shared(),
+        "muster.toml names no database; add `store = \"postgres://USER@HOST/DATABASE\"` to it"
+    );
+    ensure!(
+        file.exists(),
+        "there is no {}; name the server's state directory",
+        file.display()
+    );
     let _lock = files::claim_state_dir(state_dir, "server")?;
     let mut source = Store::open(&StoreLocation::File(file))?;
     StoreIdentity::of(state_dir)?.check(&source)?;
     // The keys of format 1 are not in the database until a leader has put them there.
-    let epoch = source.take_lead(source.lease()?, now())?.context("the database is in use")?;
+    let epoch = source
+        .take_lead(source.lease()?, now())?
+        .context("the database is in use")?;
     StoreIdentity::record(state_dir, &Keys::load_or_make(&source, state_dir)?.authority, epoch)?;
     copy(&source, &target)
 }
@@ -123,7 +162,10 @@ fn write_whole(
     fill: impl FnOnce(&Store) -> Result<u64>,
     make_way: impl FnOnce() -> Result<()>,
 ) -> Result<u64> {
-    let dir = std::path::absolute(file)?.parent().map(Path::to_owned).context("that is not a file's name")?;
+    let dir = std::path::absolute(file)?
+        .parent()
+        .map(Path::to_owned)
+        .context("that is not a file's name")?;
     let scratch = tempfile::tempdir_in(&dir)?;
     let draft = scratch.path().join(FILE);
     let store = Store::open(&StoreLocation::File(draft.clone()))?;
@@ -140,7 +182,11 @@ fn write_whole(
 fn set_aside(state_dir: &Path) -> Result<()> {
     let aside = state_dir.join(format!("replaced-{}", now().0));
     // The database goes last, so that a crash leaves no log beside the one that takes its place.
-    for (file, kept) in files_of(&state_dir.join(FILE)).iter().zip(files_of(&aside.join(FILE))).rev() {
+    for (file, kept) in files_of(&state_dir.join(FILE))
+        .iter()
+        .zip(files_of(&aside.join(FILE)))
+        .rev()
+    {
         if file.exists() {
             files::make_dir(&aside, 0o700)?;
             fs::rename(file, kept)?;

@@ -26,11 +26,20 @@ struct Term {
 
 impl StoreIdentity {
     pub(crate) fn of(state_dir: &Path) -> Result<Self> {
-        Ok(Self { state_dir: state_dir.into(), last: files::load_secret(&state_dir.join(FILE))? })
+        Ok(Self {
+            state_dir: state_dir.into(),
+            last: files::load_secret(&state_dir.join(FILE))?,
+        })
     }
 
     pub(crate) fn record(state_dir: &Path, authority: &Authority, epoch: u64) -> Result<()> {
-        files::save_secret(&state_dir.join(FILE), &Term { cluster: authority.fingerprint(), epoch })
+        files::save_secret(
+            &state_dir.join(FILE),
+            &Term {
+                cluster: authority.fingerprint(),
+                epoch,
+            },
+        )
     }
 
     pub(crate) fn forget(state_dir: &Path) {

@@ -63,8 +63,9 @@ pub(crate) fn authority(store: &Store) -> muster_store::Result<Option<Authority>
 
 impl Keys {
     pub(crate) fn load(store: &Store) -> Result<Self> {
-        let (authority, join_secret) =
-            authority(store)?.zip(store.secrets(JOIN_SECRET)?.pop()).context("the cluster's keys are missing")?;
+        let (authority, join_secret) = authority(store)?
+            .zip(store.secrets(JOIN_SECRET)?.pop())
+            .context("the cluster's keys are missing")?;
         Ok(Self {
             authority,
             join_secret: join_secret.1,
@@ -78,7 +79,10 @@ impl Keys {
         if authority(store)?.is_none() {
             let mut commit = Commit::default();
             commit.set_secret(AUTHORITY, &files::load_secret(&file)?.map_or_else(Authority::new, Ok)?)?;
-            commit.set_secret(JOIN_SECRET, &files::load_secret(&file)?.map_or_else(JoinSecret::new, Ok)?)?;
+            commit.set_secret(
+                JOIN_SECRET,
+                &files::load_secret(&file)?.map_or_else(JoinSecret::new, Ok)?,
+            )?;
             store.commit(&commit)?;
         }
         let _ = std::fs::remove_file(file);
@@ -95,7 +99,8 @@ impl Keys {
 
     /// A host that enrolled under format 1 has no record until it next joins.
     pub(crate) fn accepts(&self, name: &str, shown: &Digest) -> bool {
-        self.host(name).is_none_or(|key| matches!(key, HostKey::Valid { fingerprint, .. } if fingerprint == shown))
+        self.host(name)
+            .is_none_or(|key| matches!(key, HostKey::Valid { fingerprint, .. } if fingerprint == shown))
     }
 
     pub(crate) fn set_host(&mut self, name: &str, key: HostKey, commit: &mut Commit) -> muster_store::Result<()> {
@@ -117,13 +122,27 @@ impl Keys {
     /// Replaces any earlier invitation of that host.
     pub(crate) fn new_host_token(&mut self, name: &str, commit: &mut Commit) -> Result<JoinSecret> {
         let secret = JoinSecret::new()?;
-        self.set_host_token(name, Some(HostToken { secret: secret.clone(), used_by: None }), commit)?;
+        self.set_host_token(
+            name,
+            Some(HostToken {
+                secret: secret.clone(),
+                used_by: None,
+            }),
+            commit,
+        )?;
         Ok(secret)
     }
 
     pub(crate) fn use_up_host_token(&mut self, name: &str, public_key: BString, commit: &mut Commit) -> Result<()> {
         match self.host_tokens.remove(name).flatten() {
-            Some(open) => self.set_host_token(name, Some(HostToken { used_by: Some(public_key), ..open }), commit),
+            Some(open) => self.set_host_token(
+                name,
+                Some(HostToken {
+                    used_by: Some(public_key),
+                    ..open
+                }),
+                commit,
+            ),
             None => Ok(()),
         }
     }

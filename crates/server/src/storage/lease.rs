@@ -31,7 +31,10 @@ impl LeaderLease {
             return Ok(Self { epoch, renewed: None });
         }
         let store = Store::open_beside(location)?;
-        let (renewals, renewed) = watch::channel(Renewal { sent: asked, servers: store.servers()? });
+        let (renewals, renewed) = watch::channel(Renewal {
+            sent: asked,
+            servers: store.servers()?,
+        });
         let renew = move || loop {
             let sent = Instant::now();
             match store.renew(epoch).and_then(|()| store.servers()) {
@@ -42,11 +45,16 @@ impl LeaderLease {
             std::thread::sleep(BETWEEN_RENEWALS);
         };
         std::thread::Builder::new().name("lease".into()).spawn(renew)?;
-        Ok(Self { epoch, renewed: Some(renewed) })
+        Ok(Self {
+            epoch,
+            renewed: Some(renewed),
+        })
     }
 
     fn left(&self) -> Duration {
-        self.renewed.as_ref().map_or(Duration::MAX, |renewed| VALIDITY.saturating_sub(renewed.borrow().sent.elapsed()))
+        self.renewed.as_ref().map_or(Duration::MAX, |renewed| {
+            VALIDITY.saturating_sub(renewed.borrow().sent.elapsed())
+        })
     }
 
     pub(crate) fn holds(&self) -> bool {
@@ -55,12 +63,17 @@ impl LeaderLease {
 
     /// Returns when the lease has run out, or will not be renewed.
     pub(crate) async fn lapse(&self) {
-        let Some(mut renewed) = self.renewed.clone() else { return std::future::pending().await };
+        let Some(mut renewed) = self.renewed.clone() else {
+            return std::future::pending().await;
+        };
         while let Ok(Ok(())) = tokio::time::timeout(self.left(), renewed.changed()).await {}
     }
 
     /// All that have said that they may lead.
     pub(crate) fn servers(&self) -> Vec<String> {
-        self.renewed.as_ref().map(|renewed| renewed.borrow().servers.clone()).unwrap_or_default()
+        self.renewed
+            .as_ref()
+            .map(|renewed| renewed.borrow().servers.clone())
+            .unwrap_or_default()
     }
 }

@@ -24,5 +24,8 @@ pub(crate) fn unavailable(error: impl std::fmt::Display) -> Refusal {
 }
 
 pub(crate) fn location(state_dir: &Path, config: &Config) -> StoreLocation {
-    config.store.clone().map_or_else(|| StoreLocation::File(state_dir.join(FILE)), StoreLocation::Postgres)
+    config
+        .store
+        .clone()
+        .map_or_else(|| StoreLocation::File(state_dir.join(FILE)), StoreLocation::Postgres)
 }

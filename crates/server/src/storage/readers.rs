@@ -21,7 +21,11 @@ pub(crate) struct Readers {
 
 impl Readers {
     pub(crate) fn new(location: StoreLocation) -> Self {
-        Self { searches: Semaphore::new(MAX_SEARCHES).into(), look_ups: Semaphore::new(MAX_LOOK_UPS).into(), location }
+        Self {
+            searches: Semaphore::new(MAX_SEARCHES).into(),
+            look_ups: Semaphore::new(MAX_LOOK_UPS).into(),
+            location,
+        }
     }
 
     pub(crate) async fn search<T: Send + 'static>(

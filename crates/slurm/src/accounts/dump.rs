@@ -16,20 +16,40 @@ fn line(kind: &str, name: &str, settings: Written) -> String {
 
 pub fn write(account_tree: &AccountTree, cluster: &str) -> String {
     // Older Slurm reads no line about a qos, so there is none where there is nothing to say.
-    let qos = account_tree.qos.iter().filter(|(name, qos)| *name != DEFAULT_QOS || **qos != Qos::default());
-    let mut text: String = qos.map(|(name, qos)| line("QOS", name, settings::of_qos(qos))).collect();
-    text += &line("Cluster", cluster, settings::of_association(&account_tree.accounts[ROOT].association));
-    for (_, parent) in in_tree_order(account_tree).into_iter().filter(|(user, _)| user.is_none()) {
+    let qos = account_tree
+        .qos
+        .iter()
+        .filter(|(name, qos)| *name != DEFAULT_QOS || **qos != Qos::default());
+    let mut text: String = qos
+        .map(|(name, qos)| line("QOS", name, settings::of_qos(qos)))
+        .collect();
+    text += &line(
+        "Cluster",
+        cluster,
+        settings::of_association(&account_tree.accounts[ROOT].association),
+    );
+    for (_, parent) in in_tree_order(account_tree)
+        .into_iter()
+        .filter(|(user, _)| user.is_none())
+    {
         let users = account_tree.users.iter().filter_map(|(name, user)| {
             Some(line(
                 "User",
                 name,
-                [settings::of_user(user), settings::of_association(user.accounts.get(parent)?)].concat(),
+                [
+                    settings::of_user(user),
+                    settings::of_association(user.accounts.get(parent)?),
+                ]
+                .concat(),
             ))
         });
-        let accounts = account_tree.accounts.iter().filter(|(_, account)| account.parent.as_deref() == Some(parent));
-        let members: String =
-            users.chain(accounts.map(|(name, account)| line("Account", name, settings::of_account(account)))).collect();
+        let accounts = account_tree
+            .accounts
+            .iter()
+            .filter(|(_, account)| account.parent.as_deref() == Some(parent));
+        let members: String = users
+            .chain(accounts.map(|(name, account)| line("Account", name, settings::of_account(account))))
+            .collect();
         if !members.is_empty() {
             text += &(line("Parent", parent, Vec::new()) + &members);
         }
@@ -43,8 +63,10 @@ fn pieces(text: &str) -> Vec<String> {
     for piece in text.split(':') {
         let is_open = |last: &str| {
             let value = last.split_once('=').map_or(last, |(_, value)| value).trim();
-            let is_in_quotes =
-                value.chars().next().is_some_and(|first| "'\"".contains(first) && !value[1..].ends_with(first));
+            let is_in_quotes = value
+                .chars()
+                .next()
+                .is_some_and(|first| "'\"".contains(first) && !value[1..].ends_with(first));
             is_in_quotes || value.ends_with("gres/gpu") || !(piece.contains('=') || piece.trim().is_empty())
         };
         match pieces.last_mut().filter(|last| is_open(last)) {
@@ -72,10 +94,12 @@ const KINDS: [(&str, Kind); 5] = [
     ("User", Kind::User),
 ];
 
-/// Adds what the file has to the directory, and changes what is in both. Returns warnings of what it left out.
+/// Adds what the file has to the account tree, and changes what is in both. Returns warnings of what it left out.
 pub fn load(text: &str, account_tree: &mut AccountTree) -> Parsed<Vec<String>> {
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
-    let lines: Vec<_> = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).collect();
+    let lines: Vec<_> = lines
+        .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
+        .collect();
     // With `clean`, a file that is misread as empty would remove everything.
     if text.trim_end().replace("\r\n", "\n").contains('\r') {
         return Err("its lines end in a carriage return alone; save it with Unix (LF) line ends".into());
@@ -90,13 +114,26 @@ pub fn load(text: &str, account_tree: &mut AccountTree) -> Parsed<Vec<String>> {
             *lines = lines.union(&IndexSet::one(number));
         }
     }
-    let mut warnings: Vec<_> = left_out.iter().map(|(why, lines)| format!("line {lines}: left out {why}")).collect();
-    let chosen = account_tree
-        .associations()
-        .flat_map(|(.., association)| association.qos.all.iter().flatten().chain(association.qos.exceptions.keys()));
-    for name in chosen.filter(|&name| !account_tree.qos.contains_key(name)).cloned().collect::<BTreeSet<_>>() {
-        warnings
-            .push(format!("the file names the qos {name} and does not define it, so it has no limits or priority yet"));
+    let mut warnings: Vec<_> = left_out
+        .iter()
+        .map(|(why, lines)| format!("line {lines}: left out {why}"))
+        .collect();
+    let chosen = account_tree.associations().flat_map(|(.., association)| {
+        association
+            .qos
+            .all
+            .iter()
+            .flatten()
+            .chain(association.qos.exceptions.keys())
+    });
+    for name in chosen
+        .filter(|&name| !account_tree.qos.contains_key(name))
+        .cloned()
+        .collect::<BTreeSet<_>>()
+    {
+        warnings.push(format!(
+            "the file names the qos {name} and does not define it, so it has no limits or priority yet"
+        ));
         account_tree.qos.insert(name, Qos::default());
     }
     account_tree.check().map(|()| warnings)
@@ -107,7 +144,9 @@ fn load_line(line: &str, parent: &mut String, account_tree: &mut AccountTree) ->
     if line.contains(|c| matches!(c, '\u{2010}'..='\u{201f}')) && !line.contains("Description") {
         return Err("it has a curly quote or a long dash; retype that as a plain one".into());
     }
-    let (kind, rest) = line.split_once('-').ok_or("write such as Account - 'name':Fairshare=1")?;
+    let (kind, rest) = line
+        .split_once('-')
+        .ok_or("write such as Account - 'name':Fairshare=1")?;
     let kind = one_of(kind.trim(), &KINDS)?;
     let pieces = pieces(rest.trim());
     let name = pieces[0].trim().trim_matches(['\'', '"']);
@@ -124,7 +163,9 @@ fn load_line(line: &str, parent: &mut String, account_tree: &mut AccountTree) ->
     }
     let mut left_out = Vec::new();
     for piece in pieces[1..].iter().filter(|piece| !piece.trim().is_empty()) {
-        let (key, value) = piece.split_once('=').map_or((&**piece, ""), |(key, value)| (key.trim(), value.trim()));
+        let (key, value) = piece
+            .split_once('=')
+            .map_or((&**piece, ""), |(key, value)| (key.trim(), value.trim()));
         let Ok(whole) = Setting::parse(key, value) else {
             left_out.push(format!("{key}, which Muster does not have"));
             continue;
@@ -166,14 +207,27 @@ mod tests {
         let (account_tree, warnings) = loaded(text).unwrap();
         let expected = "Account - 'dept':Description='a: b':Fairshare=1:GrpTRES=gres/gpu:a100=2,mem=4G:MaxWallDurationPerJob=90\n\
             Parent - 'dept'\nUser - 'u-1':DefaultAccount='dept':Fairshare=2147483647:QOS='+long'\n";
-        assert!(write(&account_tree, "new").ends_with(expected), "{}", write(&account_tree, "new"));
+        assert!(
+            write(&account_tree, "new").ends_with(expected),
+            "{}",
+            write(&account_tree, "new")
+        );
         assert!(
             warnings[0].starts_with("line 4: left out GrpTRES=billing=9")
                 && warnings[1].starts_with("line 4,7: left out GrpWall")
         );
         assert!(warnings[2].contains("qos long") && warnings.len() == 3);
-        assert!(loaded("# A comment\rAccount - a\r").unwrap_err().contains("carriage return") && loaded("").is_err());
-        assert!(loaded("\nAccount - a:MaxJobs=many").unwrap_err().starts_with("line 2: MaxJobs=many"));
+        assert!(
+            loaded("# A comment\rAccount - a\r")
+                .unwrap_err()
+                .contains("carriage return")
+                && loaded("").is_err()
+        );
+        assert!(
+            loaded("\nAccount - a:MaxJobs=many")
+                .unwrap_err()
+                .starts_with("line 2: MaxJobs=many")
+        );
     }
 
     const STATEMENTS: &str = "(add|modify) account [abc] set (Parent=[abc]|Fairshare=(parent|[0-9])|Description=[x:=',]{1,4}|\

@@ -1,4 +1,4 @@
-//! Carries out `add`, `modify` and `delete` on a copy of the directory.
+//! Carries out `add`, `modify` and `delete` on a copy of the account tree.
 
 use muster_model::{Account, AccountTree, Association, ROOT, User};
 
@@ -21,10 +21,12 @@ impl Statement {
             (Verb::Add | Verb::Modify, Entity::Account) if self.users.is_empty() => {
                 self.change_accounts(account_tree, &self.accounts)?
             }
-            (Verb::Add | Verb::Modify, Entity::Cluster) => {
-                Self { verb: Verb::Modify, settings: self.settings.clone(), ..Self::default() }
-                    .change_accounts(account_tree, &[ROOT.into()])?
+            (Verb::Add | Verb::Modify, Entity::Cluster) => Self {
+                verb: Verb::Modify,
+                settings: self.settings.clone(),
+                ..Self::default()
             }
+            .change_accounts(account_tree, &[ROOT.into()])?,
             (Verb::Add | Verb::Modify, Entity::Qos) => self.change_qos(account_tree)?,
             (Verb::Add, Entity::User) => self.add_users(account_tree)?,
             (Verb::Modify, Entity::User) => self.modify_users(account_tree)?,
@@ -41,7 +43,9 @@ impl Statement {
                 (Verb::Add, false) | (Verb::Modify, true) => account_entry(account_tree, name),
                 _ => continue,
             };
-            self.settings.iter().try_for_each(|setting| setting.apply_to_account(account))?;
+            self.settings
+                .iter()
+                .try_for_each(|setting| setting.apply_to_account(account))?;
             has_found = true;
         }
         Ok(has_found)
@@ -58,15 +62,28 @@ impl Statement {
     }
 
     fn add_users(&self, account_tree: &mut AccountTree) -> Parsed<bool> {
-        let default = self.settings.iter().filter(|setting| setting.key == Key::DefaultAccount);
-        let accounts: Vec<_> =
-            self.accounts.iter().cloned().chain(default.map(|setting| setting.value.to_lowercase())).collect();
+        let default = self
+            .settings
+            .iter()
+            .filter(|setting| setting.key == Key::DefaultAccount);
+        let accounts: Vec<_> = self
+            .accounts
+            .iter()
+            .cloned()
+            .chain(default.map(|setting| setting.value.to_lowercase()))
+            .collect();
         if accounts.is_empty() {
             return Err("a user needs an account; add Account=NAME".into());
         }
-        for (name, account) in self.users.iter().flat_map(|name| accounts.iter().map(move |account| (name, account))) {
+        for (name, account) in self
+            .users
+            .iter()
+            .flat_map(|name| accounts.iter().map(move |account| (name, account)))
+        {
             if account_tree.membership(name, account).is_none() {
-                self.settings.iter().try_for_each(|setting| set_for_member(account_tree, name, account, setting))?;
+                self.settings
+                    .iter()
+                    .try_for_each(|setting| set_for_member(account_tree, name, account, setting))?;
                 member_entry(account_tree, name, account);
             }
         }
@@ -79,15 +96,21 @@ impl Statement {
             (self.users.is_empty() || self.users.iter().any(|name| name == user))
                 && self.names_account(account_tree, account)
         };
-        let all = account_tree.associations().filter_map(|(user, account, _)| Some((user?, account)));
+        let all = account_tree
+            .associations()
+            .filter_map(|(user, account, _)| Some((user?, account)));
         let all = all.filter(|_| !self.users.is_empty() || !self.accounts.is_empty());
-        all.filter(is_meant).map(|(user, account)| (user.into(), account.into())).collect()
+        all.filter(is_meant)
+            .map(|(user, account)| (user.into(), account.into()))
+            .collect()
     }
 
     fn modify_users(&self, account_tree: &mut AccountTree) -> Parsed<bool> {
         let memberships = self.memberships(account_tree);
         for (name, account) in &memberships {
-            self.settings.iter().try_for_each(|setting| set_for_member(account_tree, name, account, setting))?;
+            self.settings
+                .iter()
+                .try_for_each(|setting| set_for_member(account_tree, name, account, setting))?;
         }
         Ok(!memberships.is_empty())
     }
@@ -95,8 +118,17 @@ impl Statement {
     /// The users and accounts whose use is to be forgotten.
     pub fn usage_to_reset(&self, account_tree: &AccountTree) -> Vec<(String, String)> {
         let users = self.users.clone();
-        let accounts = if self.entity == Entity::Cluster { vec![ROOT.into()] } else { self.accounts.clone() };
-        let within = Self { users, accounts, with_subaccounts: self.entity != Entity::User, ..Self::default() };
+        let accounts = if self.entity == Entity::Cluster {
+            vec![ROOT.into()]
+        } else {
+            self.accounts.clone()
+        };
+        let within = Self {
+            users,
+            accounts,
+            with_subaccounts: self.entity != Entity::User,
+            ..Self::default()
+        };
         if self.settings.iter().any(|setting| setting.key == Key::RawUsage) {
             within.memberships(account_tree)
         } else {
@@ -131,9 +163,15 @@ impl Statement {
         for qos in account_tree.qos.values_mut() {
             qos.preempts.retain(stays);
         }
-        let of_users = account_tree.users.values_mut().flat_map(|user| user.accounts.values_mut());
-        for Association { qos, .. } in
-            account_tree.accounts.values_mut().map(|account| &mut account.association).chain(of_users)
+        let of_users = account_tree
+            .users
+            .values_mut()
+            .flat_map(|user| user.accounts.values_mut());
+        for Association { qos, .. } in account_tree
+            .accounts
+            .values_mut()
+            .map(|account| &mut account.association)
+            .chain(of_users)
         {
             for all in qos.all.iter_mut() {
                 all.retain(stays);
@@ -149,11 +187,15 @@ impl Statement {
             return Err("a coordinator takes only Account=NAMES and Names=USERS".into());
         }
         for name in &self.users {
-            let user =
-                account_tree.users.get_mut(name).ok_or_else(|| format!("there is no user {name}; add them first"))?;
+            let user = account_tree
+                .users
+                .get_mut(name)
+                .ok_or_else(|| format!("there is no user {name}; add them first"))?;
             match self.verb {
                 Verb::Add => user.coordinates.extend(self.accounts.clone()),
-                _ => user.coordinates.retain(|account| !self.accounts.is_empty() && !self.accounts.contains(account)),
+                _ => user
+                    .coordinates
+                    .retain(|account| !self.accounts.is_empty() && !self.accounts.contains(account)),
             }
         }
         Ok(true)
@@ -162,11 +204,17 @@ impl Statement {
 
 /// Makes it, under the root, if it is not there.
 pub(super) fn account_entry<'a>(account_tree: &'a mut AccountTree, name: &str) -> &'a mut Account {
-    account_tree.accounts.entry(name.into()).or_insert(Account { parent: Some(ROOT.into()), ..Account::default() })
+    account_tree.accounts.entry(name.into()).or_insert(Account {
+        parent: Some(ROOT.into()),
+        ..Account::default()
+    })
 }
 
 pub(super) fn member_entry<'a>(account_tree: &'a mut AccountTree, name: &str, account: &str) -> &'a mut User {
-    let user = account_tree.users.entry(name.into()).or_insert_with(|| User::in_account(account));
+    let user = account_tree
+        .users
+        .entry(name.into())
+        .or_insert_with(|| User::in_account(account));
     user.accounts.entry(account.into()).or_default();
     user
 }

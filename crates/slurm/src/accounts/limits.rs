@@ -15,7 +15,10 @@ pub(super) const NAMES: [(&str, Limit); 18] = [
     ("GrpSubmitJobs GrpSubmit", (LimitScope::Group, Some(&Tres::Submissions))),
     ("MaxTRESPerJob MaxTRES", (LimitScope::Job, None)),
     ("MaxWallDurationPerJob MaxWall", (LimitScope::Job, Some(&Tres::Minutes))),
-    ("MaxJobs MaxJobsPerUser MaxJobsPU", (LimitScope::User, Some(&Tres::Jobs))),
+    (
+        "MaxJobs MaxJobsPerUser MaxJobsPU",
+        (LimitScope::User, Some(&Tres::Jobs)),
+    ),
     (
         "MaxSubmitJobs MaxSubmit MaxSubmitJobsPerUser MaxSubmitJobsPU MaxSubmitPU",
         (LimitScope::User, Some(&Tres::Submissions)),
@@ -23,7 +26,10 @@ pub(super) const NAMES: [(&str, Limit); 18] = [
     ("MaxTRESPerUser MaxTRESPU", (LimitScope::User, None)),
     ("MaxTRESPerAccount MaxTRESPA", (LimitScope::Account, None)),
     ("MaxJobsPerAccount MaxJobsPA", (LimitScope::Account, Some(&Tres::Jobs))),
-    ("MaxSubmitJobsPerAccount MaxSubmitJobsPA MaxSubmitPA", (LimitScope::Account, Some(&Tres::Submissions))),
+    (
+        "MaxSubmitJobsPerAccount MaxSubmitJobsPA MaxSubmitPA",
+        (LimitScope::Account, Some(&Tres::Submissions)),
+    ),
     // Older names for one resource of a list.
     ("GrpCPUs", (LimitScope::Group, Some(&Tres::Cpus))),
     ("GrpNodes", (LimitScope::Group, Some(&Tres::Nodes))),
@@ -57,7 +63,11 @@ pub(crate) fn resource(name: &str) -> Parsed<Tres> {
         ("gres", own) if own.split(':').next() == Some("gpu") => Tres::Gpus(own.get(4..).map(Into::into)),
         ("gres", own) if !own.is_empty() => Tres::Counted(own),
         ("license", _) if !own.is_empty() => Tres::Licence(own.into()),
-        _ => return Err(format!("{name:?} is not one of cpu, mem, node, gres/NAME, license/NAME")),
+        _ => {
+            return Err(format!(
+                "{name:?} is not one of cpu, mem, node, gres/NAME, license/NAME"
+            ));
+        }
     })
 }
 
@@ -76,8 +86,9 @@ pub(super) fn set(limits: &mut Limits, (scope, measure): Limit, text: &str) -> P
     match measure {
         Some(measure) => set(measure.clone(), text),
         None => list(text).iter().try_for_each(|item| {
-            let (name, amount) =
-                item.split_once('=').ok_or("write such as cpu=16,gres/gpu=1, or cpu=-1 for no limit")?;
+            let (name, amount) = item
+                .split_once('=')
+                .ok_or("write such as cpu=16,gres/gpu=1, or cpu=-1 for no limit")?;
             set(resource(name)?, amount)
         }),
     }
@@ -88,22 +99,37 @@ pub(crate) fn show<'a>(
     limits: impl Iterator<Item = (&'a (LimitScope, Tres), u64)>,
     (scope, measure): Limit,
 ) -> Option<String> {
-    let mut own = limits.filter(|(key, _)| key.0 == scope).map(|(key, most)| (&key.1, most));
+    let mut own = limits
+        .filter(|(key, _)| key.0 == scope)
+        .map(|(key, most)| (&key.1, most));
     if let Some(measure) = measure {
-        return own.find(|(listed, _)| *listed == measure).map(|(_, most)| most.to_string());
+        return own
+            .find(|(listed, _)| *listed == measure)
+            .map(|(_, most)| most.to_string());
     }
     let item = |(measure, most): (&Tres, u64)| {
-        let amount =
-            if *measure == Tres::MemoryMb { Value::Megabytes(most).show(&Style::default()) } else { most.to_string() };
+        let amount = if *measure == Tres::MemoryMb {
+            Value::Megabytes(most).show(&Style::default())
+        } else {
+            most.to_string()
+        };
         // A size that is shown with a fraction could not be read back.
-        let amount = if amount.contains('.') { format!("{most}M") } else { amount };
+        let amount = if amount.contains('.') {
+            format!("{most}M")
+        } else {
+            amount
+        };
         Some(format!("{}={amount}", resource_name(measure)?))
     };
     crate::values::optional(&own.filter_map(item).collect::<Vec<_>>().join(","))
 }
 
 /// The reason, as Slurm spells it.
-pub fn reason(LimitViolation { holder, scope, measure, .. }: &LimitViolation) -> String {
+pub fn reason(
+    LimitViolation {
+        holder, scope, measure, ..
+    }: &LimitViolation,
+) -> String {
     let is_qos = matches!(holder, LimitHolder::Qos(_));
     let owner = if is_qos { "QOS" } else { "Assoc" };
     let (what, ending) = match measure {

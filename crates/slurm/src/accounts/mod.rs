@@ -1,4 +1,4 @@
-//! The language of `sacctmgr`: changes to the directory of accounts, users and qualities of service, and lists of it.
+//! The language of `sacctmgr`: changes to the account tree, and lists of it.
 
 pub mod audit;
 pub mod dump;
@@ -99,10 +99,15 @@ pub struct Statement {
 impl Statement {
     pub fn parse(words: &[String]) -> Parsed<Self> {
         let (verb, mut rest) = words.split_first().ok_or("name a command; see sacctmgr --help")?;
-        let mut statement = Self { verb: keyword(verb, &VERBS)?, ..Self::default() };
+        let mut statement = Self {
+            verb: keyword(verb, &VERBS)?,
+            ..Self::default()
+        };
         if !matches!(statement.verb, Verb::Dump | Verb::Load) {
             let entity;
-            (entity, rest) = rest.split_first().ok_or("say what the command is about; see sacctmgr --help")?;
+            (entity, rest) = rest
+                .split_first()
+                .ok_or("say what the command is about; see sacctmgr --help")?;
             statement.entity = keyword(entity, &ENTITIES)?;
         }
         let mut is_setting = false;
@@ -202,7 +207,14 @@ impl Statement {
     }
 
     pub fn rows<'a>(&self, account_tree: &'a AccountTree, cluster: &'a str) -> Vec<Row<'a>> {
-        let blank = Row { account_tree, cluster, account: None, user: None, qos: None, depth: 0 };
+        let blank = Row {
+            account_tree,
+            cluster,
+            account: None,
+            user: None,
+            qos: None,
+            depth: 0,
+        };
         let picks = |names: &[String], name: &str| names.is_empty() || names.iter().any(|listed| listed == name);
         let mut associations = in_tree_order(account_tree);
         associations.retain(|&(user, account)| {
@@ -212,14 +224,29 @@ impl Statement {
         });
         let row = |(user, account): (Option<&'a str>, &'a str)| {
             let depth = account_tree.ancestry(account).count() - usize::from(user.is_none());
-            Row { account: Some(account), user, depth: if self.as_tree { depth } else { 0 }, ..blank }
+            Row {
+                account: Some(account),
+                user,
+                depth: if self.as_tree { depth } else { 0 },
+                ..blank
+            }
         };
         let mut rows: Vec<_> = associations.into_iter().map(row).collect();
         match self.entity {
-            Entity::Cluster | Entity::Transaction => return vec![Row { account: Some(ROOT), ..blank }],
+            Entity::Cluster | Entity::Transaction => {
+                return vec![Row {
+                    account: Some(ROOT),
+                    ..blank
+                }];
+            }
             Entity::Qos => {
                 let named = account_tree.qos.iter().filter(|(name, _)| picks(&self.qos, name));
-                return named.map(|qos| Row { qos: Some(qos), ..blank }).collect();
+                return named
+                    .map(|qos| Row {
+                        qos: Some(qos),
+                        ..blank
+                    })
+                    .collect();
             }
             Entity::Association => return rows,
             Entity::Account if self.as_tree => {}
@@ -234,8 +261,13 @@ impl Statement {
             }
         }
         if !self.with_associations {
-            let alone =
-                |row: &mut Row| if self.entity == Entity::Account { row.user = None } else { row.account = None };
+            let alone = |row: &mut Row| {
+                if self.entity == Entity::Account {
+                    row.user = None
+                } else {
+                    row.account = None
+                }
+            };
             rows.iter_mut().for_each(alone);
             rows.dedup_by_key(|row| (row.user, row.account));
         }
@@ -245,7 +277,10 @@ impl Statement {
 
 /// Each account, then its users, and then the accounts below it.
 pub fn in_tree_order(account_tree: &AccountTree) -> Vec<(Option<&str>, &str)> {
-    let mut all: Vec<_> = account_tree.associations().map(|(user, account, _)| (user, account)).collect();
+    let mut all: Vec<_> = account_tree
+        .associations()
+        .map(|(user, account, _)| (user, account))
+        .collect();
     all.sort_by_cached_key(|&(user, account)| {
         let mut path: Vec<_> = account_tree.ancestry(account).map(|(name, _)| name).collect();
         path.reverse();

@@ -60,8 +60,10 @@ pub(super) type Written = Vec<(&'static str, String)>;
 
 impl Setting {
     pub(super) fn parse(name: &str, value: &str) -> Parsed<Self> {
-        let keys: Vec<_> =
-            KEYS.into_iter().chain(limits::NAMES.map(|(names, limit)| (names, Key::Limit(limit)))).collect();
+        let keys: Vec<_> = KEYS
+            .into_iter()
+            .chain(limits::NAMES.map(|(names, limit)| (names, Key::Limit(limit))))
+            .collect();
         let plain = name.trim_end_matches(['+', '-']);
         let sign = name.chars().last().filter(|last| "+-".contains(*last));
         let unknown =
@@ -70,7 +72,12 @@ impl Setting {
         if sign.is_some() && !matches!(key, Key::Qos | Key::Preempt | Key::Flags) {
             return Err(format!("{plain} is no list, so it takes = and not {name}="));
         }
-        Ok(Self { key, name: name.into(), sign, value: value.trim_matches(['\'', '"']).into() })
+        Ok(Self {
+            key,
+            name: name.into(),
+            sign,
+            value: value.trim_matches(['\'', '"']).into(),
+        })
     }
 
     /// Puts the setting before what is wrong with it.
@@ -82,9 +89,16 @@ impl Setting {
     fn names(&self) -> Vec<(String, Option<bool>)> {
         let name = |item: String| {
             let sign = item.chars().next().filter(|first| "+-".contains(*first)).or(self.sign);
-            (item.trim_start_matches(['+', '-']).to_owned(), sign.map(|sign| sign == '+'))
+            (
+                item.trim_start_matches(['+', '-']).to_owned(),
+                sign.map(|sign| sign == '+'),
+            )
         };
-        list(&self.value.to_lowercase()).into_iter().filter(|item| item != "-1").map(name).collect()
+        list(&self.value.to_lowercase())
+            .into_iter()
+            .filter(|item| item != "-1")
+            .map(name)
+            .collect()
     }
 
     fn change_set(&self, set: &mut BTreeSet<String>) {
@@ -92,7 +106,11 @@ impl Setting {
             set.clear();
         }
         for (name, is_added) in self.names() {
-            let _ = if is_added == Some(false) { set.remove(&name) } else { set.insert(name) };
+            let _ = if is_added == Some(false) {
+                set.remove(&name)
+            } else {
+                set.insert(name)
+            };
         }
     }
 
@@ -102,10 +120,16 @@ impl Setting {
             _ if names.is_empty() => *choice = QosChoice::default(),
             Some(all) => self.change_set(all),
             None if names.iter().all(|(_, is_added)| is_added.is_none()) => {
-                *choice =
-                    QosChoice { all: Some(names.into_iter().map(|(name, _)| name).collect()), ..QosChoice::default() }
+                *choice = QosChoice {
+                    all: Some(names.into_iter().map(|(name, _)| name).collect()),
+                    ..QosChoice::default()
+                }
             }
-            None => choice.exceptions.extend(names.into_iter().map(|(name, is_added)| (name, is_added != Some(false)))),
+            None => choice.exceptions.extend(
+                names
+                    .into_iter()
+                    .map(|(name, is_added)| (name, is_added != Some(false))),
+            ),
         }
         // An empty list means the parent's, as it does in a dump.
         choice.all.take_if(|all| all.is_empty());
@@ -114,9 +138,14 @@ impl Setting {
     /// A list of resources or flags as one setting for each, and any other as itself.
     pub(super) fn item_by_item(self) -> Vec<Self> {
         match self.key {
-            Key::Flags | Key::Limit((_, None)) => {
-                list(&self.value).into_iter().map(|value| Self { value, sign: Some('+'), ..self.clone() }).collect()
-            }
+            Key::Flags | Key::Limit((_, None)) => list(&self.value)
+                .into_iter()
+                .map(|value| Self {
+                    value,
+                    sign: Some('+'),
+                    ..self.clone()
+                })
+                .collect(),
             _ => vec![self],
         }
     }
@@ -166,7 +195,7 @@ impl Setting {
                 Key::RawUsage => one_of(text, &[("0", ())])?,
                 Key::Limit((LimitScope::Account, _) | (LimitScope::User, None | Some(Tres::Cpus | Tres::Nodes))) => {
                     return Err(
-                        "only a qos has that; for one user or account, use GrpTRES, GrpJobs or GrpSubmitJobs".into()
+                        "only a qos has that; for one user or account, use GrpTRES, GrpJobs or GrpSubmitJobs".into(),
                     );
                 }
                 Key::Limit(limit) => limits::set(&mut own.limits, limit, text)?,
@@ -187,9 +216,9 @@ impl Setting {
                     let mut flags = BTreeSet::from_iter(qos.refuses_over_limit.then(|| "denyonlimit".to_owned()));
                     self.change_set(&mut flags);
                     qos.refuses_over_limit = flags.remove("denyonlimit");
-                    flags
-                        .first()
-                        .map_or(Ok(()), |flag| Err(format!("{flag} is not supported; the only flag is DenyOnLimit")))?;
+                    flags.first().map_or(Ok(()), |flag| {
+                        Err(format!("{flag} is not supported; the only flag is DenyOnLimit"))
+                    })?;
                 }
                 Key::Limit(limit) => limits::set(&mut qos.limits, limit, text)?,
                 _ => return Err("a qos has no such setting".into()),
@@ -203,15 +232,22 @@ fn unless_cleared(text: &str) -> Parsed<Option<u32>> {
     (text != "-1").then(|| number(text)).transpose()
 }
 
-const ROLES: [(&str, Role); 3] =
-    [("None", Role::User), ("Operator", Role::Operator), ("Administrator", Role::Administrator)];
+const ROLES: [(&str, Role); 3] = [
+    ("None", Role::User),
+    ("Operator", Role::Operator),
+    ("Administrator", Role::Administrator),
+];
 
 pub(crate) fn show_role(role: Role) -> &'static str {
     ROLES.iter().find(|row| row.1 == role).unwrap_or(&ROLES[2]).0
 }
 
 pub(crate) fn show_shares(shares: Shares) -> String {
-    if let Shares::Own(count) = shares { count.to_string() } else { "parent".into() }
+    if let Shares::Own(count) = shares {
+        count.to_string()
+    } else {
+        "parent".into()
+    }
 }
 
 /// Some limits have another name on a QOS.
@@ -246,13 +282,29 @@ fn quoted_list(names: impl IntoIterator<Item = String>) -> Option<String> {
 }
 
 pub(super) fn of_association(own: &Association) -> Written {
-    let exceptions =
-        own.qos.exceptions.iter().map(|(name, &is_added)| format!("{}{name}", if is_added { '+' } else { '-' }));
+    let exceptions = own
+        .qos
+        .exceptions
+        .iter()
+        .map(|(name, &is_added)| format!("{}{name}", if is_added { '+' } else { '-' }));
     let settings = [
         ("DefaultQOS", own.default_qos.as_ref().map(quoted)),
-        ("Fairshare", Some(if let Shares::Own(count) = own.shares { count } else { PARENTS_SHARES }.to_string())),
+        (
+            "Fairshare",
+            Some(
+                if let Shares::Own(count) = own.shares {
+                    count
+                } else {
+                    PARENTS_SHARES
+                }
+                .to_string(),
+            ),
+        ),
         ("Priority", own.priority.map(|priority| priority.to_string())),
-        ("QOS", quoted_list(own.qos.all.iter().flatten().cloned().chain(exceptions))),
+        (
+            "QOS",
+            quoted_list(own.qos.all.iter().flatten().cloned().chain(exceptions)),
+        ),
     ];
     written(settings, &own.limits, LimitsOf::Association)
 }
@@ -262,13 +314,20 @@ pub(super) fn of_account(own: &Account) -> Written {
         ("Description", own.description.as_ref().map(quoted)),
         ("Organization", own.organization.as_ref().map(quoted)),
     ];
-    [written(texts, &Limits::new(), LimitsOf::Association), of_association(&own.association)].concat()
+    [
+        written(texts, &Limits::new(), LimitsOf::Association),
+        of_association(&own.association),
+    ]
+    .concat()
 }
 
 pub(super) fn of_user(own: &User) -> Written {
     let settings = [
         ("DefaultAccount", Some(quoted(&own.default_account))),
-        ("AdminLevel", (own.role != Role::User).then(|| quoted(show_role(own.role)))),
+        (
+            "AdminLevel",
+            (own.role != Role::User).then(|| quoted(show_role(own.role))),
+        ),
         ("Coordinator", quoted_list(own.coordinates.clone())),
     ];
     written(settings, &Limits::new(), LimitsOf::Association)
@@ -279,7 +338,10 @@ pub(super) fn of_qos(own: &Qos) -> Written {
         ("Description", own.description.as_ref().map(quoted)),
         ("Flags", own.refuses_over_limit.then(|| quoted("DenyOnLimit"))),
         ("Preempt", quoted_list(own.preempts.clone())),
-        ("PreemptMode", own.preemption.map(|_| quoted(name_of(&own.preemption, &PREEMPT_MODES)))),
+        (
+            "PreemptMode",
+            own.preemption.map(|_| quoted(name_of(&own.preemption, &PREEMPT_MODES))),
+        ),
         ("Priority", (own.priority > 0).then(|| own.priority.to_string())),
     ];
     written(settings, &own.limits, LimitsOf::Qos)

@@ -23,7 +23,14 @@ pub struct Row<'a> {
 pub type Getter = fn(&Row) -> Option<Value>;
 
 fn joined<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<Value> {
-    Some(names.into_iter().map(String::as_str).collect::<Vec<_>>().join(",").into())
+    Some(
+        names
+            .into_iter()
+            .map(String::as_str)
+            .collect::<Vec<_>>()
+            .join(",")
+            .into(),
+    )
 }
 
 impl Row<'_> {
@@ -41,7 +48,11 @@ impl Row<'_> {
             Some((_, qos)) => limits::show(qos.limits.iter().map(|(key, &most)| (key, most)), limit),
             None => limits::show(self.account_tree.limits(self.user, self.account?).into_iter(), limit),
         }?;
-        Some(if limit.1 == Some(&Minutes) { Value::Limit(TimeLimit::Minutes(text.parse().ok()?)) } else { text.into() })
+        Some(if limit.1 == Some(&Minutes) {
+            Value::Limit(TimeLimit::Minutes(text.parse().ok()?))
+        } else {
+            text.into()
+        })
     }
 
     /// An account's is that of the one above it, and at the top its own name.
@@ -58,10 +69,18 @@ impl Row<'_> {
 
     /// A user's accounts, or an account's users.
     fn coordination(&self) -> Option<Value> {
-        let coordinates =
-            |user: &User, account: &str| user.coordinates.iter().any(|top| self.account_tree.is_within(account, top));
+        let coordinates = |user: &User, account: &str| {
+            user.coordinates
+                .iter()
+                .any(|top| self.account_tree.is_within(account, top))
+        };
         match self.user() {
-            Some(user) => joined(self.account_tree.accounts.keys().filter(|account| coordinates(user, account))),
+            Some(user) => joined(
+                self.account_tree
+                    .accounts
+                    .keys()
+                    .filter(|account| coordinates(user, account)),
+            ),
             None => joined(
                 self.account_tree
                     .users

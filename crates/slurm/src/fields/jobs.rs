@@ -16,7 +16,11 @@ use crate::values::{ids, show_licences, states};
 
 /// The GPUs' entry in a list of resources, with its comma.
 pub(crate) fn gpu_count(count: u32) -> String {
-    if count == 0 { String::new() } else { format!(",gres/gpu={count}") }
+    if count == 0 {
+        String::new()
+    } else {
+        format!(",gres/gpu={count}")
+    }
 }
 
 /// A job, or one step of it.
@@ -62,7 +66,11 @@ impl Row<'_> {
     }
 
     fn of_job(&self, value: impl Into<Value>) -> Value {
-        if self.accounting && self.step.is_some() { Value::BLANK } else { value.into() }
+        if self.accounting && self.step.is_some() {
+            Value::BLANK
+        } else {
+            value.into()
+        }
     }
 
     fn id(&self, job: String) -> Value {
@@ -100,7 +108,11 @@ impl Row<'_> {
     }
 
     pub fn nodes(&self) -> u32 {
-        let of_job = if self.has_run() { self.job.allocations().len() as u32 } else { self.shape().least_nodes() };
+        let of_job = if self.has_run() {
+            self.job.allocations().len() as u32
+        } else {
+            self.shape().least_nodes()
+        };
         self.step.map_or(of_job, |step| step.parts.len() as u32)
     }
 
@@ -109,19 +121,31 @@ impl Row<'_> {
     }
 
     pub fn cpus(&self) -> u32 {
-        if self.has_run() { self.cpus_given() } else { self.shape().least_cpus() }
+        if self.has_run() {
+            self.cpus_given()
+        } else {
+            self.shape().least_cpus()
+        }
     }
 
     pub fn tasks(&self) -> u32 {
-        self.step.map_or(self.job.asked_tasks().unwrap_or(self.nodes()), Step::tasks)
+        self.step
+            .map_or(self.job.asked_tasks().unwrap_or(self.nodes()), Step::tasks)
     }
 
     pub fn node_list(&self) -> String {
-        self.step.map_or_else(|| hostlist::compress(self.job.nodes()), |step| hostlist::compress(step.nodes()))
+        self.step.map_or_else(
+            || hostlist::compress(self.job.nodes()),
+            |step| hostlist::compress(step.nodes()),
+        )
     }
 
     fn partitions(&self) -> String {
-        if self.job.is_pending() { self.request().partitions.join(",") } else { self.job.limits.partition.to_string() }
+        if self.job.is_pending() {
+            self.request().partitions.join(",")
+        } else {
+            self.job.limits.partition.to_string()
+        }
     }
 
     pub fn reason(&self) -> Cow<'static, str> {
@@ -144,17 +168,18 @@ impl Row<'_> {
 
     /// A listing looks ahead where it can; accounting says only what has happened.
     pub fn start(&self) -> Option<Timestamp> {
-        let begin = self.request().begin.filter(|&begin| begin > self.now && !self.accounting && self.job.is_pending());
+        let begin = self
+            .request()
+            .begin
+            .filter(|&begin| begin > self.now && !self.accounting && self.job.is_pending());
         let planned = self.job.estimate.as_ref().map(|estimate| estimate.start).or(begin);
         self.step.map(|step| step.started).or(self.job.started()).or(planned)
     }
 
     pub fn end(&self) -> Option<Timestamp> {
-        let end = self
-            .job
-            .estimate
-            .as_ref()
-            .map_or(self.job.expires(), |estimate| self.job.limits.time_limit.after(estimate.start));
+        let end = self.job.estimate.as_ref().map_or(self.job.expires(), |estimate| {
+            self.job.limits.time_limit.after(estimate.start)
+        });
         let planned = Some(end).filter(|&end| end != Timestamp::NEVER && !self.accounting);
         self.step.map_or(self.job.ended.or(planned), |step| step.ended)
     }
@@ -170,7 +195,9 @@ impl Row<'_> {
     }
 
     fn limit(&self) -> TimeLimit {
-        self.step.map_or(self.job.limits.time_limit, |step| step.time_limit.unwrap_or(TimeLimit::Unlimited))
+        self.step.map_or(self.job.limits.time_limit, |step| {
+            step.time_limit.unwrap_or(TimeLimit::Unlimited)
+        })
     }
 
     pub fn exit(&self) -> Exit {
@@ -221,19 +248,36 @@ impl Row<'_> {
 
     /// Blank for a job, and for a step that has not reported.
     fn measured(&self, value: impl FnOnce(Used) -> Value) -> Value {
-        self.step.filter(|step| step.reports().next().is_some()).map_or(Value::BLANK, |step| value(Used::by(step)))
+        self.step
+            .filter(|step| step.reports().next().is_some())
+            .map_or(Value::BLANK, |step| value(Used::by(step)))
     }
 
     fn path(&self, stream: usize) -> Value {
-        self.of_job(Value::or_null(self.job.script.as_ref().map(|_| paths_of_script(self.job)[stream].clone())))
+        self.of_job(Value::or_null(
+            self.job
+                .script
+                .as_ref()
+                .map(|_| paths_of_script(self.job)[stream].clone()),
+        ))
     }
 
     pub fn generic_per(&self, per: GpusPer) -> Value {
-        let gpus =
-            self.shape().gpus.iter().filter(|gpus| gpus.per == per).map(|wanted| format!("gres/gpu:{}", wanted.gpus));
+        let gpus = self
+            .shape()
+            .gpus
+            .iter()
+            .filter(|gpus| gpus.per == per)
+            .map(|wanted| format!("gres/gpu:{}", wanted.gpus));
         let counted = self.shape().resources.iter().filter(|_| per == GpusPer::Node);
-        let all: Vec<_> = gpus.chain(counted.map(|(name, count)| format!("gres/{name}:{count}"))).collect();
-        if all.is_empty() { Value::NOT_APPLICABLE } else { all.join(",").into() }
+        let all: Vec<_> = gpus
+            .chain(counted.map(|(name, count)| format!("gres/{name}:{count}")))
+            .collect();
+        if all.is_empty() {
+            Value::NOT_APPLICABLE
+        } else {
+            all.join(",").into()
+        }
     }
 
     fn component(&self, value: impl FnOnce(Component) -> Value) -> Value {
@@ -242,7 +286,11 @@ impl Row<'_> {
 }
 
 const fn both(listed: &'static str, name: &'static str, width: i32, value: Getter) -> Field<Getter> {
-    Field { listed, accounted: (name, width), value }
+    Field {
+        listed,
+        accounted: (name, width),
+        value,
+    }
 }
 
 const fn listed(listed: &'static str, value: Getter) -> Field<Getter> {
@@ -472,9 +520,13 @@ pub enum ArrayRows {
 
 /// One job for each of its tasks that the names pick; or, if they are folded, one for all of those.
 pub fn narrow(job: Job, names: &[JobRef], rows: ArrayRows) -> Vec<Job> {
-    let Some(place) = job.array.as_ref() else { return vec![job] };
-    let picked =
-        names.iter().filter(|name| job.is_named_by(name)).map(|name| name.tasks.as_ref().unwrap_or(&place.tasks));
+    let Some(place) = job.array.as_ref() else {
+        return vec![job];
+    };
+    let picked = names
+        .iter()
+        .filter(|name| job.is_named_by(name))
+        .map(|name| name.tasks.as_ref().unwrap_or(&place.tasks));
     let tasks = picked
         .cloned()
         .reduce(|a, b| a.union(&b))
@@ -482,6 +534,17 @@ pub fn narrow(job: Job, names: &[JobRef], rows: ArrayRows) -> Vec<Job> {
     let is_remainder = place.is_remainder
         && rows == ArrayRows::Folded
         && names.iter().all(|name| name.id != place.id || name.tasks.is_none());
-    let with = |tasks| Job { array: Some(ArrayMembership { id: place.id, tasks, is_remainder }), ..job.clone() };
-    if rows == ArrayRows::OnePerTask { tasks.iter().map(IndexSet::one).map(with).collect() } else { vec![with(tasks)] }
+    let with = |tasks| Job {
+        array: Some(ArrayMembership {
+            id: place.id,
+            tasks,
+            is_remainder,
+        }),
+        ..job.clone()
+    };
+    if rows == ArrayRows::OnePerTask {
+        tasks.iter().map(IndexSet::one).map(with).collect()
+    } else {
+        vec![with(tasks)]
+    }
 }

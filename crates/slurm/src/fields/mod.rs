@@ -24,11 +24,19 @@ pub struct Field<F> {
 
 impl<F> Field<F> {
     pub(crate) const fn listed(names: &'static str, value: F) -> Self {
-        Self { listed: names, accounted: ("", 0), value }
+        Self {
+            listed: names,
+            accounted: ("", 0),
+            value,
+        }
     }
 
     pub(crate) const fn accounted(names: &'static str, width: i32, value: F) -> Self {
-        Self { listed: "", accounted: (names, width), value }
+        Self {
+            listed: "",
+            accounted: (names, width),
+            value,
+        }
     }
 
     fn header(&self) -> &'static str {
@@ -36,13 +44,20 @@ impl<F> Field<F> {
     }
 
     fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.listed.split_once('|').into_iter().flat_map(|(_, names)| names.split(' '))
+        self.listed
+            .split_once('|')
+            .into_iter()
+            .flat_map(|(_, names)| names.split(' '))
     }
 
     pub fn is_named(&self, name: &str) -> bool {
-        self.names().any(
-            |spelling| if spelling.starts_with('%') { spelling == name } else { spelling.eq_ignore_ascii_case(name) },
-        )
+        self.names().any(|spelling| {
+            if spelling.starts_with('%') {
+                spelling == name
+            } else {
+                spelling.eq_ignore_ascii_case(name)
+            }
+        })
     }
 
     fn letter(&self) -> Option<&'static str> {
@@ -80,14 +95,28 @@ static BLANKS: &str = match str::from_utf8(&[b' '; MAX_WIDTH]) {
 
 /// Splits `[.][width]rest`. A minus, as in C, is taken to mean the left, which is where text goes anyway.
 fn size(text: &str) -> (bool, Option<usize>, &str) {
-    let text = text.strip_prefix('-').filter(|rest| rest.starts_with(|c: char| c.is_ascii_digit())).unwrap_or(text);
+    let text = text
+        .strip_prefix('-')
+        .filter(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+        .unwrap_or(text);
     let (on_right, text) = text.strip_prefix('.').map_or((false, text), |rest| (true, rest));
     let (digits, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    (on_right, digits.parse().ok().filter(|&width| width > 0).map(|width: usize| width.min(MAX_WIDTH)), rest)
+    (
+        on_right,
+        digits
+            .parse()
+            .ok()
+            .filter(|&width| width > 0)
+            .map(|width: usize| width.min(MAX_WIDTH)),
+        rest,
+    )
 }
 
 fn find<F>(table: &'static [Field<F>], name: &str) -> Parsed<&'static Field<F>> {
-    table.iter().find(|field| field.is_named(name)).ok_or_else(|| format!("there is no field {name}"))
+    table
+        .iter()
+        .find(|field| field.is_named(name))
+        .ok_or_else(|| format!("there is no field {name}"))
 }
 
 impl<F> Layout<F> {
@@ -100,11 +129,18 @@ impl<F> Layout<F> {
             on_right,
             suffix: suffix.into(),
         };
-        let mut layout = Self { prefix: String::new(), columns: Vec::new(), cut_mark: "" };
+        let mut layout = Self {
+            prefix: String::new(),
+            columns: Vec::new(),
+            cut_mark: "",
+        };
         match format {
             Format::Letters(all) | Format::Names(all) if all.trim_start_matches('%').eq_ignore_ascii_case("all") => {
                 layout.columns.extend(
-                    table.iter().filter(|field| field.letter().is_some()).map(|field| column(field, false, None, "|")),
+                    table
+                        .iter()
+                        .filter(|field| field.letter().is_some())
+                        .map(|field| column(field, false, None, "|")),
                 );
                 if let Some(last) = layout.columns.last_mut() {
                     last.suffix.clear();
@@ -118,14 +154,18 @@ impl<F> Layout<F> {
                 for piece in pieces {
                     let (on_right, width, rest) = size(&piece);
                     let (letter, suffix) = rest.split_at(rest.chars().next().map_or(0, char::len_utf8));
-                    layout.columns.push(column(find(table, &format!("%{letter}"))?, on_right, width, suffix));
+                    layout
+                        .columns
+                        .push(column(find(table, &format!("%{letter}"))?, on_right, width, suffix));
                 }
             }
             Format::Names(text) => {
                 for item in text.split(',').filter(|item| !item.is_empty()) {
                     let (name, rest) = item.split_once(':').unwrap_or((item, "20"));
                     let (on_right, width, suffix) = size(rest);
-                    layout.columns.push(column(find(table, name.trim())?, on_right, width, suffix));
+                    layout
+                        .columns
+                        .push(column(find(table, name.trim())?, on_right, width, suffix));
                 }
             }
         }
@@ -137,15 +177,25 @@ impl<F> Layout<F> {
         let accounted = || table.iter().filter(|field| field.accounting_name().is_some());
         let mut columns = Vec::new();
         for item in fields.split([',', ' ']).filter(|item| !item.is_empty()) {
-            let (name, width) = item.split_once('%').map_or((item, None), |(name, width)| (name, Some(width)));
-            let width: Option<i32> = width.map(number).transpose().map_err(|why| format!("after {name}% {why}"))?;
+            let (name, width) = item
+                .split_once('%')
+                .map_or((item, None), |(name, width)| (name, Some(width)));
+            let width: Option<i32> = width
+                .map(number)
+                .transpose()
+                .map_err(|why| format!("after {name}% {why}"))?;
             let named = |test: &dyn Fn(&str) -> bool| accounted().find(|field| field.accounted.0.split(',').any(test));
-            let starts_with_name =
-                |spelling: &str| spelling.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
+            let starts_with_name = |spelling: &str| {
+                spelling
+                    .get(..name.len())
+                    .is_some_and(|start| start.eq_ignore_ascii_case(name))
+            };
             let fields: Vec<_> = match named(&|spelling| spelling.eq_ignore_ascii_case(name)) {
                 None if name.eq_ignore_ascii_case("all") => accounted().collect(),
                 exact => vec![
-                    exact.or_else(|| named(&starts_with_name)).ok_or_else(|| format!("there is no field {name:?}"))?,
+                    exact
+                        .or_else(|| named(&starts_with_name))
+                        .ok_or_else(|| format!("there is no field {name:?}"))?,
                 ],
             };
             columns.extend(fields.into_iter().map(|field| {
@@ -163,13 +213,19 @@ impl<F> Layout<F> {
         if let Some((last, (_, false))) = columns.last_mut().zip(delimiter) {
             last.suffix.clear();
         }
-        Ok(Self { prefix: String::new(), columns, cut_mark: "+" })
+        Ok(Self {
+            prefix: String::new(),
+            columns,
+            cut_mark: "+",
+        })
     }
 
     /// Widens each column that would cut one of these rows' values.
     pub fn fit<R>(&mut self, rows: &[R], style: &Style, value: impl Fn(&F, &R) -> Value) {
         for Column { field, width, .. } in &mut self.columns {
-            let lengths = rows.iter().map(|row| value(&field.value, row).show(style).chars().count());
+            let lengths = rows
+                .iter()
+                .map(|row| value(&field.value, row).show(style).chars().count());
             *width = width.map(|width| lengths.fold(width, usize::max).min(MAX_WIDTH));
         }
     }
@@ -211,8 +267,16 @@ mod tests {
     use super::*;
 
     const TABLE: &[Field<&str>] = &[
-        Field { listed: "NAME|%j Name", accounted: ("JobName", 6), value: "alignment" },
-        Field { listed: "ST|%t StateCompact", accounted: ("State", -4), value: "R\x1b" },
+        Field {
+            listed: "NAME|%j Name",
+            accounted: ("JobName", 6),
+            value: "alignment",
+        },
+        Field {
+            listed: "ST|%t StateCompact",
+            accounted: ("State", -4),
+            value: "R\x1b",
+        },
     ];
 
     fn shown(layout: Parsed<Layout<&'static str>>) -> String {
@@ -225,12 +289,18 @@ mod tests {
 
     #[test]
     fn pads_cuts_and_tames_control_characters() {
-        assert_eq!(shown(Layout::listing(TABLE, &Format::Letters("<%4j|%.3t%%".into()))), "<NAME| ST%\n<alig| R?%\n");
+        assert_eq!(
+            shown(Layout::listing(TABLE, &Format::Letters("<%4j|%.3t%%".into()))),
+            "<NAME| ST%\n<alig| R?%\n"
+        );
         assert_eq!(
             shown(Layout::listing(TABLE, &Format::Names("name:|,StateCompact:.3,".into()))),
             "NAME| ST\nalignment| R?\n"
         );
-        assert_eq!(shown(Layout::accounting(TABLE, "jobname,sta", None)), "JobNam Stat \nalign+ R?   \n");
+        assert_eq!(
+            shown(Layout::accounting(TABLE, "jobname,sta", None)),
+            "JobNam Stat \nalign+ R?   \n"
+        );
         assert_eq!(
             shown(Layout::accounting(TABLE, "JobName%2,State", Some(("|", false)))),
             "JobName|State\nalignment|R?\n"

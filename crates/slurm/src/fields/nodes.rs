@@ -45,7 +45,12 @@ impl Getter {
 pub fn merge<'a>(partitions: Vec<Row<'a>>, layout: &Layout<Getter>, exact: bool) -> Vec<Row<'a>> {
     let mut rows = Vec::<Row>::new();
     let mut places = HashMap::new();
-    for Row { partition, nodes, cluster } in partitions {
+    for Row {
+        partition,
+        nodes,
+        cluster,
+    } in partitions
+    {
         for node in nodes.iter().copied().map(Some).chain(nodes.is_empty().then_some(None)) {
             let key = layout.columns.iter().filter_map(|column| match column.field.value {
                 Getter::Partition(value) => Some(value(partition)),
@@ -54,7 +59,11 @@ pub fn merge<'a>(partitions: Vec<Row<'a>>, layout: &Layout<Getter>, exact: bool)
                 _ => None,
             });
             let place = *places.entry(key.collect::<Vec<_>>()).or_insert_with(|| {
-                rows.push(Row { partition, nodes: Vec::new(), cluster });
+                rows.push(Row {
+                    partition,
+                    nodes: Vec::new(),
+                    cluster,
+                });
                 rows.len() - 1
             });
             rows[place].nodes.extend(node);
@@ -80,8 +89,11 @@ pub fn remark(node: &NodeView) -> Option<&NodeReason> {
 fn counts(nodes: &[&NodeView], used_and_total: fn(&NodeView) -> (u32, u32)) -> [u32; 4] {
     nodes.iter().fold([0; 4], |[allocated, idle, other, all], node| {
         let (used, total) = used_and_total(node);
-        let (free, rest) =
-            if node.is_in_service() { (total.saturating_sub(used), 0) } else { (0, total.saturating_sub(used)) };
+        let (free, rest) = if node.is_in_service() {
+            (total.saturating_sub(used), 0)
+        } else {
+            (0, total.saturating_sub(used))
+        };
         [allocated + used, idle + free, other + rest, all + total]
     })
 }
@@ -105,7 +117,10 @@ fn state(node: &NodeView, name: String) -> Value {
     } else {
         1 + u32::from(node.used_cpus > 0) * (1 + u32::from(node.used_cpus < node.hardware.cpus()))
     };
-    Ranked([(!node.responding).into(), node.record.drain.is_some().into(), load], name)
+    Ranked(
+        [(!node.responding).into(), node.record.drain.is_some().into(), load],
+        name,
+    )
 }
 
 fn by_name(nodes: &[&NodeView], text: String) -> Value {
@@ -113,7 +128,11 @@ fn by_name(nodes: &[&NodeView], text: String) -> Value {
         .first()
         .and_then(|node| hostlist::natural_order(&node.record.name).1)
         .map_or(0, |(number, _)| number as u32);
-    let stem = nodes.first().map_or("", |node| hostlist::natural_order(&node.record.name).0).bytes().chain([0; 8]);
+    let stem = nodes
+        .first()
+        .map_or("", |node| hostlist::natural_order(&node.record.name).0)
+        .bytes()
+        .chain([0; 8]);
     let stem = stem.take(8).fold(0u64, |key, byte| key << 8 | u64::from(byte));
     Ranked([(stem >> 32) as u32, stem as u32, number], text)
 }
@@ -121,22 +140,42 @@ fn by_name(nodes: &[&NodeView], text: String) -> Value {
 pub fn generic_resources(node: &NodeView) -> Value {
     let counted = node.resources.iter().map(|(name, all, _)| format!("{name}:{all}"));
     Value::or_null(Some(
-        node.gpus.iter().map(|gpus| format!("gpu:{gpus}")).chain(counted).collect::<Vec<_>>().join(","),
+        node.gpus
+            .iter()
+            .map(|gpus| format!("gpu:{gpus}"))
+            .chain(counted)
+            .collect::<Vec<_>>()
+            .join(","),
     ))
 }
 
 pub fn used_generic_resources(node: &NodeView) -> Value {
     let of_kind = |all: &Gpus| {
-        let used: IndexSet =
-            gpus_of_kind(&node.gpus, all.kind.as_ref()).filter(|&number| node.used_gpus.contains(number)).collect();
+        let used: IndexSet = gpus_of_kind(&node.gpus, all.kind.as_ref())
+            .filter(|&number| node.used_gpus.contains(number))
+            .collect();
         format!(
             "gpu:{}(IDX:{})",
-            Gpus { count: used.len(), ..all.clone() },
-            if used.is_empty() { "N/A".into() } else { used.to_string() }
+            Gpus {
+                count: used.len(),
+                ..all.clone()
+            },
+            if used.is_empty() {
+                "N/A".into()
+            } else {
+                used.to_string()
+            }
         )
     };
     let counted = node.resources.iter().map(|(name, _, used)| format!("{name}:{used}"));
-    Value::or_null(Some(node.gpus.iter().map(of_kind).chain(counted).collect::<Vec<_>>().join(",")))
+    Value::or_null(Some(
+        node.gpus
+            .iter()
+            .map(of_kind)
+            .chain(counted)
+            .collect::<Vec<_>>()
+            .join(","),
+    ))
 }
 
 pub(crate) fn oversubscribe(partition: &PartitionView) -> &'static str {
@@ -144,7 +183,9 @@ pub(crate) fn oversubscribe(partition: &PartitionView) -> &'static str {
 }
 
 pub(crate) fn preempt_mode(partition: &PartitionView) -> String {
-    partition.preemption.map_or("OFF".into(), |_| name_of(&partition.preemption, &PREEMPT_MODES).to_uppercase())
+    partition.preemption.map_or("OFF".into(), |_| {
+        name_of(&partition.preemption, &PREEMPT_MODES).to_uppercase()
+    })
 }
 
 fn limit(limit: TimeLimit) -> Value {

@@ -16,7 +16,10 @@ pub type JobGetter = fn(&JobRow) -> Value;
 
 /// Sorts as the number that it is, which is from 0 to 1.
 fn fraction(value: f64, digits: usize) -> Value {
-    Value::Ranked([(value * f64::from(u32::MAX)) as u32, 0, 0], format!("{value:.digits$}"))
+    Value::Ranked(
+        [(value * f64::from(u32::MAX)) as u32, 0, 0],
+        format!("{value:.digits$}"),
+    )
 }
 
 fn weighted(factor: f64, weight: u32) -> Value {
@@ -35,18 +38,26 @@ pub const JOBS: &[Field<JobGetter>] = &[
     field("QOSNAME|%n", |r| r.job.request.qos().into()),
     field("CLUSTER|%c", |r| r.cluster.into()),
     field("PRIORITY|%Y", |r| r.priority.priority().into()),
-    field("PRIORITY|%y", |r| fraction(f64::from(r.priority.priority()) / f64::from(u32::MAX), 14)),
+    field("PRIORITY|%y", |r| {
+        fraction(f64::from(r.priority.priority()) / f64::from(u32::MAX), 14)
+    }),
     field("SITE|%S", |r| Value::Number(r.priority.by_policy)),
     field("NICE|%N", |r| Value::Number(r.job.request.nice.into())),
     field("AGE|%A", |r| weighted(r.priority.factors.age, r.weights.age)),
     field("AGE|%a", |r| fraction(r.priority.factors.age, 7)),
-    field("ASSOC|%B", |r| weighted(r.priority.factors.association, r.weights.association)),
+    field("ASSOC|%B", |r| {
+        weighted(r.priority.factors.association, r.weights.association)
+    }),
     field("ASSOC|%b", |r| fraction(r.priority.factors.association, 7)),
-    field("FAIRSHARE|%F", |r| weighted(r.priority.factors.fair_share, r.weights.fair_share)),
+    field("FAIRSHARE|%F", |r| {
+        weighted(r.priority.factors.fair_share, r.weights.fair_share)
+    }),
     field("FAIRSHARE|%f", |r| fraction(r.priority.factors.fair_share, 7)),
     field("JOBSIZE|%J", |r| weighted(r.priority.factors.size, r.weights.size)),
     field("JOBSIZE|%j", |r| fraction(r.priority.factors.size, 7)),
-    field("PARTITION|%P", |r| weighted(r.priority.factors.partition, r.weights.partition)),
+    field("PARTITION|%P", |r| {
+        weighted(r.priority.factors.partition, r.weights.partition)
+    }),
     field("PARTITION|%p", |r| fraction(r.priority.factors.partition, 7)),
     field("QOS|%Q", |r| weighted(r.priority.factors.qos, r.weights.qos)),
     field("QOS|%q", |r| fraction(r.priority.factors.qos, 7)),
@@ -75,7 +86,9 @@ fn decimal(value: f64) -> Option<Value> {
 }
 
 pub const SHARES: &[Field<ShareGetter>] = &[
-    Field::accounted("Account", -20, |r| Some(format!("{:1$}{2}", "", r.depth, r.share.account).into())),
+    Field::accounted("Account", -20, |r| {
+        Some(format!("{:1$}{2}", "", r.depth, r.share.account).into())
+    }),
     Field::accounted("User", 10, |r| r.share.user.clone().map(Value::from)),
     Field::accounted("Cluster", 10, |r| Some(r.cluster.into())),
     Field::accounted("RawShares", 10, |r| Some(show_shares(r.compared()?.shares).into())),
@@ -85,7 +98,9 @@ pub const SHARES: &[Field<ShareGetter>] = &[
         decimal(r.compared()?.cpu_seconds / r.all_cpu_seconds.max(f64::MIN_POSITIVE))
     }),
     Field::accounted("EffectvUsage", 13, |r| decimal(r.share.part_of_use)),
-    Field::accounted("FairShare", 10, |r| decimal(r.share.user.as_ref().map(|_| r.share.factor)?)),
+    Field::accounted("FairShare", 10, |r| {
+        decimal(r.share.user.as_ref().map(|_| r.share.factor)?)
+    }),
     Field::accounted("LevelFS", 10, |r| decimal(r.compared()?.desert())),
     // Muster does not have or measure the rest.
     Field::accounted("Partition", 12, |_| None),

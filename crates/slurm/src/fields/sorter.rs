@@ -24,8 +24,16 @@ struct Key<F: 'static> {
 
 impl<F> Key<F> {
     fn compare(&self, a: usize, b: usize) -> Ordering {
-        let (a, b) = if self.is_reversed { (self.places[b], self.places[a]) } else { (self.places[a], self.places[b]) };
-        if a == b { Ordering::Equal } else { self.values[a as usize].cmp(&self.values[b as usize]) }
+        let (a, b) = if self.is_reversed {
+            (self.places[b], self.places[a])
+        } else {
+            (self.places[a], self.places[b])
+        };
+        if a == b {
+            Ordering::Equal
+        } else {
+            self.values[a as usize].cmp(&self.values[b as usize])
+        }
     }
 }
 
@@ -33,15 +41,37 @@ impl<F, T> Sorter<F, T> {
     pub fn new(table: &'static [Field<F>], keys: &str) -> Parsed<Self> {
         let key = |key: &str| {
             let name = key.trim_start_matches(['+', '-', '#']);
-            let field = find(table, &if name.len() == 1 { format!("%{name}") } else { name.to_owned() })?;
-            Ok(Key { getter: &field.value, is_reversed: key.starts_with('-'), values: Vec::new(), places: Vec::new() })
+            let field = find(
+                table,
+                &if name.len() == 1 {
+                    format!("%{name}")
+                } else {
+                    name.to_owned()
+                },
+            )?;
+            Ok(Key {
+                getter: &field.value,
+                is_reversed: key.starts_with('-'),
+                values: Vec::new(),
+                places: Vec::new(),
+            })
         };
-        let keys = keys.split(',').filter(|key| !key.is_empty()).map(key).collect::<Parsed<_>>()?;
-        Ok(Self { keys, items: Vec::new() })
+        let keys = keys
+            .split(',')
+            .filter(|key| !key.is_empty())
+            .map(key)
+            .collect::<Parsed<_>>()?;
+        Ok(Self {
+            keys,
+            items: Vec::new(),
+        })
     }
 
     pub fn add(&mut self, item: T, value: impl Fn(&F, &T) -> Value) {
-        for Key { getter, values, places, .. } in &mut self.keys {
+        for Key {
+            getter, values, places, ..
+        } in &mut self.keys
+        {
             let own = value(getter, &item);
             if values.last() != Some(&own) {
                 values.push(own);
@@ -55,7 +85,11 @@ impl<F, T> Sorter<F, T> {
     pub fn finish(self) -> impl Iterator<Item = T> {
         let mut rows = Vec::from_iter(self.items.into_iter().enumerate());
         rows.sort_by(|&(a, _), &(b, _)| {
-            self.keys.iter().map(|key| key.compare(a, b)).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+            self.keys
+                .iter()
+                .map(|key| key.compare(a, b))
+                .find(|order| order.is_ne())
+                .unwrap_or(Ordering::Equal)
         });
         rows.into_iter().map(|(_, item)| item)
     }

@@ -16,7 +16,10 @@ pub(super) fn put_out(bytes: u64) -> Value {
 
 impl<'a> Used<'a> {
     pub(super) fn by(step: &'a Step) -> Self {
-        Self { step, all: step.usage() }
+        Self {
+            step,
+            all: step.usage(),
+        }
     }
 
     pub(super) fn tasks(self) -> u64 {
@@ -30,7 +33,11 @@ impl<'a> Used<'a> {
     /// That of the task which gave most to it.
     pub(super) fn node(self, tally: TaskTotal) -> Value {
         Value::or_null(
-            self.step.parts.iter().find(|part| part.ranks.contains(&tally.rank)).map(|part| part.node.as_str()),
+            self.step
+                .parts
+                .iter()
+                .find(|part| part.ranks.contains(&tally.rank))
+                .map(|part| part.node.as_str()),
         )
     }
 
@@ -39,18 +46,34 @@ impl<'a> Used<'a> {
         let gpus = || self.step.reports().flat_map(|report| &report.gpus);
         let memory_mb = fold(&mut gpus().map(|gpu| gpu.peak_memory_mb));
         let percent = fold(&mut gpus().map(|gpu| (gpu.busy_ms * 100 + gpu.watched_ms / 2) / gpu.watched_ms.max(1)));
-        gpus().next().map_or(String::new(), |_| format!(",gres/gpumem={memory_mb}M,gres/gpuutil={percent}"))
+        gpus().next().map_or(String::new(), |_| {
+            format!(",gres/gpumem={memory_mb}M,gres/gpuutil={percent}")
+        })
     }
 
     pub(super) fn taken_in(self, among: u64) -> Value {
-        let Usage { cpu, rss_kb, read_bytes, .. } = self.all;
+        let Usage {
+            cpu,
+            rss_kb,
+            read_bytes,
+            ..
+        } = self.all;
         let cpu = ClockTime((cpu.total_ms() / 1000 / among) as i64);
         let gpus = self.gpus(|each| each.sum::<u64>() / among);
-        format!("cpu={cpu},fs/disk={}{gpus},mem={}K", read_bytes.total / among, rss_kb.total / among).into()
+        format!(
+            "cpu={cpu},fs/disk={}{gpus},mem={}K",
+            read_bytes.total / among,
+            rss_kb.total / among
+        )
+        .into()
     }
 
     pub(super) fn most_taken_in(self) -> Value {
         let gpus = self.gpus(|each| each.max().unwrap_or(0));
-        format!("fs/disk={}{gpus},mem={}K", self.all.read_bytes.most, self.all.rss_kb.most).into()
+        format!(
+            "fs/disk={}{gpus},mem={}K",
+            self.all.read_bytes.most, self.all.rss_kb.most
+        )
+        .into()
     }
 }

@@ -76,7 +76,9 @@ impl Value {
     pub const NOT_APPLICABLE: Self = Self::Missing("N/A");
 
     pub fn or_null(text: Option<impl Into<String>>) -> Self {
-        text.map(Into::into).filter(|text| !text.is_empty()).map_or(Self::NULL, Self::Text)
+        text.map(Into::into)
+            .filter(|text| !text.is_empty())
+            .map_or(Self::NULL, Self::Text)
     }
 
     pub fn show(self, style: &Style) -> String {
@@ -93,9 +95,9 @@ impl Value {
                 format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
             }
             Self::Seconds(seconds) => format!("{}:{:02}", seconds / 60, seconds % 60),
-            Self::Limit(limit) => {
-                limit.seconds().map_or("UNLIMITED".into(), |seconds| Self::Seconds(seconds).show(style))
-            }
+            Self::Limit(limit) => limit
+                .seconds()
+                .map_or("UNLIMITED".into(), |seconds| Self::Seconds(seconds).show(style)),
             Self::Time(Some(at)) if at != Timestamp::NEVER => dates::show(at),
             Self::Time(_) => if in_full { "Unknown" } else { "N/A" }.into(),
             Self::Megabytes(size) => show_size(size, 1, style.units),
@@ -110,7 +112,13 @@ impl Value {
                 format!("{:02}:{:02}.{:03}", ms / 60_000, ms / 1000 % 60, ms % 1000)
             }
             Self::CpuMilliseconds(ms) => ClockTime((ms / 1000) as i64).to_string(),
-            Self::Resources { cpus, megabytes, nodes, others, billed } => {
+            Self::Resources {
+                cpus,
+                megabytes,
+                nodes,
+                others,
+                billed,
+            } => {
                 // Only accounting's lists change their unit.
                 let units = if style.accounting { style.units } else { Units::Fitting };
                 let rest = format!("mem={},node={nodes}", show_size(megabytes, 1, units));
@@ -143,7 +151,11 @@ fn show_size(size: u64, kept_in: usize, units: Units) -> String {
             }
         }
     }
-    format!("{size:.*}{}", if size.fract() == 0.0 { 0 } else { 2 }, ["K", "M", "G", "T", "P"][unit])
+    format!(
+        "{size:.*}{}",
+        if size.fract() == 0.0 { 0 } else { 2 },
+        ["K", "M", "G", "T", "P"][unit]
+    )
 }
 
 /// `status:signal`.

@@ -14,13 +14,19 @@ use crate::values::list;
 
 /// Only those that say something, with their keys as the importer takes them.
 fn settings<'a>(fields: &'a Fields, names: &'a str) -> impl Iterator<Item = (String, &'a str)> {
-    names
-        .split(' ')
-        .filter_map(|name| Some((name.to_lowercase(), fields.get(name).filter(|&value| value != "UNLIMITED")?)))
+    names.split(' ').filter_map(|name| {
+        Some((
+            name.to_lowercase(),
+            fields.get(name).filter(|&value| value != "UNLIMITED")?,
+        ))
+    })
 }
 
 fn node(fields: &Fields) -> Option<NodeConfig> {
-    let mut node = NodeConfig { names: Hosts(vec![fields.get("NodeName")?.into()]), ..NodeConfig::default() };
+    let mut node = NodeConfig {
+        names: Hosts(vec![fields.get("NodeName")?.into()]),
+        ..NodeConfig::default()
+    };
     for (key, value) in settings(fields, "Sockets CoresPerSocket ThreadsPerCore RealMemory TmpDisk") {
         let _ = node_setting(&mut node, &key, value);
     }
@@ -41,14 +47,21 @@ fn node(fields: &Fields) -> Option<NodeConfig> {
 }
 
 pub fn config(general: &Fields, nodes: &[Fields], partitions: &[Fields], licences: &[Fields]) -> Config {
-    let mut config = Config { nodes: nodes.iter().filter_map(node).collect(), ..Config::default() };
+    let mut config = Config {
+        nodes: nodes.iter().filter_map(node).collect(),
+        ..Config::default()
+    };
     for (key, value) in settings(general, "ClusterName MaxArraySize DefMemPerCPU DefMemPerNode") {
         let _ = cluster_setting(&mut config, &key, value);
     }
     for fields in partitions {
         let name = fields.text("PartitionName");
         let nodes = Some(Hosts(fields.hosts("Nodes")));
-        let mut partition = PartitionConfig { name, nodes, ..PartitionConfig::default() };
+        let mut partition = PartitionConfig {
+            name,
+            nodes,
+            ..PartitionConfig::default()
+        };
         let names = "Default State DefaultTime MaxTime MaxNodes DefMemPerCPU DefMemPerNode OverSubscribe PriorityTier";
         for (key, value) in settings(fields, names) {
             let _ = partition_setting(&mut partition, &Default::default(), &key, value);
@@ -66,21 +79,32 @@ pub fn config(general: &Fields, nodes: &[Fields], partitions: &[Fields], licence
 pub fn account_tree(user: &str, default_account: &str, associations: &str) -> AccountTree {
     let mut account_tree = AccountTree::default();
     for line in associations.lines() {
-        let [account, names, usual] = line.split('|').collect::<Vec<_>>()[..] else { continue };
+        let [account, names, usual] = line.split('|').collect::<Vec<_>>()[..] else {
+            continue;
+        };
         let names = BTreeSet::from_iter(list(names));
-        account_tree.qos.extend(names.iter().map(|name| (name.clone(), Qos::default())));
         account_tree
-            .accounts
-            .entry(account.into())
-            .or_insert(Account { parent: Some(ROOT.into()), ..Account::default() });
-        let own = account_tree
-            .users
-            .entry(user.into())
-            .or_insert_with(|| User { default_account: default_account.into(), ..User::default() });
-        let qos = QosChoice { all: Some(names).filter(|names| !names.is_empty()), ..QosChoice::default() };
+            .qos
+            .extend(names.iter().map(|name| (name.clone(), Qos::default())));
+        account_tree.accounts.entry(account.into()).or_insert(Account {
+            parent: Some(ROOT.into()),
+            ..Account::default()
+        });
+        let own = account_tree.users.entry(user.into()).or_insert_with(|| User {
+            default_account: default_account.into(),
+            ..User::default()
+        });
+        let qos = QosChoice {
+            all: Some(names).filter(|names| !names.is_empty()),
+            ..QosChoice::default()
+        };
         own.accounts.insert(
             account.into(),
-            Association { qos, default_qos: crate::values::optional(usual), ..Association::default() },
+            Association {
+                qos,
+                default_qos: crate::values::optional(usual),
+                ..Association::default()
+            },
         );
     }
     account_tree
@@ -91,10 +115,16 @@ pub fn update_view(view: &mut ClusterView, nodes: &[Fields], licences: &[Fields]
     let by_name: std::collections::HashMap<_, _> =
         nodes.iter().map(|fields| (fields.text("NodeName"), fields)).collect();
     for node in &mut view.nodes {
-        let Some(fields) = by_name.get(&node.record.name) else { continue };
+        let Some(fields) = by_name.get(&node.record.name) else {
+            continue;
+        };
         let state = fields.text("State");
         let reason = fields.text("Reason");
-        let remark = NodeReason { reason, by: Some(ROOT.into()), at: Timestamp(0) };
+        let remark = NodeReason {
+            reason,
+            by: Some(ROOT.into()),
+            at: Timestamp(0),
+        };
         node.responding = !state.contains('*') && !state.contains("NOT_RESPONDING") && !state.contains("UNKNOWN");
         node.record.down = state.starts_with("DOWN").then(|| remark.clone());
         node.record.drain = state.contains("DRAIN").then_some(remark);
@@ -103,7 +133,10 @@ pub fn update_view(view: &mut ClusterView, nodes: &[Fields], licences: &[Fields]
         node.used_gpus = IndexSet::below(fields.amount("AllocTRES", "gres/gpu") as u32);
     }
     for licence in &mut view.licences {
-        let Some(fields) = licences.iter().find(|fields| fields.get("LicenseName") == Some(&licence.name)) else {
+        let Some(fields) = licences
+            .iter()
+            .find(|fields| fields.get("LicenseName") == Some(&licence.name))
+        else {
             continue;
         };
         licence.used = fields.number("Used").unwrap_or(0);

@@ -35,7 +35,10 @@ fn state(fields: &Fields) -> &str {
 }
 
 fn exit(fields: &Fields) -> Exit {
-    let (code, signal) = fields.get("ExitCode").and_then(|both| both.split_once(':')).unwrap_or_default();
+    let (code, signal) = fields
+        .get("ExitCode")
+        .and_then(|both| both.split_once(':'))
+        .unwrap_or_default();
     match (code.parse().unwrap_or(0), signal.parse().unwrap_or(0)) {
         _ if state(fields) == "OUT_OF_MEMORY" => Exit::OutOfMemory,
         (0, 0) if state(fields) == "FAILED" => Exit::Code(1),
@@ -49,10 +52,15 @@ fn phase(fields: &Fields, uid: u32) -> Phase {
     Phase::Ended(Outcome::Stopped(match state {
         "PENDING" | "REQUEUE_HOLD" => return Phase::Pending,
         "COMPLETED" | "FAILED" | "OUT_OF_MEMORY" => return Phase::Ended(Outcome::Finished),
-        "CANCELLED" => StopReason::Cancelled { by: by.parse().unwrap_or(uid) },
+        "CANCELLED" => StopReason::Cancelled {
+            by: by.parse().unwrap_or(uid),
+        },
         "TIMEOUT" => StopReason::TimeLimit,
         "NODE_FAIL" | "BOOT_FAIL" => StopReason::NodeFailure { node: String::new() },
-        "PREEMPTED" => StopReason::Preempted { by: JobId(0), requeues: false },
+        "PREEMPTED" => StopReason::Preempted {
+            by: JobId(0),
+            requeues: false,
+        },
         "REQUEUED" => StopReason::Requeued { by: uid, hold: false },
         "DEADLINE" => StopReason::Deadline,
         _ => return Phase::Running,
@@ -61,8 +69,11 @@ fn phase(fields: &Fields, uid: u32) -> Phase {
 
 fn allocations(fields: &Fields) -> Vec<NodeAllocation> {
     let nodes = fields.hosts("NodeList");
-    let even =
-        |resource| spread(count(fields, resource), &vec![u32::MAX; nodes.len()]).into_iter().map(IndexSet::below);
+    let even = |resource| {
+        spread(count(fields, resource), &vec![u32::MAX; nodes.len()])
+            .into_iter()
+            .map(IndexSet::below)
+    };
     let memory_mb = (fields.amount(RESOURCES, "mem") >> 20) / nodes.len().max(1) as u64;
     let all = nodes.iter().cloned().zip(even("cpu").zip(even("gres/gpu")));
     all.map(|(node, (cpus, gpus))| NodeAllocation {
@@ -83,16 +94,27 @@ fn shape(fields: &Fields) -> Shape {
             .split_once('=')
             .and_then(|(name, seats)| Some((name.into(), seats.parse().ok()?)))
     };
-    let gpus = Gpus { kind: None, count: count(fields, "gres/gpu") };
+    let gpus = Gpus {
+        kind: None,
+        count: count(fields, "gres/gpu"),
+    };
     Shape {
         nodes: Some(nodes),
         tasks: fields.number("NumTasks"),
         cpus_per_task: fields.number("CPUs/Task"),
-        memory: Some(Memory::PerNode((fields.amount(RESOURCES, "mem") >> 20) / u64::from(nodes.min.max(1)))),
+        memory: Some(Memory::PerNode(
+            (fields.amount(RESOURCES, "mem") >> 20) / u64::from(nodes.min.max(1)),
+        )),
         exclusive: (fields.get("OverSubscribe") == Some("NO")).then_some(true),
         required_nodes: fields.hosts("ReqNodeList"),
         excluded_nodes: fields.hosts("ExcNodeList"),
-        gpus: (gpus.count > 0).then(|| Box::new(GpuRequest { gpus, per: GpusPer::Job, cpus_per_gpu: None })),
+        gpus: (gpus.count > 0).then(|| {
+            Box::new(GpuRequest {
+                gpus,
+                per: GpusPer::Job,
+                cpus_per_gpu: None,
+            })
+        }),
         licences: fields.text(RESOURCES).split(',').filter_map(seats).collect(),
         ..Shape::default()
     }
@@ -102,27 +124,48 @@ fn array(fields: &Fields) -> Option<ArrayMembership> {
     let joined = fields.get("JobID").and_then(|name| name.split_once('_'));
     let (id, tasks) = fields.get("ArrayJobId").zip(fields.get("ArrayTaskId")).or(joined)?;
     let tasks = indexes(tasks.trim_matches(['[', ']']).split('%').next()?).ok()?;
-    Some(ArrayMembership { id: JobId(id.parse().ok()?), is_remainder: tasks.len() > 1, tasks })
+    Some(ArrayMembership {
+        id: JobId(id.parse().ok()?),
+        is_remainder: tasks.len() > 1,
+        tasks,
+    })
 }
 
 /// From `scontrol` or `sacct`.
 pub fn job(fields: &Fields) -> Option<Job> {
     let id = JobId(fields.number("JobId JobIDRaw")?);
-    let named = |names| fields.get(names).and_then(|both| both.trim_end_matches(')').split_once('('));
-    let (user, uid) =
-        named("UserId").unwrap_or((fields.get("User").unwrap_or_default(), fields.get("UID").unwrap_or_default()));
+    let named = |names| {
+        fields
+            .get(names)
+            .and_then(|both| both.trim_end_matches(')').split_once('('))
+    };
+    let (user, uid) = named("UserId").unwrap_or((
+        fields.get("User").unwrap_or_default(),
+        fields.get("UID").unwrap_or_default(),
+    ));
     let group = named("GroupId").map_or(fields.text("Group"), |(name, _)| name.into());
-    let owner = Identity { uid: uid.parse().unwrap_or(0), user: user.into(), group, ..Identity::default() };
+    let owner = Identity {
+        uid: uid.parse().unwrap_or(0),
+        user: user.into(),
+        group,
+        ..Identity::default()
+    };
     let phase = phase(fields, owner.uid);
     let shape = shape(fields);
     let reason = fields.text("Reason");
     let partition = fields.text("Partition").split(',').next()?.to_owned();
     let start = fields.time("StartTime Start");
-    let time_limit =
-        fields.get("TimeLimit Timelimit").and_then(|text| time_limit(text).ok()).unwrap_or(TimeLimit::Unlimited);
+    let time_limit = fields
+        .get("TimeLimit Timelimit")
+        .and_then(|text| time_limit(text).ok())
+        .unwrap_or(TimeLimit::Unlimited);
     let mut dependency = fields.get("Dependency").and_then(|text| dependency::parse(text).ok()?);
     let is_hopeless = fields.text("Dependency").contains("(failed)") && !fields.text("Dependency").contains('?');
-    for condition in dependency.iter_mut().flat_map(|dependency| &mut dependency.conditions).filter(|_| is_hopeless) {
+    for condition in dependency
+        .iter_mut()
+        .flat_map(|dependency| &mut dependency.conditions)
+        .filter(|_| is_hopeless)
+    {
         condition.verdict = ConditionState::Hopeless;
     }
     let run = start.filter(|_| phase != Phase::Pending).map(|started| Run {
@@ -132,7 +175,14 @@ pub fn job(fields: &Fields) -> Option<Job> {
         suspended_ms: 0,
         ..Run::default()
     });
-    let estimate = |start| Box::new(Estimate { start, nodes: String::new(), cpus: 0, partition: partition.clone() });
+    let estimate = |start| {
+        Box::new(Estimate {
+            start,
+            nodes: String::new(),
+            cpus: 0,
+            partition: partition.clone(),
+        })
+    };
     Some(Job {
         id,
         key: IdempotencyKey(0),
@@ -193,8 +243,15 @@ pub fn job(fields: &Fields) -> Option<Job> {
 fn usage(fields: &Fields) -> Usage {
     let [total, most] = ["TRESUsageInTot", "TRESUsageInMax"].map(|name| milliseconds(fields.resource(name, "cpu")));
     Usage {
-        cpu: CpuTime { user_ms: milliseconds(fields.get("UserCPU")), system_ms: milliseconds(fields.get("SystemCPU")) },
-        task_cpu_ms: TaskTotal { total, most, rank: fields.amount("TRESUsageInMaxTask", "cpu") as u32 },
+        cpu: CpuTime {
+            user_ms: milliseconds(fields.get("UserCPU")),
+            system_ms: milliseconds(fields.get("SystemCPU")),
+        },
+        task_cpu_ms: TaskTotal {
+            total,
+            most,
+            rank: fields.amount("TRESUsageInMaxTask", "cpu") as u32,
+        },
         rss_kb: (fields.amount("TRESUsageInTot", "mem") >> 10).into(),
         read_bytes: fields.amount("TRESUsageInTot", "fs/disk").into(),
         written_bytes: fields.amount("TRESUsageOutTot", "fs/disk").into(),
@@ -203,14 +260,21 @@ fn usage(fields: &Fields) -> Usage {
 }
 
 fn step(fields: &Fields) -> Option<Step> {
-    let id =
-        ids::parse(fields.get("JobIDRaw")?).ok()?.pop()?.step.filter(|_| fields.get("JobName") != Some("extern"))?;
+    let id = ids::parse(fields.get("JobIDRaw")?)
+        .ok()?
+        .pop()?
+        .step
+        .filter(|_| fields.get("JobName") != Some("extern"))?;
     let nodes = fields.hosts("NodeList");
     let ended = fields.time("End");
     let stop = state(fields).starts_with("CANCELLED").then_some(StopReason::JobEnded);
     let stop = stop.filter(|_| matches!(exit(fields), Exit::SUCCESS | Exit::Signal(9 | 15)));
-    let mut report =
-        ended.map(|_| StepReport { exit: exit(fields), stop, usage: usage(fields), ..StepReport::default() });
+    let mut report = ended.map(|_| StepReport {
+        exit: exit(fields),
+        stop,
+        usage: usage(fields),
+        ..StepReport::default()
+    });
     let counts = spread(fields.number("NTasks").unwrap_or(1), &vec![1 << 16; nodes.len()]);
     let mut ranks = 0..;
     let part = |(node, count): (String, u32)| {
@@ -224,9 +288,18 @@ fn step(fields: &Fields) -> Option<Step> {
             report: report.take().map(Box::new),
         }
     };
-    let plain =
-        Step::plain(id, IdempotencyKey(0), fields.time("Start")?, nodes.into_iter().zip(counts).map(part).collect());
-    Some(Step { name: fields.text("JobName"), submit_line: fields.get("SubmitLine").map(Into::into), ended, ..plain })
+    let plain = Step::plain(
+        id,
+        IdempotencyKey(0),
+        fields.time("Start")?,
+        nodes.into_iter().zip(counts).map(part).collect(),
+    );
+    Some(Step {
+        name: fields.text("JobName"),
+        submit_line: fields.get("SubmitLine").map(Into::into),
+        ended,
+        ..plain
+    })
 }
 
 /// `sacct` lists each job's steps after it.
@@ -236,7 +309,11 @@ pub fn attempts(rows: &[Fields]) -> Vec<Attempt> {
         match (job(row), all.last_mut().zip(step(row))) {
             (Some(job), _) => all.push(Attempt { job, steps: Vec::new() }),
             (None, Some((attempt, step))) => {
-                attempt.job.script = attempt.job.script.take().or((step.id == StepId::Batch).then(Arc::default));
+                attempt.job.script = attempt
+                    .job
+                    .script
+                    .take()
+                    .or((step.id == StepId::Batch).then(Arc::default));
                 // The database does not have a job's count of tasks, so its largest step stands in.
                 let tasks = &mut Arc::make_mut(&mut attempt.job.request).shape.tasks;
                 *tasks = (*tasks).max((step.id != StepId::Batch).then(|| step.tasks()));

@@ -42,20 +42,33 @@ impl Fields {
     /// The `Key = value` lines of `scontrol show config`.
     pub fn of_settings(text: &str) -> Self {
         let pairs = text.lines().filter_map(|line| line.split_once('='));
-        Self(pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect())
+        Self(
+            pairs
+                .map(|(key, value)| (key.trim().into(), value.trim().into()))
+                .collect(),
+        )
     }
 
     /// The rows under `sacct`'s header. What follows a line break in the last column is dropped.
     pub fn of_sacct(text: &str) -> Vec<Self> {
-        let mut rows = text.lines().map(|line| line.split(DELIMITER).map(String::from).collect::<Vec<_>>());
+        let mut rows = text
+            .lines()
+            .map(|line| line.split(DELIMITER).map(String::from).collect::<Vec<_>>());
         let names = rows.next().unwrap_or_default();
-        rows.filter(|row| row.len() == names.len()).map(|row| Self(names.iter().cloned().zip(row).collect())).collect()
+        rows.filter(|row| row.len() == names.len())
+            .map(|row| Self(names.iter().cloned().zip(row).collect()))
+            .collect()
     }
 
     /// The first of these that has a value.
     pub fn get(&self, names: &str) -> Option<&str> {
-        let values = names.split(' ').filter_map(|name| self.0.get(name)).map(|value| value.trim());
-        values.into_iter().find(|value| !["", "(null)", "N/A", "Unknown", "None assigned"].contains(value))
+        let values = names
+            .split(' ')
+            .filter_map(|name| self.0.get(name))
+            .map(|value| value.trim());
+        values
+            .into_iter()
+            .find(|value| !["", "(null)", "N/A", "Unknown", "None assigned"].contains(value))
     }
 
     fn text(&self, names: &str) -> String {
@@ -76,7 +89,9 @@ impl Fields {
 
     /// One item of a list such as `cpu=4,mem=8G`.
     fn resource(&self, names: &str, resource: &str) -> Option<&str> {
-        self.get(names)?.split(',').find_map(|item| item.strip_prefix(resource)?.strip_prefix('='))
+        self.get(names)?
+            .split(',')
+            .find_map(|item| item.strip_prefix(resource)?.strip_prefix('='))
     }
 
     fn amount(&self, names: &str, resource: &str) -> u64 {
@@ -87,7 +102,9 @@ impl Fields {
 /// A number that may have a fraction and a unit.
 fn bytes(text: &str) -> Option<u64> {
     let digits = text.trim_end_matches(char::is_alphabetic);
-    let power = "KMGTP".find(text[digits.len()..].chars().next().unwrap_or(' ')).map_or(0, |place| place as i32 + 1);
+    let power = "KMGTP"
+        .find(text[digits.len()..].chars().next().unwrap_or(' '))
+        .map_or(0, |place| place as i32 + 1);
     Some((digits.parse::<f64>().ok()? * 1024f64.powi(power)) as u64)
 }
 
@@ -104,8 +121,14 @@ mod tests {
             Dependency=afterok:5(failed) TimeLimit=01:00:00 StartTime=Unknown Partition=p NodeList= NumNodes=2-2 \
             NumTasks=4 CPUs/Task=2 TRES=cpu=8,mem=1.50G,node=2,license/matlab=2 WorkDir=/a b";
         let job = job(&Fields::of_scontrol(line)[0]).unwrap();
-        assert_eq!((crate::values::ids::show(&job).as_str(), job.request.name.as_str()), ("7_[1-3]", "a b"));
-        assert_eq!((job.owner.uid, job.limits.memory, job.request.shape.least_cpus()), (21, Memory::PerNode(768), 8));
+        assert_eq!(
+            (crate::values::ids::show(&job).as_str(), job.request.name.as_str()),
+            ("7_[1-3]", "a b")
+        );
+        assert_eq!(
+            (job.owner.uid, job.limits.memory, job.request.shape.least_cpus()),
+            (21, Memory::PerNode(768), 8)
+        );
         assert_eq!(job.dependency.unwrap().verdict(), ConditionState::Hopeless);
         assert_eq!(job.request.shape.licences, [("matlab".into(), 2)]);
     }
@@ -123,7 +146,10 @@ mod tests {
             (JobState::OutOfMemory, Some(2), 5, 4096)
         );
         let usage = steps[0].usage();
-        assert_eq!((steps[0].tasks(), usage.cpu.user_ms, usage.rss_kb.total), (3, 86_401_000, 2048));
+        assert_eq!(
+            (steps[0].tasks(), usage.cpu.user_ms, usage.rss_kb.total),
+            (3, 86_401_000, 2048)
+        );
     }
 
     proptest! {

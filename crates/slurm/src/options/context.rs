@@ -26,7 +26,12 @@ pub struct ParseContext {
 impl ParseContext {
     /// For reading the script of a job that has been submitted.
     pub fn of_job(job: &muster_model::Job) -> std::sync::Arc<Self> {
-        Self { uid: job.owner.uid, work_dir: job.request.submit_dir.clone(), ..Self::default() }.into()
+        Self {
+            uid: job.owner.uid,
+            work_dir: job.request.submit_dir.clone(),
+            ..Self::default()
+        }
+        .into()
     }
     pub(crate) fn variable(&self, name: &str) -> Option<&str> {
         self.environment.get(name.as_bytes())?.to_str().ok()
@@ -75,7 +80,9 @@ mod tests {
 
         let words = ["--begin=2100-01-01T08:00", "--nodelist=./hosts"].map(OsString::from);
         let (typed, _) = JobOptions::read_components(Command::Sbatch, &words).unwrap().remove(0);
-        let options = JobOptions::gather(Command::Sbatch, &context, &[], &[typed]).unwrap().remove(0);
+        let options = JobOptions::gather(Command::Sbatch, &context, &[], &[typed])
+            .unwrap()
+            .remove(0);
         let request = options.job_request("job", &mut Vec::new()).unwrap();
         assert_eq!(request.name, "theirs");
         assert_eq!(request.begin, Some(Timestamp::from_seconds(4_102_444_800)));

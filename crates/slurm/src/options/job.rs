@@ -117,7 +117,10 @@ impl Given<JobOptions> {
 
 impl JobOptions {
     pub fn new(context: &Arc<ParseContext>) -> Self {
-        Self { context: context.clone(), ..Self::default() }
+        Self {
+            context: context.clone(),
+            ..Self::default()
+        }
     }
 
     /// Reads a command line that may hold several components, with a lone colon between each two. Each comes back
@@ -128,7 +131,10 @@ impl JobOptions {
         loop {
             let (given, mut rest) = read(command, &unread, &Origin::CommandLine)?;
             // Only srun's components have programs of their own.
-            let colon = rest.iter().position(|word| word == ":").filter(|&at| at == 0 || command == Command::Srun);
+            let colon = rest
+                .iter()
+                .position(|word| word == ":")
+                .filter(|&at| at == 0 || command == Command::Srun);
             if let Some(at) = colon {
                 unread = rest.drain(at..).skip(1).collect();
             }
@@ -153,9 +159,16 @@ impl JobOptions {
         }
         let mut components: Vec<Self> = Vec::new();
         for index in 0..directives.len().max(typed.len()) {
-            let mut options = components.last().map_or_else(|| Self::new(context), Self::for_next_component);
-            for layer in
-                [directives.get(index), Some(&variables).filter(|_| index == 0), typed.get(index)].into_iter().flatten()
+            let mut options = components
+                .last()
+                .map_or_else(|| Self::new(context), Self::for_next_component);
+            for layer in [
+                directives.get(index),
+                Some(&variables).filter(|_| index == 0),
+                typed.get(index),
+            ]
+            .into_iter()
+            .flatten()
             {
                 options.take(command, layer)?;
             }
@@ -165,8 +178,11 @@ impl JobOptions {
     }
 
     fn take(&mut self, command: Command, layer: &Layer) -> Result<(), Stopped> {
-        let find =
-            |name| layer.iter().find(|given| given.name() == name && !matches!(given.origin, Origin::Variable(_)));
+        let find = |name| {
+            layer
+                .iter()
+                .find(|given| given.name() == name && !matches!(given.origin, Origin::Variable(_)))
+        };
         if let [a, b, ..] = MEMORY.into_iter().filter_map(find).collect::<Vec<_>>()[..] {
             let message = format!(
                 "--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive\nKeep either --{}{} or --{}{}.",
@@ -194,7 +210,9 @@ impl JobOptions {
     /// A later component keeps the options of the one before, except for its size and place.
     fn for_next_component(&self) -> Self {
         let mut next = self.clone();
-        let Shape { memory, excluded_nodes, .. } = std::mem::take(&mut next.request.shape);
+        let Shape {
+            memory, excluded_nodes, ..
+        } = std::mem::take(&mut next.request.shape);
         next.request.shape = Shape {
             memory: memory.filter(|memory| matches!(memory, Memory::PerNode(_))),
             excluded_nodes,
@@ -261,7 +279,11 @@ impl JobOptions {
     }
 
     pub(super) fn mail(&mut self) -> &mut MailRequest {
-        self.request.mail.get_or_insert(MailRequest { to: None, when: Vec::new(), each_task: false })
+        self.request.mail.get_or_insert(MailRequest {
+            to: None,
+            when: Vec::new(),
+            each_task: false,
+        })
     }
 }
 
@@ -279,13 +301,25 @@ pub struct Export {
 
 impl Export {
     pub(super) fn parse(text: BString) -> Parsed<Self> {
-        let mut export = Self { text: Some(text.clone()), restricted: true, ..Self::default() };
+        let mut export = Self {
+            text: Some(text.clone()),
+            restricted: true,
+            ..Self::default()
+        };
         let mut quote = None;
         let ends_item = |&byte: &u8| {
-            quote = if quote == Some(byte) { None } else { quote.or(Some(byte).filter(|byte| b"'\"".contains(byte))) };
+            quote = if quote == Some(byte) {
+                None
+            } else {
+                quote.or(Some(byte).filter(|byte| b"'\"".contains(byte)))
+            };
             quote.is_none() && byte == b','
         };
-        for item in text.split(ends_item).map(<[u8]>::trim_ascii_start).filter(|item| !item.is_empty()) {
+        for item in text
+            .split(ends_item)
+            .map(<[u8]>::trim_ascii_start)
+            .filter(|item| !item.is_empty())
+        {
             match (item.to_ascii_uppercase().as_slice(), unquoted(item).split_once_str("=")) {
                 (b"ALL", _) => export.restricted = false,
                 (b"NONE", _) => {}

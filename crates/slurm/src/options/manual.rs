@@ -32,7 +32,10 @@ fn add_help<T: Options>(text: &mut String, command: Command) {
             Support::Refused => refused.push(format!("--{}", row.name())),
         }
     }
-    for (title, names) in [("Accepted, with no effect here", no_effect), ("Refused, with the reason", refused)] {
+    for (title, names) in [
+        ("Accepted, with no effect here", no_effect),
+        ("Refused, with the reason", refused),
+    ] {
         if !names.is_empty() {
             let lines: Vec<_> = names.chunks(6).map(|line| line.join(" ")).collect();
             let _ = writeln!(text, "\n{title}:\n  {}", lines.join("\n  "));
@@ -55,18 +58,32 @@ pub fn compatibility_page() -> String {
 }
 
 fn add_section<T: Options>(page: &mut String, commands: &[Command]) {
-    let names = |commands: &[Command]| commands.iter().map(|command| command.name()).collect::<Vec<_>>().join(", ");
+    let names = |commands: &[Command]| {
+        commands
+            .iter()
+            .map(|command| command.name())
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
     let _ = writeln!(
         page,
         "\n## {}\n\n| Option | Status | Meaning, or reason | Variables |\n|---|---|---|---|",
         names(commands)
     );
     for row in T::TABLE {
-        let own: Vec<_> = commands.iter().copied().filter(|command| row.commands.contains(command)).collect();
+        let own: Vec<_> = commands
+            .iter()
+            .copied()
+            .filter(|command| row.commands.contains(command))
+            .collect();
         if own.is_empty() {
             continue;
         }
-        let only = if own.len() < commands.len() { format!(" ({})", names(&own)) } else { String::new() };
+        let only = if own.len() < commands.len() {
+            format!(" ({})", names(&own))
+        } else {
+            String::new()
+        };
         let status = match row.support {
             Support::Works(_) | Support::Answers(_) => "works",
             Support::NoEffect => "no effect",
@@ -93,6 +110,9 @@ mod tests {
         if std::env::var_os("UPDATE_DOCS").is_some() {
             std::fs::write(path, &page).unwrap();
         }
-        assert!(std::fs::read_to_string(path).unwrap() == page, "run UPDATE_DOCS=1 cargo test -p muster-slurm");
+        assert!(
+            std::fs::read_to_string(path).unwrap() == page,
+            "run UPDATE_DOCS=1 cargo test -p muster-slurm"
+        );
     }
 }

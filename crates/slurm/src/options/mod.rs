@@ -62,7 +62,14 @@ const fn row<T>(
     text: &'static str,
     support: Support<T>,
 ) -> Row<T> {
-    Row { spelling, commands, variables: "", support, text, phrase: None }
+    Row {
+        spelling,
+        commands,
+        variables: "",
+        support,
+        text,
+        phrase: None,
+    }
 }
 
 const fn no_effect<T>(spelling: &'static str, commands: &'static [Command], why: &'static str) -> Row<T> {
@@ -136,7 +143,13 @@ impl<T> Row<T> {
     }
 
     fn variables_for(&self, command: Command) -> impl Iterator<Item = String> {
-        let own = move || if command == Command::Srun { "SLURM".into() } else { command.name().to_ascii_uppercase() };
+        let own = move || {
+            if command == Command::Srun {
+                "SLURM".into()
+            } else {
+                command.name().to_ascii_uppercase()
+            }
+        };
         self.variables.split_whitespace().filter_map(move |name| {
             match (name.strip_prefix('*'), name.strip_prefix('+')) {
                 (Some(rest), _) => Some(own() + rest),
@@ -169,7 +182,11 @@ impl Value {
 
     /// For a value that may be left out.
     fn or(&self, default: &str) -> String {
-        if self.os().is_empty() { default.into() } else { self.text() }
+        if self.os().is_empty() {
+            default.into()
+        } else {
+            self.text()
+        }
     }
 }
 
@@ -228,7 +245,10 @@ impl fmt::Display for Stopped {
 impl std::error::Error for Stopped {}
 
 pub(crate) fn usage_error<T: Options>(message: String) -> Stopped {
-    Stopped::Error { message, status: T::USAGE_STATUS }
+    Stopped::Error {
+        message,
+        status: T::USAGE_STATUS,
+    }
 }
 
 /// Reads options by `getopt_long`'s rules, and returns them with the other words. For the commands that run a
@@ -246,12 +266,16 @@ pub fn read<T: Options>(
     let error = |message: String| usage_error::<T>(format!("{message}{origin}\nSee {} --help.", command.name()));
     while let Some(word) = parser.next().map_err(|cause| error(cause.to_string()))? {
         let row = match word {
-            Arg::Short(short) => {
-                rows(command).find(|row| row.has_short(short)).ok_or_else(|| format!("invalid option -- {short:?}"))
-            }
+            Arg::Short(short) => rows(command)
+                .find(|row| row.has_short(short))
+                .ok_or_else(|| format!("invalid option -- {short:?}")),
             Arg::Long(long) => find_long(command, long),
             Arg::Value(other) => {
-                if let Some(dash) = other.to_string_lossy().chars().next().filter(|c| crate::script::DASHES.contains(c))
+                if let Some(dash) = other
+                    .to_string_lossy()
+                    .chars()
+                    .next()
+                    .filter(|c| crate::script::DASHES.contains(c))
                 {
                     return Err(error(format!(
                         "{other:?} starts with the dash {dash} and not a hyphen; type it again with - or --"
@@ -268,11 +292,17 @@ pub fn read<T: Options>(
         let value = match row.takes() {
             Takes::Nothing => None,
             Takes::OptionalValue => parser.optional_value(),
-            Takes::Value => {
-                Some(parser.value().map_err(|_| error(format!("option '--{}' requires an argument", row.name())))?)
-            }
+            Takes::Value => Some(
+                parser
+                    .value()
+                    .map_err(|_| error(format!("option '--{}' requires an argument", row.name())))?,
+            ),
         };
-        given.push(Given { row, value: Value(value), origin: origin.clone() });
+        given.push(Given {
+            row,
+            value: Value(value),
+            origin: origin.clone(),
+        });
     }
     Ok((given, others))
 }
@@ -282,19 +312,30 @@ fn find_long<T: Options>(command: Command, long: &str) -> Result<&'static Row<T>
     if let Some(row) = rows(command).find(|row| row.longs().any(|name| name == long)) {
         return Ok(row);
     }
-    match rows(command).filter(|row| row.longs().any(|name| name.starts_with(long))).collect::<Vec<_>>().as_slice() {
+    match rows(command)
+        .filter(|row| row.longs().any(|name| name.starts_with(long)))
+        .collect::<Vec<_>>()
+        .as_slice()
+    {
         [row] => Ok(row),
         [] => Err(format!("unrecognized option '--{}'", crate::printable(long))),
         several => {
             let names: Vec<_> = several.iter().map(|row| format!("--{}", row.name())).collect();
-            Err(format!("option '--{long}' is ambiguous; it could be {}", names.join(", ")))
+            Err(format!(
+                "option '--{long}' is ambiguous; it could be {}",
+                names.join(", ")
+            ))
         }
     }
 }
 
 /// The options that the environment sets.
 fn from_environment<T: Options>(command: Command, context: &ParseContext) -> Vec<Given<T>> {
-    let prefix = if command == Command::Srun { "SRUN_".into() } else { command.name().to_ascii_uppercase() };
+    let prefix = if command == Command::Srun {
+        "SRUN_".into()
+    } else {
+        command.name().to_ascii_uppercase()
+    };
     let is_relevant = |name: &BString| name.starts_with(b"SLURM_") || name.starts_with(prefix.as_bytes());
     let mut given = Vec::new();
     if !context.environment.keys().any(is_relevant) {
@@ -302,7 +343,9 @@ fn from_environment<T: Options>(command: Command, context: &ParseContext) -> Vec
     }
     for row in rows::<T>(command) {
         for name in row.variables_for(command) {
-            let Some(value) = context.environment.get(name.as_bytes()) else { continue };
+            let Some(value) = context.environment.get(name.as_bytes()) else {
+                continue;
+            };
             let value = OsStr::from_bytes(value);
             let is_off = match row.takes() {
                 Takes::Nothing => crate::values::yes_or_no(&value.to_string_lossy()) == Ok(false),
@@ -310,7 +353,11 @@ fn from_environment<T: Options>(command: Command, context: &ParseContext) -> Vec
                 Takes::OptionalValue => false,
             };
             if !is_off {
-                given.push(Given { row, value: Value(Some(value.into())), origin: Origin::Variable(name) });
+                given.push(Given {
+                    row,
+                    value: Value(Some(value.into())),
+                    origin: Origin::Variable(name),
+                });
             }
         }
     }
@@ -323,9 +370,14 @@ pub fn apply<T: Options>(command: Command, options: &mut T, given: &[Given<T>]) 
         let name = row.name();
         match row.support {
             Support::Works(apply) => apply(options, value).map_err(|why| {
-                let phrase = row.phrase.map_or_else(|| format!("Invalid --{name} specification"), str::to_owned);
+                let phrase = row
+                    .phrase
+                    .map_or_else(|| format!("Invalid --{name} specification"), str::to_owned);
                 let message = format!("{phrase}\n--{name}={}{origin}: {why}.", crate::printable(&value.text()));
-                Stopped::Error { message, status: if row.phrase.is_some() { 1 } else { T::USAGE_STATUS } }
+                Stopped::Error {
+                    message,
+                    status: if row.phrase.is_some() { 1 } else { T::USAGE_STATUS },
+                }
             })?,
             Support::NoEffect => {}
             // Wrappers write `--reservation=$NAME` whether or not they have one, and that asks for nothing.
@@ -355,11 +407,19 @@ mod tests {
 
     #[test]
     fn every_spelling_means_the_same() {
-        for line in ["-H -J a -n 4", "-HJa -n4", "--hold --job-name a --ntasks 4", "--hol --job=b --job-n=a --ntasks=4"]
-        {
+        for line in [
+            "-H -J a -n 4",
+            "-HJa -n4",
+            "--hold --job-name a --ntasks 4",
+            "--hol --job=b --job-n=a --ntasks=4",
+        ] {
             let (options, _) = sbatch(line).unwrap();
             assert_eq!(
-                (options.request.hold, options.name.as_deref(), options.request.shape.tasks),
+                (
+                    options.request.hold,
+                    options.name.as_deref(),
+                    options.request.shape.tasks
+                ),
                 (true, Some("a"), Some(4)),
                 "{line}"
             );
@@ -396,7 +456,11 @@ mod tests {
         for command in Command::ALL {
             let mut seen = std::collections::HashSet::new();
             for word in rows::<T>(command).flat_map(Row::words) {
-                assert!(word.starts_with('-') && seen.insert(word), "{word} in {}", command.name());
+                assert!(
+                    word.starts_with('-') && seen.insert(word),
+                    "{word} in {}",
+                    command.name()
+                );
             }
         }
     }

@@ -9,6 +9,7 @@ use muster_model::{Filter, JobState, SignalTarget, TimeLimit, Timestamp};
 use super::{Options, Origin, ParseContext, Row, Stopped, apply, from_environment, query_table, read};
 use crate::Command;
 use crate::fields::Units;
+use crate::fields::jobs::ArrayRows;
 use crate::reports::Unit;
 use crate::values::ids::Named;
 
@@ -115,14 +116,29 @@ impl QueryOptions {
                 || (variable.eq_ignore_ascii_case("format") && ["long", "brief"].contains(&typed))
         };
         variables.retain(|variable| !typed.iter().any(|typed| overrides(typed.name(), variable.name())));
-        let mut options = Self { context: context.clone(), ..Self::default() };
+        let mut options = Self {
+            context: context.clone(),
+            ..Self::default()
+        };
         apply(command, &mut options, &variables)?;
         apply(command, &mut options, &typed)?;
         Ok((options, others))
     }
 
+    pub fn array_rows(&self) -> ArrayRows {
+        if self.each_task {
+            ArrayRows::OnePerTask
+        } else {
+            ArrayRows::Folded
+        }
+    }
+
     pub fn field_names(&self) -> Option<&str> {
-        if let Some(Format::Names(fields)) = &self.format { Some(fields) } else { None }
+        if let Some(Format::Names(fields)) = &self.format {
+            Some(fields)
+        } else {
+            None
+        }
     }
 
     /// None if nothing could match.
@@ -130,6 +146,10 @@ impl QueryOptions {
         let jobs = self.jobs.iter().map(|named| named.job.clone()).collect();
         let states = self.states.clone().unwrap_or_default();
         let is_empty = self.states.is_some() && states.is_empty();
-        (!is_empty).then(|| Filter { jobs, states, ..self.filter.clone() })
+        (!is_empty).then(|| Filter {
+            jobs,
+            states,
+            ..self.filter.clone()
+        })
     }
 }

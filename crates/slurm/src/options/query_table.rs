@@ -12,8 +12,9 @@ use crate::values::{
     Parsed, count, gid, ids, list, list_of, node_count, number, one_of, signal, states, time_limit, uid,
 };
 
-const ALL: &[Command] =
-    &[Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast, Sacctmgr, Sshare, Sprio, Sreport];
+const ALL: &[Command] = &[
+    Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast, Sacctmgr, Sshare, Sprio, Sreport,
+];
 const SSHARE: &[Command] = &[Sshare];
 const SPRIO: &[Command] = &[Sprio];
 const SREPORT: &[Command] = &[Sreport];
@@ -48,7 +49,11 @@ fn add_jobs(options: &mut QueryOptions, value: &Value) -> Parsed<()> {
 }
 
 fn add_fields(options: &mut QueryOptions, value: &Value) -> Parsed<()> {
-    let earlier = if let Some(Format::Names(earlier)) = options.format.take() { earlier + "," } else { String::new() };
+    let earlier = if let Some(Format::Names(earlier)) = options.format.take() {
+        earlier + ","
+    } else {
+        String::new()
+    };
     set(&mut options.format, Format::Names(earlier + &value.text()))
 }
 

@@ -8,7 +8,10 @@ use super::{Parsed, count};
 const MAX_ALTERNATIVES: usize = 256;
 
 pub fn constraint(text: &str) -> Parsed<Option<Box<Constraint>>> {
-    let mut constraint = Constraint { text: text.to_owned(), ..Constraint::default() };
+    let mut constraint = Constraint {
+        text: text.to_owned(),
+        ..Constraint::default()
+    };
     let limits = split(text)?;
     if text.is_empty() {
         return Ok(None);
@@ -19,14 +22,18 @@ pub fn constraint(text: &str) -> Parsed<Option<Box<Constraint>>> {
     } else {
         for (_, term) in limits {
             match term.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')) {
-                Some(inner) if inner.contains('*') => {
-                    split(inner)?.into_iter().try_for_each(|(_, term)| add(&mut constraint, term))?
-                }
+                Some(inner) if inner.contains('*') => split(inner)?
+                    .into_iter()
+                    .try_for_each(|(_, term)| add(&mut constraint, term))?,
                 Some(_) if !constraint.alike.is_empty() => {
                     return Err("only one pair of brackets may hold alternatives".into());
                 }
                 Some(inner) => {
-                    constraint.alike = test(inner)?.0.into_iter().map(|features| FeatureTest(vec![features])).collect()
+                    constraint.alike = test(inner)?
+                        .0
+                        .into_iter()
+                        .map(|features| FeatureTest(vec![features]))
+                        .collect()
                 }
                 None => add(&mut constraint, term)?,
             }
@@ -65,7 +72,11 @@ fn split(text: &str) -> Parsed<Vec<(char, &str)>> {
         }
     }
     limits.push((operator, &text[start..]));
-    if depth == 0 { Ok(limits) } else { Err("its brackets do not match".into()) }
+    if depth == 0 {
+        Ok(limits)
+    } else {
+        Err("its brackets do not match".into())
+    }
 }
 
 fn test(text: &str) -> Parsed<FeatureTest> {
@@ -81,8 +92,10 @@ fn test(text: &str) -> Parsed<FeatureTest> {
         match operator {
             '|' => alternatives.extend(next),
             _ => {
-                alternatives =
-                    alternatives.iter().flat_map(|a| next.iter().map(move |b| [a.as_slice(), b].concat())).collect()
+                alternatives = alternatives
+                    .iter()
+                    .flat_map(|a| next.iter().map(move |b| [a.as_slice(), b].concat()))
+                    .collect()
             }
         }
         if alternatives.len() > MAX_ALTERNATIVES {

@@ -21,7 +21,11 @@ pub fn now() -> Timestamp {
 }
 
 fn local(at: Timestamp) -> Option<Zoned> {
-    Some(jiff::Timestamp::from_millisecond(at.0).ok()?.to_zoned(TimeZone::system()))
+    Some(
+        jiff::Timestamp::from_millisecond(at.0)
+            .ok()?
+            .to_zoned(TimeZone::system()),
+    )
 }
 
 pub fn parse(text: &str, looking: Looking) -> Parsed<Timestamp> {
@@ -41,16 +45,23 @@ fn parse_at(text: &str, looking: Looking, now: &Zoned) -> Option<Timestamp> {
     if let Some(seconds) = text.strip_prefix("uts") {
         return seconds.parse().ok().map(Timestamp::from_seconds);
     }
-    let mut splits = text.match_indices(['t', '-', ' ']).map(|(at, _)| (&text[..at], &text[at + 1..]));
+    let mut splits = text
+        .match_indices(['t', '-', ' '])
+        .map(|(at, _)| (&text[..at], &text[at + 1..]));
     let at = if let Some(date) = date(text, now) {
         date.to_datetime(Time::midnight())
     } else if let Some(time) = time(text) {
         let has_passed = looking == Looking::Ahead && time < now.time();
-        now.date().checked_add(i32::from(has_passed).days()).ok()?.to_datetime(time)
+        now.date()
+            .checked_add(i32::from(has_passed).days())
+            .ok()?
+            .to_datetime(time)
     } else {
         splits.find_map(|(day, clock)| Some(date(day, now)?.to_datetime(time(clock)?)))?
     };
-    Some(Timestamp(at.to_zoned(now.time_zone().clone()).ok()?.timestamp().as_millisecond()))
+    Some(Timestamp(
+        at.to_zoned(now.time_zone().clone()).ok()?.timestamp().as_millisecond(),
+    ))
 }
 
 /// `+90`, `-1hour` or nothing.
@@ -59,23 +70,46 @@ fn offset_seconds(text: &str) -> Option<i64> {
         return Some(0);
     }
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let units = [("seconds", 1), ("minutes", 60), ("hours", 3600), ("days", 86_400), ("weeks", 604_800)];
+    let units = [
+        ("seconds", 1),
+        ("minutes", 60),
+        ("hours", 3600),
+        ("days", 86_400),
+        ("weeks", 604_800),
+    ];
     let (_, seconds) = units.into_iter().find(|(name, _)| name.starts_with(unit))?;
-    number.trim().parse::<i32>().ok().filter(|_| number.starts_with(['+', '-'])).map(|count| i64::from(count) * seconds)
+    number
+        .trim()
+        .parse::<i32>()
+        .ok()
+        .filter(|_| number.starts_with(['+', '-']))
+        .map(|count| i64::from(count) * seconds)
 }
 
 fn date(text: &str, now: &Zoned) -> Option<Date> {
-    let numbers =
-        |separator: &[char]| text.split(separator).map(|part| part.parse::<i16>().ok()).collect::<Option<Vec<_>>>();
-    let pairs =
-        || text.as_bytes().chunks(2).map(|pair| str::from_utf8(pair).ok()?.parse().ok()).collect::<Option<Vec<i16>>>();
+    let numbers = |separator: &[char]| {
+        text.split(separator)
+            .map(|part| part.parse::<i16>().ok())
+            .collect::<Option<Vec<_>>>()
+    };
+    let pairs = || {
+        text.as_bytes()
+            .chunks(2)
+            .map(|pair| str::from_utf8(pair).ok()?.parse().ok())
+            .collect::<Option<Vec<i16>>>()
+    };
     let (year, month, day) = match text {
         "today" => return Some(now.date()),
         "tomorrow" => return now.date().tomorrow().ok(),
-        _ if text.contains('-') => {
-            numbers(&['-']).and_then(|parts| <[i16; 3]>::try_from(parts).ok()).filter(|parts| parts[0] > 999)?.into()
-        }
-        _ => match *if text.contains(['/', '.']) { numbers(&['/', '.']) } else { pairs() }? {
+        _ if text.contains('-') => numbers(&['-'])
+            .and_then(|parts| <[i16; 3]>::try_from(parts).ok())
+            .filter(|parts| parts[0] > 999)?
+            .into(),
+        _ => match *if text.contains(['/', '.']) {
+            numbers(&['/', '.'])
+        } else {
+            pairs()
+        }? {
             [month, day] => (now.year(), month, day),
             [month, day, year] => (if year < 100 { year + 2000 } else { year }, month, day),
             _ => return None,
@@ -85,15 +119,24 @@ fn date(text: &str, now: &Zoned) -> Option<Date> {
 }
 
 fn time(text: &str) -> Option<Time> {
-    let named = [("midnight", 0), ("elevenses", 11), ("noon", 12), ("fika", 15), ("teatime", 16)];
+    let named = [
+        ("midnight", 0),
+        ("elevenses", 11),
+        ("noon", 12),
+        ("fika", 15),
+        ("teatime", 16),
+    ];
     if let Some((_, hour)) = named.into_iter().find(|(name, _)| *name == text) {
         return Time::new(hour, 0, 0, 0).ok();
     }
     let half_day = [("am", 0), ("pm", 12)]
         .into_iter()
         .find_map(|(suffix, hours)| Some((text.strip_suffix(suffix)?.trim_end(), hours)));
-    let parts: Vec<i8> =
-        half_day.map_or(text, |(clock, _)| clock).split(':').map(|part| part.parse().ok()).collect::<Option<_>>()?;
+    let parts: Vec<i8> = half_day
+        .map_or(text, |(clock, _)| clock)
+        .split(':')
+        .map(|part| part.parse().ok())
+        .collect::<Option<_>>()?;
     let (hour, minute, second) = match *parts {
         [hour] if half_day.is_some() => (hour, 0, 0),
         [hour, minute] => (hour, minute, 0),
@@ -108,7 +151,9 @@ pub fn start_of_today() -> Timestamp {
 }
 
 pub fn format(at: Timestamp, pattern: &str) -> String {
-    local(at).and_then(|at| jiff::fmt::strtime::format(pattern, &at).ok()).unwrap_or_else(|| "Unknown".into())
+    local(at)
+        .and_then(|at| jiff::fmt::strtime::format(pattern, &at).ok())
+        .unwrap_or_else(|| "Unknown".into())
 }
 
 pub fn iso(at: Timestamp) -> String {
@@ -119,7 +164,9 @@ pub fn iso(at: Timestamp) -> String {
 pub fn show(at: Timestamp) -> String {
     match std::env::var("SLURM_TIME_FORMAT").as_deref() {
         Ok("relative") => {
-            let days = local(at).zip(local(now())).map_or(0, |(at, now)| (at.date() - now.date()).get_days());
+            let days = local(at)
+                .zip(local(now()))
+                .map_or(0, |(at, now)| (at.date() - now.date()).get_days());
             let pattern = match days {
                 0 => "%H:%M:%S",
                 -1 => "Ystday %H:%M",
@@ -142,9 +189,16 @@ mod tests {
     use super::*;
 
     fn read(text: &str, looking: Looking) -> Option<String> {
-        let now = jiff::civil::date(2030, 3, 10).at(14, 0, 0, 0).to_zoned(TimeZone::UTC).unwrap();
-        parse_at(text, looking, &now)
-            .map(|at| jiff::Timestamp::from_millisecond(at.0).unwrap().strftime(ISO).to_string())
+        let now = jiff::civil::date(2030, 3, 10)
+            .at(14, 0, 0, 0)
+            .to_zoned(TimeZone::UTC)
+            .unwrap();
+        parse_at(text, looking, &now).map(|at| {
+            jiff::Timestamp::from_millisecond(at.0)
+                .unwrap()
+                .strftime(ISO)
+                .to_string()
+        })
     }
 
     #[test]

@@ -30,19 +30,32 @@ pub fn parse(text: &str) -> Parsed<Option<Dependency>> {
             None => awaited.push(job(DependencyType::Ended, item)?),
             Some((kind, ids)) => {
                 let dependency_type = one_of(kind, &KINDS)?;
-                ids.split(':').try_for_each(|id| job(dependency_type, id).map(|job| awaited.push(job)))?;
+                ids.split(':')
+                    .try_for_each(|id| job(dependency_type, id).map(|job| awaited.push(job)))?;
             }
         }
     }
-    let conditions = awaited.into_iter().map(|on| Condition { on, verdict: ConditionState::Open }).collect();
-    Ok(Some(Dependency { any: text.contains('?'), conditions }))
+    let conditions = awaited
+        .into_iter()
+        .map(|on| Condition {
+            on,
+            verdict: ConditionState::Open,
+        })
+        .collect();
+    Ok(Some(Dependency {
+        any: text.contains('?'),
+        conditions,
+    }))
 }
 
 fn job(dependency_type: DependencyType, text: &str) -> Parsed<Awaited> {
     let (id, dependency_type) = match text.split_once('+') {
-        Some((id, minutes)) if matches!(dependency_type, DependencyType::Started { .. }) => {
-            (id, DependencyType::Started { minutes_ago: number(minutes)? })
-        }
+        Some((id, minutes)) if matches!(dependency_type, DependencyType::Started { .. }) => (
+            id,
+            DependencyType::Started {
+                minutes_ago: number(minutes)?,
+            },
+        ),
         _ => (text, dependency_type),
     };
     let target = match id.split_once('_') {
@@ -69,21 +82,34 @@ pub fn show(dependency: &Dependency, detail: Detail) -> String {
             ConditionState::Hopeless => "(failed)",
             ConditionState::Open | ConditionState::Met => "(unfulfilled)",
         };
-        let Awaited::Job(dependency_type, target) = condition.on else { return format!("singleton{verdict}") };
-        let kind = KINDS.iter().find(|(_, kind)| *kind == dependency_type).map_or("after", |(name, _)| name);
+        let Awaited::Job(dependency_type, target) = condition.on else {
+            return format!("singleton{verdict}");
+        };
+        let kind = KINDS
+            .iter()
+            .find(|(_, kind)| *kind == dependency_type)
+            .map_or("after", |(name, _)| name);
         let task = match target {
             DependencyTarget::Job(_) => String::new(),
             DependencyTarget::Array(_) => "_*".into(),
             DependencyTarget::Task(_, task) => format!("_{task}"),
         };
-        let delay = if let DependencyType::Started { minutes_ago: minutes @ 1.. } = dependency_type {
+        let delay = if let DependencyType::Started {
+            minutes_ago: minutes @ 1..,
+        } = dependency_type
+        {
             format!("+{minutes}")
         } else {
             String::new()
         };
         format!("{kind}:{}{task}{delay}{verdict}", target.id())
     };
-    dependency.conditions.iter().map(show_one).collect::<Vec<_>>().join(if dependency.any { "?" } else { "," })
+    dependency
+        .conditions
+        .iter()
+        .map(show_one)
+        .collect::<Vec<_>>()
+        .join(if dependency.any { "?" } else { "," })
 }
 
 #[cfg(test)]
@@ -98,7 +124,13 @@ mod tests {
             show(&parse("7,afterok:8:9_2").unwrap().unwrap(), Detail::AsAsked),
             "afterany:7,afterok:8,afterok:9_2"
         );
-        for text in ["afterok:", "afterok:name", "whenever:1", "after:1,after:2?after:3", "afterok:1+5"] {
+        for text in [
+            "afterok:",
+            "afterok:name",
+            "whenever:1",
+            "after:1,after:2?after:3",
+            "afterok:1+5",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

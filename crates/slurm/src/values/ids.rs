@@ -25,7 +25,10 @@ pub fn parse(text: &str) -> Parsed<Vec<Named>> {
         !in_brackets && (c == ',' || c.is_whitespace())
     };
     let read = |name| one(name).map_err(|_| format!("{name:?} is not a job id such as 12, 12_3 or 12.0"));
-    text.split(ends_name).filter(|name| !name.is_empty()).map(read).collect()
+    text.split(ends_name)
+        .filter(|name| !name.is_empty())
+        .map(read)
+        .collect()
 }
 
 fn one(text: &str) -> Parsed<Named> {
@@ -40,13 +43,25 @@ fn one(text: &str) -> Parsed<Named> {
         (None, Some((id, offset))) => (id, None, Some(number(offset)?)),
         (None, None) => (job, None, None),
     };
-    Ok(Named { job: JobRef { id: JobId(number(id)?), tasks, component }, step })
+    Ok(Named {
+        job: JobRef {
+            id: JobId(number(id)?),
+            tasks,
+            component,
+        },
+        step,
+    })
 }
 
 /// An array's tasks, with its throttle if there is more than one.
 pub fn show_tasks(job: &Job) -> Option<String> {
     let tasks = &job.array.as_ref()?.tasks;
-    let throttle = job.request.array.as_ref().and_then(|array| array.throttle).filter(|_| tasks.only().is_none());
+    let throttle = job
+        .request
+        .array
+        .as_ref()
+        .and_then(|array| array.throttle)
+        .filter(|_| tasks.only().is_none());
     Some(throttle.map_or_else(|| tasks.to_string(), |throttle| format!("{tasks}%{throttle}")))
 }
 

@@ -30,31 +30,55 @@ pub fn number<T: FromStr>(text: &str) -> Parsed<T> {
 pub fn count(text: &str) -> Parsed<u32> {
     let (digits, scale) = text.strip_suffix(['k', 'K']).map_or((text, 1), |digits| (digits, 1024));
     let count = number::<u32>(digits).ok().and_then(|count| count.checked_mul(scale));
-    count.filter(|&count| count > 0).ok_or_else(|| "write a whole number, 1 or more".into())
+    count
+        .filter(|&count| count > 0)
+        .ok_or_else(|| "write a whole number, 1 or more".into())
 }
 
 pub fn yes_or_no(text: &str) -> Parsed<bool> {
-    one_of(text, &[("1", true), ("yes", true), ("true", true), ("0", false), ("no", false), ("false", false)])
+    one_of(
+        text,
+        &[
+            ("1", true),
+            ("yes", true),
+            ("true", true),
+            ("0", false),
+            ("no", false),
+            ("false", false),
+        ],
+    )
 }
 
 /// In either case.
 pub fn one_of<T: Clone>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
     let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
-    found.map(|(_, value)| value.clone()).ok_or_else(|| format!("{text:?} is not one of {}", names()))
+    found
+        .map(|(_, value)| value.clone())
+        .ok_or_else(|| format!("{text:?} is not one of {}", names()))
 }
 
 /// The inverse of [`one_of`].
 pub fn name_of<T: PartialEq>(value: &T, choices: &[(&'static str, T)]) -> &'static str {
-    choices.iter().find(|(_, choice)| choice == value).map_or("", |(name, _)| name)
+    choices
+        .iter()
+        .find(|(_, choice)| choice == value)
+        .map_or("", |(name, _)| name)
 }
 
 /// The first leaves it to the cluster.
-pub const PREEMPT_MODES: [(&str, Option<Preemption>); 3] =
-    [("cluster", None), ("requeue", Some(Preemption::Requeue)), ("cancel", Some(Preemption::Cancel))];
+pub const PREEMPT_MODES: [(&str, Option<Preemption>); 3] = [
+    ("cluster", None),
+    ("requeue", Some(Preemption::Requeue)),
+    ("cancel", Some(Preemption::Cancel)),
+];
 
 pub fn list(text: &str) -> Vec<String> {
-    text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+    text.split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+        .map(str::to_owned)
+        .collect()
 }
 
 pub fn list_of<T>(text: &str, item: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> {
@@ -74,23 +98,45 @@ pub fn time_limit(text: &str) -> Parsed<TimeLimit> {
 pub fn megabytes(text: &str) -> Parsed<u64> {
     let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let power = ["K", "M", "G", "T", "P"].iter().position(|prefix| {
-        let unit = if unit.is_empty() { "M".into() } else { unit.to_ascii_uppercase() };
-        unit.strip_prefix(prefix).is_some_and(|rest| ["", "B", "IB"].contains(&rest))
+        let unit = if unit.is_empty() {
+            "M".into()
+        } else {
+            unit.to_ascii_uppercase()
+        };
+        unit.strip_prefix(prefix)
+            .is_some_and(|rest| ["", "B", "IB"].contains(&rest))
     });
-    let kilobytes =
-        digits.parse::<u64>().ok().zip(power).and_then(|(number, power)| number.checked_mul(1 << (10 * power)));
+    let kilobytes = digits
+        .parse::<u64>()
+        .ok()
+        .zip(power)
+        .and_then(|(number, power)| number.checked_mul(1 << (10 * power)));
     kilobytes
         .map(|kilobytes| kilobytes.div_ceil(1024))
         .ok_or_else(|| "write a whole number and K, M, G or T, such as 1500M or 4G".into())
 }
 
 pub fn memory_per_node(text: &str) -> Parsed<Memory> {
-    let megabytes = if text.eq_ignore_ascii_case("MaxMemPerNode") { 0 } else { megabytes(text)? };
-    Ok(if megabytes == 0 { Memory::WholeNode } else { Memory::PerNode(megabytes) })
+    let megabytes = if text.eq_ignore_ascii_case("MaxMemPerNode") {
+        0
+    } else {
+        megabytes(text)?
+    };
+    Ok(if megabytes == 0 {
+        Memory::WholeNode
+    } else {
+        Memory::PerNode(megabytes)
+    })
 }
 
 pub fn memory_per_cpu(text: &str) -> Parsed<Memory> {
-    megabytes(text).map(|megabytes| if megabytes == 0 { Memory::WholeNode } else { Memory::PerCpu(megabytes) })
+    megabytes(text).map(|megabytes| {
+        if megabytes == 0 {
+            Memory::WholeNode
+        } else {
+            Memory::PerCpu(megabytes)
+        }
+    })
 }
 
 pub fn node_count(text: &str) -> Parsed<NodeCount> {
@@ -122,14 +168,24 @@ pub(crate) fn hosts_in_file(directory: &Path, path: &str) -> Parsed<Vec<String>>
     let mut hosts = Vec::new();
     for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
         let line = line.split('#').next().unwrap_or_default().trim();
-        let (names, times) = line.rsplit_once('*').map_or((line, Ok(1)), |(names, times)| (names, count(times)));
+        let (names, times) = line
+            .rsplit_once('*')
+            .map_or((line, Ok(1)), |(names, times)| (names, count(times)));
         let (names, times) = match (hostlist::expand(names), times) {
             (Ok(names), Ok(times)) if hosts.len() + names.len() * times as usize <= hostlist::MAX_HOSTS => {
                 (names, times)
             }
-            _ => return Err(format!("line {number} of {path} is not a host list, or makes it too long")),
+            _ => {
+                return Err(format!(
+                    "line {number} of {path} is not a host list, or makes it too long"
+                ));
+            }
         };
-        hosts.extend(names.into_iter().flat_map(|name| std::iter::repeat_n(name, times as usize)));
+        hosts.extend(
+            names
+                .into_iter()
+                .flat_map(|name| std::iter::repeat_n(name, times as usize)),
+        );
     }
     Ok(hosts)
 }
@@ -150,7 +206,11 @@ pub fn indexes(text: &str) -> Parsed<IndexSet> {
                 }
                 ranges.extend((low..=high).step_by(stride as usize).map(|index| (index, index)));
             }
-            _ => return Err(format!("{item:?} is not an index or a rising range; write such as 0-9, 1,4,7 or 0-20:5")),
+            _ => {
+                return Err(format!(
+                    "{item:?} is not an index or a rising range; write such as 0-9, 1,4,7 or 0-20:5"
+                ));
+            }
         }
     }
     Ok(ranges.into())
@@ -181,7 +241,11 @@ pub fn generic_resources(text: &str) -> Parsed<Generic> {
             ("none", _) => gpus.push(Gpus::default()),
             ("gpu", wanted) => gpus.push(wanted.replace('=', ":").parse()?),
             (name, amount) => {
-                let power = amount.chars().last().and_then(|unit| "kmgtp".find(unit)).map_or(0, |place| place + 1);
+                let power = amount
+                    .chars()
+                    .last()
+                    .and_then(|unit| "kmgtp".find(unit))
+                    .map_or(0, |place| place + 1);
                 let amount = amount[..amount.len() - power.min(1)].parse::<u64>().ok();
                 let amount = amount.and_then(|amount| amount.checked_mul(1 << (10 * power)));
                 let hint = || format!("write {name}:NUMBER; only GPUs have types");
@@ -189,7 +253,10 @@ pub fn generic_resources(text: &str) -> Parsed<Generic> {
             }
         }
     }
-    Ok(Generic { gpus, counted: counted.into_iter().filter(|&(_, amount)| amount > 0).collect() })
+    Ok(Generic {
+        gpus,
+        counted: counted.into_iter().filter(|&(_, amount)| amount > 0).collect(),
+    })
 }
 
 /// `SOCKETS[:CORES[:THREADS]]`, where any may be `*`.
@@ -211,15 +278,25 @@ pub fn licences(text: &str) -> Parsed<Vec<(String, u32)>> {
 }
 
 pub fn show_licences(licences: &[(String, u32)]) -> Option<String> {
-    optional(&licences.iter().map(|(name, seats)| format!("{name}:{seats}")).collect::<Vec<_>>().join(","))
+    optional(
+        &licences
+            .iter()
+            .map(|(name, seats)| format!("{name}:{seats}"))
+            .collect::<Vec<_>>()
+            .join(","),
+    )
 }
 
 pub fn signal(text: &str) -> Parsed<i32> {
     let name = text.to_ascii_uppercase();
-    let named =
-        format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name)).parse::<Signal>().ok().map(|signal| signal as i32);
+    let named = format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name))
+        .parse::<Signal>()
+        .ok()
+        .map(|signal| signal as i32);
     let numbered = text.parse().ok().filter(|number| (1..=64).contains(number));
-    named.or(numbered).ok_or_else(|| format!("{text:?} is not a signal; write such as USR1, TERM or 10"))
+    named
+        .or(numbered)
+        .ok_or_else(|| format!("{text:?} is not a signal; write such as USR1, TERM or 10"))
 }
 
 /// `[B:]SIGNAL[@SECONDS]`. The flag `R` is about waiting out a reservation's start delay, which none has.
@@ -229,9 +306,14 @@ pub fn warning(text: &str) -> Parsed<WarningSignal> {
         return Err("before the colon write B, to signal the script and not its steps".into());
     }
     let (name, seconds) = rest.split_once('@').unwrap_or((rest, "60"));
-    let seconds_before =
-        number::<u16>(seconds).map_err(|_| "after @ write the seconds before the time limit, up to 65535")?.into();
-    Ok(WarningSignal { signal: signal(name)?, seconds_before, to_script: flags.contains(['B', 'b']) })
+    let seconds_before = number::<u16>(seconds)
+        .map_err(|_| "after @ write the seconds before the time limit, up to 65535")?
+        .into();
+    Ok(WarningSignal {
+        signal: signal(name)?,
+        seconds_before,
+        to_script: flags.contains(['B', 'b']),
+    })
 }
 
 pub const MAIL_TYPES: [(&str, MailType); 9] = [
@@ -267,12 +349,16 @@ pub fn mail_types(text: &str) -> Parsed<(Vec<MailType>, bool)> {
 
 pub fn uid(text: &str) -> Parsed<u32> {
     let named = User::from_name(text).ok().flatten().map(|user| user.uid.as_raw());
-    named.or(text.parse().ok()).ok_or_else(|| format!("this host has no user {text:?}"))
+    named
+        .or(text.parse().ok())
+        .ok_or_else(|| format!("this host has no user {text:?}"))
 }
 
 pub fn gid(text: &str) -> Parsed<u32> {
     let named = Group::from_name(text).ok().flatten().map(|group| group.gid.as_raw());
-    named.or(text.parse().ok()).ok_or_else(|| format!("this host has no group {text:?}"))
+    named
+        .or(text.parse().ok())
+        .ok_or_else(|| format!("this host has no group {text:?}"))
 }
 
 #[cfg(test)]
@@ -283,7 +369,13 @@ mod tests {
 
     #[test]
     fn reads_sizes() {
-        for (text, expected) in [("500", 500), ("2g", 2048), ("4Gb", 4096), ("1025K", 2), ("1TiB", 1 << 20)] {
+        for (text, expected) in [
+            ("500", 500),
+            ("2g", 2048),
+            ("4Gb", 4096),
+            ("1025K", 2),
+            ("1TiB", 1 << 20),
+        ] {
             assert_eq!(megabytes(text), Ok(expected), "{text}");
         }
         for text in ["1.5G", "lots", "", "G", "4X", "99999999999999999P"] {

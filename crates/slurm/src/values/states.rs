@@ -29,20 +29,36 @@ const JOB_STATES: [(JobState, &str, &str); 13] = [
 const UNREACHED: &str = "BOOT_FAIL BF CONFIGURING CF RESIZING RS RESV_DEL_HOLD RD \
     REQUEUE_FED RF REQUEUE_HOLD RH REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO STOPPED ST";
 
-pub const LIVE: [JobState; 4] = [JobState::Pending, JobState::Running, JobState::Suspended, JobState::Completing];
+pub const LIVE: [JobState; 4] = [
+    JobState::Pending,
+    JobState::Running,
+    JobState::Suspended,
+    JobState::Completing,
+];
 
 /// The long name and the short.
 pub fn names(state: JobState) -> (&'static str, &'static str) {
-    JOB_STATES.iter().find(|row| row.0 == state).map_or(("", ""), |row| (row.1, row.2))
+    JOB_STATES
+        .iter()
+        .find(|row| row.0 == state)
+        .map_or(("", ""), |row| (row.1, row.2))
 }
 
 pub fn parse(text: &str) -> Parsed<Vec<JobState>> {
     let mut states = Vec::new();
     for name in list(&text.to_ascii_uppercase()) {
         let before = states.len();
-        states.extend(JOB_STATES.iter().filter(|row| [row.1, row.2, "ALL"].contains(&name.as_str())).map(|row| row.0));
+        states.extend(
+            JOB_STATES
+                .iter()
+                .filter(|row| [row.1, row.2, "ALL"].contains(&name.as_str()))
+                .map(|row| row.0),
+        );
         if states.len() == before && !UNREACHED.split(' ').any(|known| known == name) {
-            return Err(format!("{name} is not a state; they are {}", JOB_STATES.map(|row| row.1).join(", ")));
+            return Err(format!(
+                "{name} is not a state; they are {}",
+                JOB_STATES.map(|row| row.1).join(", ")
+            ));
         }
     }
     Ok(states)
@@ -68,9 +84,12 @@ pub fn reason(job: &Job, now: Timestamp) -> Cow<'static, str> {
             (.., Some(PendingReason::Approval(_))) => "AwaitingApproval",
             (.., Some(PendingReason::ReservationAhead)) => "Reservation",
             (.., Some(PendingReason::ReservationGone)) => "ReservationDeleted",
-            (.., Some(PendingReason::NodesReserved { is_maintenance: true, .. })) => {
-                "ReqNodeNotAvail, Reserved for maintenance"
-            }
+            (
+                ..,
+                Some(PendingReason::NodesReserved {
+                    is_maintenance: true, ..
+                }),
+            ) => "ReqNodeNotAvail, Reserved for maintenance",
             (.., Some(PendingReason::NodesReserved { .. })) => "ReqNodeNotAvail, May be reserved for other job",
             (.., None) => "Priority",
         },
@@ -132,7 +151,10 @@ pub fn flags_of_node(node: &NodeView) -> Vec<String> {
         node.reservation.as_ref().map(|_| "RESERVED"),
         (!node.responding).then_some("NOT_RESPONDING"),
     ];
-    [load(node).to_ascii_uppercase()].into_iter().chain(flags.into_iter().flatten().map(str::to_owned)).collect()
+    [load(node).to_ascii_uppercase()]
+        .into_iter()
+        .chain(flags.into_iter().flatten().map(str::to_owned))
+        .collect()
 }
 
 const UNREACHED_BY_NODES: &str = "blocked cloud comp completing fail failing future futr inval npc perfctrs \
@@ -155,7 +177,9 @@ pub fn node_is(node: &NodeView, state: &str) -> Parsed<bool> {
         "no_respond" | "not_responding" => !node.responding,
         other if UNREACHED_BY_NODES.split(' ').any(|known| known == other) => false,
         other => {
-            return Err(format!("{other} is not a node's state; write such as idle, mixed, allocated, drain or down"));
+            return Err(format!(
+                "{other} is not a node's state; write such as idle, mixed, allocated, drain or down"
+            ));
         }
     })
 }

@@ -17,22 +17,31 @@ const BAD_ACCOUNT: &str = "Invalid account or account/partition combination spec
 
 /// As an option would give it.
 fn size(megabytes: u64) -> String {
-    if megabytes >= 4096 { format!("{}G", megabytes / 1024) } else { format!("{megabytes}M") }
+    if megabytes >= 4096 {
+        format!("{}G", megabytes / 1024)
+    } else {
+        format!("{megabytes}M")
+    }
 }
 
 pub fn refusal(refusal: &Refusal) -> String {
     const OVER_POLICY: &str = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)";
     let (phrase, explanation) = match refusal {
         Refusal::UnknownJob(_) => ("Invalid job id specified", String::new()),
-        Refusal::UnknownStep(job, step) => {
-            ("Invalid job id specified", format!("Job {job} has no running step {step}; squeue --steps lists them."))
-        }
-        Refusal::UnknownNode(name) => {
-            ("Invalid node name specified", format!("There is no node {name}; sinfo -N lists them."))
-        }
+        Refusal::UnknownStep(job, step) => (
+            "Invalid job id specified",
+            format!("Job {job} has no running step {step}; squeue --steps lists them."),
+        ),
+        Refusal::UnknownNode(name) => (
+            "Invalid node name specified",
+            format!("There is no node {name}; sinfo -N lists them."),
+        ),
         Refusal::UnknownPartition { name, known } => (
             "Invalid partition name specified",
-            format!("There is no partition {name}. Use --partition with one of: {}.", known.join(", ")),
+            format!(
+                "There is no partition {name}. Use --partition with one of: {}.",
+                known.join(", ")
+            ),
         ),
         Refusal::UnknownFeature { name, known } if known.is_empty() => (
             "Invalid feature specification",
@@ -40,7 +49,10 @@ pub fn refusal(refusal: &Refusal) -> String {
         ),
         Refusal::UnknownFeature { name, known } => (
             "Invalid feature specification",
-            format!("No node has the feature {name}. Use --constraint with: {}.", known.join(", ")),
+            format!(
+                "No node has the feature {name}. Use --constraint with: {}.",
+                known.join(", ")
+            ),
         ),
         Refusal::UnknownResource { name, known } => (
             "Invalid generic resource (gres) specification",
@@ -49,12 +61,16 @@ pub fn refusal(refusal: &Refusal) -> String {
                 [&["gpu".into()], &known[..]].concat().join(", ")
             ),
         ),
-        Refusal::NotTheirAccount { theirs, .. } if theirs.is_empty() => {
-            (BAD_ACCOUNT, "You are in no account; an administrator adds you with sacctmgr add user.".into())
-        }
+        Refusal::NotTheirAccount { theirs, .. } if theirs.is_empty() => (
+            BAD_ACCOUNT,
+            "You are in no account; an administrator adds you with sacctmgr add user.".into(),
+        ),
         Refusal::NotTheirAccount { asked, theirs } => (
             BAD_ACCOUNT,
-            format!("You are not in the account {asked}. Use --account with one of: {}.", theirs.join(", ")),
+            format!(
+                "You are not in the account {asked}. Use --account with one of: {}.",
+                theirs.join(", ")
+            ),
         ),
         Refusal::NotTheirQos { asked, theirs } => (
             "Invalid qos specification",
@@ -76,13 +92,21 @@ pub fn refusal(refusal: &Refusal) -> String {
             format!("There is no reservation {name}; scontrol show reservations lists them."),
         ),
         Refusal::NotTheirReservation { name, users, accounts } => {
-            let lists = [("users", users), ("accounts", accounts)].into_iter().filter(|(_, names)| !names.is_empty());
-            let lists: Vec<_> = lists.map(|(what, names)| format!("the {what} {}", names.join(", "))).collect();
-            ("Access denied to requested reservation", format!("Reservation {name} is for {}.", lists.join(", in ")))
+            let lists = [("users", users), ("accounts", accounts)]
+                .into_iter()
+                .filter(|(_, names)| !names.is_empty());
+            let lists: Vec<_> = lists
+                .map(|(what, names)| format!("the {what} {}", names.join(", ")))
+                .collect();
+            (
+                "Access denied to requested reservation",
+                format!("Reservation {name} is for {}.", lists.join(", in ")),
+            )
         }
-        Refusal::ReservationInUse(job) => {
-            ("Requested reservation is in use", format!("Job {job} has it; cancel that first."))
-        }
+        Refusal::ReservationInUse(job) => (
+            "Requested reservation is in use",
+            format!("Job {job} has it; cancel that first."),
+        ),
         Refusal::NodesBusy(job) => (
             "Requested nodes are busy",
             format!("Job {job} may still be running there then. Start later, or add Flags=IGNORE_JOBS."),
@@ -124,31 +148,46 @@ pub fn refusal(refusal: &Refusal) -> String {
             "Requested operation is presently disabled",
             format!("Job {job} has no script, or was submitted with --no-requeue."),
         ),
-        Refusal::NoScript(job) => {
-            ("Job is not a batch job", format!("Job {job} was made by srun or salloc, and has no script."))
-        }
-        Refusal::TooLong { asked, partition, max, longer } => (
+        Refusal::NoScript(job) => (
+            "Job is not a batch job",
+            format!("Job {job} was made by srun or salloc, and has no script."),
+        ),
+        Refusal::TooLong {
+            asked,
+            partition,
+            max,
+            longer,
+        } => (
             "Requested time limit is invalid (missing or exceeds some limit)",
             format!(
                 "--time={asked} is over the {max} that partition {partition} allows.\nUse --time={max}{}.",
                 or_partition(longer)
             ),
         ),
-        Refusal::Unsatisfiable { partition, unsatisfiable, elsewhere } => {
+        Refusal::Unsatisfiable {
+            partition,
+            unsatisfiable,
+            elsewhere,
+        } => {
             let (phrase, cause, fix) = explain_unsatisfiable(partition, unsatisfiable);
             (phrase, format!("{cause}.\n{fix}{}.", or_partition(elsewhere)))
         }
         Refusal::StepUnsatisfiable(unsatisfiable) => explain_step_unsatisfiable(unsatisfiable),
         Refusal::ArrayTooLarge { last, max_size } => (
             "Invalid job array specification",
-            format!("--array goes up to {last}, but the highest index allowed is {}.", max_size.saturating_sub(1)),
+            format!(
+                "--array goes up to {last}, but the highest index allowed is {}.",
+                max_size.saturating_sub(1)
+            ),
         ),
-        Refusal::BadDependency { on, circular: true } => {
-            ("Circular job dependency", format!("Job {on} is this job, or waits for it."))
-        }
-        Refusal::BadDependency { on, circular: false } => {
-            ("Job dependency problem", format!("--dependency names {on}, and there is no such job or array."))
-        }
+        Refusal::BadDependency { on, circular: true } => (
+            "Circular job dependency",
+            format!("Job {on} is this job, or waits for it."),
+        ),
+        Refusal::BadDependency { on, circular: false } => (
+            "Job dependency problem",
+            format!("--dependency names {on}, and there is no such job or array."),
+        ),
         Refusal::Deadline => (
             "Requested time limit is invalid (missing or exceeds some limit)",
             "With its time limit the job cannot end by its --deadline; lower --time.".into(),
@@ -161,19 +200,27 @@ pub fn refusal(refusal: &Refusal) -> String {
         ),
         Refusal::Invalid(why) | Refusal::Unavailable(why) => (why.as_str(), String::new()),
     };
-    format!("{phrase}\n{explanation}").trim_end().lines().map(crate::printable).collect::<Vec<_>>().join("\n")
+    format!("{phrase}\n{explanation}")
+        .trim_end()
+        .lines()
+        .map(crate::printable)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn or_partition(others: &[String]) -> String {
-    others.first().map_or(String::new(), |other| format!(", or use --partition={other}, where it fits as it is"))
+    others.first().map_or(String::new(), |other| {
+        format!(", or use --partition={other}, where it fits as it is")
+    })
 }
 
 /// The phrase, the cause and the fix.
 fn explain_unsatisfiable(partition: &str, unsatisfiable: &Unsatisfiable) -> (&'static str, String, String) {
     let (cause, fix) = match unsatisfiable {
-        Unsatisfiable::NoNodes => {
-            (format!("Partition {partition} has no nodes yet"), "Start `muster agent` on a host".into())
-        }
+        Unsatisfiable::NoNodes => (
+            format!("Partition {partition} has no nodes yet"),
+            "Start `muster agent` on a host".into(),
+        ),
         Unsatisfiable::NodeOutside(node) => {
             return (
                 "Requested nodes not in this partition",
@@ -181,18 +228,33 @@ fn explain_unsatisfiable(partition: &str, unsatisfiable: &Unsatisfiable) -> (&'s
                 "Name another in --nodelist".into(),
             );
         }
-        Unsatisfiable::NodeExcluded(node) => {
-            (format!("{node} is in both --nodelist and --exclude"), "Take it out of one".into())
-        }
-        Unsatisfiable::NodeLacksFeatures(node) => {
-            (format!("{node}, in --nodelist, does not pass --constraint"), "Drop one of the two".into())
-        }
-        Unsatisfiable::Nodes { asked, usable, narrowed } => {
-            let which =
-                if *narrowed { " that pass --constraint, --nodelist and --exclude and are large enough" } else { "" };
-            let fix =
-                if *usable == 0 { "Loosen --constraint or --exclude".into() } else { format!("Use --nodes={usable}") };
-            (format!("The job needs {asked} nodes, and partition {partition} has {usable}{which}"), fix)
+        Unsatisfiable::NodeExcluded(node) => (
+            format!("{node} is in both --nodelist and --exclude"),
+            "Take it out of one".into(),
+        ),
+        Unsatisfiable::NodeLacksFeatures(node) => (
+            format!("{node}, in --nodelist, does not pass --constraint"),
+            "Drop one of the two".into(),
+        ),
+        Unsatisfiable::Nodes {
+            asked,
+            usable,
+            narrowed,
+        } => {
+            let which = if *narrowed {
+                " that pass --constraint, --nodelist and --exclude and are large enough"
+            } else {
+                ""
+            };
+            let fix = if *usable == 0 {
+                "Loosen --constraint or --exclude".into()
+            } else {
+                format!("Use --nodes={usable}")
+            };
+            (
+                format!("The job needs {asked} nodes, and partition {partition} has {usable}{which}"),
+                fix,
+            )
         }
         Unsatisfiable::NodeLimit { asked, max } => {
             return (
@@ -201,7 +263,11 @@ fn explain_unsatisfiable(partition: &str, unsatisfiable: &Unsatisfiable) -> (&'s
                 format!("Fit it on {max}"),
             );
         }
-        Unsatisfiable::CpusOnNode { tasks, cpus_per_task, largest } => {
+        Unsatisfiable::CpusOnNode {
+            tasks,
+            cpus_per_task,
+            largest,
+        } => {
             let cpus = u64::from(*tasks) * u64::from(*cpus_per_task);
             let fix = match (largest / cpus_per_task.max(&1), largest / tasks.max(&1)) {
                 (0, 0) => format!("Use --ntasks-per-node=1 --cpus-per-task={largest}"),
@@ -216,7 +282,11 @@ fn explain_unsatisfiable(partition: &str, unsatisfiable: &Unsatisfiable) -> (&'s
                 fix,
             )
         }
-        Unsatisfiable::MemoryOnNode { asked_mb, cpus, largest_mb } => {
+        Unsatisfiable::MemoryOnNode {
+            asked_mb,
+            cpus,
+            largest_mb,
+        } => {
             let (sum, fix) = match cpus.map(|cpus| u64::from(cpus.max(1))) {
                 Some(cpus) => (
                     format!("{cpus} CPUs x {} MB = ", asked_mb / cpus),
@@ -240,7 +310,11 @@ fn explain_unsatisfiable(partition: &str, unsatisfiable: &Unsatisfiable) -> (&'s
         ),
         Unsatisfiable::Gpus { asked, most } => {
             let count = asked.gpus.count;
-            let kind = asked.gpus.kind.as_ref().map_or(String::new(), |kind| format!(" of type {kind}"));
+            let kind = asked
+                .gpus
+                .kind
+                .as_ref()
+                .map_or(String::new(), |kind| format!(" of type {kind}"));
             let (each, place) = match asked.per {
                 GpusPer::Job => ("", "the nodes that it can have"),
                 GpusPer::Node => (" on each node", "the best node"),
@@ -266,11 +340,18 @@ fn explain_unsatisfiable(partition: &str, unsatisfiable: &Unsatisfiable) -> (&'s
             format!("Each node needs {asked} of {name}, but the most on one in partition {partition} is {most}"),
             format!("Use --gres={name}:{most}"),
         ),
-        Unsatisfiable::Sockets { sockets, cores_per_socket } => (
+        Unsatisfiable::Sockets {
+            sockets,
+            cores_per_socket,
+        } => (
             format!("No node in partition {partition} has {sockets} socket(s) of {cores_per_socket} core(s) or more"),
             "See sinfo -e -o '%P %z' for what there is".into(),
         ),
-        Unsatisfiable::MemoryPerCpu { asked_mb, cpus, most_mb } => {
+        Unsatisfiable::MemoryPerCpu {
+            asked_mb,
+            cpus,
+            most_mb,
+        } => {
             let needed = asked_mb.div_ceil(*most_mb);
             let each = size(most_mb * u64::from(*cpus));
             return (
@@ -289,23 +370,29 @@ fn explain_unsatisfiable(partition: &str, unsatisfiable: &Unsatisfiable) -> (&'s
             format!("Too few nodes in partition {partition} pass --constraint in the way that it asks"),
             "Loosen it, or ask for fewer nodes".into(),
         ),
-        Unsatisfiable::Together => {
-            ("Each component fits, but they do not all fit at once".into(), "Make one smaller".into())
-        }
+        Unsatisfiable::Together => (
+            "Each component fits, but they do not all fit at once".into(),
+            "Make one smaller".into(),
+        ),
     };
     ("Requested node configuration is not available", cause, fix)
 }
 
 fn explain_step_unsatisfiable(unsatisfiable: &StepUnsatisfiable) -> (&'static str, String) {
     match unsatisfiable {
-        StepUnsatisfiable::NodeOutside(node) => {
-            ("Requested node configuration is not available", format!("{node} is not one of the job's nodes."))
-        }
+        StepUnsatisfiable::NodeOutside(node) => (
+            "Requested node configuration is not available",
+            format!("{node} is not one of the job's nodes."),
+        ),
         StepUnsatisfiable::Nodes { asked, usable } => (
             "Requested node configuration is not available",
             format!("The step needs {asked} nodes, and the job has {usable} that it can use."),
         ),
-        StepUnsatisfiable::Cpus { tasks, cpus_per_task, room } => (
+        StepUnsatisfiable::Cpus {
+            tasks,
+            cpus_per_task,
+            room,
+        } => (
             "More processors requested than permitted",
             format!(
                 "The step has {tasks} tasks of {cpus_per_task} CPU(s), and its nodes have room for {room}.\n\
@@ -337,14 +424,21 @@ pub fn cause(why: &StopReason) -> String {
         StopReason::JobEnded => "its job ended".into(),
         StopReason::Abandoned => "its srun or salloc has gone".into(),
         StopReason::BadExit { rank } => format!("task {rank} failed, under --kill-on-bad-exit"),
-        StopReason::TaskFailure { exit: Exit::OutOfMemory, .. } => "it ran out of memory".into(),
+        StopReason::TaskFailure {
+            exit: Exit::OutOfMemory,
+            ..
+        } => "it ran out of memory".into(),
         StopReason::TaskFailure { rank, exit } => format!("task {rank} failed with status {}", exit.status()),
     }
 }
 
 /// The line in a log that says why its job or step was stopped.
 pub fn stop_notice(job: &Job, step: StepId, node: &str, why: &StopReason, at: Timestamp) -> String {
-    let what = if step == StepId::Batch { format!("JOB {}", job.id) } else { format!("STEP {}.{step}", job.id) };
+    let what = if step == StepId::Batch {
+        format!("JOB {}", job.id)
+    } else {
+        format!("STEP {}.{step}", job.id)
+    };
     let due = match why {
         StopReason::TimeLimit => " DUE TO TIME LIMIT",
         StopReason::Preempted { .. } => " DUE TO PREEMPTION",
@@ -353,20 +447,34 @@ pub fn stop_notice(job: &Job, step: StepId, node: &str, why: &StopReason, at: Ti
         StopReason::TaskFailure { .. } | StopReason::BadExit { .. } => " DUE TO TASK FAILURE",
         _ => "",
     };
-    format!("*** {what} ON {node} CANCELLED AT {}{due} *** because {}", dates::iso(at), cause(why))
+    format!(
+        "*** {what} ON {node} CANCELLED AT {}{due} *** because {}",
+        dates::iso(at),
+        cause(why)
+    )
 }
 
 /// The line in a log that says that the kernel has killed some of a step's processes.
 pub fn out_of_memory(job: &Job, step: &Step, part: &StepNode, kills: u64) -> String {
-    let of_job = job.allocation_on(&part.node).map_or(0, |allocation| allocation.memory_mb);
-    let (whose, limit_mb) = if step.caps_memory { ("step", part.memory_mb) } else { ("job", of_job) };
+    let of_job = job
+        .allocation_on(&part.node)
+        .map_or(0, |allocation| allocation.memory_mb);
+    let (whose, limit_mb) = if step.caps_memory {
+        ("step", part.memory_mb)
+    } else {
+        ("job", of_job)
+    };
     format!(
         "Detected {kills} oom_kill event{} in StepId={}.{}: it ran out of memory, and the kernel killed {}. The {whose} \
          may use {limit_mb} MB on {}; ask for more, such as with --mem={}.",
         if kills == 1 { "" } else { "s" },
         job.id,
         step.id,
-        if kills == 1 { "a process".into() } else { format!("{kills} processes") },
+        if kills == 1 {
+            "a process".into()
+        } else {
+            format!("{kills} processes")
+        },
         part.node,
         size(limit_mb * 2)
     )
@@ -393,7 +501,9 @@ pub fn request(request: &JobRequest) -> String {
         Some(Memory::WholeNode) => "all of each node's memory".into(),
         None => "the default memory".into(),
     };
-    let time = request.time_limit.map_or("the default time".into(), |limit| limit.to_string());
+    let time = request
+        .time_limit
+        .map_or("the default time".into(), |limit| limit.to_string());
     let name = &request.name;
     let tasks = shape.least_tasks();
     let cpus = shape.task_cpus();

@@ -22,7 +22,16 @@ fn amount(measure: &Tres, count: u64) -> String {
 }
 
 /// `held` is what other jobs already count for.
-pub(super) fn violation(LimitViolation { holder, scope, measure, most, asked }: &LimitViolation, held: u64) -> String {
+pub(super) fn violation(
+    LimitViolation {
+        holder,
+        scope,
+        measure,
+        most,
+        asked,
+    }: &LimitViolation,
+    held: u64,
+) -> String {
     let holder = match holder {
         LimitHolder::Qos(name) => format!("The qos {name}"),
         LimitHolder::Account(name) => format!("The account {name}"),
@@ -34,7 +43,11 @@ pub(super) fn violation(LimitViolation { holder, scope, measure, most, asked }: 
         LimitScope::Account => "for each account",
         LimitScope::Group => "in all",
     };
-    let others = if held > 0 { format!(", beside the {held} that there are") } else { String::new() };
+    let others = if held > 0 {
+        format!(", beside the {held} that there are")
+    } else {
+        String::new()
+    };
     let way_on = match measure {
         _ if asked <= most => "Wait for a job to end, or cancel one".into(),
         Tres::Minutes => format!("Use --time={}", amount(measure, *most)),

@@ -28,12 +28,16 @@ fn take(url: &mut String, name: &str) -> Option<String> {
 pub fn has_password(url: &str) -> bool {
     let mut url = url.to_owned();
     let _unknown_to_the_library = (take(&mut url, "sslmode"), take(&mut url, "sslrootcert"));
-    url.parse::<Config>().is_ok_and(|config| config.get_password().is_some())
+    url.parse::<Config>()
+        .is_ok_and(|config| config.get_password().is_some())
 }
 
 /// Only the hosts and the database's name.
 pub(crate) fn without_password(url: &str) -> String {
-    let rest = url.rsplit_once('@').or(url.split_once("://")).map_or("", |(_, rest)| rest);
+    let rest = url
+        .rsplit_once('@')
+        .or(url.split_once("://"))
+        .map_or("", |(_, rest)| rest);
     format!("postgres://{}", rest.split('?').next().unwrap_or_default())
 }
 
@@ -71,11 +75,16 @@ pub(super) async fn connect(url: &str) -> Result<Client> {
         .tcp_user_timeout(SILENCE)
         .keepalives_idle(SILENCE / 2)
         .keepalives_interval(SILENCE / 10);
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds quickly with only a C compiler")]
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but it builds quickly with only a C compiler"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let tls = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let tls =
-        tls.map_err(|error| Error::Refused(error.to_string()))?.with_root_certificates(roots).with_no_client_auth();
+    let tls = tls
+        .map_err(|error| Error::Refused(error.to_string()))?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     let (client, connection) = config.connect(MakeRustlsConnect::new(tls)).await?;
     tokio::spawn(connection);
     Ok(client)

@@ -30,7 +30,11 @@ pub(crate) struct Postgres {
 impl Postgres {
     pub(crate) fn connect(url: &str) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
-        let db = Self { client: runtime.block_on(address::connect(url))?, prepared: RefCell::default(), runtime };
+        let db = Self {
+            client: runtime.block_on(address::connect(url))?,
+            prepared: RefCell::default(),
+            runtime,
+        };
         // Whatever the database's own setting, a job is on its disk before the id is printed.
         db.run_script(
             "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
@@ -63,13 +67,17 @@ impl Database for Postgres {
                 queries.push((self.prepare(statement).await?, &statement.values));
             }
             // A query is sent when its future is first polled, and these are first polled in order.
-            let sent =
-                queries.iter().map(|(prepared, values)| self.client.query_raw(prepared, values.iter().map(bind)));
+            let sent = queries
+                .iter()
+                .map(|(prepared, values)| self.client.query_raw(prepared, values.iter().map(bind)));
             let mut answers = stream::iter(sent).buffered(IN_FLIGHT).enumerate();
             while let Some((place, rows)) = answers.next().await {
                 let mut rows = pin!(rows?);
                 while let Some(row) = rows.try_next().await? {
-                    each_row(place, Row((0..row.len()).map(|column| read(&row, column)).collect::<Result<_>>()?))?;
+                    each_row(
+                        place,
+                        Row((0..row.len()).map(|column| read(&row, column)).collect::<Result<_>>()?),
+                    )?;
                 }
             }
             Ok(())
@@ -77,14 +85,21 @@ impl Database for Postgres {
     }
 
     fn run_script(&self, script: &str) -> Result<()> {
-        let script = script.replace("INTEGER", "BIGINT").replace("BLOB", "BYTEA").replace("WITHOUT ROWID", "");
+        let script = script
+            .replace("INTEGER", "BIGINT")
+            .replace("BLOB", "BYTEA")
+            .replace("WITHOUT ROWID", "");
         Ok(self.runtime.block_on(self.client.batch_execute(&script))?)
     }
 
     fn format(&self) -> Result<usize> {
         let exists =
             sql!("SELECT count(*) FROM pg_tables WHERE tablename = 'format' AND schemaname = current_schema()");
-        if self.count(exists)? == 0 { Ok(0) } else { self.count(sql!("SELECT number FROM format")) }
+        if self.count(exists)? == 0 {
+            Ok(0)
+        } else {
+            self.count(sql!("SELECT number FROM format"))
+        }
     }
 
     fn set_format(&self, format: usize) -> Result<()> {
@@ -149,8 +164,14 @@ impl From<tokio_postgres::Error> for Error {
             // That kind is how a certificate is rejected.
             let is_passing =
                 error.is_closed() || cause.is_some_and(|cause| cause.kind() != std::io::ErrorKind::InvalidData);
-            let text = error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
-            return if is_passing { Self::Unreachable(text) } else { Self::Refused(text) };
+            let text = error
+                .source()
+                .map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
+            return if is_passing {
+                Self::Unreachable(text)
+            } else {
+                Self::Refused(text)
+            };
         };
         match PASSING.iter().any(|class| said.code().code().starts_with(class)) {
             true => Self::Unreachable(said.message().into()),

@@ -44,11 +44,16 @@ fn examine(Arguments { fix, json, words }: &Arguments) -> Result<u8> {
     let (typed, mut rests): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Sbatch, words)?.into_iter().unzip();
     JobOptions::gather(Command::Sbatch, &caller::parse_context()?, &[], &typed)?;
     let rest = rests.pop().unwrap_or_default();
-    let path = rest.first().map(Path::new).context("name the script to check, after its options")?;
+    let path = rest
+        .first()
+        .map(Path::new)
+        .context("name the script to check, after its options")?;
     let name = path.to_string_lossy();
     let options = &words[..words.len() - rest.len()];
     if rest.len() > 1 {
-        console::inform(format_args!("only {name} is checked; as for sbatch, the words after it are its arguments"));
+        console::inform(format_args!(
+            "only {name} is checked; as for sbatch, the words after it are its arguments"
+        ));
     }
     let mut saved = muster_client::script::saved_script(Some(path))?;
     let look = |saved: &[u8]| look(&name, saved, &typed, options);
@@ -64,8 +69,14 @@ fn examine(Arguments { fix, json, words }: &Arguments) -> Result<u8> {
     if *json {
         super::print_json(&findings)?;
     } else {
-        let told: String = findings.iter().map(|finding| finding.show(&name, &draft.text)).collect();
-        let summary = match (findings.len(), findings.iter().filter(|finding| finding.is_mechanical()).count()) {
+        let told: String = findings
+            .iter()
+            .map(|finding| finding.show(&name, &draft.text))
+            .collect();
+        let summary = match (
+            findings.len(),
+            findings.iter().filter(|finding| finding.is_mechanical()).count(),
+        ) {
             (0, _) => "No findings.\n".into(),
             (_, 0) => String::new(),
             (_, count) => format!("muster check --fix would mend {count} of these.\n"),
@@ -83,18 +94,30 @@ pub fn look(
     options: &[OsString],
 ) -> Result<(Vec<Finding>, Draft, Option<Site>)> {
     let draft = Draft::read(name, saved, typed, &caller::parse_context()?);
-    let site = draft.submission.as_ref().map(|submission| site(submission, options, saved)).transpose();
+    let site = draft
+        .submission
+        .as_ref()
+        .map(|submission| site(submission, options, saved))
+        .transpose();
     let site = site.unwrap_or_else(|error| {
         let why = error.to_string().lines().last().unwrap_or_default().to_owned();
-        console::inform(format_args!("the script is not held against a cluster's nodes and limits\n{why}"));
+        console::inform(format_args!(
+            "the script is not held against a cluster's nodes and limits\n{why}"
+        ));
         None
     });
     Ok((check::findings(&draft, site.as_ref(), &host(&draft)), draft, site))
 }
 
 fn host(draft: &Draft) -> Host {
-    let request = draft.submission.iter().flat_map(|submission| &submission.components).next();
-    Host { work_dir: request.map_or(".".into(), |request| os::path(&request.work_dir).into()) }
+    let request = draft
+        .submission
+        .iter()
+        .flat_map(|submission| &submission.components)
+        .next();
+    Host {
+        work_dir: request.map_or(".".into(), |request| os::path(&request.work_dir).into()),
+    }
 }
 
 /// Keeps the script's mode, and any link to it.
@@ -111,8 +134,14 @@ fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<S
     let now = dates::now();
     let script = script::plain(saved);
     let (config, view, account_tree) = match &scheduler {
-        Backend::Muster(cluster) => (cluster.about()?.config, cluster.view()?, cluster.call(request::Directory)?),
-        Backend::Slurm(slurm) => slurm.config().map(|(config, view)| (config, view, slurm.account_tree()))?,
+        Backend::Muster(cluster) => (
+            cluster.about()?.config,
+            cluster.view()?,
+            cluster.call(request::Directory)?,
+        ),
+        Backend::Slurm(slurm) => slurm
+            .config()
+            .map(|(config, view)| (config, view, slurm.account_tree()))?,
     };
     let registrations: Vec<_> = view
         .nodes
@@ -124,41 +153,83 @@ fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<S
     let placed = own.clone().unwrap_or_default();
     let (refusal, slurm) = match &scheduler {
         Backend::Muster(cluster) => {
-            let submission = Submission { key: caller::retry_key()?, ..submission.clone() };
-            let rehearsed = cluster.call(request::Rehearse { submission, is_batch: true });
-            (rehearsed.err().map(|error| error.downcast().map(|Refused(why)| why)).transpose()?, None)
+            let submission = Submission {
+                key: caller::retry_key()?,
+                ..submission.clone()
+            };
+            let rehearsed = cluster.call(request::Rehearse {
+                submission,
+                is_batch: true,
+            });
+            (
+                rehearsed
+                    .err()
+                    .map(|error| error.downcast().map(|Refused(why)| why))
+                    .transpose()?,
+                None,
+            )
         }
         Backend::Slurm(real) => {
             let refusal = match (real.objection(options, &script)?, own) {
                 // Slurm may queue such a job, and never start it.
                 (None, own) => own.err().filter(|why| matches!(why, Refusal::TooLong { .. })),
-                (Some(said), own) => Some(own.err().unwrap_or(Refusal::Invalid(format!("Slurm refuses it: {said}")))),
+                (Some(said), own) => Some(
+                    own.err()
+                        .unwrap_or(Refusal::Invalid(format!("Slurm refuses it: {said}"))),
+                ),
             };
             (refusal, real.release())
         }
     };
     let is_elsewhere = |node: &NodeView| {
         node.record.name != own_name
-            && !node.record.registration.as_ref().is_some_and(|registration| registration.is_virtual)
+            && !node
+                .record
+                .registration
+                .as_ref()
+                .is_some_and(|registration| registration.is_virtual)
     };
     let earlier = scheduler.latest(|job| job.has_ended() && job.request.name == submission.components[0].name)?;
     let has_failed_so = |job: &Job| {
         matches!(job.state(), JobState::Timeout | JobState::OutOfMemory)
-            && scheduler.script(job).is_ok_and(|(text, _)| text.trim_ascii() == script.trim_ascii())
+            && scheduler
+                .script(job)
+                .is_ok_and(|(text, _)| text.trim_ascii() == script.trim_ascii())
     };
     let has_other_hosts = view.nodes.iter().any(is_elsewhere);
     let earlier = earlier.filter(has_failed_so);
     let awaited = scheduler.awaited(submission.components[0].dependency.as_ref());
-    Ok(Site { awaited, view, slurm, has_other_hosts, refusal, placed, earlier, now })
+    Ok(Site {
+        awaited,
+        view,
+        slurm,
+        has_other_hosts,
+        refusal,
+        placed,
+        earlier,
+        now,
+    })
 }
 
 /// For a job that has just been queued: those findings that are certain, and that `sbatch` has not itself given.
 pub fn warn_of_mistakes(name: &str, script: &[u8], typed: &[Layer]) {
     let mut draft = Draft::read(name, script, typed, &caller::query_context());
     draft.is_final = true;
-    for Finding { id, line, severity, message, fix, .. } in check::findings(&draft, None, &host(&draft)) {
-        let is_told =
-            id == "directive-late" || draft.text.lines().nth(line - 1).is_some_and(|text| text.contains(" #SBATCH"));
+    for Finding {
+        id,
+        line,
+        severity,
+        message,
+        fix,
+        ..
+    } in check::findings(&draft, None, &host(&draft))
+    {
+        let is_told = id == "directive-late"
+            || draft
+                .text
+                .lines()
+                .nth(line - 1)
+                .is_some_and(|text| text.contains(" #SBATCH"));
         if severity == Severity::Error && !is_told {
             let [message, fix] = [message, fix].map(|text| muster_slurm::printable(&text));
             console::warn(format_args!("line {line} of {name}: {message}\n{fix}"));

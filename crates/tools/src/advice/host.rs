@@ -34,7 +34,12 @@ impl Surroundings for Host {
     fn file(&self, path: &str) -> Option<Vec<u8>> {
         let path = Some(self.work_dir.join(path)).filter(|path| path.is_file())?;
         let mut start = Vec::new();
-        File::open(path).ok()?.take(MOST_READ_BYTES).read_to_end(&mut start).ok().map(|_| start)
+        File::open(path)
+            .ok()?
+            .take(MOST_READ_BYTES)
+            .read_to_end(&mut start)
+            .ok()
+            .map(|_| start)
     }
 
     fn directory(&self, path: &str) -> Directory {
@@ -58,9 +63,16 @@ impl Surroundings for Host {
 
     fn missing_libraries(&self, program: &str) -> Vec<String> {
         let is_binary = self.file(program).is_some_and(|start| start.starts_with(b"\x7fELF"));
-        let listed = is_binary.then(|| Command::new("ldd").arg(self.work_dir.join(program)).output().ok()).flatten();
-        let text = listed.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
-        text.lines().filter_map(|line| line.trim().strip_suffix(" => not found")).map(Into::into).collect()
+        let listed = is_binary
+            .then(|| Command::new("ldd").arg(self.work_dir.join(program)).output().ok())
+            .flatten();
+        let text = listed
+            .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
+            .unwrap_or_default();
+        text.lines()
+            .filter_map(|line| line.trim().strip_suffix(" => not found"))
+            .map(Into::into)
+            .collect()
     }
 
     fn sh_is_bash(&self) -> bool {
@@ -75,9 +87,18 @@ impl Surroundings for Host {
             .stdin(Stdio::null());
         let output = shell.current_dir(&self.work_dir).output().ok()?;
         let text = String::from_utf8_lossy(&output.stdout);
-        let [listed, stages @ .., complaint] = &text.split('\0').collect::<Vec<_>>()[..] else { return None };
-        let stage = |pair: &[&str]| (pair[0].to_owned(), pair[1].split_terminator(':').map(Into::into).collect());
-        let names = listed.lines().filter(|line| !line.ends_with([':', '/']) && !line.contains(' '));
+        let [listed, stages @ .., complaint] = &text.split('\0').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let stage = |pair: &[&str]| {
+            (
+                pair[0].to_owned(),
+                pair[1].split_terminator(':').map(Into::into).collect(),
+            )
+        };
+        let names = listed
+            .lines()
+            .filter(|line| !line.ends_with([':', '/']) && !line.contains(' '));
         Some(Modules {
             stages: Some(stages.chunks_exact(2).map(stage).collect::<Vec<_>>()).filter(|stages| !stages.is_empty())?,
             complaint: (!complaint.is_empty()).then(|| complaint.to_string()),

@@ -18,5 +18,7 @@ pub fn job_name(text: &str) -> Result<JobRef, String> {
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    Ok(muster_client::console::print(muster_slurm::json::printable(serde_json::to_string_pretty(value)?))?)
+    Ok(muster_client::console::print(muster_slurm::json::printable(
+        serde_json::to_string_pretty(value)?,
+    ))?)
 }

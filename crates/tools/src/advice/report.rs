@@ -48,7 +48,13 @@ fn own_attempt(scheduler: &Backend, name: &JobRef) -> Result<(Attempt, Option<Pa
         Err(_) if scheduler.is_slurm() => [0, owner.uid].contains(&caller::identity().uid),
         Err(error) => !matches!(error.downcast_ref(), Some(Refused(Refusal::NotOwner { .. }))),
     };
-    ensure!(is_allowed, Refused(Refusal::NotOwner { job: *id, owner: owner.user.clone() }));
+    ensure!(
+        is_allowed,
+        Refused(Refusal::NotOwner {
+            job: *id,
+            owner: owner.user.clone()
+        })
+    );
     scheduler.measure(&mut attempt);
     Ok((attempt, payload.ok()))
 }
@@ -58,11 +64,19 @@ pub fn record(scheduler: &Backend, name: &JobRef) -> Result<Record> {
     let job = &attempt.job;
     let (text, context) = payload.unzip();
     ensure!(job.run.is_some(), "job {} has not run; muster why {0} says why", job.id);
-    let nodes = scheduler.view()?.nodes.into_iter().filter(|node| job.allocation_on(&node.record.name).is_some());
-    let cpu_models: BTreeSet<_> = nodes.filter_map(|node| node.record.registration?.topology.cpu_model).collect();
+    let nodes = scheduler
+        .view()?
+        .nodes
+        .into_iter()
+        .filter(|node| job.allocation_on(&node.record.name).is_some());
+    let cpu_models: BTreeSet<_> = nodes
+        .filter_map(|node| node.record.registration?.topology.cpu_model)
+        .collect();
     let mut findmnt = Command::new("findmnt");
-    let mounts =
-        findmnt.args(["--noheadings", "--output=FSTYPE", "--target"]).arg(os::path(&job.request.work_dir)).output();
+    let mounts = findmnt
+        .args(["--noheadings", "--output=FSTYPE", "--target"])
+        .arg(os::path(&job.request.work_dir))
+        .output();
     Ok(Record::of(&Facts {
         script: text.map(|text| Draft::read("script", &text, &[], &ParseContext::of_job(job))),
         context: context.flatten(),
@@ -77,7 +91,11 @@ pub fn record(scheduler: &Backend, name: &JobRef) -> Result<Record> {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let scheduler = Backend::find()?;
-    let records = arguments.jobs.iter().map(|name| record(&scheduler, name)).collect::<Result<Vec<_>>>()?;
+    let records = arguments
+        .jobs
+        .iter()
+        .map(|name| record(&scheduler, name))
+        .collect::<Result<Vec<_>>>()?;
     match (&records[0], records.get(1)) {
         _ if arguments.html => Ok(console::print(report::page(&records))?),
         (only, None) if arguments.json => super::print_json(only),

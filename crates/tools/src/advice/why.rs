@@ -34,12 +34,18 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let scheduler = Backend::find()?;
     let name = match arguments.job {
         Some(name) => name,
-        None => {
-            scheduler.latest(|_| true)?.context("you have had no job in the last 30 days; name one")?.family().into()
-        }
+        None => scheduler
+            .latest(|_| true)?
+            .context("you have had no job in the last 30 days; name one")?
+            .family()
+            .into(),
     };
     let answer = answer(&scheduler, &name)?;
-    if arguments.json { super::print_json(&answer) } else { Ok(console::print(answer.show())?) }
+    if arguments.json {
+        super::print_json(&answer)
+    } else {
+        Ok(console::print(answer.show())?)
+    }
 }
 
 pub fn answer(scheduler: &Backend, name: &JobRef) -> Result<why::Answer> {
@@ -51,7 +57,11 @@ pub fn answer(scheduler: &Backend, name: &JobRef) -> Result<why::Answer> {
     let mut reason = String::new();
     if attempt.job.is_pending() {
         (view, others) = (Some(scheduler.view()?), scheduler.live_jobs()?);
-        attempt.job = others.iter().find(|job| job.id == attempt.job.id).unwrap_or(&attempt.job).clone();
+        attempt.job = others
+            .iter()
+            .find(|job| job.id == attempt.job.id)
+            .unwrap_or(&attempt.job)
+            .clone();
         reason = scheduler.reason(&attempt.job)?;
         let awaited = scheduler.awaited(attempt.job.dependency.as_ref());
         others.retain(|job| awaited.iter().all(|target| target.id != job.id));
@@ -65,19 +75,39 @@ pub fn answer(scheduler: &Backend, name: &JobRef) -> Result<why::Answer> {
     if scheduler.is_slurm() && attempt.job.request.output.is_none() {
         recall_logs(&mut attempt.job, script.as_ref());
     }
-    let log =
-        if attempt.job.run.is_some() && attempt.job.script.is_some() { log(&attempt.job) } else { Log::default() };
+    let log = if attempt.job.run.is_some() && attempt.job.script.is_some() {
+        log(&attempt.job)
+    } else {
+        Log::default()
+    };
     let state = attempt.job.state();
     let is_from_slurm = scheduler.is_slurm();
     let now = dates::now();
-    let mut answer = why::explain(&Facts { attempt, earlier, reason, view, others, log, script, is_from_slurm, now });
+    let mut answer = why::explain(&Facts {
+        attempt,
+        earlier,
+        reason,
+        view,
+        others,
+        log,
+        script,
+        is_from_slurm,
+        now,
+    });
     let count = |test: &dyn Fn(&Job) -> bool| {
-        attempts.iter().filter(|attempt| test(&attempt.job)).map(|attempt| attempt.job.count()).sum::<u32>()
+        attempts
+            .iter()
+            .filter(|attempt| test(&attempt.job))
+            .map(|attempt| attempt.job.count())
+            .sum::<u32>()
     };
     if attempts.len() > 1 {
         let alike = count(&|job| job.state() == state);
         let all = count(&|_| true);
-        answer.evidence.push(format!("{alike} of the {all} parts of job {} are {}.", name.id, answer.state));
+        answer.evidence.push(format!(
+            "{alike} of the {all} parts of job {} are {}.",
+            name.id, answer.state
+        ));
     }
     Ok(answer)
 }
@@ -86,8 +116,9 @@ pub fn answer(scheduler: &Backend, name: &JobRef) -> Result<why::Answer> {
 fn recall_logs(job: &mut Job, script: Option<&Draft>) {
     let asked = script.and_then(|script| script.submission.as_ref()?.components.first());
     let request = Arc::make_mut(&mut job.request);
-    (request.output, request.error) =
-        asked.map(|asked| (asked.output.clone(), asked.error.clone())).unwrap_or_default();
+    (request.output, request.error) = asked
+        .map(|asked| (asked.output.clone(), asked.error.clone()))
+        .unwrap_or_default();
 }
 
 /// Its output, and then its errors if they are apart.
@@ -96,7 +127,10 @@ pub fn log_files(job: &Job) -> Vec<PathBuf> {
     let name = |pattern: bstr::BString| file_pattern::expand(&pattern, &Subject::first_task(job, StepId::Batch));
     let mut names: Vec<_> = [output, error].into_iter().flatten().map(name).collect();
     names.dedup();
-    names.iter().map(|name| os::path(&job.request.work_dir).join(os::path(name))).collect()
+    names
+        .iter()
+        .map(|name| os::path(&job.request.work_dir).join(os::path(name)))
+        .collect()
 }
 
 fn log(job: &Job) -> Log {
@@ -121,7 +155,9 @@ fn ends_of(path: &Path) -> io::Result<Vec<u8>> {
     if details.is_file() {
         let mut file = File::open(path)?;
         (&file).take(MOST_READ_BYTES).read_to_end(&mut text)?;
-        file.seek(SeekFrom::Start(details.len().saturating_sub(MOST_READ_BYTES).max(text.len() as u64)))?;
+        file.seek(SeekFrom::Start(
+            details.len().saturating_sub(MOST_READ_BYTES).max(text.len() as u64),
+        ))?;
         file.take(MOST_READ_BYTES).read_to_end(&mut text)?;
     }
     Ok(text)

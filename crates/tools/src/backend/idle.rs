@@ -26,8 +26,14 @@ pub fn cluster(
         .flat_map(|node| &node.names.0)
         .map(|name| (name.clone(), NodeRegistration::default()))
         .collect();
-    let mut cluster =
-        Cluster::new(config, Snapshot { facts: vec![Fact::Directory(account_tree)], ..Snapshot::default() }, now);
+    let mut cluster = Cluster::new(
+        config,
+        Snapshot {
+            facts: vec![Fact::Directory(account_tree)],
+            ..Snapshot::default()
+        },
+        now,
+    );
     for (name, registration) in BTreeMap::from_iter(declared.into_iter().chain(nodes)) {
         cluster.node_joined(&name, registration, Inventory::default());
     }
@@ -44,10 +50,16 @@ pub fn place(
     now: Timestamp,
 ) -> Result<Vec<Job>, Refusal> {
     let free = |request: &JobRequest| request.clone().unhindered();
-    let submission =
-        Submission { components: submission.components.iter().map(free).collect(), ..Submission::default() };
+    let submission = Submission {
+        components: submission.components.iter().map(free).collect(),
+        ..Submission::default()
+    };
     let mut cluster = cluster(config, account_tree, nodes, now);
-    let caller = Principal { identity: caller::identity(), role: Role::Operator, ..Principal::default() };
+    let caller = Principal {
+        identity: caller::identity(),
+        role: Role::Operator,
+        ..Principal::default()
+    };
     cluster.submit(&caller, submission, Some(StoredScript::default()))?;
     cluster.finish_round();
     Ok(cluster.jobs(&Filter::default()))

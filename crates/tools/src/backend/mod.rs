@@ -30,7 +30,9 @@ impl Backend {
     /// Slurm only where there is no sign of Muster.
     pub fn find() -> Result<Self> {
         let muster = Client::find()?;
-        Ok(Slurm::find().filter(|_| !muster.exists()).map_or(Self::Muster(muster), Self::Slurm))
+        Ok(Slurm::find()
+            .filter(|_| !muster.exists())
+            .map_or(Self::Muster(muster), Self::Slurm))
     }
 
     pub fn is_slurm(&self) -> bool {
@@ -41,7 +43,10 @@ impl Backend {
     pub fn is_administrator(&self) -> bool {
         let me = caller::identity();
         let is_listed = |account_tree: AccountTree| {
-            account_tree.users.get(&me.user).is_some_and(|user| user.role >= Role::Operator)
+            account_tree
+                .users
+                .get(&me.user)
+                .is_some_and(|user| user.role >= Role::Operator)
         };
         me.uid == 0 || matches!(self, Self::Muster(cluster) if cluster.call(request::Directory).is_ok_and(is_listed))
     }
@@ -50,7 +55,11 @@ impl Backend {
     pub fn command(&self, name: &str) -> Result<Command> {
         let mut own = Command::new(std::env::current_exe()?);
         own.arg(name);
-        Ok(if let Self::Slurm(slurm) = self { slurm.command(name) } else { own })
+        Ok(if let Self::Slurm(slurm) = self {
+            slurm.command(name)
+        } else {
+            own
+        })
     }
 
     pub fn view(&self) -> Result<ClusterView> {
@@ -71,10 +80,18 @@ impl Backend {
             Self::Slurm(slurm) => slurm.attempts(&name.id.to_string())?,
         };
         all.retain(|attempt| attempt.job.is_named_by(name));
-        let last: HashMap<_, _> = all.iter().enumerate().map(|(place, attempt)| (attempt.job.id, place)).collect();
-        let (latest, earlier): (Vec<_>, Vec<_>) =
-            all.into_iter().enumerate().partition(|(place, attempt)| last[&attempt.job.id] == *place);
-        latest.first().with_context(|| format!("there is no job {}; sacct lists yours", name.id))?;
+        let last: HashMap<_, _> = all
+            .iter()
+            .enumerate()
+            .map(|(place, attempt)| (attempt.job.id, place))
+            .collect();
+        let (latest, earlier): (Vec<_>, Vec<_>) = all
+            .into_iter()
+            .enumerate()
+            .partition(|(place, attempt)| last[&attempt.job.id] == *place);
+        latest
+            .first()
+            .with_context(|| format!("there is no job {}; sacct lists yours", name.id))?;
         Ok((
             latest.into_iter().map(|(_, attempt)| attempt).collect(),
             earlier.into_iter().map(|(_, attempt)| attempt.job).collect(),
@@ -84,10 +101,20 @@ impl Backend {
     /// The jobs that a dependency names, as far as they are known.
     pub fn awaited(&self, dependency: Option<&Dependency>) -> Vec<Job> {
         let conditions = dependency.into_iter().flat_map(|dependency| &dependency.conditions);
-        let ids = conditions
-            .filter_map(|condition| if let Awaited::Job(_, target) = condition.on { Some(target.id()) } else { None });
-        let known = BTreeSet::from_iter(ids).into_iter().filter_map(|id| self.attempts(&id.into()).ok());
-        known.flat_map(|(latest, _)| latest).map(|attempt| attempt.job).collect()
+        let ids = conditions.filter_map(|condition| {
+            if let Awaited::Job(_, target) = condition.on {
+                Some(target.id())
+            } else {
+                None
+            }
+        });
+        let known = BTreeSet::from_iter(ids)
+            .into_iter()
+            .filter_map(|id| self.attempts(&id.into()).ok());
+        known
+            .flat_map(|(latest, _)| latest)
+            .map(|attempt| attempt.job)
+            .collect()
     }
 
     /// The caller's newest that passes the test.
@@ -97,7 +124,10 @@ impl Backend {
         for from in LOOKS_BACK.map(|days| now.plus_seconds(-days * 86_400)) {
             let jobs: Vec<_> = match self {
                 Self::Muster(cluster) => {
-                    let filter = Filter { uids: vec![uid], ..Filter::default() };
+                    let filter = Filter {
+                        uids: vec![uid],
+                        ..Filter::default()
+                    };
                     let query = HistoryQuery {
                         filter: filter.clone(),
                         from: Some(from),
@@ -112,9 +142,18 @@ impl Backend {
                         .collect()
                 }
                 Self::Slurm(slurm) => {
-                    let past =
-                        slurm.history(&["--allocations", "--user", &uid.to_string(), "--starttime", &dates::iso(from)]);
-                    past.unwrap_or_default().into_iter().map(|attempt| attempt.job).chain(self.live_jobs()?).collect()
+                    let past = slurm.history(&[
+                        "--allocations",
+                        "--user",
+                        &uid.to_string(),
+                        "--starttime",
+                        &dates::iso(from),
+                    ]);
+                    past.unwrap_or_default()
+                        .into_iter()
+                        .map(|attempt| attempt.job)
+                        .chain(self.live_jobs()?)
+                        .collect()
                 }
             };
             let own = jobs.into_iter().filter(|job| job.owner.uid == uid && is_wanted(job));
@@ -136,17 +175,23 @@ impl Backend {
     }
 
     pub fn reason(&self, job: &Job) -> Result<String> {
-        let Self::Slurm(slurm) = self else { return Ok(states::reason(job, dates::now()).into()) };
+        let Self::Slurm(slurm) = self else {
+            return Ok(states::reason(job, dates::now()).into());
+        };
         let all = slurm.live_jobs(Some(&job.id.to_string()))?;
-        Ok(all.into_iter().find(|(listed, _)| listed.id == job.id).map(|(_, reason)| reason).unwrap_or_default())
+        Ok(all
+            .into_iter()
+            .find(|(listed, _)| listed.id == job.id)
+            .map(|(_, reason)| reason)
+            .unwrap_or_default())
     }
 
     /// Only the job's owner and administrators get it. Slurm does not give what it was submitted with.
     pub fn script(&self, job: &Job) -> Result<(Vec<u8>, Option<ProcessContext>)> {
         match self {
-            Self::Muster(cluster) => {
-                cluster.call(request::Script(job.id)).map(|script: Script| (script.text.into(), Some(script.context)))
-            }
+            Self::Muster(cluster) => cluster
+                .call(request::Script(job.id))
+                .map(|script: Script| (script.text.into(), Some(script.context))),
             Self::Slurm(slurm) => Ok((slurm.script(job)?.into(), None)),
         }
     }

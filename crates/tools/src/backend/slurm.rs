@@ -23,19 +23,30 @@ impl Slurm {
     pub fn find() -> Option<Self> {
         let own = std::env::current_exe().ok()?;
         let is_slurms = |dir: &PathBuf| {
-            dir.join("scontrol").canonicalize().is_ok_and(|path| path != own && !path.ends_with("muster"))
+            dir.join("scontrol")
+                .canonicalize()
+                .is_ok_and(|path| path != own && !path.ends_with("muster"))
         };
-        std::env::split_paths(&std::env::var_os("PATH")?).find(is_slurms).map(|dir| Self { dir })
+        std::env::split_paths(&std::env::var_os("PATH")?)
+            .find(is_slurms)
+            .map(|dir| Self { dir })
     }
 
     pub fn command(&self, name: &str) -> Command {
         let mut command = Command::new(self.dir.join(name));
-        command.env("SLURM_TIME_FORMAT", "standard").env("SLURM_BITSTR_LEN", "0").stdin(Stdio::null());
+        command
+            .env("SLURM_TIME_FORMAT", "standard")
+            .env("SLURM_BITSTR_LEN", "0")
+            .stdin(Stdio::null());
         command
     }
 
     pub fn ask(&self, name: &str, words: &[&str]) -> Result<String> {
-        let output = self.command(name).args(words).output().with_context(|| format!("cannot run Slurm's {name}"))?;
+        let output = self
+            .command(name)
+            .args(words)
+            .output()
+            .with_context(|| format!("cannot run Slurm's {name}"))?;
         let complaint = String::from_utf8_lossy(&output.stderr);
         ensure!(
             output.status.success(),
@@ -46,12 +57,18 @@ impl Slurm {
     }
 
     fn show(&self, what: &[&str]) -> Result<Vec<Fields>> {
-        Ok(Fields::of_scontrol(&self.ask("scontrol", &[&["--all", "--oneliner", "show"], what].concat())?))
+        Ok(Fields::of_scontrol(
+            &self.ask("scontrol", &[&["--all", "--oneliner", "show"], what].concat())?,
+        ))
     }
 
     pub fn release(&self) -> Option<(u32, u32)> {
         let version = self.ask("sbatch", &["--version"]).ok()?;
-        let mut numbers = version.split_whitespace().last()?.split('.').map(|number| number.parse().ok());
+        let mut numbers = version
+            .split_whitespace()
+            .last()?
+            .split('.')
+            .map(|number| number.parse().ok());
         numbers.next()?.zip(numbers.next()?)
     }
 
@@ -81,19 +98,33 @@ impl Slurm {
     pub fn account_tree(&self) -> AccountTree {
         let user = caller::identity().user;
         let show = |what, format| {
-            self.ask("sacctmgr", &["-nP", "show", what, "where", &format!("user={user}"), format]).unwrap_or_default()
+            self.ask(
+                "sacctmgr",
+                &["-nP", "show", what, "where", &format!("user={user}"), format],
+            )
+            .unwrap_or_default()
         };
         let usual = show("user", "format=DefaultAccount");
-        foreign::account_tree(&user, usual.trim(), &show("associations", "format=Account,QOS,DefaultQOS"))
+        foreign::account_tree(
+            &user,
+            usual.trim(),
+            &show("associations", "format=Account,QOS,DefaultQOS"),
+        )
     }
 
     /// What `sbatch` says against the script, if anything. Nothing is queued.
     pub fn objection(&self, options: &[OsString], script: &[u8]) -> Result<Option<String>> {
         let mut file = tempfile::tempfile()?;
         file.write_all(script).and_then(|()| file.rewind())?;
-        let output = self.command("sbatch").arg("--test-only").args(options).stdin(file).output()?;
-        let said =
-            String::from_utf8_lossy(&output.stderr).replace("sbatch: error: ", "").replace("allocation failure: ", "");
+        let output = self
+            .command("sbatch")
+            .arg("--test-only")
+            .args(options)
+            .stdin(file)
+            .output()?;
+        let said = String::from_utf8_lossy(&output.stderr)
+            .replace("sbatch: error: ", "")
+            .replace("allocation failure: ", "");
         Ok((!output.status.success()).then(|| said.trim().replace('\n', "; ")))
     }
 
@@ -107,8 +138,17 @@ impl Slurm {
     }
 
     pub fn history(&self, selection: &[&str]) -> Result<Vec<Attempt>> {
-        let form = ["--parsable2", "--duplicates", "--delimiter", DELIMITER, "--format", SACCT_FIELDS];
-        Ok(foreign::attempts(&Fields::of_sacct(&self.ask("sacct", &[&form, selection].concat())?)))
+        let form = [
+            "--parsable2",
+            "--duplicates",
+            "--delimiter",
+            DELIMITER,
+            "--format",
+            SACCT_FIELDS,
+        ];
+        Ok(foreign::attempts(&Fields::of_sacct(
+            &self.ask("sacct", &[&form, selection].concat())?,
+        )))
     }
 
     /// The controller knows more of a job than the database, but only for minutes after its end; and a site may have
@@ -116,14 +156,24 @@ impl Slurm {
     pub fn attempts(&self, id: &str) -> Result<Vec<Attempt>> {
         let recorded = self.history(&["--jobs", id]);
         let live = self.live_jobs(Some(id)).unwrap_or_default();
-        let mut all = if live.is_empty() { recorded? } else { recorded.unwrap_or_default() };
+        let mut all = if live.is_empty() {
+            recorded?
+        } else {
+            recorded.unwrap_or_default()
+        };
         for (mut job, _) in live {
             let is_same =
                 |attempt: &&mut Attempt| attempt.job.id == job.id && attempt.job.is_pending() == job.is_pending();
             match all.iter_mut().rev().find(is_same) {
                 Some(own) => {
-                    Arc::make_mut(&mut job.request).submit_line.clone_from(&own.job.request.submit_line);
-                    job.phase = if own.job.has_ended() { own.job.phase.clone() } else { job.phase };
+                    Arc::make_mut(&mut job.request)
+                        .submit_line
+                        .clone_from(&own.job.request.submit_line);
+                    job.phase = if own.job.has_ended() {
+                        own.job.phase.clone()
+                    } else {
+                        job.phase
+                    };
                     own.job = job;
                 }
                 None => all.push(Attempt { job, steps: Vec::new() }),
@@ -134,8 +184,15 @@ impl Slurm {
 
     pub fn script(&self, job: &Job) -> Result<String> {
         let id = job.id.to_string();
-        let recorded =
-            || Some(self.ask("sacct", &["--batch-script", "--jobs", &id]).ok()?.split_once("--\n")?.1.to_owned());
+        let recorded = || {
+            Some(
+                self.ask("sacct", &["--batch-script", "--jobs", &id])
+                    .ok()?
+                    .split_once("--\n")?
+                    .1
+                    .to_owned(),
+            )
+        };
         let live = self.ask("scontrol", &["write", "batch_script", &id, "-"]).ok();
         [live, recorded()]
             .into_iter()

@@ -54,9 +54,16 @@ impl JobTarget {
     pub fn find(choices: &TargetOptions, needs: NodeNeeds) -> Result<Self> {
         let scheduler = Backend::find()?;
         let is_imagined = matches!(&scheduler, Backend::Muster(cluster) if !cluster.exists());
-        let view = if is_imagined { this_machine()? } else { scheduler.view()? };
+        let view = if is_imagined {
+            this_machine()?
+        } else {
+            scheduler.view()?
+        };
         let suitable = |partition: &PartitionView| {
-            let own = view.nodes.iter().filter(|node| partition.nodes.contains(&node.record.name));
+            let own = view
+                .nodes
+                .iter()
+                .filter(|node| partition.nodes.contains(&node.record.name));
             Vec::from_iter(
                 own.filter(|node| node.hardware.cpus() > 0 && (has_gpus(node) || needs == NodeNeeds::CpusOnly))
                     .cloned(),
@@ -71,7 +78,10 @@ impl JobTarget {
                 .with_context(|| format!("there is no partition {name}; there are {names}"))?,
             // Of those with GPUs, the one that has least else is the one that is meant for them.
             None => {
-                let usable = view.partitions.iter().map(|partition| (partition, suitable(partition).len()));
+                let usable = view
+                    .partitions
+                    .iter()
+                    .map(|partition| (partition, suitable(partition).len()));
                 let best = usable.min_by_key(|&(partition, count)| {
                     (
                         count == 0,
@@ -91,7 +101,13 @@ impl JobTarget {
             partition.name,
             if needs == NodeNeeds::Gpus { " with a GPU" } else { "" }
         );
-        Ok(Self { scheduler, view, partition, nodes, is_imagined })
+        Ok(Self {
+            scheduler,
+            view,
+            partition,
+            nodes,
+            is_imagined,
+        })
     }
 
     pub fn in_service(&self) -> impl Iterator<Item = &NodeView> {
@@ -100,7 +116,9 @@ impl JobTarget {
 
     /// The most that one job can have now, but at least one.
     pub fn most_nodes(&self) -> u32 {
-        (self.in_service().count() as u32).min(self.partition.max_nodes.unwrap_or(u32::MAX)).max(1)
+        (self.in_service().count() as u32)
+            .min(self.partition.max_nodes.unwrap_or(u32::MAX))
+            .max(1)
     }
 
     /// What every one of the nodes has.
@@ -110,7 +128,9 @@ impl JobTarget {
 
     /// The chosen limit; or else `usual`, if the partition allows that without anyone's approval.
     pub fn time(&self, choices: &TargetOptions, usual: TimeLimit) -> TimeLimit {
-        choices.time.unwrap_or(usual.min(self.partition.max_time).min(self.partition.approval_above))
+        choices
+            .time
+            .unwrap_or(usual.min(self.partition.max_time).min(self.partition.approval_above))
     }
 
     pub fn matlab_licence(&self) -> Option<&str> {
@@ -120,7 +140,9 @@ impl JobTarget {
 
     /// The words that start an MPI program that was built with the MPI on `path`.
     pub fn mpi_launcher(&self, path: &str) -> String {
-        let Backend::Slurm(slurm) = &self.scheduler else { return "srun".into() };
+        let Backend::Slurm(slurm) = &self.scheduler else {
+            return "srun".into();
+        };
         let version = on_path("mpirun", path).and_then(|mpirun| Command::new(mpirun).arg("--version").output().ok());
         let is_open_mpi = version.is_none_or(|said| String::from_utf8_lossy(&said.stdout).contains("open-mpi"));
         match slurm.mpi_kinds() {
@@ -134,8 +156,16 @@ impl JobTarget {
 
 fn this_machine() -> Result<ClusterView> {
     let machine = muster_host::machine::Machine::find(Scan::WithGpus)?;
-    let registration =
-        NodeRegistration { found: machine.hardware()?, topology: machine.topology(), ..NodeRegistration::default() };
-    Ok(idle::cluster(Config::default(), AccountTree::default(), vec![(os::host_name()?, registration)], Timestamp(0))
-        .view())
+    let registration = NodeRegistration {
+        found: machine.hardware()?,
+        topology: machine.topology(),
+        ..NodeRegistration::default()
+    };
+    Ok(idle::cluster(
+        Config::default(),
+        AccountTree::default(),
+        vec![(os::host_name()?, registration)],
+        Timestamp(0),
+    )
+    .view())
 }

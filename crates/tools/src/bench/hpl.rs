@@ -69,15 +69,20 @@ impl Arguments {
     }
 
     fn plan(&self, bench: &Bench) -> Result<Outcome> {
-        let cores = self
-            .cores
-            .unwrap_or(bench.site.least(|node| real(node, |hardware| hardware.sockets * hardware.cores_per_socket)));
+        let cores = self.cores.unwrap_or(
+            bench
+                .site
+                .least(|node| real(node, |hardware| hardware.sockets * hardware.cores_per_socket)),
+        );
         ensure!(
             cores.is_multiple_of(self.threads),
             "{cores} cores are no whole number of ranks of {} threads; change --threads or --cores",
             self.threads
         );
-        let memory_mb = self.mem.unwrap_or(bench.site.least(|node| real(node, |hardware| hardware.memory_mb))).max(1);
+        let memory_mb = self
+            .mem
+            .unwrap_or(bench.site.least(|node| real(node, |hardware| hardware.memory_mb)))
+            .max(1);
         let nodes = bench.nodes(self.nodes, 1);
         let mut machine = Machine {
             nodes,
@@ -96,19 +101,38 @@ impl Arguments {
             "the matrix would take {} MB, and there is room for {most_mb:.0}; lower --share or --size",
             plan.matrix_mb()
         );
-        Ok(Outcome { peak_gflops: machine.peak_gflops(), machine, plan, sweep: Vec::new(), result: None })
+        Ok(Outcome {
+            peak_gflops: machine.peak_gflops(),
+            machine,
+            plan,
+            sweep: Vec::new(),
+            result: None,
+        })
     }
 
     /// Runs the `count` problems of one input file.
     fn solve(&self, bench: &Bench, outcome: &mut Outcome, (input, count): (String, usize)) -> Result<Vec<Run>> {
-        let found =
-            || program(&["xhpl", "hpcc"], "load HPL's module, install Debian's hpcc, or name one with --program");
+        let found = || {
+            program(
+                &["xhpl", "hpcc"],
+                "load HPL's module, install Debian's hpcc, or name one with --program",
+            )
+        };
         let program = self.program.as_ref().map_or_else(found, |program| {
-            program.canonicalize().with_context(|| format!("cannot find {}", program.display()))
+            program
+                .canonicalize()
+                .with_context(|| format!("cannot find {}", program.display()))
         })?;
         let desk = Desk::new("hpl")?;
-        let Machine { nodes, ranks_per_node, threads, .. } = outcome.machine.clone();
-        ["HPL.dat", "hpccinf.txt"].iter().try_for_each(|name| std::fs::write(desk.0.join(name), &input))?;
+        let Machine {
+            nodes,
+            ranks_per_node,
+            threads,
+            ..
+        } = outcome.machine.clone();
+        ["HPL.dat", "hpccinf.txt"]
+            .iter()
+            .try_for_each(|name| std::fs::write(desk.0.join(name), &input))?;
         let shape = format!(
             "--nodes={nodes} --ntasks-per-node={ranks_per_node} --cpus-per-task={threads} --threads-per-core=1 --exclusive --mem=0"
         );
@@ -131,14 +155,20 @@ impl Arguments {
             )
         };
         // Enough for a BLAS that reaches a twentieth of the peak, and for hpcc's other tests.
-        let minutes = outcome.minutes_at(0.05).map_or(u32::MAX / 60, |minutes| (minutes as u32).saturating_add(30));
+        let minutes = outcome
+            .minutes_at(0.05)
+            .map_or(u32::MAX / 60, |minutes| (minutes as u32).saturating_add(30));
         bench.run(&desk, &shape, minutes.min(24 * 60), &body, progress)?;
         if let Some(processor) = desk.heard().pop() {
             self.describe(&mut outcome.machine, &processor);
             outcome.peak_gflops = outcome.machine.peak_gflops();
         }
         let runs = runs();
-        ensure!(!runs.is_empty(), "HPL gave no result; its files are in {}", desk.0.display());
+        ensure!(
+            !runs.is_empty(),
+            "HPL gave no result; its files are in {}",
+            desk.0.display()
+        );
         Ok(runs)
     }
 }
@@ -153,8 +183,14 @@ pub(super) fn run(bench: &Bench, arguments: &Arguments) -> Result<Findings> {
     }
     if !arguments.plan {
         let input = outcome.plan.input();
-        let time = outcome.minutes_at(0.6).map(|minutes| format!(", which takes {minutes:.0} min at 60% of the peak"));
-        console::inform(format_args!("solving for N = {}{}", outcome.plan.n, time.unwrap_or_default()));
+        let time = outcome
+            .minutes_at(0.6)
+            .map(|minutes| format!(", which takes {minutes:.0} min at 60% of the peak"));
+        console::inform(format_args!(
+            "solving for N = {}{}",
+            outcome.plan.n,
+            time.unwrap_or_default()
+        ));
         outcome.result = arguments.solve(bench, &mut outcome, (input, 1))?.pop();
     }
     Ok((serde_json::to_value(&outcome)?, outcome.sheet()))

@@ -30,7 +30,9 @@ pub(super) fn run(bench: &Bench, arguments: &Arguments) -> Result<Findings> {
     let desk = Desk::new("io")?;
     let probe = probe()?;
     let nodes = bench.nodes(arguments.nodes, 2);
-    let each = arguments.ntasks_per_node.unwrap_or(bench.site.least(|node| node.hardware.cpus()).min(4));
+    let each = arguments
+        .ntasks_per_node
+        .unwrap_or(bench.site.least(|node| node.hardware.cpus()).min(4));
     let mut sizes = vec![(1, 1), (nodes, nodes.saturating_mul(each))];
     sizes.dedup();
     let phases = Phase::ALL.len();
@@ -49,14 +51,25 @@ pub(super) fn run(bench: &Bench, arguments: &Arguments) -> Result<Findings> {
         );
     }
     let progress = || {
-        desk.heard::<Sample>()
-            .last()
-            .map_or("starting".into(), |last| format!("{:?} is done with {} rank(s)", last.phase, last.ranks))
+        desk.heard::<Sample>().last().map_or("starting".into(), |last| {
+            format!("{:?} is done with {} rank(s)", last.phase, last.ranks)
+        })
     };
-    bench.run(&desk, &format!("--nodes={nodes} --ntasks-per-node={each}"), 20, &body, progress)?;
+    bench.run(
+        &desk,
+        &format!("--nodes={nodes} --ntasks-per-node={each}"),
+        20,
+        &body,
+        progress,
+    )?;
     let samples = desk.heard();
     let (file_system,) = desk.heard::<(FileSystem,)>().pop().unwrap_or_default();
     let rates = sizes.iter().map(|&(_, ranks)| Rates::of(ranks, &samples)).collect();
-    let outcome = Outcome { directory: directory.display().to_string(), nodes, file_system, rates };
+    let outcome = Outcome {
+        directory: directory.display().to_string(),
+        nodes,
+        file_system,
+        rates,
+    };
     Ok((serde_json::to_value(&outcome)?, outcome.sheet()))
 }

@@ -40,10 +40,14 @@ pub(super) struct Desk(pub PathBuf);
 
 impl Desk {
     pub(super) fn new(name: &str) -> Result<Self> {
-        let made = fs::create_dir_all("results")
-            .and_then(|()| tempfile::Builder::new().prefix(&format!("bench-{name}-")).tempdir_in("results"));
+        let made = fs::create_dir_all("results").and_then(|()| {
+            tempfile::Builder::new()
+                .prefix(&format!("bench-{name}-"))
+                .tempdir_in("results")
+        });
         Ok(Self(std::path::absolute(
-            made.context("cannot make a directory in ./results; run this where you would submit jobs")?.keep(),
+            made.context("cannot make a directory in ./results; run this where you would submit jobs")?
+                .keep(),
         )?))
     }
 
@@ -58,7 +62,10 @@ impl Desk {
 
     /// What probes have printed of this type.
     pub(super) fn heard<T: DeserializeOwned>(&self) -> Vec<T> {
-        self.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+        self.log()
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect()
     }
 }
 
@@ -77,17 +84,27 @@ pub(super) fn program(names: &[&str], advice: &str) -> Result<PathBuf> {
 impl Bench {
     /// As many as were asked for, or were listed, or else as many as there are up to `usual`.
     pub(super) fn nodes(&self, asked: Option<u32>, usual: u32) -> u32 {
-        asked.or(self.nodelist.as_ref().map(|names| names.len() as u32)).unwrap_or(self.site.most_nodes().min(usual))
+        asked
+            .or(self.nodelist.as_ref().map(|names| names.len() as u32))
+            .unwrap_or(self.site.most_nodes().min(usual))
     }
 
     /// Those that the user chose.
     pub(super) fn options(&self) -> Vec<String> {
-        let TargetOptions { partition, account, qos, time } = &self.choices;
+        let TargetOptions {
+            partition,
+            account,
+            qos,
+            time,
+        } = &self.choices;
         // A list in --nodelist would all have to be used.
-        let others = self
-            .nodelist
-            .iter()
-            .flat_map(|names| self.site.view.nodes.iter().filter(|node| !names.contains(&node.record.name)));
+        let others = self.nodelist.iter().flat_map(|names| {
+            self.site
+                .view
+                .nodes
+                .iter()
+                .filter(|node| !names.contains(&node.record.name))
+        });
         let excluded =
             Some(hostlist::compress(others.map(|node| node.record.name.as_str()))).filter(|list| !list.is_empty());
         let all = [
@@ -97,7 +114,9 @@ impl Bench {
             ("time", &time.map(|time| time.to_string())),
             ("exclude", &excluded),
         ];
-        all.iter().filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?))).collect()
+        all.iter()
+            .filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)))
+            .collect()
     }
 
     /// Runs one of Muster's own scripts at a desk, and fails unless it succeeds.
@@ -114,7 +133,10 @@ impl Bench {
             "#SBATCH --job-name=muster-bench --output={LOG} --no-requeue --partition={} --time={time}",
             self.site.partition.name
         );
-        fs::write(desk.0.join("job.sh"), format!("#!/bin/bash\n{head}\n#SBATCH {shape}\nset -e\n{body}\n"))?;
+        fs::write(
+            desk.0.join("job.sh"),
+            format!("#!/bin/bash\n{head}\n#SBATCH {shape}\nset -e\n{body}\n"),
+        )?;
         let (id, has_succeeded) = self.submit(&desk.0, &[self.options(), vec!["job.sh".into()]].concat(), progress)?;
         let log = desk.log();
         let last_words = Vec::from_iter(log.lines().filter(|line| !line.starts_with('{')).map(printable));
@@ -130,15 +152,25 @@ impl Bench {
     /// Returns when the job has ended, with whether it succeeded. It is cancelled if this program is interrupted.
     pub(super) fn submit(&self, dir: &Path, words: &[String], progress: impl Fn() -> String) -> Result<(JobId, bool)> {
         let mut sbatch = tokio::process::Command::from(self.site.scheduler.command("sbatch")?);
-        sbatch.args(["--wait", "--parsable"]).args(words).current_dir(dir).stdin(Stdio::null()).stdout(Stdio::piped());
+        sbatch
+            .args(["--wait", "--parsable"])
+            .args(words)
+            .current_dir(dir)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped());
         block_on(async {
             let mut interrupt = signal(SignalKind::interrupt())?;
             let mut terminate = signal(SignalKind::terminate())?;
             let mut sbatch = sbatch.kill_on_drop(true).spawn()?;
-            let printed =
-                BufReader::new(sbatch.stdout.take().context("sbatch has no output")?).lines().next_line().await?;
-            let id =
-                JobId(printed.and_then(|line| line.split(';').next()?.parse().ok()).context("the job was refused")?);
+            let printed = BufReader::new(sbatch.stdout.take().context("sbatch has no output")?)
+                .lines()
+                .next_line()
+                .await?;
+            let id = JobId(
+                printed
+                    .and_then(|line| line.split(';').next()?.parse().ok())
+                    .context("the job was refused")?,
+            );
             let began = Instant::now();
             let mut told = String::new();
             loop {

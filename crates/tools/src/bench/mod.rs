@@ -84,13 +84,23 @@ impl Benchmark {
 }
 
 /// Fails if any benchmark could not be run, or found a fault.
-pub fn run(Arguments { task, nodelist, choices, json, html }: Arguments) -> Result<u8> {
+pub fn run(
+    Arguments {
+        task,
+        nodelist,
+        choices,
+        json,
+        html,
+    }: Arguments,
+) -> Result<u8> {
     if let Task::Probe(probe) = task {
         return probe.run().map(|()| 0);
     }
     let mut site = JobTarget::find(&choices, NodeNeeds::CpusOnly)?;
     if let Some(Hosts(names)) = &nodelist {
-        let stray = names.iter().find(|name| !site.nodes.iter().any(|node| node.record.name == **name));
+        let stray = names
+            .iter()
+            .find(|name| !site.nodes.iter().any(|node| node.record.name == **name));
         ensure!(
             stray.is_none(),
             "{} is not in partition {}; choose another with --partition",
@@ -99,7 +109,11 @@ pub fn run(Arguments { task, nodelist, choices, json, html }: Arguments) -> Resu
         );
         site.nodes.retain(|node| names.contains(&node.record.name));
     }
-    let bench = Bench { site, choices, nodelist: nodelist.map(|hosts| hosts.0) };
+    let bench = Bench {
+        site,
+        choices,
+        nodelist: nodelist.map(|hosts| hosts.0),
+    };
     let mut figures = serde_json::Map::new();
     let mut sheets = Vec::new();
     let (figures, is_whole) = if let Task::One(benchmark) = task {

@@ -22,17 +22,32 @@ pub(super) fn run(bench: &Bench, arguments: &Arguments) -> Result<Findings> {
     let nodes = bench.nodes(arguments.nodes, 8);
     let desk = Desk::new("network")?;
     std::fs::write(desk.0.join("pingpong.c"), PROGRAM)?;
-    let built =
-        Command::new(mpicc).args(["-std=c99", "-O2", "pingpong.c", "-o", "pingpong"]).current_dir(&desk.0).output()?;
-    ensure!(built.status.success(), "mpicc fails: {:.500}", String::from_utf8_lossy(&built.stderr));
+    let built = Command::new(mpicc)
+        .args(["-std=c99", "-O2", "pingpong.c", "-o", "pingpong"])
+        .current_dir(&desk.0)
+        .output()?;
+    ensure!(
+        built.status.success(),
+        "mpicc fails: {:.500}",
+        String::from_utf8_lossy(&built.stderr)
+    );
 
     let srun = bench.site.mpi_launcher(&search_path());
     let probe = probe()?;
     let body =
         format!("srun --ntasks={nodes} --ntasks-per-node=1 {probe} ports\n{srun} --distribution=block ./pingpong");
     let progress = || format!("{} pair(s) timed", desk.log().lines().filter_map(Pair::read).count());
-    bench.run(&desk, &format!("--nodes={nodes} --ntasks-per-node=2 --mem=1G"), 10 + nodes / 10, &body, progress)?;
+    bench.run(
+        &desk,
+        &format!("--nodes={nodes} --ntasks-per-node=2 --mem=1G"),
+        10 + nodes / 10,
+        &body,
+        progress,
+    )?;
     let outcome = Outcome::new(&desk.log(), desk.heard());
-    ensure!(!outcome.pairs.is_empty(), "the ranks did not find each other; `muster doctor` tries MPI's start-up");
+    ensure!(
+        !outcome.pairs.is_empty(),
+        "the ranks did not find each other; `muster doctor` tries MPI's start-up"
+    );
     Ok((serde_json::to_value(&outcome)?, outcome.sheet()))
 }

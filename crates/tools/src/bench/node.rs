@@ -22,7 +22,9 @@ pub(super) struct Arguments {
 pub(super) fn run(bench: &Bench, &Arguments { flops, bytes, seconds }: &Arguments) -> Result<Findings> {
     let desk = Desk::new("node")?;
     let body = format!("{} roofline", probe()?);
-    bench.run(&desk, "--nodes=1 --exclusive --mem=0", 10, &body, || "timing memory and arithmetic".into())?;
+    bench.run(&desk, "--nodes=1 --exclusive --mem=0", 10, &body, || {
+        "timing memory and arithmetic".into()
+    })?;
     let mut outcome: Outcome = desk.heard().pop().context("the job gave no figures")?;
     if let Some((flops, bytes)) = flops.zip(bytes) {
         outcome.place(flops, bytes, seconds);

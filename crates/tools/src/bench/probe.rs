@@ -28,8 +28,12 @@ fn variable(name: &str) -> Result<String> {
 }
 
 fn answer(line: &[&str], dir: &Path) -> Option<String> {
-    let output =
-        Command::new(line[0]).args(&line[1..]).arg(dir).output().ok().filter(|output| output.status.success())?;
+    let output = Command::new(line[0])
+        .args(&line[1..])
+        .arg(dir)
+        .output()
+        .ok()
+        .filter(|output| output.status.success())?;
     Some(String::from_utf8_lossy(&output.stdout).into_owned()).filter(|text| !text.trim().is_empty())
 }
 
@@ -53,9 +57,15 @@ impl Probe {
             Self::Io { dir, megabytes, phase } => {
                 let phase = *Phase::ALL.get(phase).context("there is no such phase")?;
                 let own = dir.join(variable("SLURM_PROCID")?);
-                let (amount, seconds) =
-                    phase.run(&own, megabytes).with_context(|| format!("cannot use {}", own.display()))?;
-                say(&Sample { ranks: variable("SLURM_NTASKS")?.parse()?, phase, amount, seconds })
+                let (amount, seconds) = phase
+                    .run(&own, megabytes)
+                    .with_context(|| format!("cannot use {}", own.display()))?;
+                say(&Sample {
+                    ranks: variable("SLURM_NTASKS")?.parse()?,
+                    phase,
+                    amount,
+                    seconds,
+                })
             }
         }
     }

@@ -33,7 +33,9 @@ impl Arguments {
     /// Those that make the script's job of this size.
     fn options(&self, shape: &Shape, node_cpus: u32, size: u32) -> Result<Vec<String>> {
         let threads = shape.task_cpus();
-        let each = shape.tasks_per_node.unwrap_or(shape.least_tasks().div_ceil(shape.least_nodes()));
+        let each = shape
+            .tasks_per_node
+            .unwrap_or(shape.least_tasks().div_ceil(shape.least_nodes()));
         let (nodes, tasks) = if !self.nodes.is_empty() {
             (size, size.saturating_mul(each))
         } else if shape.least_tasks() == 1 {
@@ -43,15 +45,27 @@ impl Arguments {
                 size.is_multiple_of(threads),
                 "each of the script's ranks has {threads} CPUs, so {size} is no size for it"
             );
-            ((size / threads).div_ceil(shape.tasks_per_node.unwrap_or((node_cpus / threads).max(1))), size / threads)
+            (
+                (size / threads).div_ceil(shape.tasks_per_node.unwrap_or((node_cpus / threads).max(1))),
+                size / threads,
+            )
         };
         let each = (shape.tasks_per_node.is_some() || !self.nodes.is_empty())
             .then(|| format!("--ntasks-per-node={}", tasks.div_ceil(nodes)));
-        Ok([format!("--nodes={nodes}"), format!("--ntasks={tasks}")].into_iter().chain(each).collect())
+        Ok([format!("--nodes={nodes}"), format!("--ntasks={tasks}")]
+            .into_iter()
+            .chain(each)
+            .collect())
     }
 
     fn time(&self, bench: &Bench, run: &mut Run) -> Result<f64> {
-        let words = [bench.options(), run.options.clone(), vec![self.script.clone()], self.arguments.clone()].concat();
+        let words = [
+            bench.options(),
+            run.options.clone(),
+            vec![self.script.clone()],
+            self.arguments.clone(),
+        ]
+        .concat();
         let (id, _) = bench.submit(Path::new("."), &words, || run.options.join(" "))?;
         run.job = Some(id.0);
         let job = bench.site.scheduler.attempts(&id.into())?.0.swap_remove(0).job;
@@ -62,14 +76,22 @@ impl Arguments {
         );
         let (started, ended) = job.started().zip(job.ended).context("its times were not recorded")?;
         // Slurm has only whole seconds.
-        Ok(ended.since(started).as_secs_f64().max(if bench.site.scheduler.is_slurm() { 1.0 } else { 0.001 }))
+        Ok(ended
+            .since(started)
+            .as_secs_f64()
+            .max(if bench.site.scheduler.is_slurm() { 1.0 } else { 0.001 }))
     }
 }
 
 /// One size at a time, since the runs may share files.
 pub(super) fn run(bench: &Bench, arguments: &Arguments) -> Result<Findings> {
     let name = &arguments.script;
-    let draft = Draft::read(name, &saved_script(Some(name.as_ref()))?, &[Vec::new()], &caller::parse_context()?);
+    let draft = Draft::read(
+        name,
+        &saved_script(Some(name.as_ref()))?,
+        &[Vec::new()],
+        &caller::parse_context()?,
+    );
     let submission = draft
         .submission
         .with_context(|| format!("the options of {name} cannot be read; `muster check {name}` says why"))?;
@@ -79,7 +101,13 @@ pub(super) fn run(bench: &Bench, arguments: &Arguments) -> Result<Findings> {
     );
     let shape = &submission.components[0].shape;
     let node_cpus = bench.site.least(|node| node.hardware.cpus());
-    let planned = |&size| Ok(Run { size, options: arguments.options(shape, node_cpus, size)?, ..Run::default() });
+    let planned = |&size| {
+        Ok(Run {
+            size,
+            options: arguments.options(shape, node_cpus, size)?,
+            ..Run::default()
+        })
+    };
     let mut runs = BTreeSet::from_iter(arguments.cpus.iter().chain(&arguments.nodes))
         .into_iter()
         .map(planned)
@@ -91,6 +119,10 @@ pub(super) fn run(bench: &Bench, arguments: &Arguments) -> Result<Findings> {
             Err(error) => run.failure = Some(format!("{error:#}")),
         }
     }
-    let outcome = Outcome::new(name.clone(), if arguments.nodes.is_empty() { "CPUs" } else { "Nodes" }, runs);
+    let outcome = Outcome::new(
+        name.clone(),
+        if arguments.nodes.is_empty() { "CPUs" } else { "Nodes" },
+        runs,
+    );
     Ok((serde_json::to_value(&outcome)?, outcome.sheet()))
 }

@@ -78,7 +78,9 @@ impl Fleet {
     pub fn disband(self) {
         drop(self.stop);
         let cancel = |pilots: HashMap<_, String>| {
-            pilots.values().try_for_each(|job| self.plan.slurm.ask("scancel", &[job]).map(drop))
+            pilots
+                .values()
+                .try_for_each(|job| self.plan.slurm.ask("scancel", &[job]).map(drop))
         };
         if let Err(error) = self.plan.pilots().and_then(cancel) {
             tracing::error!("cannot give the allocations back: {error:#}");
@@ -100,13 +102,22 @@ impl AllocationPlan {
         std::env::vars_os()
             .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SQUEUE_"))
             .for_each(|(name, _)| _ = squeue.env_remove(name));
-        let listed = squeue.args(["--noheader", "--all", "--user", &user, "--format=%A %j"]).output()?;
-        anyhow::ensure!(listed.status.success(), "Slurm's squeue failed: {}", String::from_utf8_lossy(&listed.stderr));
+        let listed = squeue
+            .args(["--noheader", "--all", "--user", &user, "--format=%A %j"])
+            .output()?;
+        anyhow::ensure!(
+            listed.status.success(),
+            "Slurm's squeue failed: {}",
+            String::from_utf8_lossy(&listed.stderr)
+        );
         let pilot = |line: &str| {
             line.split_once(' ')
                 .and_then(|(id, job_name)| Some((job_name.strip_prefix(&name)?.parse().ok()?, id.into())))
         };
-        Ok(String::from_utf8_lossy(&listed.stdout).lines().filter_map(pilot).collect())
+        Ok(String::from_utf8_lossy(&listed.stdout)
+            .lines()
+            .filter_map(pilot)
+            .collect())
     }
 }
 
@@ -114,23 +125,39 @@ impl Autoscaler {
     fn look(&mut self) -> Result<()> {
         let view = self.cluster.view()?;
         let now = dates::now();
-        let has_lost_agents =
-            self.pilots.iter().any(|(&slot, pilot)| pilot.has_joined && self.slot(&view, slot) == Slot::Awaited);
-        let patience = if has_lost_agents { 3 * BETWEEN_LOOKS } else { BETWEEN_QUESTIONS };
-        if self.asked_slurm.is_none_or(|asked| !self.pilots.is_empty() && asked.elapsed() >= patience) {
+        let has_lost_agents = self
+            .pilots
+            .iter()
+            .any(|(&slot, pilot)| pilot.has_joined && self.slot(&view, slot) == Slot::Awaited);
+        let patience = if has_lost_agents {
+            3 * BETWEEN_LOOKS
+        } else {
+            BETWEEN_QUESTIONS
+        };
+        if self
+            .asked_slurm
+            .is_none_or(|asked| !self.pilots.is_empty() && asked.elapsed() >= patience)
+        {
             self.ask_slurm()?;
         }
-        let waiting = self.cluster.jobs(Filter { states: vec![JobState::Pending], ..Filter::default() })?;
+        let waiting = self.cluster.jobs(Filter {
+            states: vec![JobState::Pending],
+            ..Filter::default()
+        })?;
         let demand = Demand::of(&self.plan, &waiting, now);
         let slots = Vec::from_iter((1..=self.plan.slots).map(|slot| self.slot(&view, slot)));
         for (number, &slot) in (1..).zip(&slots) {
             let names = self.plan.names(number);
-            let is_open =
-                view.nodes.iter().any(|node| names.contains(&node.record.name) && node.record.drain.is_none());
+            let is_open = view
+                .nodes
+                .iter()
+                .any(|node| names.contains(&node.record.name) && node.record.drain.is_none());
             if slot == Slot::Empty && is_open {
                 self.close(number, "")?;
             }
-            let Some(pilot) = self.pilots.get_mut(&number) else { continue };
+            let Some(pilot) = self.pilots.get_mut(&number) else {
+                continue;
+            };
             pilot.unwanted_since = (!demand.keeps(slot)).then(|| pilot.unwanted_since.unwrap_or_else(Instant::now));
             let unwanted_for = pilot.unwanted_since.map(|since| since.elapsed().as_secs());
             if slot != Slot::Awaited && !std::mem::replace(&mut pilot.has_joined, true) {
@@ -155,37 +182,59 @@ impl Autoscaler {
 
     fn slot(&self, view: &ClusterView, slot: u32) -> Slot {
         let names = self.plan.names(slot);
-        let joined =
-            Vec::from_iter(view.nodes.iter().filter(|node| node.responding && names.contains(&node.record.name)));
-        let until = joined.iter().filter_map(|node| Some(node.record.registration.as_ref()?.grant?.until)).min();
+        let joined = Vec::from_iter(
+            view.nodes
+                .iter()
+                .filter(|node| node.responding && names.contains(&node.record.name)),
+        );
+        let until = joined
+            .iter()
+            .filter_map(|node| Some(node.record.registration.as_ref()?.grant?.until))
+            .min();
         match until {
             _ if !self.pilots.contains_key(&slot) => Slot::Empty,
             None => Slot::Awaited,
             Some(_) if joined.iter().any(|node| node.used_cpus > 0) => Slot::Busy,
-            Some(until) => Slot::Idle { lasts: until.since(dates::now()) },
+            Some(until) => Slot::Idle {
+                lasts: until.since(dates::now()),
+            },
         }
     }
 
     fn ask_slurm(&mut self) -> Result<()> {
         let listed = self.plan.pilots()?;
         self.asked_slurm = Some(Instant::now());
-        for (slot, Pilot { job, has_joined, unwanted_since }) in
-            Vec::from_iter(self.pilots.extract_if(|slot, _| !listed.contains_key(slot)))
+        for (
+            slot,
+            Pilot {
+                job,
+                has_joined,
+                unwanted_since,
+            },
+        ) in Vec::from_iter(self.pilots.extract_if(|slot, _| !listed.contains_key(slot)))
         {
             tracing::info!("Slurm's job {job} has ended");
             if !has_joined && unwanted_since.is_none() {
                 let log = self.personal.dir.join(format!("pilots/{job}.log"));
-                self.hold_back(slot, &format!("Slurm's job {job} ended before it joined; see {}", log.display()))?;
+                self.hold_back(
+                    slot,
+                    &format!("Slurm's job {job} ended before it joined; see {}", log.display()),
+                )?;
             }
         }
         for (slot, job) in listed {
-            self.pilots.entry(slot).or_insert(Pilot { job, has_joined: false, unwanted_since: None });
+            self.pilots.entry(slot).or_insert(Pilot {
+                job,
+                has_joined: false,
+                unwanted_since: None,
+            });
         }
         Ok(())
     }
 
     fn open(&self, slot: u32) -> Result<()> {
-        self.cluster.call(request::ChangeNodes(self.plan.names(slot), NodeChange::Undrain))
+        self.cluster
+            .call(request::ChangeNodes(self.plan.names(slot), NodeChange::Undrain))
     }
 
     /// `sinfo -R` and `muster why` show the detail.
@@ -216,7 +265,11 @@ impl Autoscaler {
             muster = quoted(std::env::current_exe()?)?,
             slurm = quoted(&self.plan.slurm.dir)?,
             berth = slot,
-            server = quoted(format!("{}:{}", nix::unistd::gethostname()?.to_string_lossy(), self.plan.port))?,
+            server = quoted(format!(
+                "{}:{}",
+                nix::unistd::gethostname()?.to_string_lossy(),
+                self.plan.port
+            ))?,
             token = quoted(dir.join("token"))?,
         );
         fs::write(dir.join("pilot.sh"), script)?;
@@ -226,15 +279,28 @@ impl Autoscaler {
         let script = dir.join("pilot.sh").display().to_string();
         let own = ["--parsable", "--no-requeue", &name, &log, &home];
         let words = Vec::from_iter(
-            own.into_iter().chain(self.plan.options.iter().map(String::as_str)).chain([script.as_str()]),
+            own.into_iter()
+                .chain(self.plan.options.iter().map(String::as_str))
+                .chain([script.as_str()]),
         );
         // Slurm may take the job and still fail to say so.
         self.asked_slurm = None;
         let printed = self.plan.slurm.ask("sbatch", &words)?;
-        let job = printed.split([';', '\n']).next().context("Slurm's sbatch gave no id")?.to_owned();
+        let job = printed
+            .split([';', '\n'])
+            .next()
+            .context("Slurm's sbatch gave no id")?
+            .to_owned();
         tracing::info!("asked Slurm for an allocation, as job {job}");
         let detail = format!(": it has asked Slurm, as job {job}");
-        self.pilots.insert(slot, Pilot { job, has_joined: false, unwanted_since: None });
+        self.pilots.insert(
+            slot,
+            Pilot {
+                job,
+                has_joined: false,
+                unwanted_since: None,
+            },
+        );
         self.close(slot, &detail)
     }
 
@@ -244,7 +310,9 @@ impl Autoscaler {
         if self.slot(&self.cluster.view()?, slot) == Slot::Busy {
             return self.open(slot);
         }
-        let Some(pilot) = self.pilots.get_mut(&slot) else { return Ok(()) };
+        let Some(pilot) = self.pilots.get_mut(&slot) else {
+            return Ok(());
+        };
         tracing::info!("giving back Slurm's job {}", pilot.job);
         pilot.has_joined = true;
         pilot.unwanted_since = Some(Instant::now());

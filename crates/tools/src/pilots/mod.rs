@@ -1,7 +1,8 @@
 //! A personal cluster whose nodes are allocations on a Slurm cluster.
 //!
-//! It has a fixed number of berths, each with nodes of one declared shape. The [`Fleet`] fills a berth with a Slurm job,
-//! a pilot, when jobs wait; and that job runs an [`agent`] on each of its hosts, under the names of the berth's nodes.
+//! It has a fixed number of berths, each with nodes of one declared shape. The [`Fleet`] fills a berth with a Slurm
+//! job, a pilot, when jobs wait; and that job runs an [`agent`] on each of its hosts, under the names of the berth's
+//! nodes.
 
 mod autoscale;
 mod fleet;
@@ -26,7 +27,17 @@ const SPARE_MINUTES: u32 = 2;
 /// An allocation that has ended does not come back.
 const NODE_TIMEOUT_SECONDS: u32 = 20;
 /// Those that would make a pilot something else, or that are the fleet's to set.
-const UNUSABLE: [&str; 9] = ["array", "wrap", "wait", "job-name", "test-only", "hold", "requeue", "output", "clusters"];
+const UNUSABLE: [&str; 9] = [
+    "array",
+    "wrap",
+    "wait",
+    "job-name",
+    "test-only",
+    "hold",
+    "requeue",
+    "output",
+    "clusters",
+];
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -76,9 +87,22 @@ impl Arguments {
             .gpus_by_kind
             .first()
             .map(|(kind, _)| kind.clone())
-            .filter(|_| job.request.shape.gpus.as_ref().is_some_and(|request| request.gpus.kind.is_some()));
-        let gpus = Vec::from_iter((!allocation.gpus.is_empty()).then(|| Gpus { kind, count: allocation.gpus.len() }));
-        let free_port = || TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0))?.local_addr().map(|address| address.port());
+            .filter(|_| {
+                job.request
+                    .shape
+                    .gpus
+                    .as_ref()
+                    .is_some_and(|request| request.gpus.kind.is_some())
+            });
+        let gpus = Vec::from_iter((!allocation.gpus.is_empty()).then(|| Gpus {
+            kind,
+            count: allocation.gpus.len(),
+        }));
+        let free_port = || {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0))?
+                .local_addr()
+                .map(|address| address.port())
+        };
         Ok(AllocationPlan {
             options: self.options.clone(),
             slots: self.max_allocations,
@@ -119,10 +143,16 @@ fn foresee(slurm: &Slurm, words: &[OsString]) -> Result<Job> {
         slurm.config()?.0,
         slurm.account_tree(),
         Vec::new(),
-        &Submission { components, ..Submission::default() },
+        &Submission {
+            components,
+            ..Submission::default()
+        },
         dates::now(),
     );
-    placed.map_err(|why| anyhow!(wording::refusal(&why)))?.pop().context("it makes no job")
+    placed
+        .map_err(|why| anyhow!(wording::refusal(&why)))?
+        .pop()
+        .context("it makes no job")
 }
 
 /// Berths and their nodes are counted from 1.
@@ -138,15 +168,25 @@ impl AllocationPlan {
     /// Adds the nodes to the user's own configuration, and keeps its jobs within an allocation's time.
     pub fn configure(&self, mut config: Config) -> Result<Config> {
         let names = Hosts((1..=self.slots).flat_map(|slot| self.names(slot)).collect());
-        config.nodes = vec![NodeConfig { names, ..self.node.clone() }];
+        config.nodes = vec![NodeConfig {
+            names,
+            ..self.node.clone()
+        }];
         config.port = self.port;
         config.node_timeout_seconds = config.node_timeout_seconds.min(NODE_TIMEOUT_SECONDS);
         if config.partitions.is_empty() {
-            config.partitions.push(PartitionConfig { name: "main".into(), ..PartitionConfig::default() });
+            config.partitions.push(PartitionConfig {
+                name: "main".into(),
+                ..PartitionConfig::default()
+            });
         }
         for partition in &mut config.partitions {
             let within = |configured: Option<WrittenTime>, usual| {
-                Some(WrittenTime(configured.map_or(usual, |time| time.0).min(TimeLimit::Minutes(self.minutes))))
+                Some(WrittenTime(
+                    configured
+                        .map_or(usual, |time| time.0)
+                        .min(TimeLimit::Minutes(self.minutes)),
+                ))
             };
             partition.max_time = within(partition.max_time, TimeLimit::Unlimited);
             partition.default_time = within(

@@ -16,7 +16,11 @@ fn arrival(job: &Job) -> Option<Arrival> {
     let mut request = JobRequest::clone(&job.request).unhindered();
     request.deadline = None;
     Some(Arrival {
-        at: if is_throttled { started } else { job.eligible().min(started) },
+        at: if is_throttled {
+            started
+        } else {
+            job.eligible().min(started)
+        },
         owner: Identity::clone(&job.owner),
         request,
         is_batch: job.script.is_some(),
@@ -42,19 +46,40 @@ pub(super) fn compare(arguments: &Arguments) -> Result<Vec<(&'static str, Summar
 
     let fate =
         |(job, Attempt { job: record, .. }): (&Option<Arrival>, &Attempt)| match job.as_ref().zip(record.started()) {
-            Some((job, start)) => Fate::Ran { start, run: job.run, cpus: record.cpus() },
+            Some((job, start)) => Fate::Ran {
+                start,
+                run: job.run,
+                cpus: record.cpus(),
+            },
             None => Fate::Skipped,
         };
     let cpus = view.nodes.iter().map(|node| u64::from(node.hardware.cpus())).sum();
-    let happened = Outcome { fates: arrivals.iter().zip(&attempts).map(fate).collect(), cpus };
-    let nodes = view.nodes.into_iter().filter_map(|node| Some((node.record.name, node.record.registration?))).collect();
-    let workload = Workload { arrivals, nodes, jobs_overrun: false };
+    let happened = Outcome {
+        fates: arrivals.iter().zip(&attempts).map(fate).collect(),
+        cpus,
+    };
+    let nodes = view
+        .nodes
+        .into_iter()
+        .filter_map(|node| Some((node.record.name, node.record.registration?)))
+        .collect();
+    let workload = Workload {
+        arrivals,
+        nodes,
+        jobs_overrun: false,
+    };
 
     let changed = arguments.rules(config.clone(), account_tree.clone())?;
     let is_change = changed != (config.clone(), account_tree.clone());
-    let mut columns = vec![("Recorded", happened), ("Present rules", workload.replay(config, account_tree))];
+    let mut columns = vec![
+        ("Recorded", happened),
+        ("Present rules", workload.replay(config, account_tree)),
+    ];
     if is_change {
         columns.push(("New rules", workload.replay(changed.0, changed.1)));
     }
-    Ok(columns.into_iter().map(|(title, outcome)| (title, workload.summary(&outcome))).collect())
+    Ok(columns
+        .into_iter()
+        .map(|(title, outcome)| (title, workload.summary(&outcome)))
+        .collect())
 }

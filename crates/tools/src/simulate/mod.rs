@@ -57,7 +57,10 @@ impl Arguments {
         let mut config = self.config.as_deref().map_or(Ok(config), read_config)?;
         match self.policy {
             Some(QueueOrder::Easy) => {
-                config.priority = PriorityConfig { weights: Weights::default(), ..PriorityConfig::default() }
+                config.priority = PriorityConfig {
+                    weights: Weights::default(),
+                    ..PriorityConfig::default()
+                }
             }
             Some(QueueOrder::Backfill) => config.priority.policy = PriorityPolicy::Backfill,
             Some(QueueOrder::Responsive) => config.priority.policy = PriorityPolicy::Responsive,
@@ -65,7 +68,9 @@ impl Arguments {
         }
         Ok((
             config,
-            self.accounts.as_ref().map_or(Ok(account_tree), |file| accounts::load(file, AccountTree::default()))?,
+            self.accounts
+                .as_ref()
+                .map_or(Ok(account_tree), |file| accounts::load(file, AccountTree::default()))?,
         ))
     }
 }
@@ -97,11 +102,18 @@ fn of_trace(path: &Path, arguments: &Arguments) -> Result<Summary> {
         && config.priority.weights.fair_share > 0
         && arguments.accounts.is_none()
     {
-        account_tree
-            .users
-            .extend(arrivals.iter().flatten().map(|job| (job.owner.user.clone(), User::in_account(ROOT))));
+        account_tree.users.extend(
+            arrivals
+                .iter()
+                .flatten()
+                .map(|job| (job.owner.user.clone(), User::in_account(ROOT))),
+        );
     }
-    let workload = Workload { arrivals, nodes: Vec::new(), jobs_overrun: true };
+    let workload = Workload {
+        arrivals,
+        nodes: Vec::new(),
+        jobs_overrun: true,
+    };
     let outcome = workload.replay(config, account_tree);
     if let Some(out) = &arguments.out {
         let waits = workload.waits(&outcome);

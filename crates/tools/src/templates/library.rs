@@ -51,7 +51,10 @@ impl Templates {
                     .filter(|name| !name.starts_with('.'))
                 {
                     let text = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-                    all.insert(name.into(), String::from_utf8(muster_slurm::script::plain(text.as_bytes()))?);
+                    all.insert(
+                        name.into(),
+                        String::from_utf8(muster_slurm::script::plain(text.as_bytes()))?,
+                    );
                 }
             }
         }
@@ -60,15 +63,22 @@ impl Templates {
 
     /// Each with the comment that it opens with.
     pub fn kinds(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().filter(|(name, _)| !name.starts_with('_')).map(|(name, text)| {
-            let about = text.strip_prefix(COMMENT.0).and_then(|rest| rest.split_once(COMMENT.1));
-            (name.as_str(), about.map_or("", |(about, _)| about.trim()))
-        })
+        self.0
+            .iter()
+            .filter(|(name, _)| !name.starts_with('_'))
+            .map(|(name, text)| {
+                let about = text.strip_prefix(COMMENT.0).and_then(|rest| rest.split_once(COMMENT.1));
+                (name.as_str(), about.map_or("", |(about, _)| about.trim()))
+            })
     }
 
     pub fn render(&self, name: &str, values: &impl Serialize) -> Result<String> {
         let mut engine = Environment::new();
-        engine.set_syntax(SyntaxConfig::builder().comment_delimiters(COMMENT.0, COMMENT.1).build()?);
+        engine.set_syntax(
+            SyntaxConfig::builder()
+                .comment_delimiters(COMMENT.0, COMMENT.1)
+                .build()?,
+        );
         engine.set_auto_escape_callback(|_| AutoEscape::None);
         engine.set_undefined_behavior(UndefinedBehavior::Strict);
         engine.set_trim_blocks(true);

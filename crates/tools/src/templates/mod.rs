@@ -18,7 +18,10 @@ pub fn write_new(path: &Path, text: &str) -> Result<()> {
             Err(error).with_context(|| format!("cannot write {}", path.display()))
         }
         Err(_) if std::fs::read(path).ok().as_deref() != Some(text.as_bytes()) => {
-            bail!("{} exists already, and is left as it is; remove it, or choose another name", path.display())
+            bail!(
+                "{} exists already, and is left as it is; remove it, or choose another name",
+                path.display()
+            )
         }
         _ => Ok(()),
     }

@@ -115,7 +115,14 @@ fn size(megabytes: u64) -> String {
 impl Needs {
     pub(crate) fn site(&self, kind: &str) -> Result<JobTarget> {
         let needs_gpus = kind == "gpu" || self.gpus.is_some();
-        JobTarget::find(&self.choices, if needs_gpus { NodeNeeds::Gpus } else { NodeNeeds::CpusOnly })
+        JobTarget::find(
+            &self.choices,
+            if needs_gpus {
+                NodeNeeds::Gpus
+            } else {
+                NodeNeeds::CpusOnly
+            },
+        )
     }
 
     /// For a job of one task.
@@ -144,8 +151,13 @@ impl Needs {
             _ => Memory::PerCpu((node_mb / u64::from(node_cpus)).min(most_per_cpu).clamp(1, 1024)),
         };
         let hour = TimeLimit::Minutes(60);
-        let time = site
-            .time(&self.choices, partition.default_time.filter(|&time| time != TimeLimit::Unlimited).unwrap_or(hour));
+        let time = site.time(
+            &self.choices,
+            partition
+                .default_time
+                .filter(|&time| time != TimeLimit::Unlimited)
+                .unwrap_or(hour),
+        );
         let software = software::find(&self.modules, needs)?;
         let makes_directories =
             !matches!(&site.scheduler, Backend::Slurm(slurm) if slurm.release() < Some(MAKES_DIRECTORIES));
@@ -159,7 +171,11 @@ impl Needs {
             nodes: 1,
             ntasks_per_node: 1,
             cpus_per_task: cpus,
-            gpus: self.gpus.as_ref().map(Gpus::to_string).or((kind == "gpu").then(|| "1".into())),
+            gpus: self
+                .gpus
+                .as_ref()
+                .map(Gpus::to_string)
+                .or((kind == "gpu").then(|| "1".into())),
             memory: match memory {
                 Memory::PerCpu(mb) => format!("--mem-per-cpu={}", size(mb)),
                 other => format!("--mem={}", size(other.on_node(cpus, 0, node_mb))),
@@ -201,16 +217,26 @@ fn anchored(command: &str) -> String {
             .chars()
             .filter(|c| ['"', '\''].contains(c))
             .fold(quote, |open, c| if open == Some(c) { None } else { open.or(Some(c)) });
-        if is_ours { format!("\"$SLURM_SUBMIT_DIR\"/{}", piece.trim_start_matches("./")) } else { piece.into() }
+        if is_ours {
+            format!("\"$SLURM_SUBMIT_DIR\"/{}", piece.trim_start_matches("./"))
+        } else {
+            piece.into()
+        }
     };
     command.split_inclusive(' ').enumerate().map(anchor).collect()
 }
 
 /// As one word of the shell's. MATLAB takes a script's name without its `.m`.
 fn matlab_statement(text: &str) -> Result<String> {
-    match text.strip_suffix(".m").filter(|_| Path::new(text).is_file() || plain_word(text).is_ok()) {
+    match text
+        .strip_suffix(".m")
+        .filter(|_| Path::new(text).is_file() || plain_word(text).is_ok())
+    {
         Some(name) if plain_word(name).is_ok() => quoted(name),
-        Some(_) => quoted(format!("run('{}')", std::path::absolute(text)?.to_string_lossy().replace('\'', "''"))),
+        Some(_) => quoted(format!(
+            "run('{}')",
+            std::path::absolute(text)?.to_string_lossy().replace('\'', "''")
+        )),
         None => quoted(text),
     }
 }
@@ -223,13 +249,25 @@ impl Arguments {
         let room = (values.node_cpus / values.cpus_per_task).max(1);
         values.ntasks = self.ntasks;
         values.ntasks_per_node = self.ntasks_per_node.unwrap_or(room.min(2));
-        values.nodes = self.nodes.or(self.ntasks.map(|tasks| tasks.div_ceil(room))).unwrap_or(site.most_nodes().min(2));
+        values.nodes = self
+            .nodes
+            .or(self.ntasks.map(|tasks| tasks.div_ceil(room)))
+            .unwrap_or(site.most_nodes().min(2));
         values.program = self
             .program
             .as_deref()
-            .map(|text| if kind == "matlab" { matlab_statement(text) } else { Ok(anchored(text)) })
+            .map(|text| {
+                if kind == "matlab" {
+                    matlab_statement(text)
+                } else {
+                    Ok(anchored(text))
+                }
+            })
             .transpose()?;
-        let read = self.table.as_deref().map_or_else(|| Table::parse(PARAMETERS.as_bytes()), Table::read)?;
+        let read = self
+            .table
+            .as_deref()
+            .map_or_else(|| Table::parse(PARAMETERS.as_bytes()), Table::read)?;
         if let Some(value) = read.doubtful_value() {
             console::warn(format_args!(
                 "the table has {value:?}, which tasks get as it is; if that is one number, write it like 1234.5"
@@ -237,24 +275,45 @@ impl Arguments {
         }
         let Table { names, rows } = read;
         let table = self.table.clone().unwrap_or(format!("{}.csv", values.name).into());
-        let place = if table.is_relative() { "\"$SLURM_SUBMIT_DIR\"/" } else { "" };
-        Ok(Values { table: format!("{place}{}", quoted(table)?), columns: names, rows: rows.len(), ..values })
+        let place = if table.is_relative() {
+            "\"$SLURM_SUBMIT_DIR\"/"
+        } else {
+            ""
+        };
+        Ok(Values {
+            table: format!("{place}{}", quoted(table)?),
+            columns: names,
+            rows: rows.len(),
+            ..values
+        })
     }
 
     /// Refuses an option that the template has no use for, which leaves its script as it would be with another value.
     fn render(&self, templates: &Templates, kind: &str, values: &Values) -> Result<String> {
-        let Needs { cpus_per_task, gpus, mem, modules, choices } = &self.needs;
+        let Needs {
+            cpus_per_task,
+            gpus,
+            mem,
+            modules,
+            choices,
+        } = &self.needs;
         let changes: [(_, _, fn(&mut Values)); 13] = [
             ("nodes", self.nodes.is_some(), |values| values.nodes += 1),
             ("ntasks", self.ntasks.is_some(), |values| values.ntasks = None),
-            ("ntasks-per-node", self.ntasks_per_node.is_some(), |values| values.ntasks_per_node += 1),
+            ("ntasks-per-node", self.ntasks_per_node.is_some(), |values| {
+                values.ntasks_per_node += 1
+            }),
             ("table", self.table.is_some(), |values| values.table.clear()),
             ("program", self.program.is_some(), |values| values.program = None),
-            ("cpus-per-task", cpus_per_task.is_some(), |values| values.cpus_per_task += 1),
+            ("cpus-per-task", cpus_per_task.is_some(), |values| {
+                values.cpus_per_task += 1
+            }),
             ("gpus", gpus.is_some(), |values| values.gpus = None),
             ("mem", mem.is_some(), |values| values.memory.clear()),
             ("module", !modules.is_empty(), |values| values.modules.clear()),
-            ("partition", choices.partition.is_some(), |values| values.partition = Some("?".into())),
+            ("partition", choices.partition.is_some(), |values| {
+                values.partition = Some("?".into())
+            }),
             ("account", choices.account.is_some(), |values| values.account = None),
             ("qos", choices.qos.is_some(), |values| values.qos = None),
             ("time", choices.time.is_some(), |values| values.time.clear()),
@@ -275,7 +334,11 @@ impl Arguments {
     pub fn script(&self, templates: &Templates) -> Result<(String, String)> {
         let kind = self.kind.as_deref().unwrap_or_default();
         let names = Vec::from_iter(templates.kinds().map(|(name, _)| name));
-        ensure!(names.contains(&kind), "there is no template {kind}; there are {}", names.join(", "));
+        ensure!(
+            names.contains(&kind),
+            "there is no template {kind}; there are {}",
+            names.join(", ")
+        );
         let values = self.values(kind)?;
         Ok((values.name.clone(), self.render(templates, kind, &values)?))
     }
@@ -300,7 +363,9 @@ pub fn write_examples(name: &str, script: &str) -> Result<()> {
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let templates = Templates::load()?;
     if arguments.kind.is_none() {
-        console::print(String::from_iter(templates.kinds().map(|(name, about)| format!("{name:<12} {about}\n"))))?;
+        console::print(String::from_iter(
+            templates.kinds().map(|(name, about)| format!("{name:<12} {about}\n")),
+        ))?;
         return Ok(0);
     }
     let (job_name, script) = arguments.script(&templates)?;
@@ -316,7 +381,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let (findings, draft, _) = advice::check::look(&name, script.as_bytes(), &[Vec::new()], &[])?;
     if !findings.is_empty() {
         let told = String::from_iter(findings.iter().map(|finding| finding.show(&name, &draft.text)));
-        console::warn(format_args!("mend the script before you submit it\n{}", told.trim_end()));
+        console::warn(format_args!(
+            "mend the script before you submit it\n{}",
+            told.trim_end()
+        ));
     } else if !is_printed {
         let sbatch = if on_path("sbatch", &muster_host::os::search_path()).is_some() {
             "sbatch".into()

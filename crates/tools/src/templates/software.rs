@@ -7,8 +7,16 @@ use muster_host::os::search_path;
 use crate::advice::host::Host;
 
 /// Each is the names under which sites have one thing, best first.
-pub(crate) const MPI: &[&str] =
-    &["openmpi", "mpich", "impi", "intel-mpi", "intelmpi", "intel-oneapi-mpi", "mvapich2", "mpi"];
+pub(crate) const MPI: &[&str] = &[
+    "openmpi",
+    "mpich",
+    "impi",
+    "intel-mpi",
+    "intelmpi",
+    "intel-oneapi-mpi",
+    "mvapich2",
+    "mpi",
+];
 pub(crate) const COMPILER: &[&str] = &["gcc"];
 pub(crate) const CUDA: &[&str] = &["cuda", "rocm"];
 pub(crate) const MATLAB: &[&str] = &["matlab"];
@@ -20,14 +28,20 @@ pub(crate) struct Software {
 }
 
 fn is_one_of(module: &str, package: &str) -> bool {
-    module.split('/').next().is_some_and(|name| name.eq_ignore_ascii_case(package))
+    module
+        .split('/')
+        .next()
+        .is_some_and(|name| name.eq_ignore_ascii_case(package))
 }
 
 /// The modules that were `asked` for, or else one for each need: the one that is loaded now, or the site's default.
 pub(crate) fn find(asked: &[String], needs: &[&[&str]]) -> Result<Software> {
     let host = Host { work_dir: ".".into() };
-    let load =
-        |names: &[String]| host.modules(&Vec::from_iter(names.iter().map(|name| vec!["load".into(), name.clone()])));
+    let load = |names: &[String]| {
+        host.modules(&Vec::from_iter(
+            names.iter().map(|name| vec!["load".into(), name.clone()]),
+        ))
+    };
     let mut modules = asked.to_vec();
     let mut stage = (search_path(), Vec::new());
     let Some(mut tried) = load(asked) else {
@@ -38,15 +52,22 @@ pub(crate) fn find(asked: &[String], needs: &[&[&str]]) -> Result<Software> {
         };
     };
     if tried.complaint.is_some() {
-        bail!("the module {} cannot be loaded; `module avail` lists those that can", asked[tried.stages.len() - 1]);
+        bail!(
+            "the module {} cannot be loaded; `module avail` lists those that can",
+            asked[tried.stages.len() - 1]
+        );
     }
     stage = tried.stages.pop().unwrap_or(stage);
     for packages in needs.iter().filter(|_| asked.is_empty()) {
         let among = |all: &[String]| {
-            packages.iter().find_map(|package| all.iter().find(|module| is_one_of(module, package)).cloned())
+            packages
+                .iter()
+                .find_map(|package| all.iter().find(|module| is_one_of(module, package)).cloned())
         };
         let default = || Some(among(&tried.available)?.split('/').next()?.to_owned());
-        let Some(name) = among(&stage.1).or_else(default) else { continue };
+        let Some(name) = among(&stage.1).or_else(default) else {
+            continue;
+        };
         if let Some(mut next) = load(&[&modules[..], &[name]].concat()).filter(|next| next.complaint.is_none()) {
             stage = next.stages.pop().unwrap_or(stage);
             modules.extend(among(&stage.1));

@@ -24,7 +24,10 @@ impl Table {
     pub(super) fn doubtful_value(&self) -> Option<&String> {
         let is_part = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_digit() || "-.".contains(c));
         let separators = [',', '\u{a0}', '\u{202f}'];
-        self.rows.iter().flatten().find(|value| value.contains(separators) && value.split(separators).all(is_part))
+        self.rows
+            .iter()
+            .flatten()
+            .find(|value| value.contains(separators) && value.split(separators).all(is_part))
     }
 
     pub(super) fn parse(saved: &[u8]) -> Result<Self> {
@@ -34,7 +37,11 @@ impl Table {
             .filter(|text| !text.contains('\0'))
             .context("it is not UTF-8 text; save it as \"CSV UTF-8\"")?;
         // Names have none of these in them, so the first is what parts the columns.
-        let header = text.trim_start_matches(['\u{feff}', '\r', '\n']).lines().next().unwrap_or_default();
+        let header = text
+            .trim_start_matches(['\u{feff}', '\r', '\n'])
+            .lines()
+            .next()
+            .unwrap_or_default();
         let delimiter = header.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b';');
         let mut reader = csv::ReaderBuilder::new()
             .delimiter(delimiter)
@@ -56,7 +63,10 @@ impl Table {
                 rows.push(record.iter().map(Into::into).collect());
             }
         }
-        ensure!(rows.len() > 1, "it needs a row of names, and then a row of values for each task");
+        ensure!(
+            rows.len() > 1,
+            "it needs a row of names, and then a row of values for each task"
+        );
         // A spreadsheet saves columns that were only ever formatted.
         while rows.iter().all(|row| row.last().is_some_and(String::is_empty)) {
             rows.iter_mut().for_each(|row| _ = row.pop());

@@ -1,7 +1,8 @@
-//! Fair share: what each association has used, fading with time, and how that ranks its users.
+//! Fair share: ranks users by what they have used, compared with their shares.
 //!
-//! Siblings are ranked by their part of the shares over their part of the use, and everyone under a more deserving
-//! account comes before anyone under a less deserving one.
+//! Each association's usage decays with a half-life. Among siblings in the account tree, the one with the highest ratio
+//! of its part of the shares to its part of the usage goes first. Every user under a higher-ranked account comes before
+//! every user under a lower-ranked one.
 
 use std::collections::BTreeMap;
 use std::f64::consts::LN_2;
@@ -44,14 +45,27 @@ impl Cluster {
     }
 
     fn used(&self, user: &str, account: &str) -> f64 {
-        self.charged(user, account).map_or(0.0, |charge| faded(charge, self.now, self.config.priority.half_life.0))
+        self.charged(user, account)
+            .map_or(0.0, |charge| faded(charge, self.now, self.config.priority.half_life.0))
     }
 
     fn set_charge(&mut self, user: &str, account: &str, cpu_seconds: f64) {
-        let own = self.usage.of_user(user).filter(|(association_key, _)| association_key.account == account);
+        let own = self
+            .usage
+            .of_user(user)
+            .filter(|(association_key, _)| association_key.account == account);
         let cpus = own.map(|(_, held)| held.amount(&Tres::Cpus)).sum();
-        let charge = Charge { user: user.into(), account: account.into(), at: self.now, cpu_seconds, cpus };
-        self.charges.entry(user.into()).or_default().insert(account.into(), charge.clone());
+        let charge = Charge {
+            user: user.into(),
+            account: account.into(),
+            at: self.now,
+            cpu_seconds,
+            cpus,
+        };
+        self.charges
+            .entry(user.into())
+            .or_default()
+            .insert(account.into(), charge.clone());
         self.changes.facts.push(Fact::Charge(charge));
     }
 
@@ -67,7 +81,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// One for each association, in the directory's order.
+    /// One for each association, in the account tree's order.
     pub fn fair_shares(&self) -> Vec<FairShare> {
         let account_tree = &self.account_tree;
         let row = |(user, account, association): (Option<&str>, &str, &Association)| FairShare {
@@ -84,7 +98,9 @@ impl Cluster {
         // An account whose shares are its parent's only passes its children up.
         let mut rivals = vec![Vec::new(); places.len()];
         for place in 0..rows.len() {
-            let above = account_tree.ancestry(&rows[place].account).skip(rows[place].user.is_none().into());
+            let above = account_tree
+                .ancestry(&rows[place].account)
+                .skip(rows[place].user.is_none().into());
             let above: Vec<_> = above.map(|(name, _)| places[name]).collect();
             if rows[place].user.is_some() {
                 for &account in above.iter() {
@@ -92,7 +108,11 @@ impl Cluster {
                 }
             }
             let passes_up = |place: usize| rows[place].user.is_none() && rows[place].shares == Shares::Parent;
-            let parent = above.iter().copied().find(|&account| !passes_up(account)).or(above.last().copied());
+            let parent = above
+                .iter()
+                .copied()
+                .find(|&account| !passes_up(account))
+                .or(above.last().copied());
             if let Some(parent) = parent.filter(|_| !passes_up(place)) {
                 rivals[parent].push(place);
             }
@@ -108,7 +128,13 @@ impl Cluster {
 }
 
 fn compare(rows: &mut [FairShare], siblings: &[usize]) {
-    let shares = |row: &FairShare| if let Shares::Own(count) = row.shares { f64::from(count) } else { 0.0 };
+    let shares = |row: &FairShare| {
+        if let Shares::Own(count) = row.shares {
+            f64::from(count)
+        } else {
+            0.0
+        }
+    };
     let all_shares: f64 = siblings.iter().map(|&place| shares(&rows[place])).sum();
     let all_use: f64 = siblings.iter().map(|&place| rows[place].cpu_seconds).sum();
     let part = |amount: f64, all: f64| if all > 0.0 { amount / all } else { 0.0 };
@@ -130,8 +156,16 @@ fn rank(rows: &mut [FairShare], rivals: &[Vec<usize>], root: usize) {
             rows[place].factor = unranked / users;
         }
         unranked -= tied_users.len() as f64;
-        let mut children: Vec<_> = accounts.into_iter().flat_map(|account| &rivals[account]).copied().collect();
+        let mut children: Vec<_> = accounts
+            .into_iter()
+            .flat_map(|account| &rivals[account])
+            .copied()
+            .collect();
         children.sort_by(|&a, &b| rows[a].desert().total_cmp(&rows[b].desert()));
-        ties.extend(children.chunk_by(|&a, &b| rows[a].desert() == rows[b].desert()).map(<[usize]>::to_vec));
+        ties.extend(
+            children
+                .chunk_by(|&a, &b| rows[a].desert() == rows[b].desert())
+                .map(<[usize]>::to_vec),
+        );
     }
 }

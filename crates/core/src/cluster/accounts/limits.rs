@@ -17,7 +17,7 @@ pub(crate) fn is_own_limit(violation: &LimitViolation) -> bool {
     )
 }
 
-/// One limit, as it applies to a payer.
+/// One limit, as it applies to an association.
 struct Rule<'a> {
     holder: (fn(String) -> LimitHolder, &'a str),
     scope: LimitScope,
@@ -28,30 +28,42 @@ struct Rule<'a> {
 impl Cluster {
     /// A quality of service's limit on a job or a user takes the place of the association's.
     fn rules<'a>(&'a self, association_key: &'a AssociationKey) -> Vec<Rule<'a>> {
-        let own = self.account_tree.membership(&association_key.user, &association_key.account);
+        let own = self
+            .account_tree
+            .membership(&association_key.user, &association_key.account);
         let qos = self
             .account_tree
             .qos
             .get(&*association_key.qos)
             .map(|qos| (LimitHolder::Qos as fn(_) -> _, &*association_key.qos, &qos.limits));
         let member = own.map(|membership| (LimitHolder::Member as _, &*association_key.account, &membership.limits));
-        let accounts = self.account_tree.ancestry(&association_key.account).filter(|_| own.is_some());
+        let accounts = self
+            .account_tree
+            .ancestry(&association_key.account)
+            .filter(|_| own.is_some());
         let accounts =
             accounts.map(|(name, account)| (LimitHolder::Account as _, name.as_str(), &account.association.limits));
         let mut rules: Vec<Rule> = Vec::new();
         for (kind, name, limits) in qos.into_iter().chain(member).chain(accounts) {
             for (&(scope, ref measure), &most) in limits {
                 if scope == LimitScope::Group
-                    || rules.iter().all(|nearer| (nearer.scope, nearer.measure) != (scope, measure))
+                    || rules
+                        .iter()
+                        .all(|nearer| (nearer.scope, nearer.measure) != (scope, measure))
                 {
-                    rules.push(Rule { holder: (kind, name), scope, measure, most });
+                    rules.push(Rule {
+                        holder: (kind, name),
+                        scope,
+                        measure,
+                        most,
+                    });
                 }
             }
         }
         rules
     }
 
-    /// The other jobs that count against a limit together with one of this payer's.
+    /// The other jobs that count against a limit together with one of this association's.
     fn sharing<'a>(
         &'a self,
         association_key: &'a AssociationKey,
@@ -84,7 +96,7 @@ impl Cluster {
         self.violation_beside(association_key, demand, None)
     }
 
-    /// Likewise, if other jobs of the payer's that have yet to start will count for `reserved`.
+    /// As `violation`, where other jobs of the association that have yet to start will count for `reserved`.
     pub(crate) fn violation_beside(
         &self,
         association_key: &AssociationKey,
@@ -93,7 +105,12 @@ impl Cluster {
     ) -> Option<(Box<LimitViolation>, u64)> {
         let rules = Some(self.rules(association_key)).filter(|rules| !rules.is_empty())?;
         let demand = demand();
-        let violation = |Rule { holder: (kind, name), scope, measure, most }: Rule| {
+        let violation = |Rule {
+                             holder: (kind, name),
+                             scope,
+                             measure,
+                             most,
+                         }: Rule| {
             let holder = kind(name.into());
             let asked = Some(demand.amount(measure)).filter(|&asked| asked > 0)?;
             let mut others = self.sharing(association_key, &holder, scope);
@@ -103,13 +120,28 @@ impl Cluster {
                 let new = demand.nodes().filter(|node| !held.contains(node)).count();
                 (held.len() as u64, asked.max((held.len() + new) as u64))
             } else {
-                let held = others.iter().fold(0u64, |sum, other| sum.saturating_add(other.amount(measure)));
+                let held = others
+                    .iter()
+                    .fold(0u64, |sum, other| sum.saturating_add(other.amount(measure)));
                 (held, held.saturating_add(asked))
             };
-            (together > most)
-                .then(|| (Box::new(LimitViolation { holder, scope, measure: measure.clone(), most, asked }), held))
+            (together > most).then(|| {
+                (
+                    Box::new(LimitViolation {
+                        holder,
+                        scope,
+                        measure: measure.clone(),
+                        most,
+                        asked,
+                    }),
+                    held,
+                )
+            })
         };
-        rules.into_iter().filter_map(violation).min_by_key(|(violation, _)| violation.asked <= violation.most)
+        rules
+            .into_iter()
+            .filter_map(violation)
+            .min_by_key(|(violation, _)| violation.asked <= violation.most)
     }
 
     /// A limit that keeps a job from ever starting, until one of them is changed.
@@ -126,7 +158,10 @@ impl Cluster {
     }
 
     pub(crate) fn longest_time(&self, association_key: &AssociationKey) -> Option<TimeLimit> {
-        let rule = self.rules(association_key).into_iter().find(|rule| *rule.measure == Tres::Minutes)?;
+        let rule = self
+            .rules(association_key)
+            .into_iter()
+            .find(|rule| *rule.measure == Tres::Minutes)?;
         Some(TimeLimit::Minutes(u32::try_from(rule.most).ok()?))
     }
 

@@ -1,4 +1,4 @@
-//! Who may make a change to the directory. Commands send a whole new one, so this is told from how the two differ.
+//! Who may change the account tree. A command sends a whole new tree, so this compares the new one with the old.
 
 use muster_model::{AccountTree, Association, Principal, Role, User};
 
@@ -25,8 +25,12 @@ pub(crate) fn needed(
         let changed = old.accounts.keys().chain(new.accounts.keys());
         let changed = changed.filter(|&account| old.accounts.get(account) != new.accounts.get(account));
         let defaults = [&old.default_account, &new.default_account];
-        let defaults = defaults.into_iter().filter(|account| !account.is_empty() && defaults[0] != defaults[1]);
-        let mut touched = changed.chain(defaults).chain(old.coordinates.symmetric_difference(&new.coordinates));
+        let defaults = defaults
+            .into_iter()
+            .filter(|account| !account.is_empty() && defaults[0] != defaults[1]);
+        let mut touched = changed
+            .chain(defaults)
+            .chain(old.coordinates.symmetric_difference(&new.coordinates));
         if old.role != new.role {
             needs.push((old.role.max(new.role), format!("change {name}'s rights")));
         }
@@ -44,12 +48,22 @@ pub(crate) fn needed(
         }
     }
     for (user, account, own) in differences[1].associations() {
-        let old = before.associations().find(|other| (other.0, other.1) == (user, account)).map(|(.., old)| old);
-        let above = if user.is_some() { Some(account) } else { after.accounts[account].parent.as_deref() };
+        let old = before
+            .associations()
+            .find(|other| (other.0, other.1) == (user, account))
+            .map(|(.., old)| old);
+        let above = if user.is_some() {
+            Some(account)
+        } else {
+            after.accounts[account].parent.as_deref()
+        };
         let is_more = caller.role < Role::Operator && above.is_some_and(|above| grants_more(after, above, own, old));
         if is_more {
             needs.push({
-                (Role::Operator, format!("give {} more than the account above has", user.unwrap_or(account)))
+                (
+                    Role::Operator,
+                    format!("give {} more than the account above has", user.unwrap_or(account)),
+                )
             });
         }
     }
@@ -61,12 +75,19 @@ fn grants_more(account_tree: &AccountTree, above: &str, own: &Association, old: 
     let inherited = account_tree.limits(None, above);
     let old = old.cloned().unwrap_or_default();
     let granted = |of: &Association| {
-        let added = of.qos.exceptions.iter().filter(|(_, is_added)| **is_added).map(|(name, _)| name);
+        let added = of
+            .qos
+            .exceptions
+            .iter()
+            .filter(|(_, is_added)| **is_added)
+            .map(|(name, _)| name);
         of.qos.all.iter().flatten().chain(added).cloned().collect::<Vec<_>>()
     };
     own.limits
         .iter()
         .any(|(key, most)| old.limits.get(key) != Some(most) && inherited.get(key).is_some_and(|top| most > top))
-        || granted(own).iter().any(|name| !granted(&old).contains(name) && !account_tree.allows_qos(None, above, name))
+        || granted(own)
+            .iter()
+            .any(|name| !granted(&old).contains(name) && !account_tree.allows_qos(None, above, name))
         || (own.priority != old.priority && own.priority > account_tree.priority(None, above))
 }

@@ -1,4 +1,4 @@
-//! Holds jobs to the directory of accounts, and decides who may change it.
+//! Checks jobs against the account tree, and applies changes to it.
 
 use muster_model::{
     AccountTree, Audited, DEFAULT_QOS, Fact, Identity, Job, JobRequest, Principal, Qos, ROOT, Refusal, Role,
@@ -12,40 +12,66 @@ impl Cluster {
         &self.account_tree
     }
 
-    /// The rights that the directory gives someone who is on a host from which administration is accepted.
+    /// The rights that the account tree gives someone who is on a host from which administration is accepted.
     pub fn trusted_caller(&self, identity: Identity) -> Principal {
         let Some(user) = self.account_tree.users.get(&identity.user) else {
-            return Principal { identity, ..Principal::default() };
+            return Principal {
+                identity,
+                ..Principal::default()
+            };
         };
-        let below = |top| self.account_tree.accounts.keys().filter(move |name| self.account_tree.is_within(name, top));
+        let below = |top| {
+            self.account_tree
+                .accounts
+                .keys()
+                .filter(move |name| self.account_tree.is_within(name, top))
+        };
         let coordinates = user.coordinates.iter().flat_map(|top| below(top)).cloned().collect();
-        Principal { role: user.role.min(Role::Administrator), coordinates, identity, is_on_untrusted_host: false }
+        Principal {
+            role: user.role.min(Role::Administrator),
+            coordinates,
+            identity,
+            is_on_untrusted_host: false,
+        }
     }
 
-    /// Takes a changed copy of the directory, unless it has been changed since the copy was made.
+    /// Takes a changed copy of the account tree, unless it has been changed since the copy was made.
     pub fn replace_account_tree(&mut self, caller: &Principal, changed: AccountTree) -> Result<(), Refusal> {
         if caller.coordinates.is_empty() {
             caller.must_be(Role::Operator, "change accounts")?;
         }
-        let changed = AccountTree { revision: changed.revision.saturating_add(1), ..changed };
+        let changed = AccountTree {
+            revision: changed.revision.saturating_add(1),
+            ..changed
+        };
         if changed == *self.account_tree {
             return Ok(());
         }
         if changed.revision != self.account_tree.revision + 1 {
-            return Err(Refusal::Invalid("someone else has just changed the accounts; try again".into()));
+            return Err(Refusal::Invalid(
+                "someone else has just changed the accounts; try again".into(),
+            ));
         }
         changed.check().map_err(Refusal::Invalid)?;
         let differences = self.account_tree.differences(&changed);
         let (role, what) = super::rights::needed(caller, [&self.account_tree, &changed], &differences);
         caller.must_be(role, &what)?;
-        if self.usage.all().any(|(association_key, _)| self.dropped_by(&changed, association_key).is_some()) {
+        if self
+            .usage
+            .all()
+            .any(|(association_key, _)| self.dropped_by(&changed, association_key).is_some())
+        {
             let in_use = |job: &Job| {
                 Some(Refusal::InUse {
                     what: self.dropped_by(&changed, &AssociationKey::of(&job.owner, &job.request))?,
                     job: job.id,
                 })
             };
-            self.jobs.values().filter(|job| !job.has_ended()).find_map(|job| in_use(job)).map_or(Ok(()), Err)?;
+            self.jobs
+                .values()
+                .filter(|job| !job.has_ended())
+                .find_map(|job| in_use(job))
+                .map_or(Ok(()), Err)?;
         }
 
         self.audit(caller, Audited::Directory(Box::new(differences)));
@@ -55,7 +81,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// What the payer needs, and the changed directory lacks.
+    /// What the association needs, and the changed account tree lacks.
     fn dropped_by(
         &self,
         changed: &AccountTree,
@@ -84,7 +110,10 @@ impl Cluster {
     pub(crate) fn entitle(&self, owner: &Identity, request: &mut JobRequest) -> Result<(), Refusal> {
         let account_tree = &self.account_tree;
         let name = Some(owner.user.as_str());
-        let user = account_tree.users.get(&owner.user).filter(|_| account_tree.lists_users());
+        let user = account_tree
+            .users
+            .get(&owner.user)
+            .filter(|_| account_tree.lists_users());
         request.account = request.account.take().or_else(|| Some(user?.default_account.clone()));
         let account = request.account.as_deref().unwrap_or_default();
         let allowed = match user {
@@ -95,12 +124,28 @@ impl Cluster {
             _ if owner.uid == 0 => account_tree.qos.keys().cloned().collect(),
             _ => {
                 let theirs = user.iter().flat_map(|user| user.accounts.keys().cloned()).collect();
-                return Err(Refusal::NotTheirAccount { asked: account.into(), theirs });
+                return Err(Refusal::NotTheirAccount {
+                    asked: account.into(),
+                    theirs,
+                });
             }
         };
-        let only = if let [only] = allowed.as_slice() { Some(only) } else { None };
+        let only = if let [only] = allowed.as_slice() {
+            Some(only)
+        } else {
+            None
+        };
         let usual = user.and_then(|_| account_tree.default_qos(name, account)).or(only);
-        let qos = request.qos.get_or_insert_with(|| usual.map_or(DEFAULT_QOS.into(), String::clone));
-        if allowed.contains(qos) { Ok(()) } else { Err(Refusal::NotTheirQos { asked: qos.clone(), theirs: allowed }) }
+        let qos = request
+            .qos
+            .get_or_insert_with(|| usual.map_or(DEFAULT_QOS.into(), String::clone));
+        if allowed.contains(qos) {
+            Ok(())
+        } else {
+            Err(Refusal::NotTheirQos {
+                asked: qos.clone(),
+                theirs: allowed,
+            })
+        }
     }
 }

@@ -9,7 +9,7 @@ use crate::cluster::{Cluster, WORK_PER_ROUND, weight};
 
 const SIGKILL: i32 = 9;
 const SIGCONT: i32 = 18;
-/// In case the rest of an action never comes.
+/// How long scheduling pauses for the rest of an action, which may never come.
 const LONGEST_PAUSE_SECONDS: i64 = 1;
 
 impl Cluster {
@@ -26,7 +26,7 @@ impl Cluster {
         acted
     }
 
-    /// Does a round's worth of that, and returns where to go on from. No job starts in between, or one that is about
+    /// Does one round's worth of an action, and returns where to resume. No job starts in between, or one that is about
     /// to be cancelled could take the room of one that has been.
     pub fn act_from(
         &mut self,
@@ -58,14 +58,16 @@ impl Cluster {
         let took_rights = |job: &Job| {
             job.owner.uid != caller.identity.uid || (!is_anyones_right && caller.manages(job.request.account.as_ref()))
         };
-        let audited = done.iter().filter(|id| self.jobs.get(id).is_some_and(|job| took_rights(job)));
+        let audited = done
+            .iter()
+            .filter(|id| self.jobs.get(id).is_some_and(|job| took_rights(job)));
         let audited = IndexSet::from_iter(audited.map(|id| id.0));
         if !audited.is_empty() {
             self.audit(caller, Audited::Jobs(audited, action.clone()));
         }
     }
 
-    /// Returns whether it has come to the last job.
+    /// Returns whether it has reached the last job.
     fn act_on_picked(
         &mut self,
         caller: &Principal,
@@ -90,7 +92,7 @@ impl Cluster {
         rest.is_none()
     }
 
-    /// Returns whether it has come to the last name.
+    /// Returns whether it has reached the last name.
     fn act_on_named(
         &mut self,
         caller: &Principal,
@@ -108,7 +110,11 @@ impl Cluster {
             if cursor.last.is_none() {
                 cursor.refusal = Some(Refusal::UnknownJob(name.id));
             }
-            let last = *cursor.last.get_or_insert(if name.tasks.is_some() { self.last_job } else { JobId(u32::MAX) });
+            let last = *cursor.last.get_or_insert(if name.tasks.is_some() {
+                self.last_job
+            } else {
+                JobId(u32::MAX)
+            });
             work += if unseen.is_some() { WORK_PER_ROUND / 10 } else { 1 };
             for id in named.into_iter().filter(|&id| id <= last) {
                 if work > WORK_PER_ROUND + WORK_PER_ROUND / 10 {
@@ -136,7 +142,11 @@ impl Cluster {
             // Some tasks of an array will have ended, or not yet started, and that is no fault.
             let is_excused = cursor.has_acted_on_name && matches!(cursor.refusal, Some(Refusal::WrongState { .. }));
             acted.refused.extend(cursor.refusal.take().filter(|_| !is_excused));
-            *cursor = ActionCursor { name: cursor.name + 1, has_acted: cursor.has_acted, ..ActionCursor::default() };
+            *cursor = ActionCursor {
+                name: cursor.name + 1,
+                has_acted: cursor.has_acted,
+                ..ActionCursor::default()
+            };
         }
         true
     }
@@ -148,8 +158,15 @@ impl Cluster {
         tasks: Option<&IndexSet>,
         action: &Action,
     ) -> Result<JobId, Refusal> {
-        let manages = self.jobs.get(&id).is_some_and(|job| caller.manages(job.request.account.as_ref()));
-        let job = if manages { self.jobs[&id].clone() } else { self.owned_job(caller, id)? };
+        let manages = self
+            .jobs
+            .get(&id)
+            .is_some_and(|job| caller.manages(job.request.account.as_ref()));
+        let job = if manages {
+            self.jobs[&id].clone()
+        } else {
+            self.owned_job(caller, id)?
+        };
         check(caller, &job, action)?;
         if *action == Action::Approve
             || (*action == Action::Release
@@ -215,5 +232,9 @@ fn check(caller: &Principal, job: &Job, action: &Action) -> Result<(), Refusal> 
         Action::Suspend => state == JobState::Running,
         Action::Resume => state == JobState::Suspended,
     };
-    if allowed { Ok(()) } else { Err(Refusal::WrongState { job: job.id, state }) }
+    if allowed {
+        Ok(())
+    } else {
+        Err(Refusal::WrongState { job: job.id, state })
+    }
 }

@@ -37,7 +37,11 @@ impl Cluster {
         let new_id = self.fresh_ids(1)?;
         let part = Job {
             id: new_id,
-            array: Some(ArrayMembership { id: place.id, tasks: tasks.clone(), is_remainder: false }),
+            array: Some(ArrayMembership {
+                id: place.id,
+                tasks: tasks.clone(),
+                is_remainder: false,
+            }),
             request: self.arrays.entry(place.id).or_default().request_for_tasks(&job.request),
             dependency: dependency(job),
             ..Job::clone(job)
@@ -51,7 +55,7 @@ impl Cluster {
         self.named_from(name, JobId(0), usize::MAX).0
     }
 
-    /// The jobs with this name, in order from an id on, looking at about `most`. Also returns where to go on from.
+    /// The jobs with this name, in order from an id on, looking at about `most`. Also returns where to resume.
     pub(crate) fn named_from(&self, name: &JobRef, from: JobId, most: usize) -> (Vec<JobId>, Option<JobId>) {
         let (mut found, rest) = match (self.arrays.get(&name.id), &name.tasks) {
             (Some(array), Some(tasks)) if tasks.len() as usize <= most => {

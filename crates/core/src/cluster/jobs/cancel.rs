@@ -5,12 +5,12 @@ use muster_model::{JobId, StepId, StopMode, StopReason};
 use crate::cluster::Cluster;
 
 impl Cluster {
-    /// Its processes get SIGTERM, and SIGKILL after the site's grace period.
+    /// Cancels a job. Its processes get SIGTERM, and SIGKILL after the site's grace period.
     pub(crate) fn cancel(&mut self, id: JobId, by: u32) {
         self.stop(id, StopReason::Cancelled { by });
     }
 
-    /// Cancels it with no grace period.
+    /// Cancels a job with no grace period.
     pub(crate) fn kill(&mut self, id: JobId, by: u32) {
         let steps: Vec<StepId> = self.jobs[&id].steps.iter().map(|step| step.id).collect();
         self.cancel(id, by);

@@ -1,4 +1,4 @@
-//! Judges what waiting jobs wait for.
+//! Job dependencies: checks them at submission, and judges them again when the jobs that they name start or end.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -29,13 +29,22 @@ impl Cluster {
     /// Call before an ended job leaves memory.
     pub(crate) fn keep_past_if_awaited(&mut self, job: &Job) {
         let started = job.started().or(job.ended).unwrap_or(self.now);
-        let alone = PastJob { id: job.id, started, failed: job.state() != JobState::Completed, array: None };
+        let alone = PastJob {
+            id: job.id,
+            started,
+            failed: job.state() != JobState::Completed,
+            array: None,
+        };
         if let Some(array) = self.arrays.get(&job.family()).filter(|array| array.members.len() == 1)
             && self.dependents.is_awaited(job.family())
         {
             let tasks = job.request.array.clone().map(|tasks| (tasks, array.failed.clone()));
-            let whole =
-                PastJob { id: job.family(), started: array.last_start.unwrap_or(started), array: tasks, ..alone };
+            let whole = PastJob {
+                id: job.family(),
+                started: array.last_start.unwrap_or(started),
+                array: tasks,
+                ..alone
+            };
             self.past.insert(whole.id, whole);
         }
         if self.dependents.is_awaited(job.id) && !self.arrays.contains_key(&job.id) {
@@ -56,11 +65,15 @@ impl Cluster {
         waiter: Option<&Job>,
         dependency: Option<Dependency>,
     ) -> Result<Option<Dependency>, Refusal> {
-        let Some(mut dependency) = dependency else { return Ok(None) };
+        let Some(mut dependency) = dependency else {
+            return Ok(None);
+        };
         let mut seen = BTreeSet::new();
         for condition in &mut dependency.conditions {
             condition.verdict = ConditionState::Open;
-            let Awaited::Job(_, target) = &mut condition.on else { continue };
+            let Awaited::Job(_, target) = &mut condition.on else {
+                continue;
+            };
             let on = target.id();
             match (*target, self.array_request(on)) {
                 (DependencyTarget::Task(_, task), Some(array)) if array.may_have(task) => {}
@@ -81,11 +94,19 @@ impl Cluster {
     fn waits_for(&self, target: DependencyTarget, job: &Job, seen: &mut BTreeSet<(JobId, Option<u32>)>) -> bool {
         let mut unvisited = vec![target];
         while let Some(target) = unvisited.pop() {
-            let task = if let DependencyTarget::Task(_, task) = target { Some(task) } else { None };
+            let task = if let DependencyTarget::Task(_, task) = target {
+                Some(task)
+            } else {
+                None
+            };
             if !seen.insert((target.id(), task)) {
                 continue;
             }
-            let name = JobRef { id: target.id(), tasks: task.map(IndexSet::one), component: None };
+            let name = JobRef {
+                id: target.id(),
+                tasks: task.map(IndexSet::one),
+                component: None,
+            };
             if job.is_named_by(&name) {
                 return true;
             }
@@ -93,7 +114,11 @@ impl Cluster {
                 Some(array) => array.pending.iter().copied().collect(),
                 None => self.named_by(&name),
             };
-            for other in waiting.iter().map(|id| &self.jobs[id]).filter(|other| other.is_pending()) {
+            for other in waiting
+                .iter()
+                .map(|id| &self.jobs[id])
+                .filter(|other| other.is_pending())
+            {
                 unvisited.extend(other.dependency.iter().flat_map(Dependency::targets));
             }
         }
@@ -122,12 +147,19 @@ impl Cluster {
         if self.owners.get(job.owner.uid).is_none_or(|owned| owned.singletons == 0) {
             return;
         }
-        let Some(oldest) =
-            self.namesakes(job).next().map(|oldest| oldest.family()).filter(|&oldest| oldest > job.family())
+        let Some(oldest) = self
+            .namesakes(job)
+            .next()
+            .map(|oldest| oldest.family())
+            .filter(|&oldest| oldest > job.family())
         else {
             return;
         };
-        let next = Vec::from_iter(self.namesakes(job).take_while(|next| next.family() == oldest).map(|next| next.id));
+        let next = Vec::from_iter(
+            self.namesakes(job)
+                .take_while(|next| next.family() == oldest)
+                .map(|next| next.id),
+        );
         self.to_review.extend(next);
     }
 
@@ -140,7 +172,10 @@ impl Cluster {
         let was_hopeless = dependency.verdict() == ConditionState::Hopeless;
         let mut verdicts = Vec::new();
         for (condition, position) in dependency.conditions.iter().zip(0..) {
-            let is_timed = matches!(condition.on, Awaited::Job(DependencyType::Started { minutes_ago: 1.. }, _));
+            let is_timed = matches!(
+                condition.on,
+                Awaited::Job(DependencyType::Started { minutes_ago: 1.. }, _)
+            );
             let may_have_changed =
                 Watch::of(job, condition).is_none_or(|watch| is_timed || news.binary_search(&watch).is_ok());
             if condition.verdict == ConditionState::Open && may_have_changed {
@@ -151,7 +186,11 @@ impl Cluster {
         self.record_verdicts(id, verdicts);
 
         let job = &self.jobs[&id];
-        if job.dependency.as_ref().is_some_and(|left| left.verdict() == ConditionState::Hopeless) {
+        if job
+            .dependency
+            .as_ref()
+            .is_some_and(|left| left.verdict() == ConditionState::Hopeless)
+        {
             let is_to_be_cancelled = job.request.cancel_if_hopeless;
             if !was_hopeless {
                 self.mail(id, MailType::HopelessDependency);
@@ -165,8 +204,13 @@ impl Cluster {
     /// Records only what has changed, and keeps the indexes true to it.
     fn record_verdicts(&mut self, id: JobId, verdicts: Vec<(u32, ConditionState)>) {
         let job = &self.jobs[&id];
-        let Some(Dependency { any, conditions }) = &job.dependency else { return };
-        let met = verdicts.iter().filter(|(_, verdict)| *verdict == ConditionState::Met).count();
+        let Some(Dependency { any, conditions }) = &job.dependency else {
+            return;
+        };
+        let met = verdicts
+            .iter()
+            .filter(|(_, verdict)| *verdict == ConditionState::Met)
+            .count();
         if met == conditions.len() || (*any && met > 0) {
             self.record(id, Event::DependencyChanged(None));
             return;
@@ -237,44 +281,86 @@ impl Cluster {
 
     fn progress(&self, waiter: &Job, dependency_type: DependencyType, target: DependencyTarget) -> TargetProgress {
         let id = target.id();
-        let unknown = TargetProgress { started: Some(Timestamp(0)), ended: true, failed: None };
+        let unknown = TargetProgress {
+            started: Some(Timestamp(0)),
+            ended: true,
+            failed: None,
+        };
         let tasks = match (target, &waiter.array) {
             (DependencyTarget::Job(_), _) => return self.progress_of_job(id).unwrap_or(unknown),
             (DependencyTarget::Task(_, task), _) => Some(IndexSet::one(task)),
             (_, Some(place)) if dependency_type == DependencyType::CounterpartSucceeded => Some(place.tasks.clone()),
             _ => None,
         };
-        let Some((live, failed)) = self.live_and_failed_tasks(id) else { return unknown };
-        let touches = |other: &IndexSet| tasks.as_ref().map_or(!other.is_empty(), |tasks| other.intersects(tasks));
+        let Some((live, failed)) = self.live_and_failed_tasks(id) else {
+            return unknown;
+        };
+        let touches = |other: &IndexSet| {
+            tasks
+                .as_ref()
+                .map_or(!other.is_empty(), |tasks| other.intersects(tasks))
+        };
         let started = match (self.arrays.get(&id), target) {
             (None, _) => self.past.get(&id).map(|past| past.started),
             (Some(array), DependencyTarget::Task(..)) => {
-                let holder = self.named_by(&JobRef { id, tasks: tasks.clone(), component: None }).pop();
-                holder.map_or(array.last_start.or(unknown.started), |holder| self.progress_of_job(holder)?.started)
+                let holder = self
+                    .named_by(&JobRef {
+                        id,
+                        tasks: tasks.clone(),
+                        component: None,
+                    })
+                    .pop();
+                holder.map_or(array.last_start.or(unknown.started), |holder| {
+                    self.progress_of_job(holder)?.started
+                })
             }
             (Some(array), _) => array.pending.is_empty().then(|| array.last_start.unwrap_or_default()),
         };
-        TargetProgress { started, ended: !live.is_some_and(touches), failed: Some(touches(failed)) }
+        TargetProgress {
+            started,
+            ended: !live.is_some_and(touches),
+            failed: Some(touches(failed)),
+        }
     }
 
     fn progress_of_job(&self, id: JobId) -> Option<TargetProgress> {
         let Some(job) = self.jobs.get(&id) else {
             let past = self.past.get(&id)?;
-            return Some(TargetProgress { started: Some(past.started), ended: true, failed: Some(past.failed) });
+            return Some(TargetProgress {
+                started: Some(past.started),
+                ended: true,
+                failed: Some(past.failed),
+            });
         };
         let failed = Some(job.state() != JobState::Completed);
-        Some(TargetProgress { started: job.started().or(job.ended), ended: job.has_ended(), failed })
+        Some(TargetProgress {
+            started: job.started().or(job.ended),
+            ended: job.has_ended(),
+            failed,
+        })
     }
 
     /// When the first of a job's delayed conditions comes to hold.
     pub(crate) fn dependency_alarm(&self, job: &Job) -> Option<Timestamp> {
         let due = |condition: &Condition| match condition.on {
-            Awaited::Job(dependency_type @ DependencyType::Started { minutes_ago: minutes_ago @ 1.. }, target) => {
-                self.progress(job, dependency_type, target).started.map(|at| delayed(at, minutes_ago))
-            }
+            Awaited::Job(
+                dependency_type @ DependencyType::Started {
+                    minutes_ago: minutes_ago @ 1..,
+                },
+                target,
+            ) => self
+                .progress(job, dependency_type, target)
+                .started
+                .map(|at| delayed(at, minutes_ago)),
             _ => None,
         };
-        job.dependency.as_ref()?.conditions.iter().filter_map(due).filter(|&due| due > self.now).min()
+        job.dependency
+            .as_ref()?
+            .conditions
+            .iter()
+            .filter_map(due)
+            .filter(|&due| due > self.now)
+            .min()
     }
 
     /// The live jobs that have this one's owner and name, in order of submission.

@@ -16,7 +16,9 @@ impl Cluster {
     pub(crate) fn end(&mut self, id: JobId, outcome: Outcome, exit: Exit, at: Timestamp) {
         let Some(job) = self.jobs.get(&id) else { return };
         let restarts = matches!(&outcome, Outcome::Stopped(why) if self.restarts(job, why));
-        let together = job.component.filter(|component| component.leader == id || job.is_pending() || restarts);
+        let together = job
+            .component
+            .filter(|component| component.leader == id || job.is_pending() || restarts);
         for member in together.map_or(vec![id], |component| component.ids().collect()) {
             let exit = if member == id { exit } else { Exit::SUCCESS };
             self.end_one(member, outcome.clone(), exit, at);
@@ -32,7 +34,11 @@ impl Cluster {
             Phase::Ending(_) if was_to_restart && is_cancel => {}
             Phase::Ending(_) | Phase::Ended(_) => return,
         }
-        let why = if let Outcome::Stopped(why) = &outcome { why.clone() } else { StopReason::JobEnded };
+        let why = if let Outcome::Stopped(why) = &outcome {
+            why.clone()
+        } else {
+            StopReason::JobEnded
+        };
         self.record(id, Event::Ending { outcome, exit });
         for step in &job.steps {
             self.stop_step(id, step.id, why.clone(), StopMode::Graceful);
@@ -66,17 +72,38 @@ impl Cluster {
             Some(array) if !each_task => !array.failed.is_empty(),
             _ => job.state() != JobState::Completed,
         };
-        let wants_fail = job.request.mail.as_ref().is_some_and(|mail| mail.when.contains(&MailType::Fail));
-        self.mail_about_task(id, if failed && wants_fail { MailType::Fail } else { MailType::End }, is_last);
+        let wants_fail = job
+            .request
+            .mail
+            .as_ref()
+            .is_some_and(|mail| mail.when.contains(&MailType::Fail));
+        self.mail_about_task(
+            id,
+            if failed && wants_fail {
+                MailType::Fail
+            } else {
+                MailType::End
+            },
+            is_last,
+        );
     }
 
-    /// An attempt of which no more is known counts as failed, so that a site that keeps such files keeps its.
+    /// Tells a node to clean up after a job. An unknown attempt counts as failed, so `keep_failed_scratch` applies.
     pub(crate) fn vacate(&mut self, node: &str, id: JobId, attempt: u32) {
-        let state = self.jobs.get(&id).filter(|job| job.attempt == attempt).map(|job| job.state());
+        let state = self
+            .jobs
+            .get(&id)
+            .filter(|job| job.attempt == attempt)
+            .map(|job| job.state());
         let failed = !matches!(
             state,
             Some(JobState::Completed | JobState::Cancelled | JobState::Requeued | JobState::Preempted)
         );
-        self.effects.push(Effect::Vacate { node: node.to_owned(), job: id, attempt, failed });
+        self.effects.push(Effect::Vacate {
+            node: node.to_owned(),
+            job: id,
+            attempt,
+            failed,
+        });
     }
 }

@@ -19,9 +19,17 @@ impl Cluster {
         if !matches!(job.phase, Phase::Ending(_)) || !job.steps.is_empty() {
             return;
         }
-        let nodes = Vec::from_iter(job.nodes().filter(|node| self.owes_epilog(job, node)).map(str::to_owned));
+        let nodes = Vec::from_iter(
+            job.nodes()
+                .filter(|node| self.owes_epilog(job, node))
+                .map(str::to_owned),
+        );
         self.start_epilogs(id, nodes);
-        if self.jobs[&id].run.as_ref().is_none_or(|run| run.awaited_epilogs.is_empty()) {
+        if self.jobs[&id]
+            .run
+            .as_ref()
+            .is_none_or(|run| run.awaited_epilogs.is_empty())
+        {
             self.finish(id, at);
         }
     }
@@ -29,24 +37,40 @@ impl Cluster {
     /// A node that ran a prolog must hear of the job's end too, even if there is no epilog to run.
     fn owes_epilog(&self, job: &Job, node: &str) -> bool {
         let is_due = |run: &Run| {
-            ![&run.awaited_epilogs, &run.ended_epilogs, &run.freed_nodes].iter().any(|set| set.contains(node))
+            ![&run.awaited_epilogs, &run.ended_epilogs, &run.freed_nodes]
+                .iter()
+                .any(|set| set.contains(node))
         };
         (self.config.prolog.is_some() || self.config.epilog.is_some())
             && job.run.as_deref().is_some_and(is_due)
-            && self.nodes.find(node).is_some_and(|index| self.nodes.all[index].record.down.is_none())
+            && self
+                .nodes
+                .find(node)
+                .is_some_and(|index| self.nodes.all[index].record.down.is_none())
     }
 
     fn start_epilogs(&mut self, id: JobId, nodes: Vec<String>) {
         if !nodes.is_empty() {
-            self.effects.push(Effect::Epilog { nodes: nodes.clone(), job: self.jobs[&id].clone() });
+            self.effects.push(Effect::Epilog {
+                nodes: nodes.clone(),
+                job: self.jobs[&id].clone(),
+            });
             self.record(id, Event::EpilogsStarted(nodes));
         }
     }
 
     /// A failed epilog drains its node.
     pub fn epilog_ended(&mut self, node: &str, id: JobId, attempt: u32, failure: Option<String>) {
-        let Some(job) = self.jobs.get(&id).filter(|job| job.attempt == attempt && !job.has_ended()) else { return };
-        let Some(run) = job.run.as_ref().filter(|run| run.awaited_epilogs.contains(node)) else { return };
+        let Some(job) = self
+            .jobs
+            .get(&id)
+            .filter(|job| job.attempt == attempt && !job.has_ended())
+        else {
+            return;
+        };
+        let Some(run) = job.run.as_ref().filter(|run| run.awaited_epilogs.contains(node)) else {
+            return;
+        };
         let is_last = run.awaited_epilogs.len() == 1 && job.steps.is_empty();
         if let Some((index, failure)) = self.nodes.find(node).zip(failure) {
             self.change_service(index, ServiceEvent::Fault(failure));
@@ -64,7 +88,12 @@ impl Cluster {
 
     pub(crate) fn free_quiet_nodes(&mut self, job: &Job) {
         let Some(run) = &job.run else { return };
-        let busy = BTreeSet::from_iter(job.steps.iter().flat_map(Step::live_parts).map(|part| part.node.as_str()));
+        let busy = BTreeSet::from_iter(
+            job.steps
+                .iter()
+                .flat_map(Step::live_parts)
+                .map(|part| part.node.as_str()),
+        );
         let quiet = job.held_allocations().map(|allocation| allocation.node.to_string());
         let quiet = quiet.filter(|node| !busy.contains(node.as_str()) && !run.awaited_epilogs.contains(node));
         let (unclean, clean): (Vec<_>, Vec<_>) = quiet.partition(|node| self.owes_epilog(job, node));

@@ -13,13 +13,24 @@ impl Cluster {
         } else {
             job.hold.unwrap_or(Hold::User)
         };
-        self.record(id, Event::Held { hold, by: caller.identity.uid });
+        self.record(
+            id,
+            Event::Held {
+                hold,
+                by: caller.identity.uid,
+            },
+        );
     }
 
     /// From an operator, this approves the job too.
     pub(crate) fn release_hold(&mut self, caller: &Principal, id: JobId) {
         if self.jobs[&id].hold.is_some() {
-            self.record(id, Event::Released { by: caller.identity.uid });
+            self.record(
+                id,
+                Event::Released {
+                    by: caller.identity.uid,
+                },
+            );
         }
         self.approve(caller, id);
     }
@@ -30,16 +41,28 @@ impl Cluster {
             && caller.role >= Role::Operator
             && let Some((up_to, _)) = self.awaited_approval(job)
         {
-            self.record(id, Event::Approved { by: caller.identity.uid, up_to });
+            self.record(
+                id,
+                Event::Approved {
+                    by: caller.identity.uid,
+                    up_to,
+                },
+            );
         }
     }
 
     /// If the job needs an operator's word: the longest time limit that it could get, and the longest that needs none.
     pub(crate) fn awaited_approval(&self, job: &Job) -> Option<(TimeLimit, TimeLimit)> {
-        let limit =
-            |partition: &PartitionView| job.request.time_limit.or(partition.default_time).unwrap_or(partition.max_time);
-        let each =
-            self.partitions_of(&job.request).map(|partition| (limit(&partition.view), partition.view.approval_above));
-        each.filter(|&(limit, free)| limit > free && Some(limit) > job.approved).max()
+        let limit = |partition: &PartitionView| {
+            job.request
+                .time_limit
+                .or(partition.default_time)
+                .unwrap_or(partition.max_time)
+        };
+        let each = self
+            .partitions_of(&job.request)
+            .map(|partition| (limit(&partition.view), partition.view.approval_above));
+        each.filter(|&(limit, free)| limit > free && Some(limit) > job.approved)
+            .max()
     }
 }

@@ -13,7 +13,12 @@ impl Cluster {
                 return Err(Refusal::Invalid("a batch job has no client to release it".into()));
             }
             Some(exit) if job.is_running() => self.end(id, Outcome::Finished, exit, self.now),
-            _ => self.stop(id, StopReason::Cancelled { by: caller.identity.uid }),
+            _ => self.stop(
+                id,
+                StopReason::Cancelled {
+                    by: caller.identity.uid,
+                },
+            ),
         }
         Ok(())
     }

@@ -17,8 +17,16 @@ impl Cluster {
         let job = &self.jobs[&id];
         if let Some(mail) = job.request.mail.as_ref().filter(|mail| mail.when.contains(&mail_type)) {
             let whole = !mail.each_task && matches!(mail_type, MailType::Begin | MailType::End | MailType::Fail);
-            let failed_tasks = self.arrays.get(&job.family()).filter(|_| whole).map(|array| array.failed.clone());
-            self.effects.push(Effect::Mail { job: job.clone(), mail_type, failed_tasks });
+            let failed_tasks = self
+                .arrays
+                .get(&job.family())
+                .filter(|_| whole)
+                .map(|array| array.failed.clone());
+            self.effects.push(Effect::Mail {
+                job: job.clone(),
+                mail_type,
+                failed_tasks,
+            });
         }
     }
 }

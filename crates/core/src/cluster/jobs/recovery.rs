@@ -56,8 +56,10 @@ impl Cluster {
                 self.record(id, Event::HeldFor(HoldCause::Restore));
             }
         }
-        self.awaits_nodes_until =
-            self.backup.and_then(|backup| backup.restored).map(|at| at.plus_seconds(LONGEST_WAIT_SECONDS));
+        self.awaits_nodes_until = self
+            .backup
+            .and_then(|backup| backup.restored)
+            .map(|at| at.plus_seconds(LONGEST_WAIT_SECONDS));
         self.check_for_awaited_nodes();
     }
 
@@ -79,7 +81,11 @@ impl Cluster {
     }
 
     fn skip_ids_up_to(&mut self, skipped: JobId) {
-        if let Some(backup) = self.backup.as_mut().filter(|backup| backup.restored_up_to < Some(skipped)) {
+        if let Some(backup) = self
+            .backup
+            .as_mut()
+            .filter(|backup| backup.restored_up_to < Some(skipped))
+        {
             backup.restored_up_to = Some(skipped);
             self.last_job = self.last_job.max(skipped);
             self.changes.facts.push(Fact::Backup(*backup));
@@ -98,7 +104,8 @@ impl Cluster {
             .take_if(|until| *until <= self.now || !self.nodes.all.iter().any(|node| is_awaited(&node.record)));
     }
 
-    /// One of which the backup knows nothing may have joined since.
+    /// Whether the node may have steps that the store lacks. A node that the backup does not know may have joined
+    /// since.
     pub(crate) fn is_ahead_of_record(&self, node: &str) -> bool {
         let record = self.nodes.find(node).map(|index| &self.nodes.all[index].record);
         self.backup.is_some() && record.is_none_or(|record| record.is_ahead_of_record || record.registration.is_none())
@@ -109,13 +116,18 @@ impl Cluster {
         if !self.is_ahead_of_record(node) {
             return Vec::new();
         }
-        let steps = inventory.running.iter().chain(inventory.ended.iter().map(|(step, _)| step));
+        let steps = inventory
+            .running
+            .iter()
+            .chain(inventory.ended.iter().map(|(step, _)| step));
         steps.copied().filter(|&step| !self.expects(node, step)).collect()
     }
 
     /// Call just before the node joins. Any of these jobs that is in the store must be in memory.
     pub fn adopt(&mut self, node: &str, inventory: &Inventory, mut steps: Vec<AdoptableStep>) {
-        let Some(backup) = self.backup.filter(|_| self.is_ahead_of_record(node)) else { return };
+        let Some(backup) = self.backup.filter(|_| self.is_ahead_of_record(node)) else {
+            return;
+        };
         self.skip_ids_up_to(far_beyond(inventory.recent_job));
         steps.retain(|held| held.step.part(node).is_some() && held.job.allocation_on(node).is_some());
         // The latest first, since of two that claim the same CPUs it is the one that has them.
@@ -123,9 +135,15 @@ impl Cluster {
         let jobs = steps.iter().flat_map(|held| held.components.iter().chain([&held.job]));
         let others = jobs.flat_map(Job::nodes).filter(|name| *name != node);
         let others = BTreeSet::from_iter(others.filter_map(|name| self.nodes.find(name)));
-        for AdoptableStep { job, mut components, step } in steps {
+        for AdoptableStep {
+            job,
+            mut components,
+            step,
+        } in steps
+        {
             let key = job.step_key(step.id);
-            // Its end is in the backup, and only the node's copy had yet to be dropped. A script's job shows that itself.
+            // Its end is in the backup, and only the node's copy had yet to be dropped. A script's job shows that
+            // itself.
             let is_recorded = step.started < backup.taken.plus_seconds(-1) && !inventory.running.contains(&key);
             if is_recorded && step.id != StepId::Batch {
                 continue;
@@ -138,7 +156,11 @@ impl Cluster {
                 self.adopt_job(node, component);
             }
             let is_same_run = |job: &Job| job.attempt == key.attempt && job.run.is_some() && !job.has_ended();
-            if self.jobs.get(&key.job).is_some_and(|job| is_same_run(job) && !self.began_since_restore(job, started)) {
+            if self
+                .jobs
+                .get(&key.job)
+                .is_some_and(|job| is_same_run(job) && !self.began_since_restore(job, started))
+            {
                 self.adopt_step(node, key.job, step);
             }
         }
@@ -149,7 +171,11 @@ impl Cluster {
             }
         }
         for key in &inventory.last_steps {
-            let next = if let StepId::Numbered(last) = key.step { last.saturating_add(1) } else { 0 };
+            let next = if let StepId::Numbered(last) = key.step {
+                last.saturating_add(1)
+            } else {
+                0
+            };
             if self
                 .jobs
                 .get(&key.job)
@@ -177,7 +203,11 @@ impl Cluster {
             theirs.is_from_untrusted_host = true;
             theirs.is_from_untrusted_host = !self.barred_nodes(&theirs).is_empty();
         }
-        if self.barred_nodes(&theirs).iter().any(|barred| theirs.allocation_on(barred).is_some()) {
+        if self
+            .barred_nodes(&theirs)
+            .iter()
+            .any(|barred| theirs.allocation_on(barred).is_some())
+        {
             return;
         }
         let rivals = self.jobs_in_the_place_of(&theirs);
@@ -207,8 +237,18 @@ impl Cluster {
         let job = self.jobs[&id].clone();
         self.charge(&job);
         self.wake_dependents(&job);
-        if let Some(script) = self.script_step(&job).filter(|_| job.component.is_none_or(|part| part.offset == 0)) {
-            self.adopt_step(node, id, Step { started: job.started().unwrap_or(self.now), ..script });
+        if let Some(script) = self
+            .script_step(&job)
+            .filter(|_| job.component.is_none_or(|part| part.offset == 0))
+        {
+            self.adopt_step(
+                node,
+                id,
+                Step {
+                    started: job.started().unwrap_or(self.now),
+                    ..script
+                },
+            );
         }
     }
 
@@ -216,7 +256,9 @@ impl Cluster {
     fn jobs_in_the_place_of(&self, job: &Job) -> Vec<JobId> {
         let mut found = Vec::new();
         for allocation in job.allocations() {
-            let Some(index) = self.nodes.find(&allocation.node) else { continue };
+            let Some(index) = self.nodes.find(&allocation.node) else {
+                continue;
+            };
             let overlaps = |other: &NodeAllocation| {
                 other.held_cpus().intersects(&allocation.held_cpus()) || other.gpus.intersects(&allocation.gpus)
             };
@@ -228,26 +270,46 @@ impl Cluster {
 
     /// Leaves an array's task to the job that a node has for it, and that job with no other. False if it cannot.
     fn claim_task(&mut self, theirs: &Job) -> bool {
-        let Some(ArrayMembership { id: array, tasks: task, .. }) = &theirs.array else { return true };
+        let Some(ArrayMembership {
+            id: array, tasks: task, ..
+        }) = &theirs.array
+        else {
+            return true;
+        };
         if !self.knows(*array) {
             self.rebuild_array(theirs);
         }
         if let Some(ours) = self.jobs.get(&theirs.id) {
-            let Some(place) = ours.array.as_ref().filter(|place| place.id == *array && place.tasks.intersects(task))
+            let Some(place) = ours
+                .array
+                .as_ref()
+                .filter(|place| place.id == *array && place.tasks.intersects(task))
             else {
                 return false;
             };
             let others = place.tasks.minus(task);
             return others.is_empty() || self.split_off(theirs.id, &others).is_ok();
         }
-        let name = JobRef { id: *array, tasks: Some(task.clone()), component: None };
-        let Some(&holder) = self.named_by(&name).first() else { return true };
+        let name = JobRef {
+            id: *array,
+            tasks: Some(task.clone()),
+            component: None,
+        };
+        let Some(&holder) = self.named_by(&name).first() else {
+            return true;
+        };
         if !self.jobs[&holder].is_pending() || self.jobs[&holder].attempt > theirs.attempt {
             return false;
         }
         self.record(holder, Event::TasksSplitOff(task.clone()));
         if self.jobs[&holder].count() == 0 {
-            self.record(holder, Event::Ending { outcome: Outcome::Finished, exit: Exit::SUCCESS });
+            self.record(
+                holder,
+                Event::Ending {
+                    outcome: Outcome::Finished,
+                    exit: Exit::SUCCESS,
+                },
+            );
             self.record(holder, Event::Ended { at: self.now });
             self.forget(holder);
         }
@@ -266,7 +328,11 @@ impl Cluster {
             return;
         };
         let id = task.family();
-        let array = Some(ArrayMembership { id, tasks, is_remainder: true });
+        let array = Some(ArrayMembership {
+            id,
+            tasks,
+            is_remainder: true,
+        });
         self.create(Job {
             id,
             array,
@@ -312,7 +378,11 @@ impl Cluster {
                 // The node does not have it, so it is no stray there.
                 self.record(
                     key.job,
-                    Event::StepReported { step: key.step, node: node.into(), report: unrecorded_end().into() },
+                    Event::StepReported {
+                        step: key.step,
+                        node: node.into(),
+                        report: unrecorded_end().into(),
+                    },
                 );
                 self.write_off(key.job, NextRun::IfAllowed);
             }
@@ -323,21 +393,41 @@ impl Cluster {
     /// Ends a run that is known to be over, though not how. Its epilogs have been, and are not run again.
     fn write_off(&mut self, id: JobId, next: NextRun) {
         let Some(job) = self.jobs.get(&id) else { return };
-        for member in job.component.map_or(vec![id], |component| self.members(component.leader)) {
+        for member in job
+            .component
+            .map_or(vec![id], |component| self.members(component.leader))
+        {
             let job = self.jobs[&member].clone();
             if job.run.is_none() || job.has_ended() {
                 continue;
             }
             let may_requeue = job.script.is_some() && (job.request.requeue || next == NextRun::HasBegun);
-            let why = if may_requeue { StopReason::Requeued { by: 0, hold: false } } else { StopReason::JobEnded };
+            let why = if may_requeue {
+                StopReason::Requeued { by: 0, hold: false }
+            } else {
+                StopReason::JobEnded
+            };
             if job.is_running() {
-                self.record(member, Event::Ending { outcome: Outcome::Stopped(why.clone()), exit: Exit::SUCCESS });
+                self.record(
+                    member,
+                    Event::Ending {
+                        outcome: Outcome::Stopped(why.clone()),
+                        exit: Exit::SUCCESS,
+                    },
+                );
             }
             for step in &job.steps {
                 for part in step.live_parts() {
                     let node = part.node.to_string();
                     self.disown(&node, job.step_key(step.id));
-                    self.record(member, Event::StepReported { step: step.id, node, report: unrecorded_end().into() });
+                    self.record(
+                        member,
+                        Event::StepReported {
+                            step: step.id,
+                            node,
+                            report: unrecorded_end().into(),
+                        },
+                    );
                 }
             }
             self.finish(member, self.now);
@@ -352,8 +442,15 @@ impl Cluster {
         if let Some(index) = self.nodes.find(node).filter(|_| !self.is_ahead_of_record(node)) {
             self.nodes.all[index].strays.insert(step);
             self.nodes.refresh(index);
-            let control = Control::Stop { why: StopReason::JobEnded, mode: StopMode::Immediate };
-            self.effects.push(Effect::Control { node: node.to_owned(), step, control });
+            let control = Control::Stop {
+                why: StopReason::JobEnded,
+                mode: StopMode::Immediate,
+            };
+            self.effects.push(Effect::Control {
+                node: node.to_owned(),
+                step,
+                control,
+            });
         }
     }
 }
@@ -363,5 +460,8 @@ fn far_beyond(used: JobId) -> JobId {
 }
 
 fn unrecorded_end() -> StepReport {
-    StepReport { failure: Some(UNRECORDED_END.into()), ..StepReport::stopped(StopReason::JobEnded) }
+    StepReport {
+        failure: Some(UNRECORDED_END.into()),
+        ..StepReport::stopped(StopReason::JobEnded)
+    }
 }

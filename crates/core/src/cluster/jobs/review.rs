@@ -12,7 +12,7 @@ use crate::index::queue::{JobClass, QueueKey, ResourceRequest};
 use crate::index::usage::AssociationKey;
 
 impl Cluster {
-    /// Leaves work over only if it has come to the last of them, so no job starts under rules that no longer hold.
+    /// Leaves `work_left` above zero only if every job has been reviewed, so no job starts under outdated rules.
     pub(crate) fn review_waiting_jobs(&mut self, work_left: &mut usize) {
         while *work_left > 0
             && let Some(id) = self.to_review.pop_first().or_else(|| self.next_of_all())
@@ -29,7 +29,9 @@ impl Cluster {
     }
 
     fn review(&mut self, id: JobId) {
-        let Some(job) = self.jobs.get(&id).filter(|job| job.is_pending()) else { return };
+        let Some(job) = self.jobs.get(&id).filter(|job| job.is_pending()) else {
+            return;
+        };
         if latest_start(&job.request, job.limits.time_limit).is_some_and(|latest| latest < self.now) {
             return self.stop(id, StopReason::Deadline);
         }
@@ -42,12 +44,14 @@ impl Cluster {
         self.take_place_in_queue(&job);
     }
 
-    /// A job stands in the queue while only resources and limits keep it from starting. A heterogeneous job stands there once.
+    /// A job is in the queue while only resources and limits keep it from starting. A heterogeneous job is there once.
     pub(crate) fn take_place_in_queue(&mut self, job: &Job) {
         let leader = job.component.map_or(job.id, |component| component.leader);
         self.scheduler.dequeue(leader);
         let components = self.starting_together(leader);
-        let Some(first) = components.first().filter(|first| first.id == leader) else { return };
+        let Some(first) = components.first().filter(|first| first.id == leader) else {
+            return;
+        };
         if components.iter().all(|job| self.is_ready(job)) {
             let class = JobClass {
                 requests: Arc::new(components.iter().map(|job| self.resource_request(job)).collect()),
@@ -71,9 +75,12 @@ impl Cluster {
     pub(crate) fn starting_together(&self, leader: JobId) -> Vec<Arc<Job>> {
         match self.jobs.get(&leader) {
             Some(job) => match job.component {
-                Some(own) => {
-                    own.ids().filter_map(|id| self.jobs.get(&id)).filter(|job| !job.has_ended()).cloned().collect()
-                }
+                Some(own) => own
+                    .ids()
+                    .filter_map(|id| self.jobs.get(&id))
+                    .filter(|job| !job.has_ended())
+                    .cloned()
+                    .collect(),
                 None => vec![job.clone()],
             },
             None => Vec::new(),
@@ -85,18 +92,25 @@ impl Cluster {
             && job.hold.is_none()
             && job.request.begin.is_none_or(|begin| begin <= self.now)
             && job.dependency.is_none()
-            && self.hindrance(job).is_none()
+            && self.blocking_reason(job).is_none()
     }
 
     /// What a job will wait for until someone acts.
     pub fn stuck(&self, job: &Job) -> Option<PendingReason> {
-        let approval = || self.awaited_approval(job).map(|(_, free)| PendingReason::Approval(free));
-        self.lasting_violation(&job.owner, &job.request, &job.limits).map(PendingReason::Limit).or_else(approval)
+        let approval = || {
+            self.awaited_approval(job)
+                .map(|(_, free)| PendingReason::Approval(free))
+        };
+        self.lasting_violation(&job.owner, &job.request, &job.limits)
+            .map(PendingReason::Limit)
+            .or_else(approval)
     }
 
     /// What keeps a job out of the queue, other than what its own record shows.
-    pub(crate) fn hindrance(&self, job: &Job) -> Option<PendingReason> {
-        let approval = self.awaited_approval(job).map(|(_, free)| PendingReason::Approval(free));
+    pub(crate) fn blocking_reason(&self, job: &Job) -> Option<PendingReason> {
+        let approval = self
+            .awaited_approval(job)
+            .map(|(_, free)| PendingReason::Approval(free));
         approval.or_else(|| self.has_lost_qos(job).then_some(PendingReason::QosWithdrawn))
     }
 }

@@ -15,8 +15,18 @@ impl Cluster {
         for (id, Placement { limits, claims }) in [own].into_iter().chain(components.into_iter().skip(1)).zip(placed) {
             let allocations = self.allocations(&self.jobs[&id].request.shape, &claims);
             let priority = self.priority(&self.jobs[&id]).priority();
-            let is_first = self.arrays.get(&self.jobs[&id].family()).is_none_or(|array| array.last_start.is_none());
-            self.record(id, Event::Started { limits, allocations, priority });
+            let is_first = self
+                .arrays
+                .get(&self.jobs[&id].family())
+                .is_none_or(|array| array.last_start.is_none());
+            self.record(
+                id,
+                Event::Started {
+                    limits,
+                    allocations,
+                    priority,
+                },
+            );
             let job = self.jobs[&id].clone();
             self.charge(&job);
             self.wake_dependents(&job);

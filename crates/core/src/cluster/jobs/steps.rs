@@ -26,7 +26,11 @@ impl Cluster {
             if steps.iter().any(|(earlier, _)| earlier.job == *id) {
                 return Err(Refusal::Invalid("a step names one component twice".into()));
             }
-            let step = match job.steps.iter().find(|step| step.key == key && step.id != StepId::Batch) {
+            let step = match job
+                .steps
+                .iter()
+                .find(|step| step.key == key && step.id != StepId::Batch)
+            {
                 Some(step) => {
                     is_retry = true;
                     step.clone()
@@ -49,15 +53,23 @@ impl Cluster {
 
     fn plan_step(&self, job: &Job, key: IdempotencyKey, request: &StepRequest) -> Result<Option<Step>, Refusal> {
         if !job.is_running() {
-            return Err(Refusal::WrongState { job: job.id, state: job.state() });
+            return Err(Refusal::WrongState {
+                job: job.id,
+                state: job.state(),
+            });
         }
-        let most =
-            request.tasks.unwrap_or(request.tasks_per_node.unwrap_or(1).saturating_mul(job.allocations().len() as u32));
+        let most = request.tasks.unwrap_or(
+            request
+                .tasks_per_node
+                .unwrap_or(1)
+                .saturating_mul(job.allocations().len() as u32),
+        );
         if !(1..=MAX_TASKS).contains(&most) || request.distribution == Distribution::Arbitrary(Vec::new()) {
             return Err(Refusal::Invalid(format!("a step has from 1 to {MAX_TASKS} tasks")));
         }
-        let parts =
-            lay_out(&self.nodes, job, request).map_err(Refusal::StepUnsatisfiable)?.filter(|_| !job.is_suspended());
+        let parts = lay_out(&self.nodes, job, request)
+            .map_err(Refusal::StepUnsatisfiable)?
+            .filter(|_| !job.is_suspended());
         Ok(parts.map(|parts| Step {
             name: shortened(&request.name),
             submit_line: Some(shortened(&request.submit_line)),
@@ -78,9 +90,21 @@ impl Cluster {
     }
 
     pub(crate) fn script_step(&self, job: &Job) -> Option<Step> {
-        let NodeAllocation { node, cpus, gpus, memory_mb, .. } =
-            job.allocations().first().filter(|_| job.script.is_some())?.clone();
-        let part = StepNode { node, ranks: vec![0], cpus, gpus, memory_mb, report: None };
+        let NodeAllocation {
+            node,
+            cpus,
+            gpus,
+            memory_mb,
+            ..
+        } = job.allocations().first().filter(|_| job.script.is_some())?.clone();
+        let part = StepNode {
+            node,
+            ranks: vec![0],
+            cpus,
+            gpus,
+            memory_mb,
+            report: None,
+        };
         Some(Step::plain(StepId::Batch, job.key, self.now, vec![part]))
     }
 
@@ -88,11 +112,20 @@ impl Cluster {
         let step_id = step.id;
         let parts = 0..step.parts.len();
         self.record(id, Event::StepStarted(step));
-        self.effects.push(Effect::Launch { parts, job: self.jobs[&id].clone(), step: step_id });
+        self.effects.push(Effect::Launch {
+            parts,
+            job: self.jobs[&id].clone(),
+            step: step_id,
+        });
     }
 
     pub(crate) fn stop_step(&mut self, id: JobId, step: StepId, why: StopReason, mode: StopMode) {
-        if self.jobs.get(&id).and_then(|job| job.step(step)).is_some_and(|step| step.stop.is_none()) {
+        if self
+            .jobs
+            .get(&id)
+            .and_then(|job| job.step(step))
+            .is_some_and(|step| step.stop.is_none())
+        {
             self.record(id, Event::StepStopping { step, why: why.clone() });
         }
         self.control(id, step, Control::Stop { why, mode });
@@ -105,18 +138,27 @@ impl Cluster {
             step: job.step_key(step),
             control: control.clone(),
         };
-        self.effects.extend(job.step(step).into_iter().flat_map(Step::live_parts).map(to));
+        self.effects
+            .extend(job.step(step).into_iter().flat_map(Step::live_parts).map(to));
     }
 
     /// Whether a node is meant to be running its part of this step.
     pub fn expects(&self, node: &str, key: StepKey) -> bool {
-        let step = self.jobs.get(&key.job).filter(|job| job.attempt == key.attempt).and_then(|job| job.step(key.step));
-        step.and_then(|step| step.part(node)).is_some_and(|part| part.report.is_none())
+        let step = self
+            .jobs
+            .get(&key.job)
+            .filter(|job| job.attempt == key.attempt)
+            .and_then(|job| job.step(key.step));
+        step.and_then(|step| step.part(node))
+            .is_some_and(|part| part.report.is_none())
     }
 
     /// A node says that its part of a step has ended. It may say so more than once, or too late.
     pub fn step_reported(&mut self, node: &str, key: StepKey, mut report: StepReport) {
-        self.effects.push(Effect::Forget { node: node.to_owned(), step: key });
+        self.effects.push(Effect::Forget {
+            node: node.to_owned(),
+            step: key,
+        });
         let Some(index) = self.nodes.find(node) else { return };
         let was_stray = self.nodes.all[index].strays.remove(&key);
         if was_stray {
@@ -125,7 +167,11 @@ impl Cluster {
         }
         report.infer_fault();
         // A node speaks only of itself.
-        if let Some(fault) = report.fault.as_deref().filter(|fault| fault.kind != FaultKind::Unkillable) {
+        if let Some(fault) = report
+            .fault
+            .as_deref()
+            .filter(|fault| fault.kind != FaultKind::Unkillable)
+        {
             report.stop = StepReport::faulted(node, fault.clone()).stop;
         }
         if was_stray || self.expects(node, key) {
@@ -143,9 +189,18 @@ impl Cluster {
         let is_script = key.step == StepId::Batch;
         let stop = report.stop.clone();
         let exit = report.exit;
-        let is_nodes_fault = report.fault.as_ref().is_some_and(|fault| fault.kind != FaultKind::Unkillable);
-        let step =
-            self.record(id, Event::StepReported { step: key.step, node: node.to_owned(), report: Box::new(report) });
+        let is_nodes_fault = report
+            .fault
+            .as_ref()
+            .is_some_and(|fault| fault.kind != FaultKind::Unkillable);
+        let step = self.record(
+            id,
+            Event::StepReported {
+                step: key.step,
+                node: node.to_owned(),
+                report: Box::new(report),
+            },
+        );
         let job = &self.jobs[&id];
         let fate = match stop {
             // Any other reason for a step's end may be only its client's word.

@@ -38,7 +38,10 @@ impl Cluster {
         let id = jobs[0].id;
         for mut job in jobs {
             self.interner.intern(&mut job);
-            self.create(Job { priority: self.priority(&job).priority(), ..job });
+            self.create(Job {
+                priority: self.priority(&job).priority(),
+                ..job
+            });
         }
         Ok(id)
     }
@@ -54,10 +57,16 @@ impl Cluster {
         submission: Submission,
         script: Option<StoredScript>,
     ) -> Result<Vec<Job>, Refusal> {
-        let Submission { key, components, array_tasks } = submission;
+        let Submission {
+            key,
+            components,
+            array_tasks,
+        } = submission;
         self.check_open()?;
         if !(1..=MAX_COMPONENTS).contains(&components.len()) {
-            return Err(Refusal::Invalid(format!("a job has from 1 to {MAX_COMPONENTS} components")));
+            return Err(Refusal::Invalid(format!(
+                "a job has from 1 to {MAX_COMPONENTS} components"
+            )));
         }
         if let Some(tasks) = &array_tasks {
             self.check_array(tasks, script.is_some() && components.len() == 1)?;
@@ -85,7 +94,11 @@ impl Cluster {
                 owner: owner.clone(),
                 script: script.clone(),
                 limits,
-                array: array_tasks.clone().map(|tasks| ArrayMembership { id, tasks, is_remainder: true }),
+                array: array_tasks.clone().map(|tasks| ArrayMembership {
+                    id,
+                    tasks,
+                    is_remainder: true,
+                }),
                 component: (count > 1).then_some(Component { leader, offset, count }),
                 attended: script.is_none(),
                 submitted: self.now,
@@ -112,7 +125,11 @@ impl Cluster {
                 is_from_untrusted_host: caller.is_on_untrusted_host,
             })
         };
-        let jobs = components.into_iter().zip(0..).map(job).collect::<Result<Vec<_>, _>>()?;
+        let jobs = components
+            .into_iter()
+            .zip(0..)
+            .map(job)
+            .collect::<Result<Vec<_>, _>>()?;
         jobs.iter().try_for_each(|job| self.check_not_barred(job))?;
         let first = &jobs[0];
         let requests = jobs.iter().map(|job| ResourceRequest::of(&job.request));
@@ -120,7 +137,9 @@ impl Cluster {
             .iter()
             .any(|job| (&job.request.account, job.request.qos()) != (&first.request.account, first.request.qos()))
         {
-            return Err(Refusal::Invalid("a job's components have one account and one quality of service".into()));
+            return Err(Refusal::Invalid(
+                "a job's components have one account and one quality of service".into(),
+            ));
         }
         if count > 1 && !self.could_ever_place(&Vec::from_iter(requests)) {
             let partition = first.limits.partition.to_string();
@@ -134,13 +153,21 @@ impl Cluster {
     }
 
     pub(crate) fn check_open(&self) -> Result<(), Refusal> {
-        if self.closing { Err(Refusal::Unavailable("the cluster is being stopped".into())) } else { Ok(()) }
+        if self.closing {
+            Err(Refusal::Unavailable("the cluster is being stopped".into()))
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn check_job_count(&self, owner: &Identity, more: u32) -> Result<(), Refusal> {
         let most = self.config.max_jobs_per_user.unwrap_or(USUAL_MAX_JOBS_PER_USER);
         let live = self.owners.get(owner.uid).map_or(0, UserJobs::live_jobs);
-        if live.saturating_add(more) > most { Err(Refusal::TooManyJobs(most)) } else { Ok(()) }
+        if live.saturating_add(more) > most {
+            Err(Refusal::TooManyJobs(most))
+        } else {
+            Ok(())
+        }
     }
 
     /// The first of `count` unused ids.
@@ -153,15 +180,18 @@ impl Cluster {
 
     fn check_array(&self, tasks: &IndexSet, is_one_script: bool) -> Result<(), Refusal> {
         match tasks.last() {
-            Some(last) if last >= self.config.max_array_size => {
-                Err(Refusal::ArrayTooLarge { last, max_size: self.config.max_array_size })
-            }
+            Some(last) if last >= self.config.max_array_size => Err(Refusal::ArrayTooLarge {
+                last,
+                max_size: self.config.max_array_size,
+            }),
             Some(_) if is_one_script => Ok(()),
-            _ => Err(Refusal::Invalid("an array has at least one task, and is a batch job of one component".into())),
+            _ => Err(Refusal::Invalid(
+                "an array has at least one task, and is a batch job of one component".into(),
+            )),
         }
     }
 
-    /// Fills in the partitions, best tier first, and returns the terms of the first.
+    /// Fills in the partitions, best tier first, and returns the limits of the first.
     pub(crate) fn check_request(
         &self,
         owner: &Identity,
@@ -178,7 +208,12 @@ impl Cluster {
 
         let takes = |partition: &Partition| self.unsatisfiable_in(partition, request).is_none();
         let others = |test: &dyn Fn(&Partition) -> bool| {
-            self.nodes.partitions.iter().filter(|other| test(other)).map(|other| other.view.name.clone()).collect()
+            self.nodes
+                .partitions
+                .iter()
+                .filter(|other| test(other))
+                .map(|other| other.view.name.clone())
+                .collect()
         };
         for partition in &partitions {
             let name = partition.view.name.clone();
@@ -194,12 +229,18 @@ impl Cluster {
             }
             if let Some(asked) = request.time_limit.filter(|&asked| asked > max) {
                 let longer = others(&|other| other.view.max_time >= asked && takes(other));
-                return Err(Refusal::TooLong { asked, partition: name, max, longer });
+                return Err(Refusal::TooLong {
+                    asked,
+                    partition: name,
+                    max,
+                    longer,
+                });
             }
         }
         let first = partitions[0];
-        if let Some(unsatisfiable) =
-            self.unsatisfiable_in(first, request).filter(|_| !partitions[1..].iter().any(|other| takes(other)))
+        if let Some(unsatisfiable) = self
+            .unsatisfiable_in(first, request)
+            .filter(|_| !partitions[1..].iter().any(|other| takes(other)))
         {
             return Err(Refusal::Unsatisfiable {
                 partition: first.view.name.clone(),
@@ -208,9 +249,12 @@ impl Cluster {
             });
         }
         // A job that names no time gets no more than its limits allow.
-        let usual = partitions.iter().map(|partition| partition.limits(&request.shape, None).time_limit);
-        let cap =
-            self.longest_time(&AssociationKey::of(owner, request)).filter(|&most| Some(most) < usual.clone().max());
+        let usual = partitions
+            .iter()
+            .map(|partition| partition.limits(&request.shape, None).time_limit);
+        let cap = self
+            .longest_time(&AssociationKey::of(owner, request))
+            .filter(|&most| Some(most) < usual.clone().max());
         request.time_limit = request.time_limit.or(cap.and_then(|cap| usual.chain([cap]).min()));
         let limits = first.limits(&request.shape, request.time_limit);
         if self.qos_of(request).is_some_and(|qos| qos.refuses_over_limit)
@@ -243,24 +287,38 @@ impl Cluster {
         ];
         let placed = shape.tasks_on_required.iter().flatten();
         if counts.iter().flatten().chain(placed).any(|&count| count == 0) || shape.least_tasks() > MAX_TASKS {
-            return Err(Refusal::Invalid(format!("a job has from 1 to {MAX_TASKS} tasks, each with a CPU and a node")));
+            return Err(Refusal::Invalid(format!(
+                "a job has from 1 to {MAX_TASKS} tasks, each with a CPU and a node"
+            )));
         }
-        let mut named =
-            shape.required_nodes.iter().chain(&shape.excluded_nodes).chain(shape.only_nodes.iter().flatten());
+        let mut named = shape
+            .required_nodes
+            .iter()
+            .chain(&shape.excluded_nodes)
+            .chain(shape.only_nodes.iter().flatten());
         if let Some(name) = named.find(|name| self.nodes.find(name).is_none()) {
             return Err(Refusal::UnknownNode(name.clone()));
         }
         let known = || self.config.nodes.iter().flat_map(|node| node.resources.keys());
-        if let Some((name, _)) = shape.resources.iter().find(|(name, _)| !known().any(|known_name| known_name == name))
+        if let Some((name, _)) = shape
+            .resources
+            .iter()
+            .find(|(name, _)| !known().any(|known_name| known_name == name))
         {
             let known = BTreeSet::from_iter(known().cloned()).into_iter().collect();
-            return Err(Refusal::UnknownResource { name: name.clone(), known });
+            return Err(Refusal::UnknownResource {
+                name: name.clone(),
+                known,
+            });
         }
         let mut features = shape.constraint.iter().flat_map(|constraint| constraint.features());
         match features.find(|name| !self.nodes.all.iter().any(|node| node.features().contains(name))) {
             Some(name) => {
                 let known: BTreeSet<_> = self.nodes.all.iter().flat_map(|node| node.features()).collect();
-                Err(Refusal::UnknownFeature { name: name.clone(), known: known.into_iter().cloned().collect() })
+                Err(Refusal::UnknownFeature {
+                    name: name.clone(),
+                    known: known.into_iter().cloned().collect(),
+                })
             }
             None => Ok(()),
         }
@@ -268,18 +326,37 @@ impl Cluster {
 
     /// At least one.
     fn named_partitions(&self, names: &[String]) -> Result<Vec<&Partition>, Refusal> {
-        let known = || self.nodes.partitions.iter().map(|partition| partition.view.name.clone()).collect();
+        let known = || {
+            self.nodes
+                .partitions
+                .iter()
+                .map(|partition| partition.view.name.clone())
+                .collect()
+        };
         if names.is_empty() {
             let default = self.nodes.partitions.iter().find(|partition| partition.view.is_default);
-            return default.map(|default| vec![default]).ok_or_else(|| Refusal::NoDefaultPartition { known: known() });
+            return default
+                .map(|default| vec![default])
+                .ok_or_else(|| Refusal::NoDefaultPartition { known: known() });
         }
-        let unknown = |name: &String| Refusal::UnknownPartition { name: name.clone(), known: known() };
-        names.iter().map(|name| self.nodes.partition(name).ok_or_else(|| unknown(name))).collect()
+        let unknown = |name: &String| Refusal::UnknownPartition {
+            name: name.clone(),
+            known: known(),
+        };
+        names
+            .iter()
+            .map(|name| self.nodes.partition(name).ok_or_else(|| unknown(name)))
+            .collect()
     }
 
     fn unsatisfiable_in(&self, partition: &Partition, request: &JobRequest) -> Option<Unsatisfiable> {
-        NodeSelector::new(&self.nodes, partition, &request.shape, &partition.limits(&request.shape, request.time_limit))
-            .unsatisfiable()
+        NodeSelector::new(
+            &self.nodes,
+            partition,
+            &request.shape,
+            &partition.limits(&request.shape, request.time_limit),
+        )
+        .unsatisfiable()
     }
 
     pub(crate) fn partitions_of<'a>(&'a self, request: &'a JobRequest) -> impl Iterator<Item = &'a Partition> {

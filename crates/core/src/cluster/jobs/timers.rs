@@ -13,14 +13,19 @@ impl Cluster {
                 let too_late =
                     latest_start(&job.request, job.limits.time_limit).map(|at| Timestamp(at.0.saturating_add(1)));
                 let begin = job.request.begin.filter(|&begin| begin > self.now);
-                [begin, too_late, self.dependency_alarm(job)].into_iter().flatten().min()
+                [begin, too_late, self.dependency_alarm(job)]
+                    .into_iter()
+                    .flatten()
+                    .min()
             }
             Phase::Running => {
                 let reminders = time_reminders(job).map(|(due, _)| due).filter(|&due| due > self.now);
                 reminders.chain([job.expires().max(self.no_timeouts_before)]).min()
             }
             Phase::Ending(_) => self.linger_alarm(job),
-            Phase::Ended(_) => job.ended.map(|at| at.plus_seconds(self.config.ended_job_seconds.into())),
+            Phase::Ended(_) => job
+                .ended
+                .map(|at| at.plus_seconds(self.config.ended_job_seconds.into())),
         }
     }
 
@@ -46,11 +51,15 @@ impl Cluster {
 
 /// When a running job will have used each share of its time that its owner wants to hear of.
 fn time_reminders(job: &Job) -> impl Iterator<Item = (Timestamp, MailType)> {
-    job.request.mail.iter().flat_map(|mail| &mail.when).filter_map(|&mail_type| match mail_type {
-        MailType::TimeUsed(percent) if job.expires() != Timestamp::NEVER => {
-            let left = job.limits.time_limit.seconds()? * (100 - i64::from(percent)) / 100;
-            Some((job.expires().plus_seconds(-left), mail_type))
-        }
-        _ => None,
-    })
+    job.request
+        .mail
+        .iter()
+        .flat_map(|mail| &mail.when)
+        .filter_map(|&mail_type| match mail_type {
+            MailType::TimeUsed(percent) if job.expires() != Timestamp::NEVER => {
+                let left = job.limits.time_limit.seconds()? * (100 - i64::from(percent)) / 100;
+                Some((job.expires().plus_seconds(-left), mail_type))
+            }
+            _ => None,
+        })
 }

@@ -12,12 +12,19 @@ use crate::index::usage::AssociationKey;
 
 impl Cluster {
     pub(crate) fn change(&mut self, caller: &Principal, id: JobId, changes: &[Change]) -> Result<(), Refusal> {
-        let job = if caller.is_on_untrusted_host { self.job_to_enter(caller, id)? } else { self.jobs[&id].clone() };
+        let job = if caller.is_on_untrusted_host {
+            self.job_to_enter(caller, id)?
+        } else {
+            self.jobs[&id].clone()
+        };
         let mut request = JobRequest::clone(&job.request);
         let mut dependency = None;
         for change in changes {
             if !job.is_pending() && !suits_running_job(change) {
-                return Err(Refusal::WrongState { job: id, state: job.state() });
+                return Err(Refusal::WrongState {
+                    job: id,
+                    state: job.state(),
+                });
             }
             match change {
                 Change::Nice(nice) if *nice < request.nice.min(0) => {
@@ -51,9 +58,19 @@ impl Cluster {
             if time_limit > job.limits.time_limit {
                 caller.must_be(Role::Operator, "give a running job more time")?;
             }
-            EffectiveLimits { time_limit, ..job.limits.clone() }
+            EffectiveLimits {
+                time_limit,
+                ..job.limits.clone()
+            }
         };
-        self.change_clock(id, Event::Changed { by: caller.identity.uid, request: Arc::new(request), limits });
+        self.change_clock(
+            id,
+            Event::Changed {
+                by: caller.identity.uid,
+                request: Arc::new(request),
+                limits,
+            },
+        );
         if let Some(dependency) = dependency {
             self.record(id, Event::DependencyChanged(dependency));
         }
@@ -88,7 +105,11 @@ fn suits_running_job(change: &Change) -> bool {
 }
 
 fn apply(request: &mut JobRequest, change: Change, limit: TimeLimit) {
-    let no_mail = || MailRequest { to: None, when: Vec::new(), each_task: false };
+    let no_mail = || MailRequest {
+        to: None,
+        when: Vec::new(),
+        each_task: false,
+    };
     let shape = &mut request.shape;
     match change {
         Change::Name(name) => request.name = name,

@@ -19,7 +19,10 @@ impl Cluster {
         let is_ahead = self.is_ahead_of_record(name);
         let index = self.nodes.find_or_add(name, self.now);
         let record = &mut self.nodes.all[index].record;
-        let has_rebooted = record.registration.as_ref().is_some_and(|old| old.incarnation != registration.incarnation);
+        let has_rebooted = record
+            .registration
+            .as_ref()
+            .is_some_and(|old| old.incarnation != registration.incarnation);
         record.apply(self.now, ServiceEvent::Joined);
         record.is_ahead_of_record = is_ahead;
         self.nodes.set_registration(index, Some(registration));
@@ -47,18 +50,32 @@ impl Cluster {
             self.repeat_orders(name, id, &running);
         }
         for (id, attempt) in inventory.hosted {
-            if self.jobs.get(&id).is_none_or(|job| job.attempt != attempt || job.has_ended()) {
+            if self
+                .jobs
+                .get(&id)
+                .is_none_or(|job| job.attempt != attempt || job.has_ended())
+            {
                 self.vacate(name, id, attempt);
             }
         }
-        let strays: Vec<_> = inventory.running.into_iter().filter(|&key| !self.expects(name, key)).collect();
+        let strays: Vec<_> = inventory
+            .running
+            .into_iter()
+            .filter(|&key| !self.expects(name, key))
+            .collect();
         for &step in &strays {
             // An agent too old to describe a job that began after the backup is left to finish it.
             let may_be_news = |job: &Job| job.is_pending() && job.attempt <= step.attempt;
             if !is_ahead || self.jobs.get(&step.job).is_some_and(|job| !may_be_news(job)) {
-                let control =
-                    Control::Stop { why: StopReason::NodeFailure { node: name.to_owned() }, mode: StopMode::Immediate };
-                self.effects.push(Effect::Control { node: name.to_owned(), step, control });
+                let control = Control::Stop {
+                    why: StopReason::NodeFailure { node: name.to_owned() },
+                    mode: StopMode::Immediate,
+                };
+                self.effects.push(Effect::Control {
+                    node: name.to_owned(),
+                    step,
+                    control,
+                });
             }
         }
         let node = &mut self.nodes.all[index];
@@ -72,10 +89,15 @@ impl Cluster {
     /// A request to join can be overtaken by the agent's next, and its inventory is then out of date.
     pub fn has_later_registration(&self, name: &str, registration: &NodeRegistration) -> bool {
         const LONGEST_DELAY_MS: u64 = 120_000;
-        let known = self.nodes.find(name).and_then(|index| self.nodes.all[index].record.registration.as_ref());
-        known.filter(|known| known.incarnation == registration.incarnation).is_some_and(|known| {
-            (1..LONGEST_DELAY_MS).contains(&known.uptime_ms.saturating_sub(registration.uptime_ms))
-        })
+        let known = self
+            .nodes
+            .find(name)
+            .and_then(|index| self.nodes.all[index].record.registration.as_ref());
+        known
+            .filter(|known| known.incarnation == registration.incarnation)
+            .is_some_and(|known| {
+                (1..LONGEST_DELAY_MS).contains(&known.uptime_ms.saturating_sub(registration.uptime_ms))
+            })
     }
 
     /// Says again whatever the node may have missed about one job.
@@ -83,24 +105,38 @@ impl Cluster {
         let job = self.jobs[&id].clone();
         let node = || name.to_owned();
         if job.run.as_ref().is_some_and(|run| run.awaited_epilogs.contains(name)) {
-            self.effects.push(Effect::Epilog { nodes: vec![node()], job: job.clone() });
+            self.effects.push(Effect::Epilog {
+                nodes: vec![node()],
+                job: job.clone(),
+            });
         }
         for step in &job.steps {
-            let Some(place) = step.place_of(name).filter(|&place| step.parts[place].report.is_none()) else { continue };
+            let Some(place) = step.place_of(name).filter(|&place| step.parts[place].report.is_none()) else {
+                continue;
+            };
             let key = job.step_key(step.id);
             // What was done about an earlier step may have ended this one.
             if !self.expects(name, key) {
                 continue;
             }
-            let control = |control| Effect::Control { node: node(), step: key, control };
+            let control = |control| Effect::Control {
+                node: node(),
+                step: key,
+                control,
+            };
             match (step.stop.clone(), running.contains(&key)) {
-                (Some(why), true) => self.effects.push(control(Control::Stop { why, mode: StopMode::Graceful })),
+                (Some(why), true) => self.effects.push(control(Control::Stop {
+                    why,
+                    mode: StopMode::Graceful,
+                })),
                 (Some(why), false) => self.take_report(name, key, StepReport::stopped(why)),
                 (None, true) => self.effects.push(control(job.clock(self.now))),
                 (None, false) if self.is_ahead_of_record(name) => self.end_unrecorded(name, key),
-                (None, false) => {
-                    self.effects.push(Effect::Launch { parts: place..place + 1, job: job.clone(), step: step.id })
-                }
+                (None, false) => self.effects.push(Effect::Launch {
+                    parts: place..place + 1,
+                    job: job.clone(),
+                    step: step.id,
+                }),
             }
         }
     }

@@ -8,7 +8,7 @@ use crate::cluster::Cluster;
 use crate::index::Direction;
 use crate::index::queue::ResourceRequest;
 
-/// So many seats of each licence.
+/// A number of seats for each licence.
 pub(crate) type LicenceCounts = BTreeMap<String, u32>;
 
 pub(crate) fn licences_wanted(requests: &[ResourceRequest]) -> LicenceCounts {
@@ -38,7 +38,11 @@ impl Cluster {
     pub(crate) fn check_licences(&self, request: &JobRequest) -> Result<(), Refusal> {
         let total = |name| self.config.licenses.get(name).copied().unwrap_or(0);
         match request.shape.licences.iter().find(|(name, count)| *count > total(name)) {
-            Some((name, asked)) => Err(Refusal::Licences { name: name.clone(), asked: *asked, total: total(name) }),
+            Some((name, asked)) => Err(Refusal::Licences {
+                name: name.clone(),
+                asked: *asked,
+                total: total(name),
+            }),
             None => Ok(()),
         }
     }
@@ -53,13 +57,17 @@ impl Cluster {
 
     /// How many more jobs could have, if they held `used`.
     pub(crate) fn free_licences(&self, name: &str, used: &LicenceCounts) -> u32 {
-        let left = self.outside(name).map_or(u32::MAX, |seats| seats.issued.saturating_sub(seats.taken));
+        let left = self
+            .outside(name)
+            .map_or(u32::MAX, |seats| seats.issued.saturating_sub(seats.taken));
         let total = self.config.licenses.get(name).copied().unwrap_or(0);
         total.min(left).saturating_sub(used.get(name).copied().unwrap_or(0))
     }
 
     pub(crate) fn has_licences(&self, wanted: &LicenceCounts, used: &LicenceCounts) -> bool {
-        wanted.iter().all(|(name, &count)| count <= self.free_licences(name, used))
+        wanted
+            .iter()
+            .all(|(name, &count)| count <= self.free_licences(name, used))
     }
 
     pub(crate) fn licences(&self) -> Vec<Licence> {
@@ -69,7 +77,11 @@ impl Cluster {
             used: self.licences.used.get(name).copied().unwrap_or(0),
             free: self.free_licences(name, &self.licences.used),
             outside: self.outside(name).cloned(),
-            fault: self.licences.fault.clone().filter(|_| self.config.license_command.is_some()),
+            fault: self
+                .licences
+                .fault
+                .clone()
+                .filter(|_| self.config.license_command.is_some()),
         };
         self.config.licenses.iter().map(licence).collect()
     }
@@ -80,18 +92,25 @@ impl Cluster {
         all.retain(|seats| self.config.licenses.contains_key(&seats.licence));
         for name in self.config.licenses.keys() {
             let feature = name.split('@').next().unwrap_or(name);
-            let own: Vec<_> =
-                readings.iter().flatten().filter(|read| read.feature.eq_ignore_ascii_case(feature)).collect();
+            let own: Vec<_> = readings
+                .iter()
+                .flatten()
+                .filter(|read| read.feature.eq_ignore_ascii_case(feature))
+                .collect();
             if !own.is_empty() {
                 all.retain(|seats| seats.licence != *name);
                 all.push(self.count_outside(name, &own));
             }
         }
         all.sort_by(|a, b| a.licence.cmp(&b.licence));
-        self.licences.fault = readings.err().or_else(|| match all.iter().find(|seats| seats.at < self.now) {
-            Some(seats) => Some(format!("it no longer counts {}", seats.licence)),
-            None => all.is_empty().then(|| "it counts none of the cluster's licences".into()),
-        });
+        self.licences.fault = readings
+            .err()
+            .or_else(|| match all.iter().find(|seats| seats.at < self.now) {
+                Some(seats) => Some(format!("it no longer counts {}", seats.licence)),
+                None => all
+                    .is_empty()
+                    .then(|| "it counts none of the cluster's licences".into()),
+            });
         let counts =
             |all: &[ExternalLicenceUse]| all.iter().map(|seats| (seats.issued, seats.taken)).collect::<Vec<_>>();
         if counts(&all) != counts(&self.licences.outside) {
@@ -108,15 +127,21 @@ impl Cluster {
         let in_use = sum(|read| read.in_use);
         let held = self.licences.used.get(name).copied().unwrap_or(0);
         let is_holder = |host: &str| {
-            let node = self.nodes.find(host).or_else(|| self.nodes.find(host.split('.').next()?));
-            let mut jobs = node.iter().flat_map(|&node| &self.nodes.all[node].jobs).map(|id| &self.jobs[id]);
+            let node = self
+                .nodes
+                .find(host)
+                .or_else(|| self.nodes.find(host.split('.').next()?));
+            let mut jobs = node
+                .iter()
+                .flat_map(|&node| &self.nodes.all[node].jobs)
+                .map(|id| &self.jobs[id]);
             jobs.any(|job| job.request.shape.licences.iter().any(|(wanted, _)| wanted == name))
         };
         let mut checkouts = readings.iter().flat_map(|read| &read.checkouts).peekable();
         let ours = match checkouts.peek() {
-            Some(_) => {
-                checkouts.filter(|(host, _)| is_holder(host)).fold(0u32, |sum, (_, seats)| sum.saturating_add(*seats))
-            }
+            Some(_) => checkouts
+                .filter(|(host, _)| is_holder(host))
+                .fold(0u32, |sum, (_, seats)| sum.saturating_add(*seats)),
             // With only totals, those that were outside before are taken to be so still.
             None => in_use.saturating_sub(self.outside(name).map_or(0, |seats| seats.taken)),
         };

@@ -23,11 +23,16 @@ impl Cluster {
     }
     pub(crate) fn save_node(&mut self, index: NodeIndex) {
         self.nodes.refresh(index);
-        self.changes.facts.push(Fact::Node(Box::new(self.nodes.all[index].record.clone())));
+        self.changes
+            .facts
+            .push(Fact::Node(Box::new(self.nodes.all[index].record.clone())));
         self.scheduler.request_pass();
     }
 
     pub(crate) fn known_nodes(&self, names: &[String]) -> Result<Vec<NodeIndex>, Refusal> {
-        names.iter().map(|name| self.nodes.find(name).ok_or_else(|| Refusal::UnknownNode(name.clone()))).collect()
+        names
+            .iter()
+            .map(|name| self.nodes.find(name).ok_or_else(|| Refusal::UnknownNode(name.clone())))
+            .collect()
     }
 }

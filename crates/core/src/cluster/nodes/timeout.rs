@@ -10,7 +10,11 @@ const NOT_RESPONDING: &str = "Not responding";
 impl Cluster {
     /// An agent's connection has closed. Its jobs run on, and are given up only if it stays away.
     pub fn node_left(&mut self, name: &str) {
-        if let Some(index) = self.nodes.find(name).filter(|&index| self.nodes.all[index].silent_since.is_none()) {
+        if let Some(index) = self
+            .nodes
+            .find(name)
+            .filter(|&index| self.nodes.all[index].silent_since.is_none())
+        {
             self.nodes.set_silent(index, Some(self.now));
             self.scheduler.request_pass();
         }
@@ -21,8 +25,10 @@ impl Cluster {
     }
 
     pub(crate) fn give_up_silent_nodes(&mut self) {
-        while let Some((_, index)) =
-            self.nodes.longest_silence().filter(|&(since, _)| self.node_timeout(since) <= self.now)
+        while let Some((_, index)) = self
+            .nodes
+            .longest_silence()
+            .filter(|&(since, _)| self.node_timeout(since) <= self.now)
         {
             self.give_up(index, NOT_RESPONDING);
         }

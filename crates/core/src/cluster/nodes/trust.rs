@@ -53,8 +53,17 @@ impl Cluster {
 
     pub(crate) fn weigh_trust(&mut self, index: NodeIndex) {
         let node = &self.nodes.all[index];
-        let host = node.record.registration.as_ref().map(|registration| registration.host.as_str());
-        let is_server = self.trust.servers.names.iter().any(|name| name == node.name() || Some(name.as_str()) == host);
+        let host = node
+            .record
+            .registration
+            .as_ref()
+            .map(|registration| registration.host.as_str());
+        let is_server = self
+            .trust
+            .servers
+            .names
+            .iter()
+            .any(|name| name == node.name() || Some(name.as_str()) == host);
         let has_changed = if is_server || self.accepts_administration_from(node.name()) {
             self.trust.nodes.insert(index)
         } else {
@@ -66,7 +75,9 @@ impl Cluster {
     }
 
     pub fn is_trusted_node(&self, name: &str) -> bool {
-        self.nodes.find(name).is_some_and(|index| self.trust.nodes.contains(&index))
+        self.nodes
+            .find(name)
+            .is_some_and(|index| self.trust.nodes.contains(&index))
     }
 
     fn has_rights(&self, user: &Identity) -> bool {
@@ -99,7 +110,11 @@ impl Cluster {
         let is_stranded = !barred.is_empty()
             && !self.could_ever_place(&[self.resource_request(job)])
             && self.could_ever_place(&[ResourceRequest::of(&job.request)]);
-        if is_stranded { Err(denial(&job.owner, &barred)) } else { Ok(()) }
+        if is_stranded {
+            Err(denial(&job.owner, &barred))
+        } else {
+            Ok(())
+        }
     }
 
     /// The job, if the caller may run things in it, read its secrets, or change what it runs.
@@ -111,7 +126,9 @@ impl Cluster {
         }
         let could_run_on = |node: &&str| job.is_pending() || job.allocation_on(node).is_some();
         let exposed = Vec::from_iter(self.out_of_reach_from(host).filter(could_run_on).map(str::to_owned));
-        let components = job.component.map_or(vec![id], |component| self.members(component.leader));
+        let components = job
+            .component
+            .map_or(vec![id], |component| self.members(component.leader));
         if exposed.is_empty() || components.iter().any(|id| self.jobs[id].allocation_on(host).is_some()) {
             return Ok(job);
         }

@@ -12,10 +12,13 @@ impl Cluster {
         for index in nodes {
             self.change_service(
                 index,
-                ServiceEvent::Changed { change: change.clone(), by: caller.identity.user.clone() },
+                ServiceEvent::Changed {
+                    change: change.clone(),
+                    by: caller.identity.user.clone(),
+                },
             );
             if matches!(change, NodeChange::Undrain | NodeChange::Resume) {
-                self.witnesses.clear_suspects();
+                self.fault_evidence.clear_suspects();
             }
             match change {
                 NodeChange::Down(_) => self.fail_jobs_on(index),
@@ -34,7 +37,10 @@ impl Cluster {
         let mut records = self.nodes.partition_records();
         let Some(position) = records.iter().position(|record| record.config.name == name) else {
             let known = records.into_iter().map(|record| record.config.name).collect();
-            return Err(Refusal::UnknownPartition { name: name.to_owned(), known });
+            return Err(Refusal::UnknownPartition {
+                name: name.to_owned(),
+                known,
+            });
         };
         self.audit(caller, Audited::Partition(name.into(), new.clone()));
         if new.is_default == Some(true) {

@@ -20,11 +20,19 @@ impl Cluster {
 
     pub(crate) fn nodes_too_old_for<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = String> {
         let outdated = self.outdated_nodes.iter().map(|&index| &self.nodes.all[index].record);
-        outdated.filter(|node| self.lacks_something_for(node, job)).map(|node| node.name.clone())
+        outdated
+            .filter(|node| self.lacks_something_for(node, job))
+            .map(|node| node.name.clone())
     }
 
     fn lacks_something_for(&self, node: &NodeRecord, job: &Job) -> bool {
-        let trust = if self.is_trusted_node(&node.name) { NodeTrust::Trusted } else { NodeTrust::Untrusted };
-        node.missing_capabilities().iter().any(|capability| capability.is_needed(job, &self.config, trust))
+        let trust = if self.is_trusted_node(&node.name) {
+            NodeTrust::Trusted
+        } else {
+            NodeTrust::Untrusted
+        };
+        node.missing_capabilities()
+            .iter()
+            .any(|capability| capability.is_needed(job, &self.config, trust))
     }
 }

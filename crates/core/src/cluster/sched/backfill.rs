@@ -1,7 +1,18 @@
-//! Lets later jobs start early, but only where they delay no partition's first waiting job.
+//! Backfill: lets a later job start early, but only if it delays no partition's first waiting job.
 //!
-//! That first job gets a promise: the earliest time at which it fits if running jobs use all their time, and the nodes
-//! and licences that it then takes. A later job must either end by that time or keep to what the promise leaves over.
+//! This is EASY backfill. The first job that must wait in a partition is *protected* by a backfill reservation, which
+//! has two parts: the earliest time at which the job fits if all running jobs use their whole time limits, and what
+//! will be left of its nodes and licences once it has started. A later job may start now if either of these holds:
+//!
+//! - its time limit ends before the reserved time;
+//! - it fits in what the reservation leaves over, which then shrinks by that much.
+//!
+//! So a protected job's start time never moves later because of a job behind it. It can move earlier, when jobs end
+//! early.
+//!
+//! Finding a reservation walks through the running jobs. So it is put off until some later job could start, and a
+//! costly one is reused by the next few passes. Backfill reservations are never stored, and have nothing to do with the
+//! reservations that administrators make.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -21,7 +32,8 @@ use crate::placement::Placement;
 #[derive(Default)]
 pub(crate) struct BackfillPlan {
     protected: Vec<(QueueKey, Arc<JobClass>)>,
-    /// A promise costs a walk through the running jobs, so it is made only once some later job could start.
+    /// A backfill reservation costs a walk through the running jobs, so it is made only once some later job could
+    /// start.
     reserved: usize,
     backfill_reservations: Vec<BackfillReservation>,
     /// From earlier passes, and not in force unless their jobs are protected again.
@@ -30,16 +42,19 @@ pub(crate) struct BackfillPlan {
     for_preemptors: Vec<BackfillReservation>,
     /// The cluster once the jobs that are ending have gone, and those that preempt have taken their places.
     pub soon: Option<Projection>,
-    /// How many jobs the last line has preempted.
+    /// How many jobs the last class has preempted.
     pub preempted: usize,
-    /// Those that have found no room, by their addresses.
+    /// The requests that have found no room in this pass, by their addresses in memory.
     hopeless: HashMap<usize, ResourceRequests>,
 }
 
 impl BackfillPlan {
     pub(crate) fn after(mut earlier: Vec<BackfillReservation>, now: Timestamp) -> Self {
         earlier.retain(|reservation| reservation.serves.is_some_and(|(_, until)| now < until));
-        Self { earlier, ..Self::default() }
+        Self {
+            earlier,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn into_reservations(mut self) -> Vec<BackfillReservation> {
@@ -70,13 +85,15 @@ impl BackfillPlan {
         self.protected.iter().any(|(_, class)| is_like(&class.requests[0]))
     }
 
-    /// Whatever makes room also calls for another pass, so in this one what has found none need not look again.
+    /// Runs `place`, unless these requests have already failed in this pass. Nothing frees room during a pass.
     pub(crate) fn unless_hopeless<T>(
         &mut self,
         requests: &ResourceRequests,
         place: impl FnOnce() -> Option<T>,
     ) -> Option<T> {
-        let Entry::Vacant(unknown) = self.hopeless.entry(Arc::as_ptr(requests).addr()) else { return None };
+        let Entry::Vacant(unknown) = self.hopeless.entry(Arc::as_ptr(requests).addr()) else {
+            return None;
+        };
         place().or_else(|| {
             unknown.insert(requests.clone());
             None
@@ -84,19 +101,25 @@ impl BackfillPlan {
     }
 
     pub(crate) fn reserve_ahead(&mut self, cluster: &Cluster) {
-        let unpromised = &self.protected[std::mem::replace(&mut self.reserved, self.protected.len())..];
-        for (first, class) in unpromised {
+        let unreserved = &self.protected[std::mem::replace(&mut self.reserved, self.protected.len())..];
+        for (first, class) in unreserved {
             let earlier = self
                 .earlier
-                .extract_if(.., |reservation| reservation.serves.is_some_and(|(key, _)| key == *first))
+                .extract_if(.., |reservation| {
+                    reservation.serves.is_some_and(|(key, _)| key == *first)
+                })
                 .next();
-            self.backfill_reservations.extend(
-                earlier.or_else(|| Some(cluster.look_ahead(*first, &class.requests)?.not_before_a_change(cluster))),
-            );
+            self.backfill_reservations.extend(earlier.or_else(|| {
+                Some(
+                    cluster
+                        .look_ahead(*first, &class.requests)?
+                        .not_before_a_change(cluster),
+                )
+            }));
         }
     }
 
-    /// Places a job that would start now, without breaking a promise.
+    /// Places a job that would start now, without breaking a backfill reservation.
     pub(crate) fn place_now(&self, cluster: &Cluster, requests: &[ResourceRequest]) -> Option<Vec<Placement>> {
         self.place(cluster, requests, &cluster.nodes.free_index, &self.for_preemptors)
     }
@@ -131,9 +154,12 @@ impl BackfillPlan {
         };
         let placed = cluster.place(requests, Some(cluster.now), free_index, &spare)?;
         let longest = placed.iter().map(|component| component.limits.time_limit).max()?;
-        let seats = licences_wanted(requests);
+        let licences = licences_wanted(requests);
         let spares_licences = |reservation: &BackfillReservation| {
-            reservation.seats.iter().all(|(name, spare)| seats.get(name) <= Some(spare))
+            reservation
+                .licences
+                .iter()
+                .all(|(name, spare)| licences.get(name) <= Some(spare))
         };
         in_the_way(longest).all(spares_licences).then_some(placed)
     }
@@ -143,8 +169,11 @@ impl BackfillPlan {
         if let Some(soon) = &mut self.soon {
             soon.take(requests, placed);
         }
-        for reservation in
-            self.backfill_reservations.iter_mut().chain(&mut self.earlier).chain(&mut self.for_preemptors)
+        for reservation in self
+            .backfill_reservations
+            .iter_mut()
+            .chain(&mut self.earlier)
+            .chain(&mut self.for_preemptors)
         {
             for (request, component) in requests.iter().zip(placed) {
                 if reservation.overlaps(component.limits.time_limit.after(now)) {

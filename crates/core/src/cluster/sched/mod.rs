@@ -1,8 +1,13 @@
 //! The scheduler: which pending job starts next, and where.
 //!
-//! [`priority`] orders the queue, and a [`pass`] goes through it. [`backfill`] keeps later jobs from delaying the first
-//! that must wait, whose [`start_time`] is found by looking ahead. [`preemption`] makes room for jobs that outrank
-//! running ones.
+//! | Module | Its job |
+//! |---|---|
+//! | [`priority`], [`responsive`] | Put the queue in order |
+//! | [`pass`] | Goes through the queue, and starts jobs |
+//! | [`place`] | Tries one job in each of its partitions |
+//! | [`backfill`] | Keeps later jobs from delaying the first that must wait |
+//! | [`start_time`] | Finds when that first job will fit |
+//! | [`preemption`] | Ends running jobs to make room for one that outranks them |
 
 pub(crate) mod backfill;
 pub(crate) mod pass;

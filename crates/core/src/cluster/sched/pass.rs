@@ -1,15 +1,28 @@
-//! One pass over the queue, in order of rank, starting every job that fits without delaying one ahead of it.
+//! One scheduling pass: walks the queue in order of rank, and starts every job that fits without delaying one ahead.
 //!
-//! A pass looks at every line in the head of the queue, which ends after [`HEAD_CLASSES`] that found no room. In the
-//! tail behind that it looks only at the lines that are due, and at the next stretch of a [`Sweep`]. So a pass has a
-//! bounded cost, and yet every line is come to.
+//! The pass visits [job classes](crate::index::queue), not jobs. For each class it tries only the first job:
+//!
+//! 1. If a limit or an array's throttle holds the job back, the class sleeps until a relevant job ends.
+//! 2. If the job fits now, around the [backfill reservations](super::backfill), it starts. The class is then ranked
+//!    again.
+//! 3. Otherwise the job may [preempt](super::preemption) others.
+//! 4. Failing that, the first such job in each partition gets a backfill reservation, and the others wait.
+//!
+//! A pass has a bounded cost. The *head* of the queue ends after [`HEAD_CLASSES`] classes have found no room, and every
+//! pass covers it. In the *tail* behind that, a pass covers only the classes that are due (new or protected ones) and
+//! the next stretch of a [`Sweep`], which goes on over as many rounds as it needs.
+//!
+//! Invariants, which the tests check after every round:
+//!
+//! - No job starts if that would delay the first waiting job of one of its partitions.
+//! - Once no work is left over, every job that fits now and delays no one has started.
 
 use std::sync::Arc;
 
 use muster_model::{Event, Job, JobId, LimitViolation, PartitionState, PendingReason};
 
 use super::backfill::BackfillPlan;
-use super::place::all_of_it;
+use super::place::offer_everything;
 use crate::cluster::Cluster;
 use crate::cluster::accounts::limits::is_own_limit;
 use crate::cluster::nodes::licences::{LicenceCounts, licences_wanted};
@@ -21,13 +34,13 @@ use crate::placement::Placement;
 
 const HEAD_CLASSES: usize = 1000;
 const SWEPT_CLASSES_PER_PASS: usize = 2000;
-/// Beyond this many, the reason why a line waits is not worked out afresh in each pass, but only with its rank.
+/// Beyond this many, the reason why a class waits is not worked out afresh in each pass, but only with its rank.
 const EXPLAINED_CLASSES: usize = 100;
 
 /// A walk through the tail of the queue, over many rounds, which begins when room or rules have changed.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Sweep {
-    /// The last line that it has looked at.
+    /// The last class that it has looked at.
     reached: Option<Rank>,
     /// Something has changed since it began, so another is to follow.
     is_outdated: bool,
@@ -45,8 +58,10 @@ impl Cluster {
     pub(crate) fn schedule(&mut self, work_left: &mut usize) {
         let mut plan = BackfillPlan::after(std::mem::take(&mut self.scheduler.backfill_reservations), self.now);
         if std::mem::take(&mut self.scheduler.may_schedule) {
-            self.scheduler.sweep =
-                Some(self.scheduler.sweep.map_or(Sweep::default(), |sweep| Sweep { is_outdated: true, ..sweep }));
+            self.scheduler.sweep = Some(self.scheduler.sweep.map_or(Sweep::default(), |sweep| Sweep {
+                is_outdated: true,
+                ..sweep
+            }));
         }
         self.scheduler.has_queue_moved = false;
         let is_whole = self.pass(&mut plan, work_left);
@@ -54,15 +69,17 @@ impl Cluster {
         self.scheduler.backfill_reservations = plan.into_reservations();
     }
 
-    /// Returns false if it must begin again.
+    /// Returns false if the pass must begin again.
     fn pass(&mut self, plan: &mut BackfillPlan, work_left: &mut usize) -> bool {
         let mut progress = PassProgress::default();
         loop {
-            // What this pass has done can put a line ahead of those that it has been through.
+            // What this pass has done can put a class ahead of those that it has been through.
             if self.rank_classes().is_some_and(|best| Some(best) <= progress.reached) || *work_left == 0 {
                 return false;
             }
-            let next = self.next_in_head(plan, &mut progress).or_else(|| self.next_in_tail(plan, &mut progress));
+            let next = self
+                .next_in_head(plan, &mut progress)
+                .or_else(|| self.next_in_tail(plan, &mut progress));
             let Some(rank) = next else { return true };
             progress.reached = Some(rank);
             let work = self.visit(plan, rank, &mut progress);
@@ -88,7 +105,9 @@ impl Cluster {
     fn next_in_tail(&mut self, plan: &mut BackfillPlan, progress: &mut PassProgress) -> Option<Rank> {
         let due = self.scheduler.queue.next_due(progress.reached);
         let could_start_any = self.nodes.free_index.has_a_free_cpu() || self.has_preemption();
-        let Some(mut sweep) = self.scheduler.sweep.take().filter(|_| could_start_any) else { return due };
+        let Some(mut sweep) = self.scheduler.sweep.take().filter(|_| could_start_any) else {
+            return due;
+        };
         for (rank, class, _) in self.scheduler.queue.behind(sweep.reached.max(progress.reached)) {
             if progress.swept == SWEPT_CLASSES_PER_PASS || due.is_some_and(|due| due < rank) {
                 self.scheduler.sweep = Some(sweep);
@@ -106,21 +125,24 @@ impl Cluster {
         due
     }
 
-    /// Starts the line's first job, or records why not. Returns the work that no later pass will have to repeat.
+    /// Starts the class's first job, or records why not. Returns the work that no later pass will have to repeat.
     fn visit(&mut self, plan: &mut BackfillPlan, rank: Rank, progress: &mut PassProgress) -> usize {
         let (class, was_visited) = self.scheduler.queue.visit(rank);
         let first = rank.key.job;
-        if let Some((array, _)) = class.throttle.filter(|_| self.room_under_throttle(&self.jobs[&first]) == 0) {
+        if let Some((array, _)) = class
+            .throttle
+            .filter(|_| self.room_under_throttle(&self.jobs[&first]) == 0)
+        {
             self.scheduler.queue.put_to_sleep(rank, WakeCondition::Array(array));
             return 1;
         }
         if let Some(violation) = self.least_violation(&class, first) {
-            let waker = if is_own_limit(&violation) {
+            let wake_condition = if is_own_limit(&violation) {
                 WakeCondition::User(class.association_key.user.clone())
             } else {
                 WakeCondition::Anyone
             };
-            self.scheduler.queue.put_to_sleep(rank, waker);
+            self.scheduler.queue.put_to_sleep(rank, wake_condition);
             self.set_blocked(first, Some(PendingReason::Limit(violation)));
             return 1;
         }
@@ -129,14 +151,17 @@ impl Cluster {
             Ok(placed) => {
                 let work = placed.iter().map(|component| 1 + component.claims.len()).sum();
                 plan.take(self.now, &class.requests, &placed);
-                // A start makes no room, so all that another pass could change is why the lines ahead wait.
+                // A start makes no room, so all that another pass could change is why the classes ahead wait.
                 let may_schedule = self.scheduler.may_schedule;
                 self.start(first, placed);
                 self.scheduler.may_schedule = may_schedule;
                 self.scheduler.has_queue_moved |= (1..EXPLAINED_CLASSES).contains(&progress.stuck);
-                // The line that is now first in its partition must be found before one behind it takes its room.
+                // The class that is now first in its partition must be found before one behind it takes its room.
                 if is_in_tail && was_visited {
-                    let sweep = self.scheduler.sweep.get_or_insert(Sweep { reached: Some(rank), is_outdated: false });
+                    let sweep = self.scheduler.sweep.get_or_insert(Sweep {
+                        reached: Some(rank),
+                        is_outdated: false,
+                    });
                     sweep.reached = sweep.reached.min(Some(rank));
                 }
                 work
@@ -158,16 +183,19 @@ impl Cluster {
             && self.place_now(plan, &class.requests).is_none()
     }
 
-    /// Regardless of promises.
+    /// Places a job on what is free now, ignoring backfill reservations.
     fn place_now(&self, plan: &mut BackfillPlan, requests: &ResourceRequests) -> Option<Vec<Placement>> {
-        plan.unless_hopeless(requests, || self.place(requests, Some(self.now), &self.nodes.free_index, &all_of_it))
+        plan.unless_hopeless(requests, || {
+            self.place(requests, Some(self.now), &self.nodes.free_index, &offer_everything)
+        })
     }
 
-    /// A limit that the line's first job would go over wherever it was placed.
+    /// A limit that the class's first job would go over wherever it was placed.
     fn least_violation(&self, class: &JobClass, first: JobId) -> Option<Box<LimitViolation>> {
         let add = |demand: ResourceUse, job: &Arc<Job>| demand.with_request(&job.request.shape, &job.limits);
         let least = || self.starting_together(first).iter().fold(ResourceUse::default(), add);
-        self.violation(&class.association_key, least).map(|(violation, _)| violation)
+        self.violation(&class.association_key, least)
+            .map(|(violation, _)| violation)
     }
 
     fn set_blocked(&mut self, id: JobId, blocked: Option<PendingReason>) {
@@ -187,9 +215,11 @@ impl Cluster {
         class: &Arc<JobClass>,
         first: QueueKey,
     ) -> Result<Vec<Placement>, Option<PendingReason>> {
-        let seats = licences_wanted(&class.requests);
-        if let Some(placed) =
-            self.has_licences(&seats, &self.licences.used).then(|| self.place_around(plan, &class.requests)).flatten()
+        let licences = licences_wanted(&class.requests);
+        if let Some(placed) = self
+            .has_licences(&licences, &self.licences.used)
+            .then(|| self.place_around(plan, &class.requests))
+            .flatten()
         {
             return self.within_limits(class, placed).map_err(Some);
         }
@@ -197,13 +227,13 @@ impl Cluster {
             return Err(Some(PendingReason::Preempting));
         }
         let is_first = !plan.protects_one_like(&class.requests[0]);
-        if let Some(blocked) = self.lasting_obstacle(&class.requests, &seats, is_first) {
+        if let Some(blocked) = self.lasting_obstacle(&class.requests, &licences, is_first) {
             return Err(Some(blocked));
         }
         if is_first {
             plan.protect(first, class.clone());
         }
-        Err(if self.has_licences(&seats, &self.licences.used) {
+        Err(if self.has_licences(&licences, &self.licences.used) {
             is_first.then_some(PendingReason::Resources)
         } else {
             Some(PendingReason::Licences)
@@ -212,7 +242,9 @@ impl Cluster {
 
     /// Whole nodes and whole cores can come to more than the job asked for.
     fn within_limits(&self, class: &JobClass, placed: Vec<Placement>) -> Result<Vec<Placement>, PendingReason> {
-        match self.violation(&class.association_key, || self.with_placed(ResourceUse::default(), class, &placed)) {
+        match self.violation(&class.association_key, || {
+            self.with_placed(ResourceUse::default(), class, &placed)
+        }) {
             Some((violation, _)) => Err(PendingReason::Limit(violation)),
             None => Ok(placed),
         }
@@ -232,10 +264,13 @@ impl Cluster {
     fn lasting_obstacle(
         &self,
         requests: &[ResourceRequest],
-        seats: &LicenceCounts,
+        licences: &LicenceCounts,
         is_first: bool,
     ) -> Option<PendingReason> {
-        if let Some(request) = requests.iter().find(|request| self.open_partitions(request).next().is_none()) {
+        if let Some(request) = requests
+            .iter()
+            .find(|request| self.open_partitions(request).next().is_none())
+        {
             let first = request.partitions.first().and_then(|name| self.nodes.partition(name));
             return Some(match first.map(|first| first.view.state) {
                 Some(PartitionState::Down) => PendingReason::PartitionDown,
@@ -243,11 +278,15 @@ impl Cluster {
                 Some(PartitionState::Up | PartitionState::Drain) => PendingReason::PartitionLimit,
             });
         }
-        if !self.has_licences(seats, &LicenceCounts::new()) {
+        if !self.has_licences(licences, &LicenceCounts::new()) {
             return Some(PendingReason::Licences);
         }
         let in_service = |node: NodeIndex, _, whole| {
-            if self.nodes.all[node].takes_jobs() { whole } else { NodeResources::default() }
+            if self.nodes.all[node].takes_jobs() {
+                whole
+            } else {
+                NodeResources::default()
+            }
         };
         let when_empty = |at| self.place(requests, at, &self.nodes.capacities, &in_service);
         let is_behind = !is_first && self.reservations.is_empty() && requests[0].reservation.is_none();
@@ -255,6 +294,7 @@ impl Cluster {
             return None;
         }
         let but_for_reservations = when_empty(None);
-        self.reservation_in_the_way(requests, but_for_reservations.as_deref()).or(Some(PendingReason::NodesUnavailable))
+        self.reservation_in_the_way(requests, but_for_reservations.as_deref())
+            .or(Some(PendingReason::NodesUnavailable))
     }
 }

@@ -16,7 +16,7 @@ use crate::placement::select::NodeSelector;
 pub(crate) type Offer<'a> = &'a dyn Fn(NodeIndex, TimeLimit, NodeResources) -> NodeResources;
 
 impl Cluster {
-    /// Adds what one of the line's jobs would count for, if it ran there.
+    /// Adds what one of the class's jobs would count for, if it ran there.
     pub(crate) fn with_placed(&self, demand: ResourceUse, class: &JobClass, placed: &[Placement]) -> ResourceUse {
         let add = |demand: ResourceUse, (request, placed): (&ResourceRequest, &Placement)| {
             // Which CPUs they are counts for nothing here.
@@ -34,18 +34,26 @@ impl Cluster {
     }
 
     pub(crate) fn allocations(&self, shape: &Shape, claims: &[Claim]) -> Vec<NodeAllocation> {
-        claims.iter().map(|claim| self.nodes.all[claim.node].allocation(claim.amount, shape)).collect()
+        claims
+            .iter()
+            .map(|claim| self.nodes.all[claim.node].allocation(claim.amount, shape))
+            .collect()
     }
 
     pub(crate) fn open_partitions(&self, request: &ResourceRequest) -> impl Iterator<Item = &Partition> {
-        request.partitions.iter().filter_map(|name| self.nodes.partition(name)).filter(|partition| {
-            matches!(partition.view.state, PartitionState::Up | PartitionState::Drain)
-                && request.time_limit.is_none_or(|limit| limit <= partition.view.max_time)
-        })
+        request
+            .partitions
+            .iter()
+            .filter_map(|name| self.nodes.partition(name))
+            .filter(|partition| {
+                matches!(partition.view.state, PartitionState::Up | PartitionState::Drain)
+                    && request.time_limit.is_none_or(|limit| limit <= partition.view.max_time)
+            })
     }
 
     pub(crate) fn could_ever_place(&self, requests: &[ResourceRequest]) -> bool {
-        self.place(requests, None, &self.nodes.capacities, &all_of_it).is_some()
+        self.place(requests, None, &self.nodes.capacities, &offer_everything)
+            .is_some()
     }
 
     /// Places all the components or none, for a start `at` some time; or at none, which meets no reservation.
@@ -68,7 +76,10 @@ impl Cluster {
                     } else {
                         NodeResources::default()
                     };
-                    let taken = placed.iter().flat_map(|earlier| &earlier.claims).filter(|claim| claim.node == node);
+                    let taken = placed
+                        .iter()
+                        .flat_map(|earlier| &earlier.claims)
+                        .filter(|claim| claim.node == node);
                     taken.fold(offered, |free, claim| free.minus(claim.amount))
                 };
                 let claims =
@@ -81,6 +92,6 @@ impl Cluster {
     }
 }
 
-pub(crate) fn all_of_it(_: NodeIndex, _: TimeLimit, free: NodeResources) -> NodeResources {
+pub(crate) fn offer_everything(_: NodeIndex, _: TimeLimit, free: NodeResources) -> NodeResources {
     free
 }

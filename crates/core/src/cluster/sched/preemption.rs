@@ -17,9 +17,9 @@ use crate::nodes::resources::NodeResources;
 use crate::placement::Placement;
 
 /// For one job, other nodes are tried so many times in order to spare a victim.
-const MAX_SECOND_THOUGHTS: usize = 64;
+const MAX_VICTIM_RETRIES: usize = 64;
 
-/// Finds room for one line's jobs, one after another.
+/// Finds room for one class's jobs, one after another.
 struct VictimSearch<'a> {
     cluster: &'a Cluster,
     plan: &'a BackfillPlan,
@@ -37,7 +37,10 @@ impl Cluster {
         let own = self.qos_of(&job.request)?;
         let theirs = self.qos_of(&victim.request)?;
         let partition = &self.nodes.partition(&victim.limits.partition)?.view;
-        let tier = self.partitions_of(&job.request).map(|partition| partition.view.tier).min()?;
+        let tier = self
+            .partitions_of(&job.request)
+            .map(|partition| partition.view.tier)
+            .min()?;
         // Two jobs that each outranked the other in one way would take turns for ever.
         match partition.preemption.filter(|_| tier > partition.tier) {
             None if own.preempts.contains(victim.request.qos())
@@ -50,7 +53,8 @@ impl Cluster {
     }
 
     fn has_preemptible_partition(&self, job: &Job) -> bool {
-        self.partitions_of(&job.request).any(|partition| partition.view.preemption.is_some())
+        self.partitions_of(&job.request)
+            .any(|partition| partition.view.preemption.is_some())
     }
 
     pub(crate) fn may_preempt(&self, class: &JobClass) -> bool {
@@ -59,16 +63,23 @@ impl Cluster {
             partitions()
                 .any(|partition| partition.tier > tier && class.requests[0].partitions.contains(&partition.name))
         };
-        self.account_tree.qos.get(&*class.association_key.qos).is_some_and(|qos| !qos.preempts.is_empty())
+        self.account_tree
+            .qos
+            .get(&*class.association_key.qos)
+            .is_some_and(|qos| !qos.preempts.is_empty())
             || partitions().any(|other| other.preemption.is_some() && outranks(other.tier))
     }
 
     pub(crate) fn has_preemption(&self) -> bool {
         self.account_tree.qos.values().any(|qos| !qos.preempts.is_empty())
-            || self.nodes.partitions.iter().any(|partition| partition.view.preemption.is_some())
+            || self
+                .nodes
+                .partitions
+                .iter()
+                .any(|partition| partition.view.preemption.is_some())
     }
 
-    /// Makes room for as many of the line's jobs as it can, so that they all wait out one grace period together.
+    /// Makes room for as many of the class's jobs as it can, so that they all wait out one grace period together.
     /// Returns whether room is being made for the first, by this pass or an earlier one.
     pub(crate) fn make_room(&mut self, plan: &mut BackfillPlan, class: &JobClass, first: JobId) -> bool {
         if !self.may_preempt(class) {
@@ -78,7 +89,9 @@ impl Cluster {
         let job = self.jobs[&first].clone();
         let running = self.endings.keys().map(|(_, id)| &*self.jobs[id]);
         let (running, ending): (Vec<_>, Vec<_>) = running.partition(|other| other.is_running());
-        let is_under_way = ending.iter().any(|other| matches!(other.stopped(), Some(StopReason::Preempted { .. })));
+        let is_under_way = ending
+            .iter()
+            .any(|other| matches!(other.stopped(), Some(StopReason::Preempted { .. })));
         let soon = plan.soon.take().unwrap_or_else(|| {
             let mut soon = Projection::from_now(self);
             for other in ending.iter() {
@@ -87,14 +100,26 @@ impl Cluster {
             soon
         });
         let candidates = self.victims_in_order(&job, running);
-        let mut search =
-            VictimSearch { cluster: self, plan, class, soon, candidates, reserved: ResourceUse::default() };
+        let mut search = VictimSearch {
+            cluster: self,
+            plan,
+            class,
+            soon,
+            candidates,
+            reserved: ResourceUse::default(),
+        };
 
         let mut places = Vec::new();
         let mut stops = Vec::new();
-        let waiting = self.scheduler.queue.class_of(first).flat_map(|id| repeat_n(id, self.jobs[&id].count() as usize));
+        let waiting = self
+            .scheduler
+            .queue
+            .class_of(first)
+            .flat_map(|id| repeat_n(id, self.jobs[&id].count() as usize));
         for by in waiting.take(self.room_under_throttle(&job) as usize) {
-            let Some((victims, placed)) = search.next_place() else { break };
+            let Some((victims, placed)) = search.next_place() else {
+                break;
+            };
             places.extend(placed);
             for victim in victims {
                 let may_requeue = victim.script.is_some() && victim.request.requeue;
@@ -110,7 +135,12 @@ impl Cluster {
         let is_preempting = !stops.is_empty()
             || (!places.is_empty() && (is_under_way || job.blocked == Some(PendingReason::Preempting)));
         if is_preempting {
-            plan.keep_for_preemptors(BackfillReservation::of_all_that_is_left(self, &soon, &class.requests, &places));
+            plan.keep_for_preemptors(BackfillReservation::of_all_that_is_left(
+                self,
+                &soon,
+                &class.requests,
+                &places,
+            ));
         }
         plan.soon = Some(soon);
         plan.preempted = stops.len();
@@ -124,7 +154,10 @@ impl Cluster {
     fn victims_in_order<'a>(&self, job: &Job, mut running: Vec<&'a Job>) -> VecDeque<&'a Job> {
         running.retain(|other| self.fate(job, other).is_some());
         running.sort_by_cached_key(|victim| {
-            (self.qos_of(&victim.request).map(|qos| qos.priority), Reverse((victim.started(), victim.id)))
+            (
+                self.qos_of(&victim.request).map(|qos| qos.priority),
+                Reverse((victim.started(), victim.id)),
+            )
         });
         running.into()
     }
@@ -144,7 +177,7 @@ impl<'a> VictimSearch<'a> {
                 }
                 return None;
             }
-            // In growing strides, since a wide job is dear to place.
+            // In growing strides, since a wide job is costly to place.
             for victim in self.candidates.drain(..self.candidates.len().min(1 + ended.len() / 4)) {
                 self.soon.end(self.cluster, victim);
                 ended.push(victim);
@@ -156,7 +189,7 @@ impl<'a> VictimSearch<'a> {
         for victim in ended.into_iter().rev() {
             self.soon.keep(self.cluster, victim);
             if self.is_in_the_way(victim, &needs) {
-                let Some(elsewhere) = (victims.len() < MAX_SECOND_THOUGHTS).then(|| self.place()).flatten() else {
+                let Some(elsewhere) = (victims.len() < MAX_VICTIM_RETRIES).then(|| self.place()).flatten() else {
                     self.soon.end(self.cluster, victim);
                     victims.push(victim);
                     continue;
@@ -167,25 +200,36 @@ impl<'a> VictimSearch<'a> {
             self.candidates.push_front(victim);
         }
         self.soon.take(&self.class.requests, &placed);
-        self.reserved = self.cluster.with_placed(std::mem::take(&mut self.reserved), self.class, &placed);
+        self.reserved = self
+            .cluster
+            .with_placed(std::mem::take(&mut self.reserved), self.class, &placed);
         Some((victims, placed))
     }
 
     fn has_licences(&self) -> bool {
-        self.cluster.has_licences(&licences_wanted(&self.class.requests), &self.soon.used_licences)
+        self.cluster
+            .has_licences(&licences_wanted(&self.class.requests), &self.soon.used_licences)
     }
 
     fn place(&self) -> Option<Vec<Placement>> {
         let Self { cluster, class, .. } = *self;
-        let placed = self.has_licences().then(|| self.plan.place_soon(cluster, &class.requests, &self.soon))??;
+        let placed = self
+            .has_licences()
+            .then(|| self.plan.place_soon(cluster, &class.requests, &self.soon))??;
         let demand = || cluster.with_placed(ResourceUse::default(), class, &placed);
-        cluster.violation_beside(&class.association_key, demand, Some(&self.reserved)).is_none().then_some(placed)
+        cluster
+            .violation_beside(&class.association_key, demand, Some(&self.reserved))
+            .is_none()
+            .then_some(placed)
     }
 
     /// Of a job that has just been put back.
     fn is_in_the_way(&self, job: &Job, needs: &BTreeMap<NodeIndex, NodeResources>) -> bool {
-        let lacks =
-            |node: NodeIndex| needs.get(&node).is_some_and(|&need| self.soon.free_index.of(node).min(need) != need);
+        let lacks = |node: NodeIndex| {
+            needs
+                .get(&node)
+                .is_some_and(|&need| self.soon.free_index.of(node).min(need) != need)
+        };
         !self.has_licences() || self.cluster.nodes.claims_of(job).iter().any(|claim| lacks(claim.node))
     }
 }

@@ -17,12 +17,17 @@ const OVERDUE: i64 = 1 << 31;
 
 impl Cluster {
     pub(crate) fn learn_from(&mut self, job: &Job) {
-        let is_telling = matches!(job.stopped(), None | Some(StopReason::TimeLimit | StopReason::Cancelled { .. }));
+        let is_telling = matches!(
+            job.stopped(),
+            None | Some(StopReason::TimeLimit | StopReason::Cancelled { .. })
+        );
         if self.config.priority.policy == PriorityPolicy::Responsive && is_telling {
             let uid = job.owner.uid;
             let seconds = u32::try_from(job.elapsed_seconds(self.now)).unwrap_or(u32::MAX);
-            let history =
-                self.runtime_histories.entry(uid).or_insert(RuntimeHistory { uid, ..RuntimeHistory::default() });
+            let history = self.runtime_histories.entry(uid).or_insert(RuntimeHistory {
+                uid,
+                ..RuntimeHistory::default()
+            });
             history.runs.push_front((job.limits.time_limit, seconds));
             history.runs.truncate(REMEMBERED_RUNS);
             self.changes.facts.push(Fact::RuntimeHistory(history.clone()));
@@ -31,18 +36,35 @@ impl Cluster {
 
     /// The geometric mean of the owner's last two runs with this time limit, or else with any.
     fn predicted_seconds(&self, job: &Job) -> f64 {
-        let runs = self.runtime_histories.get(&job.owner.uid).into_iter().flat_map(|history| &history.runs);
+        let runs = self
+            .runtime_histories
+            .get(&job.owner.uid)
+            .into_iter()
+            .flat_map(|history| &history.runs);
         let has_alike = runs.clone().any(|&(limit, _)| limit == job.limits.time_limit);
         let telling = runs.filter(|&&(limit, _)| !has_alike || limit == job.limits.time_limit);
         let mut latest = telling.map(|&(_, seconds)| f64::from(seconds.max(SHORTEST_SECONDS)));
-        let limit = job.limits.time_limit.seconds().map_or(f64::from(u32::MAX), |seconds| seconds as f64);
-        latest.next().map_or(limit, |last| (last * latest.next().unwrap_or(last)).sqrt().min(limit))
+        let limit = job
+            .limits
+            .time_limit
+            .seconds()
+            .map_or(f64::from(u32::MAX), |seconds| seconds as f64);
+        latest
+            .next()
+            .map_or(limit, |last| (last * latest.next().unwrap_or(last)).sqrt().min(limit))
     }
 
     /// A wait hurts in inverse proportion to the run, and a run costs others its length times its width. So the order
     /// that hurts least in all is that of length squared times width.
     pub(crate) fn responsive_priority(&self, job: &Job, usual: i64, waited_seconds: u64) -> i64 {
-        if self.config.priority.patience.0.seconds().is_some_and(|most| waited_seconds >= most as u64) {
+        if self
+            .config
+            .priority
+            .patience
+            .0
+            .seconds()
+            .is_some_and(|most| waited_seconds >= most as u64)
+        {
             return OVERDUE + waited_seconds as i64;
         }
         let cost = self.predicted_seconds(job) * f64::from(job.request.shape.least_cpus()).sqrt();

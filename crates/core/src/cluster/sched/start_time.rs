@@ -5,7 +5,7 @@ use std::ops::Bound::{Excluded, Included};
 
 use muster_model::{Job, JobId, Reservation, Timestamp};
 
-use super::place::all_of_it;
+use super::place::offer_everything;
 use crate::cluster::Cluster;
 use crate::cluster::nodes::licences::{LicenceCounts, count_licences, licences_wanted};
 use crate::index::Direction;
@@ -15,8 +15,8 @@ use crate::nodes::node::NodeIndex;
 use crate::nodes::resources::{Claim, Claims, NodeResources};
 use crate::placement::Placement;
 
-/// A promise serves later passes for a millisecond for each so many jobs that were looked at to make it. So making
-/// promises takes a small share of the time on any cluster, and on most each is made afresh.
+/// A backfill reservation serves later passes for a millisecond for each so many jobs that were looked at to make it.
+/// So making backfill reservations takes a small share of the time on any cluster, and on most each is made afresh.
 const JOBS_PER_MS: usize = 100;
 
 /// The cluster as it would be once some jobs had ended.
@@ -69,7 +69,7 @@ impl Projection {
 pub(crate) struct BackfillReservation {
     start: Timestamp,
     pub nodes: BTreeMap<NodeIndex, NodeResources>,
-    pub seats: LicenceCounts,
+    pub licences: LicenceCounts,
     /// Its job, and until when later passes may use it.
     pub serves: Option<(QueueKey, Timestamp)>,
 }
@@ -91,16 +91,23 @@ impl BackfillReservation {
         placed: &[Placement],
     ) -> Self {
         let claims = placed.iter().flat_map(|component| &component.claims);
-        let mut seats = licences_wanted(requests);
-        for (name, seats) in seats.iter_mut() {
-            *seats = cluster.free_licences(name, &future.used_licences);
+        let mut licences = licences_wanted(requests);
+        for (name, licences) in licences.iter_mut() {
+            *licences = cluster.free_licences(name, &future.used_licences);
         }
-        let nodes = claims.map(|claim| (claim.node, future.free_index.of(claim.node))).collect();
-        Self { start: future.at, nodes, seats, serves: None }
+        let nodes = claims
+            .map(|claim| (claim.node, future.free_index.of(claim.node)))
+            .collect();
+        Self {
+            start: future.at,
+            nodes,
+            licences,
+            serves: None,
+        }
     }
 
-    /// A waiting job that would fit now is held up by another's promise, and so cannot start until something changes.
-    /// Until then, shorter jobs may have its room.
+    /// A waiting job that would fit now is held up by another's backfill reservation, and so cannot start until
+    /// something changes. Until then, shorter jobs may have its room.
     pub(crate) fn not_before_a_change(mut self, cluster: &Cluster) -> Self {
         let first_end = cluster.endings.get_min().map(|((end, _), _)| *end);
         if let Some(change) = first_end.into_iter().chain(cluster.reservation_changes()).min() {
@@ -109,17 +116,19 @@ impl BackfillReservation {
         self
     }
 
-    /// A job with no time limit outlasts even a promise that has no date.
+    /// A job with no time limit outlasts even a backfill reservation that has no date.
     pub(crate) fn overlaps(&self, end: Timestamp) -> bool {
         end > self.start || end == Timestamp::NEVER
     }
 
     pub(crate) fn take(&mut self, request: &ResourceRequest, placed: &Placement) {
         for claim in &placed.claims {
-            self.nodes.entry(claim.node).and_modify(|spare| *spare = spare.minus(claim.amount));
+            self.nodes
+                .entry(claim.node)
+                .and_modify(|spare| *spare = spare.minus(claim.amount));
         }
         for (name, count) in &request.shape.licences {
-            if let Some(spare) = self.seats.get_mut(name) {
+            if let Some(spare) = self.licences.get_mut(name) {
                 *spare = spare.saturating_sub(*count);
             }
         }
@@ -130,7 +139,7 @@ impl BackfillReservation {
 struct StartTimeSearch<'a> {
     cluster: &'a Cluster,
     requests: &'a [ResourceRequest],
-    seats: LicenceCounts,
+    licences: LicenceCounts,
     future: Projection,
     /// How many jobs it has ended, or brought back.
     moved: usize,
@@ -142,16 +151,24 @@ impl StartTimeSearch<'_> {
         let future = &mut self.future;
         let is_later = at > future.at;
         for (&(_, id), claims) in cluster.endings_between(at.min(future.at), at.max(future.at)) {
-            future.change(cluster, claims, if is_later { NodeResources::plus } else { NodeResources::minus });
-            if !self.seats.is_empty() {
+            future.change(
+                cluster,
+                claims,
+                if is_later {
+                    NodeResources::plus
+                } else {
+                    NodeResources::minus
+                },
+            );
+            if !self.licences.is_empty() {
                 let how = if is_later { Direction::Remove } else { Direction::Add };
                 count_licences(&mut future.used_licences, &cluster.jobs[&id].request.shape, how);
             }
             self.moved += 1;
         }
         future.at = at;
-        let has_licences = cluster.has_licences(&self.seats, &future.used_licences);
-        has_licences.then(|| cluster.place(self.requests, Some(at), &future.free_index, &all_of_it))?
+        let has_licences = cluster.has_licences(&self.licences, &future.used_licences);
+        has_licences.then(|| cluster.place(self.requests, Some(at), &future.free_index, &offer_everything))?
     }
 }
 
@@ -159,23 +176,44 @@ impl Cluster {
     /// Between two turning points a job that fits at one time fits at any later one, so this takes ever longer
     /// strides until it does, and then halves the last of them.
     pub(crate) fn look_ahead(&self, first: QueueKey, requests: &[ResourceRequest]) -> Option<BackfillReservation> {
-        let future = Projection { at: Timestamp(i64::MIN), ..Projection::from_now(self) };
-        let mut outlook =
-            StartTimeSearch { cluster: self, requests, seats: licences_wanted(requests), future, moved: 0 };
+        let future = Projection {
+            at: Timestamp(i64::MIN),
+            ..Projection::from_now(self)
+        };
+        let mut outlook = StartTimeSearch {
+            cluster: self,
+            requests,
+            licences: licences_wanted(requests),
+            future,
+            moved: 0,
+        };
         let turning_points = self.turning_points(requests);
         let mut too_soon = self.now;
         let mut at = self.now;
         while outlook.place_at(at).is_none() {
-            let stride = self.endings_between(at, Timestamp::NEVER).take(1 + outlook.moved / 4).last();
+            let stride = self
+                .endings_between(at, Timestamp::NEVER)
+                .take(1 + outlook.moved / 4)
+                .last();
             let turning_point = turning_points.iter().copied().find(|&point| point > at);
-            (too_soon, at) = (at, stride.map(|(&(end, _), _)| end).into_iter().chain(turning_point).min()?);
+            (too_soon, at) = (
+                at,
+                stride
+                    .map(|(&(end, _), _)| end)
+                    .into_iter()
+                    .chain(turning_point)
+                    .min()?,
+            );
         }
         let mut ends = Vec::from_iter(self.endings_between(too_soon, at).map(|(&(end, _), _)| end));
         ends.dedup();
         let soonest = ends.get(ends.partition_point(|&end| outlook.place_at(end).is_none()));
         let placed = outlook.place_at(soonest.copied().unwrap_or(at))?;
         let serves = Some((first, self.now.plus_ms((outlook.moved / JOBS_PER_MS) as i64)));
-        Some(BackfillReservation { serves, ..BackfillReservation::new(self, &outlook.future, requests, &placed) })
+        Some(BackfillReservation {
+            serves,
+            ..BackfillReservation::new(self, &outlook.future, requests, &placed)
+        })
     }
 
     fn endings_between(
@@ -183,7 +221,8 @@ impl Cluster {
         after: Timestamp,
         up_to: Timestamp,
     ) -> impl Iterator<Item = (&(Timestamp, JobId), &Claims)> {
-        self.endings.range((Excluded((after, JobId(u32::MAX))), Included((up_to, JobId(u32::MAX)))))
+        self.endings
+            .range((Excluded((after, JobId(u32::MAX))), Included((up_to, JobId(u32::MAX)))))
     }
 
     /// The first and last moments at which reservations leave a node to the job.
@@ -191,7 +230,9 @@ impl Cluster {
         let mut points = BTreeSet::new();
         for Reservation { start, end, .. } in self.reservations.iter().map(|booking| &booking.reservation) {
             points.extend(
-                [*start].into_iter().chain([end.plus_ms(-1), *end].into_iter().filter(|_| *end != Timestamp::NEVER)),
+                [*start]
+                    .into_iter()
+                    .chain([end.plus_ms(-1), *end].into_iter().filter(|_| *end != Timestamp::NEVER)),
             );
             for request in requests {
                 let limits = self

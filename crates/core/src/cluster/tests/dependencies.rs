@@ -7,14 +7,20 @@ use super::*;
 #[test]
 fn a_target_that_no_one_knows_never_counts_as_a_success_or_a_failure() {
     let mut rig = Rig::new();
-    let target = rig.submit(JobSettings { hold: true, ..wants(1, 1, 10) });
+    let target = rig.submit(JobSettings {
+        hold: true,
+        ..wants(1, 1, 10)
+    });
     let waiters = [DependencyType::Succeeded, DependencyType::Failed, DependencyType::Ended]
         .map(|kind| rig.submit(after(kind, target)));
     rig.events.remove(&target);
     rig.restart();
     rig.join("n1", "boot", &[]);
     assert_eq!(rig.states(waiters), [Pending, Pending, Running]);
-    assert_eq!(rig.job(waiters[0]).dependency.unwrap().verdict(), ConditionState::Hopeless);
+    assert_eq!(
+        rig.job(waiters[0]).dependency.unwrap().verdict(),
+        ConditionState::Hopeless
+    );
 }
 
 #[test]
@@ -33,7 +39,9 @@ fn a_delay_outlasts_its_targets_time_in_memory() {
 #[test]
 fn an_index_that_an_array_never_had_is_refused() {
     let mut rig = Rig::new();
-    let array = rig.try_submit(vec![wants(1, 1, 10)], Some([0, 2, 4].into_iter().collect())).unwrap();
+    let array = rig
+        .try_submit(vec![wants(1, 1, 10)], Some([0, 2, 4].into_iter().collect()))
+        .unwrap();
     for (task, is_known) in [(2, true), (3, false), (6, false)] {
         let mut waiter = after(DependencyType::Succeeded, array);
         waiter.dependency.as_mut().unwrap().conditions[0].on =

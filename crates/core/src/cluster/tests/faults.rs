@@ -29,9 +29,15 @@ fn a_launch_is_repeated_only_to_a_node_that_never_had_it() {
 fn a_reboot_requeues_or_fails_the_nodes_jobs() {
     let mut rig = Rig::new();
     let again = rig.submit(wants(1, 1, 10));
-    let once = rig.submit(JobSettings { requeue: false, ..wants(1, 1, 10) });
+    let once = rig.submit(JobSettings {
+        requeue: false,
+        ..wants(1, 1, 10)
+    });
     rig.join("n1", "another boot", &[]);
-    assert_eq!((rig.states([again, once]), rig.job(again).attempt), ([Running, NodeFail], 1));
+    assert_eq!(
+        (rig.states([again, once]), rig.job(again).attempt),
+        ([Running, NodeFail], 1)
+    );
 }
 
 #[test]
@@ -48,7 +54,13 @@ fn a_node_that_comes_back_too_late_ends_its_strays_before_it_gets_work() {
     rig.join("n1", "boot", &[stray]);
     assert!(matches!(
         rig.effects[..],
-        [Effect::Control { control: Control::Stop { mode: StopMode::Immediate, .. }, .. }]
+        [Effect::Control {
+            control: Control::Stop {
+                mode: StopMode::Immediate,
+                ..
+            },
+            ..
+        }]
     ));
     rig.round(|cluster| cluster.step_reported("n1", stray, StepReport::default()));
     assert_eq!((rig.states([job]), rig.job(job).attempt), ([Running], 1));
@@ -63,7 +75,15 @@ fn a_job_that_ended_in_time_is_not_timed_out_by_a_late_report() {
     rig.wait(100);
     assert_eq!(rig.job(job).stopped(), Some(&StopReason::TimeLimit));
     rig.round(|cluster| {
-        cluster.step_reported("n1", script, StepReport { exit: Exit::Code(3), ended, ..StepReport::default() })
+        cluster.step_reported(
+            "n1",
+            script,
+            StepReport {
+                exit: Exit::Code(3),
+                ended,
+                ..StepReport::default()
+            },
+        )
     });
     let job = rig.job(job);
     assert_eq!((job.state(), job.exit, job.ended), (Failed, Exit::Code(3), ended));

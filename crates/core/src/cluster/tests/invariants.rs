@@ -11,7 +11,13 @@ use crate::nodes::resources::numbers;
 impl Rig {
     /// Worked out from the jobs alone, and not as the scheduler does it.
     fn check_limits(&self) {
-        let live: Vec<&Job> = self.cluster.jobs.values().map(|job| &**job).filter(|job| !job.has_ended()).collect();
+        let live: Vec<&Job> = self
+            .cluster
+            .jobs
+            .values()
+            .map(|job| &**job)
+            .filter(|job| !job.has_ended())
+            .collect();
         let mut recounted = UsageCounters::default();
         for job in live.iter() {
             recounted.count_submissions(job, Direction::Add);
@@ -23,13 +29,19 @@ impl Rig {
         if !self.cluster.account_tree.lists_users() {
             return;
         }
-        let running =
-            |uids: &'static [u32]| live.iter().filter(move |job| job.run.is_some() && uids.contains(&job.owner.uid));
+        let running = |uids: &'static [u32]| {
+            live.iter()
+                .filter(move |job| job.run.is_some() && uids.contains(&job.owner.uid))
+        };
         assert!(running(&[1, 2]).map(|job| job.gpus()).sum::<u32>() <= 3 && running(&[1, 2]).count() <= 4);
         assert!(running(&[1]).count() <= 3 && running(&[2]).count() <= 3);
         assert!(running(&[2]).map(|job| job.cpus()).sum::<u32>() <= 5);
         assert!(
-            live.iter().filter(|job| job.owner.uid == 2 && job.attempt == 0).map(|job| job.count()).sum::<u32>() <= 6
+            live.iter()
+                .filter(|job| job.owner.uid == 2 && job.attempt == 0)
+                .map(|job| job.count())
+                .sum::<u32>()
+                <= 6
         );
         for user in [&[1], &[2], &[3]] {
             let high = || running(user).filter(|job| job.request.qos() == "high");
@@ -43,7 +55,9 @@ impl Rig {
         let start = self.cluster.now;
         let end = job.expires();
         for reservation in self.cluster.all_reservations() {
-            let mut on_its_nodes = job.nodes().map(|node| reservation.nodes.iter().any(|reserved| reserved == node));
+            let mut on_its_nodes = job
+                .nodes()
+                .map(|node| reservation.nodes.iter().any(|reserved| reserved == node));
             match &job.request.reservation {
                 Some(own) if *own == reservation.name => {
                     assert!(reservation.is_active(start) && on_its_nodes.all(|is| is))
@@ -58,13 +72,29 @@ impl Rig {
         self.check_limits();
         let cluster = &self.cluster;
         let free = cluster.nodes.all.iter().map(|node| node.free()).collect();
-        assert_eq!(cluster.nodes.free_index, FreeIndex::new(&cluster.nodes.partitions, free));
-        assert!(cluster.nodes.all.iter().zip(0..).all(|(node, at)| node.takes_jobs() == cluster.nodes.takes_jobs(at)));
+        assert_eq!(
+            cluster.nodes.free_index,
+            FreeIndex::new(&cluster.nodes.partitions, free)
+        );
+        assert!(
+            cluster
+                .nodes
+                .all
+                .iter()
+                .zip(0..)
+                .all(|(node, at)| node.takes_jobs() == cluster.nodes.takes_jobs(at))
+        );
         let on_nodes = BTreeSet::from_iter(cluster.nodes.all.iter().flat_map(|node| &node.jobs).copied());
-        assert_eq!((cluster.running_jobs(), cluster.endings.len()), (on_nodes.clone(), on_nodes.len()));
+        assert_eq!(
+            (cluster.running_jobs(), cluster.endings.len()),
+            (on_nodes.clone(), on_nodes.len())
+        );
         for (id, job) in cluster.jobs.values().map(|job| (job.id, job)) {
             assert_eq!(**job, self.job(id), "memory and the record agree");
-            assert!(job.steps.is_empty() || (job.run.is_some() && !job.has_ended()), "only a job with nodes has steps");
+            assert!(
+                job.steps.is_empty() || (job.run.is_some() && !job.has_ended()),
+                "only a job with nodes has steps"
+            );
             let awaits_epilogs = job.run.as_ref().is_some_and(|run| !run.awaited_epilogs.is_empty());
             let is_stuck = job.state() == JobState::Completing && job.steps.is_empty() && !awaits_epilogs;
             assert!(!is_stuck, "job {id} has nothing left to wait for");
@@ -77,13 +107,21 @@ impl Rig {
             }
             if let Some(wanted) = job.request.shape.gpus.as_ref().filter(|_| job.run.is_some()) {
                 let nodes = job.allocations().len() as u32;
-                assert!(job.gpus() >= wanted.total(nodes, job.asked_tasks().unwrap_or(nodes)), "job {id} has its GPUs");
+                assert!(
+                    job.gpus() >= wanted.total(nodes, job.asked_tasks().unwrap_or(nodes)),
+                    "job {id} has its GPUs"
+                );
             }
             for allocation in job.allocations() {
-                let parts =
-                    job.steps.iter().filter(|step| step.holds_cpus).filter_map(|step| step.part(&allocation.node));
+                let parts = job
+                    .steps
+                    .iter()
+                    .filter(|step| step.holds_cpus)
+                    .filter_map(|step| step.part(&allocation.node));
                 assert!(
-                    disjoint_union(parts.map(|part| &part.cpus)).minus(&allocation.cpus).is_empty(),
+                    disjoint_union(parts.map(|part| &part.cpus))
+                        .minus(&allocation.cpus)
+                        .is_empty(),
                     "steps keep to their job"
                 );
             }
@@ -95,13 +133,26 @@ impl Rig {
                 .filter(|allocation| allocation.node == node.name())
                 .collect();
             assert_eq!(
-                disjoint_union(allocations.iter().flat_map(|allocation| [&allocation.cpus, &allocation.idle_cpus])),
+                disjoint_union(
+                    allocations
+                        .iter()
+                        .flat_map(|allocation| [&allocation.cpus, &allocation.idle_cpus])
+                ),
                 node.used_cpus
             );
-            assert_eq!(disjoint_union(allocations.iter().map(|allocation| &allocation.gpus)), numbers(node.used.gpus));
-            assert_eq!(allocations.iter().map(|allocation| allocation.memory_mb).sum::<u64>(), node.used.memory_mb);
+            assert_eq!(
+                disjoint_union(allocations.iter().map(|allocation| &allocation.gpus)),
+                numbers(node.used.gpus)
+            );
+            assert_eq!(
+                allocations.iter().map(|allocation| allocation.memory_mb).sum::<u64>(),
+                node.used.memory_mb
+            );
             assert_eq!(node.used_cpus.len(), node.used.cpus);
-            let counted = allocations.iter().flat_map(|allocation| &allocation.resources).map(|(_, count)| count);
+            let counted = allocations
+                .iter()
+                .flat_map(|allocation| &allocation.resources)
+                .map(|(_, count)| count);
             assert_eq!(counted.sum::<u64>(), node.used.counted[0]);
             assert_eq!(node.used.min(node.whole()), node.used, "no node is overfull");
         }
@@ -112,14 +163,27 @@ impl Rig {
             .map(|(_, count)| count);
         assert!(seats.sum::<u32>() <= 2, "no licence is used twice");
         for (id, array) in &cluster.arrays {
-            let live: Vec<_> = cluster.jobs.values().filter(|job| job.family() == *id && !job.has_ended()).collect();
-            assert_eq!(disjoint_union(live.iter().map(|job| &job.array.as_ref().unwrap().tasks)), array.live);
+            let live: Vec<_> = cluster
+                .jobs
+                .values()
+                .filter(|job| job.family() == *id && !job.has_ended())
+                .collect();
             assert_eq!(
-                live.iter().filter(|job| job.is_pending()).map(|job| job.id).collect::<BTreeSet<_>>(),
+                disjoint_union(live.iter().map(|job| &job.array.as_ref().unwrap().tasks)),
+                array.live
+            );
+            assert_eq!(
+                live.iter()
+                    .filter(|job| job.is_pending())
+                    .map(|job| job.id)
+                    .collect::<BTreeSet<_>>(),
                 array.pending
             );
             let throttle = live.first().and_then(|job| job.request.array.as_ref()?.throttle);
-            assert!(throttle.is_none_or(|most| array.running <= most), "an array keeps to its throttle");
+            assert!(
+                throttle.is_none_or(|most| array.running <= most),
+                "an array keeps to its throttle"
+            );
         }
     }
 }

@@ -30,8 +30,16 @@ const SMALL: &str = r#"
 "#;
 
 fn caller(uid: u32) -> Principal {
-    let identity = Identity { uid, user: format!("u{uid}"), ..Identity::default() };
-    Principal { identity, role: if uid == 0 { Role::Root } else { Role::User }, ..Principal::default() }
+    let identity = Identity {
+        uid,
+        user: format!("u{uid}"),
+        ..Identity::default()
+    };
+    Principal {
+        identity,
+        role: if uid == 0 { Role::Root } else { Role::User },
+        ..Principal::default()
+    }
 }
 
 /// u1 is in `dept` and coordinates it, u2 is in `team` below that, and u3 is an operator in `other`. The qos `high`
@@ -40,31 +48,71 @@ fn account_tree() -> AccountTree {
     use {LimitScope as Per, Tres::*};
     let mut account_tree = AccountTree::default();
     let accounts = [
-        ("dept", ROOT, vec![((Per::Group, Gpus(None)), 3), ((Per::Group, Jobs), 4), ((Per::User, Jobs), 3)]),
-        ("team", "dept", vec![((Per::Group, Cpus), 5), ((Per::User, Submissions), 6)]),
+        (
+            "dept",
+            ROOT,
+            vec![
+                ((Per::Group, Gpus(None)), 3),
+                ((Per::Group, Jobs), 4),
+                ((Per::User, Jobs), 3),
+            ],
+        ),
+        (
+            "team",
+            "dept",
+            vec![((Per::Group, Cpus), 5), ((Per::User, Submissions), 6)],
+        ),
         ("other", ROOT, vec![]),
     ];
     for ((name, parent, limits), user) in accounts.into_iter().zip(["u1", "u2", "u3"]) {
-        let association = Association { limits: limits.into_iter().collect(), ..Association::default() };
-        account_tree
-            .accounts
-            .insert(name.into(), Account { parent: Some(parent.into()), association, ..Account::default() });
+        let association = Association {
+            limits: limits.into_iter().collect(),
+            ..Association::default()
+        };
+        account_tree.accounts.insert(
+            name.into(),
+            Account {
+                parent: Some(parent.into()),
+                association,
+                ..Account::default()
+            },
+        );
         account_tree.users.insert(user.into(), User::in_account(name));
     }
     let limits = [((Per::User, Nodes), 1), ((Per::Job, MemoryMb), 3500)].into();
-    account_tree
-        .qos
-        .insert("high".into(), Qos { priority: 1, preempts: ["low".into()].into(), limits, ..Qos::default() });
+    account_tree.qos.insert(
+        "high".into(),
+        Qos {
+            priority: 1,
+            preempts: ["low".into()].into(),
+            limits,
+            ..Qos::default()
+        },
+    );
     account_tree.qos.insert("low".into(), Qos::default());
     account_tree.accounts.get_mut(ROOT).unwrap().association.qos.all = Some(account_tree.qos.keys().cloned().collect());
-    account_tree.users.get_mut("u1").unwrap().coordinates.insert("dept".into());
+    account_tree
+        .users
+        .get_mut("u1")
+        .unwrap()
+        .coordinates
+        .insert("dept".into());
     account_tree.users.get_mut("u3").unwrap().role = Role::Operator;
     account_tree
 }
 
 fn wants(nodes: u32, tasks: u32, minutes: u32) -> JobSettings {
-    let shape = Shape { nodes: Some(NodeCount::exactly(nodes)), tasks: Some(tasks), ..Shape::default() };
-    JobSettings { shape, time_limit: Some(TimeLimit::Minutes(minutes)), requeue: true, ..JobSettings::default() }
+    let shape = Shape {
+        nodes: Some(NodeCount::exactly(nodes)),
+        tasks: Some(tasks),
+        ..Shape::default()
+    };
+    JobSettings {
+        shape,
+        time_limit: Some(TimeLimit::Minutes(minutes)),
+        requeue: true,
+        ..JobSettings::default()
+    }
 }
 
 fn after(dependency_type: DependencyType, job: JobId) -> JobSettings {
@@ -72,7 +120,10 @@ fn after(dependency_type: DependencyType, job: JobId) -> JobSettings {
         on: Awaited::Job(dependency_type, DependencyTarget::Job(job)),
         verdict: ConditionState::Open,
     }];
-    JobSettings { dependency: Some(Dependency { any: false, conditions }), ..wants(1, 1, 10) }
+    JobSettings {
+        dependency: Some(Dependency { any: false, conditions }),
+        ..wants(1, 1, 10)
+    }
 }
 
 struct Rig {
@@ -94,8 +145,14 @@ impl Rig {
 
     fn with(config: &str) -> Self {
         let cluster = Cluster::new(Config::parse(config).unwrap(), Snapshot::default(), Timestamp(0));
-        let mut rig =
-            Self { cluster, events: BTreeMap::new(), facts: BTreeMap::new(), user: 1, effects: Vec::new(), keys: 0 };
+        let mut rig = Self {
+            cluster,
+            events: BTreeMap::new(),
+            facts: BTreeMap::new(),
+            user: 1,
+            effects: Vec::new(),
+            keys: 0,
+        };
         rig.wait(100);
         for node in ["n1", "n2"] {
             rig.join(node, "boot", &[]);
@@ -105,7 +162,8 @@ impl Rig {
 
     fn with_account_tree(config: &str) -> Self {
         let mut rig = Self::with(config);
-        rig.round(|cluster| cluster.replace_account_tree(&caller(0), account_tree())).unwrap();
+        rig.round(|cluster| cluster.replace_account_tree(&caller(0), account_tree()))
+            .unwrap();
         rig
     }
 
@@ -113,15 +171,23 @@ impl Rig {
         let result = commands(&mut self.cluster);
         let changes;
         (changes, self.effects) = self.cluster.finish_round();
-        for record in changes.records.iter().filter(|record| matches!(record.event, Event::Started { .. })) {
+        for record in changes
+            .records
+            .iter()
+            .filter(|record| matches!(record.event, Event::Started { .. }))
+        {
             if let Some(job) = self.cluster.job(record.job).filter(|job| job.is_running()) {
                 self.check_start(job);
             }
         }
         for record in changes.records {
-            self.events.entry(record.job).or_default().push((record.at, record.event));
+            self.events
+                .entry(record.job)
+                .or_default()
+                .push((record.at, record.event));
         }
-        self.facts.extend(changes.facts.into_iter().map(|fact| (fact.key(), fact)));
+        self.facts
+            .extend(changes.facts.into_iter().map(|fact| (fact.key(), fact)));
         self.check();
         result
     }
@@ -133,22 +199,41 @@ impl Rig {
     fn restart(&mut self) {
         let jobs: Vec<_> = self.events.keys().map(|&id| Arc::new(self.job(id))).collect();
         let last_job = jobs.last().map(|job| job.id).unwrap_or_default();
-        let snapshot = Snapshot { jobs, past: Vec::new(), last_job, facts: self.facts.values().cloned().collect() };
+        let snapshot = Snapshot {
+            jobs,
+            past: Vec::new(),
+            last_job,
+            facts: self.facts.values().cloned().collect(),
+        };
         self.cluster = Cluster::new(Config::clone(&self.cluster.config), snapshot, self.cluster.now);
         self.wait(0);
     }
 
     fn join(&mut self, node: &str, incarnation: &str, running: &[StepKey]) {
-        let registration = NodeRegistration { incarnation: incarnation.into(), ..NodeRegistration::default() };
+        let registration = NodeRegistration {
+            incarnation: incarnation.into(),
+            ..NodeRegistration::default()
+        };
         self.round(|cluster| {
-            cluster.node_joined(node, registration, Inventory { running: running.into(), ..Inventory::default() })
+            cluster.node_joined(
+                node,
+                registration,
+                Inventory {
+                    running: running.into(),
+                    ..Inventory::default()
+                },
+            )
         });
     }
 
     fn try_submit(&mut self, components: Vec<JobSettings>, array_tasks: Option<IndexSet>) -> Result<JobId, Refusal> {
         self.keys += 1;
         let components = components.into_iter().map(Into::into).collect();
-        let submission = Submission { key: IdempotencyKey(self.keys), components, array_tasks };
+        let submission = Submission {
+            key: IdempotencyKey(self.keys),
+            components,
+            array_tasks,
+        };
         let caller = caller(self.user);
         self.round(|cluster| cluster.submit(&caller, submission, Some(StoredScript::default())))
     }
@@ -163,7 +248,8 @@ impl Rig {
     }
 
     fn act(&mut self, uid: u32, job: impl Into<JobRef>, action: Action) -> Vec<Refusal> {
-        self.round(|cluster| cluster.act(&caller(uid), &Filter::job(job), &action)).refused
+        self.round(|cluster| cluster.act(&caller(uid), &Filter::job(job), &action))
+            .refused
     }
 
     /// As the record has it.
@@ -177,11 +263,18 @@ impl Rig {
 
     fn script_ends(&mut self, id: JobId, code: u8) {
         let job = self.job(id);
-        let report = StepReport { exit: Exit::Code(code), stop: job.stopped().cloned(), ..StepReport::default() };
+        let report = StepReport {
+            exit: Exit::Code(code),
+            stop: job.stopped().cloned(),
+            ..StepReport::default()
+        };
         self.round(|cluster| cluster.step_reported(job.nodes().next().unwrap(), job.step_key(StepId::Batch), report));
     }
 
     fn launches(&self) -> usize {
-        self.effects.iter().filter(|effect| matches!(effect, Effect::Launch { .. })).count()
+        self.effects
+            .iter()
+            .filter(|effect| matches!(effect, Effect::Launch { .. }))
+            .count()
     }
 }

@@ -6,7 +6,10 @@ use super::*;
 use crate::cluster::simulation::Forecast;
 
 fn with_qos(name: &str, request: JobSettings) -> JobSettings {
-    JobSettings { qos: Some(name.into()), ..request }
+    JobSettings {
+        qos: Some(name.into()),
+        ..request
+    }
 }
 
 fn with_licences(count: u32, mut request: JobSettings) -> JobSettings {
@@ -23,7 +26,13 @@ impl Rig {
         let [start, end] = [minutes.start, minutes.end].map(|minutes| self.cluster.now.plus_seconds(minutes * 60));
         let nodes = nodes.iter().map(|&name| name.into()).collect();
         let users = vec!["u2".into()];
-        let new = Reservation { start, end, nodes, users, ..Reservation::default() };
+        let new = Reservation {
+            start,
+            end,
+            nodes,
+            users,
+            ..Reservation::default()
+        };
         self.round(|cluster| cluster.change_reservation(&caller(0), ReservationChange::Create(new, None)))
     }
 
@@ -31,7 +40,16 @@ impl Rig {
     pub(super) fn estimates<const N: usize>(&self, ids: [JobId; N]) -> [Option<u64>; N] {
         let mut forecast = Forecast::new(self.cluster.clone());
         while forecast.look_further() {}
-        ids.map(|id| Some(forecast.estimate(self.job(id).lasting_name())?.start.since(self.cluster.now).as_secs() / 60))
+        ids.map(|id| {
+            Some(
+                forecast
+                    .estimate(self.job(id).lasting_name())?
+                    .start
+                    .since(self.cluster.now)
+                    .as_secs()
+                    / 60,
+            )
+        })
     }
 }
 
@@ -53,7 +71,12 @@ fn a_seat_that_a_job_has_checked_out_is_counted_once() {
     let mut rig = Rig::with(&format!("license_command = 'lmstat'\n{SMALL}"));
     let read = |rig: &mut Rig, hosts: &[&str]| {
         let checkouts: Vec<_> = hosts.iter().map(|&host| (host.to_owned(), 1)).collect();
-        let reading = LicenceReading { feature: "SEAT".into(), issued: 2, in_use: hosts.len() as u32, checkouts };
+        let reading = LicenceReading {
+            feature: "SEAT".into(),
+            issued: 2,
+            in_use: hosts.len() as u32,
+            checkouts,
+        };
         rig.round(|cluster| cluster.licences_read(Ok(vec![reading])));
     };
     read(&mut rig, &["desk"]);
@@ -81,7 +104,12 @@ fn the_account_that_has_used_less_goes_first_until_that_has_faded() {
     assert_eq!(rig.states([again, other]), [Pending, Running]);
 
     let used = |rig: &Rig| {
-        rig.cluster.fair_shares().iter().find(|share| share.user.as_deref() == Some("u1")).unwrap().cpu_seconds
+        rig.cluster
+            .fair_shares()
+            .iter()
+            .find(|share| share.user.as_deref() == Some("u1"))
+            .unwrap()
+            .cpu_seconds
     };
     rig.act(1, again, Action::Cancel);
     assert!((used(&rig) - 4800.0).abs() < 2.0, "{}", used(&rig));
@@ -94,10 +122,22 @@ fn only_as_many_jobs_are_preempted_as_need_be_and_the_room_goes_to_the_preemptor
     let mut rig = Rig::with_account_tree(SMALL);
     let safe = rig.submit_as(3, wants(1, 2, 60));
     let [old, wide] = [2, 4].map(|tasks| rig.submit_as(3, with_qos("low", wants(1, tasks, 60))));
-    let top = rig.submit_as(1, JobSettings { nice: 1_000_000, ..with_qos("high", wants(1, 3, 60)) });
-    assert_eq!(rig.states([safe, old, wide, top]), [Running, Running, Completing, Pending]);
+    let top = rig.submit_as(
+        1,
+        JobSettings {
+            nice: 1_000_000,
+            ..with_qos("high", wants(1, 3, 60))
+        },
+    );
+    assert_eq!(
+        rig.states([safe, old, wide, top]),
+        [Running, Running, Completing, Pending]
+    );
     rig.script_ends(wide, 0);
-    assert_eq!((rig.states([old, wide, top]), rig.job(wide).attempt), ([Running, Pending, Running], 1));
+    assert_eq!(
+        (rig.states([old, wide, top]), rig.job(wide).attempt),
+        ([Running, Pending, Running], 1)
+    );
 }
 
 #[test]
@@ -108,7 +148,10 @@ fn a_higher_tier_preempts_a_partition_that_allows_it() {
         "preempted_jobs = 'cancel'\nnode = [{{ names = 'n[1-2]', cpus = 1, memory_mb = 1 }}]\n{partitions}"
     ));
     let low = rig.submit(wants(2, 2, 60));
-    let top = rig.submit(JobSettings { partitions: vec!["top".into()], ..wants(1, 1, 60) });
+    let top = rig.submit(JobSettings {
+        partitions: vec!["top".into()],
+        ..wants(1, 1, 60)
+    });
     rig.script_ends(low, 0);
     assert_eq!(rig.states([low, top]), [Preempted, Running]);
 }
@@ -119,13 +162,25 @@ fn a_reservation_keeps_out_jobs_that_would_run_into_it_and_ends_its_own() {
     let name = rig.reserve(30..90, &["n1", "n2"]).unwrap();
     assert_eq!(rig.reserve(60..120, &["n2"]), Err(Refusal::NodesReserved(name.clone())));
     let [long, short] = [31, 30].map(|minutes| rig.submit(wants(1, 1, minutes)));
-    let own = rig.submit_as(2, JobSettings { reservation: Some(name), ..wants(1, 1, 240) });
+    let own = rig.submit_as(
+        2,
+        JobSettings {
+            reservation: Some(name),
+            ..wants(1, 1, 240)
+        },
+    );
     assert_eq!(rig.states([long, short, own]), [Pending, Running, Pending]);
     assert_eq!(rig.estimates([long, own]), [Some(90), Some(30)]);
     rig.wait(30 * 60);
-    assert_eq!((rig.states([long, own]), rig.job(own).limits.time_limit), ([Pending, Running], TimeLimit::Minutes(60)));
+    assert_eq!(
+        (rig.states([long, own]), rig.job(own).limits.time_limit),
+        ([Pending, Running], TimeLimit::Minutes(60))
+    );
     rig.wait(60 * 60);
-    assert_eq!((rig.states([long]), rig.cluster.view().reservations), ([Running], Vec::new()));
+    assert_eq!(
+        (rig.states([long]), rig.cluster.view().reservations),
+        ([Running], Vec::new())
+    );
 }
 
 #[test]
@@ -133,11 +188,20 @@ fn estimates_follow_the_queue_dependencies_and_throttles() {
     let mut rig = Rig::new();
     let [_, second, third] = [10, 20, 30].map(|minutes| rig.submit(wants(2, 8, minutes)));
     let dependent = rig.submit(after(DependencyType::Succeeded, third));
-    let array = JobSettings { array: Some(ArrayRequest::over(&IndexSet::one(0), Some(1))), ..wants(1, 1, 5) };
+    let array = JobSettings {
+        array: Some(ArrayRequest::over(&IndexSet::one(0), Some(1))),
+        ..wants(1, 1, 5)
+    };
     let array = rig.try_submit(vec![array], Some(IndexSet::below(3))).unwrap();
     let last = rig.submit(after(DependencyType::Ended, array));
-    let held = rig.submit(JobSettings { hold: true, ..wants(1, 1, 1) });
-    assert_eq!(rig.estimates([second, third, dependent, array, held]), [Some(10), Some(30), Some(60), Some(60), None]);
+    let held = rig.submit(JobSettings {
+        hold: true,
+        ..wants(1, 1, 1)
+    });
+    assert_eq!(
+        rig.estimates([second, third, dependent, array, held]),
+        [Some(10), Some(30), Some(60), Some(60), None]
+    );
     assert!(rig.estimates([last])[0] > Some(60));
 }
 
@@ -157,7 +221,9 @@ fn approval_covers_only_the_time_that_was_approved() {
 
 #[test]
 fn responsive_puts_habitually_short_jobs_first_until_another_is_overdue() {
-    let mut rig = Rig::with(&format!("priority = {{ policy = 'responsive', patience = '100' }}\n{SMALL}"));
+    let mut rig = Rig::with(&format!(
+        "priority = {{ policy = 'responsive', patience = '100' }}\n{SMALL}"
+    ));
     for (user, seconds) in [(1, 3000), (2, 30)] {
         let job = rig.submit_as(user, wants(2, 8, 60));
         rig.wait(seconds);
@@ -179,34 +245,90 @@ fn a_coordinator_manages_only_what_is_below_their_account_and_within_its_limits(
         let mut changed = rig.cluster.account_tree().clone();
         change(&mut changed);
         let caller = rig.cluster.trusted_caller(caller(user).identity);
-        rig.round(|cluster| cluster.replace_account_tree(&caller, changed)).is_ok()
+        rig.round(|cluster| cluster.replace_account_tree(&caller, changed))
+            .is_ok()
     };
     fn jobs_of_u2(account_tree: &mut AccountTree, most: u64) {
-        let own = account_tree.users.get_mut("u2").unwrap().accounts.get_mut("team").unwrap();
+        let own = account_tree
+            .users
+            .get_mut("u2")
+            .unwrap()
+            .accounts
+            .get_mut("team")
+            .unwrap();
         own.limits.insert((LimitScope::User, Tres::Jobs), most);
     }
     assert!(tries(1, |account_tree| jobs_of_u2(account_tree, 1)));
-    assert!(tries(1, |account_tree| drop(account_tree.users.insert("new".into(), User::in_account("team")))));
+    assert!(tries(1, |account_tree| drop(
+        account_tree.users.insert("new".into(), User::in_account("team"))
+    )));
     assert!(!tries(2, |account_tree| jobs_of_u2(account_tree, 2)));
     assert!(!tries(1, |account_tree| jobs_of_u2(account_tree, 9)));
-    assert!(!tries(1, |account_tree| account_tree.accounts.get_mut("dept").unwrap().association.limits.clear()));
-    assert!(!tries(1, |account_tree| account_tree.accounts.get_mut("team").unwrap().parent = Some(ROOT.into())));
-    assert!(!tries(1, |account_tree| account_tree.accounts.get_mut("other").unwrap().parent = Some("dept".into())));
+    assert!(!tries(1, |account_tree| account_tree
+        .accounts
+        .get_mut("dept")
+        .unwrap()
+        .association
+        .limits
+        .clear()));
+    assert!(!tries(1, |account_tree| account_tree
+        .accounts
+        .get_mut("team")
+        .unwrap()
+        .parent = Some(ROOT.into())));
+    assert!(!tries(1, |account_tree| account_tree
+        .accounts
+        .get_mut("other")
+        .unwrap()
+        .parent = Some("dept".into())));
     assert!(!tries(1, |account_tree| drop(account_tree.users.remove("u3"))));
-    assert!(!tries(1, |account_tree| account_tree.users.get_mut("u1").unwrap().role = Role::Operator));
-    assert!(!tries(3, |account_tree| account_tree.users.get_mut("u3").unwrap().role = Role::Administrator));
-    assert!(!tries(3, |account_tree| account_tree.qos.get_mut("low").unwrap().priority = 9));
-    assert!(tries(3, |account_tree| account_tree.accounts.get_mut("dept").unwrap().association.limits.clear()));
+    assert!(!tries(1, |account_tree| account_tree
+        .users
+        .get_mut("u1")
+        .unwrap()
+        .role = Role::Operator));
+    assert!(!tries(3, |account_tree| account_tree
+        .users
+        .get_mut("u3")
+        .unwrap()
+        .role = Role::Administrator));
+    assert!(!tries(3, |account_tree| account_tree
+        .qos
+        .get_mut("low")
+        .unwrap()
+        .priority = 9));
+    assert!(tries(3, |account_tree| account_tree
+        .accounts
+        .get_mut("dept")
+        .unwrap()
+        .association
+        .limits
+        .clear()));
 }
 
 #[test]
 fn an_operator_manages_jobs_but_cannot_act_as_their_owners() {
     let mut rig = Rig::with_account_tree(SMALL);
-    let [own, other] = [2, 3].map(|user| rig.submit_as(user, JobSettings { hold: true, ..wants(1, 1, 10) }));
+    let [own, other] = [2, 3].map(|user| {
+        rig.submit_as(
+            user,
+            JobSettings {
+                hold: true,
+                ..wants(1, 1, 10)
+            },
+        )
+    });
     let [coordinator, operator] = [1, 3].map(|user| rig.cluster.trusted_caller(caller(user).identity));
-    let mut may =
-        |caller, job, action| rig.round(|cluster| cluster.act(caller, &Filter::job(job), &action)).refused.is_empty();
-    assert!(!may(&operator, own, Action::Change(vec![Change::Output("/home/u2/.profile".into())])));
+    let mut may = |caller, job, action| {
+        rig.round(|cluster| cluster.act(caller, &Filter::job(job), &action))
+            .refused
+            .is_empty()
+    };
+    assert!(!may(
+        &operator,
+        own,
+        Action::Change(vec![Change::Output("/home/u2/.profile".into())])
+    ));
     assert!(!may(&coordinator, other, Action::Cancel));
     assert!(may(&coordinator, own, Action::Release) && may(&operator, own, Action::Suspend));
     assert!(rig.cluster.owned_job(&operator, own).is_err());
@@ -219,9 +341,18 @@ fn a_new_configuration_holds_at_once_unless_it_would_strand_a_job() {
     let mut reconfigure = |from, to| {
         rig.round(|cluster| cluster.reconfigure(&caller(0), Config::parse(&SMALL.replace(from, to)).unwrap()))
     };
-    assert_eq!(reconfigure("n[1-2]", "n1"), Err(Refusal::InUse { what: "the node n2".into(), job: running }));
+    assert_eq!(
+        reconfigure("n[1-2]", "n1"),
+        Err(Refusal::InUse {
+            what: "the node n2".into(),
+            job: running
+        })
+    );
     assert!(reconfigure("main", "other").is_err());
-    assert_eq!(reconfigure("cpus = 4, sockets = 2, memory_mb = 4000", "cpus = 8, memory_mb = 8000"), Ok(()));
+    assert_eq!(
+        reconfigure("cpus = 4, sockets = 2, memory_mb = 4000", "cpus = 8, memory_mb = 8000"),
+        Ok(())
+    );
     assert_eq!(rig.states([running, waiting]), [Running, Running]);
 }
 
@@ -230,23 +361,44 @@ fn urgent_jobs_displace_others_all_at_once_and_no_more_than_they_need() {
     let partitions =
         "partition = [{ name = 'main', default = true, preemptible = true }, { name = 'urgent', priority_tier = 2 }]";
     let config = format!("node = [{{ names = 'n[1-2]', cpus = 4, memory_mb = 4000 }}]\n{partitions}");
-    let urgent = || JobSettings { partitions: vec!["urgent".into()], ..wants(1, 1, 10) };
-    let ending = |rig: &Rig| rig.cluster.jobs.values().filter(|job| job.state() == JobState::Completing).count();
+    let urgent = || JobSettings {
+        partitions: vec!["urgent".into()],
+        ..wants(1, 1, 10)
+    };
+    let ending = |rig: &Rig| {
+        rig.cluster
+            .jobs
+            .values()
+            .filter(|job| job.state() == JobState::Completing)
+            .count()
+    };
     let mut rig = Rig::with(&config);
     rig.try_submit(vec![wants(1, 1, 10)], Some(IndexSet::below(8))).unwrap();
 
     rig.try_submit(vec![urgent()], Some(IndexSet::below(3))).unwrap();
     assert_eq!(ending(&rig), 3);
-    let throttled = JobSettings { array: Some(ArrayRequest::over(&IndexSet::one(0), Some(2))), ..urgent() };
+    let throttled = JobSettings {
+        array: Some(ArrayRequest::over(&IndexSet::one(0), Some(2))),
+        ..urgent()
+    };
     rig.try_submit(vec![throttled], Some(IndexSet::below(100))).unwrap();
     [2, 3].into_iter().for_each(|user| _ = rig.submit_as(user, urgent()));
     assert_eq!(ending(&rig), 7);
 
-    while let Some(victim) = rig.cluster.jobs(&Filter { states: vec![JobState::Completing], ..Filter::default() }).pop()
+    while let Some(victim) = rig
+        .cluster
+        .jobs(&Filter {
+            states: vec![JobState::Completing],
+            ..Filter::default()
+        })
+        .pop()
     {
         rig.script_ends(victim.id, 0);
     }
-    let running = rig.cluster.jobs(&Filter { states: vec![JobState::Running], ..Filter::default() });
+    let running = rig.cluster.jobs(&Filter {
+        states: vec![JobState::Running],
+        ..Filter::default()
+    });
     assert_eq!(running.iter().filter(|job| job.limits.partition == "urgent").count(), 7);
     assert_eq!(rig.cluster.jobs.values().map(|job| job.attempt).sum::<u32>(), 7);
 }
@@ -256,7 +408,18 @@ fn a_job_that_anothers_promise_holds_up_keeps_no_room_idle() {
     let config = "node = [{ names = 'n[1-2]', cpus = 4, memory_mb = 4000 }]
         partition = [{ name = 'main', default = true }, { name = 'other', nodes = 'n2' }]";
     let mut rig = Rig::with(config);
-    let other = JobSettings { partitions: vec!["other".into()], ..wants(1, 4, 200) };
+    let other = JobSettings {
+        partitions: vec!["other".into()],
+        ..wants(1, 4, 200)
+    };
     let jobs = [wants(1, 4, 100), wants(2, 8, 100), other, wants(1, 4, 50)].map(|request| rig.submit(request));
-    assert_eq!(rig.states(jobs), [JobState::Running, JobState::Pending, JobState::Pending, JobState::Running]);
+    assert_eq!(
+        rig.states(jobs),
+        [
+            JobState::Running,
+            JobState::Pending,
+            JobState::Pending,
+            JobState::Running
+        ]
+    );
 }

@@ -8,8 +8,16 @@ use super::*;
 #[derive(Clone, Debug)]
 enum Move {
     As(u32, &'static str),
-    Reserve { second: bool, minutes: [i64; 2] },
-    Submit { request: Box<JobSettings>, tasks: u32, components: usize, awaits: Option<(DependencyType, Index)> },
+    Reserve {
+        second: bool,
+        minutes: [i64; 2],
+    },
+    Submit {
+        request: Box<JobSettings>,
+        tasks: u32,
+        components: usize,
+        awaits: Option<(DependencyType, Index)>,
+    },
     Act(Index, Option<u32>, Action),
     Step(Index, Box<StepRequest>),
     Report(Index, u8),
@@ -20,8 +28,12 @@ enum Move {
 }
 
 fn request() -> impl Strategy<Value = JobSettings> {
-    let counts =
-        (prop::option::of(1..3u32), prop::option::of(1..9u32), prop::option::of(1..4u32), prop::option::of(1..3u32));
+    let counts = (
+        prop::option::of(1..3u32),
+        prop::option::of(1..9u32),
+        prop::option::of(1..4u32),
+        prop::option::of(1..3u32),
+    );
     let memory = prop::option::of(prop_oneof![
         Just(Memory::WholeNode),
         (1..4500u64).prop_map(Memory::PerNode),
@@ -30,11 +42,18 @@ fn request() -> impl Strategy<Value = JobSettings> {
     let per = prop::sample::select(vec![GpusPer::Job, GpusPer::Node, GpusPer::Task]);
     let gpus = (prop::option::of("old|new"), 1..5u32, per, prop::option::of(1..3u32));
     let gpus = gpus.prop_map(|(kind, count, per, cpus_per_gpu)| {
-        Box::new(GpuRequest { gpus: Gpus { kind, count }, per, cpus_per_gpu })
+        Box::new(GpuRequest {
+            gpus: Gpus { kind, count },
+            per,
+            cpus_per_gpu,
+        })
     });
     let resources = prop::collection::vec((Just("nvme".to_owned()), 1..12u64), 0..2);
-    let extras =
-        (prop::option::weighted(0.3, gpus), prop::collection::vec((Just("seat".to_owned()), 1..2u32), 0..2), resources);
+    let extras = (
+        prop::option::weighted(0.3, gpus),
+        prop::collection::vec((Just("seat".to_owned()), 1..2u32), 0..2),
+        resources,
+    );
     (counts, memory, any::<[bool; 4]>(), 1..5u32, extras).prop_map(
         |((nodes, tasks, tasks_per_node, cpus_per_task), memory, flags, minutes, (gpus, licences, resources))| {
             JobSettings {
@@ -62,8 +81,13 @@ fn request() -> impl Strategy<Value = JobSettings> {
 
 fn moves() -> impl Strategy<Value = Move> {
     use DependencyType::*;
-    let dependency_type =
-        prop::sample::select(vec![Started { minutes_ago: 1 }, Ended, Succeeded, Failed, CounterpartSucceeded]);
+    let dependency_type = prop::sample::select(vec![
+        Started { minutes_ago: 1 },
+        Ended,
+        Succeeded,
+        Failed,
+        CounterpartSucceeded,
+    ]);
     let actions = vec![
         Action::Cancel,
         Action::Hold(None),
@@ -121,23 +145,38 @@ fn waits_for_someone(job: &Job) -> bool {
 
 impl Rig {
     fn live_parts(&self) -> Vec<(String, StepKey, Option<StopReason>)> {
-        let steps =
-            self.cluster.jobs.values().flat_map(|job| job.steps.iter().map(move |step| (job.step_key(step.id), step)));
+        let steps = self
+            .cluster
+            .jobs
+            .values()
+            .flat_map(|job| job.steps.iter().map(move |step| (job.step_key(step.id), step)));
         steps
-            .flat_map(|(key, step)| step.live_parts().map(move |part| (part.node.to_string(), key, step.stop.clone())))
+            .flat_map(|(key, step)| {
+                step.live_parts()
+                    .map(move |part| (part.node.to_string(), key, step.stop.clone()))
+            })
             .collect()
     }
 
     /// `qos` is that of the jobs to come.
     fn play(&mut self, next: Move, qos: &mut Option<String>) {
-        let jobs: Vec<_> = self.cluster.jobs.values().map(|job| job.id).chain([JobId(9999)]).collect();
+        let jobs: Vec<_> = self
+            .cluster
+            .jobs
+            .values()
+            .map(|job| job.id)
+            .chain([JobId(9999)])
+            .collect();
         let node = |second| if second { "n2" } else { "n1" };
         match next {
             Move::As(user, name) => {
                 self.user = user;
                 *qos = Some(name.into());
             }
-            Move::Reserve { second, minutes: [wait, length] } => {
+            Move::Reserve {
+                second,
+                minutes: [wait, length],
+            } => {
                 let start = self.cluster.now.plus_seconds(wait * 60);
                 let nodes = vec![node(second).into()];
                 let users = ["u1", "u2", "u3"].map(Into::into).into();
@@ -152,15 +191,27 @@ impl Rig {
                 let _ =
                     self.round(|cluster| cluster.change_reservation(&caller(0), ReservationChange::Create(new, None)));
             }
-            Move::Submit { mut request, tasks, components, awaits } => {
+            Move::Submit {
+                mut request,
+                tasks,
+                components,
+                awaits,
+            } => {
                 request.qos.clone_from(qos);
                 request.dependency =
                     awaits.and_then(|(dependency_type, job)| after(dependency_type, *job.get(&jobs)).dependency);
-                let _ = self.try_submit(vec![*request; components], Some(IndexSet::below(tasks)).filter(|_| tasks > 1));
+                let _ = self.try_submit(
+                    vec![*request; components],
+                    Some(IndexSet::below(tasks)).filter(|_| tasks > 1),
+                );
             }
             Move::Act(job, task, action) => drop(self.act(
                 0,
-                JobRef { id: *job.get(&jobs), tasks: task.map(IndexSet::one), component: None },
+                JobRef {
+                    id: *job.get(&jobs),
+                    tasks: task.map(IndexSet::one),
+                    component: None,
+                },
                 action,
             )),
             Move::Step(job, request) => {
@@ -173,7 +224,11 @@ impl Rig {
                     let step = &steps[0].1;
                     let ranks: IndexSet = step.parts.iter().flat_map(|part| part.ranks.iter().copied()).collect();
                     assert_eq!(ranks, IndexSet::below(asked.unwrap_or(step.tasks())));
-                    assert!(step.parts.iter().all(|part| !part.ranks.is_empty() && !part.cpus.is_empty()));
+                    assert!(
+                        step.parts
+                            .iter()
+                            .all(|part| !part.ranks.is_empty() && !part.cpus.is_empty())
+                    );
                 }
             }
             Move::Report(part, code) if !self.live_parts().is_empty() => {
@@ -182,7 +237,11 @@ impl Rig {
                     cluster.step_reported(
                         &node,
                         key,
-                        StepReport { exit: Exit::Code(code), stop, ..StepReport::default() },
+                        StepReport {
+                            exit: Exit::Code(code),
+                            stop,
+                            ..StepReport::default()
+                        },
                     )
                 });
             }

@@ -10,15 +10,28 @@ impl Rig {
     fn restore_under(&mut self, running: &[JobId]) {
         let held = |&id: &JobId| {
             let job = self.job(id);
-            let components = job.component.into_iter().flat_map(Component::ids).map(|id| self.job(id)).collect();
-            AdoptableStep { step: job.steps[0].clone(), components, job }
+            let components = job
+                .component
+                .into_iter()
+                .flat_map(Component::ids)
+                .map(|id| self.job(id))
+                .collect();
+            AdoptableStep {
+                step: job.steps[0].clone(),
+                components,
+                job,
+            }
         };
         let steps = Vec::from_iter(running.iter().map(held));
         let running = Vec::from_iter(steps.iter().map(|held| held.job.step_key(StepId::Batch)));
         self.events.clear();
         self.facts.insert("backup".into(), Fact::Backup(Backup::default()));
         self.restart();
-        let inventory = Inventory { running: running.clone(), recent_job: JobId(3_000_000), ..Inventory::default() };
+        let inventory = Inventory {
+            running: running.clone(),
+            recent_job: JobId(3_000_000),
+            ..Inventory::default()
+        };
         self.round(|cluster| cluster.adopt("n1", &inventory, steps));
         self.join("n1", "boot", &running);
     }
@@ -30,7 +43,10 @@ fn all_of_a_heterogeneous_job_is_adopted_and_nothing_starts_until_every_node_has
     let leader = rig.try_submit(vec![wants(1, 3, 10), wants(1, 3, 10)], None).unwrap();
     rig.restore_under(&[leader]);
     let new = rig.submit(wants(1, 1, 10));
-    assert_eq!((rig.states([leader, JobId(2), new]), new), ([Running, Running, Pending], JobId(4_000_001)));
+    assert_eq!(
+        (rig.states([leader, JobId(2), new]), new),
+        ([Running, Running, Pending], JobId(4_000_001))
+    );
     rig.join("n2", "boot", &[]);
     rig.script_ends(leader, 3);
     assert_eq!(rig.states([leader, JobId(2), new]), [Failed, Completed, Running]);
@@ -39,10 +55,15 @@ fn all_of_a_heterogeneous_job_is_adopted_and_nothing_starts_until_every_node_has
 #[test]
 fn an_array_is_rebuilt_from_one_task_with_the_others_held() {
     let mut rig = Rig::new();
-    let array = rig.try_submit(vec![wants(1, 4, 10)], Some((0..10).step_by(3).collect())).unwrap();
+    let array = rig
+        .try_submit(vec![wants(1, 4, 10)], Some((0..10).step_by(3).collect()))
+        .unwrap();
     rig.restore_under(&[JobId(2)]);
     let rest = rig.job(array);
-    assert_eq!((rig.states([JobId(2)]), rest.hold_cause()), ([Running], Some(HoldCause::Restore)));
+    assert_eq!(
+        (rig.states([JobId(2)]), rest.hold_cause()),
+        ([Running], Some(HoldCause::Restore))
+    );
     assert_eq!(rest.array.unwrap().tasks.to_string(), "3,6,9");
 }
 
@@ -57,5 +78,8 @@ fn a_job_that_was_being_requeued_at_the_backup_is_held() {
     rig.join("n1", "boot", &[]);
     rig.join("n2", "boot", &[]);
     let job = rig.job(id);
-    assert_eq!((job.state(), job.attempt, job.hold_cause()), (Pending, script.attempt + 1, Some(HoldCause::Restore)));
+    assert_eq!(
+        (job.state(), job.attempt, job.hold_cause()),
+        (Pending, script.attempt + 1, Some(HoldCause::Restore))
+    );
 }

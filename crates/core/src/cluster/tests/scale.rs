@@ -5,13 +5,16 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::cluster::WORK_PER_ROUND;
-use crate::cluster::sched::place::all_of_it;
+use crate::cluster::sched::place::offer_everything;
 use crate::cluster::sched::start_time::Projection;
 use crate::index::queue::{QueueKey, ResourceRequest};
 
 /// A node of eight CPUs for each item, with a job on it of so many CPUs and minutes.
 fn occupied(jobs: &[(u32, u32)]) -> Rig {
-    let mut rig = Rig::with(&format!("node = [{{ names = \"n[1-{}]\", cpus = 8, memory_mb = 8000 }}]", jobs.len()));
+    let mut rig = Rig::with(&format!(
+        "node = [{{ names = \"n[1-{}]\", cpus = 8, memory_mb = 8000 }}]",
+        jobs.len()
+    ));
     for (&(cpus, minutes), number) in jobs.iter().zip(1..) {
         let mut request = wants(1, cpus, minutes);
         request.shape.required_nodes = vec![format!("n{number}")];
@@ -24,8 +27,17 @@ fn occupied(jobs: &[(u32, u32)]) -> Rig {
 }
 
 fn want(nodes: Option<u32>, tasks: u32) -> [ResourceRequest; 1] {
-    let shape = Shape { nodes: nodes.map(NodeCount::exactly), tasks: Some(tasks), ..Shape::default() };
-    [ResourceRequest { partitions: vec!["main".into()], shape, time_limit: None, reservation: None }]
+    let shape = Shape {
+        nodes: nodes.map(NodeCount::exactly),
+        tasks: Some(tasks),
+        ..Shape::default()
+    };
+    [ResourceRequest {
+        partitions: vec!["main".into()],
+        shape,
+        time_limit: None,
+        reservation: None,
+    }]
 }
 
 proptest! {
@@ -42,7 +54,7 @@ proptest! {
         let mut expected = alone.or(counts.find_map(|count| holding(&in_order, count).or(holding(&roomiest, count))));
         expected.iter_mut().for_each(|nodes| nodes.sort());
 
-        let placed = cluster.place(&want(nodes, tasks), None, &cluster.nodes.free_index, &all_of_it);
+        let placed = cluster.place(&want(nodes, tasks), None, &cluster.nodes.free_index, &offer_everything);
         prop_assert_eq!(placed.map(|placed| Vec::from_iter(placed[0].claims.iter().map(|claim| claim.node))), expected);
     }
 
@@ -52,7 +64,7 @@ proptest! {
         let fits = |at: &Timestamp| {
             let mut future = Projection::from_now(&cluster);
             cluster.jobs.values().filter(|job| job.expires() <= *at).for_each(|job| future.end(&cluster, job));
-            cluster.place(&wants, None, &future.free_index, &all_of_it).is_some()
+            cluster.place(&wants, None, &future.free_index, &offer_everything).is_some()
         };
         let soonest = cluster.jobs.values().map(|job| job.expires()).chain([cluster.now]).filter(fits).min().unwrap();
         let reservation = cluster.look_ahead(QueueKey::of(&cluster.jobs[&JobId(1)]), &wants).unwrap();
@@ -80,10 +92,18 @@ fn no_job_starts_between_the_rounds_of_a_large_cancellation() {
     assert_eq!(rig.states([JobId(1), others]), [JobState::Running, JobState::Pending]);
     assert_eq!(rig.cluster.jobs(&Filter::default()).len() as u64, count + 1);
 
-    let own = Filter { uids: vec![1], ..Filter::default() };
+    let own = Filter {
+        uids: vec![1],
+        ..Filter::default()
+    };
     let mut cancel = |cursor| rig.round(|cluster| cluster.act_from(cursor, &caller(1), &own, &Action::Cancel));
-    let (first, Some(rest)) = cancel(ActionCursor::default()) else { panic!("it took one round") };
-    assert_eq!(rig.states([JobId(1), rest.from]), [JobState::Cancelled, JobState::Pending]);
+    let (first, Some(rest)) = cancel(ActionCursor::default()) else {
+        panic!("it took one round")
+    };
+    assert_eq!(
+        rig.states([JobId(1), rest.from]),
+        [JobState::Cancelled, JobState::Pending]
+    );
     let (second, rest) = rig.round(|cluster| cluster.act_from(rest, &caller(1), &own, &Action::Cancel));
     assert_eq!(((first.done.len() + second.done.len()) as u64, rest), (count, None));
     assert_eq!(rig.states([others]), [JobState::Running]);

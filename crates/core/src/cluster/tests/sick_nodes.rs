@@ -11,14 +11,24 @@ impl Rig {
     fn script_meets(&mut self, id: JobId, kind: FaultKind, is_before_start: bool) -> String {
         let job = self.job(id);
         let node = job.nodes().next().unwrap().to_owned();
-        let report = StepReport::faulted(&node, Fault { kind, reason: "it is sick".into(), is_before_start });
+        let report = StepReport::faulted(
+            &node,
+            Fault {
+                kind,
+                reason: "it is sick".into(),
+                is_before_start,
+            },
+        );
         self.round(|cluster| cluster.step_reported(&node, job.step_key(StepId::Batch), report));
         node
     }
 
     fn drained(&self) -> Vec<String> {
         let nodes = self.cluster.view().nodes.into_iter().map(|node| node.record);
-        nodes.filter(|record| record.drain.is_some()).map(|record| record.name).collect()
+        nodes
+            .filter(|record| record.drain.is_some())
+            .map(|record| record.name)
+            .collect()
     }
 
     fn start_step(&mut self, id: JobId) -> StepKey {
@@ -31,12 +41,21 @@ impl Rig {
 #[test]
 fn a_failed_check_uses_up_no_try_and_drains_the_node_until_it_passes() {
     let mut rig = Rig::new();
-    let job = rig.submit(JobSettings { requeue: false, ..wants(1, 1, 10) });
+    let job = rig.submit(JobSettings {
+        requeue: false,
+        ..wants(1, 1, 10)
+    });
     for _ in 0..20 {
         let node = rig.script_meets(job, FailedCheck, true);
         rig.restart();
-        let inventory = Inventory { failed_check: Some("it is sick".into()), ..Inventory::default() };
-        let registration = NodeRegistration { incarnation: "boot".into(), ..NodeRegistration::default() };
+        let inventory = Inventory {
+            failed_check: Some("it is sick".into()),
+            ..Inventory::default()
+        };
+        let registration = NodeRegistration {
+            incarnation: "boot".into(),
+            ..NodeRegistration::default()
+        };
         rig.round(|cluster| cluster.node_joined(&node, registration, inventory));
         assert_eq!(rig.drained(), [node]);
         for node in ["n1", "n2"] {
@@ -50,7 +69,12 @@ fn a_failed_check_uses_up_no_try_and_drains_the_node_until_it_passes() {
 #[test]
 fn a_job_that_had_begun_obeys_no_requeue_and_one_dead_supervisor_drains_nothing() {
     let mut rig = Rig::new();
-    let jobs = [false, true].map(|requeue| rig.submit(JobSettings { requeue, ..wants(1, 1, 10) }));
+    let jobs = [false, true].map(|requeue| {
+        rig.submit(JobSettings {
+            requeue,
+            ..wants(1, 1, 10)
+        })
+    });
     for job in jobs {
         rig.script_meets(job, SupervisorDied, false);
     }
@@ -65,7 +89,10 @@ fn a_job_whose_supervisor_always_dies_is_held_in_the_end() {
         rig.script_meets(job, SupervisorDied, false);
     }
     assert_eq!(rig.job(job).hold_cause(), Some(HoldCause::Faults));
-    assert_eq!((rig.act(1, job, Action::Release), rig.states([job])), (vec![], [Running]));
+    assert_eq!(
+        (rig.act(1, job, Action::Release), rig.states([job])),
+        (vec![], [Running])
+    );
 }
 
 #[test]
@@ -73,7 +100,10 @@ fn a_job_that_suits_no_node_tries_each_once_and_drains_none() {
     let mut rig = Rig::new();
     let job = rig.submit(wants(1, 1, 10));
     assert_eq!([(); 2].map(|()| rig.script_meets(job, Unsuitable, true)), ["n1", "n2"]);
-    assert_eq!((rig.job(job).hold_cause(), rig.drained().len()), (Some(HoldCause::Faults), 0));
+    assert_eq!(
+        (rig.job(job).hold_cause(), rig.drained().len()),
+        (Some(HoldCause::Faults), 0)
+    );
 }
 
 #[test]
@@ -95,15 +125,24 @@ fn a_clients_word_and_a_nodes_word_on_another_blame_no_node() {
     let job = rig.submit(wants(2, 2, 10));
     let step = rig.start_step(job);
     // As a supervisor of any release passes on what its client said.
-    let said =
-        |stop| StepReport { failure: Some("said".into()), ended: Some(Timestamp(1)), ..StepReport::stopped(stop) };
+    let said = |stop| StepReport {
+        failure: Some("said".into()),
+        ended: Some(Timestamp(1)),
+        ..StepReport::stopped(stop)
+    };
     rig.round(|cluster| cluster.step_reported("n1", step, said(StopReason::Prolog { node: "n1".into() })));
     rig.round(|cluster| cluster.step_reported("n2", step, said(StopReason::NodeFailure { node: "n2".into() })));
     assert_eq!((rig.states([job]), rig.drained().len()), ([Running], 0));
 
     let step = rig.start_step(job);
-    let of_another =
-        StepReport::faulted("n1", Fault { kind: FailedCheck, reason: String::new(), is_before_start: true });
+    let of_another = StepReport::faulted(
+        "n1",
+        Fault {
+            kind: FailedCheck,
+            reason: String::new(),
+            is_before_start: true,
+        },
+    );
     rig.round(|cluster| cluster.step_reported("n2", step, of_another));
     assert_eq!(
         (rig.job(job).stopped(), rig.drained()),
@@ -123,9 +162,25 @@ fn a_job_that_lingers_on_one_node_frees_the_other_after_its_epilog() {
     rig.wait(3);
     assert_eq!(rig.states([stuck, next]), [Completing, Running]);
 
-    let fault = Some(Fault { kind: Unkillable, reason: "stuck".into(), is_before_start: false }.into());
+    let fault = Some(
+        Fault {
+            kind: Unkillable,
+            reason: "stuck".into(),
+            is_before_start: false,
+        }
+        .into(),
+    );
     let script = rig.job(stuck).step_key(StepId::Batch);
-    rig.round(|cluster| cluster.step_reported("n1", script, StepReport { fault, ..StepReport::default() }));
+    rig.round(|cluster| {
+        cluster.step_reported(
+            "n1",
+            script,
+            StepReport {
+                fault,
+                ..StepReport::default()
+            },
+        )
+    });
     assert!(matches!(&rig.effects[..], [_, Effect::Epilog { nodes, .. }] if nodes == &["n1"]));
     rig.round(|cluster| cluster.epilog_ended("n1", stuck, 0, None));
     assert_eq!((rig.states([stuck]), rig.drained()), ([Cancelled], vec!["n1".into()]));

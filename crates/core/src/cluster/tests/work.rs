@@ -43,14 +43,24 @@ impl Bench {
 
     fn submit(&mut self, request: impl Into<JobRequest>, array_tasks: Option<IndexSet>) -> JobId {
         self.keys += 1;
-        let submission = Submission { key: IdempotencyKey(self.keys), components: vec![request.into()], array_tasks };
-        let id = self.cluster.submit(&caller(1), submission, Some(StoredScript::default())).unwrap();
+        let submission = Submission {
+            key: IdempotencyKey(self.keys),
+            components: vec![request.into()],
+            array_tasks,
+        };
+        let id = self
+            .cluster
+            .submit(&caller(1), submission, Some(StoredScript::default()))
+            .unwrap();
         self.settle();
         id
     }
 
     fn act(&mut self, jobs: Vec<JobRef>, action: Action) {
-        let filter = Filter { jobs, ..Filter::default() };
+        let filter = Filter {
+            jobs,
+            ..Filter::default()
+        };
         let mut rest = Some(ActionCursor::default());
         while let Some(cursor) = rest {
             rest = self.cluster.act_from(cursor, &caller(1), &filter, &action).1;
@@ -64,7 +74,11 @@ impl Bench {
         while let Some(id) = self.cluster.running_jobs().first().copied() {
             let job = self.cluster.jobs[&id].clone();
             self.cluster.advance(self.cluster.now.plus_ms(1));
-            self.cluster.step_reported(job.nodes().next().unwrap(), job.step_key(StepId::Batch), StepReport::default());
+            self.cluster.step_reported(
+                job.nodes().next().unwrap(),
+                job.step_key(StepId::Batch),
+                StepReport::default(),
+            );
             self.settle();
         }
     }
@@ -74,43 +88,77 @@ impl Bench {
         let stride = self.rng.u32(1..5);
         let is_scattered = self.rng.bool();
         let mut rng = self.rng.fork();
-        (0..self.size).map(|task| task * stride + if is_scattered { rng.u32(..stride) } else { 0 }).collect()
+        (0..self.size)
+            .map(|task| task * stride + if is_scattered { rng.u32(..stride) } else { 0 })
+            .collect()
     }
 
     fn some_array(&mut self, settings: JobSettings) -> (JobId, IndexSet) {
         let tasks = self.some_indexes();
         let array = Some(ArrayRequest::over(&tasks, self.rng.bool().then_some(3)));
-        (self.submit(JobSettings { array, ..settings }, Some(tasks.clone())), tasks)
+        (
+            self.submit(JobSettings { array, ..settings }, Some(tasks.clone())),
+            tasks,
+        )
     }
 }
 
 fn held() -> JobSettings {
-    JobSettings { hold: true, ..wants(1, 1, 10) }
+    JobSettings {
+        hold: true,
+        ..wants(1, 1, 10)
+    }
 }
 
 fn depending(dependency_type: DependencyType, targets: impl Iterator<Item = DependencyTarget>) -> JobSettings {
-    let conditions =
-        targets.map(|target| Condition { on: Awaited::Job(dependency_type, target), verdict: ConditionState::Open });
-    JobSettings { dependency: Some(Dependency { any: false, conditions: conditions.collect() }), ..wants(1, 1, 10) }
+    let conditions = targets.map(|target| Condition {
+        on: Awaited::Job(dependency_type, target),
+        verdict: ConditionState::Open,
+    });
+    JobSettings {
+        dependency: Some(Dependency {
+            any: false,
+            conditions: conditions.collect(),
+        }),
+        ..wants(1, 1, 10)
+    }
 }
 
 fn task_name(id: JobId, task: u32) -> JobRef {
-    JobRef { tasks: Some(IndexSet::one(task)), ..id.into() }
+    JobRef {
+        tasks: Some(IndexSet::one(task)),
+        ..id.into()
+    }
 }
 
 fn an_array_is_cut_up(bench: &mut Bench) {
     let (array, tasks) = bench.some_array(held());
-    let action = bench.rng.choice([Action::Cancel, Action::Release, Action::Change(vec![Change::Nice(1)])]).unwrap();
-    bench.act(tasks.iter().step_by(2).map(|task| task_name(array, task)).collect(), action);
+    let action = bench
+        .rng
+        .choice([Action::Cancel, Action::Release, Action::Change(vec![Change::Nice(1)])])
+        .unwrap();
+    bench.act(
+        tasks.iter().step_by(2).map(|task| task_name(array, task)).collect(),
+        action,
+    );
     bench.act(vec![array.into()], Action::Release);
 }
 
 fn an_array_waits_for_many_jobs(bench: &mut Bench) {
     let targets = Vec::from_iter((0..bench.size).map(|_| bench.submit(held(), None)));
-    let settings = depending(DependencyType::Succeeded, targets.iter().copied().map(DependencyTarget::Job));
+    let settings = depending(
+        DependencyType::Succeeded,
+        targets.iter().copied().map(DependencyTarget::Job),
+    );
     let submit_line = format!("sbatch -d afterok:{targets:?}");
     let tasks = bench.some_indexes();
-    bench.submit(JobRequest { submit_line, ..settings.into() }, Some(tasks));
+    bench.submit(
+        JobRequest {
+            submit_line,
+            ..settings.into()
+        },
+        Some(tasks),
+    );
     bench.act(targets.into_iter().map(Into::into).collect(), Action::Release);
 }
 
@@ -119,10 +167,19 @@ fn jobs_wait_for_an_arrays_tasks(bench: &mut Bench) {
     let targets = || tasks.iter().map(|task| DependencyTarget::Task(array, task));
     bench.submit(depending(DependencyType::Ended, targets()), None);
     for target in targets() {
-        bench.submit(depending(DependencyType::Succeeded, [target, DependencyTarget::Job(array)].into_iter()), None);
+        bench.submit(
+            depending(
+                DependencyType::Succeeded,
+                [target, DependencyTarget::Job(array)].into_iter(),
+            ),
+            None,
+        );
     }
     bench.submit(
-        depending(DependencyType::CounterpartSucceeded, [DependencyTarget::Job(array)].into_iter()),
+        depending(
+            DependencyType::CounterpartSucceeded,
+            [DependencyTarget::Job(array)].into_iter(),
+        ),
         Some(tasks.clone()),
     );
     bench.act(vec![array.into()], Action::Release);
@@ -130,7 +187,10 @@ fn jobs_wait_for_an_arrays_tasks(bench: &mut Bench) {
 
 fn a_chain_is_cancelled_at_its_root(bench: &mut Bench) {
     let root = bench.submit(held(), None);
-    let link = |last| JobSettings { cancel_if_hopeless: true, ..after(DependencyType::Succeeded, last) };
+    let link = |last| JobSettings {
+        cancel_if_hopeless: true,
+        ..after(DependencyType::Succeeded, last)
+    };
     (0..bench.size).fold(root, |last, _| bench.submit(link(last), None));
     bench.act(vec![root.into()], Action::Cancel);
 }
@@ -138,7 +198,14 @@ fn a_chain_is_cancelled_at_its_root(bench: &mut Bench) {
 /// Jobs looked up, bytes allocated, and bytes stored.
 fn work_of(request: fn(&mut Bench), seed: u64, size: u32) -> [u64; 3] {
     let cluster = Rig::with(CONFIG).cluster;
-    let mut bench = Bench { cluster, rng: Rng::with_seed(seed), size, stored_bytes: 0, most_records: 0, keys: 0 };
+    let mut bench = Bench {
+        cluster,
+        rng: Rng::with_seed(seed),
+        size,
+        stored_bytes: 0,
+        most_records: 0,
+        keys: 0,
+    };
     let before = LOOK_UPS.get();
     let allocated = allocation_counter::measure(|| {
         request(&mut bench);
@@ -171,7 +238,14 @@ fn four_times_the_request_is_at_most_six_times_the_work() {
 #[test]
 fn a_job_behind_thousands_of_shapes_starts_when_it_comes_and_when_room_does() {
     let cluster = Rig::with(CONFIG).cluster;
-    let mut bench = Bench { cluster, rng: Rng::with_seed(0), size: 0, stored_bytes: 0, most_records: 0, keys: 0 };
+    let mut bench = Bench {
+        cluster,
+        rng: Rng::with_seed(0),
+        size: 0,
+        stored_bytes: 0,
+        most_records: 0,
+        keys: 0,
+    };
     let [_, _, short] =
         [wants(1, 8, 100), wants(1, 6, 100), wants(1, 1, 100)].map(|request| bench.submit(request, None));
     let before = LOOK_UPS.get();
@@ -179,8 +253,11 @@ fn a_job_behind_thousands_of_shapes_starts_when_it_comes_and_when_room_does() {
         let mut request = wants(1, 8, 100);
         request.shape.memory = Some(Memory::PerNode(mb));
         bench.keys += 1;
-        let submission =
-            Submission { key: IdempotencyKey(bench.keys), components: vec![request.into()], array_tasks: None };
+        let submission = Submission {
+            key: IdempotencyKey(bench.keys),
+            components: vec![request.into()],
+            array_tasks: None,
+        };
         bench.cluster.submit(&caller(1), submission, None).unwrap();
     }
     bench.settle();

@@ -13,7 +13,11 @@ pub(super) struct Disk {
 
 impl Disk {
     pub(super) fn new() -> Self {
-        Self { store: Store::in_memory().unwrap(), events: BTreeMap::new(), jobs: BTreeMap::new() }
+        Self {
+            store: Store::in_memory().unwrap(),
+            events: BTreeMap::new(),
+            jobs: BTreeMap::new(),
+        }
     }
 
     pub(super) fn commit(&mut self, changes: Changes) {
@@ -32,7 +36,11 @@ impl Disk {
         let store = Store::in_memory().unwrap();
         self.store.copy_to(&store).unwrap();
         store.mark_as_backup(mark).unwrap();
-        Self { store, events: self.events.clone(), jobs: self.jobs.clone() }
+        Self {
+            store,
+            events: self.events.clone(),
+            jobs: self.jobs.clone(),
+        }
     }
 
     pub(super) fn attempts(&self) -> impl Iterator<Item = Attempt> {

@@ -90,10 +90,20 @@ impl World {
                     ..NodeRegistration::default()
                 };
                 let hosted = own.epilogs.keys().copied().collect();
-                let inventory = Inventory { hosted, failed_check: own.failed_check.clone(), ..ledger.inventory() };
+                let inventory = Inventory {
+                    hosted,
+                    failed_check: own.failed_check.clone(),
+                    ..ledger.inventory()
+                };
                 let up = [Up::Hello(Box::new((registration, inventory)))].into();
                 own.connection = Some(self.connections.len());
-                self.connections.push(Connection { host, epoch: leader.epoch, up, down: [].into(), abandoned: None });
+                self.connections.push(Connection {
+                    host,
+                    epoch: leader.epoch,
+                    up,
+                    down: [].into(),
+                    abandoned: None,
+                });
             }
             (Some(_), None, None) => {}
         }
@@ -101,7 +111,9 @@ impl World {
 
     /// The end of what it had sent is lost, and the rest may yet arrive.
     pub(super) fn abandon_connection(&mut self, host: usize) {
-        let Some(id) = self.hosts[host].connection.take() else { return };
+        let Some(id) = self.hosts[host].connection.take() else {
+            return;
+        };
         let Connection { up, abandoned, .. } = &mut self.connections[id];
         up.truncate(self.rng.usize(..=up.len()));
         *abandoned = Some(self.now);
@@ -120,7 +132,9 @@ impl World {
         self.hosts[host].failed_check = None;
         self.note(format_args!("the agent of n{} dies", host + 1));
         self.abandon_connection(host);
-        let Host { ledger, supervisors, .. } = &mut self.hosts[host];
+        let Host {
+            ledger, supervisors, ..
+        } = &mut self.hosts[host];
         *ledger = None;
         // Some had yet to be told what to run.
         supervisors
@@ -140,7 +154,9 @@ impl World {
     }
 
     pub(super) fn kill_a_supervisor(&mut self, host: usize) {
-        let Some(step) = self.rng.choice(Vec::from_iter(self.hosts[host].running())) else { return };
+        let Some(step) = self.rng.choice(Vec::from_iter(self.hosts[host].running())) else {
+            return;
+        };
         self.note(format_args!("the supervisor of {step} on n{} dies", host + 1));
         self.hosts[host].supervisors.entry(step).and_modify(Supervisor::die);
         self.notice_end(host, step);
@@ -149,18 +165,33 @@ impl World {
     pub(super) fn obey(&mut self, host: usize) {
         let repeats = self.fails(8);
         let hook_fails = self.fails(25);
-        let Host { name, ledger: Some(ledger), connection: Some(id), supervisors, launches, epilogs, .. } =
-            &mut self.hosts[host]
+        let Host {
+            name,
+            ledger: Some(ledger),
+            connection: Some(id),
+            supervisors,
+            launches,
+            epilogs,
+            ..
+        } = &mut self.hosts[host]
         else {
             return;
         };
         let Connection { down, up, epoch, .. } = &mut self.connections[*id];
-        let Some(order) = (if repeats { down.front().cloned() } else { down.pop_front() }) else { return };
+        let Some(order) = (if repeats {
+            down.front().cloned()
+        } else {
+            down.pop_front()
+        }) else {
+            return;
+        };
         self.story.push(format!("{:>7} {name} hears {order:?}", self.now.0));
         match order {
             Down::Welcome => assert!(ledger.follows(*epoch)),
             Down::Epilog(job_attempt) => {
-                let failure = epilogs.entry(job_attempt).or_insert(hook_fails.then(|| "the epilog failed".into()));
+                let failure = epilogs
+                    .entry(job_attempt)
+                    .or_insert(hook_fails.then(|| "the epilog failed".into()));
                 up.push_back(Up::EpilogEnded(job_attempt, failure.clone()));
             }
             Down::Vacate(job_attempt) => drop(epilogs.remove(&job_attempt)),
@@ -189,10 +220,20 @@ impl World {
 
     /// Takes one of the host's steps on to its start, or its end.
     pub(super) fn run_a_process(&mut self, host: usize) {
-        let Some(step) = self.rng.choice(Vec::from_iter(self.hosts[host].running())) else { return };
+        let Some(step) = self.rng.choice(Vec::from_iter(self.hosts[host].running())) else {
+            return;
+        };
         let lingers = self.fails(2);
         let mishap = self.fails(20).then(|| self.rng.bool());
-        let Host { name, supervisors, launches, is_sick, failed_check, ledger, .. } = &mut self.hosts[host];
+        let Host {
+            name,
+            supervisors,
+            launches,
+            is_sick,
+            failed_check,
+            ledger,
+            ..
+        } = &mut self.hosts[host];
         let supervisor = supervisors.get_mut(&step).unwrap();
         let fault = match mishap {
             _ if *is_sick => Some(FaultKind::FailedCheck),
@@ -204,24 +245,52 @@ impl World {
             Supervisor::Starting(None) if fault.is_some() && ledger.is_some() => {
                 let kind = fault.unwrap();
                 *failed_check = failed_check.take().or(is_sick.then(|| "it is sick".into()));
-                let report =
-                    StepReport::faulted(name, Fault { kind, reason: "it cannot start".into(), is_before_start: true });
+                let report = StepReport::faulted(
+                    name,
+                    Fault {
+                        kind,
+                        reason: "it cannot start".into(),
+                        is_before_start: true,
+                    },
+                );
                 *supervisor = Supervisor::Gone(SupervisorExit::Ended(report.into()));
                 self.notice_end(host, step);
             }
             Supervisor::Starting(stop) => {
                 *supervisor = Supervisor::Running(stop);
-                assert!(self.parts_run.insert((step, launches[&step].step.key, host)), "{step} has run twice");
-                assert!(step.step != StepId::Batch || self.scripts_run.insert(step), "{step} has run on two hosts");
-                let committed = self.disk.jobs.get(&step.job).is_some_and(|job| step.attempt <= job.attempt);
+                assert!(
+                    self.parts_run.insert((step, launches[&step].step.key, host)),
+                    "{step} has run twice"
+                );
+                assert!(
+                    step.step != StepId::Batch || self.scripts_run.insert(step),
+                    "{step} has run on two hosts"
+                );
+                let committed = self
+                    .disk
+                    .jobs
+                    .get(&step.job)
+                    .is_some_and(|job| step.attempt <= job.attempt);
                 let family = launches[&step].job.family();
-                assert!(committed || self.disturbed_by_restore.contains(&family), "{step} ran before it was committed");
+                assert!(
+                    committed || self.disturbed_by_restore.contains(&family),
+                    "{step} ran before it was committed"
+                );
             }
             Supervisor::Running(stop) if !lingers => {
-                let mut report =
-                    stop.map_or(StepReport { exit: exit_of(step.job), ..StepReport::default() }, StepReport::stopped);
+                let mut report = stop.map_or(
+                    StepReport {
+                        exit: exit_of(step.job),
+                        ..StepReport::default()
+                    },
+                    StepReport::stopped,
+                );
                 report.ended = Some(self.now);
-                let stuck = Fault { kind: FaultKind::Unkillable, reason: "it is stuck".into(), is_before_start: false };
+                let stuck = Fault {
+                    kind: FaultKind::Unkillable,
+                    reason: "it is stuck".into(),
+                    is_before_start: false,
+                };
                 report.fault = (mishap == Some(true)).then(|| stuck.into());
                 *supervisor = Supervisor::Gone(SupervisorExit::Ended(Box::new(report)));
                 self.note(format_args!("{step} ends on n{}", host + 1));
@@ -232,8 +301,18 @@ impl World {
     }
 
     fn notice_end(&mut self, host: usize, step: StepKey) {
-        let Host { ledger: Some(ledger), connection, supervisors, .. } = &mut self.hosts[host] else { return };
-        let Some(Supervisor::Gone(supervisor_exit)) = supervisors.get(&step).cloned() else { return };
+        let Host {
+            ledger: Some(ledger),
+            connection,
+            supervisors,
+            ..
+        } = &mut self.hosts[host]
+        else {
+            return;
+        };
+        let Some(Supervisor::Gone(supervisor_exit)) = supervisors.get(&step).cloned() else {
+            return;
+        };
         if let Some(report) = ledger.settle(step, supervisor_exit) {
             for &id in connection.iter() {
                 self.connections[id].up.push_back(Up::Ended(step, report.clone()));

@@ -14,32 +14,56 @@ impl World {
                 "a retry made a second job"
             );
         }
-        for (Submitted { answer, may_be_lost, .. }, made) in self.submissions.iter().zip(made) {
+        for (
+            Submitted {
+                answer, may_be_lost, ..
+            },
+            made,
+        ) in self.submissions.iter().zip(made)
+        {
             let printed = answer.and_then(Result::ok);
-            assert!(printed.is_none() || printed == made || *may_be_lost, "job {printed:?} is lost");
+            assert!(
+                printed.is_none() || printed == made || *may_be_lost,
+                "job {printed:?} is lost"
+            );
         }
 
-        let Some(Leader { cluster, sessions, .. }) = &self.leader else { return };
+        let Some(Leader { cluster, sessions, .. }) = &self.leader else {
+            return;
+        };
         for (&id, job) in self.disk.jobs.iter().filter(|(_, job)| !job.has_ended()) {
-            assert_eq!(cluster.job(id).map(|own| &**own), Some(job), "memory and the disk differ");
+            assert_eq!(
+                cluster.job(id).map(|own| &**own),
+                Some(job),
+                "memory and the disk differ"
+            );
         }
         for (host, session) in self.hosts.iter().zip(sessions) {
             let mut taken = IndexSet::default();
             for allocation in self.allocations_on(&host.name) {
-                assert!(!taken.intersects(&allocation.cpus), "two jobs have a CPU of {}", host.name);
+                assert!(
+                    !taken.intersects(&allocation.cpus),
+                    "two jobs have a CPU of {}",
+                    host.name
+                );
                 taken.add(&allocation.cpus);
             }
             assert_eq!(cluster.node(&host.name).unwrap().used_cpus, taken.len());
             if self.is_harsh && session.is_err_and(|since| since.plus_seconds(NODE_TIMEOUT_SECONDS) <= cluster.now()) {
                 let is_kept = |job: &Job| job.is_running() && job.allocation_on(&host.name).is_some();
-                assert!(!self.disk.jobs.values().any(is_kept), "{} is dead, and still has a job", host.name);
+                assert!(
+                    !self.disk.jobs.values().any(is_kept),
+                    "{} is dead, and still has a job",
+                    host.name
+                );
             }
         }
     }
 
     fn allocations_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a NodeAllocation> {
         let live = self.disk.jobs.values().filter(|job| !job.has_ended());
-        live.flat_map(Job::held_allocations).filter(move |allocation| allocation.node == node)
+        live.flat_map(Job::held_allocations)
+            .filter(move |allocation| allocation.node == node)
     }
 
     /// Of a record that has just been committed.
@@ -47,7 +71,11 @@ impl World {
         let job = &self.disk.jobs[id];
         match event {
             Event::Created(_) => {
-                assert_eq!(*self.keys_of_ids.entry(*id).or_insert(job.key), job.key, "the id {id} is given twice");
+                assert_eq!(
+                    *self.keys_of_ids.entry(*id).or_insert(job.key),
+                    job.key,
+                    "the id {id} is given twice"
+                );
             }
             Event::Started { .. } => {
                 if let Some(asked) = &job.request.dependency {
@@ -55,9 +83,10 @@ impl World {
                 }
                 self.excuse_late_scripts_in_the_way_of(*id);
             }
-            Event::Ending { outcome: Outcome::Stopped(StopReason::Preempted { .. }), .. } => {
-                _ = self.disturbed.insert(job.family())
-            }
+            Event::Ending {
+                outcome: Outcome::Stopped(StopReason::Preempted { .. }),
+                ..
+            } => _ = self.disturbed.insert(job.family()),
             _ => {}
         }
     }
@@ -75,11 +104,17 @@ impl World {
 
     fn check_dependency(&self, id: JobId, asked: &Dependency) {
         for condition in &asked.conditions {
-            let Awaited::Job(dependency_type, target) = condition.on else { continue };
+            let Awaited::Job(dependency_type, target) = condition.on else {
+                continue;
+            };
             let members = || self.disk.jobs.values().filter(|job| job.family() == target.id());
-            let successes: u32 = members().filter(|job| job.state() == JobState::Completed).map(Job::count).sum();
-            let has_succeeded =
-                members().next().is_some_and(|job| job.request.array.as_ref().map_or(1, |all| all.count) == successes);
+            let successes: u32 = members()
+                .filter(|job| job.state() == JobState::Completed)
+                .map(Job::count)
+                .sum();
+            let has_succeeded = members()
+                .next()
+                .is_some_and(|job| job.request.array.as_ref().map_or(1, |all| all.count) == successes);
             let is_met = match dependency_type {
                 DependencyType::Succeeded => has_succeeded,
                 DependencyType::Failed => !has_succeeded && members().all(Job::has_ended),
@@ -100,9 +135,19 @@ impl World {
         if cluster.has_backlog() || cluster.awaits_nodes_until().is_some() {
             return;
         }
-        let holders = || self.disk.jobs.values().filter(|job| job.run.is_some() && !job.has_ended());
+        let holders = || {
+            self.disk
+                .jobs
+                .values()
+                .filter(|job| job.run.is_some() && !job.has_ended())
+        };
         let is_ready = |job: &&Job| {
-            let throttle = job.request.array.as_ref().and_then(|array| array.throttle).unwrap_or(u32::MAX);
+            let throttle = job
+                .request
+                .array
+                .as_ref()
+                .and_then(|array| array.throttle)
+                .unwrap_or(u32::MAX);
             let running = holders().filter(|other| other.family() == job.family()).count() as u32;
             job.is_pending() && job.hold.is_none() && job.dependency.is_none() && running < throttle
         };
@@ -111,21 +156,38 @@ impl World {
             return;
         }
         let partitions = cluster.view().partitions;
-        let nodes_of =
-            |job: &Job| &partitions.iter().find(|partition| partition.name == job.request.partitions[0]).unwrap().nodes;
+        let nodes_of = |job: &Job| {
+            &partitions
+                .iter()
+                .find(|partition| partition.name == job.request.partitions[0])
+                .unwrap()
+                .nodes
+        };
         let fits_on = |job: &Job, is_allowed: &dyn Fn(&String) -> bool| {
             let has_failed = |node: &String| job.faults().iter().any(|met| met.node == *node);
             let is_free =
                 |node: &&String| cluster.takes_jobs(node) && self.allocations_on(node).count() < 2 && !has_failed(node);
-            nodes_of(job).iter().filter(is_free).filter(|node| is_allowed(node)).count() as u32
+            nodes_of(job)
+                .iter()
+                .filter(is_free)
+                .filter(|node| is_allowed(node))
+                .count() as u32
                 >= job.request.shape.least_nodes()
         };
-        let first_end = holders().map(|job| if job.is_running() { job.expires() } else { self.now }).min();
-        assert!(!ready.iter().all(|job| fits_on(job, &|_| true)), "every waiting job fits");
+        let first_end = holders()
+            .map(|job| if job.is_running() { job.expires() } else { self.now })
+            .min();
+        assert!(
+            !ready.iter().all(|job| fits_on(job, &|_| true)),
+            "every waiting job fits"
+        );
         for job in &ready {
             let is_short = first_end.is_none_or(|end| job.limits.time_limit.after(self.now) <= end);
-            let is_unwanted =
-                |node: &String| ready.iter().all(|other| other.id == job.id || !nodes_of(other).contains(node));
+            let is_unwanted = |node: &String| {
+                ready
+                    .iter()
+                    .all(|other| other.id == job.id || !nodes_of(other).contains(node))
+            };
             assert!(
                 !fits_on(job, &|node| is_short || is_unwanted(node)),
                 "job {} fits, and would delay no one:\n{}",
@@ -137,7 +199,9 @@ impl World {
 
     pub(super) fn describe_live_jobs(&self) -> String {
         let describe = |job: &Job| {
-            let EffectiveLimits { partition, time_limit, .. } = &job.limits;
+            let EffectiveLimits {
+                partition, time_limit, ..
+            } = &job.limits;
             let nodes = hostlist::compress(job.nodes());
             let phase = &job.phase;
             let hold = job.hold;
@@ -148,7 +212,12 @@ impl World {
                 job.id
             )
         };
-        self.disk.jobs.values().filter(|job| !job.has_ended()).map(describe).collect()
+        self.disk
+            .jobs
+            .values()
+            .filter(|job| !job.has_ended())
+            .map(describe)
+            .collect()
     }
 
     pub(super) fn is_at_rest(&self) -> bool {
@@ -162,21 +231,38 @@ impl World {
             let script = job.step_key(StepId::Batch);
             let has_run = self.scripts_run.contains(&script);
             let has_finished = job.phase == Phase::Ended(Outcome::Finished);
-            assert!(!has_finished || (has_run && job.exit == exit_of(job.id)), "{script} has a false record");
+            assert!(
+                !has_finished || (has_run && job.exit == exit_of(job.id)),
+                "{script} has a false record"
+            );
 
             let is_last = job.attempt == self.disk.jobs[&job.id].attempt;
             let has_met_fault = job.ending_fault().is_some();
-            if job.ending_fault().is_some_and(|met| met.is_before_script || job.request.requeue) {
+            if job
+                .ending_fault()
+                .is_some_and(|met| met.is_before_script || job.request.requeue)
+            {
                 assert!(!is_last, "{script} is ended by its node's fault");
-                assert!(!has_run || job.request.requeue, "{script} is requeued against its owner's wish");
+                assert!(
+                    !has_run || job.request.requeue,
+                    "{script} is requeued against its owner's wish"
+                );
             }
             let is_undisturbed = !self.is_harsh && !self.disturbed.contains(&job.family());
             if is_undisturbed && self.must_survive.contains(&script) {
-                assert!(has_finished || has_met_fault, "the restore has harmed {script}: {:?}", job.phase);
+                assert!(
+                    has_finished || has_met_fault,
+                    "the restore has harmed {script}: {:?}",
+                    job.phase
+                );
             }
             if is_undisturbed && !self.disturbed_by_restore.contains(&job.family()) {
                 let is_hopeless = job.stopped() == Some(&StopReason::HopelessDependency);
-                assert!(has_finished || is_hopeless || has_met_fault, "a restart has harmed {script}: {:?}", job.phase);
+                assert!(
+                    has_finished || is_hopeless || has_met_fault,
+                    "a restart has harmed {script}: {:?}",
+                    job.phase
+                );
                 assert_eq!(job.node_failures, 0, "a fault has used up one of the tries of {script}");
             }
         }

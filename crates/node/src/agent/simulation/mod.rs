@@ -190,7 +190,11 @@ impl World {
     fn let_time_pass(&mut self) {
         self.now = self.now.plus_seconds(self.rng.i64(0..NODE_TIMEOUT_SECONDS));
         let is_too_old = |at: Timestamp| at.plus_seconds(LONGEST_DELAY_SECONDS) < self.now;
-        for old in self.connections.iter_mut().filter(|old| old.abandoned.is_some_and(is_too_old)) {
+        for old in self
+            .connections
+            .iter_mut()
+            .filter(|old| old.abandoned.is_some_and(is_too_old))
+        {
             old.up.clear();
         }
         self.round(|_, _| ());
@@ -224,8 +228,17 @@ fn play_seeds(is_harsh: bool, expected: JobState) {
     for seed in named.clone().unwrap_or(SEEDS) {
         let mut world = World::new(seed, is_harsh);
         let played = catch_unwind(AssertUnwindSafe(|| world.play()));
-        assert!(played.is_ok(), "{}\nto play it again: SEEDS={seed}..{}", world.story.join("\n"), seed + 1);
-        seen += world.disk.attempts().filter(|attempt| attempt.job.state() == expected).count() as u64;
+        assert!(
+            played.is_ok(),
+            "{}\nto play it again: SEEDS={seed}..{}",
+            world.story.join("\n"),
+            seed + 1
+        );
+        seen += world
+            .disk
+            .attempts()
+            .filter(|attempt| attempt.job.state() == expected)
+            .count() as u64;
     }
     assert!(named.is_some() || seen > SEEDS.end / 2, "only {seen} are {expected:?}");
 }

@@ -28,7 +28,11 @@ impl World {
         }
         let hook = self.has_hooks.then(|| "/hook".into());
         let config = Config {
-            node_timeout_seconds: if self.is_harsh { NODE_TIMEOUT_SECONDS as u32 } else { u32::MAX },
+            node_timeout_seconds: if self.is_harsh {
+                NODE_TIMEOUT_SECONDS as u32
+            } else {
+                u32::MAX
+            },
             ended_job_seconds: ENDED_JOB_SECONDS,
             prolog: hook.clone(),
             epilog: hook,
@@ -40,10 +44,18 @@ impl World {
             .take_lead(self.disk.store.lease().unwrap(), Timestamp(self.epoch as i64 + 1))
             .unwrap()
             .unwrap();
-        let snapshot = self.disk.store.snapshot(self.now.plus_seconds(-i64::from(ENDED_JOB_SECONDS))).unwrap();
+        let snapshot = self
+            .disk
+            .store
+            .snapshot(self.now.plus_seconds(-i64::from(ENDED_JOB_SECONDS)))
+            .unwrap();
         let cluster = Cluster::new(config, snapshot, self.now);
         let sessions = vec![Err(self.now); self.hosts.len()];
-        self.leader = Some(Leader { cluster, epoch: self.epoch, sessions });
+        self.leader = Some(Leader {
+            cluster,
+            epoch: self.epoch,
+            sessions,
+        });
         self.note(format_args!("the server starts"));
         self.round(|_, _| ());
     }
@@ -56,7 +68,10 @@ impl World {
     pub(super) fn back_up(&mut self) {
         if self.leader.is_some() {
             self.note(format_args!("a backup is taken"));
-            self.backup = Some(self.disk.copy(Backup { taken: self.now, ..Backup::default() }));
+            self.backup = Some(self.disk.copy(Backup {
+                taken: self.now,
+                ..Backup::default()
+            }));
         }
     }
 
@@ -64,7 +79,10 @@ impl World {
     pub(super) fn restore(&mut self) {
         let Some(backup) = &self.backup else { return };
         let mark = backup.store.backup_mark().unwrap().unwrap();
-        let restored = backup.copy(Backup { last_replaced: self.disk.store.last_id_in_use().unwrap(), ..mark });
+        let restored = backup.copy(Backup {
+            last_replaced: self.disk.store.last_id_in_use().unwrap(),
+            ..mark
+        });
         self.kill_server();
         self.note(format_args!("the backup is restored"));
         let lost = std::mem::replace(&mut self.disk, restored);
@@ -81,8 +99,15 @@ impl World {
             submission.may_be_lost = true;
         }
         // Whatever the backup has of these, they have run since, or will be asked for again by no one.
-        self.disturbed_by_restore.extend(self.disk.jobs.values().chain(lost.jobs.values()).map(Job::family));
-        self.held_in_backup = self.disk.jobs.values().filter(|job| job.hold.is_some()).map(Job::family).collect();
+        self.disturbed_by_restore
+            .extend(self.disk.jobs.values().chain(lost.jobs.values()).map(Job::family));
+        self.held_in_backup = self
+            .disk
+            .jobs
+            .values()
+            .filter(|job| job.hold.is_some())
+            .map(Job::family)
+            .collect();
     }
 
     /// Returns the command's answer, if its client gets it.
@@ -119,8 +144,15 @@ impl World {
                 for StepNode { node, .. } in &step.parts[parts] {
                     let running = self.hosts[self.host_named(node)].running();
                     let given_up = running.filter(|&step| !leader.cluster.expects(node, step)).collect();
-                    let job = Job { steps: Vec::new(), ..Job::clone(&job) };
-                    let held = AdoptableStep { job, components: Vec::new(), step: step.clone() };
+                    let job = Job {
+                        steps: Vec::new(),
+                        ..Job::clone(&job)
+                    };
+                    let held = AdoptableStep {
+                        job,
+                        components: Vec::new(),
+                        step: step.clone(),
+                    };
                     self.order(leader, node, Down::Launch(Quiet(held.into()), given_up));
                 }
             }
@@ -150,10 +182,16 @@ impl World {
     pub(super) fn hear(&mut self, id: usize) {
         let repeats = self.fails(8);
         let epoch = self.leader.as_ref().map(|leader| leader.epoch);
-        let Some(connection) = self.connections.get_mut(id).filter(|connection| Some(connection.epoch) == epoch) else {
+        let Some(connection) = self
+            .connections
+            .get_mut(id)
+            .filter(|connection| Some(connection.epoch) == epoch)
+        else {
             return;
         };
-        let Some(message) = connection.up.pop_front() else { return };
+        let Some(message) = connection.up.pop_front() else {
+            return;
+        };
         if repeats && !matches!(message, Up::Hello(_)) {
             connection.up.push_front(message.clone());
         }
@@ -162,7 +200,9 @@ impl World {
             Up::Hello(hello) => self.join(id, hello.0, hello.1),
             Up::Ended(step, report) => {
                 let fault = report.fault.as_ref().map(|fault| fault.kind);
-                self.note(format_args!("the server hears from {name} that {step} has ended, with the fault {fault:?}"));
+                self.note(format_args!(
+                    "the server hears from {name} that {step} has ended, with the fault {fault:?}"
+                ));
                 self.round(|cluster, _| cluster.step_reported(&name, step, *report));
             }
             Up::EpilogEnded((job, attempt), failure) => {
@@ -200,8 +240,11 @@ impl World {
     pub(super) fn drop_session(&mut self, host: usize) {
         let now = self.now;
         let name = self.hosts[host].name.clone();
-        if let Some(session) =
-            self.leader.as_mut().map(|leader| &mut leader.sessions[host]).filter(|session| session.is_ok())
+        if let Some(session) = self
+            .leader
+            .as_mut()
+            .map(|leader| &mut leader.sessions[host])
+            .filter(|session| session.is_ok())
         {
             *session = Err(now);
             self.note(format_args!("the server loses {name}"));

@@ -17,7 +17,10 @@ impl Submitted {
 }
 
 fn root() -> Principal {
-    Principal { role: Role::Root, ..Principal::default() }
+    Principal {
+        role: Role::Root,
+        ..Principal::default()
+    }
 }
 
 impl World {
@@ -26,38 +29,72 @@ impl World {
     }
 
     fn some_partition(&mut self) -> Vec<String> {
-        vec![self.rng.choice(["left", "left", "right", "right", "right", "urgent"]).unwrap().into()]
+        vec![
+            self.rng
+                .choice(["left", "left", "right", "right", "right", "urgent"])
+                .unwrap()
+                .into(),
+        ]
     }
 
     fn some_dependency(&mut self) -> Option<Dependency> {
-        let dependency_types =
-            [DependencyType::Succeeded, DependencyType::Succeeded, DependencyType::Failed, DependencyType::Ended];
+        let dependency_types = [
+            DependencyType::Succeeded,
+            DependencyType::Succeeded,
+            DependencyType::Failed,
+            DependencyType::Ended,
+        ];
         let mut conditions = Vec::new();
         for _ in 0..self.rng.usize(1..=2) {
             let target = self.rng.choice(&self.submissions)?.answer?.ok()?;
             let on = Awaited::Job(self.rng.choice(dependency_types)?, DependencyTarget::Job(target));
-            conditions.push(Condition { on, verdict: ConditionState::Open });
+            conditions.push(Condition {
+                on,
+                verdict: ConditionState::Open,
+            });
         }
         Some(Dependency { any: false, conditions })
     }
 
     pub(super) fn submit_new(&mut self) {
         let partitions = self.some_partition();
-        let nodes = if partitions == ["urgent"] { 1 } else { self.rng.u32(1..=2) };
+        let nodes = if partitions == ["urgent"] {
+            1
+        } else {
+            self.rng.u32(1..=2)
+        };
         let array_tasks = (self.rng.u32(..4) == 0).then(|| IndexSet::from_iter([0, 2, 4]));
         let request = JobSettings {
             partitions,
-            shape: Shape { nodes: Some(NodeCount::exactly(nodes)), tasks: Some(nodes), ..Shape::default() },
+            shape: Shape {
+                nodes: Some(NodeCount::exactly(nodes)),
+                tasks: Some(nodes),
+                ..Shape::default()
+            },
             time_limit: Some(self.some_time_limit()),
-            array: array_tasks.as_ref().map(|tasks| ArrayRequest::over(tasks, self.rng.bool().then_some(2))),
-            dependency: if self.rng.u32(..3) == 0 { self.some_dependency() } else { None },
+            array: array_tasks
+                .as_ref()
+                .map(|tasks| ArrayRequest::over(tasks, self.rng.bool().then_some(2))),
+            dependency: if self.rng.u32(..3) == 0 {
+                self.some_dependency()
+            } else {
+                None
+            },
             cancel_if_hopeless: true,
             requeue: self.rng.bool(),
             ..JobSettings::default()
         };
         let key = IdempotencyKey(self.submissions.len() as u64);
-        let submission = Submission { key, components: vec![request.into()], array_tasks };
-        self.submissions.push(Submitted { submission, answer: None, may_be_lost: false });
+        let submission = Submission {
+            key,
+            components: vec![request.into()],
+            array_tasks,
+        };
+        self.submissions.push(Submitted {
+            submission,
+            answer: None,
+            may_be_lost: false,
+        });
         self.submit(self.submissions.len() - 1);
     }
 
@@ -68,7 +105,11 @@ impl World {
     }
 
     fn submit(&mut self, number: usize) {
-        if self.leader.as_ref().is_none_or(|leader| leader.cluster.awaits_nodes_until().is_some()) {
+        if self
+            .leader
+            .as_ref()
+            .is_none_or(|leader| leader.cluster.awaits_nodes_until().is_some())
+        {
             return;
         }
         let submission = self.submissions[number].submission.clone();
@@ -76,16 +117,25 @@ impl World {
             if let Some(id) = disk.store.ended_submission(0, submission.key, Timestamp(0)).unwrap() {
                 return Ok(id);
             }
-            let targets =
-                submission.components[0].dependency.iter().flat_map(Dependency::targets).map(DependencyTarget::id);
-            cluster
-                .recall_past(disk.store.past_jobs(&Vec::from_iter(targets.filter(|&id| !cluster.knows(id)))).unwrap());
+            let targets = submission.components[0]
+                .dependency
+                .iter()
+                .flat_map(Dependency::targets)
+                .map(DependencyTarget::id);
+            cluster.recall_past(
+                disk.store
+                    .past_jobs(&Vec::from_iter(targets.filter(|&id| !cluster.knows(id))))
+                    .unwrap(),
+            );
             cluster.submit(&Principal::default(), submission, Some(StoredScript::default()))
         });
         self.note(format_args!("submission {number} gets {answer:?}"));
         if let Some(Err(refusal)) = &answer {
             let is_lost = |on| self.disturbed_by_restore.contains(on);
-            assert!(matches!(refusal, Refusal::BadDependency { on, .. } if is_lost(on)), "{refusal:?}");
+            assert!(
+                matches!(refusal, Refusal::BadDependency { on, .. } if is_lost(on)),
+                "{refusal:?}"
+            );
         }
         self.submissions[number].answer = answer.map(|answer| answer.map_err(drop));
     }
@@ -94,9 +144,14 @@ impl World {
         if self.leader.as_ref()?.cluster.awaits_nodes_until().is_some() {
             return None;
         }
-        let job = self.rng.choice(Vec::from_iter(self.disk.jobs.values().filter(|job| is_wanted(job))))?;
+        let job = self
+            .rng
+            .choice(Vec::from_iter(self.disk.jobs.values().filter(|job| is_wanted(job))))?;
         let tasks = job.array.as_ref().map(|place| place.tasks.lowest(1));
-        Some(JobRef { tasks, ..job.family().into() })
+        Some(JobRef {
+            tasks,
+            ..job.family().into()
+        })
     }
 
     fn act(&mut self, name: JobRef, action: Action) {
@@ -105,14 +160,22 @@ impl World {
     }
 
     pub(super) fn disturb_a_job(&mut self) {
-        let Some(name) = self.some_job(Job::is_running) else { return };
+        let Some(name) = self.some_job(Job::is_running) else {
+            return;
+        };
         self.disturbed.insert(name.id);
-        let action = if self.rng.bool() { Action::Cancel } else { Action::Requeue { hold: self.rng.bool() } };
+        let action = if self.rng.bool() {
+            Action::Cancel
+        } else {
+            Action::Requeue { hold: self.rng.bool() }
+        };
         self.act(name, action);
     }
 
     pub(super) fn update_a_job(&mut self) {
-        let Some(name) = self.some_job(|job| job.is_pending() && job.hold.is_none()) else { return };
+        let Some(name) = self.some_job(|job| job.is_pending() && job.hold.is_none()) else {
+            return;
+        };
         let action = match self.rng.u32(..4) {
             0 => Action::Hold(None),
             1 => Action::Change(vec![Change::Partitions(self.some_partition())]),
@@ -124,7 +187,9 @@ impl World {
 
     /// Its owner looks, and cancels one that has run since a backup.
     pub(super) fn see_to_a_held_job(&mut self) {
-        let Some(name) = self.some_job(|job| job.is_pending() && job.hold.is_some()) else { return };
+        let Some(name) = self.some_job(|job| job.is_pending() && job.hold.is_some()) else {
+            return;
+        };
         let mut jobs = self.disk.jobs.values().filter(|job| job.is_named_by(&name));
         let may_have_run =
             jobs.any(|job| job.hold_cause() == Some(HoldCause::Restore)) || self.held_in_backup.contains(&name.id);
@@ -153,7 +218,9 @@ impl World {
     }
 
     pub(super) fn start_a_step(&mut self) {
-        let Some(name) = self.some_job(Job::is_running) else { return };
+        let Some(name) = self.some_job(Job::is_running) else {
+            return;
+        };
         let id = self.disk.jobs.values().find(|job| job.is_named_by(&name)).unwrap().id;
         let key = IdempotencyKey(self.rng.u64(..));
         self.round(|cluster, _| cluster.start_steps(&Principal::default(), key, &[(id, StepRequest::default())]));

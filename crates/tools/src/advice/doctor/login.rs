@@ -15,7 +15,11 @@ pub(super) fn heavy_processes(view: &ClusterView) -> Option<Verdict> {
     let host = os::host_name().ok()?;
     if view.nodes.iter().any(|node| {
         node.record.name == host
-            || node.record.registration.as_ref().is_some_and(|registration| registration.is_virtual)
+            || node
+                .record
+                .registration
+                .as_ref()
+                .is_some_and(|registration| registration.is_virtual)
     }) {
         return None;
     }
@@ -31,14 +35,26 @@ pub(super) fn heavy_processes(view: &ClusterView) -> Option<Verdict> {
         let cpu: u64 = cpu.parse().ok()?;
         let is_heavy =
             (cpu >= HEAVY_CPU_SECONDS && cpu * 2 >= age) || memory.parse::<f64>().ok()? >= HEAVY_MEMORY_PERCENT;
-        (is_heavy && uid.parse::<u32>().ok()? >= FIRST_USER_UID)
-            .then(|| format!("{name} of {user} (process {pid}: {} min of CPU time, {memory}% of memory)", cpu / 60))
+        (is_heavy && uid.parse::<u32>().ok()? >= FIRST_USER_UID).then(|| {
+            format!(
+                "{name} of {user} (process {pid}: {} min of CPU time, {memory}% of memory)",
+                cpu / 60
+            )
+        })
     };
-    let found: Vec<_> = String::from_utf8_lossy(&listed.stdout).lines().filter_map(heavy).take(10).collect();
+    let found: Vec<_> = String::from_utf8_lossy(&listed.stdout)
+        .lines()
+        .filter_map(heavy)
+        .take(10)
+        .collect();
     Some(if found.is_empty() {
         Verdict::new("login", Status::Ok, format!("Nothing long and heavy runs on {host}."))
     } else {
-        Verdict::new("login", Status::Warning, format!("These run on {host}, outside any job: {}.", found.join(", ")))
-            .fix("Ask their owners to use sbatch or salloc.")
+        Verdict::new(
+            "login",
+            Status::Warning,
+            format!("These run on {host}, outside any job: {}.", found.join(", ")),
+        )
+        .fix("Ask their owners to use sbatch or salloc.")
     })
 }

@@ -60,7 +60,10 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
             return Ok(());
         }
     };
-    let directory = match tempfile::Builder::new().prefix(".muster-doctor.").tempdir_in(std::env::current_dir()?) {
+    let directory = match tempfile::Builder::new()
+        .prefix(".muster-doctor.")
+        .tempdir_in(std::env::current_dir()?)
+    {
         Ok(directory) => directory,
         Err(error) => {
             let message = format!("The working directory cannot be written to: {error}");
@@ -68,16 +71,35 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
             return Ok(());
         }
     };
-    let named = ["MLM_LICENSE_FILE", "LM_LICENSE_FILE"].map(|name| std::env::var(name).unwrap_or_default()).join(":");
+    let named = ["MLM_LICENSE_FILE", "LM_LICENSE_FILE"]
+        .map(|name| std::env::var(name).unwrap_or_default())
+        .join(":");
     let brief = Brief {
         directory: directory.path().into(),
-        programs: arguments.programs.iter().cloned().chain(USUAL_PROGRAMS.map(Into::into)).collect(),
-        licence_servers: named.split([':', ',']).filter(|entry| entry.contains('@')).map(Into::into).collect(),
+        programs: arguments
+            .programs
+            .iter()
+            .cloned()
+            .chain(USUAL_PROGRAMS.map(Into::into))
+            .collect(),
+        licence_servers: named
+            .split([':', ','])
+            .filter(|entry| entry.contains('@'))
+            .map(Into::into)
+            .collect(),
         patience_seconds: arguments.patience.into(),
     };
     let (wanted, groups) = plan(arguments, &view, scheduler.is_slurm())?;
-    tell(doctor::of_service(&view, &wanted, &groups.iter().flat_map(|group| group.nodes.clone()).collect::<Vec<_>>()));
-    let jobs = Jobs { scheduler: &scheduler, account: arguments.account.as_deref(), brief: &brief };
+    tell(doctor::of_service(
+        &view,
+        &wanted,
+        &groups.iter().flat_map(|group| group.nodes.clone()).collect::<Vec<_>>(),
+    ));
+    let jobs = Jobs {
+        scheduler: &scheduler,
+        account: arguments.account.as_deref(),
+        brief: &brief,
+    };
     let here = probe::look(&brief);
     let mut nodes = Vec::<Sight>::new();
     let mut queue: Vec<_> = groups.into_iter().rev().collect();
@@ -86,12 +108,21 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
         match jobs.probe(&group) {
             Ok(sights) => {
                 nodes.extend(sights);
-                pair = pair.or(group.nodes.get(..2).map(|two| Group { nodes: two.into(), ..group.clone() }));
+                pair = pair.or(group.nodes.get(..2).map(|two| Group {
+                    nodes: two.into(),
+                    ..group.clone()
+                }));
             }
             // The account may be allowed only smaller jobs.
             Err(failure) if failure.is_limit() && group.nodes.len() > 1 => {
                 let half = group.nodes.split_off(group.nodes.len() / 2);
-                queue.extend([Group { nodes: half, ..group.clone() }, group]);
+                queue.extend([
+                    Group {
+                        nodes: half,
+                        ..group.clone()
+                    },
+                    group,
+                ]);
             }
             Err(failure) => {
                 queue.retain(|other| !failure.is_refusal || other.partition != group.partition);
@@ -101,10 +132,18 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
         }
     }
     if !nodes.is_empty() {
-        tell(Verdict::new("submit", Status::Ok, "You may submit, and your jobs start."));
+        tell(Verdict::new(
+            "submit",
+            Status::Ok,
+            "You may submit, and your jobs start.",
+        ));
         let is_personal = view.nodes.iter().all(|node| {
             node.record.name == here.machine
-                || node.record.registration.as_ref().is_some_and(|registration| registration.is_virtual)
+                || node
+                    .record
+                    .registration
+                    .as_ref()
+                    .is_some_and(|registration| registration.is_virtual)
         });
         for mut verdict in doctor::of_nodes(&here, &nodes, &arguments.programs) {
             // With no root and no neighbours, that is to be expected.
@@ -117,7 +156,12 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
     }
     nodes.push(here);
     tell(doctor::of_licences(&view, &brief.licence_servers, &nodes));
-    scheduler.is_administrator().then(|| login::heavy_processes(&view)).flatten().into_iter().for_each(tell);
+    scheduler
+        .is_administrator()
+        .then(|| login::heavy_processes(&view))
+        .flatten()
+        .into_iter()
+        .for_each(tell);
     Ok(())
 }
 
@@ -126,11 +170,16 @@ fn plan(arguments: &Arguments, view: &ClusterView, is_slurm: bool) -> Result<(Ve
     let listed = arguments.nodelist.as_ref().map(|hosts| &hosts.0);
     let is_sample = is_slurm && listed.is_none();
     let is_chosen = |partition: &&PartitionView| {
-        arguments.partition.as_ref().map_or(partition.is_default || !is_sample, |name| *name == partition.name)
+        arguments
+            .partition
+            .as_ref()
+            .map_or(partition.is_default || !is_sample, |name| *name == partition.name)
     };
     let mut partitions: Vec<_> = view.partitions.iter().filter(is_chosen).collect();
     partitions.sort_by_key(|partition| !partition.is_default);
-    partitions.first().context("there is no such partition; sinfo lists them, and --partition chooses one")?;
+    partitions
+        .first()
+        .context("there is no such partition; sinfo lists them, and --partition chooses one")?;
     let has_room = |name: &String| {
         let node = view.nodes.iter().find(|node| node.record.name == *name);
         node.is_some_and(|node| doctor::has_room(node, probe::MEMORY_MB))
@@ -141,9 +190,19 @@ fn plan(arguments: &Arguments, view: &ClusterView, is_slurm: bool) -> Result<(Ve
         let is_new = |name: &&String| !wanted.contains(*name) && listed.is_none_or(|listed| listed.contains(name));
         let new: Vec<_> = partition.nodes.iter().filter(is_new).cloned().collect();
         let free: Vec<_> = new.iter().filter(|name| has_room(name)).cloned().collect();
-        let size = partition.max_nodes.map_or(MOST_NODES, |most| MOST_NODES.min(most as usize)).max(1);
-        let group = |nodes: &[String]| Group { partition: partition.clone(), nodes: nodes.into() };
-        groups.extend(free.chunks(size).map(group).take(if is_sample { 1 } else { usize::MAX }));
+        let size = partition
+            .max_nodes
+            .map_or(MOST_NODES, |most| MOST_NODES.min(most as usize))
+            .max(1);
+        let group = |nodes: &[String]| Group {
+            partition: partition.clone(),
+            nodes: nodes.into(),
+        };
+        groups.extend(
+            free.chunks(size)
+                .map(group)
+                .take(if is_sample { 1 } else { usize::MAX }),
+        );
         wanted.extend(new);
     }
     let stray = listed.into_iter().flatten().find(|name| !wanted.contains(name));

@@ -1,7 +1,7 @@
 //! The doctor's probe, of which one runs on each node, and its conductor, which talks to them through `srun`.
 //!
-//! Each probe says where it listens. The conductor tells them all; each then gives its time, calls the others, says what
-//! it saw, and last tries to take too much memory, which may be the end of it.
+//! Each probe says where it listens. The conductor tells them all; each then gives its time, calls the others, says
+//! what it saw, and last tries to take too much memory, which may be the end of it.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -122,13 +122,23 @@ fn version(program: &Path) -> Option<String> {
     let told = if real.ends_with("bin/matlab") {
         fs::read_to_string(real.parent()?.with_file_name("VersionInfo.xml")).ok()
     } else {
-        let output = Command::new("timeout").arg("10").arg(program).arg("--version").stdin(Stdio::null()).output().ok();
+        let output = Command::new("timeout")
+            .arg("10")
+            .arg(program)
+            .arg("--version")
+            .stdin(Stdio::null())
+            .output()
+            .ok();
         output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
     };
     let has_number =
         |line: &&str| line.contains(|c: char| c.is_ascii_digit()) && !line.starts_with("<?") && !line.starts_with("<!");
-    let line =
-        told.as_deref().unwrap_or_default().lines().find(has_number).map(|line| line.trim().chars().take(80).collect());
+    let line = told
+        .as_deref()
+        .unwrap_or_default()
+        .lines()
+        .find(has_number)
+        .map(|line| line.trim().chars().take(80).collect());
     Some(line.unwrap_or(format!("{}, of {} bytes", real.display(), real.metadata().ok()?.len())))
 }
 
@@ -160,7 +170,12 @@ pub(super) fn look(brief: &Brief) -> Sight {
         scratch_fault: try_writing(&std::env::temp_dir())
             .err()
             .map(|error| format!("TMPDIR cannot be written to: {}", error.kind())),
-        modules: Host { work_dir: "/".into() }.modules(&[]).unwrap_or_default().available.into_iter().collect(),
+        modules: Host { work_dir: "/".into() }
+            .modules(&[])
+            .unwrap_or_default()
+            .available
+            .into_iter()
+            .collect(),
         programs: brief
             .programs
             .iter()
@@ -186,10 +201,18 @@ fn probe(brief: &Brief) -> Result<()> {
     say(&Said::Time(node.clone(), dates::now()))?;
     std::thread::scope(|scope| {
         let calls = peers.iter().map(|peer| {
-            let host = if peer.machine == sight.machine { "localhost" } else { &peer.machine };
+            let host = if peer.machine == sight.machine {
+                "localhost"
+            } else {
+                &peer.machine
+            };
             scope.spawn(move || (!answers(host, peer.port)).then(|| peer.node.clone()))
         });
-        sight.unreached = calls.collect::<Vec<_>>().into_iter().filter_map(|call| call.join().ok()?).collect();
+        sight.unreached = calls
+            .collect::<Vec<_>>()
+            .into_iter()
+            .filter_map(|call| call.join().ok()?)
+            .collect();
     });
     say(&Said::Saw(sight.into()))?;
     // The others may still be calling.
@@ -201,18 +224,23 @@ fn probe(brief: &Brief) -> Result<()> {
 /// `srun` has all its options.
 pub(super) fn conduct(mut srun: Command, nodes: usize, brief: &Brief) -> Result<Heard> {
     // The others would wait for a probe that has failed.
-    srun.arg(format!("--wait={PATIENCE_AFTER_FAILURE_SECONDS}")).arg(std::env::current_exe()?).args([
-        "probe",
-        "look",
-        &serde_json::to_string(brief)?,
-    ]);
+    srun.arg(format!("--wait={PATIENCE_AFTER_FAILURE_SECONDS}"))
+        .arg(std::env::current_exe()?)
+        .args(["probe", "look", &serde_json::to_string(brief)?]);
     let mut complaints = tempfile::tempfile().or_else(|_| tempfile::tempfile_in(&brief.directory))?;
-    let mut srun = srun.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(complaints.try_clone()?).spawn()?;
+    let mut srun = srun
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(complaints.try_clone()?)
+        .spawn()?;
     let mut input = srun.stdin.take();
     let output = srun.stdout.take().context("srun has no output")?;
     let (sender, lines) = mpsc::channel();
     std::thread::spawn(move || {
-        BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        BufReader::new(output)
+            .lines()
+            .map_while(Result::ok)
+            .try_for_each(|line| sender.send(line))
     });
 
     let deadline = Instant::now() + Duration::from_secs(brief.patience_seconds);
@@ -232,7 +260,13 @@ pub(super) fn conduct(mut srun: Command, nodes: usize, brief: &Brief) -> Result<
             // It read its clock between the telling and now.
             Ok(Said::Time(node, at)) => drop(skews.insert(node, at.0 - at.0.max(told_at.0).min(dates::now().0))),
             Ok(Said::Saw(sight)) => {
-                sights.insert(sight.host.clone(), Sight { skew_ms: skews.remove(&sight.host).unwrap_or(0), ..*sight });
+                sights.insert(
+                    sight.host.clone(),
+                    Sight {
+                        skew_ms: skews.remove(&sight.host).unwrap_or(0),
+                        ..*sight
+                    },
+                );
                 input.take_if(|_| sights.len() == nodes);
             }
             Ok(Said::WasStopped(node, was)) => {
@@ -253,5 +287,10 @@ pub(super) fn conduct(mut srun: Command, nodes: usize, brief: &Brief) -> Result<
     io::Seek::rewind(&mut complaints).and_then(|()| complaints.read_to_end(&mut said))?;
     let sights = sights.into_values().collect();
     let started = peers.into_iter().map(|peer| peer.node).collect();
-    Ok(Heard { sights, started, complaints: String::from_utf8_lossy(&said).into_owned(), is_late })
+    Ok(Heard {
+        sights,
+        started,
+        complaints: String::from_utf8_lossy(&said).into_owned(),
+        is_late,
+    })
 }
