@@ -15,9 +15,8 @@ macro_rules! on_both {
         mod on_sqlite {
             $(#[test] fn $test() { super::$test(&super::new_file().1) })*
         }
-        #[cfg(feature = "postgres-tests")]
         mod on_postgres {
-            $(#[test] fn $test() {
+            $(#[test] #[ignore = "needs PostgreSQL"] fn $test() {
                 let server = crate::scratch::ScratchPostgres::new().unwrap();
                 super::$test(&muster_model::StoreLocation::Postgres(server.url()))
             })*

@@ -305,10 +305,10 @@ impl Completion {
 /// # Safety
 /// `start` is null, or points at `length` items that outlast the slice.
 unsafe fn slice<'a, T>(start: *const T, length: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
     if start.is_null() {
         &[]
     } else {
+        // SAFETY: the caller's promise.
         unsafe { std::slice::from_raw_parts(start, length) }
     }
 }

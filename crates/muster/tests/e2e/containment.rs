@@ -10,6 +10,7 @@ vec($x, $ARGV[0] << 20, 8) = 1; sleep $ARGV[1]' >bin/eat; chmod +x bin/eat"#;
 const LEFT: &str = r#"left() { find /sys/fs/cgroup -name "$(grep -om1 'muster\.[0-9a-f]\{8\}' cgroups)*" | wc -l; }"#;
 
 #[test]
+#[ignore = "needs root"]
 fn a_script_that_outgrows_its_memory_is_told_so_and_its_neighbour_is_not() {
     Site::new().expect(
         &format!(
@@ -27,6 +28,7 @@ fn a_script_that_outgrows_its_memory_is_told_so_and_its_neighbour_is_not() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_step_is_held_to_its_own_memory_and_all_steps_to_the_jobs() {
     Site::new().expect(
         &format!(
@@ -43,6 +45,7 @@ fn a_step_is_held_to_its_own_memory_and_all_steps_to_the_jobs() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn cached_files_count_towards_the_cgroups_peak_and_not_the_tasks() {
     let site = Site::new();
     site.run("srun --mem=500 dd if=/dev/zero of=file bs=1M count=100");
@@ -54,6 +57,7 @@ fn cached_files_count_towards_the_cgroups_peak_and_not_the_tasks() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_job_that_follows_another_has_its_own_limit_peak_and_fate() {
     let site = Site::new();
     site.expect(
@@ -74,6 +78,7 @@ fn a_job_that_follows_another_has_its_own_limit_peak_and_fate() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_task_cannot_widen_its_cpus() {
     Site::real().expect(
         r#"srun --hint=nomultithread sh -c 'taskset -pc "$0" $$ >/dev/null; nproc' $(cat /sys/devices/system/cpu/online)
@@ -91,6 +96,7 @@ const PROBE: &str =
     r#"probe='echo ${CUDA_VISIBLE_DEVICES-unset}$(for gpu in full zero; do head -c0 /dev/$gpu && printf :$gpu; done)'"#;
 
 #[test]
+#[ignore = "needs root"]
 fn a_task_can_open_only_its_own_gpus() {
     with_gpus("").expect(
         &format!(
@@ -104,6 +110,7 @@ fn a_task_can_open_only_its_own_gpus() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_site_can_leave_limits_unenforced() {
     with_gpus("enforce = []").expect(
         &format!(
@@ -116,6 +123,7 @@ fn a_site_can_leave_limits_unenforced() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn nothing_is_left_of_a_job_even_if_its_supervisor_is_killed() {
     Site::real().expect(
         &format!(
@@ -129,6 +137,7 @@ fn nothing_is_left_of_a_job_even_if_its_supervisor_is_killed() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn locked_memory_is_as_high_as_the_node_allows() {
     Site::real().expect(
         r#"most=$(ulimit -l unlimited 2>/dev/null; ulimit -Hl); ulimit -Sl 64; [ $(srun sh -c 'ulimit -l') = $most ] && echo same"#,

@@ -34,6 +34,7 @@ fn cluster() -> (ScratchPostgres, Site, [Daemon; 2], [Daemon; 2]) {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn a_standby_takes_over_and_a_restarted_agent_finds_it() {
     let (_database, site, [head, _spare], [a, _b]) = cluster();
     drop((head, a));
@@ -48,6 +49,7 @@ fn a_standby_takes_over_and_a_restarted_agent_finds_it() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn a_leader_that_wakes_up_deposed_does_nothing_of_its_own() {
     let (_database, site, [head, _spare], _agents) = cluster();
     head.signal(Signal::SIGSTOP);
@@ -63,6 +65,7 @@ fn a_leader_that_wakes_up_deposed_does_nothing_of_its_own() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn jobs_outlive_the_database() {
     let (database, site, _servers, _agents) = cluster();
     database.crash().unwrap();
@@ -75,6 +78,7 @@ fn jobs_outlive_the_database() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
 fn a_running_cluster_moves_to_postgres_and_its_backup_moves_back() {
     const PLACE: &str = "--config head.toml --state-dir head";
     let database = ScratchPostgres::new().unwrap();

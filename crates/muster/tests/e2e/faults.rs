@@ -1,22 +1,19 @@
 //! Disks that fill, clocks that jump, and files and readers that hang.
 
-#[cfg(any(feature = "root-tests", feature = "hpc-tests"))]
 use crate::daemons::Daemon;
 use crate::site::Site;
 
 /// Runs a daemon with a small disk of its own for its state.
-#[cfg(feature = "root-tests")]
 fn on_small_disk(name: &str) -> String {
     format!(r#"unshare --mount sh -c 'mkdir {name}; mount -t tmpfs -o size=8m tmpfs {name}; exec "$@"' - muster"#)
 }
 
-#[cfg(feature = "root-tests")]
 fn filler(daemon: &Daemon, name: &str) -> String {
     format!("/proc/{}/cwd/{name}/filler", daemon.pid())
 }
 
 #[test]
-#[cfg(feature = "root-tests")]
+#[ignore = "needs root"]
 fn a_server_with_a_full_disk_refuses_jobs_answers_questions_and_recovers() {
     let site = Site::with_head("");
     let server = Daemon::server_by(&site, "head", &on_small_disk("head"));
@@ -37,7 +34,7 @@ fn a_server_with_a_full_disk_refuses_jobs_answers_questions_and_recovers() {
 }
 
 #[test]
-#[cfg(feature = "root-tests")]
+#[ignore = "needs root"]
 fn a_failed_commit_drops_no_agent_and_keeps_a_cancellation_and_the_end_of_a_dead_salloc() {
     let site = Site::with_head("");
     let server = Daemon::server_by(&site, "head", &on_small_disk("head"));
@@ -55,7 +52,7 @@ fn a_failed_commit_drops_no_agent_and_keeps_a_cancellation_and_the_end_of_a_dead
 }
 
 #[test]
-#[cfg(feature = "root-tests")]
+#[ignore = "needs root"]
 fn a_personal_cluster_whose_disk_is_full_can_be_stopped_with_its_jobs() {
     Site::without_cluster().expect(
         r#"mkdir -p .local/state; export -f eventually
@@ -68,7 +65,7 @@ fn a_personal_cluster_whose_disk_is_full_can_be_stopped_with_its_jobs() {
 }
 
 #[test]
-#[cfg(feature = "root-tests")]
+#[ignore = "needs root"]
 fn a_node_with_a_full_disk_keeps_its_exit_codes_and_takes_no_work_until_it_has_room() {
     let site = Site::with_head("");
     let server = Daemon::server(&site, "head");
@@ -91,7 +88,7 @@ fn a_node_with_a_full_disk_keeps_its_exit_codes_and_takes_no_work_until_it_has_r
 }
 
 #[test]
-#[cfg(feature = "hpc-tests")]
+#[ignore = "needs HPC software"]
 fn a_jump_of_the_servers_clock_neither_kills_a_job_nor_stops_the_queue() {
     const FAKED: &str = "env LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketimeMT.so.1) FAKETIME_TIMESTAMP_FILE=$HOME/offset \
         FAKETIME_NO_CACHE=1 DONT_FAKE_MONOTONIC=1 muster";

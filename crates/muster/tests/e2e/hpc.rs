@@ -43,6 +43,7 @@ const FOUR_RANKS: [&str; 4] = [
 ];
 
 #[test]
+#[ignore = "needs HPC software"]
 fn open_mpi_spans_virtual_nodes_by_fence_and_by_direct_fetch() {
     let site = site_with(HELLO, "mpicc.openmpi program.c");
     site.expect("srun -N2 --ntasks-per-node=2 ./a.out | sort", &FOUR_RANKS);
@@ -54,6 +55,7 @@ fn open_mpi_spans_virtual_nodes_by_fence_and_by_direct_fetch() {
 }
 
 #[test]
+#[ignore = "needs HPC software"]
 fn both_launchers_work_inside_an_allocation() {
     let site = site_with(HELLO, "mpicc.openmpi program.c -o open; mpicc.mpich program.c -o mpich");
     site.expect(
@@ -65,6 +67,7 @@ fn both_launchers_work_inside_an_allocation() {
 }
 
 #[test]
+#[ignore = "needs HPC software"]
 fn an_abort_ends_the_step_with_its_code() {
     let site = site_with(ABORT, "mpicc.openmpi program.c -o open; mpicc.mpich program.c -o mpich");
     site.expect(
@@ -74,6 +77,7 @@ fn an_abort_ends_the_step_with_its_code() {
 }
 
 #[test]
+#[ignore = "needs HPC software"]
 fn a_rank_that_dies_before_start_up_does_not_leave_the_others_waiting() {
     let site = site_with(HELLO, "mpicc.openmpi program.c");
     site.expect(
@@ -83,11 +87,13 @@ fn a_rank_that_dies_before_start_up_does_not_leave_the_others_waiting() {
 }
 
 #[test]
+#[ignore = "needs HPC software"]
 fn libpmi2_exchanges_keys_across_nodes() {
     site_with(PMI2, "cc program.c -lpmi2").expect("srun -N2 -n3 ./a.out | sort", &["0 from-1", "1 from-2", "2 from-0"]);
 }
 
 #[test]
+#[ignore = "needs HPC software"]
 fn lmod_works_with_the_callers_environment_and_with_a_fresh_login() {
     let site = Site::new();
     site.write("modules/tool/1.lua", "setenv('TOOL', 'loaded')");
@@ -102,6 +108,7 @@ fn lmod_works_with_the_callers_environment_and_with_a_fresh_login() {
 }
 
 #[test]
+#[ignore = "needs HPC software"]
 fn without_libpmix_a_step_fails_and_names_the_package() {
     let site = Site::without_cluster();
     site.write("program.c", HELLO);

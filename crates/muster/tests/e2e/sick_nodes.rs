@@ -123,7 +123,6 @@ fn an_epilog_that_ends_while_the_server_is_away_runs_once_and_still_counts() {
     );
 }
 
-#[cfg(feature = "root-tests")]
 mod as_root {
     use super::*;
 
@@ -155,6 +154,7 @@ mod as_root {
     }
 
     #[test]
+    #[ignore = "needs root"]
     fn a_full_scratch_disk_drains_its_node() {
         let setup = "mkdir scratch; mount -t tmpfs -o size=1m tmpfs scratch; cat /dev/zero >scratch/filler";
         let (site, _daemons) = with_sick_node("scratch_dir = '$HOME/scratch'", setup);
@@ -162,12 +162,14 @@ mod as_root {
     }
 
     #[test]
+    #[ignore = "needs root"]
     fn a_noexec_state_directory_drains_its_node() {
         let (site, _daemons) = with_sick_node("", "mkdir a; mount -t tmpfs -o noexec tmpfs a");
         expect_all_to_run_on_b(&site, "mounted noexec");
     }
 
     #[test]
+    #[ignore = "needs root"]
     fn a_node_that_can_no_longer_make_cgroups_is_drained() {
         let (site, [_server, a, _b]) = with_sick_node("", "true");
         site.run(&format!(
@@ -182,6 +184,7 @@ mod as_root {
         r#"cp bin/muster copy; as() { setpriv --reuid $1 --regid $(id -g $1) --clear-groups ./copy "${@:2}"; }"#;
 
     #[test]
+    #[ignore = "needs root"]
     fn one_unknown_user_drains_no_node_and_a_node_that_knows_no_user_is_drained() {
         let (site, _daemons) = with_sick_node("", "grep -v ^bin: /etc/passwd >passwd; mount --bind passwd /etc/passwd");
         site.expect(
@@ -198,6 +201,7 @@ mod as_root {
 
     /// A process that writes to a frozen file system cannot be killed.
     #[test]
+    #[ignore = "needs root"]
     fn a_process_that_cannot_be_killed_drains_its_node_and_holds_no_other() {
         let site = Site::new();
         site.expect(

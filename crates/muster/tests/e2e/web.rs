@@ -12,6 +12,7 @@ fn web(site: &Site) -> Listener {
 }
 
 #[test]
+#[ignore = "needs Chromium"]
 fn a_job_is_written_checked_submitted_watched_and_cancelled() {
     let site = Site::new();
     let web = web(&site);
@@ -52,6 +53,7 @@ fn a_job_is_written_checked_submitted_watched_and_cancelled() {
 }
 
 #[test]
+#[ignore = "needs Chromium"]
 fn the_cluster_and_its_jobs_are_shown_as_they_change() {
     let site = Site::with_nodes(
         r#"name = "physics"
@@ -96,6 +98,7 @@ fn the_cluster_and_its_jobs_are_shown_as_they_change() {
 }
 
 #[test]
+#[ignore = "needs Chromium"]
 fn only_the_page_itself_and_scripts_that_have_the_secret_are_answered() {
     let site = Site::new();
     let other = web(&site);
@@ -120,6 +123,7 @@ fn only_the_page_itself_and_scripts_that_have_the_secret_are_answered() {
 }
 
 #[test]
+#[ignore = "needs Chromium"]
 fn metrics_count_jobs_nodes_and_waits() {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let site = Site::configured(&format!("metrics = \"{address}\""));

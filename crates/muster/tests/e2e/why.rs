@@ -107,8 +107,8 @@ fn a_time_limit_and_a_lost_node_are_named() {
     );
 }
 
-#[cfg(feature = "root-tests")]
 #[test]
+#[ignore = "needs root"]
 fn running_out_of_memory_is_named() {
     expect_causes(
         &Site::real(),
@@ -116,8 +116,8 @@ fn running_out_of_memory_is_named() {
     );
 }
 
-#[cfg(feature = "hpc-tests")]
 #[test]
+#[ignore = "needs HPC software"]
 fn troubles_with_mpi_and_modules_are_named() {
     let site = Site::new();
     site.run(&format!(

@@ -46,9 +46,11 @@ fn add_help<T: Options>(text: &mut String, command: Command) {
 pub fn compatibility_page() -> String {
     let mut page = String::from(
         "# Slurm's options in Muster\n\n\
-         An option works, or has no effect here for the reason given, or is refused by name. \
+         To find out whether an option works, search this page for it. Muster never ignores an option in silence:\n\n\
+         ```\n$ sbatch --reboot job.sh\nsbatch: error: --reboot is not supported\n  Muster never reboots a node.\n```\n\n\
+         Each option works, or has no effect for the reason given, or is refused. \
          [Differences from Slurm](slurm.md) covers everything but options.\n\n\
-         This page is written from the option table. To renew it, run `UPDATE_DOCS=1 cargo test -p muster-slurm`.\n",
+         This page is generated from the option table. To update it, run `UPDATE_DOCS=1 cargo test -p muster-slurm`.\n",
     );
     add_section::<JobOptions>(&mut page, &Command::ALL[..3]);
     for command in Command::ALL[3..].chunks(1) {
@@ -105,7 +107,7 @@ fn add_section<T: Options>(page: &mut String, commands: &[Command]) {
 mod tests {
     #[test]
     fn the_compatibility_page_is_current() {
-        let path = "../../docs/compatibility.md";
+        let path = "../../docs/users/compatibility.md";
         let page = super::compatibility_page();
         if std::env::var_os("UPDATE_DOCS").is_some() {
             std::fs::write(path, &page).unwrap();
