@@ -5,9 +5,9 @@ use muster_model::{
     Config, Environment, Filter, Identity, Inventory, Job, NodeRegistration, Principal, Snapshot, StepId, Timestamp,
 };
 use muster_slurm::environment::{self, Place};
+use muster_slurm::fields::Format;
 use muster_slurm::fields::jobs::{Row, TABLE};
 use muster_slurm::fields::{Layout, Style};
-use muster_slurm::options::Format;
 use muster_slurm::{file_pattern, json, mail};
 
 const CONFIG: &str = r#"

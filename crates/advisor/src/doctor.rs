@@ -152,7 +152,7 @@ pub fn of_nodes(here: &Sight, nodes: &[Sight], named: &[String]) -> Vec<Verdict>
             nodes,
             [
                 "TMPDIR works.",
-                "Free or mend that directory, or point TMPDIR or scratch_dir at another.",
+                "Make room in that directory or repair it, or point TMPDIR or scratch_dir at another.",
             ],
             |node| node.scratch_fault.clone(),
         ),
@@ -226,8 +226,7 @@ pub fn of_nodes(here: &Sight, nodes: &[Sight], named: &[String]) -> Vec<Verdict>
 
 /// `servers` are those that the environment names.
 pub fn of_licences(view: &ClusterView, servers: &[String], hosts: &[Sight]) -> Verdict {
-    let network =
-        "This is the network or the server, and not a lack of seats. See that it runs, and that its ports are open.";
+    let network = "This is not a lack of seats. Check that the licence server runs, and that its ports are open.";
     let reach = judge("licences", hosts, ["The licence server answers.", network], |host| {
         host.silent_licence_servers
             .first()
@@ -286,13 +285,13 @@ pub fn of_service(view: &ClusterView, wanted: &[String], tried: &[String]) -> Ve
             .all(|node| node.responding && node.record.drain.as_ref().is_some_and(|drain| drain.by.is_some()));
         let status = if is_meant { Status::Warning } else { Status::Failed };
         Verdict::new("nodes", status, format!("These take no jobs: {}.", words::list(told)))
-            .fix("See that each is up and runs its daemon; then scontrol update NodeName=NAME State=RESUME.")
+            .fix("Check that each is up and runs its daemon; then scontrol update NodeName=NAME State=RESUME.")
     } else if !busy.is_empty() {
         Verdict::new(
             "nodes",
             Status::Warning,
             format!(
-                "These were not tried, for want of room or of --nodelist: {}.",
+                "These nodes were not tried, since they are busy or not in --nodelist: {}.",
                 words::hosts(busy)
             ),
         )

@@ -3,8 +3,9 @@
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
+use crate::figure::figure;
 use crate::plot::Plot;
-use crate::sheet::{Sheet, figure, percent, row};
+use crate::sheet::{Sheet, percent, row};
 
 const BLOCKS: [u64; 4] = [96, 128, 192, 384];
 /// The modified ring, the modified double ring, and the modified long broadcast.

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use serde::{Deserialize, Serialize};
 
+use crate::figure::figure;
 use crate::plot::Plot;
-use crate::sheet::{Sheet, figure, row};
+use crate::sheet::{Sheet, row};
 
 const BLOCK_BYTES: usize = 4 << 20;
 const SMALL_BYTES: usize = 4 << 10;

@@ -4,6 +4,7 @@
 //! This crate is internal to Muster and has no stable interface. The fields of its results are `--json`'s, and stay.
 
 pub mod cpu;
+mod figure;
 pub mod hpl;
 pub mod io;
 mod kernels;

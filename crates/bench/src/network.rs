@@ -3,8 +3,9 @@
 use muster_model::FabricPort;
 use serde::Serialize;
 
+use crate::figure::figure;
 use crate::plot::Plot;
-use crate::sheet::{Sheet, figure, row};
+use crate::sheet::{Sheet, row};
 
 /// It is built with the site's own `mpicc`.
 pub const PROGRAM: &str = include_str!("pingpong.c");

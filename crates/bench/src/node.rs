@@ -11,9 +11,10 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::cpu::Processor;
+use crate::figure::figure;
 use crate::kernels;
 use crate::plot::Plot;
-use crate::sheet::{Sheet, figure, percent, row};
+use crate::sheet::{Sheet, percent, row};
 
 /// For each core and in all: several times any cache.
 const BYTES_PER_CORE: usize = 48 << 20;

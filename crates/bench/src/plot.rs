@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use crate::sheet::figure;
+use crate::figure::figure;
 
 const COLOURS: [&str; 6] = ["#48c", "#d73", "#3a6", "#c4a", "#aa2", "#888"];
 /// The left, top, width and height of the part of the picture that has the lines.

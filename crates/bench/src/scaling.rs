@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
+use crate::figure::figure;
 use crate::plot::Plot;
-use crate::sheet::{Sheet, figure, percent, row};
+use crate::sheet::{Sheet, percent, row};
 
 /// Below this, more is thought not to be worth its cost.
 const LEAST_EFFICIENCY: f64 = 0.7;

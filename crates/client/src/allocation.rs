@@ -55,7 +55,7 @@ impl Allocation {
                 },
                 None => news.recv()?.map_err(|error| with_batch_line(error, command, words))?,
             };
-            let job = jobs.first().context("the server named no job")?;
+            let job = jobs.first().context("the server's reply has no job id")?;
             let id = job.id;
             if job.is_running() {
                 if waiting.is_some() {

@@ -5,8 +5,8 @@ use std::io::{self, BufRead, Write};
 use std::sync::OnceLock;
 
 use muster_model::Refusal;
-use muster_slurm::accounts::limits;
 use muster_slurm::options::Stopped;
+use muster_slurm::values::limits;
 
 use crate::refused::Refused;
 

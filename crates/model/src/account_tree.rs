@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DEFAULT_QOS, LimitScope, Limits, Preemption, Role, Tres};
+use crate::{DEFAULT_QOS, LimitScope, Limits, Role, Tres};
 
 /// The account at the top of the tree, and the user who is always in it.
 pub const ROOT: &str = "root";
@@ -310,4 +310,13 @@ impl AccountTree {
             Err(format!("the qos {name} would preempt in a circle; break it"))
         })
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Preemption {
+    /// A job that cannot be requeued is cancelled.
+    #[default]
+    Requeue,
+    Cancel,
 }

@@ -1,11 +1,9 @@
 //! What an agent can do that one of an earlier release cannot.
 //!
 //! A cluster is upgraded a host at a time, and an agent passes over any field that it does not know. So each agent
-//! lists its capabilities when it joins, and is asked only for those.
+//! lists its capabilities when it joins, and is asked only for those. The scheduler decides which a job needs.
 
 use serde::{Deserialize, Serialize};
-
-use crate::{Config, Job};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Capability {
@@ -32,23 +30,6 @@ impl Capability {
         Self::OwnerCheck,
         Self::HookTimeout,
     ];
-
-    /// Whether the job must keep off a node that lacks this.
-    pub fn is_needed(self, job: &Job, config: &Config, node: NodeTrust) -> bool {
-        match self {
-            Self::OwnerCheck => job.is_from_untrusted_host && node == NodeTrust::Trusted,
-            Self::HookTimeout => config.prolog_epilog_timeout_seconds.is_some(),
-            // The server does without these.
-            Self::Heartbeats | Self::Relays | Self::Adoption | Self::Unknown => false,
-        }
-    }
-}
-
-/// Whether the cluster can be administered from a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NodeTrust {
-    Trusted,
-    Untrusted,
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! `muster.toml`.
+//! `muster.toml`: the site's configuration, and the checks that it must pass.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{
-    Enforced, Gpus, Hardware, MAX_GPUS_PER_NODE, Memory, PartitionState, Preemption, PriorityConfig, TimeLimit,
+    Enforced, Gpus, Hardware, MAX_GPUS_PER_NODE, Memory, PartitionState, Preemption, PriorityConfig, WrittenTime,
     hostlist,
 };
 
@@ -497,26 +497,6 @@ impl<'de> Deserialize<'de> for Hosts {
         let names = hostlist::expand(&String::deserialize(deserializer)?)
             .map_err(|error| de::Error::custom(format!("not a host list: {error}")))?;
         Self::checked(names).map_err(de::Error::custom)
-    }
-}
-
-/// A time limit that is written as it is for a job, such as `"1-12:00:00"`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct WrittenTime(pub TimeLimit);
-
-impl Serialize for WrittenTime {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&self.0)
-    }
-}
-
-impl<'de> Deserialize<'de> for WrittenTime {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)
-            .map_err(|_: D::Error| de::Error::custom("a time goes in quotes, such as \"04:00:00\""))?;
-        text.parse()
-            .map(Self)
-            .map_err(|error| de::Error::custom(format!("not a time limit: {error}")))
     }
 }
 

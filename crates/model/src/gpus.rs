@@ -1,4 +1,4 @@
-//! A node's GPUs, and a job's wish for some.
+//! A node's GPUs, and a job's request for some.
 
 use std::fmt;
 use std::str::FromStr;

@@ -4,7 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{IndexSet, Refusal};
+use crate::IndexSet;
+
+/// The quality of service of a job that names none.
+pub const DEFAULT_QOS: &str = "normal";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId(pub u32);
@@ -102,34 +105,4 @@ pub enum Role {
     Administrator,
     /// Can also act as any user.
     Root,
-}
-
-/// An identity, and the rights that the server grants it from that host.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Principal {
-    pub identity: Identity,
-    pub role: Role,
-    /// The accounts that they coordinate, with those below them.
-    pub coordinates: Vec<String>,
-    /// Administration is not accepted from their host, whose root could be passing for them.
-    pub is_on_untrusted_host: bool,
-}
-
-impl Principal {
-    pub fn may_act_for(&self, owner: &Identity) -> bool {
-        self.role == Role::Root || self.identity.uid == owner.uid
-    }
-
-    pub fn manages(&self, account: Option<&String>) -> bool {
-        self.role >= Role::Operator || account.is_some_and(|account| self.coordinates.contains(account))
-    }
-
-    /// `what` follows "only an operator can".
-    pub fn must_be(&self, role: Role, what: &str) -> Result<(), Refusal> {
-        if self.role >= role {
-            Ok(())
-        } else {
-            Err(Refusal::NeedsRole(role, what.into()))
-        }
-    }
 }

@@ -9,8 +9,8 @@ use serde_with::skip_serializing_none;
 
 use crate::{
     Control, CpuTime, Dependency, Estimate, Exit, FaultKind, GpusPer, IdempotencyKey, Identity, IndexSet, JobId,
-    JobRef, JobRequest, LimitViolation, Memory, NodeFault, ResourceVector, Shape, Step, StepId, StepKey, StopReason,
-    StoredScript, TimeLimit, Timestamp, Tres, spread,
+    JobRef, JobRequest, JobState, LimitViolation, Memory, NodeFault, ResourceVector, Shape, Step, StepId, StepKey,
+    StopReason, StoredScript, TimeLimit, Timestamp, Tres, spread,
 };
 
 #[skip_serializing_none]
@@ -210,49 +210,6 @@ pub struct NodeAllocation {
 impl NodeAllocation {
     pub fn held_cpus(&self) -> IndexSet {
         self.cpus.union(&self.idle_cpus)
-    }
-}
-
-/// A job's or step's state as users know it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum JobState {
-    Pending,
-    Running,
-    Suspended,
-    Completing,
-    Completed,
-    Cancelled,
-    Failed,
-    Timeout,
-    NodeFail,
-    Deadline,
-    Requeued,
-    OutOfMemory,
-    Preempted,
-}
-
-impl JobState {
-    fn after(stop: Option<&StopReason>, exit: Exit) -> Self {
-        match stop {
-            None if exit == Exit::SUCCESS => Self::Completed,
-            None | Some(StopReason::TaskFailure { .. } | StopReason::BadExit { .. }) if exit == Exit::OutOfMemory => {
-                Self::OutOfMemory
-            }
-            None | Some(StopReason::TaskFailure { .. } | StopReason::BadExit { .. } | StopReason::Prolog { .. }) => {
-                Self::Failed
-            }
-            Some(StopReason::TimeLimit) => Self::Timeout,
-            Some(StopReason::Preempted { .. }) => Self::Preempted,
-            Some(StopReason::Deadline) => Self::Deadline,
-            Some(StopReason::NodeFailure { .. }) => Self::NodeFail,
-            Some(StopReason::Requeued { .. }) => Self::Requeued,
-            Some(
-                StopReason::Cancelled { .. }
-                | StopReason::HopelessDependency
-                | StopReason::JobEnded
-                | StopReason::Abandoned,
-            ) => Self::Cancelled,
-        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! matter: they are stored on disk and sent between hosts, so a field may be added with a default but never renamed.
 
 mod account_tree;
+mod array;
 mod audit;
 mod binding;
 mod capability;
@@ -24,6 +25,7 @@ mod limits;
 mod locality;
 mod node;
 mod payload;
+mod principal;
 mod priority;
 mod query;
 mod refusal;
@@ -31,17 +33,19 @@ mod request;
 mod reservation;
 mod resources;
 mod service;
+mod state;
 mod step;
 mod time;
 mod usage;
 
-pub use account_tree::{Account, AccountTree, Association, Qos, QosChoice, ROOT, Shares, User};
+pub use account_tree::{Account, AccountTree, Association, Preemption, Qos, QosChoice, ROOT, Shares, User};
+pub use array::ArrayRequest;
 pub use audit::{AuditEntry, Audited};
 pub use binding::{Bindings, Bound, CpuBinding, GpuBinding, MemoryBinding};
-pub use capability::{Capability, NodeTrust};
+pub use capability::Capability;
 pub use config::{
     AGENT_PORT, BadConfig, Config, Hosts, MAX_RESOURCES_PER_NODE, NewerSettings, NodeConfig, PartitionConfig,
-    SERVER_PORT, USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS, WrittenTime, is_host_name,
+    SERVER_PORT, USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS, is_host_name,
 };
 pub use constraint::{Constraint, FeatureTest};
 pub use dependency::{Awaited, Condition, ConditionState, Dependency, DependencyTarget, DependencyType, PastJob};
@@ -49,11 +53,11 @@ pub use durable::{Backup, Changes, Fact, PartitionRecord, Snapshot, StoreLocatio
 pub use event::{Attempt, Event, EventRecord, replay};
 pub use fault::{Fault, FaultKind, NodeFault};
 pub use gpus::{GpuRequest, Gpus, GpusPer, MAX_GPUS_PER_NODE, gpus_of_kind};
-pub use ids::{IdempotencyKey, Identity, JobId, JobRef, Principal, Role, StepId, StepKey};
+pub use ids::{DEFAULT_QOS, IdempotencyKey, Identity, JobId, JobRef, Role, StepId, StepKey};
 pub use index_set::IndexSet;
 pub use interner::{InternSet, Interner};
 pub use job::{
-    ArrayMembership, Component, EffectiveLimits, FaultHistory, Hold, HoldCause, Job, JobState, NodeAllocation, Outcome,
+    ArrayMembership, Component, EffectiveLimits, FaultHistory, Hold, HoldCause, Job, NodeAllocation, Outcome,
     PendingReason, Phase, Run,
 };
 pub use licence::{ExternalLicenceUse, Licence, LicenceReading};
@@ -61,25 +65,26 @@ pub use limits::{LimitHolder, LimitScope, LimitViolation, Limits};
 pub use locality::{CpuAllocator, Locality, SocketOrder};
 pub use node::{
     AWAITS_ALLOCATION, ClusterView, Enforced, FabricPort, FoundGpu, Grant, Hardware, Inventory, NodeChange, NodeReason,
-    NodeRecord, NodeRegistration, NodeView, PartitionChange, PartitionState, PartitionView, Preemption, Topology,
-    Unenforced,
+    NodeRecord, NodeRegistration, NodeView, PartitionChange, PartitionState, PartitionView, Topology, Unenforced,
 };
 pub use payload::{
     Digest, Environment, Input, MAX_ENVIRONMENT_BYTES, MAX_SCRIPT_BYTES, Output, ProcessContext, Script, StoredScript,
     TaskProgram, Tasks, WindowSize,
 };
+pub use principal::Principal;
 pub use priority::{
     Charge, Estimate, Factors, FairShare, JobPriority, PriorityConfig, PriorityPolicy, RuntimeHistory, Weights,
 };
-pub use query::{Action, ActionCursor, ActionResult, DEFAULT_QOS, Filter, HistoryQuery, SignalTarget};
+pub use query::{Action, ActionCursor, ActionResult, Filter, HistoryQuery, SignalTarget};
 pub use refusal::{Refusal, StepUnsatisfiable, Unsatisfiable};
 pub use request::{
-    ArrayRequest, Change, Distribution, JobRequest, JobSettings, MailRequest, MailType, Memory, NodeCount, Shape,
-    StepRequest, Submission, WarningSignal,
+    Change, Distribution, JobRequest, JobSettings, MailRequest, MailType, Memory, NodeCount, Shape, StepRequest,
+    Submission, WarningSignal,
 };
 pub use reservation::{Reservation, ReservationChange};
 pub use resources::{ResourceVector, Tres};
 pub use service::{DrainCause, ServiceEvent};
+pub use state::JobState;
 pub use step::{Control, Exit, Reach, Step, StepNode, StepReport, StopMode, StopReason, spread};
-pub use time::{BadTimeLimit, ClockTime, TimeLimit, Timestamp};
+pub use time::{BadTimeLimit, ClockTime, TimeLimit, Timestamp, WrittenTime};
 pub use usage::{Average, CpuTime, GpuUsage, Sample, Series, TaskTotal, Usage};

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Capability, Gpus, IndexSet, JobId, Licence, Locality, Memory, Reservation, StepKey, StepReport, TimeLimit,
-    Timestamp,
+    Capability, Gpus, IndexSet, JobId, Licence, Locality, Memory, Preemption, Reservation, StepKey, StepReport,
+    TimeLimit, Timestamp,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -224,15 +224,6 @@ pub struct PartitionView {
     pub approval_above: TimeLimit,
     /// What becomes of its jobs when one from a higher tier needs their room.
     pub preemption: Option<Preemption>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Preemption {
-    /// A job that cannot be requeued is cancelled.
-    #[default]
-    Requeue,
-    Cancel,
 }
 
 /// What an administrator has changed in a partition, which holds until its configuration changes.

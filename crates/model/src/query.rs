@@ -22,9 +22,6 @@ pub struct Filter {
     pub reservations: Vec<String>,
 }
 
-/// The quality of service of a job that names none.
-pub const DEFAULT_QOS: &str = "normal";
-
 impl Filter {
     pub fn job(job: impl Into<JobRef>) -> Self {
         Self {

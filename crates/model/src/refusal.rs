@@ -1,4 +1,4 @@
-//! Why the server says no. These are facts and numbers; the commands put them into words.
+//! Why the server refuses a request. These are facts and numbers; the commands put them into words.
 
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// Milliseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -133,6 +133,26 @@ impl fmt::Display for ClockTime {
             seconds / 60 % 60,
             seconds % 60
         )
+    }
+}
+
+/// A time limit that is written as it is for a job, such as `"1-12:00:00"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WrittenTime(pub TimeLimit);
+
+impl Serialize for WrittenTime {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for WrittenTime {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)
+            .map_err(|_: D::Error| de::Error::custom("a time goes in quotes, such as \"04:00:00\""))?;
+        text.parse()
+            .map(Self)
+            .map_err(|error| de::Error::custom(format!("not a time limit: {error}")))
     }
 }
 

@@ -159,7 +159,7 @@ impl Authority {
         let tag = tag.as_ref()[..5]
             .iter()
             .fold(0u64, |tag, &byte| tag << 8 | u64::from(byte));
-        format!("{}{job}.{tag:010x}", muster_proto::hosts::SCRATCH_PREFIX)
+        format!("{}{job}.{tag:010x}", muster_proto::launch::SCRATCH_PREFIX)
     }
 
     fn sign(&self, text: &str) -> hmac::Tag {

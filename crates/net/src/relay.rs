@@ -82,7 +82,7 @@ impl Relay {
 #[cfg(test)]
 mod tests {
     use muster_proto::frame;
-    use muster_proto::hosts::NodeSettings;
+    use muster_proto::launch::NodeSettings;
 
     use super::*;
     use crate::network::{InProcessNetwork, Incoming};

@@ -5,8 +5,9 @@
 //! The files say how far a step got, whatever crashed. With only a socket, it never started. With an empty report,
 //! its tasks were started. With a whole report, they have ended.
 
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use bstr::BString;
 use muster_host::machine::Cpu;
@@ -14,10 +15,13 @@ use muster_host::machine::gpus::Gpu;
 use muster_host::os::{bytes, path};
 use muster_model::StepKey;
 use muster_proto::client::SupervisorRequest;
-use muster_proto::hosts::Launch;
+use muster_proto::launch::Launch;
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::Cgroups;
+
+/// Names a libpmix that is not where the system's loader looks.
+pub(crate) const PMIX_LIBRARY_VARIABLE: &str = "MUSTER_LIBPMIX";
 
 /// The first message on a connection. An agent then sends `Control`s, and gets a `Report` at the end.
 #[derive(Debug, Serialize, Deserialize)]

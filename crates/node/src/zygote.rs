@@ -13,12 +13,11 @@ use muster_host::Disposition;
 use nix::sys::signal::Signal;
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
+use crate::spec::PMIX_LIBRARY_VARIABLE;
 use crate::{supervisor, sys};
 
 /// The name under which the program is to call [`run`].
 pub const NAME: &str = "muster-zygote";
-/// Names a libpmix that is not where the system's loader looks.
-pub(crate) const PMIX_LIBRARY_VARIABLE: &str = "MUSTER_LIBPMIX";
 
 /// Returns when the agent has gone.
 pub fn run() -> io::Result<()> {

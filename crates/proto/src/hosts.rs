@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use bstr::BString;
 use muster_model::{
-    Capability, Control, Enforced, Environment, Identity, Inventory, Job, JobId, NodeRegistration, Script, Step,
-    StepKey, StepNode, StepReport, Tasks, TimeLimit, USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS,
+    Capability, Control, Environment, Identity, Inventory, Job, JobId, NodeRegistration, StepKey, StepReport, TimeLimit,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::client::{SupervisorRequest, Ticket};
+use crate::launch::Launch;
 use crate::relay::RelayedLaunch;
 
 /// A peer that has said nothing for this long is taken to be gone.
@@ -47,11 +47,6 @@ impl From<JoinRefusal> for String {
     }
 }
 
-/// The time limit of a prolog or an epilog.
-pub fn hook_timeout(seconds: Option<u32>) -> Duration {
-    Duration::from_secs(seconds.unwrap_or(USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS).into())
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Call {
     /// A new agent asks for a certificate. The answer is a `Result<BString, String>`.
@@ -60,7 +55,7 @@ pub enum Call {
         name: String,
         public_key: BString,
     },
-    /// An agent's standing connection. The answer is a `Result<Welcome, JoinRefusal>`, and then [`ToAgent`]s come one
+    /// An agent's long-lived connection. The answer is a `Result<Welcome, JoinRefusal>`, and then [`ToAgent`]s come one
     /// way and [`FromAgent`]s go the other.
     Join(Box<Hello>),
     /// A command's request follows, from a user for whom the caller vouches.
@@ -154,63 +149,4 @@ pub enum FromAgent {
         attempt: u32,
         failure: Option<String>,
     },
-}
-
-/// What the name of every job's scratch directory starts with.
-pub const SCRATCH_PREFIX: &str = "muster-job.";
-
-/// All that a node needs to run its part of a step.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Launch {
-    /// Without its steps.
-    pub job: Job,
-    /// Of a heterogeneous job: all of it.
-    pub components: Vec<Job>,
-    pub step: Step,
-    pub part: StepNode,
-    pub work: Work,
-    pub ticket: Ticket,
-    pub clock: Control,
-    pub site: NodeSettings,
-}
-
-impl Launch {
-    pub fn key(&self) -> StepKey {
-        self.job.step_key(self.step.id)
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Work {
-    Script(Script),
-    Tasks(Box<Tasks>),
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct NodeSettings {
-    pub cluster: String,
-    pub kill_wait_seconds: u32,
-    /// The node's CPUs are real ones, to which tasks can be bound.
-    pub binds: bool,
-    pub enforce: Vec<Enforced>,
-    /// Another of the job's nodes is another allocation on this very host.
-    #[serde(default)]
-    pub shares_host: bool,
-    /// How many GPUs the node is taken to have, and their files if those are declared.
-    pub gpus: u32,
-    pub gpu_files: Vec<PathBuf>,
-    /// The job's own directory, which has one name on all its nodes, since launchers pass TMPDIR on as it is.
-    pub scratch: PathBuf,
-    pub prolog: Option<PathBuf>,
-    pub task_prolog: Option<PathBuf>,
-    pub task_epilog: Option<PathBuf>,
-    /// For each of those three.
-    #[serde(default)]
-    pub timeout_seconds: Option<u32>,
-    /// Users whom a healthy node knows.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub other_users: Vec<String>,
-    /// This host is trusted and the job's was not, so the owner's name and group are to be checked against their id.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub checks_owner: bool,
 }

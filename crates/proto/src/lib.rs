@@ -7,6 +7,7 @@ pub mod channel;
 pub mod client;
 pub mod frame;
 pub mod hosts;
+pub mod launch;
 pub mod listing;
 pub mod relay;
 pub mod request;

@@ -12,7 +12,7 @@ use muster_model::{Control, Digest, Job, Step, StepKey};
 use serde::{Deserialize, Serialize};
 
 use crate::client::Ticket;
-use crate::hosts::{Launch, NodeSettings, Work};
+use crate::launch::{Launch, NodeSettings, Work};
 
 pub const FAN_OUT: usize = 16;
 

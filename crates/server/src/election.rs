@@ -142,7 +142,8 @@ impl Candidate {
     /// A standby may have waited for months.
     fn latest_config(&self) -> Config {
         let read = (self.settings.read_config)();
-        let read = read.inspect_err(|error| tracing::error!("keeping the configuration of the start: {error:#}"));
+        let read = read
+            .inspect_err(|error| tracing::error!("keeping the configuration with which the server started: {error:#}"));
         let Config {
             port, store, metrics, ..
         } = self.config.clone();

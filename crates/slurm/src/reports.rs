@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use muster_model::{AccountTree, ClusterView, Job, NodeView, ROOT, Timestamp, Tres, gpus_of_kind};
 
 use crate::accounts::in_tree_order;
-use crate::accounts::limits::{resource, resource_name};
 use crate::fields::{Field, Value};
 use crate::update::keyword;
 use crate::values::dates::{self, Looking};
+use crate::values::limits::{resource, resource_name};
 use crate::values::{Parsed, count, list};
 
 pub const COMMANDS: &str = "

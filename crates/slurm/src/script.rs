@@ -7,12 +7,8 @@ use bstr::{BString, ByteSlice};
 use muster_model::MAX_SCRIPT_BYTES;
 
 use crate::Command;
-use crate::options::{self, Given, JobOptions, Origin, Stopped, usage_error};
+use crate::options::{self, DASHES, Given, JobOptions, Origin, Stopped, usage_error};
 
-/// What word processors and web pages make of a hyphen.
-pub const DASHES: [char; 8] = [
-    '\u{2010}', '\u{2011}', '\u{2012}', '\u{2013}', '\u{2014}', '\u{2015}', '\u{2212}', '\u{ff0d}',
-];
 const ZERO_WIDTH: [char; 3] = ['\u{200b}', '\u{2060}', '\u{feff}'];
 const PREFIX: &[u8] = b"#SBATCH";
 

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use muster_model::{Changes, Digest, Event, EventRecord, Exit, Fact, JobId, Outcome, Script, StepId, Tasks};
+use muster_model::{Changes, Digest, Event, EventRecord, Exit, Fact, JobId, Outcome, Script, StepId, Tasks, Timestamp};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::database::{Statement, encode, sql};
-use crate::receipts::Receipt;
+use crate::database::{Statement, decode, encode, sql};
+use crate::receipts::{Receipt, ReceiptKey};
 use crate::{Result, Store};
 
 /// A value that is stored once, however many jobs have it.
@@ -169,4 +170,28 @@ fn index(
         Event::ClockStepped { by_ms } => sql!("UPDATE jobs SET submitted = submitted + ?1 WHERE id = ?2", *by_ms, *id),
         _ => return None,
     })
+}
+
+impl Commit {
+    pub fn add_receipt(&mut self, key: ReceiptKey, at: Timestamp, answer: &impl Serialize) -> Result<()> {
+        self.receipts.push(Receipt {
+            key,
+            at,
+            answer: encode(answer)?,
+        });
+        Ok(())
+    }
+}
+
+impl Store {
+    /// The answer that the request has had, here or in the commit that is still to be made.
+    pub fn receipt<T: DeserializeOwned>(&self, wanted: ReceiptKey, next: &Commit) -> Result<Option<T>> {
+        const FIND: &str = "SELECT body FROM receipts WHERE uid = ?1 AND retry_key = ?2 AND round = ?3";
+        match next.receipts.iter().find(|receipt| receipt.key == wanted) {
+            Some(receipt) => decode(&receipt.answer).map(Some),
+            None => Ok(self
+                .all(sql!(FIND, wanted.uid, wanted.key.0, wanted.round), |row| row.body(0))?
+                .pop()),
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! `muster matlab`.
+//! `muster matlab`: opens MATLAB in a job, and installs its package and cluster profile.
 
 use std::fs;
 use std::io::{self, IsTerminal};

@@ -3,9 +3,9 @@
 
 use muster_fuzz::{cluster, finish_round, user};
 use muster_model::{JobRequest, StoredScript, Submission};
+use muster_slurm::fields::Format;
 use muster_slurm::fields::jobs::{Row, TABLE};
 use muster_slurm::fields::{self, Layout, Style, nodes};
-use muster_slurm::options::Format;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let request = JobRequest {

@@ -1,4 +1,4 @@
-//! The request, against the cluster and against what was likely meant.
+//! Checks a script's request against the cluster, and against what the user probably meant.
 
 use muster_model::{
     Awaited, DependencyTarget, DependencyType, Job, JobState, LimitViolation, PendingReason, Refusal, TimeLimit, Tres,
@@ -234,7 +234,7 @@ fn unitless_memory(case: &Case) -> Option<Finding> {
         .parse()
         .ok()
         .filter(|megabytes: &u32| (1..LEAST_MEANT_MB).contains(megabytes))?;
-    let message = format!("With no unit, this is {megabytes} MB, in which little can run.");
+    let message = format!("With no unit, this is {megabytes} MB, which is too little for most programs.");
     let fix = format!("Write {value}G, or {value}M if that is what you mean.");
     Some(warning("oom", line, message, fix).replacing(value, format!("{value}G")))
 }
@@ -263,7 +263,7 @@ fn short_time(case: &Case) -> Option<Finding> {
         .to_lowercase();
     let sign = match longest {
         Some(longest) if longest > limit => format!("the script allows for {}", words::duration(longest)),
-        _ if remark.contains("hour") && !remark.contains("min") && limit <= 24 * 60 => "its remark says hours".into(),
+        _ if remark.contains("hour") && !remark.contains("min") && limit <= 24 * 60 => "its comment says hours".into(),
         _ => return None,
     };
     let message = format!("--time={value} is {}, but {sign}.", words::duration(limit));

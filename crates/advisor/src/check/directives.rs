@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 use muster_model::{IdempotencyKey, JobRequest, Submission};
+use muster_slurm::options::DASHES;
 use muster_slurm::options::{self, Given, JobOptions, Layer, Origin, ParseContext};
-use muster_slurm::script::{self, DASHES};
+use muster_slurm::script;
 use muster_slurm::{Command, SLURM_VERSION};
 
 use super::finding::{Edit, Finding, error, warning};

@@ -128,7 +128,7 @@ fn local_directory(case: &Case) -> Option<Finding> {
     let directory = case.request()?.work_dir.to_str_lossy();
     (case.site?.has_other_hosts && is_local(&directory)).then(|| {
         let message = format!(
-            "The working directory, {directory}, is this host's own, so the job's nodes will not see its files."
+            "The working directory, {directory}, is on this host's own disk, so the job's nodes will not see its files."
         );
         warning(
             "local-files",

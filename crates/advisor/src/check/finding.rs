@@ -1,4 +1,4 @@
-//! A finding: how it is shown, and how a script is mended.
+//! A finding: how it is shown, and how a script is fixed.
 
 use bstr::ByteSlice;
 use muster_slurm::{printable, script};

@@ -53,7 +53,7 @@ fn not_requested(case: &Case) -> Option<Finding> {
     let (line, message) = match case.certain().find(uses_one) {
         _ if is_for_gpus => (
             case.draft.line_of("partition"),
-            "To choose a partition with GPUs gives the job none.",
+            "Choosing a partition that has GPUs does not give the job any.",
         ),
         Some(launch) if !with_gpus.is_empty() => (launch.at.line, "This uses a GPU, and the job asks for none."),
         _ => return None,

@@ -44,7 +44,7 @@ fn file_for_statement(launch: &Launch) -> Option<Finding> {
     let name = file
         .strip_suffix(".m")
         .filter(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))?;
-    let message = format!("MATLAB takes a statement here, and {file} is none.");
+    let message = format!("MATLAB takes a statement here, and {file} is a file name.");
     Some(error("matlab-invocation", launch.at.line, message, format!("Write {name}.")).replacing(file, name))
 }
 
@@ -57,7 +57,7 @@ fn no_licence(case: &Case, launch: &Launch) -> Option<Finding> {
         .find(|licence| licence.name.to_lowercase().split('@').next() == Some("matlab"))?;
     (case.placed().is_some() && case.shape()?.licences.is_empty()).then(|| {
         let message = format!(
-            "The job asks for none of the {}, so MATLAB fails if all are taken.",
+            "The job does not ask for one of the {}, so MATLAB fails if all are taken.",
             count(licence.total, "MATLAB licence")
         );
         warning(

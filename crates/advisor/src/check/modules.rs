@@ -126,7 +126,7 @@ fn unknown(line: usize, request: &[String], complaint: &str, modules: &Modules) 
     let fix = match nearest(name, names) {
         _ if !versions.is_empty() => format!("There is {}.", crate::words::list(versions)),
         Some(meant) => format!("Did you mean {meant}?"),
-        None => "module avail lists those that there are.".into(),
+        None => "module avail lists the modules.".into(),
     };
     let is_unknown = ["unknown", "Unable to locate"]
         .iter()

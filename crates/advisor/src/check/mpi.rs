@@ -219,7 +219,7 @@ fn slow_fabric(case: &Case, line: usize, name: &str, value: &str) -> Option<Find
         .nodes
         .iter()
         .filter(|node| job.allocation_on(&node.record.name).is_some());
-    let message = format!("{name}={value} forces TCP, on nodes that have InfiniBand or its like.");
+    let message = format!("{name}={value} forces TCP, on nodes that have InfiniBand or a similar network.");
     nodes
         .all(is_fast)
         .then(|| warning("wrong-fabric", line, message, "Take it out, and let MPI choose."))

@@ -10,7 +10,7 @@ use super::{Cause, Facts, cause};
 use crate::used::Used;
 use crate::words::{self, count, duration, size, size_option};
 
-pub(super) const CHECKPOINT: &str = "Submit it again if need be. Write checkpoints under a temporary name and then rename them, so that none is half written.";
+pub(super) const CHECKPOINT: &str = "Submit it again if you need to. Write checkpoints under a temporary name and then rename them, so that none is half written.";
 const SIGILL: u8 = 4;
 const SIGKILL: u8 = 9;
 const SIGSEGV: u8 = 11;
@@ -119,7 +119,7 @@ fn node_fault(job: &Job) -> Option<Cause> {
     } else {
         "was ended"
     };
-    let fix = "Submit it again, and tell the administrator; it is no fault of the job's.";
+    let fix = "Submit it again, and tell the administrator; the job is not at fault.";
     Some(cause("node-fail", format!("{what}, because of a fault on {}", met.node), fix).with(faults(job)))
 }
 
@@ -129,7 +129,7 @@ fn is_unrecorded(job: &Job) -> bool {
 
 fn never_started(facts: &Facts) -> Option<Cause> {
     if is_unrecorded(facts.job()) {
-        let summary = "ended after the backup from which the cluster was restored, so how is not known";
+        let summary = "ended after the backup from which the cluster was restored, so its result is not known";
         return Some(cause("unknown", summary, "Read its output."));
     }
     let why = facts.job().failure.as_ref()?;
@@ -186,11 +186,11 @@ fn stopped(facts: &Facts, used: &Used) -> Option<Cause> {
         StopReason::Cancelled { by } if *by == job.owner.uid => cause(
             "cancelled",
             format!("was cancelled by its owner {when}"),
-            "Submit it again, if that was not meant.",
+            "If that was a mistake, submit it again.",
         ),
         StopReason::Cancelled { .. } | StopReason::Requeued { .. } => told("cancelled", "Ask them why."),
         StopReason::Deadline => told("deadline", "Give it a later --deadline, or a shorter --time."),
-        StopReason::Prolog { .. } => told("node-fail", "Tell the administrator; it is no fault of the job's."),
+        StopReason::Prolog { .. } => told("node-fail", "Tell the administrator; the job is not at fault."),
         StopReason::Abandoned => told("abandoned", "Use sbatch for work that must outlast your terminal."),
         StopReason::JobEnded | StopReason::BadExit { .. } | StopReason::TaskFailure { .. } => return None,
     })
@@ -237,7 +237,7 @@ fn failed(facts: &Facts, used: &Used) -> Cause {
         (_, Some(trouble)) => trouble,
         _ if facts.is_from_slurm && facts.log.fault.is_some() && used.seconds <= 1 => cause(
             "log-path",
-            "failed at once and left no log, most likely since that could not be made",
+            "failed at once and left no log, most likely since the log could not be created",
             "Make the log's directory first.",
         ),
         (Some(SIGILL), _) => cause(
@@ -267,7 +267,7 @@ fn failed(facts: &Facts, used: &Used) -> Cause {
     };
     known
         .with(failed_steps(facts).take(3).map(step_ending))
-        .with([format!("It ended so: {}.", wording::death(job.exit))])
+        .with([format!("How it ended: {}.", wording::death(job.exit))])
 }
 
 /// A job's status is only that of its script's last command.

@@ -10,7 +10,7 @@ const LAST_LINES: usize = 8;
 #[rustfmt::skip]
 const SIGNATURES: [(&str, &str, &str, &str); 31] = [
     ("oom", "oom_kill event|oom-kill event", "ran out of memory", "Ask for more with --mem, or run fewer workers."),
-    ("disk-full", "No space left on device|Disk quota exceeded", "met a full disk or quota", "Free some space, or write elsewhere; df -h and quota -s show what is left."),
+    ("disk-full", "No space left on device|Disk quota exceeded", "ran out of disk space or quota", "Free some space, or write elsewhere; df -h and quota -s show what is left."),
     ("module-unknown", "module(s) are unknown|cannot be loaded as requested|Unable to locate a modulefile", "could not load a module", "Find its name, and what it needs, with module spider NAME."),
     ("shebang-sh", "module: *not found|: ml: *not found|Syntax error: \"(\" unexpected|: source: not found|: [[: not found|Bad substitution|Illegal option -o pipefail", "used something that its shell does not know", "Start the script with #!/bin/bash, or #!/bin/bash -l."),
     ("conda-activate", "properly configured to use 'conda activate'|Run 'conda init' before", "could not activate its conda environment", "Put eval \"$(conda shell.bash hook)\" before conda activate."),
@@ -39,7 +39,7 @@ const SIGNATURES: [(&str, &str, &str, &str); 31] = [
     ("gpu-memory", "CUDA out of memory", "filled its GPU's memory", "Use smaller batches or a larger GPU; --mem does not help."),
     ("psec-munge", "pmix_psec_base_open failed|Framework: psec", "met a PMIx that lacks munge, which is often harmless", "export PMIX_MCA_psec=^munge"),
     ("crash", "Segmentation fault|Bus error", "crashed", "Run it under gdb, or build it with -g -fsanitize=address."),
-    ("python-error", "Traceback (most recent call last)", "met an error in Python", "Read the end of the log."),
+    ("python-error", "Traceback (most recent call last)", "failed with a Python error", "Read the end of the log."),
 ];
 
 fn has(line: &str, pattern: &str) -> bool {

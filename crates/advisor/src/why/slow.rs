@@ -1,4 +1,4 @@
-//! Why a job is slower than what it holds should make it.
+//! Why a job runs more slowly than its resources allow.
 
 use muster_model::Usage;
 
@@ -67,7 +67,7 @@ fn crowded(facts: &Facts, _: &Used) -> Option<Cause> {
             let cpus = facts.job().allocation_on(&part.node)?.cpus.len();
             (ready >= f64::from(cpus) * 1.5 && ready >= f64::from(cpus) + 1.0).then(|| {
                 let told = format!(
-                    "On {}, about {ready:.0} threads at a time wanted its {}.",
+                    "On {}, about {ready:.0} threads at a time competed for its {}.",
                     part.node,
                     count(cpus, "CPU")
                 );
@@ -134,7 +134,7 @@ fn idle_gpus(facts: &Facts, used: &Used) -> Option<Cause> {
     Some(cause(
         "idle-allocation",
         summary,
-        "See that the program uses the GPU, and has the CPUs to feed it.",
+        "Check that the program uses the GPU, and has enough CPUs to feed it.",
     ))
 }
 

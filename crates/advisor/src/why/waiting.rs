@@ -57,7 +57,7 @@ fn held(job: &Job) -> Option<Cause> {
                 cause(
                     "held",
                     summary,
-                    format!("If its output shows that it has not: {release}"),
+                    format!("If its output shows that it has not run: {release}"),
                 )
             }
             (Some(HoldCause::Faults), Some(last)) => {
@@ -65,7 +65,7 @@ fn held(job: &Job) -> Option<Cause> {
                 cause(
                     "node-fail",
                     summary,
-                    format!("Show this to the administrator. When it is mended: {release}"),
+                    format!("Show this to the administrator. When the node is repaired: {release}"),
                 )
                 .with(super::ended::faults(job))
             }
@@ -236,7 +236,7 @@ fn licences(facts: &Facts, view: &ClusterView) -> Cause {
             licence
                 .fault
                 .as_ref()
-                .map(|why| format!("That count is old, since the licence server cannot be read: {why}.")),
+                .map(|why| format!("That count is out of date, since the licence server cannot be read: {why}.")),
         ]
     });
     let names = words::list(
@@ -354,7 +354,7 @@ fn unavailable(facts: &Facts, view: &ClusterView, partition: Option<&PartitionVi
         left => update(job, &format!("TimeLimit={}", TimeLimit::Minutes(left as u32 - 1))),
     };
     let told = format!(
-        "That lasts from {} to {}, and the job asks for {}.",
+        "The reservation lasts from {} to {}, and the job asks for {}.",
         dates::iso(window.start),
         dates::iso(window.end),
         job.limits.time_limit

@@ -268,7 +268,7 @@ impl StepController {
                 } = *report;
                 let cause = failure
                     .or(stop.as_ref().map(wording::cause))
-                    .unwrap_or_else(|| "it ended out of reach".into());
+                    .unwrap_or_else(|| "it ended while the node could not be reached".into());
                 self.say(format_args!(
                     "error: lost the step on {}, because {cause}",
                     self.names[node]

@@ -140,7 +140,7 @@ fn join(server: &str, token: &Token) -> Result<()> {
         .await;
         enrolled.with_context(|| {
             format!(
-                "nothing answers at {}; see that the server runs, and that no firewall is in the way",
+                "nothing answers at {}; check that the server is running, and that no firewall blocks it",
                 servers.join(" or ")
             )
         })?

@@ -6,9 +6,9 @@ use anyhow::{Context, Error, Result, ensure};
 use muster_client::{Client, console};
 use muster_model::{AccountTree, AuditEntry, Timestamp};
 use muster_proto::request;
+use muster_slurm::accounts::fields::{AUDIT, TABLE};
 use muster_slurm::accounts::{Entity, Statement, Verb, audit, dump};
 use muster_slurm::fields::Value;
-use muster_slurm::fields::accounts::{AUDIT, TABLE};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::printable;
 use muster_tools::accounts::load;
@@ -56,9 +56,9 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
             ensure!(
                 has_found,
                 if statement.verb == Verb::Add {
-                    "Nothing new added\nWhat was named is already there."
+                    "Nothing new added\nEverything that you named already exists."
                 } else {
-                    "Nothing changed\nWhat was named is not there."
+                    "Nothing changed\nNothing that you named exists."
                 }
             );
             let reset = statement.usage_to_reset(&after);

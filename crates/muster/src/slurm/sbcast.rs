@@ -108,7 +108,9 @@ pub(super) fn receive(words: &[OsString]) -> Result<u8> {
     let write = || {
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
         if io::copy(&mut io::stdin(), &mut file)? != length {
-            return Err(io::Error::other("the file changed, or was cut short, on its way"));
+            return Err(io::Error::other(
+                "the file changed or was truncated while it was being copied",
+            ));
         }
         file.set_permissions(Permissions::from_mode(mode as u32 & 0o777))?;
         if modified > 0 {

@@ -6,9 +6,10 @@ use std::ffi::OsString;
 use anyhow::{Context, Error, Result};
 use muster_client::Client;
 use muster_model::{ClusterView, PartitionView};
+use muster_slurm::fields::Format;
 use muster_slurm::fields::nodes::{self, Row, TABLE};
 use muster_slurm::fields::{self, Layout, Style};
-use muster_slurm::options::{Format, QueryOptions};
+use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{Parsed, states};
 use muster_slurm::{json, reservations};
 

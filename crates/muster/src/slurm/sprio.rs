@@ -6,9 +6,10 @@ use anyhow::{Context, Error, Result};
 use muster_client::{Client, console};
 use muster_model::{Job, JobPriority, Weights};
 use muster_proto::request;
+use muster_slurm::fields::Format;
 use muster_slurm::fields::priority::{JOBS, JobRow};
 use muster_slurm::fields::{self, Layout, Style, Value};
-use muster_slurm::options::{Format, QueryOptions};
+use muster_slurm::options::QueryOptions;
 use muster_slurm::values::ids;
 
 /// The letters of the weighted factors, in the order of [`Factors::each`].
@@ -95,7 +96,7 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
         .collect();
     if rows.is_empty() && !options.jobs.is_empty() {
         console::inform(
-            "Unable to find jobs matching user/id(s) specified\nOnly jobs that wait for resources have a place.",
+            "Unable to find jobs matching user/id(s) specified\nOnly jobs that wait for resources have a priority.",
         );
     }
     fields::sort(JOBS, options.sort.as_deref().unwrap_or("i"), &mut rows, |value, row| {

@@ -8,10 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result};
 use muster_client::{Client, GLANCE, LONG_LOOK, Refused};
 use muster_model::{Filter, Job, JobRef, JobState, Refusal, Step};
+use muster_slurm::fields::Format;
 use muster_slurm::fields::jobs::{self, Getter, Row, TABLE};
 use muster_slurm::fields::{Layout, Sorter, Style};
 use muster_slurm::json;
-use muster_slurm::options::{Format, QueryOptions};
+use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{dates, ids, states};
 
 pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use muster_host::os::bytes;
 use muster_model::Identity;
-use muster_proto::hosts::Launch;
+use muster_proto::launch::Launch;
 use nix::unistd::{User, geteuid, getgrouplist};
 
 use super::Agent;
@@ -61,7 +61,7 @@ pub(super) fn check_directory(owner: &Identity, others: &[String]) -> Result<()>
     };
     ensure!(
         is_well,
-        "It cannot look up users, such as {}; see to /etc/passwd, SSSD or LDAP there",
+        "It cannot look up users, such as {}; check /etc/passwd, SSSD or LDAP there",
         owner.user
     );
     Ok(())

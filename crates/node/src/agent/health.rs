@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use muster_host::files;
 use muster_model::{Enforced, FaultKind, Identity, IndexSet, JobId, MAX_SCRIPT_BYTES, StepId, StepKey, StepReport};
-use muster_proto::hosts::{Launch, SCRATCH_PREFIX};
+use muster_proto::launch::{Launch, SCRATCH_PREFIX};
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 use super::{Agent, accounts};
@@ -136,7 +136,7 @@ impl Agent {
         match tokio::time::timeout(CHECK_TIME, run).await {
             Ok(verdict) => verdict.map_err(|error| format!("{error:#}")),
             Err(_) => Err(format!(
-                "Its checks hang; see that {} and the directory of users answer",
+                "Its checks hang; check that {} and the user database respond",
                 scratch.display()
             )),
         }

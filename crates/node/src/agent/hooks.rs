@@ -14,7 +14,8 @@ use std::sync::Arc;
 use muster_host::os::path;
 use muster_host::program::{Canceller, Program};
 use muster_model::Environment;
-use muster_proto::hosts::{FromAgent, Launch, hook_timeout};
+use muster_proto::hosts::FromAgent;
+use muster_proto::launch::{Launch, hook_timeout};
 use muster_slurm::environment;
 use tokio::sync::OnceCell;
 

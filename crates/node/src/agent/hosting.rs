@@ -1,6 +1,6 @@
 //! What a job has on a node from its first step there until its end: a scratch directory and a host file.
 //!
-//! A lease in the state directory says where the scratch directory is, so that a restarted agent still removes it.
+//! A file in the state directory says where the scratch directory is, so that a restarted agent still removes it.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind};
@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail};
 use muster_host::files;
 use muster_model::{Enforced, JobId, StepId, StepKey, TimeLimit, Timestamp};
 use muster_proto::frame;
-use muster_proto::hosts::Launch;
+use muster_proto::launch::Launch;
 use muster_slurm::environment;
 use serde::{Deserialize, Serialize};
 
@@ -188,7 +188,7 @@ impl ScratchDir {
             }
             std::thread::sleep(Duration::from_millis(10));
         }
-        bail!("someone else has taken its name")
+        bail!("another user already has a directory of that name")
     }
 
     /// What is in the directory is the user's, so it is they who remove it.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_model::{Enforced, StepId, StepKey, StepReport};
-use muster_proto::hosts::Launch;
+use muster_proto::launch::Launch;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep_until};
 

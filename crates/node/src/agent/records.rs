@@ -1,4 +1,4 @@
-//! What this node can tell a server that has been restored from a backup: its steps' launches, and the ids in use.
+//! Keeps this node's launches and recent job ids, for a server that has been restored from a backup.
 
 use std::collections::HashMap;
 use std::fs;
@@ -11,7 +11,7 @@ use anyhow::Result;
 use muster_host::files;
 use muster_model::{JobId, StepId, StepKey};
 use muster_proto::frame;
-use muster_proto::hosts::Launch;
+use muster_proto::launch::Launch;
 
 use super::Agent;
 use super::hosting::JobAttempt;

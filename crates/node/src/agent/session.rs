@@ -130,7 +130,7 @@ impl Agent {
         if !self.state().ledger.follows(epoch) {
             self.servers.abandon_leader();
             return Err(io::Error::other(
-                "another server has led since it did; if that is not so, restart this agent",
+                "this server has been replaced by a newer leader; if that is wrong, restart this agent",
             ));
         }
         self.learn_of_servers(servers);

@@ -13,7 +13,7 @@ use muster_host::sockets;
 use muster_model::{Control, Fault, FaultKind, IndexSet, StepReport, StopReason};
 use muster_net::framed;
 use muster_proto::PROTOCOL;
-use muster_proto::hosts::Launch;
+use muster_proto::launch::Launch;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 

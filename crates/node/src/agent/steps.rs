@@ -1,4 +1,5 @@
-//! Sees each step through, finds its supervisor again after a restart, and keeps its report until that is stored.
+//! Follows each step from launch to end, finds its supervisor again after a restart, and keeps its report until the
+//! server has stored it.
 
 use std::fs::{self, File};
 use std::io;
@@ -11,7 +12,8 @@ use muster_model::{Control, Enforced, Exit, StepId, StepKey, StepReport, StopMod
 use muster_net::{Stream, framed, splice};
 use muster_proto::client::SupervisorRequest;
 use muster_proto::frame;
-use muster_proto::hosts::{FromAgent, Launch};
+use muster_proto::hosts::FromAgent;
+use muster_proto::launch::Launch;
 use muster_proto::relay::{RelayedLaunch, SharedLaunch};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;

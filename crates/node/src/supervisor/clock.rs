@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use muster_model::{Reach, StepId, TimeLimit};
-use muster_proto::hosts::Launch;
+use muster_proto::launch::Launch;
 
 /// How long a step goes on without its client, which may be waiting for a daemon to restart.
 const TIME_TO_RETURN: Duration = Duration::from_secs(600);

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use muster_model::{Exit, StepReport, StopMode, StopReason, TaskTotal, Usage};
-use muster_proto::hosts::Launch;
+use muster_proto::launch::Launch;
 use muster_slurm::wording;
 use nix::unistd::{Pid, getpid};
 

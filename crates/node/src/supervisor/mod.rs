@@ -32,7 +32,7 @@ use muster_host::os::path;
 use muster_model::{Control, Exit, Reach, Refusal, StepId, StepReport, StopMode, StopReason, Usage};
 use muster_proto::client::Purpose;
 use muster_proto::frame;
-use muster_proto::hosts::{Launch, Work};
+use muster_proto::launch::{Launch, Work};
 use muster_proto::tasks::{FromNode, ToNode};
 use muster_slurm::wording;
 use nix::sys::prctl;

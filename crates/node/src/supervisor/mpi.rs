@@ -9,14 +9,14 @@ use std::path::PathBuf;
 
 use muster_mpi::pmix::{self, FromHost};
 use muster_mpi::{ON_A_NODE_TWICE, ON_VIRTUAL_NODES, Pmi, WHERE_UNBOUND, World};
-use muster_proto::hosts::{Launch, Work};
+use muster_proto::launch::{Launch, Work};
 use muster_proto::tasks::{Dialect, FromNode, MpiIn, MpiOut};
 use nix::unistd::Pid;
 
 use super::clients::Clients;
 use super::link::{Link, Poll, Ready};
 use super::task::TaskStarter;
-use crate::zygote::PMIX_LIBRARY_VARIABLE;
+use crate::spec::PMIX_LIBRARY_VARIABLE;
 
 /// A task that leaves this much of its replies unread is not speaking PMI.
 const MAX_UNREAD_REPLIES: usize = 1 << 20;

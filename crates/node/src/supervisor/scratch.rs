@@ -5,7 +5,7 @@ use std::path::Path;
 use bstr::ByteSlice;
 use muster_host::os::{bytes, path};
 use muster_model::Environment;
-use muster_proto::hosts::SCRATCH_PREFIX;
+use muster_proto::launch::SCRATCH_PREFIX;
 
 use crate::spec::StepSpec;
 

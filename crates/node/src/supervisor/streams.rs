@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 
 use muster_model::{Input, Output, Tasks, WindowSize};
-use muster_proto::hosts::Work;
+use muster_proto::launch::Work;
 use muster_proto::tasks::{Descriptor, FromNode};
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::pty::openpty;

@@ -17,7 +17,7 @@ use muster_host::machine::binding::{BindingPlanner, TaskBinding};
 use muster_host::os::{bytes, path};
 use muster_host::program::Program;
 use muster_model::{Bindings, Bound, CpuBinding, Environment, Input, Output, ProcessContext, Tasks};
-use muster_proto::hosts::{Launch, Work, hook_timeout};
+use muster_proto::launch::{Launch, Work, hook_timeout};
 use muster_slurm::environment::{self, Place};
 use muster_slurm::file_pattern;
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};

@@ -40,7 +40,7 @@ impl Server {
             .ask(move |state| state.cluster.owned_job(&owner.caller(state), id))
             .await
         {
-            Ok(job) if job.array.is_some() => Err(Refusal::Invalid("an array has no client to attend it".into())),
+            Ok(job) if job.array.is_some() => Err(Refusal::Invalid("an array must be a batch job".into())),
             // Its owner is checked when it is read from the database.
             Ok(_) | Err(Refusal::UnknownJob(_)) => Ok(()),
             Err(refusal) => Err(refusal),

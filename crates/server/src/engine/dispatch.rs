@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::EngineState;
 
-/// An agent's standing connection.
+/// An agent's long-lived connection.
 pub(crate) struct AgentSession {
     pub orders: mpsc::Sender<ToAgent>,
     /// None within a process.
@@ -72,7 +72,7 @@ impl EngineState {
                     self.cluster.epilog_ended(node, job.id, job.attempt, None);
                 }
             }
-            _ => tracing::error!("an order or a mail was not sent: {why}"),
+            _ => tracing::error!("a message to an agent, or a mail, was not sent: {why}"),
         }
     }
 

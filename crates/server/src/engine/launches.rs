@@ -8,7 +8,8 @@ use bstr::BString;
 use muster_model::{Component, Enforced, Exit, Job, Script, Step, StepId, StepReport, StoredScript};
 use muster_net::fingerprint;
 use muster_proto::frame;
-use muster_proto::hosts::{NodeSettings, ToAgent, Work};
+use muster_proto::hosts::ToAgent;
+use muster_proto::launch::{NodeSettings, Work};
 use muster_proto::relay::{self, FAN_OUT, RelayedLaunch, SharedLaunch, Source};
 
 use super::EngineState;

@@ -67,11 +67,13 @@ fn cannot_save(why: &str, more: &str) -> Refusal {
 }
 
 fn own_fault() -> Refusal {
-    Refusal::Invalid("the request met a fault in the server, and changed nothing; its log has the details".into())
+    Refusal::Invalid(
+        "the request caused an internal error in the server, and changed nothing; its log has the details".into(),
+    )
 }
 
 fn undone() -> Refusal {
-    Refusal::Unavailable("the server met a fault of its own, and has undone its last changes; its log says more".into())
+    Refusal::Unavailable("the server had an internal error, and has undone its last changes; its log says more".into())
 }
 
 impl Engine {

@@ -227,7 +227,7 @@ impl EngineState {
             Ok(effects) => effects,
             Err(error) if error.downcast_ref().is_some_and(muster_store::Error::ends_lead) => return Err(error),
             Err(error) => {
-                tracing::error!("the server has met a fault of its own, and undoes its last changes: {error}");
+                tracing::error!("the server had an internal error, and is undoing its last changes: {error}");
                 self.undo(&config).context("cannot read the state again")?;
                 return Ok(CommitOutcome::Undone);
             }
@@ -292,8 +292,11 @@ impl EngineState {
             {
                 self.commit.step_tasks.push((*id, *step, None));
             }
-            if let (Event::Created(_) | Event::Started { .. } | Event::Ended { .. }, Some(job)) = (event, job) {
-                tracing::debug!("job {id} is {:?}", job.state());
+            match event {
+                Event::Created(_) => tracing::debug!("job {id} is submitted"),
+                Event::Started { .. } => tracing::debug!("job {id} starts"),
+                Event::Ended { .. } => tracing::debug!("job {id} ends"),
+                _ => {}
             }
             // Dropping a sender wakes its waiter, whose next check comes after this round.
             self.waiters.remove(id);
@@ -333,7 +336,7 @@ impl EngineState {
         for effect in effects {
             match catch_unwind(AssertUnwindSafe(|| (self.dispatch)(self, &effect))) {
                 Ok(dispatched) => dispatched?,
-                Err(_) => self.give_up_on(&effect, "the server met a fault of its own"),
+                Err(_) => self.give_up_on(&effect, "the server had an internal error"),
             }
         }
         Ok(())

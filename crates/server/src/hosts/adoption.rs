@@ -6,7 +6,8 @@ use muster_core::AdoptableStep;
 use muster_model::{Inventory, Job, JobId};
 use muster_net::Stream;
 use muster_net::framed::{self, within};
-use muster_proto::hosts::{Launch, SILENCE, Welcome, Work};
+use muster_proto::hosts::{SILENCE, Welcome};
+use muster_proto::launch::{Launch, Work};
 use muster_store::Blob;
 
 use crate::engine::EngineState;

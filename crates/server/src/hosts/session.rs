@@ -1,4 +1,4 @@
-//! An agent's standing connection: orders go out, and notices come in.
+//! An agent's long-lived connection: orders go out, and reports come in.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -134,7 +134,7 @@ impl Server {
             "{name} left: {}",
             ended
                 .err()
-                .map_or("the server let it go".into(), |error| error.to_string())
+                .map_or("the server closed the connection".into(), |error| error.to_string())
         );
         self.engine.tell(move |state| {
             // A newer connection from the same agent may have taken this one's place.
@@ -216,7 +216,7 @@ impl EngineState {
         let why = if protocol > PROTOCOL {
             "the agent is newer than the server; upgrade the server first".into()
         } else if self.is_resting() {
-            "it has just met a fault of its own; its log says more".into()
+            "it has just had an internal error; its log says more".into()
         } else if self.cluster.has_later_registration(name, registration) {
             "it has had a later request to join".into()
         } else if origin.is_some_and(|(_, fingerprint)| !self.keys.lock().accepts(name, fingerprint)) {

@@ -25,7 +25,7 @@ impl Server {
                     .map(|output| parse(&output.to_str_lossy()));
                 let fault = readings.as_ref().err().cloned();
                 if let Some(fault) = fault.as_ref().filter(|_| fault != last_fault) {
-                    tracing::warn!("the last count of licences stands, since license_command failed: {fault}");
+                    tracing::warn!("keeping the last count of licences, since license_command failed: {fault}");
                 }
                 last_fault = fault;
                 self.engine.tell(move |state| state.cluster.licences_read(readings));

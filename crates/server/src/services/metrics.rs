@@ -76,7 +76,7 @@ fn describe(registry: &mut Registry, view: &ClusterView, counts: &JobCounts, now
     gauges(
         registry,
         "longest_wait_seconds",
-        "Of a waiting job that is free to start",
+        "The longest wait of a job that is eligible to start",
         waits,
     );
 
@@ -197,7 +197,7 @@ impl Server {
         let mut registry = Registry::with_prefix("muster");
         let mut text = String::new();
         describe(&mut registry, &view, &counts, now);
-        registry.register("jobs_ended", "Attempts that have ended, by how", counters.ends);
+        registry.register("jobs_ended", "Attempts that have ended, by their state", counters.ends);
         registry.register(
             "wait_seconds",
             "From when a job was free to start until it did",

@@ -43,7 +43,7 @@ impl Server {
             if let Some(days) = days
                 && let Err(why) = self.purge(days).await
             {
-                tracing::error!("cannot forget old jobs: {why:?}");
+                tracing::error!("cannot delete the records of old jobs: {why:?}");
             }
             tokio::select! {
                 _ = configs.changed() => {}

@@ -1,4 +1,4 @@
-//! What a state directory remembers of the store that it last led, so that an empty, older or foreign one is refused.
+//! Remembers which database this state directory last used, so that an empty, older or foreign one is refused.
 
 use std::path::{Path, PathBuf};
 

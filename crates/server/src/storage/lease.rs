@@ -1,4 +1,4 @@
-//! How long a leader may act. It stops before a standby can begin, though each goes only by its own clock.
+//! How long a leader may act. It stops before a standby can take over, although each uses only its own clock.
 
 use std::time::{Duration, Instant};
 

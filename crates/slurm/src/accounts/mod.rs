@@ -3,14 +3,14 @@
 pub mod audit;
 pub mod dump;
 mod edit;
-pub mod limits;
+pub mod fields;
 mod settings;
 
 use muster_model::{AccountTree, ROOT, Timestamp};
 
 use self::settings::Setting;
-pub(crate) use self::settings::{show_role, show_shares};
-use crate::fields::accounts::Row;
+pub(crate) use self::settings::show_role;
+use crate::accounts::fields::Row;
 use crate::update::keyword;
 use crate::values::dates::{self, Looking};
 use crate::values::{Parsed, list};

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use muster_model::{Account, Association, LimitScope, Limits, Qos, QosChoice, Role, Shares, Tres, User};
 
-use super::limits::{self, Limit};
+use crate::fields::{Style, Value};
 use crate::update::keyword;
+use crate::values::limits::{self, Limit, resource_name};
 use crate::values::{PREEMPT_MODES, Parsed, list, name_of, number, one_of, optional};
 
 /// How a dump spells shares that are the parent's.
@@ -242,14 +243,6 @@ pub(crate) fn show_role(role: Role) -> &'static str {
     ROLES.iter().find(|row| row.1 == role).unwrap_or(&ROLES[2]).0
 }
 
-pub(crate) fn show_shares(shares: Shares) -> String {
-    if let Shares::Own(count) = shares {
-        count.to_string()
-    } else {
-        "parent".into()
-    }
-}
-
 /// Some limits have another name on a QOS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum LimitsOf {
@@ -266,7 +259,7 @@ fn written<const N: usize>(settings: [(&'static str, Option<String>); N], limits
         let is_listed_elsewhere = limit.1.is_some_and(|measure| limits::resource_name(measure).is_some());
         Some((
             name,
-            limits::show(limits.iter().map(|(key, &most)| (key, most)), limit).filter(|_| !is_listed_elsewhere)?,
+            show_limit(limits.iter().map(|(key, &most)| (key, most)), limit).filter(|_| !is_listed_elsewhere)?,
         ))
     };
     let plain = settings.into_iter().filter_map(|(name, value)| Some((name, value?)));
@@ -345,4 +338,34 @@ pub(super) fn of_qos(own: &Qos) -> Written {
         ("Priority", (own.priority > 0).then(|| own.priority.to_string())),
     ];
     written(settings, &own.limits, LimitsOf::Qos)
+}
+
+/// `limits` are in their order.
+pub(crate) fn show_limit<'a>(
+    limits: impl Iterator<Item = (&'a (LimitScope, Tres), u64)>,
+    (scope, measure): Limit,
+) -> Option<String> {
+    let mut own = limits
+        .filter(|(key, _)| key.0 == scope)
+        .map(|(key, most)| (&key.1, most));
+    if let Some(measure) = measure {
+        return own
+            .find(|(listed, _)| *listed == measure)
+            .map(|(_, most)| most.to_string());
+    }
+    let item = |(measure, most): (&Tres, u64)| {
+        let amount = if *measure == Tres::MemoryMb {
+            Value::Megabytes(most).show(&Style::default())
+        } else {
+            most.to_string()
+        };
+        // A size that is shown with a fraction could not be read back.
+        let amount = if amount.contains('.') {
+            format!("{most}M")
+        } else {
+            amount
+        };
+        Some(format!("{}={amount}", resource_name(measure)?))
+    };
+    crate::values::optional(&own.filter_map(item).collect::<Vec<_>>().join(","))
 }

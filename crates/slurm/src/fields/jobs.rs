@@ -7,7 +7,9 @@ use muster_model::{
     Step, StepId, StopReason, TimeLimit, Timestamp, hostlist,
 };
 
-use super::Value::*;
+use super::Value::{
+    Bytes, CpuMilliseconds, Kilobytes, Limit, Megabytes, Number, Ranked, Resources, Seconds, Text, Time,
+};
 use super::usage::{Used, put_out};
 use super::{Field, Value, exit_code};
 use crate::file_pattern::paths_of_script;

@@ -1,6 +1,5 @@
 //! The field table. A row describes a column once, for `-o %x`, `-O Name`, accounting's `--format`, and sorting.
 
-pub mod accounts;
 pub mod jobs;
 pub mod nodes;
 pub mod priority;
@@ -10,7 +9,6 @@ mod value;
 
 pub use self::sorter::{Sorter, sort};
 pub use self::value::{Style, Units, Value, exit_code};
-use crate::options::Format;
 use crate::values::{Parsed, number};
 
 pub struct Field<F> {
@@ -258,6 +256,14 @@ impl<F> Layout<F> {
         }
         out.push('\n');
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Such as `%.8i %j`.
+    Letters(String),
+    /// Such as `JobID:.8,Name`, or for accounting `JobID%8,JobName`.
+    Names(String),
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use muster_model::{Gpus, IndexSet, NodeReason, NodeView, PartitionView, TimeLimit, Timestamp, gpus_of_kind, hostlist};
 
 use self::Getter::{Node, Partition as Of, Size, Total};
-use super::Value::*;
+use super::Value::{AtLeast, Missing, Number, Ranked, Seconds, Time};
 use super::{Field, Layout, Value};
 use crate::values::{PREEMPT_MODES, name_of, states};
 

@@ -3,7 +3,7 @@
 use muster_model::{FairShare, Job, JobPriority, ROOT, Weights};
 
 use super::{Field, Value};
-use crate::accounts::show_shares;
+use crate::values::limits::show_shares;
 
 pub struct JobRow<'a> {
     pub job: &'a Job,

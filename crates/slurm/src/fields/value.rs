@@ -1,4 +1,4 @@
-//! A field's value, which sorts as what it is and is shown as each command shows such things.
+//! A field's value, with its type, so that it sorts correctly and each command can format it in its own way.
 
 use muster_model::{ClockTime, Exit, TimeLimit, Timestamp};
 

@@ -1,4 +1,4 @@
-//! What the options of `sbatch`, `srun` and `salloc` are gathered in.
+//! The parsed options of `sbatch`, `srun` and `salloc`.
 
 use std::ffi::OsString;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! The rows of `sbatch`, `srun` and `salloc`.
+//! The option table of `sbatch`, `srun` and `salloc`.
 
 use muster_model::{Gpus, Memory};
 

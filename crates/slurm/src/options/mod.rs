@@ -21,9 +21,14 @@ use lexopt::Arg;
 pub use self::context::ParseContext;
 pub use self::job::{Export, JobOptions, Layer};
 pub use self::manual::help as help_text;
-pub use self::query::{Format, QueryOptions};
+pub use self::query::QueryOptions;
 use crate::Command;
 use crate::values::Parsed;
+
+/// What word processors and web pages make of a hyphen.
+pub const DASHES: [char; 8] = [
+    '\u{2010}', '\u{2011}', '\u{2012}', '\u{2013}', '\u{2014}', '\u{2015}', '\u{2212}', '\u{ff0d}',
+];
 
 /// What a command's options are gathered in.
 pub trait Options: Default + 'static {
@@ -271,12 +276,7 @@ pub fn read<T: Options>(
                 .ok_or_else(|| format!("invalid option -- {short:?}")),
             Arg::Long(long) => find_long(command, long),
             Arg::Value(other) => {
-                if let Some(dash) = other
-                    .to_string_lossy()
-                    .chars()
-                    .next()
-                    .filter(|c| crate::script::DASHES.contains(c))
-                {
+                if let Some(dash) = other.to_string_lossy().chars().next().filter(|c| DASHES.contains(c)) {
                     return Err(error(format!(
                         "{other:?} starts with the dash {dash} and not a hyphen; type it again with - or --"
                     )));

@@ -1,4 +1,4 @@
-//! What the options of the commands that look at jobs, or act on them, are gathered in.
+//! The parsed options of the commands that list jobs and nodes, or act on them.
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
@@ -8,18 +8,10 @@ use muster_model::{Filter, JobState, SignalTarget, TimeLimit, Timestamp};
 
 use super::{Options, Origin, ParseContext, Row, Stopped, apply, from_environment, query_table, read};
 use crate::Command;
-use crate::fields::Units;
 use crate::fields::jobs::ArrayRows;
+use crate::fields::{Format, Units};
 use crate::reports::Unit;
 use crate::values::ids::Named;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Format {
-    /// Such as `%.8i %j`.
-    Letters(String),
-    /// Such as `JobID:.8,Name`, or for accounting `JobID%8,JobName`.
-    Names(String),
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct QueryOptions {

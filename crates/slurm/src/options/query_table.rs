@@ -1,10 +1,11 @@
-//! The rows of the commands that look at jobs and nodes, or act on them.
+//! The option table of the commands that list jobs and nodes, or act on them.
 
 use muster_model::{NodeCount, SignalTarget};
 
-use super::{Apply, Format, QueryOptions, Row, Support, Value, help, no_effect, refused, row, set, version};
+use super::{Apply, QueryOptions, Row, Support, Value, help, no_effect, refused, row, set, version};
 use crate::Command;
 use crate::Command::*;
+use crate::fields::Format;
 use crate::fields::Units;
 use crate::reports::Unit;
 use crate::values::dates::Looking;

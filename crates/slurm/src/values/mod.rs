@@ -5,6 +5,7 @@ mod constraint;
 pub mod dates;
 pub mod dependency;
 pub mod ids;
+pub mod limits;
 pub mod states;
 
 use std::collections::BTreeMap;

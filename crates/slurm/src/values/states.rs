@@ -79,7 +79,7 @@ pub fn reason(job: &Job, now: Timestamp) -> Cow<'static, str> {
             (.., Some(PendingReason::PartitionLimit)) => "PartitionTimeLimit",
             (.., Some(PendingReason::Throttle)) => "JobArrayTaskLimit",
             (.., Some(PendingReason::Licences)) => "Licenses",
-            (.., Some(PendingReason::Limit(violation))) => return crate::accounts::limits::reason(violation).into(),
+            (.., Some(PendingReason::Limit(violation))) => return crate::values::limits::reason(violation).into(),
             (.., Some(PendingReason::QosWithdrawn)) => "InvalidQOS",
             (.., Some(PendingReason::Approval(_))) => "AwaitingApproval",
             (.., Some(PendingReason::ReservationAhead)) => "Reservation",

@@ -9,6 +9,7 @@ use muster_model::{
     Exit, GpusPer, Job, JobRequest, JobState, Memory, Refusal, Step, StepId, StepNode, StepUnsatisfiable, StopReason,
     Timestamp, Unsatisfiable,
 };
+use nix::sys::signal::Signal;
 
 pub use self::rules::stuck;
 use crate::values::{dates, states};
@@ -321,7 +322,7 @@ fn explain_unsatisfiable(partition: &str, unsatisfiable: &Unsatisfiable) -> (&'s
                 GpusPer::Task => (" for each task", "the best node"),
             };
             let fix = if *most == 0 {
-                "See sinfo -o '%P %G' for the GPUs that there are".into()
+                "See sinfo -o '%P %G' for each partition's GPUs".into()
             } else {
                 format!("Ask for at most {most}")
             };
@@ -345,7 +346,7 @@ fn explain_unsatisfiable(partition: &str, unsatisfiable: &Unsatisfiable) -> (&'s
             cores_per_socket,
         } => (
             format!("No node in partition {partition} has {sockets} socket(s) of {cores_per_socket} core(s) or more"),
-            "See sinfo -e -o '%P %z' for what there is".into(),
+            "See sinfo -e -o '%P %z' for the nodes' layouts".into(),
         ),
         Unsatisfiable::MemoryPerCpu {
             asked_mb,
@@ -513,20 +514,19 @@ pub fn request(request: &JobRequest) -> String {
 
 /// What a shell would say of a task that failed.
 pub fn death(exit: Exit) -> String {
-    use nix::sys::signal::Signal::{self, *};
     let signal = match exit {
         Exit::Code(code) => return format!("Exited with exit code {code}"),
         Exit::OutOfMemory => return "Out Of Memory".into(),
         Exit::Signal(signal) => signal,
     };
     match Signal::try_from(i32::from(signal)) {
-        Ok(SIGKILL) => "Killed".into(),
-        Ok(SIGTERM) => "Terminated".into(),
-        Ok(SIGSEGV) => "Segmentation fault".into(),
-        Ok(SIGABRT) => "Aborted".into(),
-        Ok(SIGBUS) => "Bus error".into(),
-        Ok(SIGFPE) => "Floating point exception".into(),
-        Ok(SIGILL) => "Illegal instruction".into(),
+        Ok(Signal::SIGKILL) => "Killed".into(),
+        Ok(Signal::SIGTERM) => "Terminated".into(),
+        Ok(Signal::SIGSEGV) => "Segmentation fault".into(),
+        Ok(Signal::SIGABRT) => "Aborted".into(),
+        Ok(Signal::SIGBUS) => "Bus error".into(),
+        Ok(Signal::SIGFPE) => "Floating point exception".into(),
+        Ok(Signal::SIGILL) => "Illegal instruction".into(),
         Ok(other) => format!("Killed by {other}"),
         Err(_) => format!("Killed by signal {signal}"),
     }

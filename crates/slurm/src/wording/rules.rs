@@ -1,8 +1,8 @@
-//! Puts a site's rules into words: which one a job has met, and the way on.
+//! Puts a site's rules into words: which rule a job has met, and what the user can do.
 
 use muster_model::{JobId, LimitHolder, LimitScope, LimitViolation, PendingReason, Role, TimeLimit, Tres};
 
-use crate::accounts::limits::resource_name;
+use crate::values::limits::resource_name;
 
 fn amount(measure: &Tres, count: u64) -> String {
     match measure {
@@ -35,7 +35,7 @@ pub(super) fn violation(
     let holder = match holder {
         LimitHolder::Qos(name) => format!("The qos {name}"),
         LimitHolder::Account(name) => format!("The account {name}"),
-        LimitHolder::Member(name) => format!("Your place in the account {name}"),
+        LimitHolder::Member(name) => format!("Your association with the account {name}"),
     };
     let whom = match scope {
         LimitScope::Job => "for each job",
@@ -44,7 +44,7 @@ pub(super) fn violation(
         LimitScope::Group => "in all",
     };
     let others = if held > 0 {
-        format!(", beside the {held} that there are")
+        format!(", on top of the {held} in use")
     } else {
         String::new()
     };

@@ -60,7 +60,7 @@ fn examine(Arguments { fix, json, words }: &Arguments) -> Result<u8> {
     let (mut findings, mut draft, mut site) = look(&saved)?;
     if *fix && findings.iter().any(Finding::is_mechanical) {
         saved = check::mend(&saved, &findings);
-        replace(path, &saved).with_context(|| format!("cannot write {name}, which is as it was"))?;
+        replace(path, &saved).with_context(|| format!("cannot write {name}, which is unchanged"))?;
         for Finding { line, id, .. } in findings.iter().filter(|finding| finding.is_mechanical()) {
             console::inform(format_args!("fixed line {line} [{id}]"));
         }
@@ -79,7 +79,7 @@ fn examine(Arguments { fix, json, words }: &Arguments) -> Result<u8> {
         ) {
             (0, _) => "No findings.\n".into(),
             (_, 0) => String::new(),
-            (_, count) => format!("muster check --fix would mend {count} of these.\n"),
+            (_, count) => format!("muster check --fix would fix {count} of these.\n"),
         };
         console::print(told + &check::describe(&draft, site.as_ref()) + &summary)?;
     }
@@ -102,7 +102,7 @@ pub fn look(
     let site = site.unwrap_or_else(|error| {
         let why = error.to_string().lines().last().unwrap_or_default().to_owned();
         console::inform(format_args!(
-            "the script is not held against a cluster's nodes and limits\n{why}"
+            "the script was not checked against a cluster's nodes and limits\n{why}"
         ));
         None
     });

@@ -1,4 +1,4 @@
-//! `muster why`.
+//! `muster why`: gathers the facts about a job, and prints what the advisor makes of them.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -104,8 +104,10 @@ pub fn answer(scheduler: &Backend, name: &JobRef) -> Result<why::Answer> {
     if attempts.len() > 1 {
         let alike = count(&|job| job.state() == state);
         let all = count(&|_| true);
+        let is_array = attempts.iter().any(|attempt| attempt.job.array.is_some());
+        let members = if is_array { "tasks" } else { "components" };
         answer.evidence.push(format!(
-            "{alike} of the {all} parts of job {} are {}.",
+            "{alike} of the {all} {members} of job {} are {}.",
             name.id, answer.state
         ));
     }

@@ -1,4 +1,4 @@
-//! Where a job that Muster writes for its user is to run, and what that place has.
+//! The partition that a generated script is for, and the size of its nodes.
 
 use std::process::Command;
 

@@ -1,4 +1,4 @@
-//! `muster bench hpl`.
+//! `muster bench hpl`: its options, and the jobs that measure Linpack.
 
 use std::path::PathBuf;
 

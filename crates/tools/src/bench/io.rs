@@ -1,4 +1,4 @@
-//! `muster bench io`.
+//! `muster bench io`: its options, and the jobs that measure a file system's speed.
 
 use std::path::PathBuf;
 

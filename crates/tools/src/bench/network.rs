@@ -1,4 +1,4 @@
-//! `muster bench network`.
+//! `muster bench network`: its options, and the jobs that measure MPI's latency and bandwidth.
 
 use std::process::Command;
 

@@ -1,4 +1,4 @@
-//! `muster bench node`.
+//! `muster bench node`: its options, and the jobs that measure a node's memory bandwidth and arithmetic.
 
 use anyhow::{Context, Result};
 use muster_bench::node::Outcome;

@@ -1,4 +1,4 @@
-//! `muster bench scaling`.
+//! `muster bench scaling`: its options, and the jobs that measure a script at several sizes.
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -79,7 +79,7 @@ impl Demand {
         }
     }
 
-    /// Whether a berth that has no job is waiting for something to happen. One that cannot take what waits is not.
+    /// Whether a slot that has no job is waiting for something to happen. One that cannot take what waits is not.
     pub(super) fn keeps(&self, slot: Slot) -> bool {
         match slot {
             Slot::Empty | Slot::Busy => true,

@@ -1,7 +1,7 @@
 //! A personal cluster whose nodes are allocations on a Slurm cluster.
 //!
-//! It has a fixed number of berths, each with nodes of one declared shape. The [`Fleet`] fills a berth with a Slurm
-//! job, a pilot, when jobs wait; and that job runs an [`agent`] on each of its hosts, under the names of the berth's
+//! It has a fixed number of slots, each with nodes of one declared shape. The [`Fleet`] fills a slot with a Slurm
+//! job, a pilot, when jobs wait; and that job runs an [`agent`] on each of its hosts, under the names of the slot's
 //! nodes.
 
 mod autoscale;

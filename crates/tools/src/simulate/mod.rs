@@ -1,4 +1,4 @@
-//! `muster simulate`.
+//! `muster simulate`: replays past jobs, or a trace, through the scheduler.
 
 mod history;
 mod replay;

@@ -1,4 +1,4 @@
-//! `muster new`.
+//! `muster new`: fills in a template for this cluster, checks the script and writes it.
 
 use std::fs;
 use std::path::{Path, PathBuf};

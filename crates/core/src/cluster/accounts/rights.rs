@@ -37,7 +37,7 @@ pub(crate) fn needed(
         needs.extend(
             touched
                 .find(|account| !is_theirs(account))
-                .map(|account| (Role::Operator, format!("change {name}'s place in {account}"))),
+                .map(|account| (Role::Operator, format!("change {name}'s association with {account}"))),
         );
     }
     // A coordinator's own account is what bounds them, so only those below it are theirs to change.

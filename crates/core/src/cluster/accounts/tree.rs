@@ -88,7 +88,7 @@ impl Cluster {
         AssociationKey { user, account, qos }: &AssociationKey,
     ) -> Option<String> {
         if self.account_tree.membership(user, account).is_some() && changed.membership(user, account).is_none() {
-            return Some(format!("{user}'s place in the account {account}"));
+            return Some(format!("{user}'s association with the account {account}"));
         }
         (!changed.qos.contains_key(&**qos)).then(|| format!("the qos {qos}"))
     }

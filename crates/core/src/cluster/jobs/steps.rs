@@ -65,7 +65,9 @@ impl Cluster {
                 .saturating_mul(job.allocations().len() as u32),
         );
         if !(1..=MAX_TASKS).contains(&most) || request.distribution == Distribution::Arbitrary(Vec::new()) {
-            return Err(Refusal::Invalid(format!("a step has from 1 to {MAX_TASKS} tasks")));
+            return Err(Refusal::Invalid(format!(
+                "a step must have from 1 to {MAX_TASKS} tasks"
+            )));
         }
         let parts = lay_out(&self.nodes, job, request)
             .map_err(Refusal::StepUnsatisfiable)?

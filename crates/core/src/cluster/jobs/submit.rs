@@ -65,7 +65,7 @@ impl Cluster {
         self.check_open()?;
         if !(1..=MAX_COMPONENTS).contains(&components.len()) {
             return Err(Refusal::Invalid(format!(
-                "a job has from 1 to {MAX_COMPONENTS} components"
+                "a job must have from 1 to {MAX_COMPONENTS} components"
             )));
         }
         if let Some(tasks) = &array_tasks {
@@ -138,7 +138,7 @@ impl Cluster {
             .any(|job| (&job.request.account, job.request.qos()) != (&first.request.account, first.request.qos()))
         {
             return Err(Refusal::Invalid(
-                "a job's components have one account and one quality of service".into(),
+                "a job's components must have one account and one quality of service".into(),
             ));
         }
         if count > 1 && !self.could_ever_place(&Vec::from_iter(requests)) {
@@ -186,7 +186,7 @@ impl Cluster {
             }),
             Some(_) if is_one_script => Ok(()),
             _ => Err(Refusal::Invalid(
-                "an array has at least one task, and is a batch job of one component".into(),
+                "an array must have at least one task, and be a batch job of one component".into(),
             )),
         }
     }
@@ -288,7 +288,7 @@ impl Cluster {
         let placed = shape.tasks_on_required.iter().flatten();
         if counts.iter().flatten().chain(placed).any(|&count| count == 0) || shape.least_tasks() > MAX_TASKS {
             return Err(Refusal::Invalid(format!(
-                "a job has from 1 to {MAX_TASKS} tasks, each with a CPU and a node"
+                "a job must have from 1 to {MAX_TASKS} tasks, each with a CPU and a node"
             )));
         }
         let mut named = shape

@@ -44,7 +44,7 @@ impl Cluster {
             if AssociationKey::of(&job.owner, &request) != AssociationKey::of(&job.owner, &job.request) {
                 if job.component.is_some() {
                     return Err(Refusal::Invalid(
-                        "a job's components keep their account and quality of service".into(),
+                        "the account and quality of service of a heterogeneous job cannot be changed".into(),
                     ));
                 }
                 self.usage.count_submissions(&job, Direction::Remove);

@@ -249,7 +249,7 @@ impl Cluster {
         }
         if new.users.is_empty() && new.accounts.is_empty() {
             return Err(Refusal::Invalid(
-                "a reservation is for someone; add Users= or Accounts=".into(),
+                "a reservation needs users; add Users= or Accounts=".into(),
             ));
         }
         let nodes = BTreeSet::from_iter(self.known_nodes(&new.nodes)?);

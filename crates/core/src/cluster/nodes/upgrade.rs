@@ -1,6 +1,6 @@
 //! Keeps a job off the nodes whose agents are too old for it, while a cluster is being upgraded.
 
-use muster_model::{Job, NodeRecord, NodeTrust};
+use muster_model::{Capability, Job, NodeRecord};
 
 use crate::cluster::Cluster;
 use crate::nodes::node::NodeIndex;
@@ -26,13 +26,11 @@ impl Cluster {
     }
 
     fn lacks_something_for(&self, node: &NodeRecord, job: &Job) -> bool {
-        let trust = if self.is_trusted_node(&node.name) {
-            NodeTrust::Trusted
-        } else {
-            NodeTrust::Untrusted
-        };
-        node.missing_capabilities()
-            .iter()
-            .any(|capability| capability.is_needed(job, &self.config, trust))
+        node.missing_capabilities().iter().any(|capability| match capability {
+            Capability::OwnerCheck => job.is_from_untrusted_host && self.is_trusted_node(&node.name),
+            Capability::HookTimeout => self.config.prolog_epilog_timeout_seconds.is_some(),
+            // The server does without these.
+            Capability::Heartbeats | Capability::Relays | Capability::Adoption | Capability::Unknown => false,
+        })
     }
 }

@@ -13,7 +13,7 @@ head -1 table | tr "$US" '|' | cut -d'|' -f-42,44-
 tail -1 table | tr "$US" '|' | cut -d'|' -f3-10,14,15,17-30,32-36,39,41-47,49-
 sinfo '-aho %F/%C' | grep -cE '^ ?([0-9]+/){7}[0-9]+$'
 sinfo -ahNO nodehost:100,gres:512,gresused:512,statelong | awk '{print NF, $4}' | sort -u
-sinfo -ho "$RS%c$US%n$US%f" | grep -vcE "^$RS[0-9]+${US}node[0-9]$US.+$"
+sinfo -ho "$RS%c$US%n$US%f" | fails grep -vcE "^$RS[0-9]+${US}node[0-9]$US.+$"
 scontrol show part -o | tr ' ' '\n' | fails grep -vcE '^\w+=.+|^$'
 scontrol show part -o | head -1 | grep -oE '(AllowAccounts|AllowQos)=\w+'
 scontrol hold "$job"; scontrol release "$job"; finish "$job"

@@ -79,11 +79,10 @@ impl Failure {
             failed(
                 "scratch",
                 said,
-                "Free or mend that directory, or point scratch_dir at another.",
+                "Make room in that directory or repair it, or point scratch_dir at another.",
             )
         } else if *is_late {
-            let fix =
-                "See that those hosts are up and reachable, and that no file system hangs there; or raise --patience.";
+            let fix = "Check that those hosts are up and reachable, and that no file system hangs there; or raise --patience.";
             failed("nodes", format!("No answer came from {hosts}. {said}"), fix)
         } else {
             let fix = "The muster program must be at the same path on every node.";
@@ -241,6 +240,6 @@ impl Jobs<'_> {
             Status::Failed,
             format!("Two ranks do not start on {hosts}: {}", said.unwrap_or_default()),
         )
-        .fix("Mend what failed above first. Then see that MPI and libpmix are the same on every node.")
+        .fix("Fix what failed above first. Then check that MPI and libpmix are the same on every node.")
     }
 }

@@ -56,7 +56,10 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
     let (scheduler, view) = match Backend::find().and_then(|scheduler| Ok((scheduler.view()?, scheduler))) {
         Ok((view, scheduler)) => (scheduler, view),
         Err(error) => {
-            tell(Verdict::new("cluster", Status::Failed, format!("{error:#}")).fix("See that its server runs."));
+            tell(
+                Verdict::new("cluster", Status::Failed, format!("{error:#}"))
+                    .fix("Check that the cluster's server is running."),
+            );
             return Ok(());
         }
     };

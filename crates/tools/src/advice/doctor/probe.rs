@@ -1,6 +1,6 @@
-//! The doctor's probe, of which one runs on each node, and its conductor, which talks to them through `srun`.
+//! The doctor's probe, of which one runs on each node, and its coordinator, which talks to them through `srun`.
 //!
-//! Each probe says where it listens. The conductor tells them all; each then gives its time, calls the others, says
+//! Each probe says where it listens. The coordinator tells them all; each then gives its time, calls the others, says
 //! what it saw, and last tries to take too much memory, which may be the end of it.
 
 use std::collections::BTreeMap;
@@ -72,7 +72,7 @@ struct Peer {
     port: u16,
 }
 
-/// What a conductor ends with.
+/// What a coordinator ends with.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Heard {
     pub sights: Vec<Sight>,

@@ -1,15 +1,14 @@
 //! The names of limits and of the resources in them, and the reasons that jobs wait with.
 
-use muster_model::{LimitHolder, LimitScope, LimitViolation, Limits, Tres};
+use muster_model::{LimitHolder, LimitScope, LimitViolation, Limits, Shares, Tres};
 
-use crate::fields::{Style, Value};
 use crate::values::{Parsed, list, megabytes, number, time_limit};
 
 /// What one of Slurm's settings limits: one measure, or any resources that it lists.
 pub(crate) type Limit = (LimitScope, Option<&'static Tres>);
 
 /// The first name is the one that a dump has.
-pub(super) const NAMES: [(&str, Limit); 18] = [
+pub(crate) const NAMES: [(&str, Limit); 18] = [
     ("GrpTRES", (LimitScope::Group, None)),
     ("GrpJobs", (LimitScope::Group, Some(&Tres::Jobs))),
     ("GrpSubmitJobs GrpSubmit", (LimitScope::Group, Some(&Tres::Submissions))),
@@ -71,7 +70,7 @@ pub(crate) fn resource(name: &str) -> Parsed<Tres> {
     })
 }
 
-pub(super) fn set(limits: &mut Limits, (scope, measure): Limit, text: &str) -> Parsed<()> {
+pub(crate) fn set(limits: &mut Limits, (scope, measure): Limit, text: &str) -> Parsed<()> {
     let mut set = |measure: Tres, text: &str| {
         let most = match measure {
             _ if text == "-1" => None,
@@ -92,36 +91,6 @@ pub(super) fn set(limits: &mut Limits, (scope, measure): Limit, text: &str) -> P
             set(resource(name)?, amount)
         }),
     }
-}
-
-/// `limits` are in their order.
-pub(crate) fn show<'a>(
-    limits: impl Iterator<Item = (&'a (LimitScope, Tres), u64)>,
-    (scope, measure): Limit,
-) -> Option<String> {
-    let mut own = limits
-        .filter(|(key, _)| key.0 == scope)
-        .map(|(key, most)| (&key.1, most));
-    if let Some(measure) = measure {
-        return own
-            .find(|(listed, _)| *listed == measure)
-            .map(|(_, most)| most.to_string());
-    }
-    let item = |(measure, most): (&Tres, u64)| {
-        let amount = if *measure == Tres::MemoryMb {
-            Value::Megabytes(most).show(&Style::default())
-        } else {
-            most.to_string()
-        };
-        // A size that is shown with a fraction could not be read back.
-        let amount = if amount.contains('.') {
-            format!("{most}M")
-        } else {
-            amount
-        };
-        Some(format!("{}={amount}", resource_name(measure)?))
-    };
-    crate::values::optional(&own.filter_map(item).collect::<Vec<_>>().join(","))
 }
 
 /// The reason, as Slurm spells it.
@@ -150,5 +119,13 @@ pub fn reason(
         LimitScope::User => format!("AssocMax{what}{ending}"),
         LimitScope::Account => format!("Max{what}PerAccount"),
         LimitScope::Group => format!("{owner}Grp{what}{ending}"),
+    }
+}
+
+pub(crate) fn show_shares(shares: Shares) -> String {
+    if let Shares::Own(count) = shares {
+        count.to_string()
+    } else {
+        "parent".into()
     }
 }

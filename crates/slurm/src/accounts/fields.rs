@@ -3,10 +3,12 @@
 use muster_model::Tres::{Cpus, Jobs, MemoryMb, Minutes, Nodes, Submissions};
 use muster_model::{Account, AccountTree, AuditEntry, LimitScope, Qos, ROOT, TimeLimit, User};
 
-use super::{Field, Value};
+use super::settings::show_limit;
 use crate::accounts::audit::Deed;
-use crate::accounts::limits::{self, Limit};
-use crate::accounts::{show_role, show_shares};
+use crate::accounts::show_role;
+use crate::fields::{Field, Value};
+use crate::values::limits::Limit;
+use crate::values::limits::show_shares;
 use crate::values::{PREEMPT_MODES, name_of};
 
 #[derive(Clone, Copy)]
@@ -45,8 +47,8 @@ impl Row<'_> {
     /// An association's are shown with those that it has from above.
     fn limit(&self, limit: Limit) -> Option<Value> {
         let text = match self.qos {
-            Some((_, qos)) => limits::show(qos.limits.iter().map(|(key, &most)| (key, most)), limit),
-            None => limits::show(self.account_tree.limits(self.user, self.account?).into_iter(), limit),
+            Some((_, qos)) => show_limit(qos.limits.iter().map(|(key, &most)| (key, most)), limit),
+            None => show_limit(self.account_tree.limits(self.user, self.account?).into_iter(), limit),
         }?;
         Some(if limit.1 == Some(&Minutes) {
             Value::Limit(TimeLimit::Minutes(text.parse().ok()?))
