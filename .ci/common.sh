@@ -24,7 +24,9 @@ build_release() {
     [[ ! -x $program ]] || return 0
     mkdir -p "$source"
     git archive "$1" | tar -x -C "$source"
-    # With a version of its own, cargo shares the dependencies' builds and does not take its crates for today's.
+    # With today's settings and a version of its own, cargo shares the dependencies' builds, and does not take
+    # its crates for today's.
+    rm -rf "$source/.cargo"
     sed -i 's/^version = .*/version = "0.0.0"/' "$source/Cargo.toml"
     (cd "$source" && CARGO_TARGET_DIR=$target cargo build --quiet)
     install --strip "$target/debug/muster" "$program"

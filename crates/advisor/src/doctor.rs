@@ -105,8 +105,9 @@ fn judge(
     }
 }
 
-fn lacking(what: &str, own: &BTreeSet<String>, wanted: &BTreeSet<String>) -> Option<String> {
-    (!wanted.is_subset(own)).then(|| format!("these {what} are missing: {}", words::list(wanted.difference(own))))
+fn lacking(what: &str, present: &BTreeSet<String>, wanted: &BTreeSet<String>) -> Option<String> {
+    (!wanted.is_subset(present))
+        .then(|| format!("these {what} are missing: {}", words::list(wanted.difference(present))))
 }
 
 /// `named` are the programs that must be there; the others need only be alike where they are.
@@ -118,7 +119,9 @@ pub fn of_nodes(here: &Sight, nodes: &[Sight], named: &[String]) -> Vec<Verdict>
             .find_map(|host| Some((&host.host, host.programs.get(name)?)));
         match (node.programs.get(name), usual) {
             (None, _) => Some(format!("there is no {name}")),
-            (Some(own), Some((host, usual))) if own != usual => Some(format!("{name} is {own}, but on {host} {usual}")),
+            (Some(value), Some((host, usual))) if value != usual => {
+                Some(format!("{name} is {value}, but on {host} {usual}"))
+            }
             _ => None,
         }
     };
@@ -133,9 +136,9 @@ pub fn of_nodes(here: &Sight, nodes: &[Sight], named: &[String]) -> Vec<Verdict>
                 "Give users the same ids on every host.",
             ],
             |node| {
-                let own = node.user.as_deref().unwrap_or("no one");
+                let value = node.user.as_deref().unwrap_or("no one");
                 ((&node.user, node.uid) != (&here.user, here.uid))
-                    .then(|| format!("you are uid {}, which is {own} there", node.uid))
+                    .then(|| format!("you are uid {}, which is {value} there", node.uid))
             },
         ),
         judge(

@@ -31,13 +31,13 @@ pub(crate) struct Launch<'a> {
 /// What is left after `time`, `timeout` and their like.
 fn unwrapped(mut words: &[String]) -> &[String] {
     while let [first, rest @ ..] = words {
-        let own = rest
+        let leading = rest
             .iter()
             .take_while(|word| word.starts_with('-') || word.contains('='))
             .count();
         words = match base_name(first) {
-            "time" | "env" | "nohup" | "exec" | "stdbuf" => &rest[own..],
-            "timeout" => rest.get(own + 1..).unwrap_or_default(),
+            "time" | "env" | "nohup" | "exec" | "stdbuf" => &rest[leading..],
+            "timeout" => rest.get(leading + 1..).unwrap_or_default(),
             _ => break,
         };
     }
@@ -84,9 +84,9 @@ impl<'a> Launch<'a> {
                 let is_pair = is_among(MPIRUN_TAKES_TWO) && rest.get(1).is_some_and(|word| !word.contains('='));
                 let values =
                     usize::from(is_among(MPIRUN_TAKES_ONE) || is_among(MPIRUN_TAKES_TWO)) + usize::from(is_pair);
-                let (own, after) = rest.split_at((1 + values).min(rest.len()));
+                let (taken, after) = rest.split_at((1 + values).min(rest.len()));
                 self.options
-                    .push((name.into(), attached.map_or_else(|| own[1..].join("="), Into::into)));
+                    .push((name.into(), attached.map_or_else(|| taken[1..].join("="), Into::into)));
                 rest = after;
             }
             self.program = if self.program.is_empty() { rest } else { self.program };
@@ -105,11 +105,11 @@ impl<'a> Launch<'a> {
     }
 
     pub(crate) fn values(&self, names: &str) -> impl Iterator<Item = &str> {
-        let own = self
+        let matching = self
             .options
             .iter()
             .filter(move |(name, _)| names.split(' ').any(|listed| listed == name));
-        own.map(|(_, value)| value.as_str())
+        matching.map(|(_, value)| value.as_str())
     }
 
     pub(crate) fn has(&self, names: &str) -> bool {
@@ -128,7 +128,7 @@ impl<'a> Launch<'a> {
             .iter()
             .enumerate()
             .find_map(|(place, word)| match word.split_once('=') {
-                Some((own, value)) if is_it(own) => Some(value),
+                Some((attached_to, value)) if is_it(attached_to) => Some(value),
                 _ => is_it(word).then(|| self.program.get(place + 1).map_or("", String::as_str)),
             })
     }

@@ -131,10 +131,11 @@ impl Rates {
             reads_per_second,
             removes_per_second,
         ] = Phase::ALL.map(|phase| {
-            let own = samples
+            let of_phase = samples
                 .iter()
                 .filter(|sample| (sample.ranks, sample.phase) == (ranks, phase));
-            own.clone().map(|sample| sample.amount).sum::<f64>() / own.map(|sample| sample.seconds).fold(1e-9, f64::max)
+            of_phase.clone().map(|sample| sample.amount).sum::<f64>()
+                / of_phase.map(|sample| sample.seconds).fold(1e-9, f64::max)
         });
         Self {
             ranks,

@@ -53,10 +53,10 @@ pub struct Program {
 fn rate<T>(cores: &[Cpu], prepare: impl Fn() -> T + Sync, work: impl Fn(&mut T) -> u64 + Sync) -> Result<f64> {
     let start = Barrier::new(cores.len());
     let on_core = |cpu: &Cpu| {
-        let mut own = CpuSet::new();
-        let is_bound = own
+        let mut cpu_set = CpuSet::new();
+        let is_bound = cpu_set
             .set(cpu.id as usize)
-            .and_then(|()| sched_setaffinity(Pid::from_raw(0), &own));
+            .and_then(|()| sched_setaffinity(Pid::from_raw(0), &cpu_set));
         // Memory comes from the NUMA node of the thread that first touches it.
         let mut state = prepare();
         let trial = |_| {
@@ -105,8 +105,8 @@ impl Outcome {
         cores.dedup_by_key(|cpu| cpu.core);
         let mut roofs = vec![roof("one core".into(), &cores[..1])?];
         for number in BTreeSet::from_iter(cores.iter().map(|cpu| cpu.numa_node)) {
-            let own = Vec::from_iter(cores.iter().copied().filter(|cpu| cpu.numa_node == number));
-            roofs.push(roof(format!("NUMA node {number}"), &own)?);
+            let local_cores = Vec::from_iter(cores.iter().copied().filter(|cpu| cpu.numa_node == number));
+            roofs.push(roof(format!("NUMA node {number}"), &local_cores)?);
         }
         roofs.push(roof("whole node".into(), &cores)?);
         Ok(Self {

@@ -78,11 +78,9 @@ impl Allocation {
                     say(format!("Pending job allocation {id}"));
                 }
                 say(format!("job {id} queued and waiting for resources"));
-                job.blocked
-                    .as_ref()
-                    .and_then(|blocked| wording::stuck(id, blocked))
-                    .into_iter()
-                    .for_each(console::warn);
+                if let Some(warning) = job.blocked.as_ref().and_then(|blocked| wording::stuck(id, blocked)) {
+                    console::warn(warning);
+                }
             }
         }
     }

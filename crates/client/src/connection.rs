@@ -394,13 +394,13 @@ impl Client {
         if names.is_empty() {
             return Ok(None);
         }
-        let own = self.about()?.config.name;
-        let is_named = names.iter().any(|name| *name == own || name == "all");
+        let cluster_name = self.about()?.config.name;
+        let is_named = names.iter().any(|name| *name == cluster_name || name == "all");
         ensure!(
             is_named,
-            "No cluster '{}' known by database\nThis cluster is {own}, and it knows no others; drop --clusters.",
+            "No cluster '{}' known by database\nThis cluster is {cluster_name}, and it knows no others; drop --clusters.",
             names.join(",")
         );
-        Ok(Some(own))
+        Ok(Some(cluster_name))
     }
 }

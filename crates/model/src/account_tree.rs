@@ -123,6 +123,12 @@ pub struct Qos {
 }
 
 impl AccountTree {
+    /// Every QOS that an association names, whether or not it exists.
+    pub fn qos_in_use(&self) -> impl Iterator<Item = &String> {
+        let choices = self.associations().map(|(.., association)| &association.qos);
+        choices.flat_map(|choice| choice.all.iter().flatten().chain(choice.exceptions.keys()))
+    }
+
     /// Until then anyone may run, and an account is only a label.
     pub fn lists_users(&self) -> bool {
         self.users
@@ -146,8 +152,9 @@ impl AccountTree {
 
     /// A user's association or an account's own, and then those above it.
     pub fn chain(&self, user: Option<&str>, account: &str) -> impl Iterator<Item = &Association> + use<'_> {
-        let own = user.and_then(|user| self.membership(user, account));
-        own.into_iter()
+        let membership = user.and_then(|user| self.membership(user, account));
+        membership
+            .into_iter()
             .chain(self.ancestry(account).map(|(_, account)| &account.association))
     }
 
@@ -247,14 +254,7 @@ impl AccountTree {
                 user.default_account
             ));
         }
-        let chosen = self.associations().flat_map(|(.., association)| {
-            association
-                .qos
-                .all
-                .iter()
-                .flatten()
-                .chain(association.qos.exceptions.keys())
-        });
+        let chosen = self.qos_in_use();
         if let Some(name) = chosen
             .chain(self.qos.values().flat_map(|qos| &qos.preempts))
             .find(|&name| !self.qos.contains_key(name))

@@ -406,7 +406,9 @@ impl Job {
             script: self.script.as_ref().map(|_| Arc::default()),
             ..self.clone()
         };
-        job.steps.iter_mut().for_each(Step::redact);
+        for step in job.steps.iter_mut() {
+            step.redact();
+        }
         job
     }
 

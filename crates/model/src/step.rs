@@ -361,13 +361,13 @@ impl Step {
 
     /// The nodes and ranks that make one MPI world.
     pub fn world(&self) -> Vec<(String, Vec<u32>)> {
-        let own = || {
+        let local_nodes = || {
             self.parts
                 .iter()
                 .map(|part| (part.node.to_string(), part.ranks.clone()))
                 .collect()
         };
-        self.world.clone().unwrap_or_else(own)
+        self.world.clone().unwrap_or_else(local_nodes)
     }
 }
 

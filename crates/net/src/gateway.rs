@@ -116,10 +116,10 @@ impl Gateway {
             framed::receive_up_to(&mut client, frame::MAX_GREETING_BYTES),
         )
         .await??;
-        let own = geteuid();
+        let daemon_uid = geteuid();
         let objection = if opening.protocol > PROTOCOL {
             Some("this command is newer than the daemon on this host; restart the daemon")
-        } else if !own.is_root() && credentials.uid() != own.as_raw() {
+        } else if !daemon_uid.is_root() && credentials.uid() != daemon_uid.as_raw() {
             Some("the daemon on this host does not run as root, so it serves only the user who started it")
         } else {
             None

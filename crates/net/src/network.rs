@@ -65,8 +65,8 @@ impl Network {
         }))
     }
 
-    pub fn tls(own: &Credentials) -> Result<Self> {
-        Self::trusting(&own.authority, Some(own))
+    pub fn tls(credentials: &Credentials) -> Result<Self> {
+        Self::trusting(&credentials.authority, Some(credentials))
     }
 
     /// For a host that knows the cluster's authority, but has yet to enrol.
@@ -74,10 +74,10 @@ impl Network {
         Self::trusting(authority, None)
     }
 
-    fn trusting(authority: &[u8], own: Option<&Credentials>) -> Result<Self> {
-        let connector = tls::connector(authority, own)?;
+    fn trusting(authority: &[u8], credentials: Option<&Credentials>) -> Result<Self> {
+        let connector = tls::connector(authority, credentials)?;
         Ok(Self(Arc::new(Medium::Tls {
-            own: own.cloned(),
+            own: credentials.cloned(),
             connector,
             connections: Mutex::default(),
         })))

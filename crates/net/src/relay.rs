@@ -120,10 +120,10 @@ mod tests {
             };
             Relay::default().fetch(&network, &order(ticket, source)).await.ok()
         };
-        let own = order("right", Source::Here(sent.clone()));
+        let from_server = order("right", Source::Here(sent.clone()));
         let (early, _) = tokio::join!(child("right", &sent), async {
             tokio::task::yield_now().await;
-            relay.fetch(&network, &own).await
+            relay.fetch(&network, &from_server).await
         });
         assert_eq!(early, Some(sent.clone()));
         assert_eq!(child("wrong", &sent).await, None);

@@ -37,33 +37,33 @@ fn roots(authority: &[u8]) -> Result<Arc<RootCertStore>> {
     Ok(Arc::new(roots))
 }
 
-fn chain_and_key(own: &Credentials) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
+fn chain_and_key(credentials: &Credentials) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
     (
-        vec![own.certificate.to_vec().into()],
-        PrivatePkcs8KeyDer::from(own.key.to_vec()).into(),
+        vec![credentials.certificate.to_vec().into()],
+        PrivatePkcs8KeyDer::from(credentials.key.to_vec()).into(),
     )
 }
 
 /// Without credentials, a host can only enrol.
-pub(crate) fn connector(authority: &[u8], own: Option<&Credentials>) -> Result<TlsConnector> {
+pub(crate) fn connector(authority: &[u8], credentials: Option<&Credentials>) -> Result<TlsConnector> {
     let config = ClientConfig::builder_with_provider(ring()).with_safe_default_protocol_versions()?;
     let config = config.with_root_certificates(roots(authority)?);
-    let config = match own.map(chain_and_key) {
+    let config = match credentials.map(chain_and_key) {
         Some((chain, key)) => config.with_client_auth_cert(chain, key)?,
         None => config.with_no_client_auth(),
     };
     Ok(Arc::new(config).into())
 }
 
-pub(crate) fn acceptor(own: &Credentials, admits_strangers: bool) -> Result<TlsAcceptor> {
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots(&own.authority)?, ring());
+pub(crate) fn acceptor(credentials: &Credentials, admits_strangers: bool) -> Result<TlsAcceptor> {
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots(&credentials.authority)?, ring());
     let verifier = if admits_strangers {
         verifier.allow_unauthenticated()
     } else {
         verifier
     }
     .build()?;
-    let (chain, key) = chain_and_key(own);
+    let (chain, key) = chain_and_key(credentials);
     let config = ServerConfig::builder_with_provider(ring()).with_safe_default_protocol_versions()?;
     let mut config = config
         .with_client_cert_verifier(verifier)

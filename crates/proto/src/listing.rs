@@ -72,12 +72,12 @@ impl Packer {
         let kind = (job.owner.uid, Arc::as_ptr(&job.request.settings).addr());
         self.packed += 1;
         if let Some((place, model)) = self.models.get(&kind) {
-            let own = Differences::of(&job, model);
+            let differences = Differences::of(&job, model);
             Differences::of(model, &job).put_in(&mut job);
             if job == *model {
-                return Entry::Like(*place, own);
+                return Entry::Like(*place, differences);
             }
-            own.put_in(&mut job);
+            differences.put_in(&mut job);
         }
         if self.models.len() == MAX_MODELS {
             self.models.clear();
@@ -99,9 +99,9 @@ impl Unpacker {
         self.unpacked += 1;
         match entry {
             Entry::Whole(job) => Ok(Job::clone(self.models.entry(self.unpacked - 1).or_insert(job))),
-            Entry::Like(place, own) => {
+            Entry::Like(place, differences) => {
                 let mut job = Job::clone(self.models.get(&place).ok_or(io::ErrorKind::InvalidData)?);
-                own.put_in(&mut job);
+                differences.put_in(&mut job);
                 Ok(job)
             }
         }

@@ -22,7 +22,7 @@ impl UserQuota {
 
     pub(crate) async fn take(&self, uid: u32, amount: u32) -> Option<OwnedSemaphorePermit> {
         let new = || Arc::new(Semaphore::new(self.most as usize));
-        let own = self.held.lock().entry(uid).or_insert_with(new).clone();
-        own.acquire_many_owned(amount.min(self.most)).await.ok()
+        let semaphore = self.held.lock().entry(uid).or_insert_with(new).clone();
+        semaphore.acquire_many_owned(amount.min(self.most)).await.ok()
     }
 }

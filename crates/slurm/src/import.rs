@@ -229,7 +229,11 @@ impl Import {
         ];
         unused(settings, |key, value| match one_of(key, &names) {
             Ok(limit) => yes_or_no(value)
-                .map(|is_on| self.config.enforce.extend(is_on.then_some(limit)))
+                .map(|is_on| {
+                    if is_on {
+                        self.config.enforce.push(limit);
+                    }
+                })
                 .map(|()| true),
             Err(_) => Ok(key == "constrainswapspace" && is(value, "yes")),
         })

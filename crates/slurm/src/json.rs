@@ -137,8 +137,8 @@ pub fn job(row: &Row) -> Value {
             "array_job_id": number(Some(job.array.as_ref().map_or(0,
             |array| array.id.0))), "array_task_id": number(job.array_task()),
             "array_task_string": ids::show_tasks(job).filter(|_| job.array_task().is_none()).unwrap_or_default(),
-            "het_job_id": number(Some(job.component.map_or(0, |own| own.leader.0))),
-            "het_job_offset": number(Some(job.component.map_or(0, |own| own.offset))),
+            "het_job_id": number(Some(job.component.map_or(0, |component| component.leader.0))),
+            "het_job_offset": number(Some(job.component.map_or(0, |component| component.offset))),
         }),
         json!({
             "job_state": [states::names(job.state()).0], "state_reason": row.reason(), "hold": job.hold.is_some(),
@@ -245,7 +245,7 @@ pub fn accounted_job(row: &Row, steps: &[Step]) -> Value {
         "required": {"CPUs": request.shape.least_cpus(), "memory_per_cpu": per_cpu, "memory_per_node": per_node},
         "tres": {"allocated": given,
         "requested": resources(request.shape.least_cpus(), memory_asked(job), request.shape.least_nodes())},
-        "steps": steps.iter().map(|own| step(&Row { step: Some(own), ..*row }, own)).collect::<Vec<_>>(),
+        "steps": steps.iter().map(|of_job| step(&Row { step: Some(of_job), ..*row }, of_job)).collect::<Vec<_>>(),
     });
     merged([facts, groups])
 }

@@ -325,19 +325,19 @@ impl JobOptions {
     }
 
     /// What the job or step gets of the caller's variables. A new job gets none of those of the caller's own.
-    pub fn exported(&self, mut own: Environment, job: ForJob) -> Environment {
-        if job == ForJob::New && own.contains_key(b"SLURM_JOB_ID".as_bstr()) {
-            own.retain(|name, _| !describes_a_job(name));
+    pub fn exported(&self, mut inherited: Environment, job: ForJob) -> Environment {
+        if job == ForJob::New && inherited.contains_key(b"SLURM_JOB_ID".as_bstr()) {
+            inherited.retain(|name, _| !describes_a_job(name));
         }
         let export = &self.export;
         let named = export
             .named
             .iter()
-            .filter_map(|(name, value)| Some((name.clone(), value.as_ref().or(own.get(name))?.clone())));
+            .filter_map(|(name, value)| Some((name.clone(), value.as_ref().or(inherited.get(name))?.clone())));
         let named: Vec<_> = named.collect();
-        own.retain(|name, _| !export.restricted || name.starts_with(b"SLURM_"));
-        own.extend(named);
-        let mut set = |name: &str, value: String| own.insert(name.into(), value.into());
+        inherited.retain(|name, _| !export.restricted || name.starts_with(b"SLURM_"));
+        inherited.extend(named);
+        let mut set = |name: &str, value: String| inherited.insert(name.into(), value.into());
         let listed = self.arbitrary_hosts().ok().flatten();
         if let Some(hosts) = listed.as_ref().filter(|_| job == ForJob::New) {
             set(ARBITRARY_HOSTS, hostlist::compress(hosts.iter().map(String::as_str)));
@@ -377,7 +377,7 @@ impl JobOptions {
         if self.request.append {
             set("SLURM_OPEN_MODE", "a".into());
         }
-        own
+        inherited
     }
 
     /// Locked memory is left at the node's most unless it is asked for, since InfiniBand needs it.

@@ -60,15 +60,15 @@ fn change_list(names: &mut Vec<String>, sign: &str, given: Vec<String>) -> Parse
     Ok(())
 }
 
-fn set_flags(own: &mut Reservation, sign: &str, text: &str) -> Parsed<()> {
+fn set_flags(reservation: &mut Reservation, sign: &str, text: &str) -> Parsed<()> {
     for flag in list(&text.to_uppercase()) {
         let is_on = sign != "-" && !flag.starts_with('-');
         match flag.trim_start_matches(['+', '-']) {
-            "MAINT" | "MAINTENANCE" => own.is_maintenance = is_on,
-            "OVERLAP" => own.may_overlap = is_on,
-            "IGNORE_JOBS" => own.ignores_jobs = is_on,
-            "DAILY" => own.repeats_after_days = is_on.then_some(1),
-            "WEEKLY" => own.repeats_after_days = is_on.then_some(7),
+            "MAINT" | "MAINTENANCE" => reservation.is_maintenance = is_on,
+            "OVERLAP" => reservation.may_overlap = is_on,
+            "IGNORE_JOBS" => reservation.ignores_jobs = is_on,
+            "DAILY" => reservation.repeats_after_days = is_on.then_some(1),
+            "WEEKLY" => reservation.repeats_after_days = is_on.then_some(7),
             _ => {
                 return Err(format!(
                     "{flag} is not one of MAINT, IGNORE_JOBS, OVERLAP, DAILY, WEEKLY"
@@ -80,7 +80,7 @@ fn set_flags(own: &mut Reservation, sign: &str, text: &str) -> Parsed<()> {
 }
 
 /// Applies `Key=Value` words. Returns how many of the reservation's nodes it is to keep, if not all.
-pub fn change(own: &mut Reservation, words: &[String], cluster: &ClusterView) -> Parsed<Option<u32>> {
+pub fn change(reservation: &mut Reservation, words: &[String], cluster: &ClusterView) -> Parsed<Option<u32>> {
     let mut settings = Vec::new();
     for word in words {
         let (name, text) = word
@@ -96,38 +96,38 @@ pub fn change(own: &mut Reservation, words: &[String], cluster: &ClusterView) ->
     for (key, sign, text, word) in settings {
         let mut apply = || {
             match key {
-                Key::Name => own.name = text.into(),
+                Key::Name => reservation.name = text.into(),
                 Key::Start => {
                     let start = dates::parse(text, Looking::Ahead)?;
-                    let length = own.end.0.saturating_sub(own.start.0);
-                    let end = if own.end == Timestamp::NEVER {
-                        own.end
+                    let length = reservation.end.0.saturating_sub(reservation.start.0);
+                    let end = if reservation.end == Timestamp::NEVER {
+                        reservation.end
                     } else {
                         Timestamp(start.0.saturating_add(length))
                     };
-                    own.start = start;
-                    own.end = end;
+                    reservation.start = start;
+                    reservation.end = end;
                 }
-                Key::End => own.end = dates::parse(text, Looking::Ahead)?,
+                Key::End => reservation.end = dates::parse(text, Looking::Ahead)?,
                 Key::Duration => {
-                    own.end = match (sign, time_limit(text)?) {
-                        ("", length) => length.after(own.start),
-                        ("+", more) => more.after(own.end),
-                        (_, less) => own
+                    reservation.end = match (sign, time_limit(text)?) {
+                        ("", length) => length.after(reservation.start),
+                        ("+", more) => more.after(reservation.end),
+                        (_, less) => reservation
                             .end
                             .plus_seconds(-less.seconds().ok_or("write how much to take away")?),
                     }
                 }
-                Key::Partition => own.partition = optional(text),
+                Key::Partition => reservation.partition = optional(text),
                 Key::Nodes if text.eq_ignore_ascii_case("ALL") => {
-                    own.nodes = all_nodes(own.partition.as_ref(), cluster)?
+                    reservation.nodes = all_nodes(reservation.partition.as_ref(), cluster)?
                 }
-                Key::Nodes => change_list(&mut own.nodes, sign, hosts(text)?)?,
+                Key::Nodes => change_list(&mut reservation.nodes, sign, hosts(text)?)?,
                 Key::NodeCount => count = Some(self::count(text)?),
-                Key::Users => change_list(&mut own.users, sign, list(text))?,
-                Key::Accounts => change_list(&mut own.accounts, sign, list(&text.to_lowercase()))?,
-                Key::Flags => set_flags(own, sign, text)?,
-                Key::Comment => own.comment = optional(text),
+                Key::Users => change_list(&mut reservation.users, sign, list(text))?,
+                Key::Accounts => change_list(&mut reservation.accounts, sign, list(&text.to_lowercase()))?,
+                Key::Flags => set_flags(reservation, sign, text)?,
+                Key::Comment => reservation.comment = optional(text),
             }
             Parsed::Ok(())
         };
@@ -139,10 +139,11 @@ pub fn change(own: &mut Reservation, words: &[String], cluster: &ClusterView) ->
             .iter()
             .find(|partition| partition.is_default)
             .map(|partition| partition.name.clone());
-        own.partition = own.partition.take().or(usual);
-        own.nodes = all_nodes(own.partition.as_ref(), cluster)?;
+        reservation.partition = reservation.partition.take().or(usual);
+        reservation.nodes = all_nodes(reservation.partition.as_ref(), cluster)?;
     }
-    own.partition
+    reservation
+        .partition
         .as_ref()
         .map(|name| all_nodes(Some(name), cluster))
         .transpose()?;
@@ -159,23 +160,23 @@ fn all_nodes(partition: Option<&String>, cluster: &ClusterView) -> Parsed<Vec<St
         .ok_or_else(|| format!("there is no partition {name}"))
 }
 
-pub(crate) fn settings(own: &Reservation) -> Vec<(&'static str, String)> {
+pub(crate) fn settings(reservation: &Reservation) -> Vec<(&'static str, String)> {
     let flags = [
-        (own.is_maintenance, "MAINT"),
-        (own.may_overlap, "OVERLAP"),
-        (own.ignores_jobs, "IGNORE_JOBS"),
-        (own.repeats_after_days == Some(1), "DAILY"),
-        (own.repeats_after_days == Some(7), "WEEKLY"),
+        (reservation.is_maintenance, "MAINT"),
+        (reservation.may_overlap, "OVERLAP"),
+        (reservation.ignores_jobs, "IGNORE_JOBS"),
+        (reservation.repeats_after_days == Some(1), "DAILY"),
+        (reservation.repeats_after_days == Some(7), "WEEKLY"),
     ];
-    let is_endless = own.end == Timestamp::NEVER;
+    let is_endless = reservation.end == Timestamp::NEVER;
     vec![
-        ("StartTime", dates::show(own.start)),
+        ("StartTime", dates::show(reservation.start)),
         (
             "EndTime",
             if is_endless {
                 "Unknown".into()
             } else {
-                dates::show(own.end)
+                dates::show(reservation.end)
             },
         ),
         (
@@ -183,11 +184,14 @@ pub(crate) fn settings(own: &Reservation) -> Vec<(&'static str, String)> {
             if is_endless {
                 "UNLIMITED".into()
             } else {
-                ClockTime(own.end.seconds() - own.start.seconds()).to_string()
+                ClockTime(reservation.end.seconds() - reservation.start.seconds()).to_string()
             },
         ),
-        ("Nodes", hostlist::compress(own.nodes.iter().map(String::as_str))),
-        ("PartitionName", own.partition.clone().unwrap_or_default()),
+        (
+            "Nodes",
+            hostlist::compress(reservation.nodes.iter().map(String::as_str)),
+        ),
+        ("PartitionName", reservation.partition.clone().unwrap_or_default()),
         (
             "Flags",
             flags
@@ -197,21 +201,21 @@ pub(crate) fn settings(own: &Reservation) -> Vec<(&'static str, String)> {
                 .collect::<Vec<_>>()
                 .join(","),
         ),
-        ("Users", own.users.join(",")),
-        ("Accounts", own.accounts.join(",")),
-        ("Comment", own.comment.clone().unwrap_or_default()),
+        ("Users", reservation.users.join(",")),
+        ("Accounts", reservation.accounts.join(",")),
+        ("Comment", reservation.comment.clone().unwrap_or_default()),
     ]
 }
 
-fn state(own: &Reservation) -> &'static str {
-    if own.is_active(dates::now()) {
+fn state(reservation: &Reservation) -> &'static str {
+    if reservation.is_active(dates::now()) {
         "ACTIVE"
     } else {
         "INACTIVE"
     }
 }
 
-pub fn record(own: &Reservation, nodes: &[NodeView]) -> Record {
+pub fn record(reservation: &Reservation, nodes: &[NodeView]) -> Record {
     let show = |(key, value): &(&str, String)| {
         format!(
             "{key}={}",
@@ -222,34 +226,34 @@ pub fn record(own: &Reservation, nodes: &[NodeView]) -> Record {
             }
         )
     };
-    let settings: Vec<_> = settings(own).iter().map(show).collect();
+    let settings: Vec<_> = settings(reservation).iter().map(show).collect();
     let [start, end, duration, hosts, partition, flags, users, accounts, comment] = &settings[..] else {
         return Record(settings);
     };
     let hardware = || {
         nodes
             .iter()
-            .filter(|node| own.nodes.contains(&node.record.name))
+            .filter(|node| reservation.nodes.contains(&node.record.name))
             .map(|node| node.hardware)
     };
     let cores: u32 = hardware().map(|node| node.sockets * node.cores_per_socket).sum();
     let lines = [
-        format!("ReservationName={} {start} {end} {duration}", own.name),
+        format!("ReservationName={} {start} {end} {duration}", reservation.name),
         format!(
             "{hosts} NodeCnt={} CoreCnt={cores} Features=(null) {partition} {flags}",
-            own.nodes.len()
+            reservation.nodes.len()
         ),
         format!("TRES=cpu={}", hardware().map(|node| node.cpus()).sum::<u32>()),
         format!(
             "{users} Groups=(null) {accounts} Licenses=(null) State={} BurstBuffer=(null)",
-            state(own)
+            state(reservation)
         ),
         "MaxStartDelay=(null)".into(),
     ];
     Record(
         lines
             .into_iter()
-            .chain(own.comment.as_ref().map(|_| comment.clone()))
+            .chain(reservation.comment.as_ref().map(|_| comment.clone()))
             .collect(),
     )
 }

@@ -25,7 +25,12 @@ pub(crate) fn quoted(path: impl AsRef<Path>) -> Result<String> {
 
 /// How a script is to call this program.
 pub(crate) fn own_command() -> Result<String> {
-    let own = std::env::current_exe()?;
-    let is_on_path = on_path("muster", &search_path()).and_then(|found| found.canonicalize().ok()) == Some(own.clone());
-    if is_on_path { Ok("muster".into()) } else { quoted(own) }
+    let this_program = std::env::current_exe()?;
+    let is_on_path =
+        on_path("muster", &search_path()).and_then(|found| found.canonicalize().ok()) == Some(this_program.clone());
+    if is_on_path {
+        Ok("muster".into())
+    } else {
+        quoted(this_program)
+    }
 }

@@ -67,7 +67,7 @@ pub(super) fn summary(job: &Job) -> Value {
         "cpus": if has_run { job.cpus() } else { shape.least_cpus() },
         "gpus": if has_run { job.gpus() } else { shape.least_gpus() },
         "submitted": job.submitted.seconds(),
-        "started": seconds(job.started().or(job.estimate.as_ref().map(|own| own.start))),
+        "started": seconds(job.started().or(job.estimate.as_ref().map(|estimate| estimate.start))),
         "ended": seconds(job.ended),
         "elapsed": job.elapsed_seconds(now),
         "time_limit": job.limits.time_limit.seconds(),
@@ -140,7 +140,7 @@ impl Web {
             "pending": count(JobState::Pending),
             "partitions": Vec::from_iter(view.partitions.iter().map(|partition| &partition.name)),
             "nodes": Vec::from_iter(view.nodes.iter().map(node)),
-            "licences": Vec::from_iter(view.licences.iter().map(|own| json!({ "name": own.name, "total": own.total, "used": own.used, "free": own.free }))),
+            "licences": Vec::from_iter(view.licences.iter().map(|licence| json!({ "name": licence.name, "total": licence.total, "used": licence.used, "free": licence.free }))),
             "approvals": Vec::from_iter(approvals.take(MOST_ROWS).map(summary)),
         }))
     }
@@ -218,11 +218,11 @@ impl Web {
                 .since(started.max(now.plus_seconds(-ACCOUNTED_DAYS * 86_400)))
                 .as_secs_f64()
                 / 3600.0;
-            let own = all.entry(job.request.account.clone()).or_default();
-            *own = [
-                own[0] + 1.0,
-                own[1] + hours * f64::from(job.cpus()),
-                own[2] + hours * f64::from(job.gpus()),
+            let totals = all.entry(job.request.account.clone()).or_default();
+            *totals = [
+                totals[0] + 1.0,
+                totals[1] + hours * f64::from(job.cpus()),
+                totals[2] + hours * f64::from(job.gpus()),
             ];
         }
         let row = |(account, [jobs, cpus, gpus]): (_, [f64; 3])| json!({ "account": account, "jobs": jobs as u64, "cpu_hours": cpus, "gpu_hours": gpus });

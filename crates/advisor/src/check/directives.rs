@@ -105,7 +105,9 @@ impl Draft {
             };
             let read = script::read_directive(rest.as_bytes(), &origin);
             let Ok(Some(given)) = read else {
-                components.extend(read.is_ok().then(Vec::new));
+                if read.is_ok() {
+                    components.push(Vec::new());
+                }
                 self.unread_options.extend(
                     read.err()
                         .map(|why| bad_syntax(line, &why.to_string(), &origin, number)),

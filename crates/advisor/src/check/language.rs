@@ -93,7 +93,7 @@ fn conda(case: &Case) -> Option<Finding> {
 }
 
 fn unset(case: &Case, at: Place, name: &str) -> Option<Finding> {
-    let own = name
+    let suffix = name
         .strip_prefix("SLURM_")
         .filter(|_| !at.is_uncertain && !case.shell.guarded.contains(name))?;
     let request = case.request()?;
@@ -115,7 +115,7 @@ fn unset(case: &Case, at: Place, name: &str) -> Option<Finding> {
     if (!is_strict && line.trim_start().starts_with("echo")) || case.draft.expects_options() {
         return None;
     }
-    let option = match own {
+    let option = match suffix {
         "CPUS_PER_TASK" if cpus_per_task.is_none() => "--cpus-per-task",
         "NTASKS" | "NPROCS" if tasks.or(tasks_per_node).is_none() => "--ntasks",
         "NTASKS_PER_NODE" if tasks_per_node.is_none() => "--ntasks-per-node",
@@ -124,9 +124,9 @@ fn unset(case: &Case, at: Place, name: &str) -> Option<Finding> {
         _ => {
             let meant = VARIABLES
                 .split_whitespace()
-                .min_by_key(|known| strsim::osa_distance(known, own))?;
+                .min_by_key(|known| strsim::osa_distance(known, suffix))?;
             let message = format!("There is no {name}, so it is empty.");
-            return (strsim::osa_distance(meant, own) == 1).then(|| {
+            return (strsim::osa_distance(meant, suffix) == 1).then(|| {
                 warning(
                     "unset-slurm-var",
                     at.line,

@@ -143,8 +143,8 @@ fn foreign_option(case: &Case, launch: &Launch) -> Option<Finding> {
 }
 
 fn mpirun_option(step: &Launch) -> Option<Finding> {
-    let own = &step.words[..step.words.len() - step.program.len()];
-    let (option, fix) = own
+    let launcher_words = &step.words[..step.words.len() - step.program.len()];
+    let (option, fix) = launcher_words
         .iter()
         .take_while(|word| !word.contains('/'))
         .find_map(|word| match word.as_str() {

@@ -75,13 +75,13 @@ fn of_placed(job: &Job) -> Vec<String> {
     )];
     let mut next = 0;
     for (allocation, ranks) in job.allocations().iter().zip(ranks_on_nodes(job)).take(MOST_NODES) {
-        let own = if ranks > 1 {
+        let rank_text = if ranks > 1 {
             format!("ranks {next}-{}", next + ranks - 1)
         } else {
             format!("rank {next}")
         };
         lines.push(format!(
-            "  {}: {own}; {}",
+            "  {}: {rank_text}; {}",
             allocation.node,
             amounts(allocation.cpus.len(), allocation.memory_mb, allocation.gpus.len())
         ));

@@ -104,7 +104,7 @@ fn each_mistake_is_found_alone_and_a_mechanical_fix_leaves_none() {
         let text = script(options, body);
         let found = check(&text);
         assert_eq!(
-            Vec::from_iter(found.iter().map(|own| (own.id, own.line))),
+            Vec::from_iter(found.iter().map(|finding| (finding.id, finding.line))),
             [(id, line)],
             "{options} {body}"
         );

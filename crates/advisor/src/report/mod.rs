@@ -305,7 +305,7 @@ impl Record {
 
     /// Each row that differs, with its value in this and in the other. Lines of script count as rows.
     pub fn differences(&self, other: &Self) -> Vec<Difference> {
-        let [own, theirs] = [self, other].map(|record| {
+        let [ours, theirs] = [self, other].map(|record| {
             let script = record.script.iter().flat_map(|text| text.lines());
             let rows = record.rows().into_iter().filter(|(name, _)| name != "Started");
             (
@@ -315,14 +315,14 @@ impl Record {
         });
         let value =
             |rows: &[(String, String)], name: &str| rows.iter().find(|row| row.0 == name).map(|row| row.1.clone());
-        let names = own
+        let names = ours
             .0
             .iter()
-            .chain(theirs.0.iter().filter(|row| value(&own.0, &row.0).is_none()))
+            .chain(theirs.0.iter().filter(|row| value(&ours.0, &row.0).is_none()))
             .map(|row| &row.0);
         let rows = names.map(|name| Difference {
             what: name.clone(),
-            first: value(&own.0, name),
+            first: value(&ours.0, name),
             second: value(&theirs.0, name),
         });
         let of_script = |first: Option<&&str>, second: Option<&&str>| Difference {
@@ -330,7 +330,7 @@ impl Record {
             first: first.map(ToString::to_string),
             second: second.map(ToString::to_string),
         };
-        let gone = own
+        let gone = ours
             .1
             .iter()
             .filter(|line| !theirs.1.contains(line))
@@ -338,7 +338,7 @@ impl Record {
         let new = theirs
             .1
             .iter()
-            .filter(|line| !own.1.contains(line))
+            .filter(|line| !ours.1.contains(line))
             .map(|line| of_script(None, Some(line)));
         rows.filter(|row| row.first != row.second)
             .chain(gone)

@@ -79,10 +79,10 @@ fn held(job: &Job) -> Option<Cause> {
 
 fn depending(facts: &Facts) -> Option<Cause> {
     let job = facts.job();
-    let own = facts.job().dependency.as_ref()?;
+    let unmet = facts.job().dependency.as_ref()?;
     let is_awaited = |other: &&Job| {
         other.id != job.id
-            && own.conditions.iter().any(|condition| match condition.on {
+            && unmet.conditions.iter().any(|condition| match condition.on {
                 Awaited::Job(_, DependencyTarget::Task(id, task)) => other.lasting_name() == (id, Some(task)),
                 Awaited::Job(_, target) => other.is_named_by(&target.id().into()),
                 Awaited::Singleton => other.owner.uid == job.owner.uid && other.request.name == job.request.name,
@@ -94,11 +94,11 @@ fn depending(facts: &Facts) -> Option<Cause> {
         .iter()
         .take(4)
         .map(|other| format!("Job {} is {}.", ids::show(other), states::names(other.state()).0));
-    let asked = dependency::show(own, Detail::AsAsked);
+    let asked = dependency::show(unmet, Detail::AsAsked);
     let first = awaited.first().map(|other| ids::show(other)).unwrap_or_default();
     let drop_it = update(job, "Dependency=");
     Some(
-        if own.verdict() == ConditionState::Hopeless || facts.reason == "DependencyNeverSatisfied" {
+        if unmet.verdict() == ConditionState::Hopeless || facts.reason == "DependencyNeverSatisfied" {
             cause(
                 "dependency-never",
                 format!("will never start, since {asked} can no longer come true"),
@@ -210,11 +210,11 @@ fn blocked(facts: &Facts, view: &ClusterView) -> Cause {
 
 fn licences(facts: &Facts, view: &ClusterView) -> Cause {
     let wanted = &facts.job().request.shape.licences;
-    let own = view
+    let needed = view
         .licences
         .iter()
         .filter(|licence| wanted.iter().any(|(name, _)| *name == licence.name));
-    let told = own.clone().flat_map(|licence| {
+    let told = needed.clone().flat_map(|licence| {
         let has_some = |other: &&Job| {
             other
                 .request

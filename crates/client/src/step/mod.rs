@@ -159,9 +159,9 @@ pub fn drive(client: &Client, plan: StepPlan) -> Result<Exit> {
     });
     let exit = block_on(controller::run(client.patient(), plan));
     // What follows may wait for a server that is away.
-    [Signal::SIGINT, Signal::SIGTERM]
-        .into_iter()
-        .for_each(muster_host::restore_default_action);
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        muster_host::restore_default_action(signal);
+    }
     // A node that was never reached would wait for its client.
     for step in driven.iter().filter(|_| exit.is_err()) {
         let _ = client.act(

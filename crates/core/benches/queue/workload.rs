@@ -132,12 +132,12 @@ fn shape(random: &mut fastrand::Rng) -> Shape {
 pub(crate) fn submission(uid: u32, random: &mut fastrand::Rng, is_unique: bool) -> Submission {
     let kind = random.u64(..SHAPES_PER_USER);
     let key = random.u64(..);
-    let mut own = fastrand::Rng::with_seed(u64::from(uid) * SHAPES_PER_USER + kind);
+    let mut user_random = fastrand::Rng::with_seed(u64::from(uid) * SHAPES_PER_USER + kind);
     let dir = format!("/home/user{uid}/study");
     let name = format!("run{}", if is_unique { key } else { kind });
     let settings = JobSettings {
-        shape: shape(&mut own),
-        time_limit: own.choice([10, 60, 240, 1440]).map(TimeLimit::Minutes),
+        shape: shape(&mut user_random),
+        time_limit: user_random.choice([10, 60, 240, 1440]).map(TimeLimit::Minutes),
         command: Some(format!("{dir}/run.sh")),
         work_dir: dir.as_str().into(),
         submit_dir: dir.into(),

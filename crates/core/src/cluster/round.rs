@@ -59,13 +59,14 @@ impl Cluster {
     /// When there must be another round even if nothing happens.
     pub fn next_alarm(&self) -> Option<Timestamp> {
         let node_timeout = self.nodes.longest_silence().map(|(since, _)| self.node_timeout(since));
-        let own = [
+        let deadlines = [
             self.alarms.next(),
             self.has_backlog().then_some(self.now),
             self.paused_until,
             self.awaits_nodes_until,
         ];
-        own.into_iter()
+        deadlines
+            .into_iter()
             .flatten()
             .chain(node_timeout)
             .chain(self.reservation_changes())

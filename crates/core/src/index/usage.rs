@@ -129,18 +129,18 @@ impl UsageCounters {
 
     fn change(&mut self, job: &Job, change: impl FnOnce(&mut ResourceUse)) {
         let association_key = AssociationKey::of(&job.owner, &job.request);
-        let own = Arc::make_mut(self.0.entry(association_key.user.clone()).or_default());
-        let place = own
+        let of_user = Arc::make_mut(self.0.entry(association_key.user.clone()).or_default());
+        let place = of_user
             .binary_search_by(|(other, _)| other.cmp(&association_key))
             .unwrap_or_else(|place| {
-                own.insert(place, (association_key.clone(), ResourceUse::default()));
+                of_user.insert(place, (association_key.clone(), ResourceUse::default()));
                 place
             });
-        change(&mut own[place].1);
-        if own[place].1 == ResourceUse::default() {
-            own.remove(place);
+        change(&mut of_user[place].1);
+        if of_user[place].1 == ResourceUse::default() {
+            of_user.remove(place);
         }
-        if own.is_empty() {
+        if of_user.is_empty() {
             self.0.remove(&association_key.user);
         }
     }

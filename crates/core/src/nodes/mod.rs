@@ -54,7 +54,9 @@ impl Nodes {
                 self.all[index].declared = Some(each.clone());
             }
         }
-        self.all.iter_mut().for_each(Node::settle_hardware);
+        for node in self.all.iter_mut() {
+            node.settle_hardware();
+        }
         let implied = [PartitionConfig {
             name: ONLY_PARTITION.into(),
             ..PartitionConfig::default()
@@ -189,8 +191,14 @@ impl Nodes {
         let current = self.current(config);
         let is_alone = records.len() == 1;
         let group = |(number, record): (usize, PartitionRecord)| {
-            let PartitionRecord { config: own, change } = &record;
-            let named = change.nodes.as_ref().or(own.nodes.as_ref().map(|hosts| &hosts.0));
+            let PartitionRecord {
+                config: configured,
+                change,
+            } = &record;
+            let named = change
+                .nodes
+                .as_ref()
+                .or(configured.nodes.as_ref().map(|hosts| &hosts.0));
             let named: Option<HashSet<&str>> = named.map(|names| names.iter().map(String::as_str).collect());
             let is_member = |&index: &NodeIndex| {
                 named
@@ -203,27 +211,27 @@ impl Nodes {
                 whole.memory_mb.checked_div(whole.cpus.into())
             };
             let view = PartitionView {
-                name: own.name.clone(),
+                name: configured.name.clone(),
                 nodes: members.iter().map(|&index| self.all[index].name().to_owned()).collect(),
-                is_default: change.is_default.unwrap_or(own.default || is_alone),
-                state: change.state.or(own.state).unwrap_or_default(),
-                default_time: change.default_time.or(own.default_time.map(|time| time.0)),
+                is_default: change.is_default.unwrap_or(configured.default || is_alone),
+                state: change.state.or(configured.state).unwrap_or_default(),
+                default_time: change.default_time.or(configured.default_time.map(|time| time.0)),
                 max_time: change
                     .max_time
-                    .or(own.max_time.map(|time| time.0))
+                    .or(configured.max_time.map(|time| time.0))
                     .unwrap_or(TimeLimit::Unlimited),
-                max_nodes: change.max_nodes.or(own.max_nodes).filter(|&max| max != u32::MAX),
-                default_memory: config.default_memory(own),
-                tier: change.tier.or(own.priority_tier).unwrap_or(1),
-                priority: own.priority.unwrap_or(0),
-                max_memory_per_cpu_mb: config.max_memory_per_cpu(own),
-                whole_nodes: own.whole_nodes.unwrap_or(false),
-                batch_only: own.batch_only.unwrap_or(config.batch_only),
-                approval_above: own
+                max_nodes: change.max_nodes.or(configured.max_nodes).filter(|&max| max != u32::MAX),
+                default_memory: config.default_memory(configured),
+                tier: change.tier.or(configured.priority_tier).unwrap_or(1),
+                priority: configured.priority.unwrap_or(0),
+                max_memory_per_cpu_mb: config.max_memory_per_cpu(configured),
+                whole_nodes: configured.whole_nodes.unwrap_or(false),
+                batch_only: configured.batch_only.unwrap_or(config.batch_only),
+                approval_above: configured
                     .approval_above
                     .or(config.approval_above)
                     .map_or(TimeLimit::Unlimited, |time| time.0),
-                preemption: (own.preemptible == Some(true)).then_some(config.preempted_jobs),
+                preemption: (configured.preemptible == Some(true)).then_some(config.preempted_jobs),
             };
             let even = Memory::PerCpu(
                 members

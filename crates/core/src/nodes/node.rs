@@ -143,8 +143,9 @@ impl Node {
         {
             declared.cpus = (cpus != found.cpus()).then_some(cpus);
             declared.memory_mb = memory_mb.or(declared.memory_mb);
-            for own in &mut declared.gpus {
-                (own.count, gpus) = (own.count.min(gpus), gpus.saturating_sub(own.count));
+            for request in &mut declared.gpus {
+                request.count = request.count.min(gpus);
+                gpus -= request.count;
             }
         }
         self.hardware = declared.hardware(found);

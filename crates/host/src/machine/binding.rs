@@ -37,9 +37,13 @@ impl BindingPlanner<'_> {
             .collect::<Result<Vec<_>>>()?;
         let (own_cpus, use_up_step) = self.deal_cpus(&gpus);
         let mut bindings_of_tasks = Vec::new();
-        for (task, (own, mut gpus)) in own_cpus.into_iter().zip(gpus).enumerate() {
-            let cpus = self.widen(task, &own, use_up_step)?;
-            let is_near = |gpu: &Gpu| own.iter().any(|cpu| cpus.contains(cpu.id) && gpu.near.contains(cpu.id));
+        for (task, (task_cpus, mut gpus)) in own_cpus.into_iter().zip(gpus).enumerate() {
+            let cpus = self.widen(task, &task_cpus, use_up_step)?;
+            let is_near = |gpu: &Gpu| {
+                task_cpus
+                    .iter()
+                    .any(|cpu| cpus.contains(cpu.id) && gpu.near.contains(cpu.id))
+            };
             if self.bindings.gpus.to == GpuBinding::Closest && gpus.iter().any(|(_, gpu)| is_near(gpu)) {
                 gpus.retain(|(_, gpu)| is_near(gpu));
             }
@@ -127,8 +131,8 @@ impl BindingPlanner<'_> {
     }
 
     /// From the task's own CPUs to those on which it may run.
-    fn widen(&self, task: usize, own: &[Cpu], use_up_step: bool) -> Result<IndexSet> {
-        let sharing = |part: fn(&Cpu) -> u32| self.those(|cpu| own.iter().any(|held| part(held) == part(cpu)));
+    fn widen(&self, task: usize, task_cpus: &[Cpu], use_up_step: bool) -> Result<IndexSet> {
+        let sharing = |part: fn(&Cpu) -> u32| self.those(|cpu| task_cpus.iter().any(|held| part(held) == part(cpu)));
         let listed = |what: &str, sets: &[IndexSet], held: IndexSet| {
             let named = item_for(sets, task);
             ensure!(
@@ -141,7 +145,7 @@ impl BindingPlanner<'_> {
             _ if self.cpus.is_empty() => IndexSet::default(),
             CpuBinding::Automatic if use_up_step => sharing(|cpu| cpu.id),
             CpuBinding::Automatic | CpuBinding::All => self.those(|_| true),
-            CpuBinding::Threads => own
+            CpuBinding::Threads => task_cpus
                 .iter()
                 .take(self.cpus_per_task.max(1) as usize)
                 .map(|cpu| cpu.id)

@@ -27,12 +27,12 @@ impl Tree {
             );
         }
         for node in 0..numa_nodes {
-            let own = (0..cores)
+            let local_cores = (0..cores)
                 .filter(|core| core * numa_nodes / cores == node)
                 .flat_map(threads_of);
             tree.put(
                 &format!("devices/system/node/node{node}/cpulist"),
-                IndexSet::from_iter(own),
+                IndexSet::from_iter(local_cores),
             );
         }
         tree

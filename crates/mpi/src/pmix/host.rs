@@ -109,9 +109,9 @@ pub fn serve(listener: TcpListener, mut supervisor: UnixStream, world: World, li
     // Until the library is up, no answer is due, and other nodes' questions have to wait.
     let (questions, unanswered) = std::sync::mpsc::channel();
     thread::spawn(move || {
-        unanswered
-            .iter()
-            .for_each(|(rank, asker)| LIBRARY.wait().fetch(rank, asker))
+        for (rank, asker) in unanswered.iter() {
+            LIBRARY.wait().fetch(rank, asker);
+        }
     });
     while let Ok(message) = frame::read(&mut supervisor) {
         let (waiting, data) = match message {

@@ -31,13 +31,13 @@ struct StandIn {
 impl StandIn {
     async fn run(network: Network, servers: Vec<String>, progress: UnboundedSender<()>) -> io::Result<()> {
         let (to_server, mut unsent) = mpsc::unbounded_channel();
-        let own = Self {
+        let agent = Self {
             network: network.clone(),
             relay: Relay::default(),
             to_server,
             progress,
         };
-        let host = own.clone();
+        let host = agent.clone();
         let port = network.listen(0, move |Incoming { stream, .. }| {
             drop(tokio::spawn(host.clone().answer(stream)))
         });
@@ -69,7 +69,7 @@ impl StandIn {
         )
         .await?;
         framed::receive::<Result<Welcome, String>>(&mut stream).await?.unwrap();
-        own.progress.send(()).unwrap();
+        agent.progress.send(()).unwrap();
         let (orders, mut to_server) = tokio::io::split(stream);
         tokio::spawn(async move {
             while let Some(message) = unsent.recv().await
@@ -80,10 +80,10 @@ impl StandIn {
         loop {
             match framed::receive(&mut orders).await? {
                 ToAgent::LaunchRelayed(order) => {
-                    own.relay.fetch(&own.network, &order).await.unwrap();
-                    own.progress.send(()).unwrap();
+                    agent.relay.fetch(&agent.network, &order).await.unwrap();
+                    agent.progress.send(()).unwrap();
                 }
-                ToAgent::Heartbeat => own.to_server.send(FromAgent::Heartbeat).unwrap(),
+                ToAgent::Heartbeat => agent.to_server.send(FromAgent::Heartbeat).unwrap(),
                 _ => {}
             }
         }

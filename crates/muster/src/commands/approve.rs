@@ -26,7 +26,9 @@ pub(super) fn run(names: &[String]) -> Result<u8> {
             Action::Approve,
         )?
         .refused;
-    refused.iter().map(wording::refusal).for_each(console::error);
+    for error in refused.iter().map(wording::refusal) {
+        console::error(error);
+    }
     Ok(u8::from(!refused.is_empty()))
 }
 

@@ -15,7 +15,7 @@ const COMPLETIONS: [(Shell, &str); 3] = [
 ];
 
 /// Slurm's commands get pages such as `muster-sbatch`, which leaves an installed Slurm its own.
-pub(super) fn write(mut own: clap::Command, dir: &Path) -> Result<()> {
+pub(super) fn write(mut muster: clap::Command, dir: &Path) -> Result<()> {
     let made = |part| {
         fs::create_dir_all(dir.join(part))
             .map(|()| dir.join(part))
@@ -33,9 +33,10 @@ pub(super) fn write(mut own: clap::Command, dir: &Path) -> Result<()> {
             .text([roman(muster_slurm::options::help_text(command))]);
         fs::write(pages.join(format!("muster-{name}.1")), page.render())?;
     }
-    clap_mangen::generate_to(own.clone(), pages)?;
-    own = own.subcommands(Command::ALL.map(|command| clap::Command::new(command.name()).about(command.usage().2)));
-    COMPLETIONS
-        .into_iter()
-        .try_for_each(|(shell, part)| Ok(clap_complete::generate_to(shell, &mut own, "muster", made(part)?).map(drop)?))
+    clap_mangen::generate_to(muster.clone(), pages)?;
+    muster =
+        muster.subcommands(Command::ALL.map(|command| clap::Command::new(command.name()).about(command.usage().2)));
+    COMPLETIONS.into_iter().try_for_each(|(shell, part)| {
+        Ok(clap_complete::generate_to(shell, &mut muster, "muster", made(part)?).map(drop)?)
+    })
 }

@@ -38,7 +38,9 @@ pub(super) fn run(Arguments { file, place, .. }: &Arguments) -> Result<()> {
     };
     let source = file.as_ref().unwrap_or(&place.state_dir);
     let (jobs, advice) = put_in_place().with_context(|| format!("cannot restore {}", source.display()))?;
-    advice.into_iter().for_each(console::inform);
+    for line in advice {
+        console::inform(line);
+    }
     console::inform(format_args!(
         "restored {jobs} jobs; now start the server\n\
          Jobs that are running carry on. Others that may have run since will be held, for their owners to release or cancel."

@@ -125,7 +125,7 @@ fn join(server: &str, token: &Token) -> Result<()> {
     let settings = format!("MUSTER_SERVER={server}\n");
     if AGENT.is_running() {
         ensure!(
-            fs::read_to_string(AGENT_SETTINGS).is_ok_and(|own| own == settings),
+            fs::read_to_string(AGENT_SETTINGS).is_ok_and(|saved| saved == settings),
             "an agent already runs here, for another server; stop it first"
         );
         return Ok(());

@@ -81,7 +81,9 @@ fn submission(
         }
         requests.push(request);
     }
-    warnings.iter().for_each(console::warn);
+    for warning in warnings.iter() {
+        console::warn(warning);
+    }
     Ok(Submission {
         key: caller::retry_key()?,
         components: requests,
@@ -120,11 +122,9 @@ fn rehearse(cluster: &Client, submission: Submission, kind: JobKind) -> Result<u
             job.id, job.limits.partition
         ),
     });
-    job.blocked
-        .as_ref()
-        .and_then(|blocked| wording::stuck(job.id, blocked))
-        .into_iter()
-        .for_each(console::warn);
+    if let Some(warning) = job.blocked.as_ref().and_then(|blocked| wording::stuck(job.id, blocked)) {
+        console::warn(warning);
+    }
     Ok(0)
 }
 

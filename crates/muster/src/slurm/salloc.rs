@@ -102,8 +102,9 @@ fn program(cluster: &Client, options: &JobOptions, jobs: &[Job], argv: &[OsStrin
 
 /// A directory in which `srun` is this program.
 fn commands_dir() -> Result<PathBuf> {
-    let own = std::env::current_exe()?;
-    let is_ours = |dir: &PathBuf| dir.is_absolute() && dir.join("srun").canonicalize().is_ok_and(|srun| srun == own);
+    let this_program = std::env::current_exe()?;
+    let is_ours =
+        |dir: &PathBuf| dir.is_absolute() && dir.join("srun").canonicalize().is_ok_and(|srun| srun == this_program);
     let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).find(is_ours);
     on_path.map_or_else(|| PersonalCluster::locate()?.commands(), Ok)
 }

@@ -44,7 +44,9 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     );
     let first = &components[0];
     let last = &components[components.len() - 1];
-    script.warnings.iter().filter(|_| !last.quiet).for_each(console::warn);
+    for warning in script.warnings.iter().filter(|_| !last.quiet) {
+        console::warn(warning);
+    }
     if script.has_foreign_directives && !last.ignore_pbs && script.directives[0].is_empty() {
         console::warn("#PBS and #BSUB lines are not read; write them as #SBATCH lines");
     }
@@ -83,10 +85,9 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         (false, None) => console::print(format!("Submitted batch job {id}\n")),
         (false, Some(name)) => console::print(format!("Submitted batch job {id} on cluster {name}\n")),
     }?;
-    stuck
-        .and_then(|blocked| wording::stuck(id, &blocked))
-        .into_iter()
-        .for_each(console::warn);
+    if let Some(warning) = stuck.and_then(|blocked| wording::stuck(id, &blocked)) {
+        console::warn(warning);
+    }
     if let Some(program) = missing_mailer.filter(|_| !last.quiet) {
         console::warn(format_args!(
             "--mail-type will send nothing, since the server has no {program}"

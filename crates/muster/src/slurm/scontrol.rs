@@ -317,7 +317,9 @@ fn act_on_named(options: &QueryOptions, words: &[String], action: Action) -> Res
 
 fn act(cluster: &Client, filter: Filter, action: Action) -> Result<u8> {
     let refused = cluster.act(filter, action)?.refused;
-    refused.iter().map(wording::refusal).for_each(console::error);
+    for error in refused.iter().map(wording::refusal) {
+        console::error(error);
+    }
     Ok(u8::from(!refused.is_empty()))
 }
 
@@ -393,16 +395,16 @@ fn create(options: &QueryOptions, words: &[String]) -> Result<u8> {
 fn update_reservation(options: &QueryOptions, name: String, words: &[String]) -> Result<u8> {
     let cluster = connect(options)?;
     let view = cluster.view()?;
-    let mut own = view
+    let mut changed = view
         .reservations
         .iter()
         .find(|reservation| reservation.name == name)
         .cloned()
         .ok_or(Refused(Refusal::UnknownReservation(name)))?;
-    let count = reservations::change(&mut own, words, &view)
+    let count = reservations::change(&mut changed, words, &view)
         .map_err(Error::msg)
         .context("Invalid input")?;
-    let request = request::ChangeReservation(ReservationChange::Update(own, count));
+    let request = request::ChangeReservation(ReservationChange::Update(changed, count));
     cluster.call_once(request).context("Error updating the reservation")?;
     print("Reservation updated.\n")
 }

@@ -216,9 +216,9 @@ impl Query<'_> {
 
 fn in_each_partition(job: Job) -> Vec<Job> {
     let only_in = |name: &String| {
-        let mut own = job.clone();
-        Arc::make_mut(&mut own.request).partitions = vec![name.clone()];
-        own
+        let mut copy = job.clone();
+        Arc::make_mut(&mut copy.request).partitions = vec![name.clone()];
+        copy
     };
     if job.is_pending() {
         job.request.partitions.iter().map(only_in).collect()

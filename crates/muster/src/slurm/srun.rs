@@ -167,7 +167,9 @@ fn steps_in_job<'a>(cluster: &Client, name: &JobRef, parts: &'a [Component]) -> 
             ));
         }
     }
-    warnings.iter().for_each(console::warn);
+    for warning in warnings.iter() {
+        console::warn(warning);
+    }
     Ok(steps)
 }
 

@@ -80,3 +80,19 @@ fn links_replace_nothing_of_anothers() {
         &["1", "real", "slurm 26.05.3"],
     );
 }
+
+#[test]
+fn the_log_level_can_be_turned_up_and_a_wrong_one_is_refused() {
+    let site = Site::without_cluster();
+    site.expect(
+        "log=.local/state/muster/log; muster up; srun true; fails grep -c DEBUG $log; muster down --yes
+        MUSTER_LOG=debug muster up; SECRET=hidden srun true; grep -c 'job 2 starts' $log; fails grep -c hidden $log
+        muster down --yes",
+        &["0", "1", "0"],
+    );
+    let complaint = site.complaint("MUSTER_LOG=loud muster server --state-dir state");
+    assert!(
+        complaint.contains("'loud'") && complaint.contains("debug"),
+        "{complaint}"
+    );
+}

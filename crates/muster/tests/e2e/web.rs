@@ -139,6 +139,9 @@ fn metrics_count_jobs_nodes_and_waits() {
         r#"muster_cpus_used{node="node1"} 3"#,
         "muster_wait_seconds_count 2",
     ] {
-        assert!(metrics.lines().any(|own| own == line), "no {line} in {metrics}");
+        assert!(
+            metrics.lines().any(|reported| reported == line),
+            "no {line} in {metrics}"
+        );
     }
 }

@@ -39,7 +39,9 @@ pub(super) struct JobHooks {
 
 impl JobHooks {
     fn cancel_prolog(&mut self) {
-        self.running_prolog.take().into_iter().for_each(Canceller::cancel);
+        if let Some(prolog) = self.running_prolog.take() {
+            prolog.cancel();
+        }
     }
 }
 

@@ -185,11 +185,12 @@ impl Agent {
 
     /// Returns whether the list has changed.
     pub(super) fn try_servers(&self, told: Vec<String>) -> bool {
-        let own = &self.settings.servers;
+        let configured = &self.settings.servers;
         let all = Vec::from_iter(
-            own.iter()
+            configured
+                .iter()
                 .cloned()
-                .chain(told.into_iter().filter(|told| !own.contains(told))),
+                .chain(told.into_iter().filter(|told| !configured.contains(told))),
         );
         std::mem::replace(&mut *self.servers.addresses(), all.clone()) != all
     }

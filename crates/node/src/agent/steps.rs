@@ -178,10 +178,9 @@ impl Agent {
                     .strip_suffix(".launch")
                     .and_then(StepKey::parse)
                     .map(|step| self.files(step));
-                launched
-                    .iter()
-                    .filter(|files| !files.socket().exists())
-                    .for_each(StepFiles::remove);
+                for files in launched.iter().filter(|files| !files.socket().exists()) {
+                    files.remove();
+                }
                 continue;
             };
             let Ok(mut supervisor) = connect(&self.files(step)) else {

@@ -48,10 +48,10 @@ impl CgroupRoots {
         let find = |limit| {
             let name = controller(limit);
             let tree = if is_unified { None } else { Some(name) };
-            let own = own_path(&memberships, tree).ok_or_else(|| format!("the kernel has no {name} cgroup"))?;
+            let path = own_path(&memberships, tree).ok_or_else(|| format!("the kernel has no {name} cgroup"))?;
             let parent = Path::new(MOUNTS)
                 .join(tree.unwrap_or_default())
-                .join(own.trim_end_matches(RESIDENTS));
+                .join(path.trim_end_matches(RESIDENTS));
             match try_out(&parent, &parent.join(&prefix), limit, is_unified) {
                 Ok(()) => Ok(parent),
                 Err(_) if limit == Enforced::Gpus && !nix::unistd::geteuid().is_root() => Err("that needs root".into()),

@@ -71,7 +71,7 @@ pub(super) fn report(binding: &TaskBinding, bindings: &Bindings, part: &StepNode
 
 /// Names a task's `own` GPUs as its libraries number them, which is among those that it can open. `openable` is None
 /// where that is all of them.
-pub(super) fn show_gpus(variables: &mut Environment, node: &[Gpu], own: &[u32], openable: Option<&[u32]>) {
+pub(super) fn show_gpus(variables: &mut Environment, node: &[Gpu], granted: &[u32], openable: Option<&[u32]>) {
     let is_for_cuda: fn(&&Gpu) -> bool = |gpu| !matches!(gpu.source, Source::Amd { .. });
     let is_for_rocr: fn(&&Gpu) -> bool = |gpu| !matches!(gpu.source, Source::Nvidia { .. });
     // ROCm applies CUDA's variable on top of its own, so a GPU whose maker is known gets only one.
@@ -95,9 +95,9 @@ pub(super) fn show_gpus(variables: &mut Environment, node: &[Gpu], own: &[u32], 
                 .to_string(),
             None => gpu.ordinal.to_string(),
         };
-        let numbers: Vec<_> = among(own).into_iter().map(number).collect();
+        let numbers: Vec<_> = among(granted).into_iter().map(number).collect();
         // Only an empty list hides GPUs that can be opened.
-        let must_hide = own.is_empty() && openable.is_none() && node.iter().any(|gpu| is_for(&gpu));
+        let must_hide = granted.is_empty() && openable.is_none() && node.iter().any(|gpu| is_for(&gpu));
         if numbers.is_empty() && !must_hide {
             variables.remove(name.as_bytes().as_bstr())
         } else {

@@ -62,8 +62,8 @@ impl Supervisor<'_> {
     }
 
     fn ends_on_oom(&self) -> bool {
-        let own = self.starter.tasks().and_then(|tasks| tasks.ends_on_oom);
-        own.or(self.spec.launch.job.request.ends_on_oom) == Some(true)
+        let asked = self.starter.tasks().and_then(|tasks| tasks.ends_on_oom);
+        asked.or(self.spec.launch.job.request.ends_on_oom) == Some(true)
     }
 
     pub(super) fn plan_sample(&mut self) {

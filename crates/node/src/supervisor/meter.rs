@@ -102,7 +102,8 @@ impl Meter {
         }
         let (ours, mut theirs) = UnixStream::pair()?;
         let watcher = sys::fork(&[theirs.as_raw_fd()], || {
-            let (_, mut gauge) = (prctl::set_pdeathsig(Signal::SIGKILL), GpuMonitor::default());
+            let _ = prctl::set_pdeathsig(Signal::SIGKILL);
+            let mut gauge = GpuMonitor::default();
             let mut read = || {
                 Vec::from_iter(
                     gpus.iter()

@@ -80,10 +80,8 @@ impl Mpi {
         let mut pmix_link = None;
         if pmix {
             let (ours, hosts) = UnixStream::pair()?;
-            (pmix_dormant, pmix_link) = (
-                Some((TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, hosts)),
-                Some(Link::new(ours)?),
-            );
+            pmix_dormant = Some((TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, hosts));
+            pmix_link = Some(Link::new(ours)?);
         }
         let pmi = pmi.then(|| Pmi::new(world.clone()));
         let mut defaults: Vec<_> = if is_virtual && (job.allocations().len() > 1 || job.component.is_some()) {

@@ -488,11 +488,11 @@ impl<'a> TaskStarter<'a> {
 
     /// Runs the user's task epilog, and then the site's, if there are any.
     pub(super) fn start_epilogs(&self, place: usize) -> Option<Pid> {
-        let own = self
+        let task_epilog = self
             .tasks()
             .and_then(|tasks| tasks.epilog.as_ref())
             .map(|program| (path(program), NO_LIMIT));
-        let epilogs: Vec<_> = own.into_iter().chain(self.site_hooks()[1]).collect();
+        let epilogs: Vec<_> = task_epilog.into_iter().chain(self.site_hooks()[1]).collect();
         let run = || {
             self.enter_cgroups(place)?;
             self.become_user()?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use muster_core::Cluster;
 use muster_model::{
-    Attempt, AuditEntry, Filter, HistoryQuery, Job, JobId, JobPriority, JobState, Principal, Refusal, Role, Step,
+    Attempt, AuditEntry, Filter, HistoryQuery, Job, JobId, JobPriority, JobState, Principal, Refusal, Role,
 };
 use muster_proto::client::Page;
 use muster_proto::listing::{Entry, Packer};
@@ -194,7 +194,9 @@ impl Server {
             store.history(&query, |mut attempt| {
                 if !reader.may_act_for(&attempt.job.owner) {
                     attempt.job = attempt.job.redacted();
-                    attempt.steps.iter_mut().for_each(Step::redact);
+                    for step in attempt.steps.iter_mut() {
+                        step.redact();
+                    }
                 }
                 items.push(attempt);
                 if items.len() < PAGE_ITEMS {

@@ -52,8 +52,8 @@ impl EngineState {
         let mut trees = [Vec::new(), Vec::new()];
         for place in places {
             match self.sessions.get(step.parts[place].node.as_str()) {
-                Some(own) if is_wide && own.relays() => {
-                    trees[usize::from(own.ip.is_some_and(|ip| ip.is_loopback()))].push(place)
+                Some(agent) if is_wide && agent.relays() => {
+                    trees[usize::from(agent.ip.is_some_and(|ip| ip.is_loopback()))].push(place)
                 }
                 Some(_) => direct.push(place),
                 None => {}

@@ -85,7 +85,7 @@ impl Server {
         }
 
         let (orders, unsent) = mpsc::channel(MAX_UNREAD_ORDERS);
-        let own = orders.downgrade();
+        let weak_orders = orders.downgrade();
         let node = name.clone();
         let joined = self.engine.insist(move |state| {
             if let Some(why) = state.objection_to(&node, protocol, &registration, origin.as_ref()) {
@@ -138,7 +138,7 @@ impl Server {
         );
         self.engine.tell(move |state| {
             // A newer connection from the same agent may have taken this one's place.
-            let both = state.sessions.get(&name).zip(own.upgrade());
+            let both = state.sessions.get(&name).zip(weak_orders.upgrade());
             if both.is_some_and(|(session, sender)| session.orders.same_channel(&sender)) {
                 state.sessions.remove(&name);
                 state.cluster.node_left(&name);

@@ -48,11 +48,11 @@ fn count(counts: &mut JobCounts, job: &Job) {
 
 fn gauges(registry: &mut Registry, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, u64)>) {
     let family = Family::<Labels, Gauge>::default();
-    values.into_iter().for_each(|(labels, value)| {
-        _ = family
+    for (labels, value) in values {
+        family
             .get_or_create(&labels)
-            .inc_by(value.try_into().unwrap_or(i64::MAX))
-    });
+            .inc_by(value.try_into().unwrap_or(i64::MAX));
+    }
     registry.register(name, help, family);
 }
 

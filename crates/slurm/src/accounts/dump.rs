@@ -118,14 +118,7 @@ pub fn load(text: &str, account_tree: &mut AccountTree) -> Parsed<Vec<String>> {
         .iter()
         .map(|(why, lines)| format!("line {lines}: left out {why}"))
         .collect();
-    let chosen = account_tree.associations().flat_map(|(.., association)| {
-        association
-            .qos
-            .all
-            .iter()
-            .flatten()
-            .chain(association.qos.exceptions.keys())
-    });
+    let chosen = account_tree.qos_in_use();
     for name in chosen
         .filter(|&name| !account_tree.qos.contains_key(name))
         .cloned()

@@ -268,7 +268,9 @@ impl Statement {
                     row.account = None
                 }
             };
-            rows.iter_mut().for_each(alone);
+            for row in rows.iter_mut() {
+                alone(row);
+            }
             rows.dedup_by_key(|row| (row.user, row.account));
         }
         rows

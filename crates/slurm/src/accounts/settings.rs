@@ -183,23 +183,23 @@ impl Setting {
         Ok(())
     }
 
-    pub(super) fn apply_to_association(&self, own: &mut Association) -> Parsed<()> {
+    pub(super) fn apply_to_association(&self, association: &mut Association) -> Parsed<()> {
         self.attempt(|text| {
             match self.key {
                 Key::Shares if text.eq_ignore_ascii_case("parent") || number(text) == Ok(PARENTS_SHARES) => {
-                    own.shares = Shares::Parent
+                    association.shares = Shares::Parent
                 }
-                Key::Shares => own.shares = unless_cleared(text)?.map(Shares::Own).unwrap_or_default(),
-                Key::Priority => own.priority = unless_cleared(text)?,
-                Key::Qos => self.change_qos_choice(&mut own.qos),
-                Key::DefaultQos => own.default_qos = self.names().pop().map(|(name, _)| name),
+                Key::Shares => association.shares = unless_cleared(text)?.map(Shares::Own).unwrap_or_default(),
+                Key::Priority => association.priority = unless_cleared(text)?,
+                Key::Qos => self.change_qos_choice(&mut association.qos),
+                Key::DefaultQos => association.default_qos = self.names().pop().map(|(name, _)| name),
                 Key::RawUsage => one_of(text, &[("0", ())])?,
                 Key::Limit((LimitScope::Account, _) | (LimitScope::User, None | Some(Tres::Cpus | Tres::Nodes))) => {
                     return Err(
                         "only a qos has that; for one user or account, use GrpTRES, GrpJobs or GrpSubmitJobs".into(),
                     );
                 }
-                Key::Limit(limit) => limits::set(&mut own.limits, limit, text)?,
+                Key::Limit(limit) => limits::set(&mut association.limits, limit, text)?,
                 _ => return Err("that cannot be set here".into()),
             }
             Ok(())
@@ -274,18 +274,18 @@ fn quoted_list(names: impl IntoIterator<Item = String>) -> Option<String> {
     optional(&Vec::from_iter(names).join(",")).map(quoted)
 }
 
-pub(super) fn of_association(own: &Association) -> Written {
-    let exceptions = own
+pub(super) fn of_association(association: &Association) -> Written {
+    let exceptions = association
         .qos
         .exceptions
         .iter()
         .map(|(name, &is_added)| format!("{}{name}", if is_added { '+' } else { '-' }));
     let settings = [
-        ("DefaultQOS", own.default_qos.as_ref().map(quoted)),
+        ("DefaultQOS", association.default_qos.as_ref().map(quoted)),
         (
             "Fairshare",
             Some(
-                if let Shares::Own(count) = own.shares {
+                if let Shares::Own(count) = association.shares {
                     count
                 } else {
                     PARENTS_SHARES
@@ -293,51 +293,51 @@ pub(super) fn of_association(own: &Association) -> Written {
                 .to_string(),
             ),
         ),
-        ("Priority", own.priority.map(|priority| priority.to_string())),
+        ("Priority", association.priority.map(|priority| priority.to_string())),
         (
             "QOS",
-            quoted_list(own.qos.all.iter().flatten().cloned().chain(exceptions)),
+            quoted_list(association.qos.all.iter().flatten().cloned().chain(exceptions)),
         ),
     ];
-    written(settings, &own.limits, LimitsOf::Association)
+    written(settings, &association.limits, LimitsOf::Association)
 }
 
-pub(super) fn of_account(own: &Account) -> Written {
+pub(super) fn of_account(account: &Account) -> Written {
     let texts = [
-        ("Description", own.description.as_ref().map(quoted)),
-        ("Organization", own.organization.as_ref().map(quoted)),
+        ("Description", account.description.as_ref().map(quoted)),
+        ("Organization", account.organization.as_ref().map(quoted)),
     ];
     [
         written(texts, &Limits::new(), LimitsOf::Association),
-        of_association(&own.association),
+        of_association(&account.association),
     ]
     .concat()
 }
 
-pub(super) fn of_user(own: &User) -> Written {
+pub(super) fn of_user(user: &User) -> Written {
     let settings = [
-        ("DefaultAccount", Some(quoted(&own.default_account))),
+        ("DefaultAccount", Some(quoted(&user.default_account))),
         (
             "AdminLevel",
-            (own.role != Role::User).then(|| quoted(show_role(own.role))),
+            (user.role != Role::User).then(|| quoted(show_role(user.role))),
         ),
-        ("Coordinator", quoted_list(own.coordinates.clone())),
+        ("Coordinator", quoted_list(user.coordinates.clone())),
     ];
     written(settings, &Limits::new(), LimitsOf::Association)
 }
 
-pub(super) fn of_qos(own: &Qos) -> Written {
+pub(super) fn of_qos(qos: &Qos) -> Written {
     let settings = [
-        ("Description", own.description.as_ref().map(quoted)),
-        ("Flags", own.refuses_over_limit.then(|| quoted("DenyOnLimit"))),
-        ("Preempt", quoted_list(own.preempts.clone())),
+        ("Description", qos.description.as_ref().map(quoted)),
+        ("Flags", qos.refuses_over_limit.then(|| quoted("DenyOnLimit"))),
+        ("Preempt", quoted_list(qos.preempts.clone())),
         (
             "PreemptMode",
-            own.preemption.map(|_| quoted(name_of(&own.preemption, &PREEMPT_MODES))),
+            qos.preemption.map(|_| quoted(name_of(&qos.preemption, &PREEMPT_MODES))),
         ),
-        ("Priority", (own.priority > 0).then(|| own.priority.to_string())),
+        ("Priority", (qos.priority > 0).then(|| qos.priority.to_string())),
     ];
-    written(settings, &own.limits, LimitsOf::Qos)
+    written(settings, &qos.limits, LimitsOf::Qos)
 }
 
 /// `limits` are in their order.
@@ -345,11 +345,11 @@ pub(crate) fn show_limit<'a>(
     limits: impl Iterator<Item = (&'a (LimitScope, Tres), u64)>,
     (scope, measure): Limit,
 ) -> Option<String> {
-    let mut own = limits
+    let mut in_scope = limits
         .filter(|(key, _)| key.0 == scope)
         .map(|(key, most)| (&key.1, most));
     if let Some(measure) = measure {
-        return own
+        return in_scope
             .find(|(listed, _)| *listed == measure)
             .map(|(_, most)| most.to_string());
     }
@@ -367,5 +367,5 @@ pub(crate) fn show_limit<'a>(
         };
         Some(format!("{}={amount}", resource_name(measure)?))
     };
-    crate::values::optional(&own.filter_map(item).collect::<Vec<_>>().join(","))
+    crate::values::optional(&in_scope.filter_map(item).collect::<Vec<_>>().join(","))
 }

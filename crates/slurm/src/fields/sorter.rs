@@ -72,9 +72,9 @@ impl<F, T> Sorter<F, T> {
             getter, values, places, ..
         } in &mut self.keys
         {
-            let own = value(getter, &item);
-            if values.last() != Some(&own) {
-                values.push(own);
+            let current = value(getter, &item);
+            if values.last() != Some(&current) {
+                values.push(current);
             }
             places.push(values.len() as u32 - 1);
         }

@@ -90,7 +90,7 @@ pub fn account_tree(user: &str, default_account: &str, associations: &str) -> Ac
             parent: Some(ROOT.into()),
             ..Account::default()
         });
-        let own = account_tree.users.entry(user.into()).or_insert_with(|| User {
+        let listed = account_tree.users.entry(user.into()).or_insert_with(|| User {
             default_account: default_account.into(),
             ..User::default()
         });
@@ -98,7 +98,7 @@ pub fn account_tree(user: &str, default_account: &str, associations: &str) -> Ac
             all: Some(names).filter(|names| !names.is_empty()),
             ..QosChoice::default()
         };
-        own.accounts.insert(
+        listed.accounts.insert(
             account.into(),
             Association {
                 qos,

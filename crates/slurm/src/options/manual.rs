@@ -73,16 +73,16 @@ fn add_section<T: Options>(page: &mut String, commands: &[Command]) {
         names(commands)
     );
     for row in T::TABLE {
-        let own: Vec<_> = commands
+        let applicable: Vec<_> = commands
             .iter()
             .copied()
             .filter(|command| row.commands.contains(command))
             .collect();
-        if own.is_empty() {
+        if applicable.is_empty() {
             continue;
         }
-        let only = if own.len() < commands.len() {
-            format!(" ({})", names(&own))
+        let only = if applicable.len() < commands.len() {
+            format!(" ({})", names(&applicable))
         } else {
             String::new()
         };
@@ -91,8 +91,10 @@ fn add_section<T: Options>(page: &mut String, commands: &[Command]) {
             Support::NoEffect => "no effect",
             Support::Refused => "refused",
         };
-        let variables: std::collections::BTreeSet<_> =
-            own.iter().flat_map(|&command| row.variables_for(command)).collect();
+        let variables: std::collections::BTreeSet<_> = applicable
+            .iter()
+            .flat_map(|&command| row.variables_for(command))
+            .collect();
         let variables = Vec::from_iter(variables).join(" ");
         let _ = writeln!(
             page,

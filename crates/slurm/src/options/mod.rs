@@ -148,7 +148,7 @@ impl<T> Row<T> {
     }
 
     fn variables_for(&self, command: Command) -> impl Iterator<Item = String> {
-        let own = move || {
+        let prefix = move || {
             if command == Command::Srun {
                 "SLURM".into()
             } else {
@@ -157,9 +157,9 @@ impl<T> Row<T> {
         };
         self.variables.split_whitespace().filter_map(move |name| {
             match (name.strip_prefix('*'), name.strip_prefix('+')) {
-                (Some(rest), _) => Some(own() + rest),
+                (Some(rest), _) => Some(prefix() + rest),
                 (_, Some(name)) => Some(name.to_owned()),
-                _ => (name.starts_with(&own()) || (command == Command::Srun && name.starts_with("SRUN_")))
+                _ => (name.starts_with(&prefix()) || (command == Command::Srun && name.starts_with("SRUN_")))
                     .then(|| name.to_owned()),
             }
         })

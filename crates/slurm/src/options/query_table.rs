@@ -3,10 +3,10 @@
 use muster_model::{NodeCount, SignalTarget};
 
 use super::{Apply, QueryOptions, Row, Support, Value, help, no_effect, refused, row, set, version};
-use crate::Command;
-use crate::Command::*;
-use crate::fields::Format;
-use crate::fields::Units;
+use crate::Command::{
+    self, Sacct, Sacctmgr, Sattach, Sbcast, Scancel, Scontrol, Sinfo, Sprio, Squeue, Sreport, Sshare, Sstat,
+};
+use crate::fields::{Format, Units};
 use crate::reports::Unit;
 use crate::values::dates::Looking;
 use crate::values::{

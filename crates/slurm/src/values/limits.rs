@@ -54,14 +54,14 @@ pub(crate) fn resource_name(measure: &Tres) -> Option<String> {
 }
 
 pub(crate) fn resource(name: &str) -> Parsed<Tres> {
-    let (kind, own) = name.split_once('/').unwrap_or((name, ""));
-    Ok(match (kind.to_lowercase().as_str(), own.to_lowercase()) {
+    let (kind, detail) = name.split_once('/').unwrap_or((name, ""));
+    Ok(match (kind.to_lowercase().as_str(), detail.to_lowercase()) {
         ("cpu", _) => Tres::Cpus,
         ("mem", _) => Tres::MemoryMb,
         ("node", _) => Tres::Nodes,
-        ("gres", own) if own.split(':').next() == Some("gpu") => Tres::Gpus(own.get(4..).map(Into::into)),
-        ("gres", own) if !own.is_empty() => Tres::Counted(own),
-        ("license", _) if !own.is_empty() => Tres::Licence(own.into()),
+        ("gres", detail) if detail.split(':').next() == Some("gpu") => Tres::Gpus(detail.get(4..).map(Into::into)),
+        ("gres", detail) if !detail.is_empty() => Tres::Counted(detail),
+        ("license", _) if !detail.is_empty() => Tres::Licence(detail.into()),
         _ => {
             return Err(format!(
                 "{name:?} is not one of cpu, mem, node, gres/NAME, license/NAME"

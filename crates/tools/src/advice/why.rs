@@ -56,7 +56,8 @@ pub fn answer(scheduler: &Backend, name: &JobRef) -> Result<why::Answer> {
     let mut others = Vec::new();
     let mut reason = String::new();
     if attempt.job.is_pending() {
-        (view, others) = (Some(scheduler.view()?), scheduler.live_jobs()?);
+        view = Some(scheduler.view()?);
+        others = scheduler.live_jobs()?;
         attempt.job = others
             .iter()
             .find(|job| job.id == attempt.job.id)

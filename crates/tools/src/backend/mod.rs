@@ -53,12 +53,12 @@ impl Backend {
 
     /// One of Slurm's commands, as this cluster has it.
     pub fn command(&self, name: &str) -> Result<Command> {
-        let mut own = Command::new(std::env::current_exe()?);
-        own.arg(name);
+        let mut muster = Command::new(std::env::current_exe()?);
+        muster.arg(name);
         Ok(if let Self::Slurm(slurm) = self {
             slurm.command(name)
         } else {
-            own
+            muster
         })
     }
 
@@ -156,8 +156,8 @@ impl Backend {
                         .collect()
                 }
             };
-            let own = jobs.into_iter().filter(|job| job.owner.uid == uid && is_wanted(job));
-            if let Some(job) = own.max_by_key(|job| (job.family(), job.id)) {
+            let mine = jobs.into_iter().filter(|job| job.owner.uid == uid && is_wanted(job));
+            if let Some(job) = mine.max_by_key(|job| (job.family(), job.id)) {
                 return Ok(Some(job));
             }
         }

@@ -21,11 +21,11 @@ pub struct Slurm {
 impl Slurm {
     /// The first on the `PATH` that is not Muster.
     pub fn find() -> Option<Self> {
-        let own = std::env::current_exe().ok()?;
+        let this_program = std::env::current_exe().ok()?;
         let is_slurms = |dir: &PathBuf| {
             dir.join("scontrol")
                 .canonicalize()
-                .is_ok_and(|path| path != own && !path.ends_with("muster"))
+                .is_ok_and(|path| path != this_program && !path.ends_with("muster"))
         };
         std::env::split_paths(&std::env::var_os("PATH")?)
             .find(is_slurms)

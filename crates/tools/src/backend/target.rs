@@ -60,12 +60,13 @@ impl JobTarget {
             scheduler.view()?
         };
         let suitable = |partition: &PartitionView| {
-            let own = view
+            let members = view
                 .nodes
                 .iter()
                 .filter(|node| partition.nodes.contains(&node.record.name));
             Vec::from_iter(
-                own.filter(|node| node.hardware.cpus() > 0 && (has_gpus(node) || needs == NodeNeeds::CpusOnly))
+                members
+                    .filter(|node| node.hardware.cpus() > 0 && (has_gpus(node) || needs == NodeNeeds::CpusOnly))
                     .cloned(),
             )
         };

@@ -123,8 +123,8 @@ pub fn run(
     } else {
         for words in ALL {
             match Benchmark::try_parse_from(["bench"].iter().chain(words))?.run(&bench) {
-                Ok((own, sheet)) => {
-                    figures.insert(words[0].into(), own);
+                Ok((measured, sheet)) => {
+                    figures.insert(words[0].into(), measured);
                     sheets.push(sheet);
                 }
                 Err(error) if error.is::<jobs::Interrupted>() => return Err(error),

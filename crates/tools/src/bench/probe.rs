@@ -56,10 +56,10 @@ impl Probe {
             }
             Self::Io { dir, megabytes, phase } => {
                 let phase = *Phase::ALL.get(phase).context("there is no such phase")?;
-                let own = dir.join(variable("SLURM_PROCID")?);
+                let rank_dir = dir.join(variable("SLURM_PROCID")?);
                 let (amount, seconds) = phase
-                    .run(&own, megabytes)
-                    .with_context(|| format!("cannot use {}", own.display()))?;
+                    .run(&rank_dir, megabytes)
+                    .with_context(|| format!("cannot use {}", rank_dir.display()))?;
                 say(&Sample {
                     ranks: variable("SLURM_NTASKS")?.parse()?,
                     phase,

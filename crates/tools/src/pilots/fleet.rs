@@ -277,9 +277,10 @@ impl Autoscaler {
         let log = format!("--output={}/%j.log", dir.display());
         let home = format!("--chdir={}", dir.display());
         let script = dir.join("pilot.sh").display().to_string();
-        let own = ["--parsable", "--no-requeue", &name, &log, &home];
+        let fixed = ["--parsable", "--no-requeue", &name, &log, &home];
         let words = Vec::from_iter(
-            own.into_iter()
+            fixed
+                .into_iter()
                 .chain(self.plan.options.iter().map(String::as_str))
                 .chain([script.as_str()]),
         );

@@ -40,8 +40,8 @@ impl Templates {
     pub fn load() -> Result<Self> {
         let mut all = BTreeMap::from(BUILT_IN.map(|(name, text)| (name.into(), text.into())));
         let named = std::env::var_os("MUSTER_TEMPLATES").map(PathBuf::from);
-        let own = xdg_dir("XDG_CONFIG_HOME", ".config")?.join("templates");
-        let usual = ["/etc/muster/templates".into(), own].map(|dir: PathBuf| Some(dir).filter(|dir| dir.exists()));
+        let personal = xdg_dir("XDG_CONFIG_HOME", ".config")?.join("templates");
+        let usual = ["/etc/muster/templates".into(), personal].map(|dir: PathBuf| Some(dir).filter(|dir| dir.exists()));
         for dir in [&usual[0], &named, &usual[1]].into_iter().flatten() {
             for entry in fs::read_dir(dir).with_context(|| format!("cannot read the templates in {}", dir.display()))? {
                 let path = entry?.path();

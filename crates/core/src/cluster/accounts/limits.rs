@@ -70,18 +70,18 @@ impl Cluster {
         holder: &LimitHolder,
         scope: LimitScope,
     ) -> Vec<&'a ResourceUse> {
-        let own = self.usage.of_user(&association_key.user);
+        let of_user = self.usage.of_user(&association_key.user);
         let all = self.usage.all();
         let counted: &mut dyn Iterator<Item = _> = match (holder, scope) {
             (_, LimitScope::Job) => return Vec::new(),
-            (LimitHolder::Qos(qos), LimitScope::User) => &mut own.filter(move |(other, _)| other.qos == qos),
+            (LimitHolder::Qos(qos), LimitScope::User) => &mut of_user.filter(move |(other, _)| other.qos == qos),
             (LimitHolder::Qos(qos), _) => &mut all.filter(move |(other, _)| {
                 other.qos == qos && (scope == LimitScope::Group || other.account == association_key.account)
             }),
             (LimitHolder::Account(top), LimitScope::Group) => {
                 &mut all.filter(move |(other, _)| self.account_tree.is_within(&other.account, top))
             }
-            _ => &mut own.filter(|(other, _)| other.account == association_key.account),
+            _ => &mut of_user.filter(|(other, _)| other.account == association_key.account),
         };
         counted.map(|(_, demand)| demand).collect()
     }

@@ -47,7 +47,7 @@ pub(crate) fn needed(
             needs.push((Role::Operator, format!("change the account {name}")));
         }
     }
-    for (user, account, own) in differences[1].associations() {
+    for (user, account, association) in differences[1].associations() {
         let old = before
             .associations()
             .find(|other| (other.0, other.1) == (user, account))
@@ -57,7 +57,8 @@ pub(crate) fn needed(
         } else {
             after.accounts[account].parent.as_deref()
         };
-        let is_more = caller.role < Role::Operator && above.is_some_and(|above| grants_more(after, above, own, old));
+        let is_more =
+            caller.role < Role::Operator && above.is_some_and(|above| grants_more(after, above, association, old));
         if is_more {
             needs.push({
                 (
@@ -71,7 +72,7 @@ pub(crate) fn needed(
 }
 
 /// Whether what is new in an association goes beyond the account above it.
-fn grants_more(account_tree: &AccountTree, above: &str, own: &Association, old: Option<&Association>) -> bool {
+fn grants_more(account_tree: &AccountTree, above: &str, association: &Association, old: Option<&Association>) -> bool {
     let inherited = account_tree.limits(None, above);
     let old = old.cloned().unwrap_or_default();
     let granted = |of: &Association| {
@@ -83,11 +84,12 @@ fn grants_more(account_tree: &AccountTree, above: &str, own: &Association, old: 
             .map(|(name, _)| name);
         of.qos.all.iter().flatten().chain(added).cloned().collect::<Vec<_>>()
     };
-    own.limits
+    association
+        .limits
         .iter()
         .any(|(key, most)| old.limits.get(key) != Some(most) && inherited.get(key).is_some_and(|top| most > top))
-        || granted(own)
+        || granted(association)
             .iter()
             .any(|name| !granted(&old).contains(name) && !account_tree.allows_qos(None, above, name))
-        || (own.priority != old.priority && own.priority > account_tree.priority(None, above))
+        || (association.priority != old.priority && association.priority > account_tree.priority(None, above))
 }

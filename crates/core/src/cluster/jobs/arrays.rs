@@ -75,7 +75,9 @@ impl Cluster {
     pub(crate) fn members(&self, id: JobId) -> Vec<JobId> {
         match (self.arrays.get(&id), self.jobs.get(&id).map(|job| job.component)) {
             (Some(array), _) => array.members.iter().copied().collect(),
-            (_, Some(Some(own))) if own.leader == id => own.ids().filter(|id| self.jobs.contains_key(id)).collect(),
+            (_, Some(Some(membership))) if membership.leader == id => {
+                membership.ids().filter(|id| self.jobs.contains_key(id)).collect()
+            }
             (_, Some(_)) => vec![id],
             (None, None) => Vec::new(),
         }

@@ -75,7 +75,7 @@ impl Cluster {
     pub(crate) fn starting_together(&self, leader: JobId) -> Vec<Arc<Job>> {
         match self.jobs.get(&leader) {
             Some(job) => match job.component {
-                Some(own) => own
+                Some(component) => component
                     .ids()
                     .filter_map(|id| self.jobs.get(&id))
                     .filter(|job| !job.has_ended())

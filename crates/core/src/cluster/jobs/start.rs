@@ -9,10 +9,12 @@ impl Cluster {
     pub(crate) fn start(&mut self, leader: JobId, placed: Vec<Placement>) {
         let components: Vec<_> = self.starting_together(leader).iter().map(|job| job.id).collect();
         let first_task = self.jobs.get(&leader).and_then(|job| job.array.as_ref()?.tasks.first());
-        let Ok(own) = first_task.map_or(Ok(leader), |task| self.split_off(leader, &IndexSet::one(task))) else {
+        let Ok(starting) = first_task.map_or(Ok(leader), |task| self.split_off(leader, &IndexSet::one(task))) else {
             return;
         };
-        for (id, Placement { limits, claims }) in [own].into_iter().chain(components.into_iter().skip(1)).zip(placed) {
+        for (id, Placement { limits, claims }) in
+            [starting].into_iter().chain(components.into_iter().skip(1)).zip(placed)
+        {
             let allocations = self.allocations(&self.jobs[&id].request.shape, &claims);
             let priority = self.priority(&self.jobs[&id]).priority();
             let is_first = self
@@ -32,6 +34,6 @@ impl Cluster {
             self.wake_dependents(&job);
             self.mail_about_task(id, MailType::Begin, is_first);
         }
-        self.start_script(own);
+        self.start_script(starting);
     }
 }

@@ -92,14 +92,14 @@ impl Cluster {
         all.retain(|seats| self.config.licenses.contains_key(&seats.licence));
         for name in self.config.licenses.keys() {
             let feature = name.split('@').next().unwrap_or(name);
-            let own: Vec<_> = readings
+            let of_licence: Vec<_> = readings
                 .iter()
                 .flatten()
                 .filter(|read| read.feature.eq_ignore_ascii_case(feature))
                 .collect();
-            if !own.is_empty() {
+            if !of_licence.is_empty() {
                 all.retain(|seats| seats.licence != *name);
-                all.push(self.count_outside(name, &own));
+                all.push(self.count_outside(name, &of_licence));
             }
         }
         all.sort_by(|a, b| a.licence.cmp(&b.licence));

@@ -75,7 +75,9 @@ impl Cluster {
         for name in requests.iter().filter_map(|request| request.reservation.as_ref()) {
             match self.booking(name) {
                 None => return Some(PendingReason::ReservationGone),
-                Some(own) if !own.reservation.is_active(self.now) => return Some(PendingReason::ReservationAhead),
+                Some(booked) if !booked.reservation.is_active(self.now) => {
+                    return Some(PendingReason::ReservationAhead);
+                }
                 Some(_) => {}
             }
         }

@@ -34,7 +34,7 @@ struct VictimSearch<'a> {
 impl Cluster {
     /// What would become of `victim`, if `job` may preempt it.
     fn fate(&self, job: &Job, victim: &Job) -> Option<Preemption> {
-        let own = self.qos_of(&job.request)?;
+        let ours = self.qos_of(&job.request)?;
         let theirs = self.qos_of(&victim.request)?;
         let partition = &self.nodes.partition(&victim.limits.partition)?.view;
         let tier = self
@@ -43,7 +43,7 @@ impl Cluster {
             .min()?;
         // Two jobs that each outranked the other in one way would take turns for ever.
         match partition.preemption.filter(|_| tier > partition.tier) {
-            None if own.preempts.contains(victim.request.qos())
+            None if ours.preempts.contains(victim.request.qos())
                 && (partition.tier <= tier || !self.has_preemptible_partition(job)) =>
             {
                 Some(theirs.preemption.unwrap_or(self.config.preempted_jobs))

@@ -196,14 +196,12 @@ impl Cluster {
                 .take(1 + outlook.moved / 4)
                 .last();
             let turning_point = turning_points.iter().copied().find(|&point| point > at);
-            (too_soon, at) = (
-                at,
-                stride
-                    .map(|(&(end, _), _)| end)
-                    .into_iter()
-                    .chain(turning_point)
-                    .min()?,
-            );
+            too_soon = at;
+            at = stride
+                .map(|(&(end, _), _)| end)
+                .into_iter()
+                .chain(turning_point)
+                .min()?;
         }
         let mut ends = Vec::from_iter(self.endings_between(too_soon, at).map(|(&(end, _), _)| end));
         ends.dedup();

@@ -59,7 +59,7 @@ impl Rig {
                 .nodes()
                 .map(|node| reservation.nodes.iter().any(|reserved| reserved == node));
             match &job.request.reservation {
-                Some(own) if *own == reservation.name => {
+                Some(booked) if *booked == reservation.name => {
                     assert!(reservation.is_active(start) && on_its_nodes.all(|is| is))
                 }
                 Some(_) => {}

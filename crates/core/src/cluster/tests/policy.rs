@@ -162,18 +162,18 @@ fn a_reservation_keeps_out_jobs_that_would_run_into_it_and_ends_its_own() {
     let name = rig.reserve(30..90, &["n1", "n2"]).unwrap();
     assert_eq!(rig.reserve(60..120, &["n2"]), Err(Refusal::NodesReserved(name.clone())));
     let [long, short] = [31, 30].map(|minutes| rig.submit(wants(1, 1, minutes)));
-    let own = rig.submit_as(
+    let booked = rig.submit_as(
         2,
         JobSettings {
             reservation: Some(name),
             ..wants(1, 1, 240)
         },
     );
-    assert_eq!(rig.states([long, short, own]), [Pending, Running, Pending]);
-    assert_eq!(rig.estimates([long, own]), [Some(90), Some(30)]);
+    assert_eq!(rig.states([long, short, booked]), [Pending, Running, Pending]);
+    assert_eq!(rig.estimates([long, booked]), [Some(90), Some(30)]);
     rig.wait(30 * 60);
     assert_eq!(
-        (rig.states([long, own]), rig.job(own).limits.time_limit),
+        (rig.states([long, booked]), rig.job(booked).limits.time_limit),
         ([Pending, Running], TimeLimit::Minutes(60))
     );
     rig.wait(60 * 60);
@@ -249,14 +249,14 @@ fn a_coordinator_manages_only_what_is_below_their_account_and_within_its_limits(
             .is_ok()
     };
     fn jobs_of_u2(account_tree: &mut AccountTree, most: u64) {
-        let own = account_tree
+        let user_limits = account_tree
             .users
             .get_mut("u2")
             .unwrap()
             .accounts
             .get_mut("team")
             .unwrap();
-        own.limits.insert((LimitScope::User, Tres::Jobs), most);
+        user_limits.limits.insert((LimitScope::User, Tres::Jobs), most);
     }
     assert!(tries(1, |account_tree| jobs_of_u2(account_tree, 1)));
     assert!(tries(1, |account_tree| drop(
@@ -309,7 +309,7 @@ fn a_coordinator_manages_only_what_is_below_their_account_and_within_its_limits(
 #[test]
 fn an_operator_manages_jobs_but_cannot_act_as_their_owners() {
     let mut rig = Rig::with_account_tree(SMALL);
-    let [own, other] = [2, 3].map(|user| {
+    let [mine, other] = [2, 3].map(|user| {
         rig.submit_as(
             user,
             JobSettings {
@@ -326,12 +326,12 @@ fn an_operator_manages_jobs_but_cannot_act_as_their_owners() {
     };
     assert!(!may(
         &operator,
-        own,
+        mine,
         Action::Change(vec![Change::Output("/home/u2/.profile".into())])
     ));
     assert!(!may(&coordinator, other, Action::Cancel));
-    assert!(may(&coordinator, own, Action::Release) && may(&operator, own, Action::Suspend));
-    assert!(rig.cluster.owned_job(&operator, own).is_err());
+    assert!(may(&coordinator, mine, Action::Release) && may(&operator, mine, Action::Suspend));
+    assert!(rig.cluster.owned_job(&operator, mine).is_err());
 }
 
 #[test]

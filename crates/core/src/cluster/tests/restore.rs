@@ -83,3 +83,38 @@ fn a_job_that_was_being_requeued_at_the_backup_is_held() {
         (Pending, script.attempt + 1, Some(HoldCause::Restore))
     );
 }
+
+#[test]
+fn a_job_that_has_begun_again_since_the_backup_does_not_release_its_dependents() {
+    let mut rig = Rig::new();
+    let first = rig.submit(JobSettings {
+        requeue: false,
+        ..wants(1, 1, 10)
+    });
+    let mut job = rig.job(first);
+    job.attempt += 1;
+    let script = job.step_key(StepId::Batch);
+    rig.facts.insert("backup".into(), Fact::Backup(Backup::default()));
+    rig.restart();
+    let dependent = rig.submit(after(DependencyType::Ended, first));
+    let held = AdoptableStep {
+        step: job.steps[0].clone(),
+        components: Vec::new(),
+        job,
+    };
+    rig.join("n2", "boot", &[]);
+    rig.round(|cluster| {
+        cluster.adopt(
+            "n1",
+            &Inventory {
+                running: vec![script],
+                ..Inventory::default()
+            },
+            vec![held],
+        )
+    });
+    rig.join("n1", "boot", &[script]);
+    assert_eq!(rig.states([first, dependent]), [Running, Pending]);
+    rig.script_ends(first, 0);
+    assert_eq!(rig.states([first, dependent]), [Completed, Running]);
+}

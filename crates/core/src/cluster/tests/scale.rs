@@ -92,11 +92,11 @@ fn no_job_starts_between_the_rounds_of_a_large_cancellation() {
     assert_eq!(rig.states([JobId(1), others]), [JobState::Running, JobState::Pending]);
     assert_eq!(rig.cluster.jobs(&Filter::default()).len() as u64, count + 1);
 
-    let own = Filter {
+    let of_user = Filter {
         uids: vec![1],
         ..Filter::default()
     };
-    let mut cancel = |cursor| rig.round(|cluster| cluster.act_from(cursor, &caller(1), &own, &Action::Cancel));
+    let mut cancel = |cursor| rig.round(|cluster| cluster.act_from(cursor, &caller(1), &of_user, &Action::Cancel));
     let (first, Some(rest)) = cancel(ActionCursor::default()) else {
         panic!("it took one round")
     };
@@ -104,7 +104,7 @@ fn no_job_starts_between_the_rounds_of_a_large_cancellation() {
         rig.states([JobId(1), rest.from]),
         [JobState::Cancelled, JobState::Pending]
     );
-    let (second, rest) = rig.round(|cluster| cluster.act_from(rest, &caller(1), &own, &Action::Cancel));
+    let (second, rest) = rig.round(|cluster| cluster.act_from(rest, &caller(1), &of_user, &Action::Cancel));
     assert_eq!(((first.done.len() + second.done.len()) as u64, rest), (count, None));
     assert_eq!(rig.states([others]), [JobState::Running]);
 }

@@ -243,7 +243,7 @@ fn a_granted_node_has_only_its_grant_and_takes_no_job_that_would_outlast_it() {
         (
             node.hardware.cpus(),
             node.hardware.memory_mb,
-            node.gpus.iter().map(|own| own.count).sum()
+            node.gpus.iter().map(|kind| kind.count).sum()
         ),
         (2, 2000, 1)
     );

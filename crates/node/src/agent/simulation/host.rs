@@ -62,11 +62,11 @@ impl Host {
 impl World {
     /// Does the next thing that the agent lacks: to run, to notice a closed connection, or to open one.
     pub(super) fn keep_agent_up(&mut self, host: usize) {
-        let own = &mut self.hosts[host];
-        match (&own.ledger, own.connection, &self.leader) {
+        let simulated = &mut self.hosts[host];
+        match (&simulated.ledger, simulated.connection, &self.leader) {
             (None, ..) => {
-                let ledger = own.ledger.insert(Ledger::new(&own.name));
-                let steps = Vec::from_iter(own.supervisors.keys().copied());
+                let ledger = simulated.ledger.insert(Ledger::new(&simulated.name));
+                let steps = Vec::from_iter(simulated.supervisors.keys().copied());
                 for &step in steps.iter() {
                     assert!(ledger.open(step, ()));
                 }
@@ -85,18 +85,18 @@ impl World {
             }
             (Some(ledger), None, Some(leader)) => {
                 let registration = NodeRegistration {
-                    incarnation: own.boots.to_string(),
+                    incarnation: simulated.boots.to_string(),
                     uptime_ms: self.now.0 as u64,
                     ..NodeRegistration::default()
                 };
-                let hosted = own.epilogs.keys().copied().collect();
+                let hosted = simulated.epilogs.keys().copied().collect();
                 let inventory = Inventory {
                     hosted,
-                    failed_check: own.failed_check.clone(),
+                    failed_check: simulated.failed_check.clone(),
                     ..ledger.inventory()
                 };
                 let up = [Up::Hello(Box::new((registration, inventory)))].into();
-                own.connection = Some(self.connections.len());
+                simulated.connection = Some(self.connections.len());
                 self.connections.push(Connection {
                     host,
                     epoch: leader.epoch,

@@ -33,7 +33,7 @@ impl World {
         };
         for (&id, job) in self.disk.jobs.iter().filter(|(_, job)| !job.has_ended()) {
             assert_eq!(
-                cluster.job(id).map(|own| &**own),
+                cluster.job(id).map(|in_memory| &**in_memory),
                 Some(job),
                 "memory and the disk differ"
             );

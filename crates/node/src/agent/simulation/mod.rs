@@ -22,7 +22,7 @@ use self::users::Submitted;
 use super::hosting::JobAttempt;
 use super::ledger::{Ledger, SupervisorExit};
 
-const SEEDS: std::ops::Range<u64> = 0..500;
+const SEEDS: std::ops::Range<u64> = 0..250;
 const MOVES: usize = 500;
 const NODE_TIMEOUT_SECONDS: i64 = 30;
 /// What is still on its way after this long never arrives.

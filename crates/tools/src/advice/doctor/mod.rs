@@ -159,12 +159,13 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
     }
     nodes.push(here);
     tell(doctor::of_licences(&view, &brief.licence_servers, &nodes));
-    scheduler
+    if let Some(check) = scheduler
         .is_administrator()
         .then(|| login::heavy_processes(&view))
         .flatten()
-        .into_iter()
-        .for_each(tell);
+    {
+        tell(check);
+    }
     Ok(())
 }
 
