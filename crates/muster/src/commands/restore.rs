@@ -38,7 +38,7 @@ pub(super) fn run(Arguments { file, place, .. }: &Arguments) -> Result<()> {
     };
     let source = file.as_ref().unwrap_or(&place.state_dir);
     let (jobs, advice) = put_in_place().with_context(|| format!("cannot restore {}", source.display()))?;
-    for line in advice {
+    if let Some(line) = advice {
         console::inform(line);
     }
     console::inform(format_args!(
