@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::words::{self, count};
 
-/// More than this upsets `make`, and the order of logs.
+/// More skew than this upsets `make`, and the order of logs.
 const MOST_SKEW_MS: i64 = 2000;
 
 /// What a probe finds on one host. Each `Option<String>` that is named for a fault is None if all is well.
@@ -23,7 +23,7 @@ pub struct Sight {
     pub directory_fault: Option<String>,
     pub scratch_fault: Option<String>,
     pub modules: BTreeSet<String>,
-    /// Each that was found, with what tells its version.
+    /// Each program that was found, with what tells its version.
     pub programs: BTreeMap<String, String>,
     pub instruction_sets: BTreeSet<String>,
     pub silent_licence_servers: Vec<String>,

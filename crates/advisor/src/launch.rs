@@ -22,7 +22,7 @@ pub(crate) struct Launch<'a> {
     pub by: Option<Launcher>,
     /// The launcher's, by their long names where it has such, and without their hyphens.
     pub options: Vec<(String, String)>,
-    /// With its arguments. Empty if the launcher's options could not be read.
+    /// The program, with its arguments. Empty if the launcher's options could not be read.
     pub program: &'a [String],
     /// Everything from the launcher on.
     pub words: &'a [String],

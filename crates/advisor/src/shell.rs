@@ -20,7 +20,7 @@ const BRIEF: &str = "echo printf date exit true : cd pwd hostname ls seq basenam
 pub(crate) struct Place {
     pub line: usize,
     pub byte: usize,
-    /// In a branch or a function, so that it may never run.
+    /// The command is in a branch or a function, so that it may never run.
     pub is_uncertain: bool,
     pub in_loop: bool,
     pub in_background: bool,
@@ -43,7 +43,7 @@ pub(crate) struct Assignment {
 #[derive(Debug, Default)]
 pub(crate) struct Shell {
     pub commands: Vec<Command>,
-    /// Those that programs get to see.
+    /// The variables that programs get to see.
     pub exports: Vec<Assignment>,
     /// Variables that are read with no default.
     pub reads: Vec<(Place, String)>,

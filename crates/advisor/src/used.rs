@@ -63,7 +63,7 @@ impl<'a> Used<'a> {
         (!busy_ms.is_empty()).then(|| busy_ms.values().sum::<u64>() as f64 / all_ms)
     }
 
-    /// On the node that needed most. Steps that overlap in time are added up.
+    /// The peak memory on the node that needed most. Steps that overlap in time are added up.
     pub(crate) fn peak_mb_on_a_node(&self) -> u64 {
         self.attempt
             .job

@@ -8,7 +8,7 @@ pub struct Processor {
     pub model: String,
     /// The base clock, where that is known; and otherwise the present one.
     pub ghz: Option<f64>,
-    /// Of one core, in double precision.
+    /// One core's operations per cycle, in double precision.
     pub flops_per_cycle: u32,
 }
 

@@ -1,6 +1,6 @@
 //! Numbers, rounded for a reader.
 
-/// To three digits, or to the unit with commas between the thousands.
+/// Rounds to three digits, or to the unit with commas between the thousands.
 pub(crate) fn figure(value: f64) -> String {
     if value < 999.5 {
         return format!(

@@ -18,7 +18,7 @@ const MOST_SMALL_FILES: usize = 5000;
 /// Writing stops early on a slow file system.
 const WRITING_TIME: Duration = Duration::from_secs(10);
 
-/// All ranks do each at once, in this order.
+/// The phases of the test, in order. All ranks do each phase at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     Write,
@@ -104,7 +104,7 @@ pub struct Rates {
     pub removes_per_second: f64,
 }
 
-/// As a node sees it.
+/// A file system, as a node sees it.
 #[derive(Default, Serialize, Deserialize)]
 pub struct FileSystem {
     pub kind: Option<String>,
@@ -122,7 +122,7 @@ pub struct Outcome {
 }
 
 impl Rates {
-    /// All that the ranks did, over the time of the slowest.
+    /// The rates: all that the ranks did, over the time of the slowest.
     pub fn of(ranks: u32, samples: &[Sample]) -> Self {
         let [
             write_mb_per_second,

@@ -7,7 +7,7 @@ use crate::figure::figure;
 use crate::plot::Plot;
 use crate::sheet::{Sheet, row};
 
-/// It is built with the site's own `mpicc`.
+/// The test's source, which is built with the site's own `mpicc`.
 pub const PROGRAM: &str = include_str!("pingpong.c");
 /// A pair is slow if it takes this many times as long as the median one, for the smallest or the largest messages.
 const SLOW: f64 = 1.7;
@@ -29,7 +29,7 @@ pub struct Outcome {
     pub pairs: Vec<Pair>,
     /// The nodes' active InfiniBand and RoCE ports.
     pub ports: Vec<(String, FabricPort)>,
-    /// Between two nodes that both have such a port.
+    /// TCP was used between two nodes that both have such a port.
     pub wastes_fabric: bool,
     pub settings: Vec<String>,
 }

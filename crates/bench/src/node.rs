@@ -16,7 +16,7 @@ use crate::kernels;
 use crate::plot::Plot;
 use crate::sheet::{Sheet, percent, row};
 
-/// For each core and in all: several times any cache.
+/// The arrays' size for each core and in all, which is several times any cache.
 const BYTES_PER_CORE: usize = 48 << 20;
 const LEAST_BYTES: usize = 768 << 20;
 const TRIAL: Duration = Duration::from_millis(300);

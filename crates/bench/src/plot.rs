@@ -25,7 +25,7 @@ struct Scale {
 }
 
 impl Scale {
-    /// From 0 to 1.
+    /// A value's position on the axis, from 0 to 1.
     fn place(&self, value: f64) -> f64 {
         (if self.is_logarithmic { value.log10() } else { value } - self.low) / (self.high - self.low)
     }

@@ -6,14 +6,14 @@ use crate::figure::figure;
 use crate::plot::Plot;
 use crate::sheet::{Sheet, percent, row};
 
-/// Below this, more is thought not to be worth its cost.
+/// Below this efficiency, more CPUs are not worth their cost.
 const LEAST_EFFICIENCY: f64 = 0.7;
 const TELLING_SECONDS: f64 = 10.0;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Run {
     pub size: u32,
-    /// As they were given to `sbatch`.
+    /// The options, as they were given to `sbatch`.
     pub options: Vec<String>,
     pub job: Option<u32>,
     /// None if it failed.

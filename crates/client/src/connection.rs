@@ -22,7 +22,7 @@ use crate::refused::Refused;
 use crate::{caller, console};
 
 const UNREACHABLE: &str = "Unable to contact slurm controller (connect failure)";
-/// So that they fit in one message.
+/// The most estimates in one request, so that they fit in one message.
 const MAX_ESTIMATES: usize = 200_000;
 /// How long the server looks ahead for a listing that is about start times, and for one that only includes them.
 pub const LONG_LOOK: Duration = Duration::from_secs(5);
@@ -31,7 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Client {
-    /// To be tried in order.
+    /// The sockets to try, in order.
     sockets: Vec<PathBuf>,
     personal: Option<PersonalCluster>,
     /// Starts the personal cluster if it is not running.
@@ -40,7 +40,7 @@ pub struct Client {
     patient: bool,
 }
 
-/// On which replies of this type are to come.
+/// A connection on which replies of this type are to come.
 pub struct Connection<T>(BufReader<UnixStream>, PhantomData<fn() -> T>);
 
 impl<T: DeserializeOwned> Connection<T> {
@@ -83,7 +83,7 @@ impl Client {
         Self::locate(IfAbsent::DoNotStart)
     }
 
-    /// For the commands that make jobs.
+    /// Finds the cluster, or starts a personal one. This is for the commands that make jobs.
     pub fn find_or_start() -> Result<Self> {
         Self::locate(IfAbsent::Start)
     }
@@ -296,7 +296,7 @@ impl Client {
             .0)
     }
 
-    /// It begins again if the connection breaks.
+    /// Collects every page of a reply, and begins again if the connection breaks.
     fn gather<T: DeserializeOwned, S>(
         &self,
         request: impl Request<Reply = Page<T>>,
@@ -364,7 +364,7 @@ impl Client {
         Ok(acted)
     }
 
-    /// For a request that must not be carried out again if its answer is lost.
+    /// Sends a request that must not be carried out again if its answer is lost.
     pub fn call_once<R: Request>(&self, request: R) -> Result<R::Reply> {
         let keyed = Message::Once(caller::retry_key()?, Box::new(request.into()));
         let send = |message| self.exchange(message, |mut connection| connection.reply());

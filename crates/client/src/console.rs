@@ -27,7 +27,7 @@ pub fn line(message: impl Display) -> String {
     }
 }
 
-/// In one write, so that it stays whole among other processes' lines.
+/// Writes a message to standard error in one write, so that it stays whole among other processes' lines.
 pub fn inform(message: impl Display) {
     let _ = io::stderr().write_all(line(message).as_bytes());
 }

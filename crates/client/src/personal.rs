@@ -33,7 +33,7 @@ impl PersonalCluster {
         self.dir.join("socket")
     }
 
-    /// It need not exist.
+    /// The personal cluster's configuration, which need not exist.
     pub fn config_file() -> Result<PathBuf> {
         Ok(xdg_dir("XDG_CONFIG_HOME", ".config")?.join("muster.toml"))
     }

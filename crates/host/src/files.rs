@@ -77,7 +77,7 @@ pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     File::open(directory)?.sync_all()
 }
 
-/// For a file that only its owner may read, and that need not outlast a reboot.
+/// Creates a file that only its owner may read, and that need not outlast a reboot.
 pub fn create_private(path: &Path) -> io::Result<File> {
     OpenOptions::new()
         .write(true)

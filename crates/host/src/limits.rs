@@ -41,7 +41,7 @@ pub fn apply(limits: &[(String, u64)]) {
     }
 }
 
-/// As near to `soft` as the node's hard limit allows.
+/// Sets a limit as near to `soft` as the node's hard limit allows.
 fn set(resource: Resource, soft: u64) {
     let _ = getrlimit(resource).and_then(|(old, hard)| {
         if old == soft.min(hard) {

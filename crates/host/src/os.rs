@@ -24,7 +24,7 @@ pub fn base_name(path: &Path) -> String {
         .into_owned()
 }
 
-/// Without its domain.
+/// This host's name, without its domain.
 pub fn host_name() -> Result<String> {
     Ok(nix::unistd::gethostname()?
         .to_string_lossy()

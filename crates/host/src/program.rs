@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-/// Between SIGTERM and SIGKILL.
+/// The time between SIGTERM and SIGKILL.
 const TIME_TO_END: Duration = Duration::from_secs(2);
 /// Something that the program left running may keep its pipes open for ever.
 const TIME_TO_CLOSE: Duration = Duration::from_millis(250);
@@ -37,7 +37,7 @@ pub struct Output {
     pub stderr: Vec<u8>,
 }
 
-/// It reads as a predicate, after the program's name.
+/// How a program failed. It reads as a predicate, after the program's name.
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}{}", output.last_words())]
 pub struct Failure {

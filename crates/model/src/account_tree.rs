@@ -90,7 +90,7 @@ pub struct Association {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shares {
     Own(u32),
-    /// It stands or falls with the account above.
+    /// The association shares the rank of the account above.
     Parent,
 }
 
@@ -103,9 +103,9 @@ impl Default for Shares {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct QosChoice {
-    /// In place of those of the account above.
+    /// A list that takes the place of those of the account above.
     pub all: Option<BTreeSet<String>>,
-    /// Those that are added to them, or taken away.
+    /// The QOSes that are added to that list, or taken from it.
     pub exceptions: BTreeMap<String, bool>,
 }
 
@@ -129,7 +129,7 @@ impl AccountTree {
         choices.flat_map(|choice| choice.all.iter().flatten().chain(choice.exceptions.keys()))
     }
 
-    /// Until then anyone may run, and an account is only a label.
+    /// Whether any user has been added. Until then anyone may run, and an account is only a label.
     pub fn lists_users(&self) -> bool {
         self.users
             .iter()
@@ -205,7 +205,7 @@ impl AccountTree {
         limits
     }
 
-    /// Each with its user, if it is not an account's own, and its account.
+    /// Every association, with its user, if it is not an account's own, and its account.
     pub fn associations(&self) -> impl Iterator<Item = (Option<&str>, &str, &Association)> {
         let of_users = self.users.iter().flat_map(|(name, user)| {
             user.accounts
@@ -276,7 +276,7 @@ impl AccountTree {
         self.check_preemption()
     }
 
-    /// Each has to be told from what is around it in a list, and in a dump.
+    /// Checks names and descriptions, which must be told apart from what is around it in a list, and in a dump.
     fn check_texts(&self) -> Result<(), String> {
         let is_odd = |c: char| c.is_control() || c.is_whitespace() || ",:='\"|".contains(c);
         let mut names = self.accounts.keys().chain(self.users.keys()).chain(self.qos.keys());

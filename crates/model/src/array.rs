@@ -35,7 +35,7 @@ impl ArrayRequest {
         (self.first..=self.last).contains(&task) && (task - self.first).is_multiple_of(self.stride)
     }
 
-    /// Its indexes, if they are evenly spaced and so can be told from these numbers.
+    /// The array's indexes, if they are evenly spaced and so can be told from these numbers.
     pub fn tasks(&self) -> Option<IndexSet> {
         let gaps = self.last.checked_sub(self.first)?.checked_div(self.stride)?;
         (gaps.checked_add(1) == Some(self.count)).then(|| match self.stride {

@@ -14,16 +14,16 @@ pub struct AuditEntry {
 /// A pair is how something was, and how it became.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Audited {
-    /// Only the entries that differ.
+    /// The account tree before and after, with only the entries that differ.
     Directory(Box<[AccountTree; 2]>),
     /// Users, each with an account.
     UsageReset(Vec<(String, String)>),
     Nodes(Vec<String>, NodeChange),
     Partition(String, PartitionChange),
     Reservation(Box<[Option<Reservation>; 2]>),
-    /// As TOML.
+    /// The configuration before and after, as TOML.
     Configuration([String; 2]),
-    /// By their ids.
+    /// An action on the jobs with these ids.
     Jobs(IndexSet, Action),
     TokenShown,
     TokenRotated,
@@ -32,7 +32,7 @@ pub enum Audited {
 }
 
 impl AccountTree {
-    /// Those entries of each that the other does not have, or has otherwise.
+    /// The entries of each tree that the other does not have, or has otherwise.
     pub fn differences(&self, other: &Self) -> [Self; 2] {
         let only = |tree: &Self, other: &Self| {
             let mut tree = tree.clone();

@@ -22,7 +22,7 @@ pub struct Bindings {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bound<T> {
     pub to: T,
-    /// Each task says what it got.
+    /// Each task prints its binding.
     pub reported: bool,
 }
 
@@ -30,12 +30,12 @@ pub struct Bound<T> {
 /// kernel's numbers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CpuBinding {
-    /// Its own if the tasks use up the step's cores, and else all of them.
+    /// A task's own CPUs if the tasks use up the step's cores, and else all of them.
     #[default]
     Automatic,
     All,
     Threads,
-    /// Its own, and the step's others on the same cores, NUMA nodes or sockets.
+    /// A task's own CPUs, and the step's others on the same cores, NUMA nodes or sockets.
     Cores,
     NumaNodes,
     Sockets,
@@ -50,7 +50,7 @@ pub enum CpuBinding {
 pub enum MemoryBinding {
     #[default]
     Any,
-    /// Those of its CPUs.
+    /// The NUMA nodes of the task's CPUs.
     Local,
     ByRank,
     Listed(Vec<IndexSet>),
@@ -61,10 +61,10 @@ pub enum MemoryBinding {
 pub enum GpuBinding {
     #[default]
     All,
-    /// Those near its CPUs.
+    /// The GPUs near the task's CPUs.
     Closest,
     GpusPerTask(u32),
     TasksPerGpu(u32),
-    /// By their places among the step's.
+    /// Each task's GPUs, by their positions among the step's.
     Listed(Vec<IndexSet>),
 }

@@ -7,17 +7,17 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Capability {
-    /// It sends and expects heartbeats, and learns of other servers.
+    /// The agent sends and expects heartbeats, and learns of other servers.
     Heartbeats,
-    /// It passes launches and fences on to other nodes, and takes an epilog's variables from the server.
+    /// The agent passes launches and fences on to other nodes, and takes an epilog's variables from the server.
     Relays,
-    /// It describes its steps to a server that has been restored.
+    /// The agent describes its steps to a server that has been restored.
     Adoption,
-    /// It confirms the name and group of a job's owner for itself.
+    /// The agent confirms the name and group of a job's owner for itself.
     OwnerCheck,
-    /// It holds prologs and epilogs to `prolog_epilog_timeout_seconds`.
+    /// The agent holds prologs and epilogs to `prolog_epilog_timeout_seconds`.
     HookTimeout,
-    /// One of a later release's.
+    /// A capability of a later release.
     #[serde(other)]
     Unknown,
 }

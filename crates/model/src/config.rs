@@ -38,14 +38,14 @@ pub struct Config {
     pub default_memory_per_node_mb: Option<u64>,
     pub max_memory_per_cpu_mb: Option<u64>,
     pub batch_only: bool,
-    /// Longer jobs wait for an operator's word.
+    /// Longer jobs wait for an operator's approval.
     pub approval_above: Option<WrittenTime>,
     pub preempted_jobs: Preemption,
     pub keep_records_days: Option<u32>,
     /// A line of sh that prints what `lmstat -a` does.
     pub license_command: Option<String>,
     pub license_poll_seconds: u32,
-    /// Between SIGTERM and SIGKILL.
+    /// The time between SIGTERM and SIGKILL.
     pub kill_wait_seconds: u32,
     /// How long a node may be out of touch before its jobs are given up.
     pub node_timeout_seconds: u32,
@@ -65,7 +65,7 @@ pub struct Config {
     /// Run as the job's user before and after each task.
     pub task_prolog: Option<PathBuf>,
     pub task_epilog: Option<PathBuf>,
-    /// For each of those four.
+    /// The time limit of each prolog and epilog.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prolog_epilog_timeout_seconds: Option<u32>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -155,10 +155,10 @@ pub struct NodeConfig {
     pub tmp_disk_mb: Option<u64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub features: Vec<String>,
-    /// In the order of their device numbers.
+    /// The node's GPUs, in the order of their device numbers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<Gpus>,
-    /// One for each of those.
+    /// The device file of each GPU.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gpu_files: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Constraint {
-    /// As the user wrote it.
+    /// The constraint, as the user wrote it.
     pub text: String,
     /// Every node passes all of these.
     pub every: Vec<FeatureTest>,
-    /// If there are any, all the nodes pass the same one.
+    /// Alternatives, of which all the nodes must pass the same one.
     pub alike: Vec<FeatureTest>,
-    /// At least so many nodes pass each of these.
+    /// Tests, each with the number of nodes that must pass it.
     pub counted: Vec<(FeatureTest, u32)>,
 }
 

@@ -66,7 +66,7 @@ pub struct PastJob {
     pub started: Timestamp,
     /// Whether the job with this very id failed.
     pub failed: bool,
-    /// Of an array: its indexes, and those that failed.
+    /// For an array, its indexes, and those that failed.
     pub array: Option<(ArrayRequest, IndexSet)>,
 }
 

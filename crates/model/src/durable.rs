@@ -52,7 +52,7 @@ pub enum Fact {
     Charge(Charge),
     #[serde(rename = "Habit")]
     RuntimeHistory(RuntimeHistory),
-    /// As TOML, so that the next can be told from it.
+    /// The last configuration, as TOML, so that a change can be noticed.
     Configuration(String),
     Backup(Backup),
 }

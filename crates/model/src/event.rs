@@ -55,7 +55,7 @@ pub enum Event {
     Resumed {
         by: u32,
     },
-    /// Its client has left on purpose, and the allocation stays.
+    /// The job's client has left on purpose, and the allocation stays.
     Detached,
     StepStarted(Step),
     StepStopping {
@@ -75,13 +75,13 @@ pub enum Event {
     EpilogEnded {
         node: String,
     },
-    /// It gives these back before it has ended on the others.
+    /// The job gives these nodes back before it has ended on the others.
     NodesFreed(Vec<String>),
     /// Nothing of it runs any more.
     Ended {
         at: Timestamp,
     },
-    /// It is pending again, as a new attempt.
+    /// The job is pending again, as a new attempt.
     Requeued {
         hold: Option<Hold>,
     },

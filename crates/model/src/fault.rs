@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Only a node's own agent declares one, in a step's report.
+/// Something wrong with a node. Only the node's own agent declares one, in a step's report.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fault {
     pub kind: FaultKind,
-    /// For the administrator, as the reason for a drain; and for the job's owner.
+    /// What is wrong. It becomes the reason for a drain, and is shown to the job's owner.
     pub reason: String,
     /// None of the step's own programs had been started.
     pub is_before_start: bool,
@@ -24,7 +24,7 @@ pub enum FaultKind {
     SupervisorDied,
     /// The node is drained until an administrator resumes it.
     SupervisorsKeepDying,
-    /// Likewise. The job ends as it would have.
+    /// A process survived SIGKILL. The job ends as it would have.
     Unkillable,
 }
 
@@ -34,6 +34,6 @@ pub struct NodeFault {
     pub node: String,
     pub attempt: u32,
     pub fault: Fault,
-    /// It came before the job's script had started.
+    /// The fault came before the job's script had started.
     pub is_before_script: bool,
 }

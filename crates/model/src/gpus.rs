@@ -9,7 +9,7 @@ use serde_with::{DeserializeFromStr, SerializeDisplay, skip_serializing_none};
 /// The scheduler keeps a node's free GPUs as the bits of one word.
 pub const MAX_GPUS_PER_NODE: u32 = u64::BITS;
 
-/// So many GPUs, perhaps of one type. It is written `a100:2`, or `2`.
+/// A number of GPUs, perhaps of one type. It is written `a100:2`, or `2`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct Gpus {
     pub kind: Option<String>,

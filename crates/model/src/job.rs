@@ -33,9 +33,9 @@ pub struct Job {
     pub freed: Timestamp,
     /// The longest time limit that an operator has approved for it.
     pub approved: Option<TimeLimit>,
-    /// As it was when the job was submitted or started. A listing has a waiting job's present one.
+    /// The priority when the job was submitted or started. A listing has a waiting job's present one.
     pub priority: u32,
-    /// Only a command that has asked for it has this.
+    /// The expected start. It is filled in only for a command that asks for it.
     #[serde(skip)]
     pub estimate: Option<Box<Estimate>>,
     pub phase: Phase,
@@ -55,14 +55,14 @@ pub struct Job {
     pub next_step: u32,
     pub exit: Exit,
     pub worst_step_exit: Exit,
-    /// Of the steps that have ended.
+    /// The CPU time of the steps that have ended.
     #[serde(default, skip_serializing_if = "CpuTime::is_nothing")]
     pub cpu_time: CpuTime,
     /// Why its script could not start, and where.
     pub failure: Option<String>,
     #[serde(rename = "mishaps")]
     pub fault_history: Option<Box<FaultHistory>>,
-    /// It was submitted on a host from which administration is not accepted.
+    /// The job was submitted on a host from which administration is not accepted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_from_untrusted_host: bool,
 }
@@ -79,9 +79,9 @@ pub struct FaultHistory {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HoldCause {
-    /// It may have run since the backup that was restored.
+    /// The job may have run since the backup that was restored.
     Restore,
-    /// It would most likely meet its faults again.
+    /// The job would most likely meet its faults again.
     Faults,
 }
 
@@ -101,7 +101,7 @@ pub struct EffectiveLimits {
 pub struct ArrayMembership {
     pub id: JobId,
     pub tasks: IndexSet,
-    /// It is the record of the tasks that have not been singled out, even if only one is left.
+    /// This job stands for the tasks that have not been split off, even if only one is left.
     pub is_remainder: bool,
 }
 
@@ -123,14 +123,14 @@ impl Component {
 pub enum Phase {
     Pending,
     Running,
-    /// Its fate is known, but it still has processes.
+    /// The job's outcome is known, but it still has processes.
     Ending(Outcome),
     Ended(Outcome),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
-    /// Its script or client came to its own end.
+    /// The job's script or client came to its own end.
     Finished,
     Stopped(StopReason),
 }
@@ -143,27 +143,27 @@ pub enum Hold {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PendingReason {
-    /// It is first in its partition, and waits for room.
+    /// The job is first in its partition, and waits for room.
     Resources,
-    /// It could not run even on an empty cluster, until nodes come back.
+    /// The job could not run even on an empty cluster, until nodes come back.
     NodesUnavailable,
     PartitionDown,
     PartitionInactive,
-    /// It no longer fits its partition's limits.
+    /// The job no longer fits its partition's limits.
     PartitionLimit,
     Throttle,
     Licences,
     Limit(Box<LimitViolation>),
-    /// Its owner may no longer use its quality of service.
+    /// The job's owner may no longer use its quality of service.
     QosWithdrawn,
-    /// It is longer than this, and so needs an operator's word.
+    /// The job is longer than this, and so needs approval.
     Approval(TimeLimit),
     /// Other jobs are being ended to make room for it.
     Preempting,
-    /// Its own reservation has yet to begin.
+    /// The job's own reservation has yet to begin.
     ReservationAhead,
     ReservationGone,
-    /// It would run into this reservation, which is not its own.
+    /// The job would run into this reservation, which is not its own.
     NodesReserved {
         name: String,
         is_maintenance: bool,
@@ -181,7 +181,7 @@ pub struct Run {
     /// Nodes on which the site's epilog has yet to end.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub awaited_epilogs: BTreeSet<String>,
-    /// Those on which it has ended, until the job has.
+    /// The nodes on which the epilog has ended. They are kept until the job ends.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub ended_epilogs: BTreeSet<String>,
     /// Nodes that the job has given back, while it lingers on others.
@@ -199,7 +199,7 @@ pub struct NodeAllocation {
     pub idle_cpus: IndexSet,
     #[serde(default, skip_serializing_if = "IndexSet::is_empty")]
     pub gpus: IndexSet,
-    /// Those of its GPUs that are of each named type.
+    /// The GPUs that are of each named type.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gpus_by_kind: Vec<(String, IndexSet)>,
     pub memory_mb: u64,
@@ -268,7 +268,7 @@ impl Job {
             .unwrap_or(self.id)
     }
 
-    /// Its index, if it is exactly one task of an array.
+    /// The job's index, if it is exactly one task of an array.
     pub fn array_task(&self) -> Option<u32> {
         self.array.as_ref()?.tasks.only()
     }
@@ -285,7 +285,7 @@ impl Job {
         self.array.as_ref().map_or(1, |array| array.tasks.len())
     }
 
-    /// From when only resources and limits can have kept it waiting.
+    /// The time from which only resources and limits can have kept the job waiting.
     pub fn eligible(&self) -> Timestamp {
         self.freed.max(self.request.begin.unwrap_or_default())
     }
@@ -307,7 +307,7 @@ impl Job {
         self.run.as_ref().map_or(&[], |run| &run.allocations)
     }
 
-    /// Those that it has not given back early.
+    /// The allocations that the job has not given back early.
     pub fn held_allocations(&self) -> impl Iterator<Item = &NodeAllocation> {
         self.run.iter().flat_map(|run| {
             run.allocations
@@ -394,7 +394,8 @@ impl Job {
         (until.seconds() - run.started.seconds() - run.suspended_ms / 1000).max(0)
     }
 
-    /// For other users, who may not see the command lines, in which `--wrap` and `--export` put scripts and variables.
+    /// A copy for other users, who may not see the command lines, in which `--wrap` and `--export` put scripts and
+    /// variables.
     pub fn redacted(&self) -> Self {
         let request = Arc::new(JobRequest {
             submit_line: String::new(),

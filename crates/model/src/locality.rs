@@ -28,7 +28,7 @@ pub enum SocketOrder {
 pub struct CpuAllocator {
     /// What is left of each.
     localities: Vec<Locality>,
-    /// Those that could hold all the tasks.
+    /// The NUMA nodes that could hold all the tasks.
     roomy: Vec<bool>,
     /// How many turns each socket has had.
     turns: Vec<u32>,

@@ -34,9 +34,9 @@ pub struct NodeRecord {
     pub name: String,
     #[serde(rename = "contact")]
     pub registration: Option<NodeRegistration>,
-    /// It takes no new jobs.
+    /// Set while the node takes no new jobs.
     pub drain: Option<NodeReason>,
-    /// Its jobs were ended, and it takes no new ones.
+    /// Set if the node's jobs were ended, and it takes no new ones.
     pub down: Option<NodeReason>,
     /// The drain is for a failed check, and ends when the agent says that the node passes.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -57,7 +57,7 @@ pub struct NodeRegistration {
     pub cannot_enforce: Vec<(Enforced, String)>,
     /// Where other agents reach it.
     pub address: String,
-    /// Its host's own name, which the node's need not be.
+    /// The host's name, which may differ from the node's.
     #[serde(default)]
     pub host: String,
     /// Changes when the host reboots or loses its state, and so all of its jobs.
@@ -66,7 +66,7 @@ pub struct NodeRegistration {
     #[serde(default)]
     pub uptime_ms: u64,
     pub version: String,
-    /// It shares its machine with other nodes.
+    /// The node shares its machine with other nodes.
     pub is_virtual: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grant: Option<Grant>,
@@ -92,7 +92,7 @@ pub struct Grant {
     pub cpus: u32,
     pub memory_mb: Option<u64>,
     pub gpus: u32,
-    /// By when every job is to have ended.
+    /// The time by which every job is to have ended.
     pub until: Timestamp,
 }
 
@@ -120,7 +120,7 @@ pub struct FabricPort {
     pub name: String,
     pub is_ethernet: bool,
     pub is_active: bool,
-    /// As the kernel words it.
+    /// The link's speed, as the kernel words it.
     pub rate: String,
 }
 
@@ -140,7 +140,7 @@ impl Enforced {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Unenforced {
     SwitchedOff,
-    /// Its agent cannot, for this reason.
+    /// The agent cannot enforce the limit, for this reason.
     Unable(String),
     /// The CPUs or GPUs are declared, and are not ones that the agent knows.
     Declared,
@@ -160,13 +160,13 @@ pub struct NodeView {
     pub hardware: Hardware,
     pub features: Vec<String>,
     pub responding: bool,
-    /// Its CPUs are real ones, to which tasks can be bound.
+    /// The node's CPUs are real ones, to which tasks can be bound.
     pub binds: bool,
     pub used_cpus: u32,
     pub used_memory_mb: u64,
     pub gpus: Vec<Gpus>,
     pub used_gpus: IndexSet,
-    /// Those that are declared.
+    /// The GPUs' device files that the configuration declares.
     pub gpu_files: Vec<PathBuf>,
     /// The name of each counted resource, how much there is, and how much is in use.
     pub resources: Vec<(String, u64, u64)>,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Bindings, IndexSet, Refusal};
 
 pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
-/// Above what Linux lets a program start with.
+/// This is above what Linux lets a program start with.
 pub const MAX_ENVIRONMENT_BYTES: usize = 8 << 20;
 
 /// The SHA-256 of stored bytes, which is how equal scripts and environments are stored once.
@@ -34,7 +34,7 @@ pub struct ProcessContext {
     pub umask: u32,
     /// Soft limits, by names such as `NOFILE`.
     pub limits: Vec<(String, u64)>,
-    /// Of the job's working directory, when it was submitted.
+    /// The commit of the job's working directory, when it was submitted.
     pub git_commit: Option<String>,
 }
 

@@ -13,7 +13,7 @@ pub struct PriorityConfig {
     pub policy: PriorityPolicy,
     /// How long a job waits until its age counts in full.
     pub max_age: WrittenTime,
-    /// Of past use, for fair share.
+    /// The half-life of past usage, for fair share.
     pub half_life: WrittenTime,
     /// Under the responsive policy, a job that has waited this long goes before all that have not.
     pub patience: WrittenTime,
@@ -49,7 +49,7 @@ pub enum PriorityPolicy {
     Responsive,
 }
 
-/// One of something for each factor of a priority.
+/// A value for each factor of a priority.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Factors<T> {
@@ -79,16 +79,16 @@ impl<T> Factors<T> {
 /// A waiting job's priority, and how it came about.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct JobPriority {
-    /// Each from 0 to 1.
+    /// Each factor is from 0 to 1.
     pub factors: Factors<f64>,
     /// What the responsive policy adds.
     pub by_policy: i64,
-    /// It can be below zero.
+    /// The weighted sum, which can be below zero.
     pub total: i64,
 }
 
 impl JobPriority {
-    /// As it is shown, where 0 would mean that the job is held.
+    /// The priority as it is shown, where 0 would mean that the job is held.
     pub fn priority(&self) -> u32 {
         self.total.clamp(1, u32::MAX.into()) as u32
     }
@@ -112,15 +112,15 @@ pub struct FairShare {
     pub user: Option<String>,
     pub shares: Shares,
     pub cpu_seconds: f64,
-    /// Its parts of the shares and of the use of those that it competes with.
+    /// The association's fractions of its siblings' shares and usage.
     pub part_of_shares: f64,
     pub part_of_use: f64,
-    /// Of a user: their rank among all, from 1 for the most deserving down towards 0.
+    /// For a user, their rank among all, from 1 for the most deserving down towards 0.
     pub factor: f64,
 }
 
 impl FairShare {
-    /// Above 1 it has had less than its share.
+    /// Shares over usage. Above 1, the association has had less than its share.
     pub fn desert(&self) -> f64 {
         match self.shares {
             Shares::Own(0) => 0.0,
@@ -141,7 +141,7 @@ pub struct RuntimeHistory {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Estimate {
     pub start: Timestamp,
-    /// As a host list.
+    /// The expected nodes, as a host list.
     pub nodes: String,
     pub cpus: u32,
     pub partition: String,

@@ -68,7 +68,7 @@ impl Filter {
         self.matches_if_named(job) && (self.jobs.is_empty() || self.jobs.iter().any(|name| job.is_named_by(name)))
     }
 
-    /// For a job that was found by its name.
+    /// Whether the rest of the filter matches a job that was found by its name.
     pub fn matches_if_named(&self, job: &Job) -> bool {
         fn any<T>(list: &[T], test: impl FnMut(&T) -> bool) -> bool {
             list.is_empty() || list.iter().any(test)
@@ -116,7 +116,7 @@ pub enum Action {
     Signal(i32, SignalTarget),
     /// An administrator's hold is the stronger kind unless this says otherwise.
     Hold(Option<Hold>),
-    /// From an operator, this approves the job too.
+    /// If an operator releases a job, that approves the job too.
     Release,
     Approve,
     Requeue {

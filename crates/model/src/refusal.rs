@@ -29,7 +29,7 @@ pub enum Refusal {
         asked: String,
         theirs: Vec<String>,
     },
-    /// With what other jobs already count for.
+    /// A limit, with what other jobs already count for.
     OverLimit(Box<LimitViolation>, u64),
     BatchOnly {
         partition: String,
@@ -102,7 +102,7 @@ pub enum Refusal {
     },
     /// The job cannot end by its deadline.
     Deadline,
-    /// It cannot be done, for this reason.
+    /// The request cannot be done, for this reason.
     Invalid(String),
     /// The server cannot serve just now, for this reason.
     Unavailable(String),
@@ -114,7 +114,7 @@ pub enum Unsatisfiable {
     NodeOutside(String),
     NodeExcluded(String),
     NodeLacksFeatures(String),
-    /// Of the nodes that pass the constraint and are not excluded, there are too few.
+    /// Too few nodes pass the constraint and are not excluded.
     Nodes {
         asked: u32,
         usable: u32,
@@ -135,7 +135,7 @@ pub enum Unsatisfiable {
         cpus: Option<u32>,
         largest_mb: u64,
     },
-    /// For so many CPUs on a node, the memory is over the most that the site allows for each.
+    /// For this many CPUs on a node, the memory is over the most that the site allows for each.
     MemoryPerCpu {
         asked_mb: u64,
         cpus: u32,
@@ -147,7 +147,7 @@ pub enum Unsatisfiable {
         nodes: u32,
     },
     Features,
-    /// It does not fit on those of the partition's nodes that this one has.
+    /// The job does not fit on the nodes that this reservation has in the partition.
     Reservation(String),
     /// `most` is on one node unless the request is for the whole job.
     Gpus {

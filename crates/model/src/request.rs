@@ -27,7 +27,7 @@ pub struct JobRequest {
 }
 
 impl JobRequest {
-    /// As one job that waits for nothing but room.
+    /// The same submission, as one job that waits only for resources.
     pub fn unhindered(mut self) -> Self {
         (self.array, self.hold, self.begin, self.dependency, self.reservation) = Default::default();
         self
@@ -147,7 +147,7 @@ impl NodeCount {
     }
 }
 
-/// In megabytes.
+/// An amount of memory, in megabytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Memory {
     PerNode(u64),
@@ -237,7 +237,7 @@ impl Shape {
 pub struct WarningSignal {
     pub signal: i32,
     pub seconds_before: u32,
-    /// It goes to the script, and not to the steps.
+    /// The signal goes to the script, and not to the steps.
     pub to_script: bool,
 }
 
@@ -299,7 +299,7 @@ pub enum Distribution {
     /// Blocks, with each node filled before the next is used.
     Packed,
     Cyclic,
-    /// So many ranks to each node in turn.
+    /// This many ranks to each node in turn.
     Plane(u32),
     /// The node of each rank.
     Arbitrary(Vec<String>),

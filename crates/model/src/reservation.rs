@@ -11,15 +11,15 @@ pub struct Reservation {
     pub start: Timestamp,
     pub end: Timestamp,
     pub nodes: Vec<String>,
-    /// For its jobs that name none.
+    /// The partition for the reservation's jobs that name none.
     pub partition: Option<String>,
     /// A job must match each of these two lists that is not empty. An account stands for those below it too.
     pub users: Vec<String>,
     pub accounts: Vec<String>,
-    /// It may lie over other reservations, and keeps their jobs out too.
+    /// The reservation may overlap other reservations, and keeps their jobs out too.
     pub is_maintenance: bool,
     pub may_overlap: bool,
-    /// It may have nodes on which jobs will still be running.
+    /// The reservation may have nodes on which jobs will still be running.
     pub ignores_jobs: bool,
     pub repeats_after_days: Option<u32>,
     pub comment: Option<String>,

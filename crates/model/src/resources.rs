@@ -81,10 +81,10 @@ pub enum Tres {
     Submissions,
     /// Jobs that run.
     Jobs,
-    /// Of a time limit.
+    /// Minutes of a time limit.
     Minutes,
     Cpus,
-    /// Of one type, or of all.
+    /// GPUs of one type, or of all.
     Gpus(Option<String>),
     Counted(String),
     Licence(String),

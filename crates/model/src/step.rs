@@ -26,14 +26,14 @@ pub struct Step {
     pub holds_cpus: bool,
     /// Other steps that ask for memory must wait for its memory.
     pub holds_memory: bool,
-    /// It asked for memory of its own, and is held to that as well as to its job's.
+    /// The step asked for memory of its own, and is held to that as well as to its job's.
     pub caps_memory: bool,
     /// Other steps that ask for GPUs must wait for its GPUs.
     pub holds_gpus: bool,
     pub time_limit: Option<TimeLimit>,
     /// Why the server is ending it.
     pub stop: Option<StopReason>,
-    /// Of a step that spans the components of a heterogeneous job: the nodes and ranks of all of it.
+    /// If the step spans the components of a heterogeneous job, the nodes and ranks of all of them.
     pub world: Option<Vec<(String, Vec<u32>)>>,
 }
 
@@ -86,7 +86,7 @@ pub struct StepReport {
 }
 
 impl StepReport {
-    /// For a part of which nothing more will be heard.
+    /// The report for a part of which nothing more will be heard.
     pub fn stopped(stop: StopReason) -> Self {
         Self {
             stop: Some(stop),
@@ -94,7 +94,7 @@ impl StepReport {
         }
     }
 
-    /// For a part that `node` could not start, or lost.
+    /// The report for a part that `node` could not start, or lost.
     pub fn faulted(node: &str, fault: Fault) -> Self {
         let node = node.to_owned();
         let stop = if fault.kind == FaultKind::Prolog {
@@ -207,7 +207,7 @@ pub enum StopReason {
     },
     /// The step outlived its job's script or client.
     JobEnded,
-    /// Its `srun` or `salloc` has gone.
+    /// The job's `srun` or `salloc` has gone.
     Abandoned,
     /// One task failed, and its client had been told to end the others if any did.
     BadExit {
@@ -262,7 +262,7 @@ pub enum Control {
     },
     /// A line for its log, or for its client to show.
     Tell(String),
-    /// Its job's time left, in milliseconds, and whether it is suspended, which stops the clock.
+    /// The job's time left, in milliseconds, and whether it is suspended, which stops the clock.
     Clock {
         left_ms: Option<u64>,
         suspended: bool,
@@ -270,7 +270,7 @@ pub enum Control {
 }
 
 impl Step {
-    /// One that is named by its id, and keeps nothing from other steps.
+    /// A step that is named by its id, and keeps nothing from other steps.
     pub fn plain(id: StepId, key: IdempotencyKey, started: Timestamp, parts: Vec<StepNode>) -> Self {
         Self {
             id,
@@ -291,7 +291,8 @@ impl Step {
         }
     }
 
-    /// For other users. The key is in the name of its MPI world, which is all that PMIx's library asks of a client.
+    /// Removes what other users may not see. The key is in the name of its MPI world, which is all that PMIx's library
+    /// asks of a client.
     pub fn redact(&mut self) {
         (self.key, self.submit_line) = Default::default();
     }
@@ -320,7 +321,8 @@ impl Step {
         self.place_of(node).map(|place| &self.parts[place])
     }
 
-    /// Each of a wide step's nodes asks this, so it first tries the order that names such as `node12` are in.
+    /// A node's position among the parts. Each of a wide step's nodes asks this, so it first tries the order that names
+    /// such as `node12` are in.
     pub fn place_of(&self, node: &str) -> Option<usize> {
         let by_order = self
             .parts

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Usage {
     pub cpu: CpuTime,
     pub task_cpu_ms: TaskTotal,
-    /// Of each task's peak.
+    /// Each task's peak memory.
     pub rss_kb: TaskTotal,
     /// These count every read and write call, whether a disk, a network file system or a pipe served it.
     pub read_bytes: TaskTotal,
@@ -98,7 +98,7 @@ impl AddAssign for Usage {
     }
 }
 
-/// Of something that is counted now and then.
+/// The mean of something that is counted now and then.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Average {
     pub sum: u64,

@@ -69,7 +69,7 @@ impl Network {
         Self::trusting(&credentials.authority, Some(credentials))
     }
 
-    /// For a host that knows the cluster's authority, but has yet to enrol.
+    /// The network of a host that knows the cluster's authority, but has yet to enrol.
     pub fn as_stranger(authority: &[u8]) -> Result<Self> {
         Self::trusting(authority, None)
     }

@@ -7,7 +7,7 @@ const AGENT_DOMAIN: &str = ".agent.muster";
 pub enum Peer {
     Server,
     Agent(String),
-    /// It has no certificate yet.
+    /// A host that has no certificate yet.
     Stranger,
 }
 

@@ -27,7 +27,7 @@ pub(crate) const PMIX_LIBRARY_VARIABLE: &str = "MUSTER_LIBPMIX";
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Greeting {
     Start(Box<StepSpec>),
-    /// From an agent that has restarted.
+    /// Sent by an agent that has restarted.
     Adopt,
     Visit(SupervisorRequest),
 }
@@ -39,7 +39,7 @@ pub(crate) struct StepSpec {
     pub account: LocalUser,
     /// The step's. There are none where tasks are not bound.
     pub cpus: Vec<Cpu>,
-    /// All of the node's.
+    /// All the node's GPUs.
     pub gpus: Vec<Gpu>,
     pub cgroups: Cgroups,
     pub scratch: PathBuf,

@@ -40,13 +40,13 @@ impl Ticket {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
-    /// To be the step's `srun`, without which it does not go on.
+    /// The client is the step's `srun`, without which it does not go on.
     Drive,
-    /// To see its output from now on, and give it input.
+    /// The client sees the step's output from now on, and gives it input.
     Watch,
-    /// For one [`StepReport`] of what it has used so far.
+    /// The client wants one [`StepReport`] of what it has used so far.
     Measure,
-    /// For what all nodes brought to the fence of this number, as a `BString`.
+    /// The client wants what all nodes brought to the fence of this number, as a `BString`.
     Fence(u64),
 }
 
@@ -73,7 +73,7 @@ pub struct StepCredential {
     pub ticket: Ticket,
     /// The agent of each of the step's parts.
     pub addresses: Vec<String>,
-    /// Its supervisors can pass fences on to each other.
+    /// The step's supervisors can pass fences on to each other.
     #[serde(default)]
     pub relays: bool,
 }

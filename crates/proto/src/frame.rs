@@ -12,7 +12,7 @@ use crate::weight;
 
 pub const HANG_UP: [u8; 4] = [0; 4];
 pub const MAX_FRAME_BYTES: usize = 64 << 20;
-/// For a peer that has not yet shown who it is.
+/// The largest frame from a peer that has not yet shown who it is.
 pub const MAX_GREETING_BYTES: usize = 4 << 10;
 
 pub fn is_hang_up(error: &io::Error) -> bool {

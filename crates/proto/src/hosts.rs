@@ -104,7 +104,8 @@ pub struct Welcome {
     /// The agent is to look for another server after this long with no order. None if there are no heartbeats.
     #[serde(default)]
     pub patience: Option<Duration>,
-    /// If there are any, this is no welcome yet. The agent is to send an `Option<Launch>` for each, and await another.
+    /// Steps that a restored server lacks. If there are any, this is no welcome yet. The agent is to send an
+    /// `Option<Launch>` for each, and await another.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_steps: Vec<StepKey>,
     #[serde(default)]
@@ -130,7 +131,8 @@ pub enum ToAgent {
     /// The job's steps have ended. Sent only where there is a prolog or an epilog.
     Epilog {
         program: Option<PathBuf>,
-        /// Without its nodes, which can be thousands; but an agent of the first protocol needs them, and `cluster`.
+        /// The job without its nodes, which can be thousands; but an agent of the first protocol needs them, and
+        /// `cluster`.
         job: Box<Job>,
         cluster: String,
         variables: Environment,

@@ -16,9 +16,9 @@ pub const SCRATCH_PREFIX: &str = "muster-job.";
 /// All that a node needs to run its part of a step.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
-    /// Without its steps.
+    /// The job, without its steps.
     pub job: Job,
-    /// Of a heterogeneous job: all of it.
+    /// All the components, if the job is heterogeneous.
     pub components: Vec<Job>,
     pub step: Step,
     pub part: StepNode,
@@ -58,7 +58,7 @@ pub struct NodeSettings {
     pub prolog: Option<PathBuf>,
     pub task_prolog: Option<PathBuf>,
     pub task_epilog: Option<PathBuf>,
-    /// For each of those three.
+    /// The time limit of the prolog, the task prolog and the task epilog.
     #[serde(default)]
     pub timeout_seconds: Option<u32>,
     /// Users whom a healthy node knows.

@@ -60,7 +60,7 @@ pub struct RelayedLaunch {
     pub site: NodeSettings,
     pub ticket: Ticket,
     pub has_children: bool,
-    /// Of the frame with the [`SharedLaunch`].
+    /// The source of the frame with the [`SharedLaunch`].
     pub source: Source,
 }
 

@@ -175,7 +175,7 @@ macro_rules! requests {
         }
 
         impl Message {
-            /// For the log, which must not have the users' scripts and environments.
+            /// The request's name, for the log, which must not have the users' scripts and environments.
             pub fn name(&self) -> &'static str {
                 match self {
                     $(Self::$request(_) => stringify!($request),)*

@@ -23,7 +23,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 
 pub struct Candidate {
     pub(crate) settings: Settings,
-    /// As it was at the start.
+    /// The configuration with which the server started.
     config: Config,
     pub(crate) location: StoreLocation,
     _lock: File,
@@ -177,7 +177,7 @@ impl Candidate {
 }
 
 impl StandbyState {
-    /// For how long the lease is known to have been as it is.
+    /// How long the lease is known to have gone without renewal.
     fn silence(&mut self, lease: Lease) -> Duration {
         if let Some((old, _)) = self.seen.take_if(|(old, _)| *old != lease)
             && let Some(servers) = self.servers.as_ref().filter(|_| old.epoch != lease.epoch)

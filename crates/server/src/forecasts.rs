@@ -18,7 +18,7 @@ const TURN: Duration = Duration::from_millis(10);
 /// How long a question waits for its last turn. A turn overruns where very many jobs start at one moment.
 const OVERTIME: Duration = Duration::from_secs(1);
 const MAX_THREADS: usize = 2;
-/// Each has a copy of the cluster.
+/// Each rehearsal takes a copy of the cluster.
 const MAX_REHEARSALS_PER_USER: u32 = 4;
 /// Estimates are dates, so they go stale even if nothing happens.
 const LASTS: Duration = Duration::from_secs(5);
@@ -29,7 +29,7 @@ type Name = (JobId, Option<u32>);
 type Shared = Arc<Mutex<SharedForecast>>;
 
 pub(crate) struct Forecasts {
-    /// Each question carries it on as far as it needs.
+    /// The latest forecast. Each question runs it forward as far as it needs.
     latest: Mutex<Option<CachedForecast>>,
     threads: Arc<Semaphore>,
     pub rehearsals: UserQuota,

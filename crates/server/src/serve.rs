@@ -27,9 +27,9 @@ use crate::storage::readers::Readers;
 const TIME_TO_CLOSE: Duration = Duration::from_secs(20);
 
 pub enum Ending {
-    /// By its owner's command, with no job running.
+    /// Stopped by its owner's command, with no job running.
     Stopped,
-    /// By a signal. Its jobs run on.
+    /// Stopped by a signal. The jobs run on.
     Terminated,
     /// Another server may lead by now.
     LostLead,

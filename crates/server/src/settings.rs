@@ -15,7 +15,7 @@ pub struct Settings {
     pub host: String,
     /// Where other hosts reach it.
     pub address: String,
-    /// Its owner is its only user, and may stop it with a command.
+    /// The cluster's owner is its only user, and may stop it with a command.
     pub personal: bool,
     /// Otherwise its agents are in this process, and it opens no port.
     pub takes_hosts: bool,

@@ -16,7 +16,7 @@ pub const HOST_FILE: &str = "MUSTER_HOSTFILE";
 pub const CUDA_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 pub const ROCR_DEVICES: &str = "ROCR_VISIBLE_DEVICES";
 
-/// Each makes a launcher pass the option on to the `srun` that starts its daemons.
+/// Variables that each make a launcher pass the option on to the `srun` that starts its daemons.
 const LAUNCHER_ARGUMENTS: [&str; 4] = [
     "OMPI_MCA_plm_slurm_args",
     "PRTE_MCA_plm_slurm_args",
@@ -41,7 +41,7 @@ pub struct Place<'a> {
     pub components: &'a [Job],
     pub step: &'a Step,
     pub part: &'a StepNode,
-    /// Its place among the node's tasks.
+    /// The task's position among the node's tasks.
     pub local: usize,
 }
 
@@ -217,7 +217,7 @@ fn of_job(cluster: &str, job: &Job, components: &[Job]) -> Variables {
     variables
 }
 
-/// For a script, or for the program that `salloc` runs.
+/// Sets the variables for a script, or for the program that `salloc` runs.
 pub fn set_for_job(environment: &mut Environment, cluster: &str, job: &Job, components: &[Job]) {
     of_job(cluster, job, components).put_into(environment);
     for name in LAUNCHER_ARGUMENTS {
@@ -335,7 +335,7 @@ pub fn point_at_cluster(environment: &mut Environment, commands: &[u8], socket: 
     environment.insert("SLURM_CONF".into(), "/dev/null".into());
 }
 
-/// For the site's prolog or epilog, on any of the job's nodes.
+/// The variables for the site's prolog or epilog, on any of the job's nodes.
 pub fn for_hook(kind: &str, cluster: &str, job: &Job) -> Environment {
     let mut variables = of_job(cluster, job, &[]);
     let mut environment = Environment::new();

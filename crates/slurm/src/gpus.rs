@@ -96,7 +96,7 @@ impl GpuOptions {
         }
     }
 
-    /// For a step that has no `--gpu-bind`.
+    /// The binding for a step that has no `--gpu-bind`.
     pub(crate) fn binding(&self) -> GpuBinding {
         let per_task = self.per_task.as_ref().map(|gpus| GpuBinding::GpusPerTask(gpus.count));
         per_task

@@ -110,7 +110,7 @@ fn merged<const N: usize>(objects: [Value; N]) -> Value {
     )
 }
 
-/// As `squeue` and `scontrol` give a job.
+/// A job, as `squeue` and `scontrol` give it.
 pub fn job(row: &Row) -> Value {
     let job = row.job;
     let request = &row.job.request;
@@ -213,7 +213,7 @@ pub fn step(row: &Row, step: &Step) -> Value {
     })
 }
 
-/// As `sacct` gives a job.
+/// A job, as `sacct` gives it.
 pub fn accounted_job(row: &Row, steps: &[Step]) -> Value {
     let job = row.job;
     let request = &row.job.request;

@@ -74,7 +74,7 @@ impl Command {
         self.usage().0
     }
 
-    /// Its name, what follows its options, and what it does.
+    /// The command's name, what follows its options, and what it does.
     pub fn usage(self) -> (&'static str, &'static str, &'static str) {
         match self {
             Self::Sbatch => ("sbatch", " [SCRIPT [ARGUMENT...]]", "Queue a script"),
@@ -112,7 +112,7 @@ impl Command {
     }
 }
 
-/// For a list that an option names. None is anywhere near the limit unless it is the wrong file.
+/// Reads a list that an option names. None is anywhere near the limit unless it is the wrong file.
 pub fn read_list(path: &std::path::Path) -> std::io::Result<Vec<u8>> {
     use std::io::Read;
     const MAX_BYTES: usize = 16 << 20;

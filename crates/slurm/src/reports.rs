@@ -346,7 +346,7 @@ impl Report {
     }
 }
 
-/// As the cluster is now.
+/// How much of a resource the cluster has now.
 fn capacity(resource: &Tres, cluster: &ClusterView) -> u64 {
     let of_node = |node: &NodeView| match resource {
         Tres::Cpus => node.hardware.cpus().into(),

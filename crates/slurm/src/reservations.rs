@@ -258,7 +258,7 @@ pub fn record(reservation: &Reservation, nodes: &[NodeView]) -> Record {
     )
 }
 
-/// For `sinfo --reservation`.
+/// The table for `sinfo --reservation`.
 pub fn table(all: &[Reservation], with_header: bool) -> String {
     let width = all
         .iter()

@@ -13,7 +13,7 @@ const ZERO_WIDTH: [char; 3] = ['\u{200b}', '\u{2060}', '\u{feff}'];
 const PREFIX: &[u8] = b"#SBATCH";
 
 pub struct BatchScript {
-    /// With Unix line ends, and without a byte-order mark.
+    /// The script, with Unix line ends, and without a byte-order mark.
     pub text: BString,
     /// The directives of each component.
     pub directives: Vec<Vec<Given<JobOptions>>>,
@@ -80,7 +80,7 @@ impl BatchScript {
     }
 }
 
-/// With Unix line ends, and without a byte-order mark.
+/// The text with Unix line ends, and without a byte-order mark.
 pub fn plain(saved: &[u8]) -> Vec<u8> {
     saved
         .strip_prefix("\u{feff}".as_bytes())

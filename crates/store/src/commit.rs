@@ -17,7 +17,7 @@ pub struct Blob {
 }
 
 impl Blob {
-    /// Its text, its arguments and its context.
+    /// The blobs of a script's text, arguments and context.
     pub fn of_script(script: &Script) -> Result<[Self; 3]> {
         Ok([
             Self::new(&script.text)?,
@@ -38,7 +38,7 @@ impl Blob {
 #[derive(Default)]
 pub struct Commit {
     pub changes: Changes,
-    /// Each with the job that was submitted with it.
+    /// New blobs, each with the job that was submitted with it.
     pub blobs: Vec<(JobId, Blob)>,
     /// What a step runs is kept only until the step has ended, which None says.
     pub step_tasks: Vec<(JobId, StepId, Option<Tasks>)>,

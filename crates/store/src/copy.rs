@@ -38,7 +38,7 @@ impl Store {
         self.execute(&[set_fact(&Fact::Backup(mark))?])
     }
 
-    /// That mark, if no server has been started on it since.
+    /// The mark that a backup carries, if no server has been started on it since.
     pub fn backup_mark(&self) -> Result<Option<Backup>> {
         Ok(match self.fact("backup")? {
             Some(Fact::Backup(

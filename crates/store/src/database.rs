@@ -56,7 +56,7 @@ pub(crate) enum Value<'a> {
 }
 
 pub(crate) struct Statement<'a> {
-    /// With `?1`, `?2` and so on for the values.
+    /// The statement, with `?1`, `?2` and so on for the values.
     pub sql: &'a str,
     pub values: Vec<Value<'a>>,
 }

@@ -30,7 +30,7 @@ const MIGRATIONS: &[&str] = &[
 
 pub const FORMAT: usize = MIGRATIONS.len();
 
-/// Those that a copy has. It has no `servers`, since it may be used on other hosts.
+/// The tables that a copy has. It has no `servers`, since it may be used on other hosts.
 pub(crate) const TABLES: [&str; 10] = [
     "events",
     "jobs",

@@ -77,7 +77,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// One connection. Its methods block.
 pub struct Store {
     db: Box<dyn Database>,
-    /// That of the lead that this connection took.
+    /// The epoch of the lead that this connection took.
     epoch: u64,
 }
 
@@ -111,7 +111,7 @@ impl Store {
         })
     }
 
-    /// One that no other connection can reach, and that is gone when it is dropped.
+    /// A store that no other connection can reach, and that is gone when it is dropped.
     pub fn in_memory() -> Result<Self> {
         let store = Self::on(Sqlite::in_memory()?);
         store.upgrade().map(|()| store)

@@ -15,9 +15,9 @@ use serde::de::DeserializeOwned;
 use crate::database::{decode, sql};
 use crate::{Error, Result, Store};
 
-/// So many jobs' events are fetched at a time. No lock is held in between.
+/// This many jobs' events are fetched at a time. No lock is held in between.
 const JOBS_AT_ONCE: usize = 256;
-/// As many as one reader can keep busy.
+/// As many decoding threads as one reader can keep busy.
 const MAX_DECODERS: usize = 4;
 
 impl Store {
@@ -57,7 +57,7 @@ impl Store {
         Ok(self.job_ids(sql!(USED))?.into_iter().max().unwrap_or_default())
     }
 
-    /// By its [key](Fact::key).
+    /// Finds a fact by its [key](Fact::key).
     pub fn fact(&self, key: &str) -> Result<Option<Fact>> {
         Ok(self
             .all(sql!("SELECT body FROM facts WHERE key = ?1", key), |row| row.body(0))?
@@ -118,7 +118,7 @@ impl Store {
         Ok(self.all(query, |row| row.body(0))?.pop())
     }
 
-    /// Those whose names start with `prefix`, each with the rest of its name.
+    /// The secrets whose names start with `prefix`, each with the rest of its name.
     pub fn secrets<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>> {
         let query = sql!(
             "SELECT substr(name, length(?1) + 1), body FROM secrets WHERE substr(name, 1, length(?1)) = ?1",
@@ -134,7 +134,7 @@ impl Store {
         ))
     }
 
-    /// In order of id. With many, other threads decode while this one reads.
+    /// The jobs' latest attempts, in order of id. With many, other threads decode while this one reads.
     pub(crate) fn latest_attempts(&self, mut ids: Vec<JobId>) -> Result<Vec<Arc<Job>>> {
         ids.sort_unstable();
         let jobs = match ids.len() {
@@ -192,7 +192,7 @@ impl Store {
     }
 }
 
-/// Some jobs', in order. They are in one piece, since threads that free each other's memory wait for each other.
+/// Some jobs' events, in order. They are in one piece, since threads that free each other's memory wait for each other.
 #[derive(Default)]
 struct Events {
     each: Vec<(JobId, Timestamp, Range<usize>)>,

@@ -4,7 +4,7 @@ use muster_model::{IdempotencyKey, Timestamp};
 
 use crate::database::{Statement, sql};
 
-/// Longer than a command in a job can be expected to wait for a server.
+/// How long a receipt is kept, which is longer than a command in a job can be expected to wait for a server.
 const KEPT_SECONDS: i64 = 7 * 86_400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

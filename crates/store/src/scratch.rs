@@ -8,7 +8,7 @@ use std::process::Command;
 use nix::unistd::{User, chown, geteuid};
 use tempfile::TempDir;
 
-/// It listens only on a socket in its directory, and stops when this is dropped.
+/// A server that listens only on a socket in its directory, and stops when this is dropped.
 pub struct ScratchPostgres {
     dir: TempDir,
     /// PostgreSQL will not run as root.

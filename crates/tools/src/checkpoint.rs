@@ -170,7 +170,7 @@ fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
-/// So that a manifest that has been cut short is noticed.
+/// The manifest's last line, so that a manifest that has been cut short is noticed.
 fn last_line(count: usize) -> String {
     format!("{count} entries\n")
 }

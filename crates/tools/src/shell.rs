@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use muster_host::os::{on_path, search_path};
 
-/// One that needs no quotes in a directive, a command or a file's name.
+/// Checks that a word needs no quotes in a directive, a command or a file's name.
 pub(crate) fn plain_word(text: &str) -> Result<String, String> {
     let is_plain =
         text.starts_with(char::is_alphanumeric) && text.chars().all(|c| c.is_alphanumeric() || "._+-".contains(c));
@@ -14,7 +14,7 @@ pub(crate) fn plain_word(text: &str) -> Result<String, String> {
         .ok_or("start it with a letter or digit, and use only those and . _ + -".into())
 }
 
-/// As one word of a shell script.
+/// Quotes a path as one word of a shell script.
 pub(crate) fn quoted(path: impl AsRef<Path>) -> Result<String> {
     let text = path
         .as_ref()

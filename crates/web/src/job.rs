@@ -18,14 +18,14 @@ const MOST_LOG_BYTES: u64 = 256 << 10;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct LogPart {
-    /// By default, near the end.
+    /// The byte at which to start. By default it is near the end.
     from: Option<u64>,
     #[serde(default)]
     errors: bool,
 }
 
 impl Web {
-    /// Of an array, the task that has its id.
+    /// Finds a job. For an array, that is the task that has its id.
     fn find(&self, id: &str) -> Result<(JobRef, Job)> {
         let name = job_name(id).map_err(Error::msg)?;
         let mut jobs = self.cluster.jobs(Filter::job(name.clone()))?;

@@ -270,7 +270,7 @@ fn short_time(case: &Case) -> Option<Finding> {
     Some(warning("time-format", line, message, format!("For hours, write {as_hours}.")).replacing(value, as_hours))
 }
 
-/// As `sleep` reads it.
+/// A duration in seconds, as `sleep` reads it.
 fn seconds(word: &str) -> Option<i64> {
     let unit = [("m", 60), ("h", 3600), ("d", 86_400), ("s", 1), ("", 1)];
     unit.iter()

@@ -31,7 +31,7 @@ pub struct Draft {
     pub text: String,
     /// None if its options contradict each other.
     pub submission: Option<Submission>,
-    /// It is being submitted, so no more options can come.
+    /// The script is being submitted, so no more options can come.
     pub is_final: bool,
     pub(super) findings: Vec<Finding>,
     /// The directives that had to be left out.
@@ -208,7 +208,7 @@ impl Draft {
         self.unread_options.is_empty().then_some(only)
     }
 
-    /// Those of the job's variables that its options settle.
+    /// The job's variables that its options settle.
     fn variables(&self) -> HashMap<String, String> {
         let Some(shape) = self.request().map(|request| &request.shape) else {
             return HashMap::new();
@@ -339,7 +339,7 @@ fn bad_syntax(line: &str, why: &str, origin: &Origin, number: usize) -> Finding 
     }
 }
 
-/// Without what a word processor or a stray space has done to it.
+/// The line without what a word processor or a stray space has done to it.
 fn retyped(line: &str) -> String {
     let plain = line
         .replace(char::is_whitespace, " ")

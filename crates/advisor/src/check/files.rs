@@ -8,7 +8,7 @@ use crate::launch::Launch;
 use crate::shell::is_known;
 use crate::words::list;
 
-/// Each node has its own of these.
+/// Directories of which each node has its own.
 const LOCAL: [&str; 5] = ["/tmp", "/dev/shm", "$TMPDIR", "$SLURM_TMPDIR", "$LOCAL_SCRATCH"];
 /// The first release that makes a log's directory.
 const MAKES_DIRECTORIES: (u32, u32) = (23, 2);
@@ -185,7 +185,7 @@ fn local_program(case: &Case, launch: &Launch) -> Option<Finding> {
     ))
 }
 
-/// Only where nothing in the script can have changed how libraries are found.
+/// Finds missing libraries, but only where nothing in the script can have changed how libraries are found.
 fn missing_libraries(case: &Case, launch: &Launch) -> Option<Finding> {
     let program = launch
         .program

@@ -9,7 +9,7 @@ use serde::Serialize;
 pub enum Severity {
     /// The job cannot do what the script says.
     Error,
-    /// It most likely will not do what was meant.
+    /// The script most likely will not do what was meant.
     Warning,
 }
 
@@ -28,7 +28,7 @@ pub struct Finding {
 pub(super) enum Edit {
     /// The last of the one in the line becomes the other.
     Replace(String, String),
-    /// To just before this line.
+    /// Moves the line to just before this line.
     Move(usize),
     FirstLine(&'static str),
     AddLine(&'static str),
@@ -70,7 +70,7 @@ impl Finding {
         self.edit.is_some()
     }
 
-    /// As a compiler would.
+    /// Formats the finding as a compiler would.
     pub fn show(&self, name: &str, text: &str) -> String {
         let Self {
             id,

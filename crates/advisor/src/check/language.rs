@@ -6,7 +6,8 @@ use super::Case;
 use super::finding::{Edit, Finding, error, warning};
 use crate::shell::Place;
 
-/// After `SLURM_`. A name that is one slip from one of these is taken for a mistake; sites add others of their own.
+/// Slurm's variables, without `SLURM_`. A name that is one slip from one of these is taken for a mistake; sites add
+/// others of their own.
 const VARIABLES: &str = "ARRAY_JOB_ID ARRAY_TASK_COUNT ARRAY_TASK_ID ARRAY_TASK_MAX ARRAY_TASK_MIN ARRAY_TASK_STEP \
     CLUSTER_NAME CPUS_ON_NODE CPUS_PER_GPU CPUS_PER_TASK GPUS GPUS_ON_NODE GPUS_PER_NODE GPUS_PER_TASK JOBID JOB_ACCOUNT \
     JOB_CPUS_PER_NODE JOB_GID JOB_GPUS JOB_ID JOB_NAME JOB_NODELIST JOB_NUM_NODES JOB_PARTITION JOB_QOS JOB_UID LOCALID \

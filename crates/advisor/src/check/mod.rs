@@ -42,7 +42,7 @@ pub trait Surroundings {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Directory {
     Usable,
-    /// It could be made.
+    /// The directory does not exist, but could be made.
     Missing,
     /// This part of its path is in the way.
     Closed(String),
@@ -67,7 +67,7 @@ pub struct Site {
     pub refusal: Option<Refusal>,
     /// The job's components, as they would run on an idle cluster or else wait there.
     pub placed: Vec<Job>,
-    /// Those on which it depends.
+    /// The jobs on which this one depends.
     pub awaited: Vec<Job>,
     /// The last run of this very script.
     pub earlier: Option<Job>,
@@ -160,7 +160,7 @@ impl Case<'_> {
             .or_else(asked)
     }
 
-    /// Those that are sure to happen.
+    /// The launches that are sure to happen.
     fn certain(&self) -> impl Iterator<Item = &Launch<'_>> {
         self.launches.iter().filter(|launch| !launch.at.is_uncertain)
     }

@@ -38,7 +38,7 @@ pub(super) fn findings(case: &Case) -> Vec<Finding> {
         .collect()
 }
 
-/// As variables, whether they are exported or given to `mpirun`.
+/// MPI's settings as variables, whether they are exported or given to `mpirun`.
 fn settings<'a>(case: &'a Case) -> Vec<(usize, String, &'a str)> {
     let exported = case.shell.exports.iter().filter(|set| !set.at.is_uncertain);
     let mut all: Vec<_> = exported

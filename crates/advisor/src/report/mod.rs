@@ -107,7 +107,7 @@ fn placement(step: &Step) -> Placement {
     }
 }
 
-/// With room to spare, and more of whatever ran out.
+/// A request for next time, with room to spare, and more of whatever ran out.
 fn next_request(job: &Job, used: &Used) -> Option<String> {
     let (seconds, memory_mb) = match job.state() {
         JobState::Completed => (used.seconds * 3 / 2, used.peak_mb_on_a_node() * 5 / 4),

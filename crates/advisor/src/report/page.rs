@@ -35,7 +35,7 @@ fn plot(gauge: &Gauge) -> Markup {
     }
 }
 
-/// With what differs first, if there are two.
+/// The page, with what differs first, if there are two.
 pub fn page(records: &[Record]) -> String {
     let page = html! {
         (DOCTYPE)

@@ -17,9 +17,9 @@ use crate::used::Used;
 use crate::words::{self, base_name};
 
 pub struct Facts {
-    /// With what its running steps have used so far.
+    /// The job, with what its running steps have used so far.
     pub attempt: Attempt,
-    /// Its attempts before it was requeued.
+    /// The job's attempts before it was requeued.
     pub earlier: Vec<Job>,
     /// Slurm's word for why it waits.
     pub reason: String,
@@ -36,7 +36,7 @@ pub struct Facts {
 #[derive(Default)]
 pub struct Log {
     pub path: String,
-    /// Its start and its end, if it is long.
+    /// The log's text, or only its start and end if it is long.
     pub text: String,
     pub fault: Option<String>,
 }

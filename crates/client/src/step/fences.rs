@@ -17,7 +17,7 @@ pub(super) struct Fences {
     /// For each node, its step and its place in that.
     nodes: Vec<(Arc<StepCredential>, usize)>,
     next: u64,
-    /// Each with how many nodes have yet to say whether they have it.
+    /// The fences being relayed, each with how many nodes have yet to confirm it.
     in_transit: HashMap<u64, (usize, Dialect, BString)>,
 }
 

@@ -22,12 +22,12 @@ const PATIENCE_WITH_LIMITS: Duration = Duration::from_secs(5);
 
 pub(super) enum LinkCommand {
     Send(ToNode),
-    /// So many of the node's messages have been dealt with.
+    /// This many of the node's messages have been dealt with.
     Handled(u64),
 }
 
 pub(super) enum LinkEvent {
-    /// With its number, counted from one, if the node is to be told when it has been dealt with.
+    /// A message, with its number, counted from one, if the node is to be told when it has been dealt with.
     Message(Option<u64>, FromNode),
     /// This host allows no more connections, for this reason, so the step cannot be driven.
     Blocked(String),
@@ -55,7 +55,7 @@ struct Progress {
     handled: u64,
     has_finished: bool,
     has_been_up: bool,
-    /// Since the last message that is to be acknowledged.
+    /// Bytes received since the last message that is to be acknowledged.
     bytes: usize,
 }
 

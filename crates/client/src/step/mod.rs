@@ -38,11 +38,11 @@ const WAITING: &str = "step creation temporarily disabled, retrying (Requested n
 
 pub struct StepPlan {
     pub job: Job,
-    /// One for each component that the step spans.
+    /// One credential for each component that the step spans.
     pub credentials: Vec<StepCredential>,
     pub purpose: Purpose,
     pub input: Source,
-    /// For output and for errors.
+    /// Where standard output and standard error go.
     pub outputs: [Destination; 2],
     pub policy: StepOptions,
 }
@@ -58,7 +58,7 @@ pub enum Destination {
     /// This process's own stream, from every rank or from one.
     Standard(Option<u32>),
     File(PathBuf),
-    /// By rank. What the other ranks write is dropped.
+    /// A file for each of some ranks. What the other ranks write is dropped.
     Files(HashMap<u32, PathBuf>),
 }
 

@@ -21,7 +21,7 @@ use crate::console;
 /// A longer line is passed on in pieces.
 const MAX_LINE_BYTES: usize = 64 << 10;
 
-/// In the order in which they came, so that nothing is acknowledged before it is written.
+/// Things to write, in the order in which they came, so that nothing is acknowledged before it is written.
 pub(super) enum Item {
     Output {
         rank: u32,
@@ -46,7 +46,7 @@ enum Route {
 #[derive(Default)]
 struct Line {
     held: Vec<u8>,
-    /// Its start has been written.
+    /// The line's start has been written.
     is_open: bool,
 }
 

@@ -32,7 +32,7 @@ struct Answer {
 
 enum StepState {
     Running(Arc<StepCredential>),
-    /// As the record has it, if it does.
+    /// The step has ended. This is its record, if there is one.
     Ended(Option<Box<Step>>),
 }
 

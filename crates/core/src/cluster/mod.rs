@@ -94,13 +94,13 @@ pub struct Cluster {
     awaits_nodes_until: Option<Timestamp>,
     trust: TrustedHosts,
     fault_evidence: FaultEvidence,
-    /// Those whose agents lack some capability.
+    /// The nodes whose agents lack some capability.
     outdated_nodes: BTreeSet<NodeIndex>,
     /// Jobs that have left memory, for as long as others wait for them.
     past: HashMap<JobId, PastJob>,
-    /// Its changes cannot be saved, so it starts nothing and rings no alarm.
+    /// Changes cannot be saved, so the cluster starts nothing and rings no alarm.
     is_frozen: bool,
-    /// It has no nodes behind it.
+    /// This is a simulation, with no nodes behind it.
     is_played_back: bool,
     /// Starts no more jobs.
     closing: bool,

@@ -136,7 +136,7 @@ impl Forecast {
         }
     }
 
-    /// For a job's [lasting name](Job::lasting_name), if the forecast has come to its start.
+    /// The start time for a job's [lasting name](Job::lasting_name), if the forecast has come to its start.
     pub fn estimate(&self, name: (JobId, Option<u32>)) -> Option<&Estimate> {
         self.estimates.get(&name)
     }

@@ -18,7 +18,7 @@ const LISTED_PER_ROUND: usize = 3 * WORK_PER_ROUND;
 const LOOKS_PER_ROUND: usize = 60 * WORK_PER_ROUND;
 
 impl Cluster {
-    /// In order of id.
+    /// The matching jobs, in order of id.
     pub fn jobs(&self, filter: &Filter) -> Vec<Job> {
         let slices = successors(Some(self.jobs_from(JobId(0), filter)), |(_, rest)| {
             Some(self.jobs_from((*rest)?, filter))

@@ -15,7 +15,7 @@ const MAX_REPEATED_CONDITIONS: usize = 32;
 
 #[derive(Clone, Default)]
 pub(crate) struct ArrayIndex {
-    /// Its jobs that are in memory.
+    /// The array's jobs that are in memory.
     pub members: BTreeSet<JobId>,
     pub pending: BTreeSet<JobId>,
     pub running: u32,

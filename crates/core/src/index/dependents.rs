@@ -91,7 +91,7 @@ impl Dependents {
         told.into_iter().map(|(_, waiter)| waiter).collect()
     }
 
-    /// In order.
+    /// Takes what may have changed for a waiter, in order.
     pub(crate) fn take_news(&mut self, waiter: JobId) -> Vec<Watch> {
         let news = self.news.range((waiter, Watch::FIRST)..=(waiter, Watch::LAST));
         let watches = Vec::from_iter(news.map(|&(_, watch)| watch));

@@ -20,7 +20,7 @@ pub(crate) enum IndexScope {
     Holdings,
     /// How many tasks it stands for, and which.
     Tasks,
-    /// That it is alive, and under what name and account.
+    /// That the job is alive, and under what name and account.
     Life,
 }
 

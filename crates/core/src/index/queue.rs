@@ -59,7 +59,7 @@ pub(crate) struct JobClass {
     pub requests: ResourceRequests,
     pub association_key: AssociationKey,
     pub nice: i32,
-    /// Their array, if it limits how many of its tasks run at once, and that limit.
+    /// The jobs' array, if it limits how many of its tasks run at once, and that limit.
     pub throttle: Option<(JobId, u32)>,
 }
 
@@ -119,7 +119,7 @@ pub(crate) struct Queue {
     requests: InternSet<Vec<ResourceRequest>>,
     places: Table<(QueueKey, ClassId)>,
     ranked: BTreeMap<Rank, ClassId>,
-    /// Those of the ranked classes that every pass visits, however far back they are: new ones, and protected ones.
+    /// The ranked classes that every pass visits, however far back they are: new ones, and protected ones.
     due: BTreeSet<Rank>,
     /// Classes whose first jobs have changed, and some that have since emptied.
     unranked: Vec<ClassId>,
@@ -244,7 +244,7 @@ impl Queue {
             .copied()
     }
 
-    /// Also returns whether it has been visited before with this rank.
+    /// Returns the class, and whether it has been visited before with this rank.
     pub(crate) fn visit(&mut self, rank: Rank) -> (Arc<JobClass>, bool) {
         self.due.remove(&rank);
         let members = &mut self.classes[self.ranked[&rank] as usize];

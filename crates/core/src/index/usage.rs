@@ -35,7 +35,7 @@ impl AssociationKey {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ResourceUse {
     amounts: ResourceVector,
-    /// With how many jobs are on each, since a node that several share counts once.
+    /// The nodes in use, with how many jobs are on each, since a node that several share counts once.
     nodes: BTreeMap<NodeIndex, u32>,
 }
 

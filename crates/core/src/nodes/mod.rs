@@ -31,7 +31,7 @@ pub(crate) struct Nodes {
     pub capacities: FreeIndex,
     /// Whether each takes jobs, in a form that is quick to go through.
     in_service: Vec<bool>,
-    /// Some node's hardware is not what it was when they were last grouped.
+    /// Some node's hardware has changed since the nodes were last grouped.
     has_changed: bool,
     by_name: Arc<HashMap<CompactString, NodeIndex>>,
     /// Nodes that are out of touch and not yet given up, since when.

@@ -20,7 +20,7 @@ pub(crate) struct Node {
     pub hardware: Hardware,
     pub gpus: Vec<Gpus>,
     pub localities: Vec<Locality>,
-    /// All that it has.
+    /// All that the node has.
     pub whole: NodeResources,
     /// None while its agent is connected.
     pub silent_since: Option<Timestamp>,
@@ -42,7 +42,7 @@ impl Node {
         self.declared.as_ref().map_or(&[], |declared| &declared.features)
     }
 
-    /// In the order that they have in a [`NodeResources`].
+    /// The node's counted resources, in the order that they have in a [`NodeResources`].
     pub(crate) fn resources(&self) -> impl Iterator<Item = (&String, &u64)> {
         self.declared.iter().flat_map(|declared| &declared.resources)
     }

@@ -11,13 +11,13 @@ pub(crate) const ONLY_PARTITION: &str = "main";
 pub(crate) struct Partition {
     pub record: PartitionRecord,
     pub view: PartitionView,
-    /// Its place among the partitions.
+    /// The partition's position among the partitions.
     pub number: usize,
     /// The fewest CPUs, and the least memory, that any of its nodes has.
     pub leanest: NodeSummary,
-    /// In the order of their names.
+    /// The partition's nodes, in the order of their names.
     pub members: Vec<NodeIndex>,
-    /// For a job that asks for none: the site's default, or else each CPU's even share of the leanest node.
+    /// The memory for a job that asks for none: the site's default, or else each CPU's even share of the leanest node.
     pub default_memory: Memory,
 }
 

@@ -5,7 +5,7 @@ use muster_model::{CpuAllocator, Gpus, IndexSet, NodeAllocation, Shape, SocketOr
 use crate::nodes::node::Node;
 use crate::nodes::resources::{GpuBits, NodeResources, bits, numbers};
 
-/// So many CPUs, for tasks that have `each` and use these GPUs.
+/// A number of CPUs, for tasks that have `each` and use these GPUs.
 pub(crate) struct CpuNeed<'a> {
     pub cpus: u32,
     pub each: u32,
@@ -22,7 +22,7 @@ impl Node {
             .unwrap_or_default()
     }
 
-    /// From one side of the machine if any has enough; but from each in turn for a job that counts sockets.
+    /// Picks GPUs from one side of the machine if any has enough; but from each in turn for a job that counts sockets.
     pub(crate) fn pick_gpus(&self, free: GpuBits, count: u32, shape: &Shape) -> GpuBits {
         let free = Vec::from_iter(numbers(free).iter());
         let sides = free.chunk_by(|&a, &b| self.near(a) == self.near(b));
@@ -70,7 +70,7 @@ impl Node {
         })
     }
 
-    /// For an amount that is free, and is whole cores.
+    /// Picks the CPUs and GPUs for an amount, which must be free and be whole cores.
     pub(crate) fn allocation(&self, amount: NodeResources, shape: &Shape) -> NodeAllocation {
         let (threads, used_threads) = self.threads(shape.threads_per_core);
         // Jobs are packed, which leaves whole sockets for others, unless they speak of sockets.

@@ -8,9 +8,9 @@ use crate::machine::{Cpu, localities, places};
 
 /// A step's part of a node.
 pub struct BindingPlanner<'a> {
-    /// In the order of the node's. There are none where tasks are not bound.
+    /// The step's CPUs, in the node's order. There are none where tasks are not bound.
     pub cpus: &'a [Cpu],
-    /// With their numbers on the node.
+    /// The step's GPUs, with their numbers on the node.
     pub gpus: Vec<(u32, &'a Gpu)>,
     pub tasks: usize,
     pub cpus_per_task: u32,

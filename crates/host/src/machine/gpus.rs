@@ -13,7 +13,7 @@ use super::{names_in, read, read_set};
 pub struct Gpu {
     pub kind: String,
     pub source: Source,
-    /// Its number to its maker's library, in a process that can open all the GPUs.
+    /// The GPU's number in its maker's library, in a process that can open all the GPUs.
     pub ordinal: u32,
     pub files: Vec<PathBuf>,
     /// The kernel's numbers of the CPUs on its side of the machine.
@@ -22,7 +22,7 @@ pub struct Gpu {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
-    /// Only the configuration says that it is there.
+    /// Only the configuration says that the GPU is there.
     #[default]
     Declared,
     Nvidia {
@@ -47,7 +47,7 @@ fn kind(product: &str) -> String {
     model.map_or("gpu".into(), |words| words.join("_"))
 }
 
-/// In the order of their places on the PCI bus. There are none without NVIDIA's driver.
+/// NVIDIA's GPUs, in their order on the PCI bus. There are none without NVIDIA's driver.
 pub fn nvidia(sysfs: &Path) -> Vec<Gpu> {
     let describe = |nvml: &Nvml, index| {
         let device = nvml.device_by_index(index)?;
@@ -88,7 +88,7 @@ pub fn nvidia(sysfs: &Path) -> Vec<Gpu> {
         .collect()
 }
 
-/// Those that ROCm can use, in its order.
+/// The GPUs that ROCm can use, in its order.
 pub fn amd(sysfs: &Path) -> Vec<Gpu> {
     let nodes = sysfs.join("class/kfd/kfd/topology/nodes");
     let describe = |node: String| {

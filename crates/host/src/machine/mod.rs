@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use self::gpus::Gpu;
 
-/// These are the kernel's numbers. A core has that of its first thread.
+/// One hardware thread, by the kernel's numbers. A core has the number of its first thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cpu {
     pub socket: u32,
@@ -91,7 +91,8 @@ pub enum Scan {
 }
 
 impl Machine {
-    /// With only the CPUs on which this process may run. A virtual node has no GPUs, which would be the others' too.
+    /// Describes this machine, with only the CPUs on which this process may run. A virtual node has no GPUs, which
+    /// would be the others' too.
     pub fn find(scan: Scan) -> io::Result<Self> {
         let affinity = sched_getaffinity(Pid::this())?;
         let sysfs = Path::new("/sys");

@@ -21,7 +21,7 @@ impl Serialize for IndexSet {
     }
 }
 
-/// For a field of a request. A stepped array of a million tasks takes 5 MB as ranges, and 128 KB as a bitmap.
+/// Encodes a field of a request. A stepped array of a million tasks takes 5 MB as ranges, and 128 KB as a bitmap.
 pub(crate) fn serialize_compactly<S: Serializer>(set: &Option<IndexSet>, serializer: S) -> Result<S::Ok, S::Error> {
     match set {
         Some(large @ IndexSet(Form::Bitmap(bitmap))) if large.ranges().nth(MAX_LISTED_RANGES).is_some() => {

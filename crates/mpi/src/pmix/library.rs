@@ -236,7 +236,7 @@ impl Library {
         check("registration of a task", status)
     }
 
-    /// As `NAME=value`.
+    /// A task's variables, as `NAME=value`.
     pub(super) fn task_variables(&self, rank: u32) -> Result<Vec<String>> {
         type Call = unsafe extern "C" fn(*const Proc, *mut *mut *mut c_char) -> c_int;
         let mut list = null_mut();

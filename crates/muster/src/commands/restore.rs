@@ -83,7 +83,7 @@ fn bring_back_config(text: &str, place: &StateOptions) -> Result<Option<String>>
     )))
 }
 
-/// It may have a database's password in it.
+/// The configuration may have a database's password in it.
 fn write_privately(path: &Path, text: &str) -> Result<()> {
     let write = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;

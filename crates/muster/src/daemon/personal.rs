@@ -23,7 +23,7 @@ use super::as_daemon;
 pub(crate) struct Size {
     pub nodes: Option<u32>,
     pub cpus: Option<u32>,
-    /// Its nodes are allocations on a Slurm cluster.
+    /// The cluster's nodes are allocations on a Slurm cluster.
     #[serde(default)]
     pub on_slurm: Option<pilots::AllocationPlan>,
 }

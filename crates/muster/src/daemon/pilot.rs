@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::read_token;
 
-/// With no server and no job for this long, it gives its allocation up.
+/// With no server and no job for this long, the pilot gives its allocation up.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// The time left is rounded up to a minute, and a job takes a while to end.
 const MARGIN_SECONDS: i64 = 90;

@@ -41,7 +41,7 @@ impl StepOwner {
     }
 }
 
-/// It ends when this is dropped.
+/// A supervisor that awaits another step. It ends when this is dropped.
 pub(super) struct IdleSupervisor {
     last: StepOwner,
     /// A cgroup's count of kills cannot be reset.

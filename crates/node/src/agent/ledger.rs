@@ -25,7 +25,7 @@ enum Slot<S> {
 #[derive(Clone, Debug)]
 pub(super) enum SupervisorExit {
     NeverStarted,
-    /// Its tasks were started, and how they ended is not known.
+    /// The step's tasks were started, and how they ended is not known.
     Died,
     Ended(Box<StepReport>),
 }

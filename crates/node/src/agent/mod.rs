@@ -35,7 +35,7 @@ use self::ledger::Ledger;
 use crate::cgroup::CgroupRoots;
 use crate::zygote::Zygote;
 
-/// For programs that the agent runs itself.
+/// The `PATH` of programs that the agent runs itself.
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub struct Settings {
@@ -49,9 +49,9 @@ pub struct Settings {
     pub port: u16,
     /// Where this host's commands reach the cluster.
     pub socket: PathBuf,
-    /// It is one of several nodes on this machine.
+    /// The node is one of several nodes on this machine.
     pub is_virtual: bool,
-    /// For one in another scheduler's job: what it may use, and the ordinals of those GPUs.
+    /// For an agent in another scheduler's job: what it may use, and the ordinals of those GPUs.
     pub grant: Option<(Grant, Vec<u32>)>,
 }
 

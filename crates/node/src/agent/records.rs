@@ -22,7 +22,7 @@ const KEPT_IN_MEMORY: Duration = Duration::from_secs(1);
 const IDS_BETWEEN_SAVES: u32 = 100_000;
 
 pub(super) struct Records {
-    /// As frames, until they are in files.
+    /// The launches, as frames, until they are in files.
     launches: HashMap<StepKey, Vec<u8>>,
     last_steps: HashMap<JobAttempt, u32>,
     pub recent_job: JobId,

@@ -195,7 +195,8 @@ impl Agent {
         std::mem::replace(&mut *self.servers.addresses(), all.clone()) != all
     }
 
-    /// They are kept, so that this host finds a leader even if it restarts after the one that it was given has gone.
+    /// Saves the servers' addresses, so that this host finds a leader even if it restarts after the one that it was
+    /// given has gone.
     fn learn_of_servers(&self, told: Vec<String>) {
         if self.try_servers(told.clone())
             && let Err(error) = files::save_secret(&self.servers_file(), &told)

@@ -21,7 +21,7 @@ use super::Agent;
 use super::steps::unblocked;
 use crate::spec::{Greeting, StepFiles, StepSpec};
 
-/// For the directory of users and the scratch disk, either of which can hang.
+/// The time allowed for the user database and the scratch disk, either of which can hang.
 const TIME_TO_PREPARE: Duration = Duration::from_secs(30);
 
 /// Returns the first order to stop, and puts the controls before it aside.

@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::parents::CgroupRoots;
 use crate::sys;
 
-/// Of files that the last job left in the cache, which count in the next one's peak.
+/// The most bytes of files that the last job left in the cache, which count in the next one's peak.
 const MAX_INHERITED_BYTES: u64 = 1 << 20;
 
 /// A step's cgroup for each limit to which it is held.

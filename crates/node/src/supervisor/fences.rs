@@ -21,10 +21,10 @@ const MAX_DUE: usize = 8;
 
 pub(super) struct Fences<'a> {
     gateway: &'a Path,
-    /// Those that the tasks have yet to be given, in order.
+    /// The fences that the tasks have yet to be given, in order.
     due: VecDeque<Due>,
     kept: VecDeque<(u64, BString)>,
-    /// Each with the fence that it waits for, or None once it has been answered.
+    /// The children in the tree, each with the fence that it waits for, or None once it has been answered.
     children: Vec<(Option<u64>, Link)>,
 }
 

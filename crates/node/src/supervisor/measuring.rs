@@ -40,7 +40,7 @@ impl Supervisor<'_> {
             .collect()
     }
 
-    /// With the memory that its processes have now.
+    /// The step's usage so far, and the memory that its processes have now.
     fn usage_so_far(&self, process_table: &ProcessTable) -> (Usage, u64) {
         let mut total = self.report.usage;
         let mut total_rss_kb = 0;

@@ -116,7 +116,7 @@ struct Supervisor<'a> {
     /// Children that work for the step without being part of it.
     helpers: Vec<Pid>,
     stand_ins: HashSet<Pid>,
-    /// Those that the next [`Alarm::Unkillable`] is to find dead.
+    /// The processes that the next [`Alarm::Unkillable`] is to find dead.
     killed: Vec<Pid>,
     stage: Stage,
     report: StepReport,

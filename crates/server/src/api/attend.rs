@@ -22,7 +22,7 @@ const TIME_TO_RETURN: Duration = Duration::from_secs(600);
 /// Why a client no longer attends its job.
 pub(crate) enum Departure {
     JobEnded,
-    /// Its own host says that it has ended.
+    /// The client's own host says that the client has ended.
     Gone,
     OutOfTouch,
 }

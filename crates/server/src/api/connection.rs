@@ -202,7 +202,7 @@ impl ClientConnection {
         self.reply::<()>(Err(refusal)).await
     }
 
-    /// For a reply that may take any time, and is not worth waiting for once the client has gone.
+    /// Sends a reply that may take any time, and is not worth waiting for once the client has gone.
     async fn reply_unless_gone<T: Serialize>(
         &mut self,
         reply: impl Future<Output = Result<T, Refusal>>,

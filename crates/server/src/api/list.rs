@@ -153,7 +153,7 @@ impl Server {
         list.flatten_stream()
     }
 
-    /// Also returns where the next slice begins.
+    /// Reads one slice of a listing, and returns where the next slice begins.
     async fn read_slice<T: Send + 'static>(
         &self,
         query: Arc<(PeerCredentials, Filter)>,

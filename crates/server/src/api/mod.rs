@@ -28,13 +28,13 @@ pub(crate) trait Handle<R: Request> {
     fn handle(&self, peer: PeerCredentials, request: R) -> impl Future<Output = Result<R::Reply, Refusal>> + Send;
 }
 
-/// For a request with several replies. The first refusal is the last of them.
+/// The handler of a request with several replies. The first refusal is the last of them.
 pub(crate) trait HandleStream<R: Request> {
     fn stream(&self, peer: PeerCredentials, request: R) -> impl Stream<Item = Result<R::Reply, Refusal>> + Send;
 }
 
 impl Server {
-    /// For a request that is one change to the cluster.
+    /// Handles a request that is one change to the cluster.
     async fn change<T: Send + 'static>(
         &self,
         peer: PeerCredentials,

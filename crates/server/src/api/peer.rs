@@ -15,7 +15,8 @@ pub(crate) struct PeerCredentials {
     pub(crate) identity: Identity,
     pub(crate) is_privileged: bool,
     pub(crate) is_on_server: bool,
-    /// For an asker on another host, which cannot reach an agent beside the server by its loopback address.
+    /// The server's host name, for a client on another host, which cannot reach an agent beside the server by its
+    /// loopback address.
     pub(crate) server_host: Option<String>,
     /// Where the nodes can reach its host.
     pub(crate) address: String,

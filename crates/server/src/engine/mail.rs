@@ -18,7 +18,7 @@ pub(crate) fn program(config: &Config) -> &Path {
 pub(crate) struct Mailer {
     cluster: String,
     program: PathBuf,
-    /// Its thread starts with the first message.
+    /// The mail thread starts with the first message.
     outbox: Option<SyncSender<String>>,
 }
 

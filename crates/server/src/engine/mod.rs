@@ -33,7 +33,7 @@ tokio::task_local! {
 #[derive(Clone)]
 enum CommitOutcome {
     Saved,
-    /// For this reason. They stand in memory, apart from new jobs.
+    /// The changes could not be saved, for this reason. They stand in memory, apart from new jobs.
     Unsaved(String),
     /// The server met a fault of its own, and has gone back to what the store has.
     Undone,
@@ -134,7 +134,8 @@ impl Engine {
         }
     }
 
-    /// For what must go on even while nothing can be saved, such as a cancellation. Also returns why nothing can be.
+    /// Runs a task that must go on even while nothing can be saved, such as a cancellation. Also returns why nothing
+    /// can be.
     pub(crate) async fn insist<T: Send + 'static>(
         &self,
         task: impl FnOnce(&mut EngineState) -> Result<T, Refusal> + Send + 'static,
@@ -146,7 +147,7 @@ impl Engine {
         }
     }
 
-    /// For a question, which is answered even while nothing can be saved.
+    /// Asks a question, which is answered even while nothing can be saved.
     pub(crate) async fn ask<T: Send + 'static>(
         &self,
         task: impl FnOnce(&mut EngineState) -> Result<T, Refusal> + Send + 'static,

@@ -25,7 +25,7 @@ pub(crate) struct Keys {
     pub authority: Authority,
     pub join_secret: JoinSecret,
     hosts: HashMap<String, HostKey>,
-    /// By the host's name. None for one that has been taken back.
+    /// Each host's token, by its name. None for one that has been taken back.
     host_tokens: HashMap<String, Option<HostToken>>,
 }
 
@@ -43,7 +43,7 @@ pub(crate) enum HostKey {
     Revoked,
 }
 
-/// Only the engine changes them, and it reads them afresh if it cannot commit the change.
+/// The keys. Only the engine changes them, and it reads them afresh if it cannot commit the change.
 #[derive(Clone)]
 pub(crate) struct SharedKeys(Arc<Mutex<Keys>>);
 

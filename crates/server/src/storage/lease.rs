@@ -69,7 +69,7 @@ impl LeaderLease {
         while let Ok(Ok(())) = tokio::time::timeout(self.left(), renewed.changed()).await {}
     }
 
-    /// All that have said that they may lead.
+    /// All the servers that have said that they may lead.
     pub(crate) fn servers(&self) -> Vec<String> {
         self.renewed
             .as_ref()

@@ -98,7 +98,7 @@ const fn field(names: &'static str, width: i32, value: Getter) -> Field<Getter> 
     Field::accounted(names, width, value)
 }
 
-/// For what Muster does not have.
+/// A field for something that Muster does not have.
 const fn absent(names: &'static str, width: i32) -> Field<Getter> {
     field(names, width, |_| None)
 }

@@ -86,7 +86,7 @@ impl Setting {
         change(&self.value).map_err(|why| format!("{}={}: {why}", self.name, self.value))
     }
 
-    /// Each with whether it is added or taken away, unless they are all that there is to be.
+    /// The names, each with whether it is added or taken away, unless they are all that there is to be.
     fn names(&self) -> Vec<(String, Option<bool>)> {
         let name = |item: String| {
             let sign = item.chars().next().filter(|first| "+-".contains(*first)).or(self.sign);

@@ -303,7 +303,7 @@ const fn accounted(name: &'static str, width: i32, value: Getter) -> Field<Gette
     both("", name, width, value)
 }
 
-/// For what Muster does not have or measure.
+/// A field for something that Muster does not have or measure.
 const fn absent(listed: &'static str, name: &'static str, width: i32) -> Field<Getter> {
     both(listed, name, width, |_| Value::NULL)
 }

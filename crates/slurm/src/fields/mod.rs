@@ -118,7 +118,7 @@ fn find<F>(table: &'static [Field<F>], name: &str) -> Parsed<&'static Field<F>> 
 }
 
 impl<F> Layout<F> {
-    /// For `squeue` and `sinfo`.
+    /// A layout for `squeue` and `sinfo`.
     pub fn listing(table: &'static [Field<F>], format: &Format) -> Parsed<Self> {
         let column = |field: &'static Field<F>, on_right, width, suffix: &str| Column {
             field,
@@ -170,7 +170,7 @@ impl<F> Layout<F> {
         Ok(layout)
     }
 
-    /// For `sacct` and `sstat`. With a delimiter, which may also end each line, nothing is padded or cut.
+    /// A layout for `sacct` and `sstat`. With a delimiter, which may also end each line, nothing is padded or cut.
     pub fn accounting(table: &'static [Field<F>], fields: &str, delimiter: Option<(&str, bool)>) -> Parsed<Self> {
         let accounted = || table.iter().filter(|field| field.accounting_name().is_some());
         let mut columns = Vec::new();

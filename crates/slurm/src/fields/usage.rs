@@ -30,7 +30,7 @@ impl<'a> Used<'a> {
         total / self.tasks()
     }
 
-    /// That of the task which gave most to it.
+    /// The node of the task that added most to a total.
     pub(super) fn node(self, tally: TaskTotal) -> Value {
         Value::or_null(
             self.step

@@ -12,7 +12,7 @@ use super::Fields;
 use crate::import::{cluster_setting, node_setting, partition_setting};
 use crate::values::list;
 
-/// Only those that say something, with their keys as the importer takes them.
+/// The settings that say something, with their keys as the importer takes them.
 fn settings<'a>(fields: &'a Fields, names: &'a str) -> impl Iterator<Item = (String, &'a str)> {
     names.split(' ').filter_map(|name| {
         Some((

@@ -131,7 +131,7 @@ fn array(fields: &Fields) -> Option<ArrayMembership> {
     })
 }
 
-/// From `scontrol` or `sacct`.
+/// Reads a job from `scontrol` or `sacct`.
 pub fn job(fields: &Fields) -> Option<Job> {
     let id = JobId(fields.number("JobId JobIDRaw")?);
     let named = |names| {

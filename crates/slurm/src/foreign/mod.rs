@@ -12,7 +12,7 @@ pub use self::cluster::{account_tree, config, update_view};
 pub use self::jobs::{SACCT_FIELDS, attempts, job};
 use crate::values::dates::{self, Looking};
 
-/// For `sacct --delimiter`; no name or path has it.
+/// The value for `sacct --delimiter`; no name or path has it.
 pub const DELIMITER: &str = "\u{1f}";
 
 /// One job, node or other thing.

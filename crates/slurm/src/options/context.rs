@@ -24,7 +24,7 @@ pub struct ParseContext {
 }
 
 impl ParseContext {
-    /// For reading the script of a job that has been submitted.
+    /// The context for reading the script of a job that has been submitted.
     pub fn of_job(job: &muster_model::Job) -> std::sync::Arc<Self> {
         Self {
             uid: job.owner.uid,

@@ -290,11 +290,11 @@ impl JobOptions {
 /// Which of the caller's variables a job gets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Export {
-    /// As it was written.
+    /// The option, as it was written.
     pub text: Option<BString>,
-    /// Only the named ones, and Slurm's own.
+    /// Only the named variables are exported, and Slurm's own.
     pub restricted: bool,
-    /// Not even those of a fresh login.
+    /// Not even the variables of a fresh login are set.
     pub bare: bool,
     pub named: Vec<(BString, Option<BString>)>,
 }

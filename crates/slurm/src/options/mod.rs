@@ -57,7 +57,7 @@ enum Support<T> {
     Works(Apply<T>),
     NoEffect,
     Refused,
-    /// It is answered, and the command does nothing else.
+    /// The option is answered, and the command does nothing else.
     Answers(fn(Command) -> String),
 }
 
@@ -98,7 +98,7 @@ const fn version<T>(commands: &'static [Command]) -> Row<T> {
     )
 }
 
-/// For the bodies of rows.
+/// Stores a value, for the bodies of rows.
 fn set<T>(slot: &mut T, value: impl Into<T>) -> Parsed<()> {
     *slot = value.into();
     Ok(())
@@ -108,7 +108,7 @@ fn set<T>(slot: &mut T, value: impl Into<T>) -> Parsed<()> {
 enum Takes {
     Nothing,
     Value,
-    /// Only if it is attached.
+    /// A value, but only if it is attached.
     OptionalValue,
 }
 
@@ -185,7 +185,7 @@ impl Value {
         self.os().as_bytes().into()
     }
 
-    /// For a value that may be left out.
+    /// The value, or `default` if it was left out.
     fn or(&self, default: &str) -> String {
         if self.os().is_empty() {
             default.into()
@@ -232,7 +232,7 @@ impl<T> Given<T> {
 /// Why a command stops before it has done anything.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Stopped {
-    /// For standard output, with success.
+    /// Text for standard output, after which the command succeeds.
     Answer(String),
     Error {
         message: String,

@@ -16,7 +16,7 @@ use crate::values::ids::Named;
 #[derive(Clone, Debug, Default)]
 pub struct QueryOptions {
     pub context: Arc<ParseContext>,
-    /// Without its jobs and states, which are below.
+    /// The filter, without its jobs and states, which are below.
     pub filter: Filter,
     pub jobs: Vec<Named>,
     /// An empty list is one of states that no job is ever in.

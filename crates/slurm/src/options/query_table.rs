@@ -35,7 +35,7 @@ const FEDERATED: &[Command] = &[Squeue, Sinfo, Sacct, Scontrol];
 const ONE_CLUSTER: &str = "There is only the one cluster";
 const ONE_STREAM: &str = "The file goes to the nodes as one stream";
 
-/// For lists that add up when their option is repeated.
+/// Appends to a list that grows when its option is repeated.
 fn add<T>(list: &mut Vec<T>, more: Vec<T>) -> Parsed<()> {
     list.extend(more);
     Ok(())

@@ -148,7 +148,7 @@ pub struct Layout {
     pub nodes: Distribution,
     pub sockets: SocketOrder,
     pub cores_in_turn: bool,
-    /// As tasks are told it.
+    /// The distribution, as tasks see it in their environment.
     pub text: String,
 }
 

@@ -160,7 +160,7 @@ pub fn iso(at: Timestamp) -> String {
     format(at, ISO)
 }
 
-/// As `SLURM_TIME_FORMAT` says.
+/// Formats a time as `SLURM_TIME_FORMAT` says.
 pub fn show(at: Timestamp) -> String {
     match std::env::var("SLURM_TIME_FORMAT").as_deref() {
         Ok("relative") => {

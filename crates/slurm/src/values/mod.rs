@@ -50,7 +50,7 @@ pub fn yes_or_no(text: &str) -> Parsed<bool> {
     )
 }
 
-/// In either case.
+/// Picks one of the choices, ignoring case.
 pub fn one_of<T: Clone>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
     let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");

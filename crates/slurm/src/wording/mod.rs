@@ -16,7 +16,7 @@ use crate::values::{dates, states};
 
 const BAD_ACCOUNT: &str = "Invalid account or account/partition combination specified";
 
-/// As an option would give it.
+/// An amount of memory, as an option would give it.
 fn size(megabytes: u64) -> String {
     if megabytes >= 4096 {
         format!("{}G", megabytes / 1024)
@@ -492,7 +492,7 @@ pub fn obstacle(job: &Job) -> String {
     }
 }
 
-/// For `--verbose`.
+/// Describes a request, for `--verbose`.
 pub fn request(request: &JobRequest) -> String {
     let shape = &request.shape;
     let memory = match shape.memory {

@@ -61,7 +61,7 @@ pub(super) fn violation(
     )
 }
 
-/// For a job that will wait until someone acts.
+/// The warning for a job that will wait until someone acts.
 pub fn stuck(job: JobId, blocked: &PendingReason) -> Option<String> {
     match blocked {
         PendingReason::Limit(limit) if limit.asked > limit.most => {

@@ -32,7 +32,7 @@ pub fn has_password(url: &str) -> bool {
         .is_ok_and(|config| config.get_password().is_some())
 }
 
-/// Only the hosts and the database's name.
+/// The URL with only the hosts and the database's name.
 pub(crate) fn without_password(url: &str) -> String {
     let rest = url
         .rsplit_once('@')

@@ -17,10 +17,10 @@ pub(crate) use self::address::without_password;
 use crate::database::{Database, Dialect, Row, Statement, Value, sql};
 use crate::{Error, Result};
 
-/// So many statements are sent before the first answer is awaited.
+/// This many statements are sent before the first answer is awaited.
 const IN_FLIGHT: usize = 1024;
 
-/// Its methods block, so no async task may call them.
+/// A connection to PostgreSQL. Its methods block, so no async task may call them.
 pub(crate) struct Postgres {
     client: Client,
     prepared: RefCell<HashMap<String, tokio_postgres::Statement>>,

@@ -17,7 +17,7 @@ use muster_slurm::values::dates;
 
 use crate::backend::Backend;
 
-/// Of each end of a log.
+/// How much is read of each end of a log.
 const MOST_READ_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Args)]
@@ -124,7 +124,7 @@ fn recall_logs(job: &mut Job, script: Option<&Draft>) {
         .unwrap_or_default();
 }
 
-/// Its output, and then its errors if they are apart.
+/// The job's output file, and then its error file if that is another.
 pub fn log_files(job: &Job) -> Vec<PathBuf> {
     let [_, output, error] = file_pattern::of_script(job);
     let name = |pattern: bstr::BString| file_pattern::expand(&pattern, &Subject::first_task(job, StepId::Batch));

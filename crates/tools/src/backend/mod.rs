@@ -39,7 +39,7 @@ impl Backend {
         matches!(self, Self::Slurm(_))
     }
 
-    /// On Slurm, only root is known to be.
+    /// On Slurm, only root is known to be an administrator.
     pub fn is_administrator(&self) -> bool {
         let me = caller::identity();
         let is_listed = |account_tree: AccountTree| {

@@ -83,7 +83,7 @@ impl Slurm {
         Some(String::from_utf8_lossy(&[listed.stdout, listed.stderr].concat()).into_owned())
     }
 
-    /// With the view that Muster would give of it.
+    /// Slurm's configuration, with the view that Muster would give of it.
     pub fn config(&self) -> Result<(Config, ClusterView)> {
         let general = Fields::of_settings(&self.ask("scontrol", &["show", "config"])?);
         let nodes = self.show(&["nodes"])?;
@@ -94,7 +94,7 @@ impl Slurm {
         Ok((config, view))
     }
 
-    /// As much of it as concerns the caller. A site may have no accounts.
+    /// As much of the account tree as concerns the caller. A site may have no accounts.
     pub fn account_tree(&self) -> AccountTree {
         let user = caller::identity().user;
         let show = |what, format| {
@@ -128,7 +128,7 @@ impl Slurm {
         Ok((!output.status.success()).then(|| said.trim().replace('\n', "; ")))
     }
 
-    /// Each with Slurm's reason for its state.
+    /// The live jobs, each with Slurm's reason for its state.
     pub fn live_jobs(&self, id: Option<&str>) -> Result<Vec<(Job, String)>> {
         let records = self.show(&["job"].into_iter().chain(id).collect::<Vec<_>>())?;
         Ok(records

@@ -33,7 +33,7 @@ pub struct JobTarget {
     pub scheduler: Backend,
     pub view: ClusterView,
     pub partition: PartitionView,
-    /// Those of the partition that would do. There is at least one.
+    /// The partition's nodes that would do. There is at least one.
     pub nodes: Vec<NodeView>,
     /// There is no cluster yet, and this describes the personal one that the first job will start.
     pub is_imagined: bool,

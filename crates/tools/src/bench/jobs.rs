@@ -82,14 +82,14 @@ pub(super) fn program(names: &[&str], advice: &str) -> Result<PathBuf> {
 }
 
 impl Bench {
-    /// As many as were asked for, or were listed, or else as many as there are up to `usual`.
+    /// As many nodes as were asked for, or were listed, or else as many as there are up to `usual`.
     pub(super) fn nodes(&self, asked: Option<u32>, usual: u32) -> u32 {
         asked
             .or(self.nodelist.as_ref().map(|names| names.len() as u32))
             .unwrap_or(self.site.most_nodes().min(usual))
     }
 
-    /// Those that the user chose.
+    /// The options that the user chose.
     pub(super) fn options(&self) -> Vec<String> {
         let TargetOptions {
             partition,

@@ -61,7 +61,7 @@ enum Task {
 
 const ALL: [&[&str]; 4] = [&["node"], &["network"], &["io", "."], &["hpl", "--share=2"]];
 
-/// For programs and for people.
+/// A benchmark's results, for programs and for people.
 type Findings = (serde_json::Value, Sheet);
 
 fn positive(text: &str) -> Result<f64, String> {

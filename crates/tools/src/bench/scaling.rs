@@ -30,7 +30,7 @@ pub(super) struct Arguments {
 }
 
 impl Arguments {
-    /// Those that make the script's job of this size.
+    /// The options that make the script's job of this size.
     fn options(&self, shape: &Shape, node_cpus: u32, size: u32) -> Result<Vec<String>> {
         let threads = shape.task_cpus();
         let each = shape

@@ -9,7 +9,7 @@ use super::AllocationPlan;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Slot {
     Empty,
-    /// Its pilot waits in Slurm's queue, or its agents have yet to join.
+    /// The slot's pilot waits in Slurm's queue, or its agents have yet to join.
     Awaited,
     Busy,
     Idle {

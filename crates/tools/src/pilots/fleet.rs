@@ -39,7 +39,7 @@ struct Autoscaler {
     plan: AllocationPlan,
     personal: PersonalCluster,
     cluster: Client,
-    /// By slot.
+    /// The pilots, by slot.
     pilots: HashMap<u32, Pilot>,
     asked_slurm: Option<Instant>,
     /// After pilots have failed: how long the last delay was, and when it ends.
@@ -93,7 +93,7 @@ impl AllocationPlan {
         Ok(format!("muster-{}-{}-", os::host_name()?, self.port))
     }
 
-    /// Their ids, by slot.
+    /// The pilots' job ids, by slot.
     fn pilots(&self) -> Result<HashMap<u32, String>> {
         let user = caller::identity().uid.to_string();
         let name = self.job_name()?;

@@ -22,11 +22,11 @@ pub use self::fleet::Fleet;
 use crate::backend::idle;
 use crate::backend::slurm::Slurm;
 
-/// Of each allocation, for its agents to start and for the last job to be ended.
+/// The time kept from each allocation, for its agents to start and for the last job to be ended.
 const SPARE_MINUTES: u32 = 2;
 /// An allocation that has ended does not come back.
 const NODE_TIMEOUT_SECONDS: u32 = 20;
-/// Those that would make a pilot something else, or that are the fleet's to set.
+/// The options that would make a pilot something else, or that are the fleet's to set.
 const UNUSABLE: [&str; 9] = [
     "array",
     "wrap",

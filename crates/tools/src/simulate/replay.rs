@@ -43,7 +43,7 @@ pub(super) enum Fate {
 }
 
 pub(super) struct Outcome {
-    /// One for each arrival.
+    /// One outcome for each arrival.
     pub fates: Vec<Fate>,
     pub cpus: u64,
 }

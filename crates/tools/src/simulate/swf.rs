@@ -21,7 +21,7 @@ struct Entry {
 }
 
 pub(super) struct Trace<'a> {
-    /// Each with its job, if it is not a comment or blank.
+    /// The lines, each with its job, if it is not a comment or blank.
     lines: Vec<(&'a [u8], Option<Entry>)>,
 }
 
@@ -102,7 +102,7 @@ impl<'a> Trace<'a> {
         })
     }
 
-    /// As many as its header says, or else as its widest job has.
+    /// As many CPUs as the trace's header says, or else as its widest job has.
     pub(super) fn cpus(&self) -> u32 {
         let cpus = self
             .header("MaxProcs")

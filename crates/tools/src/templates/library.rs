@@ -33,7 +33,7 @@ const BUILT_IN: [(&str, &str); 13] = built_in!(
 /// The usual `{#` is in the shell's `${#name}`.
 const COMMENT: (&str, &str) = ("<#", "#>");
 
-/// Each one's text, by name.
+/// Each template's text, by name.
 pub struct Templates(BTreeMap<String, String>);
 
 impl Templates {
@@ -61,7 +61,7 @@ impl Templates {
         Ok(Self(all))
     }
 
-    /// Each with the comment that it opens with.
+    /// The kinds, each with the comment that it opens with.
     pub fn kinds(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0
             .iter()

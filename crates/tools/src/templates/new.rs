@@ -226,7 +226,7 @@ fn anchored(command: &str) -> String {
     command.split_inclusive(' ').enumerate().map(anchor).collect()
 }
 
-/// As one word of the shell's. MATLAB takes a script's name without its `.m`.
+/// A MATLAB statement, as one word for the shell. MATLAB takes a script's name without its `.m`.
 fn matlab_statement(text: &str) -> Result<String> {
     match text
         .strip_suffix(".m")

@@ -6,7 +6,7 @@ use muster_host::os::search_path;
 
 use crate::advice::host::Host;
 
-/// Each is the names under which sites have one thing, best first.
+/// The names under which sites have each package, best first.
 pub(crate) const MPI: &[&str] = &[
     "openmpi",
     "mpich",
@@ -23,7 +23,7 @@ pub(crate) const MATLAB: &[&str] = &["matlab"];
 
 pub(crate) struct Software {
     pub modules: Vec<String>,
-    /// As it is once they are loaded.
+    /// The `PATH` once the modules are loaded.
     pub path: String,
 }
 

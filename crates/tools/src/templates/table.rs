@@ -20,7 +20,7 @@ impl Table {
         read().with_context(|| format!("cannot use the table {}", path.display()))
     }
 
-    /// One that may be a number as a spreadsheet writes it, which a program would read only as far as its comma.
+    /// A value that may be a number as a spreadsheet writes it, which a program would read only as far as its comma.
     pub(super) fn doubtful_value(&self) -> Option<&String> {
         let is_part = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_digit() || "-.".contains(c));
         let separators = [',', '\u{a0}', '\u{202f}'];
@@ -88,7 +88,7 @@ impl Table {
     }
 }
 
-/// They are counted from 1, below the names.
+/// Prints a row. Rows are counted from 1, below the names.
 pub fn print_row(path: &Path, number: usize) -> Result<()> {
     let Table { names, rows } = Table::read(path)?;
     let row = rows

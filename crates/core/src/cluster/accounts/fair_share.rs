@@ -16,7 +16,7 @@ use muster_model::{
 
 use crate::cluster::Cluster;
 
-/// By user and then by account.
+/// A map by user and then by account.
 pub(crate) type ByMember<T> = HashMap<CompactString, BTreeMap<CompactString, T>>;
 
 /// Use is charged as it happens, with no timer: this is the sum, as of `now`, of a steady use that fades.
@@ -81,7 +81,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// One for each association, in the account tree's order.
+    /// One row for each association, in the account tree's order.
     pub fn fair_shares(&self) -> Vec<FairShare> {
         let account_tree = &self.account_tree;
         let row = |(user, account, association): (Option<&str>, &str, &Association)| FairShare {

@@ -17,7 +17,7 @@ impl Cluster {
         self.split_off_with(id, tasks, |job| job.dependency.clone())
     }
 
-    /// For tasks that are about to be cancelled, and so need no copy of what they wait for.
+    /// Splits off tasks that are about to be cancelled, and so need no copy of what they wait for.
     pub(crate) fn split_off_to_end(&mut self, id: JobId, tasks: &IndexSet) -> Result<JobId, Refusal> {
         self.split_off_with(id, tasks, |_| None)
     }

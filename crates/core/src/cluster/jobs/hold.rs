@@ -22,7 +22,7 @@ impl Cluster {
         );
     }
 
-    /// From an operator, this approves the job too.
+    /// Releases a hold. If an operator does so, that approves the job too.
     pub(crate) fn release_hold(&mut self, caller: &Principal, id: JobId) {
         if self.jobs[&id].hold.is_some() {
             self.record(
@@ -51,7 +51,7 @@ impl Cluster {
         }
     }
 
-    /// If the job needs an operator's word: the longest time limit that it could get, and the longest that needs none.
+    /// If the job needs approval: the longest time limit that it could get, and the longest that needs none.
     pub(crate) fn awaited_approval(&self, job: &Job) -> Option<(TimeLimit, TimeLimit)> {
         let limit = |partition: &PartitionView| {
             job.request

@@ -33,7 +33,7 @@ enum NextRun {
 #[derive(Clone, Debug)]
 pub struct AdoptableStep {
     pub job: Job,
-    /// Of a heterogeneous job: all of it.
+    /// All the components, if the job is heterogeneous.
     pub components: Vec<Job>,
     pub step: Step,
 }
@@ -371,7 +371,7 @@ impl Cluster {
         }
     }
 
-    /// For a part that ended after the backup was taken, in a way that no one knows any more.
+    /// Ends a part that ended after the backup was taken, in a way that no one knows any more.
     pub(crate) fn end_unrecorded(&mut self, node: &str, key: StepKey) {
         match key.step {
             StepId::Batch => {

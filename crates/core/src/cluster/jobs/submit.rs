@@ -324,7 +324,7 @@ impl Cluster {
         }
     }
 
-    /// At least one.
+    /// The named partitions, or else the default one.
     fn named_partitions(&self, names: &[String]) -> Result<Vec<&Partition>, Refusal> {
         let known = || {
             self.nodes

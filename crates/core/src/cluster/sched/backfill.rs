@@ -36,9 +36,9 @@ pub(crate) struct BackfillPlan {
     /// start.
     reserved: usize,
     backfill_reservations: Vec<BackfillReservation>,
-    /// From earlier passes, and not in force unless their jobs are protected again.
+    /// Reservations from earlier passes. They are not in force unless their jobs are protected again.
     earlier: Vec<BackfillReservation>,
-    /// These keep the room that preemption is making from other jobs.
+    /// Reservations that keep the room that preemption is making from other jobs.
     for_preemptors: Vec<BackfillReservation>,
     /// The cluster once the jobs that are ending have gone, and those that preempt have taken their places.
     pub soon: Option<Projection>,

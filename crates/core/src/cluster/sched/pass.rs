@@ -34,7 +34,8 @@ use crate::placement::Placement;
 
 const HEAD_CLASSES: usize = 1000;
 const SWEPT_CLASSES_PER_PASS: usize = 2000;
-/// Beyond this many, the reason why a class waits is not worked out afresh in each pass, but only with its rank.
+/// Beyond this many waiting classes, the reason why a class waits is not worked out afresh in each pass, but only with
+/// its rank.
 const EXPLAINED_CLASSES: usize = 100;
 
 /// A walk through the tail of the queue, over many rounds, which begins when room or rules have changed.

@@ -25,7 +25,7 @@ struct VictimSearch<'a> {
     plan: &'a BackfillPlan,
     class: &'a JobClass,
     soon: Projection,
-    /// In the order in which they are to go.
+    /// The jobs that could be preempted, in the order in which they are to go.
     candidates: VecDeque<&'a Job>,
     /// What the jobs that have been found room will count for.
     reserved: ResourceUse,

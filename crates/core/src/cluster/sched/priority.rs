@@ -22,7 +22,7 @@ pub(crate) struct PriorityScales {
 }
 
 impl Cluster {
-    /// At most once a second, and more seldom where there is more to do.
+    /// Ranks every class again, at most once a second, and less often when there is more to do.
     pub(crate) fn rank_afresh_if_due(&mut self) {
         let work = self.scheduler.queue.classes() + self.account_tree.users.len();
         if self.scheduler.queue.classes() > 0

@@ -7,12 +7,12 @@ use muster_model::{Fact, Job, PriorityPolicy, RuntimeHistory, StopReason};
 use crate::cluster::Cluster;
 
 const REMEMBERED_RUNS: usize = 32;
-/// Below this, how long a job runs makes no difference to whoever waits for it.
+/// Below this run time, how long a job runs makes no difference to whoever waits for it.
 const SHORTEST_SECONDS: u32 = 10;
 /// Half the run time is worth about 3,500, beside the 10,000 of the best quality of service by default.
 const POINTS_PER_NATURAL_LOG: f64 = 5000.0;
 const TOP_POINTS: f64 = 150_000.0;
-/// Above any priority of a job that is not overdue.
+/// A bonus that is above any priority of a job that is not overdue.
 const OVERDUE: i64 = 1 << 31;
 
 impl Cluster {

@@ -70,7 +70,7 @@ pub(crate) struct BackfillReservation {
     start: Timestamp,
     pub nodes: BTreeMap<NodeIndex, NodeResources>,
     pub licences: LicenceCounts,
-    /// Its job, and until when later passes may use it.
+    /// The job that this is for, and until when later passes may use it.
     pub serves: Option<(QueueKey, Timestamp)>,
 }
 
@@ -83,7 +83,7 @@ impl BackfillReservation {
         reservation
     }
 
-    /// For jobs that have already been started in `future`.
+    /// A reservation for jobs that have already been started in `future`.
     pub(crate) fn of_all_that_is_left(
         cluster: &Cluster,
         future: &Projection,

@@ -10,7 +10,7 @@ const HEAVY_CPU_SECONDS: u64 = 60;
 const HEAVY_MEMORY_PERCENT: f64 = 25.0;
 const FIRST_USER_UID: u32 = 1000;
 
-/// Only on a host that runs no jobs.
+/// Looks for heavy processes, but only on a host that runs no jobs.
 pub(super) fn heavy_processes(view: &ClusterView) -> Option<Verdict> {
     let host = os::host_name().ok()?;
     if view.nodes.iter().any(|node| {

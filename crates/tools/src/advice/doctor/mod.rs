@@ -15,7 +15,7 @@ pub use self::probe::Role;
 use crate::backend::Backend;
 
 const USUAL_PROGRAMS: [&str; 3] = ["matlab", "mpirun", "python3"];
-/// In one job.
+/// The most nodes in one job.
 const MOST_NODES: usize = 16;
 
 #[derive(clap::Args)]

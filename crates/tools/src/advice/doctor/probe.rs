@@ -39,7 +39,7 @@ pub(super) struct Brief {
     #[serde(rename = "folder")]
     pub directory: PathBuf,
     pub programs: Vec<String>,
-    /// Each as `port@host`.
+    /// The licence servers, each as `port@host`.
     pub licence_servers: Vec<String>,
     pub patience_seconds: u64,
 }
