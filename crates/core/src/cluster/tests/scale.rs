@@ -59,7 +59,7 @@ proptest! {
     }
 
     #[test]
-    fn a_promise_is_for_the_first_end_after_which_the_job_fits(jobs in vec((1..=8u32, 1..30u32), 6..40), nodes in prop::option::of(4..6u32), tasks in 6..33u32) {
+    fn a_backfill_reservation_is_for_the_first_end_after_which_the_job_fits(jobs in vec((1..=8u32, 1..30u32), 6..40), nodes in prop::option::of(4..6u32), tasks in 6..33u32) {
         let (cluster, wants) = (occupied(&jobs).cluster, want(nodes, tasks));
         let fits = |at: &Timestamp| {
             let mut future = Projection::from_now(&cluster);
