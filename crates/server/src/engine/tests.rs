@@ -87,7 +87,7 @@ async fn a_panic_after_the_commit_is_no_failure_to_save() {
             .await
             .unwrap()
             .unwrap()
-            .contains("a fault of its own")
+            .contains("internal error")
     );
     assert_eq!(engine.ask(|state| Ok(state.sessions.len())).await, Ok(1));
 }
