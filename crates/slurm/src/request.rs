@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use bstr::{BString, ByteSlice};
 use muster_model::{
-    ArrayRequest, Bindings, Bound, CpuBinding, Distribution, Environment, Gpus, GpusPer, Job, JobRequest, Memory,
-    NodeAllocation, NodeCount, Shape, StepRequest, hostlist,
+    ArrayRequest, Bindings, Bound, CpuBinding, Distribution, Environment, GpuRequest, Gpus, GpusPer, Job, JobRequest,
+    Memory, NodeAllocation, NodeCount, Shape, StepRequest, hostlist,
 };
 
 use crate::environment::describes_a_job;
@@ -14,6 +14,12 @@ use crate::options::JobOptions;
 use crate::values::{Layout, Parsed};
 
 const ARBITRARY_HOSTS: &str = "SLURM_ARBITRARY_NODELIST";
+
+/// A step inherits its job's request for GPUs only if that request is for each task.
+fn gpus_per_task(job: &Job) -> Option<GpuRequest> {
+    let gpus = job.request.shape.gpus.as_deref()?;
+    (gpus.per == GpusPer::Task).then(|| gpus.clone())
+}
 
 fn without_repeats(names: &[String]) -> Vec<String> {
     let mut seen = HashSet::new();
@@ -178,13 +184,7 @@ impl JobOptions {
             tasks: Some(job.asked_tasks().unwrap_or(nodes)),
             tasks_per_node: job.request.shape.tasks_per_node,
             cpus_per_task: job.request.shape.cpus_per_task,
-            gpus: job
-                .request
-                .shape
-                .gpus
-                .as_deref()
-                .filter(|gpus| gpus.per == GpusPer::Task)
-                .cloned(),
+            gpus: gpus_per_task(job),
             ..self.plain_step_request(self.name.as_deref().unwrap_or(name))?
         })
     }
@@ -232,13 +232,7 @@ impl JobOptions {
         typed.required_nodes = without_repeats(&typed.required_nodes);
         let gpus = match self.typed_gpus() {
             Some(gpus) => gpus.request(&mut typed)?,
-            None => job
-                .request
-                .shape
-                .gpus
-                .as_deref()
-                .filter(|gpus| gpus.per == GpusPer::Task)
-                .cloned(),
+            None => gpus_per_task(job),
         };
         for (name, asked) in &typed.resources {
             let has_enough = |allocation: &NodeAllocation| {
