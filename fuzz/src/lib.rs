@@ -2,12 +2,12 @@
 
 use muster_core::{Cluster, Effect};
 use muster_model::{
-    Config, Environment, Filter, Identity, Inventory, Job, NodeRegistration, Principal, Snapshot, StepId, Timestamp,
+    Config, Environment, Filter, Hook, Identity, Inventory, Job, NodeRegistration, Principal, Snapshot, StepId,
+    Timestamp,
 };
 use muster_slurm::environment::{self, Place};
-use muster_slurm::fields::Format;
 use muster_slurm::fields::jobs::{Row, TABLE};
-use muster_slurm::fields::{Layout, Style};
+use muster_slurm::fields::{Format, Layout, Style};
 use muster_slurm::{file_pattern, json, mail};
 
 const CONFIG: &str = r#"
@@ -67,7 +67,7 @@ fn launch(place: usize, job: &Job, step: StepId) {
         local: 0,
     };
     environment::set_for_task(&mut Environment::new(), &place, None);
-    environment::for_hook("prolog", "c", job);
+    environment::for_node_hook(Hook::Prolog, "c", job);
     environment::host_file(job);
     file_pattern::paths_of_script(job);
 }

@@ -31,6 +31,14 @@ pub struct Sight {
     /// How far its clock is ahead, at least.
     pub skew_ms: i64,
     pub is_memory_enforced: Option<bool>,
+    /// What is wrong with the programs that the site's configuration names for this host.
+    #[serde(default)]
+    pub unusable_programs: Vec<String>,
+    #[serde(default)]
+    pub removes_ipc: bool,
+    /// The text of /etc/pam.d/sshd, if that runs Muster.
+    #[serde(default)]
+    pub ssh_rules: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -224,7 +232,76 @@ pub fn of_nodes(here: &Sight, nodes: &[Sight], named: &[String]) -> Vec<Verdict>
         ),
     ];
     all.retain(|verdict| verdict.check != "network" || nodes.len() > 1);
+    all.push(judge(
+        "logind",
+        nodes,
+        [
+            "A logout leaves jobs' shared memory alone.",
+            "Set RemoveIPC=no in /etc/systemd/logind.conf, and restart systemd-logind.",
+        ],
+        |node| {
+            node.removes_ipc
+                .then(|| "logind deletes a job's shared memory when its user logs out".into())
+        },
+    ));
+    if nodes.iter().any(|node| node.ssh_rules.is_some()) {
+        let fix = "In /etc/pam.d/sshd, put the manual's line directly after the one that includes pam_systemd.";
+        all.push(judge(
+            "ssh",
+            nodes,
+            ["A login needs a job, and joins it.", fix],
+            |node| {
+                node.ssh_rules
+                    .as_deref()
+                    .map_or(Some("anyone may log in"), pam_fault)
+                    .map(Into::into)
+            },
+        ));
+    }
     all
+}
+
+fn pam_fault(rules: &str) -> Option<&'static str> {
+    let is_for_sessions = |line: &&str| {
+        line.trim_start_matches([' ', '\t', '-']).starts_with("session") || line.contains("@include common-session")
+    };
+    let lines = Vec::from_iter(rules.lines().filter(is_for_sessions));
+    let Some(place) = lines.iter().position(|line| line.contains("muster pam")) else {
+        return Some("a login does not join its job, since Muster's line is not a session line");
+    };
+    let starts_logind_session = |line: &&str| {
+        ["pam_systemd", "common-session", "password-auth", "system-login"]
+            .iter()
+            .any(|word| line.contains(word))
+    };
+    if lines[..place].iter().any(|line| line.contains("user_readenv=1")) {
+        Some(
+            "users can choose the variables of a command that runs as root, since Muster's line comes after user_readenv=1",
+        )
+    } else if lines[place..].iter().any(starts_logind_session) {
+        Some("pam_systemd takes a login out of its job again, since it comes after Muster's line")
+    } else if !lines[place].contains("PAM_USER") {
+        Some("a fault in Muster would lock root out, since its line does not let root pass first")
+    } else {
+        None
+    }
+}
+
+/// `hosts` are those on which the site's programs were looked for.
+pub fn of_site_programs(hosts: &[Sight]) -> Verdict {
+    let well = "The programs that muster.toml names can be run.";
+    judge(
+        "hooks",
+        hosts,
+        [well, "Install them there, or correct muster.toml."],
+        |host| (!host.unusable_programs.is_empty()).then(|| host.unusable_programs.join(", and ")),
+    )
+}
+
+pub fn of_exposed_database() -> Verdict {
+    let message = "The cluster's keys cross the network to PostgreSQL without encryption.";
+    Verdict::new("database", Status::Warning, message)
+        .fix("Add sslmode=verify-full&sslrootcert=FILE to store in muster.toml.")
 }
 
 /// `servers` are those that the environment names.
@@ -265,6 +342,7 @@ pub fn of_licences(view: &ClusterView, servers: &[String], hosts: &[Sight]) -> V
 pub fn has_room(node: &NodeView, memory_mb: u64) -> bool {
     let Hardware { memory_mb: all_mb, .. } = node.hardware;
     node.is_in_service()
+        && node.record.power.is_on()
         && node.reservation.is_none()
         && node.used_cpus < node.hardware.cpus()
         && node.used_memory_mb + memory_mb <= all_mb
@@ -283,18 +361,20 @@ pub fn of_service(view: &ClusterView, wanted: &[String], tried: &[String]) -> Ve
         .filter(|name| !tried.contains(name))
         .collect();
     if !out.is_empty() {
-        let is_meant = out
-            .iter()
-            .all(|node| node.responding && node.record.drain.as_ref().is_some_and(|drain| drain.by.is_some()));
+        let is_meant = out.iter().all(|node| {
+            let is_drained_by_hand = node.record.drain.as_ref().is_some_and(|drain| drain.by.is_some());
+            let is_restarting = !node.record.should_respond() && node.record.down.is_none();
+            (node.responding && is_drained_by_hand) || is_restarting
+        });
         let status = if is_meant { Status::Warning } else { Status::Failed };
         Verdict::new("nodes", status, format!("These take no jobs: {}.", words::list(told)))
-            .fix("Check that each is up and runs its daemon; then scontrol update NodeName=NAME State=RESUME.")
+            .fix("Mend what the reason names. A node that does not then return by itself needs scontrol update NodeName=NAME State=RESUME.")
     } else if !busy.is_empty() {
         Verdict::new(
             "nodes",
             Status::Warning,
             format!(
-                "These nodes were not tried, since they are busy or not in --nodelist: {}.",
+                "These nodes were not tried, since they are busy, powered down or not in --nodelist: {}.",
                 words::hosts(busy)
             ),
         )
@@ -304,5 +384,23 @@ pub fn of_service(view: &ClusterView, wanted: &[String], tried: &[String]) -> Ve
             Status::Ok,
             format!("All are in service: {}.", words::hosts(tried)),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pam_line_has_one_right_place() {
+        let line =
+            "session required pam_exec.so stdout quiet /bin/sh -c [test \"$PAM_USER\" = root || exec muster pam]";
+        let (logind, user_variables) = ("@include common-session", "session required pam_env.so user_readenv=1");
+        let fault = |lines: &[&str]| pam_fault(&lines.join("\n")).unwrap_or("none");
+        assert_eq!(fault(&[logind, line, user_variables]), "none");
+        assert!(fault(&[line, logind]).starts_with("pam_systemd takes"));
+        assert!(fault(&[logind, user_variables, line]).starts_with("users can choose"));
+        assert!(fault(&[logind, "session required pam_exec.so /usr/bin/muster pam"]).contains("lock root out"));
+        assert!(fault(&["account required pam_exec.so /usr/bin/muster pam"]).contains("not a session line"));
     }
 }

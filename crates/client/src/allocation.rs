@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use muster_model::{Exit, Job, JobId, Refusal, Submission};
+use muster_model::{Exit, Job, JobId, Refusal, Submission, hostlist};
 use muster_proto::request;
 use muster_slurm::options::{JobOptions, Stopped};
 use muster_slurm::{Command, wording};
@@ -39,8 +39,9 @@ impl Allocation {
             .immediate
             .map(|seconds| Instant::now() + Duration::from_secs(seconds.min(u32::MAX.into())));
         let mut waiting: Option<Job> = None;
+        let mut is_granted = false;
         loop {
-            let jobs = match give_up.zip(waiting.as_ref()) {
+            let jobs = match give_up.zip(waiting.as_ref()).filter(|_| !is_granted) {
                 Some((at, job)) => match news.recv_timeout(at.saturating_duration_since(Instant::now())) {
                     Err(RecvTimeoutError::Timeout) => {
                         client.call(request::Release(job.id, None))?;
@@ -57,7 +58,11 @@ impl Allocation {
             };
             let job = jobs.first().context("the server's reply has no job id")?;
             let id = job.id;
-            if job.is_running() {
+            if job.is_configuring() {
+                let nodes = hostlist::compress(job.nodes());
+                say(format!("job {id} is waiting for {nodes} to be ready"));
+                is_granted = true;
+            } else if job.is_running() {
                 if waiting.is_some() {
                     say(format!("job {id} has been allocated resources"));
                 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail, ensure};
 use muster_host::config::SYSTEM_CONFIG;
 use muster_host::sockets::{self, AGENT_SOCKET, RUN_DIR, SERVER_SOCKET, SOCKET_VARIABLE};
-use muster_model::{Action, ActionResult, Attempt, ClusterView, Filter, HistoryQuery, Job, JobRef, Refusal};
+use muster_model::{Action, ActionResult, Attempt, ClusterView, Config, Filter, HistoryQuery, Job, JobRef, Refusal};
 use muster_proto::client::{About, Endpoint, Opening, Page};
 use muster_proto::listing::{Entry, Unpacker};
 use muster_proto::request::{self, Message, Request};
@@ -385,7 +385,10 @@ impl Client {
 
     pub fn about(&self) -> Result<About> {
         let mut about = self.call(request::About)?;
-        about.config.put_back(std::mem::take(&mut about.newer_settings));
+        // A newer server may have keys that this command does not know either.
+        if let Some(whole) = about.whole_config.take().and_then(|text| Config::parse(&text).ok()) {
+            about.config = whole;
+        }
         Ok(about)
     }
 

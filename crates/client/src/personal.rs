@@ -3,11 +3,12 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use muster_host::config::xdg_dir;
+use muster_host::systemd::{self, Manager, Unit};
 use muster_host::{files, os, sockets};
 
 use crate::console;
@@ -88,18 +89,17 @@ impl PersonalCluster {
         prepare()?;
 
         let log = self.dir.join("log");
-        let mut daemon = Command::new(std::env::current_exe()?);
-        daemon
-            .arg(COMMAND)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(OpenOptions::new().append(true).create(true).open(&log)?);
-        let mut news = String::new();
-        daemon
-            .spawn()?
-            .stdout
-            .context("the cluster's process has no output")?
-            .read_to_string(&mut news)?;
+        // A cluster within a job is to stay part of that job.
+        let wants_scope = systemd::is_present() && std::env::var_os("SLURM_JOB_ID").is_none();
+        let mut news = if wants_scope {
+            start_in_scope(&log).unwrap_or_default()
+        } else {
+            String::new()
+        };
+        let has_scope = !news.is_empty();
+        if !has_scope {
+            news = await_news(Command::new(std::env::current_exe()?).stdin(Stdio::null()), &log)?;
+        }
         ensure!(
             news == READY,
             "cannot start a personal cluster: {}",
@@ -113,11 +113,61 @@ impl PersonalCluster {
             "started a personal cluster, with its state in {}; `muster down` stops it",
             self.dir.display()
         ));
+        if wants_scope && let Some(warning) = logout_warning(has_scope) {
+            console::warn(warning);
+        }
         Ok(())
     }
 
     /// Returns when the process of a cluster that has been told to stop has ended.
     pub fn await_exit(&self) -> io::Result<()> {
         File::open(self.dir.join("server.lock"))?.lock_shared()
+    }
+}
+
+/// Starts the cluster's process, and returns what it says of how that went.
+fn await_news(daemon: &mut Command, log: &Path) -> Result<String> {
+    let log = OpenOptions::new().append(true).create(true).open(log)?;
+    let mut news = String::new();
+    let output = daemon.arg(COMMAND).stdout(Stdio::piped()).stderr(log).spawn()?.stdout;
+    output
+        .context("the cluster's process has no output")?
+        .read_to_string(&mut news)?;
+    Ok(news)
+}
+
+/// In a scope of its own the cluster outlives its terminal, and may limit its jobs. There is no news if systemd refuses.
+fn start_in_scope(log: &Path) -> Result<String> {
+    let settings = ["--description=Muster's personal cluster".to_owned()];
+    let mut daemon = Manager::of_this_user().in_delegated_scope("muster-personal", &settings, std::env::current_exe()?);
+    // A user's manager stops, with its scopes, when their last session has no process left. So one stays behind in
+    // this session, and waits for the cluster to close the other end of its input.
+    let (reader, writer) = io::pipe()?;
+    Command::new("setsid")
+        .args(["--fork", "cat"])
+        .current_dir("/")
+        .stdin(reader)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status()?;
+    await_news(daemon.stdin(writer), log)
+}
+
+/// Says when systemd will end a cluster that has just been started from here, if it will.
+fn logout_warning(has_scope: bool) -> Option<String> {
+    let unit = Unit::own()?;
+    let session_stays = unit.is_login_session() && !systemd::kills_at_logout();
+    if session_stays || (has_scope && (Manager::of_this_user() == Manager::System || systemd::lingers())) {
+        None
+    } else if has_scope {
+        Some(
+            "logind will end the cluster and its jobs when you log out; to keep them, run `loginctl enable-linger`"
+                .into(),
+        )
+    } else {
+        Some(format!(
+            "systemd gave the cluster no scope of its own, so it and its jobs will end with {}",
+            unit.name
+        ))
     }
 }

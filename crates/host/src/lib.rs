@@ -11,8 +11,10 @@ pub mod machine;
 pub mod os;
 pub mod program;
 mod random;
+pub mod site;
 pub mod sockets;
 mod sys;
+pub mod systemd;
 
 pub use backoff::Backoff;
 pub use random::random;

@@ -19,6 +19,11 @@ pub const AGENT_SOCKET: &str = "/run/muster/agent.sock";
 /// Names the socket of a cluster that is neither the system's nor the user's own.
 pub const SOCKET_VARIABLE: &str = "MUSTER_SOCKET";
 
+/// Where the agent that serves commands on `socket` is asked about logins.
+pub fn for_logins(socket: &Path) -> PathBuf {
+    socket.with_extension("logins")
+}
+
 /// Enlarges the buffers of a local socket that carries tasks' output. The kernel may allow less, which is only slower.
 pub fn make_room_for_bursts(socket: &impl AsFd) {
     let _ = SockRef::from(socket).set_send_buffer_size(BURST_BYTES);

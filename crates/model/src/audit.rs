@@ -31,6 +31,14 @@ pub enum Audited {
     BackedUp,
 }
 
+impl Audited {
+    /// Whether the commands of the first release can read it.
+    pub fn is_in_first_release(&self) -> bool {
+        use NodeChange::{CancelReboot, PowerDown, PowerUp, Reboot};
+        !matches!(self, Self::Nodes(_, Reboot(_) | CancelReboot | PowerDown(..) | PowerUp))
+    }
+}
+
 impl AccountTree {
     /// The entries of each tree that the other does not have, or has otherwise.
     pub fn differences(&self, other: &Self) -> [Self; 2] {

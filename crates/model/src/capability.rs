@@ -17,18 +17,24 @@ pub enum Capability {
     OwnerCheck,
     /// The agent holds prologs and epilogs to `prolog_epilog_timeout_seconds`.
     HookTimeout,
+    /// The agent checks its node as `[health]` says, and reboots it when told to.
+    Health,
+    /// The agent runs every prolog or epilog that a pattern matches.
+    HookPatterns,
     /// A capability of a later release.
     #[serde(other)]
     Unknown,
 }
 
 impl Capability {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 7] = [
         Self::Heartbeats,
         Self::Relays,
         Self::Adoption,
         Self::OwnerCheck,
         Self::HookTimeout,
+        Self::Health,
+        Self::HookPatterns,
     ];
 }
 

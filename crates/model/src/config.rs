@@ -1,13 +1,14 @@
 //! `muster.toml`: the site's configuration, and the checks that it must pass.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Serialize};
 
+use crate::hostlist::Hosts;
 use crate::{
-    Enforced, Gpus, Hardware, MAX_GPUS_PER_NODE, Memory, PartitionState, Preemption, PriorityConfig, WrittenTime,
-    hostlist,
+    Enforced, Gpus, Hardware, HealthConfig, MAX_GPUS_PER_NODE, Memory, PartitionState, PowerConfig, Preemption,
+    PriorityConfig, WrittenTime,
 };
 
 pub const SERVER_PORT: u16 = 7817;
@@ -16,7 +17,7 @@ pub const USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS: u32 = 600;
 /// The scheduler keeps what is free on a node in a few words, which it copies freely.
 pub const MAX_RESOURCES_PER_NODE: usize = 4;
 
-/// A new key must also go in [`NewerSettings`].
+/// A new key must be left out when it is not set, and be taken out by [`Config::for_first_release`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -59,7 +60,7 @@ pub struct Config {
     pub keep_failed_scratch: Option<WrittenTime>,
     /// A program that takes a whole message on its input, as `sendmail -t` does.
     pub sendmail: Option<PathBuf>,
-    /// Run on each of a job's nodes, as the agent's user, before and after the job.
+    /// Run on each of a job's nodes, as the agent's user, before and after the job. Either may be a glob pattern.
     pub prolog: Option<PathBuf>,
     pub epilog: Option<PathBuf>,
     /// Run as the job's user before and after each task.
@@ -68,6 +69,18 @@ pub struct Config {
     /// The time limit of each prolog and epilog.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prolog_epilog_timeout_seconds: Option<u32>,
+    /// Run once on the server, as its user, before and after each job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server_prolog: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server_epilog: Option<PathBuf>,
+    /// A line of sh that reboots the node on which it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reboot_command: Option<String>,
+    #[serde(skip_serializing_if = "HealthConfig::is_default")]
+    pub health: HealthConfig,
+    #[serde(skip_serializing_if = "PowerConfig::is_default")]
+    pub power: PowerConfig,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub licenses: BTreeMap<String, u32>,
     pub priority: PriorityConfig,
@@ -77,28 +90,26 @@ pub struct Config {
     pub partitions: Vec<PartitionConfig>,
 }
 
-/// The keys that have been added since protocol 2.
-///
-/// Commands are sent the configuration, and refuse a key of [`Config`] that they do not know. So these travel beside
-/// it, where a command passes over any that it does not know.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct NewerSettings {
-    prolog_epilog_timeout_seconds: Option<u32>,
-}
-
 impl Config {
-    pub fn take_newer_settings(&mut self) -> NewerSettings {
-        NewerSettings {
-            prolog_epilog_timeout_seconds: self.prolog_epilog_timeout_seconds.take(),
+    /// The configuration without the keys that the commands of the first release would refuse.
+    pub fn for_first_release(&self) -> Self {
+        let mut config = Self {
+            prolog_epilog_timeout_seconds: None,
+            server_prolog: None,
+            server_epilog: None,
+            reboot_command: None,
+            health: HealthConfig::default(),
+            power: PowerConfig::default(),
+            ..self.clone()
+        };
+        for node in &mut config.nodes {
+            node.cloud = false;
         }
-    }
-
-    pub fn put_back(&mut self, newer: NewerSettings) {
-        let NewerSettings {
-            prolog_epilog_timeout_seconds,
-        } = newer;
-        self.prolog_epilog_timeout_seconds = prolog_epilog_timeout_seconds;
+        for partition in &mut config.partitions {
+            partition.suspend_after_seconds = None;
+            partition.keep_on = false;
+        }
+        config
     }
 }
 
@@ -135,6 +146,11 @@ impl Default for Config {
             task_prolog: None,
             task_epilog: None,
             prolog_epilog_timeout_seconds: None,
+            server_prolog: None,
+            server_epilog: None,
+            reboot_command: None,
+            health: HealthConfig::default(),
+            power: PowerConfig::default(),
             licenses: BTreeMap::new(),
             nodes: Vec::new(),
             partitions: Vec::new(),
@@ -163,6 +179,9 @@ pub struct NodeConfig {
     pub gpu_files: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub resources: BTreeMap<String, u64>,
+    /// The node starts powered down, and may be another machine each time that it is powered up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cloud: bool,
 }
 
 impl NodeConfig {
@@ -241,6 +260,12 @@ pub struct PartitionConfig {
     pub batch_only: Option<bool>,
     pub approval_above: Option<WrittenTime>,
     pub preemptible: Option<bool>,
+    /// Replaces the one in `[power]`. A node in several partitions has the longest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspend_after_seconds: Option<u32>,
+    /// Its nodes are never switched off for being idle.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keep_on: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -261,16 +286,9 @@ fn pasted_character_near(text: &str, at: usize) -> Option<&'static str> {
     })
 }
 
-/// A host's name has to fit in a certificate and in a host list.
-pub fn is_host_name(name: &str) -> bool {
-    let is_label = |label: &str| {
-        (1..=63).contains(&label.len())
-            && label
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-            && label.trim_matches('-') == label
-    };
-    name.len() <= 200 && name.split('.').all(is_label)
+/// Whether the path of a prolog or an epilog stands for all the files that match it.
+pub fn is_pattern(path: &Path) -> bool {
+    path.to_string_lossy().contains(['*', '?', '['])
 }
 
 impl Config {
@@ -305,6 +323,10 @@ impl Config {
             partition.default_memory_per_node_mb,
         )
         .or(either(self.default_memory_per_cpu_mb, self.default_memory_per_node_mb))
+    }
+
+    pub fn scratch_dir(&self) -> &Path {
+        self.scratch_dir.as_deref().unwrap_or("/tmp".as_ref())
     }
 
     pub fn max_memory_per_cpu(&self, partition: &PartitionConfig) -> Option<u64> {
@@ -354,17 +376,28 @@ impl Config {
             &self.epilog,
             &self.task_prolog,
             &self.task_epilog,
+            &self.server_prolog,
+            &self.server_epilog,
+            &self.health.program,
+            &self.power.suspend_program,
+            &self.power.resume_program,
+            &self.power.resume_fail_program,
         ];
         let devices = self.nodes.iter().flat_map(|node| &node.gpu_files);
         if let Some(path) = paths
             .into_iter()
             .flatten()
             .chain(devices)
+            .chain(&self.health.mounts)
             .find(|path| !path.is_absolute())
         {
             return Err(format!("{path:?} must be a full path, starting with /"));
         }
+        if self.health.check_seconds == 0 {
+            return Err("health.check_seconds must be 1 or more".into());
+        }
         let nodes = self.check_nodes()?;
+        self.check_power(&nodes)?;
         let mut names = HashSet::new();
         for partition in &self.partitions {
             partition.check(&nodes)?;
@@ -396,6 +429,37 @@ impl Config {
                 a.name, b.name
             )),
             _ => Ok(()),
+        }
+    }
+
+    fn check_power(&self, nodes: &HashSet<&String>) -> Result<(), String> {
+        let power = &self.power;
+        let is_wanted = power.suspend_program.is_some()
+            || power.resume_program.is_some()
+            || power.suspend_after_seconds.is_some()
+            || self.nodes.iter().any(|node| node.cloud)
+            || self
+                .partitions
+                .iter()
+                .any(|partition| partition.suspend_after_seconds.is_some());
+        if is_wanted && !power.has_programs() {
+            return Err("to power nodes down and up, [power] needs both suspend_program and resume_program".into());
+        }
+        if power.resume_timeout_seconds == 0 {
+            return Err("power.resume_timeout_seconds must be 1 or more".into());
+        }
+        let is_unsized =
+            |node: &&NodeConfig| node.memory_mb.is_none() || node.hardware(Hardware::default()).cpus() == 0;
+        if let Some(node) = self.nodes.iter().filter(|node| node.cloud).find(is_unsized) {
+            return Err(format!(
+                "node {} is in a cloud, so it needs cpus and memory_mb: jobs are given it before it exists",
+                node.names
+            ));
+        }
+        let mut kept_on = power.keep_on.iter().flat_map(|hosts| &hosts.0);
+        match kept_on.find(|name| !nodes.is_empty() && !nodes.contains(name)) {
+            Some(name) => Err(format!("power.keep_on has node {name}, which no [[node]] entry lists")),
+            None => Ok(()),
         }
     }
 
@@ -467,61 +531,74 @@ fn one_default_memory(owner: &str, per_cpu: Option<u64>, per_node: Option<u64>) 
     }
 }
 
-/// Names that are written as a host list.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Hosts(pub Vec<String>);
-
-impl Hosts {
-    pub fn checked(names: Vec<String>) -> Result<Self, String> {
-        match names.iter().find(|name| !is_host_name(name)) {
-            Some(name) => Err(format!("{name:?} is not a host name: use letters, digits, - and _")),
-            None => Ok(Self(names)),
-        }
-    }
-}
-
-impl std::fmt::Display for Hosts {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&hostlist::compress(self.0.iter().map(String::as_str)))
-    }
-}
-
-impl Serialize for Hosts {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Hosts {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let names = hostlist::expand(&String::deserialize(deserializer)?)
-            .map_err(|error| de::Error::custom(format!("not a host list: {error}")))?;
-        Self::checked(names).map_err(de::Error::custom)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     const SITE: &str = "[[node]]\nnames = \"n[1-2]\"\ncpus = 8\n[[partition]]\nname = \"short\"\nmax_time = \"30\"\n";
 
-    #[test]
-    fn every_key_is_known_to_the_first_release_or_is_sent_apart() {
-        let released = "name port store metrics first_job_id max_jobs_per_user max_array_size default_memory_per_cpu_mb \
-        default_memory_per_node_mb max_memory_per_cpu_mb batch_only approval_above preempted_jobs keep_records_days \
-        license_command license_poll_seconds kill_wait_seconds node_timeout_seconds ended_job_seconds admin_hosts \
-        enforce scratch_dir keep_failed_scratch sendmail prolog epilog task_prolog task_epilog licenses priority \
-        node partition";
-        let sent = rmp_serde::to_vec_named(&NewerSettings::default()).unwrap();
-        let newer: BTreeMap<String, serde::de::IgnoredAny> = rmp_serde::from_slice(&sent).unwrap();
-        // Serde lists every key when it meets an unknown one.
-        let error = toml::from_str::<Config>("unknown = 1").unwrap_err();
+    /// A value for every key that the first release lacks.
+    const NEWER: &str = r#"
+        prolog_epilog_timeout_seconds = 5
+        server_prolog = "/a"
+        server_epilog = "/a"
+        reboot_command = "a"
+        health.program = "/a"
+        power = { suspend_program = "/a", resume_program = "/a" }
+        node = [{ names = "n", cpus = 1, memory_mb = 1, cloud = true }]
+        partition = [{ name = "p", suspend_after_seconds = 1, keep_on = true }]"#;
+
+    /// Serde lists every key of a table when it meets an unknown one.
+    fn known_keys<T: serde::de::DeserializeOwned + std::fmt::Debug>() -> Vec<String> {
+        let error = toml::from_str::<T>("unknown = 1").unwrap_err();
         let (_, listed) = error.message().split_once("expected one of").unwrap();
-        let mut keys: Vec<&str> = listed.split(',').map(|key| key.trim_matches([' ', '`'])).collect();
-        keys.retain(|key| !released.split(' ').any(|old| old == *key));
-        keys.sort_unstable();
-        assert_eq!(keys, newer.keys().collect::<Vec<_>>());
+        listed
+            .split(',')
+            .map(|key| key.trim_matches([' ', '`']).into())
+            .collect()
+    }
+
+    fn sent_keys(table: &impl Serialize) -> Vec<String> {
+        let sent = rmp_serde::to_vec_named(table).unwrap();
+        let keys: BTreeMap<String, serde::de::IgnoredAny> = rmp_serde::from_slice(&sent).unwrap();
+        keys.into_keys().collect()
+    }
+
+    #[test]
+    fn the_first_release_is_sent_only_keys_that_it_knows() {
+        let of_config = "name port store metrics first_job_id max_jobs_per_user max_array_size default_memory_per_cpu_mb \
+            default_memory_per_node_mb max_memory_per_cpu_mb batch_only approval_above preempted_jobs keep_records_days \
+            license_command license_poll_seconds kill_wait_seconds node_timeout_seconds ended_job_seconds admin_hosts \
+            enforce scratch_dir keep_failed_scratch sendmail prolog epilog task_prolog task_epilog licenses priority \
+            node partition";
+        let of_node = "names cpus sockets cores_per_socket threads_per_core memory_mb tmp_disk_mb features gpus \
+            gpu_files resources";
+        let of_partition = "name nodes default state default_time max_time max_nodes default_memory_per_cpu_mb \
+            default_memory_per_node_mb priority_tier priority max_memory_per_cpu_mb whole_nodes batch_only \
+            approval_above preemptible";
+        let newer = Config::parse(NEWER).unwrap();
+        let older = newer.for_first_release();
+        let tables = [
+            (of_config, known_keys::<Config>(), sent_keys(&newer), sent_keys(&older)),
+            (
+                of_node,
+                known_keys::<NodeConfig>(),
+                sent_keys(&newer.nodes[0]),
+                sent_keys(&older.nodes[0]),
+            ),
+            (
+                of_partition,
+                known_keys::<PartitionConfig>(),
+                sent_keys(&newer.partitions[0]),
+                sent_keys(&older.partitions[0]),
+            ),
+        ];
+        for (released, known, in_newer, in_older) in tables {
+            for key in known.iter().filter(|key| !released.split(' ').any(|old| old == *key)) {
+                assert!(in_newer.contains(key), "give {key} a value in NEWER");
+                assert!(!in_older.contains(key), "take {key} out in for_first_release");
+            }
+        }
     }
 
     fn complaint(text: &str) -> String {
@@ -545,6 +622,8 @@ mod tests {
     fn mistakes_are_named() {
         assert!(complaint(&SITE.replace("cpus =", "cpus\u{a0}=")).contains("no-break space"));
         assert!(complaint(&SITE.replace("cpus", "cpu")).contains("line 3"));
+        assert!(complaint("power.suspend_after_seconds = 5").contains("both suspend_program and resume_program"));
+        assert!(complaint(&NEWER.replace("memory_mb = 1,", "")).contains("needs cpus and memory_mb"));
         assert!(complaint(&SITE.replace("\"30\"", "\"1h\"")).contains("not a time limit"));
         assert!(complaint(&format!("{SITE}nodes = \"n3\"")).contains("node n3"));
         assert!(complaint(&SITE.replace("cpus = 8", "cpus = 8\nsockets = 3")).contains("make 6"));

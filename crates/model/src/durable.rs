@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AccountTree, AuditEntry, Charge, EventRecord, ExternalLicenceUse, Job, JobId, NodeRecord, PartitionChange,
+    AccountTree, AuditEntry, Charge, EventRecord, ExternalLicenceUse, Job, JobId, NodeRecord, Outage, PartitionChange,
     PartitionConfig, PastJob, Reservation, RuntimeHistory, Timestamp,
 };
 
@@ -16,17 +16,20 @@ pub struct Changes {
     pub records: Vec<EventRecord>,
     pub facts: Vec<Fact>,
     pub audit: Vec<AuditEntry>,
+    /// Those that have ended. One that still lasts is in its node's fact.
+    pub outages: Vec<Outage>,
 }
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        self.records.is_empty() && self.facts.is_empty() && self.audit.is_empty()
+        self.records.is_empty() && self.facts.is_empty() && self.audit.is_empty() && self.outages.is_empty()
     }
 
     pub fn append(&mut self, mut later: Self) {
         self.records.append(&mut later.records);
         self.facts.append(&mut later.facts);
         self.audit.append(&mut later.audit);
+        self.outages.append(&mut later.outages);
     }
 }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ConditionState, Dependency, EffectiveLimits, Exit, Fault, Hold, HoldCause, IndexSet, Job, JobId, JobRequest,
-    NodeAllocation, NodeFault, Outcome, PendingReason, Phase, Run, Step, StepId, StepReport, StopReason, TimeLimit,
-    Timestamp,
+    ConditionState, Dependency, EffectiveLimits, Exit, Fault, Hold, HoldCause, Hook, HookProgress, IndexSet, Job,
+    JobId, JobRequest, NodeAllocation, NodeFault, Outcome, PendingReason, Phase, Run, Step, StepId, StepReport,
+    StopReason, TimeLimit, Timestamp,
 };
 
 /// A job remembers so many faults of its nodes.
@@ -49,6 +49,19 @@ pub enum Event {
         allocations: Vec<NodeAllocation>,
         priority: u32,
     },
+    /// The job has just been given nodes, and cannot use them yet.
+    Configuring,
+    /// The job's time counts from now.
+    Configured,
+    ServerHookStarted(Hook),
+    ServerHookEnded(Hook),
+    /// A fault that no step has met, and for which the job is about to be stopped.
+    FaultMet {
+        node: String,
+        fault: Fault,
+    },
+    /// The job goes on without this node.
+    NodeLost(String),
     Suspended {
         by: u32,
     },
@@ -162,6 +175,20 @@ impl Job {
                     .into(),
                 );
             }
+            Event::Configuring => self.run.as_mut()?.is_configuring = true,
+            Event::Configured => {
+                let run = self.run.as_mut()?;
+                run.is_configuring = false;
+                run.started = at;
+            }
+            Event::ServerHookStarted(hook) => self.set_server_hook(hook, HookProgress::Running),
+            Event::ServerHookEnded(hook) => self.set_server_hook(hook, HookProgress::Ended),
+            Event::FaultMet { node, fault } => self.remember_fault(&node, StepId::Batch, fault),
+            Event::NodeLost(node) => self
+                .run
+                .as_mut()?
+                .allocations
+                .retain(|allocation| allocation.node != node),
             Event::Suspended { .. } => self.run.as_mut()?.suspended_since = Some(at),
             Event::Resumed { .. } => self.resume(at),
             Event::Detached => self.attended = false,
@@ -226,6 +253,14 @@ impl Job {
             }
         }
         None
+    }
+
+    fn set_server_hook(&mut self, hook: Hook, progress: HookProgress) {
+        match (&mut self.run, hook) {
+            (Some(run), Hook::Prolog) => run.server_prolog = progress,
+            (Some(run), Hook::Epilog) => run.server_epilog = progress,
+            (None, _) => {}
+        }
     }
 
     fn resume(&mut self, at: Timestamp) {

@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Something wrong with a node. Only the node's own agent declares one, in a step's report.
+/// Stands for a node in the fault of a prolog that ran on the server. No host can have this name.
+pub const THE_SERVER: &str = "the server";
+
+/// Something wrong with a node. The node's own agent declares one in a step's report, and the server declares those
+/// that no step meets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fault {
     pub kind: FaultKind,

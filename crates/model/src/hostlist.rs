@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
 /// The most hosts that one list may name.
 pub const MAX_HOSTS: usize = 1 << 17;
 const MAX_NAME_BYTES: usize = 253;
@@ -123,6 +125,51 @@ fn write_ranges(list: &mut String, numbers: &[(u64, &str)]) {
         }
     }
     list.push(']');
+}
+
+/// A host's name has to fit in a certificate and in a host list.
+pub fn is_host_name(name: &str) -> bool {
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+            && label.trim_matches('-') == label
+    };
+    name.len() <= 200 && name.split('.').all(is_label)
+}
+
+/// Names that are written as a host list.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Hosts(pub Vec<String>);
+
+impl Hosts {
+    pub fn checked(names: Vec<String>) -> Result<Self, String> {
+        match names.iter().find(|name| !is_host_name(name)) {
+            Some(name) => Err(format!("{name:?} is not a host name: use letters, digits, - and _")),
+            None => Ok(Self(names)),
+        }
+    }
+}
+
+impl std::fmt::Display for Hosts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&compress(self.0.iter().map(String::as_str)))
+    }
+}
+
+impl Serialize for Hosts {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Hosts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let names = expand(&String::deserialize(deserializer)?)
+            .map_err(|error| de::Error::custom(format!("not a host list: {error}")))?;
+        Self::checked(names).map_err(de::Error::custom)
+    }
 }
 
 #[cfg(test)]

@@ -9,8 +9,8 @@ use serde_with::skip_serializing_none;
 
 use crate::{
     Control, CpuTime, Dependency, Estimate, Exit, FaultKind, GpusPer, IdempotencyKey, Identity, IndexSet, JobId,
-    JobRef, JobRequest, JobState, LimitViolation, Memory, NodeFault, ResourceVector, Shape, Step, StepId, StepKey,
-    StopReason, StoredScript, TimeLimit, Timestamp, Tres, spread,
+    JobRef, JobRequest, JobState, LimitViolation, Memory, NodeFault, Refusal, ResourceVector, Shape, Step, StepId,
+    StepKey, StopReason, StoredScript, TimeLimit, Timestamp, Tres, spread,
 };
 
 #[skip_serializing_none]
@@ -187,6 +187,53 @@ pub struct Run {
     /// Nodes that the job has given back, while it lingers on others.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub freed_nodes: BTreeSet<String>,
+    /// No step starts until the job's nodes are up and the server's prolog has ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_configuring: bool,
+    #[serde(default, skip_serializing_if = "HookProgress::is_unstarted")]
+    pub server_prolog: HookProgress,
+    #[serde(default, skip_serializing_if = "HookProgress::is_unstarted")]
+    pub server_epilog: HookProgress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Hook {
+    Prolog,
+    Epilog,
+}
+
+impl Hook {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Prolog => "prolog",
+            Self::Epilog => "epilog",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HookProgress {
+    #[default]
+    Unstarted,
+    Running,
+    Ended,
+}
+
+impl HookProgress {
+    fn is_unstarted(&self) -> bool {
+        *self == Self::Unstarted
+    }
+}
+
+impl Run {
+    /// The hook that is running on the server. The epilog never starts before the prolog has ended.
+    pub fn server_hook(&self) -> Option<Hook> {
+        match (self.server_prolog, self.server_epilog) {
+            (HookProgress::Running, _) => Some(Hook::Prolog),
+            (_, HookProgress::Running) => Some(Hook::Epilog),
+            _ => None,
+        }
+    }
 }
 
 /// What a job has of one node. CPUs are numbered from 0 in the order of the node's sockets and cores.
@@ -229,6 +276,7 @@ impl Job {
     pub fn state(&self) -> JobState {
         match &self.phase {
             Phase::Pending => JobState::Pending,
+            Phase::Running if self.is_configuring() => JobState::Configuring,
             Phase::Running if self.is_suspended() => JobState::Suspended,
             Phase::Running => JobState::Running,
             Phase::Ending(_) => JobState::Completing,
@@ -249,6 +297,21 @@ impl Job {
 
     pub fn is_running(&self) -> bool {
         self.phase == Phase::Running
+    }
+
+    pub fn is_configuring(&self) -> bool {
+        self.is_running() && self.run.as_ref().is_some_and(|run| run.is_configuring)
+    }
+
+    /// The refusal of something that the job's state does not allow.
+    pub fn wrong_state(&self) -> Refusal {
+        // Commands of the first release could not read the state itself.
+        let state = if self.is_configuring() {
+            JobState::Pending
+        } else {
+            self.state()
+        };
+        Refusal::WrongState { job: self.id, state }
     }
 
     pub fn is_suspended(&self) -> bool {

@@ -15,6 +15,7 @@ mod durable;
 mod event;
 mod fault;
 mod gpus;
+mod health;
 pub mod hostlist;
 mod ids;
 mod index_set;
@@ -24,7 +25,9 @@ mod licence;
 mod limits;
 mod locality;
 mod node;
+mod outage;
 mod payload;
+mod power;
 mod principal;
 mod priority;
 mod query;
@@ -44,21 +47,23 @@ pub use audit::{AuditEntry, Audited};
 pub use binding::{Bindings, Bound, CpuBinding, GpuBinding, MemoryBinding};
 pub use capability::Capability;
 pub use config::{
-    AGENT_PORT, BadConfig, Config, Hosts, MAX_RESOURCES_PER_NODE, NewerSettings, NodeConfig, PartitionConfig,
-    SERVER_PORT, USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS, is_host_name,
+    AGENT_PORT, BadConfig, Config, MAX_RESOURCES_PER_NODE, NodeConfig, PartitionConfig, SERVER_PORT,
+    USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS, is_pattern,
 };
 pub use constraint::{Constraint, FeatureTest};
 pub use dependency::{Awaited, Condition, ConditionState, Dependency, DependencyTarget, DependencyType, PastJob};
 pub use durable::{Backup, Changes, Fact, PartitionRecord, Snapshot, StoreLocation, UNRECORDED_END};
 pub use event::{Attempt, Event, EventRecord, replay};
-pub use fault::{Fault, FaultKind, NodeFault};
+pub use fault::{Fault, FaultKind, NodeFault, THE_SERVER};
 pub use gpus::{GpuRequest, Gpus, GpusPer, MAX_GPUS_PER_NODE, gpus_of_kind};
+pub use health::{Equipment, HealthCheck, HealthConfig, HealthReport, NodeLoad};
+pub use hostlist::{Hosts, is_host_name};
 pub use ids::{DEFAULT_QOS, IdempotencyKey, Identity, JobId, JobRef, Role, StepId, StepKey};
 pub use index_set::IndexSet;
 pub use interner::{InternSet, Interner};
 pub use job::{
-    ArrayMembership, Component, EffectiveLimits, FaultHistory, Hold, HoldCause, Job, NodeAllocation, Outcome,
-    PendingReason, Phase, Run,
+    ArrayMembership, Component, EffectiveLimits, FaultHistory, Hold, HoldCause, Hook, HookProgress, Job,
+    NodeAllocation, Outcome, PendingReason, Phase, Run,
 };
 pub use licence::{ExternalLicenceUse, Licence, LicenceReading};
 pub use limits::{LimitHolder, LimitScope, LimitViolation, Limits};
@@ -67,10 +72,12 @@ pub use node::{
     AWAITS_ALLOCATION, ClusterView, Enforced, FabricPort, FoundGpu, Grant, Hardware, Inventory, NodeChange, NodeReason,
     NodeRecord, NodeRegistration, NodeView, PartitionChange, PartitionState, PartitionView, Topology, Unenforced,
 };
+pub use outage::{Outage, OutageKind};
 pub use payload::{
     Digest, Environment, Input, MAX_ENVIRONMENT_BYTES, MAX_SCRIPT_BYTES, Output, ProcessContext, Script, StoredScript,
     TaskProgram, Tasks, WindowSize,
 };
+pub use power::{NextState, Power, PowerConfig, Reboot, RebootRequest, Urgency};
 pub use principal::Principal;
 pub use priority::{
     Charge, Estimate, Factors, FairShare, JobPriority, PriorityConfig, PriorityPolicy, RuntimeHistory, Weights,

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::OutageKind;
 use crate::{
-    Capability, Gpus, IndexSet, JobId, Licence, Locality, Memory, Preemption, Reservation, StepKey, StepReport,
-    TimeLimit, Timestamp,
+    Capability, Equipment, Gpus, IndexSet, JobId, Licence, Locality, Memory, NodeLoad, Outage, Power, Preemption,
+    Reboot, RebootRequest, Reservation, StepKey, StepReport, TimeLimit, Timestamp, Urgency,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +45,25 @@ pub struct NodeRecord {
     /// The state has been restored, and the node has yet to say what it has run since the backup.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_ahead_of_record: bool,
+    /// The drain is only to empty the node for a reboot or to power it down, and ends with that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_drained_to_restart: bool,
+    #[serde(skip_serializing_if = "Power::is_on")]
+    pub power: Power,
+    /// An administrator has asked for the node to be powered down once it has no job.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_to_power_down: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reboot: Option<Reboot>,
+    /// The most that the node has had, since an administrator last accepted less.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub best_equipment: Option<Equipment>,
+    /// A GPU's fatal error since the last boot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_error: Option<String>,
+    /// The outage that it is in now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outage: Option<Outage>,
 }
 
 /// What a node's agent said when it last joined.
@@ -76,6 +96,30 @@ pub struct NodeRegistration {
 }
 
 impl NodeRecord {
+    /// The outage that begins `at` this time, if the node is out of service and has no job.
+    pub fn outage_from(&self, at: Timestamp) -> Option<Outage> {
+        let issued = self.reboot.as_ref().filter(|reboot| reboot.issued.is_some());
+        let (kind, reason, by) = if let Some(reboot) = issued {
+            let reason = reboot.request.reason.clone().unwrap_or("Reboot".into());
+            (OutageKind::Rebooting, reason, Some(reboot.by.clone()))
+        } else if let Some(down) = &self.down {
+            (OutageKind::Down, down.reason.clone(), down.by.clone())
+        } else if matches!(self.power, Power::PoweringDown { .. } | Power::Off) {
+            (OutageKind::PoweredDown, "Powered down".into(), None)
+        } else {
+            let drain = self.drain.as_ref()?;
+            (OutageKind::Drained, drain.reason.clone(), drain.by.clone())
+        };
+        Some(Outage {
+            node: self.name.clone(),
+            kind,
+            reason,
+            by,
+            start: at,
+            end: None,
+        })
+    }
+
     pub fn missing_capabilities(&self) -> &[Capability] {
         self.registration
             .as_ref()
@@ -173,11 +217,23 @@ pub struct NodeView {
     pub unenforced: Vec<(Enforced, Unenforced)>,
     /// The name of one that has it now, and whether that is for maintenance.
     pub reservation: Option<(String, bool)>,
+    #[serde(default)]
+    pub load: Option<NodeLoad>,
 }
 
 impl NodeView {
+    /// A node that is asleep is in service, since a job can wake it.
     pub fn is_in_service(&self) -> bool {
-        self.responding && self.record.down.is_none() && self.record.drain.is_none()
+        self.record.is_in_service(self.responding)
+    }
+
+    /// The limits for which the node is to make cgroups.
+    pub fn enforced(&self) -> Vec<Enforced> {
+        let is_enforced = |limit: &Enforced| {
+            self.unenforced.iter().all(|(other, _)| other != limit)
+                && (*limit != Enforced::Gpus || !self.gpus.is_empty())
+        };
+        Enforced::ALL.into_iter().filter(is_enforced).collect()
     }
 
     pub fn gpu_count(&self) -> u32 {
@@ -191,6 +247,10 @@ pub enum NodeChange {
     Down(String),
     Undrain,
     Resume,
+    Reboot(RebootRequest),
+    CancelReboot,
+    PowerDown(Urgency, Option<String>),
+    PowerUp,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -257,7 +317,7 @@ pub struct Inventory {
     /// Jobs, with their attempts, for which it has made scratch directories and of whose end it has not heard.
     #[serde(default)]
     pub hosted: Vec<(JobId, u32)>,
-    /// The check that the node fails, if there is one.
+    /// The check that the node fails, from an agent that makes no reports on its health.
     #[serde(default)]
     pub failed_check: Option<String>,
     /// For a restored server: the last step that each of those jobs had here, and a recent job id.
@@ -265,4 +325,7 @@ pub struct Inventory {
     pub last_steps: Vec<StepKey>,
     #[serde(default)]
     pub recent_job: JobId,
+    /// The agent will report on the node's health next, and the node is to take no job until it has.
+    #[serde(default)]
+    pub reports_health: bool,
 }

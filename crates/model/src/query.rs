@@ -64,6 +64,15 @@ impl Filter {
         }
     }
 
+    /// A configuring job is between waiting and running, so a filter with both of those has it too. That is how every
+    /// release asks for the live jobs, whether or not it knows the state.
+    fn has_state(&self, state: JobState) -> bool {
+        let has = |state| self.states.contains(&state);
+        self.states.is_empty()
+            || has(state)
+            || (state == JobState::Configuring && has(JobState::Pending) && has(JobState::Running))
+    }
+
     pub fn matches(&self, job: &Job) -> bool {
         self.matches_if_named(job) && (self.jobs.is_empty() || self.jobs.iter().any(|name| job.is_named_by(name)))
     }
@@ -75,7 +84,7 @@ impl Filter {
         }
         let request = &job.request;
         any(&self.uids, |&uid| uid == job.owner.uid)
-            && any(&self.states, |&state| state == job.state())
+            && self.has_state(job.state())
             && any(&self.gids, |&gid| gid == job.owner.gid)
             && any(&self.names, |name| *name == request.name)
             && any(&self.partitions, |name| {

@@ -77,6 +77,9 @@ pub struct JobSettings {
     pub cancel_if_hopeless: bool,
     pub nice: i32,
     pub requeue: bool,
+    /// The job goes on without a node that fails, unless its script is there.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outlives_nodes: bool,
     /// A step ends when the kernel kills any of its processes for want of memory.
     pub ends_on_oom: Option<bool>,
     pub warning: Option<WarningSignal>,

@@ -20,6 +20,8 @@ pub enum JobState {
     Requeued,
     OutOfMemory,
     Preempted,
+    /// The job has its nodes, and waits for them to come up or for the server's prolog. The first release lacks it.
+    Configuring,
 }
 
 impl JobState {

@@ -17,7 +17,7 @@ mod tls;
 
 pub use authority::{Authority, Credentials, JoinSecret, KeyRequest, Token, fingerprint};
 pub use gateway::Gateway;
-pub use network::{InProcessNetwork, Incoming, Network};
+pub use network::{InProcessNetwork, Incoming, Network, pause_after};
 pub use peer::Peer;
 pub use relay::Relay;
 pub use servers::{Servers, with_port};

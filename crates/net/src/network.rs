@@ -179,7 +179,7 @@ async fn accept(listener: TcpListener, acceptor: TlsAcceptor, handler: Handler) 
 }
 
 /// Accepting fails when descriptors run out, and trying again at once would only spin.
-pub(crate) async fn pause_after(error: io::Error) {
+pub async fn pause_after(error: io::Error) {
     tracing::warn!("cannot accept a connection: {error}");
     sleep(Duration::from_millis(100)).await;
 }

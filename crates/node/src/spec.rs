@@ -23,6 +23,10 @@ use crate::cgroup::Cgroups;
 /// Names a libpmix that is not where the system's loader looks.
 pub(crate) const PMIX_LIBRARY_VARIABLE: &str = "MUSTER_LIBPMIX";
 
+pub(crate) fn pmix_library() -> PathBuf {
+    std::env::var_os(PMIX_LIBRARY_VARIABLE).map_or("libpmix.so.2".into(), PathBuf::from)
+}
+
 /// The first message on a connection. An agent then sends `Control`s, and gets a `Report` at the end.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Greeting {

@@ -1,7 +1,7 @@
 //! What a command says first on its host's socket, and the replies that its [requests](crate::request) get.
 
 use bstr::BString;
-use muster_model::{Config, JobId, NewerSettings, PendingReason, Step, StepKey, Timestamp};
+use muster_model::{Config, JobId, PendingReason, Step, StepKey, Timestamp};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -80,11 +80,15 @@ pub struct StepCredential {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct About {
+    /// Only the keys that every release knows, since a command refuses any other.
     pub config: Config,
-    /// The keys that have been taken out of `config`, for the sake of older commands.
+    /// All of it, as TOML, if that is more.
     #[serde(default)]
-    pub newer_settings: NewerSettings,
+    pub whole_config: Option<String>,
     pub host: String,
     pub version: String,
     pub started: Timestamp,
+    /// The server reaches its database over a network, without encryption.
+    #[serde(default)]
+    pub is_database_exposed: bool,
 }

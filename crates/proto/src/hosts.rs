@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use bstr::BString;
 use muster_model::{
-    Capability, Control, Environment, Identity, Inventory, Job, JobId, NodeRegistration, StepKey, StepReport, TimeLimit,
+    Capability, Control, Environment, HealthReport, Identity, Inventory, Job, JobId, NodeRegistration, StepKey,
+    StepReport, TimeLimit,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::client::{SupervisorRequest, Ticket};
+use crate::health::CheckSettings;
 use crate::launch::Launch;
 use crate::relay::RelayedLaunch;
 
@@ -110,6 +112,9 @@ pub struct Welcome {
     pub unknown_steps: Vec<StepKey>,
     #[serde(default)]
     pub last_job: JobId,
+    /// What the agent is to check. None for a submit host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checks: Option<Box<CheckSettings>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -139,6 +144,10 @@ pub enum ToAgent {
         #[serde(default)]
         timeout_seconds: Option<u32>,
     },
+    /// Replaces those of the [`Welcome`], and has the agent check the node now.
+    Checks(Box<CheckSettings>),
+    /// A line of sh.
+    Reboot(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -151,4 +160,12 @@ pub enum FromAgent {
         attempt: u32,
         failure: Option<String>,
     },
+    Checked {
+        report: Box<HealthReport>,
+        /// The users that the node should know, if it knows none of them. They may have left the site.
+        unknown_users: Vec<u32>,
+    },
+    /// The host is going down in good order, and waits a while for its jobs to be stopped.
+    ShuttingDown,
+    RebootFailed(String),
 }

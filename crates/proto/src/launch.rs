@@ -34,6 +34,24 @@ impl Launch {
     }
 }
 
+/// What `muster pam` asks its node's agent. The answer is a `Result<(), String>`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LoginRequest {
+    pub uid: u32,
+    pub user: String,
+    /// The process that is to join the user's job, and that will start their shell. None only asks.
+    pub session: Option<i32>,
+}
+
+/// What lets a user log in to a node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum LoginRight {
+    Administrator,
+    /// The job that the session is to join, without its steps.
+    Job(Box<(Job, NodeSettings)>),
+    None,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Work {
     Script(Script),

@@ -6,6 +6,7 @@
 pub mod channel;
 pub mod client;
 pub mod frame;
+pub mod health;
 pub mod hosts;
 pub mod launch;
 pub mod listing;
@@ -15,7 +16,7 @@ pub mod tasks;
 mod weight;
 
 /// Raised when a change cannot be made by adding fields. A server speaks every earlier one too.
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 4;
 /// That of a command's [`Opening`](client::Opening). It is raised more seldom, since jobs run the new program's
 /// commands from the moment of an upgrade, while their host's daemon may still be the old one.
 pub const OPENING_PROTOCOL: u32 = 2;

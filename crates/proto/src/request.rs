@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use muster_model::{
     AccountTree, Action, ActionResult, Attempt, AuditEntry, ClusterView, Estimate, Exit, FairShare, Filter,
-    HistoryQuery, IdempotencyKey, Job, JobId, JobPriority, NodeChange, PartitionChange, Refusal, ReservationChange,
-    StepId, StepRequest, StoreLocation, Submission, Tasks, Timestamp,
+    HistoryQuery, IdempotencyKey, Job, JobId, JobPriority, NodeChange, Outage, PartitionChange, Refusal,
+    ReservationChange, StepId, StepRequest, StoreLocation, Submission, Tasks, Timestamp,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::client::{self, Page, StepCredential, Submitted};
+use crate::launch::LoginRight;
 use crate::listing::Entry;
 
 pub trait Request: Into<Message> {
@@ -45,7 +46,22 @@ pub struct Priorities(pub Filter);
 
 /// The audit log, from one time to another.
 #[derive(Debug, Serialize, Deserialize)]
+pub struct AuditLog(pub Timestamp, pub Timestamp);
+
+/// As [`AuditLog`], for the first release, without the entries that it could not read.
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Audit(pub Timestamp, pub Timestamp);
+
+/// The nodes' outages that overlap the time from one to the other, in the order of their starts.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Outages(pub Timestamp, pub Timestamp);
+
+/// Whether this user may log in to the node that asks. Only a node's root may ask.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Login {
+    pub uid: u32,
+    pub user: String,
+}
 
 /// Queues a job without a script, and then goes on as [`Attend`].
 #[derive(Debug, Serialize, Deserialize)]
@@ -96,7 +112,7 @@ pub struct Script(pub JobId);
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Act(pub Filter, pub Action);
 
-/// Drains or resumes nodes, or sets them down.
+/// Drains, resumes or reboots nodes, sets them down, or powers them down or up.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ChangeNodes(pub Vec<String>, pub NodeChange);
 
@@ -219,6 +235,9 @@ requests! {
         Estimates => Vec<Option<Estimate>>,
         Priorities => Page<(Job, JobPriority)>,
         Audit => Page<AuditEntry>,
+        AuditLog => Page<AuditEntry>,
+        Outages => Page<Outage>,
+        Login => LoginRight,
         Allocate => Vec<Job>,
         Attend => Vec<Job>,
         Release => (),
@@ -285,6 +304,9 @@ impl Message {
                 | Self::Estimates(_)
                 | Self::Priorities(_)
                 | Self::Audit(_)
+                | Self::AuditLog(_)
+                | Self::Outages(_)
+                | Self::Login(_)
                 | Self::AwaitEnd(_)
                 | Self::Admit(_)
                 | Self::Jobs(_)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use muster_host::site::Commands;
 use muster_net::names::Names;
 use muster_net::{Gateway, InProcessNetwork, Incoming, Network, Peer, Servers, framed};
 use muster_proto::frame;
@@ -81,14 +82,20 @@ impl Server {
     }
 
     /// Starts to serve this host's commands.
-    pub fn serve_commands(&self, socket: &Path) -> Result<()> {
+    pub fn serve_commands(self: &Arc<Self>, socket: &Path) -> Result<()> {
         let (to_self, to_agents) = self.gateway_networks.clone();
         Gateway::new(
             self.settings().host.clone(),
             Servers::new(to_self, Vec::new()).into(),
             to_agents,
         )
-        .listen(socket)
+        .listen(socket)?;
+        // The site's programs may give commands themselves.
+        tokio::spawn(self.clone().run_programs(Commands {
+            dir: self.settings().state_dir.join("bin"),
+            socket: socket.into(),
+        }));
+        Ok(())
     }
 
     pub async fn wait(&self) -> Result<Ending> {

@@ -1,7 +1,10 @@
 //! The `SLURM_*` variables of jobs, steps and tasks.
 
 use bstr::{BString, ByteSlice};
-use muster_model::{Environment, GpusPer, Job, Memory, Step, StepId, StepNode, Tasks, Timestamp, hostlist};
+use muster_model::{
+    Environment, Exit, GpusPer, Hook, IndexSet, Job, Memory, Step, StepId, StepNode, Tasks, Timestamp, hostlist,
+};
+use nix::sys::signal::Signal;
 
 use crate::file_pattern::Subject;
 use crate::values::dependency::{self, Detail};
@@ -336,10 +339,38 @@ pub fn point_at_cluster(environment: &mut Environment, commands: &[u8], socket: 
 }
 
 /// The variables for the site's prolog or epilog, on any of the job's nodes.
-pub fn for_hook(kind: &str, cluster: &str, job: &Job) -> Environment {
+pub fn for_node_hook(hook: Hook, cluster: &str, job: &Job) -> Environment {
+    for_hook(hook, "slurmd", cluster, job)
+}
+
+pub fn for_server_hook(hook: Hook, cluster: &str, job: &Job) -> Environment {
+    for_hook(hook, "slurmctld", cluster, job)
+}
+
+/// Adds the job's GPUs on one node. A hook is outside the job's cgroups, so these are the node's own numbers.
+pub fn show_gpus_to_hook(environment: &mut Environment, gpus: &IndexSet) {
+    if !gpus.is_empty() {
+        let numbers = BString::from(with_commas(&Vec::from_iter(gpus.iter())));
+        for name in ["SLURM_JOB_GPUS", CUDA_DEVICES, ROCR_DEVICES, "GPU_DEVICE_ORDINAL"] {
+            environment.insert(name.into(), numbers.clone());
+        }
+    }
+}
+
+/// An exit as wait(2) gives it.
+fn wait_status(exit: Exit) -> u32 {
+    match exit {
+        Exit::Code(code) => u32::from(code) << 8,
+        Exit::Signal(signal) => signal.into(),
+        Exit::OutOfMemory => Signal::SIGKILL as u32,
+    }
+}
+
+/// `daemon` is the one that would run it in Slurm.
+fn for_hook(hook: Hook, daemon: &str, cluster: &str, job: &Job) -> Environment {
     let mut variables = of_job(cluster, job, &[]);
     let mut environment = Environment::new();
-    variables.set("SCRIPT_CONTEXT", format!("{kind}_slurmd"));
+    variables.set("SCRIPT_CONTEXT", format!("{}_{daemon}", hook.name()));
     variables.set("UID", job.owner.uid);
     variables.set("JOB_GROUP", &job.owner.group);
     variables.set("JOB_WORK_DIR", &job.request.work_dir);
@@ -349,10 +380,11 @@ pub fn for_hook(kind: &str, cluster: &str, job: &Job) -> Environment {
         "JOB_CONSTRAINTS",
         job.request.shape.constraint.as_ref().map(|constraint| &constraint.text),
     );
-    variables.set_some(
-        "JOB_EXIT_CODE2",
-        (kind == "epilog").then(|| crate::fields::exit_code(job.exit)),
-    );
+    if hook == Hook::Epilog {
+        variables.set("JOB_EXIT_CODE", wait_status(job.exit));
+        variables.set("JOB_EXIT_CODE2", crate::fields::exit_code(job.exit));
+        variables.set("JOB_DERIVED_EC", wait_status(job.worst_step_exit));
+    }
     variables.put_into(&mut environment);
     environment
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use muster_model::{
-    Config, Enforced, Gpus, Hardware, Hosts, NodeConfig, PartitionConfig, PartitionState, Weights, WrittenTime,
-    hostlist,
+    Config, Enforced, Gpus, Hardware, HealthConfig, Hosts, NodeConfig, PartitionConfig, PartitionState, Weights,
+    WrittenTime, hostlist, is_pattern,
 };
 
 use crate::script::{Backslash, split_words};
@@ -34,6 +34,7 @@ pub struct Import {
     pub left_out: BTreeMap<String, BTreeSet<String>>,
     pub not_needed: BTreeSet<String>,
     preempts_by_partition: bool,
+    partitions_kept_on: Vec<String>,
     node_defaults: Settings,
     partition_defaults: Settings,
     node_sets: HashMap<String, Vec<String>>,
@@ -80,8 +81,10 @@ pub fn read(slurm_conf: &Path) -> Parsed<Import> {
     // Where Slurm's default is not Muster's.
     import.config.max_array_size = 1001;
     import.config.priority.weights = Weights::default();
+    import.config.health.program_seconds = 0;
     import.read_file(slurm_conf, 0, Import::take_line)?;
     import.settle_preemption();
+    import.settle_health_and_power();
     import.config.enforce.clear();
     let others: [(_, Take); 2] = [
         ("gres.conf", Import::take_devices),
@@ -168,6 +171,10 @@ impl Import {
                 self.preempts_by_partition = true;
                 return Ok(Vec::new());
             }
+            "suspendexcparts" => {
+                self.partitions_kept_on = list(&name);
+                return Ok(Vec::new());
+            }
             _ => return unused(settings, |key, value| cluster_setting(&mut self.config, key, value)),
         };
         settings.remove(0);
@@ -218,6 +225,48 @@ impl Import {
         for partition in &mut self.config.partitions {
             partition.preemptible =
                 (self.preempts_by_partition && partition.preemptible != Some(false)).then_some(true);
+        }
+    }
+
+    /// Slurm lets these settings stand without the programs that they are for.
+    fn settle_health_and_power(&mut self) {
+        let Config {
+            health,
+            power,
+            nodes,
+            partitions,
+            ..
+        } = &mut self.config;
+        if health.program.is_none() {
+            *health = HealthConfig::default();
+        }
+        for partition in partitions.iter_mut() {
+            partition.keep_on |= self.partitions_kept_on.contains(&partition.name);
+        }
+        if power.has_programs() {
+            // These are what Slurm takes an undescribed node to have.
+            for node in nodes.iter_mut().filter(|node| node.cloud) {
+                node.memory_mb.get_or_insert(1);
+                if node.hardware(Hardware::default()).cpus() == 0 {
+                    node.cpus = Some(1);
+                }
+            }
+            return;
+        }
+        let mut is_wanted = power.suspend_program.take().or(power.resume_program.take()).is_some();
+        is_wanted |= power.suspend_after_seconds.take().is_some();
+        for node in nodes {
+            is_wanted |= std::mem::take(&mut node.cloud);
+        }
+        for partition in partitions {
+            is_wanted |= partition.suspend_after_seconds.take().is_some();
+        }
+        if is_wanted {
+            let lost = "power saving, which needs the full paths of both SuspendProgram and ResumeProgram";
+            self.left_out
+                .entry("slurm.conf".into())
+                .or_default()
+                .insert(lost.into());
         }
     }
 
@@ -348,9 +397,25 @@ fn memory(text: &str) -> Parsed<u64> {
     if is(text, "UNLIMITED") { Ok(0) } else { megabytes(text) }
 }
 
+/// None is for ever.
+fn suspend_time(text: &str) -> Parsed<Option<u32>> {
+    let is_endless = ["INFINITE", "NONE", "-1"].iter().any(|word| is(text, word));
+    (!is_endless).then(|| number(text)).transpose()
+}
+
+/// Takes each `:COUNT` out of a list such as `a[1-9]:4,b`, and says whether there was any.
+fn without_counts(lists: &str) -> (String, bool) {
+    let mut pieces = lists.split(':');
+    let first = pieces.next().unwrap_or_default().to_owned();
+    let rest = pieces.map(|piece| piece.trim_start_matches(|c: char| c.is_ascii_digit()));
+    (first + &String::from_iter(rest), lists.contains(':'))
+}
+
 pub(crate) fn cluster_setting(config: &mut Config, key: &str, value: &str) -> Parsed<bool> {
     let weights = &mut config.priority.weights;
-    let is_one_program = value.starts_with('/') && !value.contains('*');
+    let is_path = value.starts_with('/');
+    let is_one_program = is_path && !is_pattern(value.as_ref());
+    let (health, power) = (&mut config.health, &mut config.power);
     match key {
         "clustername" => config.name = value.to_lowercase(),
         "firstjobid" => config.first_job_id = count(value)?,
@@ -377,8 +442,31 @@ pub(crate) fn cluster_setting(config: &mut Config, key: &str, value: &str) -> Pa
         "killwait" => config.kill_wait_seconds = number(value)?,
         "slurmdtimeout" if value != "0" => config.node_timeout_seconds = number(value)?,
         "minjobage" if value != "0" => config.ended_job_seconds = number(value)?,
-        "prolog" if is_one_program => config.prolog = Some(value.into()),
-        "epilog" if is_one_program => config.epilog = Some(value.into()),
+        // Slurm runs every one that is given.
+        "prolog" if is_path && config.prolog.is_none() => config.prolog = Some(value.into()),
+        "epilog" if is_path && config.epilog.is_none() => config.epilog = Some(value.into()),
+        "prologslurmctld" if is_path && config.server_prolog.is_none() => config.server_prolog = Some(value.into()),
+        "epilogslurmctld" if is_path && config.server_epilog.is_none() => config.server_epilog = Some(value.into()),
+        "healthcheckprogram" if is_path => health.program = Some(value.into()),
+        "healthcheckinterval" => health.program_seconds = number(value)?,
+        "healthchecknodestate" => {
+            let states = Vec::from_iter(list(value).into_iter().filter(|state| !is(state, "CYCLE")));
+            health.program_only_when_idle = !states.is_empty() && states.iter().all(|state| is(state, "IDLE"));
+            return Ok(health.program_only_when_idle || states.iter().all(|state| is(state, "ANY")));
+        }
+        "rebootprogram" => config.reboot_command = Some(value.into()),
+        "suspendprogram" if is_path => power.suspend_program = Some(value.into()),
+        "resumeprogram" if is_path => power.resume_program = Some(value.into()),
+        "resumefailprogram" if is_path => power.resume_fail_program = Some(value.into()),
+        "suspendtime" => power.suspend_after_seconds = suspend_time(value)?,
+        "suspendtimeout" => power.suspend_timeout_seconds = number(value)?,
+        "resumetimeout" => power.resume_timeout_seconds = count(value)?,
+        "suspendexcnodes" => {
+            // Where Slurm would keep only so many of a list on, all of it is kept on.
+            let (lists, has_counts) = without_counts(value);
+            power.keep_on = Some(Hosts::checked(hosts(&lists)?)?);
+            return Ok(!has_counts);
+        }
         "taskprolog" if is_one_program => config.task_prolog = Some(value.into()),
         "taskepilog" if is_one_program => config.task_epilog = Some(value.into()),
         // These are how Muster always behaves.
@@ -412,6 +500,7 @@ pub(crate) fn node_setting(node: &mut NodeConfig, key: &str, value: &str) -> Par
             return Ok(each.iter().all(Result::is_ok));
         }
         "boards" => return Ok(value == "1"),
+        "state" if is(value, "CLOUD") => node.cloud = true,
         "state" => return Ok(is(value, "UNKNOWN") || is(value, "IDLE")),
         _ => return Ok(false),
     }
@@ -458,6 +547,10 @@ pub(crate) fn partition_setting(
         "oversubscribe" if is(value, "EXCLUSIVE") => partition.whole_nodes = Some(true),
         "oversubscribe" => return Ok(is(value, "NO")),
         "preemptmode" if is(value, "OFF") => partition.preemptible = Some(false),
+        "suspendtime" => {
+            partition.suspend_after_seconds = suspend_time(value)?;
+            partition.keep_on = partition.suspend_after_seconds.is_none();
+        }
         "prioritytier" | "priority" => partition.priority_tier = Some(number(value)?),
         _ => return Ok(false),
     }

@@ -1,5 +1,8 @@
 //! `--json`. The members have the names and forms of Slurm's data parser v0.0.44, for those facts that Muster has.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use muster_model::{
     Exit, GpuUsage, GpusPer, Hardware, Job, Memory, NodeView, PartitionView, Sample, Step, StepNode, StepReport,
     TimeLimit, Timestamp, hostlist,
@@ -267,7 +270,28 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Value {
         "features": node.features, "active_features": node.features, "gres": nodes::generic_resources(node).show(&BLANKS),
         "gres_used": nodes::used_generic_resources(node).show(&BLANKS),
         "reason": remark(node).map_or("", |remark| &remark.reason),
+        "cpu_load": node.load.map_or(0, |load| load.hundredths),
+        "free_mem": number(node.load.map(|load| load.free_memory_mb)),
     })
+}
+
+/// What a resume program finds in `SLURM_RESUME_FILE`: the nodes to power up, and the jobs that wait for them.
+pub fn resume_file(nodes: &[String], jobs: &[Arc<Job>]) -> String {
+    let resumed = HashSet::<&str>::from_iter(nodes.iter().map(String::as_str));
+    let waiting = |job: &Arc<Job>| {
+        json!({
+            "job_id": job.id,
+            "nodes_alloc": hostlist::compress(job.nodes()),
+            "nodes_resume": hostlist::compress(job.nodes().filter(|node| resumed.contains(node))),
+            "partition": job.limits.partition,
+            "features": job.request.shape.constraint.as_ref().map(|constraint| &constraint.text),
+            "reservation": job.request.reservation,
+            "oversubscribe": if job.limits.exclusive { "NO" } else { "OK" },
+            "extra": null,
+        })
+    };
+    let all = hostlist::compress(nodes.iter().map(String::as_str));
+    json!({"all_nodes_resume": all, "jobs": Vec::from_iter(jobs.iter().map(waiting))}).to_string()
 }
 
 pub fn partition(partition: &PartitionView) -> Value {

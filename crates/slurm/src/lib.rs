@@ -13,6 +13,7 @@ pub mod import;
 pub mod json;
 pub mod mail;
 pub mod multi_prog;
+pub mod node_changes;
 pub mod options;
 pub mod records;
 pub mod reports;

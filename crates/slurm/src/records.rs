@@ -1,13 +1,14 @@
 //! What `scontrol show` prints: records of `Key=Value` words, a few to a line.
 
 use muster_model::{
-    Config, Enforced, FabricPort, GpusPer, Licence, Memory, NodeAllocation, NodeRegistration, NodeView, PartitionView,
-    Timestamp, Unenforced, hostlist,
+    Config, Enforced, FabricPort, GpusPer, Hosts, Licence, Memory, NodeAllocation, NodeRegistration, NodeView,
+    PartitionView, Timestamp, USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS, Unenforced, hostlist,
 };
 
 use crate::fields::jobs::{self, Row, gpu_count};
 use crate::fields::nodes::{self, remark};
 use crate::fields::{Style, Units, Value};
+use crate::node_changes::NEXT_STATES;
 use crate::values::{MAIL_TYPES, PREEMPT_MODES, dates, ids, name_of, states};
 use crate::{SLURM_VERSION, printable, wording};
 
@@ -266,9 +267,16 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
     } else {
         format!("cpu={},mem={}", node.used_cpus, size(node.used_memory_mb))
     };
+    let load = node
+        .load
+        .map_or("N/A".into(), |load| nodes::show_load(load.hundredths.into()));
+    let free = node.load.map_or("N/A".into(), |load| load.free_memory_mb.to_string());
     let mut lines = vec![
         format!("NodeName={name} CoresPerSocket={}", hardware.cores_per_socket),
-        format!("CPUAlloc={} CPUEfctv={cpus} CPUTot={cpus} CPULoad=N/A", node.used_cpus),
+        format!(
+            "CPUAlloc={} CPUEfctv={cpus} CPUTot={cpus} CPULoad={load}",
+            node.used_cpus
+        ),
         format!("AvailableFeatures={features}"),
         format!("ActiveFeatures={features}"),
         format!("Gres={}", nodes::generic_resources(node).show(&STYLE)),
@@ -280,7 +288,7 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
                 .map_or("N/A", |registration| &registration.version)
         ),
         format!(
-            "RealMemory={} AllocMem={} FreeMem=N/A Sockets={} Boards=1",
+            "RealMemory={} AllocMem={} FreeMem={free} Sockets={} Boards=1",
             hardware.memory_mb, node.used_memory_mb, hardware.sockets
         ),
         format!(
@@ -290,11 +298,7 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
             hardware.disk_mb
         ),
         format!("Partitions={}", partitions.join(",")),
-        format!(
-            "CfgTRES=cpu={cpus},mem={},billing={cpus}{}",
-            size(hardware.memory_mb),
-            gpu_count(node.gpu_count())
-        ),
+        format!("CfgTRES={}", nodes::configured_resources(node)),
         format!("AllocTRES={used}{}", gpu_count(node.used_gpus.len())),
     ];
     lines.extend(
@@ -302,6 +306,8 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
             .iter()
             .map(|(name, _)| format!("ReservationName={name}")),
     );
+    let next_state = node.record.reboot.as_ref().and_then(|reboot| reboot.request.next_state);
+    lines.extend(next_state.map(|state| format!("NextState={}", name_of(&state, &NEXT_STATES))));
     lines.extend(remark(node).map(|remark| {
         format!(
             "Reason={} [{}@{}]",
@@ -392,13 +398,26 @@ pub fn config(config: &Config, host: &str, version: &str, started: Timestamp) ->
         |path: &Option<std::path::PathBuf>| path.as_ref().map_or("(null)".into(), |path| path.display().to_string());
     let memory = |megabytes: Option<u64>| megabytes.map_or("UNLIMITED".into(), |megabytes| megabytes.to_string());
     let weights = config.priority.weights;
+    let Config { health, power, .. } = config;
+    let seconds = |seconds: u32| format!("{seconds} sec");
+    let text = |text: Option<String>| text.unwrap_or("(null)".into());
     let settings = [
         ("BOOT_TIME", dates::iso(started)),
         ("ClusterName", config.name.clone()),
         ("DefMemPerCPU", memory(config.default_memory_per_cpu_mb)),
         ("DefMemPerNode", memory(config.default_memory_per_node_mb)),
         ("Epilog", path(&config.epilog)),
+        ("EpilogSlurmctld", path(&config.server_epilog)),
         ("FirstJobId", config.first_job_id.to_string()),
+        (
+            "HealthCheckInterval",
+            seconds(health.program.as_ref().map_or(0, |_| health.program_seconds)),
+        ),
+        (
+            "HealthCheckNodeState",
+            if health.program_only_when_idle { "IDLE" } else { "ANY" }.into(),
+        ),
+        ("HealthCheckProgram", path(&health.program)),
         ("KillWait", format!("{} sec", config.kill_wait_seconds)),
         ("MaxArraySize", config.max_array_size.to_string()),
         ("MaxMemPerCPU", memory(config.max_memory_per_cpu_mb)),
@@ -418,6 +437,18 @@ pub fn config(config: &Config, host: &str, version: &str, started: Timestamp) ->
         ("PriorityWeightPartition", weights.partition.to_string()),
         ("PriorityWeightQOS", weights.qos.to_string()),
         ("Prolog", path(&config.prolog)),
+        (
+            "PrologEpilogTimeout",
+            config
+                .prolog_epilog_timeout_seconds
+                .unwrap_or(USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS)
+                .to_string(),
+        ),
+        ("PrologSlurmctld", path(&config.server_prolog)),
+        ("RebootProgram", text(config.reboot_command.clone())),
+        ("ResumeFailProgram", path(&power.resume_fail_program)),
+        ("ResumeProgram", path(&power.resume_program)),
+        ("ResumeTimeout", seconds(power.resume_timeout_seconds)),
         ("SchedulerType", "sched/backfill".into()),
         ("SelectType", "select/cons_tres".into()),
         ("SelectTypeParameters", "CR_CPU_MEMORY".into()),
@@ -425,6 +456,13 @@ pub fn config(config: &Config, host: &str, version: &str, started: Timestamp) ->
         ("SlurmctldHost[0]", host.into()),
         ("SlurmctldPort", config.port.to_string()),
         ("SlurmdTimeout", format!("{} sec", config.node_timeout_seconds)),
+        ("SuspendExcNodes", text(power.keep_on.as_ref().map(Hosts::to_string))),
+        ("SuspendProgram", path(&power.suspend_program)),
+        (
+            "SuspendTime",
+            power.suspend_after_seconds.map_or("INFINITE".into(), seconds),
+        ),
+        ("SuspendTimeout", seconds(power.suspend_timeout_seconds)),
         ("TaskEpilog", path(&config.task_epilog)),
         ("TaskProlog", path(&config.task_prolog)),
     ];

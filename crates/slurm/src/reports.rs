@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use muster_model::{AccountTree, ClusterView, Job, NodeView, ROOT, Timestamp, Tres, gpus_of_kind};
+use muster_model::{AccountTree, ClusterView, Job, NodeView, Outage, OutageKind, ROOT, Timestamp, Tres, gpus_of_kind};
 
 use crate::accounts::in_tree_order;
 use crate::fields::{Field, Value};
-use crate::update::keyword;
 use crate::values::dates::{self, Looking};
 use crate::values::limits::{resource, resource_name};
-use crate::values::{Parsed, count, list};
+use crate::values::{Parsed, count, keyword, list};
 
 pub const COMMANDS: &str = "
 Reports:
@@ -90,9 +89,11 @@ pub struct Row {
     cluster: String,
     account: String,
     user: String,
-    resource: String,
+    resource: Tres,
     /// In seconds of one of the resource, by the size of job.
     used: [u64; 5],
+    down: u64,
+    powered_down: u64,
     available: u64,
     unit: Unit,
 }
@@ -127,10 +128,14 @@ pub const TABLE: &[Field<Getter>] = &[
     Field::accounted("Account,Accounts", 15, |r| r.account.as_str().into()),
     Field::accounted("Login", 9, |r| r.user.as_str().into()),
     Field::accounted("Proper Name,Proper", 15, |r| Value::or_null(r.proper_name())),
-    Field::accounted("TRES Name,TresName", 14, |r| r.resource.as_str().into()),
+    Field::accounted("TRES Name,TresName", 14, |r| {
+        resource_name(&r.resource).unwrap_or_default().into()
+    }),
     Field::accounted("Used", 8, |r| r.time(r.total())),
     Field::accounted("Allocated", 9, |r| r.time(r.total())),
-    Field::accounted("Idle", 8, |r| r.time(r.available.saturating_sub(r.total()))),
+    Field::accounted("Idle", 8, |r| {
+        r.time(r.available.saturating_sub(r.total() + r.down + r.powered_down))
+    }),
     Field::accounted("Reported", 8, |r| r.time(r.available)),
     Field::accounted("0-49 CPUs,Size1", 13, |r| r.time(r.used[0])),
     Field::accounted("50-249 CPUs,Size2", 13, |r| r.time(r.used[1])),
@@ -138,9 +143,9 @@ pub const TABLE: &[Field<Getter>] = &[
     Field::accounted("500-999 CPUs,Size4", 13, |r| r.time(r.used[3])),
     Field::accounted(">= 1000 CPUs,Size5", 13, |r| r.time(r.used[4])),
     Field::accounted("% of cluster,Part", 12, |r| r.percent(r.total()).into()),
+    Field::accounted("Down", 8, |r| r.time(r.down)),
+    Field::accounted("PLND Down,PlannedDown", 9, |r| r.time(r.powered_down)),
     // Muster does not measure the rest.
-    Field::accounted("Down", 8, |_| Value::BLANK),
-    Field::accounted("PLND Down,PlannedDown", 9, |_| Value::BLANK),
     Field::accounted("Planned,Reserved", 8, |_| Value::BLANK),
     Field::accounted("Energy", 8, |_| Value::BLANK),
 ];
@@ -264,12 +269,36 @@ impl Report {
             .collect()
     }
 
+    pub fn shows_outages(&self) -> bool {
+        self.kind == Kind::Utilization
+    }
+
+    /// A node counts for what it has now, as it does in the time that is reported.
+    pub fn add_outages(&self, rows: &mut [Row], outages: &[Outage], cluster: &ClusterView) {
+        let nodes = BTreeMap::from_iter(cluster.nodes.iter().map(|node| (&node.record.name, node)));
+        for outage in outages {
+            let Some(node) = nodes.get(&outage.node) else { continue };
+            let end = outage.end.unwrap_or(self.to).min(self.to);
+            let seconds = (end.seconds() - outage.start.max(self.from).seconds()).max(0) as u64;
+            for row in rows.iter_mut() {
+                let lost = node_capacity(&row.resource, node) * seconds;
+                if outage.kind == OutageKind::PoweredDown {
+                    row.powered_down += lost;
+                } else {
+                    row.down += lost;
+                }
+            }
+        }
+    }
+
     fn rows_of(&self, resource: &Tres, jobs: &[Job], directory: &AccountTree, cluster: &ClusterView) -> Vec<Row> {
         let blank = Row {
             cluster: cluster.name.clone(),
             account: String::new(),
             user: String::new(),
-            resource: resource_name(resource).unwrap_or_default(),
+            resource: resource.clone(),
+            down: 0,
+            powered_down: 0,
             used: [0; 5],
             available: capacity(resource, cluster) * self.to.since(self.from).as_secs(),
             unit: self.unit,
@@ -346,9 +375,8 @@ impl Report {
     }
 }
 
-/// How much of a resource the cluster has now.
-fn capacity(resource: &Tres, cluster: &ClusterView) -> u64 {
-    let of_node = |node: &NodeView| match resource {
+fn node_capacity(resource: &Tres, node: &NodeView) -> u64 {
+    match resource {
         Tres::Cpus => node.hardware.cpus().into(),
         Tres::MemoryMb => node.hardware.memory_mb,
         Tres::Nodes => 1,
@@ -360,7 +388,11 @@ fn capacity(resource: &Tres, cluster: &ClusterView) -> u64 {
             .map(|resource| resource.1)
             .sum(),
         _ => 0,
-    };
+    }
+}
+
+/// How much of a resource the cluster has now.
+fn capacity(resource: &Tres, cluster: &ClusterView) -> u64 {
     let seats = cluster
         .licences
         .iter()
@@ -368,7 +400,7 @@ fn capacity(resource: &Tres, cluster: &ClusterView) -> u64 {
     cluster
         .nodes
         .iter()
-        .map(of_node)
+        .map(|node| node_capacity(resource, node))
         .chain(seats.map(|licence| licence.total.into()))
         .sum()
 }

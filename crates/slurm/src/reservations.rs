@@ -3,8 +3,8 @@
 use muster_model::{ClockTime, ClusterView, NodeView, Reservation, Timestamp, hostlist};
 
 use crate::records::Record;
-use crate::update::keyword;
 use crate::values::dates::{self, Looking};
+use crate::values::keyword;
 use crate::values::{Parsed, count, hosts, list, optional, time_limit};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

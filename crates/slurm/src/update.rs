@@ -2,10 +2,11 @@
 
 use muster_model::{Action, Change, JobRef, NodeChange, PartitionChange, hostlist};
 
+use crate::node_changes;
 use crate::values::dates::{self, Looking};
 use crate::values::{
-    Parsed, constraint, count, dependency, hosts, ids, list, mail_types, memory_per_cpu, memory_per_node, node_count,
-    number, one_of, optional, states, time_limit, yes_or_no,
+    Parsed, constraint, count, dependency, hosts, ids, keyword, list, mail_types, memory_per_cpu, memory_per_node,
+    node_count, number, one_of, optional, states, time_limit, yes_or_no,
 };
 
 pub const COMMANDS: &str = "
@@ -16,6 +17,9 @@ Commands:
   hold|uhold|release|requeue|requeuehold|suspend|resume JOBS
   update JobId=JOB KEY=VALUE...
   update NodeName=HOSTS State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
+  update NodeName=HOSTS State=POWER_DOWN|POWER_DOWN_ASAP|POWER_DOWN_FORCE|POWER_UP [Reason=TEXT]
+  reboot [ASAP] [NextState=RESUME|DOWN] [Reason=TEXT] HOSTS|ALL
+  cancel_reboot HOSTS
   update PartitionName=NAME KEY=VALUE...
   create reservation [ReservationName=NAME] StartTime=TIME Duration=TIME|EndTime=TIME Nodes=HOSTS|ALL|NodeCnt=N
       Users=NAMES|Accounts=NAMES [PartitionName=NAME] [Flags=MAINT,IGNORE_JOBS,OVERLAP,DAILY,WEEKLY]
@@ -115,30 +119,6 @@ const PARTITION_KEYS: &[(&str, Setter)] = &[
     }),
 ];
 
-/// A whole name in either case, or the start of just one.
-pub fn keyword<T: Copy>(word: &str, choices: &[(&str, T)]) -> Parsed<T> {
-    let word = word.to_ascii_lowercase();
-    let matching = |test: fn(&str, &str) -> bool| {
-        choices
-            .iter()
-            .filter(|(names, _)| names.split(' ').any(|name| test(&name.to_ascii_lowercase(), &word)))
-            .collect::<Vec<_>>()
-    };
-    match (
-        matching(|name, word| name == word).as_slice(),
-        matching(|name, word| name.starts_with(word)).as_slice(),
-    ) {
-        ([(_, choice)], _) | (_, [(_, choice)]) => Ok(*choice),
-        _ => {
-            let names: Vec<_> = choices
-                .iter()
-                .filter_map(|(names, _)| names.split(' ').next())
-                .collect();
-            Err(format!("{word:?} is not one of {}", names.join(", ")))
-        }
-    }
-}
-
 #[derive(Clone, Copy)]
 enum Subject {
     Job,
@@ -198,7 +178,7 @@ pub fn parse(words: &[String]) -> Parsed<Update> {
                 changes.map(Action::Change).into_iter().chain(holds).collect(),
             ))
         }
-        Subject::Node => Ok(Update::Nodes(hosts(&name)?, node_change(&pairs)?)),
+        Subject::Node => Ok(Update::Nodes(hosts(&name)?, node_changes::update(&pairs)?)),
         Subject::Partition => {
             let mut change = PartitionChange::default();
             for (key, value) in &pairs {
@@ -208,36 +188,6 @@ pub fn parse(words: &[String]) -> Parsed<Update> {
             }
             Ok(Update::Partition(name, change))
         }
-    }
-}
-
-fn node_change(pairs: &[(&str, String)]) -> Parsed<NodeChange> {
-    let mut values = [""; 2];
-    for (key, value) in pairs {
-        values[keyword(key, &[("State", 0), ("Reason", 1)])?] = value;
-    }
-    let [state, reason] = values;
-    let drain = NodeChange::Drain(reason.into());
-    let down = NodeChange::Down(reason.into());
-    let states = [
-        ("DRAIN", drain),
-        ("DOWN", down),
-        ("RESUME", NodeChange::Resume),
-        ("IDLE", NodeChange::Resume),
-        ("UNDRAIN", NodeChange::Undrain),
-    ];
-    match one_of(state, &states).map_err(|why| format!("the State {why}"))? {
-        NodeChange::Drain(_) | NodeChange::Down(_) if reason.is_empty() => Err("say why, with Reason=TEXT".into()),
-        change => Ok(change),
-    }
-}
-
-pub(crate) fn show_node_change(change: &NodeChange) -> String {
-    match change {
-        NodeChange::Drain(reason) => format!("State=DRAIN Reason={reason}"),
-        NodeChange::Down(reason) => format!("State=DOWN Reason={reason}"),
-        NodeChange::Undrain => "State=UNDRAIN".into(),
-        NodeChange::Resume => "State=RESUME".into(),
     }
 }
 

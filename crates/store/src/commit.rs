@@ -114,6 +114,15 @@ impl Store {
         for entry in &commit.changes.audit {
             changes.push(sql!(AUDIT, entry.at.0, encode(entry)?));
         }
+        for outage in &commit.changes.outages {
+            let ended = outage.end.unwrap_or(outage.start);
+            changes.push(sql!(
+                "INSERT INTO outages VALUES (?1, ?2, ?3)",
+                outage.start.0,
+                ended.0,
+                encode(outage)?
+            ));
+        }
         changes.extend(
             commit
                 .secrets

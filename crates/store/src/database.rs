@@ -21,6 +21,11 @@ pub(crate) trait Database: Send {
 
     fn dialect(&self) -> &'static Dialect;
 
+    /// Whether the connection crosses a network without encryption.
+    fn is_exposed(&self) -> bool {
+        false
+    }
+
     /// Says on whose behalf this connection may hold locks.
     fn serve_epoch(&self, _epoch: u64) -> Result<()> {
         Ok(())

@@ -26,12 +26,14 @@ const MIGRATIONS: &[&str] = &[
     "CREATE TABLE receipts (uid INTEGER, retry_key INTEGER, round INTEGER, at INTEGER NOT NULL, body BLOB NOT NULL,
          PRIMARY KEY (uid, retry_key, round)) WITHOUT ROWID;
      CREATE INDEX receipts_by_age ON receipts (at);",
+    "CREATE TABLE outages (began INTEGER NOT NULL, ended INTEGER NOT NULL, body BLOB NOT NULL);
+     CREATE INDEX outages_by_end ON outages (ended);",
 ];
 
 pub const FORMAT: usize = MIGRATIONS.len();
 
 /// The tables that a copy has. It has no `servers`, since it may be used on other hosts.
-pub(crate) const TABLES: [&str; 10] = [
+pub(crate) const TABLES: [&str; 11] = [
     "events",
     "jobs",
     "blobs",
@@ -42,6 +44,7 @@ pub(crate) const TABLES: [&str; 10] = [
     "leader",
     "secrets",
     "receipts",
+    "outages",
 ];
 
 impl Store {

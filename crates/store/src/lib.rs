@@ -95,7 +95,7 @@ impl Store {
     pub fn open(location: &StoreLocation) -> Result<Self> {
         let store = match location {
             StoreLocation::File(path) => Self::on(Sqlite::open(path)?),
-            StoreLocation::Postgres(url) => Self::on(Postgres::connect(url)?),
+            StoreLocation::Postgres(url) => Self::on(Postgres::connect_checked(url)?),
         };
         if store.known_format()? == 0 || !location.is_shared() {
             store.upgrade()?;
@@ -115,6 +115,11 @@ impl Store {
     pub fn in_memory() -> Result<Self> {
         let store = Self::on(Sqlite::in_memory()?);
         store.upgrade().map(|()| store)
+    }
+
+    /// Whether the connection crosses a network without encryption.
+    pub fn is_exposed(&self) -> bool {
+        self.db.is_exposed()
     }
 
     /// Moves what is in SQLite's write-ahead log into the database's own file.

@@ -31,6 +31,10 @@ impl Store {
         self.write(changes).map(|()| ids.len())
     }
 
+    pub fn purge_outages(&self, ended_before: Timestamp) -> Result<()> {
+        self.write(vec![sql!("DELETE FROM outages WHERE ended < ?1", ended_before.0)])
+    }
+
     /// Only a blob's last job is noted, which keeps a submission cheap. Once that job has gone, any that still has the
     /// blob is an older one that has outlasted it, and those are few enough to read.
     pub fn unused_blobs(&self) -> Result<Vec<UnusedBlob>> {

@@ -7,8 +7,8 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 
 use muster_model::{
-    Attempt, AuditEntry, Dependency, DependencyTarget, Digest, Fact, IdempotencyKey, Interner, Job, JobId, Script,
-    Snapshot, StepId, StoredScript, Tasks, Timestamp, replay,
+    Attempt, AuditEntry, Dependency, DependencyTarget, Digest, Fact, IdempotencyKey, Interner, Job, JobId, Outage,
+    Script, Snapshot, StepId, StoredScript, Tasks, Timestamp, replay,
 };
 use serde::de::DeserializeOwned;
 
@@ -74,6 +74,12 @@ impl Store {
             ),
             |row| row.body(0),
         )
+    }
+
+    /// The outages that have ended, and that overlap this time.
+    pub fn outages(&self, from: Timestamp, to: Timestamp) -> Result<Vec<Outage>> {
+        const OVERLAPPING: &str = "SELECT body FROM outages WHERE ended >= ?1 AND began <= ?2 ORDER BY began, ended";
+        self.all(sql!(OVERLAPPING, from.0, to.0), |row| row.body(0))
     }
 
     /// A job, with the rest of its array or heterogeneous job.

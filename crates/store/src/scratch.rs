@@ -49,20 +49,38 @@ impl ScratchPostgres {
         self.run("pg_ctl", &["start", "--wait", "--log=log", "-o", &options])
     }
 
+    /// Restarts it on a port of the loopback address, with these further options.
+    #[cfg(test)]
+    pub(crate) fn listen_on(&self, port: u16, options: &str) -> io::Result<()> {
+        self.crash()?;
+        let options = format!("-h 127.0.0.1 -p {port} -k {} {options}", self.dir().display());
+        self.run("pg_ctl", &["start", "--wait", "--log=log", "-o", &options])
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
     pub fn crash(&self) -> io::Result<()> {
         self.run("pg_ctl", &["stop", "--wait", "--mode=immediate"])
     }
 
-    fn run(&self, program: &str, arguments: &[&str]) -> io::Result<()> {
-        let mut command = Command::new(programs().join(program));
+    /// A program that runs as the server does, in its directory.
+    pub(crate) fn command(&self, program: &str) -> Command {
+        let own = programs().join(program);
+        let mut command = Command::new(if own.exists() { own } else { program.into() });
         command
-            .args(arguments)
-            .env("PGDATA", self.dir.path().join("data"))
-            .current_dir(self.dir.path());
+            .env("PGDATA", self.dir().join("data"))
+            .env("HOME", self.dir())
+            .current_dir(self.dir());
         if let Some(user) = &self.stand_in {
             command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
         }
-        let output = command.output()?;
+        command
+    }
+
+    pub(crate) fn run(&self, program: &str, arguments: &[&str]) -> io::Result<()> {
+        let output = self.command(program).args(arguments).output()?;
         if output.status.success() {
             Ok(())
         } else {

@@ -78,17 +78,19 @@ impl Cause {
 
 /// Why a node is not in service.
 pub(crate) fn outage(node: &NodeView) -> &str {
-    node.record
-        .down
-        .as_ref()
-        .or(node.record.drain.as_ref())
-        .map_or("it does not respond", |remark| &remark.reason)
+    let record = &node.record;
+    match record.down.as_ref().or(record.drain.as_ref()) {
+        Some(remark) => &remark.reason,
+        None if record.is_rebooting() => "it is rebooting",
+        None if !record.power.is_on() => "it is powering down",
+        None => "it does not respond",
+    }
 }
 
 /// Of an array's tasks or a job's components, the one that most needs explaining.
 pub fn most_telling(attempts: &[Attempt]) -> Option<&Attempt> {
     attempts.iter().min_by_key(|Attempt { job, steps }| match job.state() {
-        JobState::Pending => 2,
+        JobState::Pending | JobState::Configuring => 2,
         JobState::Running | JobState::Suspended | JobState::Completing => 3,
         JobState::Cancelled => 4,
         JobState::Completed if steps.iter().all(|step| step.state() == JobState::Completed) => 5,
@@ -105,6 +107,7 @@ pub fn explain(facts: &Facts) -> Answer {
     } else {
         Vec::from_iter(ended::cause_of(facts, &used))
     };
+    causes.extend(configuring(facts));
     causes.extend(lingering(job));
     if matches!(job.state(), JobState::Running | JobState::Completed | JobState::Timeout) {
         causes.extend(slow::cause_of(facts, &used));
@@ -162,6 +165,35 @@ pub fn explain(facts: &Facts) -> Answer {
     answer
 }
 
+fn configuring(facts: &Facts) -> Option<Cause> {
+    let job = facts.job();
+    let run = job.run.as_ref().filter(|_| job.is_configuring())?;
+    let nodes = facts.view.iter().flat_map(|view| &view.nodes);
+    let unready = nodes.filter(|node| !(node.responding && node.record.power.is_on()));
+    let unready = Vec::from_iter(
+        unready
+            .map(|node| &node.record.name)
+            .filter(|name| job.allocation_on(name).is_some()),
+    );
+    let summary = if run.server_hook().is_some() && unready.is_empty() {
+        "waits for the site's prolog on the server".into()
+    } else {
+        format!("waits for {} to be powered up", words::hosts(unready))
+    };
+    let told = format!(
+        "It has waited for {}, which does not count against its time limit.",
+        words::duration(job.elapsed_seconds(facts.now))
+    );
+    Some(
+        cause(
+            "configuring",
+            summary,
+            "Wait. If that takes too long, the job goes back to the queue.",
+        )
+        .with([told]),
+    )
+}
+
 fn lingering(job: &Job) -> Option<Cause> {
     let run = job.run.as_ref().filter(|_| job.state() == JobState::Completing)?;
     let busy = BTreeSet::from_iter(
@@ -170,7 +202,9 @@ fn lingering(job: &Job) -> Option<Cause> {
             .flat_map(Step::live_parts)
             .map(|part| part.node.as_str()),
     );
-    let summary = if busy.is_empty() {
+    let summary = if busy.is_empty() && run.awaited_epilogs.is_empty() {
+        "waits for the site's epilog on the server".into()
+    } else if busy.is_empty() {
         format!(
             "waits for the site's epilog on {}",
             words::hosts(run.awaited_epilogs.iter().map(String::as_str))

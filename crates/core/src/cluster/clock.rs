@@ -13,6 +13,7 @@ impl Cluster {
             .plus_ms(by_ms)
             .min(self.now.plus_seconds(RESTART_GRACE_SECONDS));
         self.nodes.move_silences(by_ms);
+        self.move_node_deadlines(by_ms);
         self.paused_until = self.paused_until.map(|until| until.plus_ms(by_ms));
         self.awaits_nodes_until = self.awaits_nodes_until.map(|until| until.plus_ms(by_ms));
         self.scheduler.drop_backfill_reservations();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use muster_model::{Control, IndexSet, Job, JobId, MailType, StepId, StepKey};
+use muster_model::{Control, Hook, IndexSet, Job, JobId, MailType, StepId, StepKey};
 
 /// Something to be done outside. Those for a node are made again when it rejoins, so they may be lost or repeated.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +35,22 @@ pub enum Effect {
         attempt: u32,
         failed: bool,
     },
+    /// The site's prolog or epilog is to run on the server.
+    ServerHook {
+        hook: Hook,
+        job: Arc<Job>,
+    },
+    CancelServerProlog(JobId),
+    /// The node is to check itself afresh.
+    Recheck(String),
+    Reboot(String),
+    PowerDown(Vec<String>),
+    /// `jobs` are those that wait for the nodes.
+    PowerUp {
+        nodes: Vec<String>,
+        jobs: Vec<Arc<Job>>,
+    },
+    PowerUpFailed(Vec<String>),
     /// `failed_tasks` is set when the message is about a whole array.
     Mail {
         job: Arc<Job>,

@@ -21,6 +21,7 @@ impl Cluster {
                 Fact::Node(record) => {
                     let index = cluster.nodes.find_or_add(&record.name, now);
                     cluster.nodes.all[index].record = *record;
+                    cluster.nodes.restart_silence(index, now);
                 }
                 Fact::Partitions(kept) => partitions = kept,
                 Fact::Directory(kept) => cluster.account_tree = kept.into(),
@@ -55,6 +56,8 @@ impl Cluster {
         for index in 0..cluster.nodes.all.len() {
             cluster.nodes.forget_grant(index);
         }
+        cluster.repeat_power_orders();
+        cluster.repeat_server_hooks();
         cluster.restore();
         cluster.find_trusted_nodes();
         cluster.review_everything();

@@ -31,7 +31,9 @@ pub use self::effect::Effect;
 pub use self::jobs::recovery::AdoptableStep;
 use self::nodes::faults::FaultEvidence;
 use self::nodes::licences::LicenceUse;
+use self::nodes::power::PowerOrders;
 use self::nodes::reservations::ReservedNodes;
+use self::nodes::suspects::SuspectEvidence;
 pub use self::nodes::trust::ServerHosts;
 use self::nodes::trust::TrustedHosts;
 use self::sched::Scheduler;
@@ -94,6 +96,7 @@ pub struct Cluster {
     awaits_nodes_until: Option<Timestamp>,
     trust: TrustedHosts,
     fault_evidence: FaultEvidence,
+    suspects: SuspectEvidence,
     /// The nodes whose agents lack some capability.
     outdated_nodes: BTreeSet<NodeIndex>,
     /// Jobs that have left memory, for as long as others wait for them.
@@ -125,6 +128,7 @@ pub struct Cluster {
     /// This round's facts and audit entries. Its events are in `jobs`.
     changes: Changes,
     effects: Vec<Effect>,
+    power_orders: PowerOrders,
 }
 
 impl Cluster {

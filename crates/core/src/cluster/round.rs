@@ -18,6 +18,7 @@ impl Cluster {
         self.awaits_nodes_until.take_if(|until| *until <= self.now);
         self.end_reservations();
         self.give_up_silent_nodes();
+        self.nodes.ring_alarms(self.now);
         if self.paused_until.take_if(|until| *until <= self.now).is_some() {
             self.scheduler.request_pass();
         }
@@ -34,8 +35,12 @@ impl Cluster {
     pub fn finish_round(&mut self) -> (Changes, Vec<Effect>) {
         self.nodes.regroup_if_changed(&self.config);
         let mut work_left = WORK_PER_ROUND;
+        // A node that is due for a reboot is not to get another job first.
+        self.tend_nodes();
         self.review_waiting_jobs(&mut work_left);
         self.run_scheduler(&mut work_left);
+        self.tend_nodes();
+        self.issue_power_orders();
         self.past.retain(|&id, _| self.dependents.is_awaited(id));
         self.changes.records = self.jobs.take_uncommitted();
         (std::mem::take(&mut self.changes), std::mem::take(&mut self.effects))
@@ -61,6 +66,7 @@ impl Cluster {
         let node_timeout = self.nodes.longest_silence().map(|(since, _)| self.node_timeout(since));
         let deadlines = [
             self.alarms.next(),
+            self.nodes.next_alarm(),
             self.has_backlog().then_some(self.now),
             self.paused_until,
             self.awaits_nodes_until,

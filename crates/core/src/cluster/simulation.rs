@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use muster_model::{
-    Config, Estimate, Event, EventRecord, Exit, Job, JobId, Outcome, StepReport, StopReason, Timestamp, hostlist,
+    Config, Estimate, Event, EventRecord, Exit, Hook, Job, JobId, Outcome, StepReport, StopReason, Timestamp, hostlist,
 };
 
 use super::Cluster;
@@ -22,6 +22,7 @@ impl Simulation {
         cluster.config = Config {
             prolog: None,
             epilog: None,
+            server_epilog: None,
             ended_job_seconds: 0,
             ..Config::clone(&cluster.config)
         }
@@ -115,6 +116,9 @@ impl Simulation {
         }
         for node in job.nodes() {
             cluster.epilog_ended(node, id, attempt, None);
+        }
+        for hook in [Hook::Prolog, Hook::Epilog] {
+            cluster.server_hook_ended(id, attempt, hook, None);
         }
     }
 }

@@ -5,8 +5,8 @@ use std::iter::successors;
 use std::sync::Arc;
 
 use muster_model::{
-    ClusterView, Config, Enforced, Filter, Job, JobId, NodeView, PendingReason, Principal, Refusal, Timestamp,
-    Unenforced,
+    ClusterView, Config, Enforced, Filter, Job, JobId, JobState, NodeConfig, NodeView, PendingReason, Principal,
+    Refusal, Timestamp, Unenforced,
 };
 
 use super::{Cluster, WORK_PER_ROUND, weight};
@@ -148,6 +148,21 @@ impl Cluster {
         )
     }
 
+    /// The user's latest job that is running on the node.
+    pub fn newest_job_on(&self, node: &str, uid: u32) -> Option<&Arc<Job>> {
+        let jobs = self.nodes.all[self.nodes.find(node)?]
+            .jobs
+            .iter()
+            .map(|id| &self.jobs[id]);
+        jobs.filter(|job| job.owner.uid == uid && job.state() == JobState::Running)
+            .max_by_key(|job| (job.started(), job.id))
+    }
+
+    /// As the configuration lists it.
+    pub fn declared_node(&self, name: &str) -> Option<&NodeConfig> {
+        self.nodes.all[self.nodes.find(name)?].declared.as_ref()
+    }
+
     pub fn is_node(&self, name: &str) -> bool {
         self.config.nodes.is_empty()
             || self
@@ -220,7 +235,8 @@ impl Cluster {
             record: node.record.clone(),
             hardware: node.hardware,
             features: node.features().to_vec(),
-            responding: node.silent_since.is_none(),
+            responding: node.is_responding(),
+            load: node.load.filter(|_| node.is_responding()),
             binds: node.binds(),
             used_cpus: node.used_cpus.len(),
             used_memory_mb: node.used.memory_mb,

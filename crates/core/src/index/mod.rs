@@ -28,6 +28,7 @@ impl IndexScope {
     pub(crate) fn of(event: &Event) -> Option<Self> {
         match event {
             Event::Blocked(_) | Event::Detached | Event::EpilogsStarted(_) | Event::EpilogEnded { .. } => None,
+            Event::ServerHookStarted(_) | Event::ServerHookEnded(_) | Event::FaultMet { .. } => None,
             Event::StepStarted(_)
             | Event::StepStopping { .. }
             | Event::StepReported { .. }
@@ -42,7 +43,8 @@ impl IndexScope {
             Event::Suspended { .. } | Event::Resumed { .. } | Event::ClockStepped { .. } | Event::Ending { .. } => {
                 Some(Self::Progress)
             }
-            Event::Started { .. } | Event::NodesFreed(_) => Some(Self::Holdings),
+            Event::Configuring | Event::Configured => Some(Self::Progress),
+            Event::Started { .. } | Event::NodesFreed(_) | Event::NodeLost(_) => Some(Self::Holdings),
             Event::TasksSplitOff(_) => Some(Self::Tasks),
             Event::Created(_)
             | Event::Adopted(_)

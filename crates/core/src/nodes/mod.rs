@@ -12,7 +12,7 @@ use compact_str::CompactString;
 use foldhash::HashMap;
 use muster_model::{
     Config, Hosts, Job, Memory, NodeAllocation, NodeConfig, NodeRecord, NodeRegistration, PartitionChange,
-    PartitionConfig, PartitionRecord, PartitionView, TimeLimit, Timestamp, hostlist,
+    PartitionConfig, PartitionRecord, PartitionView, Power, TimeLimit, Timestamp, hostlist,
 };
 
 use self::free_index::{FreeIndex, NodeSummary};
@@ -36,6 +36,11 @@ pub(crate) struct Nodes {
     by_name: Arc<HashMap<CompactString, NodeIndex>>,
     /// Nodes that are out of touch and not yet given up, since when.
     silences: BTreeSet<(Timestamp, NodeIndex)>,
+    /// Nodes that may be due for a reboot, a change of power or an entry in their history.
+    pub to_tend: BTreeSet<NodeIndex>,
+    alarms: BTreeSet<(Timestamp, NodeIndex)>,
+    /// For each node, how long it may be idle before it is powered down.
+    suspend_after_seconds: Arc<Vec<Option<u32>>>,
 }
 
 impl Nodes {
@@ -54,8 +59,9 @@ impl Nodes {
                 self.all[index].declared = Some(each.clone());
             }
         }
-        for node in self.all.iter_mut() {
-            node.settle_hardware();
+        for index in 0..self.all.len() {
+            self.all[index].settle_hardware();
+            self.settle_power(index, config, now);
         }
         let implied = [PartitionConfig {
             name: ONLY_PARTITION.into(),
@@ -74,6 +80,77 @@ impl Nodes {
             })
         };
         self.regroup(config, configured.iter().map(record).collect());
+    }
+
+    /// A cloud's node begins powered down, and no node is that without the programs to power it up.
+    fn settle_power(&mut self, index: NodeIndex, config: &Config, now: Timestamp) {
+        let node = &mut self.all[index];
+        let before = node.record.power;
+        if !config.power.has_programs() {
+            node.record.power = Power::On;
+            node.record.is_to_power_down = false;
+        } else if node.is_cloud() && node.record.registration.is_none() && before.is_on() {
+            node.record.power = Power::Off;
+        }
+        if node.record.power != before {
+            self.restart_silence(index, now);
+        }
+    }
+
+    pub(crate) fn suspend_after_seconds(&self, index: NodeIndex) -> Option<u32> {
+        *self.suspend_after_seconds.get(index)?
+    }
+
+    /// A node in several partitions has the longest of their times.
+    fn plan_suspensions(&mut self, config: &Config) {
+        const NEVER: u32 = u32::MAX;
+        let usual = config.power.suspend_after_seconds.unwrap_or(NEVER);
+        let mut times = vec![None; self.all.len()];
+        for partition in &self.partitions {
+            let configured = &partition.record.config;
+            let time = if configured.keep_on {
+                Some(NEVER)
+            } else {
+                configured.suspend_after_seconds
+            };
+            for &index in &partition.members {
+                times[index] = times[index].max(time);
+            }
+        }
+        for index in config
+            .power
+            .keep_on
+            .iter()
+            .flat_map(|hosts| &hosts.0)
+            .filter_map(|name| self.find(name))
+        {
+            times[index] = Some(NEVER);
+        }
+        let finite = |time: Option<u32>| Some(time.unwrap_or(usual)).filter(|&time| time != NEVER);
+        self.suspend_after_seconds = Arc::new(times.into_iter().map(finite).collect());
+        self.to_tend.extend(self.current(config));
+    }
+
+    pub(crate) fn set_alarm(&mut self, index: NodeIndex, due: Option<Timestamp>) {
+        let old = self.all[index].alarm;
+        if old != due {
+            self.all[index].alarm = due;
+            if let Some(old) = old {
+                self.alarms.remove(&(old, index));
+            }
+            self.alarms.extend(due.map(|due| (due, index)));
+        }
+    }
+
+    pub(crate) fn next_alarm(&self) -> Option<Timestamp> {
+        self.alarms.first().map(|&(due, _)| due)
+    }
+
+    pub(crate) fn ring_alarms(&mut self, now: Timestamp) {
+        while let Some(&(_, index)) = self.alarms.first().filter(|&&(due, _)| due <= now) {
+            self.set_alarm(index, None);
+            self.to_tend.insert(index);
+        }
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<NodeIndex> {
@@ -152,8 +229,17 @@ impl Nodes {
     pub(crate) fn set_silent(&mut self, index: NodeIndex, since: Option<Timestamp>) {
         self.stop_waiting_for(index);
         self.all[index].silent_since = since;
-        self.silences.extend(since.map(|since| (since, index)));
+        if let Some(since) = since.filter(|_| self.all[index].record.should_respond()) {
+            self.silences.insert((since, index));
+        }
         self.refresh(index);
+    }
+
+    /// Gives a silent node its whole time again, if it should be responding, and otherwise stops waiting for it.
+    pub(crate) fn restart_silence(&mut self, index: NodeIndex, now: Timestamp) {
+        if self.all[index].silent_since.is_some() {
+            self.set_silent(index, Some(now));
+        }
     }
 
     pub(crate) fn move_silences(&mut self, by_ms: i64) {
@@ -264,6 +350,7 @@ impl Nodes {
         self.free_index = FreeIndex::new(&self.partitions, self.all.iter().map(Node::free).collect());
         self.in_service = self.all.iter().map(Node::takes_jobs).collect();
         self.capacities = FreeIndex::new(&self.partitions, self.all.iter().map(Node::whole).collect());
+        self.plan_suspensions(config);
         self.has_changed = false;
     }
 
@@ -284,6 +371,7 @@ impl Nodes {
             }
             node.used = node.used.plus(node.amount_of(allocation));
             node.jobs.insert(job.id);
+            node.idle_since = None;
         });
     }
 
@@ -302,6 +390,9 @@ impl Nodes {
             if let Some(index) = self.find(&allocation.node) {
                 change(&mut self.all[index], allocation);
                 self.refresh(index);
+                if self.all[index].jobs.is_empty() {
+                    self.to_tend.insert(index);
+                }
             }
         }
     }

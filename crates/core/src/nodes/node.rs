@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use muster_model::{
     FoundGpu, Gpus, Grant, Hardware, IndexSet, JobId, Locality, MAX_RESOURCES_PER_NODE, NodeAllocation, NodeConfig,
-    NodeRecord, NodeRegistration, StepKey, Timestamp, gpus_of_kind,
+    NodeLoad, NodeRecord, NodeRegistration, StepKey, Timestamp, gpus_of_kind,
 };
 
 use super::resources::{GpuBits, NodeResources, bits};
@@ -24,6 +24,13 @@ pub(crate) struct Node {
     pub whole: NodeResources,
     /// None while its agent is connected.
     pub silent_since: Option<Timestamp>,
+    /// Its agent has joined, and has yet to say whether the node is well.
+    pub is_unchecked: bool,
+    pub load: Option<NodeLoad>,
+
+    pub idle_since: Option<Timestamp>,
+    /// When it is next to be tended.
+    pub alarm: Option<Timestamp>,
     pub used_cpus: IndexSet,
     pub used: NodeResources,
     pub jobs: BTreeSet<JobId>,
@@ -102,11 +109,21 @@ impl Node {
             .is_none_or(|grant| end <= grant.until)
     }
 
+    pub(crate) fn is_cloud(&self) -> bool {
+        self.declared.as_ref().is_some_and(|declared| declared.cloud)
+    }
+
+    pub(crate) fn is_responding(&self) -> bool {
+        self.silent_since.is_none() && !self.is_unchecked
+    }
+
+    /// Whether a job that has been given the node can start there now.
+    pub(crate) fn is_ready(&self) -> bool {
+        self.is_responding() && self.record.power.is_on()
+    }
+
     pub(crate) fn takes_jobs(&self) -> bool {
-        self.silent_since.is_none()
-            && self.record.drain.is_none()
-            && self.record.down.is_none()
-            && self.strays.is_empty()
+        self.record.is_in_service(self.is_responding()) && self.strays.is_empty()
     }
 
     pub(crate) fn whole(&self) -> NodeResources {

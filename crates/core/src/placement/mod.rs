@@ -6,6 +6,7 @@
 pub(crate) mod cores;
 pub(crate) mod explain;
 pub(crate) mod select;
+mod sleeping;
 pub(crate) mod steps;
 
 use muster_model::EffectiveLimits;

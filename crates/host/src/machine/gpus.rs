@@ -18,6 +18,11 @@ pub struct Gpu {
     pub files: Vec<PathBuf>,
     /// The kernel's numbers of the CPUs on its side of the machine.
     pub near: IndexSet,
+    #[serde(default)]
+    pub uuid: Option<String>,
+    /// What another scheduler has called it, in a variable that tasks are to get in the same words.
+    #[serde(default)]
+    pub given_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,8 +52,14 @@ fn kind(product: &str) -> String {
     model.map_or("gpu".into(), |words| words.join("_"))
 }
 
+/// All this machine's GPUs. `complain` is told why any is left out.
+pub fn find(complain: impl Fn(String)) -> Vec<Gpu> {
+    let sysfs = Path::new("/sys");
+    [nvidia(sysfs, complain), amd(sysfs)].concat()
+}
+
 /// NVIDIA's GPUs, in their order on the PCI bus. There are none without NVIDIA's driver.
-pub fn nvidia(sysfs: &Path) -> Vec<Gpu> {
+fn nvidia(sysfs: &Path, complain: impl Fn(String)) -> Vec<Gpu> {
     let describe = |nvml: &Nvml, index| {
         let device = nvml.device_by_index(index)?;
         let pci = device.pci_info()?;
@@ -64,19 +75,21 @@ pub fn nvidia(sysfs: &Path) -> Vec<Gpu> {
                 .into_iter()
                 .collect(),
             near: read_set(sysfs.join("bus/pci/devices").join(&address).join("local_cpulist")).unwrap_or_default(),
+            uuid: device.uuid().ok(),
+            given_name: None,
         };
         Ok::<_, NvmlError>((address, gpu))
     };
     let list = || {
         let nvml = Nvml::init()?;
         let each = (0..nvml.device_count()?).map(|index| {
-            describe(&nvml, index).inspect_err(|error| tracing::warn!("NVIDIA GPU {index} is left out: {error}"))
+            describe(&nvml, index).inspect_err(|error| complain(format!("NVIDIA GPU {index} is left out: {error}")))
         });
         Ok(each.flatten().collect())
     };
     let mut found: Vec<_> = list().unwrap_or_else(|error| {
         if !matches!(error, NvmlError::LibloadingError(_)) {
-            tracing::warn!("cannot list NVIDIA's GPUs: {error}");
+            complain(format!("cannot list NVIDIA's GPUs: {error}"));
         }
         Vec::new()
     });
@@ -111,7 +124,7 @@ pub fn amd(sysfs: &Path) -> Vec<Gpu> {
             files: vec![Path::new("/dev/dri").join(render)],
             near: read_set(device.join("local_cpulist")).unwrap_or_default(),
             source: Source::Amd { device },
-            ordinal: 0,
+            ..Gpu::default()
         })
     };
     names_in(&nodes)

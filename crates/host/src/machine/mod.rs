@@ -1,15 +1,18 @@
 //! The hardware that the agent may hand out, as sysfs describes it.
 
 pub mod binding;
+pub mod gpu_health;
 pub mod gpus;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use muster_model::{FabricPort, FoundGpu, Hardware, IndexSet, Locality, Topology, hostlist};
+use muster_model::{FabricPort, FoundGpu, Hardware, IndexSet, Locality, NodeLoad, Topology, hostlist};
 use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sys::sysinfo::sysinfo;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +27,7 @@ pub struct Cpu {
     pub id: u32,
 }
 
+#[derive(Clone)]
 pub struct Machine {
     /// The server knows each by its place in this list.
     pub cpus: Vec<Cpu>,
@@ -42,6 +46,27 @@ pub fn cpu_info(name: &str) -> Option<String> {
         .filter_map(|line| line.split_once(':'))
         .find(|(label, _)| label.trim() == name)
         .map(|(_, value)| value.trim().into())
+}
+
+pub fn memory_mb() -> io::Result<u64> {
+    Ok(sysinfo()?.ram_total() >> 20)
+}
+
+pub fn load() -> NodeLoad {
+    sysinfo().map_or(NodeLoad::default(), |now| NodeLoad {
+        hundredths: (now.load_average().1 * 100.0).round() as u32,
+        free_memory_mb: now.ram_unused() >> 20,
+    })
+}
+
+/// The InfiniBand and RoCE ports that are up now.
+pub fn active_ports() -> BTreeSet<String> {
+    let ports = fabric("/sys/class/infiniband".as_ref());
+    ports
+        .into_iter()
+        .filter(|port| port.is_active)
+        .map(|port| port.name)
+        .collect()
 }
 
 fn read_set(path: PathBuf) -> Option<IndexSet> {
@@ -102,7 +127,7 @@ impl Machine {
         let gpus = if scan == Scan::WithoutGpus {
             Vec::new()
         } else {
-            [gpus::nvidia(sysfs), gpus::amd(sysfs)].concat()
+            gpus::find(|trouble| tracing::warn!("{trouble}"))
         };
         Ok(Self::read(sysfs, &allowed.collect(), gpus))
     }
@@ -115,23 +140,22 @@ impl Machine {
         }
     }
 
-    /// Jobs are given the first so many, which are then these.
-    pub fn put_gpus_first(&mut self, ordinals: &[u32]) {
-        let found = |&ordinal: &u32| {
-            self.gpus
-                .iter()
-                .find(|gpu| gpu.ordinal == ordinal)
-                .cloned()
-                .unwrap_or(Gpu {
-                    ordinal,
-                    ..Gpu::default()
-                })
-        };
-        self.gpus = ordinals
-            .iter()
-            .map(found)
-            .chain(self.gpus.iter().filter(|gpu| !ordinals.contains(&gpu.ordinal)).cloned())
-            .collect();
+    /// Jobs are given the first so many, which are then these. They are named as in `CUDA_VISIBLE_DEVICES`: by number,
+    /// by the start of a UUID, or as a MIG slice, which is passed on unknown.
+    pub fn put_gpus_first(&mut self, names: &[String]) {
+        let mut others = std::mem::take(&mut self.gpus);
+        for name in names {
+            let is_meant = |gpu: &Gpu| match name.parse::<u32>() {
+                Ok(ordinal) => gpu.ordinal == ordinal,
+                Err(_) => gpu.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(name)),
+            };
+            let found = others.iter().position(is_meant).map(|place| others.remove(place));
+            self.gpus.push(Gpu {
+                given_name: Some(name.clone()),
+                ..found.unwrap_or_default()
+            });
+        }
+        self.gpus.extend(others);
     }
 
     /// Sockets of different sizes count as one.
@@ -163,7 +187,7 @@ impl Machine {
     pub fn hardware(&self) -> io::Result<Hardware> {
         let disk_mb = nix::sys::statvfs::statvfs("/tmp").map_or(0, |disk| (disk.blocks() * disk.fragment_size()) >> 20);
         Ok(Hardware {
-            memory_mb: nix::sys::sysinfo::sysinfo()?.ram_total() >> 20,
+            memory_mb: memory_mb()?,
             disk_mb,
             ..self.arrangement()
         })

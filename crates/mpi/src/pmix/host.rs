@@ -197,7 +197,7 @@ fn start_library(bridge: &'static Bridge, world: &World, path: &Path, scratch: &
         Info("pmix.hname", Value::Text(names[world.own].clone())),
     ];
     let library = Library::start(path, bridge, &world.name, &server)?;
-    library.register_world(world.local_ranks().len(), &describe(world, &names, scratch))?;
+    library.register_world(world.local_ranks().len(), &describe(&library, world, &names, scratch)?)?;
     for &rank in world.local_ranks() {
         library.register_task(rank, geteuid().as_raw(), getegid().as_raw())?;
     }
@@ -210,23 +210,14 @@ fn start_library(bridge: &'static Bridge, world: &World, path: &Path, scratch: &
         .context("the PMIx library names no port of its own")
 }
 
-fn describe(world: &World, names: &[String], scratch: &str) -> Vec<Info> {
+fn describe(library: &Library, world: &World, names: &[String], scratch: &str) -> Result<Vec<Info>> {
     let list = |ranks: &[u32]| ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
     let size = world.size();
     let local = world.local_ranks();
+    let ranks = Vec::from_iter(world.nodes.iter().map(|(_, ranks)| list(ranks)));
     let mut job = vec![
-        Info("pmix.nmap", Value::Text(names.join(","))),
-        Info(
-            "pmix.pmap",
-            Value::Text(
-                world
-                    .nodes
-                    .iter()
-                    .map(|(_, ranks)| list(ranks))
-                    .collect::<Vec<_>>()
-                    .join(";"),
-            ),
-        ),
+        Info("pmix.nmap", Value::Map(library.node_map(&names.join(","))?)),
+        Info("pmix.pmap", Value::Map(library.rank_map(&ranks.join(";"))?)),
         Info("pmix.jobid", Value::Text(world.name.clone())),
         Info("pmix.job.size", Value::U32(size)),
         Info("pmix.univ.size", Value::U32(size)),
@@ -255,5 +246,5 @@ fn describe(world: &World, names: &[String], scratch: &str) -> Vec<Info> {
             Info("pmix.pdata", Value::List(task))
         }));
     }
-    job
+    Ok(job)
 }

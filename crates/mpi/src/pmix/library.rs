@@ -9,6 +9,8 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 
+use super::Version;
+
 const SUCCESS: c_int = 0;
 const NOT_FOUND: c_int = -46;
 const NOT_SUPPORTED: c_int = -47;
@@ -38,7 +40,15 @@ pub(super) enum Value {
     U16(u16),
     U32(u32),
     Rank(u32),
+    Map(Map),
     List(Vec<Info>),
+}
+
+/// The library's own encoding of a list of nodes, or of their ranks. It is never freed.
+pub(super) struct Map {
+    bytes: *const c_char,
+    /// It is compressed, and so has NULs in it.
+    is_binary: bool,
 }
 
 #[repr(C)]
@@ -134,6 +144,7 @@ fn leak(infos: &[Info]) -> *const RawInfo {
         match value {
             Value::Flag(flag) => data.flag = *flag,
             Value::Text(text) => data.pointer = CString::new(text.as_str()).unwrap_or_default().into_raw().cast(),
+            Value::Map(map) => data.pointer = map.bytes.cast(),
             Value::U16(number) => data.short = *number,
             Value::U32(number) | Value::Rank(number) => data.long = *number,
             Value::List(items) => {
@@ -147,7 +158,8 @@ fn leak(infos: &[Info]) -> *const RawInfo {
         }
         let kind = match value {
             Value::Flag(_) => 1,
-            Value::Text(_) => 3,
+            Value::Text(_) | Value::Map(Map { is_binary: false, .. }) => 3,
+            Value::Map(_) => 49,
             Value::U16(_) => 13,
             Value::U32(_) => 14,
             Value::List(_) => 39,
@@ -175,6 +187,19 @@ fn check(what: &str, status: c_int) -> Result<()> {
     Ok(())
 }
 
+/// Loads the library, to ask which release it is. None if there is none.
+pub fn version(path: &Path) -> Option<Version> {
+    // SAFETY: the site chose the library. The signature is that of pmix.h, and the string is the library's own.
+    let text = unsafe {
+        let library = libloading::Library::new(path).ok()?;
+        let text = library
+            .get::<unsafe extern "C" fn() -> *const c_char>(b"PMIx_Get_version")
+            .ok()?();
+        CStr::from_ptr(text).to_string_lossy().into_owned()
+    };
+    Version::parse(&text)
+}
+
 impl Library {
     pub(super) fn start(path: &Path, host: &'static dyn Host, namespace: &str, settings: &[Info]) -> Result<Self> {
         HOST.get_or_init(|| host);
@@ -200,6 +225,31 @@ impl Library {
         Proc {
             namespace: self.namespace,
             rank,
+        }
+    }
+
+    /// `names` has commas between them. Before version 3.2, the library takes no plain list.
+    pub(super) fn node_map(&self, names: &str) -> Result<Map> {
+        self.generate(b"PMIx_generate_regex", names)
+    }
+
+    /// `ranks` has commas between those of a node, and semicolons between nodes.
+    pub(super) fn rank_map(&self, ranks: &str) -> Result<Map> {
+        self.generate(b"PMIx_generate_ppn", ranks)
+    }
+
+    fn generate(&self, generator: &[u8], list: &str) -> Result<Map> {
+        type Call = unsafe extern "C" fn(*const c_char, *mut *const c_char) -> c_int;
+        let list = CString::new(list)?;
+        let mut bytes = null();
+        // SAFETY: the signature is that of pmix_server.h, and on success it leaves something that starts with a C string.
+        unsafe {
+            check(
+                "map generator",
+                self.handle.get::<Call>(generator)?(list.as_ptr(), &mut bytes),
+            )?;
+            let is_binary = CStr::from_ptr(bytes).to_bytes().starts_with(b"blob:");
+            Ok(Map { bytes, is_binary })
         }
     }
 

@@ -5,8 +5,11 @@ mod backup;
 mod down;
 mod import;
 mod manual;
+mod pam;
 mod restore;
+mod service;
 mod setup;
+mod ssh;
 mod up;
 
 use std::path::{Path, PathBuf};
@@ -45,6 +48,14 @@ enum Command {
     Init(setup::Init),
     /// Make this host one of a cluster's, as root; the token is read from the input
     Join(setup::Join),
+    /// Start, stop or restart this host's daemons, which disturbs no job
+    Service(service::Arguments),
+    /// Open a shell in a running job, or be ssh's ProxyCommand for one
+    Ssh(ssh::Arguments),
+    #[command(name = ssh::SERVER_COMMAND, hide = true)]
+    SshServer,
+    /// Admit a login to this node only if its user has a job here, and put it in that job; for pam_exec
+    Pam(pam::Arguments),
     /// Run a cluster's server, in the foreground
     Server {
         #[command(flatten)]
@@ -138,6 +149,10 @@ pub(crate) fn run() -> Result<u8> {
         Command::Web(arguments) => muster_web::run(&arguments),
         Command::Init(arguments) => arguments.run(),
         Command::Join(arguments) => arguments.run(),
+        Command::Service(arguments) => return service::run(&arguments),
+        Command::Ssh(arguments) => return ssh::run(arguments),
+        Command::SshServer => ssh::serve(),
+        Command::Pam(arguments) => return pam::run(&arguments),
         Command::Manual { dir } => manual::write(Command::command(), &dir),
         Command::Pilot { arguments, log } => as_daemon(&log, || daemon::pilot::run(arguments)),
         Command::Up(arguments) => up::run(&arguments),

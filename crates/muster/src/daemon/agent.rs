@@ -71,5 +71,13 @@ async fn serve(
         grant: None,
     })?;
     agent.serve_commands()?;
-    match agent.run(None).await? {}
+    let asked_to_end = async {
+        muster_server::terminated().await?;
+        agent.prepare_to_end().await;
+        Ok(())
+    };
+    tokio::select! {
+        ended = agent.clone().run(None) => match ended? {},
+        ended = asked_to_end => ended,
+    }
 }

@@ -58,7 +58,7 @@ pub(crate) fn as_daemon(log: &LogOptions, daemon: impl FnOnce() -> Result<()>) -
 }
 
 /// Where a daemon serves this host's commands.
-fn socket(usual: &str) -> Result<PathBuf> {
+pub(crate) fn socket(usual: &str) -> Result<PathBuf> {
     Ok(std::path::absolute(
         std::env::var_os(SOCKET_VARIABLE).unwrap_or_else(|| usual.into()),
     )?)

@@ -33,21 +33,22 @@ fn number<T: std::str::FromStr>(name: &str) -> Option<T> {
     std::env::var(name).ok()?.parse().ok()
 }
 
-fn grant(time_left: TimeLimit) -> Result<(Grant, Vec<u32>)> {
+fn grant(time_left: TimeLimit) -> Result<(Grant, Vec<String>)> {
     let cpus: u32 = number("SLURM_CPUS_ON_NODE").context("this runs only in a job of Slurm's")?;
     let visible = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"]
         .iter()
         .find_map(|name| std::env::var(name).ok());
     let gpus = number("SLURM_GPUS_ON_NODE").unwrap_or(0);
-    let ordinals = Vec::from_iter(
-        visible
-            .unwrap_or_default()
-            .split(',')
-            .filter_map(|number| number.parse().ok())
+    let names = Vec::from_iter(
+        values::list(&visible.unwrap_or_default())
+            .into_iter()
             .take(gpus as usize),
     );
-    let per_cpu = number("SLURM_MEM_PER_CPU").map(|each: u64| each * u64::from(cpus));
-    let memory_mb = number("SLURM_MEM_PER_NODE").or(per_cpu).filter(|&mb| mb > 0);
+    let times = |name: &str, count: u32| number(name).map(|each: u64| each * u64::from(count));
+    let memory_mb = number("SLURM_MEM_PER_NODE")
+        .or(times("SLURM_MEM_PER_GPU", gpus).filter(|_| gpus > 0))
+        .or(times("SLURM_MEM_PER_CPU", cpus))
+        .filter(|&mb| mb > 0);
     Ok((
         Grant {
             cpus,
@@ -55,7 +56,7 @@ fn grant(time_left: TimeLimit) -> Result<(Grant, Vec<u32>)> {
             gpus,
             until: time_left.after(dates::now()).plus_seconds(-MARGIN_SECONDS),
         },
-        ordinals,
+        names,
     ))
 }
 

@@ -6,6 +6,7 @@ use anyhow::{Context, Error, Result, ensure};
 use muster_client::{Client, console};
 use muster_model::{AccountTree, AuditEntry, Timestamp};
 use muster_proto::request;
+use muster_slurm::accounts::events::{self, EventQuery};
 use muster_slurm::accounts::fields::{AUDIT, TABLE};
 use muster_slurm::accounts::{Entity, Statement, Verb, audit, dump};
 use muster_slurm::fields::Value;
@@ -14,7 +15,11 @@ use muster_slurm::printable;
 use muster_tools::accounts::load;
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
-    let mut statement = Statement::parse(&super::texts(&others)).map_err(Error::msg)?;
+    let words = super::texts(&others);
+    if let Some(query) = EventQuery::parse(&words).map_err(Error::msg)? {
+        return show_events(&query, &options).map(|()| 0);
+    }
+    let mut statement = Statement::parse(&words).map_err(Error::msg)?;
     statement.with_associations |= options.details;
     let cluster = Client::find()?;
     if statement.verb != Verb::Load {
@@ -95,10 +100,21 @@ fn commit(cluster: &Client, before: &AccountTree, after: AccountTree, options: &
     Ok(console::print(if options.quiet { "" } else { &changes })?)
 }
 
+fn show_events(query: &EventQuery, options: &QueryOptions) -> Result<()> {
+    let layout = super::accounting_layout(events::TABLE, &query.fields, options)?;
+    let cluster = Client::find()?;
+    cluster.check_name(&query.clusters)?;
+    let outages = cluster.list(request::Outages(query.from, query.to))?;
+    let view = cluster.view()?;
+    super::print_whole(layout, options, &query.rows(&outages, &view), |value, row| value(row))
+}
+
 fn show_audit(cluster: &Client, statement: &Statement, fields: &str, options: &QueryOptions) -> Result<()> {
     let [from, to] = statement.window;
-    let mut entries: Vec<AuditEntry> =
-        cluster.list(request::Audit(from.unwrap_or_default(), to.unwrap_or(Timestamp::NEVER)))?;
+    let mut entries: Vec<AuditEntry> = cluster.list(request::AuditLog(
+        from.unwrap_or_default(),
+        to.unwrap_or(Timestamp::NEVER),
+    ))?;
     entries.retain(|entry| statement.users.is_empty() || statement.users.contains(&entry.by.user));
     let rows: Vec<_> = entries
         .iter()

@@ -4,15 +4,15 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use muster_client::{Client, GLANCE, Refused, console};
-use muster_model::{Action, Filter, Hold, Job, Refusal, Reservation, ReservationChange, Script, hostlist};
+use muster_model::{Action, Filter, Hold, Job, NodeChange, Refusal, Reservation, ReservationChange, Script, hostlist};
 use muster_proto::client::About;
 use muster_proto::request;
 use muster_slurm::fields::jobs::{ArrayRows, Row, narrow};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::records::{self, Record};
-use muster_slurm::update::{self, Update, keyword};
-use muster_slurm::values::{self, dates, ids};
-use muster_slurm::{SLURM_VERSION, json, reservations, wording};
+use muster_slurm::update::{self, Update};
+use muster_slurm::values::{self, dates, ids, keyword};
+use muster_slurm::{SLURM_VERSION, json, node_changes, reservations, wording};
 
 type Verb = fn(&QueryOptions, &[String]) -> Result<u8>;
 
@@ -46,8 +46,17 @@ const VERBS: &[(&str, Verb)] = &[
     ("reconfigure", |options, _| {
         connect(options)?.call(request::Reconfigure).map(|()| 0)
     }),
+    ("reboot reboot_nodes", |options, words| {
+        let (nodes, request) = node_changes::reboot(words).map_err(Error::msg)?;
+        change_nodes(options, &nodes, NodeChange::Reboot(request))
+    }),
+    ("cancel_reboot", |options, words| {
+        change_nodes(options, &words.join(","), NodeChange::CancelReboot)
+    }),
     ("shutdown", |_, _| {
-        bail!("shutdown is not supported\nStop the daemons as they were started, or use `muster down`.")
+        bail!(
+            "shutdown is not supported\nRun `muster service stop` on each host, or `muster down` for a personal cluster."
+        )
     }),
     ("create", create),
     ("delete", delete),
@@ -345,6 +354,17 @@ fn update(options: &QueryOptions, words: &[String]) -> Result<u8> {
         Update::Nodes(names, change) => cluster.call(request::ChangeNodes(names, change)).map(|()| 0),
         Update::Partition(name, change) => cluster.call(request::ChangePartition(name, change)).map(|()| 0),
     }
+}
+
+fn change_nodes(options: &QueryOptions, list: &str, change: NodeChange) -> Result<u8> {
+    ensure!(!list.is_empty(), "Missing node list; name the nodes, or ALL");
+    let cluster = connect(options)?;
+    let names = if list.eq_ignore_ascii_case("ALL") {
+        cluster.view()?.nodes.into_iter().map(|node| node.record.name).collect()
+    } else {
+        values::hosts(list).map_err(Error::msg)?
+    };
+    cluster.call(request::ChangeNodes(names, change)).map(|()| 0)
 }
 
 const ONLY_RESERVATIONS: &str = "only reservations are made and deleted here\nNodes and partitions are in muster.toml; change that, and run scontrol reconfigure.";

@@ -24,7 +24,15 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         ..HistoryQuery::default()
     })?;
     let jobs: Vec<_> = attempts.into_iter().map(|attempt| attempt.job).collect();
-    let rows = report.rows(&jobs, &cluster.call(request::Directory)?, &cluster.view()?);
+    let view = cluster.view()?;
+    let mut rows = report.rows(&jobs, &cluster.call(request::Directory)?, &view);
+    if report.shows_outages() {
+        report.add_outages(
+            &mut rows,
+            &cluster.list(request::Outages(report.from, report.to))?,
+            &view,
+        );
+    }
     if !options.no_header {
         console::print(report.title())?;
     }

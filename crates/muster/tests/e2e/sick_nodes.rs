@@ -7,7 +7,7 @@ use crate::site::Site;
 fn an_unusable_scratch_disk_drains_nodes_and_fails_no_job() {
     let site = Site::configured("scratch_dir = '$HOME/disk/scratch'");
     site.expect(
-        r#"touch disk; sbatch -Q --no-requeue -a 1-20 --wrap 'echo ran >>runs'
+        r#"sinfo >/dev/null; rm -r disk; touch disk; sbatch -Q --no-requeue -a 1-20 --wrap 'echo ran >>runs'
         eventually prints 2 sinfo -h -t drained -o %D; sinfo -h -o %E | grep -c "scratch_dir $HOME/disk/scratch is unusable"
         rm disk; finish 1; sacct -nXP -o State | uniq -c | xargs; wc -l <runs; sinfo -h -o %T"#,
         &["1", "20 COMPLETED", "20", "idle"],

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use muster_host::os::bytes;
-use muster_model::Identity;
-use muster_proto::launch::Launch;
+use muster_model::{Identity, Job};
+use muster_proto::health::cannot_look_up;
+use muster_proto::launch::NodeSettings;
 use nix::unistd::{User, geteuid, getgrouplist};
 
 use super::Agent;
@@ -19,7 +20,7 @@ const LASTS: Duration = Duration::from_secs(10);
 pub(super) type Cache = HashMap<(u32, u32), (LocalUser, Instant)>;
 
 impl Agent {
-    pub(super) async fn account(&self, Launch { job, site, .. }: &Launch) -> Result<LocalUser> {
+    pub(super) async fn account(&self, job: &Job, site: &NodeSettings) -> Result<LocalUser> {
         let owner = &job.owner;
         let account = self.look_up(&job.owner).await?;
         ensure!(
@@ -45,7 +46,12 @@ impl Agent {
         }
         let owner = owner.clone();
         let account = tokio::task::spawn_blocking(move || look_up(&owner)).await??;
-        self.state().accounts.insert(key, (account.clone(), Instant::now()));
+        let mut state = self.state();
+        state.accounts.insert(key, (account.clone(), Instant::now()));
+        // An agent's own user needs no entry.
+        if account.uid != geteuid().as_raw() {
+            state.health.note_user(account.uid);
+        }
         Ok(account)
     }
 }
@@ -59,11 +65,7 @@ pub(super) fn check_directory(owner: &Identity, others: &[String]) -> Result<()>
         Ok(None) => others.is_empty() && is_known(muster_model::ROOT),
         Err(_) => false,
     };
-    ensure!(
-        is_well,
-        "It cannot look up users, such as {}; check /etc/passwd, SSSD or LDAP there",
-        owner.user
-    );
+    ensure!(is_well, cannot_look_up(&owner.user));
     Ok(())
 }
 

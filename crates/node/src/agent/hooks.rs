@@ -7,20 +7,18 @@ use std::collections::HashMap;
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use muster_host::os::path;
-use muster_host::program::{Canceller, Program};
-use muster_model::Environment;
+use muster_host::site::{Cancellation, SiteProgram};
+use muster_model::{Environment, Hook, Job};
 use muster_proto::hosts::FromAgent;
-use muster_proto::launch::{Launch, hook_timeout};
+use muster_proto::launch::{NodeSettings, hook_timeout};
 use muster_slurm::environment;
 use tokio::sync::OnceCell;
 
+use super::Agent;
 use super::hosting::{JobAttempt, attempt_of};
-use super::{Agent, PATH};
 
 const PROLOG: &str = "prolog";
 const EPILOG: &str = "epilog";
@@ -34,7 +32,7 @@ pub(super) type Hooks = HashMap<JobAttempt, JobHooks>;
 pub(super) struct JobHooks {
     prolog: Outcome,
     epilog: Outcome,
-    running_prolog: Option<Canceller>,
+    running_prolog: Option<Cancellation>,
 }
 
 impl JobHooks {
@@ -48,24 +46,26 @@ impl JobHooks {
 impl Agent {
     /// The job's first step on this node starts the prolog, and any others wait for it. It goes on if they stop
     /// waiting.
-    pub(super) async fn prolog(self: &Arc<Self>, Launch { job, site, .. }: &Launch) -> Result<(), String> {
-        let Some(file) = site.prolog.clone() else { return Ok(()) };
+    pub(super) async fn prolog(self: &Arc<Self>, job: &Job, site: &NodeSettings) -> Result<(), String> {
+        let Some(file) = &site.prolog else { return Ok(()) };
         let agent = self.clone();
         let job_attempt = (job.id, job.attempt);
-        let program = self.program(
-            &file,
-            &environment::for_hook(PROLOG, &site.cluster, job),
-            site.timeout_seconds,
-        );
+        let mut variables = environment::for_node_hook(Hook::Prolog, &site.cluster, job);
+        if let Some(allocation) = job.allocation_on(&self.settings.name) {
+            environment::show_gpus_to_hook(&mut variables, &allocation.gpus);
+        }
+        let program = self
+            .site_program(file, hook_timeout(site.timeout_seconds))
+            .variables(&variables);
         let outcome = {
             let mut state = self.state();
             let hooks = state.hooks.entry(job_attempt).or_default();
-            hooks.running_prolog.get_or_insert_with(|| program.canceller());
+            hooks.running_prolog.get_or_insert_with(|| program.cancellation());
             hooks.prolog.clone()
         };
         let run = async move {
             outcome
-                .get_or_init(|| agent.run_once(PROLOG, job_attempt, &file, program))
+                .get_or_init(|| agent.run_once(PROLOG, job_attempt, program))
                 .await
                 .clone()
         };
@@ -80,6 +80,7 @@ impl Agent {
         variables: &Environment,
         seconds: Option<u32>,
     ) {
+        self.end_logins(job_attempt);
         let (prolog, epilog) = {
             let mut state = self.state();
             let hooks = state.hooks.entry(job_attempt).or_default();
@@ -87,12 +88,12 @@ impl Agent {
             (hooks.prolog.clone(), hooks.epilog.clone())
         };
         let agent = self.clone();
-        let program = file.map(|file| (self.program(&file, variables, seconds), file));
+        let program = file.map(|file| self.site_program(&file, hook_timeout(seconds)).variables(variables));
         tokio::spawn(async move {
             let _ = prolog.get_or_init(async || Ok(())).await;
             let failure = match program {
-                Some((program, file)) => epilog
-                    .get_or_init(|| agent.run_once(EPILOG, job_attempt, &file, program))
+                Some(program) => epilog
+                    .get_or_init(|| agent.run_once(EPILOG, job_attempt, program))
                     .await
                     .clone()
                     .err(),
@@ -123,21 +124,8 @@ impl Agent {
         }
     }
 
-    fn program(&self, file: &Path, variables: &Environment, seconds: Option<u32>) -> Program {
-        let search_path = std::env::join_paths([self.commands_dir()].into_iter().chain(std::env::split_paths(PATH)));
-        let mut command = Command::new(file);
-        command
-            .env_clear()
-            .envs(variables.iter().map(|(name, value)| (path(name), path(value))))
-            .env("PATH", search_path.unwrap_or(PATH.into()))
-            .env(muster_host::sockets::SOCKET_VARIABLE, &self.settings.socket)
-            .env("SLURMD_NODENAME", &self.settings.name)
-            .current_dir("/");
-        Program::new(command, hook_timeout(seconds))
-    }
-
     /// The file is empty after a success, and otherwise says why it failed.
-    async fn run_once(&self, kind: &str, job_attempt: JobAttempt, file: &Path, program: Program) -> Result<(), String> {
+    async fn run_once(&self, kind: &str, job_attempt: JobAttempt, program: SiteProgram) -> Result<(), String> {
         let mark = self.attempt_file(job_attempt, kind);
         let failure = match fs::read_to_string(&mark) {
             Ok(failure) => failure,
@@ -146,11 +134,13 @@ impl Agent {
                     .await
                     .map_err(|error| error.to_string())?
                 {
-                    Ok(output) => {
-                        let _ = std::io::stderr().write_all(&output.stderr);
-                        String::new()
-                    }
-                    Err(failure) => format!("The {kind} {} of job {} {failure}", file.display(), job_attempt.0),
+                    Ok(()) => String::new(),
+                    Err(failed) => format!(
+                        "The {kind} {} of job {} {}",
+                        failed.file.display(),
+                        job_attempt.0,
+                        failed.failure
+                    ),
                 };
                 let opened = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&mark);
                 if opened.and_then(|mut mark| mark.write_all(failure.as_bytes())).is_err() {

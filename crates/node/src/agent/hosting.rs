@@ -6,21 +6,22 @@ use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use muster_host::files;
-use muster_model::{Enforced, JobId, StepId, StepKey, TimeLimit, Timestamp};
+use muster_host::site::PATH;
+use muster_model::{Enforced, Job, JobId, StepId, StepKey, TimeLimit, Timestamp};
 use muster_proto::frame;
-use muster_proto::launch::Launch;
+use muster_proto::launch::NodeSettings;
 use muster_slurm::environment;
 use serde::{Deserialize, Serialize};
 
-use super::health::check_room;
-use super::{Agent, PATH};
+use super::Agent;
+use super::health::probes::check_room;
 use crate::spec::LocalUser;
 
 const MAX_SHARED_TASKS: u32 = 256;
@@ -35,6 +36,15 @@ pub(super) struct ScratchDir {
     gid: u32,
     /// Set once the job has ended, if its directory is being kept.
     until: Option<Timestamp>,
+    /// Sessions have joined the job, and are to end with it.
+    #[serde(default)]
+    pub has_logins: bool,
+}
+
+/// Whether an earlier agent has left any.
+pub(super) fn has_hosted_jobs(steps_dir: &Path) -> bool {
+    let mut files = fs::read_dir(steps_dir).into_iter().flatten().flatten();
+    files.any(|file| attempt_of(&file.file_name().to_string_lossy(), "lease").is_some())
 }
 
 /// Whose file this is, if it has this extension.
@@ -54,7 +64,7 @@ impl Agent {
     }
 
     /// Returns the job's scratch directory and its host file.
-    pub(super) async fn host(&self, Launch { job, site, .. }: &Launch, account: &LocalUser) -> Result<[PathBuf; 2]> {
+    pub(super) async fn host(&self, job: &Job, site: &NodeSettings, account: &LocalUser) -> Result<[PathBuf; 2]> {
         let mut dir = site.scratch.clone();
         if self.settings.is_virtual {
             dir.as_mut_os_string().push(format!(".{}", self.settings.name));
@@ -77,6 +87,7 @@ impl Agent {
             uid: account.uid,
             gid: account.gid,
             until: None,
+            has_logins: false,
         });
         if known.is_none() {
             let write = || {
@@ -110,7 +121,18 @@ impl Agent {
         Ok([dir, hosts])
     }
 
+    pub(super) fn note_login(&self, job_attempt: JobAttempt) -> io::Result<()> {
+        match self.state().hosted_jobs.get_mut(&job_attempt) {
+            Some(hosted) if !hosted.has_logins => {
+                hosted.has_logins = true;
+                self.save_scratch_record(job_attempt, hosted)
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn vacate(self: &Arc<Self>, job_attempt: JobAttempt, keep: Option<TimeLimit>) {
+        self.end_logins(job_attempt);
         self.forget_hooks(job_attempt);
         self.state().records.forget_job(job_attempt);
         let Some(mut scratch_dir) = self.state().hosted_jobs.remove(&job_attempt) else {

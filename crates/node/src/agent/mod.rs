@@ -3,26 +3,31 @@
 mod accounts;
 mod chores;
 mod enrolment;
+mod hardware;
 mod health;
 mod hooks;
 mod hosting;
 mod idle_supervisors;
 mod ledger;
+mod logins;
 mod records;
 mod session;
+mod shutdown;
 #[cfg(test)]
 mod simulation;
 mod starting;
 mod steps;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use muster_host::files;
-use muster_host::machine::{Machine, Scan};
+use muster_host::machine::Machine;
+use muster_host::site::{Commands, SiteProgram};
 use muster_model::{Grant, NodeRegistration};
 use muster_net::{Gateway, Network, Relay, Servers};
 use muster_proto::VERSION;
@@ -32,11 +37,8 @@ use tokio::sync::{Notify, mpsc};
 
 pub use self::enrolment::enrol;
 use self::ledger::Ledger;
-use crate::cgroup::CgroupRoots;
+use crate::cgroup::{CgroupRoots, Home};
 use crate::zygote::Zygote;
-
-/// The `PATH` of programs that the agent runs itself.
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub struct Settings {
     pub name: String,
@@ -51,22 +53,24 @@ pub struct Settings {
     pub socket: PathBuf,
     /// The node is one of several nodes on this machine.
     pub is_virtual: bool,
-    /// For an agent in another scheduler's job: what it may use, and the ordinals of those GPUs.
-    pub grant: Option<(Grant, Vec<u32>)>,
+    /// For an agent in another scheduler's job: what it may use, and what that scheduler calls those GPUs.
+    pub grant: Option<(Grant, Vec<String>)>,
 }
+
+const STEPS_DIR: &str = "steps";
 
 pub struct Agent {
     settings: Settings,
     servers: Arc<Servers>,
     registration: NodeRegistration,
-    machine: Machine,
+    machine: Mutex<Arc<Machine>>,
+    home: Home,
     cgroups: CgroupRoots,
     relay: Relay,
     state: Mutex<AgentState>,
     /// Tells visitors that some step's supervisor has started, or never will.
     step_settled: Notify,
-    /// Held while the node is being checked.
-    checking: Arc<tokio::sync::Mutex<()>>,
+    monitor: health::Monitor,
     _lock: File,
 }
 
@@ -77,6 +81,9 @@ struct AgentState {
     /// The present session's. Without one, notices are dropped, since the next session opens with an inventory.
     to_server: Option<mpsc::UnboundedSender<FromAgent>>,
     hosted_jobs: HashMap<hosting::JobAttempt, hosting::ScratchDir>,
+    /// The latest to have ended here.
+    ended_jobs: VecDeque<hosting::JobAttempt>,
+    is_running_reboot: bool,
     zygote: Zygote,
     idle_supervisors: Vec<idle_supervisors::IdleSupervisor>,
     chores: Vec<chores::Chore>,
@@ -89,17 +96,14 @@ impl Agent {
     pub fn start(settings: Settings) -> Result<Arc<Self>> {
         let dir = settings.state_dir.clone();
         let lock = files::claim_state_dir(&dir, "agent")?;
-        let scan = if settings.is_virtual {
-            Scan::WithoutGpus
-        } else {
-            Scan::WithGpus
-        };
-        let mut machine = Machine::find(scan).context("cannot find this host's CPUs")?;
-        for (_, gpus) in settings.grant.iter() {
-            machine.put_gpus_first(gpus);
-        }
         let directory = directory_id(&dir)?;
-        let cgroups = CgroupRoots::find(&format!("{:08x}", directory as u32));
+        let incarnation = incarnation(directory)?;
+        let machine = hardware::find(&settings, &incarnation)?;
+        let home = Home::find();
+        let mut cgroups = CgroupRoots::find(&format!("{:08x}", directory as u32), &home);
+        if hosting::has_hosted_jobs(&dir.join(STEPS_DIR)) {
+            cgroups.find_earlier_jobs();
+        }
         let registration = NodeRegistration {
             found: machine.hardware()?,
             topology: machine.topology(),
@@ -111,7 +115,7 @@ impl Agent {
                 .next()
                 .unwrap_or_default()
                 .into(),
-            incarnation: incarnation(directory)?,
+            incarnation,
             uptime_ms: 0,
             missing_capabilities: Vec::new(),
             version: VERSION.into(),
@@ -119,14 +123,16 @@ impl Agent {
             grant: settings.grant.as_ref().map(|(grant, _)| *grant),
         };
         let servers = Arc::new(Servers::new(settings.network.clone(), Vec::new()));
-        let (to_server, hosted_jobs, zygote, idle_supervisors, chores, accounts, hooks) = Default::default();
+        let (to_server, hosted_jobs, idle_supervisors, chores, accounts, hooks) = Default::default();
         let state = AgentState {
             ledger: Ledger::new(&settings.name),
             health: health::Health::default(),
             records: records::Records::load(&dir)?,
             to_server,
             hosted_jobs,
-            zygote,
+            ended_jobs: VecDeque::new(),
+            is_running_reboot: false,
+            zygote: Zygote::beside(home.scope_keeper()),
             idle_supervisors,
             chores,
             accounts,
@@ -136,12 +142,13 @@ impl Agent {
             settings,
             servers,
             registration,
-            machine,
+            machine: Mutex::new(machine.into()),
+            home,
             cgroups,
             relay: Relay::default(),
             state: Mutex::new(state),
             step_settled: Notify::new(),
-            checking: Arc::default(),
+            monitor: health::Monitor::default(),
             _lock: lock,
         });
         agent.try_servers(files::load_secret(&agent.servers_file())?.unwrap_or_default());
@@ -155,18 +162,21 @@ impl Agent {
     }
 
     /// Starts to serve this host's commands.
-    pub fn serve_commands(&self) -> Result<()> {
+    pub fn serve_commands(self: &Arc<Self>) -> Result<()> {
         let Settings {
             name, network, socket, ..
         } = &self.settings;
-        Gateway::new(name.clone(), self.servers.clone(), network.clone()).listen(socket)
+        Gateway::new(name.clone(), self.servers.clone(), network.clone()).listen(socket)?;
+        if nix::unistd::geteuid().is_root() {
+            self.serve_logins()?;
+        }
+        Ok(())
     }
 
     /// Whether it has a server to take orders from, or a step that is running.
     pub fn is_of_use(&self) -> bool {
         let state = self.state();
-        state.to_server.as_ref().is_some_and(|session| !session.is_closed())
-            || !state.ledger.inventory().running.is_empty()
+        state.is_connected() || !state.ledger.inventory().running.is_empty()
     }
 
     fn state(&self) -> MutexGuard<'_, AgentState> {
@@ -174,15 +184,27 @@ impl Agent {
     }
 
     fn steps_dir(&self) -> PathBuf {
-        self.settings.state_dir.join("steps")
+        self.settings.state_dir.join(STEPS_DIR)
     }
 
     fn commands_dir(&self) -> PathBuf {
         self.settings.state_dir.join("bin")
     }
+
+    fn site_program(&self, file: &Path, limit: Duration) -> SiteProgram {
+        let commands = Commands {
+            dir: self.commands_dir(),
+            socket: self.settings.socket.clone(),
+        };
+        SiteProgram::new(file, &commands, limit).variable("SLURMD_NODENAME", &self.settings.name)
+    }
 }
 
 impl AgentState {
+    fn is_connected(&self) -> bool {
+        self.to_server.as_ref().is_some_and(|session| !session.is_closed())
+    }
+
     /// Ends the present session.
     fn join_again(&mut self) {
         self.to_server = None;

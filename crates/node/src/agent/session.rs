@@ -4,19 +4,21 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
-use muster_host::files;
+use anyhow::{Result, bail};
+use muster_host::{files, systemd};
 use muster_model::{Capability, Inventory, NodeRegistration, StepReport};
 use muster_net::framed::{self, within};
 use muster_net::{Incoming, Stream};
 use muster_proto::hosts::{Call, FromAgent, HEARTBEATS_PER_SILENCE, Hello, JoinRefusal, SILENCE, ToAgent, Welcome};
 use muster_proto::{PROTOCOL, frame};
+use nix::sys::wait::waitpid;
 use nix::time::ClockId;
 use tokio::io::{AsyncRead, BufReader};
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_blocking;
 
 use super::{Agent, enrolment};
 
@@ -57,9 +59,20 @@ fn stamp(report: &mut StepReport) {
 }
 
 impl Agent {
-    /// Runs for ever, unless the port cannot be had or the host is revoked. `joined` is sent when the server has first
-    /// welcomed this host.
-    pub async fn run(self: Arc<Self>, joined: Option<oneshot::Sender<()>>) -> Result<Infallible> {
+    /// Runs for ever, unless the port cannot be had, the host is revoked or the jobs' scope is stopped. `ready` is sent
+    /// when the node has first joined and been checked.
+    pub async fn run(self: Arc<Self>, ready: Option<oneshot::Sender<()>>) -> Result<Infallible> {
+        tokio::spawn(self.clone().monitor_health(ready));
+        let Some(keeper) = self.home.scope_keeper() else {
+            return self.stay_joined().await;
+        };
+        tokio::select! {
+            ended = self.stay_joined() => ended,
+            _ = spawn_blocking(move || waitpid(keeper, None)) => bail!("the scope of this agent's jobs has been stopped"),
+        }
+    }
+
+    async fn stay_joined(self: &Arc<Self>) -> Result<Infallible> {
         let agent = self.clone();
         let port = self
             .settings
@@ -68,12 +81,9 @@ impl Agent {
                 drop(tokio::spawn(agent.clone().answer(incoming)))
             })
             .await?;
-        let mut reconnection = Reconnection {
-            joined,
-            retries: Retries::default(),
-        };
+        let mut retries = Retries::default();
         loop {
-            let Err(cause) = self.session(port, &mut reconnection).await;
+            let Err(cause) = self.session(port, &mut retries).await;
             if cause.get_ref().and_then(|inner| inner.downcast_ref()) == Some(&JoinRefusal::Revoked) {
                 // The server has given up this host's jobs, and may be running them elsewhere.
                 self.stop_every_step().await;
@@ -84,11 +94,11 @@ impl Agent {
                 self.servers.abandon_leader();
             }
             let servers = self.servers.addresses().clone();
-            reconnection.retries.wait(&servers, &cause).await;
+            retries.wait(&servers, &cause).await;
         }
     }
 
-    async fn session(self: &Arc<Self>, port: u16, reconnection: &mut Reconnection) -> io::Result<Infallible> {
+    async fn session(self: &Arc<Self>, port: u16, retries: &mut Retries) -> io::Result<Infallible> {
         let mut stream = self.servers.open().await?;
         let (to_server, mut unsent) = mpsc::unbounded_channel();
         let mut inventory = {
@@ -98,7 +108,7 @@ impl Agent {
                 hosted: Vec::from_iter(BTreeSet::from_iter(
                     state.hosted_jobs.keys().chain(state.hooks.keys()).copied(),
                 )),
-                failed_check: state.health.failed_check(),
+                reports_health: true,
                 last_steps: state.records.last_steps(),
                 recent_job: state.records.recent_job,
                 ..state.ledger.inventory()
@@ -113,6 +123,7 @@ impl Agent {
             capabilities: Capability::ALL.into(),
             registration: NodeRegistration {
                 uptime_ms,
+                topology: self.machine().topology(),
                 ..self.registration.clone()
             },
             port,
@@ -124,6 +135,7 @@ impl Agent {
             is_node,
             patience,
             last_job,
+            checks,
             ..
         } = self.greet(&mut stream, hello).await?;
         self.note_job_id(last_job);
@@ -134,9 +146,10 @@ impl Agent {
             ));
         }
         self.learn_of_servers(servers);
-        reconnection.retries = Retries::default();
-        if let Some(joined) = reconnection.joined.take() {
-            let _ = joined.send(());
+        *retries = Retries::default();
+        if let Some(settings) = checks {
+            self.keep_shared_memory();
+            self.begin_checks(*settings);
         }
         tracing::info!(
             "{} joined as a {}",
@@ -161,6 +174,21 @@ impl Agent {
         tokio::select! {
             ended = self.obey(from_server, patience) => ended,
             ended = report => ended,
+        }
+    }
+
+    /// logind would otherwise take a job's shared memory away when its user logs out of the node.
+    fn keep_shared_memory(&self) {
+        static ONCE: Once = Once::new();
+        let keep = || {
+            if systemd::removes_ipc()
+                && let Err(error) = systemd::keep_ipc()
+            {
+                tracing::warn!("cannot turn logind's RemoveIPC off: {error}");
+            }
+        };
+        if self.home.scope_keeper().is_some() {
+            ONCE.call_once(|| drop(spawn_blocking(keep)));
         }
     }
 
@@ -218,6 +246,8 @@ impl Agent {
                 ToAgent::Launch(launch) => self.launch(launch.key(), async { Ok(*launch) }),
                 ToAgent::LaunchRelayed(order) => self.launch(order.step, self.clone().fetch(*order)),
                 ToAgent::Control(step, control) => self.control(step, control),
+                ToAgent::Checks(settings) => self.change_checks(*settings),
+                ToAgent::Reboot(line) => self.reboot(line),
                 ToAgent::Forget(step) => self.forget(step),
                 ToAgent::Vacate { job, attempt, keep } => self.vacate((job, attempt), keep),
                 ToAgent::Epilog {
@@ -238,10 +268,4 @@ impl Agent {
             _ => Err(io::ErrorKind::PermissionDenied.into()),
         }
     }
-}
-
-/// What lasts from one session to the next.
-struct Reconnection {
-    joined: Option<oneshot::Sender<()>>,
-    retries: Retries,
 }

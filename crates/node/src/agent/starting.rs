@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use muster_host::machine::{Cpu, gpus};
+use muster_host::machine::gpus;
 use muster_host::os::bytes;
 use muster_host::sockets;
-use muster_model::{Control, Fault, FaultKind, IndexSet, StepReport, StopReason};
+use muster_model::{Control, Fault, FaultKind, StepReport, StopReason};
 use muster_net::framed;
 use muster_proto::PROTOCOL;
 use muster_proto::launch::Launch;
@@ -54,8 +54,8 @@ impl Agent {
         };
         let unsuitable = |error: anyhow::Error| faulted(FaultKind::Unsuitable, format!("{error:#}"));
         let prepare = async {
-            let account = self.account(&launch).await?;
-            anyhow::Ok((self.host(&launch, &account).await?, account))
+            let account = self.account(&launch.job, &launch.site).await?;
+            anyhow::Ok((self.host(&launch.job, &launch.site, &account).await?, account))
         };
         let prepared = tokio::time::timeout(TIME_TO_PREPARE, prepare).await;
         let prepared = prepared.context("looking the user up, or making the scratch directory, took too long");
@@ -66,7 +66,7 @@ impl Agent {
             tokio::select! {
                 biased;
                 why = await_stop(controls, &mut early) => return Err(StepReport::stopped(why).into()),
-                ran = self.prolog(&launch) => ran.map_err(|failure| faulted(FaultKind::Prolog, failure))?,
+                ran = self.prolog(&launch.job, &launch.site) => ran.map_err(|failure| faulted(FaultKind::Prolog, failure))?,
             }
         }
 
@@ -80,7 +80,7 @@ impl Agent {
                 Vec::new()
             },
             cgroups: self.cgroups.of_step(launch.key(), &site.enforce),
-            gpus: gpus::as_numbered(&self.machine.gpus, site.gpus, &site.gpu_files),
+            gpus: gpus::as_numbered(&self.machine().gpus, site.gpus, &site.gpu_files),
             scratch,
             host_file: bytes(&host_file),
             files: self.files(launch.key()),
@@ -101,14 +101,6 @@ impl Agent {
             let _ = framed::send(&mut supervisor, &control).await;
         }
         Ok(supervisor)
-    }
-
-    /// The server knows a CPU by its place among the node's.
-    pub(super) fn cpus_at(&self, places: &IndexSet) -> Vec<Cpu> {
-        places
-            .iter()
-            .filter_map(|place| self.machine.cpus.get(place as usize).copied())
-            .collect()
     }
 
     /// The agent listens and connects before the supervisor exists, so that the first connection is its own.

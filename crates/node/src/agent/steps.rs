@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_host::sockets;
-use muster_model::{Control, Enforced, Exit, StepId, StepKey, StepReport, StopMode, StopReason};
+use muster_model::{Control, Enforced, Exit, FaultKind, StepKey, StepReport, StopMode, StopReason};
 use muster_net::{Stream, framed, splice};
 use muster_proto::client::SupervisorRequest;
 use muster_proto::frame;
@@ -19,7 +19,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 use super::Agent;
-use super::health::Checks;
+use super::health::LaunchNeeds;
 use super::idle_supervisors::StepOwner;
 use super::ledger::{Ledger, SupervisorExit};
 use crate::spec::{Greeting, StepFiles};
@@ -84,16 +84,10 @@ impl Agent {
                 return agent.settle(step, SupervisorExit::NeverStarted);
             };
             agent.keep_record(&launch);
-            let checks = Checks::of(&launch);
-            let was_sick = agent.state().health.failed_check().is_some();
+            let needs = LaunchNeeds::of(&launch);
             let mut report = agent.run_step(launch, unsent).await;
-            agent.diagnose(step, Some(checks), &mut report).await;
-            // An administrator has resumed the node, and may have changed what its checks should be.
-            let shows_recovery = was_sick && step.step == StepId::Batch && report.fault.is_none();
+            agent.diagnose(step, Some(needs), &mut report).await;
             agent.settle(step, SupervisorExit::Ended(report));
-            if shows_recovery {
-                agent.recover();
-            }
         });
     }
 
@@ -157,6 +151,14 @@ impl Agent {
         let mut state = self.state();
         if let Some(report) = state.ledger.settle(step, supervisor_exit) {
             tracing::debug!("step {} of job {} has ended: {:?}", step.step, step.job, report.exit);
+            // The server drains the node for such a report, until it next hears that the node is well.
+            if report
+                .fault
+                .as_ref()
+                .is_some_and(|fault| fault.kind == FaultKind::FailedCheck)
+            {
+                self.check_soon();
+            }
             state.notify(FromAgent::Ended(step, report));
         } else {
             self.files(step).remove();

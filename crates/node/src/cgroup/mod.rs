@@ -1,7 +1,7 @@
 //! Holds steps to their CPUs, memory and GPUs, with either version of cgroups.
 //!
 //! ```text
-//! the agent's own cgroup
+//! the agent's own cgroup, or under systemd a scope
 //! └ muster.AGENT.JOB.ATTEMPT   the job's memory
 //!   └ STEP                     the step's CPUs, and its memory if it asked for its own
 //!     └ PLACE                  one task's GPUs
@@ -13,6 +13,7 @@
 
 mod devices;
 mod parents;
+mod scope;
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Write};
@@ -26,6 +27,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::parents::CgroupRoots;
+pub(crate) use self::scope::{Home, move_beside};
 use crate::sys;
 
 /// The most bytes of files that the last job left in the cache, which count in the next one's peak.
@@ -147,7 +149,7 @@ impl Cgroups {
                 self.memory.as_ref().map(|_| "+memory"),
             ];
             let wanted = Vec::from_iter(wanted.into_iter().flatten()).join(" ");
-            // systemd takes controllers away again from a unit that it has not delegated.
+
             job.parent()
                 .into_iter()
                 .chain([&**job])
@@ -187,17 +189,29 @@ impl Cgroups {
 
     /// Moves this process, which must have one thread, into the cgroups of the task at `place`.
     pub(crate) fn enter<'a>(&self, place: usize, forbidden: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+        // A thread that moves itself spares the kernel a lock that can stall for milliseconds.
+        let file = if self.is_unified { "cgroup.procs" } else { "tasks" };
+        self.of_task(place, forbidden)?
+            .iter()
+            .try_for_each(|group| set(group, file, 0))
+    }
+
+    /// Moves another process in, as the only task.
+    pub(crate) fn admit<'a>(&self, process: Pid, forbidden: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+        self.of_task(0, forbidden)?
+            .iter()
+            .try_for_each(|group| set(group, "cgroup.procs", process))
+    }
+
+    /// Makes the task's own cgroup, if it needs one, and returns all that it is to enter.
+    fn of_task<'a>(&self, place: usize, forbidden: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<PathBuf>> {
         let task = self.gpus.as_ref().map(|step| step.join(place.to_string()));
         if let Some(task) = task.as_ref().filter(|task| !task.exists()) {
             make(task)?;
             devices::forbid(task, self.is_unified, forbidden).context("cannot keep the task from other GPUs")?;
         }
-        let mut groups = [&task, &self.memory, &self.cpus].into_iter().flatten();
-        match self.is_unified {
-            true => groups.next().map_or(Ok(()), |group| set(group, "cgroup.procs", 0)),
-            // A thread that moves itself spares the kernel a lock that can stall for milliseconds.
-            false => groups.try_for_each(|group| set(group, "tasks", 0)),
-        }
+        let groups = [&task, &self.memory, &self.cpus].into_iter().flatten().cloned();
+        Ok(groups.take(if self.is_unified { 1 } else { 3 }).collect())
     }
 
     /// None if the step has no cgroup.

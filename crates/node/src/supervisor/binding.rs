@@ -93,7 +93,7 @@ pub(super) fn show_gpus(variables: &mut Environment, node: &[Gpu], granted: &[u3
                 .filter(|other| other.ordinal < gpu.ordinal)
                 .count()
                 .to_string(),
-            None => gpu.ordinal.to_string(),
+            None => gpu.given_name.clone().unwrap_or_else(|| gpu.ordinal.to_string()),
         };
         let numbers: Vec<_> = among(granted).into_iter().map(number).collect();
         // Only an empty list hides GPUs that can be opened.

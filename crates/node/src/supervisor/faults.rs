@@ -2,16 +2,21 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use muster_model::{Exit, Fault, FaultKind, StepReport};
+use muster_model::{Exit, Fault, FaultKind, StepReport, StopMode, StopReason};
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpid};
 
 use super::clients::Clients;
 use super::clock::Alarm;
 use super::family::ProcessTable;
+use super::link::Poll;
 use super::{Stage, Supervisor};
 
 /// How long a process has to die of SIGKILL.
 const TIME_TO_DIE: Duration = Duration::from_secs(60);
+
+const SHUTDOWN_LAG: Duration = Duration::from_millis(200);
 
 impl Supervisor<'_> {
     /// The agent will find out whether other jobs would fare the same.
@@ -33,6 +38,54 @@ impl Supervisor<'_> {
         // The client is to hear of it from the server. Otherwise its script could fail before the job was requeued.
         self.clients = Clients::default();
         self.kill();
+    }
+
+    /// A shutdown sends every process SIGTERM. The step's end is then the node's doing, whatever its tasks make of it.
+    pub(super) fn hear_signals(&mut self) -> nix::Result<()> {
+        while let Some(signal) = self.signals.read_signal()? {
+            if signal.ssi_signo == libc::SIGTERM as u32 && self.stage == Stage::Running {
+                self.give_way_to_shutdown();
+            }
+        }
+        Ok(())
+    }
+
+    /// A task has died of a SIGTERM that did not come from here. In a shutdown, this process's own is a moment behind.
+    pub(super) fn await_shutdown(&mut self) {
+        if std::mem::replace(&mut self.has_awaited_shutdown, true) {
+            return;
+        }
+        let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
+        let Ok(termination) = SignalFd::with_flags(&Signal::SIGTERM.into(), flags) else {
+            return;
+        };
+        let mut poll = Poll::default();
+        poll.read(&termination);
+        let _ = poll.wait(Some(Instant::now() + SHUTDOWN_LAG));
+        if matches!(termination.read_signal(), Ok(Some(_))) {
+            self.give_way_to_shutdown();
+        }
+    }
+
+    fn give_way_to_shutdown(&mut self) {
+        let fault = Fault {
+            kind: FaultKind::FailedCheck,
+            reason: "Its jobs were told to end, as in a shutdown".into(),
+            is_before_start: false,
+        };
+        self.report.fault = Some(fault.into());
+        // As in `cannot_start`.
+        self.clients = Clients::default();
+        let node = self.spec.launch.part.node.to_string();
+        self.stop(StopReason::NodeFailure { node }, StopMode::Graceful);
+    }
+
+    /// If so, no client is to learn from here that the step has ended.
+    pub(super) fn has_lost_its_node(&self) -> bool {
+        self.report
+            .fault
+            .as_ref()
+            .is_some_and(|fault| fault.kind != FaultKind::Unkillable)
     }
 
     /// Call with the processes that have just been sent SIGKILL.

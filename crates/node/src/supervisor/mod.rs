@@ -30,6 +30,7 @@ use anyhow::{Context, Result, bail};
 use muster_host::Disposition;
 use muster_host::os::path;
 use muster_model::{Control, Exit, Reach, Refusal, StepId, StepReport, StopMode, StopReason, Usage};
+use muster_mpi::pmix;
 use muster_proto::client::Purpose;
 use muster_proto::frame;
 use muster_proto::launch::{Launch, Work};
@@ -59,7 +60,7 @@ const BETWEEN_SAVES: Duration = Duration::from_secs(1);
 const SCRIPT_MODE: u32 = 0o500;
 
 /// Sees to one step after another, for as long as the agent has more. Returns the process's exit status.
-pub(crate) fn run(listener: UnixListener) -> i32 {
+pub(crate) fn run(listener: UnixListener, pmix: Option<pmix::Version>) -> i32 {
     let supervise = || {
         setsid()?;
         prctl::set_child_subreaper(true)?;
@@ -69,11 +70,12 @@ pub(crate) fn run(listener: UnixListener) -> i32 {
         listener.set_nonblocking(true)?;
         while let Some(agent) = next
             .take()
-            .map(|agent| see_to_step(&listener, agent))
+            .map(|agent| see_to_step(&listener, agent, pmix))
             .transpose()?
             .flatten()
         {
             prctl::set_name(c"muster-spare")?;
+            SigSet::from(Signal::SIGTERM).thread_unblock()?;
             agent.set_nonblocking(false)?;
             next = sys::receive_descriptor(agent).ok().flatten().map(UnixStream::from);
         }
@@ -87,12 +89,16 @@ pub(crate) fn run(listener: UnixListener) -> i32 {
 }
 
 /// Returns the connection on which the agent may send one for the next step.
-fn see_to_step(listener: &UnixListener, mut agent: UnixStream) -> Result<Option<UnixStream>> {
+fn see_to_step(
+    listener: &UnixListener,
+    mut agent: UnixStream,
+    pmix: Option<pmix::Version>,
+) -> Result<Option<UnixStream>> {
     prctl::set_name(c"muster-step")?;
     let Greeting::Start(spec) = frame::read(&mut agent)? else {
         bail!("it was never told what to run")
     };
-    Supervisor::start(&spec, listener, agent)
+    Supervisor::start(&spec, listener, agent, pmix)
         .and_then(Supervisor::run)
         .with_context(|| spec.launch.key())
 }
@@ -101,7 +107,8 @@ struct Supervisor<'a> {
     spec: &'a StepSpec,
     starter: TaskStarter<'a>,
     listener: &'a UnixListener,
-    deaths: SignalFd,
+    /// Children's deaths, and the SIGTERM of a shutdown.
+    signals: SignalFd,
     agent: Option<Link>,
     /// Connections that have yet to say what they want.
     newcomers: Vec<Link>,
@@ -119,6 +126,7 @@ struct Supervisor<'a> {
     /// The processes that the next [`Alarm::Unkillable`] is to find dead.
     killed: Vec<Pid>,
     stage: Stage,
+    has_awaited_shutdown: bool,
     report: StepReport,
     report_file: File,
 }
@@ -138,20 +146,25 @@ enum Stage {
 }
 
 impl<'a> Supervisor<'a> {
-    fn start(spec: &'a StepSpec, listener: &'a UnixListener, agent: UnixStream) -> Result<Self> {
+    fn start(
+        spec: &'a StepSpec,
+        listener: &'a UnixListener,
+        agent: UnixStream,
+        pmix: Option<pmix::Version>,
+    ) -> Result<Self> {
         let launch = &spec.launch;
-        let child_signal = SigSet::from(Signal::SIGCHLD);
-        child_signal.thread_block()?;
+        let awaited = Signal::SIGCHLD | Signal::SIGTERM;
+        awaited.thread_block()?;
         let mut supervisor = Self {
             spec,
             starter: TaskStarter::new(spec)?,
             listener,
-            deaths: SignalFd::with_flags(&child_signal, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
+            signals: SignalFd::with_flags(&awaited, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
             agent: Some(Link::new(agent)?),
             newcomers: Vec::new(),
             clients: Clients::new(launch.step.id != StepId::Batch),
             streams: Streams::default(),
-            mpi: Mpi::new(launch, spec.is_virtual)?,
+            mpi: Mpi::new(launch, spec.is_virtual, pmix)?,
             fences: Fences::new(path(&spec.socket)),
             clock: Clock::new(launch),
             meter: Meter::new(),
@@ -160,6 +173,7 @@ impl<'a> Supervisor<'a> {
             stand_ins: HashSet::new(),
             killed: Vec::new(),
             stage: Stage::Running,
+            has_awaited_shutdown: false,
             report: StepReport::default(),
             // From here on the step counts as started, and will never be started again.
             report_file: OpenOptions::new()
@@ -245,8 +259,8 @@ impl<'a> Supervisor<'a> {
             self.streams.pump(&ready, &mut self.clients);
             self.serve_mpi(&ready);
             self.meter.hear_gpus(&ready, &mut self.report.gpus);
-            if ready.contains(&self.deaths) {
-                while self.deaths.read_signal()?.is_some() {}
+            if ready.contains(&self.signals) {
+                self.hear_signals()?;
                 self.reap();
             }
             while let Some(alarm) = self.clock.next_due() {
@@ -288,7 +302,7 @@ impl<'a> Supervisor<'a> {
 
     fn wait(&self) -> io::Result<Ready> {
         let mut poll = Poll::default();
-        poll.read(&self.deaths);
+        poll.read(&self.signals);
         poll.read(&self.listener);
         for link in self.agent.iter().chain(&self.newcomers) {
             link.watch(&mut poll);
@@ -322,6 +336,7 @@ impl<'a> Supervisor<'a> {
                             link.flush();
                         }
                         Purpose::Fence(number) => self.fences.admit(link, number),
+                        _ if self.has_lost_its_node() => {}
                         purpose => self.clients.attach(link, purpose == Purpose::Drive),
                     }
                 }
@@ -517,6 +532,9 @@ impl<'a> Supervisor<'a> {
                 Some(Failure::OfTask(reason)) => self.report.failure = Some(reason),
                 None => {}
             }
+        }
+        if was_running && exit.status() == Exit::Signal(libc::SIGTERM as u8).status() {
+            self.await_shutdown();
         }
         let rank = self.spec.launch.part.ranks[place];
         // A shell whose child was killed exits with the same status.

@@ -5,7 +5,6 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 
 use muster_mpi::pmix::{self, FromHost};
 use muster_mpi::{ON_A_NODE_TWICE, ON_VIRTUAL_NODES, Pmi, WHERE_UNBOUND, World};
@@ -16,7 +15,7 @@ use nix::unistd::Pid;
 use super::clients::Clients;
 use super::link::{Link, Poll, Ready};
 use super::task::TaskStarter;
-use crate::spec::PMIX_LIBRARY_VARIABLE;
+use crate::spec::pmix_library;
 
 /// A task that leaves this much of its replies unread is not speaking PMI.
 const MAX_UNREAD_REPLIES: usize = 1 << 20;
@@ -46,6 +45,7 @@ pub(super) struct Mpi {
     /// Held until a task connects, when it goes to the host with the host's end of `pmix_link`.
     pmix_dormant: Option<(TcpListener, UnixStream)>,
     pmix_link: Option<Link>,
+    pmix_version: Option<pmix::Version>,
     pmix_finalised: HashSet<u32>,
 }
 
@@ -60,6 +60,7 @@ impl Mpi {
             ..
         }: &Launch,
         is_virtual: bool,
+        pmix_version: Option<pmix::Version>,
     ) -> io::Result<Self> {
         let nodes = step.world();
         let own = nodes
@@ -100,6 +101,7 @@ impl Mpi {
             pmi_links: Vec::new(),
             pmix_dormant,
             pmix_link,
+            pmix_version,
             pmix_finalised: HashSet::new(),
         })
     }
@@ -124,9 +126,12 @@ impl Mpi {
             self.pmi_links.push(Some(Link::new(ours)?));
         }
         if let Some((listener, _)) = &self.pmix_dormant {
-            wire_up
-                .variables
-                .extend(pmix::task_variables(&self.world, rank, listener.local_addr()?.port()));
+            wire_up.variables.extend(pmix::task_variables(
+                &self.world,
+                rank,
+                listener.local_addr()?.port(),
+                self.pmix_version,
+            ));
             if self.pmi.is_some() {
                 // MPICH 5 gives up when it is offered both, unless it is told which to take.
                 wire_up.defaults.push(("MPIR_CVAR_PMI_VERSION", "1"));
@@ -162,7 +167,7 @@ impl Mpi {
     pub(super) fn serve(&mut self, ready: &Ready, starter: &TaskStarter, clients: &mut Clients) -> Served {
         let mut served = Served::default();
         if let Some((listener, link)) = self.pmix_dormant.take_if(|(listener, _)| ready.contains(listener)) {
-            let library = std::env::var_os(PMIX_LIBRARY_VARIABLE).map_or(PathBuf::from("libpmix.so.2"), PathBuf::from);
+            let library = pmix_library();
             let keep = [listener.as_raw_fd(), link.as_raw_fd()];
             match starter.as_user(&keep, || pmix::serve(listener, link, self.world.clone(), &library)) {
                 Ok(host) => served.host = Some(host),

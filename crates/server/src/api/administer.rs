@@ -45,6 +45,9 @@ impl Handle<request::Reconfigure> for Server {
             state
                 .sessions
                 .retain(|name, _| before.contains(name) || !state.cluster.is_node(name));
+            for name in &before {
+                state.order_checks(name);
+            }
             state.mailer = Mailer::new(state.cluster.config());
             configs.send_replace(state.cluster.config().clone());
             Ok(())

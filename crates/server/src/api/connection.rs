@@ -85,6 +85,7 @@ impl Server {
             Message::ReplaceAccountTree(request) => client.reply(self.handle(peer, request).await).await,
             Message::ResetUsage(request) => client.reply(self.handle(peer, request).await).await,
             Message::HostToken(request) => client.reply(self.handle(peer, request).await).await,
+            Message::Login(request) => client.reply(self.handle(peer, request).await).await,
             Message::Revoke(request) => client.reply(self.handle(peer, request).await).await,
             Message::Cluster => client.reply(self.handle(peer, request::Cluster).await).await,
             Message::About => client.reply(self.handle(peer, request::About).await).await,
@@ -100,6 +101,8 @@ impl Server {
             Message::Listing(request) => client.send_pages(self.stream(peer, request)).await,
             Message::Priorities(request) => client.send_pages(self.stream(peer, request)).await,
             Message::Audit(request) => client.send_pages(self.stream(peer, request)).await,
+            Message::AuditLog(request) => client.send_pages(self.stream(peer, request)).await,
+            Message::Outages(request) => client.send_pages(self.stream(peer, request)).await,
             Message::History(request) => client.send_pages(self.stream(peer, request)).await,
 
             Message::StartStep(request) => client.send_until_gone(self.stream(peer, request)).await,

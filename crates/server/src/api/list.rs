@@ -37,7 +37,7 @@ fn as_seen_by(reader: &Principal, job: Job) -> Job {
 type Paged<T> = Result<Page<T>, Refusal>;
 
 /// Cuts a part of a list into pages. `whole.is_last` says whether it is the last part.
-fn paginate<T>(whole: Page<T>) -> impl Stream<Item = Paged<T>> {
+pub(super) fn paginate<T>(whole: Page<T>) -> impl Stream<Item = Paged<T>> {
     let page_count = whole.items.len().div_ceil(PAGE_ITEMS).max(1);
     let mut items = whole.items.into_iter();
     stream::iter(1..=page_count).map(move |number| {
@@ -96,6 +96,19 @@ impl HandleStream<request::Audit> for Server {
         &self,
         peer: PeerCredentials,
         request::Audit(from, to): request::Audit,
+    ) -> impl Stream<Item = Paged<AuditEntry>> {
+        self.stream(peer, request::AuditLog(from, to)).map_ok(|mut page| {
+            page.items.retain(|entry| entry.what.is_in_first_release());
+            page
+        })
+    }
+}
+
+impl HandleStream<request::AuditLog> for Server {
+    fn stream(
+        &self,
+        peer: PeerCredentials,
+        request::AuditLog(from, to): request::AuditLog,
     ) -> impl Stream<Item = Paged<AuditEntry>> {
         let read = async move {
             peer.look_up(&self.engine)

@@ -9,6 +9,7 @@ pub(crate) mod attend;
 pub(crate) mod connection;
 pub(crate) mod estimates;
 pub(crate) mod list;
+pub(crate) mod nodes;
 pub(crate) mod past_jobs;
 pub(crate) mod peer;
 pub(crate) mod show;

@@ -1,6 +1,6 @@
 //! Requests that show the cluster as a whole.
 
-use muster_model::{AccountTree, ClusterView, Config, FairShare, Refusal};
+use muster_model::{AccountTree, ClusterView, FairShare, Refusal};
 use muster_proto::client::About;
 use muster_proto::{VERSION, request};
 
@@ -28,11 +28,12 @@ impl Handle<request::FairShares> for Server {
 
 impl Handle<request::About> for Server {
     async fn handle(&self, _: PeerCredentials, _: request::About) -> Result<About, Refusal> {
-        let mut config = Config::clone(&self.config.borrow());
-        let newer_settings = config.take_newer_settings();
+        let whole = self.config.borrow().clone();
+        let config = whole.for_first_release();
         Ok(About {
+            whole_config: whole.to_toml().ok().filter(|_| config != *whole),
             config,
-            newer_settings,
+            is_database_exposed: self.engine.ask(|state| Ok(state.store.is_exposed())).await?,
             host: self.settings().host.clone(),
             version: VERSION.into(),
             started: self.started,

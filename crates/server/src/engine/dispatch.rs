@@ -1,10 +1,12 @@
 //! Carries out the cluster's effects, once the changes behind them are committed.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use anyhow::Result;
 use muster_core::Effect;
-use muster_model::{Capability, Job};
+use muster_model::{Capability, Hook, Job, JobId};
 use muster_proto::hosts::ToAgent;
 use muster_slurm::environment;
 use tokio::sync::mpsc;
@@ -19,6 +21,15 @@ pub(crate) struct AgentSession {
     pub missing: Vec<Capability>,
 }
 
+/// Work for the site's programs on the server.
+pub(crate) enum ProgramOrder {
+    Hook(Hook, Arc<Job>),
+    CancelProlog(JobId),
+    PowerDown(Vec<String>),
+    PowerUp(Vec<String>, Vec<Arc<Job>>),
+    PowerUpFailed(Vec<String>),
+}
+
 impl AgentSession {
     pub(crate) fn relays(&self) -> bool {
         !self.missing.contains(&Capability::Relays)
@@ -27,14 +38,11 @@ impl AgentSession {
 
 impl EngineState {
     pub(crate) fn dispatch(&mut self, effect: &Effect) -> Result<()> {
-        let (node, order) = match effect.clone() {
-            Effect::Launch { parts, job, step } => return self.launch(&job, step, parts),
-            Effect::Control { node, step, control } => (node, ToAgent::Control(step, control)),
-            Effect::Forget { node, step } => (node, ToAgent::Forget(step)),
-            Effect::Epilog { nodes, job } => {
-                self.order_epilogs(&nodes, &job);
-                return Ok(());
-            }
+        match effect.clone() {
+            Effect::Launch { parts, job, step } => self.launch(&job, step, parts)?,
+            Effect::Control { node, step, control } => self.order(&node, ToAgent::Control(step, control)),
+            Effect::Forget { node, step } => self.order(&node, ToAgent::Forget(step)),
+            Effect::Epilog { nodes, job } => self.order_epilogs(&nodes, &job),
             Effect::Vacate {
                 node,
                 job,
@@ -47,19 +55,39 @@ impl EngineState {
                     .keep_failed_scratch
                     .filter(|_| failed)
                     .map(|time| time.0);
-                (node, ToAgent::Vacate { job, attempt, keep })
+                self.order(&node, ToAgent::Vacate { job, attempt, keep });
             }
             Effect::Mail {
                 job,
                 mail_type,
                 failed_tasks,
-            } => {
-                self.mailer.send(&job, mail_type, failed_tasks.as_ref());
-                return Ok(());
+            } => self.mailer.send(&job, mail_type, failed_tasks.as_ref()),
+            Effect::Recheck(node) => self.order_checks(&node),
+            Effect::Reboot(node) => match self.cluster.config().reboot_command.clone() {
+                Some(command) => self.order(&node, ToAgent::Reboot(command)),
+                None => self
+                    .cluster
+                    .reboot_failed(&node, "It was not rebooted, since reboot_command has been removed"),
+            },
+            Effect::ServerHook { hook, job } => self.run_program(ProgramOrder::Hook(hook, job)),
+            Effect::CancelServerProlog(job) => self.run_program(ProgramOrder::CancelProlog(job)),
+            Effect::PowerDown(nodes) => self.run_program(ProgramOrder::PowerDown(nodes)),
+            Effect::PowerUp { nodes, jobs } => {
+                // A machine that lost its power may have left a connection open. One that is still there joins again.
+                for node in &nodes {
+                    self.sessions.remove(node);
+                    self.cluster.node_left(node);
+                }
+                self.run_program(ProgramOrder::PowerUp(nodes, jobs));
             }
-        };
-        self.order(&node, order);
+            Effect::PowerUpFailed(nodes) => self.run_program(ProgramOrder::PowerUpFailed(nodes)),
+        }
         Ok(())
+    }
+
+    /// It can fail only when the server is stopping, and the next orders it again.
+    fn run_program(&self, order: ProgramOrder) {
+        let _ = self.to_programs.send(order);
     }
 
     /// An effect cannot be carried out. What its job would otherwise wait for is reported as having failed.
@@ -82,7 +110,8 @@ impl EngineState {
             run: None,
             ..without_steps(job)
         };
-        let variables = environment::for_hook("epilog", &config.name, job);
+        let common = environment::for_node_hook(Hook::Epilog, &config.name, job);
+        let gpus = HashMap::<_, _>::from_iter(job.allocations().iter().map(|own| (own.node.as_str(), &own.gpus)));
         for node in nodes {
             let Some(session) = self.sessions.get(node) else {
                 continue;
@@ -92,11 +121,15 @@ impl EngineState {
             } else {
                 without_steps(job)
             });
+            let mut variables = common.clone();
+            if let Some(gpus) = gpus.get(node.as_str()) {
+                environment::show_gpus_to_hook(&mut variables, gpus);
+            }
             let order = ToAgent::Epilog {
                 program: config.epilog.clone(),
                 job,
                 cluster: config.name.clone(),
-                variables: variables.clone(),
+                variables,
                 timeout_seconds: config.prolog_epilog_timeout_seconds,
             };
             self.order(node, order);

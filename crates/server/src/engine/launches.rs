@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bstr::BString;
-use muster_model::{Component, Enforced, Exit, Job, Script, Step, StepId, StepReport, StoredScript};
+use muster_model::{Component, Exit, Job, Script, Step, StepId, StepReport, StoredScript};
 use muster_net::fingerprint;
 use muster_proto::frame;
 use muster_proto::hosts::ToAgent;
@@ -146,14 +146,9 @@ impl EngineState {
         Ok(self.last_script.insert((stored.clone(), script)).1.clone())
     }
 
-    fn site(&self, job: &Job, node: &str) -> Result<NodeSettings> {
+    pub(crate) fn site(&self, job: &Job, node: &str) -> Result<NodeSettings> {
         let config = self.cluster.config();
         let view = self.cluster.node(node).context("there is no such node")?;
-        let is_enforced = |limit: &Enforced| {
-            view.unenforced.iter().all(|(other, _)| other != limit)
-                && (*limit != Enforced::Gpus || !view.gpus.is_empty())
-        };
-        let scratch_dir = config.scratch_dir.as_deref().unwrap_or("/tmp".as_ref());
         let host = |node| Some(self.cluster.address_of(node)?.rsplit_once(':')?.0);
         let is_granted = view
             .record
@@ -165,10 +160,12 @@ impl EngineState {
             cluster: config.name.clone(),
             kill_wait_seconds: config.kill_wait_seconds,
             binds: view.binds,
-            enforce: Enforced::ALL.into_iter().filter(is_enforced).collect(),
+            enforce: view.enforced(),
             gpus: view.gpu_count(),
             gpu_files: view.gpu_files,
-            scratch: scratch_dir.join(self.keys.lock().authority.scratch_name(job.id, job.attempt)),
+            scratch: config
+                .scratch_dir()
+                .join(self.keys.lock().authority.scratch_name(job.id, job.attempt)),
             prolog: config.prolog.clone(),
             task_prolog: config.task_prolog.clone(),
             task_epilog: config.task_epilog.clone(),

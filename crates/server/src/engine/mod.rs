@@ -4,6 +4,7 @@
 //! lets out their replies and effects. So no one acts on something that a crash could undo, and the busier the server
 //! is, the more each commit carries. The exception is a store that [takes no commits](unsaved).
 
+mod checks;
 pub(crate) mod counters;
 pub(crate) mod dispatch;
 mod fair_queue;

@@ -28,10 +28,11 @@ use muster_model::{
     Submission, Timestamp,
 };
 use muster_store::{Commit, Store};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
 
 use super::counters::Counters;
-use super::dispatch::AgentSession;
+use super::dispatch::{AgentSession, ProgramOrder};
 use super::fair_queue::FairQueue;
 use super::mail::Mailer;
 use super::unsaved::Unsaved;
@@ -55,6 +56,9 @@ pub(crate) struct EngineState {
     pub sessions: HashMap<String, AgentSession>,
     pub keys: SharedKeys,
     pub mailer: Mailer,
+    pub(super) to_programs: UnboundedSender<ProgramOrder>,
+    /// The other end, until the task that runs the programs takes it.
+    pub program_orders: Option<UnboundedReceiver<ProgramOrder>>,
     pub counters: Counters,
     /// The last that was launched, which an array's next task will want.
     pub last_script: Option<(Arc<StoredScript>, Script)>,
@@ -91,7 +95,10 @@ impl EngineState {
         keys: SharedKeys,
         lease: LeaderLease,
     ) -> anyhow::Result<Self> {
+        let (to_programs, program_orders) = unbounded_channel();
         let mut state = Self {
+            to_programs,
+            program_orders: Some(program_orders),
             mailer: Mailer::new(&config),
             cluster: recover(config, &store)?,
             store,

@@ -31,11 +31,19 @@ impl Unsaved {
     }
 }
 
-fn job_of(effect: &Effect) -> JobId {
+fn job_of(effect: &Effect) -> Option<JobId> {
     match effect {
-        Effect::Launch { job, .. } | Effect::Epilog { job, .. } | Effect::Mail { job, .. } => job.id,
-        Effect::Control { step, .. } | Effect::Forget { step, .. } => step.job,
-        Effect::Vacate { job, .. } => *job,
+        Effect::Launch { job, .. }
+        | Effect::Epilog { job, .. }
+        | Effect::Mail { job, .. }
+        | Effect::ServerHook { job, .. } => Some(job.id),
+        Effect::Control { step, .. } | Effect::Forget { step, .. } => Some(step.job),
+        Effect::Vacate { job, .. } | Effect::CancelServerProlog(job) => Some(*job),
+        Effect::Recheck(_)
+        | Effect::Reboot(_)
+        | Effect::PowerDown(_)
+        | Effect::PowerUp { .. }
+        | Effect::PowerUpFailed(_) => None,
     }
 }
 
@@ -83,7 +91,7 @@ impl EngineState {
         self.cluster.freeze();
         let withdrawn = HashSet::from_iter(self.new_jobs.drain(..).flat_map(|id| self.cluster.withdraw(id)));
         self.commit.leave_out(&withdrawn);
-        effects.retain(|effect| !withdrawn.contains(&job_of(effect)));
+        effects.retain(|effect| job_of(effect).is_none_or(|job| !withdrawn.contains(&job)));
         self.hold_back(effects)
     }
 

@@ -18,7 +18,8 @@ const TIME_TO_RESET: Duration = Duration::from_secs(2);
 
 impl Server {
     /// The outer error is one that may pass. A name that is taken goes only to an agent at the same address, and only
-    /// if the one that had it has gone: that is a host that has lost its state directory.
+    /// if the one that had it has gone: that is a host that has lost its state directory. The exception is a
+    /// node that is powered down, whose name goes to any machine with a token for that name alone.
     pub(crate) async fn enrol(
         &self,
         secret: BString,
@@ -48,6 +49,12 @@ impl Server {
                 Err(error) => return Ok(Err(format!("{error:#}"))),
                 Ok(certificate) => certificate,
             };
+            let is_replacement = state.cluster.is_asleep(&name) && keys.has_host_token(&secret, &name, &public_key);
+            if is_replacement {
+                state.sessions.remove(&name);
+                state.cluster.node_left(&name);
+            }
+            let may_move = may_move || is_replacement;
             let is_elsewhere =
                 matches!(keys.host(&name), Some(HostKey::Valid { ip: old, .. }) if *old != ip && !may_move);
             if is_elsewhere

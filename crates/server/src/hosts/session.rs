@@ -9,7 +9,7 @@ use muster_model::{Capability, Digest, JobId, NodeRegistration, StepReport};
 use muster_net::Stream;
 use muster_net::framed::{self, within};
 use muster_proto::hosts::{FromAgent, HEARTBEATS_PER_SILENCE, Hello, JoinRefusal, SILENCE, ToAgent, Welcome};
-use muster_proto::{PROTOCOL, frame};
+use muster_proto::{PROTOCOL, frame, health};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::sync::mpsc;
 
@@ -23,6 +23,9 @@ use crate::storage::{now, unavailable};
 
 /// An agent with this many orders unread is dropped, and catches up when it joins again.
 const MAX_UNREAD_ORDERS: usize = 1 << 16;
+
+/// The node's other messages wait meanwhile.
+const TIME_TO_LOOK_UP: Duration = Duration::from_secs(2);
 
 /// Puts the report's time on the server's clock.
 fn correct_clock(report: &mut StepReport) {
@@ -67,6 +70,7 @@ impl Server {
             }),
             unknown_steps: Vec::new(),
             last_job: JobId(0),
+            checks: None,
         };
 
         let mut launches = Vec::new();
@@ -104,14 +108,16 @@ impl Server {
             state
                 .sessions
                 .insert(node.clone(), AgentSession { orders, ip, missing });
+            let is_node = state.cluster.node_joined(&node, registration, inventory);
             Ok(Ok((
-                state.cluster.node_joined(&node, registration, inventory),
+                is_node,
                 state.cluster.last_job(),
+                state.check_settings(&node).filter(|_| is_node),
                 attended,
             )))
         });
         let attended;
-        (welcome.is_node, welcome.last_job, attended) = match joined.await {
+        (welcome.is_node, welcome.last_job, welcome.checks, attended) = match joined.await {
             Ok((Ok(joined), _)) => joined,
             Ok((Err(why), _)) => return framed::send(&mut stream, &Err::<Welcome, _>(why)).await,
             // That was undone, so the connection just closes, and the agent tries again.
@@ -168,8 +174,33 @@ impl Server {
                     self.engine
                         .tell(move |state| state.cluster.epilog_ended(&name, job, attempt, failure));
                 }
+                FromAgent::Checked {
+                    mut report,
+                    unknown_users,
+                } => {
+                    if report.failure.is_none() {
+                        report.failure = self.confirm_unknown(&unknown_users).await;
+                    }
+                    self.engine
+                        .tell(move |state| state.cluster.node_checked(&name, *report));
+                }
+                FromAgent::ShuttingDown => self.engine.tell(move |state| state.cluster.node_shutting_down(&name)),
+                FromAgent::RebootFailed(why) => self.engine.tell(move |state| state.cluster.reboot_failed(&name, &why)),
             }
         }
+    }
+
+    /// Users whom a node does not know are its fault only if this host still knows them.
+    async fn confirm_unknown(&self, uids: &[u32]) -> Option<String> {
+        let confirm = async {
+            for &uid in uids {
+                if let Ok(Some(name)) = self.user_names.find(uid).await {
+                    return Some(health::cannot_look_up(&name));
+                }
+            }
+            None
+        };
+        tokio::time::timeout(TIME_TO_LOOK_UP, confirm).await.ok()?
     }
 
     async fn send_orders(

@@ -82,11 +82,12 @@ fn describe(registry: &mut Registry, view: &ClusterView, counts: &JobCounts, now
 
     let health = |node: &NodeView| match node.record {
         NodeRecord { down: Some(_), .. } => "down",
+        _ if !node.record.power.is_on() => "off",
         _ if !node.responding => "silent",
         NodeRecord { drain: Some(_), .. } => "drained",
         _ => "up",
     };
-    let nodes = ["up", "drained", "silent", "down"].map(|state_name| {
+    let nodes = ["up", "drained", "silent", "down", "off"].map(|state_name| {
         (
             vec![label("state", state_name)],
             view.nodes.iter().filter(|node| health(node) == state_name).count() as u64,

@@ -2,4 +2,5 @@
 
 pub(crate) mod licences;
 pub(crate) mod metrics;
+pub(crate) mod programs;
 pub(crate) mod purge;

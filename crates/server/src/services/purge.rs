@@ -19,6 +19,7 @@ impl Server {
     async fn purge(&self, days: u32) -> Result<(), Refusal> {
         let purge = move |state: &mut EngineState| {
             let before = state.cluster.now().plus_seconds(-i64::from(days) * 86_400);
+            state.store.purge_outages(before).map_err(unavailable)?;
             state.store.purge(before, PURGED_AT_ONCE).map_err(unavailable)
         };
         while self.engine.call(purge).await? == PURGED_AT_ONCE {}

@@ -113,10 +113,15 @@ impl Keys {
 
     /// Whether a token's secret lets a host enrol under this name, with this key.
     pub(crate) fn admits(&self, secret: &[u8], name: &str, public_key: &BString) -> bool {
+        self.join_secret.admits(secret) || self.has_host_token(secret, name, public_key)
+    }
+
+    /// Whether the secret is that of a token for this name alone.
+    pub(crate) fn has_host_token(&self, secret: &[u8], name: &str, public_key: &BString) -> bool {
         let is_open = |host_token: &HostToken| {
             host_token.secret.admits(secret) && host_token.used_by.as_ref().is_none_or(|key| key == public_key)
         };
-        self.join_secret.admits(secret) || self.host_tokens.get(name).and_then(Option::as_ref).is_some_and(is_open)
+        self.host_tokens.get(name).and_then(Option::as_ref).is_some_and(is_open)
     }
 
     /// Replaces any earlier invitation of that host.

@@ -136,7 +136,7 @@ pub fn of_entry(what: &Audited) -> Vec<Deed> {
                 .map(|(user, account)| ["Reset Usage".into(), format!("{user} in {account}"), String::new()])
                 .collect();
         }
-        Audited::Nodes(names, change) => ("Modify Nodes", hosts(names), crate::update::show_node_change(change)),
+        Audited::Nodes(names, change) => ("Modify Nodes", hosts(names), crate::node_changes::show(change)),
         Audited::Partition(name, change) => (
             "Modify Partition",
             name.clone(),

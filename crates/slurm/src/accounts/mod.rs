@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod dump;
 mod edit;
+pub mod events;
 pub mod fields;
 mod settings;
 
@@ -11,8 +12,8 @@ use muster_model::{AccountTree, ROOT, Timestamp};
 use self::settings::Setting;
 pub(crate) use self::settings::show_role;
 use crate::accounts::fields::Row;
-use crate::update::keyword;
 use crate::values::dates::{self, Looking};
+use crate::values::keyword;
 use crate::values::{Parsed, list};
 
 pub const COMMANDS: &str = "
@@ -25,6 +26,7 @@ Commands:
   delete account|user|qos NAMES [Account=NAMES]
   show account|user|association|qos|cluster [NAMES] [withassoc] [withcoord] [tree] [where KEY=NAMES] [format=FIELDS]
   show transactions [Start=TIME] [End=TIME] [Actor=USERS]
+  show events [Nodes=HOSTS] [Start=TIME|All_Time] [End=TIME] [States=DOWN,DRAIN] [Reason=TEXT] [User=USERS] [CondFlags=Open]
   dump [CLUSTER] [File=PATH]
   load [File=]PATH [clean]
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use muster_model::{Account, Association, LimitScope, Limits, Qos, QosChoice, Role, Shares, Tres, User};
 
 use crate::fields::{Style, Value};
-use crate::update::keyword;
+use crate::values::keyword;
 use crate::values::limits::{self, Limit, resource_name};
 use crate::values::{PREEMPT_MODES, Parsed, list, name_of, number, one_of, optional};
 

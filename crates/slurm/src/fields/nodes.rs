@@ -2,11 +2,14 @@
 
 use std::collections::HashMap;
 
-use muster_model::{Gpus, IndexSet, NodeReason, NodeView, PartitionView, TimeLimit, Timestamp, gpus_of_kind, hostlist};
+use muster_model::{
+    Gpus, IndexSet, NodeLoad, NodeReason, NodeView, PartitionView, TimeLimit, Timestamp, gpus_of_kind, hostlist,
+};
 
 use self::Getter::{Node, Partition as Of, Size, Total};
-use super::Value::{AtLeast, Missing, Number, Ranked, Seconds, Time};
-use super::{Field, Layout, Value};
+use super::Value::{self, AtLeast, Missing, Number, Ranked, Seconds, Time};
+use super::jobs::gpu_count;
+use super::{Field, Layout, Style, Units};
 use crate::values::{PREEMPT_MODES, name_of, states};
 
 #[derive(Clone, Copy)]
@@ -106,6 +109,24 @@ pub fn cpu_counts(nodes: &[&NodeView]) -> [u32; 4] {
     counts(nodes, |node| (node.used_cpus, node.hardware.cpus()))
 }
 
+pub fn show_load(hundredths: u64) -> String {
+    format!("{}.{:02}", hundredths / 100, hundredths % 100)
+}
+
+/// The least and the most that the nodes have reported.
+fn measured(nodes: &[&NodeView], figure: fn(NodeLoad) -> u64, show: fn(u64) -> String) -> Value {
+    let figures = || nodes.iter().filter_map(|node| node.load).map(figure);
+    let Some((least, most)) = figures().min().zip(figures().max()) else {
+        return Value::NOT_APPLICABLE;
+    };
+    let text = if least == most {
+        show(least)
+    } else {
+        format!("{}-{}", show(least), show(most))
+    };
+    Ranked([0, (least >> 32) as u32, least as u32], text)
+}
+
 fn slashed(counts: &[u32]) -> Value {
     counts.iter().map(u32::to_string).collect::<Vec<_>>().join("/").into()
 }
@@ -118,7 +139,11 @@ fn state(node: &NodeView, name: String) -> Value {
         1 + u32::from(node.used_cpus > 0) * (1 + u32::from(node.used_cpus < node.hardware.cpus()))
     };
     Ranked(
-        [(!node.responding).into(), node.record.drain.is_some().into(), load],
+        [
+            (!node.responding || !node.record.power.is_on()).into(),
+            node.record.drain.is_some().into(),
+            load,
+        ],
         name,
     )
 }
@@ -135,6 +160,16 @@ fn by_name(nodes: &[&NodeView], text: String) -> Value {
         .chain([0; 8]);
     let stem = stem.take(8).fold(0u64, |key, byte| key << 8 | u64::from(byte));
     Ranked([(stem >> 32) as u32, stem as u32, number], text)
+}
+
+pub fn configured_resources(node: &NodeView) -> String {
+    let cpus = node.hardware.cpus();
+    let fitting = Style {
+        units: Units::Fitting,
+        ..Style::default()
+    };
+    let memory = Value::Megabytes(node.hardware.memory_mb).show(&fitting);
+    format!("cpu={cpus},mem={memory},billing={cpus}{}", gpu_count(node.gpu_count()))
 }
 
 pub fn generic_resources(node: &NodeView) -> Value {
@@ -250,9 +285,10 @@ pub const TABLE: &[Field<Getter>] = &[
         Size(|n| format!("{}:{}:{}", n.hardware.sockets, n.hardware.cores_per_socket,
         n.hardware.threads_per_core).into())),
 
-    // The rest are about things that Muster does not have or measure.
-    field("FREE_MEM|%e FreeMem", Total(|_| Value::NOT_APPLICABLE)),
-    field("CPU_LOAD|%O CPUsLoad", Total(|_| Value::NOT_APPLICABLE)),
+    field("FREE_MEM|%e FreeMem", Total(|nodes| measured(nodes, |load| load.free_memory_mb, |mb| mb.to_string()))),
+    field("CPU_LOAD|%O CPUsLoad", Total(|nodes| measured(nodes, |load| load.hundredths.into(), show_load))),
+
+    // The rest are about things that Muster does not have.
     field("COMMENT|Comment", Total(|_| Value::NULL)),
     field("EXTRA|Extra", Total(|_| Value::NULL)),
     field("WEIGHT|%w Weight", Total(|_| Number(1))),

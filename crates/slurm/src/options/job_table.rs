@@ -22,7 +22,7 @@ const NO_SPARE_CORES: &str = "Muster sets no cores aside; leave some unused with
 const NO_CONTAINERS: &str = "Muster starts no containers; run apptainer or podman as the job's program";
 const NO_BURST_BUFFERS: &str = "Muster has no burst buffers; copy the files in the job's script";
 const NO_SWITCHES: &str = "Muster has no map of the network, so all nodes count as being on one switch";
-const NO_REBOOTS: &str = "Muster never reboots a node";
+const NO_REBOOTS: &str = "Muster reboots no node for a job";
 const NO_BROADCAST: &str = "srun does not copy its program; copy it first with sbcast";
 
 const fn works(
@@ -176,6 +176,8 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
         |o, v| set(&mut o.immediate, number::<u64>(&v.or("0"))?)).env("*_IMMEDIATE"),
     works("--requeue", SBATCH, "Run again after a node fails, as is the default",
         |o, _| set(&mut o.no_requeue, false)).env("SBATCH_REQUEUE"),
+    works("-k --no-kill[=off]", &[Sbatch, Salloc], "Go on without a node that fails, unless the script is there",
+        |o, v| set(&mut o.request.outlives_nodes, !v.text().eq_ignore_ascii_case("off") && yes_or_no(&v.or("1"))?)).env("*_NO_KILL"),
     works("--no-requeue", SBATCH, "Never run again", |o, _| set(&mut o.no_requeue, true)).env("SBATCH_NO_REQUEUE"),
     works("--signal=[B:]SIGNAL[@SECONDS]", ALL, "Signal the steps, or with B: the script, before the time limit",
         |o, v| set(&mut o.request.warning, warning(&v.text())?)).env("*_SIGNAL"),
@@ -284,7 +286,7 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
         .env("*_ACCTG_FREQ"),
     no_effect("--time-min=TIME", ALL, "A job always gets its whole time limit, which is at least this"),
     no_effect("--wait-all-nodes=0|1", &[Sbatch, Salloc],
-        "A job is given only nodes that are up, so all are ready at its start").env("*_WAIT_ALL_NODES"),
+        "A job starts only when all its nodes are up").env("*_WAIT_ALL_NODES"),
     no_effect("--switches=N[@TIME]", ALL, NO_SWITCHES).env("*_REQ_SWITCH"),
     no_effect("--delay-boot=MINUTES", ALL, NO_REBOOTS).env("*_DELAY_BOOT"),
     no_effect("--mcs-label=LABEL", ALL, "Nodes are not set apart by security label"),
@@ -310,11 +312,11 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     refused("--segment=N", ALL, NO_SWITCHES),
     refused("--consolidate-segments", ALL, NO_SWITCHES),
     refused("--spread-segments", ALL, NO_SWITCHES),
-    refused("-k --no-kill[=off]", ALL, "A job always ends, or is requeued, when one of its nodes fails")
-        .env("*_NO_KILL"),
+    refused("-k --no-kill[=off]", SRUN, "A step ends when one of its nodes fails; give this to sbatch or salloc")
+        .env("SLURM_NO_KILL"),
     refused("--wait-for-children", SRUN, "A step ends with its tasks; have each wait for its own children"),
     refused("--cpu-freq=FREQUENCY", ALL, "Muster does not change CPUs' frequencies").env("SLURM_CPU_FREQ_REQ"),
-    refused("--power=FLAGS", ALL, "Muster does not manage power").env("*_POWER"),
+    refused("--power=FLAGS", ALL, "Muster does not cap power").env("*_POWER"),
     refused("--reboot", ALL, NO_REBOOTS),
     refused("--network=KIND", ALL, "Muster does not configure the network").env("*_NETWORK"),
     refused("--resv-ports[=N]", ALL, "Muster reserves no ports; MPI does not need them").env("SLURM_RESV_PORTS"),

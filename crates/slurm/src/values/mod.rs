@@ -362,6 +362,30 @@ pub fn gid(text: &str) -> Parsed<u32> {
         .ok_or_else(|| format!("this host has no group {text:?}"))
 }
 
+/// A whole name in either case, or the start of just one.
+pub fn keyword<T: Copy>(word: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    let word = word.to_ascii_lowercase();
+    let matching = |test: fn(&str, &str) -> bool| {
+        choices
+            .iter()
+            .filter(|(names, _)| names.split(' ').any(|name| test(&name.to_ascii_lowercase(), &word)))
+            .collect::<Vec<_>>()
+    };
+    match (
+        matching(|name, word| name == word).as_slice(),
+        matching(|name, word| name.starts_with(word)).as_slice(),
+    ) {
+        ([(_, choice)], _) | (_, [(_, choice)]) => Ok(*choice),
+        _ => {
+            let names: Vec<_> = choices
+                .iter()
+                .filter_map(|(names, _)| names.split(' ').next())
+                .collect();
+            Err(format!("{word:?} is not one of {}", names.join(", ")))
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

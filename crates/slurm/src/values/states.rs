@@ -3,14 +3,15 @@
 use std::borrow::Cow;
 
 use muster_model::{
-    ConditionState, Dependency, Exit, Hold, Job, JobState, NodeView, PartitionState, PendingReason, StopReason,
+    ConditionState, Dependency, Exit, Hold, Job, JobState, NodeView, PartitionState, PendingReason, Power, StopReason,
     Timestamp,
 };
 
 use super::{Parsed, list};
 
-const JOB_STATES: [(JobState, &str, &str); 13] = [
+const JOB_STATES: [(JobState, &str, &str); 14] = [
     (JobState::Pending, "PENDING", "PD"),
+    (JobState::Configuring, "CONFIGURING", "CF"),
     (JobState::Running, "RUNNING", "R"),
     (JobState::Suspended, "SUSPENDED", "S"),
     (JobState::Completing, "COMPLETING", "CG"),
@@ -26,9 +27,10 @@ const JOB_STATES: [(JobState, &str, &str); 13] = [
 ];
 
 /// Slurm's other states. They may be asked for, and no job is ever in them.
-const UNREACHED: &str = "BOOT_FAIL BF CONFIGURING CF RESIZING RS RESV_DEL_HOLD RD \
+const UNREACHED: &str = "BOOT_FAIL BF RESIZING RS RESV_DEL_HOLD RD \
     REQUEUE_FED RF REQUEUE_HOLD RH REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO STOPPED ST";
 
+/// A filter with these has the configuring jobs too.
 pub const LIVE: [JobState; 4] = [
     JobState::Pending,
     JobState::Running,
@@ -47,11 +49,21 @@ pub fn names(state: JobState) -> (&'static str, &'static str) {
 pub fn parse(text: &str) -> Parsed<Vec<JobState>> {
     let mut states = Vec::new();
     for name in list(&text.to_ascii_uppercase()) {
+        // A server of the first release does not know that state, and a later one takes it to be included.
+        if name == "ALL" {
+            states.extend(
+                JOB_STATES
+                    .iter()
+                    .map(|row| row.0)
+                    .filter(|&state| state != JobState::Configuring),
+            );
+            continue;
+        }
         let before = states.len();
         states.extend(
             JOB_STATES
                 .iter()
-                .filter(|row| [row.1, row.2, "ALL"].contains(&name.as_str()))
+                .filter(|row| [row.1, row.2].contains(&name.as_str()))
                 .map(|row| row.0),
         );
         if states.len() == before && !UNREACHED.split(' ').any(|known| known == name) {
@@ -113,17 +125,40 @@ fn is_in_maintenance(node: &NodeView) -> bool {
 fn load(node: &NodeView) -> &'static str {
     match node.used_cpus {
         _ if node.record.down.is_some() => "down",
-        0 if node.record.registration.is_none() => "unknown",
+        0 if node.record.registration.is_none() && node.record.power.is_on() => "unknown",
         0 => "idle",
         used if used < node.hardware.cpus() => "mixed",
         _ => "allocated",
     }
 }
 
-/// A node's long and short state, with a star if it is out of touch. An idle node that takes no jobs is never shown
-/// as plain `idle`.
+/// What a node's power or a reboot adds to its state: a flag, and the character that `sinfo` shows for it.
+fn transitions(node: &NodeView) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let record = &node.record;
+    let reboot = record.reboot.as_ref().map(|reboot| match reboot.issued {
+        Some(_) => ("REBOOT_ISSUED", "^"),
+        None => ("REBOOT_REQUESTED", "@"),
+    });
+    let power = match record.power {
+        Power::On => None,
+        Power::PoweringDown { .. } => Some(("POWERING_DOWN", "%")),
+        Power::Off => Some(("POWERED_DOWN", "~")),
+        Power::PoweringUp { .. } => Some(("POWERING_UP", "#")),
+    };
+    [reboot, power, record.is_to_power_down.then_some(("POWER_DOWN", "!"))]
+        .into_iter()
+        .flatten()
+}
+
+fn is_out_of_touch(node: &NodeView) -> bool {
+    !node.responding && node.record.should_respond()
+}
+
+/// A node's long and short state, with a mark such as a star if it is out of touch. An idle node that takes no jobs is
+/// never shown as plain `idle`.
 pub fn of_node(node: &NodeView) -> (String, String) {
     let (long, short) = match (load(node), node.record.drain.is_some()) {
+        _ if node.record.is_rebooting() => ("reboot", "boot"),
         ("mixed" | "allocated", true) => ("draining", "drng"),
         (_, true) => ("drained", "drain"),
         ("idle", _) if is_in_maintenance(node) => ("maint", "maint"),
@@ -133,14 +168,16 @@ pub fn of_node(node: &NodeView) -> (String, String) {
         ("unknown", _) => ("unknown", "unk"),
         (other, _) => (other, other),
     };
-    let star = if !node.responding {
+    let mark = if let Some((_, mark)) = transitions(node).next() {
+        mark
+    } else if !node.responding {
         "*"
     } else if is_in_maintenance(node) && long != "maint" {
         "$"
     } else {
         ""
     };
-    (format!("{long}{star}"), format!("{short}{star}"))
+    (format!("{long}{mark}"), format!("{short}{mark}"))
 }
 
 /// Such as `IDLE` and `DRAIN`.
@@ -149,16 +186,17 @@ pub fn flags_of_node(node: &NodeView) -> Vec<String> {
         node.record.drain.as_ref().map(|_| "DRAIN"),
         is_in_maintenance(node).then_some("MAINTENANCE"),
         node.reservation.as_ref().map(|_| "RESERVED"),
-        (!node.responding).then_some("NOT_RESPONDING"),
+        is_out_of_touch(node).then_some("NOT_RESPONDING"),
     ];
     [load(node).to_ascii_uppercase()]
         .into_iter()
         .chain(flags.into_iter().flatten().map(str::to_owned))
+        .chain(transitions(node).map(|(flag, _)| flag.to_owned()))
         .collect()
 }
 
-const UNREACHED_BY_NODES: &str = "blocked cloud comp completing fail failing future futr inval npc perfctrs \
-    planned plnd power_down powered_down powering_down powering_up reboot_issued reboot_requested";
+const UNREACHED_BY_NODES: &str =
+    "blocked cloud comp completing fail failing future futr inval npc perfctrs planned plnd";
 
 pub fn node_is(node: &NodeView, state: &str) -> Parsed<bool> {
     let (long, _) = of_node(node);
@@ -166,7 +204,7 @@ pub fn node_is(node: &NodeView, state: &str) -> Parsed<bool> {
         "all" => true,
         "alloc" | "allocated" => node.used_cpus > 0,
         "mix" | "mixed" => load(node) == "mixed",
-        "idle" => load(node) == "idle" && node.responding,
+        "idle" => load(node) == "idle" && !is_out_of_touch(node) && !node.record.is_rebooting(),
         "down" => load(node) == "down",
         "unk" | "unknown" => load(node) == "unknown",
         "maint" => is_in_maintenance(node),
@@ -174,7 +212,10 @@ pub fn node_is(node: &NodeView, state: &str) -> Parsed<bool> {
         "drain" => node.record.drain.is_some(),
         "drng" | "draining" => long.starts_with("draining"),
         "drained" => long.starts_with("drained"),
-        "no_respond" | "not_responding" => !node.responding,
+        "no_respond" | "not_responding" => is_out_of_touch(node),
+        "power_down" | "powered_down" | "powering_down" | "powering_up" | "reboot_issued" | "reboot_requested" => {
+            transitions(node).any(|(flag, _)| flag.eq_ignore_ascii_case(state))
+        }
         other if UNREACHED_BY_NODES.split(' ').any(|known| known == other) => false,
         other => {
             return Err(format!(

@@ -1,6 +1,10 @@
 //! The state in PostgreSQL, which several servers can share.
 
 mod address;
+mod connect;
+#[cfg(test)]
+mod tests;
+mod tls;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -14,6 +18,7 @@ use tokio_postgres::types::{ToSql, Type};
 
 pub use self::address::has_password;
 pub(crate) use self::address::without_password;
+use self::connect::Connection;
 use crate::database::{Database, Dialect, Row, Statement, Value, sql};
 use crate::{Error, Result};
 
@@ -23,6 +28,7 @@ const IN_FLIGHT: usize = 1024;
 /// A connection to PostgreSQL. Its methods block, so no async task may call them.
 pub(crate) struct Postgres {
     client: Client,
+    is_exposed: bool,
     prepared: RefCell<HashMap<String, tokio_postgres::Statement>>,
     runtime: Runtime,
 }
@@ -30,8 +36,10 @@ pub(crate) struct Postgres {
 impl Postgres {
     pub(crate) fn connect(url: &str) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
+        let Connection { client, is_exposed } = runtime.block_on(connect::connect(url))?;
         let db = Self {
-            client: runtime.block_on(address::connect(url))?,
+            client,
+            is_exposed,
             prepared: RefCell::default(),
             runtime,
         };
@@ -39,6 +47,13 @@ impl Postgres {
         db.run_script(
             "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
         )?;
+        Ok(db)
+    }
+
+    /// As [`connect`](Self::connect), and makes sure that no pooler is in the way.
+    pub(crate) fn connect_checked(url: &str) -> Result<Self> {
+        let db = Self::connect(url)?;
+        db.runtime.block_on(connect::check_own_session(url, &db.client))?;
         Ok(db)
     }
 
@@ -116,6 +131,10 @@ impl Database for Postgres {
         }
     }
 
+    fn is_exposed(&self) -> bool {
+        self.is_exposed
+    }
+
     fn serve_epoch(&self, epoch: u64) -> Result<()> {
         self.run_script(&format!("SET application_name = '{}'", leader_name(epoch)))
     }
@@ -167,6 +186,15 @@ impl From<tokio_postgres::Error> for Error {
             let text = error
                 .source()
                 .map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
+            let text = match cause.and_then(|cause| cause.get_ref()?.downcast_ref()) {
+                Some(rustls::Error::General(own_words)) => own_words.clone(),
+                Some(rustls::Error::AlertReceived(_)) => {
+                    format!(
+                        "{text}; check that it speaks TLS 1.3, and that its ssl_ca_file has the authority of any sslcert"
+                    )
+                }
+                _ => text,
+            };
             return if is_passing {
                 Self::Unreachable(text)
             } else {

@@ -10,7 +10,7 @@ use muster_advisor::check::Draft;
 use muster_advisor::why::{self, Facts, Log};
 use muster_client::console;
 use muster_host::os;
-use muster_model::{Job, JobRef, StepId};
+use muster_model::{Job, JobRef, JobState, StepId};
 use muster_slurm::file_pattern::{self, Subject};
 use muster_slurm::options::ParseContext;
 use muster_slurm::values::dates;
@@ -67,6 +67,8 @@ pub fn answer(scheduler: &Backend, name: &JobRef) -> Result<why::Answer> {
         let awaited = scheduler.awaited(attempt.job.dependency.as_ref());
         others.retain(|job| awaited.iter().all(|target| target.id != job.id));
         others.extend(awaited);
+    } else if attempt.job.state() == JobState::Configuring {
+        view = Some(scheduler.view()?);
     }
     scheduler.measure(&mut attempt);
     let script = scheduler

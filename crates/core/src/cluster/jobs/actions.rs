@@ -224,6 +224,7 @@ fn check(caller: &Principal, job: &Job, action: &Action) -> Result<(), Refusal> 
         Action::Signal(SIGKILL, SignalTarget::Steps | SignalTarget::Everything) => !job.has_ended(),
         // Its processes would run while its clock stood still.
         Action::Signal(SIGCONT, _) if job.is_suspended() => false,
+        Action::Signal(..) | Action::Tell(_) if job.is_configuring() => false,
         Action::Signal(..) => job.run.is_some() && !job.has_ended(),
         Action::Hold(_) => job.is_pending() || job.is_running(),
         Action::Requeue { .. } => job.is_running() || (job.has_ended() && job.run.is_some()),
@@ -232,9 +233,5 @@ fn check(caller: &Principal, job: &Job, action: &Action) -> Result<(), Refusal> 
         Action::Suspend => state == JobState::Running,
         Action::Resume => state == JobState::Suspended,
     };
-    if allowed {
-        Ok(())
-    } else {
-        Err(Refusal::WrongState { job: job.id, state })
-    }
+    if allowed { Ok(()) } else { Err(job.wrong_state()) }
 }

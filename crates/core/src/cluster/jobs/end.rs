@@ -23,6 +23,10 @@ impl Cluster {
             let exit = if member == id { exit } else { Exit::SUCCESS };
             self.end_one(member, outcome.clone(), exit, at);
         }
+        // The other components may have been waiting only for this one's nodes.
+        if together.is_none() {
+            self.start_if_configured(id);
+        }
     }
 
     fn end_one(&mut self, id: JobId, outcome: Outcome, exit: Exit, at: Timestamp) {
@@ -40,6 +44,7 @@ impl Cluster {
             StopReason::JobEnded
         };
         self.record(id, Event::Ending { outcome, exit });
+        self.cancel_server_prolog(&job);
         for step in &job.steps {
             self.stop_step(id, step.id, why.clone(), StopMode::Graceful);
         }
@@ -52,6 +57,9 @@ impl Cluster {
         if job.run.is_some() {
             self.charge(&job);
             self.learn_from(&job);
+        }
+        if job.stopped().is_none() {
+            self.weigh_end(&job);
         }
         for node in job.nodes() {
             self.vacate(node, id, job.attempt);

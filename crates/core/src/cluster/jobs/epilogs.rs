@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::{Event, Job, JobId, Phase, Run, ServiceEvent, Step, Timestamp};
+use muster_model::{Event, Hook, HookProgress, Job, JobId, Phase, Run, ServiceEvent, Step, Timestamp};
 
 use crate::cluster::Cluster;
 use crate::cluster::effect::Effect;
@@ -25,11 +25,13 @@ impl Cluster {
                 .map(str::to_owned),
         );
         self.start_epilogs(id, nodes);
-        if self.jobs[&id]
-            .run
-            .as_ref()
-            .is_none_or(|run| run.awaited_epilogs.is_empty())
-        {
+        let owes_server_epilog =
+            |run: &Run| run.server_epilog == HookProgress::Unstarted && run.server_hook().is_none();
+        if self.config.server_epilog.is_some() && self.jobs[&id].run.as_deref().is_some_and(owes_server_epilog) {
+            self.start_server_hook(id, Hook::Epilog);
+        }
+        let is_quiet = |run: &Run| run.awaited_epilogs.is_empty() && run.server_hook().is_none();
+        if self.jobs[&id].run.as_deref().is_none_or(is_quiet) {
             self.finish(id, at);
         }
     }
@@ -46,7 +48,8 @@ impl Cluster {
             && self
                 .nodes
                 .find(node)
-                .is_some_and(|index| self.nodes.all[index].record.down.is_none())
+                .map(|index| &self.nodes.all[index].record)
+                .is_some_and(|record| record.down.is_none() && record.power.is_on())
     }
 
     fn start_epilogs(&mut self, id: JobId, nodes: Vec<String>) {
@@ -77,7 +80,7 @@ impl Cluster {
         }
         self.record(id, Event::EpilogEnded { node: node.to_owned() });
         if is_last {
-            self.finish(id, self.now);
+            self.finish_if_quiet(id, self.now);
         }
     }
 

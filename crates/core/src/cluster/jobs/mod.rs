@@ -3,6 +3,7 @@
 pub(crate) mod actions;
 pub(crate) mod arrays;
 pub(crate) mod cancel;
+pub(crate) mod configuring;
 pub(crate) mod dependencies;
 pub(crate) mod end;
 pub(crate) mod epilogs;

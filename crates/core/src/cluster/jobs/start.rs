@@ -34,6 +34,6 @@ impl Cluster {
             self.wake_dependents(&job);
             self.mail_about_task(id, MailType::Begin, is_first);
         }
-        self.start_script(starting);
+        self.configure(starting);
     }
 }

@@ -53,10 +53,7 @@ impl Cluster {
 
     fn plan_step(&self, job: &Job, key: IdempotencyKey, request: &StepRequest) -> Result<Option<Step>, Refusal> {
         if !job.is_running() {
-            return Err(Refusal::WrongState {
-                job: job.id,
-                state: job.state(),
-            });
+            return Err(job.wrong_state());
         }
         let most = request.tasks.unwrap_or(
             request
@@ -71,7 +68,7 @@ impl Cluster {
         }
         let parts = lay_out(&self.nodes, job, request)
             .map_err(Refusal::StepUnsatisfiable)?
-            .filter(|_| !job.is_suspended());
+            .filter(|_| !job.is_suspended() && !job.is_configuring());
         Ok(parts.map(|parts| Step {
             name: shortened(&request.name),
             submit_line: Some(shortened(&request.submit_line)),

@@ -18,6 +18,7 @@ impl Cluster {
                     .flatten()
                     .min()
             }
+            Phase::Running if job.is_configuring() => None,
             Phase::Running => {
                 let reminders = time_reminders(job).map(|(due, _)| due).filter(|&due| due > self.now);
                 reminders.chain([job.expires().max(self.no_timeouts_before)]).min()

@@ -21,10 +21,7 @@ impl Cluster {
         let mut dependency = None;
         for change in changes {
             if !job.is_pending() && !suits_running_job(change) {
-                return Err(Refusal::WrongState {
-                    job: id,
-                    state: job.state(),
-                });
+                return Err(job.wrong_state());
             }
             match change {
                 Change::Nice(nice) if *nice < request.nice.min(0) => {

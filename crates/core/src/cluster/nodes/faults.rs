@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use muster_model::{
     Component, Event, Fault, FaultKind, HoldCause, Identity, Job, JobId, NodeFault, ROOT, ServiceEvent, StepReport,
-    StopReason,
+    StopReason, THE_SERVER,
 };
 
 use crate::cluster::Cluster;
@@ -26,7 +26,7 @@ pub(crate) struct FaultEvidence {
     /// Users whose failed prolog has drained a node, and who have run no step since.
     prolog_suspects: BTreeSet<u32>,
     /// Some of the users whose steps have run lately.
-    recent_users: VecDeque<String>,
+    recent_users: VecDeque<(u32, String)>,
 }
 
 impl FaultEvidence {
@@ -69,10 +69,15 @@ impl Cluster {
         if self.nodes.all[node].prolog_failed_for.is_some() {
             self.nodes.all[node].prolog_failed_for = None;
         }
-        if owner.uid != 0 && !self.fault_evidence.recent_users.contains(&owner.user) {
-            self.fault_evidence.recent_users.push_front(owner.user.clone());
-            self.fault_evidence.recent_users.truncate(OTHER_USERS);
+        let recent_users = &mut self.fault_evidence.recent_users;
+        if owner.uid != 0 && recent_users.iter().all(|(uid, _)| *uid != owner.uid) {
+            recent_users.push_front((owner.uid, owner.user.clone()));
+            recent_users.truncate(OTHER_USERS);
         }
+    }
+
+    pub fn recent_users(&self) -> Vec<u32> {
+        self.fault_evidence.recent_users.iter().map(|(uid, _)| *uid).collect()
     }
 
     /// Users whom a healthy node knows, by which its agent tells a failed directory service from one unknown user.
@@ -86,6 +91,7 @@ impl Cluster {
         self.fault_evidence
             .recent_users
             .iter()
+            .map(|(_, name)| name)
             .chain(listed)
             .filter(|name| **name != owner.user)
             .cloned()
@@ -138,5 +144,6 @@ impl Cluster {
 /// The nodes that could not start the job, until it is next released.
 pub(crate) fn nodes_to_avoid(job: &Job) -> impl Iterator<Item = &String> {
     let is_particular = |met: &&NodeFault| matches!(met.fault.kind, FaultKind::Unsuitable | FaultKind::Prolog);
-    job.faults().iter().filter(is_particular).map(|met| &met.node)
+    let nodes = job.faults().iter().filter(is_particular).map(|met| &met.node);
+    nodes.filter(|node| *node != THE_SERVER)
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use muster_model::{
-    Control, Inventory, Job, JobId, NodeRegistration, ServiceEvent, StepKey, StepReport, StopMode, StopReason,
+    Control, Inventory, Job, JobId, NodeRegistration, Power, ServiceEvent, StepKey, StepReport, StopMode, StopReason,
 };
 
 use crate::cluster::Cluster;
@@ -25,6 +25,11 @@ impl Cluster {
             .is_some_and(|old| old.incarnation != registration.incarnation);
         record.apply(self.now, ServiceEvent::Joined);
         record.is_ahead_of_record = is_ahead;
+        if record.power.is_asleep() {
+            record.power = Power::On;
+            self.nodes.all[index].idle_since = None;
+        }
+        self.nodes.all[index].is_unchecked = inventory.reports_health;
         self.nodes.set_registration(index, Some(registration));
         self.nodes.set_silent(index, None);
         self.weigh_trust(index);
@@ -38,12 +43,24 @@ impl Cluster {
         }
         // After those reports, whose faults may since have passed.
         let record = &mut self.nodes.all[index].record;
-        record.apply(self.now, ServiceEvent::PassedChecks);
-        if let Some(reason) = inventory.failed_check {
-            record.apply(self.now, ServiceEvent::FailedCheck(reason));
+        if !inventory.reports_health {
+            record.apply(
+                self.now,
+                inventory
+                    .failed_check
+                    .map_or(ServiceEvent::PassedChecks, ServiceEvent::FailedCheck),
+            );
         }
         if has_rebooted {
-            self.fail_jobs_on(index);
+            self.complete_reboot(index);
+            for id in self.nodes.all[index].jobs.clone() {
+                // Such a job has had nothing there to lose.
+                if !self.jobs[&id].is_configuring() {
+                    self.fail_job_on(id, index);
+                }
+            }
+        } else if record.is_rebooting() {
+            self.order_reboot(index);
         }
         let running: HashSet<_> = inventory.running.iter().copied().collect();
         for id in self.nodes.all[index].jobs.clone() {
@@ -53,7 +70,7 @@ impl Cluster {
             if self
                 .jobs
                 .get(&id)
-                .is_none_or(|job| job.attempt != attempt || job.has_ended())
+                .is_none_or(|job| job.attempt != attempt || job.has_ended() || job.allocation_on(name).is_none())
             {
                 self.vacate(name, id, attempt);
             }
@@ -82,6 +99,7 @@ impl Cluster {
         node.strays = strays.into_iter().collect();
         node.record.is_ahead_of_record = false;
         self.save_node(index);
+        self.start_jobs_that_awaited(index);
         self.check_for_awaited_nodes();
         true
     }

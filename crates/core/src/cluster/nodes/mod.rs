@@ -1,9 +1,15 @@
 //! What happens to nodes, and to the other things that jobs compete for.
 
 pub(crate) mod faults;
+pub(crate) mod health;
 pub(crate) mod join;
 pub(crate) mod licences;
+pub(crate) mod loss;
+pub(crate) mod power;
+pub(crate) mod reboot;
 pub(crate) mod reservations;
+pub(crate) mod suspects;
+pub(crate) mod tending;
 pub(crate) mod timeout;
 pub(crate) mod trust;
 pub(crate) mod update;
@@ -22,6 +28,7 @@ impl Cluster {
         }
     }
     pub(crate) fn save_node(&mut self, index: NodeIndex) {
+        self.nodes.to_tend.insert(index);
         self.nodes.refresh(index);
         self.changes
             .facts

@@ -1,6 +1,6 @@
 //! Keeps a job off the nodes whose agents are too old for it, while a cluster is being upgraded.
 
-use muster_model::{Capability, Job, NodeRecord};
+use muster_model::{Capability, Job, NodeRecord, is_pattern};
 
 use crate::cluster::Cluster;
 use crate::nodes::node::NodeIndex;
@@ -29,6 +29,11 @@ impl Cluster {
         node.missing_capabilities().iter().any(|capability| match capability {
             Capability::OwnerCheck => job.is_from_untrusted_host && self.is_trusted_node(&node.name),
             Capability::HookTimeout => self.config.prolog_epilog_timeout_seconds.is_some(),
+            Capability::Health => self.config.health.program.is_some() || !self.config.health.mounts.is_empty(),
+            Capability::HookPatterns => [&self.config.prolog, &self.config.epilog]
+                .into_iter()
+                .flatten()
+                .any(|path| is_pattern(path)),
             // The server does without these.
             Capability::Heartbeats | Capability::Relays | Capability::Adoption | Capability::Unknown => false,
         })

@@ -82,8 +82,11 @@ impl Cluster {
                         .filter(|claim| claim.node == node);
                     taken.fold(offered, |free, claim| free.minus(claim.amount))
                 };
-                let claims =
-                    NodeSelector::new(&self.nodes, partition, &request.shape, &limits).place(free_index, &left)?;
+                let selector = NodeSelector::new(&self.nodes, partition, &request.shape, &limits);
+                let mut claims = selector.place(free_index, &left)?;
+                if at == Some(self.now) && self.config.power.has_programs() {
+                    claims = selector.wake_fewest(claims, free_index, &left);
+                }
                 Some(Placement { limits, claims })
             })?;
             placed.push(next);

@@ -85,18 +85,22 @@ impl Rig {
                 .all(|(node, at)| node.takes_jobs() == cluster.nodes.takes_jobs(at))
         );
         let on_nodes = BTreeSet::from_iter(cluster.nodes.all.iter().flat_map(|node| &node.jobs).copied());
-        assert_eq!(
-            (cluster.running_jobs(), cluster.endings.len()),
-            (on_nodes.clone(), on_nodes.len())
-        );
+        let mut started = cluster.running_jobs();
+        assert_eq!(started.len(), cluster.endings.len());
+        // A job gives up its nodes while the server's epilog runs.
+        started.retain(|id| cluster.jobs[id].held_allocations().next().is_some());
+        assert_eq!(started, on_nodes);
         for (id, job) in cluster.jobs.values().map(|job| (job.id, job)) {
             assert_eq!(**job, self.job(id), "memory and the record agree");
             assert!(
                 job.steps.is_empty() || (job.run.is_some() && !job.has_ended()),
                 "only a job with nodes has steps"
             );
-            let awaits_epilogs = job.run.as_ref().is_some_and(|run| !run.awaited_epilogs.is_empty());
-            let is_stuck = job.state() == JobState::Completing && job.steps.is_empty() && !awaits_epilogs;
+            let awaits_hooks = job
+                .run
+                .as_ref()
+                .is_some_and(|run| !run.awaited_epilogs.is_empty() || run.server_hook().is_some());
+            let is_stuck = job.state() == JobState::Completing && job.steps.is_empty() && !awaits_hooks;
             assert!(!is_stuck, "job {id} has nothing left to wait for");
             if job.component.is_none() {
                 assert_eq!(
@@ -147,6 +151,11 @@ impl Rig {
             assert_eq!(
                 allocations.iter().map(|allocation| allocation.memory_mb).sum::<u64>(),
                 node.used.memory_mb
+            );
+            let has_work = node.jobs.iter().any(|id| cluster.jobs[id].state() == JobState::Running);
+            assert!(
+                !has_work || (node.record.power.is_on() && !node.record.is_rebooting()),
+                "jobs run on nodes that are up"
             );
             assert_eq!(node.used_cpus.len(), node.used.cpus);
             let counted = allocations

@@ -2,8 +2,10 @@
 
 mod dependencies;
 mod faults;
+mod health;
 mod invariants;
 mod policy;
+mod power;
 mod random;
 mod restore;
 mod rules;
@@ -131,6 +133,7 @@ struct Rig {
     /// Stands in for the store.
     events: BTreeMap<JobId, Vec<(Timestamp, Event)>>,
     facts: BTreeMap<String, Fact>,
+    outages: Vec<Outage>,
     /// The user who submits.
     user: u32,
     /// Those of the last round.
@@ -149,6 +152,7 @@ impl Rig {
             cluster,
             events: BTreeMap::new(),
             facts: BTreeMap::new(),
+            outages: Vec::new(),
             user: 1,
             effects: Vec::new(),
             keys: 0,
@@ -188,6 +192,7 @@ impl Rig {
         }
         self.facts
             .extend(changes.facts.into_iter().map(|fact| (fact.key(), fact)));
+        self.outages.extend(changes.outages);
         self.check();
         result
     }
@@ -250,6 +255,20 @@ impl Rig {
     fn act(&mut self, uid: u32, job: impl Into<JobRef>, action: Action) -> Vec<Refusal> {
         self.round(|cluster| cluster.act(&caller(uid), &Filter::job(job), &action))
             .refused
+    }
+
+    fn change_node(&mut self, name: &str, change: NodeChange) {
+        self.round(|cluster| cluster.change_nodes(&caller(0), &[name.into()], &change))
+            .unwrap();
+    }
+
+    fn node(&self, name: &str) -> NodeRecord {
+        let index = self.cluster.nodes.find(name).unwrap();
+        self.cluster.nodes.all[index].record.clone()
+    }
+
+    fn drain_reason(&self, name: &str) -> Option<String> {
+        self.node(name).drain.map(|drain| drain.reason)
     }
 
     /// As the record has it.

@@ -23,6 +23,15 @@ enum Move {
     Report(Index, u8),
     Leave(bool),
     Join(bool, u8),
+    Change(bool, NodeChange),
+    Check {
+        second: bool,
+        is_sick: bool,
+    },
+    ShutDown(bool),
+    EndServerHooks {
+        fail: bool,
+    },
     Wait(i64),
     Restart,
 }
@@ -54,7 +63,7 @@ fn request() -> impl Strategy<Value = JobSettings> {
         prop::collection::vec((Just("seat".to_owned()), 1..2u32), 0..2),
         resources,
     );
-    (counts, memory, any::<[bool; 4]>(), 1..5u32, extras).prop_map(
+    (counts, memory, any::<[bool; 5]>(), 1..5u32, extras).prop_map(
         |((nodes, tasks, tasks_per_node, cpus_per_task), memory, flags, minutes, (gpus, licences, resources))| {
             JobSettings {
                 shape: Shape {
@@ -71,12 +80,33 @@ fn request() -> impl Strategy<Value = JobSettings> {
                 },
                 array: flags[2].then(|| ArrayRequest::over(&IndexSet::one(0), Some(2))),
                 requeue: flags[3],
+                outlives_nodes: flags[4],
                 cancel_if_hopeless: true,
                 reservation: (flags[0] && !flags[1] && flags[3]).then(|| "r".into()),
                 ..wants(1, 1, minutes)
             }
         },
     )
+}
+
+fn node_changes() -> Vec<NodeChange> {
+    let reboot = |urgency| {
+        NodeChange::Reboot(RebootRequest {
+            urgency,
+            ..RebootRequest::default()
+        })
+    };
+    vec![
+        NodeChange::Down("down".into()),
+        NodeChange::Resume,
+        reboot(Urgency::WhenIdle),
+        reboot(Urgency::Asap),
+        NodeChange::CancelReboot,
+        NodeChange::PowerDown(Urgency::WhenIdle, None),
+        NodeChange::PowerDown(Urgency::Asap, None),
+        NodeChange::PowerDown(Urgency::Force, None),
+        NodeChange::PowerUp,
+    ]
 }
 
 fn moves() -> impl Strategy<Value = Move> {
@@ -128,6 +158,10 @@ fn moves() -> impl Strategy<Value = Move> {
         5 => (any::<Index>(), 0..2u8).prop_map(|(part, code)| Move::Report(part, code)),
         1 => any::<bool>().prop_map(Move::Leave),
         2 => (any::<bool>(), 0..2u8).prop_map(|(node, boot)| Move::Join(node, boot)),
+        2 => (any::<bool>(), prop::sample::select(node_changes())).prop_map(|(node, change)| Move::Change(node, change)),
+        1 => any::<[bool; 2]>().prop_map(|[second, is_sick]| Move::Check { second, is_sick }),
+        1 => any::<bool>().prop_map(Move::ShutDown),
+        2 => prop::bool::weighted(0.2).prop_map(|fail| Move::EndServerHooks { fail }),
         2 => (0..200i64).prop_map(Move::Wait),
         1 => Just(Move::Restart),
         3 => (1..4u32, prop::sample::select(vec!["normal", "high", "low"])).prop_map(|(user, qos)| Move::As(user, qos)),
@@ -156,6 +190,14 @@ impl Rig {
                     .map(move |part| (part.node.to_string(), key, step.stop.clone()))
             })
             .collect()
+    }
+
+    fn end_server_hooks(&mut self, failure: Option<&str>) {
+        for job in self.cluster.jobs(&Filter::default()) {
+            if let Some(hook) = job.run.as_ref().and_then(|run| run.server_hook()) {
+                self.round(|cluster| cluster.server_hook_ended(job.id, job.attempt, hook, failure.map(Into::into)));
+            }
+        }
     }
 
     /// `qos` is that of the jobs to come.
@@ -248,6 +290,18 @@ impl Rig {
             Move::Report(..) => {}
             Move::Leave(second) => self.round(|cluster| cluster.node_left(node(second))),
             Move::Join(second, boot) => self.join(node(second), &boot.to_string(), &[]),
+            Move::Change(second, change) => {
+                let _ = self.round(|cluster| cluster.change_nodes(&caller(0), &[node(second).into()], &change));
+            }
+            Move::Check { second, is_sick } => {
+                let report = HealthReport {
+                    failure: is_sick.then(|| "sick".into()),
+                    ..HealthReport::default()
+                };
+                self.round(|cluster| cluster.node_checked(node(second), report));
+            }
+            Move::ShutDown(second) => self.round(|cluster| cluster.node_shutting_down(node(second))),
+            Move::EndServerHooks { fail } => self.end_server_hooks(fail.then_some("failed")),
             Move::Wait(seconds) => self.wait(seconds),
             Move::Restart => self.restart(),
         }
@@ -256,8 +310,14 @@ impl Rig {
 
 proptest! {
     #[test]
-    fn no_history_breaks_an_invariant_or_strands_a_job(history in prop::collection::vec(moves(), 1..60), has_rules: bool, is_responsive: bool) {
-        let config = format!("priority.policy = '{}'\n{SMALL}", if is_responsive { "responsive" } else { "backfill" });
+    fn no_history_breaks_an_invariant_or_strands_a_job(
+        history in prop::collection::vec(moves(), 1..80),
+        has_rules: bool,
+        policy in "responsive|backfill",
+        power in prop::sample::select(vec!["", super::power::POWER_SAVING]),
+        hooks in prop::sample::select(vec!["", "server_prolog = '/pro'\nserver_epilog = '/epi'"]),
+    ) {
+        let config = format!("priority.policy = '{policy}'\nreboot_command = 'reboot'\n{power}\n{hooks}\n{SMALL}");
         let (mut rig, mut qos) = (if has_rules { Rig::with_account_tree(&config) } else { Rig::with(&config) }, None);
         history.into_iter().for_each(|next| rig.play(next, &mut qos));
 
@@ -265,7 +325,13 @@ proptest! {
             if rig.cluster.jobs.values().all(|job| job.has_ended()) {
                 break;
             }
-            ["n1", "n2"].into_iter().for_each(|node| rig.join(node, "last", &[]));
+            for node in ["n1", "n2"] {
+                rig.join(node, "last", &[]);
+                for change in [NodeChange::CancelReboot, NodeChange::Resume] {
+                    let _ = rig.round(|cluster| cluster.change_nodes(&caller(0), &[node.into()], &change));
+                }
+            }
+            rig.end_server_hooks(None);
             for action in [Action::Release, Action::Resume] {
                 rig.round(|cluster| cluster.act(&caller(0), &Filter::default(), &action));
             }
@@ -278,7 +344,7 @@ proptest! {
             rig.wait(20);
         }
         let stranded = rig.cluster.jobs.values().find(|job| !job.has_ended());
-prop_assert!(stranded.is_none(), "stranded: {stranded:#?}");
+        prop_assert!(stranded.is_none(), "stranded: {stranded:#?}");
     }
 
     #[test]

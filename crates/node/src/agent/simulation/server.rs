@@ -164,7 +164,13 @@ impl World {
                 }
             }
             Effect::Vacate { node, job, attempt, .. } => self.order(leader, &node, Down::Vacate((job, attempt))),
-            Effect::Mail { .. } => {}
+            Effect::Mail { .. } | Effect::Recheck(_) => {}
+            Effect::ServerHook { .. }
+            | Effect::CancelServerProlog(_)
+            | Effect::Reboot(_)
+            | Effect::PowerDown(_)
+            | Effect::PowerUp { .. }
+            | Effect::PowerUpFailed(_) => unreachable!("nothing here asks for {effect:?}"),
         }
     }
 

@@ -4,10 +4,12 @@ mod jobs;
 mod login;
 mod probe;
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 use muster_advisor::doctor::{self, Sight, Status, Verdict};
 use muster_client::console;
-use muster_model::{ClusterView, Hosts, PartitionView, hostlist};
+use muster_model::{ClusterView, Config, Hosts, PartitionView, hostlist};
 
 use self::jobs::{Group, Jobs};
 use self::probe::Brief;
@@ -77,7 +79,12 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
     let named = ["MLM_LICENSE_FILE", "LM_LICENSE_FILE"]
         .map(|name| std::env::var(name).unwrap_or_default())
         .join(":");
+    let about = match &scheduler {
+        Backend::Muster(cluster) => Some(cluster.about()?),
+        Backend::Slurm(_) => None,
+    };
     let brief = Brief {
+        site_programs: about.as_ref().map_or(Vec::new(), |about| node_programs(&about.config)),
         directory: directory.path().into(),
         programs: arguments
             .programs
@@ -103,7 +110,10 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
         account: arguments.account.as_deref(),
         brief: &brief,
     };
-    let here = probe::look(&brief);
+    let mut here = probe::look(&brief);
+    let on_server = about.as_ref().filter(|about| about.host == here.machine);
+    let on_server = on_server.map_or(Vec::new(), |about| server_programs(&about.config));
+    here.unusable_programs = probe::unusable(&on_server);
     let mut nodes = Vec::<Sight>::new();
     let mut queue: Vec<_> = groups.into_iter().rev().collect();
     let mut pair = None;
@@ -150,7 +160,7 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
         });
         for mut verdict in doctor::of_nodes(&here, &nodes, &arguments.programs) {
             // With no root and no neighbours, that is to be expected.
-            if verdict.check == "limits" && is_personal {
+            if ["limits", "logind"].contains(&verdict.check) && is_personal {
                 verdict.status = verdict.status.min(Status::Warning);
             }
             tell(verdict);
@@ -158,6 +168,12 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
         tell(jobs.try_mpi(pair.as_ref()));
     }
     nodes.push(here);
+    if !brief.site_programs.is_empty() || !on_server.is_empty() {
+        tell(doctor::of_site_programs(&nodes));
+    }
+    if about.is_some_and(|about| about.is_database_exposed) {
+        tell(doctor::of_exposed_database());
+    }
     tell(doctor::of_licences(&view, &brief.licence_servers, &nodes));
     if let Some(check) = scheduler
         .is_administrator()
@@ -167,6 +183,32 @@ fn examine(arguments: &Arguments, tell: &mut dyn FnMut(Verdict)) -> Result<()> {
         tell(check);
     }
     Ok(())
+}
+
+fn node_programs(config: &Config) -> Vec<PathBuf> {
+    let reboot = config.reboot_command.as_ref().and_then(|line| line.split(' ').next());
+    let reboot = reboot.map(PathBuf::from).filter(|program| program.is_absolute());
+    let named = [
+        &config.prolog,
+        &config.epilog,
+        &config.task_prolog,
+        &config.task_epilog,
+        &config.health.program,
+        &reboot,
+    ];
+    named.into_iter().flatten().cloned().collect()
+}
+
+fn server_programs(config: &Config) -> Vec<PathBuf> {
+    let power = &config.power;
+    let named = [
+        &config.server_prolog,
+        &config.server_epilog,
+        &power.suspend_program,
+        &power.resume_program,
+        &power.resume_fail_program,
+    ];
+    named.into_iter().flatten().cloned().collect()
 }
 
 /// The nodes that are asked for, and jobs that cover those of them that have room.

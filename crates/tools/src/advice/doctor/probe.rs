@@ -18,6 +18,7 @@ use muster_advisor::check::Surroundings;
 use muster_advisor::doctor::Sight;
 use muster_client::console;
 use muster_host::os::{self, on_path};
+use muster_host::{site, systemd};
 use muster_model::Timestamp;
 use muster_slurm::values::dates;
 use nix::sys::resource::{UsageWho, getrusage};
@@ -42,6 +43,9 @@ pub(super) struct Brief {
     /// The licence servers, each as `port@host`.
     pub licence_servers: Vec<String>,
     pub patience_seconds: u64,
+    /// The site's own, which every node is to have.
+    #[serde(default)]
+    pub site_programs: Vec<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
@@ -142,6 +146,26 @@ fn version(program: &Path) -> Option<String> {
     Some(line.unwrap_or(format!("{}, of {} bytes", real.display(), real.metadata().ok()?.len())))
 }
 
+/// A program in a directory that only root may enter is taken to be there.
+pub(super) fn unusable(programs: &[PathBuf]) -> Vec<String> {
+    let fault = |file: PathBuf| match file.metadata() {
+        Ok(found) if found.mode() & 0o111 == 0 => Some(format!("{} is not executable", file.display())),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Some(format!("{} is missing", file.display())),
+        _ => None,
+    };
+    programs
+        .iter()
+        .flat_map(|path| site::files(path).unwrap_or_default())
+        .filter_map(fault)
+        .collect()
+}
+
+fn ssh_rules() -> Option<String> {
+    let text = fs::read_to_string("/etc/pam.d/sshd").ok()?;
+    let rules = Vec::from_iter(text.lines().filter(|line| !line.trim_start().starts_with('#')));
+    Some(rules.join("\n")).filter(|rules| rules.contains("muster pam"))
+}
+
 pub(super) fn look(brief: &Brief) -> Sight {
     let uid = getuid();
     let machine = os::host_name().unwrap_or_default();
@@ -188,7 +212,13 @@ pub(super) fn look(brief: &Brief) -> Sight {
 }
 
 fn probe(brief: &Brief) -> Result<()> {
-    let mut sight = look(brief);
+    let mut sight = Sight {
+        unusable_programs: unusable(&brief.site_programs),
+        // logind leaves root's alone, but a doctor that root runs speaks for the users.
+        removes_ipc: systemd::removes_ipc(),
+        ssh_rules: ssh_rules(),
+        ..look(brief)
+    };
     let listener = TcpListener::bind(("0.0.0.0", 0))?;
     let node = sight.host.clone();
     say(&Said::Listening(Peer {
