@@ -9,7 +9,8 @@ mkdir -p "$cache" "$logs"
 
 install_tools() {
     local packages=(iproute2 procps python3 g++ lmod openmpi-bin libopenmpi-dev mpich libmpich-dev libpmi2-0-dev faketime
-        git postgresql octave hpcc chromium chromium-driver curl dpkg-dev)
+        git postgresql octave hpcc chromium chromium-driver curl dpkg-dev pgbouncer openssl openssh-server rsync mmdebstrap
+        qemu-system-x86 e2fsprogs)
     if ! dpkg --status "${packages[@]}" >/dev/null 2>&1; then
         apt-get update -qq
         DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${packages[@]}"
