@@ -105,6 +105,10 @@ impl SiteProgram {
             .fold(self, |program, (name, value)| program.variable(path(name), path(value)))
     }
 
+    pub fn is_pattern(&self) -> bool {
+        is_pattern(&self.path)
+    }
+
     pub fn cancellation(&self) -> Cancellation {
         self.cancellation.clone()
     }

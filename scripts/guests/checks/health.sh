@@ -25,7 +25,7 @@ sickens 'a dead SSSD' 'user' stop_sssd start_sssd
 
 fill_disk() { on node 'cat /dev/zero >/filler 2>/dev/null || true'; }
 empty_disk() { on node 'rm /filler'; }
-sickens 'a full disk' 'No space left' fill_disk empty_disk
+sickens 'a full disk' 'is full' fill_disk empty_disk
 
 boot_with() {
     on node 'systemctl poweroff' || true

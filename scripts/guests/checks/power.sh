@@ -19,8 +19,8 @@ on head 'install /dev/stdin /etc/muster/resume' <<'END'
 #!/bin/sh
 muster token --host "$1" >/run/token.new && mv /run/token.new /run/token
 END
-configure 'node = [{ names = "node", cloud = true, cpus = 2, memory_mb = 400 }]'
 configure 'power = { suspend_program = "/etc/muster/suspend", resume_program = "/etc/muster/resume", suspend_after_seconds = 20, suspend_timeout_seconds = 5 }'
+configure 'node = [{ names = "node", cloud = true, cpus = 2, memory_mb = 400 }]'
 eventually prints node on head 'cat /run/to-suspend'
 on node 'systemctl poweroff' || true
 await_power_off node

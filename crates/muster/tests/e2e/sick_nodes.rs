@@ -75,10 +75,10 @@ fn a_prolog_or_an_epilog_that_hangs_is_ended_at_its_time_limit() {
     );
     site.expect(
         r#"for node in node1 node2; do sbatch -Q -w $node --wrap true; done; eventually prints 2 sh -c 'sinfo -h -N -t drained | wc -l'
-        sinfo -h -N -o %E | sed "s,$HOME/,,"; record 1,2 State"#,
+        sinfo -h -N -o %E; record 1,2 State"#,
         &[
-            "The prolog hook of job 1 gave no answer in 2 s",
-            "The epilog hook of job 2 gave no answer in 2 s",
+            "Prolog of job 1 gave no answer in 2 s",
+            "Epilog of job 2 gave no answer in 2 s",
             "PENDING",
             "COMPLETED",
         ],

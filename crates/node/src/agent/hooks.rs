@@ -130,17 +130,18 @@ impl Agent {
         let failure = match fs::read_to_string(&mark) {
             Ok(failure) => failure,
             Err(_) => {
+                let is_one_of_several = program.is_pattern();
                 let failure = match tokio::task::spawn_blocking(|| program.run())
                     .await
                     .map_err(|error| error.to_string())?
                 {
                     Ok(()) => String::new(),
-                    Err(failed) => format!(
-                        "The {kind} {} of job {} {}",
-                        failed.file.display(),
-                        job_attempt.0,
-                        failed.failure
-                    ),
+                    Err(failed) => {
+                        let name = if kind == PROLOG { "Prolog" } else { "Epilog" };
+                        let which = failed.file.file_name().filter(|_| is_one_of_several);
+                        let which = which.map_or(String::new(), |file| format!(" {}", file.display()));
+                        format!("{name}{which} of job {} {}", job_attempt.0, failed.failure)
+                    }
                 };
                 let opened = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&mark);
                 if opened.and_then(|mut mark| mark.write_all(failure.as_bytes())).is_err() {
