@@ -58,6 +58,15 @@ impl Allocation {
             };
             let job = jobs.first().context("the server's reply has no job id")?;
             let id = job.id;
+            for message in job
+                .request
+                .filter_notes
+                .iter()
+                .flat_map(|notes| &notes.messages)
+                .filter(|_| waiting.is_none() && !is_granted)
+            {
+                console::inform(muster_slurm::printable(message));
+            }
             if job.is_configuring() {
                 let nodes = hostlist::compress(job.nodes());
                 say(format!("job {id} is waiting for {nodes} to be ready"));

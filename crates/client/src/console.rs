@@ -81,6 +81,16 @@ pub fn fail(cause: &anyhow::Error) -> u8 {
     if let Some(Refused(Refusal::OverLimit(violation, _))) = cause.downcast_ref() {
         error(limits::reason(violation));
     }
-    error(format_args!("{cause:#}"));
+    let mut text = format!("{cause:#}");
+    // And what its job filter has said, likewise.
+    if let Some(Refused(Refusal::Filtered { messages, .. })) = cause.downcast_ref()
+        && !messages.is_empty()
+    {
+        messages
+            .iter()
+            .for_each(|message| error(muster_slurm::printable(message)));
+        text = text.lines().next().unwrap_or_default().into();
+    }
+    error(text);
     status
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DEFAULT_QOS, LimitScope, Limits, Role, Tres};
+use crate::limits::is_in_first_release;
+use crate::{DEFAULT_QOS, Decimal, Limits, Role};
 
 /// The account at the top of the tree, and the user who is always in it.
 pub const ROOT: &str = "root";
@@ -63,6 +64,10 @@ pub struct User {
     /// Accounts whose jobs, members and sub-accounts they manage.
     pub coordinates: BTreeSet<String>,
     pub accounts: BTreeMap<String, Association>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub wckeys: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_wckey: Option<String>,
 }
 
 impl User {
@@ -85,6 +90,23 @@ pub struct Association {
     pub qos: QosChoice,
     pub default_qos: Option<String>,
     pub limits: Limits,
+    /// A user's associations for single partitions.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub partitions: BTreeMap<String, Association>,
+    /// The user may use the account only in those partitions.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_only_for_partitions: bool,
+}
+
+impl Association {
+    /// This one, and those for single partitions.
+    pub fn with_partitions(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.partitions.values())
+    }
+
+    pub fn admits_to(&self, partition: &str) -> bool {
+        !self.is_only_for_partitions || self.partitions.contains_key(partition)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,12 +142,59 @@ pub struct Qos {
     /// A job that could never start within the limits is refused, and does not wait for them to change.
     pub refuses_over_limit: bool,
     pub limits: Limits,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub flags: BTreeSet<QosFlag>,
+    /// What its jobs use counts so many times over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage_factor: Option<Decimal>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum QosFlag {
+    /// Its limits go before those of a partition's own QOS.
+    OverPartition,
+    AnyMaxNodes,
+    AnyMinNodes,
+    AnyTime,
+    NeedsReservation,
+    /// What counts against its budgets never fades.
+    NoFading,
+    /// A job starts only if the budgets cover it with a usage factor that is above 1.
+    SafeFactor,
 }
 
 impl AccountTree {
+    /// The tree without what the commands of the first release cannot read, or would lose in changing it.
+    pub fn for_first_release(&self) -> Self {
+        let mut tree = self.clone();
+        for user in tree.users.values_mut() {
+            (user.wckeys, user.default_wckey) = Default::default();
+        }
+        for qos in tree.qos.values_mut() {
+            (qos.flags, qos.usage_factor) = Default::default();
+            qos.limits.retain(|key, _| is_in_first_release(key));
+        }
+        for association in tree.associations_mut() {
+            (association.partitions, association.is_only_for_partitions) = Default::default();
+            association.limits.retain(|key, _| is_in_first_release(key));
+        }
+        tree
+    }
+
+    /// Not those for single partitions.
+    pub fn associations_mut(&mut self) -> impl Iterator<Item = &mut Association> {
+        let of_users = self.users.values_mut().flat_map(|user| user.accounts.values_mut());
+        self.accounts
+            .values_mut()
+            .map(|account| &mut account.association)
+            .chain(of_users)
+    }
     /// Every QOS that an association names, whether or not it exists.
     pub fn qos_in_use(&self) -> impl Iterator<Item = &String> {
-        let choices = self.associations().map(|(.., association)| &association.qos);
+        let all = self
+            .associations()
+            .flat_map(|(.., association)| association.with_partitions());
+        let choices = all.map(|association| &association.qos);
         choices.flat_map(|choice| choice.all.iter().flatten().chain(choice.exceptions.keys()))
     }
 
@@ -150,61 +219,6 @@ impl AccountTree {
         self.users.get(user)?.accounts.get(account)
     }
 
-    /// A user's association or an account's own, and then those above it.
-    pub fn chain(&self, user: Option<&str>, account: &str) -> impl Iterator<Item = &Association> + use<'_> {
-        let membership = user.and_then(|user| self.membership(user, account));
-        membership
-            .into_iter()
-            .chain(self.ancestry(account).map(|(_, account)| &account.association))
-    }
-
-    pub fn allows_qos(&self, user: Option<&str>, account: &str, name: &str) -> bool {
-        let verdict = |Association { qos, .. }: &Association| {
-            qos.exceptions
-                .get(name)
-                .copied()
-                .or_else(|| Some(qos.all.as_ref()?.contains(name)))
-        };
-        self.chain(user, account)
-            .find_map(verdict)
-            .unwrap_or(name == DEFAULT_QOS)
-    }
-
-    pub fn allowed_qos(&self, user: Option<&str>, account: &str) -> Vec<String> {
-        self.qos
-            .keys()
-            .filter(|name| self.allows_qos(user, account, name))
-            .cloned()
-            .collect()
-    }
-
-    /// A default from above counts only where it is allowed.
-    pub fn default_qos(&self, user: Option<&str>, account: &str) -> Option<&String> {
-        let nearest = self
-            .chain(user, account)
-            .find_map(|association| association.default_qos.as_ref());
-        nearest.filter(|name| self.allows_qos(user, account, name))
-    }
-
-    pub fn priority(&self, user: Option<&str>, account: &str) -> Option<u32> {
-        self.chain(user, account).find_map(|association| association.priority)
-    }
-
-    /// A limit on a whole group stays with that group, and the others are passed down.
-    pub fn limits(&self, user: Option<&str>, account: &str) -> BTreeMap<&(LimitScope, Tres), u64> {
-        let mut limits = BTreeMap::new();
-        for (height, association) in self.chain(user, account).enumerate() {
-            for (key, &most) in association
-                .limits
-                .iter()
-                .filter(|(key, _)| height == 0 || key.0 != LimitScope::Group)
-            {
-                limits.entry(key).or_insert(most);
-            }
-        }
-        limits
-    }
-
     /// Every association, with its user, if it is not an account's own, and its account.
     pub fn associations(&self) -> impl Iterator<Item = (Option<&str>, &str, &Association)> {
         let of_users = self.users.iter().flat_map(|(name, user)| {
@@ -226,6 +240,7 @@ impl AccountTree {
             ));
         }
         self.check_texts()?;
+        self.check_defaults()?;
         let parents = self.accounts.values().flat_map(|account| &account.parent);
         let of_users = self
             .users
@@ -261,25 +276,21 @@ impl AccountTree {
         {
             return Err(format!("there is no qos {name}; add it first"));
         }
-        for (user, account, own) in self.associations() {
-            if let Some(default) = own
-                .default_qos
-                .as_ref()
-                .filter(|name| !self.allows_qos(user, account, name))
-            {
-                return Err(format!(
-                    "{} would not have their default qos, {default}; change that first",
-                    user.unwrap_or(account)
-                ));
-            }
-        }
         self.check_preemption()
     }
 
     /// Checks names and descriptions, which must be told apart from what is around it in a list, and in a dump.
     fn check_texts(&self) -> Result<(), String> {
         let is_odd = |c: char| c.is_control() || c.is_whitespace() || ",:='\"|".contains(c);
-        let mut names = self.accounts.keys().chain(self.users.keys()).chain(self.qos.keys());
+        let wckeys = self
+            .users
+            .values()
+            .flat_map(|user| user.wckeys.iter().chain(&user.default_wckey));
+        let partitions = self
+            .associations()
+            .flat_map(|(.., association)| association.partitions.keys());
+        let names = self.accounts.keys().chain(self.users.keys()).chain(self.qos.keys());
+        let mut names = names.chain(wckeys).chain(partitions);
         if let Some(name) = names.find(|name| name.is_empty() || name.contains(is_odd) || name.starts_with(['+', '-']))
         {
             return Err(format!(

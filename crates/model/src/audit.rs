@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AccountTree, Action, Identity, IndexSet, NodeChange, PartitionChange, Reservation, Timestamp};
+use crate::{AccountTree, Action, Change, Identity, IndexSet, NodeChange, PartitionChange, Reservation, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AuditEntry {
@@ -29,13 +29,25 @@ pub enum Audited {
     TokenRotated,
     HostsRevoked(Vec<String>),
     BackedUp,
+    /// Something else, as an action, its subject and the particulars.
+    Other([String; 3]),
 }
 
 impl Audited {
     /// Whether the commands of the first release can read it.
     pub fn is_in_first_release(&self) -> bool {
-        use NodeChange::{CancelReboot, PowerDown, PowerUp, Reboot};
-        !matches!(self, Self::Nodes(_, Reboot(_) | CancelReboot | PowerDown(..) | PowerUp))
+        match self {
+            Self::Nodes(_, change) => matches!(
+                change,
+                NodeChange::Drain(_) | NodeChange::Down(_) | NodeChange::Undrain | NodeChange::Resume
+            ),
+            Self::Directory(trees) => trees.iter().all(|tree| *tree == tree.for_first_release()),
+            Self::Jobs(_, Action::Change(changes)) => {
+                !changes.iter().any(|change| matches!(change, Change::Filtered(_)))
+            }
+            Self::Jobs(_, Action::Top) | Self::Other(_) => false,
+            _ => true,
+        }
     }
 }
 

@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::hostlist::Hosts;
+use crate::partition::one_default_memory;
 use crate::{
-    Enforced, Gpus, Hardware, HealthConfig, MAX_GPUS_PER_NODE, Memory, PartitionState, PowerConfig, Preemption,
-    PriorityConfig, WrittenTime,
+    Enforced, Gpus, Hardware, HealthConfig, MAX_GPUS_PER_NODE, Memory, PowerConfig, Preemption, PriorityConfig,
+    WrittenTime,
 };
+use crate::{PartitionConfig, PartitionRecord, PartitionRules, Private, UsageConfig, cap_slots};
 
 pub const SERVER_PORT: u16 = 7817;
 pub const AGENT_PORT: u16 = 7818;
@@ -77,6 +79,19 @@ pub struct Config {
     /// A line of sh that reboots the node on which it runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reboot_command: Option<String>,
+    /// A Lua script that sees each job and each change first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_filter: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub private: Vec<Private>,
+    /// With no program, `salloc` opens its shell on the job's first node.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub salloc_on_node: bool,
+    /// Jobs' lists of resources leave out the types of their GPUs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hide_gpu_types: bool,
+    #[serde(skip_serializing_if = "UsageConfig::is_default")]
+    pub usage: UsageConfig,
     #[serde(skip_serializing_if = "HealthConfig::is_default")]
     pub health: HealthConfig,
     #[serde(skip_serializing_if = "PowerConfig::is_default")]
@@ -100,14 +115,22 @@ impl Config {
             reboot_command: None,
             health: HealthConfig::default(),
             power: PowerConfig::default(),
+            job_filter: None,
+            private: Vec::new(),
+            salloc_on_node: false,
+            hide_gpu_types: false,
+            usage: UsageConfig::default(),
             ..self.clone()
         };
         for node in &mut config.nodes {
             node.cloud = false;
+            node.weight = None;
+            node.reserved_memory_mb = None;
         }
         for partition in &mut config.partitions {
             partition.suspend_after_seconds = None;
             partition.keep_on = false;
+            partition.set_rules(PartitionRules::default());
         }
         config
     }
@@ -151,6 +174,11 @@ impl Default for Config {
             reboot_command: None,
             health: HealthConfig::default(),
             power: PowerConfig::default(),
+            job_filter: None,
+            private: Vec::new(),
+            salloc_on_node: false,
+            hide_gpu_types: false,
+            usage: UsageConfig::default(),
             licenses: BTreeMap::new(),
             nodes: Vec::new(),
             partitions: Vec::new(),
@@ -182,6 +210,12 @@ pub struct NodeConfig {
     /// The node starts powered down, and may be another machine each time that it is powered up.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cloud: bool,
+    /// Jobs get the lightest nodes that suit them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u32>,
+    /// Memory that is kept from jobs, for the system.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reserved_memory_mb: Option<u64>,
 }
 
 impl NodeConfig {
@@ -197,6 +231,13 @@ impl NodeConfig {
             return Err(format!(
                 "has {gpus} GPU(s) in gpus, and {files} gpu_files; give one file for each"
             ));
+        }
+        if self
+            .reserved_memory_mb
+            .zip(self.memory_mb)
+            .is_some_and(|(kept, all)| kept >= all)
+        {
+            return Err("has a reserved_memory_mb that leaves none of its memory_mb for jobs".into());
         }
         let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_".contains(&byte);
         match self
@@ -239,41 +280,12 @@ impl NodeConfig {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PartitionConfig {
-    pub name: String,
-    /// None means every node.
-    pub nodes: Option<Hosts>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub default: bool,
-    pub state: Option<PartitionState>,
-    pub default_time: Option<WrittenTime>,
-    pub max_time: Option<WrittenTime>,
-    pub max_nodes: Option<u32>,
-    pub default_memory_per_cpu_mb: Option<u64>,
-    pub default_memory_per_node_mb: Option<u64>,
-    pub priority_tier: Option<u16>,
-    pub priority: Option<u32>,
-    pub max_memory_per_cpu_mb: Option<u64>,
-    pub whole_nodes: Option<bool>,
-    pub batch_only: Option<bool>,
-    pub approval_above: Option<WrittenTime>,
-    pub preemptible: Option<bool>,
-    /// Replaces the one in `[power]`. A node in several partitions has the longest.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub suspend_after_seconds: Option<u32>,
-    /// Its nodes are never switched off for being idle.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub keep_on: bool,
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum BadConfig {
     #[error("{0}{1}")]
     Syntax(Box<toml::de::Error>, &'static str),
-    #[error("{0}")]
-    Meaning(String),
+    #[error("line {0}: {1}")]
+    Meaning(usize, String),
 }
 
 /// The parser's own words do not help with a character that looks right.
@@ -284,6 +296,19 @@ fn pasted_character_near(text: &str, at: usize) -> Option<&'static str> {
         _ if c.is_whitespace() && !c.is_ascii() => Some("That line has a no-break space; retype it as a plain one."),
         _ => None,
     })
+}
+
+/// The line with which the file comes to have this mistake.
+fn line_of(text: &str, mistake: &str) -> usize {
+    let ends = Vec::from_iter(text.match_indices('\n').map(|(at, _)| at).chain([text.len()]));
+    // A value may go on for several lines, and is not cut off in the middle.
+    let has_it = |line: usize| {
+        let config = ends[line..]
+            .iter()
+            .find_map(|&end| toml::from_str::<Config>(&text[..end]).ok());
+        config.is_none_or(|config| config.check().is_err_and(|found| found == mistake))
+    };
+    Vec::from_iter(0..ends.len()).partition_point(|&line| !has_it(line)) + 1
 }
 
 /// Whether the path of a prolog or an epilog stands for all the files that match it.
@@ -300,7 +325,9 @@ impl Config {
                 .unwrap_or_default();
             BadConfig::Syntax(Box::new(error), hint)
         })?;
-        config.check().map_err(BadConfig::Meaning)?;
+        config
+            .check()
+            .map_err(|why| BadConfig::Meaning(line_of(text, &why), why))?;
         Ok(config)
     }
 
@@ -378,6 +405,7 @@ impl Config {
             &self.task_epilog,
             &self.server_prolog,
             &self.server_epilog,
+            &self.job_filter,
             &self.health.program,
             &self.power.suspend_program,
             &self.power.resume_program,
@@ -417,6 +445,7 @@ impl Config {
                 ));
             }
         }
+        cap_slots(&Vec::from_iter(self.partitions.iter().map(PartitionRecord::of)))?;
         match self
             .partitions
             .iter()
@@ -497,40 +526,6 @@ impl Config {
     }
 }
 
-impl PartitionConfig {
-    fn check(&self, listed: &HashSet<&String>) -> Result<(), String> {
-        let name = &self.name;
-        if name.is_empty() || name.contains(|c: char| c == ',' || c.is_whitespace()) {
-            return Err(format!(
-                "partition name {name:?} must not be empty or have commas or spaces"
-            ));
-        }
-        one_default_memory(name, self.default_memory_per_cpu_mb, self.default_memory_per_node_mb)?;
-        let mut members = self.nodes.iter().flat_map(|nodes| &nodes.0);
-        if let Some(node) = members.find(|node| !listed.is_empty() && !listed.contains(node)) {
-            return Err(format!(
-                "partition {name} has node {node}, which no [[node]] entry lists"
-            ));
-        }
-        match self.default_time.zip(self.max_time) {
-            Some((default, max)) if default.0 > max.0 => Err(format!(
-                "partition {name} has a default_time of {}, above its max_time of {}",
-                default.0, max.0
-            )),
-            _ => Ok(()),
-        }
-    }
-}
-
-fn one_default_memory(owner: &str, per_cpu: Option<u64>, per_node: Option<u64>) -> Result<(), String> {
-    match per_cpu.and(per_node) {
-        Some(_) => Err(format!(
-            "{owner} has both default_memory_per_cpu_mb and default_memory_per_node_mb; keep one"
-        )),
-        None => Ok(()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -544,9 +539,29 @@ mod tests {
         server_epilog = "/a"
         reboot_command = "a"
         health.program = "/a"
+        job_filter = "/a"
+        private = ["jobs"]
+        salloc_on_node = true
+        hide_gpu_types = true
+        usage.reset = "monthly"
         power = { suspend_program = "/a", resume_program = "/a" }
-        node = [{ names = "n", cpus = 1, memory_mb = 1, cloud = true }]
-        partition = [{ name = "p", suspend_after_seconds = 1, keep_on = true }]"#;
+        node = [{ names = "n", cpus = 1, memory_mb = 1, cloud = true, weight = 1, reserved_memory_mb = 0 }]
+        [[partition]]
+        name = "p"
+        suspend_after_seconds = 1
+        keep_on = true
+        allow_groups = ["a"]
+        allow_accounts = ["a"]
+        allow_qos = ["a"]
+        qos = "a"
+        hidden = true
+        min_nodes = 1
+        max_cpus_per_node = 1
+        jobs_per_cpu = 2
+        default_cpus_per_gpu = 1
+        default_memory_per_gpu_mb = 1
+        over_time_minutes = 1
+        billing.cpu = 1"#;
 
     /// Serde lists every key of a table when it meets an unknown one.
     fn known_keys<T: serde::de::DeserializeOwned + std::fmt::Debug>() -> Vec<String> {
@@ -576,7 +591,10 @@ mod tests {
         let of_partition = "name nodes default state default_time max_time max_nodes default_memory_per_cpu_mb \
             default_memory_per_node_mb priority_tier priority max_memory_per_cpu_mb whole_nodes batch_only \
             approval_above preemptible";
-        let newer = Config::parse(NEWER).unwrap();
+        let mut newer = Config::parse(NEWER).unwrap();
+        // No file can have these beside the lists of those allowed.
+        newer.partitions[0].deny_accounts = vec!["b".into()];
+        newer.partitions[0].deny_qos = vec!["b".into()];
         let older = newer.for_first_release();
         let tables = [
             (of_config, known_keys::<Config>(), sent_keys(&newer), sent_keys(&older)),
@@ -627,5 +645,8 @@ mod tests {
         assert!(complaint(&SITE.replace("\"30\"", "\"1h\"")).contains("not a time limit"));
         assert!(complaint(&format!("{SITE}nodes = \"n3\"")).contains("node n3"));
         assert!(complaint(&SITE.replace("cpus = 8", "cpus = 8\nsockets = 3")).contains("make 6"));
+        let lists = "allow_qos = [\n'a',\n]\nhidden = true\ndeny_qos = ['b']\nqos = 'c'\n";
+        assert!(complaint(&format!("{SITE}{lists}")).starts_with("line 11: partition short has both"));
+        assert!(complaint(&format!("{SITE}billing.cpu = -1")).contains("line 7"));
     }
 }

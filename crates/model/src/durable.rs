@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Spender;
 use crate::{
-    AccountTree, AuditEntry, Charge, EventRecord, ExternalLicenceUse, Job, JobId, NodeRecord, Outage, PartitionChange,
-    PartitionConfig, PastJob, Reservation, RuntimeHistory, Timestamp,
+    AccountTree, AuditEntry, Charge, EventRecord, ExternalLicenceUse, Job, JobId, NodeRecord, Outage, PartitionRecord,
+    PastJob, Reservation, RuntimeHistory, Spending, Timestamp, Trigger,
 };
 
 /// Everything that one commit makes durable.
@@ -58,6 +59,18 @@ pub enum Fact {
     /// The last configuration, as TOML, so that a change can be noticed.
     Configuration(String),
     Backup(Backup),
+    Spending(Spender, Spending),
+    /// When the present period of usage began, if usage is ever reset.
+    UsagePeriod(Option<Timestamp>),
+    Triggers {
+        last_id: u32,
+        all: Vec<Trigger>,
+    },
+    /// A user's table of recurring jobs, as they wrote it.
+    Crontab {
+        uid: u32,
+        text: String,
+    },
 }
 
 /// Stands for the failure of a step of which a restored cluster knows only that it is over.
@@ -103,13 +116,19 @@ impl Fact {
             Self::RuntimeHistory(history) => format!("habit {}", history.uid),
             Self::Configuration(_) => "configuration".into(),
             Self::Backup(_) => "backup".into(),
+            Self::Spending(
+                Spender::Member {
+                    user,
+                    account,
+                    partition,
+                },
+                _,
+            ) => format!("spending {user:?} {account:?} {partition:?}"),
+            Self::Spending(Spender::Qos(name), _) => format!("spending qos {name}"),
+            Self::Spending(Spender::Account(name), _) => format!("spending account {name}"),
+            Self::UsagePeriod(_) => "usage period".into(),
+            Self::Triggers { .. } => "triggers".into(),
+            Self::Crontab { uid, .. } => format!("crontab {uid}"),
         }
     }
-}
-
-/// An administrator's changes to a partition, and the configuration to which they were made.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PartitionRecord {
-    pub config: PartitionConfig,
-    pub change: PartitionChange,
 }

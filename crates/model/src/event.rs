@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Accrual;
 use crate::{
     ConditionState, Dependency, EffectiveLimits, Exit, Fault, Hold, HoldCause, Hook, HookProgress, IndexSet, Job,
     JobId, JobRequest, NodeAllocation, NodeFault, Outcome, PendingReason, Phase, Run, Step, StepId, StepReport,
@@ -42,6 +43,7 @@ pub enum Event {
     /// Some conditions are decided, by their positions in rising order. Those that are met are dropped.
     ConditionsJudged(Vec<(u32, ConditionState)>),
     Blocked(Option<PendingReason>),
+    AccrualChanged(Accrual),
     Started {
         #[serde(rename = "terms")]
         limits: EffectiveLimits,
@@ -154,6 +156,7 @@ impl Job {
                 self.freed = at;
             }
             Event::Blocked(blocked) => self.blocked = blocked,
+            Event::AccrualChanged(accrual) => self.accrual = accrual,
             Event::Started {
                 limits,
                 allocations,
@@ -234,6 +237,7 @@ impl Job {
                 self.run = None;
                 self.ended = None;
                 self.blocked = None;
+                self.accrual = Accrual::Free;
                 self.next_step = 0;
                 (self.exit, self.worst_step_exit, self.cpu_time, self.failure) = Default::default();
             }

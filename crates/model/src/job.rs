@@ -1,12 +1,14 @@
 //! A job: what was asked for, and how far it has come. Only an [`Event`](crate::Event) changes one.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use crate::Decimal;
 use crate::{
     Control, CpuTime, Dependency, Estimate, Exit, FaultKind, GpusPer, IdempotencyKey, Identity, IndexSet, JobId,
     JobRef, JobRequest, JobState, LimitViolation, Memory, NodeFault, Refusal, ResourceVector, Shape, Step, StepId,
@@ -65,6 +67,25 @@ pub struct Job {
     /// The job was submitted on a host from which administration is not accepted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_from_untrusted_host: bool,
+    #[serde(default, skip_serializing_if = "Accrual::is_free")]
+    pub accrual: Accrual,
+}
+
+/// Whether a waiting job's age counts towards its priority.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Accrual {
+    /// No limit applies, so it counts from when the job was eligible.
+    #[default]
+    Free,
+    /// As many other jobs gain age as a limit allows.
+    Waiting,
+    Since(Timestamp),
+}
+
+impl Accrual {
+    fn is_free(&self) -> bool {
+        *self == Self::Free
+    }
 }
 
 /// What has befallen a job through no fault of its own. Most jobs have none of it.
@@ -93,6 +114,46 @@ pub struct EffectiveLimits {
     pub memory: Memory,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exclusive: bool,
+    /// Other jobs may be given its CPUs too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares_cpus: bool,
+    /// Its lists of resources have the types of its GPUs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shows_gpu_types: bool,
+    /// None is its count of CPUs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub billing: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage_factor: Option<Box<Decimal>>,
+    /// How long it may go on after its time limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub over_time_minutes: Option<NonZeroU32>,
+}
+
+impl EffectiveLimits {
+    /// With none of a site's other terms.
+    pub fn plain(partition: &str, time_limit: TimeLimit, memory: Memory) -> Self {
+        Self {
+            partition: partition.into(),
+            time_limit,
+            memory,
+            exclusive: false,
+            shares_cpus: false,
+            shows_gpu_types: false,
+            billing: None,
+            usage_factor: None,
+            over_time_minutes: None,
+        }
+    }
+
+    pub fn usage_factor(&self) -> Decimal {
+        self.usage_factor.as_deref().copied().unwrap_or(Decimal::ONE)
+    }
+
+    pub fn over_time_seconds(&self) -> u32 {
+        self.over_time_minutes
+            .map_or(0, |minutes| minutes.get().saturating_mul(60))
+    }
 }
 
 /// An array starts as one job that stands for all its tasks. A task gets a job of its own when it starts or is
@@ -353,6 +414,15 @@ impl Job {
         self.freed.max(self.request.begin.unwrap_or_default())
     }
 
+    /// The time from which its age counts.
+    pub fn accrues_from(&self) -> Option<Timestamp> {
+        match self.accrual {
+            Accrual::Free => Some(self.eligible()),
+            Accrual::Waiting => None,
+            Accrual::Since(time) => Some(time),
+        }
+    }
+
     pub fn is_named_by(&self, name: &JobRef) -> bool {
         match (&name.tasks, name.component) {
             (Some(tasks), _) => self
@@ -423,7 +493,24 @@ impl Job {
 
     /// What it has, or had.
     pub fn resources(&self) -> ResourceVector {
-        self.request.shape.holdings(self.allocations()).collect()
+        self.holdings().collect()
+    }
+
+    /// As [`resources`](Self::resources), where a measure may come more than once.
+    pub fn holdings(&self) -> impl Iterator<Item = (Tres, u64)> {
+        let billing = (Tres::Billing, self.billing().into());
+        self.request.shape.holdings(self.allocations()).chain([billing])
+    }
+
+    pub fn billing(&self) -> u32 {
+        let cpus = || {
+            if self.run.is_some() {
+                self.cpus()
+            } else {
+                self.request.shape.least_cpus()
+            }
+        };
+        self.limits.billing.unwrap_or_else(cpus)
     }
 
     pub fn started(&self) -> Option<Timestamp> {
@@ -441,9 +528,14 @@ impl Job {
         }
     }
 
+    /// When it is ended for want of time, which its partition may put off.
+    pub fn cutoff(&self) -> Timestamp {
+        self.expires().plus_seconds(self.limits.over_time_seconds().into())
+    }
+
     /// What its supervisors need to enforce its time limit by their own clocks.
     pub fn clock(&self, now: Timestamp) -> Control {
-        let expires = self.expires();
+        let expires = self.cutoff();
         let left_ms = (expires != Timestamp::NEVER).then(|| expires.since(now).as_millis() as u64);
         Control::Clock {
             left_ms,

@@ -6,8 +6,11 @@
 mod account_tree;
 mod array;
 mod audit;
+mod billing;
 mod binding;
+mod budget;
 mod capability;
+mod change;
 mod config;
 mod constraint;
 mod dependency;
@@ -26,11 +29,14 @@ mod limits;
 mod locality;
 mod node;
 mod outage;
+mod partition;
 mod payload;
 mod power;
 mod principal;
 mod priority;
+mod privacy;
 mod query;
+mod recurrence;
 mod refusal;
 mod request;
 mod reservation;
@@ -38,21 +44,26 @@ mod resources;
 mod service;
 mod state;
 mod step;
+mod terms;
 mod time;
+mod trigger;
 mod usage;
 
-pub use account_tree::{Account, AccountTree, Association, Preemption, Qos, QosChoice, ROOT, Shares, User};
+pub use account_tree::{Account, AccountTree, Association, Preemption, Qos, QosChoice, QosFlag, ROOT, Shares, User};
 pub use array::ArrayRequest;
 pub use audit::{AuditEntry, Audited};
+pub use billing::{BillingRule, BillingWeights, Decimal};
 pub use binding::{Bindings, Bound, CpuBinding, GpuBinding, MemoryBinding};
+pub use budget::{Budget, CarriedUsage, Figures, Reading, ResetPeriod, Spender, Spending, UsageConfig, UsageRow};
 pub use capability::Capability;
+pub use change::Change;
 pub use config::{
-    AGENT_PORT, BadConfig, Config, MAX_RESOURCES_PER_NODE, NodeConfig, PartitionConfig, SERVER_PORT,
+    AGENT_PORT, BadConfig, Config, MAX_RESOURCES_PER_NODE, NodeConfig, SERVER_PORT,
     USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS, is_pattern,
 };
 pub use constraint::{Constraint, FeatureTest};
 pub use dependency::{Awaited, Condition, ConditionState, Dependency, DependencyTarget, DependencyType, PastJob};
-pub use durable::{Backup, Changes, Fact, PartitionRecord, Snapshot, StoreLocation, UNRECORDED_END};
+pub use durable::{Backup, Changes, Fact, Snapshot, StoreLocation, UNRECORDED_END};
 pub use event::{Attempt, Event, EventRecord, replay};
 pub use fault::{Fault, FaultKind, NodeFault, THE_SERVER};
 pub use gpus::{GpuRequest, Gpus, GpusPer, MAX_GPUS_PER_NODE, gpus_of_kind};
@@ -62,7 +73,7 @@ pub use ids::{DEFAULT_QOS, IdempotencyKey, Identity, JobId, JobRef, Role, StepId
 pub use index_set::IndexSet;
 pub use interner::{InternSet, Interner};
 pub use job::{
-    ArrayMembership, Component, EffectiveLimits, FaultHistory, Hold, HoldCause, Hook, HookProgress, Job,
+    Accrual, ArrayMembership, Component, EffectiveLimits, FaultHistory, Hold, HoldCause, Hook, HookProgress, Job,
     NodeAllocation, Outcome, PendingReason, Phase, Run,
 };
 pub use licence::{ExternalLicenceUse, Licence, LicenceReading};
@@ -70,9 +81,13 @@ pub use limits::{LimitHolder, LimitScope, LimitViolation, Limits};
 pub use locality::{CpuAllocator, Locality, SocketOrder};
 pub use node::{
     AWAITS_ALLOCATION, ClusterView, Enforced, FabricPort, FoundGpu, Grant, Hardware, Inventory, NodeChange, NodeReason,
-    NodeRecord, NodeRegistration, NodeView, PartitionChange, PartitionState, PartitionView, Topology, Unenforced,
+    NodeRecord, NodeRegistration, NodeView, Topology, Unenforced,
 };
 pub use outage::{Outage, OutageKind};
+pub use partition::{
+    Barrier, CAP_SLOTS, MAX_JOBS_PER_CPU, PartitionChange, PartitionConfig, PartitionOrigin, PartitionRecord,
+    PartitionRules, PartitionState, PartitionView, cap_slots,
+};
 pub use payload::{
     Digest, Environment, Input, MAX_ENVIRONMENT_BYTES, MAX_SCRIPT_BYTES, Output, ProcessContext, Script, StoredScript,
     TaskProgram, Tasks, WindowSize,
@@ -82,16 +97,20 @@ pub use principal::Principal;
 pub use priority::{
     Charge, Estimate, Factors, FairShare, JobPriority, PriorityConfig, PriorityPolicy, RuntimeHistory, Weights,
 };
+pub use privacy::Private;
 pub use query::{Action, ActionCursor, ActionResult, Filter, HistoryQuery, SignalTarget};
+pub use recurrence::Recurrence;
 pub use refusal::{Refusal, StepUnsatisfiable, Unsatisfiable};
 pub use request::{
-    Change, Distribution, JobRequest, JobSettings, MailRequest, MailType, Memory, NodeCount, Shape, StepRequest,
-    Submission, WarningSignal,
+    Distribution, FilterNotes, JobRequest, JobSettings, MailRequest, MailType, Memory, NodeCount, Shape, StepRequest,
+    Submission, Waivers, WarningSignal,
 };
 pub use reservation::{Reservation, ReservationChange};
 pub use resources::{ResourceVector, Tres};
 pub use service::{DrainCause, ServiceEvent};
 pub use state::JobState;
 pub use step::{Control, Exit, Reach, Step, StepNode, StepReport, StopMode, StopReason, spread};
+pub use terms::Terms;
 pub use time::{BadTimeLimit, ClockTime, TimeLimit, Timestamp, WrittenTime};
+pub use trigger::{Trigger, TriggerEvent, TriggerFilter};
 pub use usage::{Average, CpuTime, GpuUsage, Sample, Series, TaskTotal, Usage};

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::OutageKind;
+use crate::PartitionView;
 use crate::{
-    Capability, Equipment, Gpus, IndexSet, JobId, Licence, Locality, Memory, NodeLoad, Outage, Power, Preemption,
-    Reboot, RebootRequest, Reservation, StepKey, StepReport, TimeLimit, Timestamp, Urgency,
+    Capability, Equipment, Gpus, IndexSet, JobId, Licence, Locality, NodeLoad, Outage, Power, Reboot, RebootRequest,
+    Reservation, StepKey, StepReport, Timestamp, Urgency,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +62,9 @@ pub struct NodeRecord {
     /// A GPU's fatal error since the last boot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_error: Option<String>,
+    /// The weight that the configuration gave it, and the one that an administrator has given it in place of that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed_weight: Option<(u32, u32)>,
     /// The outage that it is in now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outage: Option<Outage>,
@@ -219,6 +223,11 @@ pub struct NodeView {
     pub reservation: Option<(String, bool)>,
     #[serde(default)]
     pub load: Option<NodeLoad>,
+    #[serde(default)]
+    pub weight: Option<u32>,
+    /// What jobs cannot have of its memory.
+    #[serde(default)]
+    pub reserved_memory_mb: u64,
 }
 
 impl NodeView {
@@ -251,52 +260,7 @@ pub enum NodeChange {
     CancelReboot,
     PowerDown(Urgency, Option<String>),
     PowerUp,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum PartitionState {
-    #[default]
-    Up,
-    /// Accepts jobs, and starts none.
-    Down,
-    /// Starts the jobs that it has, and accepts no more.
-    Drain,
-    Inactive,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PartitionView {
-    pub name: String,
-    pub nodes: Vec<String>,
-    pub is_default: bool,
-    pub state: PartitionState,
-    pub default_time: Option<TimeLimit>,
-    pub max_time: TimeLimit,
-    pub max_nodes: Option<u32>,
-    pub default_memory: Option<Memory>,
-    /// Jobs in a higher tier are considered first.
-    pub tier: u16,
-    pub priority: u32,
-    pub max_memory_per_cpu_mb: Option<u64>,
-    pub whole_nodes: bool,
-    pub batch_only: bool,
-    pub approval_above: TimeLimit,
-    /// What becomes of its jobs when one from a higher tier needs their room.
-    pub preemption: Option<Preemption>,
-}
-
-/// What an administrator has changed in a partition, which holds until its configuration changes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct PartitionChange {
-    pub state: Option<PartitionState>,
-    pub is_default: Option<bool>,
-    pub default_time: Option<TimeLimit>,
-    pub max_time: Option<TimeLimit>,
-    pub max_nodes: Option<u32>,
-    pub tier: Option<u16>,
-    pub nodes: Option<Vec<String>>,
+    Weight(u32),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,6 +9,8 @@ pub struct Principal {
     pub role: Role,
     /// The accounts that they coordinate, with those below them.
     pub coordinates: Vec<String>,
+    /// The names of their groups. None where no partition is to ask for those.
+    pub groups: Option<Vec<String>>,
     /// Administration is not accepted from their host, whose root could be passing for them.
     pub is_on_untrusted_host: bool,
 }

@@ -100,9 +100,11 @@ pub struct Charge {
     pub user: CompactString,
     pub account: CompactString,
     pub at: Timestamp,
-    pub cpu_seconds: f64,
-    /// What their jobs have held since.
-    pub cpus: u64,
+    #[serde(rename = "cpu_seconds")]
+    pub billing_seconds: f64,
+    /// What their jobs have been billed for each second since.
+    #[serde(rename = "cpus")]
+    pub rate: f64,
 }
 
 /// An association's place in the tree of shares.

@@ -20,6 +20,9 @@ pub struct Filter {
     pub nodes: Vec<String>,
     pub licences: Vec<String>,
     pub reservations: Vec<String>,
+    /// A listing leaves out the jobs of partitions that are not listed for the user.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub only_listed: bool,
 }
 
 impl Filter {
@@ -36,6 +39,7 @@ impl Filter {
         const MAX_OTHERS: usize = 2_000;
         let Self {
             jobs: _,
+            only_listed: _,
             nodes,
             uids,
             gids,
@@ -135,6 +139,8 @@ pub enum Action {
     Suspend,
     Resume,
     Change(Vec<Change>),
+    /// Puts the job ahead of its owner's others that wait in the same partition, account and QOS.
+    Top,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Barrier;
 use crate::{GpuRequest, JobId, JobState, LimitViolation, Role, StepId, TimeLimit};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,10 +103,42 @@ pub enum Refusal {
     },
     /// The job cannot end by its deadline.
     Deadline,
+    /// `elsewhere` are the partitions that would take the job.
+    Barred {
+        partition: String,
+        barrier: Barrier,
+        elsewhere: Vec<String>,
+    },
+    TooFewNodes {
+        partition: String,
+        least: u32,
+    },
+    PartitionInUse(JobId),
+    /// The job's quality of service is only for jobs in a reservation.
+    NeedsReservation(String),
+    /// The site's filter has refused it, with this code and these words for the user.
+    Filtered {
+        code: i32,
+        messages: Vec<String>,
+    },
     /// The request cannot be done, for this reason.
     Invalid(String),
     /// The server cannot serve just now, for this reason.
     Unavailable(String),
+}
+
+impl Refusal {
+    /// Whether the commands of the first release can read it.
+    pub fn is_in_first_release(&self) -> bool {
+        !matches!(
+            self,
+            Self::Barred { .. }
+                | Self::TooFewNodes { .. }
+                | Self::PartitionInUse(_)
+                | Self::NeedsReservation(_)
+                | Self::Filtered { .. }
+        )
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use crate::Recurrence;
 use crate::{
     ArrayRequest, Constraint, DEFAULT_QOS, Dependency, GpuRequest, GpusPer, IdempotencyKey, IndexSet, SocketOrder,
     TimeLimit, Timestamp,
@@ -89,6 +90,13 @@ pub struct JobSettings {
     pub reservation: Option<String>,
     pub comment: Option<String>,
     pub wckey: Option<String>,
+    /// The job named none, and so has its owner's default.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_default_wckey: bool,
+    /// When a job like this one is to follow it.
+    pub recurrence: Option<Box<Recurrence>>,
+    /// Only the server fills this in.
+    pub filter_notes: Option<Box<FilterNotes>>,
     pub work_dir: BString,
     pub submit_dir: BString,
     /// The path of the script, or the program.
@@ -96,6 +104,32 @@ pub struct JobSettings {
     /// A file name pattern.
     pub input: Option<BString>,
     pub append: bool,
+}
+
+/// What the site's filter has done with a job.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FilterNotes {
+    /// Its words for the user.
+    pub messages: Vec<String>,
+    /// Each field that it changed, with how it was and how it became.
+    pub changes: Vec<[String; 3]>,
+    pub admin_comment: Option<String>,
+}
+
+/// The limits of partitions that a job's quality of service frees it from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Waivers {
+    pub time: bool,
+    pub max_nodes: bool,
+    pub min_nodes: bool,
+}
+
+impl Waivers {
+    fn is_none(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// The resources that a job needs. Waiting jobs of one shape stand in one line.
@@ -136,6 +170,9 @@ pub struct Shape {
     pub disk_mb: Option<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub licences: Vec<(String, u32)>,
+    /// Only the server fills this in.
+    #[serde(skip_serializing_if = "Waivers::is_none")]
+    pub waivers: Waivers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -308,42 +345,6 @@ pub enum Distribution {
     Arbitrary(Vec<String>),
 }
 
-/// One change to a job that is already queued.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Change {
-    Name(String),
-    Comment(Option<String>),
-    Account(Option<String>),
-    Qos(Option<String>),
-    Reservation(Option<String>),
-    Wckey(Option<String>),
-    Partitions(Vec<String>),
-    TimeLimit(TimeLimit),
-    /// Minutes to add to the time limit.
-    TimeLimitBy(i64),
-    Begin(Timestamp),
-    Deadline(Timestamp),
-    Dependency(Option<Dependency>),
-    Nice(i32),
-    Requeue(bool),
-    Throttle(Option<u32>),
-    Nodes(NodeCount),
-    Tasks(u32),
-    TasksPerNode(u32),
-    CpusPerTask(u32),
-    MinCpusPerNode(u32),
-    Memory(Memory),
-    Constraint(Option<Box<Constraint>>),
-    RequiredNodes(Vec<String>),
-    ExcludedNodes(Vec<String>),
-    MailTo(String),
-    MailWhen(Vec<MailType>, bool),
-    WorkDir(BString),
-    Input(BString),
-    Output(BString),
-    Error(BString),
-}
-
 /// A job to be queued.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Submission {
@@ -352,4 +353,7 @@ pub struct Submission {
     pub components: Vec<JobRequest>,
     #[serde(default, serialize_with = "crate::index_set::serialize_compactly")]
     pub array_tasks: Option<IndexSet>,
+    /// That of the command which sends it, or zero if that is before 4.
+    #[serde(default)]
+    pub protocol: u32,
 }

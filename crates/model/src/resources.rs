@@ -11,12 +11,33 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ResourceVector {
     /// The kinds that nearly every job has, each in its [`Tres::slot`], so that most vectors allocate nothing.
-    common: [u64; 7],
+    common: [u64; 8],
     /// No amount here is zero.
     named: BTreeMap<Tres, u64>,
 }
 
+/// In the order of their slots.
+const COMMON: [Tres; 8] = [
+    Tres::Submissions,
+    Tres::Jobs,
+    Tres::Minutes,
+    Tres::Cpus,
+    Tres::Gpus(None),
+    Tres::MemoryMb,
+    Tres::Nodes,
+    Tres::Billing,
+];
+
 impl Tres {
+    /// By such a name as `gpu`, `gpu:a100` or `nvme`.
+    pub fn generic(name: &str) -> Self {
+        match name.split_once(':') {
+            Some(("gpu", kind)) => Self::Gpus(Some(kind.into())),
+            _ if name == "gpu" => Self::Gpus(None),
+            _ => Self::Counted(name.into()),
+        }
+    }
+
     fn slot(&self) -> Option<usize> {
         match self {
             Self::Submissions => Some(0),
@@ -26,7 +47,8 @@ impl Tres {
             Self::Gpus(None) => Some(4),
             Self::MemoryMb => Some(5),
             Self::Nodes => Some(6),
-            Self::Gpus(Some(_)) | Self::Counted(_) | Self::Licence(_) => None,
+            Self::Billing => Some(7),
+            Self::Gpus(Some(_)) | Self::Counted(_) | Self::Licence(_) | Self::Accruing => None,
         }
     }
 }
@@ -37,6 +59,12 @@ impl ResourceVector {
             Some(slot) => self.common[slot],
             None => self.named.get(tres).copied().unwrap_or(0),
         }
+    }
+
+    /// The amounts that are not zero.
+    pub fn iter(&self) -> impl Iterator<Item = (Tres, u64)> {
+        let common = COMMON.into_iter().zip(self.common).filter(|&(_, amount)| amount > 0);
+        common.chain(self.named.iter().map(|(tres, &amount)| (tres.clone(), amount)))
     }
 
     pub fn subtract(&mut self, amounts: impl IntoIterator<Item = (Tres, u64)>) {
@@ -90,6 +118,10 @@ pub enum Tres {
     Licence(String),
     MemoryMb,
     Nodes,
+    /// The price of the others, by the weights of the job's partition.
+    Billing,
+    /// Waiting jobs whose age counts towards their priority.
+    Accruing,
 }
 
 #[cfg(test)]

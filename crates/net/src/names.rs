@@ -1,10 +1,11 @@
 //! The names of users and groups. A directory service that is in trouble changes no one's name.
 
 use std::collections::HashMap;
+use std::ffi::CString;
 use std::io;
 use std::time::{Duration, Instant};
 
-use nix::unistd::{Group, User, geteuid};
+use nix::unistd::{Group, User, geteuid, getgrouplist};
 use parking_lot::Mutex;
 
 use crate::framed::within;
@@ -32,6 +33,20 @@ impl Names {
 
     pub fn of_groups() -> Self {
         Self::new(LASTS, |gid| Ok(Group::from_gid(gid.into())?.map(|group| group.name)))
+    }
+
+    /// A user's groups, with commas between them.
+    pub fn of_memberships() -> Self {
+        Self::new(LASTS, |uid| {
+            let Some(user) = User::from_uid(uid.into())? else {
+                return Ok(None);
+            };
+            let gids = getgrouplist(&CString::new(user.name)?, user.gid)?;
+            let names = gids
+                .into_iter()
+                .filter_map(|gid| Some(Group::from_gid(gid).ok()??.name));
+            Ok(Some(Vec::from_iter(names).join(",")))
+        })
     }
 
     fn new(lasts: Duration, look_up: LookUp) -> Self {

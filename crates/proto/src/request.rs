@@ -6,9 +6,10 @@
 use std::time::Duration;
 
 use muster_model::{
-    AccountTree, Action, ActionResult, Attempt, AuditEntry, ClusterView, Estimate, Exit, FairShare, Filter,
-    HistoryQuery, IdempotencyKey, Job, JobId, JobPriority, NodeChange, Outage, PartitionChange, Refusal,
-    ReservationChange, StepId, StepRequest, StoreLocation, Submission, Tasks, Timestamp,
+    AccountTree, Action, ActionResult, Attempt, AuditEntry, Budget, CarriedUsage, ClusterView, Estimate, Exit,
+    FairShare, Filter, HistoryQuery, IdempotencyKey, Job, JobId, JobPriority, NodeChange, Outage, PartitionChange,
+    Refusal, ReservationChange, Spender, StepId, StepRequest, StoreLocation, Submission, Tasks, Timestamp, Trigger,
+    TriggerFilter, UsageRow,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -34,6 +35,9 @@ pub struct SubmitAgain(pub Submission, pub muster_model::Script, pub Duration);
 pub struct Rehearse {
     pub submission: Submission,
     pub is_batch: bool,
+    /// For the site's filter to read.
+    #[serde(default)]
+    pub script: Option<muster_model::Script>,
 }
 
 /// The start of each job with one of these [lasting names](Job::lasting_name), as far as so many milliseconds allow.
@@ -120,7 +124,51 @@ pub struct ChangeNodes(pub Vec<String>, pub NodeChange);
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ChangePartition(pub String, pub PartitionChange);
 
-/// Replaces the accounts with a changed copy.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CreatePartition(pub String, pub PartitionChange);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DeletePartition(pub String);
+
+/// Replaces as much of the accounts as [`Accounts`] shows with a changed copy.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EditAccountTree(pub AccountTree);
+
+/// Forgets what has been used under these qualities of service.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ResetQosUsage(pub Vec<String>);
+
+/// Takes over what another scheduler has counted.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CarryUsageOver(pub Vec<(Spender, CarriedUsage)>);
+
+/// Puts another scheduler's ended jobs, each with its attempts, in the record. Replies with how many were new.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ImportJobs(pub Vec<Vec<Attempt>>);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Triggers(pub TriggerFilter);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SetTrigger(pub Trigger);
+
+/// Replies with how many there were.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ClearTriggers(pub TriggerFilter);
+
+/// The text of the crontab of the user with this uid.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Crontab(pub u32);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SetCrontab(pub u32, pub String);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Statistics {
+    pub reset: bool,
+}
+
+/// As [`EditAccountTree`], for the first release, with a copy that [`Directory`] gave.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReplaceAccountTree(pub AccountTree);
 
@@ -158,7 +206,18 @@ pub struct Cluster;
 #[derive(Debug)]
 pub struct About;
 
-/// The accounts, users and qualities of service.
+/// The accounts, users and qualities of service, as far as they are not private.
+#[derive(Debug)]
+pub struct Accounts;
+
+#[derive(Debug)]
+pub struct Budgets;
+
+/// What each association and quality of service has used, and holds now.
+#[derive(Debug)]
+pub struct Usage;
+
+/// As [`Accounts`], for the first release, without the settings that it could not read.
 #[derive(Debug)]
 pub struct Directory;
 
@@ -254,6 +313,18 @@ requests! {
         ChangePartition => (),
         ReplaceAccountTree => (),
         ResetUsage => (),
+        EditAccountTree => (),
+        ResetQosUsage => (),
+        CreatePartition => (),
+        DeletePartition => (),
+        CarryUsageOver => (),
+        ImportJobs => u32,
+        Triggers => Vec<Trigger>,
+        SetTrigger => (),
+        ClearTriggers => u32,
+        Crontab => String,
+        SetCrontab => (),
+        Statistics => client::Statistics,
         ChangeReservation => String,
         HostToken => String,
         Revoke => (),
@@ -264,6 +335,9 @@ requests! {
         Cluster => ClusterView,
         About => client::About,
         Directory => AccountTree,
+        Accounts => AccountTree,
+        Budgets => Vec<Budget>,
+        Usage => Vec<UsageRow>,
         Reconfigure => (),
         Token => String,
         RotateToken => String,
@@ -296,6 +370,17 @@ impl Message {
         }
     }
 
+    /// That of the command which sent it, if the request says.
+    pub fn protocol(&self) -> u32 {
+        match self {
+            Self::Submit(Submit(submission, _))
+            | Self::SubmitAgain(SubmitAgain(submission, ..))
+            | Self::Allocate(Allocate(submission))
+            | Self::Rehearse(Rehearse { submission, .. }) => submission.protocol,
+            _ => 0,
+        }
+    }
+
     /// Whether it changes nothing, and so loses nothing by waiting for a server that is in trouble.
     pub fn is_read_only(&self) -> bool {
         matches!(
@@ -317,6 +402,11 @@ impl Message {
                 | Self::Cluster
                 | Self::About
                 | Self::Directory
+                | Self::Accounts
+                | Self::Budgets
+                | Self::Usage
+                | Self::Triggers(_)
+                | Self::Crontab(_)
         )
     }
 }

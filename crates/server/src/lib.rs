@@ -8,6 +8,7 @@
 mod api;
 mod election;
 mod engine;
+mod filter;
 mod forecasts;
 mod hosts;
 mod quota;

@@ -18,6 +18,7 @@ use tokio::sync::{Notify, watch};
 use crate::api::connection::{MAX_REQUEST_BYTES_PER_USER, turn_away};
 use crate::api::list::MAX_LISTINGS_PER_USER;
 use crate::election::Leadership;
+use crate::filter::JobFilter;
 use crate::forecasts::Forecasts;
 use crate::quota::UserQuota;
 use crate::server::Server;
@@ -50,7 +51,19 @@ impl Server {
         let remote = || Network::tls(&keys.lock().authority.server_credentials()?);
         let remote = candidate.settings.takes_hosts.then(remote).transpose()?;
         let port = config.port;
+        let job_filter = match &config.job_filter {
+            // Running jobs need the server more than new ones need the filter.
+            Some(path) => Some(JobFilter::load(path).await.unwrap_or_else(|error| {
+                tracing::error!("no job is accepted until the job filter is mended and reconfigured: {error:#}");
+                JobFilter::broken(path)
+            })),
+            None => None,
+        };
         let server = Arc::new(Self {
+            job_filter: Mutex::new(job_filter.map(Arc::new)),
+            memberships: Names::of_memberships(),
+            asks_for_groups: true.into(),
+            request_counts: Mutex::default(),
             gateway_networks: (local.clone(), remote.clone().unwrap_or(local.clone())),
             readers: Readers::new(candidate.location.clone()),
             user_names: Names::of_users(),
@@ -67,6 +80,8 @@ impl Server {
             stopped: Notify::new(),
         });
         server.keep_config_text();
+        let noting = server.clone();
+        tokio::spawn(async move { noting.note_partitions().await });
         server.clone().serve_metrics().await?;
         tokio::spawn(server.clone().poll_licences());
         tokio::spawn(server.clone().purge_records());

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use muster_model::{Config, JobId, Timestamp};
 use muster_net::Network;
@@ -9,8 +10,10 @@ use muster_net::names::Names;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+use crate::api::statistics::RequestCounts;
 use crate::election::Candidate;
 use crate::engine::Engine;
+use crate::filter::JobFilter;
 use crate::forecasts::Forecasts;
 use crate::quota::UserQuota;
 use crate::settings::Settings;
@@ -26,6 +29,11 @@ pub struct Server {
     pub(crate) forecasts: Forecasts,
     pub(crate) readers: Readers,
     pub(crate) user_names: Names,
+    pub(crate) memberships: Names,
+    /// Whether any partition is only for some groups, as of the last change to them.
+    pub(crate) asks_for_groups: AtomicBool,
+    pub(crate) job_filter: Mutex<Option<Arc<JobFilter>>>,
+    pub(crate) request_counts: Mutex<RequestCounts>,
     pub(crate) keys: SharedKeys,
     pub(crate) lease: LeaderLease,
     pub(crate) started: Timestamp,

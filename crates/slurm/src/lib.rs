@@ -4,22 +4,27 @@
 //! This crate is internal to Muster and has no stable interface.
 
 pub mod accounts;
+pub mod crontab;
+pub mod diagnostics;
 pub mod environment;
 pub mod fields;
 pub mod file_pattern;
 pub mod foreign;
 pub mod gpus;
 pub mod import;
+pub mod job_desc;
 pub mod json;
 pub mod mail;
 pub mod multi_prog;
 pub mod node_changes;
 pub mod options;
+pub mod partition_rules;
 pub mod records;
 pub mod reports;
 pub mod request;
 pub mod reservations;
 pub mod script;
+pub mod triggers;
 pub mod update;
 pub mod values;
 pub mod wording;
@@ -44,10 +49,13 @@ pub enum Command {
     Sshare,
     Sprio,
     Sreport,
+    Sdiag,
+    Strigger,
+    Scrontab,
 }
 
 impl Command {
-    pub const ALL: [Self; 15] = {
+    pub const ALL: [Self; 18] = {
         [
             Self::Sbatch,
             Self::Srun,
@@ -64,6 +72,9 @@ impl Command {
             Self::Sshare,
             Self::Sprio,
             Self::Sreport,
+            Self::Sdiag,
+            Self::Strigger,
+            Self::Scrontab,
         ]
     };
 
@@ -107,6 +118,9 @@ impl Command {
             ),
             Self::Sprio => ("sprio", "", "Show what waiting jobs' priorities are made of"),
             Self::Sreport => ("sreport", " REPORT", "Sum up the cluster's use, by account and by user"),
+            Self::Sdiag => ("sdiag", "", "Show the server's counts of jobs, scheduling and requests"),
+            Self::Strigger => ("strigger", "", "Have the server run a program when something happens"),
+            Self::Scrontab => ("scrontab", " [FILE]", "Show or change your jobs that recur"),
             Self::Sattach => ("sattach", " JOB.STEP", "Follow a running step's output"),
             Self::Sbcast => ("sbcast", " SOURCE DESTINATION", "Copy a file to each of a job's nodes"),
         }

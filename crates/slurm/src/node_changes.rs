@@ -67,6 +67,7 @@ pub(crate) fn show(change: &NodeChange) -> String {
         NodeChange::Down(reason) => format!("State=DOWN Reason={reason}"),
         NodeChange::Undrain => "State=UNDRAIN".into(),
         NodeChange::Resume => "State=RESUME".into(),
+        NodeChange::Weight(weight) => format!("Weight={weight}"),
         NodeChange::CancelReboot => "State=CANCEL_REBOOT".into(),
         NodeChange::PowerUp => "State=POWER_UP".into(),
         NodeChange::PowerDown(urgency, reason) => {

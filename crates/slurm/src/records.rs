@@ -12,6 +12,9 @@ use crate::node_changes::NEXT_STATES;
 use crate::values::{MAIL_TYPES, PREEMPT_MODES, dates, ids, name_of, states};
 use crate::{SLURM_VERSION, printable, wording};
 
+use crate::partition_rules;
+use crate::values::{billing, optional};
+
 const STYLE: Style = Style {
     accounting: false,
     full_times: true,
@@ -137,6 +140,10 @@ pub fn job(row: &Row, details: bool) -> Record {
         each("OverSubscribe={%h} Contiguous=0 Licenses={%W} Network=(null)"),
         each("Command={%o}"),
         each("WorkDir={%Z}"),
+        request
+            .filter_notes
+            .as_ref()
+            .and_then(|notes| Some(format!("AdminComment={}", notes.admin_comment.as_ref()?))),
         when(request.comment.is_some(), "Comment={%k}"),
         job.failure
             .clone()
@@ -292,10 +299,11 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
             hardware.memory_mb, node.used_memory_mb, hardware.sockets
         ),
         format!(
-            "State={} ThreadsPerCore={} TmpDisk={} Weight=1 Owner=N/A MCS_label=N/A",
+            "State={} ThreadsPerCore={} TmpDisk={} Weight={} Owner=N/A MCS_label=N/A",
             states::flags_of_node(node).join("+"),
             hardware.threads_per_core,
-            hardware.disk_mb
+            hardware.disk_mb,
+            node.weight.unwrap_or(1)
         ),
         format!("Partitions={}", partitions.join(",")),
         format!("CfgTRES={}", nodes::configured_resources(node)),
@@ -306,6 +314,7 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
             .iter()
             .map(|(name, _)| format!("ReservationName={name}")),
     );
+    lines.extend((node.reserved_memory_mb > 0).then(|| format!("MemSpecLimit={}", node.reserved_memory_mb)));
     let next_state = node.record.reboot.as_ref().and_then(|reboot| reboot.request.next_state);
     lines.extend(next_state.map(|state| format!("NextState={}", name_of(&state, &NEXT_STATES))));
     lines.extend(remark(node).map(|remark| {
@@ -343,7 +352,13 @@ pub fn partition(partition: &PartitionView, nodes: &[NodeView]) -> Record {
     let most_memory = partition
         .max_memory_per_cpu_mb
         .map_or("MaxMemPerNode=UNLIMITED".into(), |mb| format!("MaxMemPerCPU={mb}"));
+    let own = &partition.rules;
+    let unlimited = |most: Option<u32>| most.map_or("UNLIMITED".into(), |most| most.to_string());
     let rules = [
+        partition_rules::show_job_defaults(own).map(|defaults| format!("JobDefaults={defaults}")),
+        own.billing
+            .as_ref()
+            .map(|weights| format!("TRESBillingWeights={}", billing::show(weights))),
         partition.batch_only.then(|| "BatchOnly=YES".to_owned()),
         partition
             .approval_above
@@ -352,19 +367,23 @@ pub fn partition(partition: &PartitionView, nodes: &[NodeView]) -> Record {
     ];
     let lines = [
         format!("PartitionName={}", partition.name),
-        "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL".into(),
+        partition_rules::show_entry(own),
         format!(
-            "AllocNodes=ALL Default={} QoS=N/A",
-            if partition.is_default { "YES" } else { "NO" }
+            "AllocNodes=ALL Default={} QoS={}",
+            if partition.is_default { "YES" } else { "NO" },
+            own.qos.as_deref().unwrap_or("N/A")
         ),
         format!(
-            "DefaultTime={} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO",
-            partition.default_time.map_or("NONE".into(), |time| time.to_string())
+            "DefaultTime={} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden={}",
+            partition.default_time.map_or("NONE".into(), |time| time.to_string()),
+            if own.hidden { "YES" } else { "NO" }
         ),
         format!(
-            "MaxNodes={} MaxTime={} MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED",
-            partition.max_nodes.map_or("UNLIMITED".into(), |max| max.to_string()),
-            partition.max_time
+            "MaxNodes={} MaxTime={} MinNodes={} LLN=NO MaxCPUsPerNode={}",
+            unlimited(partition.max_nodes),
+            partition.max_time,
+            own.min_nodes.unwrap_or(0),
+            unlimited(own.max_cpus_per_node)
         ),
         format!("Nodes={}", Value::or_null(Some(names)).show(&STYLE)),
         format!(
@@ -373,7 +392,11 @@ pub fn partition(partition: &PartitionView, nodes: &[NodeView]) -> Record {
             partition.tier,
             nodes::oversubscribe(partition)
         ),
-        format!("OverTimeLimit=NONE PreemptMode={}", nodes::preempt_mode(partition)),
+        format!(
+            "OverTimeLimit={} PreemptMode={}",
+            partition_rules::show_over_time(own),
+            nodes::preempt_mode(partition)
+        ),
         format!(
             "State={} TotalCPUs={cpus} TotalNodes={count} SelectTypeParameters=NONE",
             states::of_partition(partition.state).to_uppercase()
@@ -401,6 +424,7 @@ pub fn config(config: &Config, host: &str, version: &str, started: Timestamp) ->
     let Config { health, power, .. } = config;
     let seconds = |seconds: u32| format!("{seconds} sec");
     let text = |text: Option<String>| text.unwrap_or("(null)".into());
+    let private = Vec::from_iter(config.private.iter().map(|what| format!("{what:?}").to_lowercase()));
     let settings = [
         ("BOOT_TIME", dates::iso(started)),
         ("ClusterName", config.name.clone()),
@@ -418,6 +442,14 @@ pub fn config(config: &Config, host: &str, version: &str, started: Timestamp) ->
             if health.program_only_when_idle { "IDLE" } else { "ANY" }.into(),
         ),
         ("HealthCheckProgram", path(&health.program)),
+        (
+            "JobSubmitPlugins",
+            text(config.job_filter.as_ref().map(|_| "lua".into())),
+        ),
+        (
+            "LaunchParameters",
+            text(config.salloc_on_node.then(|| "use_interactive_step".into())),
+        ),
         ("KillWait", format!("{} sec", config.kill_wait_seconds)),
         ("MaxArraySize", config.max_array_size.to_string()),
         ("MaxMemPerCPU", memory(config.max_memory_per_cpu_mb)),
@@ -430,12 +462,20 @@ pub fn config(config: &Config, host: &str, version: &str, started: Timestamp) ->
         ("PriorityDecayHalfLife", config.priority.half_life.0.to_string()),
         ("PriorityMaxAge", config.priority.max_age.0.to_string()),
         ("PriorityType", "priority/multifactor".into()),
+        (
+            "PriorityUsageResetPeriod",
+            config
+                .usage
+                .reset
+                .map_or("NONE".into(), |period| format!("{period:?}").to_uppercase()),
+        ),
         ("PriorityWeightAge", weights.age.to_string()),
         ("PriorityWeightAssoc", weights.association.to_string()),
         ("PriorityWeightFairShare", weights.fair_share.to_string()),
         ("PriorityWeightJobSize", weights.size.to_string()),
         ("PriorityWeightPartition", weights.partition.to_string()),
         ("PriorityWeightQOS", weights.qos.to_string()),
+        ("PrivateData", optional(&private.join(",")).unwrap_or("none".into())),
         ("Prolog", path(&config.prolog)),
         (
             "PrologEpilogTimeout",

@@ -1,6 +1,6 @@
 //! The reports of `sreport`, which are worked out from the record of jobs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::{AccountTree, ClusterView, Job, NodeView, Outage, OutageKind, ROOT, Timestamp, Tres, gpus_of_kind};
 
@@ -167,7 +167,12 @@ impl Report {
         ];
         let today = dates::start_of_today();
         let (clusters, accounts, users) = Default::default();
-        let resources = resources.iter().map(|name| resource(name)).collect::<Parsed<_>>()?;
+        let resources = match resources {
+            [all] if all.eq_ignore_ascii_case("ALL") => {
+                vec![Tres::Cpus, Tres::MemoryMb, Tres::Nodes, Tres::Billing, Tres::Gpus(None)]
+            }
+            names => names.iter().map(|name| resource(name)).collect::<Parsed<_>>()?,
+        };
         let kind = keyword(name, keyword(subject, &subjects)?)?;
         let from = today.plus_seconds(-86_400);
         let mut report = Self {
@@ -263,10 +268,29 @@ impl Report {
         } else {
             &self.resources
         };
-        resources
-            .iter()
-            .flat_map(|resource| self.rows_of(resource, jobs, directory, cluster))
-            .collect()
+        let each = Vec::from_iter(
+            resources
+                .iter()
+                .map(|resource| self.rows_of(resource, jobs, directory, cluster)),
+        );
+        // The first resource decides the order. Each line of the report has a row for every resource.
+        let name = |row: &Row| (row.account.clone(), row.user.clone());
+        let mut places = BTreeMap::new();
+        for row in each.iter().flatten() {
+            let next = places.len();
+            places.entry(name(row)).or_insert(next);
+        }
+        let used = BTreeSet::from_iter(each.iter().flatten().filter(|row| row.total() > 0).map(name));
+        let mut rows = Vec::from_iter(
+            each.into_iter()
+                .flatten()
+                .filter(|row| self.shows_outages() || used.contains(&name(row))),
+        );
+        rows.sort_by_cached_key(|row| places[&name(row)]);
+        if self.kind == Kind::Top {
+            rows.truncate((self.top as usize).saturating_mul(resources.len()));
+        }
+        rows
     }
 
     pub fn shows_outages(&self) -> bool {
@@ -305,14 +329,10 @@ impl Report {
         };
         let mut rows = BTreeMap::<(&str, &str), Row>::new();
         for (job, started) in jobs.iter().filter_map(|job| Some((job, job.started()?))) {
-            let ms = job
-                .ended
-                .unwrap_or(self.to)
-                .min(self.to)
-                .since(started.max(self.from))
-                .as_millis() as u64;
-            let seconds = (job.resources().get(resource) as f64 * ms as f64 / 1000.0).round() as u64;
-            for (account, user) in self.charged_to(job, directory).into_iter().filter(|_| seconds > 0) {
+            // The whole seconds that `sacct` shows.
+            let time = job.ended.unwrap_or(self.to).min(self.to).seconds() - started.max(self.from).seconds();
+            let seconds = job.resources().get(resource).saturating_mul(time.max(0) as u64);
+            for (account, user) in self.charged_to(job, directory) {
                 let row = rows.entry((account, user)).or_insert_with(|| Row {
                     account: account.into(),
                     user: user.into(),
@@ -340,11 +360,7 @@ impl Report {
             Kind::ByUser | Kind::Top => rows.sort_by_key(|row| std::cmp::Reverse(row.total())),
             Kind::Utilization | Kind::Sizes => {}
         }
-        rows.truncate(if self.kind == Kind::Top {
-            self.top as usize
-        } else {
-            usize::MAX
-        });
+
         rows
     }
 
@@ -377,7 +393,7 @@ impl Report {
 
 fn node_capacity(resource: &Tres, node: &NodeView) -> u64 {
     match resource {
-        Tres::Cpus => node.hardware.cpus().into(),
+        Tres::Cpus | Tres::Billing => node.hardware.cpus().into(),
         Tres::MemoryMb => node.hardware.memory_mb,
         Tres::Nodes => 1,
         Tres::Gpus(kind) => gpus_of_kind(&node.gpus, kind.as_ref()).count() as u64,

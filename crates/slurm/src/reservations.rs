@@ -36,6 +36,14 @@ const KEYS: [(&str, Key); 11] = [
     ("Comment", Key::Comment),
 ];
 
+/// Whether the words of a `scontrol create` are for a reservation.
+pub fn is_meant(words: &[String]) -> bool {
+    named_in(words).is_some()
+        || words
+            .first()
+            .is_some_and(|word| keyword(word, &[("reservation", ())]).is_ok())
+}
+
 /// The reservation that the words of a `scontrol update` or `delete` are about, if it is one.
 pub fn named_in(words: &[String]) -> Option<String> {
     let is_key = |word: &str| word.len() > 2 && keyword(word, &KEYS) == Ok(Key::Name);

@@ -1,26 +1,29 @@
 //! Reads the `Key=Value` words of `scontrol update`.
 
-use muster_model::{Action, Change, JobRef, NodeChange, PartitionChange, hostlist};
+use muster_model::{Action, Change, ClusterView, JobRef, NodeChange, PartitionChange, hostlist};
 
-use crate::node_changes;
 use crate::values::dates::{self, Looking};
 use crate::values::{
     Parsed, constraint, count, dependency, hosts, ids, keyword, list, mail_types, memory_per_cpu, memory_per_node,
     node_count, number, one_of, optional, states, time_limit, yes_or_no,
 };
+use crate::{node_changes, partition_rules};
 
 pub const COMMANDS: &str = "
 Commands:
   show job|step|node|partition|reservation|license [NAME]
+  show assoc_mgr [users=NAMES] [accounts=NAMES] [qos=NAMES] [flags=users,assoc,qos]
   show config     reconfigure     ping     version
   show hostnames|hostlist|hostlistsorted HOSTS
-  hold|uhold|release|requeue|requeuehold|suspend|resume JOBS
+  hold|uhold|release|requeue|requeuehold|suspend|resume|top JOBS
   update JobId=JOB KEY=VALUE...
   update NodeName=HOSTS State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
   update NodeName=HOSTS State=POWER_DOWN|POWER_DOWN_ASAP|POWER_DOWN_FORCE|POWER_UP [Reason=TEXT]
   reboot [ASAP] [NextState=RESUME|DOWN] [Reason=TEXT] HOSTS|ALL
   cancel_reboot HOSTS
-  update PartitionName=NAME KEY=VALUE...
+  update NodeName=HOSTS Weight=N
+  create|update PartitionName=NAME KEY=VALUE...
+  delete PartitionName=NAME
   create reservation [ReservationName=NAME] StartTime=TIME Duration=TIME|EndTime=TIME Nodes=HOSTS|ALL|NodeCnt=N
       Users=NAMES|Accounts=NAMES [PartitionName=NAME] [Flags=MAINT,IGNORE_JOBS,OVERLAP,DAILY,WEEKLY]
   update ReservationName=NAME KEY=VALUE...
@@ -32,8 +35,8 @@ Commands:
 #[derive(Debug, PartialEq)]
 pub enum Update {
     Jobs(Vec<JobRef>, Vec<Action>),
-    Nodes(Vec<String>, NodeChange),
-    Partition(String, PartitionChange),
+    Nodes(Vec<String>, Vec<NodeChange>),
+    Partition(String, Vec<(String, String)>),
 }
 
 type Reader<T> = fn(&str) -> Parsed<T>;
@@ -178,17 +181,65 @@ pub fn parse(words: &[String]) -> Parsed<Update> {
                 changes.map(Action::Change).into_iter().chain(holds).collect(),
             ))
         }
-        Subject::Node => Ok(Update::Nodes(hosts(&name)?, node_changes::update(&pairs)?)),
-        Subject::Partition => {
-            let mut change = PartitionChange::default();
-            for (key, value) in &pairs {
-                keyword(key, PARTITION_KEYS)
-                    .and_then(|set| set(&mut change, value))
-                    .map_err(|why| in_context(key, value, why))?;
-            }
-            Ok(Update::Partition(name, change))
+        Subject::Node => {
+            let weights = Vec::from_iter(pairs.extract_if(.., |(key, _)| key.eq_ignore_ascii_case("Weight")));
+            let weight = |(key, value): &(&str, String)| {
+                number(value)
+                    .map(NodeChange::Weight)
+                    .map_err(|why| in_context(key, value, why))
+            };
+            let others = (!pairs.is_empty()).then(|| node_changes::update(&pairs));
+            Ok(Update::Nodes(
+                hosts(&name)?,
+                weights.iter().map(weight).chain(others).collect::<Parsed<_>>()?,
+            ))
         }
+        Subject::Partition => Ok(Update::Partition(
+            name,
+            pairs.into_iter().map(|(key, value)| (key.into(), value)).collect(),
+        )),
     }
+}
+
+/// The partition that the words of a `scontrol create` or `delete` name, and their other settings.
+pub fn named_partition(words: &[String]) -> Option<(String, Vec<(String, String)>)> {
+    let is_key = |key: &str| key.len() > 3 && keyword(key, &[("PartitionName", ())]).is_ok();
+    if let [key, name] = words
+        && is_key(key)
+    {
+        return Some((name.clone(), Vec::new()));
+    }
+    let pair = |word: &String| {
+        word.split_once('=')
+            .map_or((word.clone(), String::new()), |(key, value)| (key.into(), value.into()))
+    };
+    let mut pairs = Vec::from_iter(words.iter().map(pair));
+    let (_, name) = pairs.remove(pairs.iter().position(|(key, _)| is_key(key))?);
+    Some((name, pairs))
+}
+
+pub fn partition_change(name: &str, settings: &[(String, String)], cluster: &ClusterView) -> Parsed<PartitionChange> {
+    let known = cluster.partitions.iter().find(|partition| partition.name == name);
+    let before = known.map(|partition| partition.rules.clone()).unwrap_or_default();
+    let (mut change, mut rules) = (PartitionChange::default(), before.clone());
+    for (key, value) in settings {
+        let mut set = || match key.to_lowercase().as_str() {
+            "nodes" if value.eq_ignore_ascii_case("ALL") => {
+                change.nodes = Some(cluster.nodes.iter().map(|node| node.record.name.clone()).collect());
+                Ok(())
+            }
+            lower if partition_rules::set(&mut rules, lower, value)? => Ok(()),
+            _ => keyword(key, PARTITION_KEYS).map_err(|_| "that is changed only in muster.toml, if at all")?(
+                &mut change,
+                value,
+            ),
+        };
+        set().map_err(|why| format!("{key}={value}: {why}"))?;
+    }
+    Ok(PartitionChange {
+        rules: (rules != before).then(|| rules.into()),
+        ..change
+    })
 }
 
 pub(crate) fn show_partition_change(change: &PartitionChange) -> String {
@@ -202,6 +253,7 @@ pub(crate) fn show_partition_change(change: &PartitionChange) -> String {
         change.default_time.map(|time| format!("DefaultTime={time}")),
         change.max_time.map(|time| format!("MaxTime={time}")),
         change.max_nodes.map(|most| format!("MaxNodes={most}")),
+        change.rules.as_deref().map(partition_rules::show),
         change.tier.map(|tier| format!("PriorityTier={tier}")),
         change
             .nodes

@@ -106,6 +106,13 @@ impl Store {
         for record in &commit.changes.records {
             changes.push(append(record)?);
             changes.extend(index(record));
+            // A recurring job has the script of the one before it, which may be purged first.
+            if let Event::Created(job) = &record.event
+                && let Some(script) = job.script.as_ref().filter(|_| job.request.recurrence.is_some())
+            {
+                let digests = [&script.text, &script.arguments, &script.context];
+                changes.extend(digests.map(|digest| sql!(NOTE_USE, &digest.0[..], job.id.0)));
+            }
         }
         let latest: BTreeMap<_, _> = commit.changes.facts.iter().map(|fact| (fact.key(), fact)).collect();
         for fact in latest.into_values() {

@@ -204,6 +204,7 @@ fn an_arrays_failures_are_known_for_as_long_as_any_of_it_is(location: &StoreLoca
                 key: IdempotencyKey(1),
                 components,
                 array_tasks: None,
+                protocol: 0,
             },
             None,
         )
@@ -272,6 +273,7 @@ fn a_purge_frees_scripts_past_an_old_job_that_is_held(location: &StoreLocation) 
             key: IdempotencyKey(key),
             components: vec![JobRequest::default()],
             array_tasks: None,
+            protocol: 0,
         };
         let id = cluster
             .submit(&Principal::default(), submission, Some(script.clone()))

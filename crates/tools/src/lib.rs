@@ -10,6 +10,7 @@ pub mod backend;
 pub mod bench;
 pub mod checkpoint;
 pub mod matlab;
+pub mod moving;
 pub mod pilots;
 mod shell;
 pub mod simulate;

@@ -19,7 +19,16 @@ const LEAST_MEANT_MB: u32 = 100;
 
 pub(super) fn findings(case: &Case) -> Vec<Finding> {
     let of_site = case.site.iter().flat_map(|site| {
-        [refused, stuck, hopeless, out_of_service, maintenance, failed_before].map(|rule| rule(case, site))
+        [
+            refused,
+            stuck,
+            filtered,
+            hopeless,
+            out_of_service,
+            maintenance,
+            failed_before,
+        ]
+        .map(|rule| rule(case, site))
     });
     of_site
         .chain([unitless_memory(case), short_time(case)])
@@ -33,6 +42,9 @@ fn blame(refusal: &Refusal) -> (&'static str, &'static str) {
         Refusal::NotTheirAccount { .. } => ("bad-account", "account"),
         Refusal::NotTheirQos { .. } => ("bad-account", "qos"),
         Refusal::UnknownPartition { .. } | Refusal::NoDefaultPartition { .. } => ("bad-account", "partition"),
+        Refusal::Barred { .. } => ("bad-account", "partition"),
+        Refusal::NeedsReservation(_) => ("bad-account", "qos"),
+        Refusal::TooFewNodes { .. } => ("over-node-size", "nodes partition"),
         Refusal::PartitionClosed(_) => ("pending-unavailable", "partition"),
         Refusal::OverLimit(violation, _) => ("qos-limit", limited_by(violation)),
         Refusal::Licences { .. } => ("matlab-licence", "licenses"),
@@ -64,12 +76,13 @@ fn blame(refusal: &Refusal) -> (&'static str, &'static str) {
 
 fn limited_by(violation: &LimitViolation) -> &'static str {
     match violation.measure {
+        _ if violation.scope.is_timed() => "time",
         Tres::Minutes => "time",
-        Tres::Submissions | Tres::Jobs => "array",
+        Tres::Submissions | Tres::Jobs | Tres::Accruing => "array",
         Tres::MemoryMb => MEMORY,
         Tres::Gpus(_) | Tres::Counted(_) => GPUS,
         Tres::Licence(_) => "licenses",
-        Tres::Cpus | Tres::Nodes => SIZES,
+        Tres::Cpus | Tres::Nodes | Tres::Billing => SIZES,
     }
 }
 
@@ -129,6 +142,18 @@ fn stuck(case: &Case, site: &Site) -> Option<Finding> {
         cause,
         fix,
     ))
+}
+
+fn filtered(_: &Case, site: &Site) -> Option<Finding> {
+    let notes = site
+        .placed
+        .first()?
+        .request
+        .filter_notes
+        .as_ref()
+        .filter(|notes| !notes.changes.is_empty())?;
+    let fix = "If that is not what you want, ask an administrator about the site's rules.";
+    Some(warning("site-filter", 1, wording::filter_notes(notes).join(" "), fix))
 }
 
 fn hopeless(case: &Case, site: &Site) -> Option<Finding> {

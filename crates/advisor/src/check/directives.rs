@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
-use muster_model::{IdempotencyKey, JobRequest, Submission};
+use muster_model::{JobRequest, Submission};
 use muster_slurm::options::DASHES;
 use muster_slurm::options::{self, Given, JobOptions, Layer, Origin, ParseContext};
 use muster_slurm::script;
 use muster_slurm::{Command, SLURM_VERSION};
 
-use super::finding::{Edit, Finding, error, warning};
+use super::finding::{Edit, Finding, Severity, error, warning};
 use crate::shell::Shell;
 use crate::words::base_name;
 
@@ -90,6 +90,12 @@ impl Draft {
         }
         draft.find_late_directives(header.len() + 1);
         draft
+    }
+
+    /// The findings for which `sbatch` would not take the script, on any cluster.
+    pub fn refusals(&self) -> impl Iterator<Item = &Finding> {
+        let is_fatal = |finding: &&Finding| self.submission.is_none() && finding.severity == Severity::Error;
+        self.unread_options.iter().chain(self.findings.iter().filter(is_fatal))
     }
 
     fn read_header(&mut self, name: &str, header: &[String], context: &Arc<ParseContext>) -> Vec<Layer> {
@@ -263,7 +269,7 @@ fn submission(
     Ok(Submission {
         components: all.iter().map(request).collect::<Result<_, _>>()?,
         array_tasks,
-        key: IdempotencyKey(0),
+        ..Submission::default()
     })
 }
 

@@ -7,7 +7,9 @@ mod waiting;
 
 use std::collections::BTreeSet;
 
-use muster_model::{Attempt, ClusterView, FaultKind, HoldCause, Job, JobState, NodeView, Step, StopReason, Timestamp};
+use muster_model::{
+    Attempt, Budget, ClusterView, FaultKind, HoldCause, Job, JobState, NodeView, Step, StopReason, Timestamp,
+};
 use muster_slurm::printable;
 use muster_slurm::values::{ids, states};
 use serde::Serialize;
@@ -26,6 +28,7 @@ pub struct Facts {
     /// For a waiting job: the cluster, its live jobs, and the jobs that it depends on.
     pub view: Option<ClusterView>,
     pub others: Vec<Job>,
+    pub budgets: Vec<Budget>,
     pub log: Log,
     pub script: Option<Draft>,
     /// Use is known only for whole steps, and not for each node.
@@ -142,6 +145,12 @@ pub fn explain(facts: &Facts) -> Answer {
     answer
         .evidence
         .extend(stuck.map(|met| format!("It left {} drained: {}.", met.node, met.fault.reason)));
+    answer.evidence.extend(
+        job.request
+            .filter_notes
+            .iter()
+            .flat_map(|notes| muster_slurm::wording::filter_notes(notes)),
+    );
     let lost = facts
         .script
         .iter()

@@ -1,13 +1,13 @@
 //! Everything that keeps a job waiting, and what would start it sooner.
 
 use muster_model::{
-    AWAITS_ALLOCATION, Awaited, ClusterView, ConditionState, DependencyTarget, Hardware, Hold, HoldCause, Job,
+    AWAITS_ALLOCATION, Awaited, Budget, ClusterView, ConditionState, DependencyTarget, Hardware, Hold, HoldCause, Job,
     JobState, LimitHolder, LimitScope, NodeView, PartitionState, PartitionView, PendingReason, Refusal, Reservation,
     Shape, TimeLimit,
 };
 use muster_slurm::values::dependency::{self, Detail};
 use muster_slurm::values::{dates, ids, states};
-use muster_slurm::wording;
+use muster_slurm::wording::{self, budgets};
 
 use super::{Cause, Facts, cause, outage};
 use crate::words::{self, count, duration, size};
@@ -259,7 +259,13 @@ fn limited(facts: &Facts) -> Cause {
     } else {
         None
     };
-    let is_own = |other: &&Job| match violation.map(|violation| (&violation.holder, violation.scope)) {
+    let is_behind =
+        |budget: &&Budget| violation.is_some_and(|violation| budgets::is_behind(budget, violation, &job.owner.user));
+    if let Some((budget, violation)) = facts.budgets.iter().find(is_behind).zip(violation) {
+        let [figures, fix] = budgets::shortfall(budget, violation.asked);
+        return cause("qos-limit", format!("waits for its budget ({})", facts.reason), fix).with([figures]);
+    }
+    let is_own = |other: &&Job| match violation.map(|violation| (&violation.holder, violation.scope.reach())) {
         Some((_, LimitScope::Job)) => false,
         Some((LimitHolder::Qos(name), LimitScope::Group)) => other.request.qos() == name,
         Some((LimitHolder::Account(_), LimitScope::Group) | (_, LimitScope::Account)) => {

@@ -153,6 +153,7 @@ pub(crate) fn submission(uid: u32, random: &mut fastrand::Rng, is_unique: bool) 
         key: IdempotencyKey(key),
         components: vec![request],
         array_tasks: None,
+        protocol: 0,
     }
 }
 

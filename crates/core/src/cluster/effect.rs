@@ -1,6 +1,7 @@
 //! What the cluster asks the server to do, once a round is committed.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use muster_model::{Control, Hook, IndexSet, Job, JobId, MailType, StepId, StepKey};
@@ -51,6 +52,10 @@ pub enum Effect {
         jobs: Vec<Arc<Job>>,
     },
     PowerUpFailed(Vec<String>),
+    Trigger {
+        program: PathBuf,
+        arguments: Vec<String>,
+    },
     /// `failed_tasks` is set when the message is about a whole array.
     Mail {
         job: Arc<Job>,

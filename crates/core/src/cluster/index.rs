@@ -86,8 +86,8 @@ impl Cluster {
             let singletons = &mut self.owners.of(job).singletons;
             *singletons = direction.apply(*singletons, 1);
         }
+        self.count_use(job, depth, direction);
         if depth >= IndexScope::Holdings && job.run.is_some() {
-            self.usage.count_holdings(job, &self.nodes, direction);
             count_licences(&mut self.licences.used, &job.request.shape, direction);
             match direction {
                 Direction::Add => self.nodes.occupy(job),
@@ -98,9 +98,17 @@ impl Cluster {
             }
         }
         if depth >= IndexScope::Tasks {
-            self.usage.count_submissions(job, direction);
             self.owners.count_live(job, direction);
         }
+    }
+
+    /// Call when the amounts of a node may have changed their order.
+    pub(crate) fn claim_afresh(&mut self) {
+        let claimed = self
+            .endings
+            .keys()
+            .map(|&(end, id)| ((end, id), self.nodes.claims_of(&self.jobs[&id])));
+        self.endings = claimed.collect();
     }
 
     pub(crate) fn create(&mut self, job: Job) {

@@ -36,6 +36,10 @@ impl Cluster {
                 ),
                 Fact::RuntimeHistory(kept) => drop(cluster.runtime_histories.insert(kept.uid, kept)),
                 Fact::Configuration(kept) => cluster.noted_configuration = kept,
+                Fact::Spending(spender, kept) => drop(cluster.ledger.spendings.insert(spender, kept)),
+                Fact::UsagePeriod(began) => cluster.ledger.period_began = began,
+                Fact::Triggers { last_id, all } => (cluster.triggers.last_id, cluster.triggers.all) = (last_id, all),
+                Fact::Crontab { uid, text } => drop(cluster.crontabs.insert(uid, text)),
                 Fact::Backup(kept) => cluster.backup = Some(kept),
             }
         }
@@ -56,6 +60,8 @@ impl Cluster {
         for index in 0..cluster.nodes.all.len() {
             cluster.nodes.forget_grant(index);
         }
+        cluster.sum_up_accounts();
+        cluster.plan_usage_reset();
         cluster.repeat_power_orders();
         cluster.repeat_server_hooks();
         cluster.restore();

@@ -7,12 +7,14 @@ mod index;
 mod jobs;
 mod load;
 mod nodes;
+mod privacy;
 mod reconfigure;
 mod round;
 mod sched;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod triggers;
 mod unsaved;
 mod views;
 
@@ -20,13 +22,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 use muster_model::{
     AccountTree, AuditEntry, Audited, Backup, Changes, Charge, Config, Interner, Job, JobId, PastJob, Principal,
     RuntimeHistory, Shape, Timestamp,
 };
 
 use self::accounts::fair_share::ByMember;
+use self::accounts::ledger::Ledger;
+use self::accounts::rules::LimitKinds;
 pub use self::effect::Effect;
 pub use self::jobs::recovery::AdoptableStep;
 use self::nodes::faults::FaultEvidence;
@@ -38,10 +42,12 @@ pub use self::nodes::trust::ServerHosts;
 use self::nodes::trust::TrustedHosts;
 use self::sched::Scheduler;
 pub use self::simulation::{Forecast, Simulation};
+use self::triggers::Triggers;
 use crate::index::alarms::Alarms;
 use crate::index::arrays::ArrayIndex;
 use crate::index::by_user::JobsByUser;
 use crate::index::dependents::Dependents;
+use crate::index::usage::Tally;
 use crate::index::usage::UsageCounters;
 use crate::job_table::JobTable;
 use crate::nodes::Nodes;
@@ -88,6 +94,10 @@ pub struct Cluster {
     account_tree: Arc<AccountTree>,
     reservations: Vec<ReservedNodes>,
     charges: ByMember<Charge>,
+    ledger: Ledger,
+    limit_kinds: LimitKinds,
+    triggers: Triggers,
+    crontabs: imbl::HashMap<u32, String>,
     runtime_histories: HashMap<u32, RuntimeHistory>,
     scheduler: Scheduler,
     noted_configuration: String,
@@ -114,6 +124,8 @@ pub struct Cluster {
     // Indexes, which all follow from `jobs`.
     licences: LicenceUse,
     usage: UsageCounters,
+    /// The jobs that wait for a place under each limit on gaining age. Some may since have ceased to.
+    accrual_lines: HashMap<Tally, OrdSet<JobId>>,
     owners: JobsByUser,
     /// What the jobs that have nodes will give back, and when.
     endings: OrdMap<(Timestamp, JobId), Claims>,
@@ -143,6 +155,7 @@ impl Cluster {
     /// Call when the rules have changed.
     pub(crate) fn review_everything(&mut self) {
         self.review_from = Some(JobId(0));
+        self.tally_afresh();
         self.rank_afresh();
         self.scheduler.request_pass();
     }

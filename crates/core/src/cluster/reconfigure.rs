@@ -43,14 +43,10 @@ impl Cluster {
                 .map_or(Ok(()), |what| Err(Refusal::InUse { what, job: job.id }))?;
             nodes.occupy(job);
         }
-        // A node's resources may now be in another order.
-        self.endings = self
-            .endings
-            .keys()
-            .map(|&(end, id)| ((end, id), nodes.claims_of(&self.jobs[&id])))
-            .collect();
+
         self.last_job = self.last_job.max(JobId(config.first_job_id.saturating_sub(1)));
         self.nodes = nodes;
+        self.claim_afresh();
         self.config = config.into();
         self.reservations = self
             .all_reservations()
@@ -62,6 +58,8 @@ impl Cluster {
             .push(Fact::Partitions(self.nodes.partition_records()));
         self.note_configuration(caller);
         self.find_trusted_nodes();
+        self.plan_usage_reset();
+        self.show_reconfiguration_to_triggers();
         self.review_everything();
         Ok(())
     }

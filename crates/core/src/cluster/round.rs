@@ -16,6 +16,8 @@ impl Cluster {
             return;
         }
         self.awaits_nodes_until.take_if(|until| *until <= self.now);
+        self.reset_usage_if_due();
+        self.recheck_limits_if_due();
         self.end_reservations();
         self.give_up_silent_nodes();
         self.nodes.ring_alarms(self.now);
@@ -41,6 +43,7 @@ impl Cluster {
         self.run_scheduler(&mut work_left);
         self.tend_nodes();
         self.issue_power_orders();
+        self.fire_triggers();
         self.past.retain(|&id, _| self.dependents.is_awaited(id));
         self.changes.records = self.jobs.take_uncommitted();
         (std::mem::take(&mut self.changes), std::mem::take(&mut self.effects))
@@ -68,6 +71,8 @@ impl Cluster {
             self.alarms.next(),
             self.nodes.next_alarm(),
             self.has_backlog().then_some(self.now),
+            self.scheduler.recheck_limits_at(),
+            self.triggers.next_due(),
             self.paused_until,
             self.awaits_nodes_until,
         ];

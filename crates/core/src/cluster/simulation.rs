@@ -29,6 +29,7 @@ impl Simulation {
         .into();
         cluster.paused_until = None;
         cluster.awaits_nodes_until = None;
+        cluster.triggers.all.clear();
         cluster.is_frozen = false;
         cluster.is_played_back = true;
         let end = |job: &Job| {
@@ -63,6 +64,7 @@ impl Simulation {
     /// `now` must not be past the next change.
     pub fn advance(&mut self, now: Timestamp) {
         self.cluster.now = self.cluster.now.max(now);
+        self.cluster.reset_usage_if_due();
         self.cluster.scheduler.request_pass();
         while let Some(&(_, id, attempt)) = self.ends.first().filter(|end| end.0 <= self.cluster.now) {
             self.ends.pop_first();

@@ -5,8 +5,8 @@ use std::iter::successors;
 use std::sync::Arc;
 
 use muster_model::{
-    ClusterView, Config, Enforced, Filter, Job, JobId, JobState, NodeConfig, NodeView, PendingReason, Principal,
-    Refusal, Timestamp, Unenforced,
+    ClusterView, Config, Enforced, Filter, Job, JobId, JobState, NodeConfig, NodeView, PartitionView, PendingReason,
+    Principal, Refusal, Timestamp, Unenforced,
 };
 
 use super::{Cluster, WORK_PER_ROUND, weight};
@@ -104,6 +104,11 @@ impl Cluster {
         }
     }
 
+    /// How many jobs have started ahead of one that had to wait, since the server did.
+    pub fn backfilled_jobs(&self) -> u64 {
+        self.scheduler.backfilled()
+    }
+
     pub fn knows(&self, id: JobId) -> bool {
         self.jobs.contains_key(&id) || self.arrays.contains_key(&id)
     }
@@ -161,6 +166,14 @@ impl Cluster {
     /// As the configuration lists it.
     pub fn declared_node(&self, name: &str) -> Option<&NodeConfig> {
         self.nodes.all[self.nodes.find(name)?].declared.as_ref()
+    }
+
+    /// Each with its count of CPUs.
+    pub fn partitions(&self) -> impl Iterator<Item = (&PartitionView, u32)> {
+        self.nodes
+            .partitions
+            .iter()
+            .map(|partition| (&partition.view, partition.cpus))
     }
 
     pub fn is_node(&self, name: &str) -> bool {
@@ -237,8 +250,10 @@ impl Cluster {
             features: node.features().to_vec(),
             responding: node.is_responding(),
             load: node.load.filter(|_| node.is_responding()),
+            weight: Some(node.weight()),
+            reserved_memory_mb: node.hardware.memory_mb - node.whole.memory_mb,
             binds: node.binds(),
-            used_cpus: node.used_cpus.len(),
+            used_cpus: node.used_cpus.len() + node.jobs_on_cpus.iter().filter(|&&jobs| jobs > 0).count() as u32,
             used_memory_mb: node.used.memory_mb,
             gpus: node.gpus.clone(),
             used_gpus: numbers(node.used.gpus),
@@ -280,7 +295,7 @@ impl Cluster {
         } else {
             Err(Refusal::NotOwner {
                 job: id,
-                owner: job.owner.user.clone(),
+                owner: self.name_owner(&job.owner.user),
             })
         }
     }

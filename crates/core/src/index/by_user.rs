@@ -24,6 +24,10 @@ pub(crate) struct UserJobs {
 }
 
 impl UserJobs {
+    pub(crate) fn live_ids(&self) -> impl Iterator<Item = JobId> {
+        self.live.iter().map(|&(.., id)| id)
+    }
+
     pub(crate) fn live_jobs(&self) -> u32 {
         self.live.len() as u32
     }

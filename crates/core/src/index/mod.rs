@@ -5,6 +5,7 @@
 pub(crate) mod alarms;
 pub(crate) mod arrays;
 pub(crate) mod by_user;
+pub(crate) mod costs;
 pub(crate) mod dependents;
 pub(crate) mod queue;
 pub(crate) mod usage;
@@ -43,7 +44,8 @@ impl IndexScope {
             Event::Suspended { .. } | Event::Resumed { .. } | Event::ClockStepped { .. } | Event::Ending { .. } => {
                 Some(Self::Progress)
             }
-            Event::Configuring | Event::Configured => Some(Self::Progress),
+            Event::AccrualChanged(_) => Some(Self::Progress),
+            Event::Configuring | Event::Configured => Some(Self::Holdings),
             Event::Started { .. } | Event::NodesFreed(_) | Event::NodeLost(_) => Some(Self::Holdings),
             Event::TasksSplitOff(_) => Some(Self::Tasks),
             Event::Created(_)

@@ -26,6 +26,8 @@ pub(crate) struct ResourceRequest {
     pub shape: Shape,
     pub time_limit: Option<TimeLimit>,
     pub reservation: Option<String>,
+    /// The types of GPU of which its limits allow it no more.
+    pub barred_gpus: Vec<String>,
 }
 
 impl ResourceRequest {
@@ -44,6 +46,7 @@ impl ResourceRequest {
         Self {
             partitions,
             shape,
+            barred_gpus: Vec::new(),
             time_limit: *time_limit,
             reservation,
         }
@@ -54,7 +57,7 @@ impl ResourceRequest {
 pub(crate) type ResourceRequests = Arc<Vec<ResourceRequest>>;
 
 /// What a class's jobs have in common.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct JobClass {
     pub requests: ResourceRequests,
     pub association_key: AssociationKey,

@@ -11,20 +11,23 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use foldhash::HashMap;
 use muster_model::{
-    Config, Hosts, Job, Memory, NodeAllocation, NodeConfig, NodeRecord, NodeRegistration, PartitionChange,
-    PartitionConfig, PartitionRecord, PartitionView, Power, TimeLimit, Timestamp, hostlist,
+    Config, Hosts, Job, Memory, NodeAllocation, NodeConfig, NodeRecord, NodeRegistration, PartitionConfig,
+    PartitionRecord, PartitionView, Power, TimeLimit, Timestamp, hostlist,
 };
 
 use self::free_index::{FreeIndex, NodeSummary};
 use self::node::{Node, NodeIndex};
 use self::partition::{ONLY_PARTITION, Partition};
-use self::resources::{Claim, Claims, NodeResources};
+use self::resources::{Claim, Claims, NodeResources, Tenancy};
 use crate::collections::List;
+use muster_model::{PartitionOrigin, cap_slots};
 
 #[derive(Clone, Default)]
 pub(crate) struct Nodes {
     pub all: List<Node>,
     pub partitions: Vec<Partition>,
+    /// Those that are configured, and that an administrator has deleted.
+    deleted_partitions: Vec<PartitionRecord>,
     /// What they have free now.
     pub free_index: FreeIndex,
     /// What they would have with no job running, and all in service.
@@ -73,13 +76,20 @@ impl Nodes {
             &config.partitions
         };
         let record = |partition: &PartitionConfig| {
-            let kept = changed.iter().find(|record| record.config == *partition).cloned();
-            kept.unwrap_or(PartitionRecord {
-                config: partition.clone(),
-                change: PartitionChange::default(),
-            })
+            let is_same =
+                |record: &&PartitionRecord| record.config == *partition && record.origin != PartitionOrigin::Created;
+            changed
+                .iter()
+                .find(is_same)
+                .cloned()
+                .unwrap_or(PartitionRecord::of(partition))
         };
-        self.regroup(config, configured.iter().map(record).collect());
+        let is_only_created = |record: &&PartitionRecord| {
+            record.origin == PartitionOrigin::Created
+                && configured.iter().all(|partition| partition.name != record.config.name)
+        };
+        let created = changed.iter().filter(is_only_created).cloned();
+        self.regroup(config, configured.iter().map(record).chain(created).collect());
     }
 
     /// A cloud's node begins powered down, and no node is that without the programs to power it up.
@@ -184,6 +194,7 @@ impl Nodes {
         self.partitions
             .iter()
             .map(|partition| partition.record.clone())
+            .chain(self.deleted_partitions.clone())
             .collect()
     }
 
@@ -207,6 +218,12 @@ impl Nodes {
         node.record.registration = registration;
         node.settle_hardware();
         self.has_changed |= (node.hardware, node.whole) != before;
+    }
+
+    pub(crate) fn set_weight(&mut self, index: NodeIndex, weight: u32) {
+        let node = &mut self.all[index];
+        node.record.changed_weight = Some((node.configured_weight(), weight));
+        self.has_changed = true;
     }
 
     /// Call when what a node has free may have changed.
@@ -273,19 +290,22 @@ impl Nodes {
         current
     }
 
-    pub(crate) fn regroup(&mut self, config: &Config, records: Vec<PartitionRecord>) {
+    pub(crate) fn regroup(&mut self, config: &Config, mut records: Vec<PartitionRecord>) {
         let current = self.current(config);
-        let is_alone = records.len() == 1;
+        self.deleted_partitions = records
+            .extract_if(.., |record| record.origin == PartitionOrigin::Deleted)
+            .collect();
+        // Only a new configuration, beside partitions that were changed by hand, can need too many. All then share one.
+        let slots = cap_slots(&records).unwrap_or_else(|_| {
+            records
+                .iter()
+                .map(|record| record.rules().max_cpus_per_node.map(|_| 0))
+                .collect()
+        });
         let group = |(number, record): (usize, PartitionRecord)| {
-            let PartitionRecord {
-                config: configured,
-                change,
-            } = &record;
-            let named = change
-                .nodes
-                .as_ref()
-                .or(configured.nodes.as_ref().map(|hosts| &hosts.0));
-            let named: Option<HashSet<&str>> = named.map(|names| names.iter().map(String::as_str).collect());
+            let (configured, change) = (&record.config, &record.change);
+            let is_alone = config.partitions.len() <= 1 && record.origin == PartitionOrigin::Configured;
+            let named: Option<HashSet<&str>> = record.nodes().map(|names| names.iter().map(String::as_str).collect());
             let is_member = |&index: &NodeIndex| {
                 named
                     .as_ref()
@@ -317,6 +337,8 @@ impl Nodes {
                     .approval_above
                     .or(config.approval_above)
                     .map_or(TimeLimit::Unlimited, |time| time.0),
+                rules: record.rules(),
+                is_unlisted: false,
                 preemption: (configured.preemptible == Some(true)).then_some(config.preempted_jobs),
             };
             let even = Memory::PerCpu(
@@ -337,7 +359,19 @@ impl Nodes {
                 gpus: 0,
                 memory_mb,
             };
+            let mut name_order = Vec::from_iter(0..members.len());
+            name_order.sort_by_cached_key(|&place| self.all[members[place]].preference());
+            let members = Vec::from_iter(name_order.iter().map(|&place| members[place]));
+            let preference = |place: usize| self.all[members[place]].preference();
             Partition {
+                grades: (1..members.len())
+                    .filter(|&place| preference(place) != preference(place - 1))
+                    .collect(),
+                name_order,
+                cap_slot: slots[number],
+                cpus: members
+                    .iter()
+                    .fold(0, |sum, &index| sum.saturating_add(self.all[index].whole.cpus)),
                 default_memory: view.default_memory.unwrap_or(even),
                 record,
                 view,
@@ -354,33 +388,46 @@ impl Nodes {
         self.has_changed = false;
     }
 
+    fn tenancy(&self, job: &Job) -> Tenancy {
+        let mut capped = self.partitions.iter().filter(|partition| partition.cap_slot.is_some());
+        Tenancy {
+            shares_cpus: job.limits.shares_cpus,
+            cap_slot: capped
+                .find(|partition| partition.view.name == job.limits.partition)
+                .and_then(|partition| partition.cap_slot),
+        }
+    }
+
     pub(crate) fn claims_of(&self, job: &Job) -> Claims {
+        let tenancy = self.tenancy(job);
         let claim = |allocation: &NodeAllocation| {
             self.find(&allocation.node).map(|node| Claim {
                 node,
-                amount: self.all[node].amount_of(allocation),
+                amount: self.all[node].amount_of(allocation, tenancy),
             })
         };
         job.held_allocations().filter_map(claim).collect()
     }
 
     pub(crate) fn occupy(&mut self, job: &Job) {
+        let tenancy = self.tenancy(job);
         self.change_each(job, |node, allocation| {
             for cpus in [&allocation.cpus, &allocation.idle_cpus] {
-                node.used_cpus.add(cpus);
+                node.take_cpus(cpus, tenancy);
             }
-            node.used = node.used.plus(node.amount_of(allocation));
+            node.used = node.used.plus(node.amount_of(allocation, tenancy));
             node.jobs.insert(job.id);
             node.idle_since = None;
         });
     }
 
     pub(crate) fn vacate(&mut self, job: &Job) {
+        let tenancy = self.tenancy(job);
         self.change_each(job, |node, allocation| {
             for cpus in [&allocation.cpus, &allocation.idle_cpus] {
-                node.used_cpus.remove(cpus);
+                node.give_back_cpus(cpus, tenancy);
             }
-            node.used = node.used.minus(node.amount_of(allocation));
+            node.used = node.used.minus(node.amount_of(allocation, tenancy));
             node.jobs.remove(&job.id);
         });
     }

@@ -7,7 +7,8 @@ use muster_model::{
     NodeLoad, NodeRecord, NodeRegistration, StepKey, Timestamp, gpus_of_kind,
 };
 
-use super::resources::{GpuBits, NodeResources, bits};
+use super::resources::{GpuBits, NodeResources, Tenancy, bits};
+use muster_model::{CAP_SLOTS, MAX_JOBS_PER_CPU};
 
 /// A node's place in [`Nodes`], which never changes.
 pub(crate) type NodeIndex = usize;
@@ -31,7 +32,10 @@ pub(crate) struct Node {
     pub idle_since: Option<Timestamp>,
     /// When it is next to be tended.
     pub alarm: Option<Timestamp>,
+    /// Those that a job has to itself.
     pub used_cpus: IndexSet,
+    /// How many jobs share each CPU. It is empty until some do.
+    pub jobs_on_cpus: Vec<u32>,
     pub used: NodeResources,
     pub jobs: BTreeSet<JobId>,
     /// Steps that it still runs although they were given up. It gets no new work until they have ended.
@@ -70,15 +74,51 @@ impl Node {
         counts
     }
 
-    pub(crate) fn amount_of(&self, allocation: &NodeAllocation) -> NodeResources {
-        let gpus = bits(allocation.gpus.iter());
-        let counted = self.counted(&allocation.resources);
+    pub(crate) fn amount_of(&self, allocation: &NodeAllocation, tenancy: Tenancy) -> NodeResources {
         NodeResources {
-            cpus: allocation.cpus.len() + allocation.idle_cpus.len(),
             memory_mb: allocation.memory_mb,
-            gpus,
-            counted,
+            gpus: bits(allocation.gpus.iter()),
+            counted: self.counted(&allocation.resources),
+            ..NodeResources::of_cpus(allocation.cpus.len() + allocation.idle_cpus.len(), tenancy)
         }
+    }
+
+    pub(crate) fn take_cpus(&mut self, cpus: &IndexSet, tenancy: Tenancy) {
+        if !tenancy.shares_cpus {
+            return self.used_cpus.add(cpus);
+        }
+        let count = self
+            .jobs_on_cpus
+            .len()
+            .max(cpus.last().map_or(0, |last| last as usize + 1));
+        self.jobs_on_cpus.resize(count, 0);
+        cpus.iter().for_each(|cpu| self.jobs_on_cpus[cpu as usize] += 1);
+    }
+
+    pub(crate) fn give_back_cpus(&mut self, cpus: &IndexSet, tenancy: Tenancy) {
+        if !tenancy.shares_cpus {
+            return self.used_cpus.remove(cpus);
+        }
+        cpus.iter().for_each(|cpu| self.jobs_on_cpus[cpu as usize] -= 1);
+    }
+
+    pub(crate) fn configured_weight(&self) -> u32 {
+        self.declared.as_ref().and_then(|declared| declared.weight).unwrap_or(1)
+    }
+
+    /// An administrator's change lasts until the configuration's weight changes.
+    pub(crate) fn weight(&self) -> u32 {
+        match self.record.changed_weight {
+            Some((configured, changed)) if configured == self.configured_weight() => changed,
+            _ => self.configured_weight(),
+        }
+    }
+
+    /// Jobs get the lowest that suits them: the lightest, and then the one whose GPUs and memory they waste least.
+    /// Nodes that are alike differ a little in the memory that their agents find, so only its magnitude counts.
+    pub(crate) fn preference(&self) -> (u32, u32, u32) {
+        let magnitude = (self.whole.memory_mb as f64).log2().round() as u32;
+        (self.weight(), self.whole.gpus.count_ones(), magnitude)
     }
 
     /// The agent's GPUs stand for declared ones if there are enough of them.
@@ -190,7 +230,12 @@ impl Node {
         let counted = self.counted(&Vec::from_iter(declared.resources));
         self.whole = NodeResources {
             cpus,
-            memory_mb: self.hardware.memory_mb,
+            shared_cpus: cpus.saturating_mul(MAX_JOBS_PER_CPU),
+            capped_cpus: [cpus.saturating_mul(MAX_JOBS_PER_CPU); CAP_SLOTS],
+            memory_mb: self
+                .hardware
+                .memory_mb
+                .saturating_sub(declared.reserved_memory_mb.unwrap_or(0)),
             gpus: self.gpus_of_kind(None),
             counted,
         };

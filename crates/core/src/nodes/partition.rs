@@ -1,5 +1,7 @@
 //! A partition, with what the scheduler needs to know of its nodes.
 
+use std::num::NonZeroU32;
+
 use muster_model::{EffectiveLimits, Memory, PartitionRecord, PartitionView, Shape, TimeLimit};
 
 use super::free_index::NodeSummary;
@@ -15,19 +17,42 @@ pub(crate) struct Partition {
     pub number: usize,
     /// The fewest CPUs, and the least memory, that any of its nodes has.
     pub leanest: NodeSummary,
-    /// The partition's nodes, in the order of their names.
+    /// The partition's nodes, in the order of their [preference](super::node::Node::preference), and then of their names.
     pub members: Vec<NodeIndex>,
+    /// The places among those at which a worse preference begins.
+    pub grades: Vec<usize>,
+    /// For each of those, its place in the order of names.
+    pub name_order: Vec<usize>,
+    pub cap_slot: Option<usize>,
+    /// Of all its nodes together.
+    pub cpus: u32,
     /// The memory for a job that asks for none: the site's default, or else each CPU's even share of the leanest node.
     pub default_memory: Memory,
 }
 
 impl Partition {
     pub(crate) fn limits(&self, shape: &Shape, time_limit: Option<TimeLimit>) -> EffectiveLimits {
+        let rules = &self.view.rules;
+        let for_gpus = rules
+            .default_memory_per_gpu_mb
+            .filter(|_| shape.gpus.is_some())
+            .map(Memory::PerGpu);
+        let memory = shape.memory.or(for_gpus).unwrap_or(self.default_memory);
+        let time_limit = time_limit.or(self.view.default_time).unwrap_or(self.view.max_time);
+        let exclusive = shape.exclusive.unwrap_or(self.view.whole_nodes);
         EffectiveLimits {
-            partition: self.view.name.as_str().into(),
-            time_limit: time_limit.or(self.view.default_time).unwrap_or(self.view.max_time),
-            memory: shape.memory.unwrap_or(self.default_memory),
-            exclusive: shape.exclusive.unwrap_or(self.view.whole_nodes),
+            exclusive,
+            shares_cpus: rules.jobs_per_cpu > Some(1) && !exclusive,
+            over_time_minutes: rules.over_time_minutes.and_then(NonZeroU32::new),
+            ..EffectiveLimits::plain(&self.view.name, time_limit, memory)
         }
+    }
+
+    pub(crate) fn allows_time(&self, shape: &Shape, time_limit: Option<TimeLimit>) -> bool {
+        shape.waivers.time || time_limit.is_none_or(|limit| limit <= self.view.max_time)
+    }
+
+    pub(crate) fn is_listed_for(&self, groups: &[String]) -> bool {
+        !self.view.rules.hidden && self.view.rules.admits_groups(groups)
     }
 }

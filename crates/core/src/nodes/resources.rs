@@ -2,7 +2,7 @@
 
 use std::array;
 
-use muster_model::{IndexSet, MAX_RESOURCES_PER_NODE};
+use muster_model::{CAP_SLOTS, IndexSet, MAX_RESOURCES_PER_NODE};
 use smallvec::SmallVec;
 
 use super::node::NodeIndex;
@@ -25,17 +25,48 @@ pub(crate) fn numbers(bits: GpuBits) -> IndexSet {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct NodeResources {
+    /// Those that a job has to itself.
     pub cpus: u32,
+    /// Places on CPUs that jobs share. A node has as many as any partition could allow, so only their use matters.
+    pub shared_cpus: u32,
+    /// Likewise, for the partitions that may have only so many of each node's CPUs.
+    pub capped_cpus: [u32; CAP_SLOTS],
     pub memory_mb: u64,
     pub gpus: GpuBits,
     /// The node's counted resources, in the order of their names.
     pub counted: [u64; MAX_RESOURCES_PER_NODE],
 }
 
+/// How a partition's jobs count on their nodes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tenancy {
+    pub shares_cpus: bool,
+    pub cap_slot: Option<usize>,
+}
+
 impl NodeResources {
+    /// An amount with only these CPUs.
+    pub(crate) fn of_cpus(count: u32, tenancy: Tenancy) -> Self {
+        Self {
+            cpus: if tenancy.shares_cpus { 0 } else { count },
+            shared_cpus: if tenancy.shares_cpus { count } else { 0 },
+            capped_cpus: array::from_fn(|slot| if tenancy.cap_slot == Some(slot) { count } else { 0 }),
+            ..Self::default()
+        }
+    }
+
+    /// Of a job's claim.
+    pub(crate) fn taken_cpus(&self) -> u32 {
+        self.cpus + self.shared_cpus
+    }
+
     fn combine(self, other: Self, gpus: GpuBits, each: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             cpus: each(self.cpus.into(), other.cpus.into()) as u32,
+            shared_cpus: each(self.shared_cpus.into(), other.shared_cpus.into()) as u32,
+            capped_cpus: array::from_fn(|slot| {
+                each(self.capped_cpus[slot].into(), other.capped_cpus[slot].into()) as u32
+            }),
             memory_mb: each(self.memory_mb, other.memory_mb),
             gpus,
             counted: array::from_fn(|slot| each(self.counted[slot], other.counted[slot])),

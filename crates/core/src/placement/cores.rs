@@ -73,6 +73,16 @@ impl Node {
     /// Picks the CPUs and GPUs for an amount, which must be free and be whole cores.
     pub(crate) fn allocation(&self, amount: NodeResources, shape: &Shape) -> NodeAllocation {
         let (threads, used_threads) = self.threads(shape.threads_per_core);
+        if amount.shared_cpus > 0 {
+            // A core's threads always have the same jobs, and so stay together.
+            let mut cpus = Vec::from_iter(0..self.hardware.cpus());
+            cpus.sort_by_key(|&cpu| self.jobs_on_cpus.get(cpu as usize).copied().unwrap_or(0));
+            return self.allocation_on(
+                cpus.into_iter().take(amount.shared_cpus as usize).collect(),
+                amount,
+                shape,
+            );
+        }
         // Jobs are packed, which leaves whole sockets for others, unless they speak of sockets.
         let is_spread = shape.tasks_per_socket.is_some() || shape.sockets > Some(1);
         let need = CpuNeed {

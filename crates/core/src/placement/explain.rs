@@ -171,7 +171,7 @@ impl NodeSelector<'_> {
         };
         let cpus = tasks.saturating_mul(cpus_per_task);
         let wide_enough = nodes.iter().filter(|node| usable_cpus(node) >= cpus);
-        match wide_enough.map(|node| node.hardware.memory_mb).max() {
+        match wide_enough.map(|node| node.whole().memory_mb).max() {
             Some(largest_mb) => Unsatisfiable::MemoryOnNode {
                 asked_mb: self.memory.on_node(cpus, gpus, largest_mb),
                 cpus: matches!(self.memory, Memory::PerCpu(_)).then_some(cpus),

@@ -10,7 +10,7 @@ use crate::nodes::Nodes;
 use crate::nodes::free_index::{FreeIndex, NodeSummary};
 use crate::nodes::node::{Node, NodeIndex};
 use crate::nodes::partition::Partition;
-use crate::nodes::resources::{Claim, GpuBits, NodeResources};
+use crate::nodes::resources::{Claim, GpuBits, NodeResources, Tenancy};
 
 /// The most tasks that a node takes when they share its CPUs.
 pub(crate) const MAX_OVERCOMMITTED: u32 = 1024;
@@ -45,12 +45,17 @@ impl Capacity {
 type NextCandidate<'a> = &'a dyn Fn(usize, u32) -> Option<Candidate>;
 
 /// One job in one partition.
+#[derive(Clone, Copy)]
 pub(crate) struct NodeSelector<'a> {
     pub nodes: &'a Nodes,
     pub partition: &'a Partition,
     pub shape: &'a Shape,
     pub memory: Memory,
     pub exclusive: bool,
+    pub tenancy: Tenancy,
+    /// How many jobs may be on each CPU once this one is, where they share CPUs.
+    pub jobs_per_cpu: u32,
+    pub barred_gpus: &'a [String],
 }
 
 impl<'a> NodeSelector<'a> {
@@ -61,6 +66,12 @@ impl<'a> NodeSelector<'a> {
             shape,
             memory: limits.memory,
             exclusive: limits.exclusive,
+            tenancy: Tenancy {
+                shares_cpus: limits.shares_cpus,
+                cap_slot: partition.cap_slot,
+            },
+            jobs_per_cpu: partition.view.rules.jobs_per_cpu.unwrap_or(1),
+            barred_gpus: &[],
         }
     }
 
@@ -73,11 +84,54 @@ impl<'a> NodeSelector<'a> {
         if self.memory_over_rule().is_some() {
             return None;
         }
+        // CPUs are shared only once there are no idle ones.
+        let unshared = (self.tenancy.shares_cpus && self.jobs_per_cpu > 1).then_some(Self {
+            jobs_per_cpu: 1,
+            ..*self
+        });
+        let mut chosen = unshared
+            .iter()
+            .chain([self])
+            .find_map(|selector| selector.choose_lightest(free_index, free))?;
+        chosen.sort_unstable_by_key(|candidate| self.partition.name_order[candidate.place]);
+        Some(self.claims(&chosen, free))
+    }
+
+    /// A job would sooner have more nodes than nodes of a worse grade.
+    fn choose_lightest(
+        &self,
+        free_index: &FreeIndex,
+        free: &dyn Fn(NodeIndex) -> NodeResources,
+    ) -> Option<Vec<Candidate>> {
+        let chosen = self.choose_before(usize::MAX, free_index, free)?;
+        let grades = &self.partition.grades;
+        let last = chosen.last().map_or(0, |candidate| candidate.place);
+        // One that asks for a range of nodes gets as many as it can.
+        if self.shape.nodes.is_some_and(|nodes| nodes.min < nodes.max) {
+            return Some(chosen);
+        }
+        let better = &grades[..grades.partition_point(|&start| start <= last)];
+        let enough = better.partition_point(|&end| self.choose_before(end, free_index, free).is_none());
+        better
+            .get(enough)
+            .and_then(|&end| self.choose_before(end, free_index, free))
+            .or(Some(chosen))
+    }
+
+    /// Chooses among the partition's members before the place `end`.
+    fn choose_before(
+        &self,
+        end: usize,
+        free_index: &FreeIndex,
+        free: &dyn Fn(NodeIndex) -> NodeResources,
+    ) -> Option<Vec<Candidate>> {
         let among = |alike: Option<&FeatureTest>| {
             let next = |mut place, tasks| {
                 let least = self.least_for(tasks);
                 loop {
-                    place = free_index.next(self.partition, place, least)?;
+                    place = free_index
+                        .next(self.partition, place, least)
+                        .filter(|&place| place < end)?;
                     let index = self.partition.members[place];
                     let node = &self.nodes.all[index];
                     let free = free(index);
@@ -94,7 +148,7 @@ impl<'a> NodeSelector<'a> {
                     place += 1;
                 }
             };
-            self.choose_nodes(&next).map(|chosen| self.claims(&chosen, free))
+            self.choose_nodes(&next)
         };
         match self
             .shape
@@ -123,7 +177,11 @@ impl<'a> NodeSelector<'a> {
         let gpus = shape.gpus_per(GpusPer::Node).max(shape.gpus.is_some().into());
         let memory_mb = self.memory.on_node(cpus, gpus, leanest.memory_mb);
         NodeSummary {
-            cpus: if self.exclusive { cpus.max(leanest.cpus) } else { cpus },
+            cpus: if self.takes_whole_nodes() {
+                cpus.max(leanest.cpus)
+            } else {
+                cpus
+            },
             gpus,
             memory_mb,
         }
@@ -167,6 +225,7 @@ impl<'a> NodeSelector<'a> {
 
     pub(crate) fn node_range(&self) -> Option<NodeCount> {
         let shape = self.shape;
+        let view = &self.partition.view;
         let min = shape.least_nodes();
         let by_gpus = Some(self.shape.gpus_per(GpusPer::Job)).filter(|&gpus| gpus > 0);
         let by_tasks = shape
@@ -176,7 +235,8 @@ impl<'a> NodeSelector<'a> {
         let max = shape.nodes.map_or(u32::MAX, |nodes| nodes.max).min(by_tasks.max(min));
         let max = max
             .min(by_gpus.unwrap_or(u32::MAX))
-            .min(self.partition.view.max_nodes.unwrap_or(u32::MAX));
+            .min(view.max_nodes.filter(|_| !shape.waivers.max_nodes).unwrap_or(u32::MAX));
+        let min = min.max(view.rules.min_nodes.filter(|_| !shape.waivers.min_nodes).unwrap_or(0));
         (min <= max).then_some(NodeCount { min, max })
     }
 
@@ -203,16 +263,37 @@ impl<'a> NodeSelector<'a> {
 
     /// The free GPUs that are of the job's type.
     pub(crate) fn suitable_gpus(&self, node: &Node, free: NodeResources) -> GpuBits {
-        self.shape
-            .gpus
-            .as_ref()
-            .map_or(0, |gpus| free.gpus & node.gpus_of_kind(gpus.gpus.kind.as_ref()))
+        let Some(wanted) = &self.shape.gpus else { return 0 };
+        let of_kind = free.gpus & node.gpus_of_kind(wanted.gpus.kind.as_ref());
+        self.barred_gpus
+            .iter()
+            .fold(of_kind, |left, kind| left & !node.gpus_of_kind(Some(kind)))
+    }
+
+    /// In a partition that may have only some of a node's CPUs, an exclusive job takes just all of those.
+    fn takes_whole_nodes(&self) -> bool {
+        self.exclusive && self.tenancy.cap_slot.is_none()
+    }
+
+    /// A node runs either jobs that share CPUs, or jobs that do not.
+    fn free_cpus(&self, node: &Node, free: NodeResources) -> u32 {
+        let whole = &node.whole;
+        let shared = whole.shared_cpus.saturating_sub(free.shared_cpus);
+        let cpus = match self.tenancy.shares_cpus {
+            true if free.cpus == whole.cpus => (whole.cpus * self.jobs_per_cpu).saturating_sub(shared).min(whole.cpus),
+            false if shared == 0 => free.cpus,
+            _ => 0,
+        };
+        let Some((slot, most)) = self.tenancy.cap_slot.zip(self.partition.view.rules.max_cpus_per_node) else {
+            return cpus;
+        };
+        cpus.min(most.saturating_sub(whole.capped_cpus[slot].saturating_sub(free.capped_cpus[slot])))
     }
 
     /// How many CPUs and GPUs the job could use there, given the memory and CPUs that must go with each.
     fn usable(&self, node: &Node, free: NodeResources) -> (u32, u32) {
         let (threads, used_threads) = node.threads(self.shape.threads_per_core);
-        let cpus = free.cpus / threads * used_threads;
+        let cpus = self.free_cpus(node, free) / threads * used_threads;
         let gpus = self.suitable_gpus(node, free).count_ones();
         let by_memory = |count: u32, each_mb| {
             free.memory_mb
@@ -222,7 +303,7 @@ impl<'a> NodeSelector<'a> {
         let (cpus, gpus) = match self.memory {
             Memory::PerCpu(mb) => (by_memory(cpus, mb), gpus),
             Memory::PerGpu(mb) => (cpus, by_memory(gpus, mb)),
-            memory if memory.on_node(0, 0, node.hardware.memory_mb) > free.memory_mb => (0, 0),
+            memory if memory.on_node(0, 0, node.whole.memory_mb) > free.memory_mb => (0, 0),
             _ => (cpus, gpus),
         };
         (
@@ -248,7 +329,8 @@ impl<'a> NodeSelector<'a> {
     /// How many of the job's tasks the node can take.
     pub(crate) fn room(&self, node: &Node, free: NodeResources) -> u32 {
         let shape = self.shape;
-        let is_taken = free.cpus == 0 || (self.exclusive && free.cpus < node.hardware.cpus());
+        let free_cpus = self.free_cpus(node, free);
+        let is_taken = free_cpus == 0 || (self.exclusive && free_cpus < self.free_cpus(node, node.whole));
         if is_taken || !self.has_sockets(node) || self.short_resource(node, free).is_some() {
             return 0;
         }
@@ -330,27 +412,35 @@ impl<'a> NodeSelector<'a> {
             let cpus = for_tasks
                 .max(shape.min_cpus_per_node.unwrap_or(0))
                 .max(gpus * self.shape.cpus_per_gpu());
-            let (cpus, gpus, counted) = if self.exclusive {
-                (whole.cpus / threads * used_threads, whole.gpus, whole.counted)
+            let cpus = if self.exclusive {
+                self.free_cpus(node, whole) / threads * used_threads
+            } else {
+                cpus
+            };
+            let (gpus, counted) = if self.takes_whole_nodes() {
+                (whole.gpus, whole.counted)
             } else {
                 (
-                    cpus,
                     node.pick_gpus(self.suitable_gpus(node, free(index)), gpus, shape),
                     node.counted(&shape.resources),
                 )
             };
-            let memory_mb = self
-                .memory
-                .on_node(cpus, gpus.count_ones(), whole.memory_mb)
-                .min(whole.memory_mb);
-            // Jobs never share a core.
+            let memory_mb =
+                self.memory
+                    .on_node(cpus, gpus.count_ones(), whole.memory_mb)
+                    .min(if self.takes_whole_nodes() {
+                        whole.memory_mb
+                    } else {
+                        free(index).memory_mb
+                    });
+            // A job never has only a part of a core.
             Claim {
                 node: index,
                 amount: NodeResources {
-                    cpus: cpus.div_ceil(used_threads) * threads,
                     memory_mb,
                     gpus,
                     counted,
+                    ..NodeResources::of_cpus(cpus.div_ceil(used_threads) * threads, self.tenancy)
                 },
             }
         };

@@ -127,6 +127,7 @@ impl Node {
                     key,
                     components,
                     array_tasks: None,
+                    protocol: 0,
                 },
                 None,
             )

@@ -2,9 +2,11 @@
 
 mod approve;
 mod backup;
+mod budget;
 mod down;
 mod import;
 mod manual;
+mod moving;
 mod pam;
 mod restore;
 mod service;
@@ -38,6 +40,10 @@ Where to start:
 enum Command {
     /// Write a job script for this cluster: serial, openmp, mpi, hybrid, gpu, array, matlab or checkpoint
     New(templates::new::Arguments),
+    /// Show what is left of your budgets, how fast they are being spent, and when they will run out
+    Budget(budget::Arguments),
+    /// Bring a live Slurm's configuration, accounts, reservations, usage and history over, as root on the server's host
+    Move(moving::Arguments),
     /// Start a personal cluster on this machine
     Up(up::Arguments),
     /// Stop the personal cluster
@@ -155,6 +161,8 @@ pub(crate) fn run() -> Result<u8> {
         Command::Pam(arguments) => return pam::run(&arguments),
         Command::Manual { dir } => manual::write(Command::command(), &dir),
         Command::Pilot { arguments, log } => as_daemon(&log, || daemon::pilot::run(arguments)),
+        Command::Budget(arguments) => budget::run(&arguments),
+        Command::Move(arguments) => moving::run(&arguments),
         Command::Up(arguments) => up::run(&arguments),
         Command::Down(arguments) => down::run(&arguments),
         Command::Server { arguments, log } => as_daemon(&log, || daemon::server::run(arguments)),

@@ -8,6 +8,8 @@ mod sbatch;
 mod sbcast;
 mod scancel;
 mod scontrol;
+mod scrontab;
+mod sdiag;
 mod sinfo;
 mod sprio;
 mod squeue;
@@ -15,13 +17,14 @@ mod sreport;
 mod srun;
 mod sshare;
 mod sstat;
+mod strigger;
 
 use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, bail};
 use muster_client::{Client, caller, console};
-use muster_model::{Estimate, Job, JobRequest, Submission};
+use muster_model::{Estimate, Job, JobRequest, Script, Submission};
 use muster_proto::request;
 use muster_slurm::fields::{Field, Layout, Style, Value};
 use muster_slurm::options::{JobOptions, QueryOptions};
@@ -56,6 +59,9 @@ pub(crate) fn run(command: Command, words: &[OsString]) -> Result<u8> {
         Command::Sshare => query(sshare::run),
         Command::Sprio => query(sprio::run),
         Command::Sreport => query(sreport::run),
+        Command::Sdiag => query(sdiag::run),
+        Command::Strigger => query(strigger::run),
+        Command::Scrontab => query(scrontab::run),
         Command::Sstat => query(sstat::run),
         Command::Scancel => query(scancel::run),
         Command::Scontrol => query(scontrol::run),
@@ -88,24 +94,22 @@ fn submission(
         key: caller::retry_key()?,
         components: requests,
         array_tasks: components[0].array.clone().map(|(tasks, _)| tasks),
+        protocol: muster_proto::PROTOCOL,
     })
 }
 
-/// Whether a job has a script.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum JobKind {
-    Batch,
-    Interactive,
-}
-
 /// `--test-only`.
-fn rehearse(cluster: &Client, submission: Submission, kind: JobKind) -> Result<u8> {
+fn rehearse(cluster: &Client, submission: Submission, script: Option<Script>) -> Result<u8> {
     let (job, estimate): (Job, _) = cluster
         .call(request::Rehearse {
             submission,
-            is_batch: kind == JobKind::Batch,
+            is_batch: script.is_some(),
+            script,
         })
         .context("allocation failure")?;
+    for message in job.request.filter_notes.iter().flat_map(|notes| &notes.messages) {
+        console::inform(muster_slurm::printable(message));
+    }
     console::inform(match estimate {
         Some(Estimate {
             start,

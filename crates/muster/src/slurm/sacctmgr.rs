@@ -25,7 +25,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     if statement.verb != Verb::Load {
         cluster.check_name(&statement.clusters)?;
     }
-    let before: AccountTree = cluster.call(request::Directory)?;
+    let before: AccountTree = cluster.call(request::Accounts)?;
     let name = cluster.about()?.config.name;
     let fields = statement.format.clone().unwrap_or_else(|| statement.usual_fields());
     match statement.verb {
@@ -68,10 +68,10 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
             );
             let reset = statement.usage_to_reset(&after);
             commit(&cluster, &before, after, &options)?;
-            if reset.is_empty() {
-                Ok(())
-            } else {
-                cluster.call(request::ResetUsage(reset))
+            match statement.qos_usage_to_reset() {
+                [] if reset.is_empty() => Ok(()),
+                [] => cluster.call(request::ResetUsage(reset)),
+                names => cluster.call(request::ResetQosUsage(names.into())),
             }
         }
     }?;
@@ -96,7 +96,7 @@ fn commit(cluster: &Client, before: &AccountTree, after: AccountTree, options: &
             "Changes discarded; --immediate makes them without asking"
         );
     }
-    cluster.call(request::ReplaceAccountTree(after))?;
+    cluster.call(request::EditAccountTree(after))?;
     Ok(console::print(if options.quiet { "" } else { &changes })?)
 }
 

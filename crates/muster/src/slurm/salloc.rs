@@ -23,8 +23,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let (typed, mut rests): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Salloc, words)?.into_iter().unzip();
     let components = JobOptions::gather(Command::Salloc, &caller::parse_context()?, &[], &typed)?;
     let options = &components[components.len() - 1];
-    let shell = || vec![std::env::var_os("SHELL").unwrap_or_else(|| "/bin/sh".into())];
-    let argv = rests.pop().filter(|argv| !argv.is_empty()).unwrap_or_else(shell);
+    let mut argv = rests.pop().unwrap_or_default();
     let submission = super::submission(
         &components,
         if options.no_shell { "no-shell" } else { "interactive" },
@@ -34,6 +33,9 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     )?;
     let cluster = Client::find_or_start()?;
     cluster.check_name(&options.clusters)?;
+    if argv.is_empty() && !options.no_shell {
+        argv = shell(&cluster)?;
+    }
     let (allocation, news) = Allocation::obtain(&cluster, Command::Salloc, words, options, submission)
         .context("Job submit/allocate failed")?;
     let id = allocation.id();
@@ -61,6 +63,23 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     console::inform_unless(options.quiet, format_args!("Relinquishing job allocation {id}"));
     allocation.release(Some(*exit.as_ref().unwrap_or(&Exit::Code(1))))?;
     Ok(exit?.status())
+}
+
+fn shell(cluster: &Client) -> Result<Vec<OsString>> {
+    let mut words = Vec::new();
+    if cluster.about()?.config.salloc_on_node {
+        // The step takes nothing from those that are started in it, and leaves them the job's variables.
+        let step =
+            "srun --overlap --nodes=1 --ntasks=1 --preserve-env --cpu-bind=none --mpi=none --job-name=interactive";
+        words.push(std::env::current_exe()?.into());
+        words.extend(
+            step.split(' ')
+                .chain(io::stdin().is_terminal().then_some("--pty"))
+                .map(OsString::from),
+        );
+    }
+    words.push(std::env::var_os("SHELL").unwrap_or_else(|| "/bin/sh".into()));
+    Ok(words)
 }
 
 fn program(cluster: &Client, options: &JobOptions, jobs: &[Job], argv: &[OsString]) -> Result<process::Command> {

@@ -9,7 +9,7 @@ use bstr::{BString, ByteSlice};
 use muster_client::script::{saved_script, script_name};
 use muster_client::{Client, caller, console};
 use muster_host::os;
-use muster_model::{Attempt, Environment, Exit, Filter, HistoryQuery, JobId, ProcessContext, Script};
+use muster_model::{Attempt, Environment, Exit, Filter, HistoryQuery, JobId, PendingReason, ProcessContext, Script};
 use muster_proto::client::Submitted;
 use muster_proto::request;
 use muster_slurm::options::JobOptions;
@@ -17,8 +17,6 @@ use muster_slurm::request::ForJob;
 use muster_slurm::script::BatchScript;
 use muster_slurm::{Command, wording};
 use muster_tools::advice;
-
-use crate::slurm::JobKind;
 
 pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let (typed, mut rests): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Sbatch, words)?.into_iter().unzip();
@@ -62,22 +60,28 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     })?;
     let cluster = Client::find_or_start()?;
     let cluster_name = cluster.check_name(&last.clusters)?;
-    if last.test_only {
-        return super::rehearse(&cluster, submission, JobKind::Batch);
-    }
+
     let to_check = (!last.quiet && io::stderr().is_terminal()).then(|| script.text.clone());
     let script = Script {
         text: script.text,
         arguments: rest.iter().skip(1).map(os::bytes).collect(),
         context: context(first)?,
     };
+    if last.test_only {
+        return super::rehearse(&cluster, submission, Some(script));
+    }
     let Submitted {
         id,
         missing_mailer,
         stuck,
+        messages,
+        short_budget,
     } = cluster
         .call(request::Submit(submission, script))
         .context("Batch job submission failed")?;
+    for message in &messages {
+        console::inform(muster_slurm::printable(message));
+    }
     match (last.parsable, cluster_name) {
         (true, None) => console::print(format!("{id}\n")),
         (true, Some(name)) => console::print(format!("{id};{name}\n")),
@@ -85,7 +89,10 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         (false, None) => console::print(format!("Submitted batch job {id}\n")),
         (false, Some(name)) => console::print(format!("Submitted batch job {id} on cluster {name}\n")),
     }?;
-    if let Some(warning) = stuck.and_then(|blocked| wording::stuck(id, &blocked)) {
+    if let Some((budget, PendingReason::Limit(violation))) = short_budget {
+        let [cause, fix] = wording::budgets::shortfall(&budget, violation.asked);
+        console::warn(format_args!("job {id} waits for its budget\n{cause}\n{fix}"));
+    } else if let Some(warning) = stuck.and_then(|blocked| wording::stuck(id, &blocked)) {
         console::warn(warning);
     }
     if let Some(program) = missing_mailer.filter(|_| !last.quiet) {
@@ -118,7 +125,7 @@ fn read_script(path: Option<&Path>) -> Result<BatchScript> {
     Ok(BatchScript::read(&script_name(path), &saved_script(path)?)?)
 }
 
-fn context(options: &JobOptions) -> Result<ProcessContext> {
+pub(super) fn context(options: &JobOptions) -> Result<ProcessContext> {
     let export = &options.export;
     let mut environment = match &options.export_file {
         Some(file) => options.exported(exported_from(file)?, ForJob::New),

@@ -7,7 +7,9 @@ use muster_client::{Client, GLANCE, Refused, console};
 use muster_model::{Action, Filter, Hold, Job, NodeChange, Refusal, Reservation, ReservationChange, Script, hostlist};
 use muster_proto::client::About;
 use muster_proto::request;
+use muster_slurm::accounts::manager;
 use muster_slurm::fields::jobs::{ArrayRows, Row, narrow};
+use muster_slurm::fields::usages::Usages;
 use muster_slurm::options::QueryOptions;
 use muster_slurm::records::{self, Record};
 use muster_slurm::update::{self, Update};
@@ -60,8 +62,22 @@ const VERBS: &[(&str, Verb)] = &[
     }),
     ("create", create),
     ("delete", delete),
-    ("top", |_, _| {
-        bail!("top is not supported\nGive your other jobs a Nice value with scontrol update.")
+    ("top", |options, words| {
+        // The first that is named is to end up first.
+        let jobs = named_jobs(words)?
+            .into_iter()
+            .rev()
+            .map(|named| named.job)
+            .collect::<Vec<_>>();
+        ensure!(!jobs.is_empty(), "too few arguments; name a job");
+        act(
+            &connect(options)?,
+            Filter {
+                jobs,
+                ..Filter::default()
+            },
+            Action::Top,
+        )
     }),
     ("listpids pidinfo", |_, _| {
         bail!("listpids and pidinfo are not supported\nRun ps with srun --jobid --overlap.")
@@ -107,6 +123,18 @@ const SHOWN: &[(&str, Verb)] = &[
         print(hostlist::compress(names.iter().map(String::as_str)) + "\n")
     }),
     ("reservations", show_reservations),
+    ("assoc_mgr cache", |options, words| {
+        let query = manager::Query::parse(words).map_err(Error::msg)?;
+        let cluster = connect(options)?;
+        let (tree, rows) = (cluster.call(request::Accounts)?, cluster.call(request::Usage)?);
+        let shares = cluster.call(request::FairShares)?;
+        print(query.show(
+            &cluster.about()?.config.name,
+            &tree,
+            &shares,
+            &Usages::new(&tree, &rows),
+        ))
+    }),
     ("licenses", |options, words| match connect(options)?.view()?.licences {
         none if none.is_empty() => print("No licenses configured in Slurm.\n"),
         all => print_records(
@@ -287,7 +315,10 @@ fn show_partitions(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let partitions: Vec<_> = view
         .partitions
         .iter()
-        .filter(|partition| words.is_empty() || words.contains(&partition.name))
+        .filter(|partition| match words {
+            [] => options.all_partitions || !partition.is_unlisted,
+            names => names.contains(&partition.name),
+        })
         .collect();
     match options.json {
         _ if partitions.is_empty() => not_found("Partition", &words.join(",")),
@@ -351,8 +382,18 @@ fn update(options: &QueryOptions, words: &[String]) -> Result<u8> {
                     action,
                 )?)
         }),
-        Update::Nodes(names, change) => cluster.call(request::ChangeNodes(names, change)).map(|()| 0),
-        Update::Partition(name, change) => cluster.call(request::ChangePartition(name, change)).map(|()| 0),
+        Update::Nodes(names, changes) => {
+            changes
+                .into_iter()
+                .try_for_each(|change| cluster.call(request::ChangeNodes(names.clone(), change)))?;
+            Ok(0)
+        }
+        Update::Partition(name, settings) => {
+            let change = update::partition_change(&name, &settings, &cluster.view()?)
+                .map_err(Error::msg)
+                .context("Invalid input")?;
+            cluster.call(request::ChangePartition(name, change)).map(|()| 0)
+        }
     }
 }
 
@@ -367,7 +408,7 @@ fn change_nodes(options: &QueryOptions, list: &str, change: NodeChange) -> Resul
     cluster.call(request::ChangeNodes(names, change)).map(|()| 0)
 }
 
-const ONLY_RESERVATIONS: &str = "only reservations are made and deleted here\nNodes and partitions are in muster.toml; change that, and run scontrol reconfigure.";
+const ONLY_RESERVATIONS: &str = "only reservations and partitions are made and deleted here\nNodes are in muster.toml; change that, and run scontrol reconfigure.";
 
 fn show_reservations(options: &QueryOptions, words: &[String]) -> Result<u8> {
     let view = connect(options)?.view()?;
@@ -389,6 +430,16 @@ fn show_reservations(options: &QueryOptions, words: &[String]) -> Result<u8> {
 }
 
 fn create(options: &QueryOptions, words: &[String]) -> Result<u8> {
+    if let Some((name, settings)) = update::named_partition(words).filter(|_| !reservations::is_meant(words)) {
+        let cluster = connect(options)?;
+        let change = update::partition_change(&name, &settings, &cluster.view()?)
+            .map_err(Error::msg)
+            .context("Invalid input")?;
+        return cluster
+            .call(request::CreatePartition(name, change))
+            .context("Error creating the partition")
+            .map(|()| 0);
+    }
     let settings = match words.split_first() {
         Some((first, rest)) if keyword(first, &[("reservation", ())]).is_ok() => rest,
         _ => reservations::named_in(words)
@@ -430,6 +481,9 @@ fn update_reservation(options: &QueryOptions, name: String, words: &[String]) ->
 }
 
 fn delete(options: &QueryOptions, words: &[String]) -> Result<u8> {
+    if let Some((name, _)) = update::named_partition(words).filter(|(_, others)| others.is_empty()) {
+        return connect(options)?.call(request::DeletePartition(name)).map(|()| 0);
+    }
     let name = reservations::named_in(words).context(ONLY_RESERVATIONS)?;
     connect(options)?
         .call_once(request::ChangeReservation(ReservationChange::Delete(name)))

@@ -109,10 +109,10 @@ fn chosen<'a>(view: &'a ClusterView, options: &QueryOptions) -> Parsed<Vec<Row<'
             wanted.insert(&node.record.name, node);
         }
     }
-    let partitions = view
-        .partitions
-        .iter()
-        .filter(|partition| filter.partitions.is_empty() || filter.partitions.contains(&partition.name));
+    let partitions = view.partitions.iter().filter(|partition| match &filter.partitions[..] {
+        [] => options.all_partitions || !partition.is_unlisted,
+        names => names.contains(&partition.name),
+    });
     let row = |partition: &'a PartitionView| Row {
         partition,
         nodes: partition

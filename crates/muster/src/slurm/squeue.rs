@@ -27,6 +27,8 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     } else {
         states::LIVE.into()
     });
+    options.filter.only_listed =
+        !options.all_partitions && options.jobs.is_empty() && options.filter.partitions.is_empty();
     let usual = match options {
         QueryOptions { steps: true, .. } => "%.15i %.8j %.9P %.8u %.9M %N",
         QueryOptions { start_times: true, .. } => "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R",

@@ -19,8 +19,6 @@ use muster_slurm::options::{JobOptions, Origin};
 use muster_slurm::request::ForJob;
 use muster_slurm::{Command, multi_prog};
 
-use crate::slurm::JobKind;
-
 const MPI_KINDS: &str = "MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix\n";
 
 /// One program, with its options.
@@ -67,7 +65,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let cluster = Client::find_or_start()?;
     cluster.check_name(&options.clusters)?;
     if options.test_only {
-        return super::rehearse(&cluster, submission, JobKind::Interactive);
+        return super::rehearse(&cluster, submission, None);
     }
     let (allocation, _) = Allocation::obtain(&cluster, Command::Srun, words, &options, submission)
         .context("Unable to allocate resources")?;

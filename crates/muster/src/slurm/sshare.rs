@@ -5,11 +5,14 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 use muster_client::Client;
+use muster_model::Association;
 use muster_model::{AccountTree, FairShare, ROOT};
 use muster_proto::request;
 use muster_slurm::accounts::in_tree_order;
+use muster_slurm::accounts::manager::by_partition;
 use muster_slurm::fields::Value;
 use muster_slurm::fields::priority::{SHARES, ShareRow};
+use muster_slurm::fields::usages::Usages;
 use muster_slurm::options::QueryOptions;
 use nix::unistd::{User, getuid};
 
@@ -22,14 +25,21 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     if options.list_fields {
         return super::list_fields(SHARES);
     }
-    let layout = super::accounting_layout(
-        SHARES,
-        options.field_names().unwrap_or(if options.long { LONG } else { USUAL }),
-        &options,
-    )?;
+    let usual = if options.long { LONG } else { USUAL };
+    let usual = usual.replace(
+        "User,",
+        if options.each_partition {
+            "User,Partition,"
+        } else {
+            "User,"
+        },
+    );
+    let layout = super::accounting_layout(SHARES, options.field_names().unwrap_or(&usual), &options)?;
     let cluster = Client::find()?;
     cluster.check_name(&options.clusters)?;
-    let account_tree: AccountTree = cluster.call(request::Directory)?;
+    let account_tree: AccountTree = cluster.call(request::Accounts)?;
+    let usage = cluster.call(request::Usage)?;
+    let usages = Usages::new(&account_tree, &usage);
     let shares: Vec<FairShare> = cluster.call(request::FairShares)?;
     let shares: HashMap<_, _> = shares
         .iter()
@@ -50,23 +60,31 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     };
     let name = cluster.about()?.config.name;
     let all_cpu_seconds = shares.get(&(None, ROOT)).map_or(0.0, |root| root.cpu_seconds);
-    let row = |(user, account)| {
+    let rows_of = |(user, account)| {
         let shown_above = account_tree
             .ancestry(account)
             .filter(|(name, _)| is_named(name) && !options.only_users)
             .count();
         let depth = shown_above.saturating_sub(Option::is_none(&user).into());
-        Some(ShareRow {
-            share: shares.get(&(user, account))?,
-            depth,
-            all_cpu_seconds,
-            cluster: &name,
-        })
+        let own = account_tree.terms(user, account).chain().take(1).flat_map(by_partition);
+        let row = |(partition, association)| {
+            let association: &Association = association;
+            Some(ShareRow {
+                share: shares.get(&(user, account))?,
+                depth,
+                all_cpu_seconds,
+                partition,
+                limits: &association.limits,
+                usages: &usages,
+                cluster: &name,
+            })
+        };
+        Vec::from_iter(own.filter_map(row))
     };
     let rows = in_tree_order(&account_tree)
         .into_iter()
         .filter(|&(user, account)| is_named(account) && is_shown(user));
-    super::print_accounting(&layout, &options, rows.filter_map(row), |value, row| {
+    super::print_accounting(&layout, &options, rows.flat_map(rows_of), |value, row| {
         value(row).unwrap_or(Value::BLANK)
     })?;
     Ok(0)

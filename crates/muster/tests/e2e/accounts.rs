@@ -24,8 +24,8 @@ fn accounts_give_defaults_and_limits_and_outlast_a_crash() {
     for (command, expected) in [
         ("sbatch --wrap true", "QOSMaxSubmitJobPerUserLimit"),
         (
-            "sacctmgr -i modify qos short set GrpTRESMins=cpu=1",
-            "Unknown option: GrpTRESMins",
+            "sacctmgr -i modify qos short set UsageThreshold=1",
+            "Unknown option: UsageThreshold",
         ),
         (
             "sacctmgr -Qi modify user $(id -un) set QOS=normal DefaultQOS=normal; sacctmgr -Qi delete qos short",

@@ -88,6 +88,10 @@ pub(super) fn show_gpus(variables: &mut Environment, node: &[Gpu], granted: &[u3
             )
         };
         let number = |gpu: &Gpu| match openable {
+            // A UUID means the same GPU whichever others can be opened.
+            _ if gpu.given_name.as_ref().is_some_and(|name| name.parse::<u32>().is_err()) => {
+                gpu.given_name.clone().unwrap_or_default()
+            }
             Some(openable) => among(openable)
                 .iter()
                 .filter(|other| other.ordinal < gpu.ordinal)

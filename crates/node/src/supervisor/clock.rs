@@ -51,6 +51,7 @@ impl Clock {
                 let lead = duration(job.limits.time_limit)
                     .filter(|&limit| limit <= lead)
                     .map_or(lead, |limit| limit / 2);
+                let lead = lead + Duration::from_secs(job.limits.over_time_seconds().into());
                 (Alarm::Warning(warning.signal, reach), lead)
             });
         let own_end = step.time_limit.and_then(duration).map(|limit| Instant::now() + limit);

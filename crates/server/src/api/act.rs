@@ -53,6 +53,45 @@ impl Server {
         peer: PeerCredentials,
         key: Option<IdempotencyKey>,
         filter: Filter,
+        mut action: Action,
+    ) -> Result<ActionResult, Refusal> {
+        let mut filtered = None;
+        if let Action::Change(changes) = &mut action {
+            changes.retain(|change| !matches!(change, Change::Filtered(_)));
+            filtered = self.filter_changes(&peer, key, &filter, changes).await?;
+        }
+        let mut acted = ActionResult::default();
+        match filtered {
+            None => acted = self.act_in_rounds(peer, key, filter, action).await?,
+            Some(each) => {
+                for (outcome, place) in each.into_iter().zip(0..) {
+                    let Ok((name, changes)) = outcome.map_err(|refusal| acted.refused.push(refusal)) else {
+                        continue;
+                    };
+                    // Each name needs receipts of its own.
+                    let key = key.map(|key| IdempotencyKey(key.0.wrapping_add(place)));
+                    let named = Filter {
+                        jobs: vec![name],
+                        ..filter.clone()
+                    };
+                    acted.append(
+                        self.act_in_rounds(peer.clone(), key, named, Action::Change(changes))
+                            .await?,
+                    );
+                }
+            }
+        }
+        Ok(ActionResult {
+            refused: acted.refused.into_iter().map(super::for_any_release).collect(),
+            ..acted
+        })
+    }
+
+    async fn act_in_rounds(
+        &self,
+        peer: PeerCredentials,
+        key: Option<IdempotencyKey>,
+        filter: Filter,
         action: Action,
     ) -> Result<ActionResult, Refusal> {
         let changes = if let Action::Change(changes) = &action {

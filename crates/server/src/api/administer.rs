@@ -1,5 +1,6 @@
 //! Requests that administer the cluster.
 
+use anyhow::Context;
 use muster_model::{Audited, Config, JobId, Refusal, Role, StoreLocation};
 use muster_proto::request;
 
@@ -7,6 +8,7 @@ use super::Handle;
 use super::peer::PeerCredentials;
 use crate::engine::mail::Mailer;
 use crate::engine::{EngineState, Progress};
+use crate::filter::JobFilter;
 use crate::server::Server;
 use crate::storage::CONFIG_TEXT;
 
@@ -32,6 +34,16 @@ impl Handle<request::Reconfigure> for Server {
             ))
         };
         let config = (self.settings().read_config)().map_err(refusal)?;
+        let job_filter = match &config.job_filter {
+            Some(path) => Some(
+                JobFilter::load(path)
+                    .await
+                    .context("the job filter")
+                    .map_err(refusal)?
+                    .into(),
+            ),
+            None => None,
+        };
         let configs = self.config.clone();
         let apply = move |state: &mut EngineState| {
             let before: Vec<_> = state
@@ -53,6 +65,8 @@ impl Handle<request::Reconfigure> for Server {
             Ok(())
         };
         self.engine.call(apply).await?;
+        *self.job_filter.lock() = job_filter;
+        self.note_partitions().await;
         self.keep_config_text();
         Ok(())
     }
@@ -121,30 +135,34 @@ impl Handle<request::ChangePartition> for Server {
         self.change(peer, move |cluster, caller| {
             cluster.change_partition(caller, &name, change)
         })
-        .await
+        .await?;
+        self.note_partitions().await;
+        Ok(())
     }
 }
 
-impl Handle<request::ReplaceAccountTree> for Server {
+impl Handle<request::CreatePartition> for Server {
     async fn handle(
         &self,
         peer: PeerCredentials,
-        request::ReplaceAccountTree(changed): request::ReplaceAccountTree,
+        request::CreatePartition(name, change): request::CreatePartition,
     ) -> Result<(), Refusal> {
         self.change(peer, move |cluster, caller| {
-            cluster.replace_account_tree(caller, changed)
+            cluster.create_partition(caller, &name, change)
         })
-        .await
+        .await?;
+        self.note_partitions().await;
+        Ok(())
     }
 }
 
-impl Handle<request::ResetUsage> for Server {
+impl Handle<request::DeletePartition> for Server {
     async fn handle(
         &self,
         peer: PeerCredentials,
-        request::ResetUsage(members): request::ResetUsage,
+        request::DeletePartition(name): request::DeletePartition,
     ) -> Result<(), Refusal> {
-        self.change(peer, move |cluster, caller| cluster.reset_usage(caller, members))
+        self.change(peer, move |cluster, caller| cluster.delete_partition(caller, &name))
             .await
     }
 }

@@ -3,12 +3,13 @@
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{FutureExt, StreamExt};
 use muster_model::{JobId, Refusal};
 use muster_net::Stream;
 use muster_net::framed::{self, within};
+use muster_proto::PROTOCOL;
 use muster_proto::client::Page;
 use muster_proto::frame;
 use muster_proto::request::{self, Message};
@@ -41,14 +42,20 @@ impl Server {
             read => read?,
         };
         tracing::debug!("user {uid} asks: {}", message.name());
-        let mut client = ClientConnection(stream);
+        let mut client = ClientConnection {
+            stream,
+            reads_every_refusal: message.protocol() >= PROTOCOL,
+        };
         if let Err(refusal) = message.check_size() {
             return client.refuse(refusal).await;
         }
         if needs_every_job(&message) {
             self.engine.knows_its_jobs().await;
         }
-        ASKING_USER.scope(uid, self.dispatch(&mut client, peer, message)).await
+        let (name, began) = (message.name(), Instant::now());
+        let served = ASKING_USER.scope(uid, self.dispatch(&mut client, peer, message)).await;
+        self.request_counts.lock().note(name, uid, began.elapsed());
+        served
     }
 
     async fn read_request(&self, uid: u32, stream: &mut Stream) -> io::Result<(Message, Option<OwnedSemaphorePermit>)> {
@@ -87,6 +94,21 @@ impl Server {
             Message::HostToken(request) => client.reply(self.handle(peer, request).await).await,
             Message::Login(request) => client.reply(self.handle(peer, request).await).await,
             Message::Revoke(request) => client.reply(self.handle(peer, request).await).await,
+            Message::EditAccountTree(request) => client.reply(self.handle(peer, request).await).await,
+            Message::CreatePartition(request) => client.reply(self.handle(peer, request).await).await,
+            Message::DeletePartition(request) => client.reply(self.handle(peer, request).await).await,
+            Message::ResetQosUsage(request) => client.reply(self.handle(peer, request).await).await,
+            Message::CarryUsageOver(request) => client.reply(self.handle(peer, request).await).await,
+            Message::ImportJobs(request) => client.reply(self.handle(peer, request).await).await,
+            Message::Triggers(request) => client.reply(self.handle(peer, request).await).await,
+            Message::SetTrigger(request) => client.reply(self.handle(peer, request).await).await,
+            Message::ClearTriggers(request) => client.reply(self.handle(peer, request).await).await,
+            Message::Crontab(request) => client.reply(self.handle(peer, request).await).await,
+            Message::SetCrontab(request) => client.reply(self.handle(peer, request).await).await,
+            Message::Statistics(request) => client.reply(self.handle(peer, request).await).await,
+            Message::Accounts => client.reply(self.handle(peer, request::Accounts).await).await,
+            Message::Budgets => client.reply(self.handle(peer, request::Budgets).await).await,
+            Message::Usage => client.reply(self.handle(peer, request::Usage).await).await,
             Message::Cluster => client.reply(self.handle(peer, request::Cluster).await).await,
             Message::About => client.reply(self.handle(peer, request::About).await).await,
             Message::Directory => client.reply(self.handle(peer, request::Directory).await).await,
@@ -194,10 +216,18 @@ pub(crate) async fn turn_away(mut stream: Stream, why: String) -> io::Result<()>
     Ok(())
 }
 
-struct ClientConnection(Stream);
+struct ClientConnection {
+    stream: Stream,
+    reads_every_refusal: bool,
+}
 
 impl ClientConnection {
     async fn reply<T: Serialize>(&mut self, reply: Result<T, Refusal>) -> io::Result<()> {
+        let reply = if self.reads_every_refusal {
+            reply
+        } else {
+            reply.map_err(super::for_any_release)
+        };
         self.write(&frame::encode(&reply)?).await
     }
 
@@ -249,13 +279,13 @@ impl ClientConnection {
 
     /// A client says nothing after its request, so anything that can be read means that it has gone.
     async fn gone(&mut self) -> io::Error {
-        let read = framed::receive_up_to::<()>(&mut self.0, 0).await;
+        let read = framed::receive_up_to::<()>(&mut self.stream, 0).await;
         read.err().unwrap_or(io::ErrorKind::InvalidData.into())
     }
 
     async fn write(&mut self, frames: &[u8]) -> io::Result<()> {
-        within(CLIENT_TIME, self.0.write_all(frames)).await?;
-        self.0.flush().await
+        within(CLIENT_TIME, self.stream.write_all(frames)).await?;
+        self.stream.flush().await
     }
 }
 

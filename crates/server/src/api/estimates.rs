@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_core::Forecast;
-use muster_model::{Estimate, Job, Refusal, StoredScript};
+use muster_model::{Estimate, Job, JobId, Private, Refusal, Script, StoredScript};
 use muster_proto::request;
 
 use super::Handle;
@@ -18,9 +18,20 @@ impl Handle<request::Rehearse> for Server {
     async fn handle(
         &self,
         peer: PeerCredentials,
-        request::Rehearse { submission, is_batch }: request::Rehearse,
+        request::Rehearse {
+            mut submission,
+            is_batch,
+            script,
+        }: request::Rehearse,
     ) -> Result<(Job, Option<Estimate>), Refusal> {
         let _turn = self.forecasts.rehearsals.take(peer.identity.uid, 1).await;
+        // A filter tells a batch job by its having a script.
+        let empty = || Script {
+            text: "#!/bin/sh\n".into(),
+            ..Script::default()
+        };
+        let mut script = is_batch.then(|| script.unwrap_or_else(empty));
+        self.filter_submission(&peer, &mut submission, script.as_mut()).await?;
         let awaited = awaited_by(&submission);
         let runtime = tokio::runtime::Handle::current();
         let submit = move |state: &mut EngineState| {
@@ -29,7 +40,7 @@ impl Handle<request::Rehearse> for Server {
             let job = copy.job(id).ok_or(Refusal::UnknownJob(id))?;
             Ok((
                 Job {
-                    blocked: copy.stuck(job),
+                    blocked: copy.stuck(job).or_else(|| Some(copy.short_budget(job)?.1)),
                     ..Job::clone(job)
                 },
                 make_shared(Forecast::new(copy), runtime),
@@ -49,9 +60,20 @@ impl Handle<request::Rehearse> for Server {
 impl Handle<request::Estimates> for Server {
     async fn handle(
         &self,
-        _: PeerCredentials,
-        request::Estimates(names, ms): request::Estimates,
+        peer: PeerCredentials,
+        request::Estimates(mut names, ms): request::Estimates,
     ) -> Result<Vec<Option<Estimate>>, Refusal> {
+        if self.config.borrow().private.contains(&Private::Jobs) {
+            names = self
+                .show(peer, move |cluster, caller| {
+                    // No job has the id 0.
+                    for (id, _) in names.iter_mut().filter(|(id, _)| !cluster.shows_family(caller, *id)) {
+                        *id = JobId(0);
+                    }
+                    Ok(names)
+                })
+                .await?;
+        }
         self.forecasts
             .estimates(&self.engine, names, Duration::from_millis(ms.into()))
             .await

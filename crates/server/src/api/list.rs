@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use muster_core::Cluster;
 use muster_model::{
-    Attempt, AuditEntry, Filter, HistoryQuery, Job, JobId, JobPriority, JobState, Principal, Refusal, Role,
+    Attempt, AuditEntry, Filter, HistoryQuery, Job, JobId, JobPriority, JobState, Principal, Private, Refusal, Role,
 };
 use muster_proto::client::Page;
 use muster_proto::listing::{Entry, Packer};
@@ -175,9 +175,18 @@ impl Server {
     ) -> Result<(Page<(Job, T)>, Option<JobId>), Refusal> {
         let read = move |state: &mut EngineState| {
             let (peer, filter) = &*query;
-            let (jobs, rest) = state.cluster.jobs_from(from, filter);
+            let reader = peer.caller(state);
+            let (mut jobs, rest) = state.cluster.jobs_from(from, filter);
+            let unlisted = if filter.only_listed {
+                state.cluster.unlisted_partitions(&reader)
+            } else {
+                Vec::new()
+            };
+            jobs.retain(|job| {
+                state.cluster.shows_job(&reader, job) && !unlisted.iter().any(|name| *name == job.limits.partition)
+            });
             let more: Vec<T> = jobs.iter().map(|job| about(&state.cluster, job)).collect();
-            Ok((peer.caller(state), jobs, more, rest))
+            Ok((reader, jobs, more, rest))
         };
         let (reader, jobs, more, rest) = self.engine.ask(read).await?;
         let items = jobs.into_iter().map(|job| as_seen_by(&reader, job)).zip(more).collect();
@@ -202,9 +211,13 @@ impl Server {
             Ok(peer.caller(state))
         };
         let reader = self.engine.ask(look_up_reader).await?;
+        let is_private = self.config.borrow().private.contains(&Private::Jobs);
         let search = move |store: &Store| {
             let mut items = Vec::new();
             store.history(&query, |mut attempt| {
+                if is_private && !reader.sees_job(&attempt.job.owner, attempt.job.request.account.as_ref()) {
+                    return ControlFlow::Continue(());
+                }
                 if !reader.may_act_for(&attempt.job.owner) {
                     attempt.job = attempt.job.redacted();
                     for step in attempt.steps.iter_mut() {

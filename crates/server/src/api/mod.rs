@@ -3,16 +3,21 @@
 //! A handler takes a typed request and the peer who sent it, and returns its reply or a stream of them. Only
 //! [`connection`] knows how those travel.
 
+pub(crate) mod accounts;
 pub(crate) mod act;
 pub(crate) mod administer;
 pub(crate) mod attend;
+pub(crate) mod automation;
 pub(crate) mod connection;
 pub(crate) mod estimates;
+pub(crate) mod filtering;
 pub(crate) mod list;
+pub(crate) mod moving;
 pub(crate) mod nodes;
 pub(crate) mod past_jobs;
 pub(crate) mod peer;
 pub(crate) mod show;
+pub(crate) mod statistics;
 pub(crate) mod steps;
 pub(crate) mod submit;
 pub(crate) mod tokens;
@@ -34,7 +39,27 @@ pub(crate) trait HandleStream<R: Request> {
     fn stream(&self, peer: PeerCredentials, request: R) -> impl Stream<Item = Result<R::Reply, Refusal>> + Send;
 }
 
+/// Puts a refusal into words if the commands of the first release could not read it.
+fn for_any_release(refusal: Refusal) -> Refusal {
+    if refusal.is_in_first_release() {
+        refusal
+    } else {
+        Refusal::Invalid(muster_slurm::wording::refusal(&refusal))
+    }
+}
+
 impl Server {
+    /// Handles a request that is one look at the cluster.
+    async fn show<T: Send + 'static>(
+        &self,
+        peer: PeerCredentials,
+        look: impl FnOnce(&Cluster, &Principal) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        self.engine
+            .ask(move |state| look(&state.cluster, &peer.caller(state)))
+            .await
+    }
+
     /// Handles a request that is one change to the cluster.
     async fn change<T: Send + 'static>(
         &self,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use futures_util::{Stream, TryFutureExt};
-use muster_model::{Outage, Refusal, Role};
+use muster_model::{Outage, Private, Refusal, Role};
 use muster_proto::client::Page;
 use muster_proto::launch::LoginRight;
 use muster_proto::request;
@@ -19,10 +19,17 @@ use crate::storage::unavailable;
 impl HandleStream<request::Outages> for Server {
     fn stream(
         &self,
-        _: PeerCredentials,
+        peer: PeerCredentials,
         request::Outages(from, to): request::Outages,
     ) -> impl Stream<Item = Result<Page<Outage>, Refusal>> {
         let read = async move {
+            if self.config.borrow().private.contains(&Private::Events) && !peer.look_up(&self.engine).await?.sees_all()
+            {
+                return Ok(paginate(Page {
+                    items: Vec::new(),
+                    is_last: true,
+                }));
+            }
             let mut open = self.engine.ask(move |state| Ok(state.cluster.open_outages(to))).await?;
             let mut items = self.readers.search(move |store| store.outages(from, to)).await?;
             // One may have ended between the two readings.

@@ -22,10 +22,19 @@ impl Server {
             uid,
             ..Identity::default()
         }) {
-            let name = self.user_names.find(uid).await.ok().flatten();
+            let name = self
+                .user_names
+                .find(uid)
+                .await
+                .ok()
+                .flatten()
+                .unwrap_or_else(|| uid.to_string());
             return Err(Refusal::NotOwner {
                 job: id,
-                owner: name.unwrap_or_else(|| uid.to_string()),
+                owner: self
+                    .engine
+                    .ask(move |state| Ok(state.cluster.name_owner(&name)))
+                    .await?,
             });
         }
         self.readers

@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
+use std::sync::atomic::Ordering;
+
 use muster_model::{Identity, Principal, Refusal, Role, Step, StepKey};
 use muster_proto::client::StepCredential;
 
@@ -13,6 +15,8 @@ use crate::server::Server;
 #[derive(Clone)]
 pub(crate) struct PeerCredentials {
     pub(crate) identity: Identity,
+    /// Empty unless some partition asks for them.
+    pub(crate) groups: Vec<String>,
     pub(crate) is_privileged: bool,
     pub(crate) is_on_server: bool,
     /// The server's host name, for a client on another host, which cannot reach an agent beside the server by its
@@ -26,7 +30,7 @@ impl PeerCredentials {
     pub(crate) fn caller(&self, state: &EngineState) -> Principal {
         let is_trusted_host = self.is_on_server || state.cluster.accepts_administration_from(&self.identity.host);
         let identity = self.identity.clone();
-        match (is_trusted_host, self.is_privileged) {
+        let caller = match (is_trusted_host, self.is_privileged) {
             (true, true) => Principal {
                 identity,
                 role: Role::Root,
@@ -39,6 +43,10 @@ impl PeerCredentials {
                 is_on_untrusted_host: true,
                 ..Principal::default()
             },
+        };
+        Principal {
+            groups: Some(self.groups.clone()),
+            ..caller
         }
     }
 
@@ -85,6 +93,7 @@ impl Server {
             None => Ipv4Addr::LOCALHOST.to_string(),
         };
         PeerCredentials {
+            groups: self.groups_of(&identity).await,
             address,
             is_privileged: [0, settings.owner].contains(&identity.uid),
             is_on_server: host.is_none(),
@@ -94,6 +103,31 @@ impl Server {
                 ..identity
             },
         }
+    }
+
+    /// As the server's own host has them, as in Slurm.
+    async fn groups_of(&self, identity: &Identity) -> Vec<String> {
+        if !self.asks_for_groups.load(Ordering::Relaxed) {
+            return Vec::new();
+        }
+        let names = self
+            .memberships
+            .find(identity.uid)
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_default();
+        names
+            .split_terminator(',')
+            .chain([&*identity.group])
+            .map(Into::into)
+            .collect()
+    }
+
+    /// Call when partitions may have changed.
+    pub(crate) async fn note_partitions(&self) {
+        let asks = self.engine.ask(|state| Ok(state.cluster.asks_for_groups())).await;
+        self.asks_for_groups.store(asks.unwrap_or(true), Ordering::Relaxed);
     }
 
     /// A host whose directory service is down may know a user only by number, which would be no name in the accounts.

@@ -1,6 +1,6 @@
 //! Requests that show the cluster as a whole.
 
-use muster_model::{AccountTree, ClusterView, FairShare, Refusal};
+use muster_model::{ClusterView, Refusal};
 use muster_proto::client::About;
 use muster_proto::{VERSION, request};
 
@@ -9,20 +9,8 @@ use super::peer::PeerCredentials;
 use crate::server::Server;
 
 impl Handle<request::Cluster> for Server {
-    async fn handle(&self, _: PeerCredentials, _: request::Cluster) -> Result<ClusterView, Refusal> {
-        self.engine.ask(|state| Ok(state.cluster.view())).await
-    }
-}
-
-impl Handle<request::Directory> for Server {
-    async fn handle(&self, _: PeerCredentials, _: request::Directory) -> Result<AccountTree, Refusal> {
-        self.engine.ask(|state| Ok(state.cluster.account_tree().clone())).await
-    }
-}
-
-impl Handle<request::FairShares> for Server {
-    async fn handle(&self, _: PeerCredentials, _: request::FairShares) -> Result<Vec<FairShare>, Refusal> {
-        self.engine.ask(|state| Ok(state.cluster.fair_shares())).await
+    async fn handle(&self, peer: PeerCredentials, _: request::Cluster) -> Result<ClusterView, Refusal> {
+        self.show(peer, |cluster, caller| Ok(cluster.view_for(caller))).await
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use muster_model::{JobId, Refusal, Script, StoredScript, Submission};
+use muster_model::{IdempotencyKey, JobId, Refusal, Script, StoredScript, Submission};
 use muster_proto::client::Submitted;
 use muster_proto::request;
 use muster_store::Blob;
@@ -27,14 +27,55 @@ pub(crate) fn awaited_by(submission: &Submission) -> BTreeSet<JobId> {
     )
 }
 
+impl EngineState {
+    /// The job that a submission made when it was first sent, so long `ago`, if that has ended since.
+    fn ended_submission(&self, uid: u32, key: IdempotencyKey, ago: Duration) -> Result<Option<JobId>, Refusal> {
+        let since = self
+            .cluster
+            .now()
+            .plus_seconds(-RETRY_SLACK_SECONDS.saturating_add_unsigned(ago.as_secs()));
+        self.store.ended_submission(uid, key, since).map_err(unavailable)
+    }
+
+    fn submitted(&self, id: JobId, missing_mailer: Option<String>) -> Submitted {
+        let job = self.cluster.job(id);
+        let notes = job.and_then(|job| job.request.filter_notes.as_ref());
+        Submitted {
+            id,
+            missing_mailer,
+            stuck: job.and_then(|job| self.cluster.stuck(job)),
+            messages: notes.map(|notes| notes.messages.clone()).unwrap_or_default(),
+            short_budget: job.and_then(|job| self.cluster.short_budget(job)),
+        }
+    }
+}
+
 impl Server {
     pub(crate) async fn submit(
         &self,
         peer: PeerCredentials,
-        submission: Submission,
-        script: Script,
+        mut submission: Submission,
+        mut script: Script,
         first_sent: Option<Duration>,
     ) -> Result<Submitted, Refusal> {
+        let (uid, key) = (peer.identity.uid, submission.key);
+        if let Some(ago) = first_sent
+            && let Some(id) = self
+                .engine
+                .ask(move |state| state.ended_submission(uid, key, ago))
+                .await?
+        {
+            return Ok(Submitted {
+                id,
+                missing_mailer: None,
+                stuck: None,
+                messages: Vec::new(),
+                short_budget: None,
+            });
+        }
+        self.filter_submission(&peer, &mut submission, Some(&mut script))
+            .await?;
+        script.check_size()?;
         let blobs = Blob::of_script(&script).map_err(unavailable)?;
         let awaited = awaited_by(&submission);
         let [text, arguments, context] = blobs.each_ref().map(|blob| blob.digest.clone());
@@ -43,23 +84,11 @@ impl Server {
         let lacks_mailer = mails.any(|mail| !mail.when.is_empty()) && !mailer.exists();
         let missing_mailer = lacks_mailer.then(|| mailer.display().to_string());
         let submit = move |state: &mut EngineState| {
-            // The first try may have made a job that has ended, and left the memory, since.
-            if let Some(ago) = first_sent {
-                let since = state
-                    .cluster
-                    .now()
-                    .plus_seconds(-RETRY_SLACK_SECONDS.saturating_add_unsigned(ago.as_secs()));
-                if let Some(id) = state
-                    .store
-                    .ended_submission(peer.identity.uid, submission.key, since)
-                    .map_err(unavailable)?
-                {
-                    return Ok(Submitted {
-                        id,
-                        missing_mailer,
-                        stuck: None,
-                    });
-                }
+            // The first try's job may have left the memory even while the filter ran.
+            if let Some(ago) = first_sent
+                && let Some(id) = state.ended_submission(uid, key, ago)?
+            {
+                return Ok(state.submitted(id, missing_mailer));
             }
             let id = state.submit(
                 &peer.caller(state),
@@ -71,17 +100,14 @@ impl Server {
                 }),
             )?;
             state.commit.blobs.extend(blobs.map(|blob| (id, blob)));
-            Ok(Submitted {
-                id,
-                missing_mailer,
-                stuck: state.cluster.job(id).and_then(|job| state.cluster.stuck(job)),
-            })
+            Ok(state.submitted(id, missing_mailer))
         };
         self.call_knowing(awaited, submit).await
     }
 
     /// Queues a job that has no script.
-    pub(crate) async fn allocate(&self, peer: PeerCredentials, submission: Submission) -> Result<JobId, Refusal> {
+    pub(crate) async fn allocate(&self, peer: PeerCredentials, mut submission: Submission) -> Result<JobId, Refusal> {
+        self.filter_submission(&peer, &mut submission, None).await?;
         let awaited = awaited_by(&submission);
         self.call_knowing(awaited, move |state| {
             state.submit(&peer.caller(state), submission, None)

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use muster_core::Cluster;
-use muster_model::{Event, EventRecord, JobState};
+use muster_model::{Event, EventRecord, Job, JobState, StopReason};
+use muster_proto::client::Statistics;
 use muster_slurm::values::states;
 use muster_store::Commit;
 use prometheus_client::metrics::counter::Counter;
@@ -19,6 +20,8 @@ pub(crate) struct Counters {
     pub commits: Histogram,
     pub waits: Histogram,
     pub ends: Family<Labels, Counter>,
+    /// For `sdiag`. A clone has its own.
+    pub statistics: Statistics,
 }
 
 impl Default for Counters {
@@ -30,12 +33,37 @@ impl Default for Counters {
             commits: quick(),
             waits: Histogram::new(slow),
             ends: Family::default(),
+            statistics: Statistics::default(),
         }
     }
 }
 
 impl Counters {
-    pub(crate) fn note(&self, cluster: &Cluster, commit: &Commit, took: Duration) {
+    pub(crate) fn note_round(&mut self, took: Duration) {
+        self.rounds.observe(took.as_secs_f64());
+        self.statistics.rounds.add(took);
+    }
+
+    fn count_job(&mut self, job: &Job, event: &Event) {
+        let counts = &mut self.statistics;
+        match event {
+            Event::Created(_) if job.array.as_ref().is_none_or(|array| array.id == job.id) => counts.submitted += 1,
+            Event::Started { .. } => counts.started += 1,
+            Event::Ended { .. } if job.has_ended() => match job.stopped() {
+                None => counts.completed += 1,
+                Some(StopReason::Cancelled { .. }) => counts.cancelled += u64::from(job.count()),
+                Some(_) => counts.failed += u64::from(job.count()),
+            },
+            _ => {}
+        }
+    }
+
+    pub(crate) fn note(&mut self, cluster: &Cluster, commit: &Commit, took: Duration) {
+        for EventRecord { job, event, .. } in &commit.changes.records {
+            if let Some(job) = cluster.job(*job) {
+                self.count_job(job, event);
+            }
+        }
         if cluster.config().metrics.is_none() || commit.is_empty() {
             return;
         }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -28,6 +29,7 @@ pub(crate) enum ProgramOrder {
     PowerDown(Vec<String>),
     PowerUp(Vec<String>, Vec<Arc<Job>>),
     PowerUpFailed(Vec<String>),
+    Trigger(PathBuf, Vec<String>),
 }
 
 impl AgentSession {
@@ -62,6 +64,7 @@ impl EngineState {
                 mail_type,
                 failed_tasks,
             } => self.mailer.send(&job, mail_type, failed_tasks.as_ref()),
+            Effect::Trigger { program, arguments } => self.run_program(ProgramOrder::Trigger(program, arguments)),
             Effect::Recheck(node) => self.order_checks(&node),
             Effect::Reboot(node) => match self.cluster.config().reboot_command.clone() {
                 Some(command) => self.order(&node, ToAgent::Reboot(command)),

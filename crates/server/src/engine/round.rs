@@ -243,7 +243,7 @@ impl EngineState {
             return Err(muster_store::Error::Deposed.into());
         }
         self.carry_out(effects)?;
-        self.counters.rounds.observe(began.elapsed().as_secs_f64());
+        self.counters.note_round(began.elapsed());
         Ok(self
             .why_unsaved()
             .map_or(CommitOutcome::Saved, |why| CommitOutcome::Unsaved(why.into())))

@@ -36,6 +36,7 @@ fn submit(state: &mut EngineState, key: u64) -> Result<JobId, Refusal> {
         key: IdempotencyKey(key),
         components,
         array_tasks: None,
+        protocol: 0,
     };
     state.submit(&Principal::default(), submission, Some(StoredScript::default()))
 }

@@ -43,7 +43,8 @@ fn job_of(effect: &Effect) -> Option<JobId> {
         | Effect::Reboot(_)
         | Effect::PowerDown(_)
         | Effect::PowerUp { .. }
-        | Effect::PowerUpFailed(_) => None,
+        | Effect::PowerUpFailed(_)
+        | Effect::Trigger { .. } => None,
     }
 }
 

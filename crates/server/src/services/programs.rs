@@ -1,4 +1,4 @@
-//! Runs the site's programs on the server: its prolog and epilog, and those that power nodes down and up.
+//! Runs the site's programs on the server: its prolog and epilog, triggers, and those that power nodes down and up.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -22,6 +22,8 @@ use crate::server::Server;
 const MAX_HOOKS_AT_ONCE: usize = 64;
 /// A power program may well go on after its nodes have been given up, and is not to be cut off half way.
 const LEAST_POWER_TIME: Duration = Duration::from_secs(600);
+
+const TRIGGER_TIME: Duration = Duration::from_secs(300);
 
 struct Runner {
     server: Arc<Server>,
@@ -65,6 +67,17 @@ impl Runner {
                 if let Some(prolog) = self.hooks.lock().get(&(id, Hook::Prolog)) {
                     prolog.cancel();
                 }
+            }
+            ProgramOrder::Trigger(file, arguments) => {
+                let program = arguments.iter().fold(
+                    SiteProgram::new(&file, &self.commands, TRIGGER_TIME),
+                    SiteProgram::argument,
+                );
+                spawn_blocking(move || {
+                    if let Err(failed) = program.run() {
+                        tracing::error!("the trigger {} {}", failed.file.display(), failed.failure);
+                    }
+                });
             }
             ProgramOrder::PowerDown(nodes) => self.start_power(power.suspend_program.as_deref(), &nodes, None),
             ProgramOrder::PowerUp(nodes, jobs) => {

@@ -102,6 +102,7 @@ pub fn of_entry(what: &Audited) -> Vec<Deed> {
     let hosts = |names: &[String]| hostlist::compress(names.iter().map(String::as_str));
     let (action, subject, particulars) = match what {
         Audited::Directory(sides) => return of_directory(&sides[0], &sides[1]),
+        Audited::Other(deed) => return vec![deed.clone()],
         Audited::Reservation(sides) => {
             let name = sides
                 .iter()

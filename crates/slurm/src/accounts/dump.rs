@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::{AccountTree, DEFAULT_QOS, IndexSet, Qos, ROOT};
 
-use super::edit::{account_entry, member_entry, set_for_member};
+use super::edit::{Membership, account_entry, settle_shares};
 use super::in_tree_order;
+use super::manager::by_partition;
 use super::settings::{self, Setting, Written};
 use crate::values::{Parsed, one_of};
 
@@ -32,16 +33,20 @@ pub fn write(account_tree: &AccountTree, cluster: &str) -> String {
         .into_iter()
         .filter(|(user, _)| user.is_none())
     {
-        let users = account_tree.users.iter().filter_map(|(name, user)| {
-            Some(line(
-                "User",
-                name,
-                [
-                    settings::of_user(user),
-                    settings::of_association(user.accounts.get(parent)?),
-                ]
-                .concat(),
-            ))
+        let users = account_tree.users.iter().flat_map(|(name, user)| {
+            user.accounts
+                .get(parent)
+                .into_iter()
+                .flat_map(by_partition)
+                .map(move |(partition, own)| {
+                    let partition =
+                        Vec::from_iter((!partition.is_empty()).then(|| ("Partition", format!("'{partition}'"))));
+                    line(
+                        "User",
+                        name,
+                        [partition, settings::of_user(user), settings::of_association(own)].concat(),
+                    )
+                })
         });
         let accounts = account_tree
             .accounts
@@ -129,6 +134,7 @@ pub fn load(text: &str, account_tree: &mut AccountTree) -> Parsed<Vec<String>> {
         ));
         account_tree.qos.insert(name, Qos::default());
     }
+    settle_shares(account_tree);
     account_tree.check().map(|()| warnings)
 }
 
@@ -141,7 +147,13 @@ fn load_line(line: &str, parent: &mut String, account_tree: &mut AccountTree) ->
         .split_once('-')
         .ok_or("write such as Account - 'name':Fairshare=1")?;
     let kind = one_of(kind.trim(), &KINDS)?;
-    let pieces = pieces(rest.trim());
+    let mut pieces = pieces(rest.trim());
+    let is_partition =
+        |piece: &mut String| matches!(kind, Kind::User) && piece.trim().to_lowercase().starts_with("partition=");
+    let partition = pieces.extract_if(1.., is_partition).last().unwrap_or_default();
+    let partition = partition
+        .split_once('=')
+        .map_or("", |(_, name)| name.trim().trim_matches(['\'', '"']));
     let name = pieces[0].trim().trim_matches(['\'', '"']);
     let lower = name.to_lowercase();
     match kind {
@@ -150,7 +162,14 @@ fn load_line(line: &str, parent: &mut String, account_tree: &mut AccountTree) ->
         }
         Kind::Parent => parent.clone_from(&lower),
         Kind::Account if lower != ROOT => account_entry(account_tree, &lower).parent = Some(parent.clone()),
-        Kind::User => drop(member_entry(account_tree, name, parent)),
+        Kind::User => {
+            _ = Membership {
+                user: name,
+                account: parent,
+                partition,
+            }
+            .entry(account_tree)
+        }
         Kind::Qos => drop(account_tree.qos.entry(lower.clone()).or_default()),
         Kind::Cluster | Kind::Account => {}
     }
@@ -169,7 +188,12 @@ fn load_line(line: &str, parent: &mut String, account_tree: &mut AccountTree) ->
                 Kind::Qos => setting.apply_to_qos(account_tree.qos.entry(lower.clone()).or_default()),
                 Kind::Cluster => setting.apply_to_account(account_entry(account_tree, ROOT)),
                 Kind::Parent | Kind::Account => setting.apply_to_account(account_entry(account_tree, &lower)),
-                Kind::User => set_for_member(account_tree, name, parent, &setting),
+                Kind::User => Membership {
+                    user: name,
+                    account: parent,
+                    partition,
+                }
+                .set(account_tree, &setting),
             };
             match applied {
                 Err(why) if setting.may_be_unsupported() => left_out.push(why),
@@ -195,8 +219,8 @@ mod tests {
     #[test]
     fn reads_a_sites_file_and_says_what_it_leaves_out() {
         let text = "\u{feff}# A comment\r\nCluster - 'old':Fairshare=1:QOS='normal'\r\nParent - 'root'\r\n\
-            Account - Dept:Description='a: b':GrpTRES=billing=9,gres/gpu:a100=2,mem=4G:MaxWall=1:30:00:GrpWall=5\r\n\r\n\
-            Parent - dept\r\nUser - 'u-1':Fairshare=2147483647:QOS='+long':GrpWall=5:\r\n";
+            Account - Dept:Description='a: b':GrpTRES=energy=9,gres/gpu:a100=2,mem=4G:MaxWall=1:30:00:MinPrioThresh=5\r\n\r\n\
+            Parent - dept\r\nUser - 'u-1':Fairshare=2147483647:QOS='+long':MinPrioThresh=5:\r\n";
         let (account_tree, warnings) = loaded(text).unwrap();
         let expected = "Account - 'dept':Description='a: b':Fairshare=1:GrpTRES=gres/gpu:a100=2,mem=4G:MaxWallDurationPerJob=90\n\
             Parent - 'dept'\nUser - 'u-1':DefaultAccount='dept':Fairshare=2147483647:QOS='+long'\n";
@@ -206,8 +230,8 @@ mod tests {
             write(&account_tree, "new")
         );
         assert!(
-            warnings[0].starts_with("line 4: left out GrpTRES=billing=9")
-                && warnings[1].starts_with("line 4,7: left out GrpWall")
+            warnings[0].starts_with("line 4: left out GrpTRES=energy=9")
+                && warnings[1].starts_with("line 4,7: left out MinPrioThresh")
         );
         assert!(warnings[2].contains("qos long") && warnings.len() == 3);
         assert!(
@@ -225,8 +249,8 @@ mod tests {
 
     const STATEMENTS: &str = "(add|modify) account [abc] set (Parent=[abc]|Fairshare=(parent|[0-9])|Description=[x:=',]{1,4}|\
         QOS[+-]?=(q|r|normal)|GrpTRES=(cpu|mem|gres/gpu:t4|license/L)=[1-9][0-9]{0,4}|MaxWall=[1-9]:00:00)|\
-        (add|modify) user [uv] Account=[abc] set (MaxJobs=[0-9]|AdminLevel=Operator|DefaultQOS=q|Priority=3)|\
-        (add|modify) qos [qr] set (Preempt=[qr]|MaxTRESPU=node=2|MaxSubmitPA=1|Flags=DenyOnLimit|PreemptMode=cancel)|\
+        (add|modify) user [uv] Account=[abc] (Partition=[pq] )?set (GrpWall=9|GrpTRESMins=billing=7|DefaultWCKey=k|MaxJobs=[0-9]|AdminLevel=Operator|DefaultQOS=q|Priority=3)|\
+        (add|modify) qos [qr] set (Preempt=[qr]|MaxTRESPU=node=2|MaxSubmitPA=1|Flags=DenyOnLimit,NoDecay|UsageFactor=2|PreemptMode=cancel)|\
         add coordinator Account=[abc] Names=u|delete (account [abc]|qos q|user u Account=a)";
 
     proptest! {

@@ -1,7 +1,8 @@
 //! Carries out `add`, `modify` and `delete` on a copy of the account tree.
 
-use muster_model::{Account, AccountTree, Association, ROOT, User};
+use muster_model::{Account, AccountTree, Association, QosChoice, ROOT, User};
 
+use super::manager::by_partition;
 use super::settings::{Key, Setting};
 use super::{Entity, Statement, Verb};
 use crate::values::Parsed;
@@ -16,6 +17,9 @@ impl Statement {
         let has_found = match (self.verb, self.entity) {
             (Verb::Delete, Entity::Account) if self.users.is_empty() => self.delete_accounts(account_tree),
             (Verb::Delete, Entity::Qos) => self.delete_qos(account_tree),
+            (Verb::Add | Verb::Delete, Entity::User) if self.is_only_about_wckeys() => {
+                self.change_wckeys(account_tree)?
+            }
             (Verb::Delete, Entity::User) => self.delete_memberships(account_tree),
             (Verb::Add | Verb::Delete, Entity::Coordinator) => self.change_coordinators(account_tree)?,
             (Verb::Add | Verb::Modify, Entity::Account) if self.users.is_empty() => {
@@ -32,6 +36,7 @@ impl Statement {
             (Verb::Modify, Entity::User) => self.modify_users(account_tree)?,
             _ => return Err("that cannot be changed in this way; see sacctmgr --help".into()),
         };
+        settle_shares(account_tree);
         account_tree.check()?;
         Ok(has_found && (*account_tree != before || self.verb == Verb::Modify || self.entity == Entity::Cluster))
     }
@@ -75,19 +80,80 @@ impl Statement {
         if accounts.is_empty() {
             return Err("a user needs an account; add Account=NAME".into());
         }
+        let usual = [String::new()];
+        let partitions = if self.partitions.is_empty() {
+            &usual[..]
+        } else {
+            &self.partitions
+        };
         for (name, account) in self
             .users
             .iter()
             .flat_map(|name| accounts.iter().map(move |account| (name, account)))
         {
-            if account_tree.membership(name, account).is_none() {
+            for partition in partitions {
+                let known = account_tree
+                    .membership(name, account)
+                    .into_iter()
+                    .flat_map(by_partition);
+                if known.into_iter().any(|(own, _)| own == partition) {
+                    continue;
+                }
+                let place = Membership {
+                    user: name,
+                    account,
+                    partition,
+                };
+                place.entry(account_tree);
                 self.settings
                     .iter()
-                    .try_for_each(|setting| set_for_member(account_tree, name, account, setting))?;
-                member_entry(account_tree, name, account);
+                    .try_for_each(|setting| place.set(account_tree, setting))?;
+            }
+            account_tree
+                .users
+                .entry(name.clone())
+                .or_default()
+                .wckeys
+                .extend(self.wckeys.clone());
+        }
+        Ok(true)
+    }
+
+    fn is_only_about_wckeys(&self) -> bool {
+        let has_default = self.settings.iter().any(|setting| setting.key == Key::DefaultWckey);
+        (has_default || !self.wckeys.is_empty())
+            && (self.verb == Verb::Delete
+                || (self.accounts.is_empty() && self.settings.iter().all(|setting| setting.key == Key::DefaultWckey)))
+    }
+
+    fn change_wckeys(&self, account_tree: &mut AccountTree) -> Parsed<bool> {
+        for name in &self.users {
+            let user = account_tree
+                .users
+                .get_mut(name)
+                .ok_or_else(|| format!("there is no user {name}; add them to an account first"))?;
+            if self.verb == Verb::Add {
+                user.wckeys.extend(self.wckeys.clone());
+                self.settings
+                    .iter()
+                    .try_for_each(|setting| setting.apply_to_user(user))?;
+            } else {
+                user.wckeys.retain(|key| !self.wckeys.contains(key));
+                user.default_wckey.take_if(|key| self.wckeys.contains(key));
             }
         }
         Ok(true)
+    }
+
+    /// Those of a user's partitions in an account that the statement is about. No name stands for their usual association.
+    fn partitions_of(&self, account_tree: &AccountTree, user: &str, account: &str) -> Vec<String> {
+        let all = account_tree
+            .membership(user, account)
+            .into_iter()
+            .flat_map(by_partition)
+            .map(|(name, _)| name.to_owned());
+        all.filter(|name| self.partitions.is_empty() || self.partitions.contains(name))
+            .collect()
     }
 
     /// Each user and account that the statement is about.
@@ -106,13 +172,24 @@ impl Statement {
     }
 
     fn modify_users(&self, account_tree: &mut AccountTree) -> Parsed<bool> {
-        let memberships = self.memberships(account_tree);
-        for (name, account) in &memberships {
-            self.settings
-                .iter()
-                .try_for_each(|setting| set_for_member(account_tree, name, account, setting))?;
+        if !self.wckeys.is_empty() {
+            return Err("users cannot be picked by wckey; to give them some, put WCKeys after set".into());
         }
-        Ok(!memberships.is_empty())
+        let mut has_found = false;
+        for (user, account) in &self.memberships(account_tree) {
+            for partition in &self.partitions_of(account_tree, user, account) {
+                let place = Membership {
+                    user,
+                    account,
+                    partition,
+                };
+                self.settings
+                    .iter()
+                    .try_for_each(|setting| place.set(account_tree, setting))?;
+                has_found = true;
+            }
+        }
+        Ok(has_found)
     }
 
     /// The users and accounts whose use is to be forgotten.
@@ -129,16 +206,48 @@ impl Statement {
             with_subaccounts: self.entity != Entity::User,
             ..Self::default()
         };
-        if self.settings.iter().any(|setting| setting.key == Key::RawUsage) {
-            within.memberships(account_tree)
+        if !self.resets_usage() || self.entity == Entity::Qos {
+            return Vec::new();
+        }
+        // An account's usage has that of users who have left it, too.
+        let whole = account_tree
+            .accounts
+            .keys()
+            .filter(|name| self.entity != Entity::User && within.names_account(account_tree, name));
+        whole
+            .map(|name| (String::new(), name.clone()))
+            .chain(within.memberships(account_tree))
+            .collect()
+    }
+
+    fn resets_usage(&self) -> bool {
+        self.settings.iter().any(|setting| setting.key == Key::RawUsage)
+    }
+
+    pub fn qos_usage_to_reset(&self) -> &[String] {
+        if self.resets_usage() && self.entity == Entity::Qos {
+            &self.qos
         } else {
-            Vec::new()
+            &[]
         }
     }
 
     fn delete_memberships(&self, account_tree: &mut AccountTree) -> bool {
         for (name, account) in self.memberships(account_tree) {
-            account_tree.users.entry(name).or_default().accounts.remove(&account);
+            let doomed = self.partitions_of(account_tree, &name, &account);
+            let accounts = &mut account_tree.users.entry(name).or_default().accounts;
+            let own = accounts.entry(account.clone()).or_default();
+            own.partitions.retain(|partition, _| !doomed.contains(partition));
+            if doomed.contains(&String::new()) {
+                *own = Association {
+                    partitions: std::mem::take(&mut own.partitions),
+                    is_only_for_partitions: true,
+                    ..Association::default()
+                };
+            }
+            if by_partition(own).next().is_none() {
+                accounts.remove(&account);
+            }
         }
         account_tree.users.retain(|_, user| !user.accounts.is_empty());
         true
@@ -163,21 +272,16 @@ impl Statement {
         for qos in account_tree.qos.values_mut() {
             qos.preempts.retain(stays);
         }
-        let of_users = account_tree
-            .users
-            .values_mut()
-            .flat_map(|user| user.accounts.values_mut());
-        for Association { qos, .. } in account_tree
-            .accounts
-            .values_mut()
-            .map(|account| &mut account.association)
-            .chain(of_users)
-        {
+        let forget = |qos: &mut QosChoice| {
             for all in qos.all.iter_mut() {
                 all.retain(stays);
             }
             qos.all.take_if(|all| all.is_empty());
             qos.exceptions.retain(|name, _| stays(name));
+        };
+        for association in account_tree.associations_mut() {
+            forget(&mut association.qos);
+            association.partitions.values_mut().for_each(|own| forget(&mut own.qos));
         }
         true
     }
@@ -210,25 +314,59 @@ pub(super) fn account_entry<'a>(account_tree: &'a mut AccountTree, name: &str) -
     })
 }
 
-pub(super) fn member_entry<'a>(account_tree: &'a mut AccountTree, name: &str, account: &str) -> &'a mut User {
-    let user = account_tree
-        .users
-        .entry(name.into())
-        .or_insert_with(|| User::in_account(account));
-    user.accounts.entry(account.into()).or_default();
-    user
+/// Fair share and priority are by user and account. One who has only associations for partitions gets those of the first.
+pub(super) fn settle_shares(account_tree: &mut AccountTree) {
+    for usual in account_tree
+        .associations_mut()
+        .filter(|usual| usual.is_only_for_partitions)
+    {
+        if let Some(first) = usual.partitions.values().next() {
+            (usual.shares, usual.priority) = (first.shares, first.priority);
+        }
+    }
 }
 
-pub(super) fn set_for_member(
-    account_tree: &mut AccountTree,
-    name: &str,
-    account: &str,
-    setting: &Setting,
-) -> Parsed<()> {
-    let user = member_entry(account_tree, name, account);
-    if setting.is_about_user() {
-        setting.apply_to_user(user)
-    } else {
-        setting.apply_to_association(user.accounts.entry(account.into()).or_default())
+/// Names one of a user's associations.
+#[derive(Clone, Copy)]
+pub(super) struct Membership<'a> {
+    pub user: &'a str,
+    pub account: &'a str,
+    /// Empty for their usual one.
+    pub partition: &'a str,
+}
+
+impl Membership<'_> {
+    fn user_entry(self, account_tree: &mut AccountTree) -> &mut User {
+        let new = || User {
+            default_account: self.account.into(),
+            ..User::default()
+        };
+        account_tree.users.entry(self.user.into()).or_insert_with(new)
+    }
+
+    /// Makes it, and its user, if they are not there.
+    pub(super) fn entry(self, account_tree: &mut AccountTree) -> &mut Association {
+        let only_for_partitions = Association {
+            is_only_for_partitions: true,
+            ..Association::default()
+        };
+        let usual = self
+            .user_entry(account_tree)
+            .accounts
+            .entry(self.account.into())
+            .or_insert(only_for_partitions);
+        if self.partition.is_empty() {
+            usual.is_only_for_partitions = false;
+            return usual;
+        }
+        usual.partitions.entry(self.partition.into()).or_default()
+    }
+
+    pub(super) fn set(self, account_tree: &mut AccountTree, setting: &Setting) -> Parsed<()> {
+        if setting.is_about_user() {
+            setting.apply_to_user(self.user_entry(account_tree))
+        } else {
+            setting.apply_to_association(self.entry(account_tree))
+        }
     }
 }

@@ -1,7 +1,11 @@
 //! The fields of accounts, users and qualities of service, and of the audit log.
 
+use super::settings::show_flags;
+use crate::values::limits::WALL_BUDGET;
+use muster_model::Tres::Accruing;
 use muster_model::Tres::{Cpus, Jobs, MemoryMb, Minutes, Nodes, Submissions};
 use muster_model::{Account, AccountTree, AuditEntry, LimitScope, Qos, ROOT, TimeLimit, User};
+use muster_model::{Decimal, Terms};
 
 use super::settings::show_limit;
 use crate::accounts::audit::Deed;
@@ -17,6 +21,9 @@ pub struct Row<'a> {
     pub cluster: &'a str,
     pub account: Option<&'a str>,
     pub user: Option<&'a str>,
+    /// Empty unless the association is for one.
+    pub partition: &'a str,
+    pub wckey: Option<&'a str>,
     pub qos: Option<(&'a String, &'a Qos)>,
     /// How far the account's name is indented.
     pub depth: usize,
@@ -36,6 +43,14 @@ fn joined<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<Value> {
 }
 
 impl Row<'_> {
+    fn terms(&self) -> Option<Terms<'_>> {
+        Some(
+            self.account_tree
+                .terms(self.user, self.account?)
+                .in_partition(self.partition),
+        )
+    }
+
     fn user(&self) -> Option<&User> {
         self.account_tree.users.get(self.user?)
     }
@@ -48,9 +63,9 @@ impl Row<'_> {
     fn limit(&self, limit: Limit) -> Option<Value> {
         let text = match self.qos {
             Some((_, qos)) => show_limit(qos.limits.iter().map(|(key, &most)| (key, most)), limit),
-            None => show_limit(self.account_tree.limits(self.user, self.account?).into_iter(), limit),
+            None => show_limit(self.terms()?.limits().into_iter(), limit),
         }?;
-        Some(if limit.1 == Some(&Minutes) {
+        Some(if limit.1 == Some(&Minutes) || limit == WALL_BUDGET {
             Value::Limit(TimeLimit::Minutes(text.parse().ok()?))
         } else {
             text.into()
@@ -118,14 +133,14 @@ pub const TABLE: &[Field<Getter>] = &[
     field("Def Acct,DefaultAccount", 10, |r| Some(r.user()?.default_account.as_str().into())),
     field("Admin,AdminLevel", 9, |r| Some(show_role(r.user()?.role).into())),
     field("Coord Accounts,Coordinators", 20, |r| r.coordination()),
-    field("Share,Shares,Fairshare", 9, |r| Some(show_shares(r.account_tree.chain(r.user, r.account?).next()?.shares).into())),
+    field("Share,Shares,Fairshare", 9, |r| Some(show_shares(r.terms()?.chain().next()?.shares).into())),
     field("Priority", 10,
-        |r| r.qos.map(|(_, qos)| qos.priority).or_else(|| r.account_tree.priority(r.user, r.account?)).map(Value::from)),
-    field("QOS,QOSLevel", 20, |r| joined(&r.account_tree.allowed_qos(r.user, r.account?))),
-    field("Def QOS,DefaultQOS", 9, |r| Some(r.account_tree.default_qos(r.user, r.account?)?.as_str().into())),
+        |r| r.qos.map(|(_, qos)| qos.priority).or_else(|| r.terms()?.priority()).map(Value::from)),
+    field("QOS,QOSLevel", 20, |r| joined(&r.terms()?.allowed_qos())),
+    field("Def QOS,DefaultQOS", 9, |r| Some(r.terms()?.default_qos()?.as_str().into())),
     field("Preempt", 10, |r| joined(&r.qos?.1.preempts)),
     field("PreemptMode", 11, |r| Some(name_of(&r.qos?.1.preemption, &PREEMPT_MODES).into())),
-    field("Flags", 40, |r| r.qos?.1.refuses_over_limit.then(|| "DenyOnLimit".into())),
+    field("Flags", 40, |r| Some(show_flags(r.qos?.1).into())),
 
     field("GrpTRES", 13, |r| r.limit((LimitScope::Group, None))),
     field("GrpJobs", 7, |r| r.limit((LimitScope::Group, Some(&Jobs)))),
@@ -147,13 +162,30 @@ pub const TABLE: &[Field<Getter>] = &[
     field("MaxJobsPA,MaxJobsPerAccount", 9, |r| r.limit((LimitScope::Account, Some(&Jobs)))),
     field("MaxSubmitPA,MaxSubmitJobsPerAccount,MaxSubmitJobsPA", 11, |r| r.limit((LimitScope::Account, Some(&Submissions)))),
     field("MaxTRESPA,MaxTRESPerAccount", 13, |r| r.limit((LimitScope::Account, None))),
+    field("GrpWall", 11, |r| r.limit((LimitScope::Budget, Some(&Jobs)))),
+    field("GrpTRESMins", 13, |r| r.limit((LimitScope::Budget, None))),
+    field("GrpCPUMins", 11, |r| r.limit((LimitScope::Budget, Some(&Cpus)))),
+    field("GrpTRESRunMins", 13, |r| r.limit((LimitScope::GroupRunMinutes, None))),
+    field("GrpCPURunMins", 13, |r| r.limit((LimitScope::GroupRunMinutes, Some(&Cpus)))),
+    field("MaxTRESPerNode", 14, |r| r.limit((LimitScope::Node, None))),
+    field("MaxTRESMins,MaxTRESMinsPerJob", 13, |r| r.limit((LimitScope::JobMinutes, None))),
+    field("MaxCPUMins,MaxCPUMinsPerJob", 11, |r| r.limit((LimitScope::JobMinutes, Some(&Cpus)))),
+    field("MinTRES,MinTRESPerJob", 13, |r| r.limit((LimitScope::JobLeast, None))),
+    field("MaxTRESRunMinsPU,MaxTRESRunMinsPerUser", 16, |r| r.limit((LimitScope::UserRunMinutes, None))),
+    field("MaxTRESRunMinsPA,MaxTRESRunMinsPerAccount", 16, |r| r.limit((LimitScope::AccountRunMinutes, None))),
+    field("GrpJobsAccrue", 13, |r| r.limit((LimitScope::Group, Some(&Accruing)))),
+    field("MaxJobsAccrue", 13, |r| r.limit((LimitScope::User, Some(&Accruing)))),
+    field("MaxJobsAccruePU,MaxJobsAccruePerUser", 15, |r| r.limit((LimitScope::User, Some(&Accruing)))),
+    field("MaxJobsAccruePA,MaxJobsAccruePerAccount", 15, |r| r.limit((LimitScope::Account, Some(&Accruing)))),
+    field("UsageFactor", 11, |r| Some(format!("{:.6}", r.qos?.1.usage_factor.map_or(1.0, Decimal::get)).into())),
+    field("Partition", 10, |r| Some(r.partition.into())),
+    field("WCKey", 10, |r| Some(r.wckey?.into())),
+    field("WCKeys", 20, |r| joined(&r.user()?.wckeys)),
+    field("Def WCKey,DefaultWCKey", 10, |r| Some(r.user()?.default_wckey.as_deref()?.into())),
 
     // The rest say what Slurm says when they are not in use.
     field("GraceTime", 10, |r| r.qos.map(|_| Value::Seconds(0))),
-    field("UsageFactor", 11, |r| r.qos.map(|_| "1.000000".into())),
-    absent("Partition", 10), absent("ID", 6), absent("UsageThres,UsageThreshold", 10), absent("PreemptExemptTime", 19),
-    absent("GrpWall", 11), absent("GrpTRESMins", 13), absent("GrpTRESRunMins", 13), absent("GrpCPUMins", 11),
-    absent("MaxTRESPerNode", 14), absent("MaxTRESMins", 13), absent("MaxCPUMins", 11), absent("MinTRES", 13),
+    absent("ID", 6), absent("UsageThres,UsageThreshold", 10), absent("PreemptExemptTime", 19),
 ];
 
 pub type DeedGetter = fn(&AuditEntry, &Deed) -> Value;

@@ -5,6 +5,7 @@ pub mod dump;
 mod edit;
 pub mod events;
 pub mod fields;
+pub mod manager;
 mod settings;
 
 use muster_model::{AccountTree, ROOT, Timestamp};
@@ -19,21 +20,26 @@ use crate::values::{Parsed, list};
 pub const COMMANDS: &str = "
 Commands:
   add account NAMES [Parent=NAME] [Description=TEXT] [Organization=TEXT] [TERMS]
-  add user NAMES Account=NAMES [DefaultAccount=NAME] [AdminLevel=Operator|Admin] [TERMS]
-  add qos NAMES [Priority=N] [Preempt=NAMES] [PreemptMode=requeue|cancel] [Flags=DenyOnLimit] [LIMITS]
+  add user NAMES Account=NAMES [Partition=NAMES] [DefaultAccount=NAME] [AdminLevel=Operator|Admin] [TERMS]
+  add user NAMES WCKey=NAMES [DefaultWCKey=NAME]
+  add qos NAMES [Priority=N] [Preempt=NAMES] [PreemptMode=requeue|cancel] [Flags=FLAGS] [UsageFactor=X] [LIMITS]
   add|delete coordinator Account=NAMES Names=USERS
-  modify account|user|qos|cluster [NAMES] [where Account=NAMES] set KEY=VALUE...
-  delete account|user|qos NAMES [Account=NAMES]
-  show account|user|association|qos|cluster [NAMES] [withassoc] [withcoord] [tree] [where KEY=NAMES] [format=FIELDS]
+  modify account|user|qos|cluster [NAMES] [where Account=NAMES Partition=NAMES] set KEY=VALUE...
+  delete account|user|qos NAMES [Account=NAMES] [Partition=NAMES] [WCKey=NAMES]
+  show account|user|association|qos|cluster|wckey [NAMES] [withassoc] [withcoord] [tree] [where KEY=NAMES] [format=FIELDS]
   show transactions [Start=TIME] [End=TIME] [Actor=USERS]
   show events [Nodes=HOSTS] [Start=TIME|All_Time] [End=TIME] [States=DOWN,DRAIN] [Reason=TEXT] [User=USERS] [CondFlags=Open]
   dump [CLUSTER] [File=PATH]
   load [File=]PATH [clean]
 
 TERMS: Fairshare=N|parent  Priority=N  QOS[+|-]=NAMES  DefaultQOS=NAME  RawUsage=0  LIMITS
-LIMITS: MaxJobs  MaxSubmitJobs  MaxWall  MaxTRES  GrpJobs  GrpSubmitJobs  GrpTRES
-  and for a qos: MaxTRESPerUser  MaxJobsPerAccount  MaxSubmitJobsPerAccount  MaxTRESPerAccount
-A TRES is a list such as cpu=16,mem=64G,node=2,gres/gpu=1,license/matlab=2. -1 takes a limit away.
+LIMITS: MaxJobs  MaxSubmitJobs  MaxWall  MaxTRES  GrpJobs  GrpSubmitJobs  GrpTRES  MaxTRESPerNode
+  GrpTRESMins  GrpWall  GrpTRESRunMins  MaxTRESMins  MaxJobsAccrue  GrpJobsAccrue
+  and for a qos: MinTRESPerJob  MaxTRESPerUser  MaxTRESRunMinsPerUser  MaxJobsPerAccount  MaxSubmitJobsPerAccount
+  MaxTRESPerAccount  MaxTRESRunMinsPerAccount  MaxJobsAccruePerAccount
+FLAGS: DenyOnLimit  NoDecay  OverPartQOS  PartitionMaxNodes  PartitionMinNodes  PartitionTimeLimit
+  RequiresReservation  UsageFactorSafe
+A TRES is a list such as cpu=16,mem=64G,node=2,billing=9,gres/gpu=1,license/matlab=2. -1 takes a limit away.
 ";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,6 +63,7 @@ pub enum Entity {
     #[default]
     Cluster,
     Transaction,
+    Wckey,
 }
 
 const VERBS: [(&str, Verb); 6] = [
@@ -68,7 +75,8 @@ const VERBS: [(&str, Verb); 6] = [
     ("load", Verb::Load),
 ];
 
-const ENTITIES: [(&str, Entity); 7] = [
+const ENTITIES: [(&str, Entity); 8] = [
+    ("wckeys", Entity::Wckey),
     ("accounts acct", Entity::Account),
     ("users", Entity::User),
     ("associations", Entity::Association),
@@ -95,6 +103,8 @@ pub struct Statement {
     as_tree: bool,
     accounts: Vec<String>,
     qos: Vec<String>,
+    partitions: Vec<String>,
+    wckeys: Vec<String>,
     settings: Vec<Setting>,
 }
 
@@ -134,6 +144,7 @@ impl Statement {
             "withassoc" | "withassociation" => self.with_associations = true,
             "withcoord" | "withcoordinator" => self.with_coordinators = true,
             "withsubaccount" => self.with_subaccounts = true,
+            "withwckey" => {}
             "tree" => self.as_tree = true,
             "clean" if self.verb == Verb::Load => self.clean = true,
             _ if self.verb == Verb::Load => self.file = Some(word.into()),
@@ -153,12 +164,17 @@ impl Statement {
             (_, Entity::Transaction) => return Err(format!("Unknown condition: {key}\nUse Start, End or Actor.")),
             ("name" | "names", _) => self.add_names(self.entity, value),
             ("account" | "accounts" | "acct", _) => self.add_names(Entity::Account, value),
+            // These pick the associations that have none.
+            ("user" | "users", _) if value.is_empty() && is_listing => self.users.push(String::new()),
+            ("partition" | "partitions", _) if value.is_empty() => self.partitions.push(String::new()),
+            ("partition" | "partitions", Entity::User | Entity::Association) => self.partitions.extend(list(value)),
+            ("wckey" | "wckeys", Entity::User | Entity::Wckey) => self.add_names(Entity::Wckey, value),
             ("user" | "users", _) => self.add_names(Entity::User, value),
             ("qos" | "qoslevel", _) if is_listing => self.add_names(Entity::Qos, value),
             _ if self.verb == Verb::Add => self.settings.push(Setting::parse(key, value)?),
             _ => {
                 return Err(format!(
-                    "Unknown condition: {key}\nUse Name, Account, User or Cluster, and put set before changes."
+                    "Unknown condition: {key}\nUse Name, Account, User, Partition or Cluster, and put set before changes."
                 ));
             }
         }
@@ -171,6 +187,7 @@ impl Statement {
             Entity::Account | Entity::Association => self.accounts.extend(list(&names.to_lowercase())),
             Entity::Qos => self.qos.extend(list(&names.to_lowercase())),
             Entity::Cluster => self.clusters.extend(list(names)),
+            Entity::Wckey => self.wckeys.extend(list(&names.to_lowercase())),
         }
     }
 
@@ -184,6 +201,7 @@ impl Statement {
         let coordinators = if self.with_coordinators { ",Coordinators" } else { "" };
         match (self.entity, self.with_associations) {
             (Entity::Qos, _) => OF_QOS.into(),
+            (Entity::Wckey, _) => "WCKey,Cluster,User".into(),
             (Entity::Association, _) => OF_ASSOCIATION.into(),
             (Entity::Transaction, _) => "Time,Action,Actor,Where,Info".into(),
             (Entity::Coordinator, _) => "User,Coordinators".into(),
@@ -215,14 +233,14 @@ impl Statement {
             account: None,
             user: None,
             qos: None,
+            partition: "",
+            wckey: None,
             depth: 0,
         };
         let picks = |names: &[String], name: &str| names.is_empty() || names.iter().any(|listed| listed == name);
         let mut associations = in_tree_order(account_tree);
         associations.retain(|&(user, account)| {
-            self.names_account(account_tree, account)
-                && picks(&self.users, user.unwrap_or_default())
-                && (self.qos.is_empty() || self.qos.iter().any(|qos| account_tree.allows_qos(user, account, qos)))
+            self.names_account(account_tree, account) && picks(&self.users, user.unwrap_or_default())
         });
         let row = |(user, account): (Option<&'a str>, &'a str)| {
             let depth = account_tree.ancestry(account).count() - usize::from(user.is_none());
@@ -233,8 +251,33 @@ impl Statement {
                 ..blank
             }
         };
-        let mut rows: Vec<_> = associations.into_iter().map(row).collect();
+        let mut rows = Vec::new();
+        for (user, account) in associations {
+            let terms = account_tree.terms(user, account);
+            for (partition, _) in terms.chain().take(1).flat_map(manager::by_partition) {
+                let has_qos =
+                    self.qos.is_empty() || self.qos.iter().any(|qos| terms.in_partition(partition).allows_qos(qos));
+                if has_qos && picks(&self.partitions, partition) {
+                    rows.push(Row {
+                        partition,
+                        ..row((user, account))
+                    });
+                }
+            }
+        }
         match self.entity {
+            Entity::Wckey => {
+                let users = account_tree.users.iter().filter(|(name, _)| picks(&self.users, name));
+                let keys = users.flat_map(|(name, user)| user.wckeys.iter().map(move |key| (name, key)));
+                let keys = keys.filter(|(_, key)| picks(&self.wckeys, key));
+                return keys
+                    .map(|(name, key)| Row {
+                        user: Some(name),
+                        wckey: Some(key),
+                        ..blank
+                    })
+                    .collect();
+            }
             Entity::Cluster | Entity::Transaction => {
                 return vec![Row {
                     account: Some(ROOT),
@@ -272,6 +315,7 @@ impl Statement {
             };
             for row in rows.iter_mut() {
                 alone(row);
+                row.partition = "";
             }
             rows.dedup_by_key(|row| (row.user, row.account));
         }

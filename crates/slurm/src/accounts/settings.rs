@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use muster_model::{Account, Association, LimitScope, Limits, Qos, QosChoice, Role, Shares, Tres, User};
 
 use crate::fields::{Style, Value};
+use crate::values::billing::decimal;
 use crate::values::keyword;
 use crate::values::limits::{self, Limit, resource_name};
 use crate::values::{PREEMPT_MODES, Parsed, list, name_of, number, one_of, optional};
+use muster_model::{Decimal, QosFlag};
 
 /// How a dump spells shares that are the parent's.
 const PARENTS_SHARES: u32 = i32::MAX as u32;
@@ -28,10 +30,41 @@ pub(super) enum Key {
     Preempt,
     PreemptMode,
     Flags,
+    UsageFactor,
+    Wckeys,
+    DefaultWckey,
     Limit(Limit),
 }
 
-const KEYS: [(&str, Key); 14] = [
+/// In the order in which Slurm lists them, after `DenyOnLimit`.
+const FLAGS: [(&str, QosFlag); 7] = [
+    ("PartitionMaxNodes", QosFlag::AnyMaxNodes),
+    ("PartitionMinNodes", QosFlag::AnyMinNodes),
+    ("OverPartQOS", QosFlag::OverPartition),
+    ("PartitionTimeLimit", QosFlag::AnyTime),
+    ("RequiresReservation", QosFlag::NeedsReservation),
+    ("NoDecay", QosFlag::NoFading),
+    ("UsageFactorSafe", QosFlag::SafeFactor),
+];
+
+pub(super) fn show_flags(qos: &Qos) -> String {
+    let others = FLAGS
+        .iter()
+        .filter(|(_, flag)| qos.flags.contains(flag))
+        .map(|(name, _)| *name);
+    Vec::from_iter(
+        qos.refuses_over_limit
+            .then_some("DenyOnLimit")
+            .into_iter()
+            .chain(others),
+    )
+    .join(",")
+}
+
+const KEYS: [(&str, Key); 17] = [
+    ("UsageFactor", Key::UsageFactor),
+    ("WCKeys WCKey", Key::Wckeys),
+    ("DefaultWCKey", Key::DefaultWckey),
     ("Description Descr", Key::Description),
     ("Organization", Key::Organization),
     ("Parent", Key::Parent),
@@ -70,7 +103,7 @@ impl Setting {
         let unknown =
             |_| format!("Unknown option: {name}\nMuster has no such setting; sacctmgr --help lists those that it has.");
         let key = keyword(plain, &keys).map_err(unknown)?;
-        if sign.is_some() && !matches!(key, Key::Qos | Key::Preempt | Key::Flags) {
+        if sign.is_some() && !matches!(key, Key::Qos | Key::Preempt | Key::Flags | Key::Wckeys) {
             return Err(format!("{plain} is no list, so it takes = and not {name}="));
         }
         Ok(Self {
@@ -159,7 +192,10 @@ impl Setting {
     }
 
     pub(super) fn is_about_user(&self) -> bool {
-        matches!(self.key, Key::DefaultAccount | Key::AdminLevel | Key::Coordinator)
+        matches!(
+            self.key,
+            Key::DefaultAccount | Key::AdminLevel | Key::Coordinator | Key::Wckeys | Key::DefaultWckey
+        )
     }
 
     pub(super) fn apply_to_user(&self, user: &mut User) -> Parsed<()> {
@@ -167,6 +203,14 @@ impl Setting {
             match self.key {
                 Key::DefaultAccount => user.default_account = text.to_lowercase(),
                 Key::AdminLevel => user.role = keyword(text, &ROLES)?,
+                Key::Wckeys => {
+                    self.change_set(&mut user.wckeys);
+                    user.default_wckey.take_if(|key| !user.wckeys.contains(key));
+                }
+                Key::DefaultWckey => {
+                    user.default_wckey = self.names().pop().map(|(name, _)| name);
+                    user.wckeys.extend(user.default_wckey.clone());
+                }
                 _ => self.change_set(&mut user.coordinates),
             }
             Ok(())
@@ -194,7 +238,16 @@ impl Setting {
                 Key::Qos => self.change_qos_choice(&mut association.qos),
                 Key::DefaultQos => association.default_qos = self.names().pop().map(|(name, _)| name),
                 Key::RawUsage => one_of(text, &[("0", ())])?,
-                Key::Limit((LimitScope::Account, _) | (LimitScope::User, None | Some(Tres::Cpus | Tres::Nodes))) => {
+                Key::Limit(
+                    (
+                        LimitScope::Account
+                        | LimitScope::JobLeast
+                        | LimitScope::UserRunMinutes
+                        | LimitScope::AccountRunMinutes,
+                        _,
+                    )
+                    | (LimitScope::User, None | Some(Tres::Cpus | Tres::Nodes)),
+                ) => {
                     return Err(
                         "only a qos has that; for one user or account, use GrpTRES, GrpJobs or GrpSubmitJobs".into(),
                     );
@@ -214,12 +267,20 @@ impl Setting {
                 Key::Preempt => self.change_set(&mut qos.preempts),
                 Key::PreemptMode => qos.preemption = one_of(text, &PREEMPT_MODES)?,
                 Key::Flags => {
-                    let mut flags = BTreeSet::from_iter(qos.refuses_over_limit.then(|| "denyonlimit".to_owned()));
+                    let mut flags = BTreeSet::from_iter(list(&show_flags(qos).to_lowercase()));
                     self.change_set(&mut flags);
-                    qos.refuses_over_limit = flags.remove("denyonlimit");
-                    flags.first().map_or(Ok(()), |flag| {
-                        Err(format!("{flag} is not supported; the only flag is DenyOnLimit"))
-                    })?;
+                    let refuses_over_limit = flags.remove("denyonlimit");
+                    let flag = |name: &String| {
+                        one_of(name, &FLAGS)
+                            .map_err(|_| format!("{name} is not supported; sacctmgr --help lists the flags"))
+                    };
+                    qos.flags = flags.iter().map(flag).collect::<Parsed<_>>()?;
+                    qos.refuses_over_limit = refuses_over_limit;
+                }
+                Key::RawUsage => one_of(text, &[("0", ())])?,
+                Key::UsageFactor => {
+                    let factor = (text != "-1").then(|| decimal(text)).transpose()?;
+                    qos.usage_factor = factor.filter(|&factor| factor != Decimal::ONE);
                 }
                 Key::Limit(limit) => limits::set(&mut qos.limits, limit, text)?,
                 _ => return Err("a qos has no such setting".into()),
@@ -322,6 +383,8 @@ pub(super) fn of_user(user: &User) -> Written {
             (user.role != Role::User).then(|| quoted(show_role(user.role))),
         ),
         ("Coordinator", quoted_list(user.coordinates.clone())),
+        ("DefaultWCKey", user.default_wckey.as_ref().map(quoted)),
+        ("WCKeys", quoted_list(user.wckeys.clone())),
     ];
     written(settings, &Limits::new(), LimitsOf::Association)
 }
@@ -329,7 +392,8 @@ pub(super) fn of_user(user: &User) -> Written {
 pub(super) fn of_qos(qos: &Qos) -> Written {
     let settings = [
         ("Description", qos.description.as_ref().map(quoted)),
-        ("Flags", qos.refuses_over_limit.then(|| quoted("DenyOnLimit"))),
+        ("Flags", optional(&show_flags(qos)).map(quoted)),
+        ("UsageFactor", qos.usage_factor.map(|factor| factor.get().to_string())),
         ("Preempt", quoted_list(qos.preempts.clone())),
         (
             "PreemptMode",
@@ -367,5 +431,6 @@ pub(crate) fn show_limit<'a>(
         };
         Some(format!("{}={amount}", resource_name(measure)?))
     };
-    crate::values::optional(&in_scope.filter_map(item).collect::<Vec<_>>().join(","))
+    let (billing, others): (Vec<_>, Vec<_>) = in_scope.partition(|(measure, _)| **measure == Tres::Billing);
+    optional(&Vec::from_iter(billing.into_iter().chain(others).filter_map(item)).join(","))
 }

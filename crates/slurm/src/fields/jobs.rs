@@ -3,15 +3,15 @@
 use std::borrow::Cow;
 
 use muster_model::{
-    ArrayMembership, Component, CpuTime, Exit, GpusPer, IndexSet, Job, JobRef, JobRequest, JobState, Memory, Shape,
-    Step, StepId, StopReason, TimeLimit, Timestamp, hostlist,
+    ArrayMembership, Component, CpuTime, Exit, GpusPer, IndexSet, Job, JobRef, JobRequest, JobState, Memory,
+    ResourceVector, Shape, Step, StepId, StopReason, TimeLimit, Timestamp, Tres, hostlist,
 };
 
 use super::Value::{
-    Bytes, CpuMilliseconds, Kilobytes, Limit, Megabytes, Number, Ranked, Resources, Seconds, Text, Time,
+    self, Bytes, CpuMilliseconds, Kilobytes, Limit, Megabytes, Number, Ranked, Resources, Seconds, Text, Time,
 };
 use super::usage::{Used, put_out};
-use super::{Field, Value, exit_code};
+use super::{Field, exit_code};
 use crate::file_pattern::paths_of_script;
 use crate::values::dependency::{self, Detail};
 use crate::values::{ids, show_licences, states};
@@ -206,7 +206,15 @@ impl Row<'_> {
         self.step.map_or(self.job.exit, Step::exit)
     }
 
-    fn other_resources(&self, gpus: u32) -> String {
+    /// `typed` has the GPUs again, by their types.
+    fn other_resources(&self, gpus: u32, typed: impl FnOnce() -> ResourceVector) -> String {
+        let typed = (self.job.limits.shows_gpu_types && self.step.is_none())
+            .then(typed)
+            .unwrap_or_default();
+        let typed = typed.iter().filter_map(|(tres, count)| match tres {
+            Tres::Gpus(Some(kind)) => Some(format!(",gres/gpu:{kind}={count}")),
+            _ => None,
+        });
         let licences = self
             .shape()
             .licences
@@ -216,7 +224,12 @@ impl Row<'_> {
         let counted = self.shape().resources.iter().filter(|_| self.step.is_none());
         let counted =
             counted.map(|(name, count)| format!(",gres/{name}={}", count.saturating_mul(self.nodes().into())));
-        [gpu_count(gpus)].into_iter().chain(counted).chain(licences).collect()
+        [gpu_count(gpus)]
+            .into_iter()
+            .chain(typed)
+            .chain(counted)
+            .chain(licences)
+            .collect()
     }
 
     pub fn resources_given(&self) -> Value {
@@ -226,8 +239,8 @@ impl Row<'_> {
                 cpus: self.cpus_given(),
                 megabytes,
                 nodes: self.nodes(),
-                others: self.other_resources(self.step.map_or(self.job.gpus(), Step::gpus)),
-                billed: self.step.is_none(),
+                others: self.other_resources(self.step.map_or(self.job.gpus(), Step::gpus), || self.job.resources()),
+                billing: self.step.is_none().then(|| self.job.billing()),
             }
         } else {
             Value::NULL
@@ -239,8 +252,10 @@ impl Row<'_> {
             cpus: self.shape().least_cpus(),
             megabytes: memory_asked(self.job),
             nodes: self.shape().least_nodes(),
-            others: self.other_resources(self.shape().least_gpus()),
-            billed: true,
+            others: self.other_resources(self.shape().least_gpus(), || {
+                self.shape().least_resources(self.job.limits.memory).collect()
+            }),
+            billing: Some(self.job.limits.billing.unwrap_or(self.shape().least_cpus())),
         }
     }
 
@@ -331,7 +346,12 @@ pub const TABLE: &[Field<Getter>] = &[
     both("ACCOUNT|%a Account", "Account", 10, |r| Value::or_null(r.request().account.as_ref())),
     both("QOS|%q QOS", "QOS", 10, |r| r.of_job(r.request().qos())),
     accounted("QOSREQ", 10, |r| r.of_job(Value::or_null(r.request().qos.as_ref()))),
-    both("WCKEY|%w WCKey", "WCKey", 10, |r| r.of_job(Value::or_null(r.request().wckey.as_ref()))),
+    both("WCKEY|%w WCKey", "WCKey", 10, |r| {
+        let mark = if r.request().has_default_wckey { "*" } else { "" };
+        r.of_job(Value::or_null(r.request().wckey.as_ref().map(|key| format!("{mark}{key}"))))
+    }),
+    both("ADMIN_COMMENT|admin_comment AdminComment", "AdminComment", 15,
+        |r| r.of_job(Value::or_null(r.request().filter_notes.as_ref().and_then(|notes| notes.admin_comment.as_ref())))),
     both("COMMENT|%k Comment", "Comment", 14, |r| r.of_job(Value::or_null(r.request().comment.as_ref()))),
     both("SYSTEM_COMMENT|system_comment SystemComment", "SystemComment", 15,
         |r| Value::or_null(r.step.map_or(r.job.failure.clone(),
@@ -360,7 +380,7 @@ pub const TABLE: &[Field<Getter>] = &[
         |step| step.started)))),
     both("ELIGIBLE_TIME|EligibleTime", "Eligible", 19, |r| Time(r.step.map_or(r.eligible(),
         |step| Some(step.started)))),
-    listed("ACCRUE_TIME|AccrueTime", |r| Time(r.eligible())),
+    listed("ACCRUE_TIME|AccrueTime", |r| Time(r.eligible().and(r.job.accrues_from()))),
     both("START_TIME|%S StartTime", "Start", 19,
         |r| if r.accounting && r.job.has_ended() && !r.has_run() { "None".into() } else { Time(r.start()) }),
     both("END_TIME|%e EndTime", "End", 19, |r| Time(r.end())),
@@ -488,7 +508,7 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("TRES_FREQ|tres-freq", |_| Value::NOT_APPLICABLE),
     listed("CPUS_PER_TRES|cpus-per-tres", |_| Value::NOT_APPLICABLE),
     listed("MEM_PER_TRES|mem-per-tres", |_| Value::NOT_APPLICABLE),
-    absent("ADMIN_COMMENT|admin_comment AdminComment", "AdminComment", 15), absent("ASSOC_ID|AssocID", "AssocID", 7),
+     absent("ASSOC_ID|AssocID", "AssocID", 7),
     absent("CONTAINER|Container", "Container", 19), absent("CONTAINER_ID|ContainerID", "", 0),
         absent("MCSLABEL|MCSLabel", "McsLabel", 12),
     absent("BURST_BUFFER|BurstBuffer", "", 0),

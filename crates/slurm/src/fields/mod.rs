@@ -5,6 +5,7 @@ pub mod nodes;
 pub mod priority;
 mod sorter;
 mod usage;
+pub mod usages;
 mod value;
 
 pub use self::sorter::{Sorter, sort};

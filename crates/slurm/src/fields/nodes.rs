@@ -213,8 +213,12 @@ pub fn used_generic_resources(node: &NodeView) -> Value {
     ))
 }
 
-pub(crate) fn oversubscribe(partition: &PartitionView) -> &'static str {
-    if partition.whole_nodes { "EXCLUSIVE" } else { "NO" }
+pub(crate) fn oversubscribe(partition: &PartitionView) -> String {
+    match partition.rules.jobs_per_cpu {
+        _ if partition.whole_nodes => "EXCLUSIVE".into(),
+        Some(jobs @ 2..) => format!("FORCE:{jobs}"),
+        _ => "NO".into(),
+    }
 }
 
 pub(crate) fn preempt_mode(partition: &PartitionView) -> String {
@@ -238,7 +242,10 @@ pub const TABLE: &[Field<Getter>] = &[
     field("AVAIL|%a Available", Of(|p| states::of_partition(p.state).into())),
     field("TIMELIMIT|%l Time", Of(|p| limit(p.max_time))),
     field("DEFAULTTIME|%L DefaultTime", Of(|p| p.default_time.map_or(Missing("n/a"), limit))),
-    field("JOB_SIZE|%s Size", Of(|p| p.max_nodes.map_or("1-infinite".into(), |max| format!("1-{max}").into()))),
+    field("JOB_SIZE|%s Size", Of(|p| {
+        let most = p.max_nodes.map_or("infinite".into(), |max| max.to_string());
+        format!("{}-{most}", p.rules.min_nodes.unwrap_or(1)).into()
+    })),
     field("PRIO_TIER|%p PriorityTier", Of(|p| u32::from(p.tier).into())),
     field("PRIO_JOB_FACTOR|%I PriorityJobFactor", Of(|p| p.priority.max(1).into())),
     field("OVERSUBSCRIBE|%h OverSubscribe", Of(|p| oversubscribe(p).into())),
@@ -291,10 +298,10 @@ pub const TABLE: &[Field<Getter>] = &[
     // The rest are about things that Muster does not have.
     field("COMMENT|Comment", Total(|_| Value::NULL)),
     field("EXTRA|Extra", Total(|_| Value::NULL)),
-    field("WEIGHT|%w Weight", Total(|_| Number(1))),
-    field("GROUPS|%g Groups", Total(|_| "all".into())),
+    field("WEIGHT|%w Weight", Node(|n| n.weight.unwrap_or(1).into())),
+    field("GROUPS|%g Groups", Of(|p| if p.rules.allow_groups.is_empty() { "all".into() } else { p.rules.allow_groups.join(",").into() })),
     field("ALLOCNODES|%S AllocNodes", Total(|_| "all".into())),
     field("ROOT|%r Root", Total(|_| "no".into())),
     
-    field("MAX_CPUS_PER_NODE|%B MaxCPUsPerNode", Total(|_| "UNLIMITED".into())),
+    field("MAX_CPUS_PER_NODE|%B MaxCPUsPerNode", Of(|p| p.rules.max_cpus_per_node.map_or("UNLIMITED".into(), Value::from))),
 ];

@@ -1,7 +1,8 @@
 //! The fields of `sprio` and `sshare`.
 
-use muster_model::{FairShare, Job, JobPriority, ROOT, Weights};
+use muster_model::{FairShare, Figures, Job, JobPriority, LimitScope, Limits, ROOT, Weights};
 
+use super::usages::{Usages, spender};
 use super::{Field, Value};
 use crate::values::limits::show_shares;
 
@@ -69,12 +70,24 @@ pub struct ShareRow<'a> {
     /// How far the account's name is indented.
     pub depth: usize,
     pub all_cpu_seconds: f64,
+    /// Empty unless the association is for one.
+    pub partition: &'a str,
+    pub limits: &'a Limits,
+    pub usages: &'a Usages<'a>,
     pub cluster: &'a str,
 }
 
 pub type ShareGetter = fn(&ShareRow) -> Option<Value>;
 
 impl ShareRow<'_> {
+    fn minutes(&self, of: fn(Figures) -> f64) -> Option<Value> {
+        let spender = spender(self.share.user.as_deref(), &self.share.account, self.partition);
+        Some(
+            self.usages
+                .list(|tres| Some((of(self.usages.of(&spender, tres)) as u64).to_string()))
+                .into(),
+        )
+    }
     /// None for the root, which has no siblings to be compared with.
     fn compared(&self) -> Option<&FairShare> {
         Some(self.share).filter(|share| share.user.is_some() || share.account != ROOT)
@@ -102,10 +115,16 @@ pub const SHARES: &[Field<ShareGetter>] = &[
         decimal(r.share.user.as_ref().map(|_| r.share.factor)?)
     }),
     Field::accounted("LevelFS", 10, |r| decimal(r.compared()?.desert())),
-    // Muster does not have or measure the rest.
-    Field::accounted("Partition", 12, |_| None),
+    Field::accounted("Partition", 12, |r| Some(r.partition.into())),
+    Field::accounted("GrpTRESMins", 30, |r| {
+        Some(
+            r.usages
+                .list(|tres| r.limits.get(&(LimitScope::Budget, tres.clone())).map(u64::to_string))
+                .into(),
+        )
+    }),
+    Field::accounted("GrpTRESRaw", 30, |r| r.minutes(|figures| figures.used)),
+    Field::accounted("TRESRunMins", 30, |r| r.minutes(|figures| figures.promised)),
+    // Muster has none.
     Field::accounted("ID", 6, |_| None),
-    Field::accounted("GrpTRESMins", 30, |_| None),
-    Field::accounted("GrpTRESRaw", 30, |_| None),
-    Field::accounted("TRESRunMins", 30, |_| None),
 ];

@@ -29,7 +29,7 @@ pub enum Value {
         nodes: u32,
         /// GPUs and licences, each after a comma.
         others: String,
-        billed: bool,
+        billing: Option<u32>,
     },
     /// The least of several that differ.
     AtLeast(Box<Value>),
@@ -117,15 +117,15 @@ impl Value {
                 megabytes,
                 nodes,
                 others,
-                billed,
+                billing,
             } => {
                 // Only accounting's lists change their unit.
                 let units = if style.accounting { style.units } else { Units::Fitting };
                 let rest = format!("mem={},node={nodes}", show_size(megabytes, 1, units));
-                match (billed, style.accounting) {
-                    (true, true) => format!("billing={cpus},cpu={cpus}{others},{rest}"),
-                    (true, false) => format!("cpu={cpus},{rest},billing={cpus}{others}"),
-                    (false, _) => format!("cpu={cpus}{others},{rest}"),
+                match (billing, style.accounting) {
+                    (Some(billing), true) => format!("billing={billing},cpu={cpus}{others},{rest}"),
+                    (Some(billing), false) => format!("cpu={cpus},{rest},billing={billing}{others}"),
+                    (None, _) => format!("cpu={cpus}{others},{rest}"),
                 }
             }
             Self::AtLeast(least) => least.show(style) + "+",

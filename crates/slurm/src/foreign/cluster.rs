@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use muster_model::{
-    Account, AccountTree, Association, ClusterView, Config, Hardware, Hosts, IndexSet, MAX_GPUS_PER_NODE,
-    MAX_RESOURCES_PER_NODE, NodeConfig, NodeReason, PartitionConfig, Qos, QosChoice, ROOT, Reservation, Timestamp,
-    User,
+    Account, AccountTree, Association, ClusterView, Config, Hardware, Hosts, IndexSet, MAX_GPUS_PER_NODE, NodeConfig,
+    NodeReason, PartitionConfig, Qos, QosChoice, ROOT, Reservation, Timestamp, User,
 };
 
 use super::Fields;
-use crate::import::{cluster_setting, node_setting, partition_setting};
+use crate::import::{cluster_setting, node_setting, partition_setting, set_resources};
 use crate::values::list;
 
 /// The settings that say something, with their keys as the importer takes them.
@@ -39,9 +38,8 @@ fn node(fields: &Fields) -> Option<NodeConfig> {
     }
     // Each may be followed by its sockets, in brackets.
     let gres: String = fields.text("Gres").split(['(', ')']).step_by(2).collect();
-    let _ = node_setting(&mut node, "gres", &gres);
+    set_resources(&mut node, &gres);
     node.gpus.retain(|gpus| gpus.count <= MAX_GPUS_PER_NODE);
-    node.resources = node.resources.into_iter().take(MAX_RESOURCES_PER_NODE).collect();
     node.features = list(&fields.text("AvailableFeatures"));
     Some(node)
 }
@@ -64,7 +62,7 @@ pub fn config(general: &Fields, nodes: &[Fields], partitions: &[Fields], licence
         };
         let names = "Default State DefaultTime MaxTime MaxNodes DefMemPerCPU DefMemPerNode OverSubscribe PriorityTier";
         for (key, value) in settings(fields, names) {
-            let _ = partition_setting(&mut partition, &Default::default(), &key, value);
+            let _ = partition_setting(&mut partition, &key, value);
         }
         config.partitions.push(partition);
     }

@@ -4,17 +4,17 @@
 use std::sync::Arc;
 
 use muster_model::{
-    ArrayMembership, Attempt, ConditionState, CpuTime, EffectiveLimits, Estimate, Exit, GpuRequest, Gpus, GpusPer,
-    Hold, IdempotencyKey, Identity, IndexSet, Job, JobId, JobRequest, JobSettings, Memory, NodeAllocation, NodeCount,
-    Outcome, Phase, Run, Shape, Step, StepId, StepNode, StepReport, StopReason, TaskTotal, TimeLimit, Timestamp, Usage,
+    Accrual, ArrayMembership, Attempt, ConditionState, CpuTime, EffectiveLimits, Estimate, Exit, GpuRequest, Gpus,
+    GpusPer, Hold, IdempotencyKey, Identity, IndexSet, Job, JobId, JobRequest, JobSettings, Memory, NodeAllocation,
+    NodeCount, Outcome, Phase, Run, Shape, Step, StepId, StepNode, StepReport, StopReason, TaskTotal, TimeLimit, Usage,
     spread,
 };
 
 use super::Fields;
-use crate::values::{dependency, ids, indexes, node_count, time_limit};
+use crate::values::{dependency, ids, indexes, node_count, optional, time_limit};
 
-pub const SACCT_FIELDS: &str = "JobID,JobIDRaw,JobName,User,UID,Group,Account,QOS,Partition,State,ExitCode,Submit,Start,\
-    End,Timelimit,NodeList,NTasks,ReqTRES,AllocTRES,UserCPU,SystemCPU,TRESUsageInTot,TRESUsageInMax,TRESUsageInMaxTask,\
+pub const SACCT_FIELDS: &str = "JobID,JobIDRaw,JobName,User,UID,GID,Group,Account,QOS,Partition,State,ExitCode,Submit,Start,\
+    End,Timelimit,Eligible,WCKey,NodeList,NTasks,ReqTRES,AllocTRES,UserCPU,SystemCPU,TRESUsageInTot,TRESUsageInMax,TRESUsageInMaxTask,\
     TRESUsageOutTot,WorkDir,SubmitLine";
 const RESOURCES: &str = "AllocTRES TRES ReqTRES";
 
@@ -67,6 +67,17 @@ fn phase(fields: &Fields, uid: u32) -> Phase {
     }))
 }
 
+/// None unless all of a job's GPUs are of one type.
+fn gpu_kind(fields: &Fields) -> Option<String> {
+    let mut typed = fields
+        .get(RESOURCES)?
+        .split(',')
+        .filter_map(|item| item.strip_prefix("gres/gpu:")?.split_once('='));
+    typed
+        .find(|(_, typed)| typed.parse() == Ok(count(fields, "gres/gpu")))
+        .map(|(kind, _)| kind.into())
+}
+
 fn allocations(fields: &Fields) -> Vec<NodeAllocation> {
     let nodes = fields.hosts("NodeList");
     let even = |resource| {
@@ -77,6 +88,7 @@ fn allocations(fields: &Fields) -> Vec<NodeAllocation> {
     let memory_mb = (fields.amount(RESOURCES, "mem") >> 20) / nodes.len().max(1) as u64;
     let all = nodes.iter().cloned().zip(even("cpu").zip(even("gres/gpu")));
     all.map(|(node, (cpus, gpus))| NodeAllocation {
+        gpus_by_kind: gpu_kind(fields).map(|kind| (kind, gpus.clone())).into_iter().collect(),
         node: node.into(),
         cpus,
         gpus,
@@ -145,6 +157,7 @@ pub fn job(fields: &Fields) -> Option<Job> {
     ));
     let group = named("GroupId").map_or(fields.text("Group"), |(name, _)| name.into());
     let owner = Identity {
+        gid: fields.number("GID").unwrap_or(0),
         uid: uid.parse().unwrap_or(0),
         user: user.into(),
         group,
@@ -188,17 +201,20 @@ pub fn job(fields: &Fields) -> Option<Job> {
         key: IdempotencyKey(0),
         script: (fields.get("BatchFlag") == Some("1")).then(Arc::default),
         estimate: start.filter(|_| phase == Phase::Pending).map(estimate),
+        accrual: Accrual::Free,
         limits: EffectiveLimits {
-            partition: partition.into(),
-            time_limit,
-            memory: shape.memory?,
             exclusive: shape.exclusive.is_some(),
+            billing: fields
+                .resource(RESOURCES, "billing")
+                .and_then(|billing| billing.parse().ok()),
+            shows_gpu_types: gpu_kind(fields).is_some(),
+            ..EffectiveLimits::plain(&partition, time_limit, shape.memory?)
         },
         array: array(fields),
         component: None,
         attended: false,
         submitted: fields.time("SubmitTime Submit").unwrap_or_default(),
-        freed: Timestamp(0),
+        freed: fields.time("Eligible").unwrap_or_default(),
         approved: None,
         priority: fields.number("Priority").unwrap_or(0),
         hold: [("JobHeldUser", Hold::User), ("JobHeldAdmin", Hold::Admin)]
@@ -232,6 +248,11 @@ pub fn job(fields: &Fields) -> Option<Job> {
                 begin: fields.time("EligibleTime").filter(|_| reason == "BeginTime"),
                 account: fields.get("Account").map(Into::into),
                 qos: fields.get("QOS").map(Into::into),
+                wckey: fields
+                    .get("WCKey")
+                    .and_then(|key| optional(key.trim_start_matches('*'))),
+                has_default_wckey: fields.text("WCKey").starts_with('*'),
+                partitions: vec![partition.clone()],
                 work_dir: fields.text("WorkDir").into(),
                 command: fields.get("Command").map(Into::into),
                 ..JobSettings::default()

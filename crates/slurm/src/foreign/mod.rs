@@ -3,6 +3,7 @@
 
 mod cluster;
 mod jobs;
+mod sharing;
 
 use std::collections::HashMap;
 
@@ -10,6 +11,7 @@ use muster_model::{Timestamp, hostlist};
 
 pub use self::cluster::{account_tree, config, update_view};
 pub use self::jobs::{SACCT_FIELDS, attempts, job};
+pub use self::sharing::{QOS_FIELDS, lost_reservation, qos_lines, reservations, usage};
 use crate::values::dates::{self, Looking};
 
 /// The value for `sacct --delimiter`; no name or path has it.

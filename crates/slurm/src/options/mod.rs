@@ -21,7 +21,7 @@ use lexopt::Arg;
 pub use self::context::ParseContext;
 pub use self::job::{Export, JobOptions, Layer};
 pub use self::manual::help as help_text;
-pub use self::query::QueryOptions;
+pub use self::query::{CrontabVerb, QueryOptions};
 use crate::Command;
 use crate::values::Parsed;
 

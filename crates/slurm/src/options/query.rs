@@ -11,7 +11,15 @@ use crate::Command;
 use crate::fields::jobs::ArrayRows;
 use crate::fields::{Format, Units};
 use crate::reports::Unit;
+use crate::triggers::TriggerOptions;
 use crate::values::ids::Named;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CrontabVerb {
+    Edit,
+    List,
+    Remove,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct QueryOptions {
@@ -83,6 +91,12 @@ pub struct QueryOptions {
     pub layout: bool,
     /// The only rank of input, of output and of error.
     pub only_rank: [Option<u32>; 3],
+
+    pub all_partitions: bool,
+    pub reset: bool,
+    pub by_time: bool,
+    pub trigger: TriggerOptions,
+    pub crontab: Option<CrontabVerb>,
 
     pub force: bool,
     pub preserve: bool,

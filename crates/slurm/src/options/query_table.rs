@@ -2,20 +2,27 @@
 
 use muster_model::{NodeCount, SignalTarget};
 
+use super::query::CrontabVerb;
 use super::{Apply, QueryOptions, Row, Support, Value, help, no_effect, refused, row, set, version};
 use crate::Command::{
-    self, Sacct, Sacctmgr, Sattach, Sbcast, Scancel, Scontrol, Sinfo, Sprio, Squeue, Sreport, Sshare, Sstat,
+    self, Sacct, Sacctmgr, Sattach, Sbcast, Scancel, Scontrol, Scrontab, Sdiag, Sinfo, Sprio, Squeue, Sreport, Sshare,
+    Sstat, Strigger,
 };
 use crate::fields::{Format, Units};
 use crate::reports::Unit;
+use crate::triggers::TriggerVerb;
 use crate::values::dates::Looking;
 use crate::values::{
     Parsed, count, gid, ids, list, list_of, node_count, number, one_of, signal, states, time_limit, uid,
 };
+use muster_model::{JobId, TriggerEvent};
 
 const ALL: &[Command] = &[
-    Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast, Sacctmgr, Sshare, Sprio, Sreport,
+    Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast, Sacctmgr, Sshare, Sprio, Sreport, Sdiag, Strigger,
+    Scrontab,
 ];
+const STRIGGER: &[Command] = &[Strigger];
+const SCRONTAB: &[Command] = &[Scrontab];
 const SSHARE: &[Command] = &[Sshare];
 const SPRIO: &[Command] = &[Sprio];
 const SREPORT: &[Command] = &[Sreport];
@@ -139,7 +146,7 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     works("-s --steps[=STEPS]", SQUEUE, "List steps: all, or these",
         |o, v| set(&mut o.steps, true).and(add_jobs(o, v))),
     works("-a --allsteps", &[Sstat], "All of a job's steps, and not only the first", |o, _| set(&mut o.steps, true)),
-    works("-M --clusters=NAME", &[Squeue, Sinfo, Sacct, Scancel, Scontrol, Sshare, Sprio, Sreport],
+    works("-M --clusters=NAME", &[Squeue, Sinfo, Sacct, Scancel, Scontrol, Sshare, Sprio, Sreport, Sdiag, Strigger],
         "Make sure that this is the named cluster",
         |o, v| set(&mut o.clusters, list(&v.text()))).env("+SLURM_CLUSTERS"),
 
@@ -224,17 +231,50 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
         |o, _| set(&mut o.quiet, true)),
     works("-v --verbose", SCANCEL, "Name each job, and those that had already ended",
         |o, _| set(&mut o.verbose, true)).env("SCANCEL_VERBOSE"),
-    help("--help --usage", &[Squeue, Sinfo, Scancel, Sshare, Sprio]),
-    help("-h --help --usage", &[Sacct, Sstat, Scontrol, Sbcast, Sacctmgr, Sreport]),
+    works("-a --all", &[Squeue, Sinfo, Scontrol], "Also hidden partitions, and those that are not for your groups",
+        |o, _| set(&mut o.all_partitions, true)).env("*_ALL"),
+    works("--hide", &[Squeue, Sinfo, Scontrol], "Undo --all", |o, _| set(&mut o.all_partitions, false)),
+    works("-m --partition", SSHARE, "Show the partition of each association that is for one", |o, _| set(&mut o.each_partition, true)),
+    works("-r --reset", &[Sdiag], "Start the counts again", |o, _| set(&mut o.reset, true)),
+    works("-t --sort-by-time", &[Sdiag], "Put the requests that took longest first", |o, _| set(&mut o.by_time, true)),
+
+    works("--set", STRIGGER, "Set a trigger", |o, _| set(&mut o.trigger.verb, Some(TriggerVerb::Set))),
+    works("--get", STRIGGER, "List triggers", |o, _| set(&mut o.trigger.verb, Some(TriggerVerb::Get))),
+    works("--clear", STRIGGER, "Remove triggers", |o, _| set(&mut o.trigger.verb, Some(TriggerVerb::Clear))),
+    works("-f --fini", STRIGGER, "When the job ends", |o, _| add(&mut o.trigger.events, vec![TriggerEvent::JobEnded])),
+    works("-t --time", STRIGGER, "At the job's time limit", |o, _| add(&mut o.trigger.events, vec![TriggerEvent::TimeLimit])),
+    works("-d --down", STRIGGER, "When a node goes down", |o, _| add(&mut o.trigger.events, vec![TriggerEvent::NodeDown])),
+    works("-D --drained", STRIGGER, "When a node is drained, and has no job left", |o, _| add(&mut o.trigger.events, vec![TriggerEvent::NodeDrained])),
+    works("-u --up", STRIGGER, "When a node is no longer down", |o, _| add(&mut o.trigger.events, vec![TriggerEvent::NodeUp])),
+    works("-I --idle", STRIGGER, "When a node has been idle for --offset", |o, _| add(&mut o.trigger.events, vec![TriggerEvent::NodeIdle])),
+    works("-r --reconfig", STRIGGER, "When the configuration is read again", |o, _| add(&mut o.trigger.events, vec![TriggerEvent::Reconfigured])),
+    works("-i --id=ID", STRIGGER, "Only this trigger", |o, v| set(&mut o.trigger.filter.id, Some(number(&v.text())?))),
+    works("-j --jobid=JOB", STRIGGER, "Watch this job", |o, v| set(&mut o.trigger.filter.job, Some(JobId(number(&v.text())?)))),
+    works("-n --node[=HOSTS]", STRIGGER, "Watch these nodes, or all", |o, v| add(&mut o.trigger.nodes, crate::values::hosts(&v.text())?)),
+    works("--user=NAME", STRIGGER, "Only this user's triggers", |o, v| set(&mut o.trigger.filter.user, Some(v.text().to_string()))),
+    works("-o --offset=SECONDS", STRIGGER, "So long after the event, or before it if below zero",
+        |o, v| set(&mut o.trigger.offset, number::<i32>(&v.text())?)),
+    works("-p --program=PATH", STRIGGER, "What to run, with the job's id or the nodes as its last argument",
+        |o, v| set(&mut o.trigger.program, Some(v.text().to_string()))),
+    works("--flags=PERM", STRIGGER, "Keep the trigger after it has fired",
+        |o, v| set(&mut o.trigger.is_permanent, one_of(&v.text(), &[("PERM", true)])?)),
+    works("-N --noheader", STRIGGER, "Leave out the header", |o, _| set(&mut o.no_header, true)),
+    works("-Q --quiet", STRIGGER, "Do not mind if there is nothing to clear", |o, _| set(&mut o.quiet, true)),
+
+    works("-e --edit", SCRONTAB, "Edit your crontab, with $VISUAL or $EDITOR", |o, _| set(&mut o.crontab, Some(CrontabVerb::Edit))),
+    works("-l --list", SCRONTAB, "Print it", |o, _| set(&mut o.crontab, Some(CrontabVerb::List))),
+    works("-r --remove", SCRONTAB, "Remove it, and cancel its waiting jobs", |o, _| set(&mut o.crontab, Some(CrontabVerb::Remove))),
+    works("-u --user=USER", SCRONTAB, "List or remove this user's, as root", |o, v| set(&mut o.filter.uids, vec![uid(&v.text())?])),
+
+    help("--help --usage", &[Squeue, Sinfo, Scancel, Sshare, Sprio, Strigger]),
+    help("-h --help --usage", &[Sacct, Sstat, Scontrol, Sbcast, Sacctmgr, Sreport, Sdiag, Scrontab]),
     help("-h -u --help --usage", SATTACH),
     version(ALL),
 
     no_effect("-v --verbose", &[Squeue, Sinfo, Sacct, Sstat, Scontrol, Sattach, Sbcast, Sshare, Sprio, Sreport],
         "There is nothing more to say"),
-    no_effect("-a --all", &[Squeue, Sinfo, Scontrol], "No partition is hidden"),
+    no_effect("-a --all", &[Sdiag], "Everything is shown anyway"),
     no_effect("-a --all_clusters", SREPORT, ONE_CLUSTER),
-    no_effect("-m --partition", SSHARE, "No association is tied to a partition"),
-    no_effect("--hide", &[Squeue, Sinfo, Scontrol], "No partition is hidden"),
     no_effect("-F --future", &[Sinfo, Scontrol], "No node is hidden"),
     no_effect("--federation", &[Squeue, Sinfo, Sacct, Scontrol, Sprio, Sreport], ONE_CLUSTER),
     no_effect("--local", &[Squeue, Sinfo, Sacct, Scontrol, Sprio, Sreport], ONE_CLUSTER),

@@ -2,7 +2,7 @@
 
 use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
-use jiff::{ToSpan, Zoned};
+use jiff::{ToSpan, ZonedDateTime};
 use muster_model::Timestamp;
 
 use super::Parsed;
@@ -20,11 +20,11 @@ pub fn now() -> Timestamp {
     std::time::SystemTime::now().into()
 }
 
-fn local(at: Timestamp) -> Option<Zoned> {
+fn local(at: Timestamp) -> Option<ZonedDateTime> {
     Some(
         jiff::Timestamp::from_millisecond(at.0)
             .ok()?
-            .to_zoned(TimeZone::system()),
+            .to_zoned_datetime(TimeZone::system()),
     )
 }
 
@@ -33,12 +33,12 @@ pub fn parse(text: &str, looking: Looking) -> Parsed<Timestamp> {
 }
 
 pub(crate) fn parse_in(zone: TimeZone, text: &str, looking: Looking) -> Parsed<Timestamp> {
-    let now = jiff::Timestamp::now().to_zoned(zone);
+    let now = jiff::Timestamp::now().to_zoned_datetime(zone);
     let parsed = parse_at(&text.trim().to_ascii_lowercase(), looking, &now);
     parsed.ok_or_else(|| "write such as 2030-01-31, 2030-01-31T16:00, 16:00, tomorrow or now+2hours".into())
 }
 
-fn parse_at(text: &str, looking: Looking, now: &Zoned) -> Option<Timestamp> {
+fn parse_at(text: &str, looking: Looking, now: &ZonedDateTime) -> Option<Timestamp> {
     if let Some(offset) = text.strip_prefix("now") {
         return Some(Timestamp(now.timestamp().as_millisecond()).plus_seconds(offset_seconds(offset)?));
     }
@@ -60,7 +60,10 @@ fn parse_at(text: &str, looking: Looking, now: &Zoned) -> Option<Timestamp> {
         splits.find_map(|(day, clock)| Some(date(day, now)?.to_datetime(time(clock)?)))?
     };
     Some(Timestamp(
-        at.to_zoned(now.time_zone().clone()).ok()?.timestamp().as_millisecond(),
+        at.to_zoned_datetime(now.time_zone().clone())
+            .ok()?
+            .timestamp()
+            .as_millisecond(),
     ))
 }
 
@@ -86,7 +89,7 @@ fn offset_seconds(text: &str) -> Option<i64> {
         .map(|count| i64::from(count) * seconds)
 }
 
-fn date(text: &str, now: &Zoned) -> Option<Date> {
+fn date(text: &str, now: &ZonedDateTime) -> Option<Date> {
     let numbers = |separator: &[char]| {
         text.split(separator)
             .map(|part| part.parse::<i16>().ok())
@@ -191,7 +194,7 @@ mod tests {
     fn read(text: &str, looking: Looking) -> Option<String> {
         let now = jiff::civil::date(2030, 3, 10)
             .at(14, 0, 0, 0)
-            .to_zoned(TimeZone::UTC)
+            .to_zoned_datetime(TimeZone::UTC)
             .unwrap();
         parse_at(text, looking, &now).map(|at| {
             jiff::Timestamp::from_millisecond(at.0)

@@ -1,5 +1,6 @@
 //! Reads the values that options take. An error says what to write instead.
 
+pub mod billing;
 mod binding;
 mod constraint;
 pub mod dates;

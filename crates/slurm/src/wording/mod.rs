@@ -3,15 +3,17 @@
 //! The first line is Slurm's own phrase, which people search for and programs match. The lines after it give the
 //! cause, the numbers and the next step.
 
+pub mod budgets;
 mod rules;
 
 use muster_model::{
-    Exit, GpusPer, Job, JobRequest, JobState, Memory, Refusal, Step, StepId, StepNode, StepUnsatisfiable, StopReason,
-    Timestamp, Unsatisfiable,
+    Exit, FilterNotes, GpusPer, Job, JobRequest, JobState, Memory, Refusal, Step, StepId, StepNode, StepUnsatisfiable,
+    StopReason, Timestamp, Unsatisfiable,
 };
 use nix::sys::signal::Signal;
 
 pub use self::rules::stuck;
+use crate::job_desc;
 use crate::values::{dates, states};
 
 const BAD_ACCOUNT: &str = "Invalid account or account/partition combination specified";
@@ -199,6 +201,37 @@ pub fn refusal(refusal: &Refusal) -> String {
                 "One user may have {most} jobs at once (max_jobs_per_user). An array counts as one; use --array, or wait."
             ),
         ),
+        Refusal::Barred {
+            partition,
+            barrier,
+            elsewhere,
+        } => {
+            let (phrase, cause) = rules::barrier(partition, barrier);
+            let way_on = match &elsewhere[..] {
+                [] => "Ask an administrator.".into(),
+                names => format!("Use --partition with one of: {}.", names.join(", ")),
+            };
+            (phrase, format!("{cause} {way_on}"))
+        }
+        Refusal::TooFewNodes { partition, least } => (
+            "Node count specification invalid",
+            format!(
+                "Partition {partition} is for jobs of at least {least} nodes. Use --nodes={least}, or another partition."
+            ),
+        ),
+        Refusal::PartitionInUse(job) => (
+            "Partition is in use",
+            format!("Job {job} is in it, so nothing was changed."),
+        ),
+        Refusal::NeedsReservation(qos) => (
+            "Invalid qos specification",
+            format!("The qos {qos} is only for jobs in a reservation. Add --reservation, or use another --qos."),
+        ),
+        Refusal::Filtered { code, messages } if messages.is_empty() => (
+            job_desc::phrase(*code),
+            "The site's job filter has refused it, and gives no reason. Ask an administrator.".into(),
+        ),
+        Refusal::Filtered { code, messages } => (job_desc::phrase(*code), messages.join("\n")),
         Refusal::Invalid(why) | Refusal::Unavailable(why) => (why.as_str(), String::new()),
     };
     format!("{phrase}\n{explanation}")
@@ -530,4 +563,17 @@ pub fn death(exit: Exit) -> String {
         Ok(other) => format!("Killed by {other}"),
         Err(_) => format!("Killed by signal {signal}"),
     }
+}
+
+/// What the site's filter has changed in a job, and what it has said.
+pub fn filter_notes(notes: &FilterNotes) -> Vec<String> {
+    let changes = notes
+        .changes
+        .iter()
+        .map(|[field, was, became]| format!("The site's filter changed {field} from {was} to {became}."));
+    let messages = notes
+        .messages
+        .iter()
+        .map(|message| format!("The site's filter said: {message}"));
+    changes.chain(messages).map(|line| crate::printable(&line)).collect()
 }

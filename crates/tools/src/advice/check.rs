@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use muster_advisor::check::{self, Draft, Finding, Severity, Site};
 use muster_client::{Refused, caller, console};
 use muster_host::os;
-use muster_model::{Job, JobState, NodeView, Refusal, Submission};
+use muster_model::{Job, JobRequest, JobState, LimitScope, NodeView, PendingReason, Refusal, Script, Submission};
 use muster_proto::request;
 use muster_slurm::options::{JobOptions, Layer};
 use muster_slurm::values::dates;
@@ -137,7 +137,7 @@ fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<S
         Backend::Muster(cluster) => (
             cluster.about()?.config,
             cluster.view()?,
-            cluster.call(request::Directory)?,
+            cluster.call(request::Accounts)?,
         ),
         Backend::Slurm(slurm) => slurm
             .config()
@@ -149,25 +149,43 @@ fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<S
         .filter_map(|node| Some((node.record.name.clone(), node.record.registration.clone()?)))
         .collect();
     let own_name = os::host_name()?;
-    let own = idle::place(config, account_tree, registrations, submission, now);
-    let placed = own.clone().unwrap_or_default();
-    let (refusal, slurm) = match &scheduler {
-        Backend::Muster(cluster) => {
-            let submission = Submission {
+    // The site's filter has its say first.
+    let rehearsed = match &scheduler {
+        Backend::Muster(cluster) => Some(cluster.call(request::Rehearse {
+            submission: Submission {
                 key: caller::retry_key()?,
+                protocol: muster_proto::PROTOCOL,
                 ..submission.clone()
-            };
-            let rehearsed = cluster.call(request::Rehearse {
-                submission,
-                is_batch: true,
-            });
-            (
-                rehearsed
-                    .err()
-                    .map(|error| error.downcast().map(|Refused(why)| why))
-                    .transpose()?,
-                None,
-            )
+            },
+            is_batch: true,
+            script: Some(Script {
+                text: script.to_vec().into(),
+                ..Script::default()
+            }),
+        })),
+        Backend::Slurm(_) => None,
+    };
+    let mut accepted = submission.clone();
+    let job = rehearsed
+        .as_ref()
+        .and_then(|rehearsed| Some(&rehearsed.as_ref().ok()?.0));
+    if let Some(job) = job.filter(|job| job.request.filter_notes.is_some()) {
+        accepted.components[0] = JobRequest::clone(&job.request);
+    }
+    let own = idle::place(config, account_tree, registrations, &accepted, now);
+    let mut placed = own.clone().unwrap_or_default();
+    // The idle copy has spent nothing.
+    if let Some((first, job)) = placed.first_mut().zip(job)
+        && matches!(&job.blocked, Some(PendingReason::Limit(violation)) if violation.scope == LimitScope::Budget)
+    {
+        first.blocked.clone_from(&job.blocked);
+    }
+    let (refusal, slurm) = match &scheduler {
+        Backend::Muster(_) => {
+            let refusal = rehearsed
+                .and_then(Result::err)
+                .map(|error| error.downcast().map(|Refused(why)| why));
+            (refusal.transpose()?, None)
         }
         Backend::Slurm(real) => {
             let refusal = match (real.objection(options, &script)?, own) {

@@ -10,7 +10,7 @@ use muster_advisor::check::Draft;
 use muster_advisor::why::{self, Facts, Log};
 use muster_client::console;
 use muster_host::os;
-use muster_model::{Job, JobRef, JobState, StepId};
+use muster_model::{Job, JobRef, JobState, LimitScope, PendingReason, StepId};
 use muster_slurm::file_pattern::{self, Subject};
 use muster_slurm::options::ParseContext;
 use muster_slurm::values::dates;
@@ -86,7 +86,14 @@ pub fn answer(scheduler: &Backend, name: &JobRef) -> Result<why::Answer> {
     let state = attempt.job.state();
     let is_from_slurm = scheduler.is_slurm();
     let now = dates::now();
+    let budgets = match (scheduler, &attempt.job.blocked) {
+        (Backend::Muster(cluster), Some(PendingReason::Limit(violation))) if violation.scope == LimitScope::Budget => {
+            cluster.call(muster_proto::request::Budgets)?
+        }
+        _ => Vec::new(),
+    };
     let mut answer = why::explain(&Facts {
+        budgets,
         attempt,
         earlier,
         reason,

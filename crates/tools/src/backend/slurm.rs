@@ -56,7 +56,7 @@ impl Slurm {
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
-    fn show(&self, what: &[&str]) -> Result<Vec<Fields>> {
+    pub(crate) fn show(&self, what: &[&str]) -> Result<Vec<Fields>> {
         Ok(Fields::of_scontrol(
             &self.ask("scontrol", &[&["--all", "--oneliner", "show"], what].concat())?,
         ))

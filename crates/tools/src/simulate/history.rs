@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use muster_client::Client;
-use muster_model::{Attempt, HistoryQuery, Identity, Job, JobRequest};
+use muster_model::{AccountTree, Config, HistoryQuery, Identity, Job, JobRequest, TimeLimit};
 use muster_proto::request;
 
 use super::Arguments;
@@ -28,6 +28,48 @@ fn arrival(job: &Job) -> Option<Arrival> {
     })
 }
 
+/// Slurm's database has what a job was given, and not how it asked for that.
+fn arrival_from_slurm(job: &Job) -> Option<Arrival> {
+    let mut arrival = arrival(job)?;
+    arrival.request.shape.tasks = Some(job.cpus());
+    arrival
+        .request
+        .time_limit
+        .take_if(|limit| *limit == TimeLimit::Unlimited);
+    Some(arrival)
+}
+
+fn recorded<'a>(arrivals: &[Option<Arrival>], records: impl Iterator<Item = &'a Job>, cpus: u64) -> Outcome {
+    let fate = |(job, record): (&Option<Arrival>, &Job)| match job.as_ref().zip(record.started()) {
+        Some((job, start)) => Fate::Ran {
+            start,
+            run: job.run,
+            cpus: record.cpus(),
+        },
+        None => Fate::Skipped,
+    };
+    Outcome {
+        fates: arrivals.iter().zip(records).map(fate).collect(),
+        cpus,
+    }
+}
+
+/// A table of how a Slurm cluster's jobs fared, and how they would here. None if none of them ran.
+pub(crate) fn beside_slurm(jobs: &[Job], config: Config, account_tree: AccountTree) -> Option<String> {
+    let workload = Workload {
+        arrivals: jobs.iter().map(arrival_from_slurm).collect(),
+        nodes: Vec::new(),
+        jobs_overrun: false,
+    };
+    workload.arrivals.iter().flatten().next()?;
+    let replayed = workload.replay(config, account_tree);
+    let happened = recorded(&workload.arrivals, jobs.iter(), replayed.cpus);
+    let columns = [("Slurm", happened), ("Muster", replayed)];
+    Some(super::replay::table(
+        &columns.map(|(title, outcome)| (title, workload.summary(&outcome))),
+    ))
+}
+
 pub(super) fn compare(arguments: &Arguments) -> Result<Vec<(&'static str, Summary)>> {
     let cluster = Client::find()?;
     let attempts = cluster.history(HistoryQuery {
@@ -42,22 +84,10 @@ pub(super) fn compare(arguments: &Arguments) -> Result<Vec<(&'static str, Summar
     );
     let view = cluster.view()?;
     let config = cluster.about()?.config;
-    let account_tree = cluster.call(request::Directory)?;
+    let account_tree = cluster.call(request::Accounts)?;
 
-    let fate =
-        |(job, Attempt { job: record, .. }): (&Option<Arrival>, &Attempt)| match job.as_ref().zip(record.started()) {
-            Some((job, start)) => Fate::Ran {
-                start,
-                run: job.run,
-                cpus: record.cpus(),
-            },
-            None => Fate::Skipped,
-        };
     let cpus = view.nodes.iter().map(|node| u64::from(node.hardware.cpus())).sum();
-    let happened = Outcome {
-        fates: arrivals.iter().zip(&attempts).map(fate).collect(),
-        cpus,
-    };
+    let happened = recorded(&arrivals, attempts.iter().map(|attempt| &attempt.job), cpus);
     let nodes = view
         .nodes
         .into_iter()

@@ -14,6 +14,7 @@ use muster_model::{
 };
 use muster_slurm::values::dates::{self, Looking};
 
+pub(crate) use self::history::beside_slurm;
 use self::replay::{Summary, Workload};
 use self::swf::Trace;
 use crate::accounts;

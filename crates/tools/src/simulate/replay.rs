@@ -193,6 +193,7 @@ fn submit(cluster: &mut Cluster, job: &Arrival, place: usize) -> Result<JobId, R
         key: IdempotencyKey(place as u64),
         components: vec![job.request.clone()],
         array_tasks: None,
+        protocol: 0,
     };
     cluster.submit(&caller, submission, job.is_batch.then(StoredScript::default))
 }

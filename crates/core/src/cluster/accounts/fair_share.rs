@@ -4,30 +4,31 @@
 //! of its part of the shares to its part of the usage goes first. Every user under a higher-ranked account comes before
 //! every user under a lower-ranked one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::f64::consts::LN_2;
 
 use compact_str::CompactString;
 use foldhash::HashMap;
 use muster_model::{
-    Association, Audited, Charge, Fact, FairShare, Job, Principal, ROOT, Refusal, Role, Shares, TimeLimit, Timestamp,
-    Tres,
+    Association, Audited, Charge, Decimal, Fact, FairShare, Job, Principal, ROOT, Refusal, Role, Shares, Spender,
+    TimeLimit, Timestamp,
 };
 
 use crate::cluster::Cluster;
+use crate::index::usage::charge_rate;
 
 /// A map by user and then by account.
 pub(crate) type ByMember<T> = HashMap<CompactString, BTreeMap<CompactString, T>>;
 
 /// Use is charged as it happens, with no timer: this is the sum, as of `now`, of a steady use that fades.
 fn faded(charge: &Charge, now: Timestamp, half_life: TimeLimit) -> f64 {
-    let seconds = now.since(charge.at).as_secs_f64();
-    let cpus = charge.cpus as f64;
+    // Whole seconds, as in `sacct`.
+    let seconds = (now.seconds() - charge.at.seconds()).max(0) as f64;
     let Some(mean_life) = half_life.seconds().map(|half| half as f64 / LN_2) else {
-        return charge.cpu_seconds + cpus * seconds;
+        return charge.billing_seconds + charge.rate * seconds;
     };
     let lost = -(-seconds / mean_life).exp_m1();
-    charge.cpu_seconds * (1.0 - lost) + cpus * mean_life * lost
+    charge.billing_seconds * (1.0 - lost) + charge.rate * mean_life * lost
 }
 
 impl Cluster {
@@ -35,9 +36,41 @@ impl Cluster {
     pub(crate) fn charge(&mut self, job: &Job) {
         let user = &job.owner.user;
         let account = job.request.account.as_deref().unwrap_or_default();
+        // The news of its end may have come late.
+        let overrun = job.ended.map_or(0, |end| self.now.seconds() - end.seconds());
+        self.add_to_charge(
+            user,
+            account,
+            -(overrun as f64) * charge_rate(job) as f64 / Decimal::PARTS as f64,
+        );
+    }
+
+    pub(super) fn add_to_charge(&mut self, user: &str, account: &str, more: f64) {
         if self.charged(user, account).is_some() || self.account_tree.membership(user, account).is_some() {
-            self.set_charge(user, account, self.used(user, account));
+            self.set_charge(user, account, (self.used(user, account) + more).max(0.0));
         }
+    }
+
+    fn forget_charges(&mut self, is_chosen: impl Fn(&Self, &Charge) -> bool) {
+        let all = self.charges.values().flat_map(BTreeMap::values);
+        let mut chosen = Vec::from_iter(
+            all.filter(|charge| is_chosen(self, charge))
+                .map(|charge| (charge.user.clone(), charge.account.clone())),
+        );
+        chosen.sort_unstable();
+        for (user, account) in chosen {
+            self.set_charge(&user, &account, 0.0);
+        }
+    }
+
+    pub(super) fn forget_all_charges(&mut self) {
+        self.forget_charges(|_, _| true);
+    }
+
+    pub(super) fn forget_charges_of_deleted_accounts(&mut self) {
+        self.forget_charges(|cluster, charge| {
+            charge.billing_seconds > 0.0 && !cluster.account_tree.accounts.contains_key(&*charge.account)
+        });
     }
 
     fn charged(&self, user: &str, account: &str) -> Option<&Charge> {
@@ -49,18 +82,18 @@ impl Cluster {
             .map_or(0.0, |charge| faded(charge, self.now, self.config.priority.half_life.0))
     }
 
-    fn set_charge(&mut self, user: &str, account: &str, cpu_seconds: f64) {
+    fn set_charge(&mut self, user: &str, account: &str, billing_seconds: f64) {
         let own = self
             .usage
             .of_user(user)
             .filter(|(association_key, _)| association_key.account == account);
-        let cpus = own.map(|(_, held)| held.amount(&Tres::Cpus)).sum();
+        let rate = own.map(|(_, held)| held.charge_rate()).sum::<u128>() as f64 / Decimal::PARTS as f64;
         let charge = Charge {
             user: user.into(),
             account: account.into(),
             at: self.now,
-            cpu_seconds,
-            cpus,
+            billing_seconds,
+            rate,
         };
         self.charges
             .entry(user.into())
@@ -69,15 +102,22 @@ impl Cluster {
         self.changes.facts.push(Fact::Charge(charge));
     }
 
-    /// Forgets what these users have used of these accounts.
+    /// Forgets what these users have used of these accounts. No name stands for those who have left an account.
     pub fn reset_usage(&mut self, caller: &Principal, mut members: Vec<(String, String)>) -> Result<(), Refusal> {
         caller.must_be(Role::Operator, "reset usage")?;
+        let named = BTreeSet::from_iter(members.iter().map(|(user, account)| (user.as_str(), account.as_str())));
+        let tree = self.account_tree.clone();
+        let is_named = |user: &str, account: &str| {
+            named.contains(&(user, account))
+                || (named.contains(&("", account)) && tree.membership(user, account).is_none())
+        };
+        self.forget_charges(|_, charge| is_named(&charge.user, &charge.account));
+        self.forgive(
+            self.now,
+            |spender| matches!(spender, Spender::Member { user, account, .. } if is_named(user, account)),
+        );
         members.retain(|(user, account)| self.charged(user, account).is_some());
-        for (user, account) in members.iter() {
-            self.set_charge(user, account, 0.0);
-        }
         self.audit(caller, Audited::UsageReset(members));
-        self.rank_afresh();
         Ok(())
     }
 

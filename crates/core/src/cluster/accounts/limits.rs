@@ -1,172 +1,239 @@
 //! Finds the limit that one more job would go over.
 
-use std::collections::BTreeSet;
-
 use muster_model::{
-    EffectiveLimits, Identity, JobRequest, LimitHolder, LimitScope, LimitViolation, Refusal, TimeLimit, Tres,
+    Decimal, EffectiveLimits, Identity, JobRequest, LimitHolder, LimitScope, LimitViolation, Qos, QosFlag, Refusal,
+    ResourceVector, Spender, TimeLimit, Tres,
 };
 
+use super::rules::Rule;
 use crate::cluster::Cluster;
-use crate::index::usage::{AssociationKey, ResourceUse};
+use crate::index::costs::MINUTES_IF_UNLIMITED;
+use crate::index::usage::{AssociationKey, ResourceUse, Tally};
+use crate::nodes::partition::Partition;
 
 /// Whether only one user's jobs count against it.
 pub(crate) fn is_own_limit(violation: &LimitViolation) -> bool {
     matches!(
-        (&violation.holder, violation.scope),
+        (&violation.holder, violation.scope.reach()),
         (_, LimitScope::Job | LimitScope::User) | (LimitHolder::Member(_), _)
     )
 }
 
-/// One limit, as it applies to an association.
-struct Rule<'a> {
-    holder: (fn(String) -> LimitHolder, &'a str),
-    scope: LimitScope,
-    measure: &'a Tres,
-    most: u64,
+/// What a demand counts for against a limit. `factor` is its usage factor.
+fn asked(scope: LimitScope, measure: &Tres, demand: &ResourceUse, factor: f64) -> u64 {
+    let amount = demand.amount(measure);
+    let minutes = match demand.amount(&Tres::Minutes) {
+        unlimited if unlimited >= u32::MAX.into() => MINUTES_IF_UNLIMITED,
+        minutes => minutes,
+    };
+    match scope {
+        LimitScope::Node => amount.div_ceil(demand.amount(&Tres::Nodes).max(1)),
+        LimitScope::JobMinutes => amount.saturating_mul(minutes),
+        _ if scope.is_timed() => (amount as f64 * minutes as f64 * factor).ceil() as u64,
+        _ => amount,
+    }
 }
 
 impl Cluster {
-    /// A quality of service's limit on a job or a user takes the place of the association's.
-    fn rules<'a>(&'a self, association_key: &'a AssociationKey) -> Vec<Rule<'a>> {
-        let own = self
-            .account_tree
-            .membership(&association_key.user, &association_key.account);
-        let qos = self
-            .account_tree
-            .qos
-            .get(&*association_key.qos)
-            .map(|qos| (LimitHolder::Qos as fn(_) -> _, &*association_key.qos, &qos.limits));
-        let member = own.map(|membership| (LimitHolder::Member as _, &*association_key.account, &membership.limits));
-        let accounts = self
-            .account_tree
-            .ancestry(&association_key.account)
-            .filter(|_| own.is_some());
-        let accounts =
-            accounts.map(|(name, account)| (LimitHolder::Account as _, name.as_str(), &account.association.limits));
-        let mut rules: Vec<Rule> = Vec::new();
-        for (kind, name, limits) in qos.into_iter().chain(member).chain(accounts) {
-            for (&(scope, ref measure), &most) in limits {
-                if scope == LimitScope::Group
-                    || rules
-                        .iter()
-                        .all(|nearer| (nearer.scope, nearer.measure) != (scope, measure))
-                {
-                    rules.push(Rule {
-                        holder: (kind, name),
-                        scope,
-                        measure,
-                        most,
-                    });
-                }
-            }
-        }
-        rules
-    }
-
-    /// The other jobs that count against a limit together with one of this association's.
-    fn sharing<'a>(
-        &'a self,
-        association_key: &'a AssociationKey,
-        holder: &LimitHolder,
-        scope: LimitScope,
-    ) -> Vec<&'a ResourceUse> {
-        let of_user = self.usage.of_user(&association_key.user);
-        let all = self.usage.all();
-        let counted: &mut dyn Iterator<Item = _> = match (holder, scope) {
-            (_, LimitScope::Job) => return Vec::new(),
-            (LimitHolder::Qos(qos), LimitScope::User) => &mut of_user.filter(move |(other, _)| other.qos == qos),
-            (LimitHolder::Qos(qos), _) => &mut all.filter(move |(other, _)| {
-                other.qos == qos && (scope == LimitScope::Group || other.account == association_key.account)
-            }),
-            (LimitHolder::Account(top), LimitScope::Group) => {
-                &mut all.filter(move |(other, _)| self.account_tree.is_within(&other.account, top))
-            }
-            _ => &mut of_user.filter(|(other, _)| other.account == association_key.account),
-        };
-        counted.map(|(_, demand)| demand).collect()
-    }
-
     /// A limit that the demand would go over, and what other jobs count for against it. One that it goes over all by
     /// itself comes first, since no waiting cures that. The demand is worked out only if there are limits.
     pub(crate) fn violation(
         &self,
-        association_key: &AssociationKey,
+        key: &AssociationKey,
         demand: impl FnOnce() -> ResourceUse,
     ) -> Option<(Box<LimitViolation>, u64)> {
-        self.violation_beside(association_key, demand, None)
+        self.violation_beside(key, demand, &ResourceUse::default())
     }
 
     /// As `violation`, where other jobs of the association that have yet to start will count for `reserved`.
     pub(crate) fn violation_beside(
         &self,
-        association_key: &AssociationKey,
+        key: &AssociationKey,
         demand: impl FnOnce() -> ResourceUse,
-        reserved: Option<&ResourceUse>,
+        reserved: &ResourceUse,
     ) -> Option<(Box<LimitViolation>, u64)> {
-        let rules = Some(self.rules(association_key)).filter(|rules| !rules.is_empty())?;
+        let rules = Some(self.rules(key)).filter(|rules| !rules.is_empty())?;
         let demand = demand();
-        let violation = |Rule {
-                             holder: (kind, name),
-                             scope,
-                             measure,
-                             most,
-                         }: Rule| {
-            let holder = kind(name.into());
-            let asked = Some(demand.amount(measure)).filter(|&asked| asked > 0)?;
-            let mut others = self.sharing(association_key, &holder, scope);
-            others.extend(reserved.filter(|_| scope != LimitScope::Job));
-            let (held, together) = if *measure == Tres::Nodes {
-                let held: BTreeSet<_> = others.iter().flat_map(|other| other.nodes()).collect();
-                let new = demand.nodes().filter(|node| !held.contains(node)).count();
-                (held.len() as u64, asked.max((held.len() + new) as u64))
-            } else {
-                let held = others
-                    .iter()
-                    .fold(0u64, |sum, other| sum.saturating_add(other.amount(measure)));
-                (held, held.saturating_add(asked))
-            };
-            (together > most).then(|| {
-                (
-                    Box::new(LimitViolation {
-                        holder,
-                        scope,
-                        measure: measure.clone(),
-                        most,
-                        asked,
-                    }),
-                    held,
-                )
-            })
+        let violations = rules
+            .iter()
+            .filter_map(|rule| self.violation_of(rule, key, &demand, reserved));
+        violations.min_by_key(|(violation, _)| !violation.is_lasting())
+    }
+
+    fn violation_of(
+        &self,
+        rule: &Rule,
+        key: &AssociationKey,
+        demand: &ResourceUse,
+        reserved: &ResourceUse,
+    ) -> Option<(Box<LimitViolation>, u64)> {
+        let &Rule {
+            holder,
+            scope,
+            measure,
+            most,
+        } = rule;
+        let factor = if scope.is_timed() {
+            self.factor_to_start(key)
+        } else {
+            1.0
         };
-        rules
-            .into_iter()
-            .filter_map(violation)
-            .min_by_key(|(violation, _)| violation.asked <= violation.most)
+        let own = asked(scope, measure, demand, factor);
+        let broken = |held| {
+            let violation = LimitViolation {
+                holder: holder.named(),
+                scope,
+                measure: measure.clone(),
+                most,
+                asked: own,
+            };
+            (Box::new(violation), held)
+        };
+        if scope == LimitScope::JobLeast {
+            // A whole node's memory is not known until the node is.
+            let is_known = demand.amount(&Tres::Jobs) > 0 && (own > 0 || *measure != Tres::MemoryMb);
+            return (is_known && own < most).then(|| broken(0));
+        }
+        if own == 0 {
+            return None;
+        }
+        let Some(tally) = self.tally(key, holder, scope) else {
+            return (own > most).then(|| broken(0));
+        };
+        let none = ResourceUse::default();
+        let others = self.usage.total(&tally).unwrap_or(&none);
+        let (held, together) = if *measure == Tres::Nodes && !scope.is_timed() {
+            let held = others.nodes().len() + reserved.nodes().filter(|&node| !others.is_on(node)).count();
+            let new = demand
+                .nodes()
+                .filter(|&node| !others.is_on(node) && !reserved.is_on(node));
+            (held as u64, own.max((held + new.count()) as u64))
+        } else {
+            let held = if scope.is_timed() {
+                self.minutes_taken(&tally, scope, measure)
+            } else {
+                others.amount(measure)
+            };
+            let held = held.saturating_add(asked(scope, measure, reserved, factor));
+            (held, held.saturating_add(own))
+        };
+        (together > most).then(|| broken(held))
+    }
+
+    /// The whole minutes that count against a budget, or against a limit on what running jobs may still use.
+    fn minutes_taken(&self, tally: &Tally, scope: LimitScope, measure: &Tres) -> u64 {
+        let cost = self
+            .usage
+            .costs(tally)
+            .map(|costs| costs.at(measure, self.now))
+            .unwrap_or_default();
+        let used = match tally {
+            Tally::Of(spender) if scope == LimitScope::Budget => self.seconds_used(spender, measure, cost),
+            _ => 0.0,
+        };
+        ((used + cost.to_come) / 60.0) as u64
+    }
+
+    /// As in Slurm, a job need not be able to afford a factor above 1 unless its QOS says so.
+    fn factor_to_start(&self, key: &AssociationKey) -> f64 {
+        let Some(qos) = self.account_tree.qos.get(&*key.qos) else {
+            return 1.0;
+        };
+        let factor = qos.usage_factor.map_or(1.0, Decimal::get);
+        if qos.flags.contains(&QosFlag::SafeFactor) {
+            factor
+        } else {
+            factor.min(1.0)
+        }
+    }
+
+    /// Adds what the job is billed, if it has these resources.
+    pub(crate) fn priced(
+        &self,
+        limits: EffectiveLimits,
+        qos: &str,
+        resources: impl FnOnce() -> ResourceVector,
+    ) -> EffectiveLimits {
+        let partition = self.nodes.partition(&limits.partition);
+        let weights = partition.and_then(|partition| partition.view.rules.billing.as_ref());
+        let billing = weights.map(|weights| weights.price(&resources(), self.config.usage.billing));
+        EffectiveLimits {
+            billing: billing.map(|billing| u32::try_from(billing).unwrap_or(u32::MAX)),
+            usage_factor: self
+                .account_tree
+                .qos
+                .get(qos)
+                .and_then(|qos| qos.usage_factor)
+                .map(Box::new),
+            ..limits
+        }
+    }
+
+    /// What a partition makes of a request, billed for the least that it could start with.
+    pub(crate) fn limits_in(&self, partition: &Partition, request: &JobRequest) -> EffectiveLimits {
+        let limits = partition.limits(&request.shape, request.time_limit);
+        let memory = limits.memory;
+        let limits = EffectiveLimits {
+            shows_gpu_types: !self.config.hide_gpu_types && request.shape.gpus.is_some(),
+            ..limits
+        };
+        self.priced(limits, request.qos(), || {
+            request.shape.least_resources(memory).collect()
+        })
+    }
+
+    /// A limit that the job would go over on any of the partition's nodes.
+    pub(crate) fn violation_in(
+        &self,
+        partition: &Partition,
+        owner: &Identity,
+        request: &JobRequest,
+    ) -> Option<Box<LimitViolation>> {
+        let key = AssociationKey::of(owner, request).in_partition(&partition.view.name);
+        let least = || ResourceUse::default().with_request(&request.shape, &self.limits_in(partition, request));
+        Some(self.violation(&key, least)?.0)
     }
 
     /// A limit that keeps a job from ever starting, until one of them is changed.
-    pub(crate) fn lasting_violation(
-        &self,
-        owner: &Identity,
-        request: &JobRequest,
-        limits: &EffectiveLimits,
-    ) -> Option<Box<LimitViolation>> {
-        let least = || ResourceUse::default().with_request(&request.shape, limits);
-        self.violation(&AssociationKey::of(owner, request), least)
-            .map(|(violation, _)| violation)
-            .filter(|violation| violation.asked > violation.most)
+    pub(crate) fn lasting_violation(&self, owner: &Identity, request: &JobRequest) -> Option<Box<LimitViolation>> {
+        let lasting = |partition| {
+            self.violation_in(partition, owner, request)
+                .filter(|violation| violation.is_lasting())
+        };
+        let in_each: Option<Vec<_>> = self.partitions_of(request).map(lasting).collect();
+        in_each?.into_iter().next()
     }
 
-    pub(crate) fn longest_time(&self, association_key: &AssociationKey) -> Option<TimeLimit> {
-        let rule = self
-            .rules(association_key)
-            .into_iter()
-            .find(|rule| *rule.measure == Tres::Minutes)?;
-        Some(TimeLimit::Minutes(u32::try_from(rule.most).ok()?))
+    /// The longest that the limits on a job let this one be.
+    pub(crate) fn longest_time(&self, key: &AssociationKey, least: &ResourceUse) -> Option<TimeLimit> {
+        let minutes = |rule: Rule| match (rule.scope, rule.measure) {
+            (LimitScope::Job, Tres::Minutes) => Some(rule.most),
+            (LimitScope::JobMinutes, measure) => rule
+                .most
+                .checked_div(least.amount(measure))
+                .filter(|&minutes| minutes > 0),
+            _ => None,
+        };
+        let shortest = self.rules(key).into_iter().filter_map(minutes).min()?;
+        Some(TimeLimit::Minutes(u32::try_from(shortest).ok()?))
     }
 
-    pub(crate) fn check_submissions(&self, association_key: &AssociationKey, more: u32) -> Result<(), Refusal> {
-        self.violation(association_key, || ResourceUse::submissions(more))
+    /// Whether a job that could never start within its limits is refused.
+    pub(crate) fn refuses_over_limit(&self, key: &AssociationKey) -> bool {
+        self.qos_in_force(key).any(|(_, qos): (_, &Qos)| qos.refuses_over_limit)
+    }
+
+    pub(crate) fn check_submissions(&self, key: &AssociationKey, more: u32) -> Result<(), Refusal> {
+        self.violation(key, || ResourceUse::only(Tres::Submissions, more))
             .map_or(Ok(()), |(violation, held)| Err(Refusal::OverLimit(violation, held)))
+    }
+
+    /// Whether time alone will make room under a limit, with no job's ending.
+    pub(crate) fn eases_with_time(&self, violation: &LimitViolation) -> bool {
+        let fades = match &violation.holder {
+            LimitHolder::Qos(name) => self.fades(&Spender::Qos(name.into())),
+            _ => self.fades(&Spender::Account("".into())),
+        };
+        violation.scope.is_timed() && !violation.is_lasting() && (violation.scope != LimitScope::Budget || fades)
     }
 }

@@ -31,6 +31,9 @@ pub(crate) fn needed(
         let mut touched = changed
             .chain(defaults)
             .chain(old.coordinates.symmetric_difference(&new.coordinates));
+        if (&old.wckeys, &old.default_wckey) != (&new.wckeys, &new.default_wckey) {
+            needs.push((Role::Operator, format!("change {name}'s wckeys")));
+        }
         if old.role != new.role {
             needs.push((old.role.max(new.role), format!("change {name}'s rights")));
         }
@@ -73,7 +76,20 @@ pub(crate) fn needed(
 
 /// Whether what is new in an association goes beyond the account above it.
 fn grants_more(account_tree: &AccountTree, above: &str, association: &Association, old: Option<&Association>) -> bool {
-    let inherited = account_tree.limits(None, above);
+    let terms = account_tree.terms(None, above);
+    let inherited = terms.limits();
+    let old_partitions = old.map(|old| &old.partitions);
+    let is_more_in = |(name, own)| {
+        grants_more(
+            account_tree,
+            above,
+            own,
+            old_partitions.and_then(|all| all.get::<String>(name)),
+        )
+    };
+    if association.partitions.iter().any(is_more_in) {
+        return true;
+    }
     let old = old.cloned().unwrap_or_default();
     let granted = |of: &Association| {
         let added = of
@@ -90,6 +106,6 @@ fn grants_more(account_tree: &AccountTree, above: &str, association: &Associatio
         .any(|(key, most)| old.limits.get(key) != Some(most) && inherited.get(key).is_some_and(|top| most > top))
         || granted(association)
             .iter()
-            .any(|name| !granted(&old).contains(name) && !account_tree.allows_qos(None, above, name))
-        || (association.priority != old.priority && association.priority > account_tree.priority(None, above))
+            .any(|name| !granted(&old).contains(name) && !terms.allows_qos(name))
+        || (association.priority != old.priority && association.priority > terms.priority())
 }

@@ -31,11 +31,46 @@ impl Cluster {
             role: user.role.min(Role::Administrator),
             coordinates,
             identity,
-            is_on_untrusted_host: false,
+            ..Principal::default()
         }
     }
 
-    /// Takes a changed copy of the account tree, unless it has been changed since the copy was made.
+    /// Takes a changed copy of as much of the account tree as the caller sees.
+    pub fn edit_account_tree(&mut self, caller: &Principal, changed: AccountTree) -> Result<(), Refusal> {
+        let whole = self.account_tree.with_changes(&self.account_tree_for(caller), changed);
+        self.replace_account_tree(caller, whole.map_err(Refusal::Invalid)?)
+    }
+
+    /// As `edit_account_tree`, from a command of the first release, whose copy lacks all newer settings.
+    pub fn edit_older_account_tree(&mut self, caller: &Principal, changed: AccountTree) -> Result<(), Refusal> {
+        let mut whole = self.account_tree_for(caller);
+        let [before, after] = whole.for_first_release().differences(&changed);
+        let [newer, _] = whole.differences(&whole.for_first_release());
+        if before.accounts.keys().any(|name| newer.accounts.contains_key(name))
+            || before.users.keys().any(|name| newer.users.contains_key(name))
+            || before.qos.keys().any(|name| newer.qos.contains_key(name))
+        {
+            return Err(Refusal::Invalid(
+                "that has settings which this host's sacctmgr would lose; upgrade Muster here, or use another host"
+                    .into(),
+            ));
+        }
+        whole.accounts.retain(|name, _| !before.accounts.contains_key(name));
+        whole.users.retain(|name, _| !before.users.contains_key(name));
+        whole.qos.retain(|name, _| !before.qos.contains_key(name));
+        whole.accounts.extend(after.accounts);
+        whole.users.extend(after.users);
+        whole.qos.extend(after.qos);
+        self.edit_account_tree(
+            caller,
+            AccountTree {
+                revision: changed.revision,
+                ..whole
+            },
+        )
+    }
+
+    /// Takes a changed copy of the whole account tree, unless it has been changed since the copy was made.
     pub fn replace_account_tree(&mut self, caller: &Principal, changed: AccountTree) -> Result<(), Refusal> {
         if caller.coordinates.is_empty() {
             caller.must_be(Role::Operator, "change accounts")?;
@@ -77,6 +112,8 @@ impl Cluster {
         self.audit(caller, Audited::Directory(Box::new(differences)));
         self.changes.facts.push(Fact::Directory(changed.clone()));
         self.account_tree = changed.into();
+        self.sum_up_accounts();
+        self.forget_charges_of_deleted_accounts();
         self.review_everything();
         Ok(())
     }
@@ -85,9 +122,18 @@ impl Cluster {
     fn dropped_by(
         &self,
         changed: &AccountTree,
-        AssociationKey { user, account, qos }: &AssociationKey,
+        AssociationKey {
+            user,
+            account,
+            qos,
+            partition,
+        }: &AssociationKey,
     ) -> Option<String> {
-        if self.account_tree.membership(user, account).is_some() && changed.membership(user, account).is_none() {
+        let admits = |tree: &AccountTree| {
+            tree.membership(user, account)
+                .is_some_and(|own| own.admits_to(partition))
+        };
+        if admits(&self.account_tree) && !admits(changed) {
             return Some(format!("{user}'s association with the account {account}"));
         }
         (!changed.qos.contains_key(&**qos)).then(|| format!("the qos {qos}"))
@@ -101,9 +147,11 @@ impl Cluster {
     pub(crate) fn has_lost_qos(&self, job: &Job) -> bool {
         let user = job.owner.user.as_str();
         let account = job.request.account.as_deref().unwrap_or_default();
-        job.owner.uid != 0
-            && self.account_tree.membership(user, account).is_some()
-            && !self.account_tree.allows_qos(Some(user), account, job.request.qos())
+        let terms = self
+            .account_tree
+            .terms(Some(user), account)
+            .in_partition(&job.limits.partition);
+        job.owner.uid != 0 && terms.member.is_some() && !terms.allows_qos(job.request.qos())
     }
 
     /// Fills in the owner's default account and quality of service, and checks that both are theirs to use.
@@ -115,11 +163,20 @@ impl Cluster {
             .get(&owner.user)
             .filter(|_| account_tree.lists_users());
         request.account = request.account.take().or_else(|| Some(user?.default_account.clone()));
+        if let Some(key) = user
+            .and_then(|user| user.default_wckey.as_ref())
+            .filter(|_| request.wckey.is_none())
+        {
+            (request.wckey, request.has_default_wckey) = (Some(key.clone()), true);
+        }
         let account = request.account.as_deref().unwrap_or_default();
+        let terms = account_tree
+            .terms(name, account)
+            .in_partition(request.partitions.first().map_or("", String::as_str));
         let allowed = match user {
             _ if !account_tree.lists_users() => account_tree.qos.keys().cloned().collect(),
             Some(user) if user.accounts.contains_key(account) && (owner.uid != 0 || account != ROOT) => {
-                account_tree.allowed_qos(name, account)
+                terms.allowed_qos()
             }
             _ if owner.uid == 0 => account_tree.qos.keys().cloned().collect(),
             _ => {
@@ -135,10 +192,8 @@ impl Cluster {
         } else {
             None
         };
-        let usual = user.and_then(|_| account_tree.default_qos(name, account)).or(only);
-        let qos = request
-            .qos
-            .get_or_insert_with(|| usual.map_or(DEFAULT_QOS.into(), String::clone));
+        let usual = user.and_then(|_| terms.default_qos()).or(only).cloned();
+        let qos = request.qos.get_or_insert_with(|| usual.unwrap_or(DEFAULT_QOS.into()));
         if allowed.contains(qos) {
             Ok(())
         } else {

@@ -199,6 +199,7 @@ impl Cluster {
             Action::Suspend => self.change_clock(id, Event::Suspended { by }),
             Action::Resume => self.change_clock(id, Event::Resumed { by }),
             Action::Change(changes) => self.change(caller, id, changes)?,
+            Action::Top => self.put_on_top(id, by)?,
         }
         Ok(id)
     }
@@ -228,7 +229,7 @@ fn check(caller: &Principal, job: &Job, action: &Action) -> Result<(), Refusal> 
         Action::Signal(..) => job.run.is_some() && !job.has_ended(),
         Action::Hold(_) => job.is_pending() || job.is_running(),
         Action::Requeue { .. } => job.is_running() || (job.has_ended() && job.run.is_some()),
-        Action::Approve => job.is_pending(),
+        Action::Approve | Action::Top => job.is_pending(),
         Action::Tell(_) => job.is_running(),
         Action::Suspend => state == JobState::Running,
         Action::Resume => state == JobState::Suspended,

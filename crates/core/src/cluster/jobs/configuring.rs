@@ -19,6 +19,7 @@ impl Cluster {
         }
         for job in components {
             self.record(job.id, Event::Configuring);
+            self.charge(&job);
             let nodes = Vec::from_iter(job.nodes().filter_map(|name| self.nodes.find(name)));
             self.nodes.to_tend.extend(nodes);
             if has_prolog {
@@ -62,6 +63,7 @@ impl Cluster {
         {
             for job in components {
                 self.record(job.id, Event::Configured);
+                self.charge(&job);
             }
             self.start_script(leader);
         }

@@ -56,6 +56,7 @@ impl Cluster {
         let job = self.jobs[&id].clone();
         if job.run.is_some() {
             self.charge(&job);
+            self.enter_in_ledger(&job);
             self.learn_from(&job);
         }
         if job.stopped().is_none() {
@@ -73,6 +74,7 @@ impl Cluster {
             return;
         }
         self.wake_dependents(&job);
+        self.queue_next_run(&job);
         let array = self.arrays.get(&job.family());
         let is_last = array.is_none_or(|array| array.live.is_empty());
         let each_task = job.request.mail.as_ref().is_some_and(|mail| mail.each_task);

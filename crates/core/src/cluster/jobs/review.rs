@@ -39,6 +39,7 @@ impl Cluster {
             self.review_dependency(id);
         }
         self.hold_if_stranded(id);
+        self.review_accrual(id);
         let job = self.jobs[&id].clone();
         self.alarms.set(id, self.alarm_for(&job));
         self.take_place_in_queue(&job);
@@ -101,7 +102,7 @@ impl Cluster {
             self.awaited_approval(job)
                 .map(|(_, free)| PendingReason::Approval(free))
         };
-        self.lasting_violation(&job.owner, &job.request, &job.limits)
+        self.lasting_violation(&job.owner, &job.request)
             .map(PendingReason::Limit)
             .or_else(approval)
     }

@@ -1,6 +1,6 @@
 //! Starts a job on the nodes that the scheduler has chosen.
 
-use muster_model::{Event, IndexSet, JobId, MailType};
+use muster_model::{EffectiveLimits, Event, IndexSet, JobId, MailType};
 
 use crate::cluster::Cluster;
 use crate::placement::Placement;
@@ -15,7 +15,14 @@ impl Cluster {
         for (id, Placement { limits, claims }) in
             [starting].into_iter().chain(components.into_iter().skip(1)).zip(placed)
         {
-            let allocations = self.allocations(&self.jobs[&id].request.shape, &claims);
+            let request = &self.jobs[&id].request;
+            let allocations = self.allocations(&request.shape, &claims);
+            let has_gpus = allocations.iter().any(|allocation| !allocation.gpus.is_empty());
+            let limits = EffectiveLimits {
+                shows_gpu_types: has_gpus && !self.config.hide_gpu_types,
+                ..limits
+            };
+            let limits = self.priced(limits, request.qos(), || request.shape.holdings(&allocations).collect());
             let priority = self.priority(&self.jobs[&id]).priority();
             let is_first = self
                 .arrays

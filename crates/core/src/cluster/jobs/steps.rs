@@ -205,7 +205,7 @@ impl Cluster {
             // Any other reason for a step's end may be only its client's word.
             stop if is_script || is_nodes_fault => Some(stop.map_or(Outcome::Finished, Outcome::Stopped)),
             // A node's clock can reach the job's limit a moment before the server's does.
-            Some(StopReason::TimeLimit) if job.expires() <= self.now.plus_seconds(1) => {
+            Some(StopReason::TimeLimit) if job.cutoff() <= self.now.plus_seconds(1) => {
                 Some(Outcome::Stopped(StopReason::TimeLimit))
             }
             _ => None,

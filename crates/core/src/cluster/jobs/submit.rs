@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use muster_model::{
-    ArrayMembership, ArrayRequest, Component, CpuTime, EffectiveLimits, Exit, Hold, IdempotencyKey, Identity, IndexSet,
-    Job, JobId, JobRequest, PartitionState, Phase, Principal, Refusal, Role, Shape, StoredScript, Submission,
+    Accrual, ArrayMembership, ArrayRequest, Component, CpuTime, EffectiveLimits, Exit, Hold, IdempotencyKey, Identity,
+    IndexSet, Job, JobId, JobRequest, PartitionState, Phase, Principal, Refusal, Role, Shape, StoredScript, Submission,
     TimeLimit, Timestamp, Unsatisfiable,
 };
 
 use crate::cluster::Cluster;
 use crate::index::by_user::UserJobs;
 use crate::index::queue::ResourceRequest;
-use crate::index::usage::AssociationKey;
+use crate::index::usage::{AssociationKey, ResourceUse};
 use crate::nodes::partition::Partition;
 use crate::placement::select::NodeSelector;
 
@@ -61,6 +61,7 @@ impl Cluster {
             key,
             components,
             array_tasks,
+            protocol: _,
         } = submission;
         self.check_open()?;
         if !(1..=MAX_COMPONENTS).contains(&components.len()) {
@@ -79,10 +80,17 @@ impl Cluster {
         let job = |(mut request, offset): (JobRequest, u32)| {
             let throttle = request.array.as_ref().and_then(|array| array.throttle);
             request.array = array_tasks.as_ref().map(|tasks| ArrayRequest::over(tasks, throttle));
-            if request.nice < 0 {
+            if request.nice < 0 && !is_set_by_filter(&request, "nice") {
                 caller.must_be(Role::Operator, "raise a job's priority")?;
             }
+            if request.recurrence.is_some() && (count > 1 || array_tasks.is_some() || script.is_none()) {
+                return Err(Refusal::Invalid(
+                    "only a plain batch job can recur, and no array or heterogeneous job".into(),
+                ));
+            }
+            self.await_turn(&mut request)?;
             let limits = self.check_request(&owner, &mut request, script.is_some())?;
+            self.check_groups(caller, &request)?;
             self.check_submissions(
                 &AssociationKey::of(&owner, &request),
                 array_tasks.as_ref().map_or(count, IndexSet::len),
@@ -123,6 +131,7 @@ impl Cluster {
                 failure: None,
                 fault_history: None,
                 is_from_untrusted_host: caller.is_on_untrusted_host,
+                accrual: Accrual::Free,
             })
         };
         let jobs = components
@@ -200,65 +209,48 @@ impl Cluster {
     ) -> Result<EffectiveLimits, Refusal> {
         self.check_shape(&request.shape)?;
         self.check_licences(request)?;
-        self.entitle(owner, request)?;
-        self.check_reservation(owner, request)?;
         let mut partitions = self.named_partitions(&request.partitions)?;
         partitions.sort_by_key(|partition| Reverse(partition.view.tier));
         request.partitions = partitions.iter().map(|partition| partition.view.name.clone()).collect();
-
-        let takes = |partition: &Partition| self.unsatisfiable_in(partition, request).is_none();
-        let others = |test: &dyn Fn(&Partition) -> bool| {
-            self.nodes
-                .partitions
-                .iter()
-                .filter(|other| test(other))
-                .map(|other| other.view.name.clone())
-                .collect()
-        };
-        for partition in &partitions {
-            let name = partition.view.name.clone();
-            let max = partition.view.max_time;
-            if matches!(partition.view.state, PartitionState::Drain | PartitionState::Inactive) {
-                return Err(Refusal::PartitionClosed(name));
-            }
-            if partition.view.batch_only && !is_batch {
-                return Err(Refusal::BatchOnly {
-                    partition: name,
-                    elsewhere: others(&|other| !other.view.batch_only && takes(other)),
-                });
-            }
-            if let Some(asked) = request.time_limit.filter(|&asked| asked > max) {
-                let longer = others(&|other| other.view.max_time >= asked && takes(other));
-                return Err(Refusal::TooLong {
-                    asked,
-                    partition: name,
-                    max,
-                    longer,
-                });
-            }
-        }
+        self.entitle(owner, request)?;
+        self.apply_qos_flags(request)?;
+        self.check_reservation(owner, request)?;
         let first = partitions[0];
+        if request.shape.cpus_per_task.is_none()
+            && let Some(usual) = first.view.rules.default_cpus_per_gpu
+            && let Some(gpus) = &mut request.shape.gpus
+        {
+            gpus.cpus_per_gpu.get_or_insert(usual);
+        }
+        for partition in &partitions {
+            self.check_partition(partition, owner, request, is_batch)?;
+        }
+        let takes = |partition: &&Partition| self.unsatisfiable_in(partition, request).is_none();
         if let Some(unsatisfiable) = self
             .unsatisfiable_in(first, request)
-            .filter(|_| !partitions[1..].iter().any(|other| takes(other)))
+            .filter(|_| !partitions[1..].iter().any(takes))
         {
             return Err(Refusal::Unsatisfiable {
                 partition: first.view.name.clone(),
                 unsatisfiable,
-                elsewhere: others(&takes),
+                elsewhere: self.open_to(owner, request, &|_| true),
             });
         }
-        // A job that names no time gets no more than its limits allow.
-        let usual = partitions
-            .iter()
-            .map(|partition| partition.limits(&request.shape, None).time_limit);
-        let cap = self
-            .longest_time(&AssociationKey::of(owner, request))
-            .filter(|&most| Some(most) < usual.clone().max());
-        request.time_limit = request.time_limit.or(cap.and_then(|cap| usual.chain([cap]).min()));
-        let limits = first.limits(&request.shape, request.time_limit);
-        if self.qos_of(request).is_some_and(|qos| qos.refuses_over_limit)
-            && let Some(violation) = self.lasting_violation(owner, request, &limits)
+        let key = AssociationKey::of(owner, request);
+        if request.time_limit.is_none() && self.limit_kinds.any {
+            // A job that names no time gets no more than its limits allow.
+            let usual = partitions
+                .iter()
+                .map(|partition| partition.limits(&request.shape, None).time_limit);
+            let least = ResourceUse::default().with_request(&request.shape, &self.limits_in(first, request));
+            let cap = self
+                .longest_time(&key, &least)
+                .filter(|&most| Some(most) < usual.clone().max());
+            request.time_limit = cap.and_then(|cap| usual.chain([cap]).min());
+        }
+        let limits = self.limits_in(first, request);
+        if self.refuses_over_limit(&key)
+            && let Some(violation) = self.lasting_violation(owner, request)
         {
             return Err(Refusal::OverLimit(violation, 0));
         }
@@ -274,6 +266,39 @@ impl Cluster {
         match latest_start(request, limits.time_limit) {
             Some(latest) if latest < self.now.max(request.begin.unwrap_or_default()) => Err(Refusal::Deadline),
             _ => Ok(limits),
+        }
+    }
+
+    fn check_partition(
+        &self,
+        partition: &Partition,
+        owner: &Identity,
+        request: &JobRequest,
+        is_batch: bool,
+    ) -> Result<(), Refusal> {
+        let name = || partition.view.name.clone();
+        if matches!(partition.view.state, PartitionState::Drain | PartitionState::Inactive) {
+            return Err(Refusal::PartitionClosed(name()));
+        }
+        self.check_entry(partition, owner, request)?;
+        if partition.view.batch_only && !is_batch {
+            let elsewhere = self.open_to(owner, request, &|other| !other.view.batch_only);
+            return Err(Refusal::BatchOnly {
+                partition: name(),
+                elsewhere,
+            });
+        }
+        match request
+            .time_limit
+            .filter(|_| !partition.allows_time(&request.shape, request.time_limit))
+        {
+            Some(asked) => Err(Refusal::TooLong {
+                asked,
+                partition: name(),
+                max: partition.view.max_time,
+                longer: self.open_to(owner, request, &|other| other.view.max_time >= asked),
+            }),
+            None => Ok(()),
         }
     }
 
@@ -325,11 +350,12 @@ impl Cluster {
     }
 
     /// The named partitions, or else the default one.
-    fn named_partitions(&self, names: &[String]) -> Result<Vec<&Partition>, Refusal> {
+    pub(crate) fn named_partitions(&self, names: &[String]) -> Result<Vec<&Partition>, Refusal> {
         let known = || {
             self.nodes
                 .partitions
                 .iter()
+                .filter(|partition| !partition.view.rules.hidden)
                 .map(|partition| partition.view.name.clone())
                 .collect()
         };
@@ -349,7 +375,7 @@ impl Cluster {
             .collect()
     }
 
-    fn unsatisfiable_in(&self, partition: &Partition, request: &JobRequest) -> Option<Unsatisfiable> {
+    pub(crate) fn unsatisfiable_in(&self, partition: &Partition, request: &JobRequest) -> Option<Unsatisfiable> {
         NodeSelector::new(
             &self.nodes,
             partition,
@@ -362,6 +388,14 @@ impl Cluster {
     pub(crate) fn partitions_of<'a>(&'a self, request: &'a JobRequest) -> impl Iterator<Item = &'a Partition> {
         request.partitions.iter().filter_map(|name| self.nodes.partition(name))
     }
+}
+
+fn is_set_by_filter(request: &JobRequest, field: &str) -> bool {
+    request
+        .filter_notes
+        .iter()
+        .flat_map(|notes| &notes.changes)
+        .any(|[name, ..]| name == field)
 }
 
 /// The last moment at which a job with a deadline can start.

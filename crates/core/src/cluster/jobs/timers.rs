@@ -21,7 +21,7 @@ impl Cluster {
             Phase::Running if job.is_configuring() => None,
             Phase::Running => {
                 let reminders = time_reminders(job).map(|(due, _)| due).filter(|&due| due > self.now);
-                reminders.chain([job.expires().max(self.no_timeouts_before)]).min()
+                reminders.chain([job.cutoff().max(self.no_timeouts_before)]).min()
             }
             Phase::Ending(_) => self.linger_alarm(job),
             Phase::Ended(_) => job
@@ -40,7 +40,7 @@ impl Cluster {
                     self.mail(id, mail_type);
                 }
                 self.alarms.set(id, self.alarm_for(&job));
-                if job.expires().max(self.no_timeouts_before) <= self.now {
+                if job.cutoff().max(self.no_timeouts_before) <= self.now {
                     self.stop(id, StopReason::TimeLimit);
                 }
             }

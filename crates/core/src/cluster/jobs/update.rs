@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_model::{
-    Change, EffectiveLimits, Event, JobId, JobRequest, MailRequest, Principal, Refusal, Role, TimeLimit,
-};
+use muster_model::{Change, EffectiveLimits, Event, JobId, JobRequest, Principal, Refusal, Role, Tres};
 
 use crate::cluster::Cluster;
 use crate::index::Direction;
@@ -31,22 +29,28 @@ impl Cluster {
                 Change::WorkDir(_) | Change::Input(_) | Change::Output(_) | Change::Error(_) | Change::Name(_) => {
                     drop(self.owned_job(caller, id)?)
                 }
+
                 Change::Dependency(new) => dependency = Some(self.resolve_dependency(Some(&job), new.clone())?),
                 _ => {}
             }
-            apply(&mut request, change.clone(), job.limits.time_limit);
+            change.clone().apply(&mut request, job.limits.time_limit);
         }
         let limits = if job.is_pending() {
             let limits = self.check_request(&job.owner, &mut request, job.script.is_some())?;
+            if request.partitions != job.request.partitions && caller.role < Role::Operator {
+                self.check_groups(caller, &request)?;
+            }
             if AssociationKey::of(&job.owner, &request) != AssociationKey::of(&job.owner, &job.request) {
-                if job.component.is_some() {
+                if job.component.is_some()
+                    && (&request.account, request.qos()) != (&job.request.account, job.request.qos())
+                {
                     return Err(Refusal::Invalid(
                         "the account and quality of service of a heterogeneous job cannot be changed".into(),
                     ));
                 }
-                self.usage.count_submissions(&job, Direction::Remove);
+                self.count_queued(&job, Tres::Submissions, job.count(), Direction::Remove);
                 let checked = self.check_submissions(&AssociationKey::of(&job.owner, &request), job.count());
-                self.usage.count_submissions(&job, Direction::Add);
+                self.count_queued(&job, Tres::Submissions, job.count(), Direction::Add);
                 checked?;
             }
             limits
@@ -98,63 +102,6 @@ fn suits_running_job(change: &Change) -> bool {
             | Change::MailTo(_)
             | Change::MailWhen(..)
             | Change::Nice(_)
+            | Change::Filtered(_)
     )
-}
-
-fn apply(request: &mut JobRequest, change: Change, limit: TimeLimit) {
-    let no_mail = || MailRequest {
-        to: None,
-        when: Vec::new(),
-        each_task: false,
-    };
-    let shape = &mut request.shape;
-    match change {
-        Change::Name(name) => request.name = name,
-        Change::Comment(comment) => request.comment = comment,
-        Change::Account(account) => request.account = account,
-        Change::Qos(qos) => request.qos = qos,
-        Change::Reservation(name) => request.reservation = name,
-        Change::Wckey(wckey) => request.wckey = wckey,
-        Change::Partitions(partitions) => request.partitions = partitions,
-        Change::TimeLimit(limit) => request.time_limit = Some(limit),
-        Change::TimeLimitBy(more) => {
-            if let TimeLimit::Minutes(minutes) = limit {
-                let minutes = i64::from(minutes).saturating_add(more).clamp(1, u32::MAX.into());
-                request.time_limit = Some(TimeLimit::Minutes(minutes as u32));
-            }
-        }
-        Change::Begin(begin) => request.begin = Some(begin),
-        Change::Deadline(deadline) => request.deadline = Some(deadline),
-        Change::Dependency(dependency) => request.dependency = dependency,
-        Change::Nice(nice) => request.nice = nice,
-        Change::Requeue(requeue) => request.requeue = requeue,
-        Change::Throttle(throttle) => {
-            for array in request.array.iter_mut() {
-                array.throttle = throttle;
-            }
-        }
-        Change::Nodes(nodes) => shape.nodes = Some(nodes),
-        Change::Tasks(tasks) => shape.tasks = Some(tasks),
-        Change::TasksPerNode(tasks) => shape.tasks_per_node = Some(tasks),
-        Change::CpusPerTask(cpus) => shape.cpus_per_task = Some(cpus),
-        Change::MinCpusPerNode(cpus) => shape.min_cpus_per_node = Some(cpus),
-        Change::Memory(memory) => shape.memory = Some(memory),
-        Change::Constraint(constraint) => shape.constraint = constraint,
-        Change::RequiredNodes(nodes) => {
-            shape.required_nodes = nodes;
-            shape.only_nodes = None;
-            shape.tasks_on_required = None;
-        }
-        Change::ExcludedNodes(nodes) => shape.excluded_nodes = nodes,
-        Change::MailTo(address) => request.mail.get_or_insert_with(no_mail).to = Some(address),
-        Change::MailWhen(when, each_task) => {
-            let mail = request.mail.get_or_insert_with(no_mail);
-            mail.when = when;
-            mail.each_task = each_task;
-        }
-        Change::WorkDir(path) => request.work_dir = path,
-        Change::Input(pattern) => request.input = Some(pattern),
-        Change::Output(pattern) => request.output = Some(pattern),
-        Change::Error(pattern) => request.error = Some(pattern),
-    }
 }

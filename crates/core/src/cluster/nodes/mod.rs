@@ -5,6 +5,7 @@ pub(crate) mod health;
 pub(crate) mod join;
 pub(crate) mod licences;
 pub(crate) mod loss;
+pub(crate) mod partitions;
 pub(crate) mod power;
 pub(crate) mod reboot;
 pub(crate) mod reservations;

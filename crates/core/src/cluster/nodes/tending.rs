@@ -26,6 +26,7 @@ impl Cluster {
         self.tend_reboot(index);
         self.tend_power(index);
         self.note_outage(index);
+        self.show_node_to_triggers(index);
         let deadline = self.reboot_deadline(index).or(self.power_deadline(index));
         self.nodes.set_alarm(index, deadline);
     }

@@ -1,8 +1,6 @@
 //! Administrators' changes to nodes and partitions.
 
-use muster_model::{
-    Audited, Capability, DrainCause, Fact, NodeChange, PartitionChange, Power, Principal, Refusal, Role, ServiceEvent,
-};
+use muster_model::{Audited, Capability, DrainCause, NodeChange, Power, Principal, Refusal, Role, ServiceEvent};
 
 use crate::cluster::Cluster;
 use crate::cluster::effect::Effect;
@@ -67,6 +65,10 @@ impl Cluster {
             }
             NodeChange::Reboot(request) => self.request_reboot(index, request, by),
             NodeChange::CancelReboot => self.cancel_reboot(index),
+            NodeChange::Weight(weight) => {
+                self.nodes.set_weight(index, weight);
+                self.save_node(index);
+            }
             NodeChange::PowerDown(urgency, reason) => self.request_power_down(index, urgency, reason, by),
             NodeChange::PowerUp if self.nodes.all[index].record.power == Power::Off => self.power_up(index),
             NodeChange::PowerUp => self.cancel_power_down(index),
@@ -83,39 +85,6 @@ impl Cluster {
         self.effects.push(Effect::Recheck(record.name.clone()));
         self.suspects.acquit(index);
         self.change_service(index, event);
-    }
-
-    pub fn change_partition(&mut self, caller: &Principal, name: &str, new: PartitionChange) -> Result<(), Refusal> {
-        caller.must_be(Role::Administrator, "change a partition")?;
-        self.known_nodes(new.nodes.as_deref().unwrap_or_default())?;
-        let mut records = self.nodes.partition_records();
-        let Some(position) = records.iter().position(|record| record.config.name == name) else {
-            let known = records.into_iter().map(|record| record.config.name).collect();
-            return Err(Refusal::UnknownPartition {
-                name: name.to_owned(),
-                known,
-            });
-        };
-        self.audit(caller, Audited::Partition(name.into(), new.clone()));
-        if new.is_default == Some(true) {
-            for record in records.iter_mut() {
-                record.change.is_default = Some(false);
-            }
-        }
-        let old = std::mem::take(&mut records[position].change);
-        records[position].change = PartitionChange {
-            state: new.state.or(old.state),
-            is_default: new.is_default.or(old.is_default),
-            default_time: new.default_time.or(old.default_time),
-            max_time: new.max_time.or(old.max_time),
-            max_nodes: new.max_nodes.or(old.max_nodes),
-            tier: new.tier.or(old.tier),
-            nodes: new.nodes.or(old.nodes),
-        };
-        self.changes.facts.push(Fact::Partitions(records.clone()));
-        self.nodes.regroup(&self.config, records);
-        self.review_everything();
-        Ok(())
     }
 }
 

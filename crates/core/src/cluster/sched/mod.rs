@@ -4,12 +4,14 @@
 //! |---|---|
 //! | [`priority`], [`responsive`] | Put the queue in order |
 //! | [`pass`] | Goes through the queue, and starts jobs |
+//! | [`limited`] | Keeps a class within its limits |
 //! | [`place`] | Tries one job in each of its partitions |
 //! | [`backfill`] | Keeps later jobs from delaying the first that must wait |
 //! | [`start_time`] | Finds when that first job will fit |
 //! | [`preemption`] | Ends running jobs to make room for one that outranks them |
 
 pub(crate) mod backfill;
+pub(crate) mod limited;
 pub(crate) mod pass;
 pub(crate) mod place;
 pub(crate) mod preemption;
@@ -19,7 +21,7 @@ pub(crate) mod start_time;
 
 use std::sync::Arc;
 
-use muster_model::{Job, JobId};
+use muster_model::{Job, JobId, Timestamp};
 
 use self::pass::Sweep;
 use self::priority::PriorityScales;
@@ -39,6 +41,9 @@ pub(crate) struct Scheduler {
     /// Only the queue has changed, so classes that found no room before would find none now.
     has_queue_moved: bool,
     sweep: Option<Sweep>,
+    /// When time alone may have made room under a limit that holds some class back.
+    recheck_limits_at: Option<Timestamp>,
+    backfilled: u64,
 }
 
 impl Scheduler {
@@ -68,6 +73,14 @@ impl Scheduler {
     /// Call when the clock has been set, since these have dates.
     pub(crate) fn drop_backfill_reservations(&mut self) {
         self.backfill_reservations.clear();
+    }
+
+    pub(crate) fn recheck_limits_at(&self) -> Option<Timestamp> {
+        self.recheck_limits_at
+    }
+
+    pub(crate) fn backfilled(&self) -> u64 {
+        self.backfilled
     }
 
     fn needs_pass(&self) -> bool {

@@ -19,15 +19,13 @@
 
 use std::sync::Arc;
 
-use muster_model::{Event, Job, JobId, LimitViolation, PartitionState, PendingReason};
+use muster_model::{Event, JobId, PartitionState, PendingReason};
 
 use super::backfill::BackfillPlan;
 use super::place::offer_everything;
 use crate::cluster::Cluster;
-use crate::cluster::accounts::limits::is_own_limit;
 use crate::cluster::nodes::licences::{LicenceCounts, licences_wanted};
 use crate::index::queue::{JobClass, QueueKey, Rank, ResourceRequest, ResourceRequests, WakeCondition};
-use crate::index::usage::ResourceUse;
 use crate::nodes::node::NodeIndex;
 use crate::nodes::resources::NodeResources;
 use crate::placement::Placement;
@@ -137,16 +135,14 @@ impl Cluster {
             self.scheduler.queue.put_to_sleep(rank, WakeCondition::Array(array));
             return 1;
         }
-        if let Some(violation) = self.least_violation(&class, first) {
-            let wake_condition = if is_own_limit(&violation) {
-                WakeCondition::User(class.association_key.user.clone())
-            } else {
-                WakeCondition::Anyone
-            };
-            self.scheduler.queue.put_to_sleep(rank, wake_condition);
-            self.set_blocked(first, Some(PendingReason::Limit(violation)));
-            return 1;
-        }
+        let class = match self.within_partitions_that_allow(class, first) {
+            Ok(class) => class,
+            Err(violation) => {
+                self.sleep_at_limit(rank, &violation);
+                self.set_blocked(first, Some(PendingReason::Limit(violation)));
+                return 1;
+            }
+        };
         let is_in_tail = progress.stuck >= HEAD_CLASSES;
         match self.find_room(plan, &class, rank.key) {
             Ok(placed) => {
@@ -156,6 +152,7 @@ impl Cluster {
                 let may_schedule = self.scheduler.may_schedule;
                 self.start(first, placed);
                 self.scheduler.may_schedule = may_schedule;
+                self.scheduler.backfilled += u64::from(progress.stuck > 0);
                 self.scheduler.has_queue_moved |= (1..EXPLAINED_CLASSES).contains(&progress.stuck);
                 // The class that is now first in its partition must be found before one behind it takes its room.
                 if is_in_tail && was_visited {
@@ -191,14 +188,6 @@ impl Cluster {
         })
     }
 
-    /// A limit that the class's first job would go over wherever it was placed.
-    fn least_violation(&self, class: &JobClass, first: JobId) -> Option<Box<LimitViolation>> {
-        let add = |demand: ResourceUse, job: &Arc<Job>| demand.with_request(&job.request.shape, &job.limits);
-        let least = || self.starting_together(first).iter().fold(ResourceUse::default(), add);
-        self.violation(&class.association_key, least)
-            .map(|(violation, _)| violation)
-    }
-
     fn set_blocked(&mut self, id: JobId, blocked: Option<PendingReason>) {
         let old = &self.jobs[&id].blocked;
         if *old != blocked {
@@ -222,7 +211,9 @@ impl Cluster {
             .then(|| self.place_around(plan, &class.requests))
             .flatten()
         {
-            return self.within_limits(class, placed).map_err(Some);
+            return self
+                .within_limits(plan, class, placed)
+                .map_err(|violation| Some(PendingReason::Limit(violation)));
         }
         if self.make_room(plan, class, first.job) {
             return Err(Some(PendingReason::Preempting));
@@ -241,17 +232,7 @@ impl Cluster {
         })
     }
 
-    /// Whole nodes and whole cores can come to more than the job asked for.
-    fn within_limits(&self, class: &JobClass, placed: Vec<Placement>) -> Result<Vec<Placement>, PendingReason> {
-        match self.violation(&class.association_key, || {
-            self.with_placed(ResourceUse::default(), class, &placed)
-        }) {
-            Some((violation, _)) => Err(PendingReason::Limit(violation)),
-            None => Ok(placed),
-        }
-    }
-
-    fn place_around(&self, plan: &mut BackfillPlan, requests: &ResourceRequests) -> Option<Vec<Placement>> {
+    pub(super) fn place_around(&self, plan: &mut BackfillPlan, requests: &ResourceRequests) -> Option<Vec<Placement>> {
         let placed = self.place_now(plan, requests)?;
         if plan.is_empty() {
             return Some(placed);

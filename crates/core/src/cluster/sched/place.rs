@@ -21,14 +21,13 @@ impl Cluster {
         let add = |demand: ResourceUse, (request, placed): (&ResourceRequest, &Placement)| {
             // Which CPUs they are counts for nothing here.
             let allocation = |&Claim { node, amount }: &Claim| {
-                self.nodes.all[node].allocation_on(IndexSet::below(amount.cpus), amount, &request.shape)
+                self.nodes.all[node].allocation_on(IndexSet::below(amount.taken_cpus()), amount, &request.shape)
             };
             let demand = demand.on_nodes(placed.claims.iter().map(|claim| claim.node));
-            demand.with_allocations(
-                &request.shape,
-                &placed.limits,
-                &Vec::from_iter(placed.claims.iter().map(allocation)),
-            )
+            let allocations = Vec::from_iter(placed.claims.iter().map(allocation));
+            let resources = || request.shape.holdings(&allocations).collect();
+            let limits = self.priced(placed.limits.clone(), &class.association_key.qos, resources);
+            demand.with_allocations(&request.shape, &limits, &allocations)
         };
         class.requests.iter().zip(placed).fold(demand, add)
     }
@@ -47,7 +46,7 @@ impl Cluster {
             .filter_map(|name| self.nodes.partition(name))
             .filter(|partition| {
                 matches!(partition.view.state, PartitionState::Up | PartitionState::Drain)
-                    && request.time_limit.is_none_or(|limit| limit <= partition.view.max_time)
+                    && partition.allows_time(&request.shape, request.time_limit)
             })
     }
 
@@ -82,7 +81,10 @@ impl Cluster {
                         .filter(|claim| claim.node == node);
                     taken.fold(offered, |free, claim| free.minus(claim.amount))
                 };
-                let selector = NodeSelector::new(&self.nodes, partition, &request.shape, &limits);
+                let selector = NodeSelector {
+                    barred_gpus: &request.barred_gpus,
+                    ..NodeSelector::new(&self.nodes, partition, &request.shape, &limits)
+                };
                 let mut claims = selector.place(free_index, &left)?;
                 if at == Some(self.now) && self.config.power.has_programs() {
                     claims = selector.wake_fewest(claims, free_index, &left);

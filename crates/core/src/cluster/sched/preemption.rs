@@ -216,9 +216,8 @@ impl<'a> VictimSearch<'a> {
         let placed = self
             .has_licences()
             .then(|| self.plan.place_soon(cluster, &class.requests, &self.soon))??;
-        let demand = || cluster.with_placed(ResourceUse::default(), class, &placed);
         cluster
-            .violation_beside(&class.association_key, demand, Some(&self.reserved))
+            .violation_if_placed(class, &placed, &self.reserved)
             .is_none()
             .then_some(placed)
     }

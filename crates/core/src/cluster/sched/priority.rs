@@ -45,7 +45,7 @@ impl Cluster {
             .into_iter()
             .flatten()
         {
-            let priority = account_tree.priority(user.as_deref(), &account).unwrap_or(0);
+            let priority = account_tree.terms(user.as_deref(), &account).priority().unwrap_or(0);
             if let Some(user) = user {
                 members
                     .entry(user.into())
@@ -112,7 +112,7 @@ impl Cluster {
         let user = job.owner.user.as_str();
         let account = request.account.as_deref().unwrap_or_default();
         let part = |value: u32, top: u32| (f64::from(value) / f64::from(top.max(1))).min(1.0);
-        let waited = now.since(job.eligible()).as_secs() * u64::from(job.dependency.is_none());
+        let waited = now.since(job.accrues_from().unwrap_or(now)).as_secs() * u64::from(job.dependency.is_none());
         let partition = self
             .partitions_of(request)
             .map(|partition| partition.view.priority)
@@ -122,8 +122,12 @@ impl Cluster {
             .get(user)
             .and_then(|by_account| by_account.get(account))
             .copied();
-        let (fair_share, association) =
-            listed.unwrap_or_else(|| (1.0, self.account_tree.priority(Some(user), account).unwrap_or(0)));
+        let (fair_share, association) = listed.unwrap_or_else(|| {
+            (
+                1.0,
+                self.account_tree.terms(Some(user), account).priority().unwrap_or(0),
+            )
+        });
         let factors = Factors {
             age: config
                 .max_age

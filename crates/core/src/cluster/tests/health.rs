@@ -54,6 +54,7 @@ impl Rig {
             key: IdempotencyKey(self.keys),
             components: vec![request],
             array_tasks: None,
+            protocol: 0,
         };
         let script = StoredScript {
             text: Digest(name.into()),

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::index::Direction;
 use crate::index::usage::UsageCounters;
+use crate::index::{Direction, IndexScope};
 use crate::nodes::free_index::FreeIndex;
 use crate::nodes::resources::numbers;
 
@@ -18,14 +18,12 @@ impl Rig {
             .map(|job| &**job)
             .filter(|job| !job.has_ended())
             .collect();
-        let mut recounted = UsageCounters::default();
-        for job in live.iter() {
-            recounted.count_submissions(job, Direction::Add);
+        let mut recounted = self.cluster.clone();
+        recounted.usage = UsageCounters::default();
+        for job in &live {
+            recounted.count_use(job, IndexScope::Life, Direction::Add);
         }
-        for job in live.iter().filter(|job| job.run.is_some()) {
-            recounted.count_holdings(job, &self.cluster.nodes, Direction::Add);
-        }
-        assert_eq!(recounted, self.cluster.usage);
+        assert_eq!(recounted.usage, self.cluster.usage);
         if !self.cluster.account_tree.lists_users() {
             return;
         }
@@ -132,18 +130,24 @@ impl Rig {
         }
         for node in cluster.nodes.all.iter() {
             let live = cluster.jobs.values().filter(|job| !job.has_ended());
-            let allocations: Vec<_> = live
-                .flat_map(|job| job.held_allocations())
-                .filter(|allocation| allocation.node == node.name())
-                .collect();
+            let held = live.flat_map(|job| job.held_allocations().map(move |allocation| (job, allocation)));
+            let held = Vec::from_iter(held.filter(|(_, allocation)| allocation.node == node.name()));
+            let allocations = Vec::from_iter(held.iter().map(|&(_, allocation)| allocation));
+            let own = held.iter().filter(|(job, _)| !job.limits.shares_cpus);
             assert_eq!(
-                disjoint_union(
-                    allocations
-                        .iter()
-                        .flat_map(|allocation| [&allocation.cpus, &allocation.idle_cpus])
-                ),
+                disjoint_union(own.flat_map(|(_, allocation)| [&allocation.cpus, &allocation.idle_cpus])),
                 node.used_cpus
             );
+            assert!(
+                held.iter()
+                    .all(|(job, _)| job.limits.shares_cpus == held[0].0.limits.shares_cpus)
+            );
+            for PartitionView { name, rules, .. } in cluster.nodes.partitions.iter().map(|partition| &partition.view) {
+                let own = held.iter().filter(|(job, _)| job.limits.partition == name);
+                let cpus: u32 = own.map(|(_, allocation)| allocation.held_cpus().len()).sum();
+                assert!(cpus <= rules.max_cpus_per_node.unwrap_or(u32::MAX));
+                assert!(cpus <= node.hardware.cpus() * rules.jobs_per_cpu.unwrap_or(1));
+            }
             assert_eq!(
                 disjoint_union(allocations.iter().map(|allocation| &allocation.gpus)),
                 numbers(node.used.gpus)

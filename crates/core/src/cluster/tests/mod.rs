@@ -1,9 +1,11 @@
 //! A cluster in a few lines, which checks every invariant after every round.
 
+mod budgets;
 mod dependencies;
 mod faults;
 mod health;
 mod invariants;
+mod partitions;
 mod policy;
 mod power;
 mod random;
@@ -12,6 +14,7 @@ mod rules;
 mod scale;
 mod scheduling;
 mod sick_nodes;
+mod triggers;
 mod upgrade;
 mod work;
 
@@ -238,6 +241,7 @@ impl Rig {
             key: IdempotencyKey(self.keys),
             components,
             array_tasks,
+            protocol: 0,
         };
         let caller = caller(self.user);
         self.round(|cluster| cluster.submit(&caller, submission, Some(StoredScript::default())))
@@ -255,6 +259,21 @@ impl Rig {
     fn act(&mut self, uid: u32, job: impl Into<JobRef>, action: Action) -> Vec<Refusal> {
         self.round(|cluster| cluster.act(&caller(uid), &Filter::job(job), &action))
             .refused
+    }
+
+    fn change_accounts(&mut self, change: impl FnOnce(&mut AccountTree)) {
+        let mut tree = self.cluster.account_tree().clone();
+        change(&mut tree);
+        self.round(|cluster| cluster.replace_account_tree(&caller(0), tree))
+            .unwrap();
+    }
+
+    /// The scope and measure of the limit that holds the job back.
+    fn limit(&self, id: JobId) -> Option<(LimitScope, Tres)> {
+        match self.cluster.jobs(&Filter::job(id)).pop()?.blocked? {
+            PendingReason::Limit(violation) => Some((violation.scope, violation.measure)),
+            _ => None,
+        }
     }
 
     fn change_node(&mut self, name: &str, change: NodeChange) {

@@ -6,7 +6,7 @@ use proptest::sample::Index;
 use super::*;
 
 #[derive(Clone, Debug)]
-enum Move {
+pub(super) enum Move {
     As(u32, &'static str),
     Reserve {
         second: bool,
@@ -109,7 +109,7 @@ fn node_changes() -> Vec<NodeChange> {
     ]
 }
 
-fn moves() -> impl Strategy<Value = Move> {
+pub(super) fn moves() -> impl Strategy<Value = Move> {
     use DependencyType::*;
     let dependency_type = prop::sample::select(vec![
         Started { minutes_ago: 1 },
@@ -172,7 +172,7 @@ fn moves() -> impl Strategy<Value = Move> {
 /// No end of other jobs would let it start.
 fn waits_for_someone(job: &Job) -> bool {
     match &job.blocked {
-        Some(PendingReason::Limit(violation)) => violation.asked > violation.most,
+        Some(PendingReason::Limit(violation)) => violation.is_lasting() || violation.scope == LimitScope::Budget,
         blocked => *blocked == Some(PendingReason::ReservationGone),
     }
 }
@@ -200,8 +200,50 @@ impl Rig {
         }
     }
 
+    /// Mends the nodes, and lets every job that can run do so.
+    pub(super) fn run_dry(&mut self) {
+        for _ in 0..500 {
+            if self.cluster.jobs.values().all(|job| job.has_ended()) {
+                break;
+            }
+            for node in ["n1", "n2"] {
+                self.join(node, "last", &[]);
+                for change in [NodeChange::CancelReboot, NodeChange::Resume] {
+                    let _ = self.round(|cluster| cluster.change_nodes(&caller(0), &[node.into()], &change));
+                }
+            }
+            self.end_server_hooks(None);
+            for action in [Action::Release, Action::Resume] {
+                self.round(|cluster| cluster.act(&caller(0), &Filter::default(), &action));
+            }
+            for job in self
+                .cluster
+                .jobs(&Filter::default())
+                .into_iter()
+                .filter(waits_for_someone)
+            {
+                self.act(0, job.id, Action::Cancel);
+            }
+            for (node, key, stop) in self.live_parts() {
+                self.round(|cluster| {
+                    cluster.step_reported(
+                        &node,
+                        key,
+                        StepReport {
+                            stop,
+                            ..StepReport::default()
+                        },
+                    )
+                });
+            }
+            self.wait(20);
+        }
+        let stranded = self.cluster.jobs.values().find(|job| !job.has_ended());
+        assert!(stranded.is_none(), "stranded: {stranded:#?}");
+    }
+
     /// `qos` is that of the jobs to come.
-    fn play(&mut self, next: Move, qos: &mut Option<String>) {
+    pub(super) fn play(&mut self, next: Move, qos: &mut Option<String>) {
         let jobs: Vec<_> = self
             .cluster
             .jobs
@@ -321,30 +363,7 @@ proptest! {
         let (mut rig, mut qos) = (if has_rules { Rig::with_account_tree(&config) } else { Rig::with(&config) }, None);
         history.into_iter().for_each(|next| rig.play(next, &mut qos));
 
-        for _ in 0..500 {
-            if rig.cluster.jobs.values().all(|job| job.has_ended()) {
-                break;
-            }
-            for node in ["n1", "n2"] {
-                rig.join(node, "last", &[]);
-                for change in [NodeChange::CancelReboot, NodeChange::Resume] {
-                    let _ = rig.round(|cluster| cluster.change_nodes(&caller(0), &[node.into()], &change));
-                }
-            }
-            rig.end_server_hooks(None);
-            for action in [Action::Release, Action::Resume] {
-                rig.round(|cluster| cluster.act(&caller(0), &Filter::default(), &action));
-            }
-            for job in rig.cluster.jobs(&Filter::default()).into_iter().filter(waits_for_someone) {
-                rig.act(0, job.id, Action::Cancel);
-            }
-            for (node, key, stop) in rig.live_parts() {
-                rig.round(|cluster| cluster.step_reported(&node, key, StepReport { stop, ..StepReport::default() }));
-            }
-            rig.wait(20);
-        }
-        let stranded = rig.cluster.jobs.values().find(|job| !job.has_ended());
-        prop_assert!(stranded.is_none(), "stranded: {stranded:#?}");
+        rig.run_dry();
     }
 
     #[test]

@@ -81,6 +81,7 @@ fn a_nodes_root_gets_nothing_run_with_rights_on_the_servers_host() {
             key: IdempotencyKey(rig.keys),
             components: vec![wants(nodes, nodes, 10).into()],
             array_tasks: None,
+            protocol: 0,
         };
         let id = rig
             .round(|cluster| cluster.submit(&from_host(uid, "n2"), submission, None))
@@ -117,6 +118,7 @@ fn a_submission_that_is_withdrawn_leaves_nothing() {
         key: IdempotencyKey(1),
         components: vec![wants(1, 4, 10).into()],
         array_tasks: Some(IndexSet::below(5)),
+        protocol: 0,
     };
     let id = rig
         .cluster

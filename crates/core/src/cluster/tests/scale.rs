@@ -33,6 +33,7 @@ fn want(nodes: Option<u32>, tasks: u32) -> [ResourceRequest; 1] {
         ..Shape::default()
     };
     [ResourceRequest {
+        barred_gpus: Vec::new(),
         partitions: vec!["main".into()],
         shape,
         time_limit: None,
@@ -83,6 +84,7 @@ fn no_job_starts_between_the_rounds_of_a_large_cancellation() {
                     key: IdempotencyKey(key + 100),
                     components: vec![wants(2, 8, 10).into()],
                     array_tasks: None,
+                    protocol: 0,
                 };
                 cluster.submit(&caller(1), submission, None).unwrap();
             }

@@ -121,6 +121,7 @@ fn a_failure_travels_down_a_long_chain() {
                     key: IdempotencyKey(key),
                     components,
                     array_tasks: None,
+                    protocol: 0,
                 },
                 Some(StoredScript::default()),
             )

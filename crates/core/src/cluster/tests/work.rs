@@ -47,6 +47,7 @@ impl Bench {
             key: IdempotencyKey(self.keys),
             components: vec![request.into()],
             array_tasks,
+            protocol: 0,
         };
         let id = self
             .cluster
@@ -257,6 +258,7 @@ fn a_job_behind_thousands_of_shapes_starts_when_it_comes_and_when_room_does() {
             key: IdempotencyKey(bench.keys),
             components: vec![request.into()],
             array_tasks: None,
+            protocol: 0,
         };
         bench.cluster.submit(&caller(1), submission, None).unwrap();
     }

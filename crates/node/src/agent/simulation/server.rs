@@ -168,6 +168,7 @@ impl World {
             Effect::ServerHook { .. }
             | Effect::CancelServerProlog(_)
             | Effect::Reboot(_)
+            | Effect::Trigger { .. }
             | Effect::PowerDown(_)
             | Effect::PowerUp { .. }
             | Effect::PowerUpFailed(_) => unreachable!("nothing here asks for {effect:?}"),

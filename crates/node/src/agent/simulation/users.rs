@@ -89,6 +89,7 @@ impl World {
             key,
             components: vec![request.into()],
             array_tasks,
+            protocol: 0,
         };
         self.submissions.push(Submitted {
             submission,
