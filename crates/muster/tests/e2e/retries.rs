@@ -12,7 +12,7 @@ use muster_proto::request::Message;
 use crate::site::Site;
 
 /// Serves `lossy.sock`, which passes every request on, and drops the first answer to each that changes anything.
-fn lose_first_answers(site: &Site) {
+pub(crate) fn lose_first_answers(site: &Site) {
     let listener = UnixListener::bind(site.path("lossy.sock")).unwrap();
     let socket = site.socket.clone().unwrap();
     let log = site.path("lost");
@@ -24,7 +24,9 @@ fn lose_first_answers(site: &Site) {
             let mut server = sockets::connect(&socket).unwrap();
             frame::write(&mut server, &opening).unwrap();
             frame::write(&mut server, &request).unwrap();
-            if matches!(request, Message::Once(..) | Message::Act(..)) && seen.insert(format!("{request:?}")) {
+            if matches!(request, Message::Once(..) | Message::Act(..) | Message::Submit(..))
+                && seen.insert(format!("{request:?}"))
+            {
                 server.read_exact(&mut [0]).unwrap();
                 std::fs::write(&log, seen.len().to_string()).unwrap();
             } else {

@@ -86,6 +86,18 @@ fn the_example_sites_keep_their_rules() {
         squeue -h -S i -o '%l %r'",
         &["1:00:00 None", "5:00:00 AwaitingApproval", "10:00 None"],
     );
+    let department = example("department");
+    department.expect(
+        "sacctmgr -Qi add user $(id -un) Account=physics
+        for options in -n1 '-p gpu -G1' -pdebug -pdebug -pdebug; do sbatch -Q -A physics $options --wrap \"$until_go\"; done
+        squeue -h -S i -o '%N %C %r'; record 2 AllocTRES | grep -o 'billing=[0-9]*'",
+        &["node01 1 None", "gpu1 8 None", "node01 1 None", "node01 1 None", " 1 QOSMaxJobsPerUserLimit", "billing=24"],
+    );
+    assert!(
+        department
+            .complaint("sbatch -A physics -p chem --wrap true")
+            .contains("chemistry")
+    );
     let class = example("class");
     class.run("sacctmgr -i add user $(id -un) Account=students");
     assert!(class.complaint("srun -A students true").contains("batch_only"));
@@ -99,5 +111,28 @@ fn the_example_sites_keep_their_rules() {
         class
             .complaint("sbatch -A students --wrap true")
             .contains("QOSMaxSubmitJobPerUserLimit")
+    );
+}
+
+#[test]
+fn salloc_can_open_its_shell_on_the_node() {
+    Site::configured("salloc_on_node = true").expect(
+        "echo 'echo $SLURMD_NODENAME; srun -N2 -n8 true && echo steps fit' | salloc -Q -N2 -n8",
+        &["node1", "steps fit"],
+    );
+}
+
+#[test]
+fn a_crontab_is_replaced_whole_or_not_at_all_and_outlives_a_crash() {
+    let site = Site::new();
+    site.run(r"printf '#SCRON -J yearly\r\n@yearly true\r\n' | scrontab");
+    let refused = site.complaint(r"printf '@daily true\n#SCRON -N9\n@daily true\n' | scrontab");
+    assert!(refused.contains("line 3"), "{refused}");
+    site.crash();
+    site.expect(
+        "muster up; squeue -h -o '%j %r'; scrontab -l | grep -c yearly
+        scontrol update JobId=1 StartTime=now; finish 1; record 1 State; eventually prints 'yearly BeginTime' squeue -h -o '%j %r'
+        scrontab -r; squeue -h",
+        &["yearly BeginTime", "2", "COMPLETED"],
     );
 }

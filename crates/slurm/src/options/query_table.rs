@@ -284,7 +284,7 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     no_effect("--only-job-state", SQUEUE, "It spares Slurm's server, and a full listing is cheap here"),
     no_effect("--expand-patterns", &[Squeue, Sacct], "File names are always shown filled in"),
     no_effect("--use-local-uid", SACCT, "A job's user name is the one that it had at submission"),
-    no_effect("-c --cron", SCANCEL, "There are no scrontab jobs"),
+    no_effect("-c --cron", SCANCEL, "A scrontab job can be cancelled without it"),
     no_effect("--ctld", SCANCEL, "Signals always go by way of the server"),
     no_effect("-H --hurry", SCANCEL, "There are no burst buffers to wait for"),
     no_effect("-C --compress[=KIND]", SBCAST, ONE_STREAM),
