@@ -78,15 +78,10 @@ impl Interpreter {
         lua.set_memory_limit(MEMORY_LIMIT_BYTES)?;
         let deadline = self.deadline.clone();
         lua.set_global_hook(HookTriggers::new().every_nth_instruction(10_000), move |_, _| {
-            if Instant::now() < deadline.get() {
-                Ok(VmState::Continue)
-            } else {
-                Err(mlua::Error::runtime(format!(
-                    "it ran for over {} s",
-                    TIME_LIMIT.as_secs()
-                )))
-            }
+            check_time(&deadline).map(|()| VmState::Continue)
         })?;
+        let deadline = self.deadline.clone();
+        let check_time = lua.create_function(move |_, ()| check_time(&deadline))?;
         let slurm = lua.create_table()?;
         for (name, value) in CONSTANTS {
             slurm.set(*name, to_lua(lua, value)?)?;
@@ -131,7 +126,7 @@ impl Interpreter {
         slurm.set("time_str2mins", minutes)?;
         lua.load(include_str!("prelude.lua"))
             .set_name("=prelude")
-            .call((slurm, tell, log, read))
+            .call((slurm, tell, log, read, check_time))
     }
 
     pub(super) fn run(&self, call: Call, look_up: LookUp) -> Result<Verdict, String> {
@@ -194,6 +189,13 @@ impl Interpreter {
             set.map(|(name, value)| (name, Some(value))).chain(cleared).collect(),
         ))
     }
+}
+
+fn check_time(deadline: &Cell<Instant>) -> mlua::Result<()> {
+    if Instant::now() < deadline.get() {
+        return Ok(());
+    }
+    Err(mlua::Error::runtime(format!("it ran for over {} s", TIME_LIMIT.as_secs())))
 }
 
 /// Without the traceback.

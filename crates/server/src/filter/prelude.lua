@@ -1,5 +1,15 @@
 -- Runs before the site's script.
-local slurm, tell, log, read = ...
+local slurm, tell, log, read, check_time = ...
+
+-- A script may catch any error but that of its time limit.
+local function in_time(...)
+    check_time()
+    return ...
+end
+local catch, catch_with, resume = pcall, xpcall, coroutine.resume
+pcall = function(...) return in_time(catch(...)) end
+xpcall = function(...) return in_time(catch_with(...)) end
+coroutine.resume = function(...) return in_time(resume(...)) end
 
 -- Debian's Slurm has Lua 5.1, so many scripts are written for that.
 unpack, loadstring = table.unpack, load
