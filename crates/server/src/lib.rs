@@ -12,6 +12,7 @@ mod filter;
 mod forecasts;
 mod hosts;
 mod quota;
+mod request_counts;
 mod serve;
 mod server;
 mod services;

@@ -10,12 +10,12 @@ use muster_net::names::Names;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use crate::api::statistics::RequestCounts;
 use crate::election::Candidate;
 use crate::engine::Engine;
 use crate::filter::JobFilter;
 use crate::forecasts::Forecasts;
 use crate::quota::UserQuota;
+use crate::request_counts::RequestCounts;
 use crate::settings::Settings;
 use crate::storage::keys::SharedKeys;
 use crate::storage::lease::LeaderLease;

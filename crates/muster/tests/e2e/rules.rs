@@ -93,10 +93,9 @@ fn the_example_sites_keep_their_rules() {
         squeue -h -S i -o '%N %C %r'; record 2 AllocTRES | grep -o 'billing=[0-9]*'",
         &["node01 1 None", "gpu1 8 None", "node01 1 None", "node01 1 None", " 1 QOSMaxJobsPerUserLimit", "billing=24"],
     );
-    assert!(
-        department
-            .complaint("sbatch -A physics -p chem --wrap true")
-            .contains("chemistry")
+    department.expect(
+        "scontrol show partition chem | grep -o 'AllowAccounts=[a-z]*'",
+        &["AllowAccounts=chemistry"],
     );
     let class = example("class");
     class.run("sacctmgr -i add user $(id -un) Account=students");

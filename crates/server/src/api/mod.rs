@@ -17,7 +17,7 @@ pub(crate) mod nodes;
 pub(crate) mod past_jobs;
 pub(crate) mod peer;
 pub(crate) mod show;
-pub(crate) mod statistics;
+mod statistics;
 pub(crate) mod steps;
 pub(crate) mod submit;
 pub(crate) mod tokens;

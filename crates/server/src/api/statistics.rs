@@ -1,29 +1,14 @@
 //! The counts that `sdiag` shows.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
-
 use muster_model::{JobId, Private, Refusal, Role, Timestamp};
-use muster_proto::client::{Statistics, Timing};
+use muster_proto::client::Statistics;
 use muster_proto::request;
 
 use super::Handle;
 use super::peer::PeerCredentials;
 use crate::engine::EngineState;
+use crate::request_counts::RequestCounts;
 use crate::server::Server;
-
-#[derive(Clone, Default)]
-pub(crate) struct RequestCounts {
-    by_name: BTreeMap<&'static str, Timing>,
-    by_user: BTreeMap<u32, Timing>,
-}
-
-impl RequestCounts {
-    pub(crate) fn note(&mut self, name: &'static str, uid: u32, took: Duration) {
-        self.by_name.entry(name).or_default().add(took);
-        self.by_user.entry(uid).or_default().add(took);
-    }
-}
 
 impl Handle<request::Statistics> for Server {
     async fn handle(

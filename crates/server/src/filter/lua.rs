@@ -32,8 +32,10 @@ pub(crate) struct Verdict {
     pub code: i32,
     pub messages: Vec<String>,
     /// The fields that the script has changed. None is nil.
-    pub changed: Vec<(String, Option<Field>)>,
+    pub changed: Changes,
 }
+
+type Changes = Vec<(String, Option<Field>)>;
 
 pub(super) struct Interpreter {
     lua: Lua,
@@ -155,7 +157,7 @@ impl Interpreter {
         record: Option<&Fields>,
         partitions: &Fields,
         uid: u32,
-    ) -> mlua::Result<(i32, Vec<(String, Option<Field>)>)> {
+    ) -> mlua::Result<(i32, Changes)> {
         let lua = &self.lua;
         let slurm: Table = lua.globals().get("slurm")?;
         for read_before in ["jobs", "reservations"] {
@@ -195,7 +197,10 @@ fn check_time(deadline: &Cell<Instant>) -> mlua::Result<()> {
     if Instant::now() < deadline.get() {
         return Ok(());
     }
-    Err(mlua::Error::runtime(format!("it ran for over {} s", TIME_LIMIT.as_secs())))
+    Err(mlua::Error::runtime(format!(
+        "it ran for over {} s",
+        TIME_LIMIT.as_secs()
+    )))
 }
 
 /// Without the traceback.

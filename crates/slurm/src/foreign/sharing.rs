@@ -4,23 +4,24 @@ use std::collections::{BTreeMap, HashMap};
 
 use muster_model::{CarriedUsage, ClusterView, Reservation, Spender, Tres};
 
-use super::{DELIMITER, Fields};
+use super::Fields;
 use crate::fields::usages::spender;
 use crate::import::{Gravity, Loss, Place};
 use crate::reservations;
 use crate::values::limits::resource;
 use crate::values::{Parsed, list};
 
-/// For `sacctmgr show qos`. Older Slurm leaves qualities of service out of a dump.
-pub const QOS_FIELDS: &str = "Name,Description,Priority,Preempt,PreemptMode,Flags,UsageFactor,GrpTRES,GrpTRESMins,\
+/// For `sacctmgr -P show qos`. Older Slurm leaves qualities of service out of a dump. The description is last, since
+/// it may have the delimiter in it.
+pub const QOS_FIELDS: &str = "Name,Priority,Preempt,PreemptMode,Flags,UsageFactor,GrpTRES,GrpTRESMins,\
     GrpTRESRunMins,GrpJobs,GrpJobsAccrue,GrpSubmit,GrpWall,MaxTRES,MaxTRESPerNode,MaxTRESMins,MaxWall,MaxTRESPU,\
     MaxJobsPU,MaxJobsAccruePU,MaxSubmitPU,MaxTRESRunMinsPU,MaxTRESPA,MaxJobsPA,MaxJobsAccruePA,MaxSubmitPA,\
-    MaxTRESRunMinsPA,MinTRES,GraceTime,PreemptExemptTime,UsageThreshold,MinPrioThreshold,LimitFactor";
+    MaxTRESRunMinsPA,MinTRES,GraceTime,PreemptExemptTime,UsageThreshold,MinPrioThreshold,LimitFactor,Description";
 
 /// Turns rows of [`QOS_FIELDS`] into lines of a dump.
 pub fn qos_lines(rows: &str) -> String {
     let line = |row: &str| {
-        let mut cells = QOS_FIELDS.split(',').zip(row.split(DELIMITER));
+        let mut cells = QOS_FIELDS.split(',').zip(row.splitn(QOS_FIELDS.split(',').count(), '|'));
         let (_, name) = cells.next()?;
         let settings = cells
             .filter(|(_, value)| !["", "00:00:00"].contains(value))
@@ -28,7 +29,7 @@ pub fn qos_lines(rows: &str) -> String {
         Some(format!("QOS - '{name}'{}\n", String::from_iter(settings)))
     };
     rows.lines()
-        .filter(|row| row.contains(DELIMITER))
+        .filter(|row| row.contains('|'))
         .filter_map(line)
         .collect()
 }
@@ -179,11 +180,11 @@ mod tests {
     #[test]
     fn a_qos_is_loaded_from_its_row() {
         let row =
-            "long|it's: long|5||cluster|NoDecay|2.000000|gres/gpu:a100=2|cpu=1000|||||10:00:00".replace('|', DELIMITER);
+            format!("long|5||cluster|NoDecay|2.000000|gres/gpu:a100=2|cpu=1000|||||10:00:00{}it's: a|b", "|".repeat(21));
         let mut tree = AccountTree::default();
         assert_eq!(dump::load(&qos_lines(&row), &mut tree), Ok(Vec::new()));
         let qos = &tree.qos["long"];
-        assert_eq!((qos.priority, qos.description.as_deref()), (5, Some("its: long")));
+        assert_eq!((qos.priority, qos.description.as_deref()), (5, Some("its: a|b")));
         assert_eq!(qos.limits[&(LimitScope::Budget, Tres::Jobs)], 600);
         assert_eq!(qos.limits[&(LimitScope::Group, Tres::Gpus(Some("a100".into())))], 2);
     }

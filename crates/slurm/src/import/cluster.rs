@@ -93,7 +93,7 @@ impl Reader {
     pub(super) fn settle_defaults(&mut self, general: &[Line]) {
         let given = |name| last_value(general, name).map(str::to_lowercase);
         let config = &mut self.config;
-        config.usage.budgets_fade = config.priority.half_life.0 != TimeLimit::Minutes(0);
+        config.usage.budgets_fade = config.priority.half_life.0 != TimeLimit::Unlimited;
         if config.default_memory_per_node_mb.is_some_and(|mb| mb > 0) {
             config.default_memory_per_cpu_mb = None;
         } else if config.default_memory_per_cpu_mb.is_some() {

@@ -11,7 +11,7 @@ use muster_client::{Client, console};
 use muster_model::{AccountTree, Config, Reservation, ReservationChange, Timestamp};
 use muster_proto::request;
 use muster_slurm::accounts::dump;
-use muster_slurm::foreign::{self, DELIMITER, Fields, QOS_FIELDS};
+use muster_slurm::foreign::{self, Fields, QOS_FIELDS};
 use muster_slurm::import::{self, Import, Loss};
 use muster_slurm::printable;
 use muster_slurm::values::dates;
@@ -139,8 +139,7 @@ impl Site {
 }
 
 fn accounts(slurm: &Slurm, cluster: &str) -> Result<AccountTree> {
-    let (delimiter, format) = (format!("--delimiter={DELIMITER}"), format!("format={QOS_FIELDS}"));
-    let qos = slurm.ask("sacctmgr", &["-nP", &delimiter, "show", "qos", &format])?;
+    let qos = slurm.ask("sacctmgr", &["-nP", "show", "qos", &format!("format={QOS_FIELDS}")])?;
     let dir = tempfile::tempdir()?;
     let file = dir.path().join("dump");
     slurm.ask("sacctmgr", &["dump", cluster, &format!("file={}", file.display())])?;
