@@ -86,6 +86,6 @@ pub fn list(cluster: &Cluster) {
         let mut text = String::new();
         layout.line(&mut text, &Style::default(), |value| value(&row));
         assert!(!text.trim_end_matches('\n').contains(char::is_control), "{text:?}");
-        json::job(&row);
+        json::accounted::AccountedJob::new(&row, &[]);
     }
 }

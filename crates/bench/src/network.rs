@@ -32,6 +32,8 @@ pub struct Outcome {
     /// TCP was used between two nodes that both have such a port.
     pub wastes_fabric: bool,
     pub settings: Vec<String>,
+    /// The nodes are virtual, so there is no network between them.
+    pub is_one_machine: bool,
 }
 
 /// The latency and the seconds for each byte, by least squares. Each error counts in proportion to its time, or the
@@ -183,6 +185,7 @@ impl Outcome {
             pairs,
             ports,
             wastes_fabric,
+            is_one_machine: false,
         }
     }
 
@@ -229,6 +232,12 @@ impl Outcome {
             is_for_terminal: false,
         });
 
+        if self.is_one_machine {
+            sheet.notes.push(
+                "These nodes are virtual, on one machine. The figures tell of its load, and of no network.".into(),
+            );
+            return sheet;
+        }
         if !slow.is_empty() {
             sheet.notes.push(format!("{} pair(s) are slow. If a second run agrees, look at the cables and the load of the nodes that they share.", slow.len()));
         }

@@ -53,6 +53,26 @@ pub fn identity() -> Identity {
     }
 }
 
+/// For `--uid` and `--gid`. From here on the cluster sees that user, and so does everything else.
+pub fn become_user(uid: Option<u32>, gid: Option<u32>) -> Result<()> {
+    let (uid, gid) = (
+        uid.filter(|&uid| uid != getuid().as_raw()),
+        gid.filter(|&gid| uid.is_some() || gid != getgid().as_raw()),
+    );
+    if uid.is_none() && gid.is_none() {
+        return Ok(());
+    }
+    anyhow::ensure!(
+        getuid().is_root(),
+        "only root can act as another user or group\nFor one of your own groups, use sg or newgrp."
+    );
+    let user = User::from_uid(uid.unwrap_or(0).into())?.context("this host knows no such user")?;
+    let gid = gid.map_or(user.gid, Into::into);
+    nix::unistd::initgroups(&std::ffi::CString::new(user.name)?, gid)?;
+    nix::unistd::setgid(gid)?;
+    Ok(nix::unistd::setuid(user.uid)?)
+}
+
 /// Only a directory that is in a repository pays for starting git.
 pub fn git_commit(dir: &Path) -> Option<String> {
     dir.ancestors().find(|dir| dir.join(".git").exists())?;

@@ -13,15 +13,16 @@ use muster_host::sockets::{self, AGENT_SOCKET, RUN_DIR, SERVER_SOCKET, SOCKET_VA
 use muster_model::{Action, ActionResult, Attempt, ClusterView, Config, Filter, HistoryQuery, Job, JobRef, Refusal};
 use muster_proto::client::{About, Endpoint, Opening, Page};
 use muster_proto::listing::{Entry, Unpacker};
-use muster_proto::request::{self, Message, Request};
+use muster_proto::request::{self, Bearer, Message, Request};
 use muster_proto::{OPENING_PROTOCOL, frame};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::personal::PersonalCluster;
 use crate::refused::Refused;
 use crate::{caller, console};
 
-const UNREACHABLE: &str = "Unable to contact slurm controller (connect failure)";
+pub const UNREACHABLE: &str = "Unable to contact slurm controller (connect failure)";
 /// The most estimates in one request, so that they fit in one message.
 const MAX_ESTIMATES: usize = 200_000;
 /// How long the server looks ahead for a listing that is about start times, and for one that only includes them.
@@ -38,6 +39,13 @@ pub struct Client {
     starts: bool,
     /// Never gives up. That is right within a job, which has a time limit of its own and much to lose.
     patient: bool,
+    bearer: Option<Bearer>,
+}
+
+/// How [`Message::WithToken`] is sent, without a copy of the request.
+#[derive(Serialize)]
+enum Borrowed<'a> {
+    WithToken(&'a Bearer, &'a Message),
 }
 
 /// A connection on which replies of this type are to come.
@@ -94,6 +102,7 @@ impl Client {
             personal: Some(personal),
             starts: false,
             patient: false,
+            bearer: None,
         }
     }
 
@@ -103,6 +112,7 @@ impl Client {
             personal: None,
             starts: false,
             patient: caller::is_in_a_job(),
+            bearer: None,
         };
         if let Some(socket) = std::env::var_os(SOCKET_VARIABLE).filter(|socket| !socket.is_empty()) {
             return Ok(at(vec![socket.into()]));
@@ -156,6 +166,23 @@ impl Client {
         }
     }
 
+    /// Acts for the token's owner, and with their rights alone.
+    pub fn with_token(&self, bearer: Bearer) -> Self {
+        Self {
+            bearer: Some(bearer),
+            patient: false,
+            starts: false,
+            ..self.clone()
+        }
+    }
+
+    fn encode(&self, request: &Message) -> io::Result<Vec<u8>> {
+        match &self.bearer {
+            Some(bearer) => frame::encode(&Borrowed::WithToken(bearer, request)),
+            None => frame::encode(request),
+        }
+    }
+
     /// The one that answers now.
     pub fn socket(&self) -> &Path {
         self.sockets
@@ -199,7 +226,7 @@ impl Client {
         mut listen: impl FnMut(Connection<Reply>) -> io::Result<Result<T, Refusal>>,
     ) -> Result<T> {
         request.check_size().map_err(Refused)?;
-        let mut encoded = frame::encode(request)?;
+        let mut encoded = self.encode(request)?;
         let first_sent = Instant::now();
         let mut backoff = muster_host::Backoff::new(Duration::from_millis(5), Duration::from_millis(300));
         let mut away_since = None;
@@ -237,7 +264,7 @@ impl Client {
             thread::sleep(backoff.next_pause());
             if let Message::Submit(request::Submit(submission, script)) = request {
                 let again = request::SubmitAgain(submission.clone(), script.clone(), first_sent.elapsed());
-                encoded = frame::encode(&Message::from(again))?;
+                encoded = self.encode(&again.into())?;
             }
         }
     }

@@ -14,6 +14,6 @@ mod runtime;
 pub mod script;
 pub mod step;
 
-pub use connection::{Client, Connection, GLANCE, LONG_LOOK};
+pub use connection::{Client, Connection, GLANCE, LONG_LOOK, UNREACHABLE};
 pub use refused::Refused;
 pub use runtime::block_on;

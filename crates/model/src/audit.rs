@@ -42,10 +42,8 @@ impl Audited {
                 NodeChange::Drain(_) | NodeChange::Down(_) | NodeChange::Undrain | NodeChange::Resume
             ),
             Self::Directory(trees) => trees.iter().all(|tree| *tree == tree.for_first_release()),
-            Self::Jobs(_, Action::Change(changes)) => {
-                !changes.iter().any(|change| matches!(change, Change::Filtered(_)))
-            }
-            Self::Jobs(_, Action::Top) | Self::Other(_) => false,
+            Self::Jobs(_, Action::Change(changes)) => changes.iter().all(Change::is_in_first_release),
+            Self::Jobs(_, Action::Top | Action::LimitStep(..)) | Self::Other(_) => false,
             _ => true,
         }
     }

@@ -21,13 +21,16 @@ pub enum Capability {
     Health,
     /// The agent runs every prolog or epilog that a pattern matches.
     HookPatterns,
+    /// The agent's supervisors forward X11, list their processes, and take a new time limit for their step.
+    StepServices,
     /// A capability of a later release.
     #[serde(other)]
     Unknown,
 }
 
 impl Capability {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
+        Self::StepServices,
         Self::Heartbeats,
         Self::Relays,
         Self::Adoption,

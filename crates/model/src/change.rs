@@ -4,7 +4,8 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Constraint, Dependency, FilterNotes, JobRequest, MailRequest, MailType, Memory, NodeCount, TimeLimit, Timestamp,
+    Constraint, Dependency, FilterNotes, GpuRequest, Gpus, GpusPer, JobRequest, MailRequest, MailType, Memory,
+    NodeCount, TimeLimit, Timestamp,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,11 +41,50 @@ pub enum Change {
     Input(BString),
     Output(BString),
     Error(BString),
+    Extra(Option<String>),
+    AdminComment(Option<String>),
+    /// None goes back to the one that is worked out.
+    Priority(Option<u32>),
+    LeastTime(Option<TimeLimit>),
+    /// The CPUs of the whole job.
+    Cpus(u32),
+    /// These take the place of all of the job's GPUs.
+    Gpus(GpusPer, Option<Gpus>),
+    /// The counted resources on each node.
+    Resources(Vec<(String, u64)>),
+    CpusPerGpu(u32),
+    Licences(Vec<(String, u32)>),
+    DiskMb(u64),
+    Exclusive(bool),
+    Sockets(u32),
+    CoresPerSocket(u32),
+    ThreadsPerCore(u32),
     /// What the site's filter has done with the other changes. Only the server sends this.
     Filtered(FilterNotes),
 }
 
 impl Change {
+    pub fn is_in_first_release(&self) -> bool {
+        !matches!(
+            self,
+            Self::Extra(_)
+                | Self::AdminComment(_)
+                | Self::Priority(_)
+                | Self::LeastTime(_)
+                | Self::Cpus(_)
+                | Self::Gpus(..)
+                | Self::Resources(_)
+                | Self::CpusPerGpu(_)
+                | Self::Licences(_)
+                | Self::DiskMb(_)
+                | Self::Exclusive(_)
+                | Self::Sockets(_)
+                | Self::CoresPerSocket(_)
+                | Self::ThreadsPerCore(_)
+                | Self::Filtered(_)
+        )
+    }
+
     /// `limit` is the time limit that the job has now.
     pub fn apply(self, request: &mut JobRequest, limit: TimeLimit) {
         let no_mail = || MailRequest {
@@ -86,7 +126,40 @@ impl Change {
                     array.throttle = throttle;
                 }
             }
-            Self::Nodes(nodes) => shape.nodes = Some(nodes),
+            Self::Extra(extra) => request.extra = extra,
+            Self::AdminComment(text) => request.filter_notes.get_or_insert_default().admin_comment = text,
+            Self::Priority(priority) => request.priority = priority,
+            Self::LeastTime(time) => request.least_time = time,
+            Self::Cpus(cpus) if shape.least_tasks() == 1 => shape.cpus_per_task = Some(cpus),
+            Self::Cpus(cpus) => (shape.tasks, shape.tasks_per_node) = (Some(cpus.div_ceil(shape.task_cpus())), None),
+            Self::Gpus(per, gpus) => {
+                let cpus_per_gpu = shape.gpus.as_ref().and_then(|before| before.cpus_per_gpu);
+                let gpus = gpus.filter(|gpus| gpus.count > 0);
+                shape.gpus = gpus.map(|gpus| {
+                    GpuRequest {
+                        gpus,
+                        per,
+                        cpus_per_gpu,
+                    }
+                    .into()
+                });
+                shape
+                    .memory
+                    .take_if(|memory| shape.gpus.is_none() && matches!(memory, Memory::PerGpu(_)));
+            }
+            Self::Resources(resources) => shape.resources = resources,
+            Self::CpusPerGpu(cpus) => {
+                if let Some(gpus) = &mut shape.gpus {
+                    gpus.cpus_per_gpu = Some(cpus);
+                }
+            }
+            Self::Licences(licences) => shape.licences = licences,
+            Self::DiskMb(size) => shape.disk_mb = Some(size),
+            Self::Exclusive(is_exclusive) => shape.exclusive = Some(is_exclusive),
+            Self::Sockets(count) => shape.sockets = Some(count),
+            Self::CoresPerSocket(count) => shape.cores_per_socket = Some(count),
+            Self::ThreadsPerCore(count) => shape.threads_per_core = Some(count),
+            Self::Nodes(nodes) => (shape.nodes, shape.node_counts) = (Some(nodes), Vec::new()),
             Self::Tasks(tasks) => shape.tasks = Some(tasks),
             Self::TasksPerNode(tasks) => shape.tasks_per_node = Some(tasks),
             Self::CpusPerTask(cpus) => shape.cpus_per_task = Some(cpus),

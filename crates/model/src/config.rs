@@ -16,6 +16,7 @@ use crate::{PartitionConfig, PartitionRecord, PartitionRules, Private, UsageConf
 pub const SERVER_PORT: u16 = 7817;
 pub const AGENT_PORT: u16 = 7818;
 pub const USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS: u32 = 600;
+pub const USUAL_MAX_JOBS_PER_USER: u32 = 200_000;
 /// The scheduler keeps what is free on a node in a few words, which it copies freely.
 pub const MAX_RESOURCES_PER_NODE: usize = 4;
 

@@ -73,6 +73,10 @@ pub enum Event {
     /// The job's client has left on purpose, and the allocation stays.
     Detached,
     StepStarted(Step),
+    StepLimited {
+        step: StepId,
+        limit: TimeLimit,
+    },
     StepStopping {
         step: StepId,
         why: StopReason,
@@ -196,12 +200,15 @@ impl Job {
             Event::Resumed { .. } => self.resume(at),
             Event::Detached => self.attended = false,
             Event::StepStarted(step) => {
-                if let StepId::Numbered(number) = step.id {
+                if let StepId::Numbered(number @ ..StepId::FIRST_INTERNAL) = step.id {
                     self.next_step = self.next_step.max(number.saturating_add(1));
                 }
                 // Most jobs never have a second.
                 self.steps.reserve_exact(usize::from(self.steps.is_empty()));
                 self.steps.push(step);
+            }
+            Event::StepLimited { step, limit } => {
+                self.steps.iter_mut().find(|known| known.id == step)?.time_limit = Some(limit)
             }
             Event::StepStopping { step, why } => self.steps.iter_mut().find(|known| known.id == step)?.stop = Some(why),
             Event::StepReported { step, node, report } => return self.take_report(at, step, &node, report),
@@ -322,6 +329,7 @@ impl Job {
                     .reports()
                     .find_map(|report| Some(format!("{node}: {}", report.failure.as_ref()?)))
             }
+            StepId::Numbered(StepId::FIRST_INTERNAL..) => {}
             StepId::Numbered(_) => self.worst_step_exit = self.worst_step_exit.max(step.exit()),
         }
         Some(step)
@@ -355,6 +363,7 @@ pub fn replay(events: impl IntoIterator<Item = (Timestamp, Event)>) -> Vec<Attem
     steps.extend(job.steps.iter().cloned());
     attempts.push(Attempt { job: *job, steps });
     for attempt in &mut attempts {
+        attempt.steps.retain(|step| !step.id.is_internal());
         attempt.steps.sort_by_key(|step| step.id);
     }
     attempts

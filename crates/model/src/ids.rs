@@ -44,6 +44,15 @@ pub enum StepId {
     Numbered(u32),
 }
 
+impl StepId {
+    /// Steps that Muster starts for itself, such as to copy a file, have numbers from here up. They are not listed.
+    pub const FIRST_INTERNAL: u32 = 1 << 31;
+
+    pub fn is_internal(self) -> bool {
+        self >= Self::Numbered(Self::FIRST_INTERNAL)
+    }
+}
+
 impl fmt::Display for StepId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -128,6 +128,9 @@ pub struct EffectiveLimits {
     /// How long it may go on after its time limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub over_time_minutes: Option<NonZeroU32>,
+    /// For a waiting job that names no number of nodes: how many of the partition's largest its tasks would fill.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_nodes: Option<NonZeroU32>,
 }
 
 impl EffectiveLimits {
@@ -143,6 +146,7 @@ impl EffectiveLimits {
             billing: None,
             usage_factor: None,
             over_time_minutes: None,
+            expected_nodes: None,
         }
     }
 
@@ -322,10 +326,11 @@ impl NodeAllocation {
 }
 
 impl Step {
-    /// A step that anything but its own exit code ended counts as cancelled; the job's state tells why.
+    /// A step that the end of its job ended counts as cancelled; the job's state tells why.
     pub fn state(&self) -> JobState {
         match (self.ended, JobState::after(self.stopped(), self.exit())) {
             (None, _) => JobState::Running,
+            (_, JobState::Timeout) if self.has_used_its_time() => JobState::Timeout,
             (_, JobState::Timeout | JobState::Requeued | JobState::Preempted) => JobState::Cancelled,
             (_, JobState::Failed) if matches!(self.exit(), Exit::Signal(_)) => JobState::Cancelled,
             (_, state) => state,
@@ -533,13 +538,14 @@ impl Job {
         self.expires().plus_seconds(self.limits.over_time_seconds().into())
     }
 
-    /// What its supervisors need to enforce its time limit by their own clocks.
-    pub fn clock(&self, now: Timestamp) -> Control {
+    /// What a step's supervisors need to enforce time limits by their own clocks.
+    pub fn clock(&self, step: &Step, now: Timestamp) -> Control {
         let expires = self.cutoff();
         let left_ms = (expires != Timestamp::NEVER).then(|| expires.since(now).as_millis() as u64);
         Control::Clock {
             left_ms,
             suspended: self.is_suspended(),
+            step_limit: step.time_limit,
         }
     }
 
@@ -570,6 +576,10 @@ impl Job {
 
     pub fn step(&self, id: StepId) -> Option<&Step> {
         self.steps.iter().find(|step| step.id == id)
+    }
+
+    pub fn listed_steps(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().filter(|step| !step.id.is_internal())
     }
 
     pub fn step_key(&self, step: StepId) -> StepKey {

@@ -43,6 +43,7 @@ mod reservation;
 mod resources;
 mod service;
 mod state;
+mod statistics;
 mod step;
 mod terms;
 mod time;
@@ -58,7 +59,7 @@ pub use budget::{Budget, CarriedUsage, Figures, Reading, ResetPeriod, Spender, S
 pub use capability::Capability;
 pub use change::Change;
 pub use config::{
-    AGENT_PORT, BadConfig, Config, MAX_RESOURCES_PER_NODE, NodeConfig, SERVER_PORT,
+    AGENT_PORT, BadConfig, Config, MAX_RESOURCES_PER_NODE, NodeConfig, SERVER_PORT, USUAL_MAX_JOBS_PER_USER,
     USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS, is_pattern,
 };
 pub use constraint::{Constraint, FeatureTest};
@@ -109,6 +110,7 @@ pub use reservation::{Reservation, ReservationChange};
 pub use resources::{ResourceVector, Tres};
 pub use service::{DrainCause, ServiceEvent};
 pub use state::JobState;
+pub use statistics::{Statistics, Timing};
 pub use step::{Control, Exit, Reach, Step, StepNode, StepReport, StopMode, StopReason, spread};
 pub use terms::Terms;
 pub use time::{BadTimeLimit, ClockTime, TimeLimit, Timestamp, WrittenTime};

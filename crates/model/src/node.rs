@@ -65,6 +65,14 @@ pub struct NodeRecord {
     /// The weight that the configuration gave it, and the one that an administrator has given it in place of that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed_weight: Option<(u32, u32)>,
+    /// As `changed_weight`, for its features.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed_features: Option<[Vec<String>; 2]>,
+    /// An administrator's words, for people and for programs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extra: Option<String>,
     /// The outage that it is in now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outage: Option<Outage>,
@@ -261,6 +269,9 @@ pub enum NodeChange {
     PowerDown(Urgency, Option<String>),
     PowerUp,
     Weight(u32),
+    Features(Vec<String>),
+    Comment(Option<String>),
+    Extra(Option<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

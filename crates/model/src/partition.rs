@@ -143,6 +143,13 @@ pub struct PartitionChange {
     pub tier: Option<u16>,
     pub nodes: Option<Vec<String>>,
     pub rules: Option<Box<PartitionRules>>,
+    pub default_memory: Option<Memory>,
+    /// Zero is no limit.
+    pub max_memory_per_cpu_mb: Option<u64>,
+    pub priority: Option<u32>,
+    /// The inner None keeps its jobs from being preempted.
+    #[serde(with = "serde_with::rust::double_option", skip_serializing_if = "Option::is_none")]
+    pub preemption: Option<Option<Preemption>>,
 }
 
 impl PartitionConfig {

@@ -95,6 +95,10 @@ pub struct Tasks {
     pub pmi: bool,
     pub pmix: bool,
     pub bindings: Bindings,
+    /// The client serves calls that reach beyond the step's own MPI world.
+    pub may_spawn: bool,
+    /// The tasks get a display, which takes this cookie and leads to the client's.
+    pub x11_cookie: Option<BString>,
     /// Overrides the job's.
     pub ends_on_oom: Option<bool>,
     /// Programs that run, as the user, before and after each task.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Hold, Job, JobId, JobRef, JobState, Refusal, StepId, Timestamp};
+use crate::{Change, Hold, Job, JobId, JobRef, JobState, Refusal, StepId, TimeLimit, Timestamp};
 
 /// A job must match every list that is not empty, and may match any entry in it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,6 +126,7 @@ pub struct HistoryQuery {
 pub enum Action {
     Cancel,
     CancelStep(StepId),
+    LimitStep(StepId, TimeLimit),
     Signal(i32, SignalTarget),
     /// An administrator's hold is the stronger kind unless this says otherwise.
     Hold(Option<Hold>),

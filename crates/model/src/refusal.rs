@@ -114,6 +114,8 @@ pub enum Refusal {
         least: u32,
     },
     PartitionInUse(JobId),
+    /// A token is not accepted, for this reason.
+    BadToken(String),
     /// The job's quality of service is only for jobs in a reservation.
     NeedsReservation(String),
     /// The site's filter has refused it, with this code and these words for the user.
@@ -137,6 +139,7 @@ impl Refusal {
                 | Self::PartitionInUse(_)
                 | Self::NeedsReservation(_)
                 | Self::Filtered { .. }
+                | Self::BadToken(_)
         )
     }
 }

@@ -69,6 +69,8 @@ pub struct JobSettings {
     pub partitions: Vec<String>,
     pub shape: Shape,
     pub time_limit: Option<TimeLimit>,
+    /// The least time that it would take, if its whole limit does not fit before its deadline.
+    pub least_time: Option<TimeLimit>,
     pub array: Option<ArrayRequest>,
     pub hold: bool,
     pub begin: Option<Timestamp>,
@@ -77,6 +79,8 @@ pub struct JobSettings {
     pub dependency: Option<Dependency>,
     pub cancel_if_hopeless: bool,
     pub nice: i32,
+    /// An operator has set this in place of the priority that would be worked out.
+    pub priority: Option<u32>,
     pub requeue: bool,
     /// The job goes on without a node that fails, unless its script is there.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -89,6 +93,8 @@ pub struct JobSettings {
     pub qos: Option<String>,
     pub reservation: Option<String>,
     pub comment: Option<String>,
+    /// Text that is kept for other programs.
+    pub extra: Option<String>,
     pub wckey: Option<String>,
     /// The job named none, and so has its owner's default.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -138,6 +144,9 @@ impl Waivers {
 #[serde(default)]
 pub struct Shape {
     pub nodes: Option<NodeCount>,
+    /// If not every count in that range will do, those that will, in rising order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub node_counts: Vec<u32>,
     pub tasks: Option<u32>,
     pub tasks_per_node: Option<u32>,
     pub cpus_per_task: Option<u32>,
@@ -328,6 +337,10 @@ pub struct StepRequest {
     /// May have more tasks than CPUs.
     pub overcommit: bool,
     pub time_limit: Option<TimeLimit>,
+    /// Goes on without a node that fails, if its job does.
+    pub outlives_nodes: bool,
+    /// Takes none of the job's step numbers.
+    pub is_internal: bool,
     pub submit_line: String,
 }
 

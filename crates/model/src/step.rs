@@ -31,6 +31,9 @@ pub struct Step {
     /// Other steps that ask for GPUs must wait for its GPUs.
     pub holds_gpus: bool,
     pub time_limit: Option<TimeLimit>,
+    /// It goes on without a node that fails, if its job does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outlives_nodes: bool,
     /// Why the server is ending it.
     pub stop: Option<StopReason>,
     /// If the step spans the components of a heterogeneous job, the nodes and ranks of all of them.
@@ -77,6 +80,9 @@ pub struct StepReport {
     pub used_mpi: bool,
     /// Processes that the tasks left behind, which were killed.
     pub leftovers: u32,
+    /// Only while the step runs: its processes, each with its place among the node's tasks if it is one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub processes: Vec<(i32, Option<usize>)>,
     pub fault: Option<Box<Fault>>,
     /// What older agents and supervisors say in place of a `fault`: the disk of the state directory is full.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -228,6 +234,18 @@ pub enum Reach {
     Descendants,
 }
 
+impl Reach {
+    /// A task decides what a signal means for its children. But it has no say in being killed, stopped or continued.
+    pub fn of(signal: i32) -> Self {
+        // SIGKILL, SIGCONT and SIGSTOP.
+        if [9, 18, 19].contains(&signal) {
+            Self::Descendants
+        } else {
+            Self::Tasks
+        }
+    }
+}
+
 /// How a step is ended. It is sent as a boolean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "bool", into = "bool")]
@@ -266,6 +284,9 @@ pub enum Control {
     Clock {
         left_ms: Option<u64>,
         suspended: bool,
+        /// The step's own, which may have been changed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        step_limit: Option<TimeLimit>,
     },
 }
 
@@ -286,6 +307,7 @@ impl Step {
             caps_memory: false,
             holds_gpus: false,
             time_limit: None,
+            outlives_nodes: false,
             stop: None,
             world: None,
         }
@@ -295,6 +317,14 @@ impl Step {
     /// asks of a client.
     pub fn redact(&mut self) {
         (self.key, self.submit_line) = Default::default();
+    }
+
+    /// Whether it had run for as long as its own time limit when it ended.
+    pub fn has_used_its_time(&self) -> bool {
+        let limit = self.time_limit.and_then(TimeLimit::seconds);
+        limit
+            .zip(self.ended)
+            .is_some_and(|(limit, ended)| ended.seconds() - self.started.seconds() + 1 >= limit)
     }
 
     pub fn tasks(&self) -> u32 {

@@ -67,7 +67,7 @@ impl Hub {
             MpiOut::Fetched { asker, id, data } if (asker as usize) < self.nodes => {
                 Some(Answer::To(asker as usize, MpiIn::Fetched { id, data }))
             }
-            MpiOut::Fetched { .. } | MpiOut::Started | MpiOut::Abort { .. } => None,
+            MpiOut::Fetched { .. } | MpiOut::Started | MpiOut::Abort { .. } | MpiOut::Call { .. } => None,
         }
     }
 }

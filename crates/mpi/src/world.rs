@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use muster_model::{Job, Step};
+
 #[derive(Clone, Debug)]
 pub struct World {
     /// The same on all its nodes, and different from any other step's.
@@ -12,6 +14,10 @@ pub struct World {
 }
 
 impl World {
+    pub fn name_of(job: &Job, step: &Step) -> String {
+        format!("muster.{}.{:x}", job.family(), step.key.0)
+    }
+
     pub fn size(&self) -> u32 {
         self.nodes.iter().map(|(_, ranks)| ranks.len() as u32).sum()
     }

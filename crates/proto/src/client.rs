@@ -1,7 +1,5 @@
 //! What a command says first on its host's socket, and the replies that its [requests](crate::request) get.
 
-use std::time::Duration;
-
 use bstr::BString;
 use muster_model::{Budget, Config, JobId, PendingReason, Step, StepKey, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -65,48 +63,6 @@ pub struct Submitted {
     /// A budget that does not cover the job now, and the reason that the job therefore has.
     #[serde(default)]
     pub short_budget: Option<(Budget, PendingReason)>,
-}
-
-/// How long each of some things took.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Timing {
-    pub count: u64,
-    pub total: Duration,
-    pub last: Duration,
-    pub longest: Duration,
-}
-
-impl Timing {
-    pub fn add(&mut self, took: Duration) {
-        *self = Self {
-            count: self.count + 1,
-            total: self.total + took,
-            last: took,
-            longest: self.longest.max(took),
-        };
-    }
-}
-
-/// What the server has done since it started, or since these were reset.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Statistics {
-    pub since: Timestamp,
-    pub submitted: u64,
-    pub started: u64,
-    /// Came to their own end, with any exit code.
-    pub completed: u64,
-    pub cancelled: u64,
-    /// Were ended by something else.
-    pub failed: u64,
-    pub pending: u64,
-    pub running: u64,
-    pub rounds: Timing,
-    /// Since the start, and how many of those were before the reset.
-    pub backfilled: u64,
-    pub backfilled_before: u64,
-    pub requests: Vec<(String, Timing)>,
-    pub users: Vec<(u32, Timing)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

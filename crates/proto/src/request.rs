@@ -184,6 +184,37 @@ pub struct ChangeReservation(pub ReservationChange);
 #[derive(Debug, Serialize, Deserialize)]
 pub struct HostToken(pub String);
 
+/// A token with which any program can act as this user, or else as the caller, for so many seconds.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct UserToken {
+    pub user: Option<String>,
+    pub seconds: u32,
+}
+
+/// Ends every token that this user, or else the caller, has been given.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RevokeUserTokens(pub Option<String>);
+
+/// Says who a request is from, in place of the process that sends it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Bearer {
+    pub token: String,
+    /// Root's token may act as any user.
+    pub user: Option<String>,
+}
+
+impl std::fmt::Debug for Bearer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Bearer")
+            .field("user", &self.user)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Who the server takes the caller to be.
+#[derive(Debug)]
+pub struct WhoAmI;
+
 /// Shuts hosts out of the cluster.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Revoke(pub Vec<String>);
@@ -247,6 +278,7 @@ macro_rules! requests {
             $($bare,)*
             /// An [`Act`] or a [`ChangeReservation`]. If it comes again with the same key, it only gets the same reply.
             Once(IdempotencyKey, Box<Message>),
+            WithToken(Bearer, Box<Message>),
         }
 
         impl Message {
@@ -255,7 +287,7 @@ macro_rules! requests {
                 match self {
                     $(Self::$request(_) => stringify!($request),)*
                     $(Self::$bare => stringify!($bare),)*
-                    Self::Once(_, message) => message.name(),
+                    Self::Once(_, message) | Self::WithToken(_, message) => message.name(),
                 }
             }
         }
@@ -324,9 +356,11 @@ requests! {
         ClearTriggers => u32,
         Crontab => String,
         SetCrontab => (),
-        Statistics => client::Statistics,
+        Statistics => muster_model::Statistics,
         ChangeReservation => String,
         HostToken => String,
+        UserToken => String,
+        RevokeUserTokens => (),
         Revoke => (),
         Stop => Vec<JobId>,
     }
@@ -337,6 +371,7 @@ requests! {
         Directory => AccountTree,
         Accounts => AccountTree,
         Budgets => Vec<Budget>,
+        WhoAmI => muster_model::Identity,
         Usage => Vec<UsageRow>,
         Reconfigure => (),
         Token => String,
@@ -357,7 +392,7 @@ impl Message {
                 check_options(&submission.components)
             }
             Self::StartStep(StartStep(_, steps)) => steps.iter().try_for_each(|(.., tasks)| tasks.context.check_size()),
-            Self::Once(_, request) => request.check_size(),
+            Self::Once(_, request) | Self::WithToken(_, request) => request.check_size(),
             Self::Act(Act(filter, action)) => {
                 check_options(action)?;
                 filter.check_size()
@@ -377,6 +412,7 @@ impl Message {
             | Self::SubmitAgain(SubmitAgain(submission, ..))
             | Self::Allocate(Allocate(submission))
             | Self::Rehearse(Rehearse { submission, .. }) => submission.protocol,
+            Self::WithToken(..) => crate::PROTOCOL,
             _ => 0,
         }
     }
@@ -404,6 +440,7 @@ impl Message {
                 | Self::Directory
                 | Self::Accounts
                 | Self::Budgets
+                | Self::WhoAmI
                 | Self::Usage
                 | Self::Triggers(_)
                 | Self::Crontab(_)

@@ -35,6 +35,11 @@ pub enum FromNode {
         number: u64,
         has_it: bool,
     },
+    /// What a program has sent on a connection to its display. No bytes means that it has closed.
+    X11 {
+        connection: u64,
+        bytes: BString,
+    },
     /// The last message.
     Finished(Exit),
 }
@@ -51,6 +56,11 @@ pub enum ToNode {
         mode: StopMode,
     },
     Mpi(MpiIn),
+    /// The other direction of [`FromNode::X11`].
+    X11 {
+        connection: u64,
+        bytes: BString,
+    },
     /// For a wide step, in place of [`MpiIn::Fence`]. They are numbered from 0.
     Fence(u64, Dialect, Fence),
 }
@@ -89,10 +99,54 @@ pub enum MpiOut {
         rank: u32,
         code: u8,
     },
+    /// Answered by the [`MpiIn::Fetched`] with this id, which has no data if the call failed.
+    Call {
+        id: u64,
+        call: Call,
+    },
+}
+
+/// What may reach beyond a node's own MPI world, to those that `MPI_Comm_spawn` adds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Call {
+    /// Answered with the name of the new world.
+    Spawn(Vec<SpawnedProgram>),
+    /// If `once`, the first look-up takes it away.
+    Publish {
+        key: BString,
+        value: BString,
+        once: bool,
+    },
+    Unpublish(Vec<BString>),
+    LookUp {
+        key: BString,
+        waits: bool,
+    },
+    /// A fence among these ranks. None stands for all of a world's.
+    Meet {
+        ranks: Vec<(String, Option<u32>)>,
+        data: BString,
+    },
+    /// What a rank of another world has published.
+    Fetch {
+        world: String,
+        rank: u32,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SpawnedProgram {
+    pub argv: Vec<BString>,
+    /// Each is `NAME=value`.
+    pub variables: Vec<BString>,
+    pub work_dir: Option<BString>,
+    pub count: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MpiIn {
+    /// The name, nodes and ranks of a world that this one may come to meet.
+    OtherWorld(String, Vec<(String, Vec<u32>)>),
     /// Every node has reached the fence, and this is what they all brought.
     Fence(Dialect, BString),
     Fetch {

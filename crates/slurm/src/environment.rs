@@ -2,7 +2,7 @@
 
 use bstr::{BString, ByteSlice};
 use muster_model::{
-    Environment, Exit, GpusPer, Hook, IndexSet, Job, Memory, Step, StepId, StepNode, Tasks, Timestamp, hostlist,
+    Environment, Exit, GpusPer, Hook, IndexSet, Job, Memory, Shape, Step, StepId, StepNode, Tasks, Timestamp, hostlist,
 };
 use nix::sys::signal::Signal;
 
@@ -12,8 +12,9 @@ use crate::values::dependency::{self, Detail};
 /// The starts of the names, after `SLURM_`, of the variables that tell a process about the job or step that it is in.
 const OF_A_JOB: &str = "ARBITRARY_ ARRAY_ CLUSTER_NAME CPUS_ CPU_BIND DIST EXPORT_ENV GPU GRES_FLAGS GTIDS HET_ JOB \
     LAUNCH_ LOCALID MEM_ \
-    NNODES NODE NPROCS NTASKS OPEN_MODE OVERCOMMIT PRIO_PROCESS PROCID PTY_ RESTART_COUNT SCRIPT_CONTEXT SRUN_ STEP \
-    SUBMIT_ TASK_PID TASKS_PER_NODE THREADS_PER_CORE TMPDIR TOPOLOGY_ TRES_ UMASK WORKING_CLUSTER";
+    CPU_FREQ NNODES NODE NPROCS NTASKS OOM_KILL OPEN_MODE OVERCOMMIT PRIO_PROCESS PROCID PROFILE PTY_ RESTART_COUNT \
+    SCRIPT_CONTEXT SRUN_ STEP SUBMIT_ TASK_PID TASKS_PER_NODE THREADS_PER_CORE TMPDIR TOPOLOGY_ TRES_ UMASK \
+    WORKING_CLUSTER X11";
 
 pub const HOST_FILE: &str = "MUSTER_HOSTFILE";
 pub const CUDA_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
@@ -122,6 +123,36 @@ fn run_lengths(counts: &[u32]) -> String {
     counts.chunk_by(|a, b| a == b).map(run).collect::<Vec<_>>().join(",")
 }
 
+fn resources_per_task(shape: &Shape) -> Option<String> {
+    let cpus = shape.cpus_per_task.map(|cpus| format!("cpu={cpus}"));
+    let gpus = shape
+        .gpus
+        .iter()
+        .filter(|wanted| wanted.per == GpusPer::Task)
+        .map(|wanted| format!("gres/gpu:{}", wanted.gpus));
+    crate::values::optional(&Vec::from_iter(cpus.into_iter().chain(gpus)).join(","))
+}
+
+/// For a shell to read after its job has given nodes back, in Bourne's language and in csh's.
+pub fn resize_scripts(job: &Job) -> [(&'static str, String); 2] {
+    let changed = [
+        "NODELIST",
+        "NUM_NODES",
+        "NNODES",
+        "CPUS_PER_NODE",
+        "SLURM_TASKS_PER_NODE",
+    ];
+    let mut variables = of_component(job).0;
+    variables.retain(|(name, _)| changed.iter().any(|end| name.ends_with(end)));
+    [("sh", "export", "=", "unset"), ("csh", "setenv", " ", "unsetenv")].map(|(extension, set, sign, unset)| {
+        let lines = variables
+            .iter()
+            .map(|(name, value)| format!("{set} {name}{sign}'{value}'\n"));
+        let counts = ["SLURM_NTASKS", "SLURM_NPROCS"].map(|name| format!("{unset} {name}\n"));
+        (extension, lines.chain(counts).collect())
+    })
+}
+
 fn of_component(job: &Job) -> Variables {
     let request = &job.request;
     let mut variables = Variables::default();
@@ -150,6 +181,8 @@ fn of_component(job: &Job) -> Variables {
     variables.set_some("NTASKS_PER_SOCKET", request.shape.tasks_per_socket);
     variables.set_some("THREADS_PER_CORE", request.shape.threads_per_core);
     variables.set_some("JOB_LICENSES", crate::values::show_licences(&request.shape.licences));
+    variables.set_some("OOM_KILL_STEP", request.ends_on_oom.map(u8::from));
+    variables.set_some("TRES_PER_TASK", resources_per_task(&request.shape));
     if let Some(wanted) = &request.shape.gpus {
         let name = match wanted.per {
             GpusPer::Job => "GPUS",
@@ -263,6 +296,8 @@ pub fn set_for_task(environment: &mut Environment, place: &Place, tasks: Option<
         let world = step.world();
         let counts: Vec<_> = world.iter().map(|(_, ranks)| ranks.len() as u32).collect();
         variables.set("STEP_ID STEPID", step.id);
+        variables.set("JOB_NODES", job.allocations().len());
+        variables.set("JOB_GROUP", &job.owner.group);
         variables.set_some(
             "LAUNCH_NODE_IPADDR SRUN_COMM_HOST",
             tasks.map(|tasks| &tasks.client_address),

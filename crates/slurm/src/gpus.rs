@@ -21,8 +21,28 @@ impl GpuOptions {
             .flatten()
     }
 
+    /// Beside an option that asks for GPUs, a count of zero only clears what another way of asking had said.
+    fn without_cleared(&self) -> Self {
+        let mut options = self.clone();
+        if self.counts().any(|gpus| gpus.count > 0) {
+            for gpus in [
+                &mut options.per_job,
+                &mut options.per_node,
+                &mut options.per_socket,
+                &mut options.per_task,
+            ] {
+                gpus.take_if(|gpus| gpus.count == 0);
+            }
+        }
+        options
+    }
+
     /// Fills in the numbers of nodes and tasks that follow from those of GPUs, and the other way round.
     pub(crate) fn request(&self, shape: &mut Shape) -> Parsed<Option<GpuRequest>> {
+        self.without_cleared().settle(shape)
+    }
+
+    fn settle(&self, shape: &mut Shape) -> Parsed<Option<GpuRequest>> {
         let mut kinds = self.counts().filter_map(|gpus| gpus.kind.as_ref());
         let kind = kinds.next().cloned();
         if kinds.any(|other| Some(other) != kind.as_ref()) {
@@ -98,7 +118,10 @@ impl GpuOptions {
 
     /// The binding for a step that has no `--gpu-bind`.
     pub(crate) fn binding(&self) -> GpuBinding {
-        let per_task = self.per_task.as_ref().map(|gpus| GpuBinding::GpusPerTask(gpus.count));
+        let per_task = self
+            .without_cleared()
+            .per_task
+            .map(|gpus| GpuBinding::GpusPerTask(gpus.count));
         per_task
             .or(self.tasks_per_gpu.map(GpuBinding::TasksPerGpu))
             .unwrap_or_default()

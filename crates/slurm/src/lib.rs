@@ -4,12 +4,14 @@
 //! This crate is internal to Muster and has no stable interface.
 
 pub mod accounts;
+pub mod configuration;
 pub mod crontab;
 pub mod diagnostics;
 pub mod environment;
 pub mod fields;
 pub mod file_pattern;
 pub mod foreign;
+mod foreign_directives;
 pub mod gpus;
 pub mod import;
 pub mod job_desc;
@@ -52,10 +54,11 @@ pub enum Command {
     Sdiag,
     Strigger,
     Scrontab,
+    Slurmrestd,
 }
 
 impl Command {
-    pub const ALL: [Self; 18] = {
+    pub const ALL: [Self; 19] = {
         [
             Self::Sbatch,
             Self::Srun,
@@ -75,6 +78,7 @@ impl Command {
             Self::Sdiag,
             Self::Strigger,
             Self::Scrontab,
+            Self::Slurmrestd,
         ]
     };
 
@@ -121,6 +125,7 @@ impl Command {
             Self::Sdiag => ("sdiag", "", "Show the server's counts of jobs, scheduling and requests"),
             Self::Strigger => ("strigger", "", "Have the server run a program when something happens"),
             Self::Scrontab => ("scrontab", " [FILE]", "Show or change your jobs that recur"),
+            Self::Slurmrestd => ("slurmrestd", " HOST:PORT|unix:PATH...", "Serve Slurm's REST API"),
             Self::Sattach => ("sattach", " JOB.STEP", "Follow a running step's output"),
             Self::Sbcast => ("sbcast", " SOURCE DESTINATION", "Copy a file to each of a job's nodes"),
         }

@@ -2,7 +2,7 @@
 
 use muster_model::{NextState, NodeChange, RebootRequest, Urgency};
 
-use crate::values::{Parsed, keyword, name_of, one_of};
+use crate::values::{Parsed, keyword, list, name_of, number, one_of, optional};
 
 pub(crate) const NEXT_STATES: [(&str, NextState); 2] = [("RESUME", NextState::Resume), ("DOWN", NextState::Down)];
 
@@ -12,12 +12,51 @@ const POWER_DOWNS: [(&str, Urgency); 3] = [
     ("POWER_DOWN_FORCE", Urgency::Force),
 ];
 
-pub(crate) fn update(pairs: &[(&str, String)]) -> Parsed<NodeChange> {
-    let mut values = [""; 2];
+#[derive(Clone, Copy)]
+enum Key {
+    State,
+    Reason,
+    Weight,
+    AvailableFeatures,
+    ActiveFeatures,
+    Comment,
+    Extra,
+}
+
+const KEYS: [(&str, Key); 7] = [
+    ("State", Key::State),
+    ("Reason", Key::Reason),
+    ("Weight", Key::Weight),
+    ("AvailableFeatures Features", Key::AvailableFeatures),
+    ("ActiveFeatures", Key::ActiveFeatures),
+    ("Comment", Key::Comment),
+    ("Extra", Key::Extra),
+];
+
+pub(crate) fn update(pairs: &[(&str, String)]) -> Parsed<Vec<NodeChange>> {
+    let mut changes = Vec::new();
+    let (mut state, mut reason, mut available, mut active) = (None, None, None, None);
     for (key, value) in pairs {
-        values[keyword(key, &[("State", 0), ("Reason", 1)])?] = value;
+        let in_context = |why| format!("{key}={value}: {why}");
+        match keyword(key, &KEYS).map_err(|why| in_context(format!("{why}; a node's hardware is in muster.toml")))? {
+            Key::State => state = Some(value.as_str()),
+            Key::Reason => reason = Some(value.as_str()),
+            Key::Weight => changes.push(NodeChange::Weight(number(value).map_err(in_context)?)),
+            Key::AvailableFeatures => available = Some(list(value)),
+            Key::ActiveFeatures => active = Some(list(value)),
+            Key::Comment => changes.push(NodeChange::Comment(optional(value))),
+            Key::Extra => changes.push(NodeChange::Extra(optional(value))),
+        }
     }
-    let [state, reason] = values;
+    // A node has one list, and it is the active features that jobs get.
+    changes.extend(active.or(available).map(NodeChange::Features));
+    if state.or(reason).is_some() {
+        changes.push(change_of_state(state.unwrap_or_default(), reason.unwrap_or_default())?);
+    }
+    Ok(changes)
+}
+
+fn change_of_state(state: &str, reason: &str) -> Parsed<NodeChange> {
     let mut states = vec![
         ("DRAIN", NodeChange::Drain(reason.into())),
         ("DOWN", NodeChange::Down(reason.into())),
@@ -68,6 +107,9 @@ pub(crate) fn show(change: &NodeChange) -> String {
         NodeChange::Undrain => "State=UNDRAIN".into(),
         NodeChange::Resume => "State=RESUME".into(),
         NodeChange::Weight(weight) => format!("Weight={weight}"),
+        NodeChange::Features(features) => format!("AvailableFeatures={}", features.join(",")),
+        NodeChange::Comment(text) => format!("Comment={}", text.as_deref().unwrap_or_default()),
+        NodeChange::Extra(text) => format!("Extra={}", text.as_deref().unwrap_or_default()),
         NodeChange::CancelReboot => "State=CANCEL_REBOOT".into(),
         NodeChange::PowerUp => "State=POWER_UP".into(),
         NodeChange::PowerDown(urgency, reason) => {

@@ -1,19 +1,16 @@
 //! What `scontrol show` prints: records of `Key=Value` words, a few to a line.
 
 use muster_model::{
-    Config, Enforced, FabricPort, GpusPer, Hosts, Licence, Memory, NodeAllocation, NodeRegistration, NodeView,
-    PartitionView, Timestamp, USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS, Unenforced, hostlist,
+    Enforced, FabricPort, GpusPer, Licence, Memory, NodeRegistration, NodeView, PartitionView, Tres, Unenforced,
+    hostlist,
 };
 
-use crate::fields::jobs::{self, Row, gpu_count};
+use crate::fields::jobs::{self, Row};
 use crate::fields::nodes::{self, remark};
 use crate::fields::{Style, Units, Value};
 use crate::node_changes::NEXT_STATES;
-use crate::values::{MAIL_TYPES, PREEMPT_MODES, dates, ids, name_of, states};
-use crate::{SLURM_VERSION, printable, wording};
-
-use crate::partition_rules;
-use crate::values::{billing, optional};
+use crate::values::{MAIL_TYPES, billing, dates, ids, name_of, optional, states};
+use crate::{partition_rules, printable, wording};
 
 const STYLE: Style = Style {
     accounting: false,
@@ -82,7 +79,8 @@ pub fn job(row: &Row, details: bool) -> Record {
         each("JobState={%T} Reason={%r} Dependency={%E}"),
         each("Requeue={Requeue} Restarts={RestartCnt} BatchFlag={BatchFlag} Reboot=0 ExitCode={ExitCode}"),
         when(details, "DerivedExitCode={DerivedEC}"),
-        each("RunTime={%M} TimeLimit={%l} TimeMin=N/A"),
+        each("RunTime={%M} TimeLimit={%l} TimeMin=")
+            .map(|line| line + &when(request.least_time.is_some(), "{MinTime}").unwrap_or("N/A".into())),
         each("SubmitTime={%V} EligibleTime={EligibleTime}"),
         each("AccrueTime={AccrueTime}"),
         each("StartTime={%S} EndTime={%e} Deadline={Deadline}"),
@@ -98,11 +96,16 @@ pub fn job(row: &Row, details: bool) -> Record {
         Some(format!("AllocTRES={}", row.resources_given().show(&STYLE))),
         each("Socks/Node={%H} NtasksPerN:B:S:C={NTPerNode}:0:*:* CoreSpec=*"),
     ];
-    let gpus = |allocation: &NodeAllocation| match allocation.gpus_by_kind.as_slice() {
-        _ if allocation.gpus.is_empty() => String::new(),
-        [(kind, _)] => format!("gpu:{kind}:{}(IDX:{})", allocation.gpus.len(), allocation.gpus),
-        _ => format!("gpu:{}(IDX:{})", allocation.gpus.len(), allocation.gpus),
-    };
+    let all_gpus = (details && job.gpus() > 0).then(|| {
+        let typed = Vec::from_iter(job.resources().iter().filter_map(|(tres, count)| match tres {
+            Tres::Gpus(Some(kind)) => Some(format!("gpu:{kind}:{count}")),
+            _ => None,
+        }));
+        format!(
+            "JOB_GRES={}",
+            optional(&typed.join(",")).unwrap_or(format!("gpu:{}", job.gpus()))
+        )
+    });
     let allocations = job.allocations().iter().filter(|_| details);
     let allocations = allocations.map(|allocation| {
         format!(
@@ -110,7 +113,7 @@ pub fn job(row: &Row, details: bool) -> Record {
             allocation.node,
             allocation.cpus,
             allocation.memory_mb,
-            gpus(allocation)
+            jobs::gpus_given(allocation)
         )
     });
     let mail = request.mail.as_ref().filter(|mail| !mail.when.is_empty()).map(|mail| {
@@ -145,6 +148,7 @@ pub fn job(row: &Row, details: bool) -> Record {
             .as_ref()
             .and_then(|notes| Some(format!("AdminComment={}", notes.admin_comment.as_ref()?))),
         when(request.comment.is_some(), "Comment={%k}"),
+        request.extra.as_ref().map(|extra| format!("Extra={extra}")),
         job.failure
             .clone()
             .or(job.stopped().map(wording::cause))
@@ -159,6 +163,11 @@ pub fn job(row: &Row, details: bool) -> Record {
         when(is_batch, "StdErr={StdErr}"),
         when(is_batch, "StdIn={StdIn}"),
         when(is_batch, "StdOut={StdOut}"),
+        when(request.shape.cpus_per_gpu() > 0, "CpusPerTres={cpus-per-tres}"),
+        when(
+            matches!(job.limits.memory, Memory::PerGpu(_)),
+            "MemPerTres={mem-per-tres}",
+        ),
         generic(GpusPer::Job),
         generic(GpusPer::Node),
         generic(GpusPer::Task),
@@ -167,6 +176,7 @@ pub fn job(row: &Row, details: bool) -> Record {
     Record(
         head.into_iter()
             .flatten()
+            .chain(all_gpus)
             .chain(allocations)
             .chain(tail.into_iter().flatten())
             .collect(),
@@ -213,10 +223,6 @@ pub fn licence(
             .chain(fault)
             .collect(),
     )
-}
-
-fn size(megabytes: u64) -> String {
-    Value::Megabytes(megabytes).show(&STYLE)
 }
 
 /// What the node holds its jobs to, and why not to the rest.
@@ -269,11 +275,6 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
         .filter(|partition| partition.nodes.contains(name))
         .map(|partition| partition.name.as_str())
         .collect();
-    let used = if node.used_cpus == 0 {
-        String::new()
-    } else {
-        format!("cpu={},mem={}", node.used_cpus, size(node.used_memory_mb))
-    };
     let load = node
         .load
         .map_or("N/A".into(), |load| nodes::show_load(load.hundredths.into()));
@@ -307,7 +308,7 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
         ),
         format!("Partitions={}", partitions.join(",")),
         format!("CfgTRES={}", nodes::configured_resources(node)),
-        format!("AllocTRES={used}{}", gpu_count(node.used_gpus.len())),
+        format!("AllocTRES={}", nodes::used_resources(node)),
     ];
     lines.extend(
         node.reservation
@@ -338,15 +339,20 @@ pub fn node(node: &NodeView, partitions: &[PartitionView]) -> Record {
             fabric.show(&STYLE)
         ));
     }
-    lines.push(format!("Comment={}", containment(node)));
+    lines.extend(node.record.extra.iter().map(|extra| format!("Extra={extra}")));
+    match &node.record.comment {
+        Some(comment) => lines.extend([
+            format!("Containment={}", containment(node)),
+            format!("Comment={comment}"),
+        ]),
+        None => lines.push(format!("Comment={}", containment(node))),
+    }
     Record(lines)
 }
 
 pub fn partition(partition: &PartitionView, nodes: &[NodeView]) -> Record {
-    let members = || nodes.iter().filter(|node| partition.nodes.contains(&node.record.name));
-    let cpus: u32 = members().map(|node| node.hardware.cpus()).sum();
-    let memory_mb: u64 = members().map(|node| node.hardware.memory_mb).sum();
-    let gpus = members().flat_map(|node| &node.gpus).map(|gpus| gpus.count).sum();
+    let members = nodes::members(partition, nodes);
+    let cpus: u32 = members.iter().map(|node| node.hardware.cpus()).sum();
     let count = partition.nodes.len();
     let names = hostlist::compress(partition.nodes.iter().map(String::as_str));
     let most_memory = partition
@@ -406,112 +412,7 @@ pub fn partition(partition: &PartitionView, nodes: &[NodeView]) -> Record {
             Some(Memory::PerNode(mb)) => format!("DefMemPerNode={mb} {most_memory}"),
             _ => format!("DefMemPerNode=UNLIMITED {most_memory}"),
         },
-        format!(
-            "TRES=cpu={cpus},mem={},node={count},billing={cpus}{}",
-            size(memory_mb),
-            gpu_count(gpus)
-        ),
+        format!("TRES={}", nodes::partition_resources(&members)),
     ];
     Record(lines.into_iter().chain(rules.into_iter().flatten()).collect())
-}
-
-/// Under the names that `slurm.conf` has for the same settings.
-pub fn config(config: &Config, host: &str, version: &str, started: Timestamp) -> String {
-    let path =
-        |path: &Option<std::path::PathBuf>| path.as_ref().map_or("(null)".into(), |path| path.display().to_string());
-    let memory = |megabytes: Option<u64>| megabytes.map_or("UNLIMITED".into(), |megabytes| megabytes.to_string());
-    let weights = config.priority.weights;
-    let Config { health, power, .. } = config;
-    let seconds = |seconds: u32| format!("{seconds} sec");
-    let text = |text: Option<String>| text.unwrap_or("(null)".into());
-    let private = Vec::from_iter(config.private.iter().map(|what| format!("{what:?}").to_lowercase()));
-    let settings = [
-        ("BOOT_TIME", dates::iso(started)),
-        ("ClusterName", config.name.clone()),
-        ("DefMemPerCPU", memory(config.default_memory_per_cpu_mb)),
-        ("DefMemPerNode", memory(config.default_memory_per_node_mb)),
-        ("Epilog", path(&config.epilog)),
-        ("EpilogSlurmctld", path(&config.server_epilog)),
-        ("FirstJobId", config.first_job_id.to_string()),
-        (
-            "HealthCheckInterval",
-            seconds(health.program.as_ref().map_or(0, |_| health.program_seconds)),
-        ),
-        (
-            "HealthCheckNodeState",
-            if health.program_only_when_idle { "IDLE" } else { "ANY" }.into(),
-        ),
-        ("HealthCheckProgram", path(&health.program)),
-        (
-            "JobSubmitPlugins",
-            text(config.job_filter.as_ref().map(|_| "lua".into())),
-        ),
-        (
-            "LaunchParameters",
-            text(config.salloc_on_node.then(|| "use_interactive_step".into())),
-        ),
-        ("KillWait", format!("{} sec", config.kill_wait_seconds)),
-        ("MaxArraySize", config.max_array_size.to_string()),
-        ("MaxMemPerCPU", memory(config.max_memory_per_cpu_mb)),
-        ("MinJobAge", format!("{} sec", config.ended_job_seconds)),
-        ("MUSTER_VERSION", version.into()),
-        (
-            "PreemptMode",
-            name_of(&Some(config.preempted_jobs), &PREEMPT_MODES).to_uppercase(),
-        ),
-        ("PriorityDecayHalfLife", config.priority.half_life.0.to_string()),
-        ("PriorityMaxAge", config.priority.max_age.0.to_string()),
-        ("PriorityType", "priority/multifactor".into()),
-        (
-            "PriorityUsageResetPeriod",
-            config
-                .usage
-                .reset
-                .map_or("NONE".into(), |period| format!("{period:?}").to_uppercase()),
-        ),
-        ("PriorityWeightAge", weights.age.to_string()),
-        ("PriorityWeightAssoc", weights.association.to_string()),
-        ("PriorityWeightFairShare", weights.fair_share.to_string()),
-        ("PriorityWeightJobSize", weights.size.to_string()),
-        ("PriorityWeightPartition", weights.partition.to_string()),
-        ("PriorityWeightQOS", weights.qos.to_string()),
-        ("PrivateData", optional(&private.join(",")).unwrap_or("none".into())),
-        ("Prolog", path(&config.prolog)),
-        (
-            "PrologEpilogTimeout",
-            config
-                .prolog_epilog_timeout_seconds
-                .unwrap_or(USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS)
-                .to_string(),
-        ),
-        ("PrologSlurmctld", path(&config.server_prolog)),
-        ("RebootProgram", text(config.reboot_command.clone())),
-        ("ResumeFailProgram", path(&power.resume_fail_program)),
-        ("ResumeProgram", path(&power.resume_program)),
-        ("ResumeTimeout", seconds(power.resume_timeout_seconds)),
-        ("SchedulerType", "sched/backfill".into()),
-        ("SelectType", "select/cons_tres".into()),
-        ("SelectTypeParameters", "CR_CPU_MEMORY".into()),
-        ("SLURM_VERSION", SLURM_VERSION.into()),
-        ("SlurmctldHost[0]", host.into()),
-        ("SlurmctldPort", config.port.to_string()),
-        ("SlurmdTimeout", format!("{} sec", config.node_timeout_seconds)),
-        ("SuspendExcNodes", text(power.keep_on.as_ref().map(Hosts::to_string))),
-        ("SuspendProgram", path(&power.suspend_program)),
-        (
-            "SuspendTime",
-            power.suspend_after_seconds.map_or("INFINITE".into(), seconds),
-        ),
-        ("SuspendTimeout", seconds(power.suspend_timeout_seconds)),
-        ("TaskEpilog", path(&config.task_epilog)),
-        ("TaskProlog", path(&config.task_prolog)),
-    ];
-    let lines: String = settings
-        .iter()
-        .map(|(name, value)| format!("{name:<23} = {value}\n"))
-        .collect();
-    format!(
-        "Configuration data as of {}\n{lines}\nSlurmctld(primary) at {host} is UP\n",
-        dates::iso(dates::now())
-    )
 }

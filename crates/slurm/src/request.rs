@@ -21,6 +21,22 @@ fn gpus_per_task(job: &Job) -> Option<GpuRequest> {
     (gpus.per == GpusPer::Task).then(|| gpus.clone())
 }
 
+fn not_followed((name, why): &(&str, &str)) -> String {
+    format!("--{name} is not followed: {why}")
+}
+
+/// With a number of CPUs for each task and none of tasks, a step has as many as its nodes hold. None if that is no more
+/// than one on each.
+fn tasks_that_fit(job: &Job, nodes: u32, cpus_per_task: Option<u32>) -> Option<u32> {
+    let each = cpus_per_task.filter(|_| job.request.shape.gpus_per(GpusPer::Task) == 0)?;
+    let room = job
+        .allocations()
+        .iter()
+        .take(nodes as usize)
+        .map(|allocation| allocation.cpus.len() / each);
+    Some(room.sum()).filter(|&tasks| tasks > nodes)
+}
+
 fn without_repeats(names: &[String]) -> Vec<String> {
     let mut seen = HashSet::new();
     names.iter().filter(|&name| seen.insert(name)).cloned().collect()
@@ -118,6 +134,7 @@ impl JobOptions {
         }
         shape.threads_per_core = self.threads_per_core(shape.cpus_per_task);
         warnings.extend(self.caveats.iter().map(ToString::to_string));
+        warnings.extend(self.unfollowed.iter().map(not_followed));
         shape.gpus = self
             .gpus
             .request(shape)?
@@ -179,9 +196,10 @@ impl JobOptions {
     /// The request for a step in a job that was made for it.
     pub fn only_step_request(&self, name: &str, job: &Job) -> Parsed<StepRequest> {
         let nodes = job.allocations().len() as u32;
+        let fitting = tasks_that_fit(job, nodes, job.request.shape.cpus_per_task).filter(|_| job.limits.exclusive);
         Ok(StepRequest {
             nodes: Some(NodeCount::exactly(nodes)),
-            tasks: Some(job.asked_tasks().unwrap_or(nodes)),
+            tasks: Some(job.asked_tasks().or(fitting).unwrap_or(nodes)),
             tasks_per_node: job.request.shape.tasks_per_node,
             cpus_per_task: job.request.shape.cpus_per_task,
             gpus: gpus_per_task(job),
@@ -202,8 +220,31 @@ impl JobOptions {
             threads_per_core: self.threads_per_core(self.request.shape.cpus_per_task),
             tasks_per_socket: self.request.shape.tasks_per_socket,
             overcommit: self.request.shape.overcommit,
+            outlives_nodes: self.request.outlives_nodes,
             ..StepRequest::default()
         })
+    }
+
+    /// For one of several components in a job that has only one: it takes no more nodes than its own tasks need.
+    pub fn on_fewest_nodes(&self, job: &Job) -> Self {
+        let mut options = self.clone();
+        let shape = &mut options.request.shape;
+        shape.tasks.take_if(|_| !self.was_typed("ntasks"));
+        shape.nodes.take_if(|_| !self.was_typed("nodes"));
+        shape.tasks_per_node.take_if(|_| !self.was_typed("ntasks-per-node"));
+        let leanest = job
+            .allocations()
+            .iter()
+            .map(|allocation| allocation.cpus.len())
+            .min()
+            .unwrap_or(1);
+        let for_tasks = shape.tasks.unwrap_or(1).div_ceil((leanest / shape.task_cpus()).max(1));
+        shape.nodes = shape
+            .nodes
+            .or(Some(NodeCount::exactly(shape.least_nodes().max(for_tasks))));
+        shape.tasks = Some(shape.least_tasks());
+        options.inherited.retain(|name| !["nodes", "ntasks"].contains(name));
+        options
     }
 
     /// The request for a step in a job that already runs.
@@ -228,6 +269,19 @@ impl JobOptions {
                 nodes: None,
                 ..job.request.shape.clone()
             };
+        }
+        warnings.extend(
+            self.unfollowed
+                .iter()
+                .filter(|(name, _)| self.was_typed(name))
+                .map(not_followed),
+        );
+        if let Some(&count) = typed
+            .node_counts
+            .iter()
+            .rfind(|&&count| count as usize <= job.allocations().len())
+        {
+            typed.nodes = Some(NodeCount::exactly(count));
         }
         typed.required_nodes = without_repeats(&typed.required_nodes);
         let gpus = match self.typed_gpus() {
@@ -283,8 +337,13 @@ impl JobOptions {
             (None, None) => inherited.tasks.map(|tasks| tasks.max(nodes.min)),
             (tasks, _) => tasks,
         };
-        let still_fits = |each: &u32| tasks.is_none_or(|tasks| tasks <= each.saturating_mul(nodes.max));
         let cpus_per_task = typed.cpus_per_task.or(inherited.cpus_per_task);
+        // A job may have been given spare CPUs for its memory or its GPUs, and those are not to multiply its program.
+        let fills_nodes = (typed.cpus_per_task.is_some() || job.limits.exclusive)
+            && typed.tasks_per_node.or(inherited.tasks_per_node).is_none()
+            && !self.external_launcher;
+        let tasks = tasks.or_else(|| tasks_that_fit(job, nodes.max, cpus_per_task).filter(|_| fills_nodes));
+        let still_fits = |each: &u32| tasks.is_none_or(|tasks| tasks <= each.saturating_mul(nodes.max));
         let request = StepRequest {
             nodes: Some(nodes),
             tasks,
@@ -356,6 +415,14 @@ impl JobOptions {
                 self.gpus.tasks_per_gpu.map(|tasks| tasks.to_string()),
             ),
             ("SLURM_GPUS_PER_TASK", self.gpus.per_task.as_ref().map(Gpus::to_string)),
+            (
+                "SLURM_GPUS_PER_SOCKET",
+                self.gpus.per_socket.as_ref().map(Gpus::to_string),
+            ),
+            (
+                "SLURM_NTASKS_PER_CORE",
+                self.tasks_per_core.map(|tasks| tasks.to_string()),
+            ),
         ];
         let of_gpus = of_gpus.into_iter().filter_map(|(name, value)| Some((name, value?)));
         for (name, value) in of_gpus.chain(self.for_steps.clone()) {
@@ -396,6 +463,7 @@ fn reconcile(shape: &mut Shape, warnings: &mut Vec<String>) -> Parsed<()> {
             nodes.min
         ));
         *nodes = NodeCount::exactly(tasks);
+        shape.node_counts.clear();
     }
     match shape.tasks.zip(shape.tasks_per_node) {
         Some((tasks, each)) if tasks > each.saturating_mul(nodes.max) => Err(format!(

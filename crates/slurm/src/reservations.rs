@@ -168,7 +168,19 @@ fn all_nodes(partition: Option<&String>, cluster: &ClusterView) -> Parsed<Vec<St
         .ok_or_else(|| format!("there is no partition {name}"))
 }
 
-pub(crate) fn settings(reservation: &Reservation) -> Vec<(&'static str, String)> {
+/// Its cores and its CPUs.
+pub(crate) fn size(reservation: &Reservation, nodes: &[NodeView]) -> (u32, u32) {
+    let names = std::collections::HashSet::<_>::from_iter(&reservation.nodes);
+    let hardware = nodes
+        .iter()
+        .filter(|node| names.contains(&node.record.name))
+        .map(|node| node.hardware);
+    hardware.fold((0, 0), |(cores, cpus), node| {
+        (cores + node.sockets * node.cores_per_socket, cpus + node.cpus())
+    })
+}
+
+pub(crate) fn flags(reservation: &Reservation) -> impl Iterator<Item = &'static str> + use<> {
     let flags = [
         (reservation.is_maintenance, "MAINT"),
         (reservation.may_overlap, "OVERLAP"),
@@ -176,6 +188,10 @@ pub(crate) fn settings(reservation: &Reservation) -> Vec<(&'static str, String)>
         (reservation.repeats_after_days == Some(1), "DAILY"),
         (reservation.repeats_after_days == Some(7), "WEEKLY"),
     ];
+    flags.into_iter().filter_map(|(is_set, name)| is_set.then_some(name))
+}
+
+pub(crate) fn settings(reservation: &Reservation) -> Vec<(&'static str, String)> {
     let is_endless = reservation.end == Timestamp::NEVER;
     vec![
         ("StartTime", dates::show(reservation.start)),
@@ -200,15 +216,7 @@ pub(crate) fn settings(reservation: &Reservation) -> Vec<(&'static str, String)>
             hostlist::compress(reservation.nodes.iter().map(String::as_str)),
         ),
         ("PartitionName", reservation.partition.clone().unwrap_or_default()),
-        (
-            "Flags",
-            flags
-                .iter()
-                .filter(|flag| flag.0)
-                .map(|flag| flag.1)
-                .collect::<Vec<_>>()
-                .join(","),
-        ),
+        ("Flags", Vec::from_iter(flags(reservation)).join(",")),
         ("Users", reservation.users.join(",")),
         ("Accounts", reservation.accounts.join(",")),
         ("Comment", reservation.comment.clone().unwrap_or_default()),
@@ -238,20 +246,14 @@ pub fn record(reservation: &Reservation, nodes: &[NodeView]) -> Record {
     let [start, end, duration, hosts, partition, flags, users, accounts, comment] = &settings[..] else {
         return Record(settings);
     };
-    let hardware = || {
-        nodes
-            .iter()
-            .filter(|node| reservation.nodes.contains(&node.record.name))
-            .map(|node| node.hardware)
-    };
-    let cores: u32 = hardware().map(|node| node.sockets * node.cores_per_socket).sum();
+    let (cores, cpus) = size(reservation, nodes);
     let lines = [
         format!("ReservationName={} {start} {end} {duration}", reservation.name),
         format!(
             "{hosts} NodeCnt={} CoreCnt={cores} Features=(null) {partition} {flags}",
             reservation.nodes.len()
         ),
-        format!("TRES=cpu={}", hardware().map(|node| node.cpus()).sum::<u32>()),
+        format!("TRES=cpu={cpus}"),
         format!(
             "{users} Groups=(null) {accounts} Licenses=(null) State={} BurstBuffer=(null)",
             state(reservation)

@@ -7,6 +7,7 @@ use bstr::{BString, ByteSlice};
 use muster_model::MAX_SCRIPT_BYTES;
 
 use crate::Command;
+use crate::foreign_directives::Translation;
 use crate::options::{self, DASHES, Given, JobOptions, Origin, Stopped, usage_error};
 
 const ZERO_WIDTH: [char; 3] = ['\u{200b}', '\u{2060}', '\u{feff}'];
@@ -18,7 +19,8 @@ pub struct BatchScript {
     /// The directives of each component.
     pub directives: Vec<Vec<Given<JobOptions>>>,
     pub warnings: Vec<String>,
-    pub has_foreign_directives: bool,
+    /// The `#PBS` and `#BSUB` lines, which have yet to be read.
+    pub foreign_lines: Vec<(BString, Origin)>,
 }
 
 impl BatchScript {
@@ -29,7 +31,7 @@ impl BatchScript {
             text: BString::default(),
             directives: vec![Vec::new()],
             warnings: Vec::new(),
-            has_foreign_directives: false,
+            foreign_lines: Vec::new(),
         };
         let mut first_command = None;
         let mut in_here_document = false;
@@ -65,8 +67,14 @@ impl BatchScript {
                         "line {number} of {name} has space before #SBATCH, so it is not read; remove the space"
                     ));
                 }
-                (None, None) if line.starts_with(b"#PBS") || line.starts_with(b"#BSUB") => {
-                    script.has_foreign_directives = true
+                (None, None) if is_foreign_directive(line) => {
+                    script.foreign_lines.push((
+                        line.into(),
+                        Origin::Directive {
+                            script: name.to_owned(),
+                            line: number,
+                        },
+                    ));
                 }
                 _ if trimmed.is_empty() || trimmed.starts_with(b"#") => {}
                 _ => {
@@ -78,6 +86,57 @@ impl BatchScript {
         script.text = text.into();
         Ok(script)
     }
+
+    /// Puts those lines before the `#SBATCH` lines, which so override them.
+    pub fn read_foreign_lines(&mut self) -> Result<(), Stopped> {
+        let mut foreign = Vec::new();
+        for (line, origin) in std::mem::take(&mut self.foreign_lines) {
+            let (given, left_out) = read_foreign_directive(&line, &origin)?;
+            foreign.extend(given);
+            self.warnings.extend(
+                left_out
+                    .iter()
+                    .map(|words| format!("{words}{origin} has no counterpart, and is not followed")),
+            );
+        }
+        let is_memory = |given: &Given<JobOptions>| given.name().starts_with("mem-per") || given.name() == "mem";
+        if self.directives[0].iter().any(is_memory) {
+            foreign.retain(|given| !is_memory(given));
+        }
+        if self.directives[0].is_empty() && self.text.contains_str("PBS_O_WORKDIR") {
+            self.warnings.push(
+                "PBS_O_WORKDIR is not set; the job starts in that directory anyway, and has it as SLURM_SUBMIT_DIR"
+                    .into(),
+            );
+        }
+        self.directives[0].splice(..0, foreign);
+        Ok(())
+    }
+}
+
+pub fn is_foreign_directive(line: &[u8]) -> bool {
+    line.starts_with(b"#PBS ") || line.starts_with(b"#PBS\t") || line.starts_with(b"#BSUB ")
+}
+
+/// Returns the options, and the words that have no counterpart.
+pub fn read_foreign_directive(line: &[u8], origin: &Origin) -> Result<(Vec<Given<JobOptions>>, Vec<String>), Stopped> {
+    let error = |why| {
+        usage_error::<JobOptions>(format!(
+            "Invalid directive found in batch script{origin}\n{why}. --ignore-pbs passes over such lines."
+        ))
+    };
+    let (prefix, rest) = line.split_at(line.find_byteset(b" \t").unwrap_or(line.len()));
+    let words = split_words(rest, Backslash::EscapesEverywhere).map_err(|(_, why)| error(why))?;
+    let words = Vec::from_iter(words.iter().map(BString::to_string));
+    let translate = if prefix == b"#PBS" {
+        Translation::of_pbs
+    } else {
+        Translation::of_bsub
+    };
+    let Translation { options, left_out } = translate(&words).map_err(error)?;
+    let options = Vec::from_iter(options.into_iter().map(OsString::from));
+    let left_out = left_out.iter().map(|words| crate::printable(words)).collect();
+    Ok((options::read(Command::Sbatch, &options, origin)?.0, left_out))
 }
 
 /// The text with Unix line ends, and without a byte-order mark.

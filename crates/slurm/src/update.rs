@@ -1,11 +1,15 @@
 //! Reads the `Key=Value` words of `scontrol update`.
 
-use muster_model::{Action, Change, ClusterView, JobRef, NodeChange, PartitionChange, hostlist};
+use muster_model::{
+    Action, Change, ClusterView, GpusPer, JobRef, Memory, NodeChange, PartitionChange, Preemption, hostlist,
+};
 
 use crate::values::dates::{self, Looking};
+use crate::values::ids::Named;
 use crate::values::{
-    Parsed, constraint, count, dependency, hosts, ids, keyword, list, mail_types, memory_per_cpu, memory_per_node,
-    node_count, number, one_of, optional, states, time_limit, yes_or_no,
+    Generic, Parsed, constraint, count, dependency, generic_resources, hosts, ids, keyword, licences, list, mail_types,
+    megabytes, memory_per_cpu, memory_per_node, node_count, number, one_of, optional, priority, states, time_limit,
+    yes_or_no,
 };
 use crate::{node_changes, partition_rules};
 
@@ -13,15 +17,18 @@ pub const COMMANDS: &str = "
 Commands:
   show job|step|node|partition|reservation|license [NAME]
   show assoc_mgr [users=NAMES] [accounts=NAMES] [qos=NAMES] [flags=users,assoc,qos]
-  show config     reconfigure     ping     version
+  show config     reconfigure     ping     version     completing
+  listpids [JOB[.STEP]]     pidinfo PID
+  token [username=USER] [lifespan=SECONDS]     token revoke [username=USER]
   show hostnames|hostlist|hostlistsorted HOSTS
   hold|uhold|release|requeue|requeuehold|suspend|resume|top JOBS
   update JobId=JOB KEY=VALUE...
+  update StepId=JOB.STEP TimeLimit=TIME
   update NodeName=HOSTS State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
   update NodeName=HOSTS State=POWER_DOWN|POWER_DOWN_ASAP|POWER_DOWN_FORCE|POWER_UP [Reason=TEXT]
   reboot [ASAP] [NextState=RESUME|DOWN] [Reason=TEXT] HOSTS|ALL
   cancel_reboot HOSTS
-  update NodeName=HOSTS Weight=N
+  update NodeName=HOSTS [Weight=N] [AvailableFeatures=NAMES] [Comment=TEXT] [Extra=TEXT]
   create|update PartitionName=NAME KEY=VALUE...
   delete PartitionName=NAME
   create reservation [ReservationName=NAME] StartTime=TIME Duration=TIME|EndTime=TIME Nodes=HOSTS|ALL|NodeCnt=N
@@ -68,7 +75,35 @@ const JOB_KEYS: &[(&str, Reader<Change>)] = &[
     ("ArrayTaskThrottle", |text| {
         Ok(Change::Throttle(Some(number(text)?).filter(|&most| most > 0)))
     }),
-    ("NumNodes", |text| node_count(text).map(Change::Nodes)),
+    ("Extra", |text| Ok(Change::Extra(optional(text)))),
+    ("AdminComment", |text| Ok(Change::AdminComment(optional(text)))),
+    ("Priority", |text| priority(text).map(Change::Priority)),
+    ("TimeMin", |text| {
+        Ok(Change::LeastTime(
+            Some(time_limit(text)?).filter(|time| time.seconds().is_some()),
+        ))
+    }),
+    ("NumCPUs ReqProcs", |text| {
+        Ok(Change::Cpus(
+            node_count(text).map_err(|_| "write a number of CPUs")?.min,
+        ))
+    }),
+    ("Gres TresPerNode", |text| gpus(GpusPer::Node, text)),
+    ("TresPerJob", |text| gpus(GpusPer::Job, text)),
+    ("TresPerTask", |text| gpus(GpusPer::Task, text)),
+    ("CpusPerTres", |text| count(for_each_gpu(text)?).map(Change::CpusPerGpu)),
+    ("MemPerTres", |text| {
+        Ok(Change::Memory(Memory::PerGpu(megabytes(for_each_gpu(text)?)?)))
+    }),
+    ("Licenses", |text| licences(text).map(Change::Licences)),
+    ("MinTmpDiskNode", |text| megabytes(text).map(Change::DiskMb)),
+    ("OverSubscribe Shared", |text| {
+        yes_or_no(text).map(|shares| Change::Exclusive(!shares))
+    }),
+    ("ReqSockets", |text| count(text).map(Change::Sockets)),
+    ("ReqCores", |text| count(text).map(Change::CoresPerSocket)),
+    ("ReqThreads", |text| count(text).map(Change::ThreadsPerCore)),
+    ("NumNodes ReqNodes", |text| node_count(text).map(Change::Nodes)),
     ("NumTasks", |text| count(text).map(Change::Tasks)),
     ("TasksPerNode", |text| count(text).map(Change::TasksPerNode)),
     ("CPUsPerTask", |text| count(text).map(Change::CpusPerTask)),
@@ -94,6 +129,67 @@ const JOB_KEYS: &[(&str, Reader<Change>)] = &[
     ("StdErr", |text| Ok(Change::Error(text.into()))),
 ];
 
+fn gpus(per: GpusPer, text: &str) -> Parsed<Change> {
+    let Generic { mut gpus, counted } = generic_resources(text)?;
+    if gpus.len() > 1 || (per != GpusPer::Node && !counted.is_empty()) {
+        return Err("write GPUs of one type, such as gres/gpu:2".into());
+    }
+    Ok(Change::Gpus(per, gpus.pop()))
+}
+
+/// The amount in such as `gres/gpu:4`.
+fn for_each_gpu(text: &str) -> Parsed<&str> {
+    let amount = text
+        .trim_start_matches("gres")
+        .trim_start_matches(['/', ':'])
+        .strip_prefix("gpu");
+    Ok(amount.ok_or("write gres/gpu:AMOUNT")?.trim_start_matches([':', '=']))
+}
+
+fn job_actions(pairs: &[(&str, String)]) -> Parsed<Vec<Action>> {
+    let (mut changes, mut holds) = (Vec::new(), Vec::new());
+    for (key, value) in pairs {
+        if key.eq_ignore_ascii_case("Priority") && value == "0" {
+            holds.push(Action::Hold(None));
+            continue;
+        }
+        let change = keyword(key, JOB_KEYS)
+            .and_then(|read| read(value))
+            .map_err(|why| format!("{key}={value}: {why}"))?;
+        // What each node is to have is given whole.
+        if let Change::Gpus(GpusPer::Node, _) = change {
+            changes.push(Change::Resources(generic_resources(value)?.counted));
+        }
+        changes.push(change);
+    }
+    Ok((!changes.is_empty())
+        .then_some(Action::Change(changes))
+        .into_iter()
+        .chain(holds)
+        .collect())
+}
+
+fn step_update(name: &str, pairs: &[(&str, String)]) -> Parsed<Update> {
+    let [Named { job, step: Some(step) }] = &ids::parse(name)?[..] else {
+        return Err("name one step, such as StepId=12.0".into());
+    };
+    let limit = |(key, value): &(&str, String)| {
+        let limit =
+            keyword(key, &[("TimeLimit", ())]).and_then(|()| match value.starts_with(['+', '-']) && value != "-1" {
+                true => Err("write the whole new limit".into()),
+                false => time_limit(value),
+            });
+        Ok(Action::LimitStep(
+            *step,
+            limit.map_err(|why| format!("{key}={value}: {why}"))?,
+        ))
+    };
+    Ok(Update::Jobs(
+        vec![job.clone()],
+        pairs.iter().map(limit).collect::<Parsed<_>>()?,
+    ))
+}
+
 type Setter = fn(&mut PartitionChange, &str) -> Parsed<()>;
 
 const PARTITION_KEYS: &[(&str, Setter)] = &[
@@ -114,6 +210,31 @@ const PARTITION_KEYS: &[(&str, Setter)] = &[
             .or(one_of(text, &[("UNLIMITED", u32::MAX)]))
             .map(|max| change.max_nodes = Some(max))
     }),
+    ("DefMemPerCPU", |change, text| {
+        memory_per_cpu(text).map(|memory| change.default_memory = Some(memory))
+    }),
+    ("DefMemPerNode", |change, text| {
+        memory_per_node(text).map(|memory| change.default_memory = Some(memory))
+    }),
+    ("MaxMemPerCPU", |change, text| {
+        megabytes(text)
+            .or(one_of(text, &[("UNLIMITED", 0)]))
+            .map(|mb| change.max_memory_per_cpu_mb = Some(mb))
+    }),
+    ("PreemptMode", |change, text| {
+        let modes = [
+            ("OFF", None),
+            ("REQUEUE", Some(Preemption::Requeue)),
+            ("CANCEL", Some(Preemption::Cancel)),
+        ];
+        one_of(text, &modes).map(|mode| change.preemption = Some(mode))
+    }),
+    ("PriorityJobFactor", |change, text| {
+        number(text).map(|factor| change.priority = Some(factor))
+    }),
+    ("Priority", |change, text| {
+        number::<u16>(text).map(|both| (change.tier, change.priority) = (Some(both), Some(both.into())))
+    }),
     ("PriorityTier", |change, text| {
         number(text).map(|tier| change.tier = Some(tier))
     }),
@@ -125,6 +246,7 @@ const PARTITION_KEYS: &[(&str, Setter)] = &[
 #[derive(Clone, Copy)]
 enum Subject {
     Job,
+    Step,
     Node,
     Partition,
 }
@@ -132,6 +254,7 @@ enum Subject {
 pub fn parse(words: &[String]) -> Parsed<Update> {
     let subjects = [
         ("JobId Job", Subject::Job),
+        ("StepId", Subject::Step),
         ("NodeName Node", Subject::Node),
         ("PartitionName", Subject::Partition),
     ];
@@ -157,43 +280,18 @@ pub fn parse(words: &[String]) -> Parsed<Update> {
     let at = pairs.iter().position(|(key, _)| key.eq_ignore_ascii_case("JobId"));
     let at = at
         .or(pairs.iter().position(|(key, _)| keyword(key, &subjects).is_ok()))
-        .ok_or("name a JobId, a NodeName or a PartitionName")?;
+        .ok_or("name a JobId, a StepId, a NodeName or a PartitionName")?;
     let (key, name) = pairs.remove(at);
     if pairs.is_empty() {
         return Err("no changes are given; write Key=Value".into());
     }
-    let in_context = |key: &str, value: &str, why: String| format!("{key}={value}: {why}");
     match keyword(key, &subjects)? {
-        Subject::Job => {
-            let read = |(key, value): &(&str, String)| {
-                keyword(key, JOB_KEYS)
-                    .and_then(|read| read(value))
-                    .map_err(|why| in_context(key, value, why))
-            };
-            let holds: Vec<_> = pairs
-                .extract_if(.., |(key, value)| key.eq_ignore_ascii_case("Priority") && value == "0")
-                .map(|_| Action::Hold(None))
-                .collect();
-            let changes =
-                Some(pairs.iter().map(read).collect::<Parsed<Vec<_>>>()?).filter(|changes| !changes.is_empty());
-            Ok(Update::Jobs(
-                ids::parse(&name)?.into_iter().map(|named| named.job).collect(),
-                changes.map(Action::Change).into_iter().chain(holds).collect(),
-            ))
-        }
-        Subject::Node => {
-            let weights = Vec::from_iter(pairs.extract_if(.., |(key, _)| key.eq_ignore_ascii_case("Weight")));
-            let weight = |(key, value): &(&str, String)| {
-                number(value)
-                    .map(NodeChange::Weight)
-                    .map_err(|why| in_context(key, value, why))
-            };
-            let others = (!pairs.is_empty()).then(|| node_changes::update(&pairs));
-            Ok(Update::Nodes(
-                hosts(&name)?,
-                weights.iter().map(weight).chain(others).collect::<Parsed<_>>()?,
-            ))
-        }
+        Subject::Job => Ok(Update::Jobs(
+            ids::parse(&name)?.into_iter().map(|named| named.job).collect(),
+            job_actions(&pairs)?,
+        )),
+        Subject::Step => step_update(&name, &pairs),
+        Subject::Node => Ok(Update::Nodes(hosts(&name)?, node_changes::update(&pairs)?)),
         Subject::Partition => Ok(Update::Partition(
             name,
             pairs.into_iter().map(|(key, value)| (key.into(), value)).collect(),
@@ -255,6 +353,18 @@ pub(crate) fn show_partition_change(change: &PartitionChange) -> String {
         change.max_nodes.map(|most| format!("MaxNodes={most}")),
         change.rules.as_deref().map(partition_rules::show),
         change.tier.map(|tier| format!("PriorityTier={tier}")),
+        change.priority.map(|factor| format!("PriorityJobFactor={factor}")),
+        change.default_memory.map(|memory| match memory {
+            Memory::PerCpu(mb) => format!("DefMemPerCPU={mb}"),
+            other => format!("DefMemPerNode={}", other.on_node(1, 1, 0)),
+        }),
+        change.max_memory_per_cpu_mb.map(|mb| format!("MaxMemPerCPU={mb}")),
+        change.preemption.map(|mode| {
+            format!(
+                "PreemptMode={}",
+                mode.map_or("OFF".into(), |mode| format!("{mode:?}").to_uppercase())
+            )
+        }),
         change
             .nodes
             .as_ref()

@@ -40,7 +40,13 @@ const PACKAGE: [(&str, &str); 13] = package!(
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Open MATLAB in this terminal, on a compute node, with a pool as large as the job
-    Open(Needs),
+    Open {
+        #[command(flatten)]
+        needs: Needs,
+        /// Show MATLAB's desktop on this display, in place of a prompt
+        #[arg(long)]
+        desktop: bool,
+    },
     /// Write the file by which MATLAB Parallel Server discovers this cluster
     Profile(Profile),
     /// Install muster.submit, muster.sweep and the rest, which need no Parallel Server
@@ -78,7 +84,7 @@ fn home() -> Result<PathBuf> {
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Open(needs) => open(&needs),
+            Self::Open { needs, desktop } => open(&needs, desktop),
             Self::Profile(profile) => profile.write(),
             Self::Install { dir } => {
                 install(&dir.map_or_else(|| home().map(|home| home.join("Documents/MATLAB")), Ok)?)
@@ -87,13 +93,14 @@ impl Command {
     }
 }
 
-fn open(needs: &Needs) -> Result<()> {
+fn open(needs: &Needs, desktop: bool) -> Result<()> {
     let site = needs.site("matlab")?;
     let host = os::host_name()?;
     let values = needs.values("matlab", &site)?;
     let mut srun = site.scheduler.command("srun")?;
     srun.args(["--job-name=matlab", "--nodes=1", "--ntasks=1", &values.memory])
-        .args(io::stdin().is_terminal().then_some("--pty"));
+        .args(io::stdin().is_terminal().then_some("--pty"))
+        .args(desktop.then_some("--x11"));
     // A login host can be a node too.
     let is_among_others = site.nodes.len() > 1 && site.nodes.iter().any(|node| node.record.name == host);
     let options = [
@@ -115,6 +122,7 @@ fn open(needs: &Needs) -> Result<()> {
             .filter_map(|(name, value)| Some(format!("--{name}={}", value?))),
     );
     srun.args(["bash", "-c", &Templates::load()?.render("_matlab-session", &values)?]);
+    srun.args(["matlab", if desktop { "-desktop" } else { "-nodesktop" }]);
     console::inform(format_args!(
         "asking for {} CPUs for {}; leave MATLAB to give them back",
         values.cpus_per_task, values.time

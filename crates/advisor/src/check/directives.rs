@@ -100,6 +100,30 @@ impl Draft {
 
     fn read_header(&mut self, name: &str, header: &[String], context: &Arc<ParseContext>) -> Vec<Layer> {
         let mut components = vec![Vec::new()];
+        let reads_foreign = !header
+            .iter()
+            .any(|line| line.starts_with(PREFIX) && line.contains("--ignore-pbs"));
+        // sbatch reads these first, wherever they stand.
+        for (line, number) in header
+            .iter()
+            .zip(1..)
+            .filter(|(line, _)| reads_foreign && script::is_foreign_directive(line.as_bytes()))
+        {
+            let origin = Origin::Directive {
+                script: name.into(),
+                line: number,
+            };
+            match script::read_foreign_directive(line.as_bytes(), &origin) {
+                Ok((given, _)) => {
+                    self.options
+                        .extend(given.iter().map(|given| (given.name(), given.text(), None)));
+                    components[0].extend(given);
+                }
+                Err(why) => self
+                    .unread_options
+                    .push(bad_syntax(line, &why.to_string(), &origin, number)),
+            }
+        }
         for (line, number) in header.iter().zip(1..) {
             let Some(rest) = line.strip_prefix(PREFIX) else {
                 self.findings.extend(misspelt(line, number));

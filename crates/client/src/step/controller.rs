@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use muster_model::{Exit, IndexSet, Job, StepId, StepReport, StopMode, StopReason};
-use muster_mpi::{Answer, Hub};
+use muster_mpi::{Answer, Hub, OTHER_WORLD};
 use muster_proto::client::{Purpose, StepCredential};
 use muster_proto::tasks::{FromNode, MpiOut, ToNode};
 use muster_slurm::values::dates;
@@ -19,8 +19,10 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use super::fences::Fences;
 use super::link::{Link, LinkCommand, LinkEvent};
 use super::output::{Item, Printer};
+use super::spawn::JoinedWorld;
 use super::status::StepStatusQuery;
 use super::terminal::{RawMode, window_size};
+use super::x11::Connections;
 use super::{Source, StepOptions, StepPlan, input};
 use crate::connection::Client;
 use crate::console;
@@ -41,6 +43,9 @@ struct StepController {
     printer: std::sync::mpsc::Sender<Item>,
     hub: Hub,
     fences: Fences,
+    /// None for a client that only watches or copies.
+    world: Option<JoinedWorld>,
+    x11: Option<Connections>,
     running: IndexSet,
     worst: Exit,
     /// What the step is being ended for. An abort's code is the step's, whatever its other tasks then die of.
@@ -64,6 +69,8 @@ pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
         input,
         outputs,
         policy,
+        display,
+        spawner,
     } = plan;
     let drives = purpose == Purpose::Drive;
     let credentials = Vec::from_iter(credentials.into_iter().map(Arc::new));
@@ -127,6 +134,8 @@ pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
         names: parts.map(|(.., part)| part.node.to_string()).collect(),
         step: credentials[0].key.step,
         hub: Hub::new(&ranks),
+        world: spawner.map(|spawner| spawner.join(&job, &credentials[0].step, &nodes, &outputs, policy)),
+        x11: display.map(Connections::new),
         nodes: nodes.clone(),
         job,
         policy,
@@ -274,7 +283,9 @@ impl StepController {
                     self.names[node]
                 ));
                 self.worst = self.worst.max(exit).max(Exit::Code(1));
-                self.end(stop.unwrap_or(StopReason::Abandoned), StopMode::Graceful);
+                if !(self.policy.outlives_nodes && matches!(stop, Some(StopReason::NodeFailure { .. }))) {
+                    self.end(stop.unwrap_or(StopReason::Abandoned), StopMode::Graceful);
+                }
             }
         }
     }
@@ -312,6 +323,19 @@ impl StepController {
                 },
                 StopMode::Immediate,
             ),
+            FromNode::Mpi(MpiOut::Call { id, call }) => self.world.iter().for_each(|world| world.call(node, id, &call)),
+            FromNode::Mpi(MpiOut::Fetched {
+                asker: OTHER_WORLD,
+                id,
+                data,
+            }) => {
+                self.world.iter().for_each(|world| world.fetched(id, data.clone()));
+            }
+            FromNode::X11 { connection, bytes } => {
+                if let Some(x11) = &mut self.x11 {
+                    x11.hear(node, connection, bytes, &self.nodes[node]);
+                }
+            }
             FromNode::Mpi(message) => match self.hub.take(node, message) {
                 Some(Answer::To(to, message)) => self.send(to, ToNode::Mpi(message)),
                 Some(Answer::Fence(dialect, data)) => {

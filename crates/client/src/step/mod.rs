@@ -2,15 +2,18 @@
 //!
 //! There is one [`link`] to each node's supervisor. What the links hear goes to the [`controller`], which decides when
 //! the step has ended and with what status. [`input`] and [`output`] carry the tasks' standard streams, and [`fences`]
-//! gathers the data that MPI ranks exchange when they start.
+//! gathers the data that MPI ranks exchange when they start. [`spawn`] starts the further steps that ranks ask for, and
+//! [`x11`] carries the tasks' windows.
 
 mod controller;
 mod fences;
 mod input;
 mod link;
 mod output;
+mod spawn;
 mod status;
 mod terminal;
+mod x11;
 
 use std::collections::HashMap;
 use std::io;
@@ -24,7 +27,9 @@ use muster_proto::request;
 use muster_slurm::options::{JobOptions, Stopped};
 use nix::sys::signal::Signal;
 
+pub use self::spawn::Spawner;
 pub use self::terminal::window_size;
+pub use self::x11::Display;
 use crate::connection::Client;
 use crate::refused::Refused;
 use crate::runtime::block_on;
@@ -45,6 +50,8 @@ pub struct StepPlan {
     /// Where standard output and standard error go.
     pub outputs: [Destination; 2],
     pub policy: StepOptions,
+    pub display: Option<Display>,
+    pub spawner: Option<Spawner>,
 }
 
 pub enum Source {
@@ -54,6 +61,7 @@ pub enum Source {
     Nothing,
 }
 
+#[derive(Clone)]
 pub enum Destination {
     /// This process's own stream, from every rank or from one.
     Standard(Option<u32>),
@@ -73,6 +81,7 @@ pub struct StepOptions {
     pub wait_after_first: Option<Duration>,
     pub quit_on_interrupt: bool,
     pub forward_interrupt: bool,
+    pub outlives_nodes: bool,
 }
 
 impl From<&JobOptions> for StepOptions {
@@ -87,6 +96,7 @@ impl From<&JobOptions> for StepOptions {
             wait_after_first: options.wait_after_first.map(Duration::from_secs),
             quit_on_interrupt: options.quit_on_interrupt,
             forward_interrupt: options.no_status || options.pty,
+            outlives_nodes: options.request.outlives_nodes,
         }
     }
 }
@@ -157,7 +167,9 @@ pub fn drive(client: &Client, plan: StepPlan) -> Result<Exit> {
         tasks: Some(place.tasks.clone()),
         ..place.id.into()
     });
+    let spawner = plan.spawner.clone();
     let exit = block_on(controller::run(client.patient(), plan));
+    let exit = exit.map(|exit| spawner.map_or(exit, |spawner| spawner.await_spawned(exit)));
     // What follows may wait for a server that is away.
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
         muster_host::restore_default_action(signal);
@@ -172,15 +184,15 @@ pub fn drive(client: &Client, plan: StepPlan) -> Result<Exit> {
     exit
 }
 
-/// The step, with each node's usage so far in place of its report.
-pub fn measure(client: &Client, job: JobId, step: StepId) -> Result<Step> {
+/// The step, with each node's usage so far in place of its report. `only` leaves all other nodes unasked.
+pub fn measure(client: &Client, job: JobId, step: StepId, only: Option<&str>) -> Result<Step> {
     let credential: StepCredential = client.call(request::Admit(job, step))?;
     let mut step = credential.step.clone();
     for (index, part) in step
         .parts
         .iter_mut()
         .enumerate()
-        .filter(|(_, part)| part.report.is_none())
+        .filter(|(_, part)| part.report.is_none() && only.is_none_or(|node| part.node == node))
     {
         let answer = client
             .open(target(&credential, index, Purpose::Measure), &[])

@@ -32,6 +32,7 @@ impl IndexScope {
             Event::ServerHookStarted(_) | Event::ServerHookEnded(_) | Event::FaultMet { .. } => None,
             Event::StepStarted(_)
             | Event::StepStopping { .. }
+            | Event::StepLimited { .. }
             | Event::StepReported { .. }
             | Event::StepsNumbered { .. } => None,
             // To index a long list again for each of its conditions would cost the square of its length.

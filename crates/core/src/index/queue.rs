@@ -62,6 +62,7 @@ pub(crate) struct JobClass {
     pub requests: ResourceRequests,
     pub association_key: AssociationKey,
     pub nice: i32,
+    pub set_priority: Option<u32>,
     /// The jobs' array, if it limits how many of its tasks run at once, and that limit.
     pub throttle: Option<(JobId, u32)>,
 }

@@ -226,6 +226,11 @@ impl Nodes {
         self.has_changed = true;
     }
 
+    pub(crate) fn set_features(&mut self, index: NodeIndex, features: Vec<String>) {
+        let node = &mut self.all[index];
+        node.record.changed_features = Some([node.configured_features().into(), features]);
+    }
+
     /// Call when what a node has free may have changed.
     pub(crate) fn refresh(&mut self, index: NodeIndex) {
         self.free_index.set(index, self.all[index].free());
@@ -327,10 +332,13 @@ impl Nodes {
                     .or(configured.max_time.map(|time| time.0))
                     .unwrap_or(TimeLimit::Unlimited),
                 max_nodes: change.max_nodes.or(configured.max_nodes).filter(|&max| max != u32::MAX),
-                default_memory: config.default_memory(configured),
+                default_memory: change.default_memory.or(config.default_memory(configured)),
                 tier: change.tier.or(configured.priority_tier).unwrap_or(1),
-                priority: configured.priority.unwrap_or(0),
-                max_memory_per_cpu_mb: config.max_memory_per_cpu(configured),
+                priority: change.priority.or(configured.priority).unwrap_or(0),
+                max_memory_per_cpu_mb: change
+                    .max_memory_per_cpu_mb
+                    .or(config.max_memory_per_cpu(configured))
+                    .filter(|&mb| mb > 0),
                 whole_nodes: configured.whole_nodes.unwrap_or(false),
                 batch_only: configured.batch_only.unwrap_or(config.batch_only),
                 approval_above: configured
@@ -339,7 +347,9 @@ impl Nodes {
                     .map_or(TimeLimit::Unlimited, |time| time.0),
                 rules: record.rules(),
                 is_unlisted: false,
-                preemption: (configured.preemptible == Some(true)).then_some(config.preempted_jobs),
+                preemption: change
+                    .preemption
+                    .unwrap_or((configured.preemptible == Some(true)).then_some(config.preempted_jobs)),
             };
             let even = Memory::PerCpu(
                 members
@@ -369,6 +379,11 @@ impl Nodes {
                     .collect(),
                 name_order,
                 cap_slot: slots[number],
+                most_cpus: members
+                    .iter()
+                    .map(|&index| self.all[index].whole.cpus)
+                    .max()
+                    .unwrap_or(0),
                 cpus: members
                     .iter()
                     .fold(0, |sum, &index| sum.saturating_add(self.all[index].whole.cpus)),

@@ -49,7 +49,15 @@ impl Node {
         &self.record.name
     }
 
+    /// An administrator's change lasts until the configuration's features change.
     pub(crate) fn features(&self) -> &[String] {
+        match &self.record.changed_features {
+            Some([configured, changed]) if configured == self.configured_features() => changed,
+            _ => self.configured_features(),
+        }
+    }
+
+    pub(crate) fn configured_features(&self) -> &[String] {
         self.declared.as_ref().map_or(&[], |declared| &declared.features)
     }
 

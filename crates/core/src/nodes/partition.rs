@@ -24,6 +24,8 @@ pub(crate) struct Partition {
     /// For each of those, its place in the order of names.
     pub name_order: Vec<usize>,
     pub cap_slot: Option<usize>,
+    /// Of its largest node.
+    pub most_cpus: u32,
     /// Of all its nodes together.
     pub cpus: u32,
     /// The memory for a job that asks for none: the site's default, or else each CPU's even share of the leanest node.
@@ -46,6 +48,13 @@ impl Partition {
             over_time_minutes: rules.over_time_minutes.and_then(NonZeroU32::new),
             ..EffectiveLimits::plain(&self.view.name, time_limit, memory)
         }
+    }
+
+    /// None where that is no more than the shape itself says.
+    pub(crate) fn expected_nodes(&self, shape: &Shape) -> Option<NonZeroU32> {
+        let tasks = shape.tasks.filter(|_| shape.nodes.is_none() && !shape.overcommit)?;
+        let nodes = tasks.div_ceil((self.most_cpus / shape.task_cpus()).max(1));
+        NonZeroU32::new(nodes).filter(|_| nodes > shape.least_nodes())
     }
 
     pub(crate) fn allows_time(&self, shape: &Shape, time_limit: Option<TimeLimit>) -> bool {

@@ -218,6 +218,10 @@ impl<'a> NodeSelector<'a> {
             Some(_) => range.max.min((forced.len() + others.len()) as u32),
             None => fewest_nodes(&forced, &others, need)?.max(range.min),
         };
+        let count = match &shape.node_counts[..] {
+            [] => count,
+            listed => listed.iter().copied().rfind(|&listed| listed <= count)?,
+        };
         (range.min..=range.max)
             .contains(&count)
             .then(|| choose(forced, others, count, need))?

@@ -8,12 +8,14 @@ use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
+use muster_proto::tasks::Call;
 
 use super::Version;
+use super::calls::{self, Reply};
 
-const SUCCESS: c_int = 0;
-const NOT_FOUND: c_int = -46;
-const NOT_SUPPORTED: c_int = -47;
+pub(super) const SUCCESS: c_int = 0;
+pub(super) const NOT_FOUND: c_int = -46;
+pub(super) const NOT_SUPPORTED: c_int = -47;
 /// Success, with no callback to come.
 const DONE_AT_ONCE: c_int = -157;
 const EVERY_RANK: u32 = u32::MAX - 1;
@@ -23,14 +25,15 @@ const EVERY_RANK: u32 = u32::MAX - 1;
 pub(super) trait Host: Sync {
     fn finalised(&self, rank: u32);
     fn abort(&self, rank: u32, status: i32);
-    /// `ranks` is None for all of them. Returns false, without completing, if such a fence is not served.
-    fn fence(&self, ranks: Option<usize>, data: &[u8], done: Completion) -> bool;
-    fn fetch(&self, rank: u32, done: Completion);
+    /// Those that return false have not taken the call on, and will not reply.
+    fn fence(&self, ranks: Vec<(String, Option<u32>)>, data: &[u8], reply: Reply) -> bool;
+    fn fetch(&self, world: String, rank: u32, reply: Reply) -> bool;
+    fn call(&self, call: Call, reply: Reply) -> bool;
     /// The answer to [`Library::fetch`].
     fn fetched(&self, asker: (u32, u64), data: Option<&[u8]>);
 }
 
-static HOST: OnceLock<&'static dyn Host> = OnceLock::new();
+pub(super) static HOST: OnceLock<&'static dyn Host> = OnceLock::new();
 
 pub(super) struct Info(pub &'static str, pub Value);
 
@@ -52,31 +55,43 @@ pub(super) struct Map {
 }
 
 #[repr(C)]
-struct Proc {
+#[derive(Clone, Copy)]
+pub(super) struct Proc {
     namespace: [u8; 256],
     rank: u32,
 }
 
+impl Proc {
+    pub(super) fn member(&self) -> (String, Option<u32>) {
+        let world = CStr::from_bytes_until_nul(&self.namespace).unwrap_or_default();
+        (
+            world.to_string_lossy().into(),
+            Some(self.rank).filter(|&rank| rank != EVERY_RANK),
+        )
+    }
+}
+
 #[repr(C)]
-struct RawInfo {
-    key: [u8; 512],
+pub(super) struct RawInfo {
+    pub key: [u8; 512],
     flags: u32,
-    value: RawValue,
+    pub value: RawValue,
 }
 
 #[repr(C)]
-struct RawValue {
-    kind: u16,
-    data: RawData,
+pub(super) struct RawValue {
+    pub kind: u16,
+    pub data: RawData,
 }
 
 #[repr(C)]
-union RawData {
+pub(super) union RawData {
     flag: bool,
+    pub byte: u8,
     short: u16,
     long: u32,
-    pointer: *const c_void,
-    whole: [usize; 3],
+    pub pointer: *const c_void,
+    pub whole: [usize; 3],
 }
 
 #[repr(C)]
@@ -86,7 +101,7 @@ struct RawArray {
     items: *const RawInfo,
 }
 
-type Done = unsafe extern "C" fn(c_int, *mut c_void);
+pub(super) type Done = unsafe extern "C" fn(c_int, *mut c_void);
 type Release = unsafe extern "C" fn(*mut c_void);
 type DoneWithData = unsafe extern "C" fn(c_int, *const u8, usize, *mut c_void, Option<Release>, *mut c_void);
 type Fetched = unsafe extern "C" fn(c_int, *const u8, usize, *mut c_void);
@@ -117,7 +132,8 @@ struct Module {
         *mut c_void,
     ) -> c_int,
     fetch: unsafe extern "C" fn(*const Proc, *const RawInfo, usize, DoneWithData, *mut c_void) -> c_int,
-    unserved: [usize; 59],
+    calls: calls::Callbacks,
+    unserved: [usize; 53],
 }
 
 static MODULE: Module = Module {
@@ -126,10 +142,11 @@ static MODULE: Module = Module {
     abort,
     fence,
     fetch,
-    unserved: [0; 59],
+    calls: calls::CALLBACKS,
+    unserved: [0; 53],
 };
 
-fn padded<const N: usize>(text: &str) -> [u8; N] {
+pub(super) fn padded<const N: usize>(text: &str) -> [u8; N] {
     let mut bytes = [0; N];
     for (slot, byte) in bytes[..N - 1].iter_mut().zip(text.bytes()) {
         *slot = byte;
@@ -253,13 +270,14 @@ impl Library {
         }
     }
 
-    pub(super) fn register_world(&self, local_tasks: usize, job: &[Info]) -> Result<()> {
+    pub(super) fn register_world(&self, name: &str, local_tasks: usize, job: &[Info]) -> Result<()> {
+        let name: [u8; 256] = padded(name);
         type Call = unsafe extern "C" fn(*const u8, c_int, *const RawInfo, usize, Option<Done>, *mut c_void) -> c_int;
         // SAFETY: the signature is that of pmix_server.h. With no callback, the call returns only when it is done.
         let status = unsafe {
             let register = self.handle.get::<Call>(b"PMIx_server_register_nspace")?;
             register(
-                self.namespace.as_ptr(),
+                name.as_ptr(),
                 local_tasks as c_int,
                 leak(job),
                 job.len(),
@@ -320,7 +338,7 @@ impl Library {
 }
 
 /// A call of the library's that awaits data.
-pub(super) struct Completion {
+struct Completion {
     callback: DoneWithData,
     context: *mut c_void,
 }
@@ -329,7 +347,11 @@ pub(super) struct Completion {
 unsafe impl Send for Completion {}
 
 impl Completion {
-    pub(super) fn complete(self, data: Option<Vec<u8>>) {
+    fn into_reply(self) -> Reply {
+        Box::new(move |data| self.complete(data))
+    }
+
+    fn complete(self, data: Option<Vec<u8>>) {
         unsafe extern "C" fn release(data: *mut c_void) {
             // SAFETY: this is the box that `complete` made, and the library releases it once.
             drop(unsafe { Box::<Vec<u8>>::from_raw(data.cast()) });
@@ -354,7 +376,7 @@ impl Completion {
 
 /// # Safety
 /// `start` is null, or points at `length` items that outlast the slice.
-unsafe fn slice<'a, T>(start: *const T, length: usize) -> &'a [T] {
+pub(super) unsafe fn slice<'a, T>(start: *const T, length: usize) -> &'a [T] {
     if start.is_null() {
         &[]
     } else {
@@ -408,12 +430,15 @@ unsafe extern "C" fn fence(
 ) -> c_int {
     // SAFETY: see above. Versions differ on who frees the data, so it is left, which costs a few bytes for each rank.
     let (tasks, data) = unsafe { (slice(tasks, task_count), slice(data, length)) };
-    let ranks = tasks.iter().all(|task| task.rank != EVERY_RANK).then_some(tasks.len());
-    if HOST.wait().fence(ranks, data, Completion { callback, context }) {
-        SUCCESS
-    } else {
-        NOT_SUPPORTED
-    }
+    let ranks = tasks.iter().map(Proc::member).collect();
+    taken(
+        HOST.wait()
+            .fence(ranks, data, Completion { callback, context }.into_reply()),
+    )
+}
+
+pub(super) fn taken(is_taken: bool) -> c_int {
+    if is_taken { SUCCESS } else { NOT_SUPPORTED }
 }
 
 unsafe extern "C" fn fetch(
@@ -424,9 +449,12 @@ unsafe extern "C" fn fetch(
     context: *mut c_void,
 ) -> c_int {
     // SAFETY: see above.
-    HOST.wait()
-        .fetch(unsafe { (*task).rank }, Completion { callback, context });
-    SUCCESS
+    let task = unsafe { *task };
+    taken(HOST.wait().fetch(
+        task.member().0,
+        task.rank,
+        Completion { callback, context }.into_reply(),
+    ))
 }
 
 unsafe extern "C" fn fetched(status: c_int, data: *const u8, length: usize, asker: *mut c_void) {

@@ -4,6 +4,7 @@
 //! advertises it. When something connects, it forks a host, as the job's user, which loads the library and relays
 //! the tasks' connections to it.
 
+mod calls;
 mod host;
 mod library;
 mod peer;
@@ -11,7 +12,7 @@ mod peer;
 use muster_proto::tasks::MpiOut;
 use serde::{Deserialize, Serialize};
 
-pub use self::host::serve;
+pub use self::host::{HostSettings, serve};
 pub use self::library::version;
 use crate::World;
 
@@ -65,7 +66,7 @@ pub fn task_variables(world: &World, rank: u32, port: u16, library: Option<Versi
     let others = [
         ("PMIX_NAMESPACE", world.name.clone()),
         ("PMIX_RANK", rank.to_string()),
-        ("PMIX_HOSTNAME", host::node_names(world).swap_remove(world.own)),
+        ("PMIX_HOSTNAME", host::node_names(&world.nodes).swap_remove(world.own)),
         ("PMIX_SECURITY_MODE", "native".into()),
         ("PMIX_GDS_MODULE", "hash".into()),
         ("PMIX_BFROP_BUFFER_TYPE", "PMIX_BFROP_BUFFER_NON_DESC".into()),

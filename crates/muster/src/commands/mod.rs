@@ -141,7 +141,7 @@ enum Command {
 
 pub(crate) fn run() -> Result<u8> {
     let slurm = muster_slurm::Command::ALL
-        .map(|command| format!("  {:<9} {}", command.name(), command.usage().2))
+        .map(|command| format!("  {:<10} {}", command.name(), command.usage().2))
         .join("\n");
     let matches = Command::command()
         .after_help(format!("Slurm's commands, each with its own --help:\n{slurm}"))

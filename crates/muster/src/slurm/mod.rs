@@ -11,6 +11,7 @@ mod scontrol;
 mod scrontab;
 mod sdiag;
 mod sinfo;
+mod slurmrestd;
 mod sprio;
 mod squeue;
 mod sreport;
@@ -19,17 +20,21 @@ mod sshare;
 mod sstat;
 mod strigger;
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Error, Result, bail, ensure};
 use muster_client::{Client, caller, console};
 use muster_model::{Estimate, Job, JobRequest, Script, Submission};
 use muster_proto::request;
 use muster_slurm::fields::{Field, Layout, Style, Value};
+use muster_slurm::json::{Document, Markup, Meta, Warning};
 use muster_slurm::options::{JobOptions, QueryOptions};
 use muster_slurm::values::dates;
 use muster_slurm::{Command, wording};
+use nix::unistd::{Group, getgid};
+use serde::Serialize;
 
 const NO_RESERVATIONS: &str = "No reservations in the system\n";
 
@@ -62,6 +67,7 @@ pub(crate) fn run(command: Command, words: &[OsString]) -> Result<u8> {
         Command::Sdiag => query(sdiag::run),
         Command::Strigger => query(strigger::run),
         Command::Scrontab => query(scrontab::run),
+        Command::Slurmrestd => query(slurmrestd::run),
         Command::Sstat => query(sstat::run),
         Command::Scancel => query(scancel::run),
         Command::Scontrol => query(scontrol::run),
@@ -87,15 +93,51 @@ fn submission(
         }
         requests.push(request);
     }
-    for warning in warnings.iter() {
-        console::warn(warning);
-    }
+    warn_once_each(warnings);
     Ok(Submission {
         key: caller::retry_key()?,
         components: requests,
         array_tasks: components[0].array.clone().map(|(tasks, _)| tasks),
         protocol: muster_proto::PROTOCOL,
     })
+}
+
+/// Components share most of their options, and so their warnings.
+fn warn_once_each(warnings: Vec<String>) {
+    let mut seen = HashSet::new();
+    for warning in warnings.iter().filter(|&warning| seen.insert(warning)) {
+        console::warn(warning);
+    }
+}
+
+/// What `--json` or `--yaml` prints.
+fn document(markup: Markup, cluster: &str, body: impl Serialize, warnings: Vec<Warning>) -> Result<String> {
+    let mut meta = Meta::new(cluster, markup.version);
+    meta.command = texts(&Vec::from_iter(std::env::args_os()));
+    meta.client.user = caller::identity().user;
+    meta.client.group = Group::from_gid(getgid())?.map(|group| group.name).unwrap_or_default();
+    markup
+        .write(&Document {
+            body,
+            meta,
+            errors: Vec::new(),
+            warnings,
+        })
+        .map_err(Error::msg)
+}
+
+fn print_document(markup: Markup, cluster: &str, body: impl Serialize) -> Result<u8> {
+    console::print(document(markup, cluster, body, Vec::new())?)?;
+    Ok(0)
+}
+
+/// For what a command has only as text.
+fn expect_no_markup(options: &QueryOptions) -> Result<()> {
+    ensure!(
+        options.markup.is_none(),
+        "that has no JSON or YAML form; leave the option out"
+    );
+    Ok(())
 }
 
 /// `--test-only`.
@@ -137,7 +179,7 @@ fn print_listing(options: &QueryOptions, cluster: &Client, listing: impl Fn() ->
     let name = cluster.check_name(&options.clusters)?;
     loop {
         let mut text = String::new();
-        if !options.no_header && !options.json {
+        if !options.no_header && options.markup.is_none() {
             if options.long || options.iterate_seconds.is_some() {
                 text.push_str(&dates::format(dates::now(), "%a %b %d %H:%M:%S %Y\n"));
             }

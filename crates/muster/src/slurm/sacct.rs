@@ -8,7 +8,7 @@ use muster_model::{Attempt, HistoryQuery, Job, Script, Step, Timestamp};
 use muster_proto::request;
 use muster_slurm::fields::Layout;
 use muster_slurm::fields::jobs::{self, Row, TABLE};
-use muster_slurm::json;
+use muster_slurm::json::accounted::{AccountedJob, AccountedJobs};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::values::{dates, ids};
 
@@ -39,7 +39,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     )?;
     let cluster = Client::find()?;
     cluster.check_name(&options.clusters)?;
-    let needs_name = options.json || layout.columns.iter().any(|column| column.field.is_named("Cluster"));
+    let needs_name = options.markup.is_some() || layout.columns.iter().any(|column| column.field.is_named("Cluster"));
     let name = if needs_name {
         cluster.about()?.config.name
     } else {
@@ -60,8 +60,21 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         )
     });
     let jobs: Vec<_> = jobs.filter(|(row, _)| is_wanted(row, &options)).collect();
-    if options.script {
-        ensure!(!options.jobs.is_empty(), "--batch-script needs --jobs");
+    ensure!(
+        !options.script || !options.jobs.is_empty(),
+        "--batch-script needs --jobs"
+    );
+    if let Some(markup) = options.markup {
+        let mut all = Vec::new();
+        for (row, steps) in &jobs {
+            let mut job = AccountedJob::new(row, steps);
+            if options.script {
+                job.script = cluster.call(request::Script(row.job.id))?.text.to_string();
+            }
+            all.push(job);
+        }
+        super::print_document(markup, &name, AccountedJobs { jobs: all })?;
+    } else if options.script {
         for (Row { job, .. }, _) in jobs {
             let Script { text: script, .. } = cluster.call(request::Script(job.id))?;
             let header = if options.no_header {
@@ -71,14 +84,6 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
             };
             console::print([header.as_bytes(), &script].concat())?;
         }
-    } else if options.json {
-        console::print(json::document(
-            &name,
-            "jobs",
-            jobs.iter()
-                .map(|(row, steps)| json::accounted_job(row, steps))
-                .collect(),
-        ))?;
     } else {
         let with_steps = jobs.iter().flat_map(|&(row, steps)| {
             [row].into_iter().chain(steps.iter().map(move |step| Row {
@@ -117,17 +122,12 @@ fn load(cluster: &Client, options: &QueryOptions) -> Result<Vec<Attempt>> {
     } else if filter.uids.is_empty() && filter.jobs.is_empty() && !caller.is_root() {
         filter.uids.push(caller.as_raw());
     }
-    let usual_from = if filter.states.is_empty() {
-        dates::start_of_today
-    } else {
-        dates::now
-    };
-    let from = options.from.or_else(|| filter.jobs.is_empty().then(usual_from));
+    let (from, to) = dates::accounting_window(&filter, options.from, options.to).map_err(anyhow::Error::msg)?;
     let names = filter.jobs.clone();
     let query = HistoryQuery {
         filter,
         from,
-        to: options.to,
+        to,
         every_attempt: options.duplicates,
         without_steps: options.allocations,
     };

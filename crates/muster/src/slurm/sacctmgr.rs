@@ -5,14 +5,19 @@ use std::ffi::OsString;
 use anyhow::{Context, Error, Result, ensure};
 use muster_client::{Client, console};
 use muster_model::{AccountTree, AuditEntry, Timestamp};
+use muster_proto::client::About;
 use muster_proto::request;
 use muster_slurm::accounts::events::{self, EventQuery};
-use muster_slurm::accounts::fields::{AUDIT, TABLE};
+use muster_slurm::accounts::fields::{AUDIT, RESOURCES, Row, TABLE};
 use muster_slurm::accounts::{Entity, Statement, Verb, audit, dump};
 use muster_slurm::fields::Value;
+use muster_slurm::json::accounts::{Accounts, Associations, Clusters, QosList, Users, Wckeys};
+use muster_slurm::json::common::{Resource, Resources};
 use muster_slurm::options::QueryOptions;
 use muster_slurm::printable;
 use muster_tools::accounts::load;
+
+use super::print_document;
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let words = super::texts(&others);
@@ -22,7 +27,17 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let mut statement = Statement::parse(&words).map_err(Error::msg)?;
     statement.with_associations |= options.details;
     let cluster = Client::find()?;
-    if statement.verb != Verb::Load {
+    if !matches!(statement.verb, Verb::Show | Verb::Dump) {
+        ensure!(
+            !options.read_only,
+            "Can't run this command in readonly mode; leave out --readonly"
+        );
+    }
+    if statement.verb != Verb::Show {
+        super::expect_no_markup(&options)?;
+    }
+    // In a listing, a cluster's name only picks rows.
+    if !matches!(statement.verb, Verb::Load | Verb::Show) {
         cluster.check_name(&statement.clusters)?;
     }
     let before: AccountTree = cluster.call(request::Accounts)?;
@@ -30,6 +45,16 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let fields = statement.format.clone().unwrap_or_else(|| statement.usual_fields());
     match statement.verb {
         Verb::Show if statement.entity == Entity::Transaction => show_audit(&cluster, &statement, &fields, &options),
+        Verb::Show if statement.entity == Entity::Resource => show_resources(&cluster, &statement, &fields, &options),
+        Verb::Show if statement.entity == Entity::Configuration => {
+            super::expect_no_markup(&options)?;
+            Ok(console::print(super::scontrol::configuration(&cluster, |all| {
+                all.show_accounting()
+            })?)?)
+        }
+        Verb::Show if options.markup.is_some() => {
+            show_document(&cluster, &statement, &statement.rows(&before, &name), &options)
+        }
         Verb::Show => {
             let layout = super::accounting_layout(TABLE, &fields, &options)?;
             let rows = statement.rows(&before, &name);
@@ -100,7 +125,49 @@ fn commit(cluster: &Client, before: &AccountTree, after: AccountTree, options: &
     Ok(console::print(if options.quiet { "" } else { &changes })?)
 }
 
+fn show_document(cluster: &Client, statement: &Statement, rows: &[Row], options: &QueryOptions) -> Result<()> {
+    let Some(markup) = options.markup else { return Ok(()) };
+    let About { config, host, .. } = cluster.about()?;
+    let name = &config.name;
+    match statement.entity {
+        Entity::Account => print_document(markup, name, Accounts::new(rows, statement.with_associations)),
+        Entity::User | Entity::Coordinator => {
+            print_document(markup, name, Users::new(rows, statement.with_associations))
+        }
+        Entity::Association => print_document(markup, name, Associations::new(rows)),
+        Entity::Qos => print_document(markup, name, QosList::new(rows)),
+        Entity::Wckey => print_document(markup, name, Wckeys::new(rows)),
+        _ => {
+            let mut all = Clusters::new(&cluster.view()?, host, config.port);
+            all.clusters.truncate(rows.len());
+            print_document(markup, name, all)
+        }
+    }
+    .map(drop)
+}
+
+fn show_resources(cluster: &Client, statement: &Statement, fields: &str, options: &QueryOptions) -> Result<()> {
+    let view = cluster.view()?;
+    let mut all = Resource::all(&view);
+    all.retain(|resource| {
+        statement
+            .resource_names
+            .iter()
+            .all(|word| [&resource.r#type, &resource.name].contains(&word))
+    });
+    match options.markup {
+        Some(markup) => print_document(markup, &view.name, Resources { all }).map(drop),
+        None => super::print_whole(
+            super::accounting_layout(RESOURCES, fields, options)?,
+            options,
+            &all,
+            |value, row| value(row),
+        ),
+    }
+}
+
 fn show_events(query: &EventQuery, options: &QueryOptions) -> Result<()> {
+    super::expect_no_markup(options)?;
     let layout = super::accounting_layout(events::TABLE, &query.fields, options)?;
     let cluster = Client::find()?;
     cluster.check_name(&query.clusters)?;
@@ -110,6 +177,7 @@ fn show_events(query: &EventQuery, options: &QueryOptions) -> Result<()> {
 }
 
 fn show_audit(cluster: &Client, statement: &Statement, fields: &str, options: &QueryOptions) -> Result<()> {
+    super::expect_no_markup(options)?;
     let [from, to] = statement.window;
     let mut entries: Vec<AuditEntry> = cluster.list(request::AuditLog(
         from.unwrap_or_default(),

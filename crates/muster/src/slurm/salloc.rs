@@ -8,6 +8,7 @@ use std::process;
 use anyhow::{Context, Result};
 use muster_client::allocation::{Allocation, JobUpdates};
 use muster_client::personal::PersonalCluster;
+use muster_client::step::Display;
 use muster_client::{Client, caller, console};
 use muster_host::os;
 use muster_model::{Exit, Job};
@@ -23,6 +24,10 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let (typed, mut rests): (Vec<_>, Vec<_>) = JobOptions::read_components(Command::Salloc, words)?.into_iter().unzip();
     let components = JobOptions::gather(Command::Salloc, &caller::parse_context()?, &[], &typed)?;
     let options = &components[components.len() - 1];
+    caller::become_user(options.uid, options.gid)?;
+    if options.x11 {
+        Display::find()?;
+    }
     let mut argv = rests.pop().unwrap_or_default();
     let submission = super::submission(
         &components,

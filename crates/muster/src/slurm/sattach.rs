@@ -59,6 +59,8 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         job,
         credentials: vec![credential],
         purpose: Purpose::Watch,
+        display: None,
+        spawner: None,
         input: Source::Standard(input),
         outputs: [output, error].map(Destination::Standard),
         policy: StepOptions {

@@ -30,12 +30,17 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         wrap.is_none() || path.is_none(),
         "Script arguments not permitted with --wrap option\nPut the whole command in quotes after --wrap."
     );
-    let (name, script) = match (wrap, path) {
+    let (name, mut script) = match (wrap, path) {
         (Some(line), _) => ("wrap".into(), wrapped(&line)),
         (None, Some(path)) => (os::base_name(path), read_script(Some(path))?),
         (None, None) => ("sbatch".into(), read_script(None)?),
     };
-    let components = JobOptions::gather(Command::Sbatch, &parse_context, &script.directives, &typed)?;
+    let gather = |script: &BatchScript| JobOptions::gather(Command::Sbatch, &parse_context, &script.directives, &typed);
+    let mut components = gather(&script)?;
+    if !script.foreign_lines.is_empty() && !components[0].ignore_pbs {
+        script.read_foreign_lines()?;
+        components = gather(&script)?;
+    }
     ensure!(
         script.directives.iter().flatten().all(|given| given.name() != "wrap"),
         "--wrap works only on the command line; take it out of the script"
@@ -44,9 +49,6 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let last = &components[components.len() - 1];
     for warning in script.warnings.iter().filter(|_| !last.quiet) {
         console::warn(warning);
-    }
-    if script.has_foreign_directives && !last.ignore_pbs && script.directives[0].is_empty() {
-        console::warn("#PBS and #BSUB lines are not read; write them as #SBATCH lines");
     }
 
     let command = path
@@ -58,6 +60,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         request.requeue = !options.no_requeue;
         request.submit_line = caller::command_line(Command::Sbatch, words);
     })?;
+    caller::become_user(last.uid, last.gid)?;
     let cluster = Client::find_or_start()?;
     let cluster_name = cluster.check_name(&last.clusters)?;
 
@@ -117,7 +120,7 @@ fn wrapped(line: &[u8]) -> BatchScript {
         text,
         directives: vec![Vec::new()],
         warnings: Vec::new(),
-        has_foreign_directives: false,
+        foreign_lines: Vec::new(),
     }
 }
 

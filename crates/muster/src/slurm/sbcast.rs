@@ -1,4 +1,4 @@
-//! `sbcast`. The copy is a step of one task on each node: this same command, with the file as its input.
+//! `sbcast`. The copy is an unlisted step of one task on each node: this same command, with the file as its input.
 
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use muster_client::step::{self, Destination, Source, StepOptions, StepPlan};
 use muster_client::{Client, Refused, caller};
 use muster_host::os;
-use muster_model::{Environment, Exit, Filter, Refusal, StepRequest, TaskProgram, Tasks};
+use muster_model::{Environment, Exit, Filter, Job, Refusal, StepRequest, TaskProgram, Tasks};
 use muster_proto::client::Purpose;
 use muster_slurm::options::{JobOptions, QueryOptions};
 
@@ -34,22 +34,35 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         .find(|job| name.tasks.is_some() || name.component.is_some() || job.id == name.id);
     let job = job.ok_or(Refused(Refusal::UnknownJob(name.id)))?;
 
-    let source = Path::new(source);
+    let is_dir = os::bytes(destination).ends_with(b"/");
+    let destination = if is_dir {
+        Path::new(destination).join(os::base_name(Path::new(source)))
+    } else {
+        destination.into()
+    };
+    let how = FileCopy {
+        replaces: options.force,
+        keeps_time: options.preserve,
+    };
+    Ok(u8::from(!copy(&cluster, job, Path::new(source), &destination, how)?))
+}
+
+pub(super) struct FileCopy {
+    pub replaces: bool,
+    pub keeps_time: bool,
+}
+
+/// Returns whether every node has the file. Those that do not have said why.
+pub(super) fn copy(cluster: &Client, job: Job, source: &Path, destination: &Path, how: FileCopy) -> Result<bool> {
     let file = File::open(source)
         .and_then(|file| file.metadata())
         .with_context(|| format!("cannot read {}", source.display()))?;
     ensure!(file.is_file(), "{} is not a plain file", source.display());
-    let is_dir = os::bytes(destination).ends_with(b"/");
-    let destination = if is_dir {
-        Path::new(destination).join(os::base_name(source))
-    } else {
-        destination.into()
-    };
     let numbers = [
         file.len(),
         file.mode().into(),
-        if options.preserve { file.mtime() as u64 } else { 0 },
-        options.force.into(),
+        if how.keeps_time { file.mtime() as u64 } else { 0 },
+        how.replaces.into(),
     ];
     let argv = ["sbcast".into(), RECEIVE.into(), os::bytes(destination)]
         .into_iter()
@@ -71,17 +84,20 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let request = StepRequest {
         name: "sbcast".into(),
         overlap: true,
+        is_internal: true,
         ..StepRequest::default()
     };
     let plan = StepPlan {
-        credentials: step::start(&cluster, vec![(job.id, request, tasks)], &quiet)?,
+        credentials: step::start(cluster, vec![(job.id, request, tasks)], &quiet)?,
         job,
         purpose: Purpose::Drive,
+        display: None,
+        spawner: None,
         input: Source::File(source.to_owned()),
         outputs: [None, None].map(Destination::Standard),
         policy: StepOptions::from(&quiet),
     };
-    Ok(u8::from(step::drive(&cluster, plan)? != Exit::SUCCESS))
+    Ok(step::drive(cluster, plan)? == Exit::SUCCESS)
 }
 
 /// The file appears whole or not at all, and a program that is running from the old one is not disturbed.

@@ -14,6 +14,10 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     let named = ids::parse(&super::texts(&others).join(","))
         .map_err(Error::msg)
         .context("Invalid job id")?;
+    ensure!(
+        named.iter().all(|named| named.job.id.0 > 0),
+        "Invalid job id 0\nJob ids start at 1."
+    );
     let Some(filter) = options.filter() else { return Ok(0) };
     ensure!(
         !named.is_empty() || filter != Filter::default(),
@@ -28,15 +32,20 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
         .filter(|named| named.step.is_none())
         .map(|named| named.job.clone())
         .collect();
-    let mut requests: Vec<_> = named
-        .iter()
-        .filter(|named| named.step.is_some())
-        .map(|named| (with(vec![named.job.clone()]), named.step))
-        .collect();
+    let mut requests = Vec::new();
+    for (job, step) in named.iter().filter_map(|named| Some((&named.job, named.step?))) {
+        let filter = with(vec![job.clone()]);
+        let filter = if options.interactive {
+            confirmed(&cluster, filter, Some(step))?
+        } else {
+            Some(filter)
+        };
+        requests.extend(filter.map(|filter| (filter, Some(step))));
+    }
     if !whole.is_empty() || named.is_empty() {
         requests.extend(
             if options.interactive {
-                confirmed(&cluster, with(whole))?
+                confirmed(&cluster, with(whole), None)?
             } else {
                 Some(with(whole))
             }
@@ -80,8 +89,8 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     Ok(status)
 }
 
-/// Asks about each job that the filter picks. None if every answer is no.
-fn confirmed(cluster: &Client, filter: Filter) -> Result<Option<Filter>> {
+/// Asks about each job that the filter picks, or about this step of it. None if every answer is no.
+fn confirmed(cluster: &Client, filter: Filter, step: Option<StepId>) -> Result<Option<Filter>> {
     let mut jobs = Vec::new();
     for job in cluster
         .jobs(filter.clone())?
@@ -89,9 +98,10 @@ fn confirmed(cluster: &Client, filter: Filter) -> Result<Option<Filter>> {
         .filter(|job| states::LIVE.contains(&job.state()))
     {
         for job in muster_slurm::fields::jobs::narrow(job, &filter.jobs, ArrayRows::Folded) {
+            let id = ids::show(&job);
             if console::confirm(format_args!(
-                "Cancel job_id={} name={} partition={}?",
-                ids::show(&job),
+                "Cancel {} name={} partition={}?",
+                step.map_or(format!("job_id={id}"), |step| format!("step_id={id}.{step}")),
                 printable(&job.request.name),
                 job.limits.partition
             ))? {

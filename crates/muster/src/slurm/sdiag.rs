@@ -5,19 +5,27 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 use muster_client::{Client, console};
-use muster_proto::client::Timing;
+use muster_model::Timing;
 use muster_proto::request;
 use muster_slurm::diagnostics::Diagnostics;
+use muster_slurm::json;
 use muster_slurm::options::QueryOptions;
-use nix::unistd::User;
+use muster_slurm::values::user_name;
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     super::expect_no_more(&others)?;
     let cluster = Client::find()?;
     cluster.check_name(&options.clusters)?;
     let counts = cluster.call(request::Statistics { reset: options.reset })?;
-    if options.reset {
+    if options.reset && options.markup.is_none() {
         return Ok(console::print("Reset scheduling statistics\n").map(|()| 0)?);
+    }
+    if let Some(markup) = options.markup {
+        return super::print_document(
+            markup,
+            &cluster.about()?.config.name,
+            json::server::Diagnostics::from(counts),
+        );
     }
     let rows = |mut named: Vec<(String, Timing)>| {
         named.sort_by_key(|(_, timing)| {
@@ -32,13 +40,7 @@ pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
             .map(|(name, timing)| (name, timing.count, timing.total))
             .collect()
     };
-    let user = |(uid, timing): (u32, Timing)| {
-        let name = User::from_uid(uid.into())
-            .ok()
-            .flatten()
-            .map_or(uid.to_string(), |user| user.name);
-        (format!("{name:<15} ({uid:>8})"), timing)
-    };
+    let user = |(uid, timing): (u32, Timing)| (format!("{:<15} ({uid:>8})", user_name(uid)), timing);
     // Muster's requests have no numbers.
     let requests = counts
         .requests

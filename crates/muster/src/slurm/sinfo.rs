@@ -9,15 +9,25 @@ use muster_model::{ClusterView, PartitionView};
 use muster_slurm::fields::Format;
 use muster_slurm::fields::nodes::{self, Row, TABLE};
 use muster_slurm::fields::{self, Layout, Style};
+use muster_slurm::json::node_groups::NodeGroups;
+use muster_slurm::json::reservations::Reservations;
 use muster_slurm::options::QueryOptions;
+use muster_slurm::reservations;
 use muster_slurm::values::{Parsed, states};
-use muster_slurm::{json, reservations};
 
 pub(super) fn run(options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
     super::expect_no_more(&others)?;
     let cluster = Client::find().context("slurm_load_partitions")?;
     super::print_listing(&options, &cluster, || {
         let view = cluster.view().context("slurm_load_partitions")?;
+        if let Some(markup) = options.markup.filter(|_| options.reservations) {
+            return super::document(
+                markup,
+                &view.name,
+                Reservations::new(&view.reservations, &view.nodes),
+                Vec::new(),
+            );
+        }
         match (options.reservations, view.reservations.as_slice()) {
             (false, _) => listing(&view, &options),
             (true, []) => Ok(super::NO_RESERVATIONS.into()),
@@ -71,12 +81,8 @@ fn listing(view: &ClusterView, options: &QueryOptions) -> Result<String> {
             }
         }
     }
-    if options.json {
-        return Ok(json::document(
-            &view.name,
-            "sinfo",
-            rows.iter().map(json::node_group).collect(),
-        ));
+    if let Some(markup) = options.markup {
+        return super::document(markup, &view.name, NodeGroups::new(&rows, &view.nodes), Vec::new());
     }
     let mut text = String::new();
     if !options.no_header {

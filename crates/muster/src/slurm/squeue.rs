@@ -1,18 +1,22 @@
 //! `squeue`.
 
 use std::cell::LazyCell;
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, bail};
 use muster_client::{Client, GLANCE, LONG_LOOK, Refused};
 use muster_model::{Filter, Job, JobRef, JobState, Refusal, Step};
 use muster_slurm::fields::Format;
 use muster_slurm::fields::jobs::{self, Getter, Row, TABLE};
 use muster_slurm::fields::{Layout, Sorter, Style};
-use muster_slurm::json;
+use muster_slurm::json::Markup;
+use muster_slurm::json::jobs::Jobs;
+use muster_slurm::json::steps::Steps;
 use muster_slurm::options::QueryOptions;
+use muster_slurm::printable;
 use muster_slurm::values::{dates, ids, states};
 
 pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8> {
@@ -61,25 +65,30 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
             .iter()
             .any(|column| names.iter().any(|name| column.field.is_named(name)))
     };
-    let name = if options.json || shows(&["Cluster"]) {
+    if !options.filter.nodes.is_empty() {
+        let view = cluster.view()?;
+        let known = HashSet::<_>::from_iter(view.nodes.iter().map(|node| &node.record.name));
+        if let Some(name) = options.filter.nodes.iter().find(|name| !known.contains(name)) {
+            bail!("Invalid node name {}\n`sinfo -N` lists the nodes.", printable(name));
+        }
+    }
+    let is_marked_up = options.markup.is_some();
+    let name = if is_marked_up || shows(&["Cluster"]) {
         cluster.about()?.config.name
     } else {
         String::new()
     };
-    let glances = options.json && !options.start_times;
-    let look_ahead = (options.json || shows(&["%S", "%e", "%Y"])).then_some(if glances { GLANCE } else { LONG_LOOK });
+    let glances = is_marked_up && !options.start_times;
+    let look_ahead = (is_marked_up || shows(&["%S", "%e", "%Y"])).then_some(if glances { GLANCE } else { LONG_LOOK });
     let query = Query {
         cluster: &cluster,
         options: &options,
         name: &name,
         look_ahead,
     };
-    super::print_listing(&options, &cluster, || {
-        if options.json {
-            query.json(order)
-        } else {
-            query.table(order, &layout)
-        }
+    super::print_listing(&options, &cluster, || match options.markup {
+        Some(markup) => query.document(order, markup),
+        None => query.table(order, &layout),
     })
 }
 
@@ -99,18 +108,25 @@ fn sorter<T>(order: &str) -> Result<Sorter<Getter, T>> {
 }
 
 impl Query<'_> {
-    fn json(&self, order: &str) -> Result<String> {
-        let items = self.fold_rows(sorter(order)?, |items, row| {
-            items.add(
-                row.step.map_or_else(|| json::job(row), |step| json::step(row, step)),
-                |value, _| value(row),
-            );
+    fn document(&self, order: &str, markup: Markup) -> Result<String> {
+        let sorted = self.fold_rows(sorter(order)?, |items, row| {
+            items.add((row.job.clone(), row.step.map(|step| step.id)), |value, _| value(row));
         })?;
-        Ok(json::document(
-            self.name,
-            if self.options.steps { "steps" } else { "jobs" },
-            items.finish().collect(),
-        ))
+        let (jobs, steps): (Vec<_>, Vec<_>) = sorted.finish().unzip();
+        if !self.options.steps {
+            return super::document(markup, self.name, Jobs::new(&jobs, &self.cluster.view()?), Vec::new());
+        }
+        let now = dates::now();
+        let rows = jobs.iter().zip(steps).map(|(job, step)| Row {
+            job,
+            step: step.and_then(|id| job.step(id)),
+            now,
+            cluster: self.name,
+            accounting: false,
+        });
+        let steps = Steps::new(&Vec::from_iter(rows));
+        let warnings = steps.warnings();
+        super::document(markup, self.name, steps, warnings)
     }
 
     /// Lines are laid out while the server is still sending, and put in order afterwards.
@@ -149,7 +165,7 @@ impl Query<'_> {
                 return add(sum, &row);
             }
             let is_named = |step: &&Step| named.is_empty() || named.iter().any(|name| name.covers(&job, step.id));
-            for step in job.steps.iter().filter(is_named) {
+            for step in job.listed_steps().filter(is_named) {
                 add(
                     sum,
                     &Row {

@@ -7,7 +7,7 @@ use std::process;
 use anyhow::{Context as _, Error, Result, anyhow, bail, ensure};
 use bstr::{BString, ByteSlice};
 use muster_client::allocation::Allocation;
-use muster_client::step::{self, Destination, Source, StepOptions, StepPlan};
+use muster_client::step::{self, Destination, Display, Source, Spawner, StepOptions, StepPlan};
 use muster_client::{Client, Refused, caller, console};
 use muster_host::os;
 use muster_model::{
@@ -18,6 +18,8 @@ use muster_slurm::file_pattern::{self, Subject};
 use muster_slurm::options::{JobOptions, Origin};
 use muster_slurm::request::ForJob;
 use muster_slurm::{Command, multi_prog};
+
+use super::sbcast::FileCopy;
 
 const MPI_KINDS: &str = "MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix\n";
 
@@ -35,6 +37,10 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     if options.list_mpi {
         return Ok(console::print(MPI_KINDS).map(|()| 0)?);
     }
+    caller::become_user(options.uid, options.gid)?;
+    // A step that only inherits the option may have been started where there is no display.
+    let wants_display = options.x11 && (options.was_typed("x11") || std::env::var_os("DISPLAY").is_some());
+    let display = wants_display.then(Display::find).transpose()?;
     let parts = parts(components, argvs, options.test_only)?;
     let line = caller::command_line(Command::Srun, words);
     if let Some(job) = options.job.as_ref().filter(|_| !options.test_only) {
@@ -51,7 +57,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         }
         let cluster = Client::find()?;
         let steps = steps_in_job(&cluster, job, &parts)?;
-        return Ok(launch(&cluster, &options, steps, &line, ForJob::Running)?.status());
+        return Ok(launch(&cluster, &options, steps, &line, ForJob::Running, display)?.status());
     }
 
     let each: Vec<_> = parts.iter().map(|part| part.options.clone()).collect();
@@ -77,7 +83,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
     let exit = steps
         .collect::<Result<_, String>>()
         .map_err(Error::msg)
-        .and_then(|steps| launch(&cluster.patient(), &options, steps, &line, ForJob::New));
+        .and_then(|steps| launch(&cluster.patient(), &options, steps, &line, ForJob::New, display));
     allocation.release(Some(*exit.as_ref().unwrap_or(&Exit::Code(1))))?;
     Ok(exit?.status())
 }
@@ -142,6 +148,17 @@ fn steps_in_job<'a>(cluster: &Client, name: &JobRef, parts: &'a [Component]) -> 
     let mut steps = Vec::new();
     let mut warnings = Vec::new();
     for (part, index) in parts.iter().zip(0..) {
+        if let [job] = &jobs[..]
+            && parts.len() > 1
+            && part.options.components.is_none()
+        {
+            let request = part
+                .options
+                .on_fewest_nodes(job)
+                .step_request(&part.name, job, &mut warnings);
+            steps.push((job.clone(), request.map_err(Error::msg)?, part));
+            continue;
+        }
         for offset in part
             .options
             .components
@@ -165,13 +182,20 @@ fn steps_in_job<'a>(cluster: &Client, name: &JobRef, parts: &'a [Component]) -> 
             ));
         }
     }
-    for warning in warnings.iter() {
-        console::warn(warning);
-    }
+    super::warn_once_each(warnings);
+    // Ranks are numbered by component, whatever the order of the programs.
+    steps.sort_by_key(|(job, ..)| job.id);
     Ok(steps)
 }
 
-fn launch(cluster: &Client, options: &JobOptions, steps: Steps, line: &str, for_job: ForJob) -> Result<Exit> {
+fn launch(
+    cluster: &Client,
+    options: &JobOptions,
+    steps: Steps,
+    line: &str,
+    for_job: ForJob,
+    display: Option<Display>,
+) -> Result<Exit> {
     let job = steps[0].0.clone();
     let mut requests = Vec::new();
     for (job, request, part) in steps {
@@ -184,15 +208,24 @@ fn launch(cluster: &Client, options: &JobOptions, steps: Steps, line: &str, for_
         if let Some(rank) = multi_prog::first_rank_without_program(&part.programs, count) {
             bail!("the --multi-prog file has no program for rank {rank}; add a line for it, or for *");
         }
+        let mut tasks = tasks(part, for_job)?;
+        tasks.x11_cookie = display.as_ref().map(|display| display.step_cookie.clone());
+        if let Some(destination) = &part.options.broadcast_to {
+            broadcast(cluster, &job, &part.options, destination, &mut tasks)?;
+        }
         requests.push((
             job.id,
             StepRequest {
                 submit_line: line.to_owned(),
                 ..request
             },
-            tasks(part, for_job)?,
+            tasks,
         ));
     }
+    let first_tasks = &requests[0].2;
+    let spawner = first_tasks
+        .may_spawn
+        .then(|| Spawner::new(cluster, first_tasks.clone()));
     run_hook("--prolog", options.prolog.as_ref())?;
     let credentials =
         step::start(cluster, requests, options).with_context(|| format!("Unable to create step for job {}", job.id))?;
@@ -207,9 +240,57 @@ fn launch(cluster: &Client, options: &JobOptions, steps: Steps, line: &str, for_
             ));
         }
     }
-    let exit = step::drive(cluster, plan(options, job, credentials)?)?;
+    let exit = step::drive(
+        cluster,
+        StepPlan {
+            display,
+            spawner,
+            ..plan(options, job, credentials)?
+        },
+    )?;
     run_hook("--epilog", options.epilog.as_ref())?;
     Ok(exit)
+}
+
+/// `--bcast`: copies the program to the job's nodes, and has the tasks run the copy.
+fn broadcast(
+    cluster: &Client,
+    job: &Job,
+    options: &JobOptions,
+    destination: &BString,
+    tasks: &mut Tasks,
+) -> Result<()> {
+    ensure!(
+        !options.multi_prog,
+        "--bcast copies one program, and --multi-prog names several; copy each with sbcast"
+    );
+    if options.sends_libraries {
+        console::warn("--send-libs is not followed: only the program is copied; copy its libraries with sbcast");
+    }
+    let program = &mut tasks.programs[0].argv[0];
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut on_path = std::env::split_paths(&path).map(|directory| directory.join(os::path(program)));
+    let source = on_path
+        .find(|file| !program.contains(&b'/') && file.is_file())
+        .unwrap_or(os::path(program).into());
+    let usual = format!("slurm_bcast_{}.{}", job.id, job.next_step);
+    let mut copy = os::path(&tasks.work_dir).join(os::path(destination));
+    if destination.is_empty() || destination.ends_with(b"/") {
+        copy.push(usual);
+    }
+    let is_copied = super::sbcast::copy(
+        cluster,
+        job.clone(),
+        &source,
+        &copy,
+        FileCopy {
+            replaces: true,
+            keeps_time: true,
+        },
+    )?;
+    ensure!(is_copied, "--bcast could not copy {} to every node", source.display());
+    *program = os::bytes(copy);
+    Ok(())
 }
 
 fn run_hook(option: &str, program: Option<&BString>) -> Result<()> {
@@ -303,7 +384,8 @@ fn tasks(Component { options, programs, .. }: &Component, for_job: ForJob) -> Re
         bindings: options.bindings(),
         ends_on_oom: options.request.ends_on_oom,
         client_address: String::new(),
-
+        may_spawn: pmix,
+        x11_cookie: None,
         prolog: options.task_prolog.clone(),
         epilog: options.task_epilog.clone(),
     })
@@ -357,6 +439,8 @@ fn plan(options: &JobOptions, job: Job, credentials: Vec<StepCredential>) -> Res
         outputs: [destination(output), destination(error)],
         policy: StepOptions::from(options),
         purpose: Purpose::Drive,
+        display: None,
+        spawner: None,
         credentials,
         job,
     })

@@ -1,20 +1,17 @@
 //! `sshare`.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 
 use anyhow::Result;
-use muster_client::Client;
-use muster_model::Association;
-use muster_model::{AccountTree, FairShare, ROOT};
+use muster_client::{Client, caller};
+use muster_model::{AccountTree, FairShare};
 use muster_proto::request;
-use muster_slurm::accounts::in_tree_order;
-use muster_slurm::accounts::manager::by_partition;
+use muster_slurm::accounts::shares::ShareQuery;
 use muster_slurm::fields::Value;
-use muster_slurm::fields::priority::{SHARES, ShareRow};
+use muster_slurm::fields::priority::SHARES;
 use muster_slurm::fields::usages::Usages;
+use muster_slurm::json::shares::Shares;
 use muster_slurm::options::QueryOptions;
-use nix::unistd::{User, getuid};
 
 const USUAL: &str = "Account,User,RawShares,NormShares,RawUsage,EffectvUsage,FairShare";
 const LONG: &str = "Account,User,RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare,LevelFS,GrpTRESMins,\
@@ -41,50 +38,22 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
     let usage = cluster.call(request::Usage)?;
     let usages = Usages::new(&account_tree, &usage);
     let shares: Vec<FairShare> = cluster.call(request::FairShares)?;
-    let shares: HashMap<_, _> = shares
-        .iter()
-        .map(|share| ((share.user.as_deref(), share.account.as_str()), share))
-        .collect();
-    if options.user_names.is_empty() {
-        options
-            .user_names
-            .extend(User::from_uid(getuid())?.map(|caller| caller.name));
+    if options.all_users {
+        options.user_names.clear();
+    } else if options.user_names.is_empty() {
+        options.user_names.push(caller::identity().user);
     }
-
-    let accounts = &options.filter.accounts;
-    let is_named =
-        |account: &str| accounts.is_empty() || accounts.iter().any(|name| name.eq_ignore_ascii_case(account));
-    let is_shown = |user: Option<&str>| match user {
-        Some(user) => options.all_users || options.user_names.iter().any(|name| name == user),
-        None => !options.only_users,
+    let query = ShareQuery {
+        accounts: options.filter.accounts.clone(),
+        users: options.user_names.clone(),
+        only_users: options.only_users,
     };
     let name = cluster.about()?.config.name;
-    let all_cpu_seconds = shares.get(&(None, ROOT)).map_or(0.0, |root| root.cpu_seconds);
-    let rows_of = |(user, account)| {
-        let shown_above = account_tree
-            .ancestry(account)
-            .filter(|(name, _)| is_named(name) && !options.only_users)
-            .count();
-        let depth = shown_above.saturating_sub(Option::is_none(&user).into());
-        let own = account_tree.terms(user, account).chain().take(1).flat_map(by_partition);
-        let row = |(partition, association)| {
-            let association: &Association = association;
-            Some(ShareRow {
-                share: shares.get(&(user, account))?,
-                depth,
-                all_cpu_seconds,
-                partition,
-                limits: &association.limits,
-                usages: &usages,
-                cluster: &name,
-            })
-        };
-        Vec::from_iter(own.filter_map(row))
-    };
-    let rows = in_tree_order(&account_tree)
-        .into_iter()
-        .filter(|&(user, account)| is_named(account) && is_shown(user));
-    super::print_accounting(&layout, &options, rows.flat_map(rows_of), |value, row| {
+    let rows = query.rows(&account_tree, &shares, &usages, &name);
+    if let Some(markup) = options.markup {
+        return super::print_document(markup, &name, Shares::new(&rows, &account_tree));
+    }
+    super::print_accounting(&layout, &options, rows.into_iter(), |value, row| {
         value(row).unwrap_or(Value::BLANK)
     })?;
     Ok(0)

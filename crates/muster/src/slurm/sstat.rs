@@ -33,15 +33,14 @@ pub(super) fn run(mut options: QueryOptions, others: Vec<OsString>) -> Result<u8
         let before = measured.len();
         for job in cluster.jobs(Filter::job(named.job.clone()))? {
             let mut steps: Vec<_> = job
-                .steps
-                .iter()
+                .listed_steps()
                 .map(|step| step.id)
                 .filter(|&step| named.covers(&job, step))
                 .collect();
             steps.sort_by_key(|&step| (step == StepId::Batch, step));
             steps.truncate(if options.steps { usize::MAX } else { 1 });
             for step in steps {
-                match step::measure(&cluster, job.id, step) {
+                match step::measure(&cluster, job.id, step, None) {
                     Ok(step) => measured.push((job.clone(), step)),
                     Err(error) => console::error(format_args!("{error:#}")),
                 }

@@ -66,7 +66,7 @@ impl Agent {
         let step = launch.key();
         self.note_job_id(step.job);
         let records = &mut self.state().records;
-        if let StepId::Numbered(number) = step.step {
+        if let StepId::Numbered(number @ ..StepId::FIRST_INTERNAL) = step.step {
             let last = records.last_steps.entry((step.job, step.attempt)).or_default();
             *last = number.max(*last);
         }

@@ -40,6 +40,34 @@ fn mask(set: &IndexSet) -> String {
         .collect()
 }
 
+/// Tells a step's tasks how they have been bound.
+pub(super) fn describe(variables: &mut Environment, tasks: &[TaskBinding], bindings: &Bindings, is_step: bool) {
+    let cpus = Vec::from_iter(tasks.iter().map(|task| &task.cpus));
+    let memory = Vec::from_iter(tasks.iter().map(|task| &task.numa_nodes));
+    for (what, sets, is_reported) in [
+        ("CPU", cpus, bindings.cpus.reported),
+        ("MEM", memory, bindings.memory.reported),
+    ] {
+        let start = format!("SLURM_{what}_BIND_");
+        variables.retain(|name, _| !name.starts_with(start.as_bytes()));
+        if !is_step || sets.iter().any(|set| set.is_empty()) {
+            continue;
+        }
+        let masks = Vec::from_iter(sets.iter().map(|set| format!("0x{}", mask(set))));
+        let values = [
+            ("TYPE", format!("mask_{}:", what.to_lowercase())),
+            ("LIST", masks.join(",")),
+            ("VERBOSE", if is_reported { "verbose" } else { "quiet" }.into()),
+        ];
+        // Linux starts no program that has a variable of more than 128 KB.
+        let values = values.into_iter().filter(|(_, value)| value.len() < 127 << 10);
+        variables.extend(values.map(|(name, value)| (format!("{start}{name}").into(), value.into())));
+    }
+    if bindings.memory_is_preference {
+        variables.insert("SLURM_MEM_BIND_PREFER".into(), "prefer".into());
+    }
+}
+
 /// Gives the lines that `verbose` asks for in one write, so that tasks' lines do not mix.
 pub(super) fn report(binding: &TaskBinding, bindings: &Bindings, part: &StepNode, place: usize) -> io::Result<()> {
     let line = |what: &str, unit: &str, set: &IndexSet| {

@@ -1,13 +1,17 @@
 //! The step's `srun`, which may come and go, and any `sattach` that is watching.
 
+use std::collections::VecDeque;
+
+use bstr::BString;
 use muster_model::{StopMode, StopReason};
 use muster_proto::channel::{Outbox, Packet};
 use muster_proto::frame;
-use muster_proto::tasks::{FromNode, ToNode};
+use muster_proto::tasks::{Descriptor, FromNode, ToNode};
 
 use super::link::{Link, Poll, Ready};
 
 const MAX_WATCHERS: usize = 32;
+const MAX_RECENT_BYTES: usize = 16 << 10;
 /// A client stops well short of this, if it waits for acknowledgements as it should. One that does not is dropped.
 const MAX_UNACKNOWLEDGED_INPUT_BYTES: usize = 8 << 20;
 /// So is one that acknowledges what it has not read.
@@ -27,13 +31,16 @@ pub(super) struct Clients {
     /// None for a script, and once the client has gone for good.
     driver: Option<Client>,
     watchers: Vec<Client>,
+    /// The latest output, with which each new watcher starts.
+    recent: VecDeque<(u32, Descriptor, BString)>,
+    recent_bytes: usize,
 }
 
 impl Clients {
     pub(super) fn new(has_driver: bool) -> Self {
         Self {
             driver: has_driver.then(Client::default),
-            watchers: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -44,6 +51,13 @@ impl Clients {
             _ => {
                 let mut watcher = Client::default();
                 watcher.attach(link);
+                for (rank, descriptor, bytes) in self.recent.iter().cloned() {
+                    let _ = watcher.outbox.push(&FromNode::Output {
+                        rank,
+                        descriptor,
+                        bytes,
+                    });
+                }
                 self.watchers.push(watcher);
             }
         }
@@ -63,11 +77,30 @@ impl Clients {
         self.driver.as_ref().is_none_or(|driver| driver.outbox.is_empty())
     }
 
+    fn remember(&mut self, rank: u32, descriptor: Descriptor, bytes: &[u8]) {
+        let tail = &bytes[bytes.len().saturating_sub(MAX_RECENT_BYTES)..];
+        self.recent.push_back((rank, descriptor, tail.into()));
+        self.recent_bytes += tail.len();
+        while self.recent_bytes > MAX_RECENT_BYTES
+            && let Some((.., oldest)) = self.recent.pop_front()
+        {
+            self.recent_bytes -= oldest.len();
+        }
+    }
+
     /// A watcher that falls behind misses output.
     pub(super) fn send(&mut self, message: FromNode) {
+        if let FromNode::Output {
+            rank,
+            descriptor,
+            bytes,
+        } = &message
+        {
+            self.remember(*rank, *descriptor, bytes);
+        }
         let wanted = |watcher: &&mut Client| match message {
             FromNode::Output { .. } => watcher.outbox.has_room(),
-            FromNode::Mpi(_) | FromNode::Relayed { .. } => false,
+            FromNode::Mpi(_) | FromNode::Relayed { .. } | FromNode::X11 { .. } => false,
             _ => true,
         };
         for client in self.watchers.iter_mut().filter(wanted).chain(&mut self.driver) {

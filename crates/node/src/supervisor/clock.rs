@@ -23,8 +23,9 @@ pub(super) enum Alarm {
 
 pub(super) struct Clock {
     alarms: HashMap<Alarm, Instant>,
-    /// The end of the step's own time limit.
-    own_end: Option<Instant>,
+    /// When the step started, put off by the time for which it has been suspended.
+    started: Instant,
+    own_limit: Option<TimeLimit>,
     /// The job's warning, if it is for this step, and how long before the end it comes.
     warning: Option<(Alarm, Duration)>,
     suspended_since: Option<Instant>,
@@ -44,7 +45,7 @@ impl Clock {
                 let reach = if warning.to_script {
                     Reach::Tasks
                 } else {
-                    Reach::Descendants
+                    Reach::of(warning.signal)
                 };
                 let lead = Duration::from_secs(warning.seconds_before.into());
                 // A warning that would come before the job has begun, and set its handlers, comes half way through.
@@ -54,25 +55,27 @@ impl Clock {
                 let lead = lead + Duration::from_secs(job.limits.over_time_seconds().into());
                 (Alarm::Warning(warning.signal, reach), lead)
             });
-        let own_end = step.time_limit.and_then(duration).map(|limit| Instant::now() + limit);
         Self {
             alarms: HashMap::new(),
-            own_end,
+            started: Instant::now(),
+            own_limit: step.time_limit,
             warning,
             suspended_since: None,
         }
     }
 
     /// Takes the server's word on the job's time. Returns true if the job has just been suspended or resumed.
-    pub(super) fn set(&mut self, left_ms: Option<u64>, suspended: bool) -> bool {
+    pub(super) fn set(&mut self, left_ms: Option<u64>, suspended: bool, own_limit: Option<TimeLimit>) -> bool {
         let now = Instant::now();
         let changed = suspended != self.suspended_since.is_some();
         if let Some(since) = self.suspended_since.take() {
-            self.own_end = self.own_end.map(|end| end + (now - since));
+            self.started += now - since;
         }
+        self.own_limit = own_limit.or(self.own_limit);
+        let own_end = self.own_limit.and_then(duration).map(|limit| self.started + limit);
         self.suspended_since = suspended.then_some(now);
         let left = left_ms.map(Duration::from_millis);
-        let end = left.map(|left| now + left).into_iter().chain(self.own_end).min();
+        let end = left.map(|left| now + left).into_iter().chain(own_end).min();
         self.replace(Alarm::TimeLimit, end.filter(|_| !suspended));
         if let Some((alarm, lead)) = self.warning {
             // A warning whose time has passed is given late if it is still owed, and never twice.

@@ -14,14 +14,14 @@ use super::{Stage, Supervisor};
 impl Supervisor<'_> {
     /// `place` is None for a process that has outlived its parent, whose peak is no task's.
     pub(super) fn credit(&self, usage: Usage, place: Option<usize>) -> Usage {
-        let ranks = &self.spec.launch.part.ranks;
-        place.map_or(
-            Usage {
+        let Some(place) = place else {
+            return Usage {
                 rss_kb: TaskTotal::default(),
                 ..usage
-            },
-            |place| usage.of_task(ranks[place]),
-        )
+            };
+        };
+        let rss_kb = usage.rss_kb.total.max(self.peaks_kb[place]).into();
+        Usage { rss_kb, ..usage }.of_task(self.spec.launch.part.ranks[place])
     }
 
     fn process_table(&self) -> ProcessTable {
@@ -41,22 +41,46 @@ impl Supervisor<'_> {
     }
 
     /// The step's usage so far, and the memory that its processes have now.
-    fn usage_so_far(&self, process_table: &ProcessTable) -> (Usage, u64) {
-        let mut total = self.report.usage;
-        let mut total_rss_kb = 0;
-        for child in self.topmost(process_table) {
-            let (usage, rss_kb) = process_table.usage(child);
-            total += self.credit(usage, self.tasks.get(&child).copied());
-            total_rss_kb += rss_kb;
+    fn measure(&mut self, process_table: &ProcessTable) -> (Usage, u64) {
+        let each = Vec::from_iter(
+            self.topmost(process_table)
+                .into_iter()
+                .map(|top| (self.tasks.get(&top).copied(), process_table.usage(top))),
+        );
+        let mut of_tasks_kb = vec![0; self.peaks_kb.len()];
+        // A process that has outlived its parent can only be a lone task's.
+        let lone = (of_tasks_kb.len() == 1).then_some(0);
+        for &(place, (_, rss_kb)) in &each {
+            if let Some(place) = place.or(lone) {
+                of_tasks_kb[place] += rss_kb;
+            }
         }
-        (total, total_rss_kb)
+        // Pages that processes share are in the sum many times over, and in the cgroup's count once.
+        let most_kb = self.spec.cgroups.peak_kb().unwrap_or(u64::MAX);
+        for (peak_kb, rss_kb) in self.peaks_kb.iter_mut().zip(of_tasks_kb) {
+            *peak_kb = rss_kb.min(most_kb).max(*peak_kb);
+        }
+        let mut total = self.report.usage;
+        for &(place, (usage, _)) in &each {
+            total += self.credit(usage, place);
+        }
+        (total, each.iter().map(|(_, (_, rss_kb))| rss_kb).sum())
     }
 
-    pub(super) fn report_so_far(&self) -> StepReport {
-        let cgroup_peak_kb = self.report.cgroup_peak_kb.or_else(|| self.spec.cgroups.peak_kb());
+    fn processes(&self, process_table: &ProcessTable) -> Vec<Pid> {
+        let family = |top| [top].into_iter().chain(process_table.descendants(top, &[]));
+        self.topmost(process_table).into_iter().flat_map(family).collect()
+    }
+
+    pub(super) fn report_so_far(&mut self) -> StepReport {
+        let process_table = self.process_table();
+        let processes = self.processes(&process_table).into_iter();
         StepReport {
-            usage: self.usage_so_far(&self.process_table()).0,
-            cgroup_peak_kb,
+            processes: processes
+                .map(|pid| (pid.as_raw(), self.tasks.get(&pid).copied()))
+                .collect(),
+            usage: self.measure(&process_table).0,
+            cgroup_peak_kb: self.report.cgroup_peak_kb.or_else(|| self.spec.cgroups.peak_kb()),
             ..self.report.clone()
         }
     }
@@ -78,15 +102,8 @@ impl Supervisor<'_> {
     pub(super) fn sample(&mut self) {
         if self.stage < Stage::Draining {
             let process_table = self.process_table();
-            let (usage, rss_kb) = self.usage_so_far(&process_table);
-            let mut processes = self.topmost(&process_table);
-            processes.extend(
-                processes
-                    .clone()
-                    .into_iter()
-                    .flat_map(|top| process_table.descendants(top, &[])),
-            );
-            self.report.ready_threads.sum += super::family::ready_threads(&processes);
+            let (usage, rss_kb) = self.measure(&process_table);
+            self.report.ready_threads.sum += super::family::ready_threads(&self.processes(&process_table));
             // Its owner may have woken it from outside, to run while its clock stands still.
             if self.clock.is_suspended() && self.stage == Stage::Running {
                 self.signal_all(&[libc::SIGSTOP]);

@@ -18,6 +18,7 @@ mod scratch;
 mod stand_in;
 mod streams;
 mod task;
+mod x11;
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, OpenOptions};
@@ -49,6 +50,7 @@ use self::meter::Meter;
 use self::mpi::Mpi;
 use self::streams::Streams;
 use self::task::{Failure, TaskStarter};
+use self::x11::Display;
 use crate::spec::{Greeting, StepSpec};
 use crate::sys::{self, Reaped};
 
@@ -114,12 +116,15 @@ struct Supervisor<'a> {
     newcomers: Vec<Link>,
     clients: Clients,
     streams: Streams,
+    display: Option<Display>,
     mpi: Mpi,
     fences: Fences<'a>,
     clock: Clock,
     meter: Meter,
     /// The running tasks, each with its place among this node's.
     tasks: HashMap<Pid, usize>,
+    /// The most memory that each task's processes have been seen to have together.
+    peaks_kb: Vec<u64>,
     /// Children that work for the step without being part of it.
     helpers: Vec<Pid>,
     stand_ins: HashSet<Pid>,
@@ -168,7 +173,9 @@ impl<'a> Supervisor<'a> {
             fences: Fences::new(path(&spec.socket)),
             clock: Clock::new(launch),
             meter: Meter::new(),
+            display: None,
             tasks: HashMap::new(),
+            peaks_kb: vec![0; launch.part.ranks.len()],
             helpers: Vec::new(),
             stand_ins: HashSet::new(),
             killed: Vec::new(),
@@ -223,6 +230,10 @@ impl<'a> Supervisor<'a> {
     fn start_tasks(&mut self) -> Result<()> {
         let launch = &self.spec.launch;
         self.starter.bind_tasks()?;
+        if self.starter.tasks().is_some_and(|tasks| tasks.x11_cookie.is_some()) {
+            let display = self.display.insert(Display::open(self.spec.account.uid)?);
+            self.starter.display = Some(display.number);
+        }
         for (place, &rank) in launch.part.ranks.iter().enumerate() {
             let ends = self.streams.add(&launch.work, rank)?;
             let wire_up = self.mpi.add(rank)?;
@@ -258,6 +269,9 @@ impl<'a> Supervisor<'a> {
             self.hear_clients(&ready);
             self.streams.pump(&ready, &mut self.clients);
             self.serve_mpi(&ready);
+            if let Some(display) = &mut self.display {
+                display.pump(&ready, &mut self.clients);
+            }
             self.meter.hear_gpus(&ready, &mut self.report.gpus);
             if ready.contains(&self.signals) {
                 self.hear_signals()?;
@@ -309,6 +323,9 @@ impl<'a> Supervisor<'a> {
         }
         self.clients.watch(&mut poll);
         self.streams.watch(&mut poll, self.clients.has_room());
+        if let Some(display) = self.display.as_ref().filter(|_| self.clients.has_room()) {
+            display.watch(&mut poll);
+        }
         self.mpi.watch(&mut poll);
         self.fences.watch(&mut poll);
         self.meter.watch(&mut poll);
@@ -363,7 +380,14 @@ impl<'a> Supervisor<'a> {
                 ToNode::Input(bytes) => self.streams.feed(&bytes),
                 ToNode::InputEnded => self.streams.end_input(),
                 ToNode::Resize(size) => self.streams.resize(size),
-                ToNode::Signal(signal) => self.control(Control::Signal(signal, Reach::Descendants)),
+                // As from a terminal.
+                ToNode::Signal(libc::SIGINT) => self.control(Control::Signal(libc::SIGINT, Reach::Descendants)),
+                ToNode::Signal(signal) => self.control(Control::Signal(signal, Reach::of(signal))),
+                ToNode::X11 { connection, bytes } => {
+                    if let Some(display) = &mut self.display {
+                        display.deliver(connection, &bytes);
+                    }
+                }
                 // Why a script ended decides its job's fate, which is for the server to say.
                 ToNode::Stop { .. } if self.spec.launch.step.id == StepId::Batch => {}
                 ToNode::Stop { why, mode } => self.stop(why, mode),
@@ -397,8 +421,12 @@ impl<'a> Supervisor<'a> {
             Control::Signal(signal, Reach::Descendants) => drop(self.signal_all(&[signal])),
             Control::Stop { why, mode } => self.stop(why, mode),
             Control::Tell(text) => self.tell(muster_slurm::printable(&text)),
-            Control::Clock { left_ms, suspended } => {
-                if self.clock.set(left_ms, suspended) {
+            Control::Clock {
+                left_ms,
+                suspended,
+                step_limit,
+            } => {
+                if self.clock.set(left_ms, suspended, step_limit) {
                     self.signal_all(&[if suspended { libc::SIGSTOP } else { libc::SIGCONT }]);
                 }
             }
@@ -499,6 +527,7 @@ impl<'a> Supervisor<'a> {
         match self.stage {
             Stage::Running | Stage::Stopping | Stage::Killing if !has_children => {
                 self.stage = Stage::Draining;
+                self.display = None;
                 self.take_last_measures();
                 self.spec.cgroups.remove();
                 self.report.ended = Some(SystemTime::now().into());

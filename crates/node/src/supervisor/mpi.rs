@@ -5,9 +5,12 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
-use muster_mpi::pmix::{self, FromHost};
-use muster_mpi::{ON_A_NODE_TWICE, ON_VIRTUAL_NODES, Pmi, WHERE_UNBOUND, World};
+use muster_host::os::bytes;
+use muster_model::Environment;
+use muster_mpi::pmix::{self, FromHost, HostSettings};
+use muster_mpi::{ON_A_NODE_TWICE, ON_VIRTUAL_NODES, Pmi, SHARED_MEMORY_DIRS, WHERE_UNBOUND, World};
 use muster_proto::launch::{Launch, Work};
 use muster_proto::tasks::{Dialect, FromNode, MpiIn, MpiOut};
 use nix::unistd::Pid;
@@ -27,6 +30,29 @@ pub(super) struct WireUp {
     pub variables: Vec<(String, String)>,
     /// Set only where the user has not.
     pub defaults: Vec<(&'static str, &'static str)>,
+    /// Where other nodes are on this host too: the name of a directory for this one's shared memory.
+    pub own_directory: Option<String>,
+}
+
+impl WireUp {
+    /// Runs as the user.
+    pub(super) fn set_variables(&self, environment: &mut Environment, scratch: &Path) {
+        environment.extend(
+            self.variables
+                .iter()
+                .map(|(name, value)| (name.as_str().into(), value.as_str().into())),
+        );
+        for &(name, value) in &self.defaults {
+            environment.entry(name.into()).or_insert(value.into());
+        }
+        let directory = self.own_directory.as_ref().map(|name| scratch.join(name));
+        if let Some(directory) = directory.filter(|directory| std::fs::create_dir_all(directory).is_ok()) {
+            for (name, value) in [ON_VIRTUAL_NODES[0], ON_A_NODE_TWICE] {
+                environment.retain(|set, to| !(set == name && to == value));
+            }
+            environment.extend(SHARED_MEMORY_DIRS.map(|name| (name.into(), bytes(&directory))));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -40,6 +66,8 @@ pub(super) struct Served {
 pub(super) struct Mpi {
     world: World,
     defaults: Vec<(&'static str, &'static str)>,
+    shares_host: bool,
+    universe_size: u32,
     pmi: Option<Pmi>,
     pmi_links: Vec<Option<Link>>,
     /// Held until a task connects, when it goes to the host with the host's end of `pmix_link`.
@@ -68,7 +96,7 @@ impl Mpi {
             .position(|(_, ranks)| *ranks == part.ranks)
             .ok_or(io::ErrorKind::InvalidData)?;
         let world = World {
-            name: format!("muster.{}.{:x}", job.family(), step.key.0),
+            name: World::name_of(job, step),
             nodes,
             own,
         };
@@ -91,12 +119,15 @@ impl Mpi {
             let is_twice = site.shares_host || world.nodes.iter().filter(|(node, _)| *node == part.node).count() > 1;
             is_twice.then_some(ON_A_NODE_TWICE).into_iter().collect()
         };
+        let shares_host = !defaults.is_empty();
         if !site.binds {
             defaults.push(WHERE_UNBOUND);
         }
         Ok(Self {
             world,
             defaults,
+            shares_host,
+            universe_size: job.asked_tasks().unwrap_or(0),
             pmi,
             pmi_links: Vec::new(),
             pmix_dormant,
@@ -132,6 +163,9 @@ impl Mpi {
                 listener.local_addr()?.port(),
                 self.pmix_version,
             ));
+            wire_up.own_directory = self
+                .shares_host
+                .then(|| format!(".{}.{}", self.world.name, self.world.own));
             if self.pmi.is_some() {
                 // MPICH 5 gives up when it is offered both, unless it is told which to take.
                 wire_up.defaults.push(("MPIR_CVAR_PMI_VERSION", "1"));
@@ -167,9 +201,14 @@ impl Mpi {
     pub(super) fn serve(&mut self, ready: &Ready, starter: &TaskStarter, clients: &mut Clients) -> Served {
         let mut served = Served::default();
         if let Some((listener, link)) = self.pmix_dormant.take_if(|(listener, _)| ready.contains(listener)) {
-            let library = pmix_library();
+            let settings = HostSettings {
+                world: self.world.clone(),
+                library: pmix_library(),
+                universe_size: self.universe_size,
+                may_call: starter.tasks().is_some_and(|tasks| tasks.may_spawn),
+            };
             let keep = [listener.as_raw_fd(), link.as_raw_fd()];
-            match starter.as_user(&keep, || pmix::serve(listener, link, self.world.clone(), &library)) {
+            match starter.as_user(&keep, || pmix::serve(listener, link, settings)) {
                 Ok(host) => served.host = Some(host),
                 Err(error) => served.failure = Some(format!("cannot start the PMIx host: {error}")),
             }

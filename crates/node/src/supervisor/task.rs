@@ -28,7 +28,7 @@ use nix::unistd::{self, Gid, Pid};
 
 use super::mpi::WireUp;
 use super::streams::Ends;
-use super::{binding, login, scratch, stand_in};
+use super::{binding, login, scratch, stand_in, x11};
 use crate::cgroup::Limits;
 use crate::spec::StepSpec;
 use crate::sys;
@@ -63,6 +63,8 @@ pub(super) struct TaskStarter<'a> {
     spec: &'a StepSpec,
     bindings: Bindings,
     bindings_of_tasks: Vec<TaskBinding>,
+    /// The number of the step's X11 display.
+    pub display: Option<u32>,
     /// Tasks that cannot start say why here, a line each.
     failures: (PipeReader, PipeWriter),
     /// Tasks can share a file. The first truncates it, and the others wait for it to close its end of this.
@@ -94,6 +96,7 @@ impl<'a> TaskStarter<'a> {
             spec,
             bindings,
             bindings_of_tasks: Vec::new(),
+            display: None,
             failures: (reader.into(), writer.into()),
             gate: (gate, Some(keeper)),
         })
@@ -285,14 +288,19 @@ impl<'a> TaskStarter<'a> {
         )?;
 
         let mut environment = self.environment(place, prepared.variables);
-        environment.extend(
-            wire_up
-                .variables
-                .into_iter()
-                .map(|(name, value)| (name.into(), value.into())),
+        wire_up.set_variables(&mut environment, &self.spec.scratch);
+        binding::describe(
+            &mut environment,
+            &self.bindings_of_tasks,
+            &self.bindings,
+            self.tasks().is_some(),
         );
-        for (name, value) in wire_up.defaults {
-            environment.entry(name.into()).or_insert(value.into());
+        if let Some((number, cookie)) = self
+            .display
+            .zip(self.tasks().and_then(|tasks| tasks.x11_cookie.as_ref()))
+        {
+            x11::point_at(&mut environment, number, cookie, &self.spec.scratch)
+                .context("cannot save the display's cookie")?;
         }
         let [site_prolog, _] = self.site_hooks();
         let own_prolog = self
@@ -462,6 +470,12 @@ impl<'a> TaskStarter<'a> {
         let mut variables = prepared.unwrap_or_else(|| self.variables(place, login()));
         scratch::point_at(&mut variables, self.spec);
         variables.insert("SLURM_TASK_PID".into(), std::process::id().to_string().into());
+        // A script's own umask is to pass on to its steps, and this variable would override it.
+        if self.tasks().is_some() {
+            variables.insert("SLURM_UMASK".into(), format!("{:04o}", self.context().umask).into());
+        }
+        let nice = rustix::process::getpriority_process(None).unwrap_or(0);
+        variables.insert("SLURM_PRIO_PROCESS".into(), nice.to_string().into());
         if let Ok(dir) = std::env::current_dir() {
             // The shell's own PWD may spell the same directory through a link, and then it is kept.
             let is_right = variables

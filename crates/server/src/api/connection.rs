@@ -34,14 +34,12 @@ const CLIENT_TIME: Option<Duration> = Some(Duration::from_secs(30));
 
 impl Server {
     pub(crate) async fn serve_client(self: Arc<Self>, peer: PeerCredentials, mut stream: Stream) -> io::Result<()> {
-        let uid = peer.identity.uid;
-        let (message, _permit) = match self.read_request(uid, &mut stream).await {
+        let (message, _permit) = match self.read_request(peer.identity.uid, &mut stream).await {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 return turn_away(stream, format!("the server cannot read the request: {error}")).await;
             }
             read => read?,
         };
-        tracing::debug!("user {uid} asks: {}", message.name());
         let mut client = ClientConnection {
             stream,
             reads_every_refusal: message.protocol() >= PROTOCOL,
@@ -49,6 +47,15 @@ impl Server {
         if let Err(refusal) = message.check_size() {
             return client.refuse(refusal).await;
         }
+        let (peer, message) = match message {
+            Message::WithToken(bearer, message) => match self.token_owner(peer, bearer, &message).await {
+                Ok(owner) => (owner, *message),
+                Err(refusal) => return client.refuse(refusal).await,
+            },
+            message => (peer, message),
+        };
+        let uid = peer.identity.uid;
+        tracing::debug!("user {uid} asks: {}", message.name());
         if needs_every_job(&message) {
             self.engine.knows_its_jobs().await;
         }
@@ -106,6 +113,10 @@ impl Server {
             Message::Crontab(request) => client.reply(self.handle(peer, request).await).await,
             Message::SetCrontab(request) => client.reply(self.handle(peer, request).await).await,
             Message::Statistics(request) => client.reply(self.handle(peer, request).await).await,
+            Message::UserToken(request) => client.reply(self.handle(peer, request).await).await,
+            Message::RevokeUserTokens(request) => client.reply(self.handle(peer, request).await).await,
+            Message::WhoAmI => client.reply(Ok(peer.identity)).await,
+            Message::WithToken(..) => client.refuse(Refusal::Invalid("a request has one token".into())).await,
             Message::Accounts => client.reply(self.handle(peer, request::Accounts).await).await,
             Message::Budgets => client.reply(self.handle(peer, request::Budgets).await).await,
             Message::Usage => client.reply(self.handle(peer, request::Usage).await).await,

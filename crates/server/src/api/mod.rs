@@ -21,6 +21,7 @@ mod statistics;
 pub(crate) mod steps;
 pub(crate) mod submit;
 pub(crate) mod tokens;
+mod user_tokens;
 
 use futures_util::Stream;
 use muster_core::Cluster;

@@ -106,7 +106,7 @@ impl Server {
     }
 
     /// As the server's own host has them, as in Slurm.
-    async fn groups_of(&self, identity: &Identity) -> Vec<String> {
+    pub(super) async fn groups_of(&self, identity: &Identity) -> Vec<String> {
         if !self.asks_for_groups.load(Ordering::Relaxed) {
             return Vec::new();
         }

@@ -1,7 +1,7 @@
 //! The counts that `sdiag` shows.
 
+use muster_model::Statistics;
 use muster_model::{JobId, Private, Refusal, Role, Timestamp};
-use muster_proto::client::Statistics;
 use muster_proto::request;
 
 use super::Handle;

@@ -115,6 +115,11 @@ impl StepStart {
             .requests
             .first()
             .ok_or(Refusal::Invalid("a step needs a job".into()))?;
+        if self.tasks.iter().any(|tasks| tasks.x11_cookie.is_some()) {
+            self.requests
+                .iter()
+                .try_for_each(|(job, _)| state.cluster.check_step_services(*job, "forward X11"))?;
+        }
         let Some(started) = state
             .cluster
             .start_steps(&self.peer.caller(state), self.key, &self.requests)?

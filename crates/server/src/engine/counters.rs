@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use muster_core::Cluster;
+use muster_model::Statistics;
 use muster_model::{Event, EventRecord, Job, JobState, StopReason};
-use muster_proto::client::Statistics;
 use muster_slurm::values::states;
 use muster_store::Commit;
 use prometheus_client::metrics::counter::Counter;

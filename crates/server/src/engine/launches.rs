@@ -120,7 +120,7 @@ impl EngineState {
             step: step.clone(),
             work,
             ticket: self.keys.lock().authority.ticket(job.step_key(step.id), step.key),
-            clock: job.clock(self.cluster.now()),
+            clock: job.clock(step, self.cluster.now()),
         })
     }
 

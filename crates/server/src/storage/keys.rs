@@ -21,12 +21,16 @@ const JOIN_SECRET: &str = "join secret";
 const HOST: &str = "host ";
 const HOST_TOKEN: &str = "invitation ";
 
+const USER_KEY: &str = "user key ";
+
 pub(crate) struct Keys {
     pub authority: Authority,
     pub join_secret: JoinSecret,
     hosts: HashMap<String, HostKey>,
     /// Each host's token, by its name. None for one that has been taken back.
     host_tokens: HashMap<String, Option<HostToken>>,
+    /// What each user's tokens are signed with, by uid. A new key ends them all.
+    user_keys: HashMap<String, [u8; 32]>,
 }
 
 /// The secret of a token that admits one host once.
@@ -71,6 +75,7 @@ impl Keys {
             join_secret: join_secret.1,
             hosts: store.secrets(HOST)?.into_iter().collect(),
             host_tokens: store.secrets(HOST_TOKEN)?.into_iter().collect(),
+            user_keys: store.secrets(USER_KEY)?.into_iter().collect(),
         })
     }
 
@@ -91,6 +96,17 @@ impl Keys {
 
     pub(crate) fn reusable_token(&self) -> String {
         self.authority.token(&self.join_secret).to_string()
+    }
+
+    pub(crate) fn user_key(&self, uid: u32) -> Option<[u8; 32]> {
+        self.user_keys.get(&uid.to_string()).copied()
+    }
+
+    pub(crate) fn new_user_key(&mut self, uid: u32, commit: &mut Commit) -> Result<[u8; 32]> {
+        let key = muster_host::random()?;
+        commit.set_secret(&format!("{USER_KEY}{uid}"), &key)?;
+        self.user_keys.insert(uid.to_string(), key);
+        Ok(key)
     }
 
     pub(crate) fn host(&self, name: &str) -> Option<&HostKey> {

@@ -7,6 +7,7 @@ pub mod events;
 pub mod fields;
 pub mod manager;
 mod settings;
+pub mod shares;
 
 use muster_model::{AccountTree, ROOT, Timestamp};
 
@@ -27,6 +28,7 @@ Commands:
   modify account|user|qos|cluster [NAMES] [where Account=NAMES Partition=NAMES] set KEY=VALUE...
   delete account|user|qos NAMES [Account=NAMES] [Partition=NAMES] [WCKey=NAMES]
   show account|user|association|qos|cluster|wckey [NAMES] [withassoc] [withcoord] [tree] [where KEY=NAMES] [format=FIELDS]
+  show config|tres
   show transactions [Start=TIME] [End=TIME] [Actor=USERS]
   show events [Nodes=HOSTS] [Start=TIME|All_Time] [End=TIME] [States=DOWN,DRAIN] [Reason=TEXT] [User=USERS] [CondFlags=Open]
   dump [CLUSTER] [File=PATH]
@@ -64,6 +66,8 @@ pub enum Entity {
     Cluster,
     Transaction,
     Wckey,
+    Resource,
+    Configuration,
 }
 
 const VERBS: [(&str, Verb); 6] = [
@@ -75,7 +79,9 @@ const VERBS: [(&str, Verb); 6] = [
     ("load", Verb::Load),
 ];
 
-const ENTITIES: [(&str, Entity); 8] = [
+const ENTITIES: [(&str, Entity); 10] = [
+    ("tres", Entity::Resource),
+    ("configuration", Entity::Configuration),
     ("wckeys", Entity::Wckey),
     ("accounts acct", Entity::Account),
     ("users", Entity::User),
@@ -98,6 +104,8 @@ pub struct Statement {
     /// What is loaded replaces all that there is.
     pub clean: bool,
     pub window: [Option<Timestamp>; 2],
+    /// Those of `show tres`.
+    pub resource_names: Vec<String>,
     with_coordinators: bool,
     with_subaccounts: bool,
     as_tree: bool,
@@ -162,7 +170,7 @@ impl Statement {
             ("actor", Entity::Transaction) => self.add_names(Entity::User, value),
             ("cluster" | "clusters", _) => self.add_names(Entity::Cluster, value),
             (_, Entity::Transaction) => return Err(format!("Unknown condition: {key}\nUse Start, End or Actor.")),
-            ("name" | "names", _) => self.add_names(self.entity, value),
+            ("type", Entity::Resource) | ("name" | "names", _) => self.add_names(self.entity, value),
             ("account" | "accounts" | "acct", _) => self.add_names(Entity::Account, value),
             // These pick the associations that have none.
             ("user" | "users", _) if value.is_empty() && is_listing => self.users.push(String::new()),
@@ -187,6 +195,7 @@ impl Statement {
             Entity::Account | Entity::Association => self.accounts.extend(list(&names.to_lowercase())),
             Entity::Qos => self.qos.extend(list(&names.to_lowercase())),
             Entity::Cluster => self.clusters.extend(list(names)),
+            Entity::Resource | Entity::Configuration => self.resource_names.extend(list(&names.to_lowercase())),
             Entity::Wckey => self.wckeys.extend(list(&names.to_lowercase())),
         }
     }
@@ -201,6 +210,7 @@ impl Statement {
         let coordinators = if self.with_coordinators { ",Coordinators" } else { "" };
         match (self.entity, self.with_associations) {
             (Entity::Qos, _) => OF_QOS.into(),
+            (Entity::Resource | Entity::Configuration, _) => "Type,Name,ID".into(),
             (Entity::Wckey, _) => "WCKey,Cluster,User".into(),
             (Entity::Association, _) => OF_ASSOCIATION.into(),
             (Entity::Transaction, _) => "Time,Action,Actor,Where,Info".into(),
@@ -238,6 +248,9 @@ impl Statement {
             depth: 0,
         };
         let picks = |names: &[String], name: &str| names.is_empty() || names.iter().any(|listed| listed == name);
+        if !picks(&self.clusters, cluster) && !picks(&self.clusters, "all") {
+            return Vec::new();
+        }
         let mut associations = in_tree_order(account_tree);
         associations.retain(|&(user, account)| {
             self.names_account(account_tree, account) && picks(&self.users, user.unwrap_or_default())
@@ -293,6 +306,7 @@ impl Statement {
                     })
                     .collect();
             }
+            Entity::Resource | Entity::Configuration => return Vec::new(),
             Entity::Association => return rows,
             Entity::Account if self.as_tree => {}
             Entity::Account => rows.sort_by_key(|row| row.account),

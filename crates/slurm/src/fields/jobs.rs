@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use muster_model::{
     ArrayMembership, Component, CpuTime, Exit, GpusPer, IndexSet, Job, JobRef, JobRequest, JobState, Memory,
-    ResourceVector, Shape, Step, StepId, StopReason, TimeLimit, Timestamp, Tres, hostlist,
+    NodeAllocation, ResourceVector, Shape, Step, StepId, StopReason, TimeLimit, Timestamp, Tres, hostlist,
 };
 
 use super::Value::{
@@ -22,6 +22,15 @@ pub(crate) fn gpu_count(count: u32) -> String {
         String::new()
     } else {
         format!(",gres/gpu={count}")
+    }
+}
+
+/// Such as `gpu:a100:2(IDX:0-1)`, or nothing.
+pub(crate) fn gpus_given(allocation: &NodeAllocation) -> String {
+    match allocation.gpus_by_kind.as_slice() {
+        _ if allocation.gpus.is_empty() => String::new(),
+        [(kind, _)] => format!("gpu:{kind}:{}(IDX:{})", allocation.gpus.len(), allocation.gpus),
+        _ => format!("gpu:{}(IDX:{})", allocation.gpus.len(), allocation.gpus),
     }
 }
 
@@ -113,7 +122,10 @@ impl Row<'_> {
         let of_job = if self.has_run() {
             self.job.allocations().len() as u32
         } else {
-            self.shape().least_nodes()
+            self.job
+                .limits
+                .expected_nodes
+                .map_or(self.shape().least_nodes(), u32::from)
         };
         self.step.map_or(of_job, |step| step.parts.len() as u32)
     }
@@ -192,7 +204,27 @@ impl Row<'_> {
         })
     }
 
-    fn waited(&self) -> i64 {
+    pub fn least_cpus_per_node(&self) -> u32 {
+        let shape = self.shape();
+        let for_tasks = shape.task_cpus().saturating_mul(shape.tasks_per_node.unwrap_or(1));
+        for_tasks.max(shape.min_cpus_per_node.unwrap_or(0))
+    }
+
+    pub fn cpus_per_gpu(&self) -> Value {
+        match self.shape().cpus_per_gpu() {
+            0 => Value::NOT_APPLICABLE,
+            cpus => format!("gres/gpu:{cpus}").into(),
+        }
+    }
+
+    pub fn memory_per_gpu(&self) -> Value {
+        match self.job.limits.memory {
+            Memory::PerGpu(mb) => format!("gres/gpu:{mb}").into(),
+            _ => Value::NOT_APPLICABLE,
+        }
+    }
+
+    pub fn waited(&self) -> i64 {
         (self.job.started().or(self.job.ended).unwrap_or(self.now).seconds() - self.job.submitted.seconds()).max(0)
     }
 
@@ -353,6 +385,7 @@ pub const TABLE: &[Field<Getter>] = &[
     both("ADMIN_COMMENT|admin_comment AdminComment", "AdminComment", 15,
         |r| r.of_job(Value::or_null(r.request().filter_notes.as_ref().and_then(|notes| notes.admin_comment.as_ref())))),
     both("COMMENT|%k Comment", "Comment", 14, |r| r.of_job(Value::or_null(r.request().comment.as_ref()))),
+    accounted("Extra", 14, |r| r.of_job(Value::or_null(r.request().extra.as_ref()))),
     both("SYSTEM_COMMENT|system_comment SystemComment", "SystemComment", 15,
         |r| Value::or_null(r.step.map_or(r.job.failure.clone(),
         |step| step.reports().find_map(|report| report.failure.clone())))),
@@ -392,6 +425,7 @@ pub const TABLE: &[Field<Getter>] = &[
         |seconds| Number(seconds / 60)))),
     listed("TIME_LEFT|%L TimeLeft", |r| r.limit().seconds().map_or(Limit(TimeLimit::Unlimited),
         |seconds| Seconds((seconds - r.elapsed()).max(0)))),
+    listed("TIME_MIN|MinTime", |r| r.request().least_time.map_or(Seconds(0), Limit)),
     listed("PENDING_TIME|PendingTime", |r| Number(r.waited())),
     accounted("Planned,Reserved", 10, |r| r.of_job(Seconds(r.waited()))),
     accounted("PlannedCPU,ResvCPU", 10, |r| r.of_job(Seconds(r.waited() * i64::from(r.shape().least_cpus())))),
@@ -418,9 +452,7 @@ pub const TABLE: &[Field<Getter>] = &[
         |r| if r.accounting && r.step.is_none() { Value::BLANK } else { r.tasks().into() }),
     listed("CPUS_PER_TASK|cpus-per-task", |r| r.shape().task_cpus().into()),
     listed("NTASKS_PER_NODE|NTPerNode", |r| r.shape().tasks_per_node.unwrap_or(0).into()),
-    listed("MIN_CPUS|%c MinCpus",
-        |r| r.shape().task_cpus().saturating_mul(r.shape().tasks_per_node.unwrap_or(1))
-        .max(r.shape().min_cpus_per_node.unwrap_or(0)).into()),
+    listed("MIN_CPUS|%c MinCpus", |r| r.least_cpus_per_node().into()),
     listed("MIN_MEMORY|%m MinMemory", |r| Megabytes(r.job.limits.memory.on_node(1, 1, 0))),
     accounted("ReqMem", 10, |r| r.of_job(Megabytes(memory_asked(r.job)))),
     listed("TRES_ALLOC|tres-alloc tres", |r| if r.has_run() { r.resources_given() } else { r.resources_asked() }),
@@ -441,6 +473,8 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("TRES_PER_NODE|%b tres-per-node gres", |r| r.generic_per(GpusPer::Node)),
     listed("TRES_PER_JOB|tres-per-job", |r| r.generic_per(GpusPer::Job)),
     listed("TRES_PER_TASK|tres-per-task", |r| r.generic_per(GpusPer::Task)),
+    listed("CPUS_PER_TRES|cpus-per-tres", |r| r.cpus_per_gpu()),
+    listed("MEM_PER_TRES|mem-per-tres", |r| r.memory_per_gpu()),
     listed("OVER_SUBSCRIBE|%h OverSubscribe", |r| if r.job.limits.exclusive { "NO" } else { "OK" }.into()),
 
     listed("BATCH_FLAG|BatchFlag", |r| u32::from(r.job.script.is_some()).into()),
@@ -486,7 +520,6 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("BOARDS_PER_NODE|BoardsPerNode", |_| Number(0)),
     listed("SOCKETS_PER_BOARD|SPerBoard", |_| Number(0)),
     listed("NTASKS_PER_BOARD|NTPerBoard", |_| Number(0)),
-    listed("TIME_MIN|MinTime", |_| Seconds(0)),
     listed("DELAY_BOOT|DelayBoot", |_| Seconds(0)),
     listed("PROFILE|Profile", |_| "NotSet".into()),
     listed("|%s SelectJobInfo", |_| Value::BLANK),
@@ -506,8 +539,6 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("TRES_PER_SOCKET|tres-per-socket", |_| Value::NOT_APPLICABLE),
     listed("TRES_BIND|tres-bind", |_| Value::NOT_APPLICABLE),
     listed("TRES_FREQ|tres-freq", |_| Value::NOT_APPLICABLE),
-    listed("CPUS_PER_TRES|cpus-per-tres", |_| Value::NOT_APPLICABLE),
-    listed("MEM_PER_TRES|mem-per-tres", |_| Value::NOT_APPLICABLE),
      absent("ASSOC_ID|AssocID", "AssocID", 7),
     absent("CONTAINER|Container", "Container", 19), absent("CONTAINER_ID|ContainerID", "", 0),
         absent("MCSLABEL|MCSLabel", "McsLabel", 12),
@@ -515,7 +546,7 @@ pub const TABLE: &[Field<Getter>] = &[
         absent("BURST_BUFFER_STATE|BurstBufferState", "", 0),
     absent("CLUSTER_FEATURES|ClusterFeature", "", 0), absent("NETWORK|Network", "", 0), absent("PREFER|Prefer", "", 0),
         absent("RESV_PORTS|ResvPort", "", 0),
-    absent("", "BlockID", 16), absent("", "DBIndex", 10), absent("", "SLUID", 14), absent("", "Extra", 14),
+    absent("", "BlockID", 16), absent("", "DBIndex", 10), absent("", "SLUID", 14), 
         absent("", "Flags", 19), absent("", "Layout", 9),
     absent("", "QOSRAW", 6), absent("", "WCKeyID", 10), absent("", "ReservationId", 8),
         absent("", "ReqReservation", 20), absent("", "SegmentSize", 11),

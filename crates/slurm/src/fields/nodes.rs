@@ -1,6 +1,6 @@
 //! The fields of nodes and partitions, and how nodes come to share a line.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use muster_model::{
     Gpus, IndexSet, NodeLoad, NodeReason, NodeView, PartitionView, TimeLimit, Timestamp, gpus_of_kind, hostlist,
@@ -172,6 +172,26 @@ pub fn configured_resources(node: &NodeView) -> String {
     format!("cpu={cpus},mem={memory},billing={cpus}{}", gpu_count(node.gpu_count()))
 }
 
+pub fn used_resources(node: &NodeView) -> String {
+    if node.used_cpus == 0 {
+        return String::new();
+    }
+    let memory = Value::Megabytes(node.used_memory_mb).show(&Style::default());
+    format!("cpu={},mem={memory}{}", node.used_cpus, gpu_count(node.used_gpus.len()))
+}
+
+pub fn members<'a>(partition: &PartitionView, nodes: &'a [NodeView]) -> Vec<&'a NodeView> {
+    let names = HashSet::<_>::from_iter(&partition.nodes);
+    nodes.iter().filter(|node| names.contains(&node.record.name)).collect()
+}
+
+pub fn partition_resources(members: &[&NodeView]) -> String {
+    let cpus: u32 = members.iter().map(|node| node.hardware.cpus()).sum();
+    let memory = Value::Megabytes(members.iter().map(|node| node.hardware.memory_mb).sum()).show(&Style::default());
+    let gpus = gpu_count(members.iter().map(|node| node.gpu_count()).sum());
+    format!("cpu={cpus},mem={memory},node={},billing={cpus}{gpus}", members.len())
+}
+
 pub fn generic_resources(node: &NodeView) -> Value {
     let counted = node.resources.iter().map(|(name, all, _)| format!("{name}:{all}"));
     Value::or_null(Some(
@@ -296,8 +316,8 @@ pub const TABLE: &[Field<Getter>] = &[
     field("CPU_LOAD|%O CPUsLoad", Total(|nodes| measured(nodes, |load| load.hundredths.into(), show_load))),
 
     // The rest are about things that Muster does not have.
-    field("COMMENT|Comment", Total(|_| Value::NULL)),
-    field("EXTRA|Extra", Total(|_| Value::NULL)),
+    field("COMMENT|Comment", Node(|node| Value::or_null(node.record.comment.as_ref()))),
+    field("EXTRA|Extra", Node(|node| Value::or_null(node.record.extra.as_ref()))),
     field("WEIGHT|%w Weight", Node(|n| n.weight.unwrap_or(1).into())),
     field("GROUPS|%g Groups", Of(|p| if p.rules.allow_groups.is_empty() { "all".into() } else { p.rules.allow_groups.join(",").into() })),
     field("ALLOCNODES|%S AllocNodes", Total(|_| "all".into())),

@@ -89,8 +89,12 @@ impl ShareRow<'_> {
         )
     }
     /// None for the root, which has no siblings to be compared with.
-    fn compared(&self) -> Option<&FairShare> {
+    pub(crate) fn compared(&self) -> Option<&FairShare> {
         Some(self.share).filter(|share| share.user.is_some() || share.account != ROOT)
+    }
+
+    pub(crate) fn part_of_all_use(&self) -> Option<f64> {
+        Some(self.compared()?.cpu_seconds / self.all_cpu_seconds.max(f64::MIN_POSITIVE))
     }
 }
 
@@ -107,9 +111,7 @@ pub const SHARES: &[Field<ShareGetter>] = &[
     Field::accounted("RawShares", 10, |r| Some(show_shares(r.compared()?.shares).into())),
     Field::accounted("NormShares", 11, |r| decimal(r.share.part_of_shares)),
     Field::accounted("RawUsage", 11, |r| Some(Value::Number(r.share.cpu_seconds as i64))),
-    Field::accounted("NormUsage", 11, |r| {
-        decimal(r.compared()?.cpu_seconds / r.all_cpu_seconds.max(f64::MIN_POSITIVE))
-    }),
+    Field::accounted("NormUsage", 11, |r| decimal(r.part_of_all_use()?)),
     Field::accounted("EffectvUsage", 13, |r| decimal(r.share.part_of_use)),
     Field::accounted("FairShare", 10, |r| {
         decimal(r.share.user.as_ref().map(|_| r.share.factor)?)

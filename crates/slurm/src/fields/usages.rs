@@ -51,10 +51,16 @@ impl<'a> Usages<'a> {
         self.rows.get(spender).map(|row| row.of(measure)).unwrap_or_default()
     }
 
+    pub(crate) fn resources(&self) -> impl Iterator<Item = (String, &Tres)> {
+        self.resources
+            .iter()
+            .filter_map(|tres| Some((resource_name(tres)?, tres)))
+    }
+
     /// Such as `cpu=1,mem=2`.
     pub(crate) fn list(&self, value: impl Fn(&Tres) -> Option<String>) -> String {
-        let item = |tres| Some(format!("{}={}", resource_name(tres)?, value(tres)?));
-        Vec::from_iter(self.resources.iter().filter_map(item)).join(",")
+        let item = |(name, tres)| Some(format!("{name}={}", value(tres)?));
+        Vec::from_iter(self.resources().filter_map(item)).join(",")
     }
 }
 

@@ -101,6 +101,7 @@ impl Value {
             Self::Time(Some(at)) if at != Timestamp::NEVER => dates::show(at),
             Self::Time(_) => if in_full { "Unknown" } else { "N/A" }.into(),
             Self::Megabytes(size) => show_size(size, 1, style.units),
+            Self::Kilobytes(size) if style.units == Units::AsKept => size.saturating_mul(1024).to_string(),
             Self::Kilobytes(size) => show_size(size, 0, style.units),
             Self::Bytes(0) => "0".into(),
             Self::Bytes(size) => match style.units {

@@ -286,7 +286,7 @@ fn step(fields: &Fields) -> Option<Step> {
         .pop()?
         .step
         .filter(|_| fields.get("JobName") != Some("extern"))?;
-    let nodes = fields.hosts("NodeList");
+    let nodes = allocations(fields);
     let ended = fields.time("End");
     let stop = state(fields).starts_with("CANCELLED").then_some(StopReason::JobEnded);
     let stop = stop.filter(|_| matches!(exit(fields), Exit::SUCCESS | Exit::Signal(9 | 15)));
@@ -298,14 +298,14 @@ fn step(fields: &Fields) -> Option<Step> {
     });
     let counts = spread(fields.number("NTasks").unwrap_or(1), &vec![1 << 16; nodes.len()]);
     let mut ranks = 0..;
-    let part = |(node, count): (String, u32)| {
+    let part = |(allocation, count): (NodeAllocation, u32)| {
         let ranks = ranks.by_ref().take(count as usize).collect();
         StepNode {
-            node: node.into(),
+            node: allocation.node,
             ranks,
-            cpus: IndexSet::default(),
-            gpus: IndexSet::default(),
-            memory_mb: 0,
+            cpus: allocation.cpus,
+            gpus: allocation.gpus,
+            memory_mb: allocation.memory_mb,
             report: report.take().map(Box::new),
         }
     };

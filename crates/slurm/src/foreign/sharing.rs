@@ -21,17 +21,16 @@ pub const QOS_FIELDS: &str = "Name,Priority,Preempt,PreemptMode,Flags,UsageFacto
 /// Turns rows of [`QOS_FIELDS`] into lines of a dump.
 pub fn qos_lines(rows: &str) -> String {
     let line = |row: &str| {
-        let mut cells = QOS_FIELDS.split(',').zip(row.splitn(QOS_FIELDS.split(',').count(), '|'));
+        let mut cells = QOS_FIELDS
+            .split(',')
+            .zip(row.splitn(QOS_FIELDS.split(',').count(), '|'));
         let (_, name) = cells.next()?;
         let settings = cells
             .filter(|(_, value)| !["", "00:00:00"].contains(value))
             .map(|(key, value)| format!(":{key}='{}'", value.replace('\'', "")));
         Some(format!("QOS - '{name}'{}\n", String::from_iter(settings)))
     };
-    rows.lines()
-        .filter(|row| row.contains('|'))
-        .filter_map(line)
-        .collect()
+    rows.lines().filter(|row| row.contains('|')).filter_map(line).collect()
 }
 
 /// The number in the brackets of `LIMIT(USED)`.
@@ -179,8 +178,10 @@ mod tests {
 
     #[test]
     fn a_qos_is_loaded_from_its_row() {
-        let row =
-            format!("long|5||cluster|NoDecay|2.000000|gres/gpu:a100=2|cpu=1000|||||10:00:00{}it's: a|b", "|".repeat(21));
+        let row = format!(
+            "long|5||cluster|NoDecay|2.000000|gres/gpu:a100=2|cpu=1000|||||10:00:00{}it's: a|b",
+            "|".repeat(21)
+        );
         let mut tree = AccountTree::default();
         assert_eq!(dump::load(&qos_lines(&row), &mut tree), Ok(Vec::new()));
         let qos = &tree.qos["long"];

@@ -91,7 +91,6 @@ const CONSEQUENCES: &[(&str, Gravity, &str)] = &[
     ("federation", Failure, "there is no federation of clusters"),
     ("nodefeaturesplugins", Failure, "nodes are not rebooted into other features"),
     ("switchtype switchparameters", Failure, "the network is not set up for each step"),
-    ("prologflags=x11 x11parameters", Failure, "--x11 is refused"),
     ("suspendprogram resumeprogram", Failure, "no node is powered up or down; that needs the full paths of both programs"),
     ("prolog= epilog= prologslurmctld epilogslurmctld taskprolog taskepilog healthcheckprogram resumefailprogram",
         Failure, "it is not run; give one full path, of a script that runs the others if there are several"),

@@ -30,6 +30,11 @@ pub struct JobOptions {
     pub for_steps: Vec<(&'static str, String)>,
     /// Where Muster does less than an option asks.
     pub caveats: Vec<&'static str>,
+    /// The options that only tune and are not followed, each with the reason.
+    pub unfollowed: Vec<(&'static str, &'static str)>,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub x11: bool,
     pub tasks_per_core: Option<u32>,
     pub distribution: Option<Layout>,
     pub export: Export,
@@ -62,6 +67,9 @@ pub struct JobOptions {
     pub mpi: Option<(bool, bool)>,
     pub list_mpi: bool,
 
+    /// Empty for the usual place.
+    pub broadcast_to: Option<BString>,
+    pub sends_libraries: bool,
     pub multi_prog: bool,
     pub label: bool,
     pub unbuffered: bool,
@@ -103,6 +111,7 @@ impl Given<JobOptions> {
             "deadline",
             "dependency",
             "nice",
+            "priority",
             "signal",
             "mail-type",
             "constraint",
@@ -233,6 +242,12 @@ impl JobOptions {
     pub(super) fn pass_on(&mut self, variable: &'static str, text: String) -> String {
         self.for_steps.push((variable, text.clone()));
         text
+    }
+
+    pub(super) fn pass_over(&mut self, name: &'static str, why: &'static str) -> Parsed<()> {
+        self.unfollowed.retain(|(earlier, _)| *earlier != name);
+        self.unfollowed.push((name, why));
+        Ok(())
     }
 
     pub(super) fn set_gres(&mut self, text: &str) -> Parsed<()> {

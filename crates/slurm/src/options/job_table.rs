@@ -6,9 +6,9 @@ use super::{Apply, Export, JobOptions, Row, Support, help, no_effect, refused, r
 use crate::Command::{self, Salloc, Sbatch, Srun};
 use crate::values::dates::Looking;
 use crate::values::{
-    array, constraint, count, cpu_binding, dependency, ids, layout, licences, list, list_of, mail_types, megabytes,
-    memory_binding, memory_per_cpu, memory_per_node, node_count, node_layout, number, one_of, optional, signal,
-    time_limit, warning, yes_or_no,
+    array, constraint, count, cpu_binding, dependency, gid, ids, layout, licences, list, list_of, mail_types,
+    megabytes, memory_binding, memory_per_cpu, memory_per_node, node_counts, node_layout, number, one_of, optional,
+    priority, signal, time_limit, uid, warning, yes_or_no,
 };
 
 const ALL: &[Command] = &[Sbatch, Srun, Salloc];
@@ -23,7 +23,6 @@ const NO_CONTAINERS: &str = "Muster starts no containers; run apptainer or podma
 const NO_BURST_BUFFERS: &str = "Muster has no burst buffers; copy the files in the job's script";
 const NO_SWITCHES: &str = "Muster has no map of the network, so all nodes count as being on one switch";
 const NO_REBOOTS: &str = "Muster reboots no node for a job";
-const NO_BROADCAST: &str = "srun does not copy its program; copy it first with sbcast";
 
 const fn works(
     spelling: &'static str,
@@ -40,6 +39,10 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     works("-J --job-name=NAME", ALL, "Name the job or step",
         |o, v| set(&mut o.name, v.text())).env("SBATCH_JOB_NAME SLURM_JOB_NAME"),
     works("--comment=TEXT", ALL, "Keep a remark with the job", |o, v| set(&mut o.request.comment, optional(&v.text()))),
+    works("--extra=TEXT", ALL, "Keep text for other programs with the job",
+        |o, v| set(&mut o.request.extra, optional(&v.text()))),
+    works("--uid=USER", ALL, "As root, submit as this user", |o, v| set(&mut o.uid, uid(&v.text())?)),
+    works("--gid=GROUP", ALL, "As root, submit with this group", |o, v| set(&mut o.gid, gid(&v.text())?)),
     works("-A --account=NAME", ALL, "Run under this account",
         |o, v| set(&mut o.request.account, optional(&v.text().to_lowercase()))).env("*_ACCOUNT"),
     works("--wckey=KEY", ALL, "Record the job under this key",
@@ -60,8 +63,13 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
         |o, v| set(&mut o.request.reservation, optional(&v.text()))).env("*_RESERVATION"),
     works("-t --time=TIME", ALL, "The time limit: minutes, hh:mm:ss or days-hh:mm:ss",
         |o, v| set(&mut o.request.time_limit, time_limit(&v.text())?)).env("*_TIMELIMIT"),
-    works("-N --nodes=MIN[-MAX]", ALL, "The number of nodes",
-        |o, v| set(&mut o.request.shape.nodes, node_count(&v.text())?)).env("SLURM_JOB_NUM_NODES SLURM_NNODES"),
+    works("--time-min=TIME", ALL, "With --deadline, take as little time as this if the whole limit does not fit",
+        |o, v| set(&mut o.request.least_time, Some(time_limit(&v.text())?).filter(|time| time.seconds().is_some()))),
+    works("-N --nodes=MIN[-MAX]", ALL, "The number of nodes, a range such as 2-4 or -4, or a list such as 2,4,8", |o, v| {
+        let (range, listed) = node_counts(&v.text())?;
+        o.request.shape.node_counts = listed;
+        set(&mut o.request.shape.nodes, range)
+    }).env("SLURM_JOB_NUM_NODES SLURM_NNODES"),
     works("--use-min-nodes", ALL, "Of a range of nodes, take the fewest",
         |o, _| set(&mut o.fewest_nodes, true)).env("*_USE_MIN_NODES"),
     works("-n --ntasks=N", ALL, "The number of tasks",
@@ -172,11 +180,13 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
         |o, v| set(&mut o.request.cancel_if_hopeless, yes_or_no(&v.text())?)),
     works("--nice[=N]", ALL, "Let other jobs go first (100 if no number is given)",
         |o, v| set(&mut o.request.nice, number::<i32>(&v.or("100"))?)),
+    works("--priority=N|TOP", ALL, "As an operator, set the job's priority outright",
+        |o, v| set(&mut o.request.priority, priority(&v.text())?)),
     works("-I --immediate[=SECONDS]", WAITERS, "Give up if there is no room within this time",
         |o, v| set(&mut o.immediate, number::<u64>(&v.or("0"))?)).env("*_IMMEDIATE"),
     works("--requeue", SBATCH, "Run again after a node fails, as is the default",
         |o, _| set(&mut o.no_requeue, false)).env("SBATCH_REQUEUE"),
-    works("-k --no-kill[=off]", &[Sbatch, Salloc], "Go on without a node that fails, unless the script is there",
+    works("-k --no-kill[=off]", ALL, "Go on without a node that fails, unless the script is there",
         |o, v| set(&mut o.request.outlives_nodes, !v.text().eq_ignore_ascii_case("off") && yes_or_no(&v.or("1"))?)).env("*_NO_KILL"),
     works("--no-requeue", SBATCH, "Never run again", |o, _| set(&mut o.no_requeue, true)).env("SBATCH_NO_REQUEUE"),
     works("--signal=[B:]SIGNAL[@SECONDS]", ALL, "Signal the steps, or with B: the script, before the time limit",
@@ -215,13 +225,42 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
         set(&mut o.propagate, list_of(&v.or("ALL"), |name| one_of(name, &known))?)
     }),
 
+    works("--x11[=all|first|last|batch]", WAITERS, "Show the tasks' windows on this display, from any node", |o, v| {
+        one_of(&o.pass_on("SLURM_X11", v.or("all")), &[("all", ()), ("first", ()), ("last", ()), ("batch", ())])?;
+        set(&mut o.x11, true)
+    }).env("SLURM_X11"),
+
+    // Hints that only tune.
+    works("--cpu-freq=FREQUENCY", ALL, "Only warns: Muster does not change CPUs' frequencies", |o, v| {
+        o.pass_on("SLURM_CPU_FREQ_REQ", v.text());
+        o.pass_over("cpu-freq", "Muster does not change CPUs' frequencies")
+    }).env("SLURM_CPU_FREQ_REQ"),
+    works("--gpu-freq=FREQUENCY", ALL, "Only warns: Muster does not change GPUs' frequencies", |o, v| {
+        o.pass_on("SLURM_GPU_FREQ", v.text());
+        o.pass_over("gpu-freq", "Muster does not change GPUs' frequencies")
+    }).env("*_GPU_FREQ"),
+    works("--profile=KINDS", ALL, "Only warns: Muster writes no profiles",
+        |o, v| match o.pass_on("SLURM_PROFILE", v.text()).to_lowercase().as_str() {
+        "none" | "" => Ok(()),
+        _ => o.pass_over("profile", "Muster writes no profiles; `muster report` shows what a job used over time"),
+    }).env("*_PROFILE"),
+    works("--accel-bind=KINDS", SRUN, "g is --gpu-bind=closest; n only warns", |o, v| {
+        if v.text().contains('g') {
+            o.bind_gpus(if v.text().contains('v') { "verbose,closest" } else { "closest" })?;
+        }
+        if v.text().contains(['n', 'm']) {
+            o.pass_over("accel-bind", "Muster binds tasks only to GPUs")?;
+        }
+        Ok(())
+    }).env("SLURM_ACCEL_BIND"),
+
     // How the command behaves.
     works("--parsable", SBATCH, "Print only the job's id", |o, _| set(&mut o.parsable, true)),
     works("-W --wait", SBATCH, "Return when the job has ended, with its exit status",
         |o, _| set(&mut o.wait, true)).env("SBATCH_WAIT"),
     works("--test-only", RUNNERS, "Check the request and say when it could start, without queuing it",
         |o, _| set(&mut o.test_only, true)),
-    works("--ignore-pbs", SBATCH, "Do not warn about #PBS and #BSUB lines, which Muster never reads",
+    works("--ignore-pbs", SBATCH, "Do not read #PBS and #BSUB lines",
         |o, _| set(&mut o.ignore_pbs, true)).env("SBATCH_IGNORE_PBS"),
     works("-Q --quiet", ALL, "Print only errors", |o, _| set(&mut o.quiet, true)),
     works("-v --verbose", ALL, "Say what was asked for and what was given",
@@ -258,6 +297,10 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     works("--cpu-bind --cpu_bind=KIND", SRUN,
         "Bind each task to none, threads, cores, ldoms or sockets, or by a map or masks; verbose reports it",
         |o, v| set(&mut o.bindings.cpus, cpu_binding(&v.text())?)).env("SLURM_CPU_BIND"),
+    works("--bcast[=PATH]", SRUN, "Copy the program to this path on each node, and run the copy",
+        |o, v| set(&mut o.broadcast_to, v.bytes())).env("SLURM_BCAST"),
+    works("--send-libs[=yes|no]", SRUN, "With --bcast, only warns: the program's libraries are not copied",
+        |o, v| set(&mut o.sends_libraries, yes_or_no(&v.or("yes"))?)).env("SLURM_SEND_LIBS"),
     works("--multi-prog", SRUN, "The program is a file that gives each rank its own",
         |o, _| set(&mut o.multi_prog, true)),
     works("-l --label", SRUN, "Put the rank before each line", |o, _| set(&mut o.label, true)).env("SLURM_LABELIO"),
@@ -284,7 +327,6 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
 
     no_effect("--acctg-freq=INTERVALS", ALL, "Totals are the kernel's own, and samples space themselves out")
         .env("*_ACCTG_FREQ"),
-    no_effect("--time-min=TIME", ALL, "A job always gets its whole time limit, which is at least this"),
     no_effect("--wait-all-nodes=0|1", &[Sbatch, Salloc],
         "A job starts only when all its nodes are up").env("*_WAIT_ALL_NODES"),
     no_effect("--switches=N[@TIME]", ALL, NO_SWITCHES).env("*_REQ_SWITCH"),
@@ -293,17 +335,13 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     no_effect("--msg-timeout=SECONDS", SRUN, "srun waits out a daemon's absence by itself"),
     no_effect("-T --threads=N", SRUN, "srun does not need a thread for each node").env("SLURM_THREADS"),
     no_effect("--slurmd-debug=LEVEL", SRUN, "Supervisors have no debugging output; what goes wrong is always shown"),
-    no_effect("--compress[=KIND]", SRUN, "It applies only to --bcast").env("SLURM_COMPRESS"),
-    no_effect("--bcast-exclude=PATHS", SRUN, "It applies only to --bcast").env("SLURM_BCAST_EXCLUDE"),
-    no_effect("--send-libs[=yes|no]", SRUN, "It applies only to --bcast").env("SLURM_SEND_LIBS"),
+    no_effect("--compress[=KIND]", SRUN, "The program goes to the nodes as one stream").env("SLURM_COMPRESS"),
+    no_effect("--bcast-exclude=PATHS", SRUN, "It applies only to libraries, which are not copied").env("SLURM_BCAST_EXCLUDE"),
     no_effect("--get-user-env[=MODE]", SALLOC, "salloc's program runs here, in the user's own environment"),
     no_effect("--stepmgr", &[Sbatch, Salloc], "The server handles steps without help from the nodes"),
 
-    refused("--gpu-freq=FREQUENCY", ALL, "Muster does not change GPUs' frequencies").env("*_GPU_FREQ"),
-    refused("--accel-bind=KIND", SRUN, "Use --gpu-bind=closest"),
     refused("-S --core-spec=N", ALL, NO_SPARE_CORES).env("*_CORE_SPEC"),
     refused("--thread-spec=N", ALL, NO_SPARE_CORES).env("*_THREAD_SPEC"),
-    refused("--priority=N", ALL, "A job's priority cannot be set outright; use --nice"),
     refused("--prefer=FEATURES", ALL, "Features can only be required; use --constraint"),
     refused("--batch=FEATURES", SBATCH, "The script always runs on the job's first node; use --constraint")
         .env("SBATCH_BATCH"),
@@ -312,26 +350,17 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     refused("--segment=N", ALL, NO_SWITCHES),
     refused("--consolidate-segments", ALL, NO_SWITCHES),
     refused("--spread-segments", ALL, NO_SWITCHES),
-    refused("-k --no-kill[=off]", SRUN, "A step ends when one of its nodes fails; give this to sbatch or salloc")
-        .env("SLURM_NO_KILL"),
     refused("--wait-for-children", SRUN, "A step ends with its tasks; have each wait for its own children"),
-    refused("--cpu-freq=FREQUENCY", ALL, "Muster does not change CPUs' frequencies").env("SLURM_CPU_FREQ_REQ"),
     refused("--power=FLAGS", ALL, "Muster does not cap power").env("*_POWER"),
     refused("--reboot", ALL, NO_REBOOTS),
     refused("--network=KIND", ALL, "Muster does not configure the network").env("*_NETWORK"),
     refused("--resv-ports[=N]", ALL, "Muster reserves no ports; MPI does not need them").env("SLURM_RESV_PORTS"),
-    refused("--profile=KINDS", ALL, "Muster writes no profiles; sacct and sstat show what a job used").env("*_PROFILE"),
     refused("--bb=SPECIFICATION", ALL, NO_BURST_BUFFERS).env("SALLOC_BURST_BUFFER SLURM_BURST_BUFFER"),
     refused("--bbf=FILE", ALL, NO_BURST_BUFFERS),
     refused("--container=BUNDLE", ALL, NO_CONTAINERS).env("SBATCH_CONTAINER SALLOC_CONTAINER SRUN_CONTAINER"),
     refused("--container-id=ID", ALL, NO_CONTAINERS),
     refused("--container-type=TYPE", ALL, NO_CONTAINERS),
     refused("--cluster-constraint=FEATURES", ALL, "Muster does not federate clusters"),
-    refused("--extra=TEXT", ALL, "Use --comment to keep text with a job"),
     refused("--resources=RESOURCES", ALL, "Muster has no hierarchical resources"),
-    refused("--uid=USER", ALL, "A job belongs to whoever submits it; use sudo -u"),
-    refused("--gid=GROUP", ALL, "A job has the group of whoever submits it; use sg or newgrp"),
-    refused("--x11[=NODES]", WAITERS, "Muster does not forward X11; use salloc, and ssh -X to the node"),
     refused("-Z --no-allocate", SRUN, "Tasks run only inside a job"),
-    refused("--bcast[=PATH]", SRUN, NO_BROADCAST).env("SLURM_BCAST"),
 ];

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use muster_model::{Filter, JobState, SignalTarget, TimeLimit, Timestamp};
@@ -10,8 +11,10 @@ use super::{Options, Origin, ParseContext, Row, Stopped, apply, from_environment
 use crate::Command;
 use crate::fields::jobs::ArrayRows;
 use crate::fields::{Format, Units};
+use crate::json::{self, Language, Markup};
 use crate::reports::Unit;
 use crate::triggers::TriggerOptions;
+use crate::values::Parsed;
 use crate::values::ids::Named;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +41,8 @@ pub struct QueryOptions {
     pub sort: Option<String>,
     pub long: bool,
     pub no_header: bool,
-    pub json: bool,
+    pub markup: Option<Markup>,
+    pub lists_versions: bool,
     pub units: Units,
     pub iterate_seconds: Option<u32>,
     pub quiet: bool,
@@ -100,6 +104,13 @@ pub struct QueryOptions {
 
     pub force: bool,
     pub preserve: bool,
+    pub read_only: bool,
+
+    pub run_as: [Option<u32>; 2],
+    /// The files of the certificate and of its key.
+    pub tls: [Option<PathBuf>; 2],
+    pub max_connections: Option<u32>,
+    pub prints_openapi: bool,
 }
 
 impl Options for QueryOptions {
@@ -128,7 +139,18 @@ impl QueryOptions {
         };
         apply(command, &mut options, &variables)?;
         apply(command, &mut options, &typed)?;
+        if options.lists_versions {
+            return Err(Stopped::Answer(String::from_iter(
+                json::VERSIONS.map(|version| format!("{version}\n")),
+            )));
+        }
         Ok((options, others))
+    }
+
+    pub(super) fn set_markup(&mut self, language: Language, version: &str) -> Parsed<()> {
+        self.lists_versions = version == "list";
+        self.markup = Some(Markup::parse(language, if self.lists_versions { "" } else { version })?);
+        Ok(())
     }
 
     pub fn array_rows(&self) -> ArrayRows {

@@ -5,10 +5,11 @@ use muster_model::{NodeCount, SignalTarget};
 use super::query::CrontabVerb;
 use super::{Apply, QueryOptions, Row, Support, Value, help, no_effect, refused, row, set, version};
 use crate::Command::{
-    self, Sacct, Sacctmgr, Sattach, Sbcast, Scancel, Scontrol, Scrontab, Sdiag, Sinfo, Sprio, Squeue, Sreport, Sshare,
-    Sstat, Strigger,
+    self, Sacct, Sacctmgr, Sattach, Sbcast, Scancel, Scontrol, Scrontab, Sdiag, Sinfo, Slurmrestd, Sprio, Squeue,
+    Sreport, Sshare, Sstat, Strigger,
 };
 use crate::fields::{Format, Units};
+use crate::json::Language;
 use crate::reports::Unit;
 use crate::triggers::TriggerVerb;
 use crate::values::dates::Looking;
@@ -19,7 +20,7 @@ use muster_model::{JobId, TriggerEvent};
 
 const ALL: &[Command] = &[
     Squeue, Sinfo, Sacct, Sstat, Scancel, Scontrol, Sattach, Sbcast, Sacctmgr, Sshare, Sprio, Sreport, Sdiag, Strigger,
-    Scrontab,
+    Scrontab, Slurmrestd,
 ];
 const STRIGGER: &[Command] = &[Strigger];
 const SCRONTAB: &[Command] = &[Scrontab];
@@ -37,7 +38,8 @@ const LISTS: &[Command] = &[Squeue, Sinfo];
 const PICKERS: &[Command] = &[Squeue, Scancel];
 const ACCOUNTS: &[Command] = &[Sacct, Sstat];
 const TABLES: &[Command] = &[Sacct, Sstat, Sacctmgr, Sshare, Sreport];
-const FEDERATED: &[Command] = &[Squeue, Sinfo, Sacct, Scontrol];
+const MARKED_UP: &[Command] = &[Squeue, Sinfo, Sacct, Scontrol, Sacctmgr, Sshare, Sdiag];
+const RESTD: &[Command] = &[Slurmrestd];
 
 const ONE_CLUSTER: &str = "There is only the one cluster";
 const ONE_STREAM: &str = "The file goes to the nodes as one stream";
@@ -81,7 +83,7 @@ const fn works(
 #[rustfmt::skip]
 pub(super) const TABLE: &[Row<QueryOptions>] = &[
     // Which jobs.
-    works("-j --jobs[=JOBS]", &[Squeue, Sprio], "Only these jobs", add_jobs).phrase("Invalid job id"),
+    works("-j --jobs --job[=JOBS]", &[Squeue, Sprio], "Only these jobs", add_jobs).phrase("Invalid job id"),
     works("-j --jobs=JOBS", ACCOUNTS, "Only these jobs or steps", add_jobs).phrase("Bad job/step specified"),
     works("-j --jobid=JOB", SBCAST, "The job to whose nodes to copy", add_jobs).env("+SLURM_JOB_ID"),
     works("-u --user --users=USERS", &[Squeue, Scancel, Sprio], "Only these users' jobs",
@@ -152,7 +154,7 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
 
     // Which nodes.
     works("-n --nodes=HOSTS", SINFO, "Only these nodes", |o, v| add(&mut o.filter.nodes, o.context.hosts(&v.text())?)),
-    works("-t --states=STATES", SINFO, "Only nodes in these states; & joins states that must all hold",
+    works("-t --states=STATES", SINFO, "Only nodes in these states; & joins states that must all hold, and ~ negates one",
         |o, v| add(&mut o.node_states, list(&v.text()))),
     works("-d --dead", SINFO, "Only nodes that are out of touch", |o, _| set(&mut o.responding, false)),
     works("-r --responding", SINFO, "Only nodes that are in touch", |o, _| set(&mut o.responding, true)),
@@ -182,7 +184,9 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     works("-p --parsable", TABLES, "End each field with |", |o, _| set(&mut o.parsable, true)),
     works("-P --parsable2", TABLES, "Put | between fields", |o, _| set(&mut o.parsable, false)),
     works("--delimiter=TEXT", SACCT, "Use this in place of |", |o, v| set(&mut o.delimiter, v.text())),
-    works("--json[=VERSION]", FEDERATED, "Print JSON", |o, _| set(&mut o.json, true)),
+    works("--json[=VERSION]", MARKED_UP, "Print JSON; list names the versions",
+        |o, v| o.set_markup(Language::Json, &v.text())),
+    works("--yaml[=VERSION]", MARKED_UP, "Print the same as YAML", |o, v| o.set_markup(Language::Yaml, &v.text())),
     works("--noconvert", &[Squeue, Sinfo, Sacct, Sstat], "Leave sizes in the unit in which they are kept",
         |o, _| set(&mut o.units, Units::AsKept)),
     works("--units=K|M|G|T|P", SACCT, "Show sizes in this unit",
@@ -226,6 +230,7 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     works("-p --preserve", SBCAST, "Keep the file's times as well as its mode",
         |o, _| set(&mut o.preserve, true)).env("SBCAST_PRESERVE"),
     works("-i --immediate", &[Sacctmgr], "Make the change without asking", |o, _| set(&mut o.force, true)),
+    works("-r --readonly", &[Sacctmgr], "Refuse to change anything", |o, _| set(&mut o.read_only, true)),
     works("-s --associations", &[Sacctmgr], "A line for each account of each user", |o, _| set(&mut o.details, true)),
     works("-Q --quiet", &[Scancel, Scontrol, Sattach, Sacctmgr], "Print only serious errors",
         |o, _| set(&mut o.quiet, true)),
@@ -266,13 +271,29 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     works("-r --remove", SCRONTAB, "Remove it, and cancel its waiting jobs", |o, _| set(&mut o.crontab, Some(CrontabVerb::Remove))),
     works("-u --user=USER", SCRONTAB, "List or remove this user's, as root", |o, v| set(&mut o.filter.uids, vec![uid(&v.text())?])),
 
+    works("--tls-cert=FILE", RESTD, "Speak TLS, with the certificates in this PEM file",
+        |o, v| set(&mut o.tls[0], Some(v.os().into()))),
+    works("--tls-key=FILE", RESTD, "The certificate's key", |o, v| set(&mut o.tls[1], Some(v.os().into()))),
+    works("-u --user=USER", RESTD, "As root, go on as this user once the ports are open",
+        |o, v| set(&mut o.run_as[0], uid(&v.text())?)),
+    works("-g --group=GROUP", RESTD, "And with this group", |o, v| set(&mut o.run_as[1], gid(&v.text())?)),
+    works("--max-connections=N", RESTD, "Keep further clients waiting; by default there may be 256",
+        |o, v| set(&mut o.max_connections, count(&v.text())?)).env("SLURMRESTD_MAX_CONNECTIONS"),
+    works("--generate-openapi-spec", RESTD, "Only print the OpenAPI description", |o, _| set(&mut o.prints_openapi, true)),
+    works("-v --verbose", RESTD, "Log each request", |o, _| set(&mut o.verbose, true)),
+
     help("--help --usage", &[Squeue, Sinfo, Scancel, Sshare, Sprio, Strigger]),
-    help("-h --help --usage", &[Sacct, Sstat, Scontrol, Sbcast, Sacctmgr, Sreport, Sdiag, Scrontab]),
+    help("-h --help --usage", &[Sacct, Sstat, Scontrol, Sbcast, Sacctmgr, Sreport, Sdiag, Scrontab, Slurmrestd]),
     help("-h -u --help --usage", SATTACH),
     version(ALL),
 
     no_effect("-v --verbose", &[Squeue, Sinfo, Sacct, Sstat, Scontrol, Sattach, Sbcast, Sshare, Sprio, Sreport],
         "There is nothing more to say"),
+    no_effect("-a --auth=PLUGINS", RESTD, "Every request needs a token"),
+    no_effect("-s --openapi=PLUGINS", RESTD, "All routes are always served"),
+    no_effect("-d --data-parser=PLUGINS", RESTD, "All versions are always served"),
+    no_effect("-t --threads=N", RESTD, "Each request gets a thread"),
+    no_effect("-f --config=FILE", RESTD, "The cluster is found as by any other command"),
     no_effect("-a --all", &[Sdiag], "Everything is shown anyway"),
     no_effect("-a --all_clusters", SREPORT, ONE_CLUSTER),
     no_effect("-F --future", &[Sinfo, Scontrol], "No node is hidden"),
@@ -294,7 +315,6 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     no_effect("--exclude=PATHS", SBCAST, "It applies only to --send-libs"),
 
     refused("--notme", SQUEUE, "Name the other users with --user"),
-    refused("--yaml[=VERSION]", FEDERATED, "Use --json, which YAML readers accept"),
     refused("--sibling=CLUSTER", SCANCEL, ONE_CLUSTER),
     refused("-c --completion", SACCT, "There is one record of jobs, which sacct reads without this"),
     refused("-f --file=FILE", SACCT, "There is one record of jobs, which sacct reads without this"),
@@ -302,7 +322,7 @@ pub(super) const TABLE: &[Row<QueryOptions>] = &[
     refused("-F --flags=FLAGS", SACCT, "Muster does not record which scheduler started a job"),
     refused("--env-vars", SACCT, "A job's environment is never handed out"),
     refused("--whole-hetjob[=yes|no]", SACCT, "Name the job for all of it, or JOB+N for one component"),
-    refused("-i --pidformat", &[Sstat], "Muster does not list process ids; run ps with srun --overlap"),
+    refused("-i --pidformat", &[Sstat], "Use scontrol listpids on the node"),
     refused("-u --uid=USER", SCONTROL, "A command acts as whoever runs it; use sudo -u"),
     refused("--pty", SATTACH, "Only srun can have a step's terminal; use srun --jobid --overlap --pty"),
     refused("--send-libs[=yes|no]", SBCAST, "Copy each library with its own sbcast").env("SBCAST_SEND_LIBS"),

@@ -3,7 +3,7 @@
 use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use jiff::{ToSpan, ZonedDateTime};
-use muster_model::Timestamp;
+use muster_model::{Filter, Timestamp};
 
 use super::Parsed;
 
@@ -57,7 +57,8 @@ fn parse_at(text: &str, looking: Looking, now: &ZonedDateTime) -> Option<Timesta
             .ok()?
             .to_datetime(time)
     } else {
-        splits.find_map(|(day, clock)| Some(date(day, now)?.to_datetime(time(clock)?)))?
+        let both = |day: &str, clock: &str| Some(date(day.trim(), now)?.to_datetime(time(clock.trim())?));
+        splits.find_map(|(first, second)| both(first, second).or_else(|| both(second, first)))?
     };
     Some(Timestamp(
         at.to_zoned_datetime(now.time_zone().clone())
@@ -104,6 +105,7 @@ fn date(text: &str, now: &ZonedDateTime) -> Option<Date> {
     let (year, month, day) = match text {
         "today" => return Some(now.date()),
         "tomorrow" => return now.date().tomorrow().ok(),
+        "yesterday" => return now.date().yesterday().ok(),
         _ if text.contains('-') => numbers(&['-'])
             .and_then(|parts| <[i16; 3]>::try_from(parts).ok())
             .filter(|parts| parts[0] > 999)?
@@ -147,6 +149,29 @@ fn time(text: &str) -> Option<Time> {
         _ => return None,
     };
     Time::new(half_day.map_or(hour, |(_, hours)| hour % 12 + hours), minute, second, 0).ok()
+}
+
+/// What a query of past jobs covers, where it leaves one end or both unsaid.
+pub fn accounting_window(
+    filter: &Filter,
+    from: Option<Timestamp>,
+    to: Option<Timestamp>,
+) -> Parsed<(Option<Timestamp>, Option<Timestamp>)> {
+    let has_states = !filter.states.is_empty();
+    let usual_to = from.filter(|_| has_states).map(|from| from.plus_seconds(1));
+    let usual_from = || match (filter.jobs.is_empty(), has_states) {
+        (true, false) => Some(start_of_today()),
+        (true, true) => Some(now()),
+        (false, _) => has_states.then(Timestamp::default),
+    };
+    match (from.or_else(usual_from), to.or(usual_to)) {
+        (Some(from), Some(to)) if from > to => Err(format!(
+            "Start time ({}) requested is after end time ({})\nGive a --starttime that is before the --endtime.",
+            iso(from),
+            iso(to)
+        )),
+        window => Ok(window),
+    }
 }
 
 pub fn start_of_today() -> Timestamp {

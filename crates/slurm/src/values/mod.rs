@@ -149,6 +149,33 @@ pub fn node_count(text: &str) -> Parsed<NodeCount> {
     }
 }
 
+/// A job's range of nodes; and, if it is given as a list such as `2,4` or `2-16:2`, the counts that will do.
+pub fn node_counts(text: &str) -> Parsed<(NodeCount, Vec<u32>)> {
+    const MAX_LISTED: u32 = 4096;
+    if let Some(most) = text.strip_prefix('-') {
+        return Ok((node_count(&format!("1-{most}"))?, Vec::new()));
+    }
+    if !text.contains([',', ':']) {
+        return Ok((node_count(text)?, Vec::new()));
+    }
+    let listed = indexes(text)?;
+    match listed.first().zip(listed.last()) {
+        Some((min @ 1.., max)) if listed.len() <= MAX_LISTED => Ok((NodeCount { min, max }, listed.iter().collect())),
+        _ => Err(format!("list up to {MAX_LISTED} counts, each of 1 or more")),
+    }
+}
+
+/// None leaves it to be worked out.
+pub fn priority(text: &str) -> Parsed<Option<u32>> {
+    one_of(text, &[("TOP", Some(u32::MAX - 2)), ("INFINITE", None), ("-1", None)]).or_else(|_| count(text).map(Some))
+}
+
+/// The number, where this host knows no name.
+pub fn user_name(uid: u32) -> String {
+    let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();
+    user.map_or(uid.to_string(), |user| user.name)
+}
+
 /// A host list; or, if it has a slash, a file of them.
 pub fn hosts(text: &str) -> Parsed<Vec<String>> {
     hosts_from(Path::new(""), text)

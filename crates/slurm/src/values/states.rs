@@ -199,6 +199,9 @@ const UNREACHED_BY_NODES: &str =
     "blocked cloud comp completing fail failing future futr inval npc perfctrs planned plnd";
 
 pub fn node_is(node: &NodeView, state: &str) -> Parsed<bool> {
+    if let Some(other) = state.strip_prefix('~').filter(|other| !other.starts_with('~')) {
+        return node_is(node, other).map(|is| !is);
+    }
     let (long, _) = of_node(node);
     Ok(match state.to_ascii_lowercase().as_str() {
         "all" => true,

@@ -219,6 +219,10 @@ pub fn refusal(refusal: &Refusal) -> String {
                 "Partition {partition} is for jobs of at least {least} nodes. Use --nodes={least}, or another partition."
             ),
         ),
+        Refusal::BadToken(why) => (
+            "Protocol authentication error",
+            format!("The token is refused, since {why}."),
+        ),
         Refusal::PartitionInUse(job) => (
             "Partition is in use",
             format!("Job {job} is in it, so nothing was changed."),

@@ -200,7 +200,7 @@ impl Backend {
     pub fn measure(&self, Attempt { job, steps }: &mut Attempt) {
         let Self::Muster(cluster) = self else { return };
         for running in steps.iter_mut().filter(|step| step.ended.is_none()) {
-            match step::measure(cluster, job.id, running.id) {
+            match step::measure(cluster, job.id, running.id, None) {
                 Ok(measured) => *running = measured,
                 Err(error) => console::warn(format_args!("cannot see what step {} has used: {error:#}", running.id)),
             }

@@ -44,7 +44,9 @@ pub(super) fn run(bench: &Bench, arguments: &Arguments) -> Result<Findings> {
         &body,
         progress,
     )?;
-    let outcome = Outcome::new(&desk.log(), desk.heard());
+    let mut outcome = Outcome::new(&desk.log(), desk.heard());
+    let mut registrations = bench.site.nodes.iter().flat_map(|node| &node.record.registration);
+    outcome.is_one_machine = registrations.any(|registration| registration.is_virtual);
     ensure!(
         !outcome.pairs.is_empty(),
         "the ranks did not find each other; `muster doctor` tries MPI's start-up"

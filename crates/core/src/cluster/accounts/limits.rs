@@ -175,6 +175,7 @@ impl Cluster {
         let memory = limits.memory;
         let limits = EffectiveLimits {
             shows_gpu_types: !self.config.hide_gpu_types && request.shape.gpus.is_some(),
+            expected_nodes: partition.expected_nodes(&request.shape),
             ..limits
         };
         self.priced(limits, request.qos(), || {

@@ -186,6 +186,7 @@ impl Cluster {
             Action::Cancel => self.cancel(id, by),
             Action::Signal(SIGKILL, SignalTarget::Steps | SignalTarget::Everything) => self.kill(id, by),
             Action::CancelStep(step) => self.kill_step(id, *step, by),
+            Action::LimitStep(step, limit) => self.limit_step(id, *step, *limit)?,
             Action::Signal(signal, target) => self.signal(id, *signal, *target),
             Action::Hold(kind) => self.hold(caller, id, *kind),
             Action::Release => self.release_hold(caller, id),
@@ -209,7 +210,9 @@ impl Cluster {
 fn check(caller: &Principal, job: &Job, action: &Action) -> Result<(), Refusal> {
     let state = job.state();
     let allowed = match action {
-        Action::CancelStep(step) | Action::Signal(_, SignalTarget::Step(step)) if job.step(*step).is_none() => {
+        Action::CancelStep(step) | Action::LimitStep(step, _) | Action::Signal(_, SignalTarget::Step(step))
+            if job.step(*step).is_none() =>
+        {
             return Err(Refusal::UnknownStep(job.id, *step));
         }
         Action::Release if job.hold == Some(Hold::Admin) && !caller.manages(job.request.account.as_ref()) => {
@@ -230,7 +233,7 @@ fn check(caller: &Principal, job: &Job, action: &Action) -> Result<(), Refusal> 
         Action::Hold(_) => job.is_pending() || job.is_running(),
         Action::Requeue { .. } => job.is_running() || (job.has_ended() && job.run.is_some()),
         Action::Approve | Action::Top => job.is_pending(),
-        Action::Tell(_) => job.is_running(),
+        Action::Tell(_) | Action::LimitStep(..) => job.is_running(),
         Action::Suspend => state == JobState::Running,
         Action::Resume => state == JobState::Suspended,
     };

@@ -37,7 +37,7 @@ impl Cluster {
     }
 
     /// A node that ran a prolog must hear of the job's end too, even if there is no epilog to run.
-    fn owes_epilog(&self, job: &Job, node: &str) -> bool {
+    pub(crate) fn owes_epilog(&self, job: &Job, node: &str) -> bool {
         let is_due = |run: &Run| {
             ![&run.awaited_epilogs, &run.ended_epilogs, &run.freed_nodes]
                 .iter()

@@ -15,6 +15,7 @@ pub(crate) mod recovery;
 pub(crate) mod recurring;
 pub(crate) mod requeue;
 pub(crate) mod review;
+pub(crate) mod shrink;
 pub(crate) mod signal;
 pub(crate) mod start;
 pub(crate) mod steps;

@@ -170,7 +170,7 @@ impl Cluster {
                 self.fail_jobs_on(index);
             }
         }
-        for key in &inventory.last_steps {
+        for key in inventory.last_steps.iter().filter(|key| !key.step.is_internal()) {
             let next = if let StepId::Numbered(last) = key.step {
                 last.saturating_add(1)
             } else {

@@ -58,6 +58,7 @@ impl Cluster {
                 requests: Arc::new(components.iter().map(|job| self.resource_request(job)).collect()),
                 association_key: AssociationKey::of(&first.owner, &first.request),
                 nice: first.request.nice,
+                set_priority: first.request.priority,
                 throttle: throttle(first).map(|most| (first.family(), most)),
             };
             self.scheduler.enqueue(QueueKey::of(first), class);

@@ -7,7 +7,7 @@ use crate::cluster::Cluster;
 impl Cluster {
     pub(crate) fn signal(&mut self, id: JobId, signal: i32, target: SignalTarget) {
         for step in &self.jobs[&id].clone().steps {
-            if let Some(reach) = reach(target, step.id) {
+            if let Some(reach) = reach(signal, target, step.id) {
                 self.control(id, step.id, Control::Signal(signal, reach));
             }
         }
@@ -21,11 +21,12 @@ impl Cluster {
     }
 }
 
-fn reach(target: SignalTarget, step: StepId) -> Option<Reach> {
+fn reach(signal: i32, target: SignalTarget, step: StepId) -> Option<Reach> {
     match (target, step) {
         (SignalTarget::Script, StepId::Batch) => Some(Reach::Tasks),
-        (SignalTarget::Steps, StepId::Numbered(_)) | (SignalTarget::Everything, _) => Some(Reach::Descendants),
-        (SignalTarget::Step(named), _) if named == step => Some(Reach::Descendants),
+        (SignalTarget::Everything, StepId::Batch) => Some(Reach::Descendants),
+        (SignalTarget::Steps | SignalTarget::Everything, StepId::Numbered(_)) => Some(Reach::of(signal)),
+        (SignalTarget::Step(named), _) if named == step => Some(Reach::of(signal)),
         _ => None,
     }
 }

@@ -2,6 +2,7 @@
 
 use muster_model::{EffectiveLimits, Event, IndexSet, JobId, MailType};
 
+use super::submit::limit_from;
 use crate::cluster::Cluster;
 use crate::placement::Placement;
 
@@ -20,6 +21,8 @@ impl Cluster {
             let has_gpus = allocations.iter().any(|allocation| !allocation.gpus.is_empty());
             let limits = EffectiveLimits {
                 shows_gpu_types: has_gpus && !self.config.hide_gpu_types,
+                time_limit: limit_from(self.now, request, limits.time_limit),
+                expected_nodes: None,
                 ..limits
             };
             let limits = self.priced(limits, request.qos(), || request.shape.holdings(&allocations).collect());

@@ -1,17 +1,20 @@
 //! Starts and stops steps, and takes in the nodes' reports on them.
 
+use std::borrow::Cow;
+
 use muster_model::{
-    Control, Distribution, Event, Exit, FaultKind, IdempotencyKey, Job, JobId, Memory, NodeAllocation, Outcome,
-    Principal, Refusal, Step, StepId, StepKey, StepNode, StepReport, StepRequest, StopMode, StopReason,
+    Capability, Control, Distribution, Event, Exit, FaultKind, IdempotencyKey, Job, JobId, Memory, NodeAllocation,
+    Outcome, Principal, Refusal, Step, StepId, StepKey, StepNode, StepReport, StepRequest, StopMode, StopReason,
+    TimeLimit,
 };
 
-use super::submit::MAX_TASKS;
+use super::submit::{MAX_COMPONENTS, MAX_TASKS};
 use crate::cluster::Cluster;
 use crate::cluster::effect::Effect;
 use crate::placement::steps::lay_out;
 
 impl Cluster {
-    /// Starts a step in one job, or one in each of several components with their ranks numbered as one world.
+    /// Starts one step, or several with their ranks numbered as one world. Those in one job get different nodes.
     /// Returns None while they must wait for other steps.
     pub fn start_steps(
         &mut self,
@@ -21,21 +24,30 @@ impl Cluster {
     ) -> Result<Option<Vec<(StepKey, Step)>>, Refusal> {
         let mut steps: Vec<(StepKey, Step)> = Vec::new();
         let mut is_retry = false;
+        if requests.len() > MAX_COMPONENTS {
+            return Err(Refusal::Invalid(format!(
+                "a step may have at most {MAX_COMPONENTS} components"
+            )));
+        }
         for (id, request) in requests {
             let job = self.job_to_enter(caller, *id)?;
-            if steps.iter().any(|(earlier, _)| earlier.job == *id) {
-                return Err(Refusal::Invalid("a step names one component twice".into()));
-            }
-            let step = match job
+            let earlier = Vec::from_iter(
+                steps
+                    .iter()
+                    .filter(|(earlier, _)| earlier.job == *id)
+                    .map(|(_, step)| step),
+            );
+            let mut started = job
                 .steps
                 .iter()
-                .find(|step| step.key == key && step.id != StepId::Batch)
-            {
+                .filter(|step| step.key == key && step.id != StepId::Batch);
+            let step = match started.nth(earlier.len()) {
                 Some(step) => {
                     is_retry = true;
                     step.clone()
                 }
-                None => match self.plan_step(&job, key, request)? {
+                None if is_retry => return Err(Refusal::Invalid("a component of the step has already ended".into())),
+                None => match self.plan_step(&job, key, request, &earlier)? {
                     Some(step) => step,
                     None => return Ok(None),
                 },
@@ -51,7 +63,14 @@ impl Cluster {
         Ok(Some(steps))
     }
 
-    fn plan_step(&self, job: &Job, key: IdempotencyKey, request: &StepRequest) -> Result<Option<Step>, Refusal> {
+    /// `earlier` are the other components that are to start with it in this job.
+    fn plan_step(
+        &self,
+        job: &Job,
+        key: IdempotencyKey,
+        request: &StepRequest,
+        earlier: &[&Step],
+    ) -> Result<Option<Step>, Refusal> {
         if !job.is_running() {
             return Err(job.wrong_state());
         }
@@ -66,7 +85,12 @@ impl Cluster {
                 "a step must have from 1 to {MAX_TASKS} tasks"
             )));
         }
-        let parts = lay_out(&self.nodes, job, request)
+        let mut request = Cow::Borrowed(request);
+        for step in earlier {
+            request.to_mut().excluded_nodes.extend(step.nodes().map(str::to_owned));
+        }
+        let id = step_id(job, key, &request, earlier.len() as u32);
+        let parts = lay_out(&self.nodes, job, &request)
             .map_err(Refusal::StepUnsatisfiable)?
             .filter(|_| !job.is_suspended() && !job.is_configuring());
         Ok(parts.map(|parts| Step {
@@ -78,8 +102,34 @@ impl Cluster {
             caps_memory: request.memory.is_some(),
             holds_gpus: !request.overlap && request.gpus.is_some(),
             time_limit: request.time_limit,
-            ..Step::plain(StepId::Numbered(job.next_step), key, self.now, parts)
+            outlives_nodes: request.outlives_nodes,
+            ..Step::plain(id, key, self.now, parts)
         }))
+    }
+
+    /// `what` follows "too old to".
+    pub fn check_step_services(&self, id: JobId, what: &str) -> Result<(), Refusal> {
+        let is_too_old = |name: &&str| {
+            let node = self.nodes.find(name).map(|index| &self.nodes.all[index]);
+            node.is_some_and(|node| node.record.missing_capabilities().contains(&Capability::StepServices))
+        };
+        match self.jobs.get(&id).and_then(|job| job.nodes().find(is_too_old)) {
+            Some(name) => Err(Refusal::Invalid(format!(
+                "the agent on {name} is too old to {what}; upgrade Muster there"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn limit_step(&mut self, id: JobId, step: StepId, limit: TimeLimit) -> Result<(), Refusal> {
+        if step == StepId::Batch {
+            return Err(Refusal::Invalid(
+                "a script has its job's time limit; change that".into(),
+            ));
+        }
+        self.check_step_services(id, "change a step's time limit")?;
+        self.change_clock(id, Event::StepLimited { step, limit });
+        Ok(())
     }
 
     pub(crate) fn start_script(&mut self, id: JobId) {
@@ -225,6 +275,18 @@ impl Cluster {
         }
         self.finish_if_quiet(id, at);
     }
+}
+
+fn step_id(job: &Job, key: IdempotencyKey, request: &StepRequest, earlier: u32) -> StepId {
+    if !request.is_internal {
+        return StepId::Numbered(job.next_step + earlier);
+    }
+    // Nothing counts these, and a node starts no id twice. The key is random.
+    let mut id = StepId::FIRST_INTERNAL + (key.0 >> 34) as u32 + (earlier << 20);
+    while job.step(StepId::Numbered(id)).is_some() {
+        id += 1;
+    }
+    StepId::Numbered(id)
 }
 
 /// A job carries all of its live steps wherever it is listed.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use muster_model::{
     Accrual, ArrayMembership, ArrayRequest, Component, CpuTime, EffectiveLimits, Exit, Hold, IdempotencyKey, Identity,
     IndexSet, Job, JobId, JobRequest, PartitionState, Phase, Principal, Refusal, Role, Shape, StoredScript, Submission,
-    TimeLimit, Timestamp, Unsatisfiable,
+    TimeLimit, Timestamp, USUAL_MAX_JOBS_PER_USER, Unsatisfiable,
 };
 
 use crate::cluster::Cluster;
@@ -19,8 +19,7 @@ use crate::placement::select::NodeSelector;
 
 /// The most tasks in one job or step.
 pub(crate) const MAX_TASKS: u32 = 1 << 22;
-const MAX_COMPONENTS: usize = 128;
-const USUAL_MAX_JOBS_PER_USER: u32 = 200_000;
+pub(crate) const MAX_COMPONENTS: usize = 128;
 
 impl Cluster {
     /// A job without a script is attended: it lasts until its client releases it.
@@ -82,6 +81,9 @@ impl Cluster {
             request.array = array_tasks.as_ref().map(|tasks| ArrayRequest::over(tasks, throttle));
             if request.nice < 0 && !is_set_by_filter(&request, "nice") {
                 caller.must_be(Role::Operator, "raise a job's priority")?;
+            }
+            if request.priority.is_some() {
+                caller.must_be(Role::Operator, "set a job's priority")?;
             }
             if request.recurrence.is_some() && (count > 1 || array_tasks.is_some() || script.is_none()) {
                 return Err(Refusal::Invalid(
@@ -249,6 +251,12 @@ impl Cluster {
             request.time_limit = cap.and_then(|cap| usual.chain([cap]).min());
         }
         let limits = self.limits_in(first, request);
+        if let Some(least) = request.least_time.filter(|&least| least > limits.time_limit) {
+            return Err(Refusal::Invalid(format!(
+                "--time-min={least} is above the job's time limit of {}; lower it, or raise --time",
+                limits.time_limit
+            )));
+        }
         if self.refuses_over_limit(&key)
             && let Some(violation) = self.lasting_violation(owner, request)
         {
@@ -307,6 +315,7 @@ impl Cluster {
             shape.tasks,
             shape.tasks_per_node,
             shape.cpus_per_task,
+            shape.threads_per_core,
             shape.nodes.map(|nodes| nodes.min),
             shape.gpus.as_ref().map(|gpus| gpus.gpus.count),
         ];
@@ -400,5 +409,15 @@ fn is_set_by_filter(request: &JobRequest, field: &str) -> bool {
 
 /// The last moment at which a job with a deadline can start.
 pub(crate) fn latest_start(request: &JobRequest, limit: TimeLimit) -> Option<Timestamp> {
-    Some(request.deadline?.plus_seconds(-limit.seconds().unwrap_or(0)))
+    let needed = request.least_time.unwrap_or(limit);
+    Some(request.deadline?.plus_seconds(-needed.seconds().unwrap_or(0)))
+}
+
+/// A job that names the least time that it needs gets only as much as fits before its deadline.
+pub(crate) fn limit_from(now: Timestamp, request: &JobRequest, limit: TimeLimit) -> TimeLimit {
+    let Some((deadline, least)) = request.deadline.zip(request.least_time) else {
+        return limit;
+    };
+    let minutes = u32::try_from(deadline.since(now).as_secs() / 60).unwrap_or(u32::MAX);
+    TimeLimit::Minutes(minutes).max(least).min(limit)
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use muster_model::{Change, EffectiveLimits, Event, JobId, JobRequest, Principal, Refusal, Role, Tres};
+use muster_model::{Change, EffectiveLimits, Event, JobId, JobRequest, Memory, Principal, Refusal, Role, Tres};
 
+use super::shrink::nodes_to_release;
 use crate::cluster::Cluster;
 use crate::index::Direction;
 use crate::index::usage::AssociationKey;
@@ -17,13 +18,25 @@ impl Cluster {
         };
         let mut request = JobRequest::clone(&job.request);
         let mut dependency = None;
+        let mut released = Vec::new();
         for change in changes {
+            if job.is_running() && matches!(change, Change::Nodes(_) | Change::RequiredNodes(_)) {
+                released = nodes_to_release(&job, change)?;
+                continue;
+            }
             if !job.is_pending() && !suits_running_job(change) {
                 return Err(job.wrong_state());
             }
             match change {
                 Change::Nice(nice) if *nice < request.nice.min(0) => {
                     caller.must_be(Role::Operator, "raise a job's priority")?
+                }
+                Change::Priority(_) => caller.must_be(Role::Operator, "set a job's priority")?,
+                Change::AdminComment(_) => caller.must_be(Role::Operator, "write a job's AdminComment")?,
+                Change::CpusPerGpu(_) | Change::Memory(Memory::PerGpu(_)) if request.shape.gpus.is_none() => {
+                    return Err(Refusal::Invalid(
+                        "the job has no GPUs; give it some with Gres= first".into(),
+                    ));
                 }
                 // These would have the job read or write, as its owner, what someone else chose.
                 Change::WorkDir(_) | Change::Input(_) | Change::Output(_) | Change::Error(_) | Change::Name(_) => {
@@ -75,6 +88,9 @@ impl Cluster {
         if let Some(dependency) = dependency {
             self.record(id, Event::DependencyChanged(dependency));
         }
+        if !released.is_empty() {
+            self.shrink(id, caller.identity.uid, &released);
+        }
         self.to_review.insert(id);
         self.wake_next_namesake(&job);
         Ok(())
@@ -85,7 +101,7 @@ impl Cluster {
         self.record(id, event);
         let job = self.jobs[&id].clone();
         for step in job.steps.iter().filter(|_| job.is_running()) {
-            self.control(id, step.id, job.clock(self.now));
+            self.control(id, step.id, job.clock(step, self.now));
         }
     }
 }
@@ -95,6 +111,9 @@ fn suits_running_job(change: &Change) -> bool {
         change,
         Change::Name(_)
             | Change::Comment(_)
+            | Change::Extra(_)
+            | Change::AdminComment(_)
+            | Change::Priority(_)
             | Change::TimeLimit(_)
             | Change::TimeLimitBy(_)
             | Change::Requeue(_)

@@ -148,7 +148,7 @@ impl Cluster {
                     mode: StopMode::Graceful,
                 })),
                 (Some(why), false) => self.take_report(name, key, StepReport::stopped(why)),
-                (None, true) => self.effects.push(control(job.clock(self.now))),
+                (None, true) => self.effects.push(control(job.clock(step, self.now))),
                 (None, false) if self.is_ahead_of_record(name) => self.end_unrecorded(name, key),
                 (None, false) => self.effects.push(Effect::Launch {
                     parts: place..place + 1,

@@ -16,7 +16,8 @@ impl Cluster {
     pub(crate) fn fail_job_on(&mut self, id: JobId, index: NodeIndex) {
         let attempt = self.jobs[&id].attempt;
         self.take_node_from(id, index, None);
-        self.write_off_parts(id, index);
+        let node = self.nodes.all[index].name().to_owned();
+        self.write_off_parts(id, index, &StopReason::NodeFailure { node });
         let node = &self.nodes.all[index];
         if node.record.down.is_some() || !node.record.power.is_on() {
             let name = node.name().to_owned();
@@ -34,7 +35,11 @@ impl Cluster {
             return;
         }
         if can_go_on_without(&job, &name) {
-            return self.drop_node(&job, index);
+            self.drop_node(id, index, &StopReason::NodeFailure { node: name.clone() });
+            return self.notify(
+                id,
+                &format!("{name} has failed, and the job goes on without it, as --no-kill asks"),
+            );
         }
         let unready = job
             .is_configuring()
@@ -60,46 +65,31 @@ impl Cluster {
         self.stop(id, StopReason::NodeFailure { node: name });
     }
 
-    /// The steps that used the node end, and the job keeps its other nodes.
-    fn drop_node(&mut self, job: &Job, index: NodeIndex) {
+    /// The job keeps its other nodes. The steps that used this one end, unless they have asked to go on.
+    pub(crate) fn drop_node(&mut self, id: JobId, index: NodeIndex, why: &StopReason) {
+        let job = self.jobs[&id].clone();
         let name = self.nodes.all[index].name().to_owned();
-        for step in job
-            .steps
-            .iter()
-            .filter(|step| self.expects(&name, job.step_key(step.id)))
-            .map(|step| step.id)
-            .collect::<Vec<_>>()
-        {
-            self.stop_step(
-                job.id,
-                step,
-                StopReason::NodeFailure { node: name.clone() },
-                StopMode::Immediate,
-            );
+        let is_failure = matches!(why, StopReason::NodeFailure { .. });
+        for step in job.steps.iter().filter(|step| !(step.outlives_nodes && is_failure)) {
+            if self.expects(&name, job.step_key(step.id)) {
+                self.stop_step(id, step.id, why.clone(), StopMode::Immediate);
+            }
         }
-        self.write_off_parts(job.id, index);
-        self.record(job.id, Event::NodeLost(name.clone()));
-        self.charge(job);
-        self.vacate(&name, job.id, job.attempt);
-        self.notify(
-            job.id,
-            &format!("{name} has failed, and the job goes on without it, as --no-kill asks"),
-        );
+        self.write_off_parts(id, index, why);
+        self.record(id, Event::NodeLost(name.clone()));
+        self.charge(&job);
+        self.vacate(&name, id, job.attempt);
     }
 
     /// The node may still be running them, so they are strays there.
-    fn write_off_parts(&mut self, id: JobId, index: NodeIndex) {
+    fn write_off_parts(&mut self, id: JobId, index: NodeIndex, why: &StopReason) {
         let name = self.nodes.all[index].name().to_owned();
         let job = self.jobs[&id].clone();
         for key in job.steps.iter().map(|step| job.step_key(step.id)) {
             if self.expects(&name, key) {
                 self.nodes.all[index].strays.insert(key);
                 self.nodes.refresh(index);
-                self.take_report(
-                    &name,
-                    key,
-                    StepReport::stopped(StopReason::NodeFailure { node: name.clone() }),
-                );
+                self.take_report(&name, key, StepReport::stopped(why.clone()));
             }
         }
     }

@@ -109,6 +109,10 @@ impl Cluster {
                 tier: new.tier.or(old.tier),
                 nodes: new.nodes.or(old.nodes),
                 rules: new.rules.or(old.rules),
+                default_memory: new.default_memory.or(old.default_memory),
+                max_memory_per_cpu_mb: new.max_memory_per_cpu_mb.or(old.max_memory_per_cpu_mb),
+                priority: new.priority.or(old.priority),
+                preemption: new.preemption.or(old.preemption),
             };
             let checked = record
                 .rules()

@@ -19,6 +19,9 @@ impl Cluster {
         for index in nodes {
             self.change_node(index, change.clone(), caller.identity.user.clone());
         }
+        if matches!(change, NodeChange::Features(_)) {
+            self.review_everything();
+        }
         if matches!(change, NodeChange::Undrain | NodeChange::Resume) && caller.role >= Role::Administrator {
             self.fault_evidence.clear_suspects();
         }
@@ -67,6 +70,18 @@ impl Cluster {
             NodeChange::CancelReboot => self.cancel_reboot(index),
             NodeChange::Weight(weight) => {
                 self.nodes.set_weight(index, weight);
+                self.save_node(index);
+            }
+            NodeChange::Features(features) => {
+                self.nodes.set_features(index, features);
+                self.save_node(index);
+            }
+            NodeChange::Comment(text) => {
+                self.nodes.all[index].record.comment = text;
+                self.save_node(index);
+            }
+            NodeChange::Extra(text) => {
+                self.nodes.all[index].record.extra = text;
                 self.save_node(index);
             }
             NodeChange::PowerDown(urgency, reason) => self.request_power_down(index, urgency, reason, by),

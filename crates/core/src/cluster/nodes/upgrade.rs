@@ -35,7 +35,11 @@ impl Cluster {
                 .flatten()
                 .any(|path| is_pattern(path)),
             // The server does without these.
-            Capability::Heartbeats | Capability::Relays | Capability::Adoption | Capability::Unknown => false,
+            Capability::Heartbeats
+            | Capability::Relays
+            | Capability::Adoption
+            | Capability::StepServices
+            | Capability::Unknown => false,
         })
     }
 }

@@ -145,10 +145,10 @@ impl Cluster {
             .map(|(factor, weight)| (factor * f64::from(weight)) as i64)
             .sum::<i64>()
             - i64::from(request.nice);
-        let total = if config.policy == PriorityPolicy::Responsive {
-            self.responsive_priority(job, usual, waited)
-        } else {
-            usual
+        let total = match request.priority {
+            Some(set) => set.into(),
+            None if config.policy == PriorityPolicy::Responsive => self.responsive_priority(job, usual, waited),
+            None => usual,
         };
         JobPriority {
             factors,
