@@ -32,7 +32,12 @@ pub(crate) fn tls([certificates, key]: &[PathBuf; 2]) -> Result<TlsAcceptor> {
         .and_then(Iterator::collect)
         .with_context(|| format!("cannot read certificates from {}", certificates.display()))?;
     let key = PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read a key from {}", key.display()))?;
-    let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but it builds quickly with only a C compiler"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    let config = ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key);

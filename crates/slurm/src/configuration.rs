@@ -1,4 +1,4 @@
-//! What `scontrol show config` and `sacctmgr show config` print.
+//! What `scontrol show config` and `sacctmgr show config|tres` print.
 
 use muster_model::{
     AccountTree, ClusterView, Config, Hosts, StepId, Timestamp, USUAL_MAX_JOBS_PER_USER,
@@ -6,11 +6,17 @@ use muster_model::{
 };
 
 use crate::SLURM_VERSION;
+use crate::fields::{Field, Value};
+use crate::json::ACCOUNTING_STORAGE;
 use crate::json::common::Resource;
 use crate::values::{PREEMPT_MODES, dates, name_of, optional, show_licences};
 
-/// Scripts take this to mean that `sacct` and `sacctmgr` work.
-pub(crate) const ACCOUNTING_STORAGE: &str = "accounting_storage/slurmdbd";
+/// The fields of `sacctmgr show tres`.
+pub const RESOURCES: &[Field<fn(&Resource) -> Value>] = &[
+    Field::accounted("Type", 8, |resource| resource.r#type.as_str().into()),
+    Field::accounted("Name", 15, |resource| resource.name.as_str().into()),
+    Field::accounted("ID", 6, |resource| resource.id.into()),
+];
 
 /// Slurm's settings that say what Muster always does.
 const FIXED: [(&str, &str); 19] = [

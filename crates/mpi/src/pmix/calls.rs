@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null;
 
 use bstr::BString;
@@ -17,6 +17,7 @@ use super::library::{
 
 const FAILED: c_int = -1;
 const STRING: u16 = 3;
+const BYTES: u16 = 27;
 const UNTIL_FIRST_READ: u8 = 1;
 
 /// Ends a call, with its data, or with None if it has failed.
@@ -106,7 +107,33 @@ fn ask(call: Call, done: Done, context: Context) -> c_int {
     taken(HOST.wait().call(call, Box::new(reply)))
 }
 
-/// MPI publishes one string at a time, and nothing else is served.
+/// A value's bytes, after one for its kind. A string keeps its final zero. None for another kind.
+///
+/// # Safety
+/// The value is what its kind says.
+unsafe fn pack(value: &RawValue) -> Option<BString> {
+    // SAFETY: the caller's promise.
+    let bytes = unsafe {
+        match value.kind {
+            STRING => [&string(value.data.pointer.cast())?[..], b"\0"].concat(),
+            BYTES => slice(value.data.pointer.cast(), value.data.whole[1]).to_vec(),
+            _ => return None,
+        }
+    };
+    Some([vec![value.kind as u8], bytes].concat().into())
+}
+
+/// The value points into `packed`.
+fn unpack(packed: &[u8]) -> Option<RawValue> {
+    let (&kind, bytes) = packed.split_first()?;
+    let data = RawData {
+        whole: [bytes.as_ptr().expose_provenance(), bytes.len(), 0],
+    };
+    let kind = u16::from(kind);
+    (kind == BYTES || (kind == STRING && bytes.ends_with(b"\0"))).then_some(RawValue { kind, data })
+}
+
+/// MPI publishes one string or run of bytes at a time, and nothing else is served.
 unsafe extern "C" fn publish(
     _: *const Proc,
     infos: *const RawInfo,
@@ -117,17 +144,11 @@ unsafe extern "C" fn publish(
     // SAFETY: see the top of this file.
     let infos = unsafe { slice(infos, count) };
     let (directives, data): (Vec<_>, Vec<_>) = infos.iter().partition(|info| key(info).starts_with(b"pmix."));
-    let &[
-        datum @ RawInfo {
-            value: RawValue { kind: STRING, .. },
-            ..
-        },
-    ] = &data[..]
-    else {
+    let &[datum] = &data[..] else { return NOT_SUPPORTED };
+    // SAFETY: see the top of this file.
+    let Some(value) = (unsafe { pack(&datum.value) }) else {
         return NOT_SUPPORTED;
     };
-    // SAFETY: the kind says that it is a string.
-    let value = unsafe { string(datum.value.data.pointer.cast()) }.unwrap_or_default();
     // SAFETY: that directive's value is one byte.
     let once = directives
         .iter()
@@ -155,14 +176,8 @@ unsafe extern "C" fn look_up(
     let (by, keys, infos) = unsafe { (*task, strings(keys), slice(infos, count)) };
     let [wanted] = &keys[..] else { return NOT_SUPPORTED };
     let padded_key = padded(&wanted.to_string());
-    let reply = move |value: Option<Vec<u8>>| match value.and_then(|value| CString::new(value).ok()) {
-        Some(text) => {
-            let value = RawValue {
-                kind: STRING,
-                data: RawData {
-                    pointer: text.as_ptr().cast(),
-                },
-            };
+    let reply = move |value: Option<Vec<u8>>| match value.as_deref().and_then(unpack) {
+        Some(value) => {
             // SAFETY: see the top of this file. The library packs the data before it returns.
             unsafe {
                 found(

@@ -116,3 +116,50 @@ fn without_libpmix_a_step_fails_and_names_the_package() {
     let complaint = site.complaint("srun -N2 ./a.out");
     assert!(complaint.contains("libpmix2"), "{complaint}");
 }
+
+const SPAWN: &str = r#"#include <mpi.h>
+#include <stdio.h>
+int main(int count, char **words) {
+    MPI_Comm other, all;
+    int rank, size, sum;
+    MPI_Init(0, 0);
+    MPI_Comm_get_parent(&other);
+    int is_child = other != MPI_COMM_NULL;
+    if (!is_child) MPI_Comm_spawn(words[1], MPI_ARGV_NULL, 3, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &other, MPI_ERRCODES_IGNORE);
+    MPI_Intercomm_merge(other, is_child, &all);
+    MPI_Comm_rank(all, &rank);
+    MPI_Comm_size(all, &size);
+    MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, all);
+    printf("%s %d of %d: %d\n", is_child ? "child" : "parent", rank, size, sum);
+    MPI_Comm_free(&all);
+    MPI_Comm_disconnect(&other);
+    return MPI_Finalize();
+}"#;
+
+#[test]
+#[ignore = "needs HPC software"]
+fn spawned_ranks_join_their_parents_and_a_failed_spawn_ends_them() {
+    let site = site_with(SPAWN, "mpicc.openmpi program.c");
+    site.expect(
+        "srun -N2 ./a.out ./a.out | sort",
+        &[
+            "child 2 of 5: 10",
+            "child 3 of 5: 10",
+            "child 4 of 5: 10",
+            "parent 0 of 5: 10",
+            "parent 1 of 5: 10",
+        ],
+    );
+    assert!(
+        site.complaint("srun -N2 ./a.out ./missing")
+            .contains("cannot run ./missing")
+    );
+}
+
+#[test]
+#[ignore = "needs HPC software"]
+fn a_worlds_components_may_share_a_node_or_be_in_an_ordinary_job() {
+    let site = site_with(HELLO, "mpicc.openmpi program.c");
+    site.expect("srun -N2 -n2 ./a.out : -N1 -n2 ./a.out | sort", &FOUR_RANKS);
+    site.expect("salloc -Q -N2 -n8 srun -n3 ./a.out : ./a.out | sort", &FOUR_RANKS);
+}

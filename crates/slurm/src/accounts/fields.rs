@@ -11,7 +11,6 @@ use super::settings::show_limit;
 use crate::accounts::audit::Deed;
 use crate::accounts::show_role;
 use crate::fields::{Field, Value};
-use crate::json::common::Resource;
 use crate::values::limits::Limit;
 use crate::values::limits::show_shares;
 use crate::values::{PREEMPT_MODES, name_of};
@@ -198,10 +197,4 @@ pub const AUDIT: &[Field<DeedGetter>] = &[
     Field::accounted("Host", 10, |entry, _| entry.by.host.as_str().into()),
     Field::accounted("Where", 20, |_, [_, subject, _]| subject.as_str().into()),
     Field::accounted("Info", -20, |_, [.., particulars]| particulars.as_str().into()),
-];
-
-pub const RESOURCES: &[Field<fn(&Resource) -> Value>] = &[
-    Field::accounted("Type", 8, |resource| resource.r#type.as_str().into()),
-    Field::accounted("Name", 15, |resource| resource.name.as_str().into()),
-    Field::accounted("ID", 6, |resource| resource.id.into()),
 ];

@@ -26,6 +26,9 @@ pub use self::resume::resume_file;
 use crate::SLURM_VERSION;
 use crate::values::Parsed;
 
+/// Scripts take this to mean that `sacct` and `sacctmgr` work.
+pub(crate) const ACCOUNTING_STORAGE: &str = "accounting_storage/slurmdbd";
+
 /// The earlier ones get the same answers as the last.
 pub const VERSIONS: [&str; 4] = ["v0.0.41", "v0.0.42", "v0.0.43", "v0.0.44"];
 pub const LATEST: &str = VERSIONS[VERSIONS.len() - 1];
@@ -165,7 +168,7 @@ impl Meta {
         Self {
             plugin: Plugin {
                 data_parser: format!("data_parser/{version}"),
-                accounting_storage: crate::configuration::ACCOUNTING_STORAGE,
+                accounting_storage: ACCOUNTING_STORAGE,
                 ..Plugin::default()
             },
             client: Caller::default(),
