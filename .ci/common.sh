@@ -10,13 +10,20 @@ mkdir -p "$cache" "$logs"
 install_tools() {
     local packages=(iproute2 procps python3 g++ lmod openmpi-bin libopenmpi-dev mpich libmpich-dev libpmi2-0-dev faketime
         git postgresql octave hpcc chromium chromium-driver curl dpkg-dev pgbouncer openssl openssh-server rsync mmdebstrap
-        qemu-system-x86 e2fsprogs)
+        qemu-system-x86 e2fsprogs xvfb xauth x11-utils python3-venv)
     if ! dpkg --status "${packages[@]}" >/dev/null 2>&1; then
         apt-get update -qq
         DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${packages[@]}"
     fi
     PATH=$PATH:$cache/bin
     command -v cargo-nextest >/dev/null || cargo install --locked --root "$cache" cargo-nextest
+}
+
+install_python_tools() {
+    PATH=$PATH:$cache/python/bin
+    [[ ! -x $cache/python/bin/schemathesis ]] || return 0
+    /usr/bin/python3 -m venv "$cache/python"
+    "$cache/python/bin/pip" install --quiet ruff mypy types-jsonschema schemathesis
 }
 
 # build_release COMMIT: leaves that commit's program in $cache/muster-COMMIT. It is built only once.
