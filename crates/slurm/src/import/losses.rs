@@ -65,7 +65,8 @@ const NO_DIFFERENCE: &str = "acctgatherenergytype=acct_gather_energy/none \
     disablerootjobs=no enforcepartlimits=all exclusiveuser=no gracetime=0 inactivelimit=0 jobcomptype=jobcomp/none \
     jobcontainertype=job_container/none jobfileappend=0 jobrequeue=1 killonbadexit=0 lln=no maxmempernode=0 \
     maxmempernode=unlimited preempttype=preempt/none preempttype=preempt/qos priorityfavorsmall=no \
-    prioritytype=priority/multifactor prologflags=contain propagateprioprocess=0 propagateresourcelimits=all reqresv=no \
+    prioritytype=priority/multifactor prologflags=contain prologflags=x11 propagateprioprocess=0 \
+    propagateresourcelimits=all reqresv=no \
     resumerate=0 resvoverrun=0 returntoservice=2 rootonly=no schedulertype=sched/backfill selecttype=select/cons_res \
     selecttype=select/cons_tres state=idle state=unknown suspendrate=0 topologyplugin=topology/none trackwckey=no \
     trackwckey=yes usepam=0 vsizefactor=0 waittime=0";
