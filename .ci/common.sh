@@ -10,7 +10,7 @@ mkdir -p "$cache" "$logs"
 install_tools() {
     local packages=(iproute2 procps python3 g++ lmod openmpi-bin libopenmpi-dev mpich libmpich-dev libpmi2-0-dev faketime
         git postgresql octave hpcc chromium chromium-driver curl dpkg-dev pgbouncer openssl openssh-server rsync mmdebstrap
-        qemu-system-x86 e2fsprogs xvfb xauth x11-utils python3-venv)
+        qemu-system-x86 e2fsprogs xvfb xauth x11-utils python3-venv busybox-static docker-registry)
     if ! dpkg --status "${packages[@]}" >/dev/null 2>&1; then
         apt-get update -qq
         DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${packages[@]}"
@@ -24,6 +24,22 @@ install_python_tools() {
     [[ ! -x $cache/python/bin/schemathesis ]] || return 0
     /usr/bin/python3 -m venv "$cache/python"
     "$cache/python/bin/pip" install --quiet ruff mypy types-jsonschema schemathesis
+}
+
+# conda_tools NAME PACKAGE...: makes an environment from conda-forge once, where the lab's users can read it.
+conda_tools() {
+    tools=/var/tmp/muster-ci-$1
+    [[ ! -e $tools/done ]] || return 0
+    micromamba create --yes --quiet --prefix "$tools" --override-channels --channel conda-forge "${@:2}"
+    touch "$tools/done"
+}
+
+# Debian's crun refuses a machine that has both versions of cgroups.
+install_container_tools() {
+    conda_tools containers apptainer crun
+    mkdir -p "$cache/containers"
+    ln -sf "$tools"/bin/{apptainer,crun,mksquashfs,unsquashfs} "$cache/containers"
+    PATH=$cache/containers:$PATH
 }
 
 # build_release COMMIT: leaves that commit's program in $cache/muster-COMMIT. It is built only once.

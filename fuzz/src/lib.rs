@@ -59,6 +59,7 @@ pub fn finish_round(cluster: &mut Cluster) {
 fn launch(place: usize, job: &Job, step: StepId) {
     let Some(step) = job.step(step) else { return };
     let place = Place {
+        switches: &[],
         cluster: "c",
         job,
         components: &[],

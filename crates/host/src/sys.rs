@@ -66,3 +66,18 @@ pub fn is_ignored(signal: Signal) -> bool {
         libc::sigaction(signal as i32, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
 }
+
+/// The numbers of a MIG slice's GPU instance and compute instance, for which NVML's wrapper has no call.
+pub(crate) fn mig_instances(nvml: &nvml_wrapper::Nvml, slice: &nvml_wrapper::Device) -> Option<(u32, u32)> {
+    let of_gpu = nvml.lib().nvmlDeviceGetGpuInstanceId.as_ref().ok()?;
+    let of_compute = nvml.lib().nvmlDeviceGetComputeInstanceId.as_ref().ok()?;
+    let (mut gpu, mut compute) = (0, 0);
+    // SAFETY: the handle is valid while `slice` is, and each call writes one integer through its pointer.
+    let statuses = unsafe {
+        [
+            of_gpu(slice.handle(), &raw mut gpu),
+            of_compute(slice.handle(), &raw mut compute),
+        ]
+    };
+    (statuses == [0, 0]).then_some((gpu, compute))
+}

@@ -147,6 +147,12 @@ pub struct Qos {
     /// What its jobs use counts so many times over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage_factor: Option<Decimal>,
+    /// How long its jobs may go on once they have been told of their preemption.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace_seconds: Option<u32>,
+    /// How long its jobs run before they can be preempted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exempt_seconds: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -171,7 +177,8 @@ impl AccountTree {
             (user.wckeys, user.default_wckey) = Default::default();
         }
         for qos in tree.qos.values_mut() {
-            (qos.flags, qos.usage_factor) = Default::default();
+            (qos.flags, qos.usage_factor, qos.grace_seconds, qos.exempt_seconds) = Default::default();
+            qos.preemption = qos.preemption.map(Preemption::for_first_release);
             qos.limits.retain(|key, _| is_in_first_release(key));
         }
         for association in tree.associations_mut() {
@@ -330,4 +337,12 @@ pub enum Preemption {
     #[default]
     Requeue,
     Cancel,
+    /// The job lends its CPUs, and goes on when they are free again.
+    Suspend,
+}
+
+impl Preemption {
+    pub fn for_first_release(self) -> Self {
+        if self == Self::Suspend { Self::Requeue } else { self }
+    }
 }

@@ -23,13 +23,17 @@ pub enum Capability {
     HookPatterns,
     /// The agent's supervisors forward X11, list their processes, and take a new time limit for their step.
     StepServices,
+    /// The agent gives a job the GPU of its shards, runs containers, keeps leases, and watches for hung jobs and idle
+    /// GPUs.
+    Training,
     /// A capability of a later release.
     #[serde(other)]
     Unknown,
 }
 
 impl Capability {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
+        Self::Training,
         Self::StepServices,
         Self::Heartbeats,
         Self::Relays,

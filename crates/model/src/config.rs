@@ -11,12 +11,15 @@ use crate::{
     Enforced, Gpus, Hardware, HealthConfig, MAX_GPUS_PER_NODE, Memory, PowerConfig, Preemption, PriorityConfig,
     WrittenTime,
 };
+use crate::{MAX_SHARDED_GPUS, RecoveryConfig, SHARDS, SwitchConfig, SwitchTree};
 use crate::{PartitionConfig, PartitionRecord, PartitionRules, Private, UsageConfig, cap_slots};
 
 pub const SERVER_PORT: u16 = 7817;
 pub const AGENT_PORT: u16 = 7818;
 pub const USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS: u32 = 600;
 pub const USUAL_MAX_JOBS_PER_USER: u32 = 200_000;
+/// A lease must outlast the pause between two heartbeats.
+const LEAST_LEASE_SECONDS: u32 = 10;
 /// The scheduler keeps what is free on a node in a few words, which it copies freely.
 pub const MAX_RESOURCES_PER_NODE: usize = 4;
 
@@ -91,6 +94,22 @@ pub struct Config {
     /// Jobs' lists of resources leave out the types of their GPUs.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub hide_gpu_types: bool,
+    /// What a quality of service can set for its own jobs, as `GraceTime` and `PreemptExemptTime`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preempt_grace_seconds: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preempt_exempt_seconds: Option<u32>,
+    /// The longest that a job waits for the number of switches that it asks for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_switch_wait_seconds: Option<u32>,
+    /// A job is ended once all its GPUs have been idle for so long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_gpu_seconds: Option<u32>,
+    /// The size of each user's cache of container images.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_cache_gb: Option<u32>,
+    #[serde(skip_serializing_if = "RecoveryConfig::is_default")]
+    pub recovery: RecoveryConfig,
     #[serde(skip_serializing_if = "UsageConfig::is_default")]
     pub usage: UsageConfig,
     #[serde(skip_serializing_if = "HealthConfig::is_default")]
@@ -104,6 +123,8 @@ pub struct Config {
     pub nodes: Vec<NodeConfig>,
     #[serde(rename = "partition", skip_serializing_if = "Vec::is_empty")]
     pub partitions: Vec<PartitionConfig>,
+    #[serde(rename = "switch", skip_serializing_if = "Vec::is_empty")]
+    pub switches: Vec<SwitchConfig>,
 }
 
 impl Config {
@@ -121,6 +142,14 @@ impl Config {
             salloc_on_node: false,
             hide_gpu_types: false,
             usage: UsageConfig::default(),
+            preempted_jobs: self.preempted_jobs.for_first_release(),
+            preempt_grace_seconds: None,
+            preempt_exempt_seconds: None,
+            max_switch_wait_seconds: None,
+            recovery: RecoveryConfig::default(),
+            switches: Vec::new(),
+            idle_gpu_seconds: None,
+            image_cache_gb: None,
             ..self.clone()
         };
         for node in &mut config.nodes {
@@ -180,6 +209,13 @@ impl Default for Config {
             salloc_on_node: false,
             hide_gpu_types: false,
             usage: UsageConfig::default(),
+            preempt_grace_seconds: None,
+            preempt_exempt_seconds: None,
+            max_switch_wait_seconds: None,
+            recovery: RecoveryConfig::default(),
+            switches: Vec::new(),
+            idle_gpu_seconds: None,
+            image_cache_gb: None,
             licenses: BTreeMap::new(),
             nodes: Vec::new(),
             partitions: Vec::new(),
@@ -226,6 +262,13 @@ impl NodeConfig {
         if gpus > MAX_GPUS_PER_NODE as usize || self.resources.len() > MAX_RESOURCES_PER_NODE {
             return Err(format!(
                 "may have at most {MAX_GPUS_PER_NODE} GPUs and {MAX_RESOURCES_PER_NODE} resources"
+            ));
+        }
+        let shards = self.resources.get(SHARDS).filter(|_| gpus > 0);
+        if shards.is_some_and(|&shards| gpus > MAX_SHARDED_GPUS || shards > gpus as u64 * u64::from(u8::MAX)) {
+            return Err(format!(
+                "may have shards of at most {MAX_SHARDED_GPUS} GPUs, and {} of each",
+                u8::MAX
             ));
         }
         if files > 0 && files != gpus {
@@ -380,6 +423,14 @@ impl Config {
         if self.prolog_epilog_timeout_seconds == Some(0) {
             return Err("prolog_epilog_timeout_seconds must be 1 or more".into());
         }
+        if self.idle_gpu_seconds == Some(0) {
+            return Err("idle_gpu_seconds must be 1 or more; leave it out to end no such job".into());
+        }
+        if self.recovery.leases && self.node_timeout_seconds < LEAST_LEASE_SECONDS {
+            return Err(format!(
+                "with recovery.leases, node_timeout_seconds must be {LEAST_LEASE_SECONDS} or more"
+            ));
+        }
         if self.first_job_id == 0 {
             return Err("first_job_id must be 1 or more".into());
         }
@@ -427,6 +478,7 @@ impl Config {
         }
         let nodes = self.check_nodes()?;
         self.check_power(&nodes)?;
+        self.check_switches(&nodes)?;
         let mut names = HashSet::new();
         for partition in &self.partitions {
             partition.check(&nodes)?;
@@ -493,6 +545,15 @@ impl Config {
         }
     }
 
+    fn check_switches(&self, nodes: &HashSet<&String>) -> Result<(), String> {
+        for SwitchConfig { name, nodes: own, .. } in self.switches.iter().filter(|_| !nodes.is_empty()) {
+            if let Some(node) = own.iter().flat_map(|own| &own.0).find(|node| !nodes.contains(node)) {
+                return Err(format!("switch {name} has node {node}, which no [[node]] entry lists"));
+            }
+        }
+        SwitchTree::new(&self.switches).map(drop)
+    }
+
     fn check_nodes(&self) -> Result<HashSet<&String>, String> {
         let mut names = HashSet::new();
         for node in &self.nodes {
@@ -545,6 +606,13 @@ mod tests {
         salloc_on_node = true
         hide_gpu_types = true
         usage.reset = "monthly"
+        preempt_grace_seconds = 1
+        preempt_exempt_seconds = 1
+        max_switch_wait_seconds = 1
+        recovery.leases = true
+        idle_gpu_seconds = 1
+        image_cache_gb = 1
+        switch = [{ name = "s", nodes = "n" }]
         power = { suspend_program = "/a", resume_program = "/a" }
         node = [{ names = "n", cpus = 1, memory_mb = 1, cloud = true, weight = 1, reserved_memory_mb = 0 }]
         [[partition]]

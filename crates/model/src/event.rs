@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Accrual;
+use crate::{Accrual, CpuTenure, Lapse, PreemptionNotice, Recovery};
 use crate::{
     ConditionState, Dependency, EffectiveLimits, Exit, Fault, Hold, HoldCause, Hook, HookProgress, IndexSet, Job,
     JobId, JobRequest, NodeAllocation, NodeFault, Outcome, PendingReason, Phase, Run, Step, StepId, StepReport,
@@ -70,6 +70,18 @@ pub enum Event {
     Resumed {
         by: u32,
     },
+    /// The job is suspended to make room for this one.
+    SuspendedFor(JobId),
+    /// The suspended job is to go on once its CPUs are free.
+    CpusReclaimed,
+    PreemptionAnnounced {
+        until: Timestamp,
+        why: StopReason,
+    },
+    /// The job is about to be stopped for this.
+    Lapsed(Lapse),
+    /// The job has just been requeued, and keeps its place.
+    Recovering(Recovery),
     /// The job's client has left on purpose, and the allocation stays.
     Detached,
     StepStarted(Step),
@@ -170,6 +182,9 @@ impl Job {
                 self.limits = limits;
                 self.blocked = None;
                 self.priority = priority;
+                for fault_history in self.fault_history.iter_mut() {
+                    fault_history.recovery = None;
+                }
                 for array in self.array.iter_mut() {
                     array.is_remainder = false;
                 }
@@ -196,8 +211,18 @@ impl Job {
                 .as_mut()?
                 .allocations
                 .retain(|allocation| allocation.node != node),
-            Event::Suspended { .. } => self.run.as_mut()?.suspended_since = Some(at),
-            Event::Resumed { .. } => self.resume(at),
+            Event::Suspended { .. } => self.suspend(at, CpuTenure::Lent),
+            Event::SuspendedFor(by) => self.suspend(at, CpuTenure::LentTo(by)),
+            Event::CpusReclaimed => self.run.as_mut()?.cpu_tenure = CpuTenure::Reclaimed,
+            Event::Resumed { .. } => {
+                self.resume(at);
+                self.run.as_mut()?.cpu_tenure = CpuTenure::Held;
+            }
+            Event::PreemptionAnnounced { until, why } => {
+                self.run.as_mut()?.preemption = Some(PreemptionNotice { given: at, until, why }.into());
+            }
+            Event::Lapsed(lapse) => self.run.as_mut()?.lapse = Some(lapse),
+            Event::Recovering(recovery) => self.fault_history.get_or_insert_default().recovery = Some(recovery),
             Event::Detached => self.attended = false,
             Event::StepStarted(step) => {
                 if let StepId::Numbered(number @ ..StepId::FIRST_INTERNAL) = step.id {
@@ -249,10 +274,13 @@ impl Job {
                 (self.exit, self.worst_step_exit, self.cpu_time, self.failure) = Default::default();
             }
             Event::ClockStepped { by_ms } => {
-                let run = self
-                    .run
-                    .iter_mut()
-                    .flat_map(|run| [&mut run.started].into_iter().chain(&mut run.suspended_since));
+                let run = self.run.iter_mut().flat_map(|run| {
+                    let grace = run.preemption.iter_mut().map(|notice| &mut notice.until);
+                    [&mut run.started]
+                        .into_iter()
+                        .chain(&mut run.suspended_since)
+                        .chain(grace)
+                });
                 let steps = self.steps.iter_mut().map(|step| &mut step.started);
                 for time in [&mut self.submitted, &mut self.freed]
                     .into_iter()
@@ -271,6 +299,18 @@ impl Job {
             (Some(run), Hook::Prolog) => run.server_prolog = progress,
             (Some(run), Hook::Epilog) => run.server_epilog = progress,
             (None, _) => {}
+        }
+    }
+
+    /// CPUs that are shared have no one owner to lend them.
+    fn suspend(&mut self, at: Timestamp, tenure: CpuTenure) {
+        if let Some(run) = &mut self.run {
+            run.suspended_since.get_or_insert(at);
+            run.cpu_tenure = if self.limits.shares_cpus {
+                CpuTenure::Held
+            } else {
+                tenure
+            };
         }
     }
 
@@ -306,6 +346,13 @@ impl Job {
         let position = self.steps.iter().position(|step| step.id == id)?;
         if let Some(fault) = report.fault.as_deref() {
             self.remember_fault(node, id, fault.clone());
+        }
+        if let Some(run) = &mut self.run {
+            run.lapse = run.lapse.or(report.lapse);
+            run.image = report.image.as_deref().map(Into::into).or(run.image.take());
+        }
+        if let Some(Lapse::Hung { .. }) = report.lapse {
+            self.fault_history.get_or_insert_default().hangs += 1;
         }
         let step = &mut self.steps[position];
         // A report can wait out the server's absence, so the node's time counts, as far as it is believable.

@@ -9,6 +9,11 @@ use serde_with::{DeserializeFromStr, SerializeDisplay, skip_serializing_none};
 /// The scheduler keeps a node's free GPUs as the bits of one word.
 pub const MAX_GPUS_PER_NODE: u32 = u64::BITS;
 
+/// The counted resource that stands for parts of a node's GPUs.
+pub const SHARDS: &str = "shard";
+/// The scheduler keeps each one's free shards in a byte.
+pub const MAX_SHARDED_GPUS: usize = 16;
+
 /// A number of GPUs, perhaps of one type. It is written `a100:2`, or `2`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct Gpus {

@@ -1,6 +1,6 @@
 //! A node's checks of itself: what the site asks for, what the agent reports, and what the node has had before.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -67,8 +67,12 @@ pub struct HealthReport {
     pub failure: Option<String>,
     /// A fatal error that a GPU has signalled. It is signalled only once, so it is the server that remembers it.
     pub gpu_error: Option<String>,
+    /// The GPUs that the failure or the error is about, by the server's numbers.
+    pub failed_gpus: Vec<u32>,
     pub equipment: Equipment,
     pub load: NodeLoad,
+    /// For each GPU that is idle, for how many seconds, if the site asks.
+    pub idle_gpus: BTreeMap<u32, u32>,
 }
 
 /// The parts of a node that can fail and leave it running.

@@ -8,12 +8,12 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::Decimal;
 use crate::{
     Control, CpuTime, Dependency, Estimate, Exit, FaultKind, GpusPer, IdempotencyKey, Identity, IndexSet, JobId,
     JobRef, JobRequest, JobState, LimitViolation, Memory, NodeFault, Refusal, ResourceVector, Shape, Step, StepId,
     StepKey, StopReason, StoredScript, TimeLimit, Timestamp, Tres, spread,
 };
+use crate::{Decimal, Lapse, Recovery};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,6 +96,9 @@ pub struct FaultHistory {
     pub faults: Vec<NodeFault>,
     /// Set while its hold is Muster's doing, and no person's.
     pub hold_cause: Option<HoldCause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<Recovery>,
+    pub hangs: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,6 +134,12 @@ pub struct EffectiveLimits {
     /// For a waiting job that names no number of nodes: how many of the partition's largest its tasks would fill.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expected_nodes: Option<NonZeroU32>,
+    /// How long it runs before it can be preempted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exempt_seconds: Option<NonZeroU32>,
+    /// The magnetic reservation that it was started in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub magnet: Option<Arc<String>>,
 }
 
 impl EffectiveLimits {
@@ -147,6 +156,8 @@ impl EffectiveLimits {
             usage_factor: None,
             over_time_minutes: None,
             expected_nodes: None,
+            exempt_seconds: None,
+            magnet: None,
         }
     }
 
@@ -259,6 +270,39 @@ pub struct Run {
     pub server_prolog: HookProgress,
     #[serde(default, skip_serializing_if = "HookProgress::is_unstarted")]
     pub server_epilog: HookProgress,
+    #[serde(default, skip_serializing_if = "CpuTenure::is_held")]
+    pub cpu_tenure: CpuTenure,
+    pub preemption: Option<Box<PreemptionNotice>>,
+    pub lapse: Option<Lapse>,
+    /// That of the last step to end that had one.
+    pub image: Option<Box<str>>,
+}
+
+/// Whether a job has its CPUs. Only one that was suspended does not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CpuTenure {
+    #[default]
+    Held,
+    /// Until an operator resumes the job.
+    Lent,
+    /// Until this job has started, or has ceased to need them.
+    LentTo(JobId),
+    /// Each is kept for the job as it comes free.
+    Reclaimed,
+}
+
+impl CpuTenure {
+    pub fn is_held(&self) -> bool {
+        *self == Self::Held
+    }
+}
+
+/// A job that is being preempted, and has some time to save its work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PreemptionNotice {
+    pub given: Timestamp,
+    pub until: Timestamp,
+    pub why: StopReason,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -317,9 +361,17 @@ pub struct NodeAllocation {
     pub memory_mb: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<(String, u64)>,
+    /// The GPU of which it has shards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_gpu: Option<u32>,
 }
 
 impl NodeAllocation {
+    /// Those that the job may open, whether it has all of each or not.
+    pub fn visible_gpus(&self) -> IndexSet {
+        self.gpus.iter().chain(self.shared_gpu).collect()
+    }
+
     pub fn held_cpus(&self) -> IndexSet {
         self.cpus.union(&self.idle_cpus)
     }
@@ -382,6 +434,48 @@ impl Job {
 
     pub fn is_suspended(&self) -> bool {
         self.run.as_ref().is_some_and(|run| run.suspended_since.is_some())
+    }
+
+    pub fn cpu_tenure(&self) -> CpuTenure {
+        self.run.as_ref().map_or(CpuTenure::Held, |run| run.cpu_tenure)
+    }
+
+    pub fn preemption_notice(&self) -> Option<&PreemptionNotice> {
+        self.run.as_ref()?.preemption.as_deref()
+    }
+
+    pub fn preemptible_from(&self) -> Option<Timestamp> {
+        let exempt = self.limits.exempt_seconds.map_or(0, NonZeroU32::get);
+        Some(self.started()?.plus_seconds(exempt.into()))
+    }
+
+    /// The one that it names, or else the one that it was drawn into.
+    pub fn reservation(&self) -> Option<&String> {
+        let magnet = self.limits.magnet.as_deref().filter(|_| self.run.is_some());
+        self.request.reservation.as_ref().or(magnet)
+    }
+
+    pub fn lapse(&self) -> Option<Lapse> {
+        self.run.as_ref()?.lapse
+    }
+
+    /// Since it was last released.
+    pub fn hangs(&self) -> u32 {
+        self.fault_history
+            .as_ref()
+            .map_or(0, |fault_history| fault_history.hangs)
+    }
+
+    /// With its digest, once that is known.
+    pub fn image(&self) -> Option<String> {
+        let recorded = self.run.as_ref().and_then(|run| run.image.as_deref());
+        recorded
+            .map(Into::into)
+            .or_else(|| Some(self.request.container.as_ref()?.title()))
+    }
+
+    pub fn recovery(&self) -> Option<&Recovery> {
+        self.fault_history.as_ref()?.recovery.as_ref()
     }
 
     pub fn has_ended(&self) -> bool {
@@ -531,6 +625,12 @@ impl Job {
                 .after(Timestamp(run.started.0 + run.suspended_ms)),
             _ => Timestamp::NEVER,
         }
+    }
+
+    /// When its time runs out, or its grace if it is being preempted.
+    pub fn expected_end(&self) -> Timestamp {
+        let grace = self.preemption_notice().map_or(Timestamp::NEVER, |notice| notice.until);
+        self.expires().min(grace)
     }
 
     /// When it is ended for want of time, which its partition may put off.

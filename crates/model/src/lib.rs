@@ -13,6 +13,7 @@ mod capability;
 mod change;
 mod config;
 mod constraint;
+mod container;
 mod dependency;
 mod durable;
 mod event;
@@ -36,6 +37,7 @@ mod principal;
 mod priority;
 mod privacy;
 mod query;
+mod recovery;
 mod recurrence;
 mod refusal;
 mod request;
@@ -45,6 +47,7 @@ mod service;
 mod state;
 mod statistics;
 mod step;
+mod switches;
 mod terms;
 mod time;
 mod trigger;
@@ -63,19 +66,20 @@ pub use config::{
     USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS, is_pattern,
 };
 pub use constraint::{Constraint, FeatureTest};
+pub use container::{Container, Image, Mount, USUAL_IMAGE_CACHE_GB};
 pub use dependency::{Awaited, Condition, ConditionState, Dependency, DependencyTarget, DependencyType, PastJob};
 pub use durable::{Backup, Changes, Fact, Snapshot, StoreLocation, UNRECORDED_END};
 pub use event::{Attempt, Event, EventRecord, replay};
 pub use fault::{Fault, FaultKind, NodeFault, THE_SERVER};
-pub use gpus::{GpuRequest, Gpus, GpusPer, MAX_GPUS_PER_NODE, gpus_of_kind};
+pub use gpus::{GpuRequest, Gpus, GpusPer, MAX_GPUS_PER_NODE, MAX_SHARDED_GPUS, SHARDS, gpus_of_kind};
 pub use health::{Equipment, HealthCheck, HealthConfig, HealthReport, NodeLoad};
 pub use hostlist::{Hosts, is_host_name};
 pub use ids::{DEFAULT_QOS, IdempotencyKey, Identity, JobId, JobRef, Role, StepId, StepKey};
 pub use index_set::IndexSet;
 pub use interner::{InternSet, Interner};
 pub use job::{
-    Accrual, ArrayMembership, Component, EffectiveLimits, FaultHistory, Hold, HoldCause, Hook, HookProgress, Job,
-    NodeAllocation, Outcome, PendingReason, Phase, Run,
+    Accrual, ArrayMembership, Component, CpuTenure, EffectiveLimits, FaultHistory, Hold, HoldCause, Hook, HookProgress,
+    Job, NodeAllocation, Outcome, PendingReason, Phase, PreemptionNotice, Run,
 };
 pub use licence::{ExternalLicenceUse, Licence, LicenceReading};
 pub use limits::{LimitHolder, LimitScope, LimitViolation, Limits};
@@ -100,6 +104,7 @@ pub use priority::{
 };
 pub use privacy::Private;
 pub use query::{Action, ActionCursor, ActionResult, Filter, HistoryQuery, SignalTarget};
+pub use recovery::{HangWatch, Lapse, Recovery, RecoveryConfig};
 pub use recurrence::Recurrence;
 pub use refusal::{Refusal, StepUnsatisfiable, Unsatisfiable};
 pub use request::{
@@ -112,6 +117,7 @@ pub use service::{DrainCause, ServiceEvent};
 pub use state::JobState;
 pub use statistics::{Statistics, Timing};
 pub use step::{Control, Exit, Reach, Step, StepNode, StepReport, StopMode, StopReason, spread};
+pub use switches::{Switch, SwitchConfig, SwitchLimit, SwitchTree, USUAL_SWITCH_WAIT_SECONDS};
 pub use terms::Terms;
 pub use time::{BadTimeLimit, ClockTime, TimeLimit, Timestamp, WrittenTime};
 pub use trigger::{Trigger, TriggerEvent, TriggerFilter};

@@ -124,6 +124,9 @@ pub struct PartitionView {
     pub approval_above: TimeLimit,
     /// What becomes of its jobs when one from a higher tier needs their room.
     pub preemption: Option<Preemption>,
+    /// Stands in for that, since commands of the first release could not read [`Preemption::Suspend`].
+    #[serde(default)]
+    pub suspends: bool,
     #[serde(default)]
     pub rules: PartitionRules,
     /// Listings leave it out for the user who asked, unless they ask for all.
@@ -364,4 +367,12 @@ pub fn cap_slots(records: &[PartitionRecord]) -> Result<Vec<Option<usize>>, Stri
         })?));
     }
     Ok(slots)
+}
+
+impl PartitionView {
+    /// What becomes of its jobs, if one in a higher tier may preempt them.
+    pub fn preempt_mode(&self) -> Option<Preemption> {
+        self.preemption
+            .map(|mode| if self.suspends { Preemption::Suspend } else { mode })
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bindings, IndexSet, Refusal};
+use crate::{Bindings, Container, IndexSet, Refusal};
 
 pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
 /// This is above what Linux lets a program start with.
@@ -99,6 +99,7 @@ pub struct Tasks {
     pub may_spawn: bool,
     /// The tasks get a display, which takes this cookie and leads to the client's.
     pub x11_cookie: Option<BString>,
+    pub container: Option<Box<Container>>,
     /// Overrides the job's.
     pub ends_on_oom: Option<bool>,
     /// Programs that run, as the user, before and after each task.

@@ -101,7 +101,7 @@ impl Filter {
                     .is_some_and(|account| account.eq_ignore_ascii_case(name))
             })
             && any(&self.qos, |name| request.qos() == name)
-            && any(&self.reservations, |name| request.reservation.as_ref() == Some(name))
+            && any(&self.reservations, |name| job.reservation() == Some(name))
             && any(&self.wckeys, |name| request.wckey.as_ref() == Some(name))
             && any(&self.licences, |name| {
                 request.shape.licences.iter().any(|(wanted, _)| wanted == name)

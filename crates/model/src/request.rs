@@ -7,11 +7,11 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::Recurrence;
 use crate::{
     ArrayRequest, Constraint, DEFAULT_QOS, Dependency, GpuRequest, GpusPer, IdempotencyKey, IndexSet, SocketOrder,
     TimeLimit, Timestamp,
 };
+use crate::{Container, HangWatch, Recurrence, SwitchLimit};
 
 /// The words that tell the jobs of a sweep apart, and the settings that they share, which read as its own fields.
 #[skip_serializing_none]
@@ -69,8 +69,12 @@ pub struct JobSettings {
     pub partitions: Vec<String>,
     pub shape: Shape,
     pub time_limit: Option<TimeLimit>,
-    /// The least time that it would take, if its whole limit does not fit before its deadline.
+    /// The least time that it would take, if that starts it sooner or lets it meet its deadline.
     pub least_time: Option<TimeLimit>,
+    pub switches: Option<SwitchLimit>,
+    pub hang_watch: Option<Box<HangWatch>>,
+    /// That of its script, or of the `srun` that asked for it.
+    pub container: Option<Box<Container>>,
     pub array: Option<ArrayRequest>,
     pub hold: bool,
     pub begin: Option<Timestamp>,
@@ -165,6 +169,14 @@ pub struct Shape {
     /// Where a user placed each task: how many fall on each of the required nodes.
     pub tasks_on_required: Option<Vec<u32>>,
     pub constraint: Option<Box<Constraint>>,
+    /// Takes the constraint's place whenever the job can start with it.
+    pub preference: Option<Box<Constraint>>,
+    /// The nodes follow each other by name.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_contiguous: bool,
+    /// The tasks are dealt evenly over as many nodes as can be had.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_spread: bool,
     pub gpus: Option<Box<GpuRequest>>,
     /// Uses only so many threads of each core, and keeps the others idle.
     pub threads_per_core: Option<u32>,
@@ -229,6 +241,11 @@ impl Shape {
             Memory::PerNode(mb) => mb.saturating_mul(self.least_nodes().into()),
             memory => memory.on_node(self.least_cpus(), self.least_gpus(), 0),
         }
+    }
+
+    pub fn seats(&self, licence: &str) -> u32 {
+        let named = self.licences.iter().filter(|(name, _)| name == licence);
+        named.fold(0, |sum, (_, seats)| sum.saturating_add(*seats))
     }
 
     pub fn task_cpus(&self) -> u32 {

@@ -84,6 +84,9 @@ pub struct StepReport {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub processes: Vec<(i32, Option<usize>)>,
     pub fault: Option<Box<Fault>>,
+    pub lapse: Option<crate::Lapse>,
+    /// The image in which the tasks ran, with its digest if it came from a registry.
+    pub image: Option<String>,
     /// What older agents and supervisors say in place of a `fault`: the disk of the state directory is full.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_out_of_room: bool,

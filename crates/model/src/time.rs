@@ -84,8 +84,20 @@ impl FromStr for TimeLimit {
         {
             return Ok(Self::Unlimited);
         }
+        match text.parse::<ClockTime>()?.0.unsigned_abs().div_ceil(60) {
+            0 => Ok(Self::Unlimited),
+            total => u32::try_from(total).map(Self::Minutes).map_err(|_| BadTimeLimit),
+        }
+    }
+}
+
+impl FromStr for ClockTime {
+    type Err = BadTimeLimit;
+
+    /// It is written as a time limit is.
+    fn from_str(text: &str) -> Result<Self, BadTimeLimit> {
         let number = |digits: &str| match digits.parse::<u32>() {
-            Ok(number) if !digits.starts_with('+') => Ok(u64::from(number)),
+            Ok(number) if !digits.starts_with('+') => Ok(i64::from(number)),
             _ => Err(BadTimeLimit),
         };
         let (days, clock) = match text.split_once('-') {
@@ -101,10 +113,7 @@ impl FromStr for TimeLimit {
             (_, &[hours, minutes, seconds]) => (hours, minutes, seconds),
             _ => return Err(BadTimeLimit),
         };
-        match (days.unwrap_or(0) * 24 + hours) * 60 + minutes + seconds.div_ceil(60) {
-            0 => Ok(Self::Unlimited),
-            total => u32::try_from(total).map(Self::Minutes).map_err(|_| BadTimeLimit),
-        }
+        Ok(Self(((days.unwrap_or(0) * 24 + hours) * 60 + minutes) * 60 + seconds))
     }
 }
 

@@ -10,6 +10,8 @@
 
 mod agent;
 mod cgroup;
+mod container;
+mod lease;
 mod spec;
 mod supervisor;
 mod sys;

@@ -53,6 +53,9 @@ pub(crate) struct StepSpec {
     pub commands: BString,
     pub socket: BString,
     pub is_virtual: bool,
+    /// The file with the node's [lease](crate::lease).
+    #[serde(default)]
+    pub lease: BString,
 }
 
 /// The job's owner, as this node knows them.
@@ -114,9 +117,7 @@ impl StepSpec {
     /// The step's, with their numbers on the node.
     pub(crate) fn own_gpus(&self) -> Vec<(u32, &Gpu)> {
         self.launch
-            .part
-            .gpus
-            .iter()
+            .gpus()
             .filter_map(|number| Some((number, self.gpus.get(number as usize)?)))
             .collect()
     }

@@ -16,6 +16,9 @@ pub struct CheckSettings {
     /// Users whose jobs have run lately. None if the site skips the check.
     pub recent_users: Option<Vec<u32>>,
     pub program: Option<HealthProgram>,
+    /// Set if the agent is to say how long each has been idle.
+    #[serde(default)]
+    pub watched_gpus: Option<DeclaredGpus>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

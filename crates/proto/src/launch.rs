@@ -32,6 +32,22 @@ impl Launch {
     pub fn key(&self) -> StepKey {
         self.job.step_key(self.step.id)
     }
+
+    pub fn container(&self) -> Option<&muster_model::Container> {
+        match &self.work {
+            Work::Script(_) => self.job.request.container.as_deref(),
+            Work::Tasks(tasks) => tasks.container.as_deref(),
+        }
+    }
+
+    /// The step's own GPUs, and the one of which its job has shards.
+    pub fn gpus(&self) -> impl Iterator<Item = u32> {
+        let allocation = self.job.allocation_on(&self.part.node);
+        self.part
+            .gpus
+            .iter()
+            .chain(allocation.and_then(|allocation| allocation.shared_gpu))
+    }
 }
 
 /// What `muster pam` asks its node's agent. The answer is a `Result<(), String>`.
@@ -85,6 +101,14 @@ pub struct NodeSettings {
     /// This host is trusted and the job's was not, so the owner's name and group are to be checked against their id.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub checks_owner: bool,
+    /// The switches above the node, the highest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub switches: Vec<String>,
+    /// The step is ended once the node has not heard from the server for so long.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease_seconds: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_cache_gb: Option<u32>,
 }
 
 /// The time limit of a prolog or an epilog.

@@ -19,7 +19,7 @@ pub const RESOURCES: &[Field<fn(&Resource) -> Value>] = &[
 ];
 
 /// Slurm's settings that say what Muster always does.
-const FIXED: [(&str, &str); 19] = [
+const FIXED: [(&str, &str); 18] = [
     ("AccountingStorageType", ACCOUNTING_STORAGE),
     ("AccountingStoreFlags", "job_comment,job_extra,job_script"),
     ("AuthAltTypes", "auth/jwt"),
@@ -36,7 +36,6 @@ const FIXED: [(&str, &str); 19] = [
     ("PrologFlags", "X11"),
     ("PropagateResourceLimitsExcept", "MEMLOCK"),
     ("SchedulerParameters", "(null)"),
-    ("TopologyPlugin", "topology/flat"),
     ("TrackWCKey", "Yes"),
     ("WaitTime", "0 sec"),
 ];
@@ -200,6 +199,19 @@ fn settings(config: &Config, host: &str, version: &str, started: Timestamp) -> V
         (
             "PreemptMode",
             name_of(&Some(config.preempted_jobs), &PREEMPT_MODES).to_uppercase(),
+        ),
+        (
+            "PreemptExemptTime",
+            muster_model::ClockTime(config.preempt_exempt_seconds.unwrap_or(0).into()).to_string(),
+        ),
+        (
+            "TopologyPlugin",
+            if config.switches.is_empty() {
+                "topology/flat"
+            } else {
+                "topology/tree"
+            }
+            .into(),
         ),
         ("PriorityDecayHalfLife", config.priority.half_life.0.to_string()),
         ("PriorityMaxAge", config.priority.max_age.0.to_string()),

@@ -2,7 +2,8 @@
 
 use bstr::{BString, ByteSlice};
 use muster_model::{
-    Environment, Exit, GpusPer, Hook, IndexSet, Job, Memory, Shape, Step, StepId, StepNode, Tasks, Timestamp, hostlist,
+    Environment, Exit, GpusPer, Hook, IndexSet, Job, Memory, SHARDS, Shape, Step, StepId, StepNode, Tasks, Timestamp,
+    hostlist,
 };
 use nix::sys::signal::Signal;
 
@@ -10,10 +11,10 @@ use crate::file_pattern::Subject;
 use crate::values::dependency::{self, Detail};
 
 /// The starts of the names, after `SLURM_`, of the variables that tell a process about the job or step that it is in.
-const OF_A_JOB: &str = "ARBITRARY_ ARRAY_ CLUSTER_NAME CPUS_ CPU_BIND DIST EXPORT_ENV GPU GRES_FLAGS GTIDS HET_ JOB \
+const OF_A_JOB: &str = "ARBITRARY_ ARRAY_ CLUSTER_NAME CONTAINER CPUS_ CPU_BIND DIST EXPORT_ENV GPU GRES_FLAGS GTIDS HET_ JOB \
     LAUNCH_ LOCALID MEM_ \
     CPU_FREQ NNODES NODE NPROCS NTASKS OOM_KILL OPEN_MODE OVERCOMMIT PRIO_PROCESS PROCID PROFILE PTY_ RESTART_COUNT \
-    SCRIPT_CONTEXT SRUN_ STEP SUBMIT_ TASK_PID TASKS_PER_NODE THREADS_PER_CORE TMPDIR TOPOLOGY_ TRES_ UMASK \
+    SCRIPT_CONTEXT SHARDS_ SRUN_ STEP SUBMIT_ TASK_PID TASKS_PER_NODE THREADS_PER_CORE TMPDIR TOPOLOGY_ TRES_ UMASK \
     WORKING_CLUSTER X11";
 
 pub const HOST_FILE: &str = "MUSTER_HOSTFILE";
@@ -45,6 +46,8 @@ pub struct Place<'a> {
     pub components: &'a [Job],
     pub step: &'a Step,
     pub part: &'a StepNode,
+    /// The switches above the node, the highest first.
+    pub switches: &'a [String],
     /// The task's position among the node's tasks.
     pub local: usize,
 }
@@ -161,7 +164,7 @@ fn of_component(job: &Job) -> Variables {
     variables.set("JOB_PARTITION", &job.limits.partition);
     variables.set_some("JOB_ACCOUNT", request.account.as_ref());
     variables.set("JOB_QOS", request.qos());
-    variables.set_some("JOB_RESERVATION", request.reservation.as_ref());
+    variables.set_some("JOB_RESERVATION", job.reservation());
     variables.set("JOB_NODELIST NODELIST", hostlist::compress(job.nodes()));
     variables.set("JOB_NUM_NODES NNODES", job.allocations().len());
     variables.set(
@@ -278,6 +281,7 @@ pub fn set_for_task(environment: &mut Environment, place: &Place, tasks: Option<
         components,
         step,
         part,
+        switches,
         local,
     } = *place;
     let mut variables = Variables::default();
@@ -341,8 +345,16 @@ pub fn set_for_task(environment: &mut Environment, place: &Place, tasks: Option<
         variables.set("GPUS_ON_NODE", part.gpus.len());
     }
     variables.set("CPUS_ON_NODE", part.cpus.len());
-    variables.set("TOPOLOGY_ADDR", &part.node);
-    variables.set("TOPOLOGY_ADDR_PATTERN", "node");
+    let resources = job
+        .allocation_on(&part.node)
+        .into_iter()
+        .flat_map(|allocation| &allocation.resources);
+    for (_, count) in resources.filter(|(name, _)| name == SHARDS) {
+        variables.set("SHARDS_ON_NODE", count);
+    }
+    let above = String::from_iter(switches.iter().flat_map(|name| [name, "."]));
+    variables.set("TOPOLOGY_ADDR", above + &part.node);
+    variables.set("TOPOLOGY_ADDR_PATTERN", "switch.".repeat(switches.len()) + "node");
     variables.put_into(environment);
     environment.insert("SLURMD_NODENAME".into(), part.node.as_str().into());
     environment

@@ -5,6 +5,7 @@
 
 pub mod accounts;
 pub mod configuration;
+pub mod container;
 pub mod crontab;
 pub mod diagnostics;
 pub mod environment;
@@ -26,6 +27,7 @@ pub mod reports;
 pub mod request;
 pub mod reservations;
 pub mod script;
+pub mod topology;
 pub mod triggers;
 pub mod update;
 pub mod values;

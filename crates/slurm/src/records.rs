@@ -1,8 +1,8 @@
 //! What `scontrol show` prints: records of `Key=Value` words, a few to a line.
 
 use muster_model::{
-    Enforced, FabricPort, GpusPer, Licence, Memory, NodeRegistration, NodeView, PartitionView, Tres, Unenforced,
-    hostlist,
+    ClockTime, Enforced, FabricPort, GpusPer, Licence, Memory, NodeRegistration, NodeView, PartitionView, Tres,
+    Unenforced, hostlist,
 };
 
 use crate::fields::jobs::{self, Row};
@@ -84,6 +84,12 @@ pub fn job(row: &Row, details: bool) -> Record {
         each("SubmitTime={%V} EligibleTime={EligibleTime}"),
         each("AccrueTime={AccrueTime}"),
         each("StartTime={%S} EndTime={%e} Deadline={Deadline}"),
+        job.preemptible_from().map(|from| {
+            let told = job
+                .preemption_notice()
+                .map_or("None".into(), |notice| dates::show(notice.given));
+            format!("PreemptEligibleTime={} PreemptTime={told}", dates::show(from))
+        }),
         each("Partition={%P} AllocNode:Sid={AllocNodes}:0"),
         each("ReqNodeList={%n} ExcNodeList={%x}"),
         Some(
@@ -139,19 +145,21 @@ pub fn job(row: &Row, details: bool) -> Record {
             "MinCPUsNode={{%c}} MinMemory{per}={{%m}} MinTmpDiskNode={{%d}}"
         )),
         each("Features={%f} DelayBoot=00:00:00"),
-        when(request.reservation.is_some(), "Reservation={%v}"),
-        each("OverSubscribe={%h} Contiguous=0 Licenses={%W} Network=(null)"),
+        when(request.shape.preference.is_some(), "Prefer={Prefer}"),
+        when(job.reservation().is_some(), "Reservation={%v}"),
+        each("OverSubscribe={%h} Contiguous={%O} Licenses={%W} Network=(null)"),
         each("Command={%o}"),
         each("WorkDir={%Z}"),
         request
             .filter_notes
             .as_ref()
             .and_then(|notes| Some(format!("AdminComment={}", notes.admin_comment.as_ref()?))),
+        job.image().map(|image| format!("Container={image}")),
         when(request.comment.is_some(), "Comment={%k}"),
         request.extra.as_ref().map(|extra| format!("Extra={extra}")),
         job.failure
             .clone()
-            .or(job.stopped().map(wording::cause))
+            .or(wording::ending(job))
             .or_else(|| {
                 Some(
                     wording::stuck(job.id, job.blocked.as_ref()?)?
@@ -163,6 +171,9 @@ pub fn job(row: &Row, details: bool) -> Record {
         when(is_batch, "StdErr={StdErr}"),
         when(is_batch, "StdIn={StdIn}"),
         when(is_batch, "StdOut={StdOut}"),
+        request
+            .switches
+            .map(|limit| format!("Switches={}@{}", limit.most, ClockTime(jobs::switch_wait(job).into()))),
         when(request.shape.cpus_per_gpu() > 0, "CpusPerTres={cpus-per-tres}"),
         when(
             matches!(job.limits.memory, Memory::PerGpu(_)),

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 
 use bstr::{BString, ByteSlice};
 use muster_model::{
-    ArrayRequest, Bindings, Bound, CpuBinding, Distribution, Environment, GpuRequest, Gpus, GpusPer, Job, JobRequest,
-    Memory, NodeAllocation, NodeCount, Shape, StepRequest, hostlist,
+    ArrayRequest, Bindings, Bound, Container, CpuBinding, Distribution, Environment, GpuRequest, Gpus, GpusPer, Job,
+    JobRequest, Memory, NodeAllocation, NodeCount, Shape, StepRequest, hostlist,
 };
 
+use crate::container;
 use crate::environment::describes_a_job;
 use crate::gpus::GpuOptions;
 use crate::options::JobOptions;
@@ -59,6 +60,17 @@ impl JobOptions {
         }
     }
 
+    pub fn settled_container(&self) -> Parsed<Option<Box<Container>>> {
+        let asked = self
+            .request
+            .container
+            .as_deref()
+            .filter(|&asked| *asked != Container::default());
+        asked
+            .map(|asked| container::settle(asked, &self.context.work_dir).map(Box::new))
+            .transpose()
+    }
+
     /// The node of each rank, if the user lists them.
     fn arbitrary_hosts(&self) -> Parsed<Option<Vec<String>>> {
         let shape = &self.request.shape;
@@ -104,6 +116,12 @@ impl JobOptions {
         let mut request = self.request.clone();
         request.name = self.name.clone().unwrap_or_else(|| name.to_owned());
         request.work_dir = self.work_dir();
+        request.container = self.settled_container()?;
+        match &request.hang_watch {
+            Some(watch) if watch.seconds == 0 => return Err("give --restart-if-hung a time, such as 30:00".into()),
+            Some(_) if self.no_requeue => return Err("--restart-if-hung cannot go with --no-requeue; drop one".into()),
+            _ => {}
+        }
         request.submit_dir = self.context.work_dir.clone();
         request.array = self
             .array

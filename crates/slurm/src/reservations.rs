@@ -1,11 +1,11 @@
 //! Reservations, as `scontrol` takes and shows them.
 
-use muster_model::{ClockTime, ClusterView, NodeView, Reservation, Timestamp, hostlist};
+use muster_model::{ClockTime, ClusterView, NodeView, Reservation, Timestamp, hostlist, spread};
 
 use crate::records::Record;
 use crate::values::dates::{self, Looking};
 use crate::values::keyword;
-use crate::values::{Parsed, count, hosts, list, optional, time_limit};
+use crate::values::{Parsed, count, hosts, licences, list, list_of, optional, time_limit};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
@@ -16,13 +16,15 @@ enum Key {
     Partition,
     Nodes,
     NodeCount,
+    CoreCount,
+    Licences,
     Users,
     Accounts,
     Flags,
     Comment,
 }
 
-const KEYS: [(&str, Key); 11] = [
+const KEYS: [(&str, Key); 13] = [
     ("ReservationName", Key::Name),
     ("StartTime", Key::Start),
     ("EndTime", Key::End),
@@ -30,6 +32,8 @@ const KEYS: [(&str, Key); 11] = [
     ("PartitionName", Key::Partition),
     ("Nodes", Key::Nodes),
     ("NodeCnt NodeCount", Key::NodeCount),
+    ("CoreCnt CoreCount", Key::CoreCount),
+    ("Licenses", Key::Licences),
     ("Users", Key::Users),
     ("Accounts", Key::Accounts),
     ("Flags", Key::Flags),
@@ -77,9 +81,16 @@ fn set_flags(reservation: &mut Reservation, sign: &str, text: &str) -> Parsed<()
             "IGNORE_JOBS" => reservation.ignores_jobs = is_on,
             "DAILY" => reservation.repeats_after_days = is_on.then_some(1),
             "WEEKLY" => reservation.repeats_after_days = is_on.then_some(7),
+            "TIME_FLOAT" => reservation.lead_seconds = is_on.then_some(0),
+            "MAGNETIC" => reservation.is_magnetic = is_on,
+            "FLEX" => reservation.is_flexible = is_on,
+            "ANY_NODES" | "LICENSE_ONLY" => reservation.admits_any_nodes = is_on,
+            "REPLACE_DOWN" => reservation.replaces_lost_nodes = is_on,
+            "STATIC_ALLOC" => reservation.replaces_lost_nodes &= !is_on,
             _ => {
                 return Err(format!(
-                    "{flag} is not one of MAINT, IGNORE_JOBS, OVERLAP, DAILY, WEEKLY"
+                    "{flag} is not one of MAINT, IGNORE_JOBS, OVERLAP, DAILY, WEEKLY, TIME_FLOAT, MAGNETIC, FLEX, \
+                     ANY_NODES, REPLACE_DOWN, STATIC_ALLOC"
                 ));
             }
         }
@@ -100,6 +111,7 @@ pub fn change(reservation: &mut Reservation, words: &[String], cluster: &Cluster
     // An end counts from the start, and all nodes are those of the partition.
     settings.sort_by_key(|&(key, ..)| key);
     let mut count = None;
+    let mut cores = None;
     let names_nodes = settings.iter().any(|&(key, ..)| key == Key::Nodes);
     for (key, sign, text, word) in settings {
         let mut apply = || {
@@ -132,6 +144,8 @@ pub fn change(reservation: &mut Reservation, words: &[String], cluster: &Cluster
                 }
                 Key::Nodes => change_list(&mut reservation.nodes, sign, hosts(text)?)?,
                 Key::NodeCount => count = Some(self::count(text)?),
+                Key::CoreCount => cores = Some(list_of(text, self::count)?),
+                Key::Licences => reservation.licences = licences(text)?.into_iter().collect(),
                 Key::Users => change_list(&mut reservation.users, sign, list(text))?,
                 Key::Accounts => change_list(&mut reservation.accounts, sign, list(&text.to_lowercase()))?,
                 Key::Flags => set_flags(reservation, sign, text)?,
@@ -141,7 +155,8 @@ pub fn change(reservation: &mut Reservation, words: &[String], cluster: &Cluster
         };
         apply().map_err(|why| format!("{word}: {why}"))?;
     }
-    if count.is_some() && !names_nodes {
+    let picks_nodes = !names_nodes && (count.is_some() || (cores.is_some() && reservation.nodes.is_empty()));
+    if picks_nodes {
         let usual = cluster
             .partitions
             .iter()
@@ -155,7 +170,50 @@ pub fn change(reservation: &mut Reservation, words: &[String], cluster: &Cluster
         .as_ref()
         .map(|name| all_nodes(Some(name), cluster))
         .transpose()?;
+    let Some(cores) = cores else { return Ok(count) };
+    if picks_nodes && count.is_none() {
+        let smallest = sizes(reservation, &cluster.nodes).map(|(_, cores, _)| cores).min();
+        count = cores.first().map(|all| all.div_ceil(smallest.unwrap_or(1).max(1)));
+    }
+    deal_cores(reservation, &cores, count)?;
     Ok(count)
+}
+
+/// One number is for all the nodes together, and several are one for each. With a `count` of nodes to be picked, each
+/// gets the same.
+fn deal_cores(reservation: &mut Reservation, cores: &[u32], count: Option<u32>) -> Parsed<()> {
+    let nodes = reservation.nodes.len();
+    let each = match (cores, count) {
+        (&[all], Some(count)) => vec![all.div_ceil(count); nodes],
+        (&[all], None) if all as usize >= nodes => spread(all, &vec![all; nodes]),
+        (listed, None) if listed.len() == nodes => listed.into(),
+        _ => return Err("CoreCnt must be one number for all the nodes, or one for each of those in Nodes".into()),
+    };
+    reservation.cores = reservation.nodes.iter().cloned().zip(each).collect();
+    Ok(())
+}
+
+/// For each of its nodes: the name, and all the cores and CPUs that are there.
+fn sizes<'a>(reservation: &'a Reservation, nodes: &'a [NodeView]) -> impl Iterator<Item = (&'a String, u32, u32)> {
+    let names = std::collections::HashSet::<_>::from_iter(&reservation.nodes);
+    let own = nodes.iter().filter(move |node| names.contains(&node.record.name));
+    own.map(|NodeView { record, hardware, .. }| {
+        (
+            &record.name,
+            hardware.sockets * hardware.cores_per_socket,
+            hardware.cpus(),
+        )
+    })
+}
+
+pub(crate) fn licence_list(reservation: &Reservation) -> String {
+    Vec::from_iter(
+        reservation
+            .licences
+            .iter()
+            .map(|(name, seats)| format!("{name}:{seats}")),
+    )
+    .join(",")
 }
 
 fn all_nodes(partition: Option<&String>, cluster: &ClusterView) -> Parsed<Vec<String>> {
@@ -170,13 +228,9 @@ fn all_nodes(partition: Option<&String>, cluster: &ClusterView) -> Parsed<Vec<St
 
 /// Its cores and its CPUs.
 pub(crate) fn size(reservation: &Reservation, nodes: &[NodeView]) -> (u32, u32) {
-    let names = std::collections::HashSet::<_>::from_iter(&reservation.nodes);
-    let hardware = nodes
-        .iter()
-        .filter(|node| names.contains(&node.record.name))
-        .map(|node| node.hardware);
-    hardware.fold((0, 0), |(cores, cpus), node| {
-        (cores + node.sockets * node.cores_per_socket, cpus + node.cpus())
+    sizes(reservation, nodes).fold((0, 0), |sum, (name, cores, cpus)| {
+        let reserved = reservation.cores.get(name).copied().unwrap_or(cores);
+        (sum.0 + reserved, sum.1 + reserved * (cpus / cores.max(1)))
     })
 }
 
@@ -187,6 +241,11 @@ pub(crate) fn flags(reservation: &Reservation) -> impl Iterator<Item = &'static 
         (reservation.ignores_jobs, "IGNORE_JOBS"),
         (reservation.repeats_after_days == Some(1), "DAILY"),
         (reservation.repeats_after_days == Some(7), "WEEKLY"),
+        (reservation.is_flexible, "FLEX"),
+        (reservation.admits_any_nodes, "ANY_NODES"),
+        (reservation.lead_seconds.is_some(), "TIME_FLOAT"),
+        (reservation.replaces_lost_nodes, "REPLACE_DOWN"),
+        (reservation.is_magnetic, "MAGNETIC"),
     ];
     flags.into_iter().filter_map(|(is_set, name)| is_set.then_some(name))
 }
@@ -220,6 +279,7 @@ pub(crate) fn settings(reservation: &Reservation) -> Vec<(&'static str, String)>
         ("Users", reservation.users.join(",")),
         ("Accounts", reservation.accounts.join(",")),
         ("Comment", reservation.comment.clone().unwrap_or_default()),
+        ("Licenses", licence_list(reservation)),
     ]
 }
 
@@ -243,7 +303,19 @@ pub fn record(reservation: &Reservation, nodes: &[NodeView]) -> Record {
         )
     };
     let settings: Vec<_> = settings(reservation).iter().map(show).collect();
-    let [start, end, duration, hosts, partition, flags, users, accounts, comment] = &settings[..] else {
+    let [
+        start,
+        end,
+        duration,
+        hosts,
+        partition,
+        flags,
+        users,
+        accounts,
+        comment,
+        licences,
+    ] = &settings[..]
+    else {
         return Record(settings);
     };
     let (cores, cpus) = size(reservation, nodes);
@@ -255,7 +327,7 @@ pub fn record(reservation: &Reservation, nodes: &[NodeView]) -> Record {
         ),
         format!("TRES=cpu={cpus}"),
         format!(
-            "{users} Groups=(null) {accounts} Licenses=(null) State={} BurstBuffer=(null)",
+            "{users} Groups=(null) {accounts} {licences} State={} BurstBuffer=(null)",
             state(reservation)
         ),
         "MaxStartDelay=(null)".into(),

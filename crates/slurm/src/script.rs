@@ -37,7 +37,7 @@ impl BatchScript {
         let mut in_here_document = false;
         for (line, number) in text.lines().zip(1..) {
             let trimmed = line.trim_start_with(|c| c.is_whitespace() || ZERO_WIDTH.contains(&c));
-            match (line.strip_prefix(PREFIX), first_command) {
+            match (line.strip_prefix(PREFIX).or(own_directive(line)), first_command) {
                 (Some(rest), None) => {
                     match read_directive(
                         rest,
@@ -112,6 +112,12 @@ impl BatchScript {
         self.directives[0].splice(..0, foreign);
         Ok(())
     }
+}
+
+/// What follows `#MUSTER`, which is read as `#SBATCH` is. Slurm takes such a line for a comment.
+pub fn own_directive(line: &[u8]) -> Option<&[u8]> {
+    line.strip_prefix(b"#MUSTER")
+        .filter(|rest| rest.trim_ascii_start().starts_with(b"-"))
 }
 
 pub fn is_foreign_directive(line: &[u8]) -> bool {

@@ -125,7 +125,8 @@ impl Draft {
             }
         }
         for (line, number) in header.iter().zip(1..) {
-            let Some(rest) = line.strip_prefix(PREFIX) else {
+            let own = script::own_directive(line.as_bytes()).and_then(|rest| rest.to_str().ok());
+            let Some(rest) = line.strip_prefix(PREFIX).or(own) else {
                 self.findings.extend(misspelt(line, number));
                 continue;
             };

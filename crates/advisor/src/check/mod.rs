@@ -4,6 +4,7 @@
 //! doubt.
 
 mod admission;
+mod containers;
 mod directives;
 mod files;
 mod finding;
@@ -94,6 +95,7 @@ pub fn findings(draft: &Draft, site: Option<&Site>, around: &dyn Surroundings) -
     };
     let rules = [
         admission::findings,
+        containers::findings,
         files::findings,
         gpus::findings,
         language::findings,

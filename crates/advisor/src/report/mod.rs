@@ -1,5 +1,6 @@
 //! `muster report` and `seff`: the record of a run, and how well it used what it had.
 
+mod attempts;
 mod efficiency;
 mod page;
 
@@ -25,6 +26,8 @@ const MOST_STEPS: usize = 20;
 
 pub struct Facts {
     pub attempt: Attempt,
+    /// The job's attempts before that.
+    pub earlier: Vec<Job>,
     pub script: Option<Draft>,
     /// What the job was submitted with.
     pub context: Option<ProcessContext>,
@@ -45,6 +48,8 @@ pub struct Record {
     shape: String,
     nodes: String,
     cpu_models: Vec<String>,
+    image: Option<String>,
+    earlier_attempts: Vec<attempts::EarlierAttempt>,
     steps: Vec<Placement>,
     modules: Vec<String>,
     settings: BTreeMap<String, String>,
@@ -170,6 +175,8 @@ impl Record {
             shape: product(job),
             nodes: words::hosts(job.nodes()),
             cpu_models: facts.cpu_models.clone(),
+            image: job.image(),
+            earlier_attempts: attempts::before(job, &facts.earlier, facts.now),
             steps: steps.iter().map(placement).collect(),
             modules,
             settings,
@@ -213,6 +220,7 @@ impl Record {
             ("File system", self.file_system.clone().unwrap_or_default()),
             ("Git commit", self.git_commit.clone().unwrap_or_default()),
             ("Modules", self.modules.join(" ")),
+            ("Container", self.image.clone().unwrap_or_default()),
         ];
         let steps = self.steps.iter().take(MOST_STEPS);
         let steps = steps.map(|summary| {
@@ -236,6 +244,7 @@ impl Record {
             .into_iter()
             .map(owned)
             .chain(self.settings.clone())
+            .chain(attempts::rows(&self.earlier_attempts))
             .chain(steps)
             .chain(use_);
         all.filter(|(_, value)| !value.is_empty()).collect()

@@ -1,7 +1,8 @@
 //! Why a job ended badly: from what was recorded, and failing that from its log.
 
 use muster_model::{
-    Exit, Job, JobId, JobState, Memory, Step, StepId, StepNode, StepReport, StopReason, TimeLimit, UNRECORDED_END,
+    Exit, Job, JobId, JobState, Lapse, Memory, Step, StepId, StepNode, StepReport, StopReason, TimeLimit,
+    UNRECORDED_END,
 };
 use muster_slurm::values::dependency;
 use muster_slurm::wording;
@@ -153,6 +154,22 @@ pub(super) fn stop_cause(stop: &StopReason) -> String {
     }
 }
 
+pub(super) fn lapsed(fate: &str, lapse: Lapse) -> Cause {
+    let summary = format!("{fate}, since {}", wording::lapse(lapse));
+    match lapse {
+        Lapse::Hung { .. } => cause(
+            "hung",
+            summary,
+            "If it was only quiet, raise --restart-if-hung, or name its files with --progress.",
+        ),
+        Lapse::IdleGpus { .. } => cause(
+            "idle-allocation",
+            summary,
+            "Do the work that needs no GPU in a job that has none.",
+        ),
+    }
+}
+
 fn stopped(facts: &Facts, used: &Used) -> Option<Cause> {
     let job = facts.job();
     let stop = facts.job().stopped()?;
@@ -162,6 +179,9 @@ fn stopped(facts: &Facts, used: &Used) -> Option<Cause> {
         "before it started".into()
     };
     let told = |id, fix: &str| cause(id, format!("was ended {when}, since {}", stop_cause(stop)), fix);
+    if let Some(lapse) = job.lapse() {
+        return Some(lapsed("was ended", lapse));
+    }
     Some(match stop {
         StopReason::TimeLimit => {
             let longer = TimeLimit::Minutes((job.limits.time_limit.seconds()? / 30).try_into().ok()?);

@@ -8,10 +8,10 @@ mod waiting;
 use std::collections::BTreeSet;
 
 use muster_model::{
-    Attempt, Budget, ClusterView, FaultKind, HoldCause, Job, JobState, NodeView, Step, StopReason, Timestamp,
+    Attempt, Budget, ClusterView, CpuTenure, FaultKind, HoldCause, Job, JobState, NodeView, Step, StopReason, Timestamp,
 };
 use muster_slurm::printable;
-use muster_slurm::values::{ids, states};
+use muster_slurm::values::{dates, ids, states};
 use serde::Serialize;
 
 use crate::check::Draft;
@@ -111,6 +111,7 @@ pub fn explain(facts: &Facts) -> Answer {
         Vec::from_iter(ended::cause_of(facts, &used))
     };
     causes.extend(configuring(facts));
+    causes.extend(preempted(job));
     causes.extend(lingering(job));
     if matches!(job.state(), JobState::Running | JobState::Completed | JobState::Timeout) {
         causes.extend(slow::cause_of(facts, &used));
@@ -228,7 +229,30 @@ fn lingering(job: &Job) -> Option<Cause> {
     ))
 }
 
+/// A job that runs, and yet is not getting on.
+fn preempted(job: &Job) -> Option<Cause> {
+    if let Some(notice) = job.preemption_notice().filter(|_| job.is_running()) {
+        let summary = format!(
+            "is to be ended by {}, since {}",
+            dates::iso(notice.until),
+            ended::stop_cause(&notice.why)
+        );
+        return Some(cause("node-fail", summary, ended::CHECKPOINT));
+    }
+    let is_waiting = job.is_running() && matches!(job.cpu_tenure(), CpuTenure::LentTo(_) | CpuTenure::Reclaimed);
+    is_waiting.then(|| {
+        cause(
+            "suspended",
+            "is suspended while other jobs have its CPUs",
+            "Wait. It goes on when they have ended.",
+        )
+    })
+}
+
 fn requeued(earlier: &Job) -> Option<Cause> {
+    if let Some(lapse) = earlier.lapse() {
+        return Some(ended::lapsed("was requeued", lapse));
+    }
     if let Some(met) = earlier.ending_fault() {
         let fix = if met.is_before_script {
             "Tell the administrator; the job had not begun."

@@ -3,7 +3,7 @@
 use muster_model::{
     AWAITS_ALLOCATION, Awaited, Budget, ClusterView, ConditionState, DependencyTarget, Hardware, Hold, HoldCause, Job,
     JobState, LimitHolder, LimitScope, NodeView, PartitionState, PartitionView, PendingReason, Refusal, Reservation,
-    Shape, TimeLimit,
+    Shape, StopReason, TimeLimit,
 };
 use muster_slurm::values::dependency::{self, Detail};
 use muster_slurm::values::{dates, ids, states};
@@ -38,9 +38,69 @@ pub(super) fn causes(facts: &Facts) -> Vec<Cause> {
         )
     });
     for first in all.iter_mut().take(1) {
+        first.evidence.extend(placement_terms(facts));
         first.evidence.extend(estimate.clone());
     }
     all
+}
+
+/// What else decides where and when the job can start.
+fn placement_terms(facts: &Facts) -> impl Iterator<Item = String> {
+    let job = facts.job();
+    let switches = job.request.switches.map(|limit| {
+        let wait = limit
+            .wait_seconds
+            .map_or("the site's time".into(), |seconds| duration(seconds.into()));
+        format!(
+            "For up to {wait}, it takes only nodes under {} switch(es), as --switches asks.",
+            limit.most
+        )
+    });
+    let contiguous =
+        (job.request.shape.is_contiguous).then(|| "Its nodes must follow each other, as --contiguous asks.".into());
+    let recovery = job.recovery().map(|recovery| match recovery.until > facts.now {
+        true => format!(
+            "It is first in the queue, and keeps {} until {}.",
+            words::hosts(recovery.kept.iter().map(|allocation| allocation.node.as_str())),
+            dates::iso(recovery.until)
+        ),
+        false => "It is first in the queue, since it was running before.".into(),
+    });
+    let notices = facts
+        .others
+        .iter()
+        .filter(|other| other.is_running())
+        .filter_map(|other| other.preemption_notice());
+    let is_for_it = |why: &StopReason| matches!(why, StopReason::Preempted { by, .. } if *by == job.id);
+    let grace = notices
+        .filter(|notice| is_for_it(&notice.why))
+        .map(|notice| notice.until)
+        .max();
+    let grace = grace.map(|until| {
+        format!(
+            "The jobs that it preempts have until {} to save their work.",
+            dates::iso(until)
+        )
+    });
+    let wants_seats = |name| job.request.shape.seats(name) > 0;
+    let reservations = facts
+        .view
+        .iter()
+        .flat_map(|view| &view.reservations)
+        .filter(move |other| {
+            let has_part = other.licences.keys().any(|name| wants_seats(name)) || !other.cores.is_empty();
+            has_part
+                && other.overlaps(facts.now, job.limits.time_limit.after(facts.now))
+                && job.reservation() != Some(&other.name)
+        });
+    let reserved = reservations.take(3).map(|other| {
+        let what = if other.cores.is_empty() { "licences" } else { "cores" };
+        format!("The reservation {} keeps some {what} for others.", other.name)
+    });
+    [switches, contiguous, recovery, grace]
+        .into_iter()
+        .flatten()
+        .chain(reserved)
 }
 
 fn update(job: &Job, setting: &str) -> String {

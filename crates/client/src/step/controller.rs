@@ -307,7 +307,7 @@ impl StepController {
                 if !std::mem::replace(&mut self.has_announced_stop, true) {
                     self.say(format_args!(
                         "error: {}",
-                        wording::stop_notice(&self.job, self.step, &self.names[node], &why, dates::now())
+                        wording::stop_notice(&self.job, self.step, &self.names[node], &why, dates::now(), None)
                     ));
                 }
                 // What ends one node's tasks ends them all.

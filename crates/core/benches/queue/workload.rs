@@ -28,11 +28,23 @@ impl Size {
         100_000 * self.0
     }
 
+    /// With `SWITCHES` set, 20 nodes hang on each leaf switch, and 25 of those on each switch above.
     pub(crate) fn config(self) -> String {
-        format!(
-            "node = [{{ names = \"n[1-{}]\", cpus = 128, sockets = 2, memory_mb = 512000 }}]",
-            self.nodes()
-        )
+        let nodes = self.nodes();
+        let mut config =
+            format!("node = [{{ names = \"n[1-{nodes}]\", cpus = 128, sockets = 2, memory_mb = 512000 }}]\n");
+        let mut add = |name: &str, count: u32, key: &str, below: &str, each: u32| {
+            for number in 1..=count {
+                let members = format!("{below}[{}-{}]", number * each - each + 1, number * each);
+                config += &format!("[[switch]]\nname = '{name}{number}'\n{key} = '{members}'\n");
+            }
+        };
+        if std::env::var_os("SWITCHES").is_some() {
+            add("leaf", nodes / 20, "nodes", "n", 20);
+            add("pod", nodes / 500, "switches", "leaf", 25);
+            add("top", 1, "switches", "pod", nodes / 500);
+        }
+        config
     }
 
     /// With every node up. The users are ranked by fair share, and each may run 2,000 jobs.

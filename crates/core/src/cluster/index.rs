@@ -60,6 +60,9 @@ impl Cluster {
         } else if job.run.is_some() && !job.has_ended() {
             self.endings
                 .insert((expected_end(job), job.id), self.nodes.claims_of(job));
+            if job.is_running() && !job.cpu_tenure().is_held() {
+                self.lenders.insert(job.id);
+            }
         }
     }
 
@@ -74,6 +77,7 @@ impl Cluster {
                 .dequeue(job.component.map_or(job.id, |component| component.leader));
         } else {
             self.endings.remove(&(expected_end(job), job.id));
+            self.lenders.remove(&job.id);
         }
         self.scheduler.request_pass();
     }
@@ -133,7 +137,11 @@ impl Cluster {
 
 /// When the job ends if it uses all its time. A job that is already ending counts as gone.
 fn expected_end(job: &Job) -> Timestamp {
-    if job.is_running() { job.expires() } else { Timestamp(0) }
+    if job.is_running() {
+        job.expected_end()
+    } else {
+        Timestamp(0)
+    }
 }
 
 fn conditions(job: &Job) -> impl Iterator<Item = &Condition> {

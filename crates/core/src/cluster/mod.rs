@@ -32,6 +32,7 @@ use self::accounts::fair_share::ByMember;
 use self::accounts::ledger::Ledger;
 use self::accounts::rules::LimitKinds;
 pub use self::effect::Effect;
+use self::jobs::idle_gpus::IdleGpuEvidence;
 pub use self::jobs::recovery::AdoptableStep;
 use self::nodes::faults::FaultEvidence;
 use self::nodes::licences::LicenceUse;
@@ -107,6 +108,7 @@ pub struct Cluster {
     trust: TrustedHosts,
     fault_evidence: FaultEvidence,
     suspects: SuspectEvidence,
+    idle_gpus: IdleGpuEvidence,
     /// The nodes whose agents lack some capability.
     outdated_nodes: BTreeSet<NodeIndex>,
     /// Jobs that have left memory, for as long as others wait for them.
@@ -129,6 +131,8 @@ pub struct Cluster {
     owners: JobsByUser,
     /// What the jobs that have nodes will give back, and when.
     endings: OrdMap<(Timestamp, JobId), Claims>,
+    /// The running jobs that do not have their CPUs.
+    lenders: BTreeSet<JobId>,
     arrays: HashMap<JobId, ArrayIndex>,
     dependents: Dependents,
     alarms: Alarms,

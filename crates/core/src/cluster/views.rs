@@ -18,6 +18,11 @@ const LISTED_PER_ROUND: usize = 3 * WORK_PER_ROUND;
 const LOOKS_PER_ROUND: usize = 60 * WORK_PER_ROUND;
 
 impl Cluster {
+    /// The switches above a node, the highest first.
+    pub fn switches_above(&self, node: &str) -> Vec<String> {
+        self.nodes.switches.path_to(node)
+    }
+
     /// The matching jobs, in order of id.
     pub fn jobs(&self, filter: &Filter) -> Vec<Job> {
         let slices = successors(Some(self.jobs_from(JobId(0), filter)), |(_, rest)| {
@@ -239,7 +244,7 @@ impl Cluster {
         let active = self
             .reservations
             .iter()
-            .filter(|booking| booking.reservation.is_active(self.now) && booking.nodes.contains(&index));
+            .filter(|booking| booking.reservation.is_active(self.now) && booking.nodes.get(&index) == Some(&None));
         let reservation = active
             .map(|booking| &booking.reservation)
             .max_by_key(|reservation| reservation.is_maintenance);

@@ -35,6 +35,7 @@ impl IndexScope {
             | Event::StepLimited { .. }
             | Event::StepReported { .. }
             | Event::StepsNumbered { .. } => None,
+            Event::Lapsed(_) => None,
             // To index a long list again for each of its conditions would cost the square of its length.
             Event::ConditionsJudged(_) => None,
             Event::HeldFor(_)
@@ -42,8 +43,10 @@ impl IndexScope {
             | Event::Released { .. }
             | Event::Approved { .. }
             | Event::DependencyChanged(_) => Some(Self::Progress),
-            Event::Suspended { .. } | Event::Resumed { .. } | Event::ClockStepped { .. } | Event::Ending { .. } => {
-                Some(Self::Progress)
+            Event::ClockStepped { .. } | Event::Ending { .. } => Some(Self::Progress),
+            Event::PreemptionAnnounced { .. } | Event::Recovering(_) => Some(Self::Progress),
+            Event::Suspended { .. } | Event::SuspendedFor(_) | Event::CpusReclaimed | Event::Resumed { .. } => {
+                Some(Self::Holdings)
             }
             Event::AccrualChanged(_) => Some(Self::Progress),
             Event::Configuring | Event::Configured => Some(Self::Holdings),

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 use foldhash::HashMap;
-use muster_model::{InternSet, Job, JobId, JobSettings, Shape, TimeLimit};
+use muster_model::{InternSet, Job, JobId, JobSettings, Shape, TimeLimit, Timestamp};
 
 use super::usage::AssociationKey;
 use crate::collections::Table;
@@ -28,6 +28,11 @@ pub(crate) struct ResourceRequest {
     pub reservation: Option<String>,
     /// The types of GPU of which its limits allow it no more.
     pub barred_gpus: Vec<String>,
+    pub least_time: Option<TimeLimit>,
+    /// The magnetic reservations that are open to it.
+    pub magnets: Vec<String>,
+    /// While it still waits for so few.
+    pub most_switches: Option<u32>,
 }
 
 impl ResourceRequest {
@@ -37,6 +42,7 @@ impl ResourceRequest {
             shape,
             time_limit,
             reservation,
+            least_time,
             ..
         }: &JobSettings,
     ) -> Self {
@@ -49,7 +55,29 @@ impl ResourceRequest {
             barred_gpus: Vec::new(),
             time_limit: *time_limit,
             reservation,
+            least_time: *least_time,
+            magnets: Vec::new(),
+            most_switches: None,
         }
+    }
+
+    /// The limits below `limit` that the job would accept, and that end by one of these times. The longest is first.
+    pub(crate) fn limits_that_end_by(
+        &self,
+        times: impl Iterator<Item = Timestamp>,
+        start: Timestamp,
+        limit: TimeLimit,
+    ) -> Vec<TimeLimit> {
+        let Some(least) = self.least_time else {
+            return Vec::new();
+        };
+        let until = |end: Timestamp| Some(TimeLimit::Minutes((end.since(start).as_secs() / 60).try_into().ok()?));
+        let accepted = BTreeSet::from_iter(
+            times
+                .filter_map(until)
+                .filter(|shorter| (least..limit).contains(shorter)),
+        );
+        accepted.into_iter().rev().collect()
     }
 }
 
@@ -65,6 +93,8 @@ pub(crate) struct JobClass {
     pub set_priority: Option<u32>,
     /// The jobs' array, if it limits how many of its tasks run at once, and that limit.
     pub throttle: Option<(JobId, u32)>,
+    /// A job that is to start again in its old place is in a class of its own.
+    pub recovering: Option<JobId>,
 }
 
 /// A job's place in its class, which also settles ties between classes.
@@ -86,6 +116,7 @@ impl QueueKey {
 /// A class's place among the others. The lowest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
+    pub is_recovering: Reverse<bool>,
     /// The room that a job has made must not go to another.
     pub is_preempting: Reverse<bool>,
     pub has_reservation: Reverse<bool>,

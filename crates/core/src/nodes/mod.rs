@@ -4,6 +4,7 @@ pub(crate) mod free_index;
 pub(crate) mod node;
 pub(crate) mod partition;
 pub(crate) mod resources;
+pub(crate) mod shards;
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -20,12 +21,13 @@ use self::node::{Node, NodeIndex};
 use self::partition::{ONLY_PARTITION, Partition};
 use self::resources::{Claim, Claims, NodeResources, Tenancy};
 use crate::collections::List;
-use muster_model::{PartitionOrigin, cap_slots};
+use muster_model::{CpuTenure, PartitionOrigin, Preemption, SwitchTree, cap_slots};
 
 #[derive(Clone, Default)]
 pub(crate) struct Nodes {
     pub all: List<Node>,
     pub partitions: Vec<Partition>,
+    pub switches: Arc<SwitchTree>,
     /// Those that are configured, and that an administrator has deleted.
     deleted_partitions: Vec<PartitionRecord>,
     /// What they have free now.
@@ -49,6 +51,8 @@ pub(crate) struct Nodes {
 impl Nodes {
     /// What was `changed` in a partition holds as long as its configuration is the same.
     pub(crate) fn declare(&mut self, config: &Config, changed: Vec<PartitionRecord>, now: Timestamp) {
+        // The configuration has been checked.
+        self.switches = Arc::new(SwitchTree::new(&config.switches).unwrap_or_default());
         for node in self.all.iter_mut() {
             node.declared = None;
         }
@@ -347,9 +351,10 @@ impl Nodes {
                     .map_or(TimeLimit::Unlimited, |time| time.0),
                 rules: record.rules(),
                 is_unlisted: false,
-                preemption: change
-                    .preemption
-                    .unwrap_or((configured.preemptible == Some(true)).then_some(config.preempted_jobs)),
+                preemption: change.preemption.unwrap_or(
+                    (configured.preemptible == Some(true)).then_some(config.preempted_jobs.for_first_release()),
+                ),
+                suspends: change.preemption.is_none() && config.preempted_jobs == Preemption::Suspend,
             };
             let even = Memory::PerCpu(
                 members
@@ -373,7 +378,11 @@ impl Nodes {
             name_order.sort_by_cached_key(|&place| self.all[members[place]].preference());
             let members = Vec::from_iter(name_order.iter().map(|&place| members[place]));
             let preference = |place: usize| self.all[members[place]].preference();
+            let leaf_of = |&index: &NodeIndex| self.switches.leaf_of(self.all[index].name());
+            let leaves = Vec::from_iter(members.iter().filter(|_| !config.switches.is_empty()).map(leaf_of));
             Partition {
+                switch_widths: partition::switch_widths(&self.switches, &leaves),
+                leaves,
                 grades: (1..members.len())
                     .filter(|&place| preference(place) != preference(place - 1))
                     .collect(),
@@ -413,24 +422,53 @@ impl Nodes {
         }
     }
 
+    /// What the job will give back when it ends.
     pub(crate) fn claims_of(&self, job: &Job) -> Claims {
+        let mut claims = Claims::from_iter(self.claims_for(job, job.held_allocations()));
+        for claim in claims.iter_mut() {
+            claim.amount = less_lent_cpus(claim.amount, job);
+        }
+        claims
+    }
+
+    pub(crate) fn claims_for<'a>(
+        &self,
+        job: &Job,
+        allocations: impl IntoIterator<Item = &'a NodeAllocation>,
+    ) -> impl Iterator<Item = Claim> {
         let tenancy = self.tenancy(job);
-        let claim = |allocation: &NodeAllocation| {
-            self.find(&allocation.node).map(|node| Claim {
-                node,
-                amount: self.all[node].amount_of(allocation, tenancy),
-            })
-        };
-        job.held_allocations().filter_map(claim).collect()
+        allocations.into_iter().filter_map(move |allocation| {
+            let node = self.find(&allocation.node)?;
+            let amount = self.all[node].amount_of(allocation, tenancy);
+            Some(Claim { node, amount })
+        })
+    }
+
+    /// Whether a job that has lent its CPUs would be within its partition's share of each node with them.
+    pub(crate) fn has_room_under_cap(&self, job: &Job) -> bool {
+        let partition = self.partition(&job.limits.partition);
+        let cap = partition.and_then(|partition| partition.cap_slot.zip(partition.view.rules.max_cpus_per_node));
+        cap.is_none_or(|(slot, most)| {
+            self.claims_for(job, job.held_allocations())
+                .all(|Claim { node, amount }| {
+                    let used = self.all[node].used.capped_cpus[slot];
+                    used == 0 || used + amount.cpus <= most
+                })
+        })
     }
 
     pub(crate) fn occupy(&mut self, job: &Job) {
         let tenancy = self.tenancy(job);
         self.change_each(job, |node, allocation| {
-            for cpus in [&allocation.cpus, &allocation.idle_cpus] {
-                node.take_cpus(cpus, tenancy);
+            match job.cpu_tenure() {
+                CpuTenure::Held => {
+                    node.take_cpus(&allocation.cpus, tenancy);
+                    node.take_cpus(&allocation.idle_cpus, tenancy);
+                }
+                CpuTenure::Reclaimed => drop(node.reclaimed_cpus.insert(job.id, allocation.held_cpus())),
+                CpuTenure::Lent | CpuTenure::LentTo(_) => {}
             }
-            node.used = node.used.plus(node.amount_of(allocation, tenancy));
+            node.used = node.used.plus(less_lent_cpus(node.amount_of(allocation, tenancy), job));
             node.jobs.insert(job.id);
             node.idle_since = None;
         });
@@ -439,10 +477,14 @@ impl Nodes {
     pub(crate) fn vacate(&mut self, job: &Job) {
         let tenancy = self.tenancy(job);
         self.change_each(job, |node, allocation| {
-            for cpus in [&allocation.cpus, &allocation.idle_cpus] {
-                node.give_back_cpus(cpus, tenancy);
+            if job.cpu_tenure().is_held() {
+                node.give_back_cpus(&allocation.cpus, tenancy);
+                node.give_back_cpus(&allocation.idle_cpus, tenancy);
             }
-            node.used = node.used.minus(node.amount_of(allocation, tenancy));
+            node.reclaimed_cpus.remove(&job.id);
+            node.used = node
+                .used
+                .minus(less_lent_cpus(node.amount_of(allocation, tenancy), job));
             node.jobs.remove(&job.id);
         });
     }
@@ -457,5 +499,13 @@ impl Nodes {
                 }
             }
         }
+    }
+}
+
+fn less_lent_cpus(amount: NodeResources, job: &Job) -> NodeResources {
+    if job.cpu_tenure().is_held() {
+        amount
+    } else {
+        amount.minus(amount.only_cpus())
     }
 }

@@ -1,6 +1,6 @@
 //! One node: its hardware, and what jobs hold of it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use muster_model::{
     FoundGpu, Gpus, Grant, Hardware, IndexSet, JobId, Locality, MAX_RESOURCES_PER_NODE, NodeAllocation, NodeConfig,
@@ -8,6 +8,7 @@ use muster_model::{
 };
 
 use super::resources::{GpuBits, NodeResources, Tenancy, bits};
+use super::shards;
 use muster_model::{CAP_SLOTS, MAX_JOBS_PER_CPU};
 
 /// A node's place in [`Nodes`], which never changes.
@@ -34,6 +35,8 @@ pub(crate) struct Node {
     pub alarm: Option<Timestamp>,
     /// Those that a job has to itself.
     pub used_cpus: IndexSet,
+    /// The CPUs of the suspended jobs that are to go on. No new job is given them.
+    pub reclaimed_cpus: BTreeMap<JobId, IndexSet>,
     /// How many jobs share each CPU. It is empty until some do.
     pub jobs_on_cpus: Vec<u32>,
     pub used: NodeResources,
@@ -83,9 +86,11 @@ impl Node {
     }
 
     pub(crate) fn amount_of(&self, allocation: &NodeAllocation, tenancy: Tenancy) -> NodeResources {
+        let gpus = bits(allocation.gpus.iter());
         NodeResources {
             memory_mb: allocation.memory_mb,
-            gpus: bits(allocation.gpus.iter()),
+            gpus,
+            shards: self.shards_taken(gpus, allocation.shared_gpu, shards::asked(&allocation.resources)),
             counted: self.counted(&allocation.resources),
             ..NodeResources::of_cpus(allocation.cpus.len() + allocation.idle_cpus.len(), tenancy)
         }
@@ -179,11 +184,20 @@ impl Node {
     }
 
     pub(crate) fn free(&self) -> NodeResources {
-        if self.takes_jobs() {
-            self.whole().minus(self.used)
-        } else {
-            NodeResources::default()
+        if !self.takes_jobs() {
+            return NodeResources::default();
         }
+        let mut free = self.whole().minus(self.used);
+        if !self.reclaimed_cpus.is_empty() {
+            free.cpus = self.open_cpus().len();
+        }
+        free
+    }
+
+    /// Those that a new job may have to itself.
+    pub(crate) fn open_cpus(&self) -> IndexSet {
+        let unused = IndexSet::below(self.hardware.cpus()).minus(&self.used_cpus);
+        self.reclaimed_cpus.values().fold(unused, |open, kept| open.minus(kept))
     }
 
     /// Declared CPUs may not exist, and those of virtual nodes are each other's.
@@ -235,7 +249,8 @@ impl Node {
         } else {
             (0..self.hardware.sockets).map(socket).collect()
         };
-        let counted = self.counted(&Vec::from_iter(declared.resources));
+        let resources = Vec::from_iter(declared.resources);
+        let counted = self.counted(&resources);
         self.whole = NodeResources {
             cpus,
             shared_cpus: cpus.saturating_mul(MAX_JOBS_PER_CPU),
@@ -245,6 +260,7 @@ impl Node {
                 .memory_mb
                 .saturating_sub(declared.reserved_memory_mb.unwrap_or(0)),
             gpus: self.gpus_of_kind(None),
+            shards: shards::deal(shards::asked(&resources), self.gpus_of_kind(None).count_ones()),
             counted,
         };
     }

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use muster_model::{EffectiveLimits, Memory, PartitionRecord, PartitionView, Shape, TimeLimit};
+use muster_model::{EffectiveLimits, Memory, PartitionRecord, PartitionView, Shape, SwitchTree, TimeLimit};
 
 use super::free_index::NodeSummary;
 use super::node::NodeIndex;
@@ -23,6 +23,10 @@ pub(crate) struct Partition {
     pub grades: Vec<usize>,
     /// For each of those, its place in the order of names.
     pub name_order: Vec<usize>,
+    /// For each of those, the switch that it hangs on. This is empty on a cluster without switches.
+    pub leaves: Vec<Option<usize>>,
+    /// For each level, the most of its nodes that any one switch there has under it.
+    pub switch_widths: Vec<usize>,
     pub cap_slot: Option<usize>,
     /// Of its largest node.
     pub most_cpus: u32,
@@ -30,6 +34,22 @@ pub(crate) struct Partition {
     pub cpus: u32,
     /// The memory for a job that asks for none: the site's default, or else each CPU's even share of the leanest node.
     pub default_memory: Memory,
+}
+
+pub(super) fn switch_widths(tree: &SwitchTree, leaves: &[Option<usize>]) -> Vec<usize> {
+    let mut counts = vec![0; tree.switches.len()];
+    for leaf in leaves.iter().flatten() {
+        for &switch in tree.switches[*leaf].above.iter().chain([leaf]) {
+            counts[switch] += 1;
+        }
+    }
+    let mut widths = Vec::new();
+    for (switch, count) in tree.switches.iter().zip(counts) {
+        let level = switch.level as usize;
+        widths.resize(widths.len().max(level + 1), 0);
+        widths[level] = widths[level].max(count);
+    }
+    widths
 }
 
 impl Partition {

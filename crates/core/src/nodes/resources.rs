@@ -6,6 +6,7 @@ use muster_model::{CAP_SLOTS, IndexSet, MAX_RESOURCES_PER_NODE};
 use smallvec::SmallVec;
 
 use super::node::NodeIndex;
+use super::shards::Shards;
 
 /// A running job's claims. Most jobs have only one.
 pub(crate) type Claims = SmallVec<[Claim; 1]>;
@@ -33,6 +34,7 @@ pub(crate) struct NodeResources {
     pub capped_cpus: [u32; CAP_SLOTS],
     pub memory_mb: u64,
     pub gpus: GpuBits,
+    pub shards: Shards,
     /// The node's counted resources, in the order of their names.
     pub counted: [u64; MAX_RESOURCES_PER_NODE],
 }
@@ -60,6 +62,15 @@ impl NodeResources {
         self.cpus + self.shared_cpus
     }
 
+    pub(crate) fn only_cpus(self) -> Self {
+        Self {
+            cpus: self.cpus,
+            shared_cpus: self.shared_cpus,
+            capped_cpus: self.capped_cpus,
+            ..Self::default()
+        }
+    }
+
     fn combine(self, other: Self, gpus: GpuBits, each: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             cpus: each(self.cpus.into(), other.cpus.into()) as u32,
@@ -69,20 +80,30 @@ impl NodeResources {
             }),
             memory_mb: each(self.memory_mb, other.memory_mb),
             gpus,
+            shards: self.shards,
             counted: array::from_fn(|slot| each(self.counted[slot], other.counted[slot])),
         }
     }
 
     pub(crate) fn plus(self, other: Self) -> Self {
-        self.combine(other, self.gpus | other.gpus, u64::saturating_add)
+        Self {
+            shards: array::from_fn(|gpu| self.shards[gpu].saturating_add(other.shards[gpu])),
+            ..self.combine(other, self.gpus | other.gpus, u64::saturating_add)
+        }
     }
 
     pub(crate) fn minus(self, other: Self) -> Self {
-        self.combine(other, self.gpus & !other.gpus, u64::saturating_sub)
+        Self {
+            shards: array::from_fn(|gpu| self.shards[gpu].saturating_sub(other.shards[gpu])),
+            ..self.combine(other, self.gpus & !other.gpus, u64::saturating_sub)
+        }
     }
 
     pub(crate) fn min(self, other: Self) -> Self {
-        self.combine(other, self.gpus & other.gpus, u64::min)
+        Self {
+            shards: array::from_fn(|gpu| self.shards[gpu].min(other.shards[gpu])),
+            ..self.combine(other, self.gpus & other.gpus, u64::min)
+        }
     }
 }
 

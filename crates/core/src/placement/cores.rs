@@ -95,11 +95,7 @@ impl Node {
                 SocketOrder::Block
             },
         };
-        self.allocation_on(
-            self.pick_cpus(&IndexSet::below(self.hardware.cpus()).minus(&self.used_cpus), &need),
-            amount,
-            shape,
-        )
+        self.allocation_on(self.pick_cpus(&self.open_cpus(), &need), amount, shape)
     }
 
     /// `held` is the CPUs of whole cores.
@@ -122,7 +118,13 @@ impl Node {
             .filter_map(|(_, gpus)| gpus.kind.as_ref());
         let gpus_by_kind = kinds.map(|kind| (kind.clone(), numbers(amount.gpus & self.gpus_of_kind(Some(kind)))));
         let resources = self.resources().zip(amount.counted).filter(|&(_, count)| count > 0);
+        let shared_gpu = amount
+            .shards
+            .iter()
+            .position(|&count| count > 0)
+            .filter(|_| amount.gpus == 0);
         NodeAllocation {
+            shared_gpu: shared_gpu.map(|gpu| gpu as u32),
             node: self.name().into(),
             cpus: held.minus(&idle_cpus),
             idle_cpus,

@@ -1,6 +1,6 @@
 //! Works out why a job could not run in a partition even if the partition were empty.
 
-use muster_model::{GpusPer, Memory, Unsatisfiable};
+use muster_model::{GpusPer, Memory, SHARDS, Unsatisfiable};
 
 use super::select::NodeSelector;
 use crate::nodes::node::Node;
@@ -141,10 +141,13 @@ impl NodeSelector<'_> {
                 .iter()
                 .flat_map(|node| node.resources())
                 .filter(|(resource, _)| *resource == name);
+            // A job's shards are all of one GPU.
+            let sharded = nodes.iter().filter(|node| name == SHARDS && node.has_shards());
+            let of_one_gpu = sharded.map(|node| u64::from(node.whole.shards[0])).max();
             return Unsatisfiable::Resource {
                 name: name.clone(),
                 asked: *asked,
-                most: counts.map(|(_, &count)| count).max().unwrap_or(0),
+                most: of_one_gpu.or(counts.map(|(_, &count)| count).max()).unwrap_or(0),
             };
         }
         let largest_mb = nodes.iter().map(|node| node.hardware.disk_mb).max().unwrap_or(0);

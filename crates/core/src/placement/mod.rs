@@ -3,11 +3,13 @@
 //! Nothing here changes the cluster. [`select`] chooses the nodes, [`cores`] the very CPUs and GPUs, and [`steps`] lays
 //! a step out within its job. [`explain`] says why a job could never fit.
 
+mod contiguous;
 pub(crate) mod cores;
 pub(crate) mod explain;
 pub(crate) mod select;
 mod sleeping;
 pub(crate) mod steps;
+mod switches;
 
 use muster_model::EffectiveLimits;
 

@@ -4,13 +4,16 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::iter::successors;
 
-use muster_model::{EffectiveLimits, FeatureTest, GpusPer, Hardware, Memory, NodeCount, Shape};
+use muster_model::{
+    Constraint, EffectiveLimits, FeatureTest, GpusPer, Hardware, Memory, NodeCount, SHARDS, Shape, spread,
+};
 
 use crate::nodes::Nodes;
 use crate::nodes::free_index::{FreeIndex, NodeSummary};
 use crate::nodes::node::{Node, NodeIndex};
 use crate::nodes::partition::Partition;
 use crate::nodes::resources::{Claim, GpuBits, NodeResources, Tenancy};
+use crate::nodes::shards;
 
 /// The most tasks that a node takes when they share its CPUs.
 pub(crate) const MAX_OVERCOMMITTED: u32 = 1024;
@@ -29,20 +32,24 @@ pub(crate) struct Capacity {
 }
 
 impl Capacity {
-    fn plus(self, other: Self) -> Self {
+    pub(super) fn plus(self, other: Self) -> Self {
         Self {
             tasks: self.tasks.saturating_add(other.tasks),
             gpus: self.gpus.saturating_add(other.gpus),
         }
     }
 
-    fn holds(self, need: Self) -> bool {
+    pub(super) fn holds(self, need: Self) -> bool {
         self.tasks >= need.tasks && self.gpus >= need.gpus
     }
 }
 
 /// The first from this place on that has room for so many tasks.
-type NextCandidate<'a> = &'a dyn Fn(usize, u32) -> Option<Candidate>;
+pub(super) type NextCandidate<'a> = &'a dyn Fn(usize, u32) -> Option<Candidate>;
+
+pub(super) fn every_candidate(next: NextCandidate, tasks: u32) -> impl Iterator<Item = Candidate> {
+    successors(next(0, tasks), move |last| next(last.place + 1, tasks))
+}
 
 /// One job in one partition.
 #[derive(Clone, Copy)]
@@ -56,6 +63,9 @@ pub(crate) struct NodeSelector<'a> {
     /// How many jobs may be on each CPU once this one is, where they share CPUs.
     pub jobs_per_cpu: u32,
     pub barred_gpus: &'a [String],
+    /// The job's constraint, or its preference while that is being tried.
+    pub constraint: Option<&'a Constraint>,
+    pub most_switches: Option<u32>,
 }
 
 impl<'a> NodeSelector<'a> {
@@ -72,6 +82,8 @@ impl<'a> NodeSelector<'a> {
             },
             jobs_per_cpu: partition.view.rules.jobs_per_cpu.unwrap_or(1),
             barred_gpus: &[],
+            constraint: shape.constraint.as_deref(),
+            most_switches: None,
         }
     }
 
@@ -84,6 +96,19 @@ impl<'a> NodeSelector<'a> {
         if self.memory_over_rule().is_some() {
             return None;
         }
+        let preferring = self.shape.preference.as_deref().map(|preference| Self {
+            constraint: Some(preference),
+            ..*self
+        });
+        let mut selectors = preferring.iter().chain([self]);
+        selectors.find_map(|selector| selector.place_constrained(free_index, free))
+    }
+
+    fn place_constrained(
+        &self,
+        free_index: &FreeIndex,
+        free: &dyn Fn(NodeIndex) -> NodeResources,
+    ) -> Option<Vec<Claim>> {
         // CPUs are shared only once there are no idle ones.
         let unshared = (self.tenancy.shares_cpus && self.jobs_per_cpu > 1).then_some(Self {
             jobs_per_cpu: 1,
@@ -92,38 +117,49 @@ impl<'a> NodeSelector<'a> {
         let mut chosen = unshared
             .iter()
             .chain([self])
-            .find_map(|selector| selector.choose_lightest(free_index, free))?;
+            .find_map(|selector| selector.choose_best(free_index, free))?;
         chosen.sort_unstable_by_key(|candidate| self.partition.name_order[candidate.place]);
         Some(self.claims(&chosen, free))
     }
 
-    /// A job would sooner have more nodes than nodes of a worse grade.
-    fn choose_lightest(
-        &self,
-        free_index: &FreeIndex,
-        free: &dyn Fn(NodeIndex) -> NodeResources,
-    ) -> Option<Vec<Candidate>> {
-        let chosen = self.choose_before(usize::MAX, free_index, free)?;
+    /// A job would sooner have more nodes, or more switches, than nodes of a worse grade.
+    fn choose_best(&self, free_index: &FreeIndex, free: &dyn Fn(NodeIndex) -> NodeResources) -> Option<Vec<Candidate>> {
+        let first_fit = |next: NextCandidate| match self.shape.is_contiguous {
+            true => self.choose_contiguous(next),
+            false => self.choose_nodes(next),
+        };
+        let before = |end| self.choose_before(end, free_index, free, &first_fit);
+        let mut chosen = before(usize::MAX)?;
         let grades = &self.partition.grades;
-        let last = chosen.last().map_or(0, |candidate| candidate.place);
+        let last_place = |chosen: &[Candidate]| chosen.last().map_or(0, |candidate| candidate.place);
+        let grade = |chosen: &[Candidate]| grades.partition_point(|&start| start <= last_place(chosen));
         // One that asks for a range of nodes gets as many as it can.
-        if self.shape.nodes.is_some_and(|nodes| nodes.min < nodes.max) {
+        if !self
+            .shape
+            .nodes
+            .map_or(self.shape.is_spread, |nodes| nodes.min < nodes.max)
+        {
+            let better = &grades[..grade(&chosen)];
+            let enough = better.partition_point(|&end| before(end).is_none());
+            chosen = better.get(enough).and_then(|&end| before(end)).unwrap_or(chosen);
+        }
+        if self.shape.is_contiguous || !self.spans_switches(&chosen) {
             return Some(chosen);
         }
-        let better = &grades[..grades.partition_point(|&start| start <= last)];
-        let enough = better.partition_point(|&end| self.choose_before(end, free_index, free).is_none());
-        better
-            .get(enough)
-            .and_then(|&end| self.choose_before(end, free_index, free))
-            .or(Some(chosen))
+        let together = |next: NextCandidate| self.choose_together(next, chosen.len());
+        let ends = grades.get(grade(&chosen)).copied().into_iter().chain([usize::MAX]);
+        ends.filter_map(|end| self.choose_before(end, free_index, free, &together))
+            .next()
+            .or_else(|| self.most_switches.is_none().then(|| chosen.clone()))
     }
 
-    /// Chooses among the partition's members before the place `end`.
+    /// Has `choose` choose among the partition's members before the place `end`.
     fn choose_before(
         &self,
         end: usize,
         free_index: &FreeIndex,
         free: &dyn Fn(NodeIndex) -> NodeResources,
+        choose: &dyn Fn(NextCandidate) -> Option<Vec<Candidate>>,
     ) -> Option<Vec<Candidate>> {
         let among = |alike: Option<&FeatureTest>| {
             let next = |mut place, tasks| {
@@ -148,14 +184,9 @@ impl<'a> NodeSelector<'a> {
                     place += 1;
                 }
             };
-            self.choose_nodes(&next)
+            choose(&next)
         };
-        match self
-            .shape
-            .constraint
-            .as_ref()
-            .map_or(&[][..], |constraint| &constraint.alike)
-        {
+        match self.constraint.map_or(&[][..], |constraint| &constraint.alike) {
             [] => among(None),
             alike => alike.iter().find_map(|test| among(Some(test))),
         }
@@ -187,13 +218,33 @@ impl<'a> NodeSelector<'a> {
         }
     }
 
+    /// Whether the job has as many nodes as it may, and not as few as will hold it.
+    pub(super) fn takes_most_nodes(&self) -> bool {
+        self.shape.nodes.is_some() || self.shape.is_spread
+    }
+
+    /// The most nodes, up to so many, that the job may have.
+    pub(super) fn listed_count(&self, count: u32) -> Option<u32> {
+        match &self.shape.node_counts[..] {
+            [] => Some(count),
+            listed => listed.iter().copied().rfind(|&listed| listed <= count),
+        }
+    }
+
+    pub(super) fn choose_among(&self, mut candidates: Vec<Candidate>) -> Option<Vec<Candidate>> {
+        candidates.sort_unstable_by_key(|candidate| candidate.place);
+        self.choose_nodes(&|place, tasks| {
+            let later = &candidates[candidates.partition_point(|candidate| candidate.place < place)..];
+            later.iter().find(|candidate| candidate.room.tasks >= tasks).copied()
+        })
+    }
+
     fn choose_nodes(&self, next: NextCandidate) -> Option<Vec<Candidate>> {
-        let shape = self.shape;
         let need = self.need();
         let range = self.node_range()?;
-        let all = |tasks| successors(next(0, tasks), move |last| next(last.place + 1, tasks));
+        let all = |tasks| every_candidate(next, tasks);
         // Most jobs fit on one node, and then the first that has room will do.
-        if range.min == 1 && shape.nodes.is_none_or(|nodes| nodes.max == 1) && !self.has_forced_nodes() {
+        if range.min == 1 && (range.max == 1 || !self.takes_most_nodes()) && !self.has_forced_nodes() {
             match all(need.tasks.max(1)).find(|candidate| candidate.room.holds(need)) {
                 Some(candidate) => return Some(vec![candidate]),
                 None if range.max == 1 => return None,
@@ -205,7 +256,7 @@ impl<'a> NodeSelector<'a> {
         } else {
             shortlist(
                 next,
-                if shape.nodes.is_some() {
+                if self.takes_most_nodes() {
                     NodeCount::exactly(range.max)
                 } else {
                     range
@@ -214,14 +265,11 @@ impl<'a> NodeSelector<'a> {
             )
         };
         let forced = self.take_forced(&mut others)?;
-        let count = match shape.nodes {
-            Some(_) => range.max.min((forced.len() + others.len()) as u32),
-            None => fewest_nodes(&forced, &others, need)?.max(range.min),
+        let count = match self.takes_most_nodes() {
+            true => range.max.min((forced.len() + others.len()) as u32),
+            false => fewest_nodes(&forced, &others, need)?.max(range.min),
         };
-        let count = match &shape.node_counts[..] {
-            [] => count,
-            listed => listed.iter().copied().rfind(|&listed| listed <= count)?,
-        };
+        let count = self.listed_count(count)?;
         (range.min..=range.max)
             .contains(&count)
             .then(|| choose(forced, others, count, need))?
@@ -245,7 +293,7 @@ impl<'a> NodeSelector<'a> {
     }
 
     pub(crate) fn admits(&self, node: &Node) -> bool {
-        let mut every = self.shape.constraint.iter().flat_map(|constraint| &constraint.every);
+        let mut every = self.constraint.iter().flat_map(|constraint| &constraint.every);
         self.shape
             .only_nodes
             .as_ref()
@@ -268,7 +316,7 @@ impl<'a> NodeSelector<'a> {
     /// The free GPUs that are of the job's type.
     pub(crate) fn suitable_gpus(&self, node: &Node, free: NodeResources) -> GpuBits {
         let Some(wanted) = &self.shape.gpus else { return 0 };
-        let of_kind = free.gpus & node.gpus_of_kind(wanted.gpus.kind.as_ref());
+        let of_kind = node.unshared_gpus(free) & node.gpus_of_kind(wanted.gpus.kind.as_ref());
         self.barred_gpus
             .iter()
             .fold(of_kind, |left, kind| left & !node.gpus_of_kind(Some(kind)))
@@ -326,7 +374,10 @@ impl<'a> NodeSelector<'a> {
     }
 
     pub(crate) fn short_resource(&self, node: &Node, free: NodeResources) -> Option<&(String, u64)> {
-        let left = |name| node.resource_slot(name).map_or(0, |slot| free.counted[slot]);
+        let left = |name: &str| match node.resource_slot(name) {
+            Some(_) if name == SHARDS && node.has_shards() => free.shards.into_iter().max().unwrap_or(0).into(),
+            slot => slot.map_or(0, |slot| free.counted[slot]),
+        };
         self.shape.resources.iter().find(|(name, count)| left(name) < *count)
     }
 
@@ -334,7 +385,9 @@ impl<'a> NodeSelector<'a> {
     pub(crate) fn room(&self, node: &Node, free: NodeResources) -> u32 {
         let shape = self.shape;
         let free_cpus = self.free_cpus(node, free);
-        let is_taken = free_cpus == 0 || (self.exclusive && free_cpus < self.free_cpus(node, node.whole));
+        let is_taken = free_cpus == 0 || (self.exclusive && free_cpus < self.free_cpus(node, node.whole))
+            // A suspended job has left only its CPUs.
+            || (self.takes_whole_nodes() && !self.is_all_there(node, free));
         if is_taken || !self.has_sockets(node) || self.short_resource(node, free).is_some() {
             return 0;
         }
@@ -355,15 +408,21 @@ impl<'a> NodeSelector<'a> {
             .map_or(fit, |together| if fit >= together { together } else { 0 })
     }
 
-    fn node_at(&self, candidate: &Candidate) -> &Node {
+    fn is_all_there(&self, node: &Node, free: NodeResources) -> bool {
+        let whole = &node.whole;
+        let memory_mb = self
+            .memory
+            .on_node(whole.cpus, whole.gpus.count_ones(), whole.memory_mb);
+        (node.unshared_gpus(free), free.counted) == (whole.gpus, whole.counted)
+            && free.memory_mb >= memory_mb.min(whole.memory_mb)
+    }
+
+    pub(super) fn node_at(&self, candidate: &Candidate) -> &Node {
         &self.nodes.all[self.partition.members[candidate.place]]
     }
 
     fn counted_features(&self) -> &[(FeatureTest, u32)] {
-        self.shape
-            .constraint
-            .as_ref()
-            .map_or(&[], |constraint| &constraint.counted)
+        self.constraint.map_or(&[], |constraint| &constraint.counted)
     }
 
     fn has_forced_nodes(&self) -> bool {
@@ -401,10 +460,15 @@ impl<'a> NodeSelector<'a> {
             *left -= extra;
             1 + extra
         };
-        let claim = |candidate: &Candidate| {
+        let evenly =
+            (shape.is_spread).then(|| spread(need.tasks, &Vec::from_iter(chosen.iter().map(|each| each.room.tasks))));
+        let claim = |(place, candidate): (usize, &Candidate)| {
             let index = self.partition.members[candidate.place];
             let node = self.node_at(candidate);
-            let tasks = take(&mut tasks_left, candidate.room.tasks);
+            let tasks = match &evenly {
+                Some(counts) => counts[place].max(1),
+                None => take(&mut tasks_left, candidate.room.tasks),
+            };
             let tasks = self.tasks_together(node).unwrap_or(tasks);
             let gpus = shape.gpus.as_ref().map_or(0, |gpus| match gpus.per {
                 GpusPer::Job => take(&mut gpus_left, candidate.room.gpus),
@@ -437,22 +501,25 @@ impl<'a> NodeSelector<'a> {
                     } else {
                         free(index).memory_mb
                     });
+            let shared_gpu = node.gpu_to_share(free(index), shape);
+            let shards = node.shards_taken(gpus, shared_gpu, shards::asked(&shape.resources));
             // A job never has only a part of a core.
             Claim {
                 node: index,
                 amount: NodeResources {
                     memory_mb,
                     gpus,
+                    shards,
                     counted,
                     ..NodeResources::of_cpus(cpus.div_ceil(used_threads) * threads, self.tenancy)
                 },
             }
         };
-        chosen.iter().map(claim).collect()
+        chosen.iter().enumerate().map(claim).collect()
     }
 
     /// What the nodes must hold between them.
-    fn need(&self) -> Capacity {
+    pub(super) fn need(&self) -> Capacity {
         Capacity {
             tasks: self.shape.tasks.unwrap_or(0),
             gpus: self.shape.gpus_per(GpusPer::Job),

@@ -59,13 +59,26 @@ fn nvidia_fault(nvml: &Nvml, index: u32) -> Option<String> {
     }
 }
 
-/// Tells of each fatal Xid error. It returns only if the driver has no events to give.
-pub fn watch_xids(gpus: &[Gpu], tell: impl Fn(String)) -> Result<(), NvmlError> {
+/// The numbers of NVIDIA's GPUs that have a fault.
+pub fn faulty(gpus: &[Gpu]) -> Vec<u32> {
+    // A driver that this agent cannot reach, as after an upgrade of its library, may still serve the running jobs.
+    let Ok(nvml) = Nvml::init() else { return Vec::new() };
+    let has_fault = |gpu: &Gpu| matches!(gpu.source, Source::Nvidia { index } if nvidia_fault(&nvml, index).is_some());
+    gpus.iter()
+        .zip(0..)
+        .filter(|(gpu, _)| has_fault(gpu))
+        .map(|(_, number)| number)
+        .collect()
+}
+
+/// Tells of each fatal Xid error, and of its GPU if that is known. It returns only if the driver has no events to give.
+pub fn watch_xids(gpus: &[Gpu], tell: impl Fn(String, Option<Source>)) -> Result<(), NvmlError> {
     let nvml = Nvml::init()?;
     let mut events = nvml.create_event_set()?;
     let mut numbers = Vec::new();
     for (number, gpu) in gpus.iter().enumerate() {
         if let Source::Nvidia { index } = gpu.source
+            && numbers.iter().all(|&(watched, _)| watched != index)
             && let Ok(device) = nvml.device_by_index(index)
         {
             events = device
@@ -92,9 +105,8 @@ pub fn watch_xids(gpus: &[Gpu], tell: impl Fn(String)) -> Result<(), NvmlError> 
                 .iter()
                 .find(|(index, _)| event.device.index().is_ok_and(|own| own == *index));
             let gpu = known.map_or("A GPU".into(), |(_, number)| format!("Its GPU {number}"));
-            tell(format!(
-                "{gpu} reported Xid {xid} ({meaning}); reboot, or reset the GPU and resume the node"
-            ));
+            let error = format!("{gpu} reported Xid {xid} ({meaning}); reboot, or reset the GPU and resume the node");
+            tell(error, known.map(|&(index, _)| Source::Nvidia { index }));
         }
     }
 }

@@ -20,9 +20,12 @@ pub struct Gpu {
     pub near: IndexSet,
     #[serde(default)]
     pub uuid: Option<String>,
-    /// What another scheduler has called it, in a variable that tasks are to get in the same words.
+    /// What tasks are to call it, if not its number: another scheduler's name for it, or a slice's UUID.
     #[serde(default)]
     pub given_name: Option<String>,
+    /// It is a MIG slice, and its source is the GPU that it is a part of.
+    #[serde(default)]
+    pub is_slice: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,16 +79,17 @@ fn nvidia(sysfs: &Path, complain: impl Fn(String)) -> Vec<Gpu> {
                 .collect(),
             near: read_set(sysfs.join("bus/pci/devices").join(&address).join("local_cpulist")).unwrap_or_default(),
             uuid: device.uuid().ok(),
-            given_name: None,
+            ..Gpu::default()
         };
-        Ok::<_, NvmlError>((address, gpu))
+        let offered = super::mig::slices(nvml, &device, &gpu, &complain).unwrap_or(vec![gpu]);
+        Ok::<_, NvmlError>(Vec::from_iter(offered.into_iter().map(|gpu| (address.clone(), gpu))))
     };
     let list = || {
         let nvml = Nvml::init()?;
         let each = (0..nvml.device_count()?).map(|index| {
             describe(&nvml, index).inspect_err(|error| complain(format!("NVIDIA GPU {index} is left out: {error}")))
         });
-        Ok(each.flatten().collect())
+        Ok(each.flatten().flatten().collect())
     };
     let mut found: Vec<_> = list().unwrap_or_else(|error| {
         if !matches!(error, NvmlError::LibloadingError(_)) {
@@ -158,6 +162,15 @@ pub fn as_numbered(found: &[Gpu], count: u32, files: &[PathBuf]) -> Vec<Gpu> {
     (0..count).map(declared).chain(unlisted.cloned()).collect()
 }
 
+/// The files that must be closed to whoever may use only some of these GPUs. Slices have their GPU's file in common.
+pub fn closed_files(all: &[Gpu], may_use: impl Fn(u32) -> bool) -> impl Iterator<Item = &PathBuf> {
+    let own =
+        Vec::from_iter((all.iter().zip(0..).filter(|&(_, number)| may_use(number))).flat_map(|(gpu, _)| &gpu.files));
+    all.iter()
+        .flat_map(|gpu| &gpu.files)
+        .filter(move |file| !own.contains(file))
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Reading {
     pub busy_percent: u32,
@@ -172,6 +185,8 @@ impl GpuMonitor {
     pub fn read(&mut self, gpu: &Gpu) -> Option<Reading> {
         let (busy_percent, bytes): (_, u64) = match &gpu.source {
             Source::Declared => return None,
+            // The driver does not say how busy one slice is.
+            _ if gpu.is_slice => return None,
             Source::Nvidia { index } => {
                 self.0 = self.0.take().or_else(|| Nvml::init().ok());
                 let device = self.0.as_ref()?.device_by_index(*index).ok()?;

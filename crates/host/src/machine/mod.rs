@@ -3,6 +3,7 @@
 pub mod binding;
 pub mod gpu_health;
 pub mod gpus;
+mod mig;
 #[cfg(test)]
 mod tests;
 

@@ -386,6 +386,7 @@ fn tasks(Component { options, programs, .. }: &Component, for_job: ForJob) -> Re
         client_address: String::new(),
         may_spawn: pmix,
         x11_cookie: None,
+        container: options.settled_container().map_err(anyhow::Error::msg)?,
         prolog: options.task_prolog.clone(),
         epilog: options.task_epilog.clone(),
     })

@@ -62,7 +62,7 @@ impl Drop for Daemon {
 }
 
 /// One that the kernel gives to no connection, and that no other test takes while its server is away.
-fn own_port() -> u16 {
+pub(crate) fn own_port() -> u16 {
     let claim = |port: &u16| {
         let lock = File::create(std::env::temp_dir().join(format!("muster-test-port-{port}")));
         let lock = lock.ok().filter(|lock| {

@@ -78,3 +78,19 @@ fn nvidia_gpus_are_found_and_their_use_is_recorded() {
         &["gpu:a100:1,gpu:t4:1", "1", "0 PCI_BUS_ID", "2"],
     );
 }
+
+#[test]
+fn a_job_that_leaves_its_gpu_idle_is_warned_and_ended() {
+    let site = Site::without_cluster();
+    site.write("nvml.c", NVML);
+    site.write(
+        ".config/muster/muster.toml",
+        "idle_gpu_seconds = 2\nhealth.check_seconds = 1",
+    );
+    site.expect(
+        r#"cc -shared -fPIC nvml.c -o libnvidia-ml.so.1; LD_LIBRARY_PATH=$PWD muster up
+        for kind in a100 t4; do sbatch -Q --gres=gpu:$kind --wrap "$until_go"; done
+        finish 2; grep -c 'has not used its GPUs' slurm-2.out; muster why 2 | grep -c 'left its GPUs idle'; squeue -ho %i"#,
+        &["1", "1", "1"],
+    );
+}

@@ -52,7 +52,7 @@ impl Agent {
         let job_attempt = (job.id, job.attempt);
         let mut variables = environment::for_node_hook(Hook::Prolog, &site.cluster, job);
         if let Some(allocation) = job.allocation_on(&self.settings.name) {
-            environment::show_gpus_to_hook(&mut variables, &allocation.gpus);
+            environment::show_gpus_to_hook(&mut variables, &allocation.visible_gpus());
         }
         let program = self
             .site_program(file, hook_timeout(site.timeout_seconds))

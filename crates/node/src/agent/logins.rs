@@ -143,11 +143,8 @@ impl Agent {
             step_mb: None,
         })?;
         let gpus = gpus::as_numbered(&self.machine().gpus, site.gpus, &site.gpu_files);
-        let others = gpus
-            .iter()
-            .zip(0..)
-            .filter(|(_, number)| !allocation.gpus.contains(*number));
-        cgroups.admit(session, others.flat_map(|(gpu, _)| &gpu.files))?;
+        let own = allocation.visible_gpus();
+        cgroups.admit(session, gpus::closed_files(&gpus, |number| own.contains(number)))?;
         if site.binds {
             let mut set = CpuSet::new();
             cpus.iter().try_for_each(|id| set.set(id as usize))?;

@@ -21,6 +21,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
 use super::{Agent, enrolment};
+use crate::lease::Lease;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(600);
@@ -239,8 +240,12 @@ impl Agent {
         patience: Option<Duration>,
     ) -> io::Result<Infallible> {
         let mut from_server = BufReader::with_capacity(64 << 10, from_server);
+        // A node whose disk is full must still hear the server. Its checks will report the disk.
+        let mut lease = Lease::take(&self.settings.state_dir, patience.is_some()).ok();
         loop {
-            match within(patience, framed::receive(&mut from_server)).await? {
+            let order = within(patience, framed::receive(&mut from_server)).await?;
+            lease.iter_mut().for_each(Lease::renew);
+            match order {
                 ToAgent::Heartbeat => {}
                 ToAgent::Servers(told) => self.learn_of_servers(told),
                 ToAgent::Launch(launch) => self.launch(launch.key(), async { Ok(*launch) }),

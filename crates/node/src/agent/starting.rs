@@ -87,6 +87,7 @@ impl Agent {
             commands: bytes(self.commands_dir()),
             socket: bytes(&self.settings.socket),
             is_virtual: self.settings.is_virtual,
+            lease: bytes(crate::lease::file_in(&self.settings.state_dir)),
             launch,
         };
         let supervisor = self

@@ -19,6 +19,7 @@ pub(super) enum Alarm {
     HelpersOverdue,
     LastWords,
     Sample,
+    Watch,
 }
 
 pub(super) struct Clock {

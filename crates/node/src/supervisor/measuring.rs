@@ -118,6 +118,7 @@ impl Supervisor<'_> {
     /// A step that ended before its first sample has only totals.
     pub(super) fn take_last_measures(&mut self) {
         self.report.cgroup_peak_kb = self.spec.cgroups.peak_kb();
+        self.report.image = self.starter.image();
         if !self.report.series.samples().is_empty() {
             let usage = self.report.usage;
             self.meter.sample(&mut self.report, usage, 0);

@@ -18,6 +18,7 @@ mod scratch;
 mod stand_in;
 mod streams;
 mod task;
+mod watches;
 mod x11;
 
 use std::collections::{HashMap, HashSet};
@@ -50,6 +51,7 @@ use self::meter::Meter;
 use self::mpi::Mpi;
 use self::streams::Streams;
 use self::task::{Failure, TaskStarter};
+use self::watches::ProgressWatch;
 use self::x11::Display;
 use crate::spec::{Greeting, StepSpec};
 use crate::sys::{self, Reaped};
@@ -121,6 +123,9 @@ struct Supervisor<'a> {
     fences: Fences<'a>,
     clock: Clock,
     meter: Meter,
+    progress: Option<ProgressWatch>,
+    /// The helper that saves the container.
+    saver: Option<Pid>,
     /// The running tasks, each with its place among this node's.
     tasks: HashMap<Pid, usize>,
     /// The most memory that each task's processes have been seen to have together.
@@ -132,6 +137,7 @@ struct Supervisor<'a> {
     killed: Vec<Pid>,
     stage: Stage,
     has_awaited_shutdown: bool,
+    is_told_to_stop: bool,
     report: StepReport,
     report_file: File,
 }
@@ -173,6 +179,8 @@ impl<'a> Supervisor<'a> {
             fences: Fences::new(path(&spec.socket)),
             clock: Clock::new(launch),
             meter: Meter::new(),
+            progress: None,
+            saver: None,
             display: None,
             tasks: HashMap::new(),
             peaks_kb: vec![0; launch.part.ranks.len()],
@@ -181,6 +189,7 @@ impl<'a> Supervisor<'a> {
             killed: Vec::new(),
             stage: Stage::Running,
             has_awaited_shutdown: false,
+            is_told_to_stop: false,
             report: StepReport::default(),
             // From here on the step counts as started, and will never be started again.
             report_file: OpenOptions::new()
@@ -251,6 +260,7 @@ impl<'a> Supervisor<'a> {
             }
         }
         self.plan_sample();
+        self.start_watches()?;
         self.helpers.extend(self.meter.watch_gpus(&self.spec.own_gpus())?);
         Ok(())
     }
@@ -446,6 +456,9 @@ impl<'a> Supervisor<'a> {
             Alarm::Kill => self.kill(),
             Alarm::Unkillable => self.give_up_on_survivors(),
             Alarm::Sample => self.sample(),
+            Alarm::Watch => self.look_at_watches(),
+            // A large image takes longer, and has until the job is stopped.
+            Alarm::HelpersOverdue if self.saver.is_some() && !self.is_told_to_stop => {}
             Alarm::HelpersOverdue => {
                 self.helpers.clear();
                 self.kill();
@@ -483,10 +496,25 @@ impl<'a> Supervisor<'a> {
 
     fn stop(&mut self, why: StopReason, mode: StopMode) {
         self.clock.ring_at(Alarm::LastWords, Instant::now() + LAST_WORDS);
+        self.is_told_to_stop = true;
+        if let Some(saver) = self.saver {
+            let processes = family::ProcessTable::take();
+            for pid in processes.descendants(saver, &[]) {
+                processes.signal(pid, libc::SIGTERM);
+            }
+            self.clock.ring_at(Alarm::HelpersOverdue, Instant::now() + HELPER_TIME);
+        }
         if self.stage == Stage::Running {
             self.clients.send(FromNode::Stopping(why.clone()));
             let Launch { job, step, part, .. } = &self.spec.launch;
-            let message = wording::stop_notice(job, step.id, &part.node, &why, SystemTime::now().into());
+            let message = wording::stop_notice(
+                job,
+                step.id,
+                &part.node,
+                &why,
+                SystemTime::now().into(),
+                self.report.lapse,
+            );
             self.helpers.extend(self.starter.append_to_log(&message));
             self.report.stop = Some(why);
             self.stage = Stage::Stopping;
@@ -518,6 +546,7 @@ impl<'a> Supervisor<'a> {
         };
         if self.tasks.is_empty() {
             self.mpi.close();
+            self.stop_watching_progress();
             self.meter.stop_watching_gpus(&self.helpers);
             self.clock.ring_at(
                 Alarm::HelpersOverdue,
@@ -545,6 +574,13 @@ impl<'a> Supervisor<'a> {
     fn child_ended(&mut self, pid: Pid, exit: Exit, usage: Usage) {
         if let Some(helper) = self.helpers.iter().position(|&helper| helper == pid) {
             self.helpers.swap_remove(helper);
+            if self.saver.take_if(|saver| *saver == pid).is_some() && exit != Exit::SUCCESS {
+                let why = match self.starter.first_failure() {
+                    Some(Failure::OfNode(why) | Failure::OfTask(why)) => why,
+                    None => "the container was not saved".into(),
+                };
+                self.fail(why);
+            }
             return;
         }
         if self.stand_ins.remove(&pid) {
@@ -581,6 +617,13 @@ impl<'a> Supervisor<'a> {
             left_mpi: self.mpi.has_finalised(place),
         });
         self.helpers.extend(self.starter.start_epilogs(place));
+        if self.tasks.is_empty() && self.stage == Stage::Running && self.report.failure.is_none() {
+            match self.starter.start_saving(place) {
+                Ok(saver) => self.saver = saver,
+                Err(error) => self.fail(format!("cannot save the container: {error}")),
+            }
+            self.helpers.extend(self.saver);
+        }
     }
 
     fn move_on(&mut self) {

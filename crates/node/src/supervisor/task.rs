@@ -14,6 +14,7 @@ use bstr::{BString, ByteSlice};
 use muster_host::files::open_log;
 use muster_host::limits;
 use muster_host::machine::binding::{BindingPlanner, TaskBinding};
+use muster_host::machine::gpus;
 use muster_host::os::{bytes, path};
 use muster_host::program::Program;
 use muster_model::{Bindings, Bound, CpuBinding, Environment, Input, Output, ProcessContext, Tasks};
@@ -30,6 +31,7 @@ use super::mpi::WireUp;
 use super::streams::Ends;
 use super::{binding, login, scratch, stand_in, x11};
 use crate::cgroup::Limits;
+use crate::container::ContainerTask;
 use crate::spec::StepSpec;
 use crate::sys;
 
@@ -67,6 +69,8 @@ pub(super) struct TaskStarter<'a> {
     pub display: Option<u32>,
     /// Tasks that cannot start say why here, a line each.
     failures: (PipeReader, PipeWriter),
+    /// The first task writes its image's digest here, if the step has a container.
+    digests: Option<(PipeReader, PipeWriter)>,
     /// Tasks can share a file. The first truncates it, and the others wait for it to close its end of this.
     gate: (PipeReader, Option<PipeWriter>),
 }
@@ -79,7 +83,9 @@ struct Prepared {
 
 impl<'a> TaskStarter<'a> {
     pub(super) fn new(spec: &'a StepSpec) -> io::Result<Self> {
-        let (reader, writer) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
+        let pipe = || {
+            unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).map(|(reader, writer)| (reader.into(), writer.into()))
+        };
         let (gate, keeper) = io::pipe()?;
         let bindings = if let Work::Tasks(tasks) = &spec.launch.work {
             tasks.bindings.clone()
@@ -97,7 +103,8 @@ impl<'a> TaskStarter<'a> {
             bindings,
             bindings_of_tasks: Vec::new(),
             display: None,
-            failures: (reader.into(), writer.into()),
+            failures: pipe()?,
+            digests: spec.launch.container().map(|_| pipe()).transpose()?,
             gate: (gate, Some(keeper)),
         })
     }
@@ -141,7 +148,7 @@ impl<'a> TaskStarter<'a> {
     /// The GPUs that a task may open where they are isolated.
     fn openable_gpus(&self, place: usize) -> Vec<u32> {
         if self.bindings.shares_gpus {
-            self.spec.launch.part.gpus.iter().collect()
+            self.spec.launch.gpus().collect()
         } else {
             self.bindings_of_tasks[place].gpus.clone()
         }
@@ -149,13 +156,48 @@ impl<'a> TaskStarter<'a> {
 
     fn enter_cgroups(&self, place: usize) -> Result<()> {
         let openable = self.openable_gpus(place);
-        let others = self
-            .spec
-            .gpus
-            .iter()
-            .zip(0..)
-            .filter(|(_, number)| !openable.contains(number));
-        self.spec.cgroups.enter(place, others.flat_map(|(gpu, _)| &gpu.files))
+        let closed = gpus::closed_files(&self.spec.gpus, |number| openable.contains(&number));
+        self.spec.cgroups.enter(place, closed)
+    }
+
+    /// Call once the tasks have ended.
+    pub(super) fn image(&self) -> Option<String> {
+        let title = self.spec.launch.container()?.title();
+        let mut digest = [0; 128];
+        let length = (&self.digests.as_ref()?.0).read(&mut digest).unwrap_or(0);
+        Some(match title.split_once("@sha256:") {
+            None if length > 0 => format!("{title}@{}", digest[..length].to_str_lossy()),
+            _ => title,
+        })
+    }
+
+    /// Only the node with the first rank saves the container.
+    pub(super) fn start_saving(&self, place: usize) -> io::Result<Option<Pid>> {
+        let (spec, is_first) = (self.spec, self.place(0).rank_in_step() == 0);
+        let asked = spec
+            .launch
+            .container()
+            .and_then(|container| Some((container, container.save_to.as_ref()?)));
+        let Some((container, file)) = asked.filter(|_| is_first) else {
+            return Ok(None);
+        };
+        let save = || {
+            self.enter_cgroups(place)?;
+            self.become_user()?;
+            let environment = self.environment(place, None);
+            ContainerTask {
+                spec,
+                container,
+                environment,
+            }
+            .save(file)
+        };
+        let saver = sys::fork(&[self.failures.1.as_raw_fd()], || {
+            let saved = save()
+                .inspect_err(|error| drop((&self.failures.1).write_all(format!("{OF_TASK}{error:#}\n").as_bytes())));
+            i32::from(saved.is_err())
+        });
+        saver.map(Some)
     }
 
     pub(super) fn first_failure(&self) -> Option<Failure> {
@@ -195,6 +237,7 @@ impl<'a> TaskStarter<'a> {
         let keep: Vec<_> = passed
             .chain([self.failures.1.as_raw_fd(), self.gate.0.as_raw_fd()])
             .chain(keeper.as_ref().map(AsRawFd::as_raw_fd))
+            .chain(self.digests.as_ref().map(|(_, writer)| writer.as_raw_fd()))
             .collect();
         // A new process must fault in all the code that it runs, so what needs no user's rights is done here.
         let prepared = Prepared {
@@ -315,10 +358,27 @@ impl<'a> TaskStarter<'a> {
         }
         let argv = self.argv(place);
         let (program, arguments) = argv.split_first().context("there is no program for this task")?;
-        let mut command = login::command(&find_program(program, &environment), &environment);
-        command
-            .arg0(path(program))
-            .args(arguments.iter().map(|argument| path(argument)));
+        let mut command = match self.spec.launch.container() {
+            Some(container) => {
+                let task = ContainerTask {
+                    spec: self.spec,
+                    container,
+                    environment,
+                };
+                let (command, digest) = task.command(&argv, wire_up.socket.as_ref().map(AsRawFd::as_raw_fd))?;
+                if let Some(((_, writer), digest)) = self.digests.as_ref().zip(digest).filter(|_| place == 0) {
+                    (&*writer).write_all(digest.as_bytes())?;
+                }
+                command
+            }
+            None => {
+                let mut command = login::command(&find_program(program, &environment), &environment);
+                command
+                    .arg0(path(program))
+                    .args(arguments.iter().map(|argument| path(argument)));
+                command
+            }
+        };
         limits::apply(&self.context().limits);
         let errno = nix::errno::Errno::try_from(command.exec()).unwrap_or(nix::errno::Errno::EINVAL);
         let what = match &self.spec.launch.work {
@@ -367,6 +427,7 @@ impl<'a> TaskStarter<'a> {
             components: &launch.components,
             step: &launch.step,
             part: &launch.part,
+            switches: &launch.site.switches,
             local,
         }
     }
@@ -396,8 +457,16 @@ impl<'a> TaskStarter<'a> {
             }
             None => file_pattern::of_script(&self.spec.launch.job),
         };
-        let subject = self.place(place).subject();
-        patterns.map(|pattern| Some(self.work_dir().join(path(&file_pattern::expand(&pattern?, &subject)))))
+        patterns.map(|pattern| Some(self.file_name(&pattern?, place)))
+    }
+
+    pub(super) fn file_name(&self, pattern: &BString, place: usize) -> PathBuf {
+        self.work_dir()
+            .join(path(&file_pattern::expand(pattern, &self.place(place).subject())))
+    }
+
+    pub(super) fn logs(&self) -> impl Iterator<Item = PathBuf> {
+        self.file_names(0).into_iter().skip(1).flatten()
     }
 
     fn open_files(&self, place: usize, names: &[Option<PathBuf>; 3], keeper: Option<PipeWriter>) -> Result<()> {

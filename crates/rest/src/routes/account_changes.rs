@@ -60,6 +60,7 @@ const QOS: &[Member] = &[
     ("flags", List, "Flags"),
     ("preempt.list", List, "Preempt"),
     ("preempt.mode", List, "PreemptMode"),
+    ("limits.grace_time", Number, "GraceTime"),
     ("usage_factor", Number, "UsageFactor"),
     ("limits.", Limits(OF_QOS), ""),
     ("id", ReadOnly, ""),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt, stream};
-use muster_model::{IdempotencyKey, JobId, Refusal, StepRequest, Tasks};
+use muster_model::{Capability, IdempotencyKey, JobId, Refusal, StepRequest, Tasks};
 use muster_proto::client::StepCredential;
 use muster_proto::request;
 
@@ -116,9 +116,21 @@ impl StepStart {
             .first()
             .ok_or(Refusal::Invalid("a step needs a job".into()))?;
         if self.tasks.iter().any(|tasks| tasks.x11_cookie.is_some()) {
-            self.requests
-                .iter()
-                .try_for_each(|(job, _)| state.cluster.check_step_services(*job, "forward X11"))?;
+            self.requests.iter().try_for_each(|(job, _)| {
+                state
+                    .cluster
+                    .check_capability(*job, Capability::StepServices, "forward X11")
+            })?;
+        }
+        for ((job, _), _) in self
+            .requests
+            .iter()
+            .zip(&self.tasks)
+            .filter(|(_, tasks)| tasks.container.is_some())
+        {
+            state
+                .cluster
+                .check_capability(*job, Capability::Training, "run a container")?;
         }
         let Some(started) = state
             .cluster

@@ -26,6 +26,7 @@ impl EngineState {
             check_seconds: health.check_seconds,
             scratch_dir: config.scratch_dir().into(),
 
+            watched_gpus: config.idle_gpu_seconds.map(|_| gpus.clone()),
             gpus: health.has(HealthCheck::Gpus).then_some(gpus),
             recent_users: health.has(HealthCheck::Users).then(|| self.cluster.recent_users()),
             program: health.program.clone().map(|file| HealthProgram {

@@ -172,6 +172,10 @@ impl EngineState {
             timeout_seconds: config.prolog_epilog_timeout_seconds,
             other_users: self.cluster.other_users(&job.owner),
             checks_owner: job.is_from_untrusted_host && self.cluster.is_trusted_node(node),
+            lease_seconds: (config.recovery.leases && job.script.is_some() && job.request.requeue)
+                .then_some(config.node_timeout_seconds),
+            image_cache_gb: config.image_cache_gb,
+            switches: self.cluster.switches_above(node),
         })
     }
 }

@@ -250,7 +250,7 @@ mod tests {
     const STATEMENTS: &str = "(add|modify) account [abc] set (Parent=[abc]|Fairshare=(parent|[0-9])|Description=[x:=',]{1,4}|\
         QOS[+-]?=(q|r|normal)|GrpTRES=(cpu|mem|gres/gpu:t4|license/L)=[1-9][0-9]{0,4}|MaxWall=[1-9]:00:00)|\
         (add|modify) user [uv] Account=[abc] (Partition=[pq] )?set (GrpWall=9|GrpTRESMins=billing=7|DefaultWCKey=k|MaxJobs=[0-9]|AdminLevel=Operator|DefaultQOS=q|Priority=3)|\
-        (add|modify) qos [qr] set (Preempt=[qr]|MaxTRESPU=node=2|MaxSubmitPA=1|Flags=DenyOnLimit,NoDecay|UsageFactor=2|PreemptMode=cancel)|\
+        (add|modify) qos [qr] set (Preempt=[qr]|MaxTRESPU=node=2|MaxSubmitPA=1|Flags=DenyOnLimit,NoDecay|UsageFactor=2|PreemptMode=(cancel|suspend)|GraceTime=9|PreemptExemptTime=1:30)|\
         add coordinator Account=[abc] Names=u|delete (account [abc]|qos q|user u Account=a)";
 
     proptest! {

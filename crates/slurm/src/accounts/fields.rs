@@ -183,9 +183,11 @@ pub const TABLE: &[Field<Getter>] = &[
     field("WCKeys", 20, |r| joined(&r.user()?.wckeys)),
     field("Def WCKey,DefaultWCKey", 10, |r| Some(r.user()?.default_wckey.as_deref()?.into())),
 
+    field("GraceTime", 10, |r| Some(Value::Seconds(r.qos?.1.grace_seconds.unwrap_or(0).into()))),
+    field("PreemptExemptTime", 19, |r| Some(Value::Seconds(r.qos?.1.exempt_seconds?.into()))),
+
     // The rest say what Slurm says when they are not in use.
-    field("GraceTime", 10, |r| r.qos.map(|_| Value::Seconds(0))),
-    absent("ID", 6), absent("UsageThres,UsageThreshold", 10), absent("PreemptExemptTime", 19),
+    absent("ID", 6), absent("UsageThres,UsageThreshold", 10), 
 ];
 
 pub type DeedGetter = fn(&AuditEntry, &Deed) -> Value;

@@ -23,7 +23,8 @@ Commands:
   add account NAMES [Parent=NAME] [Description=TEXT] [Organization=TEXT] [TERMS]
   add user NAMES Account=NAMES [Partition=NAMES] [DefaultAccount=NAME] [AdminLevel=Operator|Admin] [TERMS]
   add user NAMES WCKey=NAMES [DefaultWCKey=NAME]
-  add qos NAMES [Priority=N] [Preempt=NAMES] [PreemptMode=requeue|cancel] [Flags=FLAGS] [UsageFactor=X] [LIMITS]
+  add qos NAMES [Priority=N] [Preempt=NAMES] [Flags=FLAGS] [UsageFactor=X] [LIMITS]
+    [PreemptMode=requeue|cancel|suspend] [GraceTime=SECONDS] [PreemptExemptTime=TIME]
   add|delete coordinator Account=NAMES Names=USERS
   modify account|user|qos|cluster [NAMES] [where Account=NAMES Partition=NAMES] set KEY=VALUE...
   delete account|user|qos NAMES [Account=NAMES] [Partition=NAMES] [WCKey=NAMES]

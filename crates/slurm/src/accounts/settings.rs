@@ -29,6 +29,8 @@ pub(super) enum Key {
     RawUsage,
     Preempt,
     PreemptMode,
+    GraceTime,
+    ExemptTime,
     Flags,
     UsageFactor,
     Wckeys,
@@ -61,7 +63,9 @@ pub(super) fn show_flags(qos: &Qos) -> String {
     .join(",")
 }
 
-const KEYS: [(&str, Key); 17] = [
+const KEYS: [(&str, Key); 19] = [
+    ("GraceTime", Key::GraceTime),
+    ("PreemptExemptTime", Key::ExemptTime),
     ("UsageFactor", Key::UsageFactor),
     ("WCKeys WCKey", Key::Wckeys),
     ("DefaultWCKey", Key::DefaultWckey),
@@ -265,7 +269,13 @@ impl Setting {
                 Key::Description => qos.description = optional(text),
                 Key::Priority => qos.priority = unless_cleared(text)?.unwrap_or(0),
                 Key::Preempt => self.change_set(&mut qos.preempts),
-                Key::PreemptMode => qos.preemption = one_of(text, &PREEMPT_MODES)?,
+                Key::PreemptMode => qos.preemption = crate::values::preempt_mode(text)?,
+                // It is typed in seconds, and listed as a time.
+                Key::GraceTime if text.contains(':') => qos.grace_seconds = Some(crate::values::seconds(text)?),
+                Key::GraceTime => qos.grace_seconds = unless_cleared(text)?,
+                Key::ExemptTime => {
+                    qos.exempt_seconds = (text != "-1").then(|| crate::values::seconds(text)).transpose()?
+                }
                 Key::Flags => {
                     let mut flags = BTreeSet::from_iter(list(&show_flags(qos).to_lowercase()));
                     self.change_set(&mut flags);
@@ -394,6 +404,12 @@ pub(super) fn of_qos(qos: &Qos) -> Written {
         ("Description", qos.description.as_ref().map(quoted)),
         ("Flags", optional(&show_flags(qos)).map(quoted)),
         ("UsageFactor", qos.usage_factor.map(|factor| factor.get().to_string())),
+        ("GraceTime", qos.grace_seconds.map(|seconds| seconds.to_string())),
+        (
+            "PreemptExemptTime",
+            qos.exempt_seconds
+                .map(|seconds| format!("'{}'", muster_model::ClockTime(seconds.into()))),
+        ),
         ("Preempt", quoted_list(qos.preempts.clone())),
         (
             "PreemptMode",

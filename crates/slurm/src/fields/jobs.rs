@@ -28,10 +28,23 @@ pub(crate) fn gpu_count(count: u32) -> String {
 /// Such as `gpu:a100:2(IDX:0-1)`, or nothing.
 pub(crate) fn gpus_given(allocation: &NodeAllocation) -> String {
     match allocation.gpus_by_kind.as_slice() {
-        _ if allocation.gpus.is_empty() => String::new(),
+        _ if allocation.gpus.is_empty() => {
+            let shards = allocation
+                .resources
+                .iter()
+                .find(|(name, _)| name == muster_model::SHARDS);
+            let shared = shards.zip(allocation.shared_gpu);
+            shared.map_or_else(String::new, |((name, count), gpu)| format!("{name}:{count}(IDX:{gpu})"))
+        }
         [(kind, _)] => format!("gpu:{kind}:{}(IDX:{})", allocation.gpus.len(), allocation.gpus),
         _ => format!("gpu:{}(IDX:{})", allocation.gpus.len(), allocation.gpus),
     }
+}
+
+/// In seconds, as the job asks. Its site may allow less.
+pub(crate) fn switch_wait(job: &Job) -> u32 {
+    let wait = |limit: muster_model::SwitchLimit| limit.wait_seconds.unwrap_or(muster_model::USUAL_SWITCH_WAIT_SECONDS);
+    job.request.switches.map_or(0, wait)
 }
 
 /// A job, or one step of it.
@@ -191,7 +204,7 @@ impl Row<'_> {
     }
 
     pub fn end(&self) -> Option<Timestamp> {
-        let end = self.job.estimate.as_ref().map_or(self.job.expires(), |estimate| {
+        let end = self.job.estimate.as_ref().map_or(self.job.expected_end(), |estimate| {
             self.job.limits.time_limit.after(estimate.start)
         });
         let planned = Some(end).filter(|&end| end != Timestamp::NEVER && !self.accounting);
@@ -437,7 +450,7 @@ pub const TABLE: &[Field<Getter>] = &[
         |r| if r.accounting && !r.has_run() { "None assigned".into() } else { r.node_list().into() }),
     listed("SCHEDNODES|%Y SchedNodes", |r| Value::or_null(r.job.estimate.as_ref().map(|estimate| &estimate.nodes))),
     both("RESERVATION|%v Reservation", "Reservation", 20,
-        |r| r.of_job(Value::or_null(r.request().reservation.as_ref()))),
+        |r| r.of_job(Value::or_null(r.job.reservation()))),
     listed("EXEC_HOST|%B BatchHost", |r| r.job.nodes().next().unwrap_or("n/a").into()),
     both("NODES|%D NumNodes", "NNodes", 8, |r| r.nodes().into()),
     listed("MAX_NODES|MaxNodes", |r| r.shape().nodes.filter(|_| !r.has_run()).map_or(r.nodes(),
@@ -512,11 +525,16 @@ pub const TABLE: &[Field<Getter>] = &[
     accounted("TRESUsageOutMax", 15, |r| r.measured(|used| put_out(used.all.written_bytes.most))),
 
     // The rest are about things that Muster does not have, and say what Slurm says when they are not in use.
-    listed("CONTIGUOUS|%O Contiguous", |_| Number(0)),
+    listed("CONTIGUOUS|%O Contiguous", |r| Number(r.job.request.shape.is_contiguous.into())),
     listed("ALLOC_SID|AllocSID", |_| Number(0)),
     listed("REBOOT|Reboot", |_| Number(0)),
-    listed("REQ_SWITCH|ReqSwitch", |_| Number(0)),
-    listed("WAIT4SWITCH|Wait4Switch", |_| Number(0)),
+    listed("REQ_SWITCH|ReqSwitch", |r| Number(r.job.request.switches.map_or(0, |limit| limit.most).into())),
+    listed("WAIT4SWITCH|Wait4Switch", |r| Number(switch_wait(r.job).into())),
+    both("CONTAINER|Container", "Container", 19, |r| {
+        let of_step = |step: &Step| step.reports().find_map(|report| report.image.clone());
+        r.step.map_or(r.job.image(), of_step).unwrap_or_default().into()
+    }),
+    listed("PREFER|Prefer", |r| r.job.request.shape.preference.as_ref().map_or("(null)", |wish| &wish.text).into()),
     listed("BOARDS_PER_NODE|BoardsPerNode", |_| Number(0)),
     listed("SOCKETS_PER_BOARD|SPerBoard", |_| Number(0)),
     listed("NTASKS_PER_BOARD|NTPerBoard", |_| Number(0)),
@@ -532,7 +550,8 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("CORE_SPEC|%X CoreSpec", |_| Value::NOT_APPLICABLE),
     listed("NTASKS_PER_CORE|NTPerCore", |_| Value::NOT_APPLICABLE),
     listed("LAST_SCHED_EVAL|LastSchedEval", |_| Value::NOT_APPLICABLE),
-    listed("PREEMPT_TIME|PreemptTime", |_| Value::NOT_APPLICABLE),
+    listed("PREEMPT_TIME|PreemptTime",
+        |r| r.job.preemption_notice().map_or(Value::NOT_APPLICABLE, |notice| Time(Some(notice.given)))),
     listed("RESIZE_TIME|ResizeTime", |_| Value::NOT_APPLICABLE),
     listed("CPU_FREQ|CPUFreq", |_| Value::NOT_APPLICABLE),
     listed("TRES_PER_STEP|tres-per-step", |_| Value::NOT_APPLICABLE),
@@ -540,11 +559,11 @@ pub const TABLE: &[Field<Getter>] = &[
     listed("TRES_BIND|tres-bind", |_| Value::NOT_APPLICABLE),
     listed("TRES_FREQ|tres-freq", |_| Value::NOT_APPLICABLE),
      absent("ASSOC_ID|AssocID", "AssocID", 7),
-    absent("CONTAINER|Container", "Container", 19), absent("CONTAINER_ID|ContainerID", "", 0),
+     absent("CONTAINER_ID|ContainerID", "", 0),
         absent("MCSLABEL|MCSLabel", "McsLabel", 12),
     absent("BURST_BUFFER|BurstBuffer", "", 0),
         absent("BURST_BUFFER_STATE|BurstBufferState", "", 0),
-    absent("CLUSTER_FEATURES|ClusterFeature", "", 0), absent("NETWORK|Network", "", 0), absent("PREFER|Prefer", "", 0),
+    absent("CLUSTER_FEATURES|ClusterFeature", "", 0), absent("NETWORK|Network", "", 0), 
         absent("RESV_PORTS|ResvPort", "", 0),
     absent("", "BlockID", 16), absent("", "DBIndex", 10), absent("", "SLUID", 14), 
         absent("", "Flags", 19), absent("", "Layout", 9),

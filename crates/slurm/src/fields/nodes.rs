@@ -243,7 +243,7 @@ pub(crate) fn oversubscribe(partition: &PartitionView) -> String {
 
 pub(crate) fn preempt_mode(partition: &PartitionView) -> String {
     partition.preemption.map_or("OFF".into(), |_| {
-        name_of(&partition.preemption, &PREEMPT_MODES).to_uppercase()
+        name_of(&partition.preempt_mode(), &PREEMPT_MODES).to_uppercase()
     })
 }
 

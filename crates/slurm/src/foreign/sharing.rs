@@ -102,13 +102,13 @@ pub fn usage(records: &[Fields]) -> Vec<(Spender, CarriedUsage)> {
 const IDLE_FLAGS: [&str; 4] = ["SPEC_NODES", "ALL_NODES", "PART_NODES", "STATIC"];
 
 fn whole_reservation(record: &Fields, view: &ClusterView) -> Parsed<(Reservation, Vec<String>)> {
-    if let Some(key) = ["CoreIDs", "Licenses", "Groups", "BurstBuffer"]
+    if let Some(key) = ["CoreIDs", "Groups", "BurstBuffer"]
         .iter()
         .find(|key| record.get(key).is_some())
     {
         return Err(format!("it has {key}"));
     }
-    let keys = "ReservationName StartTime EndTime Nodes PartitionName Users Accounts Comment".split(' ');
+    let keys = "ReservationName StartTime EndTime Nodes PartitionName Users Accounts Licenses Comment".split(' ');
     let words = Vec::from_iter(keys.filter_map(|key| Some(format!("{key}={}", record.get(key)?))));
     let mut reservation = Reservation::default();
     reservations::change(&mut reservation, &words, view)?;

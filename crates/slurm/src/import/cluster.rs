@@ -10,7 +10,9 @@ use muster_model::{
 use super::Reader;
 use super::file::{Line, Settings, is, last_value, unused};
 use super::losses::Place;
-use crate::values::{PREEMPT_MODES, Parsed, count, hosts, licences, list, megabytes, number, one_of, time_limit};
+use crate::values::{
+    Parsed, count, hosts, licences, list, megabytes, number, one_of, preempt_mode, seconds, time_limit,
+};
 
 const RESET_PERIODS: [(&str, ResetPeriod); 5] = [
     ("DAILY", ResetPeriod::Daily),
@@ -76,6 +78,15 @@ impl Reader {
                 .partition_defaults
                 .push(("oversubscribe".into(), "exclusive".into())),
             ("preempttype", "preempt/partition_prio") => self.preempts_by_partition = true,
+            ("topologyplugin", "topology/tree") => self.has_switches = true,
+            ("schedulerparameters", all) => {
+                let (waits, others): (Vec<_>, Vec<_>) = list(all)
+                    .into_iter()
+                    .partition(|item| item.starts_with("max_switch_wait="));
+                let wait = waits.last().and_then(|item| item.split_once('='));
+                config.max_switch_wait_seconds = wait.map(|(_, seconds)| number(seconds)).transpose()?;
+                return Ok(others.is_empty());
+            }
             ("suspendexcparts", _) => self.partitions_kept_on = list(value),
             (
                 "selecttypeparameters",
@@ -219,10 +230,12 @@ pub(crate) fn cluster_setting(config: &mut Config, key: &str, value: &str) -> Pa
         "priorityweightqos" => weights.qos = number(value)?,
         "prioritymaxage" => config.priority.max_age = WrittenTime(time_limit(value)?),
         "prioritydecayhalflife" => config.priority.half_life = WrittenTime(time_limit(value)?),
-        "preemptmode" => match one_of(value, &PREEMPT_MODES) {
+        "preemptmode" => match preempt_mode(value) {
             Ok(Some(mode)) => config.preempted_jobs = mode,
             _ => return Ok(is(value, "OFF")),
         },
+        "preemptexempttime" if value == "-1" => {}
+        "preemptexempttime" => config.preempt_exempt_seconds = Some(seconds(value)?).filter(|&time| time > 0),
         "grestypes" => {}
         "accountingstoragetres" => config.hide_gpu_types = !value.to_lowercase().contains("gres/gpu:"),
         "tmpfs" => config.scratch_dir = Some(value.into()),

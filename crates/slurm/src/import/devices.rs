@@ -23,16 +23,23 @@ impl Reader {
     /// Counts are in slurm.conf too, so what is news is the files of each type.
     pub(super) fn take_devices(&mut self, settings: Settings) -> Parsed<()> {
         let is_gpu = settings.iter().any(|(key, value)| is(key, "Name") && is(value, "gpu"));
+        let is_shard = settings
+            .iter()
+            .any(|(key, value)| is(key, "Name") && is(value, "shard"));
         let mut line = GpuLine::default();
-        let left = unused(settings, |key, value| {
+        let mut left = unused(settings, |key, value| {
             match key {
                 "nodename" => line.nodes = Some(hosts(value)?),
                 "type" => line.kind = Some(value.to_lowercase()),
+                "file" if is_shard => return Ok(false),
                 "file" if is_gpu => line.files = hostlist::expand(value).map_err(|error| error.to_string())?,
                 _ => return Ok(["name", "count", "autodetect"].contains(&key)),
             }
             Ok(true)
         })?;
+        if is_shard && !left.is_empty() {
+            left = vec![("Name".into(), "shard".into())];
+        }
         self.leave_out(left, &line.nodes.clone().map_or(Place::Cluster, Place::Nodes));
         self.gpu_lines.push(line);
         Ok(())

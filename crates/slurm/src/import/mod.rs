@@ -13,7 +13,7 @@ mod tests;
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use muster_model::{Config, Enforced, Weights};
+use muster_model::{Config, Enforced, Hosts, SwitchConfig, Weights};
 
 pub(crate) use self::cluster::cluster_setting;
 use self::devices::GpuLine;
@@ -36,6 +36,7 @@ struct Reader {
     losses: Vec<Loss>,
     not_needed: BTreeSet<String>,
     preempts_by_partition: bool,
+    has_switches: bool,
     partitions_kept_on: Vec<String>,
     node_defaults: Settings,
     partition_defaults: Settings,
@@ -130,6 +131,11 @@ impl Reader {
         if gres.exists() {
             each_line(&file::read(&gres)?, |settings| self.take_devices(settings))?;
         }
+        match dir.join("topology.conf") {
+            _ if !self.has_switches => {}
+            topology if topology.exists() => each_line(&file::read(&topology)?, |settings| self.take_switch(settings))?,
+            _ => self.note("topology.conf is not beside it"),
+        }
         if cgroup.exists() {
             self.config.enforce.clear();
             each_line(&file::read(&cgroup)?, |settings| self.take_constraints(settings))?;
@@ -141,6 +147,28 @@ impl Reader {
         if std::fs::read_to_string(plugstack).is_ok_and(names_a_plugin) {
             self.note("plugstack.conf");
         }
+        Ok(())
+    }
+
+    fn take_switch(&mut self, settings: Settings) -> Parsed<()> {
+        let mut switch = SwitchConfig::default();
+        let left = unused(settings, |key, value| {
+            match key {
+                "switchname" => switch.name = value.into(),
+                "nodes" => switch.nodes = Some(Hosts::checked(hosts(value)?)?),
+                "switches" => switch.switches = Some(Hosts::checked(hosts(value)?)?),
+                // Slurm does not use it either.
+                _ => return Ok(key == "linkspeed"),
+            }
+            Ok(true)
+        })?;
+        // Slurm passes over nodes that slurm.conf lacks.
+        let known = BTreeSet::from_iter(self.config.nodes.iter().flat_map(|node| &node.names.0));
+        for nodes in switch.nodes.iter_mut() {
+            nodes.0.retain(|name| known.contains(name));
+        }
+        self.leave_out(left, &Place::Cluster);
+        self.config.switches.push(switch);
         Ok(())
     }
 

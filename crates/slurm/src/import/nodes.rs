@@ -88,11 +88,8 @@ fn keep_cpu_count(node: &mut NodeConfig) -> Settings {
 pub(crate) fn set_resources(node: &mut NodeConfig, text: &str) -> Settings {
     let mut left = Vec::new();
     for item in list(text) {
-        // These are parts of a GPU. A plain counter would give a job none.
-        let is_share = item
-            .split(':')
-            .next()
-            .is_some_and(|name| is(name, "shard") || is(name, "mps"));
+        // These are percentages of a GPU. A plain counter would give a job none.
+        let is_share = item.split(':').next().is_some_and(|name| is(name, "mps"));
         match generic_resources(&item) {
             Ok(one) if !is_share && node.resources.len() + one.counted.len() <= MAX_RESOURCES_PER_NODE => {
                 node.gpus.extend(one.gpus.into_iter().filter(|gpus| gpus.count > 0));

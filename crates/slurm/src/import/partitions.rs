@@ -7,9 +7,7 @@ use super::cluster::{memory, suspend_time};
 use super::file::{Settings, is, unused};
 use super::losses::Place;
 use crate::partition_rules;
-use crate::values::{
-    PREEMPT_MODES, Parsed, billing, count, hosts, list, number, one_of, states, time_limit, yes_or_no,
-};
+use crate::values::{Parsed, billing, count, hosts, list, number, one_of, preempt_mode, states, time_limit, yes_or_no};
 
 impl Reader {
     pub(super) fn add_partition(&mut self, name: String, settings: Settings) -> Parsed<()> {
@@ -28,7 +26,7 @@ impl Reader {
                 left.extend(unknown.into_iter().map(|item| ("TRESBillingWeights".into(), item)));
                 partition_setting(&mut partition, key, &known.join(","))
             }
-            "preemptmode" if one_of(value, &PREEMPT_MODES) == Ok(Some(self.config.preempted_jobs)) => Ok(true),
+            "preemptmode" if preempt_mode(value) == Ok(Some(self.config.preempted_jobs)) => Ok(true),
             _ => partition_setting(&mut partition, key, value),
         })?;
         left.extend(not_taken);

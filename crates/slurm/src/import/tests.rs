@@ -126,7 +126,7 @@ fn a_sites_rules_are_carried_over() {
         salloc_on_node = true
         usage = { reset = "yearly", billing = "max" }
         priority = { weights = {}, half_life = "0" }
-        node = [{ names = "n", tmp_disk_mb = 0, cpus = 4, memory_mb = 900, reserved_memory_mb = 100, gpus = ["a:1"] }]
+        node = [{ names = "n", tmp_disk_mb = 0, cpus = 4, memory_mb = 900, reserved_memory_mb = 100, gpus = ["a:1"], resources.shard = 8 }]
         [[partition]]
         name = "p"
         nodes = ""
@@ -145,12 +145,7 @@ fn a_sites_rules_are_carried_over() {
     assert_eq!(import.config.enforce, Enforced::ALL);
     assert_eq!(
         lost(&import),
-        [
-            "PrivateData=nodes",
-            "Gres=shard:8",
-            "TRESBillingWeights=BB/x=1",
-            "RootOnly=YES"
-        ]
+        ["PrivateData=nodes", "TRESBillingWeights=BB/x=1", "RootOnly=YES"]
     );
 }
 
@@ -162,10 +157,10 @@ fn losses_come_worst_first_with_their_places_and_without_passwords() {
     let report = report(&import(&[("slurm.conf", main)]).unwrap().losses);
     let expected = [
         "ExclusiveUser=YES in partition a,b: different",
-        "Gres=mps:9 on node n[1-2]: GPUs are not shared",
+        "Gres=mps:9 on node n[1-2]: GPUs are shared only",
         "SelectType=(none)",
         "Novelty=1",
-        "TopologyPlugin",
+        "topology.conf",
     ];
     assert!(
         expected.map(|text| report.find(text).expect(text)).is_sorted(),

@@ -195,7 +195,7 @@ impl AccountedJob {
             partition: job.limits.partition.to_string(),
             reservation: JobReservation {
                 id: 0,
-                name: text(&request.reservation),
+                name: text(&job.reservation().cloned()),
                 requested: text(&request.reservation),
             },
             comment: JobComments {

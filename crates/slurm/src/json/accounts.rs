@@ -33,10 +33,11 @@ pub const QOS_FLAGS: [(&str, &str, Option<QosFlag>); 8] = [
     ("NO_DECAY", "NoDecay", Some(QosFlag::NoFading)),
     ("USAGE_FACTOR_SAFE", "UsageFactorSafe", Some(QosFlag::SafeFactor)),
 ];
-const PREEMPT_MODES: [(&str, Option<Preemption>); 3] = [
+const PREEMPT_MODES: [(&str, Option<Preemption>); 4] = [
     ("DISABLED", None),
     ("REQUEUE", Some(Preemption::Requeue)),
     ("CANCEL", Some(Preemption::Cancel)),
+    ("SUSPEND", Some(Preemption::Suspend)),
 ];
 
 pub fn association_id(account: &str, user: &str, partition: &str) -> u32 {
@@ -357,11 +358,11 @@ impl QosList {
                 preempt: Preempt {
                     list: qos.preempts.iter().cloned().collect(),
                     mode: [name_of(&qos.preemption, &PREEMPT_MODES)],
-                    exempt_time: Number::infinite(),
+                    exempt_time: Number::or_infinite(qos.exempt_seconds),
                 },
                 limits: QosLimits {
                     tree: LimitTree::new(OF_QOS, &qos.limits.iter().map(|(key, &most)| (key, most)).collect()),
-                    grace_time: 0,
+                    grace_time: qos.grace_seconds.unwrap_or(0),
                     factor: Number::infinite(),
                 },
                 usage_factor: Number::of(qos.usage_factor.unwrap_or(Decimal::ONE).get()),

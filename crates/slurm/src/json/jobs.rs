@@ -82,6 +82,11 @@ struct JobInfo {
     wckey: String,
     partition: String,
     resv_name: String,
+    container: String,
+    contiguous: bool,
+    prefer: String,
+    required_switches: u32,
+    maximum_switch_wait_time: u32,
     allocating_node: String,
     comment: String,
     admin_comment: String,
@@ -133,9 +138,7 @@ struct JobInfo {
     burst_buffer: String,
     burst_buffer_state: String,
     cluster_features: String,
-    container: String,
     container_id: String,
-    contiguous: bool,
     core_spec: u32,
     thread_spec: u32,
     cpu_frequency_minimum: Number,
@@ -148,12 +151,9 @@ struct JobInfo {
     mcs_label: String,
     network: String,
     power: JobPower,
-    prefer: String,
     priority_by_partition: Vec<String>,
     profile: [&'static str; 1],
     reboot: bool,
-    required_switches: u32,
-    maximum_switch_wait_time: u32,
     segment_size: u32,
     selinux_context: String,
     sockets_per_board: u32,
@@ -266,7 +266,17 @@ impl JobInfo {
             qos: request.qos().into(),
             wckey: text(&request.wckey),
             partition: job.limits.partition.to_string(),
-            resv_name: text(&request.reservation),
+            resv_name: text(&job.reservation().cloned()),
+            container: job.image().unwrap_or_default(),
+            contiguous: request.shape.is_contiguous,
+            prefer: request
+                .shape
+                .preference
+                .as_ref()
+                .map(|wish| wish.text.clone())
+                .unwrap_or_default(),
+            required_switches: request.switches.map_or(0, |limit| limit.most),
+            maximum_switch_wait_time: crate::fields::jobs::switch_wait(job),
             allocating_node: job.owner.host.clone(),
             comment: text(&request.comment),
             admin_comment: admin_comment(job),
@@ -355,8 +365,12 @@ impl JobTimes {
             time_minimum: job.request.least_time.map_or(Number::zero(), Number::minutes),
             suspend_time: Number::time(suspended),
             pre_sus_time: Number::of(suspended.map_or(0, |_| row.elapsed())),
-            preempt_time: Number::time(job.ended.filter(|_| is_preempted)),
-            preemptable_time: Number::time(job.started()),
+            preempt_time: Number::time(
+                job.preemption_notice()
+                    .map(|notice| notice.given)
+                    .or(job.ended.filter(|_| is_preempted)),
+            ),
+            preemptable_time: Number::time(job.preemptible_from()),
             resize_time: Number::time(None::<Timestamp>),
             delay_boot: Number::zero(),
             last_sched_evaluation: Number::time(job.started()),

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Empty;
 use super::common::{Number, hosts, seconds, text};
-use crate::reservations::{flags, size};
+use crate::reservations::{flags, licence_list, size};
 use crate::values::dates;
 
 #[derive(Serialize, JsonSchema)]
@@ -27,6 +27,7 @@ struct Reservation {
     partition: String,
     users: String,
     accounts: String,
+    licenses: String,
     flags: Vec<&'static str>,
 
     // Muster has none of the rest.
@@ -34,7 +35,6 @@ struct Reservation {
     core_specializations: Vec<String>,
     features: String,
     groups: String,
-    licenses: String,
     max_start_delay: u32,
     purge_completed: Purge,
     watts: Empty,
@@ -60,8 +60,10 @@ impl Reservations {
                 partition: text(&reservation.partition),
                 users: reservation.users.join(","),
                 accounts: reservation.accounts.join(","),
-                // Its nodes never change by themselves.
-                flags: flags(reservation).chain(["SPEC_NODES"]).collect(),
+                licenses: licence_list(reservation),
+                flags: flags(reservation)
+                    .chain((!reservation.replaces_lost_nodes).then_some("SPEC_NODES"))
+                    .collect(),
                 ..Reservation::default()
             }
         };

@@ -116,6 +116,9 @@ impl Given<JobOptions> {
             "mail-type",
             "constraint",
             "mincpus",
+            "prefer",
+            "switches",
+            "contiguous",
             "reservation",
             "sockets-per-node",
             "cores-per-socket",
@@ -291,6 +294,14 @@ impl JobOptions {
         }
         }
         Ok(())
+    }
+
+    pub(super) fn container(&mut self) -> &mut muster_model::Container {
+        self.request.container.get_or_insert_default()
+    }
+
+    pub(super) fn hang_watch(&mut self) -> &mut muster_model::HangWatch {
+        self.request.hang_watch.get_or_insert_default()
     }
 
     pub(super) fn mail(&mut self) -> &mut MailRequest {

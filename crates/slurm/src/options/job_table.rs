@@ -1,9 +1,11 @@
 //! The option table of `sbatch`, `srun` and `salloc`.
 
-use muster_model::{Gpus, Memory};
+use muster_model::{Gpus, Image, Memory};
 
 use super::{Apply, Export, JobOptions, Row, Support, help, no_effect, refused, row, set, version};
 use crate::Command::{self, Salloc, Sbatch, Srun};
+use crate::container;
+use crate::topology::switch_limit;
 use crate::values::dates::Looking;
 use crate::values::{
     array, constraint, count, cpu_binding, dependency, gid, ids, layout, licences, list, list_of, mail_types,
@@ -19,9 +21,9 @@ const RUNNERS: &[Command] = &[Sbatch, Srun];
 const WAITERS: &[Command] = &[Srun, Salloc];
 
 const NO_SPARE_CORES: &str = "Muster sets no cores aside; leave some unused with --ntasks-per-node";
-const NO_CONTAINERS: &str = "Muster starts no containers; run apptainer or podman as the job's program";
+const NO_CONTAINER_NAMES: &str = "Muster names a bundle's containers itself, and runs them with crun";
 const NO_BURST_BUFFERS: &str = "Muster has no burst buffers; copy the files in the job's script";
-const NO_SWITCHES: &str = "Muster has no map of the network, so all nodes count as being on one switch";
+const NO_SWITCHES: &str = "Muster knows the network as a tree of switches, and not as blocks; use --switches";
 const NO_REBOOTS: &str = "Muster reboots no node for a job";
 
 const fn works(
@@ -63,13 +65,22 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
         |o, v| set(&mut o.request.reservation, optional(&v.text()))).env("*_RESERVATION"),
     works("-t --time=TIME", ALL, "The time limit: minutes, hh:mm:ss or days-hh:mm:ss",
         |o, v| set(&mut o.request.time_limit, time_limit(&v.text())?)).env("*_TIMELIMIT"),
-    works("--time-min=TIME", ALL, "With --deadline, take as little time as this if the whole limit does not fit",
+    works("--time-min=TIME", ALL, "Take as little time as this, to start sooner or to meet --deadline",
         |o, v| set(&mut o.request.least_time, Some(time_limit(&v.text())?).filter(|time| time.seconds().is_some()))),
     works("-N --nodes=MIN[-MAX]", ALL, "The number of nodes, a range such as 2-4 or -4, or a list such as 2,4,8", |o, v| {
         let (range, listed) = node_counts(&v.text())?;
         o.request.shape.node_counts = listed;
         set(&mut o.request.shape.nodes, range)
     }).env("SLURM_JOB_NUM_NODES SLURM_NNODES"),
+    works("--switches=N[@TIME]", ALL, "Wait, for at most this time, for nodes under no more than N leaf switches",
+        |o, v| set(&mut o.request.switches, switch_limit(&v.text())?)).env("*_REQ_SWITCH"),
+    works("--contiguous", ALL, "Take only nodes that follow each other by name",
+        |o, _| set(&mut o.request.shape.is_contiguous, true)),
+    works("--spread-job", ALL, "Deal the tasks evenly over as many nodes as can be had",
+        |o, _| set(&mut o.request.shape.is_spread, true)).env("*_SPREAD_JOB"),
+    works("--prefer=FEATURES", ALL, "Take nodes with these features if they are free, in place of --constraint's",
+        |o, v| set(&mut o.request.shape.preference, constraint(&v.text())?))
+        .phrase("Invalid feature specification"),
     works("--use-min-nodes", ALL, "Of a range of nodes, take the fewest",
         |o, _| set(&mut o.fewest_nodes, true)).env("*_USE_MIN_NODES"),
     works("-n --ntasks=N", ALL, "The number of tasks",
@@ -325,11 +336,51 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     works("--task-epilog=PROGRAM", SRUN, "Run this after each task",
         |o, v| set(&mut o.task_epilog, v.bytes())).env("SLURM_TASK_EPILOG"),
 
+    // Containers.
+    works("--container=BUNDLE", ALL, "Run in this OCI bundle, through crun", |o, v| {
+        o.pass_on("SLURM_CONTAINER", v.text());
+        set(&mut o.container().image, Image::Bundle(v.bytes()))
+    }).env("*_CONTAINER SRUN_CONTAINER"),
+    works("--container-image=IMAGE", RUNNERS, "Run in this image: [REGISTRY#]NAME[:TAG], a .sqsh or .sif file, or a directory",
+        |o, v| set(&mut o.container().image, container::image(&v.bytes())?)).env("+PYXIS_CONTAINER_IMAGE"),
+    works("--container-mounts=MOUNTS", RUNNERS, "What the container sees of the node: SOURCE[:TARGET[:ro]], with commas",
+        |o, v| container::mounts(&v.bytes()).map(|mounts| o.container().mounts.extend(mounts)))
+        .env("+PYXIS_CONTAINER_MOUNTS"),
+    works("--container-workdir=DIR", RUNNERS, "The working directory in the container",
+        |o, v| set(&mut o.container().work_dir, v.bytes())).env("+PYXIS_CONTAINER_WORKDIR"),
+    works("--container-name=NAME", RUNNERS, "Keep the container for the job's later steps, or use one that was kept",
+        |o, v| set(&mut o.container().name, container::name(&v.text())?)).env("+PYXIS_CONTAINER_NAME"),
+    works("--container-env=NAMES", RUNNERS, "Variables whose values in the job win over those in the image", |o, v| {
+        o.container().kept_variables.extend(list(&v.text()));
+        Ok(())
+    }).env("+PYXIS_CONTAINER_ENV"),
+    works("--container-save=FILE", RUNNERS, "When the tasks have ended, save the container as a squashfs image",
+        |o, v| set(&mut o.container().save_to, v.bytes())).env("+PYXIS_CONTAINER_SAVE"),
+    works("--container-mount-home", RUNNERS, "Mount the home directory", |o, _| set(&mut o.container().mounts_home, true)),
+    works("--no-container-mount-home", RUNNERS, "Leave the home directory out, as usual", |o, _| set(&mut o.container().mounts_home, false)),
+    works("--container-remap-root", RUNNERS, "Seem to be root in the container, with no more rights",
+        |o, _| set(&mut o.container().remaps_root, true)),
+    works("--no-container-remap-root", RUNNERS, "Be oneself there, as usual", |o, _| set(&mut o.container().remaps_root, false)),
+    works("--container-entrypoint", RUNNERS, "Start the program through the image's entry point",
+        |o, _| set(&mut o.container().runs_entrypoint, true)),
+    works("--no-container-entrypoint", RUNNERS, "Start it directly, as usual",
+        |o, _| set(&mut o.container().runs_entrypoint, false)),
+    works("--container-writable", RUNNERS, "Let the tasks change their copy of the image",
+        |o, _| set(&mut o.container().writable, true)),
+    works("--container-readonly", RUNNERS, "Let them change nothing", |o, _| set(&mut o.container().writable, false)),
+
+    // Muster's own, which go on #MUSTER lines.
+    works("--restart-if-hung=TIME", SBATCH, "Start the job again if its logs do not change for this time; not in Slurm",
+        |o, v| set(&mut o.hang_watch().seconds, crate::values::seconds(&v.text())?)),
+    works("--progress=PATTERN", SBATCH, "A file or directory whose change counts as progress too; not in Slurm", |o, v| {
+        o.hang_watch().paths.push(v.bytes());
+        Ok(())
+    }),
+
     no_effect("--acctg-freq=INTERVALS", ALL, "Totals are the kernel's own, and samples space themselves out")
         .env("*_ACCTG_FREQ"),
     no_effect("--wait-all-nodes=0|1", &[Sbatch, Salloc],
         "A job starts only when all its nodes are up").env("*_WAIT_ALL_NODES"),
-    no_effect("--switches=N[@TIME]", ALL, NO_SWITCHES).env("*_REQ_SWITCH"),
     no_effect("--delay-boot=MINUTES", ALL, NO_REBOOTS).env("*_DELAY_BOOT"),
     no_effect("--mcs-label=LABEL", ALL, "Nodes are not set apart by security label"),
     no_effect("--msg-timeout=SECONDS", SRUN, "srun waits out a daemon's absence by itself"),
@@ -342,11 +393,9 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
 
     refused("-S --core-spec=N", ALL, NO_SPARE_CORES).env("*_CORE_SPEC"),
     refused("--thread-spec=N", ALL, NO_SPARE_CORES).env("*_THREAD_SPEC"),
-    refused("--prefer=FEATURES", ALL, "Features can only be required; use --constraint"),
     refused("--batch=FEATURES", SBATCH, "The script always runs on the job's first node; use --constraint")
         .env("SBATCH_BATCH"),
-    refused("--contiguous", ALL, "Muster does not keep nodes consecutive; name them with --nodelist"),
-    refused("--spread-job", ALL, "Use --nodes with --ntasks-per-node to spread tasks evenly").env("*_SPREAD_JOB"),
+    
     refused("--segment=N", ALL, NO_SWITCHES),
     refused("--consolidate-segments", ALL, NO_SWITCHES),
     refused("--spread-segments", ALL, NO_SWITCHES),
@@ -357,9 +406,8 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     refused("--resv-ports[=N]", ALL, "Muster reserves no ports; MPI does not need them").env("SLURM_RESV_PORTS"),
     refused("--bb=SPECIFICATION", ALL, NO_BURST_BUFFERS).env("SALLOC_BURST_BUFFER SLURM_BURST_BUFFER"),
     refused("--bbf=FILE", ALL, NO_BURST_BUFFERS),
-    refused("--container=BUNDLE", ALL, NO_CONTAINERS).env("SBATCH_CONTAINER SALLOC_CONTAINER SRUN_CONTAINER"),
-    refused("--container-id=ID", ALL, NO_CONTAINERS),
-    refused("--container-type=TYPE", ALL, NO_CONTAINERS),
+    refused("--container-id=ID", ALL, NO_CONTAINER_NAMES),
+    refused("--container-type=TYPE", ALL, NO_CONTAINER_NAMES),
     refused("--cluster-constraint=FEATURES", ALL, "Muster does not federate clusters"),
     refused("--resources=RESOURCES", ALL, "Muster has no hierarchical resources"),
     refused("-Z --no-allocate", SRUN, "Tasks run only inside a job"),

@@ -336,7 +336,11 @@ fn from_environment<T: Options>(command: Command, context: &ParseContext) -> Vec
     } else {
         command.name().to_ascii_uppercase()
     };
-    let is_relevant = |name: &BString| name.starts_with(b"SLURM_") || name.starts_with(prefix.as_bytes());
+    let is_relevant = |name: &BString| {
+        ["SLURM_", "PYXIS_", &prefix]
+            .iter()
+            .any(|start| name.starts_with(start.as_bytes()))
+    };
     let mut given = Vec::new();
     if !context.environment.keys().any(is_relevant) {
         return given;

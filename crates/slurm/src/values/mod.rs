@@ -69,10 +69,11 @@ pub fn name_of<T: PartialEq>(value: &T, choices: &[(&'static str, T)]) -> &'stat
 }
 
 /// The first leaves it to the cluster.
-pub const PREEMPT_MODES: [(&str, Option<Preemption>); 3] = [
+pub const PREEMPT_MODES: [(&str, Option<Preemption>); 4] = [
     ("cluster", None),
     ("requeue", Some(Preemption::Requeue)),
     ("cancel", Some(Preemption::Cancel)),
+    ("suspend", Some(Preemption::Suspend)),
 ];
 
 pub fn list(text: &str) -> Vec<String> {
@@ -97,6 +98,23 @@ pub fn time_limit(text: &str) -> Parsed<TimeLimit> {
 }
 
 /// Megabytes, rounded up.
+/// A time that is written as a time limit is, and is not rounded.
+pub fn seconds(text: &str) -> Parsed<u32> {
+    let time = text
+        .parse::<muster_model::ClockTime>()
+        .map_err(|_| "write minutes, minutes:seconds or hours:minutes:seconds")?;
+    u32::try_from(time.0).map_err(|_| "that is too long".into())
+}
+
+/// Slurm suspends a preempted job only with `GANG`, which is what resumes it there.
+pub(crate) fn preempt_mode(text: &str) -> Parsed<Option<Preemption>> {
+    let mut words = list(&text.to_lowercase());
+    if words.iter().any(|word| word == "suspend") {
+        words.retain(|word| word != "gang");
+    }
+    one_of(&words.join(","), &PREEMPT_MODES)
+}
+
 pub fn megabytes(text: &str) -> Parsed<u64> {
     let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let power = ["K", "M", "G", "T", "P"].iter().position(|prefix| {

@@ -7,8 +7,8 @@ pub mod budgets;
 mod rules;
 
 use muster_model::{
-    Exit, FilterNotes, GpusPer, Job, JobRequest, JobState, Memory, Refusal, Step, StepId, StepNode, StepUnsatisfiable,
-    StopReason, Timestamp, Unsatisfiable,
+    Exit, FilterNotes, GpusPer, Job, JobRequest, JobState, Lapse, Memory, Refusal, Step, StepId, StepNode,
+    StepUnsatisfiable, StopReason, Timestamp, Unsatisfiable,
 };
 use nix::sys::signal::Signal;
 
@@ -470,8 +470,28 @@ pub fn cause(why: &StopReason) -> String {
     }
 }
 
+/// Follows "because", as [`cause`] does.
+pub fn lapse(lapse: Lapse) -> String {
+    match lapse {
+        Lapse::Hung { seconds } => format!("it had shown no progress for {seconds} s, and so was taken to have hung"),
+        Lapse::IdleGpus { seconds } => format!("it had left its GPUs idle for {seconds} s, which is the site's limit"),
+    }
+}
+
+/// Why an attempt was stopped, if it was.
+pub fn ending(job: &Job) -> Option<String> {
+    job.lapse().map(lapse).or(job.stopped().map(cause))
+}
+
 /// The line in a log that says why its job or step was stopped.
-pub fn stop_notice(job: &Job, step: StepId, node: &str, why: &StopReason, at: Timestamp) -> String {
+pub fn stop_notice(
+    job: &Job,
+    step: StepId,
+    node: &str,
+    why: &StopReason,
+    at: Timestamp,
+    lapse: Option<Lapse>,
+) -> String {
     let what = if step == StepId::Batch {
         format!("JOB {}", job.id)
     } else {
@@ -488,7 +508,7 @@ pub fn stop_notice(job: &Job, step: StepId, node: &str, why: &StopReason, at: Ti
     format!(
         "*** {what} ON {node} CANCELLED AT {}{due} *** because {}",
         dates::iso(at),
-        cause(why)
+        lapse.map_or_else(|| cause(why), self::lapse)
     )
 }
 

@@ -77,7 +77,10 @@ pub fn record(scheduler: &Backend, name: &JobRef) -> Result<Record> {
         .args(["--noheadings", "--output=FSTYPE", "--target"])
         .arg(os::path(&job.request.work_dir))
         .output();
+    let mut earlier = scheduler.attempts(name)?.1;
+    earlier.retain(|earlier| earlier.id == job.id);
     Ok(Record::of(&Facts {
+        earlier,
         script: text.map(|text| Draft::read("script", &text, &[], &ParseContext::of_job(job))),
         context: context.flatten(),
         cpu_models: cpu_models.into_iter().collect(),

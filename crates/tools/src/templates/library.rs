@@ -15,7 +15,7 @@ macro_rules! built_in {
 }
 
 /// One whose name starts with `_` is a part of others, and no kind of job.
-const BUILT_IN: [(&str, &str); 13] = built_in!(
+const BUILT_IN: [(&str, &str); 14] = built_in!(
     "serial",
     "openmp",
     "mpi",
@@ -24,6 +24,7 @@ const BUILT_IN: [(&str, &str); 13] = built_in!(
     "array",
     "matlab",
     "checkpoint",
+    "training",
     "_directives",
     "_tasks",
     "_start",

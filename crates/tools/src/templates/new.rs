@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use muster_client::console;
 use muster_host::os::on_path;
-use muster_model::{Gpus, Memory, TimeLimit};
+use muster_model::{Gpus, Image, Memory, TimeLimit};
 use muster_slurm::values;
 use serde::Serialize;
 
@@ -21,6 +21,7 @@ use crate::shell::{own_command, plain_word, quoted};
 
 const PI: &str = include_str!("../../templates/examples/pi.c");
 const COUNTER: &str = include_str!("../../templates/examples/counter.sh");
+const TRAIN: &str = include_str!("../../templates/examples/train.py");
 const PARAMETERS: &str = "size,rate\n10,0.1\n10,0.5\n20,0.1\n20,0.5\n";
 /// The first release of Slurm that makes a log's directory.
 const MAKES_DIRECTORIES: (u32, u32) = (23, 2);
@@ -42,6 +43,9 @@ pub struct Arguments {
     /// For array: a CSV file, whose first row names the parameters
     #[arg(long, value_name = "FILE")]
     table: Option<PathBuf>,
+    /// For training: the container's image, as --container-image takes it
+    #[arg(long)]
+    image: Option<String>,
     #[arg(short = 'N', long, value_parser = values::count)]
     nodes: Option<u32>,
     /// MPI ranks in all
@@ -91,6 +95,7 @@ pub(crate) struct Values {
     log: String,
     modules: Vec<String>,
     program: Option<String>,
+    image: Option<String>,
     /// The command that builds the example, if there is no program.
     compiler: Option<&'static str>,
     srun: String,
@@ -226,6 +231,13 @@ fn anchored(command: &str) -> String {
     command.split_inclusive(' ').enumerate().map(anchor).collect()
 }
 
+fn image_word(text: &str) -> Result<String> {
+    match muster_slurm::container::image(text.as_bytes()).map_err(anyhow::Error::msg)? {
+        Image::Path(_) => quoted(std::path::absolute(text)?),
+        _ => quoted(text),
+    }
+}
+
 /// A MATLAB statement, as one word for the shell. MATLAB takes a script's name without its `.m`.
 fn matlab_statement(text: &str) -> Result<String> {
     match text
@@ -253,6 +265,11 @@ impl Arguments {
             .nodes
             .or(self.ntasks.map(|tasks| tasks.div_ceil(room)))
             .unwrap_or(site.most_nodes().min(2));
+        if kind == "training" {
+            let gpus = self.needs.gpus.as_ref().map(|gpus| gpus.count);
+            values.ntasks_per_node = self.ntasks_per_node.or(gpus).unwrap_or(1);
+        }
+        values.image = self.image.as_deref().map(image_word).transpose()?;
         values.program = self
             .program
             .as_deref()
@@ -297,7 +314,8 @@ impl Arguments {
             modules,
             choices,
         } = &self.needs;
-        let changes: [(_, _, fn(&mut Values)); 13] = [
+        let changes: [(_, _, fn(&mut Values)); 14] = [
+            ("image", self.image.is_some(), |values| values.image = None),
             ("nodes", self.nodes.is_some(), |values| values.nodes += 1),
             ("ntasks", self.ntasks.is_some(), |values| values.ntasks = None),
             ("ntasks-per-node", self.ntasks_per_node.is_some(), |values| {
@@ -346,7 +364,12 @@ impl Arguments {
 
 /// Writes those that the script of a job of this name uses, if they are missing.
 pub fn write_examples(name: &str, script: &str) -> Result<()> {
-    for (ending, text) in [(".c", PI), ("-counter.sh", COUNTER), (".csv", PARAMETERS)] {
+    for (ending, text) in [
+        (".c", PI),
+        ("-counter.sh", COUNTER),
+        (".csv", PARAMETERS),
+        (".py", TRAIN),
+    ] {
         let example = format!("{name}{ending}");
         if plain_word(name).is_ok()
             && script.contains(&format!("\"$SLURM_SUBMIT_DIR\"/{example}"))

@@ -198,7 +198,7 @@ impl Cluster {
             Action::Requeue { hold } => self.stop(id, StopReason::Requeued { by, hold: *hold }),
             Action::Tell(text) => self.notify(id, text),
             Action::Suspend => self.change_clock(id, Event::Suspended { by }),
-            Action::Resume => self.change_clock(id, Event::Resumed { by }),
+            Action::Resume => self.resume(id, by),
             Action::Change(changes) => self.change(caller, id, changes)?,
             Action::Top => self.put_on_top(id, by)?,
         }

@@ -15,6 +15,11 @@ impl Cluster {
     /// The components of a heterogeneous job can end alone, unless they have yet to start or must start again.
     pub(crate) fn end(&mut self, id: JobId, outcome: Outcome, exit: Exit, at: Timestamp) {
         let Some(job) = self.jobs.get(&id) else { return };
+        // A job that saves its work and exits, as it was told to, has not finished.
+        let outcome = match (job.preemption_notice(), outcome) {
+            (Some(notice), Outcome::Finished) => Outcome::Stopped(notice.why.clone()),
+            (_, outcome) => outcome,
+        };
         let restarts = matches!(&outcome, Outcome::Stopped(why) if self.restarts(job, why));
         let together = job
             .component
@@ -71,6 +76,7 @@ impl Cluster {
             if job.hold.is_none() && fault.is_some_and(|fault| self.would_fail_again(&self.jobs[&id], fault)) {
                 self.record(id, Event::HeldFor(HoldCause::Faults));
             }
+            self.keep_place(&job, why);
             return;
         }
         self.wake_dependents(&job);

@@ -1,6 +1,6 @@
 //! Sends a job back to the queue, as a new attempt.
 
-use muster_model::{Event, Hold, Job, JobId, JobRequest, MailType, Refusal, StopReason};
+use muster_model::{Event, Hold, Job, JobId, JobRequest, MailType, Recovery, Refusal, StopReason};
 
 use crate::cluster::Cluster;
 use crate::index::usage::AssociationKey;
@@ -15,6 +15,23 @@ impl Cluster {
         self.record(id, Event::Requeued { hold });
         self.wake_dependents(&self.jobs[&id].clone());
         self.mail(id, MailType::Requeue);
+    }
+
+    /// A job that has hung, or a wide one that has lost a node, is not to lose its turn too. `ended` is the attempt that has been requeued.
+    pub(crate) fn keep_place(&mut self, ended: &Job, why: &StopReason) {
+        let is_wide = ended.allocations().len() > 1 || ended.component.is_some();
+        let lost = match why {
+            StopReason::NodeFailure { node } if is_wide => node.as_str(),
+            StopReason::Requeued { .. } if ended.lapse().is_some() => "",
+            _ => return,
+        };
+        if self.jobs[&ended.id].hold.is_some() {
+            return;
+        }
+        let mut kept = ended.allocations().to_vec();
+        kept.retain(|allocation| allocation.node != lost);
+        let until = self.now.plus_seconds(self.config.recovery.hold_seconds.into());
+        self.record(ended.id, Event::Recovering(Recovery { kept, until }));
     }
 
     /// Whether a job that stops for this reason goes back to the queue.

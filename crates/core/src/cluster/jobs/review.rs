@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_model::{Job, JobId, PendingReason, StopReason};
+use muster_model::{Job, JobId, PendingReason, StopReason, Timestamp, USUAL_SWITCH_WAIT_SECONDS};
 
 use super::submit::latest_start;
 use crate::cluster::nodes::faults::nodes_to_avoid;
@@ -58,6 +58,7 @@ impl Cluster {
                 requests: Arc::new(components.iter().map(|job| self.resource_request(job)).collect()),
                 association_key: AssociationKey::of(&first.owner, &first.request),
                 nice: first.request.nice,
+                recovering: first.recovery().map(|_| first.id),
                 set_priority: first.request.priority,
                 throttle: throttle(first).map(|most| (first.family(), most)),
             };
@@ -71,7 +72,26 @@ impl Cluster {
         request.shape.excluded_nodes.extend(nodes_to_avoid(job).cloned());
         request.shape.excluded_nodes.extend(self.barred_nodes(job));
         request.shape.excluded_nodes.extend(self.nodes_too_old_for(job));
+        request.magnets = self.magnets_for(job);
+        if self.switch_wait_end(job).is_some_and(|end| self.now < end) {
+            request.most_switches = job.request.switches.map(|limit| limit.most);
+            // To wait for what no partition has would gain nothing.
+            if !self.could_ever_place(std::slice::from_ref(&request)) {
+                request.most_switches = None;
+            }
+        }
         request
+    }
+
+    /// When the job ceases to wait for the number of switches that it asks for.
+    pub(crate) fn switch_wait_end(&self, job: &Job) -> Option<Timestamp> {
+        let longest = self.config.max_switch_wait_seconds.unwrap_or(USUAL_SWITCH_WAIT_SECONDS);
+        let wait = job
+            .request
+            .switches?
+            .wait_seconds
+            .map_or(longest, |asked| asked.min(longest));
+        Some(job.eligible().plus_seconds(wait.into()))
     }
 
     pub(crate) fn starting_together(&self, leader: JobId) -> Vec<Arc<Job>> {

@@ -1,5 +1,7 @@
 //! Starts a job on the nodes that the scheduler has chosen.
 
+use std::num::NonZeroU32;
+
 use muster_model::{EffectiveLimits, Event, IndexSet, JobId, MailType};
 
 use super::submit::limit_from;
@@ -23,6 +25,9 @@ impl Cluster {
                 shows_gpu_types: has_gpus && !self.config.hide_gpu_types,
                 time_limit: limit_from(self.now, request, limits.time_limit),
                 expected_nodes: None,
+                exempt_seconds: (self.qos_of(request).and_then(|qos| qos.exempt_seconds))
+                    .or(self.config.preempt_exempt_seconds)
+                    .and_then(NonZeroU32::new),
                 ..limits
             };
             let limits = self.priced(limits, request.qos(), || request.shape.holdings(&allocations).collect());

@@ -108,10 +108,10 @@ impl Cluster {
     }
 
     /// `what` follows "too old to".
-    pub fn check_step_services(&self, id: JobId, what: &str) -> Result<(), Refusal> {
+    pub fn check_capability(&self, id: JobId, needed: Capability, what: &str) -> Result<(), Refusal> {
         let is_too_old = |name: &&str| {
             let node = self.nodes.find(name).map(|index| &self.nodes.all[index]);
-            node.is_some_and(|node| node.record.missing_capabilities().contains(&Capability::StepServices))
+            node.is_some_and(|node| node.record.missing_capabilities().contains(&needed))
         };
         match self.jobs.get(&id).and_then(|job| job.nodes().find(is_too_old)) {
             Some(name) => Err(Refusal::Invalid(format!(
@@ -127,7 +127,7 @@ impl Cluster {
                 "a script has its job's time limit; change that".into(),
             ));
         }
-        self.check_step_services(id, "change a step's time limit")?;
+        self.check_capability(id, muster_model::Capability::StepServices, "change a step's time limit")?;
         self.change_clock(id, Event::StepLimited { step, limit });
         Ok(())
     }

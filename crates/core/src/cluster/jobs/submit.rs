@@ -15,6 +15,7 @@ use crate::index::by_user::UserJobs;
 use crate::index::queue::ResourceRequest;
 use crate::index::usage::{AssociationKey, ResourceUse};
 use crate::nodes::partition::Partition;
+use crate::nodes::shards;
 use crate::placement::select::NodeSelector;
 
 /// The most tasks in one job or step.
@@ -332,6 +333,21 @@ impl Cluster {
             .chain(shape.only_nodes.iter().flatten());
         if let Some(name) = named.find(|name| self.nodes.find(name).is_none()) {
             return Err(Refusal::UnknownNode(name.clone()));
+        }
+        if shape.gpus.is_some() && shards::asked(&shape.resources) > 0 {
+            return Err(Refusal::Invalid(
+                "a job has whole GPUs or shards of one, and not both; drop one of them".into(),
+            ));
+        }
+        if let Some(preference) = &shape.preference {
+            let counted = preference.counted.iter().map(|(test, _)| test);
+            let mut tests = preference.every.iter().chain(&preference.alike).chain(counted);
+            if !tests.any(|test| self.nodes.all.iter().any(|node| test.passes(node.features()))) {
+                return Err(Refusal::Invalid(format!(
+                    "Invalid feature specification\nNo node has what --prefer={} names; sinfo -o %f lists the features.",
+                    preference.text
+                )));
+            }
         }
         let known = || self.config.nodes.iter().flat_map(|node| node.resources.keys());
         if let Some((name, _)) = shape

@@ -13,15 +13,23 @@ impl Cluster {
                 let too_late =
                     latest_start(&job.request, job.limits.time_limit).map(|at| Timestamp(at.0.saturating_add(1)));
                 let begin = job.request.begin.filter(|&begin| begin > self.now);
-                [begin, too_late, self.dependency_alarm(job)]
+                let ahead = |at: &Timestamp| *at > self.now;
+                let held_until = job.recovery().map(|recovery| recovery.until).filter(ahead);
+                let patient_until = self.switch_wait_end(job).filter(ahead);
+                [begin, too_late, self.dependency_alarm(job), held_until, patient_until]
                     .into_iter()
                     .flatten()
                     .min()
             }
             Phase::Running if job.is_configuring() => None,
             Phase::Running => {
-                let reminders = time_reminders(job).map(|(due, _)| due).filter(|&due| due > self.now);
-                reminders.chain([job.cutoff().max(self.no_timeouts_before)]).min()
+                let reminders = time_reminders(job).map(|(due, _)| due);
+                let ahead = reminders.chain(job.preemptible_from()).filter(|&due| due > self.now);
+                let grace = job.preemption_notice().map(|notice| notice.until);
+                ahead
+                    .chain(grace)
+                    .chain([job.cutoff().max(self.no_timeouts_before)])
+                    .min()
             }
             Phase::Ending(_) => self.linger_alarm(job),
             Phase::Ended(_) => job
@@ -33,15 +41,24 @@ impl Cluster {
     pub(crate) fn alarm_rang(&mut self, id: JobId, due: Timestamp) {
         let Some(job) = self.jobs.get(&id).cloned() else { return };
         match job.phase {
-            Phase::Pending => drop(self.to_review.insert(id)),
+            Phase::Pending => {
+                self.to_review.insert(id);
+                if job.recovery().is_some() {
+                    self.scheduler.request_pass();
+                }
+            }
             Phase::Running => {
                 let passed = due..=self.now;
                 for (_, mail_type) in time_reminders(&job).filter(|(at, _)| passed.contains(at)) {
                     self.mail(id, mail_type);
                 }
                 self.alarms.set(id, self.alarm_for(&job));
-                if job.cutoff().max(self.no_timeouts_before) <= self.now {
+                if let Some(notice) = job.preemption_notice().filter(|notice| notice.until <= self.now) {
+                    self.stop(id, notice.why.clone());
+                } else if job.cutoff().max(self.no_timeouts_before) <= self.now {
                     self.stop(id, StopReason::TimeLimit);
+                } else if job.limits.exempt_seconds.is_some() {
+                    self.scheduler.request_pass();
                 }
             }
             Phase::Ending(_) => self.free_quiet_nodes(&job),

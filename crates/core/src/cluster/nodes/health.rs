@@ -9,15 +9,18 @@ const SHUT_DOWN: &str = "It is shutting down or rebooting";
 
 impl Cluster {
     /// Drains the node if it is sick, and returns it to service if it has recovered.
-    pub fn node_checked(&mut self, name: &str, report: HealthReport) {
+    pub fn node_checked(&mut self, name: &str, mut report: HealthReport) {
         let Some(index) = self.nodes.find(name) else { return };
+        self.note_idle_gpus(index, std::mem::take(&mut report.idle_gpus));
         let node = &mut self.nodes.all[index];
         node.load = Some(report.load);
         let was_unchecked = std::mem::take(&mut node.is_unchecked);
+        let failed_gpus = std::mem::take(&mut report.failed_gpus);
         match self.diagnose(index, report) {
             Some(reason) => {
                 self.change_service(index, ServiceEvent::FailedCheck(reason.clone()));
                 self.turn_away_configuring_jobs(index, &reason);
+                self.restart_jobs_on_gpus(index, &failed_gpus, &reason);
             }
             None => self.change_service(index, ServiceEvent::PassedChecks),
         }
@@ -26,6 +29,22 @@ impl Cluster {
             self.nodes.to_tend.insert(index);
             self.scheduler.request_pass();
             self.start_jobs_that_awaited(index);
+        }
+    }
+
+    /// Such a job would crash, or hang, as if by its own fault. One that cannot be requeued is left to do what it can.
+    fn restart_jobs_on_gpus(&mut self, index: NodeIndex, gpus: &[u32], reason: &str) {
+        for id in self.nodes.all[index].jobs.clone() {
+            let job = &self.jobs[&id];
+            let own = job
+                .allocation_on(self.nodes.all[index].name())
+                .map(|own| own.visible_gpus());
+            if job.script.is_some()
+                && job.request.requeue
+                && own.is_some_and(|own| gpus.iter().any(|&gpu| own.contains(gpu)))
+            {
+                self.take_node_from(id, index, Some(reason));
+            }
         }
     }
 

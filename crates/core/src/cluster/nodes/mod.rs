@@ -9,6 +9,7 @@ pub(crate) mod partitions;
 pub(crate) mod power;
 pub(crate) mod reboot;
 pub(crate) mod reservations;
+mod reserving;
 pub(crate) mod suspects;
 pub(crate) mod tending;
 pub(crate) mod timeout;

@@ -5,6 +5,8 @@ use muster_model::{ServiceEvent, Timestamp};
 use crate::cluster::Cluster;
 use crate::nodes::node::NodeIndex;
 
+/// The time that a node has to notice that its lease has run out, and to end its jobs.
+const LEASE_MARGIN_SECONDS: i64 = 5;
 const NOT_RESPONDING: &str = "Not responding";
 
 impl Cluster {
@@ -22,7 +24,12 @@ impl Cluster {
     }
 
     pub(crate) fn node_timeout(&self, silent_since: Timestamp) -> Timestamp {
-        silent_since.plus_seconds(self.config.node_timeout_seconds.into())
+        let margin = if self.config.recovery.leases {
+            LEASE_MARGIN_SECONDS
+        } else {
+            0
+        };
+        silent_since.plus_seconds(i64::from(self.config.node_timeout_seconds) + margin)
     }
 
     pub(crate) fn give_up_silent_nodes(&mut self) {

@@ -4,6 +4,7 @@ use muster_model::{Capability, Job, NodeRecord, is_pattern};
 
 use crate::cluster::Cluster;
 use crate::nodes::node::NodeIndex;
+use crate::nodes::shards;
 
 impl Cluster {
     /// Call when a node has joined.
@@ -34,6 +35,12 @@ impl Cluster {
                 .into_iter()
                 .flatten()
                 .any(|path| is_pattern(path)),
+            Capability::Training => {
+                shards::asked(&job.request.shape.resources) > 0
+                    || job.request.hang_watch.is_some()
+                    || job.request.container.is_some()
+                    || self.config.recovery.leases
+            }
             // The server does without these.
             Capability::Heartbeats
             | Capability::Relays

@@ -38,8 +38,8 @@ pub(crate) struct BackfillPlan {
     backfill_reservations: Vec<BackfillReservation>,
     /// Reservations from earlier passes. They are not in force unless their jobs are protected again.
     earlier: Vec<BackfillReservation>,
-    /// Reservations that keep the room that preemption is making from other jobs.
-    for_preemptors: Vec<BackfillReservation>,
+    /// Reservations that keep from other jobs the room that preemption is making, or that a recovering job had.
+    kept_free: Vec<BackfillReservation>,
     /// The cluster once the jobs that are ending have gone, and those that preempt have taken their places.
     pub soon: Option<Projection>,
     /// How many jobs the last class has preempted.
@@ -63,7 +63,7 @@ impl BackfillPlan {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.protected.is_empty() && self.for_preemptors.is_empty()
+        self.protected.is_empty() && self.kept_free.is_empty()
     }
 
     pub(crate) fn protect(&mut self, first: QueueKey, class: Arc<JobClass>) {
@@ -74,8 +74,8 @@ impl BackfillPlan {
         self.protected.last().is_some_and(|(key, _)| *key == first)
     }
 
-    pub(crate) fn keep_for_preemptors(&mut self, reservation: BackfillReservation) {
-        self.for_preemptors.push(reservation);
+    pub(crate) fn keep_free(&mut self, reservation: BackfillReservation) {
+        self.kept_free.push(reservation);
     }
 
     pub(crate) fn protects_one_like(&self, request: &ResourceRequest) -> bool {
@@ -121,7 +121,27 @@ impl BackfillPlan {
 
     /// Places a job that would start now, without breaking a backfill reservation.
     pub(crate) fn place_now(&self, cluster: &Cluster, requests: &[ResourceRequest]) -> Option<Vec<Placement>> {
-        self.place(cluster, requests, &cluster.nodes.free_index, &self.for_preemptors)
+        let place =
+            |requests: &[ResourceRequest]| self.place(cluster, requests, &cluster.nodes.free_index, &self.kept_free);
+        place(requests).or_else(|| {
+            let [request] = requests else { return None };
+            let limits = cluster
+                .open_partitions(request)
+                .map(|partition| partition.limits(&request.shape, request.time_limit));
+            let whole = request
+                .least_time
+                .and_then(|_| limits.map(|limits| limits.time_limit).min())?;
+            let starts = self.backfill_reservations.iter().map(|reservation| reservation.start);
+            request
+                .limits_that_end_by(starts, cluster.now, whole)
+                .into_iter()
+                .find_map(|shorter| {
+                    place(&[ResourceRequest {
+                        time_limit: Some(shorter),
+                        ..request.clone()
+                    }])
+                })
+        })
     }
 
     /// Places a job that preempts. What earlier ones will take is already missing from `soon`.
@@ -173,7 +193,7 @@ impl BackfillPlan {
             .backfill_reservations
             .iter_mut()
             .chain(&mut self.earlier)
-            .chain(&mut self.for_preemptors)
+            .chain(&mut self.kept_free)
         {
             for (request, component) in requests.iter().zip(placed) {
                 if reservation.overlaps(component.limits.time_limit.after(now)) {

@@ -6,10 +6,12 @@
 //! | [`pass`] | Goes through the queue, and starts jobs |
 //! | [`limited`] | Keeps a class within its limits |
 //! | [`place`] | Tries one job in each of its partitions |
+//! | [`access`] | Says what reservations leave to it |
 //! | [`backfill`] | Keeps later jobs from delaying the first that must wait |
 //! | [`start_time`] | Finds when that first job will fit |
 //! | [`preemption`] | Ends running jobs to make room for one that outranks them |
 
+pub(crate) mod access;
 pub(crate) mod backfill;
 pub(crate) mod limited;
 pub(crate) mod pass;
@@ -94,7 +96,12 @@ impl Cluster {
         self.rank_afresh_if_due();
         self.scheduler.has_queue_moved |= self.scheduler.sweep.is_some();
         while *work_left > 0 && self.scheduler.needs_pass() && self.may_start_jobs() {
+            self.resume_jobs_with_cpus();
+            self.replace_lost_nodes();
             self.schedule(work_left);
+            if !self.scheduler.needs_pass() {
+                self.resume_preempted_jobs();
+            }
         }
     }
 

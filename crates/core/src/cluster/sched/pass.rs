@@ -23,6 +23,7 @@ use muster_model::{Event, JobId, PartitionState, PendingReason};
 
 use super::backfill::BackfillPlan;
 use super::place::offer_everything;
+use super::start_time::BackfillReservation;
 use crate::cluster::Cluster;
 use crate::cluster::nodes::licences::{LicenceCounts, licences_wanted};
 use crate::index::queue::{JobClass, QueueKey, Rank, ResourceRequest, ResourceRequests, WakeCondition};
@@ -166,7 +167,13 @@ impl Cluster {
             }
             Err(blocked) => {
                 progress.stuck += 1;
-                if plan.protects(rank.key) || blocked == Some(PendingReason::Preempting) {
+                if let Some(kept) = class
+                    .recovering
+                    .and_then(|id| BackfillReservation::for_recovery(self, &self.jobs[&id]))
+                {
+                    plan.keep_free(kept);
+                }
+                if plan.protects(rank.key) || class.recovering.is_some() || blocked == Some(PendingReason::Preempting) {
                     self.scheduler.queue.keep_due(rank);
                 }
                 self.set_blocked(first, blocked);
@@ -260,7 +267,17 @@ impl Cluster {
                 Some(PartitionState::Up | PartitionState::Drain) => PendingReason::PartitionLimit,
             });
         }
-        if !self.has_licences(licences, &LicenceCounts::new()) {
+        let are_reserved = |request: &ResourceRequest| {
+            self.open_partitions(request).all(|partition| {
+                let limit = partition.limits(&request.shape, request.time_limit).time_limit;
+                self.find_access(request, Some(self.now), limit, |access| {
+                    Some(access.has_licences_for(&request.shape))
+                }) == Some(false)
+            })
+        };
+        if !licences.is_empty()
+            && (!self.has_licences(licences, &LicenceCounts::new()) || requests.iter().any(are_reserved))
+        {
             return Some(PendingReason::Licences);
         }
         let in_service = |node: NodeIndex, _, whole| {
@@ -277,6 +294,12 @@ impl Cluster {
         }
         let but_for_reservations = when_empty(None);
         self.reservation_in_the_way(requests, but_for_reservations.as_deref())
-            .or(Some(PendingReason::NodesUnavailable))
+            .or_else(|| {
+                // A reservation's cores count as taken by its running jobs, even on an empty cluster.
+                let own = requests[0].reservation.as_ref().and_then(|name| self.booking(name));
+                let awaits_cores =
+                    but_for_reservations.is_some() && own.is_some_and(|own| !own.reservation.cores.is_empty());
+                (!awaits_cores).then_some(PendingReason::NodesUnavailable)
+            })
     }
 }

@@ -1,6 +1,6 @@
 //! Tries a job in each of its partitions, within the reservations that apply at a given time.
 
-use muster_model::{IndexSet, NodeAllocation, PartitionState, Shape, TimeLimit, Timestamp};
+use muster_model::{EffectiveLimits, IndexSet, NodeAllocation, PartitionState, Shape, TimeLimit, Timestamp};
 
 use crate::cluster::Cluster;
 use crate::index::queue::{JobClass, ResourceRequest};
@@ -66,30 +66,39 @@ impl Cluster {
         let mut placed: Vec<Placement> = Vec::new();
         for request in requests {
             let next = self.open_partitions(request).find_map(|partition| {
-                let mut limits = partition.limits(&request.shape, request.time_limit);
-                let access = self.access(request.reservation.as_deref(), at, &mut limits.time_limit)?;
-                let left = |node: NodeIndex| {
-                    let lasts = at.is_none_or(|at| self.nodes.all[node].lasts_until(limits.time_limit.after(at)));
-                    let offered = if lasts && access.admits(node) {
-                        offer(node, limits.time_limit, free_index.of(node))
-                    } else {
-                        NodeResources::default()
-                    };
-                    let taken = placed
-                        .iter()
-                        .flat_map(|earlier| &earlier.claims)
-                        .filter(|claim| claim.node == node);
-                    taken.fold(offered, |free, claim| free.minus(claim.amount))
-                };
+                let limits = partition.limits(&request.shape, request.time_limit);
                 let selector = NodeSelector {
                     barred_gpus: &request.barred_gpus,
+                    most_switches: request.most_switches,
                     ..NodeSelector::new(&self.nodes, partition, &request.shape, &limits)
                 };
-                let mut claims = selector.place(free_index, &left)?;
-                if at == Some(self.now) && self.config.power.has_programs() {
-                    claims = selector.wake_fewest(claims, free_index, &left);
-                }
-                Some(Placement { limits, claims })
+                self.find_access(request, at, limits.time_limit, |access| {
+                    let time_limit = access.time_limit;
+                    let left = |node: NodeIndex| {
+                        let offered = if at.is_none_or(|at| self.nodes.all[node].lasts_until(time_limit.after(at))) {
+                            access.share(node, offer(node, time_limit, free_index.of(node)))
+                        } else {
+                            NodeResources::default()
+                        };
+                        let taken = placed
+                            .iter()
+                            .flat_map(|earlier| &earlier.claims)
+                            .filter(|claim| claim.node == node);
+                        taken.fold(offered, |free, claim| free.minus(claim.amount))
+                    };
+                    let mut claims = access
+                        .has_licences_for(&request.shape)
+                        .then(|| selector.place(free_index, &left))??;
+                    if at == Some(self.now) && self.config.power.has_programs() {
+                        claims = selector.wake_fewest(claims, free_index, &left);
+                    }
+                    let limits = EffectiveLimits {
+                        time_limit,
+                        magnet: access.magnet().cloned().map(Into::into),
+                        ..limits.clone()
+                    };
+                    Some(Placement { limits, claims })
+                })
             })?;
             placed.push(next);
         }

@@ -1,10 +1,10 @@
-//! Ends running jobs to make room for one that outranks them, by its quality of service or its partition.
+//! Ends or suspends running jobs to make room for one that outranks them, by its quality of service or its partition.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::iter::repeat_n;
 
-use muster_model::{Job, JobId, PendingReason, Preemption, StopReason};
+use muster_model::{Event, Job, JobId, JobState, PendingReason, Preemption, SignalTarget, StopReason};
 
 use super::backfill::BackfillPlan;
 use super::start_time::{BackfillReservation, Projection};
@@ -16,6 +16,7 @@ use crate::nodes::node::NodeIndex;
 use crate::nodes::resources::NodeResources;
 use crate::placement::Placement;
 
+const SIGTERM: i32 = 15;
 /// For one job, other nodes are tried so many times in order to spare a victim.
 const MAX_VICTIM_RETRIES: usize = 64;
 
@@ -24,6 +25,7 @@ struct VictimSearch<'a> {
     cluster: &'a Cluster,
     plan: &'a BackfillPlan,
     class: &'a JobClass,
+    job: &'a Job,
     soon: Projection,
     /// The jobs that could be preempted, in the order in which they are to go.
     candidates: VecDeque<&'a Job>,
@@ -42,7 +44,7 @@ impl Cluster {
             .map(|partition| partition.view.tier)
             .min()?;
         // Two jobs that each outranked the other in one way would take turns for ever.
-        match partition.preemption.filter(|_| tier > partition.tier) {
+        match partition.preempt_mode().filter(|_| tier > partition.tier) {
             None if ours.preempts.contains(victim.request.qos())
                 && (partition.tier <= tier || !self.has_preemptible_partition(job)) =>
             {
@@ -88,10 +90,11 @@ impl Cluster {
         plan.reserve_ahead(self);
         let job = self.jobs[&first].clone();
         let running = self.endings.keys().map(|(_, id)| &*self.jobs[id]);
-        let (running, ending): (Vec<_>, Vec<_>) = running.partition(|other| other.is_running());
-        let is_under_way = ending
-            .iter()
-            .any(|other| matches!(other.stopped(), Some(StopReason::Preempted { .. })));
+        let (running, ending): (Vec<_>, Vec<_>) =
+            running.partition(|other| other.is_running() && other.preemption_notice().is_none());
+        let is_under_way = ending.iter().any(|other| {
+            matches!(other.stopped(), Some(StopReason::Preempted { .. })) || other.preemption_notice().is_some()
+        });
         let soon = plan.soon.take().unwrap_or_else(|| {
             let mut soon = Projection::from_now(self);
             for other in ending.iter() {
@@ -104,6 +107,7 @@ impl Cluster {
             cluster: self,
             plan,
             class,
+            job: &job,
             soon,
             candidates,
             reserved: ResourceUse::default(),
@@ -122,9 +126,7 @@ impl Cluster {
             };
             places.extend(placed);
             for victim in victims {
-                let may_requeue = victim.script.is_some() && victim.request.requeue;
-                let requeues = may_requeue && self.fate(&job, victim) == Some(Preemption::Requeue);
-                stops.push((victim.id, StopReason::Preempted { by, requeues }));
+                stops.extend(self.fate(&job, victim).map(|fate| (victim.id, fate, by)));
             }
             // These stops call for another pass, which goes on from here.
             if stops.len() >= WORK_PER_ROUND {
@@ -135,7 +137,7 @@ impl Cluster {
         let is_preempting = !stops.is_empty()
             || (!places.is_empty() && (is_under_way || job.blocked == Some(PendingReason::Preempting)));
         if is_preempting {
-            plan.keep_for_preemptors(BackfillReservation::of_all_that_is_left(
+            plan.keep_free(BackfillReservation::of_all_that_is_left(
                 self,
                 &soon,
                 &class.requests,
@@ -144,15 +146,43 @@ impl Cluster {
         }
         plan.soon = Some(soon);
         plan.preempted = stops.len();
-        for (victim, why) in stops {
-            self.stop(victim, why);
+        for (victim, fate, by) in stops {
+            match fate {
+                Preemption::Suspend => self.change_clock(victim, Event::SuspendedFor(first)),
+                _ => self.preempt(victim, fate, by),
+            }
         }
         is_preempting
     }
 
+    fn preempt(&mut self, id: JobId, fate: Preemption, by: JobId) {
+        let victim = self.jobs[&id].clone();
+        let requeues = victim.script.is_some() && victim.request.requeue && fate == Preemption::Requeue;
+        let why = StopReason::Preempted { by, requeues };
+        let grace = self.qos_of(&victim.request).and_then(|qos| qos.grace_seconds);
+        let grace = grace.or(self.config.preempt_grace_seconds).unwrap_or(0);
+        // A job that is not at work has nothing to save.
+        if grace == 0 || victim.state() != JobState::Running {
+            return self.stop(id, why);
+        }
+        let until = self.now.plus_seconds(grace.into());
+        self.record(id, Event::PreemptionAnnounced { until, why });
+        self.notify(
+            id,
+            &format!("job {id} is being preempted by job {by}, and has {grace} s to save its work"),
+        );
+        self.signal(id, SIGTERM, SignalTarget::Steps);
+    }
+
     /// The least important go first, and of those the youngest, which have least to lose.
     fn victims_in_order<'a>(&self, job: &Job, mut running: Vec<&'a Job>) -> VecDeque<&'a Job> {
-        running.retain(|other| self.fate(job, other).is_some());
+        running.retain(|other| {
+            other.preemptible_from() <= Some(self.now)
+                && match self.fate(job, other) {
+                    Some(Preemption::Suspend) => other.state() == JobState::Running && !other.limits.shares_cpus,
+                    fate => fate.is_some(),
+                }
+        });
         running.sort_by_cached_key(|victim| {
             (
                 self.qos_of(&victim.request).map(|qos| qos.priority),
@@ -173,13 +203,13 @@ impl<'a> VictimSearch<'a> {
             }
             if self.candidates.is_empty() {
                 for spared in ended {
-                    self.soon.keep(self.cluster, spared);
+                    self.spare(spared);
                 }
                 return None;
             }
             // In growing strides, since a wide job is costly to place.
-            for victim in self.candidates.drain(..self.candidates.len().min(1 + ended.len() / 4)) {
-                self.soon.end(self.cluster, victim);
+            for victim in Vec::from_iter(self.candidates.drain(..self.candidates.len().min(1 + ended.len() / 4))) {
+                self.evict(victim);
                 ended.push(victim);
             }
         };
@@ -187,10 +217,10 @@ impl<'a> VictimSearch<'a> {
         let mut victims = Vec::new();
         let mut needs = needs_by_node(&placed);
         for victim in ended.into_iter().rev() {
-            self.soon.keep(self.cluster, victim);
+            self.spare(victim);
             if self.is_in_the_way(victim, &needs) {
                 let Some(elsewhere) = (victims.len() < MAX_VICTIM_RETRIES).then(|| self.place()).flatten() else {
-                    self.soon.end(self.cluster, victim);
+                    self.evict(victim);
                     victims.push(victim);
                     continue;
                 };
@@ -204,6 +234,20 @@ impl<'a> VictimSearch<'a> {
             .cluster
             .with_placed(std::mem::take(&mut self.reserved), self.class, &placed);
         Some((victims, placed))
+    }
+
+    fn evict(&mut self, victim: &Job) {
+        match self.cluster.fate(self.job, victim) {
+            Some(Preemption::Suspend) => self.soon.change_cpus(self.cluster, victim, NodeResources::plus),
+            _ => self.soon.end(self.cluster, victim),
+        }
+    }
+
+    fn spare(&mut self, victim: &Job) {
+        match self.cluster.fate(self.job, victim) {
+            Some(Preemption::Suspend) => self.soon.change_cpus(self.cluster, victim, NodeResources::minus),
+            _ => self.soon.keep(self.cluster, victim),
+        }
     }
 
     fn has_licences(&self) -> bool {

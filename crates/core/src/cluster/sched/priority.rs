@@ -84,6 +84,7 @@ impl Cluster {
         while let Some((class, first)) = self.scheduler.queue.pop_unranked() {
             let job = &self.jobs[&first];
             let rank = Rank {
+                is_recovering: Reverse(job.recovery().is_some()),
                 is_preempting: Reverse(job.blocked == Some(PendingReason::Preempting)),
                 has_reservation: Reverse(job.request.reservation.is_some()),
                 tier: Reverse(

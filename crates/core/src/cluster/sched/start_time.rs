@@ -47,6 +47,20 @@ impl Projection {
         self.change(cluster, &cluster.nodes.claims_of(job), NodeResources::minus);
     }
 
+    /// Suspends a job, or undoes that.
+    pub(crate) fn change_cpus(
+        &mut self,
+        cluster: &Cluster,
+        job: &Job,
+        how: fn(NodeResources, NodeResources) -> NodeResources,
+    ) {
+        let mut claims = cluster.nodes.claims_of(job);
+        for claim in &mut claims {
+            claim.amount = claim.amount.only_cpus();
+        }
+        self.change(cluster, &claims, how);
+    }
+
     /// Starts a job.
     pub(crate) fn take(&mut self, requests: &[ResourceRequest], placed: &[Placement]) {
         for request in requests.iter() {
@@ -67,7 +81,7 @@ impl Projection {
 /// What will be left, at its start, of the nodes and licences that a waiting job needs.
 #[derive(Clone)]
 pub(crate) struct BackfillReservation {
-    start: Timestamp,
+    pub start: Timestamp,
     pub nodes: BTreeMap<NodeIndex, NodeResources>,
     pub licences: LicenceCounts,
     /// The job that this is for, and until when later passes may use it.
@@ -104,6 +118,18 @@ impl BackfillReservation {
             licences,
             serves: None,
         }
+    }
+
+    /// Keeps what a job had of its healthy nodes, for as long as it may.
+    pub(crate) fn for_recovery(cluster: &Cluster, job: &Job) -> Option<Self> {
+        let recovery = job.recovery().filter(|recovery| cluster.now < recovery.until)?;
+        let spare = |claim: Claim| (claim.node, cluster.nodes.free_index.of(claim.node).minus(claim.amount));
+        Some(Self {
+            start: cluster.now,
+            nodes: cluster.nodes.claims_for(job, &recovery.kept).map(spare).collect(),
+            licences: LicenceCounts::new(),
+            serves: None,
+        })
     }
 
     /// A waiting job that would fit now is held up by another's backfill reservation, and so cannot start until
@@ -226,7 +252,7 @@ impl Cluster {
     /// The first and last moments at which reservations leave a node to the job.
     fn turning_points(&self, requests: &[ResourceRequest]) -> BTreeSet<Timestamp> {
         let mut points = BTreeSet::new();
-        for Reservation { start, end, .. } in self.reservations.iter().map(|booking| &booking.reservation) {
+        for Reservation { start, end, .. } in self.fixed_reservations() {
             points.extend(
                 [*start]
                     .into_iter()
@@ -236,7 +262,11 @@ impl Cluster {
                 let limits = self
                     .open_partitions(request)
                     .map(|partition| partition.limits(&request.shape, request.time_limit).time_limit);
-                points.extend(limits.filter_map(|limit| Some(start.plus_seconds(-limit.seconds()?))));
+                points.extend(
+                    limits
+                        .chain(request.least_time)
+                        .filter_map(|limit| Some(start.plus_seconds(-limit.seconds()?))),
+                );
             }
         }
         points

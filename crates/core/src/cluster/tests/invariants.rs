@@ -7,6 +7,7 @@ use crate::index::usage::UsageCounters;
 use crate::index::{Direction, IndexScope};
 use crate::nodes::free_index::FreeIndex;
 use crate::nodes::resources::numbers;
+use crate::nodes::shards;
 
 impl Rig {
     /// Worked out from the jobs alone, and not as the scheduler does it.
@@ -53,10 +54,12 @@ impl Rig {
         let start = self.cluster.now;
         let end = job.expires();
         for reservation in self.cluster.all_reservations() {
+            let is_whole = |node: &&str| !reservation.cores.contains_key(*node);
             let mut on_its_nodes = job
                 .nodes()
+                .filter(is_whole)
                 .map(|node| reservation.nodes.iter().any(|reserved| reserved == node));
-            match &job.request.reservation {
+            match job.reservation() {
                 Some(booked) if *booked == reservation.name => {
                     assert!(reservation.is_active(start) && on_its_nodes.all(|is| is))
                 }
@@ -133,6 +136,18 @@ impl Rig {
             let held = live.flat_map(|job| job.held_allocations().map(move |allocation| (job, allocation)));
             let held = Vec::from_iter(held.filter(|(_, allocation)| allocation.node == node.name()));
             let allocations = Vec::from_iter(held.iter().map(|&(_, allocation)| allocation));
+            for gpu in 0..node.whole.gpus.count_ones() {
+                let sharers = allocations
+                    .iter()
+                    .filter(|allocation| allocation.shared_gpu == Some(gpu));
+                let shards: u64 = sharers.map(|allocation| shards::asked(&allocation.resources)).sum();
+                assert!(shards <= node.whole.shards[gpu as usize].into());
+                assert!(
+                    shards == 0 || !numbers(node.used.gpus).contains(gpu),
+                    "a GPU is whole or shared"
+                );
+            }
+            let held = Vec::from_iter(held.into_iter().filter(|(job, _)| job.cpu_tenure().is_held()));
             let own = held.iter().filter(|(job, _)| !job.limits.shares_cpus);
             assert_eq!(
                 disjoint_union(own.flat_map(|(_, allocation)| [&allocation.cpus, &allocation.idle_cpus])),
@@ -166,7 +181,7 @@ impl Rig {
                 .iter()
                 .flat_map(|allocation| &allocation.resources)
                 .map(|(_, count)| count);
-            assert_eq!(counted.sum::<u64>(), node.used.counted[0]);
+            assert_eq!(counted.sum::<u64>(), node.used.counted.iter().sum::<u64>());
             assert_eq!(node.used.min(node.whole()), node.used, "no node is overfull");
         }
         let seats = cluster

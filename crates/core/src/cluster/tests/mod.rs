@@ -6,6 +6,7 @@ mod faults;
 mod health;
 mod invariants;
 mod partitions;
+mod placement;
 mod policy;
 mod power;
 mod random;
@@ -14,6 +15,7 @@ mod rules;
 mod scale;
 mod scheduling;
 mod sick_nodes;
+mod training;
 mod triggers;
 mod upgrade;
 mod work;
@@ -29,7 +31,7 @@ use crate::cluster::effect::Effect;
 /// Two nodes of 4 CPUs, 4000 MB and 3 GPUs.
 const SMALL: &str = r#"
     node_timeout_seconds = 30
-    node = [{ names = "n[1-2]", cpus = 4, sockets = 2, memory_mb = 4000, resources = { nvme = 10 }, gpus = ["old:1", "new:2"] }]
+    node = [{ names = "n[1-2]", cpus = 4, sockets = 2, memory_mb = 4000, resources = { nvme = 10, shard = 6 }, gpus = ["old:1", "new:2"] }]
     licenses = { seat = 2 }
     partition = [{ name = "main", default_time = "60", max_time = "240" }]
 "#;

@@ -57,7 +57,8 @@ fn request() -> impl Strategy<Value = JobSettings> {
             cpus_per_gpu,
         })
     });
-    let resources = prop::collection::vec((Just("nvme".to_owned()), 1..12u64), 0..2);
+    let resource = prop_oneof![(Just("nvme".to_owned()), 1..12u64), (Just(SHARDS.to_owned()), 1..3u64)];
+    let resources = prop::collection::vec(resource, 0..2);
     let extras = (
         prop::option::weighted(0.3, gpus),
         prop::collection::vec((Just("seat".to_owned()), 1..2u32), 0..2),
@@ -75,6 +76,8 @@ fn request() -> impl Strategy<Value = JobSettings> {
                     gpus,
                     licences,
                     resources,
+                    is_contiguous: minutes == 1 && flags[4],
+                    is_spread: minutes == 2 && flags[4],
                     exclusive: (flags[0] && flags[1]).then_some(true),
                     ..Shape::default()
                 },
@@ -88,6 +91,13 @@ fn request() -> impl Strategy<Value = JobSettings> {
         },
     )
 }
+
+const MORE_SETTINGS: [&str; 4] = [
+    "preempted_jobs = 'suspend'",
+    "preempt_grace_seconds = 50",
+    "preempt_exempt_seconds = 50",
+    "switch = [{ name = 'a', nodes = 'n1' }, { name = 'b', nodes = 'n2' }]",
+];
 
 fn node_changes() -> Vec<NodeChange> {
     let reboot = |urgency| {
@@ -270,6 +280,12 @@ impl Rig {
                     end: start.plus_seconds(length * 60),
                     nodes,
                     users,
+                    cores: (length % 2 == 0)
+                        .then(|| (node(second).into(), 2))
+                        .into_iter()
+                        .collect(),
+                    licences: (length % 3 == 0).then(|| ("seat".into(), 1)).into_iter().collect(),
+                    is_magnetic: wait == 1,
                     ..Reservation::default()
                 };
                 let _ =
@@ -358,8 +374,10 @@ proptest! {
         policy in "responsive|backfill",
         power in prop::sample::select(vec!["", super::power::POWER_SAVING]),
         hooks in prop::sample::select(vec!["", "server_prolog = '/pro'\nserver_epilog = '/epi'"]),
+        more in prop::sample::subsequence(MORE_SETTINGS.to_vec(), 0..=3),
     ) {
-        let config = format!("priority.policy = '{policy}'\nreboot_command = 'reboot'\n{power}\n{hooks}\n{SMALL}");
+        let more = more.join("\n");
+        let config = format!("priority.policy = '{policy}'\nreboot_command = 'reboot'\n{power}\n{hooks}\n{more}\n{SMALL}");
         let (mut rig, mut qos) = (if has_rules { Rig::with_account_tree(&config) } else { Rig::with(&config) }, None);
         history.into_iter().for_each(|next| rig.play(next, &mut qos));
 

@@ -32,13 +32,11 @@ fn want(nodes: Option<u32>, tasks: u32) -> [ResourceRequest; 1] {
         tasks: Some(tasks),
         ..Shape::default()
     };
-    [ResourceRequest {
-        barred_gpus: Vec::new(),
+    [ResourceRequest::of(&JobSettings {
         partitions: vec!["main".into()],
         shape,
-        time_limit: None,
-        reservation: None,
-    }]
+        ..JobSettings::default()
+    })]
 }
 
 proptest! {

@@ -31,6 +31,11 @@ const SHOWN: &[(&str, Verb)] = &[
     ("config", |options, _| {
         print_text(options, configuration(&connect(options)?, |all| all.show())?)
     }),
+    ("topology", |options, words| {
+        let named = values::hosts(&words.join(",")).map_err(Error::msg)?;
+        let shown = muster_slurm::topology::show(&connect(options)?.about()?.config.switches, &named);
+        print_text(options, shown.map_err(Error::msg)?)
+    }),
     ("hostnames", |options, words| {
         print_text(
             options,

@@ -47,6 +47,14 @@ impl Agent {
             Ok(unknown_users) => (unknown_users, None),
             Err(reason) => (Vec::new(), Some(reason)),
         };
+        let mut failed_gpus = Vec::new();
+        if let Some(declared) = settings.gpus.as_ref().filter(|_| failure.is_some()) {
+            let all = machine::gpus::as_numbered(&self.machine().gpus, declared.count, &declared.files);
+            let faulty = run(locks, "GPU driver".into(), move || {
+                Ok(machine::gpu_health::faulty(&all))
+            });
+            failed_gpus = faulty.await.unwrap_or_default();
+        }
         let equipment = Equipment {
             memory_mb: machine::memory_mb().unwrap_or(self.registration.found.memory_mb),
             gpus: self.machine().gpus.len() as u32,
@@ -54,9 +62,10 @@ impl Agent {
         };
         let report = HealthReport {
             failure,
-            gpu_error: None,
+            failed_gpus,
             equipment,
             load: machine::load(),
+            ..HealthReport::default()
         };
         Findings {
             report,

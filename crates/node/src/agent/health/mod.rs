@@ -4,6 +4,7 @@
 
 mod blame;
 mod examination;
+mod gpu_use;
 pub(super) mod probes;
 mod site_program;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use muster_host::machine::gpu_health;
+use muster_host::machine::gpus::{self, Source};
 use muster_model::{HealthReport, JobId};
 use muster_proto::health::CheckSettings;
 use muster_proto::hosts::FromAgent;
@@ -40,7 +42,8 @@ pub(super) struct Health {
     /// A launch that failed through the node's fault. What it needed is checked too, until all is well.
     failed_launch: Option<Arc<LaunchNeeds>>,
     /// It is kept only until a server has been told.
-    gpu_error: Option<String>,
+    gpu_error: Option<(String, Vec<u32>)>,
+    gpu_use: gpu_use::GpuUse,
     known_users: VecDeque<u32>,
     deaths: VecDeque<(JobId, Instant)>,
     pub is_shutting_down: bool,
@@ -80,8 +83,11 @@ impl AgentState {
         else {
             return;
         };
-        if self.is_connected() {
-            report.gpu_error = self.health.gpu_error.take();
+        report.idle_gpus = self.health.gpu_use.idle_seconds();
+        let is_connected = self.is_connected();
+        if let Some((error, gpus)) = self.health.gpu_error.take_if(|_| is_connected) {
+            report.gpu_error = Some(error);
+            report.failed_gpus.extend(gpus);
         }
         self.notify(FromAgent::Checked {
             report: report.into(),
@@ -119,6 +125,7 @@ impl Agent {
         self.start_site_program().await;
 
         loop {
+            self.watch_gpu_use();
             self.check_and_report().await;
             if let Some(ready) = ready.take() {
                 let _ = ready.send(());
@@ -171,10 +178,16 @@ impl Agent {
             return;
         }
         let agent = self.clone();
-        let tell = move |error: String| {
+        let tell = move |error: String, source: Option<Source>| {
             tracing::error!("{error}");
-            if agent.check_settings().is_some_and(|settings| settings.gpus.is_some()) {
-                agent.state().health.gpu_error.get_or_insert(error);
+            if let Some(declared) = agent.check_settings().and_then(|settings| settings.gpus.clone()) {
+                let all = gpus::as_numbered(&agent.machine().gpus, declared.count, &declared.files);
+                let failed = all
+                    .iter()
+                    .zip(0..)
+                    .filter(|(gpu, _)| Some(&gpu.source) == source.as_ref());
+                let failed = failed.map(|(_, number)| number).collect();
+                agent.state().health.gpu_error.get_or_insert((error, failed));
                 agent.check_soon();
             }
         };
