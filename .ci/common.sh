@@ -10,7 +10,7 @@ mkdir -p "$cache" "$logs"
 install_tools() {
     local packages=(iproute2 procps python3 g++ lmod openmpi-bin libopenmpi-dev mpich libmpich-dev libpmi2-0-dev faketime
         git postgresql octave hpcc chromium chromium-driver curl dpkg-dev pgbouncer openssl openssh-server rsync mmdebstrap
-        qemu-system-x86 e2fsprogs xvfb xauth x11-utils python3-venv busybox-static docker-registry)
+        qemu-system-x86 e2fsprogs xvfb xauth x11-utils python3-venv busybox-static crun docker-registry)
     if ! dpkg --status "${packages[@]}" >/dev/null 2>&1; then
         apt-get update -qq
         DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${packages[@]}"
@@ -34,11 +34,10 @@ conda_tools() {
     touch "$tools/done"
 }
 
-# Debian's crun refuses a machine that has both versions of cgroups.
 install_container_tools() {
-    conda_tools containers apptainer crun
+    conda_tools containers apptainer
     mkdir -p "$cache/containers"
-    ln -sf "$tools"/bin/{apptainer,crun,mksquashfs,unsquashfs} "$cache/containers"
+    ln -sf "$tools"/bin/{apptainer,mksquashfs,unsquashfs} "$cache/containers"
     PATH=$cache/containers:$PATH
 }
 

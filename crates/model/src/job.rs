@@ -13,7 +13,7 @@ use crate::{
     JobRef, JobRequest, JobState, LimitViolation, Memory, NodeFault, Refusal, ResourceVector, Shape, Step, StepId,
     StepKey, StopReason, StoredScript, TimeLimit, Timestamp, Tres, spread,
 };
-use crate::{Decimal, Lapse, Recovery};
+use crate::{Decimal, Lapse};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +99,14 @@ pub struct FaultHistory {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Recovery>,
     pub hangs: u32,
+}
+
+/// A job that waits to start again, at the head of the queue.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recovery {
+    /// What it had of the nodes that are well. No other job is given this until `until`.
+    pub kept: Vec<NodeAllocation>,
+    pub until: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -79,7 +79,7 @@ pub use index_set::IndexSet;
 pub use interner::{InternSet, Interner};
 pub use job::{
     Accrual, ArrayMembership, Component, CpuTenure, EffectiveLimits, FaultHistory, Hold, HoldCause, Hook, HookProgress,
-    Job, NodeAllocation, Outcome, PendingReason, Phase, PreemptionNotice, Run,
+    Job, NodeAllocation, Outcome, PendingReason, Phase, PreemptionNotice, Recovery, Run,
 };
 pub use licence::{ExternalLicenceUse, Licence, LicenceReading};
 pub use limits::{LimitHolder, LimitScope, LimitViolation, Limits};
@@ -104,7 +104,7 @@ pub use priority::{
 };
 pub use privacy::Private;
 pub use query::{Action, ActionCursor, ActionResult, Filter, HistoryQuery, SignalTarget};
-pub use recovery::{HangWatch, Lapse, Recovery, RecoveryConfig};
+pub use recovery::{HangWatch, Lapse, RecoveryConfig};
 pub use recurrence::Recurrence;
 pub use refusal::{Refusal, StepUnsatisfiable, Unsatisfiable};
 pub use request::{

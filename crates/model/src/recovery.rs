@@ -3,8 +3,6 @@
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeAllocation, Timestamp};
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RecoveryConfig {
@@ -27,14 +25,6 @@ impl RecoveryConfig {
     pub(crate) fn is_default(&self) -> bool {
         *self == Self::default()
     }
-}
-
-/// A job that waits to start again, at the head of the queue.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Recovery {
-    /// What it had of the nodes that are well. No other job is given this until `until`.
-    pub kept: Vec<NodeAllocation>,
-    pub until: Timestamp,
 }
 
 /// A batch job is started again when it has shown no progress for so long.

@@ -4,7 +4,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -36,6 +36,7 @@ impl Lease {
             .write(true)
             .create(true)
             .truncate(false)
+            .mode(0o600)
             .open(file_in(state_dir))?;
         let renewed_ms = if has_heartbeats { uptime_ms() } else { FOR_EVER };
         file.write_all_at(&renewed_ms.to_le_bytes(), 0)?;

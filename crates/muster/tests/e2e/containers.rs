@@ -97,7 +97,7 @@ fn a_container_is_kept_changed_and_saved_as_asked() {
     );
     site.expect(
         r#"sbatch -QW -o log job.sh; cat log; test ! -e root/etc/made
-        apptainer -s build saved.sif saved.sqsh
+        unsquashfs -q -n saved.sqsh; apptainer -s build saved.sif squashfs-root
         for image in saved.sqsh saved.sif; do srun --container-image=$image cat /etc/made; done
         box="srun --container-image=saved.sqsh"
         $box sh -c 'touch /x 2>/dev/null || echo read-only'; $box --container-writable sh -c 'touch /x && echo writable'
@@ -106,7 +106,7 @@ fn a_container_is_kept_changed_and_saved_as_asked() {
         $box sh -c 'exit 7' 2>/dev/null || echo $?
         fails $box --container-save=/proc/none.sqsh true 2>said; grep -c 'cannot save the container' said
 
-        $box --container-mounts=$PWD:/here sh -c 'trap "echo told; exit" USR1; touch /here/up; sleep 100 & wait' & eventually test -e up
+        $box --container-mounts=$PWD:/here sh -c 'trap "echo told; exit 0" USR1; touch /here/up; sleep 100 & wait' & eventually test -e up
         scancel -s USR1 $(squeue -ho %i); wait $!"#,
         &["0", "1", "0", "0", "read-only", "writable", "inside", "kept", "inside", "7", "1", "told"],
     );
@@ -144,6 +144,13 @@ fn an_image_that_enroot_made_keeps_its_settings() {
 #[ignore = "needs crun and BusyBox"]
 fn a_bundle_runs_with_the_jobs_variables() {
     let site = site_with_root("");
+    // crun refuses a machine that has controllers in both versions of cgroups, though it is to use none.
+    site.write_program(
+        "bin/crun",
+        r#"PATH=${PATH##*"$HOME"/bin:} second=/sys/fs/cgroup/unified
+        grep -qs . $second/cgroup.controllers || exec crun "$@"
+        exec unshare --mount sh -c "umount $second"' && exec crun "$@"' crun "$@""#,
+    );
     site.expect(
         r#"mkdir bundle; mv root bundle/rootfs; (cd bundle; crun spec)
         srun -N2 --container=bundle sh -c 'echo $SLURM_PROCID $(cat /etc/place)' | sort

@@ -32,7 +32,8 @@ fn with_leases_the_old_copy_is_dead_before_the_new_one_starts() {
     site.run("muster token >token");
     let first = Daemon::agent(&site, "a");
     site.run(
-        "sbatch -Q -o log --open-mode=append --wrap 'flock -n lock -c \"echo alone; $until_go\" || echo overlap'
+        "eventually prints idle sinfo -ho %T
+        sbatch -Q -o log --open-mode=append --wrap 'flock -n lock -c \"echo alone; $until_go\" || echo overlap'
         eventually grep alone log",
     );
     let _second = Daemon::agent(&site, "b");

@@ -64,12 +64,13 @@ impl ContainerTask<'_> {
         let container = self.container;
         let enroot = EnrootSettings::of(&root.dir);
         let mut command = self.tool("apptainer")?;
-        let verb = if container.runs_entrypoint && enroot.is_none() {
+        let has_entrypoint = enroot.is_none() && root.dir.join(".singularity.d/runscript").exists();
+        let verb = if container.runs_entrypoint && has_entrypoint {
             "run"
         } else {
             "exec"
         };
-        command.args(["--silent", verb, "--no-eval", "--no-mount", "home,cwd"]);
+        command.args(["--silent", verb, "--userns", "--no-eval", "--no-mount", "home,cwd"]);
         if container.remaps_root && !nix::unistd::geteuid().is_root() {
             command.args(["--fakeroot", "--ignore-fakeroot-command", "--ignore-subuid"]);
         }

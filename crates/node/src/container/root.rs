@@ -4,12 +4,14 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use muster_host::os::path;
 use muster_model::Image;
 use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
 
 use super::tools::{bytes_in, lock_file, make_whole, run};
 use super::{ContainerTask, cache};
@@ -77,6 +79,7 @@ impl Root {
                     .args(["-all-root", "-no-progress", "-noappend"]),
                 || {},
             )
+            .map(drop)
         })
         .with_context(|| format!("cannot save the container as {}", file.display()))
     }
@@ -96,20 +99,53 @@ fn identity(image: Option<&Image>) -> u64 {
 }
 
 fn fill(task: &ContainerTask, dir: &Path) -> Result<()> {
+    // Without the runtime, the work would be in vain.
+    task.tool("apptainer")?;
     match &task.container.image {
         Some(Image::Registry(name)) => {
             let origin = cache::unpack_from_registry(task, name, dir)?;
             Ok(fs::write(dir.join(ORIGIN), serde_json::to_vec(&origin)?)?)
         }
         Some(Image::Path(file) | Image::Bundle(file)) => {
-            fs::metadata(path(file)).with_context(|| format!("cannot read the image {file}"))?;
-            unpack(task, path(file).as_ref(), dir, None).with_context(|| format!("cannot unpack the image {file}"))
+            let found = fs::metadata(path(file)).with_context(|| format!("cannot read the image {file}"))?;
+            let unpacked = if found.is_dir() {
+                unpack(task, path(file).as_ref(), dir, None)
+            } else {
+                unsquash(task, path(file), dir)
+            };
+            unpacked.with_context(|| format!("cannot unpack the image {file}"))
         }
         None => bail!(
             "this job has no container named {} on this node; add --container-image",
             task.container.title()
         ),
     }
+}
+
+fn unsquash(task: &ContainerTask, file: &Path, dir: &Path) -> Result<()> {
+    let mut command = task.tool("unsquashfs")?;
+    if let Some(offset) = offset_in_sif(task, file) {
+        command.arg("-offset").arg(offset);
+    }
+    command.args(["-no-progress", "-no-xattrs", "-dest"]).arg(dir).arg(file);
+    let unpacked = run(&mut command, || eprintln!("muster: still unpacking {}", file.display()));
+    // An image may have directories that even their owner could not empty.
+    for inner in WalkDir::new(dir)
+        .into_iter()
+        .flatten()
+        .filter(|found| found.file_type().is_dir())
+    {
+        let mode = inner.metadata()?.permissions().mode();
+        fs::set_permissions(inner.path(), fs::Permissions::from_mode(mode | 0o700))?;
+    }
+    unpacked.map(drop)
+}
+
+/// Where a SIF file has its files, as `apptainer sif list` says in a row such as `4 |1 |NONE |36864-99999 |FS (...)`.
+fn offset_in_sif(task: &ContainerTask, file: &Path) -> Option<String> {
+    let table = run(task.tool("apptainer").ok()?.args(["sif", "list"]).arg(file), || {}).ok()?;
+    let row = table.lines().find(|row| row.contains("Squashfs/*System"))?;
+    Some(row.split('|').nth(3)?.split_once('-')?.0.into())
 }
 
 /// With a `cache`, what is fetched is kept there.
@@ -121,7 +157,10 @@ pub(super) fn unpack(task: &ContainerTask, source: &OsStr, dir: &Path, cache: Op
             .env_remove("APPTAINER_DISABLE_CACHE"),
         None => command.env("APPTAINER_DISABLE_CACHE", "1"),
     };
-    command.args(["build", "--sandbox", "--fix-perms"]).arg(dir).arg(source);
+    command
+        .args(["--nocolor", "build", "--sandbox", "--fix-perms"])
+        .arg(dir)
+        .arg(source);
     run(&mut command, || {
         let fetched = cache.map(|cache| format!(", with {} MB fetched", bytes_in(cache) >> 20));
         eprintln!(
@@ -130,4 +169,5 @@ pub(super) fn unpack(task: &ContainerTask, source: &OsStr, dir: &Path, cache: Op
             fetched.unwrap_or_default()
         );
     })
+    .map(drop)
 }

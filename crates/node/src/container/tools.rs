@@ -37,8 +37,8 @@ impl ContainerTask<'_> {
     }
 }
 
-/// Runs a tool to its end, and now and then lets `report` say how far it has come. An error has the tool's last words.
-pub(super) fn run(command: &mut Command, report: impl Fn()) -> Result<()> {
+/// Runs a tool to its end, and now and then lets `report` say how far it has come. Returns what it wrote.
+pub(super) fn run(command: &mut Command, report: impl Fn()) -> Result<String> {
     let mut log = File::from(nix::sys::memfd::memfd_create(
         c"log",
         nix::sys::memfd::MFdFlags::MFD_CLOEXEC,
@@ -62,16 +62,17 @@ pub(super) fn run(command: &mut Command, report: impl Fn()) -> Result<()> {
     let mut said = Vec::new();
     log.rewind()?;
     log.read_to_end(&mut said)?;
-    let last = said
-        .trim_ascii()
-        .lines()
-        .next_back()
-        .map_or(status.to_string(), |line| line.to_str_lossy().into());
-    ensure!(
-        status.success(),
-        muster_slurm::printable(last.trim_start_matches("FATAL:").trim())
-    );
-    Ok(())
+    let cause = match said.rsplit_once_str("FATAL:") {
+        Some((_, cause)) => cause.trim_ascii(),
+        None => said
+            .trim_ascii()
+            .lines()
+            .next_back()
+            .unwrap_or(b"it failed, and said nothing"),
+    };
+    let cause = Vec::from_iter(cause.to_str_lossy().split_whitespace().map(muster_slurm::printable));
+    ensure!(status.success(), cause.join(" "));
+    Ok(said.to_str_lossy().into())
 }
 
 /// A file beside `thing`, to lock while that is made or used.

@@ -24,7 +24,7 @@ fn import(files: &[(&str, &str)]) -> Parsed<Import> {
 
 #[test]
 fn follows_defaults_sets_and_includes_and_says_what_is_left() {
-    let main = "ClusterName=Site\r\nSlurmUser=slurm\r\nPreemptMode=SUSPEND # why\r\ninclude nodes.conf\r\n\
+    let main = "ClusterName=Site\r\nSlurmUser=slurm\r\nPreemptMode=GANG # why\r\ninclude nodes.conf\r\n\
             NodeSet=fast Feature=ib\r\nPartitionName=p Nodes=fast \\\r\n  MaxTime=1-0 Default=YES\r\n";
     let nodes = "NodeName=DEFAULT CPUs=8 RealMemory=1000\n\
             NodeName=a[1-2] Features=ib Gres=gpu:2,nvme:1k Weight=5\n\
@@ -55,7 +55,7 @@ fn follows_defaults_sets_and_includes_and_says_what_is_left() {
         import.config,
         Config::parse(&expected.replace("LIKE_A", like_a)).unwrap()
     );
-    assert_eq!(lost(&import), ["PreemptMode=SUSPEND", "Cores=0-3"]);
+    assert_eq!(lost(&import), ["PreemptMode=GANG", "Cores=0-3"]);
     assert_eq!(Vec::from_iter(import.not_needed), ["SlurmUser"]);
 }
 
@@ -110,6 +110,22 @@ fn a_file_that_cannot_be_what_was_meant_is_no_empty_cluster() {
         let message = import(&[("slurm.conf", text)]).err().unwrap();
         assert!(message.contains(cause), "{text:?}: {message}");
     }
+}
+
+#[test]
+fn switches_and_the_terms_of_preemption_are_carried_over() {
+    let main = "TopologyPlugin=topology/tree\nSchedulerParameters=max_switch_wait=9\nPreemptMode=SUSPEND,GANG\n\
+        PreemptExemptTime=1:30\nNodeName=n[1-2] CPUs=1\n";
+    let tree = "SwitchName=a Nodes=n[1-3] LinkSpeed=9\nSwitchName=b Nodes=gone\nSwitchName=top Switches=a,b";
+    let import = import(&[("slurm.conf", main), ("topology.conf", tree)]).unwrap();
+    let config = Config::parse(&import.config.to_toml().unwrap()).unwrap();
+    let shown = crate::topology::show(&config.switches, &["top".into()]).unwrap();
+    assert_eq!(shown, "SwitchName=top Level=1 LinkSpeed=1 Nodes=n[1-2] Switches=a,b\n");
+    assert_eq!(
+        (config.max_switch_wait_seconds, config.preempt_exempt_seconds),
+        (Some(9), Some(90))
+    );
+    assert_eq!(config.preempted_jobs, muster_model::Preemption::Suspend);
 }
 
 #[test]

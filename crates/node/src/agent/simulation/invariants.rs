@@ -165,8 +165,17 @@ impl World {
         };
         let fits_on = |job: &Job, is_allowed: &dyn Fn(&String) -> bool| {
             let has_failed = |node: &String| job.faults().iter().any(|met| met.node == *node);
-            let is_free =
-                |node: &&String| cluster.takes_jobs(node) && self.allocations_on(node).count() < 2 && !has_failed(node);
+            let recoveries = ready
+                .iter()
+                .filter(|other| other.id != job.id)
+                .filter_map(|other| other.recovery());
+            let kept = recoveries
+                .filter(|recovery| self.now < recovery.until)
+                .flat_map(|recovery| &recovery.kept);
+            let taken = |node: &String| {
+                self.allocations_on(node).count() + kept.clone().filter(|kept| kept.node == node).count()
+            };
+            let is_free = |node: &&String| cluster.takes_jobs(node) && taken(node) < 2 && !has_failed(node);
             nodes_of(job)
                 .iter()
                 .filter(is_free)
