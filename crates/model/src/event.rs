@@ -78,6 +78,8 @@ pub enum Event {
         until: Timestamp,
         why: StopReason,
     },
+    /// The job is about to be stopped for a node that has been silent since then.
+    Stalled(Timestamp),
     /// The job is about to be stopped for this.
     Lapsed(Lapse),
     /// The job has just been requeued, and keeps its place.
@@ -221,6 +223,7 @@ impl Job {
             Event::PreemptionAnnounced { until, why } => {
                 self.run.as_mut()?.preemption = Some(PreemptionNotice { given: at, until, why }.into());
             }
+            Event::Stalled(since) => self.run.as_mut()?.stalled_since = Some(since),
             Event::Lapsed(lapse) => self.run.as_mut()?.lapse = Some(lapse),
             Event::Recovering(recovery) => self.fault_history.get_or_insert_default().recovery = Some(recovery),
             Event::Detached => self.attended = false,

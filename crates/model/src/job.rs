@@ -282,6 +282,8 @@ pub struct Run {
     pub cpu_tenure: CpuTenure,
     pub preemption: Option<Box<PreemptionNotice>>,
     pub lapse: Option<Lapse>,
+    /// When the node whose loss ended it fell silent.
+    pub stalled_since: Option<Timestamp>,
     /// That of the last step to end that had one.
     pub image: Option<Box<str>>,
 }

@@ -12,7 +12,7 @@ use crate::json::common::Resource;
 use crate::values::{PREEMPT_MODES, dates, name_of, optional, show_licences};
 
 /// The fields of `sacctmgr show tres`.
-pub const RESOURCES: &[Field<fn(&Resource) -> Value>] = &[
+pub const RESOURCES: &[Field<ResourceGetter>] = &[
     Field::accounted("Type", 8, |resource| resource.r#type.as_str().into()),
     Field::accounted("Name", 15, |resource| resource.name.as_str().into()),
     Field::accounted("ID", 6, |resource| resource.id.into()),
@@ -39,6 +39,8 @@ const FIXED: [(&str, &str); 18] = [
     ("TrackWCKey", "Yes"),
     ("WaitTime", "0 sec"),
 ];
+
+type ResourceGetter = fn(&Resource) -> Value;
 
 /// What a server says of itself.
 pub struct Configuration<'a> {

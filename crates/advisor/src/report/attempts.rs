@@ -16,7 +16,7 @@ pub(super) struct EarlierAttempt {
     nodes: String,
     seconds: i64,
     cause: String,
-    /// From its end, or from its last progress if it hung, to the next start. Work since its last checkpoint is lost too.
+    /// From when it hung, its node fell silent or else it ended, to the next start.
     lost_seconds: i64,
 }
 
@@ -37,7 +37,10 @@ pub(super) fn before(last: &Job, earlier: &[Job], now: Timestamp) -> Vec<Earlier
             nodes: words::hosts(job.nodes()),
             seconds: job.elapsed_seconds(now),
             cause: wording::ending(job).unwrap_or("it had ended, and was requeued".into()),
-            lost_seconds: next_start.since(job.ended?).as_secs() as i64 + hung,
+            lost_seconds: next_start
+                .since(job.run.as_ref()?.stalled_since.or(job.ended)?)
+                .as_secs() as i64
+                + hung,
         })
     };
     earlier.iter().zip(next_starts).filter_map(describe).collect()

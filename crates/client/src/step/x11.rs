@@ -68,10 +68,11 @@ impl Display {
             }
             _ => Err(io::ErrorKind::Unsupported.into()),
         };
-        let tries = self.place.connect_instruction();
-        tries.fold(Err(io::ErrorKind::NotFound.into()), |found, address| {
-            found.or_else(|_| connect(address))
-        })
+        let mut found = Err(io::ErrorKind::NotFound.into());
+        for address in self.place.connect_instruction() {
+            found = found.or_else(|_| connect(address));
+        }
+        found
     }
 
     /// Puts the display's authorisation in place of the step's. None until the whole of that has come.

@@ -35,7 +35,7 @@ impl IndexScope {
             | Event::StepLimited { .. }
             | Event::StepReported { .. }
             | Event::StepsNumbered { .. } => None,
-            Event::Lapsed(_) => None,
+            Event::Lapsed(_) | Event::Stalled(_) => None,
             // To index a long list again for each of its conditions would cost the square of its length.
             Event::ConditionsJudged(_) => None,
             Event::HeldFor(_)

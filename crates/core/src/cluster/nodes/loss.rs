@@ -62,6 +62,12 @@ impl Cluster {
         if self.is_ahead_of_record(&name) && job.hold.is_none() {
             self.record(id, Event::HeldFor(HoldCause::Restore));
         }
+        if let Some(since) = self.nodes.all[index]
+            .silent_since
+            .filter(|&since| Some(since) > job.started())
+        {
+            self.record(id, Event::Stalled(since));
+        }
         self.stop(id, StopReason::NodeFailure { node: name });
     }
 

@@ -92,8 +92,11 @@ fn a_wide_job_that_loses_a_node_keeps_its_others_for_a_time_and_its_place_for_go
             ..whole_nodes(1)
         });
         let [rival, short] = [2, 1].map(|count| rig.submit_as(2, whole_nodes(count)));
+        rig.wait(1);
+        let left = rig.cluster.now;
         rig.round(|cluster| cluster.node_left("n2"));
         rig.wait(30);
+        assert_eq!(rig.job(wide).run.unwrap().stalled_since, Some(left));
         rig.script_ends(wide, 0);
         rig.wait(wait);
         assert_eq!(rig.job(short).is_running(), wait == 100);
