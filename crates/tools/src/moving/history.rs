@@ -12,7 +12,9 @@ use muster_slurm::values::dates;
 use crate::backend::slurm::Slurm;
 
 /// Their ids must fit into one argument of `sacct`.
-const JOBS_PER_QUERY: usize = 5000;
+const JOBS_PER_QUERY: usize = 2000;
+/// slurmdbd asks its database about one job at a time, so a lone query mostly waits.
+const QUERIES_AT_ONCE: usize = 4;
 /// In units of [`weight`], which keeps a request well below its limit.
 const MAX_BATCH_WEIGHT: usize = 10_000;
 
@@ -75,13 +77,12 @@ impl History {
     pub(super) fn read(&self, slurm: &Slurm, cluster: Option<&Client>, recent: Timestamp) -> Result<Vec<Job>> {
         let (mut kept, mut new) = (Vec::new(), 0);
         std::thread::scope(|scope| {
-            // Slurm looks for the next batch while Muster stores this one.
+            // Slurm looks for the next batches while Muster stores this one.
             let (sender, batches) = mpsc::sync_channel(1);
-            scope.spawn(move || {
-                self.ended
-                    .chunks(JOBS_PER_QUERY)
-                    .try_for_each(|ids| sender.send(fetch(slurm, ids)))
-            });
+            for (first, sender) in std::iter::repeat_n(sender, QUERIES_AT_ONCE).enumerate() {
+                let mut own = self.ended.chunks(JOBS_PER_QUERY).skip(first).step_by(QUERIES_AT_ONCE);
+                scope.spawn(move || own.try_for_each(|ids| sender.send(fetch(slurm, ids))));
+            }
             for jobs in batches {
                 let jobs = jobs?;
                 let attempts = jobs.iter().flatten().map(|attempt| &attempt.job);
@@ -98,6 +99,7 @@ impl History {
                 "History: {all} job(s), of which {new} are new. {live} have yet to end, and stay in Slurm."
             ))?;
         }
+        kept.sort_by_key(|job| (job.id, job.submitted));
         Ok(kept)
     }
 }
