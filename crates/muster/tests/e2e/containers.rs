@@ -103,12 +103,13 @@ fn a_container_is_kept_changed_and_saved_as_asked() {
         $box sh -c 'touch /x 2>/dev/null || echo read-only'; $box --container-writable sh -c 'touch /x && echo writable'
         $box --container-mounts=./root/etc:/a/b:ro,./log:/log sh -c 'cat /a/b/place; touch /a/b/x 2>/dev/null || echo kept >/log'; cat log
         sbatch -QW -o log --container-image=./root --wrap 'cat /etc/place'; cat log
+        $box --container-mount-home sh -c 'cat ~/log'
         $box sh -c 'exit 7' 2>/dev/null || echo $?
         fails $box --container-save=/proc/none.sqsh true 2>said; grep -c 'cannot save the container' said
 
         $box --container-mounts=$PWD:/here sh -c 'trap "echo told; exit 0" USR1; touch /here/up; sleep 100 & wait' & eventually test -e up
         scancel -s USR1 $(squeue -ho %i); wait $!"#,
-        &["0", "1", "0", "0", "read-only", "writable", "inside", "kept", "inside", "7", "1", "told"],
+        &["0", "1", "0", "0", "read-only", "writable", "inside", "kept", "inside", "inside", "7", "1", "told"],
     );
     for (options, complaint) in [
         ("--container-image=gone.sqsh", "cannot read the image"),

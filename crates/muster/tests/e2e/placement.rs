@@ -94,3 +94,48 @@ fn a_job_that_leaves_its_gpu_idle_is_warned_and_ended() {
         &["1", "1", "1"],
     );
 }
+
+/// Divides the second GPU in two. A slice's handle is 10 more than its number, and the first number is not in use.
+const MIG: &str = r#"#include <stdio.h>
+int nvmlDeviceGetMigMode(long gpu, unsigned *now, unsigned *next) { *now = *next = gpu == 2; return 0; }
+int nvmlDeviceGetMaxMigDeviceCount(long gpu, unsigned *count) { *count = 3; return 0; }
+int nvmlDeviceGetMigDeviceHandleByIndex(long gpu, unsigned index, long *slice) { *slice = 10 + index; return index ? 0 : 6; }
+int nvmlDeviceGetGpuInstanceId(long slice, unsigned *id) { *id = slice - 10; return 0; }
+int nvmlDeviceGetComputeInstanceId(long slice, unsigned *id) { *id = 0; return 0; }
+int nvmlDeviceGetMinorNumber(long gpu, unsigned *minor) { *minor = gpu - 1; return 0; }
+int nvmlDeviceGetUUID(long gpu, char *uuid) { sprintf(uuid, gpu > 9 ? "MIG-%ld" : "GPU-%ld", gpu); return 0; }
+"#;
+
+#[test]
+#[ignore = "needs root, to stand in for the driver's files"]
+fn each_mig_slice_is_a_gpu_with_device_files_of_its_own() {
+    let site = Site::without_cluster();
+    let named = NVML.replace(
+        "name, gpu == 2",
+        r#"name, gpu > 9 ? "NVIDIA A100-SXM4-80GB MIG 3g.40gb" : gpu == 2"#,
+    );
+    site.write("nvml.c", named + MIG);
+    site.write(
+        "minors",
+        "gpu1/gi1/access 1\ngpu1/gi1/ci0/access 2\ngpu1/gi2/access 3\ngpu1/gi2/ci0/access 4\n",
+    );
+    // Each device file is one of the kernel's harmless ones, in a /dev that only this cluster sees.
+    site.write_program(
+        "start",
+        "set -e; mount -t tmpfs none /proc/driver; install -D minors /proc/driver/nvidia-caps/mig-minors
+        mount -t tmpfs none /dev; cd /dev; mkdir nvidia-caps; mknod -m 666 null c 1 3; mknod nvidia1 c 1 9; mknod nvidia0 c 1 11
+        mknod nvidia-caps/nvidia-cap1 c 1 5; mknod nvidia-caps/nvidia-cap2 c 1 5
+        mknod nvidia-caps/nvidia-cap3 c 1 7; mknod nvidia-caps/nvidia-cap4 c 1 8
+        cd; LD_LIBRARY_PATH=$PWD muster up",
+    );
+    site.write(
+        "job.sh",
+        "#!/bin/sh\ncd /dev; echo $CUDA_VISIBLE_DEVICES $(for file in nvidia? nvidia-caps/*; do (: <$file) 2>null && echo ${file#*/nvidia-}; done)
+        cd; eval \"$until_go\"",
+    );
+    site.expect(
+        "cc -shared -fPIC nvml.c -o libnvidia-ml.so.1; unshare --mount ./start; sinfo -h -o %G | cut -d, -f1,2
+        for job in 1 2; do sbatch -Q --gres=gpu:3g.40gb:1 job.sh; eventually test -s slurm-$job.out; done; cat slurm-?.out",
+        &["gpu:3g.40gb:2,gpu:t4:1", "MIG-11 nvidia1 cap1 cap2", "MIG-12 nvidia1 cap3 cap4"],
+    );
+}

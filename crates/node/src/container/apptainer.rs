@@ -74,6 +74,13 @@ impl ContainerTask<'_> {
         if container.remaps_root && !nix::unistd::geteuid().is_root() {
             command.args(["--fakeroot", "--ignore-fakeroot-command", "--ignore-subuid"]);
         }
+        // Apptainer would set HOME from the list of users.
+        if let Some(home) = self
+            .variable("HOME")
+            .filter(|_| container.mounts_home && !container.remaps_root)
+        {
+            command.arg("--home").arg(home);
+        }
         command.args(container.is_writable().then_some("--writable"));
         command.args(self.gpu_option());
         for mount in self.mounts()? {

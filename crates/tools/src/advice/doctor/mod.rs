@@ -16,7 +16,7 @@ use self::probe::Brief;
 pub use self::probe::Role;
 use crate::backend::Backend;
 
-const USUAL_PROGRAMS: [&str; 3] = ["matlab", "mpirun", "python3"];
+const USUAL_PROGRAMS: [&str; 4] = ["apptainer", "matlab", "mpirun", "python3"];
 /// The most nodes in one job.
 const MOST_NODES: usize = 16;
 
