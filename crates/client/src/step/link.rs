@@ -55,6 +55,7 @@ struct Progress {
     handled: u64,
     has_finished: bool,
     has_been_up: bool,
+    is_stopping: bool,
     /// Bytes received since the last message that is to be acknowledged.
     bytes: usize,
 }
@@ -129,9 +130,15 @@ impl Link {
                     unsent.drain(..count.unwrap_or(unsent.len()));
                 }
                 Some(order) = self.orders.recv() => match order {
-                    LinkCommand::Send(message) => progress.outbox.push(&message)?,
+                    LinkCommand::Send(message) => {
+                        progress.is_stopping |= matches!(message, ToNode::Stop { .. });
+                        progress.outbox.push(&message)?;
+                    }
                     LinkCommand::Handled(count) => progress.handled = count,
                 },
+                () = self.inquiry.until_given_up(self.part), if progress.is_stopping => {
+                    return Err(io::ErrorKind::HostUnreachable.into());
+                }
                 Some(input) = self.input.recv(), if progress.outbox.has_room() => progress.outbox.push(&input)?,
             }
         }

@@ -45,6 +45,18 @@ impl StepStatusQuery {
         }
     }
 
+    /// A connection to a node that has crashed can stay open and silent. Its job is not to wait for that to end.
+    pub(super) async fn until_given_up(&self, part: usize) {
+        let node = self.first.step.parts[part].node.to_string();
+        let failure = Some(StopReason::NodeFailure { node });
+        loop {
+            tokio::time::sleep(LONGEST_REST).await;
+            if self.about(part).await.is_err_and(|report| report.stop == failure) {
+                return;
+            }
+        }
+    }
+
     /// How to reach a part now; or, if it has ended, how it did.
     pub(super) async fn about(&self, part: usize) -> Result<Arc<StepCredential>, Box<StepReport>> {
         let wanted = Instant::now();
