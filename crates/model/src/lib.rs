@@ -29,6 +29,7 @@ mod licence;
 mod limits;
 mod locality;
 mod node;
+mod node_config;
 mod outage;
 mod partition;
 mod payload;
@@ -43,6 +44,7 @@ mod refusal;
 mod request;
 mod reservation;
 mod resources;
+mod run;
 mod service;
 mod state;
 mod statistics;
@@ -62,8 +64,8 @@ pub use budget::{Budget, CarriedUsage, Figures, Reading, ResetPeriod, Spender, S
 pub use capability::Capability;
 pub use change::Change;
 pub use config::{
-    AGENT_PORT, BadConfig, Config, MAX_RESOURCES_PER_NODE, NodeConfig, SERVER_PORT, USUAL_MAX_JOBS_PER_USER,
-    USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS, is_pattern,
+    AGENT_PORT, BadConfig, Config, SERVER_PORT, USUAL_MAX_JOBS_PER_USER, USUAL_PROLOG_EPILOG_TIMEOUT_SECONDS,
+    is_pattern,
 };
 pub use constraint::{Constraint, FeatureTest};
 pub use container::{Container, Image, Mount, USUAL_IMAGE_CACHE_GB};
@@ -78,8 +80,8 @@ pub use ids::{DEFAULT_QOS, IdempotencyKey, Identity, JobId, JobRef, Role, StepId
 pub use index_set::IndexSet;
 pub use interner::{InternSet, Interner};
 pub use job::{
-    Accrual, ArrayMembership, Component, CpuTenure, EffectiveLimits, FaultHistory, Hold, HoldCause, Hook, HookProgress,
-    Job, NodeAllocation, Outcome, PendingReason, Phase, PreemptionNotice, Recovery, Run,
+    Accrual, ArrayMembership, Component, EffectiveLimits, FaultHistory, Hold, HoldCause, Job, Outcome, PendingReason,
+    Phase, Recovery,
 };
 pub use licence::{ExternalLicenceUse, Licence, LicenceReading};
 pub use limits::{LimitHolder, LimitScope, LimitViolation, Limits};
@@ -88,6 +90,7 @@ pub use node::{
     AWAITS_ALLOCATION, ClusterView, Enforced, FabricPort, FoundGpu, Grant, Hardware, Inventory, NodeChange, NodeReason,
     NodeRecord, NodeRegistration, NodeView, Topology, Unenforced,
 };
+pub use node_config::{MAX_RESOURCES_PER_NODE, NodeConfig};
 pub use outage::{Outage, OutageKind};
 pub use partition::{
     Barrier, CAP_SLOTS, MAX_JOBS_PER_CPU, PartitionChange, PartitionConfig, PartitionOrigin, PartitionRecord,
@@ -113,6 +116,7 @@ pub use request::{
 };
 pub use reservation::{Reservation, ReservationChange};
 pub use resources::{ResourceVector, Tres};
+pub use run::{CpuTenure, Hook, HookProgress, NodeAllocation, PreemptionNotice, Run};
 pub use service::{DrainCause, ServiceEvent};
 pub use state::JobState;
 pub use statistics::{Statistics, Timing};

@@ -1,6 +1,7 @@
 //! Chooses nodes that follow each other in their partition, by name.
 
-use super::select::{Candidate, NextCandidate, NodeSelector, every_candidate};
+use super::candidates::{Candidate, NextCandidate, every_candidate};
+use super::select::NodeSelector;
 
 impl NodeSelector<'_> {
     pub(super) fn choose_contiguous(&self, next: NextCandidate) -> Option<Vec<Candidate>> {

@@ -3,6 +3,7 @@
 //! Nothing here changes the cluster. [`select`] chooses the nodes, [`cores`] the very CPUs and GPUs, and [`steps`] lays
 //! a step out within its job. [`explain`] says why a job could never fit.
 
+mod candidates;
 mod contiguous;
 pub(crate) mod cores;
 pub(crate) mod explain;

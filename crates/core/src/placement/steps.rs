@@ -5,8 +5,9 @@ use muster_model::{
     StepUnsatisfiable, spread,
 };
 
+use super::candidates::{Candidate, Capacity, choose, total_room};
 use super::cores::CpuNeed;
-use super::select::{Candidate, Capacity, MAX_OVERCOMMITTED, choose, total_room};
+use super::select::MAX_OVERCOMMITTED;
 use crate::nodes::Nodes;
 use crate::nodes::node::Node;
 

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::select::{Candidate, Capacity, NextCandidate, NodeSelector, every_candidate, total_room};
+use super::candidates::{Candidate, Capacity, NextCandidate, every_candidate, total_room};
+use super::select::NodeSelector;
 
 /// The level of a switch that is not there, and has every node under it.
 const ABOVE_ALL: u32 = u32::MAX;

@@ -17,19 +17,20 @@ impl Cluster {
         self.mail(id, MailType::Requeue);
     }
 
-    /// A job that has hung, or a wide one that has lost a node, is not to lose its turn too. `ended` is the attempt that has been requeued.
+    /// A job that has hung, or a wide one that has lost a node, is not to lose its turn too.
+    /// `ended` is the attempt that has just been requeued.
     pub(crate) fn keep_place(&mut self, ended: &Job, why: &StopReason) {
         let is_wide = ended.allocations().len() > 1 || ended.component.is_some();
         let lost = match why {
-            StopReason::NodeFailure { node } if is_wide => node.as_str(),
-            StopReason::Requeued { .. } if ended.lapse().is_some() => "",
+            StopReason::NodeFailure { node } if is_wide => Some(node),
+            StopReason::Requeued { .. } if ended.lapse().is_some() => None,
             _ => return,
         };
         if self.jobs[&ended.id].hold.is_some() {
             return;
         }
         let mut kept = ended.allocations().to_vec();
-        kept.retain(|allocation| allocation.node != lost);
+        kept.retain(|allocation| lost.is_none_or(|lost| allocation.node != lost));
         let until = self.now.plus_seconds(self.config.recovery.hold_seconds.into());
         self.record(ended.id, Event::Recovering(Recovery { kept, until }));
     }
