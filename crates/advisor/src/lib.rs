@@ -4,10 +4,12 @@
 //! This crate is internal to Muster and has no stable interface.
 
 pub mod check;
+mod culprit;
 pub mod doctor;
 mod launch;
 pub mod report;
 mod shell;
+pub mod surroundings;
 mod used;
 pub mod why;
 mod words;

@@ -24,11 +24,15 @@ pub(crate) struct Place {
     pub is_uncertain: bool,
     pub in_loop: bool,
     pub in_background: bool,
+    /// Its input is the one from which a `while read` loop around it takes its lines.
+    pub has_loop_input: bool,
 }
 
 #[derive(Debug)]
 pub(crate) struct Command {
     pub at: Place,
+    /// Where its text begins. `at` has where it ends.
+    pub first_byte: usize,
     /// There is at least one.
     pub words: Vec<String>,
 }
@@ -53,6 +57,7 @@ pub(crate) struct Shell {
     pub overwrites: Vec<(Place, String)>,
     /// Syntax that only bash and its like have.
     pub bashisms: Vec<(Place, &'static str)>,
+    pub functions: HashSet<String>,
     pub comment_lines: HashSet<usize>,
     /// Part of it could not be parsed, and nothing from there on is listed.
     pub is_cut_short: bool,
@@ -116,6 +121,14 @@ impl Shell {
             .filter(|last| is_plain && last.at.in_background && !last.at.is_uncertain)
     }
 
+    /// Whether it has `set -e`.
+    pub(crate) fn stops_at_failure(&self) -> bool {
+        let is_option = |word: &String| word == "errexit" || (word.starts_with('-') && word.contains('e'));
+        self.commands
+            .iter()
+            .any(|command| command.is("set") && command.words.iter().any(is_option))
+    }
+
     pub(crate) fn exported<'a>(&'a self, names: &'a str) -> impl Iterator<Item = &'a Assignment> {
         self.exports
             .iter()
@@ -160,6 +173,10 @@ impl<'a> Reader<'a> {
             "comment" => drop(self.shell.comment_lines.insert(at.line)),
             _ => {}
         }
+        if node.kind() == "function_definition" {
+            self.shell.functions.insert(self.field(node, "name").to_owned());
+        }
+        at.has_loop_input = self.has_loop_input(node, at.has_loop_input);
         self.note_variable(node, at);
         let all = children(node);
         for (place, &child) in all.iter().enumerate() {
@@ -176,6 +193,21 @@ impl<'a> Reader<'a> {
             );
         }
         self.note_effect(node, at);
+    }
+
+    fn has_loop_input(&self, node: Node, inherited: bool) -> bool {
+        if node.kind() == "while_statement" {
+            let condition = Vec::from_iter(self.field(node, "condition").split_whitespace());
+            let has_own_input = condition
+                .iter()
+                .any(|word| word.contains('<') || (word.starts_with('-') && word.contains('u')));
+            return inherited || (condition.contains(&"read") && !has_own_input);
+        }
+        let is_input = |part: &Node| {
+            part.kind().ends_with("_redirect") && self.text(*part).trim_start_matches('0').starts_with('<')
+        };
+        let follows_pipe = || node.prev_sibling().is_some_and(|before| before.kind() == "|");
+        inherited && !follows_pipe() && !children(node).iter().any(is_input)
     }
 
     fn note_variable(&mut self, node: Node, at: Place) {
@@ -219,7 +251,11 @@ impl<'a> Reader<'a> {
                     ..at
                 };
                 if !words.is_empty() {
-                    self.shell.commands.push(Command { at, words });
+                    self.shell.commands.push(Command {
+                        at,
+                        first_byte: node.start_byte(),
+                        words,
+                    });
                 }
             }
             "variable_assignment" => {

@@ -61,6 +61,11 @@ pub(crate) fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>)
         .filter(|name| slips(name) <= (typed.len() / 3).min(2))
 }
 
+/// As one word of a command that the user may paste into a shell.
+pub(crate) fn shell_word(text: &str) -> String {
+    shlex::try_quote(text).map_or_else(|_| "''".into(), Into::into)
+}
+
 pub(crate) fn base_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }

@@ -368,6 +368,19 @@ impl Client {
         self.list(request::History(query))
     }
 
+    /// Takes each attempt as it comes, and so needs no room for them all.
+    pub fn fold_history<S>(
+        &self,
+        query: HistoryQuery,
+        begin: impl Fn() -> S,
+        add: impl Fn(&mut S, Attempt),
+    ) -> Result<S> {
+        self.gather(request::History(query), begin, |sum, attempts| {
+            attempts.into_iter().for_each(|attempt| add(sum, attempt));
+            Ok(())
+        })
+    }
+
     /// The latest attempt of a job, or of each in its family.
     pub fn record_of(&self, job: impl Into<JobRef>) -> Result<Vec<Attempt>> {
         self.history(HistoryQuery {

@@ -1,5 +1,6 @@
 //! `muster.toml`: the site's configuration, and the checks that it must pass.
 
+use crate::Retry;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
@@ -105,6 +106,9 @@ pub struct Config {
     pub image_cache_gb: Option<u32>,
     #[serde(skip_serializing_if = "RecoveryConfig::is_default")]
     pub recovery: RecoveryConfig,
+    /// For the jobs that have no retry options of their own.
+    #[serde(skip_serializing_if = "Retry::is_off")]
+    pub retry: Retry,
     #[serde(skip_serializing_if = "UsageConfig::is_default")]
     pub usage: UsageConfig,
     #[serde(skip_serializing_if = "HealthConfig::is_default")]
@@ -142,6 +146,7 @@ impl Config {
             preempt_exempt_seconds: None,
             max_switch_wait_seconds: None,
             recovery: RecoveryConfig::default(),
+            retry: Retry::default(),
             switches: Vec::new(),
             idle_gpu_seconds: None,
             image_cache_gb: None,
@@ -211,6 +216,7 @@ impl Default for Config {
             switches: Vec::new(),
             idle_gpu_seconds: None,
             image_cache_gb: None,
+            retry: Retry::default(),
             licenses: BTreeMap::new(),
             nodes: Vec::new(),
             partitions: Vec::new(),
@@ -504,6 +510,7 @@ mod tests {
         preempt_exempt_seconds = 1
         max_switch_wait_seconds = 1
         recovery.leases = true
+        retry.max_time = "10"
         idle_gpu_seconds = 1
         image_cache_gb = 1
         switch = [{ name = "s", nodes = "n" }]

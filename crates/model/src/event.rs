@@ -143,8 +143,9 @@ impl Job {
         match event {
             Event::Created(job) | Event::Adopted(job) => *self = *job,
             Event::TasksSplitOff(tasks) => self.array.as_mut()?.tasks.remove(&tasks),
-            Event::Held { hold, .. } => {
+            Event::Held { hold, by } => {
                 self.hold = Some(hold);
+                self.is_held_by_owner = by == self.owner.uid;
                 for fault_history in self.fault_history.iter_mut() {
                     fault_history.hold_cause = None;
                 }
@@ -155,6 +156,7 @@ impl Job {
             }
             Event::Released { .. } => {
                 self.hold = None;
+                self.is_held_by_owner = false;
                 self.freed = at;
                 self.fault_history.take_if(|_| self.phase == Phase::Pending);
             }

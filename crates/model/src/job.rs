@@ -41,6 +41,9 @@ pub struct Job {
     pub estimate: Option<Box<Estimate>>,
     pub phase: Phase,
     pub hold: Option<Hold>,
+    /// An administrator's hold on their own job is of the strong kind too, and this tells it from someone else's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_held_by_owner: bool,
     /// What is left of the dependency that was asked for.
     pub dependency: Option<Dependency>,
     /// What the scheduler last found in its way.
@@ -529,6 +532,12 @@ impl Job {
         let Some(run) = &self.run else { return 0 };
         let until = run.suspended_since.or(self.ended).unwrap_or(now);
         (until.seconds() - run.started.seconds() - run.suspended_ms / 1000).max(0)
+    }
+
+    /// How long it had its nodes between two times, in the whole seconds that `sacct` shows.
+    pub fn seconds_held(&self, from: Timestamp, to: Timestamp) -> u64 {
+        let Some(started) = self.started() else { return 0 };
+        (self.ended.unwrap_or(to).min(to).seconds() - started.max(from).seconds()).max(0) as u64
     }
 
     /// A copy for other users, who may not see the command lines, in which `--wrap` and `--export` put scripts and

@@ -120,6 +120,12 @@ pub struct HistoryQuery {
     /// Also the earlier attempts of requeued jobs.
     pub every_attempt: bool,
     pub without_steps: bool,
+    /// An id in the filter names only the job that has it, and not the rest of that job's array.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub without_family: bool,
+    /// Looks at only so many jobs, the newest, before the filter's names and states are applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub newest: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

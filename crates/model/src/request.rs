@@ -1,5 +1,6 @@
 //! What a user asks for in a job: its shape, times, files and other settings.
 
+use crate::Retry;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
@@ -73,9 +74,13 @@ pub struct JobSettings {
     pub least_time: Option<TimeLimit>,
     pub switches: Option<SwitchLimit>,
     pub hang_watch: Option<Box<HangWatch>>,
+    /// None leaves it to the site.
+    pub retry: Option<Box<Retry>>,
     /// That of its script, or of the `srun` that asked for it.
     pub container: Option<Box<Container>>,
     pub array: Option<ArrayRequest>,
+    /// If this runs some tasks of an array again: that array, whose size the tasks are still told.
+    pub whole_array: Option<Box<ArrayRequest>>,
     pub hold: bool,
     pub begin: Option<Timestamp>,
     /// The job is dropped once it could no longer end by this time.

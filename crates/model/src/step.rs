@@ -53,6 +53,13 @@ pub struct StepNode {
     pub report: Option<Box<StepReport>>,
 }
 
+/// A step for which its job has no room just now.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WaitingStep {
+    pub name: String,
+    pub since: Timestamp,
+}
+
 /// How a step ended on one node.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

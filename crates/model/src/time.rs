@@ -146,7 +146,7 @@ impl fmt::Display for ClockTime {
 }
 
 /// A time limit that is written as it is for a job, such as `"1-12:00:00"`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct WrittenTime(pub TimeLimit);
 
 impl Serialize for WrittenTime {

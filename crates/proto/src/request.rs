@@ -108,6 +108,13 @@ pub struct Listing(pub Filter);
 #[derive(Debug, Serialize, Deserialize)]
 pub struct History(pub HistoryQuery);
 
+/// The latest attempt of a job, or of each of its tasks or components, in brief.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TaskSummaries(pub muster_model::JobRef);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WaitingSteps(pub JobId);
+
 /// A job's batch script.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Script(pub JobId);
@@ -339,6 +346,8 @@ requests! {
         Jobs => Page<Job>,
         Listing => Page<Entry>,
         History => Page<Attempt>,
+        TaskSummaries => Page<muster_model::TaskSummary>,
+        WaitingSteps => Vec<muster_model::WaitingStep>,
         Script => muster_model::Script,
         Act => ActionResult,
         ChangeNodes => (),
@@ -433,6 +442,8 @@ impl Message {
                 | Self::Jobs(_)
                 | Self::Listing(_)
                 | Self::History(_)
+                | Self::TaskSummaries(_)
+                | Self::WaitingSteps(_)
                 | Self::Script(_)
                 | Self::FairShares
                 | Self::Cluster

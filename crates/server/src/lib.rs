@@ -18,6 +18,7 @@ mod server;
 mod services;
 mod settings;
 mod storage;
+mod waiting_steps;
 
 pub use election::{Candidate, Leadership};
 pub use serve::{Ending, terminated};

@@ -75,6 +75,7 @@ impl Server {
             lease,
             started: now(),
             attendance: Mutex::default(),
+            waiting_steps: Default::default(),
             request_bytes: UserQuota::of(MAX_REQUEST_BYTES_PER_USER),
             listings: UserQuota::of(MAX_LISTINGS_PER_USER),
             stopped: Notify::new(),

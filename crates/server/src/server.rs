@@ -20,6 +20,7 @@ use crate::settings::Settings;
 use crate::storage::keys::SharedKeys;
 use crate::storage::lease::LeaderLease;
 use crate::storage::readers::Readers;
+use crate::waiting_steps::WaitingSteps;
 
 /// A leader. Its tasks run until their runtime is dropped, which is how it steps down.
 pub struct Server {
@@ -40,6 +41,7 @@ pub struct Server {
     pub(crate) gateway_networks: (Network, Network),
     /// How many times a client has come to attend each job.
     pub(crate) attendance: Mutex<HashMap<JobId, u64>>,
+    pub(crate) waiting_steps: WaitingSteps,
     pub(crate) request_bytes: UserQuota,
     pub(crate) listings: UserQuota,
     pub(crate) stopped: Notify,

@@ -232,7 +232,8 @@ fn of_job(cluster: &str, job: &Job, components: &[Job]) -> Variables {
         .map(|asked| dependency::show(asked, Detail::AsAsked));
     variables.set_some("JOB_DEPENDENCY", dependency.filter(|text| text.len() < 127 << 10));
     variables.set_some("RESTART_COUNT", Some(job.attempt).filter(|&count| count > 0));
-    if let Some((array, task)) = request.array.as_ref().zip(job.array_task()) {
+    let array = request.whole_array.as_deref().or(request.array.as_ref());
+    if let Some((array, task)) = array.zip(job.array_task()) {
         variables.set("ARRAY_JOB_ID", job.family());
         let numbers = [
             ("ID", task),

@@ -21,6 +21,21 @@ impl GpuOptions {
             .flatten()
     }
 
+    /// Takes from an earlier request what no option has said anew.
+    pub(crate) fn fill_in(&mut self, earlier: &GpuRequest) {
+        if self.counts().next().is_none() {
+            let count = match earlier.per {
+                GpusPer::Job => &mut self.per_job,
+                GpusPer::Node => &mut self.per_node,
+                GpusPer::Task => &mut self.per_task,
+            };
+            *count = Some(earlier.gpus.clone());
+        }
+        if self.counts().any(|gpus| gpus.count > 0) {
+            self.cpus_per_gpu = self.cpus_per_gpu.or(earlier.cpus_per_gpu);
+        }
+    }
+
     /// Beside an option that asks for GPUs, a count of zero only clears what another way of asking had said.
     fn without_cleared(&self) -> Self {
         let mut options = self.clone();

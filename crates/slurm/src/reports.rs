@@ -328,10 +328,9 @@ impl Report {
             unit: self.unit,
         };
         let mut rows = BTreeMap::<(&str, &str), Row>::new();
-        for (job, started) in jobs.iter().filter_map(|job| Some((job, job.started()?))) {
-            // The whole seconds that `sacct` shows.
-            let time = job.ended.unwrap_or(self.to).min(self.to).seconds() - started.max(self.from).seconds();
-            let seconds = job.resources().get(resource).saturating_mul(time.max(0) as u64);
+        for job in jobs.iter().filter(|job| job.run.is_some()) {
+            let time = job.seconds_held(self.from, self.to);
+            let seconds = job.resources().get(resource).saturating_mul(time);
             for (account, user) in self.charged_to(job, directory) {
                 let row = rows.entry((account, user)).or_insert_with(|| Row {
                     account: account.into(),

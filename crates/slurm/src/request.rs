@@ -122,6 +122,7 @@ impl JobOptions {
             Some(_) if self.no_requeue => return Err("--restart-if-hung cannot go with --no-requeue; drop one".into()),
             _ => {}
         }
+        self.check_retry()?;
         request.submit_dir = self.context.work_dir.clone();
         request.array = self
             .array
@@ -164,6 +165,29 @@ impl JobOptions {
         }
         reconcile(shape, warnings)?;
         Ok(request)
+    }
+
+    fn check_retry(&self) -> Parsed<()> {
+        let Some(retry) = self.request.retry.as_deref().filter(|retry| !retry.is_off()) else {
+            return Ok(());
+        };
+        if self.no_requeue {
+            return Err("--retry-mem and --retry-time cannot go with --no-requeue; drop one".into());
+        }
+        if let Some((Memory::PerNode(asked), most)) = self.request.shape.memory.zip(retry.max_memory_mb)
+            && most < asked
+        {
+            return Err(format!(
+                "--retry-mem is {most} MB, below the {asked} MB of --mem; give the most that a retry may have"
+            ));
+        }
+        match self.request.time_limit.zip(retry.max_time) {
+            Some((asked, most)) if most.0 < asked => Err(format!(
+                "--retry-time is {}, below the {asked} of --time; give the most that a retry may have",
+                most.0
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// What was typed about GPUs stands alone, and what a step inherits counts only if nothing was.

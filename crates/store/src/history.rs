@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-use muster_model::{Attempt, Filter, HistoryQuery, Job, JobId, JobState, Timestamp};
+use muster_model::{Attempt, Filter, HistoryQuery, Job, JobId, JobRef, JobState, TaskSummary, Timestamp};
 
 use crate::database::sql;
 use crate::{Result, Store};
@@ -17,7 +17,13 @@ impl Store {
             states: Vec::new(),
             ..query.filter.clone()
         };
-        for batch in self.attempts(&self.candidates(&filter, from, to)?) {
+        let ids = if query.without_family {
+            Vec::from_iter(BTreeSet::from_iter(filter.jobs.iter().map(|name| name.id)))
+        } else {
+            self.candidates(&filter, from, to)?
+        };
+        let older = query.newest.map_or(0, |count| ids.len().saturating_sub(count as usize));
+        for batch in self.attempts(&ids[older..]) {
             let wanted = |attempts: Vec<Attempt>| {
                 let earlier = if query.every_attempt {
                     0
@@ -50,6 +56,18 @@ impl Store {
             }
         }
         Ok(())
+    }
+
+    /// Of each job that has this name, and that `is_shown`.
+    pub fn task_summaries(&self, name: &JobRef, is_shown: impl Fn(&Job) -> bool + Sync) -> Result<Vec<TaskSummary>> {
+        let summarise = |mut attempts: Vec<Attempt>| {
+            let latest = attempts.pop()?;
+            let job = &latest.job;
+            (job.is_named_by(name) && job.count() > 0 && is_shown(job)).then(|| TaskSummary::of(&latest))
+        };
+        let mut all = self.decode_in_parallel(&self.family_ids(name.id)?, || summarise)?;
+        all.sort_by_key(|summary| summary.id);
+        Ok(all)
     }
 
     fn candidates(&self, filter: &Filter, from: Timestamp, to: Timestamp) -> Result<Vec<JobId>> {

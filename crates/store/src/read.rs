@@ -140,13 +140,19 @@ impl Store {
         ))
     }
 
-    /// The jobs' latest attempts, in order of id. With many, other threads decode while this one reads.
+    /// The jobs' latest attempts, in order of id.
     pub(crate) fn latest_attempts(&self, mut ids: Vec<JobId>) -> Result<Vec<Arc<Job>>> {
         ids.sort_unstable();
-        let jobs = match ids.len() {
-            ..=JOBS_AT_ONCE => latest([self.events(&ids)])?,
-            _ => self.latest_of_many(&ids)?,
+        let new_reader = || {
+            let mut interner = Interner::default();
+            move |mut attempts: Vec<Attempt>| {
+                let mut job = attempts.pop()?.job;
+                interner.intern(&mut job);
+                Some(Arc::new(job))
+            }
         };
+        let mut jobs = self.decode_in_parallel(&ids, new_reader)?;
+        jobs.sort_by_cached_key(|job| job.id);
         if jobs.len() == ids.len() {
             Ok(jobs)
         } else {
@@ -154,21 +160,29 @@ impl Store {
         }
     }
 
-    fn latest_of_many(&self, ids: &[JobId]) -> Result<Vec<Arc<Job>>> {
+    /// Makes something of each job's attempts, in no set order. With many jobs, other threads decode while this one
+    /// reads, and each has a reader of its own.
+    pub(crate) fn decode_in_parallel<T: Send, R: FnMut(Vec<Attempt>) -> Option<T>>(
+        &self,
+        ids: &[JobId],
+        new_reader: impl Fn() -> R + Sync,
+    ) -> Result<Vec<T>> {
+        if ids.len() <= JOBS_AT_ONCE {
+            return read_all([self.events(ids)], new_reader());
+        }
         let count = thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_DECODERS));
         thread::scope(|scope| {
-            let start = |(read, unread)| (read, scope.spawn(|| latest(unread)));
+            let start = |(read, unread)| (read, scope.spawn(|| read_all(unread, new_reader())));
             let (queues, decoders): (Vec<_>, Vec<_>) = (0..count).map(|_| start(mpsc::sync_channel(8))).unzip();
             let mut turns = ids.chunks(JOBS_AT_ONCE).zip(queues.iter().cycle());
             // A decoder stops listening only at an error, which it returns.
             let _ = turns.try_for_each(|(ids, queue)| queue.send(self.events(ids)).map_err(drop));
             drop(queues);
-            let mut jobs = Vec::new();
+            let mut all = Vec::new();
             for decoder in decoders {
-                jobs.extend(decoder.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+                all.extend(decoder.join().unwrap_or_else(|panic| resume_unwind(panic))?);
             }
-            jobs.sort_by_cached_key(|job| job.id);
-            Ok(jobs)
+            Ok(all)
         })
     }
 
@@ -217,16 +231,15 @@ impl Events {
     }
 }
 
-fn latest(batches: impl IntoIterator<Item = Result<Events>>) -> Result<Vec<Arc<Job>>> {
-    let mut jobs = Vec::new();
-    let mut interner = Interner::default();
+fn read_all<T>(
+    batches: impl IntoIterator<Item = Result<Events>>,
+    mut read: impl FnMut(Vec<Attempt>) -> Option<T>,
+) -> Result<Vec<T>> {
+    let mut all = Vec::new();
     for batch in batches {
         for attempts in batch?.replayed() {
-            if let Some(Attempt { mut job, .. }) = attempts?.pop() {
-                interner.intern(&mut job);
-                jobs.push(job.into());
-            }
+            all.extend(read(attempts?));
         }
     }
-    Ok(jobs)
+    Ok(all)
 }

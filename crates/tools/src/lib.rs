@@ -12,6 +12,7 @@ pub mod checkpoint;
 pub mod matlab;
 pub mod moving;
 pub mod pilots;
+pub mod rerun;
 mod shell;
 pub mod simulate;
 pub mod templates;

@@ -6,7 +6,7 @@ use std::io::{Read, Seek, SeekFrom};
 use anyhow::{Context, Error, Result, bail};
 use muster_client::Refused;
 use muster_model::{Action, ActionResult, Filter, Job, JobRef, Refusal};
-use muster_tools::advice::{job_name, report, why};
+use muster_tools::advice::{job_name, logs, report, why};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -54,7 +54,7 @@ impl Web {
             "why": why::answer(&scheduler, &name)?,
             "facts": record.as_ref().map(|record| record.rows()),
             "usage": record.as_ref().map(|record| record.gauges()),
-            "logs": Vec::from_iter(why::log_files(&job).iter().filter(|_| job.script.is_some() && job.run.is_some()).map(|path| path.to_string_lossy())),
+            "logs": Vec::from_iter(logs::log_files(&job).iter().filter(|_| job.script.is_some() && job.run.is_some()).map(|path| path.to_string_lossy())),
         }))
     }
 
@@ -62,7 +62,7 @@ impl Web {
         let (_, job) = self.find(id)?;
         // Another user could name a file of this one's as their job's log.
         self.scheduler().script(&job)?;
-        let files = why::log_files(&job);
+        let files = logs::log_files(&job);
         let path = if errors { files.last() } else { files.first() }.context("it has no log")?;
         // To open a pipe would wait for ever.
         let size = path

@@ -3,10 +3,11 @@
 use muster_model::Image;
 use muster_slurm::container;
 
+use super::Case;
 use super::finding::{Finding, error, warning};
-use super::{Case, Directory};
 use crate::launch::Launcher;
 use crate::shell::is_known;
+use crate::surroundings::Directory;
 
 pub(super) fn findings(case: &Case) -> Vec<Finding> {
     let of_job = ["container", "container-image", "container-mounts"]

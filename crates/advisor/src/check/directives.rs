@@ -274,6 +274,15 @@ impl Draft {
         last.map(|(_, value, line)| (value.as_str(), line.unwrap_or(1)))
     }
 
+    /// Every value of an option, either in the script or on the command line.
+    pub(super) fn values_of(&self, option: &str, is_written: bool) -> Vec<&str> {
+        let own = self
+            .options
+            .iter()
+            .filter(|(name, _, line)| *name == option && line.is_some() == is_written);
+        own.map(|(_, value, _)| value.as_str()).collect()
+    }
+
     pub(super) fn line_of(&self, names: &str) -> usize {
         self.option(names).map_or(1, |(_, line)| line)
     }

@@ -2,14 +2,13 @@
 
 use bstr::ByteSlice;
 
+use super::Case;
 use super::finding::{Finding, error, warning};
-use super::{Case, Directory};
 use crate::launch::Launch;
 use crate::shell::is_known;
+use crate::surroundings::{Directory, is_node_local};
 use crate::words::list;
 
-/// Directories of which each node has its own.
-const LOCAL: [&str; 5] = ["/tmp", "/dev/shm", "$TMPDIR", "$SLURM_TMPDIR", "$LOCAL_SCRATCH"];
 /// The first release that makes a log's directory.
 const MAKES_DIRECTORIES: (u32, u32) = (23, 2);
 
@@ -25,13 +24,6 @@ pub(super) fn findings(case: &Case) -> Vec<Finding> {
         .chain([shared_result(case), local_directory(case), own_directory(case)])
         .flatten()
         .collect()
-}
-
-fn is_local(path: &str) -> bool {
-    LOCAL.iter().any(|directory| {
-        path.strip_prefix(directory)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-    })
 }
 
 /// How many tasks it has, if they can run at once.
@@ -68,7 +60,7 @@ fn shared_log(case: &Case, log: &str) -> Option<Finding> {
 
 fn shared_result(case: &Case) -> Option<Finding> {
     let tasks = array_size(case)?;
-    let is_shared = |file: &str| is_known(file) && !file.starts_with("/dev/") && !is_local(file);
+    let is_shared = |file: &str| is_known(file) && !file.starts_with("/dev/") && !is_node_local(file);
     let (at, file) = case
         .shell
         .overwrites
@@ -126,7 +118,7 @@ fn closed_log(case: &Case, log: &str) -> Option<Finding> {
 
 fn local_directory(case: &Case) -> Option<Finding> {
     let directory = case.request()?.work_dir.to_str_lossy();
-    (case.site?.has_other_hosts && is_local(&directory)).then(|| {
+    (case.site?.has_other_hosts && is_node_local(&directory)).then(|| {
         let message = format!(
             "The working directory, {directory}, is on this host's own disk, so the job's nodes will not see its files."
         );
@@ -169,7 +161,7 @@ fn local_program(case: &Case, launch: &Launch) -> Option<Finding> {
             .find(|pair| pair[0] == "-o")
             .map(|pair| &pair[1]);
         to.or(built)
-            .is_some_and(|to| is_local(to) && launch.program.iter().any(|word| word.starts_with(to.as_str())))
+            .is_some_and(|to| is_node_local(to) && launch.program.iter().any(|word| word.starts_with(to.as_str())))
     };
     let copy = case.shell.before(launch.at).find(placed)?;
     let message = format!(

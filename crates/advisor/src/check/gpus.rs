@@ -39,7 +39,6 @@ fn not_requested(case: &Case) -> Option<Finding> {
         .collect();
     let uses_one = |launch: &&Launch| {
         launch.name() == "nvidia-smi"
-            || launch.argument("--nv").is_some()
             || launch
                 .argument("--device")
                 .is_some_and(|device| device.starts_with("cuda"))

@@ -4,16 +4,20 @@
 //! doubt.
 
 mod admission;
+mod arrays;
 mod containers;
 mod directives;
 mod files;
 mod finding;
 mod gpus;
+mod inheritance;
 mod language;
 mod matlab;
 mod modules;
 mod mpi;
+mod programs;
 mod shape;
+mod sizing;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -24,40 +28,10 @@ pub use self::directives::Draft;
 pub use self::finding::{Finding, Severity, mend};
 pub use self::shape::describe;
 pub(crate) use self::shape::product;
+pub use self::sizing::Fitting;
 use crate::launch::Launch;
 use crate::shell::Shell;
-
-/// What can be asked of the host on which the script is checked. Paths are relative to the job's working directory.
-pub trait Surroundings {
-    fn variable(&self, name: &str) -> Option<String>;
-    /// The start of a file that can be read.
-    fn file(&self, path: &str) -> Option<Vec<u8>>;
-    fn directory(&self, path: &str) -> Directory;
-    fn is_on_path(&self, program: &str, path: &str) -> bool;
-    fn missing_libraries(&self, program: &str) -> Vec<String>;
-    fn sh_is_bash(&self) -> bool;
-    /// Has the site's own `module` carry out these commands, until one fails. None if there is no such thing.
-    fn modules(&self, commands: &[Vec<String>]) -> Option<Modules>;
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Directory {
-    Usable,
-    /// The directory does not exist, but could be made.
-    Missing,
-    /// This part of its path is in the way.
-    Closed(String),
-    Full,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Modules {
-    /// `PATH` and the loaded modules: at first, and after each command that succeeded.
-    pub stages: Vec<(String, Vec<String>)>,
-    /// What the next one said.
-    pub complaint: Option<String>,
-    pub available: Vec<String>,
-}
+use crate::surroundings::Surroundings;
 
 /// The cluster, and what it makes of the job.
 pub struct Site {
@@ -95,9 +69,11 @@ pub fn findings(draft: &Draft, site: Option<&Site>, around: &dyn Surroundings) -
     };
     let rules = [
         admission::findings,
+        arrays::findings,
         containers::findings,
         files::findings,
         gpus::findings,
+        inheritance::findings,
         language::findings,
         matlab::findings,
         modules::findings,
@@ -109,6 +85,10 @@ pub fn findings(draft: &Draft, site: Option<&Site>, around: &dyn Surroundings) -
     let of_options = draft.unread_options.iter().filter(|_| !is_accepted);
     let mut all: Vec<_> = draft.findings.iter().chain(of_options).cloned().collect();
     all.extend(rules.iter().flat_map(|rule| rule(&case)));
+    // These say only that a line would fail, and another rule may have said why.
+    let general = programs::findings(&case).into_iter().chain(programs::missing(&case));
+    let general = Vec::from_iter(general.filter(|finding| all.iter().all(|other| other.line != finding.line)));
+    all.extend(general);
     all.sort_by_key(|finding| (finding.line, finding.id));
     all.dedup_by_key(|finding| (finding.line, finding.id));
     all

@@ -1,9 +1,10 @@
 //! Environment modules. The site's own `module` says what a script's commands come to.
 
+use super::Case;
 use super::finding::{Finding, error};
-use super::{Case, Directory, Modules};
 use crate::launch::Launch;
 use crate::shell::{Command, Place, Shell, is_known};
+use crate::surroundings::{Directory, Modules};
 use crate::words::nearest;
 
 const VERBS: &str = "load add unload rm del purge use unuse swap switch reset restore try-load";

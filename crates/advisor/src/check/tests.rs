@@ -6,6 +6,7 @@ use muster_slurm::options::ParseContext;
 use proptest::prelude::*;
 
 use super::*;
+use crate::surroundings::{Directory, Entry, Modules};
 
 /// A host with nothing on it but `sim.m`.
 struct Bare;
@@ -17,6 +18,29 @@ impl Surroundings for Bare {
 
     fn file(&self, path: &str) -> Option<Vec<u8>> {
         (path == "sim.m").then(|| b"% parpool(2)\np = parpool('local', 16);".into())
+    }
+
+    fn entry(&self, path: &str) -> Entry {
+        match path {
+            "./absent" => Entry::Missing,
+            _ => Entry::File { is_executable: true },
+        }
+    }
+
+    fn modified(&self, _: &str) -> Option<Timestamp> {
+        None
+    }
+
+    fn names_in(&self, _: &str) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn glob(&self, _: &str) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn syntax_error(&self, _: &str) -> Option<(usize, String)> {
+        None
     }
 
     fn directory(&self, _: &str) -> Directory {
@@ -62,7 +86,24 @@ fn script(options: &str, body: &str) -> Vec<u8> {
 }
 
 #[rustfmt::skip]
-const MISTAKES: [(&str, &str, &str, usize); 33] = [
+const MISTAKES: [(&str, &str, &str, usize); 50] = [
+    ("-n1", "srun --ntask-per-node=2 ./a", "srun-option", 3),
+    ("-n1", "srun -n $N --time=soon ./a", "srun-option", 3),
+    ("-n1", "module load x\n./absent in.txt", "missing-program", 4),
+    ("--export=NONE", "export A=1\nsrun ./a", "export-none", 4),
+    ("--export=N=1", "module load x\nsrun ./a", "export-none", 4),
+    ("--export=ALL,A=1 --export=ALL,B=2", "./a", "export-repeated", 2),
+    ("-n1", "srun --export=A=1 --export=B=2 ./a", "export-repeated", 3),
+    ("-n4", "srun ./a --rank $SLURM_PROCID", "expanded-early", 3),
+    ("-n4", "srun bash -c \"./a ${SLURM_LOCALID}\"", "expanded-early", 3),
+    ("-n4", "export RANK=$SLURM_PROCID\nsrun ./a", "expanded-early", 3),
+    ("-n1", "while read x; do\n  srun ./a $x\ndone <list", "loop-input", 4),
+    ("-n1", "cat list | while read -r x; do ssh $x date; done", "loop-input", 3),
+    ("--signal=USR1@90", "python3 train.py", "lost-signal", 2),
+    ("--signal=B:USR1@90", "trap save USR1\n./a", "lost-signal", 3),
+    ("-n4 --gpus-per-task=1", "srun bash -c 'CUDA_VISIBLE_DEVICES=$SLURM_LOCALID ./a'", "gpu-numbering", 3),
+    ("-a 1-9", "trap 'scontrol requeue $SLURM_JOB_ID' USR1", "whole-array", 3),
+    ("-a 1-9", "./a || scontrol requeue ${SLURM_ARRAY_JOB_ID}", "whole-array", 3),
     ("--mem = 4G", "./a", "directive-syntax", 2),
     ("\u{2013}ntasks=2", "./a", "directive-syntax", 2),
     ("--tiem=5", "./a", "directive-syntax", 2),
@@ -141,6 +182,28 @@ fn what_only_looks_wrong_draws_nothing() {
         ("-n1", "./a $SLURM_ARRAY_TASK_ID $SLURM_TMPDIR"),
         ("-t5", "# Usage: sbatch -c 8 job.sh\n./a $SLURM_CPUS_PER_TASK"),
         ("-n4", "srun ./a -np 4 --mca x"),
+        ("-n4", "srun $OPTIONS -n$N --cpus-per-task=$C ./a"),
+        ("-n1", "make\n./absent"),
+        ("--export=NONE", "unset SLURM_EXPORT_ENV\nexport A=1\nsrun ./a"),
+        ("--export=NONE", "export A=1\nsrun --export=ALL ./a"),
+        (
+            "-n4",
+            "srun bash -c './a $SLURM_PROCID'; srun bash -c \"./a \\$SLURM_PROCID\"",
+        ),
+        (
+            "-n1",
+            "while read x; do srun ./a </dev/null; echo | srun ./b; srun --input=none ./c; done <list",
+        ),
+        (
+            "-n1",
+            "while read -u3 x; do srun ./a; done 3<list; for x in 1 2; do srun ./a; done",
+        ),
+        ("--signal=USR1@90", "srun python3 train.py"),
+        ("--signal=B:USR1@90", "trap save USR1\n./a &\nwait"),
+        (
+            "-a 1-9",
+            "./a || scancel $SLURM_ARRAY_JOB_ID\nscancel ${SLURM_ARRAY_JOB_ID}_${SLURM_ARRAY_TASK_ID}",
+        ),
         (
             "-n4",
             "L=\"torchrun --nnodes 2 --node_rank \\$SLURM_PROCID\"\nsrun bash -c \"$L t.py\"",

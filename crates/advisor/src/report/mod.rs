@@ -3,6 +3,7 @@
 mod attempts;
 mod efficiency;
 mod page;
+mod period;
 
 use std::collections::BTreeMap;
 
@@ -13,7 +14,8 @@ use muster_slurm::values::{dates, ids, states};
 use serde::Serialize;
 
 pub use self::efficiency::efficiency;
-pub use self::page::{STYLE, page};
+pub use self::page::{STYLE, page, period_page};
+pub use self::period::{Period, Totals};
 use crate::check::{Draft, product};
 use crate::used::{Moment, Used};
 use crate::words::{self, duration, size, size_option};

@@ -7,14 +7,12 @@ use muster_model::{
 use muster_slurm::values::dependency;
 use muster_slurm::wording;
 
-use super::{Cause, Facts, cause};
+use super::diagnosis::Diagnosis;
+use super::{Cause, Facts, cause, silence};
 use crate::used::Used;
 use crate::words::{self, count, duration, size, size_option};
 
 pub(super) const CHECKPOINT: &str = "Submit it again if you need to. Write checkpoints under a temporary name and then rename them, so that none is half written.";
-const SIGILL: u8 = 4;
-const SIGKILL: u8 = 9;
-const SIGSEGV: u8 = 11;
 
 pub(super) fn cause_of(facts: &Facts, used: &Used) -> Option<Cause> {
     let recorded = out_of_memory(facts, used).or_else(|| node_fault(facts.job()));
@@ -61,19 +59,28 @@ fn out_of_memory(facts: &Facts, used: &Used) -> Option<Cause> {
         Memory::PerCpu(mb) => format!("--mem-per-cpu={}", size_option(mb * 2)),
         _ => format!("--mem={}", size_option(limit_mb * 2)),
     };
-    let fix = if step.caps_memory {
-        "Raise the --mem of that srun.".into()
+    let (fix, options) = if step.caps_memory {
+        (
+            format!("Raise the --mem of the srun that starts {}.", step.name),
+            Vec::new(),
+        )
     } else {
-        facts.again_with(&more)
+        (facts.again_with(&more), vec![more])
     };
     let killed = format!(
         "The kernel killed a process of step {} at the {whose}'s limit of {}{made_of}{origin}.",
         step.id,
         size(limit_mb)
     );
-    let summary = format!("ran out of memory on {} after {}", part.node, duration(used.seconds));
+    let summary = format!(
+        "ran out of memory on {} after {}, at its limit of {}",
+        part.node,
+        duration(used.seconds),
+        size(limit_mb)
+    );
     Some(
         cause("oom", summary, fix)
+            .mended_by(options)
             .with([killed])
             .with(part.report.as_deref().and_then(rising)),
     )
@@ -134,15 +141,33 @@ fn never_started(facts: &Facts) -> Option<Cause> {
         return Some(cause("unknown", summary, "Read its output."));
     }
     let why = facts.job().failure.as_ref()?;
+    let first_line = facts
+        .script
+        .as_ref()
+        .and_then(|script| script.text.lines().next())
+        .unwrap_or_default();
     let (id, fix) = match () {
-        _ if why.contains("No space") || why.contains("quota") => ("disk-full", "Free some space."),
-        _ if why.contains("cannot write to") => ("log-path", "Give --output a directory that you can write to."),
+        _ if why.contains("No space") || why.contains("quota") => ("disk-full", "Free some space.".into()),
+        _ if why.contains("cannot write to") => (
+            "log-path",
+            "Give --output a file in a directory that you can write to.".into(),
+        ),
+        _ if why.contains("cannot run") => (
+            "launch-failure",
+            format!(
+                "Correct the script's first line, {first_line}; it must name a program that the nodes have, such as /bin/bash."
+            ),
+        ),
         _ => (
             "launch-failure",
-            "Check the script's first line and its directory with muster check.",
+            "Check the script's first line and its directory with muster check.".into(),
         ),
     };
-    Some(cause(id, "could not start", fix).with([why.clone()]))
+    Some(cause(
+        id,
+        format!("could not start, on {}", why.trim_end_matches('.')),
+        fix,
+    ))
 }
 
 /// Slurm's record does not say which node failed, or which job took the room.
@@ -191,7 +216,12 @@ fn stopped(facts: &Facts, used: &Used) -> Option<Cause> {
                 .is_none()
                 .then(|| "That was the default, since it gave no --time.".into());
             let summary = format!("was killed at its time limit of {}", job.limits.time_limit);
-            cause("timeout", summary, facts.again_with(&format!("--time={longer}"))).with(origin)
+            let more = format!("--time={longer}");
+            let trouble = Diagnosis::of(facts).known_cause();
+            cause("timeout", summary, facts.again_with(&more))
+                .mended_by(vec![more])
+                .with(origin)
+                .with(trouble.map(|trouble| format!("Before that, it {}.", trouble.summary)))
         }
         StopReason::NodeFailure { .. } | StopReason::Preempted { .. } => told("node-fail", CHECKPOINT),
         StopReason::HopelessDependency => {
@@ -201,7 +231,10 @@ fn stopped(facts: &Facts, used: &Used) -> Option<Cause> {
                     dependency::show(asked_for, dependency::Detail::AsAsked)
                 )
             });
-            told("dependency-never", "Run muster why on the job that it waited for.").with(asked)
+            let root = facts.root.map(|root| root.answer.summary.clone());
+            told("dependency-never", "Run muster why on the job that it waited for.")
+                .with(asked)
+                .with(root)
         }
         StopReason::Cancelled { by } if *by == job.owner.uid => cause(
             "cancelled",
@@ -216,7 +249,7 @@ fn stopped(facts: &Facts, used: &Used) -> Option<Cause> {
     })
 }
 
-fn failed_steps(facts: &Facts) -> impl Iterator<Item = &Step> {
+pub(super) fn failed_steps<'a>(facts: &'a Facts) -> impl Iterator<Item = &'a Step> {
     let has_failed = |step: &&Step| step.exit() != Exit::SUCCESS && step.stopped().is_none_or(is_own_doing);
     facts
         .attempt
@@ -240,50 +273,28 @@ fn step_ending(step: &Step) -> String {
 
 fn failed(facts: &Facts, used: &Used) -> Cause {
     let job = facts.job();
-    let exit = failed_steps(facts).last().map_or(job.exit, Step::exit);
-    let signal = match exit {
-        Exit::Signal(signal) => Some(signal),
-        Exit::Code(code) => code.checked_sub(128),
-        Exit::OutOfMemory => None,
-    };
     let is_missing = |report: &StepReport| report.failure.as_ref().is_some_and(|why| why.contains("No such file"));
-    let is_patchy = failed_steps(facts).any(|step| step.reports().any(is_missing) && !step.reports().all(is_missing));
-    let known = match (signal, facts.log.known_trouble()) {
-        _ if is_patchy => cause(
-            "local-files",
-            "did not find its program on some of its nodes",
-            "Copy it with sbcast.",
-        ),
-        (_, Some(trouble)) => trouble,
-        _ if facts.is_from_slurm && facts.log.fault.is_some() && used.seconds <= 1 => cause(
-            "log-path",
-            "failed at once and left no log, most likely since the log could not be created",
-            "Make the log's directory first.",
-        ),
-        (Some(SIGILL), _) => cause(
-            "binary-mismatch",
-            "ran an instruction that the CPU lacks",
-            "Build it without -march=native.",
-        ),
-        (Some(SIGSEGV), _) => cause("crash", "crashed", "Run it under gdb.").with(facts.log.ending()),
-        (Some(SIGKILL), _) => {
-            let peak = format!("It had used {} of {}.", size(used.peak_mb()), size(job.memory_mb()));
+    let patchy = failed_steps(facts).find(|step| step.reports().any(is_missing) && !step.reports().all(is_missing));
+    let known = match patchy {
+        Some(step) => {
+            let lacking = step
+                .parts
+                .iter()
+                .filter(|part| part.report.as_deref().is_some_and(is_missing));
+            let nodes = words::hosts(lacking.map(|part| &part.node));
+            let summary = format!(
+                "did not find its program, {}, on {nodes}, though its other nodes have it",
+                step.name
+            );
             cause(
-                "killed",
-                "was killed, but not at its own memory limit",
-                "Ask whether its node ran out of memory.",
-            )
-            .with([peak])
-        }
-        _ => {
-            let summary = format!("failed after {}, and Muster does not know why", duration(used.seconds));
-            cause(
-                "unknown",
+                "local-files",
                 summary,
-                "Add set -x to the script, to see which command fails.",
+                "Keep it in a shared directory, or copy it with sbcast.",
             )
-            .with(facts.log.ending())
         }
+        None => Diagnosis::of(facts)
+            .of_failure()
+            .unwrap_or_else(|| silence::cause_of(facts, used, failed_steps(facts).last())),
     };
     known
         .with(failed_steps(facts).take(3).map(step_ending))
@@ -292,37 +303,35 @@ fn failed(facts: &Facts, used: &Used) -> Cause {
 
 /// A job's status is only that of its script's last command.
 fn masked(facts: &Facts) -> Option<Cause> {
-    let fix = "Put set -eo pipefail after the directives, so that a failure ends the job.";
-    let trouble = facts.log.known_trouble();
+    let advice = "Put set -eo pipefail after the directives, so that a failure ends the job.";
+    let diagnosis = Diagnosis::of(facts);
     let failures: Vec<_> = failed_steps(facts).map(step_ending).collect();
     if failures.is_empty() {
-        let trouble = trouble?;
-        let id = if matches!(trouble.id, "crash" | "python-error") {
-            "exit-masked"
-        } else {
-            trouble.id
-        };
-        let summary = format!("is marked COMPLETED, but {}", trouble.summary);
+        let trouble = diagnosis.known_cause()?;
+        let is_plain_error = matches!(trouble.id.as_str(), "crash" | "python-error" | "program-error");
         return Some(Cause {
-            id,
-            summary,
-            fix: format!("{} {fix}", trouble.fix),
-            ..trouble
+            id: if is_plain_error {
+                "exit-masked".into()
+            } else {
+                trouble.id.clone()
+            },
+            summary: format!("is marked COMPLETED, but {}", trouble.summary),
+            ..trouble.with([advice.into()])
         });
     }
     let summary = format!(
         "is marked COMPLETED, but {} failed",
         count(failures.len() as u32, "step")
     );
-    let told = trouble.map_or_else(
-        || facts.log.ending(),
-        |trouble| [trouble.evidence, vec![trouble.fix]].concat(),
-    );
-    Some(
-        cause("exit-masked", summary, fix)
-            .with(failures.into_iter().take(3))
-            .with(told),
-    )
+    let found = match diagnosis.of_failure() {
+        Some(trouble) => Cause {
+            id: "exit-masked".into(),
+            summary: format!("{summary}: it {}", trouble.summary),
+            ..trouble.with([advice.into()])
+        },
+        None => cause("exit-masked", summary, advice).with(facts.log.ending()),
+    };
+    Some(found.with(failures.into_iter().take(3)))
 }
 
 fn killed_in_background(facts: &Facts) -> Option<Cause> {
@@ -392,6 +401,6 @@ fn singletons(facts: &Facts) -> Option<Cause> {
             summary,
             "Use srun --mpi=pmix, or the library's own mpirun.",
         )
-        .with(facts.log.quote(alone[0]))
+        .with(facts.log.quote(&alone[..1]))
     })
 }

@@ -1,24 +1,37 @@
 //! `muster why`: why a job waits, failed or is slow.
 
+mod arrays;
+mod diagnosis;
 mod ended;
-mod signatures;
+mod log;
+mod messages;
+mod remedies;
+mod rules;
+mod silence;
 mod slow;
 mod waiting;
 
 use std::collections::BTreeSet;
 
 use muster_model::{
-    Attempt, Budget, ClusterView, CpuTenure, FaultKind, HoldCause, Job, JobState, NodeView, Step, StopReason, Timestamp,
+    Attempt, Budget, ClusterView, CpuTenure, Environment, FaultKind, HoldCause, Job, JobId, JobState, NodeView,
+    Shortage, Step, StopReason, TaskSummary, Timestamp, WaitingStep,
 };
 use muster_slurm::printable;
 use muster_slurm::values::{dates, ids, states};
 use serde::Serialize;
 
+pub use self::arrays::{Group, array_indexes, kind_of};
+pub use self::log::{Log, without_colours};
+pub use self::remedies::{Remedy, within_reach};
+pub use self::rules::Rules;
 use crate::check::Draft;
+use crate::culprit::Scene;
+use crate::surroundings::Surroundings;
 use crate::used::Used;
 use crate::words::{self, base_name};
 
-pub struct Facts {
+pub struct Facts<'a> {
     /// The job, with what its running steps have used so far.
     pub attempt: Attempt,
     /// The job's attempts before it was requeued.
@@ -30,18 +43,25 @@ pub struct Facts {
     pub others: Vec<Job>,
     pub budgets: Vec<Budget>,
     pub log: Log,
-    pub script: Option<Draft>,
+    pub script: Option<&'a Draft>,
+    /// What it was submitted with.
+    pub environment: Option<&'a Environment>,
+    pub waiting_steps: Vec<WaitingStep>,
+    /// The failure that keeps its dependency from ever coming true.
+    pub root: Option<&'a Root>,
+    pub rules: &'a Rules,
+    pub around: &'a dyn Surroundings,
     /// Use is known only for whole steps, and not for each node.
     pub is_from_slurm: bool,
     pub now: Timestamp,
 }
 
-#[derive(Default)]
-pub struct Log {
-    pub path: String,
-    /// The log's text, or only its start and end if it is long.
-    pub text: String,
-    pub fault: Option<String>,
+/// The failed job at the far end of a chain of dependencies.
+pub struct Root {
+    pub family: JobId,
+    pub answer: Answer,
+    /// The jobs that wait in between.
+    pub between: Vec<JobId>,
 }
 
 #[derive(Debug, Serialize)]
@@ -49,23 +69,35 @@ pub struct Answer {
     pub job: String,
     pub state: &'static str,
     /// None if nothing is wrong.
-    pub cause: Option<&'static str>,
+    pub cause: Option<String>,
     pub summary: String,
     pub evidence: Vec<String>,
     pub fix: Option<String>,
+    /// The options of `sbatch` that would mend it, if any would.
+    pub options: Vec<String>,
+    /// For an array, its failed tasks.
+    pub groups: Vec<Group>,
+    /// The summary without the job's name.
+    #[serde(skip)]
+    pub what: String,
+    /// The fix comes before the evidence, which can be long.
+    #[serde(skip)]
+    leads_with_fix: bool,
 }
 
 /// One thing that is wrong. Its summary follows the job's name.
 struct Cause {
-    id: &'static str,
+    id: String,
     summary: String,
     evidence: Vec<String>,
     fix: String,
+    options: Vec<String>,
 }
 
-fn cause(id: &'static str, summary: impl Into<String>, fix: impl Into<String>) -> Cause {
+fn cause(id: &str, summary: impl Into<String>, fix: impl Into<String>) -> Cause {
     Cause {
-        id,
+        id: id.to_owned(),
+        options: Vec::new(),
         summary: summary.into(),
         evidence: Vec::new(),
         fix: fix.into(),
@@ -73,6 +105,10 @@ fn cause(id: &'static str, summary: impl Into<String>, fix: impl Into<String>) -
 }
 
 impl Cause {
+    fn mended_by(self, options: Vec<String>) -> Self {
+        Self { options, ..self }
+    }
+
     fn with(mut self, evidence: impl IntoIterator<Item = String>) -> Self {
         self.evidence.extend(evidence);
         self
@@ -91,13 +127,13 @@ pub(crate) fn outage(node: &NodeView) -> &str {
 }
 
 /// Of an array's tasks or a job's components, the one that most needs explaining.
-pub fn most_telling(attempts: &[Attempt]) -> Option<&Attempt> {
-    attempts.iter().min_by_key(|Attempt { job, steps }| match job.state() {
+pub fn most_telling(tasks: &[TaskSummary]) -> Option<&TaskSummary> {
+    tasks.iter().min_by_key(|task| match task.state {
         JobState::Pending | JobState::Configuring => 2,
         JobState::Running | JobState::Suspended | JobState::Completing => 3,
         JobState::Cancelled => 4,
-        JobState::Completed if steps.iter().all(|step| step.state() == JobState::Completed) => 5,
-        JobState::Completed => 1,
+        JobState::Completed if task.has_failed_step => 1,
+        JobState::Completed => 5,
         _ => 0,
     })
 }
@@ -119,19 +155,20 @@ pub fn explain(facts: &Facts) -> Answer {
     if job.hold_cause() != Some(HoldCause::Faults) {
         causes.extend(facts.earlier.iter().rev().find_map(requeued));
     }
-    let name = format!("Job {} ({})", ids::show(job), job.request.name);
+    let what = causes
+        .first()
+        .map_or_else(|| untroubled(job, &used), |first| first.summary.clone());
     let mut answer = Answer {
         job: ids::show(job),
         state: states::names(job.state()).0,
-        cause: causes.first().map(|first| first.id),
-        summary: format!(
-            "{name} {}.",
-            causes
-                .first()
-                .map_or_else(|| untroubled(job, &used), |first| first.summary.clone())
-        ),
-        evidence: Vec::new(),
+        cause: causes.first().map(|first| first.id.clone()),
+        summary: format!("Job {} ({}) {what}.", ids::show(job), job.request.name),
+        evidence: retries(facts),
         fix: causes.first().map(|first| first.fix.clone()),
+        options: causes.first().map(|first| first.options.clone()).unwrap_or_default(),
+        groups: Vec::new(),
+        what,
+        leads_with_fix: job.has_ended() || facts.root.is_some() || !facts.waiting_steps.is_empty(),
     };
     for (place, cause) in causes.into_iter().enumerate() {
         if place > 0 {
@@ -155,7 +192,7 @@ pub fn explain(facts: &Facts) -> Answer {
     let lost = facts
         .script
         .iter()
-        .flat_map(Draft::lost_directives)
+        .flat_map(|script| script.lost_directives())
         .filter(|_| answer.cause.is_some());
     answer
         .evidence
@@ -167,7 +204,10 @@ pub fn explain(facts: &Facts) -> Answer {
             .iter()
             .map(|why| format!("Its log could not be read: {why}.")),
     );
-    if facts.is_from_slurm && matches!(answer.cause, None | Some("unknown" | "idle-allocation")) && !job.is_pending() {
+    if facts.is_from_slurm
+        && matches!(answer.cause.as_deref(), None | Some("unknown" | "idle-allocation"))
+        && !job.is_pending()
+    {
         answer
             .evidence
             .push("Slurm does not record threads, GPU use, leftover processes or use over time.".into());
@@ -269,6 +309,40 @@ fn requeued(earlier: &Job) -> Option<Cause> {
     Some(cause("node-fail", summary, ended::CHECKPOINT))
 }
 
+/// A line for each attempt that ran out of something, and was followed by one with more.
+fn retries(facts: &Facts) -> Vec<String> {
+    let later = facts.earlier.iter().skip(1).chain([facts.job()]);
+    let told = facts
+        .earlier
+        .iter()
+        .zip(later)
+        .filter_map(|(job, next)| match job.shortage()? {
+            Shortage::Memory if next.limits.memory != job.limits.memory => Some(format!(
+                "It ran out of memory with {}, and was retried with more.",
+                words::size(job.node_memory_mb())
+            )),
+            Shortage::Time if next.limits.time_limit > job.limits.time_limit => Some(format!(
+                "It ran out of time with {}, and was retried with {}.",
+                job.limits.time_limit, next.limits.time_limit
+            )),
+            _ => None,
+        });
+    let mut lines = Vec::from_iter(told);
+    let has_asked = facts
+        .job()
+        .request
+        .retry
+        .as_ref()
+        .is_some_and(|retry| match facts.job().shortage() {
+            Some(Shortage::Memory) => retry.max_memory_mb.is_some(),
+            _ => retry.max_time.is_some(),
+        });
+    if facts.job().has_ended() && facts.job().shortage().is_some() && (has_asked || !lines.is_empty()) {
+        lines.push("It was not retried further, since its ceiling, a limit or a budget allows no more.".into());
+    }
+    lines
+}
+
 fn untroubled(job: &Job, used: &Used) -> String {
     let time = words::duration(used.seconds);
     match job.state() {
@@ -281,7 +355,26 @@ fn untroubled(job: &Job, used: &Used) -> String {
     }
 }
 
-impl Facts {
+impl Facts<'_> {
+    fn id(&self) -> String {
+        ids::show(self.job())
+    }
+
+    fn scene(&self) -> Scene<'_> {
+        Scene {
+            around: self.around,
+            job: Some(self.job()),
+            script: self.script.map(|script| (script.text.as_str(), &script.shell)),
+            line: None,
+            environment: self.environment,
+        }
+    }
+
+    fn script_line(&self, number: usize) -> Option<String> {
+        let text = self.script?.text.lines().nth(number.checked_sub(1)?)?;
+        Some(format!("Line {number} of its script: {}", log::quoted(text)))
+    }
+
     fn job(&self) -> &Job {
         &self.attempt.job
     }
@@ -300,7 +393,11 @@ impl Facts {
             .filter(|_| job.script.is_some());
         let words: Vec<_> = job.request.submit_line.split(' ').collect();
         let Some(place) = words.iter().position(|word| Some(base_name(word)) == script) else {
-            return format!("Submit it again with {option}.");
+            let id = self.id();
+            return match job.script {
+                Some(_) => format!("muster rerun {id} {option}"),
+                None => format!("Run it again with {option}."),
+            };
         };
         let is_dropped =
             |at: usize| is_replaced(words[at]) || (is_replaced(words[at - 1]) && !words[at - 1].contains('='));
@@ -317,11 +414,12 @@ impl Facts {
 
 impl Answer {
     pub fn show(&self) -> String {
-        let evidence = self.evidence.iter().map(|line| format!("  {line}"));
-        let lines = [self.summary.clone()]
-            .into_iter()
-            .chain(evidence)
-            .chain(self.fix.iter().map(|fix| format!("Try: {fix}")));
-        lines.map(|line| printable(&line) + "\n").collect()
+        let mut lines = vec![self.summary.clone()];
+        lines.extend(self.evidence.iter().map(|line| format!("  {line}")));
+        if let Some(fix) = &self.fix {
+            let place = if self.leads_with_fix { 1 } else { lines.len() };
+            lines.insert(place, format!("Try: {fix}"));
+        }
+        lines.iter().map(|line| printable(line) + "\n").collect()
     }
 }

@@ -11,6 +11,7 @@ const TELLING_SECONDS: i64 = 3;
 const MANY_CALLS: u64 = 50_000;
 const MANY_CALLS_A_SECOND: u64 = 2000;
 const SMALL_BYTES: u64 = 2048;
+const SHARE_STEPS: &str = "Give each step its share with srun --exact --ntasks=1, or let them share with --overlap.";
 
 pub(super) fn cause_of(facts: &Facts, used: &Used) -> Option<Cause> {
     let rules = [crowded, unbalanced, idle_nodes, idle_gpus, idle_cpus];
@@ -21,15 +22,34 @@ pub(super) fn cause_of(facts: &Facts, used: &Used) -> Option<Cause> {
             .filter(|_| is_measured && used.seconds >= TELLING_SECONDS)
             .find_map(|rule| rule(facts, used))
     };
-    in_turn(facts).or_else(|| small_io(used)).or_else(measured)
+    let waits = waiting_step(facts).or_else(|| in_turn(facts));
+    waits.or_else(|| small_io(used)).or_else(measured)
+}
+
+fn waiting_step(facts: &Facts) -> Option<Cause> {
+    let waiting = facts.waiting_steps.iter().min_by_key(|step| step.since)?;
+    let steps = &facts.attempt.steps;
+    let holders = Vec::from_iter(steps.iter().filter(|step| step.ended.is_none() && step.holds_cpus));
+    let summary = format!(
+        "has a step, {}, that has waited {} for the CPUs that {} holds",
+        waiting.name,
+        duration(facts.now.since(waiting.since).as_secs() as i64),
+        words::list(holders.iter().map(|step| format!("step {} ({})", step.id, step.name)))
+    );
+    let is_shell = |step: &&muster_model::Step| step.submit_line.as_ref().is_some_and(|line| line.contains("--pty"));
+    let fix = if holders.iter().any(is_shell) {
+        "A shell from srun --pty is itself a step. In it, export SLURM_OVERLAP=1 before mpirun or srun; or get the shell with salloc."
+    } else {
+        SHARE_STEPS
+    };
+    Some(cause("step-busy", summary, fix))
 }
 
 fn in_turn(facts: &Facts) -> Option<Cause> {
     let said = facts
         .log
-        .quote("step creation temporarily disabled|step creation still disabled")?;
-    let fix = "Give each step its share with srun --exact --ntasks=1, or let them share with --overlap.";
-    Some(cause("step-busy", "had steps that waited for each other's CPUs", fix).with([said]))
+        .quote(&["step creation temporarily disabled", "step creation still disabled"])?;
+    Some(cause("step-busy", "had steps that waited for each other's CPUs", SHARE_STEPS).with([said]))
 }
 
 fn small_io(used: &Used) -> Option<Cause> {
@@ -142,12 +162,14 @@ fn idle_cpus(facts: &Facts, used: &Used) -> Option<Cause> {
     let job = facts.job();
     let busy = used.cpus();
     let needed = (busy * 1.2).ceil().max(1.0) as u32;
-    (job.cpus() > 1 && job.gpus() == 0 && busy < f64::from(job.cpus()) * 0.3).then(|| {
-        let summary = format!("kept only {busy:.1} of its {} CPUs busy", job.cpus());
-        let fix = format!(
-            "Ask for {}, or tell the program to use more. A sweep goes better as an --array.",
-            count(needed, "CPU")
-        );
-        cause("idle-allocation", summary, fix).with([format!("That is over {}.", duration(used.seconds))])
-    })
+    // Someone at a terminal is not asked to give up the CPUs that they are about to use.
+    (job.cpus() > 1 && job.gpus() == 0 && !(job.attended && job.is_running()) && busy < f64::from(job.cpus()) * 0.3)
+        .then(|| {
+            let summary = format!("kept only {busy:.1} of its {} CPUs busy", job.cpus());
+            let fix = format!(
+                "Ask for {}, or tell the program to use more. A sweep goes better as an --array.",
+                count(needed, "CPU")
+            );
+            cause("idle-allocation", summary, fix).with([format!("That is over {}.", duration(used.seconds))])
+        })
 }

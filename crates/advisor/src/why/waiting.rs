@@ -9,7 +9,7 @@ use muster_slurm::values::dependency::{self, Detail};
 use muster_slurm::values::{dates, ids, states};
 use muster_slurm::wording::{self, budgets};
 
-use super::{Cause, Facts, cause, outage};
+use super::{Answer, Cause, Facts, Root, cause, outage};
 use crate::words::{self, count, duration, size};
 
 pub(super) fn causes(facts: &Facts) -> Vec<Cause> {
@@ -131,6 +131,7 @@ fn held(job: &Job) -> Option<Cause> {
             }
             _ => cause("held", "is held", release),
         },
+        Hold::Admin if job.is_held_by_owner => cause("held", "is held by its owner", release),
         Hold::Admin => {
             cause("held", "is held by an administrator", "Ask them to release it.").with(job.failure.clone())
         }
@@ -149,7 +150,7 @@ fn depending(facts: &Facts) -> Option<Cause> {
             })
     };
     let mut awaited: Vec<_> = facts.others.iter().filter(is_awaited).collect();
-    awaited.sort_by_key(|other| other.state() == JobState::Completed);
+    awaited.sort_by_key(|other| (other.state() == JobState::Completed, !other.has_ended()));
     let told = awaited
         .iter()
         .take(4)
@@ -157,6 +158,9 @@ fn depending(facts: &Facts) -> Option<Cause> {
     let asked = dependency::show(unmet, Detail::AsAsked);
     let first = awaited.first().map(|other| ids::show(other)).unwrap_or_default();
     let drop_it = update(job, "Dependency=");
+    if let Some(root) = facts.root {
+        return Some(blocked_by(root, &asked, &drop_it).with(told));
+    }
     Some(
         if unmet.verdict() == ConditionState::Hopeless || facts.reason == "DependencyNeverSatisfied" {
             cause(
@@ -175,7 +179,37 @@ fn depending(facts: &Facts) -> Option<Cause> {
     )
 }
 
-fn running(facts: &Facts) -> impl Iterator<Item = &Job> {
+fn blocked_by(root: &Root, asked: &str, drop_it: &str) -> Cause {
+    let through = match root.between.is_empty() {
+        true => String::new(),
+        false => format!(
+            ", through {},",
+            words::list(root.between.iter().map(|id| format!("job {id}")))
+        ),
+    };
+    let Answer {
+        job,
+        what,
+        fix,
+        options,
+        ..
+    } = &root.answer;
+    let summary = format!("will never start, since it waits{through} for job {job}, which {what}");
+    let with_fix = if options.is_empty() { "" } else { " --fix" };
+    let rerun = format!("muster rerun --failed{with_fix} {}", root.family);
+    let fix = match fix.as_ref().filter(|_| options.is_empty()) {
+        Some(fix) => format!(
+            "{}. Then {rerun}; the jobs that wait will follow the new run.",
+            fix.trim_end_matches('.')
+        ),
+        None => format!("{rerun}; the jobs that wait will follow the new run."),
+    };
+    let mut found = cause("dependency-never", summary, fix);
+    found.evidence = vec![format!("It asked for {asked}. To start it anyway: {drop_it}")];
+    found
+}
+
+fn running<'a>(facts: &'a Facts) -> impl Iterator<Item = &'a Job> {
     facts
         .others
         .iter()

@@ -22,7 +22,7 @@ use muster_client::personal::{self, PersonalCluster};
 use muster_client::{Client, console};
 use muster_model::hostlist;
 use muster_proto::request::{self, Request};
-use muster_tools::{advice, bench, checkpoint, matlab, simulate, templates};
+use muster_tools::{advice, bench, checkpoint, matlab, rerun, simulate, templates};
 
 use crate::daemon::{self, LogOptions, as_daemon};
 
@@ -102,7 +102,11 @@ enum Command {
     Check(advice::check::Arguments),
     /// Say why a job waits, failed or is slow
     Why(advice::why::Arguments),
-    /// Show how a job ran and what it used, or how two differed
+    /// Submit a past job again, or just its failed tasks
+    Rerun(rerun::Arguments),
+    /// Print a job's output
+    Log(advice::log::Arguments),
+    /// Show how a job ran and what it used, how two differed, or a period's use and waste
     Report(advice::report::Arguments),
     /// Show how much of its CPUs and memory a job used
     Seff(advice::report::Seff),
@@ -177,6 +181,8 @@ pub(crate) fn run() -> Result<u8> {
         Command::Import { slurm_conf } => import::run(&slurm_conf),
         Command::Check(arguments) => return Ok(advice::check::run(arguments)),
         Command::Why(arguments) => advice::why::run(arguments),
+        Command::Rerun(arguments) => rerun::run(arguments),
+        Command::Log(arguments) => advice::log::run(arguments),
         Command::Report(arguments) => advice::report::run(&arguments),
         Command::Seff(seff) => seff.run(),
         Command::Doctor(arguments) => return advice::doctor::run(&arguments),

@@ -104,7 +104,7 @@ pub(super) fn run(words: &[OsString]) -> Result<u8> {
         ));
     }
     if let Some(text) = to_check {
-        advice::check::warn_of_mistakes(&script_name(path), &text, &typed);
+        advice::check::warn_of_mistakes(id, &script_name(path), &text, &typed);
     }
     if last.wait {
         await_status(&cluster.patient(), id)

@@ -90,3 +90,70 @@ fn the_doctor_passes_a_sound_cluster_and_names_what_is_wrong() {
         );
     }
 }
+
+#[test]
+fn check_finds_what_would_stop_the_script_itself() {
+    let site = Site::new();
+    site.write("plain", "echo");
+    for (body, id) in [
+        ("if true; then\n  date", "script-syntax"),
+        ("echo \"open\ndate", "script-syntax"),
+        ("./absent", "missing-program"),
+        ("hostnmae", "missing-program"),
+        ("./plain", "not-executable"),
+        ("srun --tasks-per-nod 2 --bogus true", "srun-option"),
+        ("f() { date; }\nf\nexit\n((( a payload", ""),
+    ] {
+        site.write("job.sh", format!("#!/bin/bash\n{body}\n"));
+        let found = site.run(r#"muster check --json job.sh | sed -n 's/^ *"id": "\(.*\)",/\1/p'"#);
+        assert_eq!(found.trim(), id, "{body}");
+    }
+}
+
+#[test]
+fn a_request_far_above_past_runs_is_told_with_how_much_sooner_a_fitting_one_starts() {
+    let site = Site::with_nodes("node = [{ names = 'n1', cpus = 4, memory_mb = 8000 }]");
+    site.write("job.sh", "#!/bin/sh\n#SBATCH --mem=6G -t 600\ntrue\n");
+    site.expect(
+        r#"muster check job.sh | tail -1; sbatch -QW job.sh; sbatch -Q --mem=4G -t 180 --wrap "$until_go"
+        muster check job.sh | grep -c 'ask for --mem=100M --time=00:05:00; it would then start about 3.0 h sooner'
+        script -qc 'sbatch job.sh' /dev/null | grep -c 'far too large'; sbatch job.sh 2>&1 | wc -l
+        echo date >>job.sh; muster check job.sh | tail -1"#,
+        &["No findings.", "1", "1", "1", "No findings."],
+    );
+}
+
+#[test]
+fn a_periods_report_counts_every_attempt_as_sreport_does() {
+    let site = Site::new();
+    site.run("sbatch -QW -c4 -J '<b>' --wrap 'sleep 2; exit 1' || scontrol requeue 1; finish 1");
+    let period: Value = serde_json::from_str(&site.run("muster report --user --json")).unwrap();
+    let seconds = site.run("sreport -nP -t seconds cluster utilization start=now-1hour end=now format=used");
+    assert_eq!(
+        (&period["total"]["runs"], &period["total"]["failed_runs"]),
+        (&2.into(), &2.into())
+    );
+    assert_eq!(
+        (period["total"]["cpu_hours"].as_f64().unwrap() * 3600.0)
+            .round()
+            .to_string(),
+        seconds.trim()
+    );
+    site.expect(
+        "muster report --user --html | grep -o '<svg\\|&lt;b&gt;' | sort -u; muster report --user | grep -c '^All  *2  *2 '
+        muster report --account nobody | grep -c 'No job'",
+        &["&lt;b&gt;", "<svg", "1", "1"],
+    );
+}
+
+#[test]
+fn a_log_is_found_followed_and_kept_as_text() {
+    let site = Site::new();
+    site.expect(
+        r#"sbatch -QH -o 'logs/%x-%j' -e errors --wrap "printf 'a\033[31mb\033]0;c\007\n'; echo oops >&2; $until_go; echo last"
+        fails muster log 1; muster log -f 1 >followed & scontrol release 1; eventually grep -q oops followed
+        touch go; wait; sort followed; muster log -n1; muster log --errors; muster log --raw | grep -c $'\033'
+        sbatch -QW -a 1-3 --wrap 'echo task $SLURM_ARRAY_TASK_ID'; muster log 2_3"#,
+        &["ab?]0;c?", "last", "oops", "last", "oops", "oops", "1", "task 3"],
+    );
+}

@@ -135,3 +135,55 @@ fn troubles_with_mpi_and_modules_are_named() {
         ],
     );
 }
+
+#[test]
+fn an_array_is_explained_by_its_causes_and_what_they_share() {
+    let site = Site::new();
+    site.write(
+        "task.sh",
+        "#!/bin/bash\ncase $SLURM_ARRAY_TASK_ID in 2 | 4) frobnicate ;; 1?) cat part$SLURM_ARRAY_TASK_ID ;; esac\n",
+    );
+    site.run("fails sbatch -QW -a 1-14 task.sh");
+    let answer: serde_json::Value = serde_json::from_str(&site.run("muster why --json 1")).unwrap();
+    let groups = answer["groups"].as_array().unwrap().iter();
+    assert_eq!(
+        Vec::from_iter(groups.map(|group| [&group["tasks"], &group["cause"]])),
+        [["10-14", "missing-file"], ["2,4", "module-not-loaded"]]
+    );
+    let shown = site.run("muster why 1");
+    assert!(
+        shown.starts_with("In job 1, 7 of 14 tasks failed") && shown.contains("No index above 9"),
+        "{shown}"
+    );
+    let by_node = "for n in 1 2 3 4 5 6; do [ $SLURM_ARRAY_TASK_ID != $n ] || touch began$n; done
+        until [ -e began1 -a -e began6 ]; do sleep 0.02; done; [ $SLURMD_NODENAME = node1 ]";
+    site.write("node.sh", format!("#!/bin/sh\n{by_node}\n"));
+    site.expect(
+        "fails sbatch -QW -a 1-6 --mem=1 node.sh; muster why | grep -c 'ran on node2, where no task succeeded'",
+        &["1"],
+    );
+}
+
+#[test]
+fn a_step_that_waits_and_ones_own_hold_are_named() {
+    Site::new().expect(
+        r#"srun -N1 -n2 sh -c "[ \$SLURM_PROCID = 1 ] || srun -Q -n2 true" & eventually prints step-busy cause 1; scancel 1
+        job=$(submit -b now+1hour --wrap true); scontrol hold $job; muster why $job | head -1"#,
+        &["Job 2 (wrap) is held by its owner."],
+    );
+}
+
+#[test]
+fn a_site_can_add_rules_and_a_bad_file_is_named() {
+    let site = Site::new();
+    let rule = "[[rule]]\nid = 'mesh'\nwhen = ['E42 in (?<part>\\w+)']\nwhat = 'met a bad mesh in {part}'\nfix = 'Refine {part}.'\n";
+    site.write(
+        ".config/muster/rules/own.toml",
+        format!("\u{feff}{}", rule.replace('\n', "\r\n")),
+    );
+    site.write(".config/muster/rules/bad.toml", "[[rule]]\nwhen = 3");
+    site.expect(
+        "fails sbatch -QW --wrap 'echo E42 in wing; exit 1'; muster why 2>said | head -2; grep -c 'bad.toml are not used' said",
+        &["Job 1 (wrap) met a bad mesh in wing.", "Try: Refine wing.", "1"],
+    );
+}

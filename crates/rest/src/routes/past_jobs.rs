@@ -113,6 +113,8 @@ fn show_all(call: &mut Call) -> Result<AccountedJobs> {
         return call.cluster.call(request::WhoAmI).and_then(|_| document(call, &[]));
     }
     let query = HistoryQuery {
+        newest: None,
+        without_family: false,
         filter,
         from,
         to,

@@ -90,6 +90,7 @@ impl Server {
             Message::Rehearse(request) => client.reply(self.handle(peer, request).await).await,
             Message::Estimates(request) => client.reply(self.handle(peer, request).await).await,
             Message::Detach(request) => client.reply(self.handle(peer, request).await).await,
+            Message::WaitingSteps(request) => client.reply(self.handle(peer, request).await).await,
             Message::Admit(request) => client.reply(self.handle(peer, request).await).await,
             Message::Script(request) => client.reply(self.handle(peer, request).await).await,
             Message::Act(request) => client.reply(self.handle(peer, request).await).await,
@@ -136,6 +137,7 @@ impl Server {
             Message::Audit(request) => client.send_pages(self.stream(peer, request)).await,
             Message::AuditLog(request) => client.send_pages(self.stream(peer, request)).await,
             Message::Outages(request) => client.send_pages(self.stream(peer, request)).await,
+            Message::TaskSummaries(request) => client.send_pages(self.stream(peer, request)).await,
             Message::History(request) => client.send_pages(self.stream(peer, request)).await,
 
             Message::StartStep(request) => client.send_until_gone(self.stream(peer, request)).await,

@@ -4,7 +4,8 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use muster_model::{
-    Change, Filter, FilterNotes, IdempotencyKey, Identity, Job, JobId, JobRef, Refusal, Script, Submission,
+    Change, Filter, FilterNotes, IdempotencyKey, Identity, Job, JobId, JobRef, JobRequest, Memory, Refusal, Script,
+    Submission, WrittenTime,
 };
 use muster_slurm::job_desc::{self, Field, Fields, NewJob, records};
 use muster_slurm::values::states;
@@ -18,6 +19,7 @@ use crate::filter::{CallKey, JobFilter};
 use crate::server::Server;
 
 /// What the script is told beside the job.
+#[derive(Clone)]
 struct Setting {
     partitions: Fields,
     default_account: Option<String>,
@@ -45,6 +47,39 @@ impl EngineState {
             default_qos: terms.and_then(|terms| terms.default_qos().cloned()),
         }
     }
+}
+
+/// The request as its last retry could be, if it asks for retries.
+fn with_retry_ceilings(request: &JobRequest) -> Option<JobRequest> {
+    let retry = request.retry.as_deref().filter(|retry| !retry.is_off())?;
+    let mut largest = request.clone();
+    largest.shape.memory = retry.max_memory_mb.map(Memory::PerNode).or(request.shape.memory);
+    largest.time_limit = retry.max_time.map(|time| time.0).or(request.time_limit);
+    Some(largest)
+}
+
+fn lower_retry_ceilings(request: &mut JobRequest, allowed: &JobRequest) {
+    let Some(retry) = &mut request.retry else { return };
+    let asked = **retry;
+    if let Some(Memory::PerNode(mb)) = allowed.shape.memory {
+        retry.max_memory_mb = retry.max_memory_mb.map(|most| most.min(mb));
+    }
+    if let Some(limit) = allowed.time_limit {
+        retry.max_time = retry.max_time.map(|most| WrittenTime(most.0.min(limit)));
+    }
+    if **retry != asked {
+        let notes = request.filter_notes.get_or_insert_default();
+        notes.messages.push(
+            "The site's filter allows less than --retry-mem or --retry-time, so retries stop at its limit.".into(),
+        );
+    }
+}
+
+fn about_retries(mut refusal: Refusal) -> Refusal {
+    if let Refusal::Filtered { messages, .. } = &mut refusal {
+        messages.push("That is for the job at its --retry-mem and --retry-time; lower those.".into());
+    }
+    refusal
 }
 
 impl Server {
@@ -77,29 +112,61 @@ impl Server {
             let Some(setting) = self.engine.ask(ask).await? else {
                 return Ok(());
             };
-            let mut job = NewJob {
+            let at_ceilings = with_retry_ceilings(request);
+            let offset = is_heterogeneous.then_some(place);
+            let job = NewJob {
                 request,
                 array_tasks: &mut submission.array_tasks,
                 script: script.as_deref_mut(),
             };
-            let mut before = job.describe(owner);
-            let offset = is_heterogeneous.then_some(place);
-            job_desc::add_context(&mut before, offset, setting.default_account, setting.default_qos);
-            let call = Call {
-                description: before.clone(),
-                record: None,
-                partitions: setting.partitions,
-                uid: owner.uid,
-            };
-            let verdict = self.judge(&filter, Some((owner.uid, key, place)), call).await?;
-            let (after, mut notes) = outcome(&before, verdict);
-            for [name, _, became] in &mut notes.changes {
-                if !job.take(name, &after).map_err(|why| unusable(name, &why))? {
-                    mark_ignored(name, became);
-                }
+            let call_key = Some((owner.uid, key, place));
+            self.filter_job(&filter, call_key, owner, offset, &setting, job).await?;
+            // A retry is not to get what the filter would have refused.
+            if let Some(mut largest) = at_ceilings {
+                let mut spare_script = script.as_deref().cloned();
+                let job = NewJob {
+                    request: &mut largest,
+                    array_tasks: &mut submission.array_tasks.clone(),
+                    script: spare_script.as_mut(),
+                };
+                let verdict = self.filter_job(&filter, None, owner, offset, &setting, job).await;
+                verdict.map_err(about_retries)?;
+                lower_retry_ceilings(request, &largest);
             }
-            job.request.filter_notes = (notes != FilterNotes::default()).then(|| notes.into());
         }
+        Ok(())
+    }
+
+    async fn filter_job(
+        &self,
+        filter: &JobFilter,
+        key: Option<CallKey>,
+        owner: &Identity,
+        offset: Option<usize>,
+        setting: &Setting,
+        mut job: NewJob<'_>,
+    ) -> Result<(), Refusal> {
+        let mut before = job.describe(owner);
+        let Setting {
+            partitions,
+            default_account,
+            default_qos,
+        } = setting.clone();
+        job_desc::add_context(&mut before, offset, default_account, default_qos);
+        let call = Call {
+            description: before.clone(),
+            record: None,
+            partitions,
+            uid: owner.uid,
+        };
+        let verdict = self.judge(filter, key, call).await?;
+        let (after, mut notes) = outcome(&before, verdict);
+        for [name, _, became] in &mut notes.changes {
+            if !job.take(name, &after).map_err(|why| unusable(name, &why))? {
+                mark_ignored(name, became);
+            }
+        }
+        job.request.filter_notes = (notes != FilterNotes::default()).then(|| notes.into());
         Ok(())
     }
 

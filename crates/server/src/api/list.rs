@@ -7,6 +7,7 @@ use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, str
 use muster_core::Cluster;
 use muster_model::{
     Attempt, AuditEntry, Filter, HistoryQuery, Job, JobId, JobPriority, JobState, Principal, Private, Refusal, Role,
+    TaskSummary,
 };
 use muster_proto::client::Page;
 use muster_proto::listing::{Entry, Packer};
@@ -140,7 +141,48 @@ impl HandleStream<request::History> for Server {
     }
 }
 
+impl HandleStream<request::TaskSummaries> for Server {
+    fn stream(
+        &self,
+        peer: PeerCredentials,
+        request::TaskSummaries(name): request::TaskSummaries,
+    ) -> impl Stream<Item = Paged<TaskSummary>> {
+        let read = async move {
+            let _permit = self.listings.take(peer.identity.uid, HISTORY_WEIGHT).await;
+            let reader = self.record_reader(peer).await?;
+            let search = move |store: &Store| store.task_summaries(&name, |job| reader.sees(job));
+            let items = self.readers.search(search).await?;
+            Ok(paginate(Page { items, is_last: true }))
+        };
+        read.try_flatten_stream()
+    }
+}
+
+/// Someone who reads the record of jobs.
+struct RecordReader {
+    principal: Principal,
+    are_jobs_private: bool,
+}
+
+impl RecordReader {
+    fn sees(&self, job: &Job) -> bool {
+        !self.are_jobs_private || self.principal.sees_job(&job.owner, job.request.account.as_ref())
+    }
+}
+
 impl Server {
+    async fn record_reader(&self, peer: PeerCredentials) -> Result<RecordReader, Refusal> {
+        let look_up = move |state: &mut EngineState| {
+            state.retry_commit_now();
+            Ok(peer.caller(state))
+        };
+        let principal = self.engine.ask(look_up).await?;
+        Ok(RecordReader {
+            principal,
+            are_jobs_private: self.config.borrow().private.contains(&Private::Jobs),
+        })
+    }
+
     /// Lists jobs a slice at a time, each with something more `about` it. A job that is there throughout is listed
     /// once.
     fn list_jobs<T: Send + 'static>(
@@ -206,19 +248,14 @@ impl Server {
         query: HistoryQuery,
         pages: mpsc::Sender<Paged<Attempt>>,
     ) -> Paged<Attempt> {
-        let look_up_reader = move |state: &mut EngineState| {
-            state.retry_commit_now();
-            Ok(peer.caller(state))
-        };
-        let reader = self.engine.ask(look_up_reader).await?;
-        let is_private = self.config.borrow().private.contains(&Private::Jobs);
+        let reader = self.record_reader(peer).await?;
         let search = move |store: &Store| {
             let mut items = Vec::new();
             store.history(&query, |mut attempt| {
-                if is_private && !reader.sees_job(&attempt.job.owner, attempt.job.request.account.as_ref()) {
+                if !reader.sees(&attempt.job) {
                     return ControlFlow::Continue(());
                 }
-                if !reader.may_act_for(&attempt.job.owner) {
+                if !reader.principal.may_act_for(&attempt.job.owner) {
                     attempt.job = attempt.job.redacted();
                     for step in attempt.steps.iter_mut() {
                         step.redact();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt, stream};
-use muster_model::{Capability, IdempotencyKey, JobId, Refusal, StepRequest, Tasks};
+use muster_model::{Capability, IdempotencyKey, JobId, Refusal, StepRequest, Tasks, WaitingStep};
 use muster_proto::client::StepCredential;
 use muster_proto::request;
 
@@ -31,6 +31,19 @@ impl Handle<request::Admit> for Server {
                 .and(Err(Refusal::UnknownStep(id, step))),
             step_credential => step_credential,
         }
+    }
+}
+
+impl Handle<request::WaitingSteps> for Server {
+    async fn handle(
+        &self,
+        peer: PeerCredentials,
+        request::WaitingSteps(id): request::WaitingSteps,
+    ) -> Result<Vec<WaitingStep>, Refusal> {
+        self.engine
+            .ask(move |state| state.cluster.job_to_enter(&peer.caller(state), id))
+            .await?;
+        Ok(self.waiting_steps.of(id))
     }
 }
 
@@ -63,6 +76,13 @@ impl Server {
 
     async fn wait_to_start(&self, start: Arc<StepStart>) -> Result<Started, Refusal> {
         let peer = start.peer.clone();
+        let _listed = start.requests.first().map(|(job, request)| {
+            let step = WaitingStep {
+                name: request.name.clone(),
+                since: muster_slurm::values::dates::now(),
+            };
+            self.waiting_steps.add(*job, start.key, step)
+        });
         match self.engine.until(move |state| start.attempt(state)).await {
             Ok(credentials) => Ok(Some(credentials)),
             Err(refusal) => Err(self.refusal_of_step(&peer, refusal).await),

@@ -235,6 +235,7 @@ pub fn job(fields: &Fields) -> Option<Job> {
         cpu_time: CpuTime::default(),
         failure: None,
         fault_history: None,
+        is_held_by_owner: false,
         is_from_untrusted_host: false,
         owner: Arc::new(owner),
         request: Arc::new(JobRequest {

@@ -135,6 +135,22 @@ impl JobOptions {
         }
     }
 
+    /// The options that would make this request again, and then those of `typed`.
+    pub fn amending(request: &JobRequest, context: &Arc<ParseContext>, typed: &Layer) -> Result<Self, Stopped> {
+        let mut options = Self {
+            request: request.clone(),
+            name: Some(request.name.clone()),
+            chdir: Some(request.work_dir.clone()),
+            no_requeue: !request.requeue,
+            ..Self::new(context)
+        };
+        options.take(Command::Sbatch, typed)?;
+        if let Some(asked) = request.shape.gpus.as_deref() {
+            options.gpus.fill_in(asked);
+        }
+        Ok(options)
+    }
+
     /// Reads a command line that may hold several components, with a lone colon between each two. Each comes back
     /// with the words that followed its options.
     pub fn read_components(command: Command, words: &[OsString]) -> Result<Vec<(Layer, Vec<OsString>)>, Stopped> {
@@ -302,6 +318,10 @@ impl JobOptions {
 
     pub(super) fn hang_watch(&mut self) -> &mut muster_model::HangWatch {
         self.request.hang_watch.get_or_insert_default()
+    }
+
+    pub(super) fn retry(&mut self) -> &mut muster_model::Retry {
+        self.request.retry.get_or_insert_default()
     }
 
     pub(super) fn mail(&mut self) -> &mut MailRequest {

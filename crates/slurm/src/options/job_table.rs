@@ -372,6 +372,12 @@ pub(super) const TABLE: &[Row<JobOptions>] = &[
     // Muster's own, which go on #MUSTER lines.
     works("--restart-if-hung=TIME", SBATCH, "Start the job again if its logs do not change for this time; not in Slurm",
         |o, v| set(&mut o.hang_watch().seconds, crate::values::seconds(&v.text())?)),
+    works("--retry-mem=SIZE", SBATCH, "If memory runs out, try again with twice as much, up to this; not in Slurm",
+        |o, v| set(&mut o.retry().max_memory_mb, Some(megabytes(&v.text())?))),
+    works("--retry-time=TIME", SBATCH, "If time runs out, try again with twice as much, up to this; not in Slurm",
+        |o, v| set(&mut o.retry().max_time, Some(muster_model::WrittenTime(time_limit(&v.text())?)))),
+    works("--no-retry", SBATCH, "Do not try again, whatever the site's default; not in Slurm",
+        |o, _| set(o.retry(), muster_model::Retry::default())),
     works("--progress=PATTERN", SBATCH, "A file or directory whose change counts as progress too; not in Slurm", |o, v| {
         o.hang_watch().paths.push(v.bytes());
         Ok(())

@@ -7,7 +7,9 @@ use anyhow::{Context, Result};
 use muster_advisor::check::{self, Draft, Finding, Severity, Site};
 use muster_client::{Refused, caller, console};
 use muster_host::os;
-use muster_model::{Job, JobRequest, JobState, LimitScope, NodeView, PendingReason, Refusal, Script, Submission};
+use muster_model::{
+    Job, JobId, JobRequest, JobState, LimitScope, NodeView, PendingReason, Refusal, Script, Submission,
+};
 use muster_proto::request;
 use muster_slurm::options::{JobOptions, Layer};
 use muster_slurm::values::dates;
@@ -106,7 +108,17 @@ pub fn look(
         ));
         None
     });
-    Ok((check::findings(&draft, site.as_ref(), &host(&draft)), draft, site))
+    let mut findings = check::findings(&draft, site.as_ref(), &host(&draft));
+    if site.is_some() {
+        findings.extend(over_request(&draft, None));
+        findings.sort_by_key(|finding| finding.line);
+    }
+    Ok((findings, draft, site))
+}
+
+/// It is only advice, so a record that cannot be read is no error.
+fn over_request(draft: &Draft, queued: Option<JobId>) -> Option<Finding> {
+    super::sizing::over_request(&Backend::find().ok()?, draft, queued).ok()?
 }
 
 fn host(draft: &Draft) -> Host {
@@ -229,8 +241,9 @@ fn site(submission: &Submission, options: &[OsString], saved: &[u8]) -> Result<S
     })
 }
 
-/// For a job that has just been queued: those findings that are certain, and that `sbatch` has not itself given.
-pub fn warn_of_mistakes(name: &str, script: &[u8], typed: &[Layer]) {
+/// For a job that has just been queued: those findings that are certain and that `sbatch` has not itself given, and
+/// whether it is far too large.
+pub fn warn_of_mistakes(job: JobId, name: &str, script: &[u8], typed: &[Layer]) {
     let mut draft = Draft::read(name, script, typed, &caller::query_context());
     draft.is_final = true;
     for Finding {
@@ -241,6 +254,8 @@ pub fn warn_of_mistakes(name: &str, script: &[u8], typed: &[Layer]) {
         fix,
         ..
     } in check::findings(&draft, None, &host(&draft))
+        .into_iter()
+        .chain(over_request(&draft, Some(job)))
     {
         let is_told = id == "directive-late"
             || draft
@@ -248,7 +263,7 @@ pub fn warn_of_mistakes(name: &str, script: &[u8], typed: &[Layer]) {
                 .lines()
                 .nth(line - 1)
                 .is_some_and(|text| text.contains(" #SBATCH"));
-        if severity == Severity::Error && !is_told {
+        if (severity == Severity::Error && !is_told) || id == "over-request" {
             let [message, fix] = [message, fix].map(|text| muster_slurm::printable(&text));
             console::warn(format_args!("line {line} of {name}: {message}\n{fix}"));
         }

@@ -3,7 +3,11 @@
 pub mod check;
 pub mod doctor;
 pub mod host;
+pub mod log;
+pub mod logs;
+pub mod period;
 pub mod report;
+mod sizing;
 pub mod why;
 
 use anyhow::Result;

@@ -8,17 +8,30 @@ use muster_advisor::check::Draft;
 use muster_advisor::report::{self, Facts, Record};
 use muster_client::{Refused, caller, console};
 use muster_host::os;
-use muster_model::{Attempt, Job, JobRef, ProcessContext, Refusal};
+use muster_model::{Attempt, Job, JobRef, ProcessContext, Refusal, Timestamp};
 use muster_slurm::options::ParseContext;
 use muster_slurm::values::dates;
 
+use super::period;
 use crate::backend::Backend;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// One job; or two, to see what differed
-    #[arg(required = true, num_args = 1..=2, value_name = "JOB", value_parser = super::job_name)]
+    #[arg(required_unless_present_any = ["user", "account"], conflicts_with_all = ["user", "account", "since", "until"], num_args = 1..=2, value_name = "JOB", value_parser = super::job_name)]
     jobs: Vec<JobRef>,
+    /// In place of a job, a user's use and waste over a period [default: you]
+    #[arg(short, long, num_args = 0..=1, value_name = "NAME")]
+    user: Option<Option<String>>,
+    /// The same for an account, and those below it
+    #[arg(short = 'A', long, value_name = "NAME")]
+    account: Option<String>,
+    /// The start of the period, such as 2026-01-01 or now-7days [default: 30 days before its end]
+    #[arg(short = 'S', long, visible_alias = "starttime", value_name = "TIME", value_parser = period::time)]
+    since: Option<Timestamp>,
+    /// Its end [default: now]
+    #[arg(short = 'E', long, visible_alias = "endtime", value_name = "TIME", value_parser = period::time)]
+    until: Option<Timestamp>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -39,8 +52,10 @@ type Payload = (Vec<u8>, Option<ProcessContext>);
 
 /// For an array, the task that has its id. It must be the caller's own, or one that they administer.
 fn own_attempt(scheduler: &Backend, name: &JobRef) -> Result<(Attempt, Option<Payload>)> {
-    let mut all = scheduler.attempts(name)?.0;
-    let mut attempt = all.swap_remove(all.iter().position(|attempt| attempt.job.id == name.id).unwrap_or(0));
+    let mut attempt = match (&name.tasks, name.component) {
+        (None, None) => scheduler.attempts_of(name.id)?.0,
+        _ => scheduler.attempts(name)?.0.swap_remove(0),
+    };
     let payload = scheduler.script(&attempt.job);
     let Job { id, owner, .. } = &attempt.job;
     let is_allowed = match &payload {
@@ -77,8 +92,7 @@ pub fn record(scheduler: &Backend, name: &JobRef) -> Result<Record> {
         .args(["--noheadings", "--output=FSTYPE", "--target"])
         .arg(os::path(&job.request.work_dir))
         .output();
-    let mut earlier = scheduler.attempts(name)?.1;
-    earlier.retain(|earlier| earlier.id == job.id);
+    let earlier = scheduler.attempts_of(job.id)?.1;
     Ok(Record::of(&Facts {
         earlier,
         script: text.map(|text| Draft::read("script", &text, &[], &ParseContext::of_job(job))),
@@ -94,6 +108,9 @@ pub fn record(scheduler: &Backend, name: &JobRef) -> Result<Record> {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let scheduler = Backend::find()?;
+    if arguments.jobs.is_empty() {
+        return print_period(&scheduler, arguments);
+    }
     let records = arguments
         .jobs
         .iter()
@@ -106,6 +123,27 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         (first, Some(second)) if arguments.json => super::print_json(&first.differences(second)),
         (first, Some(second)) => Ok(console::print(first.show_differences(second))?),
     }
+}
+
+fn print_period(scheduler: &Backend, arguments: &Arguments) -> Result<()> {
+    let selection = period::Selection {
+        user: arguments
+            .user
+            .clone()
+            .map(|name| name.unwrap_or_else(|| caller::identity().user)),
+        account: arguments.account.clone(),
+        since: arguments.since,
+        until: arguments.until,
+    };
+    let period = period::gather(scheduler, &selection)?;
+    if arguments.json {
+        return super::print_json(&period);
+    }
+    Ok(console::print(if arguments.html {
+        report::period_page(&period)
+    } else {
+        period.show()
+    })?)
 }
 
 impl Seff {

@@ -10,16 +10,23 @@ use std::process::Command;
 use anyhow::{Context as _, Result};
 use muster_client::{Client, LONG_LOOK, caller, console, step};
 use muster_model::{
-    AccountTree, Attempt, Awaited, ClusterView, Dependency, Filter, HistoryQuery, Job, JobRef, ProcessContext, Role,
-    Script,
+    AccountTree, Action, Attempt, Awaited, Change, ClusterView, Dependency, Filter, HistoryQuery, Job, JobId, JobRef,
+    ProcessContext, Role, Script, TaskSummary, WaitingStep,
 };
 use muster_proto::request;
-use muster_slurm::values::{dates, states};
+use muster_slurm::values::{dates, dependency, states};
 
 use self::slurm::Slurm;
 
 /// How far back to look for someone's own jobs, in days. The nearer is tried first.
 const LOOKS_BACK: [i64; 2] = [1, 30];
+
+/// Only so many of someone's jobs are looked through, the newest.
+pub(crate) const MOST_RECENT_JOBS: u32 = 2000;
+
+fn no_such_job(id: JobId) -> String {
+    format!("there is no job {id}; sacct lists yours")
+}
 
 pub enum Backend {
     Muster(Client),
@@ -89,13 +96,80 @@ impl Backend {
             .into_iter()
             .enumerate()
             .partition(|(place, attempt)| last[&attempt.job.id] == *place);
-        latest
-            .first()
-            .with_context(|| format!("there is no job {}; sacct lists yours", name.id))?;
+        latest.first().with_context(|| no_such_job(name.id))?;
         Ok((
             latest.into_iter().map(|(_, attempt)| attempt).collect(),
             earlier.into_iter().map(|(_, attempt)| attempt.job).collect(),
         ))
+    }
+
+    /// The latest attempt of the one job that has this very id, and then its earlier ones.
+    pub fn attempts_of(&self, id: JobId) -> Result<(Attempt, Vec<Job>)> {
+        let mut all = match self {
+            Self::Muster(cluster) => cluster.history(HistoryQuery {
+                filter: Filter::job(id),
+                every_attempt: true,
+                without_family: true,
+                ..HistoryQuery::default()
+            })?,
+            Self::Slurm(slurm) => slurm.attempts(&id.to_string())?,
+        };
+        all.retain(|attempt| attempt.job.id == id);
+        let latest = all.pop().with_context(|| no_such_job(id))?;
+        Ok((latest, all.into_iter().map(|attempt| attempt.job).collect()))
+    }
+
+    /// Each of the job's tasks or components. There is at least one.
+    pub fn task_summaries(&self, name: &JobRef) -> Result<Vec<TaskSummary>> {
+        let all = match self {
+            Self::Muster(cluster) => cluster.list(request::TaskSummaries(name.clone()))?,
+            Self::Slurm(_) => self.attempts(name)?.0.iter().map(TaskSummary::of).collect(),
+        };
+        anyhow::ensure!(!all.is_empty(), no_such_job(name.id));
+        Ok(all)
+    }
+
+    /// Slurm does not tell, and Muster tells only those who may enter the job.
+    pub fn waiting_steps(&self, job: &Job) -> Vec<WaitingStep> {
+        match self {
+            Self::Muster(cluster) => cluster.call(request::WaitingSteps(job.id)).unwrap_or_default(),
+            Self::Slurm(_) => Vec::new(),
+        }
+    }
+
+    /// For a waiting job, or for just those of an array's tasks that `job` stands for.
+    pub fn set_dependency(&self, job: &Job, dependency: Dependency) -> Result<()> {
+        let name = JobRef {
+            id: job.array.as_ref().map_or(job.id, |array| array.id),
+            tasks: job.array.as_ref().map(|array| array.tasks.clone()),
+            component: None,
+        };
+        match self {
+            Self::Muster(cluster) => {
+                let change = Action::Change(vec![Change::Dependency(Some(dependency))]);
+                let refusal = cluster.act(Filter::job(name), change)?.refused.pop();
+                refusal.map_or(Ok(()), |why| Err(muster_client::Refused(why).into()))
+            }
+            Self::Slurm(slurm) => {
+                let tasks = name.tasks.map(|tasks| format!("_[{tasks}]")).unwrap_or_default();
+                let asked = dependency::show(&dependency, dependency::Detail::AsAsked);
+                let words = [
+                    "update",
+                    &format!("JobId={}{tasks}", name.id),
+                    &format!("Dependency={asked}"),
+                ];
+                slurm.ask("scontrol", &words).map(drop)
+            }
+        }
+    }
+
+    pub fn named_or_latest(&self, name: Option<JobRef>) -> Result<JobRef> {
+        if let Some(name) = name {
+            return Ok(name);
+        }
+        let latest = self.latest(|_| true)?;
+        let latest = latest.context("you have had no job in the last 30 days; name one")?;
+        Ok(latest.family().into())
     }
 
     /// The jobs that a dependency names, as far as they are known.
@@ -132,6 +206,7 @@ impl Backend {
                         filter: filter.clone(),
                         from: Some(from),
                         without_steps: true,
+                        newest: Some(MOST_RECENT_JOBS),
                         ..HistoryQuery::default()
                     };
                     cluster

@@ -1,15 +1,16 @@
 //! Someone else's Slurm, known only through its commands.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{Seek, Write};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use muster_client::caller;
 use muster_model::{AccountTree, Attempt, ClusterView, Config, Job, Timestamp};
 use muster_slurm::foreign::{self, DELIMITER, Fields, SACCT_FIELDS};
+use muster_slurm::values::dates::{self, Looking};
 
 use crate::backend::idle;
 
@@ -112,16 +113,26 @@ impl Slurm {
         )
     }
 
-    /// What `sbatch` says against the script, if anything. Nothing is queued.
-    pub fn objection(&self, options: &[OsString], script: &[u8]) -> Result<Option<String>> {
+    fn rehearse(&self, options: &[impl AsRef<OsStr>], script: &[u8]) -> Result<Output> {
         let mut file = tempfile::tempfile()?;
         file.write_all(script).and_then(|()| file.rewind())?;
-        let output = self
+        Ok(self
             .command("sbatch")
             .arg("--test-only")
             .args(options)
             .stdin(file)
-            .output()?;
+            .output()?)
+    }
+
+    pub fn expected_start(&self, options: &[String], script: &[u8]) -> Option<Timestamp> {
+        let said = String::from_utf8(self.rehearse(options, script).ok()?.stderr).ok()?;
+        let time = said.split_once(" to start at ")?.1.split(' ').next()?;
+        dates::parse(time, Looking::Back).ok()
+    }
+
+    /// What `sbatch` says against the script, if anything. Nothing is queued.
+    pub fn objection(&self, options: &[OsString], script: &[u8]) -> Result<Option<String>> {
+        let output = self.rehearse(options, script)?;
         let said = String::from_utf8_lossy(&output.stderr)
             .replace("sbatch: error: ", "")
             .replace("allocation failure: ", "");

@@ -1,7 +1,7 @@
 //! Finds the site's modules for what a job needs.
 
 use anyhow::{Result, bail};
-use muster_advisor::check::Surroundings;
+use muster_advisor::surroundings::Surroundings;
 use muster_host::os::search_path;
 
 use crate::advice::host::Host;

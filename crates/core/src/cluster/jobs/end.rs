@@ -36,7 +36,7 @@ impl Cluster {
 
     fn end_one(&mut self, id: JobId, outcome: Outcome, exit: Exit, at: Timestamp) {
         let Some(job) = self.jobs.get(&id).cloned() else { return };
-        let was_to_restart = job.stopped().is_some_and(|why| self.restarts(&job, why));
+        let was_to_restart = job.stopped().is_some_and(|why| self.restarts(&job, why)) || self.may_be_retried(&job);
         let is_cancel = matches!(outcome, Outcome::Stopped(StopReason::Cancelled { .. }));
         match job.phase {
             Phase::Pending | Phase::Running => {}
@@ -77,6 +77,9 @@ impl Cluster {
                 self.record(id, Event::HeldFor(HoldCause::Faults));
             }
             self.keep_place(&job, why);
+            return;
+        }
+        if self.retry(&job) {
             return;
         }
         self.wake_dependents(&job);

@@ -15,6 +15,7 @@ pub(crate) mod mail;
 pub(crate) mod recovery;
 pub(crate) mod recurring;
 pub(crate) mod requeue;
+mod retry;
 pub(crate) mod review;
 pub(crate) mod shrink;
 pub(crate) mod signal;

@@ -91,6 +91,11 @@ impl Cluster {
                     "only a plain batch job can recur, and no array or heterogeneous job".into(),
                 ));
             }
+            if count > 1 && request.retry.as_ref().is_some_and(|retry| !retry.is_off()) {
+                return Err(Refusal::Invalid(
+                    "a heterogeneous job cannot be retried; drop --retry-mem and --retry-time".into(),
+                ));
+            }
             self.await_turn(&mut request)?;
             let limits = self.check_request(&owner, &mut request, script.is_some())?;
             self.check_groups(caller, &request)?;
@@ -119,6 +124,7 @@ impl Cluster {
                 estimate: None,
                 phase: Phase::Pending,
                 hold: request.hold.then_some(Hold::User),
+                is_held_by_owner: false,
                 dependency: self.resolve_dependency(None, request.dependency.clone())?,
                 request: Arc::new(request),
                 blocked: None,

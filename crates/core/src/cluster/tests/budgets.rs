@@ -18,7 +18,7 @@ const SITE: &str = r#"
     ]
 "#;
 
-fn with_limit(config: &str, scope: Per, measure: Tres, most: u64) -> Rig {
+pub(super) fn with_limit(config: &str, scope: Per, measure: Tres, most: u64) -> Rig {
     let mut rig = Rig::with_account_tree(&format!("{config}\n{SITE}"));
     rig.change_accounts(|tree| {
         tree.accounts

@@ -11,6 +11,7 @@ mod policy;
 mod power;
 mod random;
 mod restore;
+mod retry;
 mod rules;
 mod scale;
 mod scheduling;

@@ -14,8 +14,8 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use muster_advisor::check::Surroundings;
 use muster_advisor::doctor::Sight;
+use muster_advisor::surroundings::Surroundings;
 use muster_client::console;
 use muster_host::os::{self, on_path};
 use muster_host::{site, systemd};
