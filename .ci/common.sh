@@ -10,7 +10,8 @@ mkdir -p "$cache" "$logs"
 install_tools() {
     local packages=(iproute2 procps python3 g++ lmod openmpi-bin libopenmpi-dev mpich libmpich-dev libpmi2-0-dev faketime
         git postgresql octave hpcc chromium chromium-driver curl dpkg-dev pgbouncer openssl openssh-server rsync mmdebstrap
-        qemu-system-x86 e2fsprogs xvfb xauth x11-utils python3-venv busybox-static crun docker-registry)
+        qemu-system-x86 e2fsprogs xvfb xauth x11-utils python3-venv busybox-static crun docker-registry
+        r-base-core default-jdk-headless gfortran)
     if ! dpkg --status "${packages[@]}" >/dev/null 2>&1; then
         apt-get update -qq
         DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${packages[@]}"
@@ -39,6 +40,14 @@ install_container_tools() {
     mkdir -p "$cache/containers"
     ln -sf "$tools"/bin/{apptainer,mksquashfs,unsquashfs} "$cache/containers"
     PATH=$cache/containers:$PATH
+}
+
+# The jobs that fail on purpose use conda, and a Python with the usual packages.
+install_science_tools() {
+    conda_tools science conda pandas h5py
+    mkdir -p "$cache/science"
+    ln -sf "$tools/bin/conda" "$cache/science"
+    PATH=$cache/science:$PATH
 }
 
 # build_release COMMIT: leaves that commit's program in $cache/muster-COMMIT. It is built only once.

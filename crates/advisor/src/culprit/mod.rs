@@ -19,6 +19,8 @@ pub(crate) enum Look {
     File,
     /// A file that was to be run.
     Program,
+    /// A file that was found, and could not be run.
+    Runnable,
     Command,
     Library,
     Module,
@@ -73,6 +75,7 @@ impl Scene<'_> {
         match look {
             Look::File => self.missing_file(culprit),
             Look::Program => self.unrunnable(culprit).or_else(|| self.missing_file(culprit)),
+            Look::Runnable => self.unrunnable(culprit),
             Look::Command => self.missing_command(culprit),
             Look::Library => self.missing_library(culprit),
             Look::Module => self.missing_module(culprit),

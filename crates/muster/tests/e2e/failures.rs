@@ -100,4 +100,4 @@ macro_rules! explained {
     )*};
 }
 
-explained!(shell, python, languages, native, gpu);
+explained!(shell, python, languages, native, gpu, held_out);
