@@ -54,13 +54,19 @@ impl<'a> Messages<'a> {
                 for captures in pattern.matches(&lines.text).take(MOST_MATCHES_OF_A_PATTERN) {
                     let whole = captures.get_match();
                     let line = lines.number_at(whole.end().saturating_sub(1).max(whole.start()));
+                    let first_line = lines.number_at(whole.start());
+                    // An earlier rule, which is more particular, has the line on which this message begins.
+                    let is_taken = |known: &Message| known.rule.role == Role::Cause;
+                    if !whole.as_str().starts_with([' ', '\t']) && found.get(&first_line).is_some_and(is_taken) {
+                        continue;
+                    }
                     found.entry(line).or_insert_with(|| {
                         let captured = pattern.named(&captures);
                         let named_rank = captured.get("rank").and_then(|rank| rank.parse().ok());
                         Message {
                             rule,
                             line,
-                            first_line: lines.number_at(whole.start()),
+                            first_line,
                             rank: named_rank.or(lines.ranks.get(line).copied().flatten()),
                             captured,
                         }
