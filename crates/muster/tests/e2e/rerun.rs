@@ -18,6 +18,7 @@ fn a_job_is_run_again_as_it_was_after_it_has_left_the_queue() {
             "Submitted batch job 2",
             "1",
             "two words old old 2 work",
+            "two words old old 2 work",
             "two words old new 3 work",
         ],
     );

@@ -7,7 +7,7 @@ fn a_script_that_is_written_before_there_is_a_cluster_runs_on_the_first() {
     let site = Site::without_cluster();
     // A Slurm on the PATH would be taken for the cluster.
     site.expect(
-        "unset MUSTER_SOCKET; echo data >in.txt; ln -s /bin/{bash,sh,cat} bin
+        "unset MUSTER_SOCKET; echo data >in.txt; ln -s /bin/{bash,sh,cat,cp,mkdir,mv,rm} bin
         PATH=$HOME/bin muster new serial -J mine --program 'cat in.txt > in.txt'
         muster up; sbatch -QW mine.sh; sbatch -QW mine.sh; cat in.txt results/mine-{1,2}/in.txt",
         &["data", "data", "data"],

@@ -25,6 +25,8 @@ fn limits_tried(rig: &mut Rig, id: JobId) -> Vec<i64> {
         minutes.push(seconds / 60);
         rig.round(|cluster| cluster.stop(id, StopReason::TimeLimit));
         rig.restart();
+        let job = rig.job(id);
+        rig.join(&job.allocations()[0].node, "boot", &[job.step_key(StepId::Batch)]);
         rig.script_ends(id, 0);
     }
     minutes
