@@ -83,6 +83,35 @@ impl<T: Clone> Table<T> {
         self.0.iter().all(Vec::is_empty)
     }
 
+    fn page(&self, number: usize) -> Option<&Page<T>> {
+        self.0
+            .get(number / PAGES_PER_BOOK)?
+            .get(number % PAGES_PER_BOOK)?
+            .as_ref()
+    }
+
+    /// The ids at which two tables differ. A page that they share is not looked into.
+    pub(crate) fn differing_from<'a>(
+        &'a self,
+        other: &'a Self,
+        is_same: fn(&T, &T) -> bool,
+    ) -> impl Iterator<Item = JobId> + 'a {
+        let pages_in = |book: usize| {
+            let length = |table: &Self| table.0.get(book).map_or(0, Vec::len);
+            (0..length(self).max(length(other))).map(move |page| book * PAGES_PER_BOOK + page)
+        };
+        let is_unshared = |&number: &usize| self.page(number).map(Arc::as_ptr) != other.page(number).map(Arc::as_ptr);
+        let differs = move |id: &JobId| match (self.get(id), other.get(id)) {
+            (Some(own), Some(others)) => !is_same(own, others),
+            (own, others) => own.is_some() || others.is_some(),
+        };
+        (0..self.0.len().max(other.0.len()))
+            .flat_map(pages_in)
+            .filter(is_unshared)
+            .flat_map(|page| (0..SLOTS_PER_PAGE).map(move |slot| JobId((page * SLOTS_PER_PAGE + slot) as u32)))
+            .filter(differs)
+    }
+
     /// In order of id.
     pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
         self.values_from(JobId(0))
@@ -176,12 +205,18 @@ mod tests {
         #[test]
         fn a_table_behaves_like_a_map(changes in vec((id(), any::<bool>()), 0..40), from in id()) {
             let (mut table, mut expected) = (Table::default(), BTreeSet::new());
-            for (id, adds) in changes {
+            let mut copy = (table.clone(), expected.clone());
+            for (step, (id, adds)) in changes.into_iter().enumerate() {
+                if step == 10 {
+                    copy = (table.clone(), expected.clone());
+                }
                 match adds {
                     true => prop_assert_eq!(table.insert(JobId(id), id), expected.replace(id)),
                     false => prop_assert_eq!(table.remove(&JobId(id)), expected.take(&id)),
                 }
             }
+            let differing = Vec::from_iter(table.differing_from(&copy.0, u32::eq).map(|id| id.0));
+            prop_assert_eq!(differing, Vec::from_iter(expected.symmetric_difference(&copy.1).copied()));
             prop_assert_eq!(table.is_empty(), expected.is_empty());
             prop_assert_eq!(Vec::from_iter(table.values_from(JobId(from))), Vec::from_iter(expected.range(from..)));
         }

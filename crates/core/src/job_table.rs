@@ -64,6 +64,11 @@ impl JobTable {
         self.jobs.is_empty()
     }
 
+    /// The jobs that only one of the two has, or that they do not share.
+    pub(crate) fn differing_from<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = JobId> + 'a {
+        self.jobs.differing_from(&other.jobs, Arc::ptr_eq)
+    }
+
     /// In order of id.
     pub(crate) fn values(&self) -> impl Iterator<Item = &Arc<Job>> {
         self.jobs.values()

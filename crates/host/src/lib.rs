@@ -7,6 +7,7 @@ pub mod config;
 pub mod files;
 pub mod limits;
 pub mod links;
+pub mod login;
 pub mod machine;
 pub mod os;
 pub mod program;
@@ -17,5 +18,5 @@ mod sys;
 pub mod systemd;
 
 pub use backoff::Backoff;
-pub use random::random;
+pub use random::{random, secret};
 pub use sys::{Disposition, is_ignored, keep_freed_memory, restore_default_action, set_disposition, terminal_size};

@@ -109,6 +109,8 @@ pub struct Config {
     /// For the jobs that have no retry options of their own.
     #[serde(skip_serializing_if = "Retry::is_off")]
     pub retry: Retry,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub portal: Option<crate::PortalConfig>,
     #[serde(skip_serializing_if = "UsageConfig::is_default")]
     pub usage: UsageConfig,
     #[serde(skip_serializing_if = "HealthConfig::is_default")]
@@ -147,6 +149,7 @@ impl Config {
             max_switch_wait_seconds: None,
             recovery: RecoveryConfig::default(),
             retry: Retry::default(),
+            portal: None,
             switches: Vec::new(),
             idle_gpu_seconds: None,
             image_cache_gb: None,
@@ -216,6 +219,7 @@ impl Default for Config {
             switches: Vec::new(),
             idle_gpu_seconds: None,
             image_cache_gb: None,
+            portal: None,
             retry: Retry::default(),
             licenses: BTreeMap::new(),
             nodes: Vec::new(),
@@ -331,6 +335,7 @@ impl Config {
                 "with recovery.leases, node_timeout_seconds must be {LEAST_LEASE_SECONDS} or more"
             ));
         }
+        self.portal.iter().try_for_each(crate::PortalConfig::check)?;
         if self.first_job_id == 0 {
             return Err("first_job_id must be 1 or more".into());
         }
@@ -511,6 +516,7 @@ mod tests {
         max_switch_wait_seconds = 1
         recovery.leases = true
         retry.max_time = "10"
+        portal.url = "https://a"
         idle_gpu_seconds = 1
         image_cache_gb = 1
         switch = [{ name = "s", nodes = "n" }]

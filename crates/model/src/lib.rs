@@ -33,6 +33,7 @@ mod node_config;
 mod outage;
 mod partition;
 mod payload;
+mod portal;
 mod power;
 mod principal;
 mod priority;
@@ -103,12 +104,13 @@ pub use payload::{
     Digest, Environment, Input, MAX_ENVIRONMENT_BYTES, MAX_SCRIPT_BYTES, Output, ProcessContext, Script, StoredScript,
     TaskProgram, Tasks, WindowSize,
 };
+pub use portal::{OidcConfig, Origin, PortalConfig};
 pub use power::{NextState, Power, PowerConfig, Reboot, RebootRequest, Urgency};
 pub use principal::Principal;
 pub use priority::{
     Charge, Estimate, Factors, FairShare, JobPriority, PriorityConfig, PriorityPolicy, RuntimeHistory, Weights,
 };
-pub use privacy::Private;
+pub use privacy::{Private, Rights};
 pub use query::{Action, ActionCursor, ActionResult, Filter, HistoryQuery, SignalTarget};
 pub use recovery::{HangWatch, Lapse, RecoveryConfig};
 pub use recurrence::Recurrence;

@@ -1,9 +1,11 @@
 //! The user behind a request, and their rights.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Identity, Refusal, Role};
 
 /// An identity, and the rights that the server grants it from that host.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Principal {
     pub identity: Identity,
     pub role: Role,

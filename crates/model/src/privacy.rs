@@ -33,6 +33,25 @@ impl Principal {
     }
 }
 
+/// What someone may see and do, for a program that shows them the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rights {
+    pub principal: Principal,
+    pub private: Vec<Private>,
+    pub unlisted_partitions: Vec<String>,
+}
+
+impl Rights {
+    pub fn sees_every_job(&self) -> bool {
+        !self.private.contains(&Private::Jobs) || self.principal.sees_all()
+    }
+
+    pub fn sees_usage(&self, user: &str, account: Option<&str>) -> bool {
+        !self.private.contains(&Private::Usage)
+            || self.principal.sees_association(Some(user), account.unwrap_or_default())
+    }
+}
+
 impl AccountTree {
     /// It is still a whole tree, so it has root, and every account of each user whom it has.
     pub fn as_seen_by(&self, reader: &Principal, private: &[Private]) -> Self {

@@ -126,6 +126,9 @@ pub struct HistoryQuery {
     /// Looks at only so many jobs, the newest, before the filter's names and states are applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub newest: Option<u32>,
+    /// The server may leave out the jobs that still wait for their first start, and so answer sooner.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_skip_waiting: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@
 mod authority;
 pub mod framed;
 mod gateway;
-mod mux;
+pub mod mux;
 pub mod names;
 mod network;
 mod peer;

@@ -31,13 +31,13 @@ fn connection<S: AsyncRead + AsyncWrite + Unpin>(socket: S, mode: Mode) -> Conne
 
 /// Opens streams on a connection, which lasts while this or any of them does.
 #[derive(Clone)]
-pub(crate) struct StreamOpener {
+pub struct StreamOpener {
     requests: mpsc::Sender<oneshot::Sender<Stream>>,
     task: AbortHandle,
 }
 
 impl StreamOpener {
-    pub(crate) fn new(socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Self {
+    pub fn new(socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Self {
         let mut connection = connection(socket, Mode::Client);
         let (opener, mut requests) = mpsc::channel::<oneshot::Sender<Stream>>(64);
         let mut waiting = None;
@@ -70,7 +70,7 @@ impl StreamOpener {
         }
     }
 
-    pub(crate) fn is_closed(&self) -> bool {
+    pub fn is_closed(&self) -> bool {
         self.requests.is_closed()
     }
 
@@ -78,7 +78,7 @@ impl StreamOpener {
         self.task.abort();
     }
 
-    pub(crate) async fn open(&self) -> io::Result<Stream> {
+    pub async fn open(&self) -> io::Result<Stream> {
         let (request, stream) = oneshot::channel();
         let _ = self.requests.send(request).await;
         let stream = stream.await.map_err(|_| io::ErrorKind::ConnectionReset)?;
@@ -89,7 +89,7 @@ impl StreamOpener {
 }
 
 /// Passes on the streams that the other end opens, until it closes the connection or opens too many.
-pub(crate) async fn accept_streams(
+pub async fn accept_streams(
     socket: impl AsyncRead + AsyncWrite + Unpin,
     mut most: usize,
     opened: impl Fn(Stream) + Clone + Send + 'static,

@@ -10,6 +10,7 @@ pub mod health;
 pub mod hosts;
 pub mod launch;
 pub mod listing;
+pub mod news;
 pub mod relay;
 pub mod request;
 pub mod tasks;

@@ -222,6 +222,28 @@ impl std::fmt::Debug for Bearer {
 #[derive(Debug)]
 pub struct WhoAmI;
 
+/// The rights of this user, or else of the caller, on the caller's host. Only root may name another.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RightsOf(pub Option<muster_model::Identity>);
+
+pub const SIGN_IN_SECONDS: i64 = 600;
+
+/// A code with which this user, or else the caller, can sign in to the portal once, within [`SIGN_IN_SECONDS`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SignInCode(pub Option<String>);
+
+/// Uses up a code, and replies with whose it was.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RedeemSignIn(pub String);
+
+/// Ends every portal session of this user, or else of the caller.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SignOut(pub Option<String>);
+
+/// The jobs and the nodes, and then every change to them, for as long as the client stays.
+#[derive(Debug)]
+pub struct Follow;
+
 /// Shuts hosts out of the cluster.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Revoke(pub Vec<String>);
@@ -370,6 +392,10 @@ requests! {
         HostToken => String,
         UserToken => String,
         RevokeUserTokens => (),
+        RightsOf => muster_model::Rights,
+        SignInCode => String,
+        RedeemSignIn => muster_model::Identity,
+        SignOut => (),
         Revoke => (),
         Stop => Vec<JobId>,
     }
@@ -381,6 +407,7 @@ requests! {
         Accounts => AccountTree,
         Budgets => Vec<Budget>,
         WhoAmI => muster_model::Identity,
+        Follow => crate::news::News,
         Usage => Vec<UsageRow>,
         Reconfigure => (),
         Token => String,
@@ -452,6 +479,8 @@ impl Message {
                 | Self::Accounts
                 | Self::Budgets
                 | Self::WhoAmI
+                | Self::RightsOf(_)
+                | Self::Follow
                 | Self::Usage
                 | Self::Triggers(_)
                 | Self::Crontab(_)

@@ -5,7 +5,7 @@
 
 mod call;
 mod failure;
-mod listener;
+
 mod members;
 mod openapi;
 mod route;
@@ -16,8 +16,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use muster_client::{Client, block_on, caller};
-
-use self::listener::Listener;
+use muster_http::Listener;
 
 pub struct Settings {
     pub addresses: Vec<String>,
@@ -35,7 +34,7 @@ pub fn description() -> serde_json::Value {
 }
 
 pub fn serve(settings: Settings) -> Result<()> {
-    let tls = settings.tls.as_ref().map(listener::tls).transpose()?;
+    let tls = settings.tls.as_ref().map(muster_http::tls).transpose()?;
     let bind = |address: &String| Listener::bind(address, tls.clone());
     let listeners = settings.addresses.iter().map(bind).collect::<Result<Vec<_>>>()?;
     let [uid, gid] = settings.run_as;
@@ -46,5 +45,5 @@ pub fn serve(settings: Settings) -> Result<()> {
         description().to_string(),
         settings.logs_requests,
     );
-    block_on(listener::serve(listeners, router, settings.max_connections))
+    block_on(muster_http::serve(listeners, router, settings.max_connections))
 }

@@ -18,8 +18,8 @@ use muster_slurm::printable;
 
 use crate::call::{Call, is_off};
 use crate::failure::Failure;
-use crate::listener::CLIENT_TIME;
 use crate::route::Route;
+use muster_http::CLIENT_TIME;
 
 pub(crate) const TOKEN_HEADER: &str = "X-SLURM-USER-TOKEN";
 pub(crate) const USER_HEADER: &str = "X-SLURM-USER-NAME";

@@ -17,6 +17,7 @@ mod serve;
 mod server;
 mod services;
 mod settings;
+mod sign_ins;
 mod storage;
 mod waiting_steps;
 

@@ -62,6 +62,8 @@ impl Server {
         let server = Arc::new(Self {
             job_filter: Mutex::new(job_filter.map(Arc::new)),
             memberships: Names::of_memberships(),
+            followers: UserQuota::of(crate::api::follow::MAX_FOLLOWERS_PER_USER),
+            sign_ins: Mutex::default(),
             asks_for_groups: true.into(),
             request_counts: Mutex::default(),
             gateway_networks: (local.clone(), remote.clone().unwrap_or(local.clone())),

@@ -17,6 +17,7 @@ use crate::forecasts::Forecasts;
 use crate::quota::UserQuota;
 use crate::request_counts::RequestCounts;
 use crate::settings::Settings;
+use crate::sign_ins::SignIns;
 use crate::storage::keys::SharedKeys;
 use crate::storage::lease::LeaderLease;
 use crate::storage::readers::Readers;
@@ -44,6 +45,8 @@ pub struct Server {
     pub(crate) waiting_steps: WaitingSteps,
     pub(crate) request_bytes: UserQuota,
     pub(crate) listings: UserQuota,
+    pub(crate) followers: UserQuota,
+    pub(crate) sign_ins: Mutex<SignIns>,
     pub(crate) stopped: Notify,
 }
 

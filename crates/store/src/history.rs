@@ -10,18 +10,29 @@ use crate::{Result, Store};
 
 impl Store {
     /// Passes on each matching attempt, in order of job id, until `found` has had enough.
-    pub fn history(&self, query: &HistoryQuery, mut found: impl FnMut(Attempt) -> ControlFlow<()>) -> Result<()> {
+    pub fn history(&self, query: &HistoryQuery, found: impl FnMut(Attempt) -> ControlFlow<()>) -> Result<()> {
+        self.history_among(query, |_| true, found)
+    }
+
+    /// As [`history`](Self::history), without reading the jobs that are not wanted.
+    pub fn history_among(
+        &self,
+        query: &HistoryQuery,
+        is_wanted: impl Fn(JobId) -> bool,
+        mut found: impl FnMut(Attempt) -> ControlFlow<()>,
+    ) -> Result<()> {
         let from = query.from.unwrap_or(Timestamp(i64::MIN));
         let to = query.to.unwrap_or(Timestamp::NEVER);
         let filter = Filter {
             states: Vec::new(),
             ..query.filter.clone()
         };
-        let ids = if query.without_family {
+        let mut ids = if query.without_family {
             Vec::from_iter(BTreeSet::from_iter(filter.jobs.iter().map(|name| name.id)))
         } else {
             self.candidates(&filter, from, to)?
         };
+        ids.retain(|&id| is_wanted(id));
         let older = query.newest.map_or(0, |count| ids.len().saturating_sub(count as usize));
         for batch in self.attempts(&ids[older..]) {
             let wanted = |attempts: Vec<Attempt>| {

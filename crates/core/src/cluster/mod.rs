@@ -2,6 +2,7 @@
 
 mod accounts;
 mod clock;
+mod differences;
 mod effect;
 mod index;
 mod jobs;

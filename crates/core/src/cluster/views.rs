@@ -83,13 +83,22 @@ impl Cluster {
         (picked, None)
     }
 
-    /// The scheduler looks only at the first job of each class, so the others take their reason from it.
-    fn as_listed(&self, job: &Job) -> Job {
+    /// With the reason and the priority that it has now.
+    pub fn as_listed(&self, job: &Job) -> Job {
         if !job.is_pending() {
             return job.clone();
         }
+        Job {
+            blocked: self.listed_reason(job),
+            priority: self.priority(job).priority(),
+            ..job.clone()
+        }
+    }
+
+    /// The scheduler looks only at the first job of each class, so the others take their reason from it.
+    pub(super) fn listed_reason(&self, job: &Job) -> Option<PendingReason> {
         let leader = job.component.map_or(job.id, |component| component.leader);
-        let blocked = match self
+        match self
             .scheduler
             .head_of_class(leader)
             .and_then(|head| self.jobs.get(&head))
@@ -101,11 +110,6 @@ impl Cluster {
                 .clone()
                 .filter(|blocked| !matches!(blocked, PendingReason::Resources | PendingReason::Preempting)),
             None => self.blocking_reason(job),
-        };
-        Job {
-            blocked,
-            priority: self.priority(job).priority(),
-            ..job.clone()
         }
     }
 

@@ -1,14 +1,9 @@
 //! `muster budget`.
 
-use std::f64::consts::LN_2;
-
 use anyhow::Result;
-use muster_client::{Client, caller, console};
-use muster_model::{AccountTree, Budget, Spender, Timestamp};
-use muster_proto::request;
-use muster_slurm::values::dates;
-use muster_slurm::wording::budgets::{self, hours};
-use serde::Serialize;
+use muster_client::{Client, console};
+use muster_slurm::wording::budgets::hours;
+use muster_tools::budget::{self, Row};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -22,68 +17,8 @@ pub(super) struct Arguments {
     json: bool,
 }
 
-#[derive(Serialize)]
-struct Row {
-    holder: String,
-    resource: String,
-    budget: u64,
-    used: f64,
-    promised: f64,
-    available: f64,
-    per_day: f64,
-    runs_out: Option<String>,
-    resets: Option<String>,
-}
-
-fn concerns(spender: &Spender, name: &str, tree: &AccountTree) -> bool {
-    let Some(user) = tree.users.get(name) else {
-        return !tree.lists_users();
-    };
-    let is_coordinated = |account: &str| user.coordinates.iter().any(|top| tree.is_within(account, top));
-    match spender {
-        Spender::Account(top) => {
-            is_coordinated(top) || user.accounts.keys().any(|account| tree.is_within(account, top))
-        }
-        Spender::Member { user, account, .. } => user == name || is_coordinated(account),
-        Spender::Qos(qos) => user
-            .accounts
-            .keys()
-            .any(|account| tree.terms(Some(name), account).allows_qos(qos)),
-    }
-}
-
 pub(super) fn run(arguments: &Arguments) -> Result<()> {
-    let cluster = Client::find()?;
-    let (tree, me) = (cluster.call(request::Accounts)?, caller::identity());
-    let partitions = cluster.view()?.partitions;
-    let mut all = cluster.call(request::Budgets)?;
-    all.retain(|Budget { spender, .. }| {
-        let (Spender::Account(name) | Spender::Qos(name) | Spender::Member { account: name, .. }) = spender;
-        let is_of_partition = partitions
-            .iter()
-            .filter_map(|partition| partition.rules.qos.as_ref())
-            .any(|qos| *spender == Spender::Qos(qos.into()));
-        match &arguments.names[..] {
-            [] => arguments.all || me.uid == 0 || is_of_partition || concerns(spender, &me.user, &tree),
-            names => names.iter().any(|listed| listed.eq_ignore_ascii_case(name)),
-        }
-    });
-    let half_life = cluster.about()?.config.priority.half_life.0.seconds().unwrap_or(0);
-    let day = |time: Timestamp| dates::format(time, "%Y-%m-%d");
-    let row = |budget: &Budget| Row {
-        holder: budgets::spender(&budget.spender),
-        resource: budgets::unit(&budget.measure),
-        budget: budget.minutes,
-        used: budget.figures.used,
-        promised: budget.figures.promised,
-        available: budget.available(),
-        per_day: budget.figures.per_day,
-        runs_out: budget
-            .runs_out(dates::now(), half_life as f64 / 86_400.0 / LN_2)
-            .map(day),
-        resets: budget.next_reset.map(day),
-    };
-    let rows = Vec::from_iter(all.iter().map(row));
+    let rows = budget::rows(&Client::find()?, &arguments.names, arguments.all)?;
     let text = match rows.len() {
         _ if arguments.json => serde_json::to_string_pretty(&rows)? + "\n",
         0 if arguments.names.is_empty() => "No budget applies to you.\n".into(),

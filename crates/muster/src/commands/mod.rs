@@ -50,6 +50,15 @@ enum Command {
     Down(down::Arguments),
     /// Show the cluster and your jobs in a browser
     Web(muster_web::Arguments),
+    /// Run JupyterLab, VS Code or another app in a job, and open it in a browser
+    App(muster_web::AppArguments),
+    /// Sign in to the cluster's portal, or serve it
+    #[command(subcommand)]
+    Portal(muster_web::PortalCommand),
+    #[command(name = muster_web::FORM_COMMAND, hide = true)]
+    WebForm,
+    #[command(name = muster_web::RELAY_COMMAND, hide = true)]
+    AppRelay { socket: PathBuf },
     /// Make this host the server of a new cluster, as root
     Init(setup::Init),
     /// Make this host one of a cluster's, as root; the token is read from the input
@@ -156,7 +165,11 @@ pub(crate) fn run() -> Result<u8> {
         Command::Checkpoint(command) => return Ok(command.run()),
         Command::Row { table, number } => templates::table::print_row(&table, number),
         Command::Bench(arguments) => return bench::run(arguments),
-        Command::Web(arguments) => muster_web::run(&arguments),
+        Command::Web(arguments) => arguments.run(),
+        Command::App(arguments) => arguments.run(),
+        Command::Portal(command) => command.run(),
+        Command::WebForm => muster_web::serve_form(),
+        Command::AppRelay { socket } => muster_web::relay(socket),
         Command::Init(arguments) => arguments.run(),
         Command::Join(arguments) => arguments.run(),
         Command::Service(arguments) => return service::run(&arguments),

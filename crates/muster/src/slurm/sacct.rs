@@ -125,6 +125,7 @@ fn load(cluster: &Client, options: &QueryOptions) -> Result<Vec<Attempt>> {
     let (from, to) = dates::accounting_window(&filter, options.from, options.to).map_err(anyhow::Error::msg)?;
     let names = filter.jobs.clone();
     let query = HistoryQuery {
+        may_skip_waiting: false,
         newest: None,
         without_family: false,
         filter,

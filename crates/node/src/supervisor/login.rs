@@ -1,22 +1,16 @@
-//! Programs that shape a task's environment before it starts: the user's login shell, and task prologs.
-//! These run in the task's own process, as the user.
+//! Task prologs, which shape a task's environment before it starts. They run in the task's own process, as the user.
 
 use std::io::{self, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use bstr::{BString, ByteSlice};
+use bstr::ByteSlice;
+use muster_host::login::variable;
 use muster_host::os::path;
 use muster_host::program::Program;
 use muster_model::Environment;
-
-use crate::spec::LocalUser;
-
-pub(super) const PLAIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
-/// Parts the variables from whatever the user's profile prints.
-const MARK: &str = "muster-login-environment";
 
 pub(super) fn command(program: &Path, environment: &Environment) -> Command {
     let mut command = Command::new(program);
@@ -24,48 +18,6 @@ pub(super) fn command(program: &Path, environment: &Environment) -> Command {
         .env_clear()
         .envs(environment.iter().map(|(name, value)| (path(name), path(value))));
     command
-}
-
-fn variable(entry: &[u8]) -> Option<(BString, BString)> {
-    entry
-        .split_once_str("=")
-        .map(|(name, value)| (name.into(), value.into()))
-}
-
-/// What the user would have on logging in to this node.
-pub(super) fn environment(account: &LocalUser) -> Environment {
-    let name = BString::from(account.name.as_str());
-    let basics = [
-        ("HOME", account.home.clone()),
-        ("SHELL", account.shell.clone()),
-        ("USER", name.clone()),
-        ("LOGNAME", name),
-    ];
-    let mut environment: Environment = basics
-        .into_iter()
-        .chain([("PATH", PLAIN_PATH.into())])
-        .map(|(name, value)| (name.into(), value))
-        .collect();
-    let mut shell = command(path(&account.shell), &environment);
-    // Every shell takes a leading dash to mean a login; not every one takes -l beside -c.
-    std::os::unix::process::CommandExt::arg0(
-        &mut shell,
-        path(&[b"-", account.shell.rsplit_str("/").next().unwrap_or_default()].concat()),
-    );
-    shell
-        .arg("-c")
-        .arg(format!("echo {MARK}; /usr/bin/env -0"))
-        .stdin(Stdio::null())
-        .stderr(Stdio::null());
-    let printed = shell.output().map(|output| output.stdout).unwrap_or_default();
-    match printed.split_once_str(&format!("{MARK}\n")) {
-        Some((_, entries)) => environment.extend(entries.split_str("\0").filter_map(variable)),
-        None => eprintln!(
-            "muster: warning: the login shell {} gave no environment, so the job has a bare one",
-            account.shell
-        ),
-    }
-    environment
 }
 
 /// Runs a task prolog, and obeys the lines that it prints: `export NAME=value`, `unset NAME` and `print text`.

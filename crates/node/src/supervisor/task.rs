@@ -522,7 +522,9 @@ impl<'a> TaskStarter<'a> {
             openable.as_deref(),
         );
         variables.insert(environment::HOST_FILE.into(), host_file.clone());
-        variables.entry("PATH".into()).or_insert(login::PLAIN_PATH.into());
+        variables
+            .entry("PATH".into())
+            .or_insert(muster_host::login::PLAIN_PATH.into());
         environment::point_at_cluster(&mut variables, commands, socket);
         variables
     }
@@ -531,7 +533,8 @@ impl<'a> TaskStarter<'a> {
     fn environment(&self, place: usize, prepared: Option<Environment>) -> Environment {
         let login = || {
             if self.context().login {
-                login::environment(&self.spec.account)
+                let account = &self.spec.account;
+                muster_host::login::environment(&account.name, account.home.as_bstr(), account.shell.as_bstr())
             } else {
                 Environment::new()
             }

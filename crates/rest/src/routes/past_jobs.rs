@@ -113,6 +113,7 @@ fn show_all(call: &mut Call) -> Result<AccountedJobs> {
         return call.cluster.call(request::WhoAmI).and_then(|_| document(call, &[]));
     }
     let query = HistoryQuery {
+        may_skip_waiting: false,
         newest: None,
         without_family: false,
         filter,

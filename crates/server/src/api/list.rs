@@ -248,10 +248,15 @@ impl Server {
         query: HistoryQuery,
         pages: mpsc::Sender<Paged<Attempt>>,
     ) -> Paged<Attempt> {
+        let queue = match query.may_skip_waiting {
+            true => self.snapshot(peer.clone()).await?.0,
+            false => Arc::default(),
+        };
         let reader = self.record_reader(peer).await?;
         let search = move |store: &Store| {
             let mut items = Vec::new();
-            store.history(&query, |mut attempt| {
+            let is_wanted = |id| queue.job(id).is_none_or(|job| !job.is_pending() || job.attempt > 0);
+            store.history_among(&query, is_wanted, |mut attempt| {
                 if !reader.sees(&attempt.job) {
                     return ControlFlow::Continue(());
                 }

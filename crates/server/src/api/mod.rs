@@ -11,17 +11,21 @@ pub(crate) mod automation;
 pub(crate) mod connection;
 pub(crate) mod estimates;
 pub(crate) mod filtering;
+pub(crate) mod follow;
 pub(crate) mod list;
 pub(crate) mod moving;
 pub(crate) mod nodes;
 pub(crate) mod past_jobs;
 pub(crate) mod peer;
+mod portal;
 pub(crate) mod show;
 mod statistics;
 pub(crate) mod steps;
 pub(crate) mod submit;
 pub(crate) mod tokens;
 mod user_tokens;
+
+use std::sync::Arc;
 
 use futures_util::Stream;
 use muster_core::Cluster;
@@ -58,6 +62,13 @@ impl Server {
     ) -> Result<T, Refusal> {
         self.engine
             .ask(move |state| look(&state.cluster, &peer.caller(state)))
+            .await
+    }
+
+    /// A copy of the cluster that has every change which was committed before this call, and the caller's rights in it.
+    async fn snapshot(&self, peer: PeerCredentials) -> Result<(Arc<Cluster>, Principal), Refusal> {
+        self.engine
+            .ask(move |state| Ok((state.snapshot(), peer.caller(state))))
             .await
     }
 

@@ -38,7 +38,7 @@ fn bad_token(why: &str) -> Refusal {
 
 impl Server {
     /// The user of this name, as the server's host knows them, if the caller is they or root.
-    async fn named_user(
+    pub(super) async fn named_user(
         &self,
         peer: &PeerCredentials,
         name: Option<String>,
@@ -117,7 +117,7 @@ impl Server {
         Ok(self.in_place_of(owner, identity).await)
     }
 
-    async fn in_place_of(&self, peer: PeerCredentials, identity: Identity) -> PeerCredentials {
+    pub(super) async fn in_place_of(&self, peer: PeerCredentials, identity: Identity) -> PeerCredentials {
         PeerCredentials {
             groups: self.groups_of(&identity).await,
             is_privileged: [0, self.settings().owner].contains(&identity.uid),
@@ -132,6 +132,7 @@ fn needs_own_login(message: &Message) -> bool {
     matches!(
         message,
         Message::UserToken(_)
+            | Message::SignInCode(_)
             | Message::Token
             | Message::HostToken(_)
             | Message::RotateToken

@@ -11,6 +11,7 @@ mod fair_queue;
 mod launches;
 pub(crate) mod mail;
 mod round;
+mod snapshot;
 mod unsaved;
 
 #[cfg(test)]

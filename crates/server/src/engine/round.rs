@@ -35,6 +35,7 @@ use super::counters::Counters;
 use super::dispatch::{AgentSession, ProgramOrder};
 use super::fair_queue::FairQueue;
 use super::mail::Mailer;
+use super::snapshot::Snapshot;
 use super::unsaved::Unsaved;
 use super::{CommitOutcome, Progress, Reply, Status, Task};
 use crate::storage::keys::{Keys, SharedKeys};
@@ -73,6 +74,7 @@ pub(crate) struct EngineState {
     pub(super) unsaved: Option<Unsaved>,
     /// Woken by the next event of a job, or of any job in its family.
     waiters: HashMap<JobId, Vec<oneshot::Sender<()>>>,
+    pub(super) snapshot: Option<Snapshot>,
     lease: LeaderLease,
     /// This server's host and user.
     identity: Identity,
@@ -113,6 +115,7 @@ impl EngineState {
             new_jobs: Vec::new(),
             unsaved: None,
             waiters: HashMap::new(),
+            snapshot: None,
             lease,
             identity: identity.clone(),
             rests_until: Instant::now(),
@@ -252,6 +255,7 @@ impl EngineState {
     fn run_tasks(&mut self, tasks: impl Iterator<Item = Task>, replies: &mut Vec<Reply>) {
         let began = Instant::now();
         self.new_jobs.clear();
+        self.snapshot.take_if(|snapshot| snapshot.is_old());
         self.read_clocks();
         for (node, step, report) in self.failed_launches.drain(..) {
             self.cluster.step_reported(&node, step, report);
@@ -358,6 +362,7 @@ impl EngineState {
         // Agents join again, and so repeat whatever the failed round had heard from them.
         self.sessions.clear();
         self.waiters.clear();
+        self.snapshot = None;
         self.rests_until = Instant::now() + REST;
         Ok(())
     }

@@ -83,7 +83,13 @@ pub fn gather(scheduler: &Backend, selection: &Selection) -> Result<Period> {
         from: Some(from),
         to: Some(to),
         every_attempt: true,
+        may_skip_waiting: true,
         ..HistoryQuery::default()
     };
-    cluster.fold_history(query, blank, |period, attempt| period.add(&attempt))
+    let rights = cluster.call(request::RightsOf(None))?;
+    cluster.fold_history(query, blank, |period, attempt| {
+        if rights.sees_usage(&attempt.job.owner.user, attempt.job.request.account.as_deref()) {
+            period.add(&attempt);
+        }
+    })
 }

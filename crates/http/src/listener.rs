@@ -20,14 +20,14 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 /// For a handshake, for a request's head, and for its body.
-pub(crate) const CLIENT_TIME: Duration = Duration::from_secs(30);
+pub const CLIENT_TIME: Duration = Duration::from_secs(30);
 
-pub(crate) enum Listener {
+pub enum Listener {
     Tcp(std::net::TcpListener, Option<TlsAcceptor>),
     Unix(std::os::unix::net::UnixListener),
 }
 
-pub(crate) fn tls([certificates, key]: &[PathBuf; 2]) -> Result<TlsAcceptor> {
+pub fn tls([certificates, key]: &[PathBuf; 2]) -> Result<TlsAcceptor> {
     let chain = CertificateDer::pem_file_iter(certificates)
         .and_then(Iterator::collect)
         .with_context(|| format!("cannot read certificates from {}", certificates.display()))?;
@@ -41,11 +41,11 @@ pub(crate) fn tls([certificates, key]: &[PathBuf; 2]) -> Result<TlsAcceptor> {
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key);
-    Ok(Arc::new(config.context("--tls-cert and --tls-key do not make a pair")?).into())
+    Ok(Arc::new(config.context("the certificate and the key do not make a pair")?).into())
 }
 
 impl Listener {
-    pub(crate) fn bind(address: &str, tls: Option<TlsAcceptor>) -> Result<Self> {
+    pub fn bind(address: &str, tls: Option<TlsAcceptor>) -> Result<Self> {
         let cannot = || format!("cannot listen at {address}; write HOST:PORT or unix:PATH");
         if let Some(path) = address.strip_prefix("unix:") {
             let is_socket = std::fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
@@ -63,8 +63,8 @@ impl Listener {
         let bound = listener.local_addr()?;
         if tls.is_none() && !bound.ip().is_loopback() {
             console::warn(format_args!(
-                "{bound} can be reached from other hosts, and whoever sees a token on its way can act as its owner\n\
-                 Add --tls-cert and --tls-key, or listen at 127.0.0.1 behind a proxy."
+                "{bound} can be reached from other hosts, and whoever sees a secret on its way can act as its owner\n\
+                 Give it a certificate and a key, or listen at 127.0.0.1 behind a proxy."
             ));
         }
         console::inform(format_args!(
@@ -110,15 +110,16 @@ impl Listener {
 }
 
 /// A client that breaks off has nothing more to be told.
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
+pub async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, router: Router) {
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(CLIENT_TIME);
     let _ = http
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .with_upgrades()
         .await;
 }
 
-pub(crate) async fn serve(listeners: Vec<Listener>, router: Router, max_connections: u32) -> Result<()> {
+pub async fn serve(listeners: Vec<Listener>, router: Router, max_connections: u32) -> Result<()> {
     let room = Arc::new(Semaphore::new(max_connections as usize));
     let mut all = JoinSet::from_iter(
         listeners
