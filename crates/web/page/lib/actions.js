@@ -37,7 +37,7 @@ function isRepeat(event) {
 export function ask({ label, asks, destroys, send }) {
   let key = crypto.randomUUID();
   const [content, problem] = [h('div', { class: 'stack' }), h('div', { role: 'alert' })];
-  const confirm = h('button', { class: destroys ? 'danger' : 'primary', onclick: isRepeat }, label);
+  const confirm = h('button', { class: destroys ? 'danger' : 'primary', onclick: event => !isRepeat(event) }, label);
   const back = h(
     'button',
     { type: 'button', autofocus: destroys, onclick: event => isRepeat(event) || dialog.close() },

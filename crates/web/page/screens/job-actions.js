@@ -2,7 +2,7 @@
 import { addressOf } from '../lib/address.js';
 import { jobPath, post, withQuery } from '../lib/api.js';
 import { h } from '../lib/dom.js';
-import { counted, duration } from '../lib/format.js';
+import { counted, time } from '../lib/format.js';
 import { toneOf } from '../lib/parts.js';
 
 /** @typedef {import('../lib/actions.js').Action} Action */
@@ -58,7 +58,7 @@ export function ofJob(id, { job, is_batch, may_be_requeued }, why, isOwn) {
     ];
   }
   if (job.ended == null) {
-    const loss = `${whose} has run for ${duration(job.elapsed)}. It will be ended, and what it has not saved will be lost.`;
+    const loss = `${whose} has run since ${time(job.started)}. It will be ended, and what it has not saved will be lost.`;
     const requeue = destroying(id, 'requeue', what, ON_NODES, `${loss} Then it starts again from its beginning.`);
     return [...(may_be_requeued ? [requeue] : []), destroying(id, 'cancel', what, ON_NODES, loss)];
   }
