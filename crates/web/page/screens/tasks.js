@@ -57,7 +57,7 @@ export function failures({ groups }) {
             h('strong', {}, counted(group.count, 'task')),
             ', such as ',
             jobLink(group.example),
-            `, which ${group.summary}`,
+            `. ${group.summary}`,
           ),
           group.shared.map(words => h('p', {}, words)),
           group.fix && h('p', {}, `Try: ${group.fix}`),
