@@ -50,6 +50,19 @@ install_science_tools() {
     PATH=$cache/science:$PATH
 }
 
+# The page's linters, an identity provider, and the two apps that the portal comes with.
+install_portal_tools() {
+    conda_tools apps code-server
+    PATH=$PATH:$tools/bin
+    (cd crates/web && npm ci --silent --no-audit --no-fund)
+    local jupyter=/var/tmp/muster-ci-jupyter
+    if [[ ! -x $jupyter/bin/jupyter-lab ]]; then
+        /usr/bin/python3 -m venv $jupyter
+        $jupyter/bin/pip install --quiet jupyterlab
+    fi
+    export APP_PROGRAMS=$jupyter/bin:$tools/bin
+}
+
 # build_release COMMIT: leaves that commit's program in $cache/muster-COMMIT. It is built only once.
 build_release() {
     local program=$cache/muster-$1 source=$target/release-$1

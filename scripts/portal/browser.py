@@ -28,7 +28,8 @@ def call(method: str, path: str, body: object = None) -> Any:
     """The lab's hosts cannot be reached from here, so a shell on one carries the connection."""
     near, far = socket.socketpair()
     carry = "exec 3<>/dev/tcp/127.0.0.1/9515; cat <&3 & cat >&3; kill $!"
-    with subprocess.Popen(lab.words("login", "root", carry), stdin=far, stdout=far, stderr=subprocess.DEVNULL), near:
+    words = lab.words("login", "root", carry)
+    with subprocess.Popen(words, stdin=far.fileno(), stdout=far.fileno(), stderr=subprocess.DEVNULL), near:
         far.close()
         connection = http.client.HTTPConnection("127.0.0.1", 9515)
         connection.sock = near

@@ -38,8 +38,11 @@ class Page:
         return await self.reader.readexactly(int((await self.send(path))["content-length"]))
 
 
-async def sign_in(user: str) -> str:
-    link = subprocess.check_output(["muster", "portal", "link", "--user", user], text=True, stderr=subprocess.DEVNULL)
+def link_for(user: str) -> str:
+    return subprocess.check_output(["muster", "portal", "link", "--user", user], text=True, stderr=subprocess.DEVNULL)
+
+
+async def sign_in(link: str) -> str:
     page = await Page().connect()
     return (await page.send("sign-in", json.dumps({"code": link.split("/")[-1].strip()})))["set-cookie"].split(";")[0]
 
@@ -84,7 +87,7 @@ def portal_mb() -> float:
 async def main(job: str) -> None:
     # Real pages run on other machines, and take nothing from the cluster's.
     os.nice(19)
-    cookies = [await sign_in(user) for user in USERS]
+    cookies = [await sign_in(link_for(user)) for user in USERS]
     alone = await sbatch_ms()
     seen: dict[int, float] = {}
     pages = []

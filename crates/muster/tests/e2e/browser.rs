@@ -102,12 +102,21 @@ impl Browser {
         self.evaluate(&format!(
             "new Promise(done => {{
                 const timer = setInterval(() => {{
-                    const found = [...document.querySelectorAll('a, button:enabled')].find(own => own.innerText === {} && !own.hidden);
+                    const within = document.querySelector('dialog[open]') ?? document;
+                    const found = [...within.querySelectorAll('a, button:enabled')].find(own => [own.innerText, own.ariaLabel].includes({}));
                     if (found) clearInterval(timer), found.click(), done();
                 }}, 20);
             }})",
             json!(label)
         ));
+    }
+
+    /// Presses a button, and then the one of the same name in its dialog.
+    #[track_caller]
+    pub(crate) fn confirm(&self, label: &str) {
+        self.press(label);
+        self.press(label);
+        self.evaluate("new Promise(done => setInterval(() => document.querySelector('dialog') || done(), 20))");
     }
 
     #[track_caller]

@@ -32,23 +32,24 @@ fn a_job_is_written_checked_submitted_watched_and_cancelled() {
     browser.type_in("program", "./work");
     browser.type_in("cpus-per-task", "39");
     browser.see("Use --cpus-per-task=4");
-    browser.photograph(&site, "form");
+
     browser.type_in("cpus-per-task", "\u{e003}");
     browser.see("3 threads");
     browser.press("Submit");
     browser.see(MARKUP);
     site.write("more", "");
     browser.see("and €more");
-    browser.evaluate("new Promise(done => setInterval(() => document.querySelector('figure svg') && done(), 20))");
-    browser.photograph(&site, "job");
+    browser.evaluate("new Promise(done => setInterval(() => document.querySelector('figure .plot') && done(), 20))");
 
-    browser.press("Requeue");
+    browser.confirm("Requeue job 1");
+    browser.see("Attempts");
     site.run("eventually prints 1 squeue -h -t R -O RestartCnt:1");
-    browser.press("Cancel");
-    browser.see("CANCELLED");
+    browser.see("has run for");
+    browser.confirm("Cancel job 1");
+    browser.see("Run job 1 again");
     assert_eq!(
         browser.evaluate("[document.images.length, document.title]").to_string(),
-        r#"[0,"muster · Muster"]"#
+        r#"[0,"1 · muster"]"#
     );
 }
 
@@ -69,32 +70,106 @@ fn the_cluster_and_its_jobs_are_shown_as_they_change() {
     );
     let web = web(&site);
     let browser = Browser::open(&site, &web.1);
-    for text in ["4 running, 3 waiting", "3 / 4", "2 / 4", "5 plasma"] {
+    for text in ["3 waiting", "3 / 4 GPUs", "2 / 4", "5 plasma"] {
         browser.see(text);
     }
     browser.photograph(&site, "cluster");
 
     browser.press("Jobs");
-    browser.see("1–7 of 7");
+    browser.see("spectra");
     site.run(&format!("sbatch -J '{MARKUP}' -N5 --exclusive -t500 --wrap true"));
     browser.see(MARKUP);
-    browser.photograph(&site, "jobs");
     browser.type_in("text", "ONERROR");
-    browser.see("1–1 of 1");
+    browser.evaluate(
+        "new Promise(done => setInterval(() => document.querySelector('table').rows.length == 2 && done(), 20))",
+    );
     browser.press("8");
-    browser.press("Hold");
-    browser.press("Release");
-    browser.see("Hold");
+    browser.press("Hold job 8");
+    browser.press("Release job 8");
+    browser.see("Released job 8");
     assert_eq!(browser.evaluate("document.images.length"), 0);
 
     browser.go(&format!("{}#admin", web.1));
     for text in ["month", "new memory", "CPU hours"] {
         browser.see(text);
     }
-    browser.photograph(&site, "administration");
-    browser.press("Approve");
-    browser.press("Resume");
+    browser.confirm("Approve job 7");
+    browser.confirm("Resume node6");
     site.run("eventually prints '' sinfo -hR; eventually sh -c '! squeue -j 7 -o %r | grep -i -e approv -e held'");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn five_thousand_nodes_fit_in_two_screens_and_none_that_is_silent_looks_free() {
+    let site = Site::with_nodes(r#"node = [{ names = "n[1-2]", cpus = 4, memory_mb = 4000 }]"#);
+    site.run(r#"sed -i 's/n\[1-2\]/n[1-5000]/' .config/muster/muster.toml; scontrol reconfigure"#);
+    let web = web(&site);
+    let browser = Browser::open(&site, &web.1);
+    browser.see("4,998 not responding");
+    browser.see("8 free of 20,000");
+    browser.photograph(&site, "many-nodes");
+    let height = browser.evaluate("document.querySelector('.cells').offsetHeight");
+    assert!(height.as_u64().unwrap() < 1000, "{height}");
+    browser.press("2 idle");
+    browser.see("0 / 4 CPUs");
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn the_api_counts_every_attempt_plans_far_back_and_requeues_an_old_job_once() {
+    let site = Site::configured("ended_job_seconds = 0");
+    let web = web(&site);
+    let api = |path: &str, more: &str| -> serde_json::Value {
+        serde_json::from_str(&site.run(&format!("curl -s {more} '{}api/{path}'", web.1))).unwrap()
+    };
+    site.run(
+        "sbatch -Q -A lab --wrap '[ $SLURM_RESTART_COUNT ] || { scontrol requeue $SLURM_JOB_ID; sleep 600; }'
+        eventually prints '' squeue -h -t all",
+    );
+    assert_eq!(api("accounts", "")["accounts"][0]["jobs"], 2);
+    for _ in 0..2 {
+        assert_eq!(
+            api("jobs/1/requeue", "-X POST -H 'Idempotency-Key: k'")["done"].to_string(),
+            "[2]"
+        );
+    }
+    site.run(
+        "eventually prints '' squeue -h -t all; held=$(submit -H --wrap true)
+        for _ in $(seq 35); do sbatch -Q -d afterok:$held --wrap true; done
+        sbatch -Q -J far --nice=1000 --begin=now+5days --wrap true",
+    );
+    let timeline = api("timeline", "");
+    assert_eq!(timeline["jobs"][0]["name"], "far");
+    assert_eq!([&timeline["planned"], &timeline["counts"]["PENDING"]], [1, 37]);
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_sites_app_is_reached_from_a_terminal_only_by_its_secret() {
+    let site = Site::new();
+    let command = "python3 -c 'import os, http.server as h, socketserver as s
+class Files(h.SimpleHTTPRequestHandler):
+    def log_message(*_): pass
+s.ThreadingUnixStreamServer(os.environ[\"MUSTER_APP_SOCKET\"], Files).serve_forever()'";
+    let file = format!("\u{feff}title = 'Files'\ncommand = \"\"\"\n{command}\n\"\"\"\n");
+    site.write(".config/muster/apps/files.toml", file.replace('\n', "\r\n"));
+    site.write(
+        ".config/muster/apps/broken.toml",
+        "title = 'Broken'\ncommand = 'nosuch-app'",
+    );
+    site.run("head -c 3000000 /dev/urandom >data");
+    let app = Listener::start(&site, "muster app files -c2", |line| Some(line.into()));
+    site.expect(
+        &format!(
+            "url={}; status() {{ curl -so /dev/null -w '%{{http_code}}\\n' \"$@\"; }}
+            curl -s ${{url}}data | cmp - data; squeue -h -o '%j %C'
+            status ${{url%?/}}x/data; status -H 'Origin: http://127.0.0.1:1' ${{url}}data",
+            app.1
+        ),
+        &["files 2", "403", "403"],
+    );
+    site.expect_complaint("muster app broken", "did not find the command nosuch-app");
+    site.expect_complaint("muster app jupiter", "the apps are broken, code, files, jupyter");
 }
 
 #[test]

@@ -242,7 +242,7 @@ export function cluster({ me, signal }) {
     card(
       'Nodes',
       filters(nodes.refresh, [
-        ['Find', 'text', 'Name, feature or reason'],
+        ['Find', 'text', 'Name or feature'],
         ['Partition', 'partition', [['', 'All'], ...me.partitions]],
         [
           'Group by',

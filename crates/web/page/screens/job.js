@@ -124,13 +124,10 @@ export function job({ me, subject: id, signal }) {
     const mayAct = isOwn || me.is_operator || me.coordinates.includes(job.account ?? '');
     const actions = tasks ? ofArray(id, details, tasks.counts, why, isOwn) : ofJob(id, details, why, isOwn);
     return [
+      h('div', { class: 'row' }, h('h1', {}, `${id} ${job.name}`), tasks ? badges(tasks.counts) : badge(job.state)),
       h(
         'div',
         { class: 'row' },
-        h('h1', {}, `${id} ${job.name}`),
-        tasks ? badges(tasks.counts) : badge(job.state),
-        ),
-      h('div', { class: 'row' },
         mayAct && actions.map(action => actionButton(action)),
         isOwn && details.is_batch && h('a', { class: 'button', href: addressOf('new', id) }, 'Edit and resubmit'),
       ),

@@ -86,7 +86,7 @@ export function jobs({ me, signal }) {
     card(
       '',
       filters(list.refresh, [
-        ['Find', 'text', 'Id, name or account'],
+        ['Find', 'text', 'Id or name'],
         [
           'Whose',
           'user',

@@ -9,20 +9,21 @@ import { toneOf } from '../lib/parts.js';
 /** @param {Job} job */
 const endOf = job => (job.time_limit == null ? Infinity : Number(job.started) + job.time_limit);
 
-/** It takes in every start, and most ends. @param {Job[]} jobs @param {number} now */
+/** It takes in most ends, so that one far job does not squeeze the rest. @param {Job[]} jobs @param {number} now */
 function spanOf(jobs, now) {
   const ends = jobs
     .map(endOf)
     .filter(Number.isFinite)
     .sort((a, b) => a - b);
-  const lastStart = Math.max(...jobs.map(job => Number(job.started)));
-  return Math.max((lastStart - now) * 1.2, (ends[Math.floor(ends.length * 0.8)] ?? now) - now, 600);
+  const usualEnd = ends[Math.floor((ends.length - 1) * 0.8)] ?? now;
+  return Math.max((usualEnd - now) * 1.1, 600);
 }
 
 /** @param {Job} job @param {number} now @param {number} span */
 function bar(job, now, span) {
   const [start, end] = [Number(job.started), endOf(job)];
   const [left, right] = [start, end].map(at => 100 * Math.min(Math.max((at - now) / span, 0), 1));
+  const isFar = left > 97;
   const until = end < Infinity ? `until ${time(end)} at most` : 'with no time limit';
   const tip = `${job.name} of ${job.user}: ${counted(job.cpus, 'CPU')}\n${job.state === 'PENDING' ? 'Expected' : 'Since'} ${time(start)}, ${until}`;
   return h(
@@ -32,9 +33,10 @@ function bar(job, now, span) {
     h(
       'span',
       { class: 'track' },
+      isFar && h('span', { class: 'dim' }, time(start)),
       h('i', {
         class: `${toneOf(job.state)} ${end > now + span ? 'goes-on' : ''}`,
-        style: `left: ${left}%; width: ${right - left}%`,
+        style: isFar ? 'right: 0; width: 16px' : `left: ${left}%; width: ${right - left}%`,
         role: 'img',
         'aria-label': tip,
         'data-tip': tip,

@@ -47,7 +47,12 @@ function charts({ from, to, timeline, stretch_seconds, total }) {
         series('Failed', 'bad', own => own.failed_runs),
       ],
     }),
-    chart({ ...common, title: 'Mean wait', format: duration, series: [series('Mean wait', 'part', meanWait)] }),
+    chart({
+      ...common,
+      title: 'Mean wait',
+      format: seconds => (seconds < 10 ? `${figure(seconds)} s` : duration(seconds)),
+      series: [series('Mean wait', 'part', meanWait)],
+    }),
     total.gpu_hours > 0 &&
       chart({ ...common, title: 'GPU hours', series: [series('GPU hours', 'busy', own => own.gpu_hours)] }),
   );

@@ -130,3 +130,33 @@ impl Sessions {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn a_key_opens_only_its_own_door_and_only_while_its_session_lasts() {
+        let all = Sessions::default();
+        let expired = all.begin(Identity::default(), 0, "").unwrap();
+        assert!(all.find(Key::Portal, &expired).is_none());
+
+        let secret = all.begin(Identity::default(), 3600, "").unwrap();
+        let session = all.find(Key::Portal, &secret).unwrap();
+        let [ticket, key] = [Key::AppTicket, Key::Apps].map(|kind| all.add_key(kind, &session).unwrap());
+        assert!(all.find(Key::AppTicket, &ticket).is_some());
+        assert!(all.find(Key::AppTicket, &ticket).is_none());
+        assert!(all.find(Key::Portal, &key).is_none());
+
+        let (near, mut far) = UnixStream::pair().unwrap();
+        let near = Arc::new(near);
+        session.adopt(&near);
+        all.sweep(|_| Some(session.began.plus_seconds(-1)));
+        assert!(all.find(Key::Apps, &key).is_some());
+        all.sweep(|_| Some(session.began));
+        assert!(all.find(Key::Apps, &key).is_none());
+        assert_eq!(far.read(&mut [0]).unwrap(), 0);
+    }
+}
