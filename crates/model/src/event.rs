@@ -387,36 +387,3 @@ impl Job {
         Some(step)
     }
 }
-
-/// One run of a job, with all of its steps.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Attempt {
-    pub job: Job,
-    pub steps: Vec<Step>,
-}
-
-/// Replays one job's events into its attempts, oldest first.
-pub fn replay(events: impl IntoIterator<Item = (Timestamp, Event)>) -> Vec<Attempt> {
-    let mut events = events.into_iter();
-    let Some((_, Event::Created(mut job))) = events.next() else {
-        return Vec::new();
-    };
-    let mut attempts = Vec::new();
-    let mut steps = Vec::new();
-    for (at, event) in events {
-        if matches!(event, Event::Requeued { .. }) {
-            attempts.push(Attempt {
-                job: (*job).clone(),
-                steps: std::mem::take(&mut steps),
-            });
-        }
-        steps.extend(job.apply(at, event));
-    }
-    steps.extend(job.steps.iter().cloned());
-    attempts.push(Attempt { job: *job, steps });
-    for attempt in &mut attempts {
-        attempt.steps.retain(|step| !step.id.is_internal());
-        attempt.steps.sort_by_key(|step| step.id);
-    }
-    attempts
-}

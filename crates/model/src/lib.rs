@@ -42,6 +42,7 @@ mod query;
 mod recovery;
 mod recurrence;
 mod refusal;
+mod replay;
 mod request;
 mod reservation;
 mod resources;
@@ -75,7 +76,7 @@ pub use constraint::{Constraint, FeatureTest};
 pub use container::{Container, Image, Mount, USUAL_IMAGE_CACHE_GB};
 pub use dependency::{Awaited, Condition, ConditionState, Dependency, DependencyTarget, DependencyType, PastJob};
 pub use durable::{Backup, Changes, Fact, Snapshot, StoreLocation, UNRECORDED_END};
-pub use event::{Attempt, Event, EventRecord, replay};
+pub use event::{Event, EventRecord};
 pub use fault::{Fault, FaultKind, NodeFault, THE_SERVER};
 pub use gpus::{GpuRequest, Gpus, GpusPer, MAX_GPUS_PER_NODE, MAX_SHARDED_GPUS, SHARDS, gpus_of_kind};
 pub use health::{Equipment, HealthCheck, HealthConfig, HealthReport, NodeLoad};
@@ -115,6 +116,7 @@ pub use query::{Action, ActionCursor, ActionResult, Filter, HistoryQuery, Signal
 pub use recovery::{HangWatch, Lapse, RecoveryConfig};
 pub use recurrence::Recurrence;
 pub use refusal::{Refusal, StepUnsatisfiable, Unsatisfiable};
+pub use replay::{Attempt, Replay, replay};
 pub use request::{
     Distribution, FilterNotes, JobRequest, JobSettings, MailRequest, MailType, Memory, NodeCount, Shape, StepRequest,
     Submission, Waivers, WarningSignal,

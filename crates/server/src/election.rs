@@ -16,10 +16,11 @@ use crate::engine::EngineState;
 use crate::settings::Settings;
 use crate::storage::identity::StoreIdentity;
 use crate::storage::keys::{self, Keys, SharedKeys};
-use crate::storage::lease::{LeaderLease, TAKEOVER};
+use crate::storage::lease::LeaderLease;
+use crate::storage::vacancy::is_vacant;
 use crate::storage::{self, now};
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(125);
 
 pub struct Candidate {
     pub(crate) settings: Settings,
@@ -98,12 +99,13 @@ impl Candidate {
             let asked = Instant::now();
             // This process has the state directory, so whichever took the lease from there has let go of it.
             let is_free = !self.location.is_shared() || [0, store_identity.epoch()].contains(&lease.epoch);
-            if (is_free || watch.silence(lease) >= TAKEOVER)
+            let others = Vec::from_iter(store.servers()?.into_iter().filter(|other| *other != self.address()));
+            if (is_free || is_vacant(watch.silence(lease), &others))
                 && let Some(epoch) = store.take_lead(lease, now())?
             {
                 return self.lead(store, LeaderLease::begin(&self.location, epoch, asked)?);
             }
-            self.pass_commands_on(&store, socket, watch)?;
+            self.pass_commands_on(&store, others, socket, watch)?;
             std::thread::sleep(BETWEEN_LOOKS);
         }
     }
@@ -159,8 +161,13 @@ impl Candidate {
         muster_net::with_port(&self.settings.address, self.config.port)
     }
 
-    fn pass_commands_on(&self, store: &Store, socket: &Path, watch: &mut StandbyState) -> Result<()> {
-        let others = Vec::from_iter(store.servers()?.into_iter().filter(|other| *other != self.address()));
+    fn pass_commands_on(
+        &self,
+        store: &Store,
+        others: Vec<String>,
+        socket: &Path,
+        watch: &mut StandbyState,
+    ) -> Result<()> {
         if others.is_empty() {
             return Ok(());
         }

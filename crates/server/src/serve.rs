@@ -64,6 +64,7 @@ impl Server {
             memberships: Names::of_memberships(),
             followers: UserQuota::of(crate::api::follow::MAX_FOLLOWERS_PER_USER),
             sign_ins: Mutex::default(),
+            listing_threads: tokio::sync::Semaphore::new(crate::api::list::thread_count()).into(),
             asks_for_groups: true.into(),
             request_counts: Mutex::default(),
             gateway_networks: (local.clone(), remote.clone().unwrap_or(local.clone())),
@@ -87,7 +88,7 @@ impl Server {
         tokio::spawn(async move { noting.note_partitions().await });
         server.clone().serve_metrics().await?;
         tokio::spawn(server.clone().poll_licences());
-        tokio::spawn(server.clone().purge_records());
+        tokio::spawn(server.clone().keep_record_up());
         tokio::spawn(server.clone().expect_clients());
         for network in [local].into_iter().chain(remote) {
             let handler = Arc::downgrade(&server);

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::database::{Statement, decode, encode, sql};
+use crate::page::page_of;
 use crate::receipts::{Receipt, ReceiptKey};
 use crate::{Result, Store};
 
@@ -137,6 +138,8 @@ impl Store {
                 .map(|(name, body)| sql!(SET_SECRET, &name[..], &body[..])),
         );
         changes.extend(commit.receipts.iter().flat_map(Receipt::statements));
+        let pages = commit.changes.records.iter().map(|record| page_of(record.job));
+        self.changed_pages.borrow_mut().extend(pages);
         self.write(changes)
     }
 }

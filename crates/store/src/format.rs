@@ -28,12 +28,14 @@ const MIGRATIONS: &[&str] = &[
      CREATE INDEX receipts_by_age ON receipts (at);",
     "CREATE TABLE outages (began INTEGER NOT NULL, ended INTEGER NOT NULL, body BLOB NOT NULL);
      CREATE INDEX outages_by_end ON outages (ended);",
+    "CREATE TABLE pages (number INTEGER PRIMARY KEY, body BLOB NOT NULL);",
 ];
 
 pub const FORMAT: usize = MIGRATIONS.len();
 
 /// The tables that a copy has. It has no `servers`, since it may be used on other hosts.
-pub(crate) const TABLES: [&str; 11] = [
+pub(crate) const TABLES: [&str; 12] = [
+    "pages",
     "events",
     "jobs",
     "blobs",

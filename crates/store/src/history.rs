@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-use muster_model::{Attempt, Filter, HistoryQuery, Job, JobId, JobRef, JobState, TaskSummary, Timestamp};
+use muster_model::{Attempt, Filter, HistoryQuery, Job, JobId, JobRef, JobState, Replay, TaskSummary, Timestamp};
 
 use crate::database::sql;
 use crate::{Result, Store};
@@ -71,14 +71,12 @@ impl Store {
 
     /// Of each job that has this name, and that `is_shown`.
     pub fn task_summaries(&self, name: &JobRef, is_shown: impl Fn(&Job) -> bool + Sync) -> Result<Vec<TaskSummary>> {
-        let summarise = |mut attempts: Vec<Attempt>| {
-            let latest = attempts.pop()?;
+        let summarise = |replay: Replay| {
+            let latest = replay.into_attempts().pop()?;
             let job = &latest.job;
             (job.is_named_by(name) && job.count() > 0 && is_shown(job)).then(|| TaskSummary::of(&latest))
         };
-        let mut all = self.decode_in_parallel(&self.family_ids(name.id)?, || summarise)?;
-        all.sort_by_key(|summary| summary.id);
-        Ok(all)
+        self.decode_in_parallel(&self.family_ids(name.id)?, summarise)
     }
 
     fn candidates(&self, filter: &Filter, from: Timestamp, to: Timestamp) -> Result<Vec<JobId>> {

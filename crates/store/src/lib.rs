@@ -1,18 +1,22 @@
-//! Durable state, in SQLite or PostgreSQL. A job is its list of events; the `jobs` table only helps to find them.
+//! Durable state, in SQLite or PostgreSQL. A job is its entry in a page, if it has one yet, and its events since.
+//! The `jobs` table only helps to find them.
 //!
 //! This crate is internal to Muster and has no stable interface.
 
 mod commit;
 mod copy;
 mod database;
+mod fold;
 mod format;
 mod history;
 mod lease;
+mod page;
 mod past;
 mod postgres;
 mod purge;
 mod read;
 mod receipts;
+mod rows;
 #[cfg(any(test, feature = "scratch"))]
 pub mod scratch;
 mod sqlite;
@@ -20,10 +24,14 @@ mod sqlite;
 mod tests;
 mod tuning;
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
 use muster_model::{JobId, StoreLocation};
 
 pub use self::commit::{Blob, Commit};
 use self::database::{Database, Row, Statement};
+pub use self::fold::Fold;
 pub use self::format::FORMAT;
 pub use self::lease::Lease;
 use self::postgres::Postgres;
@@ -79,6 +87,7 @@ pub struct Store {
     db: Box<dyn Database>,
     /// The epoch of the lead that this connection took.
     epoch: u64,
+    changed_pages: RefCell<BTreeSet<u32>>,
 }
 
 /// How to name a store in a message.
@@ -131,6 +140,7 @@ impl Store {
         Self {
             db: Box::new(db),
             epoch: 0,
+            changed_pages: RefCell::default(),
         }
     }
 

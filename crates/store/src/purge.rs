@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use muster_model::{Digest, Event, JobId, StoredScript, Timestamp};
+use muster_model::{Digest, JobId, StoredScript, Timestamp};
 
 use crate::database::sql;
 use crate::{Result, Store};
@@ -18,7 +18,7 @@ impl Store {
             WHERE ended IS NULL AND (id = aged.family OR family = coalesce(aged.family, aged.id))) LIMIT ?2";
         let ids = self.job_ids(sql!(OLD_JOBS, ended_before.0, most as u64))?;
         let Some(last) = ids.iter().max() else { return Ok(0) };
-        let mut changes = Vec::new();
+        let mut changes = self.unfile(&ids)?;
         for id in &ids {
             changes.push(sql!("DELETE FROM events WHERE job = ?1", id.0));
             changes.push(sql!("DELETE FROM step_tasks WHERE job = ?1", id.0));
@@ -41,8 +41,8 @@ impl Store {
         const ORPHANS: &str = "SELECT digest, last_job FROM blob_uses
             WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE id = last_job)
             AND NOT EXISTS (SELECT 1 FROM jobs WHERE family = last_job)";
-        const OLDER_JOBS: &str = "SELECT body FROM events WHERE number = 0
-            AND job IN (SELECT min(id) FROM jobs WHERE coalesce(family, id) <= ?1 GROUP BY coalesce(family, id))";
+        const OLDER_JOBS: &str =
+            "SELECT min(id) FROM jobs WHERE coalesce(family, id) <= ?1 GROUP BY coalesce(family, id)";
         let orphans = self.all(sql!(ORPHANS), |row| {
             Ok((Digest(row.bytes(0)?.into()), JobId(row.integer(1)?)))
         })?;
@@ -50,20 +50,19 @@ impl Store {
         let Some(newest) = unused.values().max().copied() else {
             return Ok(Vec::new());
         };
-        self.db.run(&[sql!(OLDER_JOBS, newest.0)], &mut |_, row| {
-            if let Event::Created(job) = row.body(0)?
-                && let Some(StoredScript {
-                    text,
-                    arguments,
-                    context,
-                }) = job.script.as_deref()
-            {
-                [text, arguments, context]
-                    .into_iter()
-                    .for_each(|digest| _ = unused.remove(digest));
+        let mut older = self.job_ids(sql!(OLDER_JOBS, newest.0))?;
+        older.sort_unstable();
+        let scripts = self.decode_in_parallel(&older, |replay| replay.job.script)?;
+        for StoredScript {
+            text,
+            arguments,
+            context,
+        } in scripts.iter().map(|script| &**script)
+        {
+            for digest in [text, arguments, context] {
+                unused.remove(digest);
             }
-            Ok(())
-        })?;
+        }
         Ok(unused
             .into_iter()
             .map(|(digest, last_job)| UnusedBlob(digest, last_job))

@@ -1,18 +1,20 @@
 //! Reads back what was committed.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
+
 use std::panic::resume_unwind;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
 use muster_model::{
-    Attempt, AuditEntry, Dependency, DependencyTarget, Digest, Fact, IdempotencyKey, Interner, Job, JobId, Outage,
-    Script, Snapshot, StepId, StoredScript, Tasks, Timestamp, replay,
+    Attempt, AuditEntry, Dependency, DependencyTarget, Digest, Fact, IdempotencyKey, Job, JobId, Outage, Replay,
+    Script, Snapshot, StepId, StoredScript, Tasks, Timestamp,
 };
 use serde::de::DeserializeOwned;
 
-use crate::database::{decode, sql};
+use crate::database::sql;
+use crate::page::Decoder;
+use crate::rows::Rows;
 use crate::{Error, Result, Store};
 
 /// This many jobs' events are fetched at a time. No lock is held in between.
@@ -143,16 +145,7 @@ impl Store {
     /// The jobs' latest attempts, in order of id.
     pub(crate) fn latest_attempts(&self, mut ids: Vec<JobId>) -> Result<Vec<Arc<Job>>> {
         ids.sort_unstable();
-        let new_reader = || {
-            let mut interner = Interner::default();
-            move |mut attempts: Vec<Attempt>| {
-                let mut job = attempts.pop()?.job;
-                interner.intern(&mut job);
-                Some(Arc::new(job))
-            }
-        };
-        let mut jobs = self.decode_in_parallel(&ids, new_reader)?;
-        jobs.sort_by_cached_key(|job| job.id);
+        let jobs = self.decode_in_parallel(&ids, |replay| Some(Arc::new(replay.job)))?;
         if jobs.len() == ids.len() {
             Ok(jobs)
         } else {
@@ -160,86 +153,55 @@ impl Store {
         }
     }
 
-    /// Makes something of each job's attempts, in no set order. With many jobs, other threads decode while this one
-    /// reads, and each has a reader of its own.
-    pub(crate) fn decode_in_parallel<T: Send, R: FnMut(Vec<Attempt>) -> Option<T>>(
+    /// Makes something of each job. With many, other threads decode while this one reads. The ids are in order, and so
+    /// is the result.
+    pub(crate) fn decode_in_parallel<T: Send>(
         &self,
         ids: &[JobId],
-        new_reader: impl Fn() -> R + Sync,
+        read: impl Fn(Replay) -> Option<T> + Sync,
     ) -> Result<Vec<T>> {
         if ids.len() <= JOBS_AT_ONCE {
-            return read_all([self.events(ids)], new_reader());
+            return Ok(read_batches([self.rows(ids)], &read)?.pop().unwrap_or_default());
         }
         let count = thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_DECODERS));
         thread::scope(|scope| {
-            let start = |(read, unread)| (read, scope.spawn(|| read_all(unread, new_reader())));
+            let start = |(queue, unread)| (queue, scope.spawn(|| read_batches(unread, &read)));
             let (queues, decoders): (Vec<_>, Vec<_>) = (0..count).map(|_| start(mpsc::sync_channel(8))).unzip();
             let mut turns = ids.chunks(JOBS_AT_ONCE).zip(queues.iter().cycle());
             // A decoder stops listening only at an error, which it returns.
-            let _ = turns.try_for_each(|(ids, queue)| queue.send(self.events(ids)).map_err(drop));
+            let _ = turns.try_for_each(|(ids, queue)| queue.send(self.rows(ids)).map_err(drop));
             drop(queues);
-            let mut all = Vec::new();
+            let mut decoded = Vec::new();
             for decoder in decoders {
-                all.extend(decoder.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+                decoded.push(decoder.join().unwrap_or_else(|panic| resume_unwind(panic))?.into_iter());
             }
-            Ok(all)
+            // The batches are taken back in the turns in which they were dealt.
+            let batches = (0..count).cycle().map_while(|turn| decoded[turn].next());
+            Ok(batches.flatten().collect())
         })
     }
 
     /// Batches of jobs, each job as its attempts. The ids are in order.
     pub(crate) fn attempts(&self, ids: &[JobId]) -> impl Iterator<Item = Result<Vec<Vec<Attempt>>>> {
-        ids.chunks(JOBS_AT_ONCE)
-            .map(|ids| self.events(ids)?.replayed().collect())
-    }
-
-    fn events(&self, ids: &[JobId]) -> Result<Events> {
-        const EVENTS: &str = "SELECT job, at, body FROM events WHERE job BETWEEN ?1 AND ?2 ORDER BY job, number";
-        let runs = ids
-            .chunk_by(|a, b| a.0 + 1 == b.0)
-            .map(|run| sql!(EVENTS, run[0].0, run[run.len() - 1].0));
-        let mut events = Events::default();
-        self.db.run(&Vec::from_iter(runs), &mut |_, row| {
-            let start = events.bodies.len();
-            events.bodies.extend_from_slice(row.bytes(2)?);
-            events.each.push((
-                JobId(row.integer(0)?),
-                Timestamp(row.integer(1)?),
-                start..events.bodies.len(),
-            ));
-            Ok(())
-        })?;
-        Ok(events)
-    }
-}
-
-/// Some jobs' events, in order. They are in one piece, since threads that free each other's memory wait for each other.
-#[derive(Default)]
-struct Events {
-    each: Vec<(JobId, Timestamp, Range<usize>)>,
-    bodies: Vec<u8>,
-}
-
-impl Events {
-    /// Each job's attempts.
-    fn replayed(&self) -> impl Iterator<Item = Result<Vec<Attempt>>> {
-        self.each.chunk_by(|a, b| a.0 == b.0).map(|rows| {
-            let events = rows
-                .iter()
-                .map(|(_, at, body)| Ok((*at, decode(&self.bodies[body.clone()])?)));
-            Ok(replay(events.collect::<Result<Vec<_>>>()?))
+        let mut decoder = Decoder::default();
+        ids.chunks(JOBS_AT_ONCE).map(move |ids| {
+            let mut batch = Vec::new();
+            self.rows(ids)?
+                .replay_each(&mut decoder, |replay| batch.push(replay.into_attempts()))?;
+            Ok(batch)
         })
     }
 }
 
-fn read_all<T>(
-    batches: impl IntoIterator<Item = Result<Events>>,
-    mut read: impl FnMut(Vec<Attempt>) -> Option<T>,
-) -> Result<Vec<T>> {
-    let mut all = Vec::new();
-    for batch in batches {
-        for attempts in batch?.replayed() {
-            all.extend(read(attempts?));
-        }
-    }
-    Ok(all)
+fn read_batches<T>(
+    batches: impl IntoIterator<Item = Result<Rows>>,
+    read: impl Fn(Replay) -> Option<T>,
+) -> Result<Vec<Vec<T>>> {
+    let mut decoder = Decoder::default();
+    let read_batch = |rows: Result<Rows>| {
+        let mut batch = Vec::new();
+        rows?.replay_each(&mut decoder, |replay| batch.extend(read(replay)))?;
+        Ok(batch)
+    };
+    batches.into_iter().map(read_batch).collect()
 }

@@ -9,6 +9,7 @@ use muster_model::*;
 use tempfile::TempDir;
 
 use super::*;
+use crate::database::sql;
 
 macro_rules! on_both {
     ($($test:ident),* $(,)?) => {
@@ -37,6 +38,7 @@ on_both! {
     a_commit_that_fails_leaves_nothing,
     a_copy_is_whole_and_overwrites_no_cluster,
     every_format_opens_whole,
+    folding_changes_nothing_that_can_be_read,
 }
 
 fn new_file() -> (TempDir, StoreLocation) {
@@ -114,6 +116,53 @@ fn a_restart_finds_the_live_jobs_and_their_arrays_failures(location: &StoreLocat
     let snapshot = leader(location).snapshot(Timestamp::NEVER).unwrap();
     assert_eq!(snapshot.jobs, [3, 1].map(|id| cluster.job(JobId(id)).unwrap().clone()));
     assert_eq!((snapshot.last_job, snapshot.facts.len()), (JobId(3), 1));
+}
+
+fn folding_changes_nothing_that_can_be_read(location: &StoreLocation) {
+    let store = leader(location);
+    let mut cluster = played(&store);
+    let count = |table| {
+        store
+            .one(sql!(&format!("SELECT count(*) FROM {table}")), |row| {
+                row.integer::<u32>(0)
+            })
+            .unwrap()
+    };
+    let fold = store.plan_fold(0).unwrap().unwrap();
+
+    // These events come between the plan and its writing.
+    cluster.advance(Timestamp::from_seconds(30));
+    cluster.act(
+        &Principal::default(),
+        &Filter::job(JobId(1)),
+        &muster_model::Action::Cancel,
+    );
+    let step = cluster.job(JobId(1)).unwrap().step_key(StepId::Batch);
+    cluster.step_reported("n", step, StepReport::default());
+    store.commit(&Commit::of(cluster.finish_round().0)).unwrap();
+    let record = whole_record(&store);
+    assert_eq!(record[0].job.state(), JobState::Cancelled);
+
+    store.write_folds(vec![fold]).unwrap();
+    assert_eq!(whole_record(&store), record);
+    assert_eq!(store.unfolded_pages(0, 9).unwrap(), [0]);
+    store.fold_changed_pages().unwrap();
+    assert_eq!(whole_record(&store), record);
+    assert_eq!([count("events"), count("pages")], [0, 1]);
+
+    assert_eq!(store.purge(Timestamp::from_seconds(15), 10).unwrap(), 1);
+    assert_eq!(whole_record(&store), [record[0].clone(), record[2].clone()]);
+    assert!(
+        store.attempts(&[JobId(2)]).all(|batch| batch.unwrap().is_empty()),
+        "it has left its page too"
+    );
+
+    let mut body = store
+        .one(sql!("SELECT body FROM pages"), |row| Ok(row.bytes(0)?.to_vec()))
+        .unwrap();
+    body[40] ^= 1;
+    store.execute(&[sql!("UPDATE pages SET body = ?1", body)]).unwrap();
+    assert!(matches!(store.snapshot(Timestamp(0)), Err(Error::Damaged(_))));
 }
 
 fn history_picks_by_time_and_by_state_at_that_time(location: &StoreLocation) {

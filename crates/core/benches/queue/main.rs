@@ -1,4 +1,6 @@
 //! The core alone under a deep queue, at a tenth of the size and then in full. Its clock is the real one.
+//!
+//! usage: cargo bench --bench queue [-- THOUSANDS_OF_NODES...]
 
 mod workload;
 
@@ -190,12 +192,15 @@ impl Bench {
             acted.append(more);
         }
         self.print("cancel all that wait", acted.done.len() as u32);
+        println!("  the process has {} MB", resident_bytes("self") >> 20);
     }
 }
 
 fn main() {
-    // Both are kept, since memory that one had freed would hide what the other takes.
-    let mut benches = [Size(1), Size(10)].map(Bench::new);
+    // All are kept, since memory that one had freed would hide what the next takes.
+    let named = Vec::from_iter(std::env::args().filter_map(|word| word.parse().ok()));
+    let sizes = if named.is_empty() { vec![1, 10] } else { named };
+    let mut benches = Vec::from_iter(sizes.into_iter().map(Size).map(Bench::new));
     benches.iter_mut().for_each(Bench::run);
     std::mem::forget(benches);
 }

@@ -4,7 +4,9 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use muster_host::Backoff;
 
 use muster_model::{Capability, Exit, Hardware, Inventory, NodeRegistration};
 use muster_net::{Incoming, Network, Relay, Servers, Stream, Token, framed};
@@ -28,6 +30,92 @@ struct StandIn {
     progress: UnboundedSender<()>,
 }
 
+async fn join(servers: &Servers, port: u16) -> io::Result<Stream> {
+    let found = Hardware {
+        sockets: 2,
+        cores_per_socket: 64,
+        threads_per_core: 1,
+        memory_mb: 512_000,
+        disk_mb: 0,
+    };
+    let hello = Hello {
+        protocol: PROTOCOL,
+        registration: NodeRegistration {
+            found,
+            ..NodeRegistration::default()
+        },
+        port,
+        inventory: Inventory::default(),
+        capabilities: Capability::ALL.into(),
+    };
+    let mut stream = servers.open().await?;
+    framed::send(&mut stream, &Call::Join(hello.into())).await?;
+    framed::receive::<Result<Welcome, String>>(&mut stream).await?.unwrap();
+    Ok(stream)
+}
+
+/// Each stand-in's side of TLS. A few hundred enrol at a time, as when a site's nodes boot.
+async fn enrol(head: &Head, count: usize) -> Vec<Network> {
+    let shared = Arc::new((head.run("token").parse::<Token>().unwrap(), head.addresses()));
+    let mut networks = Vec::new();
+    for numbers in Vec::from_iter(1..=count).chunks(250) {
+        let mut enrolments = JoinSet::new();
+        for name in numbers.iter().map(|number| format!("n{number}")) {
+            let (dir, shared) = (head.path(&name), shared.clone());
+            enrolments.spawn(async move {
+                let credentials = muster_node::enrol(&dir, &name, &shared.1, Some(&shared.0)).await;
+                Network::tls(&credentials.unwrap()).unwrap()
+            });
+        }
+        networks.extend(enrolments.join_all().await);
+    }
+    networks
+}
+
+/// These only keep in touch with the server, and have no port of their own.
+pub(crate) fn rejoin(size: Size) {
+    let count = size.nodes() as usize;
+    println!("{count} stand-in agents");
+    muster_host::limits::allow_many_files();
+    let mut head = Head::new(&size.config());
+    head.start();
+    let (joined, mut heard) = mpsc::unbounded_channel();
+    let keep_in_touch = async |servers: Servers, joined: UnboundedSender<()>| {
+        loop {
+            let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(600));
+            let mut stream = loop {
+                match join(&servers, 1).await {
+                    Ok(stream) => break stream,
+                    Err(_) => tokio::time::sleep(backoff.next_pause()).await,
+                }
+            };
+            let _ = joined.send(());
+            while let Ok(order) = framed::receive(&mut stream).await {
+                if matches!(order, ToAgent::Heartbeat) {
+                    let _ = framed::send(&mut stream, &FromAgent::Heartbeat).await;
+                }
+            }
+        }
+    };
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        for network in enrol(&head, count).await {
+            tokio::spawn(keep_in_touch(Servers::new(network, head.addresses()), joined.clone()));
+        }
+        for _ in 0..count {
+            heard.recv().await;
+        }
+        head.kill();
+        let began = Instant::now();
+        head.start();
+        for _ in 0..count {
+            heard.recv().await;
+        }
+        let took = began.elapsed();
+        assert_eq!(head.run("sinfo -h -o %T/%D").trim(), format!("idle/{count}"));
+        print("from a restart until all have joined again", took, "");
+    });
+}
+
 impl StandIn {
     async fn run(network: Network, servers: Vec<String>, progress: UnboundedSender<()>) -> io::Result<()> {
         let (to_server, mut unsent) = mpsc::unbounded_channel();
@@ -41,34 +129,7 @@ impl StandIn {
         let port = network.listen(0, move |Incoming { stream, .. }| {
             drop(tokio::spawn(host.clone().answer(stream)))
         });
-        let found = Hardware {
-            sockets: 2,
-            cores_per_socket: 64,
-            threads_per_core: 1,
-            memory_mb: 512_000,
-            disk_mb: 0,
-        };
-        let registration = NodeRegistration {
-            found,
-            ..NodeRegistration::default()
-        };
-        let port = port.await.unwrap();
-        let mut stream = Servers::new(network, servers).open().await?;
-        framed::send(
-            &mut stream,
-            &Call::Join(
-                Hello {
-                    protocol: PROTOCOL,
-                    registration,
-                    port,
-                    inventory: Inventory::default(),
-                    capabilities: Capability::ALL.into(),
-                }
-                .into(),
-            ),
-        )
-        .await?;
-        framed::receive::<Result<Welcome, String>>(&mut stream).await?.unwrap();
+        let stream = join(&Servers::new(network.clone(), servers), port.await.unwrap()).await?;
         agent.progress.send(()).unwrap();
         let (orders, mut to_server) = tokio::io::split(stream);
         tokio::spawn(async move {
@@ -113,9 +174,6 @@ pub(crate) fn run(size: Size) {
     muster_host::limits::allow_many_files();
     let mut head = Head::new("");
     head.start();
-    let token = head.run("token").parse::<Token>().unwrap();
-    let servers = vec![format!("127.0.0.1:{}", head.port)];
-    let shared = Arc::new((token, servers.clone()));
     let (progress, mut heard) = mpsc::unbounded_channel();
     let mut all_heard = async || {
         for _ in 0..count {
@@ -125,26 +183,12 @@ pub(crate) fn run(size: Size) {
     // Real agents do not wait for each other, so the stand-ins get every core.
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let began = Instant::now();
-        let mut enrolments = JoinSet::new();
-        for name in (1..=count).map(|number| format!("n{number}")) {
-            let dir = head.path(&name);
-            let shared = shared.clone();
-            enrolments.spawn(async move {
-                muster_node::enrol(&dir, &name, &shared.1, Some(&shared.0))
-                    .await
-                    .unwrap()
-            });
-        }
-        let enrolled = enrolments.join_all().await;
+        let enrolled = enrol(&head, count).await;
         print("all enrol", began.elapsed(), "");
 
         let began = Instant::now();
-        for credentials in enrolled {
-            tokio::spawn(StandIn::run(
-                Network::tls(&credentials).unwrap(),
-                servers.clone(),
-                progress.clone(),
-            ));
+        for network in enrolled {
+            tokio::spawn(StandIn::run(network, head.addresses(), progress.clone()));
         }
         all_heard().await;
         print("all join", began.elapsed(), "");

@@ -1,9 +1,11 @@
 //! The real server and commands at the size of a large centre, and first at a tenth of it.
 //!
-//! usage: cargo bench --bench scale [restart] [history] [agents]
+//! usage: cargo bench --bench scale [restart] [history] [polling] [standby] [agents] [rejoin]
 
 mod agents;
+mod polling;
 mod record;
+mod standby;
 #[path = "../../../core/benches/queue/workload.rs"]
 mod workload;
 
@@ -39,6 +41,21 @@ impl Head {
         self.dir.path().join(name)
     }
 
+    fn addresses(&self) -> Vec<String> {
+        vec![format!("127.0.0.1:{}", self.port)]
+    }
+
+    fn file(&self) -> muster_model::StoreLocation {
+        muster_model::StoreLocation::File(self.path("muster.db"))
+    }
+
+    fn kill(&mut self) {
+        if let Some(mut server) = self.server.take() {
+            let _ = server.kill().and_then(|()| server.wait());
+            let _ = fs::remove_file(self.path("socket"));
+        }
+    }
+
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
         command
@@ -53,7 +70,7 @@ impl Head {
     /// Returns when it serves commands.
     fn start(&mut self) {
         let server = self
-            .command("server --config muster.toml --state-dir .")
+            .command("server --config muster.toml --state-dir . --address 127.0.0.1")
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
@@ -100,9 +117,7 @@ impl Head {
 
 impl Drop for Head {
     fn drop(&mut self) {
-        self.server
-            .iter_mut()
-            .for_each(|server| _ = server.kill().and_then(|()| server.wait()));
+        self.kill();
     }
 }
 
@@ -115,7 +130,10 @@ fn main() {
     let benchmarks = [
         ("restart", record::restart as fn(Size)),
         ("history", record::history),
+        ("polling", polling::run),
+        ("standby", standby::run),
         ("agents", agents::run),
+        ("rejoin", agents::rejoin),
     ];
     for (_, run) in benchmarks
         .iter()

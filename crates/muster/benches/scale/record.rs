@@ -16,7 +16,7 @@ const JOBS_PER_ROUND: u32 = 1000;
 const DAY_SECONDS: i64 = 86_400;
 const SBATCH: &str = "sbatch --hold --wrap true";
 
-struct Filler {
+pub(crate) struct Filler {
     size: Size,
     cluster: Cluster,
     store: Store,
@@ -24,14 +24,23 @@ struct Filler {
 }
 
 impl Filler {
-    fn new(head: &Head, size: Size, from: Timestamp) -> Self {
-        let mut store = Store::open(&StoreLocation::File(head.path("muster.db"))).unwrap();
+    fn new(location: &StoreLocation, size: Size, from: Timestamp) -> Self {
+        let mut store = Store::open(location).unwrap();
         store.take_lead(store.lease().unwrap(), from).unwrap();
         Self {
             size,
             cluster: size.cluster(from),
             store,
             random: fastrand::Rng::with_seed(1),
+        }
+    }
+
+    /// Leaves so many jobs waiting in a store.
+    pub(crate) fn queue(location: &StoreLocation, size: Size, jobs: u32) {
+        let mut filler = Self::new(location, size, SystemTime::now().into());
+        set_partition(&mut filler.cluster, PartitionState::Down);
+        for _ in 0..jobs / JOBS_PER_ROUND {
+            filler.round();
         }
     }
 
@@ -52,6 +61,7 @@ impl Filler {
             effects.extend(more);
         }
         self.store.commit(&commit).unwrap();
+        self.store.fold_changed_pages().unwrap();
         effects
     }
 }
@@ -59,12 +69,7 @@ impl Filler {
 pub(crate) fn restart(size: Size) {
     println!("{} nodes, {} waiting jobs", size.nodes(), size.jobs());
     let mut head = Head::new(&size.config());
-    let mut filler = Filler::new(&head, size, SystemTime::now().into());
-    set_partition(&mut filler.cluster, PartitionState::Down);
-    for _ in 0..size.jobs() / JOBS_PER_ROUND {
-        filler.round();
-    }
-    drop(filler);
+    Filler::queue(&head.file(), size, size.jobs());
 
     let began = Instant::now();
     let question = format!("squeue -h -j {}", size.jobs());
@@ -96,7 +101,7 @@ pub(crate) fn history(size: Size) {
     println!("{jobs} jobs of history, from {} users", size.users());
     let mut head = Head::new(&size.config());
     let rounds = i64::from(jobs / JOBS_PER_ROUND);
-    let mut filler = Filler::new(&head, size, now.plus_seconds(-366 * DAY_SECONDS));
+    let mut filler = Filler::new(&head.file(), size, now.plus_seconds(-366 * DAY_SECONDS));
     for _ in 0..rounds {
         for effect in filler.round() {
             if let Effect::Launch { job, step, .. } = effect {
@@ -118,8 +123,8 @@ pub(crate) fn history(size: Size) {
         "the server's start",
         began.elapsed(),
         &format!(
-            "the store has {} MB",
-            head.path("muster.db").metadata().unwrap().len() >> 20
+            "the store has {} bytes for each job",
+            head.path("muster.db").metadata().unwrap().len() / u64::from(jobs)
         ),
     );
     head.time(

@@ -126,7 +126,14 @@ impl Server {
             Message::Accounts => client.reply(self.handle(peer, request::Accounts).await).await,
             Message::Budgets => client.reply(self.handle(peer, request::Budgets).await).await,
             Message::Usage => client.reply(self.handle(peer, request::Usage).await).await,
-            Message::Cluster => client.reply(self.handle(peer, request::Cluster).await).await,
+            Message::Cluster => match self.handle(peer, request::Cluster).await {
+                // A thousand nodes take too long to encode on the thread that serves every connection.
+                Ok(view) => match self.aside(move || frame::encode(&Ok::<_, Refusal>(view))).await {
+                    Ok(frames) => client.write(&frames?).await,
+                    Err(refusal) => client.refuse(refusal).await,
+                },
+                Err(refusal) => client.refuse(refusal).await,
+            },
             Message::About => client.reply(self.handle(peer, request::About).await).await,
             Message::Directory => client.reply(self.handle(peer, request::Directory).await).await,
             Message::FairShares => client.reply(self.handle(peer, request::FairShares).await).await,

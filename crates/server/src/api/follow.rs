@@ -13,8 +13,8 @@ use muster_proto::request;
 
 use super::HandleStream;
 use super::peer::PeerCredentials;
+use crate::engine::snapshot::RECENT;
 use crate::server::Server;
-use crate::storage::unavailable;
 
 pub(crate) const MAX_FOLLOWERS_PER_USER: u32 = 16;
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -57,10 +57,10 @@ impl Server {
         if follower.told.is_some() {
             tokio::time::sleep(LOOK_EVERY).await;
         }
-        let (cluster, reader) = self.snapshot(peer).await?;
+        let (cluster, reader) = self.snapshot(peer, RECENT).await?;
         let signed_out = self.sign_ins.lock().signed_out_as_seen_by(&reader);
         let compare = move || (follower.catch_up(cluster, reader, signed_out), follower);
-        tokio::task::spawn_blocking(compare).await.map_err(unavailable)
+        self.aside(compare).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! Long replies, which go out in pages. The engine does other work between them.
+//! Long replies, which go out in pages. They are made from a snapshot or from the store, away from the engine.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -18,13 +18,20 @@ use tokio::sync::mpsc;
 use super::HandleStream;
 use super::peer::PeerCredentials;
 use crate::engine::EngineState;
+use crate::engine::snapshot::{FRESH, RECENT};
 use crate::server::Server;
 
 const PAGE_ITEMS: usize = 500;
+const FEW_JOBS: usize = 16;
 /// Others wait their turn.
 pub(crate) const MAX_LISTINGS_PER_USER: u32 = 16;
 /// A search of the record counts as so many, since it has a thread and a connection to the database.
 const HISTORY_WEIGHT: u32 = 4;
+
+/// How many threads may work on snapshots at once. One processor is left for the rest of the server.
+pub(crate) fn thread_count() -> usize {
+    std::thread::available_parallelism().map_or(1, |cpus| (cpus.get() - 1).clamp(1, 8))
+}
 
 /// Command lines, in which `--wrap` and `--export` put scripts and variables, are only for the owner and root.
 fn as_seen_by(reader: &Principal, job: Job) -> Job {
@@ -49,17 +56,9 @@ pub(super) fn paginate<T>(whole: Page<T>) -> impl Stream<Item = Paged<T>> {
     })
 }
 
-fn map_items<T, U>(page: Page<T>, show: impl FnMut(T) -> U) -> Page<U> {
-    Page {
-        items: page.items.into_iter().map(show).collect(),
-        is_last: page.is_last,
-    }
-}
-
 impl HandleStream<request::Jobs> for Server {
     fn stream(&self, peer: PeerCredentials, request::Jobs(filter): request::Jobs) -> impl Stream<Item = Paged<Job>> {
-        self.list_jobs(peer, filter, |_, _| ())
-            .map_ok(|page| map_items(page, |(job, ())| job))
+        self.list_jobs(peer, filter, |_, job| job)
     }
 }
 
@@ -70,8 +69,7 @@ impl HandleStream<request::Listing> for Server {
         request::Listing(filter): request::Listing,
     ) -> impl Stream<Item = Paged<Entry>> {
         let mut packer = Packer::default();
-        self.list_jobs(peer, filter, |_, _| ())
-            .map_ok(move |page| map_items(page, |(job, ())| packer.pack(job)))
+        self.list_jobs(peer, filter, move |_, job| packer.pack(job))
     }
 }
 
@@ -87,7 +85,10 @@ impl HandleStream<request::Priorities> for Server {
                 states: vec![JobState::Pending],
                 ..filter
             },
-            Cluster::priority,
+            |cluster, job| {
+                let priority = cluster.priority(&job);
+                (job, priority)
+            },
         )
     }
 }
@@ -158,6 +159,34 @@ impl HandleStream<request::TaskSummaries> for Server {
     }
 }
 
+type Snapshot = (Arc<Cluster>, Principal);
+
+/// A listing that is under way.
+struct Lister<F> {
+    filter: Filter,
+    show: F,
+    /// Where the next slice begins. None after the last.
+    from: Option<JobId>,
+}
+
+impl<T, F: FnMut(&Cluster, Job) -> T> Lister<F> {
+    fn slice(&mut self, cluster: &Cluster, reader: &Principal) -> Page<T> {
+        let jobs;
+        (jobs, self.from) = cluster.jobs_from(self.from.unwrap_or_default(), &self.filter);
+        let unlisted = match self.filter.only_listed {
+            true => cluster.unlisted_partitions(reader),
+            false => Vec::new(),
+        };
+        let is_shown =
+            |job: &Job| cluster.shows_job(reader, job) && !unlisted.iter().any(|name| *name == job.limits.partition);
+        let shown = jobs.into_iter().filter(is_shown);
+        Page {
+            items: shown.map(|job| (self.show)(cluster, as_seen_by(reader, job))).collect(),
+            is_last: self.from.is_none(),
+        }
+    }
+}
+
 /// Someone who reads the record of jobs.
 struct RecordReader {
     principal: Principal,
@@ -183,22 +212,21 @@ impl Server {
         })
     }
 
-    /// Lists jobs a slice at a time, each with something more `about` it. A job that is there throughout is listed
-    /// once.
+    /// Lists jobs a slice at a time, each as `show` gives it.
     fn list_jobs<T: Send + 'static>(
         &self,
         peer: PeerCredentials,
         filter: Filter,
-        about: fn(&Cluster, &Job) -> T,
-    ) -> impl Stream<Item = Paged<(Job, T)>> {
+        show: impl FnMut(&Cluster, Job) -> T + Send + 'static,
+    ) -> impl Stream<Item = Paged<T>> {
         let uid = peer.identity.uid;
-        let query = Arc::new((peer, filter));
-        let slices = stream::try_unfold(Some(JobId(0)), move |from| {
-            let query = query.clone();
-            async move {
-                let Some(from) = from else { return Ok(None) };
-                self.read_slice(query, from, about).await.map(Some)
-            }
+        let lister = Lister {
+            filter,
+            show,
+            from: Some(JobId(0)),
+        };
+        let slices = stream::try_unfold((lister, None), move |(lister, snapshot)| {
+            self.next_slice(peer.clone(), lister, snapshot)
         });
         let list = async move {
             let permit = self.listings.take(uid, 1).await;
@@ -208,37 +236,31 @@ impl Server {
         list.flatten_stream()
     }
 
-    /// Reads one slice of a listing, and returns where the next slice begins.
-    async fn read_slice<T: Send + 'static>(
+    async fn next_slice<T: Send + 'static, F: FnMut(&Cluster, Job) -> T + Send + 'static>(
         &self,
-        query: Arc<(PeerCredentials, Filter)>,
-        from: JobId,
-        about: fn(&Cluster, &Job) -> T,
-    ) -> Result<(Page<(Job, T)>, Option<JobId>), Refusal> {
-        let read = move |state: &mut EngineState| {
-            let (peer, filter) = &*query;
-            let reader = peer.caller(state);
-            let (mut jobs, rest) = state.cluster.jobs_from(from, filter);
-            let unlisted = if filter.only_listed {
-                state.cluster.unlisted_partitions(&reader)
-            } else {
-                Vec::new()
-            };
-            jobs.retain(|job| {
-                state.cluster.shows_job(&reader, job) && !unlisted.iter().any(|name| *name == job.limits.partition)
-            });
-            let more: Vec<T> = jobs.iter().map(|job| about(&state.cluster, job)).collect();
-            Ok((reader, jobs, more, rest))
+        peer: PeerCredentials,
+        mut lister: Lister<F>,
+        snapshot: Option<Snapshot>,
+    ) -> Result<Option<(Page<T>, (Lister<F>, Option<Snapshot>))>, Refusal> {
+        if lister.from.is_none() {
+            return Ok(None);
+        }
+        // A job or two are found sooner than the cluster is copied. If they prove many, the rest are from a copy.
+        if lister.from == Some(JobId(0)) && (1..=FEW_JOBS).contains(&lister.filter.jobs.len()) {
+            let read = move |cluster: &Cluster, reader: &Principal| Ok((lister.slice(cluster, reader), (lister, None)));
+            return self.show(peer, read).await.map(Some);
+        }
+        let (cluster, reader) = match snapshot {
+            Some(snapshot) => snapshot,
+            None => self.snapshot(peer, FRESH).await?,
         };
-        let (reader, jobs, more, rest) = self.engine.ask(read).await?;
-        let items = jobs.into_iter().map(|job| as_seen_by(&reader, job)).zip(more).collect();
-        Ok((
-            Page {
-                items,
-                is_last: rest.is_none(),
-            },
-            rest,
-        ))
+        let read = move || {
+            let page = lister.slice(&cluster, &reader);
+            // The last to have a snapshot frees it, which is work too.
+            let snapshot = (!page.is_last).then_some((cluster, reader));
+            Some((page, (lister, snapshot)))
+        };
+        self.aside(read).await
     }
 
     /// Sends every page but the last, which it returns.
@@ -249,7 +271,7 @@ impl Server {
         pages: mpsc::Sender<Paged<Attempt>>,
     ) -> Paged<Attempt> {
         let queue = match query.may_skip_waiting {
-            true => self.snapshot(peer.clone()).await?.0,
+            true => self.snapshot(peer.clone(), RECENT).await?.0,
             false => Arc::default(),
         };
         let reader = self.record_reader(peer).await?;

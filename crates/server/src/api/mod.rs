@@ -26,6 +26,7 @@ pub(crate) mod tokens;
 mod user_tokens;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::Stream;
 use muster_core::Cluster;
@@ -34,6 +35,7 @@ use muster_proto::request::Request;
 
 use self::peer::PeerCredentials;
 use crate::server::Server;
+use crate::storage::unavailable;
 
 pub(crate) trait Handle<R: Request> {
     fn handle(&self, peer: PeerCredentials, request: R) -> impl Future<Output = Result<R::Reply, Refusal>> + Send;
@@ -66,10 +68,17 @@ impl Server {
     }
 
     /// A copy of the cluster that has every change which was committed before this call, and the caller's rights in it.
-    async fn snapshot(&self, peer: PeerCredentials) -> Result<(Arc<Cluster>, Principal), Refusal> {
+    async fn snapshot(&self, peer: PeerCredentials, max_age: Duration) -> Result<(Arc<Cluster>, Principal), Refusal> {
         self.engine
-            .ask(move |state| Ok((state.snapshot(), peer.caller(state))))
+            .ask(move |state| Ok((state.snapshot(max_age), peer.caller(state))))
             .await
+    }
+
+    /// Does some work on a snapshot on another thread, once one of the few for that is free.
+    async fn aside<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
+        let turn = self.listing_threads.clone().acquire_owned().await;
+        let work = tokio::task::spawn_blocking(move || (work(), turn).0);
+        work.await.map_err(unavailable)
     }
 
     /// Handles a request that is one change to the cluster.

@@ -6,11 +6,13 @@ use muster_proto::{VERSION, request};
 
 use super::Handle;
 use super::peer::PeerCredentials;
+use crate::engine::snapshot::FRESH;
 use crate::server::Server;
 
 impl Handle<request::Cluster> for Server {
     async fn handle(&self, peer: PeerCredentials, _: request::Cluster) -> Result<ClusterView, Refusal> {
-        self.show(peer, |cluster, caller| Ok(cluster.view_for(caller))).await
+        let (cluster, reader) = self.snapshot(peer, FRESH).await?;
+        self.aside(move || cluster.view_for(&reader)).await
     }
 }
 

@@ -11,7 +11,7 @@ mod fair_queue;
 mod launches;
 pub(crate) mod mail;
 mod round;
-mod snapshot;
+pub(crate) mod snapshot;
 mod unsaved;
 
 #[cfg(test)]

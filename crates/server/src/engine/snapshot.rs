@@ -9,8 +9,10 @@ use muster_core::Cluster;
 
 use super::EngineState;
 
-/// Priorities and the nodes' loads move with no commit.
-const LASTS: Duration = Duration::from_millis(500);
+/// Priorities, and whether nodes respond, move with no commit. So a copy serves a command only while it is this new.
+pub(crate) const FRESH: Duration = Duration::from_millis(20);
+/// None is kept for longer than this.
+pub(crate) const RECENT: Duration = Duration::from_millis(500);
 
 pub(super) struct Snapshot {
     cluster: Arc<Cluster>,
@@ -21,14 +23,15 @@ pub(super) struct Snapshot {
 
 impl Snapshot {
     pub(super) fn is_old(&self) -> bool {
-        self.made.elapsed() > LASTS
+        self.made.elapsed() > RECENT
     }
 }
 
 impl EngineState {
-    pub(crate) fn snapshot(&mut self) -> Arc<Cluster> {
+    pub(crate) fn snapshot(&mut self, max_age: Duration) -> Arc<Cluster> {
         let version = (self.commits, self.cluster.change_count());
-        self.snapshot.take_if(|snapshot| snapshot.version != version);
+        self.snapshot
+            .take_if(|snapshot| snapshot.version != version || snapshot.made.elapsed() > max_age);
         let snapshot = self.snapshot.get_or_insert_with(|| Snapshot {
             cluster: Arc::new(self.cluster.clone()),
             version,

@@ -3,4 +3,4 @@
 pub(crate) mod licences;
 pub(crate) mod metrics;
 pub(crate) mod programs;
-pub(crate) mod purge;
+pub(crate) mod upkeep;

@@ -6,11 +6,11 @@ use muster_model::StoreLocation;
 use muster_store::Store;
 use tokio::sync::watch;
 
-const BETWEEN_RENEWALS: Duration = Duration::from_secs(1);
+pub(super) const BETWEEN_RENEWALS: Duration = Duration::from_millis(250);
 /// Counted from before a renewal is sent.
 pub(crate) const VALIDITY: Duration = Duration::from_secs(4);
 /// Counted from after a standby has seen that renewal.
-pub(crate) const TAKEOVER: Duration = Duration::from_secs(5);
+pub(super) const TAKEOVER: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) struct LeaderLease {

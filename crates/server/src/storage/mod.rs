@@ -5,6 +5,7 @@ pub(crate) mod identity;
 pub(crate) mod keys;
 pub(crate) mod lease;
 pub(crate) mod readers;
+pub(crate) mod vacancy;
 
 use std::path::Path;
 use std::time::SystemTime;

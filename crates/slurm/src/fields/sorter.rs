@@ -1,7 +1,5 @@
 //! Puts rows in the order of keys such as `P,-t`: letters or names, each reversed by a minus.
 
-use std::cmp::Ordering;
-
 use super::{Field, Value, find};
 use crate::values::Parsed;
 
@@ -23,17 +21,17 @@ struct Key<F: 'static> {
 }
 
 impl<F> Key<F> {
-    fn compare(&self, a: usize, b: usize) -> Ordering {
-        let (a, b) = if self.is_reversed {
-            (self.places[b], self.places[a])
-        } else {
-            (self.places[a], self.places[b])
-        };
-        if a == b {
-            Ordering::Equal
-        } else {
-            self.values[a as usize].cmp(&self.values[b as usize])
+    /// For each row, a number that is in the order of its value. Numbers sort far quicker than values.
+    fn into_ranks(self) -> Vec<u32> {
+        let mut sorted = Vec::from_iter(self.values.into_iter().zip(0..));
+        sorted.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        let mut ranks = vec![0; sorted.len()];
+        for (equals, rank) in sorted.chunk_by(|(a, _), (b, _)| a.cmp(b).is_eq()).zip(0u32..) {
+            for &(_, place) in equals {
+                ranks[place as usize] = if self.is_reversed { !rank } else { rank };
+            }
         }
+        self.places.into_iter().map(|place| ranks[place as usize]).collect()
     }
 }
 
@@ -83,15 +81,14 @@ impl<F, T> Sorter<F, T> {
 
     /// Rows that tie keep their order.
     pub fn finish(self) -> impl Iterator<Item = T> {
-        let mut rows = Vec::from_iter(self.items.into_iter().enumerate());
-        rows.sort_by(|&(a, _), &(b, _)| {
-            self.keys
-                .iter()
-                .map(|key| key.compare(a, b))
-                .find(|order| order.is_ne())
-                .unwrap_or(Ordering::Equal)
-        });
-        rows.into_iter().map(|(_, item)| item)
+        let mut order = Vec::from_iter(0..self.items.len() as u32);
+        // Each sort keeps the order that the less important keys have given to rows that tie.
+        for key in self.keys.into_iter().rev().filter(|key| key.values.len() > 1) {
+            let ranks = key.into_ranks();
+            order.sort_by_cached_key(|&row| ranks[row as usize]);
+        }
+        let mut items = Vec::from_iter(self.items.into_iter().map(Some));
+        order.into_iter().filter_map(move |row| items[row as usize].take())
     }
 }
 

@@ -227,7 +227,7 @@ impl Backend {
                     past.unwrap_or_default()
                         .into_iter()
                         .map(|attempt| attempt.job)
-                        .chain(self.live_jobs()?)
+                        .chain(self.live_jobs(LONG_LOOK)?)
                         .collect()
                 }
             };
@@ -239,11 +239,11 @@ impl Backend {
         Ok(None)
     }
 
-    pub fn live_jobs(&self) -> Result<Vec<Job>> {
+    pub fn live_jobs(&self, look_ahead: std::time::Duration) -> Result<Vec<Job>> {
         match self {
             Self::Muster(cluster) => {
                 let mut jobs = cluster.jobs(Filter::default())?;
-                cluster.estimate(&mut jobs, LONG_LOOK).map(|()| jobs)
+                cluster.estimate(&mut jobs, look_ahead).map(|()| jobs)
             }
             Self::Slurm(slurm) => Ok(slurm.live_jobs(None)?.into_iter().map(|(job, _)| job).collect()),
         }

@@ -33,7 +33,7 @@ impl Dependents {
                 states: vec![JobState::Pending],
                 ..Filter::default()
             })?,
-            Backend::Slurm(_) => scheduler.live_jobs()?,
+            Backend::Slurm(_) => scheduler.live_jobs(muster_client::GLANCE)?,
         };
         let mut found = Self {
             original,

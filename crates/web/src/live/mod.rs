@@ -2,6 +2,7 @@
 //!
 //! So the server does the same work for two hundred pages as for one.
 
+mod answers;
 mod mirror;
 mod nodes;
 mod planner;
@@ -45,6 +46,7 @@ pub(crate) struct Live {
     setting: Value,
     mirror: RwLock<Mirror>,
     planner: Planner,
+    answers: answers::Answers,
     status: watch::Sender<Status>,
     signed_out: Mutex<HashMap<u32, Timestamp>>,
 }
@@ -98,6 +100,7 @@ impl Live {
             // A page may outlive this process, and must find the next one's versions to be higher.
             mirror: Mirror::after(dates::now().0 as u64 * 1000).into(),
             planner: Planner::default(),
+            answers: answers::Answers::default(),
             status: watch::Sender::default(),
             signed_out: Mutex::default(),
         });

@@ -27,6 +27,7 @@ struct State {
     /// The sums of the versions of everything that a plan depends on.
     made_for: u64,
     wanted_for: u64,
+    rests_until: Option<Instant>,
 }
 
 impl Live {
@@ -37,7 +38,10 @@ impl Live {
         let mut state = state.lock();
         state.wanted_for = version;
         changed.notify_all();
-        changed.wait_while_for(&mut state, |state| state.made_for < version, PATIENCE);
+        let is_coming = |state: &mut State| {
+            state.made_for < version && state.rests_until.is_none_or(|at| at < Instant::now() + PATIENCE)
+        };
+        changed.wait_while_for(&mut state, is_coming, PATIENCE);
         state.plan.clone()
     }
 
@@ -61,9 +65,11 @@ impl Live {
                 self.announce(|status| status.plan += 1);
             }
             (state.plan, state.made_for) = (plan, version);
+            let rest = began.elapsed() * REST_AFTER_PLAN;
+            state.rests_until = Some(Instant::now() + rest);
             drop(state);
             changed.notify_all();
-            std::thread::sleep(began.elapsed() * REST_AFTER_PLAN);
+            std::thread::sleep(rest);
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::http::header::CONTENT_TYPE;
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -17,7 +18,7 @@ use serde_json::{Value, json};
 
 use super::{AWAY, Live, Viewer};
 use crate::queue::Search;
-use crate::reply::answer;
+use crate::reply::{answer, respond};
 
 /// A page that hears nothing for a few times this knows that it is cut off.
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -27,6 +28,8 @@ const LEAST_PAUSE: Duration = Duration::from_millis(450);
 struct Visit {
     live: Arc<Live>,
     viewer: Arc<Viewer>,
+    /// The path and the query.
+    question: String,
 }
 
 impl FromRequestParts<Arc<Live>> for Visit {
@@ -38,6 +41,7 @@ impl FromRequestParts<Arc<Live>> for Visit {
         Ok(Self {
             live: live.clone(),
             viewer,
+            question: parts.uri.to_string(),
         })
     }
 }
@@ -45,6 +49,21 @@ impl FromRequestParts<Arc<Live>> for Visit {
 impl Visit {
     async fn show(self, look: impl FnOnce(&Live, &Rights) -> Result<Value> + Send + 'static) -> Response {
         answer(move || look(&self.live, &*self.live.rights(&self.viewer)?)).await
+    }
+
+    /// As [`show`](Self::show), for an answer that is the same for all who may see every job.
+    async fn share(self, look: impl FnOnce(&Live, &Rights) -> Result<Value> + Send + 'static) -> Response {
+        let Self { live, viewer, question } = self;
+        let status = *live.status.borrow();
+        let rights = viewer.rights.try_lock().and_then(|kept| kept.clone());
+        let is_usual = |(version, rights): (u64, Arc<Rights>)| {
+            version == status.rights && rights.sees_every_job() && rights.unlisted_partitions.is_empty()
+        };
+        let question = rights.is_some_and(is_usual).then_some(question);
+        let own = live.clone();
+        let work = move || look(&own, &*own.rights(&viewer)?);
+        let json = live.answers.get(question, status, work).await;
+        respond(json.map(|json| ([(CONTENT_TYPE, "application/json")], json)))
     }
 }
 
@@ -58,7 +77,7 @@ impl Live {
     pub(crate) fn routes(self: &Arc<Self>) -> Router {
         let jobs = async |visit: Visit, Query(search): Query<Search>| {
             let search = move |live: &Live, rights: &Rights| search.run(&live.mirror.read().queue, rights);
-            visit.show(search).await
+            visit.share(search).await
         };
         let job = async |visit: Visit, Path(id): Path<JobId>| {
             let line = move |live: &Live, rights: &Rights| {
@@ -68,14 +87,14 @@ impl Live {
         };
         let nodes = async |visit: Visit, Query(Since { since })| {
             visit
-                .show(move |live, _| Ok(live.mirror.read().nodes.changed_since(since)))
+                .share(move |live, _| Ok(live.mirror.read().nodes.changed_since(since)))
                 .await
         };
         Router::new()
             .route("/live/events", get(events))
             .route("/live/me", get(|visit: Visit| visit.show(me)))
             .route("/live/outline", get(|visit: Visit| visit.show(outline)))
-            .route("/live/timeline", get(|visit: Visit| visit.show(timeline)))
+            .route("/live/timeline", get(|visit: Visit| visit.share(timeline)))
             .route("/live/nodes", get(nodes))
             .route("/live/jobs", get(jobs))
             .route("/live/jobs/{id}", get(job))

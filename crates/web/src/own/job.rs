@@ -45,13 +45,17 @@ impl Own {
 
     pub(super) fn job(&self, id: &str) -> Result<Value> {
         let mut whole = self.details(id)?;
-        whole["why"] = self.why(id)?;
+        whole["why"] = json!(why::answer(&self.scheduler(), &name(id)?)?);
         Ok(whole)
     }
 
-    /// It can take a second, for a job that is far back in a long queue.
+    /// It gives no start time for a job that is far back in a long queue.
     pub(super) fn why(&self, id: &str) -> Result<Value> {
-        Ok(json!(why::answer(&self.scheduler(), &name(id)?)?))
+        Ok(json!(why::answer_within(
+            &self.scheduler(),
+            &name(id)?,
+            muster_client::GLANCE
+        )?))
     }
 
     pub(super) fn details(&self, id: &str) -> Result<Value> {

@@ -23,6 +23,12 @@ impl Disk {
     pub(super) fn commit(&mut self, changes: Changes) {
         let commit = Commit::of(changes);
         self.store.commit(&commit).unwrap();
+        // Now and then, so that restarts find every mixture of pages and later events.
+        if (commit.changes.records.last())
+            .is_some_and(|last| self.events.get(&last.job).is_some_and(|all| all.len() % 3 == 0))
+        {
+            self.store.fold_changed_pages().unwrap();
+        }
         for EventRecord { job, at, event } in commit.changes.records {
             match event.clone() {
                 Event::Created(new) => assert!(self.jobs.insert(job, *new).is_none(), "job {job} is made twice"),

@@ -5,6 +5,7 @@ mod pipelines;
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use muster_advisor::check::Draft;
@@ -44,8 +45,18 @@ pub fn run(arguments: Arguments) -> Result<()> {
 }
 
 pub fn answer(scheduler: &Backend, name: &JobRef) -> Result<Answer> {
+    answer_within(scheduler, name, muster_client::LONG_LOOK)
+}
+
+/// The server looks for a waiting job's start for no longer than this.
+pub fn answer_within(scheduler: &Backend, name: &JobRef, look_ahead: Duration) -> Result<Answer> {
     let rules = load_rules();
-    Inquiry { scheduler, rules }.whole(name)
+    Inquiry {
+        scheduler,
+        rules,
+        look_ahead,
+    }
+    .whole(name)
 }
 
 /// The user's, then the site's, then Muster's own. A file with a mistake is passed over, with a warning.
@@ -75,6 +86,7 @@ fn load_rules() -> Rules {
 struct Inquiry<'a> {
     scheduler: &'a Backend,
     rules: Rules,
+    look_ahead: Duration,
 }
 
 /// What a job was submitted with, as far as the caller may see it.
@@ -160,7 +172,7 @@ impl Inquiry<'_> {
     fn add_queue(&self, facts: &mut Facts) -> Result<()> {
         let scheduler = self.scheduler;
         let job = &mut facts.attempt.job;
-        let mut others = scheduler.live_jobs()?;
+        let mut others = scheduler.live_jobs(self.look_ahead)?;
         if let Some(listed) = others.iter().find(|other| other.id == job.id) {
             *job = listed.clone();
         }
