@@ -9,7 +9,8 @@ use foldhash::HashMap;
 use muster_model::{IdempotencyKey, Job, JobId, JobRequest, StoredScript, Timestamp};
 use serde::{Deserialize, Serialize};
 
-const MAX_MODELS: usize = 1 << 14;
+/// With more kinds of job than this in turn, nearly every job would go whole.
+const MAX_MODELS: usize = 1 << 17;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Entry {

@@ -6,6 +6,7 @@
 //! This crate is internal to Muster and has no stable interface.
 
 mod api;
+mod aside;
 mod election;
 mod engine;
 mod filter;

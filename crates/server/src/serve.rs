@@ -64,7 +64,7 @@ impl Server {
             memberships: Names::of_memberships(),
             followers: UserQuota::of(crate::api::follow::MAX_FOLLOWERS_PER_USER),
             sign_ins: Mutex::default(),
-            listing_threads: tokio::sync::Semaphore::new(crate::api::list::thread_count()).into(),
+            aside: Default::default(),
             asks_for_groups: true.into(),
             request_counts: Mutex::default(),
             gateway_networks: (local.clone(), remote.clone().unwrap_or(local.clone())),

@@ -8,7 +8,9 @@ use muster_model::{Config, JobId, Timestamp};
 use muster_net::Network;
 use muster_net::names::Names;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, watch};
+
+use crate::aside::Aside;
 
 use crate::election::Candidate;
 use crate::engine::Engine;
@@ -45,7 +47,7 @@ pub struct Server {
     pub(crate) waiting_steps: WaitingSteps,
     pub(crate) request_bytes: UserQuota,
     pub(crate) listings: UserQuota,
-    pub(crate) listing_threads: Arc<Semaphore>,
+    pub(crate) aside: Aside,
     pub(crate) followers: UserQuota,
     pub(crate) sign_ins: Mutex<SignIns>,
     pub(crate) stopped: Notify,

@@ -4,12 +4,13 @@ use std::fs;
 
 use muster_core::Cluster;
 use muster_model::{
-    Account, AccountTree, Association, Config, Digest, IdempotencyKey, Identity, Inventory, JobRequest, JobSettings,
-    LimitScope, Memory, NodeCount, NodeRegistration, PartitionChange, PartitionState, Principal, ROOT, Role, Shape,
-    Snapshot, StoredScript, Submission, TimeLimit, Timestamp, Tres, User,
+    Account, AccountTree, Association, Config, DEFAULT_QOS, Digest, IdempotencyKey, Identity, Inventory, JobRequest,
+    JobSettings, LimitScope, Memory, NodeCount, NodeRegistration, PartitionChange, PartitionState, Principal, Qos,
+    QosChoice, ROOT, Role, Shape, Snapshot, StoredScript, Submission, TimeLimit, Timestamp, Tres, User,
 };
 
 const SHAPES_PER_USER: u64 = 12;
+const URGENT: &str = "urgent";
 
 /// So many tenths of the full size.
 #[derive(Clone, Copy)]
@@ -47,15 +48,30 @@ impl Size {
         config
     }
 
-    /// With every node up. The users are ranked by fair share, and each may run 2,000 jobs.
+    /// With every node up. The users are ranked by fair share, each may run 2,000 jobs, and each account has a budget.
+    /// The jobs of one user in a hundred may preempt the others'.
     pub(crate) fn cluster(self, now: Timestamp) -> Cluster {
         let mut cluster = Cluster::new(Config::parse(&self.config()).unwrap(), Snapshot::default(), now);
         let mut account_tree = AccountTree::default();
+        let urgent = Qos {
+            priority: 10,
+            preempts: [DEFAULT_QOS.into()].into(),
+            ..Qos::default()
+        };
+        account_tree.qos.insert(URGENT.into(), urgent);
         for uid in 1..=self.users() {
             let name = format!("group{}", uid / 20);
-            let limits = [((LimitScope::User, Tres::Jobs), 2000)].into();
+            let limits = [
+                ((LimitScope::User, Tres::Jobs), 2000),
+                ((LimitScope::Budget, Tres::Cpus), 1 << 40),
+            ]
+            .into();
             let association = Association {
                 limits,
+                qos: QosChoice {
+                    all: Some([DEFAULT_QOS.into(), URGENT.into()].into()),
+                    ..QosChoice::default()
+                },
                 ..Association::default()
             };
             account_tree
@@ -154,6 +170,7 @@ pub(crate) fn submission(uid: u32, random: &mut fastrand::Rng, is_unique: bool) 
         work_dir: dir.as_str().into(),
         submit_dir: dir.into(),
         requeue: true,
+        qos: uid.is_multiple_of(100).then(|| URGENT.into()),
         ..JobSettings::default()
     };
     let request = JobRequest {

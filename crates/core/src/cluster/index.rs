@@ -60,6 +60,7 @@ impl Cluster {
         } else if job.run.is_some() && !job.has_ended() {
             self.endings
                 .insert((expected_end(job), job.id), self.nodes.claims_of(job));
+            self.running.count(job, Direction::Add);
             if job.is_running() && !job.cpu_tenure().is_held() {
                 self.lenders.insert(job.id);
             }
@@ -77,6 +78,7 @@ impl Cluster {
                 .dequeue(job.component.map_or(job.id, |component| component.leader));
         } else {
             self.endings.remove(&(expected_end(job), job.id));
+            self.running.count(job, Direction::Remove);
             self.lenders.remove(&job.id);
         }
         self.scheduler.request_pass();

@@ -49,6 +49,7 @@ use crate::index::alarms::Alarms;
 use crate::index::arrays::ArrayIndex;
 use crate::index::by_user::JobsByUser;
 use crate::index::dependents::Dependents;
+use crate::index::running::RunningJobs;
 use crate::index::usage::Tally;
 use crate::index::usage::UsageCounters;
 use crate::job_table::JobTable;
@@ -132,6 +133,7 @@ pub struct Cluster {
     owners: JobsByUser,
     /// What the jobs that have nodes will give back, and when.
     endings: OrdMap<(Timestamp, JobId), Claims>,
+    running: RunningJobs,
     /// The running jobs that do not have their CPUs.
     lenders: BTreeSet<JobId>,
     arrays: HashMap<JobId, ArrayIndex>,

@@ -8,6 +8,7 @@ pub(crate) mod by_user;
 pub(crate) mod costs;
 pub(crate) mod dependents;
 pub(crate) mod queue;
+pub(crate) mod running;
 pub(crate) mod usage;
 
 use muster_model::Event;

@@ -20,6 +20,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::attend::Departure;
 use super::peer::PeerCredentials;
 use super::{Handle, HandleStream};
+use crate::aside::Aside;
 use crate::engine::ASKING_USER;
 use crate::server::Server;
 
@@ -28,6 +29,8 @@ const MAX_REQUEST_BYTES: usize = 16 << 20;
 /// Larger requests wait their turn once a user has this much in the server. Small ones, such as `scancel`'s, never do.
 pub(crate) const MAX_REQUEST_BYTES_PER_USER: u32 = 64 << 20;
 const SMALL_REQUEST_BYTES: usize = 32 << 10;
+/// So few are encoded sooner than another thread is woken.
+const FEW_ITEMS: usize = 20;
 
 /// A client that takes longer to send its request, or to read one reply, is dropped. It asks again if it wakes up.
 const CLIENT_TIME: Option<Duration> = Some(Duration::from_secs(30));
@@ -42,6 +45,7 @@ impl Server {
         };
         let mut client = ClientConnection {
             stream,
+            aside: self.aside.clone(),
             reads_every_refusal: message.protocol() >= PROTOCOL,
         };
         if let Err(refusal) = message.check_size() {
@@ -126,14 +130,7 @@ impl Server {
             Message::Accounts => client.reply(self.handle(peer, request::Accounts).await).await,
             Message::Budgets => client.reply(self.handle(peer, request::Budgets).await).await,
             Message::Usage => client.reply(self.handle(peer, request::Usage).await).await,
-            Message::Cluster => match self.handle(peer, request::Cluster).await {
-                // A thousand nodes take too long to encode on the thread that serves every connection.
-                Ok(view) => match self.aside(move || frame::encode(&Ok::<_, Refusal>(view))).await {
-                    Ok(frames) => client.write(&frames?).await,
-                    Err(refusal) => client.refuse(refusal).await,
-                },
-                Err(refusal) => client.refuse(refusal).await,
-            },
+            Message::Cluster => client.reply_at_length(self.handle(peer, request::Cluster).await).await,
             Message::About => client.reply(self.handle(peer, request::About).await).await,
             Message::Directory => client.reply(self.handle(peer, request::Directory).await).await,
             Message::FairShares => client.reply(self.handle(peer, request::FairShares).await).await,
@@ -243,6 +240,7 @@ pub(crate) async fn turn_away(mut stream: Stream, why: String) -> io::Result<()>
 
 struct ClientConnection {
     stream: Stream,
+    aside: Aside,
     reads_every_refusal: bool,
 }
 
@@ -254,6 +252,15 @@ impl ClientConnection {
             reply.map_err(super::for_any_release)
         };
         self.write(&frame::encode(&reply)?).await
+    }
+
+    /// For a reply that is too long to be encoded on this thread.
+    async fn reply_at_length<T: Serialize + Send + 'static>(&mut self, reply: Result<T, Refusal>) -> io::Result<()> {
+        if reply.is_err() {
+            return self.reply(reply).await;
+        }
+        let frames = self.aside.run(move || frame::encode(&reply)).await??;
+        self.write(&frames).await
     }
 
     async fn refuse(&mut self, refusal: Refusal) -> io::Result<()> {
@@ -287,16 +294,18 @@ impl ClientConnection {
         }
     }
 
-    async fn send_pages<T: Serialize>(
+    async fn send_pages<T: Serialize + Send + 'static>(
         &mut self,
         pages: impl futures_util::Stream<Item = Result<Page<T>, Refusal>>,
     ) -> io::Result<()> {
         let mut pages = pin!(pages);
         while let Some(page) = pages.next().await {
-            match page {
-                Ok(page) => self.write(&encode_page(&page.items, page.is_last)?).await?,
+            let frames = match page {
+                Ok(page) if page.items.len() <= FEW_ITEMS => encode_page(&page.items, page.is_last),
+                Ok(page) => self.aside.run(move || encode_page(&page.items, page.is_last)).await?,
                 Err(refusal) => return self.refuse(refusal).await,
-            }
+            };
+            self.write(&frames?).await?;
             tokio::task::yield_now().await;
         }
         Ok(())

@@ -28,11 +28,6 @@ pub(crate) const MAX_LISTINGS_PER_USER: u32 = 16;
 /// A search of the record counts as so many, since it has a thread and a connection to the database.
 const HISTORY_WEIGHT: u32 = 4;
 
-/// How many threads may work on snapshots at once. One processor is left for the rest of the server.
-pub(crate) fn thread_count() -> usize {
-    std::thread::available_parallelism().map_or(1, |cpus| (cpus.get() - 1).clamp(1, 8))
-}
-
 /// Command lines, in which `--wrap` and `--export` put scripts and variables, are only for the owner and root.
 fn as_seen_by(reader: &Principal, job: Job) -> Job {
     if reader.may_act_for(&job.owner) {

@@ -74,11 +74,8 @@ impl Server {
             .await
     }
 
-    /// Does some work on a snapshot on another thread, once one of the few for that is free.
     async fn aside<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
-        let turn = self.listing_threads.clone().acquire_owned().await;
-        let work = tokio::task::spawn_blocking(move || (work(), turn).0);
-        work.await.map_err(unavailable)
+        self.aside.run(work).await.map_err(unavailable)
     }
 
     /// Handles a request that is one change to the cluster.

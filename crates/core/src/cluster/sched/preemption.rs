@@ -1,7 +1,7 @@
 //! Ends or suspends running jobs to make room for one that outranks them, by its quality of service or its partition.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::iter::repeat_n;
 
 use muster_model::{Event, Job, JobId, JobState, PendingReason, Preemption, SignalTarget, StopReason};
@@ -20,6 +20,9 @@ const SIGTERM: i32 = 15;
 /// For one job, other nodes are tried so many times in order to spare a victim.
 const MAX_VICTIM_RETRIES: usize = 64;
 
+/// The jobs that could be preempted, in the order in which they are to go.
+type Candidates<'a> = Box<dyn Iterator<Item = &'a Job> + 'a>;
+
 /// Finds room for one class's jobs, one after another.
 struct VictimSearch<'a> {
     cluster: &'a Cluster,
@@ -27,8 +30,9 @@ struct VictimSearch<'a> {
     class: &'a JobClass,
     job: &'a Job,
     soon: Projection,
-    /// The jobs that could be preempted, in the order in which they are to go.
-    candidates: VecDeque<&'a Job>,
+    candidates: Candidates<'a>,
+    /// Candidates that an earlier job could do without. They go before the rest, from the end.
+    spared: Vec<&'a Job>,
     /// What the jobs that have been found room will count for.
     reserved: ResourceUse,
 }
@@ -89,9 +93,7 @@ impl Cluster {
         }
         plan.reserve_ahead(self);
         let job = self.jobs[&first].clone();
-        let running = self.endings.keys().map(|(_, id)| &*self.jobs[id]);
-        let (running, ending): (Vec<_>, Vec<_>) =
-            running.partition(|other| other.is_running() && other.preemption_notice().is_none());
+        let ending = Vec::from_iter(self.running.leaving.iter().map(|id| &*self.jobs[id]));
         let is_under_way = ending.iter().any(|other| {
             matches!(other.stopped(), Some(StopReason::Preempted { .. })) || other.preemption_notice().is_some()
         });
@@ -102,7 +104,7 @@ impl Cluster {
             }
             soon
         });
-        let candidates = self.victims_in_order(&job, running);
+        let candidates = self.victims_in_order(&job);
         let mut search = VictimSearch {
             cluster: self,
             plan,
@@ -110,6 +112,7 @@ impl Cluster {
             job: &job,
             soon,
             candidates,
+            spared: Vec::new(),
             reserved: ResourceUse::default(),
         };
 
@@ -133,7 +136,7 @@ impl Cluster {
                 break;
             }
         }
-        let soon = search.soon;
+        let soon = search.into_projection();
         let is_preempting = !stops.is_empty()
             || (!places.is_empty() && (is_under_way || job.blocked == Some(PendingReason::Preempting)));
         if is_preempting {
@@ -174,22 +177,27 @@ impl Cluster {
         self.signal(id, SIGTERM, SignalTarget::Steps);
     }
 
-    /// The least important go first, and of those the youngest, which have least to lose.
-    fn victims_in_order<'a>(&self, job: &Job, mut running: Vec<&'a Job>) -> VecDeque<&'a Job> {
-        running.retain(|other| {
-            other.preemptible_from() <= Some(self.now)
-                && match self.fate(job, other) {
-                    Some(Preemption::Suspend) => other.state() == JobState::Running && !other.limits.shares_cpus,
-                    fate => fate.is_some(),
-                }
+    /// The least important go first, and of those the youngest, which have least to lose. Few are usually needed, so
+    /// each is found only when it is asked for.
+    fn victims_in_order<'a>(&'a self, job: &Job) -> Candidates<'a> {
+        let kinds = self.running.kinds().filter_map(|ids| {
+            let mut alike = ids.map(|id| &*self.jobs[&id]).peekable();
+            let example = *alike.peek()?;
+            let is_suspension = self.fate(job, example)? == Preemption::Suspend;
+            let may_go = move |other: &&Job| {
+                other.preemptible_from() <= Some(self.now)
+                    && (!is_suspension || (other.state() == JobState::Running && !other.limits.shares_cpus))
+            };
+            Some((self.qos_of(&example.request)?.priority, alike.filter(may_go).peekable()))
         });
-        running.sort_by_cached_key(|victim| {
-            (
-                self.qos_of(&victim.request).map(|qos| qos.priority),
-                Reverse((victim.started(), victim.id)),
-            )
-        });
-        running.into()
+        let mut kinds = Vec::from_iter(kinds);
+        Box::new(std::iter::from_fn(move || {
+            let next_of_each = kinds.iter_mut().filter_map(|(priority, alike)| {
+                let next = alike.peek()?;
+                Some(((*priority, Reverse((next.started(), next.id))), alike))
+            });
+            next_of_each.min_by_key(|(order, _)| *order)?.1.next()
+        }))
     }
 }
 
@@ -201,14 +209,16 @@ impl<'a> VictimSearch<'a> {
             if let Some(placed) = self.place() {
                 break placed;
             }
-            if self.candidates.is_empty() {
+            // In growing strides, since a wide job is costly to place.
+            let next = std::iter::from_fn(|| self.spared.pop().or_else(|| self.candidates.next()));
+            let stride = Vec::from_iter(next.take(1 + ended.len() / 4));
+            if stride.is_empty() {
                 for spared in ended {
                     self.spare(spared);
                 }
                 return None;
             }
-            // In growing strides, since a wide job is costly to place.
-            for victim in Vec::from_iter(self.candidates.drain(..self.candidates.len().min(1 + ended.len() / 4))) {
+            for victim in stride {
                 self.evict(victim);
                 ended.push(victim);
             }
@@ -227,13 +237,17 @@ impl<'a> VictimSearch<'a> {
                 needs = needs_by_node(&elsewhere);
                 placed = elsewhere;
             }
-            self.candidates.push_front(victim);
+            self.spared.push(victim);
         }
         self.soon.take(&self.class.requests, &placed);
         self.reserved = self
             .cluster
             .with_placed(std::mem::take(&mut self.reserved), self.class, &placed);
         Some((victims, placed))
+    }
+
+    fn into_projection(self) -> Projection {
+        self.soon
     }
 
     fn evict(&mut self, victim: &Job) {

@@ -88,6 +88,11 @@ impl Rig {
         let on_nodes = BTreeSet::from_iter(cluster.nodes.all.iter().flat_map(|node| &node.jobs).copied());
         let mut started = cluster.running_jobs();
         assert_eq!(started.len(), cluster.endings.len());
+        let mut running = crate::index::running::RunningJobs::default();
+        for id in &started {
+            running.count(&cluster.jobs[id], crate::index::Direction::Add);
+        }
+        assert_eq!(running, cluster.running);
         // A job gives up its nodes while the server's epilog runs.
         started.retain(|id| cluster.jobs[id].held_allocations().next().is_some());
         assert_eq!(started, on_nodes);
