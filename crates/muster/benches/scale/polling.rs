@@ -44,7 +44,7 @@ pub(crate) fn run(size: Size) {
             // A change, so that no two listings can share a snapshot for long.
             for line in ["sbatch -Q --hold --wrap true", "squeue", "sinfo"]
                 .iter()
-                .skip(usize::from(client % 10 != 0))
+                .skip(usize::from(!client.is_multiple_of(10)))
             {
                 assert!(head.command(line).stdout(Stdio::null()).status().unwrap().success());
             }

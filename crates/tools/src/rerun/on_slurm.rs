@@ -56,7 +56,7 @@ pub(super) fn submit(slurm: &Slurm, plan: &mut Plan) -> Result<JobId> {
     sbatch.current_dir(os::path(&job.request.work_dir));
     sbatch.arg("--parsable").arg(format!("--job-name={}", job.request.name));
     for given in &earlier {
-        if !DROPPED.contains(&given.name()) && !(has_new_memory && MEMORY.contains(&given.name())) {
+        if !(DROPPED.contains(&given.name()) || (has_new_memory && MEMORY.contains(&given.name()))) {
             let value = Some(given.text()).filter(|text| !text.is_empty());
             sbatch.arg(format!(
                 "--{}{}",

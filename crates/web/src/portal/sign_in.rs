@@ -16,6 +16,7 @@ use nix::unistd::{Group, User};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::oidc::{Callback, Provider};
 use super::sessions::{Key, Session};
@@ -25,6 +26,7 @@ use crate::reply::{blocking, field, respond};
 
 /// How long someone may spend at the provider.
 const SIGNING_IN_SECONDS: u32 = 1800;
+const MAX_SIGN_INS: usize = 64;
 
 type Shared = State<Arc<Portal>>;
 type Current = Extension<Arc<Session>>;
@@ -41,11 +43,11 @@ pub(super) fn routes(portal: &Arc<Portal>) -> Router {
             let user = User::from_uid(owner.uid.into())?;
             Ok(([portal.begin(user, &owner.user, &headers)?], Json(json!({}))))
         };
-        respond(blocking(redeem).await)
+        respond(in_turn(redeem).await)
     };
-    let start = async |State(portal): Shared| to_page(blocking(move || portal.go_to_provider()).await);
+    let start = async |State(portal): Shared| to_page(in_turn(move || portal.go_to_provider()).await);
     let finish = async |State(portal): Shared, headers: HeaderMap, Query(callback)| {
-        to_page(blocking(move || portal.come_back(&callback, &headers)).await)
+        to_page(in_turn(move || portal.come_back(&callback, &headers)).await)
     };
     Router::new()
         .route("/api/sign-in", post(by_link))
@@ -84,6 +86,16 @@ pub(super) fn session_routes(portal: &Arc<Portal>) -> Router {
         .route("/sessions/{id}/end", post(end))
         .route("/app-ticket", post(ticket))
         .with_state(portal.clone())
+}
+
+/// Anyone can begin to sign in, and that must not take the threads of those who have.
+async fn in_turn<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    static TURNS: Semaphore = Semaphore::const_new(MAX_SIGN_INS);
+    let turn = TURNS
+        .try_acquire()
+        .ok()
+        .context("too many people are signing in; try again in a moment")?;
+    blocking(move || (work(), turn).0).await
 }
 
 /// The browser has left the page, so a failure sends it back there with the cause.
