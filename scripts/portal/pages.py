@@ -69,13 +69,14 @@ async def sbatch_ms() -> float:
     return statistics.mean(1000 * (float(end) - float(start)) for start, end in pairs)
 
 
-async def median_ms(work: Callable[[], Awaitable[Any]]) -> float:
+async def slowest_ms(work: Callable[[], Awaitable[Any]]) -> float:
     times = []
     for _ in range(5):
         began = time.monotonic()
         await work()
         times.append(1000 * (time.monotonic() - began))
-    return statistics.median(times)
+    # The others may have been kept from the first.
+    return max(times)
 
 
 def portal_mb() -> float:
@@ -112,7 +113,7 @@ async def main(job: str) -> None:
     more = "live/jobs?text=j77 live/jobs?sort=name live/jobs?offset=90000 live/nodes live/outline history/30 usage files apps"
     for screen in [*SCREENS, *more.split(), "jobs/{job}/details", "jobs/{job}/why"]:
         path = screen.format(user=USERS[0], job=job)
-        print(f"{path}: {await median_ms(lambda: page.get(path)):.0f} ms")  # noqa: B023
+        print(f"{path}: {await slowest_ms(lambda: page.get(path)):.0f} ms")  # noqa: B023
     print(f"memory: {portal_mb():.0f} MB")
     await trickle
     assert not any(task.done() for task in pages), "a page has failed"
