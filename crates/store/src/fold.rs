@@ -8,10 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_model::JobId;
 
 use crate::database::{Statement, sql};
-use crate::page::{Decoder, Encoded, Entry, JOBS_PER_PAGE, Page, page_of};
+use crate::page::{Decoder, Encoded, JOBS_PER_PAGE, Page, page_of};
 use crate::{Result, Store};
 
-/// A job that is larger keeps its later events as they are, or every reader of its neighbours would pay for it.
+/// A job whose entry would be larger keeps its later events as they are, or every reader of its neighbours would pay for it.
 const MAX_JOB_BYTES: usize = 64 << 10;
 
 pub struct Fold {
@@ -52,16 +52,16 @@ impl Store {
         let mut decoder = Decoder::default();
         let (mut new, mut folded) = (Vec::new(), Vec::new());
         for id in ids {
-            let events = rows.events_of(id);
-            let bytes = events.iter().map(|event| event.body.len()).sum::<usize>();
-            let bytes = bytes + entries.get(&id).map_or(0, Entry::bytes);
-            let Some(last) = events.last().filter(|_| bytes <= MAX_JOB_BYTES) else {
+            let Some(last) = rows.events_of(id).last() else {
                 continue;
             };
             let Some(replay) = rows.replay(id, &old, &mut decoder)? else {
                 continue;
             };
             let encoded = Encoded::new(replay.clone())?;
+            if encoded.entry().bytes() > MAX_JOB_BYTES {
+                continue;
+            }
             // The events are to be deleted, so nothing is taken on trust.
             if decoder
                 .replay(&encoded.entry())

@@ -21,10 +21,10 @@ pub(crate) struct Rows {
 }
 
 pub(crate) struct EventRow {
-    pub job: JobId,
+    job: JobId,
     pub number: i64,
     at: Timestamp,
-    pub body: Range<usize>,
+    body: Range<usize>,
 }
 
 impl Store {
