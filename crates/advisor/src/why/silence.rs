@@ -86,7 +86,11 @@ fn suspect<'a>(shell: &'a Shell, exit: Exit, failed_step: Option<&Step>) -> Opti
 fn unexplained(facts: &Facts, used: &Used, exit: Exit, suspect: Option<&Command>) -> Cause {
     let status = exit.status();
     let last_line = facts.log.text.lines().rfind(|line| !line.trim().is_empty());
-    let last_words = last_line.map_or("it printed nothing".into(), |line| {
+    let silence = match facts.log.fault {
+        Some(_) => "its log cannot be read",
+        None => "it printed nothing",
+    };
+    let last_words = last_line.map_or(silence.into(), |line| {
         format!("its last words were \"{}\"", super::log::quoted(line))
     });
     let Some(command) = suspect else {

@@ -187,3 +187,10 @@ fn a_site_can_add_rules_and_a_bad_file_is_named() {
         &["Job 1 (wrap) met a bad mesh in wing.", "Try: Refine wing.", "1"],
     );
 }
+
+#[test]
+fn a_log_that_is_gone_is_not_taken_for_an_empty_one() {
+    let site = Site::new();
+    let answer = site.run("fails sbatch -QW -o out --wrap 'cat absent'; rm out; muster why 1");
+    assert!(answer.contains("its log cannot be read"), "{answer}");
+}
