@@ -101,8 +101,8 @@ impl Store {
         self.write_folds(folds.flatten().collect::<Result<_>>()?)
     }
 
-    /// What takes these jobs out of their pages.
-    pub(crate) fn unfile(&self, ids: &[JobId]) -> Result<Vec<Statement<'static>>> {
+    /// The statements that take these jobs out of their pages.
+    pub(crate) fn remove_from_pages(&self, ids: &[JobId]) -> Result<Vec<Statement<'static>>> {
         let ids = Vec::from_iter(BTreeSet::from_iter(ids.iter().copied()));
         let rows = self.rows(&ids)?;
         let without = |gone: &[JobId]| {

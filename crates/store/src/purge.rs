@@ -18,7 +18,7 @@ impl Store {
             WHERE ended IS NULL AND (id = aged.family OR family = coalesce(aged.family, aged.id))) LIMIT ?2";
         let ids = self.job_ids(sql!(OLD_JOBS, ended_before.0, most as u64))?;
         let Some(last) = ids.iter().max() else { return Ok(0) };
-        let mut changes = self.unfile(&ids)?;
+        let mut changes = self.remove_from_pages(&ids)?;
         for id in &ids {
             changes.push(sql!("DELETE FROM events WHERE job = ?1", id.0));
             changes.push(sql!("DELETE FROM step_tasks WHERE job = ?1", id.0));

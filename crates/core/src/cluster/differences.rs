@@ -24,9 +24,9 @@ impl Cluster {
 
     /// Whether anything has changed that decides who may do what.
     pub fn rules_changed_since(&self, earlier: &Self) -> bool {
-        let groups = |cluster: &Self| Vec::from_iter(cluster.partitions().map(|(view, _)| view.rules.clone()));
+        let partition_rules = |cluster: &Self| Vec::from_iter(cluster.partitions().map(|(view, _)| view.rules.clone()));
         !Arc::ptr_eq(&self.config, &earlier.config)
             || !Arc::ptr_eq(&self.account_tree, &earlier.account_tree)
-            || groups(self) != groups(earlier)
+            || partition_rules(self) != partition_rules(earlier)
     }
 }

@@ -29,7 +29,7 @@ const MAX_REQUEST_BYTES: usize = 16 << 20;
 /// Larger requests wait their turn once a user has this much in the server. Small ones, such as `scancel`'s, never do.
 pub(crate) const MAX_REQUEST_BYTES_PER_USER: u32 = 64 << 20;
 const SMALL_REQUEST_BYTES: usize = 32 << 10;
-/// So few are encoded sooner than another thread is woken.
+/// A page of so few items takes less time to encode than to hand to another thread.
 const FEW_ITEMS: usize = 20;
 
 /// A client that takes longer to send its request, or to read one reply, is dropped. It asks again if it wakes up.

@@ -240,7 +240,7 @@ impl Server {
         if lister.from.is_none() {
             return Ok(None);
         }
-        // A job or two are found sooner than the cluster is copied. If they prove many, the rest are from a copy.
+        // The engine finds a few named jobs sooner than it makes a snapshot. The rest of a large array comes from one.
         if lister.from == Some(JobId(0)) && (1..=FEW_JOBS).contains(&lister.filter.jobs.len()) {
             let read = move |cluster: &Cluster, reader: &Principal| Ok((lister.slice(cluster, reader), (lister, None)));
             return self.show(peer, read).await.map(Some);

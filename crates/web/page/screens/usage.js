@@ -182,9 +182,14 @@ export function usage({ signal }) {
       ],
     ];
   });
-  let [changes, seen] = [0, 1];
-  follow(signal, ['jobs'], async () => changes++);
-  const timer = setInterval(() => changes > seen && (seen = changes) && report.refresh(), LASTS_MS);
+  // The first call is not for a change, but for the screen's opening.
+  let unseenChanges = -1;
+  follow(signal, ['jobs'], async () => unseenChanges++);
+  const timer = setInterval(() => {
+    if (unseenChanges <= 0) return;
+    unseenChanges = 0;
+    report.refresh();
+  }, LASTS_MS);
   signal.addEventListener('abort', () => clearInterval(timer));
   const controls = filters(report.refresh, [
     [

@@ -77,7 +77,7 @@ fn explain(cluster: &Client, id: JobId) -> Result<String> {
     Ok(why::answer(&Backend::Muster(cluster.clone()), &id.into())?.show())
 }
 
-/// Returns when the job has left the queue's waiting part.
+/// Returns when the job has started or ended.
 fn await_start(cluster: &Client, id: JobId) -> Result<()> {
     let waits = || -> Result<bool> {
         let job = cluster.jobs(Filter::job(id))?.pop();
@@ -94,15 +94,16 @@ fn await_start(cluster: &Client, id: JobId) -> Result<()> {
 }
 
 async fn attend(apps: Arc<Apps>, id: JobId, listener: TcpListener) -> Result<()> {
-    let [first, second, third] = [(); 3].map(|()| apps.cluster.patient());
-    blocking(move || await_start(&first, id)).await?;
+    let cluster = apps.cluster.patient();
+    let waiter = cluster.clone();
+    blocking(move || await_start(&waiter, id)).await?;
     let path = loop {
         match apps.await_ready(id).await {
             Ok(Some(path)) => break path,
             Ok(None) => console::inform(format_args!(
                 "the app has yet to answer; `muster log {id}` shows its log"
             )),
-            Err(error) => return Err(error).context(blocking(move || explain(&second, id)).await?),
+            Err(error) => return Err(error).context(blocking(move || explain(&cluster, id)).await?),
         }
     };
     let port = listener.local_addr()?.port();
@@ -113,7 +114,7 @@ async fn attend(apps: Arc<Apps>, id: JobId, listener: TcpListener) -> Result<()>
         muster_host::os::host_name()?
     ));
     tokio::spawn(loopback::serve(listener, apps));
-    blocking(move || third.call(request::AwaitEnd(id))).await?;
+    blocking(move || cluster.call(request::AwaitEnd(id))).await?;
     console::inform(format_args!("job {id} has ended"));
     Ok(())
 }

@@ -28,7 +28,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use self::mirror::Mirror;
-pub(crate) use self::nodes::NodeRow;
+pub(crate) use self::nodes::{NodeRow, licences};
 use self::planner::Planner;
 
 /// After so many missed heartbeats the server is taken to be away.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_model::{NodeView, Power};
+use muster_model::{ClusterView, Licence, NodeView, Power};
 use muster_slurm::values::states;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -45,6 +45,11 @@ impl NodeRow {
             features: node.features.clone(),
         }
     }
+}
+
+pub(crate) fn licences(cluster: &ClusterView) -> Value {
+    let row = |licence: &Licence| json!({ "name": licence.name, "total": licence.total, "used": licence.used, "free": licence.free });
+    cluster.licences.iter().map(row).collect()
 }
 
 fn condition(node: &NodeView) -> &'static str {

@@ -24,7 +24,7 @@ pub(super) struct Planner {
 #[derive(Default)]
 struct State {
     plan: Arc<Plan>,
-    /// The sums of the versions of everything that a plan depends on.
+    /// This and the next are sums of the versions of the jobs, the nodes and the outline.
     made_for: u64,
     wanted_for: u64,
     rests_until: Option<Instant>,

@@ -16,7 +16,7 @@ use muster_model::{JobId, Rights, Role};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{AWAY, Live, Viewer};
+use super::{AWAY, Live, Viewer, licences};
 use crate::queue::Search;
 use crate::reply::{answer, respond};
 
@@ -134,10 +134,7 @@ fn outline(live: &Live, rights: &Rights) -> Result<Value> {
             "nodes": partition.nodes,
         })
     });
-    let licences = cluster.licences.iter().map(
-        |licence| json!({ "name": licence.name, "total": licence.total, "used": licence.used, "free": licence.free }),
-    );
-    Ok(json!({ "partitions": Value::from_iter(partitions), "licences": Value::from_iter(licences) }))
+    Ok(json!({ "partitions": Value::from_iter(partitions), "licences": licences(cluster) }))
 }
 
 fn timeline(live: &Live, rights: &Rights) -> Result<Value> {

@@ -93,8 +93,8 @@ impl Own {
                 blocking(move || Ok(size_of(&path))).await
             };
             let (began, first_size) = (Instant::now(), size().await?);
-            // It waits a little in any case, since half a character at the end is never read.
             let is_read = part.from == Some(first_size);
+            // One pause is always taken. A file that ends in half a character never counts as read, and its page would spin.
             while began.elapsed() < LOOK_EVERY
                 || (is_read && began.elapsed() < LONGEST_WAIT && size().await? == first_size)
             {

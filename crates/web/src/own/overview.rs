@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Own;
-use crate::live::NodeRow;
+use crate::live::{NodeRow, licences};
 use crate::queue::{Queue, Search};
 use crate::row::Row;
 use crate::timeline::{self, Plan};
@@ -86,7 +86,7 @@ impl Own {
             "pending": count(JobState::Pending),
             "partitions": Vec::from_iter(view.partitions.iter().map(|partition| &partition.name)),
             "nodes": Vec::from_iter(view.nodes.iter().map(NodeRow::of)),
-            "licences": Vec::from_iter(view.licences.iter().map(|licence| json!({ "name": licence.name, "total": licence.total, "used": licence.used, "free": licence.free }))),
+            "licences": licences(&view),
             "approvals": Vec::from_iter(approvals.take(MOST_ROWS).map(Row::of)),
         }))
     }

@@ -1,4 +1,4 @@
-//! The portal's only part that is root. It starts workers, and asks the server a few questions that change nothing.
+//! The portal's only part that is root. It starts workers, and passes four kinds of request on to the server.
 
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
@@ -82,12 +82,11 @@ fn carry_out(mut connection: UnixStream, program: PathBuf) -> Result<()> {
     match frame::decode_untrusted(&body, body.len())? {
         Errand::StartWorker(uid) => start_worker(uid, connection, &program),
         Errand::Ask(request) => {
-            let is_allowed = matches!(*request, Message::Follow | Message::RightsOf(_) | Message::Estimates(_));
-            ensure!(
-                is_allowed || matches!(*request, Message::RedeemSignIn(_)),
-                "the portal may not ask {}",
-                request.name()
+            let is_allowed = matches!(
+                *request,
+                Message::Follow | Message::RightsOf(_) | Message::Estimates(_) | Message::RedeemSignIn(_)
             );
+            ensure!(is_allowed, "the portal may not ask {}", request.name());
             // The front learns of a failure by the end of the connection, and tells the pages.
             let _ = relay(&request, &mut connection);
             Ok(())
