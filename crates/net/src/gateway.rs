@@ -15,13 +15,13 @@ use anyhow::{Context, Result, ensure};
 use muster_host::files;
 use muster_host::sockets::{self, make_room_for_bursts};
 use muster_model::{Identity, Refusal};
-use muster_proto::client::{Endpoint, Opening};
+use muster_proto::client::{AgentAddress, Endpoint, Opening};
 use muster_proto::hosts::Call;
 use muster_proto::{PROTOCOL, frame};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::geteuid;
 use parking_lot::Mutex;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
@@ -29,11 +29,14 @@ use tokio::time::timeout;
 use crate::framed;
 use crate::names::Names;
 use crate::network::{Network, pause_after};
-use crate::peer::Peer;
-use crate::servers::Servers;
-use crate::stream::splice;
 
-/// An `srun` has one for each of its nodes.
+use crate::forwarding::Forwarder;
+use crate::servers::Servers;
+use muster_mux::{Stream, accept_streams, splice};
+use muster_proto::relay::Route;
+use tokio_util::io::InspectReader;
+
+/// A stream of a wide step counts as one until its supervisor has answered, and so has accepted its ticket.
 const MAX_CONNECTIONS_PER_USER: u64 = 4096;
 
 /// A client sends its opening as soon as it has connected.
@@ -42,7 +45,7 @@ const OPENING_TIME: Duration = Duration::from_secs(60);
 pub struct Gateway {
     host: String,
     servers: Arc<Servers>,
-    to_agents: Network,
+    to_agents: Forwarder,
     user_names: Names,
     group_names: Names,
     connections: Mutex<HashMap<u32, Arc<Semaphore>>>,
@@ -54,12 +57,39 @@ fn connections_per_user() -> usize {
     MAX_CONNECTIONS_PER_USER.min(descriptors / 4) as usize
 }
 
+fn route_to(target: Endpoint) -> io::Result<Route> {
+    let Endpoint::Supervisor {
+        node,
+        address,
+        visit,
+        via,
+    } = target
+    else {
+        return Err(io::ErrorKind::InvalidInput.into());
+    };
+    Ok(Route {
+        via,
+        to: AgentAddress { node, address },
+        visit,
+    })
+}
+
+/// The far end can then tell a client that has gone from a network that has failed.
+async fn carry_until_hang_up(
+    mut client: impl AsyncRead + AsyncWrite + Unpin,
+    mut upstream: impl AsyncRead + AsyncWrite + Unpin,
+) -> io::Result<()> {
+    splice(&mut client, &mut upstream).await;
+    upstream.write_all(&frame::HANG_UP).await?;
+    upstream.flush().await
+}
+
 impl Gateway {
     pub fn new(host: String, servers: Arc<Servers>, to_agents: Network) -> Self {
         Self {
             host,
             servers,
-            to_agents,
+            to_agents: Forwarder::new(to_agents),
             user_names: Names::of_users(),
             group_names: Names::of_groups(),
             connections: Mutex::default(),
@@ -104,12 +134,9 @@ impl Gateway {
 
     async fn carry(self: Arc<Self>, mut client: UnixStream) -> io::Result<()> {
         let credentials = client.peer_cred()?;
-        let Some(_place) = self.place_for(credentials.uid()) else {
-            let why = format!(
-                "you have {} connections to Muster on this host, which is the most; let some commands end",
-                connections_per_user()
-            );
-            return framed::send(&mut client, &Err::<(), _>(Refusal::Unavailable(why))).await;
+        let _place = match self.place_for(credentials.uid()) {
+            Ok(place) => place,
+            Err(refusal) => return framed::send(&mut client, &Err::<(), _>(refusal)).await,
         };
         let opening: Opening = timeout(
             OPENING_TIME,
@@ -127,7 +154,7 @@ impl Gateway {
         if let Some(objection) = objection {
             return framed::send(&mut client, &Err::<(), _>(Refusal::Invalid(objection.into()))).await;
         }
-        let (mut upstream, call) = match opening.target {
+        match opening.target {
             Endpoint::Server => {
                 let identity = match self.identify(credentials.uid(), credentials.gid()).await {
                     Ok(identity) => identity,
@@ -136,30 +163,51 @@ impl Gateway {
                         return framed::send(&mut client, &Err::<(), _>(Refusal::Unavailable(why))).await;
                     }
                 };
-                (self.servers.open().await?, Call::Client(identity))
+                let mut server = self.servers.open().await?;
+                framed::send(&mut server, &Call::Client(identity)).await?;
+                carry_until_hang_up(client, server).await
             }
-            Endpoint::Supervisor { node, address, visit } => {
+            Endpoint::Supervisor { .. } => {
                 make_room_for_bursts(&client);
-                (
-                    self.to_agents.open(&Peer::Agent(node), &address).await?,
-                    Call::Visit(visit),
-                )
+                let mut onward = self.to_agents.open(&route_to(opening.target)?).await?;
+                carry_until_hang_up(client, &mut onward.stream).await
             }
-        };
-        framed::send(&mut upstream, &call).await?;
-        splice(&mut client, &mut upstream).await;
-        upstream.write_all(&frame::HANG_UP).await?;
-        upstream.flush().await
+            Endpoint::Supervisors => {
+                make_room_for_bursts(&client);
+                framed::send(&mut client, &Ok::<_, Refusal>(())).await?;
+                let opened = move |stream| drop(tokio::spawn(self.clone().carry_stream(credentials.uid(), stream)));
+                accept_streams(client, usize::MAX, opened).await;
+                Ok(())
+            }
+        }
     }
 
-    fn place_for(&self, uid: u32) -> Option<OwnedSemaphorePermit> {
+    /// One of the streams of an [`Endpoint::Supervisors`].
+    async fn carry_stream(self: Arc<Self>, uid: u32, mut client: Stream) -> io::Result<()> {
+        let mut place = match self.place_for(uid) {
+            Ok(place) => Some(place),
+            Err(refusal) => return framed::send(&mut client, &Err::<(), _>(refusal)).await,
+        };
+        let target = framed::receive_up_to(&mut client, frame::MAX_GREETING_BYTES);
+        let route = route_to(timeout(OPENING_TIME, target).await??)?;
+        let mut onward = self.to_agents.open(&route).await?;
+        let supervisor = InspectReader::new(&mut onward.stream, |_| drop(place.take()));
+        carry_until_hang_up(client, supervisor).await
+    }
+
+    fn place_for(&self, uid: u32) -> Result<OwnedSemaphorePermit, Refusal> {
         let mut connections = self.connections.lock();
         connections
             .entry(uid)
             .or_insert_with(|| Semaphore::new(connections_per_user()).into())
             .clone()
             .try_acquire_owned()
-            .ok()
+            .map_err(|_| {
+                Refusal::Unavailable(format!(
+                    "you have {} connections to Muster on this host, which is the most; let some commands end",
+                    connections_per_user()
+                ))
+            })
     }
 
     async fn identify(&self, uid: u32, gid: u32) -> io::Result<Identity> {

@@ -1,24 +1,24 @@
-//! How daemons reach each other: mutual TLS, many streams on one connection, the cluster's certificate authority,
+//! How daemons reach each other: mutual TLS, the cluster's certificate authority,
 //! and the gateway through which a host's commands reach the server.
 //!
 //! This crate is internal to Muster and has no stable interface.
 
 mod authority;
+mod forwarding;
 pub mod framed;
 mod gateway;
-pub mod mux;
 pub mod names;
 mod network;
 mod peer;
 mod relay;
 mod servers;
-mod stream;
 mod tls;
 
 pub use authority::{Authority, Credentials, JoinSecret, KeyRequest, Token, fingerprint};
+pub use forwarding::Forwarder;
 pub use gateway::Gateway;
+pub use muster_mux::{Stream, splice};
 pub use network::{InProcessNetwork, Incoming, Network, pause_after};
 pub use peer::Peer;
 pub use relay::Relay;
 pub use servers::{Servers, with_port};
-pub use stream::{Stream, splice};

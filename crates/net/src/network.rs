@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,14 +13,15 @@ use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::io::BufReader;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::authority::{Credentials, fingerprint};
-use crate::mux::{StreamOpener, accept_streams};
 use crate::peer::Peer;
-use crate::stream::Stream;
 use crate::tls;
+use muster_mux::Stream;
+use muster_mux::{StreamOpener, accept_streams};
 
 pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
 /// By itself rustls reads 4 KB at a time.
@@ -54,8 +55,12 @@ enum Medium {
         connector: TlsConnector,
         /// The latest to each peer, with its address.
         connections: Mutex<HashMap<Peer, (String, StreamOpener)>>,
+        dials: Mutex<HashMap<(Peer, String), Weak<Dial>>>,
     },
 }
+
+/// The outcome of a dial, for all who want that connection while it is being made.
+type Dial = OnceCell<Result<StreamOpener, Arc<io::Error>>>;
 
 impl Network {
     pub fn in_memory(own: Peer, exchange: &InProcessNetwork) -> Self {
@@ -80,6 +85,7 @@ impl Network {
             own: credentials.cloned(),
             connector,
             connections: Mutex::default(),
+            dials: Mutex::default(),
         })))
     }
 
@@ -97,23 +103,39 @@ impl Network {
                 });
                 Ok(Box::new(near))
             }
-            // Users choose the address, so nothing waits for another's dial, and a failed one leaves nothing behind.
-            Medium::Tls { connections, .. } => {
-                let lock = || connections.lock();
-                let known = || {
-                    lock()
-                        .get(peer)
-                        .filter(|(known_address, opener)| known_address == address && !opener.is_closed())
-                        .cloned()
-                };
-                if let Some((_, opener)) = known() {
+            // Users choose the address, so nothing waits for a dial to another, and a failed one leaves nothing behind.
+            Medium::Tls { connections, dials, .. } => {
+                if let Some(opener) = self.connection(peer, address) {
                     return opener.open().await;
                 }
-                let dialled = self.dial(peer, address).await?;
-                let opener = known().map_or(dialled, |(_, quicker)| quicker);
-                lock().insert(peer.clone(), (address.to_owned(), opener.clone()));
-                opener.open().await
+                let dial = join_dial(&mut dials.lock(), (peer.clone(), address.to_owned()));
+                let connect = async || {
+                    let opener = self.dial(peer, address).await?;
+                    connections
+                        .lock()
+                        .insert(peer.clone(), (address.to_owned(), opener.clone()));
+                    Ok(opener)
+                };
+                match dial.get_or_init(connect).await {
+                    Ok(opener) => opener.open().await,
+                    Err(error) => Err(io::Error::new(error.kind(), error.clone())),
+                }
             }
+        }
+    }
+
+    fn connection(&self, peer: &Peer, address: &str) -> Option<StreamOpener> {
+        let Medium::Tls { connections, .. } = &*self.0 else {
+            return None;
+        };
+        let (known_address, opener) = connections.lock().get(peer)?.clone();
+        (known_address == address && !opener.is_closed()).then_some(opener)
+    }
+
+    /// Ends every stream that has been opened to `peer` at `address`.
+    pub(crate) fn disconnect(&self, peer: &Peer, address: &str) {
+        if let Some(connection) = self.connection(peer, address) {
+            connection.close();
         }
     }
 
@@ -159,6 +181,20 @@ impl Network {
             }
         }
     }
+}
+
+fn join_dial(dials: &mut HashMap<(Peer, String), Weak<Dial>>, key: (Peer, String)) -> Arc<Dial> {
+    if let Some(dial) = dials
+        .get(&key)
+        .and_then(Weak::upgrade)
+        .filter(|dial| !dial.initialized())
+    {
+        return dial;
+    }
+    let dial = Arc::default();
+    dials.retain(|_, dial| dial.strong_count() > 0);
+    dials.insert(key, Arc::downgrade(&dial));
+    dial
 }
 
 async fn accept(listener: TcpListener, acceptor: TlsAcceptor, handler: Handler) {

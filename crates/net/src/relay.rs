@@ -18,16 +18,31 @@ use crate::authority::fingerprint;
 use crate::framed::{self, within};
 use crate::network::Network;
 use crate::peer::Peer;
-use crate::stream::Stream;
+use muster_mux::Stream;
 
 /// How long a node waits for its parent, and a parent keeps what its children may want.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// What a node has for its children.
-#[derive(Clone, Default)]
-pub struct Relay(watch::Sender<HashMap<StepKey, (Ticket, Arc<BString>)>>);
+#[derive(Clone)]
+pub struct Relay {
+    held: watch::Sender<HashMap<StepKey, (Ticket, Arc<BString>)>>,
+    patience: Duration,
+}
+
+impl Default for Relay {
+    fn default() -> Self {
+        Self::with_patience(PATIENCE)
+    }
+}
 
 impl Relay {
+    pub fn with_patience(patience: Duration) -> Self {
+        Self {
+            held: watch::Sender::default(),
+            patience,
+        }
+    }
     /// Returns the frame with the [`SharedLaunch`].
     pub async fn fetch(&self, network: &Network, order: &RelayedLaunch) -> io::Result<Arc<BString>> {
         let step = order.step;
@@ -40,7 +55,7 @@ impl Relay {
                     framed::send(&mut parent, &Call::Fetch(step, ticket.clone())).await?;
                     framed::receive_whole(&mut parent).await
                 };
-                let common = within(Some(PATIENCE), ask).await?;
+                let common = within(Some(self.patience), ask).await?;
                 if fingerprint(&common) != *digest {
                     return Err(io::Error::other(format!(
                         "{node} sent something that the server did not"
@@ -50,10 +65,10 @@ impl Relay {
             }
         };
         if order.has_children {
-            let held = self.0.clone();
+            let Self { held, patience } = self.clone();
             held.send_modify(|held| _ = held.insert(step, (ticket, common.clone())));
             tokio::spawn(async move {
-                tokio::time::sleep(PATIENCE).await;
+                tokio::time::sleep(patience).await;
                 held.send_modify(|held| _ = held.remove(&step));
             });
         }
@@ -62,7 +77,7 @@ impl Relay {
 
     /// Answers a [`Call::Fetch`]. A child can ask before this node has had its own order.
     pub async fn serve(&self, step: StepKey, shown: &Ticket, mut child: Stream) -> io::Result<()> {
-        let mut held = self.0.subscribe();
+        let mut held = self.held.subscribe();
         let answer = async {
             let (ticket, common) = held
                 .wait_for(|held| held.contains_key(&step))
@@ -75,7 +90,7 @@ impl Relay {
             child.write_all(&common).await?;
             child.shutdown().await
         };
-        within(Some(PATIENCE), answer).await
+        within(Some(self.patience), answer).await
     }
 }
 

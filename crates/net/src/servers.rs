@@ -7,10 +7,10 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::mux::StreamOpener;
 use crate::network::{HANDSHAKE, Network};
 use crate::peer::Peer;
-use crate::stream::Stream;
+use muster_mux::Stream;
+use muster_mux::StreamOpener;
 
 const BETWEEN_TRIES: Duration = Duration::from_millis(200);
 

@@ -18,7 +18,19 @@ pub enum Endpoint {
         node: String,
         address: String,
         visit: SupervisorRequest,
+        /// The agents to go through. A daemon of an earlier release goes directly.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        via: Vec<AgentAddress>,
     },
+    /// The answer is a `Result<(), Refusal>`. Many streams follow, each of which opens with an
+    /// [`Endpoint::Supervisor`].
+    Supervisors,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct AgentAddress {
+    pub node: String,
+    pub address: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

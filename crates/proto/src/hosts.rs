@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::client::{SupervisorRequest, Ticket};
 use crate::health::CheckSettings;
 use crate::launch::Launch;
-use crate::relay::RelayedLaunch;
+use crate::relay::{RelayedLaunch, Route};
 
 /// A peer that has said nothing for this long is taken to be gone.
 pub const SILENCE: Duration = Duration::from_secs(20);
@@ -64,8 +64,12 @@ pub enum Call {
     Client(Identity),
     /// A command's conversation with a supervisor follows.
     Visit(SupervisorRequest),
-    /// From a child in a launch's tree. The answer is a [`Common`](crate::relay::Common).
+    /// From a child in a launch's tree. The answer is a [`SharedLaunch`](crate::relay::SharedLaunch).
     Fetch(StepKey, Ticket),
+    /// A visit to another node. The answers are `()` at once, and then whether the next agent has been reached.
+    Forward(Box<Route>),
+    /// The answer is `()`.
+    Ping,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

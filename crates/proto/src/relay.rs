@@ -1,4 +1,4 @@
-//! Spreads a wide step's launch through a tree of its nodes.
+//! The tree of a wide step's nodes, through which its launch spreads and its streams pass.
 //!
 //! Most of a launch describes all of the step's nodes, so to send it to each would cost the server the square of their
 //! number. Each gets its own small order from the server, with that part's digest, and fetches the part from its
@@ -11,7 +11,7 @@ use bstr::BString;
 use muster_model::{Control, Digest, Job, Step, StepKey};
 use serde::{Deserialize, Serialize};
 
-use crate::client::Ticket;
+use crate::client::{AgentAddress, SupervisorRequest, Ticket};
 use crate::launch::{Launch, NodeSettings, Work};
 
 pub const FAN_OUT: usize = 16;
@@ -74,9 +74,25 @@ pub enum Source {
     },
 }
 
+/// The way to a supervisor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Route {
+    /// The agents to go through, in order.
+    pub via: Vec<AgentAddress>,
+    pub to: AgentAddress,
+    pub visit: SupervisorRequest,
+}
+
 /// None for the first few, whose parent is the source itself.
 pub fn parent(place: usize) -> Option<usize> {
     (place / FAN_OUT).checked_sub(1)
+}
+
+/// From the top of the tree down.
+pub fn ancestors(place: usize) -> Vec<usize> {
+    let mut ancestors = Vec::from_iter(std::iter::successors(parent(place), |&place| parent(place)));
+    ancestors.reverse();
+    ancestors
 }
 
 pub fn has_children(place: usize, nodes: usize) -> bool {

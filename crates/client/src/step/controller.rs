@@ -17,6 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::fences::Fences;
+use super::gateway::Gateway;
 use super::link::{Link, LinkCommand, LinkEvent};
 use super::output::{Item, Printer};
 use super::spawn::JoinedWorld;
@@ -93,16 +94,16 @@ pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
         )
     };
     let inquiries = BTreeMap::from_iter(credentials.iter().map(inquiry));
+    let gateway = Arc::new(Gateway::new(client.clone(), parts.clone().count()));
     for (node, (credential, part, own)) in parts.clone().enumerate() {
         let inquiry = inquiries[&credential.key].clone();
         let (order, orders) = mpsc::unbounded_channel();
         let (feed, fed) = mpsc::channel(1);
-        let client = client.clone();
         let credential = credential.clone();
         let news = tell.clone();
         tokio::spawn(
             Link {
-                client,
+                gateway: gateway.clone(),
                 credential,
                 inquiry,
                 part,
@@ -188,8 +189,7 @@ pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
         tokio::select! {
             next = news.recv() => match next {
                 Some((node, LinkEvent::Blocked(why))) => bail!(
-                    "cannot connect to all of the step's {} nodes, such as {}: {why}\n\
-                     Each takes one open file; see ulimit -Hn.",
+                    "cannot connect to all of the step's {} nodes, such as {}: {why}",
                     controller.names.len(),
                     controller.names[node]
                 ),

@@ -10,15 +10,19 @@ use muster_proto::client::{Purpose, StepCredential};
 use muster_proto::frame;
 use muster_proto::tasks::{FromNode, ToNode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
+
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver, UnboundedSender};
 
+use super::gateway::{Gateway, over_limit};
 use super::status::StepStatusQuery;
-use crate::connection::Client;
-use crate::refused::Refused;
 
 /// How long a link that has never been up waits for this host to allow another connection.
 const PATIENCE_WITH_LIMITS: Duration = Duration::from_secs(5);
+
+/// A silent node keeps others from being called for no longer than this.
+const LONGEST_TURN: Duration = Duration::from_secs(3);
+const MIN_READ_BYTES: usize = 4 << 10;
+const MAX_READ_BYTES: usize = 128 << 10;
 
 pub(super) enum LinkCommand {
     Send(ToNode),
@@ -36,7 +40,7 @@ pub(super) enum LinkEvent {
 }
 
 pub(super) struct Link {
-    pub client: Client,
+    pub gateway: Arc<Gateway>,
     pub credential: Arc<StepCredential>,
     pub inquiry: Arc<StepStatusQuery>,
     pub part: usize,
@@ -89,12 +93,15 @@ impl Link {
 
     /// Returns Ok once the node's last message has been acknowledged.
     async fn exchange_messages(&mut self, progress: &mut Progress) -> io::Result<()> {
-        let socket = self
-            .client
-            .open::<()>(super::target(&self.credential, self.part, self.purpose), &[])?
-            .into_socket();
-        socket.set_nonblocking(true)?;
-        let (mut reader, mut writer) = UnixStream::from_std(socket)?.into_split();
+        let mut turn = self.gateway.turn().await;
+        let stream = self
+            .gateway
+            .open(super::target(&self.credential, self.part, self.purpose))
+            .await?;
+        let turn_ends = tokio::time::Instant::now() + LONGEST_TURN;
+        let (mut reader, mut writer) = tokio::io::split(stream);
+        // Most nodes of a wide step say little.
+        let mut room = MIN_READ_BYTES;
         let mut unread = Vec::new();
         let mut acknowledged = 0;
         let mut unsent = frame::encode(&Packet::<()>::Resume {
@@ -112,12 +119,15 @@ impl Link {
             if progress.has_finished && acknowledged == progress.received && unsent.is_empty() {
                 return Ok(());
             }
-            unread.reserve(128 << 10);
+            unread.reserve(room);
             tokio::select! {
                 count = reader.read_buf(&mut unread) => {
-                    if count? == 0 {
+                    let count = count?;
+                    if count == 0 {
                         return Err(io::ErrorKind::UnexpectedEof.into());
                     }
+                    turn = None;
+                    room = (2 * count).clamp(room, MAX_READ_BYTES);
                     let mut taken = 0;
                     while let Some((packet, bytes)) = frame::first(&unread[taken..]).map_err(|error| or_refusal(error, &unread))? {
                         self.take(packet, bytes, progress);
@@ -136,6 +146,7 @@ impl Link {
                     }
                     LinkCommand::Handled(count) => progress.handled = count,
                 },
+                () = tokio::time::sleep_until(turn_ends), if turn.is_some() => turn = None,
                 () = self.inquiry.until_given_up(self.part), if progress.is_stopping => {
                     return Err(io::ErrorKind::HostUnreachable.into());
                 }
@@ -169,7 +180,7 @@ impl Link {
 /// In place of the node's first packet, this host's daemon may say that the user has too many connections.
 fn or_refusal(error: io::Error, received: &[u8]) -> io::Error {
     match frame::first::<Result<(), Refusal>>(received) {
-        Ok(Some((Err(refusal), _))) => io::Error::new(io::ErrorKind::QuotaExceeded, Refused(refusal)),
+        Ok(Some((Err(refusal), _))) => over_limit(refusal),
         _ => error,
     }
 }

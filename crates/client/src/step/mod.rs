@@ -1,12 +1,15 @@
 //! The client's side of a running step, for `srun` and `sattach`.
 //!
-//! There is one [`link`] to each node's supervisor. What the links hear goes to the [`controller`], which decides when
+//! There is one [`link`] to each node's supervisor, through the [`gateway`].
+//!
+//! What the links hear goes to the [`controller`], which decides when
 //! the step has ended and with what status. [`input`] and [`output`] carry the tasks' standard streams, and [`fences`]
 //! gathers the data that MPI ranks exchange when they start. [`spawn`] starts the further steps that ranks ask for, and
 //! [`x11`] carries the tasks' windows.
 
 mod controller;
 mod fences;
+mod gateway;
 mod input;
 mod link;
 mod output;
@@ -22,7 +25,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use muster_model::{Action, Exit, Filter, Job, JobId, JobRef, Step, StepId, StepRequest, Tasks};
-use muster_proto::client::{Endpoint, Purpose, StepCredential, SupervisorRequest};
+use muster_proto::client::{AgentAddress, Endpoint, Purpose, StepCredential, SupervisorRequest};
+use muster_proto::relay;
 use muster_proto::request;
 use muster_slurm::options::{JobOptions, Stopped};
 use nix::sys::signal::Signal;
@@ -101,17 +105,28 @@ impl From<&JobOptions> for StepOptions {
     }
 }
 
-/// The supervisor of one of a step's parts.
-pub fn target(credential: &StepCredential, part: usize, purpose: Purpose) -> Endpoint {
+/// The supervisor of one of a step's parts, by way of the agents above it in the step's tree.
+fn target(credential: &StepCredential, part: usize, purpose: Purpose) -> Endpoint {
+    let agent = |part: usize| AgentAddress {
+        node: credential.step.parts[part].node.to_string(),
+        address: credential.addresses[part].clone(),
+    };
+    let via = match purpose {
+        // A fence is fetched by a child, from its parent.
+        Purpose::Fence(_) => Vec::new(),
+        _ => relay::ancestors(part).into_iter().map(agent).collect(),
+    };
+    let AgentAddress { node, address } = agent(part);
     let visit = SupervisorRequest {
         step: credential.key,
         ticket: credential.ticket.clone(),
         purpose,
     };
     Endpoint::Supervisor {
-        node: credential.step.parts[part].node.to_string(),
-        address: credential.addresses[part].clone(),
+        node,
+        address,
         visit,
+        via,
     }
 }
 
@@ -154,7 +169,7 @@ pub fn start(
 
 /// Stays with a step until it has ended on every node, and returns the worst of its tasks' exits.
 pub fn drive(client: &Client, plan: StepPlan) -> Result<Exit> {
-    // Each node takes a descriptor. The tasks' own limits have been sent already.
+    // Tasks may have a file each. The tasks' own limits have been sent already.
     muster_host::limits::allow_many_files();
     let driven = Vec::from_iter(
         plan.credentials

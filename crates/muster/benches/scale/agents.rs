@@ -1,76 +1,20 @@
-//! Stand-ins for agents, which enrol, join, relay launches and answer `srun` as real ones do, over TLS on loopback.
-//!
-//! They start no process. They check each launch's digest, but do not decode it, which real ones do side by side.
+//! A server with thousands of [stand-in](crate::stand_in) agents.
 
-use std::io;
-use std::sync::Arc;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use muster_host::Backoff;
-
-use muster_model::{Capability, Exit, Hardware, Inventory, NodeRegistration};
-use muster_net::{Incoming, Network, Relay, Servers, Stream, Token, framed};
-use muster_proto::PROTOCOL;
-use muster_proto::channel::Packet;
-use muster_proto::hosts::{Call, FromAgent, Hello, ToAgent, Welcome};
-use muster_proto::tasks::{FromNode, ToNode};
-use tokio::io::BufReader;
+use muster_net::{Servers, framed};
+use muster_proto::hosts::{FromAgent, ToAgent};
 use tokio::sync::mpsc::{self, UnboundedSender};
-use tokio::task::JoinSet;
 
+use crate::stand_in::{FENCE_BYTES, enrol, join};
 use crate::workload::Size;
-use crate::{Head, print};
+use crate::{Head, STAND_INS, print};
 
-#[derive(Clone)]
-struct StandIn {
-    network: Network,
-    relay: Relay,
-    to_server: UnboundedSender<FromAgent>,
-    /// Told whenever this one has joined, or has all that it needs to start a step.
-    progress: UnboundedSender<()>,
-}
-
-async fn join(servers: &Servers, port: u16) -> io::Result<Stream> {
-    let found = Hardware {
-        sockets: 2,
-        cores_per_socket: 64,
-        threads_per_core: 1,
-        memory_mb: 512_000,
-        disk_mb: 0,
-    };
-    let hello = Hello {
-        protocol: PROTOCOL,
-        registration: NodeRegistration {
-            found,
-            ..NodeRegistration::default()
-        },
-        port,
-        inventory: Inventory::default(),
-        capabilities: Capability::ALL.into(),
-    };
-    let mut stream = servers.open().await?;
-    framed::send(&mut stream, &Call::Join(hello.into())).await?;
-    framed::receive::<Result<Welcome, String>>(&mut stream).await?.unwrap();
-    Ok(stream)
-}
-
-/// Each stand-in's side of TLS. A few hundred enrol at a time, as when a site's nodes boot.
-async fn enrol(head: &Head, count: usize) -> Vec<Network> {
-    let shared = Arc::new((head.run("token").parse::<Token>().unwrap(), head.addresses()));
-    let mut networks = Vec::new();
-    for numbers in Vec::from_iter(1..=count).chunks(250) {
-        let mut enrolments = JoinSet::new();
-        for name in numbers.iter().map(|number| format!("n{number}")) {
-            let (dir, shared) = (head.path(&name), shared.clone());
-            enrolments.spawn(async move {
-                let credentials = muster_node::enrol(&dir, &name, &shared.1, Some(&shared.0)).await;
-                Network::tls(&credentials.unwrap()).unwrap()
-            });
-        }
-        networks.extend(enrolments.join_all().await);
-    }
-    networks
-}
+/// Each takes about eight open files.
+const STAND_INS_PER_PROCESS: usize = 1000;
 
 /// These only keep in touch with the server, and have no port of their own.
 pub(crate) fn rejoin(size: Size) {
@@ -98,7 +42,7 @@ pub(crate) fn rejoin(size: Size) {
         }
     };
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        for network in enrol(&head, count).await {
+        for network in enrol(head.dir.path(), &head.addresses()[0], &head.run("token"), 1..=count).await {
             tokio::spawn(keep_in_touch(Servers::new(network, head.addresses()), joined.clone()));
         }
         for _ in 0..count {
@@ -116,96 +60,86 @@ pub(crate) fn rejoin(size: Size) {
     });
 }
 
-impl StandIn {
-    async fn run(network: Network, servers: Vec<String>, progress: UnboundedSender<()>) -> io::Result<()> {
-        let (to_server, mut unsent) = mpsc::unbounded_channel();
-        let agent = Self {
-            network: network.clone(),
-            relay: Relay::default(),
-            to_server,
-            progress,
-        };
-        let host = agent.clone();
-        let port = network.listen(0, move |Incoming { stream, .. }| {
-            drop(tokio::spawn(host.clone().answer(stream)))
-        });
-        let stream = join(&Servers::new(network.clone(), servers), port.await.unwrap()).await?;
-        agent.progress.send(()).unwrap();
-        let (orders, mut to_server) = tokio::io::split(stream);
-        tokio::spawn(async move {
-            while let Some(message) = unsent.recv().await
-                && framed::send(&mut to_server, &message).await.is_ok()
-            {}
-        });
-        let mut orders = BufReader::new(orders);
-        loop {
-            match framed::receive(&mut orders).await? {
-                ToAgent::LaunchRelayed(order) => {
-                    agent.relay.fetch(&agent.network, &order).await.unwrap();
-                    agent.progress.send(()).unwrap();
-                }
-                ToAgent::Heartbeat => agent.to_server.send(FromAgent::Heartbeat).unwrap(),
-                _ => {}
-            }
-        }
-    }
+/// The processes of the stand-ins, which end when this is dropped.
+struct StandIns(Vec<Child>);
 
-    async fn answer(self, mut stream: Stream) -> io::Result<()> {
-        let visit = match framed::receive(&mut stream).await? {
-            Call::Fetch(step, ticket) => return self.relay.serve(step, &ticket, stream).await,
-            Call::Visit(visit) => visit,
-            other => panic!("{other:?}"),
-        };
-        framed::send(&mut stream, &Packet::<()>::Resume { received: 0 }).await?;
-        framed::send(&mut stream, &Packet::Message(FromNode::Finished(Exit::SUCCESS))).await?;
-        while !matches!(
-            framed::receive::<Packet<ToNode>>(&mut stream).await?,
-            Packet::Handled { .. }
-        ) {}
-        self.to_server
-            .send(FromAgent::Ended(visit.step, Box::default()))
-            .map_err(io::Error::other)
+impl Drop for StandIns {
+    fn drop(&mut self) {
+        for process in &mut self.0 {
+            let _ = process.kill().and_then(|()| process.wait());
+        }
     }
 }
 
+/// The TCP connections that a process has.
+fn connections(process: u32) -> usize {
+    let sockets = Command::new("ss")
+        .args(["-Htnp", "state", "established"])
+        .output()
+        .unwrap();
+    let owner = format!("pid={process},");
+    sockets
+        .stdout
+        .lines()
+        .map_while(Result::ok)
+        .filter(|line| line.contains(&owner))
+        .count()
+}
+
+/// One `srun` on every node, with an MPI fence and a line of output from each.
 pub(crate) fn run(size: Size) {
-    let count = size.nodes() as usize / 10;
+    let count = size.nodes() as usize;
     println!("{count} stand-in agents");
     muster_host::limits::allow_many_files();
-    let mut head = Head::new("");
+    let mut head = Head::new(&size.config());
     head.start();
-    let (progress, mut heard) = mpsc::unbounded_channel();
-    let mut all_heard = async || {
-        for _ in 0..count {
-            heard.recv().await;
+    let (reader, writer) = std::io::pipe().unwrap();
+    let mut heard = BufReader::new(reader).lines();
+    let mut expect = |line: &str, times: usize| {
+        for _ in 0..times {
+            assert_eq!(heard.next().unwrap().unwrap(), line);
         }
     };
-    // Real agents do not wait for each other, so the stand-ins get every core.
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let began = Instant::now();
-        let enrolled = enrol(&head, count).await;
-        print("all enrol", began.elapsed(), "");
 
-        let began = Instant::now();
-        for network in enrolled {
-            tokio::spawn(StandIn::run(network, head.addresses(), progress.clone()));
-        }
-        all_heard().await;
-        print("all join", began.elapsed(), "");
+    let began = Instant::now();
+    let token = head.run("token");
+    let mut stand_ins = StandIns(Vec::new());
+    // The nodes are dealt out in turn, since the first ones are the tree's parents, and have most of the work.
+    let processes = count / STAND_INS_PER_PROCESS;
+    for first in 1..=processes {
+        // The server would otherwise get no more of the machine than each of these.
+        let mut process = Command::new("nice");
+        process.arg(std::env::current_exe().unwrap());
+        process.args([STAND_INS, &head.addresses()[0], token.trim()]);
+        process.args([first, count, processes].map(|number| number.to_string()));
+        process.current_dir(&head.dir).stdout(writer.try_clone().unwrap());
+        stand_ins.0.push(process.spawn().unwrap());
+        expect("joined", STAND_INS_PER_PROCESS);
+    }
+    print("all enrol and join", began.elapsed(), "");
 
-        for what in ["the first step", "the next step"] {
-            let began = Instant::now();
-            let mut srun = tokio::process::Command::from(head.command(&format!("srun -N{count} true")))
-                .spawn()
-                .unwrap();
-            all_heard().await;
-            let started = began.elapsed();
-            assert!(srun.wait().await.unwrap().success());
-            print(
-                &format!("{what} starts on all"),
-                started,
-                &format!("srun has ended after {:.1?}", began.elapsed()),
-            );
-        }
-    });
+    for what in ["the first step", "the next step"] {
+        let began = Instant::now();
+        let srun = head
+            .command(&format!("srun -N{count} true"))
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        expect("launched", count);
+        print(&format!("{what} starts on all"), began.elapsed(), "");
+        let output = srun.wait_with_output().unwrap();
+        let took = began.elapsed();
+        assert!(output.status.success());
+        let mut lines = Vec::from_iter(output.stdout.lines().map_while(Result::ok));
+        lines.sort_by_key(|line| (line.len(), line.clone()));
+        assert!(
+            lines
+                .into_iter()
+                .eq((0..count).map(|rank| format!("{rank} {}", count * FENCE_BYTES)))
+        );
+        // The server has one from each agent, and is also the daemon of srun's host.
+        let to_agents = connections(head.server.as_ref().unwrap().id()) - count;
+        let remark = format!("srun's host has {to_agents} connections to agents");
+        print("its fence and all its output have come", took, &remark);
+    }
 }

@@ -5,6 +5,7 @@
 mod agents;
 mod polling;
 mod record;
+mod stand_in;
 mod standby;
 #[path = "../../../core/benches/queue/workload.rs"]
 mod workload;
@@ -17,6 +18,9 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 use workload::Size;
+
+/// The first argument of a process of stand-in agents.
+const STAND_INS: &str = "stand-ins";
 
 /// A server's directory, and the server once it has been started.
 struct Head {
@@ -127,6 +131,9 @@ fn print(what: &str, time: Duration, remark: &str) {
 
 fn main() {
     let named = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
+    if named.first().is_some_and(|word| word == STAND_INS) {
+        return stand_in::main(&named[1..]);
+    }
     let benchmarks = [
         ("restart", record::restart as fn(Size)),
         ("history", record::history),

@@ -1,6 +1,6 @@
 //! A standby takes over from a leader that has been killed. This needs PostgreSQL.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use muster_model::StoreLocation;
 use muster_store::scratch::ScratchPostgres;
@@ -21,6 +21,8 @@ pub(crate) fn run(size: Size) {
         head.start();
         assert_eq!(head.run(&question).lines().count(), 1);
     }
+    // A real standby has been there for longer than it takes to read the queue.
+    std::thread::sleep(Duration::from_secs(3));
     leader.kill();
     let began = Instant::now();
     assert_eq!(standby.run(&question).lines().count(), 1);

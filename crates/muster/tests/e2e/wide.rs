@@ -1,5 +1,8 @@
 //! Steps on more nodes than hear from the server or `srun` directly, and queues longer than a round.
 
+use nix::sys::signal::Signal;
+
+use crate::daemons::Daemon;
 use crate::site::Site;
 
 /// Each rank publishes a value, and after a fence prints the next rank's; three times, in PMI-1.
@@ -50,13 +53,59 @@ fn each_of_a_run_of_short_jobs_has_its_own_outcome_and_output() {
 }
 
 #[test]
-fn srun_raises_its_soft_limit_on_open_files_and_names_a_hard_one_that_is_too_low() {
+fn a_step_can_have_more_nodes_than_srun_may_have_files_and_all_get_its_input() {
     let site = Site::without_cluster();
-    site.write("ring", RING);
-    site.run("muster up --nodes 40 --cpus 1");
-    site.expect("ulimit -Sn 32; srun --propagate=NONE -N40 bash ring | wc -l", &["120"]);
-    site.expect_complaint("ulimit -n 32; srun --propagate=NONE -N40 bash ring", "open files");
-    site.run("eventually prints '' squeue -h");
+    site.run("muster up --nodes 100 --cpus 1; seq 20000 >input");
+    site.expect(
+        "ulimit -n 32; srun --propagate=NONE -N100 sh -c 'echo $(cmp - input && echo $SLURM_PROCID)' <input | sort -n | diff - <(seq 0 99)",
+        &[],
+    );
+}
+
+/// The first node is the parent of the last two.
+fn step_on_eighteen_hosts() -> (Site, Daemon, Vec<Daemon>) {
+    let site = Site::with_head("");
+    let server = Daemon::server(&site, "head");
+    site.run("muster token >token");
+    let agents = Vec::from_iter((10..28).map(|number| Daemon::agent(&site, &format!("n{number}"))));
+    site.run(
+        r#"eventually prints 18 sinfo -h -t idle -o %D
+        srun -N18 sh -c 'echo before; until [ -e go ]; do sleep 0.2; done; echo after' >out 2>&1 &
+        eventually prints 18 grep -c before out"#,
+    );
+    (site, server, agents)
+}
+
+#[test]
+fn output_goes_around_an_agent_that_has_died_and_none_is_lost() {
+    let (site, _server, mut agents) = step_on_eighteen_hosts();
+    agents.remove(0);
+    site.run("touch go; eventually prints 17 grep -c after out");
+    agents.push(Daemon::agent(&site, "n10"));
+    site.expect(
+        "finish 1; sort out | uniq -c | xargs; record 1 State",
+        &["18 after 18 before", "COMPLETED"],
+    );
+}
+
+#[test]
+fn output_goes_around_an_agent_that_is_frozen() {
+    let (site, _server, agents) = step_on_eighteen_hosts();
+    agents[0].signal(Signal::SIGSTOP);
+    site.run("touch go; eventually prints 17 grep -c after out");
+    agents[0].signal(Signal::SIGCONT);
+    site.expect("finish 1; sort out | uniq -c | xargs", &["18 after 18 before"]);
+}
+
+#[test]
+fn nodes_below_others_in_the_tree_learn_that_srun_has_been_killed() {
+    let site = Site::without_cluster();
+    site.run("muster up --nodes 40 --cpus 1; salloc -Q --no-shell -N40");
+    site.expect(
+        "srun --jobid 1 -N40 sh -c 'echo started; exec sleep 1000' >out 2>&1 & eventually prints 40 grep -c started out
+        disown; kill -KILL $!; eventually prints '' squeue -sh; squeue -h -o %T; scancel 1",
+        &["RUNNING"],
+    );
 }
 
 #[test]

@@ -29,7 +29,7 @@ use muster_host::files;
 use muster_host::machine::Machine;
 use muster_host::site::{Commands, SiteProgram};
 use muster_model::{Grant, NodeRegistration};
-use muster_net::{Gateway, Network, Relay, Servers};
+use muster_net::{Forwarder, Gateway, Network, Relay, Servers};
 use muster_proto::VERSION;
 use muster_proto::hosts::FromAgent;
 use parking_lot::{Mutex, MutexGuard};
@@ -67,6 +67,7 @@ pub struct Agent {
     home: Home,
     cgroups: CgroupRoots,
     relay: Relay,
+    forwarder: Forwarder,
     state: Mutex<AgentState>,
     /// Tells visitors that some step's supervisor has started, or never will.
     step_settled: Notify,
@@ -139,6 +140,7 @@ impl Agent {
             hooks,
         };
         let agent = Arc::new(Self {
+            forwarder: Forwarder::new(settings.network.clone()),
             settings,
             servers,
             registration,

@@ -270,6 +270,8 @@ impl Agent {
         match framed::receive_up_to(&mut stream, frame::MAX_GREETING_BYTES).await? {
             Call::Visit(visit) => self.admit(visit, stream).await,
             Call::Fetch(step, ticket) => self.relay.serve(step, &ticket, stream).await,
+            Call::Forward(route) => self.forwarder.serve(&route, stream).await,
+            Call::Ping => framed::send(&mut stream, &()).await,
             _ => Err(io::ErrorKind::PermissionDenied.into()),
         }
     }

@@ -9,7 +9,7 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use muster_model::JobId;
-use muster_net::mux::StreamOpener;
+use muster_mux::StreamOpener;
 use muster_proto::client::Ticket;
 use tokio::process::Command;
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use muster_client::block_on;
-use muster_net::{Stream, mux};
+use muster_mux::{Stream, accept_streams};
 use tokio::net::UnixStream;
 
 pub const COMMAND: &str = "app-relay";
@@ -13,7 +13,7 @@ pub const COMMAND: &str = "app-relay";
 pub fn run(socket: PathBuf) -> Result<()> {
     block_on(async {
         let tunnel = tokio::io::join(tokio::io::stdin(), tokio::io::stdout());
-        mux::accept_streams(tunnel, usize::MAX, move |stream| {
+        accept_streams(tunnel, usize::MAX, move |stream| {
             drop(tokio::spawn(join(stream, socket.clone())))
         })
         .await;

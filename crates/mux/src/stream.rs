@@ -1,4 +1,4 @@
-//! A two-way byte stream between daemons, and how to join two of them.
+//! A two-way byte stream, and how to join two of them.
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 

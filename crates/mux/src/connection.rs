@@ -13,8 +13,8 @@ use yamux::{Config, Connection, Mode};
 
 use crate::stream::Stream;
 
-/// Far above what one user may have, since to go over it closes the connection.
-const MAX_STREAMS: usize = 1 << 18;
+/// To go over it closes the connection. A step has one for each of its nodes.
+pub const MAX_STREAMS: usize = 1 << 18;
 const FRAME_BYTES: usize = 32 << 10;
 /// Half of a stream's window, with headers, so that both ends work at once.
 const WRITE_BYTES: usize = 136 << 10;
@@ -74,7 +74,7 @@ impl StreamOpener {
         self.requests.is_closed()
     }
 
-    pub(crate) fn close(&self) {
+    pub fn close(&self) {
         self.task.abort();
     }
 
