@@ -9,10 +9,9 @@ use anyhow::{Context, Result, ensure};
 use muster_host::files;
 use muster_model::{Config, Identity, StoreLocation};
 use muster_net::{Gateway, Network, Servers};
-use muster_store::{Error, Lease, Store};
+use muster_store::{Error, Follower, Lease, Store};
 
-use crate::engine::Engine;
-use crate::engine::EngineState;
+use crate::engine::{Engine, EngineState, ended_since};
 use crate::settings::Settings;
 use crate::storage::identity::StoreIdentity;
 use crate::storage::keys::{self, Keys, SharedKeys};
@@ -94,6 +93,7 @@ impl Candidate {
         }
         watch.seen = None;
         watch.fault = None;
+        let mut follower = Follower::default();
         loop {
             let lease = store.lease()?;
             let asked = Instant::now();
@@ -103,14 +103,15 @@ impl Candidate {
             if (is_free || is_vacant(watch.silence(lease), &others))
                 && let Some(epoch) = store.take_lead(lease, now())?
             {
-                return self.lead(store, LeaderLease::begin(&self.location, epoch, asked)?);
+                return self.lead(store, follower, LeaderLease::begin(&self.location, epoch, asked)?);
             }
             self.pass_commands_on(&store, others, socket, watch)?;
+            store.follow(&mut follower, ended_since(&self.config))?;
             std::thread::sleep(BETWEEN_LOOKS);
         }
     }
 
-    fn lead(self: &Arc<Self>, store: Store, lease: LeaderLease) -> Result<Leadership> {
+    fn lead(self: &Arc<Self>, store: Store, follower: Follower, lease: LeaderLease) -> Result<Leadership> {
         let Settings {
             state_dir, owner, host, ..
         } = &self.settings;
@@ -129,6 +130,7 @@ impl Candidate {
             config.clone(),
             identity,
             store,
+            follower,
             keys.clone(),
             lease.clone(),
         )?)?;

@@ -1,12 +1,13 @@
 //! Writes what a round has changed.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use muster_model::{Changes, Digest, Event, EventRecord, Exit, Fact, JobId, Outcome, Script, StepId, Tasks, Timestamp};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::database::{Statement, decode, encode, sql};
+use crate::follower::note_change;
 use crate::page::page_of;
 use crate::receipts::{Receipt, ReceiptKey};
 use crate::{Result, Store};
@@ -138,7 +139,12 @@ impl Store {
                 .map(|(name, body)| sql!(SET_SECRET, &name[..], &body[..])),
         );
         changes.extend(commit.receipts.iter().flat_map(Receipt::statements));
-        let pages = commit.changes.records.iter().map(|record| page_of(record.job));
+        let pages = BTreeSet::from_iter(commit.changes.records.iter().map(|record| page_of(record.job)));
+        if self.is_shared {
+            for &page in &pages {
+                changes.push(note_change(page));
+            }
+        }
         self.changed_pages.borrow_mut().extend(pages);
         self.write(changes)
     }

@@ -29,11 +29,13 @@ const MIGRATIONS: &[&str] = &[
     "CREATE TABLE outages (began INTEGER NOT NULL, ended INTEGER NOT NULL, body BLOB NOT NULL);
      CREATE INDEX outages_by_end ON outages (ended);",
     "CREATE TABLE pages (number INTEGER PRIMARY KEY, body BLOB NOT NULL);",
+    "CREATE TABLE page_changes (page INTEGER PRIMARY KEY, number INTEGER NOT NULL);
+     CREATE INDEX page_changes_by_number ON page_changes (number);",
 ];
 
 pub const FORMAT: usize = MIGRATIONS.len();
 
-/// The tables that a copy has. It has no `servers`, since it may be used on other hosts.
+/// The tables that a copy has. It has no `servers`, since it may be used on other hosts, and so no `page_changes`.
 pub(crate) const TABLES: [&str; 12] = [
     "pages",
     "events",

@@ -7,6 +7,7 @@ mod commit;
 mod copy;
 mod database;
 mod fold;
+mod follower;
 mod format;
 mod history;
 mod lease;
@@ -32,6 +33,7 @@ use muster_model::{JobId, StoreLocation};
 pub use self::commit::{Blob, Commit};
 use self::database::{Database, Row, Statement};
 pub use self::fold::Fold;
+pub use self::follower::Follower;
 pub use self::format::FORMAT;
 pub use self::lease::Lease;
 use self::postgres::Postgres;
@@ -87,6 +89,8 @@ pub struct Store {
     db: Box<dyn Database>,
     /// The epoch of the lead that this connection took.
     epoch: u64,
+    /// Other servers may be following what this one commits.
+    is_shared: bool,
     changed_pages: RefCell<BTreeSet<u32>>,
 }
 
@@ -104,7 +108,10 @@ impl Store {
     pub fn open(location: &StoreLocation) -> Result<Self> {
         let store = match location {
             StoreLocation::File(path) => Self::on(Sqlite::open(path)?),
-            StoreLocation::Postgres(url) => Self::on(Postgres::connect_checked(url)?),
+            StoreLocation::Postgres(url) => Self {
+                is_shared: true,
+                ..Self::on(Postgres::connect_checked(url)?)
+            },
         };
         if store.known_format()? == 0 || !location.is_shared() {
             store.upgrade()?;
@@ -116,7 +123,10 @@ impl Store {
     pub fn open_beside(location: &StoreLocation) -> Result<Self> {
         Ok(match location {
             StoreLocation::File(path) => Self::on(Sqlite::open_to_read(path)?),
-            StoreLocation::Postgres(url) => Self::on(Postgres::connect(url)?),
+            StoreLocation::Postgres(url) => Self {
+                is_shared: true,
+                ..Self::on(Postgres::connect(url)?)
+            },
         })
     }
 
@@ -140,6 +150,7 @@ impl Store {
         Self {
             db: Box::new(db),
             epoch: 0,
+            is_shared: false,
             changed_pages: RefCell::default(),
         }
     }

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use crate::database::sql;
 use crate::page::Decoder;
 use crate::rows::Rows;
-use crate::{Error, Result, Store};
+use crate::{Error, Follower, Result, Store};
 
 /// This many jobs' events are fetched at a time. No lock is held in between.
 const JOBS_AT_ONCE: usize = 256;
@@ -25,10 +25,30 @@ const MAX_DECODERS: usize = 4;
 impl Store {
     /// What a server needs to start, with the jobs that ended at `ended_since` or later.
     pub fn snapshot(&self, ended_since: Timestamp) -> Result<Snapshot> {
-        const WANTED: &str = "SELECT id FROM jobs WHERE ended IS NULL UNION ALL SELECT id FROM jobs WHERE ended >= ?1";
+        self.snapshot_from(Follower::default(), ended_since)
+    }
+
+    /// The live jobs, and those that ended at `ended_since` or later.
+    pub(crate) fn recent_ids(&self, ended_since: Timestamp) -> Result<Vec<JobId>> {
+        const RECENT: &str = "SELECT id FROM jobs WHERE ended IS NULL UNION ALL SELECT id FROM jobs WHERE ended >= ?1";
+        self.job_ids(sql!(RECENT, ended_since.0))
+    }
+
+    /// As [`snapshot`](Self::snapshot), but reads no job that the follower has as it is now.
+    pub fn snapshot_from(&self, mut follower: Follower, ended_since: Timestamp) -> Result<Snapshot> {
         const FAILED: &str = "SELECT id FROM jobs WHERE id = ?1 AND failed = 1 AND ended < ?2
             UNION ALL SELECT id FROM jobs WHERE family = ?1 AND failed = 1 AND ended < ?2";
-        let mut jobs = self.latest_attempts(self.job_ids(sql!(WANTED, ended_since.0))?)?;
+        self.drop_changed(&mut follower)?;
+        let mut unread = self.recent_ids(ended_since)?;
+        unread.sort_unstable();
+        let mut known = follower.into_jobs();
+        known.retain(|id, _| unread.binary_search(id).is_ok());
+        unread.retain(|id| !known.contains_key(id));
+        let mut jobs = self.latest_attempts(unread)?;
+        if !known.is_empty() {
+            known.extend(jobs.drain(..).map(|job| (job.id, job)));
+            jobs.extend(known.into_values());
+        }
         // An array that is in memory at all is taken to have all its failures there.
         let is_kin = |job: &&Arc<Job>| job.array.is_some() || job.component.is_some();
         let mut failed = Vec::new();

@@ -39,6 +39,7 @@ on_both! {
     a_copy_is_whole_and_overwrites_no_cluster,
     every_format_opens_whole,
     folding_changes_nothing_that_can_be_read,
+    a_follower_starts_with_what_a_restart_would_however_far_behind_it_is,
 }
 
 fn new_file() -> (TempDir, StoreLocation) {
@@ -116,6 +117,43 @@ fn a_restart_finds_the_live_jobs_and_their_arrays_failures(location: &StoreLocat
     let snapshot = leader(location).snapshot(Timestamp::NEVER).unwrap();
     assert_eq!(snapshot.jobs, [3, 1].map(|id| cluster.job(JobId(id)).unwrap().clone()));
     assert_eq!((snapshot.last_job, snapshot.facts.len()), (JobId(3), 1));
+}
+
+fn a_follower_starts_with_what_a_restart_would_however_far_behind_it_is(location: &StoreLocation) {
+    let store = leader(location);
+    let standby = Store::open(location).unwrap();
+    let mut cluster = played(&store);
+    let mut followers = Vec::new();
+    for round in 0..12 {
+        // Each of these looks for the last time in a different round.
+        followers.extend([Follower::default(), Follower::default()]);
+        for follower in followers.iter_mut().skip(round) {
+            standby.follow(follower, Timestamp(0)).unwrap();
+        }
+        for number in 0..20 {
+            let submission = Submission {
+                key: IdempotencyKey(100 * (round as u64 + 1) + number),
+                components: vec![JobRequest::default()],
+                ..Submission::default()
+            };
+            cluster
+                .submit(&Principal::default(), submission, Some(StoredScript::default()))
+                .unwrap();
+        }
+        let old = Filter::job(JobId(4 + 11 * round as u32));
+        assert_eq!(cluster.act(&Principal::default(), &old, &Action::Cancel).done.len(), 1);
+        store.commit(&Commit::of(cluster.finish_round().0)).unwrap();
+        if round % 3 == 0 {
+            store.fold_changed_pages().unwrap();
+        }
+    }
+    for (number, follower) in followers.into_iter().enumerate() {
+        let since = Timestamp(number as i64 * 1000);
+        assert_eq!(
+            standby.snapshot_from(follower, since).unwrap().jobs,
+            store.snapshot(since).unwrap().jobs
+        );
+    }
 }
 
 fn folding_changes_nothing_that_can_be_read(location: &StoreLocation) {

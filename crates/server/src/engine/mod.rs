@@ -24,7 +24,7 @@ use muster_model::{JobId, Refusal};
 use tokio::sync::{oneshot, watch};
 
 use self::fair_queue::FairQueue;
-pub(crate) use self::round::EngineState;
+pub(crate) use self::round::{EngineState, ended_since};
 
 tokio::task_local! {
     /// The user in whose turn this task's calls are taken.

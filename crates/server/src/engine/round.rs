@@ -27,7 +27,7 @@ use muster_model::{
     Config, Event, EventRecord, Identity, JobId, Principal, Refusal, Script, StepId, StepKey, StepReport, StoredScript,
     Submission, Timestamp,
 };
-use muster_store::{Commit, Store};
+use muster_store::{Commit, Follower, Store};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
 
@@ -84,8 +84,13 @@ pub(crate) struct EngineState {
     is_closing: bool,
 }
 
-fn recover(config: Config, store: &Store) -> muster_store::Result<Cluster> {
-    let snapshot = store.snapshot(now().plus_seconds(-i64::from(config.ended_job_seconds)))?;
+/// Jobs that ended before this are left to the store.
+pub(crate) fn ended_since(config: &Config) -> Timestamp {
+    now().plus_seconds(-i64::from(config.ended_job_seconds))
+}
+
+fn recover(config: Config, store: &Store, follower: Follower) -> muster_store::Result<Cluster> {
+    let snapshot = store.snapshot_from(follower, ended_since(&config))?;
     Ok(Cluster::new(config, snapshot, now()))
 }
 
@@ -94,6 +99,7 @@ impl EngineState {
         config: Config,
         identity: Identity,
         store: Store,
+        follower: Follower,
         keys: SharedKeys,
         lease: LeaderLease,
     ) -> anyhow::Result<Self> {
@@ -102,7 +108,7 @@ impl EngineState {
             to_programs,
             program_orders: Some(program_orders),
             mailer: Mailer::new(&config),
-            cluster: recover(config, &store)?,
+            cluster: recover(config, &store, follower)?,
             store,
             commit: Commit::default(),
             sessions: HashMap::new(),
@@ -354,7 +360,7 @@ impl EngineState {
     }
 
     fn undo(&mut self, config: &Config) -> anyhow::Result<()> {
-        self.cluster = recover(config.clone(), &self.store)?;
+        self.cluster = recover(config.clone(), &self.store, Follower::default())?;
         self.note_server_hosts();
         *self.keys.lock() = Keys::load(&self.store)?;
         self.commit = Commit::default();

@@ -26,7 +26,15 @@ fn start() -> (TempDir, Engine) {
     store.upgrade().unwrap();
     let keys = SharedKeys::new(Keys::load_or_make(&store, dir.path()).unwrap());
     let lease = LeaderLease::begin(&location, epoch, Instant::now()).unwrap();
-    let state = EngineState::new(Config::parse(CONFIG).unwrap(), Identity::default(), store, keys, lease).unwrap();
+    let state = EngineState::new(
+        Config::parse(CONFIG).unwrap(),
+        Identity::default(),
+        store,
+        Default::default(),
+        keys,
+        lease,
+    )
+    .unwrap();
     (dir, Engine::start(state).unwrap())
 }
 
