@@ -60,3 +60,12 @@ fn use_is_charged_to_the_account_and_waiting_jobs_have_priorities_and_start_time
         &["2 0 3 10000", "in turn"],
     );
 }
+
+#[test]
+fn a_change_to_a_users_association_in_one_partition_is_shown_and_audited() {
+    site().expect(
+        "sacctmgr -i add user $(id -un) Account=lab Partition=main MaxJobs=1 | grep -c 'in lab, partition main.*MaxJobs=1'
+        sacctmgr -nP show transactions | grep -c 'in lab, partition main'",
+        &["1", "1"],
+    );
+}

@@ -27,12 +27,16 @@ fn entries(account_tree: &AccountTree) -> BTreeMap<(&'static str, String), Writt
     }
     for (name, user) in &account_tree.users {
         all.insert(("Users", name.clone()), settings::of_user(user));
-        all.extend(user.accounts.iter().map(|(account, association)| {
-            (
+        for (account, association) in &user.accounts {
+            all.insert(
                 ("Associations", format!("{name} in {account}")),
                 settings::of_association(association),
-            )
-        }));
+            );
+            for (partition, own) in &association.partitions {
+                let title = format!("{name} in {account}, partition {partition}");
+                all.insert(("Associations", title), settings::of_association(own));
+            }
+        }
     }
     all
 }
