@@ -258,3 +258,23 @@ fn every_link_in_the_manual_leads_somewhere() {
     }
     assert!(broken.is_empty(), "{}", broken.join("\n"));
 }
+
+#[test]
+fn every_configuration_in_the_administrators_manual_is_valid() {
+    let mut checked = 0;
+    for page in files_under(&repository().join("docs/administrators"), "md") {
+        let text = fs::read_to_string(&page).unwrap();
+        for example in text
+            .split("```toml\n")
+            .skip(1)
+            .filter_map(|rest| rest.split("```").next())
+        {
+            // An example has only the keys that its section is about.
+            if let Err(error) = toml::from_str::<muster_model::Config>(example) {
+                panic!("{}: {error}", page.display());
+            }
+            checked += 1;
+        }
+    }
+    assert!(checked > 10);
+}

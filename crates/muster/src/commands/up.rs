@@ -53,12 +53,13 @@ pub(super) fn run(
     for plan in daemon::personal::size(&personal)?.on_slurm.iter() {
         console::inform(plan.describe());
     }
-    let elsewhere = std::env::var_os(SOCKET_VARIABLE).is_some_and(|socket| socket != personal.socket());
-    if elsewhere
-        || [SERVER_SOCKET, AGENT_SOCKET]
+    let goes_elsewhere = match std::env::var_os(SOCKET_VARIABLE) {
+        Some(socket) => socket != personal.socket(),
+        None => [SERVER_SOCKET, AGENT_SOCKET]
             .iter()
-            .any(|socket| Path::new(socket).exists())
-    {
+            .any(|socket| Path::new(socket).exists()),
+    };
+    if goes_elsewhere {
         console::inform(format_args!(
             "commands here go to another cluster; to use this one, export {SOCKET_VARIABLE}={}",
             personal.socket().display()

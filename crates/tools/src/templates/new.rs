@@ -403,6 +403,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     write_examples(&job_name, &script)?;
     let (findings, draft, _) = advice::check::look(&name, script.as_bytes(), &[Vec::new()], &[])?;
     if !findings.is_empty() {
+        console::inform_unless(is_printed, format_args!("wrote {name}"));
         let told = String::from_iter(findings.iter().map(|finding| finding.show(&name, &draft.text)));
         console::warn(format_args!(
             "mend the script before you submit it\n{}",
