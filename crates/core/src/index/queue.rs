@@ -133,6 +133,8 @@ struct ClassEntry {
     class: Arc<JobClass>,
     /// Copies of the cluster share these until they change.
     keys: Arc<BTreeSet<QueueKey>>,
+    /// The first of those, which a listing wants for every job.
+    head: Option<JobId>,
     rank: Option<Rank>,
     /// A pass has come to it since it got its rank.
     was_visited: bool,
@@ -173,7 +175,7 @@ impl Queue {
         keys.insert(key);
         let is_first = keys.first() == Some(&key);
         if is_first {
-            self.unrank(id);
+            self.head_changed(id);
         }
         is_first
     }
@@ -188,6 +190,7 @@ impl Queue {
             None => self.classes.push(ClassEntry {
                 class,
                 keys: Arc::default(),
+                head: None,
                 rank: None,
                 was_visited: false,
             }),
@@ -208,9 +211,15 @@ impl Queue {
             self.emptied.push(id);
         }
         if was_first {
-            self.unrank(id);
+            self.head_changed(id);
         }
         was_first
+    }
+
+    fn head_changed(&mut self, id: ClassId) {
+        let entry = &mut self.classes[id as usize];
+        entry.head = entry.keys.first().map(|key| key.job);
+        self.unrank(id);
     }
 
     fn unrank(&mut self, id: ClassId) {
@@ -243,9 +252,9 @@ impl Queue {
     pub(crate) fn pop_unranked(&mut self) -> Option<(ClassId, JobId)> {
         loop {
             let id = self.unranked.pop()?;
-            let ClassEntry { keys, rank, .. } = &self.classes[id as usize];
-            if let Some(first) = keys.first().filter(|_| rank.is_none()) {
-                return Some((id, first.job));
+            let ClassEntry { head, rank, .. } = self.classes[id as usize];
+            if let Some(head) = head.filter(|_| rank.is_none()) {
+                return Some((id, head));
             }
         }
     }
@@ -325,6 +334,6 @@ impl Queue {
 
     /// The first job in this job's class, if the job is in the queue.
     pub(crate) fn head_of_class(&self, job: JobId) -> Option<JobId> {
-        Some(self.classes[self.places.get(&job)?.1 as usize].keys.first()?.job)
+        self.classes[self.places.get(&job)?.1 as usize].head
     }
 }
