@@ -89,6 +89,35 @@ fn output_goes_around_an_agent_that_has_died_and_none_is_lost() {
 }
 
 #[test]
+fn a_wide_step_outlasts_a_restart_of_the_daemon_on_sruns_host() {
+    let (site, server, _agents) = step_on_eighteen_hosts();
+    drop(server);
+    site.run("touch go");
+    let _server = Daemon::server(&site, "head");
+    site.expect("finish 1; sort out | uniq -c | xargs", &["18 after 18 before"]);
+}
+
+/// The parent of the last two nodes is old, and so is the daemon of one `srun`'s host.
+#[test]
+#[ignore = "needs an earlier build, named in MUSTER_EARLIER"]
+fn a_wide_step_runs_on_a_cluster_that_is_half_upgraded() {
+    let site = Site::with_head("");
+    let _server = Daemon::server(&site, "head");
+    let earlier = std::env::var("MUSTER_EARLIER").unwrap();
+    site.run(&format!("cp {earlier} old; muster token >token"));
+    let start = |number: u32| {
+        let program = if number.is_multiple_of(2) { "./old" } else { "muster" };
+        Daemon::agent_by(&site, &format!("n{number}"), program)
+    };
+    let _agents = Vec::from_iter((10..28).map(start));
+    site.expect(
+        "eventually prints 18 sinfo -h -t idle -o %D
+        srun -N18 echo new | wc -l; on n10 srun -N18 echo new | wc -l; ./old srun -N18 echo old | wc -l",
+        &["18", "18", "18"],
+    );
+}
+
+#[test]
 fn output_goes_around_an_agent_that_is_frozen() {
     let (site, _server, agents) = step_on_eighteen_hosts();
     agents[0].signal(Signal::SIGSTOP);
