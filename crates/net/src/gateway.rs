@@ -15,8 +15,10 @@ use anyhow::{Context, Result, ensure};
 use muster_host::files;
 use muster_host::sockets::{self, make_room_for_bursts};
 use muster_model::{Identity, Refusal};
+use muster_mux::{Stream, accept_streams, splice};
 use muster_proto::client::{AgentAddress, Endpoint, Opening};
 use muster_proto::hosts::Call;
+use muster_proto::relay::Route;
 use muster_proto::{PROTOCOL, frame};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::geteuid;
@@ -25,16 +27,13 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
+use tokio_util::io::InspectReader;
 
+use crate::forwarding::Forwarder;
 use crate::framed;
 use crate::names::Names;
 use crate::network::{Network, pause_after};
-
-use crate::forwarding::Forwarder;
 use crate::servers::Servers;
-use muster_mux::{Stream, accept_streams, splice};
-use muster_proto::relay::Route;
-use tokio_util::io::InspectReader;
 
 /// A stream of a wide step counts as one until its supervisor has answered, and so has accepted its ticket.
 const MAX_CONNECTIONS_PER_USER: u64 = 4096;

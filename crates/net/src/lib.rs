@@ -1,5 +1,5 @@
-//! How daemons reach each other: mutual TLS, the cluster's certificate authority,
-//! and the gateway through which a host's commands reach the server.
+//! How daemons reach each other: mutual TLS, the cluster's certificate authority, the gateway through which a host's
+//! commands reach the cluster, and the tree of a wide step.
 //!
 //! This crate is internal to Muster and has no stable interface.
 

@@ -9,6 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use muster_host::sockets::BURST_BYTES;
 use muster_model::Digest;
+use muster_mux::Stream;
+use muster_mux::{StreamOpener, accept_streams};
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::io::BufReader;
@@ -20,8 +22,6 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use crate::authority::{Credentials, fingerprint};
 use crate::peer::Peer;
 use crate::tls;
-use muster_mux::Stream;
-use muster_mux::{StreamOpener, accept_streams};
 
 pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
 /// By itself rustls reads 4 KB at a time.

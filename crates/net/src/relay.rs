@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bstr::BString;
 use muster_model::StepKey;
+use muster_mux::Stream;
 use muster_proto::client::Ticket;
 use muster_proto::hosts::Call;
 use muster_proto::relay::{RelayedLaunch, Source};
@@ -18,7 +19,6 @@ use crate::authority::fingerprint;
 use crate::framed::{self, within};
 use crate::network::Network;
 use crate::peer::Peer;
-use muster_mux::Stream;
 
 /// How long a node waits for its parent, and a parent keeps what its children may want.
 const PATIENCE: Duration = Duration::from_secs(5);

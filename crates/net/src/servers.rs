@@ -3,14 +3,14 @@
 use std::io;
 use std::time::Duration;
 
+use muster_mux::Stream;
+use muster_mux::StreamOpener;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::network::{HANDSHAKE, Network};
 use crate::peer::Peer;
-use muster_mux::Stream;
-use muster_mux::StreamOpener;
 
 const BETWEEN_TRIES: Duration = Duration::from_millis(200);
 

@@ -10,7 +10,6 @@ use muster_proto::client::{Purpose, StepCredential};
 use muster_proto::frame;
 use muster_proto::tasks::{FromNode, ToNode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver, UnboundedSender};
 
 use super::gateway::{Gateway, over_limit};

@@ -2,10 +2,9 @@
 //!
 //! There is one [`link`] to each node's supervisor, through the [`gateway`].
 //!
-//! What the links hear goes to the [`controller`], which decides when
-//! the step has ended and with what status. [`input`] and [`output`] carry the tasks' standard streams, and [`fences`]
-//! gathers the data that MPI ranks exchange when they start. [`spawn`] starts the further steps that ranks ask for, and
-//! [`x11`] carries the tasks' windows.
+//! What the links hear goes to the [`controller`], which decides when the step has ended and with what status. [`input`]
+//! and [`output`] carry the tasks' standard streams, and [`fences`] gathers the data that MPI ranks exchange when they
+//! start. [`spawn`] starts the further steps that ranks ask for, and [`x11`] carries the tasks' windows.
 
 mod controller;
 mod fences;
@@ -169,7 +168,7 @@ pub fn start(
 
 /// Stays with a step until it has ended on every node, and returns the worst of its tasks' exits.
 pub fn drive(client: &Client, plan: StepPlan) -> Result<Exit> {
-    // Tasks may have a file each. The tasks' own limits have been sent already.
+    // Each task's output may go to a file of its own. The tasks' own limits have been sent already.
     muster_host::limits::allow_many_files();
     let driven = Vec::from_iter(
         plan.credentials
