@@ -130,9 +130,12 @@ impl Store {
         })
     }
 
-    /// A store that no other connection can reach, and that is gone when it is dropped.
+    /// A store that is gone when it is dropped. It has one connection, on which it can also be followed.
     pub fn in_memory() -> Result<Self> {
-        let store = Self::on(Sqlite::in_memory()?);
+        let store = Self {
+            is_shared: true,
+            ..Self::on(Sqlite::in_memory()?)
+        };
         store.upgrade().map(|()| store)
     }
 

@@ -1,11 +1,13 @@
 //! The real store, in memory, and beside it the same record in a form that is quick to check.
 
-use muster_store::{Commit, Store};
+use muster_store::{Commit, Follower, Store};
 
 use super::*;
 
 pub(super) struct Disk {
     pub store: Store,
+    /// What a standby has read of the store.
+    standby: Follower,
     events: BTreeMap<JobId, Vec<(Timestamp, Event)>>,
     /// As the events have them.
     pub jobs: BTreeMap<JobId, Job>,
@@ -15,6 +17,7 @@ impl Disk {
     pub(super) fn new() -> Self {
         Self {
             store: Store::in_memory().unwrap(),
+            standby: Follower::default(),
             events: BTreeMap::new(),
             jobs: BTreeMap::new(),
         }
@@ -38,12 +41,25 @@ impl Disk {
         }
     }
 
+    pub(super) fn follow(&mut self, ended_since: Timestamp) {
+        self.store.follow(&mut self.standby, ended_since).unwrap();
+    }
+
+    /// What the standby takes the lead with, which must be what a restart would find.
+    pub(super) fn take_over(&mut self, ended_since: Timestamp) -> Snapshot {
+        let standby = std::mem::take(&mut self.standby);
+        let snapshot = self.store.snapshot_from(standby, ended_since).unwrap();
+        assert_eq!(snapshot.jobs, self.store.snapshot(ended_since).unwrap().jobs);
+        snapshot
+    }
+
     pub(super) fn copy(&self, mark: Backup) -> Self {
         let store = Store::in_memory().unwrap();
         self.store.copy_to(&store).unwrap();
         store.mark_as_backup(mark).unwrap();
         Self {
             store,
+            standby: Follower::default(),
             events: self.events.clone(),
             jobs: self.jobs.clone(),
         }

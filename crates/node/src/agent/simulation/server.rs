@@ -44,11 +44,7 @@ impl World {
             .take_lead(self.disk.store.lease().unwrap(), Timestamp(self.epoch as i64 + 1))
             .unwrap()
             .unwrap();
-        let snapshot = self
-            .disk
-            .store
-            .snapshot(self.now.plus_seconds(-i64::from(ENDED_JOB_SECONDS)))
-            .unwrap();
+        let snapshot = self.disk.take_over(self.ended_since());
         let cluster = Cluster::new(config, snapshot, self.now);
         let sessions = vec![Err(self.now); self.hosts.len()];
         self.leader = Some(Leader {
@@ -58,6 +54,10 @@ impl World {
         });
         self.note(format_args!("the server starts"));
         self.round(|_, _| ());
+    }
+
+    pub(super) fn ended_since(&self) -> Timestamp {
+        self.now.plus_seconds(-i64::from(ENDED_JOB_SECONDS))
     }
 
     pub(super) fn kill_server(&mut self) {
