@@ -65,6 +65,16 @@ impl Disk {
         }
     }
 
+    /// Whether the job had ended in an earlier round, when a late node came with another run of it.
+    pub(super) fn was_revived(&self, id: JobId) -> bool {
+        self.events[&id].windows(3).any(|events| {
+            matches!(
+                events,
+                [(ended, Event::Ended { .. }), (_, Event::Requeued { .. }), (adopted, Event::Adopted(_))] if ended < adopted
+            )
+        })
+    }
+
     pub(super) fn attempts(&self) -> impl Iterator<Item = Attempt> {
         self.events.values().flat_map(|events| replay(events.iter().cloned()))
     }
