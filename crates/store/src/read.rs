@@ -1,7 +1,6 @@
 //! Reads back what was committed.
 
 use std::collections::BTreeSet;
-
 use std::panic::resume_unwind;
 use std::sync::{Arc, mpsc};
 use std::thread;

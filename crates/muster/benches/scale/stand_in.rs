@@ -4,7 +4,6 @@
 //! has one task, which waits at an MPI fence and then prints how many bytes all nodes brought to it.
 
 use std::io;
-
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;

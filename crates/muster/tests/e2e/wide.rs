@@ -89,6 +89,16 @@ fn output_goes_around_an_agent_that_has_died_and_none_is_lost() {
 }
 
 #[test]
+fn sattach_shows_every_node_of_a_wide_step() {
+    let (site, _server, _agents) = step_on_eighteen_hosts();
+    site.expect(
+        "sattach 1.0 >seen </dev/null & eventually prints 18 grep -c before seen
+        touch go; wait $!; finish 1; record 1 State",
+        &["COMPLETED"],
+    );
+}
+
+#[test]
 fn a_wide_step_outlasts_a_restart_of_the_daemon_on_sruns_host() {
     let (site, server, _agents) = step_on_eighteen_hosts();
     drop(server);
