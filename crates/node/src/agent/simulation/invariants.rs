@@ -120,8 +120,8 @@ impl World {
                 DependencyType::Failed => !has_succeeded && members().all(Job::has_ended),
                 _ => members().all(Job::has_ended),
             };
-            // A condition that was met by a job's end stays met, although the job runs again.
-            if members().any(|job| self.disk.was_revived(job.id)) {
+            // A condition that a job met by failing with its node stays met, although the job runs again.
+            if dependency_type != DependencyType::Succeeded && members().any(|job| self.disk.was_revived(job.id)) {
                 continue;
             }
             // An adopted job's dependency was met in the past that has been lost.
