@@ -35,7 +35,7 @@ use crate::names::Names;
 use crate::network::{Network, pause_after};
 use crate::servers::Servers;
 
-/// A stream of a wide step counts as one until its supervisor has answered, and so has accepted its ticket.
+/// A stream of a wide step counts as a connection until its supervisor answers, which shows that its ticket is good.
 const MAX_CONNECTIONS_PER_USER: u64 = 4096;
 
 /// A client sends its opening as soon as it has connected.
@@ -190,6 +190,7 @@ impl Gateway {
         let target = framed::receive_up_to(&mut client, frame::MAX_GREETING_BYTES);
         let route = route_to(timeout(OPENING_TIME, target).await??)?;
         let mut onward = self.to_agents.open(&route).await?;
+        // From the supervisor's first answer, the stream no longer counts towards the user's limit.
         let supervisor = InspectReader::new(&mut onward.stream, |_| drop(place.take()));
         carry_until_hang_up(client, supervisor).await
     }

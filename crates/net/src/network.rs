@@ -9,8 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use muster_host::sockets::BURST_BYTES;
 use muster_model::Digest;
-use muster_mux::Stream;
-use muster_mux::{StreamOpener, accept_streams};
+use muster_mux::{Stream, StreamOpener, accept_streams};
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::io::BufReader;
@@ -103,7 +102,7 @@ impl Network {
                 });
                 Ok(Box::new(near))
             }
-            // Users choose the address, so nothing waits for a dial to another, and a failed one leaves nothing behind.
+            // Users choose the address, so only callers with the same one share a dial, and a failure is not kept.
             Medium::Tls { connections, dials, .. } => {
                 if let Some(opener) = self.connection(peer, address) {
                     return opener.open().await;

@@ -37,12 +37,14 @@ impl Default for Relay {
 }
 
 impl Relay {
+    /// For benchmarks, in which thousands of nodes share a machine and so answer late.
     pub fn with_patience(patience: Duration) -> Self {
         Self {
             held: watch::Sender::default(),
             patience,
         }
     }
+
     /// Returns the frame with the [`SharedLaunch`].
     pub async fn fetch(&self, network: &Network, order: &RelayedLaunch) -> io::Result<Arc<BString>> {
         let step = order.step;

@@ -3,8 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use muster_mux::Stream;
-use muster_mux::StreamOpener;
+use muster_mux::{Stream, StreamOpener};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};

@@ -33,21 +33,28 @@ impl Store {
         self.job_ids(sql!(RECENT, ended_since.0))
     }
 
-    /// As [`snapshot`](Self::snapshot), but reads no job that the follower has as it is now.
-    pub fn snapshot_from(&self, mut follower: Follower, ended_since: Timestamp) -> Result<Snapshot> {
+    /// The jobs of [`recent_ids`](Self::recent_ids), in order. Only those that the follower lacks are read.
+    fn recent_jobs(&self, mut follower: Follower, ended_since: Timestamp) -> Result<Vec<Arc<Job>>> {
+        self.drop_changed(&mut follower)?;
+        let mut ids = self.recent_ids(ended_since)?;
+        ids.sort_unstable();
+        let mut known = follower.into_jobs();
+        known.retain(|id, _| ids.binary_search(id).is_ok());
+        ids.retain(|id| !known.contains_key(id));
+        let read = self.latest_attempts(ids)?;
+        // A restart has no follower, and need not put every job through the map.
+        if known.is_empty() {
+            return Ok(read);
+        }
+        known.extend(read.into_iter().map(|job| (job.id, job)));
+        Ok(known.into_values().collect())
+    }
+
+    /// As [`snapshot`](Self::snapshot), but takes from the follower the jobs that have not changed since it read them.
+    pub fn snapshot_from(&self, follower: Follower, ended_since: Timestamp) -> Result<Snapshot> {
         const FAILED: &str = "SELECT id FROM jobs WHERE id = ?1 AND failed = 1 AND ended < ?2
             UNION ALL SELECT id FROM jobs WHERE family = ?1 AND failed = 1 AND ended < ?2";
-        self.drop_changed(&mut follower)?;
-        let mut unread = self.recent_ids(ended_since)?;
-        unread.sort_unstable();
-        let mut known = follower.into_jobs();
-        known.retain(|id, _| unread.binary_search(id).is_ok());
-        unread.retain(|id| !known.contains_key(id));
-        let mut jobs = self.latest_attempts(unread)?;
-        if !known.is_empty() {
-            known.extend(jobs.drain(..).map(|job| (job.id, job)));
-            jobs.extend(known.into_values());
-        }
+        let mut jobs = self.recent_jobs(follower, ended_since)?;
         // An array that is in memory at all is taken to have all its failures there.
         let is_kin = |job: &&Arc<Job>| job.array.is_some() || job.component.is_some();
         let mut failed = Vec::new();

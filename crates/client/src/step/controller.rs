@@ -17,7 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::fences::Fences;
-use super::gateway::Gateway;
+use super::gateway::GatewayClient;
 use super::link::{Link, LinkCommand, LinkEvent};
 use super::output::{Item, Printer};
 use super::spawn::JoinedWorld;
@@ -94,7 +94,7 @@ pub(super) async fn run(client: Client, plan: StepPlan) -> Result<Exit> {
         )
     };
     let inquiries = BTreeMap::from_iter(credentials.iter().map(inquiry));
-    let gateway = Arc::new(Gateway::new(client.clone(), parts.clone().count()));
+    let gateway = Arc::new(GatewayClient::new(client.clone(), parts.clone().count()));
     for (node, (credential, part, own)) in parts.clone().enumerate() {
         let inquiry = inquiries[&credential.key].clone();
         let (order, orders) = mpsc::unbounded_channel();

@@ -1,7 +1,7 @@
 //! Opens a step's streams to its supervisors, through this host's daemon.
 //!
-//! A narrow step has a connection for each. A wide one has them all on one, so its width is not bound by how many
-//! files or connections a user may have.
+//! A narrow step has a connection for each stream. A wide step's streams share one connection, so its width is not
+//! bound by how many files or connections a user may have.
 
 use std::io;
 use std::sync::Arc;
@@ -21,14 +21,14 @@ use crate::refused::Refused;
 /// The daemon counts a stream as one of the user's connections until its supervisor has answered.
 const MAX_UNANSWERED: usize = 256;
 
-pub(super) struct Gateway {
+pub(super) struct GatewayClient {
     client: Client,
     is_wide: bool,
     shared: Mutex<Option<StreamOpener>>,
     turns: Arc<Semaphore>,
 }
 
-impl Gateway {
+impl GatewayClient {
     pub(super) fn new(client: Client, nodes: usize) -> Self {
         Self {
             client,
@@ -38,7 +38,7 @@ impl Gateway {
         }
     }
 
-    /// To be held from before a stream is opened until it has been answered.
+    /// Waits for one of the [`MAX_UNANSWERED`] permits. Hold it from before a stream is opened until its first answer.
     pub(super) async fn turn(&self) -> Option<OwnedSemaphorePermit> {
         self.turns.clone().acquire_owned().await.ok()
     }

@@ -12,13 +12,13 @@ use muster_proto::tasks::{FromNode, ToNode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver, UnboundedSender};
 
-use super::gateway::{Gateway, over_limit};
+use super::gateway::{GatewayClient, over_limit};
 use super::status::StepStatusQuery;
 
 /// How long a link that has never been up waits for this host to allow another connection.
 const PATIENCE_WITH_LIMITS: Duration = Duration::from_secs(5);
 
-/// A silent node keeps others from being called for no longer than this.
+/// A link gives up its [turn](GatewayClient::turn) after this long, so that silent nodes do not hold up the others.
 const LONGEST_TURN: Duration = Duration::from_secs(3);
 const MIN_READ_BYTES: usize = 4 << 10;
 const MAX_READ_BYTES: usize = 128 << 10;
@@ -39,7 +39,7 @@ pub(super) enum LinkEvent {
 }
 
 pub(super) struct Link {
-    pub gateway: Arc<Gateway>,
+    pub gateway: Arc<GatewayClient>,
     pub credential: Arc<StepCredential>,
     pub inquiry: Arc<StepStatusQuery>,
     pub part: usize,
@@ -99,8 +99,8 @@ impl Link {
             .await?;
         let turn_ends = tokio::time::Instant::now() + LONGEST_TURN;
         let (mut reader, mut writer) = tokio::io::split(stream);
-        // Most nodes of a wide step say little.
-        let mut room = MIN_READ_BYTES;
+        // The buffer starts small and grows with use, since most nodes of a wide step say little.
+        let mut read_bytes = MIN_READ_BYTES;
         let mut unread = Vec::new();
         let mut acknowledged = 0;
         let mut unsent = frame::encode(&Packet::<()>::Resume {
@@ -118,7 +118,7 @@ impl Link {
             if progress.has_finished && acknowledged == progress.received && unsent.is_empty() {
                 return Ok(());
             }
-            unread.reserve(room);
+            unread.reserve(read_bytes);
             tokio::select! {
                 count = reader.read_buf(&mut unread) => {
                     let count = count?;
@@ -126,7 +126,7 @@ impl Link {
                         return Err(io::ErrorKind::UnexpectedEof.into());
                     }
                     turn = None;
-                    room = (2 * count).clamp(room, MAX_READ_BYTES);
+                    read_bytes = (2 * count).clamp(read_bytes, MAX_READ_BYTES);
                     let mut taken = 0;
                     while let Some((packet, bytes)) = frame::first(&unread[taken..]).map_err(|error| or_refusal(error, &unread))? {
                         self.take(packet, bytes, progress);

@@ -25,7 +25,7 @@ use super::ledger::{Ledger, SupervisorExit};
 const SEEDS: std::ops::Range<u64> = 0..250;
 const MOVES: usize = 500;
 /// Servers die at random, so a standby that takes over may be this far behind, or not have looked at all.
-const MOVES_BETWEEN_STANDBYS_LOOKS: usize = 20;
+const MAX_STANDBY_LAG_MOVES: usize = 20;
 const NODE_TIMEOUT_SECONDS: i64 = 30;
 /// What is still on its way after this long never arrives.
 const LONGEST_DELAY_SECONDS: i64 = 20;
@@ -138,7 +138,7 @@ impl World {
 
     fn play(&mut self) {
         for number in 0..MOVES {
-            if number % MOVES_BETWEEN_STANDBYS_LOOKS == 0 {
+            if number % MAX_STANDBY_LAG_MOVES == 0 {
                 self.disk.follow(self.ended_since());
             }
             self.make_a_move();
